@@ -1,0 +1,80 @@
+/** Every error code, and whether the same call may succeed when it is made again. */
+const RETRIABLE = {
+  // The caller's input
+  INVALID_OPTION: false,
+  INVALID_NAME: false,
+  INVALID_VALUE: false,
+  INVALID_CONFIG: false,
+  MESSAGE_TOO_LARGE: false,
+  LIMIT_EXCEEDED: false,
+  UNKNOWN_TOPIC: false,
+  UNKNOWN_PARTITION: false,
+  OFFSET_OUT_OF_RANGE: false,
+
+  // The client's own state
+  BUFFER_FULL: true,
+  TIMEOUT: true,
+  ABORTED: false,
+  CLOSED: false,
+
+  // The broker's answer
+  PUBLISH_REFUSED: false,
+  SUBSCRIBE_REFUSED: false,
+  NOT_LEADER: true,
+  OUT_OF_SEQUENCE: true,
+  DISK_FULL: true,
+  STORAGE_FAILED: true,
+  TOO_MANY_CONNECTIONS: true,
+  START_REFUSED: false,
+  INTERNAL: false,
+
+  // The wire
+  BROKER_UNAVAILABLE: true,
+  WRONG_BROKER: true,
+  CONNECTION_LOST: true,
+  CORRUPT_BATCH: true,
+  MALFORMED_BATCH: false,
+  BAD_FRAME: false,
+  UNSUPPORTED_VERSION: false,
+
+  // The registry
+  ZOOKEEPER_UNAVAILABLE: true,
+  BAD_REGISTRY: false,
+} as const satisfies Record<string, boolean>;
+
+export type ErrorCode = keyof typeof RETRIABLE;
+
+/** What became of a message whose send failed. */
+export type Outcome = 'not-written' | 'unknown';
+
+export interface ErrorDetails {
+  outcome?: Outcome;
+  messageId?: string;
+  cause?: unknown;
+}
+
+/** A failure, as opposed to a bug. Its message is a sentence that names the cause and, if any, the fix. */
+export class MetaqError extends Error {
+  override readonly name: string = 'MetaqError';
+  readonly code: ErrorCode;
+  readonly retriable: boolean;
+  declare readonly outcome?: Outcome;
+  declare readonly messageId?: string;
+
+  constructor(code: ErrorCode, message: string, { cause, outcome, messageId }: ErrorDetails = {}) {
+    super(message, cause === undefined ? undefined : { cause });
+    this.code = code;
+    // A newer broker may send a code that this table lacks.
+    this.retriable = RETRIABLE[code] === true;
+    if (outcome !== undefined) this.outcome = outcome;
+    if (messageId !== undefined) this.messageId = messageId;
+  }
+}
+
+export function hasCode(error: unknown, ...codes: string[]): boolean {
+  return error instanceof Object && 'code' in error && codes.includes(error.code as string);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

@@ -1,0 +1,42 @@
+import { MetaqError } from './errors.ts';
+import { MAX_NAME_BYTES } from './limits.ts';
+
+/** Refuses what cannot name a topic, a group, a consumer or a tag. `what` says which of them it is. */
+export function checkName(what: string, name: unknown): asserts name is string {
+  const fault = faultOf(name);
+  if (fault !== undefined) throw new MetaqError('INVALID_NAME', `The ${what} name ${fault}.`);
+}
+
+function faultOf(name: unknown): string | undefined {
+  if (typeof name !== 'string') return `must be a string, not ${name === null ? 'null' : typeof name}`;
+  if (name === '') return 'is empty';
+  const bytes = Buffer.byteLength(name);
+  if (bytes > MAX_NAME_BYTES) return `is ${bytes} bytes long, and the limit is ${MAX_NAME_BYTES}`;
+  if (/[\p{Cc}\p{Cs}]/u.test(name))
+    return `${quote(name)} holds a control character or half a surrogate pair`;
+  if (name !== name.trim()) return `${quote(name)} starts or ends with white space`;
+  return undefined;
+}
+
+/** Puts a user's text in quotes, with nothing left in it that a terminal would act on. */
+export function quote(text: string): string {
+  return JSON.stringify(text).replace(
+    /[\p{Cc}\p{Bidi_Control}]/gu,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}
+
+/** Whether `name` fits `pattern`, in which a `*` stands for any text. */
+export function matchesPattern(pattern: string, name: string): boolean {
+  const [first = '', ...middle] = pattern.split('*');
+  const last = middle.pop();
+  if (last === undefined) return name === first;
+  if (!name.startsWith(first)) return false;
+  let position = first.length;
+  for (const part of middle) {
+    const found = name.indexOf(part, position);
+    if (found < 0) return false;
+    position = found + part.length;
+  }
+  return name.length - last.length >= position && name.endsWith(last);
+}
