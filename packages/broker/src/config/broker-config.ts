@@ -1,0 +1,124 @@
+import { matchesPattern } from '@metaq/common/protocol';
+import type { DeletePolicy } from './values.ts';
+
+/** The ports that a broker tries when its file sets none. */
+export const DEFAULT_PORTS = { serverPort: 8123, dashboardHttpPort: 8120 } as const;
+
+/** What a topic takes from [system] unless it says otherwise. Paths are absolute. */
+export interface InheritedSettings {
+  /** On this broker. */
+  numPartitions: number;
+  dataPath: string;
+  deletePolicy: DeletePolicy;
+  /** A Quartz cron line. Unset, retention runs each minute. */
+  deleteWhen: string | undefined;
+  /** For each partition. */
+  retentionBytes: number | undefined;
+  acceptPublish: boolean;
+  acceptSubscribe: boolean;
+}
+
+export interface TopicSettings extends InheritedSettings {
+  /** The groups that may not subscribe, each with the Java class that was to filter for it. */
+  refusedGroups: ReadonlyMap<string, string>;
+}
+
+/** Undefined means that the key was not set, and that its value depends on what the broker finds. */
+export interface SystemSettings extends InheritedSettings {
+  brokerId: number;
+  replicaId: number;
+  replicas: number | undefined;
+  minInSync: number | undefined;
+  /** 0 is any free port. */
+  serverPort: number | undefined;
+  /** The port that clients are told. Unset, it is the one that the broker listens on. */
+  advertisedPort: number | undefined;
+  dashboardHttpPort: number | undefined;
+  bindAddress: string | undefined;
+  hostName: string | undefined;
+  peerHostName: string | undefined;
+  trustedNetwork: boolean;
+  /** Unset, the journal is in the data folder. */
+  dataLogPath: string | undefined;
+  maxSegmentSize: number;
+  maxTransferSize: number;
+  maxMessageSize: number;
+  maxTxTimeoutInSeconds: number;
+}
+
+export interface ZooKeeperSettings {
+  /** `host:port,host:port`. A root that was written after the hosts is in `zk.zkRoot`. */
+  'zk.zkConnect': string;
+  'zk.zkRoot': string;
+  'zk.zkSessionTimeoutMs': number;
+  'zk.zkConnectionTimeoutMs': number;
+  'zk.zkEnable': boolean;
+  'zk.zkAuth': string | undefined;
+}
+
+export interface TlsSettings {
+  certFile?: string;
+  keyFile?: string;
+  caFile?: string;
+}
+
+export interface UserSettings {
+  passwordHash?: string;
+  passwordFile?: string;
+  publish: string[];
+  subscribe: string[];
+  groups: string[];
+  admin: boolean;
+}
+
+/** A server.ini that has been checked, with its defaults filled in. */
+export interface BrokerConfig {
+  system: SystemSettings;
+  zookeeper: ZooKeeperSettings;
+  /** By name or pattern, in the file's order. */
+  topics: ReadonlyMap<string, TopicSettings>;
+  tls: TlsSettings | undefined;
+  users: ReadonlyMap<string, UserSettings>;
+  /** Keys of the Java MetaQ that were given and have no effect. */
+  ignored: string[];
+  /** Where a setting was written, for a message about it. */
+  placeOf(section: 'system' | 'zookeeper' | 'tls' | 'user', key?: string, name?: string): string;
+}
+
+/**
+ * The settings of the topic's own section, or else of the matching pattern with the most fixed text, the
+ * first among equals. Undefined if the file does not allow the topic.
+ */
+export function topicSettings(config: BrokerConfig, name: string): TopicSettings | undefined {
+  const exact = config.topics.get(name);
+  if (exact) return exact;
+  const fixedLength = (pattern: string): number => pattern.replaceAll('*', '').length;
+  const [best] = [...config.topics.keys()]
+    .filter((pattern) => matchesPattern(pattern, name))
+    .sort((a, b) => fixedLength(b) - fixedLength(a));
+  return best === undefined ? undefined : config.topics.get(best);
+}
+
+/** The settings of a topic that sets nothing, and of a stored one that is no longer in the file. */
+export function defaultTopicSettings({ system }: Pick<BrokerConfig, 'system'>): TopicSettings {
+  return {
+    numPartitions: system.numPartitions,
+    dataPath: system.dataPath,
+    deletePolicy: system.deletePolicy,
+    deleteWhen: system.deleteWhen,
+    retentionBytes: system.retentionBytes,
+    acceptPublish: system.acceptPublish,
+    acceptSubscribe: system.acceptSubscribe,
+    refusedGroups: new Map(),
+  };
+}
+
+/** The topics that are named exactly, and so exist from the start. */
+export function declaredTopics(config: Pick<BrokerConfig, 'topics'>): string[] {
+  return [...config.topics.keys()].filter((name) => !name.includes('*'));
+}
+
+/** The hosts and the root in one string, as a client's `zookeeper` option takes them. */
+export function connectString({ zookeeper }: BrokerConfig): string {
+  return zookeeper['zk.zkConnect'] + zookeeper['zk.zkRoot'].replace(/^\/$/, '');
+}

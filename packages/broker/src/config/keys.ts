@@ -1,0 +1,106 @@
+import { KIB, MAX_MESSAGE_BYTES, MAX_PARTITIONS_PER_BROKER, MIB } from '@metaq/common/protocol';
+import { cronLine } from './schedule.ts';
+import { credentials, deletePolicy, flag, host, integer, list, path, size } from './values.ts';
+import { zooKeeperAddress, zooKeeperRoot } from './zookeeper-address.ts';
+
+const MAX_INT32 = 2 ** 31 - 1;
+const MAX_PORT = 65_535;
+const GIB = 1024 * MIB;
+
+/** What a topic takes from [system] unless it says otherwise. */
+const TOPIC_KEYS = {
+  numPartitions: integer(1, MAX_PARTITIONS_PER_BROKER),
+  dataPath: path,
+  deletePolicy,
+  deleteWhen: cronLine,
+  retentionBytes: size(KIB, 1024 * 1024 * GIB),
+  acceptPublish: flag,
+  acceptSubscribe: flag,
+};
+
+/** Every kind of section, its keys, and how each is read. */
+export const KEYS = {
+  system: {
+    brokerId: integer(0, MAX_INT32),
+    replicaId: integer(0, MAX_INT32),
+    replicas: integer(1, MAX_INT32),
+    minInSync: integer(1, MAX_INT32),
+    serverPort: integer(0, MAX_PORT),
+    advertisedPort: integer(1, MAX_PORT),
+    dashboardHttpPort: integer(0, MAX_PORT),
+    bindAddress: host,
+    hostName: host,
+    peerHostName: host,
+    trustedNetwork: flag,
+    dataLogPath: path,
+    maxSegmentSize: size(4 * KIB, 16 * GIB),
+    maxTransferSize: size(KIB, MAX_MESSAGE_BYTES),
+    maxMessageSize: size(1, MAX_MESSAGE_BYTES),
+    maxTxTimeoutInSeconds: integer(1, MAX_INT32),
+    ...TOPIC_KEYS,
+  },
+  zookeeper: {
+    'zk.zkConnect': zooKeeperAddress,
+    'zk.zkRoot': zooKeeperRoot,
+    'zk.zkSessionTimeoutMs': integer(100, MAX_INT32),
+    'zk.zkConnectionTimeoutMs': integer(100, MAX_INT32),
+    'zk.zkEnable': flag,
+    'zk.zkAuth': credentials,
+  },
+  topic: TOPIC_KEYS,
+  tls: { certFile: path, keyFile: path, caFile: path },
+  user: {
+    passwordHash: String,
+    passwordFile: path,
+    publish: list,
+    subscribe: list,
+    groups: list,
+    admin: flag,
+  },
+  slave: { slaveId: integer(-1, MAX_INT32 - 1) },
+};
+
+export type SectionKind = keyof typeof KEYS;
+
+export const SECTION_KINDS = Object.keys(KEYS) as SectionKind[];
+
+/** Sections of these kinds are written `[kind=NAME]`. */
+export const NAMED_KINDS: readonly SectionKind[] = ['topic', 'user'];
+
+/** In a topic, `group.<name>` names a Java class that filters for that group. */
+export const FILTER_PREFIX = 'group.';
+
+/** Keys of the Java MetaQ that have nothing to set here. Any section may hold them. */
+export const IGNORED_KEYS = [
+  'unflushThreshold',
+  'unflushInterval',
+  'stat',
+  'updateConsumerOffsets',
+  'getProcessThreadCount',
+  'putProcessThreadCount',
+  'quartzThreadCount',
+  'appClassPath',
+  'maxCheckpoints',
+  'checkpointInterval',
+  'maxTxTimeoutTimerCapacity',
+  'flushTxLogAtCommit',
+  'loadMessageStoresInParallel',
+  'zk.zkSyncTimeMs',
+  'diamondZKDataId',
+  'diamondZKGroup',
+  'slaveGroup',
+];
+
+/** The one of `known` that `written` is, but for letter case. */
+export function spellingOf<T extends string>(written: string, known: readonly T[]): T | undefined {
+  return known.find((name) => name.toLowerCase() === written.toLowerCase());
+}
+
+/** The first kind of section that has this key. */
+export function homeOf(key: string): SectionKind | undefined {
+  return SECTION_KINDS.find((kind) => spellingOf(key, Object.keys(KEYS[kind])));
+}
+
+export function headingOf(kind: SectionKind): string {
+  return NAMED_KINDS.includes(kind) ? `[${kind}=NAME]` : `[${kind}]`;
+}

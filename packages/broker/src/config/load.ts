@@ -1,0 +1,172 @@
+import { createReadStream } from 'node:fs';
+import { text } from 'node:stream/consumers';
+import {
+  DEFAULT_MAX_MESSAGE_BYTES,
+  hasCode,
+  MAX_PARTITIONS_PER_BROKER,
+  MIB,
+  messageOf,
+} from '@metaq/common/protocol';
+import {
+  type BrokerConfig,
+  declaredTopics,
+  defaultTopicSettings,
+  type SystemSettings,
+  type TopicSettings,
+  type UserSettings,
+  type ZooKeeperSettings,
+} from './broker-config.ts';
+import { readIni } from './ini.ts';
+import { type ConfigObject, type Overrides, sectionsOfObject, sectionsOfOverrides } from './objects.ts';
+import { configError } from './sections.ts';
+import { deletePolicy, path } from './values.ts';
+import { WrittenSettings } from './written-settings.ts';
+
+const MAX_FILE_BYTES = 16 * MIB;
+
+type PlaceOf = BrokerConfig['placeOf'];
+
+/** Reads and checks a broker's settings, from the path of a server.ini or from an object. */
+export async function loadConfig(
+  input: string | ConfigObject,
+  overrides: Overrides = {},
+): Promise<BrokerConfig> {
+  const source = typeof input === 'string' ? input : 'The broker settings';
+  const written = new WrittenSettings();
+  written.add(
+    typeof input === 'string' ? readIni(await readText(input), source) : sectionsOfObject(input, source),
+  );
+  written.add(sectionsOfOverrides(overrides));
+
+  const placeOf: PlaceOf = (section, key, name) => written.placeOf(section, key, name) ?? source;
+  const system = systemOf(written, placeOf);
+  const tls = written.values('tls');
+  return {
+    system,
+    zookeeper: zooKeeperOf(written, placeOf),
+    topics: topicsOf(written, system, source),
+    tls: Object.keys(tls).length > 0 ? tls : undefined,
+    users: new Map(written.names('user').map((name) => [name, userOf(written, name, placeOf)])),
+    ignored: [...written.ignored],
+    placeOf,
+  };
+}
+
+async function readText(file: string): Promise<string> {
+  // A stream, because the file may be a pipe, which has no size to check first.
+  const stream = createReadStream(file, { end: MAX_FILE_BYTES });
+  const content = await text(stream).catch((error: unknown) => {
+    throw configError(file, hasCode(error, 'ENOENT') ? 'there is no such file.' : `${messageOf(error)}.`);
+  });
+  if (stream.bytesRead > MAX_FILE_BYTES) {
+    throw configError(file, `the file is larger than the limit of ${MAX_FILE_BYTES / MIB} MiB.`);
+  }
+  return content;
+}
+
+function systemOf(written: WrittenSettings, placeOf: PlaceOf): SystemSettings {
+  const { brokerId, ...given } = written.values('system');
+  const { slaveId = -1 } = written.values('slave');
+  if (brokerId === undefined) {
+    throw configError(
+      placeOf('system', 'brokerId'),
+      'brokerId is required in [system]. Give each broker its own, such as brokerId=0.',
+    );
+  }
+  const system: SystemSettings = {
+    brokerId,
+    replicaId: slaveId + 1,
+    replicas: undefined,
+    minInSync: undefined,
+    numPartitions: 1,
+    serverPort: undefined,
+    advertisedPort: undefined,
+    dashboardHttpPort: undefined,
+    bindAddress: undefined,
+    hostName: undefined,
+    peerHostName: given.hostName,
+    trustedNetwork: false,
+    dataPath: path('data'),
+    dataLogPath: undefined,
+    maxSegmentSize: 1024 * MIB,
+    maxTransferSize: MIB,
+    maxMessageSize: DEFAULT_MAX_MESSAGE_BYTES,
+    deletePolicy: deletePolicy('delete,168'),
+    deleteWhen: undefined,
+    retentionBytes: undefined,
+    acceptPublish: true,
+    acceptSubscribe: true,
+    maxTxTimeoutInSeconds: 60,
+    ...given,
+  };
+
+  const conflict = (key: string, fault: string): Error => configError(placeOf('system', key), fault);
+  const { replicaId, replicas, minInSync, serverPort, dashboardHttpPort } = system;
+  if (slaveId >= 0 && replicaId !== slaveId + 1) {
+    throw conflict(
+      'replicaId',
+      `replicaId is ${replicaId}, but slaveId=${slaveId} means ${slaveId + 1}. Keep one.`,
+    );
+  }
+  if (minInSync !== undefined && replicas !== undefined && minInSync > replicas) {
+    throw conflict('minInSync', `minInSync is ${minInSync}, which is more than the ${replicas} of replicas.`);
+  }
+  if (serverPort && serverPort === dashboardHttpPort) {
+    throw conflict(
+      'dashboardHttpPort',
+      `serverPort and dashboardHttpPort are both ${serverPort}. Change one.`,
+    );
+  }
+  return system;
+}
+
+function zooKeeperOf(written: WrittenSettings, placeOf: PlaceOf): ZooKeeperSettings {
+  const { 'zk.zkConnect': address, 'zk.zkRoot': root = '/', ...given } = written.values('zookeeper');
+  const suffix = address?.root ?? '/';
+  if (root !== '/' && suffix !== '/' && root !== suffix) {
+    throw configError(
+      placeOf('zookeeper', 'zk.zkRoot'),
+      `zk.zkRoot is ${root}, but zk.zkConnect ends in ${suffix}. Keep one.`,
+    );
+  }
+  return {
+    'zk.zkConnect': address?.hosts ?? 'localhost:2181',
+    'zk.zkRoot': root === '/' ? suffix : root,
+    'zk.zkSessionTimeoutMs': 6000,
+    'zk.zkConnectionTimeoutMs': 30_000,
+    'zk.zkEnable': true,
+    'zk.zkAuth': undefined,
+    ...given,
+  };
+}
+
+function topicsOf(
+  written: WrittenSettings,
+  system: SystemSettings,
+  source: string,
+): Map<string, TopicSettings> {
+  const defaults = defaultTopicSettings({ system });
+  const topics = new Map<string, TopicSettings>();
+  for (const name of written.names('topic')) {
+    topics.set(name, { ...defaults, ...written.values('topic', name), refusedGroups: written.filters(name) });
+  }
+  const partitions = declaredTopics({ topics }).reduce(
+    (sum, name) => sum + (topics.get(name)?.numPartitions ?? 0),
+    0,
+  );
+  if (partitions > MAX_PARTITIONS_PER_BROKER) {
+    throw configError(
+      source,
+      `the topics' numPartitions add up to ${partitions}, and the limit on a broker is ${MAX_PARTITIONS_PER_BROKER}.`,
+    );
+  }
+  return topics;
+}
+
+function userOf(written: WrittenSettings, name: string, placeOf: PlaceOf): UserSettings {
+  const given = written.values('user', name);
+  if ((given.passwordHash === undefined) === (given.passwordFile === undefined)) {
+    throw configError(placeOf('user', undefined, name), 'a user needs one of passwordHash and passwordFile.');
+  }
+  return { publish: [], subscribe: [], groups: [], admin: false, ...given };
+}

@@ -1,0 +1,35 @@
+import type { BrokerConfig } from './broker-config.ts';
+import { bindHost, isLoopback } from './exposure.ts';
+import { configError } from './sections.ts';
+
+/** Refuses valid settings that a broker could not honour, or that would open it to the network unasked. */
+export function checkStartable(config: BrokerConfig): void {
+  const { system, zookeeper, tls, users, placeOf } = config;
+  const [user] = users.keys();
+  const unsupported: [given: boolean, place: string, feature: string, setting: string][] = [
+    [tls !== undefined, placeOf('tls'), 'TLS', '[tls]'],
+    [user !== undefined, placeOf('user', undefined, user), 'users', 'every [user=NAME]'],
+    [zookeeper['zk.zkAuth'] !== undefined, placeOf('zookeeper', 'zk.zkAuth'), 'ZooKeeper ACLs', 'zk.zkAuth'],
+    [
+      !zookeeper['zk.zkEnable'],
+      placeOf('zookeeper', 'zk.zkEnable'),
+      'running without ZooKeeper',
+      'zk.zkEnable',
+    ],
+    [system.replicaId > 0, placeOf('system', 'replicaId'), 'replication', 'replicaId and slaveId'],
+    [(system.replicas ?? 1) > 1, placeOf('system', 'replicas'), 'replication', 'replicas'],
+    [(system.minInSync ?? 1) > 1, placeOf('system', 'minInSync'), 'replication', 'minInSync'],
+  ];
+  for (const [given, place, feature, setting] of unsupported) {
+    if (given) throw configError(place, `this version does not support ${feature}. Remove ${setting}.`);
+  }
+
+  const host = bindHost(config);
+  if (!isLoopback(host) && !system.trustedNetwork) {
+    throw configError(
+      placeOf('system', 'bindAddress'),
+      `bindAddress=${host} would let anyone who can reach this machine read and write every topic. ` +
+        'Add trustedNetwork=true to [system] if that is safe, or remove bindAddress.',
+    );
+  }
+}

@@ -1,0 +1,1 @@
+export * from './config/index.ts';
