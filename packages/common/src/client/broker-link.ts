@@ -1,0 +1,77 @@
+import { backoffMs, MetaqError, type ReplyOf } from '../protocol/index.ts';
+import { type BrokerTarget, Connection } from './connection.ts';
+
+export type LinkState =
+  /** The first attempt has not ended yet. */
+  | { status: 'connecting' }
+  | { status: 'up'; connection: Connection; greeting: ReplyOf<'hello'> }
+  | { status: 'down'; reason: MetaqError };
+
+const FIRST_RETRY_MS = 20;
+const MAX_RETRY_MS = 1000;
+
+/** Keeps a connection to one broker open, wherever that broker moves, and never gives up. */
+export class BrokerLink {
+  readonly #onChange: () => void;
+  #target: BrokerTarget;
+  #state: LinkState = { status: 'connecting' };
+  #connection: Connection | undefined;
+  #retry: NodeJS.Timeout | undefined;
+  #failures = 0;
+  #isClosed = false;
+
+  /** `onChange` is called after each change of `state`, and before the lost requests are rejected. */
+  constructor(target: BrokerTarget, onChange: () => void) {
+    this.#target = target;
+    this.#onChange = onChange;
+    this.#connect();
+  }
+
+  get state(): LinkState {
+    return this.#state;
+  }
+
+  /** Follows the broker to where it has just registered. A link that is down tries again at once. */
+  retarget(target: BrokerTarget): void {
+    const hasMoved = target.host !== this.#target.host || target.port !== this.#target.port;
+    this.#target = target;
+    if (hasMoved) this.#connection?.close('it has moved to another address');
+    if (!this.#connection) this.#connect();
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    clearTimeout(this.#retry);
+    this.#connection?.close();
+    this.#state = { status: 'down', reason: new MetaqError('CLOSED', 'The client is closed.') };
+  }
+
+  #connect(): void {
+    if (this.#isClosed) return;
+    clearTimeout(this.#retry);
+    const connection = new Connection(this.#target, (reason) => {
+      this.#connection = undefined;
+      if (this.#isClosed) return;
+      this.#retry = setTimeout(
+        () => this.#connect(),
+        backoffMs(++this.#failures, FIRST_RETRY_MS, MAX_RETRY_MS),
+      );
+      this.#enter({ status: 'down', reason });
+    });
+    this.#connection = connection;
+    connection.greeting.then(
+      (greeting) => {
+        if (this.#connection !== connection) return;
+        this.#failures = 0;
+        this.#enter({ status: 'up', connection, greeting });
+      },
+      // The same failure has closed the connection, and is handled above.
+      () => {},
+    );
+  }
+
+  #enter(state: LinkState): void {
+    this.#state = state;
+    this.#onChange();
+  }
+}

@@ -1,0 +1,108 @@
+import { connect } from 'node:net';
+import {
+  Channel,
+  fromWireError,
+  MAX_BATCH_BYTES,
+  MetaqError,
+  MIB,
+  type ReplyHeader,
+  type ReplyOf,
+  type RequestOf,
+  type RequestType,
+  WIRE_VERSION,
+} from '../protocol/index.ts';
+
+export interface BrokerTarget {
+  host: string;
+  port: number;
+  /** Whom to expect there. Another broker at that address refuses the connection. */
+  brokerId?: number;
+  clusterId?: string;
+}
+
+export interface Answer<Type extends RequestType> {
+  reply: ReplyOf<Type>;
+  /** The caller's to keep. */
+  body: Buffer;
+}
+
+interface Pending {
+  resolve(answer: Answer<never>): void;
+  reject(error: MetaqError): void;
+}
+
+const HEARTBEAT_MS = 10_000;
+const SILENCE_MS = 6_000;
+
+/** One connection to one broker, with any number of requests under way. It never reconnects. */
+export class Connection {
+  /** What the broker said of itself. It rejects if the connection closes first. */
+  readonly greeting: Promise<ReplyOf<'hello'>>;
+  readonly #channel: Channel;
+  readonly #name: string;
+  readonly #pending = new Map<number, Pending>();
+  #lastId = 0;
+  #closedBy: MetaqError | undefined;
+
+  /** `onClose` is called once, before the requests under way are rejected. */
+  constructor({ host, port, ...expected }: BrokerTarget, onClose: (reason: MetaqError) => void = () => {}) {
+    this.#name = `${expected.brokerId === undefined ? 'The broker' : `Broker ${expected.brokerId}`} at ${host}:${port}`;
+    this.#channel = new Channel({
+      open: (onread) => connect({ host, port, onread }),
+      heartbeatMs: HEARTBEAT_MS,
+      silenceMs: SILENCE_MS,
+      maxHeaderBytes: 8 * MIB,
+      maxBodyBytes: MAX_BATCH_BYTES,
+      onFrame: (header, body) => this.#receive(header as ReplyHeader, body),
+      onClose: ({ code, message, cause }) => {
+        const text = `${this.#name} is not available: ${message.replace(/\.$/, '')}.`;
+        this.#closedBy = new MetaqError(code, text, { outcome: 'not-written', cause });
+        onClose(this.#closedBy);
+        const lost = new MetaqError('CONNECTION_LOST', text, { outcome: 'unknown', cause: this.#closedBy });
+        for (const { reject } of this.#pending.values()) reject(lost);
+        this.#pending.clear();
+      },
+    });
+    const { brokerId, clusterId } = expected;
+    this.greeting = this.request('hello', { versions: [WIRE_VERSION], brokerId, clusterId }).then(
+      ({ reply }) => reply,
+      (error: MetaqError) => {
+        this.#channel.close(error);
+        throw this.#closedBy;
+      },
+    );
+  }
+
+  /**
+   * Rejects with the broker's refusal, or with `CONNECTION_LOST`. The error's outcome is `unknown` if the
+   * broker may have acted. `body` must stay as it is until this settles.
+   */
+  request<Type extends RequestType>(
+    type: Type,
+    request: RequestOf<Type>,
+    body?: readonly Buffer[],
+  ): Promise<Answer<Type>> {
+    return new Promise((resolve, reject) => {
+      if (this.#closedBy) throw this.#closedBy;
+      const id = ++this.#lastId;
+      this.#channel.send([id, type, request], body);
+      this.#pending.set(id, { resolve, reject });
+    });
+  }
+
+  close(reason = 'this client closed the connection'): void {
+    this.#channel.close(new MetaqError('CONNECTION_LOST', reason));
+  }
+
+  #receive([id, error, reply]: ReplyHeader, body: Buffer): void {
+    if (id === 0 && error) {
+      this.#channel.close(fromWireError(error));
+      return;
+    }
+    const pending = this.#pending.get(id);
+    if (!pending) throw new MetaqError('BAD_FRAME', 'A reply answers no request.');
+    this.#pending.delete(id);
+    if (error) pending.reject(fromWireError(error));
+    else pending.resolve({ reply: reply as never, body });
+  }
+}

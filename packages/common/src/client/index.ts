@@ -1,0 +1,2 @@
+export * from './broker-link.ts';
+export * from './connection.ts';

@@ -1,0 +1,130 @@
+import type { OnReadOpts, Socket } from 'node:net';
+import { MetaqError, messageOf } from './errors.ts';
+import { encodeFrame, HEARTBEAT } from './frame.ts';
+import { FrameReader, type FrameReaderOptions } from './frame-reader.ts';
+
+export interface ChannelOptions extends FrameReaderOptions {
+  /** Makes the socket, which must read as `onread` says. */
+  open(onread: OnReadOpts): Socket;
+  /** How long this end stays quiet before it sends a heartbeat. */
+  heartbeatMs: number;
+  /** How long the other end may stay quiet before the channel is closed. */
+  silenceMs: number;
+  /** Called once, whoever closed it. */
+  onClose(reason: MetaqError): void;
+}
+
+const TICK_MS = 1000;
+
+/** Frames over a socket, for either end. It notices a peer that has gone silent. */
+export class Channel {
+  readonly socket: Socket;
+  readonly #options: ChannelOptions;
+  readonly #reader: FrameReader;
+  readonly #ticker: NodeJS.Timeout;
+  // Counted in ticks, not read from a clock: time that this process spent blocked is not the peer's silence.
+  #unheardMs = 0;
+  #quietMs = 0;
+  #isHeld = false;
+  #isReading = true;
+  #isClosed = false;
+
+  constructor(options: ChannelOptions) {
+    this.#options = options;
+    this.#reader = new FrameReader(options);
+    this.socket = options.open({
+      buffer: () => this.#reader.space(),
+      callback: (length, buffer) => {
+        this.#unheardMs = 0;
+        this.#read(buffer as Buffer, length);
+        return true;
+      },
+    });
+    this.socket.setNoDelay(true);
+    this.socket.on('error', (error: NodeJS.ErrnoException) =>
+      this.close(lost(error.message || `${error.code}`, error)),
+    );
+    this.socket.on('close', () => this.close(lost('the peer closed the connection')));
+    this.#ticker = setInterval(() => this.#tick(), TICK_MS).unref();
+  }
+
+  get isClosed(): boolean {
+    return this.#isClosed;
+  }
+
+  /** `body` must stay as it is until `onWritten`, which is called even if the channel closes first. */
+  send(header: unknown, body: readonly Buffer[] = [], onWritten?: () => void): void {
+    if (this.#isClosed) {
+      onWritten?.();
+      return;
+    }
+    this.#quietMs = 0;
+    if (this.socket.writableCorked === 0) {
+      this.socket.cork();
+      process.nextTick(uncork, this.socket);
+    }
+    const parts = encodeFrame(header, body);
+    const last = parts.pop() as Buffer;
+    for (const part of parts) this.socket.write(part);
+    this.socket.write(last, onWritten);
+  }
+
+  /** Stops or starts reading. Starting also asks again for any memory that a frame is waiting for. */
+  hold(isHeld: boolean): void {
+    this.#isHeld = isHeld;
+    if (!isHeld && this.#reader.isStarved) this.#read(Buffer.alloc(0), 0);
+    else this.#updateReading();
+  }
+
+  close(reason: MetaqError): void {
+    if (this.#isClosed) return;
+    this.#isClosed = true;
+    clearInterval(this.#ticker);
+    // What was sent in this turn may be the reason itself.
+    this.socket.uncork();
+    this.socket.destroy();
+    this.#options.onClose(reason);
+  }
+
+  #read(buffer: Buffer, length: number): void {
+    try {
+      this.#reader.push(buffer, length);
+      this.#updateReading();
+    } catch (error) {
+      const reason =
+        error instanceof MetaqError ? error : new MetaqError('BAD_FRAME', messageOf(error), { cause: error });
+      this.send([0, { code: reason.code, message: reason.message }]);
+      this.close(reason);
+    }
+  }
+
+  #updateReading(): void {
+    const shouldRead = !this.#isHeld && !this.#reader.isStarved;
+    if (shouldRead === this.#isReading || this.#isClosed) return;
+    this.#isReading = shouldRead;
+    if (shouldRead) this.socket.resume();
+    else this.socket.pause();
+  }
+
+  #tick(): void {
+    const { heartbeatMs, silenceMs } = this.#options;
+    // A peer that is not being read is not silent, unless it is not reading either.
+    if (this.#isReading || this.socket.writableNeedDrain) this.#unheardMs += TICK_MS;
+    if (this.#unheardMs > silenceMs) {
+      this.close(lost(`the peer was silent for ${silenceMs} ms`));
+      return;
+    }
+    this.#quietMs += TICK_MS;
+    if (this.#quietMs < heartbeatMs || this.socket.writableLength > 0) return;
+    this.#quietMs = 0;
+    this.socket.write(HEARTBEAT);
+  }
+}
+
+function uncork(socket: Socket): void {
+  socket.uncork();
+}
+
+function lost(reason: string, cause?: unknown): MetaqError {
+  return new MetaqError('CONNECTION_LOST', reason, { cause });
+}

@@ -1,0 +1,92 @@
+/** What clients ask of a broker. Requests are pipelined, and replies come back in any order. */
+import { type ErrorCode, MetaqError, type Outcome } from './errors.ts';
+import type { KeyLayout } from './key-slots.ts';
+
+export const WIRE_VERSION = 1;
+
+export type RequestHeader = [id: number, type: RequestType, request: unknown];
+
+/** Id 0 answers no request: it gives the reason why the connection is about to close. */
+export type ReplyHeader = [id: number, error: WireError | null, reply?: unknown];
+
+export interface WireError {
+  code: ErrorCode;
+  message: string;
+  /** Of a batch. When it is absent, this attempt wrote nothing. */
+  outcome?: Outcome;
+}
+
+export type PartitionRef = [topicId: number, index: number];
+
+export interface Gap {
+  fromOffset: number;
+  toOffset: number;
+  reason: 'retention' | 'damage';
+}
+
+export interface FetchRequest {
+  group?: string;
+  /** Served in this order until the reply is full, so a fair caller rotates them. */
+  partitions: [...PartitionRef, offset: number][];
+  /** The broker's `maxTransferSize` caps it too. The reply's first batch comes whole whatever its size. */
+  maxBytes: number;
+  /** The same for each partition. */
+  partitionMaxBytes: number;
+  /** How long to wait when no partition has anything to tell. */
+  waitMs: number;
+}
+
+/** A partition with nothing to tell is left out of the reply. `entry` is its place in the request. */
+export type Fetched =
+  | [entry: number, error: WireError]
+  | [entry: number, bytes: number, nextOffset: number, startOffset: number, endOffset: number, gap?: Gap];
+
+export interface Requests {
+  /** Comes first. The ids say whom the client means to reach, so that a reused port is not mistaken for it. */
+  hello: {
+    request: { versions: number[]; clusterId?: string; brokerId?: number };
+    reply: { version: number; clusterId: string; brokerId: number; maxMessageBytes: number };
+  };
+  /** Creates the topic if server.ini allows it. By the time of the reply, the registry lists it. */
+  openTopic: {
+    request: { topic: string };
+    reply: { topicId: number; readable: number; writable: number };
+  };
+  /** The topic's key layout, which the first such request creates. */
+  pinKeys: {
+    request: { topic: string };
+    reply: { keys: KeyLayout };
+  };
+  /** The body is one batch for each entry. A result is the batch's base offset, once it is on disk. */
+  produce: {
+    request: { partitions: PartitionRef[] };
+    reply: { results: (number | WireError)[] };
+  };
+  /** The body is each partition's batches in turn. A gap lies before them; the first may start below the offset. */
+  fetch: {
+    request: FetchRequest;
+    reply: { partitions: Fetched[] };
+  };
+  /** Ends the wait of every fetch sent before it on this connection. */
+  wake: {
+    request: Record<string, never>;
+    reply: Record<string, never>;
+  };
+  /** A time, in epoch milliseconds, finds the first message appended then or later, or else the end. */
+  offsets: {
+    request: { partitions: PartitionRef[]; at: 'earliest' | 'latest' | number };
+    reply: { offsets: (number | WireError)[] };
+  };
+}
+
+export type RequestType = keyof Requests;
+export type RequestOf<Type extends RequestType> = Requests[Type]['request'];
+export type ReplyOf<Type extends RequestType> = Requests[Type]['reply'];
+
+export function toWireError({ code, message, outcome }: MetaqError): WireError {
+  return outcome === 'unknown' ? { code, message, outcome } : { code, message };
+}
+
+export function fromWireError({ code, message, outcome }: WireError): MetaqError {
+  return new MetaqError(code, message, { outcome: outcome ?? 'not-written' });
+}
