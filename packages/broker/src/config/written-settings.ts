@@ -1,5 +1,4 @@
-import { checkName, MetaqError, messageOf, quote } from '@metaq/common/protocol';
-import { distance } from 'fastest-levenshtein';
+import { checkName, MetaqError, messageOf, nearestSpelling, quote } from '@metaq/common/protocol';
 import {
   FILTER_PREFIX,
   headingOf,
@@ -86,7 +85,7 @@ export class WrittenSettings {
 function kindOf({ kind: written, name, place }: Section): SectionKind {
   const kind = spellingOf(written, SECTION_KINDS);
   if (kind === undefined) {
-    const hint = headingOf(nearest(written.split(/[\s:.]/)[0] ?? '', SECTION_KINDS));
+    const hint = headingOf(nearestSpelling(written.split(/[\s:.]/)[0] ?? '', SECTION_KINDS));
     throw configError(place, `there is no section ${quote(written)}. Did you mean ${hint}?`);
   }
   if (NAMED_KINDS.includes(kind) !== (name !== undefined)) {
@@ -106,13 +105,10 @@ function keyOf(kind: SectionKind, { key: written, place }: Entry): string {
     return FILTER_PREFIX + group;
   }
   const home = homeOf(written);
-  const hint = home ? `It belongs in ${headingOf(home)}.` : `Did you mean ${nearest(written, known)}?`;
+  const hint = home
+    ? `It belongs in ${headingOf(home)}.`
+    : `Did you mean ${nearestSpelling(written, known)}?`;
   throw configError(place, `${headingOf(kind)} has no key ${quote(written)}. ${hint}`);
-}
-
-function nearest<T extends string>(written: string, known: readonly T[]): T {
-  const distanceTo = (name: T): number => distance(written.toLowerCase(), name.toLowerCase());
-  return known.reduce((best, name) => (distanceTo(name) < distanceTo(best) ? name : best));
 }
 
 /** Gives a refusal by `read` the place that it is about. */

@@ -1,2 +1,6 @@
 export * from './broker-link.ts';
 export * from './connection.ts';
+export * from './health.ts';
+export * from './option-rules.ts';
+export * from './options.ts';
+export * from './stderr-logger.ts';

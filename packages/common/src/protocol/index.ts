@@ -14,5 +14,8 @@ export * from './partition.ts';
 export * from './record.ts';
 export * from './record-check.ts';
 export * from './record-reader.ts';
+export * from './record-writer.ts';
 export * from './requests.ts';
+export * from './spelling.ts';
+export * from './value-kinds.ts';
 export * from './values.ts';

@@ -20,7 +20,11 @@ function faultOf(name: unknown): string | undefined {
 
 /** Puts a user's text in quotes, with nothing left in it that a terminal would act on. */
 export function quote(text: string): string {
-  return JSON.stringify(text).replace(
+  return escapeControls(JSON.stringify(text));
+}
+
+export function escapeControls(text: string): string {
+  return text.replace(
     /[\p{Cc}\p{Bidi_Control}]/gu,
     (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
   );

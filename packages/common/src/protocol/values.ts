@@ -1,11 +1,42 @@
 import { Packr } from 'msgpackr';
+import { MAX_MESSAGE_BYTES } from './limits.ts';
+import { checkValue } from './value-check.ts';
+import { isPlainObject } from './value-kinds.ts';
 
-const packr = new Packr({ useRecords: false, mapsAsObjects: true });
+// Standard msgpack that any language can read, but for `undefined` and bigints beyond 64 bits.
+const packr = new Packr({
+  useRecords: false,
+  mapsAsObjects: true,
+  variableMapSize: true,
+  useBigIntExtension: true,
+  useToJSON: false,
+  structuredClone: false,
+});
 
-export function packValue(value: unknown): Buffer {
-  return packr.pack(value);
+/** Packs plain data, or throws if it would not come back equal. It gives up early on what must pass `maxBytes`. */
+export function packValue(value: unknown, maxBytes = MAX_MESSAGE_BYTES): Buffer {
+  return checkValue(value, maxBytes).hasNegativeZero ? packWithNegativeZeros(value) : packr.pack(value);
 }
 
 export function unpackValue(bytes: Buffer): unknown {
   return packr.unpack(bytes);
+}
+
+/**
+ * msgpackr writes -0, which rounding gives all the time, as the integer 0. The two floats next below it
+ * differ from it in their last byte alone, so packing with each in its place shows which bytes to clear.
+ */
+function packWithNegativeZeros(value: unknown): Buffer {
+  const packed = packr.pack(replaceNegativeZeros(value, -Number.MIN_VALUE));
+  const other = packr.pack(replaceNegativeZeros(value, -2 * Number.MIN_VALUE));
+  for (let at = 0; at < packed.length; at++) if (packed[at] !== other[at]) packed[at] = 0;
+  return packed;
+}
+
+function replaceNegativeZeros(value: unknown, standIn: number): unknown {
+  if (Array.isArray(value)) return value.map((item) => replaceNegativeZeros(item, standIn));
+  if (!isPlainObject(value)) return Object.is(value, -0) ? standIn : value;
+  return Object.fromEntries(
+    Object.entries(value).map(([name, item]) => [name, replaceNegativeZeros(item, standIn)]),
+  );
 }

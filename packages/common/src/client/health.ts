@@ -1,0 +1,17 @@
+import type { Partition } from '../protocol/index.ts';
+
+export interface HealthProblem {
+  topic?: string;
+  partition?: Partition;
+  reason: string;
+}
+
+/** What keeps a client from its work right now. */
+export interface Health {
+  ok: boolean;
+  problems: HealthProblem[];
+}
+
+export function healthOf(problems: HealthProblem[]): Health {
+  return { ok: problems.length === 0, problems };
+}
