@@ -39,6 +39,7 @@ const RETRIABLE = {
 
   // The registry
   ZOOKEEPER_UNAVAILABLE: true,
+  ZOOKEEPER_REFUSED: false,
   BAD_REGISTRY: false,
 } as const satisfies Record<string, boolean>;
 

@@ -1,0 +1,201 @@
+import { EventEmitter } from 'node:events';
+import { type KeyLayout, type Logger, MetaqError, type Partition, partitionName } from '../protocol/index.ts';
+import {
+  type BrokerNode,
+  type Codec,
+  codecs,
+  paths,
+  type Registry,
+  readClusterId,
+  repeatIfLost,
+  type TopicNode,
+  type View,
+  type ZNode,
+} from '../registry/index.ts';
+
+export interface BrokerRoute extends BrokerNode {
+  id: number;
+  /** When false, the rest is what its node last said. */
+  registered: boolean;
+}
+
+/** Partitions are sorted by broker id and then by index, and include those of brokers that are down. */
+export interface TopicRoute {
+  name: string;
+  id: number;
+  readable: readonly Partition[];
+  writable: readonly Partition[];
+  keys: KeyLayout | undefined;
+}
+
+interface WatchedTopic {
+  view: View<ZNode | undefined>;
+  node?: ZNode;
+  route?: TopicRoute;
+}
+
+/**
+ * A client's picture of the cluster, kept up to date by watches. While ZooKeeper is away, or a node cannot be
+ * decoded, it keeps what it last knew. A route is replaced when it changes and never altered.
+ *
+ * `change` names the topic that changed, or nothing when the brokers or the cluster id did.
+ */
+export class Routes extends EventEmitter<{ change: [topic?: string] }> {
+  readonly #registry: Registry;
+  readonly #logger: Logger | undefined;
+  readonly #clusterView: View<ZNode | undefined>;
+  readonly #brokersView: View<ReadonlyMap<string, ZNode>>;
+  readonly #brokers = new Map<number, BrokerRoute>();
+  readonly #topics = new Map<string, WatchedTopic>();
+  readonly #faults = new Map<string, MetaqError>();
+  #clusterId: string | undefined;
+  #closed = false;
+
+  /** Resolves once the brokers are known, though there may be none yet. Refuses another system's root. */
+  static async open(registry: Registry, logger?: Logger): Promise<Routes> {
+    await repeatIfLost(() => readClusterId(registry));
+    const routes = new Routes(registry, logger);
+    try {
+      await routes.#refreshBrokers();
+      return routes;
+    } catch (error) {
+      routes.close();
+      throw error;
+    }
+  }
+
+  private constructor(registry: Registry, logger: Logger | undefined) {
+    super();
+    this.setMaxListeners(0);
+    this.#registry = registry;
+    this.#logger = logger;
+    this.#clusterView = registry.watchNode(paths.cluster, (node) => this.#onCluster(node));
+    this.#brokersView = registry.watchChildNodes(paths.brokerIds, (nodes) => this.#onBrokers(nodes));
+  }
+
+  /** Absent until the first broker has started. */
+  get clusterId(): string | undefined {
+    return this.#clusterId;
+  }
+
+  /** Every broker that has been seen, by id. */
+  get brokers(): ReadonlyMap<number, BrokerRoute> {
+    return this.#brokers;
+  }
+
+  /** What is wrong with each node that cannot be decoded now. */
+  get faults(): MetaqError[] {
+    return [...this.#faults.values()];
+  }
+
+  /** What is known now of a watched topic. Absent if it does not exist, or has not been read yet. */
+  topic(name: string): TopicRoute | undefined {
+    return this.#topics.get(name)?.route;
+  }
+
+  /**
+   * Follows a topic from now on, and resolves to its route, or to `undefined` while it does not exist. Only the
+   * first read waits for ZooKeeper. If that fails, the topic is still followed, and `change` tells when it is read.
+   */
+  async watch(name: string): Promise<TopicRoute | undefined> {
+    return this.#follow(name).view.loaded ? this.#routeOf(name) : this.refresh(name);
+  }
+
+  /** Like {@link watch}, but the topic and the brokers then hold all that was written before this call. */
+  async refresh(name: string): Promise<TopicRoute | undefined> {
+    const { view } = this.#follow(name);
+    await Promise.all([repeatIfLost(() => view.refresh()), this.#refreshBrokers()]);
+    return this.#routeOf(name);
+  }
+
+  unwatch(name: string): void {
+    this.#topics.get(name)?.view.close();
+    this.#topics.delete(name);
+    this.#faults.delete(paths.topic(name));
+  }
+
+  /** Leaves the registry open. */
+  close(): void {
+    this.#closed = true;
+    this.#clusterView.close();
+    this.#brokersView.close();
+    for (const { view } of this.#topics.values()) view.close();
+  }
+
+  async #refreshBrokers(): Promise<void> {
+    await repeatIfLost(() => Promise.all([this.#clusterView.refresh(), this.#brokersView.refresh()]));
+  }
+
+  #follow(name: string): WatchedTopic {
+    if (this.#closed) throw new MetaqError('CLOSED', 'The client was closed.');
+    const topic: WatchedTopic = this.#topics.get(name) ?? {
+      view: this.#registry.watchNode(paths.topic(name), (node) => this.#onTopic(name, topic, node)),
+    };
+    this.#topics.set(name, topic);
+    return topic;
+  }
+
+  #routeOf(name: string): TopicRoute | undefined {
+    const route = this.topic(name);
+    const fault = this.#faults.get(paths.topic(name));
+    if (route === undefined && fault !== undefined) throw fault;
+    return route;
+  }
+
+  #onCluster(node: ZNode | undefined): void {
+    const id = this.#decode(paths.cluster, codecs.cluster, node)?.id;
+    if (id === undefined || id === this.#clusterId) return;
+    this.#clusterId = id;
+    this.emit('change');
+  }
+
+  #onBrokers(nodes: ReadonlyMap<string, ZNode>): void {
+    const ids = new Set([...this.#brokers.keys(), ...[...nodes.keys()].filter(isBrokerId).map(Number)]);
+    for (const path of this.#faults.keys()) {
+      if (path.startsWith(paths.brokerIds) && !nodes.has(path.slice(paths.brokerIds.length + 1)))
+        this.#faults.delete(path);
+    }
+    for (const id of ids) {
+      const node = this.#decode(paths.broker(id), codecs.broker, nodes.get(String(id)));
+      const latest = node ?? this.#brokers.get(id);
+      if (latest !== undefined) this.#brokers.set(id, { ...latest, id, registered: node !== undefined });
+    }
+    this.emit('change');
+  }
+
+  #onTopic(name: string, topic: WatchedTopic, node: ZNode | undefined): void {
+    // After a reconnect the view reports even a node that is the same.
+    if (node === undefined || node !== topic.node) {
+      topic.node = node;
+      const decoded = this.#decode(paths.topic(name), codecs.topic, node);
+      if (decoded !== undefined || node === undefined) topic.route = decoded && routeOf(name, decoded);
+    }
+    this.emit('change', name);
+  }
+
+  #decode<T>(path: string, codec: Codec<T>, node: ZNode | undefined): T | undefined {
+    const reported = this.#faults.get(path);
+    this.#faults.delete(path);
+    try {
+      return node && codec.decode(node.data, this.#registry.absolute(path));
+    } catch (error) {
+      if (!(error instanceof MetaqError)) throw error;
+      this.#faults.set(path, error);
+      if (error.message !== reported?.message) this.#logger?.warn({ path }, error.message);
+      return undefined;
+    }
+  }
+}
+
+function routeOf(name: string, { id, brokers, keys }: TopicNode): TopicRoute {
+  const sorted = Object.entries(brokers).sort(([a], [b]) => Number(a) - Number(b));
+  const list = (kind: 'readable' | 'writable'): Partition[] =>
+    sorted.flatMap(([brokerId, counts]) =>
+      Array.from({ length: counts[kind] }, (_, index) => partitionName(Number(brokerId), index)),
+    );
+  return { name, id, readable: list('readable'), writable: list('writable'), keys };
+}
+
+function isBrokerId(name: string): boolean {
+  return /^\d{1,10}$/.test(name);
+}

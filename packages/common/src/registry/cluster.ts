@@ -1,0 +1,51 @@
+import { randomUUID } from 'node:crypto';
+import { MetaqError, quote } from '../protocol/index.ts';
+import { codecs, REGISTRY_VERSION } from './codecs.ts';
+import { isRefused, repeatIfLost } from './failures.ts';
+import { paths } from './paths.ts';
+import type { Tree } from './tree.ts';
+
+/** The id of the cluster at this root, if a broker has made one. Refuses a root that another system uses. */
+export async function readClusterId(tree: Tree): Promise<string | undefined> {
+  // In this order. We create the two together, so a /brokers with no /cluster after it is not ours.
+  const [, brokers, cluster] = await Promise.all([
+    tree.sync(),
+    tree.read(paths.brokers),
+    tree.read(paths.cluster),
+  ]);
+  // Kafka has a /cluster too, with no data.
+  if (brokers !== undefined && !cluster?.data) {
+    throw new MetaqError(
+      'BAD_REGISTRY',
+      `The ZooKeeper node ${quote(tree.absolute(paths.brokers))} belongs to another system, such as Kafka or the ` +
+        'Java MetaQ. Give metaq a root of its own: end the ZooKeeper address with /metaq, or set zk.zkRoot=/metaq.',
+    );
+  }
+  return cluster && codecs.cluster.decode(cluster.data, tree.absolute(paths.cluster)).id;
+}
+
+/**
+ * Lays out the root and the registry's fixed nodes, under the cluster id `id`, unless that has been done.
+ * Resolves to the id that stands there, which is another when another broker came first.
+ */
+export async function ensureCluster(tree: Tree, id: string = randomUUID()): Promise<string> {
+  const standing = await repeatIfLost(async () => (await readClusterId(tree)) ?? createCluster(tree, id));
+  const folders = [paths.brokerIds, paths.brokerTopics, paths.replicaSets, paths.topics, paths.groups];
+  await Promise.all(folders.map((path) => tree.ensure(path)));
+  return standing;
+}
+
+async function createCluster(tree: Tree, id: string): Promise<string> {
+  await tree.ensure('/');
+  try {
+    await tree.transact([
+      { type: 'create', path: paths.cluster, data: codecs.cluster.encode({ version: REGISTRY_VERSION, id }) },
+      { type: 'create', path: paths.brokers },
+    ]);
+    return id;
+  } catch (error) {
+    const standing = isRefused(error, 'node-exists') ? await readClusterId(tree) : undefined;
+    if (standing === undefined) throw error;
+    return standing;
+  }
+}

@@ -1,0 +1,132 @@
+import { z } from 'zod';
+import { type KeyLayout, MAX_PARTITIONS_PER_BROKER, MetaqError, quote } from '../protocol/index.ts';
+
+export const REGISTRY_VERSION = 1;
+
+/** Turns a node's value into its text and back. `path` is only for the `BAD_REGISTRY` error. */
+export interface Codec<T> {
+  encode(value: T): string;
+  decode(data: string, path: string): T;
+}
+
+export interface ClusterNode {
+  version: number;
+  id: string;
+}
+
+export interface BrokerNode {
+  host: string;
+  port: number;
+  httpPort: number;
+  replicaId: number;
+  storageId: string;
+  epoch: number;
+}
+
+export interface ReplicaSetNode {
+  epoch: number;
+  /** Replicas are named by their storage ids. */
+  leader: string;
+  inSync: string[];
+  /** How many times an operator has accepted a loss of data. */
+  losses: number;
+}
+
+export interface TopicNode {
+  id: number;
+  /** How many partitions each broker has, by broker id. */
+  brokers: Record<string, { readable: number; writable: number }>;
+  keys?: KeyLayout;
+}
+
+export interface MemberNode {
+  topics: string[];
+}
+
+const count = z.int().nonnegative();
+const port = count.max(65_535);
+const partitionCount = count.max(MAX_PARTITIONS_PER_BROKER);
+const partition = z.string().regex(/^\d+-\d+$/);
+const decimal = z.string().regex(/^(0|[1-9]\d*)$/, 'expected a whole number');
+
+const keyLayout = z.looseObject({
+  hash: z.string(),
+  generations: z
+    .array(
+      z.looseObject({ partitions: z.array(partition).min(1), seals: z.record(partition, count).optional() }),
+    )
+    .min(1),
+});
+
+/** Unknown fields are kept, so that an update by this version does not drop what a later one wrote. */
+export const codecs = {
+  cluster: jsonCodec<ClusterNode>(
+    "a cluster's id",
+    z.looseObject({
+      version: z.literal(REGISTRY_VERSION, `this metaq reads only version ${REGISTRY_VERSION}`),
+      id: z.string().min(1),
+    }),
+  ),
+  broker: jsonCodec<BrokerNode>(
+    "a broker's address",
+    z.looseObject({
+      host: z.string().min(1),
+      port,
+      httpPort: port,
+      replicaId: count,
+      storageId: z.string(),
+      epoch: count,
+    }),
+  ),
+  replicaSet: jsonCodec<ReplicaSetNode>(
+    "a replica set's state",
+    z.looseObject({ epoch: count, leader: z.string(), inSync: z.array(z.string()), losses: count }),
+  ),
+  topic: jsonCodec<TopicNode>(
+    "a topic's partitions",
+    z.looseObject({
+      id: count,
+      brokers: z.record(decimal, z.looseObject({ readable: partitionCount, writable: partitionCount })),
+      keys: keyLayout.optional(),
+    }),
+  ),
+  member: jsonCodec<MemberNode>("a consumer's topics", z.looseObject({ topics: z.array(z.string()) })),
+  partitionCount: numberCodec('a number of partitions'),
+  offset: numberCodec('an offset'),
+} as const;
+
+function jsonCodec<T>(what: string, schema: z.ZodType<T>): Codec<T> {
+  return {
+    encode: (value) => JSON.stringify(value),
+    decode(data, path) {
+      let json: unknown;
+      try {
+        json = JSON.parse(data);
+      } catch {
+        throw badNode(path, what, data, 'it is not JSON');
+      }
+      const { data: value, error } = schema.safeParse(json);
+      if (error === undefined) return value;
+      const [issue] = error.issues;
+      throw badNode(path, what, data, `${quote(issue?.path.join('.') ?? '')}: ${issue?.message}`);
+    },
+  };
+}
+
+function numberCodec(what: string): Codec<number> {
+  return {
+    encode: String,
+    decode(data, path) {
+      if (/^\d+$/.test(data.trim()) && Number.isSafeInteger(Number(data))) return Number(data);
+      throw badNode(path, what, data, 'it is not a whole number');
+    },
+  };
+}
+
+function badNode(path: string, what: string, data: string, fault: string): MetaqError {
+  return new MetaqError(
+    'BAD_REGISTRY',
+    `The ZooKeeper node ${quote(path)} should hold ${what}, but holds ${quote(data.slice(0, 100))} (${fault}). ` +
+      'If a newer metaq wrote it, upgrade this one. If another system did, give metaq a root of its own.',
+  );
+}

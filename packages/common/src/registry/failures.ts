@@ -1,0 +1,63 @@
+import { MetaqError, type Outcome, quote } from '../protocol/index.ts';
+
+const REFUSALS = {
+  'bad-path': { code: -8, text: 'the path is not a legal one' },
+  'no-node': { code: -101, text: 'the node or its parent does not exist' },
+  'no-auth': {
+    code: -102,
+    text: 'this client lacks the right. Check zookeeperAuth, or zk.zkAuth on a broker',
+  },
+  'bad-version': { code: -103, text: 'the node has changed since it was read' },
+  'node-exists': { code: -110, text: 'the node exists already' },
+  'not-empty': { code: -111, text: 'the node has children' },
+  quota: { code: -125, text: 'a quota is used up' },
+} as const;
+
+/** A request that itself makes the server hang up must not be repeated for ever. */
+const MAX_LOST_REPLIES = 20;
+
+export type Refusal = keyof typeof REFUSALS | 'other';
+
+/** ZooKeeper answered no, and changed nothing. */
+export class RefusedError extends MetaqError {
+  readonly reason: Refusal;
+  readonly path: string;
+  /** Which operation of a transaction was refused. */
+  readonly index: number;
+
+  constructor(code: number, path: string, index = 0) {
+    const [reason = 'other', known] = Object.entries(REFUSALS).find(([, row]) => row.code === code) ?? [];
+    const why = known?.text ?? `its error code is ${code}`;
+    super('ZOOKEEPER_REFUSED', `ZooKeeper refused a request for ${quote(path)}: ${why}.`, {
+      outcome: 'not-written',
+    });
+    this.reason = reason as Refusal;
+    this.path = path;
+    this.index = index;
+  }
+}
+
+/** Whether ZooKeeper refused the request, for one of `reasons` if any are given. */
+export function isRefused(error: unknown, ...reasons: Refusal[]): error is RefusedError {
+  return error instanceof RefusedError && (reasons.length === 0 || reasons.includes(error.reason));
+}
+
+/** Whether the request left and its reply was lost: a write may have happened, or may still. */
+export function isOutcomeUnknown(error: unknown): boolean {
+  return error instanceof MetaqError && error.outcome === 'unknown';
+}
+
+export function unavailable(message: string, outcome: Outcome): MetaqError {
+  return new MetaqError('ZOOKEEPER_UNAVAILABLE', message, { outcome });
+}
+
+/** Runs `work`, which must be safe to repeat, again whenever a reply is lost. A long outage still fails it. */
+export async function repeatIfLost<T>(work: () => Promise<T>): Promise<T> {
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return await work();
+    } catch (error) {
+      if (!isOutcomeUnknown(error) || attempt === MAX_LOST_REPLIES) throw error;
+    }
+  }
+}

@@ -1,0 +1,13 @@
+export * from './cluster.ts';
+export * from './codecs.ts';
+export * from './connect-string.ts';
+export type { RegistryEvent } from './connection.ts';
+export { escapeName, unescapeName } from './escaping.ts';
+export { isOutcomeUnknown, isRefused, type Refusal, RefusedError, repeatIfLost } from './failures.ts';
+export * from './operations.ts';
+export * from './paths.ts';
+export * from './registry.ts';
+export type { Session } from './session.ts';
+export type { Tree } from './tree.ts';
+export * from './update.ts';
+export type { View } from './view.ts';

@@ -1,0 +1,34 @@
+import type { Partition } from '../protocol/index.ts';
+import { escapeName } from './escaping.ts';
+
+function pathOf(...names: (string | number)[]): string {
+  return names.map((name) => `/${escapeName(String(name))}`).join('');
+}
+
+/** Every node of the registry, relative to its root. */
+export const paths = {
+  cluster: '/cluster',
+
+  brokers: '/brokers',
+  brokerIds: '/brokers/ids',
+  broker: (brokerId: number): string => pathOf('brokers', 'ids', brokerId),
+  replicaSets: '/brokers/replicas',
+  replicaSet: (brokerId: number): string => pathOf('brokers', 'replicas', brokerId),
+  brokerTopics: '/brokers/topics',
+  topicBrokers: (topic: string): string => pathOf('brokers', 'topics', topic),
+  topicBroker: (topic: string, brokerId: number): string => pathOf('brokers', 'topics', topic, brokerId),
+
+  topics: '/topics',
+  topic: (topic: string): string => pathOf('topics', topic),
+
+  groups: '/consumers',
+  group: (group: string): string => pathOf('consumers', group),
+  members: (group: string): string => pathOf('consumers', group, 'ids'),
+  member: (group: string, consumerId: string): string => pathOf('consumers', group, 'ids', consumerId),
+  owners: (group: string, topic: string): string => pathOf('consumers', group, 'owners', topic),
+  owner: (group: string, topic: string, partition: Partition): string =>
+    pathOf('consumers', group, 'owners', topic, partition),
+  offsets: (group: string, topic: string): string => pathOf('consumers', group, 'offsets', topic),
+  offset: (group: string, topic: string, partition: Partition): string =>
+    pathOf('consumers', group, 'offsets', topic, partition),
+} as const;

@@ -1,0 +1,124 @@
+/// <reference path="./node-zookeeper-client.d.ts" />
+import ACL from 'node-zookeeper-client/lib/ACL.js';
+import jute from 'node-zookeeper-client/lib/jute/index.js';
+import { MetaqError, quote } from '../protocol/index.ts';
+import { RefusedError, unavailable } from './failures.ts';
+import type { Operation, ZNode } from './operations.ts';
+
+/** A request as the library sends it, and what its reply means. */
+export interface Request<T> {
+  packet: jute.Packet;
+  decode(code: number, reply: jute.Reply): T;
+}
+
+/** A server hangs up on a request over 1 MiB less a byte, and needs some room to pass it to its peers. */
+export const MAX_REQUEST_BYTES = 1_000_000;
+
+const NO_NODE = -101;
+const ANY_VERSION = -1;
+const PERSISTENT = 0;
+const EPHEMERAL = 1;
+
+export function dataRequest(path: string, watch: boolean): Request<ZNode | undefined> {
+  return readRequest(jute.OP_CODES.GET_DATA, path, watch, ({ data, stat }) => ({
+    data: data?.toString() ?? '',
+    version: stat.version,
+    owner: stat.ephemeralOwner.readBigInt64BE() === 0n ? undefined : formatSessionId(stat.ephemeralOwner),
+    createdZxid: stat.czxid.readBigInt64BE(),
+    modifiedZxid: stat.mzxid.readBigInt64BE(),
+  }));
+}
+
+export function childrenRequest(path: string, watch: boolean): Request<string[] | undefined> {
+  return readRequest(jute.OP_CODES.GET_CHILDREN2, path, watch, ({ children }) => children);
+}
+
+/** The only request that can leave a watch on an absent node. */
+export function existsRequest(path: string, watch: boolean): Request<true | undefined> {
+  return readRequest(jute.OP_CODES.EXISTS, path, watch, () => true);
+}
+
+/** Decodes to the new version of each node that was created or written. */
+export function transactionRequest(operations: readonly Operation[]): Request<(number | undefined)[]> {
+  const payload = new jute.TransactionRequest(operations.map(encodeOperation));
+  return {
+    packet: packetOf(jute.OP_CODES.MULTI, payload, operations[0]?.path),
+    decode(code, reply) {
+      if (code !== 0) {
+        const index = Math.max(0, reply?.results.findIndex(({ err }) => err) ?? 0);
+        throw new RefusedError(code, operations[index]?.path ?? '/', index);
+      }
+      return operations.map(({ type }, i) => (type === 'create' ? 0 : reply.results[i]?.stat?.version));
+    },
+  };
+}
+
+/**
+ * Returns once the server has caught up with the ensemble's leader. That makes it the heartbeat: a follower
+ * that has lost its leader still answers reads and pings for a while, though the leader may expire the session.
+ */
+export function syncRequest(): Request<void> {
+  const { OP_CODES, protocol } = jute;
+  // The library hangs up on a reply to a sync. It ignores the body of one that it believes to be a delete's.
+  const header = new protocol.RequestHeader(0, OP_CODES.DELETE);
+  const toBuffer = (): Buffer =>
+    new jute.Request(
+      new protocol.RequestHeader(header.xid, OP_CODES.SYNC),
+      new protocol.GetACLRequest('/'),
+    ).toBuffer();
+  return {
+    packet: { header, toBuffer },
+    decode(code) {
+      if (code !== 0)
+        throw unavailable(`ZooKeeper answered a sync with the error code ${code}.`, 'not-written');
+    },
+  };
+}
+
+/** As ZooKeeper's own tools print it. */
+export function formatSessionId(id: Buffer): string {
+  return `0x${id.readBigUInt64BE().toString(16)}`;
+}
+
+function readRequest<T>(
+  type: number,
+  path: string,
+  watch: boolean,
+  pick: (reply: jute.Reply) => T,
+): Request<T | undefined> {
+  return {
+    // All three reads have the same body.
+    packet: packetOf(type, new jute.protocol.GetDataRequest(path, watch), path),
+    decode(code, reply) {
+      if (code === NO_NODE) return undefined;
+      if (code !== 0) throw new RefusedError(code, path);
+      return pick(reply);
+    },
+  };
+}
+
+/** Bypasses the library's transaction builder, which reads version 0 as "any version". */
+function encodeOperation(operation: Operation): object {
+  const { CREATE, SET_DATA, DELETE, CHECK } = jute.OP_CODES;
+  const { path } = operation;
+  if (operation.type === 'create') {
+    const mode = operation.ephemeral ? EPHEMERAL : PERSISTENT;
+    return { type: CREATE, path, data: Buffer.from(operation.data ?? ''), acls: ACL.OPEN_ACL_UNSAFE, mode };
+  }
+  const version = operation.version ?? ANY_VERSION;
+  if (version !== (version | 0)) throw new RangeError(`${version} is not a node's version`);
+  if (operation.type === 'write') return { type: SET_DATA, path, version, data: Buffer.from(operation.data) };
+  return { type: operation.type === 'remove' ? DELETE : CHECK, path, version };
+}
+
+function packetOf(type: number, payload: jute.Payload, path = '/'): jute.Packet {
+  const bytes = payload.byteLength();
+  if (bytes > MAX_REQUEST_BYTES) {
+    throw new MetaqError(
+      'LIMIT_EXCEEDED',
+      `A ZooKeeper request for ${quote(path.slice(0, 500))} is ${bytes} bytes long, and the limit is ${MAX_REQUEST_BYTES}.`,
+      { outcome: 'not-written' },
+    );
+  }
+  return new jute.Request(new jute.protocol.RequestHeader(0, type), payload);
+}

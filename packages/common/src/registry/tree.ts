@@ -1,0 +1,85 @@
+import { posix } from 'node:path';
+import { unescapeName } from './escaping.ts';
+import { isRefused, repeatIfLost } from './failures.ts';
+import type { Operation, ZNode } from './operations.ts';
+import { childrenRequest, dataRequest, type Request, syncRequest, transactionRequest } from './requests.ts';
+
+export type Send = <T>(request: Request<T>) => Promise<T>;
+
+/**
+ * Reads and writes of the nodes under a root. Requests are pipelined, and take effect in the order made.
+ * One made while disconnected waits for the connection, for a session timeout at most.
+ *
+ * A request fails in one of three ways:
+ * - refused: a {@link RefusedError}, see {@link isRefused};
+ * - never sent: `ZOOKEEPER_UNAVAILABLE` or `CLOSED`, with the outcome `not-written`;
+ * - sent but not answered: `ZOOKEEPER_UNAVAILABLE` with the outcome `unknown`, see {@link isOutcomeUnknown}.
+ */
+export class Tree {
+  readonly root: string;
+  readonly #send: Send;
+
+  constructor(root: string, send: Send) {
+    this.root = root;
+    this.#send = send;
+  }
+
+  /** The path as ZooKeeper's own tools show it. */
+  absolute(path: string): string {
+    if (path === '/') return this.root;
+    return this.root === '/' ? path : this.root + path;
+  }
+
+  async read(path: string): Promise<ZNode | undefined> {
+    return this.#send(dataRequest(this.absolute(path), false));
+  }
+
+  /** Their names, unescaped and sorted. An absent node has none. */
+  async children(path: string): Promise<string[]> {
+    const segments = await this.#send(childrenRequest(this.absolute(path), false));
+    return (segments ?? []).map(unescapeName).sort();
+  }
+
+  /** Later reads see all that anyone had written before this call, whichever server answers them. */
+  sync(): Promise<void> {
+    return this.#send(syncRequest());
+  }
+
+  /** Does all of the operations or none. Resolves to the new version of each node created or written. */
+  async transact(operations: readonly Operation[]): Promise<(number | undefined)[]> {
+    if (operations.length === 0) return [];
+    const rooted = operations.map((operation) => ({ ...operation, path: this.absolute(operation.path) }));
+    return this.#send(transactionRequest(rooted));
+  }
+
+  async create(path: string, data = '', { ephemeral = false } = {}): Promise<void> {
+    await this.transact([{ type: 'create', path, data, ephemeral }]);
+  }
+
+  /** Resolves to the node's new version. */
+  async write(path: string, data: string, version?: number): Promise<number> {
+    const [written] = await this.transact([{ type: 'write', path, data, version }]);
+    return written as number;
+  }
+
+  async remove(path: string, version?: number): Promise<void> {
+    await this.transact([{ type: 'remove', path, version }]);
+  }
+
+  /** Creates whichever are missing of the node and its parents, the root too: persistent and empty. */
+  ensure(path: string): Promise<void> {
+    return repeatIfLost(() => this.#ensure(this.absolute(path)));
+  }
+
+  async #ensure(path: string): Promise<void> {
+    if (path === '/') return;
+    try {
+      // Reading first spares ZooKeeper a logged write, and needs no right to create in the parent.
+      if (await this.#send(dataRequest(path, false))) return;
+      await this.#ensure(posix.dirname(path));
+      await this.#send(transactionRequest([{ type: 'create', path }]));
+    } catch (error) {
+      if (!isRefused(error, 'node-exists')) throw error;
+    }
+  }
+}

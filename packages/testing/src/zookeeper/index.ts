@@ -1,0 +1,1 @@
+export { type LocalZooKeeper, startZooKeeper, type ZooKeeperOptions } from './local-zookeeper.ts';

@@ -1,0 +1,146 @@
+import { mkdir, mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { MetaqError } from '@metaq/common/protocol';
+import type { Launcher, RunningServer } from './launcher.ts';
+import { HOST, launchServer, randomPort, type ServerSettings } from './server.ts';
+import { chooseSource, type SourceOptions } from './source.ts';
+
+export interface ZooKeeperOptions extends SourceOptions, ServerSettings {
+  /** Where it keeps its data from one run to the next. By default, a temporary folder that `close` removes. */
+  dataPath?: string;
+  /** By default, a free one. */
+  port?: number;
+}
+
+export interface LocalZooKeeper extends AsyncDisposable {
+  /** A connect string. */
+  readonly address: string;
+  /** `shared` is the server that METAQ_LOCAL_ZOOKEEPER names: take a root of your own on it. It cannot be stopped. */
+  readonly source: 'installed' | 'docker' | 'shared';
+  /** While it runs as a child process. */
+  readonly pid: number | undefined;
+  stop(): Promise<void>;
+  /** Starts it again, on the same port and data. */
+  start(): Promise<void>;
+  close(): Promise<void>;
+}
+
+const MAX_PORT_ATTEMPTS = 20;
+
+/** Starts a real ZooKeeper on loopback, which does not outlive this process. */
+export async function startZooKeeper(options: ZooKeeperOptions = {}): Promise<LocalZooKeeper> {
+  const source = await chooseSource(options);
+  if (typeof source === 'string') return sharedZooKeeper(source);
+
+  const { dataPath } = options;
+  const folder =
+    dataPath === undefined ? await mkdtemp(join(tmpdir(), 'metaq-zookeeper-')) : resolve(dataPath);
+  await mkdir(folder, { recursive: true });
+  const zookeeper = new OwnZooKeeper(source, folder, options);
+  try {
+    await zookeeper.start();
+    return zookeeper;
+  } catch (error) {
+    await zookeeper.close();
+    throw error;
+  }
+}
+
+class OwnZooKeeper implements LocalZooKeeper {
+  readonly #launcher: Launcher;
+  readonly #folder: string;
+  readonly #options: ZooKeeperOptions;
+  #port: number | undefined;
+  #server: RunningServer | undefined;
+  #lastStep: Promise<unknown> = Promise.resolve();
+  #closed = false;
+
+  constructor(launcher: Launcher, folder: string, options: ZooKeeperOptions) {
+    this.#launcher = launcher;
+    this.#folder = folder;
+    this.#options = options;
+    this.#port = options.port || undefined;
+  }
+
+  get address(): string {
+    return `${HOST}:${this.#port}`;
+  }
+
+  get source(): Launcher['source'] {
+    return this.#launcher.source;
+  }
+
+  get pid(): number | undefined {
+    return this.#server?.pid;
+  }
+
+  start(): Promise<void> {
+    return this.#inTurn(async () => {
+      if (this.#closed) throw new MetaqError('CLOSED', 'The local ZooKeeper was closed.');
+      this.#server ??= await this.#launch();
+    });
+  }
+
+  stop(): Promise<void> {
+    return this.#inTurn(async () => {
+      await this.#server?.stop();
+      this.#server = undefined;
+    });
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    await this.stop();
+    if (this.#options.dataPath === undefined) await rm(this.#folder, { recursive: true, force: true });
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #launch(): Promise<RunningServer> {
+    for (let attempt = 1; ; attempt++) {
+      const port = this.#port ?? randomPort();
+      const server = await launchServer(this.#launcher, this.#folder, port, this.#options);
+      if (server !== undefined) {
+        this.#port = port;
+        void server.exited.then(() => {
+          if (this.#server === server) this.#server = undefined;
+        });
+        return server;
+      }
+      if (this.#port !== undefined || attempt === MAX_PORT_ATTEMPTS) {
+        throw new MetaqError(
+          'START_REFUSED',
+          `The local ZooKeeper cannot listen on ${HOST}:${port}, which is in use. Stop what holds it, or choose another port.`,
+        );
+      }
+    }
+  }
+
+  #inTurn(step: () => Promise<void>): Promise<void> {
+    const done = this.#lastStep.then(step);
+    this.#lastStep = done.catch(() => {});
+    return done;
+  }
+}
+
+function sharedZooKeeper(address: string): LocalZooKeeper {
+  const refuse = async (): Promise<void> => {
+    throw new MetaqError(
+      'INVALID_OPTION',
+      `The ZooKeeper at ${address} comes from METAQ_LOCAL_ZOOKEEPER, so it cannot be stopped or started. Ask for an exclusive one.`,
+    );
+  };
+  const close = async (): Promise<void> => {};
+  return {
+    address,
+    source: 'shared',
+    pid: undefined,
+    stop: refuse,
+    start: refuse,
+    close,
+    [Symbol.asyncDispose]: close,
+  };
+}

@@ -1,0 +1,98 @@
+import { randomInt } from 'node:crypto';
+import { once } from 'node:events';
+import { writeFile } from 'node:fs/promises';
+import { connect, createServer } from 'node:net';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { setTimeout as delay } from 'node:timers/promises';
+import { hasCode, MetaqError } from '@metaq/common/protocol';
+import { CONFIG_FILE, type Launcher, type RunningServer } from './launcher.ts';
+
+export const HOST = '127.0.0.1';
+
+export interface ServerSettings {
+  /** Sessions expire on a tick, so up to this much later than their timeout. 100 by default. */
+  tickMs?: number;
+  /** Further lines of zoo.cfg. */
+  settings?: Record<string, string | number | boolean>;
+}
+
+const START_TIMEOUT_MS = 60_000;
+const PROBE_TIMEOUT_MS = 500;
+const PROBE_INTERVAL_MS = 25;
+
+/** Below the range of outgoing connections, none of which can then take the port while the server is stopped. */
+export function randomPort(): number {
+  return randomInt(12_000, 32_000);
+}
+
+/** Resolves once the server serves, or to `undefined` if another program has the port. */
+export async function launchServer(
+  launcher: Launcher,
+  folder: string,
+  port: number,
+  { tickMs = 100, settings }: ServerSettings,
+): Promise<RunningServer | undefined> {
+  if (!(await isFree(port))) return undefined;
+  // Another ZooKeeper may still take the port first. An odd limit, which it reports, tells ours from that one.
+  const maxSessionTimeout = randomInt(3_600_000, 7_200_000);
+  const config = {
+    tickTime: tickMs,
+    dataDir: './data',
+    clientPort: port,
+    clientPortAddress: launcher.bindAddress,
+    maxClientCnxns: 0,
+    minSessionTimeout: 100,
+    maxSessionTimeout,
+    preAllocSize: 1024,
+    'autopurge.purgeInterval': 1,
+    'admin.enableServer': false,
+    '4lw.commands.whitelist': 'conf,mntr,ruok,srvr',
+    ...settings,
+  };
+  const lines = Object.entries(config).map(([key, value]) => `${key}=${value}\n`);
+  await writeFile(join(folder, CONFIG_FILE), lines.join(''));
+
+  let server: RunningServer;
+  try {
+    server = await launcher.launch(folder, port);
+  } catch (error) {
+    if (await isFree(port)) throw error;
+    return undefined;
+  }
+  let output: string | undefined;
+  void server.exited.then((last) => {
+    output = last;
+  });
+  const deadline = performance.now() + START_TIMEOUT_MS;
+  while (output === undefined && performance.now() < deadline) {
+    if ((await askConfig(port)).includes(`maxSessionTimeout=${config.maxSessionTimeout}\n`)) return server;
+    await delay(PROBE_INTERVAL_MS);
+  }
+  const fault = output === undefined ? `did not serve within ${START_TIMEOUT_MS} ms` : 'ended while starting';
+  await server.stop();
+  if (!(await isFree(port))) return undefined;
+  throw new MetaqError(
+    'ZOOKEEPER_UNAVAILABLE',
+    `The local ZooKeeper in ${folder} ${fault}. Its last output: ${(await server.exited).trim() || 'none'}`,
+  );
+}
+
+async function isFree(port: number): Promise<boolean> {
+  const listener = createServer((socket) => socket.destroy());
+  try {
+    await once(listener.listen(port, HOST), 'listening');
+  } catch (error) {
+    if (hasCode(error, 'EADDRINUSE')) return false;
+    throw error;
+  }
+  await once(listener.close(), 'close');
+  return true;
+}
+
+/** A server answers `conf` with its settings only once it serves. */
+function askConfig(port: number): Promise<string> {
+  const socket = connect({ host: HOST, port, signal: AbortSignal.timeout(PROBE_TIMEOUT_MS) });
+  socket.write('conf');
+  return text(socket).catch(() => '');
+}

@@ -1,0 +1,54 @@
+import { MetaqError } from '@metaq/common/protocol';
+import { parseConnectString } from '@metaq/common/registry';
+import { findDocker } from './docker.ts';
+import { findInstalled } from './installed.ts';
+import type { Launcher } from './launcher.ts';
+import { installCommand, runInstall } from './package-manager.ts';
+
+export interface SourceOptions {
+  /** Allows the system's package manager to install ZooKeeper, when there is none and no Docker. */
+  install?: boolean;
+  /** Starts a server even when METAQ_LOCAL_ZOOKEEPER names one: for a caller that will stop it. */
+  exclusive?: boolean;
+  /** Told what is about to be installed. By default it writes to standard error. */
+  say?: (line: string) => void;
+  env?: NodeJS.ProcessEnv;
+}
+
+const SYSTEM = { findInstalled, findDocker, installCommand, runInstall };
+
+/** Where a local ZooKeeper comes from: the address of a running one, or a way to start one. */
+export async function chooseSource(options: SourceOptions, system = SYSTEM): Promise<Launcher | string> {
+  const { install, exclusive, say = console.error, env = process.env } = options;
+  // Never METAQ_ZOOKEEPER, which may name production.
+  const forced = env.METAQ_LOCAL_ZOOKEEPER?.trim();
+  if (forced === 'docker') {
+    return (
+      (await system.findDocker()) ??
+      refuse('METAQ_LOCAL_ZOOKEEPER is "docker", but no Docker engine answers. Start Docker, or unset it.')
+    );
+  }
+  if (forced && !exclusive) {
+    parseConnectString(forced);
+    return forced;
+  }
+
+  const found = system.findInstalled(env) ?? (await system.findDocker());
+  if (found !== undefined) return found;
+
+  const missing = 'A local cluster needs ZooKeeper, but none is installed and no Docker engine answers.';
+  const command =
+    system.installCommand(env) ??
+    refuse(`${missing} Start Docker, or unpack a ZooKeeper release and set ZOOKEEPER_HOME to its folder.`);
+  if (!install) refuse(`${missing} Start Docker, or run: ${command}`);
+  say(`${missing} Running: ${command}`);
+  await system.runInstall(command, env);
+  return (
+    system.findInstalled(env) ??
+    refuse(`ZooKeeper was not found after "${command}". Set ZOOKEEPER_HOME to its folder.`)
+  );
+}
+
+function refuse(message: string): never {
+  throw new MetaqError('ZOOKEEPER_UNAVAILABLE', message);
+}
