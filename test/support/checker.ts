@@ -80,7 +80,7 @@ function* sharedOffsets(sightings: Sighting[], logOf: (place: Place) => string):
     for (const { id, offset } of inLog) {
       const other = holders.get(offset) ?? id;
       if (other !== id) yield { kind: 'offset-shared', id, detail: `${other} is also at ${log}@${offset}` };
-      holders.set(offset, id);
+      else holders.set(offset, id);
     }
   }
 }
