@@ -1,4 +1,5 @@
 export * from './broker-link.ts';
+export * from './cluster.ts';
 export * from './connection.ts';
 export * from './health.ts';
 export * from './option-rules.ts';

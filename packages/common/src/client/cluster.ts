@@ -1,0 +1,106 @@
+import { EventEmitter } from 'node:events';
+import { type Logger, MetaqError } from '../protocol/index.ts';
+import { Registry } from '../registry/index.ts';
+import { BrokerLink, type LinkState } from './broker-link.ts';
+import type { BrokerTarget } from './connection.ts';
+import type { HealthProblem } from './health.ts';
+import type { ClientSettings } from './options.ts';
+import { type BrokerRoute, Routes } from './routes.ts';
+
+/**
+ * What a client holds open: ZooKeeper, the routes that it watches there, and a link to each broker that it
+ * has asked for.
+ *
+ * `change` names the topic whose route changed, or nothing when a broker or a link did. When a link breaks,
+ * it comes before the requests under way are rejected.
+ */
+export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
+  readonly registry: Registry;
+  readonly routes: Routes;
+  readonly #logger: Logger;
+  readonly #links = new Map<number, BrokerLink>();
+  /** Brokers whose outage has been logged. */
+  readonly #lost = new Set<number>();
+  #closing: Promise<void> | undefined;
+
+  /** Resolves once ZooKeeper has said which brokers there are, if any. */
+  static async open({ zookeeper, sessionTimeoutMs, logger }: ClientSettings): Promise<Cluster> {
+    const registry = await Registry.connect({ zookeeper, sessionTimeoutMs, logger });
+    try {
+      return new Cluster(registry, await Routes.open(registry, logger), logger);
+    } catch (error) {
+      await registry.close();
+      throw error;
+    }
+  }
+
+  private constructor(registry: Registry, routes: Routes, logger: Logger) {
+    super();
+    this.setMaxListeners(0);
+    this.registry = registry;
+    this.routes = routes;
+    this.#logger = logger;
+    routes.on('change', (topic) => {
+      if (topic === undefined) this.#followBrokers();
+      this.emit('change', topic);
+    });
+  }
+
+  /** The state of the link to a broker. The first call opens it, and it stays open from then on. */
+  link(brokerId: number): LinkState {
+    const link = this.#links.get(brokerId);
+    if (link) return link.state;
+    if (this.#closing) return { status: 'down', reason: new MetaqError('CLOSED', 'The client is closed.') };
+    const broker = this.routes.brokers.get(brokerId);
+    if (!broker) {
+      const text = `Broker ${brokerId} is not available: it is not registered in ZooKeeper.`;
+      return {
+        status: 'down',
+        reason: new MetaqError('BROKER_UNAVAILABLE', text, { outcome: 'not-written' }),
+      };
+    }
+    const opened = new BrokerLink(this.#targetOf(broker), () => this.#onLinkChange(brokerId));
+    this.#links.set(brokerId, opened);
+    return opened.state;
+  }
+
+  /** What is wrong with ZooKeeper or with what it holds. A broken link matters only to those who need it. */
+  problems(): HealthProblem[] {
+    const reasons = this.routes.faults.map(({ message }) => message);
+    if (!this.registry.connected) reasons.unshift(`ZooKeeper at ${this.registry.address} is not available.`);
+    return reasons.map((reason) => ({ reason }));
+  }
+
+  /** Rejects the requests under way and ends the session. No `change` follows, and it never rejects. */
+  close(): Promise<void> {
+    if (this.#closing) return this.#closing;
+    this.removeAllListeners();
+    this.routes.close();
+    this.#closing = this.registry.close();
+    for (const link of this.#links.values()) link.close();
+    return this.#closing;
+  }
+
+  /** A link outlives its broker's registration: a broker that has lost ZooKeeper still serves. */
+  #followBrokers(): void {
+    for (const [brokerId, link] of this.#links) {
+      const broker = this.routes.brokers.get(brokerId);
+      if (broker?.registered) link.retarget(this.#targetOf(broker));
+    }
+  }
+
+  #targetOf({ id, host, port }: BrokerRoute): BrokerTarget {
+    return { host, port, brokerId: id, clusterId: this.routes.clusterId };
+  }
+
+  #onLinkChange(brokerId: number): void {
+    const state = this.link(brokerId);
+    if (state.status === 'down' && !this.#lost.has(brokerId)) {
+      this.#lost.add(brokerId);
+      this.#logger.warn({ brokerId }, `${state.reason.message} Reconnecting.`);
+    } else if (state.status === 'up' && this.#lost.delete(brokerId)) {
+      this.#logger.info({ brokerId }, `Broker ${brokerId} is available again.`);
+    }
+    this.emit('change');
+  }
+}
