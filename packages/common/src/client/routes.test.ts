@@ -1,26 +1,17 @@
 import { expect, test, vi } from 'vitest';
-import { freshRoot, proxyZooKeeper } from '../../../../test/support/zookeeper.ts';
-import { codecs, ensureCluster, paths, Registry, updateNode } from '../registry/index.ts';
+import { registryPair, until } from '../../../../test/support/registry.ts';
+import { codecs, ensureCluster, paths, updateNode } from '../registry/index.ts';
 import { Routes } from './routes.ts';
 
-const until = (check) => vi.waitFor(check, { timeout: 20_000, interval: 10 });
 const brokerData = (port) =>
   codecs.broker.encode({ host: 'h', port, httpPort: 1, replicaId: 0, storageId: 's', epoch: 1 });
 const setTopic = (writer, name, brokers) =>
   updateNode(writer, paths.topic(name), codecs.topic, () => ({ id: 7, brokers }));
 
-async function setUp({ onTestFinished }) {
-  const root = freshRoot();
-  const { proxy, zookeeper } = await proxyZooKeeper(root);
-  const writer = await Registry.connect({ zookeeper: root });
-  const registry = await Registry.connect({ zookeeper });
+async function setUp(context) {
+  const { registry, other: writer, proxy } = await registryPair(context);
   const logger = { debug() {}, info() {}, warn: vi.fn(), error: vi.fn() };
-  const routes = await Routes.open(registry, logger);
-  onTestFinished(async () => {
-    await Promise.all([writer.close(), registry.close()]);
-    await proxy.close();
-  });
-  return { writer, registry, routes, proxy, logger };
+  return { writer, registry, proxy, logger, routes: await Routes.open(registry, logger) };
 }
 
 test.concurrent('a client that starts before any broker learns of brokers and topics', async (context) => {

@@ -48,6 +48,7 @@ interface HeldRequest {
 /** The rest of the timeout covers clocks that drift, and a follower's delay in telling its leader of us. */
 const LEASE_SHARE = 2 / 3;
 const MIN_HANDSHAKE_TIMEOUT_MS = 1000;
+const MAX_HANDSHAKE_TIMEOUT_MS = 4000;
 const MAX_RETRY_DELAY_MS = 500;
 
 /** Keeps a session going over one link after another, and begins a new one when it ends. It never gives up. */
@@ -60,6 +61,8 @@ export class Connection {
   #connected = false;
   #tenure: Tenure | undefined;
   #serverIndex: number;
+  /** The session timeout as last granted, or else as asked for. */
+  #timeoutMs: number;
   #failures = 0;
   #retry: NodeJS.Timeout | undefined;
   #lapse: NodeJS.Timeout | undefined;
@@ -67,6 +70,7 @@ export class Connection {
 
   constructor(options: ConnectionOptions) {
     this.#options = options;
+    this.#timeoutMs = options.sessionTimeoutMs;
     this.#serverIndex = randomInt(options.ensemble.servers.length);
     this.#dial();
   }
@@ -87,10 +91,7 @@ export class Connection {
     return new Promise((resolve, reject) => {
       const held: HeldRequest = {
         session,
-        deadline: setTimeout(
-          () => this.#release(held).reject(this.#unreachable()),
-          this.#options.sessionTimeoutMs,
-        ),
+        deadline: setTimeout(() => this.#release(held).reject(this.#unreachable()), this.#timeoutMs),
         send: (link) => resolve(link.send(request)),
         reject,
       };
@@ -113,11 +114,13 @@ export class Connection {
     const { ensemble, auth, sessionTimeoutMs, onWatch } = this.#options;
     const { servers } = ensemble;
     const tenure = this.#tenure;
+    // Leaves time to try the others before the session expires.
+    const shareMs = this.#timeoutMs / Math.max(servers.length, 3);
     const link: Link = new Link({
       server: servers[this.#serverIndex++ % servers.length] as Server,
       auth,
       sessionTimeoutMs,
-      handshakeTimeoutMs: Math.max(sessionTimeoutMs / Math.max(servers.length, 3), MIN_HANDSHAKE_TIMEOUT_MS),
+      handshakeTimeoutMs: Math.min(Math.max(shareMs, MIN_HANDSHAKE_TIMEOUT_MS), MAX_HANDSHAKE_TIMEOUT_MS),
       resume: tenure?.ticket,
       // A wiped server never reaches the old transaction id, and would hang up for ever. Once the lease is
       // over, ask for none: a wiped server then reports the session expired, and a restarted one resumes it.
@@ -142,6 +145,7 @@ export class Connection {
     this.#tenure ??= this.#beginSession(ticket);
     const { session, state } = this.#tenure;
     state.timeoutMs = ticket.timeoutMs;
+    this.#timeoutMs = ticket.timeoutMs;
     this.#connected = true;
     this.#failures = 0;
     for (const held of this.#held) this.#release(held).send(link);
@@ -157,7 +161,7 @@ export class Connection {
 
     // Try the whole ensemble without a pause, then back off, at random so that clients do not come in step.
     const rounds = ++this.#failures / this.#options.ensemble.servers.length;
-    const longestMs = Math.min(10 * 2 ** rounds, this.#options.sessionTimeoutMs / 6, MAX_RETRY_DELAY_MS);
+    const longestMs = Math.min(10 * 2 ** rounds, this.#timeoutMs / 6, MAX_RETRY_DELAY_MS);
     const delayMs = Number.isInteger(rounds) && !expired ? longestMs * (0.5 + Math.random() / 2) : 0;
     this.#retry = setTimeout(() => this.#dial(), delayMs);
 

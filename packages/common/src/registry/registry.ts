@@ -142,9 +142,10 @@ export class Registry extends Tree {
 
   #onEvent(event: RegistryEvent, session: Session): void {
     const fields = { zookeeper: this.address, session: session.id };
+    // On a disconnect too, so that no view passes for current in the events that come before `connected`.
+    if (event === 'connected' || event === 'disconnected') this.#host.watches.fireAll();
     if (event === 'connected') {
       this.#logger?.debug(fields, 'Connected to ZooKeeper.');
-      this.#host.watches.fireAll();
     } else if (event === 'disconnected') {
       this.#logger?.warn(fields, `Lost ZooKeeper: ${this.#connection.lastFailure}. Reconnecting.`);
     } else if (event === 'ended') {
