@@ -25,15 +25,16 @@ test.concurrent('data and port outlive a killed parent, and the server does not'
   const { child, nextLine } = await startScript(
     context,
     `import { startZooKeeper } from ${JSON.stringify(join(import.meta.dirname, 'index.ts'))};
-    const { address } = await startZooKeeper({ exclusive: true, dataPath: ${JSON.stringify(dataPath)} });
-    console.log(address);
-    process.stdin.resume();`,
+    const zookeeper = await startZooKeeper({ exclusive: true, dataPath: ${JSON.stringify(dataPath)} });
+    console.log(zookeeper.address);
+    process.stdin.resume().on('end', () => zookeeper.close());`,
   );
   const address = await nextLine();
   const port = Number(address.split(':')[1]);
   const registry = await openRegistry(context, { zookeeper: address });
   await registry.create('/kept', 'text');
   await expect(ownZooKeeper({ port })).rejects.toThrow(`${address}, which is in use`);
+  await expect(ownZooKeeper({ dataPath })).rejects.toThrow('Another local cluster');
 
   child.kill('SIGKILL');
   await until(() => expect(registry.connected).toBe(false));

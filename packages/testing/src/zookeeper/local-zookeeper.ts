@@ -1,7 +1,8 @@
-import { mkdir, mkdtemp, rm } from 'node:fs/promises';
+import { type FileHandle, mkdir, mkdtemp, open, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { MetaqError } from '@metaq/common/protocol';
+import { tryLock } from 'fs-native-extensions';
 import type { Launcher, RunningServer } from './launcher.ts';
 import { HOST, launchServer, randomPort, type ServerSettings } from './server.ts';
 import { chooseSource, type SourceOptions } from './source.ts';
@@ -36,8 +37,7 @@ export async function startZooKeeper(options: ZooKeeperOptions = {}): Promise<Lo
   const { dataPath } = options;
   const folder =
     dataPath === undefined ? await mkdtemp(join(tmpdir(), 'metaq-zookeeper-')) : resolve(dataPath);
-  await mkdir(folder, { recursive: true });
-  const zookeeper = new OwnZooKeeper(source, folder, options);
+  const zookeeper = new OwnZooKeeper(source, folder, await lockFolder(folder), options);
   try {
     await zookeeper.start();
     return zookeeper;
@@ -47,18 +47,32 @@ export async function startZooKeeper(options: ZooKeeperOptions = {}): Promise<Lo
   }
 }
 
+/** ZooKeeper takes no lock itself, and two servers would write over each other's log. */
+async function lockFolder(folder: string): Promise<FileHandle> {
+  await mkdir(folder, { recursive: true });
+  const lock = await open(join(folder, 'lock'), 'w');
+  if (tryLock(lock.fd)) return lock;
+  await lock.close();
+  throw new MetaqError(
+    'START_REFUSED',
+    `Another local cluster is using ${folder}. Stop it, or choose another data folder.`,
+  );
+}
+
 class OwnZooKeeper implements LocalZooKeeper {
   readonly #launcher: Launcher;
   readonly #folder: string;
+  readonly #lock: FileHandle;
   readonly #options: ZooKeeperOptions;
   #port: number | undefined;
   #server: RunningServer | undefined;
   #lastStep: Promise<unknown> = Promise.resolve();
   #closed = false;
 
-  constructor(launcher: Launcher, folder: string, options: ZooKeeperOptions) {
+  constructor(launcher: Launcher, folder: string, lock: FileHandle, options: ZooKeeperOptions) {
     this.#launcher = launcher;
     this.#folder = folder;
+    this.#lock = lock;
     this.#options = options;
     this.#port = options.port || undefined;
   }
@@ -92,6 +106,7 @@ class OwnZooKeeper implements LocalZooKeeper {
   async close(): Promise<void> {
     this.#closed = true;
     await this.stop();
+    await this.#lock.close();
     if (this.#options.dataPath === undefined) await rm(this.#folder, { recursive: true, force: true });
   }
 
