@@ -90,6 +90,11 @@ export class Connection {
     });
   }
 
+  /** Writes the requests made so far now, and not when the caller's turn ends. */
+  flush(): void {
+    this.#channel.socket.uncork();
+  }
+
   close(reason = 'this client closed the connection'): void {
     this.#channel.close(new MetaqError('CONNECTION_LOST', reason));
   }

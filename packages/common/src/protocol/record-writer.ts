@@ -12,11 +12,12 @@ import {
   RECORD_FLAGS,
   RECORD_NUMBER,
   STRING_VALUE,
+  VALUE_KIND_MASK,
 } from './record.ts';
 import { messageTooLarge } from './record-check.ts';
 import { checkStringValue } from './value-check.ts';
 import { describeKind, isPlainObject } from './value-kinds.ts';
-import { packValue } from './values.ts';
+import { packValue, unpackValue } from './values.ts';
 
 export interface RecordFields {
   key?: string;
@@ -41,7 +42,7 @@ export class RecordDraft {
   /** Of the whole record. */
   readonly bytes: number = 0;
   readonly #flags: number = 0;
-  readonly #value: Uint8Array | string;
+  #value: Uint8Array | string;
   /** Names and values in turn. */
   readonly #headers: string[] | undefined;
 
@@ -86,11 +87,23 @@ export class RecordDraft {
     }
   }
 
+  /** The value as a reader will get it. */
+  get value(): unknown {
+    return (this.#flags & VALUE_KIND_MASK) === PACKED_VALUE
+      ? unpackValue(this.#value as Buffer)
+      : this.#value;
+  }
+
+  /** Takes a copy of the bytes that it shares, for a draft that will be written in a later turn. */
+  detach(): void {
+    if (typeof this.#value !== 'string') this.#value = Buffer.from(this.#value);
+  }
+
   /** Writes `bytes` bytes at `position`. `number` is counted from the batch's first. */
   write(records: Buffer, position: number, number: number): void {
     writeUInt32(records, position, this.bytes);
     records[position + RECORD_FLAGS] = this.#flags;
-    writeRecordNumber(records, position, number);
+    writeUInt32(records, position + RECORD_NUMBER, number);
     let at = position + RECORD_FIELDS;
     if (this.#flags > PACKED_VALUE) at = this.#writeFields(records, at);
     if (typeof this.#value === 'string') writeText(records, at, this.#value);
@@ -108,10 +121,6 @@ export class RecordDraft {
     writeUInt32(records, at, end - at - 4);
     return end;
   }
-}
-
-export function writeRecordNumber(records: Buffer, position: number, number: number): void {
-  writeUInt32(records, position + RECORD_NUMBER, number);
 }
 
 function checkTag(tag: string): void {

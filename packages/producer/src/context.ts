@@ -1,0 +1,19 @@
+import type { Cluster } from '@metaq/common/client';
+import type { BufferPool } from '@metaq/common/protocol';
+import type { BrokerSender } from './batching/broker-sender.ts';
+import type { ProducerSettings } from './options.ts';
+import type { Deadlines } from './settling/deadlines.ts';
+import type { Ledger } from './settling/ledger.ts';
+import type { MessageIds } from './settling/message-ids.ts';
+
+/** What all the topics, partitions and batches of one producer share. */
+export interface Context {
+  readonly settings: ProducerSettings;
+  readonly cluster: Cluster;
+  readonly ledger: Ledger;
+  readonly deadlines: Deadlines;
+  readonly ids: MessageIds;
+  readonly buffers: BufferPool;
+  /** By broker id. */
+  readonly senders: Map<number, BrokerSender>;
+}

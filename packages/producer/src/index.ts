@@ -1,0 +1,12 @@
+export type { ClientOptions, CloseOptions, Health, HealthProblem } from '@metaq/common/client';
+export {
+  type ErrorCode,
+  type Logger,
+  MetaqError,
+  type Outcome,
+  type Partition,
+} from '@metaq/common/protocol';
+export type { OutgoingMessage, PartitionSelector, SendOptions, SendResult } from './message.ts';
+export type { ProducerOptions } from './options.ts';
+export { createProducer, type Producer } from './producer.ts';
+export { SendBatchError } from './settling/batch-results.ts';

@@ -1,0 +1,188 @@
+import { type CloseOptions, Cluster, type Health, healthOf, readCloseOptions } from '@metaq/common/client';
+import {
+  BufferPool,
+  checkName,
+  describeKind,
+  MetaqError,
+  MIB,
+  type Partition,
+  RecordDraft,
+} from '@metaq/common/protocol';
+import type { Context } from './context.ts';
+import { checkSendOptions, type OutgoingMessage, type SendOptions, type SendResult } from './message.ts';
+import { type ProducerOptions, type ProducerSettings, readProducerOptions } from './options.ts';
+import { TopicRouter } from './routing/topic-router.ts';
+import { AbortWatch } from './settling/abort-watch.ts';
+import { BatchResults } from './settling/batch-results.ts';
+import { Deadlines } from './settling/deadlines.ts';
+import { aborted, closed, refusalOf } from './settling/failures.ts';
+import { Ledger } from './settling/ledger.ts';
+import { MessageIds } from './settling/message-ids.ts';
+import { PromiseWaiter, type Waiter } from './settling/waiter.ts';
+
+const MAX_IDLE_BUFFER_BYTES = 32 * MIB;
+
+/** Resolves once ZooKeeper has been reached. Brokers and topics are found when they are first needed. */
+export async function createProducer(options?: ProducerOptions): Promise<Producer> {
+  const settings = readProducerOptions(options);
+  return new Producer(settings, await Cluster.open(settings));
+}
+
+export class Producer {
+  readonly #context: Context;
+  readonly #routers = new Map<string, TopicRouter>();
+  readonly #aborts = new AbortWatch(() => {
+    for (const router of this.#routers.values()) router.dropAborted();
+  });
+  #closing: Promise<void> | undefined;
+
+  constructor(settings: ProducerSettings, cluster: Cluster) {
+    this.#context = {
+      settings,
+      cluster,
+      ledger: new Ledger(settings.maxBufferBytes),
+      deadlines: new Deadlines(settings.deliveryTimeoutMs, (nowMs) => this.#expire(nowMs)),
+      ids: new MessageIds(),
+      buffers: new BufferPool(Math.min(MAX_IDLE_BUFFER_BYTES, settings.maxBufferBytes)),
+      senders: new Map(),
+    };
+    cluster.on('change', (topic) => {
+      if (topic !== undefined) this.#routers.get(topic)?.review();
+      else for (const router of this.#routers.values()) router.review();
+    });
+  }
+
+  /** Resolves once the message is on disk. It is copied before this returns, and this never throws. */
+  send(topic: string, value: unknown, options?: SendOptions): Promise<SendResult> {
+    try {
+      if (options !== undefined) checkSendOptions('send', options);
+      if (options?.signal === undefined)
+        return this.#submit(topic, value, options, undefined) as Promise<SendResult>;
+    } catch (error) {
+      return Promise.reject(refusalOf(error, ownId(options)));
+    }
+    const waiter = new PromiseWaiter();
+    this.#submitFor(waiter, topic, value, options);
+    return waiter.promise;
+  }
+
+  /** Sends each message as `send` would. If any fails, it rejects, once all have settled, with a `SendBatchError`. */
+  sendBatch(topic: string, messages: readonly OutgoingMessage[]): Promise<SendResult[]> {
+    if (!Array.isArray(messages)) {
+      const text = `The messages of sendBatch must be an array, not ${describeKind(messages)}.`;
+      return Promise.reject(new MetaqError('INVALID_OPTION', text, { outcome: 'not-written' }));
+    }
+    const count = messages.length;
+    const results = new BatchResults(count);
+    for (let index = 0; index < count; index++) {
+      const message = messages[index] as OutgoingMessage;
+      try {
+        checkSendOptions('sendBatch', message);
+        this.#submitFor(results.waiterAt(index), topic, message.value, message);
+      } catch (error) {
+        results.put(index, refusalOf(error, ownId(message)));
+      }
+    }
+    return results.promise;
+  }
+
+  /** The topic's partitions that can be written to now, sorted by broker id and then by index. */
+  async partitions(topic: string): Promise<Partition[]> {
+    return this.#routerOf(topic).partitions();
+  }
+
+  /** Resolves when few sends are unsettled. A loop that does not await each send awaits this instead. */
+  ready(): Promise<void> {
+    return this.#context.ledger.ready();
+  }
+
+  /** Waits for the sends that are unsettled now, and rejects if any of them fails. */
+  flush(): Promise<void> {
+    return this.#context.ledger.flush();
+  }
+
+  health(): Health {
+    if (this.#closing) return healthOf([{ reason: closed().message }]);
+    const ofTopics = [...this.#routers.values()].flatMap((router) => router.problems());
+    return healthOf([...this.#context.cluster.problems(), ...ofTopics]);
+  }
+
+  /** Refuses new sends, waits for the unsettled ones and disconnects. It rejects if any of those failed. */
+  async close(options?: CloseOptions): Promise<void> {
+    this.#closing ??= this.#close(readCloseOptions(options).timeoutMs);
+    return this.#closing;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  #submitFor(waiter: Waiter, topic: string, value: unknown, options: SendOptions): void {
+    const { signal } = options;
+    const guarded = signal ? this.#aborts.guard(waiter, signal) : waiter;
+    try {
+      if (signal?.aborted) throw aborted(signal);
+      this.#submit(topic, value, options, guarded);
+    } catch (error) {
+      guarded.settle(refusalOf(error, ownId(options)));
+    }
+  }
+
+  #submit(
+    topic: string,
+    value: unknown,
+    options: SendOptions | undefined,
+    waiter: Waiter | undefined,
+  ): Promise<SendResult> | undefined {
+    const router = this.#routerOf(topic);
+    return router.send(new RecordDraft(value, options, router.maxValueBytes), value, options, waiter);
+  }
+
+  #routerOf(topic: string): TopicRouter {
+    if (this.#closing) throw closed();
+    return this.#routers.get(topic) ?? this.#openRouter(topic);
+  }
+
+  #openRouter(topic: string): TopicRouter {
+    checkName('topic', topic);
+    const router = new TopicRouter(this.#context, topic, () => this.#routers.delete(topic));
+    this.#routers.set(topic, router);
+    return router;
+  }
+
+  #expire(nowMs: number): boolean {
+    const routers = [...this.#routers.values()];
+    for (const router of routers) router.expire(nowMs);
+    return this.#context.ledger.unsettled > 0 || routers.some((router) => router.isWaitedFor);
+  }
+
+  async #close(timeoutMs: number): Promise<void> {
+    const { cluster, deadlines, ledger } = this.#context;
+    const giveUp = (reason: MetaqError): void => {
+      for (const router of this.#routers.values()) router.close(reason);
+      this.#routers.clear();
+    };
+    const timer = setTimeout(
+      () =>
+        giveUp(
+          new MetaqError(
+            'CLOSED',
+            `The producer was closed, and gave up on the message after ${timeoutMs} ms.`,
+          ),
+        ),
+      timeoutMs,
+    );
+    try {
+      await ledger.flush();
+    } finally {
+      clearTimeout(timer);
+      giveUp(closed());
+      deadlines.stop();
+      await cluster.close();
+    }
+  }
+}
+
+function ownId(options: SendOptions | undefined): string | undefined {
+  return typeof options?.id === 'string' ? options.id : undefined;
+}

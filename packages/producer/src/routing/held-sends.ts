@@ -1,0 +1,92 @@
+import type { MetaqError, RecordDraft } from '@metaq/common/protocol';
+import type { Context } from '../context.ts';
+import type { SendOptions } from '../message.ts';
+import type { Deadline } from '../settling/deadlines.ts';
+import { aborted, failureOf, overtaken, refusalOf } from '../settling/failures.ts';
+import type { Waiter } from '../settling/waiter.ts';
+
+/** About what a message takes here, beyond what it would in a batch. */
+const HELD_OVERHEAD_BYTES = 400;
+
+export interface HeldSend {
+  draft: RecordDraft;
+  options: SendOptions | undefined;
+  number: number;
+  deadline: Deadline;
+  waiter: Waiter;
+}
+
+/** The sends of one topic that have no partition yet, oldest first. */
+export class HeldSends {
+  readonly #context: Context;
+  #sends: HeldSend[] = [];
+
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  get isEmpty(): boolean {
+    return this.#sends.length === 0;
+  }
+
+  /** Copies what the caller may change once `send` has returned. */
+  add(send: HeldSend): void {
+    send.draft.detach();
+    send.options &&= {
+      ...send.options,
+      ...(send.options.headers && { headers: { ...send.options.headers } }),
+    };
+    this.#context.ledger.charge(HELD_OVERHEAD_BYTES);
+    this.#sends.push(send);
+  }
+
+  /** Offers each send in turn to `place`, which says whether it took it, or throws the reason to fail it. */
+  release(place: (send: HeldSend) => boolean): void {
+    this.#sift((send) => {
+      try {
+        return place(send);
+      } catch (error) {
+        return refusalOf(error);
+      }
+    });
+  }
+
+  fail(reason: MetaqError): void {
+    this.#sift(() => reason);
+  }
+
+  /** Fails what is overdue, and with it the later sends that have the same keys. */
+  expire(nowMs: number, cause: string): void {
+    if ((this.#sends[0]?.deadline.atMs ?? Number.POSITIVE_INFINITY) > nowMs) return;
+    const expired = this.#context.deadlines.expired(cause);
+    const overtaking = overtaken();
+    const keys = new Set<string>();
+    this.#sift(({ deadline, draft: { key } }) => {
+      if (deadline.atMs > nowMs) return key !== undefined && keys.has(key) && overtaking;
+      if (key !== undefined) keys.add(key);
+      return expired;
+    });
+  }
+
+  dropAborted(): void {
+    this.#sift(({ waiter: { signal } }) => signal?.aborted === true && aborted(signal));
+  }
+
+  /** A send stays if `judge` returns false, has been taken if true, and otherwise fails. */
+  #sift(judge: (send: HeldSend) => boolean | MetaqError): void {
+    const { ids, ledger } = this.#context;
+    const sends = this.#sends;
+    this.#sends = [];
+    for (const send of sends) {
+      const verdict = judge(send);
+      if (verdict === false) {
+        this.#sends.push(send);
+        continue;
+      }
+      ledger.charge(-HELD_OVERHEAD_BYTES);
+      if (verdict === true) continue;
+      send.waiter.settle(failureOf(verdict, 'not-written', send.draft.id ?? ids.of(send.number)));
+      ledger.settle([send.number], send.draft.bytes, verdict);
+    }
+  }
+}

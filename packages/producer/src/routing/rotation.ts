@@ -1,0 +1,64 @@
+import { MetaqError, messageOf, type Partition, quote, type RecordDraft } from '@metaq/common/protocol';
+import type { OutgoingBatch } from '../batching/outgoing-batch.ts';
+import type { PartitionQueue } from '../batching/partition-queue.ts';
+import type { OutgoingMessage, PartitionSelector } from '../message.ts';
+
+/** The partitions of one topic that can be written to now, sorted, and whose turn it is. */
+export class Rotation {
+  #queues: readonly PartitionQueue[] = [];
+  #byName = new Map<Partition, PartitionQueue>();
+  #partitions: readonly Partition[] = [];
+  /** The place after the last that was chosen. */
+  #turn = 0;
+
+  get partitions(): readonly Partition[] {
+    return this.#partitions;
+  }
+
+  has(partition: Partition): boolean {
+    return this.#byName.has(partition);
+  }
+
+  replace(queues: readonly PartitionQueue[]): void {
+    this.#queues = queues;
+    this.#byName = new Map(queues.map((queue) => [queue.partition, queue]));
+    this.#partitions = Object.freeze([...this.#byName.keys()]);
+  }
+
+  next(): PartitionQueue | undefined {
+    if (this.#turn >= this.#queues.length) this.#turn = 0;
+    return this.#queues[this.#turn++];
+  }
+
+  /** The last partition again, until its batch is full or has left. */
+  sticky(draft: RecordDraft): PartitionQueue | undefined {
+    const last = this.#queues[this.#turn - 1];
+    return last?.isFilling(draft) ? last : this.next();
+  }
+
+  select(selector: PartitionSelector, topic: string, message: OutgoingMessage): PartitionQueue {
+    let partition: unknown;
+    try {
+      partition = selector(topic, this.#partitions, message);
+    } catch (cause) {
+      throw new MetaqError('INVALID_OPTION', `The selector threw: ${messageOf(cause)}`, { cause });
+    }
+    const queue = this.#byName.get(partition as Partition);
+    if (queue) return queue;
+    const shown = typeof partition === 'string' ? quote(partition) : String(partition);
+    const text = `The selector returned ${shown}, which is not among the partitions that it was given.`;
+    throw new MetaqError('UNKNOWN_PARTITION', text);
+  }
+
+  /** A new home for `batch`, on another broker if possible. No partition gets a second copy. */
+  refuge(batch: OutgoingBatch, from: PartitionQueue): PartitionQueue | undefined {
+    let nearby: PartitionQueue | undefined;
+    for (let tried = 0; tried < this.#queues.length; tried++) {
+      const queue = this.next() as PartitionQueue;
+      if (batch.doubts.includes(queue.partition)) continue;
+      if (queue.brokerId !== from.brokerId) return queue;
+      nearby ??= queue;
+    }
+    return nearby;
+  }
+}

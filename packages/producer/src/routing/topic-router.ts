@@ -1,0 +1,262 @@
+import type { HealthProblem, TopicRoute } from '@metaq/common/client';
+import {
+  MAX_MESSAGE_BYTES,
+  MetaqError,
+  type Partition,
+  quote,
+  type RecordDraft,
+  slotOf,
+  slotOwners,
+} from '@metaq/common/protocol';
+import { KEYED, type Lane, MOVABLE, PINNED } from '../batching/outgoing-batch.ts';
+import { PartitionQueue, type QueueTopic } from '../batching/partition-queue.ts';
+import type { Context } from '../context.ts';
+import type { SendOptions, SendResult } from '../message.ts';
+import type { ProducerSettings } from '../options.ts';
+import type { Deadline } from '../settling/deadlines.ts';
+import { PromiseWaiter, type Waiter } from '../settling/waiter.ts';
+import { HeldSends } from './held-sends.ts';
+import { KeyPinning } from './key-pinning.ts';
+import { Rotation } from './rotation.ts';
+import { TopicDiscovery } from './topic-discovery.ts';
+
+/** A call of `partitions` that has no answer yet. */
+interface Lookup {
+  deadline: Deadline;
+  resolve(partitions: Partition[]): void;
+  reject(error: MetaqError): void;
+}
+
+/**
+ * Finds the partition for each message of one topic, and holds those for which there is none yet.
+ *
+ * What it knows changes only in `#update`, which then offers every held send its place. So a new send never
+ * overtakes a held one that is routed in the same way.
+ */
+export class TopicRouter implements QueueTopic {
+  id = 0;
+  keyGeneration: number | undefined;
+  /** No broker of the topic takes a larger value. */
+  maxValueBytes = MAX_MESSAGE_BYTES;
+
+  readonly #context: Context;
+  readonly #name: string;
+  readonly #selector: ProducerSettings['selector'];
+  readonly #onUnused: () => void;
+  readonly #discovery: TopicDiscovery;
+  readonly #held: HeldSends;
+  readonly #rotation = new Rotation();
+  readonly #queues = new Map<Partition, PartitionQueue>();
+  #pinning: KeyPinning | undefined;
+  #lookups: Lookup[] = [];
+  #route: TopicRoute | undefined;
+  #writable = new Map<Partition, PartitionQueue>();
+  /** By slot. */
+  #keyOwners: PartitionQueue[] | undefined;
+  #keyRefusal: MetaqError | undefined;
+  /** Why sends are being held. */
+  #obstacle = '';
+  #isReviewDue = false;
+  #isClosed = false;
+
+  /** `onUnused` is called when it has closed itself, because the topic turned out not to exist. */
+  constructor(context: Context, name: string, onUnused: () => void) {
+    this.#context = context;
+    this.#name = name;
+    this.#selector = context.settings.selector;
+    this.#onUnused = onUnused;
+    this.#discovery = new TopicDiscovery(context.cluster, name, () => this.review());
+    this.#held = new HeldSends(context);
+    this.review();
+  }
+
+  get isWaitedFor(): boolean {
+    return !this.#held.isEmpty || this.#lookups.length > 0;
+  }
+
+  /** Returns the message's promise, unless it comes with a waiter. If it throws, the message was not taken. */
+  send(
+    draft: RecordDraft,
+    value: unknown,
+    options: SendOptions | undefined,
+    waiter: Waiter | undefined,
+  ): Promise<SendResult> | undefined {
+    const lane = this.#laneOf(draft, options);
+    const queue = this.#choose(lane, draft, value, options);
+    const number = this.#context.ledger.admit(draft.bytes);
+    const deadline = this.#context.deadlines.next();
+    if (queue) return queue.append(lane, draft, number, deadline, waiter);
+
+    if (this.#held.isEmpty || (lane === KEYED && !this.#pinning)) this.review();
+    if (lane === KEYED) this.#pinning ??= new KeyPinning(this.#context.cluster, () => this.review());
+    const own = waiter ? undefined : new PromiseWaiter();
+    this.#held.add({ draft, options, number, deadline, waiter: waiter ?? (own as Waiter) });
+    return own?.promise;
+  }
+
+  partitions(): Promise<Partition[]> {
+    if (this.#rotation.partitions.length > 0) return Promise.resolve([...this.#rotation.partitions]);
+    this.review();
+    return new Promise((resolve, reject) => {
+      this.#lookups.push({ deadline: this.#context.deadlines.next(), resolve, reject });
+    });
+  }
+
+  /** Something has changed that may bear on where messages go. */
+  review(): void {
+    if (this.#isReviewDue) return;
+    this.#isReviewDue = true;
+    queueMicrotask(() => {
+      this.#isReviewDue = false;
+      if (!this.#isClosed) this.#update();
+    });
+  }
+
+  expire(nowMs: number): void {
+    for (const queue of this.#queues.values()) queue.expire(nowMs);
+    this.#held.expire(nowMs, this.#obstacle);
+    while (this.#lookups[0] && this.#lookups[0].deadline.atMs <= nowMs) {
+      this.#lookups.shift()?.reject(this.#context.deadlines.expired(this.#obstacle));
+    }
+  }
+
+  dropAborted(): void {
+    for (const queue of this.#queues.values()) queue.dropAborted();
+    this.#held.dropAborted();
+  }
+
+  problems(): HealthProblem[] {
+    const topic = this.#name;
+    const problems = [...this.#queues.values()].flatMap((queue): HealthProblem[] => {
+      const { partition } = queue;
+      const trouble = this.#writable.has(partition) || !queue.isEmpty ? queue.trouble : undefined;
+      return trouble ? [{ topic, partition, reason: trouble.message }] : [];
+    });
+    return this.isWaitedFor && this.#obstacle ? [{ topic, reason: this.#obstacle }, ...problems] : problems;
+  }
+
+  /** Fails all that is unsettled. */
+  close(reason: MetaqError): void {
+    this.#isClosed = true;
+    this.#discovery.close();
+    for (const queue of this.#queues.values()) queue.close(reason);
+    this.#refuse(reason);
+  }
+
+  #laneOf(draft: RecordDraft, options: SendOptions | undefined): Lane {
+    if (options?.partition !== undefined || typeof this.#selector === 'function') return PINNED;
+    return draft.key === undefined ? MOVABLE : KEYED;
+  }
+
+  #choose(
+    lane: Lane,
+    draft: RecordDraft,
+    value: unknown,
+    options: SendOptions | undefined,
+  ): PartitionQueue | undefined {
+    if (lane === MOVABLE)
+      return this.#selector === 'sticky' ? this.#rotation.sticky(draft) : this.#rotation.next();
+    if (lane === KEYED) return this.#keyOwners?.[slotOf(draft.key as string)];
+    if (options?.partition !== undefined) return this.#route && this.#named(this.#route, options.partition);
+    if (typeof this.#selector !== 'function' || this.#rotation.partitions.length === 0) return undefined;
+    return this.#rotation.select(this.#selector, this.#name, { ...options, value });
+  }
+
+  #named({ readable, writable }: TopicRoute, partition: Partition): PartitionQueue {
+    const queue = this.#writable.get(partition);
+    if (queue) return queue;
+    const subject = `The topic ${quote(this.#name)}`;
+    const shown = `${writable.slice(0, 8).join(', ')}${writable.length > 8 ? ', ...' : ''}`;
+    throw readable.includes(partition)
+      ? new MetaqError('PUBLISH_REFUSED', `${subject} takes no new messages in partition ${partition}.`)
+      : new MetaqError(
+          'UNKNOWN_PARTITION',
+          `${subject} has no partition ${quote(partition)}. It has ${shown}.`,
+        );
+  }
+
+  #update(): void {
+    // A topic that takes nothing is not asked about again until somebody wants it.
+    const finding = this.#route || this.isWaitedFor ? this.#discovery.survey() : undefined;
+    this.#follow(finding?.status === 'found' ? finding.route : undefined);
+    if (finding?.status === 'waiting') this.#obstacle = finding.reason;
+    if (finding?.status === 'refused') this.#refuse(finding.reason);
+    if (!this.isWaitedFor && !this.#route && this.#queues.size === 0) {
+      this.#isClosed = true;
+      this.#discovery.close();
+      this.#onUnused();
+      return;
+    }
+    for (const queue of this.#queues.values()) {
+      if (!this.#rotation.has(queue.partition))
+        queue.evacuate((batch) => this.#rotation.refuge(batch, queue));
+      queue.wake();
+    }
+    if (this.#route) this.#release();
+  }
+
+  #follow(route: TopicRoute | undefined): void {
+    const { cluster } = this.#context;
+    if (route && route.id !== this.id) {
+      // A topic that was made again under the same name inherits nothing.
+      this.id = route.id;
+      this.#keyOwners = undefined;
+      this.#pinning &&= new KeyPinning(cluster, () => this.review());
+    }
+    if (route !== this.#route) {
+      this.#route = route;
+      this.#writable = new Map(route?.writable.map((partition) => [partition, this.#queueOf(partition)]));
+    }
+    const writable = [...this.#writable.values()];
+    const available = writable.filter((queue) => queue.isAvailable);
+    const registered = available.filter(({ brokerId }) => cluster.routes.brokers.get(brokerId)?.registered);
+    // A broker that has only lost its session still serves, and is better than none.
+    this.#rotation.replace(registered.length > 0 ? registered : available);
+    this.#obstacle = available.length > 0 ? '' : (writable[0]?.trouble?.message ?? '');
+
+    const limits = [...new Set(writable.map(({ brokerId }) => brokerId))].map((brokerId) => {
+      const link = cluster.link(brokerId);
+      return link.status === 'up' ? link.greeting.maxMessageBytes : MAX_MESSAGE_BYTES;
+    });
+    this.maxValueBytes = route ? Math.max(...limits) : MAX_MESSAGE_BYTES;
+    if (route && this.#pinning && !this.#keyOwners) this.#findKeyOwners(this.#pinning, route);
+  }
+
+  #findKeyOwners(pinning: KeyPinning, route: TopicRoute): void {
+    const layout = pinning.survey(route);
+    if (typeof layout === 'string') this.#obstacle ||= layout;
+    else if (layout instanceof MetaqError) {
+      this.#keyRefusal = layout;
+      this.#pinning = undefined;
+    } else {
+      this.keyGeneration = layout.generations.length;
+      this.#keyOwners = slotOwners(layout.generations).map((partition) => this.#queueOf(partition));
+    }
+  }
+
+  #release(): void {
+    const keyRefusal = this.#keyRefusal;
+    this.#keyRefusal = undefined;
+    this.#held.release(({ draft, options, number, deadline, waiter }) => {
+      const lane = this.#laneOf(draft, options);
+      if (lane === KEYED && keyRefusal) throw keyRefusal;
+      const needsValue = typeof this.#selector === 'function';
+      const queue = this.#choose(lane, draft, needsValue ? draft.value : undefined, options);
+      queue?.append(lane, draft, number, deadline, waiter);
+      return queue !== undefined;
+    });
+    if (this.#rotation.partitions.length === 0) return;
+    for (const { resolve } of this.#lookups.splice(0)) resolve([...this.#rotation.partitions]);
+  }
+
+  #refuse(reason: MetaqError): void {
+    this.#held.fail(reason);
+    for (const { reject } of this.#lookups.splice(0)) reject(reason);
+  }
+
+  #queueOf(partition: Partition): PartitionQueue {
+    const queue = this.#queues.get(partition) ?? new PartitionQueue(this.#context, this, partition);
+    this.#queues.set(partition, queue);
+    return queue;
+  }
+}

@@ -1,0 +1,28 @@
+import { MetaqError, messageOf, type Outcome } from '@metaq/common/protocol';
+
+/** `reason`, as the error of one message. */
+export function failureOf(reason: MetaqError, outcome: Outcome, messageId?: string): MetaqError {
+  return new MetaqError(reason.code, reason.message, { outcome, messageId, cause: reason.cause });
+}
+
+/** The error of a message that was never taken in. One that is not ours came from a getter in the message. */
+export function refusalOf(error: unknown, messageId?: string): MetaqError {
+  if (error instanceof MetaqError) return failureOf(error, 'not-written', messageId);
+  const text = `The message cannot be read: ${messageOf(error)}`;
+  return new MetaqError('INVALID_VALUE', text, { outcome: 'not-written', messageId, cause: error });
+}
+
+export function aborted(signal: AbortSignal): MetaqError {
+  return new MetaqError('ABORTED', 'The send was aborted by its signal.', { cause: signal.reason });
+}
+
+export function closed(): MetaqError {
+  return new MetaqError('CLOSED', 'The producer is closed.');
+}
+
+export function overtaken(): MetaqError {
+  return new MetaqError(
+    'TIMEOUT',
+    'An earlier message with the same key timed out, so this one was not sent.',
+  );
+}

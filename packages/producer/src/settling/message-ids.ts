@@ -1,0 +1,29 @@
+import { randomBytes } from 'node:crypto';
+import { messageId } from '@metaq/common/protocol';
+
+/** The numbers that differ only in the last two digits of their ids. */
+const BLOCK = 36 ** 2;
+const ENDINGS = Array.from({ length: BLOCK }, (_, number) => number.toString(36).padStart(2, '0'));
+const CACHED_BLOCKS = 64;
+
+/** Makes the same ids as `messageId`, by joining two ready strings: turning a number into text costs far more. */
+export class MessageIds {
+  readonly producerId: number;
+  readonly #blocks: number[] = Array(CACHED_BLOCKS).fill(0);
+  readonly #beginnings: string[] = Array(CACHED_BLOCKS).fill('');
+
+  constructor(producerId = Number(randomBytes(8).readBigUInt64LE() >> 11n)) {
+    this.producerId = producerId;
+  }
+
+  of(number: number): string {
+    if (number < BLOCK) return messageId(this.producerId, number);
+    const block = Math.floor(number / BLOCK);
+    const slot = block % CACHED_BLOCKS;
+    if (this.#blocks[slot] !== block) {
+      this.#blocks[slot] = block;
+      this.#beginnings[slot] = messageId(this.producerId, block);
+    }
+    return (this.#beginnings[slot] as string) + ENDINGS[number - block * BLOCK];
+  }
+}
