@@ -16,6 +16,7 @@ const RETRIABLE = {
   TIMEOUT: true,
   ABORTED: false,
   CLOSED: false,
+  CONSUMER_ID_IN_USE: false,
 
   // The broker's answer
   PUBLISH_REFUSED: false,

@@ -43,6 +43,14 @@ export interface MemberNode {
   topics: string[];
 }
 
+/** Where a group began a topic. It stands in for each offset node that has not been created yet. */
+export interface StartNode {
+  /** What finds the offsets that are `null`: a time is in epoch milliseconds. */
+  at: 'earliest' | number;
+  /** By broker id and then by index, for the partitions that there were. `null` where the broker did not answer. */
+  offsets: Record<string, (number | null)[]>;
+}
+
 const count = z.int().nonnegative();
 const port = count.max(65_535);
 const partitionCount = count.max(MAX_PARTITIONS_PER_BROKER);
@@ -91,6 +99,13 @@ export const codecs = {
     }),
   ),
   member: jsonCodec<MemberNode>("a consumer's topics", z.looseObject({ topics: z.array(z.string()) })),
+  start: jsonCodec<StartNode>(
+    "a group's starting point",
+    z.looseObject({
+      at: z.union([z.literal('earliest'), count]),
+      offsets: z.record(decimal, z.array(count.nullable())),
+    }),
+  ),
   partitionCount: numberCodec('a number of partitions'),
   offset: numberCodec('an offset'),
 } as const;

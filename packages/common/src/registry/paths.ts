@@ -28,6 +28,8 @@ export const paths = {
   owners: (group: string, topic: string): string => pathOf('consumers', group, 'owners', topic),
   owner: (group: string, topic: string, partition: Partition): string =>
     pathOf('consumers', group, 'owners', topic, partition),
+  starts: (group: string): string => pathOf('consumers', group, 'starts'),
+  start: (group: string, topic: string): string => pathOf('consumers', group, 'starts', topic),
   offsets: (group: string, topic: string): string => pathOf('consumers', group, 'offsets', topic),
   offset: (group: string, topic: string, partition: Partition): string =>
     pathOf('consumers', group, 'offsets', topic, partition),

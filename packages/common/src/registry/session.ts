@@ -40,6 +40,11 @@ export class Session extends Tree {
     return performance.now() < this.#state.leaseEnd;
   }
 
+  /** When `alive` turns false unless the lease is extended, for a caller that has just read the clock itself. */
+  get leaseEnd(): number {
+    return this.#state.leaseEnd;
+  }
+
   /** Whether the session is known to be over, for good. */
   get ended(): boolean {
     return this.signal.aborted;

@@ -1,0 +1,220 @@
+import {
+  type Batch,
+  backoffMs,
+  decodeBatches,
+  type Fetched,
+  type FetchRequest,
+  fromWireError,
+  type Gap,
+  hasCode,
+  MetaqError,
+} from '../protocol/index.ts';
+import type { Answer, Connection } from './connection.ts';
+import type { Feed, FeedSupply, Stretch } from './feed.ts';
+import type { FetchBudget } from './fetch-budget.ts';
+
+const WAIT_MS = 30_000;
+/** The feeds are spread over this many fetches, so that the broker reads one while another travels. */
+const LANES = 4;
+const MAX_FETCHES = 2 * LANES;
+const FIRST_RETRY_MS = 50;
+const MAX_RETRY_MS = 2000;
+/** What a stretch and its views cost beside their bytes. */
+const STRETCH_OVERHEAD_BYTES = 256;
+
+/** Keeps the feeds of one broker's partitions supplied, by long polls. A feed is in at most one at a time. */
+export class FetchLoop implements FeedSupply {
+  readonly #connection: () => Connection | undefined;
+  readonly #budget: FetchBudget;
+  readonly #group: string | undefined;
+  readonly #feeds = new Set<Feed>();
+  /** Those that may be hungry, longest unserved first. */
+  readonly #line = new Set<Feed>();
+  #fetches = 0;
+  #isWaking = false;
+  #isScheduled = false;
+
+  constructor(connection: () => Connection | undefined, budget: FetchBudget, group: string | undefined) {
+    this.#connection = connection;
+    this.#budget = budget;
+    this.#group = group;
+  }
+
+  add(feed: Feed): void {
+    this.#feeds.add(feed);
+    this.#budget.feedCount++;
+  }
+
+  remove(feed: Feed): void {
+    if (this.#feeds.delete(feed)) this.#budget.feedCount--;
+    this.#line.delete(feed);
+  }
+
+  want(feed: Feed): void {
+    if (!feed.isHungry || !this.#feeds.has(feed)) return;
+    this.#line.add(feed);
+    this.schedule();
+  }
+
+  /** Sends what can be sent, once the feeds that turn hungry together have all joined the line. */
+  schedule(): void {
+    if (this.#isScheduled) return;
+    this.#isScheduled = true;
+    process.nextTick(() => {
+      this.#isScheduled = false;
+      this.#send();
+    });
+  }
+
+  #send(): void {
+    const connection = this.#connection();
+    if (!connection) return;
+    const laneSize = Math.ceil(this.#feeds.size / LANES);
+    let lane: Feed[] = [];
+    for (const feed of this.#line) {
+      if (feed.isHungry) {
+        if (lane.length === 0 && !this.#makeRoom(connection)) return;
+        lane.push(feed);
+      }
+      this.#line.delete(feed);
+      if (lane.length < laneSize) continue;
+      this.#fetch(connection, lane);
+      lane = [];
+    }
+    if (lane.length > 0) this.#fetch(connection, lane);
+  }
+
+  /** Whether another fetch may go now. If not, it sees to it that one soon may. */
+  #makeRoom(connection: Connection): boolean {
+    if (!this.#budget.hasRoom) {
+      this.#budget.demandRoom();
+      return false;
+    }
+    if (this.#fetches < MAX_FETCHES) return true;
+    // Feeds that caught up one by one each wait in a fetch of their own. Called back, they share a few.
+    if (!this.#isWaking) {
+      this.#isWaking = true;
+      const woken = (): void => {
+        this.#isWaking = false;
+        this.schedule();
+      };
+      connection.request('wake', {}).then(woken, woken);
+    }
+    return false;
+  }
+
+  #fetch(connection: Connection, feeds: Feed[]): void {
+    const request: FetchRequest = {
+      group: this.#group,
+      partitions: feeds.map(({ source, fetchOffset }) => [source.topicId, source.index, fetchOffset]),
+      maxBytes: this.#budget.replyBytes,
+      partitionMaxBytes: this.#budget.shareBytes,
+      // Only a reply shows that an error has passed, so a feed that has one does not wait for messages.
+      waitMs: feeds.some((feed) => feed.error) ? 0 : WAIT_MS,
+    };
+    for (const feed of feeds) feed.awaited = request;
+    this.#fetches++;
+    const settle = (outcome: Answer<'fetch'> | MetaqError): void => {
+      this.#fetches--;
+      const waiting = feeds.map((feed) => (feed.awaited === request ? feed : undefined));
+      for (const feed of waiting) if (feed) feed.awaited = undefined;
+      if (outcome instanceof MetaqError) this.#refuse(waiting, outcome);
+      else this.#distribute(waiting, outcome);
+    };
+    connection.request('fetch', request).then(settle, settle);
+  }
+
+  #refuse(feeds: (Feed | undefined)[], error: MetaqError): void {
+    for (const feed of feeds) {
+      // The link reports its own loss, and has its own backoff.
+      if (feed && hasCode(error, 'CONNECTION_LOST')) this.want(feed);
+      else if (feed) this.#backOff(feed, error);
+    }
+    this.schedule();
+  }
+
+  #distribute(feeds: (Feed | undefined)[], { reply, body }: Answer<'fetch'>): void {
+    const served: Feed[] = [];
+    const refilled: Feed[] = [];
+    const parts = this.#split(feeds, reply.partitions, body);
+    const overhead = parts.reduce((sum, part) => sum + part.stretches.length * STRETCH_OVERHEAD_BYTES, 0);
+    const loan = this.#budget.lend(body.length + overhead);
+    for (const { feed, stretches, bytes } of parts) {
+      if (feed.isEmpty) refilled.push(feed);
+      feed.receive(stretches, bytes + stretches.length * STRETCH_OVERHEAD_BYTES, loan);
+      served.push(feed);
+    }
+    loan.release();
+
+    for (const feed of feeds) {
+      if (!feed || feed.awaited) continue;
+      feed.error = undefined;
+      feed.failures = 0;
+      this.want(feed);
+    }
+    // To the back of the line, behind those for which this reply had no room.
+    for (const feed of served) if (this.#line.delete(feed)) this.#line.add(feed);
+    this.#send();
+    // After the next fetch has been written, so that the broker works while the handlers do.
+    process.nextTick(() => {
+      for (const feed of refilled) feed.announce();
+    });
+  }
+
+  #split(feeds: (Feed | undefined)[], partitions: Fetched[], body: Buffer): Part[] {
+    const parts: Part[] = [];
+    let position = 0;
+    for (const fetched of partitions) {
+      const feed = feeds[fetched[0]];
+      if (fetched.length === 2) {
+        if (feed) this.#backOff(feed, fromWireError(fetched[1]));
+        continue;
+      }
+      const [, bytes, nextOffset, , , gap] = fetched;
+      position += bytes;
+      if (!feed) continue;
+      try {
+        const batches = decodeBatches(body.subarray(position - bytes, position));
+        const stretches = stretchesOf(feed.fetchOffset, gap, batches, nextOffset);
+        if (stretches.length > 0) parts.push({ feed, stretches, bytes });
+      } catch (error) {
+        if (!(error instanceof MetaqError)) throw error;
+        this.#backOff(feed, error);
+      }
+    }
+    return parts;
+  }
+
+  #backOff(feed: Feed, error: MetaqError): void {
+    const waitMs = backoffMs(feed.failures + 1, FIRST_RETRY_MS, MAX_RETRY_MS);
+    const timer = setTimeout(() => {
+      if (feed.awaited !== timer) return;
+      feed.awaited = undefined;
+      this.want(feed);
+    }, waitMs).unref();
+    feed.awaited = timer;
+    feed.fail(error);
+  }
+}
+
+interface Part {
+  feed: Feed;
+  stretches: Stretch[];
+  bytes: number;
+}
+
+function stretchesOf(offset: number, gap: Gap | undefined, batches: Batch[], nextOffset: number): Stretch[] {
+  const stretches: Stretch[] = gap ? [{ endOffset: gap.toOffset, gap }] : [];
+  for (const batch of batches) {
+    if (batch.kind !== 'data') continue;
+    if (batch.codec !== 'none') {
+      throw new MetaqError(
+        'UNSUPPORTED_VERSION',
+        'A batch is compressed in a way that this metaq cannot read. Upgrade metaq here.',
+      );
+    }
+    stretches.push({ endOffset: batch.endOffset, batch });
+  }
+  if (nextOffset > (stretches.at(-1)?.endOffset ?? offset)) stretches.push({ endOffset: nextOffset });
+  return stretches;
+}

@@ -1,0 +1,42 @@
+import type { Cluster } from './cluster.ts';
+import type { Connection } from './connection.ts';
+import { Feed, type FeedListener, type FeedSource } from './feed.ts';
+import { FetchBudget } from './fetch-budget.ts';
+import { FetchLoop } from './fetch-loop.ts';
+
+export interface FetcherOptions {
+  group: string | undefined;
+  maxBufferBytes: number;
+}
+
+/** Fetches any number of partitions ahead of their readers, within one budget of bytes. */
+export class Fetcher {
+  readonly #cluster: Cluster;
+  readonly #group: string | undefined;
+  readonly #budget: FetchBudget;
+  readonly #loops = new Map<number, FetchLoop>();
+
+  constructor(cluster: Cluster, { group, maxBufferBytes }: FetcherOptions) {
+    const resume = (): void => {
+      for (const loop of this.#loops.values()) loop.schedule();
+    };
+    this.#cluster = cluster;
+    this.#group = group;
+    this.#budget = new FetchBudget(maxBufferBytes, resume);
+    cluster.on('change', resume);
+  }
+
+  /** The caller closes the feed. */
+  open(source: FeedSource, offset: number, listener: FeedListener): Feed {
+    const { brokerId } = source;
+    const connection = (): Connection | undefined => {
+      const link = this.#cluster.link(brokerId);
+      return link.status === 'up' ? link.connection : undefined;
+    };
+    const loop = this.#loops.get(brokerId) ?? new FetchLoop(connection, this.#budget, this.#group);
+    this.#loops.set(brokerId, loop);
+    const feed = new Feed(source, offset, loop, this.#budget, listener);
+    loop.add(feed);
+    return feed;
+  }
+}

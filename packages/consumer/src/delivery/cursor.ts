@@ -1,0 +1,63 @@
+import type { Feed } from '@metaq/common/client';
+import { type Gap, recordEnd } from '@metaq/common/protocol';
+import { type Message, messageAt, type Origin } from '../message.ts';
+import type { TopicPartition } from '../topic-partition.ts';
+
+/** Walks a feed's batches, message by message. */
+export class Cursor {
+  /** Everything below has been returned by `next`, or was no message. */
+  offset: number;
+  readonly #place: TopicPartition;
+  readonly #feed: Feed;
+  readonly #onGap: (gap: Gap) => void;
+  /** The batch at the feed's head, while it has messages left. */
+  #origin: Origin | undefined;
+  #position = 0;
+
+  constructor(place: TopicPartition, feed: Feed, offset: number, onGap: (gap: Gap) => void) {
+    this.#place = place;
+    this.#feed = feed;
+    this.offset = offset;
+    this.#onGap = onGap;
+  }
+
+  /** The next message, if it has been fetched. */
+  next(): Message | undefined {
+    const origin = this.#origin ?? this.#enterBatch();
+    if (!origin) return undefined;
+    const message = messageAt(origin, this.#position, this.offset++);
+    this.#position = recordEnd(origin.records, this.#position);
+    if (this.#position === origin.records.length) {
+      this.#origin = undefined;
+      this.#feed.shift();
+    }
+    return message;
+  }
+
+  /** Lets go of a batch that the feed has dropped. */
+  forgetBatch(): void {
+    this.#origin = undefined;
+  }
+
+  #enterBatch(): Origin | undefined {
+    for (let head = this.#feed.head(); head; head = this.#feed.head()) {
+      const { batch, gap, endOffset } = head;
+      if (batch && this.offset < batch.baseOffset + batch.recordCount) {
+        const { records, baseOffset } = batch;
+        this.#position = 0;
+        for (let skipped = baseOffset; skipped < this.offset; skipped++) {
+          this.#position = recordEnd(records, this.#position);
+        }
+        this.offset = Math.max(this.offset, baseOffset);
+        this.#origin = { topic: this.#place.topic, partition: this.#place.partition, batch, records };
+        return this.#origin;
+      }
+      const fromOffset = this.offset;
+      this.offset = Math.max(fromOffset, endOffset);
+      this.#feed.shift();
+      if (gap && endOffset > fromOffset)
+        this.#onGap({ ...gap, fromOffset: Math.max(fromOffset, gap.fromOffset) });
+    }
+    return undefined;
+  }
+}

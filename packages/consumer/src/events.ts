@@ -1,0 +1,89 @@
+import { EventEmitter } from 'node:events';
+import { inspect } from 'node:util';
+import { type Gap, type Logger, MetaqError, messageOf, quote } from '@metaq/common/protocol';
+import { describePlace, type TopicPartition } from './topic-partition.ts';
+
+/** The offsets from `fromOffset` up to, but not including, `toOffset` will never be delivered. */
+export interface GapEvent extends TopicPartition, Gap {}
+
+export interface RetryEvent extends TopicPartition {
+  /** Of the message that failed, or of the first in the batch. */
+  offset: number;
+  /** The attempt that failed. They count from 1. */
+  attempt: number;
+  error: unknown;
+  delayMs: number;
+}
+
+export interface ConsumerEvents {
+  /** Comes before their first handler starts. */
+  assigned: TopicPartition[];
+  /** Their handlers have ended, and no other member has them yet. */
+  revoked: TopicPartition[];
+  /** Another member may have them already. Handlers still running have had their signals aborted. */
+  lost: TopicPartition[];
+  gap: GapEvent;
+  retry: RetryEvent;
+}
+
+export type Listener<Name extends keyof ConsumerEvents> = (event: ConsumerEvents[Name]) => unknown;
+
+const LOG_LINES: { [Name in keyof ConsumerEvents]: (event: ConsumerEvents[Name], logger: Logger) => void } = {
+  assigned: (partitions, logger) => logger.info({ partitions }, `Took on ${count(partitions)}.`),
+  revoked: (partitions, logger) => logger.info({ partitions }, `Gave up ${count(partitions)}.`),
+  lost: (partitions, logger) =>
+    logger.warn({ partitions }, `Lost ${count(partitions)}. What was not committed will be delivered again.`),
+  gap: (gap, logger) =>
+    logger.warn(
+      gap,
+      `Offsets ${gap.fromOffset} to ${gap.toOffset - 1} of ${describePlace(gap)} were lost to ${gap.reason} before they were read.`,
+    ),
+  retry: ({ error, ...retry }, logger) =>
+    logger.warn(
+      { ...retry, err: error },
+      `Attempt ${retry.attempt} failed at offset ${retry.offset} of ${describePlace(retry)}, and the next is in ${retry.delayMs} ms: ${describeFailure(error)}`,
+    ),
+};
+
+/** Tells both the log and the application's listeners. A listener that fails harms nothing else. */
+export class Events {
+  readonly #logger: Logger;
+  readonly #emitter = new EventEmitter();
+
+  constructor(logger: Logger) {
+    this.#logger = logger;
+  }
+
+  listen<Name extends keyof ConsumerEvents>(
+    how: 'on' | 'once' | 'off',
+    name: Name,
+    listener: Listener<Name>,
+  ): void {
+    if (!Object.hasOwn(LOG_LINES, name)) {
+      const known = Object.keys(LOG_LINES).join(', ');
+      throw new MetaqError(
+        'INVALID_OPTION',
+        `A consumer has no event ${quote(String(name))}. It has ${known}.`,
+      );
+    }
+    this.#emitter[how](name, listener);
+  }
+
+  emit<Name extends keyof ConsumerEvents>(name: Name, event: ConsumerEvents[Name]): void {
+    LOG_LINES[name](event, this.#logger);
+    for (const listener of this.#emitter.rawListeners(name)) {
+      new Promise((resolve) => resolve(listener(event))).catch((error) =>
+        this.#logger.error({ err: error }, `A listener for ${name} failed: ${describeFailure(error)}`),
+      );
+    }
+  }
+}
+
+/** The application's code may throw anything, also what cannot be made a string. */
+export function describeFailure(error: unknown): string {
+  return error instanceof Error || typeof error === 'string' ? messageOf(error) : inspect(error);
+}
+
+function count({ length }: TopicPartition[]): string {
+  return length === 1 ? '1 partition' : `${length} partitions`;
+}

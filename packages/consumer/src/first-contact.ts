@@ -1,0 +1,63 @@
+/** What a new subscription asks of the brokers. None of it waits long for one that is away. */
+import { once } from 'node:events';
+import type { Cluster, Connection, TopicRoute } from '@metaq/common/client';
+import { fromWireError, hasCode, MetaqError, parsePartition } from '@metaq/common/protocol';
+
+const PATIENCE_MS = 2000;
+
+/** Resolves to the answer, or to nothing if the broker is down, slow or unable. Only its refusal rejects. */
+export async function askBroker<T>(
+  cluster: Cluster,
+  brokerId: number,
+  ask: (connection: Connection) => Promise<T>,
+): Promise<T | undefined> {
+  const signal = AbortSignal.timeout(PATIENCE_MS);
+  const answer = async (): Promise<T | undefined> => {
+    while (cluster.link(brokerId).status === 'connecting') await once(cluster, 'change', { signal });
+    const link = cluster.link(brokerId);
+    return link.status === 'up' ? ask(link.connection) : undefined;
+  };
+  try {
+    return await Promise.race([answer(), once(signal, 'abort').then(() => undefined)]);
+  } catch (error) {
+    if (hasCode(error, 'SUBSCRIBE_REFUSED') || !(error instanceof MetaqError || signal.aborted)) throw error;
+    return undefined;
+  }
+}
+
+/** Has every broker whose server.ini allows it create the topic. Resolves to its route, if it now has one. */
+export async function openTopic(cluster: Cluster, topic: string): Promise<TopicRoute | undefined> {
+  const brokers = [...cluster.routes.brokers.values()].filter(({ registered }) => registered);
+  await Promise.all(
+    brokers.map(({ id }) =>
+      askBroker(cluster, id, (connection) => connection.request('openTopic', { topic })),
+    ),
+  );
+  return cluster.routes.refresh(topic);
+}
+
+/** Rejects if a broker will not serve the topic to this group. */
+export async function checkAdmission(
+  cluster: Cluster,
+  route: TopicRoute,
+  group: string | undefined,
+): Promise<void> {
+  const probe = async (connection: Connection): Promise<void> => {
+    // Past every log's end, so that the answer carries no messages.
+    const { reply } = await connection.request('fetch', {
+      group,
+      partitions: [[route.id, 0, Number.MAX_SAFE_INTEGER]],
+      maxBytes: 1,
+      partitionMaxBytes: 1,
+      waitMs: 0,
+    });
+    const [fetched] = reply.partitions;
+    if (fetched?.length === 2) throw fromWireError(fetched[1]);
+  };
+  await Promise.all(Array.from(partitionCounts(route).keys(), (id) => askBroker(cluster, id, probe)));
+}
+
+/** How many readable partitions the topic has on each broker. */
+export function partitionCounts({ readable }: TopicRoute): Map<number, number> {
+  return new Map(readable.map(parsePartition).map(({ brokerId, index }) => [brokerId, index + 1]));
+}

@@ -1,0 +1,60 @@
+import { partitionName } from '@metaq/common/protocol';
+import {
+  codecs,
+  isRefused,
+  type Operation,
+  paths,
+  readNode,
+  repeatIfLost,
+  type StartNode,
+  type Tree,
+  updateNode,
+  type Versioned,
+} from '@metaq/common/registry';
+import { inTransactions } from './transactions.ts';
+
+/**
+ * Commits where a group begins a topic. One node holds the whole decision, so of members that race exactly one
+ * decides, and one that dies halfway leaves nothing that the next could decide differently.
+ */
+export async function fixGroupStart(
+  tree: Tree,
+  group: string,
+  topic: string,
+  propose: () => Promise<StartNode>,
+): Promise<StartNode> {
+  const path = paths.start(group, topic);
+  let standing = await repeatIfLost(() => readNode(tree, path, codecs.start));
+  if (!standing) {
+    const [proposal] = await Promise.all([propose(), tree.ensure(paths.starts(group))]);
+    standing = (await updateNode(tree, path, codecs.start, (other) =>
+      other ? undefined : proposal,
+    )) as Versioned<StartNode>;
+  }
+  const start = standing.value;
+  await repeatIfLost(() => createOffsets(tree, group, topic, start));
+  return start;
+}
+
+/** Gives an offset node to each partition whose start is known, so that its lag shows before anyone owns it. */
+async function createOffsets(tree: Tree, group: string, topic: string, start: StartNode): Promise<void> {
+  await tree.ensure(paths.offsets(group, topic));
+  for (;;) {
+    const existing = new Set(await tree.children(paths.offsets(group, topic)));
+    const creations = Object.entries(start.offsets).flatMap(([brokerId, offsets]) =>
+      offsets.flatMap((offset, index): Operation[] => {
+        const partition = partitionName(Number(brokerId), index);
+        if (offset === null || existing.has(partition)) return [];
+        return [
+          { type: 'create', path: paths.offset(group, topic, partition), data: codecs.offset.encode(offset) },
+        ];
+      }),
+    );
+    try {
+      for (const some of inTransactions(creations)) await tree.transact(some);
+      return;
+    } catch (error) {
+      if (!isRefused(error, 'node-exists')) throw error;
+    }
+  }
+}

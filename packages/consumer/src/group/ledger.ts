@@ -1,0 +1,197 @@
+import type { Partition } from '@metaq/common/protocol';
+import { codecs, type Operation, paths, type Session, type ZNode } from '@metaq/common/registry';
+import { allEnded } from '../all-ended.ts';
+import type { Claim, OwnershipListener } from '../ownership.ts';
+import type { MemberName } from './membership.ts';
+import { inTransactions, settle, untilAnswered } from './transactions.ts';
+
+/** A partition that was free when its offset node was read. Without `version`, it has no such node yet. */
+export interface Vacancy {
+  partition: Partition;
+  offset: number;
+  version: number | undefined;
+}
+
+interface Entry extends Claim {
+  /** The fence: what the offset node's version is unless someone else has written it. */
+  version: number;
+  committedOffset: number;
+  /** Someone set the offset under this owner. Theirs stands, so this claim writes no more. */
+  isOverruled: boolean;
+  /** The end of this partition's queue of writes. */
+  lastWrite: Promise<unknown> | undefined;
+}
+
+/**
+ * The partitions that one session owns, and every write to their nodes.
+ *
+ * Each claim raises the offset node's version, and each write names the version that it expects. So a
+ * former owner can neither commit nor release, whatever it believes.
+ */
+export class Ledger {
+  readonly session: Session;
+  readonly #name: MemberName;
+  readonly #listener: Pick<OwnershipListener, 'onClaimed' | 'onLost'>;
+  readonly #entries = new Map<Claim, Entry>();
+
+  constructor(session: Session, name: MemberName, listener: Pick<OwnershipListener, 'onClaimed' | 'onLost'>) {
+    this.session = session;
+    this.#name = name;
+    this.#listener = listener;
+  }
+
+  get claims(): Claim[] {
+    return [...this.#entries.keys()];
+  }
+
+  /** Resolves to whether it got them all. If not, something has changed since they were seen vacant. */
+  async claim(topic: string, vacancies: readonly Vacancy[]): Promise<boolean> {
+    return (await allEnded(inTransactions(vacancies).map((some) => this.#claim(topic, some)))).every(Boolean);
+  }
+
+  async commit(): Promise<void> {
+    await this.#enqueue([...this.#entries.values()].filter(isUncommitted), 'commit');
+  }
+
+  async release(claims: readonly Claim[]): Promise<void> {
+    await this.#enqueue(
+      claims.flatMap((claim) => this.#entries.get(claim) ?? []),
+      'release',
+    );
+  }
+
+  async #claim(topic: string, vacancies: Vacancy[]): Promise<boolean> {
+    const { session } = this;
+    const { group, consumerId } = this.#name;
+    const operations = vacancies.flatMap(({ partition, offset, version }): Operation[] => {
+      const node = { path: paths.offset(group, topic, partition), data: codecs.offset.encode(offset) };
+      return [
+        { type: 'create', path: paths.owner(group, topic, partition), data: consumerId, ephemeral: true },
+        version === undefined ? { type: 'create', ...node } : { type: 'write', ...node, version },
+      ];
+    });
+    const conflict = await settle(session, operations);
+    if (conflict) {
+      // A transaction lands whole, so one owner node tells for all.
+      const path = (operations[0] as Operation).path;
+      const owner = conflict.isInDoubt ? await untilAnswered(session, () => session.read(path)) : undefined;
+      if (owner?.owner !== session.id) return false;
+    }
+    if (session.ended) return false;
+
+    const entries = vacancies.map(
+      ({ partition, offset, version = -1 }): Entry => ({
+        topic,
+        partition,
+        epoch: version + 1,
+        lease: session,
+        finishedOffset: offset,
+        version: version + 1,
+        committedOffset: offset,
+        isOverruled: false,
+        lastWrite: undefined,
+      }),
+    );
+    for (const entry of entries) this.#entries.set(entry, entry);
+    this.#listener.onClaimed(entries);
+    return true;
+  }
+
+  /** Partitions share transactions, yet each sees its own writes one at a time. */
+  #enqueue(entries: Entry[], purpose: Purpose): Promise<unknown> {
+    return allEnded(
+      inTransactions(entries).map((some) => {
+        const earlier = Promise.allSettled(new Set(some.map(({ lastWrite }) => lastWrite)));
+        const write = earlier.then(() => this.#write(some, purpose));
+        for (const entry of some) entry.lastWrite = write;
+        return write;
+      }),
+    );
+  }
+
+  async #write(candidates: Entry[], purpose: Purpose): Promise<void> {
+    for (;;) {
+      const writes = candidates
+        .filter((entry) => this.#entries.has(entry) && (purpose === 'release' || isUncommitted(entry)))
+        .map((entry) => ({ entry, offset: entry.finishedOffset }));
+      if (writes.length === 0) return;
+      const conflict = await settle(
+        this.session,
+        writes.flatMap((write) => this.#operationsOf(write, purpose)),
+      );
+      if (conflict) {
+        await this.#review(writes, conflict.isInDoubt);
+        continue;
+      }
+      for (const write of writes) {
+        if (purpose === 'release') this.#entries.delete(write.entry);
+        else noteCommit(write);
+      }
+      return;
+    }
+  }
+
+  #operationsOf({ entry, offset }: Write, purpose: Purpose): Operation[] {
+    const { topic, partition, version, isOverruled } = entry;
+    const path = paths.offset(this.#name.group, topic, partition);
+    const commit: Operation = { type: 'write', path, data: codecs.offset.encode(offset), version };
+    if (purpose === 'commit') return [commit];
+    const remove: Operation = { type: 'remove', path: paths.owner(this.#name.group, topic, partition) };
+    // A node that is gone has no version to check.
+    if (isOverruled) return version < 0 ? [remove] : [{ type: 'check', path, version }, remove];
+    return [commit, remove];
+  }
+
+  /** Finds out why a transaction was refused, partition by partition. */
+  async #review(writes: Write[], isInDoubt: boolean): Promise<void> {
+    const readings = await Promise.all(writes.map(({ entry }) => this.#readNodes(entry)));
+    const lost: Entry[] = [];
+    for (const [index, write] of writes.entries()) {
+      const { entry, offset } = write;
+      const [node, owner] = readings[index] ?? [];
+      if (owner?.owner !== this.session.id) {
+        this.#entries.delete(entry);
+        lost.push(entry);
+      } else if (
+        isInDoubt &&
+        node?.version === entry.version + 1 &&
+        node.data === codecs.offset.encode(offset)
+      ) {
+        noteCommit(write);
+      } else if (node?.version !== entry.version) {
+        entry.version = node?.version ?? -1;
+        entry.isOverruled = true;
+        lost.push(entry);
+      }
+    }
+    if (lost.length > 0) this.#listener.onLost(lost);
+  }
+
+  /** In this order: if the owner node is still this session's afterwards, no other claim made that version. */
+  #readNodes({ topic, partition }: Entry): Promise<[offset: ZNode | undefined, owner: ZNode | undefined]> {
+    const { session } = this;
+    const { group } = this.#name;
+    return untilAnswered(session, () =>
+      Promise.all([
+        session.read(paths.offset(group, topic, partition)),
+        session.read(paths.owner(group, topic, partition)),
+      ]),
+    );
+  }
+}
+
+type Purpose = 'commit' | 'release';
+
+interface Write {
+  entry: Entry;
+  offset: number;
+}
+
+function isUncommitted({ finishedOffset, committedOffset, isOverruled }: Entry): boolean {
+  return finishedOffset !== committedOffset && !isOverruled;
+}
+
+function noteCommit({ entry, offset }: Write): void {
+  entry.version++;
+  entry.committedOffset = offset;
+}

@@ -1,0 +1,6 @@
+export { type Consumer, createConsumer } from './consumer.ts';
+export type { BatchHandler, Handler, HandlerContext } from './delivery/handler-loop.ts';
+export type { ConsumerEvents, GapEvent, RetryEvent } from './events.ts';
+export type { Message } from './message.ts';
+export type { BatchOptions, ConsumerOptions, From } from './options.ts';
+export type { TopicPartition } from './topic-partition.ts';

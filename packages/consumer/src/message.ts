@@ -1,0 +1,149 @@
+import { inspect } from 'node:util';
+import {
+  type Batch,
+  HAS_ID,
+  HAS_KEY,
+  HAS_TAG,
+  MetaqError,
+  messageId,
+  messageOf,
+  type Partition,
+  readRecordBytes,
+  readRecordHeaders,
+  readRecordNumber,
+  readRecordText,
+  readRecordValue,
+} from '@metaq/common/protocol';
+import { describePlace, type TopicPartition } from './topic-partition.ts';
+
+export interface Message<T = unknown> {
+  /** The sender's own id, or else one that the producer made. A resend has the same. */
+  id: string;
+  topic: string;
+  partition: Partition;
+  offset: number;
+  /** When the broker appended it, in epoch milliseconds. */
+  timestamp: number;
+  key?: string;
+  tag?: string;
+  headers: Record<string, string>;
+  /** As it was sent. Reading it throws if it cannot be decoded. */
+  value: T;
+  /** The value as it is stored. It shares memory with the messages around it, so copy it to keep it for long. */
+  bytes: Buffer;
+}
+
+/** What the messages of one batch have in common. */
+export interface Origin extends TopicPartition {
+  batch: Batch;
+  records: Buffer;
+}
+
+const FIELDS = ['id', 'topic', 'partition', 'offset', 'timestamp', 'key', 'tag', 'headers', 'value', 'bytes'];
+const UNREAD = Symbol('unread');
+
+/** A record in a batch. Each field is decoded when it is asked for. */
+class RecordView implements Message {
+  readonly #origin: Origin;
+  readonly #position: number;
+  readonly #offset: number;
+  #value: unknown = UNREAD;
+  #headers: Record<string, string> | undefined;
+
+  constructor(origin: Origin, position: number, offset: number) {
+    this.#origin = origin;
+    this.#position = position;
+    this.#offset = offset;
+  }
+
+  get id(): string {
+    const { batch, records } = this.#origin;
+    return (
+      readRecordText(records, this.#position, HAS_ID) ??
+      messageId(batch.producerId, batch.firstNumber + readRecordNumber(records, this.#position))
+    );
+  }
+  get topic(): string {
+    return this.#origin.topic;
+  }
+  get partition(): Partition {
+    return this.#origin.partition;
+  }
+  get offset(): number {
+    return this.#offset;
+  }
+  get timestamp(): number {
+    return this.#origin.batch.appendTimeMs;
+  }
+  get key(): string | undefined {
+    return readRecordText(this.#origin.records, this.#position, HAS_KEY);
+  }
+  get tag(): string | undefined {
+    return readRecordText(this.#origin.records, this.#position, HAS_TAG);
+  }
+  get headers(): Record<string, string> {
+    this.#headers ??= readRecordHeaders(this.#origin.records, this.#position);
+    return this.#headers;
+  }
+  get value(): unknown {
+    if (this.#value === UNREAD) this.#value = this.#decode();
+    return this.#value;
+  }
+  get bytes(): Buffer {
+    return readRecordBytes(this.#origin.records, this.#position);
+  }
+
+  /** Node calls this on the proxy. Logging a message that cannot be decoded must not throw as well. */
+  [inspect.custom](): object {
+    const entries = Object.keys(this).map((field) => {
+      try {
+        return [field, this[field as keyof Message]];
+      } catch (error) {
+        return [field, { [inspect.custom]: () => `[${messageOf(error)}]` }];
+      }
+    });
+    return Object.fromEntries(entries);
+  }
+
+  #decode(): unknown {
+    try {
+      return readRecordValue(this.#origin.records, this.#position);
+    } catch (cause) {
+      const place = `offset ${this.offset} of ${describePlace(this)}`;
+      throw new MetaqError('INVALID_VALUE', `The value at ${place} cannot be decoded.`, { cause });
+    }
+  }
+}
+
+/**
+ * Shows a view's getters as its own properties, so that spreading and JSON.stringify see them.
+ * Defining them on each message would cost many times as much.
+ */
+const AS_PLAIN_DATA: ProxyHandler<RecordView> = {
+  get: (view, field) => view[field as keyof RecordView],
+  set: (view, field, value) =>
+    Reflect.defineProperty(view, field, { value, writable: true, enumerable: true, configurable: true }),
+  ownKeys: (view) => [
+    ...new Set([...FIELDS.filter((field) => hasField(view, field)), ...Reflect.ownKeys(view)]),
+  ],
+  getOwnPropertyDescriptor: (view, field) =>
+    Reflect.getOwnPropertyDescriptor(view, field) ??
+    (hasField(view, field)
+      ? { get: () => view[field as keyof Message], enumerable: true, configurable: true }
+      : undefined),
+  // Object.freeze needs real properties.
+  preventExtensions: (view) => {
+    for (const field of FIELDS.filter((name) => hasField(view, name))) {
+      AS_PLAIN_DATA.set?.(view, field, view[field as keyof Message], view);
+    }
+    return Reflect.preventExtensions(view);
+  },
+};
+
+function hasField(view: RecordView, field: string | symbol): boolean {
+  return field === 'key' || field === 'tag' ? view[field] !== undefined : FIELDS.includes(field as string);
+}
+
+export function messageAt(origin: Origin, position: number, offset: number): Message {
+  return new Proxy(new RecordView(origin, position, offset), AS_PLAIN_DATA);
+}

@@ -1,0 +1,83 @@
+import { randomUUID } from 'node:crypto';
+import { hostname } from 'node:os';
+import { types } from 'node:util';
+import {
+  A_STRING,
+  type ClientOptions,
+  type ClientSettings,
+  checkOptions,
+  readClientOptions,
+  wholeNumber,
+} from '@metaq/common/client';
+import { checkName, describeKind, KIB, MetaqError, MIB } from '@metaq/common/protocol';
+
+export type From = 'earliest' | 'latest' | Date;
+
+export interface ConsumerOptions extends ClientOptions {
+  /** Members of a group share the partitions. Without one, this consumer reads them all and commits nothing. */
+  group?: string;
+  /** Unique among the group's live members. `<hostname>:<uuid>` by default. */
+  consumerId?: string;
+  /** Where to begin a topic that the group has not read before. `'earliest'` by default. */
+  from?: From;
+  /** The bound on messages fetched and not yet handled, over all partitions. 64 MiB by default. */
+  maxBufferBytes?: number;
+}
+
+export interface BatchOptions {
+  /** The most messages in one call of the handler. 1,000 by default. */
+  maxMessages?: number;
+}
+
+export interface ConsumerSettings extends ClientSettings {
+  group: string | undefined;
+  consumerId: string;
+  from: From;
+  maxBufferBytes: number;
+}
+
+export function readConsumerOptions(options: ConsumerOptions | undefined): ConsumerSettings {
+  const settings = readClientOptions<ConsumerOptions>('createConsumer', options, {
+    group: A_STRING,
+    consumerId: A_STRING,
+    from: {
+      expected: "'earliest', 'latest' or a valid Date",
+      accepts: (from) =>
+        from === 'earliest' || from === 'latest' || (types.isDate(from) && !Number.isNaN(+from)),
+    },
+    maxBufferBytes: wholeNumber(64 * KIB),
+  });
+  const {
+    group,
+    consumerId = `${hostname()}:${randomUUID()}`,
+    from = 'earliest',
+    maxBufferBytes = 64 * MIB,
+  } = options ?? {};
+  if (group !== undefined) checkName('group', group);
+  checkName('consumer', consumerId);
+  return { ...settings, group, consumerId, from, maxBufferBytes };
+}
+
+export function readBatchOptions(options: BatchOptions | undefined): Required<BatchOptions> {
+  checkOptions<BatchOptions>('subscribeBatches', options, { maxMessages: wholeNumber(1) });
+  return { maxMessages: options?.maxMessages ?? 1000 };
+}
+
+/** Refuses options given to a call that has none, so that nobody counts on one that does nothing. */
+export function checkNoOptions(owner: string, options: unknown): void {
+  if (options === undefined || (options instanceof Object && Object.keys(options).length === 0)) return;
+  const names = options instanceof Object ? Object.keys(options).join(', ') : describeKind(options);
+  throw new MetaqError('INVALID_OPTION', `${owner} takes no options, and was given ${names}.`);
+}
+
+export function readTopics(topics: string | readonly string[]): string[] {
+  const names: unknown[] = Array.isArray(topics) ? topics : [topics];
+  if (names.length === 0) throw new MetaqError('INVALID_OPTION', 'The list of topics is empty.');
+  for (const name of names) checkName('topic', name);
+  return [...new Set(names as string[])];
+}
+
+export function checkHandler(handler: unknown): void {
+  if (typeof handler === 'function') return;
+  throw new MetaqError('INVALID_OPTION', `The handler must be a function, not ${describeKind(handler)}.`);
+}

@@ -1,0 +1,85 @@
+import type { Cluster, Connection, TopicRoute } from '@metaq/common/client';
+import { type Partition, type PartitionRef, parsePartition } from '@metaq/common/protocol';
+import type { StartNode } from '@metaq/common/registry';
+import { askBroker, partitionCounts } from './first-contact.ts';
+import type { From } from './options.ts';
+
+type Offsets = (number | null)[];
+
+const RETRY_MS = 1000;
+
+/** Turns `from` into an offset for each partition that the topic has now, as far as its brokers answer. */
+export async function proposeStart(
+  cluster: Cluster,
+  route: TopicRoute | undefined,
+  from: From,
+): Promise<StartNode> {
+  // Read before any broker is asked, so that what a silent one appends from here on is not passed over.
+  const at = from === 'earliest' ? from : Math.max(0, from === 'latest' ? Date.now() : from.getTime());
+  if (!route) return { at, offsets: {} };
+  const entries = Array.from(partitionCounts(route), async ([brokerId, count]) => {
+    const offsets = await askBroker(cluster, brokerId, (connection) =>
+      findOffsets(connection, route.id, count, from === 'latest' ? from : at),
+    );
+    return [brokerId, offsets ?? Array(count).fill(null)] as const;
+  });
+  return { at, offsets: Object.fromEntries(await Promise.all(entries)) };
+}
+
+/** Where each partition of a topic begins for a reader that has no offset in it. */
+export class StartingPoint {
+  readonly #cluster: Cluster;
+  readonly #topic: string;
+  readonly #at: StartNode['at'];
+  readonly #offsets: StartNode['offsets'];
+  readonly #onChange: () => void;
+  /** Brokers that are being asked, or have just failed to answer. */
+  readonly #asked = new Set<number>();
+
+  /** `onChange` is called when an offset that was unknown is worth asking for again. */
+  constructor(cluster: Cluster, topic: string, { at, offsets }: StartNode, onChange: () => void) {
+    this.#cluster = cluster;
+    this.#topic = topic;
+    this.#at = at;
+    this.#offsets = { ...offsets };
+    this.#onChange = onChange;
+  }
+
+  /** Unknown while the partition's broker has not answered, in which case this asks it. */
+  offsetOf(partition: Partition): number | undefined {
+    const { brokerId, index } = parsePartition(partition);
+    const offset = this.#offsets[brokerId]?.[index];
+    if (offset === null) void this.#ask(brokerId);
+    // A partition that came later is read from 0, so whatever retention has taken of it shows as a gap.
+    return offset === null ? undefined : (offset ?? 0);
+  }
+
+  async #ask(brokerId: number): Promise<void> {
+    const link = this.#cluster.link(brokerId);
+    const route = this.#cluster.routes.topic(this.#topic);
+    if (link.status !== 'up' || !route || this.#asked.has(brokerId)) return;
+    this.#asked.add(brokerId);
+    const known = this.#offsets[brokerId] as Offsets;
+    const found = await findOffsets(link.connection, route.id, known.length, this.#at).catch(
+      (): Offsets => [],
+    );
+    const offsets = known.map((offset, index) => offset ?? found[index] ?? null);
+    this.#offsets[brokerId] = offsets;
+    const done = (): void => {
+      this.#asked.delete(brokerId);
+      this.#onChange();
+    };
+    setTimeout(done, offsets.includes(null) ? RETRY_MS : 0).unref();
+  }
+}
+
+async function findOffsets(
+  connection: Connection,
+  topicId: number,
+  count: number,
+  at: 'earliest' | 'latest' | number,
+): Promise<Offsets> {
+  const partitions = Array.from({ length: count }, (_, index): PartitionRef => [topicId, index]);
+  const { reply } = await connection.request('offsets', { partitions, at });
+  return reply.offsets.map((offset) => (typeof offset === 'number' ? offset : null));
+}

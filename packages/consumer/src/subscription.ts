@@ -1,0 +1,12 @@
+import type { PartitionReader } from './delivery/partition-reader.ts';
+import type { StartingPoint } from './starting-point.ts';
+
+/** Takes charge of a partition's reader. Returns what to call whenever the reader may have a message. */
+export type Delivery = (reader: PartitionReader) => () => void;
+
+/** One topic that a consumer reads. */
+export interface Subscription {
+  readonly topic: string;
+  readonly start: StartingPoint;
+  readonly delivery: Delivery;
+}
