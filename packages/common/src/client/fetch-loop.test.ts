@@ -1,0 +1,112 @@
+import { setImmediate } from 'node:timers/promises';
+import fc from 'fast-check';
+import { expect, test, vi } from 'vitest';
+import { stampedBatch } from '../../../../test/support/batches.ts';
+import { KIB } from '../protocol/index.ts';
+import { Feed } from './feed.ts';
+import { FetchBudget } from './fetch-budget.ts';
+import { FetchLoop } from './fetch-loop.ts';
+
+const logOf = (sizes) => sizes.map((bytes, offset) => stampedBatch(offset, [{ value: Buffer.alloc(bytes) }]));
+
+/** Feeds on a stand-in for a broker, which serves `logs` by partition index and holds a fetch that finds nothing. */
+function rig(logs, maxBytes, alter = (answer) => answer) {
+  const held = [];
+  const connection = {
+    async request(type, request) {
+      await setImmediate();
+      if (type === 'wake') for (const wake of held.splice(0)) wake();
+      if (type === 'wake') return {};
+      const partitions = [];
+      const body = [];
+      let room = request.maxBytes;
+      for (const [entry, [, index, offset]] of request.partitions.entries()) {
+        let [bytes, next] = [0, offset];
+        for (; next < logs[index].length && room > 0 && bytes < request.partitionMaxBytes; next++) {
+          body.push(logs[index][next].bytes);
+          bytes += body.at(-1).length;
+          room -= body.at(-1).length;
+        }
+        if (bytes > 0) partitions.push([entry, bytes, next, 0, logs[index].length]);
+      }
+      if (partitions.length === 0 && request.waitMs > 0) await new Promise((wake) => held.push(wake));
+      return alter({ reply: { partitions }, body: Buffer.concat(body) });
+    },
+  };
+  const budget = new FetchBudget(maxBytes, () => loop.schedule());
+  const loop = new FetchLoop(() => connection, budget, undefined);
+  const errors = [];
+  const feeds = logs.map((_, index) => {
+    const listener = { onData() {}, onDrop() {}, onError: ({ code }) => errors.push(code) };
+    const feed = new Feed({ topicId: 1, brokerId: 0, index }, 0, loop, budget, listener);
+    loop.add(feed);
+    return feed;
+  });
+  return { feeds, budget, errors, held };
+}
+
+const headOf = (feed) => vi.waitUntil(() => feed.head(), { timeout: 20_000, interval: 2 });
+
+test('whatever is read or given back when, each feed has its batches once and in order, within the budget', async () => {
+  const logs = fc.array(fc.array(fc.nat(8 * KIB), { maxLength: 12 }), {
+    minLength: 1,
+    maxLength: 40,
+    size: 'max',
+  });
+  const steps = fc.infiniteStream(fc.tuple(fc.nat(), fc.nat(9)));
+  await fc.assert(
+    fc.asyncProperty(logs, steps, async (sizes, choices) => {
+      const { feeds, budget, held } = rig(sizes.map(logOf), 64 * KIB);
+      const counts = feeds.map(() => 0);
+      while (counts.some((count, index) => count < sizes[index].length)) {
+        const [pick, action] = choices.next().value;
+        const index = pick % feeds.length;
+        const head = feeds[index].head();
+        if (action === 0) feeds[index].giveBack();
+        else if (action === 1) await setImmediate();
+        else if (head) {
+          expect(head.batch.baseOffset).toBe(counts[index]++);
+          feeds[index].shift();
+        }
+        // Eight replies may be under way, each up to one batch past its size.
+        expect(budget.usedBytes).toBeLessThan((64 + 8 * (4 + 9)) * KIB);
+        expect(held.length).toBeLessThanOrEqual(8);
+      }
+      expect(budget.usedBytes).toBe(0);
+    }),
+    { numRuns: 30 },
+  );
+});
+
+test('stalled feeds that hold the whole budget give it back for another, and later go on where they were', async () => {
+  const { feeds, budget } = rig([logOf([70 * KIB, 1]), logOf([1])], 64 * KIB);
+  await headOf(feeds[0]);
+  expect(budget.hasRoom).toBe(false);
+  expect((await headOf(feeds[1])).endOffset).toBe(1);
+  expect(budget.usedBytes).toBeLessThan(KIB);
+  expect((await headOf(feeds[0])).endOffset).toBe(1);
+});
+
+test('a batch that is damaged on its way is never handed out, and is fetched again', async () => {
+  let damaged = 0;
+  const { feeds, errors } = rig([logOf([100])], 64 * KIB, (answer) => {
+    if (damaged++ < 2) answer.body[80] ^= 1;
+    return answer;
+  });
+  expect((await headOf(feeds[0])).batch.hasIntactContent).toBe(true);
+  expect([errors, feeds[0].error]).toEqual([['CORRUPT_BATCH'], undefined]);
+});
+
+test('a batch that is not data is passed over, and its offsets with it', async () => {
+  const seal = stampedBatch(0, [{ value: 'not for consumers' }], { kind: 'seal' });
+  const { feeds } = rig([[seal]], 64 * KIB);
+  expect(await headOf(feeds[0])).toEqual({ endOffset: 1 });
+});
+
+test('a compressed batch is an error, not garbage', async () => {
+  const { feeds, errors } = rig([[stampedBatch(0, [{ value: 'packed' }], { codec: 'lz4' })]], 64 * KIB);
+  feeds[0].head();
+  await vi.waitFor(() => expect(errors).toEqual(['UNSUPPORTED_VERSION']));
+  expect(feeds[0].head()).toBeUndefined();
+  feeds[0].close();
+});
