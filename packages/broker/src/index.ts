@@ -1,1 +1,3 @@
+export { Broker, type BrokerOptions } from './broker.ts';
 export * from './config/index.ts';
+export { listenOn } from './network/listen.ts';

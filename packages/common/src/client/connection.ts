@@ -54,11 +54,12 @@ export class Connection {
       maxHeaderBytes: 8 * MIB,
       maxBodyBytes: MAX_BATCH_BYTES,
       onFrame: (header, body) => this.#receive(header as ReplyHeader, body),
-      onClose: ({ code, message, cause }) => {
+      onBadFrame: (reason) => this.#channel.close(reason),
+      onClose: ({ code, message, cause, outcome = 'unknown' }) => {
         const text = `${this.#name} is not available: ${message.replace(/\.$/, '')}.`;
         this.#closedBy = new MetaqError(code, text, { outcome: 'not-written', cause });
         onClose(this.#closedBy);
-        const lost = new MetaqError('CONNECTION_LOST', text, { outcome: 'unknown', cause: this.#closedBy });
+        const lost = new MetaqError('CONNECTION_LOST', text, { outcome, cause: this.#closedBy });
         for (const { reject } of this.#pending.values()) reject(lost);
         this.#pending.clear();
       },

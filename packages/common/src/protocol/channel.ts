@@ -2,6 +2,7 @@ import type { OnReadOpts, Socket } from 'node:net';
 import { MetaqError, messageOf } from './errors.ts';
 import { encodeFrame, HEARTBEAT } from './frame.ts';
 import { FrameReader, type FrameReaderOptions } from './frame-reader.ts';
+import { toWireError } from './requests.ts';
 
 export interface ChannelOptions extends FrameReaderOptions {
   /** Makes the socket, which must read as `onread` says. */
@@ -10,11 +11,14 @@ export interface ChannelOptions extends FrameReaderOptions {
   heartbeatMs: number;
   /** How long the other end may stay quiet before the channel is closed. */
   silenceMs: number;
+  /** The stream makes no sense from here on, or `onFrame` threw. It must end or close the channel. */
+  onBadFrame(reason: MetaqError): void;
   /** Called once, whoever closed it. */
   onClose(reason: MetaqError): void;
 }
 
 const TICK_MS = 1000;
+const LAST_WORDS_MS = 1000;
 
 /** Frames over a socket, for either end. It notices a peer that has gone silent. */
 export class Channel {
@@ -27,11 +31,15 @@ export class Channel {
   #quietMs = 0;
   #isHeld = false;
   #isReading = true;
+  #isEnding = false;
   #isClosed = false;
 
   constructor(options: ChannelOptions) {
     this.#options = options;
-    this.#reader = new FrameReader(options);
+    this.#reader = new FrameReader({
+      ...options,
+      onFrame: (header, body) => this.#isEnding || this.#isClosed || options.onFrame(header, body),
+    });
     this.socket = options.open({
       buffer: () => this.#reader.space(),
       callback: (length, buffer) => {
@@ -54,7 +62,7 @@ export class Channel {
 
   /** `body` must stay as it is until `onWritten`, which is called even if the channel closes first. */
   send(header: unknown, body: readonly Buffer[] = [], onWritten?: () => void): void {
-    if (this.#isClosed) {
+    if (this.#isEnding || this.#isClosed) {
       onWritten?.();
       return;
     }
@@ -76,31 +84,41 @@ export class Channel {
     else this.#updateReading();
   }
 
+  /**
+   * Tells the peer why the connection is ending, and ignores whatever else it sends. It keeps reading for a
+   * moment: closing with unread bytes resets the connection, and the peer would lose these last words.
+   */
+  end(reason: MetaqError): void {
+    if (this.#isEnding || this.#isClosed) return;
+    this.send([0, toWireError(reason)]);
+    this.#isEnding = true;
+    this.socket.end().resume();
+    const deadline = setTimeout(() => this.close(reason), LAST_WORDS_MS);
+    this.socket.once('close', () => clearTimeout(deadline));
+  }
+
   close(reason: MetaqError): void {
     if (this.#isClosed) return;
     this.#isClosed = true;
     clearInterval(this.#ticker);
-    // What was sent in this turn may be the reason itself.
-    this.socket.uncork();
     this.socket.destroy();
     this.#options.onClose(reason);
   }
 
   #read(buffer: Buffer, length: number): void {
+    if (this.#isEnding || this.#isClosed) return;
     try {
       this.#reader.push(buffer, length);
       this.#updateReading();
     } catch (error) {
-      const reason =
-        error instanceof MetaqError ? error : new MetaqError('BAD_FRAME', messageOf(error), { cause: error });
-      this.send([0, { code: reason.code, message: reason.message }]);
-      this.close(reason);
+      const code = error instanceof MetaqError ? error.code : 'BAD_FRAME';
+      this.#options.onBadFrame(new MetaqError(code, messageOf(error), { outcome: 'unknown', cause: error }));
     }
   }
 
   #updateReading(): void {
     const shouldRead = !this.#isHeld && !this.#reader.isStarved;
-    if (shouldRead === this.#isReading || this.#isClosed) return;
+    if (shouldRead === this.#isReading || this.#isEnding || this.#isClosed) return;
     this.#isReading = shouldRead;
     if (shouldRead) this.socket.resume();
     else this.socket.pause();
@@ -115,7 +133,7 @@ export class Channel {
       return;
     }
     this.#quietMs += TICK_MS;
-    if (this.#quietMs < heartbeatMs || this.socket.writableLength > 0) return;
+    if (this.#quietMs < heartbeatMs || this.socket.writableLength > 0 || this.#isEnding) return;
     this.#quietMs = 0;
     this.socket.write(HEARTBEAT);
   }

@@ -6,7 +6,7 @@ export const WIRE_VERSION = 1;
 
 export type RequestHeader = [id: number, type: RequestType, request: unknown];
 
-/** Id 0 answers no request: it gives the reason why the connection is about to close. */
+/** Id 0 says why the connection is about to close. Its outcome is that of every request still unanswered. */
 export type ReplyHeader = [id: number, error: WireError | null, reply?: unknown];
 
 export interface WireError {

@@ -1,0 +1,95 @@
+import { join } from 'node:path';
+import { MetaqError, messageOf, quote } from '@metaq/common/protocol';
+import type { SystemSettings } from '../config/index.ts';
+import { type Disk, type DiskFile, makeDurableFolder } from '../log/disk.ts';
+import type { RetentionPolicy } from '../log/retention.ts';
+import { StateFile } from '../log/state-file.ts';
+
+export interface StoredTopic {
+  name: string;
+  /** As the registry and clients know it. */
+  id: number;
+  /** As its folder and the journal know it. It differs only after adopting a registry that had the topic too. */
+  storedId: number;
+  partitions: number;
+  firstOffset: number;
+  /** The topic's own `dataPath`, if it had one when it was created. */
+  dataPath?: string;
+  /** As server.ini last gave it, for when the topic is no longer there. */
+  retention?: RetentionPolicy;
+}
+
+/** Says whose data a folder holds, and which topics. */
+export interface Stamp {
+  clusterId: string;
+  storageId: string;
+  /** How many losses of data this broker id had had when the folder was made. */
+  losses: number;
+  topics: StoredTopic[];
+}
+
+/** A broker's own folder, locked for as long as it is open. */
+export class DataFolder {
+  readonly disk: Disk;
+  readonly path: string;
+  /** What is on the disk. Absent in a new folder. */
+  stamp: Stamp | undefined;
+  readonly #name: string;
+  readonly #lock: Pick<DiskFile, 'close'>;
+  readonly #file: StateFile<Stamp>;
+
+  static async open(disk: Disk, { dataPath, brokerId, replicaId }: SystemSettings): Promise<DataFolder> {
+    const name = `broker-${brokerId}${replicaId > 0 ? `-${replicaId}` : ''}`;
+    const path = join(dataPath, name);
+    const lock = await makeDurableFolder(disk, path)
+      .then(() => disk.lock(join(path, 'lock')))
+      .catch((cause) => {
+        throw startRefused(
+          `The data folder ${quote(path)} cannot be used (${messageOf(cause)}). Check dataPath.`,
+        );
+      });
+    if (!lock) {
+      throw startRefused(
+        `Broker ${brokerId} is already running: another process has locked ${quote(path)}. Give this one another brokerId.`,
+      );
+    }
+    const folder = new DataFolder(disk, path, name, lock);
+    try {
+      folder.stamp = await folder.#file.read();
+      return folder;
+    } catch (error) {
+      await lock.close();
+      throw error;
+    }
+  }
+
+  private constructor(disk: Disk, path: string, name: string, lock: Pick<DiskFile, 'close'>) {
+    this.disk = disk;
+    this.path = path;
+    this.#name = name;
+    this.#lock = lock;
+    this.#file = new StateFile(disk, join(path, 'stamp'));
+  }
+
+  /** This broker's folder under another `dataPath` or `dataLogPath`, which brokers may share. */
+  under(base: string): string {
+    return join(base, this.#name);
+  }
+
+  topicFolder({ storedId, dataPath }: Pick<StoredTopic, 'storedId' | 'dataPath'>): string {
+    return join(dataPath === undefined ? this.path : this.under(dataPath), 'topics', String(storedId));
+  }
+
+  async write(stamp: Stamp): Promise<void> {
+    await this.#file.write(stamp);
+    this.stamp = stamp;
+  }
+
+  close(): Promise<void> {
+    return this.#lock.close();
+  }
+}
+
+export function startRefused(message: string): MetaqError {
+  return new MetaqError('START_REFUSED', message);
+}

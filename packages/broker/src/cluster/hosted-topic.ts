@@ -1,0 +1,93 @@
+import { join } from 'node:path';
+import { MetaqError, partitionName, quote } from '@metaq/common/protocol';
+import {
+  type BrokerConfig,
+  defaultTopicSettings,
+  type TopicSettings,
+  topicSettings,
+} from '../config/index.ts';
+import type { LogStore } from '../log/log-store.ts';
+import type { PartitionLog } from '../log/partition-log.ts';
+import { type RetentionPolicy, SEGMENTS_PER_RETENTION } from '../log/retention.ts';
+import type { PartitionSpec } from '../log/storage.ts';
+import type { DataFolder, StoredTopic } from './data-folder.ts';
+
+/** A topic on this broker: what is stored of it, and what server.ini says of it. */
+export class HostedTopic {
+  readonly stored: StoredTopic;
+  readonly settings: TopicSettings;
+  readonly #isInFile: boolean;
+  readonly #brokerId: number;
+  readonly #store: LogStore;
+
+  constructor(stored: StoredTopic, config: BrokerConfig, store: LogStore) {
+    const settings = topicSettings(config, stored.name);
+    this.stored = stored;
+    this.settings = settings ?? defaultTopicSettings(config);
+    this.#isInFile = settings !== undefined;
+    this.#brokerId = config.system.brokerId;
+    this.#store = store;
+  }
+
+  /** Readable partitions never fall in number, so that what they hold can always be consumed. */
+  get counts(): { readable: number; writable: number } {
+    const { acceptPublish, numPartitions } = this.settings;
+    return {
+      readable: this.stored.partitions,
+      writable: this.#isInFile && acceptPublish ? numPartitions : 0,
+    };
+  }
+
+  get retention(): RetentionPolicy {
+    return this.stored.retention ?? retentionOf(this.settings);
+  }
+
+  log(index: number): PartitionLog {
+    return this.#store.current.log(this.stored.storedId, index) as PartitionLog;
+  }
+
+  /** A partition beyond the writable ones still takes batches: keys may be pinned to it. */
+  checkPublish(): void {
+    if (this.#isInFile && this.settings.acceptPublish) return;
+    const why = this.#isInFile ? 'acceptPublish is false' : 'it is no longer in server.ini';
+    throw new MetaqError('PUBLISH_REFUSED', `${this.#subject} takes no messages: ${why}.`);
+  }
+
+  checkSubscribe(group: string | undefined): void {
+    const { acceptSubscribe, refusedGroups } = this.settings;
+    if (!acceptSubscribe)
+      throw new MetaqError('SUBSCRIBE_REFUSED', `${this.#subject} cannot be read: acceptSubscribe is false.`);
+    const filter = group === undefined ? undefined : refusedGroups.get(group);
+    if (filter === undefined) return;
+    throw new MetaqError(
+      'SUBSCRIBE_REFUSED',
+      `${this.#subject} is filtered for this group by the Java class ${quote(filter)}, which cannot run here. ` +
+        'Remove that line from server.ini, and subscribe with tags.',
+    );
+  }
+
+  get #subject(): string {
+    return `Topic ${quote(this.stored.name)} on broker ${this.#brokerId}`;
+  }
+}
+
+export function retentionOf({ deletePolicy, retentionBytes }: TopicSettings): RetentionPolicy {
+  return { ...deletePolicy, retentionBytes };
+}
+
+export function partitionSpecs(
+  topic: StoredTopic,
+  { system }: BrokerConfig,
+  folder: DataFolder,
+): PartitionSpec[] {
+  const { name, storedId, firstOffset, retention } = topic;
+  const shareBytes = (retention?.retentionBytes ?? Number.POSITIVE_INFINITY) / SEGMENTS_PER_RETENTION;
+  return Array.from({ length: topic.partitions }, (_, index) => ({
+    topicId: storedId,
+    index,
+    name: `${quote(name)} ${partitionName(system.brokerId, index)}`,
+    folder: join(folder.topicFolder(topic), String(index)),
+    firstOffset,
+    segmentBytes: Math.min(system.maxSegmentSize, shareBytes),
+  }));
+}

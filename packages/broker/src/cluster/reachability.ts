@@ -1,0 +1,72 @@
+/** The address that clients are told, and the refusal to register one that they could not reach. */
+import { createSocket } from 'node:dgram';
+import { lookup } from 'node:dns/promises';
+import { once } from 'node:events';
+import { networkInterfaces } from 'node:os';
+import { codecs, parseConnectString, paths, type Registry, readNode } from '@metaq/common/registry';
+import { type BrokerConfig, bindHost, connectString, isLoopback } from '../config/index.ts';
+import { startRefused } from './data-folder.ts';
+
+/** Before connecting: a broker on loopback may only use a ZooKeeper, and a name, of its own machine. */
+export async function checkLocalSettings(config: BrokerConfig): Promise<void> {
+  if (!isLoopback(bindHost(config))) return;
+  for (const { host } of parseConnectString(connectString(config)).servers) {
+    if (await isRemote(host)) throw unreachable(`its ZooKeeper is on another machine (${host})`);
+  }
+  const { hostName, advertisedPort } = config.system;
+  if (hostName === undefined || advertisedPort !== undefined) return;
+  const addresses = await addressesOf(hostName);
+  if (!addresses.some(isLoopback)) throw unreachable(`clients would be told to find it at ${hostName}`);
+}
+
+export async function checkLocalPeers(config: BrokerConfig, registry: Registry): Promise<void> {
+  if (!isLoopback(bindHost(config))) return;
+  for (const id of await registry.children(paths.brokerIds)) {
+    const host = (await readNode(registry, paths.broker(Number(id)), codecs.broker))?.value.host;
+    if (host !== undefined && (await isRemote(host)))
+      throw unreachable(`broker ${id} is on another machine (${host})`);
+  }
+}
+
+/** `hostName`, or the one address that it listens on, or else the address that reaches ZooKeeper. */
+export async function advertisedHost(config: BrokerConfig): Promise<string> {
+  const bound = bindHost(config);
+  if (config.system.hostName !== undefined) return config.system.hostName;
+  if (bound !== '0.0.0.0' && bound !== '::') return bound;
+
+  const { servers } = parseConnectString(connectString(config));
+  const { address, port } = await Promise.any(
+    servers.map(async ({ host, port }) => ({
+      ...(await lookup(host, { family: bound === '::' ? 0 : 4 })),
+      port,
+    })),
+  );
+  // Connecting a datagram socket sends nothing. It only makes the system choose a route.
+  const probe = createSocket(address.includes(':') ? 'udp6' : 'udp4');
+  try {
+    probe.connect(port, address);
+    await once(probe, 'connect');
+    return probe.address().address;
+  } finally {
+    probe.close();
+  }
+}
+
+/** A name that does not resolve is left for the attempt to connect to report. */
+async function isRemote(host: string): Promise<boolean> {
+  const own = Object.values(networkInterfaces()).flatMap((list) => list?.map(({ address }) => address) ?? []);
+  const addresses = await addressesOf(host);
+  return addresses.length > 0 && !addresses.some((address) => isLoopback(address) || own.includes(address));
+}
+
+async function addressesOf(host: string): Promise<string[]> {
+  const found = await lookup(host, { all: true }).catch(() => []);
+  return found.map(({ address }) => address);
+}
+
+function unreachable(why: string): Error {
+  return startRefused(
+    `This broker listens on loopback only, but ${why}, so its clients could not reach it. If everyone who can reach ` +
+      'this machine may read and write every topic, add these lines to server.ini:\n\n[system]\ntrustedNetwork=true',
+  );
+}

@@ -1,0 +1,152 @@
+import { randomInt } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
+import {
+  checkName,
+  KEY_HASH,
+  type KeyLayout,
+  type Logger,
+  MetaqError,
+  messageOf,
+  partitionName,
+  quote,
+  type ReplyOf,
+} from '@metaq/common/protocol';
+import {
+  codecs,
+  type Operation,
+  paths,
+  type Registry,
+  repeatIfLost,
+  type Session,
+  type TopicNode,
+  updateNode,
+} from '@metaq/common/registry';
+import { type BrokerConfig, declaredTopics, topicSettings } from '../config/index.ts';
+import { inParallel } from '../log/in-parallel.ts';
+import type { HostedTopic } from './hosted-topic.ts';
+import type { HostedTopics } from './hosted-topics.ts';
+
+const PARALLEL_REQUESTS = 64;
+
+/** Keeps this broker's topics and the registry's in step, in both directions. */
+export class TopicListing {
+  readonly #config: BrokerConfig;
+  readonly #topics: HostedTopics;
+  readonly #registry: Registry;
+  readonly #logger: Logger;
+  /** The session in which the broker is registered, and the topics listed in it. */
+  #listed: { session: Session; names: Set<string> } | undefined;
+  #queue: Promise<unknown> = Promise.resolve();
+
+  constructor(config: BrokerConfig, topics: HostedTopics, registry: Registry, logger: Logger) {
+    this.#config = config;
+    this.#topics = topics;
+    this.#registry = registry;
+    this.#logger = logger;
+  }
+
+  /** Lists every topic that is stored or declared, and joins those of the cluster that server.ini allows. */
+  async listAll(session: Session): Promise<void> {
+    this.#listed = { session, names: new Set() };
+    await this.#list([...this.#topics.all.map(({ stored }) => stored.name), ...declaredTopics(this.#config)]);
+    await this.join(await repeatIfLost(() => session.children(paths.topics)));
+  }
+
+  /** Takes a share of each of these topics that server.ini allows. A failure is logged. */
+  async join(names: readonly string[]): Promise<void> {
+    const listed = this.#listed;
+    if (!listed) return;
+    const wanted = names.filter((name) => !listed.names.has(name) && topicSettings(this.#config, name));
+    await this.#list(wanted).catch((error) =>
+      this.#logger.warn({}, `Could not join new topics. ${messageOf(error)}`),
+    );
+  }
+
+  async open(name: string): Promise<ReplyOf<'openTopic'>> {
+    checkName('topic', name);
+    if (!this.#topics.named(name) && !topicSettings(this.#config, name)) {
+      throw new MetaqError(
+        'UNKNOWN_TOPIC',
+        `Broker ${this.#config.system.brokerId} has no topic ${quote(name)}. Add a [topic=…] section for it to server.ini.`,
+      );
+    }
+    if (!this.#listed?.names.has(name)) await this.#list([name]);
+    const { stored, counts } = this.#topics.named(name) as HostedTopic;
+    return { topicId: stored.id, ...counts };
+  }
+
+  /** The first layout is over the brokers that are up, so that no key starts out on one that cannot take it. */
+  async pinKeys(name: string): Promise<KeyLayout> {
+    checkName('topic', name);
+    const live = new Set(await repeatIfLost(() => this.#registry.children(paths.brokerIds)));
+    const pinned = await updateNode(this.#registry, paths.topic(name), codecs.topic, (node) => {
+      if (!node) throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(name)}.`);
+      return node.keys ? undefined : { ...node, keys: firstLayout(name, node, live) };
+    });
+    return pinned?.value.keys as KeyLayout;
+  }
+
+  #list(wanted: readonly string[]): Promise<void> {
+    const done = this.#queue.then(async () => {
+      const listed = this.#listed;
+      if (!listed) throw new MetaqError('NOT_LEADER', 'The broker is not registered in ZooKeeper.');
+      const names = [...new Set(wanted)].filter((name) => !listed.names.has(name));
+      if (names.length === 0) return;
+      this.#topics.checkRoomFor(names);
+
+      // Clients learn of a partition only once it is ready, so its topic's id is settled in a step before.
+      const ids = new Map<string, number>();
+      await inParallel(names, PARALLEL_REQUESTS, async (name) =>
+        ids.set(name, await this.#idOf(listed.session, name)),
+      );
+      await this.#topics.host(ids);
+      await inParallel(names, PARALLEL_REQUESTS, async (name) => {
+        await this.#announce(listed.session, this.#topics.named(name) as HostedTopic);
+        listed.names.add(name);
+      });
+    });
+    this.#queue = done.catch(() => {});
+    return done;
+  }
+
+  async #idOf(session: Session, name: string): Promise<number> {
+    const id = this.#topics.named(name)?.stored.id ?? randomInt(1, 2 ** 48);
+    const node = await updateNode(session, paths.topic(name), codecs.topic, (standing) =>
+      standing ? undefined : { id, brokers: {} },
+    );
+    return node?.value.id as number;
+  }
+
+  async #announce(session: Session, { stored, counts }: HostedTopic): Promise<void> {
+    const { brokerId } = this.#config.system;
+    await updateNode(session, paths.topic(stored.name), codecs.topic, (node) => {
+      if (!node || isDeepStrictEqual(node.brokers[brokerId], counts)) return undefined;
+      return { ...node, brokers: { ...node.brokers, [brokerId]: counts } };
+    });
+    await session.ensure(paths.topicBrokers(stored.name));
+    const path = paths.topicBroker(stored.name, brokerId);
+    await repeatIfLost(async () => {
+      const create: Operation = {
+        type: 'create',
+        path,
+        data: codecs.partitionCount.encode(counts.readable),
+        ephemeral: true,
+      };
+      const standing = await session.read(path);
+      // Another session's node is left from this broker's last run.
+      if (standing?.owner !== session.id)
+        await session.transact(standing ? [{ type: 'remove', path }, create] : [create]);
+    });
+  }
+}
+
+function firstLayout(name: string, { brokers }: TopicNode, live: ReadonlySet<string>): KeyLayout {
+  const partitions = Object.entries(brokers)
+    .filter(([brokerId]) => live.has(brokerId))
+    .sort(([a], [b]) => Number(a) - Number(b))
+    .flatMap(([brokerId, { writable }]) =>
+      Array.from({ length: writable }, (_, index) => partitionName(Number(brokerId), index)),
+    );
+  if (partitions.length > 0) return { hash: KEY_HASH, generations: [{ partitions }] };
+  throw new MetaqError('BROKER_UNAVAILABLE', `No registered broker takes messages for topic ${quote(name)}.`);
+}

@@ -1,0 +1,128 @@
+/**
+ * Notes each partition's start and durable end between checkpoints, in fixed slots of one file. A note
+ * may be late or lost, but never early. So bad bytes below a noted end are damage, not a torn tail.
+ *
+ * A slot: 0  u32 checksum of the rest    4  u48 topic id    10  u16 partition index
+ *        16  f64 start offset           24  f64 end offset
+ */
+import { dirname } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { crc32 } from '@node-rs/crc32';
+import { type DiskFile, readAll } from './disk.ts';
+import type { PartitionLog } from './partition-log.ts';
+import { keyOf, type Storage } from './storage.ts';
+
+export interface Note {
+  startOffset: number;
+  endOffset: number;
+}
+
+const SLOT_BYTES = 32;
+/** Under load, rounds that end within this time share a write. */
+const PAUSE_MS = 10;
+
+export class EndNotes {
+  /** What the file held when it was opened, by partition key. */
+  readonly found = new Map<string, Note>();
+  readonly #storage: Storage;
+  readonly #file: DiskFile;
+  readonly #foundSlots = new Map<string, number>();
+  readonly #slots = new Map<PartitionLog, number>();
+  readonly #changed = new Set<PartitionLog>();
+  #image: Buffer;
+  #usedBytes: number;
+  #writing: Promise<void> = Promise.resolve();
+  #isDraining = false;
+
+  static async open(storage: Storage, path: string): Promise<EndNotes> {
+    const file = await storage.disk.open(path, 'create');
+    try {
+      await storage.disk.syncFolder(dirname(path));
+      return new EndNotes(storage, file, await readAll(file));
+    } catch (error) {
+      await file.close();
+      throw error;
+    }
+  }
+
+  private constructor(storage: Storage, file: DiskFile, image: Buffer) {
+    this.#storage = storage;
+    this.#file = file;
+    this.#image = image;
+    this.#usedBytes = image.length - (image.length % SLOT_BYTES);
+    for (let at = 0; at < this.#usedBytes; at += SLOT_BYTES) {
+      const slot = image.subarray(at, at + SLOT_BYTES);
+      if (crc32(slot.subarray(4)) !== slot.readUInt32LE(0)) continue;
+      const key = keyOf({ topicId: slot.readUIntLE(4, 6), index: slot.readUInt16LE(10) });
+      this.#foundSlots.set(key, at);
+      this.found.set(key, { startOffset: slot.readDoubleLE(16), endOffset: slot.readDoubleLE(24) });
+    }
+  }
+
+  /** Writes the log's bounds soon, and waits for nothing. */
+  note(log: PartitionLog): void {
+    this.#changed.add(log);
+    if (!this.#isDraining) void this.#drain();
+  }
+
+  /** Writes and syncs every note. A failure costs only evidence, so it is logged and no more. */
+  async flush(): Promise<void> {
+    await this.#write();
+    await this.#file
+      .sync()
+      .catch((err) => this.#storage.logger.warn({ err }, 'Could not sync the end notes'));
+  }
+
+  async close(): Promise<void> {
+    await this.#write();
+    await this.#file.close();
+  }
+
+  async #drain(): Promise<void> {
+    this.#isDraining = true;
+    // After the round's other notes, and after its replies.
+    await new Promise(setImmediate);
+    while (this.#changed.size > 0) {
+      await this.#write();
+      await sleep(PAUSE_MS, undefined, { ref: false });
+    }
+    this.#isDraining = false;
+  }
+
+  #write(): Promise<void> {
+    this.#writing = this.#writing.then(async () => {
+      if (this.#changed.size === 0) return;
+      let start = Number.POSITIVE_INFINITY;
+      let end = 0;
+      for (const log of this.#changed) {
+        const at = this.#fillSlot(log);
+        start = Math.min(start, at);
+        end = Math.max(end, at + SLOT_BYTES);
+      }
+      this.#changed.clear();
+      await this.#file
+        .write([this.#image.subarray(start, end)], start)
+        .catch((err) => this.#storage.logger.debug({ err }, 'Could not write the end notes'));
+    });
+    return this.#writing;
+  }
+
+  #fillSlot(log: PartitionLog): number {
+    const at = this.#slots.get(log) ?? this.#assignSlot(log);
+    const slot = this.#image.subarray(at, at + SLOT_BYTES);
+    slot.writeUIntLE(log.spec.topicId, 4, 6);
+    slot.writeUInt16LE(log.spec.index, 10);
+    slot.writeDoubleLE(log.startOffset, 16);
+    slot.writeDoubleLE(log.durableEnd, 24);
+    slot.writeUInt32LE(crc32(slot.subarray(4)), 0);
+    return at;
+  }
+
+  #assignSlot(log: PartitionLog): number {
+    const at = this.#foundSlots.get(keyOf(log.spec)) ?? this.#usedBytes;
+    this.#slots.set(log, at);
+    this.#usedBytes = Math.max(this.#usedBytes, at + SLOT_BYTES);
+    if (this.#usedBytes > this.#image.length) this.#image = Buffer.concat([this.#image], 2 * this.#usedBytes);
+    return at;
+  }
+}

@@ -1,0 +1,234 @@
+import { KIB, MetaqError, MIB, messageOf, type Outcome } from '@metaq/common/protocol';
+import { type Checkpoint, Cut } from './checkpoint.ts';
+import type { EndNotes } from './end-notes.ts';
+import { inParallel } from './in-parallel.ts';
+import type { Journal } from './journal.ts';
+import type { Appended, PartitionLog } from './partition-log.ts';
+import type { Segment } from './segment.ts';
+import { SpaceWait } from './space-wait.ts';
+import type { StateFile } from './state-file.ts';
+import type { Storage } from './storage.ts';
+
+export interface CommitTuning {
+  /** A checkpoint starts when the journal or the cache has grown by this much. Each can hold twice as much. */
+  halfBytes: number;
+  /** Or when this much has been appended, which bounds what a recovery reads. */
+  checkpointBytes: number;
+  /** A round with this much for each of a few files skips the journal. */
+  directBytes: number;
+  /** A checkpoint also follows when nothing has been appended for this long. */
+  idleMs: number;
+}
+
+export const DEFAULT_TUNING: CommitTuning = {
+  halfBytes: 24 * MIB,
+  checkpointBytes: 128 * MIB,
+  directBytes: 128 * KIB,
+  idleMs: 1000,
+};
+
+export interface CommitParts {
+  storage: Storage;
+  logs(): Iterable<PartitionLog>;
+  journal: Journal;
+  journalFolder: string | undefined;
+  notes: EndNotes;
+  checkpointFile: StateFile<Checkpoint>;
+  tuning: CommitTuning;
+  onFailure(error: unknown): void;
+}
+
+/** Told nothing if its batches are durable, or else why they may not be. */
+export type Waiter = (problem?: MetaqError) => void;
+
+interface Round {
+  batches: Appended[];
+  bytes: number;
+  waiters: Waiter[];
+}
+
+/** As many as Node has threads to sync at once. */
+const FEW_FILES = 4;
+
+/** Makes appended batches durable, in rounds: all that arrive during one sync share the next. */
+export class GroupCommit {
+  readonly #parts: CommitParts;
+  readonly #space: SpaceWait;
+  readonly #idle: NodeJS.Timeout;
+  #next: Round = emptyRound();
+  #current: Round | undefined;
+  /** The one loop that writes rounds and takes cuts, while it has work. */
+  #running: Promise<void> | undefined;
+  #checkpointing: Promise<void> | undefined;
+  /** Until the first checkpoint, both halves of the journal may hold what the last run left there. */
+  #hasCheckpointed = false;
+  #wantsCheckpoint = false;
+  #bytesSinceCut = 0;
+  #isClosing = false;
+  #failure: string | undefined;
+
+  constructor(parts: CommitParts) {
+    this.#parts = parts;
+    this.#space = new SpaceWait(parts.storage.logger, () => this.#dismissWaiters());
+    this.#idle = setTimeout(
+      () => this.#bytesSinceCut > 0 && this.requestCheckpoint(),
+      parts.tuning.idleMs,
+    ).unref();
+    this.#startCheckpoint(this.#takeCut());
+  }
+
+  /** Why nothing can be made durable just now, if so. `outcome` is that of the batch that it is about. */
+  problem(outcome: Outcome): MetaqError | undefined {
+    if (this.#failure !== undefined) return storageFailed(this.#failure, outcome);
+    if (!this.#space.isFull) return undefined;
+    return new MetaqError(
+      'DISK_FULL',
+      "The broker's disk is full. Free some space, or lower its retention.",
+      { outcome },
+    );
+  }
+
+  add(batch: Appended): void {
+    this.#next.batches.push(batch);
+    this.#next.bytes += batch.bytes.length;
+    this.#wake();
+  }
+
+  /** Calls back once everything added so far is durable, or once that is in doubt. */
+  afterSync(waiter: Waiter): void {
+    const round = this.#next.batches.length > 0 ? this.#next : this.#current;
+    const problem = this.problem('unknown');
+    if (round && !problem) round.waiters.push(waiter);
+    else waiter(problem);
+  }
+
+  requestCheckpoint(): void {
+    this.#wantsCheckpoint = true;
+    this.#wake();
+  }
+
+  /** Stops acknowledging for good. A failed sync is never tried again: it could succeed without the bytes. */
+  fail(error: unknown): void {
+    if (this.#failure !== undefined) return;
+    this.#failure = messageOf(error);
+    this.#space.giveUp();
+    this.#dismissWaiters();
+    this.#parts.onFailure(error);
+  }
+
+  /** Ends with a checkpoint if the disk allows one. Without it nothing is lost: the next start recovers. */
+  async close(): Promise<void> {
+    this.#isClosing = true;
+    this.#space.giveUp();
+    this.requestCheckpoint();
+    while (this.#running ?? this.#checkpointing) await (this.#running ?? this.#checkpointing);
+    clearTimeout(this.#idle);
+  }
+
+  #wake(): void {
+    if (!this.#running && this.#hasWork()) this.#running = this.#run();
+  }
+
+  #hasWork(): boolean {
+    if (this.#failure !== undefined) return false;
+    return this.#next.batches.length > 0 || (this.#wantsCheckpoint && !this.#checkpointing);
+  }
+
+  async #run(): Promise<void> {
+    try {
+      do {
+        // Whatever else the sockets hold in this turn of the event loop joins the round.
+        await new Promise(setImmediate);
+        if (this.#checkpointing && (!this.#hasCheckpointed || this.#hasFilled(2))) await this.#checkpointing;
+        if (this.#failure === undefined) await this.#commitNext();
+      } while (this.#hasWork());
+    } catch (error) {
+      this.fail(error);
+    }
+    this.#running = undefined;
+  }
+
+  /** Whether the journal's half is used up, or the cache holds `halves` times as much. */
+  #hasFilled(halves: number): boolean {
+    const { journal, storage, tuning } = this.#parts;
+    return journal.usedBytes >= tuning.halfBytes || storage.cache.bytes >= halves * tuning.halfBytes;
+  }
+
+  async #commitNext(): Promise<void> {
+    const round = this.#next;
+    this.#next = emptyRound();
+    this.#current = round;
+    this.#bytesSinceCut += round.bytes;
+    const isDue =
+      this.#wantsCheckpoint ||
+      this.#hasFilled(1) ||
+      this.#bytesSinceCut >= this.#parts.tuning.checkpointBytes;
+    // At this moment the logs hold this round and nothing later.
+    const cut = isDue && !this.#checkpointing ? this.#takeCut() : undefined;
+
+    if (round.batches.length > 0) await this.#write(round);
+    if (this.#failure !== undefined) return;
+    this.#current = undefined;
+    this.#publish(round);
+    if (cut) this.#startCheckpoint(cut);
+  }
+
+  #write({ batches, bytes }: Round): Promise<void> {
+    const { journal, tuning } = this.#parts;
+    const ends = new Map<Segment, number>();
+    if (bytes >= tuning.directBytes) {
+      for (const batch of batches) ends.set(batch.segment, batch.position + batch.bytes.length);
+    }
+    const bytesPerFile = ends.size <= FEW_FILES ? tuning.directBytes : 8 * tuning.directBytes;
+    if (ends.size === 0 || bytes < ends.size * bytesPerFile)
+      return this.#space.until(() => journal.write(batches, bytes));
+    return inParallel(ends, FEW_FILES, ([segment, end]) => this.#space.until(() => segment.persist(end)));
+  }
+
+  #publish({ batches, waiters }: Round): void {
+    // Only now: a consumer must never see what a power cut could take back.
+    for (const { log, segment, position, bytes, endOffset } of batches) {
+      segment.durableBytes = position + bytes.length;
+      log.durableEnd = endOffset;
+      this.#parts.notes.note(log);
+    }
+    for (const waiter of waiters) waiter();
+    for (const { log } of batches) log.wakeWatchers();
+    if (batches.length > 0) this.#idle.refresh();
+  }
+
+  #takeCut(): Cut {
+    this.#wantsCheckpoint = false;
+    this.#bytesSinceCut = 0;
+    return new Cut(this.#parts.logs(), this.#isClosing);
+  }
+
+  #startCheckpoint(cut: Cut): void {
+    const { checkpointFile, journal, journalFolder } = this.#parts;
+    this.#checkpointing = cut
+      .write(checkpointFile, { cycle: journal.startCycle(), journalFolder }, this.#space)
+      .catch((error) => this.fail(error))
+      .then(() => {
+        this.#hasCheckpointed = true;
+        this.#checkpointing = undefined;
+        this.#wake();
+      });
+  }
+
+  /** Their batches stay queued. A producer's retry learns what became of them. */
+  #dismissWaiters(): void {
+    const problem = this.problem('unknown');
+    for (const round of [this.#current, this.#next])
+      for (const waiter of round?.waiters.splice(0) ?? []) waiter(problem);
+  }
+}
+
+export function storageFailed(cause: string, outcome: Outcome): MetaqError {
+  return new MetaqError('STORAGE_FAILED', `The broker is recovering from a disk error: ${cause}`, {
+    outcome,
+  });
+}
+
+function emptyRound(): Round {
+  return { batches: [], bytes: 0, waiters: [] };
+}

@@ -1,0 +1,106 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { backoffMs, type MetaqError, messageOf } from '@metaq/common/protocol';
+import { storageFailed } from './group-commit.ts';
+import { OpenStore, type StoreOptions } from './open-store.ts';
+import type { PartitionSpec } from './storage.ts';
+
+/** Keeps a store open. After a disk error it closes the store and recovers it, for as long as that takes. */
+export class LogStore {
+  readonly #options: StoreOptions;
+  readonly #specs: PartitionSpec[];
+  readonly #onBug: (error: unknown) => void;
+  readonly #closing = new AbortController();
+  #store: OpenStore | undefined;
+  #cause = 'it has not opened its files';
+  #recovering: Promise<void> | undefined;
+  #failures = 0;
+  #openedAtMs = 0;
+
+  /** `onBug` hears of a failure that was not the disk's, which no recovery would mend. */
+  static async open(
+    options: StoreOptions,
+    specs: readonly PartitionSpec[],
+    onBug: (error: unknown) => void,
+  ): Promise<LogStore> {
+    const store = new LogStore(options, specs, onBug);
+    await store.#open();
+    return store;
+  }
+
+  private constructor(
+    options: StoreOptions,
+    specs: readonly PartitionSpec[],
+    onBug: (error: unknown) => void,
+  ) {
+    this.#options = options;
+    this.#specs = [...specs];
+    this.#onBug = onBug;
+  }
+
+  /** The store as it is now. Neither it nor its logs may be kept across an await. Throws during a recovery. */
+  get current(): OpenStore {
+    if (!this.#store) throw storageFailed(this.#cause, 'not-written');
+    return this.#store;
+  }
+
+  get isOpen(): boolean {
+    return this.#store !== undefined;
+  }
+
+  get problem(): MetaqError | undefined {
+    return this.#store ? this.#store.problem : storageFailed(this.#cause, 'not-written');
+  }
+
+  create(spec: PartitionSpec): void {
+    this.#specs.push(spec);
+    this.#store?.create(spec);
+  }
+
+  async close(): Promise<void> {
+    this.#closing.abort();
+    await this.#recovering;
+    const store = this.#store;
+    this.#store = undefined;
+    this.#cause = 'it is stopping';
+    await store?.close();
+  }
+
+  async #open(): Promise<void> {
+    const known = this.#specs.length;
+    const store = await OpenStore.recover(this.#options, [...this.#specs], (error) => this.#onFailure(error));
+    for (const spec of this.#specs.slice(known)) store.create(spec);
+    this.#store = store;
+    this.#openedAtMs = performance.now();
+  }
+
+  #onFailure(err: unknown): void {
+    if (!(err instanceof Error && 'syscall' in err)) {
+      this.#onBug(err);
+    } else if (this.#closing.signal.aborted) {
+      this.#options.logger.warn({ err }, 'Could not write a last checkpoint. The next start will recover');
+    } else {
+      this.#options.logger.error(
+        { err },
+        'A disk operation failed. Nothing is acknowledged until the store has recovered',
+      );
+      this.#cause = messageOf(err);
+      this.#recovering = this.#recover();
+    }
+  }
+
+  async #recover(): Promise<void> {
+    const { signal } = this.#closing;
+    const failed = this.#store;
+    this.#store = undefined;
+    if (performance.now() - this.#openedAtMs > 60_000) this.#failures = 0;
+    await failed?.close();
+    while (!this.#store) {
+      await sleep(backoffMs(++this.#failures, 10, 5000), undefined, { signal }).catch(() => {});
+      if (signal.aborted) return;
+      await this.#open().catch((err) =>
+        this.#options.logger.error({ err }, 'Recovery failed, and will try again'),
+      );
+    }
+    this.#options.logger.info({}, 'The store has recovered');
+  }
+}

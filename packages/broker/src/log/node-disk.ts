@@ -1,0 +1,98 @@
+import { constants, type FileHandle, mkdir, open, readdir, rename, rm } from 'node:fs/promises';
+import { tryLock } from 'fs-native-extensions';
+import { type Disk, type DiskFile, ifMissing } from './disk.ts';
+
+const { O_CREAT, O_DSYNC, O_RDWR } = constants;
+
+// O_DSYNC saves a trip through the thread pool. On macOS it would leave the drive's own cache unflushed.
+const HAS_WRITE_THROUGH = process.platform === 'linux';
+
+// Messages are nobody else's to read.
+const FILE_MODE = 0o640;
+const FOLDER_MODE = 0o750;
+
+/** The real disk. */
+export const nodeDisk: Disk = {
+  async open(path, mode) {
+    const isWriteThrough = mode === 'write-through';
+    const flags =
+      O_RDWR | (mode === 'existing' ? 0 : O_CREAT) | (isWriteThrough && HAS_WRITE_THROUGH ? O_DSYNC : 0);
+    return new NodeFile(await open(path, flags, FILE_MODE), isWriteThrough && !HAS_WRITE_THROUGH);
+  },
+  list: (folder) => readdir(folder).catch(ifMissing(undefined)),
+  makeFolder: (path) => mkdir(path, FOLDER_MODE),
+  async syncFolder(path) {
+    // Windows cannot sync a folder, and NTFS journals its names.
+    if (process.platform === 'win32') return;
+    const folder = await open(path, 'r');
+    await folder.sync().finally(() => folder.close());
+  },
+  rename,
+  remove: (path) => rm(path, { force: true, recursive: true }),
+  async lock(path) {
+    const file = await open(path, O_RDWR | O_CREAT, FILE_MODE);
+    if (tryLock(file.fd)) return file;
+    await file.close();
+    return undefined;
+  },
+};
+
+class NodeFile implements DiskFile {
+  readonly #handle: FileHandle;
+  readonly #syncsEachWrite: boolean;
+
+  constructor(handle: FileHandle, syncsEachWrite: boolean) {
+    this.#handle = handle;
+    this.#syncsEachWrite = syncsEachWrite;
+  }
+
+  async size(): Promise<number> {
+    return (await this.#handle.stat()).size;
+  }
+
+  async read(target: Buffer, position: number): Promise<number> {
+    let filled = 0;
+    while (filled < target.length) {
+      const { bytesRead } = await this.#handle.read(
+        target,
+        filled,
+        target.length - filled,
+        position + filled,
+      );
+      if (bytesRead === 0) break;
+      filled += bytesRead;
+    }
+    return filled;
+  }
+
+  async write(parts: readonly Buffer[], position: number): Promise<void> {
+    // A write that meets a full disk succeeds in part. Only the next one fails.
+    for (let rest = parts, at = position; rest.length > 0; ) {
+      const { bytesWritten } = await this.#handle.writev(rest as Buffer[], at);
+      rest = without(rest, bytesWritten);
+      at += bytesWritten;
+    }
+    if (this.#syncsEachWrite) await this.sync();
+  }
+
+  truncate(size: number): Promise<void> {
+    return this.#handle.truncate(size);
+  }
+
+  sync(): Promise<void> {
+    return this.#handle.datasync();
+  }
+
+  close(): Promise<void> {
+    return this.#handle.close();
+  }
+}
+
+function without(parts: readonly Buffer[], leadingBytes: number): Buffer[] {
+  let left = leadingBytes;
+  for (const [index, part] of parts.entries()) {
+    if (left < part.length) return [part.subarray(left), ...parts.slice(index + 1)];
+    left -= part.length;
+  }
+  return [];
+}

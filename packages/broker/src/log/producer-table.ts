@@ -1,0 +1,67 @@
+import { type Batch, MAX_AWAITED_BATCHES, MAX_DELIVERY_TIMEOUT_MS, MetaqError } from '@metaq/common/protocol';
+
+interface Producer {
+  lastTimeMs: number;
+  /** The batches whose outcome the producer may not know yet, the oldest first. Never empty. */
+  recent: [sequence: number, baseOffset: number][];
+}
+
+export type ProducerState = [producerId: number, lastTimeMs: number, recent: Producer['recent']];
+
+const MEMORY_MS = 2 * MAX_DELIVERY_TIMEOUT_MS;
+const MAX_PRODUCERS = 10_000;
+
+/** What each producer last wrote to one partition, which tells a retry from a new batch. */
+export class ProducerTable {
+  readonly #producers: Map<number, Producer>;
+
+  constructor(state: readonly ProducerState[]) {
+    this.#producers = new Map(
+      state.map(([id, lastTimeMs, recent]) => [id, { lastTimeMs, recent: [...recent] }]),
+    );
+  }
+
+  /** The base offset of the batch that this one repeats, if it repeats one. */
+  originalOf({ producerId, sequence }: Batch): number | undefined {
+    const recent = this.#producers.get(producerId)?.recent;
+    return recent?.find((entry) => entry[0] === sequence)?.[1];
+  }
+
+  /** Refuses a batch that would overtake one that its producer still awaits, or that came too late. */
+  checkSequence({ producerId, sequence, lowestAwaited }: Batch): void {
+    const last = this.#producers.get(producerId)?.recent.at(-1)?.[0];
+    const expected = last === undefined ? lowestAwaited : Math.max(last + 1, lowestAwaited);
+    if (sequence === expected) return;
+    throw new MetaqError(
+      'OUT_OF_SEQUENCE',
+      `The batch has sequence ${sequence}, and ${expected} comes next.`,
+    );
+  }
+
+  record({ producerId, sequence, lowestAwaited, baseOffset, appendTimeMs }: Batch): void {
+    const producer = this.#producers.get(producerId);
+    if (!producer) {
+      this.#producers.set(producerId, { lastTimeMs: appendTimeMs, recent: [[sequence, baseOffset]] });
+      return;
+    }
+    const { recent } = producer;
+    producer.lastTimeMs = appendTimeMs;
+    recent.push([sequence, baseOffset]);
+    while (recent.length > MAX_AWAITED_BATCHES || (recent[0]?.[0] as number) < lowestAwaited) recent.shift();
+  }
+
+  /** Forgets the producers that can no longer retry, and gives a copy of the rest. */
+  snapshot(nowMs: number): ProducerState[] {
+    const all = Array.from(
+      this.#producers,
+      ([id, { lastTimeMs, recent }]): ProducerState => [id, lastTimeMs, [...recent]],
+    );
+    const kept = all.filter(([, lastTimeMs]) => lastTimeMs > nowMs - MEMORY_MS);
+    if (kept.length > MAX_PRODUCERS) kept.sort((a, b) => b[1] - a[1]).length = MAX_PRODUCERS;
+    if (kept.length < all.length) {
+      const ids = new Set(kept.map(([id]) => id));
+      for (const [id] of all) if (!ids.has(id)) this.#producers.delete(id);
+    }
+    return kept;
+  }
+}

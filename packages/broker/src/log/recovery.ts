@@ -1,0 +1,157 @@
+/** Rebuilds one partition from its checkpoint, the journal, the end notes and the tails of its segments. */
+import { Batch, checkBatchVersion, MIB } from '@metaq/common/protocol';
+import { ifMissing } from './disk.ts';
+import type { Note } from './end-notes.ts';
+import type { JournalEntry } from './journal.ts';
+import { reportDamage } from './log-reader.ts';
+import { PartitionLog, type PartitionState } from './partition-log.ts';
+import { baseOffsetOf, Segment, type Waiting } from './segment.ts';
+import { scan } from './segment-scan.ts';
+import type { PartitionSpec, Storage } from './storage.ts';
+
+export interface Evidence {
+  /** Absent if the partition was empty then. */
+  checkpoint: PartitionState | undefined;
+  /** With no checkpoint to go by, nothing can be shown to be a torn tail, and all that is whole is kept. */
+  isCheckpointLost: boolean;
+  note: Note | undefined;
+  journal: readonly JournalEntry[];
+}
+
+const CHUNK_BYTES = 4 * MIB;
+
+export class Recovery {
+  readonly #log: PartitionLog;
+  readonly #evidence: Evidence;
+  /** Everything below was durable once. A journal round counts: it began after all earlier rounds ended. */
+  readonly #provenEnd: number;
+
+  constructor(storage: Storage, spec: PartitionSpec, evidence: Evidence) {
+    this.#log = new PartitionLog(storage, spec, evidence.checkpoint);
+    this.#evidence = evidence;
+    const last = evidence.journal.at(-1);
+    this.#provenEnd = Math.max(evidence.note?.endOffset ?? 0, last ? new Batch(last.bytes).endOffset : 0);
+  }
+
+  /** Needs no free space: the journal's batches wait in memory, as they did before the crash. */
+  async run(): Promise<PartitionLog> {
+    const log = this.#log;
+    const names = (await log.storage.disk.list(log.spec.folder)) ?? [];
+    const fileBases = names.flatMap((name) => baseOffsetOf(name) ?? []);
+    this.#applyRetention(fileBases);
+
+    const laterBases = [
+      ...new Set([...fileBases, ...this.#evidence.journal.map((entry) => entry.segmentBase)]),
+    ]
+      .filter((base) => base > log.active.baseOffset)
+      .sort((a, b) => a - b);
+    let fileBytes = await this.#scanActive(fileBases);
+    for (const base of laterBases) {
+      if (base === log.endOffset || (base > log.endOffset && this.#isBelowProof())) {
+        this.#skipTo(base);
+        log.roll();
+        fileBytes = await this.#scanActive(fileBases);
+      } else if (fileBases.includes(base)) {
+        await this.#discard(this.#segmentAt(base));
+      }
+    }
+
+    if (log.endOffset < this.#provenEnd) {
+      this.#skipTo(this.#provenEnd);
+      log.roll();
+    } else if (fileBytes > log.active.sizeBytes) {
+      await cutTornTail(log.active);
+    }
+    log.durableEnd = log.endOffset;
+    return log;
+  }
+
+  /** Retention notes the new start before it removes anything, and does not wait for a checkpoint. */
+  #applyRetention(fileBases: readonly number[]): void {
+    const log = this.#log;
+    const startOffset = Math.max(log.startOffset, this.#evidence.note?.startOffset ?? 0);
+    if (startOffset > log.active.baseOffset) {
+      log.endOffset = startOffset;
+      log.roll();
+    }
+    log.dropBefore(startOffset);
+    log.expired.push(...fileBases.filter((base) => base < startOffset).map((base) => this.#segmentAt(base)));
+  }
+
+  /** Takes in the active segment's batches beyond those known, and gives the size of its file. */
+  async #scanActive(fileBases: readonly number[]): Promise<number> {
+    const log = this.#log;
+    const segment = log.active;
+    const fileBytes = fileBases.includes(segment.baseOffset) ? await sizeOf(segment) : 0;
+    let end = fileBytes;
+    for (const entry of this.#evidence.journal) {
+      if (entry.segmentBase !== segment.baseOffset) continue;
+      segment.hold(entry);
+      end = Math.max(end, entry.position + entry.bytes.length);
+    }
+
+    // Readable is not durable: after a failed sync the kernel keeps pages that it will never write.
+    const unproven: Waiting[] = [];
+    await scan(segment, { start: segment.sizeBytes, end }, (batch, position) => {
+      checkBatchVersion(batch);
+      if (position !== segment.sizeBytes || batch.baseOffset !== log.endOffset) {
+        if (!this.#isBelowProof()) return false;
+        // What seems to go back is the content of a damaged message.
+        if (batch.baseOffset < log.endOffset) return true;
+        this.#skipTo(batch.baseOffset);
+      }
+      log.extend(batch, position);
+      if (batch.endOffset <= this.#provenEnd) return true;
+      unproven.push({ bytes: Buffer.from(batch.bytes), position });
+      if (position - (unproven[0] as Waiting).position < CHUNK_BYTES) return true;
+      return segment.writeDurably(unproven.splice(0)).then(() => true);
+    });
+    if (unproven.length > 0) await segment.writeDurably(unproven);
+    segment.durableBytes = segment.sizeBytes;
+    return fileBytes;
+  }
+
+  /** Whether bad bytes at the log's present end are damage, and not a torn tail. */
+  #isBelowProof(): boolean {
+    return this.#log.endOffset < this.#provenEnd || this.#evidence.isCheckpointLost;
+  }
+
+  #skipTo(offset: number): void {
+    if (offset > this.#log.endOffset) reportDamage(this.#log, this.#log.endOffset, offset);
+    this.#log.endOffset = offset;
+  }
+
+  async #discard(segment: Segment): Promise<void> {
+    await cutTornTail(segment);
+    await segment.detach();
+    await segment.storage.disk.remove(segment.path);
+  }
+
+  #segmentAt(baseOffset: number): Segment {
+    return new Segment(this.#log.storage, this.#log.spec, [baseOffset, 0, 0, 0]);
+  }
+}
+
+function sizeOf({ storage, path }: Segment): Promise<number> {
+  return storage.files.use(path, 'existing', (file) => file.size()).catch(ifMissing(0));
+}
+
+/**
+ * Zeros come first. If this process dies right after truncating, the next recovery sees nothing to cut,
+ * and a later power cut could still bring the old bytes back behind new ones.
+ */
+async function cutTornTail({ storage, path, sizeBytes }: Segment): Promise<void> {
+  await storage.files.use(path, 'existing', async (file) => {
+    const tornBytes = (await file.size()) - sizeBytes;
+    storage.logger.warn(
+      { file: path, position: sizeBytes, tornBytes },
+      'Cutting off a write that was never acknowledged',
+    );
+    const zeros = Buffer.alloc(Math.min(tornBytes, CHUNK_BYTES));
+    for (let done = 0; done < tornBytes; done += zeros.length) {
+      await file.write([zeros.subarray(0, tornBytes - done)], sizeBytes + done);
+    }
+    await file.sync();
+    await file.truncate(sizeBytes);
+  });
+}

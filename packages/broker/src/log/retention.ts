@@ -1,0 +1,79 @@
+import { archiveSegment, compressArchives } from './archive.ts';
+import type { EndNotes } from './end-notes.ts';
+import type { PartitionLog } from './partition-log.ts';
+import type { Segment } from './segment.ts';
+
+export interface RetentionPolicy {
+  action: 'delete' | 'archive';
+  ageMs: number;
+  compress?: boolean;
+  /** At least this much is kept, if it is young enough. */
+  retentionBytes?: number;
+}
+
+type Sized = Pick<Segment, 'sizeBytes' | 'firstTimeMs' | 'lastTimeMs'>;
+
+/** A message goes only with its whole segment, so a segment spans at most this share of the age or the size. */
+export const SEGMENTS_PER_RETENTION = 4;
+
+/** Whether to close the active segment, so that a quiet partition's messages expire too. */
+export function isDueToRoll(
+  { sizeBytes, firstTimeMs }: Sized,
+  { ageMs }: RetentionPolicy,
+  nowMs: number,
+): boolean {
+  return sizeBytes > 0 && nowMs - firstTimeMs >= ageMs / SEGMENTS_PER_RETENTION;
+}
+
+/** How many of the oldest segments have expired. The last, which is active, never has. */
+export function countExpired(segments: readonly Sized[], policy: RetentionPolicy, nowMs: number): number {
+  const { ageMs, retentionBytes = Number.POSITIVE_INFINITY } = policy;
+  let laterBytes = segments.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
+  return segments.findIndex(({ sizeBytes, lastTimeMs }, index) => {
+    laterBytes -= sizeBytes;
+    return index === segments.length - 1 || (nowMs - lastTimeMs < ageMs && laterBytes < retentionBytes);
+  });
+}
+
+/** Deletes or archives what has expired. Deleting needs no free space. */
+export async function applyRetention(
+  log: PartitionLog,
+  notes: EndNotes,
+  policy: RetentionPolicy,
+  nowMs: number,
+): Promise<void> {
+  if (isDueToRoll(log.active, policy, nowMs)) log.roll();
+  let count = countExpired(log.segments, policy, nowMs);
+  if (policy.action === 'archive') count = await completeFiles(log.segments.slice(0, count));
+  if (count > 0) {
+    const fromOffset = log.startOffset;
+    log.expired.push(...log.segments.splice(0, count));
+    log.storage.logger.info(
+      { partition: log.spec.name, fromOffset, toOffset: log.startOffset, action: policy.action },
+      'Messages have reached the end of their retention',
+    );
+  }
+  if (log.expired.length === 0) return;
+
+  // First, or a recovery would take the missing files for damage, and the journal would write them again.
+  notes.note(log);
+  await notes.flush();
+  for (const segment of [...log.expired]) {
+    await segment.abandon();
+    await segment.detach();
+    await (policy.action === 'archive' ? archiveSegment(segment) : log.storage.disk.remove(segment.path));
+    // A round that a full disk holds up may yet write to it.
+    if (!segment.hasWaiting) log.expired.splice(log.expired.indexOf(segment), 1);
+  }
+  if (policy.action === 'archive' && policy.compress)
+    await compressArchives(log.storage.disk, log.spec.folder);
+}
+
+/** Writes out what waits for these segments, and says how many of them, from the first, are complete. */
+async function completeFiles(segments: readonly Segment[]): Promise<number> {
+  for (const [index, segment] of segments.entries()) {
+    await segment.persist(segment.durableBytes);
+    if (segment.hasWaiting) return index;
+  }
+  return segments.length;
+}

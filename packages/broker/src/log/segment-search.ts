@@ -1,0 +1,89 @@
+/** Finds a batch in a segment by offset or by time, with the index as a hint. */
+import { type Batch, KIB, MIB } from '@metaq/common/protocol';
+import type { Segment } from './segment.ts';
+import type { IndexEntry } from './segment-index.ts';
+import { scan } from './segment-scan.ts';
+
+export interface Found {
+  position: number;
+  baseOffset: number;
+}
+
+interface Target {
+  isAtOrAfter(entry: IndexEntry): boolean;
+  isReachedBy(batch: Batch): boolean;
+}
+
+/** A crash loses a few of the index's entries. A longer walk means that it lost many. */
+const MAX_WALK_BYTES = 8 * MIB;
+
+const rebuilds = new WeakMap<Segment, Promise<void>>();
+
+/** The first intact batch that ends after `offset`. */
+export function findOffset(segment: Segment, offset: number): Promise<Found | undefined> {
+  return find(segment, {
+    isAtOrAfter: (entry) => offset >= entry.offset,
+    isReachedBy: (batch) => batch.endOffset > offset,
+  });
+}
+
+/** The first intact batch appended at `timeMs` or later. */
+export function findTime(segment: Segment, timeMs: number): Promise<Found | undefined> {
+  return find(segment, {
+    isAtOrAfter: (entry) => timeMs > entry.timeMs,
+    isReachedBy: (batch) => batch.appendTimeMs >= timeMs,
+  });
+}
+
+async function find(segment: Segment, target: Target): Promise<Found | undefined> {
+  const end = segment.durableBytes;
+  const hintFor = () => segment.index.last((entry) => entry.position < end && target.isAtOrAfter(entry));
+
+  const first = await walk(segment, target, await hintFor(), end, MAX_WALK_BYTES);
+  if (first !== 'misled') return first;
+  if (!rebuilds.has(segment)) rebuilds.set(segment, rebuildIndex(segment));
+  await rebuilds.get(segment);
+
+  const second = await walk(segment, target, await hintFor(), end, Number.POSITIVE_INFINITY);
+  if (second !== 'misled') return second;
+  // The hint's own batch has been damaged since the rebuild.
+  rebuilds.delete(segment);
+  return find(segment, target);
+}
+
+async function walk(
+  segment: Segment,
+  target: Target,
+  hint: IndexEntry | undefined,
+  end: number,
+  maxBytes: number,
+): Promise<Found | undefined | 'misled'> {
+  const start = hint?.position ?? 0;
+  let isConfirmed = hint === undefined;
+  let result: Found | undefined | 'misled';
+  await scan(segment, { start, end, chunkBytes: 128 * KIB }, (batch, position) => {
+    const { baseOffset, appendTimeMs } = batch;
+    if (position === start && baseOffset === hint?.offset && appendTimeMs === hint.timeMs) isConfirmed = true;
+    if (!isConfirmed) return false;
+    if (target.isReachedBy(batch)) result = { position, baseOffset };
+    else if (position - start > maxBytes) result = 'misled';
+    return result === undefined;
+  });
+  return isConfirmed ? result : 'misled';
+}
+
+async function rebuildIndex(segment: Segment): Promise<void> {
+  const { index, durableBytes: end } = segment;
+  segment.storage.logger.warn({ file: segment.path }, 'Rebuilding the index of a segment');
+  try {
+    await index.remove();
+    await scan(segment, { start: 0, end }, (batch, position) => {
+      index.add(batch, position);
+      return true;
+    });
+    await index.save(end);
+  } catch (error) {
+    rebuilds.delete(segment);
+    throw error;
+  }
+}

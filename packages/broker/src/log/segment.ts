@@ -1,0 +1,157 @@
+import { join } from 'node:path';
+import type { Batch } from '@metaq/common/protocol';
+import { ifMissing, makeDurableFolder } from './disk.ts';
+import { SegmentIndex } from './segment-index.ts';
+import type { PartitionSpec, Storage } from './storage.ts';
+import type { Cached } from './write-cache.ts';
+
+/** A batch that is not in its segment's file yet. */
+export interface Waiting extends Cached {
+  readonly position: number;
+}
+
+export type SegmentState = [baseOffset: number, sizeBytes: number, firstTimeMs: number, lastTimeMs: number];
+
+const NAME_DIGITS = 20;
+
+/** The base offset of the segment that a file name stands for, if any. */
+export function baseOffsetOf(fileName: string): number | undefined {
+  return /^\d{20}\.log$/.test(fileName) ? Number(fileName.slice(0, NAME_DIGITS)) : undefined;
+}
+
+/** One append-only file of batches, together with the batches that are waiting to be written to it. */
+export class Segment {
+  readonly storage: Storage;
+  readonly partition: PartitionSpec;
+  readonly baseOffset: number;
+  readonly path: string;
+  readonly index: SegmentIndex;
+  /** Everything appended. */
+  sizeBytes: number;
+  /** What a power cut cannot take back, whether this file or the journal holds it. */
+  durableBytes: number;
+  firstTimeMs: number;
+  lastTimeMs: number;
+  /** By position. Only after a recovery can there be written bytes between two of them. */
+  readonly #waiting: Waiting[] = [];
+  /** A round, a checkpoint and retention take turns at the head of that list. */
+  #releasing: Promise<unknown> = Promise.resolve();
+  /** Whether the file's name is known to be durable. */
+  #isLinked = false;
+
+  constructor(storage: Storage, partition: PartitionSpec, state: SegmentState) {
+    this.storage = storage;
+    this.partition = partition;
+    [this.baseOffset, this.sizeBytes, this.firstTimeMs, this.lastTimeMs] = state;
+    this.durableBytes = this.sizeBytes;
+    const stem = join(partition.folder, String(this.baseOffset).padStart(NAME_DIGITS, '0'));
+    this.path = `${stem}.log`;
+    this.index = new SegmentIndex(storage, `${stem}.index`);
+  }
+
+  get state(): SegmentState {
+    return [this.baseOffset, this.sizeBytes, this.firstTimeMs, this.lastTimeMs];
+  }
+
+  get hasWaiting(): boolean {
+    return this.#waiting.length > 0;
+  }
+
+  /** Makes `batch`, which lies at `position`, the segment's last. */
+  extend(batch: Batch, position: number): void {
+    this.lastTimeMs = batch.appendTimeMs;
+    if (this.sizeBytes === 0) this.firstTimeMs = this.lastTimeMs;
+    this.sizeBytes = position + batch.bytes.length;
+    this.index.add(batch, position);
+  }
+
+  hold(waiting: Waiting): void {
+    this.#waiting.push(waiting);
+  }
+
+  /** Fills `target` from memory and the file. Bytes that the file lacks read as zeros, and so as damage. */
+  async read(target: Buffer, position: number): Promise<void> {
+    const end = position + target.length;
+    const holes: [start: number, end: number][] = [];
+    let at = position;
+    // All copying comes before the first await, after which a waiting batch may have been released.
+    for (let i = this.#firstWaitingAfter(position); i < this.#waiting.length && at < end; i++) {
+      const { bytes, position: start } = this.#waiting[i] as Waiting;
+      if (start >= end) break;
+      if (start > at) holes.push([at, start]);
+      at = Math.max(at, start);
+      at += bytes.copy(target, at - position, at - start);
+    }
+    if (at < end) holes.push([at, end]);
+
+    for (const [start, stop] of holes) {
+      const hole = target.subarray(start - position, stop - position);
+      const filled = await this.storage.files
+        .use(this.path, 'existing', (file) => file.read(hole, start))
+        .catch(ifMissing(0));
+      hole.fill(0, filled);
+    }
+  }
+
+  /** Writes and syncs the batches that wait below `endPosition`. */
+  persist(endPosition: number): Promise<void> {
+    return this.#release(endPosition, (batches) => this.writeDurably(batches));
+  }
+
+  /** Lets go of the durable batches that are still waiting, for a segment that is being deleted. */
+  abandon(): Promise<void> {
+    return this.#release(this.durableBytes, async () => {});
+  }
+
+  async writeDurably(batches: readonly Waiting[]): Promise<void> {
+    const { disk, files } = this.storage;
+    if (!this.#isLinked) await makeDurableFolder(disk, this.partition.folder);
+    await files.use(this.path, 'create', async (file) => {
+      for (const { parts, position } of contiguousRuns(batches)) await file.write(parts, position);
+      await file.sync();
+    });
+    if (!this.#isLinked) await disk.syncFolder(this.partition.folder);
+    this.#isLinked = true;
+  }
+
+  /** Closes the file and removes the index, so that the file can be removed or renamed. */
+  async detach(): Promise<void> {
+    await this.index.remove();
+    await this.storage.files.forget(this.path);
+  }
+
+  #release(endPosition: number, before: (batches: Waiting[]) => Promise<void>): Promise<void> {
+    const done = this.#releasing.then(async () => {
+      const batches = this.#waiting.slice(0, this.#firstWaitingAfter(endPosition));
+      if (batches.length === 0) return;
+      await before(batches);
+      this.#waiting.splice(0, batches.length);
+      for (const batch of batches) this.storage.cache.release(batch);
+    });
+    this.#releasing = done.catch(() => {});
+    return done;
+  }
+
+  /** The place in the list of the first waiting batch that ends after `position`. */
+  #firstWaitingAfter(position: number): number {
+    let low = 0;
+    for (let high = this.#waiting.length; low < high; ) {
+      const middle = (low + high) >>> 1;
+      const { bytes, position: start } = this.#waiting[middle] as Waiting;
+      if (start + bytes.length > position) high = middle;
+      else low = middle + 1;
+    }
+    return low;
+  }
+}
+
+function contiguousRuns(batches: readonly Waiting[]): { parts: Buffer[]; position: number }[] {
+  const runs: { parts: Buffer[]; position: number }[] = [];
+  let end: number | undefined;
+  for (const { bytes, position } of batches) {
+    if (position === end) runs.at(-1)?.parts.push(bytes);
+    else runs.push({ parts: [bytes], position });
+    end = position + bytes.length;
+  }
+  return runs;
+}

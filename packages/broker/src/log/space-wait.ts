@@ -1,0 +1,53 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from '@metaq/common/protocol';
+import { isDiskFull } from './disk.ts';
+
+const RETRY_MS = 200;
+
+/** Repeats writes that found the disk full, and knows whether any is waiting now. */
+export class SpaceWait {
+  readonly #logger: Logger;
+  readonly #onFull: () => void;
+  #waiting = 0;
+  #hasGivenUp = false;
+
+  constructor(logger: Logger, onFull: () => void) {
+    this.#logger = logger;
+    this.#onFull = onFull;
+  }
+
+  get isFull(): boolean {
+    return this.#waiting > 0;
+  }
+
+  /** `write` must be safe to repeat. */
+  async until(write: () => Promise<void>): Promise<void> {
+    let isWaiting = false;
+    try {
+      for (;;) {
+        try {
+          return await write();
+        } catch (error) {
+          if (!isDiskFull(error) || this.#hasGivenUp) throw error;
+          if (!isWaiting) this.#enter(error);
+          isWaiting = true;
+          await sleep(RETRY_MS);
+        }
+      }
+    } finally {
+      if (isWaiting && --this.#waiting === 0 && !this.#hasGivenUp)
+        this.#logger.info({}, 'The disk has space again');
+    }
+  }
+
+  /** From now on a full disk is a failure. */
+  giveUp(): void {
+    this.#hasGivenUp = true;
+  }
+
+  #enter(err: unknown): void {
+    if (++this.#waiting > 1) return;
+    this.#logger.error({ err }, 'The disk is full. Messages are refused until it has space');
+    this.#onFull();
+  }
+}

@@ -1,0 +1,84 @@
+import { once } from 'node:events';
+import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
+import { MetaqError, MIB } from '@metaq/common/protocol';
+import type { BrokerConfig } from '../config/index.ts';
+import { ByteBudget } from './byte-budget.ts';
+import { listenOn } from './listen.ts';
+import type { Service } from './service.ts';
+import { Session, type SessionHost } from './session.ts';
+
+const INTAKE_BYTES = 16 * MIB;
+const OUTFLOW_BYTES = 16 * MIB;
+const SWEEP_MS = 1000;
+/** How long a connection may sit on memory while others wait for it. */
+const MAX_STALL_MS = 3000;
+/** So many connections past the limit may be open at once, to be told of it. */
+const REFUSALS_AT_ONCE = 16;
+
+/** The broker's port, and the connections to it. */
+export class Listener implements SessionHost {
+  readonly service: Service;
+  readonly intake = new ByteBudget(INTAKE_BYTES);
+  readonly outflow = new ByteBudget(OUTFLOW_BYTES);
+  readonly #server: Server;
+  readonly #maxConnections: number;
+  readonly #sessions = new Set<Session>();
+  #sweeper: NodeJS.Timeout | undefined;
+  #onEmpty: (() => void) | undefined;
+
+  constructor(service: Service, maxConnections: number) {
+    this.service = service;
+    this.#maxConnections = maxConnections;
+    this.#server = createServer({ pauseOnConnect: true }, (socket) => this.#accept(socket));
+  }
+
+  get port(): number {
+    return (this.#server.address() as AddressInfo).port;
+  }
+
+  async listen(config: BrokerConfig): Promise<void> {
+    await listenOn(config, 'serverPort', (host, port) =>
+      once(this.#server.listen({ host, port, backlog: 4096 }), 'listening'),
+    );
+    this.#server.on('error', (err) => this.service.logger.error({ err }, 'Could not accept a connection'));
+    this.#sweeper = setInterval(() => this.#sweep(), SWEEP_MS).unref();
+  }
+
+  onClose(session: Session): void {
+    this.#sessions.delete(session);
+    if (this.#sessions.size === 0) this.#onEmpty?.();
+  }
+
+  /** Call it once every accepted batch has its answer: clients are told that their other requests did nothing. */
+  async close(reason: MetaqError): Promise<void> {
+    clearInterval(this.#sweeper);
+    this.#server.close();
+    if (this.#sessions.size === 0) return;
+    for (const session of this.#sessions) session.end(reason);
+    await new Promise<void>((resolve) => {
+      this.#onEmpty = resolve;
+    });
+  }
+
+  #accept(socket: Socket): void {
+    if (this.#sessions.size >= this.#maxConnections + REFUSALS_AT_ONCE) {
+      socket.destroy();
+      return;
+    }
+    const session = new Session(this, socket);
+    this.#sessions.add(session);
+    if (this.#sessions.size <= this.#maxConnections) return;
+    session.end(
+      new MetaqError(
+        'TOO_MANY_CONNECTIONS',
+        `It has ${this.#maxConnections} connections, which is its limit.`,
+      ),
+    );
+  }
+
+  #sweep(): void {
+    if (!this.intake.isContended && !this.outflow.isContended) return;
+    const limitMs = performance.now() - MAX_STALL_MS;
+    for (const session of this.#sessions) session.evictIfStalled(limitMs);
+  }
+}

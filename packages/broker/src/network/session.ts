@@ -1,0 +1,239 @@
+import { Socket } from 'node:net';
+import {
+  Channel,
+  FULL_BATCH_BYTES,
+  MAX_PARTITIONS_PER_BROKER,
+  MetaqError,
+  MIB,
+  type ReplyOf,
+  type RequestOf,
+  toWireError,
+  WIRE_VERSION,
+} from '@metaq/common/protocol';
+import type { ByteBudget } from './byte-budget.ts';
+import { Fetch, findOffsets } from './fetch.ts';
+import { Intake, SMALL_FRAME_BYTES } from './intake.ts';
+import { Outflow } from './outflow.ts';
+import { produce } from './produce.ts';
+import { parseRequest, type Request } from './request-schemas.ts';
+import type { Service } from './service.ts';
+
+export interface SessionHost {
+  readonly service: Service;
+  /** For requests, from their first byte until their batches are durable. */
+  readonly intake: ByteBudget;
+  /** For fetch replies. */
+  readonly outflow: ByteBudget;
+  onClose(session: Session): void;
+}
+
+const HEARTBEAT_MS = 2000;
+/** Long, since a client's own code may block its event loop. */
+const SILENCE_MS = 60_000;
+/** Beyond these, the connection is not read until some replies have left. */
+const MAX_UNANSWERED = 1024;
+const MAX_FETCHED_PARTITIONS = 4 * MAX_PARTITIONS_PER_BROKER;
+
+/** One client's connection. */
+export class Session {
+  readonly #host: SessionHost;
+  readonly #service: Service;
+  readonly #channel: Channel;
+  readonly #peer: string;
+  readonly #intake: Intake;
+  readonly #outflow: Outflow;
+  readonly #fetches = new Set<Fetch>();
+  #isGreeted = false;
+  #unanswered = 0;
+  #fetchedPartitions = 0;
+  #isWaitingForSyncs = false;
+
+  /** `accepted` must not have been read from. */
+  constructor(host: SessionHost, accepted: Socket) {
+    const { pool, settings, logger } = host.service;
+    this.#host = host;
+    this.#service = host.service;
+    this.#peer = `${accepted.remoteAddress}:${accepted.remotePort}`;
+    this.#intake = new Intake(host.intake, pool, () => this.#pace());
+    this.#outflow = new Outflow(host.outflow);
+    this.#channel = new Channel({
+      open: (onread) => adopt(accepted, onread),
+      heartbeatMs: HEARTBEAT_MS,
+      silenceMs: SILENCE_MS,
+      maxHeaderBytes: MIB,
+      maxBodyBytes: settings.maxMessageSize + 2 * FULL_BATCH_BYTES,
+      memory: { take: (bytes) => this.#memoryFor(bytes), give: (buffer) => this.#intake.give(buffer) },
+      onFrame: (header, body) => this.#receive(header, body),
+      onBadFrame: (reason) => {
+        logger.warn({ client: this.#peer }, `Closing a connection. ${reason.message}`);
+        this.end(reason);
+      },
+      onClose: (reason) => {
+        logger.debug({ client: this.#peer, reason: reason.message }, 'A connection has closed');
+        this.#intake.close();
+        this.wakeFetches();
+        host.onClose(this);
+      },
+    });
+  }
+
+  /** Closes the connection if it has sat on memory that others are waiting for since before `limitMs`. */
+  evictIfStalled(limitMs: number): void {
+    const isStalled = (budget: ByteBudget, sinceMs = Number.POSITIVE_INFINITY): boolean =>
+      budget.isContended && sinceMs < limitMs;
+    if (
+      !isStalled(this.#host.intake, this.#intake.sinceMs) &&
+      !isStalled(this.#host.outflow, this.#outflow.sinceMs)
+    )
+      return;
+    this.#service.logger.warn(
+      { client: this.#peer },
+      'Closing a connection that is too slow, while others wait for its memory',
+    );
+    this.#channel.close(new MetaqError('CONNECTION_LOST', 'it was too slow'));
+  }
+
+  wakeFetches(): void {
+    for (const fetch of this.#fetches) fetch.wake();
+  }
+
+  end(reason: MetaqError): void {
+    this.#intake.close();
+    this.#channel.end(reason);
+  }
+
+  #memoryFor(bytes: number): Buffer | undefined {
+    if (!this.#isGreeted && bytes > SMALL_FRAME_BYTES) throw notGreeted();
+    return this.#intake.take(bytes);
+  }
+
+  #receive(header: unknown, body: Buffer): void {
+    if (!Array.isArray(header) || !Number.isSafeInteger(header[0]) || typeof header[1] !== 'string') {
+      throw new MetaqError('BAD_FRAME', "A frame's header is not an id, a type and a request.");
+    }
+    const [id, type, fields] = header as [number, string, unknown];
+    if (!this.#isGreeted && type !== 'hello') throw notGreeted();
+    if (++this.#unanswered === MAX_UNANSWERED) this.#pace();
+    try {
+      this.#handle(id, parseRequest(type, fields), body)?.catch((error) => this.#refuse(id, error));
+    } catch (error) {
+      if (this.#isGreeted) this.#refuse(id, error);
+      else this.end(this.#service.asFailure(error));
+    }
+  }
+
+  #handle(id: number, { type, request }: Request, body: Buffer): Promise<void> | undefined {
+    const answer = (reply: unknown): undefined =>
+      void this.#channel.send([id, null, reply], [], this.#onAnswered);
+    switch (type) {
+      case 'hello':
+        return answer(this.#greet(request));
+      case 'produce':
+        return void this.#produce(request, body, answer);
+      case 'fetch':
+        return this.#fetch(id, new Fetch(this.#service, request));
+      case 'wake':
+        this.wakeFetches();
+        return answer({});
+      case 'offsets':
+        return findOffsets(this.#service, request).then(answer);
+      case 'openTopic':
+        this.#service.leadingEpoch();
+        return this.#service.listing.open(request.topic).then(answer);
+      case 'pinKeys':
+        this.#service.leadingEpoch();
+        return this.#service.listing.pinKeys(request.topic).then((keys) => answer({ keys }));
+    }
+  }
+
+  #greet(hello: RequestOf<'hello'>): ReplyOf<'hello'> {
+    const { clusterId, settings } = this.#service;
+    const { brokerId } = settings;
+    if (!hello.versions.includes(WIRE_VERSION)) {
+      throw new MetaqError(
+        'UNSUPPORTED_VERSION',
+        `It speaks protocol version ${WIRE_VERSION}, and this client ${hello.versions.join(' and ')}. Upgrade the older one.`,
+      );
+    }
+    if ((hello.clusterId ?? clusterId) !== clusterId || (hello.brokerId ?? brokerId) !== brokerId) {
+      throw new MetaqError(
+        'WRONG_BROKER',
+        `That address now belongs to broker ${brokerId} of cluster ${clusterId}.`,
+      );
+    }
+    this.#service.leadingEpoch();
+    this.#isGreeted = true;
+    return { version: WIRE_VERSION, clusterId, brokerId, maxMessageBytes: settings.maxMessageSize };
+  }
+
+  #produce(request: RequestOf<'produce'>, body: Buffer, answer: (reply: unknown) => void): void {
+    const { intake } = this.#host;
+    const bytes = body.length;
+    produce(this.#service, request, body, (reply) => {
+      answer(reply);
+      queueMicrotask(() => intake.give(bytes));
+    });
+    intake.charge(bytes);
+    // A large frame had to wait for its memory. Small ones are paid for afterwards.
+    if (this.#intake.sinceMs !== undefined || !intake.isOverdrawn || this.#isWaitingForSyncs) return;
+    this.#isWaitingForSyncs = true;
+    this.#pace();
+    void intake.take(0)?.then(() => {
+      this.#isWaitingForSyncs = false;
+      this.#pace();
+    });
+  }
+
+  async #fetch(id: number, fetch: Fetch): Promise<void> {
+    if (this.#fetchedPartitions + fetch.partitionCount > MAX_FETCHED_PARTITIONS) {
+      throw new MetaqError(
+        'LIMIT_EXCEEDED',
+        `A connection's fetches may name ${MAX_FETCHED_PARTITIONS} partitions at once.`,
+      );
+    }
+    this.#fetchedPartitions += fetch.partitionCount;
+    this.#fetches.add(fetch);
+    await fetch.wait();
+    this.#fetches.delete(fetch);
+
+    const reservedBytes = fetch.maxBytes;
+    await this.#outflow.reserve(reservedBytes);
+    const { reply, body, release } = await fetch.read();
+    const bytes = body.reduce((sum, part) => sum + part.length, 0);
+    this.#outflow.resize(reservedBytes, bytes);
+    this.#fetchedPartitions -= fetch.partitionCount;
+    this.#channel.send([id, null, reply], body, () => {
+      release();
+      this.#outflow.release(bytes);
+      this.#onAnswered();
+    });
+  }
+
+  #refuse(id: number, error: unknown): void {
+    this.#channel.send([id, toWireError(this.#service.asFailure(error))], [], this.#onAnswered);
+  }
+
+  readonly #onAnswered = (): void => {
+    if (this.#unanswered-- === MAX_UNANSWERED) queueMicrotask(() => this.#pace());
+  };
+
+  #pace(): void {
+    this.#channel.hold(this.#isWaitingForSyncs || this.#unanswered >= MAX_UNANSWERED);
+  }
+}
+
+function notGreeted(): MetaqError {
+  return new MetaqError('BAD_FRAME', 'A connection must begin with a hello request.');
+}
+
+/**
+ * Node offers `onread`, and with it reads into our own buffers, only to sockets that the program makes.
+ * So the accepted socket's handle goes into a new one, as it does when a socket is passed between processes.
+ */
+function adopt(accepted: Socket, onread: object): Socket {
+  const source = accepted as unknown as { _handle: unknown };
+  const handle = source._handle;
+  source._handle = null;
+  accepted.destroy();
+  return new Socket({ handle, onread, readable: true, writable: true } as object);
+}
