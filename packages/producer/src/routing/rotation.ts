@@ -26,6 +26,7 @@ export class Rotation {
   }
 
   next(): PartitionQueue | undefined {
+    if (this.#queues.length === 0) return undefined;
     if (this.#turn >= this.#queues.length) this.#turn = 0;
     return this.#queues[this.#turn++];
   }

@@ -1,0 +1,151 @@
+/** Brokers that keep messages in memory and fail on cue, for answers that a real one gives only by mischance. */
+import { once } from 'node:events';
+import { type AddressInfo, createServer } from 'node:net';
+import {
+  Batch,
+  type BatchExtensions,
+  checkRecords,
+  type ErrorCode,
+  encodeFrame,
+  FrameReader,
+  FULL_BATCH_BYTES,
+  KEY_HASH,
+  MAX_AWAITED_BATCHES,
+  type MetaqError,
+  MIB,
+  readRecordValue,
+  recordEnd,
+  toWireError,
+  WIRE_VERSION,
+} from '@metaq/common/protocol';
+import { codecs, ensureCluster, paths } from '@metaq/common/registry';
+import type { TestContext } from 'vitest';
+import { openRegistry } from './registry.ts';
+import { freshRoot } from './zookeeper.ts';
+
+/** What to do with a batch: store it or not, and then answer, say otherwise, never answer or cut the link. */
+export interface Cue {
+  stores?: boolean;
+  error?: ErrorCode;
+  outcome?: 'unknown';
+  link?: 'hang' | 'cut';
+}
+
+export class ScriptedBroker {
+  readonly stored: { value: unknown; partition: string; offset: number; extensions: BatchExtensions }[] = [];
+  /** How many batches each produce request held. */
+  readonly requests: number[] = [];
+  cue: (batch: Batch) => Cue | undefined = () => undefined;
+  maxMessageBytes = MIB;
+
+  readonly #id: number;
+  readonly #logs = new Map<number, { end: number; next: number; offsets: Map<number, number> }>();
+  readonly server = createServer((socket) => {
+    const reader = new FrameReader({
+      maxHeaderBytes: MIB,
+      maxBodyBytes: FULL_BATCH_BYTES + this.maxMessageBytes,
+      onFrame: ([id, type, request], body) => {
+        if (socket.destroyed) return;
+        const { reply, link } = type === 'hello' ? this.#greet(request) : this.#produce(request, body);
+        if (link === 'cut') socket.destroy();
+        else if (!link) socket.write(Buffer.concat(encodeFrame([id, null, reply], [])));
+      },
+    });
+    socket.setNoDelay().on('data', (bytes) => reader.push(bytes));
+    socket.on('error', () => {});
+  });
+
+  constructor(id: number) {
+    this.#id = id;
+  }
+
+  /** Follows `cues` for the next batches, and then works. */
+  play(...cues: Cue[]) {
+    this.cue = () => cues.shift();
+  }
+
+  #greet({ clusterId }) {
+    const reply = {
+      version: WIRE_VERSION,
+      clusterId,
+      brokerId: this.#id,
+      maxMessageBytes: this.maxMessageBytes,
+    };
+    return { reply, link: undefined };
+  }
+
+  #produce({ partitions }, body: Buffer) {
+    this.requests.push(partitions.length);
+    let position = 0;
+    let link: Cue['link'];
+    const results = partitions.map(([, index]) => {
+      const batch = Batch.at(body, position) as Batch;
+      position += batch.bytes.length;
+      if (!batch.hasIntactContent) throw new Error('A batch was changed after its checksum.');
+      if (batch.sequence - batch.lowestAwaited >= MAX_AWAITED_BATCHES)
+        throw new Error('Too many are awaited.');
+      const cue = this.cue(batch) ?? { stores: true };
+      link ??= cue.link;
+      const result = this.#append(index, batch, cue);
+      return cue.outcome
+        ? { code: cue.error, message: 'The disk is in doubt.', outcome: cue.outcome }
+        : result;
+    });
+    return { reply: { results }, link };
+  }
+
+  #append(index: number, batch: Batch, { stores, error }: Cue) {
+    const log = this.#logs.get(index) ?? { end: 0, next: 0, offsets: new Map() };
+    this.#logs.set(index, log);
+    if (log.offsets.has(batch.sequence)) return log.offsets.get(batch.sequence);
+    if (!stores) return { code: error, message: 'The disk is full.' };
+    if (batch.sequence !== Math.max(log.next, batch.lowestAwaited)) {
+      return { code: 'OUT_OF_SEQUENCE', message: 'Another batch comes next.' };
+    }
+    const { records, extensions } = batch;
+    try {
+      checkRecords(records, batch.recordCount, this.maxMessageBytes);
+    } catch (refusal) {
+      return toWireError(refusal as MetaqError);
+    }
+    log.offsets.set(batch.sequence, log.end);
+    log.next = batch.sequence + 1;
+    for (let at = 0; at < records.length; at = recordEnd(records, at)) {
+      const value = readRecordValue(records, at);
+      this.stored.push({ value, partition: `${this.#id}-${index}`, offset: log.end++, extensions });
+    }
+    return log.offsets.get(batch.sequence);
+  }
+}
+
+/** A real registry that lists a broker for each of `partitionCounts`, and the topic `t` with its keys on broker 0. */
+export async function scriptedCluster(context: TestContext, partitionCounts: number[], hash = KEY_HASH) {
+  const zookeeper = freshRoot();
+  const registry = await openRegistry(context, { zookeeper });
+  await ensureCluster(registry);
+  const brokers = partitionCounts.map((_, id) => new ScriptedBroker(id));
+  for (const [id, { server }] of brokers.entries()) {
+    await once(server.listen(0, '127.0.0.1'), 'listening');
+    context.onTestFinished(() => void server.close());
+    const { port } = server.address() as AddressInfo;
+    const data = codecs.broker.encode({
+      host: '127.0.0.1',
+      port,
+      httpPort: 0,
+      replicaId: 0,
+      storageId: 's',
+      epoch: 1,
+    });
+    await registry.transact([{ type: 'create', path: paths.broker(id), data }]);
+  }
+  const keyed = Array.from({ length: partitionCounts[0] }, (_, index) => `0-${index}`);
+  const data = codecs.topic.encode({
+    id: 1,
+    brokers: Object.fromEntries(
+      partitionCounts.map((count, id) => [id, { readable: count, writable: count }]),
+    ),
+    keys: { hash, generations: [{ partitions: keyed }] },
+  });
+  await registry.transact([{ type: 'create', path: paths.topic('t'), data }]);
+  return { zookeeper, brokers, stored: () => brokers.flatMap(({ stored }) => stored) };
+}
