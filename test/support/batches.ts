@@ -1,37 +1,41 @@
 import {
   Batch,
   type BatchFields,
+  decodeBatches,
   encodeBatchHeader,
   RecordDraft,
-  type RecordFields,
+  readRecordValue,
+  recordEnd,
 } from '@metaq/common/protocol';
 
-/** A batch as a broker would serve it. */
-export function stampedBatch(
-  baseOffset: number,
-  messages: (RecordFields & { value: unknown })[],
-  fields: Partial<BatchFields> = {},
-) {
+/** A batch of these values, as a producer would send it. */
+export function batchOf(values: unknown[], fields: Partial<BatchFields> = {}) {
   const records = Buffer.concat(
-    messages.map(({ value, ...rest }, number) => {
-      const draft = new RecordDraft(value, rest);
+    values.map((value, number) => {
+      const draft = new RecordDraft(value);
       const record = Buffer.alloc(draft.bytes);
       draft.write(record, 0, number);
       return record;
     }),
   );
-  const header = encodeBatchHeader(
-    {
-      recordCount: messages.length,
-      producerId: 35,
-      firstNumber: 36,
-      sequence: 0,
-      lowestAwaited: 0,
-      ...fields,
-    },
-    records,
-  );
-  const batch = new Batch(Buffer.concat([header, records]));
-  batch.stamp({ baseOffset, epoch: 1, appendTimeMs: 1_700_000_000_000 });
-  return batch;
+  const sequence = fields.sequence ?? 0;
+  const defaults = {
+    recordCount: values.length,
+    producerId: 1,
+    firstNumber: 0,
+    sequence,
+    lowestAwaited: sequence,
+  };
+  return new Batch(Buffer.concat([encodeBatchHeader({ ...defaults, ...fields }, records), records]));
+}
+
+/** Each message in stamped batches, by offset. */
+export function valuesIn(bytes: Buffer) {
+  const values = new Map<number, unknown>();
+  for (const { baseOffset, recordCount, records } of decodeBatches(Buffer.from(bytes))) {
+    for (let index = 0, position = 0; index < recordCount; index++, position = recordEnd(records, position)) {
+      values.set(baseOffset + index, readRecordValue(records, position));
+    }
+  }
+  return values;
 }

@@ -62,7 +62,7 @@ export async function applyRetention(
     await segment.abandon();
     await segment.detach();
     await (policy.action === 'archive' ? archiveSegment(segment) : log.storage.disk.remove(segment.path));
-    // A round that a full disk holds up may yet write to it.
+    // A round that a full disk holds up may still need its batches, for the journal.
     if (!segment.hasWaiting) log.expired.splice(log.expired.indexOf(segment), 1);
   }
   if (policy.action === 'archive' && policy.compress)

@@ -35,9 +35,10 @@ export class Segment {
   /** By position. Only after a recovery can there be written bytes between two of them. */
   readonly #waiting: Waiting[] = [];
   /** A round, a checkpoint and retention take turns at the head of that list. */
-  #releasing: Promise<unknown> = Promise.resolve();
+  #persisting: Promise<unknown> = Promise.resolve();
   /** Whether the file's name is known to be durable. */
   #isLinked = false;
+  #isAbandoned = false;
 
   constructor(storage: Storage, partition: PartitionSpec, state: SegmentState) {
     this.storage = storage;
@@ -95,12 +96,21 @@ export class Segment {
 
   /** Writes and syncs the batches that wait below `endPosition`. */
   persist(endPosition: number): Promise<void> {
-    return this.#release(endPosition, (batches) => this.writeDurably(batches));
+    const done = this.#persisting.then(async () => {
+      const batches = this.#waiting.slice(0, this.#firstWaitingAfter(endPosition));
+      if (batches.length === 0) return;
+      if (!this.#isAbandoned) await this.writeDurably(batches);
+      this.#waiting.splice(0, batches.length);
+      for (const batch of batches) this.storage.cache.release(batch);
+    });
+    this.#persisting = done.catch(() => {});
+    return done;
   }
 
-  /** Lets go of the durable batches that are still waiting, for a segment that is being deleted. */
+  /** For a segment that has expired: what waits for it, now or later, is dropped and not written. */
   abandon(): Promise<void> {
-    return this.#release(this.durableBytes, async () => {});
+    this.#isAbandoned = true;
+    return this.persist(this.durableBytes);
   }
 
   async writeDurably(batches: readonly Waiting[]): Promise<void> {
@@ -118,18 +128,6 @@ export class Segment {
   async detach(): Promise<void> {
     await this.index.remove();
     await this.storage.files.forget(this.path);
-  }
-
-  #release(endPosition: number, before: (batches: Waiting[]) => Promise<void>): Promise<void> {
-    const done = this.#releasing.then(async () => {
-      const batches = this.#waiting.slice(0, this.#firstWaitingAfter(endPosition));
-      if (batches.length === 0) return;
-      await before(batches);
-      this.#waiting.splice(0, batches.length);
-      for (const batch of batches) this.storage.cache.release(batch);
-    });
-    this.#releasing = done.catch(() => {});
-    return done;
   }
 
   /** The place in the list of the first waiting batch that ends after `position`. */

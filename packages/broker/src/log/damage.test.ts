@@ -1,0 +1,158 @@
+import fc from 'fast-check';
+import { describe, expect, test } from 'vitest';
+import { batchOf } from '../../../../test/support/batches.ts';
+import { until } from '../../../../test/support/registry.ts';
+import { openRig, type RigOptions } from '../../../../test/support/store-rig.ts';
+import { TestDisk } from '../../../../test/support/test-disk.ts';
+
+const SEGMENT = '/data/7/0/00000000000000000000.log';
+const COUNT = 20;
+const text = (offset: number) => `message ${offset}`.padEnd(200, '.');
+const BATCH_BYTES = batchOf([text(0)]).bytes.length;
+const upTo = (end: number) => Array.from({ length: end }, (_, offset) => offset);
+const flip = (position: number) => (bytes: Buffer) =>
+  bytes.fill(bytes[position] ^ 0x10, position, position + 1);
+
+/** A message a batch, in the segment's file, left by a clean stop or by a kill after the ends were noted. */
+async function written(ending: 'stop' | 'kill', options: RigOptions = {}) {
+  const disk = new TestDisk();
+  const rig = await openRig(disk, { tuning: { directBytes: 1 }, ...options });
+  for (const offset of upTo(COUNT)) await rig.append(0, [text(offset)]);
+  if (ending === 'stop') await rig.store.close();
+  else await until(() => expect(disk.contents('/data/ends').readDoubleLE(24)).toBe(COUNT));
+  return disk.kill();
+}
+
+/** Checks what is served, and that the next message neither reuses an offset nor is lost to a later restart. */
+async function expectServed(disk: TestDisk, missing: number[], options: RigOptions = {}) {
+  const gaps =
+    missing.length > 0 ? [{ fromOffset: missing[0], toOffset: missing.at(-1) + 1, reason: 'damage' }] : [];
+  let rig = await openRig(disk, options);
+  expect(await rig.append(0, [text(COUNT)])).toBe(COUNT);
+  for (const _ of ['now', 'after a power cut']) {
+    const kept = upTo(COUNT + 1).filter((offset) => !missing.includes(offset));
+    expect(await rig.read()).toEqual({ values: new Map(kept.map((offset) => [offset, text(offset)])), gaps });
+    expect(rig.logged.some((line) => line.includes('damaged'))).toBe(missing.length > 0);
+    disk = disk.cutPower();
+    rig = await openRig(disk, options);
+  }
+}
+
+describe.for(['stop', 'kill'] as const)('B3: after a %s', (ending) => {
+  test('a torn tail is cut', async () => {
+    const disk = await written(ending);
+    disk.damage(SEGMENT, (bytes) => Buffer.concat([bytes, bytes.subarray(0, 100)]));
+    await expectServed(disk, []);
+  });
+
+  test('a zero-filled tail is cut', async () => {
+    const disk = await written(ending);
+    disk.damage(SEGMENT, (bytes) => Buffer.concat([bytes, Buffer.alloc(5000)]));
+    await expectServed(disk, []);
+  });
+
+  test('a flipped bit anywhere costs its own batch alone, and is reported', async () => {
+    await fc.assert(
+      fc.asyncProperty(
+        fc.nat(COUNT - 1),
+        fc.oneof(fc.nat(60), fc.nat(BATCH_BYTES - 1)),
+        async (offset, byte) => {
+          const disk = await written(ending);
+          disk.damage(SEGMENT, flip(offset * BATCH_BYTES + byte));
+          await expectServed(disk, [offset]);
+        },
+      ),
+      { numRuns: 60, seed: 2 },
+    );
+  });
+
+  test('acknowledged bytes that are gone are a gap, and their offsets stay used', async () => {
+    const disk = await written(ending);
+    disk.damage(SEGMENT, (bytes) => bytes.subarray(0, 17.5 * BATCH_BYTES));
+    await expectServed(disk, [17, 18, 19]);
+  });
+
+  test('a missing segment is a gap', async () => {
+    const options = { segmentBytes: 5 * BATCH_BYTES };
+    const disk = await written(ending, options);
+    await disk.remove('/data/7/0/00000000000000000005.log');
+    await disk.syncFolder('/data/7/0');
+    await expectServed(disk, [5, 6, 7, 8, 9], options);
+  });
+
+  test.for([['checkpoint.0'], ['checkpoint.1'], ['ends'], ['checkpoint.0', 'checkpoint.1', 'ends']])(
+    'empty metadata loses nothing: %s',
+    async (names) => {
+      const disk = await written(ending);
+      for (const name of names) disk.damage(`/data/${name}`, () => Buffer.alloc(0));
+      await expectServed(disk, []);
+    },
+  );
+
+  test('with no metadata left, damage is not taken for a torn tail', async () => {
+    const disk = await written(ending);
+    for (const name of ['checkpoint.0', 'checkpoint.1', 'ends'])
+      disk.damage(`/data/${name}`, () => Buffer.alloc(0));
+    disk.damage(SEGMENT, flip(3 * BATCH_BYTES + 5));
+    await expectServed(disk, [3]);
+  });
+});
+
+test('damage to the journal is a gap, not a reuse of offsets', async () => {
+  const disk = await written('kill', { tuning: {} });
+  const [journal] = disk.files().find(([path]) => path.includes('journal'));
+  disk.damage(journal, (bytes) => flip(bytes.indexOf('message 18'))(bytes));
+  await expectServed(disk, [18, 19]);
+});
+
+test('a stored batch inside a damaged message is not served as a message', async () => {
+  const disk = new TestDisk();
+  const rig = await openRig(disk, { tuning: { directBytes: 1 } });
+  await rig.append(0, ['first']);
+  const inner = disk.contents(SEGMENT);
+  await rig.append(0, [inner]);
+  await rig.append(0, ['third']);
+  disk.damage(SEGMENT, flip(inner.length + 9));
+  expect(await rig.read(0, 0, 1)).toEqual({
+    values: new Map(
+      Object.entries({ 0: 'first', 2: 'third' }).map(([offset, value]) => [Number(offset), value]),
+    ),
+    gaps: [{ fromOffset: 1, toOffset: 2, reason: 'damage' }],
+  });
+});
+
+test.for([
+  ['missing', () => Buffer.alloc(0)],
+  ['zeros', (bytes: Buffer) => bytes.fill(0)],
+  [
+    'wrong',
+    (bytes: Buffer) =>
+      Buffer.from(new Float64Array(new Uint8Array(bytes).buffer).map((n, i) => (i % 3 ? n : 0)).buffer),
+  ],
+] as const)('B3: an index that is %s is rebuilt', async ([, change]) => {
+  const disk = new TestDisk();
+  let rig = await openRig(disk);
+  await Promise.all(upTo(100).map((offset) => rig.append(0, [String(offset).padEnd(100_000)])));
+  await rig.store.close();
+  const index = SEGMENT.replace('.log', '.index');
+  const whole = disk.contents(index);
+  disk.damage(index, change);
+
+  rig = await openRig(disk);
+  const { values } = await rig.read(0, 97);
+  expect([...values].map(([offset, value]) => [offset, Number(value)])).toEqual(
+    [97, 98, 99].map((n) => [n, n]),
+  );
+  expect(disk.contents(index)).toEqual(whole);
+});
+
+test('a checkpoint of a later format is refused by name', async () => {
+  const { crc32 } = await import('@node-rs/crc32');
+  const disk = await written('stop');
+  disk.damage('/data/checkpoint.0', (bytes) => {
+    bytes.writeUInt32LE(2, 4);
+    bytes.writeUInt32LE(crc32(bytes.subarray(4, 20 + bytes.readUInt32LE(8))), 0);
+    return bytes;
+  });
+  await expect(openRig(disk)).rejects.toThrow('/data/checkpoint.0 has format version 2');
+});
