@@ -10,6 +10,7 @@ import {
   declaredTopics,
   defaultTopicSettings,
   describeConfig,
+  formatIni,
   loadConfig,
   topicSettings,
 } from './index.ts';
@@ -274,4 +275,13 @@ test('the shipped file takes any topic and sets no ports', async () => {
   checkStartable(config);
   expect(topicSettings(config, 'anything')).toBeDefined();
   expect(config.system).toMatchObject({ serverPort: undefined, dashboardHttpPort: undefined });
+});
+
+test('settings written as a file read back the same', async () => {
+  const object = {
+    system: { brokerId: 4, dataPath: '/a #1' },
+    topics: { '"q"': {}, 'b]': { numPartitions: 2 } },
+  };
+  const printed = describeConfig(await loadConfig(object));
+  expect(describeConfig(await load(formatIni(printed)))).toEqual(printed);
 });
