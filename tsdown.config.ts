@@ -1,20 +1,24 @@
 import { defineConfig, type UserConfig } from 'tsdown';
 
-const libraries = {};
+const libraries = {
+  index: 'src/index.ts',
+  producer: 'packages/producer/src/index.ts',
+  consumer: 'packages/consumer/src/index.ts',
+  broker: 'packages/server/src/index.ts',
+  testing: 'packages/testing/src/index.ts',
+};
 
 const shared: UserConfig = {
   platform: 'node',
   fixedExtension: false,
   // The workspaces become part of the package. Everything else stays a dependency.
   deps: { alwaysBundle: [/^@metaq\//], onlyBundle: [] },
+  dts: false,
   logLevel: 'warn',
 };
 
-export const esm: UserConfig = {
-  ...shared,
-  name: 'esm',
-  format: 'esm',
-  entry: { ...libraries, cli: 'packages/cli/src/main.ts' },
-};
-
-export default defineConfig([{ ...esm, dts: false }]);
+export default defineConfig([
+  { ...shared, name: 'esm', format: 'esm', entry: { ...libraries, cli: 'packages/cli/src/main.ts' } },
+  // Node itself takes the ES modules for `require` too. This is for loaders that cannot, such as Jest's.
+  { ...shared, name: 'cjs', format: 'cjs', entry: libraries },
+]);

@@ -9,6 +9,30 @@ export const program = new Command('metaq')
   .showHelpAfterError('Add --help to see the options and some examples.');
 
 program
+  .command('broker')
+  .description('run a broker until SIGINT or SIGTERM')
+  .option('-c, --config <file>', 'its server.ini', 'conf/server.ini')
+  .addOption(setOption())
+  .addOption(
+    new Option('--log-level <level>', 'what to log')
+      .choices(['debug', 'info', 'warn', 'error'])
+      .default('info'),
+  )
+  .option('--accept-data-loss', 'start with an empty data folder under an id that has had data')
+  .option('--adopt-registry', "start with an empty registry, or with another cluster's")
+  // For startCluster: the broker reports its ports over IPC, and ends when its parent does.
+  .addOption(new Option('--supervised').hideHelp())
+  .addHelpText(
+    'after',
+    examples(
+      'metaq broker -c conf/server.ini',
+      'metaq broker -c conf/server.ini --set brokerId=1',
+      'metaq broker -c conf/server.ini --set zk.zkConnect=127.0.0.1:2182 --set topic.orders.numPartitions=8',
+    ),
+  )
+  .action(async (options) => (await import('./commands/broker.ts')).runBroker(options));
+
+program
   .command('config')
   .description('work with a server.ini')
   .command('check')

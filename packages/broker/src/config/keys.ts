@@ -1,7 +1,17 @@
 import { KIB, MAX_MESSAGE_BYTES, MAX_PARTITIONS_PER_BROKER, MIB } from '@metaq/common/protocol';
 import { cronLine } from './schedule.ts';
-import { credentials, deletePolicy, flag, host, integer, list, path, size } from './values.ts';
-import { zooKeeperAddress, zooKeeperRoot } from './zookeeper-address.ts';
+import {
+  credentials,
+  deletePolicy,
+  flag,
+  host,
+  integer,
+  list,
+  path,
+  size,
+  zooKeeperAddress,
+  zooKeeperRoot,
+} from './values.ts';
 
 const MAX_INT32 = 2 ** 31 - 1;
 const MAX_PORT = 65_535;

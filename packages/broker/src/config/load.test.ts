@@ -144,7 +144,7 @@ describe('a file', () => {
     ['serverPort=9000\ndashboardHttpPort=9000', 4, 'serverPort and dashboardHttpPort are both 9000'],
     ['replicaId=3\n[slave]\nslaveId=0', 3, 'replicaId is 3, but slaveId=0 means 1'],
     ['[zookeeper]\nzk.zkConnect=a:70000', 4, 'zk.zkConnect'],
-    ['[zookeeper]\nzk.zkConnect=a/x\nzk.zkRoot=/y', 5, 'zk.zkRoot is /y, but zk.zkConnect ends in /x'],
+    ['[zookeeper]\nzk.zkRoot=/a/../b', 4, 'zk.zkRoot must be a path that ZooKeeper allows'],
     ['[user=app]\nadmin=true', 3, 'a user needs one of passwordHash and passwordFile'],
     [bytes('[topic=', GBK, ']'), 3, 'this line is not UTF-8'],
     [bytes('dataPath=/', GBK), 3, 'this line is not UTF-8'],
@@ -284,4 +284,9 @@ test('settings written as a file read back the same', async () => {
   };
   const printed = describeConfig(await loadConfig(object));
   expect(describeConfig(await load(formatIni(printed)))).toEqual(printed);
+});
+
+test('zk.zkRoot lies under a root that follows the hosts', async () => {
+  const config = await load(`${HEAD}[zookeeper]\nzk.zkConnect=[::1]/shared\nzk.zkRoot=mq`);
+  expect(connectString(config)).toBe('[::1]:2181/shared/mq');
 });

@@ -7,6 +7,7 @@ import {
   MIB,
   messageOf,
 } from '@metaq/common/protocol';
+import { formatEnsemble } from '@metaq/common/registry';
 import {
   type BrokerConfig,
   declaredTopics,
@@ -19,7 +20,7 @@ import {
 import { readIni } from './ini.ts';
 import { type ConfigObject, type Overrides, sectionsOfObject, sectionsOfOverrides } from './objects.ts';
 import { configError } from './sections.ts';
-import { deletePolicy, path } from './values.ts';
+import { deletePolicy, path, zooKeeperAddress, zooKeeperRoot } from './values.ts';
 import { WrittenSettings } from './written-settings.ts';
 
 const MAX_FILE_BYTES = 16 * MIB;
@@ -43,7 +44,7 @@ export async function loadConfig(
   const tls = written.values('tls');
   return {
     system,
-    zookeeper: zooKeeperOf(written, placeOf),
+    zookeeper: zooKeeperOf(written),
     topics: topicsOf(written, system, source),
     tls: Object.keys(tls).length > 0 ? tls : undefined,
     users: new Map(written.names('user').map((name) => [name, userOf(written, name, placeOf)])),
@@ -120,18 +121,15 @@ function systemOf(written: WrittenSettings, placeOf: PlaceOf): SystemSettings {
   return system;
 }
 
-function zooKeeperOf(written: WrittenSettings, placeOf: PlaceOf): ZooKeeperSettings {
-  const { 'zk.zkConnect': address, 'zk.zkRoot': root = '/', ...given } = written.values('zookeeper');
-  const suffix = address?.root ?? '/';
-  if (root !== '/' && suffix !== '/' && root !== suffix) {
-    throw configError(
-      placeOf('zookeeper', 'zk.zkRoot'),
-      `zk.zkRoot is ${root}, but zk.zkConnect ends in ${suffix}. Keep one.`,
-    );
-  }
+function zooKeeperOf(written: WrittenSettings): ZooKeeperSettings {
+  const {
+    'zk.zkConnect': address = zooKeeperAddress('localhost'),
+    'zk.zkRoot': root = '/',
+    ...given
+  } = written.values('zookeeper');
   return {
-    'zk.zkConnect': address?.hosts ?? 'localhost:2181',
-    'zk.zkRoot': root === '/' ? suffix : root,
+    'zk.zkConnect': formatEnsemble({ ...address, root: '/' }),
+    'zk.zkRoot': zooKeeperRoot(address.root + root),
     'zk.zkSessionTimeoutMs': 6000,
     'zk.zkConnectionTimeoutMs': 30_000,
     'zk.zkEnable': true,

@@ -1,7 +1,8 @@
 import { isIP } from 'node:net';
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
-import { KIB, MetaqError, quote } from '@metaq/common/protocol';
+import { KIB, MetaqError, messageOf, quote } from '@metaq/common/protocol';
+import { type Ensemble, parseConnectString } from '@metaq/common/registry';
 
 /** Turns a setting's text, which is never blank, into its value. It throws what follows the key's name. */
 export type Reader<T> = (text: string) => T;
@@ -75,6 +76,22 @@ export function host(text: string): string {
   const bare = text.replace(/^\[(.*)\]$/, '$1');
   const isName = /^[\w-]+(\.[\w-]+)*\.?$/.test(bare) && !/^[\d.]+$/.test(bare);
   return isName || isIP(bare) ? bare : refuse('a host name or an IP address, with no port', text);
+}
+
+export function zooKeeperAddress(text: string): Ensemble {
+  try {
+    return parseConnectString(text);
+  } catch (error) {
+    throw new MetaqError('INVALID_CONFIG', `cannot be used. ${messageOf(error)}`);
+  }
+}
+
+export function zooKeeperRoot(text: string): string {
+  try {
+    return parseConnectString('localhost', text).root;
+  } catch {
+    return refuse('a path that ZooKeeper allows, such as /metaq', text);
+  }
 }
 
 export function list(text: string): string[] {

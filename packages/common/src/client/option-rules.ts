@@ -16,6 +16,13 @@ export const A_STRING: OptionRule = {
   accepts: (value) => typeof value === 'string' && value !== '',
 };
 
+export const A_FLAG: OptionRule = {
+  expected: 'true or false',
+  accepts: (value) => typeof value === 'boolean',
+};
+
+export const AN_OBJECT: OptionRule = { expected: 'an object', accepts: isPlainObject };
+
 export function wholeNumber(min: number, max = Number.MAX_SAFE_INTEGER): OptionRule {
   return {
     expected: `a whole number ${max === Number.MAX_SAFE_INTEGER ? `of at least ${min}` : `from ${min} to ${max}`}`,

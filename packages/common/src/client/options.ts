@@ -1,5 +1,12 @@
 import type { Logger } from '../protocol/index.ts';
-import { A_STRING, checkOptions, MAX_TIMER_MS, type OptionRules, wholeNumber } from './option-rules.ts';
+import {
+  A_STRING,
+  checkOptions,
+  MAX_TIMER_MS,
+  type OptionRule,
+  type OptionRules,
+  wholeNumber,
+} from './option-rules.ts';
 import { stderrLogger } from './stderr-logger.ts';
 
 export interface ClientOptions {
@@ -20,14 +27,15 @@ export interface CloseOptions {
 
 const LOG_LEVELS = ['debug', 'info', 'warn', 'error'] as const;
 
+export const A_LOGGER: OptionRule = {
+  expected: 'an object with the methods debug, info, warn and error',
+  accepts: (logger) => LOG_LEVELS.every((level) => typeof (logger as Logger | null)?.[level] === 'function'),
+};
+
 const CLIENT_RULES: OptionRules<ClientOptions> = {
   zookeeper: A_STRING,
   sessionTimeoutMs: wholeNumber(1, MAX_TIMER_MS),
-  logger: {
-    expected: 'an object with the methods debug, info, warn and error',
-    accepts: (logger) =>
-      LOG_LEVELS.every((level) => typeof (logger as Logger | null)?.[level] === 'function'),
-  },
+  logger: A_LOGGER,
 };
 
 /** Checks all the options of the function named `owner`, and fills in those that every client has. */

@@ -1,0 +1,24 @@
+import { type StartOptions, startBroker } from '@metaq/server';
+import { stopRequested, unlessStopped } from '../stop-signal.ts';
+
+interface BrokerOptions extends Pick<StartOptions, 'logLevel' | 'acceptDataLoss' | 'adoptRegistry'> {
+  config: string;
+  set?: Record<string, string>;
+  supervised?: boolean;
+}
+
+export async function runBroker({ config, set, supervised, ...options }: BrokerOptions): Promise<void> {
+  if (supervised) endWithParent();
+  const stop = stopRequested();
+  const broker = await unlessStopped(startBroker(config, { ...options, overrides: set }), stop);
+  if (supervised) process.send?.({ port: broker.port, httpPort: broker.httpPort });
+  await Promise.race([stop, broker.closed]);
+  await broker.close();
+}
+
+/** The kernel closes the channel however the parent dies. ZooKeeper goes with it, so there is nobody to tell. */
+function endWithParent(): void {
+  if (!process.connected) process.exit(1);
+  process.on('disconnect', () => process.exit(1));
+  process.channel?.unref();
+}

@@ -1,0 +1,84 @@
+import type { AddressInfo } from 'node:net';
+import { Broker, listenOn } from '@metaq/broker';
+import { type ConfigObject, checkStartable, loadConfig, type Overrides } from '@metaq/broker/config';
+import { A_FLAG, A_LOGGER, AN_OBJECT, checkOptions, type OptionRules, oneOf } from '@metaq/common/client';
+import type { Logger } from '@metaq/common/protocol';
+import { createHttpServer } from './http.ts';
+import { createLogger, type LogLevel } from './logger.ts';
+
+/** A server.ini as an object, in the shape that `metaq config check --json` prints. */
+export interface BrokerSettings extends ConfigObject {}
+
+export interface StartOptions {
+  /** Settings that replace the file's, as `--set` does. */
+  overrides?: Overrides;
+  /** By default, JSON lines on standard error. */
+  logger?: Logger;
+  /** Of the default logger. `info` unless set. */
+  logLevel?: LogLevel;
+  /** Starts with an empty folder under an id that has had data. */
+  acceptDataLoss?: boolean;
+  /** Starts with an empty registry, or with another cluster's. */
+  adoptRegistry?: boolean;
+}
+
+export interface RunningBroker extends AsyncDisposable {
+  readonly brokerId: number;
+  /** As clients are told. */
+  readonly host: string;
+  readonly port: number;
+  readonly httpPort: number;
+  /** Settles once it has stopped, and rejects if it stopped by itself. */
+  readonly closed: Promise<void>;
+  close(): Promise<void>;
+}
+
+const RULES: OptionRules<StartOptions> = {
+  overrides: AN_OBJECT,
+  logger: A_LOGGER,
+  logLevel: oneOf('debug', 'info', 'warn', 'error'),
+  acceptDataLoss: A_FLAG,
+  adoptRegistry: A_FLAG,
+};
+
+/** Starts a broker in this process, from the path of a server.ini or from an object. */
+export async function startBroker(
+  settings: string | BrokerSettings,
+  options: StartOptions = {},
+): Promise<RunningBroker> {
+  checkOptions('startBroker', options, RULES);
+  const { overrides, logLevel = 'info', logger = createLogger(logLevel), ...consents } = options;
+  const config = await loadConfig(settings, overrides);
+  checkStartable(config);
+  if (config.ignored.length > 0) logger.info({ keys: config.ignored }, 'These settings have no effect');
+
+  // HTTP comes first, so that the probes answer during a long recovery.
+  let broker: Broker | undefined;
+  const http = createHttpServer(
+    () => broker?.readiness() ?? { ready: false, reason: 'The broker is starting.' },
+  );
+  try {
+    await listenOn(config, 'dashboardHttpPort', (host, port) => http.listen({ host, port }));
+    const httpPort = (http.server.address() as AddressInfo).port;
+    broker = await Broker.start(config, { ...consents, logger, httpPort });
+    return running(
+      broker,
+      httpPort,
+      broker.closed.finally(() => http.close()),
+    );
+  } catch (error) {
+    await http.close();
+    throw error;
+  }
+}
+
+function running(broker: Broker, httpPort: number, closed: Promise<void>): RunningBroker {
+  // The broker has logged its failure, and must not end its host's process with it.
+  const ended = closed.catch(() => {});
+  const close = async (): Promise<void> => {
+    await broker.close();
+    await ended;
+  };
+  const { brokerId, host, port } = broker;
+  return { brokerId, host, port, httpPort, closed, close, [Symbol.asyncDispose]: close };
+}

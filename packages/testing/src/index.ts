@@ -1,0 +1,3 @@
+export { type Cluster, type ClusterOptions, startCluster } from './cluster.ts';
+export type { LocalBroker } from './local-broker.ts';
+export type { Settings } from './settings.ts';

@@ -1,0 +1,2 @@
+export * from '@metaq/consumer';
+export * from '@metaq/producer';
