@@ -8,17 +8,24 @@ const libraries = {
   testing: 'packages/testing/src/index.ts',
 };
 
+const programs = {
+  cli: 'packages/cli/src/main.ts',
+  'install-zookeeper': 'packages/testing/src/install-zookeeper.ts',
+};
+
 const shared: UserConfig = {
   platform: 'node',
   fixedExtension: false,
   // The workspaces become part of the package. Everything else stays a dependency.
   deps: { alwaysBundle: [/^@metaq\//], onlyBundle: [] },
-  dts: false,
+  // Without it, the types of a workspace that is reached through node_modules are left out.
+  dts: { eager: true },
+  checks: { legacyCjs: false, pluginTimings: false },
   logLevel: 'warn',
 };
 
 export default defineConfig([
-  { ...shared, name: 'esm', format: 'esm', entry: { ...libraries, cli: 'packages/cli/src/main.ts' } },
+  { ...shared, name: 'esm', format: 'esm', entry: { ...libraries, ...programs } },
   // Node itself takes the ES modules for `require` too. This is for loaders that cannot, such as Jest's.
   { ...shared, name: 'cjs', format: 'cjs', entry: libraries },
 ]);

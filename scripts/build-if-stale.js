@@ -7,7 +7,7 @@ export async function buildIfStale() {
   const builtMs = statSync(join(ROOT, 'dist/cli.js'), { throwIfNoEntry: false })?.mtimeMs ?? 0;
   if (inputs().every((file) => statSync(file).mtimeMs < builtMs)) return;
   const { build } = await import('tsdown');
-  await build({ cwd: ROOT, filter: 'esm', dts: false });
+  await build({ cwd: ROOT, filter: 'esm', dts: false, logLevel: 'warn' });
 }
 
 // Folders count too: removing a file changes the time of nothing else.

@@ -1,6 +1,6 @@
 import { Command, Option } from 'commander';
 import manifest from '../../../package.json' with { type: 'json' };
-import { pairs } from './arguments.ts';
+import { pairs, startingPoint, wholeNumber } from './arguments.ts';
 
 // Each action imports its command when it runs, so that no command pays for loading another.
 export const program = new Command('metaq')
@@ -33,6 +33,58 @@ program
   .action(async (options) => (await import('./commands/broker.ts')).runBroker(options));
 
 program
+  .command('dev')
+  .description('run a local ZooKeeper and brokers that take any topic')
+  .option('--data <folder>', 'where the cluster keeps its data', 'data/dev')
+  .option('--brokers <count>', 'how many brokers', wholeNumber(1, 64), 2)
+  .option('--port <port>', "ZooKeeper's port (default: 2181 if it is free)", wholeNumber(0, 65_535))
+  .option('--demo', 'show a few messages going through a group of two')
+  .addHelpText('after', examples('metaq dev', 'metaq dev --brokers 3 --data /tmp/metaq --port 2182'))
+  .action(async (options) => (await import('./commands/dev.ts')).runDev(options));
+
+program
+  .command('produce')
+  .description('send each line of standard input')
+  .argument('<topic>')
+  .addOption(zooKeeperOption())
+  .option('--json', 'each line is an object with "value", and any of "key", "tag", "headers" and "id"')
+  .option('-k, --key <key>', 'give the messages a key, which keeps them in order')
+  .option('--tag <tag>', 'give the messages a tag')
+  .option('-H, --header <name=value>', 'give the messages a header; may be repeated', pairs)
+  .addHelpText(
+    'after',
+    examples(
+      'echo hello | metaq produce greetings',
+      'tail -F app.log | metaq produce logs --key web-1',
+      `echo '{"key":"acme","value":{"total":12}}' | metaq produce orders --json`,
+    ),
+  )
+  .action(async (topic, options) => (await import('./commands/produce.ts')).produce(topic, options));
+
+program
+  .command('consume')
+  .description('print a line for each message, until stopped')
+  .argument('<topics...>')
+  .addOption(zooKeeperOption())
+  .option('--json', 'print each message whole, as JSON')
+  .option('-g, --group <group>', 'share the partitions with this group, and commit what is printed')
+  .option(
+    '--from <start>',
+    'earliest, latest or a time, unless the group has a place (default: earliest)',
+    startingPoint,
+  )
+  .option('-n, --max <count>', 'stop after this many messages', wholeNumber(1))
+  .addHelpText(
+    'after',
+    examples(
+      'metaq consume greetings',
+      'metaq consume orders --group billing --max 100',
+      'metaq consume orders --json | metaq produce orders-copy --json',
+    ),
+  )
+  .action(async (topics, options) => (await import('./commands/consume.ts')).consume(topics, options));
+
+program
   .command('config')
   .description('work with a server.ini')
   .command('check')
@@ -45,6 +97,13 @@ program
     examples('metaq config check conf/server.ini', 'metaq config check conf/server.ini --json | jq .topics'),
   )
   .action(async (file, options) => (await import('./commands/config-check.ts')).checkConfig(file, options));
+
+function zooKeeperOption(): Option {
+  return new Option(
+    '-z, --zookeeper <address>',
+    'host:port,host:port/root (default: METAQ_ZOOKEEPER, or 127.0.0.1:2181)',
+  );
+}
 
 function setOption(): Option {
   return new Option('--set <key=value>', 'override a setting of the file; may be repeated').argParser(pairs);

@@ -25,8 +25,8 @@ export interface ConsumerOptions extends ClientOptions {
 }
 
 export interface BatchOptions {
-  /** The most messages in one call of the handler. 1,000 by default. */
-  maxMessages?: number;
+  /** The most messages in one call of the handler. 1,000 by default. A function is asked before each call. */
+  maxMessages?: number | (() => number);
 }
 
 export interface ConsumerSettings extends ClientSettings {
@@ -59,7 +59,13 @@ export function readConsumerOptions(options: ConsumerOptions | undefined): Consu
 }
 
 export function readBatchOptions(options: BatchOptions | undefined): Required<BatchOptions> {
-  checkOptions<BatchOptions>('subscribeBatches', options, { maxMessages: wholeNumber(1) });
+  const { expected, accepts } = wholeNumber(1);
+  checkOptions<BatchOptions>('subscribeBatches', options, {
+    maxMessages: {
+      expected: `${expected}, or a function`,
+      accepts: (limit) => typeof limit === 'function' || accepts(limit),
+    },
+  });
   return { maxMessages: options?.maxMessages ?? 1000 };
 }
 

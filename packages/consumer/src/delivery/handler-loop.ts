@@ -39,10 +39,11 @@ export function takeOne(reader: PartitionReader, nowMs: number): Message | undef
 }
 
 /** What has been fetched, up to `maxMessages`. It never waits for more. */
-export function takeUpTo(maxMessages: number): Job<Message[]>['take'] {
+export function takeUpTo(maxMessages: number | (() => number)): Job<Message[]>['take'] {
   return (reader, nowMs) => {
     const messages: Message[] = [];
-    while (messages.length < maxMessages) {
+    const limit = typeof maxMessages === 'number' ? maxMessages : Math.max(1, maxMessages() || 1);
+    while (messages.length < limit) {
       const message = reader.take(nowMs);
       if (!message) break;
       messages.push(message);

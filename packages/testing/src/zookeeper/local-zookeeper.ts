@@ -129,6 +129,7 @@ class OwnZooKeeper implements LocalZooKeeper {
         throw new MetaqError(
           'START_REFUSED',
           `The local ZooKeeper cannot listen on ${HOST}:${port}, which is in use. Stop what holds it, or choose another port.`,
+          { cause: { code: 'EADDRINUSE' } },
         );
       }
     }

@@ -1,0 +1,87 @@
+import { relative } from 'node:path';
+import { hasCode, MetaqError } from '@metaq/common/protocol';
+import { type Cluster, type ClusterOptions, type LocalBroker, startCluster } from '@metaq/testing';
+import { stopRequested, unlessStopped } from '../stop-signal.ts';
+import { print, reportFailure, tell } from '../terminal.ts';
+
+interface DevOptions {
+  data: string;
+  brokers: number;
+  port?: number;
+  demo?: boolean;
+}
+
+const DEFAULT_PORT = 2181;
+const PARTITIONS_A_BROKER = 2;
+
+export async function runDev(options: DevOptions): Promise<void> {
+  const stop = stopRequested();
+  const cluster = await unlessStopped(start(options), stop);
+  let isStopping = false;
+  try {
+    print(`ZooKeeper  ${cluster.zookeeper}`);
+    for (const { brokerId, port, httpPort, pid } of cluster.brokers) {
+      print(`Broker ${brokerId}   127.0.0.1:${port}, http://127.0.0.1:${httpPort}/readyz, process ${pid}`);
+    }
+    print(`Data       ${options.data}`);
+
+    const exits = cluster.brokers.map(async (broker) => {
+      await broker.exited;
+      if (!isStopping) tell(`Broker ${broker.brokerId} has stopped. To start it again: ${startLine(broker)}`);
+    });
+    if (options.demo) {
+      const { showDemo } = await import('../demo.ts');
+      await showDemo(cluster.zookeeper, options.brokers * PARTITIONS_A_BROKER, stop).catch(reportFailure);
+    }
+    print(nextSteps(cluster));
+    if (await Promise.race([stop, Promise.all(exits)])) {
+      throw new MetaqError('BROKER_UNAVAILABLE', 'Every broker has stopped, so ZooKeeper is stopped too.');
+    }
+  } finally {
+    isStopping = true;
+    await cluster.close();
+  }
+}
+
+/** ZooKeeper takes the port that clients try by default, or any other if that one is in use. */
+async function start({ data, brokers, port }: DevOptions): Promise<Cluster> {
+  const options: ClusterOptions = {
+    brokers,
+    dataPath: data,
+    settings: { system: { numPartitions: PARTITIONS_A_BROKER, serverPort: null, dashboardHttpPort: null } },
+    onLog: showTrouble,
+  };
+  try {
+    return await startCluster({ ...options, zookeeperPort: port ?? DEFAULT_PORT });
+  } catch (error) {
+    if (port !== undefined || !(error instanceof Error && hasCode(error.cause, 'EADDRINUSE'))) throw error;
+    return startCluster(options);
+  }
+}
+
+function showTrouble(brokerId: number, line: string): void {
+  if (!/^\{"level":"(warn|error)".*\}$/s.test(line)) return;
+  tell(`Broker ${brokerId}: ${JSON.parse(line).msg}`);
+}
+
+function nextSteps({ zookeeper, brokers }: Cluster): string {
+  const isDefault = zookeeper === `127.0.0.1:${DEFAULT_PORT}` && !process.env.METAQ_ZOOKEEPER;
+  const address = isDefault ? '' : ` --zookeeper ${zookeeper}`;
+  return `
+Ready. In another terminal, try:
+  echo hello | ${commandName()} produce greetings${address}
+  ${commandName()} consume greetings --group readers${address}
+  ${startLine(brokers[0] as LocalBroker)} --set brokerId=${brokers.length}
+
+Ctrl-C stops the cluster and keeps its data.`;
+}
+
+function startLine({ configFile }: LocalBroker): string {
+  const file = relative('', configFile);
+  return `${commandName()} broker -c ${/^[\w./\\:-]+$/.test(file) ? file : `'${file.replaceAll("'", "'\\''")}'`}`;
+}
+
+/** If npm started this, the command is on the PATH of this process alone. */
+function commandName(): string {
+  return process.env.npm_execpath ? 'npx metaq' : 'metaq';
+}
