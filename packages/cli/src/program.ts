@@ -1,3 +1,4 @@
+import { MAX_MESSAGE_BYTES } from '@metaq/common/protocol';
 import { Command, Option } from 'commander';
 import manifest from '../../../package.json' with { type: 'json' };
 import { pairs, startingPoint, wholeNumber } from './arguments.ts';
@@ -97,6 +98,24 @@ program
     examples('metaq config check conf/server.ini', 'metaq config check conf/server.ini --json | jq .topics'),
   )
   .action(async (file, options) => (await import('./commands/config-check.ts')).checkConfig(file, options));
+
+program
+  .command('bench')
+  .description("measure a cluster's produce rate, consume rate and latency")
+  .addOption(zooKeeperOption())
+  .option('--topic <topic>', 'it gets random messages, and so does any group that reads it', 'metaq-bench')
+  .option('--size <bytes>', 'of a message', wholeNumber(8, MAX_MESSAGE_BYTES), 100)
+  .option(
+    '--count <count>',
+    'messages to produce and consume (default: 2000000, or 500 MB)',
+    wholeNumber(1, 1e9),
+  )
+  .option('--window <count>', 'messages in flight (default: 10000, or 32 MB)', wholeNumber(1, 1e6))
+  .option('--rate <count>', 'messages a second for latency (default: 10000, or 20 MB)', wholeNumber(1, 1e6))
+  .option('--seconds <count>', 'how long to measure latency', wholeNumber(1, 3600), 5)
+  .option('--json', 'print JSON')
+  .addHelpText('after', examples('metaq bench', 'metaq bench --size 1024 --count 500000 --rate 50000 --json'))
+  .action(async (options) => (await import('./bench/index.ts')).bench(options));
 
 function zooKeeperOption(): Option {
   return new Option(

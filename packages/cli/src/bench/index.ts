@@ -1,0 +1,28 @@
+import { MetaqError, MIB } from '@metaq/common/protocol';
+import { print } from '../terminal.ts';
+import { measureCluster, type Plan } from './measure-cluster.ts';
+import { describeMeasurements } from './report.ts';
+
+/** What the user left unsaid is sized in bytes too, so that large messages fill no disk and no buffer. */
+const DEFAULTS = {
+  count: { most: 2_000_000, bytes: 500e6 },
+  window: { most: 10_000, bytes: 32e6 },
+  rate: { most: 10_000, bytes: 20e6 },
+};
+
+/** Half of a producer's buffer. The window's payloads are all made beforehand. */
+const MAX_WINDOW_BYTES = 128 * MIB;
+
+type BenchOptions = Omit<Plan, keyof typeof DEFAULTS> & Partial<Plan> & { json?: boolean };
+
+export async function bench(options: BenchOptions): Promise<void> {
+  const chosen = (name: keyof typeof DEFAULTS): number =>
+    options[name] ?? Math.min(DEFAULTS[name].most, Math.ceil(DEFAULTS[name].bytes / options.size));
+  const plan = { ...options, count: chosen('count'), window: chosen('window'), rate: chosen('rate') };
+  if (Math.min(plan.window, plan.count) * plan.size > MAX_WINDOW_BYTES) {
+    const limit = `${MAX_WINDOW_BYTES / MIB} MiB`;
+    throw new MetaqError('INVALID_OPTION', `--window times --size is over ${limit}. Lower either of them.`);
+  }
+  const measurements = await measureCluster(plan);
+  print(options.json ? JSON.stringify(measurements) : describeMeasurements(measurements));
+}

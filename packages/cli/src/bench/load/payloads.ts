@@ -1,0 +1,59 @@
+import { randomBytes, randomInt } from 'node:crypto';
+
+/** A payload starts with its run's id and its sequence number, four bytes each. The rest is random. */
+export const STAMP_BYTES = 8;
+
+const NOISE_BYTES = 4 * 1024 * 1024;
+
+/** What a reader must know to tell a run's messages from any others. */
+export interface Run {
+  readonly id: number;
+  readonly size: number;
+}
+
+export function newRun(size: number): Run {
+  return { id: randomInt(2 ** 30), size };
+}
+
+export function runIdOf(payload: Buffer): number {
+  return payload.readUInt32LE(0);
+}
+
+export function sequenceOf(payload: Buffer): number {
+  return payload.readUInt32LE(4);
+}
+
+/** Makes a run's incompressible payloads, and numbers them. */
+export class Payloads {
+  readonly run: Run;
+  readonly #noise: Buffer;
+  #position = 0;
+  #stamped: number;
+
+  constructor(run: Run, firstSequence = 0) {
+    this.run = run;
+    this.#noise = randomBytes(NOISE_BYTES + run.size);
+    this.#stamped = firstSequence;
+  }
+
+  /** The next sequence number, which is also how many messages a reader should find. */
+  get stamped(): number {
+    return this.#stamped;
+  }
+
+  /** New payloads that have no sequence number yet. */
+  blanks(count: number): Buffer[] {
+    return Array.from({ length: count }, () => {
+      const payload = Buffer.from(this.#noise.subarray(this.#position, this.#position + this.run.size));
+      this.#position = (this.#position + this.run.size) % NOISE_BYTES;
+      payload.writeUInt32LE(this.run.id, 0);
+      return payload;
+    });
+  }
+
+  /** Turns each payload into the run's next message, in place. */
+  stamp(payloads: Buffer[]): Buffer[] {
+    for (const payload of payloads) payload.writeUInt32LE(this.#stamped++, 4);
+    return payloads;
+  }
+}
