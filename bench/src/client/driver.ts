@@ -1,0 +1,39 @@
+import type { Arrivals, Send, Tuning } from '../load.ts';
+
+/** One system's usual Node client. It lives as long as its process, so it has no `close`. */
+export interface Driver {
+  /** Creates the topic if need be. */
+  sender(topic: string, tuning: Tuning): Promise<Send>;
+  /** Hands every message to `arrivals`, one handler call each. Resolves to the function that stops it. */
+  subscribe(topic: string, arrivals: Arrivals, options: ReadOptions): Promise<() => unknown>;
+  /** How many messages the server says it has. Without this, they are read back and counted. */
+  stored?(topic: string): Promise<number>;
+}
+
+export interface ReadOptions {
+  /** Messages to ask for at a time, where the client has such a setting. */
+  batch: number;
+  /** Older messages belong to earlier trials, where trials share a topic. */
+  since?: Date;
+}
+
+/** How metaq is used, where that is not one producer sending plain bytes. */
+export interface Usage {
+  shape?: 'keys' | 'headers' | 'objects' | 'async-handler';
+  producers?: number;
+}
+
+export type Connect = (address: string, usage: Usage) => Promise<Driver>;
+
+/** Loaded on demand, so that a process holds one client only. */
+export const DRIVERS = {
+  metaq: () => import('./drivers/metaq.ts'),
+  ceiling: () => import('../ceiling/client.ts'),
+  rabbitmq: () => import('./drivers/rabbitmq.ts'),
+  platformatic: () => import('./drivers/platformatic.ts'),
+  kafkajs: () => import('./drivers/kafkajs.ts'),
+  redis: () => import('./drivers/redis.ts'),
+  nats: () => import('./drivers/nats.ts'),
+} satisfies Record<string, () => Promise<{ connect: Connect }>>;
+
+export type DriverName = keyof typeof DRIVERS;

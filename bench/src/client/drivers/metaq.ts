@@ -1,0 +1,100 @@
+import { randomUUID } from 'node:crypto';
+import { createConsumer, createProducer, type Message, type Producer } from 'metaq';
+import { type Arrivals, runIdOf, type Send, sequenceOf } from '../../load.ts';
+import type { Connect, Usage } from '../driver.ts';
+
+interface Shape {
+  send(producer: Producer, topic: string, payload: Buffer): Promise<unknown>;
+  handler(arrivals: Arrivals): (message: Message) => unknown;
+}
+
+const KEYS = Array.from({ length: 10_000 }, (_, index) => `customer-${index}`);
+const HEADERS = { 'content-type': 'application/octet-stream', source: 'checkout' };
+
+const PLAIN: Shape = {
+  send: (producer, topic, payload) => producer.send(topic, payload),
+  handler: (arrivals) => (message) => void arrivals.take(message.value),
+};
+
+/** Each handler reads the field in question: fields are decoded only when they are asked for. */
+const SHAPES: Record<NonNullable<Usage['shape']>, Shape> = {
+  keys: {
+    send: (producer, topic, payload) =>
+      producer.send(topic, payload, { key: KEYS[sequenceOf(payload) % KEYS.length] }),
+    handler: (arrivals) => (message) => void (message.key !== undefined && arrivals.take(message.value)),
+  },
+  headers: {
+    send: (producer, topic, payload) => producer.send(topic, payload, { headers: HEADERS }),
+    handler: (arrivals) => (message) =>
+      void (message.headers.source === HEADERS.source && arrivals.take(message.value)),
+  },
+  objects: {
+    send: (producer, topic, payload) => producer.send(topic, orderOf(payload)),
+    handler: (arrivals) => (message) => {
+      const { run, sequence } = message.value as Order;
+      arrivals.tick(run, sequence);
+    },
+  },
+  'async-handler': {
+    send: PLAIN.send,
+    handler: (arrivals) => async (message) => void arrivals.take(message.value),
+  },
+};
+
+/** About 100 bytes when packed. */
+interface Order {
+  run: number;
+  sequence: number;
+  customer: string | undefined;
+  total: number;
+  currency: string;
+  paid: boolean;
+  items: number[];
+}
+
+function orderOf(payload: Buffer): Order {
+  const sequence = sequenceOf(payload);
+  const customer = KEYS[sequence % KEYS.length];
+  return {
+    run: runIdOf(payload),
+    sequence,
+    customer,
+    total: 19.5,
+    currency: 'EUR',
+    paid: true,
+    items: [7, 42],
+  };
+}
+
+export const connect: Connect = async (zookeeper, usage) => {
+  const shape = usage.shape ? SHAPES[usage.shape] : PLAIN;
+
+  async function producerFor(topic: string, batch: number): Promise<Send> {
+    const producer = await createProducer({ zookeeper });
+    await producer.partitions(topic);
+    if (batch === 1) return (values) => shape.send(producer, topic, values[0] as Buffer);
+    return (values) =>
+      producer.sendBatch(
+        topic,
+        values.map((value) => ({ value })),
+      );
+  }
+
+  return {
+    async sender(topic, { batch }) {
+      const sends: Send[] = [];
+      while (sends.length < (usage.producers ?? 1)) sends.push(await producerFor(topic, batch));
+      let turn = 0;
+      return sends.length === 1
+        ? (sends[0] as Send)
+        : (values) => (sends[turn++ % sends.length] as Send)(values);
+    },
+
+    async subscribe(topic, arrivals, { since }) {
+      const group = `bench-${randomUUID()}`;
+      const consumer = await createConsumer({ zookeeper, group, from: since });
+      await consumer.subscribe(topic, shape.handler(arrivals));
+      return () => consumer.close();
+    },
+  };
+};

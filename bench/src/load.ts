@@ -1,0 +1,1 @@
+export * from '../../packages/cli/src/bench/load/index.ts';

@@ -1,0 +1,68 @@
+import { checkRatio } from '../lab/check.ts';
+import { best } from '../lab/figure.ts';
+import type { Contender } from '../lab/race.ts';
+import { ceiling } from '../systems/ceiling.ts';
+import { BATCH_TUNINGS, metaq } from '../systems/metaq.ts';
+import { peersOf } from '../systems/peers.ts';
+import { redis } from '../systems/redis.ts';
+import { type System, tuningsFor } from '../systems/system.ts';
+import { GB, KIB, ONE_AT_A_TIME, PRODUCED, type Row } from './row.ts';
+
+const TRIAL_BYTES = 0.5 * GB;
+
+function produceRow(name: string, title: string, size: number): Row {
+  return {
+    name,
+    title,
+    diskBytes: 20 * GB,
+    async measure(lab) {
+      const job = { name: 'produce', size, maxBytes: lab.scaled(TRIAL_BYTES) } as const;
+      const enter = (system: System, label = system.label, tunings = system.sendTunings): Contender =>
+        lab.contender(system, { label, job, tunings: tuningsFor(tunings, size) });
+      const broker = metaq();
+      const send = enter(broker);
+      const top = enter(ceiling);
+      const peers = peersOf(lab.settings).map((peer) => ({ ...enter(peer), hasDisk: peer.hasDisk }));
+
+      const isSmall = size < KIB;
+      const batches = isSmall ? [enter(broker, 'metaq, sendBatch', BATCH_TUNINGS)] : [];
+      const contenders = [send, ...batches, top, ...peers];
+      const figureOf = await lab.race(contenders, PRODUCED);
+      const bestPeer = best(peers.filter(({ hasDisk }) => hasDisk || isSmall).map((peer) => figureOf(peer)));
+
+      return {
+        figures: contenders.map((contender) => figureOf(contender)),
+        checks: [
+          checkRatio(title, figureOf(send), bestPeer, { atLeast: 2 }),
+          ...batches.map((batch) =>
+            checkRatio(`${title} by sendBatch`, figureOf(batch), bestPeer, { atLeast: 2 }),
+          ),
+          ...(isSmall ? [] : [checkRatio(title, figureOf(send), figureOf(top), { atLeast: 0.75 })]),
+        ],
+      };
+    },
+  };
+}
+
+const oneAtATime: Row = {
+  name: 'one-at-a-time',
+  title: 'One send at a time',
+  diskBytes: GB,
+  async measure(lab) {
+    const job = { name: 'produce', size: 100, maxBytes: TRIAL_BYTES } as const;
+    const enter = (system: System): Contender => lab.contender(system, { job, tunings: [ONE_AT_A_TIME] });
+    const [ours, top, theirs] = [enter(metaq()), enter(ceiling), enter(redis)];
+    const figureOf = await lab.race([ours, top, theirs], PRODUCED);
+    return {
+      figures: [figureOf(ours), figureOf(top), figureOf(theirs)],
+      checks: [checkRatio(this.title, figureOf(ours), figureOf(theirs), { atLeast: 1 })],
+    };
+  },
+};
+
+export const produceRows: Row[] = [
+  produceRow('produce-100', 'Produce 100 B', 100),
+  produceRow('produce-1k', 'Produce 1 KiB', KIB),
+  produceRow('produce-16k', 'Produce 16 KiB', 16 * KIB),
+  oneAtATime,
+];

@@ -1,0 +1,97 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import type { Child } from '../lab/child.ts';
+import { BUILT, CHECKOUT, profileFlags } from '../lab/settings.ts';
+import { LOOPBACK } from '../lab/workspace.ts';
+import type { Tuning } from '../load.ts';
+import type { Server, System } from './system.ts';
+
+export interface MetaqServer extends Server {
+  /** Where the broker keeps its data. */
+  folder: string;
+  pid(): number;
+  kill(): Promise<void>;
+  /** Resolves once the broker says that it is ready. */
+  restart(): Promise<void>;
+}
+
+export interface MetaqOptions {
+  label?: string;
+  partitions?: number;
+  slowSyncs?: boolean;
+}
+
+export const SEND_TUNINGS: Tuning[] = [1000, 10_000, 50_000].map((window) => ({ window, batch: 1 }));
+export const BATCH_TUNINGS: Tuning[] = [
+  { window: 4000, batch: 500 },
+  { window: 16_000, batch: 2000 },
+  { window: 64_000, batch: 2000 },
+];
+
+/** The script behind the `metaq` command. */
+export function metaqScript(): string {
+  return join(CHECKOUT, JSON.parse(readFileSync(join(CHECKOUT, 'package.json'), 'utf8')).bin.metaq);
+}
+
+/** One broker process with default settings, on a ZooKeeper of its own. */
+export function metaq({
+  label = 'metaq',
+  partitions = 4,
+  slowSyncs,
+}: MetaqOptions = {}): System<MetaqServer> {
+  return {
+    name: 'metaq',
+    label,
+    sendTunings: SEND_TUNINGS,
+
+    async start(workspace, settings) {
+      const { startCluster } = await import('metaq/testing');
+      const cluster = await startCluster({ brokers: 0, dataPath: workspace.folder('zookeeper') });
+      workspace.defer(() => cluster.close());
+
+      const folder = workspace.folder('metaq');
+      const httpPort = await workspace.port();
+      const config = [
+        '[system]',
+        'brokerId=0',
+        `numPartitions=${partitions}`,
+        `serverPort=${await workspace.port()}`,
+        `dashboardHttpPort=${httpPort}`,
+        '[zookeeper]',
+        `zk.zkConnect=${cluster.zookeeper}`,
+        '[topic=*]',
+      ];
+      writeFileSync(join(folder, 'server.ini'), config.join('\n'));
+
+      const preload = slowSyncs ? ['--import', pathToFileURL(join(BUILT, 'slow-syncs.js')).href] : [];
+      const isReady = (): Promise<boolean> =>
+        fetch(`http://${LOOPBACK}:${httpPort}/readyz`).then(
+          ({ ok }) => ok,
+          () => false,
+        );
+      let broker: Child;
+      const restart = async (): Promise<void> => {
+        const flags = [...preload, ...profileFlags(settings, `broker-${label}`)];
+        broker = workspace.spawn(process.execPath, [...flags, metaqScript(), 'broker', '-c', 'server.ini'], {
+          cwd: folder,
+        });
+        // Only a process that ends by itself writes its profile.
+        if (settings.profiles) workspace.defer(() => broker.stop());
+        await broker.ready(isReady);
+      };
+      await restart();
+
+      return {
+        driver: 'metaq',
+        address: cluster.zookeeper,
+        // A topic for each trial would leave the later ones a broker with many times the partitions.
+        sharedTopic: 'bench',
+        folder,
+        pid: () => broker.process.pid as number,
+        kill: () => broker.stop('SIGKILL'),
+        restart,
+      };
+    },
+  };
+}

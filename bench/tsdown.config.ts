@@ -1,0 +1,15 @@
+import { defineConfig } from 'tsdown';
+
+export default defineConfig({
+  entry: {
+    main: 'src/main.ts',
+    client: 'src/client/main.ts',
+    'ceiling-server': 'src/ceiling/server.ts',
+    'slow-syncs': 'src/systems/slow-syncs.ts',
+  },
+  // Every published package loads as its users get it, `metaq` included.
+  deps: { neverBundle: [/^(?![./]|@metaq\/)/] },
+  target: 'node20.19',
+  dts: false,
+  fixedExtension: false,
+});
