@@ -2,7 +2,9 @@ import { type Batch, BufferPool, type Gap, type MetaqError } from '@metaq/common
 import { makeDurableFolder } from '../../packages/broker/src/log/disk.ts';
 import type { CommitTuning } from '../../packages/broker/src/log/group-commit.ts';
 import { LogStore } from '../../packages/broker/src/log/log-store.ts';
+import type { OpenStore } from '../../packages/broker/src/log/open-store.ts';
 import type { PartitionLog } from '../../packages/broker/src/log/partition-log.ts';
+import { StoredLogs } from '../../packages/broker/src/replication/stored-logs.ts';
 import { batchOf, valuesIn } from './batches.ts';
 import type { TestDisk } from './test-disk.ts';
 
@@ -22,15 +24,21 @@ export async function openRig(disk: TestDisk, options: RigOptions = {}) {
   const logged: string[] = [];
   const note = (_: object, message: string) => void logged.push(message);
   const specs = Array.from({ length: partitions }, (_, index) => ({
-    ...{ topicId: 7, index, name: `t ${index}`, folder: `/data/7/${index}`, firstOffset: 0, segmentBytes },
+    ...{ topicId: 7, index, name: `t ${index}`, folder: `/data/7/${index}`, segmentBytes },
   }));
   await makeDurableFolder(disk, '/data');
   await makeDurableFolder(disk, '/data/7');
   const pool = new BufferPool(4 << 20);
+  const waiters = new Set<(problem?: MetaqError) => void>();
+  const dismiss = () => {
+    for (const waiter of waiters) waiter(opened?.problem('unknown'));
+  };
+  let opened: OpenStore | undefined;
   const store = await LogStore.open(
     {
       ...{ disk, folder: '/data', journalFolder, maxOpenFiles, pool },
       logger: { debug() {}, info: note, warn: note, error: note },
+      observer: { onAppended() {}, onDurable() {}, onDamage() {}, onDiskFull: dismiss },
       tuning: {
         halfBytes: 8 << 20,
         checkpointBytes: 1 << 30,
@@ -40,18 +48,38 @@ export async function openRig(disk: TestDisk, options: RigOptions = {}) {
       },
     },
     specs,
-    (error) => {
-      throw error;
+    {
+      onLost: dismiss,
+      onRecovered() {},
+      onBug(error) {
+        throw error;
+      },
     },
   );
+  // As a leader does, when no replica has the tail that it lost.
+  const gaps = new StoredLogs(store.current, undefined, () => {});
+  for (const short of store.current.logs.filter((each) => each.endOffset < each.floorOffset)) {
+    gaps.append(short, gaps.gap(short, short.endOffset, short.floorOffset, 1));
+  }
   const log = (index = 0) => store.current.log(7, index) as PartitionLog;
 
   /** Resolves to the base offset once the batch is acknowledged. */
   const append = (index: number, content: unknown[] | Batch) =>
     new Promise<number>((resolve, reject) => {
       const batch = Array.isArray(content) ? batchOf(content, { producerId: ++lastProducerId }) : content;
-      const offset = log(index).producers.originalOf(batch) ?? store.current.append(log(index), batch, 1);
-      store.current.afterSync((problem?: MetaqError) => (problem ? reject(problem) : resolve(offset)));
+      opened = store.current;
+      let offset = log(index).producers.originalOf(batch);
+      const problem = opened.problem(offset === undefined ? 'not-written' : 'unknown');
+      if (problem) throw problem;
+      if (offset === undefined) {
+        log(index).producers.checkSequence(batch);
+        offset = log(index).endOffset;
+        opened.append(log(index), batch, 1);
+      }
+      const waiter = (failure?: MetaqError) =>
+        waiters.delete(waiter) && (failure ? reject(failure) : resolve(offset));
+      waiters.add(waiter);
+      opened.afterSync(waiter);
     });
 
   const read = async (index = 0, from = 0, maxBytes = 3000) => {

@@ -1,21 +1,26 @@
 import { BufferPool, type Logger, MetaqError, MIB, messageOf } from '@metaq/common/protocol';
 import { Registry } from '@metaq/common/registry';
+import { acceptLoss } from './cluster/accepted-loss.ts';
 import { admit, type Overrides } from './cluster/admission.ts';
 import { DataFolder } from './cluster/data-folder.ts';
 import { partitionSpecs } from './cluster/hosted-topic.ts';
 import { HostedTopics } from './cluster/hosted-topics.ts';
+import { Presence } from './cluster/presence.ts';
 import { advertisedHost, checkLocalPeers, checkLocalSettings } from './cluster/reachability.ts';
 import { Registration } from './cluster/registration.ts';
 import { RetentionSchedule } from './cluster/retention-schedule.ts';
 import { TopicListing } from './cluster/topic-listing.ts';
 import { type BrokerConfig, checkStartable, connectString } from './config/index.ts';
 import { descriptorLimits } from './descriptor-limits.ts';
-import { type Disk, isDiskFull } from './log/disk.ts';
+import { type Disk, isDiskFull, isSystemError } from './log/disk.ts';
 import { DEFAULT_TUNING } from './log/group-commit.ts';
 import { LogStore } from './log/log-store.ts';
 import { nodeDisk } from './log/node-disk.ts';
+import { scrub } from './log/scrubber.ts';
 import { Listener } from './network/listener.ts';
 import type { Service } from './network/service.ts';
+import { Replication } from './replication/replication.ts';
+import { logStatus } from './replication/status-log.ts';
 
 export interface BrokerOptions extends Overrides {
   logger: Logger;
@@ -25,6 +30,9 @@ export interface BrokerOptions extends Overrides {
 }
 
 const POOL_BYTES = 32 * MIB;
+/** How long a stop waits for accepted batches to be committed. With a successor, their retries will do. */
+const DRAIN_MS = 10_000;
+const HANDOVER_MS = 100;
 
 /** One broker: its folder, its store, its port and its place in the registry. */
 export class Broker {
@@ -39,9 +47,10 @@ export class Broker {
   readonly #logger: Logger;
   /** What has been started, to be stopped in reverse. */
   readonly #stops: (() => unknown)[] = [];
-  #state: 'starting' | 'serving' | 'stopping' = 'starting';
+  #state: 'starting' | 'running' | 'stopping' = 'starting';
+  readonly #limits = descriptorLimits();
   #store: LogStore | undefined;
-  #registration: Registration | undefined;
+  #replication: Replication | undefined;
   #stopping: Promise<void> | undefined;
   #settleClosed: (failure?: unknown) => void = () => {};
 
@@ -72,11 +81,17 @@ export class Broker {
     this.closed.catch(() => {});
   }
 
-  /** A full disk leaves it ready, since consumers need it more than ever. */
+  /** Whether it is in sync, as leader or follower. A full disk leaves it ready, since consumers need it more than ever. */
   readiness(): { ready: boolean; reason?: string } {
-    if (this.#state !== 'serving') return { ready: false, reason: `The broker is ${this.#state}.` };
+    const status = this.#replication?.status;
+    if (!status || this.#state !== 'running')
+      return { ready: false, reason: `The broker is ${this.#state}.` };
     const problem = this.#store?.problem;
-    return problem?.code === 'STORAGE_FAILED' ? { ready: false, reason: problem.message } : { ready: true };
+    if (problem?.code === 'STORAGE_FAILED') return { ready: false, reason: problem.message };
+    if (status.role === 'waiting') return { ready: false, reason: status.reason };
+    return status.role === 'leader' || status.isInSync
+      ? { ready: true }
+      : { ready: false, reason: 'It is catching up.' };
   }
 
   /** Leaves the registry, answers every batch that it has accepted, and writes a checkpoint. */
@@ -85,93 +100,142 @@ export class Broker {
   }
 
   async #start({ disk = nodeDisk, httpPort, ...overrides }: BrokerOptions): Promise<void> {
+    const { brokerId } = this;
     const config = this.#config;
-    const { system, zookeeper } = config;
     const logger = this.#logger;
-    const { maxOpenFiles, maxConnections } = descriptorLimits();
+    const { system } = config;
     await checkLocalSettings(config);
     const folder = await DataFolder.open(disk, system);
     this.#stops.push(() => folder.close());
+    const registry = await this.#connect();
+    const admission = await admit(config, folder, registry, overrides);
+    const { clusterId, storageId } = admission.stamp;
 
-    const registry = await Registry.connect({
-      zookeeper: connectString(config),
-      sessionTimeoutMs: zookeeper['zk.zkSessionTimeoutMs'],
-      connectTimeoutMs: zookeeper['zk.zkConnectionTimeoutMs'],
-      logger,
+    const replication = new Replication({
+      ...{ config, logger, identity: { clusterId, brokerId, storageId } },
+      acceptsLoss: overrides.acceptDataLoss === true,
+      onFatal: (error) => this.#abort(error),
     });
-    this.#stops.push(() => registry.close());
-    await checkLocalPeers(config, registry);
-    const { clusterId, storageId, topics: stored } = await admit(config, folder, registry, overrides);
-
+    this.#replication = replication;
     const pool = new BufferPool(POOL_BYTES);
-    const journalFolder = system.dataLogPath && folder.under(system.dataLogPath);
-    const store = await LogStore.open(
-      { disk, folder: folder.path, journalFolder, maxOpenFiles, pool, logger, tuning: DEFAULT_TUNING },
-      stored.flatMap((topic) => partitionSpecs(topic, config, folder)),
-      (error) => this.#abort(error),
-    );
-    this.#store = store;
-    this.#stops.push(() => store.close());
-
+    const store = await this.#openStore(folder, pool, replication);
+    if (admission.losesData) await acceptLoss(store.current, admission, logger);
     const topics = new HostedTopics(config, folder, store);
     const listing = new TopicListing(config, topics, registry, logger);
-    const service: Service = {
-      settings: system,
-      ...{ clusterId, store, topics, listing, pool, logger },
-      leadingEpoch: () => this.#leadingEpoch(),
-      asFailure: (error) => this.#asFailure(error),
-    };
-    const listener = new Listener(service, maxConnections);
-    this.#stops.push(async () => {
-      if (store.isOpen) await new Promise((resolve) => store.current.afterSync(resolve));
-      await listener.close(new MetaqError('NOT_LEADER', 'it is stopping'));
-    });
-    await listener.listen(config);
-    this.port = listener.port;
-    this.host = await advertisedHost(config);
+    await listing.hostAll();
+    this.#startUpkeep(topics, store);
 
-    const registration = new Registration({
-      ...{ brokerId: this.brokerId, clusterId, registry, listing, logger },
-      node: {
-        host: this.host,
-        port: system.advertisedPort ?? this.port,
-        httpPort,
-        replicaId: system.replicaId,
-        storageId,
-      },
-      storedEpoch: store.current.logs.reduce(
-        (highest, log) => Math.max(highest, log.epochs.at(-1)?.[0] ?? 0),
-        0,
-      ),
-      onReplaced: (error) => this.#abort(error),
+    const asFailure = (error: unknown): MetaqError => this.#asFailure(error);
+    await this.#listen({
+      settings: system,
+      clusterId,
+      storageId,
+      topics,
+      listing,
+      replication,
+      pool,
+      logger,
+      asFailure,
     });
-    this.#registration = registration;
-    const retention = new RetentionSchedule(topics, store);
-    this.#stops.push(
-      () => retention.stop(),
-      () => {
-        registration.stop();
-        return registry.close();
-      },
-    );
-    await registration.start();
-    this.#state = 'serving';
+    const node = { host: this.host, port: system.advertisedPort ?? this.port };
+    const peerAddress =
+      system.peerHostName === undefined ? node : { host: system.peerHostName, port: this.port };
+    const member = { ...peerAddress, httpPort, storageId };
+    const registration = new Registration({ system, clusterId, node, member, registry, listing, logger });
+    await registration.enrol(admission);
+
+    const presence = new Presence(registry, replication, listing, logger);
+    this.#stops.push(() => this.#leave(registry, replication), logStatus(replication, logger));
+    await replication.start({ store, topics, registration });
+    // One of several may have to wait for the others. `readiness` tells when it is in sync.
+    if (!replication.hasPeers) await Promise.race([presence.listed, this.closed, this.#joined(replication)]);
+    this.#state = 'running';
     logger.info(
       {
-        brokerId: this.brokerId,
-        host: this.host,
-        port: this.port,
+        brokerId,
+        replicaId: system.replicaId,
+        ...node,
         httpPort,
         zookeeper: registry.address,
         folder: folder.path,
       },
-      'The broker is ready. It keeps the only copy of its messages',
+      'The broker has started',
     );
   }
 
-  #leadingEpoch(): number {
-    if (this.#state === 'serving') return (this.#registration as Registration).epoch;
-    throw new MetaqError('NOT_LEADER', `Broker ${this.brokerId} is ${this.#state}.`);
+  async #connect(): Promise<Registry> {
+    const { zookeeper } = this.#config;
+    const registry = await Registry.connect({
+      zookeeper: connectString(this.#config),
+      sessionTimeoutMs: zookeeper['zk.zkSessionTimeoutMs'],
+      connectTimeoutMs: zookeeper['zk.zkConnectionTimeoutMs'],
+      logger: this.#logger,
+    });
+    this.#stops.push(() => registry.close());
+    await checkLocalPeers(this.#config, registry);
+    return registry;
+  }
+
+  async #openStore(folder: DataFolder, pool: BufferPool, replication: Replication): Promise<LogStore> {
+    const { dataLogPath } = this.#config.system;
+    const store = await LogStore.open(
+      {
+        disk: folder.disk,
+        folder: folder.path,
+        journalFolder: dataLogPath && folder.under(dataLogPath),
+        maxOpenFiles: this.#limits.maxOpenFiles,
+        pool,
+        logger: this.#logger,
+        tuning: DEFAULT_TUNING,
+        observer: replication,
+      },
+      (folder.stamp?.topics ?? []).flatMap((topic) => partitionSpecs(topic, this.#config, folder)),
+      {
+        onLost: () => replication.suspend(),
+        onRecovered: () => void replication.refresh(),
+        onBug: (error) => this.#abort(error),
+      },
+    );
+    this.#store = store;
+    this.#stops.push(() => store.close());
+    return store;
+  }
+
+  #startUpkeep(topics: HostedTopics, store: LogStore): void {
+    const retention = new RetentionSchedule(topics, store);
+    const stopping = new AbortController();
+    void scrub(store, this.#logger, stopping.signal);
+    this.#stops.push(() => {
+      stopping.abort();
+      return retention.stop();
+    });
+  }
+
+  async #listen(service: Service): Promise<void> {
+    const listener = new Listener(service, this.#limits.maxConnections);
+    this.#stops.push(() => listener.close(new MetaqError('NOT_LEADER', 'it is stopping')));
+    service.replication.on('term', ({ signal }) => {
+      signal.addEventListener('abort', () => {
+        const why = this.#state === 'stopping' ? 'it is stopping' : 'it has stopped leading';
+        listener.dismissClients(new MetaqError('NOT_LEADER', why));
+      });
+    });
+    await listener.listen(this.#config);
+    this.port = listener.port;
+    this.host = await advertisedHost(this.#config);
+  }
+
+  /** Resolves when another replica has entered the set. */
+  #joined(replication: Replication): Promise<void> {
+    return new Promise((resolve) => replication.on('standing', () => replication.hasPeers && resolve()));
+  }
+
+  /** Alone, it leaves the registry first, so that clients go elsewhere. In a set that would start a takeover too soon. */
+  async #leave(registry: Registry, replication: Replication): Promise<void> {
+    const left = replication.hasPeers ? undefined : registry.close();
+    await Promise.all([left, replication.drain(replication.hasPeers ? HANDOVER_MS : DRAIN_MS)]);
+    await replication.stop();
+    await registry.close();
   }
 
   #asFailure(error: unknown): MetaqError {
@@ -202,8 +266,4 @@ export class Broker {
     })();
     return this.#stopping;
   }
-}
-
-function isSystemError(error: unknown): error is NodeJS.ErrnoException {
-  return error instanceof Error && 'syscall' in error;
 }

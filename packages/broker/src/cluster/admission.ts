@@ -3,69 +3,89 @@ import { randomUUID } from 'node:crypto';
 import { Connection } from '@metaq/common/client';
 import { quote } from '@metaq/common/protocol';
 import {
-  type BrokerNode,
   codecs,
   ensureCluster,
   paths,
   type Registry,
+  type ReplicaNode,
   type ReplicaSetNode,
   readClusterId,
   readNode,
-  updateNode,
 } from '@metaq/common/registry';
-import type { BrokerConfig } from '../config/index.ts';
+import type { BrokerConfig, SystemSettings } from '../config/index.ts';
 import { type DataFolder, type Stamp, type StoredTopic, startRefused } from './data-folder.ts';
 import { storedAsConfigured } from './hosted-topics.ts';
+import { listedTopics } from './topic-listing.ts';
 
 export interface Overrides {
-  /** Starts on an empty folder under an id that has had data. */
+  /** Leads without acknowledged messages that only a lost disk or an absent replica holds. */
   acceptDataLoss?: boolean;
   /** Joins an empty registry, or another cluster's, with the data that the folder holds. */
   adoptRegistry?: boolean;
 }
 
-/** Each accepted loss moves offsets this far on, past any that the lost disk could have used. */
-const OFFSETS_PER_LOSS = 2 ** 46;
+export interface Admission {
+  stamp: Stamp;
+  /** The replica set as it was found. */
+  found: ReplicaSetNode | undefined;
+  /** Whether this replica is to be the only one in sync, though it is not in sync now. */
+  seizes: boolean;
+  /** Whether that gives up messages. */
+  losesData: boolean;
+}
+
 const PROBE_MS = 1000;
 
-/** Stamps the folder and claims the broker's id for it, or refuses and names the flag that overrides. */
+/** Stamps the folder, or refuses and names the flag that overrides. */
 export async function admit(
   config: BrokerConfig,
   folder: DataFolder,
   registry: Registry,
   overrides: Overrides,
-): Promise<Stamp> {
-  const { brokerId } = config.system;
+): Promise<Admission> {
+  const { brokerId, replicaId } = config.system;
   const clusterId = await joinCluster(folder, registry, overrides);
-  const running = await readNode(registry, paths.broker(brokerId), codecs.broker);
-  const set = (await readNode(registry, paths.replicaSet(brokerId), codecs.replicaSet))?.value;
+  const leader = (await readNode(registry, paths.broker(brokerId), codecs.broker))?.value;
+  const found = (await readNode(registry, paths.replicaSet(brokerId), codecs.replicaSet))?.value;
+  const member = found?.members[replicaId];
+  const isAlone = Object.keys(found?.members ?? {}).every((id) => Number(id) === replicaId);
 
   let stamp = folder.stamp && { ...folder.stamp, clusterId };
-  const listed = set && set.leader !== stamp?.storageId ? await listedTopics(config, registry) : [];
-  if (!stamp && set && (await holdsAny(folder, listed))) {
+  const isInSync = (): boolean => stamp !== undefined && found?.inSync.includes(stamp.storageId) === true;
+  const listed =
+    found && !isInSync()
+      ? (await listedTopics(registry, brokerId)).map((topic) => storedAsConfigured(config, topic))
+      : [];
+  if (!stamp && member && (await holdsAny(folder, listed))) {
     // Both copies of the stamp are lost, and the data is not.
-    stamp = { clusterId, storageId: set.leader, losses: set.losses, topics: listed };
+    stamp = { clusterId, storageId: member.storageId, topics: listed };
   }
   if (
-    running &&
-    (running.value.storageId !== stamp?.storageId || (await answers(running.value, brokerId, clusterId)))
+    member &&
+    ((isAlone && leader && leader.storageId !== stamp?.storageId) ||
+      (await answers(member, brokerId, clusterId)))
   ) {
-    throw alreadyRunning(brokerId, running.value);
+    throw alreadyRunning(config.system, member);
   }
-  if (set && listed.length > 0 && stamp?.storageId !== set.leader && stamp?.losses !== set.losses + 1) {
-    if (!overrides.acceptDataLoss || (await holdsAny(folder, stamp?.topics ?? [])))
-      throw notItsFolder(brokerId, folder);
-    const losses = set.losses + 1;
-    const topics = listed.map((topic) => ({ ...topic, firstOffset: losses * OFFSETS_PER_LOSS }));
-    stamp = { clusterId, storageId: randomUUID(), losses, topics };
-  }
-  stamp ??= { clusterId, storageId: randomUUID(), losses: set?.losses ?? 0, topics: [] };
 
-  const topics = stamp.topics.map((topic) => storedAsConfigured(config, topic.name, topic.id, topic));
+  const seizes =
+    found !== undefined && !isInSync() && (isAlone || (overrides.acceptDataLoss === true && !leader));
+  const losesData = seizes && listed.length > 0;
+  if (losesData && isAlone && (!overrides.acceptDataLoss || (await holdsAny(folder, stamp?.topics ?? [])))) {
+    throw notItsFolder(brokerId, folder);
+  }
+
+  // Of the listed ones, only a loss concerns those that the folder lacks: their gap has to be reported.
+  const topics = new Map(
+    [...(losesData ? listed : []), ...(stamp?.topics ?? [])].map((topic) => [topic.name, topic]),
+  );
   await checkTopicFolders(folder, overrides);
-  await folder.write({ ...stamp, topics });
-  await claim(registry, brokerId, set, stamp);
-  return folder.stamp as Stamp;
+  await folder.write({
+    clusterId,
+    storageId: stamp?.storageId ?? randomUUID(),
+    topics: [...topics.values()].map((topic) => storedAsConfigured(config, topic, topic)),
+  });
+  return { stamp: folder.stamp as Stamp, found, seizes, losesData };
 }
 
 async function joinCluster(
@@ -87,19 +107,6 @@ async function joinCluster(
     `${quote(folder.path)} belongs to cluster ${own}, but ZooKeeper at ${registry.address} holds cluster ${standing}. ` +
       'Check zk.zkConnect and zk.zkRoot, or start with --adopt-registry to bring these messages into that cluster.',
   );
-}
-
-/** The topics that the registry says this broker has. */
-async function listedTopics(config: BrokerConfig, registry: Registry): Promise<StoredTopic[]> {
-  const names = await registry.children(paths.topics);
-  const nodes = await Promise.all(names.map((name) => readNode(registry, paths.topic(name), codecs.topic)));
-  return names.flatMap((name, at) => {
-    const node = nodes[at]?.value;
-    const counts = node?.brokers[config.system.brokerId];
-    return node && counts
-      ? [{ ...storedAsConfigured(config, name, node.id), partitions: counts.readable }]
-      : [];
-  });
 }
 
 /** Whether messages have been stored here: in one of these topics, or as yet only in the journal. */
@@ -128,9 +135,19 @@ async function checkTopicFolders(folder: DataFolder, { acceptDataLoss }: Overrid
   }
 }
 
-/** A node with our storage id is left from our last run, unless a copy of this folder is running there. */
-async function answers({ host, port }: BrokerNode, brokerId: number, clusterId: string): Promise<boolean> {
-  const connection = new Connection({ host, port, brokerId, clusterId });
+/** The registry cannot tell a running replica from one that has just crashed. Its port can. */
+async function answers(
+  { host, port, storageId }: ReplicaNode,
+  brokerId: number,
+  clusterId: string,
+): Promise<boolean> {
+  const connection = new Connection({
+    host,
+    port,
+    brokerId,
+    clusterId,
+    replicas: { from: storageId, to: storageId },
+  });
   const deadline = setTimeout(() => connection.close(), PROBE_MS);
   const isAlive = await connection.greeting.then(
     () => true,
@@ -141,25 +158,10 @@ async function answers({ host, port }: BrokerNode, brokerId: number, clusterId: 
   return isAlive;
 }
 
-/** Of two new brokers that race for one id, only one gets past this. */
-async function claim(
-  registry: Registry,
-  brokerId: number,
-  seen: ReplicaSetNode | undefined,
-  stamp: Stamp,
-): Promise<void> {
-  const { storageId, losses } = stamp;
-  await updateNode(registry, paths.replicaSet(brokerId), codecs.replicaSet, (set) => {
-    if (set?.leader === storageId) return undefined;
-    if (set?.leader !== seen?.leader)
-      throw startRefused(`Another broker ${brokerId} has just started. Give this one another brokerId.`);
-    return { epoch: set?.epoch ?? 0, leader: storageId, inSync: [storageId], losses };
-  });
-}
-
-export function alreadyRunning(brokerId: number, { host, port }: BrokerNode): Error {
+export function alreadyRunning({ brokerId, replicaId }: SystemSettings, { host, port }: ReplicaNode): Error {
+  const who = replicaId === 0 ? `Broker ${brokerId}` : `Replica ${replicaId} of broker ${brokerId}`;
   return startRefused(
-    `Broker ${brokerId} is already running at ${host}:${port}. Give this one another brokerId.`,
+    `${who} is already running at ${host}:${port}. Give this one another brokerId, or another replicaId.`,
   );
 }
 

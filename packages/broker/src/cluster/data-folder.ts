@@ -12,7 +12,6 @@ export interface StoredTopic {
   /** As its folder and the journal know it. It differs only after adopting a registry that had the topic too. */
   storedId: number;
   partitions: number;
-  firstOffset: number;
   /** The topic's own `dataPath`, if it had one when it was created. */
   dataPath?: string;
   /** As server.ini last gave it, for when the topic is no longer there. */
@@ -23,8 +22,6 @@ export interface StoredTopic {
 export interface Stamp {
   clusterId: string;
   storageId: string;
-  /** How many losses of data this broker id had had when the folder was made. */
-  losses: number;
   topics: StoredTopic[];
 }
 

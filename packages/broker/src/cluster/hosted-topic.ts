@@ -80,14 +80,13 @@ export function partitionSpecs(
   { system }: BrokerConfig,
   folder: DataFolder,
 ): PartitionSpec[] {
-  const { name, storedId, firstOffset, retention } = topic;
+  const { name, storedId, retention } = topic;
   const shareBytes = (retention?.retentionBytes ?? Number.POSITIVE_INFINITY) / SEGMENTS_PER_RETENTION;
   return Array.from({ length: topic.partitions }, (_, index) => ({
     topicId: storedId,
     index,
     name: `${quote(name)} ${partitionName(system.brokerId, index)}`,
     folder: join(folder.topicFolder(topic), String(index)),
-    firstOffset,
     segmentBytes: Math.min(system.maxSegmentSize, shareBytes),
   }));
 }

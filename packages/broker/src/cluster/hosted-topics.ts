@@ -7,6 +7,9 @@ import type { LogStore } from '../log/log-store.ts';
 import type { DataFolder, Stamp, StoredTopic } from './data-folder.ts';
 import { HostedTopic, partitionSpecs, retentionOf } from './hosted-topic.ts';
 
+/** A topic as the registry or another replica knows it. */
+export type KnownTopic = Pick<StoredTopic, 'name' | 'id' | 'partitions' | 'retention'>;
+
 /** The topics that this broker holds. A partition is in the folder's stamp before it takes a message. */
 export class HostedTopics {
   readonly #config: BrokerConfig;
@@ -14,6 +17,7 @@ export class HostedTopics {
   readonly #store: LogStore;
   readonly #byName = new Map<string, HostedTopic>();
   readonly #byId = new Map<number, HostedTopic>();
+  #queue: Promise<unknown> = Promise.resolve();
 
   /** `store` holds the partitions of the folder's stamp. */
   constructor(config: BrokerConfig, folder: DataFolder, store: LogStore) {
@@ -21,6 +25,11 @@ export class HostedTopics {
     this.#folder = folder;
     this.#store = store;
     for (const stored of folder.stamp?.topics ?? []) this.#include(stored);
+  }
+
+  /** What the folder's stamp lists. The value is replaced when it changes. */
+  get catalog(): readonly StoredTopic[] {
+    return (this.#folder.stamp as Stamp).topics;
   }
 
   get all(): HostedTopic[] {
@@ -57,11 +66,17 @@ export class HostedTopics {
     );
   }
 
-  /** Creates or grows these topics, given by name and registry id, as server.ini says. One call at a time. */
-  async host(ids: ReadonlyMap<string, number>): Promise<void> {
+  /** Creates or grows these topics to as many partitions as they have elsewhere, or as server.ini says. */
+  host(topics: readonly KnownTopic[]): Promise<void> {
+    const done = this.#queue.then(() => this.#host(topics));
+    this.#queue = done.catch(() => {});
+    return done;
+  }
+
+  async #host(known: readonly KnownTopic[]): Promise<void> {
     const folder = this.#folder;
-    const changed = [...ids]
-      .map(([name, id]) => ({ ...storedAsConfigured(this.#config, name, id, this.named(name)?.stored), id }))
+    const changed = known
+      .map((topic) => storedAsConfigured(this.#config, topic, this.named(topic.name)?.stored))
       .filter((stored) => !isDeepStrictEqual(stored, this.named(stored.name)?.stored));
     if (changed.length === 0) return;
 
@@ -71,8 +86,8 @@ export class HostedTopics {
     );
     await folder.write({ ...(folder.stamp as Stamp), topics: [...topics.values()] });
     for (const stored of changed) {
-      const known = this.named(stored.name)?.stored.partitions ?? 0;
-      for (const spec of partitionSpecs(stored, this.#config, folder).slice(known)) this.#store.create(spec);
+      const had = this.named(stored.name)?.stored.partitions ?? 0;
+      for (const spec of partitionSpecs(stored, this.#config, folder).slice(had)) this.#store.create(spec);
       this.#include(stored);
     }
   }
@@ -89,17 +104,16 @@ export class HostedTopics {
 /** What to store of a topic, given server.ini and what is stored of it so far. */
 export function storedAsConfigured(
   config: BrokerConfig,
-  name: string,
-  id: number,
+  known: KnownTopic,
   former?: StoredTopic,
 ): StoredTopic {
+  const { name, id } = known;
   const settings = topicSettings(config, name);
   const dataPath = settings?.dataPath === config.system.dataPath ? undefined : settings?.dataPath;
-  const stored = former ?? { name, id, storedId: id, partitions: 0, firstOffset: 0, dataPath };
-  if (!settings) return stored;
   return {
-    ...stored,
-    partitions: Math.max(stored.partitions, settings.numPartitions),
-    retention: retentionOf(settings),
+    ...(former ?? { name, storedId: id, dataPath }),
+    id,
+    partitions: Math.max(known.partitions, former?.partitions ?? 0, settings?.numPartitions ?? 0),
+    retention: settings ? retentionOf(settings) : (former?.retention ?? known.retention),
   };
 }

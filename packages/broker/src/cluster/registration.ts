@@ -1,145 +1,171 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { backoffMs, hasCode, type Logger, MetaqError, messageOf } from '@metaq/common/protocol';
+import { type Logger, messageOf } from '@metaq/common/protocol';
 import {
   type BrokerNode,
   codecs,
-  isOutcomeUnknown,
   isRefused,
   type Operation,
   paths,
   type Registry,
-  type ReplicaSetNode,
-  readClusterId,
+  type ReplicaNode,
   readNode,
   type Session,
-  type Versioned,
-  type ZNode,
+  updateNode,
 } from '@metaq/common/registry';
-import { alreadyRunning } from './admission.ts';
+import type { SystemSettings } from '../config/index.ts';
+import type { Holder, SetView, SetWrite, WriteResult } from '../replication/core/world.ts';
+import { type Admission, alreadyRunning } from './admission.ts';
 import { startRefused } from './data-folder.ts';
 import type { TopicListing } from './topic-listing.ts';
 
 export interface RegistrationOptions {
-  brokerId: number;
+  system: SystemSettings;
   clusterId: string;
-  node: Omit<BrokerNode, 'epoch'>;
-  /** The highest epoch in the logs. A registry that was lost must not hand it out again. */
-  storedEpoch: number;
+  /** Where clients reach this replica while it leads. */
+  node: Pick<BrokerNode, 'host' | 'port'>;
+  member: Omit<ReplicaNode, 'hasJoined'>;
   registry: Registry;
   listing: TopicListing;
   logger: Logger;
-  /** Another broker has taken this one's id. */
-  onReplaced(error: unknown): void;
 }
 
-/** Keeps the broker in the registry, through any number of ZooKeeper sessions. */
+export interface Standing {
+  view: SetView;
+  holder: Holder;
+}
+
+/** Well within what one ZooKeeper request can hold. */
+const TOPICS_PER_TRANSACTION = 400;
+const RETRY_MS = 250;
+
+/** This replica's nodes in ZooKeeper: its entry in the set, and the broker's ephemeral nodes while it leads. */
 export class Registration {
   readonly #options: RegistrationOptions;
-  readonly #stopping = new AbortController();
-  /** It rises with each session. 0 until the first. */
-  epoch = 0;
+  readonly #setPath: string;
+  readonly #idPath: string;
 
   constructor(options: RegistrationOptions) {
     this.#options = options;
+    this.#setPath = paths.replicaSet(options.system.brokerId);
+    this.#idPath = paths.broker(options.system.brokerId);
   }
 
-  /** Rejects if the first registration fails. Later ones are tried for ever. */
-  async start(): Promise<void> {
-    const { registry, listing } = this.#options;
-    const first = registry.session;
-    if (!first)
-      throw new MetaqError(
-        'ZOOKEEPER_UNAVAILABLE',
-        `ZooKeeper at ${registry.address} was lost while starting.`,
-      );
-    registry.on('session', (session) => void this.#keepRegistering(session));
-    await this.#register(first);
-    registry.watchChildren(paths.topics, (names) => void listing.join(names));
-  }
-
-  stop(): void {
-    this.#stopping.abort();
-  }
-
-  async #keepRegistering(session: Session): Promise<void> {
-    const { logger, onReplaced } = this.#options;
-    const signal = AbortSignal.any([session.signal, this.#stopping.signal]);
-    for (let failures = 1; !signal.aborted; failures++) {
-      try {
-        await this.#register(session);
-        logger.info({ epoch: this.epoch }, 'Registered in ZooKeeper again');
-        return;
-      } catch (error) {
-        if (signal.aborted) return;
-        if (hasCode(error, 'START_REFUSED')) return onReplaced(error);
-        logger.warn({}, `Could not register in ZooKeeper, and will try again. ${messageOf(error)}`);
-        await sleep(backoffMs(failures, 100, 10_000), undefined, { signal }).catch(() => {});
+  /** Enters this replica in its set. Of two new ones that race for one id, only one gets past this. */
+  async enrol({ found, seizes, losesData }: Admission): Promise<void> {
+    const { registry, system, member } = this.#options;
+    const { storageId } = member;
+    await updateNode(registry, this.#setPath, codecs.replicaSet, (standing) => {
+      const set = standing ?? { epoch: 0, leader: storageId, inSync: [storageId], losses: 0, members: {} };
+      const former = set.members[system.replicaId];
+      if (
+        former &&
+        former.storageId !== storageId &&
+        former.storageId !== found?.members[system.replicaId]?.storageId
+      ) {
+        throw alreadyRunning(system, former);
       }
-    }
+      const takesOver = seizes && !set.inSync.includes(storageId);
+      if (takesOver && set.epoch !== found?.epoch)
+        throw startRefused('Another replica has just begun to lead. Start this one again.');
+      const inSync = takesOver ? [storageId] : set.inSync;
+      const hasJoined = former?.hasJoined === true || inSync.includes(storageId);
+      return {
+        ...set,
+        // A new epoch, so that a leader that is only cut off stops when it hears of it.
+        ...(takesOver && {
+          epoch: set.epoch + 1,
+          leader: storageId,
+          inSync,
+          losses: set.losses + Number(losesData),
+        }),
+        members: { ...set.members, [system.replicaId]: { ...member, hasJoined } },
+      };
+    });
   }
 
-  async #register(session: Session): Promise<void> {
-    const { clusterId, listing, registry } = this.#options;
-    if ((await readClusterId(session)) !== clusterId) {
-      throw new MetaqError(
-        'BAD_REGISTRY',
-        `ZooKeeper at ${registry.address} no longer holds this cluster. Restore its data, or restart with --adopt-registry.`,
-      );
-    }
-    await this.#readOwnNodes(session);
-    await listing.listAll(session);
-    while (!(await this.#takeNode(session)));
+  /** Calls `onChange` whenever what `read` gives may have changed. */
+  watch(onChange: () => void): void {
+    this.#options.registry.watchNode(this.#setPath, onChange);
+    this.#options.registry.watchNode(this.#idPath, onChange);
   }
 
-  /** One transaction takes the id's node and raises the epoch. False if it has to be tried again. */
-  async #takeNode(session: Session): Promise<boolean> {
-    const { brokerId, node, storedEpoch } = this.#options;
-    const path = paths.broker(brokerId);
-    const { set, standing } = await this.#readOwnNodes(session);
-    if (standing?.owner === session.id) {
-      this.epoch = set.value.epoch;
-      return true;
-    }
-    const epoch = Math.max(set.value.epoch, storedEpoch) + 1;
-    const operations: Operation[] = [
-      {
-        type: 'write',
-        path: paths.replicaSet(brokerId),
-        data: codecs.replicaSet.encode({ ...set.value, epoch }),
-        version: set.version,
-      },
-      ...(standing ? [{ type: 'remove', path } as const] : []),
-      { type: 'create', path, data: codecs.broker.encode({ ...node, epoch }), ephemeral: true },
-    ];
-    try {
-      await session.transact(operations);
-      this.epoch = epoch;
-      return true;
-    } catch (error) {
-      if (isOutcomeUnknown(error) || isRefused(error, 'bad-version', 'no-node', 'node-exists')) return false;
-      throw error;
-    }
-  }
-
-  async #readOwnNodes(session: Session): Promise<{ set: Versioned<ReplicaSetNode>; standing?: ZNode }> {
-    const { brokerId, node } = this.#options;
-    const path = paths.broker(brokerId);
-    const [, set, standing] = await Promise.all([
-      session.sync(),
-      readNode(session, paths.replicaSet(brokerId), codecs.replicaSet),
-      session.read(path),
+  /** Nothing, if the registry is no longer this cluster's. Throws `START_REFUSED` if another has taken this one's place. */
+  async read(): Promise<Standing | undefined> {
+    const { registry, system, member, clusterId, logger } = this.#options;
+    // In this order, so that a new leader is never seen without its node.
+    const [, set, node, cluster] = await Promise.all([
+      registry.sync(),
+      readNode(registry, this.#setPath, codecs.replicaSet),
+      registry.read(this.#idPath),
+      readNode(registry, paths.cluster, codecs.cluster),
     ]);
-    const holder = standing && codecs.broker.decode(standing.data, session.absolute(path));
-    // A broker on a copy of our folder has our storage id too.
-    const isForeign =
-      holder &&
-      standing.owner !== session.id &&
-      this.epoch > 0 &&
-      (holder.host !== node.host || holder.port !== node.port);
-    if (isForeign) throw alreadyRunning(brokerId, holder);
-    if (set?.value.leader !== node.storageId) {
-      throw startRefused(`Broker ${brokerId} has been replaced by one with another data folder.`);
+    if (!set || cluster?.value.id !== clusterId) {
+      logger.error(
+        {},
+        `ZooKeeper at ${registry.address} has lost this broker. Restore its data, or restart with --adopt-registry`,
+      );
+      return undefined;
     }
-    return { set, standing };
+    const own = set.value.members[system.replicaId];
+    if (!own)
+      throw startRefused(`Replica ${system.replicaId} has been removed from broker ${system.brokerId}.`);
+    // A broker on a copy of this folder has the same storage id.
+    if (own.storageId !== member.storageId || own.host !== member.host || own.port !== member.port)
+      throw alreadyRunning(system, own);
+    const holder = node === undefined ? 'nobody' : node.owner === registry.session?.id ? 'us' : 'another';
+    return { view: { set: set.value, version: set.version }, holder };
+  }
+
+  /** Never rejects. */
+  async write(write: SetWrite): Promise<WriteResult> {
+    const { registry, logger } = this.#options;
+    try {
+      if (registry.session) return await this.#write(registry.session, write);
+    } catch (error) {
+      if (isRefused(error, 'bad-version', 'node-exists')) return 'refused';
+      logger.debug({}, `Could not write the replica set's node. ${messageOf(error)}`);
+    }
+    await sleep(RETRY_MS, undefined, { ref: false });
+    return 'unknown';
+  }
+
+  async #write(session: Session, { set, version, takesNode }: SetWrite): Promise<WriteResult> {
+    const { system, node, member, listing, clusterId } = this.#options;
+    const path = this.#idPath;
+    const [standing, cluster] = await Promise.all([
+      session.read(path),
+      readNode(session, paths.cluster, codecs.cluster),
+    ]);
+    if (cluster?.value.id !== clusterId) throw startRefused("The registry is another cluster's.");
+    const { storageId, httpPort } = member;
+    const data = codecs.broker.encode({
+      ...node,
+      httpPort,
+      replicaId: system.replicaId,
+      storageId,
+      epoch: set.epoch,
+      inSync: set.inSync.length,
+    });
+    const operations: Operation[] = [
+      { type: 'write', path: this.#setPath, data: codecs.replicaSet.encode(set), version },
+    ];
+
+    if (takesNode) {
+      // The topics' nodes come with the broker's, or just before it where they are too many.
+      const topics = await listing.nodeOperations(session);
+      while (topics.length > TOPICS_PER_TRANSACTION) {
+        await session.transact([
+          { type: 'check', path: this.#setPath, version },
+          ...topics.splice(0, TOPICS_PER_TRANSACTION).flat(),
+        ]);
+      }
+      operations.push(...topics.flat());
+      if (standing) operations.push({ type: 'remove', path });
+      operations.push({ type: 'create', path, data, ephemeral: true });
+    } else if (standing?.owner === session.id) {
+      operations.push({ type: 'write', path, data });
+    }
+    await session.transact(operations);
+    return 'written';
   }
 }

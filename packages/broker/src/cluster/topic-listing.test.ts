@@ -4,7 +4,7 @@ import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts
 import { openRegistry, until } from '../../../../test/support/registry.ts';
 
 describe.concurrent('the registry', () => {
-  test('holds the broker and its topics until it stops, the id node last', async (context) => {
+  test('holds the broker and its topics until it stops, the id node no sooner than the others', async (context) => {
     const { start, zookeeper } = await brokerSite(context);
     const { broker } = await start(
       { system: { brokerId: 3 }, topics: { orders: { numPartitions: 4 } } },
@@ -21,7 +21,7 @@ describe.concurrent('the registry', () => {
       replicaId: 0,
     });
     expect(topic).toMatchObject({ data: '4', owner: id.owner });
-    expect(id.createdZxid).toBeGreaterThan(topic.createdZxid);
+    expect(id.createdZxid).toBeGreaterThanOrEqual(topic.createdZxid);
 
     await broker.close();
     expect([

@@ -16,15 +16,17 @@ import {
   type Operation,
   paths,
   type Registry,
+  readNode,
   repeatIfLost,
   type Session,
   type TopicNode,
+  type Tree,
   updateNode,
 } from '@metaq/common/registry';
 import { type BrokerConfig, declaredTopics, topicSettings } from '../config/index.ts';
 import { inParallel } from '../log/in-parallel.ts';
 import type { HostedTopic } from './hosted-topic.ts';
-import type { HostedTopics } from './hosted-topics.ts';
+import type { HostedTopics, KnownTopic } from './hosted-topics.ts';
 
 const PARALLEL_REQUESTS = 64;
 
@@ -34,7 +36,7 @@ export class TopicListing {
   readonly #topics: HostedTopics;
   readonly #registry: Registry;
   readonly #logger: Logger;
-  /** The session in which the broker is registered, and the topics listed in it. */
+  /** While it leads: the session in which it is registered, and the topics listed in it. */
   #listed: { session: Session; names: Set<string> } | undefined;
   #queue: Promise<unknown> = Promise.resolve();
 
@@ -45,11 +47,39 @@ export class TopicListing {
     this.#logger = logger;
   }
 
-  /** Lists every topic that is stored or declared, and joins those of the cluster that server.ini allows. */
+  /** Makes ready every topic that is stored, declared, or listed for this broker in the registry. */
+  async hostAll(): Promise<void> {
+    const { brokerId } = this.#config.system;
+    const listed = await listedTopics(this.#registry, brokerId);
+    await this.#topics.host(listed);
+    await this.#host([...this.#topics.catalog.map(({ name }) => name), ...declaredTopics(this.#config)]);
+  }
+
+  /** For a leader: tells clients of its topics, and keeps doing so until `withdraw`. */
   async listAll(session: Session): Promise<void> {
     this.#listed = { session, names: new Set() };
-    await this.#list([...this.#topics.all.map(({ stored }) => stored.name), ...declaredTopics(this.#config)]);
+    await this.#topics.host(await listedTopics(session, this.#config.system.brokerId));
+    await this.#list(this.#topics.catalog.map(({ name }) => name));
     await this.join(await repeatIfLost(() => session.children(paths.topics)));
+  }
+
+  withdraw(): void {
+    this.#listed = undefined;
+  }
+
+  /** What it takes to make these topics' ephemeral nodes this session's. Any other is left from a former leader. */
+  async nodeOperations(session: Session, topics = this.#topics.all): Promise<Operation[][]> {
+    const operations: Operation[][] = [];
+    await inParallel(topics, PARALLEL_REQUESTS, async ({ stored, counts }) => {
+      const path = paths.topicBroker(stored.name, this.#config.system.brokerId);
+      const standing = await session.read(path);
+      if (!standing) await session.ensure(paths.topicBrokers(stored.name));
+      const data = codecs.partitionCount.encode(counts.readable);
+      if (standing?.owner === session.id && standing.data === data) return;
+      const create: Operation = { type: 'create', path, data, ephemeral: true };
+      operations.push(standing ? [{ type: 'remove', path }, create] : [create]);
+    });
+    return operations;
   }
 
   /** Takes a share of each of these topics that server.ini allows. A failure is logged. */
@@ -92,14 +122,7 @@ export class TopicListing {
       if (!listed) throw new MetaqError('NOT_LEADER', 'The broker is not registered in ZooKeeper.');
       const names = [...new Set(wanted)].filter((name) => !listed.names.has(name));
       if (names.length === 0) return;
-      this.#topics.checkRoomFor(names);
-
-      // Clients learn of a partition only once it is ready, so its topic's id is settled in a step before.
-      const ids = new Map<string, number>();
-      await inParallel(names, PARALLEL_REQUESTS, async (name) =>
-        ids.set(name, await this.#idOf(listed.session, name)),
-      );
-      await this.#topics.host(ids);
+      await this.#host(names.filter((name) => !this.#topics.named(name)));
       await inParallel(names, PARALLEL_REQUESTS, async (name) => {
         await this.#announce(listed.session, this.#topics.named(name) as HostedTopic);
         listed.names.add(name);
@@ -109,35 +132,48 @@ export class TopicListing {
     return done;
   }
 
-  async #idOf(session: Session, name: string): Promise<number> {
-    const id = this.#topics.named(name)?.stored.id ?? randomInt(1, 2 ** 48);
-    const node = await updateNode(session, paths.topic(name), codecs.topic, (standing) =>
-      standing ? undefined : { id, brokers: {} },
-    );
-    return node?.value.id as number;
+  /** Clients learn of a partition only once it is ready, so its topic's id is settled in a step before. */
+  async #host(wanted: readonly string[]): Promise<void> {
+    const names = [...new Set(wanted)];
+    this.#topics.checkRoomFor(names);
+    const known: KnownTopic[] = [];
+    await inParallel(names, PARALLEL_REQUESTS, async (name) => {
+      const id = this.#topics.named(name)?.stored.id ?? randomInt(1, 2 ** 48);
+      const node = await updateNode(this.#registry, paths.topic(name), codecs.topic, (standing) =>
+        standing ? undefined : { id, brokers: {} },
+      );
+      known.push({ name, id: node?.value.id as number, partitions: 0 });
+    });
+    await this.#topics.host(known);
   }
 
-  async #announce(session: Session, { stored, counts }: HostedTopic): Promise<void> {
+  async #announce(session: Session, topic: HostedTopic): Promise<void> {
     const { brokerId } = this.#config.system;
-    await updateNode(session, paths.topic(stored.name), codecs.topic, (node) => {
-      if (!node || isDeepStrictEqual(node.brokers[brokerId], counts)) return undefined;
-      return { ...node, brokers: { ...node.brokers, [brokerId]: counts } };
-    });
-    await session.ensure(paths.topicBrokers(stored.name));
-    const path = paths.topicBroker(stored.name, brokerId);
-    await repeatIfLost(async () => {
-      const create: Operation = {
-        type: 'create',
-        path,
-        data: codecs.partitionCount.encode(counts.readable),
-        ephemeral: true,
-      };
-      const standing = await session.read(path);
-      // Another session's node is left from this broker's last run.
-      if (standing?.owner !== session.id)
-        await session.transact(standing ? [{ type: 'remove', path }, create] : [create]);
-    });
+    const { stored, counts } = topic;
+    await updateNode(
+      session,
+      paths.topic(stored.name),
+      codecs.topic,
+      (node = { id: stored.id, brokers: {} }) => {
+        if (isDeepStrictEqual(node.brokers[brokerId], counts)) return undefined;
+        return { ...node, brokers: { ...node.brokers, [brokerId]: counts } };
+      },
+    );
+    await repeatIfLost(async () => session.transact((await this.nodeOperations(session, [topic])).flat()));
   }
+}
+
+/** The topics that the registry says this broker has. */
+export async function listedTopics(tree: Tree, brokerId: number): Promise<KnownTopic[]> {
+  return repeatIfLost(async () => {
+    const names = await tree.children(paths.topics);
+    const nodes = await Promise.all(names.map((name) => readNode(tree, paths.topic(name), codecs.topic)));
+    return names.flatMap((name, at) => {
+      const node = nodes[at]?.value;
+      const counts = node?.brokers[brokerId];
+      return node && counts ? [{ name, id: node.id, partitions: counts.readable }] : [];
+    });
+  });
 }
 
 function firstLayout(name: string, { brokers }: TopicNode, live: ReadonlySet<string>): KeyLayout {

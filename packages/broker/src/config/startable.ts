@@ -16,9 +16,6 @@ export function checkStartable(config: BrokerConfig): void {
       'running without ZooKeeper',
       'zk.zkEnable',
     ],
-    [system.replicaId > 0, placeOf('system', 'replicaId'), 'replication', 'replicaId and slaveId'],
-    [(system.replicas ?? 1) > 1, placeOf('system', 'replicas'), 'replication', 'replicas'],
-    [(system.minInSync ?? 1) > 1, placeOf('system', 'minInSync'), 'replication', 'minInSync'],
   ];
   for (const [given, place, feature, setting] of unsupported) {
     if (given) throw configError(place, `this version does not support ${feature}. Remove ${setting}.`);

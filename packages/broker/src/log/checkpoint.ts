@@ -24,7 +24,7 @@ export class Cut {
   constructor(logs: Iterable<PartitionLog>, isLast: boolean) {
     const nowMs = Date.now();
     for (const log of logs) {
-      if (log.endOffset === log.spec.firstOffset) continue;
+      if (log.endOffset === 0 && log.floorOffset === 0) continue;
       this.#partitions.push([log.spec.topicId, log.spec.index, log.snapshot(nowMs)]);
       for (const segment of log.segments) {
         const savesIndex = segment.index.isWorthSaving(isLast || segment !== log.active);

@@ -28,11 +28,12 @@ async function expectServed(disk: TestDisk, missing: number[], options: RigOptio
   const gaps =
     missing.length > 0 ? [{ fromOffset: missing[0], toOffset: missing.at(-1) + 1, reason: 'damage' }] : [];
   let rig = await openRig(disk, options);
+  const { logged } = rig;
   expect(await rig.append(0, [text(COUNT)])).toBe(COUNT);
   for (const _ of ['now', 'after a power cut']) {
     const kept = upTo(COUNT + 1).filter((offset) => !missing.includes(offset));
     expect(await rig.read()).toEqual({ values: new Map(kept.map((offset) => [offset, text(offset)])), gaps });
-    expect(rig.logged.some((line) => line.includes('damaged'))).toBe(missing.length > 0);
+    expect(logged.some((line) => line.includes('damaged'))).toBe(missing.length > 0);
     disk = disk.cutPower();
     rig = await openRig(disk, options);
   }

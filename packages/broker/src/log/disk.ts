@@ -35,7 +35,15 @@ export interface DiskFile {
 
 /** Whether to try again once there is space. After a failed sync the kernel may have dropped the bytes. */
 export function isDiskFull(error: unknown): boolean {
-  return hasCode(error, 'ENOSPC', 'EDQUOT') && !(error as NodeJS.ErrnoException).syscall?.endsWith('sync');
+  return hasCode(error, 'ENOSPC', 'EDQUOT') && !isFailedSync(error);
+}
+
+export function isFailedSync(error: unknown): boolean {
+  return isSystemError(error) && error.syscall.endsWith('sync');
+}
+
+export function isSystemError(error: unknown): error is Error & { code: string; syscall: string } {
+  return error instanceof Error && 'syscall' in error;
 }
 
 export async function makeDurableFolder(disk: Disk, path: string): Promise<void> {

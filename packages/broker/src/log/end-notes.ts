@@ -65,17 +65,14 @@ export class EndNotes {
     if (!this.#isDraining) void this.#drain();
   }
 
-  /** Writes and syncs every note. A failure costs only evidence, so it is logged and no more. */
+  /** Writes and syncs every note. */
   async flush(): Promise<void> {
     await this.#write();
-    await this.#file
-      .sync()
-      .catch((err) => this.#storage.logger.warn({ err }, 'Could not sync the end notes'));
+    await this.#file.sync();
   }
 
   async close(): Promise<void> {
-    await this.#write();
-    await this.#file.close();
+    await this.#write().finally(() => this.#file.close());
   }
 
   async #drain(): Promise<void> {
@@ -83,14 +80,17 @@ export class EndNotes {
     // After the round's other notes, and after its replies.
     await new Promise(setImmediate);
     while (this.#changed.size > 0) {
-      await this.#write();
+      // A note that is lost costs only evidence.
+      await this.#write().catch((err) =>
+        this.#storage.logger.debug({ err }, 'Could not write the end notes'),
+      );
       await sleep(PAUSE_MS, undefined, { ref: false });
     }
     this.#isDraining = false;
   }
 
   #write(): Promise<void> {
-    this.#writing = this.#writing.then(async () => {
+    const done = this.#writing.then(async () => {
       if (this.#changed.size === 0) return;
       let start = Number.POSITIVE_INFINITY;
       let end = 0;
@@ -100,11 +100,10 @@ export class EndNotes {
         end = Math.max(end, at + SLOT_BYTES);
       }
       this.#changed.clear();
-      await this.#file
-        .write([this.#image.subarray(start, end)], start)
-        .catch((err) => this.#storage.logger.debug({ err }, 'Could not write the end notes'));
+      await this.#file.write([this.#image.subarray(start, end)], start);
     });
-    return this.#writing;
+    this.#writing = done.catch(() => {});
+    return done;
   }
 
   #fillSlot(log: PartitionLog): number {
@@ -112,8 +111,8 @@ export class EndNotes {
     const slot = this.#image.subarray(at, at + SLOT_BYTES);
     slot.writeUIntLE(log.spec.topicId, 4, 6);
     slot.writeUInt16LE(log.spec.index, 10);
-    slot.writeDoubleLE(log.startOffset, 16);
-    slot.writeDoubleLE(log.durableEnd, 24);
+    slot.writeDoubleLE(log.firstSegment.baseOffset, 16);
+    slot.writeDoubleLE(Math.max(log.durableEnd, log.floorOffset), 24);
     slot.writeUInt32LE(crc32(slot.subarray(4)), 0);
     return at;
   }

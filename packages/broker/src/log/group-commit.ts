@@ -38,13 +38,10 @@ export interface CommitParts {
   onFailure(error: unknown): void;
 }
 
-/** Told nothing if its batches are durable, or else why they may not be. */
-export type Waiter = (problem?: MetaqError) => void;
-
 interface Round {
   batches: Appended[];
   bytes: number;
-  waiters: Waiter[];
+  waiters: (() => void)[];
 }
 
 /** As many as Node has threads to sync at once. */
@@ -62,16 +59,19 @@ export class GroupCommit {
   #checkpointing: Promise<void> | undefined;
   /** Until the first checkpoint, both halves of the journal may hold what the last run left there. */
   #hasCheckpointed = false;
-  #wantsCheckpoint = false;
+  /** Those who have asked for a checkpoint since the last cut. */
+  readonly #wantCheckpoint: (() => void)[] = [];
+  /** Those who had asked by the time of the last cut. */
+  #awaitCut: (() => void)[] = [];
   #bytesSinceCut = 0;
   #isClosing = false;
   #failure: string | undefined;
 
   constructor(parts: CommitParts) {
     this.#parts = parts;
-    this.#space = new SpaceWait(parts.storage.logger, () => this.#dismissWaiters());
+    this.#space = new SpaceWait(parts.storage.logger, () => parts.storage.observer.onDiskFull());
     this.#idle = setTimeout(
-      () => this.#bytesSinceCut > 0 && this.requestCheckpoint(),
+      () => this.#bytesSinceCut > 0 && void this.checkpoint(),
       parts.tuning.idleMs,
     ).unref();
     this.#startCheckpoint(this.#takeCut());
@@ -94,17 +94,20 @@ export class GroupCommit {
     this.#wake();
   }
 
-  /** Calls back once everything added so far is durable, or once that is in doubt. */
-  afterSync(waiter: Waiter): void {
+  /** Calls back, never at once, when everything added so far is durable. After a failure it never does. */
+  afterSync(done: () => void): void {
     const round = this.#next.batches.length > 0 ? this.#next : this.#current;
-    const problem = this.problem('unknown');
-    if (round && !problem) round.waiters.push(waiter);
-    else waiter(problem);
+    if (round) round.waiters.push(done);
+    else if (this.#failure === undefined) queueMicrotask(done);
   }
 
-  requestCheckpoint(): void {
-    this.#wantsCheckpoint = true;
-    this.#wake();
+  /** Resolves when a checkpoint holds the logs as they are now or later, or else when the disk has failed. */
+  checkpoint(): Promise<void> {
+    if (this.#failure !== undefined) return Promise.resolve();
+    return new Promise((resolve) => {
+      this.#wantCheckpoint.push(resolve);
+      this.#wake();
+    });
   }
 
   /** Stops acknowledging for good. A failed sync is never tried again: it could succeed without the bytes. */
@@ -112,7 +115,7 @@ export class GroupCommit {
     if (this.#failure !== undefined) return;
     this.#failure = messageOf(error);
     this.#space.giveUp();
-    this.#dismissWaiters();
+    for (const done of [...this.#wantCheckpoint.splice(0), ...this.#awaitCut.splice(0)]) done();
     this.#parts.onFailure(error);
   }
 
@@ -120,7 +123,7 @@ export class GroupCommit {
   async close(): Promise<void> {
     this.#isClosing = true;
     this.#space.giveUp();
-    this.requestCheckpoint();
+    void this.checkpoint();
     while (this.#running ?? this.#checkpointing) await (this.#running ?? this.#checkpointing);
     clearTimeout(this.#idle);
   }
@@ -131,7 +134,7 @@ export class GroupCommit {
 
   #hasWork(): boolean {
     if (this.#failure !== undefined) return false;
-    return this.#next.batches.length > 0 || (this.#wantsCheckpoint && !this.#checkpointing);
+    return this.#next.batches.length > 0 || (this.#wantCheckpoint.length > 0 && !this.#checkpointing);
   }
 
   async #run(): Promise<void> {
@@ -160,16 +163,22 @@ export class GroupCommit {
     this.#current = round;
     this.#bytesSinceCut += round.bytes;
     const isDue =
-      this.#wantsCheckpoint ||
+      this.#wantCheckpoint.length > 0 ||
       this.#hasFilled(1) ||
       this.#bytesSinceCut >= this.#parts.tuning.checkpointBytes;
     // At this moment the logs hold this round and nothing later.
     const cut = isDue && !this.#checkpointing ? this.#takeCut() : undefined;
 
-    if (round.batches.length > 0) await this.#write(round);
+    const logs = new Set<PartitionLog>();
+    for (const { log } of round.batches) logs.add(log);
+    if (logs.size > 0) {
+      const written = this.#write(round);
+      this.#parts.storage.observer.onAppended(logs);
+      await written;
+    }
     if (this.#failure !== undefined) return;
     this.#current = undefined;
-    this.#publish(round);
+    this.#publish(round, logs);
     if (cut) this.#startCheckpoint(cut);
   }
 
@@ -185,20 +194,20 @@ export class GroupCommit {
     return inParallel(ends, FEW_FILES, ([segment, end]) => this.#space.until(() => segment.persist(end)));
   }
 
-  #publish({ batches, waiters }: Round): void {
+  #publish({ batches, waiters }: Round, logs: ReadonlySet<PartitionLog>): void {
     // Only now: a consumer must never see what a power cut could take back.
     for (const { log, segment, position, bytes, endOffset } of batches) {
       segment.durableBytes = position + bytes.length;
       log.durableEnd = endOffset;
-      this.#parts.notes.note(log);
     }
+    for (const log of logs) this.#parts.notes.note(log);
+    this.#parts.storage.observer.onDurable(logs);
     for (const waiter of waiters) waiter();
-    for (const { log } of batches) log.wakeWatchers();
     if (batches.length > 0) this.#idle.refresh();
   }
 
   #takeCut(): Cut {
-    this.#wantsCheckpoint = false;
+    this.#awaitCut = this.#wantCheckpoint.splice(0);
     this.#bytesSinceCut = 0;
     return new Cut(this.#parts.logs(), this.#isClosing);
   }
@@ -211,15 +220,9 @@ export class GroupCommit {
       .then(() => {
         this.#hasCheckpointed = true;
         this.#checkpointing = undefined;
+        for (const done of this.#awaitCut.splice(0)) done();
         this.#wake();
       });
-  }
-
-  /** Their batches stay queued. A producer's retry learns what became of them. */
-  #dismissWaiters(): void {
-    const problem = this.problem('unknown');
-    for (const round of [this.#current, this.#next])
-      for (const waiter of round?.waiters.splice(0) ?? []) waiter(problem);
   }
 }
 

@@ -1,55 +1,72 @@
-import type { Gap } from '@metaq/common/protocol';
-import type { PartitionLog } from './partition-log.ts';
+import type { Batch, Gap } from '@metaq/common/protocol';
+import type { Hole, PartitionLog } from './partition-log.ts';
 import type { Segment } from './segment.ts';
 import { type Run, readRun } from './segment-scan.ts';
 import { findOffset, findTime } from './segment-search.ts';
 
+/** Batches or else a gap. It has neither if the log was truncated during the read. */
 export interface Slice {
-  /** Whole, verified batches. The first may start below the offset that was asked for. */
+  /** Whole and verified. The first may start below the offset that was asked for. */
+  batches: readonly Batch[];
   bytes: Buffer;
-  /** The caller gives it back to the pool once it has finished with `bytes`. */
+  /** The caller gives it back to the pool once it has finished with the batches. */
   buffer: Buffer;
   nextOffset: number;
-  /** What is missing before the batches. */
   gap?: Gap;
+  /** With a gap that is damage to this disk, and that another replica may yet fill. */
+  hole?: Hole;
 }
 
 /** Enough for this many readers at different places to go on without the index. */
 const MAX_CURSORS = 32;
 const NOTHING = Buffer.alloc(0);
 
-/** Serves one partition's durable batches. */
+/** Reads one partition's batches. */
 export class LogReader {
   readonly #log: PartitionLog;
   /** Where recent reads ended, by the offset that follows. The oldest comes first. */
   readonly #cursors = new Map<number, { segment: Segment; position: number }>();
-  #reportedGapEnd: number | undefined;
 
   constructor(log: PartitionLog) {
     this.#log = log;
   }
 
-  /** What lies from `offset` up to `endOffset`, which is above it and durable. Always a batch or a gap. */
+  /** What lies from `offset` on, and below `endOffset`, which is above it. */
   async read(offset: number, endOffset: number, maxBytes: number): Promise<Slice> {
-    const { segments } = this.#log;
-    let segment = segments.findLast(({ baseOffset }) => baseOffset <= offset);
-    while (segment && segment.baseOffset < endOffset) {
-      const run = await this.#runFrom(segment, offset, maxBytes);
-      // Retention may have taken the file meanwhile, and that is no damage.
-      if (offset < this.#log.startOffset) break;
-      if (run && run.batches[0].baseOffset < endOffset) return this.#slice(segment, run, offset, endOffset);
-      segment = segments[segments.indexOf(segment) + 1];
+    const log = this.#log;
+    let run: Run | undefined;
+    let segment = log.segmentAt(offset);
+    for (; segment && offset >= log.startOffset; segment = log.segments[log.segments.indexOf(segment) + 1]) {
+      run = await this.#runFrom(segment, offset, maxBytes);
+      if (run || log.reader !== this) break;
     }
-    const gap =
-      offset < this.#log.startOffset ? this.#gapBeforeStart(offset) : this.#damage(offset, endOffset);
-    return { bytes: NOTHING, buffer: NOTHING, nextOffset: gap.toOffset, gap };
+    if (log.reader !== this) return { batches: [], bytes: NOTHING, buffer: NOTHING, nextOffset: offset };
+    // Retention may have taken the file during the read, and that is no damage.
+    if (offset < log.startOffset)
+      return gapSlice({ fromOffset: offset, toOffset: log.startOffset, reason: 'retention' });
+
+    const first = run?.batches[0];
+    if (!segment || !run || !first || first.baseOffset > offset) {
+      const hole = log.noteHole(offset, first?.baseOffset ?? endOffset);
+      log.storage.observer.onDamage(log);
+      return {
+        ...gapSlice({ fromOffset: offset, toOffset: Math.min(hole.toOffset, endOffset), reason: 'damage' }),
+        hole,
+      };
+    }
+    if (first.kind !== 'gap') return this.#slice(segment, run, endOffset);
+    return gapSlice({
+      fromOffset: offset,
+      toOffset: first.endOffset,
+      reason: first.extensions.reason ?? 'damage',
+    });
   }
 
   /** The offset of the first message appended at `timeMs` or later, or else `endOffset`. */
   async offsetAt(timeMs: number, endOffset: number): Promise<number> {
     for (const segment of this.#log.segments.filter(({ lastTimeMs }) => lastTimeMs >= timeMs)) {
       const found = await findTime(segment, timeMs);
-      if (found) return Math.min(found.baseOffset, endOffset);
+      if (found) return Math.min(Math.max(found.baseOffset, this.#log.startOffset), endOffset);
     }
     return endOffset;
   }
@@ -57,47 +74,27 @@ export class LogReader {
   async #runFrom(segment: Segment, offset: number, maxBytes: number): Promise<Run | undefined> {
     const cursor = offset <= segment.baseOffset ? { segment, position: 0 } : this.#cursors.get(offset);
     if (cursor?.segment === segment) {
-      const run = await readRun(segment, cursor.position, segment.durableBytes, maxBytes);
+      const run = await readRun(segment, cursor.position, segment.sizeBytes, maxBytes);
       // After damage, the search for a stamp may have found an old batch inside a message.
       if (!run || run.batches[0].endOffset > offset) return run;
     }
     const found = await findOffset(segment, offset);
-    return found && readRun(segment, found.position, segment.durableBytes, maxBytes);
+    return found && readRun(segment, found.position, segment.sizeBytes, maxBytes);
   }
 
-  #slice(segment: Segment, { position, batches, buffer }: Run, offset: number, endOffset: number): Slice {
+  #slice(segment: Segment, run: Run, endOffset: number): Slice {
+    const beyond = run.batches.findIndex((batch) => batch.baseOffset >= endOffset || batch.kind === 'gap');
+    const batches = beyond < 0 ? run.batches : run.batches.slice(0, beyond);
     let length = 0;
-    let nextOffset = offset;
-    for (const batch of batches) {
-      if (batch.baseOffset >= endOffset) break;
-      length += batch.bytes.length;
-      nextOffset = batch.endOffset;
-    }
-    this.#cursors.set(nextOffset, { segment, position: position + length });
+    for (const { bytes } of batches) length += bytes.length;
+    const nextOffset = (batches[batches.length - 1] as Batch).endOffset;
+
+    this.#cursors.set(nextOffset, { segment, position: run.position + length });
     if (this.#cursors.size > MAX_CURSORS) this.#cursors.delete(this.#cursors.keys().next().value as number);
-
-    const { baseOffset } = batches[0];
-    const gap = baseOffset > offset ? this.#damage(offset, baseOffset) : undefined;
-    return { bytes: buffer.subarray(0, length), buffer, nextOffset, gap };
-  }
-
-  #gapBeforeStart(fromOffset: number): Gap {
-    const { spec, startOffset } = this.#log;
-    return fromOffset < spec.firstOffset
-      ? { fromOffset, toOffset: spec.firstOffset, reason: 'damage' }
-      : { fromOffset, toOffset: startOffset, reason: 'retention' };
-  }
-
-  #damage(fromOffset: number, toOffset: number): Gap {
-    if (toOffset !== this.#reportedGapEnd) reportDamage(this.#log, fromOffset, toOffset);
-    this.#reportedGapEnd = toOffset;
-    return { fromOffset, toOffset, reason: 'damage' };
+    return { batches, bytes: run.buffer.subarray(0, length), buffer: run.buffer, nextOffset };
   }
 }
 
-export function reportDamage({ spec, storage }: PartitionLog, fromOffset: number, toOffset: number): void {
-  storage.logger.error(
-    { partition: spec.name, folder: spec.folder, fromOffset, toOffset },
-    'Stored messages are damaged or missing. Consumers are told of the gap, and go on after it',
-  );
+function gapSlice(gap: Gap): Slice {
+  return { batches: [], bytes: NOTHING, buffer: NOTHING, nextOffset: gap.toOffset, gap };
 }

@@ -1,14 +1,24 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs, type MetaqError, messageOf } from '@metaq/common/protocol';
+import { isSystemError } from './disk.ts';
 import { storageFailed } from './group-commit.ts';
 import { OpenStore, type StoreOptions } from './open-store.ts';
 import type { PartitionSpec } from './storage.ts';
+
+export interface StoreListener {
+  /** The store has failed, and nothing of it may be used any more. */
+  onLost(): void;
+  /** It is open again. Its logs are new objects, and may lack what had not been synced. */
+  onRecovered(): void;
+  /** A failure that was not the disk's, which no recovery would mend. */
+  onBug(error: unknown): void;
+}
 
 /** Keeps a store open. After a disk error it closes the store and recovers it, for as long as that takes. */
 export class LogStore {
   readonly #options: StoreOptions;
   readonly #specs: PartitionSpec[];
-  readonly #onBug: (error: unknown) => void;
+  readonly #listener: StoreListener;
   readonly #closing = new AbortController();
   #store: OpenStore | undefined;
   #cause = 'it has not opened its files';
@@ -16,25 +26,20 @@ export class LogStore {
   #failures = 0;
   #openedAtMs = 0;
 
-  /** `onBug` hears of a failure that was not the disk's, which no recovery would mend. */
   static async open(
     options: StoreOptions,
     specs: readonly PartitionSpec[],
-    onBug: (error: unknown) => void,
+    listener: StoreListener,
   ): Promise<LogStore> {
-    const store = new LogStore(options, specs, onBug);
+    const store = new LogStore(options, specs, listener);
     await store.#open();
     return store;
   }
 
-  private constructor(
-    options: StoreOptions,
-    specs: readonly PartitionSpec[],
-    onBug: (error: unknown) => void,
-  ) {
+  private constructor(options: StoreOptions, specs: readonly PartitionSpec[], listener: StoreListener) {
     this.#options = options;
     this.#specs = [...specs];
-    this.#onBug = onBug;
+    this.#listener = listener;
   }
 
   /** The store as it is now. Neither it nor its logs may be kept across an await. Throws during a recovery. */
@@ -48,7 +53,7 @@ export class LogStore {
   }
 
   get problem(): MetaqError | undefined {
-    return this.#store ? this.#store.problem : storageFailed(this.#cause, 'not-written');
+    return this.#store ? this.#store.problem('not-written') : storageFailed(this.#cause, 'not-written');
   }
 
   create(spec: PartitionSpec): void {
@@ -74,8 +79,8 @@ export class LogStore {
   }
 
   #onFailure(err: unknown): void {
-    if (!(err instanceof Error && 'syscall' in err)) {
-      this.#onBug(err);
+    if (!isSystemError(err)) {
+      this.#listener.onBug(err);
     } else if (this.#closing.signal.aborted) {
       this.#options.logger.warn({ err }, 'Could not write a last checkpoint. The next start will recover');
     } else {
@@ -92,6 +97,7 @@ export class LogStore {
     const { signal } = this.#closing;
     const failed = this.#store;
     this.#store = undefined;
+    this.#listener.onLost();
     if (performance.now() - this.#openedAtMs > 60_000) this.#failures = 0;
     await failed?.close();
     while (!this.#store) {
@@ -102,5 +108,6 @@ export class LogStore {
       );
     }
     this.#options.logger.info({}, 'The store has recovered');
+    if (!signal.aborted) this.#listener.onRecovered();
   }
 }

@@ -1,17 +1,19 @@
 import { join } from 'node:path';
-import type { Batch, BufferPool, Logger, MetaqError } from '@metaq/common/protocol';
+import type { Batch, BufferPool, Logger, MetaqError, Outcome } from '@metaq/common/protocol';
 import type { Checkpoint } from './checkpoint.ts';
-import { type Disk, isDiskFull } from './disk.ts';
+import { type Disk, isDiskFull, isFailedSync } from './disk.ts';
 import { EndNotes } from './end-notes.ts';
-import { type CommitTuning, GroupCommit, type Waiter } from './group-commit.ts';
+import { type CommitTuning, GroupCommit } from './group-commit.ts';
 import { inParallel } from './in-parallel.ts';
 import { Journal, type JournalEntry, replayJournal } from './journal.ts';
 import { OpenFiles } from './open-files.ts';
-import { PartitionLog } from './partition-log.ts';
+import { type Hole, PartitionLog } from './partition-log.ts';
+import { patchHole } from './patch.ts';
 import { Recovery } from './recovery.ts';
 import { applyRetention, type RetentionPolicy } from './retention.ts';
 import { StateFile } from './state-file.ts';
-import { keyOf, type PartitionSpec, type Storage } from './storage.ts';
+import { keyOf, type PartitionSpec, type Storage, type StoreObserver } from './storage.ts';
+import { type LogCut, truncateLogs } from './truncation.ts';
 import { WriteCache } from './write-cache.ts';
 
 export interface StoreOptions {
@@ -23,6 +25,7 @@ export interface StoreOptions {
   pool: BufferPool;
   logger: Logger;
   tuning: CommitTuning;
+  observer: StoreObserver;
 }
 
 interface Recovered {
@@ -44,18 +47,22 @@ export class OpenStore {
   readonly #commit: GroupCommit;
   /** By topic id and index. */
   readonly #logs = new Map<number, PartitionLog[]>();
-  #retaining: Promise<void> = Promise.resolve();
+  readonly #byKey = new Map<string, PartitionLog>();
+  #all: PartitionLog[] | undefined;
+  /** Retention, truncation and repair take turns. */
+  #maintenance: Promise<unknown> = Promise.resolve();
 
   static async recover(
     options: StoreOptions,
     specs: readonly PartitionSpec[],
     onFailure: (error: unknown) => void,
   ): Promise<OpenStore> {
-    const { disk, folder, pool, logger } = options;
+    const { disk, folder, pool, logger, observer } = options;
     const storage = {
       disk,
       pool,
       logger,
+      observer,
       files: new OpenFiles(disk, options.maxOpenFiles),
       cache: new WriteCache(pool),
     };
@@ -75,7 +82,7 @@ export class OpenStore {
     this.#notes = notes;
     this.#journal = new Journal(storage, journalFolder ?? folder, recovered.lastCycle);
     for (const log of recovered.logs) this.#include(log);
-    const logs = (): PartitionLog[] => this.logs;
+    const logs = (): readonly PartitionLog[] => this.logs;
     this.#commit = new GroupCommit({
       storage,
       logs,
@@ -88,13 +95,18 @@ export class OpenStore {
     });
   }
 
-  get logs(): PartitionLog[] {
-    return [...this.#logs.values()].flat();
+  get logs(): readonly PartitionLog[] {
+    this.#all ??= [...this.#byKey.values()];
+    return this.#all;
   }
 
-  /** Why appends are refused just now, if they are. */
-  get problem(): MetaqError | undefined {
-    return this.#commit.problem('not-written');
+  /** Why nothing can be made durable just now, if so. `outcome` is that of the batch that it is about. */
+  problem(outcome: Outcome): MetaqError | undefined {
+    return this.#commit.problem(outcome);
+  }
+
+  named(key: string): PartitionLog | undefined {
+    return this.#byKey.get(key);
   }
 
   log(topicId: number, index: number): PartitionLog | undefined {
@@ -106,45 +118,62 @@ export class OpenStore {
     this.#include(new PartitionLog(this.#storage, spec));
   }
 
-  /** Copies a checked batch to the end of `log`, and gives its base offset. It is not durable yet. */
-  append(log: PartitionLog, batch: Batch, epoch: number): number {
-    const { problem } = this;
-    if (problem) throw problem;
-    log.producers.checkSequence(batch);
-    const baseOffset = log.endOffset;
-    this.#commit.add(log.append(batch, epoch, Date.now()));
-    return baseOffset;
+  /** Copies a batch to the end of `log`. With an epoch it stamps the copy; without, the batch has its stamp. */
+  append(log: PartitionLog, batch: Batch, epoch?: number): void {
+    this.#commit.add(log.append(batch, epoch));
   }
 
-  afterSync(waiter: Waiter): void {
-    this.#commit.afterSync(waiter);
+  /** Calls back, never at once, when everything appended so far is durable. After a failure it never does. */
+  afterSync(done: () => void): void {
+    this.#commit.afterSync(done);
+  }
+
+  async checkpoint(): Promise<void> {
+    await this.#commit.checkpoint();
+    const problem = this.problem('unknown');
+    if (problem?.code === 'STORAGE_FAILED') throw problem;
+  }
+
+  /** Nothing may be appended meanwhile. A failure leaves the store to recover. */
+  truncate(cuts: readonly LogCut[]): Promise<void> {
+    return this.#maintain(() =>
+      truncateLogs(cuts, this.#notes, () => this.checkpoint()).catch((error) => {
+        this.#commit.fail(error);
+        throw error;
+      }),
+    );
+  }
+
+  /** Resolves to whether the hole has changed. */
+  patch(log: PartitionLog, hole: Hole, batches: readonly Batch[]): Promise<boolean> {
+    return this.#maintain(() => patchHole(log, hole, batches));
   }
 
   retain(log: PartitionLog, policy: RetentionPolicy, nowMs = Date.now()): Promise<void> {
-    this.#retaining = this.#retaining
-      .then(() => applyRetention(log, this.#notes, policy, nowMs))
-      .catch((err) => {
-        if ((err as NodeJS.ErrnoException).syscall?.endsWith('sync')) this.#commit.fail(err);
-        const level = isDiskFull(err) ? 'warn' : 'error';
-        this.#storage.logger[level](
-          { err, partition: log.spec.name },
-          'Retention failed, and will try again',
-        );
-      });
-    return this.#retaining;
+    return this.#maintain(() => applyRetention(log, this.#notes, policy, nowMs)).catch((err) => {
+      const level = isDiskFull(err) ? 'warn' : 'error';
+      this.#storage.logger[level]({ err, partition: log.key }, 'Retention failed, and will try again');
+    });
   }
 
   async close(): Promise<void> {
     await this.#commit.close();
-    await this.#retaining;
+    await this.#maintenance;
     await Promise.allSettled([this.#notes.close(), this.#journal.close(), this.#storage.files.close()]);
-    for (const log of this.logs) log.wakeWatchers();
+  }
+
+  #maintain<T>(work: () => Promise<T>): Promise<T> {
+    const done = this.#maintenance.then(work);
+    this.#maintenance = done.catch((error) => isFailedSync(error) && this.#commit.fail(error));
+    return done;
   }
 
   #include(log: PartitionLog): void {
     const logs = this.#logs.get(log.spec.topicId) ?? [];
     logs[log.spec.index] = log;
     this.#logs.set(log.spec.topicId, logs);
+    this.#byKey.set(log.key, log);
+    this.#all = undefined;
   }
 }
 

@@ -7,10 +7,21 @@ import type { PartitionSpec, Storage } from './storage.ts';
 /** The offset at which each epoch's first batch was appended, in rising order. */
 export type EpochHistory = [epoch: number, startOffset: number][];
 
+/** Offsets inside a log whose bytes are damaged. */
+export interface Hole {
+  fromOffset: number;
+  readonly toOffset: number;
+  /** No replica has them. Only then may a reader be told to go on past them. */
+  isLost: boolean;
+}
+
 export interface PartitionState {
   endOffset: number;
+  floorOffset: number;
+  retainedFrom: number;
   segments: SegmentState[];
   epochs: EpochHistory;
+  holes: [fromOffset: number, toOffset: number][];
   producers: ProducerState[];
 }
 
@@ -25,48 +36,73 @@ export interface Appended extends Waiting {
 export class PartitionLog {
   readonly storage: Storage;
   readonly spec: PartitionSpec;
+  readonly key: string;
   /** By base offset, and never empty. Only the last one grows. */
   readonly segments: Segment[];
   /** Segments that retention has taken out of the log, and whose files are still to be disposed of. */
   readonly expired: Segment[] = [];
   readonly producers: ProducerTable;
-  readonly epochs: EpochHistory;
-  readonly reader: LogReader = new LogReader(this);
+  epochs: EpochHistory;
+  holes: Hole[];
+  /** Replaced by a truncation, which makes all that it knew wrong. */
+  reader: LogReader = new LogReader(this);
   /** Each is called when there is news for readers, and removes itself. */
   readonly watchers = new Set<() => void>();
   /** The offset of the next append. */
   endOffset: number;
-  /** Nothing from here on may be acknowledged or served. */
+  /** What lies below is synced on this disk. */
   durableEnd: number;
+  /** What lies below is synced on every in-sync replica. Nothing else may be acknowledged or served. */
+  committedEnd = 0;
+  /** The log has reached this far before. If it ends lower now, its tail was lost. */
+  floorOffset: number;
+  /** Retention had taken what lies below from the replica that this log was copied from. */
+  #retainedFrom: number;
 
   constructor(storage: Storage, spec: PartitionSpec, state?: PartitionState) {
     this.storage = storage;
     this.spec = spec;
-    this.segments = (state?.segments ?? [[spec.firstOffset, 0, 0, 0]]).map(
-      (each) => new Segment(storage, spec, each),
-    );
+    this.key = spec.name;
+    this.segments = (state?.segments ?? [[0, 0, 0, 0]]).map((each) => new Segment(storage, spec, each));
     this.producers = new ProducerTable(state?.producers ?? []);
     this.epochs = state?.epochs ?? [];
-    this.endOffset = state?.endOffset ?? spec.firstOffset;
+    this.holes =
+      state?.holes.map(([fromOffset, toOffset]) => ({ fromOffset, toOffset, isLost: false })) ?? [];
+    this.endOffset = state?.endOffset ?? 0;
     this.durableEnd = this.endOffset;
+    this.floorOffset = state?.floorOffset ?? 0;
+    this.#retainedFrom = state?.retainedFrom ?? 0;
   }
 
   get startOffset(): number {
-    return (this.segments[0] as Segment).baseOffset;
+    return Math.max(this.firstSegment.baseOffset, this.#retainedFrom);
+  }
+
+  get firstSegment(): Segment {
+    return this.segments[0] as Segment;
   }
 
   get active(): Segment {
     return this.segments[this.segments.length - 1] as Segment;
   }
 
-  /** Copies `source`, and stamps the copy as the log's next batch. */
-  append(source: Batch, epoch: number, nowMs: number): Appended {
+  segmentAt(offset: number): Segment | undefined {
+    return this.segments.findLast(({ baseOffset }) => baseOffset <= offset);
+  }
+
+  /** Copies `source` as the log's next batch. With an epoch it stamps the copy; without, the batch has its stamp. */
+  append(source: Batch, epoch?: number): Appended {
     if (this.active.sizeBytes + source.bytes.length > this.spec.segmentBytes) this.roll();
     const segment = this.active;
     const { bytes, slab } = this.storage.cache.copy(source.bytes);
     const batch = new Batch(bytes);
-    batch.stamp({ baseOffset: this.endOffset, epoch, appendTimeMs: Math.max(nowMs, segment.lastTimeMs) });
-
+    if (epoch !== undefined) {
+      batch.stamp({
+        baseOffset: this.endOffset,
+        epoch,
+        appendTimeMs: Math.max(Date.now(), segment.lastTimeMs),
+      });
+    }
     const position = segment.sizeBytes;
     this.extend(batch, position);
     const appended = { bytes, slab, position, log: this, segment, endOffset: this.endOffset };
@@ -76,10 +112,13 @@ export class PartitionLog {
 
   /** Takes note of a stamped batch at `position` of the active segment. Recovery replays the log through it. */
   extend(batch: Batch, position: number): void {
+    // A hole before it counts as its epoch's. Were that wrong, no replica could claim to match there.
+    if (batch.epoch !== this.epochs.at(-1)?.[0]) this.epochs.push([batch.epoch, this.endOffset]);
+    if (batch.baseOffset > this.endOffset) this.noteHole(this.endOffset, batch.baseOffset);
     this.active.extend(batch, position);
-    this.producers.record(batch);
-    if (batch.epoch !== this.epochs.at(-1)?.[0]) this.epochs.push([batch.epoch, batch.baseOffset]);
     this.endOffset = batch.endOffset;
+    if (batch.kind !== 'gap') this.producers.record(batch);
+    else if (batch.extensions.reason === 'retention') this.#retainedFrom = this.endOffset;
   }
 
   /** Starts a new segment at the log's end, unless the active one starts there. It has no file until it is written. */
@@ -90,9 +129,48 @@ export class PartitionLog {
 
   /** Takes out the segments before the one that starts at `baseOffset`. Their files stay. */
   dropBefore(baseOffset: number): Segment[] {
+    this.holes = this.holes.filter(({ toOffset }) => toOffset > baseOffset);
     return this.segments.splice(
       0,
       this.segments.findIndex((segment) => segment.baseOffset >= baseOffset),
+    );
+  }
+
+  /** Forgets all from `offset` on, which lies at `position` of its segment. Gives the segments after that one. */
+  dropFrom(offset: number, position: number): Segment[] {
+    const last = this.segmentAt(offset);
+    const dropped = this.segments.splice(last ? this.segments.indexOf(last) + 1 : 0);
+    if (!last) this.segments.push(new Segment(this.storage, this.spec, [offset, 0, 0, 0]));
+    this.active.sizeBytes = position;
+    this.active.durableBytes = position;
+    this.endOffset = offset;
+    this.durableEnd = offset;
+    this.committedEnd = Math.min(this.committedEnd, offset);
+    this.#retainedFrom = Math.min(this.#retainedFrom, offset);
+    this.epochs = this.epochs.filter(([, startOffset]) => startOffset < offset);
+    this.holes = this.holes.filter(({ toOffset }) => toOffset <= offset);
+    this.producers.truncate(offset);
+    this.reader = new LogReader(this);
+    return dropped;
+  }
+
+  /** The hole that ends at `toOffset`, which now reaches back at least to `fromOffset`. */
+  noteHole(fromOffset: number, toOffset: number): Hole {
+    const known = this.holes.find((hole) => hole.toOffset === toOffset);
+    if (known) {
+      known.fromOffset = Math.min(known.fromOffset, fromOffset);
+      return known;
+    }
+    const hole = { fromOffset, toOffset, isLost: false };
+    this.holes.push(hole);
+    this.reportDamage(fromOffset, toOffset);
+    return hole;
+  }
+
+  reportDamage(fromOffset: number, toOffset: number): void {
+    this.storage.logger.error(
+      { partition: this.key, folder: this.spec.folder, fromOffset, toOffset },
+      'Stored messages are damaged or missing. Unless a replica has them, consumers are told of a gap',
     );
   }
 
@@ -104,8 +182,11 @@ export class PartitionLog {
   snapshot(nowMs: number): PartitionState {
     return {
       endOffset: this.endOffset,
+      floorOffset: this.floorOffset,
+      retainedFrom: this.#retainedFrom,
       segments: this.segments.map((segment) => segment.state),
       epochs: [...this.epochs],
+      holes: this.holes.filter((hole) => !hole.isLost).map((hole) => [hole.fromOffset, hole.toOffset]),
       producers: this.producers.snapshot(nowMs),
     };
   }

@@ -38,6 +38,7 @@ export class ProducerTable {
     );
   }
 
+  /** Batches come in order, but for those that a repair puts back. */
   record({ producerId, sequence, lowestAwaited, baseOffset, appendTimeMs }: Batch): void {
     const producer = this.#producers.get(producerId);
     if (!producer) {
@@ -45,9 +46,18 @@ export class ProducerTable {
       return;
     }
     const { recent } = producer;
-    producer.lastTimeMs = appendTimeMs;
-    recent.push([sequence, baseOffset]);
+    producer.lastTimeMs = Math.max(producer.lastTimeMs, appendTimeMs);
+    const before = recent.findLastIndex((entry) => entry[0] <= sequence);
+    if (recent[before]?.[0] !== sequence) recent.splice(before + 1, 0, [sequence, baseOffset]);
     while (recent.length > MAX_AWAITED_BATCHES || (recent[0]?.[0] as number) < lowestAwaited) recent.shift();
+  }
+
+  /** What the cut batches had pushed out stays forgotten: their producer had stopped awaiting it. */
+  truncate(endOffset: number): void {
+    for (const [id, producer] of this.#producers) {
+      producer.recent = producer.recent.filter(([, baseOffset]) => baseOffset < endOffset);
+      if (producer.recent.length === 0) this.#producers.delete(id);
+    }
   }
 
   /** Forgets the producers that can no longer retry, and gives a copy of the rest. */

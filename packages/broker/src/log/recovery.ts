@@ -1,9 +1,8 @@
 /** Rebuilds one partition from its checkpoint, the journal, the end notes and the tails of its segments. */
 import { Batch, checkBatchVersion, MIB } from '@metaq/common/protocol';
-import { ifMissing } from './disk.ts';
 import type { Note } from './end-notes.ts';
+import { cutFile, discardFile, sizeOf } from './file-cut.ts';
 import type { JournalEntry } from './journal.ts';
-import { reportDamage } from './log-reader.ts';
 import { PartitionLog, type PartitionState } from './partition-log.ts';
 import { baseOffsetOf, Segment, type Waiting } from './segment.ts';
 import { scan } from './segment-scan.ts';
@@ -47,20 +46,29 @@ export class Recovery {
       .sort((a, b) => a - b);
     let fileBytes = await this.#scanActive(fileBases);
     for (const base of laterBases) {
+      const segment = this.#segmentAt(base);
       if (base === log.endOffset || (base > log.endOffset && this.#isBelowProof())) {
-        this.#skipTo(base);
-        log.roll();
-        fileBytes = await this.#scanActive(fileBases);
-      } else if (fileBases.includes(base)) {
-        await this.#discard(this.#segmentAt(base));
+        log.segments.push(segment);
+        const bytes = await this.#scanActive(fileBases);
+        if (log.endOffset >= base) {
+          fileBytes = bytes;
+          continue;
+        }
+        log.segments.pop();
       }
+      if (fileBases.includes(base)) await discardFile(segment);
     }
 
     if (log.endOffset < this.#provenEnd) {
-      this.#skipTo(this.#provenEnd);
+      log.floorOffset = Math.max(log.floorOffset, this.#provenEnd);
+      log.reportDamage(log.endOffset, this.#provenEnd);
+      // The damaged bytes stay where they are, for whoever wants to look at them.
       log.roll();
-    } else if (fileBytes > log.active.sizeBytes) {
-      await cutTornTail(log.active);
+    }
+    if (log.active.sizeBytes < fileBytes && fileBases.includes(log.active.baseOffset)) {
+      const fields = { file: log.active.path, position: log.active.sizeBytes };
+      log.storage.logger.warn(fields, 'Cutting off a write that was never acknowledged');
+      await cutFile(log.active);
     }
     log.durableEnd = log.endOffset;
     return log;
@@ -69,9 +77,10 @@ export class Recovery {
   /** Retention notes the new start before it removes anything, and does not wait for a checkpoint. */
   #applyRetention(fileBases: readonly number[]): void {
     const log = this.#log;
-    const startOffset = Math.max(log.startOffset, this.#evidence.note?.startOffset ?? 0);
+    const startOffset = Math.max(log.firstSegment.baseOffset, this.#evidence.note?.startOffset ?? 0);
     if (startOffset > log.active.baseOffset) {
       log.endOffset = startOffset;
+      if (log.epochs.length === 0) log.epochs.push([0, 0]);
       log.roll();
     }
     log.dropBefore(startOffset);
@@ -98,7 +107,6 @@ export class Recovery {
         if (!this.#isBelowProof()) return false;
         // What seems to go back is the content of a damaged message.
         if (batch.baseOffset < log.endOffset) return true;
-        this.#skipTo(batch.baseOffset);
       }
       log.extend(batch, position);
       if (batch.endOffset <= this.#provenEnd) return true;
@@ -116,42 +124,7 @@ export class Recovery {
     return this.#log.endOffset < this.#provenEnd || this.#evidence.isCheckpointLost;
   }
 
-  #skipTo(offset: number): void {
-    if (offset > this.#log.endOffset) reportDamage(this.#log, this.#log.endOffset, offset);
-    this.#log.endOffset = offset;
-  }
-
-  async #discard(segment: Segment): Promise<void> {
-    await cutTornTail(segment);
-    await segment.detach();
-    await segment.storage.disk.remove(segment.path);
-  }
-
   #segmentAt(baseOffset: number): Segment {
-    return new Segment(this.#log.storage, this.#log.spec, [baseOffset, 0, 0, 0]);
+    return new Segment(this.#log.storage, this.#log.spec, [baseOffset, 0, 0, this.#log.active.lastTimeMs]);
   }
-}
-
-function sizeOf({ storage, path }: Segment): Promise<number> {
-  return storage.files.use(path, 'existing', (file) => file.size()).catch(ifMissing(0));
-}
-
-/**
- * Zeros come first. If this process dies right after truncating, the next recovery sees nothing to cut,
- * and a later power cut could still bring the old bytes back behind new ones.
- */
-async function cutTornTail({ storage, path, sizeBytes }: Segment): Promise<void> {
-  await storage.files.use(path, 'existing', async (file) => {
-    const tornBytes = (await file.size()) - sizeBytes;
-    storage.logger.warn(
-      { file: path, position: sizeBytes, tornBytes },
-      'Cutting off a write that was never acknowledged',
-    );
-    const zeros = Buffer.alloc(Math.min(tornBytes, CHUNK_BYTES));
-    for (let done = 0; done < tornBytes; done += zeros.length) {
-      await file.write([zeros.subarray(0, tornBytes - done)], sizeBytes + done);
-    }
-    await file.sync();
-    await file.truncate(sizeBytes);
-  });
 }

@@ -1,4 +1,5 @@
 import { archiveSegment, compressArchives } from './archive.ts';
+import { isDiskFull } from './disk.ts';
 import type { EndNotes } from './end-notes.ts';
 import type { PartitionLog } from './partition-log.ts';
 import type { Segment } from './segment.ts';
@@ -47,7 +48,7 @@ export async function applyRetention(
   if (policy.action === 'archive') count = await completeFiles(log.segments.slice(0, count));
   if (count > 0) {
     const fromOffset = log.startOffset;
-    log.expired.push(...log.segments.splice(0, count));
+    log.expired.push(...log.dropBefore((log.segments[count] as Segment).baseOffset));
     log.storage.logger.info(
       { partition: log.spec.name, fromOffset, toOffset: log.startOffset, action: policy.action },
       'Messages have reached the end of their retention',
@@ -57,7 +58,9 @@ export async function applyRetention(
 
   // First, or a recovery would take the missing files for damage, and the journal would write them again.
   notes.note(log);
-  await notes.flush();
+  await notes.flush().catch((error) => {
+    if (!isDiskFull(error)) throw error;
+  });
   for (const segment of [...log.expired]) {
     await segment.abandon();
     await segment.detach();

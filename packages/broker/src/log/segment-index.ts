@@ -31,7 +31,7 @@ export class SegmentIndex {
 
   /** Told of every batch in turn, it keeps a few. */
   add(batch: Batch, position: number): void {
-    if (Math.abs(position - this.#lastPosition) < SPACING_BYTES) return;
+    if (Math.abs(position - this.#lastPosition) < SPACING_BYTES || batch.kind === 'gap') return;
     this.#lastPosition = position;
     this.#unsaved.push({ offset: batch.baseOffset, timeMs: batch.appendTimeMs, position });
   }

@@ -6,7 +6,9 @@ import { scan } from './segment-scan.ts';
 
 export interface Found {
   position: number;
+  endPosition: number;
   baseOffset: number;
+  endOffset: number;
 }
 
 interface Target {
@@ -36,7 +38,7 @@ export function findTime(segment: Segment, timeMs: number): Promise<Found | unde
 }
 
 async function find(segment: Segment, target: Target): Promise<Found | undefined> {
-  const end = segment.durableBytes;
+  const end = segment.sizeBytes;
   const hintFor = () => segment.index.last((entry) => entry.position < end && target.isAtOrAfter(entry));
 
   const first = await walk(segment, target, await hintFor(), end, MAX_WALK_BYTES);
@@ -65,7 +67,13 @@ async function walk(
     const { baseOffset, appendTimeMs } = batch;
     if (position === start && baseOffset === hint?.offset && appendTimeMs === hint.timeMs) isConfirmed = true;
     if (!isConfirmed) return false;
-    if (target.isReachedBy(batch)) result = { position, baseOffset };
+    if (target.isReachedBy(batch))
+      result = {
+        position,
+        endPosition: position + batch.bytes.length,
+        baseOffset,
+        endOffset: batch.endOffset,
+      };
     else if (position - start > maxBytes) result = 'misled';
     return result === undefined;
   });

@@ -60,7 +60,7 @@ export class Segment {
 
   /** Makes `batch`, which lies at `position`, the segment's last. */
   extend(batch: Batch, position: number): void {
-    this.lastTimeMs = batch.appendTimeMs;
+    this.lastTimeMs = Math.max(this.lastTimeMs, batch.appendTimeMs);
     if (this.sizeBytes === 0) this.firstTimeMs = this.lastTimeMs;
     this.sizeBytes = position + batch.bytes.length;
     this.index.add(batch, position);

@@ -1,7 +1,19 @@
 import type { BufferPool, Logger } from '@metaq/common/protocol';
 import type { Disk } from './disk.ts';
 import type { OpenFiles } from './open-files.ts';
+import type { PartitionLog } from './partition-log.ts';
 import type { WriteCache } from './write-cache.ts';
+
+/** Hears what happens in a store, from its recovery until it is closed. */
+export interface StoreObserver {
+  /** These logs' new batches are about to be synced. */
+  onAppended(logs: ReadonlySet<PartitionLog>): void;
+  onDurable(logs: ReadonlySet<PartitionLog>): void;
+  /** A read has found a new hole. */
+  onDamage(log: PartitionLog): void;
+  /** What has been appended may not become durable for a long time. */
+  onDiskFull(): void;
+}
 
 /** What all the partitions of a store share. */
 export interface Storage {
@@ -10,6 +22,7 @@ export interface Storage {
   readonly cache: WriteCache;
   readonly pool: BufferPool;
   readonly logger: Logger;
+  readonly observer: StoreObserver;
 }
 
 export interface PartitionId {
@@ -18,11 +31,9 @@ export interface PartitionId {
 }
 
 export interface PartitionSpec extends PartitionId {
-  /** For people: it appears in logs and errors. */
+  /** The same on every replica. It also appears in logs and errors. */
   readonly name: string;
   readonly folder: string;
-  /** Where its offsets start. Above 0, what came before was lost with a disk. */
-  readonly firstOffset: number;
   readonly segmentBytes: number;
 }
 

@@ -7,7 +7,7 @@ import {
   toWireError,
   type WireError,
 } from '@metaq/common/protocol';
-import type { PartitionLog } from '../log/partition-log.ts';
+import type { Hole, PartitionLog } from '../log/partition-log.ts';
 import type { Service } from './service.ts';
 
 export interface FetchAnswer {
@@ -70,13 +70,18 @@ export class Fetch {
     for (const [entry, [topicId, index, offset]] of this.#request.partitions.entries()) {
       try {
         const log = this.#logAt(topicId, index, offset);
-        if (isFull || offset >= log.durableEnd) continue;
+        if (isFull || offset >= log.committedEnd) continue;
         const maxBytes = Math.floor(Math.min(room, this.#request.partitionMaxBytes));
-        const { bytes, buffer, nextOffset, gap } = await log.reader.read(offset, log.durableEnd, maxBytes);
+        const { bytes, buffer, nextOffset, gap, hole } = await log.reader.read(
+          offset,
+          log.committedEnd,
+          maxBytes,
+        );
+        if (hole && !hole.isLost) throw beingRepaired(log, hole);
         buffers.push(buffer);
         if (bytes.length <= room || body.length === 0) {
           if (bytes.length > 0) body.push(bytes);
-          const found: Fetched = [entry, bytes.length, nextOffset, log.startOffset, log.durableEnd];
+          const found: Fetched = [entry, bytes.length, nextOffset, log.startOffset, log.committedEnd];
           if (gap) found[5] = gap;
           partitions.push(found);
         }
@@ -96,7 +101,7 @@ export class Fetch {
     try {
       for (const [topicId, index, offset] of this.#request.partitions) {
         const log = this.#logAt(topicId, index, offset);
-        if (offset < log.durableEnd) return undefined;
+        if (offset < log.committedEnd) return undefined;
         logs.push(log);
       }
     } catch {
@@ -107,16 +112,23 @@ export class Fetch {
   }
 
   #logAt(topicId: number, index: number, offset: number): PartitionLog {
-    this.#service.leadingEpoch();
+    this.#service.replication.checkLeading();
     const topic = this.#service.topics.withPartition(topicId, index);
     topic.checkSubscribe(this.#request.group);
     const log = topic.log(index);
     if (offset <= log.endOffset) return log;
     throw new MetaqError(
       'OFFSET_OUT_OF_RANGE',
-      `Offset ${offset} is past the end of ${log.spec.name}, which is ${log.durableEnd}.`,
+      `Offset ${offset} is past the end of ${log.key}, which is ${log.committedEnd}.`,
     );
   }
+}
+
+function beingRepaired({ key }: PartitionLog, { fromOffset, toOffset }: Hole): MetaqError {
+  return new MetaqError(
+    'REPAIRING',
+    `Offsets ${fromOffset} to ${toOffset} of ${key} are damaged here, and another replica has yet to supply them.`,
+  );
 }
 
 export async function findOffsets(
@@ -126,10 +138,10 @@ export async function findOffsets(
   const offsets: (number | WireError)[] = [];
   for (const [topicId, index] of partitions) {
     try {
-      service.leadingEpoch();
+      service.replication.checkSettled();
       const log = service.topics.withPartition(topicId, index).log(index);
-      if (typeof at === 'number') offsets.push(await log.reader.offsetAt(at, log.durableEnd));
-      else offsets.push(at === 'earliest' ? log.startOffset : log.durableEnd);
+      if (typeof at === 'number') offsets.push(await log.reader.offsetAt(at, log.committedEnd));
+      else offsets.push(at === 'earliest' ? log.startOffset : log.committedEnd);
     } catch (error) {
       offsets.push(toWireError(service.asFailure(error)));
     }

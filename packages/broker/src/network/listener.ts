@@ -50,6 +50,10 @@ export class Listener implements SessionHost {
   }
 
   /** Call it once every accepted batch has its answer: clients are told that their other requests did nothing. */
+  dismissClients(reason: MetaqError): void {
+    for (const session of this.#sessions) if (session.isClient) session.end(reason);
+  }
+
   async close(reason: MetaqError): Promise<void> {
     clearInterval(this.#sweeper);
     this.#server.close();

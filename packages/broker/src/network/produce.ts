@@ -7,20 +7,18 @@ import {
   toWireError,
   type WireError,
 } from '@metaq/common/protocol';
-import type { PartitionLog } from '../log/partition-log.ts';
+import type { Place } from '../replication/term.ts';
 import { checkIntact, checkWellFormed } from './batch-check.ts';
 import type { Service } from './service.ts';
 
-type Placed = { log: PartitionLog; baseOffset: number };
-
-/** Appends each batch or refuses it, and answers once they are durable. `body` is not kept. */
+/** Appends each batch or refuses it, and answers once they are committed. `body` is not kept. */
 export function produce(
   service: Service,
   { partitions }: RequestOf<'produce'>,
   body: Buffer,
   answer: (reply: ReplyOf<'produce'>) => void,
 ): void {
-  const placings = split(body, partitions.length).map((batch, entry): Placed | WireError => {
+  const placings = split(body, partitions.length).map((batch, entry): Place | WireError => {
     try {
       return place(service, partitions[entry] as PartitionRef, batch);
     } catch (error) {
@@ -31,17 +29,19 @@ export function produce(
   const settle = (problem?: MetaqError): void => {
     const results = placings.map((placing) => {
       if (!('log' in placing)) return placing;
-      return problem && placing.baseOffset >= placing.log.durableEnd
+      return problem && placing.baseOffset >= placing.log.committedEnd
         ? toWireError(problem)
         : placing.baseOffset;
     });
     answer({ results });
   };
-  if (placings.some((placing) => 'log' in placing)) service.store.current.afterSync(settle);
+  const places = placings.filter((placing) => 'log' in placing);
+  if (places.length > 0) service.replication.term.afterCommit(places, settle);
   else settle();
 }
 
-function place(service: Service, [topicId, index]: PartitionRef, batch: Batch): Placed {
+function place(service: Service, [topicId, index]: PartitionRef, batch: Batch): Place {
+  const { term } = service.replication;
   const topic = service.topics.withPartition(topicId, index);
   const log = topic.log(index);
   checkIntact(batch);
@@ -49,10 +49,9 @@ function place(service: Service, [topicId, index]: PartitionRef, batch: Batch): 
   const original = log.producers.originalOf(batch);
   if (original !== undefined) return { log, baseOffset: original };
 
-  const epoch = service.leadingEpoch();
   topic.checkPublish();
   checkWellFormed(batch, service.settings.maxMessageSize);
-  return { log, baseOffset: service.store.current.append(log, batch, epoch) };
+  return { log, baseOffset: term.append(log, batch) };
 }
 
 function split(body: Buffer, count: number): Batch[] {

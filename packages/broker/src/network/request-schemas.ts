@@ -27,6 +27,7 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
     versions: z.array(count).max(100),
     clusterId: z.string().optional(),
     brokerId: count.optional(),
+    replicas: z.object({ from: z.string(), to: z.string() }).optional(),
   }),
   openTopic: z.object({ topic: z.string() }),
   pinKeys: z.object({ topic: z.string() }),

@@ -2,19 +2,18 @@ import type { BufferPool, Logger, MetaqError } from '@metaq/common/protocol';
 import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import type { TopicListing } from '../cluster/topic-listing.ts';
 import type { SystemSettings } from '../config/index.ts';
-import type { LogStore } from '../log/log-store.ts';
+import type { Replication } from '../replication/replication.ts';
 
 /** What requests need of the broker. */
 export interface Service {
   readonly settings: SystemSettings;
   readonly clusterId: string;
-  readonly store: LogStore;
+  readonly storageId: string;
   readonly topics: HostedTopics;
   readonly listing: TopicListing;
+  readonly replication: Replication;
   readonly pool: BufferPool;
   readonly logger: Logger;
-  /** The epoch in which this broker leads. Throws `NOT_LEADER` while it does not. */
-  leadingEpoch(): number;
   /** Gives a failure as it is. Anything else is a bug: it is logged, and the client is told no more. */
   asFailure(error: unknown): MetaqError;
 }

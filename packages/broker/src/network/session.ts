@@ -1,10 +1,13 @@
 import { Socket } from 'node:net';
 import {
   Channel,
+  type FrameReaderOptions,
   FULL_BATCH_BYTES,
+  MAX_BATCH_BYTES,
   MAX_PARTITIONS_PER_BROKER,
   MetaqError,
   MIB,
+  type ReplicaPair,
   type ReplyOf,
   type RequestOf,
   toWireError,
@@ -43,6 +46,9 @@ export class Session {
   readonly #intake: Intake;
   readonly #outflow: Outflow;
   readonly #fetches = new Set<Fetch>();
+  readonly #limits: FrameReaderOptions['limits'];
+  /** The storage id of the other end, if that is a replica and not a client. */
+  #replica: string | undefined;
   #isGreeted = false;
   #unanswered = 0;
   #fetchedPartitions = 0;
@@ -56,12 +62,12 @@ export class Session {
     this.#peer = `${accepted.remoteAddress}:${accepted.remotePort}`;
     this.#intake = new Intake(host.intake, pool, () => this.#pace());
     this.#outflow = new Outflow(host.outflow);
+    this.#limits = { maxHeaderBytes: MIB, maxBodyBytes: settings.maxMessageSize + 2 * FULL_BATCH_BYTES };
     this.#channel = new Channel({
       open: (onread) => adopt(accepted, onread),
       heartbeatMs: HEARTBEAT_MS,
       silenceMs: SILENCE_MS,
-      maxHeaderBytes: MIB,
-      maxBodyBytes: settings.maxMessageSize + 2 * FULL_BATCH_BYTES,
+      limits: this.#limits,
       memory: { take: (bytes) => this.#memoryFor(bytes), give: (buffer) => this.#intake.give(buffer) },
       onFrame: (header, body) => this.#receive(header, body),
       onBadFrame: (reason) => {
@@ -75,6 +81,10 @@ export class Session {
         host.onClose(this);
       },
     });
+  }
+
+  get isClient(): boolean {
+    return this.#isGreeted && this.#replica === undefined;
   }
 
   /** Closes the connection if it has sat on memory that others are waiting for since before `limitMs`. */
@@ -100,11 +110,13 @@ export class Session {
   end(reason: MetaqError): void {
     this.#intake.close();
     this.#channel.end(reason);
+    this.wakeFetches();
   }
 
   #memoryFor(bytes: number): Buffer | undefined {
     if (!this.#isGreeted && bytes > SMALL_FRAME_BYTES) throw notGreeted();
-    return this.#intake.take(bytes);
+    // Producers may hold the whole budget while they wait for this very replica. Its sender bounds what it sends.
+    return this.#replica === undefined ? this.#intake.take(bytes) : this.#service.pool.take(bytes);
   }
 
   #receive(header: unknown, body: Buffer): void {
@@ -113,6 +125,10 @@ export class Session {
     }
     const [id, type, fields] = header as [number, string, unknown];
     if (!this.#isGreeted && type !== 'hello') throw notGreeted();
+    if (this.#replica !== undefined && type === 'replicate') {
+      this.#service.replication.receive(this.#replica, fields, body);
+      return;
+    }
     if (++this.#unanswered === MAX_UNANSWERED) this.#pace();
     try {
       this.#handle(id, parseRequest(type, fields), body)?.catch((error) => this.#refuse(id, error));
@@ -138,10 +154,10 @@ export class Session {
       case 'offsets':
         return findOffsets(this.#service, request).then(answer);
       case 'openTopic':
-        this.#service.leadingEpoch();
+        this.#service.replication.checkLeading();
         return this.#service.listing.open(request.topic).then(answer);
       case 'pinKeys':
-        this.#service.leadingEpoch();
+        this.#service.replication.checkLeading();
         return this.#service.listing.pinKeys(request.topic).then((keys) => answer({ keys }));
     }
   }
@@ -161,9 +177,18 @@ export class Session {
         `That address now belongs to broker ${brokerId} of cluster ${clusterId}.`,
       );
     }
-    this.#service.leadingEpoch();
+    if (hello.replicas) this.#admitReplica(hello.replicas);
+    else this.#service.replication.checkLeading();
     this.#isGreeted = true;
     return { version: WIRE_VERSION, clusterId, brokerId, maxMessageBytes: settings.maxMessageSize };
+  }
+
+  #admitReplica({ from, to }: ReplicaPair): void {
+    if (to !== this.#service.storageId)
+      throw new MetaqError('WRONG_BROKER', 'That address now belongs to another replica.');
+    this.#replica = from;
+    // A report lists every partition, and the other's `maxMessageSize` may differ.
+    Object.assign(this.#limits, { maxHeaderBytes: 32 * MIB, maxBodyBytes: MAX_BATCH_BYTES + MIB });
   }
 
   #produce(request: RequestOf<'produce'>, body: Buffer, answer: (reply: unknown) => void): void {

@@ -35,6 +35,7 @@ export class BrokerLink {
   retarget(target: BrokerTarget): void {
     const hasMoved = target.host !== this.#target.host || target.port !== this.#target.port;
     this.#target = target;
+    this.#failures = 0;
     if (hasMoved) this.#connection?.close('it has moved to another address');
     if (!this.#connection) this.#connect();
   }

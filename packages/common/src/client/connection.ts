@@ -5,6 +5,8 @@ import {
   MAX_BATCH_BYTES,
   MetaqError,
   MIB,
+  type NoticeHeader,
+  type ReplicaPair,
   type ReplyHeader,
   type ReplyOf,
   type RequestOf,
@@ -18,6 +20,7 @@ export interface BrokerTarget {
   /** Whom to expect there. Another broker at that address refuses the connection. */
   brokerId?: number;
   clusterId?: string;
+  replicas?: ReplicaPair;
 }
 
 export interface Answer<Type extends RequestType> {
@@ -51,8 +54,7 @@ export class Connection {
       open: (onread) => connect({ host, port, onread }),
       heartbeatMs: HEARTBEAT_MS,
       silenceMs: SILENCE_MS,
-      maxHeaderBytes: 8 * MIB,
-      maxBodyBytes: MAX_BATCH_BYTES,
+      limits: { maxHeaderBytes: 8 * MIB, maxBodyBytes: MAX_BATCH_BYTES },
       onFrame: (header, body) => this.#receive(header as ReplyHeader, body),
       onBadFrame: (reason) => this.#channel.close(reason),
       onClose: ({ code, message, cause, outcome = 'unknown' }) => {
@@ -64,8 +66,8 @@ export class Connection {
         this.#pending.clear();
       },
     });
-    const { brokerId, clusterId } = expected;
-    this.greeting = this.request('hello', { versions: [WIRE_VERSION], brokerId, clusterId }).then(
+    const { brokerId, clusterId, replicas } = expected;
+    this.greeting = this.request('hello', { versions: [WIRE_VERSION], brokerId, clusterId, replicas }).then(
       ({ reply }) => reply,
       (error: MetaqError) => {
         this.#channel.close(error);
@@ -94,6 +96,11 @@ export class Connection {
   /** Writes the requests made so far now, and not when the caller's turn ends. */
   flush(): void {
     this.#channel.socket.uncork();
+  }
+
+  /** Sends what needs no reply. `body` must stay as it is until `onWritten`. */
+  notify(header: NoticeHeader, body: readonly Buffer[], onWritten?: () => void): void {
+    this.#channel.send(header, body, onWritten);
   }
 
   close(reason = 'this client closed the connection'): void {

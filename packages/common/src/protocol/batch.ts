@@ -44,6 +44,8 @@ export type Codec = (typeof CODECS)[number];
 export interface BatchExtensions {
   /** How many offsets the batch takes up, where that is not its record count. */
   span?: number;
+  /** Why the offsets of a gap hold no messages. */
+  reason?: 'retention' | 'damage';
   /** The size of the records before compression. */
   unpacked?: number;
   /** The generation of the key layout that routed these records. */

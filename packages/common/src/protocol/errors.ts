@@ -22,6 +22,8 @@ const RETRIABLE = {
   PUBLISH_REFUSED: false,
   SUBSCRIBE_REFUSED: false,
   NOT_LEADER: true,
+  NOT_ENOUGH_REPLICAS: true,
+  REPAIRING: true,
   OUT_OF_SEQUENCE: true,
   DISK_FULL: true,
   STORAGE_FAILED: true,

@@ -11,8 +11,8 @@ export interface FrameMemory {
 }
 
 export interface FrameReaderOptions {
-  maxHeaderBytes: number;
-  maxBodyBytes: number;
+  /** Read anew for each frame. */
+  limits: { maxHeaderBytes: number; maxBodyBytes: number };
   /** With it, a body is valid only during `onFrame`. Without it, a body is the receiver's to keep. */
   memory?: FrameMemory;
   onFrame(header: unknown, body: Buffer): void;
@@ -88,7 +88,7 @@ export class FrameReader {
   #lengthAt(bytes: Buffer, position: number): number {
     const headerBytes = bytes.readUInt32LE(position);
     const bodyBytes = bytes.readUInt32LE(position + 4);
-    const { maxHeaderBytes, maxBodyBytes } = this.#options;
+    const { maxHeaderBytes, maxBodyBytes } = this.#options.limits;
     if (headerBytes > maxHeaderBytes) {
       throw badFrame(
         `has a header of ${headerBytes} bytes, and the limit is ${maxHeaderBytes}. Is the peer metaq?`,

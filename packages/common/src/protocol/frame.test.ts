@@ -19,7 +19,8 @@ const frames = fc.array(
 function readerOf(memory?: FrameMemory) {
   const received: { header: unknown; body: Buffer }[] = [];
   const reader = new FrameReader({
-    ...{ maxHeaderBytes: 1000, maxBodyBytes: 300_000, memory },
+    limits: { maxHeaderBytes: 1000, maxBodyBytes: 300_000 },
+    memory,
     onFrame: (header, body) => received.push({ header, body: memory ? Buffer.from(body) : body }),
   });
   return { reader, received };

@@ -6,6 +6,9 @@ export const WIRE_VERSION = 1;
 
 export type RequestHeader = [id: number, type: RequestType, request: unknown];
 
+/** What one replica tells another. It has no reply. */
+export type NoticeHeader = [id: 0, type: 'replicate', message: unknown];
+
 /** Id 0 says why the connection is about to close. Its outcome is that of every request still unanswered. */
 export type ReplyHeader = [id: number, error: WireError | null, reply?: unknown];
 
@@ -41,10 +44,16 @@ export type Fetched =
   | [entry: number, error: WireError]
   | [entry: number, bytes: number, nextOffset: number, startOffset: number, endOffset: number, gap?: Gap];
 
+/** The storage ids of two replicas of one broker, when one connects to the other. */
+export interface ReplicaPair {
+  from: string;
+  to: string;
+}
+
 export interface Requests {
   /** Comes first. The ids say whom the client means to reach, so that a reused port is not mistaken for it. */
   hello: {
-    request: { versions: number[]; clusterId?: string; brokerId?: number };
+    request: { versions: number[]; clusterId?: string; brokerId?: number; replicas?: ReplicaPair };
     reply: { version: number; clusterId: string; brokerId: number; maxMessageBytes: number };
   };
   /** Creates the topic if server.ini allows it. By the time of the reply, the registry lists it. */

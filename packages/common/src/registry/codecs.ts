@@ -21,6 +21,18 @@ export interface BrokerNode {
   replicaId: number;
   storageId: string;
   epoch: number;
+  /** How many replicas are in sync, and so whether another could take over. */
+  inSync?: number;
+}
+
+export interface ReplicaNode {
+  storageId: string;
+  /** Where the other replicas reach it. */
+  host: string;
+  port: number;
+  httpPort: number;
+  /** Whether it has ever been in sync. */
+  hasJoined: boolean;
 }
 
 export interface ReplicaSetNode {
@@ -30,6 +42,8 @@ export interface ReplicaSetNode {
   inSync: string[];
   /** How many times an operator has accepted a loss of data. */
   losses: number;
+  /** By replica id. */
+  members: Record<string, ReplicaNode>;
 }
 
 export interface TopicNode {
@@ -84,11 +98,27 @@ export const codecs = {
       replicaId: count,
       storageId: z.string(),
       epoch: count,
+      inSync: count.optional(),
     }),
   ),
   replicaSet: jsonCodec<ReplicaSetNode>(
     "a replica set's state",
-    z.looseObject({ epoch: count, leader: z.string(), inSync: z.array(z.string()), losses: count }),
+    z.looseObject({
+      epoch: count,
+      leader: z.string(),
+      inSync: z.array(z.string()),
+      losses: count,
+      members: z.record(
+        decimal,
+        z.looseObject({
+          storageId: z.string(),
+          host: z.string().min(1),
+          port,
+          httpPort: port,
+          hasJoined: z.boolean(),
+        }),
+      ),
+    }),
   ),
   topic: jsonCodec<TopicNode>(
     "a topic's partitions",

@@ -1,0 +1,21 @@
+import type { Logger } from '@metaq/common/protocol';
+import type { OpenStore } from '../log/open-store.ts';
+import type { Admission } from './admission.ts';
+
+/** Each accepted loss moves offsets this far on, past any that the lost disk could have used. */
+const OFFSETS_PER_LOSS = 2 ** 46;
+
+/** Says what may be lost, and makes every log owe a gap for it. This comes before the registry is changed. */
+export async function acceptLoss(store: OpenStore, { found }: Admission, logger: Logger): Promise<void> {
+  const nextOffset = ((found?.losses ?? 0) + 1) * OFFSETS_PER_LOSS;
+  for (const log of store.logs) {
+    log.floorOffset = nextOffset;
+    const since =
+      log.active.lastTimeMs > 0 ? `after ${new Date(log.active.lastTimeMs).toISOString()}` : 'so far';
+    logger.warn(
+      { partition: log.key, fromOffset: log.endOffset, nextOffset },
+      `Accepting the loss of any message stored ${since}. Consumers are told of a gap`,
+    );
+  }
+  await store.checkpoint();
+}

@@ -1,0 +1,63 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { backoffMs, type Logger, messageOf } from '@metaq/common/protocol';
+import { paths, type Registry, type Session } from '@metaq/common/registry';
+import type { Replication } from '../replication/replication.ts';
+import type { Term } from '../replication/term.ts';
+import type { TopicListing } from './topic-listing.ts';
+
+/** Keeps a leader's topics listed in the registry, through any number of terms and ZooKeeper sessions. */
+export class Presence {
+  /** Resolves when they have first been listed. */
+  readonly listed: Promise<void>;
+  readonly #registry: Registry;
+  readonly #replication: Replication;
+  readonly #listing: TopicListing;
+  readonly #logger: Logger;
+  #term: Term | undefined;
+  /** The session in which this term's topics are listed, or are being. */
+  #session: Session | undefined;
+  #onListed: () => void = () => {};
+
+  constructor(registry: Registry, replication: Replication, listing: TopicListing, logger: Logger) {
+    this.#registry = registry;
+    this.#replication = replication;
+    this.#listing = listing;
+    this.#logger = logger;
+    this.listed = new Promise((resolve) => {
+      this.#onListed = resolve;
+    });
+    replication.on('term', (term) => {
+      this.#term = term;
+      this.#session = undefined;
+      term.signal.addEventListener('abort', () => listing.withdraw());
+      this.#review();
+    });
+    replication.on('standing', () => this.#review());
+    registry.watchChildren(paths.topics, (names) => void listing.join(names));
+  }
+
+  #review(): void {
+    const { session } = this.#registry;
+    if (!this.#term || !session || session === this.#session || this.#replication.standing?.holder !== 'us')
+      return;
+    this.#session = session;
+    void this.#list(session, AbortSignal.any([session.signal, this.#term.signal]));
+  }
+
+  async #list(session: Session, signal: AbortSignal): Promise<void> {
+    for (let failures = 1; !signal.aborted; failures++) {
+      try {
+        await this.#listing.listAll(session);
+        this.#onListed();
+        return;
+      } catch (error) {
+        if (signal.aborted) return;
+        this.#logger.warn(
+          {},
+          `Could not list the topics in ZooKeeper, and will try again. ${messageOf(error)}`,
+        );
+        await sleep(backoffMs(failures, 100, 10_000), undefined, { signal }).catch(() => {});
+      }
+    }
+  }
+}

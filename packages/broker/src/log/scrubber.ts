@@ -1,0 +1,40 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Logger, MIB } from '@metaq/common/protocol';
+import type { LogStore } from './log-store.ts';
+import type { PartitionLog } from './partition-log.ts';
+
+/** With the pause after each, 4 MiB a second: a terabyte in three days. */
+const READ_BYTES = MIB;
+const READ_PAUSE_MS = 250;
+/** What opening a small partition is taken to cost. */
+const MIN_CHARGE_BYTES = MIB / 16;
+const PASS_PAUSE_MS = 10_000;
+
+/** Reads all that is stored, slowly and again and again, so that damage is found while a replica can still repair it. */
+export async function scrub(store: LogStore, logger: Logger, signal: AbortSignal): Promise<void> {
+  const pause = (ms: number): Promise<unknown> =>
+    sleep(ms, undefined, { signal, ref: false }).catch(() => {});
+  for (await pause(PASS_PAUSE_MS); !signal.aborted; await pause(PASS_PAUSE_MS)) {
+    const opened = store.isOpen ? store.current : undefined;
+    const isCurrent = (): boolean => !signal.aborted && store.isOpen && store.current === opened;
+    for (const log of opened?.logs ?? []) {
+      await scrubLog(log, pause, isCurrent).catch((err) => {
+        if (isCurrent()) logger.error({ err, partition: log.key }, 'Could not read a partition to check it');
+      });
+    }
+  }
+}
+
+async function scrubLog(
+  log: PartitionLog,
+  pause: (ms: number) => Promise<unknown>,
+  isCurrent: () => boolean,
+): Promise<void> {
+  const passEnd = log.durableEnd;
+  for (let offset = log.startOffset; offset < Math.min(passEnd, log.durableEnd) && isCurrent(); ) {
+    const { bytes, buffer, nextOffset } = await log.reader.read(offset, log.durableEnd, READ_BYTES);
+    log.storage.pool.give(buffer);
+    offset = nextOffset;
+    await pause((READ_PAUSE_MS * Math.max(bytes.length, MIN_CHARGE_BYTES)) / READ_BYTES);
+  }
+}

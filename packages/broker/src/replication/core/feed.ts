@@ -1,0 +1,239 @@
+import { commonEnd, epochAt } from './history.ts';
+import type { Ack, LogSummary, Report } from './messages.ts';
+import type { SetState } from './set-state.ts';
+import type { Chunk, ReplicaLog, ReplicaName, Wanted } from './world.ts';
+
+/** A report, with its logs by key. */
+export interface Reported extends Omit<Report, 'logs'> {
+  logs: ReadonlyMap<string, LogSummary>;
+}
+
+interface Sent {
+  number: number;
+  ends: Wanted[];
+  /** When the leader had nothing more than this, if there was such a time. */
+  wasAllAtMs: number | undefined;
+}
+
+interface Stream {
+  readonly ticket: string;
+  readonly sentEnds: Map<ReplicaLog, number>;
+  /** Logs with something to send. The one served longest ago comes first. */
+  readonly behind: Set<ReplicaLog>;
+  readonly unacknowledged: Sent[];
+  lastNumber: number;
+  catalog: unknown;
+  /** The number of the `prepare` that is still to be acknowledged. */
+  preparing: number | undefined;
+  isReading: boolean;
+}
+
+const MAX_UNACKNOWLEDGED = 8;
+const REPEAT_MS = 200;
+
+/** A leader's link to one replica: it learns what that replica holds, and then sends it the rest. */
+export class Feed {
+  readonly peer: ReplicaName;
+  /** What the replica held when it began to follow, until the stream starts. */
+  report: Reported | undefined;
+  /** It has synced all that the leader held at this time. */
+  caughtUpMs: number;
+  /** Whether it has caught up on this stream at least once. */
+  isLive = false;
+  readonly #state: SetState;
+  readonly #epoch: number;
+  readonly #syncedEnds = new Map<ReplicaLog, number>();
+  #link = 0;
+  #stream: Stream | undefined;
+  #sentMs = 0;
+
+  constructor(state: SetState, epoch: number, peer: ReplicaName, caughtUpMs: number) {
+    this.#state = state;
+    this.#epoch = epoch;
+    this.peer = peer;
+    this.caughtUpMs = caughtUpMs;
+    this.restart();
+  }
+
+  /** How much of the leader's log the replica has synced. */
+  syncedEnd(log: ReplicaLog): number {
+    return this.#syncedEnds.get(log) ?? 0;
+  }
+
+  restart(): void {
+    this.stop();
+    this.#link++;
+    this.#probe();
+  }
+
+  stop(): void {
+    this.#stream = undefined;
+    this.report = undefined;
+    this.isLive = false;
+  }
+
+  onReport(report: Report): void {
+    if (report.epoch !== this.#epoch || report.link !== this.#link || this.#stream) return;
+    this.report = { ...report, logs: new Map(report.logs.map((log) => [log.key, log])) };
+  }
+
+  onReset(ticket: string): void {
+    if (ticket === this.#stream?.ticket) this.restart();
+  }
+
+  /** Tells a replica that has reported where to cut. The leader's own logs must be final by now. */
+  start(): void {
+    const { report } = this;
+    if (!report) return;
+    const { logs } = this.#state.world;
+    this.report = undefined;
+    this.#syncedEnds.clear();
+    for (const log of logs.all()) this.#syncedEnds.set(log, commonEnd(log, report.logs.get(log.key)));
+
+    const cuts = [...report.logs.values()].flatMap(({ key, endOffset }): [string, number][] => {
+      const log = logs.get(key);
+      const offset = log ? this.syncedEnd(log) : 0;
+      return offset < endOffset ? [[key, offset]] : [];
+    });
+    this.#stream = {
+      ticket: report.ticket,
+      sentEnds: new Map(this.#syncedEnds),
+      behind: new Set(logs.all().filter((log) => log.endOffset > this.syncedEnd(log))),
+      unacknowledged: [],
+      lastNumber: 0,
+      catalog: undefined,
+      preparing: undefined,
+      isReading: false,
+    };
+    this.#prepare(this.#stream, cuts);
+  }
+
+  onAppended(logs: Iterable<ReplicaLog>): void {
+    for (const log of logs) this.#stream?.behind.add(log);
+    this.#pump();
+  }
+
+  /** Gives the logs of which the replica has now synced more. */
+  onAck({ ticket, number }: Ack): ReplicaLog[] {
+    const stream = this.#stream;
+    if (ticket !== stream?.ticket) return [];
+    const advanced: ReplicaLog[] = [];
+    while ((stream.unacknowledged[0]?.number ?? Number.POSITIVE_INFINITY) <= number) {
+      const { ends, wasAllAtMs } = stream.unacknowledged.shift() as Sent;
+      for (const { log, offset } of ends) {
+        this.#syncedEnds.set(log, offset);
+        advanced.push(log);
+      }
+      this.caughtUpMs = Math.max(this.caughtUpMs, wasAllAtMs ?? this.caughtUpMs);
+      this.isLive ||= wasAllAtMs !== undefined;
+    }
+    if (stream.preparing !== undefined && number >= stream.preparing) {
+      stream.preparing = undefined;
+      if (stream.behind.size === 0) this.#send(stream, [], this.#state.nowMs);
+    }
+    this.#pump();
+    return advanced;
+  }
+
+  tick(): void {
+    const { nowMs, world } = this.#state;
+    this.#pump();
+    if (nowMs - this.#sentMs < Math.min(REPEAT_MS, world.settings.sessionTimeoutMs / 8)) return;
+    const stream = this.#stream;
+    if (!stream) this.#probe();
+    else
+      this.#send(stream, [], stream.behind.size === 0 && stream.preparing === undefined ? nowMs : undefined);
+  }
+
+  #probe(): void {
+    this.#sentMs = this.#state.nowMs;
+    this.#state.world.send(this.peer, { type: 'probe', epoch: this.#epoch, link: this.#link });
+  }
+
+  #prepare(stream: Stream, cuts: [string, number][]): void {
+    const { world } = this.#state;
+    stream.catalog = world.logs.catalog();
+    stream.preparing = ++stream.lastNumber;
+    this.#sentMs = this.#state.nowMs;
+    world.send(this.peer, {
+      type: 'prepare',
+      ticket: stream.ticket,
+      number: stream.lastNumber,
+      catalog: stream.catalog,
+      cuts,
+    });
+  }
+
+  #pump(): void {
+    const stream = this.#stream;
+    if (!stream || stream.isReading || stream.preparing !== undefined) return;
+    const { world, nowMs } = this.#state;
+    if (stream.catalog !== world.logs.catalog()) {
+      this.#prepare(stream, []);
+    } else if (stream.behind.size > 0 && stream.unacknowledged.length < MAX_UNACKNOWLEDGED) {
+      const wanted = [...stream.behind].map((log) => ({
+        log,
+        offset: stream.sentEnds.get(log) ?? 0,
+        end: log.endOffset,
+      }));
+      stream.isReading = true;
+      world.logs.read(wanted, (chunks) => this.#onRead(stream, wanted, chunks, nowMs));
+    }
+  }
+
+  #onRead(stream: Stream, wanted: (Wanted & { end: number })[], read: Chunk[], startedMs: number): void {
+    if (stream !== this.#stream) return;
+    stream.isReading = false;
+    const byKey = new Map(read.map((chunk) => [chunk.key, chunk]));
+    const chunks: Chunk[] = [];
+    const ends: Wanted[] = [];
+    let isAll = true;
+    for (const { log, offset, end } of wanted) {
+      const chunk = byKey.get(log.key) ?? this.#overLostHole(log, offset);
+      const sentEnd = chunk?.entries.at(-1)?.endOffset ?? offset;
+      if (chunk) {
+        chunks.push(chunk);
+        ends.push({ log, offset: sentEnd });
+        stream.sentEnds.set(log, sentEnd);
+      }
+      if (chunk || sentEnd >= log.endOffset) stream.behind.delete(log);
+      if (sentEnd < log.endOffset) stream.behind.add(log);
+      isAll &&= sentEnd >= end;
+    }
+    // With nothing to send, it waits at a hole for a repair, and the next tick tries again.
+    if (chunks.length === 0) return;
+    this.#send(stream, chunks, isAll ? startedMs : undefined, ends);
+    this.#pump();
+  }
+
+  #overLostHole(log: ReplicaLog, offset: number): Chunk | undefined {
+    const hole = log.holes.find(
+      ({ fromOffset, toOffset, isLost }) => isLost && fromOffset <= offset && offset < toOffset,
+    );
+    const stretch = hole && epochAt(log, offset);
+    if (!stretch) return undefined;
+    const gap = this.#state.world.logs.gap(
+      log,
+      offset,
+      Math.min(hole.toOffset, stretch.endOffset),
+      stretch.epoch,
+    );
+    return { key: log.key, entries: [gap] };
+  }
+
+  #send(stream: Stream, chunks: Chunk[], wasAllAtMs: number | undefined, ends: Wanted[] = []): void {
+    const number = ++stream.lastNumber;
+    // Heartbeats to a silent replica must not pile up here.
+    if (ends.length > 0 || stream.unacknowledged.length < 2 * MAX_UNACKNOWLEDGED) {
+      stream.unacknowledged.push({ number, ends, wasAllAtMs });
+    }
+    this.#sentMs = this.#state.nowMs;
+    this.#state.world.send(this.peer, {
+      type: 'append',
+      ticket: stream.ticket,
+      number,
+      chunks,
+      isAll: wasAllAtMs !== undefined,
+    });
+  }
+}

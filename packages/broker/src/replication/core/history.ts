@@ -1,0 +1,40 @@
+/** Compares logs by their epochs. Two logs with the same epoch at one offset are the same up to there. */
+import type { LogSummary } from './messages.ts';
+import type { Entry, ReplicaLog } from './world.ts';
+
+type Shape = Pick<LogSummary, 'endOffset' | 'epochs'>;
+
+export function summarize({ key, endOffset, epochs }: ReplicaLog): LogSummary {
+  return { key, endOffset, epochs: epochs.map(([epoch, startOffset]) => [epoch, startOffset]) };
+}
+
+/** The epoch that holds `offset`, and where that epoch ends in this log. */
+export function epochAt(
+  { epochs, endOffset }: Shape,
+  offset: number,
+): { epoch: number; endOffset: number } | undefined {
+  const index = epochs.findLastIndex(([, startOffset]) => startOffset <= offset);
+  const epoch = epochs[index]?.[0];
+  return epoch === undefined || offset >= endOffset
+    ? undefined
+    : { epoch, endOffset: epochs[index + 1]?.[1] ?? endOffset };
+}
+
+/** Where two logs part. */
+export function commonEnd(ours: Shape, theirs: Shape | undefined): number {
+  if (!theirs) return 0;
+  for (let index = ours.epochs.length - 1; index >= 0; index--) {
+    const at = theirs.epochs.findLastIndex(([epoch]) => epoch === ours.epochs[index]?.[0]);
+    if (at < 0) continue;
+    return Math.min(
+      ours.epochs[index + 1]?.[1] ?? ours.endOffset,
+      theirs.epochs[at + 1]?.[1] ?? theirs.endOffset,
+    );
+  }
+  return 0;
+}
+
+/** Whether the log that `summary` describes has this entry. It may have been cut between a read and the summary. */
+export function holds(summary: Shape, entry: Entry): boolean {
+  return epochAt(summary, entry.baseOffset)?.epoch === entry.epoch;
+}

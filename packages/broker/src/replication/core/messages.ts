@@ -1,0 +1,86 @@
+/** What replicas tell each other. None of it is assumed to arrive, to arrive once, or to arrive in order. */
+import type { Chunk, EpochHistory } from './world.ts';
+
+export interface LogSummary {
+  key: string;
+  endOffset: number;
+  epochs: EpochHistory;
+}
+
+/** A leader asks a replica to follow it, and to say what it holds. Each fresh start has a higher `link`. */
+export interface Probe {
+  type: 'probe';
+  epoch: number;
+  link: number;
+}
+
+/** All that it lists is durable. The stream that follows quotes `ticket`, which no other report has. */
+export interface Report {
+  type: 'report';
+  epoch: number;
+  link: number;
+  ticket: string;
+  catalog: unknown;
+  logs: LogSummary[];
+  /** No log has lost its tail. */
+  isWhole: boolean;
+}
+
+interface Streamed {
+  ticket: string;
+  /** Counts from 1. A follower takes only the next. */
+  number: number;
+}
+
+/** Readies a follower for appends, none of which is sent until this is acknowledged. */
+export interface Prepare extends Streamed {
+  type: 'prepare';
+  catalog: unknown;
+  cuts: [key: string, offset: number][];
+}
+
+/** With no chunks it is a heartbeat. */
+export interface Append extends Streamed {
+  type: 'append';
+  chunks: Chunk[];
+  /** With this, the follower has all that the leader had a moment ago. */
+  isAll: boolean;
+}
+
+/** This message and all before it are durable. */
+export interface Ack extends Streamed {
+  type: 'ack';
+}
+
+/** The follower cannot take this stream any further. */
+export interface Reset {
+  type: 'reset';
+  ticket: string;
+}
+
+/** Asks any replica for batches, to adopt a tail or to repair a hole. */
+export interface Read {
+  type: 'read';
+  id: string;
+  wanted: [key: string, offset: number][];
+}
+
+export interface Batches {
+  type: 'batches';
+  id: string;
+  chunks: Chunk[];
+  logs: LogSummary[];
+}
+
+/** The answer to a probe from an epoch that is over. */
+export interface Stale {
+  type: 'stale';
+  epoch: number;
+}
+
+/** The sender is stopping. Nobody need wait for it. */
+export interface Leaving {
+  type: 'leaving';
+}
+
+export type Message = Probe | Report | Prepare | Append | Ack | Reset | Read | Batches | Stale | Leaving;

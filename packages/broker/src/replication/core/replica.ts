@@ -1,0 +1,240 @@
+import { Follower } from './follower.ts';
+import { summarize } from './history.ts';
+import { Leader } from './leader.ts';
+import type { Message, Probe, Read } from './messages.ts';
+import { Repairs } from './repairs.ts';
+import { SetState } from './set-state.ts';
+import type { Holder, ReplicaLog, ReplicaName, SetView, World } from './world.ts';
+
+export type Status =
+  /** `stall` says why it cannot commit, if it cannot. */
+  | { role: 'leader'; epoch: number; stall: string | undefined }
+  | { role: 'follower'; isInSync: boolean }
+  | { role: 'waiting'; reason: string };
+
+/** One member of a replica set. It leads when it may and must, and otherwise follows. */
+export class Replica {
+  readonly #world: World;
+  readonly #state: SetState;
+  readonly #repairs: Repairs;
+  /** The highest that it has heard of. It takes nothing from a leader of a lower one. */
+  #epoch: number;
+  /** The epoch that it has asked ZooKeeper for. */
+  #claimed: number | undefined;
+  #leader: Leader | undefined;
+  #follower: Follower | undefined;
+  #formerLeader: ReplicaName | undefined;
+  /** Since it started. Until then its disk may have lost more than it can tell. */
+  #hasCaughtUp = false;
+  #isStopped = false;
+
+  /** `view` must have been read after this replica last acted, or it could go back on an epoch. */
+  constructor(world: World, view: SetView, holder: Holder) {
+    this.#world = world;
+    this.#state = new SetState(world, view, holder, () => this.#step());
+    this.#repairs = new Repairs(this.#state);
+    this.#epoch = Math.max(world.settings.knownEpoch, view.set.epoch);
+  }
+
+  get epoch(): number {
+    return Math.max(this.#epoch, this.#claimed ?? 0);
+  }
+
+  /** The epoch in which it may append and serve, if any. */
+  get leadingEpoch(): number | undefined {
+    return this.#leader?.gathering ? undefined : this.#leader?.epoch;
+  }
+
+  get stall(): string | undefined {
+    return this.#leader?.stall;
+  }
+
+  get isSettled(): boolean {
+    return this.#leader?.isSettled ?? false;
+  }
+
+  get status(): Status {
+    const state = this.#state;
+    const leader = this.#leader;
+    if (leader?.gathering)
+      return { role: 'waiting', reason: `It is about to lead, but ${leader.gathering.waitingFor}.` };
+    if (leader) return { role: 'leader', epoch: leader.epoch, stall: leader.stall };
+    const isInSync = state.set.inSync.includes(this.#world.settings.name);
+    if (state.holder === 'another' && this.#follower)
+      return { role: 'follower', isInSync: isInSync && this.#hasCaughtUp };
+    if (isInSync || state.holder !== 'nobody')
+      return { role: 'waiting', reason: 'It has not heard from a leader yet.' };
+    return {
+      role: 'waiting',
+      reason:
+        `No leader is up, and only ${state.describe(state.set.inSync)} can be shown to have every acknowledged message. ` +
+        'Start that, or restart this replica with --accept-data-loss to lead without the messages that it lacks.',
+    };
+  }
+
+  tick(): void {
+    if (this.#isStopped) return;
+    this.#state.tick();
+    this.#leader?.tick();
+    this.#step();
+  }
+
+  onRegistry(view: SetView, holder: Holder): void {
+    this.#state.observe(view, holder);
+    this.#step();
+  }
+
+  /** The peer's port refuses connections. */
+  onRefused(peer: ReplicaName): void {
+    this.#state.markGone(peer);
+    this.#step();
+  }
+
+  /** These logs have new batches, which are not durable yet. */
+  onAppended(logs: Iterable<ReplicaLog>): void {
+    this.#leader?.onAppended(logs);
+  }
+
+  onDurable(logs: Iterable<ReplicaLog>): void {
+    this.#leader?.commit(logs);
+  }
+
+  onDamage(log: ReplicaLog): void {
+    this.#repairs.onDamage(log);
+    this.#step();
+  }
+
+  /** The entries in `message` need stay valid only during the call. */
+  onMessage(from: ReplicaName, message: Message): void {
+    if (this.#isStopped) return;
+    this.#state.hear(from);
+    switch (message.type) {
+      case 'probe':
+        this.#onProbe(from, message);
+        break;
+      case 'prepare':
+      case 'append':
+        if (!this.#follower?.take(message)) this.#world.send(from, { type: 'reset', ticket: message.ticket });
+        break;
+      case 'read':
+        this.#onRead(from, message);
+        break;
+      case 'stale':
+        this.#learnOf(message.epoch);
+        break;
+      case 'leaving':
+        this.#state.markGone(from);
+        break;
+      default:
+        if (message.type === 'batches') this.#repairs.onBatches(message);
+        this.#leader?.onMessage(from, message);
+    }
+    this.#step();
+  }
+
+  /** Ends its part for good, and lets the others take over at once. */
+  stop(): void {
+    if (this.#isStopped) return;
+    this.#isStopped = true;
+    this.#resign();
+    for (const peer of this.#state.peers) this.#world.send(peer, { type: 'leaving' });
+  }
+
+  #step(): void {
+    if (this.#isStopped) return;
+    const state = this.#state;
+    const { set } = state;
+    this.#learnOf(set.epoch);
+    const isOurs = set.leader === this.#world.settings.name && set.epoch === this.#epoch;
+    if (isOurs && set.epoch === this.#claimed) this.#lead();
+
+    // A leader whose session has expired, and whom nobody has replaced, only needs its node back.
+    if (this.#leader && !state.pending && state.holder !== 'us') state.write(set, true);
+    else if (!this.#leader && !state.pending && this.#shouldClaim()) this.#claim();
+    this.#repairs.step();
+    this.#leader?.step();
+    this.#world.onStatus();
+  }
+
+  #shouldClaim(): boolean {
+    const state = this.#state;
+    const { name } = this.#world.settings;
+    const { inSync, leader, epoch } = state.set;
+    if (!inSync.includes(name) || epoch < (this.#follower?.probe.epoch ?? 0)) return false;
+    // The epoch fences a leader that is not dead after all, so there is no need to wait for its session to expire.
+    return (
+      state.holder === 'nobody' ||
+      leader === name ||
+      (this.#follower?.leader === leader && state.isGone(leader))
+    );
+  }
+
+  #claim(): void {
+    this.#claimed = this.#epoch + 1;
+    this.#state.write({ ...this.#state.set, epoch: this.#claimed, leader: this.#world.settings.name }, true);
+  }
+
+  #lead(): void {
+    this.#claimed = undefined;
+    this.#leader = new Leader(this.#state, {
+      formerLeader: this.#formerLeader,
+      isRestarted: !this.#hasCaughtUp,
+      mayRepairFrom: (peers) => this.#repairs.mayGainFrom(peers),
+      onDone: () => {
+        this.#hasCaughtUp = true;
+        this.#world.onStatus();
+      },
+    });
+  }
+
+  #learnOf(epoch: number): void {
+    if (epoch <= this.#epoch) return;
+    this.#epoch = epoch;
+    this.#resign();
+  }
+
+  #resign(): void {
+    const wasLeading = this.#leader !== undefined;
+    this.#formerLeader = this.#follower?.leader;
+    this.#leader?.stop();
+    this.#follower?.stop();
+    this.#leader = undefined;
+    this.#follower = undefined;
+    // At once: nothing may be appended or acknowledged in the old epoch from here on.
+    if (wasLeading) this.#world.onStatus();
+  }
+
+  #onProbe(from: ReplicaName, probe: Probe): void {
+    this.#learnOf(probe.epoch);
+    if (probe.epoch < this.#epoch) {
+      this.#world.send(from, { type: 'stale', epoch: this.#epoch });
+      return;
+    }
+    if (!this.#follower || probe.link > this.#follower.probe.link) {
+      this.#follower?.stop();
+      this.#follower = new Follower(this.#state, from, probe, () => this.#onCaughtUp());
+    }
+    this.#follower.report();
+  }
+
+  #onCaughtUp(): void {
+    if (this.#hasCaughtUp) return;
+    this.#hasCaughtUp = true;
+    // Whatever it lost and has not got back, the leader lacks too: that was never committed.
+    for (const log of this.#world.logs.all()) log.floorOffset = 0;
+    this.#world.onStatus();
+  }
+
+  #onRead(from: ReplicaName, { id, wanted }: Read): void {
+    const { logs } = this.#world;
+    const held = wanted.flatMap(([key, offset]) => {
+      const log = logs.get(key);
+      return log && offset < log.endOffset ? [{ log, offset }] : [];
+    });
+    logs.read(held, (chunks) => {
+      if (this.#isStopped) return;
+      const summaries = chunks.map(({ key }) => summarize(logs.get(key) as ReplicaLog));
+      this.#world.send(from, { type: 'batches', id, chunks, logs: summaries });
+    });
+  }
+}

@@ -1,0 +1,149 @@
+import { open, readdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { describe, expect, type TestContext, test } from 'vitest';
+import { batchOf, valuesIn } from '../../../../test/support/batches.ts';
+import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts';
+import { until } from '../../../../test/support/registry.ts';
+import { TestDisk } from '../../../../test/support/test-disk.ts';
+
+type Started = Awaited<ReturnType<Awaited<ReturnType<typeof brokerSite>>['start']>>;
+
+/** Replicas of broker 0 in this process. The first leads. */
+async function replicaSet(
+  context: TestContext,
+  count: number,
+  { system = {}, disks = [] as TestDisk[] } = {},
+) {
+  const site = await brokerSite(context);
+  const replicas: Started[] = [];
+  const start = async (replicaId: number, options = {}) => {
+    const settings = { system: { replicaId, ...system }, zookeeper: { 'zk.zkSessionTimeoutMs': 2000 } };
+    replicas[replicaId] = await site.start(settings, { disk: disks[replicaId], ...options });
+    return replicas[replicaId];
+  };
+  const inSync = (replicaId: number) =>
+    until(() => expect(replicas[replicaId].broker.readiness()).toEqual({ ready: true }));
+  for (let replicaId = 0; replicaId < count; replicaId++)
+    await start(replicaId).then(() => inSync(replicaId));
+  const topicAt = (replicaId: number) =>
+    until(async () => topicOn(await replicas[replicaId].connect())) as ReturnType<typeof topicOn>;
+  const stop = (replicaId: number) => replicas[replicaId].broker.close();
+  return { ...site, replicas, start, stop, inSync, topicAt };
+}
+
+async function readAll(topic: Awaited<ReturnType<typeof topicOn>>, count: number) {
+  const values: unknown[] = [];
+  const gaps: unknown[] = [];
+  let offset = 0;
+  await until(async () => {
+    while (values.length < count) {
+      const { reply, body } = await topic.fetch([offset]);
+      const [found] = reply.partitions;
+      expect(found?.[1]).toBeTypeOf('number');
+      values.push(...valuesIn(body).values());
+      if (found[5]) gaps.push(found[5]);
+      offset = found[2];
+    }
+  });
+  return { values, gaps };
+}
+
+describe.concurrent('a replica set', () => {
+  test('a late replica copies everything, and as leader knows every message and every retry', async (context) => {
+    const set = await replicaSet(context, 1, { system: { maxSegmentSize: 100_000 } });
+    const values = Array.from({ length: 50 }, (_, n) => `${n}`.padEnd(60_000));
+    let topic = await set.topicAt(0);
+    for (const [sequence, value] of values.entries()) await topic.produce(batchOf([value], { sequence }));
+    await set.start(1);
+    await set.inSync(1);
+    await expect(set.replicas[1].connect()).rejects.toMatchObject({ code: 'NOT_LEADER' });
+
+    await set.stop(0);
+    topic = await set.topicAt(1);
+    expect(await topic.produce(batchOf([values[49]], { sequence: 49 }))).toBe(49);
+    expect(await readAll(topic, 50)).toEqual({ values, gaps: [] });
+  });
+
+  test("nothing is acknowledged or served before a follower's sync", async (context) => {
+    const disks = [new TestDisk(), new TestDisk()];
+    const set = await replicaSet(context, 2, { disks, system: { minInSync: 2 } });
+    const topic = await set.topicAt(0);
+    await until(async () => expect(await topic.produce(batchOf(['first']))).toBe(0));
+    let finish: (() => void) | undefined;
+    const held = new Promise<void>((resolve) => (finish = resolve));
+    disks[1].onChange = () => held;
+
+    const second = batchOf(['second'], { sequence: 1 });
+    expect(await topic.produce(second)).toMatchObject({ code: 'NOT_ENOUGH_REPLICAS', outcome: 'unknown' });
+    expect(await topic.produce(batchOf(['third'], { producerId: 2 }))).toEqual({
+      code: 'NOT_ENOUGH_REPLICAS',
+      message: expect.stringContaining('minInSync is 2'),
+    });
+    expect(valuesIn((await topic.fetch([0])).body).size).toBe(1);
+    finish?.();
+    await until(async () => expect(await topic.produce(second)).toBe(1));
+  });
+
+  test('a former leader drops the tail that only it had', async (context) => {
+    const set = await replicaSet(context, 2, { system: { minInSync: 2 } });
+    let topic = await set.topicAt(0);
+    await until(async () => expect(await topic.produce(batchOf(['kept']))).toBe(0));
+    // The batch is appended before the leader has heard that its follower is going.
+    const stopped = set.stop(1);
+    const orphan = await topic.produce(batchOf(['orphan'], { producerId: 2 }));
+    await stopped;
+    await set.stop(0);
+    await set.start(1);
+    await set.inSync(1);
+    await set.start(0);
+    await set.inSync(0);
+    topic = await set.topicAt(1);
+    await until(async () =>
+      expect(await topic.produce(batchOf(['next'], { producerId: 3 }))).toBeTypeOf('number'),
+    );
+    const expected = typeof orphan === 'number' ? ['kept', 'orphan', 'next'] : ['kept', 'next'];
+    await set.stop(1);
+    await set.start(1);
+    expect(await readAll(await set.topicAt(0), expected.length)).toEqual({ values: expected, gaps: [] });
+  });
+
+  test('a replica that is out of sync waits and says why, until an operator accepts the loss', async (context) => {
+    const set = await replicaSet(context, 2);
+    const topic = await set.topicAt(0);
+    await topic.produce(batchOf(['kept']));
+    await set.stop(1);
+    expect(await topic.produce(batchOf(['lost'], { sequence: 1 }))).toBe(1);
+    await set.stop(0);
+
+    const { broker } = await set.start(1);
+    await until(() => expect(broker.readiness().reason).toMatch(/only replica 0 .* --accept-data-loss/));
+    await set.stop(1);
+    await set.start(1, { acceptDataLoss: true });
+    expect(set.logged.join()).toContain('Accepting the loss of any message stored after');
+    expect(await (await set.topicAt(1)).produce(batchOf(['new'], { producerId: 2 }))).toBe(2 ** 46);
+
+    await set.start(0);
+    await set.inSync(0);
+    await set.stop(1);
+    expect(await readAll(await set.topicAt(0), 2)).toEqual({
+      values: ['kept', 'new'],
+      gaps: [{ fromOffset: 1, toOffset: 2 ** 46, reason: 'damage' }],
+    });
+  });
+
+  test('a damaged batch is repaired from another replica, and no reader is told to skip it', async (context) => {
+    const set = await replicaSet(context, 2);
+    const values = ['a', 'b', 'c', 'd'].map((letter) => letter.repeat(1000));
+    const topic = await set.topicAt(0);
+    for (const [sequence, value] of values.entries()) await topic.produce(batchOf([value], { sequence }));
+    const folder = join(set.dataPath, 'broker-0/topics', String(topic.topicId), '0');
+    await until(async () => expect(await readdir(folder)).toHaveLength(1));
+
+    await until(async () => {
+      const file = await open(join(folder, '00000000000000000000.log'), 'r+');
+      await file.write(Buffer.alloc(1500), 0, 1500, 1200).finally(() => file.close());
+      expect(await readAll(topic, 4)).toEqual({ values, gaps: [] });
+      expect(set.logged).toContain('Repaired messages from another replica');
+    });
+  });
+});

@@ -1,0 +1,257 @@
+import { randomUUID } from 'node:crypto';
+import { EventEmitter } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { hasCode, type Logger, MetaqError, messageOf } from '@metaq/common/protocol';
+import type { HostedTopics } from '../cluster/hosted-topics.ts';
+import type { Registration, Standing } from '../cluster/registration.ts';
+import type { BrokerConfig } from '../config/index.ts';
+import { isSystemError } from '../log/disk.ts';
+import type { LogStore } from '../log/log-store.ts';
+import type { OpenStore } from '../log/open-store.ts';
+import type { PartitionLog } from '../log/partition-log.ts';
+import type { StoreObserver } from '../log/storage.ts';
+import { Replica, type Status } from './core/replica.ts';
+import { TICK_MS } from './core/set-state.ts';
+import type { World } from './core/world.ts';
+import { type Identity, Peers } from './peers.ts';
+import { StoredLogs } from './stored-logs.ts';
+import { Term } from './term.ts';
+import { decodeMessage } from './wire.ts';
+
+export interface ReplicationOptions {
+  config: BrokerConfig;
+  identity: Identity;
+  acceptsLoss: boolean;
+  logger: Logger;
+  /** The broker cannot go on: it has been replaced, or has met a bug. */
+  onFatal(error: unknown): void;
+}
+
+export interface ReplicationParts {
+  store: LogStore;
+  topics: HostedTopics;
+  registration: Registration;
+}
+
+interface Events {
+  /** It has begun to lead. The term's signal says when that ends. */
+  term: [Term];
+  /** The set's nodes have been read anew. */
+  standing: [Standing];
+}
+
+const RESTART_MS = 1000;
+
+/** Runs the replication core on the real store, network, registry and clock. A broker alone is a set of one. */
+export class Replication extends EventEmitter<Events> implements StoreObserver {
+  /** What the set's nodes held when they were last read. */
+  standing: Standing | undefined;
+  readonly #options: ReplicationOptions;
+  readonly #peers: Peers;
+  #parts: ReplicationParts | undefined;
+  /** One lasts until the store fails, since what it had not synced may then be gone. */
+  #life: { replica: Replica; store: OpenStore; logs: StoredLogs } | undefined;
+  #term: Term | undefined;
+  #knownEpoch = 0;
+  #ticker: NodeJS.Timeout | undefined;
+  #refreshing: Promise<unknown> = Promise.resolve();
+  #isStopped = false;
+
+  constructor(options: ReplicationOptions) {
+    super();
+    this.#options = options;
+    this.#peers = new Peers(options.identity, (peer) => this.#drive((replica) => replica.onRefused(peer)));
+  }
+
+  get status(): Status {
+    return (
+      this.#life?.replica.status ?? {
+        role: 'waiting',
+        reason: `It is ${this.#isStopped ? 'stopping' : 'starting'}.`,
+      }
+    );
+  }
+
+  get hasPeers(): boolean {
+    return this.#peers.count > 0;
+  }
+
+  /** Throws unless this replica leads. */
+  get term(): Term {
+    this.checkLeading();
+    return this.#term as Term;
+  }
+
+  checkLeading(): void {
+    if (this.#term) return;
+    const { status } = this;
+    const why = status.role === 'waiting' ? status.reason : 'It is a follower.';
+    throw new MetaqError(
+      'NOT_LEADER',
+      `This replica of broker ${this.#options.identity.brokerId} does not lead. ${why}`,
+    );
+  }
+
+  /** Throws unless it leads, and its committed ends include all that any leader before it has shown. */
+  checkSettled(): void {
+    this.checkLeading();
+    if (this.#life?.replica.isSettled) return;
+    throw new MetaqError(
+      'NOT_ENOUGH_REPLICAS',
+      `Broker ${this.#options.identity.brokerId} is waiting for its other replicas.`,
+    );
+  }
+
+  /** The replica must have been enrolled. */
+  async start(parts: ReplicationParts): Promise<void> {
+    this.#parts = parts;
+    this.#ticker = setInterval(() => this.#drive((replica) => replica.tick()), TICK_MS).unref();
+    parts.registration.watch(() => void this.refresh());
+    await this.refresh();
+  }
+
+  /** Reads the set's nodes, and begins a life if there is none. A read that fails is followed by a reconnect, and so by another. */
+  refresh(): Promise<unknown> {
+    this.#refreshing = this.#refreshing.then(async () => {
+      if (!this.#parts || this.#isStopped) return;
+      const before = this.#life;
+      try {
+        const standing = await this.#parts.registration.read();
+        // A new life needs a reading from after the old one ended.
+        if (standing && !this.#isStopped && before === this.#life) this.#onStanding(this.#parts, standing);
+      } catch (error) {
+        if (!(error instanceof MetaqError) || hasCode(error, 'START_REFUSED')) this.#options.onFatal(error);
+        else if (!hasCode(error, 'CLOSED'))
+          this.#options.logger.warn({}, `Could not read the replica set. ${messageOf(error)}`);
+      }
+    });
+    return this.#refreshing;
+  }
+
+  /** Throws if the frame is malformed. */
+  receive(from: string, fields: unknown, body: Buffer): void {
+    const message = decodeMessage(fields, body);
+    if (this.#peers.has(from)) this.#drive((replica) => replica.onMessage(from, message));
+  }
+
+  onAppended(logs: ReadonlySet<PartitionLog>): void {
+    this.#life?.replica.onAppended(logs);
+  }
+
+  onDurable(logs: ReadonlySet<PartitionLog>): void {
+    this.#life?.replica.onDurable(logs);
+  }
+
+  onDamage(log: PartitionLog): void {
+    if (this.#life?.logs.get(log.key) === log) this.#drive((replica) => replica.onDamage(log));
+  }
+
+  onDiskFull(): void {
+    this.#term?.review();
+  }
+
+  /** Ends the present life, so that another replica takes over at once. */
+  suspend(): void {
+    const life = this.#life;
+    if (!life) return;
+    this.#knownEpoch = life.replica.epoch;
+    life.replica.stop();
+    this.#life = undefined;
+  }
+
+  /** Refuses new batches, and waits a while for those that it has accepted. */
+  async drain(timeoutMs: number): Promise<void> {
+    await Promise.race([this.#term?.drain(), sleep(timeoutMs, undefined, { ref: false })]);
+  }
+
+  async stop(): Promise<void> {
+    this.#isStopped = true;
+    clearInterval(this.#ticker);
+    this.suspend();
+    // The farewells leave at the end of this turn.
+    await new Promise(setImmediate);
+    this.#peers.close();
+  }
+
+  #onStanding(parts: ReplicationParts, standing: Standing): void {
+    const { view, holder } = standing;
+    this.standing = standing;
+    this.#peers.follow(Object.values(view.set.members));
+    if (!this.#life && parts.store.isOpen) this.#beginLife(parts, standing);
+    this.#life?.replica.onRegistry(view, holder);
+    this.emit('standing', standing);
+  }
+
+  #beginLife(
+    { store: { current: store }, topics, registration }: ReplicationParts,
+    { view, holder }: Standing,
+  ): void {
+    const { config, identity, acceptsLoss } = this.#options;
+    const logs = new StoredLogs(
+      store,
+      topics,
+      (error) => this.#life?.logs === logs && this.#onStorageFailure(logs, error),
+    );
+    const world: World = {
+      settings: {
+        name: identity.storageId,
+        run: randomUUID().slice(0, 13),
+        // A registry that was lost must not hand out an epoch that the logs have.
+        knownEpoch: store.logs.reduce(
+          (highest, log) => Math.max(highest, log.epochs.at(-1)?.[0] ?? 0),
+          this.#knownEpoch,
+        ),
+        sessionTimeoutMs: config.zookeeper['zk.zkSessionTimeoutMs'],
+        replicas: config.system.replicas,
+        minInSync: config.system.minInSync,
+        acceptsLoss,
+      },
+      logs,
+      send: (to, message) => this.#peers.send(to, message),
+      writeSet: (write, done) => void registration.write(write).then(done).catch(this.#options.onFatal),
+      onCommitted: (committed) => {
+        this.#term?.review();
+        for (const log of committed) (log as PartitionLog).wakeWatchers();
+      },
+      onStatus: () => this.#matchTerm(),
+    };
+    this.#life = { replica: new Replica(world, view, holder), store, logs };
+  }
+
+  #matchTerm(): void {
+    const life = this.#life;
+    const epoch = life?.replica.leadingEpoch;
+    const term = this.#term;
+    if (term?.epoch === epoch) {
+      term?.review();
+      return;
+    }
+    this.#term =
+      life && epoch !== undefined
+        ? new Term(this.#options.identity.brokerId, epoch, life.store, life.replica)
+        : undefined;
+    term?.end();
+    if (this.#term) this.emit('term', this.#term);
+  }
+
+  #onStorageFailure(logs: StoredLogs, err: unknown): void {
+    if (!isSystemError(err) && !(err instanceof MetaqError)) {
+      this.#options.onFatal(err);
+      return;
+    }
+    this.#options.logger.error({ err }, 'Replication could not use the disk, and starts over');
+    this.suspend();
+    this.#refreshing = this.#refreshing.then(() =>
+      Promise.all([logs.idle, sleep(RESTART_MS, undefined, { ref: false })]),
+    );
+    void this.refresh();
+  }
+
+  #drive(step: (replica: Replica) => void): void {
+    try {
+      if (this.#life) step(this.#life.replica);
+    } catch (error) {
+      this.#options.onFatal(error);
+    }
+  }
+}

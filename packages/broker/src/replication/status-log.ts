@@ -1,0 +1,29 @@
+import type { Logger } from '@metaq/common/protocol';
+import type { Replication } from './replication.ts';
+
+const CHECK_MS = 250;
+
+/** Logs each change of role, of the in-sync set and of what the replica waits for. Gives a function that stops it. */
+export function logStatus(replication: Replication, logger: Logger): () => void {
+  let last = '';
+  const timer = setInterval(() => {
+    const [level, text] = describe(replication);
+    if (text !== last) logger[level]({ epoch: replication.standing?.view.set.epoch }, text);
+    last = text;
+  }, CHECK_MS).unref();
+  return () => clearInterval(timer);
+}
+
+function describe({ status, standing, hasPeers }: Replication): [level: 'info' | 'warn', text: string] {
+  if (status.role === 'waiting') return ['warn', `This replica is not serving. ${status.reason}`];
+  if (status.role === 'follower')
+    return ['info', `Following, and ${status.isInSync ? 'in sync' : 'catching up'}`];
+  if (status.stall !== undefined) return ['warn', `Leading, and refusing messages: ${status.stall}`];
+
+  const { inSync = [], members = {} } = standing?.view.set ?? {};
+  const ids = Object.keys(members).filter((id) => inSync.includes(members[id]?.storageId ?? ''));
+  if (ids.length > 1) return ['info', `Leading, with replicas ${ids.join(', ')} in sync`];
+  return hasPeers
+    ? ['warn', 'Leading with the only copy: no other replica is in sync']
+    : ['info', 'This broker keeps the only copy of its messages'];
+}

@@ -1,0 +1,121 @@
+import { Batch, encodeBatchHeader, type Gap, MIB } from '@metaq/common/protocol';
+import type { HostedTopics, KnownTopic } from '../cluster/hosted-topics.ts';
+import type { OpenStore } from '../log/open-store.ts';
+import type { Hole, PartitionLog } from '../log/partition-log.ts';
+import type { LogCut } from '../log/truncation.ts';
+import { epochAt } from './core/history.ts';
+import type { Chunk, Logs } from './core/world.ts';
+
+const MESSAGE_BYTES = MIB;
+
+/** The store and the hosted topics, as the replication core uses them. */
+export class StoredLogs implements Logs {
+  readonly #store: OpenStore;
+  readonly #topics: HostedTopics;
+  readonly #onFailure: (error: unknown) => void;
+  /** While topics are being created or logs cut, and until those who came meanwhile have been passed on. */
+  #busy: Promise<void> | undefined;
+
+  /** After `onFailure`, a callback that is still owed never comes. */
+  constructor(store: OpenStore, topics: HostedTopics, onFailure: (error: unknown) => void) {
+    this.#store = store;
+    this.#topics = topics;
+    this.#onFailure = onFailure;
+  }
+
+  /** Resolves when nothing that it began is still running. */
+  get idle(): Promise<unknown> {
+    return this.#busy?.catch(() => {}) ?? Promise.resolve();
+  }
+
+  all(): readonly PartitionLog[] {
+    return this.#store.logs;
+  }
+
+  get(key: string): PartitionLog | undefined {
+    return this.#store.named(key);
+  }
+
+  catalog(): unknown {
+    return this.#topics.catalog;
+  }
+
+  host(catalog: KnownTopic[]): void {
+    this.#enqueue(() => this.#topics.host(catalog));
+  }
+
+  truncate(cuts: readonly LogCut[]): void {
+    this.#enqueue(() => this.#store.truncate(cuts));
+  }
+
+  patch(log: PartitionLog, hole: Hole, batches: readonly Batch[], done: (hasHelped: boolean) => void): void {
+    const copies = batches.map(({ bytes }) => new Batch(Buffer.from(bytes)));
+    this.#store.patch(log, hole, copies).then(done).catch(this.#onFailure);
+  }
+
+  read(wanted: readonly LogCut[], done: (chunks: Chunk[]) => void): void {
+    this.#read(wanted).then(done).catch(this.#onFailure);
+  }
+
+  gap(
+    log: PartitionLog,
+    fromOffset: number,
+    toOffset: number,
+    epoch: number,
+    reason: Gap['reason'] = 'damage',
+  ): Batch {
+    const none = { recordCount: 0, producerId: 0, firstNumber: 0, sequence: 0, lowestAwaited: 0 };
+    const extensions = { span: toOffset - fromOffset, reason };
+    const batch = new Batch(encodeBatchHeader({ ...none, kind: 'gap', extensions }, Buffer.alloc(0)));
+    // In mid-log it must not seem later than the batches that follow it.
+    batch.stamp({ baseOffset: fromOffset, epoch, appendTimeMs: toOffset > log.endOffset ? Date.now() : 0 });
+    return batch;
+  }
+
+  append(log: PartitionLog, batch: Batch): void {
+    this.#store.append(log, batch);
+  }
+
+  afterSync(done: () => void): void {
+    if (this.#busy) this.#enqueue(() => this.#store.afterSync(done));
+    else this.#store.afterSync(done);
+  }
+
+  #enqueue(work: () => unknown): void {
+    const busy = (this.#busy ?? Promise.resolve()).then(work).then(() => {
+      if (this.#busy === busy) this.#busy = undefined;
+    });
+    busy.catch(this.#onFailure);
+    this.#busy = busy;
+  }
+
+  async #read(wanted: readonly LogCut[]): Promise<Chunk[]> {
+    const chunks: Chunk[] = [];
+    let room = MESSAGE_BYTES;
+    for (const { log, offset } of wanted) {
+      if (offset >= log.endOffset) continue;
+      const { batches, bytes, buffer, gap, hole } = await log.reader.read(offset, log.endOffset, room);
+      const entries = gap && !hole ? this.#gapsFor(log, gap) : batches;
+      if (entries.length > 0)
+        chunks.push({ key: log.key, entries, release: () => log.storage.pool.give(buffer) });
+      room -= bytes.length;
+      if (room <= bytes.length / 4) break;
+    }
+    return chunks;
+  }
+
+  /** One for each epoch, so that the copy has the same history. */
+  #gapsFor(log: PartitionLog, { fromOffset, toOffset, reason }: Gap): Batch[] {
+    const gaps: Batch[] = [];
+    for (
+      let from = fromOffset, stretch = epochAt(log, from);
+      stretch && from < toOffset;
+      stretch = epochAt(log, from)
+    ) {
+      const to = Math.min(stretch.endOffset, toOffset);
+      gaps.push(this.gap(log, from, to, stretch.epoch, reason));
+      from = to;
+    }
+    return gaps;
+  }
+}

@@ -1,0 +1,108 @@
+import { type Batch, MetaqError, type Outcome } from '@metaq/common/protocol';
+import type { OpenStore } from '../log/open-store.ts';
+import type { PartitionLog } from '../log/partition-log.ts';
+import type { Replica } from './core/replica.ts';
+
+export interface Place {
+  readonly log: PartitionLog;
+  readonly baseOffset: number;
+}
+
+interface Waiter {
+  places: readonly Place[];
+  done(problem?: MetaqError): void;
+}
+
+/** One spell of leading, from when the broker may serve until it may not. Every new batch goes in through it. */
+export class Term {
+  readonly epoch: number;
+  readonly #brokerId: number;
+  readonly #store: OpenStore;
+  readonly #replica: Replica;
+  readonly #ending = new AbortController();
+  #waiters: Waiter[] = [];
+  #isDraining = false;
+  #hasEnded = false;
+
+  constructor(brokerId: number, epoch: number, store: OpenStore, replica: Replica) {
+    this.#brokerId = brokerId;
+    this.epoch = epoch;
+    this.#store = store;
+    this.#replica = replica;
+  }
+
+  /** Aborts when the term ends. Logs and whatever was learned from them must then be let go of. */
+  get signal(): AbortSignal {
+    return this.#ending.signal;
+  }
+
+  /** Copies a checked batch to the end of `log`, and gives its base offset. It throws if it has written nothing. */
+  append(log: PartitionLog, batch: Batch): number {
+    const problem = this.#isDraining ? this.#notLeader('not-written') : this.#problem('not-written');
+    if (problem) throw problem;
+    log.producers.checkSequence(batch);
+    const baseOffset = log.endOffset;
+    this.#store.append(log, batch, this.epoch);
+    return baseOffset;
+  }
+
+  /**
+   * Calls back once the batches at these places are committed, or with a problem once that is in doubt. They
+   * then stay in the log, and a retry learns what became of them.
+   */
+  afterCommit(places: readonly Place[], done: Waiter['done']): void {
+    const isDone = places.every(isCommitted);
+    const problem = isDone ? undefined : this.#problem('unknown');
+    if (isDone || problem) done(problem);
+    else this.#waiters.push({ places, done });
+  }
+
+  /** Answers the waiters that can be answered now. */
+  review(): void {
+    if (this.#waiters.length === 0) return;
+    const problem = this.#problem('unknown');
+    // They are committed much in the order in which they came, so the first that is not ends the search.
+    const waiting = problem ? -1 : this.#waiters.findIndex(({ places }) => !places.every(isCommitted));
+    if (waiting === 0) return;
+    for (const { places, done } of this.#waiters.splice(0, waiting < 0 ? this.#waiters.length : waiting)) {
+      done(problem && !places.every(isCommitted) ? problem : undefined);
+    }
+  }
+
+  /** Refuses new batches, and resolves when those that it has accepted have their answers. */
+  drain(): Promise<void> {
+    this.#isDraining = true;
+    return new Promise((done) => {
+      if (this.#waiters.length > 0) this.#waiters.push({ places: [], done: () => done() });
+      else done();
+    });
+  }
+
+  end(): void {
+    this.#hasEnded = true;
+    // First: those who hear of the end tell clients that whatever is still unanswered did nothing.
+    this.review();
+    this.#ending.abort();
+  }
+
+  #problem(outcome: Outcome): MetaqError | undefined {
+    const failure = this.#store.problem(outcome);
+    if (failure) return failure;
+    if (this.#hasEnded) return this.#notLeader(outcome);
+    const { stall } = this.#replica;
+    if (stall === undefined) return undefined;
+    return new MetaqError('NOT_ENOUGH_REPLICAS', `Broker ${this.#brokerId} takes no messages: ${stall}.`, {
+      outcome,
+    });
+  }
+
+  #notLeader(outcome: Outcome): MetaqError {
+    return new MetaqError('NOT_LEADER', `This replica of broker ${this.#brokerId} has stopped leading.`, {
+      outcome,
+    });
+  }
+}
+
+function isCommitted({ log, baseOffset }: Place): boolean {
+  return baseOffset < log.committedEnd;
+}
