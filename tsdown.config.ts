@@ -20,6 +20,8 @@ const shared: UserConfig = {
   deps: { alwaysBundle: [/^@metaq\//], onlyBundle: [] },
   // Without it, the types of a workspace that is reached through node_modules are left out.
   dts: { eager: true },
+  // No module is imported for its effects. Otherwise the types would import what only private code uses.
+  treeshake: { moduleSideEffects: false },
   checks: { legacyCjs: false, pluginTimings: false },
   logLevel: 'warn',
 };

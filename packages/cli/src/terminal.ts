@@ -1,11 +1,8 @@
-import { MetaqError, messageOf } from '@metaq/common/protocol';
+import { escapeControls, MetaqError, messageOf } from '@metaq/common/protocol';
 
 /** Spells out every character that a terminal would act on, except tabs and line feeds. JSON stays JSON. */
 export function inert(text: string): string {
-  return text.replace(
-    /(?![\t\n])[\p{Cc}\p{Bidi_Control}]/gu,
-    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  );
+  return text.replace(/[^\t\n]+/g, escapeControls);
 }
 
 /** Writes a result. */

@@ -58,6 +58,7 @@ export class Consumer implements AsyncDisposable {
   readonly #closeDeadline = new AbortController();
   #closing: Promise<void> | undefined;
 
+  /** @internal */
   constructor(cluster: Cluster, settings: ConsumerSettings) {
     this.#cluster = cluster;
     this.#settings = settings;

@@ -36,6 +36,7 @@ export class Producer {
   });
   #closing: Promise<void> | undefined;
 
+  /** @internal */
   constructor(settings: ProducerSettings, cluster: Cluster) {
     this.#context = {
       settings,

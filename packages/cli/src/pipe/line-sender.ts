@@ -42,7 +42,7 @@ export class LineSender {
   }
 
   /** Resolves when all of them have settled, in whichever way. */
-  async send(lines: Line[]): Promise<void> {
+  send(lines: Line[]): Promise<void> {
     const messages: OutgoingMessage[] = [];
     const numbers: number[] = [];
     for (const line of lines) {
@@ -59,9 +59,14 @@ export class LineSender {
         this.#refuse(number, error);
       }
     }
+    return this.#account(this.#producer.sendBatch(this.#topic, messages), numbers);
+  }
+
+  // Apart from `send`, so that the lines are not held while it waits: collecting them late is costly.
+  async #account(results: Promise<unknown>, numbers: number[]): Promise<void> {
     try {
-      await this.#producer.sendBatch(this.#topic, messages);
-      this.sent += messages.length;
+      await results;
+      this.sent += numbers.length;
     } catch (error) {
       if (!(error instanceof SendBatchError)) throw error;
       for (const [index, result] of error.results.entries()) {
