@@ -20,8 +20,8 @@ const shared: UserConfig = {
   deps: { alwaysBundle: [/^@metaq\//], onlyBundle: [] },
   // Without it, the types of a workspace that is reached through node_modules are left out.
   dts: { eager: true },
-  // No module is imported for its effects. Otherwise the types would import what only private code uses.
-  treeshake: { moduleSideEffects: false },
+  // Otherwise the types would import what only private code uses. For code, it would upset the order of loading.
+  treeshake: { moduleSideEffects: (id, isExternal) => !isExternal && !id.endsWith('.d.ts') },
   checks: { legacyCjs: false, pluginTimings: false },
   logLevel: 'warn',
 };
