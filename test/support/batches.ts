@@ -4,15 +4,32 @@ import {
   decodeBatches,
   encodeBatchHeader,
   RecordDraft,
+  type RecordFields,
   readRecordValue,
   recordEnd,
 } from '@metaq/common/protocol';
 
+type Content = RecordFields & { value: unknown };
+
 /** A batch of these values, as a producer would send it. */
 export function batchOf(values: unknown[], fields: Partial<BatchFields> = {}) {
+  return encode(
+    values.map((value) => ({ value })),
+    fields,
+  );
+}
+
+/** A batch as a broker would serve it. */
+export function stampedBatch(baseOffset: number, messages: Content[], fields: Partial<BatchFields> = {}) {
+  const batch = encode(messages, { producerId: 35, firstNumber: 36, ...fields });
+  batch.stamp({ baseOffset, epoch: 1, appendTimeMs: 1_700_000_000_000 });
+  return batch;
+}
+
+function encode(messages: Content[], fields: Partial<BatchFields>) {
   const records = Buffer.concat(
-    values.map((value, number) => {
-      const draft = new RecordDraft(value);
+    messages.map(({ value, ...rest }, number) => {
+      const draft = new RecordDraft(value, rest);
       const record = Buffer.alloc(draft.bytes);
       draft.write(record, 0, number);
       return record;
@@ -20,7 +37,7 @@ export function batchOf(values: unknown[], fields: Partial<BatchFields> = {}) {
   );
   const sequence = fields.sequence ?? 0;
   const defaults = {
-    recordCount: values.length,
+    recordCount: messages.length,
     producerId: 1,
     firstNumber: 0,
     sequence,
