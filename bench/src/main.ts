@@ -26,7 +26,7 @@ async function measure(options: Options): Promise<Results> {
   const { rows, systems, kafka, kafkaNode, install, out } = options;
   if (install !== false) installPeers(systems, { maySudo: install === true });
   const results: Results = {
-    command: ['npm run bench', process.argv.slice(2).join(' ')].filter(Boolean).join(' -- '),
+    command: options.command,
     date: new Date().toISOString().slice(0, 10),
     machine: describeMachine(),
     quick: options.quick === true,

@@ -7,6 +7,8 @@ import type { Row } from './rows/row.ts';
 import { SYSTEM_NAMES } from './systems/system.ts';
 
 export interface Options {
+  /** For the report: what was measured, without this machine's paths and addresses. */
+  command: string;
   rows: Row[];
   systems: string[];
   quick?: boolean;
@@ -60,14 +62,22 @@ export function parseOptions(): Options {
     .option('--from <results.json>', 'report an earlier run, and measure nothing')
     .addHelpText('after', HELP)
     .parse();
-  const { only = [], ...options } = command.opts<Omit<Options, 'rows' | 'systems'> & { only?: string[] }>();
+  const { only = [], ...options } = command.opts<
+    Omit<Options, 'command' | 'rows' | 'systems'> & { only?: string[] }
+  >();
 
   const systems = only.filter((word) => SYSTEM_NAMES.includes(word));
   const words = only.filter((word) => !systems.includes(word));
   const unknown = words.find((word) => !ROWS.some((row) => isCalled(row, word)));
   if (unknown !== undefined) command.error(`No row or system is called "${unknown}". --help lists them.`);
+  const flags = [
+    only.length > 0 && `--only ${only}`,
+    options.quick && '--quick',
+    options.profile && '--profile',
+  ].filter(Boolean);
   return {
     ...options,
+    command: flags.length > 0 ? `npm run bench -- ${flags.join(' ')}` : 'npm run bench',
     systems: systems.length > 0 ? systems : SYSTEM_NAMES,
     rows: ROWS.filter((row) =>
       words.length > 0 ? words.some((word) => isCalled(row, word)) : !row.onRequest,

@@ -2,9 +2,9 @@ import { isMeasured, type Measured } from '../lab/figure.ts';
 import { amount } from './markdown.ts';
 import type { Results } from './results.ts';
 
-const WIDTH = 760;
+const WIDTH = 790;
 const MARGIN = 16;
-const BARS_X = 250;
+const BARS_X = 275;
 const BARS_WIDTH = 400;
 const LINE_HEIGHT = 20;
 
