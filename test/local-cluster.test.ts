@@ -52,9 +52,25 @@ test.concurrent('a broker comes back on its ports, with its data and any new set
 
 test.concurrent('a broker that cannot start says why', async () => {
   await expect(startCluster({ settings: { system: { numPartition: 2 } } })).rejects.toThrow('numPartitions?');
-  await expect(startCluster({ settings: { system: { replicaId: 1 } } })).rejects.toThrow(
-    'support replication',
+  await expect(startCluster({ settings: { system: { replicas: 2, minInSync: 3 } } })).rejects.toThrow(
+    'minInSync is 3, which is more than the 2 of replicas',
   );
+});
+
+test.concurrent('a replicated cluster starts in sync, names its leader and takes another replica', async () => {
+  await using cluster = await startCluster({ replicas: 2 });
+  const [first, second] = cluster.brokers;
+  expect(await Promise.all(cluster.brokers.map(isReady))).toEqual([true, true]);
+  expect(await cluster.leader()).toBe(first);
+  await first.kill();
+  expect(await cluster.leader()).toBe(second);
+
+  const third = await cluster.addReplica(0);
+  expect(third).toMatchObject({ brokerId: 0, replicaId: 2 });
+  expect(existsSync(third.dataFolder)).toBe(true);
+  await expect(cluster.addReplica(0, { system: { replicaId: 1 } })).rejects.toThrow('a replica 1 already');
+  await expect(cluster.leader(7)).rejects.toThrow('no broker 7');
+  await expect(first.inSync()).rejects.toThrow('is not running');
 });
 
 test.concurrent('brokers end when their parent is killed', async () => {

@@ -19,7 +19,10 @@ program
       .choices(['debug', 'info', 'warn', 'error'])
       .default('info'),
   )
-  .option('--accept-data-loss', 'start with an empty data folder under an id that has had data')
+  .option(
+    '--accept-data-loss',
+    'give up messages that only a lost disk or an absent replica holds: start on an empty folder under an id that has had data, or lead while out of sync if no leader is up',
+  )
   .option('--adopt-registry', "start with an empty registry, or with another cluster's")
   // For startCluster: the broker reports its ports over IPC, and ends when its parent does.
   .addOption(new Option('--supervised').hideHelp())
@@ -38,9 +41,17 @@ program
   .description('run a local ZooKeeper and brokers that take any topic')
   .option('--data <folder>', 'where the cluster keeps its data', 'data/dev')
   .option('--brokers <count>', 'how many brokers', wholeNumber(1, 64), 2)
+  .option('--replicas <count>', 'how many copies of each broker', wholeNumber(1, 9), 1)
   .option('--port <port>', "ZooKeeper's port (default: 2181 if it is free)", wholeNumber(0, 65_535))
   .option('--demo', 'show a few messages going through a group of two')
-  .addHelpText('after', examples('metaq dev', 'metaq dev --brokers 3 --data /tmp/metaq --port 2182'))
+  .addHelpText(
+    'after',
+    examples(
+      'metaq dev',
+      'metaq dev --brokers 1 --replicas 3',
+      'metaq dev --brokers 3 --data /tmp/metaq --port 2182',
+    ),
+  )
   .action(async (options) => (await import('./commands/dev.ts')).runDev(options));
 
 program

@@ -7,12 +7,15 @@ import { A_STRING, AN_OBJECT, checkOptions, type OptionRules, wholeNumber } from
 import { hasCode, MetaqError } from '@metaq/common/protocol';
 import { formatEnsemble, parseConnectString } from '@metaq/common/registry';
 import { ClusterBroker, type LocalBroker } from './local-broker.ts';
+import { findLeader } from './replica-state.ts';
 import { type Settings, withSettings } from './settings.ts';
 import { type LocalZooKeeper, startZooKeeper } from './zookeeper/index.ts';
 
 export interface ClusterOptions {
   /** How many, with ids from 0. One by default. */
   brokers?: number;
+  /** How many copies of each broker, with replica ids from 0. One by default. */
+  replicas?: number;
   /** For every broker's server.ini, which starts with `[topic=*]` alone. */
   settings?: Settings;
   /** Where it keeps its data from one run to the next. By default, a temporary folder that `close` removes. */
@@ -22,20 +25,26 @@ export interface ClusterOptions {
   /** Of the ZooKeeper that it starts. By default, a free one. */
   zookeeperPort?: number;
   /** Called with each line that a broker logs. */
-  onLog?: (brokerId: number, line: string) => void;
+  onLog?: (brokerId: number, line: string, replicaId: number) => void;
 }
 
 export interface Cluster extends AsyncDisposable {
   /** For a client's `zookeeper` option. */
   readonly zookeeper: string;
+  /** Every process. The replicas of one broker stand together. */
   readonly brokers: readonly LocalBroker[];
-  /** Starts another broker, with the next id unless `settings` give one. */
+  /** Starts another broker and its replicas, with the next id unless `settings` give one. Gives the first replica. */
   addBroker(settings?: Settings): Promise<LocalBroker>;
+  /** Starts another replica of a broker, and resolves once it is in sync. */
+  addReplica(brokerId: number, settings?: Settings): Promise<LocalBroker>;
+  /** The replica that leads a broker, 0 by default, as soon as one does. */
+  leader(brokerId?: number): Promise<LocalBroker>;
   close(): Promise<void>;
 }
 
 const RULES: OptionRules<ClusterOptions> = {
   brokers: wholeNumber(0, 64),
+  replicas: wholeNumber(1, 9),
   settings: AN_OBJECT,
   dataPath: A_STRING,
   zookeeper: A_STRING,
@@ -43,7 +52,7 @@ const RULES: OptionRules<ClusterOptions> = {
   onLog: { expected: 'a function', accepts: (value) => typeof value === 'function' },
 };
 
-/** Starts ZooKeeper and brokers on loopback, each in a process that does not outlive this one. */
+/** Starts ZooKeeper and brokers on loopback, each in a process that does not outlive this one. All are then in sync. */
 export async function startCluster(options: ClusterOptions = {}): Promise<Cluster> {
   checkOptions('startCluster', options, RULES);
   const cluster = new LocalCluster(options);
@@ -77,22 +86,36 @@ class LocalCluster implements Cluster {
   }
 
   async addBroker(settings?: Settings): Promise<LocalBroker> {
-    if (this.#closing) throw new MetaqError('CLOSED', 'The local cluster was closed.');
-    const shared = withSettings(this.#defaults(), this.#options.settings);
-    const broker: ClusterBroker = new ClusterBroker(this.#folder, withSettings(shared, settings), (line) =>
-      this.#options.onLog?.(broker.brokerId, line),
+    const brokerId = Number(
+      settings?.system?.brokerId ??
+        this.#options.settings?.system?.brokerId ??
+        nextId(this.brokers, 'brokerId'),
     );
-    if (this.brokers.some(({ brokerId }) => brokerId === broker.brokerId)) {
-      throw new MetaqError('INVALID_OPTION', `The cluster has a broker ${broker.brokerId} already.`);
+    if (this.brokers.some((broker) => broker.brokerId === brokerId)) {
+      throw new MetaqError('INVALID_OPTION', `The cluster has a broker ${brokerId} already.`);
     }
-    this.brokers.push(broker);
-    try {
-      await broker.restart();
-      return broker;
-    } catch (error) {
-      this.brokers.splice(this.brokers.indexOf(broker), 1);
-      throw error;
+    // One goes first, so that it is the one that leads a new set.
+    const first = await this.#start({ brokerId }, settings);
+    const others = Array.from({ length: (this.#options.replicas ?? 1) - 1 }, () =>
+      this.addReplica(brokerId, settings),
+    );
+    if (others.length > 0) await Promise.all([first.inSync(), ...others]);
+    return first;
+  }
+
+  async addReplica(brokerId: number, settings?: Settings): Promise<LocalBroker> {
+    const set = this.#setOf(brokerId);
+    const replicaId = Number(settings?.system?.replicaId ?? nextId(set, 'replicaId'));
+    if (set.some((replica) => replica.replicaId === replicaId)) {
+      throw new MetaqError('INVALID_OPTION', `Broker ${brokerId} has a replica ${replicaId} already.`);
     }
+    const replica = await this.#start({ brokerId, replicaId }, settings);
+    await replica.inSync();
+    return replica;
+  }
+
+  async leader(brokerId = 0): Promise<LocalBroker> {
+    return findLeader(this.zookeeper, brokerId, this.#setOf(brokerId));
   }
 
   close(): Promise<void> {
@@ -102,6 +125,39 @@ class LocalCluster implements Cluster {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  async #start(
+    ids: { brokerId: number; replicaId?: number },
+    own: Settings | undefined,
+  ): Promise<LocalBroker> {
+    if (this.#closing) throw new MetaqError('CLOSED', 'The local cluster was closed.');
+    const settings = [this.#options.settings, own, { system: ids }].reduce<ConfigObject>(
+      withSettings,
+      this.#defaults(),
+    );
+    const broker: ClusterBroker = new ClusterBroker(this.#folder, settings, (line) =>
+      this.#options.onLog?.(broker.brokerId, line, broker.replicaId),
+    );
+    this.brokers.splice(this.#placeFor(broker), 0, broker);
+    try {
+      await broker.restart();
+      return broker;
+    } catch (error) {
+      this.brokers.splice(this.brokers.indexOf(broker), 1);
+      throw error;
+    }
+  }
+
+  /** After the other replicas of its broker, or else last. */
+  #placeFor({ brokerId }: LocalBroker): number {
+    return this.brokers.findLastIndex((other) => other.brokerId === brokerId) + 1 || this.brokers.length;
+  }
+
+  #setOf(brokerId: number): LocalBroker[] {
+    const set = this.brokers.filter((broker) => broker.brokerId === brokerId);
+    if (set.length === 0) throw new MetaqError('INVALID_OPTION', `The cluster has no broker ${brokerId}.`);
+    return set;
   }
 
   async #close(): Promise<void> {
@@ -131,11 +187,14 @@ class LocalCluster implements Cluster {
   }
 
   #defaults(): ConfigObject {
-    const brokerId = Math.max(-1, ...this.brokers.map((broker) => broker.brokerId)) + 1;
     return {
-      system: { brokerId, serverPort: 0, dashboardHttpPort: 0, dataPath: this.#folder },
+      system: { serverPort: 0, dashboardHttpPort: 0, dataPath: this.#folder },
       zookeeper: { 'zk.zkConnect': this.zookeeper },
       topics: { '*': {} },
     };
   }
+}
+
+function nextId(brokers: readonly LocalBroker[], kind: 'brokerId' | 'replicaId'): number {
+  return Math.max(-1, ...brokers.map((broker) => broker[kind])) + 1;
 }

@@ -3,18 +3,20 @@ import { join } from 'node:path';
 import { type ConfigObject, formatIni, loadConfig } from '@metaq/broker/config';
 import { MetaqError, MIB } from '@metaq/common/protocol';
 import { BrokerProcess, type Ports } from './broker-process.ts';
+import { untilInSync } from './replica-state.ts';
 import { type Settings, withSettings } from './settings.ts';
 
-/** A broker in a process of its own. */
+/** A broker, or one replica of it, in a process of its own. */
 export interface LocalBroker {
   readonly brokerId: number;
+  readonly replicaId: number;
   readonly port: number;
   readonly httpPort: number;
   /** While it runs. */
   readonly pid: number | undefined;
   /** Its server.ini. */
   readonly configFile: string;
-  /** `<dataPath>/broker-<brokerId>` */
+  /** `<dataPath>/broker-<brokerId>`, with `-<replicaId>` added above 0. */
   readonly dataFolder: string;
   /** What it has logged, a JSON object a line, over all of its runs: the last few megabytes. */
   readonly log: string;
@@ -26,12 +28,15 @@ export interface LocalBroker {
   stop(): Promise<void>;
   /** Stops it if it runs, and starts it on the same ports and data. `flags` are those of `metaq broker`. */
   restart(changes?: Settings, flags?: string[]): Promise<void>;
+  /** Resolves once it leads, or follows with every acknowledged message. A restart does not wait for that. */
+  inSync(): Promise<void>;
 }
 
 const KEPT_LOG_LENGTH = 4 * MIB;
 
 export class ClusterBroker implements LocalBroker {
   readonly brokerId: number;
+  readonly replicaId: number;
   readonly configFile: string;
   dataFolder = '';
   log = '';
@@ -43,7 +48,8 @@ export class ClusterBroker implements LocalBroker {
 
   constructor(folder: string, settings: ConfigObject, onLogLine?: (line: string) => void) {
     this.brokerId = Number(settings.system?.brokerId);
-    this.configFile = join(folder, `server-${this.brokerId}.ini`);
+    this.replicaId = Number(settings.system?.replicaId ?? 0);
+    this.configFile = join(folder, `server-${this.#suffix}.ini`);
     this.#settings = settings;
     this.#onLogLine = onLogLine;
   }
@@ -84,7 +90,7 @@ export class ClusterBroker implements LocalBroker {
     }
     writeFileSync(this.configFile, formatIni(settings));
     this.#settings = settings;
-    this.dataFolder = join(system.dataPath, `broker-${this.brokerId}`);
+    this.dataFolder = join(system.dataPath, `broker-${this.#suffix}`);
 
     // The ports stay out of the file, so that a copy of it starts beside this broker.
     const ports = this.#ports && [
@@ -96,10 +102,18 @@ export class ClusterBroker implements LocalBroker {
     this.#ports = await this.#process.ready;
   }
 
+  inSync(): Promise<void> {
+    return untilInSync(this);
+  }
+
   /** After this, a restart that is under way starts nothing. */
   close(how: 'stop' | 'kill'): Promise<void> {
     this.#closed = true;
     return this[how]();
+  }
+
+  get #suffix(): string {
+    return this.replicaId > 0 ? `${this.brokerId}-${this.replicaId}` : `${this.brokerId}`;
   }
 
   #record(line: string): void {

@@ -7,6 +7,7 @@ import { print, reportFailure, tell } from '../terminal.ts';
 interface DevOptions {
   data: string;
   brokers: number;
+  replicas: number;
   port?: number;
   demo?: boolean;
 }
@@ -20,20 +21,24 @@ export async function runDev(options: DevOptions): Promise<void> {
   let isStopping = false;
   try {
     print(`ZooKeeper  ${cluster.zookeeper}`);
-    for (const { brokerId, port, httpPort, pid } of cluster.brokers) {
-      print(`Broker ${brokerId}   127.0.0.1:${port}, http://127.0.0.1:${httpPort}/readyz, process ${pid}`);
+    for (const broker of cluster.brokers) {
+      const { port, httpPort, pid } = broker;
+      print(
+        `${nameOf(broker, options)}   127.0.0.1:${port}, http://127.0.0.1:${httpPort}/readyz, process ${pid}`,
+      );
     }
     print(`Data       ${options.data}`);
 
     const exits = cluster.brokers.map(async (broker) => {
       await broker.exited;
-      if (!isStopping) tell(`Broker ${broker.brokerId} has stopped. To start it again: ${startLine(broker)}`);
+      if (!isStopping)
+        tell(`${nameOf(broker, options)} has stopped. To start it again: ${startLine(broker)}`);
     });
     if (options.demo) {
       const { showDemo } = await import('../demo.ts');
       await showDemo(cluster.zookeeper, options.brokers * PARTITIONS_A_BROKER, stop).catch(reportFailure);
     }
-    print(nextSteps(cluster));
+    print(nextSteps(cluster, options));
     if (await Promise.race([stop, Promise.all(exits)])) {
       throw new MetaqError('BROKER_UNAVAILABLE', 'Every broker has stopped, so ZooKeeper is stopped too.');
     }
@@ -44,12 +49,13 @@ export async function runDev(options: DevOptions): Promise<void> {
 }
 
 /** ZooKeeper takes the port that clients try by default, or any other if that one is in use. */
-async function start({ data, brokers, port }: DevOptions): Promise<Cluster> {
+async function start({ data, brokers, replicas, port }: DevOptions): Promise<Cluster> {
   const options: ClusterOptions = {
     brokers,
+    replicas,
     dataPath: data,
     settings: { system: { numPartitions: PARTITIONS_A_BROKER, serverPort: null, dashboardHttpPort: null } },
-    onLog: showTrouble,
+    onLog: (brokerId, line, replicaId) => showTrouble(nameOf({ brokerId, replicaId }, { replicas }), line),
   };
   try {
     return await startCluster({ ...options, zookeeperPort: port ?? DEFAULT_PORT });
@@ -59,19 +65,26 @@ async function start({ data, brokers, port }: DevOptions): Promise<Cluster> {
   }
 }
 
-function showTrouble(brokerId: number, line: string): void {
-  if (!/^\{"level":"(warn|error)".*\}$/s.test(line)) return;
-  tell(`Broker ${brokerId}: ${JSON.parse(line).msg}`);
+function nameOf(
+  { brokerId, replicaId }: Pick<LocalBroker, 'brokerId' | 'replicaId'>,
+  { replicas }: Pick<DevOptions, 'replicas'>,
+): string {
+  return replicas > 1 ? `Broker ${brokerId}, replica ${replicaId}` : `Broker ${brokerId}`;
 }
 
-function nextSteps({ zookeeper, brokers }: Cluster): string {
+function showTrouble(name: string, line: string): void {
+  if (!/^\{"level":"(warn|error)".*\}$/s.test(line)) return;
+  tell(`${name}: ${JSON.parse(line).msg}`);
+}
+
+function nextSteps({ zookeeper, brokers }: Cluster, options: DevOptions): string {
   const isDefault = zookeeper === `127.0.0.1:${DEFAULT_PORT}` && !process.env.METAQ_ZOOKEEPER;
   const address = isDefault ? '' : ` --zookeeper ${zookeeper}`;
   return `
 Ready. In another terminal, try:
   echo hello | ${commandName()} produce greetings${address}
   ${commandName()} consume greetings --group readers${address}
-  ${startLine(brokers[0] as LocalBroker)} --set brokerId=${brokers.length}
+  ${startLine(brokers[0] as LocalBroker)} --set brokerId=${options.brokers}
 
 Ctrl-C stops the cluster and keeps its data.`;
 }

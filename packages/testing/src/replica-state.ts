@@ -1,0 +1,63 @@
+/** Asks running replicas where they stand. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Connection } from '@metaq/common/client';
+import { MetaqError, messageOf } from '@metaq/common/protocol';
+import { codecs, paths, Registry, readNode } from '@metaq/common/registry';
+import type { LocalBroker } from './local-broker.ts';
+
+const HOST = '127.0.0.1';
+const WAIT_MS = 60_000;
+const ASK_AGAIN_MS = 25;
+/** A test may have frozen the replica. */
+const ANSWER_MS = 1000;
+
+export async function untilInSync(replica: LocalBroker): Promise<void> {
+  const name = `Replica ${replica.replicaId} of broker ${replica.brokerId}`;
+  await keepAsking(`${name} is not in sync.`, async () => {
+    if (replica.pid === undefined) throw new MetaqError('START_REFUSED', `${name} is not running.`);
+    const signal = AbortSignal.timeout(ANSWER_MS);
+    const reply = await fetch(`http://${HOST}:${replica.httpPort}/readyz`, { signal });
+    const { ready, reason } = (await reply.json()) as { ready: boolean; reason?: string };
+    if (!ready) throw new Error(reason);
+  });
+}
+
+/** The registry alone would name a leader that has just died, and a replica alone may not know that it is deposed. */
+export async function findLeader(
+  zookeeper: string,
+  brokerId: number,
+  replicas: readonly LocalBroker[],
+): Promise<LocalBroker> {
+  const registry = await Registry.connect({ zookeeper, sessionTimeoutMs: 6000 });
+  try {
+    return await keepAsking(`Broker ${brokerId} has no leader.`, async () => {
+      await registry.sync();
+      const node = (await readNode(registry, paths.broker(brokerId), codecs.broker))?.value;
+      const leader = replicas.find(({ replicaId }) => replicaId === node?.replicaId);
+      if (!leader) throw new Error('None of its replicas is registered.');
+      const connection = new Connection({ host: HOST, port: leader.port, brokerId });
+      const deadline = setTimeout(() => connection.close('it does not answer'), ANSWER_MS);
+      await connection.greeting.finally(() => {
+        clearTimeout(deadline);
+        connection.close();
+      });
+      return leader;
+    });
+  } finally {
+    await registry.close();
+  }
+}
+
+async function keepAsking<T>(failure: string, ask: () => Promise<T>): Promise<T> {
+  const deadlineMs = performance.now() + WAIT_MS;
+  for (;;) {
+    try {
+      return await ask();
+    } catch (cause) {
+      if (cause instanceof MetaqError && !cause.retriable) throw cause;
+      if (performance.now() > deadlineMs)
+        throw new MetaqError('TIMEOUT', `${failure} ${messageOf(cause)}`, { cause });
+      await sleep(ASK_AGAIN_MS);
+    }
+  }
+}
