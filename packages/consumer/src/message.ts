@@ -1,18 +1,20 @@
 import { inspect } from 'node:util';
 import {
   type Batch,
+  fieldPosition,
   HAS_ID,
   HAS_KEY,
   HAS_TAG,
+  hasBytesValue,
   MetaqError,
   messageId,
   messageOf,
   type Partition,
-  readRecordBytes,
   readRecordHeaders,
   readRecordNumber,
   readRecordText,
   readRecordValue,
+  recordEnd,
 } from '@metaq/common/protocol';
 import { describePlace, type TopicPartition } from './topic-partition.ts';
 
@@ -37,7 +39,22 @@ export interface Message<T = unknown> {
 export interface Origin extends TopicPartition {
   batch: Batch;
   records: Buffer;
+  /** Where `records` lie. Asking a buffer for these costs more than making a view does. */
+  memory: ArrayBufferLike;
+  recordsPosition: number;
 }
+
+export function originOf({ topic, partition }: TopicPartition, batch: Batch): Origin {
+  const { records } = batch;
+  return { topic, partition, batch, records, memory: records.buffer, recordsPosition: records.byteOffset };
+}
+
+/** The constructor that the language makes a buffer's views with. Called directly, it takes half the time of `subarray`. */
+const BufferView = Reflect.get(Buffer, Symbol.species) as new (
+  memory: ArrayBufferLike,
+  position: number,
+  length: number,
+) => Buffer;
 
 const FIELDS = ['id', 'topic', 'partition', 'offset', 'timestamp', 'key', 'tag', 'headers', 'value', 'bytes'];
 const UNREAD = Symbol('unread');
@@ -90,7 +107,9 @@ class RecordView implements Message {
     return this.#value;
   }
   get bytes(): Buffer {
-    return readRecordBytes(this.#origin.records, this.#position);
+    const { records, memory, recordsPosition } = this.#origin;
+    const start = fieldPosition(records, this.#position);
+    return new BufferView(memory, recordsPosition + start, recordEnd(records, this.#position) - start);
   }
 
   /** Node calls this on the proxy. Logging a message that cannot be decoded must not throw as well. */
@@ -106,6 +125,7 @@ class RecordView implements Message {
   }
 
   #decode(): unknown {
+    if (hasBytesValue(this.#origin.records, this.#position)) return this.bytes;
     try {
       return readRecordValue(this.#origin.records, this.#position);
     } catch (cause) {
@@ -120,7 +140,8 @@ class RecordView implements Message {
  * Defining them on each message would cost many times as much.
  */
 const AS_PLAIN_DATA: ProxyHandler<RecordView> = {
-  get: (view, field) => view[field as keyof RecordView],
+  // Nearly every handler reads the value, and a load by a fixed name is the quicker.
+  get: (view, field) => (field === 'value' ? view.value : view[field as keyof RecordView]),
   set: (view, field, value) =>
     Reflect.defineProperty(view, field, { value, writable: true, enumerable: true, configurable: true }),
   ownKeys: (view) => [

@@ -14,7 +14,17 @@ import {
 import { unpackValue } from './values.ts';
 
 export function recordEnd(records: Buffer, position: number): number {
-  return position + records.readUInt32LE(position);
+  // Every message passes here, so it spares itself the argument checks of readUInt32LE.
+  const length =
+    (records[position] as number) |
+    ((records[position + 1] as number) << 8) |
+    ((records[position + 2] as number) << 16) |
+    ((records[position + 3] as number) << 24);
+  return position + length;
+}
+
+export function hasBytesValue(records: Buffer, position: number): boolean {
+  return (flagsOf(records, position) & VALUE_KIND_MASK) === BYTES_VALUE;
 }
 
 export function readRecordNumber(records: Buffer, position: number): number {

@@ -1,6 +1,6 @@
 import type { Feed } from '@metaq/common/client';
 import { type Gap, recordEnd } from '@metaq/common/protocol';
-import { type Message, messageAt, type Origin } from '../message.ts';
+import { type Message, messageAt, type Origin, originOf } from '../message.ts';
 import type { TopicPartition } from '../topic-partition.ts';
 
 /** Walks a feed's batches, message by message. */
@@ -43,14 +43,15 @@ export class Cursor {
     for (let head = this.#feed.head(); head; head = this.#feed.head()) {
       const { batch, gap, endOffset } = head;
       if (batch && this.offset < batch.baseOffset + batch.recordCount) {
-        const { records, baseOffset } = batch;
+        const { baseOffset } = batch;
+        const origin = originOf(this.#place, batch);
         this.#position = 0;
         for (let skipped = baseOffset; skipped < this.offset; skipped++) {
-          this.#position = recordEnd(records, this.#position);
+          this.#position = recordEnd(origin.records, this.#position);
         }
         this.offset = Math.max(this.offset, baseOffset);
-        this.#origin = { topic: this.#place.topic, partition: this.#place.partition, batch, records };
-        return this.#origin;
+        this.#origin = origin;
+        return origin;
       }
       const fromOffset = this.offset;
       this.offset = Math.max(fromOffset, endOffset);
