@@ -73,7 +73,7 @@ describe.concurrent('a refused batch', () => {
     brokers[0].play();
     expect(performance.now() - startMs).toBeGreaterThanOrEqual(4000);
     expect(expired).toMatchObject({
-      code: 'TIMEOUT',
+      code: 'DISK_FULL',
       outcome: 'not-written',
       message: expect.stringContaining('disk is full'),
     });

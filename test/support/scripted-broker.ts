@@ -42,8 +42,7 @@ export class ScriptedBroker {
   readonly #logs = new Map<number, { end: number; next: number; offsets: Map<number, number> }>();
   readonly server = createServer((socket) => {
     const reader = new FrameReader({
-      maxHeaderBytes: MIB,
-      maxBodyBytes: FULL_BATCH_BYTES + this.maxMessageBytes,
+      limits: { maxHeaderBytes: MIB, maxBodyBytes: FULL_BATCH_BYTES + this.maxMessageBytes },
       onFrame: ([id, type, request], body) => {
         if (socket.destroyed) return;
         const { reply, link } = type === 'hello' ? this.#greet(request) : this.#produce(request, body);

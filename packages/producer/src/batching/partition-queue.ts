@@ -188,7 +188,7 @@ export class PartitionQueue {
     if (this.isEmpty) return;
     const overdue = this.#batches().filter(({ deadline }) => deadline.atMs <= nowMs);
     if (overdue.length === 0) return;
-    const cause = this.trouble?.message ?? `Broker ${this.brokerId} has not answered.`;
+    const cause = this.trouble ?? `Broker ${this.brokerId} has not answered.`;
     const reason = this.#context.deadlines.expired(cause);
     const keys = new Set<string>();
     for (const batch of overdue) {

@@ -56,7 +56,7 @@ export class HeldSends {
   }
 
   /** Fails what is overdue, and with it the later sends that have the same keys. */
-  expire(nowMs: number, cause: string): void {
+  expire(nowMs: number, cause: string | MetaqError): void {
     if ((this.#sends[0]?.deadline.atMs ?? Number.POSITIVE_INFINITY) > nowMs) return;
     const expired = this.#context.deadlines.expired(cause);
     const overtaking = overtaken();

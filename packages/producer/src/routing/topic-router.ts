@@ -2,6 +2,7 @@ import type { HealthProblem, TopicRoute } from '@metaq/common/client';
 import {
   MAX_MESSAGE_BYTES,
   MetaqError,
+  messageOf,
   type Partition,
   quote,
   type RecordDraft,
@@ -55,7 +56,7 @@ export class TopicRouter implements QueueTopic {
   #keyOwners: PartitionQueue[] | undefined;
   #keyRefusal: MetaqError | undefined;
   /** Why sends are being held. */
-  #obstacle = '';
+  #obstacle: string | MetaqError = '';
   #isReviewDue = false;
   #isClosed = false;
 
@@ -132,7 +133,9 @@ export class TopicRouter implements QueueTopic {
       const trouble = this.#writable.has(partition) || !queue.isEmpty ? queue.trouble : undefined;
       return trouble ? [{ topic, partition, reason: trouble.message }] : [];
     });
-    return this.isWaitedFor && this.#obstacle ? [{ topic, reason: this.#obstacle }, ...problems] : problems;
+    return this.isWaitedFor && this.#obstacle
+      ? [{ topic, reason: messageOf(this.#obstacle) }, ...problems]
+      : problems;
   }
 
   /** Fails all that is unsettled. */
@@ -212,7 +215,7 @@ export class TopicRouter implements QueueTopic {
     const registered = available.filter(({ brokerId }) => cluster.routes.brokers.get(brokerId)?.registered);
     // A broker that has only lost its session still serves, and is better than none.
     this.#rotation.replace(registered.length > 0 ? registered : available);
-    this.#obstacle = available.length > 0 ? '' : (writable[0]?.trouble?.message ?? '');
+    this.#obstacle = available.length > 0 ? '' : (writable[0]?.trouble ?? '');
 
     const limits = [...new Set(writable.map(({ brokerId }) => brokerId))].map((brokerId) => {
       const link = cluster.link(brokerId);

@@ -1,4 +1,4 @@
-import { MetaqError } from '@metaq/common/protocol';
+import { hasCode, MetaqError, messageOf } from '@metaq/common/protocol';
 
 /** Shared by all that was sent between two ticks. It gets its time at the second, so it is never early. */
 export interface Deadline {
@@ -23,8 +23,15 @@ export class Deadlines {
     return this.#current ?? this.#begin();
   }
 
-  expired(reason: string): MetaqError {
-    return new MetaqError('TIMEOUT', `The ${this.#timeoutMs} ms of deliveryTimeoutMs have passed. ${reason}`);
+  /** Where a broker has been refusing for a reason that an operator must mend, that stays the code. */
+  expired(obstacle: string | MetaqError): MetaqError {
+    const code = hasCode(obstacle, 'DISK_FULL', 'NOT_ENOUGH_REPLICAS')
+      ? (obstacle as MetaqError).code
+      : 'TIMEOUT';
+    return new MetaqError(
+      code,
+      `The ${this.#timeoutMs} ms of deliveryTimeoutMs have passed. ${messageOf(obstacle)}`,
+    );
   }
 
   stop(): void {
