@@ -109,7 +109,7 @@ describe.concurrent('a batch that may have been stored', () => {
   test('stays unknown, however often it is refused afterwards', async (context) => {
     const { producer, brokers } = await setUp(context, [1], { deliveryTimeoutMs: 1500 });
     brokers[0].cue = () => (brokers[0].requests.length === 1 ? { link: 'cut' } : FULL);
-    await expect(producer.send('t', 'a')).rejects.toMatchObject({ code: 'TIMEOUT', outcome: 'unknown' });
+    await expect(producer.send('t', 'a')).rejects.toMatchObject({ code: 'DISK_FULL', outcome: 'unknown' });
     expect(brokers[0].requests.length).toBeGreaterThan(1);
   });
 });
