@@ -112,7 +112,8 @@ test.concurrent('startBroker takes an object, and frees its ports when it closes
 test.concurrent('dev shows its demo, prints commands that work, and keeps messages over a restart', async () => {
   const cwd = scratchFolder();
   const { METAQ_LOCAL_ZOOKEEPER: _shared, ...env } = { ...process.env, METAQ_ZOOKEEPER: 'never.invalid' };
-  const hint = async (dev, name) => (await dev.shows(new RegExp(`metaq (${name} .*)`)))[1].split(' ');
+  const hint = async (dev, name) =>
+    (await dev.shows(new RegExp(`node .*cli\\.js'? (${name} .*)`)))[1].split(' ');
 
   const first = startCommand(['dev', '--demo', '--port', '0'], { cwd, env });
   expect((await runCommand(await hint(first, 'produce'), { input: 'kept' })).status).toBe(0);

@@ -1,4 +1,4 @@
-import { relative } from 'node:path';
+import { basename, relative } from 'node:path';
 import { hasCode, MetaqError } from '@metaq/common/protocol';
 import { type Cluster, type ClusterOptions, type LocalBroker, startCluster } from '@metaq/testing';
 import { stopRequested, unlessStopped } from '../stop-signal.ts';
@@ -90,11 +90,18 @@ Ctrl-C stops the cluster and keeps its data.`;
 }
 
 function startLine({ configFile }: LocalBroker): string {
-  const file = relative('', configFile);
-  return `${commandName()} broker -c ${/^[\w./\\:-]+$/.test(file) ? file : `'${file.replaceAll("'", "'\\''")}'`}`;
+  return `${commandName()} broker -c ${shellPath(configFile)}`;
 }
 
-/** If npm started this, the command is on the PATH of this process alone. */
+/** How another terminal runs this command. If npm started it, it is on the PATH of this process alone. */
 function commandName(): string {
+  const script = process.argv[1] as string;
+  if (basename(script) !== 'metaq') return `node ${shellPath(script)}`;
   return process.env.npm_execpath ? 'npx metaq' : 'metaq';
+}
+
+function shellPath(path: string): string {
+  const fromHere = relative('', path);
+  const shown = fromHere.startsWith('..') ? path : fromHere;
+  return /^[\w./\\:-]+$/.test(shown) ? shown : `'${shown.replaceAll("'", "'\\''")}'`;
 }
