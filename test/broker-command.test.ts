@@ -19,7 +19,7 @@ function site(zookeeper = freshRoot()) {
 }
 
 async function ready(broker) {
-  return JSON.parse((await broker.shows(/^.*The broker is ready.*$/m))[0]);
+  return JSON.parse((await broker.shows(/^.*The broker has started.*$/m))[0]);
 }
 
 async function probe(httpPort, path) {

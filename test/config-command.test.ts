@@ -37,7 +37,7 @@ test.concurrent('config check refuses a bad file in one sentence', async () => {
 });
 
 test.concurrent('config check says when a broker would refuse a valid file', async () => {
-  const { status, stderr } = await check(FILE, '--set', 'replicaId=1');
+  const { status, stderr } = await check(FILE, '--set', 'bindAddress=0.0.0.0');
   expect(status).toBe(0);
   expect(stderr).toContain('a broker would refuse it');
 });

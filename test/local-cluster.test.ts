@@ -47,7 +47,7 @@ test.concurrent('a broker comes back on its ports, with its data and any new set
 
   await broker.stop();
   expect(await broker.exited).toBe(0);
-  expect(broker.log.match(/The broker is ready/g)).toHaveLength(2);
+  expect(broker.log.match(/The broker has started/g)).toHaveLength(2);
 });
 
 test.concurrent('a broker that cannot start says why', async () => {
