@@ -21,6 +21,9 @@ import { Listener } from './network/listener.ts';
 import type { Service } from './network/service.ts';
 import { Replication } from './replication/replication.ts';
 import { logStatus } from './replication/status-log.ts';
+import { stagingSpecs } from './staging/logs.ts';
+import { Staging } from './staging/staging.ts';
+import { trimStagingLogs } from './staging/trimmer.ts';
 
 export interface BrokerOptions extends Overrides {
   logger: Logger;
@@ -125,6 +128,9 @@ export class Broker {
     await listing.hostAll();
     this.#startUpkeep(topics, store);
 
+    const onBug = (error: unknown): void => this.#abort(error);
+    const staging = new Staging({ settings: system, store, topics, replication, registry, logger, onBug });
+
     const asFailure = (error: unknown): MetaqError => this.#asFailure(error);
     await this.#listen({
       settings: system,
@@ -133,6 +139,7 @@ export class Broker {
       topics,
       listing,
       replication,
+      staging,
       pool,
       logger,
       asFailure,
@@ -189,7 +196,10 @@ export class Broker {
         tuning: DEFAULT_TUNING,
         observer: replication,
       },
-      (folder.stamp?.topics ?? []).flatMap((topic) => partitionSpecs(topic, this.#config, folder)),
+      [
+        ...stagingSpecs(folder.path),
+        ...(folder.stamp?.topics ?? []).flatMap((topic) => partitionSpecs(topic, this.#config, folder)),
+      ],
       {
         onLost: () => replication.suspend(),
         onRecovered: () => void replication.refresh(),
@@ -205,9 +215,10 @@ export class Broker {
     const retention = new RetentionSchedule(topics, store);
     const stopping = new AbortController();
     void scrub(store, this.#logger, stopping.signal);
+    const trimming = trimStagingLogs(store, this.#logger, stopping.signal);
     this.#stops.push(() => {
       stopping.abort();
-      return retention.stop();
+      return Promise.all([retention.stop(), trimming]);
     });
   }
 

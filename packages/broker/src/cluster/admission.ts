@@ -13,6 +13,7 @@ import {
   readNode,
 } from '@metaq/common/registry';
 import type { BrokerConfig, SystemSettings } from '../config/index.ts';
+import { stagingFolder } from '../staging/logs.ts';
 import { type DataFolder, type Stamp, type StoredTopic, startRefused } from './data-folder.ts';
 import { storedAsConfigured } from './hosted-topics.ts';
 import { listedTopics } from './topic-listing.ts';
@@ -109,9 +110,10 @@ async function joinCluster(
   );
 }
 
-/** Whether messages have been stored here: in one of these topics, or as yet only in the journal. */
+/** Whether messages have been stored here: staged, in one of these topics, or as yet only in the journal. */
 async function holdsAny(folder: DataFolder, topics: readonly StoredTopic[]): Promise<boolean> {
   const { disk, path } = folder;
+  if (await disk.list(stagingFolder(path))) return true;
   for (const topic of topics) {
     const partitions = await disk.list(folder.topicFolder(topic));
     if (

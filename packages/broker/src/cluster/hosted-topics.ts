@@ -40,6 +40,10 @@ export class HostedTopics {
     return this.#byName.get(name);
   }
 
+  withId(topicId: number): HostedTopic | undefined {
+    return this.#byId.get(topicId);
+  }
+
   withPartition(topicId: number, index: number): HostedTopic {
     const topic = this.#byId.get(topicId);
     if (topic && index < topic.stored.partitions) return topic;

@@ -10,7 +10,7 @@ import { OpenFiles } from './open-files.ts';
 import { type Hole, PartitionLog } from './partition-log.ts';
 import { patchHole } from './patch.ts';
 import { Recovery } from './recovery.ts';
-import { applyRetention, type RetentionPolicy } from './retention.ts';
+import { applyRetention, type RetentionPolicy, trimLog } from './retention.ts';
 import { StateFile } from './state-file.ts';
 import { keyOf, type PartitionSpec, type Storage, type StoreObserver } from './storage.ts';
 import { type LogCut, truncateLogs } from './truncation.ts';
@@ -154,6 +154,10 @@ export class OpenStore {
       const level = isDiskFull(err) ? 'warn' : 'error';
       this.#storage.logger[level]({ err, partition: log.key }, 'Retention failed, and will try again');
     });
+  }
+
+  trim(log: PartitionLog, offset: number): Promise<void> {
+    return this.#maintain(() => trimLog(log, this.#notes, offset));
   }
 
   async close(): Promise<void> {

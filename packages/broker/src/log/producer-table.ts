@@ -22,13 +22,15 @@ export class ProducerTable {
   }
 
   /** The base offset of the batch that this one repeats, if it repeats one. */
-  originalOf({ producerId, sequence }: Batch): number | undefined {
+  originalOf({ producerId, sequence }: Pick<Batch, 'producerId' | 'sequence'>): number | undefined {
     const recent = this.#producers.get(producerId)?.recent;
     return recent?.find((entry) => entry[0] === sequence)?.[1];
   }
 
   /** Refuses a batch that would overtake one that its producer still awaits, or that came too late. */
-  checkSequence({ producerId, sequence, lowestAwaited }: Batch): void {
+  checkSequence(batch: Batch): void {
+    if (!isSequenced(batch)) return;
+    const { producerId, sequence, lowestAwaited } = batch;
     const last = this.#producers.get(producerId)?.recent.at(-1)?.[0];
     const expected = last === undefined ? lowestAwaited : Math.max(last + 1, lowestAwaited);
     if (sequence === expected) return;
@@ -39,7 +41,9 @@ export class ProducerTable {
   }
 
   /** Batches come in order, but for those that a repair puts back. */
-  record({ producerId, sequence, lowestAwaited, baseOffset, appendTimeMs }: Batch): void {
+  record(batch: Batch): void {
+    if (!isSequenced(batch)) return;
+    const { producerId, sequence, lowestAwaited, baseOffset, appendTimeMs } = batch;
     const producer = this.#producers.get(producerId);
     if (!producer) {
       this.#producers.set(producerId, { lastTimeMs: appendTimeMs, recent: [[sequence, baseOffset]] });
@@ -74,4 +78,9 @@ export class ProducerTable {
     }
     return kept;
   }
+}
+
+/** What staging writes by itself is not retried by sequence, though a released batch names its first producer. */
+function isSequenced(batch: Batch): boolean {
+  return batch.kind === 'staging' ? batch.producerId !== 0 : batch.extensions.release === undefined;
 }

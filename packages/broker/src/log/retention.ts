@@ -54,6 +54,22 @@ export async function applyRetention(
       'Messages have reached the end of their retention',
     );
   }
+  await disposeOfExpired(log, notes, policy);
+}
+
+/** Deletes the segments that hold nothing from `offset` on. */
+export async function trimLog(log: PartitionLog, notes: EndNotes, offset: number): Promise<void> {
+  if (offset === log.durableEnd && offset === log.endOffset) log.roll();
+  const first = log.segmentAt(Math.min(offset, log.durableEnd));
+  if (first) log.expired.push(...log.dropBefore(first.baseOffset));
+  await disposeOfExpired(log, notes, { action: 'delete' });
+}
+
+async function disposeOfExpired(
+  log: PartitionLog,
+  notes: EndNotes,
+  policy: Pick<RetentionPolicy, 'action' | 'compress'>,
+): Promise<void> {
   if (log.expired.length === 0) return;
 
   // First, or a recovery would take the missing files for damage, and the journal would write them again.

@@ -2,6 +2,7 @@ import {
   type Batch,
   checkBatchVersion,
   checkRecords,
+  DUE_BYTES,
   MetaqError,
   MIN_BATCH_BYTES,
 } from '@metaq/common/protocol';
@@ -11,6 +12,13 @@ const producerExtensions = z.strictObject({
   generation: z.int().positive().optional(),
   tags: z.union([z.array(z.string()), z.literal(true)]).optional(),
 });
+
+const stagedExtensions = z.union([
+  producerExtensions.extend({ delayed: z.literal(true) }),
+  producerExtensions.extend({
+    transaction: z.tuple([z.string().min(1).max(64), z.int().nonnegative(), z.int().positive().optional()]),
+  }),
+]);
 
 /** Refuses a batch that was changed on its way, or is of a later format. Its header can then be believed. */
 export function checkIntact(batch: Batch): void {
@@ -24,17 +32,28 @@ export function checkWellFormed(batch: Batch, maxMessageBytes: number): void {
   const { headerBytes } = batch;
   if (headerBytes < MIN_BATCH_BYTES || headerBytes > batch.bytes.length)
     throw malformed('has a header of an impossible length');
-  if (batch.kind !== 'data') throw malformed('is of a kind that only brokers write');
+  if (batch.kind !== 'data' && batch.kind !== 'staging')
+    throw malformed('is of a kind that only brokers write');
   if (batch.codec !== 'none') throw malformed('is compressed in a way that this broker does not know');
   if (batch.recordCount === 0) throw malformed('is empty');
-  if (headerBytes > MIN_BATCH_BYTES && !hasKnownExtensions(batch))
+  if ((headerBytes > MIN_BATCH_BYTES || batch.kind === 'staging') && !hasKnownExtensions(batch))
     throw malformed('has extensions that this broker does not know');
-  checkRecords(batch.records, batch.recordCount, maxMessageBytes);
+  checkRecords(
+    batch.records,
+    batch.recordCount,
+    maxMessageBytes + (batch.extensions.delayed ? DUE_BYTES : 0),
+  );
+}
+
+/** It may be asked before the batch is known to be well formed. */
+export function isDelayed(batch: Batch): boolean {
+  return batch.kind === 'staging' && hasKnownExtensions(batch) && batch.extensions.delayed === true;
 }
 
 function hasKnownExtensions(batch: Batch): boolean {
   try {
-    return producerExtensions.safeParse(batch.extensions).success;
+    return (batch.kind === 'staging' ? stagedExtensions : producerExtensions).safeParse(batch.extensions)
+      .success;
   } catch {
     return false;
   }

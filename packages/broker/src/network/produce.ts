@@ -7,8 +7,9 @@ import {
   toWireError,
   type WireError,
 } from '@metaq/common/protocol';
+import type { PartitionLog } from '../log/partition-log.ts';
 import type { Place } from '../replication/term.ts';
-import { checkIntact, checkWellFormed } from './batch-check.ts';
+import { checkIntact, checkWellFormed, isDelayed } from './batch-check.ts';
 import type { Service } from './service.ts';
 
 /** Appends each batch or refuses it, and answers once they are committed. `body` is not kept. */
@@ -18,7 +19,9 @@ export function produce(
   body: Buffer,
   answer: (reply: ReplyOf<'produce'>) => void,
 ): void {
-  const placings = split(body, partitions.length).map((batch, entry): Place | WireError => {
+  const batches = split(body, partitions.length);
+  const isStaging = batches.some(({ kind }) => kind === 'staging');
+  const placings = batches.map((batch, entry): Place | WireError => {
     try {
       return place(service, partitions[entry] as PartitionRef, batch);
     } catch (error) {
@@ -33,25 +36,40 @@ export function produce(
         ? toWireError(problem)
         : placing.baseOffset;
     });
-    answer({ results });
+    if (isStaging) service.staging.afterRoom(() => answer({ results }));
+    else answer({ results });
   };
   const places = placings.filter((placing) => 'log' in placing);
   if (places.length > 0) service.replication.term.afterCommit(places, settle);
   else settle();
 }
 
-function place(service: Service, [topicId, index]: PartitionRef, batch: Batch): Place {
+function place(service: Service, target: PartitionRef, batch: Batch): Place {
+  const [topicId, index] = target;
   const { term } = service.replication;
   const topic = service.topics.withPartition(topicId, index);
   const log = topic.log(index);
   checkIntact(batch);
   // Before any other refusal: a producer takes a refusal to mean that the batch is not in the log.
-  const original = log.producers.originalOf(batch);
-  if (original !== undefined) return { log, baseOffset: original };
+  const original = originalOf(service, log, target, batch);
+  if (original) return original;
 
   topic.checkPublish();
   checkWellFormed(batch, service.settings.maxMessageSize);
+  if (batch.kind === 'staging') return service.staging.add(batch, batch.records, target);
   return { log, baseOffset: term.append(log, batch) };
+}
+
+/** Where the batch that this one repeats is, if it repeats one. A transaction's batch is never sent twice. */
+function originalOf(
+  { staging }: Service,
+  log: PartitionLog,
+  target: PartitionRef,
+  batch: Batch,
+): Place | undefined {
+  if (batch.kind === 'staging') return isDelayed(batch) ? staging.originalOf(batch, target) : undefined;
+  const baseOffset = log.producers.originalOf(batch);
+  return baseOffset === undefined ? undefined : { log, baseOffset };
 }
 
 function split(body: Buffer, count: number): Batch[] {

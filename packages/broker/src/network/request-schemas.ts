@@ -32,6 +32,11 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
   openTopic: z.object({ topic: z.string() }),
   pinKeys: z.object({ topic: z.string() }),
   produce: z.object({ partitions: rows<[number, number]>(2) }),
+  endTransaction: z.object({
+    token: z.string().max(64),
+    isCommitted: z.boolean(),
+    withdrawn: z.array(count),
+  }),
   fetch: z.object({
     group: z.string().optional(),
     partitions: rows<[number, number, number]>(3),

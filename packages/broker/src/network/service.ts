@@ -3,6 +3,7 @@ import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import type { TopicListing } from '../cluster/topic-listing.ts';
 import type { SystemSettings } from '../config/index.ts';
 import type { Replication } from '../replication/replication.ts';
+import type { Staging } from '../staging/staging.ts';
 
 /** What requests need of the broker. */
 export interface Service {
@@ -12,6 +13,7 @@ export interface Service {
   readonly topics: HostedTopics;
   readonly listing: TopicListing;
   readonly replication: Replication;
+  readonly staging: Staging;
   readonly pool: BufferPool;
   readonly logger: Logger;
   /** Gives a failure as it is. Anything else is a bug: it is logged, and the client is told no more. */

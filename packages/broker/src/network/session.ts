@@ -146,6 +146,8 @@ export class Session {
         return answer(this.#greet(request));
       case 'produce':
         return void this.#produce(request, body, answer);
+      case 'endTransaction':
+        return this.#service.staging.end(request).then(() => answer({}));
       case 'fetch':
         return this.#fetch(id, new Fetch(this.#service, request));
       case 'wake':

@@ -50,8 +50,14 @@ export interface BatchExtensions {
   unpacked?: number;
   /** The generation of the key layout that routed these records. */
   generation?: number;
-  transaction?: string;
-  dueMs?: number;
+  /** Of a batch to be staged: the transaction's token, the batch's place in it, and any timeout that was asked for. */
+  transaction?: [token: string, part: number, timeoutMs?: number];
+  /** Of a batch to be staged: its records end in their due times. */
+  delayed?: true;
+  /** The release that brought the batch out of staging. The sequence is then its place in that release. */
+  release?: number;
+  /** What a batch in a broker's staging logs means there. */
+  staged?: unknown;
   /** Every tag among the records. Absent when there are none; `true` when they are too many to list. */
   tags?: string[] | true;
 }

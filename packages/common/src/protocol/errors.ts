@@ -18,6 +18,15 @@ const RETRIABLE = {
   CLOSED: false,
   CONSUMER_ID_IN_USE: false,
 
+  // A transaction's state
+  TRANSACTION_EXISTS: false,
+  TRANSACTION_ENDED: false,
+  TRANSACTION_ABORTED: true,
+  TRANSACTION_TIMED_OUT: true,
+  COMMIT_UNKNOWN: false,
+  COMMIT_PENDING: false,
+  UNKNOWN_TRANSACTION: false,
+
   // The broker's answer
   PUBLISH_REFUSED: false,
   SUBSCRIBE_REFUSED: false,

@@ -71,6 +71,11 @@ export interface Requests {
     request: { partitions: PartitionRef[] };
     reply: { results: (number | WireError)[] };
   };
+  /** Applies what ZooKeeper has decided. By the reply, the batches are in their partitions or discarded. */
+  endTransaction: {
+    request: { token: string; isCommitted: boolean; withdrawn: number[] };
+    reply: Record<string, never>;
+  };
   /** The body is each partition's batches in turn. A gap lies before them; the first may start below the offset. */
   fetch: {
     request: FetchRequest;

@@ -30,7 +30,14 @@ export async function readClusterId(tree: Tree): Promise<string | undefined> {
  */
 export async function ensureCluster(tree: Tree, id: string = randomUUID()): Promise<string> {
   const standing = await repeatIfLost(async () => (await readClusterId(tree)) ?? createCluster(tree, id));
-  const folders = [paths.brokerIds, paths.brokerTopics, paths.replicaSets, paths.topics, paths.groups];
+  const folders = [
+    paths.brokerIds,
+    paths.brokerTopics,
+    paths.replicaSets,
+    paths.topics,
+    paths.groups,
+    paths.transactions,
+  ];
   await Promise.all(folders.map((path) => tree.ensure(path)));
   return standing;
 }

@@ -65,6 +65,22 @@ export interface StartNode {
   offsets: Record<string, (number | null)[]>;
 }
 
+export interface TransactionNode {
+  /** The caller's own, or else the token. */
+  id: string;
+  state: 'open' | 'prepared' | 'committed';
+  /** In epoch milliseconds. It is only shown: no timeout depends on it. */
+  beganMs: number;
+  timeoutMs: number;
+  /** How long a committed node stays at least, so that a producer that lost the reply can still find it. */
+  keepMs: number;
+  /** Once it is not open: the brokers that hold its messages and have not applied it. */
+  brokers: number[];
+  /** Batches that may have been staged, but were sent again under other numbers. */
+  withdrawn: number[];
+  messages: number;
+}
+
 const count = z.int().nonnegative();
 const port = count.max(65_535);
 const partitionCount = count.max(MAX_PARTITIONS_PER_BROKER);
@@ -134,6 +150,19 @@ export const codecs = {
     z.looseObject({
       at: z.union([z.literal('earliest'), count]),
       offsets: z.record(decimal, z.array(count.nullable())),
+    }),
+  ),
+  transaction: jsonCodec<TransactionNode>(
+    'a transaction',
+    z.looseObject({
+      id: z.string(),
+      state: z.enum(['open', 'prepared', 'committed']),
+      beganMs: count,
+      timeoutMs: count,
+      keepMs: count,
+      brokers: z.array(count),
+      withdrawn: z.array(count),
+      messages: count,
     }),
   ),
   partitionCount: numberCodec('a number of partitions'),

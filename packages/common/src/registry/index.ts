@@ -8,6 +8,7 @@ export * from './operations.ts';
 export * from './paths.ts';
 export * from './registry.ts';
 export type { Session } from './session.ts';
+export * from './transactions.ts';
 export type { Tree } from './tree.ts';
 export * from './update.ts';
 export type { View } from './view.ts';

@@ -5,6 +5,9 @@ function pathOf(...names: (string | number)[]): string {
   return names.map((name) => `/${escapeName(String(name))}`).join('');
 }
 
+/** No token starts with it. */
+export const TRANSACTION_ID_PREFIX = 'id=';
+
 /** Every node of the registry, relative to its root. */
 export const paths = {
   cluster: '/cluster',
@@ -20,6 +23,10 @@ export const paths = {
 
   topics: '/topics',
   topic: (topic: string): string => pathOf('topics', topic),
+
+  transactions: '/transactions',
+  transaction: (token: string): string => pathOf('transactions', token),
+  transactionId: (id: string): string => pathOf('transactions', TRANSACTION_ID_PREFIX + id),
 
   groups: '/consumers',
   group: (group: string): string => pathOf('consumers', group),

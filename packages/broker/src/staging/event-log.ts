@@ -1,0 +1,137 @@
+import {
+  Batch,
+  type BatchFields,
+  encodeBatchHeader,
+  MIB,
+  packPlain,
+  unpackPlain,
+} from '@metaq/common/protocol';
+import type { PartitionLog } from '../log/partition-log.ts';
+import type { Place } from '../replication/term.ts';
+import { Contents, type StagingEvent } from './contents.ts';
+import type { Leadership } from './leadership.ts';
+import { batchAt, TIERS } from './logs.ts';
+
+/** Where the last committed snapshot lies, and the offset in each tier below which it needs nothing. */
+export type Bookmark = [snapshot: number, floors: number[]];
+
+/** Every batch carries the bookmark, so the log's last one tells any replica where to begin. */
+type Label = [bookmark: Bookmark, event?: StagingEvent];
+
+/** It bounds what a new leader reads. */
+const BYTES_PER_SNAPSHOT = 4 * MIB;
+
+const UNSEQUENCED = { recordCount: 1, producerId: 0, firstNumber: 0, sequence: 0, lowestAwaited: 0 };
+
+/** A batch for an internal log. Unless `fields` name a producer, it is the broker's own. */
+export function internalBatch(body: Buffer, fields: Partial<BatchFields>): Batch {
+  return new Batch(
+    Buffer.concat([encodeBatchHeader({ ...UNSEQUENCED, ...fields, kind: 'staging' }, body), body]),
+  );
+}
+
+/** The bookmark of the batch that ends at `endOffset`. */
+export async function bookmarkAt(log: PartitionLog, endOffset: number): Promise<Bookmark | undefined> {
+  const batch = endOffset > log.startOffset ? await batchAt(log, endOffset - 1) : undefined;
+  return batch && (batch.extensions.staged as Label)[0];
+}
+
+/**
+ * The first staging log, and the contents that follow from it. An event takes effect when it is appended:
+ * whatever is done about it waits for a later event's commit, and so for its own.
+ */
+export class EventLog {
+  readonly contents = new Contents();
+  readonly log: PartitionLog;
+  readonly #leadership: Leadership;
+  #bookmark: Bookmark = [0, []];
+  #bytesSinceSnapshot = 0;
+  #snapshotBytes = 0;
+
+  constructor(leadership: Leadership) {
+    this.#leadership = leadership;
+    this.log = leadership.tier(0);
+  }
+
+  get hasChanged(): boolean {
+    return this.#bytesSinceSnapshot > 0;
+  }
+
+  get isSnapshotDue(): boolean {
+    return this.#bytesSinceSnapshot > BYTES_PER_SNAPSHOT + 4 * this.#snapshotBytes;
+  }
+
+  /** Whether one is worth taking only to let the logs be trimmed. */
+  get isSnapshotCheap(): boolean {
+    const { runs, partCount } = this.contents;
+    return this.hasChanged && (runs.size + partCount === 0 || this.#bytesSinceSnapshot > this.#snapshotBytes);
+  }
+
+  /** Comes before any append. */
+  async replay(): Promise<void> {
+    const { log } = this;
+    const bookmark = await this.#leadership.insist(() => bookmarkAt(log, log.endOffset));
+    // Without that snapshot, an earlier or a later one will do.
+    const isThere = bookmark && (await this.#leadership.insist(() => batchAt(log, bookmark[0])));
+    if (bookmark) this.#bookmark = bookmark;
+    await this.#leadership.scan(log, isThere ? bookmark[0] : log.startOffset, (batch) => {
+      const [, event = unpackPlain(batch.records) as StagingEvent] = batch.extensions.staged as Label;
+      this.contents.apply(event, batch.baseOffset);
+      this.#bytesSinceSnapshot += batch.bytes.length;
+    });
+  }
+
+  /** Appends messages, with the event that describes them. It throws if it has written nothing. */
+  stage(event: StagingEvent, body: Buffer, fields?: Partial<BatchFields>): Place & { body: Buffer } {
+    const batch = internalBatch(body, { ...fields, extensions: { staged: [this.#bookmark, event] } });
+    const place = this.#append(batch);
+    this.contents.apply(event, place.baseOffset);
+    return { ...place, body: batch.records };
+  }
+
+  /** Appends an event that comes with no messages. */
+  note(event: StagingEvent): Promise<Place> {
+    return this.#leadership.insist(() => {
+      const place = this.#appendNote(event);
+      this.contents.apply(event, place.baseOffset);
+      return place;
+    });
+  }
+
+  /** The last release must be finished. `pinned` gives, for a tier, further offsets that must be kept. */
+  async snapshot(pinned: (tier: number) => number[]): Promise<void> {
+    const leadership = this.#leadership;
+    const [place, floors] = await leadership.insist(() => {
+      const { parts } = this.contents;
+      const runs = [...this.contents.runs.values()];
+      const floors = TIERS.map((tier) => Math.min(leadership.tier(tier).endOffset, ...pinned(tier)));
+      for (const { offset } of parts) floors[0] = Math.min(floors[0] as number, offset);
+      for (const { tier, from } of runs) floors[tier] = Math.min(floors[tier] as number, from);
+      // So that all before it can go.
+      if (floors[0] === this.log.endOffset && this.log.durableEnd === this.log.endOffset) this.log.roll();
+      const before = this.#bytesSinceSnapshot;
+      const place = this.#appendNote({ type: 'snapshot', parts, runs });
+      this.#snapshotBytes = this.#bytesSinceSnapshot - before;
+      this.#bytesSinceSnapshot = 0;
+      this.contents.unfinished = undefined;
+      return [place, floors] as const;
+    });
+    await leadership.committed([place]);
+    this.#bookmark = [place.baseOffset, floors];
+    await leadership.insist(() => {
+      const before = this.#bytesSinceSnapshot;
+      this.#appendNote({ type: 'rest' });
+      this.#bytesSinceSnapshot = before;
+    });
+  }
+
+  #appendNote(event: StagingEvent): Place {
+    return this.#append(internalBatch(packPlain(event), { extensions: { staged: [this.#bookmark] } }));
+  }
+
+  #append(batch: Batch): Place {
+    const baseOffset = this.#leadership.term.append(this.log, batch);
+    this.#bytesSinceSnapshot += batch.bytes.length;
+    return { log: this.log, baseOffset };
+  }
+}

@@ -1,0 +1,90 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Batch, type Logger, MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import type { HostedTopics } from '../cluster/hosted-topics.ts';
+import { isSystemError } from '../log/disk.ts';
+import type { OpenStore } from '../log/open-store.ts';
+import type { PartitionLog } from '../log/partition-log.ts';
+import type { Place, Term } from '../replication/term.ts';
+import { stagingLog } from './logs.ts';
+
+const RETRY_MS = 50;
+
+/**
+ * The logs during one term, for work that has no client to retry it. Each step outlasts a full disk or a
+ * missing replica, and fails only when the term ends.
+ */
+export class Leadership {
+  readonly term: Term;
+  readonly logger: Logger;
+  readonly #store: OpenStore;
+  readonly #topics: HostedTopics;
+
+  constructor(term: Term, store: OpenStore, topics: HostedTopics, logger: Logger) {
+    this.term = term;
+    this.logger = logger;
+    this.#store = store;
+    this.#topics = topics;
+  }
+
+  tier(tier: number): PartitionLog {
+    return stagingLog(this.#store, tier);
+  }
+
+  /** Nothing, if its topic has been deleted. */
+  partition([topicId, index]: PartitionRef): PartitionLog | undefined {
+    const topic = this.#topics.withId(topicId);
+    return topic && this.#store.log(topic.stored.storedId, index);
+  }
+
+  /** `step` must have done nothing when it fails. */
+  async insist<T>(step: () => T | Promise<T>): Promise<T> {
+    for (;;) {
+      this.term.signal.throwIfAborted();
+      try {
+        return await step();
+      } catch (error) {
+        if (!(error instanceof MetaqError) && !isSystemError(error)) throw error;
+      }
+      await sleep(RETRY_MS, undefined, { signal: this.term.signal, ref: false });
+    }
+  }
+
+  append(log: PartitionLog, batch: Batch): Promise<Place> {
+    return this.insist(() => ({ log, baseOffset: this.term.append(log, batch) }));
+  }
+
+  committed(places: readonly Place[]): Promise<void> {
+    return this.insist(
+      () =>
+        new Promise((resolve, reject) =>
+          this.term.afterCommit(places, (problem) => (problem ? reject(problem) : resolve())),
+        ),
+    );
+  }
+
+  /**
+   * Shows `visit` the batches from `from` on, each valid only during the call, and resolves to the offset
+   * after them. It waits for a repair, and passes over what no replica has: the log has reported that.
+   */
+  async read(
+    log: PartitionLog,
+    { from, to, maxBytes }: { from: number; to: number; maxBytes: number },
+    visit: (batch: Batch) => void,
+  ): Promise<number> {
+    const { batches, buffer, nextOffset } = await this.insist(async () => {
+      const slice = await log.reader.read(from, to, maxBytes);
+      if (slice.hole?.isLost === false) throw new MetaqError('REPAIRING', `${log.key} is being repaired.`);
+      return slice;
+    });
+    this.term.signal.throwIfAborted();
+    for (const batch of batches) visit(batch);
+    log.storage.pool.give(buffer);
+    return nextOffset;
+  }
+
+  /** Reads on to where the log ends now. */
+  async scan(log: PartitionLog, start: number, visit: (batch: Batch) => void): Promise<void> {
+    const to = log.endOffset;
+    for (let from = start; from < to; ) from = await this.read(log, { from, to, maxBytes: 2 ** 20 }, visit);
+  }
+}

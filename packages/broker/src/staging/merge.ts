@@ -1,0 +1,116 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { MIB } from '@metaq/common/protocol';
+import type { PartitionLog } from '../log/partition-log.ts';
+import { bytesOf, type Run, type StagingEvent } from './contents.ts';
+import { internalBatch } from './event-log.ts';
+import type { Leadership } from './leadership.ts';
+import { TIERS } from './logs.ts';
+import { entryEnd } from './page.ts';
+import { inDueOrder, PAGE_BYTES, RunCursor } from './run-cursor.ts';
+
+/** The first tier's runs are in memory, and may be as short as one message. */
+export const FRESH_LIMITS = { runs: 256, bytes: 4 * MIB };
+const RUNS_PER_TIER = 32;
+/** A log may hold this much that is no longer needed, or as much as is, before what is needed moves on. */
+const SLACK_BYTES = 128 * MIB;
+const PAGES_PER_TURN = 4;
+const PAGES_PER_COMMIT = 64;
+
+/** Whether what is left at `offset` keeps too much from being deleted. */
+export function pinsTooMuch(log: PartitionLog, offset: number, neededBytes: number): boolean {
+  const later = log.segments.filter(({ baseOffset }) => baseOffset > offset);
+  return later.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0) > SLACK_BYTES + 2 * neededBytes;
+}
+
+/** Whether these runs, which are all of their tier, should become one. */
+export function isDueToMerge(log: PartitionLog, tier: number, runs: readonly Run[]): boolean {
+  if (runs.length === 0) return false;
+  const bytes = runs.reduce((sum, run) => sum + bytesOf(run), 0);
+  const isFull =
+    tier === 0
+      ? runs.length >= FRESH_LIMITS.runs || bytes >= FRESH_LIMITS.bytes
+      : runs.length >= RUNS_PER_TIER;
+  const oldest = runs.reduce((lowest, { from }) => Math.min(lowest, from), log.endOffset);
+  return isFull || pinsTooMuch(log, oldest, bytes);
+}
+
+export function tierAfter(tier: number): number {
+  return Math.min(tier + 1, TIERS.length - 1);
+}
+
+/** Copies runs into one of the next tier, while releases go on taking from them. It is that tier's only writer. */
+export class Merge {
+  readonly tier: number;
+  readonly #leadership: Leadership;
+  readonly #cursors: readonly RunCursor[];
+  /** The inputs as they were when it began. */
+  readonly #inputs: readonly Run[];
+  readonly #log: PartitionLog;
+  readonly #from: number;
+  #page = Buffer.allocUnsafe(PAGE_BYTES);
+  #pageBytes = 0;
+  #pageEntries = 0;
+  #pages = 0;
+  #bytes = 0;
+
+  constructor(leadership: Leadership, tier: number, cursors: readonly RunCursor[]) {
+    this.tier = tier;
+    this.#leadership = leadership;
+    this.#cursors = cursors;
+    this.#inputs = cursors.map(({ run }) => ({ ...run }));
+    this.#log = leadership.tier(tierAfter(tier));
+    this.#from = this.#log.endOffset;
+  }
+
+  /** The offsets of a tier that it still needs. */
+  pinned(tier: number): number[] {
+    const inputs = tier === this.tier ? this.#inputs.map(({ from }) => from) : [];
+    return tier === tierAfter(this.tier) ? [...inputs, this.#from] : inputs;
+  }
+
+  /** Resolves once the output is committed. Nothing refers to it yet. */
+  async write(): Promise<void> {
+    await inDueOrder(this.#cursors, () => true, this.#copy);
+    await this.#flush();
+    await this.#leadership.committed([{ log: this.#log, baseOffset: this.#log.endOffset - 1 }]);
+  }
+
+  /** What puts the output in the inputs' place. No release may come between this call and that event. */
+  async event(): Promise<StagingEvent | undefined> {
+    const released = this.#cursors.reduce(
+      (sum, { run }, index) => sum + run.from - (this.#inputs[index] as Run).from,
+      0,
+    );
+    // The count would include messages that the output lacks.
+    if (released > 0 && this.#cursors.some((cursor) => cursor.hasMetDamage)) return undefined;
+    const to = this.#log.endOffset;
+    const bytesEach = Math.ceil(this.#bytes / Math.max(1, to - this.#from));
+    const output = { tier: tierAfter(this.tier), from: this.#from + released, to, bytesEach };
+    const first = new RunCursor(this.#leadership, { ...output, id: 0, dueMs: 0, number: 0 });
+    await first.load();
+    return { type: 'merge', inputs: this.#inputs.map(({ id }) => id), output: { ...output, ...first.key } };
+  }
+
+  readonly #copy = (page: Buffer, position: number): Promise<void> | undefined => {
+    const end = entryEnd(page, position);
+    if (this.#pageEntries > 0 && this.#pageBytes + end - position > PAGE_BYTES)
+      return this.#flush().then(() => this.#copy(page, position));
+    if (end - position > this.#page.length) this.#page = Buffer.allocUnsafe(end - position);
+    this.#pageBytes += page.copy(this.#page, this.#pageBytes, position, end);
+    this.#pageEntries++;
+    return undefined;
+  };
+
+  async #flush(): Promise<void> {
+    if (this.#pageEntries === 0) return;
+    const bytes = this.#pageBytes;
+    const batch = internalBatch(this.#page.subarray(0, bytes), { recordCount: this.#pageEntries });
+    this.#bytes += bytes;
+    this.#pageBytes = 0;
+    this.#pageEntries = 0;
+    const place = await this.#leadership.append(this.#log, batch);
+    if (++this.#pages % PAGES_PER_COMMIT === 0 || bytes > PAGE_BYTES)
+      await this.#leadership.committed([place]);
+    else if (this.#pages % PAGES_PER_TURN === 0) await nextTurn();
+  }
+}

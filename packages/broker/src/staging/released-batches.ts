@@ -1,0 +1,90 @@
+/** Turns staged messages into ordinary batches. The same messages always give the same batches. */
+import {
+  Batch,
+  type BatchFields,
+  encodeBatchHeader,
+  FULL_BATCH_BYTES,
+  HAS_TAG,
+  type PartitionRef,
+  RECORD_FLAGS,
+  RECORD_NUMBER,
+} from '@metaq/common/protocol';
+import { ENTRY_RECORD, entryEnd, entryKey, entryProducerId, entryTarget } from './page.ts';
+
+/** It keeps its sender's producer id and numbers, and so its messages keep their ids. */
+export interface Outgoing {
+  target: PartitionRef;
+  fields: Omit<BatchFields, 'sequence' | 'lowestAwaited'>;
+  records: Buffer;
+}
+
+interface Group {
+  target: PartitionRef;
+  producerId: number;
+  firstNumber: number;
+  entries: [page: Buffer, position: number][];
+  bytes: number;
+}
+
+/** A record holds its number in 32 bits. */
+const NUMBERS_PER_BATCH = 2 ** 32;
+const FULL_BYTES = FULL_BATCH_BYTES / 4;
+
+/** In place of its producer's sequence, a released batch has the id of its release and its place there. */
+export function encodeReleased({ fields, records }: Outgoing, release: number, sequence: number): Batch {
+  const extensions = { ...fields.extensions, release };
+  const header = encodeBatchHeader({ ...fields, extensions, sequence, lowestAwaited: sequence }, records);
+  return new Batch(Buffer.concat([header, records]));
+}
+
+/** A transaction's records stay as they were sent, compressed or not. */
+export function outgoingPart(batch: Batch, target: PartitionRef): Outgoing {
+  const { codec, recordCount, producerId, firstNumber, records } = batch;
+  const { transaction, ...extensions } = batch.extensions;
+  return { target, records, fields: { codec, recordCount, producerId, firstNumber, extensions } };
+}
+
+/** Gathers due messages by partition and producer. They have left their keys' order, so they name no generation. */
+export class DueMessages {
+  bytes = 0;
+  readonly #groups: Group[] = [];
+  readonly #open = new Map<string, Group>();
+
+  readonly add = (page: Buffer, position: number): undefined => {
+    const target = entryTarget(page, position);
+    const producerId = entryProducerId(page, position);
+    const { number } = entryKey(page, position);
+    const firstNumber = number - (number % NUMBERS_PER_BATCH);
+    const bytes = entryEnd(page, position) - position - ENTRY_RECORD;
+    const name = `${target[0]} ${target[1]} ${producerId} ${firstNumber}`;
+    let group = this.#open.get(name);
+    if (!group || group.bytes + bytes > FULL_BYTES) {
+      group = { target, producerId, firstNumber, entries: [], bytes: 0 };
+      this.#open.set(name, group);
+      this.#groups.push(group);
+    }
+    group.entries.push([page, position]);
+    group.bytes += bytes;
+    this.bytes += ENTRY_RECORD + bytes;
+  };
+
+  batches(): Outgoing[] {
+    return this.#groups.map(({ target, producerId, firstNumber, entries, bytes }) => {
+      const records = Buffer.allocUnsafe(bytes);
+      let at = 0;
+      let flags = 0;
+      for (const [page, position] of entries) {
+        const length = page.copy(records, at, position + ENTRY_RECORD, entryEnd(page, position));
+        records.writeUInt32LE(entryKey(page, position).number - firstNumber, at + RECORD_NUMBER);
+        flags |= records.readUInt8(at + RECORD_FLAGS);
+        at += length;
+      }
+      const extensions = flags & HAS_TAG ? ({ tags: true } as const) : undefined;
+      return {
+        target,
+        records,
+        fields: { recordCount: entries.length, producerId, firstNumber, extensions },
+      };
+    });
+  }
+}

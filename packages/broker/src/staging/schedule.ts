@@ -1,0 +1,76 @@
+import { type Batch, MIB, type PartitionRef } from '@metaq/common/protocol';
+import type { Place } from '../replication/term.ts';
+import type { Release, Run } from './contents.ts';
+import type { EventLog } from './event-log.ts';
+import type { Leadership } from './leadership.ts';
+import { entryKey, pageOf } from './page.ts';
+import { DueMessages, type Outgoing } from './released-batches.ts';
+import { inDueOrder, isWorthKeeping, type Page, RunCursor } from './run-cursor.ts';
+
+/** Of one release. */
+const DUE_BYTES = MIB;
+
+/** The delayed messages, as sorted runs on disk. At most one page of each run is in memory. */
+export class Schedule {
+  readonly #leadership: Leadership;
+  readonly #events: EventLog;
+  readonly #pages = new WeakMap<Run, Page>();
+
+  constructor(leadership: Leadership, events: EventLog) {
+    this.#leadership = leadership;
+    this.#events = events;
+  }
+
+  get runs(): Run[] {
+    return [...this.#events.contents.runs.values()];
+  }
+
+  get nextDueMs(): number {
+    return this.runs.reduce((earliest, { dueMs }) => Math.min(earliest, dueMs), Number.POSITIVE_INFINITY);
+  }
+
+  /** Makes a run of a producer's batch. `sender` stands for the producer and the partition together. */
+  add(batch: Batch, records: Buffer, target: PartitionRef, sender: number): Place & { dueMs: number } {
+    const { recordCount, sequence, lowestAwaited } = batch;
+    const bytes = pageOf(batch, records, target);
+    const first = entryKey(bytes, 0);
+    const { log, baseOffset } = this.#events.stage(
+      { type: 'page', first, count: recordCount, bytes: bytes.length },
+      bytes,
+      { recordCount, producerId: sender, sequence, lowestAwaited },
+    );
+    const run = this.#events.contents.runs.get(baseOffset) as Run;
+    this.#keep(run, { baseOffset, endOffset: run.to, bytes });
+    return { log, baseOffset, dueMs: first.dueMs };
+  }
+
+  cursorAt(run: Run): RunCursor {
+    return new RunCursor(this.#leadership, run, this.#pages.get(run));
+  }
+
+  /** The earliest of what is due. A message whose millisecond has only begun is not due yet. */
+  async due(nowMs: number): Promise<{ takes: Release['takes']; batches: Outgoing[] }> {
+    const cursors = this.runs.filter(({ dueMs }) => dueMs < nowMs).map((run) => this.cursorAt(run));
+    const messages = new DueMessages();
+    await inDueOrder(cursors, ({ dueMs }) => dueMs < nowMs && messages.bytes < DUE_BYTES, messages.add);
+    const moved = cursors.filter(({ run, offset }) => offset > run.from);
+    for (const { run, page } of moved) this.#keep(run, page);
+    return {
+      takes: moved.map(({ run, offset, key }) => ({ stretch: { ...run, to: offset }, next: key })),
+      batches: messages.batches(),
+    };
+  }
+
+  /** The batches that `due` gave with these takes. */
+  async reread(takes: Release['takes']): Promise<Outgoing[]> {
+    const messages = new DueMessages();
+    const cursors = takes.map(({ stretch }) => this.cursorAt(stretch));
+    await inDueOrder(cursors, () => true, messages.add);
+    return messages.batches();
+  }
+
+  #keep(run: Run, page: Page | undefined): void {
+    if (page && isWorthKeeping(page)) this.#pages.set(run, page);
+    else this.#pages.delete(run);
+  }
+}

@@ -1,0 +1,193 @@
+import { type Batch, MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import type { Place } from '../replication/term.ts';
+import type { Contents } from './contents.ts';
+import { EventLog } from './event-log.ts';
+import type { Leadership } from './leadership.ts';
+import { TIERS } from './logs.ts';
+import { FRESH_LIMITS, isDueToMerge, Merge, tierAfter } from './merge.ts';
+import { release, resume } from './release.ts';
+import { Schedule } from './schedule.ts';
+import { type Ending, StagedTransactions } from './staged-transactions.ts';
+
+/** Also the longest sleep, so that a clock that is set forward is noticed. */
+const UPKEEP_MS = 1000;
+/** With this much waiting for a merge, producers wait for their answers. */
+const CROWDED = { runs: 8 * FRESH_LIMITS.runs, bytes: 2 * FRESH_LIMITS.bytes };
+
+interface Request extends Ending {
+  waiters: { resolve(): void; reject(error: MetaqError): void }[];
+}
+
+/**
+ * All that is staged, during one term. Batches come in at any time. Everything that takes them out or moves
+ * them is a step of one loop, so no step has to allow for another.
+ */
+export class Stage {
+  /** Whether the contents are known, and what an earlier term left unfinished has been finished. */
+  isReady: boolean;
+  readonly #leadership: Leadership;
+  readonly #events: EventLog;
+  readonly #schedule: Schedule;
+  readonly #transactions: StagedTransactions;
+  /** By token, in the order asked. */
+  readonly #endings = new Map<string, Request>();
+  #releasing: Request[] = [];
+  /** Each with whether its output is written. */
+  readonly #merges = new Map<Merge, boolean>();
+  readonly #awaitingRoom: (() => void)[] = [];
+  #sleep: { untilMs: number; wake(): void } | undefined;
+  #upkeepAtMs = 0;
+  #failure: { error: unknown } | undefined;
+
+  constructor(leadership: Leadership) {
+    this.#leadership = leadership;
+    this.#events = new EventLog(leadership);
+    this.#schedule = new Schedule(leadership, this.#events);
+    this.#transactions = new StagedTransactions(leadership, this.#events);
+    this.isReady = this.#events.log.endOffset === 0;
+    leadership.term.signal.addEventListener('abort', () => this.#onTermEnd());
+  }
+
+  get contents(): Contents {
+    return this.#events.contents;
+  }
+
+  /** Never resolves, and rejects when the term ends. */
+  async run(): Promise<void> {
+    if (!this.isReady) await this.#recover();
+    for (;;) {
+      this.#leadership.term.signal.throwIfAborted();
+      if (this.#failure) throw this.#failure.error;
+      await this.#tidy();
+      if (this.#endings.size > 0 || this.#schedule.nextDueMs < Date.now()) await this.#releaseNext();
+      else if (this.contents.unfinished) await this.#events.note({ type: 'rest' });
+      else if (![...this.#merges.values()].includes(true)) await this.#idle();
+    }
+  }
+
+  addDelayed(batch: Batch, records: Buffer, target: PartitionRef, sender: number): Place {
+    const { dueMs, ...place } = this.#schedule.add(batch, records, target, sender);
+    if (this.#sleep && (dueMs < this.#sleep.untilMs || this.#holds(FRESH_LIMITS))) this.#sleep.wake();
+    return place;
+  }
+
+  addPart(batch: Batch, target: PartitionRef, label: readonly [string, number, ...unknown[]]): Place {
+    const place = this.#transactions.add(batch, target, label);
+    if (this.#events.isSnapshotDue) this.#sleep?.wake();
+    return place;
+  }
+
+  /** Slows producers down to the pace at which their delayed messages are sorted onto the disk. */
+  afterRoom(done: () => void): void {
+    if (this.#holds(CROWDED) && !this.#leadership.term.signal.aborted) this.#awaitingRoom.push(done);
+    else done();
+  }
+
+  /**
+   * Resolves once nothing of the transaction is staged here. Even if nothing was, a release is committed
+   * first: a leader that has been replaced cannot do that, and must not answer for what the new one holds.
+   */
+  end(ending: Ending): Promise<void> {
+    return new Promise((resolve, reject) => {
+      if (this.#leadership.term.signal.aborted) throw stoppedLeading();
+      const request = this.#endings.get(ending.token) ?? { ...ending, waiters: [] };
+      request.waiters.push({ resolve, reject });
+      this.#endings.set(ending.token, request);
+      this.#sleep?.wake();
+    });
+  }
+
+  async #recover(): Promise<void> {
+    await this.#events.replay();
+    const { unfinished } = this.contents;
+    if (unfinished) {
+      const { parts, takes } = unfinished.release;
+      const batches = [
+        ...(await this.#transactions.outgoing(parts)),
+        ...(await this.#schedule.reread(takes)),
+      ];
+      await resume(this.#leadership, this.#events, unfinished, batches);
+    }
+    this.isReady = true;
+  }
+
+  async #releaseNext(): Promise<void> {
+    const { tokens, parts, discarded } = this.#transactions.choose(this.#endings.values());
+    this.#releasing = tokens.map((token) => this.#endings.get(token) as Request);
+    for (const token of tokens) this.#endings.delete(token);
+    const ofParts = await this.#transactions.outgoing(parts);
+    const { takes, batches } = await this.#schedule.due(Date.now());
+    await release(this.#leadership, this.#events, { parts, discarded, takes }, [...ofParts, ...batches]);
+    for (const { waiters } of this.#releasing.splice(0)) for (const { resolve } of waiters) resolve();
+  }
+
+  async #tidy(): Promise<void> {
+    for (const [merge, isWritten] of this.#merges) {
+      if (!isWritten) continue;
+      const event = await merge.event();
+      if (event) await this.#events.note(event);
+      this.#merges.delete(merge);
+    }
+    if (!this.#holds(CROWDED)) for (const done of this.#awaitingRoom.splice(0)) done();
+
+    const isUpkeepDue = performance.now() >= this.#upkeepAtMs;
+    if (isUpkeepDue) {
+      this.#upkeepAtMs = performance.now() + UPKEEP_MS;
+      if (this.#events.hasChanged) await this.#transactions.moveOn();
+    }
+    if (this.#events.isSnapshotDue || (isUpkeepDue && this.#events.isSnapshotCheap))
+      await this.#events.snapshot((tier) => [...this.#merges.keys()].flatMap((merge) => merge.pinned(tier)));
+    if (isUpkeepDue || this.#holds(FRESH_LIMITS)) this.#startMerges();
+  }
+
+  #startMerges(): void {
+    const all = this.#schedule.runs;
+    for (const tier of TIERS.toReversed()) {
+      const runs = all.filter((run) => run.tier === tier);
+      const isBusy = [...this.#merges.keys()].some((merge) => tierAfter(merge.tier) === tierAfter(tier));
+      if (isBusy || !isDueToMerge(this.#leadership.tier(tier), tier, runs)) continue;
+      const cursors = runs.map((run) => this.#schedule.cursorAt(run));
+      const merge = new Merge(this.#leadership, tier, cursors);
+      this.#merges.set(merge, false);
+      merge
+        .write()
+        .then(
+          () => this.#merges.set(merge, true),
+          (error) => {
+            this.#failure = { error };
+          },
+        )
+        .finally(() => this.#sleep?.wake());
+    }
+  }
+
+  #holds({ runs, bytes }: typeof FRESH_LIMITS): boolean {
+    const { freshRuns, freshBytes } = this.contents;
+    return freshBytes >= bytes || freshRuns >= runs;
+  }
+
+  #idle(): Promise<void> {
+    const nowMs = Date.now();
+    const untilMs = Math.min(this.#schedule.nextDueMs + 1, nowMs + UPKEEP_MS);
+    return new Promise((resolve) => {
+      const wake = (): void => {
+        clearTimeout(timer);
+        this.#sleep = undefined;
+        resolve();
+      };
+      const timer = setTimeout(wake, untilMs - nowMs).unref();
+      this.#sleep = { untilMs, wake };
+    });
+  }
+
+  #onTermEnd(): void {
+    for (const { waiters } of [...this.#releasing, ...this.#endings.values()])
+      for (const { reject } of waiters) reject(stoppedLeading());
+    for (const done of this.#awaitingRoom.splice(0)) done();
+    this.#sleep?.wake();
+  }
+}
+
+function stoppedLeading(): MetaqError {
+  return new MetaqError('NOT_LEADER', 'The broker has stopped leading.', { outcome: 'unknown' });
+}

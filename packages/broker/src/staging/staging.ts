@@ -1,0 +1,98 @@
+import { type Batch, type Logger, MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import type { Registry } from '@metaq/common/registry';
+import { crc32 } from '@node-rs/crc32';
+import type { HostedTopics } from '../cluster/hosted-topics.ts';
+import type { SystemSettings } from '../config/index.ts';
+import type { LogStore } from '../log/log-store.ts';
+import type { Replication } from '../replication/replication.ts';
+import type { Place, Term } from '../replication/term.ts';
+import { Leadership } from './leadership.ts';
+import { stagingLog } from './logs.ts';
+import { Stage } from './stage.ts';
+import type { Ending } from './staged-transactions.ts';
+import { Sweeper } from './sweeper.ts';
+
+export interface StagingOptions {
+  settings: SystemSettings;
+  store: LogStore;
+  topics: HostedTopics;
+  replication: Replication;
+  registry: Registry;
+  logger: Logger;
+  onBug(error: unknown): void;
+}
+
+/** Transactions and delayed messages, as requests see them. Each term starts over from what the logs hold. */
+export class Staging {
+  readonly #options: StagingOptions;
+  #current: { stage: Stage; sweeper: Sweeper } | undefined;
+
+  constructor(options: StagingOptions) {
+    this.#options = options;
+    options.replication.on('term', (term) => this.#begin(term));
+  }
+
+  /** Where the delayed batch that this one repeats was staged. */
+  originalOf(batch: Batch, target: PartitionRef): Place | undefined {
+    const log = stagingLog(this.#options.store.current, 0);
+    const baseOffset = log.producers.originalOf({
+      producerId: senderOf(batch, target),
+      sequence: batch.sequence,
+    });
+    return baseOffset === undefined ? undefined : { log, baseOffset };
+  }
+
+  /** Stages a checked batch, whose `records` are unpacked. It throws if it has written nothing. */
+  add(batch: Batch, records: Buffer, target: PartitionRef): Place {
+    const { transaction } = batch.extensions;
+    if (!transaction) return this.#stage.addDelayed(batch, records, target, senderOf(batch, target));
+    const [, , timeoutMs = 0] = transaction;
+    const { brokerId, maxTxTimeoutInSeconds } = this.#options.settings;
+    if (timeoutMs <= 1000 * maxTxTimeoutInSeconds) return this.#stage.addPart(batch, target, transaction);
+    throw new MetaqError(
+      'LIMIT_EXCEEDED',
+      `The transaction's timeoutMs is ${timeoutMs}, and broker ${brokerId} has maxTxTimeoutInSeconds=${maxTxTimeoutInSeconds}.`,
+    );
+  }
+
+  /** Calls back when producers may be encouraged to send more delayed messages. */
+  afterRoom(done: () => void): void {
+    if (this.#current) this.#current.stage.afterRoom(done);
+    else done();
+  }
+
+  /** Applies a decision that ZooKeeper has taken. */
+  end(ending: Ending): Promise<void> {
+    return this.#stage.end(ending);
+  }
+
+  get #stage(): Stage {
+    this.#options.replication.checkLeading();
+    if (this.#current?.stage.isReady) return this.#current.stage;
+    throw new MetaqError(
+      'NOT_LEADER',
+      `Broker ${this.#options.settings.brokerId} is reading what is staged.`,
+    );
+  }
+
+  #begin(term: Term): void {
+    const { settings, store, topics, registry, logger, onBug } = this.#options;
+    const stage = new Stage(new Leadership(term, store.current, topics, logger));
+    const sweeper = new Sweeper(stage, registry, settings, logger);
+    this.#current = { stage, sweeper };
+    term.signal.addEventListener('abort', () => {
+      this.#current = undefined;
+    });
+    // Not from inside the replication core's step.
+    Promise.resolve()
+      .then(() => Promise.all([stage.run(), sweeper.run(term.signal)]))
+      .catch((error) => term.signal.aborted || onBug(error));
+  }
+}
+
+/** Sequences count for each producer and partition, and here all partitions share a log. Never 0. */
+function senderOf({ producerId }: Batch, [topicId, index]: PartitionRef): number {
+  const name = `${producerId} ${topicId}`;
+  const low = (crc32(name) + index) % 2 ** 32;
+  return (Math.floor(producerId / 2 ** 32) || 1) * 2 ** 32 + low;
+}

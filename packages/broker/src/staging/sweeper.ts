@@ -1,0 +1,126 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Logger, MetaqError, messageOf } from '@metaq/common/protocol';
+import {
+  abortOperations,
+  codecs,
+  isRefused,
+  paths,
+  type Registry,
+  readTransaction,
+  type TransactionNode,
+  transactionTokens,
+  type Versioned,
+} from '@metaq/common/registry';
+import type { SystemSettings } from '../config/index.ts';
+import { inParallel } from '../log/in-parallel.ts';
+import type { Stage } from './stage.ts';
+
+const SWEEP_MS = 400;
+const PARALLEL_READS = 64;
+
+interface Sighting {
+  /** On this broker's monotonic clock, as are the others, so that no clock has to agree with another. */
+  firstMs: number;
+  committedMs?: number;
+  isPrepared?: boolean;
+}
+
+/** Ends the transactions whose producers have not, by what their nodes say. It lasts for one term. */
+export class Sweeper {
+  readonly #stage: Stage;
+  readonly #registry: Registry;
+  readonly #settings: SystemSettings;
+  readonly #logger: Logger;
+  #sightings = new Map<string, Sighting>();
+
+  constructor(stage: Stage, registry: Registry, settings: SystemSettings, logger: Logger) {
+    this.#stage = stage;
+    this.#registry = registry;
+    this.#settings = settings;
+    this.#logger = logger;
+  }
+
+  /** As far as the last sweep knows. */
+  isPrepared(token: string): boolean {
+    return this.#sightings.get(token)?.isPrepared === true;
+  }
+
+  /** Never resolves, and rejects when `signal` aborts. */
+  async run(signal: AbortSignal): Promise<void> {
+    for (;;) {
+      await sleep(SWEEP_MS, undefined, { signal, ref: false });
+      if (this.#stage.isReady && this.#registry.connected) await this.#sweep().catch(this.#putOff);
+    }
+  }
+
+  async #sweep(): Promise<void> {
+    const listed = await transactionTokens(this.#registry);
+    const tokens = new Set([...listed, ...this.#stage.contents.transactions.keys()]);
+    const before = this.#sightings;
+    const firstMs = performance.now();
+    this.#sightings = new Map([...tokens].map((token) => [token, before.get(token) ?? { firstMs }]));
+    // Nearly all are gone by the second sweep, and so cost no read.
+    const lingering = [...before].filter(([token]) => tokens.has(token));
+    await inParallel(lingering, PARALLEL_READS, ([token, sighting]) =>
+      this.#review(token, sighting).catch(this.#putOff),
+    );
+  }
+
+  async #review(token: string, sighting: Sighting): Promise<void> {
+    const node = await readTransaction(this.#registry, token);
+    sighting.isPrepared = node?.value.state === 'prepared';
+    if (!node) await this.#discardIfGone(token);
+    else if (node.value.state === 'committed') await this.#finish(token, node, sighting);
+    else if (node.value.state === 'open') await this.#abortIfOverdue(token, node, sighting);
+  }
+
+  /** A read may be stale. A transaction goes through ZooKeeper's leader, so its refusal is evidence. */
+  async #discardIfGone(token: string): Promise<void> {
+    if (!this.#stage.contents.transactions.has(token)) return;
+    try {
+      await this.#registry.transact([
+        // A registry that has been wiped says nothing of what was decided.
+        { type: 'check', path: paths.replicaSet(this.#settings.brokerId) },
+        { type: 'check', path: paths.transaction(token) },
+      ]);
+    } catch (error) {
+      if (!isRefused(error, 'no-node') || error.index === 0) throw error;
+      await this.#stage.end({ token, isCommitted: false, withdrawn: [] });
+    }
+  }
+
+  async #finish(
+    token: string,
+    { value, version }: Versioned<TransactionNode>,
+    sighting: Sighting,
+  ): Promise<void> {
+    const { brokerId } = this.#settings;
+    const path = paths.transaction(token);
+    sighting.committedMs ??= performance.now();
+    if (value.brokers.includes(brokerId)) {
+      await this.#stage.end({ token, isCommitted: true, withdrawn: value.withdrawn });
+      const brokers = value.brokers.filter((id) => id !== brokerId);
+      await this.#registry.write(path, codecs.transaction.encode({ ...value, brokers }), version);
+    } else if (value.brokers.length === 0 && performance.now() - sighting.committedMs > value.keepMs) {
+      await this.#registry.remove(path, version);
+    }
+  }
+
+  async #abortIfOverdue(
+    token: string,
+    node: Versioned<TransactionNode>,
+    { firstMs }: Sighting,
+  ): Promise<void> {
+    const timeoutMs = Math.min(node.value.timeoutMs, 1000 * this.#settings.maxTxTimeoutInSeconds);
+    if (performance.now() - firstMs < timeoutMs) return;
+    await this.#registry.transact(abortOperations(token, node));
+    this.#logger.warn({ transaction: node.value.id, timeoutMs }, 'Aborted a transaction at its timeout');
+    await this.#discardIfGone(token);
+  }
+
+  /** Whatever stood in the way, the next sweep starts from what stands then. */
+  readonly #putOff = (error: unknown): void => {
+    if (!(error instanceof MetaqError)) throw error;
+    this.#logger.debug({}, `A transaction is left to the next sweep. ${messageOf(error)}`);
+  };
+}

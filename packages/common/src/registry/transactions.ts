@@ -1,0 +1,60 @@
+/**
+ * A transaction's node decides it. The node is named by a token that is never used again, so that a version
+ * names one state of one transaction. To abort is to remove it: what has no node was not committed, or has
+ * been applied everywhere.
+ */
+import { codecs, type TransactionNode } from './codecs.ts';
+import type { Operation } from './operations.ts';
+import { paths, TRANSACTION_ID_PREFIX } from './paths.ts';
+import type { Tree } from './tree.ts';
+import { readNode, type Versioned } from './update.ts';
+
+export async function transactionTokens(tree: Tree): Promise<string[]> {
+  return (await tree.children(paths.transactions)).filter((name) => !name.startsWith(TRANSACTION_ID_PREFIX));
+}
+
+export function readTransaction(tree: Tree, token: string): Promise<Versioned<TransactionNode> | undefined> {
+  return readNode(tree, paths.transaction(token), codecs.transaction);
+}
+
+/** Every transaction that has a node, the oldest first. */
+export async function readTransactions(
+  tree: Tree,
+): Promise<(Versioned<TransactionNode> & { token: string })[]> {
+  await tree.sync();
+  const tokens = await transactionTokens(tree);
+  const nodes = await Promise.all(tokens.map((token) => readTransaction(tree, token)));
+  return nodes
+    .flatMap((node, index) => (node ? [{ ...node, token: tokens[index] as string }] : []))
+    .sort((a, b) => a.value.beganMs - b.value.beganMs);
+}
+
+/** An id that the caller chose has a second node, which keeps it unique until the decision. */
+export function beginOperations(token: string, node: TransactionNode): Operation[] {
+  const create: Operation = {
+    type: 'create',
+    path: paths.transaction(token),
+    data: codecs.transaction.encode(node),
+  };
+  return node.id === token
+    ? [create]
+    : [create, { type: 'create', path: paths.transactionId(node.id), data: token }];
+}
+
+/** Writes `value` as the next state of a node that is at `version`. */
+export function advanceOperations(
+  token: string,
+  { value, version }: Versioned<TransactionNode>,
+): Operation[] {
+  const data = codecs.transaction.encode(value);
+  const write: Operation = { type: 'write', path: paths.transaction(token), data, version };
+  return value.state === 'committed' ? [write, ...freeId(token, value)] : [write];
+}
+
+export function abortOperations(token: string, { value, version }: Versioned<TransactionNode>): Operation[] {
+  return [{ type: 'remove', path: paths.transaction(token), version }, ...freeId(token, value)];
+}
+
+function freeId(token: string, { id }: TransactionNode): Operation[] {
+  return id === token ? [] : [{ type: 'remove', path: paths.transactionId(id) }];
+}
