@@ -106,6 +106,35 @@ describe.concurrent('a batch that may have been stored', () => {
     expect(`a@${partition}`).toBe(copies.at(-1));
   });
 
+  test('waits for a replica to take over, even one that then leads alone', async (context) => {
+    const { zookeeper, brokers, setInSync, stored } = await scriptedCluster(context, [1, 1]);
+    await setInSync(0, 2);
+    const { producer } = await openProducer(context, { zookeeper });
+    await producer.send('t', 'warm', { partition: '1-0' });
+    const { server } = brokers[0];
+    const { port } = server.address();
+    brokers[0].cue = () => {
+      server.close();
+      return STORED_AND_CUT;
+    };
+    const sent = producer.send('t', 'a');
+    await until(() => expect(producer.health().ok).toBe(false));
+    await setInSync(0, 1);
+    expect(await producer.send('t', 'b')).toMatchObject({ partition: '1-0' });
+
+    brokers[0].play();
+    server.listen(port, '127.0.0.1');
+    expect(await sent).toMatchObject({ partition: '0-0', offset: 0 });
+    expect(stored().map(({ value }) => value)).toEqual(['a', 'warm', 'b']);
+  });
+
+  test('never goes to another partition of the same broker', async (context) => {
+    const { producer, brokers, places } = await setUp(context, [2]);
+    brokers[0].play(STORED_IN_DOUBT, STORED_IN_DOUBT, STORED_IN_DOUBT);
+    await producer.send('t', 'a');
+    expect(places()).toEqual(['a@0-0']);
+  });
+
   test('stays unknown, however often it is refused afterwards', async (context) => {
     const { producer, brokers } = await setUp(context, [1], { deliveryTimeoutMs: 1500 });
     brokers[0].cue = () => (brokers[0].requests.length === 1 ? { link: 'cut' } : FULL);

@@ -28,7 +28,7 @@ export class FaultProxy {
   readonly dropped = { requests: 0, replies: 0 };
 
   #target: Target;
-  readonly #listener = createServer({ noDelay: true }, (client) => this.#accept(client));
+  readonly #listener = createServer({ noDelay: true }, (client) => this.accept(client));
   readonly #links = new Set<Link>();
   readonly #dropping = new Set<Direction>();
   /** In a black hole: all that is waiting to be passed on, in order. */
@@ -101,7 +101,8 @@ export class FaultProxy {
     return this.close();
   }
 
-  #accept(client: Socket) {
+  /** Takes a connection, which may have come in on another listener. */
+  accept(client: Socket) {
     this.connections++;
     client.on('error', () => {});
     if (this.#refusing) {

@@ -18,7 +18,7 @@ import {
   toWireError,
   WIRE_VERSION,
 } from '@metaq/common/protocol';
-import { codecs, ensureCluster, paths } from '@metaq/common/registry';
+import { codecs, ensureCluster, paths, updateNode } from '@metaq/common/registry';
 import type { TestContext } from 'vitest';
 import { openRegistry } from './registry.ts';
 import { freshRoot } from './zookeeper.ts';
@@ -146,5 +146,7 @@ export async function scriptedCluster(context: TestContext, partitionCounts: num
     keys: { hash, generations: [{ partitions: keyed }] },
   });
   await registry.transact([{ type: 'create', path: paths.topic('t'), data }]);
-  return { zookeeper, brokers, stored: () => brokers.flatMap(({ stored }) => stored) };
+  const setInSync = (id: number, inSync: number) =>
+    updateNode(registry, paths.broker(id), codecs.broker, (node) => node && { ...node, inSync });
+  return { zookeeper, brokers, setInSync, stored: () => brokers.flatMap(({ stored }) => stored) };
 }

@@ -7,6 +7,9 @@ import type { HealthProblem } from './health.ts';
 import type { ClientSettings } from './options.ts';
 import { type BrokerRoute, Routes } from './routes.ts';
 
+/** A change of leader that takes no longer than this is not worth a warning. */
+const TAKEOVER_MS = 5000;
+
 /**
  * What a client holds open: ZooKeeper, the routes that it watches there, and a link to each broker that it
  * has asked for.
@@ -19,8 +22,8 @@ export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
   readonly routes: Routes;
   readonly #logger: Logger;
   readonly #links = new Map<number, BrokerLink>();
-  /** Brokers whose outage has been logged. */
-  readonly #lost = new Set<number>();
+  /** Brokers whose outage has been logged, each with the warning that is due if no replica takes over. */
+  readonly #lost = new Map<number, NodeJS.Timeout | undefined>();
   #closing: Promise<void> | undefined;
 
   /** Resolves once ZooKeeper has said which brokers there are, if any. */
@@ -64,6 +67,11 @@ export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
     return opened.state;
   }
 
+  /** Whether another replica could take over from this broker's leader, as far as the registry last said. */
+  hasStandby(brokerId: number): boolean {
+    return (this.routes.brokers.get(brokerId)?.inSync ?? 1) > 1;
+  }
+
   /** What is wrong with ZooKeeper or with what it holds. A broken link matters only to those who need it. */
   problems(): HealthProblem[] {
     const reasons = this.routes.faults.map(({ message }) => message);
@@ -78,6 +86,7 @@ export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
     this.routes.close();
     this.#closing = this.registry.close();
     for (const link of this.#links.values()) link.close();
+    for (const warning of this.#lost.values()) clearTimeout(warning);
     return this.#closing;
   }
 
@@ -96,11 +105,19 @@ export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
   #onLinkChange(brokerId: number): void {
     const state = this.link(brokerId);
     if (state.status === 'down' && !this.#lost.has(brokerId)) {
-      this.#lost.add(brokerId);
-      this.#logger.warn({ brokerId }, `${state.reason.message} Reconnecting.`);
-    } else if (state.status === 'up' && this.#lost.delete(brokerId)) {
+      this.#lost.set(brokerId, this.#reportOutage(brokerId, state.reason));
+    } else if (state.status === 'up' && this.#lost.has(brokerId)) {
+      clearTimeout(this.#lost.get(brokerId));
+      this.#lost.delete(brokerId);
       this.#logger.info({ brokerId }, `Broker ${brokerId} is available again.`);
     }
     this.emit('change');
+  }
+
+  #reportOutage(brokerId: number, { message }: MetaqError): NodeJS.Timeout | undefined {
+    const warn = (): undefined => void this.#logger.warn({ brokerId }, `${message} Reconnecting.`);
+    if (!this.hasStandby(brokerId)) return warn();
+    this.#logger.info({ brokerId }, `${message} Waiting for another replica to take over.`);
+    return setTimeout(warn, TAKEOVER_MS).unref();
   }
 }

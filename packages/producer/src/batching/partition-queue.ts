@@ -56,6 +56,8 @@ export class PartitionQueue {
   /** Since the last acknowledgement. */
   #pauses = 0;
   #refusal: MetaqError | undefined;
+  /** A batch fell into doubt while a replica stood by. It may lead alone by now, and still has the answer. */
+  #awaitsTakeover = false;
 
   constructor(context: Context, topic: QueueTopic, partition: Partition) {
     const { brokerId, index } = parsePartition(partition);
@@ -170,6 +172,7 @@ export class PartitionQueue {
     else {
       this.#pauses = 0;
       this.#refusal = undefined;
+      this.#awaitsTakeover = false;
       if (!batch.isSettled) batch.acknowledge(this.partition, result);
     }
     const place = batch.isSettled ? this.#awaited.indexOf(batch) : -1;
@@ -221,6 +224,7 @@ export class PartitionQueue {
     if (error.outcome === 'unknown' && !batch.doubts.includes(this.partition)) {
       batch.doubts = [...batch.doubts, this.partition];
     }
+    this.#awaitsTakeover ||= batch.doubts.length > 0 && this.#context.cluster.hasStandby(this.brokerId);
     this.#topic.review();
     // The link has its own backoff, and a batch that only followed a refused one says nothing new.
     if (error.code === 'CONNECTION_LOST' || (error.code === 'OUT_OF_SEQUENCE' && !batch.wasFirst)) return;
@@ -247,6 +251,7 @@ export class PartitionQueue {
   #mayMove(batch: OutgoingBatch): boolean {
     if (batch.lane !== MOVABLE || batch.isInFlight) return false;
     if (!batch.doubts.includes(this.partition)) return true;
+    if (this.#awaitsTakeover) return false;
     // A broker that still answers gets one more chance to say that it has the batch.
     const isPastAsking = this.#sender.outage !== undefined || batch.failures > 1;
     return this.#context.settings.onUnknown === 'reroute' && isPastAsking;

@@ -1,4 +1,11 @@
-import { MetaqError, messageOf, type Partition, quote, type RecordDraft } from '@metaq/common/protocol';
+import {
+  MetaqError,
+  messageOf,
+  type Partition,
+  parsePartition,
+  quote,
+  type RecordDraft,
+} from '@metaq/common/protocol';
 import type { OutgoingBatch } from '../batching/outgoing-batch.ts';
 import type { PartitionQueue } from '../batching/partition-queue.ts';
 import type { OutgoingMessage, PartitionSelector } from '../message.ts';
@@ -51,12 +58,13 @@ export class Rotation {
     throw new MetaqError('UNKNOWN_PARTITION', text);
   }
 
-  /** A new home for `batch`, on another broker if possible. No partition gets a second copy. */
+  /** A new home for `batch`, on another broker if possible. No broker gets a second copy. */
   refuge(batch: OutgoingBatch, from: PartitionQueue): PartitionQueue | undefined {
+    const doubted = batch.doubts.map((partition) => parsePartition(partition).brokerId);
     let nearby: PartitionQueue | undefined;
     for (let tried = 0; tried < this.#queues.length; tried++) {
       const queue = this.next() as PartitionQueue;
-      if (batch.doubts.includes(queue.partition)) continue;
+      if (doubted.includes(queue.brokerId)) continue;
       if (queue.brokerId !== from.brokerId) return queue;
       nearby ??= queue;
     }
