@@ -130,6 +130,7 @@ export class PartitionLog {
   /** Takes out the segments before the one that starts at `baseOffset`. Their files stay. */
   dropBefore(baseOffset: number): Segment[] {
     this.holes = this.holes.filter(({ toOffset }) => toOffset > baseOffset);
+    for (const hole of this.holes) hole.fromOffset = Math.max(hole.fromOffset, baseOffset);
     return this.segments.splice(
       0,
       this.segments.findIndex((segment) => segment.baseOffset >= baseOffset),

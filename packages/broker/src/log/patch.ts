@@ -1,4 +1,5 @@
 import type { Batch } from '@metaq/common/protocol';
+import { LogReader } from './log-reader.ts';
 import type { Hole, PartitionLog } from './partition-log.ts';
 import type { Segment } from './segment.ts';
 import { findOffset } from './segment-search.ts';
@@ -30,14 +31,27 @@ export async function patchHole(log: PartitionLog, hole: Hole, offered: readonly
   await segment.writeDurably(placed);
   segment.sizeBytes = Math.max(segment.sizeBytes, end);
   segment.durableBytes = Math.max(segment.durableBytes, end);
-  for (const batch of batches) log.producers.record(batch);
+  for (const batch of batches) {
+    correctEpochs(log, batch);
+    // What follows a gap lies nearer to the segment's start than readers remember.
+    if (batch.kind === 'gap') log.reader = new LogReader(log);
+    else log.producers.record(batch);
+  }
   hole.fromOffset = endOffset;
   if (endOffset >= hole.toOffset) log.holes = log.holes.filter((other) => other !== hole);
-  log.storage.logger.info(
-    { partition: log.key, fromOffset, toOffset: endOffset },
-    'Repaired messages from another replica',
-  );
+  const fields = { partition: log.key, fromOffset, toOffset: endOffset };
+  if (offered[0]?.kind === 'gap') log.storage.logger.error(fields, 'No replica has these damaged messages');
+  else log.storage.logger.info(fields, 'Repaired messages from another replica');
   return true;
+}
+
+/** A recovery gives a hole the epoch of the batch after it. The hole's own batches may be older. */
+function correctEpochs(log: PartitionLog, { epoch, baseOffset, endOffset }: Batch): void {
+  const index = log.epochs.findLastIndex(([, startOffset]) => startOffset <= baseOffset);
+  const [assumed = epoch, startOffset = 0] = log.epochs[index] ?? [];
+  if (assumed <= epoch) return;
+  log.epochs[index] = [assumed, endOffset];
+  if (log.epochs[index - 1]?.[0] !== epoch) log.epochs.splice(index, 0, [epoch, startOffset]);
 }
 
 async function positionOf(segment: Segment, offset: number): Promise<number | undefined> {

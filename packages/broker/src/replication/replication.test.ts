@@ -85,26 +85,45 @@ describe.concurrent('a replica set', () => {
   });
 
   test('a former leader drops the tail that only it had', async (context) => {
-    const set = await replicaSet(context, 2, { system: { minInSync: 2 } });
+    const disks = [new TestDisk(), new TestDisk()];
+    const set = await replicaSet(context, 2, { disks, system: { minInSync: 2 } });
     let topic = await set.topicAt(0);
     await until(async () => expect(await topic.produce(batchOf(['kept']))).toBe(0));
-    // The batch is appended before the leader has heard that its follower is going.
-    const stopped = set.stop(1);
-    const orphan = await topic.produce(batchOf(['orphan'], { producerId: 2 }));
-    await stopped;
+    disks[1].onChange = () => {
+      throw Object.assign(new Error('EIO: write'), { code: 'EIO', syscall: 'write' });
+    };
+    const orphan = batchOf(['orphan'], { producerId: 2 });
+    expect(await topic.produce(orphan)).toMatchObject({ outcome: 'unknown' });
     await set.stop(0);
-    await set.start(1);
-    await set.inSync(1);
-    await set.start(0);
-    await set.inSync(0);
+    disks[1].onChange = () => {};
     topic = await set.topicAt(1);
-    await until(async () =>
-      expect(await topic.produce(batchOf(['next'], { producerId: 3 }))).toBeTypeOf('number'),
-    );
-    const expected = typeof orphan === 'number' ? ['kept', 'orphan', 'next'] : ['kept', 'next'];
+    await set.start(0);
+    await until(async () => expect(await topic.produce(batchOf(['next'], { producerId: 3 }))).toBe(1));
+    expect(set.logged).toContain('Dropping messages that the leader does not have');
+
+    await set.inSync(0);
     await set.stop(1);
+    topic = await set.topicAt(0);
     await set.start(1);
-    expect(await readAll(await set.topicAt(0), expected.length)).toEqual({ values: expected, gaps: [] });
+    await until(async () => expect(await topic.produce(orphan)).toBe(2));
+    expect(await readAll(topic, 3)).toEqual({ values: ['kept', 'next', 'orphan'], gaps: [] });
+  });
+
+  test('a leader whose syncs fail hands over, and follows once its disk works', async (context) => {
+    const disks = [new TestDisk(), new TestDisk()];
+    const set = await replicaSet(context, 2, { disks });
+    let topic = await set.topicAt(0);
+    await topic.produce(batchOf(['first']));
+    disks[0].failsSync = () => true;
+    const second = batchOf(['second'], { sequence: 1 });
+    expect(await topic.produce(second).catch((error) => error)).not.toBeTypeOf('number');
+    topic = await set.topicAt(1);
+    await until(async () => expect(await topic.produce(second)).toBe(1));
+
+    disks[0].failsSync = () => false;
+    await set.inSync(0);
+    await set.stop(1);
+    expect(await readAll(await set.topicAt(0), 2)).toEqual({ values: ['first', 'second'], gaps: [] });
   });
 
   test('a replica that is out of sync waits and says why, until an operator accepts the loss', async (context) => {

@@ -65,7 +65,10 @@ export class StoredLogs implements Logs {
     reason: Gap['reason'] = 'damage',
   ): Batch {
     const none = { recordCount: 0, producerId: 0, firstNumber: 0, sequence: 0, lowestAwaited: 0 };
-    const extensions = { span: toOffset - fromOffset, reason };
+    // A gap that a repair writes stays within one segment, or the next one's batches would have no known position.
+    const next =
+      reason === 'damage' ? log.segments.find(({ baseOffset }) => baseOffset > fromOffset) : undefined;
+    const extensions = { span: Math.min(toOffset, next?.baseOffset ?? toOffset) - fromOffset, reason };
     const batch = new Batch(encodeBatchHeader({ ...none, kind: 'gap', extensions }, Buffer.alloc(0)));
     // In mid-log it must not seem later than the batches that follow it.
     batch.stamp({ baseOffset: fromOffset, epoch, appendTimeMs: toOffset > log.endOffset ? Date.now() : 0 });
@@ -112,9 +115,9 @@ export class StoredLogs implements Logs {
       stretch && from < toOffset;
       stretch = epochAt(log, from)
     ) {
-      const to = Math.min(stretch.endOffset, toOffset);
-      gaps.push(this.gap(log, from, to, stretch.epoch, reason));
-      from = to;
+      const gap = this.gap(log, from, Math.min(stretch.endOffset, toOffset), stretch.epoch, reason);
+      gaps.push(gap);
+      from = gap.endOffset;
     }
     return gaps;
   }

@@ -6,9 +6,8 @@ import type { Chunk } from './core/world.ts';
 
 const count = z.int().nonnegative();
 const places = z.array(z.tuple([z.string(), count]));
-const logs = z.array(
-  z.object({ key: z.string(), endOffset: count, epochs: z.array(z.tuple([count, count])) }),
-);
+const pairs = z.array(z.tuple([count, count]));
+const logs = z.array(z.object({ key: z.string(), endOffset: count, epochs: pairs, holes: pairs }));
 const retention = z.object({
   action: z.enum(['delete', 'archive']),
   ageMs: z.number(),

@@ -1,4 +1,4 @@
-import { commonEnd, epochAt } from './history.ts';
+import { commonEnd, gapIn } from './history.ts';
 import type { Ack, LogSummary, Report } from './messages.ts';
 import type { SetState } from './set-state.ts';
 import type { Chunk, ReplicaLog, ReplicaName, Wanted } from './world.ts';
@@ -210,15 +210,9 @@ export class Feed {
     const hole = log.holes.find(
       ({ fromOffset, toOffset, isLost }) => isLost && fromOffset <= offset && offset < toOffset,
     );
-    const stretch = hole && epochAt(log, offset);
-    if (!stretch) return undefined;
-    const gap = this.#state.world.logs.gap(
-      log,
-      offset,
-      Math.min(hole.toOffset, stretch.endOffset),
-      stretch.epoch,
+    return (
+      hole && { key: log.key, entries: [gapIn(this.#state.world.logs, log, log, offset, hole.toOffset)] }
     );
-    return { key: log.key, entries: [gap] };
   }
 
   #send(stream: Stream, chunks: Chunk[], wasAllAtMs: number | undefined, ends: Wanted[] = []): void {

@@ -1,6 +1,6 @@
 import type { Feed, Reported } from './feed.ts';
-import { commonEnd, holds } from './history.ts';
-import type { Batches } from './messages.ts';
+import { commonEnd, gapIn, holds, holeEnd } from './history.ts';
+import type { Batches, LogSummary } from './messages.ts';
 import type { SetState } from './set-state.ts';
 import type { ReplicaLog, ReplicaName } from './world.ts';
 
@@ -15,6 +15,11 @@ export interface GatheringOptions {
   onDone(): void;
 }
 
+interface Copy {
+  peer: ReplicaName;
+  summary: LogSummary;
+}
+
 /** How long a leader that has stayed running waits for a peer that it knows nothing against. */
 const GRACE_MS = 200;
 const REPEAT_MS = 500;
@@ -27,9 +32,9 @@ export class Gathering {
   readonly #options: GatheringOptions;
   /** The reports whose topics exist here. */
   readonly #hosted = new WeakSet<Reported>();
-  /** Where a replica has nothing to give after all, as `peer key offset`. */
-  readonly #exhausted = new Set<string>();
-  #reading: { id: string; feed: Feed; wanted: [string, number][]; sentMs: number } | undefined;
+  readonly #readId: string;
+  /** What it has asked for last: the log that each of its own is to become, by key. */
+  #reading: { goals: Map<string, LogSummary>; peer: ReplicaName; sentMs: number } | undefined;
   #sinceMs: number;
   #isSyncing = false;
   #isStopped = false;
@@ -38,6 +43,7 @@ export class Gathering {
     this.#state = state;
     this.#options = options;
     this.#sinceMs = state.nowMs;
+    this.#readId = state.newId();
     // For whatever this replica was still doing as a follower.
     this.#afterSync();
   }
@@ -54,33 +60,42 @@ export class Gathering {
   step(): void {
     if (this.#isStopped || this.#isSyncing) return;
     this.#forgetSilent();
-    if (this.#reading && this.#state.nowMs - this.#reading.sentMs < REPEAT_MS && this.#reading.feed.report)
+    const reading = this.#reading;
+    if (reading && this.#state.nowMs - reading.sentMs < REPEAT_MS && !this.#silent.includes(reading.peer))
       return;
-    if (this.#reading?.feed.report) this.#ask(this.#reading);
-    else if (!this.#hostTopics() && !this.#mustWaitForPeers() && !this.#adopt()) this.#finish();
+    this.#reading = undefined;
+    if (this.#hostTopics() || this.#mustWaitForPeers()) return;
+    // Before it adopts anything: with only some heard, it could take a tail that was replaced long ago.
+    if (this.#isShort && !this.hasWholeWitness && this.#mustWaitForAll()) return;
+    if (!this.#adopt()) this.#finish();
   }
 
   onBatches({ id, chunks, logs: summaries }: Batches): void {
-    const reading = this.#reading;
-    if (id !== reading?.id || this.#isStopped) return;
-    this.#reading = undefined;
+    const goals = this.#reading?.goals;
+    if (id !== this.#readId || !goals || this.#isStopped) return;
     const { logs } = this.#state.world;
     const byKey = new Map(summaries.map((summary) => [summary.key, summary]));
-    let hasGrown = false;
     for (const { key, entries } of chunks) {
-      const log = logs.get(key);
-      const summary = byKey.get(key);
-      if (!log || !summary || commonEnd(log, summary) !== log.endOffset) continue;
+      const [log, summary, goal] = [logs.get(key), byKey.get(key), goals.get(key)];
+      if (!log || !summary || !goal) continue;
+      const sharedEnd = commonEnd(goal, summary);
       for (const entry of entries) {
-        if (entry.baseOffset !== log.endOffset || !holds(summary, entry)) break;
-        logs.append(log, entry);
-        hasGrown = true;
+        if (entry.baseOffset !== log.endOffset || entry.baseOffset >= sharedEnd || !holds(summary, entry))
+          break;
+        // Only a gap can reach past the place where two logs part.
+        logs.append(
+          log,
+          entry.endOffset > sharedEnd ? gapIn(logs, log, goal, log.endOffset, sharedEnd) : entry,
+        );
+        this.#reading = undefined;
       }
     }
-    if (!hasGrown)
-      for (const [key, offset] of reading.wanted)
-        this.#exhausted.add(`${reading.feed.peer} ${key} ${offset}`);
-    this.#afterSync();
+    // If there was nothing, the replica's next report says why.
+    if (!this.#reading) this.#afterSync();
+  }
+
+  get #isShort(): boolean {
+    return this.#state.world.logs.all().some((log) => log.endOffset < log.floorOffset);
   }
 
   get #reporters(): Feed[] {
@@ -128,56 +143,73 @@ export class Gathering {
     return this.#state.peers.filter((peer) => !this.#options.feeds.get(peer)?.report);
   }
 
-  /** Asks for the next stretch of a tail, if any replica has one. */
-  #adopt(): boolean {
-    const sources = this.#state.world.logs.all().flatMap((log) => {
-      const feed = this.#sourceFor(log);
-      return feed ? [{ log, feed }] : [];
-    });
-    const feed = sources[0]?.feed;
-    if (!feed) return false;
-    const wanted = sources
-      .filter((source) => source.feed === feed)
-      .map(({ log }): [string, number] => [log.key, log.endOffset]);
-    this.waitingFor = `it is copying from ${this.#state.describe([feed.peer])}`;
-    this.#ask({ id: this.#state.newId(), feed, wanted });
+  /** For a replica with damage. True if one that has not been heard may have what it lacks. */
+  #mustWaitForAll(): boolean {
+    const silent = this.#state.world.settings.acceptsLoss ? [] : this.#silent;
+    if (silent.length === 0) return false;
+    this.waitingFor =
+      `its own files are damaged, and ${this.#state.describe(silent)} may have what they lack. Start that, or restart ` +
+      'this one with --accept-data-loss to go on without those messages';
     return true;
   }
 
-  /** In-sync replicas come first: a longer tail elsewhere may be one that was never committed. */
-  #sourceFor(log: ReplicaLog): Feed | undefined {
-    const { inSync } = this.#state.set;
-    const endOf = (feed: Feed): number => feed.report?.logs.get(log.key)?.endOffset ?? 0;
-    return this.#reporters
-      .filter(
-        (feed) =>
-          endOf(feed) > log.endOffset && commonEnd(log, feed.report?.logs.get(log.key)) === log.endOffset,
-      )
-      .filter((feed) => !this.#exhausted.has(`${feed.peer} ${log.key} ${log.endOffset}`))
-      .sort(
-        (a, b) => Number(inSync.includes(b.peer)) - Number(inSync.includes(a.peer)) || endOf(b) - endOf(a),
-      )[0];
+  /** Works on the tails that others have. False when there is nothing more to wait for. */
+  #adopt(): boolean {
+    const { logs } = this.#state.world;
+    const goals = new Map<string, LogSummary>();
+    let peer: ReplicaName | undefined;
+    let isBlocked = false;
+    for (const log of logs.all()) {
+      const copies = this.#copiesAfter(log);
+      const goal = copies[0]?.summary;
+      if (!goal) continue;
+      const source = copies.find(({ summary }) => holeEnd(summary, log.endOffset) === undefined);
+      if (source) {
+        peer ??= source.peer;
+        if (peer === source.peer) goals.set(log.key, goal);
+      } else if (this.#mustWaitForAll()) {
+        // What it never had was never committed, and is not worth waiting for.
+        isBlocked ||= log.endOffset < log.floorOffset;
+      } else {
+        // Every copy has a hole here, and there may be acknowledged batches behind it.
+        const ends = copies.map(({ summary }) => holeEnd(summary, log.endOffset) as number);
+        logs.append(log, gapIn(logs, log, goal, log.endOffset, Math.min(...ends)));
+        this.#afterSync();
+        return true;
+      }
+    }
+    if (peer === undefined) return isBlocked;
+    this.waitingFor = `it is copying from ${this.#state.describe([peer])}`;
+    this.#reading = { goals, peer, sentMs: this.#state.nowMs };
+    const wanted = [...goals.keys()].map((key): [string, number] => [
+      key,
+      (logs.get(key) as ReplicaLog).endOffset,
+    ]);
+    this.#state.world.send(peer, { type: 'read', id: this.#readId, wanted });
+    return true;
   }
 
-  #ask({ id, feed, wanted }: { id: string; feed: Feed; wanted: [string, number][] }): void {
-    this.#reading = { id, feed, wanted, sentMs: this.#state.nowMs };
-    this.#state.world.send(feed.peer, { type: 'read', id, wanted });
+  /**
+   * The best log that continues this one, and then those that begin to continue it in the same way. In-sync
+   * replicas come first: a longer tail elsewhere may be one that was never committed.
+   */
+  #copiesAfter(log: ReplicaLog): Copy[] {
+    const rank = ({ peer }: Copy): number => Number(this.#state.set.inSync.includes(peer));
+    const copies = this.#reporters
+      .flatMap(({ peer, report }): Copy[] => {
+        const summary = report?.logs.get(log.key);
+        const continues =
+          summary && summary.endOffset > log.endOffset && commonEnd(log, summary) === log.endOffset;
+        return continues ? [{ peer, summary }] : [];
+      })
+      .sort((a, b) => rank(b) - rank(a) || b.summary.endOffset - a.summary.endOffset);
+    return copies.filter(({ summary }) => commonEnd(summary, copies[0]?.summary) > log.endOffset);
   }
 
   #finish(): void {
-    this.#reading = undefined;
-    const { logs, settings } = this.#state.world;
-    const silent = settings.acceptsLoss ? [] : this.#silent;
-    const isShort = logs.all().some((log) => log.endOffset < log.floorOffset);
-    const hasHoles = logs.all().some((log) => log.holes.some((hole) => !hole.isLost));
-    if (
-      silent.length > 0 &&
-      ((isShort && !this.hasWholeWitness) || (hasHoles && this.#reporters.length === 0))
-    ) {
-      this.waitingFor =
-        `its own files are damaged, and ${this.#state.describe(silent)} may have what they lack. Start that, or restart ` +
-        'this one with --accept-data-loss to go on without those messages';
-    } else if (this.#options.mayRepairFrom(this.#reporters.map(({ peer }) => peer))) {
+    const hasHoles = this.#state.world.logs.all().some((log) => log.holes.some((hole) => !hole.isLost));
+    if (hasHoles && this.#reporters.length === 0 && this.#mustWaitForAll()) return;
+    if (this.#options.mayRepairFrom(this.#reporters.map(({ peer }) => peer))) {
       this.waitingFor = 'it is repairing its files';
     } else {
       this.#isStopped = true;

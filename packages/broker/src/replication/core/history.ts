@@ -1,11 +1,21 @@
 /** Compares logs by their epochs. Two logs with the same epoch at one offset are the same up to there. */
 import type { LogSummary } from './messages.ts';
-import type { Entry, ReplicaLog } from './world.ts';
+import type { Entry, Logs, ReplicaLog } from './world.ts';
 
 type Shape = Pick<LogSummary, 'endOffset' | 'epochs'>;
 
-export function summarize({ key, endOffset, epochs }: ReplicaLog): LogSummary {
-  return { key, endOffset, epochs: epochs.map(([epoch, startOffset]) => [epoch, startOffset]) };
+export function summarize({ key, endOffset, epochs, holes }: ReplicaLog): LogSummary {
+  return {
+    key,
+    endOffset,
+    epochs: epochs.map(([epoch, startOffset]) => [epoch, startOffset]),
+    holes: holes.map(({ fromOffset, toOffset }) => [fromOffset, toOffset]),
+  };
+}
+
+/** Where the hole at `offset` ends, if there is one. */
+export function holeEnd({ holes }: LogSummary, offset: number): number | undefined {
+  return holes.find(([fromOffset, toOffset]) => fromOffset <= offset && offset < toOffset)?.[1];
 }
 
 /** The epoch that holds `offset`, and where that epoch ends in this log. */
@@ -37,4 +47,17 @@ export function commonEnd(ours: Shape, theirs: Shape | undefined): number {
 /** Whether the log that `summary` describes has this entry. It may have been cut between a read and the summary. */
 export function holds(summary: Shape, entry: Entry): boolean {
   return epochAt(summary, entry.baseOffset)?.epoch === entry.epoch;
+}
+
+/** A gap for `log` that keeps the history of `shape`, and so ends with its epoch at the latest. */
+export function gapIn(
+  logs: Logs,
+  log: ReplicaLog,
+  shape: Shape,
+  fromOffset: number,
+  toOffset: number,
+): Entry {
+  const stretch = epochAt(shape, fromOffset);
+  if (!stretch) throw new Error(`${log.key} has no epoch at offset ${fromOffset}.`);
+  return logs.gap(log, fromOffset, Math.min(toOffset, stretch.endOffset), stretch.epoch);
 }

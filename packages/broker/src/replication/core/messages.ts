@@ -5,6 +5,7 @@ export interface LogSummary {
   key: string;
   endOffset: number;
   epochs: EpochHistory;
+  holes: [fromOffset: number, toOffset: number][];
 }
 
 /** A leader asks a replica to follow it, and to say what it holds. Each fresh start has a higher `link`. */

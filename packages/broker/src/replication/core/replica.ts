@@ -233,7 +233,7 @@ export class Replica {
     });
     logs.read(held, (chunks) => {
       if (this.#isStopped) return;
-      const summaries = chunks.map(({ key }) => summarize(logs.get(key) as ReplicaLog));
+      const summaries = held.map(({ log }) => summarize(log));
       this.#world.send(from, { type: 'batches', id, chunks, logs: summaries });
     });
   }

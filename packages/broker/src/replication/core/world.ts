@@ -58,7 +58,7 @@ export interface Logs {
   patch(log: ReplicaLog, hole: Hole, entries: readonly Entry[], done: (hasHelped: boolean) => void): void;
   /** Reads a message's worth, in the order given. It stops at a hole, and gives a gap for what retention took. */
   read(wanted: readonly Wanted[], done: (chunks: Chunk[]) => void): void;
-  /** An entry that stands for lost offsets. */
+  /** An entry that stands for lost offsets. In mid-log it may end sooner than asked. */
   gap(log: ReplicaLog, fromOffset: number, toOffset: number, epoch: number): Entry;
   append(log: ReplicaLog, entry: Entry): void;
   /** Calls back when all earlier changes have been made and are durable. Calls come back in order. */

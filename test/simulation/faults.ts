@@ -1,0 +1,127 @@
+import { Damage } from './damage.ts';
+import type { Ending, Machine } from './machine.ts';
+import type { Simulation } from './simulation.ts';
+
+/** The things that go wrong. Each run draws its own mix, so that rare ones get to pile up. */
+export class Faults {
+  readonly #sim: Simulation;
+  readonly #damage: Damage;
+  readonly #mix: ((machine: Machine) => void)[];
+
+  constructor(sim: Simulation) {
+    this.#sim = sim;
+    const damage = new Damage(sim);
+    this.#damage = damage;
+    const kinds: ((machine: Machine) => void)[] = [
+      (machine) => this.#restart(machine, 'crash'),
+      (machine) => this.#restart(machine, 'power cut'),
+      (machine) => this.#restart(machine, 'clean stop'),
+      (machine) => this.#restart(machine, 'failed sync'),
+      (machine) => this.#restart(machine, 'power cut', () => damage.loseTail(machine, true)),
+      (machine) => this.#restart(machine, 'crash', () => damage.wipe(machine)),
+      () => this.#blackout(),
+      (machine) => this.#freeze(machine),
+      (machine) => this.#partition(machine),
+      () => this.#partition(this.#leader),
+      (machine) => this.#expireSession(machine),
+      (machine) => this.#refuseFalsely(machine),
+      (machine) => damage.hole(machine),
+      (machine) => (sim.random.chance(0.3) ? damage.destroy(machine) : damage.hole(machine)),
+      (machine) => damage.expire(machine),
+    ];
+    this.#mix = [sim.random.pick(kinds), ...kinds.filter(() => sim.random.chance(0.5))];
+  }
+
+  /** The leader gets more than its share. */
+  strike() {
+    const { random, machines } = this.#sim;
+    random.pick(this.#mix)(random.chance(0.3) ? this.#leader : random.pick(machines));
+  }
+
+  get #leader() {
+    const { machines, registry } = this.#sim;
+    return machines.find(({ disk }) => disk.name === registry.set.leader) ?? machines[0];
+  }
+
+  /** A disk that forgets what it synced, and cannot tell. That is survived only while the others answer in time. */
+  rollBack() {
+    const { random, machines } = this.#sim;
+    const victim = random.pick(machines);
+    for (const machine of machines) if (machine === victim || random.chance(0.5)) machine.end('power cut');
+    this.#damage.loseTail(victim, false);
+    for (const machine of machines) this.#sim.clock.after(random.int(0, 300), () => machine.start());
+  }
+
+  #restart(machine: Machine, how: Ending, meanwhile?: () => void) {
+    if (!machine.life || machine.life.frozen) return;
+    machine.end(how);
+    meanwhile?.();
+    this.#later(() => machine.start());
+  }
+
+  #blackout() {
+    const { machines, random } = this.#sim;
+    this.#sim.count('power cuts of all');
+    const running = machines.filter(({ life }) => life);
+    for (const machine of running) machine.end('power cut');
+    for (const machine of running) {
+      if (random.chance(0.3)) this.#damage.loseTail(machine, true);
+      this.#later(() => machine.start());
+    }
+  }
+
+  #freeze(machine: Machine) {
+    const { life } = machine;
+    if (!life || life.frozen) return;
+    this.#sim.trace?.(`${life.name} freezes`);
+    this.#sim.count('freezes');
+    life.frozen = [];
+    this.#later(() => life.thaw());
+    this.#sim.clock.after(this.#sim.settings.sessionTimeoutMs, () => {
+      if (life.frozen && machine.life === life) this.#expireSession(machine);
+    });
+  }
+
+  #partition(machine: Machine) {
+    const { machines, network, random } = this.#sim;
+    const own = machine.disk.name[0];
+    const share = random.pick([0.5, 1]);
+    const links = machines
+      .filter((other) => other !== machine)
+      .flatMap(({ disk }) => [own + disk.name[0], disk.name[0] + own])
+      .filter(() => random.chance(share));
+    this.#sim.trace?.(`links are cut: ${links}`);
+    this.#sim.count('partitions');
+    for (const link of links) network.cuts.add(link);
+    if (random.chance(0.6)) this.#expireSession(machine);
+    this.#later(() => {
+      for (const link of links) network.cuts.delete(link);
+    });
+  }
+
+  #expireSession({ life }: Machine) {
+    if (!life) return;
+    this.#sim.count('sessions expired');
+    const { session } = life;
+    const blindMs = this.#sim.random.int(1, 1200);
+    life.blindUntilMs = this.#sim.clock.nowMs + blindMs;
+    this.#sim.registry.expire(session);
+    life.after(blindMs, () => {
+      if (life.session === session) life.session = { isExpired: false };
+      life.refresh();
+    });
+  }
+
+  #refuseFalsely({ disk }: Machine) {
+    const { life } = this.#sim.random.pick(this.#sim.machines);
+    if (!life || life.name === disk.name) return;
+    this.#sim.trace?.(`${life.name} is falsely refused by ${disk.name}`);
+    this.#sim.count('false refusals');
+    life.run(() => life.replica.onRefused(disk.name));
+  }
+
+  #later(work: () => void) {
+    const { clock, random } = this.#sim;
+    clock.after(random.int(1, random.pick([50, 600, 2000])), work);
+  }
+}

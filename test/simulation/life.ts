@@ -1,0 +1,117 @@
+import type { Message } from '../../packages/broker/src/replication/core/messages.ts';
+import { Replica } from '../../packages/broker/src/replication/core/replica.ts';
+import { TICK_MS } from '../../packages/broker/src/replication/core/set-state.ts';
+import type { SetView, World } from '../../packages/broker/src/replication/core/world.ts';
+import type { Machine } from './machine.ts';
+import type { ModelLog } from './model-log.ts';
+import type { Session } from './model-registry.ts';
+import { ModelStore } from './model-store.ts';
+import type { Simulation } from './simulation.ts';
+
+/** One run of the real `Replica`, in a model world. It stands for `Replication`. */
+export class Life {
+  readonly name: string;
+  readonly store: ModelStore;
+  readonly replica: Replica;
+  session: Session;
+  /** The epoch in which it serves. */
+  term: number | undefined;
+  isOver = false;
+  /** What has fallen due while it is frozen. */
+  frozen: (() => void)[] | undefined;
+  /** It cannot reach ZooKeeper before this time. */
+  blindUntilMs = 0;
+  readonly #sim: Simulation;
+  #view: SetView;
+  #readsOwed = 0;
+
+  constructor(sim: Simulation, machine: Machine, session: Session, knownEpoch: number) {
+    this.#sim = sim;
+    this.name = machine.disk.name;
+    this.session = session;
+    this.store = new ModelStore(sim, this, machine.disk);
+    this.#view = { set: sim.registry.set, version: sim.registry.version };
+    const world: World = {
+      settings: { ...sim.settings, name: this.name, run: `run${++sim.runs}`, knownEpoch, acceptsLoss: false },
+      logs: this.store,
+      send: (to, message) => sim.network.send(this, to, message),
+      writeSet: (write, done) => sim.registry.write(this, write, done),
+      onCommitted: (logs) => sim.judge.onCommitted(this, logs as ModelLog[]),
+      onStatus: () => this.#matchTerm(),
+    };
+    this.replica = new Replica(world, this.#view, this.#holder(sim.registry.owner));
+    const tick = () => {
+      this.after(TICK_MS, tick);
+      this.replica.tick();
+    };
+    this.after(sim.random.int(1, TICK_MS), tick);
+    this.refresh();
+  }
+
+  get isAdopting() {
+    const { status } = this.replica;
+    return status.role === 'waiting' && status.reason.includes('copying from');
+  }
+
+  after(delayMs: number, work: () => void) {
+    this.#sim.clock.after(delayMs, () => this.run(work));
+  }
+
+  run(work: () => void) {
+    if (this.frozen) this.frozen.push(work);
+    else if (!this.isOver) work();
+  }
+
+  thaw() {
+    const due = this.frozen ?? [];
+    this.frozen = undefined;
+    for (const work of due) this.run(work);
+  }
+
+  knows(peer: string) {
+    for (const id in this.#view.set.members) if (this.#view.set.members[id].storageId === peer) return true;
+    return false;
+  }
+
+  receive(from: string, message: Message) {
+    if (!this.knows(from)) return;
+    if (message.type === 'stale') this.#sim.count('old epochs refused');
+    this.replica.onMessage(from, message);
+  }
+
+  /** Reads the registry. Reads take turns, and each may be stale by the time that it arrives. */
+  refresh() {
+    if (this.#readsOwed < 2 && ++this.#readsOwed === 1) this.#read();
+  }
+
+  /** Reads at an offset, and gives the hole that is there, if any. */
+  check(log: ModelLog, offset: number) {
+    const hole = log.findHole(offset);
+    if (hole) this.replica.onDamage(log);
+    return hole;
+  }
+
+  #read() {
+    const sim = this.#sim;
+    const blindMs = Math.max(0, this.blindUntilMs - sim.clock.nowMs);
+    this.after(blindMs + sim.delayMs(sim.weather.slowRegistry, 900), () => {
+      const { set, version, owner } = sim.registry;
+      this.after(sim.delayMs(sim.weather.slowRegistry, 600), () => {
+        if (version < sim.registry.version) sim.count('stale views');
+        this.#view = { set, version };
+        if (--this.#readsOwed > 0) this.#read();
+        this.replica.onRegistry(this.#view, this.#holder(owner));
+      });
+    });
+  }
+
+  #holder(owner: Session | undefined) {
+    return owner === undefined ? 'nobody' : owner === this.session ? 'us' : 'another';
+  }
+
+  #matchTerm() {
+    if (this.term === this.replica.leadingEpoch) return;
+    this.term = this.replica.leadingEpoch;
+    if (this.term !== undefined) this.#sim.judge.onTerm(this);
+  }
+}

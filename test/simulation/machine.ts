@@ -1,0 +1,73 @@
+import { Life } from './life.ts';
+import type { Session } from './model-registry.ts';
+import { ModelDisk } from './model-store.ts';
+import type { Simulation } from './simulation.ts';
+
+export type Ending = 'crash' | 'power cut' | 'clean stop' | 'failed sync';
+
+/** One replica's place: a disk, and at times a process. */
+export class Machine {
+  readonly id: number;
+  disk: ModelDisk;
+  life: Life | undefined;
+  /** With power and no process, its port refuses connections. */
+  hasPower = true;
+  readonly #sim: Simulation;
+  #wipes = 0;
+  /** A process whose store failed keeps its session, and remembers its epoch. */
+  #kept: { session: Session; epoch: number } | undefined;
+
+  constructor(sim: Simulation, id: number) {
+    this.#sim = sim;
+    this.id = id;
+    this.disk = new ModelDisk('ABCDE'[id]);
+  }
+
+  start() {
+    if (this.life) return;
+    const sim = this.#sim;
+    sim.trace?.(`${this.disk.name} starts`);
+    this.hasPower = true;
+    if (!this.#kept) sim.registry.enrol(this.id, this.disk.name);
+    const epochs = this.disk.logs.map((log) => log.epochs.at(-1)?.[0] ?? 0);
+    const session = this.#kept?.session.isExpired === false ? this.#kept.session : { isExpired: false };
+    this.life = new Life(sim, this, session, Math.max(this.#kept?.epoch ?? 0, ...epochs));
+    this.#kept = undefined;
+  }
+
+  end(how: Ending) {
+    const { life } = this;
+    if (!life) return;
+    const sim = this.#sim;
+    sim.trace?.(`${life.name}: ${how}`);
+    sim.count(`ends by ${how}`);
+    if (how === 'clean stop' || how === 'failed sync') life.replica.stop();
+    life.isOver = true;
+    this.life = undefined;
+    this.hasPower = how !== 'power cut';
+    const lingerMs = how === 'clean stop' ? 5 : sim.settings.sessionTimeoutMs;
+    if (how === 'failed sync') this.#kept = { session: life.session, epoch: life.replica.epoch };
+    else sim.clock.after(lingerMs, () => sim.registry.expire(life.session));
+    this.#recover(how !== 'clean stop');
+  }
+
+  wipe() {
+    this.disk = new ModelDisk(`${'ABCDE'[this.id]}${++this.#wipes}`);
+  }
+
+  #recover(losesUnsynced: boolean) {
+    const { random } = this.#sim;
+    for (const log of this.disk.logs) {
+      if (losesUnsynced && log.durableEnd < log.endOffset && random.chance(0.7)) {
+        const { baseOffset } = log.cells[random.int(log.durableEnd, log.endOffset - 1)];
+        log.dropFrom(Math.max(baseOffset, log.durableEnd));
+        this.#sim.count('unsynced tails lost');
+      }
+      log.durableEnd = log.endOffset;
+      log.committedEnd = 0;
+      if (random.chance(0.5)) log.floorOffset = Math.max(log.floorOffset, log.storedFloor);
+      log.storedFloor = log.floorOffset;
+      log.holes = log.holes.filter(() => random.chance(0.7)).map((hole) => ({ ...hole, isLost: false }));
+    }
+  }
+}

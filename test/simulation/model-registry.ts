@@ -1,0 +1,83 @@
+import type { ReplicaSetNode } from '@metaq/common/registry';
+import type { SetWrite, WriteResult } from '../../packages/broker/src/replication/core/world.ts';
+import type { Life } from './life.ts';
+import type { Simulation } from './simulation.ts';
+
+export interface Session {
+  isExpired: boolean;
+}
+
+/** ZooKeeper's part: the set's versioned node, and the broker's ephemeral one. */
+export class ModelRegistry {
+  set: ReplicaSetNode | undefined;
+  version = 0;
+  owner: Session | undefined;
+  readonly inFlight = new Set<SetWrite>();
+  readonly #sim: Simulation;
+
+  constructor(sim: Simulation) {
+    this.#sim = sim;
+  }
+
+  /** As `Registration.enrol`. */
+  enrol(replicaId: number, storageId: string) {
+    const set = this.set ?? { epoch: 0, leader: storageId, inSync: [storageId], losses: 0, members: {} };
+    const former = set.members[replicaId];
+    // It writes even what has not changed, now and then.
+    if (former?.storageId === storageId && this.#sim.random.chance(0.7)) return;
+    const hasJoined = former?.hasJoined === true || set.inSync.includes(storageId);
+    const member = { storageId, host: 'model', port: 1, httpPort: 1, hasJoined };
+    this.#change({ ...set, members: { ...set.members, [replicaId]: member } });
+  }
+
+  expire(session: Session) {
+    session.isExpired = true;
+    if (this.owner !== session) return;
+    this.#sim.trace?.("the broker's node expires");
+    this.owner = undefined;
+    this.#notify();
+  }
+
+  write(life: Life, write: SetWrite, done: (result: WriteResult) => void) {
+    const sim = this.#sim;
+    const { session } = life;
+    const { slowRegistry } = sim.weather;
+    const isUnanswered = sim.random.chance(slowRegistry);
+    let hasGivenUp = false;
+    if (isUnanswered) {
+      life.after(sim.random.int(1, 300), () => {
+        hasGivenUp = true;
+        done('unknown');
+      });
+      if (sim.random.chance(0.3)) return;
+    }
+    this.inFlight.add(write);
+    sim.clock.after(sim.delayMs(isUnanswered ? 0.7 : slowRegistry, 900), () => {
+      this.inFlight.delete(write);
+      const result = session.isExpired ? 'unknown' : write.version === this.version ? 'written' : 'refused';
+      if (result === 'written') {
+        if (isUnanswered) sim.count('writes whose reply was lost');
+        if (hasGivenUp || life.isOver) sim.count('writes that landed late');
+        if (write.takesNode && this.owner && this.owner !== session)
+          sim.count('nodes taken from a live session');
+        if (write.takesNode) this.owner = session;
+        sim.judge.onSetWrite(this.set, write.set);
+        this.#change(write.set);
+      }
+      if (!isUnanswered) life.after(sim.delayMs(slowRegistry, 600), () => done(result));
+    });
+  }
+
+  #change(set: ReplicaSetNode) {
+    this.set = set;
+    this.version++;
+    this.#sim.trace?.(
+      `set v${this.version}: epoch ${set.epoch}, leader ${set.leader}, in sync ${set.inSync}`,
+    );
+    this.#notify();
+  }
+
+  #notify() {
+    for (const { life } of this.#sim.machines) life?.refresh();
+  }
+}
