@@ -1,9 +1,11 @@
 import { startZooKeeper } from '../../packages/testing/src/zookeeper/index.ts';
 import { buildIfStale } from '../../scripts/build-if-stale.js';
+import { installPostgresIfMissing } from './postgres.ts';
 
 /** Builds the command that tests spawn, and starts the run's one shared ZooKeeper. The workers inherit its address. */
 export default async function setup() {
   await buildIfStale();
+  await installPostgresIfMissing();
   const before = process.env.METAQ_LOCAL_ZOOKEEPER;
   const zookeeper = await startZooKeeper({ install: true });
   process.env.METAQ_LOCAL_ZOOKEEPER = zookeeper.address;

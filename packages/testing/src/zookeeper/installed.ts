@@ -10,10 +10,12 @@ const MAIN_CLASS = 'org.apache.zookeeper.server.quorum.QuorumPeerMain';
 const KEPT_OUTPUT_LENGTH = 2000;
 
 /**
- * Becomes the server, and leaves behind a watchdog that kills their process group when standard input ends.
- * The kernel ends it however the parent dies.
+ * A shell script that becomes the server, and leaves behind a watchdog that signals their process group when
+ * standard input ends. The kernel ends it however the parent dies.
  */
-const WATCHDOG = 'exec 3<&0; (read _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-';
+export function watchdog(signal: 'KILL' | 'QUIT'): string {
+  return `exec 3<&0; (read _ <&3; kill -${signal} 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-`;
+}
 
 export function findProgram(names: string[], folders: string[]): string | undefined {
   return folders.flatMap((folder) => names.map((name) => join(folder, name))).find(existsSync);
@@ -47,7 +49,7 @@ function findCommand(env: NodeJS.ProcessEnv): string[] | undefined {
 }
 
 function run(command: string[], folder: string, env: NodeJS.ProcessEnv): RunningServer {
-  const child = spawn('/bin/sh', ['-c', WATCHDOG, 'zookeeper', ...command, `./${CONFIG_FILE}`], {
+  const child = spawn('/bin/sh', ['-c', watchdog('KILL'), 'zookeeper', ...command, `./${CONFIG_FILE}`], {
     cwd: folder,
     // In an ASCII locale, Java cannot open a folder with other letters in its path.
     env: { ...env, ...scriptEnvironment('.'), LC_ALL: 'C.UTF-8' },
