@@ -78,7 +78,7 @@ export async function launchServer(
   );
 }
 
-async function isFree(port: number): Promise<boolean> {
+export async function isFree(port: number): Promise<boolean> {
   const listener = createServer((socket) => socket.destroy());
   try {
     await once(listener.listen(port, HOST), 'listening');
