@@ -1,0 +1,4 @@
+// Every export is a fault.
+export * from './clients.ts';
+export * from './replicas.ts';
+export * from './zookeeper.ts';

@@ -1,0 +1,2 @@
+// Every export is a workload, and they run side by side.
+export * from './plain.ts';

@@ -1,0 +1,88 @@
+import { appendFileSync } from 'node:fs';
+import { join } from 'node:path';
+import type { ClientOptions } from '@metaq/producer';
+import { Ensemble } from '../support/ensemble.ts';
+import { WiredCluster } from '../support/wired-cluster.ts';
+import type { ClientProcess } from './client-process.ts';
+
+export const SESSION_TIMEOUT_MS = 3000;
+const SETS = 2;
+export const REPLICAS = 3;
+
+/** All that a run has started: what faults strike and workloads use. */
+export class World {
+  /** Holds the data, and the logs and histories of the present round. */
+  readonly folder: string;
+  readonly ensemble = new Ensemble();
+  wired!: WiredCluster;
+  readonly clients = new Set<ClientProcess>();
+  /** What has gone wrong outside any history, such as a process that ended by itself. */
+  readonly complaints: string[] = [];
+  readonly #taken = new Set<unknown>();
+  readonly #startMs = performance.now();
+
+  constructor(folder: string) {
+    this.folder = folder;
+  }
+
+  /** What every client is given. It can be written as JSON. */
+  get clientOptions(): ClientOptions {
+    return { zookeeper: this.ensemble.address, sessionTimeoutMs: SESSION_TIMEOUT_MS };
+  }
+
+  /** For a client in this process, which no fault strikes. */
+  get judgeOptions(): ClientOptions {
+    const log = (_: object, message: string) => this.log('judge', message);
+    return { ...this.clientOptions, logger: { debug() {}, info: log, warn: log, error: log } };
+  }
+
+  async start() {
+    await this.ensemble.start(this.folder);
+    this.wired = await WiredCluster.start({
+      zookeeper: this.ensemble.address,
+      dataPath: join(this.folder, 'data'),
+      settings: {
+        system: { replicas: REPLICAS, numPartitions: 3, maxSegmentSize: 256 * 1024 },
+        zookeeper: { 'zk.zkSessionTimeoutMs': SESSION_TIMEOUT_MS },
+      },
+      onLog: (brokerId, line, replicaId) => this.log(`broker-${brokerId}-${replicaId}`, line),
+    });
+    await Promise.all(Array.from({ length: SETS }, () => this.wired.addSet(REPLICAS)));
+  }
+
+  /** Adds to the one log of all processes. */
+  log(source: string, line: string) {
+    appendFileSync(join(this.folder, 'log'), `${new Date().toISOString()} ${source} ${line}\n`);
+  }
+
+  /** Prints a line, and logs it. */
+  say(line: string) {
+    const elapsed = new Date(performance.now() - this.#startMs).toISOString().slice(11, 19);
+    console.log(`${elapsed} ${line}`);
+    this.log('chaos', line);
+  }
+
+  /** Keeps other faults off these things until the function that it gives is called. Nothing, if one is taken. */
+  take(...things: unknown[]) {
+    if (things.some((thing) => this.#taken.has(thing))) return undefined;
+    for (const thing of things) this.#taken.add(thing);
+    return () => {
+      for (const thing of things) this.#taken.delete(thing);
+    };
+  }
+
+  /** Complains of each broker that has ended though no fault ended it. */
+  checkBrokers() {
+    for (const replica of this.wired.replicas) {
+      if (!replica.isMeantToRun || replica.process.pid !== undefined) continue;
+      replica.isMeantToRun = false;
+      this.complaints.push(`${replica.name} ended by itself`);
+    }
+  }
+
+  async close() {
+    await Promise.all([...this.clients].map((client) => client.close()));
+    await this.wired?.close().finally(() => this.ensemble.close());
+    if (!this.wired) await this.ensemble.close();
+  }
+}

@@ -1,0 +1,152 @@
+/** Replica sets of real processes, with a fault proxy in every link: to clients, to each other and to ZooKeeper. */
+import { rm } from 'node:fs/promises';
+import { FrameReader, MIB, type ReplicaPair } from '@metaq/common/protocol';
+import { parseConnectString } from '@metaq/common/registry';
+import { type Cluster, type ClusterOptions, type LocalBroker, startCluster } from '@metaq/testing';
+import { FaultProxy, startProxy } from './proxy.ts';
+import { Switchboard } from './switchboard.ts';
+
+/** A proxy in front of each server, and the connect string that leads through them to the same root. */
+export async function wireZooKeeper(address: string) {
+  const { servers, root } = parseConnectString(address);
+  const links = await Promise.all(servers.map((server) => startProxy(server)));
+  return { links, address: links.map((link) => link.address).join(',') + root };
+}
+
+export class WiredReplica {
+  readonly brokerId: number;
+  readonly replicaId: number;
+  readonly name: string;
+  readonly clientLink = new FaultProxy(0);
+  zooKeeperLinks: FaultProxy[] = [];
+  /** False from when it is told to end until it has started again. */
+  isMeantToRun = false;
+  readonly #wired: WiredCluster;
+  readonly #front = new Switchboard((first) => this.#route(first));
+  /** By the caller's storage id. */
+  readonly #peerLinks = new Map<string, FaultProxy>();
+  /** As its peers last called it. */
+  #storageId = '';
+
+  constructor(wired: WiredCluster, brokerId: number, replicaId: number) {
+    this.#wired = wired;
+    this.brokerId = brokerId;
+    this.replicaId = replicaId;
+    this.name = `broker-${brokerId}-${replicaId}`;
+  }
+
+  get process() {
+    return this.#wired.cluster.brokers.find(
+      ({ brokerId, replicaId }) => brokerId === this.brokerId && replicaId === this.replicaId,
+    ) as LocalBroker;
+  }
+
+  get peers() {
+    return this.#wired.setOf(this.brokerId).filter((other) => other !== this);
+  }
+
+  /** Both ways. Under TLS a peer cannot be told from a client, so its calls come over `clientLink`. */
+  linksWith(...peers: WiredReplica[]) {
+    return peers.flatMap((peer) => [this.#linkFrom(peer.#storageId), peer.#linkFrom(this.#storageId)]);
+  }
+
+  async join() {
+    const { cluster } = this.#wired;
+    const [{ links, address }] = await Promise.all([wireZooKeeper(cluster.zookeeper), this.#front.open()]);
+    this.zooKeeperLinks = links;
+    const { brokerId, replicaId } = this;
+    const settings = {
+      system: { brokerId, replicaId, advertisedPort: this.#front.port },
+      zookeeper: { 'zk.zkConnect': address },
+    };
+    await (replicaId === 0 ? cluster.addBroker(settings) : cluster.addReplica(brokerId, settings));
+    this.isMeantToRun = true;
+  }
+
+  async end(how: 'kill' | 'stop') {
+    this.isMeantToRun = false;
+    await this.process[how]();
+    this.#front.shut();
+  }
+
+  async start(flags?: string[]) {
+    await this.#front.open();
+    await this.process.restart({}, flags);
+    this.isMeantToRun = true;
+  }
+
+  wipe() {
+    return rm(this.process.dataFolder, { recursive: true });
+  }
+
+  async close() {
+    this.#front.close();
+    const links = [this.clientLink, ...this.#peerLinks.values(), ...this.zooKeeperLinks];
+    await Promise.all(links.map((link) => link.close()));
+  }
+
+  #route(first: Buffer) {
+    const pair = replicasIn(first);
+    if (pair) this.#storageId = pair.to;
+    const link = pair ? this.#linkFrom(pair.from) : this.clientLink;
+    link.retarget(this.process?.port ?? 0);
+    return link;
+  }
+
+  #linkFrom(storageId: string) {
+    const link = this.#peerLinks.get(storageId) ?? new FaultProxy(0);
+    this.#peerLinks.set(storageId, link);
+    return link;
+  }
+}
+
+export class WiredCluster {
+  readonly cluster: Cluster;
+  readonly replicas: WiredReplica[] = [];
+
+  static async start(options: Omit<ClusterOptions, 'brokers' | 'replicas'>) {
+    return new WiredCluster(await startCluster({ ...options, brokers: 0 }));
+  }
+
+  private constructor(cluster: Cluster) {
+    this.cluster = cluster;
+  }
+
+  setOf(brokerId: number) {
+    return this.replicas.filter((replica) => replica.brokerId === brokerId);
+  }
+
+  /** Starts a broker with the next id, and resolves when all its replicas are in sync. The first leads. */
+  async addSet(size: number) {
+    const brokerId = (this.replicas.at(-1)?.brokerId ?? -1) + 1;
+    const set = Array.from({ length: size }, (_, replicaId) => new WiredReplica(this, brokerId, replicaId));
+    this.replicas.push(...set);
+    await set[0].join();
+    await Promise.all(set.slice(1).map((replica) => replica.join()));
+    return set;
+  }
+
+  async leader(brokerId = 0) {
+    const { replicaId } = await this.cluster.leader(brokerId);
+    return this.setOf(brokerId)[replicaId];
+  }
+
+  async close() {
+    for (const replica of this.replicas) replica.isMeantToRun = false;
+    await this.cluster.close().finally(() => Promise.all(this.replicas.map((replica) => replica.close())));
+  }
+}
+
+/** Who is calling whom, if these bytes are one replica's greeting to another. */
+function replicasIn(bytes: Buffer) {
+  let pair: ReplicaPair | undefined;
+  const onFrame = ([, , hello]) => {
+    pair ??= hello?.replicas;
+  };
+  try {
+    new FrameReader({ limits: { maxHeaderBytes: MIB, maxBodyBytes: MIB }, onFrame }).push(bytes);
+  } catch {
+    // They are not frames, and that is for the broker to answer.
+  }
+  return pair;
+}
