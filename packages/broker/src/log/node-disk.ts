@@ -1,4 +1,6 @@
+import { writevSync } from 'node:fs';
 import { constants, type FileHandle, mkdir, open, readdir, rename, rm } from 'node:fs/promises';
+import { KIB } from '@metaq/common/protocol';
 import { tryLock } from 'fs-native-extensions';
 import { type Disk, type DiskFile, ifMissing } from './disk.ts';
 
@@ -6,6 +8,11 @@ const { O_CREAT, O_DSYNC, O_RDWR } = constants;
 
 // O_DSYNC saves a trip through the thread pool. On macOS it would leave the drive's own cache unflushed.
 const HAS_WRITE_THROUGH = process.platform === 'linux';
+
+// The two wake-ups of a trip through the thread pool take as long as a small write to a quick disk. So while
+// write-through writes have been quick, a small one is made on the main thread.
+const INLINE_BYTES = 32 * KIB;
+const INLINE_MS = 0.5;
 
 // Messages are nobody else's to read.
 const FILE_MODE = 0o640;
@@ -17,7 +24,7 @@ export const nodeDisk: Disk = {
     const isWriteThrough = mode === 'write-through';
     const flags =
       O_RDWR | (mode === 'existing' ? 0 : O_CREAT) | (isWriteThrough && HAS_WRITE_THROUGH ? O_DSYNC : 0);
-    return new NodeFile(await open(path, flags, FILE_MODE), isWriteThrough && !HAS_WRITE_THROUGH);
+    return new NodeFile(await open(path, flags, FILE_MODE), isWriteThrough);
   },
   list: (folder) => readdir(folder).catch(ifMissing(undefined)),
   makeFolder: (path) => mkdir(path, FOLDER_MODE),
@@ -39,11 +46,13 @@ export const nodeDisk: Disk = {
 
 class NodeFile implements DiskFile {
   readonly #handle: FileHandle;
-  readonly #syncsEachWrite: boolean;
+  readonly #isWriteThrough: boolean;
+  /** A running average over the small write-through writes. */
+  #writeMs = 2 * INLINE_MS;
 
-  constructor(handle: FileHandle, syncsEachWrite: boolean) {
+  constructor(handle: FileHandle, isWriteThrough: boolean) {
     this.#handle = handle;
-    this.#syncsEachWrite = syncsEachWrite;
+    this.#isWriteThrough = isWriteThrough;
   }
 
   async size(): Promise<number> {
@@ -66,13 +75,20 @@ class NodeFile implements DiskFile {
   }
 
   async write(parts: readonly Buffer[], position: number): Promise<void> {
+    const isTimed = this.#isWriteThrough && parts.length === 1 && (parts[0] as Buffer).length <= INLINE_BYTES;
+    const isInline = isTimed && HAS_WRITE_THROUGH && this.#writeMs < INLINE_MS;
+    const startMs = performance.now();
     // A write that meets a full disk succeeds in part. Only the next one fails.
-    for (let rest = parts, at = position; rest.length > 0; ) {
-      const { bytesWritten } = await this.#handle.writev(rest as Buffer[], at);
-      rest = without(rest, bytesWritten);
-      at += bytesWritten;
+    for (let rest = parts as Buffer[], at = position; rest.length > 0; ) {
+      const written = isInline
+        ? writevSync(this.#handle.fd, rest, at)
+        : (await this.#handle.writev(rest, at)).bytesWritten;
+      rest = without(rest, written);
+      at += written;
     }
-    if (this.#syncsEachWrite) await this.sync();
+    if (this.#isWriteThrough && !HAS_WRITE_THROUGH) await this.sync();
+    // One stall must not outweigh many quick writes.
+    if (isTimed) this.#writeMs += (Math.min(performance.now() - startMs, 4 * INLINE_MS) - this.#writeMs) / 16;
   }
 
   truncate(size: number): Promise<void> {

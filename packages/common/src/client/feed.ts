@@ -36,6 +36,8 @@ export class Feed implements Holder {
   /** The fetch or the backoff that this feed waits for. A reply to any other is of no use to it. */
   awaited: object | undefined;
   advancedAtMs = 0;
+  /** Whether the last reply left more of the partition to fetch. */
+  isBehind = true;
   readonly #supply: FeedSupply;
   readonly #budget: FetchBudget;
   readonly #listener: FeedListener;

@@ -71,15 +71,19 @@ export class FetchLoop implements FeedSupply {
     if (!connection) return;
     const laneSize = Math.ceil(this.#feeds.size / LANES);
     let lane: Feed[] = [];
+    // Those that have caught up bring little each, and all fit in one.
+    let behind = 0;
     for (const feed of this.#line) {
       if (feed.isHungry) {
         if (lane.length === 0 && !this.#makeRoom(connection)) return;
         lane.push(feed);
+        if (feed.isBehind) behind++;
       }
       this.#line.delete(feed);
-      if (lane.length < laneSize) continue;
+      if (behind < laneSize) continue;
       this.#fetch(connection, lane);
       lane = [];
+      behind = 0;
     }
     if (lane.length > 0) this.#fetch(connection, lane);
   }
@@ -136,6 +140,7 @@ export class FetchLoop implements FeedSupply {
   #distribute(feeds: (Feed | undefined)[], { reply, body }: Answer<'fetch'>): void {
     const served: Feed[] = [];
     const refilled: Feed[] = [];
+    if (body.length < this.#budget.replyBytes / 2) for (const feed of feeds) if (feed) feed.isBehind = false;
     const parts = this.#split(feeds, reply.partitions, body);
     const overhead = parts.reduce((sum, part) => sum + part.stretches.length * STRETCH_OVERHEAD_BYTES, 0);
     const loan = this.#budget.lend(body.length + overhead);
@@ -170,9 +175,10 @@ export class FetchLoop implements FeedSupply {
         if (feed) this.#backOff(feed, fromWireError(fetched[1]));
         continue;
       }
-      const [, bytes, nextOffset, , , gap] = fetched;
+      const [, bytes, nextOffset, , endOffset, gap] = fetched;
       position += bytes;
       if (!feed) continue;
+      feed.isBehind = nextOffset < endOffset;
       try {
         const batches = decodeBatches(body.subarray(position - bytes, position));
         const stretches = stretchesOf(feed.fetchOffset, gap, batches, nextOffset);

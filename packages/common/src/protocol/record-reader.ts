@@ -44,14 +44,18 @@ export function readRecordHeaders(records: Buffer, position: number): Record<str
   if (!(flagsOf(records, position) & HAS_HEADERS)) return {};
   const start = fieldPosition(records, position, HAS_HEADERS);
   const end = start + 4 + records.readUInt32LE(start);
-  const entries: [string, string][] = [];
-  for (let name = start + 4; name < end; ) {
-    const value = name + 2 + records.readUInt16LE(name);
-    entries.push([textAt(records, name), textAt(records, value)]);
-    name = value + 2 + records.readUInt16LE(value);
+  const headers: Record<string, string> = {};
+  for (let at = start + 4, place = 0; at < end; place += 2) {
+    const name = repeatedTextAt(records, at, place);
+    at += 2 + lengthAt(records, at);
+    const value = repeatedTextAt(records, at, place + 1);
+    at += 2 + lengthAt(records, at);
+    // Assigning that one name would set the prototype instead.
+    if (name !== '__proto__') headers[name] = value;
+    else
+      Object.defineProperty(headers, name, { value, writable: true, enumerable: true, configurable: true });
   }
-  // Unlike assignment, this makes a header named `__proto__` an ordinary property.
-  return Object.fromEntries(entries);
+  return headers;
 }
 
 /** The value as it is stored. It shares memory with `records`. */
@@ -74,6 +78,34 @@ function flagsOf(records: Buffer, position: number): number {
   return records[position + RECORD_FLAGS] as number;
 }
 
+function lengthAt(records: Buffer, position: number): number {
+  return (records[position] as number) | ((records[position + 1] as number) << 8);
+}
+
 function textAt(records: Buffer, position: number): string {
-  return records.toString('utf8', position + 2, position + 2 + records.readUInt16LE(position));
+  return records.toString('utf8', position + 2, position + 2 + lengthAt(records, position));
+}
+
+const MAX_REPEATED_LENGTH = 64;
+/** The text last read at each place among a record's headers. */
+const lastTexts: string[] = Array(32).fill('');
+
+/** Most messages repeat the last one's header names, and many its values. Comparing costs less than decoding. */
+function repeatedTextAt(records: Buffer, position: number, place: number): string {
+  const length = lengthAt(records, position);
+  if (length > MAX_REPEATED_LENGTH || place >= lastTexts.length) return textAt(records, position);
+  const last = lastTexts[place] as string;
+  let same = 0;
+  if (last.length === length) {
+    // Only in ASCII is a byte a character.
+    while (
+      same < length &&
+      last.charCodeAt(same) === records[position + 2 + same] &&
+      last.charCodeAt(same) < 0x80
+    )
+      same++;
+    if (same === length) return last;
+  }
+  lastTexts[place] = textAt(records, position);
+  return lastTexts[place];
 }
