@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { MetaqError, partitionName, quote } from '@metaq/common/protocol';
+import type { TopicNode } from '@metaq/common/registry';
 import {
   type BrokerConfig,
   defaultTopicSettings,
@@ -12,6 +13,11 @@ import { type RetentionPolicy, SEGMENTS_PER_RETENTION } from '../log/retention.t
 import type { PartitionSpec } from '../log/storage.ts';
 import type { DataFolder, StoredTopic } from './data-folder.ts';
 
+/** How far a drain of this broker has come. From `closing` on, no partition is listed as writable. */
+export interface DrainState {
+  stage: 'open' | 'closing' | 'closed' | 'retired';
+}
+
 /** A topic on this broker: what is stored of it, and what server.ini says of it. */
 export class HostedTopic {
   readonly stored: StoredTopic;
@@ -19,22 +25,26 @@ export class HostedTopic {
   readonly #isInFile: boolean;
   readonly #brokerId: number;
   readonly #store: LogStore;
+  readonly #drain: DrainState;
 
-  constructor(stored: StoredTopic, config: BrokerConfig, store: LogStore) {
+  constructor(stored: StoredTopic, config: BrokerConfig, store: LogStore, drain: DrainState) {
     const settings = topicSettings(config, stored.name);
     this.stored = stored;
     this.settings = settings ?? defaultTopicSettings(config);
     this.#isInFile = settings !== undefined;
     this.#brokerId = config.system.brokerId;
     this.#store = store;
+    this.#drain = drain;
   }
 
   /** Readable partitions never fall in number, so that what they hold can always be consumed. */
-  get counts(): { readable: number; writable: number } {
+  get counts(): TopicNode['brokers'][string] {
+    const { stage } = this.#drain;
     const { acceptPublish, numPartitions } = this.settings;
     return {
       readable: this.stored.partitions,
-      writable: this.#isInFile && acceptPublish ? numPartitions : 0,
+      writable: this.#isInFile && acceptPublish && stage === 'open' ? numPartitions : 0,
+      ...(stage === 'retired' && { retired: true }),
     };
   }
 
@@ -51,6 +61,11 @@ export class HostedTopic {
     if (this.#isInFile && this.settings.acceptPublish) return;
     const why = this.#isInFile ? 'acceptPublish is false' : 'it is no longer in server.ini';
     throw new MetaqError('PUBLISH_REFUSED', `${this.#subject} takes no messages: ${why}.`);
+  }
+
+  checkNotDrained(): void {
+    if (this.#drain.stage === 'open' || this.#drain.stage === 'closing') return;
+    throw new MetaqError('PUBLISH_REFUSED', `${this.#subject} takes no messages: the broker is drained.`);
   }
 
   checkSubscribe(group: string | undefined): void {

@@ -5,13 +5,14 @@ import { makeDurableFolder } from '../log/disk.ts';
 import { inParallel } from '../log/in-parallel.ts';
 import type { LogStore } from '../log/log-store.ts';
 import type { DataFolder, Stamp, StoredTopic } from './data-folder.ts';
-import { HostedTopic, partitionSpecs, retentionOf } from './hosted-topic.ts';
+import { type DrainState, HostedTopic, partitionSpecs, retentionOf } from './hosted-topic.ts';
 
 /** A topic as the registry or another replica knows it. */
 export type KnownTopic = Pick<StoredTopic, 'name' | 'id' | 'partitions' | 'retention'>;
 
 /** The topics that this broker holds. A partition is in the folder's stamp before it takes a message. */
 export class HostedTopics {
+  readonly drain: DrainState = { stage: 'open' };
   readonly #config: BrokerConfig;
   readonly #folder: DataFolder;
   readonly #store: LogStore;
@@ -97,7 +98,7 @@ export class HostedTopics {
   }
 
   #include(stored: StoredTopic): void {
-    const topic = new HostedTopic(stored, this.#config, this.#store);
+    const topic = new HostedTopic(stored, this.#config, this.#store, this.drain);
     const former = this.#byName.get(stored.name);
     if (former) this.#byId.delete(former.stored.id);
     this.#byName.set(stored.name, topic);

@@ -2,12 +2,10 @@ import { randomInt } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import {
   checkName,
-  KEY_HASH,
   type KeyLayout,
   type Logger,
   MetaqError,
   messageOf,
-  partitionName,
   quote,
   type ReplyOf,
 } from '@metaq/common/protocol';
@@ -19,11 +17,11 @@ import {
   readNode,
   repeatIfLost,
   type Session,
-  type TopicNode,
   type Tree,
   updateNode,
 } from '@metaq/common/registry';
 import { type BrokerConfig, declaredTopics, topicSettings } from '../config/index.ts';
+import { firstLayout } from '../keys/layout-changes.ts';
 import { inParallel } from '../log/in-parallel.ts';
 import type { HostedTopic } from './hosted-topic.ts';
 import type { HostedTopics, KnownTopic } from './hosted-topics.ts';
@@ -61,6 +59,14 @@ export class TopicListing {
     await this.#topics.host(await listedTopics(session, this.#config.system.brokerId));
     await this.#list(this.#topics.catalog.map(({ name }) => name));
     await this.join(await repeatIfLost(() => session.children(paths.topics)));
+  }
+
+  /** For a leader: says anew how many partitions of each topic are writable. */
+  relist(): Promise<void> {
+    return this.#list(
+      this.#topics.catalog.map(({ name }) => name),
+      true,
+    );
   }
 
   withdraw(): void {
@@ -111,16 +117,22 @@ export class TopicListing {
     const live = new Set(await repeatIfLost(() => this.#registry.children(paths.brokerIds)));
     const pinned = await updateNode(this.#registry, paths.topic(name), codecs.topic, (node) => {
       if (!node) throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(name)}.`);
-      return node.keys ? undefined : { ...node, keys: firstLayout(name, node, live) };
+      if (node.keys) return undefined;
+      const keys = firstLayout(node, live);
+      if (keys) return { ...node, keys };
+      throw new MetaqError(
+        'BROKER_UNAVAILABLE',
+        `No registered broker takes messages for topic ${quote(name)}.`,
+      );
     });
     return pinned?.value.keys as KeyLayout;
   }
 
-  #list(wanted: readonly string[]): Promise<void> {
+  #list(wanted: readonly string[], isAgain = false): Promise<void> {
     const done = this.#queue.then(async () => {
       const listed = this.#listed;
       if (!listed) throw new MetaqError('NOT_LEADER', 'The broker is not registered in ZooKeeper.');
-      const names = [...new Set(wanted)].filter((name) => !listed.names.has(name));
+      const names = [...new Set(wanted)].filter((name) => isAgain || !listed.names.has(name));
       if (names.length === 0) return;
       await this.#host(names.filter((name) => !this.#topics.named(name)));
       await inParallel(names, PARALLEL_REQUESTS, async (name) => {
@@ -174,15 +186,4 @@ export async function listedTopics(tree: Tree, brokerId: number): Promise<KnownT
       return node && counts ? [{ name, id: node.id, partitions: counts.readable }] : [];
     });
   });
-}
-
-function firstLayout(name: string, { brokers }: TopicNode, live: ReadonlySet<string>): KeyLayout {
-  const partitions = Object.entries(brokers)
-    .filter(([brokerId]) => live.has(brokerId))
-    .sort(([a], [b]) => Number(a) - Number(b))
-    .flatMap(([brokerId, { writable }]) =>
-      Array.from({ length: writable }, (_, index) => partitionName(Number(brokerId), index)),
-    );
-  if (partitions.length > 0) return { hash: KEY_HASH, generations: [{ partitions }] };
-  throw new MetaqError('BROKER_UNAVAILABLE', `No registered broker takes messages for topic ${quote(name)}.`);
 }

@@ -1,6 +1,7 @@
 import { Batch } from '@metaq/common/protocol';
 import { LogReader } from './log-reader.ts';
 import { type ProducerState, ProducerTable } from './producer-table.ts';
+import { type Seal, Seals } from './seals.ts';
 import { Segment, type SegmentState, type Waiting } from './segment.ts';
 import type { PartitionSpec, Storage } from './storage.ts';
 
@@ -23,6 +24,7 @@ export interface PartitionState {
   epochs: EpochHistory;
   holes: [fromOffset: number, toOffset: number][];
   producers: ProducerState[];
+  seals?: Seal[];
 }
 
 /** A batch between its append and the end of its round. */
@@ -42,6 +44,7 @@ export class PartitionLog {
   /** Segments that retention has taken out of the log, and whose files are still to be disposed of. */
   readonly expired: Segment[] = [];
   readonly producers: ProducerTable;
+  readonly seals: Seals;
   epochs: EpochHistory;
   holes: Hole[];
   /** Replaced by a truncation, which makes all that it knew wrong. */
@@ -65,6 +68,7 @@ export class PartitionLog {
     this.key = spec.name;
     this.segments = (state?.segments ?? [[0, 0, 0, 0]]).map((each) => new Segment(storage, spec, each));
     this.producers = new ProducerTable(state?.producers ?? []);
+    this.seals = new Seals(state?.seals);
     this.epochs = state?.epochs ?? [];
     this.holes =
       state?.holes.map(([fromOffset, toOffset]) => ({ fromOffset, toOffset, isLost: false })) ?? [];
@@ -117,8 +121,14 @@ export class PartitionLog {
     if (batch.baseOffset > this.endOffset) this.noteHole(this.endOffset, batch.baseOffset);
     this.active.extend(batch, position);
     this.endOffset = batch.endOffset;
-    if (batch.kind !== 'gap') this.producers.record(batch);
-    else if (batch.extensions.reason === 'retention') this.#retainedFrom = this.endOffset;
+    if (batch.kind !== 'gap' && batch.kind !== 'seal') {
+      this.producers.record(batch);
+      return;
+    }
+    const { reason, generation } = batch.extensions;
+    if (reason === 'retention') this.#retainedFrom = this.endOffset;
+    // A gap stands in for the last seal that was among its offsets.
+    if (generation !== undefined) this.seals.record(generation, this.endOffset - 1);
   }
 
   /** Starts a new segment at the log's end, unless the active one starts there. It has no file until it is written. */
@@ -151,6 +161,7 @@ export class PartitionLog {
     this.epochs = this.epochs.filter(([, startOffset]) => startOffset < offset);
     this.holes = this.holes.filter(({ toOffset }) => toOffset <= offset);
     this.producers.truncate(offset);
+    this.seals.truncate(offset);
     this.reader = new LogReader(this);
     return dropped;
   }
@@ -189,6 +200,7 @@ export class PartitionLog {
       epochs: [...this.epochs],
       holes: this.holes.filter((hole) => !hole.isLost).map((hole) => [hole.fromOffset, hole.toOffset]),
       producers: this.producers.snapshot(nowMs),
+      seals: this.seals.snapshot(),
     };
   }
 }

@@ -12,6 +12,11 @@ import type { Place } from '../replication/term.ts';
 import { checkIntact, checkWellFormed, isDelayed } from './batch-check.ts';
 import type { Service } from './service.ts';
 
+/** A refusal counts only once the seal that caused it is committed: until then, another leader may have the batch. */
+interface Placing extends Place {
+  refusal?: WireError;
+}
+
 /** Appends each batch or refuses it, and answers once they are committed. `body` is not kept. */
 export function produce(
   service: Service,
@@ -21,7 +26,7 @@ export function produce(
 ): void {
   const batches = split(body, partitions.length);
   const isStaging = batches.some(({ kind }) => kind === 'staging');
-  const placings = batches.map((batch, entry): Place | WireError => {
+  const placings = batches.map((batch, entry): Placing | WireError => {
     try {
       return place(service, partitions[entry] as PartitionRef, batch);
     } catch (error) {
@@ -34,7 +39,7 @@ export function produce(
       if (!('log' in placing)) return placing;
       return problem && placing.baseOffset >= placing.log.committedEnd
         ? toWireError(problem)
-        : placing.baseOffset;
+        : (placing.refusal ?? placing.baseOffset);
     });
     if (isStaging) service.staging.afterRoom(() => answer({ results }));
     else answer({ results });
@@ -44,7 +49,7 @@ export function produce(
   else settle();
 }
 
-function place(service: Service, target: PartitionRef, batch: Batch): Place {
+function place(service: Service, target: PartitionRef, batch: Batch): Placing {
   const [topicId, index] = target;
   const { term } = service.replication;
   const topic = service.topics.withPartition(topicId, index);
@@ -56,6 +61,14 @@ function place(service: Service, target: PartitionRef, batch: Batch): Place {
 
   topic.checkPublish();
   checkWellFormed(batch, service.settings.maxMessageSize);
+  const { generation } = batch.extensions;
+  // Keyed batches are taken until the seal, which is what tells their producers where else to go.
+  if (generation === undefined) topic.checkNotDrained();
+  const seal = batch.kind === 'data' ? log.seals.against(generation) : undefined;
+  if (seal) {
+    const message = `Partition ${log.key} has given keys to generation ${seal[0]}, and the batch is of ${generation}.`;
+    return { log, baseOffset: seal[1], refusal: { code: 'KEYS_MOVED', message } };
+  }
   if (batch.kind === 'staging') return service.staging.add(batch, batch.records, target);
   return { log, baseOffset: term.append(log, batch) };
 }

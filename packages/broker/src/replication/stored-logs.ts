@@ -1,5 +1,6 @@
-import { Batch, encodeBatchHeader, type Gap, MIB } from '@metaq/common/protocol';
+import { Batch, type Gap, MIB } from '@metaq/common/protocol';
 import type { HostedTopics, KnownTopic } from '../cluster/hosted-topics.ts';
+import { markerBatch } from '../log/marker-batch.ts';
 import type { OpenStore } from '../log/open-store.ts';
 import type { Hole, PartitionLog } from '../log/partition-log.ts';
 import type { LogCut } from '../log/truncation.ts';
@@ -64,12 +65,12 @@ export class StoredLogs implements Logs {
     epoch: number,
     reason: Gap['reason'] = 'damage',
   ): Batch {
-    const none = { recordCount: 0, producerId: 0, firstNumber: 0, sequence: 0, lowestAwaited: 0 };
     // A gap that a repair writes stays within one segment, or the next one's batches would have no known position.
     const next =
       reason === 'damage' ? log.segments.find(({ baseOffset }) => baseOffset > fromOffset) : undefined;
-    const extensions = { span: Math.min(toOffset, next?.baseOffset ?? toOffset) - fromOffset, reason };
-    const batch = new Batch(encodeBatchHeader({ ...none, kind: 'gap', extensions }, Buffer.alloc(0)));
+    const span = Math.min(toOffset, next?.baseOffset ?? toOffset) - fromOffset;
+    const seal = log.seals.lastWithin(fromOffset, fromOffset + span);
+    const batch = markerBatch('gap', { span, reason, ...(seal && { generation: seal[0] }) });
     // In mid-log it must not seem later than the batches that follow it.
     batch.stamp({ baseOffset: fromOffset, epoch, appendTimeMs: toOffset > log.endOffset ? Date.now() : 0 });
     return batch;

@@ -19,7 +19,10 @@ export interface BrokerRoute extends BrokerNode {
   registered: boolean;
 }
 
-/** Partitions are sorted by broker id and then by index, and include those of brokers that are down. */
+/**
+ * Partitions are sorted by broker id and then by index, and include those of brokers that are down. Retired ones
+ * go with their broker, so that nobody waits for them.
+ */
 export interface TopicRoute {
   name: string;
   id: number;
@@ -31,6 +34,7 @@ export interface TopicRoute {
 interface WatchedTopic {
   view: View<ZNode | undefined>;
   node?: ZNode;
+  decoded?: TopicNode;
   route?: TopicRoute;
 }
 
@@ -160,6 +164,10 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
       const latest = node ?? this.#brokers.get(id);
       if (latest !== undefined) this.#brokers.set(id, { ...latest, id, registered: node !== undefined });
     }
+    for (const [name, topic] of this.#topics) {
+      if (Object.values(topic.decoded?.brokers ?? {}).some(({ retired }) => retired))
+        this.#route(name, topic);
+    }
     this.emit('change');
   }
 
@@ -168,9 +176,16 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
     if (node === undefined || node !== topic.node) {
       topic.node = node;
       const decoded = this.#decode(paths.topic(name), codecs.topic, node);
-      if (decoded !== undefined || node === undefined) topic.route = decoded && routeOf(name, decoded);
+      if (decoded !== undefined || node === undefined) {
+        topic.decoded = decoded;
+        this.#route(name, topic);
+      }
     }
     this.emit('change', name);
+  }
+
+  #route(name: string, topic: WatchedTopic): void {
+    topic.route = topic.decoded && routeOf(name, topic.decoded, this.#brokers);
   }
 
   #decode<T>(path: string, codec: Codec<T>, node: ZNode | undefined): T | undefined {
@@ -187,8 +202,14 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
   }
 }
 
-function routeOf(name: string, { id, brokers, keys }: TopicNode): TopicRoute {
-  const sorted = Object.entries(brokers).sort(([a], [b]) => Number(a) - Number(b));
+function routeOf(
+  name: string,
+  { id, brokers, keys }: TopicNode,
+  known: ReadonlyMap<number, BrokerRoute>,
+): TopicRoute {
+  const sorted = Object.entries(brokers)
+    .filter(([brokerId, { retired }]) => !retired || known.get(Number(brokerId))?.registered)
+    .sort(([a], [b]) => Number(a) - Number(b));
   const list = (kind: 'readable' | 'writable'): Partition[] =>
     sorted.flatMap(([brokerId, counts]) =>
       Array.from({ length: counts[kind] }, (_, index) => partitionName(Number(brokerId), index)),

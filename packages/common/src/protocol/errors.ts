@@ -34,6 +34,7 @@ const RETRIABLE = {
   NOT_ENOUGH_REPLICAS: true,
   REPAIRING: true,
   OUT_OF_SEQUENCE: true,
+  KEYS_MOVED: true,
   DISK_FULL: true,
   STORAGE_FAILED: true,
   TOO_MANY_CONNECTIONS: true,

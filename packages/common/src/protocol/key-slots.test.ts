@@ -1,6 +1,12 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { SLOT_COUNT, slotOf, slotOwners } from './key-slots.ts';
+import { KeyHistory } from './key-history.ts';
+import { SLOT_COUNT, slotOf } from './key-slots.ts';
+
+const historyOf = (generations) => KeyHistory.of({ hash: '', generations });
+/** Where the slots are once every giver has sealed. */
+const slotOwners = (generations) =>
+  historyOf(generations).latest.runs.flatMap(([owner, slots]) => Array(slots).fill(owner));
 
 const partitions = fc.uniqueArray(
   fc.nat(40).map((index) => `${index % 4}-${index >> 2}`),
@@ -36,7 +42,7 @@ test.each([(n) => `${n}`, (n) => `customer-${n}`, (n) => `${n * 1024}-eu`])(
   },
 );
 
-test('each generation shares the slots evenly, and moves the fewest that allow it', () => {
+test('each generation shares the slots evenly, moves the fewest that allow it, and has no partition both give and take', () => {
   fc.assert(
     fc.property(fc.array(partitions, { minLength: 2, maxLength: 4 }), (lists) => {
       const generations = lists.map((list) => ({ partitions: list }));
@@ -53,6 +59,13 @@ test('each generation shares the slots evenly, and moves the fewest that allow i
       const aboveShare = last.filter((partition) => held.get(partition) > share).length;
       const kept = after.filter((owner, slot) => owner === before[slot]).length;
       expect(kept).toBe(withinShare + Math.min(aboveShare, SLOT_COUNT % last.length));
+
+      const history = historyOf(generations);
+      const givers = new Set(before.filter((owner, slot) => owner !== after[slot]));
+      const takers = new Set(after.filter((owner, slot) => owner !== before[slot]));
+      expect(history.unsealed).toEqual(givers);
+      expect([...givers].filter((giver) => takers.has(giver))).toEqual([]);
+      expect(history.owners().join()).toBe(before.join());
     }),
     { numRuns: 40, seed: 1 },
   );

@@ -11,9 +11,21 @@ export interface KeyGeneration {
   seals?: Record<Partition, number>;
 }
 
-/** Which partition each key of a topic goes to. Generations count from 1. */
+/** Neighbouring slots with one owner. A list of runs covers all slots, from 0. */
+export type SlotRun = [owner: Partition, slots: number];
+
+/** The slots from `start` up to `end` leave a partition. */
+export interface SlotMove {
+  from: Partition;
+  start: number;
+  end: number;
+}
+
+/** Which partition each key of a topic goes to. Generations count from 1, or on from the base's. */
 export interface KeyLayout {
   hash: string;
+  /** What is left of the oldest generations, once they have been folded: the last one's owners. */
+  base?: { generation: number; runs: SlotRun[] };
   generations: KeyGeneration[];
 }
 
@@ -28,30 +40,57 @@ export function slotOf(key: string): number {
 
 /** The partition of every slot after the last of `generations`. */
 export function slotOwners(generations: readonly KeyGeneration[]): readonly Partition[] {
-  return generations.reduce<readonly Partition[]>((owners, next) => spread(owners, next.partitions), []);
+  return generations
+    .reduce<SlotRun[]>((runs, next) => spread(runs, next.partitions).runs, [])
+    .flatMap(([owner, slots]) => Array<Partition>(slots).fill(owner));
 }
 
-/** Shares the slots evenly among `partitions`, moving as few as it can from their `former` owners. */
-function spread(former: readonly Partition[], partitions: readonly Partition[]): Partition[] {
+/**
+ * Shares the slots evenly among `partitions`, moving as few as it can from their `former` owners. A partition
+ * gives what it has above its share, or takes what it lacks of it, so none ever does both.
+ */
+export function spread(
+  former: readonly SlotRun[],
+  partitions: readonly Partition[],
+): { runs: SlotRun[]; moves: SlotMove[] } {
   const held = new Map<Partition, number>();
-  for (const owner of former) held.set(owner, (held.get(owner) ?? 0) + 1);
+  for (const [owner, slots] of former) held.set(owner, (held.get(owner) ?? 0) + slots);
 
   // The larger shares go to those that hold the most already.
   const share = Math.floor(SLOT_COUNT / partitions.length);
   const extra = SLOT_COUNT % partitions.length;
   const ranked = partitions.toSorted((a, b) => (held.get(b) ?? 0) - (held.get(a) ?? 0));
   const room = new Map(ranked.map((partition, rank) => [partition, share + (rank < extra ? 1 : 0)]));
+  const take = (partition: Partition, wanted: number): number => {
+    const slots = Math.min(wanted, room.get(partition) ?? 0);
+    if (slots > 0) room.set(partition, (room.get(partition) as number) - slots);
+    return slots;
+  };
+  const kept = former.map(([owner, slots]) => take(owner, slots));
 
-  const kept = Array.from({ length: SLOT_COUNT }, (_, slot) => {
-    const owner = former[slot];
-    const left = owner === undefined ? 0 : (room.get(owner) ?? 0);
-    if (owner === undefined || left === 0) return undefined;
-    room.set(owner, left - 1);
-    return owner;
-  });
-  const takers = partitions.flatMap((partition) =>
-    Array<Partition>(room.get(partition) ?? 0).fill(partition),
-  );
-  let taken = 0;
-  return kept.map((owner) => owner ?? (takers[taken++] as Partition));
+  const runs: SlotRun[] = [];
+  const moves: SlotMove[] = [];
+  let slot = 0;
+  let taker = 0;
+  const assign = (owner: Partition, slots: number): void => {
+    const last = runs.at(-1);
+    if (last?.[0] === owner) last[1] += slots;
+    else if (slots > 0) runs.push([owner, slots]);
+    slot += slots;
+  };
+  const dealUpTo = (end: number): void => {
+    while (slot < end) {
+      const partition = partitions[taker] as Partition;
+      assign(partition, take(partition, end - slot));
+      if (slot < end) taker++;
+    }
+  };
+  for (const [index, [from, slots]] of former.entries()) {
+    const end = slot + slots;
+    assign(from, kept[index] as number);
+    if (slot < end) moves.push({ from, start: slot, end });
+    dealUpTo(end);
+  }
+  dealUpTo(SLOT_COUNT);
+  return { runs, moves };
 }

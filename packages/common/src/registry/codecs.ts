@@ -1,5 +1,11 @@
 import { z } from 'zod';
-import { type KeyLayout, MAX_PARTITIONS_PER_BROKER, MetaqError, quote } from '../protocol/index.ts';
+import {
+  type KeyLayout,
+  MAX_PARTITIONS_PER_BROKER,
+  MetaqError,
+  quote,
+  SLOT_COUNT,
+} from '../protocol/index.ts';
 
 export const REGISTRY_VERSION = 1;
 
@@ -48,9 +54,16 @@ export interface ReplicaSetNode {
 
 export interface TopicNode {
   id: number;
-  /** How many partitions each broker has, by broker id. */
-  brokers: Record<string, { readable: number; writable: number }>;
+  /** How many partitions each broker has, by broker id. They are retired once it has been drained. */
+  brokers: Record<string, { readable: number; writable: number; retired?: boolean }>;
   keys?: KeyLayout;
+}
+
+/** An operator creates it to drain a broker, and that broker's leader reports in it. */
+export interface DrainNode {
+  isDone: boolean;
+  /** A sentence for each thing that the drain waits for. */
+  waitingFor: string[];
 }
 
 export interface MemberNode {
@@ -87,12 +100,26 @@ const partitionCount = count.max(MAX_PARTITIONS_PER_BROKER);
 const partition = z.string().regex(/^\d+-\d+$/);
 const decimal = z.string().regex(/^(0|[1-9]\d*)$/, 'expected a whole number');
 
+const distinctPartitions = z
+  .array(partition)
+  .min(1)
+  .refine((list) => new Set(list).size === list.length, 'expected each partition once');
+
 const keyLayout = z.looseObject({
   hash: z.string(),
+  base: z
+    .looseObject({
+      generation: count,
+      runs: z
+        .array(z.tuple([partition, count]))
+        .refine(
+          (runs) => runs.reduce((sum, [, slots]) => sum + slots, 0) === SLOT_COUNT,
+          'expected all slots',
+        ),
+    })
+    .optional(),
   generations: z
-    .array(
-      z.looseObject({ partitions: z.array(partition).min(1), seals: z.record(partition, count).optional() }),
-    )
+    .array(z.looseObject({ partitions: distinctPartitions, seals: z.record(partition, count).optional() }))
     .min(1),
 });
 
@@ -140,9 +167,20 @@ export const codecs = {
     "a topic's partitions",
     z.looseObject({
       id: count,
-      brokers: z.record(decimal, z.looseObject({ readable: partitionCount, writable: partitionCount })),
+      brokers: z.record(
+        decimal,
+        z.looseObject({
+          readable: partitionCount,
+          writable: partitionCount,
+          retired: z.boolean().optional(),
+        }),
+      ),
       keys: keyLayout.optional(),
     }),
+  ),
+  drain: jsonCodec<DrainNode>(
+    "a drain's progress",
+    z.looseObject({ isDone: z.boolean(), waitingFor: z.array(z.string()) }),
   ),
   member: jsonCodec<MemberNode>("a consumer's topics", z.looseObject({ topics: z.array(z.string()) })),
   start: jsonCodec<StartNode>(

@@ -17,6 +17,8 @@ export const paths = {
   broker: (brokerId: number): string => pathOf('brokers', 'ids', brokerId),
   replicaSets: '/brokers/replicas',
   replicaSet: (brokerId: number): string => pathOf('brokers', 'replicas', brokerId),
+  drains: '/brokers/drains',
+  drain: (brokerId: number): string => pathOf('brokers', 'drains', brokerId),
   brokerTopics: '/brokers/topics',
   topicBrokers: (topic: string): string => pathOf('brokers', 'topics', topic),
   topicBroker: (topic: string, brokerId: number): string => pathOf('brokers', 'topics', topic, brokerId),

@@ -1,0 +1,28 @@
+import { type Partition, parsePartition } from '@metaq/common/protocol';
+import { codecs, paths, readNode, type Tree } from '@metaq/common/registry';
+
+export interface Unread {
+  group: string;
+  /** How many offsets lie between what the group has committed and the ends. */
+  offsets: number;
+}
+
+/** The groups of a topic that have not reached all of these ends. */
+export async function unreadBefore(
+  tree: Tree,
+  topic: string,
+  ends: readonly (readonly [Partition, number])[],
+): Promise<Unread[]> {
+  if (ends.length === 0) return [];
+  const groups = (await tree.children(paths.groups)).map(async (group) => {
+    const start = await readNode(tree, paths.start(group, topic), codecs.start);
+    if (!start && !(await tree.read(paths.offsets(group, topic)))) return { group, offsets: 0 };
+    const lags = ends.map(async ([partition, end]) => {
+      const { brokerId, index } = parsePartition(partition);
+      const committed = await readNode(tree, paths.offset(group, topic, partition), codecs.offset);
+      return Math.max(0, end - (committed?.value ?? start?.value.offsets[brokerId]?.[index] ?? 0));
+    });
+    return { group, offsets: (await Promise.all(lags)).reduce((sum, lag) => sum + lag, 0) };
+  });
+  return (await Promise.all(groups)).filter(({ offsets }) => offsets > 0);
+}
