@@ -1,0 +1,133 @@
+import { readFile, stat, truncate, writeFile } from 'node:fs/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Broker, loadConfig } from '@metaq/broker';
+import { codecs, paths, readNode } from '@metaq/common/registry';
+import { describe, expect, test } from 'vitest';
+import { Random } from './support/random.ts';
+import { until } from './support/registry.ts';
+import { replicaScene, SESSION_MS, segmentsOf, untilIdentical } from './support/replica-scene.ts';
+import { steadyLoad } from './support/steady-load.ts';
+import { TestDisk } from './support/test-disk.ts';
+import type { WiredReplica } from './support/wired-cluster.ts';
+import { freshRoot } from './support/zookeeper.ts';
+
+const foldersOf = (replicas: WiredReplica[]) => replicas.map(({ process }) => process.dataFolder);
+
+async function flipBit({ process }: WiredReplica) {
+  const [path] = await segmentsOf(process.dataFolder);
+  const bytes = await readFile(path);
+  bytes[bytes.length >> 1] ^= 1;
+  await writeFile(path, bytes, { flag: 'r+' });
+}
+
+async function halveFiles({ process }: WiredReplica) {
+  for (const path of await segmentsOf(process.dataFolder)) await truncate(path, (await stat(path)).size >> 1);
+}
+
+describe.concurrent("a replica set's disks", { timeout: 120_000 }, () => {
+  test('R4: nothing is lost when every replica is killed at once', async (context) => {
+    const { set, flows, verify } = await replicaScene(context, 3);
+    await flows();
+    await Promise.all(set.map((replica) => replica.end('kill')));
+    await Promise.all(set.map((replica) => replica.start()));
+    await flows();
+    await verify();
+  });
+
+  test('R4: nothing is lost when the power fails for all, and the leader returns last', async (context) => {
+    const random = new Random(4);
+    const zookeeper = freshRoot();
+    let disks = [0, 1, 2].map(() => new TestDisk(random));
+    const brokers: Broker[] = [];
+    context.onTestFinished(() => Promise.all(brokers.map((broker) => broker.close())));
+    const start = async (replicaId: number) => {
+      const config = await loadConfig({
+        system: { brokerId: 0, replicaId, replicas: 3, numPartitions: 2, serverPort: 0, dataPath: '/data' },
+        zookeeper: { 'zk.zkConnect': zookeeper, 'zk.zkSessionTimeoutMs': SESSION_MS },
+        topics: { '*': {} },
+      });
+      const logger = { debug() {}, info() {}, warn() {}, error() {} };
+      // The broker that lost its power may be holding on to its port.
+      brokers[replicaId] = await until(() =>
+        Broker.start(config, { httpPort: 0, logger, disk: disks[replicaId] }),
+      );
+    };
+    for (const replicaId of disks.keys()) await start(replicaId);
+    const { flows, verify, registry } = await steadyLoad(context, zookeeper);
+
+    for (let cuts = 0; cuts < 3; cuts++) {
+      await until(() => expect(brokers.map((broker) => broker.readiness().ready)).not.toContain(false));
+      await flows();
+      const leaderId = (await readNode(registry, paths.broker(0), codecs.broker)).value.replicaId;
+      // Followers are slow to sync, so an acknowledgement that did not wait for them would be lost.
+      const before = disks;
+      let changesLeft = random.int(20, 60);
+      for (const [replicaId, disk] of before.entries()) {
+        disk.onChange = (kind) => {
+          if (--changesLeft === 0) disks = before.map((each) => each.cutPower());
+          return kind === 'sync' && replicaId !== leaderId ? sleep(30) : undefined;
+        };
+      }
+      await until(() => expect(disks).not.toBe(before));
+      // On a dead disk, a stop gets as far as closing the port.
+      for (const broker of brokers) void broker.close();
+      for (const replicaId of disks.keys()) if (replicaId !== leaderId) await start(replicaId);
+      await flows();
+      await start(leaderId);
+    }
+    await verify();
+  });
+
+  test.for([
+    ['a flipped bit', flipBit],
+    ['truncated files', halveFiles],
+    ['a wiped disk', (replica) => replica.wipe()],
+  ])('R5: a leader with %s returns first, and is repaired', async ([, damage], context) => {
+    const { wired, set, flows, rest, verify, allInSync } = await replicaScene(context, 3);
+    await flows();
+    await rest();
+    await untilIdentical(...foldersOf(set));
+    const victim = await wired.leader();
+    await Promise.all(set.map((replica) => replica.end('kill')));
+    await damage(victim);
+
+    await victim.start();
+    // Longer than it waits for the others, unless it knows that it must.
+    await sleep(1.5 * SESSION_MS);
+    await Promise.all(victim.peers.map((replica) => replica.start()));
+    await allInSync();
+    await flows();
+    await verify();
+    await untilIdentical(...foldersOf(set));
+  });
+
+  test('a new replica and a wiped one copy everything while the set serves', async (context) => {
+    const { wired, set, flows, verify } = await replicaScene(context, 2, {
+      system: { maxSegmentSize: 16_384 },
+    });
+    await flows();
+    const added = await wired.cluster.addReplica(0);
+    await flows();
+    await set[1].end('kill');
+    await set[1].wipe();
+    await set[1].start();
+    await set[1].process.inSync();
+    await flows();
+
+    await set[0].end('kill');
+    await set[0].wipe();
+    await flows();
+    await verify();
+    await untilIdentical(added.dataFolder, set[1].process.dataFolder);
+  });
+
+  test('the background scan finds damage that no reader has met, and has it repaired', async (context) => {
+    const { set, flows, rest } = await replicaScene(context, 2);
+    await flows();
+    await rest();
+    await untilIdentical(...foldersOf(set));
+    await flipBit(set[1]);
+    await until(() => expect(set[1].process.log).toContain('Repaired messages from another replica'));
+    await untilIdentical(...foldersOf(set));
+  });
+});
