@@ -27,7 +27,7 @@ export async function openConsumer({ onTestFinished }: TestContext, options: Con
   const logger = { debug() {}, info() {}, warn: note, error: note };
   const consumer = await createConsumer({ sessionTimeoutMs: 20_000, logger, ...options });
   onTestFinished(() => consumer.close({ timeoutMs: 0 }));
-  const events = { assigned: [], revoked: [], lost: [], gap: [], retry: [] };
+  const events = { assigned: [], revoked: [], lost: [], gap: [], retry: [], deadLetter: [] };
   for (const [name, seen] of Object.entries(events))
     consumer.on(name, (event) => seen.push(...[event].flat()));
   return {
@@ -69,9 +69,9 @@ export async function topicScene(context: TestContext, zookeeper: string, topic:
       });
       for (const { outcome, error } of await Promise.all(sends)) expect(outcome, error).toBe('acknowledged');
     },
-    async join(options = {}, work?) {
+    async join(options = {}, work?, subscribeOptions?) {
       const member = await open(options);
-      await member.consumer.subscribe(topic, history.handler(work));
+      await member.consumer.subscribe(topic, history.handler(work), subscribeOptions);
       return member;
     },
     spawn: (options = {}) => spawnMember(context, history, { zookeeper, group: topic, topic, ...options }),

@@ -1,20 +1,14 @@
 import { once } from 'node:events';
 import { setTimeout as delay, setImmediate } from 'node:timers/promises';
 import { type CloseOptions, Cluster, type Health, healthOf, readCloseOptions } from '@metaq/common/client';
-import { MetaqError, messageOf, quote } from '@metaq/common/protocol';
+import { MetaqError, messageOf, type Partition, quote } from '@metaq/common/protocol';
 import { allEnded } from './all-ended.ts';
-import {
-  type BatchHandler,
-  type Handler,
-  HandlerLoop,
-  type Job,
-  type LoopHost,
-  takeOne,
-  takeUpTo,
-} from './delivery/handler-loop.ts';
-import { HandlerMark } from './delivery/handler-mark.ts';
+import { Dispatchers } from './delivery/dispatchers.ts';
+import type { BatchHandler, Handler, Job } from './delivery/handler.ts';
 import { MessageIterator } from './delivery/message-iterator.ts';
-import { Turns } from './delivery/turns.ts';
+import { readDeliveryOptions } from './delivery/options.ts';
+import { checkPauseScope } from './delivery/pauses.ts';
+import { checkSeekTarget, findTarget, notHeld, type SeekTarget } from './delivery/seek.ts';
 import { type ConsumerEvents, Events, type Listener } from './events.ts';
 import { checkAdmission, openTopic } from './first-contact.ts';
 import type { Message } from './message.ts';
@@ -24,9 +18,11 @@ import {
   type ConsumerSettings,
   checkHandler,
   checkNoOptions,
+  checkSubscribeOptions,
   readBatchOptions,
   readConsumerOptions,
   readTopics,
+  type SubscribeOptions,
 } from './options.ts';
 import { describeMissingTopic, Rebalancer } from './rebalancer.ts';
 import { proposeStart, StartingPoint } from './starting-point.ts';
@@ -50,7 +46,8 @@ export async function createConsumer(options?: ConsumerOptions): Promise<Consume
 export class Consumer implements AsyncDisposable {
   readonly #cluster: Cluster;
   readonly #settings: ConsumerSettings;
-  readonly #host: LoopHost;
+  readonly #events: Events;
+  readonly #dispatchers: Dispatchers;
   readonly #rebalancer: Rebalancer;
   /** Each topic that is subscribed or about to be. */
   readonly #deliveries = new Map<string, Delivery>();
@@ -62,27 +59,34 @@ export class Consumer implements AsyncDisposable {
   constructor(cluster: Cluster, settings: ConsumerSettings) {
     this.#cluster = cluster;
     this.#settings = settings;
-    this.#host = { turns: new Turns(), events: new Events(settings.logger), mark: new HandlerMark() };
-    this.#rebalancer = new Rebalancer(cluster, settings, this.#host.events);
+    this.#events = new Events(settings.logger);
+    this.#dispatchers = new Dispatchers(cluster, settings, this.#events, () =>
+      this.#rebalancer.ownership.commit(),
+    );
+    this.#rebalancer = new Rebalancer(cluster, settings, this.#events);
   }
 
   /**
-   * Calls `handler` for each message: one at a time within a partition, and partitions side by side. A message
+   * Calls `handler` for each message: partitions side by side, and by default one at a time within each. A message
    * is finished when its handler returns or resolves. Resolves once the consumer has joined its group.
    */
-  async subscribe<T = unknown>(topics: Topics, handler: Handler<T>, options?: NoOptions): Promise<void> {
-    checkNoOptions('subscribe', options);
-    await this.#subscribeJob(topics, { take: takeOne, handler: handler as Handler });
+  async subscribe<T = unknown>(
+    topics: Topics,
+    handler: Handler<T>,
+    options?: SubscribeOptions,
+  ): Promise<void> {
+    checkSubscribeOptions(options);
+    await this.#subscribeJob(topics, { handler: handler as Handler }, options);
   }
 
-  /** Like `subscribe`, but each call gets what has been fetched of one partition. They finish or fail together. */
+  /** Like `subscribe`, but each call gets what has been fetched of one partition. One that keeps failing is split. */
   async subscribeBatches<T = unknown>(
     topics: Topics,
     handler: BatchHandler<T>,
     options?: BatchOptions,
   ): Promise<void> {
     const { maxMessages } = readBatchOptions(options);
-    await this.#subscribeJob(topics, { take: takeUpTo(maxMessages), handler: handler as BatchHandler });
+    await this.#subscribeJob(topics, { maxMessages, handler: handler as BatchHandler }, options);
   }
 
   /** Asking for the next message finishes the last. Leaving the loop ends the subscription, and finishes nothing. */
@@ -94,7 +98,7 @@ export class Consumer implements AsyncDisposable {
       this.#iterators.delete(iterator);
       this.#unsubscribe(delivery);
     };
-    const iterator = new MessageIterator(this.#host.turns, leave);
+    const iterator = new MessageIterator(this.#dispatchers.turns, leave);
     this.#iterators.add(iterator);
     this.#join(names, delivery).catch((error) => {
       iterator.end(error);
@@ -113,23 +117,45 @@ export class Consumer implements AsyncDisposable {
     return this.#rebalancer.assignment();
   }
 
+  /** Starts no more handlers for a partition, a topic or everything. The consumer keeps its partitions. */
+  pause(topic?: string, partition?: Partition): void {
+    checkPauseScope('pause', topic, partition);
+    this.#rebalancer.setPaused(true, topic, partition);
+  }
+
+  resume(topic?: string, partition?: Partition): void {
+    checkPauseScope('resume', topic, partition);
+    this.#rebalancer.setPaused(false, topic, partition);
+  }
+
+  /** Goes on from another place in a partition that it reads now. Resolves once the new offset is committed. */
+  async seek(topic: string, partition: Partition, to: SeekTarget): Promise<void> {
+    checkSeekTarget(to);
+    if (this.#closing) throw closedError();
+    const place = { topic, partition };
+    const reader = this.#rebalancer.readerOf(place);
+    if (!(await reader?.seek(() => findTarget(this.#cluster, place, to)))) throw notHeld(place);
+    await this.#rebalancer.ownership.commit();
+    if (reader?.signal.aborted) throw notHeld(place);
+  }
+
   health(): Health {
     if (this.#closing) return healthOf([{ reason: 'The consumer is closed.' }]);
     return healthOf([...this.#cluster.problems(), ...this.#rebalancer.problems()]);
   }
 
   on<Name extends keyof ConsumerEvents>(event: Name, listener: Listener<Name>): this {
-    this.#host.events.listen('on', event, listener);
+    this.#events.listen('on', event, listener);
     return this;
   }
 
   once<Name extends keyof ConsumerEvents>(event: Name, listener: Listener<Name>): this {
-    this.#host.events.listen('once', event, listener);
+    this.#events.listen('once', event, listener);
     return this;
   }
 
   off<Name extends keyof ConsumerEvents>(event: Name, listener: Listener<Name>): this {
-    this.#host.events.listen('off', event, listener);
+    this.#events.listen('off', event, listener);
     return this;
   }
 
@@ -146,19 +172,17 @@ export class Consumer implements AsyncDisposable {
     ];
     const closed = this.#closing.finally(() => timers.forEach(clearTimeout));
     await setImmediate();
-    await (this.#host.mark.isAwaitingCaller() ? this.#commit() : closed);
+    await (this.#dispatchers.mark.isAwaitingCaller() ? this.#commit() : closed);
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }
 
-  #subscribeJob<Work>(topics: Topics, job: Job<Work>): Promise<void> {
+  #subscribeJob(topics: Topics, job: Job, options: SubscribeOptions | undefined): Promise<void> {
     checkHandler(job.handler);
-    const delivery: Delivery = (reader) => {
-      const loop = new HandlerLoop(reader, job, this.#host);
-      return () => loop.wake();
-    };
+    const settings = readDeliveryOptions(options, this.#settings.group, readTopics(topics));
+    const delivery = this.#dispatchers.deliveryOf(job, settings);
     return this.#join(this.#reserve(topics, delivery), delivery);
   }
 
@@ -222,7 +246,7 @@ export class Consumer implements AsyncDisposable {
     await this.#rebalancer.drain(this.#closeDeadline.signal);
     await this.#commit();
     this.#rebalancer.close();
-    await this.#cluster.close();
+    await Promise.all([this.#cluster.close(), this.#dispatchers.close()]);
   }
 
   #abandonLoops(): void {

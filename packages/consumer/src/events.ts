@@ -15,6 +15,16 @@ export interface RetryEvent extends TopicPartition {
   delayMs: number;
 }
 
+export interface DeadLetterEvent extends TopicPartition {
+  offset: number;
+  id: string;
+  attempts: number;
+  /** What the last attempt threw. */
+  error: unknown;
+  /** Where the dead letter is stored. */
+  deadLetter: TopicPartition & { offset: number };
+}
+
 export interface ConsumerEvents {
   /** Comes before their first handler starts. */
   assigned: TopicPartition[];
@@ -24,6 +34,8 @@ export interface ConsumerEvents {
   lost: TopicPartition[];
   gap: GapEvent;
   retry: RetryEvent;
+  /** Comes once the dead letter is durable. */
+  deadLetter: DeadLetterEvent;
 }
 
 export type Listener<Name extends keyof ConsumerEvents> = (event: ConsumerEvents[Name]) => unknown;
@@ -37,6 +49,11 @@ const LOG_LINES: { [Name in keyof ConsumerEvents]: (event: ConsumerEvents[Name],
     logger.warn(
       gap,
       `Offsets ${gap.fromOffset} to ${gap.toOffset - 1} of ${describePlace(gap)} were lost to ${gap.reason} before they were read.`,
+    ),
+  deadLetter: ({ error, ...letter }, logger) =>
+    logger.warn(
+      { ...letter, err: error },
+      `Offset ${letter.offset} of ${describePlace(letter)} became a dead letter in ${quote(letter.deadLetter.topic)} after attempt ${letter.attempts}: ${describeFailure(error)}`,
     ),
   retry: ({ error, ...retry }, logger) =>
     logger.warn(

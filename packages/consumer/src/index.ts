@@ -1,8 +1,15 @@
 export type { ClientOptions, CloseOptions, Health, HealthProblem } from '@metaq/common/client';
 export { type ErrorCode, type Logger, MetaqError, type Partition } from '@metaq/common/protocol';
 export { type Consumer, createConsumer } from './consumer.ts';
-export type { BatchHandler, Handler, HandlerContext } from './delivery/handler-loop.ts';
-export type { ConsumerEvents, GapEvent, RetryEvent } from './events.ts';
+export {
+  type BatchHandler,
+  type Handler,
+  type HandlerContext,
+  NonRetriableError,
+} from './delivery/handler.ts';
+export type { RetryOptions } from './delivery/options.ts';
+export type { SeekTarget } from './delivery/seek.ts';
+export type { ConsumerEvents, DeadLetterEvent, GapEvent, RetryEvent } from './events.ts';
 export type { Message } from './message.ts';
-export type { BatchOptions, ConsumerOptions, From } from './options.ts';
+export type { BatchOptions, ConsumerOptions, From, SubscribeOptions } from './options.ts';
 export type { TopicPartition } from './topic-partition.ts';

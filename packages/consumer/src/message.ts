@@ -37,7 +37,7 @@ export interface Message<T = unknown> {
 
 /** What the messages of one batch have in common. */
 export interface Origin extends TopicPartition {
-  batch: Batch;
+  batch: Pick<Batch, 'producerId' | 'firstNumber' | 'appendTimeMs'>;
   records: Buffer;
   /** Where `records` lie. Asking a buffer for these costs more than making a view does. */
   memory: ArrayBufferLike;
@@ -58,6 +58,12 @@ const BufferView = Reflect.get(Buffer, Symbol.species) as new (
 
 const FIELDS = ['id', 'topic', 'partition', 'offset', 'timestamp', 'key', 'tag', 'headers', 'value', 'bytes'];
 const UNREAD = Symbol('unread');
+const RECORD = Symbol('record');
+
+export interface RecordPlace {
+  origin: Origin;
+  position: number;
+}
 
 /** A record in a batch. Each field is decoded when it is asked for. */
 class RecordView implements Message {
@@ -112,6 +118,10 @@ class RecordView implements Message {
     return new BufferView(memory, recordsPosition + start, recordEnd(records, this.#position) - start);
   }
 
+  get [RECORD](): RecordPlace {
+    return { origin: this.#origin, position: this.#position };
+  }
+
   /** Node calls this on the proxy. Logging a message that cannot be decoded must not throw as well. */
   [inspect.custom](): object {
     const entries = Object.keys(this).map((field) => {
@@ -163,6 +173,11 @@ const AS_PLAIN_DATA: ProxyHandler<RecordView> = {
 
 function hasField(view: RecordView, field: string | symbol): boolean {
   return field === 'key' || field === 'tag' ? view[field] !== undefined : FIELDS.includes(field as string);
+}
+
+/** Where a message that `messageAt` made lies. */
+export function recordOf(message: Message): RecordPlace {
+  return (message as RecordView)[RECORD];
 }
 
 export function messageAt(origin: Origin, position: number, offset: number): Message {

@@ -10,6 +10,7 @@ import {
   wholeNumber,
 } from '@metaq/common/client';
 import { checkName, describeKind, KIB, MetaqError, MIB } from '@metaq/common/protocol';
+import { DELIVERY_RULES, type DeliveryOptions } from './delivery/options.ts';
 
 export type From = 'earliest' | 'latest' | Date;
 
@@ -24,7 +25,9 @@ export interface ConsumerOptions extends ClientOptions {
   maxBufferBytes?: number;
 }
 
-export interface BatchOptions {
+export type SubscribeOptions = DeliveryOptions;
+
+export interface BatchOptions extends SubscribeOptions {
   /** The most messages in one call of the handler. 1,000 by default. A function is asked before each call. */
   maxMessages?: number | (() => number);
 }
@@ -58,9 +61,16 @@ export function readConsumerOptions(options: ConsumerOptions | undefined): Consu
   return { ...settings, group, consumerId, from, maxBufferBytes };
 }
 
-export function readBatchOptions(options: BatchOptions | undefined): Required<BatchOptions> {
+export function checkSubscribeOptions(options: SubscribeOptions | undefined): void {
+  checkOptions<SubscribeOptions>('subscribe', options, DELIVERY_RULES);
+}
+
+export function readBatchOptions(
+  options: BatchOptions | undefined,
+): Required<Pick<BatchOptions, 'maxMessages'>> {
   const { expected, accepts } = wholeNumber(1);
   checkOptions<BatchOptions>('subscribeBatches', options, {
+    ...DELIVERY_RULES,
     maxMessages: {
       expected: `${expected}, or a function`,
       accepts: (limit) => typeof limit === 'function' || accepts(limit),

@@ -3,6 +3,7 @@ import { type Cluster, Fetcher, type HealthProblem } from '@metaq/common/client'
 import { MetaqError, parsePartition, quote } from '@metaq/common/protocol';
 import { allEnded } from './all-ended.ts';
 import { PartitionReader, type ReaderHost } from './delivery/partition-reader.ts';
+import { Pauses } from './delivery/pauses.ts';
 import type { Events } from './events.ts';
 import { Group } from './group/group.ts';
 import { Loop } from './loop.ts';
@@ -51,7 +52,13 @@ export class Rebalancer {
     };
     this.#cluster = cluster;
     this.#events = events;
-    this.#readerHost = { fetcher: new Fetcher(cluster, settings), events, logger, onDone };
+    this.#readerHost = {
+      fetcher: new Fetcher(cluster, settings),
+      events,
+      logger,
+      pauses: new Pauses(),
+      onDone,
+    };
     this.#loop = new Loop(() => this.#pass(), logger);
     this.ownership =
       group === undefined
@@ -81,6 +88,16 @@ export class Rebalancer {
 
   assignment(): TopicPartition[] {
     return Array.from(this.#held.values(), ({ reader }) => placeOf(reader.claim)).sort(comparePlaces);
+  }
+
+  readerOf(place: TopicPartition): PartitionReader | undefined {
+    return this.#held.get(keyOf(place))?.reader;
+  }
+
+  /** It holds for partitions that are claimed later too. */
+  setPaused(isPaused: boolean, topic?: string, partition?: string): void {
+    this.#readerHost.pauses.set(isPaused, topic, partition);
+    for (const { reader } of this.#held.values()) reader.reviewPause();
   }
 
   problems(): HealthProblem[] {

@@ -1,4 +1,4 @@
-import { matchesPattern } from '@metaq/common/protocol';
+import { isDeadLetterTopic, matchesPattern } from '@metaq/common/protocol';
 import type { DeletePolicy } from './values.ts';
 
 /** The ports that a broker tries when its file sets none. */
@@ -87,11 +87,12 @@ export interface BrokerConfig {
 
 /**
  * The settings of the topic's own section, or else of the matching pattern with the most fixed text, the
- * first among equals. Undefined if the file does not allow the topic.
+ * first among equals. Undefined if the file does not allow the topic. No pattern applies to dead letters.
  */
 export function topicSettings(config: BrokerConfig, name: string): TopicSettings | undefined {
   const exact = config.topics.get(name);
   if (exact) return exact;
+  if (isDeadLetterTopic(name)) return deadLetterSettings(config);
   const fixedLength = (pattern: string): number => pattern.replaceAll('*', '').length;
   const [best] = [...config.topics.keys()]
     .filter((pattern) => matchesPattern(pattern, name))
@@ -110,6 +111,18 @@ export function defaultTopicSettings({ system }: Pick<BrokerConfig, 'system'>): 
     acceptPublish: system.acceptPublish,
     acceptSubscribe: system.acceptSubscribe,
     refusedGroups: new Map(),
+  };
+}
+
+/** Dead letters wait for a person, so they are always taken and never expire. */
+export function deadLetterSettings(config: Pick<BrokerConfig, 'system'>): TopicSettings {
+  return {
+    ...defaultTopicSettings(config),
+    numPartitions: 1,
+    deletePolicy: { action: 'delete', ageMs: Number.MAX_SAFE_INTEGER, compress: false },
+    retentionBytes: undefined,
+    acceptPublish: true,
+    acceptSubscribe: true,
   };
 }
 

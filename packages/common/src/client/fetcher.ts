@@ -14,6 +14,7 @@ export class Fetcher {
   readonly #cluster: Cluster;
   readonly #group: string | undefined;
   readonly #budget: FetchBudget;
+  readonly #maxBytes: number;
   readonly #loops = new Map<number, FetchLoop>();
 
   constructor(cluster: Cluster, { group, maxBufferBytes }: FetcherOptions) {
@@ -22,8 +23,14 @@ export class Fetcher {
     };
     this.#cluster = cluster;
     this.#group = group;
+    this.#maxBytes = maxBufferBytes;
     this.#budget = new FetchBudget(maxBufferBytes, resume);
     cluster.on('change', resume);
+  }
+
+  /** Fetching ahead takes half of the budget. This is each reader's part of the rest, for what it has read and keeps. */
+  get readerShareBytes(): number {
+    return this.#maxBytes / 2 / Math.max(1, this.#budget.feedCount);
   }
 
   /** The caller closes the feed. */

@@ -94,6 +94,31 @@ export interface TransactionNode {
   messages: number;
 }
 
+/** What the owner of a partition is trying, for the next owner in case it dies. */
+export interface AttemptsNode {
+  offset: number;
+  /** How it went on from there: unchecked, for one stretch, for one message, or not at all since it left. */
+  pace: 'free' | 'stretch' | 'single' | 'left';
+  /** Where going message by message ends. */
+  until?: number;
+  /** Of the message at `offset`, and whether the last of them is under way. */
+  attempts?: number;
+  isRunning?: boolean;
+}
+
+/** The dead letters of one partition that are to be delivered again: a run in each partition that holds some. */
+export interface RedriveNode {
+  runs: RedriveRun[];
+}
+
+/** The letters below `next` have been delivered again, and those from there to `end` are due. Both only rise. */
+export interface RedriveRun {
+  topicId: number;
+  partition: string;
+  next: number;
+  end: number;
+}
+
 const count = z.int().nonnegative();
 const port = count.max(65_535);
 const partitionCount = count.max(MAX_PARTITIONS_PER_BROKER);
@@ -202,6 +227,20 @@ export const codecs = {
       withdrawn: z.array(count),
       messages: count,
     }),
+  ),
+  attempts: jsonCodec<AttemptsNode>(
+    "an owner's attempts",
+    z.looseObject({
+      offset: count,
+      pace: z.enum(['free', 'stretch', 'single', 'left']),
+      until: count.optional(),
+      attempts: count.optional(),
+      isRunning: z.boolean().optional(),
+    }),
+  ),
+  redrive: jsonCodec<RedriveNode>(
+    'runs of dead letters',
+    z.looseObject({ runs: z.array(z.looseObject({ topicId: count, partition, next: count, end: count })) }),
   ),
   partitionCount: numberCodec('a number of partitions'),
   offset: numberCodec('an offset'),

@@ -37,6 +37,11 @@ export const paths = {
   owners: (group: string, topic: string): string => pathOf('consumers', group, 'owners', topic),
   owner: (group: string, topic: string, partition: Partition): string =>
     pathOf('consumers', group, 'owners', topic, partition),
+  attempts: (group: string, topic: string, partition: Partition): string =>
+    pathOf('consumers', group, 'attempts', topic, partition),
+  redrives: (group: string, topic: string): string => pathOf('consumers', group, 'redrives', topic),
+  redrive: (group: string, topic: string, partition: Partition): string =>
+    pathOf('consumers', group, 'redrives', topic, partition),
   starts: (group: string): string => pathOf('consumers', group, 'starts'),
   start: (group: string, topic: string): string => pathOf('consumers', group, 'starts', topic),
   offsets: (group: string, topic: string): string => pathOf('consumers', group, 'offsets', topic),

@@ -11,7 +11,7 @@ export class HandlerMark {
   readonly #name = `metaqHandlers${++marks}`;
 
   /** Marks the async function that awaits handlers. */
-  apply<Awaiter extends () => Promise<void>>(awaiter: Awaiter): Awaiter {
+  apply<Awaiter extends (...parameters: never[]) => Promise<void>>(awaiter: Awaiter): Awaiter {
     return Object.defineProperty(awaiter, 'name', { value: this.#name });
   }
 

@@ -6,14 +6,24 @@ import type { Message } from '../message.ts';
 import type { Claim } from '../ownership.ts';
 import { describePlace, placeOf } from '../topic-partition.ts';
 import { Cursor } from './cursor.ts';
+import type { Pauses } from './pauses.ts';
 
 /** What all of a consumer's readers share. */
 export interface ReaderHost {
   fetcher: Fetcher;
   events: Events;
   logger: Logger;
+  pauses: Pauses;
   /** A reader that was stopped has nothing in hand any more. */
   onDone(): void;
+}
+
+/** Whoever keeps messages of a reader for longer than they are in hand. */
+export interface ReaderObserver {
+  onSeek(): void;
+  /** The reader has stopped and has nothing in hand. Its claim has not been released yet. */
+  onDone(): void;
+  problem(): string | undefined;
 }
 
 /** Hands out the messages of one claimed partition, and keeps the claim's finished offset behind what is in hand. */
@@ -21,20 +31,24 @@ export class PartitionReader {
   readonly claim: Claim;
   /** Called when `take`, which had nothing, may have something. */
   onReadable: () => void = () => {};
-  /** Why the message at the finished offset is being retried. */
-  failure: string | undefined;
+  observer: ReaderObserver | undefined;
   readonly #host: ReaderHost;
   readonly #feed: Feed;
   readonly #cursor: Cursor;
   readonly #abandonment = new AbortController();
   #state: 'reading' | 'stopped' | 'abandoned' = 'reading';
   #hasWorkInHand = false;
+  #isPaused: boolean;
+  /** Seeks that are waiting for a broker's answer, and the last of them. */
+  #seeks = 0;
+  #lastSeek: Promise<unknown> = Promise.resolve();
   /** A retry reads the same offsets again, and must not report their gaps twice. */
   #reportedOffset = 0;
 
   constructor(claim: Claim, topicId: number, host: ReaderHost) {
     this.claim = claim;
     this.#host = host;
+    this.#isPaused = host.pauses.has(claim);
     this.#feed = host.fetcher.open({ topicId, ...parsePartition(claim.partition) }, claim.finishedOffset, {
       onData: () => this.onReadable(),
       onDrop: () => this.#cursor.forgetBatch(),
@@ -58,12 +72,40 @@ export class PartitionReader {
   }
 
   get problem(): string | undefined {
-    return this.failure ?? this.#feed.error?.message;
+    return this.observer?.problem() ?? this.#feed.error?.message;
+  }
+
+  /** Everything below has been handed out. */
+  get offset(): number {
+    return this.#cursor.offset;
+  }
+
+  /** How much of what it has handed out may wait for a handler. */
+  get shareBytes(): number {
+    return this.#host.fetcher.readerShareBytes;
+  }
+
+  mayStart(nowMs: number): boolean {
+    return (
+      this.#state === 'reading' && !this.#isPaused && this.#seeks === 0 && nowMs < this.claim.lease.leaseEnd
+    );
+  }
+
+  /** Like `take`, for a caller that keeps track of its own work and tells of it by `report`. */
+  next(nowMs: number): Message | undefined {
+    return this.mayStart(nowMs) ? this.#cursor.next() : undefined;
+  }
+
+  report(finishedOffset: number, hasWorkInHand: boolean): void {
+    if (this.isDone) return;
+    this.claim.finishedOffset = finishedOffset;
+    if (hasWorkInHand) this.#hasWorkInHand = true;
+    else this.#letGo();
   }
 
   /** The next message, if there is one and a handler may start at `nowMs`. It is in hand from then on. */
   take(nowMs: number): Message | undefined {
-    if (this.#state !== 'reading' || nowMs >= this.claim.lease.leaseEnd) return undefined;
+    if (!this.mayStart(nowMs)) return undefined;
     if (this.#hasWorkInHand) return this.#cursor.next();
     // Set first: a gap's listener may close the consumer.
     this.#hasWorkInHand = true;
@@ -83,9 +125,42 @@ export class PartitionReader {
 
   /** What is in hand is not finished. It will be fetched anew, so the next attempt gets it untouched. */
   putBack(): void {
-    this.#cursor.offset = this.claim.finishedOffset;
-    this.#feed.seek(this.claim.finishedOffset);
+    this.#moveTo(this.claim.finishedOffset);
     this.#letGo();
+  }
+
+  /** Follows what the application has paused. A paused partition gives back what it has fetched. */
+  reviewPause(): void {
+    const isPaused = this.#host.pauses.has(this.claim);
+    if (isPaused === this.#isPaused) return;
+    this.#isPaused = isPaused;
+    if (isPaused) this.#feed.giveBack();
+    else queueMicrotask(this.onReadable);
+  }
+
+  /**
+   * Hands out nothing until `find` has settled, and goes on from the offset that it gives. Work that is in hand
+   * by then no longer moves the finished offset. Resolves to false if the reader has stopped meanwhile.
+   */
+  seek(find: () => Promise<number>): Promise<boolean> {
+    this.#seeks++;
+    const seek = async (): Promise<boolean> => {
+      try {
+        const offset = await find();
+        if (this.isStopped) return false;
+        this.claim.finishedOffset = offset;
+        this.#reportedOffset = 0;
+        this.#moveTo(offset);
+        this.observer?.onSeek();
+        return true;
+      } finally {
+        this.#seeks--;
+        queueMicrotask(this.onReadable);
+      }
+    };
+    const done = this.#lastSeek.then(seek, seek);
+    this.#lastSeek = done;
+    return done;
   }
 
   /** Hands out no more. The work in hand may still finish. */
@@ -93,18 +168,27 @@ export class PartitionReader {
     if (this.#state !== 'reading') return;
     this.#state = 'stopped';
     this.#feed.close();
+    if (!this.#hasWorkInHand) this.observer?.onDone();
   }
 
   abandon(reason: MetaqError): void {
-    this.stop();
     this.#state = 'abandoned';
+    this.#feed.close();
     this.#abandonment.abort(reason);
+    this.observer?.onDone();
     this.#host.onDone();
+  }
+
+  #moveTo(offset: number): void {
+    this.#cursor.offset = offset;
+    this.#feed.seek(offset);
   }
 
   #letGo(): void {
     this.#hasWorkInHand = false;
-    if (this.#state === 'stopped') this.#host.onDone();
+    if (this.#state !== 'stopped') return;
+    this.observer?.onDone();
+    this.#host.onDone();
   }
 
   #reportGap(gap: Gap): void {

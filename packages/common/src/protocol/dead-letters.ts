@@ -1,0 +1,28 @@
+import { createHash } from 'node:crypto';
+import { MAX_NAME_BYTES } from './limits.ts';
+
+const SUFFIX = '.dead-letters';
+
+/** The headers that a dead letter has beside its message's own. */
+export const DEAD_LETTER_HEADERS = {
+  group: 'metaq-origin-group',
+  topic: 'metaq-origin-topic',
+  partition: 'metaq-origin-partition',
+  offset: 'metaq-origin-offset',
+  timestamp: 'metaq-origin-timestamp',
+  attempts: 'metaq-attempts',
+  error: 'metaq-error',
+  /** The value is the bytes of a packed one that could not be decoded. */
+  undecodable: 'metaq-undecodable',
+  droppedHeaders: 'metaq-dropped-headers',
+} as const;
+
+/** A group whose name leaves no room for the suffix is named by its hash. */
+export function deadLetterTopicOf(group: string): string {
+  const fits = Buffer.byteLength(group + SUFFIX) <= MAX_NAME_BYTES;
+  return (fits ? group : createHash('sha256').update(group).digest('hex')) + SUFFIX;
+}
+
+export function isDeadLetterTopic(name: string): boolean {
+  return name.endsWith(SUFFIX);
+}

@@ -1,0 +1,142 @@
+import { posix } from 'node:path';
+import { type Logger, messageOf } from '@metaq/common/protocol';
+import { type AttemptsNode, codecs, isRefused, readNode, type Session } from '@metaq/common/registry';
+
+/** After one death, progress is recorded every so many messages. After two, that many go one at a time. */
+export const STRETCH_MESSAGES = 1000;
+/** An owner that lives this long has committed again, so its death would not be one at the same offset. */
+const WATCH_MS = 3000;
+
+export interface CrashWatchHost {
+  logger: Logger;
+  /** Commits the consumer's finished work. */
+  commit(): Promise<void>;
+  /** Resolves when no other partition of this consumer is trying a suspect, to what lets the next one go. */
+  takeStand(): Promise<() => void>;
+}
+
+/**
+ * Finds a message that ends the process. Before its first handler, an owner notes the offset that it starts from,
+ * and it removes the note when it leaves in good order. So a note at the committed offset means that an owner died
+ * there. The next commits and notes its way stretch by stretch, and the one after that message by message.
+ *
+ * The notes only steer how carefully messages are tried, so one that cannot be read or written stops nothing.
+ */
+export class CrashWatch {
+  readonly loaded: Promise<void>;
+  /** What former owners tried at the starting offset, and whether the last of those attempts ended the process. */
+  inherited: { offset: number; attempts: number; wasFatal: boolean } | undefined;
+  readonly #session: Session;
+  readonly #path: string;
+  readonly #host: CrashWatchHost;
+  readonly #startOffset: number;
+  #pace: AttemptsNode['pace'] = 'free';
+  #singleUntil = 0;
+  /** Messages below it may start with no further note. */
+  #coveredUntil = 0;
+  #hasNode = false;
+  #hasNoted = false;
+  #watchTimer: NodeJS.Timeout | undefined;
+
+  constructor(session: Session, path: string, startOffset: number, host: CrashWatchHost) {
+    this.#session = session;
+    this.#path = path;
+    this.#startOffset = startOffset;
+    this.#host = host;
+    this.loaded = this.#load().catch((error) => this.#report(error));
+  }
+
+  get isCalm(): boolean {
+    return this.#coveredUntil === Number.POSITIVE_INFINITY;
+  }
+
+  covers(offset: number): boolean {
+    return offset < this.#coveredUntil;
+  }
+
+  isSuspect(offset: number): boolean {
+    return offset < this.#singleUntil;
+  }
+
+  /** Notes that handlers start from `offset`, below which all is finished. `onCalm` follows a watch that ends. */
+  async cover(offset: number, onCalm: () => void): Promise<void> {
+    if (this.#pace !== 'stretch') {
+      await this.#note({ offset: this.#hasNoted ? offset : this.#startOffset, pace: 'free' });
+      return this.calmDown();
+    }
+    await this.#commit();
+    await this.#note({ offset, pace: 'stretch' });
+    this.#coveredUntil = Math.max(this.#coveredUntil, offset + STRETCH_MESSAGES);
+    this.#watchTimer ??= setTimeout(() => {
+      this.calmDown();
+      onCalm();
+    }, WATCH_MS).unref();
+  }
+
+  /** Records an attempt, and makes it while no other suspect runs. What it finishes is committed before the next. */
+  async trySuspect(offset: number, attempts: number, attempt: () => Promise<void>): Promise<void> {
+    const leaveStand = await this.#host.takeStand();
+    const note = { offset, pace: 'single', until: this.#singleUntil, attempts } as const;
+    try {
+      await this.#commit();
+      await this.#note({ ...note, isRunning: true });
+      await attempt();
+      await this.#note(note);
+      await this.#commit();
+    } finally {
+      leaveStand();
+    }
+  }
+
+  calmDown(): void {
+    this.#coveredUntil = Number.POSITIVE_INFINITY;
+    this.#singleUntil = 0;
+  }
+
+  /** The owner leaves in good order. The session sends this before the release, so nothing need wait for it. */
+  close(failing: { offset: number; attempts: number } | undefined): void {
+    clearTimeout(this.#watchTimer);
+    if (!this.#hasNoted) return;
+    if (failing) void this.#note({ ...failing, pace: 'left' });
+    else this.#session.remove(this.#path).catch((error) => this.#report(error));
+  }
+
+  async #load(): Promise<void> {
+    const node = (await readNode(this.#session, this.#path, codecs.attempts))?.value;
+    const offset = this.#startOffset;
+    this.#hasNode = node !== undefined;
+    if (!node || this.isCalm) return;
+    if (node.pace === 'single' && offset >= node.offset) this.#singleUntil = node.until ?? 0;
+    if (node.offset !== offset) return;
+    if (node.pace === 'free') this.#pace = 'stretch';
+    if (node.pace === 'stretch') this.#singleUntil = offset + STRETCH_MESSAGES;
+    if (node.attempts)
+      this.inherited = { offset, attempts: node.attempts, wasFatal: node.isRunning === true };
+  }
+
+  async #note(node: AttemptsNode): Promise<void> {
+    const session = this.#session;
+    const data = codecs.attempts.encode(node);
+    this.#hasNoted = true;
+    try {
+      if (this.#hasNode) return void (await session.write(this.#path, data));
+      await session.create(this.#path, data).catch(async (error) => {
+        if (isRefused(error, 'node-exists')) return session.write(this.#path, data);
+        await session.ensure(posix.dirname(this.#path));
+        return session.create(this.#path, data);
+      });
+      this.#hasNode = true;
+    } catch (error) {
+      this.#hasNode = false;
+      this.#report(error);
+    }
+  }
+
+  #commit(): Promise<void> {
+    return this.#host.commit().catch((error) => this.#report(error));
+  }
+
+  #report(error: unknown): void {
+    this.#host.logger.debug({ path: this.#path }, `Attempts could not be tracked. ${messageOf(error)}`);
+  }
+}

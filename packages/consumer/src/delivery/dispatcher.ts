@@ -1,0 +1,283 @@
+import { performance } from 'node:perf_hooks';
+import { describeFailure } from '../events.ts';
+import { type Attempt, attemptsOf } from './attempt.ts';
+import type { CrashWatch } from './crash-watch.ts';
+import { Errand, type Part } from './errand.ts';
+import { type FailureHost, Failures } from './failures.ts';
+import { type Job, limitOf } from './handler.ts';
+import { HandlerLoop, type LoopFailure } from './handler-loop.ts';
+import type { HandlerMark } from './handler-mark.ts';
+import { KeptMessage } from './kept-message.ts';
+import type { DeliverySettings } from './options.ts';
+import type { PartitionReader } from './partition-reader.ts';
+import { type Task, TaskWindow } from './task-window.ts';
+import type { Turns } from './turns.ts';
+
+export interface DispatchHost extends FailureHost {
+  turns: Turns;
+  mark: HandlerMark;
+}
+
+/** A failure on the plain path costs a fetch, so this many messages must go well before it is taken again. */
+const PROBATION_MESSAGES = 1000;
+/** When this many calls have failed and none has succeeded since, more messages would only fail too. */
+const MAX_FAILING_ERRANDS = 100;
+
+/**
+ * Runs one partition's handlers: side by side but for those of one key, and again after each failure. While
+ * there is no need for any of that, it leaves the partition to a `HandlerLoop`.
+ */
+export class Dispatcher {
+  readonly #reader: PartitionReader;
+  readonly #job: Job;
+  readonly #settings: DeliverySettings;
+  readonly #host: DispatchHost;
+  /** Absent without a group, where nothing outlives the process. */
+  readonly #watch: CrashWatch | undefined;
+  readonly #loop: HandlerLoop;
+  readonly #attempt: Attempt;
+  readonly #failures: Failures;
+  /** A seek replaces it. What still runs of the old one then counts for nothing. */
+  #window = new TaskWindow<Errand>();
+  readonly #running = new Set<Errand>();
+  /** Errands that have failed and not finished since, each with its last backoff. */
+  readonly #troubled = new Map<Errand, NodeJS.Timeout>();
+  /** The call that failed on the plain path. Its messages are fetched anew, since the handler may have altered them. */
+  #handedBack: (LoopFailure & { offset: number }) | undefined;
+  #state: 'loading' | 'dispatching' | 'waiting-for-turn' | 'plain' = 'dispatching';
+  #probation = 0;
+  #hasLastFailed = false;
+  #isAwaitingStragglers = false;
+
+  constructor(
+    reader: PartitionReader,
+    job: Job,
+    settings: DeliverySettings,
+    host: DispatchHost,
+    watch?: CrashWatch,
+  ) {
+    this.#reader = reader;
+    this.#job = job;
+    this.#settings = settings;
+    this.#host = host;
+    this.#watch = watch;
+    this.#loop = new HandlerLoop(reader, job, { ...host, onExit: (failure) => this.#takeOver(failure) });
+    this.#attempt = attemptsOf(job, reader, host.mark, settings.handlerTimeoutMs);
+    this.#failures = new Failures(reader.claim, settings, host);
+    reader.observer = {
+      onSeek: () => this.#forget(),
+      onDone: () => this.#end(),
+      problem: () => this.#problem(),
+    };
+    if (!watch) return;
+    this.#state = 'loading';
+    void watch.loaded.then(this.#resume);
+  }
+
+  readonly wake = (): void => {
+    if (this.#state === 'plain') this.#loop.wake();
+    else this.#dispatch();
+  };
+
+  #dispatch(): void {
+    while (this.#state === 'dispatching' && this.#running.size < this.#settings.concurrency) {
+      const nowMs = performance.now();
+      if (this.#isAwaitingStragglers || !this.#reader.mayStart(nowMs)) return;
+      if (!this.#host.turns.allows(nowMs)) {
+        this.#state = 'waiting-for-turn';
+        this.#host.turns.wait(this.#resume);
+        return;
+      }
+      const task = this.#window.start();
+      if (task) void this.#run(task, nowMs);
+      else if (this.#isPlain()) this.#goPlain();
+      else if (!this.#hasRoom() || !this.#take(nowMs)) return;
+    }
+  }
+
+  readonly #resume = (): void => {
+    this.#state = 'dispatching';
+    this.wake();
+  };
+
+  #isPlain(): boolean {
+    const { concurrency, handlerTimeoutMs } = this.#settings;
+    if (concurrency > 1 || handlerTimeoutMs !== undefined || this.#probation > 0) return false;
+    return !this.#window.oldest && this.#watch?.isCalm !== false;
+  }
+
+  #goPlain(): void {
+    this.#state = 'plain';
+    this.#loop.wake();
+  }
+
+  #takeOver(failure: LoopFailure | undefined): void {
+    const reader = this.#reader;
+    if (failure) {
+      this.#probation = PROBATION_MESSAGES;
+      if (!this.#isAwaitingStragglers && failure.count > 0)
+        this.#handedBack = { ...failure, offset: reader.claim.finishedOffset };
+      if (reader.isStopped) this.#logLastFailure(failure.error);
+      reader.putBack();
+    }
+    this.#isAwaitingStragglers = false;
+    this.#resume();
+  }
+
+  #hasRoom(): boolean {
+    if (!this.#window.oldest) return true;
+    if (this.#settings.concurrency === 1 || this.#watch?.covers(this.#reader.offset) === false) return false;
+    if (this.#hasLastFailed && this.#troubled.size >= MAX_FAILING_ERRANDS) return false;
+    return this.#window.waitingBytes < this.#reader.shareBytes;
+  }
+
+  /** Puts the messages for one more call in the window, if any have been fetched. */
+  #take(nowMs: number): boolean {
+    const messages: KeptMessage[] = [];
+    for (const limit = this.#nextLimit(); messages.length < limit; ) {
+      const message = this.#reader.next(nowMs);
+      if (!message) break;
+      messages.push(new KeptMessage(message));
+    }
+    if (messages.length > 0) this.#window.add(new Errand(this.#partOf(messages)), messages);
+    this.#report();
+    return messages.length > 0;
+  }
+
+  #nextLimit(): number {
+    if (this.#watch?.isSuspect(this.#reader.offset)) return 1;
+    try {
+      return this.#handedBack?.count ?? limitOf(this.#job);
+    } catch (error) {
+      this.#host.logger.error({ err: error }, `The maxMessages function failed: ${describeFailure(error)}`);
+      return 1;
+    }
+  }
+
+  /** Gives messages the failures that they have had on the plain path or under former owners. */
+  #partOf(messages: KeptMessage[]): Part {
+    const { offset } = messages[0] as KeptMessage;
+    const handedBack = this.#handedBack;
+    const inherited = this.#watch?.inherited;
+    this.#handedBack = undefined;
+    if (handedBack?.offset === offset) return { messages, failures: 0, unjudged: handedBack };
+    if (inherited?.offset !== offset) return { messages, failures: 0 };
+    if (!inherited.wasFatal) return { messages, failures: inherited.attempts };
+    const error = new Error('The process ended while its handler had this message.');
+    return { messages, failures: inherited.attempts - 1, unjudged: { error } };
+  }
+
+  async #run(task: Task<Errand>, nowMs: number): Promise<void> {
+    const window = this.#window;
+    const errand = task.work;
+    const watch = this.#watch;
+    const { offset, part } = errand;
+    const { burial, unjudged } = part;
+    errand.startedAtMs = nowMs;
+    this.#running.add(errand);
+    this.#report();
+    let delayMs = 0;
+    if (unjudged) {
+      part.unjudged = undefined;
+      delayMs = await this.#failures.settle(errand, unjudged.error);
+    } else if (burial) delayMs = await this.#failures.bury(errand, burial);
+    else if (!watch || watch.covers(offset)) delayMs = await this.#try(errand, window);
+    else if (!watch.isSuspect(offset)) await watch.cover(offset, this.wake);
+    else {
+      await watch.trySuspect(offset, part.failures + 1, async () => {
+        if (window !== this.#window || !this.#reader.mayStart(performance.now())) return;
+        delayMs = await this.#try(errand, window);
+        this.#report();
+      });
+    }
+    this.#running.delete(errand);
+    if (window === this.#window) this.#file(task, delayMs);
+    if (this.#running.size === 0) this.#isAwaitingStragglers = false;
+    this.#report();
+    this.wake();
+  }
+
+  /** Resolves to the time to wait before the errand's next step. */
+  async #try(errand: Errand, window: TaskWindow<Errand>): Promise<number> {
+    const { messages, failures } = errand.part;
+    try {
+      await this.#attempt(
+        messages.map((message) => message.open()),
+        failures + 1,
+      );
+    } catch (error) {
+      if (window !== this.#window) return 0;
+      this.#hasLastFailed = true;
+      this.#probation = PROBATION_MESSAGES;
+      return this.#failures.settle(errand, error);
+    }
+    this.#hasLastFailed = false;
+    this.#probation -= messages.length;
+    this.#host.brake.noteSuccess(errand.startedAtMs);
+    errand.finishPart();
+    return 0;
+  }
+
+  /** Puts an errand that has made a step where it belongs now. */
+  #file(task: Task<Errand>, delayMs: number): void {
+    const window = this.#window;
+    const errand = task.work;
+    if (errand.trouble === undefined) this.#troubled.delete(errand);
+    if (errand.isFinished) {
+      window.finish(task);
+      return;
+    }
+    window.setAside(task);
+    const retry = (): void => {
+      window.makeReady(task);
+      this.wake();
+    };
+    if (errand.trouble === undefined) window.makeReady(task);
+    else this.#troubled.set(errand, setTimeout(retry, delayMs).unref());
+  }
+
+  #report(): void {
+    this.#reader.report(this.#window.oldest?.offset ?? this.#reader.offset, this.#running.size > 0);
+  }
+
+  /** After a seek. The handlers that still run have keys that the new window knows nothing of, so it waits. */
+  #forget(): void {
+    this.#drop();
+    this.#watch?.calmDown();
+    this.#isAwaitingStragglers = this.#running.size > 0 || this.#state === 'plain';
+    if (this.#state === 'plain') this.#loop.interrupt();
+  }
+
+  #end(): void {
+    const errand = this.#window.oldest;
+    const attempts = errand?.failures;
+    // Losing a partition counts as dying: a handler that blocks the event loop for good does just that.
+    if (!this.#reader.signal.aborted)
+      this.#watch?.close(attempts ? { offset: errand.offset, attempts } : undefined);
+    this.#drop();
+  }
+
+  #drop(): void {
+    for (const timer of this.#troubled.values()) clearTimeout(timer);
+    this.#troubled.clear();
+    this.#window = new TaskWindow();
+    this.#handedBack = undefined;
+  }
+
+  #logLastFailure(error: unknown): void {
+    const { topic, partition, finishedOffset: offset } = this.#reader.claim;
+    const text = `A handler failed at offset ${offset}, which the partition's next owner will try: ${describeFailure(error)}`;
+    this.#host.logger.warn({ topic, partition, offset, err: error }, text);
+  }
+
+  #problem(): string | undefined {
+    const [oldest] = this.#running;
+    const runsForMs = performance.now() - (this.#loop.awaitedSinceMs ?? oldest?.startedAtMs ?? Number.NaN);
+    if (runsForMs > this.#settings.slowHandlerMs && oldest?.isInHandler !== false) {
+      const offset = oldest?.offset ?? this.#reader.claim.finishedOffset;
+      return `The handler for offset ${offset} has been running for ${Math.round(runsForMs)} ms.`;
+    }
+    const [troubled] = this.#troubled.keys();
+    return troubled?.trouble;
+  }
+}

@@ -1,0 +1,62 @@
+import type { KeptMessage } from './kept-message.ts';
+import type { Onset } from './retry-policy.ts';
+
+/** Messages that are tried together. */
+export interface Part {
+  readonly messages: readonly KeptMessage[];
+  /** How many attempts have failed. */
+  failures: number;
+  onset?: Onset;
+  /** A failure from before the messages were taken, which has not been judged yet. */
+  unjudged?: { error: unknown };
+  /** Set once its one message is to be a dead letter. */
+  burial?: { error: unknown; failures: number };
+}
+
+/** What was taken for one call of the handler. It is one part until a failure splits it. */
+export class Errand {
+  /** Why it waits, for `health()`. */
+  trouble: string | undefined;
+  startedAtMs = 0;
+  /** Its messages below this are finished. */
+  offset: number;
+  /** The unfinished ones, last to first. */
+  readonly #parts: Part[];
+
+  constructor(part: Part) {
+    this.#parts = [part];
+    this.offset = (part.messages[0] as KeptMessage).offset;
+  }
+
+  get isFinished(): boolean {
+    return this.#parts.length === 0;
+  }
+
+  get failures(): number {
+    return this.#parts.at(-1)?.failures ?? 0;
+  }
+
+  get isInHandler(): boolean {
+    return !this.isFinished && !this.part.burial;
+  }
+
+  get part(): Part {
+    return this.#parts.at(-1) as Part;
+  }
+
+  finishPart(): void {
+    const last = this.#parts.pop()?.messages.at(-1) as KeptMessage;
+    this.offset = this.#parts.at(-1)?.messages[0]?.offset ?? last.offset + 1;
+    this.trouble = undefined;
+  }
+
+  /** The failure that led here counts against neither half, since at most one of them may be to blame. */
+  split(): void {
+    const { messages, failures } = this.#parts.pop() as Part;
+    const half = Math.ceil(messages.length / 2);
+    this.#parts.push(
+      { messages: messages.slice(half), failures },
+      { messages: messages.slice(0, half), failures },
+    );
+  }
+}

@@ -1,0 +1,33 @@
+import type { Message } from '../message.ts';
+
+export interface HandlerContext {
+  /** Counts from 1. */
+  readonly attempt: number;
+  /** Rises each time that the partition is claimed. Store it with the work to fence off a former owner. */
+  readonly epoch: number;
+  /** Aborts when the attempt no longer counts: it timed out, the partition is lost, or `close` stopped waiting. */
+  readonly signal: AbortSignal;
+}
+
+export type Handler<T = unknown> = (message: Message<T>, context: HandlerContext) => unknown;
+export type BatchHandler<T = unknown> = (messages: Message<T>[], context: HandlerContext) => unknown;
+
+/** A subscription's handler. Every call of it, on any path, goes through `handler`. */
+export type Job =
+  | { handler: Handler; maxMessages?: undefined }
+  | { handler: BatchHandler; maxMessages: number | (() => number) };
+
+/** The most messages for the next call. */
+export function limitOf({ maxMessages = 1 }: Job): number {
+  return typeof maxMessages === 'number' ? maxMessages : Math.max(1, maxMessages() || 1);
+}
+
+/** Thrown by a handler, it makes the message a dead letter with no further attempt. */
+export class NonRetriableError extends Error {
+  override readonly name: string = 'NonRetriableError';
+}
+
+/** A process that loads metaq both by `import` and by `require` has two of the class, hence the name too. */
+export function isNonRetriable(error: unknown): boolean {
+  return error instanceof NonRetriableError || (error instanceof Error && error.name === 'NonRetriableError');
+}

@@ -1,0 +1,38 @@
+import { recordEnd } from '@metaq/common/protocol';
+import { type Message, messageAt, type Origin, recordOf } from '../message.ts';
+
+/** What a kept message and its place in line cost beside the record. */
+const OVERHEAD_BYTES = 512;
+
+/** A message that may have to wait, or be tried again. It keeps no reply alive, and no handler can alter it. */
+export class KeptMessage {
+  readonly offset: number;
+  readonly key: string | undefined;
+  readonly #origin: Origin;
+  /** A character for each byte: a small buffer would hold on to the whole pool that it was cut from. */
+  readonly #record: string;
+
+  constructor(message: Message) {
+    const { origin, position } = recordOf(message);
+    const { producerId, firstNumber, appendTimeMs } = origin.batch;
+    this.offset = message.offset;
+    this.key = message.key;
+    this.#record = origin.records.toString('latin1', position, recordEnd(origin.records, position));
+    this.#origin = withRecords({ ...origin, batch: { producerId, firstNumber, appendTimeMs } }, NO_RECORDS);
+  }
+
+  get bytes(): number {
+    return this.#record.length + OVERHEAD_BYTES;
+  }
+
+  /** A copy of its own for each caller. */
+  open(): Message {
+    return messageAt(withRecords(this.#origin, Buffer.from(this.#record, 'latin1')), 0, this.offset);
+  }
+}
+
+const NO_RECORDS = Buffer.alloc(0);
+
+function withRecords(origin: Origin, records: Buffer): Origin {
+  return { ...origin, records, memory: records.buffer, recordsPosition: records.byteOffset };
+}

@@ -1,0 +1,45 @@
+import { types } from 'node:util';
+import { type Cluster, wrongOption } from '@metaq/common/client';
+import { fromWireError, MetaqError, parsePartition } from '@metaq/common/protocol';
+import { askBroker } from '../first-contact.ts';
+import { describePlace, type TopicPartition } from '../topic-partition.ts';
+
+export type SeekTarget = number | Date | 'earliest' | 'latest';
+
+export function checkSeekTarget(to: unknown): void {
+  if (to === 'earliest' || to === 'latest' || (types.isDate(to) && !Number.isNaN(+to))) return;
+  if (Number.isSafeInteger(to) && (to as number) >= 0) return;
+  throw wrongOption('seek', 'to', "an offset, a valid Date, 'earliest' or 'latest'", to);
+}
+
+/** Asks the partition's broker where `to` is. An offset past the end is refused. */
+export async function findTarget(cluster: Cluster, place: TopicPartition, to: SeekTarget): Promise<number> {
+  const { brokerId, index } = parsePartition(place.partition);
+  const topicId = cluster.routes.topic(place.topic)?.id ?? 0;
+  const at = typeof to === 'number' ? 'latest' : typeof to === 'string' ? to : Math.max(0, to.getTime());
+  const answer = await askBroker(cluster, brokerId, (connection) =>
+    connection.request('offsets', { partitions: [[topicId, index]], at }),
+  );
+  const found = answer?.reply.offsets[0];
+  if (found === undefined) {
+    throw new MetaqError(
+      'BROKER_UNAVAILABLE',
+      `Cannot seek in ${describePlace(place)}: its broker did not answer.`,
+    );
+  }
+  if (typeof found !== 'number') throw fromWireError(found);
+  if (typeof to !== 'number') return found;
+  if (to <= found) return to;
+  throw new MetaqError(
+    'OFFSET_OUT_OF_RANGE',
+    `Offset ${to} is past the end of ${describePlace(place)}, ${found}.`,
+  );
+}
+
+export function notHeld({ topic, partition }: TopicPartition): MetaqError {
+  const place = describePlace({ topic: String(topic), partition });
+  return new MetaqError(
+    'UNKNOWN_PARTITION',
+    `Cannot seek in ${place}: this consumer does not read it now. See assignment().`,
+  );
+}
