@@ -172,12 +172,14 @@ export class Broker {
 
   async #connect(): Promise<Registry> {
     const { zookeeper } = this.#config;
-    const registry = await Registry.connect({
-      zookeeper: connectString(this.#config),
-      sessionTimeoutMs: zookeeper['zk.zkSessionTimeoutMs'],
-      connectTimeoutMs: zookeeper['zk.zkConnectionTimeoutMs'],
-      logger: this.#logger,
-    });
+    const registry = !zookeeper['zk.zkEnable']
+      ? Registry.local(this.#logger)
+      : await Registry.connect({
+          zookeeper: connectString(this.#config),
+          sessionTimeoutMs: zookeeper['zk.zkSessionTimeoutMs'],
+          connectTimeoutMs: zookeeper['zk.zkConnectionTimeoutMs'],
+          logger: this.#logger,
+        });
     this.#stops.push(() => registry.close());
     await checkLocalPeers(this.#config, registry);
     return registry;

@@ -51,6 +51,13 @@ export async function admit(
   const member = found?.members[replicaId];
   const isAlone = Object.keys(found?.members ?? {}).every((id) => Number(id) === replicaId);
 
+  if (!isAlone && folder.stamp?.isStandalone && (await holdsAny(folder, folder.stamp.topics))) {
+    throw startRefused(
+      `${quote(folder.path)} holds messages that were stored without ZooKeeper, and broker ${brokerId} has other replicas ` +
+        'there, which lack them. Give this broker another brokerId, and rename its folder to match.',
+    );
+  }
+
   let stamp = folder.stamp && { ...folder.stamp, clusterId };
   const isInSync = (): boolean => stamp !== undefined && found?.inSync.includes(stamp.storageId) === true;
   const listed =
@@ -84,19 +91,18 @@ export async function admit(
   await folder.write({
     clusterId,
     storageId: stamp?.storageId ?? randomUUID(),
+    ...(registry.isLocal && { isStandalone: true }),
     topics: [...topics.values()].map((topic) => storedAsConfigured(config, topic, topic)),
   });
   return { stamp: folder.stamp as Stamp, found, seizes, losesData };
 }
 
-async function joinCluster(
-  folder: DataFolder,
-  registry: Registry,
-  { adoptRegistry }: Overrides,
-): Promise<string> {
+async function joinCluster(folder: DataFolder, registry: Registry, overrides: Overrides): Promise<string> {
+  const adoptRegistry = overrides.adoptRegistry || folder.stamp?.isStandalone;
   const own = folder.stamp?.clusterId;
   let standing = await readClusterId(registry);
   if (standing === undefined && !adoptRegistry && (await holdsAny(folder, folder.stamp?.topics ?? []))) {
+    if (registry.isLocal) throw leavesCluster(folder);
     throw startRefused(
       `${quote(folder.path)} holds messages, but ZooKeeper at ${registry.address} knows no cluster. Check zk.zkConnect and ` +
         "zk.zkRoot. If ZooKeeper's data is lost, start with --adopt-registry: messages stay, and groups start over.",
@@ -164,6 +170,13 @@ export function alreadyRunning({ brokerId, replicaId }: SystemSettings, { host, 
   const who = replicaId === 0 ? `Broker ${brokerId}` : `Replica ${replicaId} of broker ${brokerId}`;
   return startRefused(
     `${who} is already running at ${host}:${port}. Give this one another brokerId, or another replicaId.`,
+  );
+}
+
+function leavesCluster({ path }: DataFolder): Error {
+  return startRefused(
+    `${quote(path)} holds messages of a cluster, but zk.zkEnable is false. Remove that line, or start with ` +
+      '--adopt-registry to take this broker out of its cluster. One that has replicas cannot return to them.',
   );
 }
 

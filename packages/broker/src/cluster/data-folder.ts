@@ -22,6 +22,8 @@ export interface StoredTopic {
 export interface Stamp {
   clusterId: string;
   storageId: string;
+  /** It last ran without ZooKeeper, and may join any cluster. */
+  isStandalone?: true;
   topics: StoredTopic[];
 }
 

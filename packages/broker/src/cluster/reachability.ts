@@ -2,15 +2,22 @@
 import { createSocket } from 'node:dgram';
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
-import { networkInterfaces } from 'node:os';
-import { codecs, parseConnectString, paths, type Registry, readNode } from '@metaq/common/registry';
+import { hostname, networkInterfaces } from 'node:os';
+import {
+  codecs,
+  parseConnectString,
+  paths,
+  type Registry,
+  readNode,
+  type Server,
+} from '@metaq/common/registry';
 import { type BrokerConfig, bindHost, connectString, isLoopback } from '../config/index.ts';
 import { startRefused } from './data-folder.ts';
 
 /** Before connecting: a broker on loopback may only use a ZooKeeper, and a name, of its own machine. */
 export async function checkLocalSettings(config: BrokerConfig): Promise<void> {
   if (!isLoopback(bindHost(config))) return;
-  for (const { host } of parseConnectString(connectString(config)).servers) {
+  for (const { host } of zooKeeperServers(config)) {
     if (await isRemote(host)) throw unreachable(`its ZooKeeper is on another machine (${host})`);
   }
   const { hostName, advertisedPort } = config.system;
@@ -34,7 +41,8 @@ export async function advertisedHost(config: BrokerConfig): Promise<string> {
   if (config.system.hostName !== undefined) return config.system.hostName;
   if (bound !== '0.0.0.0' && bound !== '::') return bound;
 
-  const { servers } = parseConnectString(connectString(config));
+  const servers = zooKeeperServers(config);
+  if (servers.length === 0) return hostname();
   const { address, port } = await Promise.any(
     servers.map(async ({ host, port }) => ({
       ...(await lookup(host, { family: bound === '::' ? 0 : 4 })),
@@ -50,6 +58,10 @@ export async function advertisedHost(config: BrokerConfig): Promise<string> {
   } finally {
     probe.close();
   }
+}
+
+function zooKeeperServers(config: BrokerConfig): Server[] {
+  return config.zookeeper['zk.zkEnable'] ? parseConnectString(connectString(config)).servers : [];
 }
 
 /** A name that does not resolve is left for the attempt to connect to report. */

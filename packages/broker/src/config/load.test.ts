@@ -246,7 +246,6 @@ describe('a broker', () => {
     ['[tls]\ncertFile=a.pem', 'TLS'],
     ['[user=app]\npasswordFile=p', 'users'],
     ['[zookeeper]\nzk.zkAuth=a:b', 'zk.zkAuth'],
-    ['[zookeeper]\nzk.zkEnable=false', 'zk.zkEnable'],
     ['bindAddress=0.0.0.0', 'trustedNetwork=true'],
     ['bindAddress=::', 'trustedNetwork=true'],
     ['bindAddress=127.example.com', 'trustedNetwork=true'],

@@ -10,16 +10,12 @@ export function checkStartable(config: BrokerConfig): void {
     [tls !== undefined, placeOf('tls'), 'TLS', '[tls]'],
     [user !== undefined, placeOf('user', undefined, user), 'users', 'every [user=NAME]'],
     [zookeeper['zk.zkAuth'] !== undefined, placeOf('zookeeper', 'zk.zkAuth'), 'ZooKeeper ACLs', 'zk.zkAuth'],
-    [
-      !zookeeper['zk.zkEnable'],
-      placeOf('zookeeper', 'zk.zkEnable'),
-      'running without ZooKeeper',
-      'zk.zkEnable',
-    ],
   ];
   for (const [given, place, feature, setting] of unsupported) {
     if (given) throw configError(place, `this version does not support ${feature}. Remove ${setting}.`);
   }
+
+  if (!zookeeper['zk.zkEnable']) checkAlone(config);
 
   const host = bindHost(config);
   if (!isLoopback(host) && !system.trustedNetwork) {
@@ -27,6 +23,21 @@ export function checkStartable(config: BrokerConfig): void {
       placeOf('system', 'bindAddress'),
       `bindAddress=${host} would let anyone who can reach this machine read and write every topic. ` +
         'Add trustedNetwork=true to [system] if that is safe, or remove bindAddress.',
+    );
+  }
+}
+
+function checkAlone({ system, placeOf }: BrokerConfig): void {
+  const mostWhenAlone = [
+    ['replicaId', 0],
+    ['replicas', 1],
+    ['minInSync', 1],
+  ] as const;
+  for (const [key, most] of mostWhenAlone) {
+    if ((system[key] ?? most) <= most) continue;
+    throw configError(
+      placeOf('system', key),
+      `${key}=${system[key]} asks for replicas, which need ZooKeeper. Remove it, or remove zk.zkEnable=false.`,
     );
   }
 }

@@ -45,9 +45,10 @@ export class Sweeper {
     return this.#sightings.get(token)?.isPrepared === true;
   }
 
-  /** Never resolves, and rejects when `signal` aborts. */
+  /** Rejects when `signal` aborts. */
   async run(signal: AbortSignal): Promise<void> {
-    for (;;) {
+    // Without ZooKeeper nothing says what was decided, so transactions stay staged until it is back.
+    while (!this.#registry.isLocal) {
       await sleep(SWEEP_MS, undefined, { signal, ref: false });
       if (this.#stage.isReady && this.#registry.connected) await this.#sweep().catch(this.#putOff);
     }

@@ -37,6 +37,10 @@ export class RefusedError extends MetaqError {
   }
 }
 
+export function refusalFor(reason: keyof typeof REFUSALS, path: string, index: number): RefusedError {
+  return new RefusedError(REFUSALS[reason].code, path, index);
+}
+
 /** Whether ZooKeeper refused the request, for one of `reasons` if any are given. */
 export function isRefused(error: unknown, ...reasons: Refusal[]): error is RefusedError {
   return error instanceof RefusedError && (reasons.length === 0 || reasons.includes(error.reason));

@@ -2,6 +2,7 @@ import { type Logger, MetaqError, messageOf } from '../protocol/index.ts';
 import { type Ensemble, formatEnsemble, parseConnectString } from './connect-string.ts';
 import { Connection, type RegistryEvent } from './connection.ts';
 import { unavailable } from './failures.ts';
+import { LocalConnection } from './local-connection.ts';
 import type { ZNode } from './operations.ts';
 import { childNodesReading, childrenReading, nodeReading } from './readings.ts';
 import type { Session } from './session.ts';
@@ -38,7 +39,7 @@ type Listener = (session: Session) => void;
  */
 export class Registry extends Tree {
   readonly ensemble: Ensemble;
-  readonly #connection: Connection;
+  readonly #connection: Connection | LocalConnection;
   readonly #logger: Logger | undefined;
   readonly #listeners = new Map<RegistryEvent, Set<Listener>>();
   readonly #host: ViewHost;
@@ -70,7 +71,12 @@ export class Registry extends Tree {
     throw failure;
   }
 
-  private constructor(ensemble: Ensemble, options: RegistryOptions) {
+  /** A registry in memory, for a broker that has no ZooKeeper. It starts empty. */
+  static local(logger?: Logger): Registry {
+    return new Registry({ servers: [], root: '/' }, { logger });
+  }
+
+  private constructor(ensemble: Ensemble, options: Omit<RegistryOptions, 'zookeeper'>) {
     const send: Send = (request) => connection.send(request);
     super(ensemble.root, send);
     const watches = new Watches();
@@ -83,7 +89,7 @@ export class Registry extends Tree {
       guard: (callback) => this.#guard(callback),
       warn: (error) => this.#logger?.warn({ zookeeper: this.address }, messageOf(error)),
     };
-    const connection = new Connection({
+    const connection = new (this.isLocal ? LocalConnection : Connection)({
       ensemble,
       auth: options.zookeeperAuth,
       sessionTimeoutMs: options.sessionTimeoutMs ?? DEFAULT_SESSION_TIMEOUT_MS,
@@ -93,9 +99,13 @@ export class Registry extends Tree {
     this.#connection = connection;
   }
 
+  get isLocal(): boolean {
+    return this.ensemble.servers.length === 0;
+  }
+
   /** The servers and the root, for messages. */
   get address(): string {
-    return formatEnsemble(this.ensemble);
+    return this.isLocal ? 'none' : formatEnsemble(this.ensemble);
   }
 
   get connected(): boolean {

@@ -5,8 +5,15 @@ import { MetaqError, quote } from '../protocol/index.ts';
 import { RefusedError, unavailable } from './failures.ts';
 import type { Operation, ZNode } from './operations.ts';
 
+/** What a request asks, for whoever answers it without the wire. */
+export type Intent =
+  | { type: 'data' | 'children' | 'exists'; path: string }
+  | { type: 'transaction'; operations: readonly Operation[] }
+  | { type: 'sync' };
+
 /** A request as the library sends it, and what its reply means. */
 export interface Request<T> {
+  intent: Intent;
   packet: jute.Packet;
   decode(code: number, reply: jute.Reply): T;
 }
@@ -14,13 +21,18 @@ export interface Request<T> {
 /** A server hangs up on a request over 1 MiB less a byte, and needs some room to pass it to its peers. */
 export const MAX_REQUEST_BYTES = 1_000_000;
 
+const READ_CODES = {
+  data: jute.OP_CODES.GET_DATA,
+  children: jute.OP_CODES.GET_CHILDREN2,
+  exists: jute.OP_CODES.EXISTS,
+};
 const NO_NODE = -101;
 const ANY_VERSION = -1;
 const PERSISTENT = 0;
 const EPHEMERAL = 1;
 
 export function dataRequest(path: string, watch: boolean): Request<ZNode | undefined> {
-  return readRequest(jute.OP_CODES.GET_DATA, path, watch, ({ data, stat }) => ({
+  return readRequest('data', path, watch, ({ data, stat }) => ({
     data: data?.toString() ?? '',
     version: stat.version,
     owner: stat.ephemeralOwner.readBigInt64BE() === 0n ? undefined : formatSessionId(stat.ephemeralOwner),
@@ -30,18 +42,19 @@ export function dataRequest(path: string, watch: boolean): Request<ZNode | undef
 }
 
 export function childrenRequest(path: string, watch: boolean): Request<string[] | undefined> {
-  return readRequest(jute.OP_CODES.GET_CHILDREN2, path, watch, ({ children }) => children);
+  return readRequest('children', path, watch, ({ children }) => children);
 }
 
 /** The only request that can leave a watch on an absent node. */
 export function existsRequest(path: string, watch: boolean): Request<true | undefined> {
-  return readRequest(jute.OP_CODES.EXISTS, path, watch, () => true);
+  return readRequest('exists', path, watch, () => true);
 }
 
 /** Decodes to the new version of each node that was created or written. */
 export function transactionRequest(operations: readonly Operation[]): Request<(number | undefined)[]> {
   const payload = new jute.TransactionRequest(operations.map(encodeOperation));
   return {
+    intent: { type: 'transaction', operations },
     packet: packetOf(jute.OP_CODES.MULTI, payload, operations[0]?.path),
     decode(code, reply) {
       if (code !== 0) {
@@ -67,6 +80,7 @@ export function syncRequest(): Request<void> {
       new protocol.GetACLRequest('/'),
     ).toBuffer();
   return {
+    intent: { type: 'sync' },
     packet: { header, toBuffer },
     decode(code) {
       if (code !== 0)
@@ -81,14 +95,15 @@ export function formatSessionId(id: Buffer): string {
 }
 
 function readRequest<T>(
-  type: number,
+  type: keyof typeof READ_CODES,
   path: string,
   watch: boolean,
   pick: (reply: jute.Reply) => T,
 ): Request<T | undefined> {
   return {
+    intent: { type, path },
     // All three reads have the same body.
-    packet: packetOf(type, new jute.protocol.GetDataRequest(path, watch), path),
+    packet: packetOf(READ_CODES[type], new jute.protocol.GetDataRequest(path, watch), path),
     decode(code, reply) {
       if (code === NO_NODE) return undefined;
       if (code !== 0) throw new RefusedError(code, path);
