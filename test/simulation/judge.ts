@@ -81,6 +81,9 @@ export class Judge {
           if (batch.isFromDeposed && batch.epoch === epoch)
             throw new Error(`${life.name} acknowledges a batch that it took after it was deposed`);
           this.#checkSynced(log.key, offset, batch);
+          // Until now a leader was free to have its good copies cut, and only a damaged one may be left.
+          if (batch.wasDamaged && !this.#sim.machines.some(({ disk }) => disk.get(log.key)?.hasIntact(batch)))
+            batch.mayBeGone = true;
           promised.push(batch);
           this.#sim.count('messages acknowledged');
         }

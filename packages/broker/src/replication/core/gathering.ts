@@ -191,10 +191,11 @@ export class Gathering {
 
   /**
    * The best log that continues this one, and then those that begin to continue it in the same way. In-sync
-   * replicas come first: a longer tail elsewhere may be one that was never committed.
+   * replicas come first, and then later epochs: a longer tail may be one that was replaced before it was committed.
    */
   #copiesAfter(log: ReplicaLog): Copy[] {
     const rank = ({ peer }: Copy): number => Number(this.#state.set.inSync.includes(peer));
+    const lastEpoch = ({ summary }: Copy): number => summary.epochs.at(-1)?.[0] ?? 0;
     const copies = this.#reporters
       .flatMap(({ peer, report }): Copy[] => {
         const summary = report?.logs.get(log.key);
@@ -202,7 +203,10 @@ export class Gathering {
           summary && summary.endOffset > log.endOffset && commonEnd(log, summary) === log.endOffset;
         return continues ? [{ peer, summary }] : [];
       })
-      .sort((a, b) => rank(b) - rank(a) || b.summary.endOffset - a.summary.endOffset);
+      .sort(
+        (a, b) =>
+          rank(b) - rank(a) || lastEpoch(b) - lastEpoch(a) || b.summary.endOffset - a.summary.endOffset,
+      );
     return copies.filter(({ summary }) => commonEnd(summary, copies[0]?.summary) > log.endOffset);
   }
 
