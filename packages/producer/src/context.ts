@@ -14,6 +14,8 @@ export interface Context {
   readonly deadlines: Deadlines;
   readonly ids: MessageIds;
   readonly buffers: BufferPool;
+  /** Whether these are delayed messages. They have routers and queues, and so sequences, of their own. */
+  readonly isDelayed: boolean;
   /** By broker id. */
   readonly senders: Map<number, BrokerSender>;
 }

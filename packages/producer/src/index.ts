@@ -6,7 +6,17 @@ export {
   type Outcome,
   type Partition,
 } from '@metaq/common/protocol';
-export type { OutgoingMessage, PartitionSelector, SendOptions, SendResult } from './message.ts';
+export type {
+  DelayedMessage,
+  DelayedSendOptions,
+  OutgoingMessage,
+  PartitionSelector,
+  SendOptions,
+  SendResult,
+  StagedResult,
+} from './message.ts';
 export type { ProducerOptions } from './options.ts';
 export { createProducer, type Producer } from './producer.ts';
 export { SendBatchError } from './settling/batch-results.ts';
+export type { Transaction, TransactionState } from './transactions/transaction.ts';
+export type { TransactionOptions } from './transactions/transactions.ts';

@@ -11,15 +11,33 @@ export interface SendOptions {
   /** Goes before the key and the selector. */
   partition?: Partition;
   signal?: AbortSignal;
+  /** With a delay, they are {@link DelayedSendOptions}. */
+  delayMs?: undefined;
+  deliverAt?: undefined;
+}
+
+export interface DelayedSendOptions extends Omit<SendOptions, 'delayMs' | 'deliverAt'> {
+  /** Consumers get the message no sooner than this long from now. At most 366 days. */
+  delayMs?: number;
+  /** Or no sooner than this: a Date, or epoch milliseconds. */
+  deliverAt?: Date | number;
+}
+
+export interface DelayedMessage<Value = unknown> extends DelayedSendOptions {
+  value: Value;
 }
 
 export interface OutgoingMessage<Value = unknown> extends SendOptions {
   value: Value;
 }
 
-export interface SendResult {
+/** Of a delayed or transactional message, which gets its offset when it enters its partition. */
+export interface StagedResult {
   id: string;
   partition: Partition;
+}
+
+export interface SendResult extends StagedResult {
   offset: number;
 }
 
@@ -32,7 +50,7 @@ export type PartitionSelector = (
 
 export type SendCall = 'send' | 'sendBatch';
 
-const SEND_OPTIONS = ['key', 'tag', 'headers', 'id', 'partition', 'signal'];
+const SEND_OPTIONS = ['key', 'tag', 'headers', 'id', 'partition', 'signal', 'delayMs', 'deliverAt'];
 
 /** It runs for every message, hence the switch. The record's writer checks the fields that it stores. */
 export function checkSendOptions(call: SendCall, options: unknown): void {
@@ -46,6 +64,8 @@ export function checkSendOptions(call: SendCall, options: unknown): void {
       case 'tag':
       case 'headers':
       case 'id':
+      case 'delayMs':
+      case 'deliverAt':
         break;
       case 'partition':
         if (options.partition === undefined || typeof options.partition === 'string') break;

@@ -1,7 +1,7 @@
 import { type CloseOptions, Cluster, type Health, healthOf, readCloseOptions } from '@metaq/common/client';
 import {
   BufferPool,
-  checkName,
+  DelayedDraft,
   describeKind,
   MetaqError,
   MIB,
@@ -9,9 +9,19 @@ import {
   RecordDraft,
 } from '@metaq/common/protocol';
 import type { Context } from './context.ts';
-import { checkSendOptions, type OutgoingMessage, type SendOptions, type SendResult } from './message.ts';
+import { dueTimeOf, isDelayed, withoutOffset } from './delay.ts';
+import {
+  checkSendOptions,
+  type DelayedMessage,
+  type DelayedSendOptions,
+  type OutgoingMessage,
+  type SendOptions,
+  type SendResult,
+  type StagedResult,
+} from './message.ts';
 import { type ProducerOptions, type ProducerSettings, readProducerOptions } from './options.ts';
-import { TopicRouter } from './routing/topic-router.ts';
+import { Routers } from './routing/routers.ts';
+import type { TopicRouter } from './routing/topic-router.ts';
 import { AbortWatch } from './settling/abort-watch.ts';
 import { BatchResults } from './settling/batch-results.ts';
 import { Deadlines } from './settling/deadlines.ts';
@@ -19,6 +29,8 @@ import { aborted, closed, refusalOf } from './settling/failures.ts';
 import { Ledger } from './settling/ledger.ts';
 import { MessageIds } from './settling/message-ids.ts';
 import { PromiseWaiter, type Waiter } from './settling/waiter.ts';
+import type { Transaction } from './transactions/transaction.ts';
+import { type TransactionOptions, Transactions } from './transactions/transactions.ts';
 
 const MAX_IDLE_BUFFER_BYTES = 32 * MIB;
 
@@ -30,9 +42,10 @@ export async function createProducer(options?: ProducerOptions): Promise<Produce
 
 export class Producer {
   readonly #context: Context;
-  readonly #routers = new Map<string, TopicRouter>();
+  readonly #routers: Routers;
+  readonly #transactions: Transactions;
   readonly #aborts = new AbortWatch(() => {
-    for (const router of this.#routers.values()) router.dropAborted();
+    for (const router of this.#routers.all) router.dropAborted();
   });
   #closing: Promise<void> | undefined;
 
@@ -45,20 +58,26 @@ export class Producer {
       deadlines: new Deadlines(settings.deliveryTimeoutMs, (nowMs) => this.#expire(nowMs)),
       ids: new MessageIds(),
       buffers: new BufferPool(Math.min(MAX_IDLE_BUFFER_BYTES, settings.maxBufferBytes)),
+      isDelayed: false,
       senders: new Map(),
     };
-    cluster.on('change', (topic) => {
-      if (topic !== undefined) this.#routers.get(topic)?.review();
-      else for (const router of this.#routers.values()) router.review();
-    });
+    this.#routers = new Routers(this.#context);
+    this.#transactions = new Transactions(this.#context, (topic) => this.#routers.plain(topic));
   }
 
   /** Resolves once the message is on disk. It is copied before this returns, and this never throws. */
-  send(topic: string, value: unknown, options?: SendOptions): Promise<SendResult> {
+  send(topic: string, value: unknown, options?: SendOptions): Promise<SendResult>;
+  send(topic: string, value: unknown, options: DelayedSendOptions): Promise<StagedResult>;
+  send(topic: string, value: unknown, options?: DelayedSendOptions): Promise<StagedResult> {
     try {
       if (options !== undefined) checkSendOptions('send', options);
-      if (options?.signal === undefined)
-        return this.#submit(topic, value, options, undefined) as Promise<SendResult>;
+      if (options === undefined || (options.signal === undefined && !isDelayed(options)))
+        return this.#submit(
+          topic,
+          value,
+          options as SendOptions | undefined,
+          undefined,
+        ) as Promise<SendResult>;
     } catch (error) {
       return Promise.reject(refusalOf(error, ownId(options)));
     }
@@ -68,7 +87,9 @@ export class Producer {
   }
 
   /** Sends each message as `send` would. If any fails, it rejects, once all have settled, with a `SendBatchError`. */
-  sendBatch(topic: string, messages: readonly OutgoingMessage[]): Promise<SendResult[]> {
+  sendBatch(topic: string, messages: readonly OutgoingMessage[]): Promise<SendResult[]>;
+  sendBatch(topic: string, messages: readonly DelayedMessage[]): Promise<StagedResult[]>;
+  sendBatch(topic: string, messages: readonly DelayedMessage[]): Promise<StagedResult[]> {
     if (!Array.isArray(messages)) {
       const text = `The messages of sendBatch must be an array, not ${describeKind(messages)}.`;
       return Promise.reject(new MetaqError('INVALID_OPTION', text, { outcome: 'not-written' }));
@@ -85,6 +106,23 @@ export class Producer {
       }
     }
     return results.promise;
+  }
+
+  /** Commits when `work` returns, and aborts when it throws. Resolves to what it returned. */
+  async transaction<T>(work: (tx: Transaction) => T | Promise<T>, options?: TransactionOptions): Promise<T> {
+    return (await this.begin(options)).run(work);
+  }
+
+  /** Opens a transaction, which the caller must commit, prepare or abort. */
+  async begin(options?: TransactionOptions): Promise<Transaction> {
+    if (this.#closing) throw closed();
+    return this.#transactions.begin(options);
+  }
+
+  /** The cluster's prepared transactions, whoever prepared them, the oldest first. */
+  async prepared(): Promise<Transaction[]> {
+    if (this.#closing) throw closed();
+    return this.#transactions.prepared();
   }
 
   /** The topic's partitions that can be written to now, sorted by broker id and then by index. */
@@ -104,11 +142,11 @@ export class Producer {
 
   health(): Health {
     if (this.#closing) return healthOf([{ reason: closed().message }]);
-    const ofTopics = [...this.#routers.values()].flatMap((router) => router.problems());
+    const ofTopics = this.#routers.all.flatMap((router) => router.problems());
     return healthOf([...this.#context.cluster.problems(), ...ofTopics]);
   }
 
-  /** Refuses new sends, waits for the unsettled ones and disconnects. It rejects if any of those failed. */
+  /** Refuses new sends, aborts open transactions, waits for the unsettled ones and disconnects. It rejects if any of those failed. */
   async close(options?: CloseOptions): Promise<void> {
     this.#closing ??= this.#close(readCloseOptions(options).timeoutMs);
     return this.#closing;
@@ -118,12 +156,13 @@ export class Producer {
     return this.close();
   }
 
-  #submitFor(waiter: Waiter, topic: string, value: unknown, options: SendOptions): void {
+  #submitFor(waiter: Waiter, topic: string, value: unknown, options: DelayedSendOptions): void {
     const { signal } = options;
     const guarded = signal ? this.#aborts.guard(waiter, signal) : waiter;
     try {
       if (signal?.aborted) throw aborted(signal);
-      this.#submit(topic, value, options, guarded);
+      if (isDelayed(options)) this.#submitDelayed(topic, value, options, guarded);
+      else this.#submit(topic, value, options as SendOptions, guarded);
     } catch (error) {
       guarded.settle(refusalOf(error, ownId(options)));
     }
@@ -139,29 +178,31 @@ export class Producer {
     return router.send(new RecordDraft(value, options, router.maxValueBytes), value, options, waiter);
   }
 
-  #routerOf(topic: string): TopicRouter {
+  #submitDelayed(topic: string, value: unknown, options: DelayedSendOptions, waiter: Waiter): void {
     if (this.#closing) throw closed();
-    return this.#routers.get(topic) ?? this.#openRouter(topic);
+    const dueMs = dueTimeOf(options);
+    const router = this.#routers.delayed(topic);
+    const draft = new DelayedDraft(dueMs, value, options, router.maxValueBytes);
+    router.send(draft, value, options as SendOptions, withoutOffset(waiter));
   }
 
-  #openRouter(topic: string): TopicRouter {
-    checkName('topic', topic);
-    const router = new TopicRouter(this.#context, topic, () => this.#routers.delete(topic));
-    this.#routers.set(topic, router);
-    return router;
+  #routerOf(topic: string): TopicRouter {
+    if (this.#closing) throw closed();
+    return this.#routers.plain(topic);
   }
 
   #expire(nowMs: number): boolean {
-    const routers = [...this.#routers.values()];
+    const routers = this.#routers.all;
     for (const router of routers) router.expire(nowMs);
+    this.#transactions.expire(nowMs);
     return this.#context.ledger.unsettled > 0 || routers.some((router) => router.isWaitedFor);
   }
 
   async #close(timeoutMs: number): Promise<void> {
     const { cluster, deadlines, ledger } = this.#context;
     const giveUp = (reason: MetaqError): void => {
-      for (const router of this.#routers.values()) router.close(reason);
-      this.#routers.clear();
+      this.#transactions.giveUp(reason);
+      this.#routers.close(reason);
     };
     const timer = setTimeout(
       () =>
@@ -173,9 +214,12 @@ export class Producer {
         ),
       timeoutMs,
     );
+    // First, so that the sends of an open transaction are not waited for.
+    const ending = this.#transactions.close(closed(), timeoutMs);
     try {
       await ledger.flush();
     } finally {
+      await ending;
       clearTimeout(timer);
       giveUp(closed());
       deadlines.stop();
@@ -184,6 +228,6 @@ export class Producer {
   }
 }
 
-function ownId(options: SendOptions | undefined): string | undefined {
+function ownId(options: DelayedSendOptions | undefined): string | undefined {
   return typeof options?.id === 'string' ? options.id : undefined;
 }

@@ -1,6 +1,8 @@
+export * from './acknowledgement.ts';
 export * from './broker-link.ts';
 export * from './cluster.ts';
 export * from './connection.ts';
+export * from './decision.ts';
 export type { Feed, FeedListener, FeedSource, Stretch } from './feed.ts';
 export * from './fetcher.ts';
 export * from './health.ts';

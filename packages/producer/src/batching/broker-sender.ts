@@ -144,7 +144,7 @@ function hasRoom({ batches, bytes }: Load, batch: OutgoingBatch): boolean {
   return batches.length < MAX_BATCHES_PER_REQUEST && bytes + batch.bytes <= FULL_BATCH_BYTES;
 }
 
-function readResult(result: number | WireError | undefined): number | MetaqError {
+export function readResult(result: number | WireError | undefined): number | MetaqError {
   if (typeof result === 'number') return result;
   if (result) return fromWireError(result);
   return new MetaqError('BAD_FRAME', "The broker's reply has no result for a batch.", { outcome: 'unknown' });

@@ -1,5 +1,6 @@
 import {
   type BatchExtensions,
+  DUE_BYTES,
   encodeBatchHeader,
   FULL_BATCH_BYTES,
   HAS_KEY,
@@ -106,14 +107,16 @@ export class OutgoingBatch {
 
   encode(sequence: number, lowestAwaited: number): [header: Buffer, records: Buffer] {
     const records = this.#records.subarray(0, this.bytes);
+    const { isDelayed } = this.#context;
     const header = encodeBatchHeader(
       {
+        kind: isDelayed ? 'staging' : 'data',
         recordCount: this.#receipts.numbers.length,
         producerId: this.#context.ids.producerId,
         firstNumber: this.#firstNumber,
         sequence,
         lowestAwaited,
-        extensions: this.#extensions(),
+        extensions: isDelayed ? { delayed: true } : this.#extensions(),
       },
       records,
     );
@@ -159,7 +162,8 @@ export class OutgoingBatch {
     if (this.#largestValueBytes <= maxValueBytes) return;
     this.#largestValueBytes = maxValueBytes;
     this.#withdraw((position) => {
-      const { length } = readRecordBytes(this.#records, position);
+      const length =
+        readRecordBytes(this.#records, position).length - (this.#context.isDelayed ? DUE_BYTES : 0);
       return length > maxValueBytes ? messageTooLarge(length, maxValueBytes) : undefined;
     });
   }

@@ -66,7 +66,6 @@ export class TopicDiscovery {
 
   close(): void {
     clearTimeout(this.#patience);
-    this.#cluster.routes.unwatch(this.#name);
   }
 
   #read(): void {

@@ -4,6 +4,7 @@ import {
   MetaqError,
   messageOf,
   type Partition,
+  type PartitionRef,
   quote,
   type RecordDraft,
   slotOf,
@@ -20,6 +21,15 @@ import { HeldSends } from './held-sends.ts';
 import { KeyPinning } from './key-pinning.ts';
 import { Rotation } from './rotation.ts';
 import { TopicDiscovery } from './topic-discovery.ts';
+
+/** Where a message goes, for a sender that makes its own batches. */
+export interface Destination {
+  partition: Partition;
+  brokerId: number;
+  ref: PartitionRef;
+  /** Of the key layout, if that chose it. */
+  generation: number | undefined;
+}
 
 /** A call of `partitions` that has no answer yet. */
 interface Lookup {
@@ -88,11 +98,34 @@ export class TopicRouter implements QueueTopic {
     const deadline = this.#context.deadlines.next();
     if (queue) return queue.append(lane, draft, number, deadline, waiter);
 
-    if (this.#held.isEmpty || (lane === KEYED && !this.#pinning)) this.review();
-    if (lane === KEYED) this.#pinning ??= new KeyPinning(this.#context.cluster, () => this.review());
+    if (this.#held.isEmpty) this.review();
+    if (lane === KEYED) this.#wantKeys();
     const own = waiter ? undefined : new PromiseWaiter();
     this.#held.add({ draft, options, number, deadline, waiter: waiter ?? (own as Waiter) });
     return own?.promise;
+  }
+
+  /** Routes messages as `send` would now. Good for one turn, in which equal destinations are one object. */
+  locator(): (draft: RecordDraft, options: SendOptions | undefined) => Destination | undefined {
+    const [keyed, others] = [new Map<PartitionQueue, Destination>(), new Map<PartitionQueue, Destination>()];
+    const sticky = this.#selector === 'sticky' ? this.#rotation.next() : undefined;
+    return (draft, options) => {
+      const lane = this.#laneOf(draft, options);
+      const value = typeof this.#selector === 'function' ? draft.value : undefined;
+      const queue = (lane === MOVABLE && sticky) || this.#choose(lane, draft, value, options);
+      if (!queue) return void (lane === KEYED && this.#wantKeys());
+      const known = lane === KEYED ? keyed : others;
+      if (!known.has(queue)) {
+        const { partition, brokerId, ref } = queue;
+        known.set(queue, {
+          partition,
+          brokerId,
+          ref,
+          generation: lane === KEYED ? this.keyGeneration : undefined,
+        });
+      }
+      return known.get(queue);
+    };
   }
 
   partitions(): Promise<Partition[]> {
@@ -144,6 +177,12 @@ export class TopicRouter implements QueueTopic {
     this.#discovery.close();
     for (const queue of this.#queues.values()) queue.close(reason);
     this.#refuse(reason);
+  }
+
+  #wantKeys(): void {
+    if (this.#pinning) return;
+    this.#pinning = new KeyPinning(this.#context.cluster, () => this.review());
+    this.review();
   }
 
   #laneOf(draft: RecordDraft, options: SendOptions | undefined): Lane {

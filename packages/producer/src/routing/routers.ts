@@ -1,0 +1,56 @@
+import { checkName, type MetaqError } from '@metaq/common/protocol';
+import type { Context } from '../context.ts';
+import { TopicRouter } from './topic-router.ts';
+
+/** A producer's routers: for each topic in use, one for its plain messages and one for its delayed ones. */
+export class Routers {
+  readonly #context: Context;
+  readonly #delayedContext: Context;
+  readonly #plain = new Map<string, TopicRouter>();
+  readonly #delayed = new Map<string, TopicRouter>();
+
+  constructor(context: Context) {
+    this.#context = context;
+    // A delayed message comes once only, so one that a lost broker may have stored waits for that broker.
+    this.#delayedContext = {
+      ...context,
+      isDelayed: true,
+      settings: { ...context.settings, onUnknown: 'wait' },
+    };
+    context.cluster.on('change', (topic) => {
+      for (const router of topic === undefined
+        ? this.all
+        : [this.#plain.get(topic), this.#delayed.get(topic)])
+        router?.review();
+    });
+  }
+
+  get all(): TopicRouter[] {
+    return [...this.#plain.values(), ...this.#delayed.values()];
+  }
+
+  plain(topic: string): TopicRouter {
+    return this.#plain.get(topic) ?? this.#open(this.#plain, this.#context, topic);
+  }
+
+  delayed(topic: string): TopicRouter {
+    return this.#delayed.get(topic) ?? this.#open(this.#delayed, this.#delayedContext, topic);
+  }
+
+  /** Fails all that is unsettled. */
+  close(reason: MetaqError): void {
+    for (const router of this.all) router.close(reason);
+    this.#plain.clear();
+    this.#delayed.clear();
+  }
+
+  #open(routers: Map<string, TopicRouter>, context: Context, topic: string): TopicRouter {
+    checkName('topic', topic);
+    const router = new TopicRouter(context, topic, () => {
+      routers.delete(topic);
+      if (!this.#plain.has(topic) && !this.#delayed.has(topic)) context.cluster.routes.unwatch(topic);
+    });
+    routers.set(topic, router);
+    return router;
+  }
+}

@@ -1,0 +1,279 @@
+import {
+  type Acknowledgement,
+  type Decision,
+  OFFSET_KEEPER,
+  type OffsetKeeper,
+  type Verdict,
+} from '@metaq/common/client';
+import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
+import type { Context } from '../context.ts';
+import { isDelayed } from '../delay.ts';
+import { checkSendOptions, type SendOptions, type StagedResult } from '../message.ts';
+import type { TopicRouter } from '../routing/topic-router.ts';
+import { aborted, failureOf, refusalOf } from '../settling/failures.ts';
+import { Outbox } from './outbox.ts';
+
+/** What a transaction needs of its producer. */
+export interface TransactionHost {
+  readonly context: Context;
+  routerOf(topic: string): TopicRouter;
+  /** Closing the producer waits for `work`. */
+  track<T>(work: Promise<T>): Promise<T>;
+  /** It is no longer open. */
+  onClosed(transaction: Transaction): void;
+}
+
+export type TransactionState =
+  'open' | 'preparing' | 'prepared' | 'committing' | 'committed' | 'aborting' | 'aborted';
+
+/** Messages for any topics and brokers, and consumers' offsets, that take effect together or not at all. */
+export class Transaction {
+  /** The one given to `begin`, or else a random one. */
+  readonly id: string;
+  readonly #host: TransactionHost;
+  readonly #decision: Decision;
+  readonly #outbox: Outbox;
+  readonly #acknowledgements = new Map<OffsetKeeper, Acknowledgement>();
+  readonly #timer: NodeJS.Timeout | undefined;
+  #state: TransactionState;
+  /** Why it was aborted, unless the caller did that. */
+  #failure: { reason: MetaqError; aborting: Promise<void> } | undefined;
+
+  /** @internal */
+  constructor(host: TransactionHost, decision: Decision, chosenTimeoutMs?: number) {
+    const { id, state, timeoutMs } = decision.node;
+    this.id = id;
+    this.#host = host;
+    this.#decision = decision;
+    this.#state = state;
+    this.#outbox = new Outbox({
+      context: host.context,
+      routerOf: (topic) => host.routerOf(topic),
+      token: decision.token,
+      timeoutMs: chosenTimeoutMs,
+      onFailure: (reason) => this.fail(reason),
+    });
+    if (state !== 'open') return;
+    const text = `The transaction ${quote(id)} was aborted at its timeout of ${timeoutMs} ms.`;
+    this.#timer = setTimeout(
+      () => this.fail(new MetaqError('TRANSACTION_TIMED_OUT', text)),
+      timeoutMs,
+    ).unref();
+  }
+
+  get state(): TransactionState {
+    return this.#state;
+  }
+
+  /** Resolves once the message is staged. If it fails, so does the transaction, so it need not be awaited. */
+  send(topic: string, value: unknown, options?: SendOptions): Promise<StagedResult> {
+    try {
+      this.#check('open');
+    } catch (error) {
+      return this.#failure ? reported(error as MetaqError) : Promise.reject(error);
+    }
+    try {
+      if (options !== undefined) checkTransactional(options);
+      return this.#outbox.add(topic, value, options);
+    } catch (error) {
+      const reason = refusalOf(error);
+      this.fail(reason);
+      return reported(reason);
+    }
+  }
+
+  /** Has the commit move the consumer's group past `message`, and past all before it in its partition. */
+  ack(message: { readonly offset: number }): void {
+    this.#check('open');
+    try {
+      const keeper = keeperOf(message, this.#host.context);
+      const known = this.#acknowledgements.get(keeper);
+      if (known) known.extend(message.offset);
+      else this.#acknowledgements.set(keeper, keeper.acknowledge(message.offset));
+    } catch (error) {
+      this.fail(refusalOf(error));
+      throw error;
+    }
+  }
+
+  /** Makes sure that it can be committed, by any producer and at any later time. It then never times out. */
+  async prepare(): Promise<void> {
+    this.#check('open');
+    if (this.#acknowledgements.size > 0) {
+      const text = 'A transaction with tx.ack cannot be prepared: its partition would wait for as long.';
+      throw new MetaqError('INVALID_OPTION', text, { outcome: 'not-written' });
+    }
+    this.#state = 'preparing';
+    await this.#host.track(this.#prepare());
+  }
+
+  /** Resolves once the messages are in their partitions. If the error's outcome is `not-written`, none ever will be. */
+  async commit(): Promise<void> {
+    this.#check('open', 'prepared');
+    const wasPrepared = this.#state === 'prepared';
+    this.#state = 'committing';
+    await this.#host.track(this.#commit(wasPrepared));
+  }
+
+  /** It does nothing if the transaction has failed, and so has been aborted already. */
+  async abort(): Promise<void> {
+    if (this.#failure) return this.#failure.aborting;
+    this.#check('open', 'prepared');
+    if (this.#state === 'open')
+      return this.#abandon(new MetaqError('ABORTED', `The transaction ${quote(this.id)} was aborted.`));
+    this.#state = 'aborting';
+    await this.#host.track(this.#whilePrepared(this.#decision.abort()));
+    this.#state = 'aborted';
+  }
+
+  /** Aborts it, if it is still open. */
+  async [Symbol.asyncDispose](): Promise<void> {
+    if (this.#state === 'open') await this.abort();
+  }
+
+  /** @internal `work` may also end it by itself. */
+  async run<T>(work: (transaction: Transaction) => T | Promise<T>): Promise<T> {
+    try {
+      const result = await work(this);
+      if (this.#state === 'open' || this.#failure) await this.commit();
+      return result;
+    } finally {
+      await this[Symbol.asyncDispose]();
+    }
+  }
+
+  /** @internal Aborts it for `reason`, which every later call then rejects with. No decision may be under way. */
+  fail(reason: MetaqError): void {
+    if (this.#state !== 'aborted') this.#failure = { reason, aborting: this.#abandon(reason) };
+  }
+
+  /** @internal */
+  expire(nowMs: number): void {
+    this.#outbox.expire(nowMs);
+  }
+
+  async #prepare(): Promise<void> {
+    await this.#drain();
+    try {
+      await this.#decision.advance('prepared', this.#outbox.staged);
+      this.#state = 'prepared';
+    } catch (error) {
+      this.fail(error as MetaqError);
+      throw error;
+    }
+  }
+
+  async #commit(wasPrepared: boolean): Promise<void> {
+    if (wasPrepared) await this.#whilePrepared(this.#decision.advance('committed'));
+    else await this.#decide();
+    this.#state = 'committed';
+    await this.#decision.deliver();
+    void this.#host.track(this.#decision.forget());
+  }
+
+  async #decide(): Promise<void> {
+    await this.#drain();
+    try {
+      // All at once, so that two transactions have one order in every queue that they share.
+      const offsets = await Promise.all(Array.from(this.#acknowledgements.values(), (ack) => ack.takeTurn()));
+      await this.#decision.advance('committed', this.#outbox.staged, offsets);
+    } catch (error) {
+      throw await this.#explain(error as MetaqError);
+    }
+    await this.#endAcknowledgements('committed');
+  }
+
+  /** Settles a commit that failed as far as it can be, and gives the error for the caller. */
+  async #explain(error: MetaqError): Promise<MetaqError> {
+    const verdict = error.outcome === 'unknown' ? await this.#endAcknowledgements('unknown') : 'aborted';
+    if (verdict === 'aborted') {
+      this.fail(error);
+      return failureOf(error, 'not-written');
+    }
+    const subject = `The transaction ${quote(this.id)}`;
+    const [code, text] =
+      verdict === 'committed'
+        ? ([
+            'COMMIT_PENDING',
+            `${subject} is committed, so do not send it again. The brokers finish it.`,
+          ] as const)
+        : (['COMMIT_UNKNOWN', `${subject} may be committed or aborted, and is whole either way.`] as const);
+    this.#state = verdict === 'committed' ? 'committed' : 'committing';
+    if (hasCode(error, code)) return error;
+    return new MetaqError(code, `${text} ${error.message}`, { outcome: 'unknown', cause: error });
+  }
+
+  /** After this, nothing but the decision can end it. */
+  async #drain(): Promise<void> {
+    await this.#outbox.drained();
+    if (this.#failure) throw failureOf(this.#failure.reason, 'not-written');
+    this.#leaveOpen();
+  }
+
+  /** A step that fails leaves it prepared, to be tried again. */
+  async #whilePrepared(step: Promise<void>): Promise<void> {
+    try {
+      await step;
+    } catch (error) {
+      this.#state = 'prepared';
+      throw error;
+    }
+  }
+
+  /** Nobody else can commit an open transaction, so it is aborted even if ZooKeeper does not hear of it. */
+  async #abandon(reason: MetaqError): Promise<void> {
+    this.#state = 'aborted';
+    this.#leaveOpen();
+    this.#outbox.close(reason);
+    const removal = this.#decision.abort([...this.#outbox.reached]).catch(() => {});
+    await this.#host.track(Promise.all([removal, this.#endAcknowledgements('aborted')]));
+  }
+
+  #leaveOpen(): void {
+    clearTimeout(this.#timer);
+    this.#host.onClosed(this);
+  }
+
+  /** The offsets and the node change together, so any partition that knows can tell for all. */
+  async #endAcknowledgements(verdict: Verdict): Promise<Verdict> {
+    const ending = Array.from(this.#acknowledgements.values(), (ack) => ack.end(verdict));
+    this.#acknowledgements.clear();
+    return (await Promise.all(ending)).find((known) => known !== 'unknown') ?? verdict;
+  }
+
+  #check(...states: TransactionState[]): void {
+    if (states.includes(this.#state)) return;
+    if (this.#failure) throw failureOf(this.#failure.reason, 'not-written');
+    throw new MetaqError('TRANSACTION_ENDED', `The transaction ${quote(this.id)} is ${this.#state}.`, {
+      outcome: 'not-written',
+    });
+  }
+}
+
+function checkTransactional(options: SendOptions): void {
+  checkSendOptions('send', options);
+  if (options.signal?.aborted) throw aborted(options.signal);
+  if (!isDelayed(options)) return;
+  throw new MetaqError(
+    'INVALID_OPTION',
+    'A transaction cannot hold a delayed message. Use producer.send for it.',
+  );
+}
+
+function keeperOf(message: unknown, { cluster }: Context): OffsetKeeper {
+  const keeper = (message as { [OFFSET_KEEPER]?: OffsetKeeper } | undefined)?.[OFFSET_KEEPER];
+  if (!keeper)
+    throw new MetaqError('INVALID_OPTION', 'tx.ack takes a message as a consumer gave it, and not a copy.');
+  if (keeper.clusterId === cluster.routes.clusterId) return keeper;
+  throw new MetaqError(
+    'INVALID_OPTION',
+    'tx.ack takes only messages from the cluster that the producer writes to.',
+  );
+}
+
+/** A rejection that `commit` repeats, and that need not end the process if nobody awaits it. */
+function reported(error: MetaqError): Promise<never> {
+  const rejection = Promise.reject(error);
+  rejection.catch(() => {});
+  return rejection;
+}
