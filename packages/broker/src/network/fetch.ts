@@ -9,6 +9,7 @@ import {
 } from '@metaq/common/protocol';
 import type { Hole, PartitionLog } from '../log/partition-log.ts';
 import type { Service } from './service.ts';
+import { FILTER_CHUNK_BYTES, TagFilter } from './tag-filter.ts';
 
 export interface FetchAnswer {
   reply: ReplyOf<'fetch'>;
@@ -18,29 +19,42 @@ export interface FetchAnswer {
 }
 
 const MAX_WAIT_MS = 60_000;
+/** A fetch that has passed over messages says so within this time, so that its group's offsets keep up. */
+const PROGRESS_MS = 1000;
 
-/** One fetch request: a wait for news, and then a read. */
+/** One fetch request: a wait for news, and then a read. With tags, it takes turns at both until one matches. */
 export class Fetch {
   readonly #service: Service;
   readonly #request: FetchRequest;
+  readonly #filter: TagFilter | undefined;
+  /** By entry, how far earlier reads came without a match. */
+  #passed: Map<number, Fetched> | undefined;
+  #deadlineMs: number;
   #endWait: (() => void) | undefined;
 
   constructor(service: Service, request: FetchRequest) {
     this.#service = service;
     this.#request = request;
+    this.#filter = request.tags && new TagFilter(request.tags, service.pool);
+    this.#deadlineMs = performance.now() + Math.min(request.waitMs, MAX_WAIT_MS);
   }
 
   get partitionCount(): number {
     return this.#request.partitions.length;
   }
 
-  get maxBytes(): number {
+  /** What a read needs, unless it meets a larger batch. */
+  get memoryBytes(): number {
+    return this.#maxBytes + (this.#filter ? FILTER_CHUNK_BYTES : 0);
+  }
+
+  get #maxBytes(): number {
     return Math.floor(Math.min(this.#request.maxBytes, this.#service.settings.maxTransferSize));
   }
 
   /** Resolves when there is news, the wait is over, or `wake` is called. Gives nothing if there is no need to wait. */
   wait(): Promise<void> | undefined {
-    const { waitMs } = this.#request;
+    const waitMs = Math.ceil(this.#deadlineMs - performance.now());
     const logs = waitMs > 0 ? this.#idleLogs() : undefined;
     if (!logs) return undefined;
     return new Promise((resolve) => {
@@ -49,34 +63,33 @@ export class Fetch {
         for (const log of logs) log.watchers.delete(end);
         resolve();
       };
-      const timer = setTimeout(end, Math.min(waitMs, MAX_WAIT_MS));
+      const timer = setTimeout(end, waitMs);
       for (const log of logs) log.watchers.add(end);
       this.#endWait = end;
     });
   }
 
   wake(): void {
+    this.#deadlineMs = 0;
     this.#endWait?.();
   }
 
-  async read(): Promise<FetchAnswer> {
+  /** Gives nothing if no tag matched and it should wait on. */
+  async read(): Promise<FetchAnswer | undefined> {
     const { pool } = this.#service;
     const partitions: Fetched[] = [];
     const body: Buffer[] = [];
     const buffers: Buffer[] = [];
-    let room = this.maxBytes;
+    let room = this.#maxBytes;
     let isFull = false;
 
     for (const [entry, [topicId, index, offset]] of this.#request.partitions.entries()) {
       try {
         const log = this.#logAt(topicId, index, offset);
-        if (isFull || offset >= log.committedEnd) continue;
+        if (isFull || this.#filter?.isSpent || offset >= log.committedEnd) continue;
         const maxBytes = Math.floor(Math.min(room, this.#request.partitionMaxBytes));
-        const { bytes, buffer, nextOffset, gap, hole } = await log.reader.read(
-          offset,
-          log.committedEnd,
-          maxBytes,
-        );
+        const { bytes, buffer, nextOffset, gap, hole } = await (this.#filter?.read(log, offset, maxBytes) ??
+          log.reader.read(offset, log.committedEnd, maxBytes));
         if (hole && !hole.isLost) throw beingRepaired(log, hole);
         buffers.push(buffer);
         if (bytes.length <= room || body.length === 0) {
@@ -92,7 +105,27 @@ export class Fetch {
         partitions.push([entry, toWireError(this.#service.asFailure(error))]);
       }
     }
+    if (this.#filter?.isSpent === false && this.#waitsOn(partitions)) return undefined;
+    if (this.#passed) {
+      for (const [entry] of partitions) this.#passed.delete(entry);
+      partitions.push(...this.#passed.values());
+    }
     return { reply: { partitions }, body, release: () => buffers.forEach(pool.give, pool) };
+  }
+
+  /** If a read has only passed over messages and there is time left, notes how far it came. */
+  #waitsOn(partitions: Fetched[]): boolean {
+    const nowMs = performance.now();
+    const isQuiet = partitions.every((fetched) => fetched.length === 5 && fetched[1] === 0);
+    if (!isQuiet || partitions.length === 0 || nowMs >= this.#deadlineMs) return false;
+    this.#deadlineMs = Math.min(this.#deadlineMs, nowMs + PROGRESS_MS);
+    this.#passed ??= new Map();
+    for (const fetched of partitions) {
+      const [entry, , nextOffset] = fetched;
+      this.#passed.set(entry, fetched);
+      (this.#request.partitions[entry] as number[])[2] = nextOffset as number;
+    }
+    return true;
   }
 
   /** The logs asked for, if none of them has anything to tell. */

@@ -1,4 +1,5 @@
 import {
+  MAX_FILTER_TAGS,
   MAX_PARTITIONS_PER_BROKER,
   MetaqError,
   quote,
@@ -39,6 +40,7 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
   }),
   fetch: z.object({
     group: z.string().optional(),
+    tags: z.array(z.string()).max(MAX_FILTER_TAGS).optional(),
     partitions: rows<[number, number, number]>(3),
     maxBytes: z.number().nonnegative(),
     partitionMaxBytes: z.number().nonnegative(),

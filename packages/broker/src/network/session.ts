@@ -14,7 +14,7 @@ import {
   WIRE_VERSION,
 } from '@metaq/common/protocol';
 import type { ByteBudget } from './byte-budget.ts';
-import { Fetch, findOffsets } from './fetch.ts';
+import { Fetch, type FetchAnswer, findOffsets } from './fetch.ts';
 import { Intake, SMALL_FRAME_BYTES } from './intake.ts';
 import { Outflow } from './outflow.ts';
 import { produce } from './produce.ts';
@@ -220,12 +220,17 @@ export class Session {
     }
     this.#fetchedPartitions += fetch.partitionCount;
     this.#fetches.add(fetch);
-    await fetch.wait();
+    const reservedBytes = fetch.memoryBytes;
+    let answer: FetchAnswer | undefined;
+    while (!answer) {
+      await fetch.wait();
+      await this.#outflow.reserve(reservedBytes);
+      answer = await fetch.read();
+      if (!answer) this.#outflow.release(reservedBytes);
+    }
     this.#fetches.delete(fetch);
 
-    const reservedBytes = fetch.maxBytes;
-    await this.#outflow.reserve(reservedBytes);
-    const { reply, body, release } = await fetch.read();
+    const { reply, body, release } = answer;
     const bytes = body.reduce((sum, part) => sum + part.length, 0);
     this.#outflow.resize(reservedBytes, bytes);
     this.#fetchedPartitions -= fetch.partitionCount;

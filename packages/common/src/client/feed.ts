@@ -10,6 +10,8 @@ export interface Stretch {
 
 export interface FeedSource extends PartitionAddress {
   topicId: number;
+  /** Asks the broker to leave out messages that have none of these. Some come all the same. */
+  tags?: readonly string[];
 }
 
 export interface FeedListener {

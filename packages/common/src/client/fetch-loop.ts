@@ -22,7 +22,10 @@ const MAX_RETRY_MS = 2000;
 /** What a stretch and its views cost beside their bytes. */
 const STRETCH_OVERHEAD_BYTES = 256;
 
-/** Keeps the feeds of one broker's partitions supplied, by long polls. A feed is in at most one at a time. */
+/**
+ * Keeps the feeds of one broker's partitions supplied, by long polls.
+ * A feed is in at most one at a time, and all have the same tags.
+ */
 export class FetchLoop implements FeedSupply {
   readonly #connection: () => Connection | undefined;
   readonly #budget: FetchBudget;
@@ -110,6 +113,7 @@ export class FetchLoop implements FeedSupply {
   #fetch(connection: Connection, feeds: Feed[]): void {
     const request: FetchRequest = {
       group: this.#group,
+      tags: feeds[0]?.source.tags,
       partitions: feeds.map(({ source, fetchOffset }) => [source.topicId, source.index, fetchOffset]),
       maxBytes: this.#budget.replyBytes,
       partitionMaxBytes: this.#budget.shareBytes,

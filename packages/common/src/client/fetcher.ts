@@ -15,7 +15,8 @@ export class Fetcher {
   readonly #group: string | undefined;
   readonly #budget: FetchBudget;
   readonly #maxBytes: number;
-  readonly #loops = new Map<number, FetchLoop>();
+  /** One for each broker and set of tags. */
+  readonly #loops = new Map<string, FetchLoop>();
 
   constructor(cluster: Cluster, { group, maxBufferBytes }: FetcherOptions) {
     const resume = (): void => {
@@ -35,13 +36,14 @@ export class Fetcher {
 
   /** The caller closes the feed. */
   open(source: FeedSource, offset: number, listener: FeedListener): Feed {
-    const { brokerId } = source;
+    const { brokerId, tags } = source;
+    const key = JSON.stringify([brokerId, tags]);
     const connection = (): Connection | undefined => {
       const link = this.#cluster.link(brokerId);
       return link.status === 'up' ? link.connection : undefined;
     };
-    const loop = this.#loops.get(brokerId) ?? new FetchLoop(connection, this.#budget, this.#group);
-    this.#loops.set(brokerId, loop);
+    const loop = this.#loops.get(key) ?? new FetchLoop(connection, this.#budget, this.#group);
+    this.#loops.set(key, loop);
     const feed = new Feed(source, offset, loop, this.#budget, listener);
     loop.add(feed);
     return feed;

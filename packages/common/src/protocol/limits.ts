@@ -4,6 +4,8 @@ export const MIB = 1024 * KIB;
 export const MAX_NAME_BYTES = 200;
 export const MAX_KEY_BYTES = 4 * KIB;
 export const MAX_HEADERS_BYTES = 64 * KIB;
+/** In one subscription. */
+export const MAX_FILTER_TAGS = 256;
 
 /** A message's size is that of its value. Its key, tag, id and headers have limits of their own. */
 export const DEFAULT_MAX_MESSAGE_BYTES = 4 * MIB;

@@ -29,6 +29,8 @@ export interface Gap {
 
 export interface FetchRequest {
   group?: string;
+  /** The reply may leave out any message that has none of these tags. `nextOffset` passes over it. */
+  tags?: readonly string[];
   /** Served in this order until the reply is full, so a fair caller rotates them. */
   partitions: [...PartitionRef, offset: number][];
   /** The broker's `maxTransferSize` caps it too. The reply's first batch comes whole whatever its size. */

@@ -1,0 +1,61 @@
+import { type Batch, type BufferPool, KIB, MIB } from '@metaq/common/protocol';
+import type { Slice } from '../log/log-reader.ts';
+import type { PartitionLog } from '../log/partition-log.ts';
+import { excerptsOf } from './excerpts.ts';
+
+/** The log is looked through this much at a time. */
+export const FILTER_CHUNK_BYTES = 256 * KIB;
+/** One fetch looks through about this much. Its reply then says how far it came, with messages or without. */
+const MAX_SCANNED_BYTES = 8 * MIB;
+const NOTHING = Buffer.alloc(0);
+
+/** Reads logs for one fetch that names tags. */
+export class TagFilter {
+  readonly #tags: ReadonlySet<string | undefined>;
+  readonly #pool: BufferPool;
+  #scannedBytes = 0;
+
+  constructor(tags: readonly string[], pool: BufferPool) {
+    this.#tags = new Set(tags);
+    this.#pool = pool;
+  }
+
+  get isSpent(): boolean {
+    return this.#scannedBytes >= MAX_SCANNED_BYTES;
+  }
+
+  /** Like the log's own `read`, but `nextOffset` also passes over what does not match. */
+  async read(log: PartitionLog, offset: number, maxBytes: number): Promise<Omit<Slice, 'batches'>> {
+    let buffer: Buffer = NOTHING;
+    let length = 0;
+    let nextOffset = offset;
+    /** False if there was no room. */
+    const take = (batch: Batch): boolean => {
+      const parts = this.#partsOf(batch, nextOffset);
+      const bytes = parts.reduce((sum, part) => sum + part.length, 0);
+      if (length > 0 && length + bytes > maxBytes) return false;
+      if (length === 0 && bytes > 0) buffer = this.#pool.take(Math.max(bytes, maxBytes));
+      for (const part of parts) length += part.copy(buffer, length);
+      nextOffset = batch.endOffset;
+      return true;
+    };
+
+    for (let goesOn = true; goesOn && nextOffset < log.committedEnd && !this.isSpent; ) {
+      const slice = await log.reader.read(nextOffset, log.committedEnd, FILTER_CHUNK_BYTES);
+      // A reply has its gap before its batches, so after any batch the gap is left to the next fetch.
+      if (slice.gap && length === 0) return slice;
+      goesOn = slice.batches.length > 0 && slice.batches.every(take);
+      this.#scannedBytes += slice.bytes.length;
+      this.#pool.give(slice.buffer);
+    }
+    return { bytes: buffer.subarray(0, length), buffer, nextOffset };
+  }
+
+  #partsOf(batch: Batch, offset: number): Buffer[] {
+    // Readers of other partitions may be waiting for this one to pass a seal.
+    if (batch.kind !== 'data') return [batch.bytes];
+    const { tags } = batch.extensions;
+    if (tags !== true && !tags?.some((tag) => this.#tags.has(tag))) return [];
+    return excerptsOf(batch, offset, this.#tags);
+  }
+}
