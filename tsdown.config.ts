@@ -4,6 +4,7 @@ const libraries = {
   index: 'src/index.ts',
   producer: 'packages/producer/src/index.ts',
   consumer: 'packages/consumer/src/index.ts',
+  admin: 'packages/admin/src/index.ts',
   broker: 'packages/server/src/index.ts',
   testing: 'packages/testing/src/index.ts',
 };

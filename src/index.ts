@@ -1,2 +1,3 @@
+export * from '@metaq/admin';
 export * from '@metaq/consumer';
 export * from '@metaq/producer';

@@ -1,7 +1,9 @@
 import { MAX_MESSAGE_BYTES } from '@metaq/common/protocol';
 import { Command, Option } from 'commander';
 import manifest from '../../../package.json' with { type: 'json' };
+import { addAdminCommands } from './admin/program.ts';
 import { pairs, startingPoint, wholeNumber } from './arguments.ts';
+import { examples, zooKeeperOption } from './declaring.ts';
 
 // Each action imports its command when it runs, so that no command pays for loading another.
 export const program = new Command('metaq')
@@ -128,17 +130,8 @@ program
   .addHelpText('after', examples('metaq bench', 'metaq bench --size 1024 --count 500000 --rate 50000 --json'))
   .action(async (options) => (await import('./bench/index.ts')).bench(options));
 
-function zooKeeperOption(): Option {
-  return new Option(
-    '-z, --zookeeper <address>',
-    'host:port,host:port/root (default: METAQ_ZOOKEEPER, or 127.0.0.1:2181)',
-  );
-}
+addAdminCommands(program);
 
 function setOption(): Option {
   return new Option('--set <key=value>', 'override a setting of the file; may be repeated').argParser(pairs);
-}
-
-function examples(...lines: string[]): string {
-  return ['\nExamples:', ...lines].join('\n  ');
 }

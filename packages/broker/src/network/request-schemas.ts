@@ -46,6 +46,7 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
     partitionMaxBytes: z.number().nonnegative(),
     waitMs: z.number().nonnegative(),
   }),
+  describeLogs: z.object({ partitions: rows<[number, number, number]>(3) }),
   wake: z.object({}),
   offsets: z.object({
     partitions: rows<[number, number]>(2),

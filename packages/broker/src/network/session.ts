@@ -14,6 +14,7 @@ import {
   WIRE_VERSION,
 } from '@metaq/common/protocol';
 import type { ByteBudget } from './byte-budget.ts';
+import { describeLogs } from './describe-logs.ts';
 import { Fetch, type FetchAnswer, findOffsets } from './fetch.ts';
 import { Intake, SMALL_FRAME_BYTES } from './intake.ts';
 import { Outflow } from './outflow.ts';
@@ -155,6 +156,8 @@ export class Session {
         return answer({});
       case 'offsets':
         return findOffsets(this.#service, request).then(answer);
+      case 'describeLogs':
+        return describeLogs(this.#service, request).then(answer);
       case 'openTopic':
         this.#service.replication.checkLeading();
         return this.#service.listing.open(request.topic).then(answer);

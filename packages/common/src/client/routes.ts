@@ -60,7 +60,7 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
     await repeatIfLost(() => readClusterId(registry));
     const routes = new Routes(registry, logger);
     try {
-      await routes.#refreshBrokers();
+      await routes.refreshBrokers();
       return routes;
     } catch (error) {
       routes.close();
@@ -108,7 +108,7 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
   /** Like {@link watch}, but the topic and the brokers then hold all that was written before this call. */
   async refresh(name: string): Promise<TopicRoute | undefined> {
     const { view } = this.#follow(name);
-    await Promise.all([repeatIfLost(() => view.refresh()), this.#refreshBrokers()]);
+    await Promise.all([repeatIfLost(() => view.refresh()), this.refreshBrokers()]);
     return this.#routeOf(name);
   }
 
@@ -126,7 +126,8 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
     for (const { view } of this.#topics.values()) view.close();
   }
 
-  async #refreshBrokers(): Promise<void> {
+  /** The brokers, and later reads of the registry, then hold all that was written before this call. */
+  async refreshBrokers(): Promise<void> {
     await repeatIfLost(() => Promise.all([this.#clusterView.refresh(), this.#brokersView.refresh()]));
   }
 

@@ -8,6 +8,12 @@ const RETRIABLE = {
   MESSAGE_TOO_LARGE: false,
   LIMIT_EXCEEDED: false,
   UNKNOWN_TOPIC: false,
+  UNKNOWN_GROUP: false,
+  UNKNOWN_BROKER: false,
+  TOPIC_EXISTS: false,
+  GROUP_ACTIVE: false,
+  BROKER_RUNNING: false,
+  WOULD_LOSE_DATA: false,
   UNKNOWN_PARTITION: false,
   OFFSET_OUT_OF_RANGE: false,
 

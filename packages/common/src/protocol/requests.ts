@@ -93,6 +93,11 @@ export interface Requests {
     request: { partitions: PartitionRef[]; at: 'earliest' | 'latest' | number };
     reply: { offsets: (number | WireError)[] };
   };
+  /** The age is that of the first message from the offset on, or 0 if there is none. */
+  describeLogs: {
+    request: { partitions: [...PartitionRef, offset: number][] };
+    reply: { logs: ([startOffset: number, endOffset: number, bytes: number, ageMs: number] | WireError)[] };
+  };
 }
 
 export type RequestType = keyof Requests;

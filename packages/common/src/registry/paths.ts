@@ -10,6 +10,8 @@ export const TRANSACTION_ID_PREFIX = 'id=';
 
 /** Every node of the registry, relative to its root. */
 export const paths = {
+  child: (parent: string, name: string): string => parent + pathOf(name),
+
   cluster: '/cluster',
 
   brokers: '/brokers',
@@ -44,6 +46,7 @@ export const paths = {
     pathOf('consumers', group, 'redrives', topic, partition),
   starts: (group: string): string => pathOf('consumers', group, 'starts'),
   start: (group: string, topic: string): string => pathOf('consumers', group, 'starts', topic),
+  groupOffsets: (group: string): string => pathOf('consumers', group, 'offsets'),
   offsets: (group: string, topic: string): string => pathOf('consumers', group, 'offsets', topic),
   offset: (group: string, topic: string, partition: Partition): string =>
     pathOf('consumers', group, 'offsets', topic, partition),

@@ -1,0 +1,141 @@
+import type { Cluster } from '@metaq/common/client';
+import type { Partition } from '@metaq/common/protocol';
+import { type Codec, codecs, paths } from '@metaq/common/registry';
+import { describeLogs, type LogState, totalOf } from './logs.ts';
+import { checkGroup, readChildren } from './nodes.ts';
+import { type Position, Positions } from './positions.ts';
+
+interface Lag {
+  /** How many stored messages lie past the committed offsets. */
+  lag: number | null;
+  /** The age of the oldest of them, or 0. */
+  lagMs: number | null;
+}
+
+export interface GroupTopic extends Lag {
+  topic: string;
+}
+
+export interface GroupInfo extends Lag {
+  group: string;
+  memberCount: number;
+  topics: GroupTopic[];
+}
+
+export interface GroupMember {
+  consumerId: string;
+  topics: string[];
+}
+
+export interface GroupPartition extends Lag {
+  topic: string;
+  partition: Partition;
+  /** A consumer id. */
+  owner: string | null;
+  /** The next that the group will read. */
+  offset: number | null;
+  endOffset: number | null;
+  /** How many messages retention took before the group read them. */
+  expired: number | null;
+  /** Why the figures are `null`. */
+  problem: string | null;
+}
+
+export interface GroupDescription extends GroupInfo {
+  members: GroupMember[];
+  partitions: GroupPartition[];
+}
+
+type Standing = Omit<GroupPartition, 'owner'>;
+type States = ReadonlyMap<Position, LogState | string>;
+
+const TEXT: Codec<string> = { encode: String, decode: String };
+
+export async function listGroups(cluster: Cluster): Promise<GroupInfo[]> {
+  const { registry } = cluster;
+  const positions = new Positions(registry);
+  const groups = await Promise.all(
+    (await registry.children(paths.groups)).map(async (group) => {
+      const [members, topics] = await Promise.all([
+        registry.children(paths.members(group)),
+        positions.ofGroup(group),
+      ]);
+      return { group, members, topics };
+    }),
+  );
+  const states = await describeLogs(
+    cluster,
+    groups.flatMap(({ topics }) => [...topics.values()].flat()),
+  );
+  return groups.map(({ group, members, topics }) => summarize(group, members.length, topics, states));
+}
+
+export async function describeGroup(cluster: Cluster, group: string): Promise<GroupDescription> {
+  const { registry } = cluster;
+  await checkGroup(registry, group);
+  const [members, topics] = await Promise.all([
+    readChildren(registry, paths.members(group), codecs.member),
+    new Positions(registry).ofGroup(group),
+  ]);
+  const [states, ...owners] = await Promise.all([
+    describeLogs(cluster, [...topics.values()].flat()),
+    ...Array.from(topics.keys(), (topic) => readChildren(registry, paths.owners(group, topic), TEXT)),
+  ]);
+  return {
+    ...summarize(group, members.size, topics, states),
+    members: Array.from(members, ([consumerId, { topics }]) => ({ consumerId, topics })),
+    partitions: [...topics.values()].flatMap((positions, at) =>
+      positions.map((position) => ({
+        ...standingOf(position, states),
+        owner: owners[at]?.get(position.partition) ?? null,
+      })),
+    ),
+  };
+}
+
+function summarize(
+  group: string,
+  memberCount: number,
+  positions: ReadonlyMap<string, Position[]>,
+  states: States,
+): GroupInfo {
+  const topics = Array.from(positions, ([topic, some]) => ({
+    topic,
+    ...combined(some.map((position) => standingOf(position, states))),
+  }));
+  return { group, memberCount, ...combined(topics), topics };
+}
+
+function standingOf(position: Position, states: States): Standing {
+  const { topic, partition, offset } = position;
+  const state = states.get(position) as LogState | string;
+  if (typeof state === 'string' || offset === undefined) {
+    const problem = typeof state === 'string' ? state : 'No member has found where the group starts here.';
+    return {
+      topic,
+      partition,
+      offset: offset ?? null,
+      endOffset: null,
+      lag: null,
+      lagMs: null,
+      expired: null,
+      problem,
+    };
+  }
+  const { startOffset, endOffset, ageMs } = state;
+  return {
+    ...{ topic, partition, offset, endOffset },
+    lag: Math.max(0, endOffset - Math.max(offset, startOffset)),
+    lagMs: ageMs,
+    expired: Math.max(0, startOffset - offset),
+    problem: null,
+  };
+}
+
+function combined(parts: readonly Lag[]): Lag {
+  const lag = totalOf(parts.map(({ lag }) => lag));
+  return {
+    lag,
+    lagMs: lag === null ? null : parts.reduce((oldest, { lagMs }) => Math.max(oldest, lagMs ?? 0), 0),
+  };
+}

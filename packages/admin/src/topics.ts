@@ -1,0 +1,96 @@
+import type { Cluster } from '@metaq/common/client';
+import type { Partition } from '@metaq/common/protocol';
+import { codecs, paths, type TopicNode, type Tree } from '@metaq/common/registry';
+import { describeLogs, type LogState, totalOf } from './logs.ts';
+import { type PartitionPlace, placesOf, readChildren, readTopic } from './nodes.ts';
+
+export interface PartitionInfo {
+  partition: Partition;
+  writable: boolean;
+  startOffset: number | null;
+  endOffset: number | null;
+  /** Of one copy. */
+  bytes: number | null;
+  /** Why the figures are `null`. */
+  problem: string | null;
+}
+
+export interface TopicInfo {
+  topic: string;
+  brokers: number[];
+  partitionCount: number;
+  writableCount: number;
+  /** How many partitions' brokers did not answer. The totals are then `null`. */
+  unavailableCount: number;
+  /** Offsets from the start of each partition to its end. */
+  messages: number | null;
+  bytes: number | null;
+}
+
+export interface TopicDescription extends TopicInfo {
+  partitions: PartitionInfo[];
+  /** Those that have offsets in it. */
+  groups: string[];
+}
+
+export async function listTopics(cluster: Cluster): Promise<TopicInfo[]> {
+  const nodes = await readChildren(cluster.registry, paths.topics, codecs.topic);
+  const topics = Array.from(nodes, ([topic, node]) => ({ topic, node, places: placesOf(node) }));
+  const states = await describeLogs(
+    cluster,
+    topics.flatMap(({ places }) => places),
+  );
+  return topics.map(({ topic, node, places }) => summarize(topic, node, partitionsOf(node, places, states)));
+}
+
+export async function describeTopic(cluster: Cluster, topic: string): Promise<TopicDescription> {
+  const node = await readTopic(cluster.registry, topic);
+  const places = placesOf(node);
+  const [states, groups] = await Promise.all([
+    describeLogs(cluster, places),
+    groupsOf(cluster.registry, topic),
+  ]);
+  const partitions = partitionsOf(node, places, states);
+  return { ...summarize(topic, node, partitions), partitions, groups };
+}
+
+export async function groupsOf(tree: Tree, topic: string): Promise<string[]> {
+  const groups = await tree.children(paths.groups);
+  const nodes = await Promise.all(groups.map((group) => tree.read(paths.offsets(group, topic))));
+  return groups.filter((_, at) => nodes[at]);
+}
+
+function partitionsOf(
+  { brokers }: TopicNode,
+  places: readonly PartitionPlace[],
+  states: ReadonlyMap<PartitionPlace, LogState | string>,
+): PartitionInfo[] {
+  return places.map((place) => {
+    const state = states.get(place) as LogState | string;
+    const log = typeof state === 'string' ? undefined : state;
+    return {
+      partition: place.partition,
+      writable: place.index < (brokers[place.brokerId]?.writable ?? 0),
+      startOffset: log?.startOffset ?? null,
+      endOffset: log?.endOffset ?? null,
+      bytes: log?.bytes ?? null,
+      problem: typeof state === 'string' ? state : null,
+    };
+  });
+}
+
+function summarize(topic: string, { brokers }: TopicNode, partitions: readonly PartitionInfo[]): TopicInfo {
+  return {
+    topic,
+    brokers: Object.keys(brokers).map(Number),
+    partitionCount: partitions.length,
+    writableCount: partitions.filter(({ writable }) => writable).length,
+    unavailableCount: partitions.filter(({ problem }) => problem !== null).length,
+    messages: totalOf(
+      partitions.map(({ startOffset, endOffset }) =>
+        endOffset === null ? null : endOffset - (startOffset ?? 0),
+      ),
+    ),
+    bytes: totalOf(partitions.map(({ bytes }) => bytes)),
+  };
+}

@@ -1,0 +1,37 @@
+import { type ReplyOf, type RequestOf, toWireError } from '@metaq/common/protocol';
+import { inParallel } from '../log/in-parallel.ts';
+import type { PartitionLog } from '../log/partition-log.ts';
+import type { Service } from './service.ts';
+
+const PARALLEL_READS = 16;
+
+export async function describeLogs(
+  service: Service,
+  { partitions }: RequestOf<'describeLogs'>,
+): Promise<ReplyOf<'describeLogs'>> {
+  service.replication.checkLeading();
+  const logs: ReplyOf<'describeLogs'>['logs'] = Array(partitions.length);
+  await inParallel([...partitions.entries()], PARALLEL_READS, async ([entry, [topicId, index, offset]]) => {
+    try {
+      service.replication.checkSettled();
+      const log = service.topics.withPartition(topicId, index).log(index);
+      const { startOffset, committedEnd } = log;
+      const bytes = log.segments.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
+      logs[entry] = [startOffset, committedEnd, bytes, await ageMsAt(log, offset, committedEnd)];
+    } catch (error) {
+      logs[entry] = toWireError(service.asFailure(error));
+    }
+  });
+  return { logs };
+}
+
+async function ageMsAt(log: PartitionLog, fromOffset: number, endOffset: number): Promise<number> {
+  for (let offset = fromOffset; offset < Math.min(endOffset, log.committedEnd); ) {
+    const { batches, buffer, nextOffset } = await log.reader.read(offset, endOffset, 1);
+    const appendTimeMs = batches[0]?.appendTimeMs;
+    log.storage.pool.give(buffer);
+    if (appendTimeMs !== undefined) return Math.max(0, Date.now() - appendTimeMs);
+    offset = nextOffset;
+  }
+  return 0;
+}

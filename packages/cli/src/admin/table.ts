@@ -1,0 +1,51 @@
+import { escapeControls } from '@metaq/common/protocol';
+
+/** A number is set to the right, and `null`, which is unknown, shows as a question mark. */
+type Cell = string | number | null | { figure: string };
+
+/** `columns` gives each heading, and what stands under it. */
+export function table<Row>(rows: readonly Row[], columns: Record<string, (row: Row) => Cell>): string {
+  const padded = Object.entries(columns).map(([heading, cellOf]) => {
+    const cells = rows.map(cellOf);
+    const texts = [heading, ...cells.map(textOf)];
+    const width = texts.reduce((widest, text) => Math.max(widest, text.length), 0);
+    const isText = cells.some((cell) => typeof cell === 'string');
+    return texts.map((text) => (isText ? text.padEnd(width) : text.padStart(width)));
+  });
+  const lineAt = (line: number): string => padded.map((column) => column[line]).join('  ');
+  return Array.from({ length: rows.length + 1 }, (_, line) => lineAt(line).trimEnd()).join('\n');
+}
+
+export function size(bytes: number | null): Cell {
+  return scaled(bytes, { B: 1, KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30, TiB: 2 ** 40 });
+}
+
+export function duration(ms: number | null): Cell {
+  return scaled(ms, { ms: 1, s: 1000, min: 60_000, h: 3_600_000, d: 86_400_000 });
+}
+
+export function textOf(cell: Cell): string {
+  if (cell === null) return '?';
+  return typeof cell === 'object' ? cell.figure : escapeControls(String(cell));
+}
+
+/** Such as "1 partition" and "2 partitions". */
+export function counted(count: number | null, noun: string): string {
+  return `${count ?? 'an unknown number of'} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+/** Paragraphs, of which the empty ones are left out. */
+export function page(...paragraphs: (string | false)[]): string {
+  return paragraphs.filter(Boolean).join('\n\n');
+}
+
+/** Each different problem, on a line. */
+export function problemsOf(rows: readonly { problem: string | null }[]): string {
+  return [...new Set(rows.flatMap(({ problem }) => problem ?? []))].join('\n');
+}
+
+function scaled(value: number | null, units: Record<string, number>): Cell {
+  if (value === null) return null;
+  const [unit, worth] = Object.entries(units).findLast(([, worth]) => value >= worth) ?? ['', 1];
+  return { figure: `${Number((value / worth).toFixed(1))} ${unit}`.trim() };
+}
