@@ -38,13 +38,6 @@ export function slotOf(key: string): number {
   return (hash ^ (hash >>> 16)) & (SLOT_COUNT - 1);
 }
 
-/** The partition of every slot after the last of `generations`. */
-export function slotOwners(generations: readonly KeyGeneration[]): readonly Partition[] {
-  return generations
-    .reduce<SlotRun[]>((runs, next) => spread(runs, next.partitions).runs, [])
-    .flatMap(([owner, slots]) => Array<Partition>(slots).fill(owner));
-}
-
 /**
  * Shares the slots evenly among `partitions`, moving as few as it can from their `former` owners. A partition
  * gives what it has above its share, or takes what it lacks of it, so none ever does both.

@@ -15,6 +15,7 @@ import {
   VALUE_KIND_MASK,
 } from './record.ts';
 import { messageTooLarge } from './record-check.ts';
+import { readRecordBytes, readRecordHeaders, readRecordText } from './record-reader.ts';
 import { checkStringValue } from './value-check.ts';
 import { describeKind, isPlainObject } from './value-kinds.ts';
 import { packValue, unpackValue } from './values.ts';
@@ -41,7 +42,7 @@ export class RecordDraft {
   readonly valueBytes: number = 0;
   /** Of the whole record. */
   readonly bytes: number = 0;
-  readonly #flags: number = 0;
+  #flags = 0;
   #value: Uint8Array | string;
   /** Names and values in turn. */
   readonly #headers: string[] | undefined;
@@ -85,6 +86,22 @@ export class RecordDraft {
       this.bytes += 4 + listHeaders(headers, this.#headers);
       this.#flags |= HAS_HEADERS;
     }
+  }
+
+  /** The draft that would write the record at `position` again. It shares the record's value. */
+  static of(records: Buffer, position: number): RecordDraft {
+    const flags = records[position + RECORD_FLAGS] as number;
+    const bytes = readRecordBytes(records, position);
+    const fields = {
+      key: readRecordText(records, position, HAS_KEY),
+      tag: readRecordText(records, position, HAS_TAG),
+      id: readRecordText(records, position, HAS_ID),
+      headers: flags & HAS_HEADERS ? readRecordHeaders(records, position) : undefined,
+    };
+    const value = (flags & VALUE_KIND_MASK) === STRING_VALUE ? bytes.toString() : bytes;
+    const draft = new RecordDraft(value, fields, bytes.length);
+    draft.#flags = flags;
+    return draft;
   }
 
   /** The value as a reader will get it. */

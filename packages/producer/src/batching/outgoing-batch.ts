@@ -8,13 +8,14 @@ import {
   messageTooLarge,
   type Outcome,
   type Partition,
-  type RecordDraft,
+  RecordDraft,
   readRecordBytes,
   readRecordText,
   recordEnd,
 } from '@metaq/common/protocol';
 import type { Context } from '../context.ts';
 import type { SendResult } from '../message.ts';
+import type { HeldSend } from '../routing/held-sends.ts';
 import type { Deadline } from '../settling/deadlines.ts';
 import { aborted, failureOf } from '../settling/failures.ts';
 import { type Receipt, Receipts } from '../settling/receipts.ts';
@@ -155,6 +156,19 @@ export class OutgoingBatch {
     this.#withdraw((position) =>
       keys.has(readRecordText(this.#records, position, HAS_KEY)) ? reason : undefined,
     );
+  }
+
+  /** Ends a batch that is stored nowhere, and gives its messages to `take`, which must copy what it keeps. */
+  recall(take: (send: HeldSend) => void): void {
+    const { deadline } = this;
+    let position = 0;
+    for (const { number, waiter } of this.#receipts.separate()) {
+      take({ draft: RecordDraft.of(this.#records, position), options: undefined, number, deadline, waiter });
+      position = recordEnd(this.#records, position);
+    }
+    this.#receipts = new Receipts(this.#context.ids);
+    this.bytes = 0;
+    this.#settle();
   }
 
   /** A broker refuses a whole batch for one message over its limit. */

@@ -10,6 +10,7 @@ import {
 } from '@metaq/common/protocol';
 import type { Context } from '../context.ts';
 import type { SendResult } from '../message.ts';
+import type { HeldSend } from '../routing/held-sends.ts';
 import type { Deadline } from '../settling/deadlines.ts';
 import { overtaken } from '../settling/failures.ts';
 import type { Waiter } from '../settling/waiter.ts';
@@ -19,7 +20,14 @@ import { FULL_RECORDS_BYTES, KEYED, type Lane, MOVABLE, OutgoingBatch } from './
 /** What a queue needs of its topic. */
 export interface QueueTopic {
   readonly id: number;
-  readonly keyGeneration: number | undefined;
+  keyGenerationFor(partition: Partition): number | undefined;
+  /** Takes a keyed message back, to be routed anew. */
+  takeBack(send: HeldSend): void;
+  /** The partition has sealed, and takes no more of the keyed batches that it has been getting. */
+  onKeysMoved(partition: Partition): void;
+  onKeysExpired(keys: ReadonlySet<string>): void;
+  /** Batches have left the partition's queue. */
+  onSettled(partition: Partition): void;
   /** The queue has paused or resumed, or may have batches to give away. */
   review(): void;
 }
@@ -78,6 +86,10 @@ export class PartitionQueue {
     return this.#waiting.length === 0 && this.#awaited.length === 0;
   }
 
+  get hasKeyedBatches(): boolean {
+    return this.#awaited.some(isKeyed) || this.#waiting.some(isKeyed);
+  }
+
   get isAvailable(): boolean {
     return this.#pause === undefined && this.#sender.outage === undefined;
   }
@@ -104,7 +116,7 @@ export class PartitionQueue {
     if (batch === undefined || !batch.accepts(draft, number, deadline)) {
       batch = new OutgoingBatch(this.#context, {
         lane,
-        generation: lane === KEYED ? this.#topic.keyGeneration : undefined,
+        generation: lane === KEYED ? this.#topic.keyGenerationFor(this.partition) : undefined,
         deadline,
         firstNumber: number,
         capacityBytes: Math.max(draft.bytes, this.#expectedBytes(batch, draft)),
@@ -132,6 +144,13 @@ export class PartitionQueue {
       target?.adopt(batch);
       return target === undefined;
     });
+  }
+
+  /** Gives the topic back the keyed messages that have never left. */
+  recallUnsentKeys(): void {
+    const unsent = this.#waiting.filter(isKeyed);
+    for (const batch of unsent) batch.recall((send) => this.#topic.takeBack(send));
+    if (unsent.length > 0) this.#dropSettled();
   }
 
   /** The batch to send next, if one may leave now. */
@@ -178,6 +197,7 @@ export class PartitionQueue {
     const place = batch.isSettled ? this.#awaited.indexOf(batch) : -1;
     if (place === 0) this.#awaited.shift();
     else if (place > 0) this.#awaited.splice(place, 1);
+    if (place >= 0) this.#topic.onSettled(this.partition);
     if (--this.#inFlight === 0) this.#isRewinding = false;
     this.wake();
   }
@@ -198,6 +218,7 @@ export class PartitionQueue {
       if (batch.lane !== MOVABLE) batch.collectKeys(keys);
       batch.fail(reason);
     }
+    if (keys.size > 0) this.#topic.onKeysExpired(keys);
     const overtaking = overtaken();
     for (const batch of keys.size > 0 ? this.#batches() : []) {
       if (!batch.isSettled && batch.isEditableFor(this.partition)) batch.withdrawKeys(keys, overtaking);
@@ -221,6 +242,12 @@ export class PartitionQueue {
   #onFailure(batch: OutgoingBatch, error: MetaqError): void {
     this.#isRewinding = true;
     if (batch.isSettled) return;
+    // A broker looks for a duplicate first, so this also settles any doubt about earlier attempts.
+    if (error.code === 'KEYS_MOVED') {
+      batch.recall((send) => this.#topic.takeBack(send));
+      this.#topic.onKeysMoved(this.partition);
+      return;
+    }
     if (error.outcome === 'unknown' && !batch.doubts.includes(this.partition)) {
       batch.doubts = [...batch.doubts, this.partition];
     }
@@ -269,6 +296,7 @@ export class PartitionQueue {
 
   #dropSettled(): void {
     this.#keepOnly(({ isSettled }) => !isSettled);
+    this.#topic.onSettled(this.partition);
   }
 
   #keepOnly(stays: (batch: OutgoingBatch) => boolean): void {
@@ -279,6 +307,10 @@ export class PartitionQueue {
       return false;
     });
   }
+}
+
+function isKeyed(batch: OutgoingBatch): boolean {
+  return batch.lane === KEYED;
 }
 
 function isAtRest(batch: OutgoingBatch): boolean {

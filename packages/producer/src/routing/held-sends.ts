@@ -20,6 +20,8 @@ export interface HeldSend {
 export class HeldSends {
   readonly #context: Context;
   #sends: HeldSend[] = [];
+  /** A send that is taken back from a partition is older than some that are here already. */
+  #isSorted = true;
 
   constructor(context: Context) {
     this.#context = context;
@@ -37,6 +39,7 @@ export class HeldSends {
       ...(send.options.headers && { headers: { ...send.options.headers } }),
     };
     this.#context.ledger.charge(HELD_OVERHEAD_BYTES);
+    if (send.number < (this.#sends.at(-1)?.number ?? 0)) this.#isSorted = false;
     this.#sends.push(send);
   }
 
@@ -57,7 +60,7 @@ export class HeldSends {
 
   /** Fails what is overdue, and with it the later sends that have the same keys. */
   expire(nowMs: number, cause: string | MetaqError): void {
-    if ((this.#sends[0]?.deadline.atMs ?? Number.POSITIVE_INFINITY) > nowMs) return;
+    if ((this.#inOrder()[0]?.deadline.atMs ?? Number.POSITIVE_INFINITY) > nowMs) return;
     const expired = this.#context.deadlines.expired(cause);
     const overtaking = overtaken();
     const keys = new Set<string>();
@@ -68,14 +71,26 @@ export class HeldSends {
     });
   }
 
+  /** Earlier sends with these keys have expired elsewhere. */
+  failKeys(keys: ReadonlySet<string | undefined>): void {
+    const overtaking = overtaken();
+    this.#sift(({ draft }) => keys.has(draft.key) && overtaking);
+  }
+
   dropAborted(): void {
     this.#sift(({ waiter: { signal } }) => signal?.aborted === true && aborted(signal));
+  }
+
+  #inOrder(): HeldSend[] {
+    if (!this.#isSorted) this.#sends.sort((a, b) => a.number - b.number);
+    this.#isSorted = true;
+    return this.#sends;
   }
 
   /** A send stays if `judge` returns false, has been taken if true, and otherwise fails. */
   #sift(judge: (send: HeldSend) => boolean | MetaqError): void {
     const { ids, ledger } = this.#context;
-    const sends = this.#sends;
+    const sends = this.#inOrder();
     this.#sends = [];
     for (const send of sends) {
       const verdict = judge(send);

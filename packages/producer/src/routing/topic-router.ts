@@ -7,8 +7,6 @@ import {
   type PartitionRef,
   quote,
   type RecordDraft,
-  slotOf,
-  slotOwners,
 } from '@metaq/common/protocol';
 import { KEYED, type Lane, MOVABLE, PINNED } from '../batching/outgoing-batch.ts';
 import { PartitionQueue, type QueueTopic } from '../batching/partition-queue.ts';
@@ -17,8 +15,8 @@ import type { SendOptions, SendResult } from '../message.ts';
 import type { ProducerSettings } from '../options.ts';
 import type { Deadline } from '../settling/deadlines.ts';
 import { PromiseWaiter, type Waiter } from '../settling/waiter.ts';
-import { HeldSends } from './held-sends.ts';
-import { KeyPinning } from './key-pinning.ts';
+import { type HeldSend, HeldSends } from './held-sends.ts';
+import { KeyRouting } from './key-routing.ts';
 import { Rotation } from './rotation.ts';
 import { TopicDiscovery } from './topic-discovery.ts';
 
@@ -46,7 +44,6 @@ interface Lookup {
  */
 export class TopicRouter implements QueueTopic {
   id = 0;
-  keyGeneration: number | undefined;
   /** No broker of the topic takes a larger value. */
   maxValueBytes = MAX_MESSAGE_BYTES;
 
@@ -58,12 +55,11 @@ export class TopicRouter implements QueueTopic {
   readonly #held: HeldSends;
   readonly #rotation = new Rotation();
   readonly #queues = new Map<Partition, PartitionQueue>();
-  #pinning: KeyPinning | undefined;
+  /** Made by the first keyed send. */
+  #keys: KeyRouting | undefined;
   #lookups: Lookup[] = [];
   #route: TopicRoute | undefined;
   #writable = new Map<Partition, PartitionQueue>();
-  /** By slot. */
-  #keyOwners: PartitionQueue[] | undefined;
   #keyRefusal: MetaqError | undefined;
   /** Why sends are being held. */
   #obstacle: string | MetaqError = '';
@@ -121,7 +117,7 @@ export class TopicRouter implements QueueTopic {
           partition,
           brokerId,
           ref,
-          generation: lane === KEYED ? this.keyGeneration : undefined,
+          generation: lane === KEYED ? this.keyGenerationFor(partition) : undefined,
         });
       }
       return known.get(queue);
@@ -144,6 +140,27 @@ export class TopicRouter implements QueueTopic {
       this.#isReviewDue = false;
       if (!this.#isClosed) this.#update();
     });
+  }
+
+  keyGenerationFor(partition: Partition): number | undefined {
+    return this.#keys?.slots?.generationFor(partition);
+  }
+
+  takeBack(send: HeldSend): void {
+    this.#held.add(send);
+  }
+
+  onKeysMoved(partition: Partition): void {
+    this.#keys?.slots?.noteRefusal(partition);
+    this.review();
+  }
+
+  onKeysExpired(keys: ReadonlySet<string>): void {
+    this.#held.failKeys(keys);
+  }
+
+  onSettled(partition: Partition): void {
+    if (this.#keys?.slots?.isClosed(partition)) this.review();
   }
 
   expire(nowMs: number): void {
@@ -180,8 +197,12 @@ export class TopicRouter implements QueueTopic {
   }
 
   #wantKeys(): void {
-    if (this.#pinning) return;
-    this.#pinning = new KeyPinning(this.#context.cluster, () => this.review());
+    if (this.#keys) return;
+    this.#keys = new KeyRouting(
+      this.#context.cluster,
+      (partition) => this.#queueOf(partition),
+      () => this.review(),
+    );
     this.review();
   }
 
@@ -198,7 +219,7 @@ export class TopicRouter implements QueueTopic {
   ): PartitionQueue | undefined {
     if (lane === MOVABLE)
       return this.#selector === 'sticky' ? this.#rotation.sticky(draft) : this.#rotation.next();
-    if (lane === KEYED) return this.#keyOwners?.[slotOf(draft.key as string)];
+    if (lane === KEYED) return this.#keys?.queueFor(draft.key as string);
     if (options?.partition !== undefined) return this.#route && this.#named(this.#route, options.partition);
     if (typeof this.#selector !== 'function' || this.#rotation.partitions.length === 0) return undefined;
     return this.#rotation.select(this.#selector, this.#name, { ...options, value });
@@ -242,8 +263,9 @@ export class TopicRouter implements QueueTopic {
     if (route && route.id !== this.id) {
       // A topic that was made again under the same name inherits nothing.
       this.id = route.id;
-      this.#keyOwners = undefined;
-      this.#pinning &&= new KeyPinning(cluster, () => this.review());
+      const hadKeys = this.#keys !== undefined;
+      this.#keys = undefined;
+      if (hadKeys) this.#wantKeys();
     }
     if (route !== this.#route) {
       this.#route = route;
@@ -261,19 +283,11 @@ export class TopicRouter implements QueueTopic {
       return link.status === 'up' ? link.greeting.maxMessageBytes : MAX_MESSAGE_BYTES;
     });
     this.maxValueBytes = route ? Math.max(...limits) : MAX_MESSAGE_BYTES;
-    if (route && this.#pinning && !this.#keyOwners) this.#findKeyOwners(this.#pinning, route);
-  }
-
-  #findKeyOwners(pinning: KeyPinning, route: TopicRoute): void {
-    const layout = pinning.survey(route);
-    if (typeof layout === 'string') this.#obstacle ||= layout;
-    else if (layout instanceof MetaqError) {
-      this.#keyRefusal = layout;
-      this.#pinning = undefined;
-    } else {
-      this.keyGeneration = layout.generations.length;
-      this.#keyOwners = slotOwners(layout.generations).map((partition) => this.#queueOf(partition));
-    }
+    const keyObstacle = route && this.#keys?.update(route, this.#queues.values());
+    if (keyObstacle instanceof MetaqError) {
+      this.#keyRefusal = keyObstacle;
+      this.#keys = undefined;
+    } else this.#obstacle ||= keyObstacle ?? '';
   }
 
   #release(): void {

@@ -1,0 +1,47 @@
+import type { Cluster, TopicRoute } from '@metaq/common/client';
+import { KeyHistory, MetaqError, type Partition, slotOf } from '@metaq/common/protocol';
+import type { PartitionQueue } from '../batching/partition-queue.ts';
+import { KeyPinning } from './key-pinning.ts';
+import { SlotRoutes } from './slot-routes.ts';
+
+/** Finds the queue for each key of one topic, through any number of changes to its layout. */
+export class KeyRouting {
+  /** Absent until the layout is known. */
+  slots: SlotRoutes | undefined;
+  readonly #pinning: KeyPinning;
+  readonly #queueOf: (partition: Partition) => PartitionQueue;
+  #queuesBySlot: readonly (PartitionQueue | undefined)[] = [];
+
+  /** `onNews` means that `update` may now get further. */
+  constructor(cluster: Cluster, queueOf: (partition: Partition) => PartitionQueue, onNews: () => void) {
+    this.#pinning = new KeyPinning(cluster, onNews);
+    this.#queueOf = queueOf;
+  }
+
+  /** None while the key's messages must wait. */
+  queueFor(key: string): PartitionQueue | undefined {
+    return this.#queuesBySlot[slotOf(key)];
+  }
+
+  /** Gives the reason why no key will be routed, or a sentence about why some are not yet. */
+  update(route: TopicRoute, queues: Iterable<PartitionQueue>): MetaqError | string | undefined {
+    const layout = this.#pinning.survey(route);
+    if (typeof layout === 'string' || layout instanceof MetaqError) return layout;
+    const history = KeyHistory.of(layout);
+    const slots = this.slots ?? new SlotRoutes(history);
+    this.slots = slots;
+    slots.follow(history);
+
+    const closed = [...queues].filter(({ partition }) => slots.isClosed(partition));
+    for (const queue of closed) queue.recallUnsentKeys();
+    const partitions = slots.advance((partition) => !this.#queueOf(partition).hasKeyedBatches);
+    if (partitions) this.#queuesBySlot = partitions.map((each) => (each ? this.#queueOf(each) : undefined));
+
+    const slow = closed.find(({ partition }) => slots.isClosed(partition));
+    if (!slow) return undefined;
+    const what = slow.hasKeyedBatches
+      ? 'has not answered for earlier messages'
+      : 'has no seal in ZooKeeper yet';
+    return `Keys are moving, and partition ${slow.partition} ${what}.`;
+  }
+}
