@@ -8,7 +8,8 @@ export default defineConfig({
     'slow-syncs': 'src/systems/slow-syncs.ts',
   },
   // Every published package loads as its users get it, `metaq` included.
-  deps: { neverBundle: [/^(?![./]|@metaq\/)/] },
+  deps: { neverBundle: [/^(?![./]|@metaq\/)/, '@metaq/testing'] },
+  outputOptions: { paths: { '@metaq/testing': 'metaq/testing' } },
   target: 'node20.19',
   dts: false,
   fixedExtension: false,

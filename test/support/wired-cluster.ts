@@ -1,6 +1,6 @@
 /** Replica sets of real processes, with a fault proxy in every link: to clients, to each other and to ZooKeeper. */
 import { rm } from 'node:fs/promises';
-import { FrameReader, MIB, type ReplicaPair } from '@metaq/common/protocol';
+import { FrameReader, MIB, type ReplicaPair, type RequestOf } from '@metaq/common/protocol';
 import { parseConnectString } from '@metaq/common/registry';
 import { type Cluster, type ClusterOptions, type LocalBroker, startCluster } from '@metaq/testing';
 import { FaultProxy, startProxy } from './proxy.ts';
@@ -121,14 +121,14 @@ export class WiredCluster {
     const brokerId = (this.replicas.at(-1)?.brokerId ?? -1) + 1;
     const set = Array.from({ length: size }, (_, replicaId) => new WiredReplica(this, brokerId, replicaId));
     this.replicas.push(...set);
-    await set[0].join();
+    await set[0]?.join();
     await Promise.all(set.slice(1).map((replica) => replica.join()));
     return set;
   }
 
   async leader(brokerId = 0) {
     const { replicaId } = await this.cluster.leader(brokerId);
-    return this.setOf(brokerId)[replicaId];
+    return this.setOf(brokerId)[replicaId] as WiredReplica;
   }
 
   async close() {
@@ -140,8 +140,8 @@ export class WiredCluster {
 /** Who is calling whom, if these bytes are one replica's greeting to another. */
 function replicasIn(bytes: Buffer) {
   let pair: ReplicaPair | undefined;
-  const onFrame = ([, , hello]) => {
-    pair ??= hello?.replicas;
+  const onFrame = (header: unknown) => {
+    pair ??= (header as [number, string, RequestOf<'hello'>])[2].replicas;
   };
   try {
     new FrameReader({ limits: { maxHeaderBytes: MIB, maxBodyBytes: MIB }, onFrame }).push(bytes);

@@ -21,6 +21,8 @@ export interface ReadOptions {
 export interface Usage {
   shape?: 'keys' | 'headers' | 'objects' | 'async-handler';
   producers?: number;
+  /** For a peer whose client says, or can check, how many copies a topic has. */
+  replicas?: number;
 }
 
 export type Connect = (address: string, usage: Usage) => Promise<Driver>;

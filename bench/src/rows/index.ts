@@ -1,10 +1,12 @@
 import { consumeRows } from './consume.ts';
+import { failoverRow } from './failover.ts';
 import { footprintRows } from './footprint.ts';
 import { latencyRows } from './latency.ts';
 import { pipeRow } from './pipe.ts';
 import { produceRows } from './produce.ts';
 import { readerRows } from './readers.ts';
 import { recoveryRows } from './recovery.ts';
+import { replicatedRows } from './replicated.ts';
 import type { Row } from './row.ts';
 import { variantRows } from './variants.ts';
 
@@ -16,6 +18,8 @@ export const ROWS: Row[] = [
   ...variantRows,
   ...readerRows,
   ...recoveryRows,
+  ...replicatedRows,
+  failoverRow,
   pipeRow,
   ...footprintRows,
 ];

@@ -1,17 +1,27 @@
 import { AckPolicy, jetstream, jetstreamManager, StorageType } from '@nats-io/jetstream';
-import { connect as connectToNats } from '@nats-io/transport-node';
+import { connect as connectToNats, type NatsConnection } from '@nats-io/transport-node';
 import type { Connect } from '../driver.ts';
 
-export const connect: Connect = async (address) => {
-  // Without stack traces for each request, the client is several times faster.
-  const connection = await connectToNats({ servers: address, noAsyncTraces: true });
+/** Without stack traces for each request, the client is several times faster. */
+function open(address: string): Promise<NatsConnection> {
+  return connectToNats({ servers: address, noAsyncTraces: true });
+}
+
+export const connect: Connect = async (address, { replicas = 1 }) => {
+  const connection = await open(address);
   const client = jetstream(connection, { timeout: 30_000 });
   const manager = await jetstreamManager(connection);
 
   return {
     async sender(name) {
-      await manager.streams.add({ name, subjects: [name], storage: StorageType.File });
-      return (values) => client.publish(name, values[0]);
+      const config = { name, subjects: [name], storage: StorageType.File, num_replicas: replicas };
+      const { cluster } = await manager.streams.add(config);
+      // Straight to the stream's leader, which is named for its port.
+      const writer =
+        replicas > 1
+          ? jetstream(await open(address.replace(/\d+$/, `${cluster?.leader}`)), { timeout: 30_000 })
+          : client;
+      return (values) => writer.publish(name, values[0]);
     },
 
     async subscribe(stream, arrivals, { batch }) {

@@ -11,7 +11,7 @@ const CHUNKS_AHEAD = 10;
 /** The default, 100, overflows a frame of 1 MiB when messages have 16 KiB. */
 const MESSAGES_A_FRAME = 60;
 
-export const connect: Connect = async (address) => {
+export const connect: Connect = async (address, { replicas = 1 }) => {
   const { hostname, port } = new URL(`tcp://${address}`);
   const client = await rabbit.connect({
     hostname,
@@ -24,6 +24,10 @@ export const connect: Connect = async (address) => {
   return {
     async sender(stream, { batch }) {
       await client.createStream({ stream });
+      await until(`${replicas} copies of the stream`, async () => {
+        const [found] = await client.queryMetadata({ streams: [stream] });
+        return 1 + (found?.replicas?.length ?? 0) === replicas;
+      });
       const publisher = await client.declarePublisher({ stream, maxChunkLength: MESSAGES_A_FRAME });
       // One confirmation comes for each message or sub-entry batch, in the order of sending.
       const waiting: { resolve: () => void; reject: (error: Error) => void }[] = [];

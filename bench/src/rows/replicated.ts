@@ -1,0 +1,56 @@
+import { checkRatio } from '../lab/check.ts';
+import { SEND_TUNINGS } from '../systems/metaq.ts';
+import { natsCluster } from '../systems/nats.ts';
+import { rabbitmqCluster } from '../systems/rabbitmq.ts';
+import { type System, tuningsFor } from '../systems/system.ts';
+import { GB, KIB, PRODUCED, type Row } from './row.ts';
+
+const REPLICAS = 3;
+const TRIAL_BYTES = 0.25 * GB;
+
+const replicaSet: System = {
+  name: 'metaq',
+  label: 'metaq',
+  sendTunings: SEND_TUNINGS,
+  async start(workspace) {
+    const { startCluster } = await import('metaq/testing');
+    const cluster = await startCluster({
+      replicas: REPLICAS,
+      dataPath: workspace.folder('metaq'),
+      // No trial may go on with fewer copies than the peers keep.
+      settings: { system: { numPartitions: 4, minInSync: REPLICAS } },
+    });
+    workspace.defer(() => cluster.close());
+    return { driver: 'metaq', address: cluster.zookeeper, sharedTopic: 'bench' };
+  },
+};
+
+function replicatedRow(name: string, title: string, size: number): Row {
+  return {
+    name,
+    title,
+    diskBytes: 15 * GB,
+    async measure(lab) {
+      const job = { name: 'produce', size, maxBytes: lab.scaled(TRIAL_BYTES) } as const;
+      const contenders = [replicaSet, natsCluster(REPLICAS), rabbitmqCluster(REPLICAS)].map((system) =>
+        lab.contender(system, {
+          job,
+          usage: { replicas: REPLICAS },
+          tunings: tuningsFor(system.sendTunings, size),
+        }),
+      );
+      const figureOf = await lab.race(contenders, PRODUCED);
+      const figures = contenders.map((contender) => figureOf(contender));
+      const [ours, ...theirs] = figures;
+      return {
+        figures,
+        checks: ours ? theirs.map((peer) => checkRatio(title, ours, peer, { atLeast: 2 })) : [],
+      };
+    },
+  };
+}
+
+export const replicatedRows: Row[] = [
+  replicatedRow('replicated-100', 'Produce 100 B to three replicas', 100),
+  replicatedRow('replicated-1k', 'Produce 1 KiB to three replicas', KIB),
+];
