@@ -16,7 +16,12 @@ const producerExtensions = z.strictObject({
 const stagedExtensions = z.union([
   producerExtensions.extend({ delayed: z.literal(true) }),
   producerExtensions.extend({
-    transaction: z.tuple([z.string().min(1).max(64), z.int().nonnegative(), z.int().positive().optional()]),
+    transaction: z.tuple([
+      z.string().min(1).max(64),
+      z.int().nonnegative(),
+      z.int().nonnegative(),
+      z.int().positive().optional(),
+    ]),
   }),
 ]);
 

@@ -64,7 +64,7 @@ function place(service: Service, target: PartitionRef, batch: Batch): Placing {
   const { generation } = batch.extensions;
   // Keyed batches are taken until the seal, which is what tells their producers where else to go.
   if (generation === undefined) topic.checkNotDrained();
-  const seal = batch.kind === 'data' ? log.seals.against(generation) : undefined;
+  const seal = log.seals.against(generation);
   if (seal) {
     const message = `Partition ${log.key} has given keys to generation ${seal[0]}, and the batch is of ${generation}.`;
     return { log, baseOffset: seal[1], refusal: { code: 'KEYS_MOVED', message } };

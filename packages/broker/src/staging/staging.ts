@@ -1,13 +1,16 @@
 import { type Batch, type Logger, MetaqError, type PartitionRef } from '@metaq/common/protocol';
 import type { Registry } from '@metaq/common/registry';
 import { crc32 } from '@node-rs/crc32';
+import type { HostedTopic } from '../cluster/hosted-topic.ts';
 import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import type { SystemSettings } from '../config/index.ts';
+import type { Postponement } from '../keys/postponement.ts';
 import type { LogStore } from '../log/log-store.ts';
 import type { Replication } from '../replication/replication.ts';
 import type { Place, Term } from '../replication/term.ts';
 import { Leadership } from './leadership.ts';
 import { stagingLog } from './logs.ts';
+import { Obstacles } from './obstacles.ts';
 import { Stage } from './stage.ts';
 import type { Ending } from './staged-transactions.ts';
 import { Sweeper } from './sweeper.ts';
@@ -22,10 +25,12 @@ export interface StagingOptions {
   onBug(error: unknown): void;
 }
 
+const STILL_READING = 'The broker is still reading what is staged.';
+
 /** Transactions and delayed messages, as requests see them. Each term starts over from what the logs hold. */
-export class Staging {
+export class Staging implements Postponement {
   readonly #options: StagingOptions;
-  #current: { stage: Stage; sweeper: Sweeper } | undefined;
+  #current: { stage: Stage; obstacles: Obstacles } | undefined;
 
   constructor(options: StagingOptions) {
     this.#options = options;
@@ -46,7 +51,8 @@ export class Staging {
   add(batch: Batch, records: Buffer, target: PartitionRef): Place {
     const { transaction } = batch.extensions;
     if (!transaction) return this.#stage.addDelayed(batch, records, target, senderOf(batch, target));
-    const [, , timeoutMs = 0] = transaction;
+    const [, , ageMs, timeoutMs = 0] = transaction;
+    this.#current?.obstacles.checkEntry(target, ageMs);
     const { brokerId, maxTxTimeoutInSeconds } = this.#options.settings;
     if (timeoutMs <= 1000 * maxTxTimeoutInSeconds) return this.#stage.addPart(batch, target, transaction);
     throw new MetaqError(
@@ -66,20 +72,28 @@ export class Staging {
     return this.#stage.end(ending);
   }
 
+  ofSeal({ stored }: HostedTopic, index: number): string | undefined {
+    return this.#current?.stage.isReady ? this.#current.obstacles.ofSeal([stored.id, index]) : STILL_READING;
+  }
+
+  ofDrain({ stored }: HostedTopic): string | undefined {
+    return this.#current?.stage.isReady ? this.#current.obstacles.ofDrain(stored.id) : STILL_READING;
+  }
+
   get #stage(): Stage {
     this.#options.replication.checkLeading();
     if (this.#current?.stage.isReady) return this.#current.stage;
-    throw new MetaqError(
-      'NOT_LEADER',
-      `Broker ${this.#options.settings.brokerId} is reading what is staged.`,
-    );
+    throw new MetaqError('NOT_LEADER', STILL_READING);
   }
 
   #begin(term: Term): void {
     const { settings, store, topics, registry, logger, onBug } = this.#options;
     const stage = new Stage(new Leadership(term, store.current, topics, logger));
     const sweeper = new Sweeper(stage, registry, settings, logger);
-    this.#current = { stage, sweeper };
+    this.#current = {
+      stage,
+      obstacles: new Obstacles(stage.contents, (token) => sweeper.preparedIdOf(token)),
+    };
     term.signal.addEventListener('abort', () => {
       this.#current = undefined;
     });

@@ -22,7 +22,7 @@ interface Sighting {
   /** On this broker's monotonic clock, as are the others, so that no clock has to agree with another. */
   firstMs: number;
   committedMs?: number;
-  isPrepared?: boolean;
+  preparedId?: string;
 }
 
 /** Ends the transactions whose producers have not, by what their nodes say. It lasts for one term. */
@@ -40,9 +40,9 @@ export class Sweeper {
     this.#logger = logger;
   }
 
-  /** As far as the last sweep knows. */
-  isPrepared(token: string): boolean {
-    return this.#sightings.get(token)?.isPrepared === true;
+  /** The id of a transaction that the last sweep found prepared. */
+  preparedIdOf(token: string): string | undefined {
+    return this.#sightings.get(token)?.preparedId;
   }
 
   /** Rejects when `signal` aborts. */
@@ -69,7 +69,7 @@ export class Sweeper {
 
   async #review(token: string, sighting: Sighting): Promise<void> {
     const node = await readTransaction(this.#registry, token);
-    sighting.isPrepared = node?.value.state === 'prepared';
+    sighting.preparedId = node?.value.state === 'prepared' ? node.value.id : undefined;
     if (!node) await this.#discardIfGone(token);
     else if (node.value.state === 'committed') await this.#finish(token, node, sighting);
     else if (node.value.state === 'open') await this.#abortIfOverdue(token, node, sighting);

@@ -50,8 +50,8 @@ export interface BatchExtensions {
   unpacked?: number;
   /** The generation of the key layout that routed these records. */
   generation?: number;
-  /** Of a batch to be staged: the transaction's token, the batch's place in it, and any timeout that was asked for. */
-  transaction?: [token: string, part: number, timeoutMs?: number];
+  /** Of a batch to be staged: its transaction, its place there, how long ago that began, and any timeout asked for. */
+  transaction?: [token: string, part: number, ageMs: number, timeoutMs?: number];
   /** Of a batch to be staged: its records end in their due times. */
   delayed?: true;
   /** The release that brought the batch out of staging. The sequence is then its place in that release. */

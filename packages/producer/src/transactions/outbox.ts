@@ -31,6 +31,7 @@ export class Outbox {
   /** The brokers that were sent anything. */
   readonly reached = new Set<number>();
   readonly #options: OutboxOptions;
+  readonly #beganMs = performance.now();
   readonly #holders = new Set<number>();
   readonly #withdrawn: number[] = [];
   /** In the order sent, those of the wave under way too. */
@@ -110,8 +111,9 @@ export class Outbox {
       for (let failures = 0; this.#unstaged.length > 0; ) {
         const parts = this.#nextWave();
         if (parts.length === 0) await this.#awaitRoute();
+        const ageMs = Math.ceil(performance.now() - this.#beganMs);
         await sendWave(context, parts, ({ number }) =>
-          timeoutMs ? [token, number, timeoutMs] : [token, number],
+          timeoutMs ? [token, number, ageMs, timeoutMs] : [token, number, ageMs],
         );
         if (this.#isClosed) break;
         failures = this.#settle(parts, failures) ? 0 : failures + 1;

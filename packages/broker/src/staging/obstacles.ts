@@ -1,0 +1,58 @@
+import { MetaqError, type PartitionRef, quote } from '@metaq/common/protocol';
+import type { Contents, Part } from './contents.ts';
+
+/** How staged messages put off seals and drains, during one term. Each reason is a sentence for the operator. */
+export class Obstacles {
+  readonly #contents: Contents;
+  readonly #preparedIdOf: (token: string) => string | undefined;
+  /** By partition: since when its seal has been waiting for open transactions. */
+  readonly #holds = new Map<string, number>();
+
+  constructor(contents: Contents, preparedIdOf: (token: string) => string | undefined) {
+    this.#contents = contents;
+    this.#preparedIdOf = preparedIdOf;
+  }
+
+  /** A transaction's keyed messages must come before the seal. Delayed ones have left the order, and need not. */
+  ofSeal([topicId, index]: PartitionRef): string | undefined {
+    const name = `${topicId} ${index}`;
+    const { reason, mayLast } = this.#transactionsIn(
+      ({ target }) => target[0] === topicId && target[1] === index,
+    );
+    if (reason === undefined || mayLast) this.#holds.delete(name);
+    else if (!this.#holds.has(name)) this.#holds.set(name, performance.now());
+    return reason;
+  }
+
+  /** The schedule is not sorted by topic, so any delayed message counts for all. */
+  ofDrain(topicId: number): string | undefined {
+    const { reason } = this.#transactionsIn(({ target }) => target[0] === topicId);
+    const { runs, unfinished } = this.#contents;
+    const taken = unfinished?.release.takes.map(({ stretch }) => stretch) ?? [];
+    const waiting = [...runs.values(), ...taken].reduce((sum, { from, to }) => sum + to - from, 0);
+    return (
+      reason ?? (waiting > 0 ? `Delayed messages that still wait on the broker: ${waiting}.` : undefined)
+    );
+  }
+
+  /**
+   * Holds back a transaction that began after the seal began to wait. So each only ever waits for older ones,
+   * and two that need each other's partitions cannot wait for each other.
+   */
+  checkEntry([topicId, index]: PartitionRef, ageMs: number): void {
+    const sinceMs = this.#holds.size > 0 ? this.#holds.get(`${topicId} ${index}`) : undefined;
+    if (sinceMs === undefined || performance.now() - ageMs < sinceMs) return;
+    throw new MetaqError(
+      'KEYS_MOVED',
+      'A partition is giving up keys, and waits for older transactions to end first.',
+    );
+  }
+
+  #transactionsIn(isIn: (part: Part) => boolean): { reason?: string; mayLast?: boolean } {
+    const { parts, unfinished } = this.#contents;
+    const staged = [...parts, ...(unfinished?.release.parts ?? [])].filter(isIn);
+    const id = staged.map(({ transaction }) => this.#preparedIdOf(transaction)).find(Boolean);
+    if (id === undefined) return staged.length > 0 ? { reason: 'Transactions have yet to end.' } : {};
+    return { reason: `The transaction ${quote(id)} is prepared. See "metaq transactions".`, mayLast: true };
+  }
+}
