@@ -10,6 +10,7 @@ interface Search {
   readonly offset: number;
   /** When each replica said that it lacks that batch, and from where on it may have others. */
   readonly lacking: Map<ReplicaName, { atMs: number; resumeOffset: number }>;
+  isSecondRound?: boolean;
   /** The hole's first bytes have no room for a gap. */
   refusesGap?: boolean;
 }
@@ -87,6 +88,12 @@ export class Repairs {
     const { log, hole, offset, lacking } = search;
     const asked = state.peers.filter((peer) => !(state.world.settings.acceptsLoss && state.isGone(peer)));
     if (!asked.every((peer) => lacking.has(peer))) return;
+    if (asked.length > 0 && !search.isSecondRound) {
+      // One that answered early may since have copied the batch from one that has then lost it.
+      search.isSecondRound = true;
+      lacking.clear();
+      return;
+    }
     const ends = [...lacking.values()].map(({ resumeOffset }) => resumeOffset);
     const toOffset = Math.min(hole.toOffset, ...ends);
     if (toOffset === hole.toOffset || search.refusesGap) {
