@@ -7,7 +7,8 @@ export async function openProducer({ onTestFinished }: TestContext, options: Pro
   const logged: string[] = [];
   const note = (_: object, message: string) => void logged.push(message);
   const logger = { debug() {}, info() {}, warn: note, error: note };
-  const producer = await createProducer({ sessionTimeoutMs: 20_000, logger, ...options });
+  const sessionTimeoutMs = options.brokers ? undefined : 20_000;
+  const producer = await createProducer({ sessionTimeoutMs, logger, ...options });
   // A test may leave sends unsettled on purpose.
   onTestFinished(() => producer.close({ timeoutMs: 0 }).catch(() => {}));
   return { producer, logged };

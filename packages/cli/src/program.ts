@@ -65,6 +65,15 @@ program
   .option('-k, --key <key>', 'give the messages a key, which keeps them in order')
   .option('--tag <tag>', 'give the messages a tag')
   .option('-H, --header <name=value>', 'give the messages a header; may be repeated', pairs)
+  .addOption(new Option('--compression <codec>', 'compress each batch').choices(['none', 'lz4', 'gzip']))
+  .addOption(
+    new Option(
+      '--brokers <addresses>',
+      'host:port,host:port of brokers or a load balancer, with no ZooKeeper',
+    )
+      .argParser((text) => text.split(','))
+      .conflicts(['zookeeper', 'key']),
+  )
   .addHelpText(
     'after',
     examples(

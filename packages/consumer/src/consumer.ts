@@ -9,6 +9,7 @@ import { MessageIterator } from './delivery/message-iterator.ts';
 import { readDeliveryOptions } from './delivery/options.ts';
 import { checkPauseScope } from './delivery/pauses.ts';
 import { checkSeekTarget, findTarget, notHeld, type SeekTarget } from './delivery/seek.ts';
+import { traceJob } from './delivery/tracing.ts';
 import { type ConsumerEvents, Events, type Listener } from './events.ts';
 import { checkAdmission, openTopic } from './first-contact.ts';
 import type { Message } from './message.ts';
@@ -182,7 +183,7 @@ export class Consumer implements AsyncDisposable {
   #subscribeJob(topics: Topics, job: Job, options: SubscribeOptions | undefined): Promise<void> {
     checkHandler(job.handler);
     const settings = readDeliveryOptions(options, this.#settings.group, readTopics(topics));
-    const delivery = this.#dispatchers.deliveryOf(job, settings);
+    const delivery = this.#dispatchers.deliveryOf(traceJob(job, this.#settings.group), settings);
     return this.#join(this.#reserve(topics, delivery), delivery);
   }
 

@@ -1,5 +1,6 @@
 import { type ClientOptions, oneOf, readClientOptions, wholeNumber } from '@metaq/common/client';
-import { MAX_DELIVERY_TIMEOUT_MS, MIB } from '@metaq/common/protocol';
+import { compressorOf, MAX_DELIVERY_TIMEOUT_MS, MetaqError, MIB } from '@metaq/common/protocol';
+import { SOME_ADDRESSES } from './direct/address.ts';
 import type { PartitionSelector } from './message.ts';
 
 export interface ProducerOptions extends ClientOptions {
@@ -17,10 +18,15 @@ export interface ProducerOptions extends ClientOptions {
    * partition, and may then be stored twice. With `'wait'` it waits for that broker.
    */
   onUnknown?: 'reroute' | 'wait';
+  /** Compresses each batch that gets smaller for it. Consumers need no setting. `'none'` by default. */
+  compression?: 'none' | 'lz4' | 'gzip';
+  /** `host:port` of brokers or of a TCP load balancer, in place of ZooKeeper. Keys and transactions are refused. */
+  brokers?: readonly string[];
 }
 
-export type ProducerSettings = Required<ProducerOptions>;
+export type ProducerSettings = Required<Omit<ProducerOptions, 'brokers'>> & Pick<ProducerOptions, 'brokers'>;
 
+const ZOOKEEPER_OPTIONS = ['zookeeper', 'sessionTimeoutMs'] as const;
 const NAMED_SELECTORS = oneOf('round-robin', 'sticky');
 
 export function readProducerOptions(options: ProducerOptions | undefined): ProducerSettings {
@@ -32,9 +38,23 @@ export function readProducerOptions(options: ProducerOptions | undefined): Produ
     deliveryTimeoutMs: wholeNumber(1, MAX_DELIVERY_TIMEOUT_MS),
     maxBufferBytes: wholeNumber(1),
     onUnknown: oneOf('reroute', 'wait'),
+    compression: oneOf('none', 'lz4', 'gzip'),
+    brokers: SOME_ADDRESSES,
   });
+  const { brokers, compression = 'none' } = options ?? {};
+  const needless = brokers && ZOOKEEPER_OPTIONS.find((name) => options?.[name] !== undefined);
+  if (needless) {
+    throw new MetaqError(
+      'INVALID_OPTION',
+      `The options brokers and ${needless} of createProducer cannot be combined: with brokers, it uses no ZooKeeper.`,
+    );
+  }
+  // Now, so that a codec that cannot be loaded fails this call and not a later turn.
+  if (compression !== 'none') compressorOf(compression);
   return {
     ...common,
+    compression,
+    brokers,
     selector: options?.selector ?? 'round-robin',
     deliveryTimeoutMs: options?.deliveryTimeoutMs ?? 30_000,
     maxBufferBytes: options?.maxBufferBytes ?? 256 * MIB,

@@ -1,4 +1,11 @@
-import { type CloseOptions, Cluster, type Health, healthOf, readCloseOptions } from '@metaq/common/client';
+import {
+  type CloseOptions,
+  Cluster,
+  type Health,
+  healthOf,
+  readCloseOptions,
+  Tracing,
+} from '@metaq/common/client';
 import {
   BufferPool,
   DelayedDraft,
@@ -10,6 +17,7 @@ import {
 } from '@metaq/common/protocol';
 import type { Context } from './context.ts';
 import { dueTimeOf, isDelayed, withoutOffset } from './delay.ts';
+import { DirectCluster } from './direct/direct-cluster.ts';
 import {
   checkSendOptions,
   type DelayedMessage,
@@ -29,15 +37,22 @@ import { aborted, closed, refusalOf } from './settling/failures.ts';
 import { Ledger } from './settling/ledger.ts';
 import { MessageIds } from './settling/message-ids.ts';
 import { PromiseWaiter, type Waiter } from './settling/waiter.ts';
+import { traceProducer } from './tracing.ts';
 import type { Transaction } from './transactions/transaction.ts';
 import { type TransactionOptions, Transactions } from './transactions/transactions.ts';
 
 const MAX_IDLE_BUFFER_BYTES = 32 * MIB;
 
-/** Resolves once ZooKeeper has been reached. Brokers and topics are found when they are first needed. */
+/** Resolves once ZooKeeper, or one of `brokers`, has been reached. Brokers and topics are found when they are first needed. */
 export async function createProducer(options?: ProducerOptions): Promise<Producer> {
   const settings = readProducerOptions(options);
-  return new Producer(settings, await Cluster.open(settings));
+  const { brokers, logger } = settings;
+  const tracing = Tracing.find();
+  const producer = new Producer(
+    settings,
+    await (brokers ? DirectCluster.open(brokers, logger) : Cluster.open(settings)),
+  );
+  return tracing ? traceProducer(producer, tracing) : producer;
 }
 
 export class Producer {
@@ -50,7 +65,7 @@ export class Producer {
   #closing: Promise<void> | undefined;
 
   /** @internal */
-  constructor(settings: ProducerSettings, cluster: Cluster) {
+  constructor(settings: ProducerSettings, cluster: Context['cluster']) {
     this.#context = {
       settings,
       cluster,

@@ -9,12 +9,14 @@ import {
 import { z } from 'zod';
 
 const producerExtensions = z.strictObject({
+  unpacked: z.int().positive().optional(),
   generation: z.int().positive().optional(),
   tags: z.union([z.array(z.string()), z.literal(true)]).optional(),
 });
 
 const stagedExtensions = z.union([
-  producerExtensions.extend({ delayed: z.literal(true) }),
+  // Delayed messages are sorted one by one, and so are never compressed.
+  producerExtensions.omit({ unpacked: true }).extend({ delayed: z.literal(true) }),
   producerExtensions.extend({
     transaction: z.tuple([
       z.string().min(1).max(64),
@@ -32,17 +34,21 @@ export function checkIntact(batch: Batch): void {
   checkBatchVersion(batch);
 }
 
-/** Refuses what no consumer could read, so that one bad producer cannot wedge a partition. */
+/**
+ * Refuses what no consumer could read, so that one bad producer cannot wedge a partition. Compressed records
+ * are the inspector's to walk.
+ */
 export function checkWellFormed(batch: Batch, maxMessageBytes: number): void {
   const { headerBytes } = batch;
   if (headerBytes < MIN_BATCH_BYTES || headerBytes > batch.bytes.length)
     throw malformed('has a header of an impossible length');
   if (batch.kind !== 'data' && batch.kind !== 'staging')
     throw malformed('is of a kind that only brokers write');
-  if (batch.codec !== 'none') throw malformed('is compressed in a way that this broker does not know');
+  if (batch.codec === undefined) throw malformed('is compressed in a way that this broker does not know');
   if (batch.recordCount === 0) throw malformed('is empty');
   if ((headerBytes > MIN_BATCH_BYTES || batch.kind === 'staging') && !hasKnownExtensions(batch))
     throw malformed('has extensions that this broker does not know');
+  if (batch.codec !== 'none') return;
   checkRecords(
     batch.records,
     batch.recordCount,

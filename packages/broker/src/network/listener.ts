@@ -3,6 +3,7 @@ import { type AddressInfo, createServer, type Server, type Socket } from 'node:n
 import { MetaqError, MIB } from '@metaq/common/protocol';
 import type { BrokerConfig } from '../config/index.ts';
 import { ByteBudget } from './byte-budget.ts';
+import { Inspector } from './inspector.ts';
 import { listenOn } from './listen.ts';
 import type { Service } from './service.ts';
 import { Session, type SessionHost } from './session.ts';
@@ -20,6 +21,7 @@ export class Listener implements SessionHost {
   readonly service: Service;
   readonly intake = new ByteBudget(INTAKE_BYTES);
   readonly outflow = new ByteBudget(OUTFLOW_BYTES);
+  readonly inspector = new Inspector();
   readonly #server: Server;
   readonly #maxConnections: number;
   readonly #sessions = new Set<Session>();

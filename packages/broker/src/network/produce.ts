@@ -3,7 +3,6 @@ import {
   MetaqError,
   type PartitionRef,
   type ReplyOf,
-  type RequestOf,
   toWireError,
   type WireError,
 } from '@metaq/common/protocol';
@@ -17,18 +16,24 @@ interface Placing extends Place {
   refusal?: WireError;
 }
 
-/** Appends each batch or refuses it, and answers once they are committed. `body` is not kept. */
+/** One request's batches, each for the partition at the same place. */
+export interface Delivery {
+  partitions: PartitionRef[];
+  batches: Batch[];
+  /** What the inspector found wrong. Every compressed batch must have been through it. */
+  faults?: ReadonlyMap<Batch, unknown>;
+}
+
+/** Appends each batch or refuses it, and answers once they are committed. The batches are not kept. */
 export function produce(
   service: Service,
-  { partitions }: RequestOf<'produce'>,
-  body: Buffer,
+  { partitions, batches, faults }: Delivery,
   answer: (reply: ReplyOf<'produce'>) => void,
 ): void {
-  const batches = split(body, partitions.length);
   const isStaging = batches.some(({ kind }) => kind === 'staging');
   const placings = batches.map((batch, entry): Placing | WireError => {
     try {
-      return place(service, partitions[entry] as PartitionRef, batch);
+      return place(service, partitions[entry] as PartitionRef, batch, faults?.get(batch));
     } catch (error) {
       return toWireError(service.asFailure(error));
     }
@@ -49,7 +54,7 @@ export function produce(
   else settle();
 }
 
-function place(service: Service, target: PartitionRef, batch: Batch): Placing {
+function place(service: Service, target: PartitionRef, batch: Batch, fault: unknown): Placing {
   const [topicId, index] = target;
   const { term } = service.replication;
   const topic = service.topics.withPartition(topicId, index);
@@ -60,6 +65,7 @@ function place(service: Service, target: PartitionRef, batch: Batch): Placing {
   if (original) return original;
 
   topic.checkPublish();
+  if (fault) throw fault;
   checkWellFormed(batch, service.settings.maxMessageSize);
   const { generation } = batch.extensions;
   // Keyed batches are taken until the seal, which is what tells their producers where else to go.
@@ -85,7 +91,7 @@ function originalOf(
   return baseOffset === undefined ? undefined : { log, baseOffset };
 }
 
-function split(body: Buffer, count: number): Batch[] {
+export function splitBatches(body: Buffer, count: number): Batch[] {
   const batches: Batch[] = [];
   let position = 0;
   for (let batch = Batch.at(body, 0); batch && batches.length < count; batch = Batch.at(body, position)) {

@@ -16,9 +16,10 @@ import {
 import type { ByteBudget } from './byte-budget.ts';
 import { describeLogs } from './describe-logs.ts';
 import { Fetch, type FetchAnswer, findOffsets } from './fetch.ts';
+import type { Inspector } from './inspector.ts';
 import { Intake, SMALL_FRAME_BYTES } from './intake.ts';
 import { Outflow } from './outflow.ts';
-import { produce } from './produce.ts';
+import { ProduceLine } from './produce-line.ts';
 import { parseRequest, type Request } from './request-schemas.ts';
 import type { Service } from './service.ts';
 
@@ -28,6 +29,7 @@ export interface SessionHost {
   readonly intake: ByteBudget;
   /** For fetch replies. */
   readonly outflow: ByteBudget;
+  readonly inspector: Inspector;
   onClose(session: Session): void;
 }
 
@@ -46,6 +48,7 @@ export class Session {
   readonly #peer: string;
   readonly #intake: Intake;
   readonly #outflow: Outflow;
+  readonly #line: ProduceLine;
   readonly #fetches = new Set<Fetch>();
   readonly #limits: FrameReaderOptions['limits'];
   /** The storage id of the other end, if that is a replica and not a client. */
@@ -63,6 +66,7 @@ export class Session {
     this.#peer = `${accepted.remoteAddress}:${accepted.remotePort}`;
     this.#intake = new Intake(host.intake, pool, () => this.#pace());
     this.#outflow = new Outflow(host.outflow);
+    this.#line = new ProduceLine(host.service, host.inspector, () => this.#pace());
     this.#limits = { maxHeaderBytes: MIB, maxBodyBytes: settings.maxMessageSize + 2 * FULL_BATCH_BYTES };
     this.#channel = new Channel({
       open: (onread) => adopt(accepted, onread),
@@ -78,6 +82,7 @@ export class Session {
       onClose: (reason) => {
         logger.debug({ client: this.#peer, reason: reason.message }, 'A connection has closed');
         this.#intake.close();
+        this.#line.close();
         this.wakeFetches();
         host.onClose(this);
       },
@@ -110,6 +115,7 @@ export class Session {
 
   end(reason: MetaqError): void {
     this.#intake.close();
+    this.#line.close();
     this.#channel.end(reason);
     this.wakeFetches();
   }
@@ -185,7 +191,8 @@ export class Session {
     if (hello.replicas) this.#admitReplica(hello.replicas);
     else this.#service.replication.checkLeading();
     this.#isGreeted = true;
-    return { version: WIRE_VERSION, clusterId, brokerId, maxMessageBytes: settings.maxMessageSize };
+    const inSync = this.#service.replication.standing?.view.set.inSync.length;
+    return { version: WIRE_VERSION, clusterId, brokerId, maxMessageBytes: settings.maxMessageSize, inSync };
   }
 
   #admitReplica({ from, to }: ReplicaPair): void {
@@ -199,7 +206,7 @@ export class Session {
   #produce(request: RequestOf<'produce'>, body: Buffer, answer: (reply: unknown) => void): void {
     const { intake } = this.#host;
     const bytes = body.length;
-    produce(this.#service, request, body, (reply) => {
+    this.#line.add(request, body, (reply) => {
       answer(reply);
       queueMicrotask(() => intake.give(bytes));
     });
@@ -253,7 +260,7 @@ export class Session {
   };
 
   #pace(): void {
-    this.#channel.hold(this.#isWaitingForSyncs || this.#unanswered >= MAX_UNANSWERED);
+    this.#channel.hold(this.#isWaitingForSyncs || this.#line.isFull || this.#unanswered >= MAX_UNANSWERED);
   }
 }
 

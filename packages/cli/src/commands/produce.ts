@@ -7,6 +7,8 @@ import { tell } from '../terminal.ts';
 
 interface ProduceOptions {
   zookeeper?: string;
+  brokers?: string[];
+  compression?: 'none' | 'lz4' | 'gzip';
   json?: boolean;
   key?: string;
   tag?: string;
@@ -18,11 +20,11 @@ const LAST_INPUT_MS = 1000;
 
 export async function produce(
   topic: string,
-  { zookeeper, json, key, tag, header }: ProduceOptions,
+  { zookeeper, brokers, compression, json, key, tag, header }: ProduceOptions,
 ): Promise<void> {
   checkName('topic', topic);
   const stop = stopRequested();
-  const producer = await unlessStopped(createProducer({ zookeeper }), stop);
+  const producer = await unlessStopped(createProducer({ zookeeper, brokers, compression }), stop);
   const given = Object.entries({ key, tag, headers: header }).filter(([, value]) => value !== undefined);
   const sender = new LineSender(producer, topic, { json, defaults: Object.fromEntries(given) });
   let isWhole: boolean;

@@ -43,6 +43,7 @@ export class Connection {
   readonly greeting: Promise<ReplyOf<'hello'>>;
   readonly #channel: Channel;
   readonly #name: string;
+  readonly #hello: RequestOf<'hello'>;
   readonly #pending = new Map<number, Pending>();
   #lastId = 0;
   #closedBy: MetaqError | undefined;
@@ -67,7 +68,17 @@ export class Connection {
       },
     });
     const { brokerId, clusterId, replicas } = expected;
-    this.greeting = this.request('hello', { versions: [WIRE_VERSION], brokerId, clusterId, replicas }).then(
+    this.#hello = { versions: [WIRE_VERSION], brokerId, clusterId, replicas };
+    this.greeting = this.greet();
+  }
+
+  get isClosed(): boolean {
+    return this.#closedBy !== undefined;
+  }
+
+  /** Asks what the broker says of itself now. A refusal closes the connection. */
+  greet(): Promise<ReplyOf<'hello'>> {
+    return this.request('hello', this.#hello).then(
       ({ reply }) => reply,
       (error: MetaqError) => {
         this.#channel.close(error);

@@ -50,6 +50,11 @@ export class FetchBudget {
     return Math.min(MIB, Math.ceil(this.#maxBytes / 16));
   }
 
+  /** How much the compressed batches of one reply may unpack to. */
+  get unpackBytes(): number {
+    return this.#usedBytes < this.#maxBytes / 2 ? 2 * this.replyBytes : this.replyBytes;
+  }
+
   /** How much one feed asks for at a time, and how much it may hold and still ask. */
   get shareBytes(): number {
     const share = Math.floor(this.#maxBytes / 2 / Math.max(1, this.feedCount));

@@ -2,6 +2,7 @@ import { setImmediate } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
 import { stampedBatch } from '../../../../test/support/batches.ts';
+import { compressed } from '../../../../test/support/compressed.ts';
 import { KIB } from '../protocol/index.ts';
 import { Feed } from './feed.ts';
 import { FetchBudget } from './fetch-budget.ts';
@@ -103,10 +104,26 @@ test('a batch that is not data is passed over, and its offsets with it', async (
   expect(await headOf(feeds[0])).toEqual({ endOffset: 1 });
 });
 
-test('a compressed batch is an error, not garbage', async () => {
+test('a batch that cannot be unpacked is an error, not garbage', async () => {
   const { feeds, errors } = rig([[stampedBatch(0, [{ value: 'packed' }], { codec: 'lz4' })]], 64 * KIB);
   feeds[0].head();
-  await vi.waitFor(() => expect(errors).toEqual(['UNSUPPORTED_VERSION']));
+  await vi.waitFor(() => expect(errors).toEqual(['MALFORMED_BATCH']));
   expect(feeds[0].head()).toBeUndefined();
   feeds[0].close();
+});
+
+test('batches that unpack a thousandfold are counted unpacked, and each feed still gets all of its own', async () => {
+  const [batchBytes, maxBytes] = [256 * KIB, 8192 * KIB];
+  const log = logOf(Array(30).fill(batchBytes)).map((batch) => compressed(batch, 'gzip'));
+  const { feeds, budget } = rig(Array(8).fill(log), maxBytes);
+  for (const offset of log.keys()) {
+    for (const feed of feeds) {
+      const { batch } = feed.head() ?? (await headOf(feed));
+      expect([batch.baseOffset, batch.records.length]).toEqual([offset, batchBytes + 9]);
+      expect(budget.usedBytes).toBeGreaterThan(batchBytes);
+      expect(budget.usedBytes).toBeLessThan(1.25 * maxBytes);
+      feed.shift();
+    }
+  }
+  expect(budget.usedBytes).toBe(0);
 });

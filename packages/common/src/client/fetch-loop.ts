@@ -12,6 +12,7 @@ import {
 import type { Answer, Connection } from './connection.ts';
 import type { Feed, FeedSupply, Stretch } from './feed.ts';
 import type { FetchBudget } from './fetch-budget.ts';
+import { Unpacking } from './unpacking.ts';
 
 const WAIT_MS = 30_000;
 /** The feeds are spread over this many fetches, so that the broker reads one while another travels. */
@@ -34,6 +35,8 @@ export class FetchLoop implements FeedSupply {
   /** Those that may be hungry, longest unserved first. */
   readonly #line = new Set<Feed>();
   #fetches = 0;
+  /** The memory that a stored byte took in the last reply. Compressed batches are asked for in smaller amounts. */
+  #expansion = 1;
   #isWaking = false;
   #isScheduled = false;
 
@@ -115,8 +118,8 @@ export class FetchLoop implements FeedSupply {
       group: this.#group,
       tags: feeds[0]?.source.tags,
       partitions: feeds.map(({ source, fetchOffset }) => [source.topicId, source.index, fetchOffset]),
-      maxBytes: this.#budget.replyBytes,
-      partitionMaxBytes: this.#budget.shareBytes,
+      maxBytes: Math.ceil(this.#budget.replyBytes / this.#expansion),
+      partitionMaxBytes: Math.ceil(this.#budget.shareBytes / this.#expansion),
       // Only a reply shows that an error has passed, so a feed that has one does not wait for messages.
       waitMs: feeds.some((feed) => feed.error) ? 0 : WAIT_MS,
     };
@@ -144,10 +147,13 @@ export class FetchLoop implements FeedSupply {
   #distribute(feeds: (Feed | undefined)[], { reply, body }: Answer<'fetch'>): void {
     const served: Feed[] = [];
     const refilled: Feed[] = [];
-    if (body.length < this.#budget.replyBytes / 2) for (const feed of feeds) if (feed) feed.isBehind = false;
-    const parts = this.#split(feeds, reply.partitions, body);
+    if (body.length * this.#expansion < this.#budget.replyBytes / 2)
+      for (const feed of feeds) if (feed) feed.isBehind = false;
+    const unpacking = new Unpacking(this.#budget.unpackBytes);
+    const parts = this.#split(feeds, reply.partitions, body, unpacking);
+    this.#expansion = unpacking.expansion ?? this.#expansion;
     const overhead = parts.reduce((sum, part) => sum + part.stretches.length * STRETCH_OVERHEAD_BYTES, 0);
-    const loan = this.#budget.lend(body.length + overhead);
+    const loan = this.#budget.lend(body.length + unpacking.bytes + overhead);
     for (const { feed, stretches, bytes } of parts) {
       if (feed.isEmpty) refilled.push(feed);
       feed.receive(stretches, bytes + stretches.length * STRETCH_OVERHEAD_BYTES, loan);
@@ -170,7 +176,7 @@ export class FetchLoop implements FeedSupply {
     });
   }
 
-  #split(feeds: (Feed | undefined)[], partitions: Fetched[], body: Buffer): Part[] {
+  #split(feeds: (Feed | undefined)[], partitions: Fetched[], body: Buffer, unpacking: Unpacking): Part[] {
     const parts: Part[] = [];
     let position = 0;
     for (const fetched of partitions) {
@@ -185,8 +191,11 @@ export class FetchLoop implements FeedSupply {
       feed.isBehind = nextOffset < endOffset;
       try {
         const batches = decodeBatches(body.subarray(position - bytes, position));
-        const stretches = stretchesOf(feed.fetchOffset, gap, batches, nextOffset);
-        if (stretches.length > 0) parts.push({ feed, stretches, bytes });
+        const takenBefore = unpacking.bytes;
+        const stretches = stretchesOf(feed.fetchOffset, gap, batches, nextOffset, unpacking);
+        feed.isBehind ||= (stretches.at(-1)?.endOffset ?? feed.fetchOffset) < nextOffset;
+        if (stretches.length > 0)
+          parts.push({ feed, stretches, bytes: bytes + unpacking.bytes - takenBefore });
       } catch (error) {
         if (!(error instanceof MetaqError)) throw error;
         this.#backOff(feed, error);
@@ -213,16 +222,18 @@ interface Part {
   bytes: number;
 }
 
-function stretchesOf(offset: number, gap: Gap | undefined, batches: Batch[], nextOffset: number): Stretch[] {
+function stretchesOf(
+  offset: number,
+  gap: Gap | undefined,
+  batches: Batch[],
+  nextOffset: number,
+  unpacking: Unpacking,
+): Stretch[] {
   const stretches: Stretch[] = gap ? [{ endOffset: gap.toOffset, gap }] : [];
-  for (const batch of batches) {
-    if (batch.kind !== 'data') continue;
-    if (batch.codec !== 'none') {
-      throw new MetaqError(
-        'UNSUPPORTED_VERSION',
-        'A batch is compressed in a way that this metaq cannot read. Upgrade metaq here.',
-      );
-    }
+  for (const stored of batches) {
+    if (stored.kind !== 'data') continue;
+    const batch = unpacking.take(stored);
+    if (!batch) return stretches;
     stretches.push({ endOffset: batch.endOffset, batch });
   }
   if (nextOffset > (stretches.at(-1)?.endOffset ?? offset)) stretches.push({ endOffset: nextOffset });

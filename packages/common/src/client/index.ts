@@ -10,3 +10,4 @@ export * from './option-rules.ts';
 export * from './options.ts';
 export * from './routes.ts';
 export * from './stderr-logger.ts';
+export * from './tracing.ts';

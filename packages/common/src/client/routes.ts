@@ -26,6 +26,8 @@ export interface BrokerRoute extends BrokerNode {
 export interface TopicRoute {
   name: string;
   id: number;
+  /** By broker id, in place of `id`. Brokers that share no ZooKeeper each have their own for a topic. */
+  localIds?: ReadonlyMap<number, number>;
   readable: readonly Partition[];
   writable: readonly Partition[];
   keys: KeyLayout | undefined;

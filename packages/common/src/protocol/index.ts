@@ -2,6 +2,7 @@ export * from './backoff.ts';
 export * from './batch.ts';
 export * from './buffer-pool.ts';
 export * from './channel.ts';
+export * from './compression.ts';
 export * from './dead-letters.ts';
 export * from './due-time.ts';
 export * from './errors.ts';

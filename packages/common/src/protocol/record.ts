@@ -22,6 +22,13 @@ export const HAS_TAG = 1 << 3;
 export const HAS_ID = 1 << 4;
 export const HAS_HEADERS = 1 << 5;
 
+/** What these headers count for against their limit. */
+export function headersBytes(headers: Record<string, string>): number {
+  return Object.entries(headers)
+    .flat()
+    .reduce((sum, text) => sum + 2 + Buffer.byteLength(text), 0);
+}
+
 /** The id of a message whose sender gave it none. */
 export function messageId(producerId: number, number: number): string {
   return `${producerId.toString(36)}-${number.toString(36)}`;

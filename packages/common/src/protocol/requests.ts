@@ -56,7 +56,8 @@ export interface Requests {
   /** Comes first. The ids say whom the client means to reach, so that a reused port is not mistaken for it. */
   hello: {
     request: { versions: number[]; clusterId?: string; brokerId?: number; replicas?: ReplicaPair };
-    reply: { version: number; clusterId: string; brokerId: number; maxMessageBytes: number };
+    /** `inSync` counts the broker's replicas that are, for a client that has no registry to read. */
+    reply: { version: number; clusterId: string; brokerId: number; maxMessageBytes: number; inSync?: number };
   };
   /** Creates the topic if server.ini allows it. By the time of the reply, the registry lists it. */
   openTopic: {

@@ -1,5 +1,6 @@
 import {
   type BatchExtensions,
+  type BatchFields,
   DUE_BYTES,
   encodeBatchHeader,
   FULL_BATCH_BYTES,
@@ -20,6 +21,7 @@ import type { Deadline } from '../settling/deadlines.ts';
 import { aborted, failureOf } from '../settling/failures.ts';
 import { type Receipt, Receipts } from '../settling/receipts.ts';
 import type { Waiter } from '../settling/waiter.ts';
+import { Packing } from './packing.ts';
 
 /** Messages that any partition may take. */
 export const MOVABLE = 0;
@@ -68,6 +70,7 @@ export class OutgoingBatch {
   readonly #firstNumber: number;
   #lastNumber: number;
   #records: Buffer;
+  #packing: Packing | undefined;
   #receipts: Receipts;
   #tags: string[] | true | undefined;
   #largestValueBytes = 0;
@@ -109,19 +112,18 @@ export class OutgoingBatch {
   encode(sequence: number, lowestAwaited: number): [header: Buffer, records: Buffer] {
     const records = this.#records.subarray(0, this.bytes);
     const { isDelayed } = this.#context;
-    const header = encodeBatchHeader(
-      {
-        kind: isDelayed ? 'staging' : 'data',
-        recordCount: this.#receipts.numbers.length,
-        producerId: this.#context.ids.producerId,
-        firstNumber: this.#firstNumber,
-        sequence,
-        lowestAwaited,
-        extensions: isDelayed ? { delayed: true } : this.#extensions(),
-      },
-      records,
-    );
-    return [header, records];
+    const fields: BatchFields = {
+      kind: isDelayed ? 'staging' : 'data',
+      recordCount: this.#receipts.numbers.length,
+      producerId: this.#context.ids.producerId,
+      firstNumber: this.#firstNumber,
+      sequence,
+      lowestAwaited,
+      extensions: isDelayed ? { delayed: true } : this.#extensions(),
+    };
+    if (isDelayed || this.#context.settings.compression === 'none')
+      return [encodeBatchHeader(fields, records), records];
+    return this.#pack(records).encode(fields);
   }
 
   acknowledge(partition: Partition, baseOffset: number): void {
@@ -236,8 +238,18 @@ export class OutgoingBatch {
     const { buffers, ledger } = this.#context;
     this.isSettled = true;
     if (!this.isInFlight) buffers.give(this.#records);
-    ledger.charge(-BATCH_OVERHEAD_BYTES);
+    ledger.charge(-BATCH_OVERHEAD_BYTES - (this.#packing?.ownBytes ?? 0));
     ledger.settle(this.#receipts.numbers, this.bytes, failure);
+  }
+
+  /** A batch that has left takes no more records, so one of the same size is the same. */
+  #pack(records: Buffer): Packing {
+    if (this.#packing?.unpackedBytes === records.length) return this.#packing;
+    const { ledger, settings } = this.#context;
+    const packing = new Packing(settings.compression, records);
+    ledger.charge(packing.ownBytes - (this.#packing?.ownBytes ?? 0));
+    this.#packing = packing;
+    return packing;
   }
 
   #grow(neededBytes: number): void {

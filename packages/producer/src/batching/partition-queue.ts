@@ -9,6 +9,7 @@ import {
   type RecordDraft,
 } from '@metaq/common/protocol';
 import type { Context } from '../context.ts';
+import { DirectCluster } from '../direct/direct-cluster.ts';
 import type { SendResult } from '../message.ts';
 import type { HeldSend } from '../routing/held-sends.ts';
 import type { Deadline } from '../settling/deadlines.ts';
@@ -20,6 +21,7 @@ import { FULL_RECORDS_BYTES, KEYED, type Lane, MOVABLE, OutgoingBatch } from './
 /** What a queue needs of its topic. */
 export interface QueueTopic {
   readonly id: number;
+  readonly localIds: ReadonlyMap<number, number> | undefined;
   keyGenerationFor(partition: Partition): number | undefined;
   /** Takes a keyed message back, to be routed anew. */
   takeBack(send: HeldSend): void;
@@ -79,7 +81,7 @@ export class PartitionQueue {
   }
 
   get ref(): PartitionRef {
-    return [this.#topic.id, this.#index];
+    return [this.#topic.localIds?.get(this.brokerId) ?? this.#topic.id, this.#index];
   }
 
   get isEmpty(): boolean {
@@ -278,7 +280,9 @@ export class PartitionQueue {
   #mayMove(batch: OutgoingBatch): boolean {
     if (batch.lane !== MOVABLE || batch.isInFlight) return false;
     if (!batch.doubts.includes(this.partition)) return true;
-    if (this.#awaitsTakeover) return false;
+    const { cluster } = this.#context;
+    if (this.#awaitsTakeover || (cluster instanceof DirectCluster && cluster.isSearchingFor(this.brokerId)))
+      return false;
     // A broker that still answers gets one more chance to say that it has the batch.
     const isPastAsking = this.#sender.outage !== undefined || batch.failures > 1;
     return this.#context.settings.onUnknown === 'reroute' && isPastAsking;

@@ -1,3 +1,4 @@
+import { Cluster } from '@metaq/common/client';
 import { checkName, type MetaqError } from '@metaq/common/protocol';
 import type { Context } from '../context.ts';
 import { TopicRouter } from './topic-router.ts';
@@ -17,7 +18,8 @@ export class Routers {
       isDelayed: true,
       settings: { ...context.settings, onUnknown: 'wait' },
     };
-    context.cluster.on('change', (topic) => {
+    const changes: { on(event: 'change', listener: (topic?: string) => void): unknown } = context.cluster;
+    changes.on('change', (topic) => {
       for (const router of topic === undefined
         ? this.all
         : [this.#plain.get(topic), this.#delayed.get(topic)])
@@ -48,7 +50,8 @@ export class Routers {
     checkName('topic', topic);
     const router = new TopicRouter(context, topic, () => {
       routers.delete(topic);
-      if (!this.#plain.has(topic) && !this.#delayed.has(topic)) context.cluster.routes.unwatch(topic);
+      const isUnused = !this.#plain.has(topic) && !this.#delayed.has(topic);
+      if (isUnused && context.cluster instanceof Cluster) context.cluster.routes.unwatch(topic);
     });
     routers.set(topic, router);
     return router;

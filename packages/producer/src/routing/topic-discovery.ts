@@ -60,8 +60,7 @@ export class TopicDiscovery {
     if (others.length === 0) return waiting(`No broker is registered at ${this.#cluster.registry.address}.`);
     const unanswered = answers.find((answer) => typeof answer === 'string');
     if (unanswered !== undefined) return waiting(unanswered);
-    const refusals = answers as MetaqError[];
-    return this.#refuse(refusals.find(({ code }) => code !== 'UNKNOWN_TOPIC') ?? (refusals[0] as MetaqError));
+    return this.#refuse(mostTelling(answers as MetaqError[]));
   }
 
   close(): void {
@@ -94,8 +93,7 @@ export class TopicDiscovery {
     if (answer === undefined) return `Broker ${brokerId} has not answered.`;
     if (answer instanceof MetaqError) return answer.retriable ? answer.message : answer;
     if (answer.writable > 0) return `ZooKeeper does not list the partitions of broker ${brokerId}.`;
-    const text = `No broker takes messages for the topic ${quote(this.#name)}. See acceptPublish in server.ini.`;
-    return new MetaqError('PUBLISH_REFUSED', text);
+    return noBrokerTakes(this.#name);
   }
 
   #ask(brokerId: number, connection: Connection): void {
@@ -131,6 +129,16 @@ export class TopicDiscovery {
     this.#reading = 'due';
     return { status: 'refused', reason };
   }
+}
+
+export function noBrokerTakes(topic: string): MetaqError {
+  const text = `No broker takes messages for the topic ${quote(topic)}. See acceptPublish in server.ini.`;
+  return new MetaqError('PUBLISH_REFUSED', text);
+}
+
+/** Of one or more. A broker that knows the topic has more to say than one that does not. */
+export function mostTelling(refusals: MetaqError[]): MetaqError {
+  return refusals.find(({ code }) => code !== 'UNKNOWN_TOPIC') ?? (refusals[0] as MetaqError);
 }
 
 function waiting(reason: string): Finding {

@@ -11,6 +11,8 @@ import {
 import { KEYED, type Lane, MOVABLE, PINNED } from '../batching/outgoing-batch.ts';
 import { PartitionQueue, type QueueTopic } from '../batching/partition-queue.ts';
 import type { Context } from '../context.ts';
+import { DirectCluster, needsZooKeeper, withZooKeeper } from '../direct/direct-cluster.ts';
+import { DirectDiscovery } from '../direct/direct-discovery.ts';
 import type { SendOptions, SendResult } from '../message.ts';
 import type { ProducerSettings } from '../options.ts';
 import type { Deadline } from '../settling/deadlines.ts';
@@ -44,6 +46,7 @@ interface Lookup {
  */
 export class TopicRouter implements QueueTopic {
   id = 0;
+  localIds: TopicRoute['localIds'];
   /** No broker of the topic takes a larger value. */
   maxValueBytes = MAX_MESSAGE_BYTES;
 
@@ -51,7 +54,7 @@ export class TopicRouter implements QueueTopic {
   readonly #name: string;
   readonly #selector: ProducerSettings['selector'];
   readonly #onUnused: () => void;
-  readonly #discovery: TopicDiscovery;
+  readonly #discovery: TopicDiscovery | DirectDiscovery;
   readonly #held: HeldSends;
   readonly #rotation = new Rotation();
   readonly #queues = new Map<Partition, PartitionQueue>();
@@ -72,7 +75,12 @@ export class TopicRouter implements QueueTopic {
     this.#name = name;
     this.#selector = context.settings.selector;
     this.#onUnused = onUnused;
-    this.#discovery = new TopicDiscovery(context.cluster, name, () => this.review());
+    const { cluster } = context;
+    const onNews = (): void => this.review();
+    this.#discovery =
+      cluster instanceof DirectCluster
+        ? new DirectDiscovery(cluster, name, onNews)
+        : new TopicDiscovery(cluster, name, onNews);
     this.#held = new HeldSends(context);
     this.review();
   }
@@ -89,6 +97,8 @@ export class TopicRouter implements QueueTopic {
     waiter: Waiter | undefined,
   ): Promise<SendResult> | undefined {
     const lane = this.#laneOf(draft, options);
+    if (lane !== MOVABLE && draft.key !== undefined && this.#context.settings.brokers)
+      throw needsZooKeeper('A message with a key');
     const queue = this.#choose(lane, draft, value, options);
     const number = this.#context.ledger.admit(draft.bytes);
     const deadline = this.#context.deadlines.next();
@@ -199,7 +209,7 @@ export class TopicRouter implements QueueTopic {
   #wantKeys(): void {
     if (this.#keys) return;
     this.#keys = new KeyRouting(
-      this.#context.cluster,
+      withZooKeeper(this.#context.cluster, 'A key'),
       (partition) => this.#queueOf(partition),
       () => this.review(),
     );
@@ -269,11 +279,14 @@ export class TopicRouter implements QueueTopic {
     }
     if (route !== this.#route) {
       this.#route = route;
+      this.localIds = route?.localIds ?? this.localIds;
       this.#writable = new Map(route?.writable.map((partition) => [partition, this.#queueOf(partition)]));
     }
     const writable = [...this.#writable.values()];
     const available = writable.filter((queue) => queue.isAvailable);
-    const registered = available.filter(({ brokerId }) => cluster.routes.brokers.get(brokerId)?.registered);
+    const registered = available.filter(
+      ({ brokerId }) => cluster instanceof DirectCluster || cluster.routes.brokers.get(brokerId)?.registered,
+    );
     // A broker that has only lost its session still serves, and is better than none.
     this.#rotation.replace(registered.length > 0 ? registered : available);
     this.#obstacle = available.length > 0 ? '' : (writable[0]?.trouble ?? '');

@@ -8,6 +8,7 @@ import {
 import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
 import type { Context } from '../context.ts';
 import { isDelayed } from '../delay.ts';
+import { withZooKeeper } from '../direct/direct-cluster.ts';
 import { checkSendOptions, type SendOptions, type StagedResult } from '../message.ts';
 import type { TopicRouter } from '../routing/topic-router.ts';
 import { aborted, failureOf, refusalOf } from '../settling/failures.ts';
@@ -264,7 +265,7 @@ function keeperOf(message: unknown, { cluster }: Context): OffsetKeeper {
   const keeper = (message as { [OFFSET_KEEPER]?: OffsetKeeper } | undefined)?.[OFFSET_KEEPER];
   if (!keeper)
     throw new MetaqError('INVALID_OPTION', 'tx.ack takes a message as a consumer gave it, and not a copy.');
-  if (keeper.clusterId === cluster.routes.clusterId) return keeper;
+  if (keeper.clusterId === withZooKeeper(cluster, 'tx.ack').routes.clusterId) return keeper;
   throw new MetaqError(
     'INVALID_OPTION',
     'tx.ack takes only messages from the cluster that the producer writes to.',

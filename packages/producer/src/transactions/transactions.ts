@@ -11,6 +11,7 @@ import {
 import { checkName, type MetaqError } from '@metaq/common/protocol';
 import { readTransactions, repeatIfLost, type TransactionNode } from '@metaq/common/registry';
 import type { Context } from '../context.ts';
+import { withZooKeeper } from '../direct/direct-cluster.ts';
 import type { TopicRouter } from '../routing/topic-router.ts';
 import { Transaction, type TransactionHost } from './transaction.ts';
 
@@ -39,7 +40,8 @@ export class Transactions implements TransactionHost {
   async begin(options: TransactionOptions | undefined): Promise<Transaction> {
     checkOptions('begin', options, RULES);
     if (options?.id !== undefined) checkName('transaction', options.id);
-    const { cluster, settings } = this.context;
+    const { settings } = this.context;
+    const cluster = withZooKeeper(this.context.cluster, 'A transaction');
     const token = randomUUID();
     const value: TransactionNode = {
       id: options?.id ?? token,
@@ -62,7 +64,8 @@ export class Transactions implements TransactionHost {
   }
 
   async prepared(): Promise<Transaction[]> {
-    const { cluster, settings } = this.context;
+    const { settings } = this.context;
+    const cluster = withZooKeeper(this.context.cluster, 'A transaction');
     const all = await repeatIfLost(() => readTransactions(cluster.registry));
     return all
       .filter(({ value }) => value.state === 'prepared')

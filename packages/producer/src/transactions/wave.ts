@@ -1,11 +1,7 @@
 import type { Connection } from '@metaq/common/client';
-import {
-  type BatchExtensions,
-  encodeBatchHeader,
-  MetaqError,
-  type RecordDraft,
-} from '@metaq/common/protocol';
+import { type BatchExtensions, MetaqError, type RecordDraft } from '@metaq/common/protocol';
 import { readResult } from '../batching/broker-sender.ts';
+import { Packing } from '../batching/packing.ts';
 import type { Context } from '../context.ts';
 import type { SendOptions, StagedResult } from '../message.ts';
 import type { Destination } from '../routing/topic-router.ts';
@@ -75,7 +71,7 @@ function connectionTo({ cluster }: Context, brokerId: number): Connection {
 
 /** A part has no sequence. One that may or may not have arrived is withdrawn, and its messages sent in another. */
 function encode(
-  { ids }: Context,
+  { ids, settings }: Context,
   { messages, destination: { generation } }: Part,
   records: Buffer,
   transaction: BatchExtensions['transaction'],
@@ -91,5 +87,5 @@ function encode(
   }
   const { producerId } = ids;
   const fields = { recordCount: messages.length, producerId, firstNumber, sequence: 0, lowestAwaited: 0 };
-  return [encodeBatchHeader({ ...fields, kind: 'staging', extensions }, records), records];
+  return new Packing(settings.compression, records).encode({ ...fields, kind: 'staging', extensions });
 }

@@ -1,0 +1,49 @@
+import { setImmediate } from 'node:timers/promises';
+import {
+  type Batch,
+  checkRecords,
+  FULL_BATCH_BYTES,
+  KIB,
+  unpackBatch,
+  unpackBatchOffThread,
+  unpackedBytes,
+} from '@metaq/common/protocol';
+import { checkIntact, checkWellFormed } from './batch-check.ts';
+
+/** Up to this size, unpacking costs less than handing it to a thread. */
+const SMALL_BATCH_BYTES = 32 * KIB;
+/** How long small batches may keep the event loop. */
+const SLICE_MS = 2;
+
+/**
+ * Unpacks compressed batches to walk their records, and keeps nothing of them. It takes one at a time for the
+ * whole broker, which bounds the memory and leaves the other threads of Node's pool to the disk.
+ */
+export class Inspector {
+  #queue: Promise<unknown> = Promise.resolve();
+  #workedMs = 0;
+
+  /** Rejects with the reason to refuse the batch. */
+  inspect(batch: Batch, maxMessageBytes: number): Promise<void> {
+    const done = this.#queue.then(() => this.#inspect(batch, maxMessageBytes));
+    this.#queue = done.catch(() => {});
+    return done;
+  }
+
+  async #inspect(batch: Batch, maxMessageBytes: number): Promise<void> {
+    if (this.#workedMs >= SLICE_MS) {
+      this.#workedMs = 0;
+      await setImmediate();
+    }
+    const check = ({ records }: Batch): void => checkRecords(records, batch.recordCount, maxMessageBytes);
+    const startMs = performance.now();
+    try {
+      checkIntact(batch);
+      checkWellFormed(batch, maxMessageBytes);
+      const bytes = unpackedBytes(batch, maxMessageBytes + FULL_BATCH_BYTES);
+      return bytes > SMALL_BATCH_BYTES ? unpackBatchOffThread(batch).then(check) : check(unpackBatch(batch));
+    } finally {
+      this.#workedMs += performance.now() - startMs;
+    }
+  }
+}

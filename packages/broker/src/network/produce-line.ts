@@ -1,0 +1,100 @@
+import {
+  type Batch,
+  MetaqError,
+  MIB,
+  type PartitionRef,
+  type ReplyOf,
+  type RequestOf,
+  toWireError,
+} from '@metaq/common/protocol';
+import type { Inspector } from './inspector.ts';
+import { type Delivery, produce, splitBatches } from './produce.ts';
+import type { Service } from './service.ts';
+
+/** Past this the connection is not read, so that it cannot fill the memory that all producers share. */
+const FULL_LINE_BYTES = MIB;
+
+interface Waiting {
+  partitions: PartitionRef[];
+  batches: Batch[];
+  bytes: number;
+  answer(reply: ReplyOf<'produce'>): void;
+}
+
+/**
+ * One connection's produce requests, in order. One with compressed batches waits for the inspector, and
+ * whatever comes after it waits too. Each line offers one batch at a time, so connections take turns.
+ */
+export class ProduceLine {
+  readonly #service: Service;
+  readonly #inspector: Inspector;
+  readonly #onFullChange: () => void;
+  readonly #waiting: Waiting[] = [];
+  #bytes = 0;
+  #isClosed = false;
+
+  constructor(service: Service, inspector: Inspector, onFullChange: () => void) {
+    this.#service = service;
+    this.#inspector = inspector;
+    this.#onFullChange = onFullChange;
+  }
+
+  get isFull(): boolean {
+    return this.#bytes >= FULL_LINE_BYTES;
+  }
+
+  /** `body` is not kept. Unless this throws, `answer` is called once. */
+  add({ partitions }: RequestOf<'produce'>, body: Buffer, answer: Waiting['answer']): void {
+    const batches = splitBatches(body, partitions.length);
+    if (this.#waiting.length === 0 && !batches.some(isCompressed)) {
+      produce(this.#service, { partitions, batches }, answer);
+      return;
+    }
+    const copies = splitBatches(Buffer.from(body), partitions.length);
+    this.#waiting.push({ partitions, batches: copies, bytes: body.length, answer });
+    this.#count(body.length);
+    if (this.#waiting.length === 1) this.#work().catch((error) => this.#service.asFailure(error));
+  }
+
+  /** What still waits is never appended: the client may have been told that it was not. */
+  close(): void {
+    this.#isClosed = true;
+  }
+
+  async #work(): Promise<void> {
+    for (let next = this.#waiting[0]; next; next = this.#waiting[0]) {
+      const { partitions, batches, bytes, answer } = next;
+      const faults = await this.#inspect(batches);
+      if (this.#isClosed) {
+        const refusal = toWireError(new MetaqError('CONNECTION_LOST', 'The connection has closed.'));
+        answer({ results: batches.map(() => refusal) });
+      } else {
+        produce(this.#service, { partitions, batches, faults }, answer);
+      }
+      // Before it leaves the line, since reading on may add to it.
+      this.#count(-bytes);
+      this.#waiting.shift();
+    }
+  }
+
+  async #inspect(batches: Batch[]): Promise<Delivery['faults']> {
+    const faults = new Map<Batch, unknown>();
+    for (const batch of batches.filter(isCompressed)) {
+      if (this.#isClosed) break;
+      await this.#inspector
+        .inspect(batch, this.#service.settings.maxMessageSize)
+        .catch((fault) => faults.set(batch, fault));
+    }
+    return faults;
+  }
+
+  #count(bytes: number): void {
+    const wasFull = this.isFull;
+    this.#bytes += bytes;
+    if (this.isFull !== wasFull) this.#onFullChange();
+  }
+}
+
+function isCompressed({ codec }: Batch): boolean {
+  return codec !== 'none';
+}

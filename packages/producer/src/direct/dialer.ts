@@ -1,0 +1,81 @@
+import { Connection } from '@metaq/common/client';
+import { backoffMs, type MetaqError, type ReplyOf } from '@metaq/common/protocol';
+import type { Address } from './address.ts';
+
+export interface DialerHost {
+  /** The longest wait between two calls, as things stand. */
+  readonly maxWaitMs: number;
+  /** Says whether the connection is kept. One that is not has reached a broker that is linked already. */
+  offer(connection: Connection, greeting: ReplyOf<'hello'>): boolean;
+  onClose(connection: Connection, reason: MetaqError): void;
+  onCallEnd(): void;
+}
+
+const FIRST_WAIT_MS = 4;
+
+/**
+ * Calls one address again and again, ever less often while it finds nobody new. The address may be a load
+ * balancer's, behind which each call reaches any broker, a follower or nothing.
+ */
+export class Dialer {
+  /** Why no broker has answered here so far. A follower's refusal counts as an answer. */
+  fault: MetaqError | undefined;
+  /** Why the last call found no leader. */
+  lastFailure: MetaqError | undefined;
+  hasCalled = false;
+  readonly #address: Address;
+  readonly #host: DialerHost;
+  #calling: Connection | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #fruitless = 0;
+  #hasAnswered = false;
+  #isClosed = false;
+
+  constructor(address: Address, host: DialerHost) {
+    this.#address = address;
+    this.#host = host;
+    this.#call();
+  }
+
+  /** Goes back to calling often. */
+  hurry(): void {
+    this.#fruitless = 0;
+    if (!this.#calling) this.#schedule();
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    clearTimeout(this.#timer);
+    this.#calling?.close();
+  }
+
+  #call(): void {
+    const connection = new Connection(this.#address, (reason) => this.#host.onClose(connection, reason));
+    this.#calling = connection;
+    connection.greeting.then(
+      (greeting) => {
+        if (!this.#isClosed && this.#host.offer(connection, greeting)) this.#fruitless = 0;
+        else connection.close();
+        this.#conclude(undefined);
+      },
+      (failure: MetaqError) => this.#conclude(failure),
+    );
+  }
+
+  #conclude(failure: MetaqError | undefined): void {
+    this.#calling = undefined;
+    this.hasCalled = true;
+    this.lastFailure = failure;
+    this.#hasAnswered ||= !failure || failure.code === 'NOT_LEADER';
+    this.fault = this.#hasAnswered ? undefined : failure;
+    this.#schedule();
+    this.#host.onCallEnd();
+  }
+
+  #schedule(): void {
+    clearTimeout(this.#timer);
+    if (this.#isClosed) return;
+    const waitMs = backoffMs(++this.#fruitless, FIRST_WAIT_MS, this.#host.maxWaitMs);
+    this.#timer = setTimeout(() => this.#call(), waitMs);
+  }
+}

@@ -1,0 +1,195 @@
+import { EventEmitter, once } from 'node:events';
+import type { Cluster, Connection, HealthProblem, LinkState } from '@metaq/common/client';
+import { type Logger, MetaqError, type ReplyOf } from '@metaq/common/protocol';
+import { type Address, parseAddress } from './address.ts';
+import { Dialer, type DialerHost } from './dialer.ts';
+
+interface KnownBroker {
+  link: LinkState;
+  greeting: ReplyOf<'hello'>;
+  /** Runs while a lost broker may be just one more call away. */
+  search?: NodeJS.Timeout;
+}
+
+const OPEN_TIMEOUT_MS = 10_000;
+/** After finding a broker, how long it takes to believe that there are no more. */
+const EXPLORE_MS = 1000;
+const SEARCH_MS = 3000;
+const POLL_MS = 2000;
+/** The longest wait between calls to one address: during a search, while a broker is missing, and otherwise. */
+const MAX_WAITS_MS = { searching: 50, missing: 1000, complete: 5000 };
+
+/**
+ * The brokers that a list of addresses leads to, found with no ZooKeeper. A connection belongs to the broker
+ * that answers it, whatever the address, so a batch is only ever retried where its sequence means something.
+ *
+ * `change` comes when a link does, and before the lost requests are rejected. `poll` says that it is time to
+ * ask the brokers about their topics again.
+ */
+export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll: []; call: [] }> {
+  readonly #logger: Logger;
+  readonly #brokers = new Map<number, KnownBroker>();
+  readonly #dialers: Dialer[];
+  readonly #poller = setInterval(() => this.#poll(), POLL_MS);
+  /** Broker ids under which two different brokers have answered. */
+  readonly #contested = new Set<number>();
+  #exploration: NodeJS.Timeout | undefined;
+  #isClosed = false;
+
+  /** Resolves once a broker has answered, and every address has had a moment to. */
+  static async open(addresses: readonly string[], logger: Logger): Promise<DirectCluster> {
+    const cluster = new DirectCluster(addresses, logger);
+    const signal = AbortSignal.timeout(OPEN_TIMEOUT_MS);
+    while (!cluster.#isReady && !signal.aborted) await once(cluster, 'call', { signal }).catch(() => {});
+    if (cluster.#brokers.size > 0) return cluster;
+    const reasons = cluster.#dialers.flatMap(({ lastFailure }) => lastFailure?.message ?? []);
+    await cluster.close();
+    throw new MetaqError(
+      'BROKER_UNAVAILABLE',
+      [`No broker was reached within ${OPEN_TIMEOUT_MS} ms.`, ...reasons, 'Check the option brokers.'].join(
+        ' ',
+      ),
+    );
+  }
+
+  private constructor(addresses: readonly string[], logger: Logger) {
+    super();
+    this.setMaxListeners(0);
+    this.#logger = logger;
+    const brokers = this.#brokers;
+    const host: DialerHost = {
+      get maxWaitMs() {
+        const lost = [...brokers.values()].filter(({ link }) => link.status !== 'up');
+        if (lost.some(({ search }) => search)) return MAX_WAITS_MS.searching;
+        return lost.length > 0 || brokers.size === 0 ? MAX_WAITS_MS.missing : MAX_WAITS_MS.complete;
+      },
+      offer: (connection, greeting) => this.#adopt(connection, greeting),
+      onClose: (connection, reason) => this.#onClose(connection, reason),
+      onCallEnd: () => this.emit('call'),
+    };
+    this.#dialers = [...new Set(addresses)].map((text) => new Dialer(parseAddress(text) as Address, host));
+  }
+
+  /** Every broker that has ever answered. */
+  get brokerIds(): number[] {
+    return [...this.#brokers.keys()].sort((a, b) => a - b);
+  }
+
+  /** Whether a load balancer may well hide more brokers. */
+  get isExploring(): boolean {
+    return this.#exploration !== undefined;
+  }
+
+  /** Of one of `brokerIds`. */
+  link(brokerId: number): LinkState {
+    return (this.#brokers.get(brokerId) as KnownBroker).link;
+  }
+
+  hasStandby(brokerId: number): boolean {
+    return (this.#brokers.get(brokerId)?.greeting.inSync ?? 1) > 1;
+  }
+
+  /** A balancer may have cut the connection to a broker that is well, and that knows what it has stored. */
+  isSearchingFor(brokerId: number): boolean {
+    return this.#brokers.get(brokerId)?.search !== undefined;
+  }
+
+  problems(): HealthProblem[] {
+    const faults = this.#dialers.flatMap(({ fault }) => fault?.message ?? []);
+    return [...faults, ...[...this.#contested].map(contested)].map((reason) => ({ reason }));
+  }
+
+  /** Rejects the requests under way. No event follows. */
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    this.removeAllListeners();
+    clearInterval(this.#poller);
+    clearTimeout(this.#exploration);
+    for (const dialer of this.#dialers) dialer.close();
+    for (const { link, search } of this.#brokers.values()) {
+      clearTimeout(search);
+      if (link.status === 'up') link.connection.close();
+    }
+  }
+
+  get #isReady(): boolean {
+    return this.#brokers.size > 0 && (!this.isExploring || this.#dialers.every(({ hasCalled }) => hasCalled));
+  }
+
+  #adopt(connection: Connection, greeting: ReplyOf<'hello'>): boolean {
+    const { brokerId, clusterId } = greeting;
+    const known = this.#brokers.get(brokerId);
+    const isLinked = known?.link.status === 'up';
+    const isStranger = known !== undefined && known.greeting.clusterId !== clusterId;
+    if (isLinked && isStranger && !this.#contested.has(brokerId)) {
+      this.#contested.add(brokerId);
+      this.#logger.warn({ brokerId }, contested(brokerId));
+    }
+    if (isLinked || (isStranger && known.search) || connection.isClosed) return false;
+
+    clearTimeout(known?.search);
+    if (isStranger) this.#contested.delete(brokerId);
+    this.#brokers.set(brokerId, { link: { status: 'up', connection, greeting }, greeting });
+    if (known) this.#logger.info({ brokerId }, `Broker ${brokerId} is available again.`);
+    else this.#explore();
+    this.emit('change');
+    return true;
+  }
+
+  #explore(): void {
+    clearTimeout(this.#exploration);
+    this.#exploration = setTimeout(() => {
+      this.#exploration = undefined;
+      this.emit('change');
+    }, EXPLORE_MS);
+  }
+
+  #onClose(connection: Connection, reason: MetaqError): void {
+    const broker = [...this.#brokers.values()].find(
+      ({ link }) => link.status === 'up' && link.connection === connection,
+    );
+    if (!broker) return;
+    broker.link = { status: 'down', reason };
+    if (this.#isClosed) return;
+    const { brokerId } = broker.greeting;
+    broker.search = setTimeout(() => {
+      broker.search = undefined;
+      this.#logger.warn({ brokerId }, `${reason.message} Looking for broker ${brokerId} at every address.`);
+      this.emit('change');
+    }, SEARCH_MS);
+    for (const dialer of this.#dialers) dialer.hurry();
+    this.emit('change');
+  }
+
+  #poll(): void {
+    for (const broker of this.#brokers.values()) {
+      if (broker.link.status !== 'up') continue;
+      broker.link.connection.greet().then(
+        (greeting) => {
+          broker.greeting = greeting;
+        },
+        // The connection has closed, which is handled there.
+        () => {},
+      );
+    }
+    this.emit('poll');
+  }
+}
+
+/** The cluster of a producer that has ZooKeeper. One that has none refuses `feature`. */
+export function withZooKeeper(cluster: Cluster | DirectCluster, feature: string): Cluster {
+  if (cluster instanceof DirectCluster) throw needsZooKeeper(feature);
+  return cluster;
+}
+
+export function needsZooKeeper(feature: string): MetaqError {
+  return new MetaqError(
+    'INVALID_OPTION',
+    `${feature} needs ZooKeeper, and this producer was given brokers. Give it the option zookeeper instead.`,
+    { outcome: 'not-written' },
+  );
+}
+
+function contested(brokerId: number): string {
+  return `Two different brokers answer as broker ${brokerId}, and only one is used. Give each a brokerId of its own.`;
+}

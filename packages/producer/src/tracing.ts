@@ -1,0 +1,90 @@
+import { placeAttributes, type Tracing } from '@metaq/common/client';
+import { headersBytes, isPlainObject, MAX_HEADERS_BYTES } from '@metaq/common/protocol';
+import type { Attributes, Context, Span } from '@opentelemetry/api';
+import type { SendOptions, StagedResult } from './message.ts';
+import type { Producer } from './producer.ts';
+
+type Send = (topic: string, value: unknown, options?: SendOptions) => Promise<StagedResult>;
+
+/** Puts a span around each send of this one producer, so that those without tracing pay nothing. */
+export function traceProducer(producer: Producer, tracing: Tracing): Producer {
+  const sendBatch = producer.sendBatch.bind(producer);
+  const begin = producer.begin.bind(producer);
+  return Object.assign(producer, {
+    send: tracedSend(tracing, producer.send.bind(producer)),
+
+    sendBatch(...[topic, messages]: Parameters<typeof sendBatch>): Promise<unknown> {
+      if (!Array.isArray(messages) || messages.length === 0) return sendBatch(topic, messages);
+      const attributes = { 'messaging.batch.message_count': messages.length };
+      return inSendSpan(tracing, topic, messages, attributes, (traced) => sendBatch(topic, traced));
+    },
+
+    async begin(...options: Parameters<typeof begin>): Promise<unknown> {
+      const tx = await begin(...options);
+      const send = tracedSend(tracing, tx.send.bind(tx));
+      return Object.assign(tx, {
+        send(...message: Parameters<Send>): Promise<StagedResult> {
+          const sent = send(...message);
+          // The commit reports it, so it need not be awaited.
+          sent.catch(() => {});
+          return sent;
+        },
+      });
+    },
+  });
+}
+
+function tracedSend(tracing: Tracing, send: Send): Send {
+  return (topic, value, options = {}) =>
+    inSendSpan(tracing, topic, [options], {}, async ([traced], span) => {
+      const result = await send(topic, value, traced);
+      span?.setAttributes(placeAttributes(result));
+      return result;
+    });
+}
+
+/** A message that carries a context already, such as a dead letter, keeps it. The span then links to that. */
+function inSendSpan<Fields, T>(
+  tracing: Tracing,
+  topic: string,
+  messages: readonly Fields[],
+  attributes: Attributes,
+  send: (messages: readonly Fields[], span?: Span) => Promise<T>,
+): Promise<T> {
+  const copies = copiesOf(messages);
+  if (!copies || typeof topic !== 'string') return send(messages);
+  const origins = copies.map((copy) => tracing.originOf(copy?.headers));
+  const carried = origins.filter((origin) => origin !== undefined);
+  const kind = carried.length === messages.length ? 'CLIENT' : 'PRODUCER';
+  const parent = tracing.api.context.active();
+  const work = (span: Span, inside: Context): Promise<T> => {
+    const own: Record<string, string> = {};
+    tracing.api.propagation.inject(inside, own);
+    const roomBytes = MAX_HEADERS_BYTES - headersBytes(own);
+    for (const [index, copy] of copies.entries()) {
+      if (copy && !origins[index] && headersBytes(copy.headers ?? {}) <= roomBytes)
+        copy.headers = { ...own, ...copy.headers };
+    }
+    return send(
+      messages.map((message, index) => (copies[index] as Fields | undefined) ?? message),
+      span,
+    );
+  };
+  return tracing.run({ operation: 'send', topic, kind, parent, origins: carried, attributes }, work);
+}
+
+/** What is wrong has no copy. It is passed on as it is, for the send to refuse in its own words. */
+function copiesOf(messages: readonly unknown[]): (SendOptions | undefined)[] | undefined {
+  try {
+    return Array.from(messages, (message) => {
+      if (!isPlainObject(message)) return undefined;
+      const { headers } = message;
+      if (headers === undefined) return { ...message };
+      const isSound =
+        isPlainObject(headers) && Object.values(headers).every((text) => typeof text === 'string');
+      return isSound ? { ...message } : undefined;
+    });
+  } catch {
+    return undefined;
+  }
+}
