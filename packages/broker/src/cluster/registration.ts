@@ -117,12 +117,14 @@ export class Registration {
   }
 
   /** Never rejects. */
-  async write(write: SetWrite): Promise<WriteResult> {
+  async write(write: SetWrite, isFirstTry = true): Promise<WriteResult> {
     const { registry, logger } = this.#options;
     try {
       if (registry.session) return await this.#write(registry.session, write);
     } catch (error) {
       if (isRefused(error, 'bad-version', 'node-exists')) return 'refused';
+      // The former leader's session has just ended, and taken along the nodes that this was to replace.
+      if (isRefused(error, 'no-node') && isFirstTry) return this.write(write, false);
       logger.debug({}, `Could not write the replica set's node. ${messageOf(error)}`);
     }
     await sleep(RETRY_MS, undefined, { ref: false });
