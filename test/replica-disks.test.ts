@@ -3,6 +3,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Broker, loadConfig } from '@metaq/broker';
 import { codecs, paths, readNode } from '@metaq/common/registry';
 import { describe, expect, test } from 'vitest';
+import { batchOf, valuesIn } from './support/batches.ts';
+import { brokerSite, topicOn } from './support/embedded-broker.ts';
 import { Random } from './support/random.ts';
 import { until } from './support/registry.ts';
 import { replicaScene, SESSION_MS, segmentsOf, untilIdentical } from './support/replica-scene.ts';
@@ -119,6 +121,34 @@ describe.concurrent("a replica set's disks", { timeout: 120_000 }, () => {
     await flows();
     await verify();
     await untilIdentical(added.dataFolder, set[1].process.dataFolder);
+  });
+
+  test("after ZooKeeper's data is lost, a stale replica is refused until the former leader has started", async (context) => {
+    const site = await brokerSite(context);
+    const other = await site.start({ system: { brokerId: 1 } });
+    const leader = await site.start();
+    const stale = await site.start({ system: { replicaId: 1 } });
+    await until(() => expect(stale.broker.readiness().ready).toBe(true));
+    const topic = await topicOn(await leader.connect());
+    await topic.produce(batchOf(['on both']));
+    await stale.broker.close();
+    await topic.produce(batchOf(['on the leader'], { sequence: 1 }));
+    await Promise.all([leader.broker.close(), other.broker.close()]);
+
+    const zookeeper = { 'zk.zkConnect': freshRoot() };
+    const startStale = () => site.start({ system: { replicaId: 1 }, zookeeper });
+    await expect(startStale()).rejects.toThrow(/knows no cluster.*former leader first/);
+    await site.start({ system: { brokerId: 1 }, zookeeper }, { adoptRegistry: true });
+    await expect(startStale()).rejects.toThrow(/knows no broker 0.*--adopt-registry.*former leader first/);
+    const adopter = await site.start({ zookeeper }, { adoptRegistry: true });
+    const follower = await startStale();
+    await until(() => expect(follower.broker.readiness().ready).toBe(true));
+
+    await adopter.broker.close();
+    await until(async () => {
+      const { body } = await (await topicOn(await follower.connect())).fetch([0]);
+      expect([...valuesIn(body).values()]).toEqual(['on both', 'on the leader']);
+    });
   });
 
   test('the background scan finds damage that no reader has met, and has it repaired', async (context) => {

@@ -36,6 +36,8 @@ export interface Admission {
 }
 
 const PROBE_MS = 1000;
+const ADOPTION =
+  'start with --adopt-registry: messages stay, and groups start over. Of several replicas, start the former leader first.';
 
 /** Stamps the folder, or refuses and names the flag that overrides. */
 export async function admit(
@@ -55,6 +57,15 @@ export async function admit(
     throw startRefused(
       `${quote(folder.path)} holds messages that were stored without ZooKeeper, and broker ${brokerId} has other replicas ` +
         'there, which lack them. Give this broker another brokerId, and rename its folder to match.',
+    );
+  }
+
+  // Another broker has brought the cluster's id back. Whichever replica of this one starts first will lead.
+  const mayAdopt = overrides.adoptRegistry || folder.stamp?.isStandalone;
+  if (!found && !mayAdopt && (await holdsAny(folder, folder.stamp?.topics ?? []))) {
+    throw startRefused(
+      `${quote(folder.path)} holds messages, but ZooKeeper at ${registry.address} knows no broker ${brokerId}. If its ` +
+        `record is lost, ${ADOPTION}`,
     );
   }
 
@@ -105,7 +116,7 @@ async function joinCluster(folder: DataFolder, registry: Registry, overrides: Ov
     if (registry.isLocal) throw leavesCluster(folder);
     throw startRefused(
       `${quote(folder.path)} holds messages, but ZooKeeper at ${registry.address} knows no cluster. Check zk.zkConnect and ` +
-        "zk.zkRoot. If ZooKeeper's data is lost, start with --adopt-registry: messages stay, and groups start over.",
+        `zk.zkRoot. If ZooKeeper's data is lost, ${ADOPTION}`,
     );
   }
   standing = await ensureCluster(registry, standing ?? own);
