@@ -10,6 +10,7 @@ import {
 } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
 import { type BrokerInfo, listBrokers } from './brokers.ts';
+import { cancelDrain, type DrainOptions, type DrainStatus, drainBroker } from './drain.ts';
 import { describeGroup, type GroupDescription, type GroupInfo, listGroups } from './groups.ts';
 import { describeTopic, listTopics, type TopicDescription, type TopicInfo } from './topics.ts';
 
@@ -32,6 +33,16 @@ export class Admin implements AsyncDisposable {
   /** Every broker that has joined, up or not, with its replicas. */
   brokers(): Promise<BrokerInfo[]> {
     return this.#call(listBrokers);
+  }
+
+  /** Moves a broker's keys and new messages to the others. Resolves once every group has read what it holds. */
+  drainBroker(brokerId: number, options?: DrainOptions): Promise<DrainStatus> {
+    return this.#call((cluster) => drainBroker(cluster, brokerId, options));
+  }
+
+  /** Puts a broker back in service, during its drain or after it. */
+  cancelDrain(brokerId: number): Promise<DrainStatus> {
+    return this.#call((cluster) => cancelDrain(cluster, brokerId));
   }
 
   topics(): Promise<TopicInfo[]> {

@@ -1,5 +1,6 @@
 import type { Cluster } from '@metaq/common/client';
-import { codecs, paths, type ReplicaSetNode } from '@metaq/common/registry';
+import { codecs, type DrainNode, paths, type ReplicaSetNode } from '@metaq/common/registry';
+import { type DrainStatus, stateOf } from './drain.ts';
 import { readChildren } from './nodes.ts';
 
 export interface ReplicaInfo {
@@ -21,17 +22,24 @@ export interface BrokerInfo {
   /** How many replicas hold every acknowledged message. */
   copiesInSync: number;
   epoch: number;
+  state: DrainStatus['state'];
   replicas: ReplicaInfo[];
 }
 
 export async function listBrokers(cluster: Cluster): Promise<BrokerInfo[]> {
   const sets = await readChildren(cluster.registry, paths.replicaSets, codecs.replicaSet);
-  return Array.from(sets, ([brokerId, set]) => describeBroker(cluster, Number(brokerId), set)).sort(
-    (a, b) => a.brokerId - b.brokerId,
-  );
+  const drains = await readChildren(cluster.registry, paths.drains, codecs.drain);
+  return Array.from(sets, ([brokerId, set]) =>
+    describeBroker(cluster, Number(brokerId), set, drains.get(brokerId)),
+  ).sort((a, b) => a.brokerId - b.brokerId);
 }
 
-function describeBroker(cluster: Cluster, brokerId: number, set: ReplicaSetNode): BrokerInfo {
+function describeBroker(
+  cluster: Cluster,
+  brokerId: number,
+  set: ReplicaSetNode,
+  drain: DrainNode | undefined,
+): BrokerInfo {
   const known = cluster.routes.brokers.get(brokerId);
   const node = known?.registered ? known : null;
   const replicas = Object.entries(set.members).map(([replicaId, { storageId, host, port, httpPort }]) => ({
@@ -45,6 +53,7 @@ function describeBroker(cluster: Cluster, brokerId: number, set: ReplicaSetNode)
     leader: node && { replicaId: node.replicaId, host: node.host, port: node.port, httpPort: node.httpPort },
     copiesInSync: replicas.filter(({ inSync }) => inSync).length,
     epoch: set.epoch,
+    state: stateOf(drain),
     replicas,
   };
 }

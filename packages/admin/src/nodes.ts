@@ -47,9 +47,10 @@ export async function checkGroup(tree: Tree, group: string): Promise<void> {
   throw new MetaqError('UNKNOWN_GROUP', noSuch('group', group, await tree.children(paths.groups)));
 }
 
-/** A topic's readable partitions, by broker id and then by index. */
+/** A topic's readable partitions, by broker id and then by index. Retired ones no longer count. */
 export function placesOf({ id: topicId, brokers }: TopicNode): PartitionPlace[] {
   return Object.entries(brokers)
+    .filter(([, { retired }]) => !retired)
     .map(([brokerId, { readable }]) => ({ brokerId: Number(brokerId), readable }))
     .sort((a, b) => a.brokerId - b.brokerId)
     .flatMap(({ brokerId, readable }) =>

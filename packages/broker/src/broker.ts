@@ -1,5 +1,5 @@
 import { BufferPool, type Logger, MetaqError, MIB, messageOf } from '@metaq/common/protocol';
-import { Registry } from '@metaq/common/registry';
+import { Registry, repeatIfLost } from '@metaq/common/registry';
 import { acceptLoss } from './cluster/accepted-loss.ts';
 import { admit, type Overrides } from './cluster/admission.ts';
 import { DataFolder } from './cluster/data-folder.ts';
@@ -12,6 +12,8 @@ import { RetentionSchedule } from './cluster/retention-schedule.ts';
 import { TopicListing } from './cluster/topic-listing.ts';
 import { type BrokerConfig, checkStartable, connectString } from './config/index.ts';
 import { descriptorLimits } from './descriptor-limits.ts';
+import { Drain } from './keys/drain.ts';
+import { KeySteward, type StewardParts } from './keys/key-steward.ts';
 import { type Disk, isDiskFull, isSystemError } from './log/disk.ts';
 import { DEFAULT_TUNING } from './log/group-commit.ts';
 import { LogStore } from './log/log-store.ts';
@@ -153,6 +155,11 @@ export class Broker {
 
     const presence = new Presence(registry, replication, listing, logger);
     this.#stops.push(() => this.#leave(registry, replication), logStatus(replication, logger));
+    const postponements = [staging];
+    await this.#startKeys(
+      { brokerId, registry, topics, replication, postponements, logger, asFailure },
+      listing,
+    );
     await replication.start({ store, topics, registration });
     // One of several may have to wait for the others. `readiness` tells when it is in sync.
     if (!replication.hasPeers) await Promise.race([presence.listed, this.closed, this.#joined(replication)]);
@@ -222,6 +229,12 @@ export class Broker {
       stopping.abort();
       return Promise.all([retention.stop(), trimming]);
     });
+  }
+
+  async #startKeys(parts: StewardParts, listing: TopicListing): Promise<void> {
+    const steward = new KeySteward(parts);
+    const drain = new Drain(parts, listing, steward);
+    await repeatIfLost(() => Promise.all([steward.load(), drain.load()]));
   }
 
   async #listen(service: Service): Promise<void> {

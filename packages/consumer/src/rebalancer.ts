@@ -6,6 +6,7 @@ import { PartitionReader, type ReaderHost } from './delivery/partition-reader.ts
 import { Pauses } from './delivery/pauses.ts';
 import type { Events } from './events.ts';
 import { Group } from './group/group.ts';
+import { KeyOrder } from './keys/key-order.ts';
 import { Loop } from './loop.ts';
 import type { ConsumerSettings } from './options.ts';
 import { type Claim, type Ownership, type OwnershipListener, soleOwnership } from './ownership.ts';
@@ -50,6 +51,8 @@ export class Rebalancer {
       this.#progress.emit('done');
       void this.wake();
     };
+    const finishedOffset = (place: TopicPartition): number | undefined =>
+      this.#held.get(keyOf(place))?.reader.claim.finishedOffset;
     this.#cluster = cluster;
     this.#events = events;
     this.#readerHost = {
@@ -57,6 +60,7 @@ export class Rebalancer {
       events,
       logger,
       pauses: new Pauses(),
+      keyOrder: new KeyOrder(cluster, group === undefined ? { finishedOffset } : { group }, logger),
       onDone,
     };
     this.#loop = new Loop(() => this.#pass(), logger);

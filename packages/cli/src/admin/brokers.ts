@@ -1,9 +1,26 @@
-import type { BrokerInfo } from '@metaq/admin';
+import type { BrokerInfo, DrainStatus } from '@metaq/admin';
+import { tell } from '../terminal.ts';
 import { type AdminOptions, report } from './report.ts';
 import { table } from './table.ts';
 
 export async function list(options: AdminOptions): Promise<void> {
   await report(options, (admin) => admin.brokers(), showBrokers);
+}
+
+export async function drain(
+  brokerId: number,
+  options: AdminOptions & { cancel?: boolean; wait: boolean },
+): Promise<void> {
+  const onProgress = ({ waitingFor }: DrainStatus): void =>
+    tell([`Draining broker ${brokerId}.`, ...waitingFor].join('\n  '));
+  await report(
+    options,
+    (admin) =>
+      options.cancel
+        ? admin.cancelDrain(brokerId)
+        : admin.drainBroker(brokerId, { wait: options.wait, onProgress }),
+    ({ state }) => `Broker ${brokerId} is ${state}${state === 'drained' ? ', and can be stopped' : ''}.`,
+  );
 }
 
 function showBrokers(brokers: BrokerInfo[]): string {
@@ -17,5 +34,6 @@ function showBrokers(brokers: BrokerInfo[]): string {
     ROLE: ({ broker, leads }) => (leads ? 'leader' : broker.up ? 'follower' : 'down'),
     'IN SYNC': ({ inSync }) => (inSync ? 'yes' : 'no'),
     COPIES: ({ broker }) => `${broker.copiesInSync} of ${broker.replicas.length}`,
+    STATE: ({ broker }) => broker.state,
   });
 }

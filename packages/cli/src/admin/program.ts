@@ -1,5 +1,6 @@
 /** The commands of the admin client. Each area's own file is loaded when one of its commands runs. */
 import type { Command } from 'commander';
+import { wholeNumber } from '../arguments.ts';
 import { examples, zooKeeperOption } from '../declaring.ts';
 
 export function addAdminCommands(program: Command): void {
@@ -13,6 +14,15 @@ function addBrokers(brokers: Command): void {
   brokers
     .addHelpText('after', examples('metaq brokers', 'metaq brokers --json'))
     .action(async (options) => (await load()).list(options));
+
+  brokers
+    .command('drain')
+    .description('move keys and new messages off a broker, and wait until every group has read the rest')
+    .argument('<brokerId>', 'the broker to empty', wholeNumber(0))
+    .option('--no-wait', 'start the drain and return')
+    .option('--cancel', 'put the broker back in service')
+    .addHelpText('after', examples('metaq brokers drain 2', 'metaq brokers drain 2 --cancel'))
+    .action(async (brokerId, _, command) => (await load()).drain(brokerId, command.optsWithGlobals()));
 }
 
 function addTopics(topics: Command): void {

@@ -8,13 +8,18 @@ export class Cursor {
   /** Everything below has been returned by `next`, or was no message. */
   offset: number;
   readonly #place: TopicPartition;
-  readonly #feed: Feed;
+  readonly #feed: Pick<Feed, 'head' | 'shift'>;
   readonly #onGap: (gap: Gap) => void;
   /** The batch at the feed's head, while it has messages left. */
   #origin: Origin | undefined;
   #position = 0;
 
-  constructor(place: TopicPartition, feed: Feed, offset: number, onGap: (gap: Gap) => void) {
+  constructor(
+    place: TopicPartition,
+    feed: Pick<Feed, 'head' | 'shift'>,
+    offset: number,
+    onGap: (gap: Gap) => void,
+  ) {
     this.#place = place;
     this.#feed = feed;
     this.offset = offset;

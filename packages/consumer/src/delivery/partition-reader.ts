@@ -2,6 +2,8 @@ import { setMaxListeners } from 'node:events';
 import type { Feed, Fetcher } from '@metaq/common/client';
 import { type Gap, type Logger, type MetaqError, parsePartition } from '@metaq/common/protocol';
 import type { Events } from '../events.ts';
+import { KeyHold } from '../keys/key-hold.ts';
+import type { KeyOrder } from '../keys/key-order.ts';
 import type { Message } from '../message.ts';
 import type { Claim } from '../ownership.ts';
 import { describePlace, placeOf } from '../topic-partition.ts';
@@ -14,6 +16,7 @@ export interface ReaderHost {
   events: Events;
   logger: Logger;
   pauses: Pauses;
+  keyOrder: KeyOrder;
   /** A reader that was stopped has nothing in hand any more. */
   onDone(): void;
 }
@@ -34,6 +37,7 @@ export class PartitionReader {
   observer: ReaderObserver | undefined;
   readonly #host: ReaderHost;
   readonly #feed: Feed;
+  readonly #hold: KeyHold;
   readonly #cursor: Cursor;
   readonly #abandonment = new AbortController();
   #state: 'reading' | 'stopped' | 'abandoned' = 'reading';
@@ -54,7 +58,8 @@ export class PartitionReader {
       onDrop: () => this.#cursor.forgetBatch(),
       onError: (error) => this.#reportError(error),
     });
-    this.#cursor = new Cursor(claim, this.#feed, claim.finishedOffset, (gap) => this.#reportGap(gap));
+    this.#hold = new KeyHold(claim, this.#feed, host.keyOrder, () => this.onReadable());
+    this.#cursor = new Cursor(claim, this.#hold, claim.finishedOffset, (gap) => this.#reportGap(gap));
     setMaxListeners(0, this.signal);
   }
 
@@ -72,7 +77,7 @@ export class PartitionReader {
   }
 
   get problem(): string | undefined {
-    return this.observer?.problem() ?? this.#feed.error?.message;
+    return this.observer?.problem() ?? this.#feed.error?.message ?? this.#hold.problem;
   }
 
   /** Everything below has been handed out. */
@@ -168,12 +173,14 @@ export class PartitionReader {
     if (this.#state !== 'reading') return;
     this.#state = 'stopped';
     this.#feed.close();
+    this.#hold.forget();
     if (!this.#hasWorkInHand) this.observer?.onDone();
   }
 
   abandon(reason: MetaqError): void {
     this.#state = 'abandoned';
     this.#feed.close();
+    this.#hold.forget();
     this.#abandonment.abort(reason);
     this.observer?.onDone();
     this.#host.onDone();
@@ -182,6 +189,7 @@ export class PartitionReader {
   #moveTo(offset: number): void {
     this.#cursor.offset = offset;
     this.#feed.seek(offset);
+    this.#hold.forget();
   }
 
   #letGo(): void {

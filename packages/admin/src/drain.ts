@@ -1,0 +1,116 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
+import { A_FLAG, type Cluster, checkOptions, type OptionRules } from '@metaq/common/client';
+import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
+import {
+  codecs,
+  type DrainNode,
+  isRefused,
+  paths,
+  readNode,
+  repeatIfLost,
+  type Tree,
+  updateNode,
+} from '@metaq/common/registry';
+import { readChildren } from './nodes.ts';
+
+export interface DrainStatus {
+  brokerId: number;
+  state: 'serving' | 'draining' | 'drained';
+  /** A sentence for each thing that the drain waits for. */
+  waitingFor: string[];
+}
+
+export interface DrainOptions {
+  /** Whether to resolve only once the broker is drained. True by default. */
+  wait?: boolean;
+  /** Called whenever what the drain waits for has changed. */
+  onProgress?: (status: DrainStatus) => void;
+  /** Ends the waiting, and not the drain. */
+  signal?: AbortSignal;
+}
+
+const RULES: OptionRules<DrainOptions> = {
+  wait: A_FLAG,
+  onProgress: { expected: 'a function', accepts: (value) => typeof value === 'function' },
+  signal: { expected: 'an AbortSignal', accepts: (value) => value instanceof AbortSignal },
+};
+
+const POLL_MS = 250;
+
+/** The broker does the work itself, so the drain goes on whatever becomes of this client. */
+export async function drainBroker(
+  cluster: Cluster,
+  brokerId: number,
+  options: DrainOptions = {},
+): Promise<DrainStatus> {
+  checkOptions('drainBroker', options, RULES);
+  const { wait = true, onProgress, signal } = options;
+  const { registry } = cluster;
+  await checkBroker(registry, brokerId);
+  if (!(await registry.read(paths.drain(brokerId)))) await checkSuccessors(registry, brokerId);
+  await registry.ensure(paths.drains);
+  await updateNode(registry, paths.drain(brokerId), codecs.drain, (standing) =>
+    standing ? undefined : { isDone: false, waitingFor: [] },
+  );
+
+  let told: DrainStatus | undefined;
+  for (;;) {
+    const status = await readStatus(cluster, brokerId).catch((error) => {
+      if (told && hasCode(error, 'ZOOKEEPER_UNAVAILABLE')) return told;
+      throw error;
+    });
+    if (status.state === 'serving')
+      throw new MetaqError('ABORTED', `The drain of broker ${brokerId} was cancelled.`);
+    if (status.state === 'drained' || !wait) return status;
+    if (!isDeepStrictEqual(status, told)) onProgress?.(status);
+    told = status;
+    await sleep(POLL_MS, undefined, { signal }).catch((cause) => {
+      throw new MetaqError('ABORTED', `Stopped waiting. The drain of broker ${brokerId} goes on.`, { cause });
+    });
+  }
+}
+
+/** Puts a broker back in service, whether or not its drain has ended. */
+export async function cancelDrain({ registry }: Cluster, brokerId: number): Promise<DrainStatus> {
+  await checkBroker(registry, brokerId);
+  await repeatIfLost(() => registry.remove(paths.drain(brokerId))).catch((error) => {
+    if (!isRefused(error, 'no-node')) throw error;
+  });
+  return { brokerId, state: 'serving', waitingFor: [] };
+}
+
+export function stateOf(node: DrainNode | undefined): DrainStatus['state'] {
+  if (!node) return 'serving';
+  return node.isDone ? 'drained' : 'draining';
+}
+
+async function readStatus({ registry, routes }: Cluster, brokerId: number): Promise<DrainStatus> {
+  const node = (await readNode(registry, paths.drain(brokerId), codecs.drain))?.value;
+  if (!node || node.isDone) return { brokerId, state: stateOf(node), waitingFor: [] };
+  const isUp = routes.brokers.get(brokerId)?.registered;
+  const waitingFor = isUp ? node.waitingFor : [`Broker ${brokerId} is down, and must run to be drained.`];
+  return { brokerId, state: 'draining', waitingFor };
+}
+
+async function checkBroker(tree: Tree, brokerId: number): Promise<void> {
+  const known = (await tree.children(paths.replicaSets)).map(Number).sort((a, b) => a - b);
+  if (known.includes(brokerId)) return;
+  const hint = known.length > 0 ? ` The brokers are ${known.join(', ')}.` : '';
+  throw new MetaqError('INVALID_OPTION', `There is no broker ${JSON.stringify(brokerId)}.${hint}`);
+}
+
+/** Refuses a drain that would leave a topic with nowhere to write. */
+async function checkSuccessors(tree: Tree, brokerId: number): Promise<void> {
+  const leaving = new Set([String(brokerId), ...(await tree.children(paths.drains))]);
+  for (const [topic, { brokers }] of await readChildren(tree, paths.topics, codecs.topic)) {
+    const hasSuccessor = Object.entries(brokers).some(
+      ([id, { writable }]) => writable > 0 && !leaving.has(id),
+    );
+    if (hasSuccessor || !brokers[brokerId]?.writable) continue;
+    throw new MetaqError(
+      'INVALID_OPTION',
+      `Only broker ${brokerId} takes messages for the topic ${quote(topic)}. Add that topic to another broker first.`,
+    );
+  }
+}

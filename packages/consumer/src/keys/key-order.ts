@@ -1,0 +1,94 @@
+import type { Cluster } from '@metaq/common/client';
+import { KeyHistory, type Logger, type Partition, quote } from '@metaq/common/protocol';
+import { codecs, paths, type View, type ZNode } from '@metaq/common/registry';
+import type { TopicPartition } from '../topic-partition.ts';
+
+/** Whose progress counts: a group's committed offsets, or how far this consumer itself has come. */
+export type Progress = { group: string } | { finishedOffset(place: TopicPartition): number | undefined };
+
+interface Committed {
+  offset: number;
+  /** Open until the offset has reached `wanted`. */
+  view: View<ZNode | undefined> | undefined;
+  wanted: number;
+}
+
+/** A consumer's own progress is looked at, not announced, so that finishing a message costs nothing more. */
+const OWN_PROGRESS_MS = 20;
+
+/** What the held partitions of one consumer go by: the layouts, and the progress in the partitions that gave keys. */
+export class KeyOrder {
+  readonly #cluster: Cluster;
+  readonly #progress: Progress;
+  readonly #logger: Logger;
+  readonly #waiters = new Set<() => void>();
+  /** By topic id and partition. */
+  readonly #committed = new Map<string, Committed>();
+  readonly #warnedTopics = new Set<string>();
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(cluster: Cluster, progress: Progress, logger: Logger) {
+    this.#cluster = cluster;
+    this.#progress = progress;
+    this.#logger = logger;
+    cluster.on('change', this.#wake);
+  }
+
+  /** The topic's layout as last read. A watch brings a later one, and wakes the waiters. */
+  historyFor(topic: string, generation: number): KeyHistory | undefined {
+    const keys = this.#cluster.routes.topic(topic)?.keys;
+    const history = keys && KeyHistory.of(keys);
+    if (history && generation <= history.folded && !this.#warnedTopics.has(topic)) {
+      this.#warnedTopics.add(topic);
+      const text = `Some messages of ${quote(topic)} are older than its key layout remembers. Their keys may come out of order.`;
+      this.#logger.warn({ topic, generation }, text);
+    }
+    return history;
+  }
+
+  hasReached(topic: string, partition: Partition, offset: number): boolean {
+    const route = this.#cluster.routes.topic(topic);
+    if (!route) return false;
+    if (offset === 0 || !route.readable.includes(partition)) return true;
+    if (offset === Number.POSITIVE_INFINITY) return false;
+    const progress = this.#progress;
+    if ('finishedOffset' in progress) return (progress.finishedOffset({ topic, partition }) ?? 0) >= offset;
+
+    const key = `${route.id} ${partition}`;
+    const committed = this.#committed.get(key) ?? { offset: 0, view: undefined, wanted: 0 };
+    this.#committed.set(key, committed);
+    if (committed.offset >= offset) return true;
+    committed.wanted = Math.max(committed.wanted, offset);
+    committed.view ??= this.#follow(paths.offset(progress.group, topic, partition), committed);
+    return false;
+  }
+
+  /** `waiter` is called whenever an answer may have changed, until it is removed. */
+  addWaiter(waiter: () => void): void {
+    this.#waiters.add(waiter);
+    if ('finishedOffset' in this.#progress) this.#timer ??= setInterval(this.#wake, OWN_PROGRESS_MS).unref();
+  }
+
+  removeWaiter(waiter: () => void): void {
+    this.#waiters.delete(waiter);
+    if (this.#waiters.size > 0) return;
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+  }
+
+  #follow(path: string, committed: Committed): View<ZNode | undefined> {
+    const { registry } = this.#cluster;
+    return registry.watchNode(path, (node) => {
+      committed.offset = node ? codecs.offset.decode(node.data, registry.absolute(path)) : 0;
+      if (committed.offset >= committed.wanted) {
+        committed.view?.close();
+        committed.view = undefined;
+      }
+      this.#wake();
+    });
+  }
+
+  readonly #wake = (): void => {
+    for (const waiter of [...this.#waiters]) if (this.#waiters.has(waiter)) waiter();
+  };
+}

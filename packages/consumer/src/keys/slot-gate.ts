@@ -1,0 +1,42 @@
+import type { Handover, KeyHistory, Partition } from '@metaq/common/protocol';
+
+/** Whether the reader's group has finished all of a partition below `offset`, or need not wait for it. */
+export type HasReached = (partition: Partition, offset: number) => boolean;
+
+/**
+ * Says whether a keyed batch of one partition may be delivered: once the group has reached the seal in every
+ * other partition that held any of its slots before.
+ *
+ * Waits cannot form a circle. A producer routes a slot anew only after its giver's seal is committed, so a batch
+ * waits only for what was stored before it. That is why it goes by the batch's own slots: another giver of the
+ * same change may seal much later.
+ */
+export class SlotGate {
+  readonly #partition: Partition;
+  readonly #hasReached: HasReached;
+  #history: KeyHistory | undefined;
+  /** By generation, the handovers that had not been reached when last asked. */
+  readonly #open = new Map<number, readonly Handover[]>();
+
+  constructor(partition: Partition, hasReached: HasReached) {
+    this.#partition = partition;
+    this.#hasReached = hasReached;
+  }
+
+  /** What a batch waits for: a handover, a layout that has its generation, or nothing. */
+  obstacle(
+    history: KeyHistory | undefined,
+    generation: number,
+    slotsOf: () => readonly number[],
+  ): Handover | 'layout' | undefined {
+    if (!history || history.latest.generation < generation) return 'layout';
+    if (history !== this.#history) this.#open.clear();
+    this.#history = history;
+    const before = this.#open.get(generation) ?? history.handoversBefore(this.#partition, generation);
+    const open = before.filter(({ from, seal }) => !this.#hasReached(from, seal ?? Number.POSITIVE_INFINITY));
+    this.#open.set(generation, open);
+    if (open.length === 0) return undefined;
+    const slots = slotsOf();
+    return open.find(({ start, end }) => slots.some((slot) => slot >= start && slot < end));
+  }
+}
