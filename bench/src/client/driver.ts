@@ -21,6 +21,11 @@ export interface ReadOptions {
 export interface Usage {
   shape?: 'keys' | 'headers' | 'objects' | 'async-handler';
   producers?: number;
+  compression?: 'lz4' | 'gzip';
+  /** The producer is given these in place of ZooKeeper. */
+  brokers?: string[];
+  /** How much of OpenTelemetry the process has loaded. Spans are recorded, and not exported. */
+  tracing?: 'api' | 'sdk';
   /** For a peer whose client says, or can check, how many copies a topic has. */
   replicas?: number;
 }

@@ -1,3 +1,4 @@
+import { clientOptionRows } from './client-options.ts';
 import { consumeRows } from './consume.ts';
 import { failoverRow } from './failover.ts';
 import { footprintRows } from './footprint.ts';
@@ -16,6 +17,7 @@ export const ROWS: Row[] = [
   ...consumeRows,
   ...latencyRows,
   ...variantRows,
+  ...clientOptionRows,
   ...readerRows,
   ...recoveryRows,
   ...replicatedRows,

@@ -11,12 +11,12 @@ import { CONSUMED, GB, HOLDS, PRODUCED, type Row } from './row.ts';
 const SIZE = 100;
 const TUNINGS = [10_000, 50_000].map((window) => ({ window, batch: 1 }));
 
-function variant(lab: Lab, system: System, label = system.label, usage: Usage = {}): Contender {
+export function variant(lab: Lab, system: System, label = system.label, usage: Usage = {}): Contender {
   const job = { name: 'produce', size: SIZE, maxBytes: lab.scaled(0.3 * GB) } as const;
   return lab.contender(system, { label, job, usage, tunings: TUNINGS });
 }
 
-function checksAgainst(
+export function checksAgainst(
   baseline: Contender,
   figureOf: Standings,
 ): (contender: Contender, atLeast: number, metrics?: Metric[]) => Check[] {

@@ -10,6 +10,8 @@ import type { Server, System } from './system.ts';
 export interface MetaqServer extends Server {
   /** Where the broker keeps its data. */
   folder: string;
+  /** `host:port` of the broker itself. */
+  clientAddress: string;
   pid(): number;
   kill(): Promise<void>;
   /** Resolves once the broker says that it is ready. */
@@ -51,12 +53,13 @@ export function metaq({
       workspace.defer(() => cluster.close());
 
       const folder = workspace.folder('metaq');
+      const port = await workspace.port();
       const httpPort = await workspace.port();
       const config = [
         '[system]',
         'brokerId=0',
         `numPartitions=${partitions}`,
-        `serverPort=${await workspace.port()}`,
+        `serverPort=${port}`,
         `dashboardHttpPort=${httpPort}`,
         '[zookeeper]',
         `zk.zkConnect=${cluster.zookeeper}`,
@@ -88,6 +91,7 @@ export function metaq({
         // A topic for each trial would leave the later ones a broker with many times the partitions.
         sharedTopic: 'bench',
         folder,
+        clientAddress: `${LOOPBACK}:${port}`,
         pid: () => broker.process.pid as number,
         kill: () => broker.stop('SIGKILL'),
         restart,

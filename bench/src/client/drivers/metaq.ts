@@ -68,9 +68,12 @@ function orderOf(payload: Buffer): Order {
 
 export const connect: Connect = async (zookeeper, usage) => {
   const shape = usage.shape ? SHAPES[usage.shape] : PLAIN;
+  const { brokers, compression, tracing } = usage;
+  if (tracing) await import('@opentelemetry/api');
+  if (tracing === 'sdk') new (await import('@opentelemetry/sdk-trace-node')).NodeTracerProvider().register();
 
   async function producerFor(topic: string, batch: number): Promise<Send> {
-    const producer = await createProducer({ zookeeper });
+    const producer = await createProducer({ ...(brokers ? { brokers } : { zookeeper }), compression });
     await producer.partitions(topic);
     if (batch === 1) return (values) => shape.send(producer, topic, values[0] as Buffer);
     return (values) =>
