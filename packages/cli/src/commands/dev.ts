@@ -50,18 +50,24 @@ export async function runDev(options: DevOptions): Promise<void> {
 
 /** ZooKeeper takes the port that clients try by default, or any other if that one is in use. */
 async function start({ data, brokers, replicas, port }: DevOptions): Promise<Cluster> {
+  // Replicas start one after another, and the first complains of the others' absence.
+  let isQuiet = replicas > 1;
   const options: ClusterOptions = {
     brokers,
     replicas,
     dataPath: data,
     settings: { system: { numPartitions: PARTITIONS_A_BROKER, serverPort: null, dashboardHttpPort: null } },
-    onLog: (brokerId, line, replicaId) => showTrouble(nameOf({ brokerId, replicaId }, { replicas }), line),
+    onLog: (brokerId, line, replicaId) => {
+      if (!isQuiet) showTrouble(nameOf({ brokerId, replicaId }, { replicas }), line);
+    },
   };
   try {
     return await startCluster({ ...options, zookeeperPort: port ?? DEFAULT_PORT });
   } catch (error) {
     if (port !== undefined || !(error instanceof Error && hasCode(error.cause, 'EADDRINUSE'))) throw error;
-    return startCluster(options);
+    return await startCluster(options);
+  } finally {
+    isQuiet = false;
   }
 }
 
