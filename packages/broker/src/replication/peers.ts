@@ -10,15 +10,21 @@ export interface Identity {
   storageId: string;
 }
 
+export interface PeerListener {
+  /** Its port refuses connections, or belongs to another. */
+  onRefused(peer: string): void;
+  onGreeted(peer: string): void;
+}
+
 /** A connection to each other replica, for what this one tells it. Their answers come over their own. */
 export class Peers {
   readonly #identity: Identity;
-  readonly #onRefused: (peer: string) => void;
+  readonly #listener: PeerListener;
   readonly #links = new Map<string, BrokerLink>();
 
-  constructor(identity: Identity, onRefused: (peer: string) => void) {
+  constructor(identity: Identity, listener: PeerListener) {
     this.#identity = identity;
-    this.#onRefused = onRefused;
+    this.#listener = listener;
   }
 
   get count(): number {
@@ -59,8 +65,9 @@ export class Peers {
 
   #onChange(peer: string): void {
     const state = this.#links.get(peer)?.state;
+    if (state?.status === 'up') this.#listener.onGreeted(peer);
     if (state?.status !== 'down') return;
     if (hasCode(state.reason.cause, 'ECONNREFUSED') || hasCode(state.reason, 'WRONG_BROKER'))
-      this.#onRefused(peer);
+      this.#listener.onRefused(peer);
   }
 }

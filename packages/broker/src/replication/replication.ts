@@ -60,7 +60,10 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   constructor(options: ReplicationOptions) {
     super();
     this.#options = options;
-    this.#peers = new Peers(options.identity, (peer) => this.#drive((replica) => replica.onRefused(peer)));
+    this.#peers = new Peers(options.identity, {
+      onRefused: (peer) => this.#drive((replica) => replica.onRefused(peer)),
+      onGreeted: (peer) => this.#drive((replica) => replica.onGreeted(peer)),
+    });
   }
 
   get status(): Status {

@@ -90,6 +90,11 @@ export class Replica {
     this.#step();
   }
 
+  /** Its port answers again. Followers send each other nothing, so only this tells one that another is back. */
+  onGreeted(peer: ReplicaName): void {
+    this.#state.hear(peer);
+  }
+
   /** These logs have new batches, which are not durable yet. */
   onAppended(logs: Iterable<ReplicaLog>): void {
     this.#leader?.onAppended(logs);
