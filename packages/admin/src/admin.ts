@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import {
+  A_FLAG,
   type ClientOptions,
   type CloseOptions,
   Cluster,
+  checkOptions,
   type Health,
   healthOf,
   readClientOptions,
@@ -12,6 +14,7 @@ import { MetaqError } from '@metaq/common/protocol';
 import { type BrokerInfo, listBrokers } from './brokers.ts';
 import { cancelDrain, type DrainOptions, type DrainStatus, drainBroker } from './drain.ts';
 import { describeGroup, type GroupDescription, type GroupInfo, listGroups } from './groups.ts';
+import { type RedriveOptions, type RedriveResult, redriveGroup } from './redrive.ts';
 import { describeTopic, listTopics, type TopicDescription, type TopicInfo } from './topics.ts';
 
 /** Resolves once ZooKeeper has answered. */
@@ -61,6 +64,12 @@ export class Admin implements AsyncDisposable {
   /** A group's members, and the owner, offset and lag of each partition. */
   describeGroup(group: string): Promise<GroupDescription> {
     return this.#call((cluster) => describeGroup(cluster, group));
+  }
+
+  /** Has a group's members deliver its dead letters again, each one once. No other group sees them. */
+  async redriveGroup(group: string, options?: RedriveOptions): Promise<RedriveResult> {
+    checkOptions<RedriveOptions>('redriveGroup', options, { execute: A_FLAG });
+    return this.#call((cluster) => redriveGroup(cluster, group, options?.execute ?? false));
   }
 
   health(): Health {

@@ -51,6 +51,16 @@ function addGroups(groups: Command): void {
     .argument('<group>')
     .addHelpText('after', examples('metaq groups describe billing'))
     .action(async (group, _, command) => (await load()).describe(group, command.optsWithGlobals()));
+
+  groups
+    .command('redrive')
+    .description("deliver a group's dead letters again, to that group only")
+    .argument('<group>')
+    .option('--execute', 'do it, and not only show what it would do')
+    .addHelpText('after', examples('metaq groups redrive billing', 'metaq groups redrive billing --execute'))
+    .action(async (group, _, command) =>
+      (await import('./redrive.ts')).redrive(group, command.optsWithGlobals()),
+    );
 }
 
 /** Its subcommands take its options too, through `optsWithGlobals`. */

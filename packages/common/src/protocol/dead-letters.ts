@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import { MAX_NAME_BYTES } from './limits.ts';
+import type { Partition } from './partition.ts';
 
 const SUFFIX = '.dead-letters';
 
@@ -25,4 +26,24 @@ export function deadLetterTopicOf(group: string): string {
 
 export function isDeadLetterTopic(name: string): boolean {
   return name.endsWith(SUFFIX);
+}
+
+/** Where a group's dead letter came from. */
+export interface LetterOrigin {
+  group: string;
+  topic: string;
+  partition: Partition;
+  offset: number;
+  timestamp: number;
+}
+
+/** Nothing, for a message that is no dead letter of a group. */
+export function readLetterOrigin(headers: Record<string, string>): LetterOrigin | undefined {
+  const group = headers[DEAD_LETTER_HEADERS.group];
+  const topic = headers[DEAD_LETTER_HEADERS.topic];
+  const partition = headers[DEAD_LETTER_HEADERS.partition];
+  const offset = Number(headers[DEAD_LETTER_HEADERS.offset]);
+  const timestamp = Number(headers[DEAD_LETTER_HEADERS.timestamp]);
+  if (!group || !topic || !partition || !Number.isSafeInteger(offset + timestamp)) return undefined;
+  return { group, topic, partition, offset, timestamp };
 }

@@ -104,6 +104,8 @@ export interface AttemptsNode {
   /** Of the message at `offset`, and whether the last of them is under way. */
   attempts?: number;
   isRunning?: boolean;
+  /** They were not of that message, but of a redriven one that had this offset. */
+  redriven?: number;
 }
 
 /** The dead letters of one partition that are to be delivered again: a run in each partition that holds some. */
@@ -111,12 +113,20 @@ export interface RedriveNode {
   runs: RedriveRun[];
 }
 
-/** The letters below `next` have been delivered again, and those from there to `end` are due. Both only rise. */
+/** The offsets from `start` up to `end` in one partition of dead letters. Only `end` changes, and it only rises. */
 export interface RedriveRun {
+  topic: string;
   topicId: number;
   partition: string;
-  next: number;
+  start: number;
   end: number;
+}
+
+/** How far each run has been delivered again, by `redriveKeyOf`. */
+export type RedrivenNode = Record<string, number>;
+
+export function redriveKeyOf({ topicId, partition }: RedriveRun): string {
+  return `${topicId}/${partition}`;
 }
 
 const count = z.int().nonnegative();
@@ -236,12 +246,18 @@ export const codecs = {
       until: count.optional(),
       attempts: count.optional(),
       isRunning: z.boolean().optional(),
+      redriven: count.optional(),
     }),
   ),
   redrive: jsonCodec<RedriveNode>(
     'runs of dead letters',
-    z.looseObject({ runs: z.array(z.looseObject({ topicId: count, partition, next: count, end: count })) }),
+    z.looseObject({
+      runs: z.array(
+        z.looseObject({ topic: z.string(), topicId: count, partition, start: count, end: count }),
+      ),
+    }),
   ),
+  redriven: jsonCodec<RedrivenNode>('offsets in runs of dead letters', z.record(z.string(), count)),
   partitionCount: numberCodec('a number of partitions'),
   offset: numberCodec('an offset'),
 } as const;

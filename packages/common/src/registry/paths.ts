@@ -44,6 +44,12 @@ export const paths = {
   redrives: (group: string, topic: string): string => pathOf('consumers', group, 'redrives', topic),
   redrive: (group: string, topic: string, partition: Partition): string =>
     pathOf('consumers', group, 'redrives', topic, partition),
+  allRedriven: (group: string, topic: string): string => pathOf('consumers', group, 'redriven', topic),
+  redriven: (group: string, topic: string, partition: Partition): string =>
+    pathOf('consumers', group, 'redriven', topic, partition),
+  deadLetterTopics: (group: string): string => pathOf('consumers', group, 'dead-letters'),
+  deadLetterTopic: (group: string, topic: string): string =>
+    pathOf('consumers', group, 'dead-letters', topic),
   starts: (group: string): string => pathOf('consumers', group, 'starts'),
   start: (group: string, topic: string): string => pathOf('consumers', group, 'starts', topic),
   groupOffsets: (group: string): string => pathOf('consumers', group, 'offsets'),

@@ -5,7 +5,7 @@ import type { HandlerMark } from './handler-mark.ts';
 import type { PartitionReader } from './partition-reader.ts';
 
 /** Calls the handler once, and rejects if that fails or times out. */
-export type Attempt = (messages: Message[], attempt: number) => Promise<void>;
+export type Attempt = (messages: Message[], attempt: number, isRedriven: boolean) => Promise<void>;
 
 export function attemptsOf(
   job: Job,
@@ -17,13 +17,14 @@ export function attemptsOf(
     if (job.maxMessages === undefined) await job.handler(messages[0] as Message, context);
     else await job.handler(messages, context);
   });
-  if (timeoutMs === undefined) return (messages, attempt) => call(messages, { attempt, epoch, signal });
+  if (timeoutMs === undefined)
+    return (messages, attempt, isRedriven) => call(messages, { attempt, isRedriven, epoch, signal });
 
   const running = new Set<(reason: unknown) => void>();
   signal.addEventListener('abort', () => {
     for (const abort of running) abort(signal.reason);
   });
-  return (messages, attempt) =>
+  return (messages, attempt, isRedriven) =>
     new Promise((resolve, reject) => {
       // Node makes a controller's signal only when it is asked for, and most handlers never ask.
       const controller = new AbortController();
@@ -43,6 +44,7 @@ export function attemptsOf(
       running.add(abort);
       const context = {
         attempt,
+        isRedriven,
         epoch,
         get signal(): AbortSignal {
           return controller.signal;

@@ -1,6 +1,7 @@
 import { posix } from 'node:path';
 import { type Logger, messageOf } from '@metaq/common/protocol';
 import { type AttemptsNode, codecs, isRefused, readNode, type Session } from '@metaq/common/registry';
+import type { Errand } from './errand.ts';
 
 /** After one death, progress is recorded every so many messages. After two, that many go one at a time. */
 export const STRETCH_MESSAGES = 1000;
@@ -24,8 +25,6 @@ export interface CrashWatchHost {
  */
 export class CrashWatch {
   readonly loaded: Promise<void>;
-  /** What former owners tried at the starting offset, and whether the last of those attempts ended the process. */
-  inherited: { offset: number; attempts: number; wasFatal: boolean } | undefined;
   readonly #session: Session;
   readonly #path: string;
   readonly #host: CrashWatchHost;
@@ -34,6 +33,8 @@ export class CrashWatch {
   #singleUntil = 0;
   /** Messages below it may start with no further note. */
   #coveredUntil = 0;
+  /** What former owners had tried at the starting offset. */
+  #inherited: AttemptsNode | undefined;
   #hasNode = false;
   #hasNoted = false;
   #watchTimer: NodeJS.Timeout | undefined;
@@ -48,6 +49,20 @@ export class CrashWatch {
 
   get isCalm(): boolean {
     return this.#coveredUntil === Number.POSITIVE_INFINITY;
+  }
+
+  get suspectsLetter(): boolean {
+    return this.#inherited?.redriven !== undefined;
+  }
+
+  /** Gives a new errand the attempts that it has had under former owners. */
+  bequeath(errand: Errand): void {
+    const { offset, redriven, attempts = 0, isRunning } = this.#inherited ?? {};
+    if (offset !== errand.floor || redriven !== redrivenOffsetOf(errand)) return;
+    this.#inherited = undefined;
+    errand.part.failures = isRunning ? attempts - 1 : attempts;
+    if (isRunning)
+      errand.part.unjudged = { error: new Error('The process ended while its handler had this message.') };
   }
 
   covers(offset: number): boolean {
@@ -74,9 +89,9 @@ export class CrashWatch {
   }
 
   /** Records an attempt, and makes it while no other suspect runs. What it finishes is committed before the next. */
-  async trySuspect(offset: number, attempts: number, attempt: () => Promise<void>): Promise<void> {
+  async trySuspect(errand: Errand, attempt: () => Promise<void>): Promise<void> {
     const leaveStand = await this.#host.takeStand();
-    const note = { offset, pace: 'single', until: this.#singleUntil, attempts } as const;
+    const note = { ...attemptsOf(errand, 1), pace: 'single', until: this.#singleUntil } as const;
     try {
       await this.#commit();
       await this.#note({ ...note, isRunning: true });
@@ -94,10 +109,10 @@ export class CrashWatch {
   }
 
   /** The owner leaves in good order. The session sends this before the release, so nothing need wait for it. */
-  close(failing: { offset: number; attempts: number } | undefined): void {
+  close(oldest: Errand | undefined): void {
     clearTimeout(this.#watchTimer);
     if (!this.#hasNoted) return;
-    if (failing) void this.#note({ ...failing, pace: 'left' });
+    if (oldest?.failures && !oldest.redriven) void this.#note({ ...attemptsOf(oldest, 0), pace: 'left' });
     else this.#session.remove(this.#path).catch((error) => this.#report(error));
   }
 
@@ -110,8 +125,7 @@ export class CrashWatch {
     if (node.offset !== offset) return;
     if (node.pace === 'free') this.#pace = 'stretch';
     if (node.pace === 'stretch') this.#singleUntil = offset + STRETCH_MESSAGES;
-    if (node.attempts)
-      this.inherited = { offset, attempts: node.attempts, wasFatal: node.isRunning === true };
+    if (node.attempts) this.#inherited = node;
   }
 
   async #note(node: AttemptsNode): Promise<void> {
@@ -139,4 +153,12 @@ export class CrashWatch {
   #report(error: unknown): void {
     this.#host.logger.debug({ path: this.#path }, `Attempts could not be tracked. ${messageOf(error)}`);
   }
+}
+
+function attemptsOf(errand: Errand, underWay: number): Omit<AttemptsNode, 'pace'> {
+  return { offset: errand.floor, attempts: errand.failures + underWay, redriven: redrivenOffsetOf(errand) };
+}
+
+function redrivenOffsetOf({ redriven, offset }: Errand): number | undefined {
+  return redriven && offset;
 }

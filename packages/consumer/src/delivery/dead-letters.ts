@@ -1,44 +1,51 @@
-import type { ClientSettings } from '@metaq/common/client';
-import {
-  DEAD_LETTER_HEADERS as HEADERS,
-  MAX_HEADERS_BYTES,
-  MetaqError,
-  RecordDraft,
-} from '@metaq/common/protocol';
+import type { ClientSettings, Cluster } from '@metaq/common/client';
+import { MetaqError } from '@metaq/common/protocol';
+import { paths } from '@metaq/common/registry';
 import { createProducer, type Producer, type SendResult } from '@metaq/producer';
-import { describeFailure } from '../events.ts';
 import type { Message } from '../message.ts';
-
-const MAX_ERROR_CHARACTERS = 1000;
-/** What a header costs beside its name and its text. */
-const HEADER_OVERHEAD_BYTES = 4;
-
-export interface Obituary {
-  group: string | undefined;
-  attempts: number;
-  error: unknown;
-}
+import { deadLetterOf, type Obituary } from './letter.ts';
 
 /** Writes a consumer's dead letters, through a producer that it opens for the first. */
 export class DeadLetters {
+  readonly #cluster: Cluster;
   readonly #settings: ClientSettings;
+  /** The topics that are ready for letters, or being made so. */
+  readonly #prepared = new Map<string, Promise<void>>();
   #producer: Promise<Producer> | undefined;
   #isClosed = false;
 
-  constructor(settings: ClientSettings) {
+  constructor(cluster: Cluster, settings: ClientSettings) {
+    this.#cluster = cluster;
     this.#settings = settings;
   }
 
   /** Resolves once it is durable. */
   async send(topic: string, message: Message, obituary: Obituary): Promise<SendResult> {
     const { value, ...fields } = deadLetterOf(message, obituary);
-    return (await this.#open()).send(topic, value, fields);
+    const [producer] = await Promise.all([this.#open(), this.#prepareOnce(topic, obituary.group)]);
+    return producer.send(topic, value, fields);
   }
 
   /** A letter still under way belongs to work that was given up, and will be delivered again. */
   async close(): Promise<void> {
     this.#isClosed = true;
     await this.#producer?.then((producer) => producer.close({ timeoutMs: 0 })).catch(() => {});
+  }
+
+  #prepareOnce(topic: string, group: string | undefined): Promise<void> {
+    const prepared =
+      this.#prepared.get(topic) ??
+      this.#prepare(topic, group).catch((error) => {
+        this.#prepared.delete(topic);
+        throw error;
+      });
+    this.#prepared.set(topic, prepared);
+    return prepared;
+  }
+
+  /** The group lists the topic before the first letter, so that a redrive knows where to look. */
+  async #prepare(topic: string, group: string | undefined): Promise<void> {
+    if (group !== undefined) await this.#cluster.registry.ensure(paths.deadLetterTopic(group, topic));
   }
 
   #open(): Promise<Producer> {
@@ -50,52 +57,4 @@ export class DeadLetters {
     });
     return this.#producer;
   }
-}
-
-export function deadLetterOf(
-  message: Message,
-  { group, attempts, error }: Obituary,
-): Pick<Message, 'id' | 'key' | 'tag' | 'headers' | 'value'> {
-  const { id, key, tag } = message;
-  const isSendable = canBeSent(message);
-  const notes = {
-    ...(group !== undefined && { [HEADERS.group]: group }),
-    [HEADERS.topic]: message.topic,
-    [HEADERS.partition]: message.partition,
-    [HEADERS.offset]: String(message.offset),
-    [HEADERS.timestamp]: String(message.timestamp),
-    [HEADERS.attempts]: String(attempts),
-    [HEADERS.error]: describeFailure(error).slice(0, MAX_ERROR_CHARACTERS).toWellFormed(),
-    ...(!isSendable && { [HEADERS.undecodable]: 'true' }),
-  };
-  return {
-    id,
-    key,
-    tag,
-    headers: joinHeaders(message.headers, notes),
-    value: isSendable ? message.value : message.bytes,
-  };
-}
-
-function canBeSent(message: Message): boolean {
-  try {
-    new RecordDraft(message.value);
-    return true;
-  } catch {
-    return false;
-  }
-}
-
-/** Where both do not fit, the largest of the message's own make room, and the letter says how many. */
-function joinHeaders(own: Record<string, string>, notes: Record<string, string>): Record<string, string> {
-  const sizeOf = ([name, text]: [string, string]): number =>
-    HEADER_OVERHEAD_BYTES + Buffer.byteLength(name) + Buffer.byteLength(text);
-  const entries = Object.entries(own).filter(([name]) => !Object.hasOwn(notes, name));
-  const reserved = Object.entries({ ...notes, [HEADERS.droppedHeaders]: String(entries.length) });
-  let bytes = [...entries, ...reserved].reduce((sum, entry) => sum + sizeOf(entry), 0);
-  if (bytes <= MAX_HEADERS_BYTES) return { ...own, ...notes };
-  entries.sort((a, b) => sizeOf(a) - sizeOf(b));
-  let dropped = 0;
-  for (; bytes > MAX_HEADERS_BYTES; dropped++) bytes -= sizeOf(entries.pop() as [string, string]);
-  return { ...Object.fromEntries(entries), ...notes, [HEADERS.droppedHeaders]: String(dropped) };
 }

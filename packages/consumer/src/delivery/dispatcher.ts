@@ -1,13 +1,12 @@
 import { performance } from 'node:perf_hooks';
 import { describeFailure } from '../events.ts';
 import { type Attempt, attemptsOf } from './attempt.ts';
-import type { CrashWatch } from './crash-watch.ts';
-import { Errand, type Part } from './errand.ts';
+import type { Errand } from './errand.ts';
 import { type FailureHost, Failures } from './failures.ts';
-import { type Job, limitOf } from './handler.ts';
+import type { Job } from './handler.ts';
 import { HandlerLoop, type LoopFailure } from './handler-loop.ts';
 import type { HandlerMark } from './handler-mark.ts';
-import { KeptMessage } from './kept-message.ts';
+import { Intake, type Legacy } from './intake.ts';
 import type { DeliverySettings } from './options.ts';
 import type { PartitionReader } from './partition-reader.ts';
 import { type Task, TaskWindow } from './task-window.ts';
@@ -29,11 +28,10 @@ const MAX_FAILING_ERRANDS = 100;
  */
 export class Dispatcher {
   readonly #reader: PartitionReader;
-  readonly #job: Job;
   readonly #settings: DeliverySettings;
   readonly #host: DispatchHost;
-  /** Absent without a group, where nothing outlives the process. */
-  readonly #watch: CrashWatch | undefined;
+  readonly #legacy: Legacy | undefined;
+  readonly #intake: Intake;
   readonly #loop: HandlerLoop;
   readonly #attempt: Attempt;
   readonly #failures: Failures;
@@ -42,8 +40,6 @@ export class Dispatcher {
   readonly #running = new Set<Errand>();
   /** Errands that have failed and not finished since, each with its last backoff. */
   readonly #troubled = new Map<Errand, NodeJS.Timeout>();
-  /** The call that failed on the plain path. Its messages are fetched anew, since the handler may have altered them. */
-  #handedBack: (LoopFailure & { offset: number }) | undefined;
   #state: 'loading' | 'dispatching' | 'waiting-for-turn' | 'plain' = 'dispatching';
   #probation = 0;
   #hasLastFailed = false;
@@ -54,13 +50,13 @@ export class Dispatcher {
     job: Job,
     settings: DeliverySettings,
     host: DispatchHost,
-    watch?: CrashWatch,
+    legacy?: Legacy,
   ) {
     this.#reader = reader;
-    this.#job = job;
     this.#settings = settings;
     this.#host = host;
-    this.#watch = watch;
+    this.#legacy = legacy;
+    this.#intake = new Intake(reader, job, host.logger, legacy);
     this.#loop = new HandlerLoop(reader, job, { ...host, onExit: (failure) => this.#takeOver(failure) });
     this.#attempt = attemptsOf(job, reader, host.mark, settings.handlerTimeoutMs);
     this.#failures = new Failures(reader.claim, settings, host);
@@ -69,9 +65,13 @@ export class Dispatcher {
       onDone: () => this.#end(),
       problem: () => this.#problem(),
     };
-    if (!watch) return;
+    if (!legacy) return;
     this.#state = 'loading';
-    void watch.loaded.then(this.#resume);
+    void legacy.watch.loaded.then(this.#resume);
+    legacy.redrive.onChange = () => {
+      if (this.#state === 'plain' && legacy.redrive.isDue) this.#loop.interrupt();
+      else this.wake();
+    };
   }
 
   readonly wake = (): void => {
@@ -103,7 +103,7 @@ export class Dispatcher {
   #isPlain(): boolean {
     const { concurrency, handlerTimeoutMs } = this.#settings;
     if (concurrency > 1 || handlerTimeoutMs !== undefined || this.#probation > 0) return false;
-    return !this.#window.oldest && this.#watch?.isCalm !== false;
+    return !this.#window.oldest && this.#legacy?.watch.isCalm !== false && !this.#legacy?.redrive.isDue;
   }
 
   #goPlain(): void {
@@ -115,8 +115,7 @@ export class Dispatcher {
     const reader = this.#reader;
     if (failure) {
       this.#probation = PROBATION_MESSAGES;
-      if (!this.#isAwaitingStragglers && failure.count > 0)
-        this.#handedBack = { ...failure, offset: reader.claim.finishedOffset };
+      if (!this.#isAwaitingStragglers) this.#intake.handBack(failure);
       if (reader.isStopped) this.#logLastFailure(failure.error);
       reader.putBack();
     }
@@ -126,52 +125,24 @@ export class Dispatcher {
 
   #hasRoom(): boolean {
     if (!this.#window.oldest) return true;
-    if (this.#settings.concurrency === 1 || this.#watch?.covers(this.#reader.offset) === false) return false;
+    if (this.#settings.concurrency === 1 || this.#legacy?.watch.covers(this.#reader.offset) === false)
+      return false;
     if (this.#hasLastFailed && this.#troubled.size >= MAX_FAILING_ERRANDS) return false;
     return this.#window.waitingBytes < this.#reader.shareBytes;
   }
 
-  /** Puts the messages for one more call in the window, if any have been fetched. */
   #take(nowMs: number): boolean {
-    const messages: KeptMessage[] = [];
-    for (const limit = this.#nextLimit(); messages.length < limit; ) {
-      const message = this.#reader.next(nowMs);
-      if (!message) break;
-      messages.push(new KeptMessage(message));
-    }
-    if (messages.length > 0) this.#window.add(new Errand(this.#partOf(messages)), messages);
+    const errand = this.#intake.take(nowMs);
+    if (errand) this.#window.add(errand, errand.part.messages);
     this.#report();
-    return messages.length > 0;
-  }
-
-  #nextLimit(): number {
-    if (this.#watch?.isSuspect(this.#reader.offset)) return 1;
-    try {
-      return this.#handedBack?.count ?? limitOf(this.#job);
-    } catch (error) {
-      this.#host.logger.error({ err: error }, `The maxMessages function failed: ${describeFailure(error)}`);
-      return 1;
-    }
-  }
-
-  /** Gives messages the failures that they have had on the plain path or under former owners. */
-  #partOf(messages: KeptMessage[]): Part {
-    const { offset } = messages[0] as KeptMessage;
-    const handedBack = this.#handedBack;
-    const inherited = this.#watch?.inherited;
-    this.#handedBack = undefined;
-    if (handedBack?.offset === offset) return { messages, failures: 0, unjudged: handedBack };
-    if (inherited?.offset !== offset) return { messages, failures: 0 };
-    if (!inherited.wasFatal) return { messages, failures: inherited.attempts };
-    const error = new Error('The process ended while its handler had this message.');
-    return { messages, failures: inherited.attempts - 1, unjudged: { error } };
+    return errand !== undefined;
   }
 
   async #run(task: Task<Errand>, nowMs: number): Promise<void> {
     const window = this.#window;
     const errand = task.work;
-    const watch = this.#watch;
-    const { offset, part } = errand;
+    const watch = this.#legacy?.watch;
+    const { floor, part } = errand;
     const { burial, unjudged } = part;
     errand.startedAtMs = nowMs;
     this.#running.add(errand);
@@ -181,10 +152,10 @@ export class Dispatcher {
       part.unjudged = undefined;
       delayMs = await this.#failures.settle(errand, unjudged.error);
     } else if (burial) delayMs = await this.#failures.bury(errand, burial);
-    else if (!watch || watch.covers(offset)) delayMs = await this.#try(errand, window);
-    else if (!watch.isSuspect(offset)) await watch.cover(offset, this.wake);
+    else if (!watch || watch.covers(floor)) delayMs = await this.#try(errand, window);
+    else if (!watch.isSuspect(floor)) await watch.cover(floor, this.wake);
     else {
-      await watch.trySuspect(offset, part.failures + 1, async () => {
+      await watch.trySuspect(errand, async () => {
         if (window !== this.#window || !this.#reader.mayStart(performance.now())) return;
         delayMs = await this.#try(errand, window);
         this.#report();
@@ -204,6 +175,7 @@ export class Dispatcher {
       await this.#attempt(
         messages.map((message) => message.open()),
         failures + 1,
+        errand.redriven !== undefined,
       );
     } catch (error) {
       if (window !== this.#window) return 0;
@@ -225,6 +197,7 @@ export class Dispatcher {
     if (errand.trouble === undefined) this.#troubled.delete(errand);
     if (errand.isFinished) {
       window.finish(task);
+      errand.redriven?.onFinished();
       return;
     }
     window.setAside(task);
@@ -237,23 +210,21 @@ export class Dispatcher {
   }
 
   #report(): void {
-    this.#reader.report(this.#window.oldest?.offset ?? this.#reader.offset, this.#running.size > 0);
+    this.#reader.report(this.#window.oldest?.floor ?? this.#reader.offset, this.#running.size > 0);
   }
 
   /** After a seek. The handlers that still run have keys that the new window knows nothing of, so it waits. */
   #forget(): void {
     this.#drop();
-    this.#watch?.calmDown();
+    this.#legacy?.watch.calmDown();
     this.#isAwaitingStragglers = this.#running.size > 0 || this.#state === 'plain';
     if (this.#state === 'plain') this.#loop.interrupt();
   }
 
   #end(): void {
-    const errand = this.#window.oldest;
-    const attempts = errand?.failures;
     // Losing a partition counts as dying: a handler that blocks the event loop for good does just that.
-    if (!this.#reader.signal.aborted)
-      this.#watch?.close(attempts ? { offset: errand.offset, attempts } : undefined);
+    if (!this.#reader.signal.aborted) this.#legacy?.watch.close(this.#window.oldest);
+    this.#legacy?.close();
     this.#drop();
   }
 
@@ -261,7 +232,7 @@ export class Dispatcher {
     for (const timer of this.#troubled.values()) clearTimeout(timer);
     this.#troubled.clear();
     this.#window = new TaskWindow();
-    this.#handedBack = undefined;
+    this.#intake.forget();
   }
 
   #logLastFailure(error: unknown): void {
@@ -278,6 +249,6 @@ export class Dispatcher {
       return `The handler for offset ${offset} has been running for ${Math.round(runsForMs)} ms.`;
     }
     const [troubled] = this.#troubled.keys();
-    return troubled?.trouble;
+    return troubled?.trouble ?? this.#legacy?.redrive.problem;
   }
 }

@@ -8,8 +8,11 @@ import { DeadLetters } from './dead-letters.ts';
 import { Dispatcher } from './dispatcher.ts';
 import type { Job } from './handler.ts';
 import { HandlerMark } from './handler-mark.ts';
+import type { Legacy } from './intake.ts';
 import type { DeliverySettings } from './options.ts';
 import type { PartitionReader } from './partition-reader.ts';
+import { Redrive } from './redrive.ts';
+import { Redrives } from './redrives.ts';
 import { Brake } from './retry-policy.ts';
 import { Turns } from './turns.ts';
 
@@ -21,6 +24,7 @@ export class Dispatchers {
   readonly #settings: ConsumerSettings;
   readonly #events: Events;
   readonly #deadLetters: DeadLetters;
+  readonly #redrives: Redrives;
   readonly #watchHost: CrashWatchHost;
   #standIsFree: Promise<void> = Promise.resolve();
 
@@ -29,7 +33,8 @@ export class Dispatchers {
     this.#cluster = cluster;
     this.#settings = settings;
     this.#events = events;
-    this.#deadLetters = new DeadLetters(settings);
+    this.#deadLetters = new DeadLetters(cluster, settings);
+    this.#redrives = new Redrives(cluster.registry, settings.logger);
     this.#watchHost = { logger: settings.logger, commit, takeStand: () => this.#takeStand() };
   }
 
@@ -41,7 +46,7 @@ export class Dispatchers {
     return (reader) => {
       const brake = brakes.get(reader.claim.topic) ?? new Brake();
       brakes.set(reader.claim.topic, brake);
-      return new Dispatcher(reader, job, settings, { ...shared, brake }, this.#watchOf(reader)).wake;
+      return new Dispatcher(reader, job, settings, { ...shared, brake }, this.#legacyOf(reader)).wake;
     };
   }
 
@@ -49,11 +54,24 @@ export class Dispatchers {
     return this.#deadLetters.close();
   }
 
-  #watchOf({ claim: { topic, partition, finishedOffset } }: PartitionReader): CrashWatch | undefined {
-    const { group } = this.#settings;
+  #legacyOf({ claim, fetcher }: PartitionReader): Legacy | undefined {
+    const { group, logger } = this.#settings;
     const { session } = this.#cluster.registry;
     if (group === undefined || !session) return undefined;
-    return new CrashWatch(session, paths.attempts(group, topic, partition), finishedOffset, this.#watchHost);
+    const names = [group, claim.topic, claim.partition] as const;
+    const watch = new CrashWatch(session, paths.attempts(...names), claim.finishedOffset, this.#watchHost);
+    const redrive = new Redrive(claim, session, paths.redriven(...names), {
+      group,
+      fetcher,
+      logger,
+      events: this.#events,
+    });
+    const unfollow = this.#redrives.follow(group, claim, redrive);
+    const close = (): void => {
+      unfollow();
+      redrive.close();
+    };
+    return { watch, redrive, close };
   }
 
   #takeStand(): Promise<() => void> {

@@ -13,19 +13,32 @@ export interface Part {
   burial?: { error: unknown; failures: number };
 }
 
+/** Dead letters that come again lie behind the partition's reader, and take their place where it stood. */
+export interface Redriven {
+  floor: number;
+  onFinished(): void;
+}
+
 /** What was taken for one call of the handler. It is one part until a failure splits it. */
 export class Errand {
   /** Why it waits, for `health()`. */
   trouble: string | undefined;
   startedAtMs = 0;
+  readonly redriven: Redriven | undefined;
   /** Its messages below this are finished. */
   offset: number;
   /** The unfinished ones, last to first. */
   readonly #parts: Part[];
 
-  constructor(part: Part) {
-    this.#parts = [part];
-    this.offset = (part.messages[0] as KeptMessage).offset;
+  constructor(messages: readonly KeptMessage[], redriven?: Redriven) {
+    this.#parts = [{ messages, failures: 0 }];
+    this.offset = (messages[0] as KeptMessage).offset;
+    this.redriven = redriven;
+  }
+
+  /** No commit may pass this while it is unfinished. */
+  get floor(): number {
+    return this.redriven?.floor ?? this.offset;
   }
 
   get isFinished(): boolean {

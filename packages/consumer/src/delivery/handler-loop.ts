@@ -41,7 +41,12 @@ export class HandlerLoop {
     this.#reader = reader;
     this.#job = job;
     this.#host = host;
-    this.#context = Object.freeze({ attempt: 1, epoch: reader.claim.epoch, signal: reader.signal });
+    this.#context = Object.freeze({
+      attempt: 1,
+      isRedriven: false,
+      epoch: reader.claim.epoch,
+      signal: reader.signal,
+    });
     this.#run = host.mark.apply(async () => {
       this.#isIdle = false;
       try {

@@ -3,6 +3,8 @@ import type { Message } from '../message.ts';
 export interface HandlerContext {
   /** Counts from 1. */
   readonly attempt: number;
+  /** It was a dead letter. It has its first place again, which the partition's offset has passed already. */
+  readonly isRedriven: boolean;
   /** Rises each time that the partition is claimed. Store it with the work to fence off a former owner. */
   readonly epoch: number;
   /** Aborts when the attempt no longer counts: it timed out, the partition is lost, or `close` stopped waiting. */

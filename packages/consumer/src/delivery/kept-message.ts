@@ -33,6 +33,6 @@ export class KeptMessage {
 
 const NO_RECORDS = Buffer.alloc(0);
 
-function withRecords(origin: Origin, records: Buffer): Origin {
+export function withRecords(origin: Origin, records: Buffer): Origin {
   return { ...origin, records, memory: records.buffer, recordsPosition: records.byteOffset };
 }

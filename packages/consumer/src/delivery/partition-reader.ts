@@ -85,6 +85,10 @@ export class PartitionReader {
     return this.#cursor.offset;
   }
 
+  get fetcher(): Fetcher {
+    return this.#host.fetcher;
+  }
+
   /** How much of what it has handed out may wait for a handler. */
   get shareBytes(): number {
     return this.#host.fetcher.readerShareBytes;

@@ -1,0 +1,167 @@
+import { type Cluster, Fetcher, type Stretch } from '@metaq/common/client';
+import {
+  type LetterOrigin,
+  MetaqError,
+  MIB,
+  type Partition,
+  quote,
+  readLetterOrigin,
+  readRecordHeaders,
+  recordEnd,
+} from '@metaq/common/protocol';
+import { codecs, paths, type RedriveRun, readNode, redriveKeyOf, updateNode } from '@metaq/common/registry';
+import { describeLogs, type LogState } from './logs.ts';
+import { checkGroup, type PartitionPlace, placesOf } from './nodes.ts';
+
+export interface RedriveOptions {
+  /** Without it, nothing changes. */
+  execute?: boolean;
+}
+
+/** The dead letters that came from one partition. */
+export interface RedrivePartition {
+  topic: string;
+  partition: Partition;
+  /** Those that no earlier redrive had asked for. */
+  letters: number;
+  /** Those that one had, and the group has not finished yet. */
+  pending: number;
+}
+
+export interface RedriveResult {
+  group: string;
+  executed: boolean;
+  letters: number;
+  pending: number;
+  partitions: RedrivePartition[];
+}
+
+interface Tally extends RedrivePartition {
+  /** As they stood before, and as the letters found call for. */
+  asked: Map<string, RedriveRun & { next: number }>;
+  wanted: Map<string, RedriveRun>;
+}
+
+const SCAN_BUFFER_BYTES = 16 * MIB;
+const SCAN_PATIENCE_MS = 10_000;
+
+/**
+ * Asks the owners of a group's partitions to read their dead letters back, up to the last that is stored now.
+ * It moves no message. It only raises the ends of runs, so it may be repeated or interrupted at any point.
+ */
+export async function redriveGroup(
+  cluster: Cluster,
+  group: string,
+  execute: boolean,
+): Promise<RedriveResult> {
+  const { registry } = cluster;
+  await checkGroup(registry, group);
+  const tallies = new Map<string, Tally>();
+  for (const topic of await registry.children(paths.deadLetterTopics(group))) {
+    const node = await readNode(registry, paths.topic(topic), codecs.topic);
+    for (const [place, state] of await describeLogs(cluster, node ? placesOf(node.value) : [])) {
+      if (typeof state === 'string') throw unreadable(topic, place, state);
+      for await (const [offset, origin] of lettersIn(cluster, topic, place, state)) {
+        if (origin.group !== group) continue;
+        const key = `${origin.partition}/${origin.topic}`;
+        const tally = tallies.get(key) ?? (await openTally(cluster, origin));
+        tallies.set(key, tally);
+        count(tally, {
+          topic,
+          topicId: place.topicId,
+          partition: place.partition,
+          start: offset,
+          end: offset + 1,
+        });
+      }
+    }
+  }
+  const due = [...tallies.values()].filter(({ letters, pending }) => letters + pending > 0);
+  if (execute) await Promise.all(due.map((tally) => ask(cluster, group, tally)));
+  const total = (field: 'letters' | 'pending'): number => due.reduce((sum, tally) => sum + tally[field], 0);
+  const partitions = due.map(({ topic, partition, letters, pending }) => ({
+    topic,
+    partition,
+    letters,
+    pending,
+  }));
+  return { group, executed: execute, letters: total('letters'), pending: total('pending'), partitions };
+}
+
+async function openTally({ registry }: Cluster, { group, topic, partition }: LetterOrigin): Promise<Tally> {
+  const [node, progress] = await Promise.all([
+    readNode(registry, paths.redrive(group, topic, partition), codecs.redrive),
+    readNode(registry, paths.redriven(group, topic, partition), codecs.redriven),
+  ]);
+  const asked: Tally['asked'] = new Map();
+  for (const run of node?.value.runs ?? []) {
+    asked.set(redriveKeyOf(run), { ...run, next: progress?.value[redriveKeyOf(run)] ?? run.start });
+  }
+  return { topic, partition, letters: 0, pending: 0, asked, wanted: new Map() };
+}
+
+function count(tally: Tally, letter: RedriveRun): void {
+  const key = redriveKeyOf(letter);
+  const { next = 0, end = 0 } = tally.asked.get(key) ?? {};
+  if (letter.start >= end) {
+    tally.letters++;
+    tally.wanted.set(key, { ...(tally.wanted.get(key) ?? letter), end: letter.end });
+  } else if (letter.start >= next) tally.pending++;
+}
+
+async function ask({ registry }: Cluster, group: string, { topic, partition, wanted }: Tally): Promise<void> {
+  if (wanted.size === 0) return;
+  await Promise.all([
+    registry.ensure(paths.allRedriven(group, topic)),
+    registry.ensure(paths.redrives(group, topic)),
+  ]);
+  // First, since the owner only ever rewrites it.
+  await updateNode(registry, paths.redriven(group, topic, partition), codecs.redriven, (node) =>
+    node ? undefined : {},
+  );
+  await updateNode(registry, paths.redrive(group, topic, partition), codecs.redrive, (node) => {
+    const runs = new Map(node?.runs.map((run) => [redriveKeyOf(run), run]));
+    for (const [key, run] of wanted) {
+      const standing = runs.get(key) ?? run;
+      runs.set(key, { ...standing, end: Math.max(standing.end, run.end) });
+    }
+    return { ...node, runs: [...runs.values()] };
+  });
+}
+
+async function* lettersIn(
+  cluster: Cluster,
+  topic: string,
+  place: PartitionPlace,
+  { startOffset, endOffset }: LogState,
+): AsyncGenerator<[offset: number, origin: LetterOrigin]> {
+  let wake = (): void => {};
+  const fetcher = new Fetcher(cluster, { group: undefined, maxBufferBytes: SCAN_BUFFER_BYTES });
+  const feed = fetcher.open(place, startOffset, { onData: () => wake(), onDrop() {}, onError() {} });
+  const moreData = (): Promise<void> =>
+    new Promise((resolve, reject) => {
+      const giveUp = (): void =>
+        reject(unreadable(topic, place, feed.error?.message ?? 'Its broker is silent.'));
+      const timer = setTimeout(giveUp, SCAN_PATIENCE_MS);
+      wake = () => resolve(clearTimeout(timer));
+    });
+  try {
+    for (let reached = startOffset; reached < endOffset; feed.shift()) {
+      while (!feed.head()) await moreData();
+      const { batch, endOffset: next } = feed.head() as Stretch;
+      for (let index = 0, position = 0; batch && index < batch.recordCount; index++) {
+        const origin = readLetterOrigin(readRecordHeaders(batch.records, position));
+        if (origin) yield [batch.baseOffset + index, origin];
+        position = recordEnd(batch.records, position);
+      }
+      reached = next;
+    }
+  } finally {
+    feed.close();
+  }
+}
+
+function unreadable(topic: string, { partition }: PartitionPlace, reason: string): MetaqError {
+  const text = `Nothing was redriven, since partition ${partition} of ${quote(topic)} cannot be read. ${reason}`;
+  return new MetaqError('BROKER_UNAVAILABLE', text);
+}

@@ -1,0 +1,85 @@
+import type { Logger } from '@metaq/common/protocol';
+import { describeFailure } from '../events.ts';
+import type { CrashWatch } from './crash-watch.ts';
+import { Errand } from './errand.ts';
+import { type Job, limitOf } from './handler.ts';
+import type { LoopFailure } from './handler-loop.ts';
+import { KeptMessage } from './kept-message.ts';
+import type { PartitionReader } from './partition-reader.ts';
+import type { Redrive } from './redrive.ts';
+
+/** What outlives a partition's owner. There is none of it without a group. */
+export interface Legacy {
+  watch: CrashWatch;
+  redrive: Redrive;
+  /** The partition's handlers have ended. */
+  close(): void;
+}
+
+/** Makes a partition's errands: of its dead letters that are due, or else of its next messages. */
+export class Intake {
+  readonly #reader: PartitionReader;
+  readonly #job: Job;
+  readonly #logger: Logger;
+  readonly #legacy: Legacy | undefined;
+  #handedBack: (LoopFailure & { offset: number }) | undefined;
+
+  constructor(reader: PartitionReader, job: Job, logger: Logger, legacy: Legacy | undefined) {
+    this.#reader = reader;
+    this.#job = job;
+    this.#logger = logger;
+    this.#legacy = legacy;
+  }
+
+  /** A call has failed on the plain path. Its messages are fetched anew, since the handler may have altered them. */
+  handBack(failure: LoopFailure): void {
+    if (failure.count > 0) this.#handedBack = { ...failure, offset: this.#reader.claim.finishedOffset };
+  }
+
+  /** What has been fetched, up to the limit for one call. */
+  take(nowMs: number): Errand | undefined {
+    const errand = this.#takeLetters() ?? this.#takeMessages(nowMs);
+    if (errand) this.#legacy?.watch.bequeath(errand);
+    return errand;
+  }
+
+  /** All that was taken and not finished has been dropped. */
+  forget(): void {
+    this.#handedBack = undefined;
+    this.#legacy?.redrive.rewind();
+  }
+
+  #takeLetters(): Errand | undefined {
+    if (this.#handedBack || !this.#legacy?.redrive.isDue) return undefined;
+    const letters = this.#legacy.redrive.take(this.#limit());
+    return (
+      letters && new Errand(letters.messages, { floor: this.#reader.offset, onFinished: letters.onFinished })
+    );
+  }
+
+  #takeMessages(nowMs: number): Errand | undefined {
+    // Moving on first would wipe out the count of a letter's attempts.
+    if (this.#legacy?.watch.suspectsLetter && !this.#legacy.redrive.isSettled) return undefined;
+    const messages: KeptMessage[] = [];
+    for (const limit = this.#limit(); messages.length < limit; ) {
+      const message = this.#reader.next(nowMs);
+      if (!message) break;
+      messages.push(new KeptMessage(message));
+    }
+    if (messages.length === 0) return undefined;
+    const errand = new Errand(messages);
+    if (this.#handedBack?.offset === errand.offset) errand.part.unjudged = this.#handedBack;
+    this.#handedBack = undefined;
+    return errand;
+  }
+
+  #limit(): number {
+    if (this.#legacy?.watch.isSuspect(this.#reader.offset)) return 1;
+    try {
+      return this.#handedBack?.count ?? limitOf(this.#job);
+    } catch (error) {
+      this.#logger.error({ err: error }, `The maxMessages function failed: ${describeFailure(error)}`);
+      return 1;
+    }
+  }
+}
