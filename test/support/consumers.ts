@@ -11,8 +11,6 @@ import { History } from './history.ts';
 import { openProducer } from './producers.ts';
 import { openRegistry, until } from './registry.ts';
 
-const MEMBER = fileURLToPath(new URL('./member.js', import.meta.url));
-
 /** A cluster that closes with the test. */
 export async function ownCluster({ onTestFinished }: TestContext, options: ClusterOptions) {
   const cluster = await startCluster(options);
@@ -74,7 +72,8 @@ export async function topicScene(context: TestContext, zookeeper: string, topic:
       await member.consumer.subscribe(topic, history.handler(work), subscribeOptions);
       return member;
     },
-    spawn: (options = {}) => spawnMember(context, history, { zookeeper, group: topic, topic, ...options }),
+    spawn: (options = {}, program = 'member') =>
+      spawnMember(context, history, program, { zookeeper, group: topic, topic, ...options }),
     /** Waits until everything has been handled, and has the checker judge the history. */
     async judge() {
       await until(() =>
@@ -85,8 +84,9 @@ export async function topicScene(context: TestContext, zookeeper: string, topic:
   };
 }
 
-function spawnMember({ onTestFinished }: TestContext, history: History, options) {
-  const child = spawn(process.execPath, ['--expose-gc', MEMBER, JSON.stringify(options)], {
+function spawnMember({ onTestFinished }: TestContext, history: History, program: string, options) {
+  const file = fileURLToPath(new URL(`./${program}.js`, import.meta.url));
+  const child = spawn(process.execPath, ['--expose-gc', file, JSON.stringify(options)], {
     stdio: ['ignore', 'pipe', 'inherit'],
   });
   onTestFinished(() => void child.kill('SIGKILL'));
@@ -107,10 +107,10 @@ function spawnMember({ onTestFinished }: TestContext, history: History, options)
         startUs: atUs,
         isExcused: true,
       };
-      running.set(`${partition} ${epoch}`, handling);
+      running.set(`${partition} ${offset} ${epoch}`, handling);
       history.handlings.push(handling);
     } else if (type === 'end') {
-      Object.assign(running.get(`${partition} ${epoch}`), { endUs: atUs, isExcused });
+      Object.assign(running.get(`${partition} ${offset} ${epoch}`), { endUs: atUs, isExcused });
     }
   });
   const exited = once(child, 'close').then(([status]) => status);

@@ -24,5 +24,5 @@ await consumer.subscribe(topic, async ({ value, partition, offset }, { signal, e
   }
   if (!onlyMemory) print('start', { id: value.id, partition, offset, epoch });
   await delay(offset === hangsAt ? 1e9 : handlerMs);
-  if (!onlyMemory) print('end', { partition, epoch, isExcused: signal.aborted });
+  if (!onlyMemory) print('end', { partition, offset, epoch, isExcused: signal.aborted });
 });
