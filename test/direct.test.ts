@@ -1,8 +1,10 @@
 import { once } from 'node:events';
 import { createServer } from 'node:net';
+import { decodeBatches } from '@metaq/common/protocol';
 import { createProducer } from '@metaq/producer';
 import { expect, type TestContext, test } from 'vitest';
 import { valuesIn } from './support/batches.ts';
+import { runCommand } from './support/command.ts';
 import { brokerSite, topicOn } from './support/embedded-broker.ts';
 import { openProducer, outcomeOf, readTopic } from './support/producers.ts';
 import { startProxy } from './support/proxy.ts';
@@ -130,4 +132,23 @@ test.concurrent.for([
 ])('%j is refused by name', async ([options, named]) => {
   const message = expect.stringContaining(named);
   expect(await outcomeOf(createProducer(options))).toMatchObject({ code: 'INVALID_OPTION', message });
+});
+
+test.concurrent('the first messages may name a partition whose broker has not been found yet', async (context) => {
+  const site = await brokerSite(context);
+  const nodes = await Promise.all([0, 1].map((brokerId) => site.start(alone({ brokerId }))));
+  const { brokers } = await balancerOver(context, [nodes[0], nodes[0], nodes[1]]);
+  const { producer } = await openProducer(context, { brokers });
+  const sent = ['1-0', '2-0'].map((partition) => outcomeOf(producer.send('t', 'a', { partition })));
+  expect(await Promise.all(sent)).toMatchObject([{ offset: 0 }, { code: 'UNKNOWN_PARTITION' }]);
+  expect(await producer.partitions('another')).toEqual(['0-0', '1-0']);
+});
+
+test.concurrent('metaq produce takes --brokers and --compression, and ends by itself', async (context) => {
+  const { broker, connect } = await (await brokerSite(context)).start(alone({}));
+  const flags = ['--brokers', `127.0.0.1:${broker.port}`, '--compression', 'lz4'];
+  const input = `${'again and '.repeat(50)}\n`;
+  expect(await runCommand(['produce', 't', ...flags], { input })).toMatchObject({ status: 0 });
+  const { body } = await (await topicOn(await connect())).fetch([0]);
+  expect(decodeBatches(body).map(({ codec }) => codec)).toEqual(['lz4']);
 });

@@ -6,9 +6,9 @@ export interface DialerHost {
   /** The longest wait between two calls, as things stand. */
   readonly maxWaitMs: number;
   /** Says whether the connection is kept. One that is not has reached a broker that is linked already. */
-  offer(connection: Connection, greeting: ReplyOf<'hello'>): boolean;
+  offer(connection: Connection, greeting: ReplyOf<'hello'>, dialer: Dialer): boolean;
   onClose(connection: Connection, reason: MetaqError): void;
-  onCallEnd(): void;
+  onCallEnd(dialer: Dialer): void;
 }
 
 const FIRST_WAIT_MS = 4;
@@ -54,7 +54,7 @@ export class Dialer {
     this.#calling = connection;
     connection.greeting.then(
       (greeting) => {
-        if (!this.#isClosed && this.#host.offer(connection, greeting)) this.#fruitless = 0;
+        if (!this.#isClosed && this.#host.offer(connection, greeting, this)) this.#fruitless = 0;
         else connection.close();
         this.#conclude(undefined);
       },
@@ -69,7 +69,7 @@ export class Dialer {
     this.#hasAnswered ||= !failure || failure.code === 'NOT_LEADER';
     this.fault = this.#hasAnswered ? undefined : failure;
     this.#schedule();
-    this.#host.onCallEnd();
+    this.#host.onCallEnd(this);
   }
 
   #schedule(): void {

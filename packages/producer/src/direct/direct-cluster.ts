@@ -12,8 +12,8 @@ interface KnownBroker {
 }
 
 const OPEN_TIMEOUT_MS = 10_000;
-/** After finding a broker, how long it takes to believe that there are no more. */
-const EXPLORE_MS = 1000;
+/** After finding a broker, so many calls to its address must find no other. They take about a second. */
+const EXPLORING_CALLS = 9;
 const SEARCH_MS = 3000;
 const POLL_MS = 2000;
 /** The longest wait between calls to one address: during a search, while a broker is missing, and otherwise. */
@@ -33,7 +33,7 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
   readonly #poller = setInterval(() => this.#poll(), POLL_MS);
   /** Broker ids under which two different brokers have answered. */
   readonly #contested = new Set<number>();
-  #exploration: NodeJS.Timeout | undefined;
+  #exploration: { dialer: Dialer; callsLeft: number } | undefined;
   #isClosed = false;
 
   /** Resolves once a broker has answered, and every address has had a moment to. */
@@ -63,9 +63,9 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
         if (lost.some(({ search }) => search)) return MAX_WAITS_MS.searching;
         return lost.length > 0 || brokers.size === 0 ? MAX_WAITS_MS.missing : MAX_WAITS_MS.complete;
       },
-      offer: (connection, greeting) => this.#adopt(connection, greeting),
+      offer: (connection, greeting, dialer) => this.#adopt(connection, greeting, dialer),
       onClose: (connection, reason) => this.#onClose(connection, reason),
-      onCallEnd: () => this.emit('call'),
+      onCallEnd: (dialer) => this.#onCallEnd(dialer),
     };
     this.#dialers = [...new Set(addresses)].map((text) => new Dialer(parseAddress(text) as Address, host));
   }
@@ -104,7 +104,6 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
     this.#isClosed = true;
     this.removeAllListeners();
     clearInterval(this.#poller);
-    clearTimeout(this.#exploration);
     for (const dialer of this.#dialers) dialer.close();
     for (const { link, search } of this.#brokers.values()) {
       clearTimeout(search);
@@ -116,7 +115,7 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
     return this.#brokers.size > 0 && (!this.isExploring || this.#dialers.every(({ hasCalled }) => hasCalled));
   }
 
-  #adopt(connection: Connection, greeting: ReplyOf<'hello'>): boolean {
+  #adopt(connection: Connection, greeting: ReplyOf<'hello'>, dialer: Dialer): boolean {
     const { brokerId, clusterId } = greeting;
     const known = this.#brokers.get(brokerId);
     const isLinked = known?.link.status === 'up';
@@ -131,17 +130,17 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
     if (isStranger) this.#contested.delete(brokerId);
     this.#brokers.set(brokerId, { link: { status: 'up', connection, greeting }, greeting });
     if (known) this.#logger.info({ brokerId }, `Broker ${brokerId} is available again.`);
-    else this.#explore();
+    else this.#exploration = { dialer, callsLeft: EXPLORING_CALLS };
     this.emit('change');
     return true;
   }
 
-  #explore(): void {
-    clearTimeout(this.#exploration);
-    this.#exploration = setTimeout(() => {
+  #onCallEnd(dialer: Dialer): void {
+    if (this.#exploration?.dialer === dialer && --this.#exploration.callsLeft === 0) {
       this.#exploration = undefined;
       this.emit('change');
-    }, EXPLORE_MS);
+    }
+    this.emit('call');
   }
 
   #onClose(connection: Connection, reason: MetaqError): void {

@@ -1,13 +1,20 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Connection, TopicRoute } from '@metaq/common/client';
 import { MetaqError, type Partition, partitionName, quote, type ReplyOf } from '@metaq/common/protocol';
-import { ASK_AGAIN_MS, type Finding, mostTelling, noBrokerTakes } from '../routing/topic-discovery.ts';
+import {
+  ASK_AGAIN_MS,
+  type Finding,
+  mostTelling,
+  noBrokerTakes,
+  PATIENCE_MS,
+} from '../routing/topic-discovery.ts';
 import type { DirectCluster } from './direct-cluster.ts';
 
 interface Question {
   /** The one on which it was last asked. */
   connection?: Connection;
   isOpen: boolean;
+  retry?: NodeJS.Timeout;
   /** A broker that is down keeps its last. */
   answer?: ReplyOf<'openTopic'> | MetaqError;
 }
@@ -18,6 +25,8 @@ export class DirectDiscovery {
   readonly #name: string;
   readonly #onNews: () => void;
   readonly #questions = new Map<number, Question>();
+  readonly #patience: NodeJS.Timeout;
+  #isPatient = true;
   #route: TopicRoute | undefined;
 
   /** `onNews` means that `survey` may now find something else. */
@@ -26,6 +35,10 @@ export class DirectDiscovery {
     this.#name = name;
     this.#onNews = onNews;
     cluster.on('poll', this.#poll);
+    this.#patience = setTimeout(() => {
+      this.#isPatient = false;
+      onNews();
+    }, PATIENCE_MS).unref();
   }
 
   /** Says where things stand, and asks what has not been asked. A refusal is given once: then it starts over. */
@@ -35,7 +48,7 @@ export class DirectDiscovery {
     const route = this.#routeFrom(brokerIds);
     const isUnanswered = questions.some(({ isOpen, answer }) => isOpen && !answer);
     // The first messages wait a moment for all the answers, so that they are spread over all the partitions.
-    if (route.writable.length > 0 && (this.#route || !isUnanswered || !isExploring)) {
+    if (route.writable.length > 0 && (this.#route || !isUnanswered || !this.#isPatient)) {
       if (!isDeepStrictEqual(route, this.#route)) this.#route = route;
       return { status: 'found', route: this.#route as TopicRoute };
     }
@@ -51,6 +64,11 @@ export class DirectDiscovery {
 
   close(): void {
     this.#cluster.off('poll', this.#poll);
+    clearTimeout(this.#patience);
+    for (const question of this.#questions.values()) {
+      clearTimeout(question.retry);
+      question.connection = undefined;
+    }
   }
 
   #questionFor(brokerId: number): Question {
@@ -69,6 +87,7 @@ export class DirectDiscovery {
   };
 
   #ask(question: Question, connection: Connection): void {
+    clearTimeout(question.retry);
     question.connection = connection;
     question.isOpen = true;
     const note = (answer: Question['answer']): void => {
@@ -79,13 +98,14 @@ export class DirectDiscovery {
       this.#onNews();
     };
     const askAgain = (): void => {
-      if (!question.isOpen && !connection.isClosed) this.#ask(question, connection);
+      if (!connection.isClosed) this.#ask(question, connection);
     };
     connection.request('openTopic', { topic: this.#name }).then(
       ({ reply }) => note(reply),
       (error: MetaqError) => {
         note(error.retriable ? (question.answer ?? error) : error);
-        if (error.retriable) setTimeout(askAgain, ASK_AGAIN_MS).unref();
+        if (error.retriable && question.connection === connection)
+          question.retry = setTimeout(askAgain, ASK_AGAIN_MS).unref();
       },
     );
   }

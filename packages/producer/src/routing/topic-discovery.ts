@@ -4,7 +4,7 @@ import { MetaqError, parsePartition, quote, type ReplyOf } from '@metaq/common/p
 export const ASK_AGAIN_MS = 250;
 
 /** How long the first messages wait for a slow broker, when others can already take them. */
-const PATIENCE_MS = 3000;
+export const PATIENCE_MS = 3000;
 
 export type Finding =
   | { status: 'found'; route: TopicRoute }

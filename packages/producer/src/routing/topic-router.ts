@@ -235,9 +235,11 @@ export class TopicRouter implements QueueTopic {
     return this.#rotation.select(this.#selector, this.#name, { ...options, value });
   }
 
-  #named({ readable, writable }: TopicRoute, partition: Partition): PartitionQueue {
+  #named({ readable, writable }: TopicRoute, partition: Partition): PartitionQueue | undefined {
     const queue = this.#writable.get(partition);
-    if (queue) return queue;
+    const { cluster } = this.#context;
+    // Its broker may be the next that a load balancer shows.
+    if (queue || (cluster instanceof DirectCluster && cluster.isExploring)) return queue;
     const subject = `The topic ${quote(this.#name)}`;
     const shown = `${writable.slice(0, 8).join(', ')}${writable.length > 8 ? ', ...' : ''}`;
     throw readable.includes(partition)
