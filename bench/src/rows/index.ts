@@ -1,5 +1,6 @@
 import { clientOptionRows } from './client-options.ts';
 import { consumeRows } from './consume.ts';
+import { deliveryRows } from './delivery.ts';
 import { failoverRow } from './failover.ts';
 import { footprintRows } from './footprint.ts';
 import { latencyRows } from './latency.ts';
@@ -18,6 +19,7 @@ export const ROWS: Row[] = [
   ...latencyRows,
   ...variantRows,
   ...clientOptionRows,
+  ...deliveryRows,
   ...readerRows,
   ...recoveryRows,
   ...replicatedRows,

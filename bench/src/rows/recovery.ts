@@ -4,17 +4,19 @@ import { type Measured, measured } from '../lab/figure.ts';
 import { newRun } from '../load.ts';
 import { metaq } from '../systems/metaq.ts';
 import { grow, readBack } from './backlog.ts';
+import { checkSeek } from './delivery.ts';
 import { GB, KIB, ONE_AT_A_TIME, type Row } from './row.ts';
 
 const restart: Row = {
   name: 'restart',
-  title: 'Restart after a kill',
+  title: 'Restart after a kill, and seeking by time',
   diskBytes: 14 * GB,
   async measure(lab) {
     const { createProducer } = await import('metaq');
     const broker = metaq();
     const server = await lab.server(broker);
     let backlog: Backlog = { run: newRun(KIB), count: 0 };
+    const span = { fromMs: Date.now(), toMs: 0 };
 
     /** Kills the broker in the middle of writing. Times it from its start until a new producer's send is stored. */
     const restartMs = async (): Promise<number> => {
@@ -32,6 +34,7 @@ const restart: Row = {
     };
     const restartsWith = async (bytes: number): Promise<Measured> => {
       backlog = await grow(lab, broker, { ...backlog, upTo: lab.scaled(bytes / KIB) });
+      span.toMs = Date.now();
       const samples: number[] = [];
       while (samples.length < lab.settings.repeats) samples.push(await restartMs());
       return measured(`${lab.scaled(bytes) / GB} GB stored`, 'ms', samples);
@@ -42,7 +45,11 @@ const restart: Row = {
     await readBack(lab, broker, backlog);
     const work = `Restart after a kill, ${large.label}`;
     return {
-      checks: [checkValue(work, large, { atMost: 2000 }), checkRatio(work, large, small, { atMost: 2 })],
+      checks: [
+        checkValue(work, large, { atMost: 2000 }),
+        checkRatio(work, large, small, { atMost: 2 }),
+        await checkSeek(lab, broker, backlog, large.label, span),
+      ],
     };
   },
 };
