@@ -1,4 +1,5 @@
 import { inspect } from 'node:util';
+import { OFFSET_KEEPER, type OffsetKeeper } from '@metaq/common/client';
 import {
   type Batch,
   fieldPosition,
@@ -35,8 +36,13 @@ export interface Message<T = unknown> {
   bytes: Buffer;
 }
 
+/** What the messages of one partition have in common. */
+export interface Source extends TopicPartition {
+  keeper?: OffsetKeeper;
+}
+
 /** What the messages of one batch have in common. */
-export interface Origin extends TopicPartition {
+export interface Origin extends Source {
   batch: Pick<Batch, 'producerId' | 'firstNumber' | 'appendTimeMs'>;
   records: Buffer;
   /** Where `records` lie. Asking a buffer for these costs more than making a view does. */
@@ -44,9 +50,17 @@ export interface Origin extends TopicPartition {
   recordsPosition: number;
 }
 
-export function originOf({ topic, partition }: TopicPartition, batch: Batch): Origin {
+export function originOf({ topic, partition, keeper }: Source, batch: Batch): Origin {
   const { records } = batch;
-  return { topic, partition, batch, records, memory: records.buffer, recordsPosition: records.byteOffset };
+  return {
+    topic,
+    partition,
+    keeper,
+    batch,
+    records,
+    memory: records.buffer,
+    recordsPosition: records.byteOffset,
+  };
 }
 
 /** The constructor that the language makes a buffer's views with. Called directly, it takes half the time of `subarray`. */
@@ -116,6 +130,10 @@ class RecordView implements Message {
     const { records, memory, recordsPosition } = this.#origin;
     const start = fieldPosition(records, this.#position);
     return new BufferView(memory, recordsPosition + start, recordEnd(records, this.#position) - start);
+  }
+
+  get [OFFSET_KEEPER](): OffsetKeeper | undefined {
+    return this.#origin.keeper;
   }
 
   get [RECORD](): RecordPlace {

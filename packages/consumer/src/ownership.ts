@@ -1,6 +1,7 @@
 import type { HealthProblem, TopicRoute } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
 import type { StartNode } from '@metaq/common/registry';
+import type { Acknowledgements } from './group/acknowledgements.ts';
 import type { StartingPoint } from './starting-point.ts';
 import type { TopicPartition } from './topic-partition.ts';
 
@@ -12,6 +13,8 @@ export interface Claim extends TopicPartition {
   readonly lease: { readonly leaseEnd: number };
   /** All below it is finished. The partition's reader is its only writer. */
   finishedOffset: number;
+  /** Present where the offset is a group's, in ZooKeeper. */
+  acknowledgements?: Acknowledgements;
 }
 
 export interface OwnershipListener {

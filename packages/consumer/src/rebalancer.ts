@@ -2,6 +2,7 @@ import { EventEmitter, once } from 'node:events';
 import { type Cluster, Fetcher, type HealthProblem } from '@metaq/common/client';
 import { MetaqError, parsePartition, quote } from '@metaq/common/protocol';
 import { allEnded } from './all-ended.ts';
+import { ClaimKeeper } from './delivery/claim-keeper.ts';
 import { PartitionReader, type ReaderHost } from './delivery/partition-reader.ts';
 import { Pauses } from './delivery/pauses.ts';
 import type { Events } from './events.ts';
@@ -60,6 +61,7 @@ export class Rebalancer {
       events,
       logger,
       pauses: new Pauses(),
+      keeperOf: (claim) => new ClaimKeeper(claim, cluster.routes.clusterId, undefined),
       keyOrder: new KeyOrder(cluster, group === undefined ? { finishedOffset } : { group }, logger),
       onDone,
     };

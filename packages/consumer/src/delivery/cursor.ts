@@ -1,25 +1,19 @@
 import type { Feed } from '@metaq/common/client';
 import { type Gap, recordEnd } from '@metaq/common/protocol';
-import { type Message, messageAt, type Origin, originOf } from '../message.ts';
-import type { TopicPartition } from '../topic-partition.ts';
+import { type Message, messageAt, type Origin, originOf, type Source } from '../message.ts';
 
 /** Walks a feed's batches, message by message. */
 export class Cursor {
   /** Everything below has been returned by `next`, or was no message. */
   offset: number;
-  readonly #place: TopicPartition;
+  readonly #place: Source;
   readonly #feed: Pick<Feed, 'head' | 'shift'>;
   readonly #onGap: (gap: Gap) => void;
   /** The batch at the feed's head, while it has messages left. */
   #origin: Origin | undefined;
   #position = 0;
 
-  constructor(
-    place: TopicPartition,
-    feed: Pick<Feed, 'head' | 'shift'>,
-    offset: number,
-    onGap: (gap: Gap) => void,
-  ) {
+  constructor(place: Source, feed: Pick<Feed, 'head' | 'shift'>, offset: number, onGap: (gap: Gap) => void) {
     this.#place = place;
     this.#feed = feed;
     this.offset = offset;

@@ -60,6 +60,7 @@ export class Dispatcher {
     this.#loop = new HandlerLoop(reader, job, { ...host, onExit: (failure) => this.#takeOver(failure) });
     this.#attempt = attemptsOf(job, reader, host.mark, settings.handlerTimeoutMs);
     this.#failures = new Failures(reader.claim, settings, host);
+    if (settings.concurrency > 1) reader.keeper.obstacle = 'concurrency above 1';
     reader.observer = {
       onSeek: () => this.#forget(),
       onDone: () => this.#end(),
@@ -116,7 +117,8 @@ export class Dispatcher {
     if (failure) {
       this.#probation = PROBATION_MESSAGES;
       if (!this.#isAwaitingStragglers) this.#intake.handBack(failure);
-      if (reader.isStopped) this.#logLastFailure(failure.error);
+      if (reader.acknowledgedOffset > reader.claim.finishedOffset) this.#logLateFailure(failure.error);
+      else if (reader.isStopped) this.#logLastFailure(failure.error);
       reader.putBack();
     }
     this.#isAwaitingStragglers = false;
@@ -148,7 +150,8 @@ export class Dispatcher {
     this.#running.add(errand);
     this.#report();
     let delayMs = 0;
-    if (unjudged) {
+    if (errand.finishBelow(this.#reader.acknowledgedOffset)) delayMs = 0;
+    else if (unjudged) {
       part.unjudged = undefined;
       delayMs = await this.#failures.settle(errand, unjudged.error);
     } else if (burial) delayMs = await this.#failures.bury(errand, burial);
@@ -179,6 +182,10 @@ export class Dispatcher {
       );
     } catch (error) {
       if (window !== this.#window) return 0;
+      if (errand.finishBelow(this.#reader.acknowledgedOffset)) {
+        this.#logLateFailure(error);
+        return 0;
+      }
       this.#hasLastFailed = true;
       this.#probation = PROBATION_MESSAGES;
       return this.#failures.settle(errand, error);
@@ -239,6 +246,12 @@ export class Dispatcher {
     const { topic, partition, finishedOffset: offset } = this.#reader.claim;
     const text = `A handler failed at offset ${offset}, which the partition's next owner will try: ${describeFailure(error)}`;
     this.#host.logger.warn({ topic, partition, offset, err: error }, text);
+  }
+
+  #logLateFailure(error: unknown): void {
+    const { topic, partition } = this.#reader.claim;
+    const text = `A handler failed after its transaction had committed, so what that acknowledged is not retried: ${describeFailure(error)}`;
+    this.#host.logger.warn({ topic, partition, err: error }, text);
   }
 
   #problem(): string | undefined {

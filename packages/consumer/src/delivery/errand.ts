@@ -63,6 +63,18 @@ export class Errand {
     this.trouble = undefined;
   }
 
+  /** Lets go of the messages below `offset`, and says whether it had any. */
+  finishBelow(offset: number): boolean {
+    if (offset <= this.offset) return false;
+    while (!this.isFinished && (this.part.messages.at(-1) as KeptMessage).offset < offset) this.finishPart();
+    if (this.isFinished) return true;
+    const part = this.#parts.pop() as Part;
+    const messages = part.messages.filter((message) => message.offset >= offset);
+    this.#parts.push({ ...part, messages });
+    this.offset = (messages[0] as KeptMessage).offset;
+    return true;
+  }
+
   /** The failure that led here counts against neither half, since at most one of them may be to blame. */
   split(): void {
     const { messages, failures } = this.#parts.pop() as Part;

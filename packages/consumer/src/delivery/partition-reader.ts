@@ -7,6 +7,7 @@ import type { KeyOrder } from '../keys/key-order.ts';
 import type { Message } from '../message.ts';
 import type { Claim } from '../ownership.ts';
 import { describePlace, placeOf } from '../topic-partition.ts';
+import type { ClaimKeeper } from './claim-keeper.ts';
 import { Cursor } from './cursor.ts';
 import type { Pauses } from './pauses.ts';
 
@@ -17,6 +18,7 @@ export interface ReaderHost {
   logger: Logger;
   pauses: Pauses;
   keyOrder: KeyOrder;
+  keeperOf(claim: Claim): ClaimKeeper;
   /** A reader that was stopped has nothing in hand any more. */
   onDone(): void;
 }
@@ -32,6 +34,7 @@ export interface ReaderObserver {
 /** Hands out the messages of one claimed partition, and keeps the claim's finished offset behind what is in hand. */
 export class PartitionReader {
   readonly claim: Claim;
+  readonly keeper: ClaimKeeper;
   /** Called when `take`, which had nothing, may have something. */
   onReadable: () => void = () => {};
   observer: ReaderObserver | undefined;
@@ -52,6 +55,7 @@ export class PartitionReader {
   constructor(claim: Claim, topicId: number, host: ReaderHost) {
     this.claim = claim;
     this.#host = host;
+    this.keeper = host.keeperOf(claim);
     this.#isPaused = host.pauses.has(claim);
     this.#feed = host.fetcher.open({ topicId, ...parsePartition(claim.partition) }, claim.finishedOffset, {
       onData: () => this.onReadable(),
@@ -59,7 +63,8 @@ export class PartitionReader {
       onError: (error) => this.#reportError(error),
     });
     this.#hold = new KeyHold(claim, this.#feed, host.keyOrder, () => this.onReadable());
-    this.#cursor = new Cursor(claim, this.#hold, claim.finishedOffset, (gap) => this.#reportGap(gap));
+    const source = { ...placeOf(claim), keeper: this.keeper };
+    this.#cursor = new Cursor(source, this.#hold, claim.finishedOffset, (gap) => this.#reportGap(gap));
     setMaxListeners(0, this.signal);
   }
 
@@ -87,6 +92,11 @@ export class PartitionReader {
 
   get fetcher(): Fetcher {
     return this.#host.fetcher;
+  }
+
+  /** Transactions have committed all below it, so none of that is tried again. */
+  get acknowledgedOffset(): number {
+    return this.claim.acknowledgements?.offset ?? 0;
   }
 
   /** How much of what it has handed out may wait for a handler. */
@@ -134,6 +144,7 @@ export class PartitionReader {
 
   /** What is in hand is not finished. It will be fetched anew, so the next attempt gets it untouched. */
   putBack(): void {
+    this.claim.finishedOffset = Math.max(this.claim.finishedOffset, this.acknowledgedOffset);
     this.#moveTo(this.claim.finishedOffset);
     this.#letGo();
   }
@@ -158,6 +169,7 @@ export class PartitionReader {
         const offset = await find();
         if (this.isStopped) return false;
         this.claim.finishedOffset = offset;
+        this.claim.acknowledgements?.onSeek();
         this.#reportedOffset = 0;
         this.#moveTo(offset);
         this.observer?.onSeek();

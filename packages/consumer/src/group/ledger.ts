@@ -1,7 +1,9 @@
+import type { Verdict } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
 import { codecs, type Operation, paths, type Session, type ZNode } from '@metaq/common/registry';
 import { allEnded } from '../all-ended.ts';
 import type { Claim, OwnershipListener } from '../ownership.ts';
+import { Acknowledgements, type OffsetNode } from './acknowledgements.ts';
 import type { MemberName } from './membership.ts';
 import { inTransactions, settle, untilAnswered } from './transactions.ts';
 
@@ -92,9 +94,45 @@ export class Ledger {
         lastWrite: undefined,
       }),
     );
-    for (const entry of entries) this.#entries.set(entry, entry);
+    for (const entry of entries) {
+      entry.acknowledgements = new Acknowledgements(entry, this.#nodeOf(entry));
+      this.#entries.set(entry, entry);
+    }
     this.#listener.onClaimed(entries);
     return true;
+  }
+
+  /** A producer's transaction writes the node in this ledger's place, under the same fence and in the same queue. */
+  #nodeOf(entry: Entry): OffsetNode {
+    return {
+      enqueue(until) {
+        const earlier = Promise.allSettled([entry.lastWrite]);
+        entry.lastWrite = earlier.then(() => until);
+        return earlier;
+      },
+      writeOf: (offset) =>
+        this.#entries.has(entry) && !entry.isOverruled
+          ? this.#operationsOf({ entry, offset }, 'commit')[0]
+          : undefined,
+      onWritten: (offset) => noteCommit({ entry, offset }),
+      resolve: (offset) => this.#resolve(entry, offset).catch(() => 'unknown'),
+      lose: () => this.#listener.onLost([entry]),
+    };
+  }
+
+  /** Of the transaction's write and one that changes nothing, only one can land. */
+  async #resolve(entry: Entry, offset: number): Promise<Verdict> {
+    const rival = { entry, offset: entry.committedOffset };
+    const conflict = await settle(this.session, this.#operationsOf(rival, 'commit'));
+    if (conflict) {
+      const [node, owner] = await this.#readNodes(entry);
+      if (owner?.owner !== this.session.id || node?.version !== entry.version + 1 || offset === rival.offset)
+        return 'unknown';
+      if (node.data === codecs.offset.encode(offset)) return 'committed';
+      if (node.data !== codecs.offset.encode(rival.offset)) return 'unknown';
+    }
+    noteCommit(rival);
+    return 'aborted';
   }
 
   /** Partitions share transactions, yet each sees its own writes one at a time. */
@@ -113,7 +151,7 @@ export class Ledger {
     for (;;) {
       const writes = candidates
         .filter((entry) => this.#entries.has(entry) && (purpose === 'release' || isUncommitted(entry)))
-        .map((entry) => ({ entry, offset: entry.finishedOffset }));
+        .map((entry) => ({ entry, offset: committableOffset(entry) }));
       if (writes.length === 0) return;
       const conflict = await settle(
         this.session,
@@ -187,8 +225,12 @@ interface Write {
   offset: number;
 }
 
-function isUncommitted({ finishedOffset, committedOffset, isOverruled }: Entry): boolean {
-  return finishedOffset !== committedOffset && !isOverruled;
+function committableOffset({ acknowledgements, finishedOffset }: Entry): number {
+  return acknowledgements?.committableOffset ?? finishedOffset;
+}
+
+function isUncommitted(entry: Entry): boolean {
+  return committableOffset(entry) !== entry.committedOffset && !entry.isOverruled;
 }
 
 function noteCommit({ entry, offset }: Write): void {

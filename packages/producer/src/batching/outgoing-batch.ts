@@ -119,7 +119,7 @@ export class OutgoingBatch {
       firstNumber: this.#firstNumber,
       sequence,
       lowestAwaited,
-      extensions: isDelayed ? { delayed: true } : this.#extensions(),
+      extensions: isDelayed ? { ...this.#extensions(), delayed: true } : this.#extensions(),
     };
     if (isDelayed || this.#context.settings.compression === 'none')
       return [encodeBatchHeader(fields, records), records];
