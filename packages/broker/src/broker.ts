@@ -10,6 +10,7 @@ import { advertisedHost, checkLocalPeers, checkLocalSettings } from './cluster/r
 import { Registration } from './cluster/registration.ts';
 import { RetentionSchedule } from './cluster/retention-schedule.ts';
 import { TopicListing } from './cluster/topic-listing.ts';
+import { topicReload } from './cluster/topic-reload.ts';
 import { type BrokerConfig, checkStartable, connectString } from './config/index.ts';
 import { descriptorLimits } from './descriptor-limits.ts';
 import { Drain } from './keys/drain.ts';
@@ -21,6 +22,7 @@ import { nodeDisk } from './log/node-disk.ts';
 import { scrub } from './log/scrubber.ts';
 import { Listener } from './network/listener.ts';
 import type { Service } from './network/service.ts';
+import { Reloader } from './reload.ts';
 import { Replication } from './replication/replication.ts';
 import { logStatus } from './replication/status-log.ts';
 import { stagingSpecs } from './staging/logs.ts';
@@ -32,6 +34,8 @@ export interface BrokerOptions extends Overrides {
   /** Where the HTTP side listens, for the registry. */
   httpPort: number;
   disk?: Disk;
+  /** Reads the settings again, for a reload. */
+  readConfig?: () => Promise<BrokerConfig>;
 }
 
 const POOL_BYTES = 32 * MIB;
@@ -48,6 +52,8 @@ export class Broker {
   port = 0;
   /** Settles when the broker has stopped. It rejects if the broker stopped by itself. */
   readonly closed: Promise<void>;
+  /** Whatever can take new settings without a restart adds itself to it. */
+  readonly reloader: Reloader;
   readonly #config: BrokerConfig;
   readonly #logger: Logger;
   /** What has been started, to be stopped in reverse. */
@@ -61,7 +67,7 @@ export class Broker {
 
   static async start(config: BrokerConfig, options: BrokerOptions): Promise<Broker> {
     checkStartable(config);
-    const broker = new Broker(config, options.logger);
+    const broker = new Broker(config, options);
     try {
       await broker.#start(options);
       return broker;
@@ -75,7 +81,8 @@ export class Broker {
     }
   }
 
-  private constructor(config: BrokerConfig, logger: Logger) {
+  private constructor(config: BrokerConfig, { logger, readConfig }: BrokerOptions) {
+    this.reloader = new Reloader(config, readConfig, logger);
     this.brokerId = config.system.brokerId;
     this.#config = config;
     this.#logger = logger;
@@ -128,6 +135,7 @@ export class Broker {
     const topics = new HostedTopics(config, folder, store);
     const listing = new TopicListing(config, topics, registry, logger);
     await listing.hostAll();
+    this.reloader.add(topicReload(topics, listing));
     this.#startUpkeep(topics, store);
 
     const onBug = (error: unknown): void => this.#abort(error);
@@ -138,10 +146,12 @@ export class Broker {
       settings: system,
       clusterId,
       storageId,
+      registry,
       topics,
       listing,
       replication,
       staging,
+      reloader: this.reloader,
       pool,
       logger,
       asFailure,

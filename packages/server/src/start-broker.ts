@@ -1,6 +1,12 @@
 import type { AddressInfo } from 'node:net';
-import { Broker, listenOn } from '@metaq/broker';
-import { type ConfigObject, checkStartable, loadConfig, type Overrides } from '@metaq/broker/config';
+import { Broker, listenOn, type Reloaded } from '@metaq/broker';
+import {
+  type BrokerConfig,
+  type ConfigObject,
+  checkStartable,
+  loadConfig,
+  type Overrides,
+} from '@metaq/broker/config';
 import { A_FLAG, A_LOGGER, AN_OBJECT, checkOptions, type OptionRules, oneOf } from '@metaq/common/client';
 import type { Logger } from '@metaq/common/protocol';
 import { createHttpServer } from './http.ts';
@@ -30,6 +36,8 @@ export interface RunningBroker extends AsyncDisposable {
   readonly httpPort: number;
   /** Settles once it has stopped, and rejects if it stopped by itself. */
   readonly closed: Promise<void>;
+  /** Reads the file, or the object, again. It rejects, with nothing changed, if the settings are wrong. */
+  reload(): Promise<Reloaded>;
   close(): Promise<void>;
 }
 
@@ -48,7 +56,8 @@ export async function startBroker(
 ): Promise<RunningBroker> {
   checkOptions('startBroker', options, RULES);
   const { overrides, logLevel = 'info', logger = createLogger(logLevel), ...consents } = options;
-  const config = await loadConfig(settings, overrides);
+  const readConfig = (): Promise<BrokerConfig> => loadConfig(settings, overrides);
+  const config = await readConfig();
   checkStartable(config);
   if (config.ignored.length > 0) logger.info({ keys: config.ignored }, 'These settings have no effect');
 
@@ -60,7 +69,7 @@ export async function startBroker(
   try {
     await listenOn(config, 'dashboardHttpPort', (host, port) => http.listen({ host, port }));
     const httpPort = (http.server.address() as AddressInfo).port;
-    broker = await Broker.start(config, { ...consents, logger, httpPort });
+    broker = await Broker.start(config, { ...consents, logger, httpPort, readConfig });
     return running(
       broker,
       httpPort,
@@ -80,5 +89,14 @@ function running(broker: Broker, httpPort: number, closed: Promise<void>): Runni
     await ended;
   };
   const { brokerId, host, port } = broker;
-  return { brokerId, host, port, httpPort, closed, close, [Symbol.asyncDispose]: close };
+  return {
+    brokerId,
+    host,
+    port,
+    httpPort,
+    closed,
+    reload: () => broker.reloader.reload(),
+    close,
+    [Symbol.asyncDispose]: close,
+  };
 }

@@ -15,6 +15,7 @@ import {
 import type { BrokerConfig, SystemSettings } from '../config/index.ts';
 import { stagingFolder } from '../staging/logs.ts';
 import { type DataFolder, type Stamp, type StoredTopic, startRefused } from './data-folder.ts';
+import { discardDeleted } from './deletions.ts';
 import { storedAsConfigured } from './hosted-topics.ts';
 import { listedTopics } from './topic-listing.ts';
 
@@ -48,6 +49,7 @@ export async function admit(
 ): Promise<Admission> {
   const { brokerId, replicaId } = config.system;
   const clusterId = await joinCluster(folder, registry, overrides);
+  await discardDeleted(folder, registry);
   const leader = (await readNode(registry, paths.broker(brokerId), codecs.broker))?.value;
   const found = (await readNode(registry, paths.replicaSet(brokerId), codecs.replicaSet))?.value;
   const member = found?.members[replicaId];

@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { MetaqError, messageOf, quote } from '@metaq/common/protocol';
+import type { TopicOverrides } from '@metaq/common/registry';
 import type { SystemSettings } from '../config/index.ts';
 import { type Disk, type DiskFile, makeDurableFolder } from '../log/disk.ts';
 import type { RetentionPolicy } from '../log/retention.ts';
@@ -9,13 +10,15 @@ export interface StoredTopic {
   name: string;
   /** As the registry and clients know it. */
   id: number;
-  /** As its folder and the journal know it. It differs only after adopting a registry that had the topic too. */
+  /** As its folder, the journal and the other replicas know it. It differs only after adopting a registry that had the topic too. */
   storedId: number;
   partitions: number;
   /** The topic's own `dataPath`, if it had one when it was created. */
   dataPath?: string;
   /** As server.ini last gave it, for when the topic is no longer there. */
   retention?: RetentionPolicy;
+  /** The latest that this replica has seen. */
+  overrides?: TopicOverrides;
 }
 
 /** Says whose data a folder holds, and which topics. */

@@ -1,12 +1,8 @@
 import { join } from 'node:path';
 import { MetaqError, partitionName, quote } from '@metaq/common/protocol';
 import type { TopicNode } from '@metaq/common/registry';
-import {
-  type BrokerConfig,
-  defaultTopicSettings,
-  type TopicSettings,
-  topicSettings,
-} from '../config/index.ts';
+import { type BrokerConfig, defaultTopicSettings, type TopicSettings } from '../config/index.ts';
+import { settingsInEffect } from '../config/topic-overrides.ts';
 import type { LogStore } from '../log/log-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import { type RetentionPolicy, SEGMENTS_PER_RETENTION } from '../log/retention.ts';
@@ -22,16 +18,16 @@ export interface DrainState {
 export class HostedTopic {
   readonly stored: StoredTopic;
   readonly settings: TopicSettings;
-  readonly #isInFile: boolean;
+  readonly #isAllowed: boolean;
   readonly #brokerId: number;
   readonly #store: LogStore;
   readonly #drain: DrainState;
 
   constructor(stored: StoredTopic, config: BrokerConfig, store: LogStore, drain: DrainState) {
-    const settings = topicSettings(config, stored.name);
+    const settings = settingsInEffect(config, stored.name, stored.overrides);
     this.stored = stored;
     this.settings = settings ?? defaultTopicSettings(config);
-    this.#isInFile = settings !== undefined;
+    this.#isAllowed = settings !== undefined;
     this.#brokerId = config.system.brokerId;
     this.#store = store;
     this.#drain = drain;
@@ -43,9 +39,15 @@ export class HostedTopic {
     const { acceptPublish, numPartitions } = this.settings;
     return {
       readable: this.stored.partitions,
-      writable: this.#isInFile && acceptPublish && stage === 'open' ? numPartitions : 0,
+      writable: this.#isAllowed && acceptPublish && stage === 'open' ? numPartitions : 0,
       ...(stage === 'retired' && { retired: true }),
     };
+  }
+
+  get isEmpty(): boolean {
+    return Array.from({ length: this.stored.partitions }, (_, index) => this.log(index)).every(
+      ({ endOffset }) => endOffset === 0,
+    );
   }
 
   get retention(): RetentionPolicy {
@@ -53,13 +55,15 @@ export class HostedTopic {
   }
 
   log(index: number): PartitionLog {
-    return this.#store.current.log(this.stored.storedId, index) as PartitionLog;
+    const log = this.#store.current.log(this.stored.storedId, index);
+    if (log) return log;
+    throw new MetaqError('UNKNOWN_PARTITION', `${this.#subject} has been deleted.`);
   }
 
   /** A partition beyond the writable ones still takes batches: keys may be pinned to it. */
   checkPublish(): void {
-    if (this.#isInFile && this.settings.acceptPublish) return;
-    const why = this.#isInFile ? 'acceptPublish is false' : 'it is no longer in server.ini';
+    if (this.#isAllowed && this.settings.acceptPublish) return;
+    const why = this.#isAllowed ? 'acceptPublish is false' : 'it is no longer in server.ini';
     throw new MetaqError('PUBLISH_REFUSED', `${this.#subject} takes no messages: ${why}.`);
   }
 
@@ -100,7 +104,8 @@ export function partitionSpecs(
   return Array.from({ length: topic.partitions }, (_, index) => ({
     topicId: storedId,
     index,
-    name: `${quote(name)} ${partitionName(system.brokerId, index)}`,
+    // With the id, so that no replica takes a deleted topic's log for that of a new one with its name.
+    name: `${quote(name)} ${partitionName(system.brokerId, index)} (id ${storedId})`,
     folder: join(folder.topicFolder(topic), String(index)),
     segmentBytes: Math.min(system.maxSegmentSize, shareBytes),
   }));

@@ -1,19 +1,24 @@
 import { isDeepStrictEqual } from 'node:util';
 import { MAX_PARTITIONS_PER_BROKER, MetaqError, quote } from '@metaq/common/protocol';
-import { type BrokerConfig, topicSettings } from '../config/index.ts';
+import type { BrokerConfig } from '../config/index.ts';
+import { settingsInEffect } from '../config/topic-overrides.ts';
 import { makeDurableFolder } from '../log/disk.ts';
 import { inParallel } from '../log/in-parallel.ts';
 import type { LogStore } from '../log/log-store.ts';
 import type { DataFolder, Stamp, StoredTopic } from './data-folder.ts';
+import { type Deletions, discardTopics } from './deletions.ts';
 import { type DrainState, HostedTopic, partitionSpecs, retentionOf } from './hosted-topic.ts';
 
 /** A topic as the registry or another replica knows it. */
-export type KnownTopic = Pick<StoredTopic, 'name' | 'id' | 'partitions' | 'retention'>;
+export type KnownTopic = Pick<StoredTopic, 'name' | 'id' | 'partitions' | 'retention' | 'overrides'> &
+  Partial<Pick<StoredTopic, 'storedId'>>;
 
 /** The topics that this broker holds. A partition is in the folder's stamp before it takes a message. */
 export class HostedTopics {
   readonly drain: DrainState = { stage: 'open' };
-  readonly #config: BrokerConfig;
+  /** Absent where no registry is watched. */
+  deletions: Deletions | undefined;
+  #config: BrokerConfig;
   readonly #folder: DataFolder;
   readonly #store: LogStore;
   readonly #byName = new Map<string, HostedTopic>();
@@ -26,6 +31,11 @@ export class HostedTopics {
     this.#folder = folder;
     this.#store = store;
     for (const stored of folder.stamp?.topics ?? []) this.#include(stored);
+  }
+
+  /** With the topics as server.ini last gave them. */
+  get config(): BrokerConfig {
+    return this.#config;
   }
 
   /** What the folder's stamp lists. The value is replaced when it changes. */
@@ -55,14 +65,13 @@ export class HostedTopics {
     );
   }
 
-  /** Refuses topics whose partitions, as server.ini counts them, would be too many. */
-  checkRoomFor(names: readonly string[]): void {
+  /** Refuses topics whose partitions, as their settings count them, would be too many. */
+  checkRoomFor(topics: readonly Pick<KnownTopic, 'name' | 'overrides'>[], config = this.#config): void {
     const counts = new Map(this.all.map(({ stored }) => [stored.name, stored.partitions]));
-    for (const name of names)
-      counts.set(
-        name,
-        Math.max(counts.get(name) ?? 0, topicSettings(this.#config, name)?.numPartitions ?? 0),
-      );
+    for (const { name, overrides = this.named(name)?.stored.overrides } of topics) {
+      const wanted = settingsInEffect(config, name, overrides)?.numPartitions ?? 0;
+      counts.set(name, Math.max(counts.get(name) ?? 0, wanted));
+    }
     const total = [...counts.values()].reduce((sum, count) => sum + count, 0);
     if (total <= MAX_PARTITIONS_PER_BROKER) return;
     throw new MetaqError(
@@ -71,11 +80,65 @@ export class HostedTopics {
     );
   }
 
-  /** Creates or grows these topics to as many partitions as they have elsewhere, or as server.ini says. */
+  /** Creates or grows these topics to as many partitions as they have elsewhere, or as their settings say. */
   host(topics: readonly KnownTopic[]): Promise<void> {
-    const done = this.#queue.then(() => this.#host(topics));
+    return this.#inTurn(async () => {
+      await this.#makeWayFor(topics);
+      await this.#host(topics.filter(({ id }) => !this.deletions?.has(id)));
+    });
+  }
+
+  /** Discards the topics that are known to have been deleted. */
+  discardDeleted(): Promise<void> {
+    return this.#inTurn(() => this.#discard(({ id }) => this.deletions?.has(id) === true));
+  }
+
+  reconfigure(config: BrokerConfig): Promise<void> {
+    return this.#inTurn(() => {
+      this.#config = config;
+      return this.#host(this.all.map(({ stored }) => stored)).then(() => {
+        for (const { stored } of this.all) this.#include(stored);
+      });
+    });
+  }
+
+  #inTurn(work: () => Promise<void>): Promise<void> {
+    const done = this.#queue.then(work);
     this.#queue = done.catch(() => {});
     return done;
+  }
+
+  /** A name that comes with another id may be a deleted topic's. If it is not, the messages stay under the new id. */
+  async #makeWayFor(known: readonly KnownTopic[]): Promise<void> {
+    const rivals = new Map(
+      known.flatMap((topic) => {
+        const own = this.named(topic.name)?.stored;
+        const isRival = own && (own.id !== topic.id || own.storedId !== (topic.storedId ?? own.storedId));
+        return isRival ? [[topic.name, topic] as const] : [];
+      }),
+    );
+    if (rivals.size === 0) return;
+    await this.deletions?.refresh();
+    await this.#discard(({ name, id, storedId }) => {
+      if (this.deletions?.has(id)) return true;
+      // After a registry was adopted, a new replica has to take the id under which the others store the topic.
+      const rival = rivals.get(name);
+      return rival?.id === id && rival.storedId !== storedId && this.named(name)?.isEmpty === true;
+    });
+  }
+
+  /** It goes by the stamp, so that what a disk error interrupted is finished the next time. */
+  async #discard(isDoomed: (topic: StoredTopic) => boolean): Promise<void> {
+    const doomed = this.catalog.filter(isDoomed);
+    if (doomed.length === 0) return;
+    await Promise.all(
+      doomed.map(async ({ name, id, storedId }) => {
+        const discarded = this.#store.discard(storedId);
+        if (this.#byId.delete(id)) this.#byName.delete(name);
+        await discarded;
+      }),
+    );
+    await discardTopics(this.#folder, doomed);
   }
 
   async #host(known: readonly KnownTopic[]): Promise<void> {
@@ -86,15 +149,17 @@ export class HostedTopics {
     if (changed.length === 0) return;
 
     await inParallel(changed, 4, (stored) => makeDurableFolder(folder.disk, folder.topicFolder(stored)));
-    const topics = new Map(
-      [...this.all.map(({ stored }) => stored), ...changed].map((stored) => [stored.name, stored]),
-    );
+    const topics = new Map([...this.catalog, ...changed].map((stored) => [stored.storedId, stored]));
     await folder.write({ ...(folder.stamp as Stamp), topics: [...topics.values()] });
+    const segmentBytes = new Map<number, number>();
     for (const stored of changed) {
       const had = this.named(stored.name)?.stored.partitions ?? 0;
-      for (const spec of partitionSpecs(stored, this.#config, folder).slice(had)) this.#store.create(spec);
+      const specs = partitionSpecs(stored, this.#config, folder);
+      for (const spec of specs.slice(had)) this.#store.create(spec);
+      if (specs[0]) segmentBytes.set(stored.storedId, specs[0].segmentBytes);
       this.#include(stored);
     }
+    this.#store.resize(segmentBytes);
   }
 
   #include(stored: StoredTopic): void {
@@ -112,11 +177,14 @@ export function storedAsConfigured(
   known: KnownTopic,
   former?: StoredTopic,
 ): StoredTopic {
-  const { name, id } = known;
-  const settings = topicSettings(config, name);
+  const { name, id, storedId = id } = known;
+  const isLater = (known.overrides?.revision ?? 0) > (former?.overrides?.revision ?? 0);
+  const overrides = isLater ? known.overrides : former?.overrides;
+  const settings = settingsInEffect(config, name, overrides);
   const dataPath = settings?.dataPath === config.system.dataPath ? undefined : settings?.dataPath;
   return {
-    ...(former ?? { name, storedId: id, dataPath }),
+    ...(former ?? { name, storedId, dataPath }),
+    ...(overrides && { overrides }),
     id,
     partitions: Math.max(known.partitions, former?.partitions ?? 0, settings?.numPartitions ?? 0),
     retention: settings ? retentionOf(settings) : (former?.retention ?? known.retention),

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs, type Logger, messageOf } from '@metaq/common/protocol';
-import { paths, type Registry, type Session } from '@metaq/common/registry';
+import type { Registry, Session } from '@metaq/common/registry';
 import type { Replication } from '../replication/replication.ts';
 import type { Term } from '../replication/term.ts';
 import type { TopicListing } from './topic-listing.ts';
@@ -33,7 +33,6 @@ export class Presence {
       this.#review();
     });
     replication.on('standing', () => this.#review());
-    registry.watchChildren(paths.topics, (names) => void listing.join(names));
   }
 
   #review(): void {

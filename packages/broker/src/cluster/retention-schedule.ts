@@ -47,7 +47,9 @@ export class RetentionSchedule {
     for (const topic of topics.filter(({ settings }) => isFull || due.has(settings.deleteWhen))) {
       for (let index = 0; index < topic.stored.partitions; index++) {
         if (this.#isStopped || !this.#store.isOpen) return;
-        await this.#store.current.retain(topic.log(index), topic.retention);
+        // While this ran, the topic may have been given a longer retention, or deleted.
+        const current = this.#topics.withId(topic.stored.id);
+        if (current) await this.#store.current.retain(current.log(index), current.retention);
       }
     }
   }

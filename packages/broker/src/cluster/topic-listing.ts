@@ -1,4 +1,5 @@
 import { randomInt } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import {
   checkName,
@@ -11,26 +12,38 @@ import {
 } from '@metaq/common/protocol';
 import {
   codecs,
+  isRefused,
   type Operation,
   paths,
   type Registry,
   readNode,
+  removeTree,
   repeatIfLost,
   type Session,
+  type TopicNode,
   type Tree,
   updateNode,
+  type View,
+  type ZNode,
 } from '@metaq/common/registry';
-import { type BrokerConfig, declaredTopics, topicSettings } from '../config/index.ts';
+import { type BrokerConfig, declaredTopics } from '../config/index.ts';
+import { settingsInEffect } from '../config/topic-overrides.ts';
 import { firstLayout } from '../keys/layout-changes.ts';
 import { inParallel } from '../log/in-parallel.ts';
+import { Deletions } from './deletions.ts';
 import type { HostedTopic } from './hosted-topic.ts';
 import type { HostedTopics, KnownTopic } from './hosted-topics.ts';
 
 const PARALLEL_REQUESTS = 64;
+const RETRY_MS = 1000;
 
 /** Keeps this broker's topics and the registry's in step, in both directions. */
 export class TopicListing {
-  readonly #config: BrokerConfig;
+  readonly #brokerId: number;
+  readonly #deletions: Deletions;
+  readonly #nodes: View<ReadonlyMap<string, ZNode>>;
+  /** The nodes that have been acted on since the topics were last listed. */
+  #seen = new WeakSet<ZNode>();
   readonly #topics: HostedTopics;
   readonly #registry: Registry;
   readonly #logger: Logger;
@@ -39,34 +52,46 @@ export class TopicListing {
   #queue: Promise<unknown> = Promise.resolve();
 
   constructor(config: BrokerConfig, topics: HostedTopics, registry: Registry, logger: Logger) {
-    this.#config = config;
+    this.#brokerId = config.system.brokerId;
     this.#topics = topics;
     this.#registry = registry;
     this.#logger = logger;
+    this.#deletions = new Deletions(registry, () => void this.#followDeletions());
+    topics.deletions = this.#deletions;
+    this.#nodes = registry.watchChildNodes(paths.topics, () => void this.#followNodes());
   }
 
   /** Makes ready every topic that is stored, declared, or listed for this broker in the registry. */
   async hostAll(): Promise<void> {
-    const { brokerId } = this.#config.system;
-    const listed = await listedTopics(this.#registry, brokerId);
+    const listed = await listedTopics(this.#registry, this.#brokerId);
     await this.#topics.host(listed);
-    await this.#host([...this.#topics.catalog.map(({ name }) => name), ...declaredTopics(this.#config)]);
+    await this.#host(this.#ownNames);
   }
 
   /** For a leader: tells clients of its topics, and keeps doing so until `withdraw`. */
   async listAll(session: Session): Promise<void> {
     this.#listed = { session, names: new Set() };
-    await this.#topics.host(await listedTopics(session, this.#config.system.brokerId));
-    await this.#list(this.#topics.catalog.map(({ name }) => name));
-    await this.join(await repeatIfLost(() => session.children(paths.topics)));
+    await this.#topics.host(await listedTopics(session, this.#brokerId));
+    await this.relist();
   }
 
-  /** For a leader: says anew how many partitions of each topic are writable. */
-  relist(): Promise<void> {
-    return this.#list(
-      this.#topics.catalog.map(({ name }) => name),
-      true,
-    );
+  /** For a leader: says anew which topics it has, and how many partitions of each are writable. */
+  async relist(): Promise<void> {
+    await this.#list(this.#ownNames);
+    await repeatIfLost(() => this.#nodes.refresh());
+    this.#seen = new WeakSet();
+    await this.#followNodes();
+  }
+
+  /** For a leader: resolves once it has acted on what the registry now says of the topic. */
+  async sync(name: string): Promise<void> {
+    checkName('topic', name);
+    const [, node] = await Promise.all([
+      this.#deletions.refresh(),
+      readNode(this.#registry, paths.topic(name), codecs.topic),
+    ]);
+    await this.#dropDeleted();
+    if (node && this.#isBehind(name, node.value)) await this.#list([name]);
   }
 
   withdraw(): void {
@@ -77,7 +102,7 @@ export class TopicListing {
   async nodeOperations(session: Session, topics = this.#topics.all): Promise<Operation[][]> {
     const operations: Operation[][] = [];
     await inParallel(topics, PARALLEL_REQUESTS, async ({ stored, counts }) => {
-      const path = paths.topicBroker(stored.name, this.#config.system.brokerId);
+      const path = paths.topicBroker(stored.name, this.#brokerId);
       const standing = await session.read(path);
       if (!standing) await session.ensure(paths.topicBrokers(stored.name));
       const data = codecs.partitionCount.encode(counts.readable);
@@ -88,27 +113,18 @@ export class TopicListing {
     return operations;
   }
 
-  /** Takes a share of each of these topics that server.ini allows. A failure is logged. */
-  async join(names: readonly string[]): Promise<void> {
-    const listed = this.#listed;
-    if (!listed) return;
-    const wanted = names.filter((name) => !listed.names.has(name) && topicSettings(this.#config, name));
-    await this.#list(wanted).catch((error) =>
-      this.#logger.warn({}, `Could not join new topics. ${messageOf(error)}`),
-    );
-  }
-
   async open(name: string): Promise<ReplyOf<'openTopic'>> {
     checkName('topic', name);
-    if (!this.#topics.named(name) && !topicSettings(this.#config, name)) {
-      throw new MetaqError(
-        'UNKNOWN_TOPIC',
-        `Broker ${this.#config.system.brokerId} has no topic ${quote(name)}. Add a [topic=…] section for it to server.ini.`,
-      );
-    }
-    if (!this.#listed?.names.has(name)) await this.#list([name]);
-    const { stored, counts } = this.#topics.named(name) as HostedTopic;
-    return { topicId: stored.id, ...counts };
+    const listed = this.#topics.named(name);
+    if (!listed || !this.#listed?.names.has(name) || this.#deletions.has(listed.stored.id))
+      await this.#list([name]);
+    const topic = this.#topics.named(name);
+    if (topic) return { topicId: topic.stored.id, ...topic.counts };
+    throw new MetaqError(
+      'UNKNOWN_TOPIC',
+      `Broker ${this.#brokerId} has no topic ${quote(name)}. Create it with "metaq topics create", or add a ` +
+        '[topic=…] section for it to server.ini.',
+    );
   }
 
   /** The first layout is over the brokers that are up, so that no key starts out on one that cannot take it. */
@@ -128,50 +144,147 @@ export class TopicListing {
     return pinned?.value.keys as KeyLayout;
   }
 
-  #list(wanted: readonly string[], isAgain = false): Promise<void> {
-    const done = this.#queue.then(async () => {
-      const listed = this.#listed;
-      if (!listed) throw new MetaqError('NOT_LEADER', 'The broker is not registered in ZooKeeper.');
-      const names = [...new Set(wanted)].filter((name) => isAgain || !listed.names.has(name));
-      if (names.length === 0) return;
-      await this.#host(names.filter((name) => !this.#topics.named(name)));
-      await inParallel(names, PARALLEL_REQUESTS, async (name) => {
-        await this.#announce(listed.session, this.#topics.named(name) as HostedTopic);
-        listed.names.add(name);
-      });
+  get #ownNames(): string[] {
+    return [...this.#topics.catalog.map(({ name }) => name), ...declaredTopics(this.#topics.config)];
+  }
+
+  /** Takes a share of each new topic that it may have, and each new setting. A failure is logged. */
+  async #followNodes(): Promise<void> {
+    const listed = this.#listed;
+    if (!listed) return;
+    const nodes = this.#nodes.value;
+    // Whoever asks next for a topic that has lost its node brings the node back.
+    for (const name of listed.names) if (!nodes.has(name)) listed.names.delete(name);
+    const warn = (error: unknown): void => {
+      if (this.#listed === listed) this.#logger.warn({}, `Could not follow a topic. ${messageOf(error)}`);
+    };
+    const behind: string[] = [];
+    for (const [name, node] of nodes) {
+      if (this.#seen.has(node)) continue;
+      this.#seen.add(node);
+      try {
+        const value = codecs.topic.decode(node.data, this.#registry.absolute(paths.topic(name)));
+        if (!this.#isBehind(name, value)) continue;
+        this.#topics.checkRoomFor([{ name, overrides: value.overrides }]);
+        behind.push(name);
+      } catch (error) {
+        warn(error);
+      }
+    }
+    if (behind.length === 0) return;
+    await this.#list(behind, { creates: false }).catch((error) => {
+      this.#seen = new WeakSet();
+      warn(error);
     });
+  }
+
+  #isBehind(name: string, { id, overrides, brokers }: TopicNode): boolean {
+    const stored = this.#topics.named(name)?.stored;
+    if (!stored) return settingsInEffect(this.#topics.config, name, overrides) !== undefined;
+    if (stored.id !== id || !brokers[this.#brokerId] || !this.#listed?.names.has(name)) return true;
+    return (overrides?.revision ?? 0) > (stored.overrides?.revision ?? 0);
+  }
+
+  async #followDeletions(): Promise<void> {
+    while (this.#registry.session) {
+      try {
+        return await this.#dropDeleted();
+      } catch (error) {
+        if (!this.#registry.session) return;
+        this.#logger.warn({}, `Could not discard a deleted topic, and will try again. ${messageOf(error)}`);
+        await sleep(RETRY_MS, undefined, { ref: false });
+      }
+    }
+  }
+
+  async #dropDeleted(): Promise<void> {
+    if (this.#topics.catalog.some(({ id }) => this.#deletions.has(id)))
+      await this.#inTurn(() => this.#discard());
+  }
+
+  async #discard(): Promise<void> {
+    const names = this.#topics.catalog.filter(({ id }) => this.#deletions.has(id)).map(({ name }) => name);
+    if (names.length === 0) return;
+    await this.#topics.discardDeleted();
+    this.#logger.info({ topics: names }, 'Deleted topics have been discarded');
+    const listed = this.#listed;
+    if (!listed) return;
+    await inParallel(names, PARALLEL_REQUESTS, async (name) => {
+      listed.names.delete(name);
+      await removeTree(listed.session, paths.topicBroker(name, this.#brokerId));
+      // The last broker to leave takes the parent along.
+      await listed.session
+        .remove(paths.topicBrokers(name))
+        .catch((error) => isRefused(error) || Promise.reject(error));
+    });
+  }
+
+  #inTurn(work: () => Promise<void>): Promise<void> {
+    const done = this.#queue.then(work);
     this.#queue = done.catch(() => {});
     return done;
   }
 
-  /** Clients learn of a partition only once it is ready, so its topic's id is settled in a step before. */
-  async #host(wanted: readonly string[]): Promise<void> {
-    const names = [...new Set(wanted)];
-    this.#topics.checkRoomFor(names);
-    const known: KnownTopic[] = [];
-    await inParallel(names, PARALLEL_REQUESTS, async (name) => {
-      const id = this.#topics.named(name)?.stored.id ?? randomInt(1, 2 ** 48);
-      const node = await updateNode(this.#registry, paths.topic(name), codecs.topic, (standing) =>
-        standing ? undefined : { id, brokers: {} },
-      );
-      known.push({ name, id: node?.value.id as number, partitions: 0 });
+  #list(names: readonly string[], options = { creates: true }): Promise<void> {
+    return this.#inTurn(async () => {
+      const listed = this.#listed;
+      if (!listed) throw new MetaqError('NOT_LEADER', 'The broker is not registered in ZooKeeper.');
+      await inParallel(await this.#host(names, options), PARALLEL_REQUESTS, async (topic) => {
+        if (await this.#announce(listed.session, topic)) listed.names.add(topic.stored.name);
+      });
     });
-    await this.#topics.host(known);
   }
 
-  async #announce(session: Session, topic: HostedTopic): Promise<void> {
-    const { brokerId } = this.#config.system;
-    const { stored, counts } = topic;
-    await updateNode(
-      session,
-      paths.topic(stored.name),
-      codecs.topic,
-      (node = { id: stored.id, brokers: {} }) => {
-        if (isDeepStrictEqual(node.brokers[brokerId], counts)) return undefined;
-        return { ...node, brokers: { ...node.brokers, [brokerId]: counts } };
-      },
+  /** Clients learn of a partition only once it is ready, so its topic's id is settled in a step before. */
+  async #host(wanted: readonly string[], { creates } = { creates: true }): Promise<HostedTopic[]> {
+    const topics = this.#topics;
+    const names = [...new Set(wanted)];
+    const wasStored = new Set(names.filter((name) => topics.named(name)));
+    const [, ...nodes] = await repeatIfLost(() =>
+      Promise.all([
+        this.#registry.sync(),
+        ...names.map((name) => readNode(this.#registry, paths.topic(name), codecs.topic)),
+      ]),
     );
+    // After the nodes: if one is missing because its topic was deleted, this shows it.
+    await this.#deletions.refresh();
+    await this.#discard();
+
+    const chosen = names.flatMap((name, at) => {
+      const node = nodes[at]?.value;
+      const stored = topics.named(name)?.stored;
+      const overrides = node?.overrides ?? stored?.overrides;
+      // A pattern in server.ini does not bring back a topic that has just been deleted.
+      const mayCreate = creates && (stored || !wasStored.has(name) || topics.config.topics.has(name));
+      const isAllowed = stored || settingsInEffect(topics.config, name, overrides);
+      return isAllowed && (node || mayCreate) ? [{ name, node, overrides }] : [];
+    });
+    topics.checkRoomFor(chosen);
+    const known: KnownTopic[] = [];
+    await inParallel(chosen, PARALLEL_REQUESTS, async ({ name, node, overrides }) => {
+      const fresh = { id: topics.named(name)?.stored.id ?? randomInt(1, 2 ** 48), brokers: {}, overrides };
+      const create = (): Promise<TopicNode | undefined> =>
+        updateNode(this.#registry, paths.topic(name), codecs.topic, (standing) =>
+          standing ? undefined : fresh,
+        ).then((written) => written?.value);
+      const settled = (node ?? (await create())) as TopicNode;
+      known.push({ name, id: settled.id, partitions: 0, overrides: settled.overrides });
+    });
+    await topics.host(known);
+    return known.flatMap(({ id }) => topics.withId(id) ?? []);
+  }
+
+  /** False if the topic has been deleted meanwhile. */
+  async #announce(session: Session, topic: HostedTopic): Promise<boolean> {
+    const brokerId = this.#brokerId;
+    const { stored, counts } = topic;
+    const standing = await updateNode(session, paths.topic(stored.name), codecs.topic, (node) => {
+      if (node?.id !== stored.id || isDeepStrictEqual(node.brokers[brokerId], counts)) return undefined;
+      return { ...node, brokers: { ...node.brokers, [brokerId]: counts } };
+    });
+    if (standing?.value.id !== stored.id) return false;
     await repeatIfLost(async () => session.transact((await this.nodeOperations(session, [topic])).flat()));
+    return true;
   }
 }
 
@@ -183,7 +296,9 @@ export async function listedTopics(tree: Tree, brokerId: number): Promise<KnownT
     return names.flatMap((name, at) => {
       const node = nodes[at]?.value;
       const counts = node?.brokers[brokerId];
-      return node && counts ? [{ name, id: node.id, partitions: counts.readable }] : [];
+      return node && counts
+        ? [{ name, id: node.id, partitions: counts.readable, overrides: node.overrides }]
+        : [];
     });
   });
 }

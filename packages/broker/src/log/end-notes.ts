@@ -27,7 +27,7 @@ export class EndNotes {
   readonly #storage: Storage;
   readonly #file: DiskFile;
   readonly #foundSlots = new Map<string, number>();
-  readonly #slots = new Map<PartitionLog, number>();
+  readonly #slots = new WeakMap<PartitionLog, number>();
   readonly #changed = new Set<PartitionLog>();
   #image: Buffer;
   #usedBytes: number;

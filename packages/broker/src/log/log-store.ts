@@ -17,7 +17,7 @@ export interface StoreListener {
 /** Keeps a store open. After a disk error it closes the store and recovers it, for as long as that takes. */
 export class LogStore {
   readonly #options: StoreOptions;
-  readonly #specs: PartitionSpec[];
+  #specs: PartitionSpec[];
   readonly #listener: StoreListener;
   readonly #closing = new AbortController();
   #store: OpenStore | undefined;
@@ -59,6 +59,18 @@ export class LogStore {
   create(spec: PartitionSpec): void {
     this.#specs.push(spec);
     this.#store?.create(spec);
+  }
+
+  /** Removes a topic's partitions. Throws during a recovery. */
+  discard(topicId: number): Promise<void> {
+    const store = this.current;
+    this.#specs = this.#specs.filter((spec) => spec.topicId !== topicId);
+    return store.discard(topicId);
+  }
+
+  /** Gives each of these topics another segment size. */
+  resize(segmentBytes: ReadonlyMap<number, number>): void {
+    for (const spec of this.#specs) spec.segmentBytes = segmentBytes.get(spec.topicId) ?? spec.segmentBytes;
   }
 
   async close(): Promise<void> {

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import type { Batch, BufferPool, Logger, MetaqError, Outcome } from '@metaq/common/protocol';
 import type { Checkpoint } from './checkpoint.ts';
+import { discardSegments, retireLog } from './discard.ts';
 import { type Disk, isDiskFull, isFailedSync } from './disk.ts';
 import { EndNotes } from './end-notes.ts';
 import { type CommitTuning, GroupCommit } from './group-commit.ts';
@@ -116,6 +117,20 @@ export class OpenStore {
   /** Adds a partition that has never held anything. */
   create(spec: PartitionSpec): void {
     this.#include(new PartitionLog(this.#storage, spec));
+  }
+
+  /** Takes a topic's partitions out at once, and resolves when nothing will touch their folders again. */
+  async discard(topicId: number): Promise<void> {
+    const logs = this.#logs.get(topicId) ?? [];
+    this.#logs.delete(topicId);
+    for (const { key } of logs) this.#byKey.delete(key);
+    this.#all = undefined;
+    const segments = logs.flatMap(retireLog);
+    this.#storage.observer.onDiscarded?.();
+    // First, since the checkpoint may need the space. Then again, for what a round or a checkpoint still held.
+    await this.#maintain(() => discardSegments(segments));
+    await this.checkpoint();
+    await this.#maintain(() => discardSegments(segments));
   }
 
   /** Copies a batch to the end of `log`. With an epoch it stamps the copy; without, the batch has its stamp. */

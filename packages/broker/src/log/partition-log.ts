@@ -59,6 +59,8 @@ export class PartitionLog {
   committedEnd = 0;
   /** The log has reached this far before. If it ends lower now, its tail was lost. */
   floorOffset: number;
+  /** Its topic has been deleted. */
+  isDiscarded = false;
   /** Retention had taken what lies below from the replica that this log was copied from. */
   #retainedFrom: number;
 

@@ -13,6 +13,8 @@ export interface StoreObserver {
   onDamage(log: PartitionLog): void;
   /** What has been appended may not become durable for a long time. */
   onDiskFull(): void;
+  /** Some logs have left the store, and whoever waits for them can be answered. */
+  onDiscarded?(): void;
 }
 
 /** What all the partitions of a store share. */
@@ -34,7 +36,8 @@ export interface PartitionSpec extends PartitionId {
   /** The same on every replica. It also appears in logs and errors. */
   readonly name: string;
   readonly folder: string;
-  readonly segmentBytes: number;
+  /** It follows the topic's `retentionBytes`. */
+  segmentBytes: number;
 }
 
 export function keyOf({ topicId, index }: PartitionId): string {

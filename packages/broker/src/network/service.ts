@@ -1,7 +1,9 @@
 import type { BufferPool, Logger, MetaqError } from '@metaq/common/protocol';
+import type { Registry } from '@metaq/common/registry';
 import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import type { TopicListing } from '../cluster/topic-listing.ts';
 import type { SystemSettings } from '../config/index.ts';
+import type { Reloader } from '../reload.ts';
 import type { Replication } from '../replication/replication.ts';
 import type { Staging } from '../staging/staging.ts';
 
@@ -10,10 +12,12 @@ export interface Service {
   readonly settings: SystemSettings;
   readonly clusterId: string;
   readonly storageId: string;
+  readonly registry: Registry;
   readonly topics: HostedTopics;
   readonly listing: TopicListing;
   readonly replication: Replication;
   readonly staging: Staging;
+  readonly reloader: Reloader;
   readonly pool: BufferPool;
   readonly logger: Logger;
   /** Gives a failure as it is. Anything else is a bug: it is logged, and the client is told no more. */

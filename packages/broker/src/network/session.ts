@@ -13,6 +13,7 @@ import {
   toWireError,
   WIRE_VERSION,
 } from '@metaq/common/protocol';
+import { type Change, makeChange } from '../admin/changes.ts';
 import type { ByteBudget } from './byte-budget.ts';
 import { describeLogs } from './describe-logs.ts';
 import { Fetch, type FetchAnswer, findOffsets } from './fetch.ts';
@@ -162,6 +163,14 @@ export class Session {
         return answer({});
       case 'offsets':
         return findOffsets(this.#service, request).then(answer);
+      case 'configureTopic':
+      case 'deleteTopic':
+      case 'syncTopic':
+      case 'removeBroker':
+      case 'removeReplica':
+        return makeChange(this.#service, { type, request } as Change).then(() => answer({}));
+      case 'reload':
+        return this.#service.reloader.reload().then(answer);
       case 'describeLogs':
         return describeLogs(this.#service, request).then(answer);
       case 'openTopic':
@@ -189,7 +198,9 @@ export class Session {
       );
     }
     if (hello.replicas) this.#admitReplica(hello.replicas);
-    else this.#service.replication.checkLeading();
+    else if (hello.replicaId === undefined) this.#service.replication.checkLeading();
+    else if (hello.replicaId !== settings.replicaId)
+      throw new MetaqError('WRONG_BROKER', `That address now belongs to replica ${settings.replicaId}.`);
     this.#isGreeted = true;
     const inSync = this.#service.replication.standing?.view.set.inSync.length;
     return { version: WIRE_VERSION, clusterId, brokerId, maxMessageBytes: settings.maxMessageSize, inSync };

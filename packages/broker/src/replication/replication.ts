@@ -149,6 +149,10 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     if (this.#life?.logs.get(log.key) === log) this.#drive((replica) => replica.onDamage(log));
   }
 
+  onDiscarded(): void {
+    this.#term?.review();
+  }
+
   onDiskFull(): void {
     this.#term?.review();
   }

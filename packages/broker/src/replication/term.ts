@@ -40,6 +40,8 @@ export class Term {
   append(log: PartitionLog, batch: Batch): number {
     const problem = this.#isDraining ? this.#notLeader('not-written') : this.#problem('not-written');
     if (problem) throw problem;
+    // As if it had come just before its topic was deleted.
+    if (log.isDiscarded) return log.endOffset;
     log.producers.checkSequence(batch);
     const baseOffset = log.endOffset;
     this.#store.append(log, batch, this.epoch);

@@ -10,7 +10,10 @@ interface BrokerOptions extends Pick<StartOptions, 'logLevel' | 'acceptDataLoss'
 export async function runBroker({ config, set, supervised, ...options }: BrokerOptions): Promise<void> {
   if (supervised) endWithParent();
   const stop = stopRequested();
-  const broker = await unlessStopped(startBroker(config, { ...options, overrides: set }), stop);
+  const starting = startBroker(config, { ...options, overrides: set });
+  // The broker logs what came of it. One that comes during the start waits for it.
+  process.on('SIGHUP', () => void starting.then((started) => started.reload()).catch(() => {}));
+  const broker = await unlessStopped(starting, stop);
   if (supervised) process.send?.({ port: broker.port, httpPort: broker.httpPort });
   await Promise.race([stop, broker.closed]);
   await broker.close();

@@ -2,7 +2,7 @@ import { EventEmitter } from 'node:events';
 import { type Logger, MetaqError } from '../protocol/index.ts';
 import { Registry } from '../registry/index.ts';
 import { BrokerLink, type LinkState } from './broker-link.ts';
-import type { BrokerTarget } from './connection.ts';
+import { type BrokerTarget, Connection } from './connection.ts';
 import type { HealthProblem } from './health.ts';
 import type { ClientSettings } from './options.ts';
 import { type BrokerRoute, Routes } from './routes.ts';
@@ -72,6 +72,15 @@ export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
     return (this.routes.brokers.get(brokerId)?.inSync ?? 1) > 1;
   }
 
+  /** A connection to one replica, leader or not, which the caller closes. */
+  connectTo(
+    brokerId: number,
+    replicaId: number,
+    { host, port }: Pick<BrokerRoute, 'host' | 'port'>,
+  ): Connection {
+    return new Connection({ ...this.#targetOf({ id: brokerId, host, port }), replicaId });
+  }
+
   /** What is wrong with ZooKeeper or with what it holds. A broken link matters only to those who need it. */
   problems(): HealthProblem[] {
     const reasons = this.routes.faults.map(({ message }) => message);
@@ -98,7 +107,7 @@ export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
     }
   }
 
-  #targetOf({ id, host, port }: BrokerRoute): BrokerTarget {
+  #targetOf({ id, host, port }: Pick<BrokerRoute, 'id' | 'host' | 'port'>): BrokerTarget {
     return { host, port, brokerId: id, clusterId: this.routes.clusterId };
   }
 

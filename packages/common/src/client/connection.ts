@@ -20,6 +20,8 @@ export interface BrokerTarget {
   /** Whom to expect there. Another broker at that address refuses the connection. */
   brokerId?: number;
   clusterId?: string;
+  /** Reaches this replica even if it does not lead. */
+  replicaId?: number;
   replicas?: ReplicaPair;
 }
 
@@ -67,8 +69,8 @@ export class Connection {
         this.#pending.clear();
       },
     });
-    const { brokerId, clusterId, replicas } = expected;
-    this.#hello = { versions: [WIRE_VERSION], brokerId, clusterId, replicas };
+    const { brokerId, clusterId, replicaId, replicas } = expected;
+    this.#hello = { versions: [WIRE_VERSION], brokerId, clusterId, replicaId, replicas };
     this.greeting = this.greet();
   }
 

@@ -55,7 +55,14 @@ export interface ReplicaPair {
 export interface Requests {
   /** Comes first. The ids say whom the client means to reach, so that a reused port is not mistaken for it. */
   hello: {
-    request: { versions: number[]; clusterId?: string; brokerId?: number; replicas?: ReplicaPair };
+    request: {
+      versions: number[];
+      clusterId?: string;
+      brokerId?: number;
+      /** Reaches this replica even if it does not lead. */
+      replicaId?: number;
+      replicas?: ReplicaPair;
+    };
     /** `inSync` counts the broker's replicas that are, for a client that has no registry to read. */
     reply: { version: number; clusterId: string; brokerId: number; maxMessageBytes: number; inSync?: number };
   };
@@ -93,6 +100,34 @@ export interface Requests {
   offsets: {
     request: { partitions: PartitionRef[]; at: 'earliest' | 'latest' | number };
     reply: { offsets: (number | WireError)[] };
+  };
+  /** Sets a topic's own settings, in the words of server.ini. A `null` unsets one. */
+  configureTopic: {
+    request: { topic: string; isNew: boolean; settings: Record<string, string | null> };
+    reply: Record<string, never>;
+  };
+  deleteTopic: {
+    request: { topic: string; topicId: number };
+    reply: Record<string, never>;
+  };
+  /** By the reply, this broker has acted on what the registry says of the topic. */
+  syncTopic: {
+    request: { topic: string };
+    reply: Record<string, never>;
+  };
+  /** Of any broker that is down. Without `acceptsLoss`, it must have been drained. */
+  removeBroker: {
+    request: { brokerId: number; acceptsLoss: boolean };
+    reply: Record<string, never>;
+  };
+  removeReplica: {
+    request: { brokerId: number; replicaId: number };
+    reply: Record<string, never>;
+  };
+  /** Has this replica, leader or not, read its server.ini again. */
+  reload: {
+    request: Record<string, never>;
+    reply: { changes: string[]; needsRestart: string[] };
   };
   /** The age is that of the first message from the offset on, or 0 if there is none. */
   describeLogs: {

@@ -57,6 +57,17 @@ export interface TopicNode {
   /** How many partitions each broker has, by broker id. They are retired once it has been drained. */
   brokers: Record<string, { readable: number; writable: number; retired?: boolean }>;
   keys?: KeyLayout;
+  overrides?: TopicOverrides;
+}
+
+/** What an operator has set for a topic. */
+export interface TopicOverrides {
+  /** Rises with each change, so that of two copies the later can be told. */
+  revision: number;
+  /** An operator created the topic, so every broker has it, whatever its server.ini lists. */
+  isEverywhere: boolean;
+  /** By key, as server.ini would have them. */
+  values: Record<string, string>;
 }
 
 /** An operator creates it to drain a broker, and that broker's leader reports in it. */
@@ -211,6 +222,9 @@ export const codecs = {
         }),
       ),
       keys: keyLayout.optional(),
+      overrides: z
+        .looseObject({ revision: count, isEverywhere: z.boolean(), values: z.record(z.string(), z.string()) })
+        .optional(),
     }),
   ),
   drain: jsonCodec<DrainNode>(

@@ -7,6 +7,7 @@ export { isOutcomeUnknown, isRefused, type Refusal, RefusedError, repeatIfLost }
 export * from './operations.ts';
 export * from './paths.ts';
 export * from './registry.ts';
+export * from './removals.ts';
 export type { Session } from './session.ts';
 export * from './transactions.ts';
 export type { Tree } from './tree.ts';

@@ -27,6 +27,8 @@ export const paths = {
 
   topics: '/topics',
   topic: (topic: string): string => pathOf('topics', topic),
+  deletedTopics: '/deleted-topics',
+  deletedTopic: (topicId: number): string => pathOf('deleted-topics', topicId),
 
   transactions: '/transactions',
   transaction: (token: string): string => pathOf('transactions', token),

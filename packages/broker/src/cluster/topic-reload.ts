@@ -1,0 +1,55 @@
+import { hasCode, quote } from '@metaq/common/protocol';
+import { type BrokerConfig, declaredTopics, defaultTopicSettings } from '../config/index.ts';
+import { differences, type Reloadable } from '../reload.ts';
+import type { HostedTopics } from './hosted-topics.ts';
+import type { TopicListing } from './topic-listing.ts';
+
+/** Reloads the [topic] sections, and what topics inherit from [system]. */
+export function topicReload(topics: HostedTopics, listing: TopicListing): Reloadable {
+  return {
+    covers: ['[topic]', ...Object.keys(inherited(topics.config))],
+    prepare(read) {
+      const config = withTopicsOf(read, topics.config);
+      const names = [...topics.catalog.map(({ name }) => name), ...declaredTopics(config)];
+      topics.checkRoomFor(
+        names.map((name) => ({ name })),
+        config,
+      );
+      return {
+        changes: changesBetween(topics.config, config),
+        async apply() {
+          await topics.reconfigure(config);
+          // A follower gets new topics from its leader.
+          await listing.relist().catch((error) => hasCode(error, 'NOT_LEADER') || Promise.reject(error));
+        },
+      };
+    },
+  };
+}
+
+function inherited(config: BrokerConfig): object {
+  const { dataPath: _, refusedGroups: __, ...settings } = defaultTopicSettings(config);
+  return settings;
+}
+
+/** The broker's own `dataPath` stays until a restart, so topics that inherit it keep to it too. */
+function withTopicsOf(read: BrokerConfig, running: BrokerConfig): BrokerConfig {
+  const { dataPath } = running.system;
+  const topics = Array.from(
+    read.topics,
+    ([name, topic]) =>
+      [name, topic.dataPath === read.system.dataPath ? { ...topic, dataPath } : topic] as const,
+  );
+  return { ...running, system: { ...running.system, ...inherited(read) }, topics: new Map(topics) };
+}
+
+function changesBetween(before: BrokerConfig, after: BrokerConfig): string[] {
+  const sections = differences(Object.fromEntries(before.topics), Object.fromEntries(after.topics)).map(
+    (name) => {
+      const [old, fresh] = [before.topics.get(name), after.topics.get(name)];
+      const change = old && fresh ? differences(old, fresh).join(', ') : fresh ? 'added' : 'removed';
+      return `topic ${quote(name)}: ${change}`;
+    },
+  );
+  return [...differences(inherited(before), inherited(after)), ...sections];
+}
