@@ -1,5 +1,6 @@
-import { checkRatio } from '../lab/check.ts';
-import { SEND_TUNINGS } from '../systems/metaq.ts';
+import { type Check, checkRatio } from '../lab/check.ts';
+import type { Contender } from '../lab/race.ts';
+import { BATCH_TUNINGS, SEND_TUNINGS } from '../systems/metaq.ts';
 import { natsCluster } from '../systems/nats.ts';
 import { rabbitmqCluster } from '../systems/rabbitmq.ts';
 import { type System, tuningsFor } from '../systems/system.ts';
@@ -32,19 +33,26 @@ function replicatedRow(name: string, title: string, size: number): Row {
     diskBytes: 15 * GB,
     async measure(lab) {
       const job = { name: 'produce', size, maxBytes: lab.scaled(TRIAL_BYTES) } as const;
-      const contenders = [replicaSet, natsCluster(REPLICAS), rabbitmqCluster(REPLICAS)].map((system) =>
+      const enter = (system: System, label = system.label, tunings = system.sendTunings): Contender =>
         lab.contender(system, {
+          label,
           job,
           usage: { replicas: REPLICAS },
-          tunings: tuningsFor(system.sendTunings, size),
-        }),
-      );
+          tunings: tuningsFor(tunings, size),
+        });
+      const send = enter(replicaSet);
+      const batches = size < KIB ? [enter(replicaSet, 'metaq, sendBatch', BATCH_TUNINGS)] : [];
+      const peers = [natsCluster(REPLICAS), rabbitmqCluster(REPLICAS)].map((peer) => enter(peer));
+      const contenders = [send, ...batches, ...peers];
       const figureOf = await lab.race(contenders, PRODUCED);
-      const figures = contenders.map((contender) => figureOf(contender));
-      const [ours, ...theirs] = figures;
+      const checks = (work: string, ours: Contender): Check[] =>
+        peers.map((peer) => checkRatio(work, figureOf(ours), figureOf(peer), { atLeast: 2 }));
       return {
-        figures,
-        checks: ours ? theirs.map((peer) => checkRatio(title, ours, peer, { atLeast: 2 })) : [],
+        figures: contenders.map((contender) => figureOf(contender)),
+        checks: [
+          ...checks(title, send),
+          ...batches.flatMap((batch) => checks(`${title} by sendBatch`, batch)),
+        ],
       };
     },
   };
