@@ -21,6 +21,11 @@ export const isolateReplica = onReplica(3, 'isolate', (replica, _, random) =>
   cut([replica.clientLink, ...replica.zooKeeperLinks, ...replica.linksWith(...replica.peers)], random),
 );
 
+/** A leader keeps its clients while the others replace it. */
+export const strandReplica = onReplica(4, 'leave with only its clients:', (replica, _, random) =>
+  cut([...replica.zooKeeperLinks, ...replica.linksWith(...replica.peers)], random),
+);
+
 export const cutFromPeers = onReplica(2, 'cut from its peers:', (replica, _, random) =>
   cut(replica.linksWith(...replica.peers), random),
 );
