@@ -11,10 +11,35 @@ import {
   readCloseOptions,
 } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
+import {
+  type BrokerRemoval,
+  type RemoveBrokerOptions,
+  type ReplicaReload,
+  type ReplicaRemoval,
+  reloadBrokers,
+  removeBroker,
+  removeReplica,
+} from './broker-changes.ts';
 import { type BrokerInfo, listBrokers } from './brokers.ts';
+import { type Browsed, type BrowseOptions, browse } from './browse.ts';
 import { cancelDrain, type DrainOptions, type DrainStatus, drainBroker } from './drain.ts';
+import {
+  deleteGroup,
+  type GroupDeletion,
+  type GroupReset,
+  type ResetOptions,
+  resetGroup,
+} from './group-changes.ts';
 import { describeGroup, type GroupDescription, type GroupInfo, listGroups } from './groups.ts';
 import { type RedriveOptions, type RedriveResult, redriveGroup } from './redrive.ts';
+import {
+  configureTopic,
+  deleteTopic,
+  type Execution,
+  type TopicChange,
+  type TopicDeletion,
+  type TopicSettings,
+} from './topic-changes.ts';
 import { describeTopic, listTopics, type TopicDescription, type TopicInfo } from './topics.ts';
 
 /** Resolves once ZooKeeper has answered. */
@@ -48,12 +73,46 @@ export class Admin implements AsyncDisposable {
     return this.#call((cluster) => cancelDrain(cluster, brokerId));
   }
 
+  /** Takes a broker that is down out of the registry. Its data folders are left as they are. */
+  removeBroker(brokerId: number, options?: RemoveBrokerOptions): Promise<BrokerRemoval> {
+    return this.#call((cluster) => removeBroker(cluster, brokerId, options));
+  }
+
+  /** Takes a replica out of its set, unless it leads or no other is in sync. If it is running, it stops. */
+  removeReplica(brokerId: number, replicaId: number, options?: Execution): Promise<ReplicaRemoval> {
+    return this.#call((cluster) => removeReplica(cluster, brokerId, replicaId, options));
+  }
+
+  /** Has each replica of one broker, or of all, read its server.ini again. */
+  reloadBrokers(brokerId?: number): Promise<ReplicaReload[]> {
+    return this.#call((cluster) => reloadBrokers(cluster, brokerId));
+  }
+
   topics(): Promise<TopicInfo[]> {
     return this.#call(listTopics);
   }
 
   describeTopic(topic: string): Promise<TopicDescription> {
     return this.#call((cluster) => describeTopic(cluster, topic));
+  }
+
+  /** Creates a topic on every broker, those that come later too. Its settings go before server.ini's. */
+  createTopic(topic: string, settings: TopicSettings = {}): Promise<TopicChange> {
+    return this.#call((cluster) => configureTopic(cluster, topic, settings, { isNew: true }));
+  }
+
+  alterTopic(topic: string, settings: TopicSettings): Promise<TopicChange> {
+    return this.#call((cluster) => configureTopic(cluster, topic, settings, { isNew: false }));
+  }
+
+  /** Deletes a topic's messages on every replica, and every group's offsets in it. No group may be reading it. */
+  deleteTopic(topic: string, options?: Execution): Promise<TopicDeletion> {
+    return this.#call((cluster) => deleteTopic(cluster, topic, options));
+  }
+
+  /** Reads some messages, by offset, time or key. No group's offsets move. */
+  browse(topic: string, options?: BrowseOptions): Promise<Browsed> {
+    return this.#call((cluster) => browse(cluster, topic, options));
   }
 
   /** Every group, with its lag in each of its topics. */
@@ -70,6 +129,16 @@ export class Admin implements AsyncDisposable {
   async redriveGroup(group: string, options?: RedriveOptions): Promise<RedriveResult> {
     checkOptions<RedriveOptions>('redriveGroup', options, { execute: A_FLAG });
     return this.#call((cluster) => redriveGroup(cluster, group, options?.execute ?? false));
+  }
+
+  /** Moves a group's offsets. None of its members may be reading those topics. */
+  resetGroup(group: string, options: ResetOptions): Promise<GroupReset> {
+    return this.#call((cluster) => resetGroup(cluster, group, options));
+  }
+
+  /** Forgets a group that has no members, so that it would start afresh. Its dead letters stay. */
+  deleteGroup(group: string, options?: Execution): Promise<GroupDeletion> {
+    return this.#call((cluster) => deleteGroup(cluster, group, options));
   }
 
   health(): Health {

@@ -1,8 +1,15 @@
 export type { ClientOptions, CloseOptions, Health, HealthProblem } from '@metaq/common/client';
 export { type ErrorCode, type Logger, MetaqError, type Partition } from '@metaq/common/protocol';
+export type { PlainMessage } from '@metaq/consumer/records';
 export { type Admin, createAdmin } from './admin.ts';
+export type { BrokerRemoval, RemoveBrokerOptions, ReplicaReload, ReplicaRemoval } from './broker-changes.ts';
 export type { BrokerInfo, ReplicaInfo } from './brokers.ts';
+export type { Browsed, BrowseOptions } from './browse.ts';
 export type { DrainOptions, DrainStatus } from './drain.ts';
+export type { GroupDeletion, GroupReset, OffsetMove, ResetOptions } from './group-changes.ts';
 export type { GroupDescription, GroupInfo, GroupMember, GroupPartition, GroupTopic } from './groups.ts';
+export { type Mirror, type MirrorOptions, startMirror } from './mirror.ts';
+export type { Point } from './offsets.ts';
 export type { RedriveOptions, RedrivePartition, RedriveResult } from './redrive.ts';
+export type { Execution, TopicChange, TopicDeletion, TopicSettings } from './topic-changes.ts';
 export type { PartitionInfo, TopicDescription, TopicInfo } from './topics.ts';

@@ -28,6 +28,8 @@ export interface TopicInfo {
 }
 
 export interface TopicDescription extends TopicInfo {
+  /** What `createTopic` and `alterTopic` have set. The rest comes from each broker's server.ini. */
+  settings: Record<string, string>;
   partitions: PartitionInfo[];
   /** Those that have offsets in it. */
   groups: string[];
@@ -51,7 +53,12 @@ export async function describeTopic(cluster: Cluster, topic: string): Promise<To
     groupsOf(cluster.registry, topic),
   ]);
   const partitions = partitionsOf(node, places, states);
-  return { ...summarize(topic, node, partitions), partitions, groups };
+  return {
+    ...summarize(topic, node, partitions),
+    settings: node.overrides?.values ?? {},
+    partitions,
+    groups,
+  };
 }
 
 export async function groupsOf(tree: Tree, topic: string): Promise<string[]> {

@@ -22,9 +22,12 @@ export interface ProducerOptions extends ClientOptions {
   compression?: 'none' | 'lz4' | 'gzip';
   /** `host:port` of brokers or of a TCP load balancer, in place of ZooKeeper. Keys and transactions are refused. */
   brokers?: readonly string[];
+  /** @internal A mirror's: the clusters that its messages have come through. */
+  via?: readonly string[];
 }
 
-export type ProducerSettings = Required<Omit<ProducerOptions, 'brokers'>> & Pick<ProducerOptions, 'brokers'>;
+export type ProducerSettings = Required<Omit<ProducerOptions, 'brokers' | 'via'>> &
+  Pick<ProducerOptions, 'brokers'> & { via?: readonly string[] };
 
 const ZOOKEEPER_OPTIONS = ['zookeeper', 'sessionTimeoutMs'] as const;
 const NAMED_SELECTORS = oneOf('round-robin', 'sticky');
@@ -40,6 +43,7 @@ export function readProducerOptions(options: ProducerOptions | undefined): Produ
     onUnknown: oneOf('reroute', 'wait'),
     compression: oneOf('none', 'lz4', 'gzip'),
     brokers: SOME_ADDRESSES,
+    via: { expected: 'a list of cluster ids', accepts: Array.isArray },
   });
   const { brokers, compression = 'none' } = options ?? {};
   const needless = brokers && ZOOKEEPER_OPTIONS.find((name) => options?.[name] !== undefined);
@@ -55,6 +59,7 @@ export function readProducerOptions(options: ProducerOptions | undefined): Produ
     ...common,
     compression,
     brokers,
+    via: options?.via,
     selector: options?.selector ?? 'round-robin',
     deliveryTimeoutMs: options?.deliveryTimeoutMs ?? 30_000,
     maxBufferBytes: options?.maxBufferBytes ?? 256 * MIB,

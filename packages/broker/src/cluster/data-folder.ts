@@ -1,4 +1,4 @@
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { MetaqError, messageOf, quote } from '@metaq/common/protocol';
 import type { TopicOverrides } from '@metaq/common/registry';
 import type { SystemSettings } from '../config/index.ts';
@@ -78,8 +78,8 @@ export class DataFolder {
     return join(base, this.#name);
   }
 
-  topicFolder({ storedId, dataPath }: Pick<StoredTopic, 'storedId' | 'dataPath'>): string {
-    return join(dataPath === undefined ? this.path : this.under(dataPath), 'topics', String(storedId));
+  topicFolder(topic: Pick<StoredTopic, 'storedId' | 'dataPath'>): string {
+    return topicFolderIn(this.path, topic);
   }
 
   async write(stamp: Stamp): Promise<void> {
@@ -90,6 +90,13 @@ export class DataFolder {
   close(): Promise<void> {
     return this.#lock.close();
   }
+}
+
+export function topicFolderIn(
+  folder: string,
+  { storedId, dataPath }: Pick<StoredTopic, 'storedId' | 'dataPath'>,
+): string {
+  return join(dataPath === undefined ? folder : join(dataPath, basename(folder)), 'topics', String(storedId));
 }
 
 export function startRefused(message: string): MetaqError {

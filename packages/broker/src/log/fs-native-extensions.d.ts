@@ -1,4 +1,4 @@
 declare module 'fs-native-extensions' {
-  /** Takes an exclusive lock on the whole file, owned by this descriptor. False if another holds it. */
-  export function tryLock(fd: number): boolean;
+  /** Takes a lock on the whole file, exclusive unless `shared`, and owned by this descriptor. False if another holds it. */
+  export function tryLock(fd: number, options?: { shared: boolean }): boolean;
 }

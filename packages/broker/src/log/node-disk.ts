@@ -44,7 +44,7 @@ export const nodeDisk: Disk = {
   },
 };
 
-class NodeFile implements DiskFile {
+export class NodeFile implements DiskFile {
   readonly #handle: FileHandle;
   readonly #isWriteThrough: boolean;
   /** A running average over the small write-through writes. */

@@ -196,8 +196,8 @@ export class OpenStore {
   }
 }
 
-async function recoverAll(
-  { disk, folder, journalFolder }: StoreOptions,
+export async function recoverAll(
+  { disk, folder, journalFolder }: Pick<StoreOptions, 'disk' | 'folder' | 'journalFolder'>,
   storage: Storage,
   notes: EndNotes,
   specs: readonly PartitionSpec[],

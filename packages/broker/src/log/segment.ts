@@ -58,6 +58,10 @@ export class Segment {
     return this.#waiting.length > 0;
   }
 
+  get waitingBytes(): number {
+    return this.#waiting.reduce((sum, { bytes }) => sum + bytes.length, 0);
+  }
+
   /** Makes `batch`, which lies at `position`, the segment's last. */
   extend(batch: Batch, position: number): void {
     this.lastTimeMs = Math.max(this.lastTimeMs, batch.appendTimeMs);

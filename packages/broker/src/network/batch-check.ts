@@ -11,6 +11,7 @@ import { z } from 'zod';
 const producerExtensions = z.strictObject({
   unpacked: z.int().positive().optional(),
   generation: z.int().positive().optional(),
+  via: z.array(z.string()).optional(),
   tags: z.union([z.array(z.string()), z.literal(true)]).optional(),
 });
 

@@ -1,12 +1,17 @@
 /** The commands of the admin client. Each area's own file is loaded when one of its commands runs. */
-import type { Command } from 'commander';
-import { wholeNumber } from '../arguments.ts';
+import { MAX_PARTITIONS_PER_BROKER } from '@metaq/common/protocol';
+import { type Command, Option } from 'commander';
+import { pairs, point, startingPoint, wholeNumber } from '../arguments.ts';
 import { examples, zooKeeperOption } from '../declaring.ts';
+
+const POINTS = 'an offset, a time, an age such as 24h, earliest or latest';
 
 export function addAdminCommands(program: Command): void {
   addBrokers(area(program, 'brokers', 'list the brokers and their replicas, or change them'));
   addTopics(area(program, 'topics', 'list the topics, or work with one'));
   addGroups(area(program, 'groups', 'list the groups with their lag, or work with one'));
+  addMirror(program);
+  addVerify(program);
 }
 
 function addBrokers(brokers: Command): void {
@@ -23,6 +28,34 @@ function addBrokers(brokers: Command): void {
     .option('--cancel', 'put the broker back in service')
     .addHelpText('after', examples('metaq brokers drain 2', 'metaq brokers drain 2 --cancel'))
     .action(async (brokerId, _, command) => (await load()).drain(brokerId, command.optsWithGlobals()));
+
+  const changes = () => import('./broker-changes.ts');
+  brokers
+    .command('remove')
+    .description('take a broker that is drained and stopped out of the cluster')
+    .argument('<brokerId>', 'the broker', wholeNumber(0))
+    .option('--accept-data-loss', 'remove it though it has not been drained, and give up its messages')
+    .addOption(executeOption())
+    .addHelpText('after', examples('metaq brokers remove 2', 'metaq brokers remove 2 --execute'))
+    .action(async (brokerId, _, command) => (await changes()).remove(brokerId, command.optsWithGlobals()));
+
+  brokers
+    .command('remove-replica')
+    .description('take a replica out of its set')
+    .argument('<brokerId>', 'the broker', wholeNumber(0))
+    .argument('<replicaId>', 'its replica', wholeNumber(0))
+    .addOption(executeOption())
+    .addHelpText('after', examples('metaq brokers remove-replica 0 2 --execute'))
+    .action(async (brokerId, replicaId, _, command) =>
+      (await changes()).removeReplica(brokerId, replicaId, command.optsWithGlobals()),
+    );
+
+  brokers
+    .command('reload')
+    .description('have each replica read its server.ini again, as SIGHUP does')
+    .argument('[brokerId]', 'only this broker', wholeNumber(0))
+    .addHelpText('after', examples('metaq brokers reload', 'metaq brokers reload 0'))
+    .action(async (brokerId, _, command) => (await changes()).reload(brokerId, command.optsWithGlobals()));
 }
 
 function addTopics(topics: Command): void {
@@ -37,6 +70,53 @@ function addTopics(topics: Command): void {
     .argument('<topic>')
     .addHelpText('after', examples('metaq topics describe orders'))
     .action(async (topic, _, command) => (await load()).describe(topic, command.optsWithGlobals()));
+
+  const changes = () => import('./topic-changes.ts');
+  withSettings(topics.command('create'))
+    .description('create a topic on every broker')
+    .addHelpText('after', examples('metaq topics create orders --partitions 4 --set deletePolicy=delete,30d'))
+    .action(async (topic, _, command) => (await changes()).create(topic, command.optsWithGlobals()));
+
+  withSettings(topics.command('alter'))
+    .description('grow a topic, or change its settings')
+    .option(
+      '--unset <key>',
+      'hand a setting back to server.ini; may be repeated',
+      (key, earlier: string[] = []) => [...earlier, key],
+    )
+    .addHelpText(
+      'after',
+      examples('metaq topics alter orders --partitions 8', 'metaq topics alter orders --unset deletePolicy'),
+    )
+    .action(async (topic, _, command) => (await changes()).alter(topic, command.optsWithGlobals()));
+
+  topics
+    .command('delete')
+    .description("delete a topic's messages, and every group's offsets in it")
+    .argument('<topic>')
+    .addOption(executeOption())
+    .addHelpText('after', examples('metaq topics delete orders', 'metaq topics delete orders --execute'))
+    .action(async (topic, _, command) => (await changes()).remove(topic, command.optsWithGlobals()));
+
+  topics
+    .command('browse')
+    .description('show some messages, by offset, time or key')
+    .argument('<topic>')
+    .option('--from <start>', `${POINTS}; latest shows the last ones (default: earliest)`, point)
+    .option('-p, --partition <partition>', 'only this one, such as 0-1')
+    .option('-k, --key <key>', 'only messages with this key')
+    .option('-n, --limit <count>', 'how many (default: 20)', wholeNumber(1, 1000))
+    .addHelpText(
+      'after',
+      examples(
+        'metaq topics browse orders --from latest',
+        'metaq topics browse orders --partition 0-1 --from 1200 --limit 1 --json',
+        'metaq topics browse orders --key customer-42 --from 2h',
+      ),
+    )
+    .action(async (topic, _, command) =>
+      (await import('./browse.ts')).browse(topic, command.optsWithGlobals()),
+    );
 }
 
 function addGroups(groups: Command): void {
@@ -52,15 +132,87 @@ function addGroups(groups: Command): void {
     .addHelpText('after', examples('metaq groups describe billing'))
     .action(async (group, _, command) => (await load()).describe(group, command.optsWithGlobals()));
 
+  const changes = () => import('./group-changes.ts');
+  groups
+    .command('reset')
+    .description('move the offsets of a group whose consumers are stopped')
+    .argument('<group>')
+    .requiredOption('--to <point>', POINTS, point)
+    .option('-t, --topic <topic>', 'only this topic')
+    .option('-p, --partition <partition>', 'only this partition, such as 0-1')
+    .addOption(executeOption())
+    .addHelpText(
+      'after',
+      examples(
+        'metaq groups reset billing --to 24h',
+        'metaq groups reset billing --topic orders --partition 0-1 --to 1200 --execute',
+      ),
+    )
+    .action(async (group, _, command) => (await changes()).reset(group, command.optsWithGlobals()));
+
+  groups
+    .command('delete')
+    .description('forget a group whose consumers are stopped')
+    .argument('<group>')
+    .addOption(executeOption())
+    .addHelpText('after', examples('metaq groups delete billing --execute'))
+    .action(async (group, _, command) => (await changes()).remove(group, command.optsWithGlobals()));
+
   groups
     .command('redrive')
     .description("deliver a group's dead letters again, to that group only")
     .argument('<group>')
-    .option('--execute', 'do it, and not only show what it would do')
+    .addOption(executeOption())
     .addHelpText('after', examples('metaq groups redrive billing', 'metaq groups redrive billing --execute'))
     .action(async (group, _, command) =>
       (await import('./redrive.ts')).redrive(group, command.optsWithGlobals()),
     );
+}
+
+function addMirror(program: Command): void {
+  program
+    .command('mirror')
+    .description('copy topics to another cluster, until stopped')
+    .argument('<topics...>', 'names, or patterns in which * is any text')
+    .addOption(zooKeeperOption())
+    .requiredOption('--to <address>', "the other cluster's ZooKeeper")
+    .option(
+      '-g, --group <group>',
+      "mirrors in one group share the work (default: metaq-mirror.<the target's id>)",
+    )
+    .option(
+      '--from <start>',
+      'earliest, latest or a time, unless the group has a place (default: earliest)',
+      startingPoint,
+    )
+    .option('--json', 'print the final count as JSON')
+    .addHelpText('after', examples("metaq mirror orders 'audit.*' -z east:2181/metaq --to west:2181/metaq"))
+    .action(async (topics, options) => (await import('../commands/mirror.ts')).mirror(topics, options));
+}
+
+function addVerify(program: Command): void {
+  program
+    .command('verify')
+    .description('check every message in the data folder of a stopped broker, and change nothing')
+    .argument('<folder>', 'such as data/broker-0')
+    .option('--json', 'print JSON')
+    .addHelpText('after', examples('metaq verify data/broker-0'))
+    .action(async (folder, options) => (await import('../commands/verify.ts')).verify(folder, options));
+}
+
+function withSettings(command: Command): Command {
+  return command
+    .argument('<topic>')
+    .option('-p, --partitions <count>', 'on each broker', wholeNumber(1, MAX_PARTITIONS_PER_BROKER))
+    .option(
+      '--set <key=value>',
+      'a key of a [topic] section, which goes before server.ini; may be repeated',
+      pairs,
+    );
+}
+
+function executeOption(): Option {
+  return new Option('--execute', 'do it, and not only show what it would do');
 }
 
 /** Its subcommands take its options too, through `optsWithGlobals`. */

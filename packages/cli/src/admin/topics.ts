@@ -23,9 +23,11 @@ function showTopics(topics: TopicInfo[]): string {
   });
 }
 
-function showTopic(topic: TopicDescription): string {
+export function showTopic(topic: TopicDescription): string {
+  const settings = Object.entries(topic.settings);
   return page(
     showTopics([topic]),
+    settings.length > 0 && table(settings, { SETTING: ([key]) => key, VALUE: ([, value]) => value }),
     table(topic.partitions, {
       PARTITION: ({ partition }) => partition,
       WRITABLE: ({ writable }) => (writable ? 'yes' : 'no'),

@@ -1,7 +1,7 @@
-import { isPlainObject, MetaqError, messageOf, packValue, quote, unpackValue } from '@metaq/common/protocol';
+import { isPlainObject, MetaqError, messageOf, quote, unpackValue } from '@metaq/common/protocol';
 import type { Message } from '@metaq/consumer';
+import { plainMessage, showAsJson } from '@metaq/consumer/records';
 import type { OutgoingMessage } from '@metaq/producer';
-import { readValue, showAsJson } from './text-lines.ts';
 
 const CARRIED_FIELDS = ['id', 'key', 'tag', 'headers'] as const;
 const KNOWN_FIELDS = new Set([
@@ -17,21 +17,7 @@ const STRING_OR_NUMBER = /"[^"]*"|-?\d[\d.e+-]*/gi;
 
 /** The line that `consume --json` prints, from which {@link messageOfJson} gets the same value back. */
 export function jsonOfMessage(message: Message): string {
-  const { topic, partition, offset, timestamp, id, key, tag, headers } = message;
-  const value = readValue(message);
-  const fields = { topic, partition, offset, timestamp, id, key, tag, headers, value };
-  if (Buffer.isBuffer(value)) {
-    return JSON.stringify({ ...fields, value: undefined, valueBase64: value.toString('base64') });
-  }
-  if (fitsJson(value)) return JSON.stringify(fields);
-  return showAsJson({ ...fields, valuePacked: packValue(value) });
-}
-
-function fitsJson(value: unknown): boolean {
-  if (typeof value === 'number') return Number.isFinite(value) && !Object.is(value, -0);
-  if (Array.isArray(value)) return value.every(fitsJson);
-  if (isPlainObject(value)) return Object.values(value).every(fitsJson);
-  return typeof value === 'string' || typeof value === 'boolean' || value === null;
+  return JSON.stringify(plainMessage(message));
 }
 
 /** Reads a line of `produce --json`. The producer checks the fields' types and sizes. */

@@ -1,24 +1,7 @@
 import type { Message } from '@metaq/consumer';
+import { readValue, showAsJson } from '@metaq/consumer/records';
 
 const NEWLINE = Buffer.from('\n');
-
-/** A value that cannot be decoded is shown as its bytes, so that it holds up nothing behind it. */
-export function readValue(message: Message): unknown {
-  try {
-    return message.value;
-  } catch {
-    return message.bytes;
-  }
-}
-
-/** JSON for people to read: bigints become digits in a string, bytes base64, and dates ISO 8601. */
-export function showAsJson(value: unknown): string {
-  return JSON.stringify(value, function (this: Record<string, unknown>, name, converted: unknown) {
-    const item = this[name];
-    if (Buffer.isBuffer(item)) return item.toString('base64');
-    return typeof item === 'bigint' ? String(item) : converted;
-  });
-}
 
 /** The values, one a line. Text and bytes go out as they are, but for a line feed, which is spelled `\n`. */
 export function textOfMessages(messages: Message[]): string | Buffer {

@@ -58,6 +58,8 @@ export interface BatchExtensions {
   release?: number;
   /** What a batch in a broker's staging logs means there. */
   staged?: unknown;
+  /** The ids of the clusters that mirrors have brought these records through, the first first. */
+  via?: readonly string[];
   /** Every tag among the records. Absent when there are none; `true` when they are too many to list. */
   tags?: string[] | true;
 }

@@ -34,6 +34,18 @@ const SHORT_TEXT = 48;
 const goodTags = new Set<string>();
 const MAX_GOOD_TAGS = 1024;
 
+/** A value as a record holds it, to be written again byte for byte. */
+export class StoredValue {
+  /** The part of a record's flags that says how to read the bytes. */
+  readonly kind: number;
+  readonly bytes: Buffer;
+
+  constructor(kind: number, bytes: Buffer) {
+    this.kind = kind;
+    this.bytes = bytes;
+  }
+}
+
 /** A message that has been checked and measured. It shares a value's bytes until it is written. */
 export class RecordDraft {
   readonly key: string | undefined;
@@ -54,10 +66,14 @@ export class RecordDraft {
       this.#flags = STRING_VALUE;
       this.#value = value;
       this.valueBytes = Buffer.byteLength(value);
+    } else if (value instanceof Uint8Array) {
+      this.#flags = BYTES_VALUE;
+      this.#value = value;
+      this.valueBytes = value.length;
     } else {
-      const isBytes = value instanceof Uint8Array;
-      this.#flags = isBytes ? BYTES_VALUE : PACKED_VALUE;
-      this.#value = isBytes ? value : packValue(value, maxValueBytes);
+      const isStored = value instanceof StoredValue;
+      this.#flags = isStored ? value.kind : PACKED_VALUE;
+      this.#value = isStored ? value.bytes : packValue(value, maxValueBytes);
       this.valueBytes = this.#value.length;
     }
     if (this.valueBytes > maxValueBytes) throw messageTooLarge(this.valueBytes, maxValueBytes);

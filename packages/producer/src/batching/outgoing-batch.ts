@@ -269,6 +269,8 @@ export class OutgoingBatch {
   #extensions(): BatchExtensions | undefined {
     const generation = this.#generation;
     const tags = this.#tags;
+    const { via } = this.#context.settings;
+    if (via) return { via, ...(generation !== undefined && { generation }), ...(tags && { tags }) };
     if (generation === undefined) return tags && { tags };
     return tags ? { generation, tags } : { generation };
   }

@@ -1,0 +1,171 @@
+import { A_FLAG, A_STRING, type Cluster, checkOptions } from '@metaq/common/client';
+import { checkName, MetaqError, type Partition, quote } from '@metaq/common/protocol';
+import {
+  codecs,
+  isRefused,
+  type Operation,
+  paths,
+  removeTree,
+  repeatIfLost,
+  type Tree,
+} from '@metaq/common/registry';
+import { describeGroup, type GroupInfo } from './groups.ts';
+import { describeLogs, type LogState } from './logs.ts';
+import { checkGroup, readChildren, readTopic } from './nodes.ts';
+import { A_POINT, chosen, offsetsAt, type Point } from './offsets.ts';
+import { type Position, Positions } from './positions.ts';
+import type { Execution } from './topic-changes.ts';
+
+export interface ResetOptions extends Execution {
+  to: Point;
+  /** By default, all that the group has read. With it, the group need not exist yet. */
+  topic?: string;
+  partition?: Partition;
+}
+
+export interface OffsetMove {
+  topic: string;
+  partition: Partition;
+  /** `null` where the group has no place yet. */
+  from: number | null;
+  to: number;
+}
+
+export interface GroupReset {
+  group: string;
+  executed: boolean;
+  moves: OffsetMove[];
+  /** How many stored messages the group will read again, and how many it will never read. */
+  replayed: number;
+  skipped: number;
+}
+
+export interface GroupDeletion extends GroupInfo {
+  executed: boolean;
+}
+
+/** What a group keeps for each topic. */
+const BRANCHES = ['starts', 'offsets', 'owners', 'attempts', 'redrives', 'redriven'];
+/** Well within what one ZooKeeper request can hold, with the longest names. */
+const MOVES_PER_TRANSACTION = 200;
+
+export async function resetGroup(
+  cluster: Cluster,
+  group: string,
+  options: ResetOptions,
+): Promise<GroupReset> {
+  const rules = { to: A_POINT, topic: A_STRING, partition: A_STRING, execute: A_FLAG };
+  checkOptions<ResetOptions>('resetGroup', options, rules);
+  if (options?.to === undefined) throw new MetaqError('INVALID_OPTION', 'resetGroup needs the option to.');
+  const { registry } = cluster;
+  const positions = await positionsToReset(registry, group, options);
+  await checkIdle(registry, group, [...new Set(positions.map(({ topic }) => topic))]);
+
+  const logs = new Map<Position, LogState>();
+  for (const [position, state] of await describeLogs(cluster, positions)) {
+    if (typeof state === 'string') throw new MetaqError('BROKER_UNAVAILABLE', `Nothing was reset. ${state}`);
+    logs.set(position, state);
+  }
+  const targets = await offsetsAt(cluster, logs, options.to);
+  const reset: GroupReset = { group, executed: options.execute === true, moves: [], replayed: 0, skipped: 0 };
+  for (const position of positions) {
+    const { topic, partition, offset } = position;
+    const to = targets.get(position) as number;
+    const distance = to - Math.max(offset ?? to, (logs.get(position) as LogState).startOffset);
+    reset[distance < 0 ? 'replayed' : 'skipped'] += Math.abs(distance);
+    reset.moves.push({ topic, partition, from: offset ?? null, to });
+  }
+  if (options.execute) await move(registry, group, reset.moves);
+  return reset;
+}
+
+export async function deleteGroup(
+  cluster: Cluster,
+  group: string,
+  options?: Execution,
+): Promise<GroupDeletion> {
+  checkOptions<Execution>('deleteGroup', options, { execute: A_FLAG });
+  const { registry } = cluster;
+  const { members: _, partitions: __, ...info } = await describeGroup(cluster, group);
+  await checkIdle(registry, group);
+  if (!options?.execute) return { ...info, executed: false };
+  // ZooKeeper refuses this if a member has joined since the check.
+  await repeatIfLost(() => registry.remove(paths.members(group))).catch((error) => {
+    if (!isRefused(error, 'no-node')) throw isRefused(error, 'not-empty') ? active(group) : error;
+  });
+  // First, since a start stands in for each offset that is missing.
+  await removeTree(registry, paths.starts(group));
+  await removeTree(registry, paths.group(group));
+  return { ...info, executed: true };
+}
+
+/** Refuses a group that has a member: one that reads any of `topics`, if they are given. */
+export async function checkIdle(tree: Tree, group: string, topics?: readonly string[]): Promise<void> {
+  for (const [consumerId, member] of await readChildren(tree, paths.members(group), codecs.member)) {
+    if (!topics || member.topics.some((topic) => topics.includes(topic))) throw active(group, consumerId);
+  }
+}
+
+export async function forgetTopic(tree: Tree, group: string, topic: string): Promise<void> {
+  for (const branch of BRANCHES)
+    await removeTree(tree, paths.child(paths.child(paths.group(group), branch), topic));
+}
+
+async function positionsToReset(
+  tree: Tree,
+  group: string,
+  { topic, partition, to }: ResetOptions,
+): Promise<Position[]> {
+  const positions = new Positions(tree);
+  if (topic !== undefined) {
+    checkName('group', group);
+    await readTopic(tree, topic);
+    return chosen(await positions.inTopic(group, topic), topic, partition);
+  }
+  await checkGroup(tree, group);
+  const topics = await positions.ofGroup(group);
+  const [only] = topics.keys();
+  if (only === undefined || (topics.size > 1 && (partition !== undefined || typeof to === 'number')))
+    throw new MetaqError(
+      'INVALID_OPTION',
+      `Group ${quote(group)} reads ${topics.size} topics. Name the one to reset.`,
+    );
+  return chosen([...topics.values()].flat(), only, partition);
+}
+
+async function move(tree: Tree, group: string, moves: readonly OffsetMove[]): Promise<void> {
+  for (const topic of new Set(moves.map(({ topic }) => topic)))
+    await Promise.all([tree.ensure(paths.offsets(group, topic)), tree.ensure(paths.owners(group, topic))]);
+  for (let first = 0; first < moves.length; first += MOVES_PER_TRANSACTION) {
+    const some = moves.slice(first, first + MOVES_PER_TRANSACTION);
+    await repeatIfLost(async () => {
+      const operations = await Promise.all(some.map((each) => operationsFor(tree, group, each)));
+      await tree.transact(operations.flat());
+    }).catch((error) => {
+      throw isRefused(error, 'node-exists') ? active(group) : error;
+    });
+  }
+}
+
+/** Holding the owner's node for an instant makes the move fail if a member has claimed the partition meanwhile. */
+async function operationsFor(
+  tree: Tree,
+  group: string,
+  { topic, partition, to }: OffsetMove,
+): Promise<Operation[]> {
+  const owner = paths.owner(group, topic, partition);
+  const path = paths.offset(group, topic, partition);
+  const attempts = paths.attempts(group, topic, partition);
+  const [hasOffset, hasAttempts] = await Promise.all([tree.read(path), tree.read(attempts)]);
+  return [
+    { type: 'create', path: owner },
+    { type: hasOffset ? 'write' : 'create', path, data: codecs.offset.encode(to) },
+    ...(hasAttempts ? [{ type: 'remove', path: attempts } as const] : []),
+    { type: 'remove', path: owner },
+  ];
+}
+
+function active(group: string, consumerId?: string): MetaqError {
+  const who = consumerId === undefined ? 'a member' : `the member ${quote(consumerId)}`;
+  return new MetaqError('GROUP_ACTIVE', `Group ${quote(group)} has ${who}. Stop its consumers first.`);
+}

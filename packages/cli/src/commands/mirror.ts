@@ -1,0 +1,33 @@
+import { type MirrorOptions, startMirror } from '@metaq/admin';
+import { quote } from '@metaq/common/protocol';
+import { counted } from '../admin/table.ts';
+import { stopRequested, unlessStopped } from '../stop-signal.ts';
+import { print, tell } from '../terminal.ts';
+
+interface CommandOptions extends Pick<MirrorOptions, 'group' | 'from'> {
+  zookeeper?: string;
+  to: string;
+  json?: boolean;
+}
+
+const PROGRESS_MS = 5000;
+
+export async function mirror(
+  topics: string[],
+  { zookeeper, to, group, from, json }: CommandOptions,
+): Promise<void> {
+  const stop = stopRequested();
+  const starting = startMirror({ source: { zookeeper }, target: { zookeeper: to }, topics, group, from });
+  const running = await unlessStopped(starting, stop);
+  tell(`Mirroring in the group ${quote(running.group)}.`);
+  let told = 0;
+  const progress = setInterval(() => {
+    if (running.copied > told) tell(`${counted(running.copied, 'message')} copied.`);
+    told = running.copied;
+  }, PROGRESS_MS);
+  await stop;
+  clearInterval(progress);
+  await running.close();
+  const { copied } = running;
+  print(json ? JSON.stringify({ group: running.group, copied }) : `${counted(copied, 'message')} copied.`);
+}
