@@ -1,14 +1,15 @@
-// `npm run simulate -- [seeds] [first seed]`
-import { loadSimulator } from '../test/simulation/load.js';
+// `npm run simulate -- [keys] [seeds] [first seed]`: replication, or with `keys` the order of keys.
 
 const STRIDE = 5000;
 
-const [count = 1000, firstSeed = 1] = process.argv.slice(2).map(Number);
+const isOfKeys = process.argv[2] === 'keys';
+const [count = 1000, firstSeed = 1] = process.argv.slice(isOfKeys ? 3 : 2).map(Number);
 if (![count, firstSeed].every((number) => Number.isSafeInteger(number) && number > 0)) {
-  console.error('Usage: npm run simulate -- [seeds] [first seed]');
+  console.error('Usage: npm run simulate -- [keys] [seeds] [first seed]');
   process.exit(2);
 }
 
+const { loadSimulator } = await import(`../test/${isOfKeys ? 'key-' : ''}simulation/load.js`);
 const { simulate } = await loadSimulator();
 const counts = {};
 let failure;
@@ -20,7 +21,9 @@ for (let done = 0; done < count && !failure; done += STRIDE) {
 
 if (failure) {
   console.log(`${failure.trace.join('\n')}\n\n${failure.error.stack}`);
-  console.log(`Seed ${failure.seed} failed. To run it again: npm run simulate -- 1 ${failure.seed}`);
+  console.log(
+    `Seed ${failure.seed} failed. To run it again: npm run simulate -- ${isOfKeys ? 'keys ' : ''}1 ${failure.seed}`,
+  );
   process.exitCode = 1;
 } else {
   for (const event of Object.keys(counts).sort())

@@ -4,13 +4,16 @@ import { join } from 'node:path';
 import { build } from 'tsdown';
 
 /** Bundles the simulator with the replication core, and loads it. `transform` may change each file's source. */
-export async function loadSimulator(transform = () => undefined) {
+export async function loadSimulator(
+  transform = () => undefined,
+  entry = join(import.meta.dirname, 'simulation.ts'),
+) {
   const cache = join(import.meta.dirname, '../../node_modules/.cache');
   await mkdir(cache, { recursive: true });
   const outDir = await mkdtemp(join(cache, 'simulator-'));
   try {
     await build({
-      entry: join(import.meta.dirname, 'simulation.ts'),
+      entry,
       plugins: [{ name: 'change', transform }],
       ...{ outDir, format: 'cjs', config: false, dts: false, logLevel: 'silent' },
     });

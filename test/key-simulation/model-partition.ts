@@ -1,0 +1,123 @@
+import { KeyHistory } from '@metaq/common/protocol';
+import { withSeals } from '../../packages/broker/src/keys/layout-changes.ts';
+import { nextSealStep } from '../../packages/broker/src/keys/sealing.ts';
+import { ProducerTable } from '../../packages/broker/src/log/producer-table.ts';
+import { Seals } from '../../packages/broker/src/log/seals.ts';
+import { type Message, StaleView, type World } from './world.ts';
+
+/** A batch, which here always takes up one offset. A seal has no messages. */
+export interface Entry {
+  generation: number;
+  messages?: Message[];
+  producerId?: number;
+  sequence?: number;
+  lowestAwaited?: number;
+}
+
+export type Answer = 'stored' | 'KEYS_MOVED' | 'OUT_OF_SEQUENCE' | 'unknown';
+
+/** One partition of a replica set, as whichever replica leads it sees it. */
+export class ModelPartition {
+  readonly name: string;
+  readonly entries: Entry[] = [];
+  seals = new Seals();
+  committedEnd = 0;
+  startOffset = 0;
+  readonly #world: World;
+  #view: StaleView;
+  #producers = new ProducerTable([]);
+  #waiters: { offset: number; answer: Answer; reply(answer: Answer): void }[] = [];
+  /** The uncommitted tail of a former leader, which may lead again while nothing more is committed. */
+  #formerTail: Entry[] | undefined;
+  /** Writes to the registry that are on their way, perhaps from a leader that is gone. */
+  readonly #writes: (() => void)[] = [];
+
+  constructor(world: World, name: string) {
+    this.#world = world;
+    this.name = name;
+    this.#view = new StaleView(world);
+  }
+
+  get isUp(): boolean {
+    return this.#world.live.has(this.name.split('-')[0]);
+  }
+
+  produce(entry: Entry, reply: (answer: Answer) => void): void {
+    const original = this.#producers.originalOf(entry);
+    const seal = this.seals.against(entry.generation);
+    if (original !== undefined) {
+      if (seal) this.#world.note('duplicates answered after a seal');
+      this.#waiters.push({ offset: original, answer: 'stored', reply });
+    } else if (seal) this.#waiters.push({ offset: seal[1], answer: 'KEYS_MOVED', reply });
+    else {
+      try {
+        this.#producers.checkSequence(entry);
+      } catch (error) {
+        if (error.code !== 'OUT_OF_SEQUENCE') throw error;
+        reply('OUT_OF_SEQUENCE');
+        return;
+      }
+      this.#waiters.push({ offset: this.#append(entry), answer: 'stored', reply });
+    }
+    this.#answer();
+  }
+
+  commit(): void {
+    const end = this.#world.random.int(this.committedEnd, this.entries.length);
+    if (end > this.committedEnd) this.#formerTail = undefined;
+    this.committedEnd = end;
+    this.#answer();
+  }
+
+  seal(): void {
+    this.#view.catchUp();
+    const history = KeyHistory.of(this.#view.node.keys);
+    const step = nextSealStep(history, this.name, this);
+    if (step?.action === 'append') this.#append({ generation: step.generation });
+    if (step?.action !== 'publish' || this.#writes.length > 1) return;
+    const offsets = new Map([[this.name, step.offset]]);
+    this.#writes.push(() => {
+      if (this.#world.changeKeys(({ keys }) => withSeals(keys, history.latest.generation, offsets)))
+        this.#world.note('seals published', `${this.name}@${step.offset}`);
+    });
+  }
+
+  landWrite(): void {
+    this.#writes.shift()?.();
+  }
+
+  changeLeader(): void {
+    const { random } = this.#world;
+    for (const { reply } of this.#waiters.splice(0)) reply('unknown');
+    const tail = this.entries.splice(this.committedEnd);
+    const isReturn = this.#formerTail !== undefined && random.chance(0.7);
+    const kept = isReturn ? this.#formerTail : tail.slice(0, random.int(0, tail.length));
+    this.#formerTail = tail;
+    if (tail.some((entry) => !entry.messages && !kept.includes(entry))) this.#world.note('seals cut off');
+    this.#world.note(isReturn ? 'former leaders back' : 'changes of leader', this.name);
+
+    this.seals.truncate(this.committedEnd);
+    this.seals = new Seals(this.seals.snapshot());
+    this.#producers.truncate(this.committedEnd);
+    this.#producers = new ProducerTable(this.#producers.snapshot(0));
+    for (const entry of kept) this.#append(entry);
+  }
+
+  expire(): void {
+    this.startOffset = this.#world.random.int(this.startOffset, this.committedEnd);
+  }
+
+  #append(entry: Entry): number {
+    const baseOffset = this.entries.push(entry) - 1;
+    if (entry.messages) this.#producers.record({ ...entry, baseOffset, appendTimeMs: 0 });
+    else this.seals.record(entry.generation, baseOffset);
+    return baseOffset;
+  }
+
+  #answer(): void {
+    const isDue = ({ offset }) => offset < this.committedEnd;
+    const due = this.#waiters.filter(isDue);
+    this.#waiters = this.#waiters.filter((waiter) => !isDue(waiter));
+    for (const { answer, reply } of due) reply(answer);
+  }
+}
