@@ -10,7 +10,7 @@ import { MAX_DEAD_LETTERS_IN_A_ROW } from '../packages/consumer/src/delivery/ret
 import { batchOf } from './support/batches.ts';
 import { startCommand } from './support/command.ts';
 import { topicScene } from './support/consumers.ts';
-import { topicOn } from './support/embedded-broker.ts';
+import { brokerSite, topicOn } from './support/embedded-broker.ts';
 import { until } from './support/registry.ts';
 
 const QUICK = { attempts: 3, backoffMs: 1 };
@@ -197,6 +197,31 @@ describe.concurrent('a bad message', () => {
   );
 });
 
+test.concurrent('dead letters are taken and kept, whatever server.ini says of other topics', async (context) => {
+  const site = await brokerSite(context);
+  const system = { deletePolicy: 'delete,1s', deleteWhen: '* * * * * ?', retentionBytes: 1 << 20 };
+  const { connect } = await site.start({
+    system,
+    topics: { orders: { deletePolicy: 'delete,1' }, brief: {} },
+  });
+  const scene = await topicScene(context, site.zookeeper, 'orders');
+  await scene.send(1);
+  for (const deadLetter of [undefined, 'own name', 'brief']) {
+    const { events } = await scene.join({ group: deadLetter ?? 'orders' }, failAt(0), {
+      deadLetter,
+      retry: QUICK,
+    });
+    await until(() => expect(events.deadLetter).toHaveLength(1));
+  }
+  const connection = await connect();
+  const startOf = async (topic) => {
+    const partitions = [[(await topicOn(connection, topic)).topicId, 0]];
+    return (await connection.request('offsets', { partitions, at: 'earliest' })).reply.offsets[0];
+  };
+  await until(async () => expect(await startOf('brief')).toBe(1));
+  expect([await startOf('orders.dead-letters'), await startOf('own name')]).toEqual([0, 0]);
+});
+
 describe.concurrent('keys', () => {
   test.for([1, 10])(
     'H2: a key waits for its retries through a restart, at concurrency %i',
@@ -359,6 +384,18 @@ describe.concurrent('redrive', () => {
     await until(async () => expect(await scene.redrive()).toMatchObject({ letters: 0, pending: 0 }));
     expect(seen.own.slice(3)).toEqual(seen.own.slice(0, 3));
     expect(seen.other).toHaveLength(3);
+  });
+
+  test('it brings back a letter that lies below what a transaction has acknowledged', async (context) => {
+    const scene = await sceneOf(context);
+    await scene.send(2);
+    await scene.join({}, (message, { isRedriven }) => {
+      if (message.offset === 1) return scene.producer.transaction((tx) => tx.ack(message));
+      return isRedriven || refuse();
+    });
+    await scene.committed(2);
+    await scene.redrive();
+    await until(() => expect(scene.handled()).toEqual([0, 1, 0]));
   });
 
   test('it waits for a member, goes on after a handover, and a letter may fail again', async (context) => {

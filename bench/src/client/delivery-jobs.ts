@@ -44,6 +44,7 @@ async function settleRate(
     if (settled === count) endMs = performance.now();
   };
   consumer.on('deadLetter', settle);
+  consumer.on('lost', () => console.error('The consumer lost its partition, so messages will come twice.'));
   const handler: Handler = async (message, handlerContext) => {
     await work(message, handlerContext);
     settle(message);
@@ -51,7 +52,8 @@ async function settleRate(
   await consumer.subscribe(context.topic, handler, options);
   await until('every message to be settled', () => settled >= count);
   await consumer.close();
-  if (times.some((each) => each !== 1)) throw new Error('A message was missed, or settled twice.');
+  const wrong = times.findIndex((each) => each !== 1);
+  if (wrong >= 0) throw new Error(`The message at offset ${wrong} was settled ${times[wrong]} times.`);
   return ((count - warmUp) * 1000) / (endMs - startMs);
 }
 

@@ -3,6 +3,7 @@ import { MetaqError } from '@metaq/common/protocol';
 import { paths } from '@metaq/common/registry';
 import { createProducer, type Producer, type SendResult } from '@metaq/producer';
 import type { Message } from '../message.ts';
+import { createDeadLetterTopic } from './dead-letter-topic.ts';
 import { deadLetterOf, type Obituary } from './letter.ts';
 
 /** Writes a consumer's dead letters, through a producer that it opens for the first. */
@@ -17,6 +18,12 @@ export class DeadLetters {
   constructor(cluster: Cluster, settings: ClientSettings) {
     this.#cluster = cluster;
     this.#settings = settings;
+  }
+
+  /** Creates a topic of the application's naming early, before a reader of it can make it an ordinary one. */
+  reserve(topic: string): void {
+    // The first letter tries again, and reports a failure.
+    createDeadLetterTopic(this.#cluster, topic).catch(() => {});
   }
 
   /** Resolves once it is durable. */
@@ -45,6 +52,7 @@ export class DeadLetters {
 
   /** The group lists the topic before the first letter, so that a redrive knows where to look. */
   async #prepare(topic: string, group: string | undefined): Promise<void> {
+    await createDeadLetterTopic(this.#cluster, topic);
     if (group !== undefined) await this.#cluster.registry.ensure(paths.deadLetterTopic(group, topic));
   }
 

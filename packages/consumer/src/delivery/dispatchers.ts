@@ -3,6 +3,7 @@ import { paths } from '@metaq/common/registry';
 import type { Events } from '../events.ts';
 import type { ConsumerSettings } from '../options.ts';
 import type { Delivery } from '../subscription.ts';
+import { ClaimKeeper } from './claim-keeper.ts';
 import { CrashWatch, type CrashWatchHost } from './crash-watch.ts';
 import { DeadLetters } from './dead-letters.ts';
 import { Dispatcher } from './dispatcher.ts';
@@ -42,6 +43,7 @@ export class Dispatchers {
     const { group, logger } = this.#settings;
     const { turns, mark } = this;
     const shared = { group, logger, turns, mark, events: this.#events, deadLetters: this.#deadLetters };
+    if (settings.deadLetter !== undefined) this.#deadLetters.reserve(settings.deadLetter);
     const brakes = new Map<string, Brake>();
     return (reader) => {
       const brake = brakes.get(reader.claim.topic) ?? new Brake();
@@ -54,7 +56,7 @@ export class Dispatchers {
     return this.#deadLetters.close();
   }
 
-  #legacyOf({ claim, fetcher }: PartitionReader): Legacy | undefined {
+  #legacyOf({ claim, fetcher, keeper }: PartitionReader): Legacy | undefined {
     const { group, logger } = this.#settings;
     const { session } = this.#cluster.registry;
     if (group === undefined || !session) return undefined;
@@ -63,6 +65,7 @@ export class Dispatchers {
     const redrive = new Redrive(claim, session, paths.redriven(...names), {
       group,
       fetcher,
+      keeper: new ClaimKeeper(claim, keeper.clusterId, 'a redriven message, whose offset lies behind'),
       logger,
       events: this.#events,
     });

@@ -65,7 +65,8 @@ export class Errand {
 
   /** Lets go of the messages below `offset`, and says whether it had any. */
   finishBelow(offset: number): boolean {
-    if (offset <= this.offset) return false;
+    // A redriven message lies below it from the start.
+    if (this.redriven || offset <= this.offset) return false;
     while (!this.isFinished && (this.part.messages.at(-1) as KeptMessage).offset < offset) this.finishPart();
     if (this.isFinished) return true;
     const part = this.#parts.pop() as Part;

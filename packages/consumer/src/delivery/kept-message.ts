@@ -14,11 +14,10 @@ export class KeptMessage {
 
   constructor(message: Message) {
     const { origin, position } = recordOf(message);
-    const { producerId, firstNumber, appendTimeMs } = origin.batch;
     this.offset = message.offset;
     this.key = message.key;
     this.#record = origin.records.toString('latin1', position, recordEnd(origin.records, position));
-    this.#origin = withRecords({ ...origin, batch: { producerId, firstNumber, appendTimeMs } }, NO_RECORDS);
+    this.#origin = detached(origin);
   }
 
   get bytes(): number {
@@ -32,7 +31,26 @@ export class KeptMessage {
 }
 
 const NO_RECORDS = Buffer.alloc(0);
+const detachedOrigins = new WeakMap<Origin, Origin>();
 
-export function withRecords(origin: Origin, records: Buffer): Origin {
-  return { ...origin, records, memory: records.buffer, recordsPosition: records.byteOffset };
+/** The origin without the memory of its batch. */
+function detached(origin: Origin): Origin {
+  const known = detachedOrigins.get(origin);
+  if (known) return known;
+  const { producerId, firstNumber, appendTimeMs } = origin.batch;
+  const made = withRecords({ ...origin, batch: { producerId, firstNumber, appendTimeMs } }, NO_RECORDS);
+  detachedOrigins.set(origin, made);
+  return made;
+}
+
+export function withRecords({ topic, partition, keeper, batch }: Origin, records: Buffer): Origin {
+  return {
+    topic,
+    partition,
+    keeper,
+    batch,
+    records,
+    memory: records.buffer,
+    recordsPosition: records.byteOffset,
+  };
 }

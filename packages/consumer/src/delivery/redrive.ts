@@ -1,4 +1,4 @@
-import type { Feed, Fetcher } from '@metaq/common/client';
+import type { Feed, Fetcher, OffsetKeeper } from '@metaq/common/client';
 import { type Logger, messageOf, parsePartition, readLetterOrigin } from '@metaq/common/protocol';
 import {
   codecs,
@@ -19,6 +19,8 @@ import { messageOfLetter } from './letter.ts';
 export interface RedriveHost {
   group: string;
   fetcher: Fetcher;
+  /** What `tx.ack` finds behind a redriven message. */
+  keeper: OffsetKeeper;
   events: Events;
   logger: Logger;
 }
@@ -154,7 +156,7 @@ export class Redrive {
       onDrop: () => cursor.forgetBatch(),
       onError() {},
     });
-    const cursor = new Cursor(run, feed, offset, (gap) =>
+    const cursor = new Cursor({ ...placeOf(run), keeper: this.#host.keeper }, feed, offset, (gap) =>
       this.#host.events.emit('gap', { ...placeOf(run), ...gap }),
     );
     this.#pass = { run, feed, cursor, unfinished: new Set(), seen: new Set() };

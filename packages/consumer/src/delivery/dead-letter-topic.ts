@@ -1,0 +1,35 @@
+import type { Cluster } from '@metaq/common/client';
+import { isDeadLetterTopic, MetaqError } from '@metaq/common/protocol';
+import { paths } from '@metaq/common/registry';
+import { askBroker } from '../first-contact.ts';
+
+/** What brokers give a topic whose name ends in `.dead-letters`, as near as a topic's own settings can say it. */
+const SETTINGS = {
+  numPartitions: '1',
+  deletePolicy: 'delete,365000d',
+  retentionBytes: '1024TiB',
+  acceptPublish: 'true',
+  acceptSubscribe: 'true',
+};
+
+/**
+ * Creates a dead-letter topic that brokers would not know for one by its name. A topic that exists is left as it
+ * is, so that a slip in a consumer's options cannot turn off another topic's retention.
+ */
+export async function createDeadLetterTopic(cluster: Cluster, topic: string): Promise<void> {
+  const exists = async (): Promise<boolean> =>
+    (await cluster.registry.read(paths.topic(topic))) !== undefined;
+  if (isDeadLetterTopic(topic) || (await exists())) return;
+  let refusal: unknown;
+  for (const { id, registered } of cluster.routes.brokers.values()) {
+    if (!registered) continue;
+    await askBroker(cluster, id, (connection) =>
+      connection.request('configureTopic', { topic, isNew: true, settings: SETTINGS }).catch((error) => {
+        refusal = error;
+      }),
+    );
+    await cluster.registry.sync();
+    if (await exists()) return;
+  }
+  throw refusal ?? new MetaqError('BROKER_UNAVAILABLE', 'No broker is there to create the topic.');
+}
