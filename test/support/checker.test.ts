@@ -123,3 +123,24 @@ test('a wrapped handler is recorded, and excused only once its signal is aborted
     ['b', true, true],
   ]);
 });
+
+test.for([
+  ['committed', 'ab', []],
+  ['aborted', '', []],
+  ['unknown', '', []],
+  ['unknown', 'ab', []],
+  ['aborted', 'a', ['aborted-read']],
+  ['aborted', 'ab', ['aborted-read']],
+  ['committed', 'b', ['seen-in-part']],
+  ['unknown', 'a', ['seen-in-part']],
+  ['committed', '', ['missing']],
+  ['committed', 'aba', ['stored-twice']],
+])('a transaction that is %s, of which "%s" is stored, has the faults %j', ([outcome, ids, kinds]) => {
+  const stored = [...ids].map((id, offset) => ({ value: { id }, partition: '0-0', offset }));
+  const faults = findFaults({
+    sends: [],
+    transactions: [{ id: 't', outcome, messages: ['a', 'b'] }],
+    stored,
+  });
+  expect(faults.map(({ kind }) => kind)).toEqual(kinds);
+});

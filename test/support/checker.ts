@@ -1,5 +1,5 @@
 /** Judges a history once every fault has been healed and everything has been read. */
-import type { Found, Handling, Place, Send } from './history.ts';
+import type { Found, Handling, Place, Send, TransactionRecord } from './history.ts';
 
 export type FaultKind =
   | 'unsettled'
@@ -8,6 +8,8 @@ export type FaultKind =
   | 'not-written-present'
   | 'stored-twice'
   | 'offset-shared'
+  | 'aborted-read'
+  | 'seen-in-part'
   | 'out-of-order'
   | 'handlers-overlap';
 
@@ -19,6 +21,7 @@ export interface Fault {
 
 export interface Evidence {
   sends: readonly Send[];
+  transactions?: readonly TransactionRecord[];
   /** Every group among these must have handled every acknowledged message. */
   handlings?: readonly Handling[];
   /** A reading of the whole topic, in any order. Without it, the handlings show what is stored. */
@@ -40,7 +43,7 @@ export function findFaults(evidence: Evidence, limit = 10): Fault[] {
   return faults;
 }
 
-function* allFaults({ sends, handlings = [], stored }: Evidence): Generator<Fault> {
+function* allFaults({ sends, transactions = [], handlings = [], stored }: Evidence): Generator<Fault> {
   const byId = new Map(sends.map((send) => [send.id, send]));
   const read =
     stored &&
@@ -55,7 +58,13 @@ function* allFaults({ sends, handlings = [], stored }: Evidence): Generator<Faul
     if (outcome === 'unsettled') yield { kind: 'unsettled', id, detail: 'its send never settled' };
   }
   yield* sharedOffsets([...acknowledged, ...seen], logOf);
-  yield* wrongCopies(seen, byId, logOf);
+  const staged = new Set(transactions.flatMap(({ messages }) => messages));
+  yield* wrongCopies(
+    seen.filter(({ id }) => !staged.has(id)),
+    byId,
+    logOf,
+  );
+  yield* brokenTransactions(transactions, seen, logOf);
 
   if (read || handlings.length === 0) {
     yield* missing(acknowledged, read ?? [], logOf, 'stored');
@@ -96,6 +105,28 @@ function* wrongCopies(seen: Sighting[], sends: Sends, logOf: (place: Place) => s
     // Rerouting never explains two copies in one partition.
     const allowed = send?.mayReroute ? new Set(sightings.map(logOf)).size : 1;
     if (places.size > allowed) yield { kind: 'stored-twice', id, detail };
+  }
+}
+
+/** A transaction whose outcome is unknown may be there or not, but only whole. */
+function* brokenTransactions(
+  transactions: readonly TransactionRecord[],
+  seen: Sighting[],
+  logOf: (place: Place) => string,
+): Generator<Fault> {
+  const sightings = groupBy(transactions.length > 0 ? seen : [], ({ id }) => id);
+  for (const { id, outcome, messages } of transactions) {
+    const present = messages.filter((message) => sightings.has(message));
+    const detail = `${present.length} of its ${messages.length} messages were read`;
+    if (present.length === 0) {
+      if (outcome === 'committed' && messages.length > 0) yield { kind: 'missing', id, detail };
+    } else if (outcome === 'aborted') yield { kind: 'aborted-read', id, detail };
+    else if (present.length < messages.length) yield { kind: 'seen-in-part', id, detail };
+    for (const message of present) {
+      const places = new Set(sightings.get(message)?.map((place) => `${logOf(place)}@${place.offset}`));
+      if (places.size > 1)
+        yield { kind: 'stored-twice', id: message, detail: `it is at ${[...places].join(' and ')}` };
+    }
   }
 }
 

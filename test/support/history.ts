@@ -22,6 +22,14 @@ export interface Send extends Probe {
   error?: string;
 }
 
+export interface TransactionRecord {
+  id: string;
+  /** It is `unknown` until it has ended, and so also if its process died. */
+  outcome: 'committed' | 'aborted' | 'unknown';
+  /** The ids of its probes. */
+  messages: string[];
+}
+
 /** A message as a consumer gets it. */
 export interface Found extends Place {
   value: Pick<Probe, 'id'>;
@@ -46,6 +54,7 @@ export interface SendDetails {
 
 export class History {
   readonly sends: Send[] = [];
+  readonly transactions: TransactionRecord[] = [];
   readonly handlings: Handling[] = [];
   readonly #sender: string;
   readonly #counts = new Map<string | undefined, number>();
@@ -70,6 +79,27 @@ export class History {
         Object.assign(entry, { outcome: 'acknowledged', place: { topic, partition, offset } }),
       (error) => Object.assign(entry, { outcome: error.outcome ?? 'unknown', error: error.code }),
     );
+  }
+
+  /** Gives `commit` new probes to send in one transaction, and notes the outcome. It rejects if that does. */
+  async transaction(
+    commit: (probes: Pick<Probe, 'id'>[]) => Promise<unknown>,
+    { count, onChange }: { count: number; onChange?: (record: TransactionRecord) => void },
+  ): Promise<void> {
+    const id = `${this.#sender}:t${this.transactions.length}`;
+    const messages = Array.from({ length: count }, (_, index) => `${id}:${index}`);
+    const record: TransactionRecord = { id, outcome: 'unknown', messages };
+    this.transactions.push(record);
+    onChange?.(record);
+    try {
+      await commit(messages.map((id) => ({ id })));
+      record.outcome = 'committed';
+    } catch (error) {
+      if (error.outcome === 'not-written') record.outcome = 'aborted';
+      throw error;
+    } finally {
+      onChange?.(record);
+    }
   }
 
   /** Notes that a handler has begun. */

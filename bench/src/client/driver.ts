@@ -21,6 +21,8 @@ export interface ReadOptions {
 export interface Usage {
   shape?: 'keys' | 'headers' | 'objects' | 'async-handler';
   producers?: number;
+  /** Each call's messages are one transaction. */
+  transactional?: boolean;
   compression?: 'lz4' | 'gzip';
   /** The producer is given these in place of ZooKeeper. */
   brokers?: string[];

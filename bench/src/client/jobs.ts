@@ -1,4 +1,5 @@
 import type { Tuning } from '../load.ts';
+import * as delays from './delay-jobs.ts';
 import * as delivery from './delivery-jobs.ts';
 import type { DriverName, Usage } from './driver.ts';
 import * as latency from './latency-jobs.ts';
@@ -6,7 +7,7 @@ import * as rebalance from './rebalance-job.ts';
 import * as throughput from './throughput-jobs.ts';
 
 /** All that a client process can be asked to do. */
-export const JOBS = { ...throughput, ...latency, ...rebalance, ...delivery };
+export const JOBS = { ...throughput, ...latency, ...rebalance, ...delivery, ...delays };
 
 type Jobs = typeof JOBS;
 

@@ -10,6 +10,7 @@ import { readerRows } from './readers.ts';
 import { recoveryRows } from './recovery.ts';
 import { replicatedRows } from './replicated.ts';
 import type { Row } from './row.ts';
+import { stagingRows } from './staging.ts';
 import { variantRows } from './variants.ts';
 
 /** Every row, in the order of the table. */
@@ -20,6 +21,7 @@ export const ROWS: Row[] = [
   ...variantRows,
   ...clientOptionRows,
   ...deliveryRows,
+  ...stagingRows,
   ...readerRows,
   ...recoveryRows,
   ...replicatedRows,

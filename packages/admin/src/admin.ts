@@ -41,6 +41,12 @@ import {
   type TopicSettings,
 } from './topic-changes.ts';
 import { describeTopic, listTopics, type TopicDescription, type TopicInfo } from './topics.ts';
+import {
+  abortTransaction,
+  commitTransaction,
+  listTransactions,
+  type TransactionInfo,
+} from './transactions.ts';
 
 /** Resolves once ZooKeeper has answered. */
 export async function createAdmin(options?: ClientOptions): Promise<Admin> {
@@ -139,6 +145,21 @@ export class Admin implements AsyncDisposable {
   /** Forgets a group that has no members, so that it would start afresh. Its dead letters stay. */
   deleteGroup(group: string, options?: Execution): Promise<GroupDeletion> {
     return this.#call((cluster) => deleteGroup(cluster, group, options));
+  }
+
+  /** The transactions that are open, prepared, or committed and not yet applied by every broker. */
+  transactions(): Promise<TransactionInfo[]> {
+    return this.#call(listTransactions);
+  }
+
+  /** Commits a prepared transaction, and resolves once its messages are in their partitions. */
+  commitTransaction(id: string): Promise<void> {
+    return this.#call((cluster) => commitTransaction(cluster, id));
+  }
+
+  /** Aborts an open or a prepared transaction. */
+  abortTransaction(id: string): Promise<void> {
+    return this.#call((cluster) => abortTransaction(cluster, id));
   }
 
   health(): Health {

@@ -13,3 +13,4 @@ export type { Point } from './offsets.ts';
 export type { RedriveOptions, RedrivePartition, RedriveResult } from './redrive.ts';
 export type { Execution, TopicChange, TopicDeletion, TopicSettings } from './topic-changes.ts';
 export type { PartitionInfo, TopicDescription, TopicInfo } from './topics.ts';
+export type { TransactionInfo } from './transactions.ts';

@@ -1,4 +1,6 @@
 // Every export is a workload, and they run side by side.
 
+export * from './delays.ts';
 export * from './failing.ts';
+export * from './pipeline.ts';
 export * from './plain.ts';

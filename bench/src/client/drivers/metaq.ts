@@ -75,6 +75,11 @@ export const connect: Connect = async (zookeeper, usage) => {
   async function producerFor(topic: string, batch: number): Promise<Send> {
     const producer = await createProducer({ ...(brokers ? { brokers } : { zookeeper }), compression });
     await producer.partitions(topic);
+    if (usage.transactional)
+      return (values) =>
+        producer.transaction((tx) => {
+          for (const value of values) void tx.send(topic, value);
+        });
     if (batch === 1) return (values) => shape.send(producer, topic, values[0] as Buffer);
     return (values) =>
       producer.sendBatch(

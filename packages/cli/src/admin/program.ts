@@ -10,6 +10,7 @@ export function addAdminCommands(program: Command): void {
   addBrokers(area(program, 'brokers', 'list the brokers and their replicas, or change them'));
   addTopics(area(program, 'topics', 'list the topics, or work with one'));
   addGroups(area(program, 'groups', 'list the groups with their lag, or work with one'));
+  addTransactions(area(program, 'transactions', 'list the unfinished transactions, or end one'));
   addMirror(program);
   addVerify(program);
 }
@@ -213,6 +214,23 @@ function withSettings(command: Command): Command {
 
 function executeOption(): Option {
   return new Option('--execute', 'do it, and not only show what it would do');
+}
+
+function addTransactions(transactions: Command): void {
+  const load = () => import('./transactions.ts');
+  transactions
+    .addHelpText('after', examples('metaq transactions', 'metaq transactions commit order-42'))
+    .action(async (options) => (await load()).list(options));
+
+  const verbs = { commit: 'commit a prepared transaction', abort: 'abort an open or a prepared transaction' };
+  for (const verb of ['commit', 'abort'] as const) {
+    transactions
+      .command(verb)
+      .description(verbs[verb])
+      .argument('<id>')
+      .addHelpText('after', examples(`metaq transactions ${verb} order-42`))
+      .action(async (id, _, command) => (await load()).end(verb, id, command.optsWithGlobals()));
+  }
 }
 
 /** Its subcommands take its options too, through `optsWithGlobals`. */

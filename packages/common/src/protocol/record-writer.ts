@@ -114,17 +114,17 @@ export class RecordDraft {
       id: readRecordText(records, position, HAS_ID),
       headers: flags & HAS_HEADERS ? readRecordHeaders(records, position) : undefined,
     };
-    const value = (flags & VALUE_KIND_MASK) === STRING_VALUE ? bytes.toString() : bytes;
-    const draft = new RecordDraft(value, fields, bytes.length);
+    // Not decoded, even if it is text: a delayed message's due time follows it.
+    const draft = new RecordDraft(bytes, fields, bytes.length);
     draft.#flags = flags;
     return draft;
   }
 
   /** The value as a reader will get it. */
   get value(): unknown {
-    return (this.#flags & VALUE_KIND_MASK) === PACKED_VALUE
-      ? unpackValue(this.#value as Buffer)
-      : this.#value;
+    const kind = this.#flags & VALUE_KIND_MASK;
+    if (kind === PACKED_VALUE) return unpackValue(this.#value as Buffer);
+    return kind === STRING_VALUE ? this.#value.toString() : this.#value;
   }
 
   /** Takes a copy of the bytes that it shares, for a draft that will be written in a later turn. */
