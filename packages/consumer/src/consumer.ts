@@ -1,6 +1,13 @@
 import { once } from 'node:events';
 import { setTimeout as delay, setImmediate } from 'node:timers/promises';
-import { type CloseOptions, Cluster, type Health, healthOf, readCloseOptions } from '@metaq/common/client';
+import {
+  type CloseOptions,
+  Cluster,
+  type Health,
+  healthOf,
+  readCloseOptions,
+  type TopicRoute,
+} from '@metaq/common/client';
 import { MetaqError, messageOf, type Partition, quote } from '@metaq/common/protocol';
 import { allEnded } from './all-ended.ts';
 import { Dispatchers } from './delivery/dispatchers.ts';
@@ -12,13 +19,15 @@ import { checkSeekTarget, findTarget, notHeld, type SeekTarget } from './deliver
 import { traceJob } from './delivery/tracing.ts';
 import { type ConsumerEvents, Events, type Listener } from './events.ts';
 import { checkAdmission, openTopic } from './first-contact.ts';
+import { checkConcurrency, readTags, type TagOptions } from './group/options.ts';
+import type { Tags } from './group/terms.ts';
 import type { Message } from './message.ts';
 import {
   type BatchOptions,
   type ConsumerOptions,
   type ConsumerSettings,
   checkHandler,
-  checkNoOptions,
+  checkIteratorOptions,
   checkSubscribeOptions,
   readBatchOptions,
   readConsumerOptions,
@@ -27,11 +36,10 @@ import {
 } from './options.ts';
 import { describeMissingTopic, Rebalancer } from './rebalancer.ts';
 import { proposeStart, StartingPoint } from './starting-point.ts';
-import type { Delivery, Subscription } from './subscription.ts';
+import type { Delivery } from './subscription.ts';
 import type { TopicPartition } from './topic-partition.ts';
 
 type Topics = string | readonly string[];
-type NoOptions = Record<string, never>;
 
 /** Nothing shows whether `close` was called from inside a loop over `messages`, so it waits only this long for one. */
 const LOOP_GRACE_MS = 1000;
@@ -91,8 +99,9 @@ export class Consumer implements AsyncDisposable {
   }
 
   /** Asking for the next message finishes the last. Leaving the loop ends the subscription, and finishes nothing. */
-  messages<T = unknown>(topics: Topics, options?: NoOptions): AsyncIterableIterator<Message<T>> {
-    checkNoOptions('messages', options);
+  messages<T = unknown>(topics: Topics, options?: TagOptions): AsyncIterableIterator<Message<T>> {
+    checkIteratorOptions(options);
+    const tags = readTags(options);
     const delivery: Delivery = (reader) => () => iterator.offer(reader);
     const names = this.#reserve(topics, delivery);
     const leave = (): void => {
@@ -101,7 +110,7 @@ export class Consumer implements AsyncDisposable {
     };
     const iterator = new MessageIterator(this.#dispatchers.turns, leave);
     this.#iterators.add(iterator);
-    this.#join(names, delivery).catch((error) => {
+    this.#join(names, tags, delivery).catch((error) => {
       iterator.end(error);
       leave();
     });
@@ -183,8 +192,10 @@ export class Consumer implements AsyncDisposable {
   #subscribeJob(topics: Topics, job: Job, options: SubscribeOptions | undefined): Promise<void> {
     checkHandler(job.handler);
     const settings = readDeliveryOptions(options, this.#settings.group, readTopics(topics));
+    checkConcurrency(this.#settings.sharing, settings.concurrency);
+    const tags = readTags(options);
     const delivery = this.#dispatchers.deliveryOf(traceJob(job, this.#settings.group), settings);
-    return this.#join(this.#reserve(topics, delivery), delivery);
+    return this.#join(this.#reserve(topics, delivery), tags, delivery);
   }
 
   #reserve(topics: Topics, delivery: Delivery): string[] {
@@ -202,9 +213,19 @@ export class Consumer implements AsyncDisposable {
   }
 
   /** All of the topics or none. */
-  async #join(topics: string[], delivery: Delivery): Promise<void> {
+  async #join(topics: string[], tags: Tags, delivery: Delivery): Promise<void> {
     try {
-      const subscriptions = await allEnded(topics.map((topic) => this.#prepare(topic, delivery)));
+      // In this order, a subscription that is refused leaves neither its terms nor its starting point behind.
+      const routes = await allEnded(topics.map((topic) => this.#survey(topic)));
+      await this.#rebalancer.ownership.admit(new Map(topics.map((topic) => [topic, tags])));
+      const subscriptions = await allEnded(
+        topics.map(async (topic, index) => ({
+          topic,
+          tags,
+          delivery,
+          start: await this.#fixStart(topic, routes[index]),
+        })),
+      );
       if (this.#deliveries.get(topics[0] as string) !== delivery) throw closedError();
       this.#rebalancer.add(subscriptions);
       await this.#rebalancer.ownership.joined();
@@ -215,18 +236,25 @@ export class Consumer implements AsyncDisposable {
     }
   }
 
-  async #prepare(topic: string, delivery: Delivery): Promise<Subscription> {
+  /** Resolves to the topic's route if it existed before this call. */
+  async #survey(topic: string): Promise<TopicRoute | undefined> {
     const cluster = this.#cluster;
-    const { group, from, logger } = this.#settings;
+    const { givenGroup, logger } = this.#settings;
     const existing = await cluster.routes.refresh(topic);
     const route = existing ?? (await openTopic(cluster, topic));
-    if (route) await checkAdmission(cluster, route, group);
+    if (route) await checkAdmission(cluster, route, givenGroup);
     else logger.warn({ topic }, describeMissingTopic(topic));
+    return existing;
+  }
+
+  async #fixStart(topic: string, existing: TopicRoute | undefined): Promise<StartingPoint> {
+    const cluster = this.#cluster;
+    const { from } = this.#settings;
     // All that a topic gets after it was found missing is new, so even 'latest' reads it from its start.
     const node = await this.#rebalancer.ownership.fixStart(topic, () =>
       proposeStart(cluster, existing, from),
     );
-    return { topic, delivery, start: new StartingPoint(cluster, topic, node, () => this.#rebalancer.wake()) };
+    return new StartingPoint(cluster, topic, node, () => this.#rebalancer.wake());
   }
 
   #unsubscribe(delivery: Delivery): void {

@@ -11,10 +11,18 @@ import {
 } from '@metaq/common/client';
 import { checkName, describeKind, KIB, MetaqError, MIB } from '@metaq/common/protocol';
 import { DELIVERY_RULES, type DeliveryOptions } from './delivery/options.ts';
+import {
+  GROUP_RULES,
+  type GroupOptions,
+  type GroupSettings,
+  readGroupOptions,
+  TAG_RULES,
+  type TagOptions,
+} from './group/options.ts';
 
 export type From = 'earliest' | 'latest' | Date;
 
-export interface ConsumerOptions extends ClientOptions {
+export interface ConsumerOptions extends ClientOptions, GroupOptions {
   /** Members of a group share the partitions. Without one, this consumer reads them all and commits nothing. */
   group?: string;
   /** Unique among the group's live members. `<hostname>:<uuid>` by default. */
@@ -25,7 +33,7 @@ export interface ConsumerOptions extends ClientOptions {
   maxBufferBytes?: number;
 }
 
-export type SubscribeOptions = DeliveryOptions;
+export type SubscribeOptions = DeliveryOptions & TagOptions;
 
 export interface BatchOptions extends SubscribeOptions {
   /** The most messages in one call of the handler. 1,000 by default. A function is asked before each call. */
@@ -33,7 +41,11 @@ export interface BatchOptions extends SubscribeOptions {
 }
 
 export interface ConsumerSettings extends ClientSettings {
+  /** The name that its offsets are kept under. For a broadcast consumer, that includes its id. */
   group: string | undefined;
+  /** The name that brokers judge it by. */
+  givenGroup: string | undefined;
+  sharing: GroupSettings | undefined;
   consumerId: string;
   from: From;
   maxBufferBytes: number;
@@ -41,6 +53,7 @@ export interface ConsumerSettings extends ClientSettings {
 
 export function readConsumerOptions(options: ConsumerOptions | undefined): ConsumerSettings {
   const settings = readClientOptions<ConsumerOptions>('createConsumer', options, {
+    ...GROUP_RULES,
     group: A_STRING,
     consumerId: A_STRING,
     from: {
@@ -58,11 +71,12 @@ export function readConsumerOptions(options: ConsumerOptions | undefined): Consu
   } = options ?? {};
   if (group !== undefined) checkName('group', group);
   checkName('consumer', consumerId);
-  return { ...settings, group, consumerId, from, maxBufferBytes };
+  const sharing = readGroupOptions(options);
+  return { ...settings, group: sharing?.name, givenGroup: group, sharing, consumerId, from, maxBufferBytes };
 }
 
 export function checkSubscribeOptions(options: SubscribeOptions | undefined): void {
-  checkOptions<SubscribeOptions>('subscribe', options, DELIVERY_RULES);
+  checkOptions<SubscribeOptions>('subscribe', options, { ...DELIVERY_RULES, ...TAG_RULES });
 }
 
 export function readBatchOptions(
@@ -71,6 +85,7 @@ export function readBatchOptions(
   const { expected, accepts } = wholeNumber(1);
   checkOptions<BatchOptions>('subscribeBatches', options, {
     ...DELIVERY_RULES,
+    ...TAG_RULES,
     maxMessages: {
       expected: `${expected}, or a function`,
       accepts: (limit) => typeof limit === 'function' || accepts(limit),
@@ -79,11 +94,8 @@ export function readBatchOptions(
   return { maxMessages: options?.maxMessages ?? 1000 };
 }
 
-/** Refuses options given to a call that has none, so that nobody counts on one that does nothing. */
-export function checkNoOptions(owner: string, options: unknown): void {
-  if (options === undefined || (options instanceof Object && Object.keys(options).length === 0)) return;
-  const names = options instanceof Object ? Object.keys(options).join(', ') : describeKind(options);
-  throw new MetaqError('INVALID_OPTION', `${owner} takes no options, and was given ${names}.`);
+export function checkIteratorOptions(options: TagOptions | undefined): void {
+  checkOptions<TagOptions>('messages', options, TAG_RULES);
 }
 
 export function readTopics(topics: string | readonly string[]): string[] {

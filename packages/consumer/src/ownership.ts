@@ -2,6 +2,7 @@ import type { HealthProblem, TopicRoute } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
 import type { StartNode } from '@metaq/common/registry';
 import type { Acknowledgements } from './group/acknowledgements.ts';
+import type { Tags } from './group/terms.ts';
 import type { StartingPoint } from './starting-point.ts';
 import type { TopicPartition } from './topic-partition.ts';
 
@@ -23,16 +24,22 @@ export interface OwnershipListener {
   onClaimed(claims: Claim[]): void;
   /** Someone else may own these by now. They must still be released. */
   onLost(claims: Claim[]): void;
+  /** These never got as far as `onClaimed`, and must be released. */
+  onUnwanted(claims: Claim[]): void;
+  /** No more of this topic may be handed out or passed over, from this call on. */
+  onBarred(topic: string): void;
   /** Leases that had run out are good again. */
   onRenewed(): void;
 }
 
 /** Decides which partitions a consumer reads, and keeps how far it has come. */
 export interface Ownership {
+  /** Rejects if the consumer may not read these topics with these tags. */
+  admit(topics: ReadonlyMap<string, Tags>): Promise<void>;
   /** Resolves to the starting point that stands for the topic, which is `propose`'s if there was none. */
   fixStart(topic: string, propose: () => Promise<StartNode>): Promise<StartNode>;
   /** Says what the consumer subscribes to from now on. */
-  setTopics(topics: readonly string[]): void;
+  setTopics(topics: ReadonlyMap<string, Tags>): void;
   /** Resolves once the others, if any, can see what `setTopics` said. */
   joined(): Promise<void>;
   shareOf(route: TopicRoute): readonly Partition[];
@@ -50,6 +57,7 @@ export interface Ownership {
 export function soleOwnership(listener: OwnershipListener): Ownership {
   const lease = { leaseEnd: Number.POSITIVE_INFINITY };
   return {
+    async admit() {},
     fixStart: (_topic, propose) => propose(),
     setTopics() {},
     async joined() {},

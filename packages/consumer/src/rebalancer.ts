@@ -39,11 +39,18 @@ export class Rebalancer {
   #missing = new Map<string, TopicPartition & { sinceMs: number }>();
 
   constructor(cluster: Cluster, settings: ConsumerSettings, events: Events) {
-    const { group, consumerId, logger } = settings;
+    const { group, sharing, consumerId, logger } = settings;
     const listener: OwnershipListener = {
       onChange: () => void this.wake(),
       onClaimed: (claims) => this.#open(claims),
       onLost: (claims) => this.#lose(claims),
+      onUnwanted: (claims) => {
+        for (const claim of claims) this.#leaving.add(claim);
+        void this.wake();
+      },
+      onBarred: (topic) => {
+        for (const { reader } of this.#held.values()) if (reader.claim.topic === topic) reader.stop();
+      },
       onRenewed: () => {
         for (const { reader } of [...this.#held.values()]) reader.onReadable();
       },
@@ -57,19 +64,19 @@ export class Rebalancer {
     this.#cluster = cluster;
     this.#events = events;
     this.#readerHost = {
-      fetcher: new Fetcher(cluster, settings),
+      fetcher: new Fetcher(cluster, { ...settings, group: settings.givenGroup }),
       events,
       logger,
       pauses: new Pauses(),
-      keeperOf: (claim) => new ClaimKeeper(claim, cluster.routes.clusterId, undefined),
+      keeperOf: (claim) => new ClaimKeeper(claim, cluster.routes.clusterId, sharing?.ackObstacle),
       keyOrder: new KeyOrder(cluster, group === undefined ? { finishedOffset } : { group }, logger),
       onDone,
     };
     this.#loop = new Loop(() => this.#pass(), logger);
     this.ownership =
-      group === undefined
+      sharing === undefined
         ? soleOwnership(listener)
-        : new Group(cluster.registry, { group, consumerId }, listener, logger);
+        : new Group(cluster, { group: sharing.name, consumerId }, sharing, listener, logger);
     cluster.on('change', listener.onChange);
   }
 
@@ -80,7 +87,7 @@ export class Rebalancer {
 
   add(subscriptions: readonly Subscription[]): void {
     for (const subscription of subscriptions) this.#subscriptions.set(subscription.topic, subscription);
-    this.ownership.setTopics([...this.#subscriptions.keys()]);
+    this.#publishTopics();
   }
 
   /** No handler for these topics starts after this call. */
@@ -88,7 +95,7 @@ export class Rebalancer {
     for (const topic of topics) this.#subscriptions.delete(topic);
     for (const { reader } of this.#held.values())
       if (!this.#subscriptions.has(reader.claim.topic)) reader.stop();
-    this.ownership.setTopics([...this.#subscriptions.keys()]);
+    this.#publishTopics();
     void this.wake();
   }
 
@@ -144,6 +151,10 @@ export class Rebalancer {
     this.ownership.close();
   }
 
+  #publishTopics(): void {
+    this.ownership.setTopics(new Map(Array.from(this.#subscriptions, ([topic, { tags }]) => [topic, tags])));
+  }
+
   async #pass(): Promise<void> {
     this.#plan();
     this.#retireDone();
@@ -191,7 +202,7 @@ export class Rebalancer {
         void this.wake();
         continue;
       }
-      const reader = new PartitionReader(claim, topicId, this.#readerHost);
+      const reader = new PartitionReader(claim, { topicId, tags: subscription.tags }, this.#readerHost);
       reader.onReadable = subscription.delivery(reader);
       this.#held.set(keyOf(claim), { reader, subscription, topicId });
       opened.push(reader);

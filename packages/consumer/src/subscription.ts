@@ -1,4 +1,5 @@
 import type { PartitionReader } from './delivery/partition-reader.ts';
+import type { Tags } from './group/terms.ts';
 import type { StartingPoint } from './starting-point.ts';
 
 /** Takes charge of a partition's reader. Returns what to call whenever the reader may have a message. */
@@ -7,6 +8,7 @@ export type Delivery = (reader: PartitionReader) => () => void;
 /** One topic that a consumer reads. */
 export interface Subscription {
   readonly topic: string;
+  readonly tags: Tags;
   readonly start: StartingPoint;
   readonly delivery: Delivery;
 }

@@ -16,6 +16,7 @@ const MIN_CUT_BYTES = 256;
  *
  * A producer puts what it sends in one turn into one batch, whatever the tags, and to cut its batches smaller would
  * slow every writer for the sake of some readers. So a batch is cut here, on its way out, where that saves a quarter.
+ * A compressed one must have been unpacked, and its excerpts are not compressed.
  */
 export function excerptsOf(batch: Batch, offset: number, tags: ReadonlySet<string | undefined>): Buffer[] {
   const { records } = batch;

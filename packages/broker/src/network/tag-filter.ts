@@ -1,4 +1,4 @@
-import { type Batch, type BufferPool, KIB, MIB } from '@metaq/common/protocol';
+import { type Batch, type BufferPool, KIB, MIB, unpackBatchOffThread } from '@metaq/common/protocol';
 import type { Slice } from '../log/log-reader.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import { excerptsOf } from './excerpts.ts';
@@ -30,8 +30,7 @@ export class TagFilter {
     let length = 0;
     let nextOffset = offset;
     /** False if there was no room. */
-    const take = (batch: Batch): boolean => {
-      const parts = this.#partsOf(batch, nextOffset);
+    const take = (batch: Batch, parts: Buffer[]): boolean => {
       const bytes = parts.reduce((sum, part) => sum + part.length, 0);
       if (length > 0 && length + bytes > maxBytes) return false;
       if (length === 0 && bytes > 0) buffer = this.#pool.take(Math.max(bytes, maxBytes));
@@ -44,18 +43,26 @@ export class TagFilter {
       const slice = await log.reader.read(nextOffset, log.committedEnd, FILTER_CHUNK_BYTES);
       // A reply has its gap before its batches, so after any batch the gap is left to the next fetch.
       if (slice.gap && length === 0) return slice;
-      goesOn = slice.batches.length > 0 && slice.batches.every(take);
-      this.#scannedBytes += slice.bytes.length;
+      goesOn = slice.batches.length > 0;
+      for (const batch of slice.batches) {
+        const parts = this.#mayMatch(batch) ? await this.#partsOf(batch, nextOffset) : [];
+        this.#scannedBytes += batch.bytes.length;
+        goesOn = take(batch, parts) && !this.isSpent;
+        if (!goesOn) break;
+      }
       this.#pool.give(slice.buffer);
     }
     return { bytes: buffer.subarray(0, length), buffer, nextOffset };
   }
 
-  #partsOf(batch: Batch, offset: number): Buffer[] {
-    // Readers of other partitions may be waiting for this one to pass a seal.
+  /** A seal is news too: readers of other partitions may be waiting for this one to pass it. */
+  #mayMatch({ kind, extensions: { tags } }: Batch): boolean {
+    return kind !== 'data' || tags === true || (tags?.some((tag) => this.#tags.has(tag)) ?? false);
+  }
+
+  async #partsOf(batch: Batch, offset: number): Promise<Buffer[]> {
     if (batch.kind !== 'data') return [batch.bytes];
-    const { tags } = batch.extensions;
-    if (tags !== true && !tags?.some((tag) => this.#tags.has(tag))) return [];
-    return excerptsOf(batch, offset, this.#tags);
+    this.#scannedBytes += batch.extensions.unpacked ?? 0;
+    return excerptsOf(await unpackBatchOffThread(batch), offset, this.#tags);
   }
 }

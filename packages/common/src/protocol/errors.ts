@@ -23,6 +23,8 @@ const RETRIABLE = {
   ABORTED: false,
   CLOSED: false,
   CONSUMER_ID_IN_USE: false,
+  GROUP_MISMATCH: false,
+  OFFSET_STORE_FAILED: true,
 
   // A transaction's state
   TRANSACTION_EXISTS: false,

@@ -77,8 +77,13 @@ export interface DrainNode {
   waitingFor: string[];
 }
 
+/** What a member reads, and how. A group's terms, which all its members must share, have the same form. */
 export interface MemberNode {
   topics: string[];
+  /** Absent for `range`. */
+  strategy?: string;
+  /** Of the topics that are filtered. */
+  tags?: [topic: string, tags: string[]][];
 }
 
 /** Where a group began a topic. It stands in for each offset node that has not been created yet. */
@@ -231,7 +236,14 @@ export const codecs = {
     "a drain's progress",
     z.looseObject({ isDone: z.boolean(), waitingFor: z.array(z.string()) }),
   ),
-  member: jsonCodec<MemberNode>("a consumer's topics", z.looseObject({ topics: z.array(z.string()) })),
+  member: jsonCodec<MemberNode>(
+    "a consumer's topics",
+    z.looseObject({
+      topics: z.array(z.string()),
+      strategy: z.string().optional(),
+      tags: z.array(z.tuple([z.string(), z.array(z.string())])).optional(),
+    }),
+  ),
   start: jsonCodec<StartNode>(
     "a group's starting point",
     z.looseObject({

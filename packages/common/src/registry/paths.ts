@@ -52,6 +52,7 @@ export const paths = {
   deadLetterTopics: (group: string): string => pathOf('consumers', group, 'dead-letters'),
   deadLetterTopic: (group: string, topic: string): string =>
     pathOf('consumers', group, 'dead-letters', topic),
+  terms: (group: string): string => pathOf('consumers', group, 'terms'),
   starts: (group: string): string => pathOf('consumers', group, 'starts'),
   start: (group: string, topic: string): string => pathOf('consumers', group, 'starts', topic),
   groupOffsets: (group: string): string => pathOf('consumers', group, 'offsets'),

@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import type { Feed, Fetcher } from '@metaq/common/client';
+import type { Feed, FeedSource, Fetcher } from '@metaq/common/client';
 import { type Gap, type Logger, type MetaqError, parsePartition } from '@metaq/common/protocol';
 import type { Events } from '../events.ts';
 import { KeyHold } from '../keys/key-hold.ts';
@@ -52,19 +52,23 @@ export class PartitionReader {
   /** A retry reads the same offsets again, and must not report their gaps twice. */
   #reportedOffset = 0;
 
-  constructor(claim: Claim, topicId: number, host: ReaderHost) {
+  constructor(claim: Claim, { topicId, tags }: Pick<FeedSource, 'topicId' | 'tags'>, host: ReaderHost) {
     this.claim = claim;
     this.#host = host;
     this.keeper = host.keeperOf(claim);
     this.#isPaused = host.pauses.has(claim);
-    this.#feed = host.fetcher.open({ topicId, ...parsePartition(claim.partition) }, claim.finishedOffset, {
-      onData: () => this.onReadable(),
-      onDrop: () => this.#cursor.forgetBatch(),
-      onError: (error) => this.#reportError(error),
-    });
+    this.#feed = host.fetcher.open(
+      { topicId, tags, ...parsePartition(claim.partition) },
+      claim.finishedOffset,
+      {
+        onData: () => this.onReadable(),
+        onDrop: () => this.#cursor.forgetBatch(),
+        onError: (error) => this.#reportError(error),
+      },
+    );
     this.#hold = new KeyHold(claim, this.#feed, host.keyOrder, () => this.onReadable());
     const source = { ...placeOf(claim), keeper: this.keeper };
-    this.#cursor = new Cursor(source, this.#hold, claim.finishedOffset, (gap) => this.#reportGap(gap));
+    this.#cursor = new Cursor(source, this.#hold, claim.finishedOffset, (gap) => this.#reportGap(gap), tags);
     setMaxListeners(0, this.signal);
   }
 

@@ -1,5 +1,5 @@
-import type { HealthProblem, TopicRoute } from '@metaq/common/client';
-import type { Logger, Partition } from '@metaq/common/protocol';
+import type { Cluster, HealthProblem, TopicRoute } from '@metaq/common/client';
+import { type Logger, MetaqError, type Partition } from '@metaq/common/protocol';
 import {
   codecs,
   paths,
@@ -12,10 +12,14 @@ import {
 import { Loop } from '../loop.ts';
 import type { Claim, Ownership, OwnershipListener } from '../ownership.ts';
 import type { StartingPoint } from '../starting-point.ts';
-import { assignRange } from './assignment.ts';
 import { fixGroupStart } from './group-start.ts';
 import { Ledger, type Vacancy } from './ledger.ts';
 import { type MemberName, Membership } from './membership.ts';
+import type { GroupSettings } from './options.ts';
+import { Share } from './share.ts';
+import { StandingTerms } from './standing-terms.ts';
+import { StoredOffsets } from './stored-offsets.ts';
+import type { Tags, Terms } from './terms.ts';
 
 const COMMIT_INTERVAL_MS = 1000;
 
@@ -24,26 +28,63 @@ export class Group implements Ownership {
   readonly #registry: Registry;
   readonly #name: MemberName;
   readonly #listener: OwnershipListener;
+  readonly #settings: GroupSettings;
+  readonly #logger: Logger;
+  readonly #standingTerms: StandingTerms;
   readonly #membership: Membership;
+  readonly #share: Share;
+  /** Absent when ZooKeeper's offsets are the only ones. */
+  readonly #stored: StoredOffsets | undefined;
   readonly #commits: Loop;
   readonly #commitTimer: NodeJS.Timeout;
   /** The owned partitions of each topic, watched only while this member waits for one of them. */
   readonly #owners = new Map<string, View<readonly string[]>>();
+  readonly #starts = new Map<string, StartingPoint>();
+  #topics: ReadonlyMap<string, Tags> = new Map();
+  /** The subscribed topics that it may not read since a takeover, and why. */
+  #barred = new Map<string, string>();
   /** Absent between sessions. A new session owns nothing. */
   #ledger: Ledger | undefined;
   #expiry: NodeJS.Timeout | undefined;
 
-  constructor(registry: Registry, name: MemberName, listener: OwnershipListener, logger: Logger) {
+  constructor(
+    { registry, routes }: Cluster,
+    name: MemberName,
+    settings: GroupSettings,
+    listener: OwnershipListener,
+    logger: Logger,
+  ) {
+    const { strategy, offsetStore: store } = settings;
     this.#registry = registry;
     this.#name = name;
     this.#listener = listener;
-    this.#membership = new Membership(registry, name, logger).on('change', () => listener.onChange());
-    this.#commits = new Loop(() => this.commit(), logger);
-    this.#commitTimer = setInterval(() => this.#commits.wake(), COMMIT_INTERVAL_MS).unref();
-    this.#ledger = registry.session && new Ledger(registry.session, name, listener);
+    this.#settings = settings;
+    this.#logger = logger;
+    this.#standingTerms = new StandingTerms(registry, name.group, logger, () => this.#reviewTerms());
+    this.#share = new Share(strategy, routes, name, logger);
+    this.#membership = new Membership(registry, name, logger).on('change', () => {
+      this.#share.setMembers(this.#membership.members);
+      listener.onChange();
+    });
+    this.#stored =
+      store &&
+      new StoredOffsets({
+        store,
+        group: name.group,
+        logger,
+        startOf: ({ topic, partition }) => this.#starts.get(topic)?.offsetOf(partition),
+        onOpen: (claim) => listener.onClaimed([claim]),
+      });
+    // Neither of the two waits for the other, so an outage of one does not stop commits to the other.
+    this.#commits = new Loop(async () => this.#ledger?.commit(), logger);
+    this.#commitTimer = setInterval(() => {
+      this.#stored?.commitSoon();
+      void this.#commits.wake();
+    }, COMMIT_INTERVAL_MS).unref();
+    this.#ledger = registry.session && this.#openLedger(registry.session);
 
     registry.on('session', (session) => {
-      this.#ledger = new Ledger(session, name, listener);
+      this.#ledger = this.#openLedger(session);
     });
     // Handlers have stopped by now. A member that is cut off never hears of its expiry, so it assumes it.
     registry.on('lapsed', (session) => {
@@ -59,24 +100,36 @@ export class Group implements Ownership {
     });
   }
 
+  admit(topics: ReadonlyMap<string, Tags>): Promise<void> {
+    return this.#standingTerms.admit(this.#termsFor(topics), this.#settings.takeOver);
+  }
+
   fixStart(topic: string, propose: () => Promise<StartNode>): Promise<StartNode> {
     return fixGroupStart(this.#registry, this.#name.group, topic, propose);
   }
 
-  setTopics(topics: readonly string[]): void {
-    this.#membership.setTopics(topics);
-    for (const topic of this.#owners.keys()) if (!topics.includes(topic)) this.#unwatchOwners(topic);
+  setTopics(topics: ReadonlyMap<string, Tags>): void {
+    this.#topics = topics;
+    this.#reviewTerms();
+    for (const topic of this.#owners.keys()) if (!topics.has(topic)) this.#unwatchOwners(topic);
+    for (const topic of this.#starts.keys()) if (!topics.has(topic)) this.#starts.delete(topic);
+    this.#dropUnopened(({ topic }) => !topics.has(topic));
   }
 
-  joined(): Promise<void> {
-    return this.#membership.joined();
+  async joined(): Promise<void> {
+    await this.#membership.joined();
+    this.#share.update();
+    if (this.#share.failure) throw this.#share.failure;
   }
 
-  shareOf({ name, readable }: TopicRoute): readonly Partition[] {
-    return assignRange(this.#name.consumerId, this.#membership.subscribers(name), readable);
+  shareOf(route: TopicRoute): readonly Partition[] {
+    if (this.#barred.has(route.name) || !this.#membership.isMember) return [];
+    return this.#share.of(route);
   }
 
   async claim(topic: string, partitions: readonly Partition[], start: StartingPoint): Promise<void> {
+    this.#starts.set(topic, start);
+    this.#dropUnopened((claim) => claim.topic === topic && !partitions.includes(claim.partition));
     const ledger = this.#ledger;
     if (!ledger || partitions.length === 0) return this.#unwatchOwners(topic);
     const { session } = ledger;
@@ -96,29 +149,78 @@ export class Group implements Ownership {
     ]);
     const vacancies = readings.flatMap((reading) => (reading.status === 'fulfilled' && reading.value) || []);
     if (!(await ledger.claim(topic, vacancies))) this.#listener.onChange();
+    await this.#stored?.opened();
     for (const reading of readings) if (reading.status === 'rejected') throw reading.reason;
   }
 
   async commit(): Promise<void> {
+    const failure = this.#stored && (await this.#stored.commit());
     await this.#ledger?.commit();
+    if (failure) throw new MetaqError('OFFSET_STORE_FAILED', failure);
   }
 
   async release(claims: readonly Claim[]): Promise<void> {
+    if (this.#stored) await this.#stored.release(claims);
     await this.#ledger?.release(claims);
   }
 
   problems(): HealthProblem[] {
     const { session, connected } = this.#registry;
     const lapse = connected && !session?.alive ? [{ reason: 'The ZooKeeper session may have expired.' }] : [];
-    return [...lapse, ...this.#membership.problems(), ...this.#commits.problems()];
+    return [
+      ...lapse,
+      ...this.#membership.problems(),
+      ...this.#commits.problems(),
+      ...Array.from(this.#barred, ([topic, reason]) => ({ topic, reason })),
+      ...(this.#share.failure ? [{ reason: this.#share.failure.message }] : []),
+      ...(this.#stored?.problems() ?? []),
+    ];
   }
 
   close(): void {
     clearInterval(this.#commitTimer);
     clearTimeout(this.#expiry);
     this.#commits.stop();
+    this.#stored?.forget();
+    this.#standingTerms.close();
     this.#membership.close();
     for (const topic of this.#owners.keys()) this.#unwatchOwners(topic);
+  }
+
+  #termsFor(topics: ReadonlyMap<string, Tags>): Terms {
+    return { strategy: this.#settings.strategy.name, topics };
+  }
+
+  /** Its readers stop before its node drops a topic, since that tells whoever took over that it is safe to go on. */
+  #reviewTerms(): void {
+    const own = this.#termsFor(this.#topics);
+    const before = this.#barred;
+    this.#barred = new Map();
+    for (const topic of own.topics.keys()) {
+      const reason = this.#standingTerms.objection(own, topic);
+      if (reason === undefined) continue;
+      this.#barred.set(topic, reason);
+      if (before.has(topic)) continue;
+      this.#logger.error({ ...this.#name, topic }, reason);
+      this.#listener.onBarred(topic);
+    }
+    const allowed = [...own.topics].filter(([topic]) => !this.#barred.has(topic));
+    this.#membership.setTerms(this.#termsFor(new Map(allowed)));
+  }
+
+  #openLedger(session: Session): Ledger {
+    return new Ledger(session, this.#name, {
+      onClaimed: (claims) => (this.#stored ? this.#stored.add(claims) : this.#listener.onClaimed(claims)),
+      onLost: (claims) => this.#lose(claims),
+    });
+  }
+
+  /** Gives up claims that are still waiting for the offset store. No reader has them, so nobody else would. */
+  #dropUnopened(isUnwanted: (claim: Claim) => boolean): void {
+    const claims = this.#stored?.unopened.filter(isUnwanted) ?? [];
+    if (claims.length === 0) return;
+    this.#stored?.forget(claims);
+    this.#listener.onUnwanted(claims);
   }
 
   async #readVacancy(
@@ -141,6 +243,12 @@ export class Group implements Ownership {
 
   #loseAll(): void {
     clearTimeout(this.#expiry);
-    this.#listener.onLost(this.#ledger?.claims ?? []);
+    this.#lose(this.#ledger?.claims ?? []);
+  }
+
+  #lose(claims: Claim[]): void {
+    this.#dropUnopened((claim) => claims.includes(claim));
+    this.#stored?.forget(claims);
+    this.#listener.onLost(claims);
   }
 }

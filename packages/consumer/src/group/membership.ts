@@ -3,6 +3,8 @@ import { type HealthProblem, MAX_TIMER_MS } from '@metaq/common/client';
 import { type Logger, MetaqError, quote } from '@metaq/common/protocol';
 import { codecs, isRefused, paths, type Registry, type View, type ZNode } from '@metaq/common/registry';
 import { Loop } from '../loop.ts';
+import type { Subscriber } from './strategies.ts';
+import { departure, nodeOf, type Terms, termsOf } from './terms.ts';
 
 export interface MemberName {
   group: string;
@@ -24,7 +26,9 @@ export class Membership extends EventEmitter<{ change: [] }> {
   readonly #loop: Loop;
   /** What this member's node should hold. Absent when it should have none. */
   #data: string | undefined;
-  #subscribers = new Map<string, string[]>();
+  #terms: Terms | undefined;
+  /** Of every member, sorted by id. */
+  #memberTerms = new Map<string, Terms>();
   #reportedRival: string | undefined;
   #isClosed = false;
 
@@ -36,27 +40,46 @@ export class Membership extends EventEmitter<{ change: [] }> {
     this.#logger = logger;
     this.#loop = new Loop(() => this.#publish(), logger);
     this.#view = registry.watchChildNodes(paths.members(name.group), (nodes) => {
-      this.#subscribers = subscribersOf(nodes);
+      this.#memberTerms = termsByMember(nodes);
       this.#review();
     });
   }
 
-  /** The ids of the members that read `topic`, or none while this consumer is not a member. */
-  subscribers(topic: string): readonly string[] {
-    return (this.#ownNode && this.#subscribers.get(topic)) || [];
+  get isMember(): boolean {
+    return this.#ownNode !== undefined;
   }
 
-  setTopics(topics: readonly string[]): void {
-    this.#data = topics.length === 0 ? undefined : codecs.member.encode({ topics: topics.toSorted() });
+  /** Sorted by id. There are none while this consumer is not one of them. */
+  get members(): Subscriber[] {
+    if (!this.isMember) return [];
+    return Array.from(this.#memberTerms, ([consumerId, { topics }]) => ({
+      consumerId,
+      topics: [...topics.keys()],
+    }));
+  }
+
+  setTerms(terms: Terms): void {
+    this.#terms = terms;
+    this.#data = terms.topics.size === 0 ? undefined : codecs.member.encode(nodeOf(terms));
     this.#review();
   }
 
-  /** Waits for long enough that the session of a dead consumer with this id must have ended. */
+  /**
+   * Waits for long enough that the session of a dead consumer with this id must have ended. After a takeover it
+   * also waits for the members with the former terms to step back: until then, they pass over messages by those.
+   */
   async joined(): Promise<void> {
     const patienceMs = 2 * (this.#registry.session?.timeoutMs ?? 0) + EXPIRY_DELAY_MS;
     const signal = AbortSignal.timeout(Math.min(patienceMs, MAX_TIMER_MS));
-    while (!this.#isPublished && !this.#isClosed && !signal.aborted) {
+    while ((!this.#isPublished || this.#dissenter !== undefined) && !this.#isClosed && !signal.aborted) {
       await once(this, 'change', { signal }).catch(() => {});
+    }
+    const dissenter = signal.aborted ? this.#dissenter : undefined;
+    if (dissenter !== undefined) {
+      this.#logger.warn(
+        this.#name,
+        `The member ${quote(dissenter)} still reads with other tags or another strategy.`,
+      );
     }
     if (this.#isPublished) return;
     if (this.#isClosed) throw new MetaqError('CLOSED', 'The consumer was closed.');
@@ -100,6 +123,14 @@ export class Membership extends EventEmitter<{ change: [] }> {
     return this.#view.value.get(this.#name.consumerId);
   }
 
+  /** A member that reads one of this consumer's topics on other terms. */
+  get #dissenter(): string | undefined {
+    const own = this.#terms;
+    const differs = (terms: Terms): boolean =>
+      [...terms.topics.keys()].some((topic) => own?.topics.has(topic) && departure(terms, own, topic));
+    return [...this.#memberTerms].find(([, terms]) => differs(terms))?.[0];
+  }
+
   #describeRival(): string {
     const { group, consumerId } = this.#name;
     return `Another session holds the id ${quote(consumerId)} in the group ${quote(group)}.`;
@@ -140,16 +171,15 @@ export class Membership extends EventEmitter<{ change: [] }> {
 }
 
 /** A node that cannot be decoded subscribes to nothing, in the eyes of every member alike. */
-function subscribersOf(nodes: ReadonlyMap<string, ZNode>): Map<string, string[]> {
-  const subscribers = new Map<string, string[]>();
-  for (const [id, { data }] of nodes) {
+function termsByMember(nodes: ReadonlyMap<string, ZNode>): Map<string, Terms> {
+  const terms = new Map<string, Terms>();
+  // By code unit, which unlike a locale's order is the same on every machine.
+  for (const id of [...nodes.keys()].sort()) {
     try {
-      for (const topic of new Set(codecs.member.decode(data, id).topics)) {
-        subscribers.set(topic, [...(subscribers.get(topic) ?? []), id]);
-      }
+      terms.set(id, termsOf(codecs.member.decode((nodes.get(id) as ZNode).data, id)));
     } catch (error) {
       if (!(error instanceof MetaqError)) throw error;
     }
   }
-  return subscribers;
+  return terms;
 }

@@ -1,0 +1,84 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Routes, TopicRoute } from '@metaq/common/client';
+import { type Logger, MetaqError, type Partition, quote } from '@metaq/common/protocol';
+import type { MemberName } from './membership.ts';
+import { type AssignmentStrategy, type Subscriber, spansTopics } from './strategies.ts';
+
+/** What the group's strategy gives to one member. It is worked out again only when its inputs have changed. */
+export class Share {
+  /** Why the strategy last gave no answer. The share that it gave before stands meanwhile. */
+  failure: MetaqError | undefined;
+  readonly #strategy: AssignmentStrategy;
+  readonly #routes: Routes;
+  readonly #name: MemberName;
+  readonly #logger: Logger;
+  #members: readonly Subscriber[] = [];
+  #used = new Map<string, TopicRoute | undefined>();
+  #partitions = new Map<string, Partition[]>();
+  #isStale = false;
+  #isIdle = false;
+
+  constructor(strategy: AssignmentStrategy, routes: Routes, name: MemberName, logger: Logger) {
+    this.#strategy = strategy;
+    this.#routes = routes;
+    this.#name = name;
+    this.#logger = logger;
+    routes.on('change', (topic) => {
+      this.#isStale ||= topic !== undefined;
+    });
+  }
+
+  /** `members` are sorted by id, and empty while this consumer is not one of them. */
+  setMembers(members: readonly Subscriber[]): void {
+    this.#isStale ||= !isDeepStrictEqual(members, this.#members);
+    this.#members = members;
+  }
+
+  of(route: TopicRoute): readonly Partition[] {
+    if (this.#used.has(route.name) && this.#used.get(route.name) !== route) this.#isStale = true;
+    this.update();
+    return this.#partitions.get(route.name) ?? [];
+  }
+
+  update(): void {
+    if (!this.#isStale) return;
+    this.#isStale = false;
+    const { consumerId } = this.#name;
+    const own = this.#members.find((member) => member.consumerId === consumerId)?.topics ?? [];
+    const topics = spansTopics(this.#strategy) ? this.#members.flatMap((member) => member.topics) : own;
+    this.#used = new Map([...new Set(topics)].sort().map((topic) => [topic, this.#routeOf(topic)]));
+    const partitions = [...this.#used].flatMap(
+      ([topic, route]) => route?.readable.map((partition) => ({ topic, partition })) ?? [],
+    );
+    try {
+      const assignments = partitions.length === 0 ? [] : this.#strategy.assign(this.#members, partitions);
+      const mine = assignments.filter((assignment) => assignment.consumerId === consumerId);
+      this.#partitions = new Map(own.map((topic) => [topic, []]));
+      for (const { topic, partition } of mine) this.#partitions.get(topic)?.push(partition);
+      this.failure = undefined;
+      this.#noteIdle(mine.length === 0 && own.some((topic) => this.#used.get(topic)), partitions.length);
+    } catch (error) {
+      if (!(error instanceof MetaqError)) throw error;
+      if (error.message !== this.failure?.message) this.#logger.error({ err: error }, error.message);
+      this.failure = error;
+    }
+  }
+
+  #routeOf(topic: string): TopicRoute | undefined {
+    const route = this.#routes.topic(topic);
+    // It may be another member's. The routes report a change once it has been read, and their own failures.
+    if (!route) this.#routes.watch(topic).catch(() => {});
+    return route;
+  }
+
+  #noteIdle(isIdle: boolean, partitions: number): void {
+    if (isIdle && !this.#isIdle) {
+      this.#logger.warn(
+        this.#name,
+        `This member of ${quote(this.#name.group)} is idle: the strategy ${quote(this.#strategy.name)} gives it ` +
+          `no partition, with ${this.#members.length} members for ${partitions}. It stands by in case another leaves.`,
+      );
+    }
+    this.#isIdle = isIdle;
+  }
+}
