@@ -3,6 +3,7 @@ import { consumeRows } from './consume.ts';
 import { deliveryRows } from './delivery.ts';
 import { failoverRow } from './failover.ts';
 import { footprintRows } from './footprint.ts';
+import { groupOptionsRow } from './group-options.ts';
 import { latencyRows } from './latency.ts';
 import { pipeRow } from './pipe.ts';
 import { produceRows } from './produce.ts';
@@ -22,6 +23,7 @@ export const ROWS: Row[] = [
   ...clientOptionRows,
   ...deliveryRows,
   ...stagingRows,
+  groupOptionsRow,
   ...readerRows,
   ...recoveryRows,
   ...replicatedRows,
