@@ -5,18 +5,22 @@ import { until } from '../lab/until.ts';
 import { type JobContext, type Readings, WARM_UP_SHARE } from './context.ts';
 
 const VALUE = Buffer.alloc(100);
+const KEYS = 10_000;
 
-async function store({ address: zookeeper, topic }: JobContext, count: number, keys: number): Promise<void> {
+/** Stores keyed messages in a new topic, so that their offsets start at 0. */
+async function store({ address: zookeeper }: JobContext, count: number): Promise<string> {
+  const topic = `bench-${randomUUID()}`;
   const { createProducer } = await import('metaq');
   const producer = await createProducer({ zookeeper });
   for (let sent = 0; sent < count; sent += 10_000) {
     const length = Math.min(10_000, count - sent);
     await producer.sendBatch(
       topic,
-      Array.from({ length }, (_, index) => ({ value: VALUE, key: `key-${(sent + index) % keys}` })),
+      Array.from({ length }, (_, index) => ({ value: VALUE, key: `key-${(sent + index) % KEYS}` })),
     );
   }
   await producer.close();
+  return topic;
 }
 
 async function newMember({ address: zookeeper }: JobContext): Promise<Consumer> {
@@ -32,6 +36,7 @@ async function settleRate(
   work: Handler,
   options: SubscribeOptions,
 ): Promise<number> {
+  const topic = await store(context, count);
   const consumer = await newMember(context);
   const warmUp = Math.ceil(count * WARM_UP_SHARE);
   const times = new Uint8Array(count);
@@ -49,7 +54,7 @@ async function settleRate(
     await work(message, handlerContext);
     settle(message);
   };
-  await consumer.subscribe(context.topic, handler, options);
+  await consumer.subscribe(topic, handler, options);
   await until('every message to be settled', () => settled >= count);
   await consumer.close();
   const wrong = times.findIndex((each) => each !== 1);
@@ -62,7 +67,6 @@ export async function concurrent(
   context: JobContext,
   { count, handlerMs, concurrency }: { count: number; handlerMs: number; concurrency: number },
 ): Promise<Readings> {
-  await store(context, count, 10_000);
   return { consumed: await settleRate(context, count, () => sleep(handlerMs), { concurrency }) };
 }
 
@@ -76,7 +80,6 @@ export async function failing(
     concurrency,
   }: { count: number; failures: number; attempts: number; concurrency: number },
 ): Promise<Readings> {
-  await store(context, count, 10_000);
   const work: Handler = ({ offset }, { attempt }) => {
     if (offset % 100 === 50 && attempt <= failures) throw new Error('A planned failure.');
   };
