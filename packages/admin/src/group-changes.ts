@@ -8,6 +8,7 @@ import {
   removeTree,
   repeatIfLost,
   type Tree,
+  updateNode,
 } from '@metaq/common/registry';
 import { describeGroup, type GroupInfo } from './groups.ts';
 import { describeLogs, type LogState } from './logs.ts';
@@ -107,6 +108,11 @@ export async function checkIdle(tree: Tree, group: string, topics?: readonly str
 }
 
 export async function forgetTopic(tree: Tree, group: string, topic: string): Promise<void> {
+  await updateNode(tree, paths.terms(group), codecs.member, (terms) => {
+    if (!terms?.topics.includes(topic)) return undefined;
+    const topics = terms.topics.filter((name) => name !== topic);
+    return { ...terms, topics, tags: terms.tags?.filter(([name]) => name !== topic) };
+  });
   for (const branch of BRANCHES)
     await removeTree(tree, paths.child(paths.child(paths.group(group), branch), topic));
 }

@@ -43,7 +43,7 @@ export interface Source extends TopicPartition {
 
 /** What the messages of one batch have in common. */
 export interface Origin extends Source {
-  batch: Pick<Batch, 'producerId' | 'firstNumber' | 'appendTimeMs'>;
+  batch: Pick<Batch, 'producerId' | 'firstNumber' | 'appendTimeMs' | 'extensions'>;
   records: Buffer;
   /** Where `records` lie. Asking a buffer for these costs more than making a view does. */
   memory: ArrayBufferLike;

@@ -32,7 +32,7 @@ export function* messagesOf(place: TopicPartition, batch: Batch): Generator<Mess
 
 /** The ids of the clusters that mirrors have brought the message through. */
 export function clustersPassedBy(message: Message): readonly string[] {
-  return (recordOf(message).origin.batch as Batch).extensions.via ?? NOWHERE;
+  return recordOf(message).origin.batch.extensions.via ?? NOWHERE;
 }
 
 /** A producer sends this byte for byte. */

@@ -37,8 +37,11 @@ const detachedOrigins = new WeakMap<Origin, Origin>();
 function detached(origin: Origin): Origin {
   const known = detachedOrigins.get(origin);
   if (known) return known;
-  const { producerId, firstNumber, appendTimeMs } = origin.batch;
-  const made = withRecords({ ...origin, batch: { producerId, firstNumber, appendTimeMs } }, NO_RECORDS);
+  const { producerId, firstNumber, appendTimeMs, extensions } = origin.batch;
+  const made = withRecords(
+    { ...origin, batch: { producerId, firstNumber, appendTimeMs, extensions } },
+    NO_RECORDS,
+  );
   detachedOrigins.set(origin, made);
   return made;
 }

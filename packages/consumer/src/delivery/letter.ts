@@ -60,7 +60,7 @@ export function messageOfLetter(
   draft.write(records, 0, 0);
   if (isRaw) records[RECORD_FLAGS] = (records[RECORD_FLAGS] as number) | PACKED_VALUE;
   const { origin } = recordOf(letter);
-  const batch = { producerId: 0, firstNumber: 0, appendTimeMs: timestamp };
+  const batch = { producerId: 0, firstNumber: 0, appendTimeMs: timestamp, extensions: {} };
   return messageAt(withRecords({ ...origin, topic, partition, batch }, records), 0, offset);
 }
 

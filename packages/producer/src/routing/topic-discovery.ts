@@ -24,6 +24,7 @@ export class TopicDiscovery {
   readonly #onNews: () => void;
   readonly #questions = new Map<number, Question>();
   #reading: 'due' | 'begun' | 'done' | MetaqError = 'due';
+  #topicId: number | undefined;
   #patience: NodeJS.Timeout | undefined;
   /** Until then, a route that lacks a broker may be only half made. */
   #isTrusted = false;
@@ -43,6 +44,9 @@ export class TopicDiscovery {
 
     const { routes } = this.#cluster;
     const route = routes.topic(this.#name);
+    // What brokers said of a deleted topic says nothing of the next.
+    if (this.#topicId !== undefined && this.#topicId !== route?.id) this.#questions.clear();
+    this.#topicId = route?.id;
     const serving = new Set(route?.writable.map((partition) => parsePartition(partition).brokerId));
     const others = [...routes.brokers.values()].filter(
       ({ id, registered }) => registered && !serving.has(id),

@@ -229,7 +229,7 @@ export class TopicRouter implements QueueTopic {
   ): PartitionQueue | undefined {
     if (lane === MOVABLE)
       return this.#selector === 'sticky' ? this.#rotation.sticky(draft) : this.#rotation.next();
-    if (lane === KEYED) return this.#keys?.queueFor(draft.key as string);
+    if (lane === KEYED) return this.#route && this.#keys?.queueFor(draft.key as string);
     if (options?.partition !== undefined) return this.#route && this.#named(this.#route, options.partition);
     if (typeof this.#selector !== 'function' || this.#rotation.partitions.length === 0) return undefined;
     return this.#rotation.select(this.#selector, this.#name, { ...options, value });
@@ -251,8 +251,10 @@ export class TopicRouter implements QueueTopic {
   }
 
   #update(): void {
-    // A topic that takes nothing is not asked about again until somebody wants it.
-    const finding = this.#route || this.isWaitedFor ? this.#discovery.survey() : undefined;
+    // A topic that takes nothing is not asked about again until somebody wants it. Asking could bring a deleted one back.
+    const { cluster } = this.#context;
+    const isKnown = this.#route && (cluster instanceof DirectCluster || cluster.routes.topic(this.#name));
+    const finding = isKnown || this.isWaitedFor ? this.#discovery.survey() : undefined;
     this.#follow(finding?.status === 'found' ? finding.route : undefined);
     if (finding?.status === 'waiting') this.#obstacle = finding.reason;
     if (finding?.status === 'refused') this.#refuse(finding.reason);
