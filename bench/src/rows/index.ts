@@ -1,3 +1,4 @@
+import { administrationRow } from './administration.ts';
 import { clientOptionRows } from './client-options.ts';
 import { consumeRows } from './consume.ts';
 import { deliveryRows } from './delivery.ts';
@@ -29,5 +30,6 @@ export const ROWS: Row[] = [
   ...replicatedRows,
   failoverRow,
   pipeRow,
+  administrationRow,
   ...footprintRows,
 ];

@@ -68,12 +68,15 @@ export class HostedTopics {
   /** Refuses topics whose partitions, as their settings count them, would be too many. */
   checkRoomFor(topics: readonly Pick<KnownTopic, 'name' | 'overrides'>[], config = this.#config): void {
     const counts = new Map(this.all.map(({ stored }) => [stored.name, stored.partitions]));
+    const totalOf = (): number => [...counts.values()].reduce((sum, count) => sum + count, 0);
+    const held = totalOf();
     for (const { name, overrides = this.named(name)?.stored.overrides } of topics) {
       const wanted = settingsInEffect(config, name, overrides)?.numPartitions ?? 0;
       counts.set(name, Math.max(counts.get(name) ?? 0, wanted));
     }
-    const total = [...counts.values()].reduce((sum, count) => sum + count, 0);
-    if (total <= MAX_PARTITIONS_PER_BROKER) return;
+    const total = totalOf();
+    // What it already holds never keeps it from starting.
+    if (total <= Math.max(held, MAX_PARTITIONS_PER_BROKER)) return;
     throw new MetaqError(
       'LIMIT_EXCEEDED',
       `Broker ${this.#config.system.brokerId} would have ${total} partitions, and the limit is ${MAX_PARTITIONS_PER_BROKER}.`,
