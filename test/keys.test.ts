@@ -90,10 +90,11 @@ test.concurrent('P5: added brokers take their share under load, and every kind o
   const second = await scene.read('pair', { group: 'pair', consumerId: 'b' }, { concurrency: 8 });
   await until(() => expect(second.assignment().map(({ partition }) => partition)).toEqual(all.slice(3)));
   await scene.read('alone', { group: undefined, maxBufferBytes: 65_536 });
+  await scene.read('broadcast', { group: 'all', consumerId: 'one', broadcast: true });
   await scene.handled('alone');
   expect(history.handlings.filter(({ group }) => group === 'pair')).toEqual([]);
   first.consumer.resume();
-  await scene.judge('pair', 'alone');
+  await scene.judge('pair', 'alone', 'broadcast');
 
   const late = [];
   const { consumer } = await scene.open({ group: 'late', from: 'latest' });

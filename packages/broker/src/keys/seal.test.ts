@@ -15,9 +15,9 @@ function keyed(sequence, generation) {
   );
 }
 
-async function pinnedScene(context) {
+async function pinnedScene(context, settings = {}) {
   const site = await brokerSite(context);
-  const { broker, connect } = await site.start();
+  const { broker, connect } = await site.start(settings);
   const connection = await connect();
   const topic = await topicOn(connection);
   await connection.request('pinKeys', { topic: 't' });
@@ -74,4 +74,23 @@ test.concurrent('a full layout forgets its oldest seals only once every group ha
     expect(new Set((await history()).owners())).toEqual(new Set(['0-0', '1-0', '2-0'])),
   );
   expect((await history()).changes).toHaveLength(MAX_GENERATIONS);
+});
+
+test.concurrent('a seal that retention has deleted still reaches a new replica', async (context) => {
+  const topics = { '*': { deletePolicy: 'delete,1s', deleteWhen: '* * * * * ?' } };
+  const { site, broker, topic, history, addBroker } = await pinnedScene(context, { topics });
+  await topic.produce(keyed(0, 1));
+  await addBroker();
+  await until(async () => expect((await history()).latest.seals).toEqual({ '0-0': 1 }));
+  await until(async () =>
+    expect((await topic.fetch([0])).reply.partitions[0][5]).toMatchObject({ toOffset: 2 }),
+  );
+
+  const replica = await site.start({ system: { replicaId: 1 } });
+  await until(() => expect(replica.broker.readiness()).toEqual({ ready: true }));
+  await broker.close();
+  const copy = await until(async () => topicOn(await replica.connect()));
+  await until(async () => expect(await copy.produce(keyed(1, 1))).toMatchObject({ code: 'KEYS_MOVED' }));
+  // A replica that had to seal again would have used this offset for that.
+  expect(await copy.produce(keyed(0, 2))).toBe(2);
 });
