@@ -5,6 +5,7 @@ import { deliveryRows } from './delivery.ts';
 import { failoverRow } from './failover.ts';
 import { footprintRows } from './footprint.ts';
 import { groupOptionsRow } from './group-options.ts';
+import { growthRow } from './growth.ts';
 import { latencyRows } from './latency.ts';
 import { pipeRow } from './pipe.ts';
 import { produceRows } from './produce.ts';
@@ -29,6 +30,7 @@ export const ROWS: Row[] = [
   ...recoveryRows,
   ...replicatedRows,
   failoverRow,
+  growthRow,
   pipeRow,
   administrationRow,
   ...footprintRows,
