@@ -15,18 +15,13 @@ const producerExtensions = z.strictObject({
   tags: z.union([z.array(z.string()), z.literal(true)]).optional(),
 });
 
-const stagedExtensions = z.union([
-  // Delayed messages are sorted one by one, and so are never compressed.
-  producerExtensions.omit({ unpacked: true }).extend({ delayed: z.literal(true) }),
-  producerExtensions.extend({
-    transaction: z.tuple([
-      z.string().min(1).max(64),
-      z.int().nonnegative(),
-      z.int().nonnegative(),
-      z.int().positive().optional(),
-    ]),
-  }),
-]);
+/** Delayed messages are sorted one by one, and so are never compressed. */
+const delayedExtensions = producerExtensions.omit({ unpacked: true }).extend({ delayed: z.literal(true) });
+
+const count = z.int().nonnegative();
+const partExtensions = producerExtensions.extend({
+  transaction: z.tuple([z.string().min(1).max(64), count, count, count.optional()]),
+});
 
 /** Refuses a batch that was changed on its way, or is of a later format. Its header can then be believed. */
 export function checkIntact(batch: Batch): void {
@@ -64,8 +59,9 @@ export function isDelayed(batch: Batch): boolean {
 
 function hasKnownExtensions(batch: Batch): boolean {
   try {
-    return (batch.kind === 'staging' ? stagedExtensions : producerExtensions).safeParse(batch.extensions)
-      .success;
+    const { kind, extensions } = batch;
+    const staged = extensions.delayed ? delayedExtensions : partExtensions;
+    return (kind === 'staging' ? staged : producerExtensions).safeParse(extensions).success;
   } catch {
     return false;
   }

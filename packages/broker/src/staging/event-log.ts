@@ -1,15 +1,8 @@
-import {
-  Batch,
-  type BatchFields,
-  encodeBatchHeader,
-  MIB,
-  packPlain,
-  unpackPlain,
-} from '@metaq/common/protocol';
+import { type BatchFields, encodeBatchHeader, MIB, packPlain, unpackPlain } from '@metaq/common/protocol';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Place } from '../replication/term.ts';
 import { Contents, type StagingEvent } from './contents.ts';
-import type { Leadership } from './leadership.ts';
+import type { BatchBytes, Leadership } from './leadership.ts';
 import { batchAt, TIERS } from './logs.ts';
 
 /** Where the last committed snapshot lies, and the offset in each tier below which it needs nothing. */
@@ -24,10 +17,8 @@ const BYTES_PER_SNAPSHOT = 4 * MIB;
 const UNSEQUENCED = { recordCount: 1, producerId: 0, firstNumber: 0, sequence: 0, lowestAwaited: 0 };
 
 /** A batch for an internal log. Unless `fields` name a producer, it is the broker's own. */
-export function internalBatch(body: Buffer, fields: Partial<BatchFields>): Batch {
-  return new Batch(
-    Buffer.concat([encodeBatchHeader({ ...UNSEQUENCED, ...fields, kind: 'staging' }, body), body]),
-  );
+export function internalBatch(body: Buffer, fields: Partial<BatchFields>): BatchBytes {
+  return [encodeBatchHeader({ ...UNSEQUENCED, ...fields, kind: 'staging' }, body), body];
 }
 
 /** The bookmark of the batch that ends at `endOffset`. */
@@ -82,11 +73,11 @@ export class EventLog {
   }
 
   /** Appends messages, with the event that describes them. It throws if it has written nothing. */
-  stage(event: StagingEvent, body: Buffer, fields?: Partial<BatchFields>): Place & { body: Buffer } {
+  stage(event: StagingEvent, body: Buffer, fields?: Partial<BatchFields>): Place {
     const batch = internalBatch(body, { ...fields, extensions: { staged: [this.#bookmark, event] } });
     const place = this.#append(batch);
     this.contents.apply(event, place.baseOffset);
-    return { ...place, body: batch.records };
+    return place;
   }
 
   /** Appends an event that comes with no messages. */
@@ -129,9 +120,9 @@ export class EventLog {
     return this.#append(internalBatch(packPlain(event), { extensions: { staged: [this.#bookmark] } }));
   }
 
-  #append(batch: Batch): Place {
-    const baseOffset = this.#leadership.term.append(this.log, batch);
-    this.#bytesSinceSnapshot += batch.bytes.length;
-    return { log: this.log, baseOffset };
+  #append(batch: BatchBytes): Place {
+    const place = this.#leadership.appendNow(this.log, batch);
+    this.#bytesSinceSnapshot += batch[0].length + batch[1].length;
+    return place;
   }
 }

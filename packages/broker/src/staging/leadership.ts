@@ -1,11 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Batch, type Logger, MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import { Batch, type Logger, MetaqError, type PartitionRef } from '@metaq/common/protocol';
 import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import { isSystemError } from '../log/disk.ts';
 import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Place, Term } from '../replication/term.ts';
 import { stagingLog } from './logs.ts';
+
+export type BatchBytes = [header: Buffer, body: Buffer];
 
 const RETRY_MS = 50;
 
@@ -49,8 +51,18 @@ export class Leadership {
     }
   }
 
-  append(log: PartitionLog, batch: Batch): Promise<Place> {
-    return this.insist(() => ({ log, baseOffset: this.term.append(log, batch) }));
+  /** It throws if it has written nothing. */
+  appendNow(log: PartitionLog, [header, body]: BatchBytes): Place {
+    const { pool } = log.storage;
+    const buffer = pool.take(header.length + body.length);
+    const length = header.copy(buffer) + body.copy(buffer, header.length);
+    const baseOffset = this.term.append(log, new Batch(buffer.subarray(0, length)));
+    pool.give(buffer);
+    return { log, baseOffset };
+  }
+
+  append(log: PartitionLog, batch: BatchBytes): Promise<Place> {
+    return this.insist(() => this.appendNow(log, batch));
   }
 
   committed(places: readonly Place[]): Promise<void> {

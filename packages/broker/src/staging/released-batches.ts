@@ -1,6 +1,6 @@
 /** Turns staged messages into ordinary batches. The same messages always give the same batches. */
 import {
-  Batch,
+  type Batch,
   type BatchFields,
   encodeBatchHeader,
   FULL_BATCH_BYTES,
@@ -9,6 +9,7 @@ import {
   RECORD_FLAGS,
   RECORD_NUMBER,
 } from '@metaq/common/protocol';
+import type { BatchBytes } from './leadership.ts';
 import { ENTRY_RECORD, entryEnd, entryKey, entryProducerId, entryTarget } from './page.ts';
 
 /** It keeps its sender's producer id and numbers, and so its messages keep their ids. */
@@ -31,10 +32,10 @@ const NUMBERS_PER_BATCH = 2 ** 32;
 const FULL_BYTES = FULL_BATCH_BYTES / 4;
 
 /** In place of its producer's sequence, a released batch has the id of its release and its place there. */
-export function encodeReleased({ fields, records }: Outgoing, release: number, sequence: number): Batch {
+export function encodeReleased({ fields, records }: Outgoing, release: number, sequence: number): BatchBytes {
   const extensions = { ...fields.extensions, release };
   const header = encodeBatchHeader({ ...fields, extensions, sequence, lowestAwaited: sequence }, records);
-  return new Batch(Buffer.concat([header, records]));
+  return [header, records];
 }
 
 /** A transaction's records stay as they were sent, compressed or not. */

@@ -118,6 +118,7 @@ export class Stage {
     const ofParts = await this.#transactions.outgoing(parts);
     const { takes, batches } = await this.#schedule.due(Date.now());
     await release(this.#leadership, this.#events, { parts, discarded, takes }, [...ofParts, ...batches]);
+    this.#transactions.recycle();
     for (const { waiters } of this.#releasing.splice(0)) for (const { resolve } of waiters) resolve();
   }
 

@@ -18,7 +18,7 @@ export interface Ended {
 /** It bounds the broker's memory and its snapshots. */
 const MAX_PARTS = 100_000;
 /** Most transactions end within moments, and are released without a read. */
-const CACHE_BYTES = 16 * MIB;
+const CACHE_BYTES = 24 * MIB;
 /** Of one release. A larger transaction takes several. */
 const RELEASE_LIMITS = { bytes: 4 * MIB, parts: 4096 };
 
@@ -29,6 +29,7 @@ export class StagedTransactions {
   /** By offset, the oldest first. */
   readonly #cache = new Map<number, Buffer>();
   #cachedBytes = 0;
+  readonly #lent: Buffer[] = [];
 
   constructor(leadership: Leadership, events: EventLog) {
     this.#leadership = leadership;
@@ -47,9 +48,11 @@ export class StagedTransactions {
       );
     }
     const part = { transaction, number, target, bytes: batch.bytes.length };
-    const { body, ...place } = this.#events.stage({ type: 'part', part }, batch.bytes);
-    this.#cache.set(place.baseOffset, body);
-    this.#cachedBytes += body.length;
+    const place = this.#events.stage({ type: 'part', part }, batch.bytes);
+    const copy = place.log.storage.pool.take(part.bytes);
+    batch.bytes.copy(copy);
+    this.#cache.set(place.baseOffset, copy);
+    this.#cachedBytes += copy.length;
     if (this.#cachedBytes > CACHE_BYTES)
       for (const offset of this.#cache.keys()) if (this.#cachedBytes > CACHE_BYTES / 2) this.#uncache(offset);
     return place;
@@ -84,7 +87,7 @@ export class StagedTransactions {
   async outgoing(parts: readonly Part[]): Promise<Outgoing[]> {
     const batches: Outgoing[] = [];
     for (const part of parts) {
-      const bytes = this.#uncache(part.offset) ?? (await this.#read(part));
+      const bytes = await this.#take(part);
       if (bytes) batches.push(outgoingPart(new Batch(bytes), part.target));
     }
     return batches;
@@ -98,13 +101,24 @@ export class StagedTransactions {
     let movedBytes = 0;
     for (const { offset, ...part } of parts) {
       if (movedBytes >= RELEASE_LIMITS.bytes || !pinsTooMuch(log, offset, neededBytes)) return;
-      const bytes = this.#uncache(offset) ?? (await this.#read({ offset, ...part }));
+      const bytes = await this.#take({ offset, ...part });
       if (bytes) await this.#leadership.insist(() => this.#events.stage({ type: 'part', part }, bytes));
       movedBytes += part.bytes;
+      this.recycle();
     }
   }
 
-  async #read({ offset, bytes, transaction }: Part): Promise<Buffer | undefined> {
+  /** The batches that `outgoing` has given may not be used afterwards. */
+  recycle(): void {
+    for (const buffer of this.#lent.splice(0)) this.#events.log.storage.pool.give(buffer);
+  }
+
+  async #take({ offset, bytes, transaction }: Part): Promise<Buffer | undefined> {
+    const cached = this.#uncache(offset);
+    if (cached) {
+      this.#lent.push(cached);
+      return cached.subarray(0, bytes);
+    }
     let body: Buffer | undefined;
     const stretch = { from: offset, to: offset + 1, maxBytes: bytes + 1024 };
     await this.#leadership.read(this.#events.log, stretch, ({ records }) => {

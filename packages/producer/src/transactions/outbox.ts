@@ -136,8 +136,11 @@ export class Outbox {
       bytes += draft.bytes;
       if (++count > 1 && (bytes > FULL_BATCH_BYTES || count > MAX_WAVE_MESSAGES)) break;
       if (options?.signal?.aborted) throw aborted(options.signal);
-      const locate = locators.get(topic) ?? this.#options.routerOf(topic).locator();
-      locators.set(topic, locate);
+      let locate = locators.get(topic);
+      if (!locate) {
+        locate = this.#options.routerOf(topic).locator();
+        locators.set(topic, locate);
+      }
       const destination = locate(draft, options);
       if (!destination) break;
       let part = parts.get(destination);
