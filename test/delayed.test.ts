@@ -83,7 +83,7 @@ test('delayed messages come once each and never early, through a failover and a 
   const first = await cluster.leader();
   await first.kill();
   await sending;
-  await watch.reaches(watch.seen.length + 300);
+  await watch.reaches(Math.min(count, watch.seen.length + 300));
   await (await cluster.leader()).kill();
   await Promise.all(cluster.brokers.map((broker) => broker.restart()));
   await watch.reaches(count);

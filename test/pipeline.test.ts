@@ -123,7 +123,7 @@ describe.concurrent('tx.ack gives one output for each input', () => {
     const { producer, consumer, pass, isPassedOnce } = await scene(context, topic, 2);
     const { proxy, zookeeper } = await proxyZooKeeper(cluster.zookeeper);
     context.onTestFinished(() => proxy.close());
-    const options = { zookeeper, sessionTimeoutMs: 2000, deliveryTimeoutMs: 3000 };
+    const options = { zookeeper, sessionTimeoutMs: 4000, deliveryTimeoutMs: 4000 };
     const { producer: cutOff } = await openProducer(context, options);
     await cutOff.partitions(`${topic}-out`);
     const errors = [];
@@ -149,6 +149,8 @@ describe.concurrent('tx.ack is refused', () => {
   test.for([
     ['concurrency', {}, { concurrency: 2 }],
     ['no group', { group: undefined }, {}],
+    ['broadcast', { broadcast: true, consumerId: 'c' }, {}],
+    ['offsetStore', { offsetStore: { claim: async () => undefined } }, {}],
     ['copy', {}, {}],
     ['prepared', {}, {}],
   ])('with %s', async ([why, consumerOptions, options], context) => {

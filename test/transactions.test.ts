@@ -134,11 +134,12 @@ describe.concurrent('a transaction', () => {
   test('that is prepared outlasts its timeout and its producer, and its id is its own until it ends', async (context) => {
     const { producer, watch, nodes } = await scene(context, 't-prepared');
     const { producer: first } = await openProducer(context, { zookeeper: cluster.zookeeper });
+    await first.partitions('t-prepared');
     for (const [id, value] of [
       ['order/1', 1],
       ['order/2', 2],
     ]) {
-      const tx = await first.begin({ id, timeoutMs: 3000 });
+      const tx = await first.begin({ id, timeoutMs: 5000 });
       tx.send('t-prepared', value);
       await tx.prepare();
     }
@@ -146,7 +147,7 @@ describe.concurrent('a transaction', () => {
     // The brokers abort this one, whose producer does not, later than they would have the others.
     const { proxy, zookeeper } = await proxyZooKeeper(cluster.zookeeper);
     context.onTestFinished(() => proxy.close());
-    const witness = await (await openProducer(context, { zookeeper })).producer.begin({ timeoutMs: 3000 });
+    const witness = await (await openProducer(context, { zookeeper })).producer.begin({ timeoutMs: 5000 });
     proxy.refuse();
     await nodes.reaches(witness.id, undefined);
     expect(await outcomeOf(producer.begin({ id: 'order/1' }))).toMatchObject({ code: 'TRANSACTION_EXISTS' });
@@ -191,7 +192,7 @@ describe.concurrent('all or nothing', () => {
       await producer.transaction(async (tx) => {
         await Promise.all(${JSON.stringify(range(8))}.map((n) => tx.send('${topic}', n)));
         console.log(tx.id);
-      }, { timeoutMs: ${isCommitted ? 30_000 : 4000} });`,
+      }, { timeoutMs: ${isCommitted ? 30_000 : 7000} });`,
     );
     const token = await script.nextLine();
     expect((await script.exited)[1]).toBe('SIGKILL');
