@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { appendFileSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { checkValue } from '../lab/check.ts';
 import { measured } from '../lab/figure.ts';
@@ -15,8 +15,14 @@ export const administrationRow: Row = {
   title: 'Listing groups in a large cluster',
   diskBytes: GB / 10,
   async measure(lab) {
-    const { createConsumer, createProducer } = await import('metaq');
-    const { address: zookeeper } = await lab.server(metaq({ partitions: PARTITIONS }));
+    const { createAdmin, createConsumer, createProducer } = await import('metaq');
+    const { address: zookeeper, folder } = await lab.server(metaq({ partitions: PARTITIONS }));
+    // A reload creates them all in one step.
+    const sections = Array.from({ length: TOPICS }, (_, index) => `\n[topic=topic-${index}]`);
+    appendFileSync(join(folder, 'server.ini'), sections.join(''));
+    const admin = await createAdmin({ zookeeper });
+    await admin.reloadBrokers().finally(() => admin.close());
+
     const share = TOPICS / GROUPS;
     const producer = await createProducer({ zookeeper });
     lab.workspace.defer(() => producer.close());
