@@ -9,6 +9,7 @@ import { inDueOrder, isWorthKeeping, type Page, RunCursor } from './run-cursor.t
 
 /** Of one release. */
 const DUE_BYTES = MIB;
+const PRELOAD_BYTES = MIB / 4;
 
 /** The delayed messages, as sorted runs on disk. At most one page of each run is in memory. */
 export class Schedule {
@@ -42,6 +43,24 @@ export class Schedule {
     const run = this.#events.contents.runs.get(baseOffset) as Run;
     this.#keep(run, { baseOffset, endOffset: run.to, bytes });
     return { log, baseOffset, dueMs: first.dueMs };
+  }
+
+  /**
+   * Reads the first log's runs in one pass, when a term begins. They may be many and tiny, and searching for
+   * each in its turn would hold up every release meanwhile.
+   */
+  async preload(): Promise<void> {
+    const { log, contents } = this.#events;
+    const ids = this.runs.flatMap(({ tier, id }) => (tier === 0 ? [id] : [])).sort((a, b) => a - b);
+    let end = 0;
+    for (const from of ids) {
+      if (from < end) continue;
+      const stretch = { from, to: log.endOffset, maxBytes: PRELOAD_BYTES };
+      end = await this.#leadership.read(log, stretch, ({ baseOffset, endOffset, records }) => {
+        const run = contents.runs.get(baseOffset);
+        if (run?.tier === 0) this.#keep(run, { baseOffset, endOffset, bytes: Buffer.from(records) });
+      });
+    }
   }
 
   cursorAt(run: Run): RunCursor {

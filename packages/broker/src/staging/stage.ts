@@ -108,6 +108,7 @@ export class Stage {
       ];
       await resume(this.#leadership, this.#events, unfinished, batches);
     }
+    await this.#schedule.preload();
     this.isReady = true;
   }
 
