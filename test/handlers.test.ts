@@ -11,6 +11,7 @@ import { batchOf } from './support/batches.ts';
 import { startCommand } from './support/command.ts';
 import { topicScene } from './support/consumers.ts';
 import { brokerSite, topicOn } from './support/embedded-broker.ts';
+import { openProducer } from './support/producers.ts';
 import { until } from './support/registry.ts';
 
 const QUICK = { attempts: 3, backoffMs: 1 };
@@ -148,6 +149,40 @@ describe.concurrent('a bad message', () => {
     const { events } = await scene.join({}, () => Promise.reject(new NonRetriableError('invalid')));
     await scene.committed(20);
     expect([events.deadLetter.length, events.retry]).toEqual([20, []]);
+  });
+
+  test('it is a dead letter also when the message of its error is not text', async (context) => {
+    const scene = await sceneOf(context);
+    await scene.send(1);
+    const error = Object.assign(new Error(), { message: ['total is missing'] });
+    await scene.join({}, () => Promise.reject(error), { retry: QUICK });
+    expect((await scene.letters(1))[0].headers['metaq-error']).toContain('total is missing');
+  });
+
+  test("the attempts that a handover passes on are not its batch's", async (context) => {
+    const scene = await sceneOf(context);
+    await scene.send(4);
+    const retry = { attempts: 5, backoffMs: 1 };
+    const first = await scene.open();
+    await new Promise((resolve) => {
+      first.consumer.on('retry', ({ attempt }) => attempt === 4 && resolve(first.consumer.close()));
+      first.consumer.subscribe(scene.topic, failAt(0), { retry });
+    });
+    const { consumer, events } = await scene.open();
+    const calls = [];
+    const handler = (messages, { attempt }) => {
+      calls.push([messages.map(({ offset }) => offset), attempt]);
+      messages.forEach(failAt(0));
+    };
+    await consumer.subscribeBatches(scene.topic, handler, { retry });
+    await scene.committed(4);
+    expect([calls, events.deadLetter.length]).toEqual([
+      [
+        [[0], 5],
+        [[1, 2, 3], 1],
+      ],
+      1,
+    ]);
   });
 
   test('every attempt and the dead letter have the value as it was sent', async (context) => {
@@ -396,6 +431,36 @@ describe.concurrent('redrive', () => {
     await scene.committed(2);
     await scene.redrive();
     await until(() => expect(scene.handled()).toEqual([0, 1, 0]));
+  });
+
+  test('letters that all fail again do not set the brake off', async (context) => {
+    const scene = await sceneOf(context);
+    const count = MAX_DEAD_LETTERS_IN_A_ROW + 2;
+    await scene.send(count);
+    const work = (_, { isRedriven }) => (isRedriven ? Promise.reject(new Error('still no good')) : refuse());
+    const { events } = await scene.join({}, work, { retry: QUICK });
+    await scene.committed(count);
+    await scene.redrive();
+    await until(() => expect(events.deadLetter).toHaveLength(2 * count));
+  });
+
+  test('it tells apart the letters of one offset in a topic that was made again', async (context) => {
+    const scene = await sceneOf(context);
+    const admin = await createAdmin({ zookeeper: cluster.zookeeper });
+    context.onTestFinished(() => admin.close());
+    for (const value of ['old', 'new']) {
+      if (value === 'new') await admin.deleteTopic(scene.topic, { execute: true });
+      const { producer } = await openProducer(context, { zookeeper: cluster.zookeeper });
+      await producer.send(scene.topic, value, { key: 'k' });
+      const { consumer, events } = await scene.open();
+      await consumer.subscribe(scene.topic, refuse);
+      await until(() => expect(events.deadLetter).toMatchObject([{ offset: 0 }]));
+      await Promise.all([consumer.close(), producer.close()]);
+    }
+    const values = [];
+    await (await scene.open()).consumer.subscribe(scene.topic, ({ value }) => values.push(value));
+    await scene.redrive();
+    await until(() => expect(values.sort()).toEqual(['new', 'old']));
   });
 
   test('it waits for a member, goes on after a handover, and a letter may fail again', async (context) => {

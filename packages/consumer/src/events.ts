@@ -1,6 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { inspect } from 'node:util';
-import { type Gap, type Logger, MetaqError, messageOf, quote } from '@metaq/common/protocol';
+import { type Gap, type Logger, MetaqError, quote } from '@metaq/common/protocol';
 import { describePlace, type TopicPartition } from './topic-partition.ts';
 
 /** The offsets from `fromOffset` up to, but not including, `toOffset` will never be delivered. */
@@ -98,7 +98,8 @@ export class Events {
 
 /** The application's code may throw anything, also what cannot be made a string. */
 export function describeFailure(error: unknown): string {
-  return error instanceof Error || typeof error === 'string' ? messageOf(error) : inspect(error);
+  const told: unknown = error instanceof Error ? error.message : error;
+  return typeof told === 'string' ? told : inspect(told);
 }
 
 function count({ length }: TopicPartition[]): string {

@@ -55,6 +55,11 @@ export class CrashWatch {
     return this.#inherited?.redriven !== undefined;
   }
 
+  /** Whether the message at `offset` is a suspect, or has attempts that its neighbours in a batch must not share. */
+  singlesOut(offset: number): boolean {
+    return this.isSuspect(offset) || this.#inherited?.offset === offset;
+  }
+
   /** Gives a new errand the attempts that it has had under former owners. */
   bequeath(errand: Errand): void {
     const { offset, redriven, attempts = 0, isRunning } = this.#inherited ?? {};

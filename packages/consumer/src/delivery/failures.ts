@@ -43,7 +43,8 @@ export class Failures {
     }
     part.failures = attempt;
     part.onset ??= brake.onsetOf(errand.startedAtMs);
-    if (verdict === 'dead-letter' && (isFinal || brake.admits(part.onset))) {
+    // Letters are a run of bad messages by their nature, and the partition's own wait behind them.
+    if (verdict === 'dead-letter' && (isFinal || errand.redriven || brake.admits(part.onset))) {
       part.burial = { error, failures: 0 };
       return 0;
     }

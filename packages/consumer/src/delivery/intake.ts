@@ -74,7 +74,7 @@ export class Intake {
   }
 
   #limit(): number {
-    if (this.#legacy?.watch.isSuspect(this.#reader.offset)) return 1;
+    if (this.#legacy?.watch.singlesOut(this.#reader.offset)) return 1;
     try {
       return this.#handedBack?.count ?? limitOf(this.#job);
     } catch (error) {

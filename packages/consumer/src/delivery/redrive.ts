@@ -39,7 +39,7 @@ interface Pass {
   /** Where each call's letters start, oldest first. */
   unfinished: Set<number>;
   /** An owner that dies between a dead letter and its commit leaves two letters for one message. */
-  seen: Set<number>;
+  seen: Set<string>;
 }
 
 /**
@@ -125,9 +125,12 @@ export class Redrive {
       const letter = cursor.next();
       if (!letter || letter.offset >= run.end) break;
       const origin = readLetterOrigin(letter.headers);
-      if (origin?.group !== this.#host.group || seen.has(origin.offset)) continue;
+      if (origin?.group !== this.#host.group) continue;
       if (origin.topic !== this.#place.topic || origin.partition !== this.#place.partition) continue;
-      seen.add(origin.offset);
+      // Letters outlive their topic, and one that is made again has the same offsets.
+      const identity = `${origin.offset}@${origin.timestamp}`;
+      if (seen.has(identity)) continue;
+      seen.add(identity);
       messages.push(new KeptMessage(messageOfLetter(letter, origin)));
     }
     if (messages.length === 0) return undefined;
