@@ -1,10 +1,14 @@
+import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
 
 export default defineConfig({
   test: {
     include: ['packages/*/src/**/*.test.ts', 'test/**/*.test.ts'],
     globalSetup: ['test/support/global-setup.ts'],
-    testTimeout: 60_000,
-    hookTimeout: 60_000,
+    // Most tests wait on other processes, so more files than cores can run at once.
+    maxWorkers: availableParallelism() + 1,
+    // These only end a test that hangs, so they allow for a machine that is busy with other work.
+    testTimeout: 180_000,
+    hookTimeout: 180_000,
   },
 });

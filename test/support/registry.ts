@@ -5,7 +5,7 @@ import { freshRoot, proxyZooKeeper } from './zookeeper.ts';
 const EVENTS = ['session', 'connected', 'disconnected', 'lapsed', 'renewed', 'ended'] as const;
 
 export function until(check: () => unknown) {
-  return vi.waitFor(check, { timeout: 30_000, interval: 10 });
+  return vi.waitFor(check, { timeout: 60_000, interval: 10 });
 }
 
 /** A registry that closes with the test. */
