@@ -96,6 +96,24 @@ describe.concurrent('tx.ack gives one output for each input', () => {
     await isPassedOnce();
   });
 
+  test.for([0, 1])(
+    'when two open transactions take turns, and number %i commits first',
+    async (first, context) => {
+      const topic = `interleaved-${first}`;
+      const { producer, consumer, pass, isPassedOnce } = await scene(context, topic, 4);
+      const open = [await producer.begin(), await producer.begin()];
+      let codes: unknown[] | undefined;
+      await consumer.subscribe(topic, async (message) => {
+        if (codes) return producer.transaction((tx) => pass(tx, message));
+        if (message.value < 3) return pass(open[message.value % 2], message);
+        codes = [];
+        for (const tx of [open[first], open[1 - first]]) codes.push((await outcomeOf(tx.commit()))?.code);
+      });
+      await until(() => expect(codes).toEqual(['TRANSACTION_ABORTED', 'TRANSACTION_ABORTED']));
+      await isPassedOnce();
+    },
+  );
+
   test('when the partition changes hands before the commit', async (context) => {
     const { producer, consumer, pass, registry, isPassedOnce } = await scene(context, 'fenced', 2);
     const outcomes = [];
@@ -146,6 +164,26 @@ describe.concurrent('tx.ack gives one output for each input', () => {
 });
 
 describe.concurrent('tx.ack is refused', () => {
+  test.for([{}, { handlerTimeoutMs: 60_000 }])(
+    'after a seek, which stands, with %o',
+    async (options, context) => {
+      const topic = `sought-${Object.keys(options).length}`;
+      const { producer, consumer, pass, watch, committed } = await scene(context, topic, 4);
+      let hasSought = false;
+      const work = (message) => async (tx) => {
+        if (message.value === 2 && !hasSought) {
+          hasSought = true;
+          await consumer.seek(topic, '0-0', 0);
+        }
+        pass(tx, message);
+      };
+      await consumer.subscribe(topic, (message) => producer.transaction(work(message)), options);
+      await until(async () => expect(await committed()).toBe(4));
+      await watch.reaches(4);
+      expect(await watch.settled(producer)).toEqual([0, 1, 0, 1, 2, 3]);
+    },
+  );
+
   test.for([
     ['concurrency', {}, { concurrency: 2 }],
     ['no group', { group: undefined }, {}],

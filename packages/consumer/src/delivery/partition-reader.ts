@@ -69,6 +69,7 @@ export class PartitionReader {
     this.#hold = new KeyHold(claim, this.#feed, host.keyOrder, () => this.onReadable());
     const source = { ...placeOf(claim), keeper: this.keeper };
     this.#cursor = new Cursor(source, this.#hold, claim.finishedOffset, (gap) => this.#reportGap(gap), tags);
+    this.keeper.cursor = this.#cursor;
     setMaxListeners(0, this.signal);
   }
 

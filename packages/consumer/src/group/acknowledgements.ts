@@ -98,7 +98,8 @@ export class Acknowledgements {
     const write = this.#node.writeOf(hold.end);
     if (!write) throw refuse('is no longer owned by the consumer');
     if (!this.#holds.has(hold)) throw refuse('has been moved on by another transaction or by a seek');
-    if ([...this.#holds].some(({ end }) => end <= hold.first))
+    // The offset would pass a message whose output may yet be aborted. One with the same start is a rival attempt.
+    if ([...this.#holds].some(({ first }) => first < hold.end && first !== hold.first))
       throw refuse('has an earlier message in a transaction that has not ended');
     hold.wasOffered = true;
     return write;
