@@ -34,6 +34,8 @@ export async function bookmarkAt(log: PartitionLog, endOffset: number): Promise<
 export class EventLog {
   readonly contents = new Contents();
   readonly log: PartitionLog;
+  /** Something has been copied forward. Only the next snapshot lets its old place be deleted. */
+  hasMoved = false;
   readonly #leadership: Leadership;
   #bookmark: Bookmark = [0, []];
   #bytesSinceSnapshot = 0;
@@ -54,6 +56,7 @@ export class EventLog {
 
   /** Whether one is worth taking only to let the logs be trimmed. */
   get isSnapshotCheap(): boolean {
+    if (this.hasMoved) return true;
     const { runs, partCount } = this.contents;
     return this.hasChanged && (runs.size + partCount === 0 || this.#bytesSinceSnapshot > this.#snapshotBytes);
   }
@@ -104,6 +107,7 @@ export class EventLog {
       const place = this.#appendNote({ type: 'snapshot', parts, runs });
       this.#snapshotBytes = this.#bytesSinceSnapshot - before;
       this.#bytesSinceSnapshot = 0;
+      this.hasMoved = false;
       this.contents.unfinished = undefined;
       return [place, floors] as const;
     });

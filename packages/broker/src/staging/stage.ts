@@ -128,6 +128,7 @@ export class Stage {
       if (!isWritten) continue;
       const event = await merge.event();
       if (event) await this.#events.note(event);
+      this.#events.hasMoved = true;
       this.#merges.delete(merge);
     }
     if (!this.#holds(CROWDED)) for (const done of this.#awaitingRoom.splice(0)) done();

@@ -103,6 +103,7 @@ export class StagedTransactions {
       if (movedBytes >= RELEASE_LIMITS.bytes || !pinsTooMuch(log, offset, neededBytes)) return;
       const bytes = await this.#take({ offset, ...part });
       if (bytes) await this.#leadership.insist(() => this.#events.stage({ type: 'part', part }, bytes));
+      this.#events.hasMoved = true;
       movedBytes += part.bytes;
       this.recycle();
     }
