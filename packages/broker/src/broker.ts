@@ -139,7 +139,7 @@ export class Broker {
     this.#startUpkeep(topics, store);
 
     const onBug = (error: unknown): void => this.#abort(error);
-    const staging = new Staging({ settings: system, store, topics, replication, registry, logger, onBug });
+    const staging = new Staging({ settings: system, store, replication, registry, logger, onBug });
 
     const asFailure = (error: unknown): MetaqError => this.#asFailure(error);
     await this.#listen({

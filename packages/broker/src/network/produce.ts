@@ -54,11 +54,11 @@ export function produce(
   else settle();
 }
 
-function place(service: Service, target: PartitionRef, batch: Batch, fault: unknown): Placing {
-  const [topicId, index] = target;
+function place(service: Service, [topicId, index]: PartitionRef, batch: Batch, fault: unknown): Placing {
   const { term } = service.replication;
   const topic = service.topics.withPartition(topicId, index);
   const log = topic.log(index);
+  const target: PartitionRef = [topic.stored.storedId, index];
   checkIntact(batch);
   // Before any other refusal: a producer takes a refusal to mean that the batch is not in the log.
   const original = originalOf(service, log, target, batch);

@@ -1,6 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Batch, type Logger, MetaqError, type PartitionRef } from '@metaq/common/protocol';
-import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import { isSystemError } from '../log/disk.ts';
 import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
@@ -19,13 +18,11 @@ export class Leadership {
   readonly term: Term;
   readonly logger: Logger;
   readonly #store: OpenStore;
-  readonly #topics: HostedTopics;
 
-  constructor(term: Term, store: OpenStore, topics: HostedTopics, logger: Logger) {
+  constructor(term: Term, store: OpenStore, logger: Logger) {
     this.term = term;
     this.logger = logger;
     this.#store = store;
-    this.#topics = topics;
   }
 
   tier(tier: number): PartitionLog {
@@ -33,9 +30,8 @@ export class Leadership {
   }
 
   /** Nothing, if its topic has been deleted. */
-  partition([topicId, index]: PartitionRef): PartitionLog | undefined {
-    const topic = this.#topics.withId(topicId);
-    return topic && this.#store.log(topic.stored.storedId, index);
+  partition([storedId, index]: PartitionRef): PartitionLog | undefined {
+    return this.#store.log(storedId, index);
   }
 
   /** `step` must have done nothing when it fails. */

@@ -37,11 +37,14 @@ export class Obstacles {
 
   /**
    * Holds back a transaction that began after the seal began to wait. So each only ever waits for older ones,
-   * and two that need each other's partitions cannot wait for each other.
+   * and two that need each other's partitions cannot wait for each other. An age leaves out the batch's time
+   * on its way, so one that the seal already waits for is known by its parts.
    */
-  checkEntry([topicId, index]: PartitionRef, ageMs: number): void {
+  checkEntry([topicId, index]: PartitionRef, ageMs: number, token: string): void {
     const sinceMs = this.#holds.size > 0 ? this.#holds.get(`${topicId} ${index}`) : undefined;
     if (sinceMs === undefined || performance.now() - ageMs < sinceMs) return;
+    for (const { target } of this.#contents.transactions.get(token)?.values() ?? [])
+      if (target[0] === topicId && target[1] === index) return;
     throw new MetaqError(
       'KEYS_MOVED',
       'A partition is giving up keys, and waits for older transactions to end first.',

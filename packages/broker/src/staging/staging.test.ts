@@ -1,10 +1,11 @@
 import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { MetaqError } from '@metaq/common/protocol';
+import { codecs, paths, updateNode } from '@metaq/common/registry';
 import { describe, expect, test } from 'vitest';
 import { brokerSite } from '../../../../test/support/embedded-broker.ts';
 import { openProducer, outcomeOf } from '../../../../test/support/producers.ts';
-import { until } from '../../../../test/support/registry.ts';
+import { openRegistry, until } from '../../../../test/support/registry.ts';
 import { range, sorted, watchTopics } from '../../../../test/support/staging.ts';
 import { Term } from '../replication/term.ts';
 
@@ -28,10 +29,11 @@ async function scene(context, topic) {
   await producer.partitions(topic);
   return {
     producer,
+    zookeeper: site.zookeeper,
     watch: () => watchTopics(context, site.zookeeper, topic),
     async restart(between = () => {}) {
       await broker.close();
-      between();
+      await between();
       ({ broker } = await site.start(settings));
     },
     async stagedBytes() {
@@ -79,6 +81,23 @@ describe.concurrent('a release that stops after some of its batches is finished 
     await watching.reaches(10);
     expect(sorted(await watching.settled(producer))).toEqual(range(10));
   });
+});
+
+test('what is staged follows its topic to another id', async (context) => {
+  const { producer, zookeeper, watch, restart } = await scene(context, 'adopted');
+  const registry = await openRegistry(context, { zookeeper });
+  await producer.send('adopted', 'delayed', { delayMs: 3_600_000 });
+  const tx = await producer.begin();
+  tx.send('adopted', 'prepared');
+  await tx.prepare();
+  await restart(() =>
+    updateNode(registry, paths.topic('adopted'), codecs.topic, (node) => ({ ...node, id: node.id + 1 })),
+  );
+  await tx.commit();
+  const watching = await watch();
+  expect(await watching.settled(producer)).toEqual(['prepared']);
+  context.onTestFinished(skipAhead(3_600_000));
+  await watching.reaches(2);
 });
 
 test('a prepared transaction and a far message survive while what came after them is deleted', async (context) => {

@@ -2,7 +2,6 @@ import { type Batch, type Logger, MetaqError, type PartitionRef } from '@metaq/c
 import type { Registry } from '@metaq/common/registry';
 import { crc32 } from '@node-rs/crc32';
 import type { HostedTopic } from '../cluster/hosted-topic.ts';
-import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import type { SystemSettings } from '../config/index.ts';
 import type { Postponement } from '../keys/postponement.ts';
 import type { LogStore } from '../log/log-store.ts';
@@ -18,7 +17,6 @@ import { Sweeper } from './sweeper.ts';
 export interface StagingOptions {
   settings: SystemSettings;
   store: LogStore;
-  topics: HostedTopics;
   replication: Replication;
   registry: Registry;
   logger: Logger;
@@ -27,7 +25,10 @@ export interface StagingOptions {
 
 const STILL_READING = 'The broker is still reading what is staged.';
 
-/** Transactions and delayed messages, as requests see them. Each term starts over from what the logs hold. */
+/**
+ * Transactions and delayed messages, as requests see them. Each term starts over from what the logs hold.
+ * A target names its topic by the stored id, which stays when the registry gives the topic another.
+ */
 export class Staging implements Postponement {
   readonly #options: StagingOptions;
   #current: { stage: Stage; obstacles: Obstacles } | undefined;
@@ -51,8 +52,8 @@ export class Staging implements Postponement {
   add(batch: Batch, records: Buffer, target: PartitionRef): Place {
     const { transaction } = batch.extensions;
     if (!transaction) return this.#stage.addDelayed(batch, records, target, senderOf(batch, target));
-    const [, , ageMs, timeoutMs = 0] = transaction;
-    this.#current?.obstacles.checkEntry(target, ageMs);
+    const [token, , ageMs, timeoutMs = 0] = transaction;
+    this.#current?.obstacles.checkEntry(target, ageMs, token);
     const { brokerId, maxTxTimeoutInSeconds } = this.#options.settings;
     if (timeoutMs <= 1000 * maxTxTimeoutInSeconds) return this.#stage.addPart(batch, target, transaction);
     throw new MetaqError(
@@ -73,11 +74,13 @@ export class Staging implements Postponement {
   }
 
   ofSeal({ stored }: HostedTopic, index: number): string | undefined {
-    return this.#current?.stage.isReady ? this.#current.obstacles.ofSeal([stored.id, index]) : STILL_READING;
+    return this.#current?.stage.isReady
+      ? this.#current.obstacles.ofSeal([stored.storedId, index])
+      : STILL_READING;
   }
 
   ofDrain({ stored }: HostedTopic): string | undefined {
-    return this.#current?.stage.isReady ? this.#current.obstacles.ofDrain(stored.id) : STILL_READING;
+    return this.#current?.stage.isReady ? this.#current.obstacles.ofDrain(stored.storedId) : STILL_READING;
   }
 
   get #stage(): Stage {
@@ -87,8 +90,8 @@ export class Staging implements Postponement {
   }
 
   #begin(term: Term): void {
-    const { settings, store, topics, registry, logger, onBug } = this.#options;
-    const stage = new Stage(new Leadership(term, store.current, topics, logger));
+    const { settings, store, registry, logger, onBug } = this.#options;
+    const stage = new Stage(new Leadership(term, store.current, logger));
     const sweeper = new Sweeper(stage, registry, settings, logger);
     this.#current = {
       stage,
