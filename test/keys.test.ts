@@ -157,6 +157,21 @@ test.concurrent('a drain waits for every group, and then nobody waits for the br
   await scene.judge('t');
 });
 
+test.concurrent('a drain waits for dead letters that nobody has read', async (context) => {
+  const scene = await keyedScene(context, { brokers: 2 });
+  await using admin = await createAdmin({ zookeeper: scene.cluster.zookeeper });
+  await scene.producer.send('billing.dead-letters', 'unhandled', { partition: '0-0' });
+
+  const progress = [];
+  const drained = admin.drainBroker(0, { onProgress: ({ waitingFor }) => progress.push(...waitingFor) });
+  await until(() =>
+    expect(progress.at(-1)).toMatch(/^Topic "billing.dead-letters": It has dead letters here/),
+  );
+  const { consumer } = await scene.open({ group: 'archive' });
+  await consumer.subscribe('billing.dead-letters', () => {});
+  expect(await drained).toMatchObject({ state: 'drained' });
+});
+
 test.concurrent('keys stay in order when the giver changes its leader as the cluster grows', async (context) => {
   const scene = await keyedScene(context, { replicas: 2 });
   const { cluster } = scene;

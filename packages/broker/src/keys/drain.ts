@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
-import { KeyHistory, parsePartition, partitionName, quote } from '@metaq/common/protocol';
+import { isDeadLetterTopic, KeyHistory, parsePartition, partitionName, quote } from '@metaq/common/protocol';
 import {
   codecs,
   type DrainNode,
@@ -14,7 +14,7 @@ import type { DrainState, HostedTopic } from '../cluster/hosted-topic.ts';
 import type { TopicListing } from '../cluster/topic-listing.ts';
 import type { Term } from '../replication/term.ts';
 import type { KeySteward, StewardParts } from './key-steward.ts';
-import { unreadBefore } from './unread.ts';
+import { groupsOf, unreadBefore } from './unread.ts';
 
 /** Also how long producers have to notice that the partitions are not writable, before they are refused. */
 const ROUND_MS = 500;
@@ -140,6 +140,11 @@ export class Drain {
       const end = seals.endOfMessages(endOffset);
       return [partitionName(brokerId, index), end > startOffset ? end : 0] as const;
     });
+    // Usually no group reads dead letters, and yet they are messages that nobody has handled.
+    const holdsLetters = isDeadLetterTopic(name) && ends.some(([, end]) => end > 0);
+    if (holdsLetters && (await groupsOf(registry, name)).length === 0) {
+      return ['It has dead letters here. Redrive them and delete the topic, or read it with a group.'];
+    }
     const unread = await unreadBefore(registry, name, ends);
     return unread.map(({ group, offsets }) => `Group ${quote(group)} is ${offsets} behind.`);
   }
