@@ -99,8 +99,10 @@ describe.concurrent('a group', () => {
     await scene.judge();
   });
 
+  // It is timed, so it does not share the event loop with the other tests' members.
   test.for(['the same', 'a new'])(
     'G4, G6: killed in a handler and restarted under %s id, it gets that message again',
+    { concurrent: false },
     async (id, context) => {
       const scene = await sceneOf(context, `g4 ${id}`);
       await scene.send(5, { partition: '0-0' });
