@@ -54,6 +54,17 @@ describe.concurrent('a transaction', () => {
     await nodes.reaches(tx.id, undefined);
   });
 
+  test('does not overtake a plain send of its key that has not left yet', async (context) => {
+    const { producer, watch } = await scene(context, 't-behind');
+    const tx = await producer.begin();
+    await tx.send('t-behind', 300, { key: 'k' });
+    // Far more than one partition may have in flight, so the last of them leave long after the commit is asked for.
+    const padding = { headers: { padding: 'x'.repeat(60_000) }, key: 'k' };
+    const sends = range(300).map((n) => producer.send('t-behind', n, padding));
+    await Promise.all([tx.commit(), ...sends]);
+    expect(await watch.settled(producer)).toEqual(range(301));
+  });
+
   test('commits on return and aborts on throw, a hundred at once', async (context) => {
     const { producer, watch } = await scene(context, 't-many');
     const outcomes = await Promise.all(

@@ -11,6 +11,8 @@ const READY: Promise<void> = Promise.resolve();
 interface Flush {
   /** It waits for the messages numbered below this. */
   end: number;
+  /** Whether it waits for transactions' messages too. */
+  countsStaged: boolean;
   unsettled: number;
   failed: number;
   firstFailure?: MetaqError;
@@ -24,6 +26,8 @@ export class Ledger {
   readonly #flushes = new Set<Flush>();
   #nextNumber = 0;
   #unsettled = 0;
+  /** Of those, the ones in transactions. */
+  #staged = 0;
   #bytes = 0;
   #ready: { promise: Promise<void>; resolve(): void } | undefined;
 
@@ -45,6 +49,13 @@ export class Ledger {
     return this.#nextNumber++;
   }
 
+  /** Like `admit`, for a transaction's message, which `settleStaged` then settles. */
+  admitStaged(recordBytes: number): number {
+    const number = this.admit(recordBytes);
+    this.#staged++;
+    return number;
+  }
+
   /** Counts other memory that unsettled messages need, or, if negative, its release. */
   charge(bytes: number): void {
     this.#bytes += bytes;
@@ -52,9 +63,24 @@ export class Ledger {
 
   /** `numbers` rise, and `recordBytes` is their total. */
   settle(numbers: readonly number[], recordBytes: number, failure?: MetaqError): void {
+    this.#settle(numbers, recordBytes, failure, false);
+  }
+
+  settleStaged(numbers: readonly number[], recordBytes: number, failure?: MetaqError): void {
+    this.#staged -= numbers.length;
+    this.#settle(numbers, recordBytes, failure, true);
+  }
+
+  #settle(
+    numbers: readonly number[],
+    recordBytes: number,
+    failure: MetaqError | undefined,
+    isStaged: boolean,
+  ): void {
     this.#unsettled -= numbers.length;
     this.#bytes -= recordBytes + numbers.length * MESSAGE_OVERHEAD_BYTES;
     for (const flush of this.#flushes) {
+      if (isStaged && !flush.countsStaged) continue;
       const count = numbers.findLastIndex((number) => number < flush.end) + 1;
       if (failure && count > 0) {
         flush.failed += count;
@@ -85,8 +111,8 @@ export class Ledger {
   }
 
   /** Waits for the messages that are unsettled now, and rejects if any of them fails. */
-  flush(): Promise<void> {
-    const total = this.#unsettled;
+  flush({ countsStaged = true } = {}): Promise<void> {
+    const total = this.#unsettled - (countsStaged ? 0 : this.#staged);
     return new Promise((resolve, reject) => {
       const finish = (): void => {
         const { failed, firstFailure: cause } = flush;
@@ -98,7 +124,7 @@ export class Ledger {
             }),
           );
       };
-      const flush: Flush = { end: this.#nextNumber, unsettled: total, failed: 0, finish };
+      const flush: Flush = { end: this.#nextNumber, countsStaged, unsettled: total, failed: 0, finish };
       if (total === 0) finish();
       else this.#flushes.add(flush);
     });

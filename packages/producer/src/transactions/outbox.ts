@@ -30,6 +30,7 @@ const MAX_STALE_WAVES = 5;
 export class Outbox {
   /** The brokers that were sent anything. */
   readonly reached = new Set<number>();
+  hasKeys = false;
   readonly #options: OutboxOptions;
   readonly #beganMs = performance.now();
   readonly #holders = new Set<number>();
@@ -57,10 +58,11 @@ export class Outbox {
     const draft = new RecordDraft(value, options, routerOf(topic).maxValueBytes);
     if (this.#bytes + draft.bytes > MAX_TRANSACTION_BYTES)
       throw new MetaqError('LIMIT_EXCEEDED', `A transaction may hold ${MAX_TRANSACTION_BYTES} bytes.`);
-    const number = context.ledger.admit(draft.bytes);
+    const number = context.ledger.admitStaged(draft.bytes);
     draft.detach();
     this.#bytes += draft.bytes;
     this.#messages++;
+    this.hasKeys ||= draft.key !== undefined;
     let resolve!: Unstaged['resolve'];
     const promise = new Promise<StagedResult>((settle) => {
       resolve = settle;
@@ -100,7 +102,7 @@ export class Outbox {
     for (const { draft, number, promise, resolve } of this.#unstaged.splice(0)) {
       promise.catch(() => {});
       resolve(Promise.reject(failureOf(reason, 'not-written', draft.id ?? ids.of(number))));
-      ledger.settle([number], draft.bytes, reason);
+      ledger.settleStaged([number], draft.bytes, reason);
     }
   }
 
@@ -179,7 +181,7 @@ export class Outbox {
       this.#holders.add(brokerId);
       for (const { draft, number, resolve } of messages)
         resolve({ id: draft.id ?? ids.of(number), partition });
-      ledger.settle(
+      ledger.settleStaged(
         messages.map(({ number }) => number),
         bytes,
       );

@@ -165,6 +165,9 @@ export class Transaction {
   }
 
   async #commit(wasPrepared: boolean): Promise<void> {
+    // Keyed messages take their place at the commit, which is after those sent plainly before it, whatever
+    // becomes of them. Other transactions' messages may be waiting for this one to end.
+    if (this.#outbox.hasKeys) await this.#host.context.ledger.flush({ countsStaged: false }).catch(() => {});
     if (wasPrepared) await this.#whilePrepared(this.#decision.advance('committed'));
     else await this.#decide();
     this.#state = 'committed';
