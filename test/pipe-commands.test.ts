@@ -36,6 +36,14 @@ test.concurrent('lines come out as they went in, whatever their bytes and ending
   expect(output).toEqual(bytes('one\n\n订单\u001b[1m\n', [0xc5, 0xe4, 0xff], '\nlast\n'));
 });
 
+test.concurrent('--tags prints only the messages with one of them', async () => {
+  await producer.sendBatch(
+    't-tags',
+    ['a', 'b', 'c'].map((tag) => ({ value: tag, tag, key: 'k' })),
+  );
+  expect(await metaq('consume t-tags --tags a,c --max 2')).toMatchObject({ status: 0, stdout: 'a\nc\n' });
+});
+
 test.concurrent('--max with a group commits exactly what it printed', async () => {
   const sent = numbers(30_000);
   expect((await metaq('produce t-max', sent.join('\n'))).status).toBe(0);

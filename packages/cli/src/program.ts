@@ -90,6 +90,9 @@ program
   .argument('<topics...>')
   .addOption(zooKeeperOption())
   .option('--json', 'print each message whole, as JSON')
+  .option('--tags <tags>', 'only messages with one of these tags, with commas between', (text) =>
+    text.split(','),
+  )
   .option('-g, --group <group>', 'share the partitions with this group, and commit what is printed')
   .option(
     '--from <start>',

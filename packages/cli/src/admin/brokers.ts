@@ -11,8 +11,12 @@ export async function drain(
   brokerId: number,
   options: AdminOptions & { cancel?: boolean; wait: boolean },
 ): Promise<void> {
-  const onProgress = ({ waitingFor }: DrainStatus): void =>
-    tell([`Draining broker ${brokerId}.`, ...waitingFor].join('\n  '));
+  let hasBegun = false;
+  const onProgress = ({ waitingFor }: DrainStatus): void => {
+    if (!hasBegun) tell(`Draining broker ${brokerId}.`);
+    hasBegun = true;
+    for (const line of waitingFor) tell(`  ${line}`);
+  };
   await report(
     options,
     (admin) =>

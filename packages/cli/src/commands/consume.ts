@@ -13,12 +13,13 @@ interface ConsumeOptions {
   group?: string;
   from?: From;
   max?: number;
+  tags?: string[];
 }
 
 const MESSAGES_A_WRITE = 1000;
 
 export async function consume(topics: string[], options: ConsumeOptions): Promise<void> {
-  const { zookeeper, json, group, from, max = Number.POSITIVE_INFINITY } = options;
+  const { zookeeper, json, group, from, tags, max = Number.POSITIVE_INFINITY } = options;
   let isOutputGone = false;
   // Once the output is gone, batches are left unfinished on purpose. Only a failure is still worth a warning.
   const logger: Logger = {
@@ -57,6 +58,7 @@ export async function consume(topics: string[], options: ConsumeOptions): Promis
 
   try {
     await consumer.subscribeBatches(topics, printBatch, {
+      tags,
       maxMessages: () => Math.min(left, MESSAGES_A_WRITE),
     });
   } catch (error) {
