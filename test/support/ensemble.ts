@@ -3,8 +3,9 @@ import { connect } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { reservePort } from '../../packages/testing/src/ports.ts';
 import { type LocalZooKeeper, startZooKeeper } from '../../packages/testing/src/zookeeper/index.ts';
-import { HOST, isFree, randomPort } from '../../packages/testing/src/zookeeper/server.ts';
+import { HOST } from '../../packages/testing/src/zookeeper/server.ts';
 import { FaultProxy } from './proxy.ts';
 import { Switchboard } from './switchboard.ts';
 
@@ -32,7 +33,7 @@ export class Ensemble {
   }
 
   async start(folder: string) {
-    const ports = await freePorts(2 * IDS.length);
+    const ports = await Promise.all(Array.from({ length: 2 * IDS.length }, reservePort));
     const own = IDS.map((id) => ({ quorum: ports[2 * id], election: ports[2 * id + 1] }));
     for (const from of IDS) {
       for (const to of IDS.filter((id) => id !== from)) await this.#connect(from, to, own);
@@ -88,15 +89,6 @@ export class Ensemble {
     this.#lines.push({ from, to, links, quorum, election });
     await Promise.all([quorum.open(), election.open()]);
   }
-}
-
-async function freePorts(count: number) {
-  const ports = new Set<number>();
-  while (ports.size < count) {
-    const port = randomPort();
-    if (await isFree(port)) ports.add(port);
-  }
-  return [...ports];
 }
 
 async function askMode({ address }: LocalZooKeeper) {

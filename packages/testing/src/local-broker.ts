@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { type ConfigObject, formatIni, loadConfig } from '@metaq/broker/config';
 import { MetaqError, MIB } from '@metaq/common/protocol';
 import { BrokerProcess, type Ports } from './broker-process.ts';
+import { reservePort } from './ports.ts';
 import { untilInSync } from './replica-state.ts';
 import { type Settings, withSettings } from './settings.ts';
 
@@ -83,6 +84,8 @@ export class ClusterBroker implements LocalBroker {
   async restart(changes?: Settings, flags: string[] = []): Promise<void> {
     const settings = withSettings(this.#settings, changes);
     const { system } = await loadConfig(settings);
+    const port = system.serverPort || this.port || (await reservePort());
+    const httpPort = system.dashboardHttpPort || this.httpPort || (await reservePort());
     await this.stop();
     if (this.#closed) throw new MetaqError('CLOSED', 'The local cluster was closed.');
     if (this.pid !== undefined) {
@@ -93,11 +96,8 @@ export class ClusterBroker implements LocalBroker {
     this.dataFolder = join(system.dataPath, `broker-${this.#suffix}`);
 
     // The ports stay out of the file, so that a copy of it starts beside this broker.
-    const ports = this.#ports && [
-      `--set=serverPort=${system.serverPort || this.port}`,
-      `--set=dashboardHttpPort=${system.dashboardHttpPort || this.httpPort}`,
-    ];
-    const args = ['--config', this.configFile, ...(ports ?? []), ...flags];
+    const ports = [`--set=serverPort=${port}`, `--set=dashboardHttpPort=${httpPort}`];
+    const args = ['--config', this.configFile, ...ports, ...flags];
     this.#process = new BrokerProcess(args, (line) => this.#record(line));
     this.#ports = await this.#process.ready;
   }

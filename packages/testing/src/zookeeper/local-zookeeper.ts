@@ -3,8 +3,9 @@ import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { MetaqError } from '@metaq/common/protocol';
 import { tryLock } from 'fs-native-extensions';
+import { reservePort } from '../ports.ts';
 import type { Launcher, RunningServer } from './launcher.ts';
-import { HOST, launchServer, randomPort, type ServerSettings } from './server.ts';
+import { HOST, launchServer, type ServerSettings } from './server.ts';
 import { chooseSource, type SourceOptions } from './source.ts';
 
 export interface ZooKeeperOptions extends SourceOptions, ServerSettings {
@@ -116,7 +117,7 @@ class OwnZooKeeper implements LocalZooKeeper {
 
   async #launch(): Promise<RunningServer> {
     for (let attempt = 1; ; attempt++) {
-      const port = this.#port ?? randomPort();
+      const port = this.#port ?? (await reservePort());
       const server = await launchServer(this.#launcher, this.#folder, port, this.#options);
       if (server !== undefined) {
         this.#port = port;

@@ -21,11 +21,6 @@ const START_TIMEOUT_MS = 60_000;
 const PROBE_TIMEOUT_MS = 500;
 const PROBE_INTERVAL_MS = 25;
 
-/** Below the range of outgoing connections, none of which can then take the port while the server is stopped. */
-export function randomPort(): number {
-  return randomInt(12_000, 32_000);
-}
-
 /** Resolves once the server serves, or to `undefined` if another program has the port. */
 export async function launchServer(
   launcher: Launcher,
