@@ -15,7 +15,7 @@ const SMALL = ['--count', '3000', '--rate', '500', '--seconds', '1'];
 const bench = (...args) => runCommand(['bench', '--zookeeper', cluster.zookeeper, ...SMALL, ...args]);
 
 test.concurrent('it prints rates and a histogram, with progress apart', async ({ expect }) => {
-  const { status, stdout, stderr } = await bench();
+  const { status, stdout, stderr } = await bench('--batch', '500');
   expect(stderr).toContain('Producing 3000 messages');
   expect(status).toBe(0);
   expect(stdout).toMatch(/^Produce +[\d,]+ messages\/s.*\(3,000 in/m);
@@ -56,6 +56,7 @@ test.concurrent.each([
   [['--size', '7'], /--size.*from 8/],
   [['--rate', 'fast'], /--rate.*whole number/],
   [['--size', '1000000', '--window', '1000'], /--window times --size/],
+  [['--window', '10', '--batch', '20'], /--batch is over the --window of 10/],
   [['--topic', 'absent'], /absent/],
   [['--size', '5000000', '--count', '2'], /maxMessageSize/],
 ])('%j is refused in a sentence', async (args, cause) => {

@@ -24,7 +24,7 @@ export interface MetaqOptions {
   slowSyncs?: boolean;
 }
 
-export const SEND_TUNINGS: Tuning[] = [4000, 10_000, 30_000].map((window) => ({ window, batch: 1 }));
+export const SEND_TUNINGS: Tuning[] = [3000, 6000, 20_000].map((window) => ({ window, batch: 1 }));
 export const BATCH_TUNINGS: Tuning[] = [
   { window: 4000, batch: 500 },
   { window: 16_000, batch: 2000 },

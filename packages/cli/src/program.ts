@@ -135,7 +135,8 @@ program
     'messages to produce and consume (default: 2000000, or 500 MB)',
     wholeNumber(1, 1e9),
   )
-  .option('--window <count>', 'messages in flight (default: 10000, or 32 MB)', wholeNumber(1, 1e6))
+  .option('--window <count>', 'messages in flight (default: 6000, or 32 MB)', wholeNumber(1, 1e6))
+  .option('--batch <count>', 'messages in one call, which above 1 is sendBatch', wholeNumber(1, 1e6), 1)
   .option('--rate <count>', 'messages a second for latency (default: 10000, or 20 MB)', wholeNumber(1, 1e6))
   .option('--seconds <count>', 'how long to measure latency', wholeNumber(1, 3600), 5)
   .option('--json', 'print JSON')

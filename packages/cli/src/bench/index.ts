@@ -6,7 +6,7 @@ import { describeMeasurements } from './report.ts';
 /** What the user left unsaid is sized in bytes too, so that large messages fill no disk and no buffer. */
 const DEFAULTS = {
   count: { most: 2_000_000, bytes: 500e6 },
-  window: { most: 10_000, bytes: 32e6 },
+  window: { most: 6000, bytes: 32e6 },
   rate: { most: 10_000, bytes: 20e6 },
 };
 
@@ -19,6 +19,8 @@ export async function bench(options: BenchOptions): Promise<void> {
   const chosen = (name: keyof typeof DEFAULTS): number =>
     options[name] ?? Math.min(DEFAULTS[name].most, Math.ceil(DEFAULTS[name].bytes / options.size));
   const plan = { ...options, count: chosen('count'), window: chosen('window'), rate: chosen('rate') };
+  if (plan.batch > plan.window)
+    throw new MetaqError('INVALID_OPTION', `--batch is over the --window of ${plan.window}.`);
   if (Math.min(plan.window, plan.count) * plan.size > MAX_WINDOW_BYTES) {
     const limit = `${MAX_WINDOW_BYTES / MIB} MiB`;
     throw new MetaqError('INVALID_OPTION', `--window times --size is over ${limit}. Lower either of them.`);

@@ -20,6 +20,8 @@ export interface Plan {
   size: number;
   count: number;
   window: number;
+  /** Messages in one call while producing flat out. Above 1, the call is `sendBatch`. */
+  batch: number;
   rate: number;
   seconds: number;
 }
@@ -87,9 +89,14 @@ async function measureConsuming(
 
 /** Produces flat out, reads all of that back, and then times messages sent at a fixed rate. */
 export async function measureCluster(plan: Plan): Promise<Measurements> {
-  const { topic, size, count, window, rate, seconds } = plan;
+  const { topic, size, count, window, batch, rate, seconds } = plan;
   const producer = await createProducer({ zookeeper: plan.zookeeper });
   const send: Send = (values) => producer.send(topic, values[0]);
+  const sendBatch: Send = (values) =>
+    producer.sendBatch(
+      topic,
+      values.map((value) => ({ value })),
+    );
   try {
     const partitions = await producer.partitions(topic);
     const present = await findPresent(plan, producer, partitions);
@@ -98,7 +105,7 @@ export async function measureCluster(plan: Plan): Promise<Measurements> {
     const produce = await withProgress(
       `Producing ${count} messages`,
       () => flooded.stamped,
-      flood(send, flooded, { window, batch: 1, count }),
+      flood(batch > 1 ? sendBatch : send, flooded, { window, batch, count }),
     );
 
     const arrivals = new Arrivals(flooded.run, count);
