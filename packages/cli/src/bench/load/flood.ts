@@ -20,18 +20,25 @@ export function throughput(count: number, elapsedMs: number): Throughput {
   return { count, seconds: elapsedMs / 1000, perSecond: (count * 1000) / elapsedMs };
 }
 
+/** The spare ones keep the window full while the oldest call is late. */
+const LANES_PER_CALL = 2;
+
 /** Sends as fast as acknowledgements come, until `count` messages have gone or `seconds` have passed. */
 export function flood(
   send: Send,
   payloads: Payloads,
   { window, batch, count, seconds }: Tuning & { count: number; seconds?: number },
 ): Promise<Throughput> {
-  // A lane has one call in flight and reuses its buffers, so that the load itself makes no garbage.
-  const laneCount = Math.ceil(Math.min(window, count) / batch);
+  // The buffers are reused, so that the load itself makes no garbage, and in turn. Taking each as it comes back
+  // would shuffle them, since partitions answer apart, and the run would then measure the load's own cache misses.
+  const maxCalls = Math.ceil(Math.min(window, count) / batch);
+  const laneCount = maxCalls * LANES_PER_CALL;
   const lanes = Array.from({ length: laneCount }, () => payloads.blanks(batch));
+  const isBusy = new Uint8Array(laneCount);
   const first = payloads.stamped;
   let end = first + count;
-  let running = laneCount;
+  let calls = 0;
+  let turn = 0;
   const stop = (): void => {
     end = payloads.stamped;
   };
@@ -43,13 +50,21 @@ export function flood(
       stop();
       reject(error);
     };
-    for (const lane of lanes) {
-      const next = (): void => {
-        const left = end - payloads.stamped;
-        if (left > 0) send(payloads.stamp(left < batch ? lane.slice(0, left) : lane)).then(next, fail);
-        else if (--running === 0) resolve(throughput(end - first, performance.now() - startMs));
-      };
-      next();
-    }
+    const sendMore = (): void => {
+      for (let left = end - payloads.stamped; left > 0 && calls < maxCalls && !isBusy[turn]; left -= batch) {
+        const lane = lanes[turn] as Buffer[];
+        isBusy[turn] = 1;
+        calls++;
+        send(payloads.stamp(left < batch ? lane.slice(0, left) : lane)).then(onAcknowledged[turn], fail);
+        turn = turn + 1 === laneCount ? 0 : turn + 1;
+      }
+      if (calls === 0) resolve(throughput(end - first, performance.now() - startMs));
+    };
+    const onAcknowledged = lanes.map((_, index) => (): void => {
+      isBusy[index] = 0;
+      calls--;
+      sendMore();
+    });
+    sendMore();
   }).finally(() => clearTimeout(timer));
 }
