@@ -50,8 +50,16 @@ export interface Origin extends Source {
   recordsPosition: number;
 }
 
-export function originOf({ topic, partition, keeper }: Source, batch: Batch): Origin {
-  const { records } = batch;
+export function originOf(source: Source, batch: Batch): Origin {
+  return originOver(source, batch, batch.records);
+}
+
+/** For records that are not the batch's own, such as a copy of one of them. */
+export function originOver(
+  { topic, partition, keeper }: Source,
+  batch: Origin['batch'],
+  records: Buffer,
+): Origin {
   return {
     topic,
     partition,

@@ -1,5 +1,5 @@
 import { recordEnd } from '@metaq/common/protocol';
-import { type Message, messageAt, type Origin, recordOf } from '../message.ts';
+import { type Message, messageAt, type Origin, originOver, recordOf } from '../message.ts';
 
 /** What a kept message and its place in line cost beside the record. */
 const OVERHEAD_BYTES = 512;
@@ -46,14 +46,6 @@ function detached(origin: Origin): Origin {
   return made;
 }
 
-export function withRecords({ topic, partition, keeper, batch }: Origin, records: Buffer): Origin {
-  return {
-    topic,
-    partition,
-    keeper,
-    batch,
-    records,
-    memory: records.buffer,
-    recordsPosition: records.byteOffset,
-  };
+export function withRecords(origin: Origin, records: Buffer): Origin {
+  return originOver(origin, origin.batch, records);
 }
