@@ -1,4 +1,4 @@
-import { BufferPool, type Logger, MetaqError, MIB, messageOf } from '@metaq/common/protocol';
+import { BufferPool, type Logger, MetaqError, MIB, messageOf, type Vitals } from '@metaq/common/protocol';
 import { Registry, repeatIfLost } from '@metaq/common/registry';
 import { acceptLoss } from './cluster/accepted-loss.ts';
 import { admit, type Overrides } from './cluster/admission.ts';
@@ -28,6 +28,8 @@ import { logStatus } from './replication/status-log.ts';
 import { stagingSpecs } from './staging/logs.ts';
 import { Staging } from './staging/staging.ts';
 import { trimStagingLogs } from './staging/trimmer.ts';
+import { Counters } from './vitals/counters.ts';
+import { Examination } from './vitals/examination.ts';
 
 export interface BrokerOptions extends Overrides {
   logger: Logger;
@@ -60,6 +62,8 @@ export class Broker {
   readonly #stops: (() => unknown)[] = [];
   #state: 'starting' | 'running' | 'stopping' = 'starting';
   readonly #limits = descriptorLimits();
+  readonly #counters = new Counters();
+  #examination: Examination | undefined;
   #store: LogStore | undefined;
   #replication: Replication | undefined;
   #stopping: Promise<void> | undefined;
@@ -106,6 +110,10 @@ export class Broker {
       : { ready: false, reason: 'It is catching up.' };
   }
 
+  vitals(): Promise<Vitals> {
+    return (this.#examination as Examination).vitals();
+  }
+
   /** Leaves the registry, answers every batch that it has accepted, and writes a checkpoint. */
   close(): Promise<void> {
     return this.#stop();
@@ -142,20 +150,26 @@ export class Broker {
     const staging = new Staging({ settings: system, store, replication, registry, logger, onBug });
 
     const asFailure = (error: unknown): MetaqError => this.#asFailure(error);
-    await this.#listen({
-      settings: system,
-      clusterId,
-      storageId,
-      registry,
-      topics,
-      listing,
-      replication,
-      staging,
-      reloader: this.reloader,
-      pool,
-      logger,
-      asFailure,
-    });
+    await this.#listen(
+      {
+        settings: system,
+        clusterId,
+        storageId,
+        registry,
+        topics,
+        listing,
+        replication,
+        staging,
+        reloader: this.reloader,
+        pool,
+        logger,
+        counters: this.#counters,
+        vitals: () => this.vitals(),
+        asFailure: (error) => this.#counters.refused(asFailure(error)),
+      },
+      store,
+      folder,
+    );
     const node = { host: this.host, port: system.advertisedPort ?? this.port };
     const peerAddress =
       system.peerHostName === undefined ? node : { host: system.peerHostName, port: this.port };
@@ -214,6 +228,7 @@ export class Broker {
         logger: this.#logger,
         tuning: DEFAULT_TUNING,
         observer: replication,
+        onSynced: (durationMs) => this.#counters.sync.add(durationMs),
       },
       [
         ...stagingSpecs(folder.path),
@@ -247,9 +262,14 @@ export class Broker {
     await repeatIfLost(() => Promise.all([steward.load(), drain.load()]));
   }
 
-  async #listen(service: Service): Promise<void> {
+  async #listen(service: Service, store: LogStore, folder: DataFolder): Promise<void> {
     const listener = new Listener(service, this.#limits.maxConnections);
-    this.#stops.push(() => listener.close(new MetaqError('NOT_LEADER', 'it is stopping')));
+    const examination = new Examination(listener, store, folder.path);
+    this.#examination = examination;
+    this.#stops.push(
+      () => examination.stop(),
+      () => listener.close(new MetaqError('NOT_LEADER', 'it is stopping')),
+    );
     service.replication.on('term', ({ signal }) => {
       signal.addEventListener('abort', () => {
         const why = this.#state === 'stopping' ? 'it is stopping' : 'it has stopped leading';

@@ -35,6 +35,7 @@ export interface CommitParts {
   notes: EndNotes;
   checkpointFile: StateFile<Checkpoint>;
   tuning: CommitTuning;
+  onSynced?(durationMs: number): void;
   onFailure(error: unknown): void;
 }
 
@@ -172,9 +173,11 @@ export class GroupCommit {
     const logs = new Set<PartitionLog>();
     for (const { log } of round.batches) logs.add(log);
     if (logs.size > 0) {
+      const startMs = performance.now();
       const written = this.#write(round);
       this.#parts.storage.observer.onAppended(logs);
       await written;
+      this.#parts.onSynced?.(performance.now() - startMs);
     }
     if (this.#failure !== undefined) return;
     this.#current = undefined;

@@ -27,6 +27,8 @@ export interface StoreOptions {
   logger: Logger;
   tuning: CommitTuning;
   observer: StoreObserver;
+  /** Hears how long each round took to write and sync. */
+  onSynced?(durationMs: number): void;
 }
 
 interface Recovered {
@@ -77,7 +79,7 @@ export class OpenStore {
   }
 
   private constructor(options: StoreOptions, recovered: Recovered, onFailure: (error: unknown) => void) {
-    const { folder, journalFolder, tuning } = options;
+    const { folder, journalFolder, tuning, onSynced } = options;
     const { storage, notes, checkpointFile } = recovered;
     this.#storage = storage;
     this.#notes = notes;
@@ -92,6 +94,7 @@ export class OpenStore {
       notes,
       checkpointFile,
       tuning,
+      onSynced,
       onFailure,
     });
   }

@@ -93,7 +93,14 @@ export class Fetch {
         if (hole && !hole.isLost) throw beingRepaired(log, hole);
         buffers.push(buffer);
         if (bytes.length <= room || body.length === 0) {
-          if (bytes.length > 0) body.push(bytes);
+          if (bytes.length > 0) {
+            body.push(bytes);
+            this.#service.counters.served(
+              log.spec.topicId,
+              nextOffset - (gap?.toOffset ?? offset),
+              bytes.length,
+            );
+          }
           const found: Fetched = [entry, bytes.length, nextOffset, log.startOffset, log.committedEnd];
           if (gap) found[5] = gap;
           partitions.push(found);

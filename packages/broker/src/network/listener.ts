@@ -22,20 +22,24 @@ export class Listener implements SessionHost {
   readonly intake = new ByteBudget(INTAKE_BYTES);
   readonly outflow = new ByteBudget(OUTFLOW_BYTES);
   readonly inspector = new Inspector();
+  readonly maxConnections: number;
   readonly #server: Server;
-  readonly #maxConnections: number;
   readonly #sessions = new Set<Session>();
   #sweeper: NodeJS.Timeout | undefined;
   #onEmpty: (() => void) | undefined;
 
   constructor(service: Service, maxConnections: number) {
     this.service = service;
-    this.#maxConnections = maxConnections;
+    this.maxConnections = maxConnections;
     this.#server = createServer({ pauseOnConnect: true }, (socket) => this.#accept(socket));
   }
 
   get port(): number {
     return (this.#server.address() as AddressInfo).port;
+  }
+
+  get connectionCount(): number {
+    return this.#sessions.size;
   }
 
   async listen(config: BrokerConfig): Promise<void> {
@@ -67,17 +71,19 @@ export class Listener implements SessionHost {
   }
 
   #accept(socket: Socket): void {
-    if (this.#sessions.size >= this.#maxConnections + REFUSALS_AT_ONCE) {
+    if (this.#sessions.size >= this.maxConnections + REFUSALS_AT_ONCE) {
       socket.destroy();
       return;
     }
     const session = new Session(this, socket);
     this.#sessions.add(session);
-    if (this.#sessions.size <= this.#maxConnections) return;
+    if (this.#sessions.size <= this.maxConnections) return;
     session.end(
-      new MetaqError(
-        'TOO_MANY_CONNECTIONS',
-        `It has ${this.#maxConnections} connections, which is its limit.`,
+      this.service.counters.refused(
+        new MetaqError(
+          'TOO_MANY_CONNECTIONS',
+          `It has ${this.maxConnections} connections, which is its limit.`,
+        ),
       ),
     );
   }

@@ -30,6 +30,8 @@ export function produce(
   { partitions, batches, faults }: Delivery,
   answer: (reply: ReplyOf<'produce'>) => void,
 ): void {
+  const { counters } = service;
+  const startMs = performance.now();
   const isStaging = batches.some(({ kind }) => kind === 'staging');
   const placings = batches.map((batch, entry): Placing | WireError => {
     try {
@@ -38,14 +40,16 @@ export function produce(
       return toWireError(service.asFailure(error));
     }
   });
+  counters.append.add(performance.now() - startMs);
 
   const settle = (problem?: MetaqError): void => {
     const results = placings.map((placing) => {
       if (!('log' in placing)) return placing;
-      return problem && placing.baseOffset >= placing.log.committedEnd
-        ? toWireError(problem)
-        : (placing.refusal ?? placing.baseOffset);
+      const isInDoubt = problem && placing.baseOffset >= placing.log.committedEnd;
+      const refusal = isInDoubt ? toWireError(problem) : placing.refusal;
+      return refusal ? counters.refused(refusal) : placing.baseOffset;
     });
+    if (places.length > 0 && !problem) counters.acknowledge.add(performance.now() - startMs);
     if (isStaging) service.staging.afterRoom(() => answer({ results }));
     else answer({ results });
   };
@@ -75,8 +79,12 @@ function place(service: Service, [topicId, index]: PartitionRef, batch: Batch, f
     const message = `Partition ${log.key} has given keys to generation ${seal[0]}, and the batch is of ${generation}.`;
     return { log, baseOffset: seal[1], refusal: { code: 'KEYS_MOVED', message } };
   }
-  if (batch.kind === 'staging') return service.staging.add(batch, batch.records, target);
-  return { log, baseOffset: term.append(log, batch) };
+  const placed =
+    batch.kind === 'staging'
+      ? service.staging.add(batch, batch.records, target)
+      : { log, baseOffset: term.append(log, batch) };
+  service.counters.received(topic.stored.storedId, batch.recordCount, batch.bytes.length);
+  return placed;
 }
 
 /** Where the batch that this one repeats is, if it repeats one. A transaction's batch is never sent twice. */

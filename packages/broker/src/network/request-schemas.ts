@@ -58,6 +58,7 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
   removeReplica: z.object({ brokerId: count, replicaId: count }),
   reload: z.object({}),
   describeLogs: z.object({ partitions: rows<[number, number, number]>(3) }),
+  vitals: z.object({}),
   wake: z.object({}),
   offsets: z.object({
     partitions: rows<[number, number]>(2),

@@ -1,4 +1,4 @@
-import type { BufferPool, Logger, MetaqError } from '@metaq/common/protocol';
+import type { BufferPool, Logger, MetaqError, Vitals } from '@metaq/common/protocol';
 import type { Registry } from '@metaq/common/registry';
 import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import type { TopicListing } from '../cluster/topic-listing.ts';
@@ -6,6 +6,7 @@ import type { SystemSettings } from '../config/index.ts';
 import type { Reloader } from '../reload.ts';
 import type { Replication } from '../replication/replication.ts';
 import type { Staging } from '../staging/staging.ts';
+import type { Counters } from '../vitals/counters.ts';
 
 /** What requests need of the broker. */
 export interface Service {
@@ -20,6 +21,8 @@ export interface Service {
   readonly reloader: Reloader;
   readonly pool: BufferPool;
   readonly logger: Logger;
-  /** Gives a failure as it is. Anything else is a bug: it is logged, and the client is told no more. */
+  readonly counters: Counters;
+  vitals(): Promise<Vitals>;
+  /** Counts a refusal, and gives a failure as it is. Anything else is a bug: it is logged, and the client is told no more. */
   asFailure(error: unknown): MetaqError;
 }

@@ -78,7 +78,7 @@ export class Session {
       onFrame: (header, body) => this.#receive(header, body),
       onBadFrame: (reason) => {
         logger.warn({ client: this.#peer }, `Closing a connection. ${reason.message}`);
-        this.end(reason);
+        this.end(host.service.counters.refused(reason));
       },
       onClose: (reason) => {
         logger.debug({ client: this.#peer, reason: reason.message }, 'A connection has closed');
@@ -173,6 +173,8 @@ export class Session {
         return this.#service.reloader.reload().then(answer);
       case 'describeLogs':
         return describeLogs(this.#service, request).then(answer);
+      case 'vitals':
+        return this.#service.vitals().then(answer);
       case 'openTopic':
         this.#service.replication.checkLeading();
         return this.#service.listing.open(request.topic).then(answer);

@@ -60,6 +60,12 @@ export class Contents {
     return [...this.transactions.values()].flatMap((parts) => [...parts.values()]);
   }
 
+  /** Also those of the release that may not be finished. */
+  get delayedMessages(): number {
+    const taken = this.unfinished?.release.takes.map(({ stretch }) => stretch) ?? [];
+    return [...this.runs.values(), ...taken].reduce((sum, { from, to }) => sum + to - from, 0);
+  }
+
   /** What an event names may be missing, since a replay can begin before its snapshot. */
   apply(event: StagingEvent, offset: number): void {
     switch (event.type) {

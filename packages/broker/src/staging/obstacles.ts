@@ -27,9 +27,7 @@ export class Obstacles {
   /** The schedule is not sorted by topic, so any delayed message counts for all. */
   ofDrain(topicId: number): string | undefined {
     const { reason } = this.#transactionsIn(({ target }) => target[0] === topicId);
-    const { runs, unfinished } = this.#contents;
-    const taken = unfinished?.release.takes.map(({ stretch }) => stretch) ?? [];
-    const waiting = [...runs.values(), ...taken].reduce((sum, { from, to }) => sum + to - from, 0);
+    const waiting = this.#contents.delayedMessages;
     return (
       reason ?? (waiting > 0 ? `Delayed messages that still wait on the broker: ${waiting}.` : undefined)
     );

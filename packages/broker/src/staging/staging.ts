@@ -1,4 +1,4 @@
-import { type Batch, type Logger, MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import { type Batch, type Logger, MetaqError, type PartitionRef, type Vitals } from '@metaq/common/protocol';
 import type { Registry } from '@metaq/common/registry';
 import { crc32 } from '@node-rs/crc32';
 import type { HostedTopic } from '../cluster/hosted-topic.ts';
@@ -36,6 +36,14 @@ export class Staging implements Postponement {
   constructor(options: StagingOptions) {
     this.#options = options;
     options.replication.on('term', (term) => this.#begin(term));
+  }
+
+  get backlog(): Vitals['staging'] {
+    if (!this.#current?.stage.isReady) return null;
+    const { transactions, delayedMessages, runs } = this.#current.stage.contents;
+    const nowMs = Date.now();
+    const overdueMs = [...runs.values()].reduce((most, { dueMs }) => Math.max(most, nowMs - dueMs), 0);
+    return { transactions: transactions.size, delayedMessages, overdueMs };
   }
 
   /** Where the delayed batch that this one repeats was staged. */

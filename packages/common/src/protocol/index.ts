@@ -23,3 +23,4 @@ export * from './requests.ts';
 export * from './spelling.ts';
 export * from './value-kinds.ts';
 export * from './values.ts';
+export * from './vitals.ts';

@@ -1,6 +1,7 @@
 /** What clients ask of a broker. Requests are pipelined, and replies come back in any order. */
 import { type ErrorCode, MetaqError, type Outcome } from './errors.ts';
 import type { KeyLayout } from './key-slots.ts';
+import type { Vitals } from './vitals.ts';
 
 export const WIRE_VERSION = 1;
 
@@ -128,6 +129,10 @@ export interface Requests {
   reload: {
     request: Record<string, never>;
     reply: { changes: string[]; needsRestart: string[] };
+  };
+  vitals: {
+    request: Record<string, never>;
+    reply: Vitals;
   };
   /** The age is that of the first message from the offset on, or 0 if there is none. */
   describeLogs: {

@@ -1,0 +1,121 @@
+import { statfs } from 'node:fs/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { TopicVitals, Vitals } from '@metaq/common/protocol';
+import type { LogStore } from '../log/log-store.ts';
+import type { PartitionLog } from '../log/partition-log.ts';
+import type { Listener } from '../network/listener.ts';
+import type { Service } from '../network/service.ts';
+import { Pulses } from './pulses.ts';
+
+type Space = Vitals['disk']['space'];
+
+const DISK_PATIENCE_MS = 500;
+
+/** Reads a broker's state when somebody asks for it, so that nothing but the counters costs anything until then. */
+export class Examination {
+  readonly #listener: Listener;
+  readonly #store: LogStore;
+  readonly #folder: string;
+  readonly #pulses: Pulses;
+  #measuring: Promise<Space> | undefined;
+
+  constructor(listener: Listener, store: LogStore, folder: string) {
+    this.#listener = listener;
+    this.#store = store;
+    this.#folder = folder;
+    this.#pulses = new Pulses(listener.service.counters);
+  }
+
+  async vitals(): Promise<Vitals> {
+    const space = await Promise.race([this.#measureDisk(), sleep(DISK_PATIENCE_MS, null, { ref: false })]);
+    const { service, connectionCount, maxConnections } = this.#listener;
+    const { settings, registry, staging, counters } = service;
+    const { append, sync, acknowledge, refusals } = counters;
+    const { isOpen, problem } = this.#store;
+    const logs = isOpen ? this.#store.current.logs : [];
+    const standing = standingOf(service);
+    return {
+      brokerId: settings.brokerId,
+      replicaId: settings.replicaId,
+      ...standing,
+      problem: problem?.message ?? standing.problem,
+      hasZooKeeper: registry.isLocal ? null : registry.connected,
+      connections: connectionCount,
+      maxConnections,
+      disk: {
+        state: !problem ? 'working' : problem.code === 'DISK_FULL' ? 'full' : 'failed',
+        space,
+        ...damageOf(logs),
+      },
+      staging: staging.backlog,
+      refusals: { ...refusals },
+      latencies: { append: append.read(), sync: sync.read(), acknowledge: acknowledge.read() },
+      topics: topicsOf(service, logs),
+      pulses: [...this.#pulses.recent],
+    };
+  }
+
+  stop(): void {
+    this.#pulses.stop();
+  }
+
+  /** One at a time: on a disk that hangs, each would take one of the few threads that syncs need. */
+  #measureDisk(): Promise<Space> {
+    this.#measuring ??= statfs(this.#folder)
+      .then(
+        ({ bsize, blocks, bavail }) => ({ sizeBytes: bsize * blocks, freeBytes: bsize * bavail }),
+        () => null,
+      )
+      .finally(() => {
+        this.#measuring = undefined;
+      });
+    return this.#measuring;
+  }
+}
+
+function standingOf({
+  replication: { status, standing },
+  settings,
+}: Service): Pick<Vitals, 'role' | 'problem' | 'epoch' | 'isInSync' | 'replicas' | 'copies'> {
+  const { epoch = 0, members = {}, inSync = [] } = standing?.view.set ?? {};
+  const stall = status.role === 'leader' && status.stall;
+  return {
+    role: status.role,
+    problem: status.role === 'waiting' ? status.reason : stall ? `It takes no messages: ${stall}.` : null,
+    epoch,
+    isInSync: status.role === 'leader' || (status.role === 'follower' && status.isInSync),
+    replicas: Math.max(settings.replicas ?? 1, Object.keys(members).length),
+    copies: inSync.length,
+  };
+}
+
+function damageOf(logs: readonly PartitionLog[]): Pick<Vitals['disk'], 'damagedOffsets' | 'lostOffsets'> {
+  const damage = { damagedOffsets: 0, lostOffsets: 0 };
+  for (const { holes } of logs) {
+    for (const { fromOffset, toOffset, isLost } of holes)
+      damage[isLost ? 'lostOffsets' : 'damagedOffsets'] += toOffset - fromOffset;
+  }
+  return damage;
+}
+
+/** The oldest first. */
+function topicsOf({ topics, counters }: Service, logs: readonly PartitionLog[]): TopicVitals[] {
+  const byId = new Map<number, TopicVitals>();
+  for (const { name, storedId, partitions } of topics.catalog) {
+    byId.set(storedId, {
+      topic: name,
+      partitions,
+      storedMessages: 0,
+      storedBytes: 0,
+      ...counters.of(storedId),
+    });
+  }
+  for (const topicId of counters.byTopic.keys()) if (!byId.has(topicId)) counters.byTopic.delete(topicId);
+  for (const { spec, segments, startOffset, durableEnd } of logs) {
+    const topic = byId.get(spec.topicId);
+    if (!topic) continue;
+    topic.storedMessages += Math.max(0, durableEnd - startOffset);
+    for (const { sizeBytes } of segments) topic.storedBytes += sizeBytes;
+  }
+  return [...byId.values()];
+}

@@ -1,0 +1,63 @@
+import { type Latencies, PULSE_MS, type Pulse, type Traffic } from '@metaq/common/protocol';
+import type { Counters } from './counters.ts';
+import { quantileMs } from './histogram.ts';
+
+interface Reading extends Traffic {
+  atMs: number;
+  acknowledge: Latencies;
+  sync: Latencies;
+}
+
+const KEPT_PULSES = 600_000 / PULSE_MS;
+
+/** Recent rates, so that a dashboard opens with a past. They follow the wall clock, so that brokers' add up. */
+export class Pulses {
+  readonly recent: Pulse[] = [];
+  readonly #counters: Counters;
+  #last: Reading;
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(counters: Counters) {
+    this.#counters = counters;
+    this.#last = this.#read();
+    this.#schedule();
+  }
+
+  stop(): void {
+    clearTimeout(this.#timer);
+  }
+
+  #schedule(): void {
+    // A timer may be a little early, and must not then fire twice for one pulse.
+    const waitMs = PULSE_MS - ((Date.now() + PULSE_MS / 2) % PULSE_MS) + PULSE_MS / 2;
+    this.#timer = setTimeout(() => this.#beat(), waitMs).unref();
+  }
+
+  #beat(): void {
+    const before = this.#last;
+    const after = this.#read();
+    const rateOf = (field: keyof Traffic): number =>
+      (1000 * (after[field] - before[field])) / (after.atMs - before.atMs);
+    const atMs = PULSE_MS * Math.round(Date.now() / PULSE_MS);
+    // The clock may have been set back.
+    while ((this.recent.at(-1)?.atMs ?? 0) >= atMs) this.recent.pop();
+    this.recent.push({
+      atMs,
+      messagesIn: rateOf('messagesIn'),
+      bytesIn: rateOf('bytesIn'),
+      messagesOut: rateOf('messagesOut'),
+      bytesOut: rateOf('bytesOut'),
+      acknowledgeP50Ms: quantileMs(0.5, before.acknowledge, after.acknowledge),
+      acknowledgeP99Ms: quantileMs(0.99, before.acknowledge, after.acknowledge),
+      syncP99Ms: quantileMs(0.99, before.sync, after.sync),
+    });
+    if (this.recent.length > KEPT_PULSES) this.recent.shift();
+    this.#last = after;
+    this.#schedule();
+  }
+
+  #read(): Reading {
+    const { total, acknowledge, sync } = this.#counters;
+    return { ...total, atMs: performance.now(), acknowledge: acknowledge.read(), sync: sync.read() };
+  }
+}

@@ -1,0 +1,71 @@
+/** What a replica says of itself, for metrics and the dashboard. */
+import type { ErrorCode } from './errors.ts';
+
+/** Counted since the process started, and only while it leads. Bytes are those of batches, as on the wire. */
+export interface Traffic {
+  messagesIn: number;
+  bytesIn: number;
+  messagesOut: number;
+  bytesOut: number;
+}
+
+export interface TopicVitals extends Traffic {
+  topic: string;
+  partitions: number;
+  storedMessages: number;
+  storedBytes: number;
+}
+
+/** The upper bounds of a histogram's buckets. One more takes the rest. */
+export const LATENCY_BOUNDS_MS: readonly number[] = [
+  0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000,
+];
+
+export interface Latencies {
+  /** For each bucket, without those before it. */
+  counts: number[];
+  sumMs: number;
+}
+
+export const PULSE_MS = 2000;
+
+/** The last `PULSE_MS` before `atMs`, which is a multiple of it. Traffic is per second. */
+export interface Pulse extends Traffic {
+  atMs: number;
+  /** `null` if nothing was acknowledged, or synced. */
+  acknowledgeP50Ms: number | null;
+  acknowledgeP99Ms: number | null;
+  syncP99Ms: number | null;
+}
+
+export interface Vitals {
+  brokerId: number;
+  replicaId: number;
+  role: 'leader' | 'follower' | 'waiting';
+  /** Why it takes no messages although it should, or does not follow. */
+  problem: string | null;
+  epoch: number;
+  isInSync: boolean;
+  /** The members of its set, and how many of them hold every acknowledged message. */
+  replicas: number;
+  copies: number;
+  /** `null` for a broker that runs without ZooKeeper. */
+  hasZooKeeper: boolean | null;
+  connections: number;
+  maxConnections: number;
+  disk: {
+    state: 'working' | 'full' | 'failed';
+    /** Of the file system that holds its data folder. `null` if that does not answer. */
+    space: { sizeBytes: number; freeBytes: number } | null;
+    /** Offsets whose bytes are damaged here: those that a replica may yet supply, and those that none has. */
+    damagedOffsets: number;
+    lostOffsets: number;
+  };
+  /** Known only to a leader that has read what is staged. */
+  staging: { transactions: number; delayedMessages: number; overdueMs: number } | null;
+  refusals: Partial<Record<ErrorCode, number>>;
+  latencies: Record<'append' | 'sync' | 'acknowledge', Latencies>;
+  topics: TopicVitals[];
+  /** The last ten minutes, the oldest first. */
+  pulses: Pulse[];
+}
