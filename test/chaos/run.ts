@@ -3,12 +3,14 @@ import { join } from 'node:path';
 import { Random } from '../support/random.ts';
 import type { Fault } from './fault.ts';
 import { wreakHavoc } from './nemesis.ts';
-import type { Verdict, Workload } from './workload.ts';
+import { Stalls } from './stalls.ts';
+import type { Verdict, Work, Workload } from './workload.ts';
 import type { World } from './world.ts';
 
 /** Each round is judged and then forgotten, so memory does not grow with the length of the run. */
 const MAX_ROUND_MS = 180_000;
 const PROGRESS_MS = 15_000;
+const TALLY_MS = 2000;
 
 export interface Plan {
   durationMs: number;
@@ -39,10 +41,8 @@ export async function run(world: World, plan: Plan) {
     }
     if (round < rounds) rechecks.push(...verdicts.map(({ recheck }) => recheck));
   }
-  const wrongs: string[] = [];
   if (rechecks.length > 0) world.say('Reading the earlier rounds again');
-  for (const recheck of rechecks) wrongs.push(...((await recheck?.()) ?? []));
-  return wrongs;
+  return (await Promise.all(rechecks.map((recheck) => recheck?.() ?? []))).flat();
 }
 
 async function playRound(world: World, plan: Plan, round: number, durationMs: number, random: Random) {
@@ -52,19 +52,42 @@ async function playRound(world: World, plan: Plan, round: number, durationMs: nu
   };
   const over = new AbortController();
   const timers = [setTimeout(() => over.abort(), durationMs), setInterval(showProgress, PROGRESS_MS)];
+  const ending = AbortSignal.any([plan.signal, over.signal]);
+  const stalls = works.map((work) => watchForStalls(work, ending));
   try {
-    const strikes = await wreakHavoc(world, plan.faults, random, AbortSignal.any([plan.signal, over.signal]));
+    const strikes = await wreakHavoc(world, plan.faults, random, ending);
     world.say(`Healed after ${strikes} faults`);
     world.checkBrokers();
     const running = world.wired.replicas.filter(({ isMeantToRun }) => isMeantToRun);
     await Promise.all(
       running.map(({ process }) => process.inSync().catch((error) => world.complaints.push(error.message))),
     );
-    const verdicts = await Promise.all(works.map((work) => work.judge()));
+    const verdicts = await Promise.all(
+      works.map(async (work, index) => {
+        const [name] = plan.workloads[index];
+        const verdict = await work.judge();
+        world.say(`Judged ${name}: ${work.progress()}`);
+        // A round that was cut short may have had no time for anything.
+        if (!plan.signal.aborted && world.complaints.length === 0)
+          verdict.wrongs.push(...stalls[index].wrongs.map((wrong) => `${name}: ${wrong}`));
+        return verdict;
+      }),
+    );
     world.checkBrokers();
-    showProgress();
     return verdicts;
   } finally {
     timers.forEach(clearTimeout);
+    over.abort();
   }
+}
+
+function watchForStalls(work: Work, ending: AbortSignal) {
+  const stalls = new Stalls(work.tally(), performance.now());
+  const note = () => stalls.note(work.tally(), performance.now());
+  const timer = setInterval(note, TALLY_MS).unref();
+  ending.addEventListener('abort', () => {
+    clearInterval(timer);
+    note();
+  });
+  return stalls;
 }

@@ -65,6 +65,10 @@ export class TopicRecord {
     return `${count('acknowledged')} acknowledged, ${count('failed')} failed, ${this.handlings.length} handled`;
   }
 
+  tally() {
+    return { acknowledged: this.#acknowledged().length, handled: this.handlings.length };
+  }
+
   async judge(producers: ClientProcess[], members: ClientProcess[]): Promise<Verdict> {
     await Promise.all(producers.map((producer) => producer.stop()));
     const isIdle = this.#acknowledged().length === 0;

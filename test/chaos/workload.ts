@@ -1,3 +1,4 @@
+import type { Tally } from './stalls.ts';
 import type { World } from './world.ts';
 
 /** Starts one round's clients, on a topic that is new and its own. */
@@ -6,6 +7,8 @@ export type Workload = (world: World, topic: string) => Promise<Work>;
 export interface Work {
   /** A few words for the progress line. */
   progress(): string;
+  /** The run fails if one of these stands still during the faults. */
+  tally(): Tally;
   /** Called with every fault healed. It ends its clients, reads everything, and gives a line for each thing wrong. */
   judge(): Promise<Verdict>;
 }

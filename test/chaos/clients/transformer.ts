@@ -1,4 +1,4 @@
-/** A member of a group that makes one output of each input, a few to a transaction, and now and then aborts first. */
+/** A member of a group that makes one output of each input, a transaction to a batch, and now and then aborts first. */
 import { once } from 'node:events';
 import { createConsumer } from '@metaq/consumer';
 import { createProducer } from '@metaq/producer';
@@ -32,7 +32,8 @@ await keepTrying(() =>
         { count: inputs.length, onChange: (record) => report('transaction', { ...record, inputs }) },
       );
     },
-    { maxMessages: 8, retry: { backoffMs: 20, maxBackoffMs: 500 }, deadLetter: false },
+    // Large enough to work off what piled up during a fault before the next one.
+    { maxMessages: 256, retry: { backoffMs: 20, maxBackoffMs: 500 }, deadLetter: false },
   ),
 );
 report('ready');

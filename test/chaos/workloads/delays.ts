@@ -1,10 +1,11 @@
 import { ClientProcess } from '../client-process.ts';
 import { countEach, type Output, readOutput } from '../output.ts';
+import { MAX_STALL_MS } from '../stalls.ts';
 import type { Workload } from '../workload.ts';
 
-const MAX_DELAY_MS = 8000;
+const MAX_DELAY_MS = 4000;
 
-/** Delayed messages: each that was acknowledged must come, and none early or twice. */
+/** Delayed messages: each that was acknowledged must come, and none early, twice or very late. */
 export const delays: Workload = async (world, topic) => {
   const sends = new Map<string, { id: string; dueMs: number; outcome: string }>();
   const sender = await ClientProcess.start(world, {
@@ -22,6 +23,7 @@ export const delays: Workload = async (world, topic) => {
 
   return {
     progress: () => `${acknowledged().length} of ${sends.size} acknowledged`,
+    tally: () => ({ acknowledged: acknowledged().length }),
     async judge() {
       await sender.stop();
       const stored = await readOutput(world, topic, (read) => missingFrom(read).length === 0, 1000);
@@ -30,6 +32,7 @@ export const delays: Workload = async (world, topic) => {
         const send = sends.get(id);
         if (!send || send.outcome === 'not-written') return `${id} came, though it was not written`;
         if (timestamp < send.dueMs) return `${id} came ${send.dueMs - timestamp} ms early`;
+        if (timestamp > send.dueMs + MAX_STALL_MS) return `${id} came ${timestamp - send.dueMs} ms late`;
         return copies.get(id) === 1 ? [] : `${id} came ${copies.get(id)} times`;
       });
       wrongs.push(...missingFrom(stored).map(({ id }) => `${id} never came`));

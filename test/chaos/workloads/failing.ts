@@ -14,6 +14,7 @@ export const failing: Workload = async (world, topic) => {
   ]);
   return {
     progress: () => record.progress(),
+    tally: () => record.tally(),
     async judge() {
       await producer.stop();
       const sends = [...record.sends.values()];

@@ -38,6 +38,7 @@ export const pipeline: Workload = async (world, topic) => {
   return {
     progress: () =>
       `${count('committed')} committed, ${count('aborted')} aborted, ${count('unknown')} unknown`,
+    tally: () => ({ committed: count('committed') }),
     async judge() {
       const verdict = await inputs.judge([source], []);
       const wanted = verdict.history.stored.map(({ value }) => value.id);

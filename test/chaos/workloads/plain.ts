@@ -10,5 +10,9 @@ export const plain: Workload = async (world, topic) => {
     record.startClient('member-a', 'member', { group: topic }),
     record.startClient('member-b', 'member', { group: topic }),
   ]);
-  return { progress: () => record.progress(), judge: () => record.judge([keyed, unkeyed], members) };
+  return {
+    progress: () => record.progress(),
+    tally: () => record.tally(),
+    judge: () => record.judge([keyed, unkeyed], members),
+  };
 };
