@@ -32,6 +32,7 @@ import {
 } from './group-changes.ts';
 import { describeGroup, type GroupDescription, type GroupInfo, listGroups } from './groups.ts';
 import { type RedriveOptions, type RedriveResult, redriveGroup } from './redrive.ts';
+import { type BrokerSurvey, type SurveyedGroup, surveyBrokers, surveyGroups } from './survey.ts';
 import {
   configureTopic,
   deleteTopic,
@@ -160,6 +161,16 @@ export class Admin implements AsyncDisposable {
   /** Aborts an open or a prepared transaction. */
   abortTransaction(id: string): Promise<void> {
     return this.#call((cluster) => abortTransaction(cluster, id));
+  }
+
+  /** @internal */
+  surveyBrokers(): Promise<BrokerSurvey> {
+    return this.#call(surveyBrokers);
+  }
+
+  /** @internal */
+  surveyGroups(): Promise<SurveyedGroup[]> {
+    return this.#call(surveyGroups);
   }
 
   health(): Health {

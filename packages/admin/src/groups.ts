@@ -63,34 +63,51 @@ export async function listGroups(cluster: Cluster): Promise<GroupInfo[]> {
       return { group, members, topics };
     }),
   );
-  const states = await describeLogs(
-    cluster,
-    groups.flatMap(({ topics }) => [...topics.values()].flat()),
-  );
+  const states = await statesOf(cluster, groups);
   return groups.map(({ group, members, topics }) => summarize(group, members.length, topics, states));
 }
 
 export async function describeGroup(cluster: Cluster, group: string): Promise<GroupDescription> {
+  await checkGroup(cluster.registry, group);
+  return (await describeGroups(cluster, [group]))[0] as GroupDescription;
+}
+
+export async function describeGroups(
+  cluster: Cluster,
+  names: readonly string[],
+): Promise<GroupDescription[]> {
   const { registry } = cluster;
-  await checkGroup(registry, group);
-  const [members, topics] = await Promise.all([
-    readChildren(registry, paths.members(group), codecs.member),
-    new Positions(registry).ofGroup(group),
-  ]);
-  const [states, ...owners] = await Promise.all([
-    describeLogs(cluster, [...topics.values()].flat()),
-    ...Array.from(topics.keys(), (topic) => readChildren(registry, paths.owners(group, topic), TEXT)),
-  ]);
-  return {
+  const positions = new Positions(registry);
+  const groups = await Promise.all(
+    names.map(async (group) => {
+      const [members, topics] = await Promise.all([
+        readChildren(registry, paths.members(group), codecs.member),
+        positions.ofGroup(group),
+      ]);
+      const owners = await Promise.all(
+        Array.from(topics.keys(), (topic) => readChildren(registry, paths.owners(group, topic), TEXT)),
+      );
+      return { group, members, topics, owners };
+    }),
+  );
+  const states = await statesOf(cluster, groups);
+  return groups.map(({ group, members, topics, owners }) => ({
     ...summarize(group, members.size, topics, states),
     members: Array.from(members, ([consumerId, { topics }]) => ({ consumerId, topics })),
-    partitions: [...topics.values()].flatMap((positions, at) =>
-      positions.map((position) => ({
+    partitions: [...topics.values()].flatMap((some, at) =>
+      some.map((position) => ({
         ...standingOf(position, states),
         owner: owners[at]?.get(position.partition) ?? null,
       })),
     ),
-  };
+  }));
+}
+
+function statesOf(cluster: Cluster, groups: readonly { topics: Map<string, Position[]> }[]): Promise<States> {
+  return describeLogs(
+    cluster,
+    groups.flatMap(({ topics }) => [...topics.values()].flat()),
+  );
 }
 
 function summarize(

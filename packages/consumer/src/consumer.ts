@@ -15,6 +15,7 @@ import type { BatchHandler, Handler, Job } from './delivery/handler.ts';
 import { MessageIterator } from './delivery/message-iterator.ts';
 import { readDeliveryOptions } from './delivery/options.ts';
 import { checkPauseScope } from './delivery/pauses.ts';
+import { RetryNotes } from './delivery/retry-notes.ts';
 import { checkSeekTarget, findTarget, notHeld, type SeekTarget } from './delivery/seek.ts';
 import { traceJob } from './delivery/tracing.ts';
 import { type ConsumerEvents, Events, type Listener } from './events.ts';
@@ -73,6 +74,10 @@ export class Consumer implements AsyncDisposable {
       this.#rebalancer.ownership.commit(),
     );
     this.#rebalancer = new Rebalancer(cluster, settings, this.#events);
+    const { group, consumerId, logger } = settings;
+    if (group === undefined) return;
+    const notes = new RetryNotes(cluster.registry, { group, consumerId }, logger);
+    this.#events.listen('on', 'retry', (retry) => notes.note(retry));
   }
 
   /**

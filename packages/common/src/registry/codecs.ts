@@ -124,6 +124,18 @@ export interface AttemptsNode {
   redriven?: number;
 }
 
+export interface Retry {
+  topic: string;
+  partition: string;
+  offset: number;
+  attempt: number;
+}
+
+/** A member's last failed attempt in each partition that has had one. */
+export interface RetriesNode {
+  retries: Retry[];
+}
+
 /** The dead letters of one partition that are to be delivered again: a run in each partition that holds some. */
 export interface RedriveNode {
   runs: RedriveRun[];
@@ -273,6 +285,12 @@ export const codecs = {
       attempts: count.optional(),
       isRunning: z.boolean().optional(),
       redriven: count.optional(),
+    }),
+  ),
+  retries: jsonCodec<RetriesNode>(
+    "a member's retries",
+    z.looseObject({
+      retries: z.array(z.looseObject({ topic: z.string(), partition, offset: count, attempt: count })),
     }),
   ),
   redrive: jsonCodec<RedriveNode>(

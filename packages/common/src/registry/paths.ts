@@ -43,6 +43,7 @@ export const paths = {
     pathOf('consumers', group, 'owners', topic, partition),
   attempts: (group: string, topic: string, partition: Partition): string =>
     pathOf('consumers', group, 'attempts', topic, partition),
+  retries: (group: string): string => pathOf('consumers', group, 'retries'),
   redrives: (group: string, topic: string): string => pathOf('consumers', group, 'redrives', topic),
   redrive: (group: string, topic: string, partition: Partition): string =>
     pathOf('consumers', group, 'redrives', topic, partition),
