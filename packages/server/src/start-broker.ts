@@ -9,7 +9,8 @@ import {
 } from '@metaq/broker/config';
 import { A_FLAG, A_LOGGER, AN_OBJECT, checkOptions, type OptionRules, oneOf } from '@metaq/common/client';
 import type { Logger } from '@metaq/common/protocol';
-import { createHttpServer } from './http.ts';
+import { Backend } from './http/backend.ts';
+import { createHttpServer } from './http/server.ts';
 import { createLogger, type LogLevel } from './logger.ts';
 
 /** A server.ini as an object, in the shape that `metaq config check --json` prints. */
@@ -62,16 +63,15 @@ export async function startBroker(
   if (config.ignored.length > 0) logger.info({ keys: config.ignored }, 'These settings have no effect');
 
   // HTTP comes first, so that the probes answer during a long recovery.
-  let broker: Broker | undefined;
-  const http = createHttpServer(
-    () => broker?.readiness() ?? { ready: false, reason: 'The broker is starting.' },
-  );
+  const backend = new Backend(config, logger);
+  const http = createHttpServer(backend);
   try {
     await listenOn(config, 'dashboardHttpPort', (host, port) => http.listen({ host, port }));
     const httpPort = (http.server.address() as AddressInfo).port;
-    broker = await Broker.start(config, { ...consents, logger, httpPort, readConfig });
+    const broker = await Broker.start(config, { ...consents, logger, httpPort, readConfig });
+    backend.started = broker;
     return running(
-      broker,
+      backend,
       httpPort,
       broker.closed.finally(() => http.close()),
     );
@@ -81,10 +81,12 @@ export async function startBroker(
   }
 }
 
-function running(broker: Broker, httpPort: number, closed: Promise<void>): RunningBroker {
+function running(backend: Backend, httpPort: number, closed: Promise<void>): RunningBroker {
+  const { broker } = backend;
   // The broker has logged its failure, and must not end its host's process with it.
   const ended = closed.catch(() => {});
   const close = async (): Promise<void> => {
+    await backend.close();
     await broker.close();
     await ended;
   };

@@ -37,6 +37,8 @@ export interface SystemSettings extends InheritedSettings {
   bindAddress: string | undefined;
   hostName: string | undefined;
   peerHostName: string | undefined;
+  /** Further names by which the HTTP port is called. */
+  httpHosts: string[] | undefined;
   trustedNetwork: boolean;
   /** Unset, the journal is in the data folder. */
   dataLogPath: string | undefined;

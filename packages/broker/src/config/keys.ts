@@ -41,6 +41,7 @@ export const KEYS = {
     bindAddress: host,
     hostName: host,
     peerHostName: host,
+    httpHosts: list,
     trustedNetwork: flag,
     dataLogPath: path,
     maxSegmentSize: size(4 * KIB, 16 * GIB),

@@ -86,6 +86,7 @@ function systemOf(written: WrittenSettings, placeOf: PlaceOf): SystemSettings {
     bindAddress: undefined,
     hostName: undefined,
     peerHostName: given.hostName,
+    httpHosts: undefined,
     trustedNetwork: false,
     dataPath: path('data'),
     dataLogPath: undefined,

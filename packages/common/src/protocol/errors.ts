@@ -58,6 +58,12 @@ const RETRIABLE = {
   BAD_FRAME: false,
   UNSUPPORTED_VERSION: false,
 
+  // HTTP
+  UNKNOWN_ROUTE: false,
+  FORBIDDEN_SITE: false,
+  UNKNOWN_RECEIPT: false,
+  LEASE_ENDED: false,
+
   // The registry
   ZOOKEEPER_UNAVAILABLE: true,
   ZOOKEEPER_REFUSED: false,

@@ -21,6 +21,8 @@ export * from './record-reader.ts';
 export * from './record-writer.ts';
 export * from './requests.ts';
 export * from './spelling.ts';
+export * from './starting-point.ts';
+export { MAX_VALUE_DEPTH } from './value-check.ts';
 export * from './value-kinds.ts';
 export * from './values.ts';
 export * from './vitals.ts';

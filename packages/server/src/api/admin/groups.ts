@@ -1,0 +1,127 @@
+import type {
+  Execution,
+  GroupDeletion,
+  GroupDescription,
+  GroupInfo,
+  GroupMember,
+  GroupPartition,
+  GroupReset,
+  GroupTopic,
+  OffsetMove,
+  RedrivePartition,
+  RedriveResult,
+  ResetOptions,
+} from '@metaq/admin';
+import type { FastifyInstance } from 'fastify';
+import { COUNT, type Fields, listOf, objectOf, optionsOf, orNull, TEXT, told } from '../../http/schema.ts';
+import { IN_GROUP, type InGroup, PARTITION, POINT, readPoint } from '../fields.ts';
+import { EXECUTE, EXECUTED, EXECUTION } from './execution.ts';
+
+interface ResetBody extends Omit<ResetOptions, 'to'> {
+  to: string | number;
+}
+
+const LAG = {
+  lag: told('How many stored messages lie past the committed offsets.', orNull(COUNT)),
+  lagMs: told('The age of the oldest of them.', orNull(COUNT)),
+};
+const INFO: Fields<GroupInfo> = {
+  group: TEXT,
+  memberCount: COUNT,
+  ...LAG,
+  topics: listOf(objectOf<GroupTopic>({ topic: TEXT, ...LAG })),
+};
+const DESCRIPTION = objectOf<GroupDescription>({
+  ...INFO,
+  members: listOf(objectOf<GroupMember>({ consumerId: TEXT, topics: listOf(TEXT) })),
+  partitions: listOf(
+    objectOf<GroupPartition>({
+      topic: TEXT,
+      partition: PARTITION,
+      owner: orNull(TEXT),
+      offset: orNull(COUNT),
+      endOffset: orNull(COUNT),
+      ...LAG,
+      expired: orNull(COUNT),
+      problem: orNull(TEXT),
+    }),
+  ),
+});
+const RESET = objectOf<GroupReset>({
+  group: TEXT,
+  executed: EXECUTED,
+  moves: listOf(objectOf<OffsetMove>({ topic: TEXT, partition: PARTITION, from: orNull(COUNT), to: COUNT })),
+  replayed: COUNT,
+  skipped: COUNT,
+});
+const LETTERS = { letters: COUNT, pending: COUNT };
+const REDRIVE = objectOf<RedriveResult>({
+  group: TEXT,
+  executed: EXECUTED,
+  ...LETTERS,
+  partitions: listOf(objectOf<RedrivePartition>({ topic: TEXT, partition: PARTITION, ...LETTERS })),
+});
+
+const config = { access: 'admin' } as const;
+
+export function groupRoutes(http: FastifyInstance): void {
+  const { backend } = http;
+
+  http.get('/v1/groups', {
+    config: { access: 'user' },
+    schema: {
+      operationId: 'listGroups',
+      summary: 'The groups that the caller may join, with their lag',
+      response: { 200: objectOf({ groups: listOf(objectOf(INFO)) }) },
+    },
+    handler: async () => ({ groups: await (await backend.admin()).groups() }),
+  });
+
+  http.get<{ Params: InGroup }>('/v1/groups/:group', {
+    config: { access: 'user' },
+    schema: {
+      operationId: 'describeGroup',
+      summary: 'The members of a group, and the owner, offset and lag of each partition',
+      params: IN_GROUP,
+      response: { 200: DESCRIPTION },
+    },
+    handler: async ({ params }) => (await backend.admin()).describeGroup(params.group),
+  });
+
+  http.post<{ Params: InGroup; Body: ResetBody }>('/v1/groups/:group/reset', {
+    config,
+    schema: {
+      operationId: 'resetGroup',
+      summary: 'Moves the offsets of a group that is not reading',
+      params: IN_GROUP,
+      body: optionsOf<ResetBody>({ to: POINT, topic: TEXT, partition: PARTITION, execute: EXECUTE }, 'to'),
+      response: { 200: RESET },
+    },
+    handler: async ({ params, body }) =>
+      (await backend.admin()).resetGroup(params.group, { ...body, to: readPoint('to', body.to) }),
+  });
+
+  http.post<{ Params: InGroup; Body: Execution }>('/v1/groups/:group/redrive', {
+    config,
+    schema: {
+      operationId: 'redriveGroup',
+      summary: 'Has a group deliver its dead letters again',
+      params: IN_GROUP,
+      body: EXECUTION,
+      response: { 200: REDRIVE },
+    },
+    handler: async ({ params, body }) => (await backend.admin()).redriveGroup(params.group, body),
+  });
+
+  http.delete<{ Params: InGroup; Querystring: Execution }>('/v1/groups/:group', {
+    config,
+    schema: {
+      operationId: 'deleteGroup',
+      summary: 'Forgets a group that has no members',
+      params: IN_GROUP,
+      querystring: EXECUTION,
+      response: { 200: objectOf<GroupDeletion>({ ...INFO, executed: EXECUTED }) },
+    },
+    handler: async ({ params, query }) => (await backend.admin()).deleteGroup(params.group, { ...query }),
+  });
+}

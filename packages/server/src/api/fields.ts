@@ -1,0 +1,64 @@
+/** What several routes take or give. */
+import type { PlainMessage } from '@metaq/admin';
+import {
+  type Gap,
+  MetaqError,
+  POINT_FORMS,
+  parseStartingPoint,
+  quote,
+  type StartingPlace,
+} from '@metaq/common/protocol';
+import { among, COUNT, type Fields, objectOf, recordOf, TEXT, told } from '../http/schema.ts';
+
+export interface InTopic {
+  topic: string;
+}
+
+export interface InGroup {
+  group: string;
+}
+
+export const IN_TOPIC = objectOf<InTopic>({ topic: TEXT });
+export const IN_GROUP = objectOf<InGroup>({ group: TEXT });
+
+export const PARTITION = told('<brokerId>-<index>', TEXT);
+export const START = told(`It is ${POINT_FORMS}.`, TEXT);
+export const POINT = told(`An offset, or ${POINT_FORMS}.`, { ...COUNT, type: ['string', 'integer'] });
+
+export const MESSAGE_FIELDS: Fields<PlainMessage> = {
+  topic: TEXT,
+  partition: PARTITION,
+  offset: COUNT,
+  timestamp: told('When it was appended, in epoch milliseconds.', COUNT),
+  id: TEXT,
+  key: TEXT,
+  tag: TEXT,
+  headers: recordOf(TEXT),
+  value: told('Any JSON. Beside valuePacked, it is a likeness.', {}),
+  valueBase64: told('In place of value, for bytes.', TEXT),
+  valuePacked: told(
+    'The value as MessagePack in base64, if it holds a bigint, a date or other data beyond JSON.',
+    TEXT,
+  ),
+};
+export const OPTIONAL_IN_MESSAGE = ['key', 'tag', 'value', 'valueBase64', 'valuePacked'] as const;
+
+export const GAP = objectOf<Gap & { partition: string }>({
+  partition: PARTITION,
+  fromOffset: COUNT,
+  toOffset: COUNT,
+  reason: among('retention', 'damage'),
+});
+
+export function readStart(field: string, text: string): StartingPlace {
+  const start = parseStartingPoint(text);
+  if (start) return start;
+  throw new MetaqError(
+    'INVALID_OPTION',
+    `"${field}" must be ${POINT_FORMS}, not ${quote(text.slice(0, 100))}.`,
+  );
+}
+
+export function readPoint(field: string, given: string | number): StartingPlace | number {
+  return typeof given === 'number' || /^\d+$/.test(given) ? Number(given) : readStart(field, given);
+}

@@ -1,0 +1,67 @@
+import type { Admin } from '@metaq/admin';
+import type { Broker } from '@metaq/broker';
+import { type BrokerConfig, connectString } from '@metaq/broker/config';
+import type { ClientOptions } from '@metaq/common/client';
+import { type Logger, MetaqError } from '@metaq/common/protocol';
+import { OnFirstUse } from './on-first-use.ts';
+
+declare module 'fastify' {
+  interface FastifyInstance {
+    backend: Backend;
+  }
+}
+
+/** What the routes serve: the broker in this process, and through clients of their own the whole cluster. */
+export class Backend {
+  /** As it was at the start. */
+  readonly config: BrokerConfig;
+  readonly logger: Logger;
+  /** Absent while it starts. The port opens first, so that the probes answer during a long recovery. */
+  started: Broker | undefined;
+  readonly #admin = new OnFirstUse(async () =>
+    (await import('@metaq/admin')).createAdmin(this.clientOptions()),
+  );
+  readonly #closers: (() => unknown)[] = [() => this.#admin.close()];
+  #closing: Promise<unknown> | undefined;
+
+  constructor(config: BrokerConfig, logger: Logger) {
+    this.config = config;
+    this.logger = logger;
+  }
+
+  get broker(): Broker {
+    if (this.started) return this.started;
+    throw new MetaqError('BROKER_UNAVAILABLE', 'The broker is starting.', { outcome: 'not-written' });
+  }
+
+  /** It may do anything, so each route checks its caller's rights first. */
+  admin(): Promise<Admin> {
+    return this.#admin.get();
+  }
+
+  /** For a client of the cluster that this broker belongs to. */
+  clientOptions(): ClientOptions {
+    const { config, logger, broker } = this;
+    if (!config.zookeeper['zk.zkEnable']) {
+      const text = `This needs ZooKeeper, and broker ${broker.brokerId} runs with zk.zkEnable=false.`;
+      throw new MetaqError('INVALID_CONFIG', text);
+    }
+    const sessionTimeoutMs = config.zookeeper['zk.zkSessionTimeoutMs'];
+    return { zookeeper: connectString(config), sessionTimeoutMs, logger };
+  }
+
+  readiness(): { ready: boolean; reason?: string } {
+    if (this.started && !this.#closing) return this.started.readiness();
+    return { ready: false, reason: `The broker is ${this.#closing ? 'stopping' : 'starting'}.` };
+  }
+
+  /** `close` is called before the broker stops, so that the work in hand can still end. It must not reject. */
+  beforeStop(close: () => unknown): void {
+    this.#closers.push(close);
+  }
+
+  async close(): Promise<void> {
+    this.#closing ??= Promise.all(this.#closers.map((close) => close()));
+    await this.#closing;
+  }
+}

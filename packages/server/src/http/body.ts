@@ -1,0 +1,113 @@
+import type { IncomingMessage } from 'node:http';
+import { MetaqError } from '@metaq/common/protocol';
+import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
+import { readJson } from '../json/read.ts';
+import { HttpError } from './failures.ts';
+import { BODY_BUDGET_BYTES, BODY_PACE, SMALL_BODY_BYTES } from './limits.ts';
+
+type Done = (error: Error | null, body?: unknown) => void;
+
+/** Reads JSON bodies, and no others, within limits on their size, their pace and the memory of them all. */
+export function readBodies(http: FastifyInstance): void {
+  const budget = new Budget();
+  http.removeAllContentTypeParsers();
+  http.addContentTypeParser('application/json', (request, stream, done) => {
+    const { 'content-encoding': encoding = 'identity', 'content-length': length } = request.headers;
+    const { bodyLimit } = request.routeOptions;
+    if (encoding !== 'identity') done(new HttpError(415, 'INVALID_OPTION', 'Send the body uncompressed.'));
+    else if (Number(length) > bodyLimit) done(tooLarge(bodyLimit));
+    else
+      collect(
+        stream,
+        (bytes) => (bytes > bodyLimit ? tooLarge(bodyLimit) : budget.take(request, bytes)),
+        done,
+      );
+  });
+  http.addHook('onSend', (request: FastifyRequest, _reply: FastifyReply, _payload, done) => {
+    budget.release(request);
+    done();
+  });
+}
+
+/** Counts bytes as they come, so that a body which is announced and never sent takes nothing from others. */
+class Budget {
+  readonly #taken = new Map<FastifyRequest, number>();
+  #bytes = 0;
+
+  /** Refuses a request that has grown to `bytes`, unless there is room or it is alone. */
+  take(request: FastifyRequest, bytes: number): MetaqError | undefined {
+    if (bytes <= SMALL_BODY_BYTES) return undefined;
+    this.release(request);
+    if (this.#bytes > 0 && this.#bytes + bytes > BODY_BUDGET_BYTES) {
+      const text = `Other requests fill the ${BODY_BUDGET_BYTES} bytes that this broker has for bodies. Try again.`;
+      return new MetaqError('BUFFER_FULL', text, { outcome: 'not-written' });
+    }
+    this.#taken.set(request, bytes);
+    this.#bytes += bytes;
+    return undefined;
+  }
+
+  release(request: FastifyRequest): void {
+    this.#bytes -= this.#taken.get(request) ?? 0;
+    this.#taken.delete(request);
+  }
+}
+
+function collect(
+  stream: IncomingMessage,
+  judge: (bytes: number) => MetaqError | undefined,
+  done: Done,
+): void {
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  let dueBytes = BODY_PACE.bytes;
+  const pace = setInterval(() => {
+    if (bytes < dueBytes) fail(tooSlow());
+    dueBytes = bytes + BODY_PACE.bytes;
+  }, BODY_PACE.intervalMs);
+
+  function onData(chunk: Buffer): void {
+    bytes += chunk.length;
+    chunks.push(chunk);
+    const refusal = judge(bytes);
+    if (refusal) fail(refusal);
+  }
+  function onEnd(): void {
+    stop();
+    let body: unknown;
+    try {
+      body = bytes === 0 ? undefined : readJson(Buffer.concat(chunks.splice(0), bytes));
+    } catch (error) {
+      done(error as Error);
+      return;
+    }
+    done(null, body);
+  }
+  function onError(): void {
+    fail(new HttpError(400, 'CONNECTION_LOST', 'The body was cut short.'));
+  }
+  function fail(error: MetaqError): void {
+    stop();
+    done(error);
+  }
+  function stop(): void {
+    clearInterval(pace);
+    stream.off('data', onData).off('end', onEnd).off('error', onError);
+  }
+  // The caller may have left while its password was checked.
+  if (stream.destroyed) onError();
+  else stream.on('data', onData).on('end', onEnd).on('error', onError);
+}
+
+function tooLarge(limit: number): MetaqError {
+  return new HttpError(413, 'LIMIT_EXCEEDED', `The body is over the limit of ${limit} bytes.`);
+}
+
+function tooSlow(): MetaqError {
+  const { bytes, intervalMs } = BODY_PACE;
+  return new HttpError(
+    408,
+    'TIMEOUT',
+    `The body came slower than the limit of ${bytes} bytes in ${intervalMs} ms.`,
+  );
+}

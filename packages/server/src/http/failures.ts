@@ -1,0 +1,95 @@
+import { STATUS_CODES } from 'node:http';
+import type { Duplex } from 'node:stream';
+import { type ErrorCode, hasCode, MetaqError, type Outcome } from '@metaq/common/protocol';
+import type { FastifyError, FastifyReply, FastifyRequest } from 'fastify';
+import { HEADERS_TIMEOUT_MS } from './limits.ts';
+
+/** A failure in JSON. */
+export interface Failure {
+  code: ErrorCode;
+  message: string;
+  retriable: boolean;
+  outcome?: Outcome;
+  messageId?: string;
+}
+
+/** A failure of the request as such, whose status says more than its code. */
+export class HttpError extends MetaqError {
+  readonly status: number;
+
+  constructor(status: number, code: ErrorCode, message: string) {
+    super(code, message);
+    this.status = status;
+  }
+}
+
+const CODES_BY_STATUS: Record<number, ErrorCode[]> = {
+  400: ['INVALID_OPTION', 'INVALID_NAME', 'INVALID_VALUE', 'LIMIT_EXCEEDED', 'OFFSET_OUT_OF_RANGE'],
+  403: ['PUBLISH_REFUSED', 'SUBSCRIBE_REFUSED'],
+  404: ['UNKNOWN_TOPIC', 'UNKNOWN_GROUP', 'UNKNOWN_BROKER', 'UNKNOWN_PARTITION', 'UNKNOWN_TRANSACTION'],
+  413: ['MESSAGE_TOO_LARGE'],
+  500: ['INTERNAL', 'BAD_REGISTRY', 'ZOOKEEPER_REFUSED'],
+  503: ['CLOSED'],
+};
+
+/** What no table names may pass by itself, or else conflicts with the state of the cluster. */
+export function statusOf(error: MetaqError): number {
+  if (error instanceof HttpError) return error.status;
+  const listed = Object.entries(CODES_BY_STATUS).find(([, codes]) => codes.includes(error.code));
+  if (listed) return Number(listed[0]);
+  return error.retriable ? 503 : 409;
+}
+
+export function failureOf({ code, message, retriable, outcome, messageId }: MetaqError): { error: Failure } {
+  return { error: { code, message, retriable, outcome, messageId } };
+}
+
+export function sendFailure(thrown: FastifyError, request: FastifyRequest, reply: FastifyReply): void {
+  const error = asMetaqError(thrown, request);
+  const status = statusOf(error);
+  if (status === 503) reply.header('retry-after', 1);
+  // Otherwise Node would read a refused body to its end, however long it is.
+  if (hasUnreadBody(request)) reply.header('connection', 'close');
+  reply.code(status).type('application/json').send(failureOf(error));
+}
+
+/** Answers what never became a request. */
+export function refuseConnection(cause: Error, socket: Duplex): void {
+  const error = faultOfConnection(cause);
+  const body = JSON.stringify(failureOf(error));
+  const headers = {
+    connection: 'close',
+    'content-type': 'application/json',
+    'content-length': Buffer.byteLength(body),
+  };
+  const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`);
+  if (socket.writable)
+    socket.write(`HTTP/1.1 ${error.status} ${STATUS_CODES[error.status]}\r\n${lines.join('')}\r\n${body}`);
+  socket.destroy();
+}
+
+function faultOfConnection(cause: Error): HttpError {
+  if (hasCode(cause, 'ERR_HTTP_REQUEST_TIMEOUT'))
+    return new HttpError(
+      408,
+      'TIMEOUT',
+      `The request was too slow. Its headers have ${HEADERS_TIMEOUT_MS} ms.`,
+    );
+  if (hasCode(cause, 'HPE_HEADER_OVERFLOW'))
+    return new HttpError(431, 'LIMIT_EXCEEDED', 'The headers of the request are too long.');
+  return new HttpError(400, 'BAD_FRAME', 'This is no HTTP request. The clients of metaq use serverPort.');
+}
+
+function asMetaqError(error: FastifyError | MetaqError, request: FastifyRequest): MetaqError {
+  if (error instanceof MetaqError) return error;
+  const { statusCode = 500 } = error;
+  if (statusCode === 415)
+    return new HttpError(415, 'INVALID_OPTION', 'Send the body with "Content-Type: application/json".');
+  if (statusCode < 500) return new HttpError(statusCode, 'INVALID_OPTION', error.message);
+  request.server.backend.logger.error({ err: error }, 'An HTTP request failed');
+  return new MetaqError('INTERNAL', 'The request met a bug. The log of the broker has the details.');
+}
+
+function hasUnreadBody({ raw, headers }: FastifyRequest): boolean {
+  return !raw.complete && ('transfer-encoding' in headers || Number(headers['content-length']) > 0);
+}

@@ -1,0 +1,21 @@
+import { KIB, MIB } from '@metaq/common/protocol';
+
+export const MAX_CONNECTIONS = 1024;
+/** Together they leave connections for probes and publishers. */
+export const MAX_WAITING_RECEIVES = 512;
+export const MAX_FOLLOWERS = 256;
+
+export const HEADERS_TIMEOUT_MS = 5000;
+export const REQUEST_TIMEOUT_MS = 120_000;
+export const KEEP_ALIVE_MS = 72_000;
+/** A connection on which nothing moves. It is longer than a receive or a publish can wait. */
+export const STALLED_MS = 90_000;
+
+/** In each such interval, an unfinished body must grow by so much. */
+export const BODY_PACE = { intervalMs: 5000, bytes: 64 * KIB };
+/** Of all bodies, from their first byte until they are answered. */
+export const BODY_BUDGET_BYTES = 32 * MIB;
+/** A body of this size is read even when the budget is used up. */
+export const SMALL_BODY_BYTES = 16 * KIB;
+/** For every route but publishing. */
+export const MAX_BODY_BYTES = MIB;

@@ -1,0 +1,58 @@
+import { type FastifyInstance, fastify, type RouteOptions } from 'fastify';
+import packageJson from '../../../../package.json' with { type: 'json' };
+import { FAILURE, told } from './schema.ts';
+import { SCHEMA_CONTROLLER } from './validation.ts';
+
+declare module 'fastify' {
+  interface FastifyInstance {
+    /** Every route, but for the HEAD that goes with a GET. */
+    routes: RouteOptions[];
+  }
+}
+
+/** Serves /openapi.json, which describes the routes that are added from here on. It is made when first asked for. */
+export function describeRoutes(http: FastifyInstance): void {
+  http.decorate('routes', []);
+  http.addHook('onRoute', (route) => {
+    if (route.method !== 'HEAD') http.routes.push({ ...route });
+  });
+  let document: Promise<object> | undefined;
+  http.get(
+    '/openapi.json',
+    {
+      config: { access: 'user' },
+      schema: {
+        operationId: 'openapi',
+        summary: 'This description',
+        response: { 200: told('An OpenAPI 3.1 document.', { type: 'object', additionalProperties: true }) },
+      },
+    },
+    () => {
+      document ??= documentOf(http.routes);
+      return document;
+    },
+  );
+}
+
+/** The plugin must be there before the routes, so it gets a server of its own, and a broker starts without it. */
+async function documentOf(routes: RouteOptions[]): Promise<object> {
+  const { fastifySwagger } = await import('@fastify/swagger');
+  const model = fastify({ schemaController: SCHEMA_CONTROLLER });
+  await model.register(fastifySwagger, {
+    openapi: {
+      openapi: '3.1.0',
+      info: { title: 'metaq', version: packageJson.version, description: packageJson.description },
+      components: { securitySchemes: { basic: { type: 'http', scheme: 'basic' } } },
+      security: [{ basic: [] }],
+    },
+    refResolver: { buildLocalReference: ({ $id }) => String($id) },
+  });
+  model.addSchema({ $id: 'Failure', ...FAILURE });
+  for (const { method, url, schema, config } of routes) {
+    const response = { default: told('A failure.', { $ref: 'Failure#' }), ...(schema?.response as object) };
+    const security = config?.access === 'public' ? [] : undefined;
+    model.route({ method, url, schema: { ...schema, response, security }, handler() {} });
+  }
+  await model.ready();
+  return model.swagger();
+}

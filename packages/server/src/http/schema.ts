@@ -1,0 +1,58 @@
+/** JSON Schema in short words. One schema checks a request and describes it in OpenAPI. */
+export type Schema = Record<string, unknown>;
+
+export const TEXT: Schema = { type: 'string' };
+export const FLAG: Schema = { type: 'boolean' };
+export const COUNT: Schema = whole(0);
+
+export function whole(minimum: number, maximum = Number.MAX_SAFE_INTEGER): Schema {
+  return { type: 'integer', minimum, maximum };
+}
+
+export function among(...values: string[]): Schema {
+  return { type: 'string', enum: values };
+}
+
+export function orNull(schema: Schema): Schema {
+  return { ...schema, type: [schema.type, 'null'].flat() };
+}
+
+export function listOf(items: Schema, more?: Schema): Schema {
+  return { type: 'array', items, ...more };
+}
+
+export function recordOf(values: Schema): Schema {
+  return { type: 'object', additionalProperties: values };
+}
+
+export function told(description: string, schema: Schema): Schema {
+  return { ...schema, description };
+}
+
+/** The compiler checks that a schema has the fields of `T`, and no others. */
+export type Fields<T> = Record<keyof T, Schema>;
+
+/** Every field is required, but for those named. */
+export function objectOf<T>(properties: Fields<T>, ...optional: (keyof NoInfer<T>)[]): Schema {
+  const required = Object.keys(properties).filter((name) => !optional.includes(name as keyof T));
+  return { type: 'object', properties, required, additionalProperties: false };
+}
+
+/** Every field is optional, but for those named. */
+export function optionsOf<T>(properties: Fields<T>, ...required: (keyof NoInfer<T>)[]): Schema {
+  return { type: 'object', properties, required, additionalProperties: false };
+}
+
+export const FAILURE: Schema = objectOf({
+  error: objectOf(
+    {
+      code: told('The code of the MetaqError, such as UNKNOWN_TOPIC.', TEXT),
+      message: TEXT,
+      retriable: told('Whether the same request may succeed later.', FLAG),
+      outcome: told('What became of a message whose send failed.', among('not-written', 'unknown')),
+      messageId: TEXT,
+    },
+    'outcome',
+    'messageId',
+  ),
+});

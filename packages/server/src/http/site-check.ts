@@ -1,0 +1,61 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import { isIP } from 'node:net';
+import { hostname } from 'node:os';
+import type { SystemSettings } from '@metaq/broker/config';
+import { type MetaqError, matchesPattern, quote } from '@metaq/common/protocol';
+import { HttpError } from './failures.ts';
+
+type Names = Pick<SystemSettings, 'hostName' | 'peerHostName' | 'bindAddress' | 'httpHosts'>;
+
+/** Keeps a web page from driving a broker that its reader's browser can reach. */
+export class SiteCheck {
+  readonly #listed: string[];
+  readonly #patterns: string[];
+  /** Nearly every request has the Host of the one before it. */
+  #lastGoodHost: string | undefined;
+
+  constructor({ hostName, peerHostName, bindAddress, httpHosts = [] }: Names) {
+    const own = ['localhost', '*.localhost', hostname(), hostName, peerHostName, bindAddress];
+    this.#listed = httpHosts.map((host) => host.toLowerCase());
+    this.#patterns = [...own.flatMap((name) => name?.toLowerCase() ?? []), ...this.#listed.map(withoutPort)];
+  }
+
+  refusalOf(headers: IncomingHttpHeaders): MetaqError | undefined {
+    // Only HTTP/1.0 may leave it out, which no browser speaks.
+    const { host = 'localhost', origin } = headers;
+    if (host !== this.#lastGoodHost && !this.#isOwn(withoutPort(host.toLowerCase())))
+      return refusal(`The Host ${quote(host)} is no name of this broker. If it is one, add it to httpHosts.`);
+    this.#lastGoodHost = host;
+    if (origin === undefined ? !isEmbeddedElsewhere(headers) : this.#isOwnPage(origin, host))
+      return undefined;
+    return refusal(
+      `A page of ${origin === undefined ? 'another site' : quote(origin)} may not call this broker.`,
+    );
+  }
+
+  /** DNS rebinding needs a name that the page's author controls, so an address is always safe. */
+  #isOwn(name: string): boolean {
+    if (isIP(name.replace(/^\[(.*)\]$/, '$1'))) return true;
+    return this.#patterns.some((pattern) => matchesPattern(pattern, name.replace(/\.$/, '')));
+  }
+
+  /** A proxy may rewrite Host, so a listed name counts too. A pattern does not: it would let other sites in. */
+  #isOwnPage(origin: string, host: string): boolean {
+    const page = /^https?:\/\/([^*]+)$/.exec(origin)?.[1];
+    return page !== undefined && (page === host.toLowerCase() || this.#listed.includes(page));
+  }
+}
+
+/** An image or a frame is fetched with no Origin. A link that the reader follows is harmless. */
+function isEmbeddedElsewhere(headers: IncomingHttpHeaders): boolean {
+  const site = headers['sec-fetch-site'];
+  return (site === 'cross-site' || site === 'same-site') && headers['sec-fetch-dest'] !== 'document';
+}
+
+function withoutPort(host: string): string {
+  return host.replace(/:\d{1,5}$/, '');
+}
+
+function refusal(message: string): MetaqError {
+  return new HttpError(403, 'FORBIDDEN_SITE', message);
+}

@@ -1,0 +1,44 @@
+import { createRequire } from 'node:module';
+import { MetaqError, quote } from '@metaq/common/protocol';
+import type { Ajv, ErrorObject, ValidateFunction } from 'ajv';
+import type { FastifySchemaCompiler, FastifyServerOptions } from 'fastify';
+import type { Schema } from './schema.ts';
+
+const PART_NAMES: Record<string, string> = { body: 'body', querystring: 'query', params: 'path' };
+const engines = new Map<boolean, Ajv>();
+
+/**
+ * In place of fastify's compilers, which load and compile all at the start, convert or drop what does not fit
+ * a request's schema, and do the same to replies.
+ */
+export const SCHEMA_CONTROLLER = {
+  compilersFactory: { buildValidator: () => compileLazily, buildSerializer: () => () => JSON.stringify },
+} as unknown as FastifyServerOptions['schemaController'];
+
+const compileLazily: FastifySchemaCompiler<Schema> = ({ schema, httpPart = 'body' }) => {
+  let validate: ValidateFunction | undefined;
+  return (given) => {
+    // Only a body has types of its own. The rest is text.
+    validate ??= engine(httpPart !== 'body').compile(schema);
+    const value = given ?? {};
+    if (validate(value)) return { value };
+    return { error: refusal(PART_NAMES[httpPart] ?? httpPart, validate.errors?.[0] as ErrorObject) };
+  };
+};
+
+function engine(convertsText: boolean): Ajv {
+  const { Ajv }: typeof import('ajv') = createRequire(import.meta.url)('ajv');
+  const options = { useDefaults: true, allowUnionTypes: true, validateSchema: false, meta: false };
+  const ajv = engines.get(convertsText) ?? new Ajv({ ...options, coerceTypes: convertsText && 'array' });
+  engines.set(convertsText, ajv);
+  return ajv;
+}
+
+function refusal(part: string, { keyword, instancePath, params, message }: ErrorObject): MetaqError {
+  const place = instancePath === '' ? `The ${part}` : `In the ${part}, ${quote(instancePath.slice(1, 200))}`;
+  const fault =
+    keyword === 'additionalProperties'
+      ? `has the unknown field ${quote(params.additionalProperty.slice(0, 200))}`
+      : message;
+  return new MetaqError('INVALID_OPTION', `${place} ${fault}. /openapi.json describes the request.`);
+}

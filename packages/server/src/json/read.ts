@@ -1,0 +1,127 @@
+import { isUtf8 } from 'node:buffer';
+import { randomUUID } from 'node:crypto';
+import { escapeControls, MAX_VALUE_DEPTH, MetaqError, messageOf } from '@metaq/common/protocol';
+
+/** A value may be as deep as any other, inside the body, its list and its message. */
+export const MAX_DEPTH = MAX_VALUE_DEPTH + 3;
+/** Three bytes of text make one, which takes twenty times that in memory. */
+export const MAX_CONTAINERS = 500_000;
+export const MAX_NUMBER_LENGTH = 400;
+
+/** A double keeps every number that is written in so many characters with no exponent. */
+const ALWAYS_EXACT_LENGTH = 15;
+const NUMBER = /^-?(0|[1-9]\d*)(?:\.(\d+))?(?:e([+-]?\d+))?$/i;
+
+const codeOf = (character: string): number => character.charCodeAt(0);
+const QUOTE = codeOf('"');
+const BACKSLASH = codeOf('\\');
+const MINUS = codeOf('-');
+const PLUS = codeOf('+');
+const POINT = codeOf('.');
+const ZERO = codeOf('0');
+const NINE = codeOf('9');
+const LETTER_E = codeOf('e');
+const OPENING = codeOf('{');
+const CLOSING = codeOf('}');
+/** Sets a letter in lower case, and turns a bracket into a brace. */
+const FOLD = 0x20;
+
+interface Span {
+  start: number;
+  end: number;
+}
+
+/** Parses JSON and rounds no number: a large integer becomes a bigint, and any other that a double would change is refused. */
+export function readJson(bytes: Buffer): unknown {
+  if (!isUtf8(bytes))
+    throw new MetaqError('INVALID_VALUE', 'The body is not UTF-8. Send bytes as "valueBase64".');
+  const text = bytes.toString();
+  const largeIntegers = survey(text);
+  try {
+    const parsed = JSON.parse(text);
+    return largeIntegers.length === 0 ? parsed : parseWithBigints(text, largeIntegers);
+  } catch (error) {
+    throw new MetaqError('INVALID_VALUE', `The body is not JSON: ${escapeControls(messageOf(error))}.`);
+  }
+}
+
+/** Applies the limits before any memory is spent, and finds the integers that need a bigint. Syntax is left to the parser. */
+function survey(text: string): Span[] {
+  const largeIntegers: Span[] = [];
+  let depth = 0;
+  let containers = 0;
+  for (let at = 0; at < text.length; at++) {
+    const code = text.charCodeAt(at);
+    if (code === QUOTE) at = closingQuote(text, at);
+    else if ((code | FOLD) === CLOSING) depth--;
+    else if ((code | FOLD) === OPENING) {
+      if (++depth > MAX_DEPTH) throw overLimit(`a value nested deeper than ${MAX_VALUE_DEPTH} levels`);
+      if (++containers > MAX_CONTAINERS) throw overLimit(`more than ${MAX_CONTAINERS} objects and arrays`);
+    } else if (code === MINUS || isDigit(code)) {
+      const start = at;
+      let hasExponent = false;
+      for (let next = code; isInNumber(next); next = text.charCodeAt(++at))
+        hasExponent ||= (next | FOLD) === LETTER_E;
+      const isDoubtful = hasExponent || at - start > ALWAYS_EXACT_LENGTH;
+      if (isDoubtful && needsBigint(text.slice(start, at))) largeIntegers.push({ start, end: at });
+      at--;
+    }
+  }
+  return largeIntegers;
+}
+
+function closingQuote(text: string, opening: number): number {
+  for (let at = text.indexOf('"', opening + 1); at >= 0; at = text.indexOf('"', at + 1)) {
+    let backslashes = 0;
+    while (text.charCodeAt(at - 1 - backslashes) === BACKSLASH) backslashes++;
+    if (backslashes % 2 === 0) return at;
+  }
+  return text.length;
+}
+
+function isDigit(code: number): boolean {
+  return code >= ZERO && code <= NINE;
+}
+
+function isInNumber(code: number): boolean {
+  return isDigit(code) || code === POINT || code === MINUS || code === PLUS || (code | FOLD) === LETTER_E;
+}
+
+function needsBigint(literal: string): boolean {
+  if (literal.length > MAX_NUMBER_LENGTH)
+    throw overLimit(`a number of more than ${MAX_NUMBER_LENGTH} characters`);
+  const number = Number(literal);
+  if (/^-?\d+$/.test(literal)) return !Number.isSafeInteger(number);
+  const nearest = String(number);
+  if (nearest === literal || !NUMBER.test(literal) || decimalOf(literal) === decimalOf(nearest)) return false;
+  const text = `The number ${literal} would be rounded to ${nearest}. Write it so, or as a string.`;
+  throw new MetaqError('INVALID_VALUE', text);
+}
+
+/** One spelling for each magnitude: 1.50e3 and 1500 both give 15e2. */
+function decimalOf(literal: string): string | undefined {
+  const [, whole, fraction = '', exponent = 0] = NUMBER.exec(literal) ?? [];
+  if (whole === undefined) return undefined;
+  const digits = (whole + fraction).replace(/^0+/, '');
+  let end = digits.length;
+  while (digits[end - 1] === '0') end--;
+  return end === 0
+    ? '0'
+    : `${digits.slice(0, end)}e${Number(exponent) - fraction.length + digits.length - end}`;
+}
+
+/** A reviver is not shown a number's text before Node 21, so each is swapped for a string that no sender can guess. */
+function parseWithBigints(text: string, integers: Span[]): unknown {
+  const mark = randomUUID();
+  const pieces = integers.map(
+    ({ start, end }, index) =>
+      `${text.slice(integers[index - 1]?.end, start)}"${mark}${text.slice(start, end)}"`,
+  );
+  return JSON.parse(pieces.join('') + text.slice(integers.at(-1)?.end), (_name, item) =>
+    typeof item === 'string' && item.startsWith(mark) ? BigInt(item.slice(mark.length)) : item,
+  );
+}
+
+function overLimit(what: string): MetaqError {
+  return new MetaqError('LIMIT_EXCEEDED', `The body has ${what}, which is the limit.`);
+}
