@@ -27,6 +27,7 @@ export interface MetaqOptions {
 export const SEND_TUNINGS: Tuning[] = [3000, 6000, 20_000].map((window) => ({ window, batch: 1 }));
 export const BATCH_TUNINGS: Tuning[] = [
   { window: 4000, batch: 500 },
+  { window: 8000, batch: 500 },
   { window: 16_000, batch: 2000 },
   { window: 64_000, batch: 2000 },
 ];

@@ -31,7 +31,7 @@ import { type ProducerOptions, type ProducerSettings, readProducerOptions } from
 import { Routers } from './routing/routers.ts';
 import type { TopicRouter } from './routing/topic-router.ts';
 import { AbortWatch } from './settling/abort-watch.ts';
-import { BatchResults } from './settling/batch-results.ts';
+import { BatchResults, type Recipient } from './settling/batch-results.ts';
 import { Deadlines } from './settling/deadlines.ts';
 import { aborted, closed, refusalOf } from './settling/failures.ts';
 import { Ledger } from './settling/ledger.ts';
@@ -86,7 +86,7 @@ export class Producer {
   send(topic: string, value: unknown, options?: DelayedSendOptions): Promise<StagedResult> {
     try {
       if (options !== undefined) checkSendOptions('send', options);
-      if (options === undefined || (options.signal === undefined && !isDelayed(options)))
+      if (options === undefined || isOrdinary(options))
         return this.#submit(
           topic,
           value,
@@ -110,12 +110,14 @@ export class Producer {
       return Promise.reject(new MetaqError('INVALID_OPTION', text, { outcome: 'not-written' }));
     }
     const count = messages.length;
-    const results = new BatchResults(count);
+    const results = new BatchResults(count, this.#context.ids);
     for (let index = 0; index < count; index++) {
       const message = messages[index] as OutgoingMessage;
       try {
         checkSendOptions('sendBatch', message);
-        this.#submitFor(results.waiterAt(index), topic, message.value, message);
+        results.place = index;
+        if (isOrdinary(message)) this.#submit(topic, message.value, message, results);
+        else this.#submitFor(results.waiterAt(index), topic, message.value, message);
       } catch (error) {
         results.put(index, refusalOf(error, ownId(message)));
       }
@@ -187,10 +189,10 @@ export class Producer {
     topic: string,
     value: unknown,
     options: SendOptions | undefined,
-    waiter: Waiter | undefined,
+    recipient: Recipient | undefined,
   ): Promise<SendResult> | undefined {
     const router = this.#routerOf(topic);
-    return router.send(new RecordDraft(value, options, router.maxValueBytes), value, options, waiter);
+    return router.send(new RecordDraft(value, options, router.maxValueBytes), value, options, recipient);
   }
 
   #submitDelayed(topic: string, value: unknown, options: DelayedSendOptions, waiter: Waiter): void {
@@ -241,6 +243,10 @@ export class Producer {
       await cluster.close();
     }
   }
+}
+
+function isOrdinary(options: DelayedSendOptions): boolean {
+  return options.signal === undefined && !isDelayed(options);
 }
 
 function ownId(options: DelayedSendOptions | undefined): string | undefined {

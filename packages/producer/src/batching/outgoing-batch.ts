@@ -17,10 +17,10 @@ import {
 import type { Context } from '../context.ts';
 import type { SendResult } from '../message.ts';
 import type { HeldSend } from '../routing/held-sends.ts';
+import type { Recipient } from '../settling/batch-results.ts';
 import type { Deadline } from '../settling/deadlines.ts';
 import { aborted, failureOf } from '../settling/failures.ts';
 import { type Receipt, Receipts } from '../settling/receipts.ts';
-import type { Waiter } from '../settling/waiter.ts';
 import { Packing } from './packing.ts';
 
 /** Messages that any partition may take. */
@@ -96,8 +96,8 @@ export class OutgoingBatch {
     return deadline === this.deadline && number > this.#lastNumber && this.hasRoomFor(draft);
   }
 
-  /** Returns the message's promise, unless it comes with a waiter. */
-  add(draft: RecordDraft, number: number, waiter: Waiter | undefined): Promise<SendResult> | undefined {
+  /** Returns the message's promise, unless it comes with a recipient. */
+  add(draft: RecordDraft, number: number, recipient: Recipient | undefined): Promise<SendResult> | undefined {
     const end = this.bytes + draft.bytes;
     if (end > this.#records.length) this.#grow(end);
     draft.write(this.#records, this.bytes, number - this.#firstNumber);
@@ -105,8 +105,8 @@ export class OutgoingBatch {
     this.#lastNumber = number;
     if (draft.valueBytes > this.#largestValueBytes) this.#largestValueBytes = draft.valueBytes;
     if (draft.tag !== undefined) this.#noteTag(draft.tag);
-    if (waiter?.signal) this.#hasSignals = true;
-    return this.#receipts.add(number, draft.id, waiter);
+    if (recipient?.signal) this.#hasSignals = true;
+    return this.#receipts.add(number, draft.id, recipient);
   }
 
   encode(sequence: number, lowestAwaited: number): [header: Buffer, records: Buffer] {

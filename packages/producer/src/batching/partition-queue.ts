@@ -12,9 +12,9 @@ import type { Context } from '../context.ts';
 import { DirectCluster } from '../direct/direct-cluster.ts';
 import type { SendResult } from '../message.ts';
 import type { HeldSend } from '../routing/held-sends.ts';
+import type { Recipient } from '../settling/batch-results.ts';
 import type { Deadline } from '../settling/deadlines.ts';
 import { overtaken } from '../settling/failures.ts';
-import type { Waiter } from '../settling/waiter.ts';
 import { BrokerSender } from './broker-sender.ts';
 import { FULL_RECORDS_BYTES, KEYED, type Lane, MOVABLE, OutgoingBatch } from './outgoing-batch.ts';
 
@@ -106,13 +106,13 @@ export class PartitionQueue {
     return this.#open[MOVABLE]?.hasRoomFor(draft) ?? false;
   }
 
-  /** Returns the message's promise, unless it comes with a waiter. */
+  /** Returns the message's promise, unless it comes with a recipient. */
   append(
     lane: Lane,
     draft: RecordDraft,
     number: number,
     deadline: Deadline,
-    waiter: Waiter | undefined,
+    recipient: Recipient | undefined,
   ): Promise<SendResult> | undefined {
     let batch = this.#open[lane];
     if (batch === undefined || !batch.accepts(draft, number, deadline)) {
@@ -127,7 +127,7 @@ export class PartitionQueue {
       this.#waiting.push(batch);
       this.#sender.wake(this);
     }
-    const promise = batch.add(draft, number, waiter);
+    const promise = batch.add(draft, number, recipient);
     this.#sender.noteBytes(draft.bytes);
     return promise;
   }

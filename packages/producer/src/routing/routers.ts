@@ -9,6 +9,8 @@ export class Routers {
   readonly #delayedContext: Context;
   readonly #plain = new Map<string, TopicRouter>();
   readonly #delayed = new Map<string, TopicRouter>();
+  /** Most sends go where the one before went. */
+  #latest: { topic: string; router: TopicRouter } | undefined;
 
   constructor(context: Context) {
     this.#context = context;
@@ -32,7 +34,12 @@ export class Routers {
   }
 
   plain(topic: string): TopicRouter {
-    return this.#plain.get(topic) ?? this.#open(this.#plain, this.#context, topic);
+    if (this.#latest === undefined || this.#latest.topic !== topic)
+      this.#latest = {
+        topic,
+        router: this.#plain.get(topic) ?? this.#open(this.#plain, this.#context, topic),
+      };
+    return this.#latest.router;
   }
 
   delayed(topic: string): TopicRouter {
@@ -42,6 +49,7 @@ export class Routers {
   /** Fails all that is unsettled. */
   close(reason: MetaqError): void {
     for (const router of this.all) router.close(reason);
+    this.#latest = undefined;
     this.#plain.clear();
     this.#delayed.clear();
   }
@@ -50,6 +58,7 @@ export class Routers {
     checkName('topic', topic);
     const router = new TopicRouter(context, topic, () => {
       routers.delete(topic);
+      this.#latest = undefined;
       const isUnused = !this.#plain.has(topic) && !this.#delayed.has(topic);
       if (isUnused && context.cluster instanceof Cluster) context.cluster.routes.unwatch(topic);
     });

@@ -15,8 +15,9 @@ import { DirectCluster, needsZooKeeper, withZooKeeper } from '../direct/direct-c
 import { DirectDiscovery } from '../direct/direct-discovery.ts';
 import type { SendOptions, SendResult } from '../message.ts';
 import type { ProducerSettings } from '../options.ts';
+import { type Recipient, waiterOf } from '../settling/batch-results.ts';
 import type { Deadline } from '../settling/deadlines.ts';
-import { PromiseWaiter, type Waiter } from '../settling/waiter.ts';
+import { PromiseWaiter } from '../settling/waiter.ts';
 import { type HeldSend, HeldSends } from './held-sends.ts';
 import { KeyRouting } from './key-routing.ts';
 import { Rotation } from './rotation.ts';
@@ -89,12 +90,12 @@ export class TopicRouter implements QueueTopic {
     return !this.#held.isEmpty || this.#lookups.length > 0;
   }
 
-  /** Returns the message's promise, unless it comes with a waiter. If it throws, the message was not taken. */
+  /** Returns the message's promise, unless it comes with a recipient. If it throws, the message was not taken. */
   send(
     draft: RecordDraft,
     value: unknown,
     options: SendOptions | undefined,
-    waiter: Waiter | undefined,
+    recipient: Recipient | undefined,
   ): Promise<SendResult> | undefined {
     const lane = this.#laneOf(draft, options);
     if (lane !== MOVABLE && draft.key !== undefined && this.#context.settings.brokers)
@@ -102,12 +103,12 @@ export class TopicRouter implements QueueTopic {
     const queue = this.#choose(lane, draft, value, options);
     const number = this.#context.ledger.admit(draft.bytes);
     const deadline = this.#context.deadlines.next();
-    if (queue) return queue.append(lane, draft, number, deadline, waiter);
+    if (queue) return queue.append(lane, draft, number, deadline, recipient);
 
     if (this.#held.isEmpty) this.review();
     if (lane === KEYED) this.#wantKeys();
-    const own = waiter ? undefined : new PromiseWaiter();
-    this.#held.add({ draft, options, number, deadline, waiter: waiter ?? (own as Waiter) });
+    const own = recipient ? undefined : new PromiseWaiter();
+    this.#held.add({ draft, options, number, deadline, waiter: own ?? waiterOf(recipient as Recipient) });
     return own?.promise;
   }
 

@@ -1,5 +1,6 @@
 import type { MetaqError, Outcome, Partition } from '@metaq/common/protocol';
 import type { SendResult } from '../message.ts';
+import { BatchResults, type Recipient } from './batch-results.ts';
 import { failureOf } from './failures.ts';
 import type { MessageIds } from './message-ids.ts';
 import { PromiseWaiter, type Waiter } from './waiter.ts';
@@ -19,7 +20,9 @@ export class Receipts {
   readonly numbers: number[] = [];
   readonly #ids: MessageIds;
   #ownIds: (string | undefined)[] | undefined;
-  #waiters: (Waiter | undefined)[] | undefined;
+  #recipients: (Recipient | undefined)[] | undefined;
+  /** Of each message of a `sendBatch`, in that call. */
+  #places: number[] | undefined;
   #settled: Promise<void> | undefined;
   #resolve: (() => void) | undefined;
   #answered = 0;
@@ -33,21 +36,30 @@ export class Receipts {
     this.#ids = ids;
   }
 
-  /** Returns the message's promise, unless it comes with a waiter. */
-  add(number: number, id: string | undefined, waiter: Waiter | undefined): Promise<SendResult> | undefined {
+  /** Returns the message's promise, unless it comes with a recipient. */
+  add(
+    number: number,
+    id: string | undefined,
+    recipient: Recipient | undefined,
+  ): Promise<SendResult> | undefined {
     const index = this.numbers.push(number) - 1;
     if (id !== undefined) {
       this.#ownIds ??= [];
       this.#ownIds[index] = id;
     }
-    if (waiter === undefined) return (this.#settled ?? this.#promise()).then(this.#answerNext);
-    this.#waiters ??= [];
-    this.#waiters[index] = waiter;
+    if (recipient === undefined) return (this.#settled ?? this.#promise()).then(this.#answerNext);
+    this.#recipients ??= [];
+    this.#recipients[index] = recipient;
+    if (recipient instanceof BatchResults) {
+      this.#places ??= [];
+      this.#places[index] = recipient.place;
+    }
     return undefined;
   }
 
   waiterAt(index: number): Waiter | undefined {
-    return this.#waiters?.[index];
+    const recipient = this.#recipients?.[index];
+    return recipient instanceof BatchResults ? recipient.waiterAt(this.#placeAt(index)) : recipient;
   }
 
   idAt(index: number): string {
@@ -58,17 +70,23 @@ export class Receipts {
     this.#partition = partition;
     this.#baseOffset = baseOffset;
     this.#resolve?.();
-    this.#waiters?.forEach((waiter, index) => {
-      waiter?.settle(this.#resultAt(index));
+    this.#recipients?.forEach((recipient, index) => {
+      if (recipient instanceof BatchResults && this.#ownIds?.[index] === undefined)
+        recipient.putStored(
+          this.#placeAt(index),
+          this.numbers[index] as number,
+          partition,
+          baseOffset + index,
+        );
+      else this.waiterAt(index)?.settle(this.#resultAt(index));
     });
   }
 
   fail(reason: MetaqError, outcome: Outcome): void {
     this.#failure = { reason, outcome };
     this.#resolve?.();
-    this.#waiters?.forEach((waiter, index) => {
-      waiter?.settle(failureOf(reason, outcome, this.idAt(index)));
-    });
+    for (const index of this.#recipients?.keys() ?? [])
+      this.waiterAt(index)?.settle(failureOf(reason, outcome, this.idAt(index)));
   }
 
   /** Ends this, and gives every message a waiter of its own, so that they can meet different ends. */
@@ -78,9 +96,13 @@ export class Receipts {
     this.#resolve?.();
     return this.numbers.map((number, index) => {
       const waiter = this.waiterAt(index) ?? new PromiseWaiter();
-      if (waiter !== this.waiterAt(index)) forwards[index] = (waiter as PromiseWaiter).promise;
+      if (!this.#recipients?.[index]) forwards[index] = (waiter as PromiseWaiter).promise;
       return { number, id: this.#ownIds?.[index], waiter };
     });
+  }
+
+  #placeAt(index: number): number {
+    return this.#places?.[index] as number;
   }
 
   #promise(): Promise<void> {
@@ -90,10 +112,10 @@ export class Receipts {
     return this.#settled;
   }
 
-  /** Callbacks run in the order of their `then` calls, which is that of the messages without a waiter. */
+  /** Callbacks run in the order of their `then` calls, which is that of the messages without a recipient. */
   readonly #answerNext = (): SendResult | Promise<SendResult> => {
     let index = this.#answered;
-    if (this.#waiters) while (this.#waiters[index]) index++;
+    if (this.#recipients) while (this.#recipients[index]) index++;
     this.#answered = index + 1;
     if (this.#failure) throw failureOf(this.#failure.reason, this.#failure.outcome, this.idAt(index));
     return this.#forwards?.[index] ?? this.#resultAt(index);

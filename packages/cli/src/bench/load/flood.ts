@@ -58,13 +58,17 @@ export function flood(
         send(payloads.stamp(left < batch ? lane.slice(0, left) : lane)).then(onAcknowledged[turn], fail);
         turn = turn + 1 === laneCount ? 0 : turn + 1;
       }
+    };
+    // Kept out of the loop's function: V8 can compile that in its first long run, and then bail out at each return.
+    const advance = (): void => {
+      sendMore();
       if (calls === 0) resolve(throughput(end - first, performance.now() - startMs));
     };
     const onAcknowledged = lanes.map((_, index) => (): void => {
       isBusy[index] = 0;
       calls--;
-      sendMore();
+      advance();
     });
-    sendMore();
+    advance();
   }).finally(() => clearTimeout(timer));
 }
