@@ -3,16 +3,20 @@ import {
   checkBatchVersion,
   checkRecords,
   DUE_BYTES,
+  isText,
+  listOf,
   MetaqError,
   MIN_BATCH_BYTES,
 } from '@metaq/common/protocol';
 import { z } from 'zod';
 
+const texts = z.custom<string[]>(listOf(isText));
+
 const producerExtensions = z.strictObject({
   unpacked: z.int().positive().optional(),
   generation: z.int().positive().optional(),
-  via: z.array(z.string()).optional(),
-  tags: z.union([z.array(z.string()), z.literal(true)]).optional(),
+  via: texts.optional(),
+  tags: z.union([texts, z.literal(true)]).optional(),
 });
 
 /** Delayed messages are sorted one by one, and so are never compressed. */

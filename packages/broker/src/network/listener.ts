@@ -10,7 +10,7 @@ import { Session, type SessionHost } from './session.ts';
 
 const INTAKE_BYTES = 16 * MIB;
 const OUTFLOW_BYTES = 16 * MIB;
-const SWEEP_MS = 1000;
+const SWEEP_MS = 100;
 /** How long a connection may sit on memory while others wait for it. */
 const MAX_STALL_MS = 3000;
 /** So many connections past the limit may be open at once, to be told of it. */
@@ -91,6 +91,9 @@ export class Listener implements SessionHost {
   #sweep(): void {
     if (!this.intake.isContended && !this.outflow.isContended) return;
     const limitMs = performance.now() - MAX_STALL_MS;
-    for (const session of this.#sessions) session.evictIfStalled(limitMs);
+    // After the sockets have been read: this process may be the one that was slow.
+    setImmediate(() => {
+      for (const session of this.#sessions) session.evictIfStalled(limitMs);
+    });
   }
 }

@@ -1,31 +1,43 @@
 import {
+  isCount,
+  isPlainObject,
+  isText,
+  listOf,
   MAX_FILTER_TAGS,
   MAX_PARTITIONS_PER_BROKER,
   MetaqError,
   quote,
   type RequestOf,
   type RequestType,
+  type Shape,
 } from '@metaq/common/protocol';
 import { z } from 'zod';
 
 const count = z.int().nonnegative();
 
-/** A list of tuples of whole numbers. It may be long, and zod's own tuples cost ten times as much. */
-function rows<Row extends number[]>(width: Row['length']): z.ZodType<Row[]> {
-  const isRow = (row: unknown): boolean => Array.isArray(row) && row.length === width && row.every(isCount);
-  return z.custom<Row[]>(
-    (list) => Array.isArray(list) && list.length <= MAX_PARTITIONS_PER_BROKER && list.every(isRow),
-    `expected at most ${MAX_PARTITIONS_PER_BROKER} rows of ${width} whole numbers`,
-  );
+const MAX_SETTINGS = 100;
+
+/** zod's own lists cost ten times as much, and make an error for each bad item: a million for one frame. */
+function list<Item>(items: string, isItem: Shape, maxLength?: number): z.ZodType<Item[]> {
+  const bound = maxLength === undefined ? '' : `at most ${maxLength} `;
+  return z.custom<Item[]>(listOf(isItem, maxLength), `expected ${bound}${items}`);
 }
 
-function isCount(value: unknown): boolean {
-  return Number.isSafeInteger(value) && (value as number) >= 0;
+function rows<Row extends number[]>(width: Row['length']): z.ZodType<Row[]> {
+  const isRow = (row: unknown): boolean => Array.isArray(row) && row.length === width && row.every(isCount);
+  return list(`rows of ${width} whole numbers`, isRow, MAX_PARTITIONS_PER_BROKER);
 }
+
+const settings = z
+  .custom(
+    (value) => isPlainObject(value) && Object.keys(value).length <= MAX_SETTINGS,
+    `expected at most ${MAX_SETTINGS} settings`,
+  )
+  .pipe(z.record(z.string().max(100), z.string().max(1000).nullable()));
 
 const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
   hello: z.object({
-    versions: z.array(count).max(100),
+    versions: list<number>('whole numbers', isCount, 100),
     clusterId: z.string().optional(),
     brokerId: count.optional(),
     replicaId: count.optional(),
@@ -37,11 +49,11 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
   endTransaction: z.object({
     token: z.string().max(64),
     isCommitted: z.boolean(),
-    withdrawn: z.array(count),
+    withdrawn: list<number>('whole numbers', isCount),
   }),
   fetch: z.object({
     group: z.string().optional(),
-    tags: z.array(z.string()).max(MAX_FILTER_TAGS).optional(),
+    tags: list<string>('tags', isText, MAX_FILTER_TAGS).optional(),
     partitions: rows<[number, number, number]>(3),
     maxBytes: z.number().nonnegative(),
     partitionMaxBytes: z.number().nonnegative(),
@@ -50,7 +62,7 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
   configureTopic: z.object({
     topic: z.string(),
     isNew: z.boolean(),
-    settings: z.record(z.string().max(100), z.string().max(1000).nullable()),
+    settings,
   }),
   deleteTopic: z.object({ topic: z.string(), topicId: count }),
   syncTopic: z.object({ topic: z.string() }),

@@ -65,7 +65,12 @@ export class Session {
     this.#host = host;
     this.#service = host.service;
     this.#peer = `${accepted.remoteAddress}:${accepted.remotePort}`;
-    this.#intake = new Intake(host.intake, pool, () => this.#pace());
+    this.#intake = new Intake(
+      host.intake,
+      pool,
+      () => this.#pace(),
+      () => this.#channel.socket.bytesRead,
+    );
     this.#outflow = new Outflow(host.outflow);
     this.#line = new ProduceLine(host.service, host.inspector, () => this.#pace());
     this.#limits = { maxHeaderBytes: MIB, maxBodyBytes: settings.maxMessageSize + 2 * FULL_BATCH_BYTES };
@@ -96,13 +101,10 @@ export class Session {
 
   /** Closes the connection if it has sat on memory that others are waiting for since before `limitMs`. */
   evictIfStalled(limitMs: number): void {
-    const isStalled = (budget: ByteBudget, sinceMs = Number.POSITIVE_INFINITY): boolean =>
-      budget.isContended && sinceMs < limitMs;
-    if (
-      !isStalled(this.#host.intake, this.#intake.sinceMs) &&
-      !isStalled(this.#host.outflow, this.#outflow.sinceMs)
-    )
-      return;
+    const { intake, outflow } = this.#host;
+    const isSlowToSend = intake.isContended && this.#intake.isStalled(limitMs);
+    const isSlowToRead = outflow.isContended && (this.#outflow.sinceMs ?? limitMs) < limitMs;
+    if (!isSlowToSend && !isSlowToRead) return;
     this.#service.logger.warn(
       { client: this.#peer },
       'Closing a connection that is too slow, while others wait for its memory',

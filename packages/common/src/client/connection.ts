@@ -13,6 +13,7 @@ import {
   type RequestType,
   WIRE_VERSION,
 } from '../protocol/index.ts';
+import { checkReply } from './reply-check.ts';
 
 export interface BrokerTarget {
   host: string;
@@ -32,6 +33,7 @@ export interface Answer<Type extends RequestType> {
 }
 
 interface Pending {
+  type: RequestType;
   resolve(answer: Answer<never>): void;
   reject(error: MetaqError): void;
 }
@@ -102,7 +104,7 @@ export class Connection {
       if (this.#closedBy) throw this.#closedBy;
       const id = ++this.#lastId;
       this.#channel.send([id, type, request], body);
-      this.#pending.set(id, { resolve, reject });
+      this.#pending.set(id, { type, resolve, reject });
     });
   }
 
@@ -120,12 +122,14 @@ export class Connection {
     this.#channel.close(new MetaqError('CONNECTION_LOST', reason));
   }
 
-  #receive([id, error, reply]: ReplyHeader, body: Buffer): void {
+  #receive(header: ReplyHeader, body: Buffer): void {
+    const [id, error, reply] = header;
+    const pending = this.#pending.get(id);
+    checkReply(header, pending?.type);
     if (id === 0 && error) {
       this.#channel.close(fromWireError(error));
       return;
     }
-    const pending = this.#pending.get(id);
     if (!pending) throw new MetaqError('BAD_FRAME', 'A reply answers no request.');
     this.#pending.delete(id);
     if (error) pending.reject(fromWireError(error));

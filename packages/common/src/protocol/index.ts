@@ -20,6 +20,7 @@ export * from './record-check.ts';
 export * from './record-reader.ts';
 export * from './record-writer.ts';
 export * from './requests.ts';
+export * from './shapes.ts';
 export * from './spelling.ts';
 export * from './starting-point.ts';
 export { MAX_VALUE_DEPTH } from './value-check.ts';

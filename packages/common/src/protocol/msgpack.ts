@@ -1,7 +1,9 @@
 import { Packr } from 'msgpackr';
+import { checkExtensions, DATE_EXTENSION, UNDEFINED_EXTENSION } from './msgpack-check.ts';
 
 // Standard msgpack with no shared structures, so that every header and file can be read by itself.
 const packr = new Packr({ useRecords: false, mapsAsObjects: true, structuredClone: false });
+const EXTENSIONS = [UNDEFINED_EXTENSION, DATE_EXTENSION];
 
 /** Packs metaq's own structures. Users' values go through `values.ts`. */
 export function packPlain(value: unknown): Buffer {
@@ -9,5 +11,6 @@ export function packPlain(value: unknown): Buffer {
 }
 
 export function unpackPlain(bytes: Buffer): unknown {
+  checkExtensions(bytes, EXTENSIONS);
   return packr.unpack(bytes);
 }

@@ -1,5 +1,6 @@
 import { Packr } from 'msgpackr';
-import { MAX_MESSAGE_BYTES } from './limits.ts';
+import { KIB, MAX_MESSAGE_BYTES } from './limits.ts';
+import { BIGINT_EXTENSION, checkExtensions, DATE_EXTENSION, UNDEFINED_EXTENSION } from './msgpack-check.ts';
 import { checkValue } from './value-check.ts';
 import { isPlainObject } from './value-kinds.ts';
 
@@ -12,6 +13,9 @@ const packr = new Packr({
   useToJSON: false,
   structuredClone: false,
 });
+const EXTENSIONS = [UNDEFINED_EXTENSION, BIGINT_EXTENSION, DATE_EXTENSION];
+/** No extension can make a value this short costly, so it is spared the check. */
+const HARMLESS_BYTES = KIB;
 
 /** Packs plain data, or throws if it would not come back equal. It gives up early on what must pass `maxBytes`. */
 export function packValue(value: unknown, maxBytes = MAX_MESSAGE_BYTES): Buffer {
@@ -19,6 +23,7 @@ export function packValue(value: unknown, maxBytes = MAX_MESSAGE_BYTES): Buffer 
 }
 
 export function unpackValue(bytes: Buffer): unknown {
+  if (bytes.length > HARMLESS_BYTES) checkExtensions(bytes, EXTENSIONS);
   return packr.unpack(bytes);
 }
 

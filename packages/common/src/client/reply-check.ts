@@ -1,0 +1,48 @@
+/** A reply of the wrong shape ends its connection, so that no reader of one has to doubt it. */
+import {
+  either,
+  having,
+  isCount,
+  isText,
+  listOf,
+  MetaqError,
+  optional,
+  type ReplyHeader,
+  type RequestType,
+  type Shape,
+  tupleOf,
+} from '../protocol/index.ts';
+
+const isError = having({
+  code: (code) => isText(code) && /^[A-Z_]+$/.test(code as string),
+  message: isText,
+  outcome: optional((outcome) => outcome === 'unknown'),
+});
+const areOffsets = listOf(either(isCount, isError));
+const isGap = having({ fromOffset: isCount, toOffset: isCount, reason: isText });
+const isFetched = either(
+  tupleOf(isCount, isCount, isCount, isCount, isCount, optional(isGap)),
+  tupleOf(isCount, isError),
+);
+const isLog = tupleOf(isCount, isCount, isCount, Number.isFinite);
+const isGeneration = having({ partitions: listOf(isText), seals: optional(having({})) });
+
+const REPLIES: { [Type in RequestType]?: Shape } = {
+  hello: having({
+    ...{ version: isCount, clusterId: isText, brokerId: isCount },
+    ...{ maxMessageBytes: isCount, inSync: optional(isCount) },
+  }),
+  openTopic: having({ topicId: isCount, readable: isCount, writable: isCount }),
+  pinKeys: having({ keys: having({ hash: isText, generations: listOf(isGeneration) }) }),
+  produce: having({ results: areOffsets }),
+  fetch: having({ partitions: listOf(isFetched) }),
+  offsets: having({ offsets: areOffsets }),
+  reload: having({ changes: listOf(isText), needsRestart: listOf(isText) }),
+  describeLogs: having({ logs: listOf(either(isLog, isError)) }),
+};
+
+/** `type` is that of the request which it answers. */
+export function checkReply([, error, reply]: ReplyHeader, type?: RequestType): void {
+  if (error ? isError(error) : ((type && REPLIES[type]?.(reply)) ?? true)) return;
+  throw new MetaqError('BAD_FRAME', `The reply to ${type ?? 'a request'} is malformed.`);
+}
