@@ -1,0 +1,64 @@
+/** Batches into a broker. What it acknowledges must come back whole and readable, and what it refuses never. */
+import assert from 'node:assert/strict';
+import { crc32 } from 'node:zlib';
+import { Batch, readDueMs, recordEnd } from '@metaq/common/protocol';
+import { mutateBytes } from '../mutate.ts';
+import { CONTENT_START, KINDS, LAYERS, sampleBatch } from '../samples.ts';
+import { readAsConsumer, type Subject, startSubject } from '../subject.ts';
+import { codeOf, eventually, outcomeOf, type Round } from '../target.ts';
+
+const CASES = 300;
+/** Staged batches reach their partition later, so they have one to themselves. */
+const [DIRECT, STAGED] = [0, 1];
+
+export async function fuzzBatches({ random, count, defer }: Round) {
+  const subject = await startSubject();
+  defer(subject.close);
+  const producers = new Set<number>();
+  let endOffset = 0;
+  let dueCount = 0;
+
+  for (let producerId = 1; producerId <= CASES; producerId++) {
+    const kind = random.pick(KINDS);
+    const mutated = random.chance(0.85) ? random.pick(LAYERS) : undefined;
+    const sound = sampleBatch(random, { kind, producerId, mutated });
+    const bytes = mutated ? sound : mutateBytes(random, sound, { inPlace: true });
+    const batch = Batch.at(bytes, 0);
+    // A batch with another's producer id would rightly be taken for a retry.
+    if (batch && producers.size === producers.add(batch.producerId).size) continue;
+
+    const isStaged = batch?.kind === 'staging';
+    const result = await subject.produce(bytes, isStaged ? STAGED : DIRECT).catch(codeOf);
+    count(`${kind} ${typeof result === 'number' ? 'accepted' : (result.code ?? result)}`);
+    if (typeof result !== 'number') continue;
+
+    const content = bytes.subarray(CONTENT_START);
+    assert.equal(crc32(content), bytes.readUInt32LE(CONTENT_START - 4), 'A damaged batch was acknowledged.');
+    if (isStaged) {
+      dueCount += await release(subject, batch, `${producerId}`);
+      continue;
+    }
+    assert.equal(result, endOffset, 'A batch that was refused has been stored.');
+    const [stored] = (await subject.read(DIRECT, result)).batches;
+    assert.deepEqual(stored.bytes.subarray(CONTENT_START), content, 'Another batch came back.');
+    readAsConsumer(stored);
+    endOffset = stored.endOffset;
+  }
+
+  assert.equal(await subject.offsetAt('latest', DIRECT), endOffset);
+  await eventually(async () => (await subject.offsetAt('latest', STAGED)) >= dueCount);
+  for (const stored of (await subject.read(STAGED)).batches) readAsConsumer(stored);
+}
+
+/** How many of an acknowledged batch's messages now have to reach their partition. */
+async function release({ connection }: Subject, { extensions, records, recordCount }: Batch, token: string) {
+  if (extensions.transaction) {
+    const ending = { token, isCommitted: true, withdrawn: [] };
+    const outcome = await outcomeOf(() => connection.request('endTransaction', ending));
+    return outcome === 'accepted' && extensions.transaction[0] === token ? recordCount : 0;
+  }
+  let due = 0;
+  for (let position = 0; position < records.length; position = recordEnd(records, position))
+    if (readDueMs(records, position) < Date.now()) due++;
+  return due;
+}
