@@ -38,7 +38,7 @@ export async function openRig(disk: TestDisk, options: RigOptions = {}) {
     {
       ...{ disk, folder: '/data', journalFolder, maxOpenFiles, pool },
       logger: { debug() {}, info: note, warn: note, error: note },
-      observer: { onAppended() {}, onDurable() {}, onDamage() {}, onDiskFull: dismiss },
+      observer: { onAppended: () => true, onDurable() {}, onDamage() {}, onDiskFull: dismiss },
       tuning: {
         halfBytes: 8 << 20,
         checkpointBytes: 1 << 30,

@@ -83,7 +83,7 @@ function inspectionStorage(notes: string[]): Storage {
   return {
     ...{ disk, pool, files: new OpenFiles(disk, MAX_OPEN_FILES), cache: new WriteCache(pool) },
     logger: { debug: ignore, info: ignore, warn, error: ignore },
-    observer: { onAppended: ignore, onDurable: ignore, onDamage: ignore, onDiskFull: ignore },
+    observer: { onAppended: () => false, onDurable: ignore, onDamage: ignore, onDiskFull: ignore },
   };
 }
 
@@ -121,7 +121,7 @@ async function verifyLog(
     offset = nextOffset;
   }
   if (endOffset < floorOffset) damage.push({ fromOffset: endOffset, toOffset: floorOffset });
-  const journalBytes = log.segments.reduce((sum, { waitingBytes }) => sum + waitingBytes, 0);
+  const journalBytes = log.segments.reduce((sum, { waiting }) => sum + waiting.bytes, 0);
   return {
     index: log.spec.index,
     startOffset,

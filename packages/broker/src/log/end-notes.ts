@@ -19,7 +19,7 @@ export interface Note {
 
 const SLOT_BYTES = 32;
 /** Under load, rounds that end within this time share a write. */
-const PAUSE_MS = 10;
+const PAUSE_MS = 50;
 
 export class EndNotes {
   /** What the file held when it was opened, by partition key. */

@@ -23,7 +23,7 @@ export interface CommitTuning {
 export const DEFAULT_TUNING: CommitTuning = {
   halfBytes: 24 * MIB,
   checkpointBytes: 128 * MIB,
-  directBytes: 128 * KIB,
+  directBytes: 512 * KIB,
   idleMs: 1000,
 };
 
@@ -173,10 +173,10 @@ export class GroupCommit {
     const logs = new Set<PartitionLog>();
     for (const { log } of round.batches) logs.add(log);
     if (logs.size > 0) {
+      // A quick write blocks the thread, so the followers' copies leave first and are synced meanwhile.
+      if (this.#parts.storage.observer.onAppended(logs)) await new Promise(setImmediate);
       const startMs = performance.now();
-      const written = this.#write(round);
-      this.#parts.storage.observer.onAppended(logs);
-      await written;
+      if (this.#failure === undefined) await this.#write(round);
       this.#parts.onSynced?.(performance.now() - startMs);
     }
     if (this.#failure !== undefined) return;
@@ -191,7 +191,7 @@ export class GroupCommit {
     if (bytes >= tuning.directBytes) {
       for (const batch of batches) ends.set(batch.segment, batch.position + batch.bytes.length);
     }
-    const bytesPerFile = ends.size <= FEW_FILES ? tuning.directBytes : 8 * tuning.directBytes;
+    const bytesPerFile = ends.size <= FEW_FILES ? tuning.directBytes : 2 * tuning.directBytes;
     if (ends.size === 0 || bytes < ends.size * bytesPerFile)
       return this.#space.until(() => journal.write(batches, bytes));
     return inParallel(ends, FEW_FILES, ([segment, end]) => this.#space.until(() => segment.persist(end)));

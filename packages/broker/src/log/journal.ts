@@ -8,14 +8,14 @@
  *           8  f64  base offset of the segment 16  f64  position there    24  the batch
  */
 import { join } from 'node:path';
-import { Batch, KIB, MIB } from '@metaq/common/protocol';
+import { Batch, KIB } from '@metaq/common/protocol';
 import { crc32 } from '@node-rs/crc32';
 import { type Disk, type DiskFile, ifMissing, makeDurableFolder, readAll, withFile } from './disk.ts';
+import type { Placed } from './extents.ts';
 import type { Appended } from './partition-log.ts';
-import type { Waiting } from './segment.ts';
 import type { PartitionId, Storage } from './storage.ts';
 
-export interface JournalEntry extends PartitionId, Waiting {
+export interface JournalEntry extends PartitionId, Placed {
   readonly segmentBase: number;
 }
 
@@ -29,9 +29,9 @@ export interface Replay {
 const ROUND_HEADER_BYTES = 16;
 const ENTRY_HEADER_BYTES = 24;
 
-// Overwriting syncs faster than appending, which has to sync the file's size too. So a half grows in steps.
-const MIN_GROWTH_BYTES = 64 * KIB;
-const MAX_GROWTH_BYTES = MIB;
+// Overwriting syncs faster than appending, which has to sync the file's size too. So a half grows in steps,
+// which are small because a round waits for each.
+const GROWTH_BYTES = 128 * KIB;
 
 export class Journal {
   readonly #storage: Storage;
@@ -64,9 +64,7 @@ export class Journal {
     const half = this.#halves[this.#cycle % 2] ?? (await this.#openHalf());
     const length = ROUND_HEADER_BYTES + batches.length * ENTRY_HEADER_BYTES + batchBytes;
     const end = this.#position + length;
-    const growthBytes =
-      end > half.size ? Math.min(Math.max(half.size, MIN_GROWTH_BYTES), MAX_GROWTH_BYTES) : 0;
-    const padding = length < growthBytes ? growthBytes : 0;
+    const padding = end > half.size && length < GROWTH_BYTES / 2 ? GROWTH_BYTES : 0;
 
     const buffer = this.#storage.pool.take(length + padding);
     const checksum = this.#encode(buffer.subarray(0, length), batches);

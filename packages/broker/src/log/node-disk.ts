@@ -11,7 +11,7 @@ const HAS_WRITE_THROUGH = process.platform === 'linux';
 
 // The two wake-ups of a trip through the thread pool take as long as a small write to a quick disk. So while
 // write-through writes have been quick, a small one is made on the main thread.
-const INLINE_BYTES = 32 * KIB;
+const INLINE_BYTES = 256 * KIB;
 const INLINE_MS = 0.5;
 
 // Messages are nobody else's to read.

@@ -1,8 +1,9 @@
 import { Batch } from '@metaq/common/protocol';
+import type { Placed } from './extents.ts';
 import { LogReader } from './log-reader.ts';
 import { type ProducerState, ProducerTable } from './producer-table.ts';
 import { type Seal, Seals } from './seals.ts';
-import { Segment, type SegmentState, type Waiting } from './segment.ts';
+import { Segment, type SegmentState } from './segment.ts';
 import type { PartitionSpec, Storage } from './storage.ts';
 
 /** The offset at which each epoch's first batch was appended, in rising order. */
@@ -28,7 +29,7 @@ export interface PartitionState {
 }
 
 /** A batch between its append and the end of its round. */
-export interface Appended extends Waiting {
+export interface Appended extends Placed {
   readonly log: PartitionLog;
   readonly segment: Segment;
   readonly endOffset: number;
@@ -100,7 +101,8 @@ export class PartitionLog {
   append(source: Batch, epoch?: number): Appended {
     if (this.active.sizeBytes + source.bytes.length > this.spec.segmentBytes) this.roll();
     const segment = this.active;
-    const { bytes, slab } = this.storage.cache.copy(source.bytes);
+    const position = segment.sizeBytes;
+    const bytes = segment.waiting.append(source.bytes, position);
     const batch = new Batch(bytes);
     if (epoch !== undefined) {
       batch.stamp({
@@ -109,11 +111,8 @@ export class PartitionLog {
         appendTimeMs: Math.max(Date.now(), segment.lastTimeMs),
       });
     }
-    const position = segment.sizeBytes;
     this.extend(batch, position);
-    const appended = { bytes, slab, position, log: this, segment, endOffset: this.endOffset };
-    segment.hold(appended);
-    return appended;
+    return { bytes, position, log: this, segment, endOffset: this.endOffset };
   }
 
   /** Takes note of a stamped batch at `position` of the active segment. Recovery replays the log through it. */

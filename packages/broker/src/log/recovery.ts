@@ -1,10 +1,11 @@
 /** Rebuilds one partition from its checkpoint, the journal, the end notes and the tails of its segments. */
 import { Batch, checkBatchVersion, MIB } from '@metaq/common/protocol';
 import type { Note } from './end-notes.ts';
+import type { Placed } from './extents.ts';
 import { cutFile, discardFile, sizeOf } from './file-cut.ts';
 import type { JournalEntry } from './journal.ts';
 import { PartitionLog, type PartitionState } from './partition-log.ts';
-import { baseOffsetOf, Segment, type Waiting } from './segment.ts';
+import { baseOffsetOf, Segment } from './segment.ts';
 import { scan } from './segment-scan.ts';
 import type { PartitionSpec, Storage } from './storage.ts';
 
@@ -95,12 +96,12 @@ export class Recovery {
     let end = fileBytes;
     for (const entry of this.#evidence.journal) {
       if (entry.segmentBase !== segment.baseOffset) continue;
-      segment.hold(entry);
+      segment.waiting.adopt(entry);
       end = Math.max(end, entry.position + entry.bytes.length);
     }
 
     // Readable is not durable: after a failed sync the kernel keeps pages that it will never write.
-    const unproven: Waiting[] = [];
+    const unproven: Placed[] = [];
     await scan(segment, { start: segment.sizeBytes, end }, (batch, position) => {
       checkBatchVersion(batch);
       if (position !== segment.sizeBytes || batch.baseOffset !== log.endOffset) {
@@ -111,7 +112,7 @@ export class Recovery {
       log.extend(batch, position);
       if (batch.endOffset <= this.#provenEnd) return true;
       unproven.push({ bytes: Buffer.from(batch.bytes), position });
-      if (position - (unproven[0] as Waiting).position < CHUNK_BYTES) return true;
+      if (position - (unproven[0] as Placed).position < CHUNK_BYTES) return true;
       return segment.writeDurably(unproven.splice(0)).then(() => true);
     });
     if (unproven.length > 0) await segment.writeDurably(unproven);

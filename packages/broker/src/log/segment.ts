@@ -1,14 +1,9 @@
 import { join } from 'node:path';
 import type { Batch } from '@metaq/common/protocol';
 import { ifMissing, makeDurableFolder } from './disk.ts';
+import { Extents, type Placed } from './extents.ts';
 import { SegmentIndex } from './segment-index.ts';
 import type { PartitionSpec, Storage } from './storage.ts';
-import type { Cached } from './write-cache.ts';
-
-/** A batch that is not in its segment's file yet. */
-export interface Waiting extends Cached {
-  readonly position: number;
-}
 
 export type SegmentState = [baseOffset: number, sizeBytes: number, firstTimeMs: number, lastTimeMs: number];
 
@@ -32,9 +27,9 @@ export class Segment {
   durableBytes: number;
   firstTimeMs: number;
   lastTimeMs: number;
-  /** By position. Only after a recovery can there be written bytes between two of them. */
-  readonly #waiting: Waiting[] = [];
-  /** A round, a checkpoint and retention take turns at the head of that list. */
+  /** The batches that are not in the file yet. */
+  readonly waiting: Extents;
+  /** A round, a checkpoint and retention take turns at writing them. */
   #persisting: Promise<unknown> = Promise.resolve();
   /** Whether the file's name is known to be durable. */
   #isLinked = false;
@@ -45,6 +40,7 @@ export class Segment {
     this.partition = partition;
     [this.baseOffset, this.sizeBytes, this.firstTimeMs, this.lastTimeMs] = state;
     this.durableBytes = this.sizeBytes;
+    this.waiting = new Extents(storage.cache);
     const stem = join(partition.folder, String(this.baseOffset).padStart(NAME_DIGITS, '0'));
     this.path = `${stem}.log`;
     this.index = new SegmentIndex(storage, `${stem}.index`);
@@ -55,11 +51,7 @@ export class Segment {
   }
 
   get hasWaiting(): boolean {
-    return this.#waiting.length > 0;
-  }
-
-  get waitingBytes(): number {
-    return this.#waiting.reduce((sum, { bytes }) => sum + bytes.length, 0);
+    return this.waiting.bytes > 0;
   }
 
   /** Makes `batch`, which lies at `position`, the segment's last. */
@@ -70,22 +62,16 @@ export class Segment {
     this.index.add(batch, position);
   }
 
-  hold(waiting: Waiting): void {
-    this.#waiting.push(waiting);
-  }
-
   /** Fills `target` from memory and the file. Bytes that the file lacks read as zeros, and so as damage. */
   async read(target: Buffer, position: number): Promise<void> {
     const end = position + target.length;
     const holes: [start: number, end: number][] = [];
     let at = position;
     // All copying comes before the first await, after which a waiting batch may have been released.
-    for (let i = this.#firstWaitingAfter(position); i < this.#waiting.length && at < end; i++) {
-      const { bytes, position: start } = this.#waiting[i] as Waiting;
-      if (start >= end) break;
+    for (const { bytes, position: start } of this.waiting.within(position, end)) {
       if (start > at) holes.push([at, start]);
-      at = Math.max(at, start);
-      at += bytes.copy(target, at - position, at - start);
+      target.set(bytes, start - position);
+      at = start + bytes.length;
     }
     if (at < end) holes.push([at, end]);
 
@@ -101,11 +87,10 @@ export class Segment {
   /** Writes and syncs the batches that wait below `endPosition`. */
   persist(endPosition: number): Promise<void> {
     const done = this.#persisting.then(async () => {
-      const batches = this.#waiting.slice(0, this.#firstWaitingAfter(endPosition));
+      const batches = this.waiting.within(0, endPosition);
       if (batches.length === 0) return;
       if (!this.#isAbandoned) await this.writeDurably(batches);
-      this.#waiting.splice(0, batches.length);
-      for (const batch of batches) this.storage.cache.release(batch);
+      this.waiting.dropBelow(endPosition);
     });
     this.#persisting = done.catch(() => {});
     return done;
@@ -117,7 +102,7 @@ export class Segment {
     return this.persist(this.durableBytes);
   }
 
-  async writeDurably(batches: readonly Waiting[]): Promise<void> {
+  async writeDurably(batches: readonly Placed[]): Promise<void> {
     const { disk, files } = this.storage;
     if (!this.#isLinked) await makeDurableFolder(disk, this.partition.folder);
     await files.use(this.path, 'create', async (file) => {
@@ -133,21 +118,9 @@ export class Segment {
     await this.index.remove();
     await this.storage.files.forget(this.path);
   }
-
-  /** The place in the list of the first waiting batch that ends after `position`. */
-  #firstWaitingAfter(position: number): number {
-    let low = 0;
-    for (let high = this.#waiting.length; low < high; ) {
-      const middle = (low + high) >>> 1;
-      const { bytes, position: start } = this.#waiting[middle] as Waiting;
-      if (start + bytes.length > position) high = middle;
-      else low = middle + 1;
-    }
-    return low;
-  }
 }
 
-function contiguousRuns(batches: readonly Waiting[]): { parts: Buffer[]; position: number }[] {
+function contiguousRuns(batches: readonly Placed[]): { parts: Buffer[]; position: number }[] {
   const runs: { parts: Buffer[]; position: number }[] = [];
   let end: number | undefined;
   for (const { bytes, position } of batches) {

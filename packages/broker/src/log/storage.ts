@@ -6,8 +6,8 @@ import type { WriteCache } from './write-cache.ts';
 
 /** Hears what happens in a store, from its recovery until it is closed. */
 export interface StoreObserver {
-  /** These logs' new batches are about to be synced. */
-  onAppended(logs: ReadonlySet<PartitionLog>): void;
+  /** These logs' new batches are about to be synced. Says whether it is sending them to other replicas. */
+  onAppended(logs: ReadonlySet<PartitionLog>): boolean;
   onDurable(logs: ReadonlySet<PartitionLog>): void;
   /** A read has found a new hole. */
   onDamage(log: PartitionLog): void;

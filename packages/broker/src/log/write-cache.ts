@@ -2,7 +2,7 @@ import { type BufferPool, MIB } from '@metaq/common/protocol';
 
 const SLAB_BYTES = MIB;
 
-/** What keeping track of one batch costs on the heap. */
+/** What keeping track of one extent costs on the heap. */
 const ENTRY_BYTES = 256;
 
 export interface Slab {
@@ -14,7 +14,7 @@ export interface Slab {
 export interface Cached {
   readonly bytes: Buffer;
   /** Absent when the memory is not the cache's to reuse. */
-  readonly slab?: Slab;
+  readonly slab: Slab | undefined;
 }
 
 /** Holds batches from their append until they are in their segment's file. */
@@ -27,16 +27,15 @@ export class WriteCache {
     this.#pool = pool;
   }
 
-  /** The memory in use. A slab counts in full until its last batch is released. */
+  /** The memory in use. A slab counts in full until its last extent is released. */
   get bytes(): number {
     return this.#bytes;
   }
 
-  copy(source: Buffer): Cached {
-    const slab = this.#slabFor(source.length);
-    const bytes = slab.buffer.subarray(slab.usedBytes, slab.usedBytes + source.length);
-    bytes.set(source);
-    slab.usedBytes += source.length;
+  take(length: number): Cached {
+    const slab = this.#slabFor(length);
+    const bytes = slab.buffer.subarray(slab.usedBytes, slab.usedBytes + length);
+    slab.usedBytes += length;
     slab.holders++;
     this.#bytes += ENTRY_BYTES;
     return { bytes, slab };

@@ -137,8 +137,9 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     if (this.#peers.has(from)) this.#drive((replica) => replica.onMessage(from, message));
   }
 
-  onAppended(logs: ReadonlySet<PartitionLog>): void {
+  onAppended(logs: ReadonlySet<PartitionLog>): boolean {
     this.#life?.replica.onAppended(logs);
+    return this.#term !== undefined && this.hasPeers;
   }
 
   onDurable(logs: ReadonlySet<PartitionLog>): void {

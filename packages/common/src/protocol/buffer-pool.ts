@@ -14,9 +14,10 @@ export class BufferPool {
   /** A buffer of at least `bytes`, with whatever it held before. */
   take(bytes: number): Buffer {
     const sizeClass = classOf(bytes);
-    if (sizeClass < SMALLEST_CLASS || 2 ** sizeClass > this.#maxIdleBytes) return Buffer.allocUnsafe(bytes);
+    if (sizeClass < SMALLEST_CLASS || sizeOf(sizeClass) > this.#maxIdleBytes)
+      return Buffer.allocUnsafe(bytes);
     const buffer = this.#idle[sizeClass]?.pop();
-    if (!buffer) return Buffer.allocUnsafeSlow(2 ** sizeClass);
+    if (!buffer) return Buffer.allocUnsafeSlow(sizeOf(sizeClass));
     this.#idleBytes -= buffer.length;
     return buffer;
   }
@@ -25,7 +26,7 @@ export class BufferPool {
   give(buffer: Buffer): void {
     const sizeClass = classOf(buffer.length);
     if (sizeClass < SMALLEST_CLASS || buffer.length > this.#maxIdleBytes) return;
-    if (buffer.length !== 2 ** sizeClass) return;
+    if (buffer.length !== sizeOf(sizeClass)) return;
     // Sizes that are no longer asked for must not keep out those that are.
     for (const others of this.#idle) {
       while (others.length > 0 && this.#idleBytes + buffer.length > this.#maxIdleBytes) {
@@ -39,4 +40,8 @@ export class BufferPool {
 
 function classOf(bytes: number): number {
   return 32 - Math.clz32(Math.max(bytes, 1) - 1);
+}
+
+function sizeOf(sizeClass: number): number {
+  return (1 << sizeClass) >>> 0;
 }

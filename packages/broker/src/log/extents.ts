@@ -1,0 +1,106 @@
+import { KIB } from '@metaq/common/protocol';
+import type { Cached, WriteCache } from './write-cache.ts';
+
+/** Bytes that belong at a position of a segment. */
+export interface Placed {
+  readonly bytes: Buffer;
+  readonly position: number;
+}
+
+/** Its first `length` bytes are whole batches, and the rest is room for more. */
+interface Extent extends Cached {
+  bytes: Buffer;
+  position: number;
+  length: number;
+}
+
+const MAX_SHARED_BYTES = 64 * KIB;
+/** A larger batch gets an extent of its own, or much of a shared one would stay empty. */
+const SMALL_BATCH_BYTES = MAX_SHARED_BYTES / 8;
+
+/**
+ * The batches that wait to be written to one segment. Small ones lie side by side, so that neither the
+ * collector nor a checkpoint has work to do for each.
+ */
+export class Extents {
+  readonly #cache: WriteCache;
+  /** By position. Only after a recovery can there be written bytes between two of them. */
+  readonly #list: Extent[] = [];
+  #bytes = 0;
+
+  constructor(cache: WriteCache) {
+    this.#cache = cache;
+  }
+
+  get bytes(): number {
+    return this.#bytes;
+  }
+
+  /** Copies the batch that follows all the others, and gives the copy. */
+  append(source: Buffer, position: number): Buffer {
+    const extent = this.#withRoom(position, source.length);
+    const copy = extent.bytes.subarray(extent.length, extent.length + source.length);
+    copy.set(source);
+    extent.length += source.length;
+    this.#bytes += source.length;
+    return copy;
+  }
+
+  /** The same without a copy, for memory that nobody will change. */
+  adopt({ bytes, position }: Placed): void {
+    this.#list.push({ bytes, slab: undefined, position, length: bytes.length });
+    this.#bytes += bytes.length;
+  }
+
+  /** What waits between two positions. The memory is valid until it is dropped. */
+  within(start: number, end: number): Placed[] {
+    const parts: Placed[] = [];
+    for (let index = this.#firstEndingAfter(start); index < this.#list.length; index++) {
+      const { bytes, position, length } = this.#list[index] as Extent;
+      if (position >= end) break;
+      const from = Math.max(0, start - position);
+      parts.push({
+        bytes: bytes.subarray(from, Math.min(length, end - position)),
+        position: position + from,
+      });
+    }
+    return parts;
+  }
+
+  dropBelow(end: number): void {
+    for (const extent of this.#list.splice(0, this.#firstEndingAfter(end))) {
+      this.#bytes -= extent.length;
+      this.#cache.release(extent);
+    }
+    const first = this.#list[0];
+    if (!first || first.position >= end) return;
+    const dropped = end - first.position;
+    first.bytes = first.bytes.subarray(dropped);
+    first.position = end;
+    first.length -= dropped;
+    this.#bytes -= dropped;
+  }
+
+  #withRoom(position: number, bytes: number): Extent {
+    const last = this.#list.at(-1);
+    if (last && last.position + last.length === position && last.length + bytes <= last.bytes.length)
+      return last;
+    // In proportion to what waits, so that thousands of quiet partitions do not fill the cache with room.
+    const shared = bytes <= SMALL_BATCH_BYTES ? Math.min(this.#bytes >>> 2, MAX_SHARED_BYTES) : 0;
+    const { bytes: memory, slab } = this.#cache.take(Math.max(bytes, shared));
+    const extent = { bytes: memory, slab, position, length: 0 };
+    this.#list.push(extent);
+    return extent;
+  }
+
+  #firstEndingAfter(end: number): number {
+    let low = 0;
+    for (let high = this.#list.length; low < high; ) {
+      const middle = (low + high) >>> 1;
+      const { position, length } = this.#list[middle] as Extent;
+      if (position + length > end) high = middle;
+      else low = middle + 1;
+    }
+    return low;
+  }
+}
