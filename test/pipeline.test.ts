@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { paths } from '@metaq/common/registry';
 import { type Cluster, startCluster } from '@metaq/testing';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
@@ -8,6 +9,9 @@ import { range, watchTopics } from './support/staging.ts';
 import { proxyZooKeeper } from './support/zookeeper.ts';
 
 const retry = { backoffMs: 1 };
+/** A timeout takes a subscription off the plain path. */
+const PATHS = [{}, { handlerTimeoutMs: 60_000 }];
+const swallow = () => {};
 let cluster: Cluster;
 
 beforeAll(async () => {
@@ -46,28 +50,25 @@ async function scene(context, topic, count, options = {}) {
 }
 
 describe.concurrent('tx.ack gives one output for each input', () => {
-  test.for([{}, { handlerTimeoutMs: 60_000 }])(
-    'when handlers fail before and after the commit, with %o',
-    async (options, context) => {
-      const topic = `failing-${Object.keys(options).length}`;
-      const { producer, consumer, pass, committed, logged, isPassedOnce } = await scene(context, topic, 6);
-      const [calls, offsets] = [[], []];
-      const handler = async (message, { attempt }) => {
-        calls.push(message.value);
-        await producer.transaction((tx) => {
-          pass(tx, message);
-          if (message.value === 2 && attempt === 1) throw new Error('before');
-        });
-        offsets.push(await committed());
-        if (message.value % 2 === 0) throw new Error('after');
-      };
-      await consumer.subscribe(topic, handler, { retry, ...options });
-      await isPassedOnce();
-      await until(() => expect(offsets).toEqual([1, 2, 3, 4, 5, 6]));
-      expect(calls).toEqual([0, 1, 2, 2, 3, 4, 5]);
-      expect(logged.filter((line) => line.includes('not retried'))).toHaveLength(3);
-    },
-  );
+  test.for(PATHS)('when handlers fail before and after the commit, with %o', async (options, context) => {
+    const topic = `failing-${Object.keys(options).length}`;
+    const { producer, consumer, pass, committed, logged, isPassedOnce } = await scene(context, topic, 6);
+    const [calls, offsets] = [[], []];
+    const handler = async (message, { attempt }) => {
+      calls.push(message.value);
+      await producer.transaction((tx) => {
+        pass(tx, message);
+        if (message.value === 2 && attempt === 1) throw new Error('before');
+      });
+      offsets.push(await committed());
+      if (message.value % 2 === 0) throw new Error('after');
+    };
+    await consumer.subscribe(topic, handler, { retry, ...options });
+    await isPassedOnce();
+    await until(() => expect(offsets).toEqual([1, 2, 3, 4, 5, 6]));
+    expect(calls).toEqual([0, 1, 2, 2, 3, 4, 5]);
+    expect(logged.filter((line) => line.includes('not retried'))).toHaveLength(3);
+  });
 
   test('when a batch fails after a part of it was committed', async (context) => {
     const { producer, consumer, pass, isPassedOnce } = await scene(context, 'batches', 10);
@@ -113,6 +114,132 @@ describe.concurrent('tx.ack gives one output for each input', () => {
       await isPassedOnce();
     },
   );
+
+  test.for(PATHS)('when a handler swallows an abort, with %o', async (options, context) => {
+    const topic = `swallowed-${Object.keys(options).length}`;
+    const { producer, consumer, pass, events, isPassedOnce } = await scene(context, topic, 5);
+    const work = (message, attempt) => (tx) => {
+      // The second fails before its message has been acknowledged.
+      if (message.value === 3 && attempt === 1) tx.send('no such/name', '');
+      pass(tx, message);
+      if (message.value === 1 && attempt === 1) throw new Error('aborted');
+    };
+    await consumer.subscribe(
+      topic,
+      (message, { attempt }) => producer.transaction(work(message, attempt)).catch(swallow),
+      { retry, ...options },
+    );
+    await isPassedOnce();
+    expect(events.lost).toEqual([]);
+  });
+
+  test.for(['batch', 'loop'])('when a %s goes on past an abort', async (kind, context) => {
+    const topic = `passed-${kind}`;
+    const { producer, consumer, pass, isPassedOnce } = await scene(context, topic, 4);
+    let aborts = 0;
+    const handler = async (messages) => {
+      for await (const message of messages) {
+        const tx = await producer.begin();
+        pass(tx, message);
+        await (message.value === 1 && aborts++ === 0 ? tx.abort() : tx.commit().catch(swallow));
+      }
+    };
+    if (kind === 'batch') await consumer.subscribeBatches(topic, handler, { retry });
+    else handler(consumer.messages(topic)).catch(swallow);
+    await isPassedOnce();
+  });
+
+  test('when a handler runs an aborted transaction again by itself', async (context) => {
+    const { producer, consumer, pass, isPassedOnce } = await scene(context, 'again', 3);
+    const attempts = [];
+    await consumer.subscribe('again', async (message, { attempt }) => {
+      attempts.push(attempt);
+      for (const end of ['abort', 'commit']) {
+        const tx = await producer.begin();
+        pass(tx, message);
+        await tx[end]();
+      }
+    });
+    await isPassedOnce();
+    expect(attempts).toEqual([1, 1, 1]);
+  });
+
+  test.for([
+    ['fails', 0],
+    ['fails', 1],
+    ['is sent to by a call that fails', 0],
+    ['is sent to by a call that fails', 1],
+    ['is passed a message by a call that fails', 0],
+    ['is passed a message by a call that fails', 1],
+    ['waits for a call that fails', 1],
+  ])('when a long-lived transaction %s, at message %i', async ([what, at], context) => {
+    const topic = `long-${what.length}-${at}`;
+    const { producer, consumer, pass, events, isPassedOnce } = await scene(context, topic, 3);
+    let [tx, hasHappened] = [undefined, false];
+    const handler = async (message) => {
+      if (tx?.state !== 'open') tx = await producer.begin();
+      if (message.value === at && !hasHappened) {
+        hasHappened = true;
+        if (what.startsWith('is sent')) tx.send(`${topic}-out`, message.value);
+        else if (!what.startsWith('waits')) pass(tx, message);
+        if (what === 'fails') return tx.abort();
+        throw new Error('failed');
+      }
+      pass(tx, message);
+      if (message.value === 2) await tx.commit();
+    };
+    await consumer.subscribe(topic, handler, { retry });
+    await isPassedOnce();
+    if (what.startsWith('waits')) expect(events.lost).toEqual([]);
+  });
+
+  test('when a batch that has timed out goes on beside its next attempt', async (context) => {
+    const { producer, consumer, isPassedOnce } = await scene(context, 'overdue', 4);
+    const passAll = (messages) =>
+      producer.transaction((tx) => {
+        for (const { value } of messages) tx.send('overdue-out', value);
+        tx.ack(messages.at(-1));
+      });
+    let overdue: unknown[] | undefined;
+    const handler = async (messages) => {
+      if (!overdue) {
+        overdue = messages;
+        return new Promise(() => {});
+      }
+      if (overdue.length > 0) await passAll(overdue.splice(0).slice(0, 2)).catch(swallow);
+      await passAll(messages);
+    };
+    await consumer.subscribeBatches('overdue', handler, { retry, handlerTimeoutMs: 1000 });
+    await isPassedOnce();
+  });
+
+  test.for(PATHS)('when a batch fails while its commit is on its way, with %o', async (options, context) => {
+    const topic = `hasty-${Object.keys(options).length}`;
+    const { producer, consumer, isPassedOnce } = await scene(context, topic, 4);
+    const { proxy, zookeeper } = await proxyZooKeeper(cluster.zookeeper);
+    context.onTestFinished(() => proxy.close());
+    const { producer: slow } = await openProducer(context, { zookeeper });
+    const passAll = (tx, messages) => {
+      tx.ack(messages.at(-1));
+      return Promise.all(messages.map(({ value }) => tx.send(`${topic}-out`, value)));
+    };
+    let committing: Promise<void> | undefined;
+    const handler = async (messages) => {
+      if (committing) {
+        await committing;
+        return producer.transaction((tx) => passAll(tx, messages));
+      }
+      const tx = await slow.begin();
+      await passAll(tx, messages.slice(0, 2));
+      proxy.blackHole();
+      committing = tx.commit().catch(swallow);
+      await sleep(20);
+      setTimeout(() => proxy.heal(), 200);
+      throw new Error('gave up waiting');
+    };
+    await consumer.subscribeBatches(topic, handler, { retry, ...options });
+    await isPassedOnce();
+  });
 
   test('when the partition changes hands before the commit', async (context) => {
     const { producer, consumer, pass, registry, isPassedOnce } = await scene(context, 'fenced', 2);
@@ -164,25 +291,22 @@ describe.concurrent('tx.ack gives one output for each input', () => {
 });
 
 describe.concurrent('tx.ack is refused', () => {
-  test.for([{}, { handlerTimeoutMs: 60_000 }])(
-    'after a seek, which stands, with %o',
-    async (options, context) => {
-      const topic = `sought-${Object.keys(options).length}`;
-      const { producer, consumer, pass, watch, committed } = await scene(context, topic, 4);
-      let hasSought = false;
-      const work = (message) => async (tx) => {
-        if (message.value === 2 && !hasSought) {
-          hasSought = true;
-          await consumer.seek(topic, '0-0', 0);
-        }
-        pass(tx, message);
-      };
-      await consumer.subscribe(topic, (message) => producer.transaction(work(message)), options);
-      await until(async () => expect(await committed()).toBe(4));
-      await watch.reaches(4);
-      expect(await watch.settled(producer)).toEqual([0, 1, 0, 1, 2, 3]);
-    },
-  );
+  test.for(PATHS)('after a seek, which stands, with %o', async (options, context) => {
+    const topic = `sought-${Object.keys(options).length}`;
+    const { producer, consumer, pass, watch, committed } = await scene(context, topic, 4);
+    let hasSought = false;
+    const work = (message) => async (tx) => {
+      if (message.value === 2 && !hasSought) {
+        hasSought = true;
+        await consumer.seek(topic, '0-0', 0);
+      }
+      pass(tx, message);
+    };
+    await consumer.subscribe(topic, (message) => producer.transaction(work(message)), options);
+    await until(async () => expect(await committed()).toBe(4));
+    await watch.reaches(4);
+    expect(await watch.settled(producer)).toEqual([0, 1, 0, 1, 2, 3]);
+  });
 
   test.for([
     ['concurrency', {}, { concurrency: 2 }],
@@ -202,7 +326,7 @@ describe.concurrent('tx.ack is refused', () => {
     await consumer.subscribe(
       topic,
       async (message) => errors.push(await outcomeOf(producer.transaction(work(message)))),
-      options,
+      { ...options, retry: { backoffMs: 30_000 } },
     );
     await until(() => expect(errors).toHaveLength(1));
     expect(errors[0]).toMatchObject({ code: 'INVALID_OPTION', message: expect.stringContaining(why) });

@@ -6,16 +6,23 @@ export const OFFSET_KEEPER: unique symbol = Symbol.for('metaq.offsetKeeper');
 
 export type Verdict = 'committed' | 'aborted' | 'unknown';
 
+/** What a consumer knows of a transaction: enough to tell whether a call that failed may have sent to it. */
+export interface Holder {
+  readonly messages: number;
+  /** On the monotonic clock, and infinite until then. */
+  readonly firstSentMs: number;
+}
+
 export interface OffsetKeeper {
   readonly clusterId: string | undefined;
-  /** Throws if a transaction cannot move this partition's offset. */
-  acknowledge(offset: number): Acknowledgement;
+  /** Throws if the transaction cannot move the offset. It has one acknowledgement for each partition. */
+  acknowledge(offset: number, holder: Holder): Acknowledgement;
+  /** A transaction could not take this message, which is then as unfinished as after an abort. */
+  forfeit(offset: number): void;
 }
 
 /** One transaction's hold on one partition. Until it ends, no other commit passes its first message. */
 export interface Acknowledgement {
-  /** Takes in a further message. */
-  extend(offset: number): void;
   /**
    * Joins the partition's queue of commits at once, and resolves to the write when its turn has come. It rejects
    * if the offset is no longer this transaction's to move. The queue then waits for `end`.

@@ -1,4 +1,4 @@
-import type { Acknowledgement, OffsetKeeper } from '@metaq/common/client';
+import type { Acknowledgement, Holder, OffsetKeeper } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
 import type { Claim } from '../ownership.ts';
 import { describePlace } from '../topic-partition.ts';
@@ -8,9 +8,8 @@ export class ClaimKeeper implements OffsetKeeper {
   readonly clusterId: string | undefined;
   /** It completes "tx.ack cannot be used with". */
   obstacle: string | undefined;
-  /** Where the partition's reader stands. It has handed out nothing from there on, unless before it went back. */
-  cursor: { readonly offset: number } | undefined;
   readonly #claim: Claim;
+  #isReplaced = false;
 
   constructor(claim: Claim, clusterId: string | undefined, obstacle: string | undefined) {
     this.#claim = claim;
@@ -18,16 +17,26 @@ export class ClaimKeeper implements OffsetKeeper {
     this.obstacle = obstacle;
   }
 
-  acknowledge(offset: number): Acknowledgement {
+  /** What has been handed out will come again under a new keeper, and only those copies can be acknowledged. */
+  replace(): ClaimKeeper {
+    this.#isReplaced = true;
+    return new ClaimKeeper(this.#claim, this.clusterId, this.obstacle);
+  }
+
+  acknowledge(offset: number, holder: Holder): Acknowledgement {
     const { acknowledgements } = this.#claim;
     if (!acknowledgements || this.obstacle !== undefined) {
       const obstacle = this.obstacle ?? 'a consumer that has no group';
       throw new MetaqError('INVALID_OPTION', `tx.ack cannot be used with ${obstacle}.`);
     }
-    if (this.cursor && offset >= this.cursor.offset) {
-      const text = `The transaction was aborted: ${describePlace(this.#claim)} has gone back, and will deliver offset ${offset} again.`;
+    if (this.#isReplaced) {
+      const text = `The transaction was aborted: offset ${offset} of ${describePlace(this.#claim)} was given to a call that has failed or timed out, or that a seek has overtaken.`;
       throw new MetaqError('TRANSACTION_ABORTED', text, { outcome: 'not-written' });
     }
-    return acknowledgements.acknowledge(offset);
+    return acknowledgements.acknowledge(offset, holder);
+  }
+
+  forfeit(offset: number): void {
+    if (this.obstacle === undefined && !this.#isReplaced) this.#claim.acknowledgements?.forfeit(offset);
   }
 }

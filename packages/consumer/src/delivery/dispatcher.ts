@@ -115,6 +115,8 @@ export class Dispatcher {
   #takeOver(failure: LoopFailure | undefined): void {
     const reader = this.#reader;
     if (failure) {
+      reader.disown();
+      if (reader.signal.aborted) return;
       this.#probation = PROBATION_MESSAGES;
       if (!this.#isAwaitingStragglers) this.#intake.handBack(failure);
       if (reader.acknowledgedOffset > reader.claim.finishedOffset) this.#logLateFailure(failure.error);
@@ -146,11 +148,13 @@ export class Dispatcher {
     const watch = this.#legacy?.watch;
     const { floor, part } = errand;
     const { burial, unjudged } = part;
+    const doubt = this.#reader.claim.acknowledgements?.doubt;
     errand.startedAtMs = nowMs;
     this.#running.add(errand);
     this.#report();
     let delayMs = 0;
-    if (errand.finishBelow(this.#reader.acknowledgedOffset)) delayMs = 0;
+    if (doubt) await doubt;
+    else if (errand.finishBelow(this.#reader.acknowledgedOffset)) delayMs = 0;
     else if (unjudged) {
       part.unjudged = undefined;
       delayMs = await this.#failures.settle(errand, unjudged.error);
@@ -174,15 +178,19 @@ export class Dispatcher {
   /** Resolves to the time to wait before the errand's next step. */
   async #try(errand: Errand, window: TaskWindow<Errand>): Promise<number> {
     const { messages, failures } = errand.part;
+    const reader = this.#reader;
     try {
       await this.#attempt(
-        messages.map((message) => message.open()),
+        messages.map((message) => message.open(errand.redriven ? undefined : reader.keeper)),
         failures + 1,
         errand.redriven !== undefined,
       );
+      const failure = reader.claim.acknowledgements?.onReturn();
+      if (failure) throw failure;
     } catch (error) {
+      if (window === this.#window && !errand.redriven) reader.disown();
       if (window !== this.#window) return 0;
-      if (errand.finishBelow(this.#reader.acknowledgedOffset)) {
+      if (errand.finishBelow(reader.acknowledgedOffset)) {
         this.#logLateFailure(error);
         return 0;
       }

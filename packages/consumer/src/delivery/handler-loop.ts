@@ -121,6 +121,8 @@ export class HandlerLoop {
   }
 
   #succeed(): void {
+    const failure = this.#reader.claim.acknowledgements?.onReturn();
+    if (failure) throw failure;
     this.#reader.finish();
     this.#host.brake.noteSuccess(this.#calledAtMs);
   }

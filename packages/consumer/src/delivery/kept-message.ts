@@ -1,3 +1,4 @@
+import type { OffsetKeeper } from '@metaq/common/client';
 import { recordEnd } from '@metaq/common/protocol';
 import { type Message, messageAt, type Origin, originOver, recordOf } from '../message.ts';
 
@@ -25,8 +26,10 @@ export class KeptMessage {
   }
 
   /** A copy of its own for each caller. */
-  open(): Message {
-    return messageAt(withRecords(this.#origin, Buffer.from(this.#record, 'latin1')), 0, this.offset);
+  open(keeper: OffsetKeeper | undefined = this.#origin.keeper): Message {
+    const origin = withRecords(this.#origin, Buffer.from(this.#record, 'latin1'));
+    origin.keeper = keeper;
+    return messageAt(origin, 0, this.offset);
   }
 }
 

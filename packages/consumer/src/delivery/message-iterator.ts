@@ -35,7 +35,7 @@ export class MessageIterator implements AsyncIterableIterator<Message> {
   }
 
   next(): Promise<Result> {
-    for (let last = this.#inHand.pop(); last; last = this.#inHand.pop()) last.reader.finish();
+    for (let last = this.#inHand.pop(); last; last = this.#inHand.pop()) last.reader.finishOrReread();
     const message = this.#asks.length === 0 ? this.#take() : undefined;
     if (message) return Promise.resolve({ done: false, value: message });
     return new Promise((resolve, reject) => {
@@ -64,7 +64,7 @@ export class MessageIterator implements AsyncIterableIterator<Message> {
     );
     if (last?.message.offset !== offset) return;
     this.#inHand = this.#inHand.filter(({ reader }) => reader !== last.reader);
-    last.reader.finish();
+    last.reader.finishOrReread();
   }
 
   /** Stops waiting for the loop to finish what it has. */

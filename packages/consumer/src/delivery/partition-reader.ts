@@ -4,7 +4,7 @@ import { type Gap, type Logger, type MetaqError, parsePartition } from '@metaq/c
 import type { Events } from '../events.ts';
 import { KeyHold } from '../keys/key-hold.ts';
 import type { KeyOrder } from '../keys/key-order.ts';
-import type { Message } from '../message.ts';
+import type { Message, Source } from '../message.ts';
 import type { Claim } from '../ownership.ts';
 import { describePlace, placeOf } from '../topic-partition.ts';
 import type { ClaimKeeper } from './claim-keeper.ts';
@@ -34,11 +34,11 @@ export interface ReaderObserver {
 /** Hands out the messages of one claimed partition, and keeps the claim's finished offset behind what is in hand. */
 export class PartitionReader {
   readonly claim: Claim;
-  readonly keeper: ClaimKeeper;
   /** Called when `take`, which had nothing, may have something. */
   onReadable: () => void = () => {};
   observer: ReaderObserver | undefined;
   readonly #host: ReaderHost;
+  readonly #source: Source & { keeper: ClaimKeeper };
   readonly #feed: Feed;
   readonly #hold: KeyHold;
   readonly #cursor: Cursor;
@@ -55,7 +55,7 @@ export class PartitionReader {
   constructor(claim: Claim, { topicId, tags }: Pick<FeedSource, 'topicId' | 'tags'>, host: ReaderHost) {
     this.claim = claim;
     this.#host = host;
-    this.keeper = host.keeperOf(claim);
+    this.#source = { ...placeOf(claim), keeper: host.keeperOf(claim) };
     this.#isPaused = host.pauses.has(claim);
     this.#feed = host.fetcher.open(
       { topicId, tags, ...parsePartition(claim.partition) },
@@ -67,15 +67,24 @@ export class PartitionReader {
       },
     );
     this.#hold = new KeyHold(claim, this.#feed, host.keyOrder, () => this.onReadable());
-    const source = { ...placeOf(claim), keeper: this.keeper };
-    this.#cursor = new Cursor(source, this.#hold, claim.finishedOffset, (gap) => this.#reportGap(gap), tags);
-    this.keeper.cursor = this.#cursor;
+    this.#cursor = new Cursor(
+      this.#source,
+      this.#hold,
+      claim.finishedOffset,
+      (gap) => this.#reportGap(gap),
+      tags,
+    );
     setMaxListeners(0, this.signal);
   }
 
   /** Aborts when the work in hand no longer counts. */
   get signal(): AbortSignal {
     return this.#abandonment.signal;
+  }
+
+  /** Of the messages that are handed out now. */
+  get keeper(): ClaimKeeper {
+    return this.#source.keeper;
   }
 
   get isStopped(): boolean {
@@ -147,6 +156,20 @@ export class PartitionReader {
     this.#letGo();
   }
 
+  /** Like `finish`, where no failure can be told of. If a transaction has let some of it down, it is read again. */
+  finishOrReread(): void {
+    const { acknowledgements } = this.claim;
+    if (acknowledgements?.onReturn()) acknowledgements.lose();
+    this.finish();
+  }
+
+  /** A call has failed. Whatever still runs of it can no longer commit its messages. It may cost the partition. */
+  disown(): void {
+    this.#source.keeper = this.keeper.replace();
+    this.#cursor.forgetBatch();
+    this.claim.acknowledgements?.onFailure();
+  }
+
   /** What is in hand is not finished. It will be fetched anew, so the next attempt gets it untouched. */
   putBack(): void {
     this.claim.finishedOffset = Math.max(this.claim.finishedOffset, this.acknowledgedOffset);
@@ -208,6 +231,7 @@ export class PartitionReader {
   }
 
   #moveTo(offset: number): void {
+    this.#source.keeper = this.keeper.replace();
     this.#cursor.offset = offset;
     this.#feed.seek(offset);
     this.#hold.forget();

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
-import type { Staged } from '@metaq/common/client';
+import type { Holder, Staged } from '@metaq/common/client';
 import { backoffMs, FULL_BATCH_BYTES, hasCode, MetaqError, MIB, RecordDraft } from '@metaq/common/protocol';
 import type { Context } from '../context.ts';
 import type { SendOptions, StagedResult } from '../message.ts';
@@ -27,10 +27,12 @@ const MAX_STALE_WAVES = 5;
  * Stages one transaction's messages, a wave at a time. Each wave is routed anew, and begins with what the
  * last one failed to stage. So a key's messages keep their order, whatever happens to their routes.
  */
-export class Outbox {
+export class Outbox implements Holder {
   /** The brokers that were sent anything. */
   readonly reached = new Set<number>();
   hasKeys = false;
+  messages = 0;
+  firstSentMs = Number.POSITIVE_INFINITY;
   readonly #options: OutboxOptions;
   readonly #beganMs = performance.now();
   readonly #holders = new Set<number>();
@@ -39,7 +41,6 @@ export class Outbox {
   #unstaged: Unstaged[] = [];
   #staging: Promise<void> | undefined;
   #parts = 0;
-  #messages = 0;
   #bytes = 0;
   #obstacle: string | MetaqError = 'No broker has answered.';
   #isClosed = false;
@@ -49,7 +50,7 @@ export class Outbox {
   }
 
   get staged(): Staged {
-    return { brokers: [...this.#holders], withdrawn: this.#withdrawn, messages: this.#messages };
+    return { brokers: [...this.#holders], withdrawn: this.#withdrawn, messages: this.messages };
   }
 
   /** If it throws, the message was not taken. */
@@ -61,7 +62,7 @@ export class Outbox {
     const number = context.ledger.admitStaged(draft.bytes);
     draft.detach();
     this.#bytes += draft.bytes;
-    this.#messages++;
+    if (this.messages++ === 0) this.firstSentMs = performance.now();
     this.hasKeys ||= draft.key !== undefined;
     let resolve!: Unstaged['resolve'];
     const promise = new Promise<StagedResult>((settle) => {

@@ -24,6 +24,8 @@ export interface TransactionHost {
   onClosed(transaction: Transaction): void;
 }
 
+type Consumed = { [OFFSET_KEEPER]?: OffsetKeeper } | undefined;
+
 export type TransactionState =
   'open' | 'preparing' | 'prepared' | 'committing' | 'committed' | 'aborting' | 'aborted';
 
@@ -34,7 +36,7 @@ export class Transaction {
   readonly #host: TransactionHost;
   readonly #decision: Decision;
   readonly #outbox: Outbox;
-  readonly #acknowledgements = new Map<OffsetKeeper, Acknowledgement>();
+  readonly #acknowledgements = new Set<Acknowledgement>();
   readonly #timer: NodeJS.Timeout | undefined;
   #state: TransactionState;
   /** Why it was aborted, unless the caller did that. */
@@ -85,14 +87,13 @@ export class Transaction {
 
   /** Has the commit move the consumer's group past `message`, and past all before it in its partition. */
   ack(message: { readonly offset: number }): void {
-    this.#check('open');
     try {
+      this.#check('open');
       const keeper = keeperOf(message, this.#host.context);
-      const known = this.#acknowledgements.get(keeper);
-      if (known) known.extend(message.offset);
-      else this.#acknowledgements.set(keeper, keeper.acknowledge(message.offset));
+      this.#acknowledgements.add(keeper.acknowledge(message.offset, this.#outbox));
     } catch (error) {
-      this.fail(refusalOf(error));
+      (message as Consumed)?.[OFFSET_KEEPER]?.forfeit(message.offset);
+      if (this.#state === 'open') this.fail(refusalOf(error));
       throw error;
     }
   }
@@ -179,7 +180,7 @@ export class Transaction {
     await this.#drain();
     try {
       // All at once, so that two transactions have one order in every queue that they share.
-      const offsets = await Promise.all(Array.from(this.#acknowledgements.values(), (ack) => ack.takeTurn()));
+      const offsets = await Promise.all(Array.from(this.#acknowledgements, (ack) => ack.takeTurn()));
       await this.#decision.advance('committed', this.#outbox.staged, offsets);
     } catch (error) {
       throw await this.#explain(error as MetaqError);
@@ -240,7 +241,7 @@ export class Transaction {
 
   /** The offsets and the node change together, so any partition that knows can tell for all. */
   async #endAcknowledgements(verdict: Verdict): Promise<Verdict> {
-    const ending = Array.from(this.#acknowledgements.values(), (ack) => ack.end(verdict));
+    const ending = Array.from(this.#acknowledgements, (ack) => ack.end(verdict));
     this.#acknowledgements.clear();
     return (await Promise.all(ending)).find((known) => known !== 'unknown') ?? verdict;
   }
@@ -265,7 +266,7 @@ function checkTransactional(options: SendOptions): void {
 }
 
 function keeperOf(message: unknown, { cluster }: Context): OffsetKeeper {
-  const keeper = (message as { [OFFSET_KEEPER]?: OffsetKeeper } | undefined)?.[OFFSET_KEEPER];
+  const keeper = (message as Consumed)?.[OFFSET_KEEPER];
   if (!keeper)
     throw new MetaqError('INVALID_OPTION', 'tx.ack takes a message as a consumer gave it, and not a copy.');
   if (keeper.clusterId === withZooKeeper(cluster, 'tx.ack').routes.clusterId) return keeper;
