@@ -2,16 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { A_FLAG, type Cluster, checkOptions, type OptionRules } from '@metaq/common/client';
 import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
-import {
-  codecs,
-  type DrainNode,
-  isRefused,
-  paths,
-  readNode,
-  repeatIfLost,
-  type Tree,
-  updateNode,
-} from '@metaq/common/registry';
+import { codecs, type DrainNode, paths, readNode, type Tree } from '@metaq/common/registry';
+import { askAnyLeader } from './ask.ts';
 import { readChildren } from './nodes.ts';
 
 export interface DrainStatus {
@@ -49,10 +41,7 @@ export async function drainBroker(
   const { registry } = cluster;
   await checkBroker(registry, brokerId);
   if (!(await registry.read(paths.drain(brokerId)))) await checkSuccessors(registry, brokerId);
-  await registry.ensure(paths.drains);
-  await updateNode(registry, paths.drain(brokerId), codecs.drain, (standing) =>
-    standing ? undefined : { isDone: false, waitingFor: [] },
-  );
+  await askAnyLeader(cluster, 'setDrain', { brokerId, isDraining: true });
 
   let told: DrainStatus | undefined;
   for (;;) {
@@ -72,11 +61,9 @@ export async function drainBroker(
 }
 
 /** Puts a broker back in service, whether or not its drain has ended. */
-export async function cancelDrain({ registry }: Cluster, brokerId: number): Promise<DrainStatus> {
-  await checkBroker(registry, brokerId);
-  await repeatIfLost(() => registry.remove(paths.drain(brokerId))).catch((error) => {
-    if (!isRefused(error, 'no-node')) throw error;
-  });
+export async function cancelDrain(cluster: Cluster, brokerId: number): Promise<DrainStatus> {
+  await checkBroker(cluster.registry, brokerId);
+  await askAnyLeader(cluster, 'setDrain', { brokerId, isDraining: false });
   return { brokerId, state: 'serving', waitingFor: [] };
 }
 

@@ -25,6 +25,8 @@ import type { Service } from './network/service.ts';
 import { Reloader } from './reload.ts';
 import { Replication } from './replication/replication.ts';
 import { logStatus } from './replication/status-log.ts';
+import { certificateReload } from './security/certificates.ts';
+import { Security } from './security/security.ts';
 import { stagingSpecs } from './staging/logs.ts';
 import { Staging } from './staging/staging.ts';
 import { trimStagingLogs } from './staging/trimmer.ts';
@@ -35,6 +37,8 @@ export interface BrokerOptions extends Overrides {
   logger: Logger;
   /** Where the HTTP side listens, for the registry. */
   httpPort: number;
+  /** For a caller that needs it before the broker has started. */
+  security?: Security;
   disk?: Disk;
   /** Reads the settings again, for a reload. */
   readConfig?: () => Promise<BrokerConfig>;
@@ -56,6 +60,7 @@ export class Broker {
   readonly closed: Promise<void>;
   /** Whatever can take new settings without a restart adds itself to it. */
   readonly reloader: Reloader;
+  readonly security: Security;
   readonly #config: BrokerConfig;
   readonly #logger: Logger;
   /** What has been started, to be stopped in reverse. */
@@ -71,7 +76,11 @@ export class Broker {
 
   static async start(config: BrokerConfig, options: BrokerOptions): Promise<Broker> {
     checkStartable(config);
-    const broker = new Broker(config, options);
+    const broker = new Broker(
+      config,
+      options,
+      options.security ?? (await Security.load(config, options.logger)),
+    );
     try {
       await broker.#start(options);
       return broker;
@@ -85,8 +94,11 @@ export class Broker {
     }
   }
 
-  private constructor(config: BrokerConfig, { logger, readConfig }: BrokerOptions) {
+  private constructor(config: BrokerConfig, { logger, readConfig }: BrokerOptions, security: Security) {
+    this.security = security;
     this.reloader = new Reloader(config, readConfig, logger);
+    this.reloader.add(security.users);
+    this.reloader.add(certificateReload(security.certificates));
     this.brokerId = config.system.brokerId;
     this.#config = config;
     this.#logger = logger;
@@ -120,7 +132,7 @@ export class Broker {
   }
 
   async #start({ disk = nodeDisk, httpPort, ...overrides }: BrokerOptions): Promise<void> {
-    const { brokerId } = this;
+    const { brokerId, security } = this;
     const config = this.#config;
     const logger = this.#logger;
     const { system } = config;
@@ -128,11 +140,12 @@ export class Broker {
     const folder = await DataFolder.open(disk, system);
     this.#stops.push(() => folder.close());
     const registry = await this.#connect();
-    const admission = await admit(config, folder, registry, overrides);
+    const admission = await admit(config, folder, registry, overrides, security.access.tls);
+    await security.guard(registry);
     const { clusterId, storageId } = admission.stamp;
 
     const replication = new Replication({
-      ...{ config, logger, identity: { clusterId, brokerId, storageId } },
+      ...{ config, logger, identity: { clusterId, brokerId, storageId, access: security.access } },
       acceptsLoss: overrides.acceptDataLoss === true,
       onFatal: (error) => this.#abort(error),
     });
@@ -161,6 +174,7 @@ export class Broker {
         replication,
         staging,
         reloader: this.reloader,
+        security,
         pool,
         logger,
         counters: this.#counters,
@@ -173,7 +187,8 @@ export class Broker {
     const node = { host: this.host, port: system.advertisedPort ?? this.port };
     const peerAddress =
       system.peerHostName === undefined ? node : { host: system.peerHostName, port: this.port };
-    const member = { ...peerAddress, httpPort, storageId };
+    const member = { ...peerAddress, httpPort, storageId, pass: security.passes.ownDigest };
+    security.checkHosts([node.host, member.host]);
     const registration = new Registration({ system, clusterId, node, member, registry, listing, logger });
     await registration.enrol(admission);
 
@@ -207,6 +222,7 @@ export class Broker {
       ? Registry.local(this.#logger)
       : await Registry.connect({
           zookeeper: connectString(this.#config),
+          zookeeperAuth: zookeeper['zk.zkAuth'],
           sessionTimeoutMs: zookeeper['zk.zkSessionTimeoutMs'],
           connectTimeoutMs: zookeeper['zk.zkConnectionTimeoutMs'],
           logger: this.#logger,

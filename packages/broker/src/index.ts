@@ -2,3 +2,6 @@ export { Broker, type BrokerOptions } from './broker.ts';
 export * from './config/index.ts';
 export { listenOn } from './network/listen.ts';
 export type { Reloadable, Reloaded } from './reload.ts';
+export { hashPassword } from './security/password-hash.ts';
+export type { Principal } from './security/principal.ts';
+export { Security } from './security/security.ts';

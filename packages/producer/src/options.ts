@@ -1,4 +1,10 @@
-import { type ClientOptions, oneOf, readClientOptions, wholeNumber } from '@metaq/common/client';
+import {
+  type ClientOptions,
+  type ClientSettings,
+  oneOf,
+  readClientOptions,
+  wholeNumber,
+} from '@metaq/common/client';
 import { compressorOf, MAX_DELIVERY_TIMEOUT_MS, MetaqError, MIB } from '@metaq/common/protocol';
 import { SOME_ADDRESSES } from './direct/address.ts';
 import type { PartitionSelector } from './message.ts';
@@ -26,10 +32,11 @@ export interface ProducerOptions extends ClientOptions {
   via?: readonly string[];
 }
 
-export type ProducerSettings = Required<Omit<ProducerOptions, 'brokers' | 'via'>> &
+export type ProducerSettings = ClientSettings &
+  Required<Omit<ProducerOptions, keyof ClientOptions | 'brokers' | 'via'>> &
   Pick<ProducerOptions, 'brokers'> & { via?: readonly string[] };
 
-const ZOOKEEPER_OPTIONS = ['zookeeper', 'sessionTimeoutMs'] as const;
+const ZOOKEEPER_OPTIONS = ['zookeeper', 'zookeeperAuth', 'sessionTimeoutMs'] as const;
 const NAMED_SELECTORS = oneOf('round-robin', 'sticky');
 
 export function readProducerOptions(options: ProducerOptions | undefined): ProducerSettings {

@@ -46,11 +46,11 @@ const MAX_IDLE_BUFFER_BYTES = 32 * MIB;
 /** Resolves once ZooKeeper, or one of `brokers`, has been reached. Brokers and topics are found when they are first needed. */
 export async function createProducer(options?: ProducerOptions): Promise<Producer> {
   const settings = readProducerOptions(options);
-  const { brokers, logger } = settings;
+  const { brokers } = settings;
   const tracing = Tracing.find();
   const producer = new Producer(
     settings,
-    await (brokers ? DirectCluster.open(brokers, logger) : Cluster.open(settings)),
+    await (brokers ? DirectCluster.open(brokers, settings) : Cluster.open(settings)),
   );
   return tracing ? traceProducer(producer, tracing) : producer;
 }

@@ -1,5 +1,5 @@
 import type { AddressInfo } from 'node:net';
-import { Broker, listenOn, type Reloaded } from '@metaq/broker';
+import { Broker, listenOn, type Reloaded, Security } from '@metaq/broker';
 import {
   type BrokerConfig,
   type ConfigObject,
@@ -61,6 +61,7 @@ export async function startBroker(
   const config = await readConfig();
   checkStartable(config);
   if (config.ignored.length > 0) logger.info({ keys: config.ignored }, 'These settings have no effect');
+  const security = await Security.load(config, logger);
 
   // HTTP comes first, so that the probes answer during a long recovery.
   const backend = new Backend(config, logger);
@@ -68,7 +69,7 @@ export async function startBroker(
   try {
     await listenOn(config, 'dashboardHttpPort', (host, port) => http.listen({ host, port }));
     const httpPort = (http.server.address() as AddressInfo).port;
-    const broker = await Broker.start(config, { ...consents, logger, httpPort, readConfig });
+    const broker = await Broker.start(config, { ...consents, logger, httpPort, readConfig, security });
     backend.started = broker;
     return running(
       backend,

@@ -1,11 +1,12 @@
 import type { Request } from '../network/request-schemas.ts';
 import type { Service } from '../network/service.ts';
+import { setDrain } from './drains.ts';
 import { removeBroker, removeReplica } from './removals.ts';
 import { configureTopic, deleteTopic } from './topic-changes.ts';
 
 export type Change = Extract<
   Request,
-  { type: 'configureTopic' | 'deleteTopic' | 'syncTopic' | 'removeBroker' | 'removeReplica' }
+  { type: 'configureTopic' | 'deleteTopic' | 'syncTopic' | 'setDrain' | 'removeBroker' | 'removeReplica' }
 >;
 
 /** Makes one of an operator's changes to the cluster. */
@@ -18,6 +19,8 @@ export function makeChange(service: Service, { type, request }: Change): Promise
       return deleteTopic(service, request);
     case 'syncTopic':
       return service.listing.sync(request.topic);
+    case 'setDrain':
+      return setDrain(service, request);
     case 'removeBroker':
       return removeBroker(service, request);
     case 'removeReplica':

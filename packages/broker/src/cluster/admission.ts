@@ -1,7 +1,7 @@
 /** Decides whether a data folder and a registry belong together, before either is changed. */
 import { randomUUID } from 'node:crypto';
-import { Connection } from '@metaq/common/client';
-import { quote } from '@metaq/common/protocol';
+import { type BrokerAccess, Connection } from '@metaq/common/client';
+import { hasCode, quote } from '@metaq/common/protocol';
 import {
   codecs,
   ensureCluster,
@@ -46,6 +46,7 @@ export async function admit(
   folder: DataFolder,
   registry: Registry,
   overrides: Overrides,
+  tls?: BrokerAccess['tls'],
 ): Promise<Admission> {
   const { brokerId, replicaId } = config.system;
   const clusterId = await joinCluster(folder, registry, overrides);
@@ -84,7 +85,7 @@ export async function admit(
   if (
     member &&
     ((isAlone && leader && leader.storageId !== stamp?.storageId) ||
-      (await answers(member, brokerId, clusterId)))
+      (await answers(member, brokerId, clusterId, tls)))
   ) {
     throw alreadyRunning(config.system, member);
   }
@@ -161,18 +162,21 @@ async function answers(
   { host, port, storageId }: ReplicaNode,
   brokerId: number,
   clusterId: string,
+  tls: BrokerAccess['tls'],
 ): Promise<boolean> {
   const connection = new Connection({
     host,
     port,
     brokerId,
     clusterId,
+    tls,
     replicas: { from: storageId, to: storageId },
   });
   const deadline = setTimeout(() => connection.close(), PROBE_MS);
   const isAlive = await connection.greeting.then(
     () => true,
-    () => false,
+    // Only the replica that was meant gets as far as asking who is there.
+    (error) => hasCode(error, 'UNAUTHENTICATED'),
   );
   clearTimeout(deadline);
   connection.close();

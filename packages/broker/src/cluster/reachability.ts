@@ -78,7 +78,7 @@ async function addressesOf(host: string): Promise<string[]> {
 
 function unreachable(why: string): Error {
   return startRefused(
-    `This broker listens on loopback only, but ${why}, so its clients could not reach it. If everyone who can reach ` +
+    `This broker listens on loopback only, but ${why}, so its clients could not reach it. Secure it with [tls], [user=NAME] and zk.zkAuth. Or, if everyone who can reach ` +
       'this machine may read and write every topic, add these lines to server.ini:\n\n[system]\ntrustedNetwork=true',
   );
 }

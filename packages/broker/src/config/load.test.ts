@@ -243,9 +243,6 @@ test('a topic takes its own section, or else the most specific pattern', async (
 
 describe('a broker', () => {
   test.each([
-    ['[tls]\ncertFile=a.pem', 'TLS'],
-    ['[user=app]\npasswordFile=p', 'users'],
-    ['[zookeeper]\nzk.zkAuth=a:b', 'zk.zkAuth'],
     ['bindAddress=0.0.0.0', 'trustedNetwork=true'],
     ['bindAddress=::', 'trustedNetwork=true'],
     ['bindAddress=127.example.com', 'trustedNetwork=true'],

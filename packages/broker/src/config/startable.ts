@@ -1,28 +1,19 @@
 import type { BrokerConfig } from './broker-config.ts';
-import { bindHost, isLoopback } from './exposure.ts';
+import { bindHost, isLoopback, lackingSecurity } from './exposure.ts';
 import { configError } from './sections.ts';
 
 /** Refuses valid settings that a broker could not honour, or that would open it to the network unasked. */
 export function checkStartable(config: BrokerConfig): void {
-  const { system, zookeeper, tls, users, placeOf } = config;
-  const [user] = users.keys();
-  const unsupported: [given: boolean, place: string, feature: string, setting: string][] = [
-    [tls !== undefined, placeOf('tls'), 'TLS', '[tls]'],
-    [user !== undefined, placeOf('user', undefined, user), 'users', 'every [user=NAME]'],
-    [zookeeper['zk.zkAuth'] !== undefined, placeOf('zookeeper', 'zk.zkAuth'), 'ZooKeeper ACLs', 'zk.zkAuth'],
-  ];
-  for (const [given, place, feature, setting] of unsupported) {
-    if (given) throw configError(place, `this version does not support ${feature}. Remove ${setting}.`);
-  }
-
+  const { system, zookeeper, placeOf } = config;
   if (!zookeeper['zk.zkEnable']) checkAlone(config);
 
   const host = bindHost(config);
-  if (!isLoopback(host) && !system.trustedNetwork) {
+  const lacking = lackingSecurity(config);
+  if (!isLoopback(host) && !system.trustedNetwork && lacking.length > 0) {
     throw configError(
       placeOf('system', 'bindAddress'),
-      `bindAddress=${host} would let anyone who can reach this machine read and write every topic. ` +
-        'Add trustedNetwork=true to [system] if that is safe, or remove bindAddress.',
+      `bindAddress=${host} would open this broker to anyone who can reach this machine. Secure it with ` +
+        `${new Intl.ListFormat('en-GB').format(lacking)}, add trustedNetwork=true to [system] if that is safe, or remove bindAddress.`,
     );
   }
 }

@@ -1,12 +1,14 @@
 import { type ReplyOf, type RequestOf, toWireError } from '@metaq/common/protocol';
 import { inParallel } from '../log/in-parallel.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
+import type { Principal } from '../security/principal.ts';
 import type { Service } from './service.ts';
 
 const PARALLEL_READS = 16;
 
 export async function describeLogs(
   service: Service,
+  who: Principal,
   { partitions }: RequestOf<'describeLogs'>,
 ): Promise<ReplyOf<'describeLogs'>> {
   service.replication.checkLeading();
@@ -14,7 +16,9 @@ export async function describeLogs(
   await inParallel([...partitions.entries()], PARALLEL_READS, async ([entry, [topicId, index, offset]]) => {
     try {
       service.replication.checkSettled();
-      const log = service.topics.withPartition(topicId, index).log(index);
+      const topic = service.topics.withPartition(topicId, index);
+      who.checkSubscribe(topic.stored.name);
+      const log = topic.log(index);
       const { startOffset, committedEnd } = log;
       const bytes = log.segments.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
       logs[entry] = [startOffset, committedEnd, bytes, await ageMsAt(log, offset, committedEnd)];

@@ -8,6 +8,7 @@ import {
   type WireError,
 } from '@metaq/common/protocol';
 import type { Hole, PartitionLog } from '../log/partition-log.ts';
+import type { Principal } from '../security/principal.ts';
 import type { Service } from './service.ts';
 import { FILTER_CHUNK_BYTES, TagFilter } from './tag-filter.ts';
 
@@ -25,6 +26,7 @@ const PROGRESS_MS = 1000;
 /** One fetch request: a wait for news, and then a read. With tags, it takes turns at both until one matches. */
 export class Fetch {
   readonly #service: Service;
+  readonly #who: Principal;
   readonly #request: FetchRequest;
   readonly #filter: TagFilter | undefined;
   /** By entry, how far earlier reads came without a match. */
@@ -32,8 +34,9 @@ export class Fetch {
   #deadlineMs: number;
   #endWait: (() => void) | undefined;
 
-  constructor(service: Service, request: FetchRequest) {
+  constructor(service: Service, who: Principal, request: FetchRequest) {
     this.#service = service;
+    this.#who = who;
     this.#request = request;
     this.#filter = request.tags && new TagFilter(request.tags, service.pool);
     this.#deadlineMs = performance.now() + Math.min(request.waitMs, MAX_WAIT_MS);
@@ -154,7 +157,10 @@ export class Fetch {
   #logAt(topicId: number, index: number, offset: number): PartitionLog {
     this.#service.replication.checkLeading();
     const topic = this.#service.topics.withPartition(topicId, index);
-    topic.checkSubscribe(this.#request.group);
+    const { group } = this.#request;
+    this.#who.checkSubscribe(topic.stored.name);
+    if (group !== undefined) this.#who.checkGroup(group);
+    topic.checkSubscribe(group);
     const log = topic.log(index);
     if (offset <= log.endOffset) return log;
     throw new MetaqError(
@@ -173,13 +179,16 @@ function beingRepaired({ key }: PartitionLog, { fromOffset, toOffset }: Hole): M
 
 export async function findOffsets(
   service: Service,
+  who: Principal,
   { partitions, at }: RequestOf<'offsets'>,
 ): Promise<ReplyOf<'offsets'>> {
   const offsets: (number | WireError)[] = [];
   for (const [topicId, index] of partitions) {
     try {
       service.replication.checkSettled();
-      const log = service.topics.withPartition(topicId, index).log(index);
+      const topic = service.topics.withPartition(topicId, index);
+      who.checkSubscribe(topic.stored.name);
+      const log = topic.log(index);
       if (typeof at === 'number') offsets.push(await log.reader.offsetAt(at, log.committedEnd));
       else offsets.push(at === 'earliest' ? log.startOffset : log.committedEnd);
     } catch (error) {

@@ -5,8 +5,10 @@ import type { BrokerConfig } from '../config/index.ts';
 import { ByteBudget } from './byte-budget.ts';
 import { Inspector } from './inspector.ts';
 import { listenOn } from './listen.ts';
+import { Lobby } from './lobby.ts';
 import type { Service } from './service.ts';
-import { Session, type SessionHost } from './session.ts';
+import { type Peer, Session, type SessionHost } from './session.ts';
+import { expectTls, plainTransport, type Transport, tlsTransport } from './transport.ts';
 
 const INTAKE_BYTES = 16 * MIB;
 const OUTFLOW_BYTES = 16 * MIB;
@@ -15,6 +17,7 @@ const SWEEP_MS = 100;
 const MAX_STALL_MS = 3000;
 /** So many connections past the limit may be open at once, to be told of it. */
 const REFUSALS_AT_ONCE = 16;
+const MAX_STRANGERS = 512;
 
 /** The broker's port, and the connections to it. */
 export class Listener implements SessionHost {
@@ -24,6 +27,7 @@ export class Listener implements SessionHost {
   readonly inspector = new Inspector();
   readonly maxConnections: number;
   readonly #server: Server;
+  readonly #lobby: Lobby;
   readonly #sessions = new Set<Session>();
   #sweeper: NodeJS.Timeout | undefined;
   #onEmpty: (() => void) | undefined;
@@ -32,6 +36,15 @@ export class Listener implements SessionHost {
     this.service = service;
     this.maxConnections = maxConnections;
     this.#server = createServer({ pauseOnConnect: true }, (socket) => this.#accept(socket));
+    this.#lobby = new Lobby(Math.min(MAX_STRANGERS, Math.ceil(maxConnections / 4)));
+    service.security.users.on('change', () => {
+      for (const session of this.#sessions) session.recheck();
+    });
+  }
+
+  get lobby(): Lobby | undefined {
+    const { users, certificates } = this.service.security;
+    return users.areConfigured || certificates ? this.#lobby : undefined;
   }
 
   get port(): number {
@@ -63,6 +76,7 @@ export class Listener implements SessionHost {
   async close(reason: MetaqError): Promise<void> {
     clearInterval(this.#sweeper);
     this.#server.close();
+    this.#lobby.clear();
     if (this.#sessions.size === 0) return;
     for (const session of this.#sessions) session.end(reason);
     await new Promise<void>((resolve) => {
@@ -75,7 +89,22 @@ export class Listener implements SessionHost {
       socket.destroy();
       return;
     }
-    const session = new Session(this, socket);
+    const peer = { address: socket.remoteAddress ?? '', port: socket.remotePort };
+    const { certificates } = this.service.security;
+    if (!certificates) {
+      this.#open(peer, plainTransport(socket));
+      return;
+    }
+    const leave = this.#lobby.enter(peer.address, () => socket.destroy());
+    socket.once('close', leave);
+    expectTls(socket, () => {
+      leave();
+      this.#open(peer, tlsTransport(socket, certificates.context));
+    });
+  }
+
+  #open(peer: Peer, transport: Transport): void {
+    const session = new Session(this, peer, transport);
     this.#sessions.add(session);
     if (this.#sessions.size <= this.maxConnections) return;
     session.end(

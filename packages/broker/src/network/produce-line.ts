@@ -7,6 +7,7 @@ import {
   type RequestOf,
   toWireError,
 } from '@metaq/common/protocol';
+import type { Principal } from '../security/principal.ts';
 import type { Inspector } from './inspector.ts';
 import { type Delivery, produce, splitBatches } from './produce.ts';
 import type { Service } from './service.ts';
@@ -15,6 +16,7 @@ import type { Service } from './service.ts';
 const FULL_LINE_BYTES = MIB;
 
 interface Waiting {
+  who: Principal;
   partitions: PartitionRef[];
   batches: Batch[];
   bytes: number;
@@ -44,14 +46,14 @@ export class ProduceLine {
   }
 
   /** `body` is not kept. Unless this throws, `answer` is called once. */
-  add({ partitions }: RequestOf<'produce'>, body: Buffer, answer: Waiting['answer']): void {
+  add(who: Principal, { partitions }: RequestOf<'produce'>, body: Buffer, answer: Waiting['answer']): void {
     const batches = splitBatches(body, partitions.length);
     if (this.#waiting.length === 0 && !batches.some(isCompressed)) {
-      produce(this.#service, { partitions, batches }, answer);
+      produce(this.#service, { who, partitions, batches }, answer);
       return;
     }
     const copies = splitBatches(Buffer.from(body), partitions.length);
-    this.#waiting.push({ partitions, batches: copies, bytes: body.length, answer });
+    this.#waiting.push({ who, partitions, batches: copies, bytes: body.length, answer });
     this.#count(body.length);
     if (this.#waiting.length === 1) this.#work().catch((error) => this.#service.asFailure(error));
   }
@@ -63,13 +65,13 @@ export class ProduceLine {
 
   async #work(): Promise<void> {
     for (let next = this.#waiting[0]; next; next = this.#waiting[0]) {
-      const { partitions, batches, bytes, answer } = next;
+      const { who, partitions, batches, bytes, answer } = next;
       const faults = await this.#inspect(batches);
       if (this.#isClosed) {
         const refusal = toWireError(new MetaqError('CONNECTION_LOST', 'The connection has closed.'));
         answer({ results: batches.map(() => refusal) });
       } else {
-        produce(this.#service, { partitions, batches, faults }, answer);
+        produce(this.#service, { who, partitions, batches, faults }, answer);
       }
       // Before it leaves the line, since reading on may add to it.
       this.#count(-bytes);

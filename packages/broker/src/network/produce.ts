@@ -8,6 +8,7 @@ import {
 } from '@metaq/common/protocol';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Place } from '../replication/term.ts';
+import type { Principal } from '../security/principal.ts';
 import { checkIntact, checkWellFormed, isDelayed } from './batch-check.ts';
 import type { Service } from './service.ts';
 
@@ -18,6 +19,7 @@ interface Placing extends Place {
 
 /** One request's batches, each for the partition at the same place. */
 export interface Delivery {
+  who: Principal;
   partitions: PartitionRef[];
   batches: Batch[];
   /** What the inspector found wrong. Every compressed batch must have been through it. */
@@ -27,7 +29,7 @@ export interface Delivery {
 /** Appends each batch or refuses it, and answers once they are committed. The batches are not kept. */
 export function produce(
   service: Service,
-  { partitions, batches, faults }: Delivery,
+  { who, partitions, batches, faults }: Delivery,
   answer: (reply: ReplyOf<'produce'>) => void,
 ): void {
   const { counters } = service;
@@ -35,7 +37,7 @@ export function produce(
   const isStaging = batches.some(({ kind }) => kind === 'staging');
   const placings = batches.map((batch, entry): Placing | WireError => {
     try {
-      return place(service, partitions[entry] as PartitionRef, batch, faults?.get(batch));
+      return place(service, who, partitions[entry] as PartitionRef, batch, faults?.get(batch));
     } catch (error) {
       return toWireError(service.asFailure(error));
     }
@@ -58,7 +60,13 @@ export function produce(
   else settle();
 }
 
-function place(service: Service, [topicId, index]: PartitionRef, batch: Batch, fault: unknown): Placing {
+function place(
+  service: Service,
+  who: Principal,
+  [topicId, index]: PartitionRef,
+  batch: Batch,
+  fault: unknown,
+): Placing {
   const { term } = service.replication;
   const topic = service.topics.withPartition(topicId, index);
   const log = topic.log(index);
@@ -68,6 +76,7 @@ function place(service: Service, [topicId, index]: PartitionRef, batch: Batch, f
   const original = originalOf(service, log, target, batch);
   if (original) return original;
 
+  who.checkPublish(topic.stored.name);
   topic.checkPublish();
   if (fault) throw fault;
   checkWellFormed(batch, service.settings.maxMessageSize);

@@ -5,6 +5,7 @@ import type { TopicListing } from '../cluster/topic-listing.ts';
 import type { SystemSettings } from '../config/index.ts';
 import type { Reloader } from '../reload.ts';
 import type { Replication } from '../replication/replication.ts';
+import type { Security } from '../security/security.ts';
 import type { Staging } from '../staging/staging.ts';
 import type { Counters } from '../vitals/counters.ts';
 
@@ -19,6 +20,7 @@ export interface Service {
   readonly replication: Replication;
   readonly staging: Staging;
   readonly reloader: Reloader;
+  readonly security: Security;
   readonly pool: BufferPool;
   readonly logger: Logger;
   readonly counters: Counters;

@@ -1,28 +1,30 @@
-import { Socket } from 'node:net';
 import {
   Channel,
   type FrameReaderOptions,
   FULL_BATCH_BYTES,
+  KIB,
   MAX_BATCH_BYTES,
   MAX_PARTITIONS_PER_BROKER,
   MetaqError,
   MIB,
-  type ReplicaPair,
-  type ReplyOf,
   type RequestOf,
   toWireError,
-  WIRE_VERSION,
 } from '@metaq/common/protocol';
 import { type Change, makeChange } from '../admin/changes.ts';
+import type { Principal } from '../security/principal.ts';
+import { authorize } from '../security/request-rules.ts';
 import type { ByteBudget } from './byte-budget.ts';
 import { describeLogs } from './describe-logs.ts';
 import { Fetch, type FetchAnswer, findOffsets } from './fetch.ts';
+import { checkAddressee, welcome } from './greeting.ts';
 import type { Inspector } from './inspector.ts';
 import { Intake, SMALL_FRAME_BYTES } from './intake.ts';
+import type { Lobby } from './lobby.ts';
 import { Outflow } from './outflow.ts';
 import { ProduceLine } from './produce-line.ts';
 import { parseRequest, type Request } from './request-schemas.ts';
 import type { Service } from './service.ts';
+import type { Transport } from './transport.ts';
 
 export interface SessionHost {
   readonly service: Service;
@@ -31,6 +33,8 @@ export interface SessionHost {
   /** For fetch replies. */
   readonly outflow: ByteBudget;
   readonly inspector: Inspector;
+  /** Absent while anybody may connect. */
+  readonly lobby: Lobby | undefined;
   onClose(session: Session): void;
 }
 
@@ -40,13 +44,22 @@ const SILENCE_MS = 60_000;
 /** Beyond these, the connection is not read until some replies have left. */
 const MAX_UNANSWERED = 1024;
 const MAX_FETCHED_PARTITIONS = 4 * MAX_PARTITIONS_PER_BROKER;
+/** Enough for a hello. */
+const STRANGER_LIMITS = { maxHeaderBytes: 4 * KIB, maxBodyBytes: 0 };
+
+export interface Peer {
+  address: string;
+  port: number | undefined;
+}
 
 /** One client's connection. */
 export class Session {
   readonly #host: SessionHost;
   readonly #service: Service;
   readonly #channel: Channel;
+  readonly #address: string;
   readonly #peer: string;
+  readonly #leaveLobby: (() => void) | undefined;
   readonly #intake: Intake;
   readonly #outflow: Outflow;
   readonly #line: ProduceLine;
@@ -54,17 +67,20 @@ export class Session {
   readonly #limits: FrameReaderOptions['limits'];
   /** The storage id of the other end, if that is a replica and not a client. */
   #replica: string | undefined;
-  #isGreeted = false;
+  /** Set once it has been greeted. */
+  #who: Principal | undefined;
+  #hasSaidHello = false;
   #unanswered = 0;
   #fetchedPartitions = 0;
   #isWaitingForSyncs = false;
 
-  /** `accepted` must not have been read from. */
-  constructor(host: SessionHost, accepted: Socket) {
-    const { pool, settings, logger } = host.service;
+  constructor(host: SessionHost, { address, port }: Peer, open: Transport) {
+    const { pool, logger } = host.service;
     this.#host = host;
     this.#service = host.service;
-    this.#peer = `${accepted.remoteAddress}:${accepted.remotePort}`;
+    this.#address = address;
+    this.#peer = `${address}:${port}`;
+    this.#leaveLobby = host.lobby?.enter(address, () => this.#channel.close(notGreeted()));
     this.#intake = new Intake(
       host.intake,
       pool,
@@ -73,9 +89,9 @@ export class Session {
     );
     this.#outflow = new Outflow(host.outflow);
     this.#line = new ProduceLine(host.service, host.inspector, () => this.#pace());
-    this.#limits = { maxHeaderBytes: MIB, maxBodyBytes: settings.maxMessageSize + 2 * FULL_BATCH_BYTES };
+    this.#limits = host.lobby ? { ...STRANGER_LIMITS } : this.#frameLimits();
     this.#channel = new Channel({
-      open: (onread) => adopt(accepted, onread),
+      open,
       heartbeatMs: HEARTBEAT_MS,
       silenceMs: SILENCE_MS,
       limits: this.#limits,
@@ -87,6 +103,7 @@ export class Session {
       },
       onClose: (reason) => {
         logger.debug({ client: this.#peer, reason: reason.message }, 'A connection has closed');
+        this.#leaveLobby?.();
         this.#intake.close();
         this.#line.close();
         this.wakeFetches();
@@ -96,7 +113,7 @@ export class Session {
   }
 
   get isClient(): boolean {
-    return this.#isGreeted && this.#replica === undefined;
+    return this.#who !== undefined && this.#replica === undefined;
   }
 
   /** Closes the connection if it has sat on memory that others are waiting for since before `limitMs`. */
@@ -112,6 +129,13 @@ export class Session {
     this.#channel.close(new MetaqError('CONNECTION_LOST', 'it was too slow'));
   }
 
+  /** After a reload. Each request is checked anew, so only those that wait need a nudge. */
+  recheck(): void {
+    const text = 'Its user has been removed, or has another password.';
+    if (this.#who?.isRevoked) this.end(new MetaqError('UNAUTHENTICATED', text, { outcome: 'unknown' }));
+    else this.wakeFetches();
+  }
+
   wakeFetches(): void {
     for (const fetch of this.#fetches) fetch.wake();
   }
@@ -124,7 +148,7 @@ export class Session {
   }
 
   #memoryFor(bytes: number): Buffer | undefined {
-    if (!this.#isGreeted && bytes > SMALL_FRAME_BYTES) throw notGreeted();
+    if (!this.#who && bytes > SMALL_FRAME_BYTES) throw notGreeted();
     // Producers may hold the whole budget while they wait for this very replica. Its sender bounds what it sends.
     return this.#replica === undefined ? this.#intake.take(bytes) : this.#service.pool.take(bytes);
   }
@@ -134,47 +158,56 @@ export class Session {
       throw new MetaqError('BAD_FRAME', "A frame's header is not an id, a type and a request.");
     }
     const [id, type, fields] = header as [number, string, unknown];
-    if (!this.#isGreeted && type !== 'hello') throw notGreeted();
+    const who = this.#who;
+    if (!who) {
+      if (type !== 'hello' || this.#hasSaidHello) throw notGreeted();
+      this.#hasSaidHello = true;
+      this.#logIn(id, fields);
+      return;
+    }
     if (this.#replica !== undefined && type === 'replicate') {
       this.#service.replication.receive(this.#replica, fields, body);
       return;
     }
     if (++this.#unanswered === MAX_UNANSWERED) this.#pace();
     try {
-      this.#handle(id, parseRequest(type, fields), body)?.catch((error) => this.#refuse(id, error));
+      const request = parseRequest(type, fields);
+      authorize(who, request, this.#service);
+      this.#handle(id, who, request, body)?.catch((error) => this.#refuse(id, error));
     } catch (error) {
-      if (this.#isGreeted) this.#refuse(id, error);
-      else this.end(this.#service.asFailure(error));
+      this.#refuse(id, error);
     }
   }
 
-  #handle(id: number, { type, request }: Request, body: Buffer): Promise<void> | undefined {
+  #handle(id: number, who: Principal, { type, request }: Request, body: Buffer): Promise<void> | undefined {
     const answer = (reply: unknown): undefined =>
       void this.#channel.send([id, null, reply], [], this.#onAnswered);
     switch (type) {
       case 'hello':
-        return answer(this.#greet(request));
+        checkAddressee(this.#service, request);
+        return answer(welcome(this.#service, request, who));
       case 'produce':
-        return void this.#produce(request, body, answer);
+        return void this.#produce(who, request, body, answer);
       case 'endTransaction':
         return this.#service.staging.end(request).then(() => answer({}));
       case 'fetch':
-        return this.#fetch(id, new Fetch(this.#service, request));
+        return this.#fetch(id, new Fetch(this.#service, who, request));
       case 'wake':
         this.wakeFetches();
         return answer({});
       case 'offsets':
-        return findOffsets(this.#service, request).then(answer);
+        return findOffsets(this.#service, who, request).then(answer);
       case 'configureTopic':
       case 'deleteTopic':
       case 'syncTopic':
+      case 'setDrain':
       case 'removeBroker':
       case 'removeReplica':
         return makeChange(this.#service, { type, request } as Change).then(() => answer({}));
       case 'reload':
         return this.#service.reloader.reload().then(answer);
       case 'describeLogs':
-        return describeLogs(this.#service, request).then(answer);
+        return describeLogs(this.#service, who, request).then(answer);
       case 'vitals':
         return this.#service.vitals().then(answer);
       case 'openTopic':
@@ -186,42 +219,52 @@ export class Session {
     }
   }
 
-  #greet(hello: RequestOf<'hello'>): ReplyOf<'hello'> {
-    const { clusterId, settings } = this.#service;
-    const { brokerId } = settings;
-    if (!hello.versions.includes(WIRE_VERSION)) {
-      throw new MetaqError(
-        'UNSUPPORTED_VERSION',
-        `It speaks protocol version ${WIRE_VERSION}, and this client ${hello.versions.join(' and ')}. Upgrade the older one.`,
-      );
+  /** Unless a password has to be checked it does not yield, so requests may follow the hello at once. */
+  #logIn(id: number, fields: unknown): void {
+    const { users } = this.#service.security;
+    const refuse = (error: unknown): void => this.end(this.#service.asFailure(error));
+    try {
+      const hello = parseRequest('hello', fields).request as RequestOf<'hello'>;
+      checkAddressee(this.#service, hello);
+      const known = users.recognize(hello.auth);
+      if (known) this.#admit(id, hello, known);
+      else
+        users
+          .authenticate(hello.auth, this.#address)
+          .then((who) => this.#admit(id, hello, who))
+          .catch(refuse);
+    } catch (error) {
+      refuse(error);
     }
-    if ((hello.clusterId ?? clusterId) !== clusterId || (hello.brokerId ?? brokerId) !== brokerId) {
-      throw new MetaqError(
-        'WRONG_BROKER',
-        `That address now belongs to broker ${brokerId} of cluster ${clusterId}.`,
-      );
-    }
-    if (hello.replicas) this.#admitReplica(hello.replicas);
-    else if (hello.replicaId === undefined) this.#service.replication.checkLeading();
-    else if (hello.replicaId !== settings.replicaId)
-      throw new MetaqError('WRONG_BROKER', `That address now belongs to replica ${settings.replicaId}.`);
-    this.#isGreeted = true;
-    const inSync = this.#service.replication.standing?.view.set.inSync.length;
-    return { version: WIRE_VERSION, clusterId, brokerId, maxMessageBytes: settings.maxMessageSize, inSync };
   }
 
-  #admitReplica({ from, to }: ReplicaPair): void {
-    if (to !== this.#service.storageId)
-      throw new MetaqError('WRONG_BROKER', 'That address now belongs to another replica.');
-    this.#replica = from;
-    // A report lists every partition, and the other's `maxMessageSize` may differ.
-    Object.assign(this.#limits, { maxHeaderBytes: 32 * MIB, maxBodyBytes: MAX_BATCH_BYTES + MIB });
+  #admit(id: number, hello: RequestOf<'hello'>, who: Principal): void {
+    const reply = welcome(this.#service, hello, who);
+    this.#who = who;
+    this.#replica = hello.replicas?.from;
+    Object.assign(this.#limits, this.#frameLimits());
+    this.#leaveLobby?.();
+    this.#channel.send([id, null, reply]);
   }
 
-  #produce(request: RequestOf<'produce'>, body: Buffer, answer: (reply: unknown) => void): void {
+  #frameLimits(): FrameReaderOptions['limits'] {
+    // A replica's report lists every partition, and its `maxMessageSize` may differ.
+    if (this.#replica !== undefined) return { maxHeaderBytes: 32 * MIB, maxBodyBytes: MAX_BATCH_BYTES + MIB };
+    return {
+      maxHeaderBytes: MIB,
+      maxBodyBytes: this.#service.settings.maxMessageSize + 2 * FULL_BATCH_BYTES,
+    };
+  }
+
+  #produce(
+    who: Principal,
+    request: RequestOf<'produce'>,
+    body: Buffer,
+    answer: (reply: unknown) => void,
+  ): void {
     const { intake } = this.#host;
     const bytes = body.length;
-    this.#line.add(request, body, (reply) => {
+    this.#line.add(who, request, body, (reply) => {
       answer(reply);
       queueMicrotask(() => intake.give(bytes));
     });
@@ -281,16 +324,4 @@ export class Session {
 
 function notGreeted(): MetaqError {
   return new MetaqError('BAD_FRAME', 'A connection must begin with a hello request.');
-}
-
-/**
- * Node offers `onread`, and with it reads into our own buffers, only to sockets that the program makes.
- * So the accepted socket's handle goes into a new one, as it does when a socket is passed between processes.
- */
-function adopt(accepted: Socket, onread: object): Socket {
-  const source = accepted as unknown as { _handle: unknown };
-  const handle = source._handle;
-  source._handle = null;
-  accepted.destroy();
-  return new Socket({ handle, onread, readable: true, writable: true } as object);
 }

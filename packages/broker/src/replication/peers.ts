@@ -1,4 +1,4 @@
-import { BrokerLink } from '@metaq/common/client';
+import { type BrokerAccess, BrokerLink } from '@metaq/common/client';
 import { hasCode } from '@metaq/common/protocol';
 import type { ReplicaNode } from '@metaq/common/registry';
 import type { Message } from './core/messages.ts';
@@ -8,6 +8,7 @@ export interface Identity {
   clusterId: string;
   brokerId: number;
   storageId: string;
+  access?: BrokerAccess;
 }
 
 export interface PeerListener {
@@ -37,14 +38,14 @@ export class Peers {
 
   /** Connects to these members, and to no others. */
   follow(members: readonly ReplicaNode[]): void {
-    const { storageId: from, brokerId, clusterId } = this.#identity;
+    const { storageId: from, brokerId, clusterId, access } = this.#identity;
     for (const [peer, link] of this.#links) {
       if (members.some(({ storageId }) => storageId === peer)) continue;
       link.close();
       this.#links.delete(peer);
     }
     for (const { storageId: to, host, port } of members.filter(({ storageId }) => storageId !== from)) {
-      const target = { host, port, brokerId, clusterId, replicas: { from, to } };
+      const target = { host, port, brokerId, clusterId, replicas: { from, to }, ...access };
       const link = this.#links.get(to);
       if (link) link.retarget(target);
       else this.#links.set(to, new BrokerLink(target, () => this.#onChange(to)));

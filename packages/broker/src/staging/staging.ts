@@ -81,6 +81,12 @@ export class Staging implements Postponement {
     return this.#stage.end(ending);
   }
 
+  /** The stored ids of the topics that a transaction has staged batches for. */
+  topicsOf(token: string): Set<number> {
+    const parts = this.#stage.contents.transactions.get(token)?.values() ?? [];
+    return new Set(Array.from(parts, ({ target: [topicId] }) => topicId));
+  }
+
   ofSeal({ stored }: HostedTopic, index: number): string | undefined {
     return this.#current?.stage.isReady
       ? this.#current.obstacles.ofSeal([stored.storedId, index])

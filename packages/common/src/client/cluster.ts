@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { type Logger, MetaqError } from '../protocol/index.ts';
 import { Registry } from '../registry/index.ts';
+import type { BrokerAccess } from './access.ts';
 import { BrokerLink, type LinkState } from './broker-link.ts';
 import { type BrokerTarget, Connection } from './connection.ts';
 import type { HealthProblem } from './health.ts';
@@ -20,6 +21,7 @@ const TAKEOVER_MS = 5000;
 export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
   readonly registry: Registry;
   readonly routes: Routes;
+  readonly #access: BrokerAccess;
   readonly #logger: Logger;
   readonly #links = new Map<number, BrokerLink>();
   /** Brokers whose outage has been logged, each with the warning that is due if no replica takes over. */
@@ -27,21 +29,23 @@ export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
   #closing: Promise<void> | undefined;
 
   /** Resolves once ZooKeeper has said which brokers there are, if any. */
-  static async open({ zookeeper, sessionTimeoutMs, logger }: ClientSettings): Promise<Cluster> {
-    const registry = await Registry.connect({ zookeeper, sessionTimeoutMs, logger });
+  static async open({ auth, tls, ...settings }: ClientSettings): Promise<Cluster> {
+    const { zookeeper, zookeeperAuth, sessionTimeoutMs, logger } = settings;
+    const registry = await Registry.connect({ zookeeper, zookeeperAuth, sessionTimeoutMs, logger });
     try {
-      return new Cluster(registry, await Routes.open(registry, logger), logger);
+      return new Cluster(registry, await Routes.open(registry, logger), { auth, tls }, logger);
     } catch (error) {
       await registry.close();
       throw error;
     }
   }
 
-  private constructor(registry: Registry, routes: Routes, logger: Logger) {
+  private constructor(registry: Registry, routes: Routes, access: BrokerAccess, logger: Logger) {
     super();
     this.setMaxListeners(0);
     this.registry = registry;
     this.routes = routes;
+    this.#access = access;
     this.#logger = logger;
     routes.on('change', (topic) => {
       if (topic === undefined) this.#followBrokers();
@@ -108,7 +112,7 @@ export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
   }
 
   #targetOf({ id, host, port }: Pick<BrokerRoute, 'id' | 'host' | 'port'>): BrokerTarget {
-    return { host, port, brokerId: id, clusterId: this.routes.clusterId };
+    return { host, port, brokerId: id, clusterId: this.routes.clusterId, ...this.#access };
   }
 
   #onLinkChange(brokerId: number): void {

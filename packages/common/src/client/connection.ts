@@ -1,4 +1,3 @@
-import { connect } from 'node:net';
 import {
   Channel,
   fromWireError,
@@ -13,9 +12,11 @@ import {
   type RequestType,
   WIRE_VERSION,
 } from '../protocol/index.ts';
+import type { BrokerAccess } from './access.ts';
+import { dial, explainLoss } from './dial.ts';
 import { checkReply } from './reply-check.ts';
 
-export interface BrokerTarget {
+export interface BrokerTarget extends BrokerAccess {
   host: string;
   port: number;
   /** Whom to expect there. Another broker at that address refuses the connection. */
@@ -53,16 +54,20 @@ export class Connection {
   #closedBy: MetaqError | undefined;
 
   /** `onClose` is called once, before the requests under way are rejected. */
-  constructor({ host, port, ...expected }: BrokerTarget, onClose: (reason: MetaqError) => void = () => {}) {
+  constructor(
+    { host, port, tls, auth, ...expected }: BrokerTarget,
+    onClose: (reason: MetaqError) => void = () => {},
+  ) {
     this.#name = `${expected.brokerId === undefined ? 'The broker' : `Broker ${expected.brokerId}`} at ${host}:${port}`;
     this.#channel = new Channel({
-      open: (onread) => connect({ host, port, onread }),
+      open: (onread) => dial(host, port, tls, onread),
       heartbeatMs: HEARTBEAT_MS,
       silenceMs: SILENCE_MS,
       limits: { maxHeaderBytes: 8 * MIB, maxBodyBytes: MAX_BATCH_BYTES },
       onFrame: (header, body) => this.#receive(header as ReplyHeader, body),
       onBadFrame: (reason) => this.#channel.close(reason),
-      onClose: ({ code, message, cause, outcome = 'unknown' }) => {
+      onClose: (reason) => {
+        const { code, message, cause, outcome = 'unknown' } = explainLoss(this.#channel.socket, reason);
         const text = `${this.#name} is not available: ${message.replace(/\.$/, '')}.`;
         this.#closedBy = new MetaqError(code, text, { outcome: 'not-written', cause });
         onClose(this.#closedBy);
@@ -72,7 +77,7 @@ export class Connection {
       },
     });
     const { brokerId, clusterId, replicaId, replicas } = expected;
-    this.#hello = { versions: [WIRE_VERSION], brokerId, clusterId, replicaId, replicas };
+    this.#hello = { versions: [WIRE_VERSION], brokerId, clusterId, replicaId, replicas, auth };
     this.greeting = this.greet();
   }
 

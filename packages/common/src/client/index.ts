@@ -1,3 +1,4 @@
+export * from './access.ts';
 export * from './acknowledgement.ts';
 export * from './broker-link.ts';
 export * from './cluster.ts';

@@ -1,4 +1,5 @@
 import type { Logger } from '../protocol/index.ts';
+import { type AccessOptions, type BrokerAccess, readAccess } from './access.ts';
 import {
   A_STRING,
   checkOptions,
@@ -9,16 +10,23 @@ import {
 } from './option-rules.ts';
 import { stderrLogger } from './stderr-logger.ts';
 
-export interface ClientOptions {
+export interface ClientOptions extends AccessOptions {
   /** `host:port,host:port/root`. By default `METAQ_ZOOKEEPER`, or else `127.0.0.1:2181`. */
   zookeeper?: string;
+  /** `user:password`, for a registry with ACLs. By default `METAQ_ZOOKEEPER_AUTH`. */
+  zookeeperAuth?: string;
   /** The ZooKeeper session timeout to ask for. 6,000 by default. */
   sessionTimeoutMs?: number;
   /** By default, warnings and errors go to stderr. */
   logger?: Logger;
 }
 
-export type ClientSettings = Required<ClientOptions>;
+export interface ClientSettings extends BrokerAccess {
+  zookeeper: string;
+  zookeeperAuth?: string;
+  sessionTimeoutMs: number;
+  logger: Logger;
+}
 
 export interface CloseOptions {
   /** How long the work in hand may take. 10,000 by default. */
@@ -32,8 +40,14 @@ export const A_LOGGER: OptionRule = {
   accepts: (logger) => LOG_LEVELS.every((level) => typeof (logger as Logger | null)?.[level] === 'function'),
 };
 
+/** A rule's refusal would repeat the value, so these are checked where they are read. */
+const A_SECRET: OptionRule = { expected: 'a secret', accepts: () => true };
+
 const CLIENT_RULES: OptionRules<ClientOptions> = {
   zookeeper: A_STRING,
+  zookeeperAuth: A_SECRET,
+  auth: A_SECRET,
+  tls: A_SECRET,
   sessionTimeoutMs: wholeNumber(1, MAX_TIMER_MS),
   logger: A_LOGGER,
 };
@@ -47,6 +61,8 @@ export function readClientOptions<Options extends ClientOptions>(
   checkOptions<ClientOptions>(owner, options, { ...CLIENT_RULES, ...ownRules });
   return {
     zookeeper: options?.zookeeper ?? (process.env.METAQ_ZOOKEEPER || '127.0.0.1:2181'),
+    zookeeperAuth: options?.zookeeperAuth ?? (process.env.METAQ_ZOOKEEPER_AUTH || undefined),
+    ...readAccess(owner, options),
     sessionTimeoutMs: options?.sessionTimeoutMs ?? 6_000,
     logger: options?.logger ?? stderrLogger,
   };

@@ -18,6 +18,15 @@ export const DEAD_LETTER_HEADERS = {
   droppedHeaders: 'metaq-dropped-headers',
 } as const;
 
+/** What brokers give a topic whose name has the suffix, as near as a topic's own settings can say it. */
+export const DEAD_LETTER_SETTINGS = {
+  numPartitions: '1',
+  deletePolicy: 'delete,365000d',
+  retentionBytes: '1024TiB',
+  acceptPublish: 'true',
+  acceptSubscribe: 'true',
+};
+
 /** A group whose name leaves no room for the suffix is named by its hash. */
 export function deadLetterTopicOf(group: string): string {
   const fits = Buffer.byteLength(group + SUFFIX) <= MAX_NAME_BYTES;
@@ -26,6 +35,11 @@ export function deadLetterTopicOf(group: string): string {
 
 export function isDeadLetterTopic(name: string): boolean {
   return name.endsWith(SUFFIX);
+}
+
+/** The group, or its hash, whose default dead-letter topic this is. */
+export function groupOfDeadLetterTopic(name: string): string | undefined {
+  return isDeadLetterTopic(name) ? name.slice(0, -SUFFIX.length) : undefined;
 }
 
 /** Where a group's dead letter came from. */

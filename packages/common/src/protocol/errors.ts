@@ -49,6 +49,12 @@ const RETRIABLE = {
   START_REFUSED: false,
   INTERNAL: false,
 
+  // Who the client is
+  UNAUTHENTICATED: false,
+  FORBIDDEN: false,
+  TOO_MANY_LOGINS: true,
+  TLS_FAILED: false,
+
   // The wire
   BROKER_UNAVAILABLE: true,
   WRONG_BROKER: true,

@@ -1,5 +1,5 @@
 import { MetaqError, messageOf } from './errors.ts';
-import { FRAME_PREFIX_BYTES } from './frame.ts';
+import { FRAME_PREFIX_BYTES, TLS_HANDSHAKE } from './frame.ts';
 import { KIB } from './limits.ts';
 import { unpackPlain } from './msgpack.ts';
 
@@ -90,6 +90,8 @@ export class FrameReader {
     const bodyBytes = bytes.readUInt32LE(position + 4);
     const { maxHeaderBytes, maxBodyBytes } = this.#options.limits;
     if (headerBytes > maxHeaderBytes) {
+      if (TLS_HANDSHAKE.equals(bytes.subarray(position, position + TLS_HANDSHAKE.length)))
+        throw new MetaqError('TLS_FAILED', 'The peer speaks TLS, and this end has no [tls] section.');
       throw badFrame(
         `has a header of ${headerBytes} bytes, and the limit is ${maxHeaderBytes}. Is the peer metaq?`,
       );

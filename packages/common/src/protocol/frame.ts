@@ -7,6 +7,8 @@ import { packPlain } from './msgpack.ts';
 
 export const FRAME_PREFIX_BYTES = 8;
 export const HEARTBEAT: Buffer = Buffer.alloc(FRAME_PREFIX_BYTES);
+/** How a TLS client begins. */
+export const TLS_HANDSHAKE: Buffer = Buffer.from([0x16, 0x03, 0x01]);
 
 /** Below this, copying a part costs less than handing it to the socket by itself. */
 const COPIED_PART_BYTES = 4 * KIB;

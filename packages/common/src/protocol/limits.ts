@@ -2,6 +2,7 @@ export const KIB = 1024;
 export const MIB = 1024 * KIB;
 
 export const MAX_NAME_BYTES = 200;
+export const MAX_PASSWORD_BYTES = KIB;
 export const MAX_KEY_BYTES = 4 * KIB;
 export const MAX_HEADERS_BYTES = 64 * KIB;
 /** In one subscription. */

@@ -53,6 +53,11 @@ export interface ReplicaPair {
   to: string;
 }
 
+export interface Credentials {
+  user: string;
+  password: string;
+}
+
 export interface Requests {
   /** Comes first. The ids say whom the client means to reach, so that a reused port is not mistaken for it. */
   hello: {
@@ -63,6 +68,8 @@ export interface Requests {
       /** Reaches this replica even if it does not lead. */
       replicaId?: number;
       replicas?: ReplicaPair;
+      /** With it, nothing may follow until the reply. Only a connection's first hello says who it is. */
+      auth?: Credentials;
     };
     /** `inSync` counts the broker's replicas that are, for a client that has no registry to read. */
     reply: { version: number; clusterId: string; brokerId: number; maxMessageBytes: number; inSync?: number };
@@ -114,6 +121,11 @@ export interface Requests {
   /** By the reply, this broker has acted on what the registry says of the topic. */
   syncTopic: {
     request: { topic: string };
+    reply: Record<string, never>;
+  };
+  /** Begins the drain of any broker, or puts it back in service. */
+  setDrain: {
+    request: { brokerId: number; isDraining: boolean };
     reply: Record<string, never>;
   };
   /** Of any broker that is down. Without `acceptsLoss`, it must have been drained. */

@@ -39,6 +39,8 @@ export interface ReplicaNode {
   httpPort: number;
   /** Whether it has ever been in sync. */
   hasJoined: boolean;
+  /** The digest of the password by which other brokers know its present process. */
+  pass?: string;
 }
 
 export interface ReplicaSetNode {
@@ -222,6 +224,7 @@ export const codecs = {
           port,
           httpPort: port,
           hasJoined: z.boolean(),
+          pass: z.string().optional(),
         }),
       ),
     }),

@@ -1,16 +1,7 @@
 import type { Cluster } from '@metaq/common/client';
-import { isDeadLetterTopic, MetaqError } from '@metaq/common/protocol';
+import { DEAD_LETTER_SETTINGS, isDeadLetterTopic, MetaqError } from '@metaq/common/protocol';
 import { paths } from '@metaq/common/registry';
 import { askBroker } from '../first-contact.ts';
-
-/** What brokers give a topic whose name ends in `.dead-letters`, as near as a topic's own settings can say it. */
-const SETTINGS = {
-  numPartitions: '1',
-  deletePolicy: 'delete,365000d',
-  retentionBytes: '1024TiB',
-  acceptPublish: 'true',
-  acceptSubscribe: 'true',
-};
 
 /**
  * Creates a dead-letter topic that brokers would not know for one by its name. A topic that exists is left as it
@@ -24,9 +15,11 @@ export async function createDeadLetterTopic(cluster: Cluster, topic: string): Pr
   for (const { id, registered } of cluster.routes.brokers.values()) {
     if (!registered) continue;
     await askBroker(cluster, id, (connection) =>
-      connection.request('configureTopic', { topic, isNew: true, settings: SETTINGS }).catch((error) => {
-        refusal = error;
-      }),
+      connection
+        .request('configureTopic', { topic, isNew: true, settings: DEAD_LETTER_SETTINGS })
+        .catch((error) => {
+          refusal = error;
+        }),
     );
     await cluster.registry.sync();
     if (await exists()) return;

@@ -58,8 +58,15 @@ export class DeadLetters {
 
   #open(): Promise<Producer> {
     if (this.#isClosed) throw new MetaqError('CLOSED', 'The consumer was closed.');
-    const { zookeeper, sessionTimeoutMs, logger } = this.#settings;
-    this.#producer ??= createProducer({ zookeeper, sessionTimeoutMs, logger }).catch((error) => {
+    const { zookeeper, zookeeperAuth, sessionTimeoutMs, auth, tls, logger } = this.#settings;
+    this.#producer ??= createProducer({
+      zookeeper,
+      zookeeperAuth,
+      sessionTimeoutMs,
+      auth,
+      tls,
+      logger,
+    }).catch((error) => {
       this.#producer = undefined;
       throw error;
     });

@@ -1,6 +1,5 @@
-import { Connection } from '@metaq/common/client';
+import { type BrokerTarget, Connection } from '@metaq/common/client';
 import { backoffMs, type MetaqError, type ReplyOf } from '@metaq/common/protocol';
-import type { Address } from './address.ts';
 
 export interface DialerHost {
   /** The longest wait between two calls, as things stand. */
@@ -23,7 +22,7 @@ export class Dialer {
   /** Why the last call found no leader. */
   lastFailure: MetaqError | undefined;
   hasCalled = false;
-  readonly #address: Address;
+  readonly #address: BrokerTarget;
   readonly #host: DialerHost;
   #calling: Connection | undefined;
   #timer: NodeJS.Timeout | undefined;
@@ -31,7 +30,7 @@ export class Dialer {
   #hasAnswered = false;
   #isClosed = false;
 
-  constructor(address: Address, host: DialerHost) {
+  constructor(address: BrokerTarget, host: DialerHost) {
     this.#address = address;
     this.#host = host;
     this.#call();

@@ -1,5 +1,5 @@
 import { EventEmitter, once } from 'node:events';
-import type { Cluster, Connection, HealthProblem, LinkState } from '@metaq/common/client';
+import type { ClientSettings, Cluster, Connection, HealthProblem, LinkState } from '@metaq/common/client';
 import { type Logger, MetaqError, type ReplyOf } from '@metaq/common/protocol';
 import { type Address, parseAddress } from './address.ts';
 import { Dialer, type DialerHost } from './dialer.ts';
@@ -37,8 +37,8 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
   #isClosed = false;
 
   /** Resolves once a broker has answered, and every address has had a moment to. */
-  static async open(addresses: readonly string[], logger: Logger): Promise<DirectCluster> {
-    const cluster = new DirectCluster(addresses, logger);
+  static async open(addresses: readonly string[], settings: ClientSettings): Promise<DirectCluster> {
+    const cluster = new DirectCluster(addresses, settings);
     const signal = AbortSignal.timeout(OPEN_TIMEOUT_MS);
     while (!cluster.#isReady && !signal.aborted) await once(cluster, 'call', { signal }).catch(() => {});
     if (cluster.#brokers.size > 0) return cluster;
@@ -52,7 +52,7 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
     );
   }
 
-  private constructor(addresses: readonly string[], logger: Logger) {
+  private constructor(addresses: readonly string[], { auth, tls, logger }: ClientSettings) {
     super();
     this.setMaxListeners(0);
     this.#logger = logger;
@@ -67,7 +67,9 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
       onClose: (connection, reason) => this.#onClose(connection, reason),
       onCallEnd: (dialer) => this.#onCallEnd(dialer),
     };
-    this.#dialers = [...new Set(addresses)].map((text) => new Dialer(parseAddress(text) as Address, host));
+    this.#dialers = [...new Set(addresses)].map(
+      (text) => new Dialer({ ...(parseAddress(text) as Address), auth, tls }, host),
+    );
   }
 
   /** Every broker that has ever answered. */

@@ -1,0 +1,35 @@
+/** The two halves of a hello. The password is checked between them. */
+import { MetaqError, type ReplyOf, type RequestOf, WIRE_VERSION } from '@metaq/common/protocol';
+import type { Principal } from '../security/principal.ts';
+import type { Service } from './service.ts';
+
+/** Refuses a peer that means to reach somebody else. It tells nothing that the registry does not. */
+export function checkAddressee({ clusterId, storageId, settings }: Service, hello: RequestOf<'hello'>): void {
+  const { brokerId, replicaId } = settings;
+  if (!hello.versions.includes(WIRE_VERSION)) {
+    throw new MetaqError(
+      'UNSUPPORTED_VERSION',
+      `It speaks protocol version ${WIRE_VERSION}, and this client ${hello.versions.join(' and ')}. Upgrade the older one.`,
+    );
+  }
+  if ((hello.clusterId ?? clusterId) !== clusterId || (hello.brokerId ?? brokerId) !== brokerId)
+    throw belongsTo(`broker ${brokerId} of cluster ${clusterId}`);
+  if ((hello.replicas?.to ?? storageId) !== storageId) throw belongsTo('another replica');
+  if ((hello.replicaId ?? replicaId) !== replicaId) throw belongsTo(`replica ${replicaId}`);
+}
+
+export function welcome(
+  { clusterId, settings, replication }: Service,
+  hello: RequestOf<'hello'>,
+  who: Principal,
+): ReplyOf<'hello'> {
+  if (hello.replicas && !who.isBroker) throw new MetaqError('FORBIDDEN', 'Only brokers may replicate.');
+  if (!hello.replicas && hello.replicaId === undefined) replication.checkLeading();
+  const { brokerId, maxMessageSize: maxMessageBytes } = settings;
+  const inSync = replication.standing?.view.set.inSync.length;
+  return { version: WIRE_VERSION, clusterId, brokerId, maxMessageBytes, inSync };
+}
+
+function belongsTo(owner: string): MetaqError {
+  return new MetaqError('WRONG_BROKER', `That address now belongs to ${owner}.`);
+}

@@ -1,0 +1,92 @@
+import {
+  deadLetterTopicOf,
+  groupOfDeadLetterTopic,
+  MetaqError,
+  matchesPattern,
+  quote,
+} from '@metaq/common/protocol';
+import type { UserSettings } from '../config/index.ts';
+
+export type Rights = Pick<UserSettings, 'publish' | 'subscribe' | 'groups' | 'admin'>;
+
+export const ALL_RIGHTS: Rights = { publish: [], subscribe: [], groups: [], admin: true };
+const NO_RIGHTS: Rights = { ...ALL_RIGHTS, admin: false };
+
+/** Who is asking. It follows reloads, so whoever keeps one asks it anew each time. An admin may do everything. */
+export class Principal {
+  readonly name: string;
+  /** Whether it is another broker of the cluster, or this one. */
+  readonly isBroker: boolean;
+  #rights: Rights;
+
+  constructor(name: string, rights: Rights, isBroker = false) {
+    this.name = name;
+    this.#rights = rights;
+    this.isBroker = isBroker;
+  }
+
+  get isAdmin(): boolean {
+    return this.#rights.admin;
+  }
+
+  /** Whether its user has gone, or has another password. It then has no rights, for good. */
+  get isRevoked(): boolean {
+    return this.#rights === NO_RIGHTS;
+  }
+
+  get hasGroups(): boolean {
+    return this.isAdmin || this.#rights.groups.length > 0;
+  }
+
+  mayPublish(topic: string): boolean {
+    return this.#fits(this.#rights.publish, topic) || this.#ownsDeadLetters(topic);
+  }
+
+  maySubscribe(topic: string): boolean {
+    return this.#fits(this.#rights.subscribe, topic) || this.#ownsDeadLetters(topic);
+  }
+
+  mayUseGroup(group: string): boolean {
+    return this.#fits(this.#rights.groups, group);
+  }
+
+  checkPublish(topic: string): void {
+    if (!this.mayPublish(topic)) throw this.refusal(`publish to the topic ${quote(topic)}`, 'publish');
+  }
+
+  checkSubscribe(topic: string): void {
+    if (!this.maySubscribe(topic)) throw this.refusal(`read the topic ${quote(topic)}`, 'subscribe');
+  }
+
+  checkGroup(group: string): void {
+    if (!this.mayUseGroup(group)) throw this.refusal(`use the group ${quote(group)}`, 'groups');
+  }
+
+  /** `action` completes "may not ...". */
+  checkAdmin(action: string): void {
+    if (!this.isAdmin) throw this.refusal(action, 'admin=true');
+  }
+
+  refusal(action: string, setting: string): MetaqError {
+    const text = `User ${quote(this.name)} may not ${action}. That takes ${setting} in its [user] section of server.ini.`;
+    return new MetaqError('FORBIDDEN', text, { outcome: 'not-written' });
+  }
+
+  grant(rights: Rights): void {
+    this.#rights = rights;
+  }
+
+  revoke(): void {
+    this.#rights = NO_RIGHTS;
+  }
+
+  #fits(patterns: readonly string[], name: string): boolean {
+    return this.#rights.admin || patterns.some((pattern) => matchesPattern(pattern, name));
+  }
+
+  #ownsDeadLetters(topic: string): boolean {
+    const group = groupOfDeadLetterTopic(topic);
+    if (group === undefined) return false;
+    return this.mayUseGroup(group) || this.#rights.groups.some((own) => deadLetterTopicOf(own) === topic);
+  }
+}

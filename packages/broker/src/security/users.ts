@@ -1,0 +1,176 @@
+import { createHmac, randomBytes } from 'node:crypto';
+import { EventEmitter } from 'node:events';
+import { type Credentials, type Logger, MAX_PASSWORD_BYTES, MetaqError, quote } from '@metaq/common/protocol';
+import type { BrokerConfig, UserSettings } from '../config/index.ts';
+import { configError } from '../config/sections.ts';
+import { differences, type PreparedReload, type Reloadable } from '../reload.ts';
+import { CheckQueue } from './check-queue.ts';
+import { readNamedFile } from './named-file.ts';
+import { BROKER_USER, type Passes } from './passes.ts';
+import { decoyHash, fitsHash } from './password-hash.ts';
+import { ALL_RIGHTS, Principal, type Rights } from './principal.ts';
+
+interface Account {
+  principal: Principal;
+  rights: Rights;
+  /** Differs when the password may. */
+  secret: string;
+  hash: string;
+  /** The fingerprint of the password, once that is known. */
+  verified: string | undefined;
+}
+
+const WARNING_INTERVAL_MS = 1000;
+
+/** The [user] sections. `change` follows each reload, when every principal has its new rights. */
+export class Users extends EventEmitter<{ change: [] }> implements Reloadable {
+  readonly covers = ['[user]'];
+  readonly #passes: Passes;
+  readonly #logger: Logger;
+  /** Whoever asks, for as long as there are no users. */
+  readonly #anyone = new Principal('anyone', ALL_RIGHTS, true);
+  readonly #broker = new Principal(BROKER_USER, ALL_RIGHTS, true);
+  readonly #queue = new CheckQueue();
+  /** Apart, so that a slow ZooKeeper holds up no user. */
+  readonly #passQueue = new CheckQueue();
+  /** By fingerprint, so that a crowd with one password costs one check. */
+  readonly #checking = new Map<string, Promise<boolean>>();
+  readonly #key = randomBytes(32);
+  readonly #decoy = decoyHash();
+  #accounts = new Map<string, Account>();
+  #warnedMs = Number.NEGATIVE_INFINITY;
+  #refusals = 0;
+
+  constructor(passes: Passes, logger: Logger) {
+    super();
+    this.setMaxListeners(0);
+    this.#passes = passes;
+    this.#logger = logger;
+  }
+
+  /** If not, everybody may do everything. */
+  get areConfigured(): boolean {
+    return this.#accounts.size > 0;
+  }
+
+  /** The principal, if no slow check is needed to tell. */
+  recognize(credentials: Credentials | undefined): Principal | undefined {
+    if (credentials?.user === BROKER_USER && this.#passes.has(credentials.password)) return this.#broker;
+    if (!this.areConfigured) return this.#anyone;
+    if (!credentials) return undefined;
+    const account = this.#accounts.get(credentials.user);
+    return this.#fingerprintOf(credentials) === account?.verified ? account.principal : undefined;
+  }
+
+  /** Rejects with `UNAUTHENTICATED`, or with `TOO_MANY_LOGINS`. `address` is the peer's, without its port. */
+  async authenticate(credentials: Credentials | undefined, address: string): Promise<Principal> {
+    const principal =
+      this.recognize(credentials) ?? (credentials && (await this.#check(credentials, address)));
+    if (principal) return principal;
+    this.#logRefusal(credentials, address);
+    throw new MetaqError(
+      'UNAUTHENTICATED',
+      credentials
+        ? 'The user name or the password is wrong.'
+        : 'It takes a user name and a password. Set the auth option, or METAQ_USER and METAQ_PASSWORD.',
+      { outcome: 'not-written' },
+    );
+  }
+
+  async prepare({ users, placeOf }: BrokerConfig): Promise<PreparedReload> {
+    if (this.areConfigured && users.size === 0)
+      throw configError(
+        placeOf('user'),
+        'it has no users left, which would let anyone in. That takes a restart.',
+      );
+    const accounts = new Map<string, Account>();
+    for (const [name, settings] of users) accounts.set(name, await this.#accountOf(name, settings, placeOf));
+    return { changes: changesBetween(this.#accounts, accounts), apply: () => this.#apply(accounts) };
+  }
+
+  async #accountOf(
+    user: string,
+    { passwordHash, passwordFile, ...rights }: UserSettings,
+    placeOf: BrokerConfig['placeOf'],
+  ): Promise<Account> {
+    if (user === BROKER_USER)
+      throw configError(
+        placeOf('user', undefined, user),
+        `${user} is the name that brokers go by. Choose another.`,
+      );
+    const place = placeOf('user', 'passwordFile', user);
+    const verified =
+      passwordFile && this.#fingerprintOf({ user, password: await readPassword(passwordFile, place) });
+    const hash = passwordHash ?? this.#decoy;
+    const secret = verified ?? hash;
+    const standing = this.#accounts.get(user);
+    if (standing?.secret === secret) return { ...standing, rights };
+    return { principal: new Principal(user, rights), rights, secret, hash, verified };
+  }
+
+  #apply(accounts: Map<string, Account>): void {
+    for (const [name, { principal }] of this.#accounts)
+      if (accounts.get(name)?.principal !== principal) principal.revoke();
+    for (const { principal, rights } of accounts.values()) principal.grant(rights);
+    if (accounts.size > 0) this.#anyone.revoke();
+    this.#accounts = accounts;
+    this.emit('change');
+  }
+
+  async #check(credentials: Credentials, address: string): Promise<Principal | undefined> {
+    const { user, password } = credentials;
+    if (user === BROKER_USER) {
+      const isBroker = await this.#passQueue.run(address, () => this.#passes.lookUp(password));
+      return isBroker ? this.#broker : undefined;
+    }
+    // A name that is unknown takes as long as one that is known.
+    const hash = this.#accounts.get(user)?.hash ?? this.#decoy;
+    const lane = `${address} ${this.#accounts.has(user) ? user : ''}`;
+    const fingerprint = this.#fingerprintOf(credentials);
+    const key = fingerprint + hash;
+    const checking =
+      this.#checking.get(key) ??
+      this.#queue.run(lane, () => fitsHash(password, hash)).finally(() => this.#checking.delete(key));
+    this.#checking.set(key, checking);
+    const fits = await checking;
+
+    const account = this.#accounts.get(user);
+    if (account && account.hash !== hash)
+      return this.recognize(credentials) ?? this.#check(credentials, address);
+    if (!fits || !account) return undefined;
+    account.verified = fingerprint;
+    return account.principal;
+  }
+
+  /** Keyed, so that neither it nor the time that it takes to compare says anything of the password. */
+  #fingerprintOf({ user, password }: Credentials): string {
+    return createHmac('sha256', this.#key)
+      .update(JSON.stringify([user, password]))
+      .digest('base64');
+  }
+
+  /** An unknown name is not logged: it may be a password in the wrong field. */
+  #logRefusal(credentials: Credentials | undefined, client: string): void {
+    this.#refusals++;
+    if (performance.now() - this.#warnedMs < WARNING_INTERVAL_MS) return;
+    this.#warnedMs = performance.now();
+    const user = credentials && this.#accounts.get(credentials.user)?.principal.name;
+    this.#logger.warn({ client, user, refusalsSinceStart: this.#refusals }, 'Refused a login');
+  }
+}
+
+async function readPassword(file: string, place: string): Promise<string> {
+  const password = (await readNamedFile('passwordFile', file, place)).replace(/\r?\n$/, '');
+  if (password !== '' && Buffer.byteLength(password) <= MAX_PASSWORD_BYTES) return password;
+  throw configError(place, `passwordFile must hold a password of 1 to ${MAX_PASSWORD_BYTES} bytes.`);
+}
+
+function changesBetween(before: Map<string, Account>, after: Map<string, Account>): string[] {
+  const compared = ({ rights, secret }: Account): object => ({ password: secret, ...rights });
+  return [...new Set([...before.keys(), ...after.keys()])].flatMap((name) => {
+    const [old, fresh] = [before.get(name), after.get(name)];
+    const change =
+      old && fresh ? differences(compared(old), compared(fresh)).join(', ') : fresh ? 'added' : 'removed';
+    return change ? [`user ${quote(name)}: ${change}`] : [];
+  });
+}

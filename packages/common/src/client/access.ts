@@ -1,0 +1,79 @@
+/** The options by which a client trusts brokers and is let in. No refusal here repeats a value. */
+import { readFileSync } from 'node:fs';
+import { type ConnectionOptions, createSecureContext } from 'node:tls';
+import {
+  type Credentials,
+  isPlainObject,
+  MAX_NAME_BYTES,
+  MAX_PASSWORD_BYTES,
+  MetaqError,
+  messageOf,
+  quote,
+} from '../protocol/index.ts';
+
+export interface AccessOptions {
+  /** By default `METAQ_USER` and `METAQ_PASSWORD`. */
+  auth?: Credentials;
+  /** By default it is on if `METAQ_TLS_CA` names a file of authorities. Certificates and host names are verified. */
+  tls?: boolean | ConnectionOptions;
+}
+
+export interface BrokerAccess {
+  auth?: Credentials;
+  /** Read anew for each connection. */
+  tls?: ConnectionOptions | false;
+}
+
+export function readAccess(owner: string, { auth, tls }: AccessOptions = {}): BrokerAccess {
+  return { auth: readAuth(owner, auth), tls: readTls(owner, tls) };
+}
+
+function readAuth(owner: string, given: Credentials | undefined): Credentials | undefined {
+  const { METAQ_USER, METAQ_PASSWORD } = process.env;
+  if (given === undefined && !METAQ_USER && !METAQ_PASSWORD) return undefined;
+  const { user, password } =
+    given === undefined ? { user: METAQ_USER, password: METAQ_PASSWORD } : { ...given };
+  if (isText(user, MAX_NAME_BYTES) && isText(password, MAX_PASSWORD_BYTES)) return { user, password };
+  const source = given === undefined ? 'METAQ_USER and METAQ_PASSWORD' : `The option auth of ${owner}`;
+  throw new MetaqError(
+    'INVALID_OPTION',
+    `${source} must hold a user of 1 to ${MAX_NAME_BYTES} bytes and a password of 1 to ${MAX_PASSWORD_BYTES}.`,
+  );
+}
+
+function isText(value: unknown, maxBytes: number): value is string {
+  return typeof value === 'string' && value !== '' && Buffer.byteLength(value) <= maxBytes;
+}
+
+/** The context is made once: a connection would parse the authorities again each time. */
+function readTls(owner: string, given: AccessOptions['tls']): ConnectionOptions | false {
+  const caFile = process.env.METAQ_TLS_CA;
+  if (given === false || (given === undefined && !caFile)) return false;
+  const options = given === undefined || given === true ? {} : given;
+  if (!isPlainObject(options as unknown))
+    throw new MetaqError('INVALID_OPTION', `The option tls of ${owner} must be true, false or an object.`);
+  if (options.secureContext) return options;
+  const ca = options.ca ?? (caFile ? readAuthorities(caFile) : undefined);
+  if (ca !== undefined && ![ca].flat().every((pem) => String(pem).includes('CERTIFICATE-----'))) {
+    const source = options.ca ? `tls.ca of ${owner}` : 'The file that METAQ_TLS_CA names';
+    throw new MetaqError('INVALID_OPTION', `${source} must hold certificates in PEM form.`);
+  }
+  try {
+    return { ...options, secureContext: createSecureContext({ ...options, ca }) };
+  } catch (error) {
+    const why = (error as NodeJS.ErrnoException).code ?? messageOf(error);
+    throw new MetaqError('INVALID_OPTION', `The option tls of ${owner} cannot be used (${why}).`);
+  }
+}
+
+function readAuthorities(file: string): Buffer {
+  try {
+    return readFileSync(file);
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    throw new MetaqError(
+      'INVALID_OPTION',
+      `METAQ_TLS_CA names ${quote(file.slice(0, 200))}, which cannot be read (${code}).`,
+    );
+  }
+}

@@ -1,0 +1,34 @@
+import { connect, isIP, type OnReadOpts, type Socket } from 'node:net';
+import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'node:tls';
+import { hasCode, MetaqError } from '../protocol/index.ts';
+import type { BrokerAccess } from './access.ts';
+
+/** Under TLS, Node sends nothing that is written until it has verified the peer. */
+export function dial(host: string, port: number, tls: BrokerAccess['tls'], onread: OnReadOpts): Socket {
+  if (!tls) return connect({ host, port, onread });
+  const servername = isIP(host) ? undefined : host;
+  return connectTls({ servername, ...tls, host, port, onread } as ConnectionOptions);
+}
+
+/** Tells a failure that is in the settings of either end from one of the network. */
+export function explainLoss(socket: Socket, reason: MetaqError): MetaqError {
+  const { cause } = reason;
+  const failed = (text: string): MetaqError =>
+    new MetaqError('TLS_FAILED', text, { outcome: 'not-written', cause });
+  if (
+    hasCode(cause, 'ERR_SSL_WRONG_VERSION_NUMBER', 'ERR_SSL_PACKET_LENGTH_TOO_LONG') &&
+    !(socket as TLSSocket).authorized
+  )
+    return failed(
+      'it does not speak TLS. Add [tls] to its server.ini, or drop the tls option and METAQ_TLS_CA',
+    );
+  if (hasCode(cause, 'ERR_TLS_CERT_ALTNAME_INVALID'))
+    return failed(
+      `its certificate is for another host (${reason.message.trim()}). Set its hostName to a name in the certificate`,
+    );
+  if (hasCode(cause, String((socket as TLSSocket).authorizationError)))
+    return failed(
+      `its certificate is not trusted (${reason.message}). Check tls.ca or METAQ_TLS_CA, or caFile on a broker`,
+    );
+  return reason;
+}
