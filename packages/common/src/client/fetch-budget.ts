@@ -66,13 +66,15 @@ export class FetchBudget {
   }
 
   /** The caller holds the loan until it releases it. */
-  lend(bytes: number): Loan {
+  lend(bytes: number, onRepaid?: () => void): Loan {
     let holders = 1;
     this.#usedBytes += bytes;
     return {
       retain: () => void holders++,
       release: () => {
-        if (--holders === 0) this.#repay(bytes);
+        if (--holders > 0) return;
+        this.#repay(bytes);
+        onRepaid?.();
       },
     };
   }

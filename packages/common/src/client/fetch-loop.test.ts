@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
 import fc from 'fast-check';
-import { expect, test, vi } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { stampedBatch } from '../../../../test/support/batches.ts';
 import { compressed } from '../../../../test/support/compressed.ts';
 import { KIB } from '../protocol/index.ts';
@@ -86,6 +86,22 @@ test('stalled feeds that hold the whole budget give it back for another, and lat
   expect((await headOf(feeds[1])).endOffset).toBe(1);
   expect(budget.usedBytes).toBeLessThan(KIB);
   expect((await headOf(feeds[0])).endOffset).toBe(1);
+});
+
+test('a backlog is fetched a few replies ahead of its readers, and readers that stand still hold up no other', async () => {
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+  onTestFinished(() => vi.useRealTimers());
+  const { feeds } = rig(Array(12).fill(logOf([1024 * KIB])), 64 * 1024 * KIB);
+  const served = async () => {
+    for (let turn = 0; turn < 10; turn++) await setImmediate();
+    return feeds.flatMap((feed, index) => (feed.isEmpty ? [] : index));
+  };
+  for (const feed of feeds) feed.head();
+  expect(await served()).toEqual([0, 1, 2, 3]);
+  feeds[1].shift();
+  expect(await served()).toEqual([0, 2, 3, 4]);
+  vi.runOnlyPendingTimers();
+  expect(await served()).toEqual([0, 2, 3, 4, 5, 6, 7, 8]);
 });
 
 test('a batch that is damaged on its way is never handed out, and is fetched again', async () => {

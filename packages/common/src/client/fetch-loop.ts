@@ -12,29 +12,30 @@ import {
 import type { Answer, Connection } from './connection.ts';
 import type { Feed, FeedSupply, Stretch } from './feed.ts';
 import type { FetchBudget } from './fetch-budget.ts';
+import { type FetchObserver, ReplyWindow, WINDOW_REPLIES } from './reply-window.ts';
 import { Unpacking } from './unpacking.ts';
 
 const WAIT_MS = 30_000;
-/** The feeds are spread over this many fetches, so that the broker reads one while another travels. */
-const LANES = 4;
-const MAX_FETCHES = 2 * LANES;
+const MAX_POLLS = 4;
 const FIRST_RETRY_MS = 50;
 const MAX_RETRY_MS = 2000;
 /** What a stretch and its views cost beside their bytes. */
 const STRETCH_OVERHEAD_BYTES = 256;
 
 /**
- * Keeps the feeds of one broker's partitions supplied, by long polls.
- * A feed is in at most one at a time, and all have the same tags.
+ * Keeps the feeds of one broker's partitions supplied: those that are behind in turns, and the others by long polls.
+ * A feed is in at most one fetch at a time, and all have the same tags.
  */
 export class FetchLoop implements FeedSupply {
   readonly #connection: () => Connection | undefined;
   readonly #budget: FetchBudget;
   readonly #group: string | undefined;
   readonly #feeds = new Set<Feed>();
-  /** Those that may be hungry, longest unserved first. */
-  readonly #line = new Set<Feed>();
-  #fetches = 0;
+  /** Those that may be hungry, each longest unserved first. */
+  readonly #behind = new Set<Feed>();
+  readonly #caughtUp = new Set<Feed>();
+  readonly #window = new ReplyWindow(() => this.schedule());
+  #polls = 0;
   /** The memory that a stored byte took in the last reply. Compressed batches are asked for in smaller amounts. */
   #expansion = 1;
   #isWaking = false;
@@ -53,12 +54,13 @@ export class FetchLoop implements FeedSupply {
 
   remove(feed: Feed): void {
     if (this.#feeds.delete(feed)) this.#budget.feedCount--;
-    this.#line.delete(feed);
+    this.#behind.delete(feed);
+    this.#caughtUp.delete(feed);
   }
 
   want(feed: Feed): void {
     if (!feed.isHungry || !this.#feeds.has(feed)) return;
-    this.#line.add(feed);
+    (feed.isBehind ? this.#behind : this.#caughtUp).add(feed);
     this.schedule();
   }
 
@@ -75,62 +77,64 @@ export class FetchLoop implements FeedSupply {
   #send(): void {
     const connection = this.#connection();
     if (!connection) return;
-    const laneSize = Math.ceil(this.#feeds.size / LANES);
-    let lane: Feed[] = [];
-    // Those that have caught up bring little each, and all fit in one.
-    let behind = 0;
-    for (const feed of this.#line) {
-      if (feed.isHungry) {
-        if (lane.length === 0 && !this.#makeRoom(connection)) return;
-        lane.push(feed);
-        if (feed.isBehind) behind++;
-      }
-      this.#line.delete(feed);
-      if (behind < laneSize) continue;
-      this.#fetch(connection, lane);
-      lane = [];
-      behind = 0;
+    const { replyBytes, shareBytes } = this.#budget;
+    // No more than a reply has room for. Those that have caught up bring little each, and all fit in one.
+    const feedsPerReply = Math.ceil(Math.min(replyBytes / shareBytes, this.#feeds.size / WINDOW_REPLIES));
+    if (this.#caughtUp.size > 0 && this.#hasRoom()) this.#poll(connection);
+    while (this.#behind.size > 0 && this.#window.hasRoom && this.#hasRoom()) {
+      const feeds = takeHungry(this.#behind, feedsPerReply);
+      if (feeds.length > 0) this.#fetch(connection, feeds, 0, this.#window.enter());
     }
-    if (lane.length > 0) this.#fetch(connection, lane);
   }
 
-  /** Whether another fetch may go now. If not, it sees to it that one soon may. */
-  #makeRoom(connection: Connection): boolean {
-    if (!this.#budget.hasRoom) {
-      this.#budget.demandRoom();
-      return false;
-    }
-    if (this.#fetches < MAX_FETCHES) return true;
-    // Feeds that caught up one by one each wait in a fetch of their own. Called back, they share a few.
-    if (!this.#isWaking) {
-      this.#isWaking = true;
-      const woken = (): void => {
-        this.#isWaking = false;
-        this.schedule();
-      };
-      connection.request('wake', {}).then(woken, woken);
-    }
-    return false;
+  /** If there is none, it sees to it that there soon is. */
+  #hasRoom(): boolean {
+    if (!this.#budget.hasRoom) this.#budget.demandRoom();
+    return this.#budget.hasRoom;
   }
 
-  #fetch(connection: Connection, feeds: Feed[]): void {
+  #poll(connection: Connection): void {
+    // Feeds that caught up one by one each wait in a poll of their own. Called back, they share a few.
+    if (this.#polls === MAX_POLLS) {
+      this.#callBack(connection);
+      return;
+    }
+    const feeds = takeHungry(this.#caughtUp, this.#caughtUp.size);
+    if (feeds.length === 0) return;
+    this.#polls++;
+    // Only a reply shows that an error has passed, so a feed that has one does not wait for messages.
+    const waitMs = feeds.some((feed) => feed.error) ? 0 : WAIT_MS;
+    this.#fetch(connection, feeds, waitMs, { onEnd: () => this.#polls-- });
+  }
+
+  #callBack(connection: Connection): void {
+    if (this.#isWaking) return;
+    this.#isWaking = true;
+    const woken = (): void => {
+      this.#isWaking = false;
+      this.schedule();
+    };
+    connection.request('wake', {}).then(woken, woken);
+  }
+
+  #fetch(connection: Connection, feeds: Feed[], waitMs: number, { onEnd, onRead }: FetchObserver): void {
     const request: FetchRequest = {
       group: this.#group,
       tags: feeds[0]?.source.tags,
       partitions: feeds.map(({ source, fetchOffset }) => [source.topicId, source.index, fetchOffset]),
       maxBytes: Math.ceil(this.#budget.replyBytes / this.#expansion),
       partitionMaxBytes: Math.ceil(this.#budget.shareBytes / this.#expansion),
-      // Only a reply shows that an error has passed, so a feed that has one does not wait for messages.
-      waitMs: feeds.some((feed) => feed.error) ? 0 : WAIT_MS,
+      waitMs,
     };
     for (const feed of feeds) feed.awaited = request;
-    this.#fetches++;
     const settle = (outcome: Answer<'fetch'> | MetaqError): void => {
-      this.#fetches--;
+      onEnd();
       const waiting = feeds.map((feed) => (feed.awaited === request ? feed : undefined));
       for (const feed of waiting) if (feed) feed.awaited = undefined;
-      if (outcome instanceof MetaqError) this.#refuse(waiting, outcome);
-      else this.#distribute(waiting, outcome);
+      if (outcome instanceof MetaqError) {
+        this.#refuse(waiting, outcome);
+        onRead?.();
+      } else this.#distribute(waiting, outcome, onRead);
     };
     connection.request('fetch', request).then(settle, settle);
   }
@@ -144,8 +148,7 @@ export class FetchLoop implements FeedSupply {
     this.schedule();
   }
 
-  #distribute(feeds: (Feed | undefined)[], { reply, body }: Answer<'fetch'>): void {
-    const served: Feed[] = [];
+  #distribute(feeds: (Feed | undefined)[], { reply, body }: Answer<'fetch'>, onRead?: () => void): void {
     const refilled: Feed[] = [];
     if (body.length * this.#expansion < this.#budget.replyBytes / 2)
       for (const feed of feeds) if (feed) feed.isBehind = false;
@@ -153,11 +156,10 @@ export class FetchLoop implements FeedSupply {
     const parts = this.#split(feeds, reply.partitions, body, unpacking);
     this.#expansion = unpacking.expansion ?? this.#expansion;
     const overhead = parts.reduce((sum, part) => sum + part.stretches.length * STRETCH_OVERHEAD_BYTES, 0);
-    const loan = this.#budget.lend(body.length + unpacking.bytes + overhead);
+    const loan = this.#budget.lend(body.length + unpacking.bytes + overhead, onRead);
     for (const { feed, stretches, bytes } of parts) {
       if (feed.isEmpty) refilled.push(feed);
       feed.receive(stretches, bytes + stretches.length * STRETCH_OVERHEAD_BYTES, loan);
-      served.push(feed);
     }
     loan.release();
 
@@ -168,7 +170,8 @@ export class FetchLoop implements FeedSupply {
       this.want(feed);
     }
     // To the back of the line, behind those for which this reply had no room.
-    for (const feed of served) if (this.#line.delete(feed)) this.#line.add(feed);
+    for (const { feed } of parts)
+      if (this.#behind.delete(feed) || this.#caughtUp.delete(feed)) this.want(feed);
     this.#send();
     // After the next fetch has been written, so that the broker works while the handlers do.
     process.nextTick(() => {
@@ -214,6 +217,16 @@ export class FetchLoop implements FeedSupply {
     feed.awaited = timer;
     feed.fail(error);
   }
+}
+
+/** Takes up to `count` hungry feeds from the front of `line`, and drops the others that it meets. */
+function takeHungry(line: Set<Feed>, count: number): Feed[] {
+  const feeds: Feed[] = [];
+  for (const feed of line) {
+    line.delete(feed);
+    if (feed.isHungry && feeds.push(feed) === count) break;
+  }
+  return feeds;
 }
 
 interface Part {

@@ -1,0 +1,42 @@
+/** A few let the broker read one while another travels. More would age in memory until a full garbage collection. */
+export const WINDOW_REPLIES = 4;
+/** A reply that takes longer than this to read leaves the window, so that slow handlers hold up no other feed. */
+const PATIENCE_MS = 25;
+
+/** What a fetch tells whoever made room for it. */
+export interface FetchObserver {
+  /** It has a reply, or has failed. */
+  onEnd(): void;
+  /** Nothing that it brought is held any more. */
+  onRead?(): void;
+}
+
+/** Paces the fetches of a backlog by its readers: each has a place from its request until its reply has been read. */
+export class ReplyWindow {
+  readonly #places = new Set<FetchObserver>();
+  readonly #onRoom: () => void;
+
+  constructor(onRoom: () => void) {
+    this.#onRoom = onRoom;
+  }
+
+  get hasRoom(): boolean {
+    return this.#places.size < WINDOW_REPLIES;
+  }
+
+  enter(): FetchObserver {
+    let patience: NodeJS.Timeout | undefined;
+    const leave = (): void => {
+      clearTimeout(patience);
+      if (this.#places.delete(place)) this.#onRoom();
+    };
+    const place: FetchObserver = {
+      onEnd() {
+        patience = setTimeout(leave, PATIENCE_MS).unref();
+      },
+      onRead: leave,
+    };
+    this.#places.add(place);
+    return place;
+  }
+}
