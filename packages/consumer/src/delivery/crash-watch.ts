@@ -1,7 +1,8 @@
-import { posix } from 'node:path';
 import { type Logger, messageOf } from '@metaq/common/protocol';
-import { type AttemptsNode, codecs, isRefused, readNode, type Session } from '@metaq/common/registry';
+import { type AttemptsNode, codecs, readNode } from '@metaq/common/registry';
+import type { Claim } from '../ownership.ts';
 import type { Errand } from './errand.ts';
+import type { NoteWriter } from './note-writer.ts';
 
 /** After one death, progress is recorded every so many messages. After two, that many go one at a time. */
 export const STRETCH_MESSAGES = 1000;
@@ -25,7 +26,7 @@ export interface CrashWatchHost {
  */
 export class CrashWatch {
   readonly loaded: Promise<void>;
-  readonly #session: Session;
+  readonly #writer: NoteWriter;
   readonly #path: string;
   readonly #host: CrashWatchHost;
   readonly #startOffset: number;
@@ -39,12 +40,13 @@ export class CrashWatch {
   #hasNoted = false;
   #watchTimer: NodeJS.Timeout | undefined;
 
-  constructor(session: Session, path: string, startOffset: number, host: CrashWatchHost) {
-    this.#session = session;
+  constructor(writer: NoteWriter, path: string, { epoch, finishedOffset }: Claim, host: CrashWatchHost) {
+    this.#writer = writer;
     this.#path = path;
-    this.#startOffset = startOffset;
+    this.#startOffset = finishedOffset;
     this.#host = host;
-    this.loaded = this.#load().catch((error) => this.#report(error));
+    // A partition's first owner has nothing to inherit.
+    this.loaded = epoch === 0 ? Promise.resolve() : this.#load().catch((error) => this.#report(error));
   }
 
   get isCalm(): boolean {
@@ -117,12 +119,13 @@ export class CrashWatch {
   close(oldest: Errand | undefined): void {
     clearTimeout(this.#watchTimer);
     if (!this.#hasNoted) return;
-    if (oldest?.failures && !oldest.redriven) void this.#note({ ...attemptsOf(oldest, 0), pace: 'left' });
-    else this.#session.remove(this.#path).catch((error) => this.#report(error));
+    if (oldest?.failures && !oldest.redriven)
+      void this.#note({ ...attemptsOf(oldest, 0), pace: 'left' }, 'writeNow');
+    else this.#writer.session.remove(this.#path).catch((error) => this.#report(error));
   }
 
   async #load(): Promise<void> {
-    const node = (await readNode(this.#session, this.#path, codecs.attempts))?.value;
+    const node = (await readNode(this.#writer.session, this.#path, codecs.attempts))?.value;
     const offset = this.#startOffset;
     this.#hasNode = node !== undefined;
     if (!node || this.isCalm) return;
@@ -133,16 +136,13 @@ export class CrashWatch {
     if (node.attempts) this.#inherited = node;
   }
 
-  async #note(node: AttemptsNode): Promise<void> {
-    const session = this.#session;
-    const data = codecs.attempts.encode(node);
+  async #note(node: AttemptsNode, send: 'write' | 'writeNow' = 'write'): Promise<void> {
     this.#hasNoted = true;
     try {
-      if (this.#hasNode) return void (await session.write(this.#path, data));
-      await session.create(this.#path, data).catch(async (error) => {
-        if (isRefused(error, 'node-exists')) return session.write(this.#path, data);
-        await session.ensure(posix.dirname(this.#path));
-        return session.create(this.#path, data);
+      await this.#writer[send]({
+        path: this.#path,
+        data: codecs.attempts.encode(node),
+        hasNode: this.#hasNode,
       });
       this.#hasNode = true;
     } catch (error) {

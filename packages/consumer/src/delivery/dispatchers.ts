@@ -10,6 +10,7 @@ import { Dispatcher } from './dispatcher.ts';
 import type { Job } from './handler.ts';
 import { HandlerMark } from './handler-mark.ts';
 import type { Legacy } from './intake.ts';
+import { NoteWriter } from './note-writer.ts';
 import type { DeliverySettings } from './options.ts';
 import type { PartitionReader } from './partition-reader.ts';
 import { Redrive } from './redrive.ts';
@@ -27,6 +28,7 @@ export class Dispatchers {
   readonly #deadLetters: DeadLetters;
   readonly #redrives: Redrives;
   readonly #watchHost: CrashWatchHost;
+  #noteWriter: NoteWriter | undefined;
   #standIsFree: Promise<void> = Promise.resolve();
 
   /** `commit` commits all of the consumer's finished work. */
@@ -61,7 +63,8 @@ export class Dispatchers {
     const { session } = this.#cluster.registry;
     if (group === undefined || !session) return undefined;
     const names = [group, claim.topic, claim.partition] as const;
-    const watch = new CrashWatch(session, paths.attempts(...names), claim.finishedOffset, this.#watchHost);
+    if (this.#noteWriter?.session !== session) this.#noteWriter = new NoteWriter(session);
+    const watch = new CrashWatch(this.#noteWriter, paths.attempts(...names), claim, this.#watchHost);
     const redrive = new Redrive(claim, session, paths.redriven(...names), {
       group,
       fetcher,
