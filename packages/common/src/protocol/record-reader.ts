@@ -9,18 +9,14 @@ import {
   RECORD_FLAGS,
   RECORD_NUMBER,
   STRING_VALUE,
+  uint16At,
+  uint32At,
   VALUE_KIND_MASK,
 } from './record.ts';
 import { unpackValue } from './values.ts';
 
 export function recordEnd(records: Buffer, position: number): number {
-  // Every message passes here, so it spares itself the argument checks of readUInt32LE.
-  const length =
-    (records[position] as number) |
-    ((records[position + 1] as number) << 8) |
-    ((records[position + 2] as number) << 16) |
-    ((records[position + 3] as number) << 24);
-  return position + length;
+  return position + uint32At(records, position);
 }
 
 export function hasBytesValue(records: Buffer, position: number): boolean {
@@ -28,7 +24,7 @@ export function hasBytesValue(records: Buffer, position: number): boolean {
 }
 
 export function readRecordNumber(records: Buffer, position: number): number {
-  return records.readUInt32LE(position + RECORD_NUMBER);
+  return uint32At(records, position + RECORD_NUMBER);
 }
 
 export function readRecordText(
@@ -42,14 +38,17 @@ export function readRecordText(
 
 export function readRecordHeaders(records: Buffer, position: number): Record<string, string> {
   if (!(flagsOf(records, position) & HAS_HEADERS)) return {};
-  const start = fieldPosition(records, position, HAS_HEADERS);
-  const end = start + 4 + records.readUInt32LE(start);
+  return headersAt(records, fieldPosition(records, position, HAS_HEADERS));
+}
+
+function headersAt(records: Buffer, start: number): Record<string, string> {
+  const end = start + 4 + uint32At(records, start);
   const headers: Record<string, string> = {};
   for (let at = start + 4, place = 0; at < end; place += 2) {
     const name = repeatedTextAt(records, at, place);
-    at += 2 + lengthAt(records, at);
+    at += 2 + uint16At(records, at);
     const value = repeatedTextAt(records, at, place + 1);
-    at += 2 + lengthAt(records, at);
+    at += 2 + uint16At(records, at);
     // Assigning that one name would set the prototype instead.
     if (name !== '__proto__') headers[name] = value;
     else
@@ -78,12 +77,24 @@ function flagsOf(records: Buffer, position: number): number {
   return records[position + RECORD_FLAGS] as number;
 }
 
-function lengthAt(records: Buffer, position: number): number {
-  return (records[position] as number) | ((records[position + 1] as number) << 8);
-}
+/** Up to this length, a loop over ASCII text costs less than a call into Node. */
+const SHORT_TEXT = 24;
+const codesByLength = Array.from({ length: SHORT_TEXT + 1 }, (_, length) => Array.from({ length }, () => 0));
 
 function textAt(records: Buffer, position: number): string {
-  return records.toString('utf8', position + 2, position + 2 + lengthAt(records, position));
+  const length = uint16At(records, position);
+  const start = position + 2;
+  if (length <= SHORT_TEXT) {
+    const codes = codesByLength[length] as number[];
+    let bits = 0;
+    for (let index = 0; index < length; index++) {
+      const code = records[start + index] as number;
+      codes[index] = code;
+      bits |= code;
+    }
+    if (bits < 0x80) return String.fromCharCode(...codes);
+  }
+  return records.toString('utf8', start, start + length);
 }
 
 const MAX_REPEATED_LENGTH = 64;
@@ -92,7 +103,7 @@ const lastTexts: string[] = Array(32).fill('');
 
 /** Most messages repeat the last one's header names, and many its values. Comparing costs less than decoding. */
 function repeatedTextAt(records: Buffer, position: number, place: number): string {
-  const length = lengthAt(records, position);
+  const length = uint16At(records, position);
   if (length > MAX_REPEATED_LENGTH || place >= lastTexts.length) return textAt(records, position);
   const last = lastTexts[place] as string;
   let same = 0;

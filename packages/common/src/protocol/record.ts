@@ -41,9 +41,18 @@ export function messageId(producerId: number, number: number): string {
 export function fieldPosition(records: Buffer, position: number, field = HAS_HEADERS << 1): number {
   const before = (records[position + RECORD_FLAGS] as number) & (field - 1);
   let at = position + RECORD_FIELDS;
-  if (before & HAS_KEY) at += 2 + records.readUInt16LE(at);
-  if (before & HAS_TAG) at += 2 + records.readUInt16LE(at);
-  if (before & HAS_ID) at += 2 + records.readUInt16LE(at);
-  if (before & HAS_HEADERS) at += 4 + records.readUInt32LE(at);
+  if (before & HAS_KEY) at += 2 + uint16At(records, at);
+  if (before & HAS_TAG) at += 2 + uint16At(records, at);
+  if (before & HAS_ID) at += 2 + uint16At(records, at);
+  if (before & HAS_HEADERS) at += 4 + uint32At(records, at);
   return at;
+}
+
+// Every message passes here, so these spare themselves the argument checks of Buffer's own.
+export function uint16At(records: Buffer, position: number): number {
+  return (records[position] as number) | ((records[position + 1] as number) << 8);
+}
+
+export function uint32At(records: Buffer, position: number): number {
+  return (uint16At(records, position) | (uint16At(records, position + 2) << 16)) >>> 0;
 }
