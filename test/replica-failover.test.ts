@@ -79,6 +79,23 @@ describe.concurrent('a replica set', { timeout: 120_000 }, () => {
     await verify();
   });
 
+  test('replaces a leader that keeps ZooKeeper and has lost everyone else', async (context) => {
+    const { wired, flows, verify, standing, allInSync } = await replicaScene(context, 3);
+    await flows();
+    const leader = await wired.leader();
+    const links = [leader.clientLink, ...leader.linksWith(...leader.peers)];
+    for (const link of links) link.blackHole();
+    await until(async () => expect((await standing()).leader).not.toBe(leader.replicaId));
+    await flows();
+
+    for (const link of links) {
+      link.cut();
+      link.heal();
+    }
+    await allInSync();
+    await verify();
+  });
+
   test('goes through a rolling restart with no failed send, no rebalance and no warning', async (context) => {
     const { set, flows, verify, join, judge } = await replicaScene(context, 3, { zookeeper: {} });
     await flows();

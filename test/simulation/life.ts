@@ -76,6 +76,7 @@ export class Life {
   receive(from: string, message: Message) {
     if (!this.knows(from)) return;
     if (message.type === 'stale') this.#sim.count('old epochs refused');
+    if (message.type === 'orphaned') this.#sim.count('leaders missed by a follower');
     this.replica.onMessage(from, message);
   }
 

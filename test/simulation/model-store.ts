@@ -76,6 +76,10 @@ export class ModelStore implements Logs {
     });
   }
 
+  liftFloor(log: ModelLog) {
+    log.floorOffset = 0;
+  }
+
   patch(log: ModelLog, hole: Hole, entries: readonly Entry[], done: (hasHelped: boolean) => void) {
     this.#life.after(this.#delayMs(), () => {
       const hasHelped = log.patch(hole, entries);

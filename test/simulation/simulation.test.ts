@@ -10,6 +10,7 @@ const HARD_CASES = [
   ...['known holes', 'latent holes', 'tails lost', 'wipes', 'rollbacks', 'repairs', 'gaps told to a reader'],
   ...['joins', 'shrinks', 'batches adopted', 'truncations', 'copies past retention', 'topics opened'],
   ...['nodes taken from a live session', 'appends by a deposed leader', 'old epochs refused'],
+  'leaders missed by a follower',
 ];
 
 test('a replica set keeps its promises through 500 seeded runs, which reach every hard case', async () => {

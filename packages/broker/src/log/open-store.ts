@@ -162,6 +162,14 @@ export class OpenStore {
     );
   }
 
+  /** The end notes and the checkpoint both hold the floor, and a recovery would take either for a lost tail. */
+  liftFloor(log: PartitionLog): void {
+    if (log.floorOffset === 0) return;
+    log.floorOffset = 0;
+    this.#notes.note(log);
+    void this.#commit.checkpoint();
+  }
+
   /** Resolves to whether the hole has changed. */
   patch(log: PartitionLog, hole: Hole, batches: readonly Batch[]): Promise<boolean> {
     return this.#maintain(() => patchHole(log, hole, batches));

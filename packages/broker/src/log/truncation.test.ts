@@ -72,3 +72,18 @@ test('after a cut, a retry of a kept batch is a duplicate and one of a dropped b
   ]).toEqual([0, 2, 3]);
   await rig.store.close();
 });
+
+test('a floor that has been lifted does not come back as a lost tail', async () => {
+  const disk = new TestDisk();
+  const { store, log, append } = await openRig(disk);
+  log().floorOffset = 2 ** 46;
+  await append(0, ['copied']);
+  await store.current.retain(log(), { action: 'delete', ageMs: 0 });
+  store.current.liftFloor(log());
+  await store.close();
+
+  const after = await openRig(disk);
+  expect(after.log()).toMatchObject({ endOffset: 1, floorOffset: 0 });
+  expect(after.logged).toEqual([]);
+  await after.store.close();
+});

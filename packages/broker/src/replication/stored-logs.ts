@@ -49,6 +49,10 @@ export class StoredLogs implements Logs {
     this.#enqueue(() => this.#store.truncate(cuts));
   }
 
+  liftFloor(log: PartitionLog): void {
+    this.#store.liftFloor(log);
+  }
+
   patch(log: PartitionLog, hole: Hole, batches: readonly Batch[], done: (hasHelped: boolean) => void): void {
     const copies = batches.map(({ bytes }) => new Batch(Buffer.from(bytes)));
     this.#store.patch(log, hole, copies).then(done).catch(this.#onFailure);

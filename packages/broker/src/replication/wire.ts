@@ -36,6 +36,7 @@ const schema = z.discriminatedUnion('type', [
   z.object({ type: z.literal('batches'), id: z.string(), chunks: places, logs }),
   z.object({ type: z.literal('stale'), epoch: count }),
   z.object({ type: z.literal('leaving') }),
+  z.object({ type: z.literal('orphaned'), epoch: count }),
 ]);
 
 export function encodeMessage(message: Message): { fields: unknown; body: Buffer[]; release?: () => void } {

@@ -126,7 +126,7 @@ export class Leader {
       this.#starts.set(log, log.endOffset);
       // What a whole in-sync replica lacks too was never committed. Otherwise those offsets may have been read.
       if (log.endOffset >= log.floorOffset) continue;
-      if (hasWholeWitness) log.floorOffset = 0;
+      if (hasWholeWitness) world.logs.liftFloor(log);
       else world.logs.append(log, world.logs.gap(log, log.endOffset, log.floorOffset, this.epoch));
     }
     for (const feed of this.#feeds.values()) {

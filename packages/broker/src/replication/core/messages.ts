@@ -84,4 +84,11 @@ export interface Leaving {
   type: 'leaving';
 }
 
-export type Message = Probe | Report | Prepare | Append | Ack | Reset | Read | Batches | Stale | Leaving;
+/** The sender has not heard from the leader of this epoch for a session timeout. */
+export interface Orphaned {
+  type: 'orphaned';
+  epoch: number;
+}
+
+export type Message =
+  Probe | Report | Prepare | Append | Ack | Reset | Read | Batches | Stale | Leaving | Orphaned;

@@ -2,6 +2,7 @@ import { Follower } from './follower.ts';
 import { summarize } from './history.ts';
 import { Leader } from './leader.ts';
 import type { Message, Probe, Read } from './messages.ts';
+import { Orphans } from './orphans.ts';
 import { Repairs } from './repairs.ts';
 import { SetState } from './set-state.ts';
 import type { Holder, ReplicaLog, ReplicaName, SetView, World } from './world.ts';
@@ -17,6 +18,7 @@ export class Replica {
   readonly #world: World;
   readonly #state: SetState;
   readonly #repairs: Repairs;
+  readonly #orphans: Orphans;
   /** The highest that it has heard of. It takes nothing from a leader of a lower one. */
   #epoch: number;
   /** The epoch that it has asked ZooKeeper for. */
@@ -33,6 +35,7 @@ export class Replica {
     this.#world = world;
     this.#state = new SetState(world, view, holder, () => this.#step());
     this.#repairs = new Repairs(this.#state);
+    this.#orphans = new Orphans(this.#state);
     this.#epoch = Math.max(world.settings.knownEpoch, view.set.epoch);
   }
 
@@ -76,6 +79,7 @@ export class Replica {
     if (this.#isStopped) return;
     this.#state.tick();
     this.#leader?.tick();
+    this.#orphans.tick();
     this.#step();
   }
 
@@ -90,7 +94,7 @@ export class Replica {
     this.#step();
   }
 
-  /** Its port answers again. Followers send each other nothing, so only this tells one that another is back. */
+  /** Its port answers again. Followers seldom send each other anything, so only this tells one that another is back. */
   onGreeted(peer: ReplicaName): void {
     this.#state.hear(peer);
   }
@@ -129,6 +133,9 @@ export class Replica {
         break;
       case 'leaving':
         this.#state.markGone(from);
+        break;
+      case 'orphaned':
+        this.#orphans.onOrphaned(from, message);
         break;
       default:
         if (message.type === 'batches') this.#repairs.onBatches(message);
@@ -170,7 +177,8 @@ export class Replica {
     return (
       state.holder === 'nobody' ||
       leader === name ||
-      (this.#follower?.leader === leader && state.isGone(leader))
+      (this.#follower?.leader === leader && state.isGone(leader)) ||
+      this.#orphans.areEnough
     );
   }
 
@@ -226,7 +234,8 @@ export class Replica {
     if (this.#hasCaughtUp) return;
     this.#hasCaughtUp = true;
     // Whatever it lost and has not got back, the leader lacks too: that was never committed.
-    for (const log of this.#world.logs.all()) log.floorOffset = 0;
+    const { logs } = this.#world;
+    for (const log of logs.all()) logs.liftFloor(log);
     this.#world.onStatus();
   }
 

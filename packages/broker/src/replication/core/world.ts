@@ -29,7 +29,7 @@ export interface ReplicaLog {
   /** Every in-sync replica has synced what lies below. Only a leader moves it. */
   committedEnd: number;
   /** The log has reached this far before. If it ends lower now, its tail was lost. */
-  floorOffset: number;
+  readonly floorOffset: number;
 }
 
 export interface Chunk {
@@ -54,6 +54,8 @@ export interface Logs {
   host(catalog: unknown): void;
   /** Cuts each log back to end at its offset. */
   truncate(cuts: readonly Wanted[]): void;
+  /** Forgets how far the log has reached before. After a crash it may remember again. */
+  liftFloor(log: ReplicaLog): void;
   /** Writes entries over a hole, which then shrinks or goes. `done` hears whether they were of any use. */
   patch(log: ReplicaLog, hole: Hole, entries: readonly Entry[], done: (hasHelped: boolean) => void): void;
   /** Reads a message's worth, in the order given. It stops at a hole, and gives a gap for what retention took. */
