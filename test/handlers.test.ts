@@ -482,6 +482,29 @@ describe.concurrent('redrive', () => {
     expect(scene.handled().slice(20)).toEqual(scene.handled().slice(0, 20));
     expect(await scene.offset()).toBe(20);
   });
+
+  test('one that is cancelled stops, and the next takes up the rest', async (context) => {
+    const scene = await sceneOf(context);
+    const command = (...flags) =>
+      startCommand(['groups', 'redrive', scene.topic, '--zookeeper', cluster.zookeeper, ...flags]).ended;
+    await scene.send(20);
+    const redriven = [];
+    await scene.join({}, async ({ offset }, { isRedriven }) => {
+      if (!isRedriven) return offset < 20 && refuse();
+      redriven.push(offset);
+      if (offset !== 5) return;
+      expect((await command('--cancel')).stdout).toContain('Stopped the redrive in 1 partition');
+      await scene.send(1);
+    });
+    await scene.committed(20);
+    await scene.redrive();
+    await scene.committed(21);
+    expect(redriven).toEqual([0, 1, 2, 3, 4, 5]);
+
+    await until(async () => expect(await scene.redrive({})).toMatchObject({ letters: 14, pending: 0 }));
+    await scene.redrive();
+    await until(() => expect(redriven).toEqual([...Array(20).keys()]));
+  });
 });
 
 describe.concurrent('steering', () => {

@@ -1,10 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import {
-  A_FLAG,
   type ClientOptions,
   type CloseOptions,
   Cluster,
-  checkOptions,
   type Health,
   healthOf,
   readClientOptions,
@@ -32,6 +30,7 @@ import {
 } from './group-changes.ts';
 import { describeGroup, type GroupDescription, type GroupInfo, listGroups } from './groups.ts';
 import { type RedriveOptions, type RedriveResult, redriveGroup } from './redrive.ts';
+import { cancelRedrive, type RedriveCancellation } from './redrive-cancellation.ts';
 import { type BrokerSurvey, type SurveyedGroup, surveyBrokers, surveyGroups } from './survey.ts';
 import {
   configureTopic,
@@ -133,9 +132,13 @@ export class Admin implements AsyncDisposable {
   }
 
   /** Has a group's members deliver its dead letters again, each one once. No other group sees them. */
-  async redriveGroup(group: string, options?: RedriveOptions): Promise<RedriveResult> {
-    checkOptions<RedriveOptions>('redriveGroup', options, { execute: A_FLAG });
-    return this.#call((cluster) => redriveGroup(cluster, group, options?.execute ?? false));
+  redriveGroup(group: string, options?: RedriveOptions): Promise<RedriveResult> {
+    return this.#call((cluster) => redriveGroup(cluster, group, options));
+  }
+
+  /** Stops a redrive after the letters that handlers have in hand. The others stay, for the next one. */
+  cancelRedrive(group: string): Promise<RedriveCancellation> {
+    return this.#call((cluster) => cancelRedrive(cluster, group));
   }
 
   /** Moves a group's offsets. None of its members may be reading those topics. */

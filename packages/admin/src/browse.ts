@@ -1,4 +1,4 @@
-import { A_STRING, type Cluster, checkOptions, wholeNumber } from '@metaq/common/client';
+import { A_FUNCTION, A_STRING, type Cluster, checkOptions, wholeNumber } from '@metaq/common/client';
 import {
   type Batch,
   fromWireError,
@@ -51,7 +51,7 @@ export async function browse(cluster: Cluster, topic: string, options?: BrowseOp
     from: A_POINT,
     key: { expected: 'a string', accepts: (key) => typeof key === 'string' },
     limit: wholeNumber(1, 1000),
-    onProgress: { expected: 'a function', accepts: (listener) => typeof listener === 'function' },
+    onProgress: A_FUNCTION,
   });
   const { partition, from = 'earliest', key, limit = 20, onProgress } = options ?? {};
   const places = chosen(placesOf(await readTopic(cluster.registry, topic)), topic, partition);

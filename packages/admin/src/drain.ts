@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
-import { A_FLAG, type Cluster, checkOptions, type OptionRules } from '@metaq/common/client';
+import { A_FLAG, A_FUNCTION, type Cluster, checkOptions, type OptionRules } from '@metaq/common/client';
 import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
 import { codecs, type DrainNode, paths, readNode, type Tree } from '@metaq/common/registry';
 import { askAnyLeader } from './ask.ts';
@@ -24,7 +24,7 @@ export interface DrainOptions {
 
 const RULES: OptionRules<DrainOptions> = {
   wait: A_FLAG,
-  onProgress: { expected: 'a function', accepts: (value) => typeof value === 'function' },
+  onProgress: A_FUNCTION,
   signal: { expected: 'an AbortSignal', accepts: (value) => value instanceof AbortSignal },
 };
 

@@ -1,4 +1,4 @@
-import { type Cluster, Fetcher, type Stretch } from '@metaq/common/client';
+import { A_FLAG, A_FUNCTION, type Cluster, checkOptions, Fetcher, type Stretch } from '@metaq/common/client';
 import {
   type LetterOrigin,
   MetaqError,
@@ -16,6 +16,8 @@ import { checkGroup, type PartitionPlace, placesOf } from './nodes.ts';
 export interface RedriveOptions {
   /** Without it, nothing changes. */
   execute?: boolean;
+  /** Hears how many of the stored letters have been looked at. */
+  onProgress?: (searched: number, total: number) => void;
 }
 
 /** The dead letters that came from one partition. */
@@ -42,6 +44,12 @@ interface Tally extends RedrivePartition {
   wanted: Map<string, RedriveRun>;
 }
 
+interface LetterLog {
+  topic: string;
+  place: PartitionPlace;
+  state: LogState;
+}
+
 const SCAN_BUFFER_BYTES = 16 * MIB;
 const SCAN_PATIENCE_MS = 10_000;
 
@@ -52,28 +60,25 @@ const SCAN_PATIENCE_MS = 10_000;
 export async function redriveGroup(
   cluster: Cluster,
   group: string,
-  execute: boolean,
+  options?: RedriveOptions,
 ): Promise<RedriveResult> {
+  checkOptions<RedriveOptions>('redriveGroup', options, { execute: A_FLAG, onProgress: A_FUNCTION });
+  const { execute = false, onProgress } = options ?? {};
   const { registry } = cluster;
   await checkGroup(registry, group);
+  const logs = await letterLogs(cluster, group);
+  const stored = logs.reduce((sum, { state }) => sum + state.endOffset - state.startOffset, 0);
+  let searched = 0;
   const tallies = new Map<string, Tally>();
-  for (const topic of await registry.children(paths.deadLetterTopics(group))) {
-    const node = await readNode(registry, paths.topic(topic), codecs.topic);
-    for (const [place, state] of await describeLogs(cluster, node ? placesOf(node.value) : [])) {
-      if (typeof state === 'string') throw unreadable(topic, place, state);
-      for await (const [offset, origin] of lettersIn(cluster, topic, place, state)) {
-        if (origin.group !== group) continue;
-        const key = `${origin.partition}/${origin.topic}`;
-        const tally = tallies.get(key) ?? (await openTally(cluster, origin));
-        tallies.set(key, tally);
-        count(tally, {
-          topic,
-          topicId: place.topicId,
-          partition: place.partition,
-          start: offset,
-          end: offset + 1,
-        });
-      }
+  for (const { topic, place, state } of logs) {
+    const { topicId, partition } = place;
+    for await (const [offset, origin] of lettersIn(cluster, topic, place, state)) {
+      onProgress?.(++searched, stored);
+      if (origin.group !== group) continue;
+      const key = `${origin.partition}/${origin.topic}`;
+      const tally = tallies.get(key) ?? (await openTally(cluster, origin));
+      tallies.set(key, tally);
+      count(tally, { topic, topicId, partition, start: offset, end: offset + 1 });
     }
   }
   const due = [...tallies.values()].filter(({ letters, pending }) => letters + pending > 0);
@@ -86,6 +91,19 @@ export async function redriveGroup(
     pending,
   }));
   return { group, executed: execute, letters: total('letters'), pending: total('pending'), partitions };
+}
+
+async function letterLogs(cluster: Cluster, group: string): Promise<LetterLog[]> {
+  const { registry } = cluster;
+  const logs: LetterLog[] = [];
+  for (const topic of await registry.children(paths.deadLetterTopics(group))) {
+    const node = await readNode(registry, paths.topic(topic), codecs.topic);
+    for (const [place, state] of await describeLogs(cluster, node ? placesOf(node.value) : [])) {
+      if (typeof state === 'string') throw unreadable(topic, place, state);
+      logs.push({ topic, place, state });
+    }
+  }
+  return logs;
 }
 
 async function openTally({ registry }: Cluster, { group, topic, partition }: LetterOrigin): Promise<Tally> {
@@ -103,10 +121,11 @@ async function openTally({ registry }: Cluster, { group, topic, partition }: Let
 function count(tally: Tally, letter: RedriveRun): void {
   const key = redriveKeyOf(letter);
   const { next = 0, end = 0 } = tally.asked.get(key) ?? {};
+  if (letter.start < next) return;
   if (letter.start >= end) {
     tally.letters++;
     tally.wanted.set(key, { ...(tally.wanted.get(key) ?? letter), end: letter.end });
-  } else if (letter.start >= next) tally.pending++;
+  } else tally.pending++;
 }
 
 async function ask({ registry }: Cluster, group: string, { topic, partition, wanted }: Tally): Promise<void> {

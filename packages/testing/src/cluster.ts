@@ -3,7 +3,14 @@ import { mkdir, mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import type { ConfigObject } from '@metaq/broker/config';
-import { A_STRING, AN_OBJECT, checkOptions, type OptionRules, wholeNumber } from '@metaq/common/client';
+import {
+  A_FUNCTION,
+  A_STRING,
+  AN_OBJECT,
+  checkOptions,
+  type OptionRules,
+  wholeNumber,
+} from '@metaq/common/client';
 import { hasCode, MetaqError } from '@metaq/common/protocol';
 import { formatEnsemble, parseConnectString } from '@metaq/common/registry';
 import { ClusterBroker, type LocalBroker } from './local-broker.ts';
@@ -49,7 +56,7 @@ const RULES: OptionRules<ClusterOptions> = {
   dataPath: A_STRING,
   zookeeper: A_STRING,
   zookeeperPort: wholeNumber(0, 65_535),
-  onLog: { expected: 'a function', accepts: (value) => typeof value === 'function' },
+  onLog: A_FUNCTION,
 };
 
 /** Starts ZooKeeper and brokers on loopback, each in a process that does not outlive this one. All are then in sync. */

@@ -164,6 +164,7 @@ function addGroups(groups: Command): void {
     .description("deliver a group's dead letters again, to that group only")
     .argument('<group>')
     .addOption(executeOption())
+    .option('--cancel', 'stop the redrive that is under way')
     .addHelpText('after', examples('metaq groups redrive billing', 'metaq groups redrive billing --execute'))
     .action(async (group, _, command) =>
       (await import('./redrive.ts')).redrive(group, command.optsWithGlobals()),

@@ -1,9 +1,19 @@
-import type { RedriveResult } from '@metaq/admin';
-import { type AdminOptions, report } from './report.ts';
-import { page, table } from './table.ts';
+import type { RedriveCancellation, RedriveResult } from '@metaq/admin';
+import { progressOf } from '../progress.ts';
+import { type ExecuteOptions, report } from './report.ts';
+import { counted, page, table } from './table.ts';
 
-export async function redrive(group: string, options: AdminOptions & { execute?: boolean }): Promise<void> {
-  await report(options, (admin) => admin.redriveGroup(group, { execute: options.execute }), show);
+export async function redrive(group: string, options: ExecuteOptions & { cancel?: boolean }): Promise<void> {
+  const { cancel, execute } = options;
+  const onProgress = progressOf('Reading the dead letters');
+  if (cancel) await report(options, (admin) => admin.cancelRedrive(group), showCancellation);
+  else await report(options, (admin) => admin.redriveGroup(group, { execute, onProgress }), show);
+}
+
+function showCancellation({ partitions }: RedriveCancellation): string {
+  return partitions.length === 0
+    ? 'The group has no redrive under way.'
+    : `Stopped the redrive in ${counted(partitions.length, 'partition')}. The letters that it did not reach stay, for the next one.`;
 }
 
 function show({ executed, letters, partitions }: RedriveResult): string {

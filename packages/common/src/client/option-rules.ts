@@ -16,6 +16,11 @@ export const A_STRING: OptionRule = {
   accepts: (value) => typeof value === 'string' && value !== '',
 };
 
+export const A_FUNCTION: OptionRule = {
+  expected: 'a function',
+  accepts: (value) => typeof value === 'function',
+};
+
 export const A_FLAG: OptionRule = {
   expected: 'true or false',
   accepts: (value) => typeof value === 'boolean',

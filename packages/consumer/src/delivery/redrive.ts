@@ -85,6 +85,7 @@ export class Redrive {
 
   setRuns(runs: readonly RedriveRun[]): void {
     this.#runs = runs;
+    if (this.#pass) shorten(this.#pass, runs);
     if (runs.length > 0 && !this.#progress) void this.#sync.wake();
     else this.onChange();
   }
@@ -184,4 +185,11 @@ export class Redrive {
     await repeatIfLost(() => this.#session.write(this.#path, codecs.redriven.encode(progress)));
     this.#isSaved = progress === this.#progress;
   }
+}
+
+/** A redrive that is cancelled ends with the letters that have been taken. */
+function shorten(pass: Pass, runs: readonly RedriveRun[]): void {
+  const { run, cursor } = pass;
+  const end = runs.find((other) => redriveKeyOf(other) === redriveKeyOf(run))?.end ?? run.end;
+  pass.run = { ...run, end: Math.min(run.end, Math.max(end, cursor.offset)) };
 }
