@@ -2,6 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { batchOf, valuesIn } from '../../../../test/support/batches.ts';
 import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts';
 import { openRegistry, until } from '../../../../test/support/registry.ts';
+import { TestDisk } from '../../../../test/support/test-disk.ts';
 
 describe.concurrent('the registry', () => {
   test('holds the broker and its topics until it stops, the id node no sooner than the others', async (context) => {
@@ -87,4 +88,22 @@ describe.concurrent('the registry', () => {
     });
     expect(await topic.produce(batchOf(['kept']))).toBe(0);
   });
+});
+
+test('topics that are first used together are made together, and one that cannot be fails alone', async (context) => {
+  const disk = new TestDisk();
+  const { start } = await brokerSite(context);
+  const { connect } = await start({ topics: { '*': {}, 'wide*': { numPartitions: 10_000 } } }, { disk });
+  const connection = await connect();
+  let stampWrites = 0;
+  disk.onChange = (kind, path) => kind === 'write' && path.endsWith('stamp.0') && stampWrites++;
+  await Promise.all(Array.from({ length: 200 }, (_, index) => topicOn(connection, `t${index}`)));
+  expect(stampWrites).toBeLessThan(20);
+
+  const opened = await Promise.allSettled(['a', 'wide', 'b'].map((topic) => topicOn(connection, topic)));
+  expect(opened).toMatchObject([
+    { status: 'fulfilled' },
+    { reason: { code: 'LIMIT_EXCEEDED' } },
+    { status: 'fulfilled' },
+  ]);
 });

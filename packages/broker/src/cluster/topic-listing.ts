@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import {
   checkName,
+  hasCode,
   type KeyLayout,
   type Logger,
   MetaqError,
@@ -50,6 +51,8 @@ export class TopicListing {
   /** While it leads: the session in which it is registered, and the topics listed in it. */
   #listed: { session: Session; names: Set<string> } | undefined;
   #queue: Promise<unknown> = Promise.resolve();
+  /** The topics that have been asked for while the queue was busy, and the one turn that they will share. */
+  #opening: { names: Set<string>; listed: Promise<void> } | undefined;
 
   constructor(config: BrokerConfig, topics: HostedTopics, registry: Registry, logger: Logger) {
     this.#brokerId = config.system.brokerId;
@@ -117,7 +120,7 @@ export class TopicListing {
     checkName('topic', name);
     const listed = this.#topics.named(name);
     if (!listed || !this.#listed?.names.has(name) || this.#deletions.has(listed.stored.id))
-      await this.#list([name]);
+      await this.#listWithOthers(name);
     const topic = this.#topics.named(name);
     if (topic) return { topicId: topic.stored.id, ...topic.counts };
     throw new MetaqError(
@@ -225,13 +228,36 @@ export class TopicListing {
     return done;
   }
 
-  #list(names: readonly string[], options = { creates: true }): Promise<void> {
-    return this.#inTurn(async () => {
-      const listed = this.#listed;
-      if (!listed) throw new MetaqError('NOT_LEADER', 'The broker is not registered in ZooKeeper.');
-      await inParallel(await this.#host(names, options), PARALLEL_REQUESTS, async (topic) => {
-        if (await this.#announce(listed.session, topic)) listed.names.add(topic.stored.name);
+  /** A turn rewrites the whole stamp, so one for each of many new topics would take time by their square. */
+  async #listWithOthers(name: string): Promise<void> {
+    if (!this.#opening) {
+      const names = new Set<string>();
+      const listed = this.#inTurn(() => {
+        this.#opening = undefined;
+        return this.#listNow([...names]);
       });
+      this.#opening = { names, listed };
+    }
+    const { names, listed } = this.#opening;
+    names.add(name);
+    try {
+      await listed;
+    } catch (error) {
+      // These are the fault of one topic, and must not fail the others.
+      if (names.size === 1 || !hasCode(error, 'LIMIT_EXCEEDED', 'BAD_REGISTRY')) throw error;
+      await this.#list([name]);
+    }
+  }
+
+  #list(names: readonly string[], options = { creates: true }): Promise<void> {
+    return this.#inTurn(() => this.#listNow(names, options));
+  }
+
+  async #listNow(names: readonly string[], options = { creates: true }): Promise<void> {
+    const listed = this.#listed;
+    if (!listed) throw new MetaqError('NOT_LEADER', 'The broker is not registered in ZooKeeper.');
+    await inParallel(await this.#host(names, options), PARALLEL_REQUESTS, async (topic) => {
+      if (await this.#announce(listed.session, topic)) listed.names.add(topic.stored.name);
     });
   }
 
