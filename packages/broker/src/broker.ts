@@ -142,7 +142,7 @@ export class Broker {
     const registry = await this.#connect();
     const admission = await admit(config, folder, registry, overrides, security.access.tls);
     await security.guard(registry);
-    const { clusterId, storageId } = admission.stamp;
+    const { clusterId, storageId, starts } = admission.stamp;
 
     const replication = new Replication({
       ...{ config, logger, identity: { clusterId, brokerId, storageId, access: security.access } },
@@ -187,7 +187,7 @@ export class Broker {
     const node = { host: this.host, port: system.advertisedPort ?? this.port };
     const peerAddress =
       system.peerHostName === undefined ? node : { host: system.peerHostName, port: this.port };
-    const member = { ...peerAddress, httpPort, storageId, pass: security.passes.ownDigest };
+    const member = { ...peerAddress, httpPort, storageId, starts, pass: security.passes.ownDigest };
     security.checkHosts([node.host, member.host]);
     const registration = new Registration({ system, clusterId, node, member, registry, listing, logger });
     await registration.enrol(admission);

@@ -23,7 +23,7 @@ program
   )
   .option(
     '--accept-data-loss',
-    'give up messages that only a lost disk or an absent replica holds: start on an empty folder under an id that has had data, or lead while out of sync if no leader is up',
+    'give up messages that only a lost disk or an absent replica holds: start on an empty folder or a backup under an id that has had data, or lead while out of sync if no leader is up',
   )
   .option('--adopt-registry', "start with an empty registry, or with another cluster's")
   // For startCluster: the broker reports its ports over IPC, and ends when its parent does.

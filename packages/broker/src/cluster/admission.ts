@@ -16,6 +16,7 @@ import type { BrokerConfig, SystemSettings } from '../config/index.ts';
 import { stagingFolder } from '../staging/logs.ts';
 import { type DataFolder, type Stamp, type StoredTopic, startRefused } from './data-folder.ts';
 import { discardDeleted } from './deletions.ts';
+import { isEarlierCopy, storageIdOfCopy } from './folder-copies.ts';
 import { storedAsConfigured } from './hosted-topics.ts';
 import { listedTopics } from './topic-listing.ts';
 
@@ -73,7 +74,9 @@ export async function admit(
   }
 
   let stamp = folder.stamp && { ...folder.stamp, clusterId };
-  const isInSync = (): boolean => stamp !== undefined && found?.inSync.includes(stamp.storageId) === true;
+  const isCopy = stamp !== undefined && isEarlierCopy(stamp, found, replicaId);
+  const isInSync = (): boolean =>
+    !isCopy && stamp !== undefined && found?.inSync.includes(stamp.storageId) === true;
   const listed =
     found && !isInSync()
       ? (await listedTopics(registry, brokerId)).map((topic) => storedAsConfigured(config, topic))
@@ -93,18 +96,24 @@ export async function admit(
   const seizes =
     found !== undefined && !isInSync() && (isAlone || (overrides.acceptDataLoss === true && !leader));
   const losesData = seizes && listed.length > 0;
-  if (losesData && isAlone && (!overrides.acceptDataLoss || (await holdsAny(folder, stamp?.topics ?? [])))) {
-    throw notItsFolder(brokerId, folder);
+  if (losesData && isAlone) {
+    if (isCopy && !overrides.acceptDataLoss) throw earlierCopy(brokerId, folder);
+    if (!overrides.acceptDataLoss || (!isCopy && (await holdsAny(folder, stamp?.topics ?? []))))
+      throw notItsFolder(brokerId, folder);
   }
+  if (stamp && isCopy) stamp.storageId = storageIdOfCopy(stamp);
 
   // Of the listed ones, only a loss concerns those that the folder lacks: their gap has to be reported.
-  const topics = new Map(
-    [...(losesData ? listed : []), ...(stamp?.topics ?? [])].map((topic) => [topic.name, topic]),
-  );
+  const topics = new Map((losesData ? listed : []).map((topic) => [topic.name, topic]));
+  for (const topic of stamp?.topics ?? []) {
+    const partitions = Math.max(topic.partitions, topics.get(topic.name)?.partitions ?? 0);
+    topics.set(topic.name, { ...topic, partitions });
+  }
   await checkTopicFolders(folder, overrides);
   await folder.write({
     clusterId,
     storageId: stamp?.storageId ?? randomUUID(),
+    starts: Math.max(stamp?.starts ?? 0, member?.starts ?? 0) + 1,
     ...(registry.isLocal && { isStandalone: true }),
     topics: [...topics.values()].map((topic) => storedAsConfigured(config, topic, topic)),
   });
@@ -194,6 +203,13 @@ function leavesCluster({ path }: DataFolder): Error {
   return startRefused(
     `${quote(path)} holds messages of a cluster, but zk.zkEnable is false. Remove that line, or start with ` +
       '--adopt-registry to take this broker out of its cluster. One that has replicas cannot return to them.',
+  );
+}
+
+function earlierCopy(brokerId: number, folder: DataFolder): Error {
+  return startRefused(
+    `${quote(folder.path)} is an earlier copy of the folder that broker ${brokerId} last ran on. Check dataPath. If that ` +
+      'folder is lost, start with --accept-data-loss: consumers are told of a gap for what came after the copy.',
   );
 }
 

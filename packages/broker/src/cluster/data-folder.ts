@@ -25,6 +25,8 @@ export interface StoredTopic {
 export interface Stamp {
   clusterId: string;
   storageId: string;
+  /** Rises with each start. */
+  starts?: number;
   /** It last ran without ZooKeeper, and may join any cluster. */
   isStandalone?: true;
   topics: StoredTopic[];

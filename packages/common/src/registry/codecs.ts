@@ -37,6 +37,8 @@ export interface ReplicaNode {
   host: string;
   port: number;
   httpPort: number;
+  /** As its folder counted them when it last started. */
+  starts?: number;
   /** Whether it has ever been in sync. */
   hasJoined: boolean;
   /** The digest of the password by which other brokers know its present process. */
@@ -143,7 +145,7 @@ export interface RedriveNode {
   runs: RedriveRun[];
 }
 
-/** The offsets from `start` up to `end` in one partition of dead letters. Only `end` changes, and it only rises. */
+/** The offsets from `start` up to `end` in one partition of dead letters. Only `end` changes: a redrive raises it, and a cancellation lowers it. */
 export interface RedriveRun {
   topic: string;
   topicId: number;
@@ -223,6 +225,7 @@ export const codecs = {
           host: z.string().min(1),
           port,
           httpPort: port,
+          starts: count.optional(),
           hasJoined: z.boolean(),
           pass: z.string().optional(),
         }),
