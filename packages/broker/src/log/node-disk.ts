@@ -12,7 +12,8 @@ const HAS_WRITE_THROUGH = process.platform === 'linux';
 // The two wake-ups of a trip through the thread pool take as long as a small write to a quick disk. So while
 // write-through writes have been quick, a small one is made on the main thread.
 const INLINE_BYTES = 256 * KIB;
-const INLINE_MS = 0.5;
+const QUICK_MS = 0.5;
+const MAX_CREDIT = 8;
 
 // Messages are nobody else's to read.
 const FILE_MODE = 0o640;
@@ -47,8 +48,11 @@ export const nodeDisk: Disk = {
 export class NodeFile implements DiskFile {
   readonly #handle: FileHandle;
   readonly #isWriteThrough: boolean;
-  /** A running average over the small write-through writes. */
-  #writeMs = 2 * INLINE_MS;
+  /**
+   * How many slow writes the main thread may still risk. Each quick one earns two. An average would not do: the
+   * thread pool's times include the waits of a busy event loop.
+   */
+  #credit = 0;
 
   constructor(handle: FileHandle, isWriteThrough: boolean) {
     this.#handle = handle;
@@ -76,7 +80,7 @@ export class NodeFile implements DiskFile {
 
   async write(parts: readonly Buffer[], position: number): Promise<void> {
     const isTimed = this.#isWriteThrough && parts.length === 1 && (parts[0] as Buffer).length <= INLINE_BYTES;
-    const isInline = isTimed && HAS_WRITE_THROUGH && this.#writeMs < INLINE_MS;
+    const isInline = isTimed && HAS_WRITE_THROUGH && this.#credit > 0;
     const startMs = performance.now();
     // A write that meets a full disk succeeds in part. Only the next one fails.
     for (let rest = parts as Buffer[], at = position; rest.length > 0; ) {
@@ -87,8 +91,9 @@ export class NodeFile implements DiskFile {
       at += written;
     }
     if (this.#isWriteThrough && !HAS_WRITE_THROUGH) await this.sync();
-    // One stall must not outweigh many quick writes.
-    if (isTimed) this.#writeMs += (Math.min(performance.now() - startMs, 4 * INLINE_MS) - this.#writeMs) / 16;
+    if (!isTimed) return;
+    const isQuick = performance.now() - startMs < QUICK_MS;
+    this.#credit = isQuick ? Math.min(this.#credit + 2, MAX_CREDIT) : Math.max(this.#credit - 1, 0);
   }
 
   truncate(size: number): Promise<void> {
