@@ -9,20 +9,23 @@ const CACHED_BLOCKS = 64;
 /** Makes the same ids as `messageId`, by joining two ready strings: turning a number into text costs far more. */
 export class MessageIds {
   readonly producerId: number;
+  /** What comes before the number. */
+  readonly #prefix: string;
   readonly #blocks: number[] = Array(CACHED_BLOCKS).fill(0);
   readonly #beginnings: string[] = Array(CACHED_BLOCKS).fill('');
 
   constructor(producerId = Number(randomBytes(8).readBigUInt64LE() >> 11n)) {
     this.producerId = producerId;
+    this.#prefix = messageId(producerId, 0).slice(0, -1);
   }
 
   of(number: number): string {
-    if (number < BLOCK) return messageId(this.producerId, number);
+    if (number < BLOCK) return this.#prefix + number.toString(36);
     const block = Math.floor(number / BLOCK);
     const slot = block % CACHED_BLOCKS;
     if (this.#blocks[slot] !== block) {
       this.#blocks[slot] = block;
-      this.#beginnings[slot] = messageId(this.producerId, block);
+      this.#beginnings[slot] = this.#prefix + block.toString(36);
     }
     return (this.#beginnings[slot] as string) + ENDINGS[number - block * BLOCK];
   }
