@@ -64,7 +64,7 @@ export async function startBroker(
   const security = await Security.load(config, logger);
 
   // HTTP comes first, so that the probes answer during a long recovery.
-  const backend = new Backend(config, logger);
+  const backend = new Backend(config, security, logger);
   const http = createHttpServer(backend);
   try {
     await listenOn(config, 'dashboardHttpPort', (host, port) => http.listen({ host, port }));

@@ -1,4 +1,4 @@
-import { isPlainObject, MetaqError, messageOf, quote, unpackValue } from '@metaq/common/protocol';
+import { fromBase64, isPlainObject, MetaqError, messageOf, quote, unpackValue } from '@metaq/common/protocol';
 import type { Message } from '@metaq/consumer';
 import { plainMessage, showAsJson } from '@metaq/consumer/records';
 import type { OutgoingMessage } from '@metaq/producer';
@@ -35,9 +35,9 @@ export function messageOfJson(line: string): OutgoingMessage {
 }
 
 function valueOfFields({ value, valueBase64, valuePacked }: Record<string, unknown>): unknown {
-  if (valueBase64 !== undefined) return fromBase64('valueBase64', valueBase64);
+  if (valueBase64 !== undefined) return readBase64('valueBase64', valueBase64);
   if (valuePacked === undefined) return value;
-  const bytes = fromBase64('valuePacked', valuePacked);
+  const bytes = readBase64('valuePacked', valuePacked);
   let exact: unknown;
   try {
     exact = unpackValue(bytes);
@@ -50,10 +50,8 @@ function valueOfFields({ value, valueBase64, valuePacked }: Record<string, unkno
   );
 }
 
-function fromBase64(name: string, text: unknown): Buffer {
-  // Buffer skips whatever is not base64.
-  if (typeof text === 'string' && /^[\w+/-]*={0,2}$/.test(text)) return Buffer.from(text, 'base64');
-  return refuse(`"${name}" is not base64.`);
+function readBase64(name: string, text: unknown): Buffer {
+  return fromBase64(text) ?? refuse(`"${name}" is not base64.`);
 }
 
 function parse(line: string): unknown {

@@ -1,4 +1,5 @@
 export * from './backoff.ts';
+export * from './base64.ts';
 export * from './batch.ts';
 export * from './buffer-pool.ts';
 export * from './channel.ts';

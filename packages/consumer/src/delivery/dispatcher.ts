@@ -83,7 +83,7 @@ export class Dispatcher {
   #dispatch(): void {
     while (this.#state === 'dispatching' && this.#running.size < this.#settings.concurrency) {
       const nowMs = performance.now();
-      if (this.#isAwaitingStragglers || !this.#reader.mayStart(nowMs)) return;
+      if (this.#isAwaitingStragglers || !this.#mayStart(nowMs)) return;
       if (!this.#host.turns.allows(nowMs)) {
         this.#state = 'waiting-for-turn';
         this.#host.turns.wait(this.#resume);
@@ -94,6 +94,14 @@ export class Dispatcher {
       else if (this.#isPlain()) this.#goPlain();
       else if (!this.#hasRoom() || !this.#take(nowMs)) return;
     }
+  }
+
+  #mayStart(nowMs: number): boolean {
+    const { demand } = this.#settings;
+    if (!this.#reader.mayStart(nowMs)) return false;
+    if (!demand || demand.exists()) return true;
+    demand.wait(this.wake);
+    return false;
   }
 
   readonly #resume = (): void => {
@@ -163,11 +171,14 @@ export class Dispatcher {
     else if (!watch.isSuspect(floor)) await watch.cover(floor, this.wake);
     else {
       await watch.trySuspect(errand, async () => {
-        if (window !== this.#window || !this.#reader.mayStart(performance.now())) return;
+        if (window !== this.#window || !this.#mayStart(performance.now())) return;
         delayMs = await this.#try(errand, window);
         this.#report();
       });
     }
+    // A dead letter has no taker to wait for.
+    if (this.#settings.demand && !burial && part.burial && !this.#reader.signal.aborted)
+      delayMs = await this.#failures.bury(errand, part.burial);
     this.#running.delete(errand);
     if (window === this.#window) this.#file(task, delayMs);
     if (this.#running.size === 0) this.#isAwaitingStragglers = false;

@@ -20,6 +20,15 @@ export interface DeliveryOptions {
   handlerTimeoutMs?: number;
   /** A handler that has run for longer shows in `health()`. 10,000 by default. */
   slowHandlerMs?: number;
+  /** @internal It needs a `concurrency` above 1. */
+  demand?: Demand;
+}
+
+/** For a handler that passes its message on: it is called only while somebody is there to take one. */
+export interface Demand {
+  exists(): boolean;
+  /** Calls `wake` once, when there may be some. */
+  wait(wake: () => void): void;
 }
 
 export interface DeliverySettings {
@@ -28,6 +37,7 @@ export interface DeliverySettings {
   deadLetter: string | undefined;
   handlerTimeoutMs: number | undefined;
   slowHandlerMs: number;
+  demand?: Demand;
 }
 
 export const DELIVERY_RULES: OptionRules<DeliveryOptions> = {
@@ -39,6 +49,7 @@ export const DELIVERY_RULES: OptionRules<DeliveryOptions> = {
   },
   handlerTimeoutMs: wholeNumber(1, MAX_TIMER_MS),
   slowHandlerMs: wholeNumber(1),
+  demand: AN_OBJECT,
 };
 
 /** Fills in options that have passed `DELIVERY_RULES`, and refuses those that contradict each other. */
@@ -54,6 +65,7 @@ export function readDeliveryOptions(
     deadLetter: readDeadLetter(deadLetter, group, topics),
     handlerTimeoutMs,
     slowHandlerMs,
+    demand: options?.demand,
   };
 }
 

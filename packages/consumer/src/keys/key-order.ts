@@ -76,6 +76,11 @@ export class KeyOrder {
     this.#timer = undefined;
   }
 
+  /** For one that ends before its cluster does. */
+  close(): void {
+    this.#cluster.off('change', this.#wake);
+  }
+
   #follow(path: string, committed: Committed): View<ZNode | undefined> {
     const { registry } = this.#cluster;
     return registry.watchNode(path, (node) => {

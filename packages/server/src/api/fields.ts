@@ -2,13 +2,15 @@
 import type { PlainMessage } from '@metaq/admin';
 import {
   type Gap,
+  MAX_FILTER_TAGS,
   MetaqError,
   POINT_FORMS,
   parseStartingPoint,
   quote,
   type StartingPlace,
 } from '@metaq/common/protocol';
-import { among, COUNT, type Fields, objectOf, recordOf, TEXT, told } from '../http/schema.ts';
+import type { FastifyContextConfig } from 'fastify';
+import { among, COUNT, type Fields, listOf, objectOf, recordOf, TEXT, told } from '../http/schema.ts';
 
 export interface InTopic {
   topic: string;
@@ -21,6 +23,17 @@ export interface InGroup {
 export const IN_TOPIC = objectOf<InTopic>({ topic: TEXT });
 export const IN_GROUP = objectOf<InGroup>({ group: TEXT });
 
+export const FOR_READERS: FastifyContextConfig = {
+  access: (principal, { topic }) => principal.checkSubscribe(topic),
+};
+export const FOR_MEMBERS: FastifyContextConfig = {
+  access: (principal, { group }) => principal.checkGroup(group),
+};
+
+export const TAGS = told(
+  'Only messages with one of these tags.',
+  listOf(TEXT, { minItems: 1, maxItems: MAX_FILTER_TAGS }),
+);
 export const PARTITION = told('<brokerId>-<index>', TEXT);
 export const START = told(`It is ${POINT_FORMS}.`, TEXT);
 export const POINT = told(`An offset, or ${POINT_FORMS}.`, { ...COUNT, type: ['string', 'integer'] });

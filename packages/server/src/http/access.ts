@@ -1,26 +1,57 @@
-import { MetaqError } from '@metaq/common/protocol';
-import type { FastifyInstance } from 'fastify';
+import type { Principal } from '@metaq/broker';
+import { type Credentials, MetaqError } from '@metaq/common/protocol';
+import type { FastifyInstance, FastifyRequest } from 'fastify';
 import { SiteCheck } from './site-check.ts';
 
-/** Who may call a route. */
-export type Access = 'public' | 'user' | 'admin';
+/** Throws unless the caller has the right to what the path names. */
+type RightCheck = (principal: Principal, params: { topic: string; group: string }) => void;
+
+/** Who may call a route. One that takes any user shows only what that user has a right to. */
+export type Access = 'public' | 'user' | 'admin' | RightCheck;
 
 declare module 'fastify' {
   interface FastifyContextConfig {
-    /** Every route must say. One that takes any user checks the rights to its topic or group itself. */
+    /** Every route must say. */
     access?: Access;
+  }
+  interface FastifyRequest {
+    /** Absent on a public route. */
+    principal: Principal;
   }
 }
 
-/** Judges each request before its body is read. */
+/** Judges each request before its body is read: where it comes from, who sent it, and what they may do. */
 export function guardRoutes(http: FastifyInstance): void {
-  const site = new SiteCheck(http.backend.config.system);
+  const { users, certificates } = http.backend.security;
+  const site = new SiteCheck(http.backend.config.system, certificates);
+  http.decorateRequest('principal');
   http.addHook('onRoute', ({ method, url, config }) => {
     if (!config?.access)
       throw new MetaqError('INTERNAL', `The route ${method} ${url} must say who may call it.`);
   });
-  http.addHook('onRequest', (request, _reply, done) => {
+  http.addHook('onRequest', async (request) => {
+    const { access } = request.routeOptions.config;
     // Probes are called by any name, and tell nothing worth a page's while.
-    done(request.routeOptions.config.access === 'public' ? undefined : site.refusalOf(request.headers));
+    if (access === 'public') return;
+    const refusal = site.refusalOf(request.headers);
+    if (refusal) throw refusal;
+    const credentials = credentialsOf(request);
+    if (!credentials && users.areConfigured)
+      throw new MetaqError(
+        'UNAUTHENTICATED',
+        'It takes a user name and a password, by HTTP Basic authentication.',
+      );
+    request.principal = users.recognize(credentials) ?? (await users.authenticate(credentials, request.ip));
+    if (access === 'admin')
+      request.principal.checkAdmin(`call ${request.method} ${request.routeOptions.url}`);
+    else if (typeof access === 'function')
+      access(request.principal, request.params as Parameters<RightCheck>[1]);
   });
+}
+
+function credentialsOf({ headers: { authorization = '' } }: FastifyRequest): Credentials | undefined {
+  const encoded = /^basic +(\S+)$/i.exec(authorization)?.[1];
+  const [, user, password] =
+    (encoded && /^([^:]*):(.*)$/s.exec(Buffer.from(encoded, 'base64').toString())) || [];
+  return user === undefined || password === undefined ? undefined : { user, password };
 }

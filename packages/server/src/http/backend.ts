@@ -1,6 +1,7 @@
+import { isIPv6 } from 'node:net';
 import type { Admin } from '@metaq/admin';
-import type { Broker } from '@metaq/broker';
-import { type BrokerConfig, connectString } from '@metaq/broker/config';
+import type { Broker, Security } from '@metaq/broker';
+import type { BrokerConfig } from '@metaq/broker/config';
 import type { ClientOptions } from '@metaq/common/client';
 import { type Logger, MetaqError } from '@metaq/common/protocol';
 import { OnFirstUse } from './on-first-use.ts';
@@ -15,6 +16,7 @@ declare module 'fastify' {
 export class Backend {
   /** As it was at the start. */
   readonly config: BrokerConfig;
+  readonly security: Security;
   readonly logger: Logger;
   /** Absent while it starts. The port opens first, so that the probes answer during a long recovery. */
   started: Broker | undefined;
@@ -24,7 +26,8 @@ export class Backend {
   readonly #closers: (() => unknown)[] = [() => this.#admin.close()];
   #closing: Promise<unknown> | undefined;
 
-  constructor(config: BrokerConfig, logger: Logger) {
+  constructor(config: BrokerConfig, security: Security, logger: Logger) {
+    this.security = security;
     this.config = config;
     this.logger = logger;
   }
@@ -32,6 +35,10 @@ export class Backend {
   get broker(): Broker {
     if (this.started) return this.started;
     throw new MetaqError('BROKER_UNAVAILABLE', 'The broker is starting.', { outcome: 'not-written' });
+  }
+
+  get hasZooKeeper(): boolean {
+    return this.config.zookeeper['zk.zkEnable'];
   }
 
   /** It may do anything, so each route checks its caller's rights first. */
@@ -42,12 +49,22 @@ export class Backend {
   /** For a client of the cluster that this broker belongs to. */
   clientOptions(): ClientOptions {
     const { config, logger, broker } = this;
-    if (!config.zookeeper['zk.zkEnable']) {
+    if (!this.hasZooKeeper) {
       const text = `This needs ZooKeeper, and broker ${broker.brokerId} runs with zk.zkEnable=false.`;
       throw new MetaqError('INVALID_CONFIG', text);
     }
     const sessionTimeoutMs = config.zookeeper['zk.zkSessionTimeoutMs'];
-    return { zookeeper: connectString(config), sessionTimeoutMs, logger };
+    return { ...this.security.clientOptions, sessionTimeoutMs, logger };
+  }
+
+  /** For a producer that sends to this broker alone. */
+  directOptions(): ClientOptions & { brokers: string[] } {
+    const { host, port } = this.broker;
+    return {
+      ...this.security.access,
+      brokers: [`${isIPv6(host) ? `[${host}]` : host}:${port}`],
+      logger: this.logger,
+    };
   }
 
   readiness(): { ready: boolean; reason?: string } {

@@ -25,9 +25,11 @@ export class HttpError extends MetaqError {
 
 const CODES_BY_STATUS: Record<number, ErrorCode[]> = {
   400: ['INVALID_OPTION', 'INVALID_NAME', 'INVALID_VALUE', 'LIMIT_EXCEEDED', 'OFFSET_OUT_OF_RANGE'],
-  403: ['PUBLISH_REFUSED', 'SUBSCRIBE_REFUSED'],
+  401: ['UNAUTHENTICATED'],
+  403: ['FORBIDDEN', 'PUBLISH_REFUSED', 'SUBSCRIBE_REFUSED'],
   404: ['UNKNOWN_TOPIC', 'UNKNOWN_GROUP', 'UNKNOWN_BROKER', 'UNKNOWN_PARTITION', 'UNKNOWN_TRANSACTION'],
   413: ['MESSAGE_TOO_LARGE'],
+  429: ['TOO_MANY_LOGINS'],
   500: ['INTERNAL', 'BAD_REGISTRY', 'ZOOKEEPER_REFUSED'],
   503: ['CLOSED'],
 };
@@ -47,7 +49,8 @@ export function failureOf({ code, message, retriable, outcome, messageId }: Meta
 export function sendFailure(thrown: FastifyError, request: FastifyRequest, reply: FastifyReply): void {
   const error = asMetaqError(thrown, request);
   const status = statusOf(error);
-  if (status === 503) reply.header('retry-after', 1);
+  if (status === 401) reply.header('www-authenticate', 'Basic realm="metaq", charset="UTF-8"');
+  if (status === 429 || status === 503) reply.header('retry-after', 1);
   // Otherwise Node would read a refused body to its end, however long it is.
   if (hasUnreadBody(request)) reply.header('connection', 'close');
   reply.code(status).type('application/json').send(failureOf(error));

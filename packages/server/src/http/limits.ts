@@ -5,6 +5,10 @@ export const MAX_CONNECTIONS = 1024;
 export const MAX_WAITING_RECEIVES = 512;
 export const MAX_FOLLOWERS = 256;
 
+/** Each has a ZooKeeper session, and ZooKeeper takes 60 from one address by default. */
+export const MAX_MEMBERS = 32;
+export const MEMBER_IDLE_MS = 15_000;
+
 export const HEADERS_TIMEOUT_MS = 5000;
 export const REQUEST_TIMEOUT_MS = 120_000;
 export const KEEP_ALIVE_MS = 72_000;

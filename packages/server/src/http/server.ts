@@ -1,29 +1,23 @@
 import { MAX_NAME_BYTES, quote } from '@metaq/common/protocol';
 import { type FastifyInstance, fastify } from 'fastify';
 import { adminRoutes } from '../api/admin/index.ts';
+import { followRoute } from '../api/follow/route.ts';
+import { leaseRoutes } from '../api/leases/routes.ts';
+import { publishRoute } from '../api/publish.ts';
 import { guardRoutes } from './access.ts';
 import type { Backend } from './backend.ts';
 import { readBodies } from './body.ts';
 import { HttpError, refuseConnection, sendFailure } from './failures.ts';
-import {
-  HEADERS_TIMEOUT_MS,
-  KEEP_ALIVE_MS,
-  MAX_BODY_BYTES,
-  MAX_CONNECTIONS,
-  REQUEST_TIMEOUT_MS,
-  STALLED_MS,
-} from './limits.ts';
+import { MAX_BODY_BYTES } from './limits.ts';
 import { describeRoutes } from './openapi.ts';
+import { createPort } from './port.ts';
 import { probes } from './probes.ts';
 import { SCHEMA_CONTROLLER } from './validation.ts';
 
 /** What a broker serves on `dashboardHttpPort`. */
 export function createHttpServer(backend: Backend): FastifyInstance {
   const http = fastify({
-    http: { headersTimeout: HEADERS_TIMEOUT_MS, connectionsCheckingInterval: 1000 },
-    requestTimeout: REQUEST_TIMEOUT_MS,
-    keepAliveTimeout: KEEP_ALIVE_MS,
-    connectionTimeout: STALLED_MS,
+    serverFactory: (handler) => createPort(backend.security.certificates, handler),
     bodyLimit: MAX_BODY_BYTES,
     forceCloseConnections: true,
     return503OnClosing: false,
@@ -33,7 +27,6 @@ export function createHttpServer(backend: Backend): FastifyInstance {
     clientErrorHandler: refuseConnection,
     frameworkErrors: sendFailure,
   });
-  http.server.maxConnections = MAX_CONNECTIONS;
   http.decorate('backend', backend);
   http.addHook('onClose', () => backend.close());
   http.setErrorHandler(sendFailure);
@@ -49,6 +42,9 @@ export function createHttpServer(backend: Backend): FastifyInstance {
   describeRoutes(http);
 
   probes(http);
+  publishRoute(http);
+  leaseRoutes(http);
+  followRoute(http);
   adminRoutes(http);
   return http;
 }

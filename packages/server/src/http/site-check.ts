@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { isIP } from 'node:net';
 import { hostname } from 'node:os';
+import type { Security } from '@metaq/broker';
 import type { SystemSettings } from '@metaq/broker/config';
 import { type MetaqError, matchesPattern, quote } from '@metaq/common/protocol';
 import { HttpError } from './failures.ts';
@@ -11,11 +12,16 @@ type Names = Pick<SystemSettings, 'hostName' | 'peerHostName' | 'bindAddress' | 
 export class SiteCheck {
   readonly #listed: string[];
   readonly #patterns: string[];
+  readonly #certificates: Security['certificates'];
   /** Nearly every request has the Host of the one before it. */
   #lastGoodHost: string | undefined;
 
-  constructor({ hostName, peerHostName, bindAddress, httpHosts = [] }: Names) {
+  constructor(
+    { hostName, peerHostName, bindAddress, httpHosts = [] }: Names,
+    certificates?: Security['certificates'],
+  ) {
     const own = ['localhost', '*.localhost', hostname(), hostName, peerHostName, bindAddress];
+    this.#certificates = certificates;
     this.#listed = httpHosts.map((host) => host.toLowerCase());
     this.#patterns = [...own.flatMap((name) => name?.toLowerCase() ?? []), ...this.#listed.map(withoutPort)];
   }
@@ -36,6 +42,7 @@ export class SiteCheck {
   /** DNS rebinding needs a name that the page's author controls, so an address is always safe. */
   #isOwn(name: string): boolean {
     if (isIP(name.replace(/^\[(.*)\]$/, '$1'))) return true;
+    if (/^[\w.-]+$/.test(name) && this.#certificates?.names(name)) return true;
     return this.#patterns.some((pattern) => matchesPattern(pattern, name.replace(/\.$/, '')));
   }
 

@@ -2,7 +2,6 @@ import { createRequire } from 'node:module';
 import { MetaqError, quote } from '@metaq/common/protocol';
 import type { Ajv, ErrorObject, ValidateFunction } from 'ajv';
 import type { FastifySchemaCompiler, FastifyServerOptions } from 'fastify';
-import type { Schema } from './schema.ts';
 
 const PART_NAMES: Record<string, string> = { body: 'body', querystring: 'query', params: 'path' };
 const engines = new Map<boolean, Ajv>();
@@ -15,7 +14,7 @@ export const SCHEMA_CONTROLLER = {
   compilersFactory: { buildValidator: () => compileLazily, buildSerializer: () => () => JSON.stringify },
 } as unknown as FastifyServerOptions['schemaController'];
 
-const compileLazily: FastifySchemaCompiler<Schema> = ({ schema, httpPart = 'body' }) => {
+export const compileLazily: FastifySchemaCompiler<object> = ({ schema, httpPart = 'body' }) => {
   let validate: ValidateFunction | undefined;
   return (given) => {
     // Only a body has types of its own. The rest is text.

@@ -14,8 +14,9 @@ import type {
 } from '@metaq/admin';
 import type { FastifyInstance } from 'fastify';
 import { COUNT, type Fields, listOf, objectOf, optionsOf, orNull, TEXT, told } from '../../http/schema.ts';
-import { IN_GROUP, type InGroup, PARTITION, POINT, readPoint } from '../fields.ts';
+import { FOR_MEMBERS, IN_GROUP, type InGroup, PARTITION, POINT, readPoint } from '../fields.ts';
 import { EXECUTE, EXECUTED, EXECUTION } from './execution.ts';
+import { visibleGroup, visibleGroups } from './visible.ts';
 
 interface ResetBody extends Omit<ResetOptions, 'to'> {
   to: string | number;
@@ -74,18 +75,21 @@ export function groupRoutes(http: FastifyInstance): void {
       summary: 'The groups that the caller may join, with their lag',
       response: { 200: objectOf({ groups: listOf(objectOf(INFO)) }) },
     },
-    handler: async () => ({ groups: await (await backend.admin()).groups() }),
+    handler: async ({ principal }) => ({
+      groups: visibleGroups(await (await backend.admin()).groups(), principal),
+    }),
   });
 
   http.get<{ Params: InGroup }>('/v1/groups/:group', {
-    config: { access: 'user' },
+    config: FOR_MEMBERS,
     schema: {
       operationId: 'describeGroup',
       summary: 'The members of a group, and the owner, offset and lag of each partition',
       params: IN_GROUP,
       response: { 200: DESCRIPTION },
     },
-    handler: async ({ params }) => (await backend.admin()).describeGroup(params.group),
+    handler: async ({ params, principal }) =>
+      visibleGroup(await (await backend.admin()).describeGroup(params.group), principal),
   });
 
   http.post<{ Params: InGroup; Body: ResetBody }>('/v1/groups/:group/reset', {

@@ -25,6 +25,7 @@ import {
 } from '../../http/schema.ts';
 import { JsonWriter } from '../../json/write.ts';
 import {
+  FOR_READERS,
   GAP,
   IN_TOPIC,
   type InTopic,
@@ -35,6 +36,7 @@ import {
   readPoint,
 } from '../fields.ts';
 import { EXECUTED, EXECUTION } from './execution.ts';
+import { visibleTopic, visibleTopics } from './visible.ts';
 
 interface BrowseQuery {
   partition?: string;
@@ -103,18 +105,21 @@ export function topicRoutes(http: FastifyInstance): void {
       summary: 'The topics that the caller may publish to or read',
       response: { 200: objectOf({ topics: listOf(objectOf(INFO)) }) },
     },
-    handler: async () => ({ topics: await (await backend.admin()).topics() }),
+    handler: async ({ principal }) => ({
+      topics: visibleTopics(await (await backend.admin()).topics(), principal),
+    }),
   });
 
   http.get<{ Params: InTopic }>('/v1/topics/:topic', {
-    config: { access: 'user' },
+    config: FOR_READERS,
     schema: {
       operationId: 'describeTopic',
       summary: 'A topic with its partitions',
       params: IN_TOPIC,
       response: { 200: objectOf(DESCRIPTION) },
     },
-    handler: async ({ params }) => (await backend.admin()).describeTopic(params.topic),
+    handler: async ({ params, principal }) =>
+      visibleTopic(await (await backend.admin()).describeTopic(params.topic), principal),
   });
 
   http.put<{ Params: InTopic; Body: TopicSettings }>('/v1/topics/:topic', {
@@ -157,7 +162,7 @@ export function topicRoutes(http: FastifyInstance): void {
   });
 
   http.get<{ Params: InTopic; Querystring: BrowseQuery }>('/v1/topics/:topic/messages', {
-    config: { access: 'user' },
+    config: FOR_READERS,
     schema: {
       operationId: 'browse',
       summary: 'Reads some messages, by offset, time or key. No offsets move',

@@ -1,0 +1,234 @@
+import { type Cluster, type Feed, Fetcher, type TopicRoute } from '@metaq/common/client';
+import {
+  checkName,
+  type Gap,
+  type Logger,
+  MetaqError,
+  type Partition,
+  parsePartition,
+  quote,
+} from '@metaq/common/protocol';
+import type { StartNode } from '@metaq/common/registry';
+import { Cursor } from './delivery/cursor.ts';
+import { checkAdmission, openTopic, partitionCounts } from './first-contact.ts';
+import { KeyHold } from './keys/key-hold.ts';
+import { KeyOrder } from './keys/key-order.ts';
+import type { Message } from './message.ts';
+import type { From } from './options.ts';
+import { proposeStart, StartingPoint } from './starting-point.ts';
+
+/** How far a tail has come. Another can go on from there, in any process. */
+export interface Bookmark {
+  topicId: number;
+  /** Where the partitions begin that have no offset here. */
+  at: StartNode['at'];
+  offsets: ReadonlyMap<Partition, number>;
+}
+
+export interface TailListener {
+  /** `next`, which had nothing, may have something. */
+  onReadable(): void;
+  onGap(gap: Gap & { partition: Partition }): void;
+  /** It cannot go on. */
+  onFailure(error: MetaqError): void;
+}
+
+export interface TailOptions {
+  from: From | Bookmark;
+  tags?: readonly string[];
+}
+
+interface Place {
+  feed: Feed;
+  hold: KeyHold;
+  cursor: Cursor;
+}
+
+interface TailHost {
+  cluster: Cluster;
+  fetcher: Fetcher;
+  logger: Logger;
+}
+
+/** Many readers with no group, which share one ZooKeeper session, their connections and one budget of bytes. */
+export class Tails {
+  readonly #host: TailHost;
+  /** By topic, those that are open or opening. */
+  readonly #counts = new Map<string, number>();
+
+  constructor(cluster: Cluster, maxBufferBytes: number, logger: Logger) {
+    this.#host = { cluster, logger, fetcher: new Fetcher(cluster, { group: undefined, maxBufferBytes }) };
+  }
+
+  /** The caller closes the tail. */
+  async open(topic: string, { from, tags }: TailOptions): Promise<Tail> {
+    checkName('topic', topic);
+    for (const tag of tags ?? []) checkName('tag', tag);
+    const { cluster } = this.#host;
+    this.#count(topic, 1);
+    try {
+      const existing = await cluster.routes.refresh(topic);
+      const route = existing ?? (await openTopic(cluster, topic));
+      if (!route) throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(topic)}.`);
+      await checkAdmission(cluster, route, undefined);
+      const isBookmark = typeof from === 'object' && 'topicId' in from;
+      const start = isBookmark ? startAt(from, route) : await proposeStart(cluster, existing, from);
+      return new Tail(this.#host, route, start, tags, () => this.#count(topic, -1));
+    } catch (error) {
+      this.#count(topic, -1);
+      throw error;
+    }
+  }
+
+  close(): Promise<void> {
+    return this.#host.cluster.close();
+  }
+
+  #count(topic: string, change: number): void {
+    const count = (this.#counts.get(topic) ?? 0) + change;
+    this.#counts.set(topic, count);
+    if (count > 0) return;
+    this.#counts.delete(topic);
+    this.#host.cluster.routes.unwatch(topic);
+  }
+}
+
+function startAt({ topicId, at, offsets }: Bookmark, route: TopicRoute): StartNode {
+  if (topicId !== route.id) {
+    const text = `That place is in another topic, or in one that was deleted before ${quote(route.name)} was created.`;
+    throw new MetaqError('OFFSET_OUT_OF_RANGE', text);
+  }
+  const entries = Array.from(partitionCounts(route), ([brokerId, length]) => [
+    brokerId,
+    Array.from({ length }, (_, index) => offsets.get(`${brokerId}-${index}`) ?? null),
+  ]);
+  return { at, offsets: Object.fromEntries(entries) };
+}
+
+/** Reads every partition of a topic, each in order and each key in order, no faster than it is asked. */
+export class Tail {
+  readonly partitionCount: number;
+  readonly #host: TailHost;
+  readonly #route: TopicRoute;
+  readonly #at: Bookmark['at'];
+  readonly #start: StartingPoint;
+  readonly #tags: TailOptions['tags'];
+  readonly #keyOrder: KeyOrder;
+  readonly #onClose: () => void;
+  readonly #places = new Map<Partition, Place>();
+  /** Those that may have a message, longest unserved first. */
+  readonly #line = new Set<Place>();
+  #listener: TailListener | undefined;
+  #isClosed = false;
+
+  constructor(
+    host: TailHost,
+    route: TopicRoute,
+    start: StartNode,
+    tags: TailOptions['tags'],
+    onClose: () => void,
+  ) {
+    const { cluster, logger } = host;
+    this.partitionCount = route.readable.length;
+    this.#host = host;
+    this.#route = route;
+    this.#at = start.at;
+    this.#start = new StartingPoint(cluster, route.name, start, this.#review);
+    this.#tags = tags;
+    this.#onClose = onClose;
+    this.#keyOrder = new KeyOrder(
+      cluster,
+      { finishedOffset: ({ partition }) => this.#places.get(partition)?.cursor.offset },
+      logger,
+    );
+  }
+
+  /** Just past what `next` has given. */
+  get bookmark(): Bookmark {
+    const offsets = new Map<Partition, number>();
+    for (const [partition, { cursor }] of this.#places) offsets.set(partition, cursor.offset);
+    return { topicId: this.#route.id, at: this.#at, offsets };
+  }
+
+  begin(listener: TailListener): void {
+    this.#listener = listener;
+    this.#host.cluster.on('change', this.#review);
+    this.#review();
+  }
+
+  next(): Message | undefined {
+    for (const place of this.#line) {
+      this.#line.delete(place);
+      const message = place.cursor.next();
+      if (!message) continue;
+      this.#line.add(place);
+      return message;
+    }
+    return undefined;
+  }
+
+  /** Leaves what it has fetched ahead to other tails. It fetches that anew when it is next asked. */
+  giveBack(): void {
+    for (const place of this.#places.values()) {
+      place.feed.giveBack();
+      this.#line.add(place);
+    }
+  }
+
+  close(): void {
+    if (this.#isClosed) return;
+    this.#isClosed = true;
+    this.#host.cluster.off('change', this.#review);
+    for (const partition of this.#places.keys()) this.#drop(partition);
+    this.#keyOrder.close();
+    this.#onClose();
+  }
+
+  readonly #review = (changed?: string): void => {
+    const { name, id } = this.#route;
+    if (this.#isClosed || (changed !== undefined && changed !== name)) return;
+    const route = this.#host.cluster.routes.topic(name);
+    if (route?.id !== id) {
+      this.#listener?.onFailure(
+        new MetaqError('UNKNOWN_TOPIC', `The topic ${quote(name)} has been deleted.`),
+      );
+      return;
+    }
+    const readable = new Set(route.readable);
+    for (const partition of this.#places.keys()) if (!readable.has(partition)) this.#drop(partition);
+    for (const partition of readable) if (!this.#places.has(partition)) this.#open(partition);
+    this.#listener?.onReadable();
+  };
+
+  #open(partition: Partition): void {
+    const offset = this.#start.offsetOf(partition);
+    if (offset === undefined) return;
+    const source = { topic: this.#route.name, partition };
+    const wake = (): void => {
+      this.#line.add(place);
+      this.#listener?.onReadable();
+    };
+    // With no tags: each set of them would have fetches of its own.
+    const feed = this.#host.fetcher.open({ topicId: this.#route.id, ...parsePartition(partition) }, offset, {
+      onData: wake,
+      onDrop: () => place.cursor.forgetBatch(),
+      onError: (error) => {
+        // Of a partition that has gone, the route will tell.
+        if (!error.retriable && error.code !== 'UNKNOWN_PARTITION') this.#listener?.onFailure(error);
+      },
+    });
+    const hold = new KeyHold(source, feed, this.#keyOrder, wake);
+    const onGap = (gap: Gap): void => this.#listener?.onGap({ partition, ...gap });
+    const place: Place = { feed, hold, cursor: new Cursor(source, hold, offset, onGap, this.#tags) };
+    this.#places.set(partition, place);
+    this.#line.add(place);
+  }
+
+  #drop(partition: Partition): void {
+    const place = this.#places.get(partition) as Place;
+    place.feed.close();
+    place.hold.forget();
+    this.#line.delete(place);
+    this.#places.delete(partition);
+  }
+}

@@ -1,0 +1,38 @@
+/** Cuts the admin client's results down to what a caller has rights to. */
+import type { GroupDescription, GroupInfo, TopicDescription, TopicInfo } from '@metaq/admin';
+import type { Principal } from '@metaq/broker';
+
+/** One who may only publish to a topic is not told how much it holds. */
+export function visibleTopics(topics: TopicInfo[], principal: Principal): TopicInfo[] {
+  return topics.flatMap((info) => {
+    if (principal.maySubscribe(info.topic)) return info;
+    return principal.mayPublish(info.topic) ? { ...info, messages: null, bytes: null } : [];
+  });
+}
+
+export function visibleTopic(description: TopicDescription, principal: Principal): TopicDescription {
+  return { ...description, groups: description.groups.filter((group) => principal.mayUseGroup(group)) };
+}
+
+export function visibleGroups(groups: GroupInfo[], principal: Principal): GroupInfo[] {
+  return groups
+    .filter(({ group }) => principal.mayUseGroup(group))
+    .map((info) => inReadableTopics(info, principal));
+}
+
+export function visibleGroup(description: GroupDescription, principal: Principal): GroupDescription {
+  return {
+    ...inReadableTopics(description, principal),
+    members: description.members.map((member) => ({
+      ...member,
+      topics: member.topics.filter((topic) => principal.maySubscribe(topic)),
+    })),
+    partitions: description.partitions.filter(({ topic }) => principal.maySubscribe(topic)),
+  };
+}
+
+/** The totals would tell of the other topics, so with any of those they are unknown. */
+function inReadableTopics<Info extends GroupInfo>(info: Info, principal: Principal): Info {
+  const topics = info.topics.filter(({ topic }) => principal.maySubscribe(topic));
+  return topics.length === info.topics.length ? info : { ...info, topics, lag: null, lagMs: null };
+}

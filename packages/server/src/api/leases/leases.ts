@@ -1,0 +1,79 @@
+import { randomUUID } from 'node:crypto';
+import { MIB } from '@metaq/common/protocol';
+
+/** A message that a caller has, whose handler ends when the lease does. */
+export interface Lease {
+  extend(leaseMs: number): void;
+  /** With an error, the message has failed an attempt. */
+  end(error?: Error): void;
+}
+
+/** The handler's side of a lease. */
+export interface Attempt {
+  resolve(): void;
+  reject(error: Error): void;
+  /** Aborts when the partition is lost, after which the message is another member's. */
+  signal: AbortSignal;
+}
+
+const MAX_LEASES = 10_000;
+const MAX_LEASED_BYTES = 8 * MIB;
+
+export const LEASES_ARE_FULL = `The limit of ${MAX_LEASES} leased messages or ${MAX_LEASED_BYTES} bytes is reached. Acknowledge some.`;
+
+/** The leases of one member, by token. */
+export class Leases {
+  readonly #leases = new Map<string, Lease & Pick<Attempt, 'signal'>>();
+  readonly #onEnd: () => void;
+  #bytes = 0;
+
+  constructor(onEnd: () => void) {
+    this.#onEnd = onEnd;
+  }
+
+  get isEmpty(): boolean {
+    return this.#leases.size === 0;
+  }
+
+  get isFull(): boolean {
+    return this.#leases.size >= MAX_LEASES || this.#bytes >= MAX_LEASED_BYTES;
+  }
+
+  /** Nobody can guess one, so only the caller that got a message can finish it. */
+  static newToken(): string {
+    return randomUUID();
+  }
+
+  grant(token: string, bytes: number, leaseMs: number, { resolve, reject, signal }: Attempt): void {
+    let timer: NodeJS.Timeout | undefined;
+    const end = (error?: Error): void => {
+      clearTimeout(timer);
+      this.#leases.delete(token);
+      this.#bytes -= bytes;
+      if (error) reject(error);
+      else resolve();
+      this.#onEnd();
+    };
+    const extend = (ms: number): void => {
+      clearTimeout(timer);
+      timer = setTimeout(() => end(new Error(`It was not acknowledged within its lease of ${ms} ms.`)), ms);
+    };
+    this.#leases.set(token, { end, extend, signal });
+    this.#bytes += bytes;
+    extend(leaseMs);
+  }
+
+  find(token: string): Lease | undefined {
+    const lease = this.#leases.get(token);
+    return lease?.signal.aborted ? undefined : lease;
+  }
+
+  /** Ends those whose partition is lost. */
+  sweep(): void {
+    for (const { end, signal } of this.#leases.values()) if (signal.aborted) end(signal.reason);
+  }
+
+  endAll(error: Error): void {
+    for (const { end } of this.#leases.values()) end(error);
+  }
+}

@@ -1,0 +1,147 @@
+import { MIB } from '@metaq/common/protocol';
+import type { Consumer, ConsumerOptions, HandlerContext, Message } from '@metaq/consumer';
+import { MEMBER_IDLE_MS } from '../../http/limits.ts';
+import { OnFirstUse } from '../../http/on-first-use.ts';
+import { messageJson } from '../../json/write.ts';
+import { LEASES_ARE_FULL, Leases } from './leases.ts';
+import { Receiver, type Wish } from './receiver.ts';
+
+/** What a member reads, and how. Its first `receive` decides. */
+export interface Terms {
+  group: string;
+  topic: string;
+  from: ConsumerOptions['from'];
+  strategy: 'range' | 'balanced' | 'consistent-hash';
+  tags: string[] | undefined;
+}
+
+export interface MemberHost {
+  consumerOptions(): ConsumerOptions;
+  receiptOf(token: string): string;
+}
+
+const BUFFER_BYTES = 4 * MIB;
+const MAX_LEASES_IN_PARTITION = 1000;
+/** A new member has yet to claim and fetch, so even a caller who will not wait is given this long. */
+const FIRST_FETCH_MS = 1000;
+
+/**
+ * A consumer that reads one topic in one group for HTTP callers. A lease is a running handler, so key order,
+ * retries, dead letters, commits and handovers are those of any consumer. A handler starts only when a caller
+ * waits for its message: one that nobody has would hold up a handover.
+ */
+export class Member {
+  readonly terms: Terms;
+  readonly leases = new Leases(() => this.#review());
+  /** Rejects if the group or a broker refuses it. */
+  readonly joined: Promise<void>;
+  readonly #host: MemberHost;
+  readonly #client: OnFirstUse<Consumer>;
+  /** The first has waited longest. */
+  readonly #receivers = new Set<Receiver>();
+  /** Partitions that wait for a receiver, in the order in which they get one. */
+  readonly #waiting = new Set<() => void>();
+  readonly #idleTimer: NodeJS.Timeout;
+  #consumer: Consumer | undefined;
+  #warmAtMs = 0;
+  #isLeaving = false;
+
+  /** `onIdle` is called when it has had no lease and no caller for a while. */
+  constructor(terms: Terms, host: MemberHost, onIdle: () => void) {
+    const { group, from, strategy } = terms;
+    const options = { ...host.consumerOptions(), group, from, strategy, maxBufferBytes: BUFFER_BYTES };
+    this.terms = terms;
+    this.#host = host;
+    this.#client = new OnFirstUse(async () => (await import('@metaq/consumer')).createConsumer(options));
+    this.#idleTimer = setTimeout(() => this.isIdle && onIdle(), MEMBER_IDLE_MS);
+    this.joined = this.#join();
+  }
+
+  get isIdle(): boolean {
+    return this.#consumer !== undefined && this.#receivers.size === 0 && this.leases.isEmpty;
+  }
+
+  /** Why a receive may have come back empty. */
+  get problems(): string[] {
+    const problems = this.#consumer?.health().problems.map(({ reason }) => reason) ?? [];
+    if (this.leases.isFull) problems.push(LEASES_ARE_FULL);
+    if (problems.length === 0 && this.#consumer?.assignment().length === 0)
+      problems.push('Other members of the group, on other brokers or elsewhere, have all the partitions.');
+    return [...new Set(problems)];
+  }
+
+  /** Call it once the member has joined. */
+  receive(wish: Wish): Receiver {
+    const waitMs = Math.max(wish.waitMs, this.#warmAtMs - performance.now());
+    const receiver = new Receiver({ ...wish, waitMs }, () => {
+      this.#receivers.delete(receiver);
+      this.#review();
+    });
+    this.#receivers.add(receiver);
+    if (this.#isLeaving) receiver.end();
+    this.#serve();
+    return receiver;
+  }
+
+  /** Sends away the callers who may no longer read here. */
+  reviewRights(): void {
+    const { group, topic } = this.terms;
+    for (const { wish, end } of this.#receivers)
+      if (!wish.principal.mayUseGroup(group) || !wish.principal.maySubscribe(topic)) end();
+  }
+
+  /** Commits what has been acknowledged, and gives the rest back to the group. It never rejects. */
+  async leave(): Promise<void> {
+    this.#isLeaving = true;
+    clearTimeout(this.#idleTimer);
+    // First, so that the leases which fail below are not tried again here.
+    const closed = this.#client.close();
+    for (const { end } of this.#receivers) end();
+    this.leases.endAll(new Error('It was still leased when its member left the group.'));
+    await closed;
+  }
+
+  async #join(): Promise<void> {
+    const { topic, tags } = this.terms;
+    const consumer = await this.#client.get();
+    consumer.on('lost', () => this.leases.sweep());
+    await consumer.subscribe(topic, (message, context) => this.#lease(message, context), {
+      tags,
+      concurrency: MAX_LEASES_IN_PARTITION,
+      slowHandlerMs: Number.MAX_SAFE_INTEGER,
+      demand: { exists: () => this.#hasDemand(), wait: (wake) => void this.#waiting.add(wake) },
+    });
+    this.#consumer = consumer;
+    this.#warmAtMs = performance.now() + FIRST_FETCH_MS;
+    this.#review();
+  }
+
+  #hasDemand(): boolean {
+    return this.#receivers.size > 0 && !this.leases.isFull;
+  }
+
+  #serve(): void {
+    for (const wake of this.#waiting) {
+      if (!this.#hasDemand()) return;
+      this.#waiting.delete(wake);
+      wake();
+    }
+  }
+
+  #lease(message: Message, { attempt, signal }: HandlerContext): Promise<void> {
+    const receiver = this.#receivers.values().next().value as Receiver;
+    const token = Leases.newToken();
+    const json = messageJson(message, { receipt: this.#host.receiptOf(token), attempt });
+    return new Promise((resolve, reject) => {
+      this.leases.grant(token, json.length, receiver.wish.leaseMs, { resolve, reject, signal });
+      receiver.add(json);
+    });
+  }
+
+  /** A lease or a receive has ended. */
+  #review(): void {
+    if (this.#isLeaving) return;
+    if (this.isIdle) this.#idleTimer.refresh();
+    else if (this.#hasDemand() && this.#waiting.size > 0) setImmediate(() => this.#serve());
+  }
+}

@@ -1,0 +1,141 @@
+import { randomBytes } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
+import { MetaqError, quote } from '@metaq/common/protocol';
+import type { Backend } from '../../http/backend.ts';
+import { MAX_MEMBERS, MAX_WAITING_RECEIVES } from '../../http/limits.ts';
+import { stopping } from '../../http/on-first-use.ts';
+import type { Lease } from './leases.ts';
+import { Member, type MemberHost, type Terms } from './member.ts';
+import type { Wish } from './receiver.ts';
+
+/** The replica, its run, and the lease. */
+const RECEIPT = /^(\d{1,10})\.(\d{1,10})\.([\da-f]{8})\.([\da-f-]{36})$/;
+
+export interface Received {
+  /** Each in JSON. */
+  messages: string[];
+  problems: string[];
+}
+
+/** This broker's members of groups: one for each group and topic that callers are receiving from. */
+export class Members {
+  readonly #host: MemberHost;
+  readonly #replica: string;
+  readonly #run = randomBytes(4).toString('hex');
+  /** The first is the one that was asked longest ago. */
+  readonly #members = new Set<Member>();
+  readonly #leaving = new Set<Promise<void>>();
+  #receives = 0;
+  #joins = 0;
+  #isClosed = false;
+
+  constructor(backend: Backend) {
+    const { brokerId, replicaId } = backend.config.system;
+    this.#replica = `${brokerId}.${replicaId}`;
+    this.#host = {
+      consumerOptions: () => ({
+        ...backend.clientOptions(),
+        consumerId: `http@${this.#replica}:${this.#run}-${++this.#joins}`,
+      }),
+      receiptOf: (token) => `${this.#replica}.${this.#run}.${token}`,
+    };
+  }
+
+  /** `gone` aborts when the caller no longer waits. */
+  async receive(terms: Terms, wish: Wish, gone: AbortSignal): Promise<Received> {
+    if (this.#receives === MAX_WAITING_RECEIVES) {
+      const text = `The limit of ${MAX_WAITING_RECEIVES} waiting receives is reached. Try again, or ask another broker.`;
+      throw new MetaqError('TOO_MANY_CONNECTIONS', text);
+    }
+    const member = this.#memberFor(terms);
+    this.#receives++;
+    try {
+      await member.joined;
+      gone.throwIfAborted();
+      const receiver = member.receive(wish);
+      gone.addEventListener('abort', receiver.end);
+      const messages = await receiver.ended;
+      return {
+        messages,
+        problems: messages.length === 0 && this.#members.has(member) ? member.problems : [],
+      };
+    } finally {
+      this.#receives--;
+    }
+  }
+
+  /** The lease that a receipt stands for, or why there is none. */
+  find(group: string, receipt: string): Lease | MetaqError {
+    const [, brokerId, replicaId, run, token] = RECEIPT.exec(receipt) ?? [];
+    if (token === undefined)
+      return new MetaqError('UNKNOWN_RECEIPT', 'This is no receipt that receive gave.');
+    if (`${brokerId}.${replicaId}` !== this.#replica) {
+      const text = `This receipt is from replica ${replicaId} of broker ${brokerId}, which alone can take it. Send it there.`;
+      return new MetaqError('UNKNOWN_RECEIPT', text);
+    }
+    if (run !== this.#run)
+      return new MetaqError(
+        'LEASE_ENDED',
+        'The broker has restarted since it gave this receipt. The message comes again.',
+      );
+    for (const member of this.#members) {
+      const lease = member.leases.find(token);
+      if (!lease) continue;
+      if (member.terms.group === group) return lease;
+      return new MetaqError('UNKNOWN_RECEIPT', `This receipt is not of the group ${quote(group)}.`);
+    }
+    const text =
+      'The lease has ended. Unless the message was acknowledged before, it comes again with a new receipt.';
+    return new MetaqError('LEASE_ENDED', text);
+  }
+
+  /** Resolves, once they have left, to the topics that the chosen members were reading. */
+  async leave(isChosen: (terms: Terms) => boolean): Promise<string[]> {
+    const chosen = [...this.#members].filter(({ terms }) => isChosen(terms));
+    for (const member of chosen) this.#dismiss(member);
+    await Promise.all(this.#leaving);
+    return chosen.map(({ terms }) => terms.topic);
+  }
+
+  reviewRights(): void {
+    for (const member of this.#members) member.reviewRights();
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    await this.leave(() => true);
+  }
+
+  #memberFor(terms: Terms): Member {
+    if (this.#isClosed) throw stopping();
+    const { group, topic, tags, strategy } = terms;
+    const member = [...this.#members].find(({ terms }) => terms.group === group && terms.topic === topic);
+    if (!member) return this.#admit(terms);
+    if (member.terms.strategy !== strategy || !isDeepStrictEqual(member.terms.tags, tags)) {
+      const text = `The group ${quote(group)} reads ${quote(topic)} with other tags or another strategy. All its callers must give the same.`;
+      throw new MetaqError('GROUP_MISMATCH', text);
+    }
+    this.#members.delete(member);
+    this.#members.add(member);
+    return member;
+  }
+
+  #admit(terms: Terms): Member {
+    if (this.#members.size === MAX_MEMBERS) {
+      const idle = [...this.#members].find(({ isIdle }) => isIdle);
+      const text = `The limit of ${MAX_MEMBERS} busy pairs of a group and a topic is reached. Try again, or ask another broker.`;
+      if (!idle) throw new MetaqError('TOO_MANY_CONNECTIONS', text);
+      this.#dismiss(idle);
+    }
+    const member: Member = new Member(terms, this.#host, () => this.#dismiss(member));
+    this.#members.add(member);
+    member.joined.catch(() => this.#dismiss(member));
+    return member;
+  }
+
+  #dismiss(member: Member): void {
+    if (!this.#members.delete(member)) return;
+    const left: Promise<void> = member.leave().then(() => void this.#leaving.delete(left));
+    this.#leaving.add(left);
+  }
+}

@@ -1,0 +1,47 @@
+import type { Principal } from '@metaq/broker';
+import { MIB } from '@metaq/common/protocol';
+
+export interface Wish {
+  principal: Principal;
+  maxMessages: number;
+  leaseMs: number;
+  waitMs: number;
+}
+
+/** A reply stops growing here. */
+const FULL_REPLY_BYTES = 4 * MIB;
+
+/** One call of `receive`. It waits for a first message, and then takes only what is at hand. */
+export class Receiver {
+  readonly wish: Wish;
+  /** Its messages, each in JSON. */
+  readonly ended: Promise<string[]>;
+  readonly #messages: string[] = [];
+  readonly #timer: NodeJS.Timeout;
+  #resolve: (messages: string[]) => void = () => {};
+  #onEnd: (() => void) | undefined;
+  #bytes = 0;
+
+  constructor(wish: Wish, onEnd: () => void) {
+    this.wish = wish;
+    this.#onEnd = onEnd;
+    this.#timer = setTimeout(this.end, wish.waitMs);
+    this.ended = new Promise((resolve) => {
+      this.#resolve = resolve;
+    });
+  }
+
+  add(json: string): void {
+    const count = this.#messages.push(json);
+    this.#bytes += json.length;
+    if (count === this.wish.maxMessages || this.#bytes >= FULL_REPLY_BYTES) this.end();
+    else if (count === 1) setImmediate(this.end);
+  }
+
+  readonly end = (): void => {
+    clearTimeout(this.#timer);
+    this.#onEnd?.();
+    this.#onEnd = undefined;
+    this.#resolve(this.#messages);
+  };
+}

@@ -1,0 +1,66 @@
+import { checkName, MetaqError, MIB } from '@metaq/common/protocol';
+import type { DelayedMessage, Producer, SendBatchError, SendResult } from '@metaq/producer';
+import type { FastifyInstance } from 'fastify';
+import type { Backend } from '../http/backend.ts';
+import { OnFirstUse } from '../http/on-first-use.ts';
+import { COUNT, listOf, objectOf, type Schema, TEXT, told } from '../http/schema.ts';
+import { compileLazily } from '../http/validation.ts';
+import { IN_TOPIC, type InTopic, PARTITION } from './fields.ts';
+import { OUTGOING, readOutgoing } from './outgoing.ts';
+import { resultReplies, resultsBody } from './results.ts';
+
+const MAX_MESSAGES = 10_000;
+const MIN_BODY_LIMIT = 8 * MIB;
+const BUFFER_BYTES = 64 * MIB;
+
+const bodyOf = (message: Schema): Schema =>
+  objectOf({ messages: listOf(message, { maxItems: MAX_MESSAGES }) });
+const RESULT = objectOf<SendResult>(
+  { id: TEXT, partition: PARTITION, offset: told('A delayed message has none yet.', COUNT) },
+  'offset',
+);
+
+export function publishRoute(http: FastifyInstance): void {
+  const { backend } = http;
+  // Base64 and escapes make a message longer than it is.
+  const bodyLimit = Math.max(MIN_BODY_LIMIT, 2 * backend.config.system.maxMessageSize);
+  const producer = new OnFirstUse(() => openProducer(backend, BUFFER_BYTES + bodyLimit));
+  backend.beforeStop(() => producer.close());
+
+  http.post<{ Params: InTopic; Body: { messages: unknown[] } }>('/v1/topics/:topic/messages', {
+    config: { access: (principal, { topic }) => principal.checkPublish(topic) },
+    bodyLimit,
+    schema: {
+      operationId: 'publish',
+      summary: 'Stores messages, and answers once they are on disk',
+      params: IN_TOPIC,
+      body: bodyOf(OUTGOING),
+      response: resultReplies(RESULT),
+    },
+    // Each message is judged by itself, so that a bad one does not fail the others.
+    validatorCompiler: (part) =>
+      compileLazily(part.httpPart === 'body' ? { ...part, schema: bodyOf({}) } : part),
+    async handler({ params: { topic }, body }, reply) {
+      checkName('topic', topic);
+      const entries = body.messages.map(readOutgoing);
+      const messages = entries.filter((entry): entry is DelayedMessage => !(entry instanceof MetaqError));
+      const sent = await (await producer.get()).sendBatch(topic, messages).catch(resultsOf);
+      let next = 0;
+      return resultsBody(
+        reply,
+        entries.map((entry) => (entry instanceof MetaqError ? entry : (sent[next++] as object))),
+      );
+    },
+  });
+}
+
+function resultsOf(error: SendBatchError): SendBatchError['results'] {
+  if (!error.results) throw error;
+  return error.results;
+}
+
+async function openProducer(backend: Backend, maxBufferBytes: number): Promise<Producer> {
+  const { createProducer } = await import('@metaq/producer');
+  const options = backend.hasZooKeeper ? backend.clientOptions() : backend.directOptions();
+  return createProducer({ ...options, maxBufferBytes });
+}

@@ -1,0 +1,33 @@
+import { MetaqError } from '@metaq/common/protocol';
+import type { FastifyReply } from 'fastify';
+import { failureOf, statusOf } from '../http/failures.ts';
+import { FAILURE, listOf, optionsOf, type Schema, told } from '../http/schema.ts';
+
+/** The replies of a route that takes a list, and gives a result or a failure for each entry. */
+export function resultReplies(result: Schema): Record<string, Schema> {
+  const results = listOf({ oneOf: [result, FAILURE] });
+  const mixed = optionsOf({ results, ...(FAILURE.properties as object) });
+  return {
+    200: told('All succeeded.', optionsOf({ results: listOf(result) }, 'results')),
+    207: told('Some succeeded.', optionsOf({ results }, 'results')),
+    default: told('None succeeded. If the entries were tried, each has its result.', {
+      ...mixed,
+      required: ['error'],
+    }),
+  };
+}
+
+/** A caller that looks only at the status must not take a failure for success, nor repeat what has succeeded. */
+export function resultsBody(reply: FastifyReply, outcomes: readonly object[]): object {
+  const failures = outcomes.filter((outcome) => outcome instanceof MetaqError);
+  const [first] = failures;
+  if (!first) return { results: outcomes };
+  const results = outcomes.map((outcome) => (outcome instanceof MetaqError ? failureOf(outcome) : outcome));
+  if (failures.length < outcomes.length) {
+    reply.code(207);
+    return { results };
+  }
+  const worst = failures.find(({ outcome }) => outcome === 'unknown') ?? first;
+  reply.code(statusOf(worst));
+  return { ...failureOf(worst), results };
+}

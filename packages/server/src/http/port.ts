@@ -1,0 +1,34 @@
+import { createServer, type RequestListener, type Server } from 'node:http';
+import { createServer as createSecureServer } from 'node:https';
+import type { Security } from '@metaq/broker';
+import {
+  HEADERS_TIMEOUT_MS,
+  KEEP_ALIVE_MS,
+  MAX_CONNECTIONS,
+  REQUEST_TIMEOUT_MS,
+  STALLED_MS,
+} from './limits.ts';
+
+const OPTIONS = {
+  headersTimeout: HEADERS_TIMEOUT_MS,
+  requestTimeout: REQUEST_TIMEOUT_MS,
+  keepAliveTimeout: KEEP_ALIVE_MS,
+  connectionsCheckingInterval: 1000,
+};
+
+/** The server under fastify. With certificates it speaks HTTPS, and follows their reloads. */
+export function createPort(certificates: Security['certificates'], handler: RequestListener): Server {
+  const server = certificates ? createSecurePort(certificates, handler) : createServer(OPTIONS, handler);
+  server.maxConnections = MAX_CONNECTIONS;
+  return server.setTimeout(STALLED_MS);
+}
+
+function createSecurePort(
+  certificates: NonNullable<Security['certificates']>,
+  handler: RequestListener,
+): Server {
+  const options = { ...OPTIONS, ...certificates.serverOptions, handshakeTimeout: HEADERS_TIMEOUT_MS };
+  const server = createSecureServer(options, handler);
+  certificates.on('change', () => server.setSecureContext(certificates.serverOptions));
+  return server;
+}
