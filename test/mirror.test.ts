@@ -37,6 +37,21 @@ describe.concurrent('a mirror', () => {
     expect((await west.admin.topics()).map(({ topic }) => topic)).toEqual(['app.a']);
   });
 
+  test('lets no message overtake one of its key that the target finds too large', async (context) => {
+    const [east, west] = await Promise.all([cluster(context), adminSite(context)]);
+    const { broker } = await west.start({ system: { maxMessageSize: 2048 } });
+    const values = ['first', 'large'.padEnd(3000), 'last'];
+    await east.producer.sendBatch(
+      't',
+      values.map((value) => ({ key: 'k', value })),
+    );
+    const running = await mirror(east, west);
+    await until(() => expect(JSON.stringify(running.health())).toContain('has not taken'));
+    await broker.close();
+    await west.start();
+    expect(valuesOf(await west.read('t', 3))).toEqual(values);
+  });
+
   test('does not loop, both ways or round a ring', async (context) => {
     const sites = await Promise.all([cluster(context), cluster(context), cluster(context)]);
     const [a, b, c] = sites;

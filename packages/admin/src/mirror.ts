@@ -18,6 +18,7 @@ import {
   MetaqError,
   matchesPattern,
   messageOf,
+  type StoredValue,
 } from '@metaq/common/protocol';
 import { paths } from '@metaq/common/registry';
 import { type Consumer, createConsumer, type From, type HandlerContext, type Message } from '@metaq/consumer';
@@ -33,6 +34,15 @@ export interface MirrorOptions {
   group?: string;
   /** Where to begin a topic that the group has not read. `'earliest'` by default. */
   from?: From;
+}
+
+/** Messages that are sent together. */
+interface Run {
+  passed: readonly string[];
+  messages: OutgoingMessage[];
+  /** Of the keyed messages up to its end. */
+  largestBytes: number;
+  isClosed: boolean;
 }
 
 const MESSAGES_A_BATCH = 5000;
@@ -104,6 +114,8 @@ export class Mirror implements AsyncDisposable {
   /** A batch names the clusters that its messages have passed, so each such route has its own producer. */
   readonly #producers = new Map<string, Promise<Producer>>();
   readonly #stalls = new Set<HealthProblem>();
+  /** The size of the largest keyed message that the target has taken. */
+  #takenBytes = 0;
   #closing: Promise<void> | undefined;
 
   /** @internal */
@@ -170,23 +182,27 @@ export class Mirror implements AsyncDisposable {
   /** A partition's messages are committed only once the target has acknowledged them, and none overtakes another. */
   async #copy(messages: Message[], { signal }: HandlerContext): Promise<void> {
     const { id, targetId } = this.#parts;
-    const runs: { passed: readonly string[]; messages: OutgoingMessage[] }[] = [];
+    const runs: Run[] = [];
     for (const message of messages) {
       const passed = clustersPassedBy(message);
       if (passed.includes(targetId)) continue;
       const last = runs.at(-1);
-      if (!last || (last.passed !== passed && last.passed.join() !== passed.join()))
-        runs.push({ passed, messages: [] });
-      runs.at(-1)?.messages.push(outgoing(message));
+      const knownBytes = last?.largestBytes ?? this.#takenBytes;
+      if (!last || last.isClosed || (last.passed !== passed && last.passed.join() !== passed.join()))
+        runs.push({ passed, messages: [], largestBytes: knownBytes, isClosed: false });
+      const run = runs.at(-1) as Run;
+      const copy = outgoing(message);
+      run.messages.push(copy);
+      // The target may find it too large. What went along with it would then overtake it.
+      run.isClosed = copy.key !== undefined && copy.value.bytes.length > knownBytes;
+      if (run.isClosed) run.largestBytes = copy.value.bytes.length;
     }
     const { topic, partition } = messages[0] as Message;
-    for (const run of runs)
-      await this.#send(
-        await this.#producerFor([...run.passed, id]),
-        run.messages,
-        { topic, partition },
-        signal,
-      );
+    for (const run of runs) {
+      const producer = await this.#producerFor([...run.passed, id]);
+      await this.#send(producer, run.messages, { topic, partition }, signal);
+      this.#takenBytes = Math.max(this.#takenBytes, run.largestBytes);
+    }
   }
 
   /** Only what failed is sent again, so a message that the target refuses does not multiply those around it. */
@@ -230,7 +246,7 @@ export class Mirror implements AsyncDisposable {
   }
 }
 
-function outgoing(message: Message): OutgoingMessage {
+function outgoing(message: Message): OutgoingMessage & { value: StoredValue } {
   const { id, key, tag, headers } = message;
   return {
     id,

@@ -111,6 +111,14 @@ describe.concurrent('a broker', () => {
     await expect(start()).rejects.toThrow(/broker 9 is on another machine/);
   });
 
+  test('refuses more topics than ZooKeeper could end its session with', async (context) => {
+    const { start } = await brokerSite(context);
+    const names = Array.from({ length: 1700 }, (_, n) => `${n}`.padEnd(200, '/'));
+    await expect(start({ topics: Object.fromEntries(names.map((name) => [name, {}])) })).rejects.toThrow(
+      'bytes in ZooKeeper, and the limit is 1000000',
+    );
+  });
+
   test('refuses more partitions than its limit', async (context) => {
     const { start } = await brokerSite(context);
     const { connect } = await start({

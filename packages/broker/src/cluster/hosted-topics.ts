@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { MAX_PARTITIONS_PER_BROKER, MetaqError, quote } from '@metaq/common/protocol';
+import { escapeName } from '@metaq/common/registry';
 import type { BrokerConfig } from '../config/index.ts';
 import { settingsInEffect } from '../config/topic-overrides.ts';
 import { makeDurableFolder } from '../log/disk.ts';
@@ -12,6 +13,9 @@ import { type DrainState, HostedTopic, partitionSpecs, retentionOf } from './hos
 /** A topic as the registry or another replica knows it. */
 export type KnownTopic = Pick<StoredTopic, 'name' | 'id' | 'partitions' | 'retention' | 'overrides'> &
   Partial<Pick<StoredTopic, 'storedId'>>;
+
+/** Each topic has an ephemeral node. This is half of what a session may have, and the rest of the paths take the other. */
+const MAX_NAMES_BYTES = 1_000_000;
 
 /** The topics that this broker holds. A partition is in the folder's stamp before it takes a message. */
 export class HostedTopics {
@@ -74,6 +78,7 @@ export class HostedTopics {
       const wanted = settingsInEffect(config, name, overrides)?.numPartitions ?? 0;
       counts.set(name, Math.max(counts.get(name) ?? 0, wanted));
     }
+    this.#checkNames([...counts.keys()]);
     const total = totalOf();
     // What it already holds never keeps it from starting.
     if (total <= Math.max(held, MAX_PARTITIONS_PER_BROKER)) return;
@@ -103,6 +108,16 @@ export class HostedTopics {
         for (const { stored } of this.all) this.#include(stored);
       });
     });
+  }
+
+  #checkNames(names: readonly string[]): void {
+    if (names.length === this.#byName.size) return;
+    const bytes = Buffer.byteLength(escapeName(names.join('')));
+    if (bytes <= MAX_NAMES_BYTES) return;
+    throw new MetaqError(
+      'LIMIT_EXCEEDED',
+      `The names of broker ${this.#config.system.brokerId}'s topics would take ${bytes} bytes in ZooKeeper, and the limit is ${MAX_NAMES_BYTES}.`,
+    );
   }
 
   #inTurn(work: () => Promise<void>): Promise<void> {

@@ -4,7 +4,6 @@ import {
   codecs,
   paths,
   type Registry,
-  readNode,
   type Session,
   type StartNode,
   type View,
@@ -229,9 +228,11 @@ export class Group implements Ownership {
     partition: Partition,
     start: StartingPoint,
   ): Promise<Vacancy | undefined> {
-    const node = await readNode(session, paths.offset(this.#name.group, topic, partition), codecs.offset);
-    const offset = node?.value ?? start.offsetOf(partition);
-    return offset === undefined ? undefined : { partition, offset, version: node?.version };
+    const path = paths.offset(this.#name.group, topic, partition);
+    const node = await session.read(path);
+    const offset = node ? codecs.offset.decode(node.data, session.absolute(path)) : start.offsetOf(partition);
+    if (offset === undefined) return undefined;
+    return { partition, offset, version: node?.version, epoch: Number(node?.modifiedZxid ?? 0) };
   }
 
   readonly #onOwners = (): void => this.#listener.onChange();

@@ -1,7 +1,7 @@
 import { paths } from '@metaq/common/registry';
 import { describe, expect, test } from 'vitest';
 import { registryPair, until } from '../../../../test/support/registry.ts';
-import { Ledger } from './ledger.ts';
+import { Ledger, WORN_VERSION } from './ledger.ts';
 
 const OFFSET = paths.offset('g', 't', '0-0');
 const OWNER = paths.owner('g', 't', '0-0');
@@ -17,7 +17,12 @@ function memberOn(registry, consumerId) {
   const claim = async (partitions = ['0-0']) => {
     const vacancies = partitions.map(async (partition) => {
       const node = await registry.read(paths.offset('g', 't', partition));
-      return { partition, offset: Number(node?.data ?? 0), version: node?.version };
+      return {
+        partition,
+        offset: Number(node?.data ?? 0),
+        version: node?.version,
+        epoch: Number(node?.modifiedZxid ?? 0),
+      };
     });
     return ledger.claim('t', await Promise.all(vacancies));
   };
@@ -43,6 +48,32 @@ async function twoMembers(context) {
 }
 
 describe.concurrent('the fence', () => {
+  test('an offset node is replaced before its version can wrap', async (context) => {
+    const { a, other, stored } = await twoMembers(context);
+    await other.create(OFFSET, '5');
+    const { createdZxid } = await other.read(OFFSET);
+    // A billion writes would take days, so the first node passes for one that has had them.
+    const { session } = a.ledger;
+    const transact = session.transact.bind(session);
+    const head = WORN_VERSION - 2;
+    session.transact = (operations) =>
+      transact(
+        operations.map((each) => (each.version >= head ? { ...each, version: each.version - head } : each)),
+      );
+    const claim = (version) => a.ledger.claim('t', [{ partition: '0-0', offset: 5, version, epoch: 0 }]);
+
+    await claim(head);
+    a.claims[0].finishedOffset = 6;
+    await a.ledger.commit();
+    expect(a.lost).toEqual([a.claims[0]]);
+    await a.ledger.release(a.lost);
+    expect(await claim(head + 3)).toBe(true);
+    expect((await other.read(OFFSET)).createdZxid).toBeGreaterThan(createdZxid);
+    a.claims[1].finishedOffset = 7;
+    await a.ledger.commit();
+    expect([await stored(), a.lost.length]).toEqual(['7', 1]);
+  });
+
   test('of two that claim at once, one wins', async (context) => {
     const { a, b } = await twoMembers(context);
     expect((await Promise.all([a.claim(), b.claim()])).sort()).toEqual([false, true]);

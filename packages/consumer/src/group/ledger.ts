@@ -12,7 +12,15 @@ export interface Vacancy {
   partition: Partition;
   offset: number;
   version: number | undefined;
+  /** ZooKeeper's id of the node's last write. Every claim is a write, so it rises from one to the next. */
+  epoch: number;
 }
+
+/**
+ * A version is 32 bits and wraps, after which -1 would match any. Transactions can get a node there in weeks, so one
+ * that is half way is given up, and the next claim replaces it.
+ */
+export const WORN_VERSION = 2 ** 30;
 
 interface Entry extends Claim {
   /** The fence: what the offset node's version is unless someone else has written it. */
@@ -53,6 +61,8 @@ export class Ledger {
 
   async commit(): Promise<void> {
     await this.#enqueue([...this.#entries.values()].filter(isUncommitted), 'commit');
+    const worn = [...this.#entries.values()].filter(({ version }) => version >= WORN_VERSION);
+    if (worn.length > 0) this.#listener.onLost(worn);
   }
 
   async release(claims: readonly Claim[]): Promise<void> {
@@ -69,7 +79,7 @@ export class Ledger {
       const node = { path: paths.offset(group, topic, partition), data: codecs.offset.encode(offset) };
       return [
         { type: 'create', path: paths.owner(group, topic, partition), data: consumerId, ephemeral: true },
-        version === undefined ? { type: 'create', ...node } : { type: 'write', ...node, version },
+        ...rewriteOf(node, version),
       ];
     });
     const conflict = await settle(session, operations);
@@ -82,13 +92,13 @@ export class Ledger {
     if (session.ended) return false;
 
     const entries = vacancies.map(
-      ({ partition, offset, version = -1 }): Entry => ({
+      ({ partition, offset, version, epoch }): Entry => ({
         topic,
         partition,
-        epoch: version + 1,
+        epoch,
         lease: session,
         finishedOffset: offset,
-        version: version + 1,
+        version: version === undefined || version >= WORN_VERSION ? 0 : version + 1,
         committedOffset: offset,
         isOverruled: false,
         lastWrite: undefined,
@@ -223,6 +233,13 @@ type Purpose = 'commit' | 'release';
 interface Write {
   entry: Entry;
   offset: number;
+}
+
+function rewriteOf(node: { path: string; data: string }, version: number | undefined): Operation[] {
+  const create: Operation = { type: 'create', ...node };
+  if (version === undefined) return [create];
+  if (version >= WORN_VERSION) return [{ type: 'remove', path: node.path, version }, create];
+  return [{ type: 'write', ...node, version }];
 }
 
 function committableOffset({ acknowledgements, finishedOffset }: Entry): number {
