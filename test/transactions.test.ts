@@ -118,8 +118,8 @@ describe.concurrent('a transaction', () => {
       for (const use of [tx.send('t-ended', 1), tx.commit(), tx.prepare(), tx.abort()].map(outcomeOf))
         expect(await use).toMatchObject({ code: 'TRANSACTION_ENDED' });
     }
-    const tooLong = producer.transaction((tx) => tx.send('t-ended', 1), { timeoutMs: 61_000 });
-    await expect(tooLong).rejects.toThrow(/maxTxTimeoutInSeconds=60/);
+    for (const timeoutMs of [60_001, 1e9])
+      await expect(producer.begin({ timeoutMs })).rejects.toThrow(/maxTxTimeoutInSeconds=60/);
     await expect(producer.begin({ timeout: 1 })).rejects.toThrow(/nearest is timeoutMs/);
 
     const late = await producer.begin({ timeoutMs: 300 });

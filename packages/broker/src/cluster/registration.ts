@@ -147,6 +147,7 @@ export class Registration {
       storageId,
       epoch: set.epoch,
       inSync: set.inSync.length,
+      maxTxTimeoutInSeconds: system.maxTxTimeoutInSeconds,
     });
     const operations: Operation[] = [
       { type: 'write', path: this.#setPath, data: codecs.replicaSet.encode(set), version },

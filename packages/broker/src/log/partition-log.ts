@@ -1,4 +1,4 @@
-import { Batch } from '@metaq/common/protocol';
+import { Batch, unpackPlain } from '@metaq/common/protocol';
 import type { Placed } from './extents.ts';
 import { LogReader } from './log-reader.ts';
 import { type ProducerState, ProducerTable } from './producer-table.ts';
@@ -70,7 +70,7 @@ export class PartitionLog {
     this.spec = spec;
     this.key = spec.name;
     this.segments = (state?.segments ?? [[0, 0, 0, 0]]).map((each) => new Segment(storage, spec, each));
-    this.producers = new ProducerTable(state?.producers ?? []);
+    this.producers = new ProducerTable(state?.producers ?? [], spec.maxProducers);
     this.seals = new Seals(state?.seals);
     this.epochs = state?.epochs ?? [];
     this.holes =
@@ -128,7 +128,8 @@ export class PartitionLog {
     }
     const { reason, generation } = batch.extensions;
     if (reason === 'retention') this.#retainedFrom = this.endOffset;
-    // A gap stands in for the last seal that was among its offsets.
+    // A gap stands in for the last seal that was among its offsets, and for the batches that may yet be retried.
+    if (batch.records.length > 0) this.producers.adopt(unpackPlain(batch.records) as ProducerState[]);
     if (generation !== undefined) this.seals.record(generation, this.endOffset - 1);
   }
 

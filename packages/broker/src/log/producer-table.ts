@@ -14,8 +14,10 @@ const MAX_PRODUCERS = 10_000;
 /** What each producer last wrote to one partition, which tells a retry from a new batch. */
 export class ProducerTable {
   readonly #producers: Map<number, Producer>;
+  readonly #maxProducers: number;
 
-  constructor(state: readonly ProducerState[]) {
+  constructor(state: readonly ProducerState[], maxProducers = MAX_PRODUCERS) {
+    this.#maxProducers = maxProducers;
     this.#producers = new Map(
       state.map(([id, lastTimeMs, recent]) => [id, { lastTimeMs, recent: [...recent] }]),
     );
@@ -44,16 +46,36 @@ export class ProducerTable {
   record(batch: Batch): void {
     if (!isSequenced(batch)) return;
     const { producerId, sequence, lowestAwaited, baseOffset, appendTimeMs } = batch;
-    const producer = this.#producers.get(producerId);
+    const { recent } = this.#note(producerId, appendTimeMs, [sequence, baseOffset]);
+    while ((recent[0]?.[0] as number) < lowestAwaited) recent.shift();
+  }
+
+  /** What it knows of the batches at these offsets, for a copy of the log that will never see them. */
+  within(fromOffset: number, toOffset: number): ProducerState[] {
+    return this.snapshot(Date.now()).flatMap(([id, lastTimeMs, recent]): ProducerState[] => {
+      const inside = recent.filter(([, baseOffset]) => fromOffset <= baseOffset && baseOffset < toOffset);
+      return inside.length > 0 ? [[id, lastTimeMs, inside]] : [];
+    });
+  }
+
+  /** Takes in what `within` gave on another replica. */
+  adopt(states: readonly ProducerState[]): void {
+    for (const [id, lastTimeMs, recent] of states)
+      for (const entry of recent) this.#note(id, lastTimeMs, entry);
+  }
+
+  #note(producerId: number, timeMs: number, entry: Producer['recent'][number]): Producer {
+    let producer = this.#producers.get(producerId);
     if (!producer) {
-      this.#producers.set(producerId, { lastTimeMs: appendTimeMs, recent: [[sequence, baseOffset]] });
-      return;
+      producer = { lastTimeMs: timeMs, recent: [] };
+      this.#producers.set(producerId, producer);
     }
     const { recent } = producer;
-    producer.lastTimeMs = Math.max(producer.lastTimeMs, appendTimeMs);
-    const before = recent.findLastIndex((entry) => entry[0] <= sequence);
-    if (recent[before]?.[0] !== sequence) recent.splice(before + 1, 0, [sequence, baseOffset]);
-    while (recent.length > MAX_AWAITED_BATCHES || (recent[0]?.[0] as number) < lowestAwaited) recent.shift();
+    producer.lastTimeMs = Math.max(producer.lastTimeMs, timeMs);
+    const before = recent.findLastIndex(([sequence]) => sequence <= entry[0]);
+    if (recent[before]?.[0] !== entry[0]) recent.splice(before + 1, 0, entry);
+    if (recent.length > MAX_AWAITED_BATCHES) recent.shift();
+    return producer;
   }
 
   /** What the cut batches had pushed out stays forgotten: their producer had stopped awaiting it. */
@@ -71,7 +93,7 @@ export class ProducerTable {
       ([id, { lastTimeMs, recent }]): ProducerState => [id, lastTimeMs, [...recent]],
     );
     const kept = all.filter(([, lastTimeMs]) => lastTimeMs > nowMs - MEMORY_MS);
-    if (kept.length > MAX_PRODUCERS) kept.sort((a, b) => b[1] - a[1]).length = MAX_PRODUCERS;
+    if (kept.length > this.#maxProducers) kept.sort((a, b) => b[1] - a[1]).length = this.#maxProducers;
     if (kept.length < all.length) {
       const ids = new Set(kept.map(([id]) => id));
       for (const [id] of all) if (!ids.has(id)) this.#producers.delete(id);

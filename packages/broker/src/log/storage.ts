@@ -38,6 +38,8 @@ export interface PartitionSpec extends PartitionId {
   readonly folder: string;
   /** It follows the topic's `retentionBytes`. */
   segmentBytes: number;
+  /** How many producers' last batches it remembers, if not the usual number. */
+  readonly maxProducers?: number;
 }
 
 export function keyOf({ topicId, index }: PartitionId): string {

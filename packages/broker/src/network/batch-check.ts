@@ -58,7 +58,11 @@ export function checkWellFormed(batch: Batch, maxMessageBytes: number): void {
 
 /** It may be asked before the batch is known to be well formed. */
 export function isDelayed(batch: Batch): boolean {
-  return batch.kind === 'staging' && hasKnownExtensions(batch) && batch.extensions.delayed === true;
+  try {
+    return batch.kind === 'staging' && batch.extensions.delayed === true && hasKnownExtensions(batch);
+  } catch {
+    return false;
+  }
 }
 
 function hasKnownExtensions(batch: Batch): boolean {

@@ -10,6 +10,7 @@ import {
 import type { Principal } from '../security/principal.ts';
 import type { Inspector } from './inspector.ts';
 import { type Delivery, produce, splitBatches } from './produce.ts';
+import { checkReadable, suspectedOriginalOf } from './retries.ts';
 import type { Service } from './service.ts';
 
 /** Past this the connection is not read, so that it cannot fill the memory that all producers share. */
@@ -24,8 +25,9 @@ interface Waiting {
 }
 
 /**
- * One connection's produce requests, in order. One with compressed batches waits for the inspector, and
- * whatever comes after it waits too. Each line offers one batch at a time, so connections take turns.
+ * One connection's produce requests, in order. One with compressed batches waits for the inspector, one with
+ * retries for a look at their originals, and whatever comes after it waits too. Each line offers one batch at a
+ * time, so connections take turns.
  */
 export class ProduceLine {
   readonly #service: Service;
@@ -48,7 +50,9 @@ export class ProduceLine {
   /** `body` is not kept. Unless this throws, `answer` is called once. */
   add(who: Principal, { partitions }: RequestOf<'produce'>, body: Buffer, answer: Waiting['answer']): void {
     const batches = splitBatches(body, partitions.length);
-    if (this.#waiting.length === 0 && !batches.some(isCompressed)) {
+    const mustWait = (batch: Batch, entry: number): unknown =>
+      isCompressed(batch) || suspectedOriginalOf(this.#service, partitions[entry] as PartitionRef, batch);
+    if (this.#waiting.length === 0 && !batches.some(mustWait)) {
       produce(this.#service, { who, partitions, batches }, answer);
       return;
     }
@@ -67,11 +71,12 @@ export class ProduceLine {
     for (let next = this.#waiting[0]; next; next = this.#waiting[0]) {
       const { who, partitions, batches, bytes, answer } = next;
       const faults = await this.#inspect(batches);
+      const damage = await this.#readOriginals(next);
       if (this.#isClosed) {
         const refusal = toWireError(new MetaqError('CONNECTION_LOST', 'The connection has closed.'));
         answer({ results: batches.map(() => refusal) });
       } else {
-        produce(this.#service, { who, partitions, batches, faults }, answer);
+        produce(this.#service, { who, partitions, batches, faults, damage }, answer);
       }
       // Before it leaves the line, since reading on may add to it.
       this.#count(-bytes);
@@ -88,6 +93,15 @@ export class ProduceLine {
         .catch((fault) => faults.set(batch, fault));
     }
     return faults;
+  }
+
+  async #readOriginals({ partitions, batches }: Waiting): Promise<Delivery['damage']> {
+    const damage = new Map<Batch, unknown>();
+    for (const [entry, batch] of batches.entries()) {
+      const original = suspectedOriginalOf(this.#service, partitions[entry] as PartitionRef, batch);
+      if (original) await checkReadable(original).catch((error) => damage.set(batch, error));
+    }
+    return damage;
   }
 
   #count(bytes: number): void {

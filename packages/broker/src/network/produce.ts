@@ -6,10 +6,10 @@ import {
   toWireError,
   type WireError,
 } from '@metaq/common/protocol';
-import type { PartitionLog } from '../log/partition-log.ts';
 import type { Place } from '../replication/term.ts';
 import type { Principal } from '../security/principal.ts';
-import { checkIntact, checkWellFormed, isDelayed } from './batch-check.ts';
+import { checkIntact, checkWellFormed } from './batch-check.ts';
+import { originalOf } from './retries.ts';
 import type { Service } from './service.ts';
 
 /** A refusal counts only once the seal that caused it is committed: until then, another leader may have the batch. */
@@ -24,20 +24,23 @@ export interface Delivery {
   batches: Batch[];
   /** What the inspector found wrong. Every compressed batch must have been through it. */
   faults?: ReadonlyMap<Batch, unknown>;
+  /** For retries, why their originals could not be read. */
+  damage?: ReadonlyMap<Batch, unknown>;
 }
 
 /** Appends each batch or refuses it, and answers once they are committed. The batches are not kept. */
 export function produce(
   service: Service,
-  { who, partitions, batches, faults }: Delivery,
+  delivery: Delivery,
   answer: (reply: ReplyOf<'produce'>) => void,
 ): void {
   const { counters } = service;
   const startMs = performance.now();
+  const { who, partitions, batches } = delivery;
   const isStaging = batches.some(({ kind }) => kind === 'staging');
   const placings = batches.map((batch, entry): Placing | WireError => {
     try {
-      return place(service, who, partitions[entry] as PartitionRef, batch, faults?.get(batch));
+      return place(service, who, partitions[entry] as PartitionRef, batch, delivery);
     } catch (error) {
       return toWireError(service.asFailure(error));
     }
@@ -63,22 +66,24 @@ export function produce(
 function place(
   service: Service,
   who: Principal,
-  [topicId, index]: PartitionRef,
+  partition: PartitionRef,
   batch: Batch,
-  fault: unknown,
+  { faults, damage }: Delivery,
 ): Placing {
+  const [topicId, index] = partition;
   const { term } = service.replication;
   const topic = service.topics.withPartition(topicId, index);
   const log = topic.log(index);
   const target: PartitionRef = [topic.stored.storedId, index];
   checkIntact(batch);
   // Before any other refusal: a producer takes a refusal to mean that the batch is not in the log.
-  const original = originalOf(service, log, target, batch);
+  const original = originalOf(service, partition, batch);
+  if (original && damage?.has(batch)) throw damage.get(batch);
   if (original) return original;
 
   who.checkPublish(topic.stored.name);
   topic.checkPublish();
-  if (fault) throw fault;
+  if (faults?.has(batch)) throw faults.get(batch);
   checkWellFormed(batch, service.settings.maxMessageSize);
   const { generation } = batch.extensions;
   // Keyed batches are taken until the seal, which is what tells their producers where else to go.
@@ -94,18 +99,6 @@ function place(
       : { log, baseOffset: term.append(log, batch) };
   service.counters.received(topic.stored.storedId, batch.recordCount, batch.bytes.length);
   return placed;
-}
-
-/** Where the batch that this one repeats is, if it repeats one. A transaction's batch is never sent twice. */
-function originalOf(
-  { staging }: Service,
-  log: PartitionLog,
-  target: PartitionRef,
-  batch: Batch,
-): Place | undefined {
-  if (batch.kind === 'staging') return isDelayed(batch) ? staging.originalOf(batch, target) : undefined;
-  const baseOffset = log.producers.originalOf(batch);
-  return baseOffset === undefined ? undefined : { log, baseOffset };
 }
 
 export function splitBatches(body: Buffer, count: number): Batch[] {

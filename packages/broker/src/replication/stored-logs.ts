@@ -1,4 +1,4 @@
-import { Batch, type Gap, MIB } from '@metaq/common/protocol';
+import { Batch, type Gap, MIB, packPlain } from '@metaq/common/protocol';
 import type { HostedTopics, KnownTopic } from '../cluster/hosted-topics.ts';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { OpenStore } from '../log/open-store.ts';
@@ -74,7 +74,10 @@ export class StoredLogs implements Logs {
       reason === 'damage' ? log.segments.find(({ baseOffset }) => baseOffset > fromOffset) : undefined;
     const span = Math.min(toOffset, next?.baseOffset ?? toOffset) - fromOffset;
     const seal = log.seals.lastWithin(fromOffset, fromOffset + span);
-    const batch = markerBatch('gap', { span, reason, ...(seal && { generation: seal[0] }) });
+    // What was deleted is not sent again. What damage took may be, and a gap for that must fit in its place.
+    const producers = reason === 'retention' ? log.producers.within(fromOffset, fromOffset + span) : [];
+    const body = producers.length > 0 ? packPlain(producers) : undefined;
+    const batch = markerBatch('gap', { span, reason, ...(seal && { generation: seal[0] }) }, body);
     // In mid-log it must not seem later than the batches that follow it.
     batch.stamp({ baseOffset: fromOffset, epoch, appendTimeMs: toOffset > log.endOffset ? Date.now() : 0 });
     return batch;

@@ -11,6 +11,7 @@ export interface Part {
   /** Where it lies in the first log. */
   offset: number;
   bytes: number;
+  messages: number;
 }
 
 /** Delayed messages at consecutive offsets of one tier's log, in due order. The key is that of the first. */
@@ -21,6 +22,8 @@ export interface Run extends DueKey {
   from: number;
   to: number;
   bytesEach: number;
+  /** The partitions that its messages are for, unless they are too many to list. */
+  targets?: PartitionRef[];
 }
 
 /** Which staged messages go to their partitions now. Until it is finished, no other begins. */
@@ -37,7 +40,7 @@ export interface Release {
 export type StagingEvent =
   /** A part that is staged again has only moved. */
   | { type: 'part'; part: Omit<Part, 'offset'> }
-  | { type: 'page'; first: DueKey; count: number; bytes: number }
+  | { type: 'page'; first: DueKey; count: number; bytes: number; target: PartitionRef }
   | { type: 'merge'; inputs: number[]; output: Omit<Run, 'id'> }
   | Release
   /** The last release is finished. */
@@ -73,9 +76,17 @@ export class Contents {
         this.#addPart({ ...event.part, offset });
         break;
       case 'page': {
-        const { first, count, bytes } = event;
+        const { first, count, bytes, target } = event;
         const bytesEach = Math.ceil(bytes / count);
-        this.#addRun({ ...first, id: offset, tier: 0, from: offset, to: offset + count, bytesEach });
+        this.#addRun({
+          ...first,
+          id: offset,
+          tier: 0,
+          from: offset,
+          to: offset + count,
+          bytesEach,
+          targets: [target],
+        });
         break;
       }
       case 'merge':

@@ -34,7 +34,7 @@ export async function bookmarkAt(log: PartitionLog, endOffset: number): Promise<
 export class EventLog {
   readonly contents = new Contents();
   readonly log: PartitionLog;
-  /** Something has been copied forward. Only the next snapshot lets its old place be deleted. */
+  /** Something has been copied forward or lost. Only the next snapshot lets its old place be deleted. */
   hasMoved = false;
   readonly #leadership: Leadership;
   #bookmark: Bookmark = [0, []];
@@ -68,11 +68,19 @@ export class EventLog {
     // Without that snapshot, an earlier or a later one will do.
     const isThere = bookmark && (await this.#leadership.insist(() => batchAt(log, bookmark[0])));
     if (bookmark) this.#bookmark = bookmark;
-    await this.#leadership.scan(log, isThere ? bookmark[0] : log.startOffset, (batch) => {
+    let next = isThere ? bookmark[0] : log.startOffset;
+    let isIncomplete = false;
+    await this.#leadership.scan(log, next, (batch) => {
       const [, event = unpackPlain(batch.records) as StagingEvent] = batch.extensions.staged as Label;
+      isIncomplete = event.type !== 'snapshot' && (isIncomplete || batch.baseOffset > next);
+      next = batch.endOffset;
       this.contents.apply(event, batch.baseOffset);
       this.#bytesSinceSnapshot += batch.bytes.length;
     });
+    if (!isIncomplete && next >= log.endOffset) return;
+    // The events that said where the messages were going are lost with them.
+    await this.#leadership.reportLoss(log.key, 1, undefined);
+    this.hasMoved = true;
   }
 
   /** Appends messages, with the event that describes them. It throws if it has written nothing. */

@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Batch, type Logger, MetaqError, type PartitionRef } from '@metaq/common/protocol';
 import { isSystemError } from '../log/disk.ts';
+import { markerBatch } from '../log/marker-batch.ts';
 import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Place, Term } from '../replication/term.ts';
-import { stagingLog } from './logs.ts';
+import { isStagingLog, stagingLog } from './logs.ts';
 
 export type BatchBytes = [header: Buffer, body: Buffer];
 
@@ -18,6 +19,7 @@ export class Leadership {
   readonly term: Term;
   readonly logger: Logger;
   readonly #store: OpenStore;
+  readonly #reported = new Set<string>();
 
   constructor(term: Term, store: OpenStore, logger: Logger) {
     this.term = term;
@@ -71,8 +73,33 @@ export class Leadership {
   }
 
   /**
+   * Tells consumers that damage has taken staged messages, by a gap in each partition that they may have been
+   * for. It is committed before anything forgets them. `place` names the damage, so that a term tells of it once.
+   */
+  async reportLoss(
+    place: string,
+    messages: number,
+    targets: readonly PartitionRef[] | undefined,
+  ): Promise<void> {
+    if (this.#reported.has(place)) return;
+    const logs =
+      targets?.flatMap((target) => this.partition(target) ?? []) ??
+      this.#store.logs.filter((log) => !isStagingLog(log));
+    const gap = markerBatch('gap', { span: targets?.length === 1 ? messages : 1, reason: 'damage' });
+    this.logger.error(
+      { place, partitions: logs.length },
+      'Damage has taken staged messages. Consumers are told of a gap',
+    );
+    const places: Place[] = [];
+    for (const log of logs)
+      places.push({ log, baseOffset: await this.insist(() => this.term.append(log, gap)) });
+    await this.committed(places);
+    this.#reported.add(place);
+  }
+
+  /**
    * Shows `visit` the batches from `from` on, each valid only during the call, and resolves to the offset
-   * after them. It waits for a repair, and passes over what no replica has: the log has reported that.
+   * after them. It waits for a repair, and passes over what no replica has.
    */
   async read(
     log: PartitionLog,

@@ -14,6 +14,8 @@ import type { PartitionSpec } from '../log/storage.ts';
 /** No topic has this id. */
 const STAGING_ID = 0;
 const SEGMENT_BYTES = 32 * MIB;
+/** A producer counts once for each partition that it sends delayed messages to. */
+const MAX_SENDERS = 100_000;
 
 export const TIERS = [0, 1, 2, 3] as const;
 
@@ -29,11 +31,16 @@ export function stagingSpecs(dataFolder: string): PartitionSpec[] {
     name: `staging ${index}`,
     folder: join(stagingFolder(dataFolder), String(index)),
     segmentBytes: SEGMENT_BYTES,
+    maxProducers: MAX_SENDERS,
   }));
 }
 
 export function stagingLog(store: OpenStore, tier: number): PartitionLog {
   return store.log(STAGING_ID, tier) as PartitionLog;
+}
+
+export function isStagingLog({ spec }: PartitionLog): boolean {
+  return spec.topicId === STAGING_ID;
 }
 
 /** A copy of the batch that holds `offset`, unless it cannot be read. */

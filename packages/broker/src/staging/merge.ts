@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { MIB } from '@metaq/common/protocol';
+import { MIB, type PartitionRef } from '@metaq/common/protocol';
 import type { PartitionLog } from '../log/partition-log.ts';
 import { bytesOf, type Run, type StagingEvent } from './contents.ts';
 import { internalBatch } from './event-log.ts';
@@ -13,6 +13,7 @@ export const FRESH_LIMITS = { runs: 256, bytes: 4 * MIB };
 const RUNS_PER_TIER = 32;
 /** A log may hold this much that is no longer needed, or as much as is, before what is needed moves on. */
 const SLACK_BYTES = 128 * MIB;
+const MAX_LISTED_TARGETS = 256;
 const PAGES_PER_TURN = 4;
 const PAGES_PER_COMMIT = 64;
 
@@ -85,7 +86,13 @@ export class Merge {
     if (released > 0 && this.#cursors.some((cursor) => cursor.hasMetDamage)) return undefined;
     const to = this.#log.endOffset;
     const bytesEach = Math.ceil(this.#bytes / Math.max(1, to - this.#from));
-    const output = { tier: tierAfter(this.tier), from: this.#from + released, to, bytesEach };
+    const output = {
+      tier: tierAfter(this.tier),
+      from: this.#from + released,
+      to,
+      bytesEach,
+      ...targetsOf(this.#inputs),
+    };
     const first = new RunCursor(this.#leadership, { ...output, id: 0, dueMs: 0, number: 0 });
     await first.load();
     return { type: 'merge', inputs: this.#inputs.map(({ id }) => id), output: { ...output, ...first.key } };
@@ -113,4 +120,13 @@ export class Merge {
       await this.#leadership.committed([place]);
     else if (this.#pages % PAGES_PER_TURN === 0) await nextTurn();
   }
+}
+
+function targetsOf(runs: readonly Run[]): Pick<Run, 'targets'> {
+  const byName = new Map<string, PartitionRef>();
+  for (const { targets } of runs) {
+    if (!targets) return {};
+    for (const target of targets) byName.set(String(target), target);
+  }
+  return byName.size > MAX_LISTED_TARGETS ? {} : { targets: [...byName.values()] };
 }

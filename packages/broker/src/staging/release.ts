@@ -2,6 +2,7 @@
  * The one way out of staging. A release is committed to the event log first, and its batches are then
  * appended under its id. So whoever leads next can tell which of them are still missing.
  */
+import { messageId, readRecordNumber, recordEnd } from '@metaq/common/protocol';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Place } from '../replication/term.ts';
 import type { Release } from './contents.ts';
@@ -23,7 +24,15 @@ export async function release(
   }
   const place = await events.note({ type: 'release', ...choice, floors: [...floors.values()] });
   await leadership.committed([place]);
-  await appendMissing(leadership, place.baseOffset, batches, new Map());
+  await appendBatches(leadership, place.baseOffset, batches.entries(), []);
+}
+
+/** What a release took, read again. Damage may have taken some of it since. */
+export interface Retaken {
+  /** One for each part. */
+  ofParts: readonly Outgoing[];
+  /** Its delayed messages, less those with these ids. */
+  dueBut(delivered: ReadonlySet<string>): Promise<Outgoing[]>;
 }
 
 /** Finishes a release that an earlier term began. */
@@ -31,38 +40,46 @@ export async function resume(
   leadership: Leadership,
   events: EventLog,
   { id, release: { floors } }: { id: number; release: Release },
-  batches: readonly Outgoing[],
+  { ofParts, dueBut }: Retaken,
 ): Promise<void> {
   await leadership.committed([{ log: events.log, baseOffset: id }]);
-  const found = new Map<PartitionLog, Found>();
+  // A partition that holds one of a release's batches holds its earlier ones too.
+  const last = new Map<PartitionLog | undefined, Place & { sequence: number }>();
+  const delivered = new Set<string>();
   for (const [topicId, index, floor] of floors) {
     const log = leadership.partition([topicId, index]);
     if (!log) continue;
-    await leadership.scan(log, floor, ({ extensions, sequence, baseOffset }) => {
-      if (extensions.release === id) found.set(log, { log, baseOffset, sequence });
-    });
+    await leadership.scan(
+      log,
+      floor,
+      ({ extensions, sequence, baseOffset, producerId, firstNumber, records }) => {
+        if (extensions.release !== id) return;
+        last.set(log, { log, baseOffset, sequence });
+        if (sequence < ofParts.length) return;
+        for (let position = 0; position < records.length; position = recordEnd(records, position))
+          delivered.add(messageId(producerId, firstNumber + readRecordNumber(records, position)));
+      },
+    );
   }
-  await appendMissing(leadership, id, batches, found);
+  const missing = [...[...ofParts, ...(await dueBut(delivered))].entries()].filter(
+    ([sequence, { target }]) =>
+      sequence >= ofParts.length || sequence > (last.get(leadership.partition(target))?.sequence ?? -1),
+  );
+  await appendBatches(leadership, id, missing, [...last.values()]);
 }
 
-/** The last batch of a release that a partition holds. It holds its earlier ones too. */
-interface Found extends Place {
-  sequence: number;
-}
-
-async function appendMissing(
+/** Resolves once they are committed, and so are the batches at `places`. */
+async function appendBatches(
   leadership: Leadership,
   id: number,
-  batches: readonly Outgoing[],
-  found: ReadonlyMap<PartitionLog, Found>,
+  batches: Iterable<[sequence: number, batch: Outgoing]>,
+  places: Place[],
 ): Promise<void> {
-  const places: Place[] = [...found.values()];
   let orphans = 0;
-  for (const [sequence, batch] of batches.entries()) {
+  for (const [sequence, batch] of batches) {
     const log = leadership.partition(batch.target);
     if (!log) orphans += batch.fields.recordCount;
-    else if (sequence > (found.get(log)?.sequence ?? -1))
-      places.push(await leadership.append(log, encodeReleased(batch, id, sequence)));
+    else places.push(await leadership.append(log, encodeReleased(batch, id, sequence)));
   }
   if (orphans > 0)
     leadership.logger.warn({ messages: orphans }, 'Dropping staged messages whose topic was deleted');

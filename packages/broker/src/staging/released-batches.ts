@@ -45,6 +45,13 @@ export function outgoingPart(batch: Batch, target: PartitionRef): Outgoing {
   return { target, records, fields: { codec, recordCount, producerId, firstNumber, extensions } };
 }
 
+/** What tells a partition's consumers that damage has taken so many of its staged messages. */
+export function outgoingGap(messages: number, target: PartitionRef): Outgoing {
+  const extensions = { span: messages, reason: 'damage' } as const;
+  const fields = { kind: 'gap', recordCount: 0, producerId: 0, firstNumber: 0, extensions } as const;
+  return { target, records: Buffer.alloc(0), fields };
+}
+
 /** Gathers due messages by partition and producer. They have left their keys' order, so they name no generation. */
 export class DueMessages {
   bytes = 0;

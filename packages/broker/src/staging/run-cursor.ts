@@ -44,12 +44,20 @@ export class RunCursor {
     const log = this.#leadership.tier(this.run.tier);
     while (!this.page && !this.isDone) {
       const stretch = { from: this.offset, to: this.offset + 1, maxBytes: PAGE_BYTES + KIB };
-      const next = await this.#leadership.read(log, stretch, ({ baseOffset, endOffset, records }) =>
+      await this.#leadership.read(log, stretch, ({ baseOffset, endOffset, records }) =>
         this.#enter({ baseOffset, endOffset, bytes: Buffer.from(records) }),
       );
       if (this.page) return;
+      // To learn how far the damage goes.
+      let isRepaired = false;
+      const next = await this.#leadership.read(log, { ...stretch, to: this.run.to }, () => {
+        isRepaired = true;
+      });
+      if (isRepaired) continue;
       this.hasMetDamage = true;
-      this.offset = Math.min(next, this.run.to);
+      const end = Math.min(next, this.run.to);
+      await this.#leadership.reportLoss(`${log.key} below ${end}`, end - this.offset, this.run.targets);
+      this.offset = end;
     }
   }
 

@@ -1,9 +1,9 @@
-import { type Batch, MIB, type PartitionRef } from '@metaq/common/protocol';
+import { type Batch, MIB, messageId, type PartitionRef } from '@metaq/common/protocol';
 import type { Place } from '../replication/term.ts';
 import type { Release, Run } from './contents.ts';
 import type { EventLog } from './event-log.ts';
 import type { Leadership } from './leadership.ts';
-import { entryKey, pageOf } from './page.ts';
+import { entryKey, entryProducerId, pageOf } from './page.ts';
 import { DueMessages, type Outgoing } from './released-batches.ts';
 import { inDueOrder, isWorthKeeping, type Page, RunCursor } from './run-cursor.ts';
 
@@ -36,7 +36,7 @@ export class Schedule {
     const bytes = pageOf(batch, records, target);
     const first = entryKey(bytes, 0);
     const { log, baseOffset } = this.#events.stage(
-      { type: 'page', first, count: recordCount, bytes: bytes.length },
+      { type: 'page', first, count: recordCount, bytes: bytes.length, target },
       bytes,
       { recordCount, producerId: sender, sequence, lowestAwaited },
     );
@@ -80,11 +80,18 @@ export class Schedule {
     };
   }
 
-  /** The batches that `due` gave with these takes. */
-  async reread(takes: Release['takes']): Promise<Outgoing[]> {
+  /** The messages that `due` gave with these takes, but for those whose ids are among the `delivered`. */
+  async reread(takes: Release['takes'], delivered: ReadonlySet<string>): Promise<Outgoing[]> {
     const messages = new DueMessages();
     const cursors = takes.map(({ stretch }) => this.cursorAt(stretch));
-    await inDueOrder(cursors, () => true, messages.add);
+    await inDueOrder(
+      cursors,
+      () => true,
+      (page, position) =>
+        delivered.has(messageId(entryProducerId(page, position), entryKey(page, position).number))
+          ? undefined
+          : messages.add(page, position),
+    );
     return messages.batches();
   }
 

@@ -102,11 +102,10 @@ export class Stage {
     const { unfinished } = this.contents;
     if (unfinished) {
       const { parts, takes } = unfinished.release;
-      const batches = [
-        ...(await this.#transactions.outgoing(parts)),
-        ...(await this.#schedule.reread(takes)),
-      ];
-      await resume(this.#leadership, this.#events, unfinished, batches);
+      await resume(this.#leadership, this.#events, unfinished, {
+        ofParts: await this.#transactions.outgoing(parts),
+        dueBut: (delivered) => this.#schedule.reread(takes, delivered),
+      });
     }
     await this.#schedule.preload();
     this.isReady = true;

@@ -4,7 +4,7 @@ import type { Part } from './contents.ts';
 import type { EventLog } from './event-log.ts';
 import type { Leadership } from './leadership.ts';
 import { pinsTooMuch } from './merge.ts';
-import { type Outgoing, outgoingPart } from './released-batches.ts';
+import { type Outgoing, outgoingGap, outgoingPart } from './released-batches.ts';
 
 export type Ending = RequestOf<'endTransaction'>;
 
@@ -47,7 +47,7 @@ export class StagedTransactions {
         `The broker holds ${MAX_PARTS} batches of unfinished transactions, which is the limit. See "metaq transactions".`,
       );
     }
-    const part = { transaction, number, target, bytes: batch.bytes.length };
+    const part = { transaction, number, target, bytes: batch.bytes.length, messages: batch.recordCount };
     const place = this.#events.stage({ type: 'part', part }, batch.bytes);
     const copy = place.log.storage.pool.take(part.bytes);
     batch.bytes.copy(copy);
@@ -88,7 +88,9 @@ export class StagedTransactions {
     const batches: Outgoing[] = [];
     for (const part of parts) {
       const bytes = await this.#take(part);
-      if (bytes) batches.push(outgoingPart(new Batch(bytes), part.target));
+      batches.push(
+        bytes ? outgoingPart(new Batch(bytes), part.target) : outgoingGap(part.messages, part.target),
+      );
     }
     return batches;
   }

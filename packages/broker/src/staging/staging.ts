@@ -1,5 +1,5 @@
 import { type Batch, type Logger, MetaqError, type PartitionRef, type Vitals } from '@metaq/common/protocol';
-import type { Registry } from '@metaq/common/registry';
+import { checkTransactionTimeout, type Registry } from '@metaq/common/registry';
 import { crc32 } from '@node-rs/crc32';
 import type { HostedTopic } from '../cluster/hosted-topic.ts';
 import type { SystemSettings } from '../config/index.ts';
@@ -63,11 +63,8 @@ export class Staging implements Postponement {
     const [token, , ageMs, timeoutMs = 0] = transaction;
     this.#current?.obstacles.checkEntry(target, ageMs, token);
     const { brokerId, maxTxTimeoutInSeconds } = this.#options.settings;
-    if (timeoutMs <= 1000 * maxTxTimeoutInSeconds) return this.#stage.addPart(batch, target, transaction);
-    throw new MetaqError(
-      'LIMIT_EXCEEDED',
-      `The transaction's timeoutMs is ${timeoutMs}, and broker ${brokerId} has maxTxTimeoutInSeconds=${maxTxTimeoutInSeconds}.`,
-    );
+    checkTransactionTimeout(timeoutMs, brokerId, maxTxTimeoutInSeconds);
+    return this.#stage.addPart(batch, target, transaction);
   }
 
   /** Calls back when producers may be encouraged to send more delayed messages. */
@@ -121,9 +118,8 @@ export class Staging implements Postponement {
   }
 }
 
-/** Sequences count for each producer and partition, and here all partitions share a log. Never 0. */
+/** Sequences count for each producer and partition, and here all partitions share a log. Never 0, nor one producer's twice. */
 function senderOf({ producerId }: Batch, [topicId, index]: PartitionRef): number {
-  const name = `${producerId} ${topicId}`;
-  const low = (crc32(name) + index) % 2 ** 32;
-  return (Math.floor(producerId / 2 ** 32) || 1) * 2 ** 32 + low;
+  const scattered = (Math.floor(producerId / 2 ** 32) % 2 ** 20) * 2 ** 32 + crc32(String(producerId));
+  return 1 + scattered + (topicId % 2 ** 35) * 2 ** 16 + index;
 }

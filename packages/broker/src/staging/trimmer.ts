@@ -25,6 +25,10 @@ export async function trimStagingLogs(store: LogStore, logger: Logger, signal: A
 }
 
 async function trim(store: OpenStore, durableEnd: number): Promise<void> {
-  const [, floors = []] = (await bookmarkAt(stagingLog(store, 0), durableEnd)) ?? [];
+  const log = stagingLog(store, 0);
+  const [, floors = []] = (await bookmarkAt(log, durableEnd)) ?? [];
+  // A recovery learns of the batches that may be retried from the checkpoint, or else by reading them.
+  const keptFrom = log.segmentAt(floors[0] ?? 0)?.baseOffset ?? 0;
+  if (log.producers.within(log.startOffset, keptFrom).length > 0) await store.checkpoint();
   for (const [tier, floor] of floors.entries()) await store.trim(stagingLog(store, tier), floor);
 }

@@ -41,6 +41,7 @@ const RETRIABLE = {
   NOT_LEADER: true,
   NOT_ENOUGH_REPLICAS: true,
   REPAIRING: true,
+  DAMAGED: false,
   OUT_OF_SEQUENCE: true,
   KEYS_MOVED: true,
   DISK_FULL: true,

@@ -29,6 +29,8 @@ export interface BrokerNode {
   epoch: number;
   /** How many replicas are in sync, and so whether another could take over. */
   inSync?: number;
+  /** The longest that it lets a transaction stay open. */
+  maxTxTimeoutInSeconds?: number;
 }
 
 export interface ReplicaNode {
@@ -209,6 +211,7 @@ export const codecs = {
       storageId: z.string(),
       epoch: count,
       inSync: count.optional(),
+      maxTxTimeoutInSeconds: count.optional(),
     }),
   ),
   replicaSet: jsonCodec<ReplicaSetNode>(

@@ -3,6 +3,7 @@
  * names one state of one transaction. To abort is to remove it: what has no node was not committed, or has
  * been applied everywhere.
  */
+import { MetaqError } from '../protocol/index.ts';
 import { codecs, type TransactionNode } from './codecs.ts';
 import type { Operation } from './operations.ts';
 import { paths, TRANSACTION_ID_PREFIX } from './paths.ts';
@@ -27,6 +28,19 @@ export async function readTransactions(
   return nodes
     .flatMap((node, index) => (node ? [{ ...node, token: tokens[index] as string }] : []))
     .sort((a, b) => a.value.beganMs - b.value.beganMs);
+}
+
+export function checkTransactionTimeout(
+  timeoutMs: number,
+  brokerId: number,
+  maxTxTimeoutInSeconds = Infinity,
+): void {
+  if (timeoutMs <= 1000 * maxTxTimeoutInSeconds) return;
+  throw new MetaqError(
+    'LIMIT_EXCEEDED',
+    `The transaction's timeoutMs is ${timeoutMs}, and broker ${brokerId} has maxTxTimeoutInSeconds=${maxTxTimeoutInSeconds}.`,
+    { outcome: 'not-written' },
+  );
 }
 
 /** An id that the caller chose has a second node, which keeps it unique until the decision. */

@@ -9,7 +9,12 @@ import {
   wholeNumber,
 } from '@metaq/common/client';
 import { checkName, type MetaqError } from '@metaq/common/protocol';
-import { readTransactions, repeatIfLost, type TransactionNode } from '@metaq/common/registry';
+import {
+  checkTransactionTimeout,
+  readTransactions,
+  repeatIfLost,
+  type TransactionNode,
+} from '@metaq/common/registry';
 import type { Context } from '../context.ts';
 import { withZooKeeper } from '../direct/direct-cluster.ts';
 import type { TopicRouter } from '../routing/topic-router.ts';
@@ -42,6 +47,8 @@ export class Transactions implements TransactionHost {
     if (options?.id !== undefined) checkName('transaction', options.id);
     const { settings } = this.context;
     const cluster = withZooKeeper(this.context.cluster, 'A transaction');
+    for (const { id, registered, maxTxTimeoutInSeconds } of cluster.routes.brokers.values())
+      if (registered) checkTransactionTimeout(options?.timeoutMs ?? 0, id, maxTxTimeoutInSeconds);
     const token = randomUUID();
     const value: TransactionNode = {
       id: options?.id ?? token,

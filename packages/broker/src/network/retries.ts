@@ -1,0 +1,45 @@
+import { type Batch, MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import type { Place } from '../replication/term.ts';
+import { isDelayed } from './batch-check.ts';
+import type { Service } from './service.ts';
+
+/** Where the batch that this one repeats is, if it repeats one. A transaction's batch is never sent twice. */
+export function originalOf(
+  service: Service,
+  [topicId, index]: PartitionRef,
+  batch: Batch,
+): Place | undefined {
+  const topic = service.topics.withPartition(topicId, index);
+  if (batch.kind === 'staging')
+    return isDelayed(batch) ? service.staging.originalOf(batch, [topic.stored.storedId, index]) : undefined;
+  const log = topic.log(index);
+  const baseOffset = log.producers.originalOf(batch);
+  return baseOffset === undefined ? undefined : { log, baseOffset };
+}
+
+/** Like `originalOf`, ahead of the batch's turn, which is when any refusal is made. */
+export function suspectedOriginalOf(
+  service: Service,
+  partition: PartitionRef,
+  batch: Batch,
+): Place | undefined {
+  try {
+    return originalOf(service, partition, batch);
+  } catch {
+    return undefined;
+  }
+}
+
+/** Rejects unless a retry may be acknowledged in this one's name. Only a read can tell: damage is found by reading. */
+export async function checkReadable({ log, baseOffset }: Place): Promise<void> {
+  if (baseOffset >= log.durableEnd) return;
+  const { buffer, gap, hole } = await log.reader.read(baseOffset, baseOffset + 1, 0);
+  log.storage.pool.give(buffer);
+  if (gap?.reason !== 'damage') return;
+  const subject = `An earlier attempt stored the batch at offset ${baseOffset} of ${log.key}`;
+  // Consumers may have had it before the damage.
+  const details = { outcome: 'unknown' } as const;
+  throw hole?.isLost === false
+    ? new MetaqError('REPAIRING', `${subject}, which is being repaired.`, details)
+    : new MetaqError('DAMAGED', `${subject}, and every copy of that is damaged.`, details);
+}
