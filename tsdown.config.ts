@@ -27,8 +27,32 @@ const shared: UserConfig = {
   logLevel: 'warn',
 };
 
+/** The page that brokers serve, with its libraries inside. It shares their name, so that no build of them lacks it. */
+const dashboard: UserConfig = {
+  name: 'esm',
+  platform: 'browser',
+  target: 'es2023',
+  entry: { app: 'packages/dashboard/src/main.tsx' },
+  tsconfig: 'packages/dashboard/tsconfig.json',
+  outDir: 'dist/dashboard',
+  deps: { onlyBundle: ['preact', 'uplot'] },
+  copy: [
+    'packages/dashboard/static/*',
+    'node_modules/uplot/dist/uPlot.min.css',
+    ...['preact', 'uplot'].map((name) => ({
+      from: `node_modules/${name}/LICENSE`,
+      rename: `LICENSE.${name}`,
+    })),
+  ],
+  minify: true,
+  dts: false,
+  checks: { pluginTimings: false },
+  logLevel: 'warn',
+};
+
 export default defineConfig([
   { ...shared, name: 'esm', format: 'esm', entry: { ...libraries, ...programs } },
   // Node itself takes the ES modules for `require` too. This is for loaders that cannot, such as Jest's.
   { ...shared, name: 'cjs', format: 'cjs', entry: libraries },
+  dashboard,
 ]);

@@ -87,7 +87,9 @@ function nextSteps({ zookeeper, brokers }: Cluster, options: DevOptions): string
   const isDefault = zookeeper === `127.0.0.1:${DEFAULT_PORT}` && !process.env.METAQ_ZOOKEEPER;
   const address = isDefault ? '' : ` --zookeeper ${zookeeper}`;
   return `
-Ready. In another terminal, try:
+Ready. The dashboard is at http://127.0.0.1:${brokers[0]?.httpPort}/
+
+In another terminal, try:
   echo hello | ${commandName()} produce greetings${address}
   ${commandName()} consume greetings --group readers${address}
   ${startLine(brokers[0] as LocalBroker)} --set brokerId=${options.brokers}

@@ -4,6 +4,9 @@ import { adminRoutes } from '../api/admin/index.ts';
 import { followRoute } from '../api/follow/route.ts';
 import { leaseRoutes } from '../api/leases/routes.ts';
 import { publishRoute } from '../api/publish.ts';
+import { dashboardRoutes } from '../dashboard/routes.ts';
+import { Lookout } from '../lookout/lookout.ts';
+import { metricsRoutes } from '../metrics/routes.ts';
 import { guardRoutes } from './access.ts';
 import type { Backend } from './backend.ts';
 import { readBodies } from './body.ts';
@@ -46,5 +49,8 @@ export function createHttpServer(backend: Backend): FastifyInstance {
   leaseRoutes(http);
   followRoute(http);
   adminRoutes(http);
+  const lookout = new Lookout(() => backend.admin());
+  metricsRoutes(http, lookout);
+  dashboardRoutes(http, lookout);
   return http;
 }

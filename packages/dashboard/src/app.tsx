@@ -1,0 +1,131 @@
+import type { Overview } from '@metaq/server/dashboard';
+import type { VNode } from 'preact';
+import { useEffect, useRef, useState } from 'preact/hooks';
+import { api } from './api.ts';
+import { clock } from './format.ts';
+import { POLL_MS, useLoaded } from './loading.ts';
+import { SendDialog } from './messages/send-dialog.tsx';
+import { BrokersPage } from './pages/brokers.tsx';
+import { DeadLettersPage } from './pages/dead-letters.tsx';
+import { GroupPage } from './pages/group.tsx';
+import { GroupsPage } from './pages/groups.tsx';
+import { MessagesPage } from './pages/messages.tsx';
+import { OverviewPage } from './pages/overview.tsx';
+import { TopicPage } from './pages/topic.tsx';
+import { TopicsPage } from './pages/topics.tsx';
+import { Icon } from './parts/icon.tsx';
+import { Empty, Notice, Pending } from './parts/status.tsx';
+import { linkTo, type PageName, type Route, useRoute } from './route.ts';
+import { useTheme } from './theme.ts';
+
+const PAGES: [PageName, string][] = [
+  ['', 'Overview'],
+  ['brokers', 'Brokers'],
+  ['topics', 'Topics'],
+  ['groups', 'Groups'],
+  ['messages', 'Messages'],
+  ['dead-letters', 'Dead letters'],
+];
+
+export function App(): VNode {
+  const route = useRoute();
+  const { value: overview, error } = useLoaded('overview', api.overview, POLL_MS);
+  const [theme, nextTheme] = useTheme();
+  const [isSending, setSending] = useState(false);
+  const main = useRef<HTMLElement>(null);
+  const section = PAGES.find(([page]) => page === route.page)?.[1] ?? 'Not found';
+  const { name } = route.fields;
+
+  useEffect(() => {
+    document.title = `${name ?? section} · metaq`;
+    main.current?.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }, [section, name]);
+
+  useEffect(() => {
+    const findFilter = (event: KeyboardEvent): void => {
+      const filter = document.querySelector<HTMLElement>('main input');
+      if (event.key !== '/' || !filter || (event.target as Element).closest('input, textarea, dialog'))
+        return;
+      event.preventDefault();
+      filter.focus();
+    };
+    addEventListener('keydown', findFilter);
+    return () => removeEventListener('keydown', findFilter);
+  }, []);
+
+  return (
+    <>
+      <header class="bar">
+        <a class="brand" href={linkTo('')}>
+          <img src="assets/icon.svg" alt="" width="26" height="26" />
+          metaq
+        </a>
+        <nav aria-label="Pages">
+          {PAGES.map(([page, label]) => (
+            <a key={page} href={linkTo(page)} aria-current={page === route.page ? 'page' : undefined}>
+              {label}
+            </a>
+          ))}
+        </nav>
+        {overview && (
+          <span class={`live ${error ? 'bad' : 'good'}`}>
+            {error ? 'Offline' : `Live from broker ${overview.self.brokerId}`}
+          </span>
+        )}
+        <button
+          type="button"
+          class="square"
+          aria-label={`Theme: ${theme}`}
+          title={`Theme: ${theme}`}
+          onClick={nextTheme}
+        >
+          <Icon name={theme} />
+        </button>
+        <button type="button" class="primary" onClick={() => setSending(true)}>
+          <Icon name="send" />
+          Send
+        </button>
+      </header>
+      <main ref={main} tabIndex={-1}>
+        {overview && error && (
+          <Notice tone="bad">
+            {error} This is how things stood at {clock(overview.atMs)}.
+          </Notice>
+        )}
+        {overview?.problem && !error && <Notice tone="warn">{overview.problem}</Notice>}
+        {overview ? <Page route={route} overview={overview} /> : <Pending error={error} />}
+      </main>
+      <datalist id="topics">
+        {(isSending || route.page === 'messages') &&
+          overview?.topics.map(({ topic }) => <option key={topic} value={topic} />)}
+      </datalist>
+      {isSending && (
+        <SendDialog
+          topic={route.page === 'topics' ? name : route.fields.topic}
+          onClose={() => setSending(false)}
+        />
+      )}
+    </>
+  );
+}
+
+function Page({ route: { page, fields }, overview }: { route: Route; overview: Overview }): VNode {
+  const { name } = fields;
+  switch (page) {
+    case '':
+      return <OverviewPage overview={overview} />;
+    case 'brokers':
+      return <BrokersPage overview={overview} />;
+    case 'topics':
+      return name ? <TopicPage name={name} overview={overview} /> : <TopicsPage overview={overview} />;
+    case 'groups':
+      return name ? <GroupPage name={name} overview={overview} /> : <GroupsPage overview={overview} />;
+    case 'messages':
+      return <MessagesPage fields={fields} />;
+    case 'dead-letters':
+      return <DeadLettersPage name={name} overview={overview} />;
+    default:
+      return <Empty title="There is no such page">Choose one above.</Empty>;
+  }
+}

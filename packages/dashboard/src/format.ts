@@ -1,0 +1,68 @@
+/** Figures for people. Each gives a dash for what is not known. */
+type Figure = number | null | undefined;
+
+const UNKNOWN = '–';
+const EXACT = new Intl.NumberFormat('en', { maximumFractionDigits: 0 });
+const SHORT = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
+const ROUGH = new Intl.NumberFormat('en', { maximumSignificantDigits: 2 });
+const CLOCK = new Intl.DateTimeFormat('en-GB', { timeStyle: 'medium' });
+const MOMENT = new Intl.DateTimeFormat('sv', { dateStyle: 'short', timeStyle: 'medium' });
+
+export function count(value: Figure): string {
+  return typeof value === 'number' ? EXACT.format(value) : UNKNOWN;
+}
+
+export function short(value: Figure): string {
+  return typeof value === 'number' ? (value < 10 ? ROUGH : SHORT).format(value) : UNKNOWN;
+}
+
+export function rate(perSecond: Figure): string {
+  return typeof perSecond === 'number' ? `${short(perSecond)}/s` : UNKNOWN;
+}
+
+export function bytes(value: Figure): string {
+  return scaled(value, [
+    [2 ** 40, 'TiB'],
+    [2 ** 30, 'GiB'],
+    [2 ** 20, 'MiB'],
+    [2 ** 10, 'KiB'],
+    [1, 'B'],
+  ]);
+}
+
+export function byteRate(perSecond: Figure): string {
+  return typeof perSecond === 'number' ? `${bytes(perSecond)}/s` : UNKNOWN;
+}
+
+export function duration(ms: Figure): string {
+  return scaled(ms, [
+    [86_400_000, 'd'],
+    [3_600_000, 'h'],
+    [60_000, 'min'],
+    [1000, 's'],
+    [1, 'ms'],
+  ]);
+}
+
+export function percent(fraction: Figure): string {
+  return typeof fraction === 'number' ? `${Math.round(100 * fraction)}%` : UNKNOWN;
+}
+
+export function counted(value: number, noun: string, plural = `${noun}s`): string {
+  return `${count(value)} ${value === 1 ? noun : plural}`;
+}
+
+export function clock(atMs: number): string {
+  return CLOCK.format(atMs);
+}
+
+export function moment(atMs: number): string {
+  return `${MOMENT.format(atMs)}.${String(atMs % 1000).padStart(3, '0')}`;
+}
+
+/** `units` fall, and end with 1. */
+function scaled(value: Figure, units: [size: number, name: string][]): string {
+  if (typeof value !== 'number') return UNKNOWN;
+  const [size, name] = units.find(([size]) => value >= size || size === 1) as [number, string];
+  return `${(value / size < 10 ? ROUGH : EXACT).format(value / size)}\u00a0${name}`;
+}

@@ -1,0 +1,168 @@
+import type { DiagnosedPartition, Finding, GroupDetail, Overview } from '@metaq/server/dashboard';
+import type { VNode } from 'preact';
+import { api } from '../api.ts';
+import { CAUSES, verdictOf } from '../causes.ts';
+import { clock, count, counted, duration, rate, short } from '../format.ts';
+import { POLL_MS, useLoaded } from '../loading.ts';
+import { Chart } from '../parts/chart.tsx';
+import { Card, Facts, Heading, NameLink } from '../parts/layout.tsx';
+import { Badge, Empty, Meter, Notice, Pending } from '../parts/status.tsx';
+import { type Column, figure, Table } from '../parts/table.tsx';
+import { linkTo } from '../route.ts';
+
+interface Share {
+  consumerId: string;
+  owned: number;
+  lag: number;
+  outRate: number | null;
+}
+
+const MEMBER_COLUMNS: Column<Share>[] = [
+  { title: 'Consumer', cell: ({ consumerId }) => <ConsumerId id={consumerId} /> },
+  figure('Partitions', ({ owned }) => owned, count),
+  figure('Finished', ({ outRate }) => outRate, rate, 'extra'),
+  figure('Lag', ({ lag }) => lag, count),
+];
+
+export function GroupPage({ name, overview }: { name: string; overview: Overview }): VNode {
+  const { value: group, error } = useLoaded(name, (signal) => api.group(name, signal), POLL_MS);
+  const letters = group?.deadLetterTopics.length ? (
+    <a class="button" href={linkTo('dead-letters', { name })}>
+      Dead letters
+    </a>
+  ) : undefined;
+  const title = (
+    <>
+      <bdi>{name}</bdi> {group && <Badge {...verdictOf(group)} />}
+    </>
+  );
+  return (
+    <>
+      <Heading title={title} aside={letters}>
+        <a href={linkTo('groups')}>Group</a>
+        {overview.groupsAtMs && `, as of ${clock(overview.groupsAtMs)}`}
+      </Heading>
+      {group && error && <Notice tone="bad">{error}</Notice>}
+      {group ? <Details group={group} /> : <Pending error={error} />}
+    </>
+  );
+}
+
+function Details({ group }: { group: GroupDetail }): VNode {
+  const { partitions, history } = group;
+  const isPartial = partitions.some(({ lag }) => lag === null);
+  const troubledFirst = partitions.toSorted((a, b) => Number(b.cause !== null) - Number(a.cause !== null));
+  return (
+    <>
+      {group.findings.map((finding) => (
+        <Explanation key={finding.cause} finding={finding} group={group} />
+      ))}
+      <Facts
+        kind="tiles"
+        facts={[
+          ['Lag', count(group.lag), isPartial ? 'where it is known' : 'messages'],
+          ['Oldest', duration(group.lagMs || null), 'message that waits'],
+          ['Arriving', rate(group.inRate), `in ${counted(group.topics.length, 'topic')}`],
+          ['Finished', rate(group.outRate), `by ${counted(group.memberCount, 'member')}`],
+        ]}
+      />
+      <div class="columns">
+        <Chart
+          title="Lag"
+          timesMs={history.map(([atMs]) => atMs)}
+          lines={[{ label: 'messages', values: history.map(([, lag]) => lag) }]}
+          format={short}
+        />
+        <Card title="Members">
+          <Members group={group} />
+        </Card>
+      </div>
+      <Card title="Partitions">
+        <Table
+          rows={troubledFirst}
+          keyOf={({ topic, partition }) => `${partition}/${topic}`}
+          columns={columnsOf(partitions)}
+        />
+      </Card>
+    </>
+  );
+}
+
+function Explanation({ finding, group }: { finding: Finding; group: GroupDetail }): VNode {
+  const { tone, label, evidence, advice } = CAUSES[finding.cause];
+  const { topic, partition, retry, offset } = finding.worst;
+  const hasCulprit = finding.cause === 'retrying' || finding.cause === 'stuck';
+  return (
+    <section class={`finding ${tone}`}>
+      <div>
+        <h2>{label}</h2>
+        <p>{evidence(finding, group)}</p>
+        <p class="advice">{advice(finding, group)}</p>
+      </div>
+      {hasCulprit && (
+        <a class="button" href={linkTo('messages', { topic, partition, from: retry?.offset ?? offset ?? 0 })}>
+          Show the message
+        </a>
+      )}
+    </section>
+  );
+}
+
+function Members({ group }: { group: GroupDetail }): VNode {
+  if (group.members.length === 0) return <Empty title="None is running" />;
+  const shares = new Map<string | null, Share>(
+    group.members.map(({ consumerId }) => [consumerId, { consumerId, owned: 0, lag: 0, outRate: null }]),
+  );
+  for (const { owner, lag, outRate } of group.partitions) {
+    const share = shares.get(owner);
+    if (!share) continue;
+    share.owned++;
+    share.lag += lag ?? 0;
+    if (outRate !== null) share.outRate = (share.outRate ?? 0) + outRate;
+  }
+  return (
+    <Table rows={[...shares.values()]} keyOf={({ consumerId }) => consumerId} columns={MEMBER_COLUMNS} />
+  );
+}
+
+function ConsumerId({ id }: { id: string }): VNode {
+  return (
+    <code class="clipped" title={id}>
+      {id}
+    </code>
+  );
+}
+
+function columnsOf(partitions: DiagnosedPartition[]): Column<DiagnosedPartition>[] {
+  const most = partitions.reduce((most, { lag }) => Math.max(most, lag ?? 0), 0);
+  return [
+    {
+      title: 'Partition',
+      order: ({ topic, partition }) => `${topic} ${partition}`,
+      cell: ({ topic, partition }) => (
+        <>
+          <NameLink page="topics" name={topic} /> <code>{partition}</code>
+        </>
+      ),
+    },
+    { title: 'State', cell: ({ cause }) => cause && <Badge {...CAUSES[cause]} /> },
+    {
+      title: 'Owner',
+      order: ({ owner }) => owner ?? '',
+      cell: ({ owner }) => (owner === null ? 'none' : <ConsumerId id={owner} />),
+      class: 'extra',
+    },
+    figure('Offset', ({ offset }) => offset, count, 'extra'),
+    figure('Arriving', ({ inRate }) => inRate, rate, 'extra'),
+    figure('Finished', ({ outRate }) => outRate, rate, 'extra'),
+    figure('Lag', ({ lag }) => lag, count),
+    {
+      title: 'Share',
+      cell: ({ lag, cause }) => (
+        <Meter fraction={(lag ?? 0) / most} tone={cause ? CAUSES[cause].tone : 'info'} />
+      ),
+      class: 'extra',
+    },
+    figure('Oldest', ({ lagMs }) => lagMs || null, duration, 'extra'),
+  ];
+}

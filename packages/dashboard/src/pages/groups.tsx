@@ -1,0 +1,68 @@
+import type { GroupView, Overview } from '@metaq/server/dashboard';
+import type { VNode } from 'preact';
+import { verdictOf } from '../causes.ts';
+import { clock, count, counted, duration, rate } from '../format.ts';
+import { Heading, NameLink } from '../parts/layout.tsx';
+import { Sparkline } from '../parts/sparkline.tsx';
+import { Badge, Empty, TONES } from '../parts/status.tsx';
+import { type Column, FilteredTable, figure, Table } from '../parts/table.tsx';
+
+const BRIEF: Column<GroupView>[] = [
+  {
+    title: 'Group',
+    order: ({ group }) => group,
+    cell: ({ group }) => <NameLink page="groups" name={group} />,
+  },
+  { title: 'State', order: (group) => -urgencyOf(group), cell: (group) => <Badge {...verdictOf(group)} /> },
+  {
+    title: 'Trend',
+    cell: (group) => <Sparkline points={group.history} tone={verdictOf(group).tone} />,
+    class: 'extra',
+  },
+  figure('Lag', ({ lag }) => lag, count),
+  figure('Oldest', ({ lagMs }) => lagMs || null, duration, 'extra'),
+];
+
+const FULL: Column<GroupView>[] = [
+  ...BRIEF,
+  figure('Arriving', ({ inRate }) => inRate, rate, 'extra'),
+  figure('Finished', ({ outRate }) => outRate, rate, 'extra'),
+  figure('Members', ({ memberCount }) => memberCount, count, 'extra'),
+];
+
+export function GroupsPage({ overview: { groups, groupsAtMs } }: { overview: Overview }): VNode {
+  return (
+    <>
+      <Heading title="Groups">
+        {groups && groupsAtMs && `${counted(groups.length, 'group')}, as of ${clock(groupsAtMs)}.`}
+      </Heading>
+      {groups?.length ? (
+        <FilteredTable noun="groups" rows={byUrgency(groups)} keyOf={({ group }) => group} columns={FULL} />
+      ) : (
+        <NoGroups groups={groups} />
+      )}
+    </>
+  );
+}
+
+export function GroupTable({ groups, limit }: { groups: GroupView[] | null; limit: number }): VNode {
+  if (!groups?.length) return <NoGroups groups={groups} />;
+  return <Table rows={byUrgency(groups).slice(0, limit)} keyOf={({ group }) => group} columns={BRIEF} />;
+}
+
+function NoGroups({ groups }: { groups: GroupView[] | null }): VNode {
+  if (!groups) return <Empty title="The groups are not known" />;
+  return <Empty title="No groups yet">One appears when a consumer subscribes with a group.</Empty>;
+}
+
+/** Not by lag, or the rows would change places under the pointer. */
+function byUrgency(groups: GroupView[]): GroupView[] {
+  return groups.toSorted((a, b) => urgencyOf(a) - urgencyOf(b));
+}
+
+/** The lowest is the most urgent. An idle group comes last. */
+function urgencyOf(group: GroupView): number {
+  return group.findings.length + group.memberCount === 0
+    ? TONES.length
+    : TONES.indexOf(verdictOf(group).tone);
+}

@@ -1,0 +1,41 @@
+import type { VNode } from 'preact';
+import { useState } from 'preact/hooks';
+import { MessageList } from '../messages/message-list.tsx';
+import { Field, fieldsOf } from '../parts/form.tsx';
+import { Heading } from '../parts/layout.tsx';
+import { Empty } from '../parts/status.tsx';
+import { linkTo, type Route } from '../route.ts';
+
+export function MessagesPage({ fields }: Pick<Route, 'fields'>): VNode {
+  const { topic, partition, from, key } = fields;
+  const [searches, setSearches] = useState(0);
+  const address = linkTo('messages', { topic, partition, from, key });
+  const search = (event: SubmitEvent): void => {
+    const wanted = linkTo('messages', fieldsOf(event));
+    if (wanted === address) setSearches(searches + 1);
+    else location.hash = wanted;
+  };
+  return (
+    <>
+      <Heading title="Messages">Reading here moves no group's offsets.</Heading>
+      <form class="card search" onSubmit={search}>
+        <Field label="Topic" name="topic" given={topic} list="topics" required />
+        <Field label="Partition" name="partition" given={partition} placeholder="all" />
+        <Field label="From" name="from" given={from} placeholder="latest, earliest, 1500, 24h or a time" />
+        <Field label="Key" name="key" given={key} placeholder="any" />
+        <button type="submit" class="primary">
+          Search
+        </button>
+      </form>
+      {topic ? (
+        <MessageList
+          key={`${searches} ${address}`}
+          topic={topic}
+          search={{ partition, from: from ?? 'latest', key }}
+        />
+      ) : (
+        <Empty title="Choose a topic">Then start from an offset or a time, or look for a key.</Empty>
+      )}
+    </>
+  );
+}

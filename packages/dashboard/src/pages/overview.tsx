@@ -1,0 +1,141 @@
+import type { Pulse } from '@metaq/common/protocol';
+import type { Overview } from '@metaq/server/dashboard';
+import type { VNode } from 'preact';
+import { CAUSES } from '../causes.ts';
+import { brokersOf, type Concern, concernsOf } from '../concerns.ts';
+import { byteRate, bytes, count, counted, duration, rate, short } from '../format.ts';
+import { Chart } from '../parts/chart.tsx';
+import { Card, Facts, Heading } from '../parts/layout.tsx';
+import { Badge, Empty, TONES } from '../parts/status.tsx';
+import { Table } from '../parts/table.tsx';
+import { linkTo } from '../route.ts';
+import { GroupTable } from './groups.tsx';
+import { NO_TOPICS, TOPIC_COLUMNS } from './topics.tsx';
+
+interface Trouble extends Concern {
+  subject: string;
+  link: string;
+}
+
+const TOP_ROWS = 6;
+
+export function OverviewPage({ overview }: { overview: Overview }): VNode {
+  const { pulses, topics, groups } = overview;
+  const brokers = brokersOf(overview);
+  const vitals = brokers.flatMap(({ vitals }) => (typeof vitals === 'string' ? [] : [vitals]));
+  const copies = Math.min(...brokers.map(({ copiesInSync }) => copiesInSync));
+  const now = pulses.at(-1);
+  const troubles = troublesOf(overview);
+  const timesMs = pulses.map(({ atMs }) => atMs);
+  const linesOf = (fields: Record<string, keyof Pulse>): { label: string; values: (number | null)[] }[] =>
+    Object.entries(fields).map(([label, field]) => ({ label, values: pulses.map((pulse) => pulse[field]) }));
+  const busiest = topics.toSorted(
+    (a, b) => (b.rates.messagesIn ?? 0) - (a.rates.messagesIn ?? 0) || b.storedBytes - a.storedBytes,
+  );
+  const isWell = troubles.length === 0 && !overview.problem;
+
+  return (
+    <>
+      <Heading title="Overview" aside={isWell && <Badge tone="good" label="Nothing needs attention" />} />
+      <Facts
+        kind="tiles"
+        facts={[
+          ['Produced', rate(now?.messagesIn), byteRate(now?.bytesIn)],
+          ['Consumed', rate(now?.messagesOut), byteRate(now?.bytesOut)],
+          ['Acknowledged in', duration(now?.acknowledgeP50Ms), `p99 ${duration(now?.acknowledgeP99Ms)}`],
+          [
+            'Lag',
+            short(groups?.reduce((sum, { lag }) => sum + (lag ?? 0), 0)),
+            groups && `in ${counted(groups.length, 'group')}`,
+          ],
+          [
+            'Brokers up',
+            `${vitals.length} of ${brokers.length}`,
+            copies > 1 ? `${copies} copies of everything` : 'one copy of some messages',
+          ],
+          [
+            'Stored',
+            bytes(vitals.reduce((sum, { storedBytes }) => sum + storedBytes, 0)),
+            `in ${counted(topics.length, 'topic')}`,
+          ],
+        ]}
+      />
+      {troubles.length > 0 && (
+        <Card
+          title="Needs attention"
+          aside={troubles.length > TOP_ROWS && `${TOP_ROWS} of ${count(troubles.length)}`}
+        >
+          <ul class="troubles">
+            {troubles.slice(0, TOP_ROWS).map(({ tone, label, subject, link, evidence }) => (
+              <li key={link + subject + label}>
+                <Badge tone={tone} label={label} />
+                <a class="name" href={link}>
+                  <bdi>{subject}</bdi>
+                </a>
+                <span>{evidence}</span>
+              </li>
+            ))}
+          </ul>
+        </Card>
+      )}
+      <div class="columns three">
+        <Chart
+          title="Messages"
+          timesMs={timesMs}
+          format={rate}
+          lines={linesOf({ in: 'messagesIn', out: 'messagesOut' })}
+        />
+        <Chart
+          title="Bytes"
+          timesMs={timesMs}
+          format={byteRate}
+          isBinary
+          lines={linesOf({ in: 'bytesIn', out: 'bytesOut' })}
+        />
+        <Chart
+          title="Latency"
+          timesMs={timesMs}
+          format={duration}
+          lines={linesOf({ p99: 'acknowledgeP99Ms', p50: 'acknowledgeP50Ms', 'sync p99': 'syncP99Ms' })}
+        />
+      </div>
+      <div class="columns">
+        <Card title="Groups" aside={<a href={linkTo('groups')}>All groups</a>}>
+          <GroupTable groups={groups} limit={TOP_ROWS} />
+        </Card>
+        <Card title="Busiest topics" aside={<a href={linkTo('topics')}>All topics</a>}>
+          {topics.length > 0 ? (
+            <Table
+              rows={busiest.slice(0, TOP_ROWS)}
+              keyOf={({ topic }) => topic}
+              columns={TOPIC_COLUMNS.brief}
+            />
+          ) : (
+            <Empty {...NO_TOPICS} />
+          )}
+        </Card>
+      </div>
+    </>
+  );
+}
+
+/** The most pressing first, and brokers before the groups that they hold up. */
+function troublesOf(overview: Overview): Trouble[] {
+  const ofBrokers = brokersOf(overview).flatMap((broker) =>
+    concernsOf(broker).map((concern) => ({
+      ...concern,
+      subject: `Broker ${broker.brokerId}`,
+      link: linkTo('brokers'),
+    })),
+  );
+  const ofGroups = (overview.groups ?? []).flatMap((group) =>
+    group.findings.map((finding) => {
+      const { tone, label, evidence } = CAUSES[finding.cause];
+      const link = linkTo('groups', { name: group.group });
+      return { tone, label, evidence: evidence(finding, group), subject: group.group, link };
+    }),
+  );
+  return [...ofBrokers, ...ofGroups]
+    .filter(({ tone }) => tone !== 'info')
+    .sort((a, b) => TONES.indexOf(a.tone) - TONES.indexOf(b.tone));
+}

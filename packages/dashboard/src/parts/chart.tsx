@@ -1,0 +1,117 @@
+import type { VNode } from 'preact';
+import { useEffect, useRef, useState } from 'preact/hooks';
+import uPlot from 'uplot';
+import { clock } from '../format.ts';
+import { Card } from './layout.tsx';
+
+export interface Line {
+  label: string;
+  values: (number | null)[];
+}
+
+interface ChartProps {
+  title: string;
+  timesMs: number[];
+  /** Three at most, and always the same ones. */
+  lines: Line[];
+  format(value: number | null | undefined): string;
+  /** Whether the axis should step in powers of two. */
+  isBinary?: boolean;
+}
+
+const HEIGHT = 150;
+const MIN_SPAN_MS = 60_000;
+const BINARY_STEPS = Array.from({ length: 50 }, (_, power) => 2 ** power);
+
+/** Its legend gives the latest values, or those under the pointer. */
+export function Chart(props: ChartProps): VNode {
+  const { title, timesMs, lines, format } = props;
+  const frame = useRef<HTMLDivElement>(null);
+  const plot = useRef<uPlot | undefined>(undefined);
+  const [pointed, setPointed] = useState<number | null>(null);
+
+  useEffect(() => {
+    const element = frame.current as HTMLDivElement;
+    const chart = new uPlot(optionsOf(element, props, setPointed), [[], ...lines.map(() => [])], element);
+    const resizing = new ResizeObserver(() => chart.setSize({ width: element.clientWidth, height: HEIGHT }));
+    resizing.observe(element);
+    plot.current = chart;
+    return () => {
+      resizing.disconnect();
+      chart.destroy();
+    };
+  }, []);
+  useEffect(() => plot.current?.setData([timesMs, ...lines.map(({ values }) => values)]), [timesMs, lines]);
+
+  const pointedMs = pointed === null ? undefined : timesMs[pointed];
+  const legend = (
+    <ul class="legend">
+      {lines.map(({ label, values }, index) => (
+        <li key={label} class={`line-${index}`}>
+          {label} <b>{format(values.at(pointed ?? -1))}</b>
+        </li>
+      ))}
+    </ul>
+  );
+  return (
+    <Card title={pointedMs ? clock(pointedMs) : title} aside={legend}>
+      <div class="chart" ref={frame} role="img" aria-label={`${title} over time`} />
+    </Card>
+  );
+}
+
+function optionsOf(
+  element: HTMLElement,
+  { lines, format, isBinary }: ChartProps,
+  onPoint: (index: number | null) => void,
+): uPlot.Options {
+  // A canvas knows no variables, and their values depend on the theme at the time of drawing.
+  const colour =
+    (name: string, opacity = 1) =>
+    (): string => {
+      element.style.color = `var(--${name})`;
+      return getComputedStyle(element).color.replace(')', ` , ${opacity})`);
+    };
+  const font = `11px ${getComputedStyle(element).fontFamily}`;
+  const axis: uPlot.Axis = { stroke: colour('faint'), font, ticks: { show: false } };
+  return {
+    width: element.clientWidth,
+    height: HEIGHT,
+    ms: 1,
+    padding: [8, 14, 0, 0],
+    legend: { show: false },
+    cursor: { y: false, drag: { x: false }, points: { show: false } },
+    hooks: { setCursor: [({ cursor }) => onPoint(cursor.idx ?? null)] },
+    scales: {
+      x: { range: (_, min, max) => [Math.min(min, max - MIN_SPAN_MS), max] },
+      y: { range: (_, __, max) => [0, max > 0 ? 1.15 * max : 1] },
+    },
+    axes: [
+      { ...axis, size: 26, space: 90, grid: { show: false }, values: (_, ticks) => ticks.map(clock) },
+      {
+        ...axis,
+        size: 66,
+        space: 30,
+        grid: { stroke: colour('rule'), width: 1 },
+        values: (_, ticks) => ticks.map(format),
+        ...(isBinary && { incrs: BINARY_STEPS }),
+      },
+    ],
+    series: [
+      {},
+      ...lines.map((_, index) => ({
+        stroke: colour(`line-${index}`),
+        fill: colour(`line-${index}`, 0.07),
+        width: 1.5,
+        points: { show: true, size: 3, filter: lonePoints },
+      })),
+    ],
+  };
+}
+
+/** Those between two gaps, which no line would show. */
+function lonePoints({ data }: uPlot, series: number): number[] {
+  const values = Array.from(data[series] ?? []);
+  const isGap = (index: number): boolean => typeof values[index] !== 'number';
+  return [...values.keys()].filter((index) => !isGap(index) && isGap(index - 1) && isGap(index + 1));
+}

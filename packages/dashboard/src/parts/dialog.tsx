@@ -1,0 +1,29 @@
+import type { ComponentChildren, VNode } from 'preact';
+import { useLayoutEffect, useRef } from 'preact/hooks';
+
+interface DialogProps {
+  title: string;
+  onClose(): void;
+  children: ComponentChildren;
+}
+
+/** It is open for as long as it is rendered. The browser keeps the focus inside, and gives it back on closing. */
+export function Dialog({ title, onClose, children }: DialogProps): VNode {
+  const dialog = useRef<HTMLDialogElement>(null);
+  useLayoutEffect(() => {
+    const element = dialog.current as HTMLDialogElement;
+    const leaving = new AbortController();
+    element.addEventListener('close', onClose, { signal: leaving.signal });
+    element.showModal();
+    return () => {
+      leaving.abort();
+      element.close();
+    };
+  }, []);
+  return (
+    <dialog ref={dialog} aria-label={title}>
+      <h2>{title}</h2>
+      {children}
+    </dialog>
+  );
+}

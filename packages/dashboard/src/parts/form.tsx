@@ -1,0 +1,38 @@
+import type { VNode } from 'preact';
+import { useLayoutEffect, useRef } from 'preact/hooks';
+
+interface FieldProps {
+  label: string;
+  name: string;
+  /** What it holds until somebody types, and again whenever this changes. */
+  given?: string;
+  placeholder?: string;
+  list?: string;
+  required?: boolean;
+}
+
+export function Field({ label, given, ...attributes }: FieldProps): VNode {
+  const input = useRef<HTMLInputElement>(null);
+  useLayoutEffect(() => {
+    (input.current as HTMLInputElement).value = given ?? '';
+  }, [given]);
+  return (
+    <label>
+      {label}
+      <input
+        type="text"
+        ref={input}
+        autocomplete="off"
+        autocapitalize="off"
+        spellcheck={false}
+        {...attributes}
+      />
+    </label>
+  );
+}
+
+/** Keeps the browser from submitting a form, and gives what it holds. */
+export function fieldsOf(event: SubmitEvent): Record<string, string> {
+  event.preventDefault();
+  return Object.fromEntries(new FormData(event.target as HTMLFormElement)) as Record<string, string>;
+}

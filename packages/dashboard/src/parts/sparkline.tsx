@@ -1,0 +1,28 @@
+import type { VNode } from 'preact';
+import type { Tone } from './status.tsx';
+
+const WIDTH = 88;
+const HEIGHT = 22;
+
+/** The shape of a figure over time, from zero up. */
+export function Sparkline({
+  points,
+  tone,
+}: {
+  points: [atMs: number, value: number | null][];
+  tone: Tone;
+}): VNode {
+  const known = points.filter((point): point is [number, number] => point[1] !== null);
+  const [startMs = 0] = known[0] ?? [];
+  const [endMs = 0] = known.at(-1) ?? [];
+  const top = Math.max(1, ...known.map(([, value]) => value));
+  const line = known.map(
+    ([atMs, value]) => `${(WIDTH * (atMs - startMs)) / (endMs - startMs || 1)},${HEIGHT * (1 - value / top)}`,
+  );
+  return (
+    <svg class={`sparkline ${tone}`} width={WIDTH} height={HEIGHT} aria-hidden="true">
+      {known.length > 1 && <polygon points={`0,${HEIGHT} ${line.join(' ')} ${WIDTH},${HEIGHT}`} />}
+      <polyline points={line.join(' ')} />
+    </svg>
+  );
+}

@@ -1,0 +1,107 @@
+import type { ComponentChildren, VNode } from 'preact';
+import { useState } from 'preact/hooks';
+import { count } from '../format.ts';
+import { Empty } from './status.tsx';
+
+export interface Column<Row> {
+  title: string;
+  cell(row: Row): ComponentChildren;
+  /** Text sorts upwards first, and numbers downwards. */
+  order?(row: Row): string | number | null;
+  /** `figure` aligns to the right, and a narrow screen leaves out `extra`. */
+  class?: string;
+}
+
+interface TableProps<Row> {
+  rows: readonly Row[];
+  columns: Column<Row>[];
+  keyOf(row: Row): string;
+}
+
+const PAGE_ROWS = 50;
+const NATURALLY = new Intl.Collator('en', { numeric: true });
+
+export function figure<Row>(
+  title: string,
+  measure: (row: Row) => number | null,
+  format: (value: number | null) => string,
+  more = '',
+): Column<Row> {
+  return { title, order: measure, cell: (row) => format(measure(row)), class: `figure ${more}` };
+}
+
+/** Rows keep their given order until a title is chosen. */
+export function Table<Row>({ rows, columns, keyOf }: TableProps<Row>): VNode {
+  const [sorting, setSorting] = useState<{ title: string; sign: number }>();
+  const [shown, setShown] = useState(PAGE_ROWS);
+  const order = columns.find(({ title }) => title === sorting?.title)?.order;
+  const sorted =
+    order && sorting ? rows.toSorted((a, b) => sorting.sign * compare(order(a), order(b))) : rows;
+  const isText = rows[0] !== undefined && typeof order?.(rows[0]) === 'string';
+  const direction = (sorting?.sign === 1) === isText ? 'ascending' : 'descending';
+  const sortBy = (title: string): void =>
+    setSorting({ title, sign: sorting?.title === title ? -sorting.sign : 1 });
+  return (
+    <div class="table">
+      <table>
+        <thead>
+          <tr>
+            {columns.map(({ title, order, class: kind }) => (
+              <th key={title} class={kind} aria-sort={title === sorting?.title ? direction : undefined}>
+                {order ? (
+                  <button type="button" onClick={() => sortBy(title)}>
+                    {title}
+                  </button>
+                ) : (
+                  title
+                )}
+              </th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {sorted.slice(0, shown).map((row) => (
+            <tr key={keyOf(row)}>
+              {columns.map(({ title, cell, class: kind }) => (
+                <td key={title} class={kind}>
+                  {cell(row)}
+                </td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+      {rows.length > shown && (
+        <button type="button" class="more" onClick={() => setShown(4 * shown)}>
+          Show more of {count(rows.length)}
+        </button>
+      )}
+    </div>
+  );
+}
+
+/** A table whose rows are found by their keys. */
+export function FilteredTable<Row>({ noun, ...table }: TableProps<Row> & { noun: string }): VNode {
+  const [text, setText] = useState('');
+  const rows = table.rows.filter((row) => table.keyOf(row).toLowerCase().includes(text.toLowerCase()));
+  return (
+    <section class="card">
+      <header>
+        <input
+          type="search"
+          aria-label={`Filter ${noun}`}
+          placeholder={`Filter ${noun}`}
+          value={text}
+          onInput={({ currentTarget }) => setText(currentTarget.value)}
+        />
+        <kbd class="extra">/</kbd>
+      </header>
+      {rows.length > 0 ? <Table {...table} rows={rows} /> : <Empty title={`No ${noun} match`} />}
+    </section>
+  );
+}
+
+function compare(a: string | number | null, b: string | number | null): number {
+  if (typeof a === 'string' || typeof b === 'string') return NATURALLY.compare(`${a}`, `${b}`);
+  return (b ?? -1) - (a ?? -1);
+}

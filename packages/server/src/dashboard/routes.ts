@@ -1,0 +1,31 @@
+import { MetaqError, quote } from '@metaq/common/protocol';
+import type { FastifyInstance } from 'fastify';
+import { IN_GROUP, type InGroup } from '../api/fields.ts';
+import type { Lookout } from '../lookout/lookout.ts';
+import { detailOf, overviewOf, PATIENCE_MS } from './overview.ts';
+import { pageRoutes } from './page.ts';
+
+const config = { access: 'user' } as const;
+
+/** The page, and what it asks beyond the API. That changes with the page, so OpenAPI leaves it out. */
+export function dashboardRoutes(http: FastifyInstance, lookout: Lookout): void {
+  pageRoutes(http);
+
+  http.get('/dashboard/overview', { config, schema: { hide: true } }, async (request) =>
+    overviewOf(await http.backend.broker.vitals(), lookout, request.principal),
+  );
+
+  // The name is no part of the path, where a browser would resolve "." and "..".
+  http.get<{ Querystring: InGroup }>('/dashboard/group', {
+    config,
+    schema: { hide: true, querystring: IN_GROUP },
+    handler: async ({ query, principal }) => {
+      principal.checkGroup(query.group);
+      const { last, problem } = await lookout.groups.read(PATIENCE_MS);
+      const group = last?.value.find(({ group }) => group === query.group);
+      if (group) return detailOf(group);
+      if (problem) throw new MetaqError('ZOOKEEPER_UNAVAILABLE', problem);
+      throw new MetaqError('UNKNOWN_GROUP', `There is no group ${quote(query.group)}.`);
+    },
+  });
+}

@@ -1,0 +1,46 @@
+import type { Admin } from '@metaq/admin';
+import type { SurveyedBroker } from '@metaq/admin/survey';
+import type { Vitals } from '@metaq/common/protocol';
+import { GroupTrends, type WatchedGroup } from './group-trends.ts';
+import { Paced } from './paced.ts';
+import { TopicTrends, type WatchedTopic } from './topic-trends.ts';
+
+export interface WatchedCluster {
+  brokers: SurveyedBroker[];
+  topics: WatchedTopic[];
+}
+
+const MIN_REST_MS = 1500;
+/** These keep the surveys near a hundredth of the broker's time, however large the cluster is. */
+const REST_MS_PER_TOPIC = 2;
+const REST_MS_PER_POSITION = 6;
+
+/** What a broker sees of its cluster. Dashboards and scrapes share its surveys, and without them it does nothing. */
+export class Lookout {
+  readonly cluster: Paced<WatchedCluster>;
+  readonly groups: Paced<WatchedGroup[]>;
+
+  constructor(admin: () => Promise<Admin>) {
+    const topicTrends = new TopicTrends();
+    this.cluster = new Paced(
+      async () => {
+        const { brokers, topics } = await (await admin()).surveyBrokers();
+        return { brokers, topics: topicTrends.add(topics, vitalsOf(brokers), Date.now()) };
+      },
+      ({ brokers, topics }) => Math.max(MIN_REST_MS, REST_MS_PER_TOPIC * brokers.length * topics.length),
+    );
+    const groupTrends = new GroupTrends();
+    this.groups = new Paced(
+      async () => groupTrends.add(await (await admin()).surveyGroups(), Date.now()),
+      (groups) => {
+        const positions = groups.reduce((sum, { partitions }) => sum + 1 + partitions.length, 0);
+        return Math.max(MIN_REST_MS, REST_MS_PER_POSITION * positions);
+      },
+    );
+  }
+}
+
+/** Of the leaders that answered. */
+export function vitalsOf(brokers: readonly SurveyedBroker[]): Vitals[] {
+  return brokers.flatMap(({ vitals }) => (typeof vitals === 'string' ? [] : [vitals]));
+}

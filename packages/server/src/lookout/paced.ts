@@ -1,0 +1,48 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { MetaqError } from '@metaq/common/protocol';
+
+export interface Reading<T> {
+  /** The last answer, and when it came. */
+  last?: { value: T; atMs: number };
+  /** Why there is none, or none as recent as there should be. */
+  problem?: string;
+}
+
+/** A costly question that any number of callers share. It is asked only on demand, with a rest after each answer. */
+export class Paced<T> {
+  readonly #ask: () => Promise<T>;
+  readonly #restMsAfter: (value: T) => number;
+  #reading: Reading<T> = {};
+  #asking: { sinceMs: number; answered: Promise<true> } | undefined;
+  #dueMs = 0;
+
+  constructor(ask: () => Promise<T>, restMsAfter: (value: T) => number) {
+    this.#ask = ask;
+    this.#restMsAfter = restMsAfter;
+  }
+
+  /** `patienceMs` counts from when the question was put, so one that hangs holds up only its first callers. */
+  async read(patienceMs: number): Promise<Reading<T>> {
+    const nowMs = performance.now();
+    if (nowMs < this.#dueMs) return this.#reading;
+    this.#asking ??= { sinceMs: nowMs, answered: this.#refresh() };
+    const { sinceMs, answered } = this.#asking;
+    const leftMs = Math.max(0, sinceMs + patienceMs - nowMs);
+    if (await Promise.race([answered, sleep(leftMs, false, { ref: false })])) return this.#reading;
+    return { problem: 'The cluster has yet to answer.', ...this.#reading };
+  }
+
+  async #refresh(): Promise<true> {
+    try {
+      const value = await this.#ask();
+      this.#reading = { last: { value, atMs: Date.now() } };
+      this.#dueMs = performance.now() + this.#restMsAfter(value);
+    } catch (error) {
+      if (!(error instanceof MetaqError)) throw error;
+      this.#reading = { ...this.#reading, problem: error.message };
+    } finally {
+      this.#asking = undefined;
+    }
+    return true;
+  }
+}

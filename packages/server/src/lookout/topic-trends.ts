@@ -1,0 +1,43 @@
+import type { Traffic, Vitals } from '@metaq/common/protocol';
+import { Rates, sumOfKnown } from './rates.ts';
+
+/** Summed over the brokers that answered. */
+export interface WatchedTopic {
+  topic: string;
+  partitions: number;
+  storedMessages: number;
+  storedBytes: number;
+  /** Per second. */
+  rates: Record<keyof Traffic, number | null>;
+}
+
+const FIELDS = ['messagesIn', 'bytesIn', 'messagesOut', 'bytesOut'] as const;
+
+/** Adds up what the leaders say of each topic, and compares it with what they said before. */
+export class TopicTrends {
+  readonly #rates = new Rates();
+
+  add(names: readonly string[], leaders: readonly Vitals[], atMs: number): WatchedTopic[] {
+    this.#rates.advance(atMs);
+    const topics = new Map(names.map((topic) => [topic, unseen(topic)]));
+    for (const { brokerId, replicaId, topics: hosted } of leaders) {
+      for (const part of hosted) {
+        const total = topics.get(part.topic);
+        if (!total) continue;
+        total.partitions += part.partitions;
+        total.storedMessages += part.storedMessages;
+        total.storedBytes += part.storedBytes;
+        for (const field of FIELDS) {
+          const rate = this.#rates.perSecond(`${brokerId} ${replicaId} ${field} ${part.topic}`, part[field]);
+          total.rates[field] = sumOfKnown([total.rates[field], rate]);
+        }
+      }
+    }
+    return [...topics.values()];
+  }
+}
+
+function unseen(topic: string): WatchedTopic {
+  const rates = { messagesIn: null, bytesIn: null, messagesOut: null, bytesOut: null };
+  return { topic, partitions: 0, storedMessages: 0, storedBytes: 0, rates };
+}

@@ -1,0 +1,64 @@
+import { LATENCY_BOUNDS_MS, type Latencies } from '@metaq/common/protocol';
+import type { Metric } from 'prom-client';
+
+export interface Sample {
+  value: number;
+  labels?: Record<string, string>;
+  metricName?: string;
+}
+
+/** A metric as it is at one scrape, in the shape that prom-client's registry writes out. */
+export interface Family {
+  name: string;
+  help: string;
+  type: 'counter' | 'gauge' | 'histogram';
+  values: Sample[];
+}
+
+/** One sample, or several with labels, or none where the value is unknown. */
+type Values = number | boolean | Sample[] | null | undefined;
+
+export function gauge(name: string, help: string, values: Values): Family {
+  return { name, help, type: 'gauge', values: samplesOf(values) };
+}
+
+export function counter(name: string, help: string, values: Values): Family {
+  return { name, help, type: 'counter', values: samplesOf(values) };
+}
+
+export function histogram(name: string, help: string, { counts, sumMs }: Latencies): Family {
+  let total = 0;
+  const buckets = counts.map((count, bucket): Sample => {
+    const boundMs = LATENCY_BOUNDS_MS[bucket];
+    total += count;
+    return {
+      metricName: `${name}_bucket`,
+      labels: { le: boundMs ? `${boundMs / 1000}` : '+Inf' },
+      value: total,
+    };
+  });
+  const summary = [
+    { metricName: `${name}_sum`, value: sumMs / 1000 },
+    { metricName: `${name}_count`, value: total },
+  ];
+  return { name, help, type: 'histogram', values: [...buckets, ...summary] };
+}
+
+/**
+ * prom-client's own counters and histograms must be told of each event, which the broker cannot afford. So each
+ * family stands in for one, in a registry that lasts for this scrape.
+ */
+export async function expose(families: readonly Family[]): Promise<{ contentType: string; text: string }> {
+  const { Registry } = await import('prom-client');
+  const registry = new Registry();
+  for (const family of families) {
+    if (family.values.length === 0) continue;
+    registry.registerMetric({ name: family.name, get: () => family } as unknown as Metric);
+  }
+  return { contentType: registry.contentType, text: await registry.metrics() };
+}
+
+function samplesOf(values: Values): Sample[] {
+  if (values === null || values === undefined) return [];
+  return Array.isArray(values) ? values : [{ value: Number(values) }];
+}

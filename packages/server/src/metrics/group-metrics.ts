@@ -1,0 +1,85 @@
+import type { Principal } from '@metaq/broker';
+import { parsePartition } from '@metaq/common/protocol';
+import type { WatchedGroup } from '../lookout/group-trends.ts';
+import { type Family, gauge, type Sample } from './family.ts';
+
+/** How one group stands in one topic on one broker. */
+interface Standing {
+  labels?: { group: string; topic: string };
+  lag: number;
+  lagMs: number;
+  expired: number;
+  unowned: number;
+  retrying: number;
+}
+
+export const MAX_NAMED_STANDINGS = 2000;
+
+/** Each leader reports its own partitions alone, so that a sum over the cluster counts each once. */
+export function groupMetrics(
+  groups: readonly WatchedGroup[] | undefined,
+  brokerId: number,
+  caller: Principal,
+): Family[] {
+  const known = gauge('metaq_groups_known', '1 if this scrape could read the groups.', groups !== undefined);
+  const seen = groups?.filter(({ group }) => caller.mayUseGroup(group)) ?? [];
+  const all = seen.flatMap((group) => standingsOf(group, brokerId)).sort((a, b) => b.lagMs - a.lagMs);
+  const standings = all.slice(0, MAX_NAMED_STANDINGS);
+  if (all.length > standings.length) standings.push(all.slice(MAX_NAMED_STANDINGS).reduce(add, noStanding()));
+
+  const each = (measure: (standing: Standing) => number): Sample[] =>
+    standings.map((standing) => ({ labels: standing.labels, value: measure(standing) }));
+  const named = new Set(standings.map(({ labels }) => labels?.group));
+  const members = seen
+    .filter(({ group }) => named.has(group))
+    .map(({ group, memberCount }) => ({ labels: { group }, value: memberCount }));
+  const lag = each(({ lag }) => lag);
+  const age = each(({ lagMs }) => lagMs / 1000);
+  const expired = each(({ expired }) => expired);
+  const unowned = each(({ unowned }) => unowned);
+  const retrying = each(({ retrying }) => retrying);
+  return [
+    known,
+    gauge('metaq_group_lag_messages', 'Stored messages past the committed offsets.', lag),
+    gauge('metaq_group_lag_seconds', 'The age of the oldest of them.', age),
+    gauge(
+      'metaq_group_expired_messages',
+      'Messages that retention took before the group read them.',
+      expired,
+    ),
+    gauge('metaq_group_unowned_partitions', 'Partitions that no member owns.', unowned),
+    gauge('metaq_group_retrying_partitions', 'Partitions held up by a message that fails.', retrying),
+    gauge('metaq_group_members', 'Members of the whole group.', members),
+  ];
+}
+
+function standingsOf({ group, partitions }: WatchedGroup, brokerId: number): Standing[] {
+  const byTopic = new Map<string, Standing>();
+  for (const { topic, partition, lag, lagMs, expired, owner, retry } of partitions) {
+    if (lag === null || parsePartition(partition).brokerId !== brokerId) continue;
+    const part = {
+      lag,
+      lagMs: lagMs ?? 0,
+      expired: expired ?? 0,
+      unowned: Number(owner === null),
+      retrying: Number(retry !== null),
+    };
+    byTopic.set(topic, add(byTopic.get(topic) ?? { ...noStanding(), labels: { group, topic } }, part));
+  }
+  return [...byTopic.values()];
+}
+
+function noStanding(): Standing {
+  return { lag: 0, lagMs: 0, expired: 0, unowned: 0, retrying: 0 };
+}
+
+function add(sum: Standing, part: Standing): Standing {
+  return {
+    labels: sum.labels,
+    lag: sum.lag + part.lag,
+    lagMs: Math.max(sum.lagMs, part.lagMs),
+    expired: sum.expired + part.expired,
+    unowned: sum.unowned + part.unowned,
+    retrying: sum.retrying + part.retrying,
+  };
+}

@@ -1,0 +1,40 @@
+import type { FastifyInstance } from 'fastify';
+import { TEXT } from '../http/schema.ts';
+import type { Lookout } from '../lookout/lookout.ts';
+import { expose, gauge } from './family.ts';
+import { groupMetrics } from './group-metrics.ts';
+import { replicaMetrics } from './replica-metrics.ts';
+
+/** Half of Prometheus's default timeout: a cluster in trouble must not cost a scrape its other metrics. */
+const PATIENCE_MS = 5000;
+
+export function metricsRoutes(http: FastifyInstance, lookout: Lookout): void {
+  http.get('/metrics', {
+    config: { access: 'user' },
+    schema: {
+      operationId: 'metrics',
+      summary: 'Prometheus metrics of this replica',
+      response: {
+        200: { description: "Prometheus's text format.", content: { 'text/plain': { schema: TEXT } } },
+      },
+    },
+    handler: async ({ principal }, reply) => {
+      const vitals = await http.backend.broker.vitals();
+      const expiresAt = http.backend.security.certificates?.expiresAt;
+      const families = [
+        ...replicaMetrics(vitals, principal),
+        gauge(
+          'metaq_certificate_expiry_time_seconds',
+          'When its certificate expires.',
+          expiresAt && +expiresAt / 1000,
+        ),
+      ];
+      if (vitals.role === 'leader' && vitals.hasZooKeeper !== null) {
+        const { last, problem } = vitals.hasZooKeeper ? await lookout.groups.read(PATIENCE_MS) : {};
+        families.push(...groupMetrics(problem ? undefined : last?.value, vitals.brokerId, principal));
+      }
+      const { contentType, text } = await expose(families);
+      return reply.type(contentType).send(text);
+    },
+  });
+}
