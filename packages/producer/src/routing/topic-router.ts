@@ -50,6 +50,8 @@ export class TopicRouter implements QueueTopic {
   localIds: TopicRoute['localIds'];
   /** No broker of the topic takes a larger value. */
   maxValueBytes = MAX_MESSAGE_BYTES;
+  /** Rises whenever a message might be routed otherwise than before. */
+  revision = 0;
 
   readonly #context: Context;
   readonly #name: string;
@@ -112,7 +114,7 @@ export class TopicRouter implements QueueTopic {
     return own?.promise;
   }
 
-  /** Routes messages as `send` would now. Good for one turn, in which equal destinations are one object. */
+  /** Routes messages as `send` would now. Good for one `revision`, in which equal destinations are one object. */
   locator(): (draft: RecordDraft, options: SendOptions | undefined) => Destination | undefined {
     const [keyed, others] = [new Map<PartitionQueue, Destination>(), new Map<PartitionQueue, Destination>()];
     const sticky = this.#selector === 'sticky' ? this.#rotation.next() : undefined;
@@ -122,16 +124,11 @@ export class TopicRouter implements QueueTopic {
       const queue = (lane === MOVABLE && sticky) || this.#choose(lane, draft, value, options);
       if (!queue) return void (lane === KEYED && this.#wantKeys());
       const known = lane === KEYED ? keyed : others;
-      if (!known.has(queue)) {
-        const { partition, brokerId, ref } = queue;
-        known.set(queue, {
-          partition,
-          brokerId,
-          ref,
-          generation: lane === KEYED ? this.keyGenerationFor(partition) : undefined,
-        });
-      }
-      return known.get(queue);
+      const destination = known.get(queue);
+      if (destination) return destination;
+      const { partition, brokerId, ref } = queue;
+      const generation = lane === KEYED ? this.keyGenerationFor(partition) : undefined;
+      return known.set(queue, { partition, brokerId, ref, generation }).get(queue);
     };
   }
 
@@ -252,6 +249,7 @@ export class TopicRouter implements QueueTopic {
   }
 
   #update(): void {
+    this.revision++;
     // A topic that takes nothing is not asked about again until somebody wants it. Asking could bring a deleted one back.
     const { cluster } = this.#context;
     const isKnown = this.#route && (cluster instanceof DirectCluster || cluster.routes.topic(this.#name));
