@@ -41,6 +41,8 @@ interface Events {
 }
 
 const RESTART_MS = 1000;
+/** A broker alone times nobody, and ticks would be most of what it costs while idle. */
+const LONE_TICK_MS = 10 * TICK_MS;
 
 /** Runs the replication core on the real store, network, registry and clock. A broker alone is a set of one. */
 export class Replication extends EventEmitter<Events> implements StoreObserver {
@@ -108,7 +110,6 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   /** The replica must have been enrolled. */
   async start(parts: ReplicationParts): Promise<void> {
     this.#parts = parts;
-    this.#ticker = setInterval(() => this.#drive((replica) => replica.tick()), TICK_MS).unref();
     parts.registration.watch(() => void this.refresh());
     await this.refresh();
   }
@@ -184,10 +185,18 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   #onStanding(parts: ReplicationParts, standing: Standing): void {
     const { view, holder } = standing;
     this.standing = standing;
+    const hadPeers = this.hasPeers;
     this.#peers.follow(Object.values(view.set.members));
+    if (!this.#ticker || this.hasPeers !== hadPeers) this.#startTicking();
     if (!this.#life && parts.store.isOpen) this.#beginLife(parts, standing);
     this.#life?.replica.onRegistry(view, holder);
     this.emit('standing', standing);
+  }
+
+  #startTicking(): void {
+    clearInterval(this.#ticker);
+    const tick = (): void => this.#drive((replica) => replica.tick());
+    this.#ticker = setInterval(tick, this.hasPeers ? TICK_MS : LONE_TICK_MS).unref();
   }
 
   #beginLife(

@@ -125,6 +125,11 @@ export class Replica {
       case 'append':
         if (!this.#follower?.take(message)) this.#world.send(from, { type: 'reset', ticket: message.ticket });
         break;
+      case 'ack':
+        this.#leader?.onMessage(from, message);
+        // There is one for every round, and it changes who is in sync only if its sender is not, or in a stall.
+        if (this.stall === undefined && this.#state.set.inSync.includes(from)) return;
+        break;
       case 'read':
         this.#onRead(from, message);
         break;
