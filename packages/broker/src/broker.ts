@@ -26,6 +26,7 @@ import { Reloader } from './reload.ts';
 import { Replication } from './replication/replication.ts';
 import { logStatus } from './replication/status-log.ts';
 import { certificateReload } from './security/certificates.ts';
+import { guardRegistry } from './security/registry-guard.ts';
 import { Security } from './security/security.ts';
 import { stagingSpecs } from './staging/logs.ts';
 import { Staging } from './staging/staging.ts';
@@ -141,7 +142,8 @@ export class Broker {
     this.#stops.push(() => folder.close());
     const registry = await this.#connect();
     const admission = await admit(config, folder, registry, overrides, security.access.tls);
-    await security.guard(registry);
+    security.followPasses(registry);
+    const aclReload = await guardRegistry(registry, config, logger);
     const { clusterId, storageId, starts } = admission.stamp;
 
     const replication = new Replication({
@@ -157,6 +159,7 @@ export class Broker {
     const listing = new TopicListing(config, topics, registry, logger);
     await listing.hostAll();
     this.reloader.add(topicReload(topics, listing));
+    if (aclReload) this.reloader.add(aclReload);
     this.#startUpkeep(topics, store);
 
     const onBug = (error: unknown): void => this.#abort(error);
@@ -223,6 +226,10 @@ export class Broker {
       : await Registry.connect({
           zookeeper: connectString(this.#config),
           zookeeperAuth: zookeeper['zk.zkAuth'],
+          broker: {
+            clientAuths: zookeeper['zk.zkClientAuth'] ?? [],
+            formerAuth: zookeeper['zk.zkFormerAuth'],
+          },
           sessionTimeoutMs: zookeeper['zk.zkSessionTimeoutMs'],
           connectTimeoutMs: zookeeper['zk.zkConnectionTimeoutMs'],
           logger: this.#logger,

@@ -9,6 +9,10 @@ import { examples, zooKeeperOption } from './declaring.ts';
 export const program = new Command('metaq')
   .description(manifest.description)
   .version(manifest.version)
+  .addHelpText(
+    'after',
+    '\nFor a secured cluster, set METAQ_USER, METAQ_PASSWORD, METAQ_TLS_CA and METAQ_ZOOKEEPER_AUTH.',
+  )
   .showHelpAfterError('Add --help to see the options and some examples.');
 
 program
@@ -123,6 +127,12 @@ program
     examples('metaq config check conf/server.ini', 'metaq config check conf/server.ini --json | jq .topics'),
   )
   .action(async (file, options) => (await import('./commands/config-check.ts')).checkConfig(file, options));
+
+program
+  .command('hash-password')
+  .description('read a password from standard input, and print its passwordHash for server.ini')
+  .addHelpText('after', examples('metaq hash-password', 'metaq hash-password < billing.password'))
+  .action(async () => (await import('./commands/hash-password.ts')).printPasswordHash());
 
 program
   .command('bench')

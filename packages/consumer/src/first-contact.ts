@@ -1,6 +1,6 @@
 /** What a new subscription asks of the brokers. None of it waits long for one that is away. */
 import { once } from 'node:events';
-import type { Cluster, Connection, TopicRoute } from '@metaq/common/client';
+import { type Cluster, type Connection, isDenial, type TopicRoute } from '@metaq/common/client';
 import { fromWireError, hasCode, MetaqError, parsePartition } from '@metaq/common/protocol';
 
 const PATIENCE_MS = 2000;
@@ -15,12 +15,14 @@ export async function askBroker<T>(
   const answer = async (): Promise<T | undefined> => {
     while (cluster.link(brokerId).status === 'connecting') await once(cluster, 'change', { signal });
     const link = cluster.link(brokerId);
+    if (link.status === 'down' && isDenial(link.reason)) throw link.reason;
     return link.status === 'up' ? ask(link.connection) : undefined;
   };
   try {
     return await Promise.race([answer(), once(signal, 'abort').then(() => undefined)]);
   } catch (error) {
-    if (hasCode(error, 'SUBSCRIBE_REFUSED') || !(error instanceof MetaqError || signal.aborted)) throw error;
+    const isRefusal = hasCode(error, 'SUBSCRIBE_REFUSED', 'FORBIDDEN') || isDenial(error);
+    if (isRefusal || !(error instanceof MetaqError || signal.aborted)) throw error;
     return undefined;
   }
 }

@@ -4,9 +4,11 @@ import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import type { ConfigObject } from '@metaq/broker/config';
 import {
+  A_FLAG,
   A_FUNCTION,
   A_STRING,
   AN_OBJECT,
+  type ClientOptions,
   checkOptions,
   type OptionRules,
   wholeNumber,
@@ -15,6 +17,7 @@ import { hasCode, MetaqError } from '@metaq/common/protocol';
 import { formatEnsemble, parseConnectString } from '@metaq/common/registry';
 import { ClusterBroker, type LocalBroker } from './local-broker.ts';
 import { findLeader } from './replica-state.ts';
+import { type Secured, secure } from './secured.ts';
 import { type Settings, withSettings } from './settings.ts';
 import { type LocalZooKeeper, startZooKeeper } from './zookeeper/index.ts';
 
@@ -25,6 +28,8 @@ export interface ClusterOptions {
   replicas?: number;
   /** For every broker's server.ini, which starts with `[topic=*]` alone. */
   settings?: Settings;
+  /** Turns on TLS, ZooKeeper ACLs and a user `admin`. It takes the `openssl` command. */
+  secure?: boolean;
   /** Where it keeps its data from one run to the next. By default, a temporary folder that `close` removes. */
   dataPath?: string;
   /** The address of a ZooKeeper that is running already, to be used as it is given. */
@@ -38,6 +43,8 @@ export interface ClusterOptions {
 export interface Cluster extends AsyncDisposable {
   /** For a client's `zookeeper` option. */
   readonly zookeeper: string;
+  /** All that a client needs: `zookeeper`, and with `secure` what lets it in as `admin`. */
+  readonly clientOptions: ClientOptions;
   /** Every process. The replicas of one broker stand together. */
   readonly brokers: readonly LocalBroker[];
   /** Starts another broker and its replicas, with the next id unless `settings` give one. Gives the first replica. */
@@ -53,6 +60,7 @@ const RULES: OptionRules<ClusterOptions> = {
   brokers: wholeNumber(0, 64),
   replicas: wholeNumber(1, 9),
   settings: AN_OBJECT,
+  secure: A_FLAG,
   dataPath: A_STRING,
   zookeeper: A_STRING,
   zookeeperPort: wholeNumber(0, 65_535),
@@ -77,6 +85,7 @@ class LocalCluster implements Cluster {
   readonly brokers: ClusterBroker[] = [];
   readonly #options: ClusterOptions;
   #folder = '';
+  #secured: Secured | undefined;
   #server: LocalZooKeeper | undefined;
   #closing: Promise<void> | undefined;
 
@@ -84,10 +93,15 @@ class LocalCluster implements Cluster {
     this.#options = options;
   }
 
+  get clientOptions(): ClientOptions {
+    return { zookeeper: this.zookeeper, ...this.#secured?.clientOptions };
+  }
+
   async start(): Promise<void> {
     const { brokers = 1, dataPath, zookeeper } = this.#options;
     this.#folder = dataPath === undefined ? await mkdtemp(join(tmpdir(), 'metaq-')) : resolve(dataPath);
     await mkdir(this.#folder, { recursive: true });
+    if (this.#options.secure) this.#secured = await secure(join(this.#folder, 'secrets'));
     this.zookeeper = zookeeper ?? (await this.#startZooKeeper());
     await Promise.all(Array.from({ length: brokers }, () => this.addBroker()));
   }
@@ -122,7 +136,7 @@ class LocalCluster implements Cluster {
   }
 
   async leader(brokerId = 0): Promise<LocalBroker> {
-    return findLeader(this.zookeeper, brokerId, this.#setOf(brokerId));
+    return findLeader(this.zookeeper, brokerId, this.#setOf(brokerId), this.clientOptions.auth);
   }
 
   close(): Promise<void> {
@@ -139,10 +153,12 @@ class LocalCluster implements Cluster {
     own: Settings | undefined,
   ): Promise<LocalBroker> {
     if (this.#closing) throw new MetaqError('CLOSED', 'The local cluster was closed.');
-    const settings = [this.#options.settings, own, { system: ids }].reduce<ConfigObject>(
-      withSettings,
-      this.#defaults(),
-    );
+    const settings = [
+      this.#secured?.settings,
+      this.#options.settings,
+      own,
+      { system: ids },
+    ].reduce<ConfigObject>(withSettings, this.#defaults());
     const broker: ClusterBroker = new ClusterBroker(this.#folder, settings, (line) =>
       this.#options.onLog?.(broker.brokerId, line, broker.replicaId),
     );

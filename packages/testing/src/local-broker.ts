@@ -13,6 +13,8 @@ export interface LocalBroker {
   readonly replicaId: number;
   readonly port: number;
   readonly httpPort: number;
+  /** Whether both ports speak TLS. */
+  readonly hasTls: boolean;
   /** While it runs. */
   readonly pid: number | undefined;
   /** Its server.ini. */
@@ -40,6 +42,7 @@ export class ClusterBroker implements LocalBroker {
   readonly replicaId: number;
   readonly configFile: string;
   dataFolder = '';
+  hasTls = false;
   log = '';
   readonly #onLogLine: ((line: string) => void) | undefined;
   #settings: ConfigObject;
@@ -83,7 +86,7 @@ export class ClusterBroker implements LocalBroker {
 
   async restart(changes?: Settings, flags: string[] = []): Promise<void> {
     const settings = withSettings(this.#settings, changes);
-    const { system } = await loadConfig(settings);
+    const { system, tls } = await loadConfig(settings);
     const port = system.serverPort || this.port || (await reservePort());
     const httpPort = system.dashboardHttpPort || this.httpPort || (await reservePort());
     await this.stop();
@@ -93,6 +96,7 @@ export class ClusterBroker implements LocalBroker {
     }
     writeFileSync(this.configFile, formatIni(settings));
     this.#settings = settings;
+    this.hasTls = tls !== undefined;
     this.dataFolder = join(system.dataPath, `broker-${this.#suffix}`);
 
     // The ports stay out of the file, so that a copy of it starts beside this broker.

@@ -1,7 +1,11 @@
 /** Asks running replicas where they stand. */
+import { once } from 'node:events';
+import { get as getPlain } from 'node:http';
+import { get as getSecure } from 'node:https';
+import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Connection } from '@metaq/common/client';
-import { MetaqError, messageOf } from '@metaq/common/protocol';
+import { type Credentials, hasCode, MetaqError, messageOf } from '@metaq/common/protocol';
 import { codecs, paths, Registry, readNode } from '@metaq/common/registry';
 import type { LocalBroker } from './local-broker.ts';
 
@@ -10,14 +14,21 @@ const WAIT_MS = 60_000;
 const ASK_AGAIN_MS = 25;
 /** A test may have frozen the replica. */
 const ANSWER_MS = 1000;
+/** The peer is our own child on loopback, and a test may have given it any certificate. */
+const ANY_CERTIFICATE = { rejectUnauthorized: false };
 
 export async function untilInSync(replica: LocalBroker): Promise<void> {
   const name = `Replica ${replica.replicaId} of broker ${replica.brokerId}`;
   await keepAsking(`${name} is not in sync.`, async () => {
     if (replica.pid === undefined) throw new MetaqError('START_REFUSED', `${name} is not running.`);
     const signal = AbortSignal.timeout(ANSWER_MS);
-    const reply = await fetch(`http://${HOST}:${replica.httpPort}/readyz`, { signal });
-    const { ready, reason } = (await reply.json()) as { ready: boolean; reason?: string };
+    const target = { host: HOST, port: replica.httpPort, path: '/readyz', signal, agent: false };
+    const request = replica.hasTls ? getSecure({ ...target, ...ANY_CERTIFICATE }) : getPlain(target);
+    const [reply] = await once(
+      request.on('error', () => {}),
+      'response',
+    );
+    const { ready, reason } = (await json(reply)) as { ready: boolean; reason?: string };
     if (!ready) throw new Error(reason);
   });
 }
@@ -27,6 +38,7 @@ export async function findLeader(
   zookeeper: string,
   brokerId: number,
   replicas: readonly LocalBroker[],
+  auth?: Credentials,
 ): Promise<LocalBroker> {
   const registry = await Registry.connect({ zookeeper, sessionTimeoutMs: 6000 });
   try {
@@ -35,12 +47,16 @@ export async function findLeader(
       const node = (await readNode(registry, paths.broker(brokerId), codecs.broker))?.value;
       const leader = replicas.find(({ replicaId }) => replicaId === node?.replicaId);
       if (!leader) throw new Error('None of its replicas is registered.');
-      const connection = new Connection({ host: HOST, port: leader.port, brokerId });
+      const tls = leader.hasTls && ANY_CERTIFICATE;
+      const connection = new Connection({ host: HOST, port: leader.port, brokerId, tls, auth });
       const deadline = setTimeout(() => connection.close('it does not answer'), ANSWER_MS);
-      await connection.greeting.finally(() => {
-        clearTimeout(deadline);
-        connection.close();
-      });
+      // Of a broker that will not let us in, we can learn only that it is alive.
+      await connection.greeting
+        .catch((error) => hasCode(error, 'UNAUTHENTICATED') || Promise.reject(error))
+        .finally(() => {
+          clearTimeout(deadline);
+          connection.close();
+        });
       return leader;
     });
   } finally {

@@ -56,6 +56,10 @@ export interface ZooKeeperSettings {
   'zk.zkConnectionTimeoutMs': number;
   'zk.zkEnable': boolean;
   'zk.zkAuth': string | undefined;
+  /** What clients may give as their `zookeeperAuth`, besides `zk.zkAuth`. */
+  'zk.zkClientAuth'?: string[];
+  /** What `zk.zkAuth` was, for the start that changes it. */
+  'zk.zkFormerAuth'?: string;
 }
 
 export interface TlsSettings {

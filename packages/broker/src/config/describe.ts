@@ -4,7 +4,7 @@ import { FILTER_PREFIX } from './keys.ts';
 import type { ConfigObject, SectionObject, SettingValue } from './objects.ts';
 import { deletePolicyText } from './values.ts';
 
-const SECRET_KEYS = ['zk.zkAuth', 'passwordHash'];
+const SECRET_KEYS = ['zk.zkAuth', 'zk.zkClientAuth', 'zk.zkFormerAuth', 'passwordHash'];
 
 /** The settings in effect, in the shape that `loadConfig` reads. What is unset is null; secrets are hidden. */
 export function describeConfig(config: BrokerConfig): ConfigObject {

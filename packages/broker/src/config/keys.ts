@@ -57,6 +57,8 @@ export const KEYS = {
     'zk.zkConnectionTimeoutMs': integer(100, MAX_INT32),
     'zk.zkEnable': flag,
     'zk.zkAuth': credentials,
+    'zk.zkClientAuth': (text: string): string[] => list(text).map(credentials),
+    'zk.zkFormerAuth': credentials,
   },
   topic: TOPIC_KEYS,
   tls: { certFile: path, keyFile: path, caFile: path },

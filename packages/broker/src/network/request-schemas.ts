@@ -80,6 +80,8 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
   }),
 };
 
+export const REQUEST_TYPES = Object.keys(SCHEMAS) as RequestType[];
+
 export type Request = { [Type in RequestType]: { type: Type; request: RequestOf<Type> } }[RequestType];
 
 export function parseRequest(type: string, fields: unknown): Request {

@@ -1,4 +1,4 @@
-/** Turns an accepted socket into one that reads into our own buffers, with TLS or without. */
+/** Turns an accepted socket into one for a channel, with TLS or without. */
 import { type OnReadOpts, Socket } from 'node:net';
 import { type SecureContext, TLSSocket } from 'node:tls';
 import { encodeFrame, MetaqError, TLS_HANDSHAKE, toWireError } from '@metaq/common/protocol';
@@ -21,7 +21,9 @@ export function plainTransport(accepted: Socket): Transport {
 
 export function tlsTransport(accepted: Socket, secureContext: SecureContext): Transport {
   return (onread) => {
-    const socket = new TLSSocket(accepted, { isServer: true, secureContext, onread } as object);
+    const socket = new TLSSocket(accepted, { isServer: true, secureContext });
+    // Node ignores `onread` for TLS over a socket that exists.
+    socket.on('data', (chunk: Buffer) => onread.callback(chunk.length, chunk));
     socket.disableRenegotiation();
     // Outside a tls.Server, this is the only word of a fault that comes after the handshake.
     return socket.on('_tlsError', () => socket.destroy());

@@ -34,8 +34,8 @@ export class Security {
     this.clientOptions = { zookeeper: connectString(config), zookeeperAuth, ...this.access };
   }
 
-  /** Call it once the registry is known to be this broker's. */
-  async guard(registry: Registry): Promise<void> {
+  /** Only users make it matter who is a broker. */
+  followPasses(registry: Registry): void {
     const follow = (): void => void (this.users.areConfigured && this.passes.follow(registry));
     follow();
     this.users.on('change', follow);

@@ -7,7 +7,7 @@ import { differences, type PreparedReload, type Reloadable } from '../reload.ts'
 import { CheckQueue } from './check-queue.ts';
 import { readNamedFile } from './named-file.ts';
 import { BROKER_USER, type Passes } from './passes.ts';
-import { decoyHash, fitsHash } from './password-hash.ts';
+import { decoyHash, fitsHash, isPasswordHash } from './password-hash.ts';
 import { ALL_RIGHTS, Principal, type Rights } from './principal.ts';
 
 interface Account {
@@ -97,6 +97,11 @@ export class Users extends EventEmitter<{ change: [] }> implements Reloadable {
       throw configError(
         placeOf('user', undefined, user),
         `${user} is the name that brokers go by. Choose another.`,
+      );
+    if (passwordHash !== undefined && !isPasswordHash(passwordHash))
+      throw configError(
+        placeOf('user', 'passwordHash', user),
+        'passwordHash must be what "metaq hash-password" prints.',
       );
     const place = placeOf('user', 'passwordFile', user);
     const verified =

@@ -1,4 +1,5 @@
 import { checkStartable, describeConfig, formatIni, loadConfig, type Overrides } from '@metaq/broker/config';
+import { stderrLogger } from '@metaq/common/client';
 import { messageOf } from '@metaq/common/protocol';
 import { print, tell } from '../terminal.ts';
 
@@ -14,6 +15,8 @@ export async function checkConfig(file: string, { set, json }: CheckOptions): Pr
   print(json ? JSON.stringify(settings, undefined, 2) : (formatIni(settings) + ignored).trimEnd());
   try {
     checkStartable(config);
+    if (config.tls || config.users.size > 0)
+      await (await import('@metaq/broker')).Security.load(config, stderrLogger);
   } catch (error) {
     tell(`The file is valid, but a broker would refuse it. ${messageOf(error)}`);
   }

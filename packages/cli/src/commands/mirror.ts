@@ -1,4 +1,5 @@
 import { type MirrorOptions, startMirror } from '@metaq/admin';
+import { accessFromEnvironment } from '@metaq/common/client';
 import { quote } from '@metaq/common/protocol';
 import { counted } from '../admin/table.ts';
 import { stopRequested, unlessStopped } from '../stop-signal.ts';
@@ -17,7 +18,8 @@ export async function mirror(
   { zookeeper, to, group, from, json }: CommandOptions,
 ): Promise<void> {
   const stop = stopRequested();
-  const starting = startMirror({ source: { zookeeper }, target: { zookeeper: to }, topics, group, from });
+  const target = { zookeeper: to, ...accessFromEnvironment('METAQ_TO') };
+  const starting = startMirror({ source: { zookeeper }, target, topics, group, from });
   const running = await unlessStopped(starting, stop);
   tell(`Mirroring in the group ${quote(running.group)}.`);
   let told = 0;

@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import { type ConnectionOptions, createSecureContext } from 'node:tls';
 import {
   type Credentials,
+  hasCode,
   isPlainObject,
   MAX_NAME_BYTES,
   MAX_PASSWORD_BYTES,
@@ -26,6 +27,24 @@ export interface BrokerAccess {
 
 export function readAccess(owner: string, { auth, tls }: AccessOptions = {}): BrokerAccess {
   return { auth: readAuth(owner, auth), tls: readTls(owner, tls) };
+}
+
+/** What the variables `<prefix>_USER`, `_PASSWORD` and `_TLS_CA` set, for a client of a second cluster. */
+export function accessFromEnvironment(prefix: string): AccessOptions {
+  const [user = '', password = '', caFile] = ['USER', 'PASSWORD', 'TLS_CA'].map(
+    (name) => process.env[`${prefix}_${name}`],
+  );
+  return {
+    ...((user || password) && { auth: { user, password } }),
+    ...(caFile !== undefined && {
+      tls: caFile !== '' && { ca: readAuthorities(caFile, `${prefix}_TLS_CA`) },
+    }),
+  };
+}
+
+/** Whether a broker and this client will not have each other, which waiting does not cure. */
+export function isDenial(error: unknown): boolean {
+  return hasCode(error, 'UNAUTHENTICATED', 'TLS_FAILED');
 }
 
 function readAuth(owner: string, given: Credentials | undefined): Credentials | undefined {
@@ -66,14 +85,14 @@ function readTls(owner: string, given: AccessOptions['tls']): ConnectionOptions 
   }
 }
 
-function readAuthorities(file: string): Buffer {
+function readAuthorities(file: string, variable = 'METAQ_TLS_CA'): Buffer {
   try {
     return readFileSync(file);
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
     throw new MetaqError(
       'INVALID_OPTION',
-      `METAQ_TLS_CA names ${quote(file.slice(0, 200))}, which cannot be read (${code}).`,
+      `${variable} names ${quote(file.slice(0, 200))}, which cannot be read (${code}).`,
     );
   }
 }

@@ -30,6 +30,7 @@ export class FrameReader {
   #partial: { buffer: Buffer; filled: number; length: number } | undefined;
   /** The unfilled end of the partial frame, as last handed out by `space`. */
   #offered: Buffer | undefined;
+  #isFirst = true;
 
   constructor(options: FrameReaderOptions) {
     this.#options = options;
@@ -89,9 +90,10 @@ export class FrameReader {
     const headerBytes = bytes.readUInt32LE(position);
     const bodyBytes = bytes.readUInt32LE(position + 4);
     const { maxHeaderBytes, maxBodyBytes } = this.#options.limits;
+    if (this.#isFirst && TLS_HANDSHAKE.equals(bytes.subarray(position, position + TLS_HANDSHAKE.length)))
+      throw new MetaqError('TLS_FAILED', 'The peer speaks TLS, and this end has no [tls] section.');
+    this.#isFirst = false;
     if (headerBytes > maxHeaderBytes) {
-      if (TLS_HANDSHAKE.equals(bytes.subarray(position, position + TLS_HANDSHAKE.length)))
-        throw new MetaqError('TLS_FAILED', 'The peer speaks TLS, and this end has no [tls] section.');
       throw badFrame(
         `has a header of ${headerBytes} bytes, and the limit is ${maxHeaderBytes}. Is the peer metaq?`,
       );

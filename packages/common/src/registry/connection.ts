@@ -2,6 +2,7 @@ import { randomInt } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import { performance } from 'node:perf_hooks';
 import { MetaqError } from '../protocol/index.ts';
+import type { Acls } from './acls.ts';
 import { type Ensemble, formatEnsemble, type Server } from './connect-string.ts';
 import { unavailable } from './failures.ts';
 import { Link, type Ticket } from './link.ts';
@@ -23,7 +24,9 @@ export type RegistryEvent =
 
 export interface ConnectionOptions {
   ensemble: Ensemble;
-  auth: string | undefined;
+  /** Each is `user:password`. */
+  auth: readonly string[];
+  acls: Acls;
   sessionTimeoutMs: number;
   onEvent(event: RegistryEvent, session: Session): void;
   onWatch(path: string): void;
@@ -181,6 +184,7 @@ export class Connection {
       this.#options.ensemble.root,
       (request) => this.send(request, session),
       state,
+      this.#options.acls,
     );
     return { session, state, ticket, zxid: 0n, lapsed: false };
   }

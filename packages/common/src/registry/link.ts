@@ -17,7 +17,7 @@ export interface LinkOptions {
   server: Server;
   sessionTimeoutMs: number;
   handshakeTimeoutMs: number;
-  auth: string | undefined;
+  auth: readonly string[];
   resume: Ticket | undefined;
   /** A server that has not reached this transaction id hangs up. */
   minZxid: bigint;
@@ -74,7 +74,7 @@ export class Link {
     client.findNextServer = (use) => use(server);
     client.watcherManager = { isEmpty: () => true, emit: ({ path }) => options.onWatch(path) };
     client.zxid.writeBigInt64BE(minZxid);
-    if (auth !== undefined) client.addAuthInfo('digest', Buffer.from(auth));
+    for (const pair of auth) client.addAuthInfo('digest', Buffer.from(pair));
     client.connect();
     client.connect = () => {};
 

@@ -24,11 +24,22 @@ declare module 'node-zookeeper-client/lib/jute/index.js' {
       data?: Buffer;
       stat: Stat;
       children: string[];
+      acl: { perms: number; id: { scheme: string; id: string } }[];
       results: { err?: number; stat?: Stat }[];
     }
 
     const OP_CODES: Record<
-      'CREATE' | 'DELETE' | 'EXISTS' | 'GET_DATA' | 'SET_DATA' | 'SYNC' | 'GET_CHILDREN2' | 'CHECK' | 'MULTI',
+      | 'CREATE'
+      | 'DELETE'
+      | 'EXISTS'
+      | 'GET_DATA'
+      | 'SET_DATA'
+      | 'SYNC'
+      | 'GET_CHILDREN2'
+      | 'CHECK'
+      | 'MULTI'
+      | 'GET_ACL'
+      | 'SET_ACL',
       number
     >;
     const Request: new (header: Header, payload: Payload) => Packet;
@@ -37,14 +48,14 @@ declare module 'node-zookeeper-client/lib/jute/index.js' {
       RequestHeader: new (xid: number, type: number) => Header;
       GetDataRequest: new (path: string, watch: boolean) => Payload;
       GetACLRequest: new (path: string) => Payload;
+      SetACLRequest: new (path: string, acl: Payload[], version: number) => Payload;
+    };
+    const data: {
+      ACL: new (perms: number, id: Payload) => Payload;
+      Id: new (scheme: string, id: string) => Payload;
     };
   }
   export default jute;
-}
-
-declare module 'node-zookeeper-client/lib/ACL.js' {
-  const ACL: { OPEN_ACL_UNSAFE: object[] };
-  export default ACL;
 }
 
 declare module 'node-zookeeper-client/lib/ConnectionManager.js' {

@@ -13,6 +13,7 @@ export const paths = {
   child: (parent: string, name: string): string => parent + pathOf(name),
 
   cluster: '/cluster',
+  acl: '/acl',
 
   brokers: '/brokers',
   brokerIds: '/brokers/ids',

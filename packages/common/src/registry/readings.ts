@@ -1,7 +1,8 @@
 import { posix } from 'node:path';
+import type { Acl } from './acls.ts';
 import { unescapeName } from './escaping.ts';
 import type { ZNode } from './operations.ts';
-import { childrenRequest, dataRequest, existsRequest, type Request } from './requests.ts';
+import { aclRequest, childrenRequest, dataRequest, existsRequest, type Request } from './requests.ts';
 import type { Send } from './tree.ts';
 import type { Reading } from './view.ts';
 
@@ -10,6 +11,11 @@ type Read<T> = (reading: Reading<T>) => Promise<T>;
 
 export function nodeReading(path: string): Read<ZNode | undefined> {
   return ({ send }) => readOrAwait(send, path, dataRequest);
+}
+
+/** Only a write of the node's data wakes it. */
+export function aclReading(path: string): Read<Acl | undefined> {
+  return async ({ send }) => (await readOrAwait(send, path, dataRequest)) && send(aclRequest(path));
 }
 
 export function childrenReading(path: string): Read<readonly string[]> {

@@ -1,10 +1,13 @@
 import { type Logger, MetaqError, messageOf } from '../protocol/index.ts';
+import { Acls, rosterOf } from './acls.ts';
 import { type Ensemble, formatEnsemble, parseConnectString } from './connect-string.ts';
 import { Connection, type RegistryEvent } from './connection.ts';
-import { unavailable } from './failures.ts';
+import { repeatIfLost, unavailable } from './failures.ts';
 import { LocalConnection } from './local-connection.ts';
 import type { ZNode } from './operations.ts';
-import { childNodesReading, childrenReading, nodeReading } from './readings.ts';
+import { paths } from './paths.ts';
+import { aclReading, childNodesReading, childrenReading, nodeReading } from './readings.ts';
+import { type Securing, secureTree } from './securing.ts';
 import type { Session } from './session.ts';
 import { type Send, Tree } from './tree.ts';
 import { View, type ViewHost } from './view.ts';
@@ -20,6 +23,8 @@ export interface RegistryOptions {
   root?: string;
   /** `user:password` */
   zookeeperAuth?: string;
+  /** A broker's. It creates nodes for itself and these clients, whatever the registry says of them. */
+  broker?: { clientAuths: readonly string[]; formerAuth: string | undefined };
   sessionTimeoutMs?: number;
   /** How long the first connection may take. Later ones are tried for ever. */
   connectTimeoutMs?: number;
@@ -43,11 +48,16 @@ export class Registry extends Tree {
   readonly #logger: Logger | undefined;
   readonly #listeners = new Map<RegistryEvent, Set<Listener>>();
   readonly #host: ViewHost;
+  readonly #acls: Acls;
+  readonly #auth: string | undefined;
 
   /** Resolves once the first session has begun. */
   static async connect(options: RegistryOptions): Promise<Registry> {
     const { zookeeperAuth, signal, connectTimeoutMs = DEFAULT_CONNECT_TIMEOUT_MS } = options;
-    if (zookeeperAuth !== undefined && !/^[^:]+:/.test(zookeeperAuth)) {
+    if (
+      zookeeperAuth !== undefined &&
+      (typeof zookeeperAuth !== 'string' || !/^[^:]+:/.test(zookeeperAuth))
+    ) {
       throw new MetaqError('INVALID_OPTION', 'The ZooKeeper credentials must have the form user:password.');
     }
     const aborted = (): Error => new MetaqError('ABORTED', 'Connecting to ZooKeeper was aborted.');
@@ -66,9 +76,14 @@ export class Registry extends Tree {
       const stopListening = registry.on('connected', () => settle());
       signal?.addEventListener('abort', abort);
     });
-    if (failure === undefined) return registry;
-    await registry.close();
-    throw failure;
+    try {
+      if (failure) throw failure;
+      if (zookeeperAuth !== undefined && !options.broker) await registry.#followRoster();
+      return registry;
+    } catch (error) {
+      await registry.close();
+      throw error;
+    }
   }
 
   /** A registry in memory, for a broker that has no ZooKeeper. It starts empty. */
@@ -78,7 +93,12 @@ export class Registry extends Tree {
 
   private constructor(ensemble: Ensemble, options: Omit<RegistryOptions, 'zookeeper'>) {
     const send: Send = (request) => connection.send(request);
-    super(ensemble.root, send);
+    const acls = new Acls(ensemble.root);
+    super(ensemble.root, send, acls);
+    const { zookeeperAuth, broker } = options;
+    if (zookeeperAuth && broker) acls.roster = rosterOf(zookeeperAuth, broker.clientAuths);
+    this.#acls = acls;
+    this.#auth = zookeeperAuth;
     const watches = new Watches();
     this.ensemble = ensemble;
     this.#logger = options.logger;
@@ -91,7 +111,8 @@ export class Registry extends Tree {
     };
     const connection = new (this.isLocal ? LocalConnection : Connection)({
       ensemble,
-      auth: options.zookeeperAuth,
+      auth: [zookeeperAuth, broker?.formerAuth].filter((pair) => pair !== undefined),
+      acls,
       sessionTimeoutMs: options.sessionTimeoutMs ?? DEFAULT_SESSION_TIMEOUT_MS,
       onEvent: (event, session) => this.#onEvent(event, session),
       onWatch: (path) => watches.fire(path),
@@ -145,9 +166,23 @@ export class Registry extends Tree {
     return new View(this.#host, absolute, new Map(), childNodesReading(absolute), onChange);
   }
 
+  /** A broker's: from now on only its own credentials, and where clients write these, may change any node. */
+  secure(clientAuths: readonly string[]): Promise<Securing> {
+    this.#acls.roster = rosterOf(this.#auth as string, clientAuths);
+    return repeatIfLost(() => secureTree(this, this.#host.send, this.#acls));
+  }
+
   /** Ends the session, which removes its ephemeral nodes. It takes a second at most, and never rejects. */
   close(): Promise<void> {
     return this.#connection.close();
+  }
+
+  async #followRoster(): Promise<void> {
+    const path = this.absolute(paths.acl);
+    const view = new View(this.#host, path, undefined, aclReading(path), (roster) => {
+      this.#acls.roster = roster;
+    });
+    await repeatIfLost(() => view.refresh());
   }
 
   #onEvent(event: RegistryEvent, session: Session): void {

@@ -1,7 +1,7 @@
 /// <reference path="./node-zookeeper-client.d.ts" />
-import ACL from 'node-zookeeper-client/lib/ACL.js';
 import jute from 'node-zookeeper-client/lib/jute/index.js';
 import { MetaqError, quote } from '../protocol/index.ts';
+import type { Acl } from './acls.ts';
 import { RefusedError, unavailable } from './failures.ts';
 import type { Operation, ZNode } from './operations.ts';
 
@@ -9,6 +9,7 @@ import type { Operation, ZNode } from './operations.ts';
 export type Intent =
   | { type: 'data' | 'children' | 'exists'; path: string }
   | { type: 'transaction'; operations: readonly Operation[] }
+  | { type: 'acl' }
   | { type: 'sync' };
 
 /** A request as the library sends it, and what its reply means. */
@@ -27,6 +28,7 @@ const READ_CODES = {
   exists: jute.OP_CODES.EXISTS,
 };
 const NO_NODE = -101;
+const NO_AUTH = -102;
 const ANY_VERSION = -1;
 const PERSISTENT = 0;
 const EPHEMERAL = 1;
@@ -51,8 +53,13 @@ export function existsRequest(path: string, watch: boolean): Request<true | unde
 }
 
 /** Decodes to the new version of each node that was created or written. */
-export function transactionRequest(operations: readonly Operation[]): Request<(number | undefined)[]> {
-  const payload = new jute.TransactionRequest(operations.map(encodeOperation));
+export function transactionRequest(
+  operations: readonly Operation[],
+  aclOf: (path: string) => Acl,
+): Request<(number | undefined)[]> {
+  const payload = new jute.TransactionRequest(
+    operations.map((operation) => encodeOperation(operation, aclOf)),
+  );
   return {
     intent: { type: 'transaction', operations },
     packet: packetOf(jute.OP_CODES.MULTI, payload, operations[0]?.path),
@@ -89,6 +96,31 @@ export function syncRequest(): Request<void> {
   };
 }
 
+export function aclRequest(path: string): Request<Acl | undefined> {
+  return {
+    intent: { type: 'acl' },
+    packet: packetOf(jute.OP_CODES.GET_ACL, new jute.protocol.GetACLRequest(path), path),
+    decode(code, reply) {
+      if (code === NO_NODE) return undefined;
+      // Who may not even read it learns only that it is not among the entries.
+      if (code === NO_AUTH) return [];
+      if (code !== 0) throw new RefusedError(code, path);
+      return reply.acl.map(({ perms, id: { scheme, id } }) => ({ perms, scheme, id }));
+    },
+  };
+}
+
+export function setAclRequest(path: string, acl: Acl): Request<void> {
+  const payload = new jute.protocol.SetACLRequest(path, acl.map(encodeEntry), ANY_VERSION);
+  return {
+    intent: { type: 'acl' },
+    packet: packetOf(jute.OP_CODES.SET_ACL, payload, path),
+    decode(code) {
+      if (code !== 0) throw new RefusedError(code, path);
+    },
+  };
+}
+
 /** As ZooKeeper's own tools print it. */
 export function formatSessionId(id: Buffer): string {
   return `0x${id.readBigUInt64BE().toString(16)}`;
@@ -113,17 +145,22 @@ function readRequest<T>(
 }
 
 /** Bypasses the library's transaction builder, which reads version 0 as "any version". */
-function encodeOperation(operation: Operation): object {
+function encodeOperation(operation: Operation, aclOf: (path: string) => Acl): object {
   const { CREATE, SET_DATA, DELETE, CHECK } = jute.OP_CODES;
   const { path } = operation;
   if (operation.type === 'create') {
     const mode = operation.ephemeral ? EPHEMERAL : PERSISTENT;
-    return { type: CREATE, path, data: Buffer.from(operation.data ?? ''), acls: ACL.OPEN_ACL_UNSAFE, mode };
+    const acls = aclOf(path).map((entry) => ({ toRecord: () => encodeEntry(entry) }));
+    return { type: CREATE, path, data: Buffer.from(operation.data ?? ''), acls, mode };
   }
   const version = operation.version ?? ANY_VERSION;
   if (version !== (version | 0)) throw new RangeError(`${version} is not a node's version`);
   if (operation.type === 'write') return { type: SET_DATA, path, version, data: Buffer.from(operation.data) };
   return { type: operation.type === 'remove' ? DELETE : CHECK, path, version };
+}
+
+function encodeEntry({ perms, scheme, id }: Acl[number]): jute.Payload {
+  return new jute.data.ACL(perms, new jute.data.Id(scheme, id));
 }
 
 function packetOf(type: number, payload: jute.Payload, path = '/'): jute.Packet {

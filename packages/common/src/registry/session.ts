@@ -1,4 +1,5 @@
 import { performance } from 'node:perf_hooks';
+import type { Acls } from './acls.ts';
 import { type Send, Tree } from './tree.ts';
 
 /** What a {@link Session} shows. The connection is its only writer. */
@@ -17,8 +18,8 @@ export interface SessionState {
 export class Session extends Tree {
   readonly #state: SessionState;
 
-  constructor(root: string, send: Send, state: SessionState) {
-    super(root, send);
+  constructor(root: string, send: Send, state: SessionState, acls?: Acls) {
+    super(root, send, acls);
     this.#state = state;
   }
 

@@ -1,4 +1,5 @@
 import { posix } from 'node:path';
+import { Acls } from './acls.ts';
 import { unescapeName } from './escaping.ts';
 import { isRefused, repeatIfLost } from './failures.ts';
 import type { Operation, ZNode } from './operations.ts';
@@ -18,10 +19,12 @@ export type Send = <T>(request: Request<T>) => Promise<T>;
 export class Tree {
   readonly root: string;
   readonly #send: Send;
+  readonly #acls: Acls;
 
-  constructor(root: string, send: Send) {
+  constructor(root: string, send: Send, acls = new Acls(root)) {
     this.root = root;
     this.#send = send;
+    this.#acls = acls;
   }
 
   /** The path as ZooKeeper's own tools show it. */
@@ -49,7 +52,7 @@ export class Tree {
   async transact(operations: readonly Operation[]): Promise<(number | undefined)[]> {
     if (operations.length === 0) return [];
     const rooted = operations.map((operation) => ({ ...operation, path: this.absolute(operation.path) }));
-    return this.#send(transactionRequest(rooted));
+    return this.#send(transactionRequest(rooted, this.#acls.of));
   }
 
   async create(path: string, data = '', { ephemeral = false } = {}): Promise<void> {
@@ -77,7 +80,7 @@ export class Tree {
       // Reading first spares ZooKeeper a logged write, and needs no right to create in the parent.
       if (await this.#send(dataRequest(path, false))) return;
       await this.#ensure(posix.dirname(path));
-      await this.#send(transactionRequest([{ type: 'create', path }]));
+      await this.#send(transactionRequest([{ type: 'create', path }], this.#acls.of));
     } catch (error) {
       if (!isRefused(error, 'node-exists')) throw error;
     }

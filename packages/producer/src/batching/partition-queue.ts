@@ -237,6 +237,11 @@ export class PartitionQueue {
 
   close(reason: MetaqError): void {
     clearTimeout(this.#pause);
+    this.failAll(reason);
+  }
+
+  failAll(reason: MetaqError): void {
+    if (this.isEmpty) return;
     for (const batch of this.#batches()) batch.fail(reason);
     this.#dropSettled();
   }

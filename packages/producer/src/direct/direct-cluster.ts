@@ -1,5 +1,12 @@
 import { EventEmitter, once } from 'node:events';
-import type { ClientSettings, Cluster, Connection, HealthProblem, LinkState } from '@metaq/common/client';
+import {
+  type ClientSettings,
+  type Cluster,
+  type Connection,
+  type HealthProblem,
+  isDenial,
+  type LinkState,
+} from '@metaq/common/client';
 import { type Logger, MetaqError, type ReplyOf } from '@metaq/common/protocol';
 import { type Address, parseAddress } from './address.ts';
 import { Dialer, type DialerHost } from './dialer.ts';
@@ -40,10 +47,12 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
   static async open(addresses: readonly string[], settings: ClientSettings): Promise<DirectCluster> {
     const cluster = new DirectCluster(addresses, settings);
     const signal = AbortSignal.timeout(OPEN_TIMEOUT_MS);
-    while (!cluster.#isReady && !signal.aborted) await once(cluster, 'call', { signal }).catch(() => {});
+    while (!cluster.#isReady && !cluster.#denial && !signal.aborted)
+      await once(cluster, 'call', { signal }).catch(() => {});
     if (cluster.#brokers.size > 0) return cluster;
     const reasons = cluster.#dialers.flatMap(({ lastFailure }) => lastFailure?.message ?? []);
     await cluster.close();
+    if (cluster.#denial) throw cluster.#denial;
     throw new MetaqError(
       'BROKER_UNAVAILABLE',
       [`No broker was reached within ${OPEN_TIMEOUT_MS} ms.`, ...reasons, 'Check the option brokers.'].join(
@@ -111,6 +120,11 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
       clearTimeout(search);
       if (link.status === 'up') link.connection.close();
     }
+  }
+
+  /** Why no address lets this client in, if none does. */
+  get #denial(): MetaqError | undefined {
+    return this.#dialers.every(({ fault }) => isDenial(fault)) ? this.#dialers[0]?.fault : undefined;
   }
 
   get #isReady(): boolean {

@@ -1,4 +1,4 @@
-import type { Cluster, Connection, TopicRoute } from '@metaq/common/client';
+import { type Cluster, type Connection, isDenial, type TopicRoute } from '@metaq/common/client';
 import { MetaqError, parsePartition, quote, type ReplyOf } from '@metaq/common/protocol';
 
 export const ASK_AGAIN_MS = 250;
@@ -89,7 +89,7 @@ export class TopicDiscovery {
   /** The broker's reason to take no messages, or a sentence about why that is not settled. */
   #answerOf(brokerId: number): MetaqError | string {
     const link = this.#cluster.link(brokerId);
-    if (link.status === 'down') return link.reason.message;
+    if (link.status === 'down') return isDenial(link.reason) ? link.reason : link.reason.message;
     if (link.status === 'up' && this.#questions.get(brokerId)?.connection !== link.connection) {
       this.#ask(brokerId, link.connection);
     }

@@ -1,4 +1,4 @@
-import type { HealthProblem, TopicRoute } from '@metaq/common/client';
+import { type HealthProblem, isDenial, type TopicRoute } from '@metaq/common/client';
 import {
   MAX_MESSAGE_BYTES,
   MetaqError,
@@ -269,6 +269,15 @@ export class TopicRouter implements QueueTopic {
       queue.wake();
     }
     if (this.#route) this.#release();
+    this.#failIfDenied();
+  }
+
+  /** When no broker of the topic lets this client in, to wait for the deadline would only hide why. */
+  #failIfDenied(): void {
+    if (!isDenial(this.#obstacle) || ![...this.#writable.values()].every(({ trouble }) => isDenial(trouble)))
+      return;
+    for (const queue of this.#writable.values()) queue.failAll(this.#obstacle as MetaqError);
+    this.#refuse(this.#obstacle as MetaqError);
   }
 
   #follow(route: TopicRoute | undefined): void {

@@ -1,0 +1,40 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Logger } from '@metaq/common/protocol';
+import { isRefused, type Registry } from '@metaq/common/registry';
+import type { BrokerConfig } from '../config/index.ts';
+import { configError } from '../config/sections.ts';
+import type { Reloadable } from '../reload.ts';
+
+/** Puts ACLs on the registry if `zk.zkAuth` is set, and gives the part that reloads `zk.zkClientAuth`. */
+export async function guardRegistry(
+  registry: Registry,
+  { zookeeper, placeOf }: BrokerConfig,
+  logger: Logger,
+): Promise<Reloadable | undefined> {
+  if (zookeeper['zk.zkAuth'] === undefined || registry.isLocal) return undefined;
+  let standing: string[] | undefined;
+  const secure = async (clientAuths: string[] = []): Promise<void> => {
+    const { changed, skipped } = await registry.secure(clientAuths).catch((error) => {
+      if (!isRefused(error, 'no-auth')) throw error;
+      throw configError(
+        placeOf('zookeeper', 'zk.zkAuth'),
+        `${error.message} All brokers need the same zk.zkAuth. To change it, give the old one as zk.zkFormerAuth.`,
+      );
+    });
+    standing = clientAuths;
+    if (changed > 0) logger.info({ nodes: changed }, 'ZooKeeper nodes have been given ACLs');
+    if (skipped.size > 0)
+      logger.warn(
+        { paths: [...skipped].slice(0, 10) },
+        'These ZooKeeper nodes keep their ACLs, as they are shared or locked',
+      );
+  };
+  await secure(zookeeper['zk.zkClientAuth']);
+  return {
+    covers: ['zk.zkClientAuth'],
+    prepare({ zookeeper: { 'zk.zkClientAuth': wanted = [] } }) {
+      const isSame = isDeepStrictEqual(wanted, standing);
+      return { changes: isSame ? [] : ['zk.zkClientAuth'], apply: () => isSame || secure(wanted) };
+    },
+  };
+}
