@@ -8,6 +8,7 @@ import { until } from './support/registry.ts';
 vi.mock('../packages/server/src/http/limits.ts', async (original) => ({
   ...(await original()),
   ...{
+    MAX_CONNECTIONS: 32,
     MEMBER_IDLE_MS: 500,
     MAX_MEMBERS: 2,
     MAX_FOLLOWERS: 2,
@@ -68,8 +69,14 @@ describe.concurrent('limits', () => {
     const own = await ownBroker(context);
     const large = [{ value: 'x'.repeat(20_000) }];
     await own.publish('t', large);
-    const { socket } = sendRaw(`${HEAD}Content-Length: 8000000\r\n\r\n${' '.repeat(190_000)}`, own.broker);
-    await until(async () => expect(refusalOf(await own.publish('t', large))).toBe('503 BUFFER_FULL'));
+    const hog = () =>
+      sendRaw(`${HEAD}Content-Length: 8000000\r\n\r\n${' '.repeat(190_000)}`, own.broker).socket;
+    let socket = hog();
+    await until(async () => {
+      // Whichever of the two is read second is refused.
+      if (socket.destroyed) socket = hog();
+      expect(refusalOf(await own.publish('t', large))).toBe('503 BUFFER_FULL');
+    });
     expect((await own.publish('t', numbered(1))).status).toBe(200);
     socket.destroy();
     await until(async () => expect((await own.publish('t', large)).status).toBe(200));
@@ -114,13 +121,8 @@ describe.concurrent('limits', () => {
   test('connections are limited', async (context) => {
     const { broker } = await ownBroker(context);
     const probe = 'GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n';
-    const held = [];
-    context.onTestFinished(() => held.map((socket) => socket.destroy()));
-    while (held.length < 1024) {
-      const some = Array.from({ length: 128 }, () => sendRaw(probe, broker).socket);
-      held.push(...some);
-      await Promise.all(some.map((socket) => once(socket, 'data')));
-    }
+    const held = Array.from({ length: 32 }, () => sendRaw(probe, broker).socket);
+    await Promise.all(held.map((socket) => once(socket, 'data')));
     expect(await sendRaw(probe, broker).answer).toBe('');
   });
 

@@ -3,12 +3,13 @@ import * as delays from './delay-jobs.ts';
 import * as delivery from './delivery-jobs.ts';
 import type { DriverName, Usage } from './driver.ts';
 import * as group from './group-jobs.ts';
+import * as http from './http-jobs.ts';
 import * as latency from './latency-jobs.ts';
 import * as rebalance from './rebalance-job.ts';
 import * as throughput from './throughput-jobs.ts';
 
 /** All that a client process can be asked to do. */
-export const JOBS = { ...throughput, ...latency, ...rebalance, ...group, ...delivery, ...delays };
+export const JOBS = { ...throughput, ...latency, ...rebalance, ...group, ...delivery, ...delays, ...http };
 
 type Jobs = typeof JOBS;
 

@@ -6,6 +6,7 @@ import { failoverRow } from './failover.ts';
 import { footprintRows } from './footprint.ts';
 import { groupOptionsRow } from './group-options.ts';
 import { growthRow } from './growth.ts';
+import { httpRow } from './http.ts';
 import { latencyRows } from './latency.ts';
 import { pipeRow } from './pipe.ts';
 import { produceRows } from './produce.ts';
@@ -32,6 +33,7 @@ export const ROWS: Row[] = [
   failoverRow,
   growthRow,
   pipeRow,
+  httpRow,
   administrationRow,
   ...footprintRows,
 ];

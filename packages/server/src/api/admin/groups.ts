@@ -8,6 +8,7 @@ import type {
   GroupReset,
   GroupTopic,
   OffsetMove,
+  RedriveCancellation,
   RedrivePartition,
   RedriveResult,
   ResetOptions,
@@ -115,6 +116,22 @@ export function groupRoutes(http: FastifyInstance): void {
       response: { 200: REDRIVE },
     },
     handler: async ({ params, body }) => (await backend.admin()).redriveGroup(params.group, body),
+  });
+
+  http.delete<{ Params: InGroup }>('/v1/groups/:group/redrive', {
+    config,
+    schema: {
+      operationId: 'cancelRedrive',
+      summary: 'Stops a redrive. The letters that it has not delivered stay for the next',
+      params: IN_GROUP,
+      response: {
+        200: objectOf<RedriveCancellation>({
+          group: TEXT,
+          partitions: listOf(objectOf({ topic: TEXT, partition: PARTITION })),
+        }),
+      },
+    },
+    handler: async ({ params }) => (await backend.admin()).cancelRedrive(params.group),
   });
 
   http.delete<{ Params: InGroup; Querystring: Execution }>('/v1/groups/:group', {

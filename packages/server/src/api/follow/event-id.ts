@@ -1,7 +1,7 @@
 import { MetaqError } from '@metaq/common/protocol';
 import type { Bookmark } from '@metaq/consumer/tail';
 
-const EVENT_ID = /^(\d{1,15})\/(earliest|\d{1,16})\/((?:\d{1,10}-\d{1,5}:\d{1,15},)*)$/;
+const EVENT_ID = /^(\d{1,16})\/(earliest|\d{1,16})\/((?:\d{1,10}-\d{1,5}:\d{1,15},)*)$/;
 
 /** It holds the offset of every partition, so any broker can go on from it. */
 export function eventIdOf({ topicId, at, offsets }: Bookmark): string {

@@ -3,7 +3,7 @@ import { MetaqError, MIB, quote } from '@metaq/common/protocol';
 import type { Tail, Tails } from '@metaq/consumer/tail';
 import type { FastifyInstance, FastifyReply } from 'fastify';
 import type { Backend } from '../../http/backend.ts';
-import { whenGone } from '../../http/gone.ts';
+import { interruptionOf } from '../../http/interruption.ts';
 import { MAX_FOLLOWERS } from '../../http/limits.ts';
 import { OnFirstUse, stopping } from '../../http/on-first-use.ts';
 import { optionsOf, TEXT, told } from '../../http/schema.ts';
@@ -28,36 +28,22 @@ const EVENTS =
 export function followRoute(http: FastifyInstance): void {
   const { backend } = http;
   const tails = new OnFirstUse(() => openTails(backend));
-  /** Each with what throws once its reader has lost the right to it. */
-  const streams = new Map<EventStream, () => void>();
+  const streams = new Set<EventStream>();
   let followers = 0;
 
   backend.beforeStop(() => {
-    for (const stream of streams.keys()) stream.end(stopping());
+    for (const stream of streams) stream.end(stopping());
     return tails.close();
   });
-  backend.security.users.on('change', () => {
-    for (const [stream, checkRight] of streams) {
-      try {
-        checkRight();
-      } catch (error) {
-        stream.end(error as MetaqError);
-      }
-    }
-  });
 
-  /** Resolves when the connection has ended. */
-  async function stream(tail: Tail, reply: FastifyReply, checkRight: () => void): Promise<void> {
-    const gone = whenGone(reply);
-    gone.throwIfAborted();
-    checkRight();
+  /** Resolves when the connection has ended, so that a reader who takes nothing still counts. */
+  async function stream(tail: Tail, reply: FastifyReply, interruption: AbortSignal): Promise<void> {
+    interruption.throwIfAborted();
     const events = new EventStream(tail, reply.hijack().raw);
-    streams.set(events, checkRight);
+    interruption.addEventListener('abort', () => events.end(interruption.reason));
+    streams.add(events);
     events.begin();
-    await new Promise((resolve) => {
-      gone.addEventListener('abort', resolve);
-      reply.raw.once('finish', resolve);
-    });
+    await new Promise((resolve) => reply.request.raw.socket.once('close', resolve));
     streams.delete(events);
     events.end();
   }
@@ -94,7 +80,11 @@ export function followRoute(http: FastifyInstance): void {
             const text = `The topic ${quote(topic)} has ${tail.partitionCount} partitions, and the limit for following is ${MAX_PARTITIONS}. Receive in a group.`;
             throw new MetaqError('LIMIT_EXCEEDED', text);
           }
-          await stream(tail, reply, () => principal.checkSubscribe(topic));
+          await stream(
+            tail,
+            reply,
+            interruptionOf(reply, () => principal.checkSubscribe(topic)),
+          );
         } finally {
           followers--;
           tail?.close();

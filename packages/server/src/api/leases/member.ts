@@ -83,13 +83,6 @@ export class Member {
     return receiver;
   }
 
-  /** Sends away the callers who may no longer read here. */
-  reviewRights(): void {
-    const { group, topic } = this.terms;
-    for (const { wish, end } of this.#receivers)
-      if (!wish.principal.mayUseGroup(group) || !wish.principal.maySubscribe(topic)) end();
-  }
-
   /** Commits what has been acknowledged, and gives the rest back to the group. It never rejects. */
   async leave(): Promise<void> {
     this.#isLeaving = true;

@@ -41,8 +41,9 @@ export class Members {
     };
   }
 
-  /** `gone` aborts when the caller no longer waits. */
-  async receive(terms: Terms, wish: Wish, gone: AbortSignal): Promise<Received> {
+  /** `cancelled` ends the wait. */
+  async receive(terms: Terms, wish: Wish, cancelled: AbortSignal): Promise<Received> {
+    cancelled.throwIfAborted();
     if (this.#receives === MAX_WAITING_RECEIVES) {
       const text = `The limit of ${MAX_WAITING_RECEIVES} waiting receives is reached. Try again, or ask another broker.`;
       throw new MetaqError('TOO_MANY_CONNECTIONS', text);
@@ -51,10 +52,11 @@ export class Members {
     this.#receives++;
     try {
       await member.joined;
-      gone.throwIfAborted();
+      cancelled.throwIfAborted();
       const receiver = member.receive(wish);
-      gone.addEventListener('abort', receiver.end);
+      cancelled.addEventListener('abort', receiver.end);
       const messages = await receiver.ended;
+      cancelled.throwIfAborted();
       return {
         messages,
         problems: messages.length === 0 && this.#members.has(member) ? member.problems : [],
@@ -95,10 +97,6 @@ export class Members {
     for (const member of chosen) this.#dismiss(member);
     await Promise.all(this.#leaving);
     return chosen.map(({ terms }) => terms.topic);
-  }
-
-  reviewRights(): void {
-    for (const member of this.#members) member.reviewRights();
   }
 
   async close(): Promise<void> {

@@ -1,8 +1,6 @@
-import type { Principal } from '@metaq/broker';
 import { MIB } from '@metaq/common/protocol';
 
 export interface Wish {
-  principal: Principal;
   maxMessages: number;
   leaseMs: number;
   waitMs: number;

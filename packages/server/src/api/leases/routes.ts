@@ -1,6 +1,6 @@
 import { checkName, MetaqError } from '@metaq/common/protocol';
 import type { FastifyInstance } from 'fastify';
-import { whenGone } from '../../http/gone.ts';
+import { interruptionOf } from '../../http/interruption.ts';
 import {
   among,
   COUNT,
@@ -29,7 +29,7 @@ import type { Terms } from './member.ts';
 import { Members } from './members.ts';
 import type { Wish } from './receiver.ts';
 
-interface ReceiveBody extends Omit<Terms, 'group' | 'from'>, Omit<Wish, 'principal'> {
+interface ReceiveBody extends Omit<Terms, 'group' | 'from'>, Wish {
   from: string;
 }
 
@@ -64,7 +64,6 @@ export function leaseRoutes(http: FastifyInstance): void {
   const { backend } = http;
   const members = new Members(backend);
   backend.beforeStop(() => members.close());
-  backend.security.users.on('change', () => members.reviewRights());
 
   http.post<{ Params: InGroup; Body: ReceiveBody }>('/v1/groups/:group/receive', {
     config: FOR_MEMBERS,
@@ -79,7 +78,10 @@ export function leaseRoutes(http: FastifyInstance): void {
       const { topic, from, strategy, tags, ...wish } = body;
       checkName('group', group);
       checkName('topic', topic);
-      principal.checkSubscribe(topic);
+      const interruption = interruptionOf(reply, () => {
+        principal.checkGroup(group);
+        principal.checkSubscribe(topic);
+      });
       const terms = {
         group,
         topic,
@@ -87,7 +89,7 @@ export function leaseRoutes(http: FastifyInstance): void {
         from: readStart('from', from),
         tags: tags && [...new Set(tags)].sort(),
       };
-      const { messages, problems } = await members.receive(terms, { ...wish, principal }, whenGone(reply));
+      const { messages, problems } = await members.receive(terms, wish, interruption);
       reply.type('application/json');
       return problems.length > 0 ? { messages, problems } : `{"messages":[${messages.join()}]}`;
     },
