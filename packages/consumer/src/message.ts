@@ -176,8 +176,12 @@ class RecordView implements Message {
  * Defining them on each message would cost many times as much.
  */
 const AS_PLAIN_DATA: ProxyHandler<RecordView> = {
-  // Nearly every handler reads the value, and a load by a fixed name is the quicker.
-  get: (view, field) => (field === 'value' ? view.value : view[field as keyof RecordView]),
+  // A load by a fixed name is the quicker, so the fields that handlers read most have their own.
+  get(view, field) {
+    if (field === 'value') return view.value;
+    if (field === 'key') return view.key;
+    return field === 'headers' ? view.headers : view[field as keyof RecordView];
+  },
   set: (view, field, value) =>
     Reflect.defineProperty(view, field, { value, writable: true, enumerable: true, configurable: true }),
   ownKeys: (view) => [

@@ -98,25 +98,31 @@ function textAt(records: Buffer, position: number): string {
 }
 
 const MAX_REPEATED_LENGTH = 64;
-/** The text last read at each place among a record's headers. */
-const lastTexts: string[] = Array(32).fill('');
 
-/** Most messages repeat the last one's header names, and many its values. Comparing costs less than decoding. */
-function repeatedTextAt(records: Buffer, position: number, place: number): string {
-  const length = uint16At(records, position);
-  if (length > MAX_REPEATED_LENGTH || place >= lastTexts.length) return textAt(records, position);
-  const last = lastTexts[place] as string;
-  let same = 0;
-  if (last.length === length) {
-    // Only in ASCII is a byte a character.
-    while (
-      same < length &&
-      last.charCodeAt(same) === records[position + 2 + same] &&
-      last.charCodeAt(same) < 0x80
-    )
-      same++;
-    if (same === length) return last;
+/** A place among a record's headers. Most messages repeat the last one's names, and many its values. */
+class HeaderPlace {
+  readonly #bytes = new Uint8Array(MAX_REPEATED_LENGTH);
+  #length = 0;
+  #text = '';
+
+  /** Comparing costs less than decoding. */
+  textAt(records: Buffer, position: number): string {
+    const length = uint16At(records, position);
+    if (length > MAX_REPEATED_LENGTH) return textAt(records, position);
+    const bytes = this.#bytes;
+    const start = position + 2;
+    let same = 0;
+    while (same < length && bytes[same] === records[start + same]) same++;
+    if (same === length && length === this.#length) return this.#text;
+    for (; same < length; same++) bytes[same] = records[start + same] as number;
+    this.#length = length;
+    this.#text = textAt(records, position);
+    return this.#text;
   }
-  lastTexts[place] = textAt(records, position);
-  return lastTexts[place];
+}
+
+const headerPlaces = Array.from({ length: 32 }, () => new HeaderPlace());
+
+function repeatedTextAt(records: Buffer, position: number, place: number): string {
+  return (headerPlaces[place % headerPlaces.length] as HeaderPlace).textAt(records, position);
 }

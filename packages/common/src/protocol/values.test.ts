@@ -118,6 +118,11 @@ test('msgpackr without its native part still drops the mark that is refused for 
   expect(execFileSync(process.execPath, ['-e', script], { env, encoding: 'utf8' }).trim()).toBe('1,0');
 });
 
+test.each([3, 2000])('%i bytes inside a value stay as they are when the next is unpacked', (length) => {
+  const [first] = [1, 2].map((byte) => roundTrip({ bytes: Buffer.alloc(length, byte) }));
+  expect(first).toStrictEqual({ bytes: Buffer.alloc(length, 1) });
+});
+
 test('a packed value that is cut anywhere does not unpack', () => {
   const packed = packValue({ a: 'é'.repeat(40), b: [1n, 2.5, new Date(1), Buffer.of(1, 2)], c: 'end' });
   for (let length = 0; length < packed.length; length++) {

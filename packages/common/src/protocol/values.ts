@@ -1,4 +1,4 @@
-import { Packr } from 'msgpackr';
+import { Packr, Unpackr } from 'msgpackr';
 import { KIB, MAX_MESSAGE_BYTES } from './limits.ts';
 import { BIGINT_EXTENSION, checkExtensions, DATE_EXTENSION, UNDEFINED_EXTENSION } from './msgpack-check.ts';
 import { checkValue } from './value-check.ts';
@@ -17,13 +17,21 @@ const EXTENSIONS = [UNDEFINED_EXTENSION, BIGINT_EXTENSION, DATE_EXTENSION];
 /** No extension can make a value this short costly, so it is spared the check. */
 const HARMLESS_BYTES = KIB;
 
+// msgpackr prepares each buffer that is new to it, which costs more than copying a short value into one that is not.
+const scratch = Buffer.alloc(HARMLESS_BYTES);
+const scratchUnpackr = new Unpackr({ useRecords: false, mapsAsObjects: true, copyBuffers: true });
+
 /** Packs plain data, or throws if it would not come back equal. It gives up early on what must pass `maxBytes`. */
 export function packValue(value: unknown, maxBytes = MAX_MESSAGE_BYTES): Buffer {
   return checkValue(value, maxBytes).hasNegativeZero ? packWithNegativeZeros(value) : packr.pack(value);
 }
 
 export function unpackValue(bytes: Buffer): unknown {
-  if (bytes.length > HARMLESS_BYTES) checkExtensions(bytes, EXTENSIONS);
+  if (bytes.length <= HARMLESS_BYTES) {
+    scratch.set(bytes);
+    return scratchUnpackr.unpack(scratch, bytes.length);
+  }
+  checkExtensions(bytes, EXTENSIONS);
   return packr.unpack(bytes);
 }
 
