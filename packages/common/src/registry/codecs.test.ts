@@ -21,11 +21,23 @@ test.each([
   ['offset', '123-456'],
   ['broker', 'meta://host:8123'],
   ['broker', '{"host":"h","port":9092}'],
+  ['broker', '{"host":"h","port":65536,"httpPort":1,"replicaId":0,"storageId":"s","epoch":1}'],
   ['member', 'null'],
+  ['member', '{"topics":[],"tags":[["t"]]}'],
+  ['start', '{"at":"latest","offsets":{}}'],
+  ['start', '{"at":0,"offsets":[[1]]}'],
+  ['redriven', '{"1/0-0":-1}'],
+  ['topic', '{"id":1,"brokers":{},"keys":{"hash":"h","generations":[{"partitions":["0-0","0-0"]}]}}'],
   ['topic', '{"id":1,"brokers":{"x":{"readable":1,"writable":1}}}'],
   ['topic', '{"id":1,"brokers":{},"keys":{"hash":"h","generations":[]}}'],
 ])('a %s node that holds %j is refused by its path', (kind, data) => {
   expect(() => codecs[kind].decode(data, '/the/path')).toThrow(
     expect.objectContaining({ code: 'BAD_REGISTRY', message: expect.stringContaining('/the/path') }),
+  );
+});
+
+test('the error names the field', () => {
+  expect(() => codecs.drain.decode('{"isDone":true,"waitingFor":[1]}', '/d')).toThrow(
+    '"waitingFor" is missing or wrong',
   );
 });

@@ -1,10 +1,23 @@
-import { z } from 'zod';
 import {
+  among,
+  either,
+  having,
+  isCount,
+  isFlag,
+  isPlainObject,
+  isText,
   type KeyLayout,
+  listOf,
   MAX_PARTITIONS_PER_BROKER,
   MetaqError,
+  optional,
   quote,
+  refined,
+  type Shape,
   SLOT_COUNT,
+  type SlotRun,
+  tableOf,
+  tupleOf,
 } from '../protocol/index.ts';
 
 export const REGISTRY_VERSION = 1;
@@ -163,172 +176,138 @@ export function redriveKeyOf({ topicId, partition }: RedriveRun): string {
   return `${topicId}/${partition}`;
 }
 
-const count = z.int().nonnegative();
-const port = count.max(65_535);
-const partitionCount = count.max(MAX_PARTITIONS_PER_BROKER);
-const partition = z.string().regex(/^\d+-\d+$/);
-const decimal = z.string().regex(/^(0|[1-9]\d*)$/, 'expected a whole number');
+const isName = refined<string>(isText, (text) => text !== '');
+const isPort = refined<number>(isCount, (port) => port <= 65_535);
+const isPartitionCount = refined<number>(isCount, (count) => count <= MAX_PARTITIONS_PER_BROKER);
+const isPartition = refined<string>(isText, (text) => /^\d+-\d+$/.test(text));
+const isDecimal = refined<string>(isText, (text) => /^(0|[1-9]\d*)$/.test(text));
 
-const distinctPartitions = z
-  .array(partition)
-  .min(1)
-  .refine((list) => new Set(list).size === list.length, 'expected each partition once');
-
-const keyLayout = z.looseObject({
-  hash: z.string(),
-  base: z
-    .looseObject({
-      generation: count,
-      runs: z
-        .array(z.tuple([partition, count]))
-        .refine(
-          (runs) => runs.reduce((sum, [, slots]) => sum + slots, 0) === SLOT_COUNT,
-          'expected all slots',
-        ),
-    })
-    .optional(),
-  generations: z
-    .array(z.looseObject({ partitions: distinctPartitions, seals: z.record(partition, count).optional() }))
-    .min(1),
+const areDistinctPartitions = refined<string[]>(
+  listOf(isPartition),
+  (list) => list.length > 0 && new Set(list).size === list.length,
+);
+const areAllSlots = refined<SlotRun[]>(
+  listOf(tupleOf(isPartition, isCount)),
+  (runs) => runs.reduce((sum, [, slots]) => sum + slots, 0) === SLOT_COUNT,
+);
+const isGeneration = having({
+  partitions: areDistinctPartitions,
+  seals: optional(tableOf(isPartition, isCount)),
+});
+const isKeyLayout = having({
+  hash: isText,
+  base: optional(having({ generation: isCount, runs: areAllSlots })),
+  generations: refined<unknown[]>(listOf(isGeneration), (list) => list.length > 0),
 });
 
 /** Unknown fields are kept, so that an update by this version does not drop what a later one wrote. */
 export const codecs = {
-  cluster: jsonCodec<ClusterNode>(
-    "a cluster's id",
-    z.looseObject({
-      version: z.literal(REGISTRY_VERSION, `this metaq reads only version ${REGISTRY_VERSION}`),
-      id: z.string().min(1),
-    }),
+  cluster: objectCodec<ClusterNode>(`a cluster's id (this metaq reads only version ${REGISTRY_VERSION})`, {
+    version: among(REGISTRY_VERSION),
+    id: isName,
+  }),
+  broker: objectCodec<BrokerNode>("a broker's address", {
+    host: isName,
+    port: isPort,
+    httpPort: isPort,
+    replicaId: isCount,
+    storageId: isText,
+    epoch: isCount,
+    inSync: optional(isCount),
+    maxTxTimeoutInSeconds: optional(isCount),
+  }),
+  replicaSet: objectCodec<ReplicaSetNode>("a replica set's state", {
+    epoch: isCount,
+    leader: isText,
+    inSync: listOf(isText),
+    losses: isCount,
+    members: tableOf(
+      isDecimal,
+      having({
+        storageId: isText,
+        host: isName,
+        port: isPort,
+        httpPort: isPort,
+        starts: optional(isCount),
+        hasJoined: isFlag,
+        pass: optional(isText),
+      }),
+    ),
+  }),
+  topic: objectCodec<TopicNode>("a topic's partitions", {
+    id: isCount,
+    brokers: tableOf(
+      isDecimal,
+      having({ readable: isPartitionCount, writable: isPartitionCount, retired: optional(isFlag) }),
+    ),
+    keys: optional(isKeyLayout),
+    overrides: optional(having({ revision: isCount, isEverywhere: isFlag, values: tableOf(isText, isText) })),
+  }),
+  drain: objectCodec<DrainNode>("a drain's progress", { isDone: isFlag, waitingFor: listOf(isText) }),
+  member: objectCodec<MemberNode>("a consumer's topics", {
+    topics: listOf(isText),
+    strategy: optional(isText),
+    tags: optional(listOf(tupleOf(isText, listOf(isText)))),
+  }),
+  start: objectCodec<StartNode>("a group's starting point", {
+    at: either(among('earliest'), isCount),
+    offsets: tableOf(isDecimal, listOf(either(isCount, among(null)))),
+  }),
+  transaction: objectCodec<TransactionNode>('a transaction', {
+    id: isText,
+    state: among('open', 'prepared', 'committed'),
+    beganMs: isCount,
+    timeoutMs: isCount,
+    keepMs: isCount,
+    brokers: listOf(isCount),
+    withdrawn: listOf(isCount),
+    messages: isCount,
+  }),
+  attempts: objectCodec<AttemptsNode>("an owner's attempts", {
+    offset: isCount,
+    pace: among('free', 'stretch', 'single', 'left'),
+    until: optional(isCount),
+    attempts: optional(isCount),
+    isRunning: optional(isFlag),
+    redriven: optional(isCount),
+  }),
+  retries: objectCodec<RetriesNode>("a member's retries", {
+    retries: listOf(having({ topic: isText, partition: isPartition, offset: isCount, attempt: isCount })),
+  }),
+  redrive: objectCodec<RedriveNode>('runs of dead letters', {
+    runs: listOf(
+      having({ topic: isText, topicId: isCount, partition: isPartition, start: isCount, end: isCount }),
+    ),
+  }),
+  redriven: jsonCodec<RedrivenNode>('offsets in runs of dead letters', (node) =>
+    Object.keys(node).find((key) => !isCount(node[key])),
   ),
-  broker: jsonCodec<BrokerNode>(
-    "a broker's address",
-    z.looseObject({
-      host: z.string().min(1),
-      port,
-      httpPort: port,
-      replicaId: count,
-      storageId: z.string(),
-      epoch: count,
-      inSync: count.optional(),
-      maxTxTimeoutInSeconds: count.optional(),
-    }),
-  ),
-  replicaSet: jsonCodec<ReplicaSetNode>(
-    "a replica set's state",
-    z.looseObject({
-      epoch: count,
-      leader: z.string(),
-      inSync: z.array(z.string()),
-      losses: count,
-      members: z.record(
-        decimal,
-        z.looseObject({
-          storageId: z.string(),
-          host: z.string().min(1),
-          port,
-          httpPort: port,
-          starts: count.optional(),
-          hasJoined: z.boolean(),
-          pass: z.string().optional(),
-        }),
-      ),
-    }),
-  ),
-  topic: jsonCodec<TopicNode>(
-    "a topic's partitions",
-    z.looseObject({
-      id: count,
-      brokers: z.record(
-        decimal,
-        z.looseObject({
-          readable: partitionCount,
-          writable: partitionCount,
-          retired: z.boolean().optional(),
-        }),
-      ),
-      keys: keyLayout.optional(),
-      overrides: z
-        .looseObject({ revision: count, isEverywhere: z.boolean(), values: z.record(z.string(), z.string()) })
-        .optional(),
-    }),
-  ),
-  drain: jsonCodec<DrainNode>(
-    "a drain's progress",
-    z.looseObject({ isDone: z.boolean(), waitingFor: z.array(z.string()) }),
-  ),
-  member: jsonCodec<MemberNode>(
-    "a consumer's topics",
-    z.looseObject({
-      topics: z.array(z.string()),
-      strategy: z.string().optional(),
-      tags: z.array(z.tuple([z.string(), z.array(z.string())])).optional(),
-    }),
-  ),
-  start: jsonCodec<StartNode>(
-    "a group's starting point",
-    z.looseObject({
-      at: z.union([z.literal('earliest'), count]),
-      offsets: z.record(decimal, z.array(count.nullable())),
-    }),
-  ),
-  transaction: jsonCodec<TransactionNode>(
-    'a transaction',
-    z.looseObject({
-      id: z.string(),
-      state: z.enum(['open', 'prepared', 'committed']),
-      beganMs: count,
-      timeoutMs: count,
-      keepMs: count,
-      brokers: z.array(count),
-      withdrawn: z.array(count),
-      messages: count,
-    }),
-  ),
-  attempts: jsonCodec<AttemptsNode>(
-    "an owner's attempts",
-    z.looseObject({
-      offset: count,
-      pace: z.enum(['free', 'stretch', 'single', 'left']),
-      until: count.optional(),
-      attempts: count.optional(),
-      isRunning: z.boolean().optional(),
-      redriven: count.optional(),
-    }),
-  ),
-  retries: jsonCodec<RetriesNode>(
-    "a member's retries",
-    z.looseObject({
-      retries: z.array(z.looseObject({ topic: z.string(), partition, offset: count, attempt: count })),
-    }),
-  ),
-  redrive: jsonCodec<RedriveNode>(
-    'runs of dead letters',
-    z.looseObject({
-      runs: z.array(
-        z.looseObject({ topic: z.string(), topicId: count, partition, start: count, end: count }),
-      ),
-    }),
-  ),
-  redriven: jsonCodec<RedrivenNode>('offsets in runs of dead letters', z.record(z.string(), count)),
   partitionCount: numberCodec('a number of partitions'),
   offset: numberCodec('an offset'),
 } as const;
 
-function jsonCodec<T>(what: string, schema: z.ZodType<T>): Codec<T> {
+function objectCodec<T>(what: string, fields: Record<keyof T, Shape>): Codec<T> {
+  const shapes = Object.entries<Shape>(fields);
+  return jsonCodec(what, (node) => shapes.find(([name, shape]) => !shape(node[name]))?.[0]);
+}
+
+function jsonCodec<T>(
+  what: string,
+  findWrongField: (node: Record<string, unknown>) => string | undefined,
+): Codec<T> {
   return {
     encode: (value) => JSON.stringify(value),
     decode(data, path) {
-      let json: unknown;
+      let node: unknown;
       try {
-        json = JSON.parse(data);
+        node = JSON.parse(data);
       } catch {
         throw badNode(path, what, data, 'it is not JSON');
       }
-      const { data: value, error } = schema.safeParse(json);
-      if (error === undefined) return value;
-      const [issue] = error.issues;
-      throw badNode(path, what, data, `${quote(issue?.path.join('.') ?? '')}: ${issue?.message}`);
+      if (!isPlainObject(node)) throw badNode(path, what, data, 'it is not an object');
+      const field = findWrongField(node);
+      if (field === undefined) return node as T;
+      throw badNode(path, what, data, `${quote(field.slice(0, 100))} is missing or wrong`);
     },
   };
 }

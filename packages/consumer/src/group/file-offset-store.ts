@@ -2,21 +2,35 @@ import { mkdir, open, readFile, rename, writeFile } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { A_STRING, wrongOption } from '@metaq/common/client';
-import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
-import { z } from 'zod';
+import {
+  among,
+  hasCode,
+  having,
+  isCount,
+  isText,
+  listOf,
+  MetaqError,
+  optional,
+  quote,
+} from '@metaq/common/protocol';
 import type { OffsetStore } from './offset-store.ts';
 
-const count = z.int().nonnegative();
-const ENTRY = z.object({
-  group: z.string(),
-  topic: z.string(),
-  partition: z.string(),
-  epoch: count,
-  offset: count.optional(),
-});
-const CONTENTS = z.object({ version: z.literal(1), offsets: z.array(ENTRY) });
+interface Entry {
+  group: string;
+  topic: string;
+  partition: string;
+  epoch: number;
+  offset?: number;
+}
 
-type Entry = z.infer<typeof ENTRY>;
+const isEntry = having({
+  group: isText,
+  topic: isText,
+  partition: isText,
+  epoch: isCount,
+  offset: optional(isCount),
+});
+const isContents = having({ version: among(1), offsets: listOf(isEntry) });
 
 const LOCK_RETRY_MS = 10;
 const LOCK_PATIENCE_MS = 5000;
@@ -80,7 +94,9 @@ class OffsetFile {
 
   async #read(): Promise<Entry[]> {
     try {
-      return CONTENTS.parse(JSON.parse(await readFile(this.#path, 'utf8'))).offsets;
+      const contents = JSON.parse(await readFile(this.#path, 'utf8'));
+      if (!isContents(contents)) throw new Error('It has other fields or another version.');
+      return contents.offsets;
     } catch (cause) {
       if (hasCode(cause, 'ENOENT')) return [];
       if (cause instanceof Object && 'syscall' in cause) throw cause;
