@@ -15,6 +15,7 @@ const options = new Command('npm run chaos --')
   .option('--seed <number>', 'which faults, and when (default: a random one)', wholeNumber(0, 2 ** 31))
   .addOption(new Option('--workloads <names...>', 'only these').choices(Object.keys(workloads)))
   .addOption(new Option('--faults <names...>', 'only these').choices(Object.keys(faults)))
+  .option('--secure', 'with TLS, a user and ZooKeeper ACLs')
   .parse()
   .opts();
 const { minutes, seed = randomInt(2 ** 31) } = options;
@@ -26,7 +27,7 @@ for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => interruptio
 const world = new World(await mkdtemp(join(tmpdir(), 'metaq-chaos-')));
 world.say(`Seed ${seed}, for ${minutes} minutes, in ${world.folder}`);
 const wrongs = await world
-  .start()
+  .start(options.secure)
   .then(() =>
     run(world, {
       durationMs: minutes * 60_000,

@@ -1,5 +1,6 @@
 import { appendFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { hashPassword } from '@metaq/broker';
 import type { ClientOptions } from '@metaq/producer';
 import { Ensemble } from '../support/ensemble.ts';
 import { WiredCluster } from '../support/wired-cluster.ts';
@@ -7,6 +8,7 @@ import type { ClientProcess } from './client-process.ts';
 
 export const SESSION_TIMEOUT_MS = 3000;
 const SETS = 2;
+const WORKER = { user: 'worker', password: 'of the chaos run' };
 export const REPLICAS = 3;
 
 /** All that a run has started: what faults strike and workloads use. */
@@ -27,21 +29,31 @@ export class World {
 
   /** What every client is given. It can be written as JSON. */
   get clientOptions(): ClientOptions {
-    return { zookeeper: this.ensemble.address, sessionTimeoutMs: SESSION_TIMEOUT_MS };
+    const options = this.wired.cluster.clientOptions;
+    return { ...options, auth: options.auth && WORKER, sessionTimeoutMs: SESSION_TIMEOUT_MS };
   }
 
   /** For a client in this process, which no fault strikes. */
   get judgeOptions(): ClientOptions {
     const log = (_: object, message: string) => this.log('judge', message);
-    return { ...this.clientOptions, logger: { debug() {}, info: log, warn: log, error: log } };
+    const { auth } = this.wired.cluster.clientOptions;
+    return { ...this.clientOptions, auth, logger: { debug() {}, info: log, warn: log, error: log } };
   }
 
-  async start() {
+  async start(secure = false) {
+    const worker = {
+      passwordHash: await hashPassword(WORKER.password),
+      publish: '*',
+      subscribe: '*',
+      groups: '*',
+    };
     await this.ensemble.start(this.folder);
     this.wired = await WiredCluster.start({
       zookeeper: this.ensemble.address,
       dataPath: join(this.folder, 'data'),
+      secure,
       settings: {
+        users: secure ? { worker } : {},
         system: { replicas: REPLICAS, numPartitions: 3, maxSegmentSize: 256 * 1024 },
         zookeeper: { 'zk.zkSessionTimeoutMs': SESSION_TIMEOUT_MS },
       },

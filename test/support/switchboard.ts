@@ -3,7 +3,7 @@ import { type AddressInfo, createServer, type Socket } from 'node:net';
 import type { FaultProxy } from './proxy.ts';
 
 /** Chooses by the first bytes that a caller sends, and may alter them. */
-type Route = (first: Buffer) => FaultProxy | Promise<FaultProxy>;
+type Route = (first: Buffer, socket: Socket) => FaultProxy | Promise<FaultProxy>;
 
 /** One port on loopback in front of several fault proxies, so that its callers can be cut off one by one. */
 export class Switchboard {
@@ -38,7 +38,7 @@ export class Switchboard {
     socket.on('error', () => {}).on('close', () => this.#sockets.delete(socket));
     socket.once('data', async (first: Buffer) => {
       socket.pause().unshift(first);
-      const proxy = await this.#route(first);
+      const proxy = await this.#route(first, socket);
       if (socket.destroyed) return;
       proxy.accept(socket);
       socket.resume();

@@ -1,9 +1,11 @@
 /** Replica sets of real processes, with a fault proxy in every link: to clients, to each other and to ZooKeeper. */
 import { rm } from 'node:fs/promises';
+import type { Socket } from 'node:net';
 import { FrameReader, MIB, type ReplicaPair, type RequestOf } from '@metaq/common/protocol';
 import { parseConnectString } from '@metaq/common/registry';
 import { type Cluster, type ClusterOptions, type LocalBroker, startCluster } from '@metaq/testing';
 import { FaultProxy, startProxy } from './proxy.ts';
+import { comesFrom } from './socket-owner.ts';
 import { Switchboard } from './switchboard.ts';
 
 /** A proxy in front of each server, and the connect string that leads through them to the same root. */
@@ -22,8 +24,8 @@ export class WiredReplica {
   /** False from when it is told to end until it has started again. */
   isMeantToRun = false;
   readonly #wired: WiredCluster;
-  readonly #front = new Switchboard((first) => this.#route(first));
-  /** By the caller's storage id. */
+  readonly #front = new Switchboard((first, socket) => this.#route(first, socket));
+  /** By the caller's storage id, or under TLS by its name. */
   readonly #peerLinks = new Map<string, FaultProxy>();
   /** As its peers last called it. */
   #storageId = '';
@@ -45,7 +47,7 @@ export class WiredReplica {
     return this.#wired.setOf(this.brokerId).filter((other) => other !== this);
   }
 
-  /** Both ways. Under TLS a peer cannot be told from a client, so its calls come over `clientLink`. */
+  /** Both ways. */
   linksWith(...peers: WiredReplica[]) {
     return peers.flatMap((peer) => [this.#linkFrom(peer.#storageId), peer.#linkFrom(this.#storageId)]);
   }
@@ -85,8 +87,14 @@ export class WiredReplica {
     await Promise.all(links.map((link) => link.close()));
   }
 
-  #route(first: Buffer) {
-    const pair = replicasIn(first);
+  /** TLS hides who is calling, so then the caller's process has to tell. */
+  #pairCalling(socket: Socket) {
+    const caller = this.peers.find(({ process }) => comesFrom(process?.pid, socket));
+    return caller && { from: caller.name, to: this.name };
+  }
+
+  #route(first: Buffer, socket: Socket) {
+    const pair = this.process?.hasTls ? this.#pairCalling(socket) : replicasIn(first);
     if (pair) this.#storageId = pair.to;
     const link = pair ? this.#linkFrom(pair.from) : this.clientLink;
     link.retarget(this.process?.port ?? 0);

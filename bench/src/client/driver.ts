@@ -26,6 +26,8 @@ export interface Usage {
   compression?: 'lz4' | 'gzip';
   /** The producer is given these in place of ZooKeeper. */
   brokers?: string[];
+  /** What a secured broker asks of a client. */
+  access?: { tls: { ca: string }; auth: { user: string; password: string } };
   /** How much of OpenTelemetry the process has loaded. Spans are recorded, and not exported. */
   tracing?: 'api' | 'sdk';
   /** For a peer whose client says, or can check, how many copies a topic has. */

@@ -15,6 +15,7 @@ import { recoveryRows } from './recovery.ts';
 import { replicatedRows } from './replicated.ts';
 import type { Row } from './row.ts';
 import { stagingRows } from './staging.ts';
+import { tlsRow } from './tls.ts';
 import { variantRows } from './variants.ts';
 
 /** Every row, in the order of the table. */
@@ -24,6 +25,7 @@ export const ROWS: Row[] = [
   ...latencyRows,
   ...variantRows,
   ...clientOptionRows,
+  tlsRow,
   ...deliveryRows,
   ...stagingRows,
   groupOptionsRow,

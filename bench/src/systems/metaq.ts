@@ -1,6 +1,8 @@
 import { readFileSync, writeFileSync } from 'node:fs';
+import { get } from 'node:https';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
+import type { Usage } from '../client/driver.ts';
 import type { Child } from '../lab/child.ts';
 import { BUILT, CHECKOUT, profileFlags } from '../lab/settings.ts';
 import { LOOPBACK } from '../lab/workspace.ts';
@@ -12,6 +14,7 @@ export interface MetaqServer extends Server {
   folder: string;
   /** `host:port` of the broker itself. */
   clientAddress: string;
+  access: Usage['access'];
   pid(): number;
   kill(): Promise<void>;
   /** Resolves once the broker says that it is ready. */
@@ -22,6 +25,8 @@ export interface MetaqOptions {
   label?: string;
   partitions?: number;
   slowSyncs?: boolean;
+  /** With TLS, and one user that is no admin. */
+  secure?: boolean;
 }
 
 export const SEND_TUNINGS: Tuning[] = [3000, 6000, 20_000].map((window) => ({ window, batch: 1 }));
@@ -42,6 +47,7 @@ export function metaq({
   label = 'metaq',
   partitions = 4,
   slowSyncs,
+  secure,
 }: MetaqOptions = {}): System<MetaqServer> {
   return {
     name: 'metaq',
@@ -56,6 +62,7 @@ export function metaq({
       const folder = workspace.folder('metaq');
       const port = await workspace.port();
       const httpPort = await workspace.port();
+      const { lines = [], access } = secure ? await secured(folder) : {};
       const config = [
         '[system]',
         'brokerId=0',
@@ -65,15 +72,18 @@ export function metaq({
         '[zookeeper]',
         `zk.zkConnect=${cluster.zookeeper}`,
         '[topic=*]',
+        ...lines,
       ];
       writeFileSync(join(folder, 'server.ini'), config.join('\n'));
 
       const preload = slowSyncs ? ['--import', pathToFileURL(join(BUILT, 'slow-syncs.js')).href] : [];
       const isReady = (): Promise<boolean> =>
-        fetch(`http://${LOOPBACK}:${httpPort}/readyz`).then(
-          ({ ok }) => ok,
-          () => false,
-        );
+        access
+          ? isReadyOverTls(httpPort, access.tls.ca)
+          : fetch(`http://${LOOPBACK}:${httpPort}/readyz`).then(
+              ({ ok }) => ok,
+              () => false,
+            );
       let broker: Child;
       const restart = async (): Promise<void> => {
         const flags = [...preload, ...profileFlags(settings, `broker-${label}`)];
@@ -92,6 +102,7 @@ export function metaq({
         // A topic for each trial would leave the later ones a broker with many times the partitions.
         sharedTopic: 'bench',
         folder,
+        access,
         clientAddress: `${LOOPBACK}:${port}`,
         pid: () => broker.process.pid as number,
         kill: () => broker.stop('SIGKILL'),
@@ -99,4 +110,31 @@ export function metaq({
       };
     },
   };
+}
+
+async function secured(folder: string): Promise<{ lines?: string[]; access?: Usage['access'] }> {
+  const [{ makeCertificate }, { hashPassword }] = await Promise.all([
+    import('metaq/testing'),
+    import('metaq/broker'),
+  ]);
+  const { certFile, keyFile } = await makeCertificate(folder);
+  const auth = { user: 'bench', password: crypto.randomUUID() };
+  const user = [
+    `passwordHash=${await hashPassword(auth.password)}`,
+    'publish=bench*',
+    'subscribe=bench*',
+    'groups=bench*',
+  ];
+  return {
+    lines: ['[tls]', `certFile=${certFile}`, `keyFile=${keyFile}`, '[user=bench]', ...user],
+    access: { auth, tls: { ca: readFileSync(certFile, 'utf8') } },
+  };
+}
+
+function isReadyOverTls(port: number, ca: string): Promise<boolean> {
+  return new Promise((resolve) => {
+    get({ host: LOOPBACK, port, path: '/readyz', ca }, (reply) =>
+      resolve(reply.resume().statusCode === 200),
+    ).on('error', () => resolve(false));
+  });
 }

@@ -73,7 +73,11 @@ export const connect: Connect = async (zookeeper, usage) => {
   if (tracing === 'sdk') new (await import('@opentelemetry/sdk-trace-node')).NodeTracerProvider().register();
 
   async function producerFor(topic: string, batch: number): Promise<Send> {
-    const producer = await createProducer({ ...(brokers ? { brokers } : { zookeeper }), compression });
+    const producer = await createProducer({
+      ...(brokers ? { brokers } : { zookeeper }),
+      ...usage.access,
+      compression,
+    });
     await producer.partitions(topic);
     if (usage.transactional)
       return (values) =>
@@ -100,7 +104,7 @@ export const connect: Connect = async (zookeeper, usage) => {
 
     async subscribe(topic, arrivals, { since }) {
       const group = `bench-${randomUUID()}`;
-      const consumer = await createConsumer({ zookeeper, group, from: since });
+      const consumer = await createConsumer({ zookeeper, ...usage.access, group, from: since });
       await consumer.subscribe(topic, shape.handler(arrivals));
       return () => consumer.close();
     },
