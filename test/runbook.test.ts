@@ -26,18 +26,19 @@ function clientsOf(zookeeper: string) {
       const producer = await createProducer({ zookeeper, logger: QUIET });
       const results = await producer.sendBatch(
         't',
-        values.map((value) => ({ value })),
+        values.map((value) => ({ value, key: value })),
       );
       await producer.close();
       return results;
     },
-    /** What a group gets, gaps included, up to the message `last`. */
-    async readTo(last: string, group: string) {
+    /** What a group gets, gaps included, up to the messages `last`. */
+    async readTo(last: string | string[], group: string) {
       const consumer = await createConsumer({ zookeeper, group, logger: QUIET });
       const seen: unknown[] = [];
-      consumer.on('gap', () => seen.push('(gap)'));
+      // What was staged is lost too, and has a gap of its own.
+      consumer.on('gap', () => seen.at(-1) === '(gap)' || seen.push('(gap)'));
       await consumer.subscribe('t', ({ value }) => void seen.push(value));
-      await until(() => expect(seen).toContain(last));
+      await until(() => expect(seen).toEqual(expect.arrayContaining([last].flat())));
       await consumer.close();
       return seen;
     },
@@ -109,13 +110,16 @@ test.concurrent('a restored replica catches up, and leads only when told that th
   expect(await readTo('new', 'other')).toEqual(['saved', '(gap)', 'new']);
 });
 
-test.concurrent("after ZooKeeper's data is lost, a group is put back near where it was", async (context) => {
+test.concurrent("after ZooKeeper's data is lost, keys that had moved still flow, and a group is put back near where it was", async (context) => {
   const { cluster, send, readTo } = await site(context);
   const [broker] = cluster.brokers;
   await send('read');
   await readTo('read', 'billing');
   const time = new Date().toISOString();
-  await send('unread');
+  await runCommand(['topics', 'alter', 't', '--partitions', '2', '-z', cluster.zookeeper]);
+  await until(async () =>
+    expect((await send('unread', 'a', 'b', 'c')).map(({ partition }) => partition)).toContain('0-1'),
+  );
 
   const zookeeper = freshRoot();
   const empty = { zookeeper: { 'zk.zkConnect': zookeeper } };
@@ -124,5 +128,9 @@ test.concurrent("after ZooKeeper's data is lost, a group is put back near where 
   const reset = ['groups', 'reset', 'billing', '--topic', 't', '--to', time, '--execute', '-z', zookeeper];
   expect(await runCommand(reset)).toMatchObject({ status: 0 });
   await broker.restart();
-  expect(await clientsOf(zookeeper).readTo('unread', 'billing')).toEqual(['unread']);
+  const clients = clientsOf(zookeeper);
+  const seen = await clients.readTo(['unread', 'a', 'b', 'c'], 'billing');
+  expect(seen).not.toContain('read');
+  await clients.send('d', 'e', 'f', 'g');
+  await clients.readTo(['d', 'e', 'f', 'g'], 'billing');
 });

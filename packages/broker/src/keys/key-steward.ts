@@ -23,7 +23,7 @@ import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { Replication } from '../replication/replication.ts';
 import type { Term } from '../replication/term.ts';
-import { isFull, withFolded, withNextGeneration, withSeals } from './layout-changes.ts';
+import { isFull, withFolded, withGenerationsAfter, withNextGeneration, withSeals } from './layout-changes.ts';
 import type { Postponement } from './postponement.ts';
 import { nextSealStep } from './sealing.ts';
 import { unreadBefore } from './unread.ts';
@@ -113,16 +113,23 @@ export class KeySteward {
   async #review(term: Term, topic: HostedTopic, stored: ZNode): Promise<string | undefined> {
     const { name } = topic.stored;
     const node = codecs.topic.decode(stored.data, this.#parts.registry.absolute(paths.topic(name)));
-    if (!node.keys || node.id !== topic.stored.id) return undefined;
+    if (node.id !== topic.stored.id) return undefined;
+    const live = new Set(this.#brokerIds.value);
+    const logged = latestGenerationIn(topic);
+    // The node that it was woken for may just be old. Only a write can show that it is not.
+    if (withGenerationsAfter(node, live, logged))
+      await this.#change(name, (now) => withGenerationsAfter(now, live, logged));
+    if (!node.keys) return undefined;
     const history = KeyHistory.of(node.keys);
     const { committed, obstacle } = this.#seal(term, topic, history);
     if (committed.size > 0)
-      await this.#change(name, (_, keys) => withSeals(keys, history.latest.generation, committed));
+      await this.#change(name, ({ keys }) => keys && withSeals(keys, history.latest.generation, committed));
 
-    const live = new Set(this.#brokerIds.value);
     if (!withNextGeneration(node, live)) return obstacle;
     if (isFull(node.keys)) return this.#fold(name, node, history.changes[0] as KeyChange);
-    await this.#change(name, (now, keys) => (isFull(keys) ? undefined : withNextGeneration(now, live)));
+    await this.#change(name, (now) =>
+      now.keys && isFull(now.keys) ? undefined : withNextGeneration(now, live),
+    );
     return obstacle;
   }
 
@@ -171,17 +178,14 @@ export class KeySteward {
         'Let that group catch up, or delete it.'
       );
     }
-    await this.#change(name, (_, keys) => withFolded(keys, oldest.generation));
+    await this.#change(name, ({ keys }) => keys && withFolded(keys, oldest.generation));
     return undefined;
   }
 
-  async #change(
-    name: string,
-    change: (node: TopicNode, keys: KeyLayout) => KeyLayout | undefined,
-  ): Promise<void> {
+  async #change(name: string, change: (node: TopicNode) => KeyLayout | undefined): Promise<void> {
     const id = this.#parts.topics.named(name)?.stored.id;
     await updateNode(this.#parts.registry, paths.topic(name), codecs.topic, (node) => {
-      const keys = node?.keys && node.id === id && change(node, node.keys);
+      const keys = node && node.id === id && change(node);
       return keys ? { ...node, keys } : undefined;
     });
   }
@@ -192,4 +196,10 @@ export class KeySteward {
     if (obstacle === undefined) this.#obstacles.delete(topic);
     else this.#obstacles.set(topic, obstacle);
   }
+}
+
+function latestGenerationIn(topic: HostedTopic): number {
+  return Math.max(
+    ...Array.from({ length: topic.stored.partitions }, (_, index) => topic.log(index).keyGeneration),
+  );
 }

@@ -43,6 +43,24 @@ export function withNextGeneration(node: TopicNode, live: ReadonlySet<string>): 
   return { ...keys, generations: [...keys.generations, { partitions }] };
 }
 
+/**
+ * The logs have seen generation `stored`. If the layout has not, ZooKeeper's data was lost: consumers would wait for
+ * that generation for ever, and its seals would refuse every key. So the layout goes on after it, as if it were folded.
+ */
+export function withGenerationsAfter(
+  node: TopicNode,
+  live: ReadonlySet<string>,
+  stored: number,
+): KeyLayout | undefined {
+  // Nothing waits for the first.
+  const keys = stored > 1 ? (node.keys ?? firstLayout(node, live)) : undefined;
+  if (!keys) return undefined;
+  const { generation, runs } = KeyHistory.of(keys).latest;
+  if (generation >= stored) return undefined;
+  const generations = keys.generations.slice(-1).map(({ partitions }) => ({ partitions }));
+  return { ...keys, base: { generation: stored, runs: [...runs] }, generations };
+}
+
 /** A seal that is in the layout never changes: consumers have acted on it. */
 export function withSeals(
   keys: KeyLayout,

@@ -26,6 +26,7 @@ export interface PartitionState {
   holes: [fromOffset: number, toOffset: number][];
   producers: ProducerState[];
   seals?: Seal[];
+  keyGeneration?: number;
 }
 
 /** A batch between its append and the end of its round. */
@@ -46,6 +47,8 @@ export class PartitionLog {
   readonly expired: Segment[] = [];
   readonly producers: ProducerTable;
   readonly seals: Seals;
+  /** The latest that any of its batches has named. A key layout that lacks it has been lost. */
+  keyGeneration: number;
   epochs: EpochHistory;
   holes: Hole[];
   /** Replaced by a truncation, which makes all that it knew wrong. */
@@ -72,6 +75,7 @@ export class PartitionLog {
     this.segments = (state?.segments ?? [[0, 0, 0, 0]]).map((each) => new Segment(storage, spec, each));
     this.producers = new ProducerTable(state?.producers ?? [], spec.maxProducers);
     this.seals = new Seals(state?.seals);
+    this.keyGeneration = state?.keyGeneration ?? 0;
     this.epochs = state?.epochs ?? [];
     this.holes =
       state?.holes.map(([fromOffset, toOffset]) => ({ fromOffset, toOffset, isLost: false })) ?? [];
@@ -122,6 +126,7 @@ export class PartitionLog {
     if (batch.baseOffset > this.endOffset) this.noteHole(this.endOffset, batch.baseOffset);
     this.active.extend(batch, position);
     this.endOffset = batch.endOffset;
+    this.keyGeneration = Math.max(this.keyGeneration, batch.extensions.generation ?? 0);
     if (batch.kind !== 'gap' && batch.kind !== 'seal') {
       this.producers.record(batch);
       return;
@@ -203,6 +208,7 @@ export class PartitionLog {
       holes: this.holes.filter((hole) => !hole.isLost).map((hole) => [hole.fromOffset, hole.toOffset]),
       producers: this.producers.snapshot(nowMs),
       seals: this.seals.snapshot(),
+      keyGeneration: this.keyGeneration,
     };
   }
 }

@@ -14,7 +14,7 @@ const texts = z.custom<string[]>(listOf(isText));
 
 const producerExtensions = z.strictObject({
   unpacked: z.int().positive().optional(),
-  generation: z.int().positive().optional(),
+  generation: z.int32().positive().optional(),
   via: texts.optional(),
   tags: z.union([texts, z.literal(true)]).optional(),
 });
