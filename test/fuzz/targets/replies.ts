@@ -20,7 +20,9 @@ export async function fuzzReplies({ random, zookeeper, count, defer }: Round) {
     count('changed');
     if (body.length > 0 && random.chance(0.3)) return frameOf(packPlain(header), mutateBytes(random, body));
     const refusal = [header[0], { code: 'DISK_FULL', message: 'It is full.', outcome: 'unknown' }];
-    return frameOf(mutateHeader(random, random.chance(0.15) ? refusal : header), body);
+    const changed = mutateHeader(random, random.chance(0.15) ? refusal : header);
+    // With no header it would be a heartbeat, and the client would rightly go on waiting for its reply.
+    return frameOf(changed.length > 0 ? changed : packPlain(null), body);
   });
   const subject = await startSubject(undefined, {
     system: { advertisedPort: relay.port },

@@ -1,0 +1,39 @@
+import { expect, test } from 'vitest';
+import { fuzz } from './fuzzer.js';
+
+const plan = () => ({ firstSeed: 1, minutes: 0, zookeeper: process.env.METAQ_LOCAL_ZOOKEEPER });
+
+test.concurrent('a round of every target finds no fault, and gets past the checksums', async () => {
+  const { counts, error } = await fuzz(plan());
+  expect(error).toBeUndefined();
+  for (const kind of ['plain', 'lz4', 'gzip', 'delayed', 'transaction'])
+    expect(Object.keys(counts.batches)).toEqual(
+      expect.arrayContaining([`${kind} accepted`, `${kind} MALFORMED_BATCH`]),
+    );
+});
+
+test.concurrent.for([
+  [
+    'a false acknowledgement',
+    'batches',
+    'batch-check.ts',
+    '!batch.hasIntactContent',
+    'false',
+    'A damaged batch',
+  ],
+  ['a crash', 'requests', 'request-schemas.ts', '!Object.hasOwn(SCHEMAS, type)', 'false', 'met a bug'],
+  ['an untyped error', 'lines', 'json-lines.ts', '!isPlainObject(fields) || ', '', 'TypeError'],
+  [
+    'a hang',
+    'nodes',
+    'codecs.ts',
+    "throw badNode(path, what, data, 'it is not JSON')",
+    'for (;;);',
+    'A hang',
+  ],
+])('it finds %s that has been planted', async ([fault, target, file, sound, faulty, expected]) => {
+  const transform = (source, path) => (path.endsWith(file) ? source.replace(sound, faulty) : undefined);
+  const hangMs = fault === 'a hang' ? 500 : undefined;
+  const { error } = await fuzz({ ...plan(), minutes: 1, only: [target], transform, hangMs });
+  expect(String(error)).toContain(expected);
+});
