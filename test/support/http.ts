@@ -16,7 +16,7 @@ export const quiet = { debug() {}, info() {}, warn() {}, error() {} };
 export type HttpBroker = Awaited<ReturnType<typeof httpBroker>>;
 
 /** A whole broker in this process. Its `settings` are read again by a reload. */
-export async function httpBroker(given = {}, { ca, auth } = {}) {
+export async function httpBroker(given = {}, { ca, auth, start = startBroker } = {}) {
   const dataPath = await mkdtemp(join(tmpdir(), 'metaq-test-'));
   const settings = {
     topics: { '*': {} },
@@ -26,7 +26,7 @@ export async function httpBroker(given = {}, { ca, auth } = {}) {
   };
   const errors = [];
   const logger = { ...quiet, error: (fields, message) => errors.push({ ...fields, message }) };
-  let broker = await startBroker(settings, { logger });
+  let broker = await start(settings, { logger });
   let checkReply: Promise<ReturnType<typeof replyChecker>>;
 
   /** Resolves to the response, unread. A body that is text or bytes goes as it is. */
@@ -85,7 +85,7 @@ export async function httpBroker(given = {}, { ca, auth } = {}) {
     },
     async restart() {
       await broker.close();
-      broker = await startBroker(settings, { logger });
+      broker = await start(settings, { logger });
     },
     async close() {
       await broker.close();

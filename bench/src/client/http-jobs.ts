@@ -36,7 +36,7 @@ function repeat({ host, port, request }: Target, untilMs: number): Promise<numbe
 
 /** Keeps `window` messages under way, in requests of `batch`. Each is a JSON object of `size` bytes. Gives `produced`. */
 export async function publishOverHttp(
-  { driver, topic, tuning, seconds }: JobContext,
+  { address, topic, tuning, seconds }: JobContext,
   { host, port, size }: { host: string; port: number; size: number },
 ): Promise<Readings> {
   const messages = Array.from({ length: tuning.batch }, (_, order) => {
@@ -61,7 +61,8 @@ export async function publishOverHttp(
   const startMs = performance.now();
   const count = await sendFor(1);
   const produced = (count * 1000) / (performance.now() - startMs);
-  const stored = await driver.stored?.(topic);
+  const { createAdmin } = await import('metaq');
+  const { messages: stored } = await (await createAdmin({ zookeeper: address })).describeTopic(topic);
   if (stored !== warmUp + count)
     throw new Error(`${warmUp + count} messages were acknowledged, but ${stored} are stored.`);
   return { produced };
