@@ -122,7 +122,9 @@ describe.each(Object.keys(SOURCES))('installed from %s', (source) => {
     const script = "require('metaq'); console.log(Object.keys(require.cache).join('\\n'))";
     const loaded = await node('--no-experimental-require-module', '-e', script);
     expect(loaded).toContain('node-zookeeper-client');
-    expect(loaded).not.toMatch(/fastify|pino|croner|fs-native-extensions|testcontainers|lz4|opentelemetry/);
+    expect(loaded).not.toMatch(
+      /fastify|pino|zod|croner|fs-native-extensions|testcontainers|lz4|opentelemetry/,
+    );
   });
 
   test.concurrent('the types hold, for ES modules and for CommonJS', async () => {
