@@ -5,6 +5,11 @@ import type { Admission } from './admission.ts';
 /** Each accepted loss moves offsets this far on, past any that the lost disk could have used. */
 const OFFSETS_PER_LOSS = 2 ** 46;
 
+/** Whether a gap that ends here is that of an accepted loss, which every log has. */
+export function endsAcceptedLoss(offset: number): boolean {
+  return offset > 0 && offset % OFFSETS_PER_LOSS === 0;
+}
+
 /** Says what may be lost, and makes every log owe a gap for it. This comes before the registry is changed. */
 export async function acceptLoss(store: OpenStore, { found }: Admission, logger: Logger): Promise<void> {
   const nextOffset = ((found?.losses ?? 0) + 1) * OFFSETS_PER_LOSS;

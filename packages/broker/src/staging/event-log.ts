@@ -1,4 +1,5 @@
 import { type BatchFields, encodeBatchHeader, MIB, packPlain, unpackPlain } from '@metaq/common/protocol';
+import { endsAcceptedLoss } from '../cluster/accepted-loss.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Place } from '../replication/term.ts';
 import { Contents, type StagingEvent } from './contents.ts';
@@ -70,14 +71,15 @@ export class EventLog {
     if (bookmark) this.#bookmark = bookmark;
     let next = isThere ? bookmark[0] : log.startOffset;
     let isIncomplete = false;
+    const isLostBelow = (offset: number): boolean => offset > next && !endsAcceptedLoss(offset);
     await this.#leadership.scan(log, next, (batch) => {
       const [, event = unpackPlain(batch.records) as StagingEvent] = batch.extensions.staged as Label;
-      isIncomplete = event.type !== 'snapshot' && (isIncomplete || batch.baseOffset > next);
+      isIncomplete = event.type !== 'snapshot' && (isIncomplete || isLostBelow(batch.baseOffset));
       next = batch.endOffset;
       this.contents.apply(event, batch.baseOffset);
       this.#bytesSinceSnapshot += batch.bytes.length;
     });
-    if (!isIncomplete && next >= log.endOffset) return;
+    if (!isIncomplete && !isLostBelow(log.endOffset)) return;
     // The events that said where the messages were going are lost with them.
     await this.#leadership.reportLoss(log.key, 1, undefined);
     this.hasMoved = true;
