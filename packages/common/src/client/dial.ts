@@ -15,10 +15,8 @@ export function explainLoss(socket: Socket, reason: MetaqError): MetaqError {
   const { cause } = reason;
   const failed = (text: string): MetaqError =>
     new MetaqError('TLS_FAILED', text, { outcome: 'not-written', cause });
-  if (
-    hasCode(cause, 'ERR_SSL_WRONG_VERSION_NUMBER', 'ERR_SSL_PACKET_LENGTH_TOO_LONG') &&
-    !(socket as TLSSocket).authorized
-  )
+  // By OpenSSL's words: when a write meets the fault first, its code is only EPROTO.
+  if (!(socket as TLSSocket).authorized && /wrong version number|packet length too long/.test(reason.message))
     return failed(
       'it does not speak TLS. Add [tls] to its server.ini, or drop the tls option and METAQ_TLS_CA',
     );
