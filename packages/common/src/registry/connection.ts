@@ -4,6 +4,7 @@ import { performance } from 'node:perf_hooks';
 import { MetaqError } from '../protocol/index.ts';
 import type { Acls } from './acls.ts';
 import { type Ensemble, formatEnsemble, type Server } from './connect-string.ts';
+import { Ephemerals } from './ephemerals.ts';
 import { unavailable } from './failures.ts';
 import { Link, type Ticket } from './link.ts';
 import { formatSessionId, type Request } from './requests.ts';
@@ -36,6 +37,7 @@ interface Tenure {
   readonly session: Session;
   readonly state: SessionState;
   readonly ticket: Ticket;
+  readonly ephemerals: Ephemerals;
   /** The latest transaction seen in this session, whose reads must never go back before it. */
   zxid: bigint;
   lapsed: boolean;
@@ -90,12 +92,12 @@ export class Connection {
   send<T>(request: Request<T>, session?: Session): Promise<T> {
     if (this.#closing) return Promise.reject(closed());
     if (session?.ended) return Promise.reject(sessionEnded(session));
-    if (this.#connected && this.#link) return this.#link.send(request);
+    if (this.#connected && this.#link) return this.#forward(this.#link, request);
     return new Promise((resolve, reject) => {
       const held: HeldRequest = {
         session,
         deadline: setTimeout(() => this.#release(held).reject(this.#unreachable()), this.#timeoutMs),
-        send: (link) => resolve(link.send(request)),
+        send: (link) => resolve(this.#forward(link, request)),
         reject,
       };
       this.#held.add(held);
@@ -111,6 +113,12 @@ export class Connection {
     for (const held of this.#held) this.#release(held).reject(closed());
     this.#endSession();
     return this.#closing;
+  }
+
+  #forward<T>(link: Link, request: Request<T>): Promise<T> {
+    const { intent } = request;
+    if (intent.type !== 'transaction') return link.send(request);
+    return (this.#tenure as Tenure).ephemerals.admit(intent.operations, () => link.send(request));
   }
 
   #dial(): void {
@@ -186,7 +194,7 @@ export class Connection {
       state,
       this.#options.acls,
     );
-    return { session, state, ticket, zxid: 0n, lapsed: false };
+    return { session, state, ticket, ephemerals: new Ephemerals(), zxid: 0n, lapsed: false };
   }
 
   #endSession(): void {

@@ -20,6 +20,17 @@ test('the request counter wraps', async (context) => {
   expect(events).toEqual([]);
 });
 
+test('a request that an overloaded server has dropped is not taken for refused', async (context) => {
+  const connect = vi.spyOn(ConnectionManager.prototype, 'connect');
+  const registry = await openRegistry(context, { zookeeper: freshRoot() });
+  const { socket } = connect.mock.contexts.at(-1);
+  connect.mockRestore();
+
+  socket.prependOnceListener('data', (reply) => reply.writeInt32BE(-127, 16));
+  await expect(registry.read('/')).rejects.toMatchObject({ code: 'ZOOKEEPER_UNAVAILABLE', retriable: true });
+  await registry.ensure('/');
+});
+
 test.concurrent('a cut at any byte of a reply or of a handshake costs only that request', async (context) => {
   const { registry, proxy, events } = await registryPair(context, { sessionTimeoutMs: 60_000 });
   await registry.create('/node', 'text');

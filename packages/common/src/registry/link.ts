@@ -37,8 +37,8 @@ const CLOSE_TIMEOUT_MS = 1000;
 const XID_POSITION = 4;
 const ERROR_POSITION = 16;
 const SYSTEM_ERROR = -1;
-/** Connection loss, timeout, session expired, session moved: answers about the link, not about the request. */
-const LINK_ERRORS = new Set([-4, -7, -112, -118]);
+/** Connection loss, timeout, session expired, session moved, throttled: answers that say nothing of the request. */
+const LINK_ERRORS = new Set([-4, -7, -112, -118, -127]);
 
 /**
  * One socket to one server, from the handshake to its end.
