@@ -1,7 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { paths } from '@metaq/common/registry';
+import { createConsumer } from '@metaq/consumer';
 import { describe, expect, test } from 'vitest';
 import { adminSite, numbered, valuesOf } from './support/admin.ts';
-import { until } from './support/registry.ts';
+import { openRegistry, until } from './support/registry.ts';
 
 describe.concurrent('groups', () => {
   test('show owners, and lag in messages and in time, which is unknown while a broker is down', async (context) => {
@@ -106,6 +108,36 @@ describe.concurrent('brokers', () => {
     await expect(follower.broker.closed).rejects.toThrow('has been removed');
     await producer.send('t', 'alone');
     await expect(admin.removeReplica(0, 0, { execute })).rejects.toMatchObject({ code: 'WOULD_LOSE_DATA' });
+  });
+
+  test('a redrive finds an owner for the letters of a partition that has left', async (context) => {
+    const { start, admin, producer, closing, options } = await adminSite(context);
+    await start({ topics: { t: {} } });
+    const leaver = await start({ topics: { t: {} }, system: { brokerId: 1 } });
+    const origins = { 'metaq-origin-group': 'g', 'metaq-origin-topic': 't', 'metaq-origin-timestamp': '1' };
+    const bury = (value: number) => {
+      const headers = { ...origins, 'metaq-origin-partition': '1-0', 'metaq-origin-offset': `${value}` };
+      return producer.send('g.dead-letters', value, { partition: '0-0', headers });
+    };
+    const registry = await openRegistry(context, options);
+    await registry.ensure(paths.deadLetterTopic('g', 'g.dead-letters'));
+    const seen = [];
+    const consumer = closing(await createConsumer({ ...options, group: 'g' }));
+    await consumer.subscribe('t', ({ partition, value }) => void seen.push([partition, value]));
+    const redrive = async () => {
+      expect(await admin.redriveGroup('g', { execute: true })).toMatchObject({ letters: 1 });
+      await until(async () =>
+        expect(await admin.redriveGroup('g')).toMatchObject({ letters: 0, pending: 0 }),
+      );
+    };
+
+    await bury(0);
+    await redrive();
+    await bury(1);
+    await admin.drainBroker(1);
+    await leaver.broker.close();
+    await redrive();
+    expect(seen).toEqual([0, 1].map((value) => ['1-0', value]));
   });
 
   test('a broker goes once it is drained and stopped, or else with consent, and its keys go on', async (context) => {

@@ -12,6 +12,7 @@ import {
 import { codecs, paths, type RedriveRun, readNode, redriveKeyOf, updateNode } from '@metaq/common/registry';
 import { describeLogs, type LogState } from './logs.ts';
 import { checkGroup, type PartitionPlace, placesOf } from './nodes.ts';
+import { type RedriveState, readRedriveState } from './redrive-state.ts';
 
 export interface RedriveOptions {
   /** Without it, nothing changes. */
@@ -39,8 +40,8 @@ export interface RedriveResult {
 }
 
 interface Tally extends RedrivePartition {
-  /** As they stood before, and as the letters found call for. */
-  asked: Map<string, RedriveRun & { next: number }>;
+  state: RedriveState;
+  /** The runs that the letters found call for. */
   wanted: Map<string, RedriveRun>;
 }
 
@@ -69,6 +70,7 @@ export async function redriveGroup(
   const logs = await letterLogs(cluster, group);
   const stored = logs.reduce((sum, { state }) => sum + state.endOffset - state.startOffset, 0);
   let searched = 0;
+  const states = new Map<string, RedriveState>();
   const tallies = new Map<string, Tally>();
   for (const { topic, place, state } of logs) {
     const { topicId, partition } = place;
@@ -76,7 +78,9 @@ export async function redriveGroup(
       onProgress?.(++searched, stored);
       if (origin.group !== group) continue;
       const key = `${origin.partition}/${origin.topic}`;
-      const tally = tallies.get(key) ?? (await openTally(cluster, origin));
+      const known = states.get(origin.topic) ?? (await readRedriveState(cluster, group, origin.topic));
+      states.set(origin.topic, known);
+      const tally = tallies.get(key) ?? emptyTally(origin, known);
       tallies.set(key, tally);
       count(tally, { topic, topicId, partition, start: offset, end: offset + 1 });
     }
@@ -106,21 +110,13 @@ async function letterLogs(cluster: Cluster, group: string): Promise<LetterLog[]>
   return logs;
 }
 
-async function openTally({ registry }: Cluster, { group, topic, partition }: LetterOrigin): Promise<Tally> {
-  const [node, progress] = await Promise.all([
-    readNode(registry, paths.redrive(group, topic, partition), codecs.redrive),
-    readNode(registry, paths.redriven(group, topic, partition), codecs.redriven),
-  ]);
-  const asked: Tally['asked'] = new Map();
-  for (const run of node?.value.runs ?? []) {
-    asked.set(redriveKeyOf(run), { ...run, next: progress?.value[redriveKeyOf(run)] ?? run.start });
-  }
-  return { topic, partition, letters: 0, pending: 0, asked, wanted: new Map() };
+function emptyTally({ topic, partition }: LetterOrigin, state: RedriveState): Tally {
+  return { topic, partition, letters: 0, pending: 0, state, wanted: new Map() };
 }
 
 function count(tally: Tally, letter: RedriveRun): void {
   const key = redriveKeyOf(letter);
-  const { next = 0, end = 0 } = tally.asked.get(key) ?? {};
+  const { next, end } = tally.state.reachOf(tally.partition, letter);
   if (letter.start < next) return;
   if (letter.start >= end) {
     tally.letters++;
@@ -128,8 +124,10 @@ function count(tally: Tally, letter: RedriveRun): void {
   } else tally.pending++;
 }
 
-async function ask({ registry }: Cluster, group: string, { topic, partition, wanted }: Tally): Promise<void> {
+async function ask({ registry }: Cluster, group: string, tally: Tally): Promise<void> {
+  const { topic, partition: origin, state, wanted } = tally;
   if (wanted.size === 0) return;
+  const partition = state.heirOf(origin);
   await Promise.all([
     registry.ensure(paths.allRedriven(group, topic)),
     registry.ensure(paths.redrives(group, topic)),
@@ -140,7 +138,9 @@ async function ask({ registry }: Cluster, group: string, { topic, partition, wan
   );
   await updateNode(registry, paths.redrive(group, topic, partition), codecs.redrive, (node) => {
     const runs = new Map(node?.runs.map((run) => [redriveKeyOf(run), run]));
-    for (const [key, run] of wanted) {
+    for (const letters of wanted.values()) {
+      const run = partition === origin ? letters : { ...letters, origin };
+      const key = redriveKeyOf(run);
       const standing = runs.get(key) ?? run;
       runs.set(key, { ...standing, end: Math.max(standing.end, run.end) });
     }

@@ -167,13 +167,15 @@ export interface RedriveRun {
   partition: string;
   start: number;
   end: number;
+  /** The partition that the letters came from, if that has left the cluster and another stands in for it. */
+  origin?: string;
 }
 
 /** How far each run has been delivered again, by `redriveKeyOf`. */
 export type RedrivenNode = Record<string, number>;
 
-export function redriveKeyOf({ topicId, partition }: RedriveRun): string {
-  return `${topicId}/${partition}`;
+export function redriveKeyOf({ topicId, partition, origin }: RedriveRun): string {
+  return `${topicId}/${partition}${origin === undefined ? '' : `/${origin}`}`;
 }
 
 const isName = refined<string>(isText, (text) => text !== '');
@@ -276,7 +278,14 @@ export const codecs = {
   }),
   redrive: objectCodec<RedriveNode>('runs of dead letters', {
     runs: listOf(
-      having({ topic: isText, topicId: isCount, partition: isPartition, start: isCount, end: isCount }),
+      having({
+        topic: isText,
+        topicId: isCount,
+        partition: isPartition,
+        start: isCount,
+        end: isCount,
+        origin: optional(isPartition),
+      }),
     ),
   }),
   redriven: jsonCodec<RedrivenNode>('offsets in runs of dead letters', (node) =>

@@ -127,7 +127,8 @@ export class Redrive {
       if (!letter || letter.offset >= run.end) break;
       const origin = readLetterOrigin(letter.headers);
       if (origin?.group !== this.#host.group) continue;
-      if (origin.topic !== this.#place.topic || origin.partition !== this.#place.partition) continue;
+      if (origin.topic !== this.#place.topic || origin.partition !== (run.origin ?? this.#place.partition))
+        continue;
       // Letters outlive their topic, and one that is made again has the same offsets.
       const identity = `${origin.offset}@${origin.timestamp}`;
       if (seen.has(identity)) continue;
