@@ -3,22 +3,28 @@ import { type Logger, MIB } from '@metaq/common/protocol';
 import type { LogStore } from './log-store.ts';
 import type { PartitionLog } from './partition-log.ts';
 
-/** With the pause after each, 4 MiB a second: a terabyte in three days. */
 const READ_BYTES = MIB;
-const READ_PAUSE_MS = 250;
+/** A terabyte in three days. It comes in bursts, since waking costs an idle broker more than reading. */
+const BURST_BYTES = 4 * MIB;
+const BURST_PAUSE_MS = 1000;
 /** What opening a small partition is taken to cost. */
-const MIN_CHARGE_BYTES = MIB / 16;
+const MIN_CHARGE_BYTES = MIB / 8;
 const PASS_PAUSE_MS = 10_000;
 
 /** Reads all that is stored, slowly and again and again, so that damage is found while a replica can still repair it. */
 export async function scrub(store: LogStore, logger: Logger, signal: AbortSignal): Promise<void> {
   const pause = (ms: number): Promise<unknown> =>
     sleep(ms, undefined, { signal, ref: false }).catch(() => {});
+  let burstBytes = 0;
+  const charge = async (bytes: number): Promise<void> => {
+    burstBytes += Math.max(bytes, MIN_CHARGE_BYTES);
+    for (; burstBytes >= BURST_BYTES; burstBytes -= BURST_BYTES) await pause(BURST_PAUSE_MS);
+  };
   for (await pause(PASS_PAUSE_MS); !signal.aborted; await pause(PASS_PAUSE_MS)) {
     const opened = store.isOpen ? store.current : undefined;
     const isCurrent = (): boolean => !signal.aborted && store.isOpen && store.current === opened;
     for (const log of opened?.logs ?? []) {
-      await scrubLog(log, pause, isCurrent).catch((err) => {
+      await scrubLog(log, charge, isCurrent).catch((err) => {
         if (isCurrent()) logger.error({ err, partition: log.key }, 'Could not read a partition to check it');
       });
     }
@@ -27,7 +33,7 @@ export async function scrub(store: LogStore, logger: Logger, signal: AbortSignal
 
 async function scrubLog(
   log: PartitionLog,
-  pause: (ms: number) => Promise<unknown>,
+  charge: (bytes: number) => Promise<void>,
   isCurrent: () => boolean,
 ): Promise<void> {
   const passEnd = log.durableEnd;
@@ -35,6 +41,6 @@ async function scrubLog(
     const { bytes, buffer, nextOffset } = await log.reader.read(offset, log.durableEnd, READ_BYTES);
     log.storage.pool.give(buffer);
     offset = nextOffset;
-    await pause((READ_PAUSE_MS * Math.max(bytes.length, MIN_CHARGE_BYTES)) / READ_BYTES);
+    await charge(bytes.length);
   }
 }

@@ -1,7 +1,7 @@
 import type { Logger } from '@metaq/common/protocol';
 import type { Replication } from './replication.ts';
 
-const CHECK_MS = 250;
+const CHECK_MS = 500;
 
 /** Logs each change of role, of the in-sync set and of what the replica waits for. Gives a function that stops it. */
 export function logStatus(replication: Replication, logger: Logger): () => void {

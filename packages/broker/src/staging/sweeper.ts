@@ -16,6 +16,8 @@ import { inParallel } from '../log/in-parallel.ts';
 import type { Stage } from './stage.ts';
 
 const SWEEP_MS = 400;
+/** While it knows of no transaction, it asks ZooKeeper only at one turn in so many. */
+const QUIET_TURNS = 5;
 const PARALLEL_READS = 64;
 
 interface Sighting {
@@ -48,8 +50,10 @@ export class Sweeper {
   /** Rejects when `signal` aborts. */
   async run(signal: AbortSignal): Promise<void> {
     // Without ZooKeeper nothing says what was decided, so transactions stay staged until it is back.
-    while (!this.#registry.isLocal) {
+    for (let turn = 0; !this.#registry.isLocal; turn++) {
       await sleep(SWEEP_MS, undefined, { signal, ref: false });
+      const isQuiet = this.#sightings.size === 0 && this.#stage.contents.transactions.size === 0;
+      if (isQuiet && turn % QUIET_TURNS > 0) continue;
       if (this.#stage.isReady && this.#registry.connected) await this.#sweep().catch(this.#putOff);
     }
   }
