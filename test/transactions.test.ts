@@ -54,6 +54,25 @@ describe.concurrent('a transaction', () => {
     await nodes.reaches(tx.id, undefined);
   });
 
+  test('gives each send a promise that may be asked at any time, and takes the value as it was', async (context) => {
+    const { producer, watch } = await scene(context, 't-asked');
+    const tx = await producer.begin();
+    const value = Buffer.from('a');
+    // The first has its route, and the second waits for the key layout.
+    const sends = [tx.send('t-asked', value), tx.send('t-asked', value, { key: 'k', id: 'own' })];
+    value.fill('b');
+    await tx.commit();
+    expect(sends[0]).toBeInstanceOf(Promise);
+    expect(await sends[1].finally(() => {})).toBe(await sends[1]);
+    expect(await sends[1]).toMatchObject({ id: 'own' });
+    expect((await watch.settled(producer)).map(String)).toEqual(['a', 'a']);
+
+    const doomed = await producer.begin();
+    const send = doomed.send('t-asked', value, { id: 'doomed' });
+    await doomed.abort();
+    expect(await send.catch((error) => error)).toMatchObject({ outcome: 'not-written', messageId: 'doomed' });
+  });
+
   test('does not overtake a plain send of its key that has not left yet', async (context) => {
     const { producer, watch } = await scene(context, 't-behind');
     const tx = await producer.begin();

@@ -10,6 +10,7 @@ import {
   paths,
   type RefusedError,
   readTransaction,
+  SharedWrites,
   type TransactionNode,
   type Versioned,
 } from '../registry/index.ts';
@@ -18,6 +19,8 @@ import type { Cluster } from './cluster.ts';
 /** What a transaction has staged, which its node says from `prepare` or `commit` on. */
 export type Staged = Pick<TransactionNode, 'brokers' | 'withdrawn' | 'messages'>;
 
+const sharedWrites = new WeakMap<Cluster, SharedWrites>();
+
 /**
  * One transaction's node, and the brokers that must hear of its end. Each step is tried for `timeoutMs`.
  * A failure's outcome is `unknown` unless the step is known not to have been taken.
@@ -25,11 +28,14 @@ export type Staged = Pick<TransactionNode, 'brokers' | 'withdrawn' | 'messages'>
 export class Decision {
   readonly token: string;
   readonly #cluster: Cluster;
+  readonly #writes: SharedWrites;
   readonly #timeoutMs: number;
   #node: Versioned<TransactionNode>;
 
   constructor(cluster: Cluster, timeoutMs: number, token: string, node: Versioned<TransactionNode>) {
     this.#cluster = cluster;
+    this.#writes = sharedWrites.get(cluster) ?? new SharedWrites(cluster.registry);
+    sharedWrites.set(cluster, this.#writes);
     this.#timeoutMs = timeoutMs;
     this.token = token;
     this.#node = node;
@@ -137,7 +143,7 @@ export class Decision {
 
   /** After `deliver`. If this fails, the brokers remove the node. */
   async forget(): Promise<void> {
-    await this.#cluster.registry.remove(paths.transaction(this.token)).catch(() => {});
+    await this.#writes.transact([{ type: 'remove', path: paths.transaction(this.token) }]).catch(() => {});
   }
 
   #tell(brokerId: number, isCommitted: boolean, timeoutMs = this.#timeoutMs): Promise<void> {
@@ -159,7 +165,7 @@ export class Decision {
     const deadlineMs = performance.now() + this.#timeoutMs;
     for (let isInDoubt = false; ; ) {
       try {
-        await this.#cluster.registry.transact(operations);
+        await this.#writes.transact(operations);
         return { isInDoubt };
       } catch (error) {
         if (isRefused(error, 'bad-version', 'no-node', 'node-exists')) return { refusal: error, isInDoubt };

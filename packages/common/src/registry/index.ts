@@ -9,6 +9,7 @@ export * from './paths.ts';
 export * from './registry.ts';
 export * from './removals.ts';
 export type { Session } from './session.ts';
+export * from './shared-writes.ts';
 export * from './transactions.ts';
 export type { Tree } from './tree.ts';
 export * from './update.ts';

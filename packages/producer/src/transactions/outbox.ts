@@ -1,11 +1,13 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
-import type { Holder, Staged } from '@metaq/common/client';
-import { backoffMs, FULL_BATCH_BYTES, hasCode, MetaqError, MIB, RecordDraft } from '@metaq/common/protocol';
+import type { Connection, Holder, Staged } from '@metaq/common/client';
+import { backoffMs, hasCode, MetaqError, MIB, RecordDraft } from '@metaq/common/protocol';
+import { readResult } from '../batching/broker-sender.ts';
 import type { Context } from '../context.ts';
 import type { SendOptions, StagedResult } from '../message.ts';
-import type { Destination, TopicRouter } from '../routing/topic-router.ts';
-import { aborted, failureOf, refusalOf } from '../settling/failures.ts';
-import { type Part, sendWave, type Unstaged } from './wave.ts';
+import type { TopicRouter } from '../routing/topic-router.ts';
+import { aborted, refusalOf } from '../settling/failures.ts';
+import type { Part } from './part.ts';
+import { Wave } from './wave.ts';
 
 export interface OutboxOptions {
   context: Context;
@@ -17,15 +19,21 @@ export interface OutboxOptions {
   onFailure(reason: MetaqError): void;
 }
 
+interface Setback {
+  part: Part;
+  /** The part's place in the transaction. */
+  number: number;
+  failure: MetaqError;
+}
+
 export const MAX_TRANSACTION_BYTES = 1024 * MIB;
-const MAX_WAVE_MESSAGES = 8192;
 /** These may come from a route that is out of date. */
 const STALE_ROUTES = ['UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'PUBLISH_REFUSED'];
-const MAX_STALE_WAVES = 5;
+const MAX_STALE_ATTEMPTS = 5;
 
 /**
- * Stages one transaction's messages, a wave at a time. Each wave is routed anew, and begins with what the
- * last one failed to stage. So a key's messages keep their order, whatever happens to their routes.
+ * Stages one transaction's messages, a wave at a time. No wave leaves before the one ahead of it is staged whole.
+ * So a key's messages keep their order, whatever happens to their routes.
  */
 export class Outbox implements Holder {
   /** The brokers that were sent anything. */
@@ -37,13 +45,12 @@ export class Outbox implements Holder {
   readonly #beganMs = performance.now();
   readonly #holders = new Set<number>();
   readonly #withdrawn: number[] = [];
-  /** In the order sent, those of the wave under way too. */
-  #unstaged: Unstaged[] = [];
-  #staging: Promise<void> | undefined;
+  /** Those that are not staged, the oldest first. */
+  readonly #waves: Wave[] = [];
+  #isStaging = false;
   #parts = 0;
   #bytes = 0;
   #obstacle: string | MetaqError = 'No broker has answered.';
-  #isClosed = false;
 
   constructor(options: OutboxOptions) {
     this.#options = options;
@@ -53,142 +60,118 @@ export class Outbox implements Holder {
     return { brokers: [...this.#holders], withdrawn: this.#withdrawn, messages: this.messages };
   }
 
-  /** If it throws, the message was not taken. */
+  /** If it throws, the message was not taken, and the outbox must be closed. */
   add(topic: string, value: unknown, options: SendOptions | undefined): Promise<StagedResult> {
     const { context, routerOf } = this.#options;
-    const draft = new RecordDraft(value, options, routerOf(topic).maxValueBytes);
+    const router = routerOf(topic);
+    const draft = new RecordDraft(value, options, router.maxValueBytes);
     if (this.#bytes + draft.bytes > MAX_TRANSACTION_BYTES)
       throw new MetaqError('LIMIT_EXCEEDED', `A transaction may hold ${MAX_TRANSACTION_BYTES} bytes.`);
-    const number = context.ledger.admitStaged(draft.bytes);
-    draft.detach();
+    let wave = this.#waves.at(-1);
+    if (!wave?.accepts(topic, router, draft)) {
+      wave = new Wave(context, routerOf);
+      this.#waves.push(wave);
+      if (!this.#isStaging) void this.#stageAll();
+    }
+    const promise = wave.add(topic, draft, options);
     this.#bytes += draft.bytes;
     if (this.messages++ === 0) this.firstSentMs = performance.now();
     this.hasKeys ||= draft.key !== undefined;
-    let resolve!: Unstaged['resolve'];
-    const promise = new Promise<StagedResult>((settle) => {
-      resolve = settle;
-    });
-    const deadline = context.deadlines.next();
-    this.#unstaged.push({
-      topic,
-      draft,
-      options: options && { ...options },
-      number,
-      deadline,
-      promise,
-      resolve,
-    });
-    this.#staging ??= this.#stageAll();
     return promise;
   }
 
   /** Resolves when every message has been staged or has failed. */
   async drained(): Promise<void> {
-    await this.#unstaged.at(-1)?.promise.catch(() => {});
-    if (this.#unstaged.length > 0) await this.drained();
+    while (this.#waves.length > 0) await this.#waves.at(-1)?.ended;
   }
 
   expire(nowMs: number): void {
     const { context, onFailure } = this.#options;
-    const signal = this.#unstaged.find(({ options }) => options?.signal?.aborted)?.options?.signal;
+    const signal = this.#waves.find((wave) => wave.abortedSignal)?.abortedSignal;
     if (signal) onFailure(aborted(signal));
-    else if (this.#unstaged[0] && this.#unstaged[0].deadline.atMs <= nowMs)
+    else if (this.#waves[0] && this.#waves[0].deadline.atMs <= nowMs)
       onFailure(context.deadlines.expired(this.#obstacle));
   }
 
-  /** Fails what is not staged. The transaction reports that too, so a caller need not await each send. */
+  /** Fails what is not staged. */
   close(reason: MetaqError): void {
-    const { ids, ledger } = this.#options.context;
-    this.#isClosed = true;
-    for (const { draft, number, promise, resolve } of this.#unstaged.splice(0)) {
-      promise.catch(() => {});
-      resolve(Promise.reject(failureOf(reason, 'not-written', draft.id ?? ids.of(number))));
-      ledger.settleStaged([number], draft.bytes, reason);
-    }
+    for (const wave of this.#waves.splice(0)) wave.end(reason);
   }
 
   async #stageAll(): Promise<void> {
-    const { context, token, timeoutMs, onFailure } = this.#options;
+    this.#isStaging = true;
     try {
       await nextTurn();
-      for (let failures = 0; this.#unstaged.length > 0; ) {
-        const parts = this.#nextWave();
-        if (parts.length === 0) await this.#awaitRoute();
-        const ageMs = Math.ceil(performance.now() - this.#beganMs);
-        await sendWave(context, parts, ({ number }) =>
-          timeoutMs ? [token, number, ageMs, timeoutMs] : [token, number, ageMs],
-        );
-        if (this.#isClosed) break;
-        failures = this.#settle(parts, failures) ? 0 : failures + 1;
+      for (let failures = 0, wave = this.#waves[0]; wave; wave = this.#waves[0]) {
+        failures = (await this.#advance(wave, failures)) ? 0 : failures + 1;
         if (failures > 0) await sleep(backoffMs(failures, 5, 500));
       }
     } catch (error) {
-      onFailure(refusalOf(error));
+      this.#options.onFailure(refusalOf(error));
     }
-    this.#staging = undefined;
+    this.#isStaging = false;
   }
 
-  /** The oldest messages, up to the first that has no destination yet. */
-  #nextWave(): Part[] {
-    const parts = new Map<Destination, Part>();
-    const locators = new Map<string, ReturnType<TopicRouter['locator']>>();
-    let bytes = 0;
-    let count = 0;
-    for (const message of this.#unstaged) {
-      const { topic, draft, options } = message;
-      bytes += draft.bytes;
-      if (++count > 1 && (bytes > FULL_BATCH_BYTES || count > MAX_WAVE_MESSAGES)) break;
-      if (options?.signal?.aborted) throw aborted(options.signal);
-      let locate = locators.get(topic);
-      if (!locate) {
-        locate = this.#options.routerOf(topic).locator();
-        locators.set(topic, locate);
-      }
-      const destination = locate(draft, options);
-      if (!destination) break;
-      let part = parts.get(destination);
-      if (!part) {
-        part = { number: this.#parts++, destination, messages: [], bytes: 0 };
-        parts.set(destination, part);
-        this.reached.add(destination.brokerId);
-      }
-      part.messages.push(message);
-      part.bytes += draft.bytes;
+  /** Sends what it can of a wave, and says whether all that got through. It throws if the wave never will. */
+  async #advance(wave: Wave, failures: number): Promise<boolean> {
+    const { abortedSignal } = wave;
+    if (abortedSignal) throw aborted(abortedSignal);
+    const parts = wave.depart();
+    if (parts.length === 0) {
+      // This throws if the topic is refused.
+      await this.#options.routerOf(wave.awaitedTopic as string).partitions();
+      return false;
     }
-    return [...parts.values()];
-  }
+    const brokerIds = new Set(parts.map(({ destination }) => destination.brokerId));
+    const setbacks = (await Promise.all(Array.from(brokerIds, (id) => this.#send(id, parts)))).flat();
+    if (wave !== this.#waves[0]) return true;
 
-  /** Throws if the first message's topic is refused. */
-  async #awaitRoute(): Promise<void> {
-    const { topic } = this.#unstaged[0] as Unstaged;
-    await this.#options.routerOf(topic).partitions();
-  }
-
-  /** Says whether the wave got through whole. It throws if a part can never be staged. */
-  #settle(parts: readonly Part[], failures: number): boolean {
-    const { ids, ledger } = this.#options.context;
-    const failed = parts.filter(({ failure }) => failure);
-    for (const { number, failure } of failed as Required<Part>[]) {
-      if (!failure.retriable && !(hasCode(failure, ...STALE_ROUTES) && failures < MAX_STALE_WAVES))
+    for (const { number, failure } of setbacks) {
+      if (!failure.retriable && !(hasCode(failure, ...STALE_ROUTES) && failures < MAX_STALE_ATTEMPTS))
         throw failure;
       if (failure.outcome === 'unknown') this.#withdrawn.push(number);
       this.#obstacle = failure;
     }
-    let count = 0;
-    for (const { destination, messages, bytes, failure } of parts) {
-      count += messages.length;
-      if (failure) continue;
-      const { brokerId, partition } = destination;
-      this.#holders.add(brokerId);
-      for (const { draft, number, resolve } of messages)
-        resolve({ id: draft.id ?? ids.of(number), partition });
-      ledger.settleStaged(
-        messages.map(({ number }) => number),
-        bytes,
-      );
-    }
-    const again = failed.flatMap(({ messages }) => messages).sort((a, b) => a.number - b.number);
-    this.#unstaged = again.concat(this.#unstaged.slice(count));
-    return parts.length > 0 && failed.length === 0;
+    if (setbacks.length > 0) wave.takeBack(setbacks.map(({ part }) => part));
+    else if (wave.awaitedTopic === undefined) this.#waves.shift()?.end();
+    return setbacks.length === 0;
   }
+
+  /** Sends a broker its share of `all` in one request. It never rejects. */
+  async #send(brokerId: number, all: readonly Part[]): Promise<Setback[]> {
+    const { context, token, timeoutMs } = this.#options;
+    const parts = all.filter(({ destination }) => destination.brokerId === brokerId);
+    const first = this.#parts;
+    const ageMs = Math.ceil(performance.now() - this.#beganMs);
+    this.#parts += parts.length;
+    this.reached.add(brokerId);
+    let results: (number | MetaqError)[];
+    try {
+      const connection = connectionTo(context, brokerId);
+      const partitions = parts.map(({ destination }) => destination.ref);
+      const body = parts.flatMap((part, place) =>
+        part.encode(timeoutMs ? [token, first + place, ageMs, timeoutMs] : [token, first + place, ageMs]),
+      );
+      const { reply } = await connection.request('produce', { partitions }, body);
+      results = parts.map((_, place) => readResult(reply?.results?.[place]));
+    } catch (error) {
+      results = parts.map(() => error as MetaqError);
+    }
+    return parts.flatMap((part, place) => {
+      const failure = results[place] as number | MetaqError;
+      if (typeof failure !== 'number') return { part, number: first + place, failure };
+      this.#holders.add(brokerId);
+      part.recycle();
+      return [];
+    });
+  }
+}
+
+function connectionTo({ cluster }: Context, brokerId: number): Connection {
+  const link = cluster.link(brokerId);
+  if (link.status === 'up') return link.connection;
+  if (link.status === 'down') throw link.reason;
+  throw new MetaqError('BROKER_UNAVAILABLE', `Broker ${brokerId} has not answered.`, {
+    outcome: 'not-written',
+  });
 }

@@ -1,91 +1,168 @@
-import type { Connection } from '@metaq/common/client';
-import { type BatchExtensions, MetaqError, type RecordDraft } from '@metaq/common/protocol';
-import { readResult } from '../batching/broker-sender.ts';
-import { Packing } from '../batching/packing.ts';
+import { FULL_BATCH_BYTES, type MetaqError, type Partition, type RecordDraft } from '@metaq/common/protocol';
 import type { Context } from '../context.ts';
 import type { SendOptions, StagedResult } from '../message.ts';
-import type { Destination } from '../routing/topic-router.ts';
+import type { Destination, TopicRouter } from '../routing/topic-router.ts';
 import type { Deadline } from '../settling/deadlines.ts';
+import { failureOf } from '../settling/failures.ts';
+import { Part } from './part.ts';
+import { type Outcomes, StagedSend } from './staged-send.ts';
 
-/** A message of a transaction, until it is staged. */
-export interface Unstaged {
+/** A message that is in no part. */
+interface Unrouted {
+  index: number;
   topic: string;
   draft: RecordDraft;
-  options: SendOptions | undefined;
-  number: number;
-  deadline: Deadline;
-  promise: Promise<StagedResult>;
-  resolve(result: StagedResult | Promise<never>): void;
 }
 
-/** The messages of one wave that share a destination. */
-export interface Part {
-  number: number;
-  destination: Destination;
-  messages: Unstaged[];
-  bytes: number;
-  /** Why it was not staged, once the wave has ended. */
-  failure?: MetaqError;
+/** A topic's routes at one revision, and the parts that were made by them. */
+interface Routing {
+  topic: string;
+  router: TopicRouter;
+  revision: number;
+  locate: ReturnType<TopicRouter['locator']>;
+  parts: Map<Destination, Part>;
 }
 
-/** Sends each broker its parts in one request, and notes their failures. It never rejects. */
-export async function sendWave(
-  context: Context,
-  parts: readonly Part[],
-  labelOf: (part: Part) => BatchExtensions['transaction'],
-): Promise<void> {
-  const brokerIds = new Set(parts.map(({ destination }) => destination.brokerId));
-  await Promise.all(
-    Array.from(brokerIds, async (brokerId) => {
-      const own = parts.filter(({ destination }) => destination.brokerId === brokerId);
-      const buffer = context.buffers.take(own.reduce((sum, { bytes }) => sum + bytes, 0));
-      let position = 0;
-      const body = own.flatMap((part) => {
-        position += part.bytes;
-        return encode(context, part, buffer.subarray(position - part.bytes, position), labelOf(part));
-      });
-      try {
-        const connection = connectionTo(context, brokerId);
-        const partitions = own.map(({ destination }) => destination.ref);
-        const { reply } = await connection.request('produce', { partitions }, body);
-        for (const [index, part] of own.entries()) {
-          const result = readResult(reply?.results?.[index]);
-          if (typeof result !== 'number') part.failure = result;
-        }
-      } catch (error) {
-        for (const part of own) part.failure = error as MetaqError;
-      }
-      context.buffers.give(buffer);
-    }),
-  );
-}
+const MAX_MESSAGES = 8192;
 
-function connectionTo({ cluster }: Context, brokerId: number): Connection {
-  const link = cluster.link(brokerId);
-  if (link.status === 'up') return link.connection;
-  if (link.status === 'down') throw link.reason;
-  throw new MetaqError('BROKER_UNAVAILABLE', `Broker ${brokerId} has not answered.`, {
-    outcome: 'not-written',
-  });
-}
+/**
+ * Messages of a transaction that are staged together. Each is written straight into the part for its destination,
+ * and no object is kept for it. All the parts that leave together were routed at one revision, so a
+ * key's messages share a part, and keep their order whichever parts fail.
+ */
+export class Wave implements Outcomes {
+  readonly deadline: Deadline;
+  /** Resolves when it has been staged or has failed. */
+  readonly ended: Promise<void>;
+  /** It takes no more messages once any have left. */
+  hasLeft = false;
+  readonly #context: Context;
+  readonly #routerOf: (topic: string) => TopicRouter;
+  readonly #routings = new Map<string, Routing>();
+  /** Most sends go where the one before went. */
+  #latest: Routing | undefined;
+  /** In order, and all after those of the parts. */
+  #unrouted: Unrouted[] = [];
+  #bytes = 0;
+  // By index.
+  readonly #numbers: number[] = [];
+  readonly #partitions: Partition[] = [];
+  /** Only where more than the record is needed. */
+  readonly #options = new Map<number, SendOptions>();
+  #end!: () => void;
+  #failure: MetaqError | undefined;
 
-/** A part has no sequence. One that may or may not have arrived is withdrawn, and its messages sent in another. */
-function encode(
-  { ids, settings }: Context,
-  { messages, destination: { generation } }: Part,
-  records: Buffer,
-  transaction: BatchExtensions['transaction'],
-): [header: Buffer, records: Buffer] {
-  const firstNumber = (messages[0] as Unstaged).number;
-  const extensions: BatchExtensions =
-    generation === undefined ? { transaction } : { transaction, generation };
-  let position = 0;
-  for (const { draft, number } of messages) {
-    draft.write(records, position, number - firstNumber);
-    position += draft.bytes;
-    if (draft.tag !== undefined) extensions.tags = true;
+  constructor(context: Context, routerOf: (topic: string) => TopicRouter) {
+    this.#context = context;
+    this.#routerOf = routerOf;
+    this.deadline = context.deadlines.next();
+    this.ended = new Promise((resolve) => {
+      this.#end = resolve;
+    });
   }
-  const { producerId } = ids;
-  const fields = { recordCount: messages.length, producerId, firstNumber, sequence: 0, lowestAwaited: 0 };
-  return new Packing(settings.compression, records).encode({ ...fields, kind: 'staging', extensions });
+
+  /** Of the first message that has no destination. */
+  get awaitedTopic(): string | undefined {
+    return this.#unrouted[0]?.topic;
+  }
+
+  get abortedSignal(): AbortSignal | undefined {
+    for (const { signal } of this.#options.values()) if (signal?.aborted) return signal;
+    return undefined;
+  }
+
+  accepts(topic: string, router: TopicRouter, draft: RecordDraft): boolean {
+    if (this.hasLeft || this.#bytes + draft.bytes > FULL_BATCH_BYTES || this.#numbers.length === MAX_MESSAGES)
+      return false;
+    const routing = this.#routingOf(topic);
+    return routing === undefined || (routing.router === router && routing.revision === router.revision);
+  }
+
+  /** If it throws, the message was not taken. */
+  add(topic: string, draft: RecordDraft, options: SendOptions | undefined): Promise<StagedResult> {
+    const part = this.#unrouted.length === 0 ? this.#partFor(topic, draft, options) : undefined;
+    const number = this.#context.ledger.admitStaged(draft.bytes);
+    const index = this.#numbers.push(number) - 1;
+    this.#bytes += draft.bytes;
+    if (options !== undefined && this.#needs(options)) this.#options.set(index, { ...options });
+    this.#partitions.push(part?.destination.partition ?? '');
+    if (part) part.add(draft, index, number);
+    else {
+      draft.detach();
+      this.#unrouted.push({ index, topic, draft });
+    }
+    return new StagedSend(this, index);
+  }
+
+  /** What can leave now: the parts that it has, or else new ones, up to the first message that has no destination. */
+  depart(): Part[] {
+    this.hasLeft = true;
+    const parts = this.#takeParts();
+    if (parts.length > 0) return parts;
+    let routed = 0;
+    for (const { index, topic, draft } of this.#unrouted) {
+      const part = this.#partFor(topic, draft, this.#options.get(index));
+      if (!part) break;
+      part.add(draft, index, this.#numbers[index] as number);
+      this.#partitions[index] = part.destination.partition;
+      routed++;
+    }
+    this.#unrouted.splice(0, routed);
+    return this.#takeParts();
+  }
+
+  takeBack(parts: readonly Part[]): void {
+    const again = parts.flatMap((part) =>
+      part
+        .drafts()
+        .map((draft, place) => ({ index: part.indexes[place] as number, topic: part.topic, draft })),
+    );
+    this.#unrouted = again.sort((a, b) => a.index - b.index).concat(this.#unrouted);
+  }
+
+  end(failure?: MetaqError): void {
+    this.#failure = failure;
+    this.#end();
+    this.#context.ledger.settleStaged(this.#numbers, this.#bytes, failure);
+  }
+
+  outcomeAt(index: number): Promise<StagedResult> {
+    return this.ended.then(() => {
+      const id = this.#options.get(index)?.id ?? this.#context.ids.of(this.#numbers[index] as number);
+      if (this.#failure) throw failureOf(this.#failure, 'not-written', id);
+      return { id, partition: this.#partitions[index] as Partition };
+    });
+  }
+
+  #needs({ id, partition, signal }: SendOptions): boolean {
+    return (id ?? partition ?? signal) !== undefined || typeof this.#context.settings.selector === 'function';
+  }
+
+  #partFor(topic: string, draft: RecordDraft, options: SendOptions | undefined): Part | undefined {
+    let routing = this.#routingOf(topic);
+    if (!routing) {
+      const router = this.#routerOf(topic);
+      routing = { topic, router, revision: router.revision, locate: router.locator(), parts: new Map() };
+      this.#routings.set(topic, routing);
+    }
+    const destination = routing.locate(draft, options);
+    let part = destination && routing.parts.get(destination);
+    if (destination && !part) {
+      part = new Part(this.#context, topic, destination);
+      routing.parts.set(destination, part);
+    }
+    return part;
+  }
+
+  #routingOf(topic: string): Routing | undefined {
+    if (this.#latest?.topic !== topic) this.#latest = this.#routings.get(topic);
+    return this.#latest;
+  }
+
+  #takeParts(): Part[] {
+    const parts = [...this.#routings.values()].flatMap((routing) => [...routing.parts.values()]);
+    this.#routings.clear();
+    this.#latest = undefined;
+    return parts;
+  }
 }
