@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { assignRange } from './assignment.ts';
+import { assignRanges } from './assignment.ts';
 
 const members = fc.uniqueArray(fc.string({ unit: 'binary', minLength: 1 }), { minLength: 1, maxLength: 20 });
 const layouts = fc.uniqueArray(fc.tuple(fc.nat(120), fc.nat(15)), { selector: ([id]) => id, maxLength: 6 });
@@ -10,7 +10,7 @@ const partitionsOf = (layout) =>
   layout
     .toSorted(([a], [b]) => a - b)
     .flatMap(([brokerId, count]) => Array.from({ length: count }, (_, index) => `${brokerId}-${index}`));
-const sharesOf = (ids, partitions) => ids.toSorted().map((id) => assignRange(id, ids, partitions));
+const sharesOf = (ids, partitions) => ids.toSorted().map((id) => assignRanges(ids, partitions).get(id));
 
 test('the first members take what is left over, and numbers sort as numbers', () => {
   expect(sharesOf(['c', 'a', 'b'], ['10-0', '2-10', '2-9', '2-0', '1-0'])).toEqual([
@@ -21,7 +21,7 @@ test('the first members take what is left over, and numbers sort as numbers', ()
 });
 
 test('members sort by code unit, whatever the locale', () => {
-  expect(['Z', 'a', 'é'].map((id) => assignRange(id, ['é', 'a', 'Z'], ['0-0', '0-1']))).toEqual([
+  expect(['Z', 'a', 'é'].map((id) => assignRanges(['é', 'a', 'Z'], ['0-0', '0-1']).get(id))).toEqual([
     ['0-0'],
     ['0-1'],
     [],
@@ -29,8 +29,8 @@ test('members sort by code unit, whatever the locale', () => {
 });
 
 test('one who does not subscribe gets nothing', () => {
-  expect(assignRange('x', ['a'], ['0-0'])).toEqual([]);
-  expect(assignRange('x', [], ['0-0'])).toEqual([]);
+  expect([...assignRanges(['a'], ['0-0'])]).toEqual([['a', ['0-0']]]);
+  expect([...assignRanges([], ['0-0'])]).toEqual([]);
 });
 
 test('the shares, in the order of their members, are the sorted partitions, each once', () => {

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import type { Partition } from '@metaq/common/protocol';
 import { keyOf, type TopicPartition } from '../topic-partition.ts';
-import { assignRange } from './assignment.ts';
+import { assignRanges } from './assignment.ts';
 
 export interface Subscriber {
   readonly consumerId: string;
@@ -34,12 +34,8 @@ const range: AssignmentStrategy = {
   name: 'range',
   assign: (members, places) =>
     topicsOf(members, places).flatMap(({ topic, subscribers, partitions }) =>
-      subscribers.flatMap((consumerId) =>
-        assignRange(consumerId, subscribers, partitions).map((partition) => ({
-          consumerId,
-          topic,
-          partition,
-        })),
+      [...assignRanges(subscribers, partitions)].flatMap(([consumerId, share]) =>
+        share.map((partition) => ({ consumerId, topic, partition })),
       ),
     ),
 };
