@@ -10,6 +10,11 @@ export function endsAcceptedLoss(offset: number): boolean {
   return offset > 0 && offset % OFFSETS_PER_LOSS === 0;
 }
 
+/** How many the offsets show. A registry that has been adopted has no other record of them. */
+export function lossesIn(store: OpenStore): number {
+  return store.logs.reduce((most, log) => Math.max(most, Math.floor(log.endOffset / OFFSETS_PER_LOSS)), 0);
+}
+
 /** Says what may be lost, and makes every log owe a gap for it. This comes before the registry is changed. */
 export async function acceptLoss(store: OpenStore, { found }: Admission, logger: Logger): Promise<void> {
   const nextOffset = ((found?.losses ?? 0) + 1) * OFFSETS_PER_LOSS;

@@ -99,6 +99,31 @@ describe.concurrent('a broker', () => {
     expect(await firstMessage(settings)).toBe('kept');
   });
 
+  test("refuses to start without its journal's own disk", async (context) => {
+    const mount = join((await brokerSite(context)).dataPath, 'mount');
+    const settings = { system: { dataLogPath: mount } };
+    const { start, firstMessage } = await used(context, settings);
+    await rename(mount, `${mount}.away`);
+    await expect(start(settings)).rejects.toThrow(/journal .* is missing.*--accept-data-loss/);
+    await rename(`${mount}.away`, mount);
+    expect(await firstMessage(settings)).toBe('kept');
+  });
+
+  test('a loss after a registry was adopted moves offsets past those of the losses before', async (context) => {
+    const { start, dataPath } = await used(context);
+    const offsetAfterLoss = async (settings) => {
+      await rm(join(dataPath, 'broker-0'), { recursive: true });
+      const { broker, connect } = await start(settings, { acceptDataLoss: true });
+      const offset = await (await topicOn(await connect())).produce(batchOf(['new']));
+      await broker.close();
+      return offset;
+    };
+    expect(await offsetAfterLoss({})).toBe(2 ** 46);
+    const elsewhere = { zookeeper: { 'zk.zkConnect': freshRoot() } };
+    await (await start(elsewhere, { adoptRegistry: true })).broker.close();
+    expect(await offsetAfterLoss(elsewhere)).toBe(2 * 2 ** 46);
+  });
+
   test('on loopback refuses a remote name or peer, and prints the lines to add', async (context) => {
     const { start, zookeeper } = await used(context);
     // Reserved for documentation. Each is refused by its address alone, before any connection.

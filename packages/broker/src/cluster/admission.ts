@@ -13,6 +13,7 @@ import {
   readNode,
 } from '@metaq/common/registry';
 import type { BrokerConfig, SystemSettings } from '../config/index.ts';
+import { makeDurableFolder } from '../log/disk.ts';
 import { stagingFolder } from '../staging/logs.ts';
 import { type DataFolder, type Stamp, type StoredTopic, startRefused } from './data-folder.ts';
 import { discardDeleted } from './deletions.ts';
@@ -110,11 +111,14 @@ export async function admit(
     topics.set(topic.name, { ...topic, partitions });
   }
   await checkTopicFolders(folder, overrides);
+  const { dataLogPath } = config.system;
+  if (dataLogPath) await prepareJournalFolder(folder, dataLogPath, overrides);
   await folder.write({
     clusterId,
     storageId: stamp?.storageId ?? randomUUID(),
     starts: Math.max(stamp?.starts ?? 0, member?.starts ?? 0) + 1,
     ...(registry.isLocal && { isStandalone: true }),
+    ...(dataLogPath && { dataLogPath }),
     topics: [...topics.values()].map((topic) => storedAsConfigured(config, topic, topic)),
   });
   return { stamp: folder.stamp as Stamp, found, seizes, losesData };
@@ -164,6 +168,22 @@ async function checkTopicFolders(folder: DataFolder, { acceptDataLoss }: Overrid
         '--accept-data-loss to report its messages as lost.',
     );
   }
+}
+
+/** After a crash the journal alone has the latest acknowledged batches, and a start without it would give them up. */
+async function prepareJournalFolder(
+  folder: DataFolder,
+  dataLogPath: string,
+  { acceptDataLoss }: Overrides,
+): Promise<void> {
+  const path = folder.under(dataLogPath);
+  if (folder.stamp?.dataLogPath === dataLogPath && !acceptDataLoss && !(await folder.disk.list(path))) {
+    throw startRefused(
+      `The journal is kept in ${quote(path)}, which is missing. Mount or restore it, or start with ` +
+        '--accept-data-loss to report any messages that only it held as lost.',
+    );
+  }
+  await makeDurableFolder(folder.disk, path);
 }
 
 /** The registry cannot tell a running replica from one that has just crashed. Its port can. */

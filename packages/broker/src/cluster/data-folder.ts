@@ -29,6 +29,8 @@ export interface Stamp {
   starts?: number;
   /** It last ran without ZooKeeper, and may join any cluster. */
   isStandalone?: true;
+  /** The `dataLogPath` that it last ran with, if any. */
+  dataLogPath?: string;
   topics: StoredTopic[];
 }
 

@@ -51,11 +51,17 @@ export class Registration {
   }
 
   /** Enters this replica in its set. Of two new ones that race for one id, only one gets past this. */
-  async enrol({ found, seizes, losesData }: Admission): Promise<void> {
+  async enrol({ found, seizes, losesData }: Admission, pastLosses: number): Promise<void> {
     const { registry, system, member } = this.#options;
     const { storageId } = member;
     await updateNode(registry, this.#setPath, codecs.replicaSet, (standing) => {
-      const set = standing ?? { epoch: 0, leader: storageId, inSync: [storageId], losses: 0, members: {} };
+      const set = standing ?? {
+        epoch: 0,
+        leader: storageId,
+        inSync: [storageId],
+        losses: pastLosses,
+        members: {},
+      };
       const former = set.members[system.replicaId];
       if (
         former &&
