@@ -1,11 +1,13 @@
 import { startZooKeeper } from '../../packages/testing/src/zookeeper/index.ts';
 import { buildIfStale } from '../../scripts/build-if-stale.js';
-import { installPostgresIfMissing } from './postgres.ts';
+import { CHROMIUM } from './chromium.ts';
+import { POSTGRES } from './postgres.ts';
+import { PROMTOOL } from './promtool.ts';
 
 /** Builds the command that tests spawn, and starts the run's one shared ZooKeeper. The workers inherit its address. */
 export default async function setup() {
   await buildIfStale();
-  await installPostgresIfMissing();
+  for (const program of [POSTGRES, CHROMIUM, PROMTOOL]) await program.installIfMissing();
   const before = process.env.METAQ_LOCAL_ZOOKEEPER;
   const zookeeper = await startZooKeeper({ install: true });
   process.env.METAQ_LOCAL_ZOOKEEPER = zookeeper.address;

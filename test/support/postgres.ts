@@ -5,12 +5,8 @@ import { chown, mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
-import { findProgram, searchPath, watchdog } from '../../packages/testing/src/zookeeper/installed.ts';
-import {
-  APT_INSTALL,
-  installCommand,
-  tryInstall,
-} from '../../packages/testing/src/zookeeper/package-manager.ts';
+import { watchdog } from '../../packages/testing/src/zookeeper/installed.ts';
+import { QUIET_INSTALL, systemProgram } from './system-program.ts';
 
 const DEBIAN_VERSIONS = '/usr/lib/postgresql';
 const HOMEBREW_FOLDERS = ['/opt/homebrew', '/usr/local', '/home/linuxbrew/.linuxbrew'].map(
@@ -20,39 +16,26 @@ const NO_CLUSTER = '/etc/postgresql-common/createcluster.d/metaq.conf';
 /** PostgreSQL refuses to run as root. */
 const NOBODY = { uid: 65534, gid: 65534 };
 
-const POSTGRES = {
+const PACKAGE = {
   // Debian makes a cluster and starts it as a service, unless it is told not to while the server is installed.
   apt: [
-    `env DEBIAN_FRONTEND=noninteractive ${APT_INSTALL} postgresql-common`,
+    `${QUIET_INSTALL} postgresql-common`,
     `mkdir -p ${dirname(NO_CLUSTER)}`,
     `sh -c 'echo create_main_cluster = false > ${NO_CLUSTER}'`,
-    `env DEBIAN_FRONTEND=noninteractive ${APT_INSTALL} postgresql`,
+    `${QUIET_INSTALL} postgresql`,
     `rm ${NO_CLUSTER}`,
   ],
   brew: 'postgresql@17',
 };
 
-function findInitdb() {
+export const POSTGRES = systemProgram('PostgreSQL', ['initdb'], PACKAGE, () => {
   const versions = existsSync(DEBIAN_VERSIONS) ? readdirSync(DEBIAN_VERSIONS) : [];
-  const debian = versions.map((version) => join(DEBIAN_VERSIONS, version, 'bin'));
-  return findProgram(['initdb'], [...debian, ...HOMEBREW_FOLDERS, ...searchPath(process.env)]);
-}
-
-/** For the global setup, since two installs cannot run at once. If it fails, only the tests that need it do. */
-export async function installPostgresIfMissing() {
-  const command = findInitdb() ? undefined : installCommand(process.env, POSTGRES);
-  if (command === undefined) return;
-  console.error(`The examples' tests need PostgreSQL, but none is installed. Running: ${command}`);
-  await tryInstall(command, process.env);
-}
+  return [...versions.map((version) => join(DEBIAN_VERSIONS, version, 'bin')), ...HOMEBREW_FOLDERS];
+});
 
 /** An empty server that listens only on a socket in a private folder. `url` suits `pg` and `psql`. */
 export async function startPostgres() {
-  const initdb = findInitdb();
-  if (!initdb) {
-    const fix = installCommand(process.env, POSTGRES) ?? 'put its initdb on the PATH';
-    throw new Error(`This test needs PostgreSQL. To install it: ${fix}`);
-  }
+  const initdb = POSTGRES.path();
   const folder = await mkdtemp(join(tmpdir(), 'metaq-pg-'));
   const user = process.getuid?.() === 0 ? NOBODY : undefined;
   const options = { ...user, cwd: folder, env: { PATH: process.env.PATH, LC_ALL: 'C' } };

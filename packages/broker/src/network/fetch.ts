@@ -162,7 +162,8 @@ export class Fetch {
     if (group !== undefined) this.#who.checkGroup(group);
     topic.checkSubscribe(group);
     const log = topic.log(index);
-    if (offset <= log.endOffset) return log;
+    // A consumer asks for the last possible offset to learn whether it is let in, which is no refusal.
+    if (offset <= log.endOffset || (offset === Number.MAX_SAFE_INTEGER && !this.#request.waitMs)) return log;
     throw new MetaqError(
       'OFFSET_OUT_OF_RANGE',
       `Offset ${offset} is past the end of ${log.key}, which is ${log.committedEnd}.`,

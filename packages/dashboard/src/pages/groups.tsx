@@ -7,6 +7,9 @@ import { Sparkline } from '../parts/sparkline.tsx';
 import { Badge, Empty, TONES } from '../parts/status.tsx';
 import { type Column, FilteredTable, figure, Table } from '../parts/table.tsx';
 
+/** Even a group that keeps up lags by a second of its messages, until its next commit. */
+const SCALE_SECONDS = 5;
+
 const BRIEF: Column<GroupView>[] = [
   {
     title: 'Group',
@@ -16,7 +19,13 @@ const BRIEF: Column<GroupView>[] = [
   { title: 'State', order: (group) => -urgencyOf(group), cell: (group) => <Badge {...verdictOf(group)} /> },
   {
     title: 'Trend',
-    cell: (group) => <Sparkline points={group.history} tone={verdictOf(group).tone} />,
+    cell: (group) => (
+      <Sparkline
+        points={group.history}
+        scale={SCALE_SECONDS * (group.inRate ?? 0)}
+        tone={verdictOf(group).tone}
+      />
+    ),
     class: 'extra',
   },
   figure('Lag', ({ lag }) => lag, count),

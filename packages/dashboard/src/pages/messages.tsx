@@ -31,11 +31,19 @@ export function MessagesPage({ fields }: Pick<Route, 'fields'>): VNode {
         <MessageList
           key={`${searches} ${address}`}
           topic={topic}
-          search={{ partition, from: from ?? 'latest', key }}
+          search={{ partition, from: withZone(from ?? 'latest'), key }}
         />
       ) : (
         <Empty title="Choose a topic">Then start from an offset or a time, or look for a key.</Empty>
       )}
     </>
   );
+}
+
+/** The broker would read a time that has no zone in its own, and the page shows times in the browser's. */
+function withZone(from: string): string {
+  const [, day, time = '00:00'] = /^(\d{4}-\d\d-\d\d)(?:[T ]([\d:.]+))?$/.exec(from) ?? [];
+  const local = new Date(`${day}T${time}`);
+  // Date would turn 30 February into March. The broker refuses it.
+  return local.getDate() === Number(day?.slice(-2)) ? local.toISOString() : from;
 }

@@ -46,7 +46,7 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
           [
             'Lag',
             short(groups?.reduce((sum, { lag }) => sum + (lag ?? 0), 0)),
-            groups && `in ${counted(groups.length, 'group')}`,
+            groups && `messages, in ${counted(groups.length, 'group')}`,
           ],
           [
             'Brokers up',

@@ -70,7 +70,7 @@ function optionsOf(
     (name: string, opacity = 1) =>
     (): string => {
       element.style.color = `var(--${name})`;
-      return getComputedStyle(element).color.replace(')', ` , ${opacity})`);
+      return getComputedStyle(element).color.replace(')', `, ${opacity})`);
     };
   const font = `11px ${getComputedStyle(element).fontFamily}`;
   const axis: uPlot.Axis = { stroke: colour('faint'), font, ticks: { show: false } };
@@ -91,7 +91,7 @@ function optionsOf(
       {
         ...axis,
         size: 66,
-        space: 30,
+        space: 24,
         grid: { stroke: colour('rule'), width: 1 },
         values: (_, ticks) => ticks.map(format),
         ...(isBinary && { incrs: BINARY_STEPS }),

@@ -4,18 +4,19 @@ import type { Tone } from './status.tsx';
 const WIDTH = 88;
 const HEIGHT = 22;
 
-/** The shape of a figure over time, from zero up. */
-export function Sparkline({
-  points,
-  tone,
-}: {
+interface SparklineProps {
   points: [atMs: number, value: number | null][];
+  /** The least that fills its height, so that what is small looks so. */
+  scale: number;
   tone: Tone;
-}): VNode {
+}
+
+/** The shape of a figure over time, from zero up. */
+export function Sparkline({ points, scale, tone }: SparklineProps): VNode {
   const known = points.filter((point): point is [number, number] => point[1] !== null);
   const [startMs = 0] = known[0] ?? [];
   const [endMs = 0] = known.at(-1) ?? [];
-  const top = Math.max(1, ...known.map(([, value]) => value));
+  const top = Math.max(1, scale, ...known.map(([, value]) => value));
   const line = known.map(
     ([atMs, value]) => `${(WIDTH * (atMs - startMs)) / (endMs - startMs || 1)},${HEIGHT * (1 - value / top)}`,
   );
