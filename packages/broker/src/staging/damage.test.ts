@@ -1,13 +1,17 @@
 import { readdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { Decision } from '@metaq/common/client';
 import { DUE_BYTES } from '@metaq/common/protocol';
-import { describe, expect, test } from 'vitest';
+import { readTransaction, transactionTokens } from '@metaq/common/registry';
+import { describe, expect, test, vi } from 'vitest';
 import { batchOf } from '../../../../test/support/batches.ts';
 import { openConsumer } from '../../../../test/support/consumers.ts';
 import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts';
 import { openProducer } from '../../../../test/support/producers.ts';
-import { until } from '../../../../test/support/registry.ts';
+import { openRegistry, until } from '../../../../test/support/registry.ts';
 import { range, watchTopics } from '../../../../test/support/staging.ts';
+import { EventLog } from './event-log.ts';
+import { Sweeper } from './sweeper.ts';
 
 const VICTIM = 'the victim of damage';
 
@@ -36,12 +40,12 @@ async function scene(context, settings = {}) {
     stop: () => running.broker.close(),
     topic: async () => topicOn(await running.connect()),
     /** Restarts the broker with a bit flipped wherever the folder has the victim. */
-    async damage(folder: string) {
+    async damage(folder: string, victim = VICTIM) {
       await running.broker.close();
-      expect(await holds(folder, VICTIM)).toBe(true);
+      expect(await holds(folder, victim)).toBe(true);
       for (const path of await segments(folder)) {
         const bytes = await readFile(path);
-        for (let at = bytes.indexOf(VICTIM); at >= 0; at = bytes.indexOf(VICTIM)) bytes[at] ^= 1;
+        for (let at = bytes.indexOf(victim); at >= 0; at = bytes.indexOf(victim)) bytes[at] ^= 1;
         await writeFile(path, bytes);
       }
       running = await site.start(settings);
@@ -109,6 +113,29 @@ describe('consumers are told of damage', () => {
       expect(found.toSorted()).toEqual(['1 lost to damage in 0-0', '1 lost to damage in 0-1']),
     );
   });
+});
+
+test('what has been released is not released again when damage takes the note of that', async (context) => {
+  // So that the notes are all that says what is staged, and the commit is left for the broker to finish.
+  const mocks = [
+    vi.spyOn(EventLog.prototype, 'isSnapshotCheap', 'get').mockReturnValue(false),
+    vi.spyOn(Decision.prototype, 'forget').mockResolvedValue(),
+    vi.spyOn(Sweeper.prototype, 'run').mockResolvedValueOnce(),
+  ];
+  context.onTestFinished(() => mocks.forEach((mock) => void mock.mockRestore()));
+  const { site, producer, damage, read } = await scene(context);
+  await producer.transaction((tx) => tx.send('t', 'committed'));
+  await producer.send('t', 'due', { deliverAt: 1 });
+  const found = await read();
+  await until(() => expect(found).toEqual(['committed', 'due']));
+
+  await damage('staging', 'discarded');
+  const registry = await openRegistry(context, { zookeeper: site.zookeeper });
+  const [token] = await transactionTokens(registry);
+  await until(async () => expect((await readTransaction(registry, token))?.value.brokers ?? []).toEqual([]));
+  await producer.send('t', 'later', { deliverAt: 2 });
+  await until(() => expect(found.at(-1)).toBe('later'));
+  expect(found).toEqual(['committed', 'due', '1 lost to damage in 0-0', 'later']);
 });
 
 describe.concurrent('a retry', () => {

@@ -12,6 +12,12 @@ export type Bookmark = [snapshot: number, floors: number[]];
 /** Every batch carries the bookmark, so the log's last one tells any replica where to begin. */
 type Label = [bookmark: Bookmark, event?: StagingEvent];
 
+/** What damage took from a replay. Any release that matters among it came at `sinceMs` or later. */
+export interface LostEvents {
+  offsets: [from: number, to: number][];
+  sinceMs: number;
+}
+
 /** It bounds what a new leader reads. */
 const BYTES_PER_SNAPSHOT = 4 * MIB;
 
@@ -63,26 +69,33 @@ export class EventLog {
   }
 
   /** Comes before any append. */
-  async replay(): Promise<void> {
+  async replay(): Promise<LostEvents | undefined> {
     const { log } = this;
     const bookmark = await this.#leadership.insist(() => bookmarkAt(log, log.endOffset));
     // Without that snapshot, an earlier or a later one will do.
     const isThere = bookmark && (await this.#leadership.insist(() => batchAt(log, bookmark[0])));
     if (bookmark) this.#bookmark = bookmark;
     let next = isThere ? bookmark[0] : log.startOffset;
-    let isIncomplete = false;
-    const isLostBelow = (offset: number): boolean => offset > next && !endsAcceptedLoss(offset);
+    let lost: LostEvents['offsets'] = [];
+    let sinceMs: number | undefined;
+    const skipTo = (offset: number): void => {
+      if (offset > next && !endsAcceptedLoss(offset)) lost.push([next, offset]);
+    };
     await this.#leadership.scan(log, next, (batch) => {
       const [, event = unpackPlain(batch.records) as StagingEvent] = batch.extensions.staged as Label;
-      isIncomplete = event.type !== 'snapshot' && (isIncomplete || isLostBelow(batch.baseOffset));
+      skipTo(batch.baseOffset);
+      if (event.type === 'snapshot') lost = [];
+      if (lost.length === 0 || sinceMs === undefined) sinceMs = batch.appendTimeMs;
       next = batch.endOffset;
       this.contents.apply(event, batch.baseOffset);
       this.#bytesSinceSnapshot += batch.bytes.length;
     });
-    if (!isIncomplete && !isLostBelow(log.endOffset)) return;
+    skipTo(log.endOffset);
+    if (lost.length === 0) return undefined;
     // The events that said where the messages were going are lost with them.
     await this.#leadership.reportLoss(log.key, 1, undefined);
     this.hasMoved = true;
+    return { offsets: lost, sinceMs: sinceMs ?? Date.now() };
   }
 
   /** Appends messages, with the event that describes them. It throws if it has written nothing. */

@@ -31,6 +31,10 @@ export class Leadership {
     return stagingLog(this.#store, tier);
   }
 
+  get partitions(): PartitionLog[] {
+    return this.#store.logs.filter((log) => !isStagingLog(log));
+  }
+
   /** Nothing, if its topic has been deleted. */
   partition([storedId, index]: PartitionRef): PartitionLog | undefined {
     return this.#store.log(storedId, index);
@@ -82,9 +86,7 @@ export class Leadership {
     targets: readonly PartitionRef[] | undefined,
   ): Promise<void> {
     if (this.#reported.has(place)) return;
-    const logs =
-      targets?.flatMap((target) => this.partition(target) ?? []) ??
-      this.#store.logs.filter((log) => !isStagingLog(log));
+    const logs = targets?.flatMap((target) => this.partition(target) ?? []) ?? this.partitions;
     const gap = markerBatch('gap', { span: targets?.length === 1 ? messages : 1, reason: 'damage' });
     this.logger.error(
       { place, partitions: logs.length },

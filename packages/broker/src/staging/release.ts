@@ -2,11 +2,11 @@
  * The one way out of staging. A release is committed to the event log first, and its batches are then
  * appended under its id. So whoever leads next can tell which of them are still missing.
  */
-import { messageId, readRecordNumber, recordEnd } from '@metaq/common/protocol';
+import { type Batch, messageId, readRecordNumber, recordEnd } from '@metaq/common/protocol';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Place } from '../replication/term.ts';
 import type { Release } from './contents.ts';
-import type { EventLog } from './event-log.ts';
+import type { EventLog, LostEvents } from './event-log.ts';
 import type { Leadership } from './leadership.ts';
 import { encodeReleased, type Outgoing } from './released-batches.ts';
 
@@ -49,23 +49,43 @@ export async function resume(
   for (const [topicId, index, floor] of floors) {
     const log = leadership.partition([topicId, index]);
     if (!log) continue;
-    await leadership.scan(
-      log,
-      floor,
-      ({ extensions, sequence, baseOffset, producerId, firstNumber, records }) => {
-        if (extensions.release !== id) return;
-        last.set(log, { log, baseOffset, sequence });
-        if (sequence < ofParts.length) return;
-        for (let position = 0; position < records.length; position = recordEnd(records, position))
-          delivered.add(messageId(producerId, firstNumber + readRecordNumber(records, position)));
-      },
-    );
+    await leadership.scan(log, floor, (batch) => {
+      const { extensions, sequence, baseOffset } = batch;
+      if (extensions.release !== id) return;
+      last.set(log, { log, baseOffset, sequence });
+      if (sequence >= ofParts.length) collectIds(batch, delivered);
+    });
   }
   const missing = [...[...ofParts, ...(await dueBut(delivered))].entries()].filter(
     ([sequence, { target }]) =>
       sequence >= ofParts.length || sequence > (last.get(leadership.partition(target))?.sequence ?? -1),
   );
   await appendBatches(leadership, id, missing, [...last.values()]);
+}
+
+/** The ids of what was delivered by releases whose notes are lost, so that it is not released again. */
+export async function findDelivered(
+  leadership: Leadership,
+  { offsets, sinceMs }: LostEvents,
+): Promise<Set<string>> {
+  const delivered = new Set<string>();
+  for (const log of leadership.partitions) {
+    const start = await leadership.insist(() => log.reader.offsetAt(sinceMs, log.endOffset));
+    await leadership.scan(log, start, (batch) => {
+      const { release: id = -1 } = batch.extensions;
+      if (offsets.some(([from, to]) => from <= id && id < to)) collectIds(batch, delivered);
+    });
+  }
+  return delivered;
+}
+
+/** Only a transaction's batch may be compressed. It is released whole, so its first message stands for it. */
+function collectIds({ producerId, firstNumber, codec, records }: Batch, ids: Set<string>): void {
+  if (codec !== 'none') ids.add(messageId(producerId, firstNumber));
+  else {
+    for (let position = 0; position < records.length; position = recordEnd(records, position))
+      ids.add(messageId(producerId, firstNumber + readRecordNumber(records, position)));
+  }
 }
 
 /** Resolves once they are committed, and so are the batches at `places`. */

@@ -68,10 +68,17 @@ export class Schedule {
   }
 
   /** The earliest of what is due. A message whose millisecond has only begun is not due yet. */
-  async due(nowMs: number): Promise<{ takes: Release['takes']; batches: Outgoing[] }> {
+  async due(
+    nowMs: number,
+    delivered: ReadonlySet<string>,
+  ): Promise<{ takes: Release['takes']; batches: Outgoing[] }> {
     const cursors = this.runs.filter(({ dueMs }) => dueMs < nowMs).map((run) => this.cursorAt(run));
     const messages = new DueMessages();
-    await inDueOrder(cursors, ({ dueMs }) => dueMs < nowMs && messages.bytes < DUE_BYTES, messages.add);
+    await inDueOrder(
+      cursors,
+      ({ dueMs }) => dueMs < nowMs && messages.bytes < DUE_BYTES,
+      unless(delivered, messages),
+    );
     const moved = cursors.filter(({ run, offset }) => offset > run.from);
     for (const { run, page } of moved) this.#keep(run, page);
     return {
@@ -84,14 +91,7 @@ export class Schedule {
   async reread(takes: Release['takes'], delivered: ReadonlySet<string>): Promise<Outgoing[]> {
     const messages = new DueMessages();
     const cursors = takes.map(({ stretch }) => this.cursorAt(stretch));
-    await inDueOrder(
-      cursors,
-      () => true,
-      (page, position) =>
-        delivered.has(messageId(entryProducerId(page, position), entryKey(page, position).number))
-          ? undefined
-          : messages.add(page, position),
-    );
+    await inDueOrder(cursors, () => true, unless(delivered, messages));
     return messages.batches();
   }
 
@@ -99,4 +99,13 @@ export class Schedule {
     if (page && isWorthKeeping(page)) this.#pages.set(run, page);
     else this.#pages.delete(run);
   }
+}
+
+/** Adds each entry to `messages`, but for those whose ids are among the `delivered`. */
+function unless(delivered: ReadonlySet<string>, messages: DueMessages): DueMessages['add'] {
+  if (delivered.size === 0) return messages.add;
+  return (page, position) => {
+    const id = messageId(entryProducerId(page, position), entryKey(page, position).number);
+    return delivered.has(id) ? undefined : messages.add(page, position);
+  };
 }

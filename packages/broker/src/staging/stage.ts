@@ -1,11 +1,11 @@
-import { type Batch, MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import { type Batch, MetaqError, messageId, type PartitionRef } from '@metaq/common/protocol';
 import type { Place } from '../replication/term.ts';
 import type { Contents } from './contents.ts';
 import { EventLog } from './event-log.ts';
 import type { Leadership } from './leadership.ts';
 import { TIERS } from './logs.ts';
 import { FRESH_LIMITS, isDueToMerge, Merge, tierAfter } from './merge.ts';
-import { release, resume } from './release.ts';
+import { findDelivered, release, resume } from './release.ts';
 import { Schedule } from './schedule.ts';
 import { type Ending, StagedTransactions } from './staged-transactions.ts';
 
@@ -36,6 +36,8 @@ export class Stage {
   readonly #merges = new Map<Merge, boolean>();
   readonly #awaitingRoom: (() => void)[] = [];
   #sleep: { untilMs: number; wake(): void } | undefined;
+  /** The ids of messages that seem to be staged only because damage took the note of their release. */
+  #delivered: ReadonlySet<string> = new Set();
   #upkeepAtMs = 0;
   #failure: { error: unknown } | undefined;
 
@@ -98,7 +100,9 @@ export class Stage {
   }
 
   async #recover(): Promise<void> {
-    await this.#events.replay();
+    const lost = await this.#events.replay();
+    if (lost && (this.contents.partCount > 0 || this.#schedule.nextDueMs < Date.now()))
+      this.#delivered = await findDelivered(this.#leadership, lost);
     const { unfinished } = this.contents;
     if (unfinished) {
       const { parts, takes } = unfinished.release;
@@ -116,8 +120,17 @@ export class Stage {
     this.#releasing = tokens.map((token) => this.#endings.get(token) as Request);
     for (const token of tokens) this.#endings.delete(token);
     const ofParts = await this.#transactions.outgoing(parts);
-    const { takes, batches } = await this.#schedule.due(Date.now());
-    await release(this.#leadership, this.#events, { parts, discarded, takes }, [...ofParts, ...batches]);
+    const isNew = ofParts.map(
+      ({ fields }) =>
+        this.#delivered.size === 0 || !this.#delivered.has(messageId(fields.producerId, fields.firstNumber)),
+    );
+    discarded.push(...parts.filter((_, index) => !isNew[index]));
+    const { takes, batches } = await this.#schedule.due(Date.now(), this.#delivered);
+    const choice = { parts: parts.filter((_, index) => isNew[index]), discarded, takes };
+    await release(this.#leadership, this.#events, choice, [
+      ...ofParts.filter((_, index) => isNew[index]),
+      ...batches,
+    ]);
     this.#transactions.recycle();
     for (const { waiters } of this.#releasing.splice(0)) for (const { resolve } of waiters) resolve();
   }

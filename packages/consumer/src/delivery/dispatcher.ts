@@ -213,6 +213,8 @@ export class Dispatcher {
     this.#probation -= messages.length;
     this.#host.brake.noteSuccess(errand.startedAtMs);
     errand.finishPart();
+    // At once: a transaction that aborts from now on must not take these for messages in hand.
+    this.#report();
     return 0;
   }
 
