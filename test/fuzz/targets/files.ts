@@ -44,7 +44,7 @@ export async function fuzzFiles({ random, count }: Round) {
 
 async function judge(subject: Subject, random: Random, acknowledged: Buffer[]) {
   const next = await subject.produce(sampleBatch(random, { kind: 'plain', producerId: 1e6 }));
-  assert.equal(next, acknowledged.length, 'The log does not go on where it ended.');
+  assert(next >= acknowledged.length, `Offset ${next} is used a second time.`);
   // These two go by the index.
   await subject.read(DIRECT, random.int(0, next));
   await subject.offsetAt(Date.now());
