@@ -26,7 +26,7 @@ const transactions: Row = {
     const large = lab.contender(broker, {
       ...trial,
       label: 'transactions of 1,000',
-      tunings: [16_000, 48_000].map((window) => ({ window, batch: 1000 })),
+      tunings: [16_000, 48_000, 96_000].map((window) => ({ window, batch: 1000 })),
     });
     const small = lab.contender(broker, {
       ...trial,
