@@ -65,6 +65,29 @@ describe.concurrent('limits', () => {
     expect(await answer).toMatch(/^HTTP\/1.1 413 .*LIMIT_EXCEEDED/s);
   });
 
+  test('a caller who sends it all before reading still gets the refusal', async () => {
+    const body = ' '.repeat(20_000_000);
+    const { socket, answer } = sendRaw(`${HEAD}Connection: close\r\nContent-Length: ${body.length}\r\n\r\n`);
+    socket.pause().write(body, () => socket.resume());
+    expect(await answer).toMatch(/^HTTP\/1.1 413 /);
+  });
+
+  test('pipelined requests and browses are limited', async (context) => {
+    const own = await ownBroker(context);
+    const statusesOf = async (path, count) => {
+      const request = `GET ${path} HTTP/1.1\r\nHost: localhost\r\n`;
+      const { answer } = sendRaw(
+        `${`${request}\r\n`.repeat(count - 1)}${request}Connection: close\r\n\r\n`,
+        own.broker,
+      );
+      return (await answer).match(/(?<=HTTP\/1.1 )\d+/g).join();
+    };
+    await own.publish('t', numbered(1));
+    expect(await statusesOf('/v1/brokers', 130)).toBe(`${'200,'.repeat(129)}503`);
+    expect(await statusesOf(PUBLISH, 5)).toBe('200,200,200,200,503');
+    await until(async () => expect(await statusesOf(PUBLISH, 4)).toBe('200,200,200,200'));
+  });
+
   test('large bodies share a budget that small ones pass, and a caller who leaves frees it', async (context) => {
     const own = await ownBroker(context);
     const large = [{ value: 'x'.repeat(20_000) }];

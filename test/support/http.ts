@@ -108,7 +108,7 @@ function replyChecker({ paths, components }) {
         .flatMap((path) => paths[path][method.toLowerCase()] ?? [])[0] ?? {};
     const schema = responses
       ? (responses[status] ?? responses.default).content?.['application/json']?.schema
-      : components.schemas.Failure;
+      : status >= 400 && components.schemas.Failure;
     if (!body || !schema) return;
     if (!validators.has(schema)) validators.set(schema, ajv.compile({ ...schema, components }));
     const validate = validators.get(schema);

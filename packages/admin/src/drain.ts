@@ -84,7 +84,7 @@ async function checkBroker(tree: Tree, brokerId: number): Promise<void> {
   const known = (await tree.children(paths.replicaSets)).map(Number).sort((a, b) => a - b);
   if (known.includes(brokerId)) return;
   const hint = known.length > 0 ? ` The brokers are ${known.join(', ')}.` : '';
-  throw new MetaqError('INVALID_OPTION', `There is no broker ${JSON.stringify(brokerId)}.${hint}`);
+  throw new MetaqError('UNKNOWN_BROKER', `There is no broker ${JSON.stringify(brokerId)}.${hint}`);
 }
 
 /** Refuses a drain that would leave a topic with nowhere to write. */

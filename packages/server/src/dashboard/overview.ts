@@ -2,7 +2,7 @@
 import type { SurveyedBroker } from '@metaq/admin/survey';
 import type { Principal } from '@metaq/broker';
 import type { Pulse, Vitals } from '@metaq/common/protocol';
-import type { WatchedGroup } from '../lookout/group-trends.ts';
+import { asSeenBy, type WatchedGroup } from '../lookout/group-trends.ts';
 import { type Lookout, vitalsOf } from '../lookout/lookout.ts';
 import type { Reading } from '../lookout/paced.ts';
 import { TopicTrends, type WatchedTopic } from '../lookout/topic-trends.ts';
@@ -66,7 +66,10 @@ export async function overviewOf(own: Vitals, lookout: Lookout, caller: Principa
     })),
     pulses: mergePulses((cluster.last ? vitalsOf(brokers) : [own]).map(({ pulses }) => pulses)),
     topics: topics.filter(({ topic }) => caller.maySubscribe(topic)),
-    groups: groups.last?.value.filter(({ group }) => caller.mayUseGroup(group)).map(viewOfGroup) ?? null,
+    groups:
+      groups.last?.value
+        .filter(({ group }) => caller.mayUseGroup(group))
+        .map((group) => viewOfGroup(asSeenBy(caller, group))) ?? null,
     groupsAtMs: groups.last?.atMs ?? null,
   };
 }

@@ -1,6 +1,7 @@
 import { MetaqError, quote } from '@metaq/common/protocol';
 import type { FastifyInstance } from 'fastify';
 import { IN_GROUP, type InGroup } from '../api/fields.ts';
+import { asSeenBy } from '../lookout/group-trends.ts';
 import type { Lookout } from '../lookout/lookout.ts';
 import { detailOf, overviewOf, PATIENCE_MS } from './overview.ts';
 import { pageRoutes } from './page.ts';
@@ -23,7 +24,7 @@ export function dashboardRoutes(http: FastifyInstance, lookout: Lookout): void {
       principal.checkGroup(query.group);
       const { last, problem } = await lookout.groups.read(PATIENCE_MS);
       const group = last?.value.find(({ group }) => group === query.group);
-      if (group) return detailOf(group);
+      if (group) return detailOf(asSeenBy(principal, group));
       if (problem) throw new MetaqError('ZOOKEEPER_UNAVAILABLE', problem);
       throw new MetaqError('UNKNOWN_GROUP', `There is no group ${quote(query.group)}.`);
     },

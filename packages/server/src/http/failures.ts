@@ -1,8 +1,9 @@
-import { STATUS_CODES } from 'node:http';
-import type { Duplex } from 'node:stream';
+import { type IncomingMessage, STATUS_CODES } from 'node:http';
+import { type Duplex, Readable } from 'node:stream';
+import { finished } from 'node:stream/promises';
 import { type ErrorCode, hasCode, MetaqError, type Outcome } from '@metaq/common/protocol';
 import type { FastifyError, FastifyReply, FastifyRequest } from 'fastify';
-import { HEADERS_TIMEOUT_MS } from './limits.ts';
+import { HEADERS_TIMEOUT_MS, LINGER_MS } from './limits.ts';
 
 /** A failure in JSON. */
 export interface Failure {
@@ -51,9 +52,18 @@ export function sendFailure(thrown: FastifyError, request: FastifyRequest, reply
   const status = statusOf(error);
   if (status === 401) reply.header('www-authenticate', 'Basic realm="metaq", charset="UTF-8"');
   if (status === 429 || status === 503) reply.header('retry-after', 1);
-  // Otherwise Node would read a refused body to its end, however long it is.
-  if (hasUnreadBody(request)) reply.header('connection', 'close');
-  reply.code(status).type('application/json').send(failureOf(error));
+  reply.code(status).type('application/json');
+  const body = JSON.stringify(failureOf(error));
+  if (hasUnreadBody(request)) {
+    reply.headers({ connection: 'close', 'content-length': Buffer.byteLength(body) });
+    reply.send(Readable.from(lingering(body, request.raw)));
+  } else reply.send(body);
+}
+
+/** Closing on a caller who is still sending resets the connection, and most would then never see the reply. */
+async function* lingering(body: string, request: IncomingMessage): AsyncGenerator<string> {
+  yield body;
+  await finished(request.resume(), { signal: AbortSignal.timeout(LINGER_MS) }).catch(() => {});
 }
 
 /** Answers what never became a request. */

@@ -4,6 +4,10 @@ export const MAX_CONNECTIONS = 1024;
 /** Together they leave connections for probes and publishers. */
 export const MAX_WAITING_RECEIVES = 512;
 export const MAX_FOLLOWERS = 256;
+/** On one connection, behind the request that is being answered. */
+export const MAX_PIPELINED = 128;
+/** Each may hold 32 MiB of messages until its reply has been read. */
+export const MAX_BROWSES = 4;
 
 /** Each has a ZooKeeper session, and ZooKeeper takes 60 from one address by default. */
 export const MAX_MEMBERS = 32;
@@ -14,6 +18,9 @@ export const REQUEST_TIMEOUT_MS = 120_000;
 export const KEEP_ALIVE_MS = 72_000;
 /** A connection on which nothing moves. It is longer than a receive or a publish can wait. */
 export const STALLED_MS = 90_000;
+
+/** How long the rest of a refused body is read and dropped. */
+export const LINGER_MS = 2000;
 
 /** In each such interval, an unfinished body must grow by so much. */
 export const BODY_PACE = { intervalMs: 5000, bytes: 64 * KIB };

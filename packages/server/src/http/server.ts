@@ -13,6 +13,7 @@ import { readBodies } from './body.ts';
 import { HttpError, refuseConnection, sendFailure } from './failures.ts';
 import { MAX_BODY_BYTES } from './limits.ts';
 import { describeRoutes } from './openapi.ts';
+import { limitPipelining } from './pipelining.ts';
 import { createPort } from './port.ts';
 import { probes } from './probes.ts';
 import { SCHEMA_CONTROLLER } from './validation.ts';
@@ -40,6 +41,7 @@ export function createHttpServer(backend: Backend): FastifyInstance {
       `There is no ${method} ${quote(url)}. /openapi.json lists the routes.`,
     );
   });
+  limitPipelining(http);
   guardRoutes(http);
   readBodies(http);
   describeRoutes(http);

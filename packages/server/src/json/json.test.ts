@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { MAX_CONTAINERS, MAX_DEPTH, readJson } from './read.ts';
+import { MAX_DEPTH, MAX_VALUES, readJson } from './read.ts';
 import { JsonWriter } from './write.ts';
 
 const read = (text) => readJson(Buffer.from(text));
@@ -53,6 +53,6 @@ test('limits', () => {
   const nested = (depth) => '['.repeat(depth) + ']'.repeat(depth);
   expect(read(nested(MAX_DEPTH)).flat(MAX_DEPTH)).toEqual([]);
   expect(() => read(nested(MAX_DEPTH + 1))).toThrow('nested deeper');
-  expect(() => read(`[${'{},'.repeat(MAX_CONTAINERS)}0]`)).toThrow('objects and arrays');
+  expect(() => read(`[${'0,'.repeat(MAX_VALUES)}0]`)).toThrow('1000000 values');
   expect(() => read('9'.repeat(401))).toThrow('400 characters');
 });

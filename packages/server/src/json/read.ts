@@ -1,20 +1,22 @@
 import { isUtf8 } from 'node:buffer';
-import { randomUUID } from 'node:crypto';
+import { randomBytes } from 'node:crypto';
 import { escapeControls, MAX_VALUE_DEPTH, MetaqError, messageOf } from '@metaq/common/protocol';
 
 /** A value may be as deep as any other, inside the body, its list and its message. */
 export const MAX_DEPTH = MAX_VALUE_DEPTH + 3;
-/** Three bytes of text make one, which takes twenty times that in memory. */
-export const MAX_CONTAINERS = 500_000;
+/** Two or three bytes of text make one, which takes many times that in memory. */
+export const MAX_VALUES = 1_000_000;
 export const MAX_NUMBER_LENGTH = 400;
 
-/** A double keeps every number that is written in so many characters with no exponent. */
+/** A double keeps every number that is written in so many characters, and lies within so many powers of ten. */
 const ALWAYS_EXACT_LENGTH = 15;
+const MAX_EXPONENT = 300;
 const NUMBER = /^-?(0|[1-9]\d*)(?:\.(\d+))?(?:e([+-]?\d+))?$/i;
 
 const codeOf = (character: string): number => character.charCodeAt(0);
 const QUOTE = codeOf('"');
 const BACKSLASH = codeOf('\\');
+const COMMA = codeOf(',');
 const MINUS = codeOf('-');
 const PLUS = codeOf('+');
 const POINT = codeOf('.');
@@ -49,14 +51,15 @@ export function readJson(bytes: Buffer): unknown {
 function survey(text: string): Span[] {
   const largeIntegers: Span[] = [];
   let depth = 0;
-  let containers = 0;
+  let values = 1;
   for (let at = 0; at < text.length; at++) {
     const code = text.charCodeAt(at);
     if (code === QUOTE) at = closingQuote(text, at);
+    else if (code === COMMA) values++;
     else if ((code | FOLD) === CLOSING) depth--;
     else if ((code | FOLD) === OPENING) {
       if (++depth > MAX_DEPTH) throw overLimit(`a value nested deeper than ${MAX_VALUE_DEPTH} levels`);
-      if (++containers > MAX_CONTAINERS) throw overLimit(`more than ${MAX_CONTAINERS} objects and arrays`);
+      values++;
     } else if (code === MINUS || isDigit(code)) {
       const start = at;
       let hasExponent = false;
@@ -66,6 +69,7 @@ function survey(text: string): Span[] {
       if (isDoubtful && needsBigint(text.slice(start, at))) largeIntegers.push({ start, end: at });
       at--;
     }
+    if (values > MAX_VALUES) throw overLimit(`more than ${MAX_VALUES} values`);
   }
   return largeIntegers;
 }
@@ -92,6 +96,8 @@ function needsBigint(literal: string): boolean {
     throw overLimit(`a number of more than ${MAX_NUMBER_LENGTH} characters`);
   const number = Number(literal);
   if (/^-?\d+$/.test(literal)) return !Number.isSafeInteger(number);
+  if (literal.length <= ALWAYS_EXACT_LENGTH && Math.abs(Math.log10(Math.abs(number))) < MAX_EXPONENT)
+    return false;
   const nearest = String(number);
   if (nearest === literal || !NUMBER.test(literal) || decimalOf(literal) === decimalOf(nearest)) return false;
   const text = `The number ${literal} would be rounded to ${nearest}. Write it so, or as a string.`;
@@ -110,16 +116,24 @@ function decimalOf(literal: string): string | undefined {
     : `${digits.slice(0, end)}e${Number(exponent) - fraction.length + digits.length - end}`;
 }
 
-/** A reviver is not shown a number's text before Node 21, so each is swapped for a string that no sender can guess. */
+/** JSON.parse shows no number's text before Node 21, so each is swapped for a string that no sender can guess. */
 function parseWithBigints(text: string, integers: Span[]): unknown {
-  const mark = randomUUID();
+  const mark = randomBytes(9).toString('base64');
   const pieces = integers.map(
     ({ start, end }, index) =>
       `${text.slice(integers[index - 1]?.end, start)}"${mark}${text.slice(start, end)}"`,
   );
-  return JSON.parse(pieces.join('') + text.slice(integers.at(-1)?.end), (_name, item) =>
-    typeof item === 'string' && item.startsWith(mark) ? BigInt(item.slice(mark.length)) : item,
-  );
+  return revive(JSON.parse(pieces.join('') + text.slice(integers.at(-1)?.end)), mark);
+}
+
+/** In place, which takes a fraction of the time and memory that a reviver does. */
+function revive(item: unknown, mark: string): unknown {
+  if (typeof item === 'string') return item.startsWith(mark) ? BigInt(item.slice(mark.length)) : item;
+  if (typeof item !== 'object' || item === null) return item;
+  const holder = item as Record<string | number, unknown>;
+  for (const name of Array.isArray(item) ? item.keys() : Object.keys(item))
+    holder[name] = revive(holder[name], mark);
+  return item;
 }
 
 function overLimit(what: string): MetaqError {

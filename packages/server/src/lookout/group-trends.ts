@@ -1,4 +1,6 @@
 import type { SurveyedGroup, SurveyedPartition } from '@metaq/admin/survey';
+import type { Principal } from '@metaq/broker';
+import { visibleGroup } from '../api/admin/visible.ts';
 import { Rates, sumOfKnown } from './rates.ts';
 
 export interface Flow {
@@ -60,6 +62,19 @@ export class GroupTrends {
     this.#histories = new Map(watched.map(({ group, history }) => [group, history]));
     return watched;
   }
+}
+
+/** The group in the topics that `caller` may read. Its history is of all topics, so it goes with any of them. */
+export function asSeenBy(caller: Principal, group: WatchedGroup): WatchedGroup {
+  const topics = [
+    ...group.topics.map(({ topic }) => topic),
+    ...group.members.flatMap(({ topics }) => topics),
+  ];
+  if (topics.every((topic) => caller.maySubscribe(topic))) return group;
+  const visible = visibleGroup(group, caller);
+  const { partitions } = visible;
+  const lag = sumOfKnown(partitions.map(({ lag }) => lag));
+  return { ...visible, ...flowOf(partitions), lag, lagMs: oldestMs(partitions), history: [] };
 }
 
 export function flowOf(partitions: readonly Flow[]): Flow {

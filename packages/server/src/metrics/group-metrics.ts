@@ -1,6 +1,6 @@
 import type { Principal } from '@metaq/broker';
 import { parsePartition } from '@metaq/common/protocol';
-import type { WatchedGroup } from '../lookout/group-trends.ts';
+import { asSeenBy, type WatchedGroup } from '../lookout/group-trends.ts';
 import { type Family, gauge, type Sample } from './family.ts';
 
 /** How one group stands in one topic on one broker. */
@@ -23,7 +23,9 @@ export function groupMetrics(
 ): Family[] {
   const known = gauge('metaq_groups_known', '1 if this scrape could read the groups.', groups !== undefined);
   const seen = groups?.filter(({ group }) => caller.mayUseGroup(group)) ?? [];
-  const all = seen.flatMap((group) => standingsOf(group, brokerId)).sort((a, b) => b.lagMs - a.lagMs);
+  const all = seen
+    .flatMap((group) => standingsOf(asSeenBy(caller, group), brokerId))
+    .sort((a, b) => b.lagMs - a.lagMs);
   const standings = all.slice(0, MAX_NAMED_STANDINGS);
   if (all.length > standings.length) standings.push(all.slice(MAX_NAMED_STANDINGS).reduce(add, noStanding()));
 

@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import type {
   Browsed,
   Execution,
@@ -9,7 +10,10 @@ import type {
   TopicInfo,
   TopicSettings,
 } from '@metaq/admin';
+import { MetaqError } from '@metaq/common/protocol';
 import type { FastifyInstance } from 'fastify';
+import { interruptionOf } from '../../http/interruption.ts';
+import { MAX_BROWSES } from '../../http/limits.ts';
 import {
   COUNT,
   type Fields,
@@ -97,6 +101,7 @@ const config = { access: 'admin' } as const;
 
 export function topicRoutes(http: FastifyInstance): void {
   const { backend } = http;
+  let browses = 0;
 
   http.get('/v1/topics', {
     config: { access: 'user' },
@@ -175,11 +180,23 @@ export function topicRoutes(http: FastifyInstance): void {
       }),
       response: { 200: BROWSED },
     },
-    async handler({ params, query }, reply) {
+    async handler({ params, query, principal }, reply) {
       const options = { ...query, from: readPoint('from', query.from) };
-      const browsed = await (await backend.admin()).browse(params.topic, options);
-      reply.type('application/json');
-      return new JsonWriter().write(browsed);
+      if (browses === MAX_BROWSES)
+        throw new MetaqError(
+          'TOO_MANY_CONNECTIONS',
+          `The limit of ${MAX_BROWSES} browses at once is reached. Try again.`,
+        );
+      browses++;
+      try {
+        const browsed = await (await backend.admin()).browse(params.topic, options);
+        const gone = interruptionOf(reply, () => principal.checkSubscribe(params.topic));
+        gone.throwIfAborted();
+        reply.type('application/json').send(new JsonWriter().write(browsed));
+        await Promise.race([once(gone, 'abort'), reply]);
+      } finally {
+        browses--;
+      }
     },
   });
 }

@@ -20,7 +20,10 @@ export function visibleGroups(groups: GroupInfo[], principal: Principal): GroupI
     .map((info) => inReadableTopics(info, principal));
 }
 
-export function visibleGroup(description: GroupDescription, principal: Principal): GroupDescription {
+export function visibleGroup<Group extends GroupDescription>(
+  description: Group,
+  principal: Principal,
+): Group {
   return {
     ...inReadableTopics(description, principal),
     members: description.members.map((member) => ({
