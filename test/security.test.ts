@@ -9,7 +9,7 @@ import { hashPassword } from '@metaq/broker';
 import { createConsumer } from '@metaq/consumer';
 import { createProducer } from '@metaq/producer';
 import { makeCertificate, startCluster } from '@metaq/testing';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { batchOf } from './support/batches.ts';
 import { runCommand, scratchFolder } from './support/command.ts';
 import { topicOn } from './support/embedded-broker.ts';
@@ -273,4 +273,12 @@ test('a wrong option is refused without being repeated', async () => {
     }).catch((error) => error);
     expect([code, message]).toEqual(['INVALID_OPTION', expect.not.stringContaining('hunter2')]);
   }
+});
+
+test('a certificate that has expired is refused', async (context) => {
+  const site = await securedBroker(context, { hosts: HOSTS });
+  const now = vi
+    .spyOn(Date, 'now')
+    .mockReturnValue(site.broker.security.certificates.expiresAt.getTime() + 1);
+  await expect(site.reload().finally(() => now.mockRestore())).rejects.toThrow(/the certificate expired on/);
 });

@@ -242,7 +242,17 @@ test('a topic takes its own section, or else the most specific pattern', async (
 });
 
 describe('a broker', () => {
+  const [TLS, USER, ACLS] = [
+    '[tls]\ncertFile=a\n',
+    '[user=app]\npasswordFile=p\n',
+    '[zookeeper]\nzk.zkAuth=a:b\n',
+  ];
+
   test.each([
+    [`bindAddress=0.0.0.0\n${USER}${ACLS}`, 'Secure it with [tls],'],
+    [`bindAddress=0.0.0.0\n${TLS}${ACLS}`, 'Secure it with [user=NAME],'],
+    [`bindAddress=0.0.0.0\n${TLS}${USER}`, 'Secure it with zk.zkAuth,'],
+    ['[zookeeper]\nzk.zkClientAuth=a:b', 'without zk.zkAuth'],
     ['bindAddress=0.0.0.0', 'trustedNetwork=true'],
     ['bindAddress=::', 'trustedNetwork=true'],
     ['bindAddress=127.example.com', 'trustedNetwork=true'],
@@ -256,6 +266,9 @@ describe('a broker', () => {
     ['bindAddress=::1', '::1'],
     ['replicas=1\nminInSync=1\n[tls]\ncertFile=', '127.0.0.1'],
     ['trustedNetwork=true', '0.0.0.0'],
+    [TLS + USER, '127.0.0.1'],
+    [TLS + USER + ACLS, '0.0.0.0'],
+    [`${TLS}${USER}[zookeeper]\nzk.zkEnable=false`, '0.0.0.0'],
   ])('starts with %j, on %s', async (rest, host) => {
     const config = await load(HEAD + rest);
     checkStartable(config);
