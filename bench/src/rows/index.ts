@@ -8,6 +8,7 @@ import { groupOptionsRow } from './group-options.ts';
 import { growthRow } from './growth.ts';
 import { httpRow } from './http.ts';
 import { latencyRows } from './latency.ts';
+import { monitoringRows } from './monitoring.ts';
 import { pipeRow } from './pipe.ts';
 import { produceRows } from './produce.ts';
 import { readerRows } from './readers.ts';
@@ -37,5 +38,6 @@ export const ROWS: Row[] = [
   pipeRow,
   httpRow,
   administrationRow,
+  ...monitoringRows,
   ...footprintRows,
 ];

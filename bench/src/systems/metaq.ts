@@ -15,6 +15,7 @@ export interface MetaqServer extends Server {
   /** `host:port` of the broker itself. */
   clientAddress: string;
   access: Usage['access'];
+  httpUrl: string;
   pid(): number;
   kill(): Promise<void>;
   /** Resolves once the broker says that it is ready. */
@@ -104,6 +105,7 @@ export function metaq({
         folder,
         access,
         clientAddress: `${LOOPBACK}:${port}`,
+        httpUrl: `${access?.tls ? 'https' : 'http'}://${LOOPBACK}:${httpPort}`,
         pid: () => broker.process.pid as number,
         kill: () => broker.stop('SIGKILL'),
         restart,
