@@ -5,7 +5,7 @@ import { connect } from 'node:net';
 import { join } from 'node:path';
 import { createServer } from 'node:tls';
 import { createAdmin } from '@metaq/admin';
-import { hashPassword } from '@metaq/broker';
+import { Broker, hashPassword, loadConfig } from '@metaq/broker';
 import { createConsumer } from '@metaq/consumer';
 import { createProducer } from '@metaq/producer';
 import { makeCertificate, startCluster } from '@metaq/testing';
@@ -122,6 +122,16 @@ test.concurrent('a client with TLS is told that the broker has none, and so is t
   for (const refusal of await refusalsOf(site, { ...site.optionsOf('app'), tls: true }))
     expect(refusal).toMatch(/^TLS_FAILED .*does not speak TLS/);
   expect(site.logged.join()).toContain('The peer speaks TLS');
+});
+
+test.concurrent('replicas that do not trust each other say so', async (context) => {
+  const site = await securedBroker(context, { hosts: HOSTS });
+  const system = { ...site.settings.system, replicaId: 1 };
+  const config = await loadConfig({ ...site.settings, system, tls: await makeCertificate(scratchFolder()) });
+  const replica = await Broker.start(config, { httpPort: 0, logger: QUIET });
+  context.onTestFinished(() => replica.close());
+  await until(() => expect(site.logged.join()).toMatch(/Cannot replicate. .*not trusted.*caFile/));
+  expect(replica.readiness().ready).toBe(false);
 });
 
 test.concurrent('a broker that is not trusted is sent no password', async (context) => {

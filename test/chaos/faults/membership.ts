@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { createAdmin } from '@metaq/admin';
 import type { Fault } from '../fault.ts';
 import { REPLICAS, type World } from '../world.ts';
@@ -42,7 +43,7 @@ export const drainBroker: Fault = {
   },
 };
 
-/** As an operator would: a call that meets a fault of ZooKeeper is made again. */
+/** As an operator would: a call that meets a fault of ZooKeeper, or finds no broker, is made again. */
 async function administer(world: World, call: (admin) => Promise<unknown>) {
   for (let attempt = 1; ; attempt++) {
     try {
@@ -50,6 +51,7 @@ async function administer(world: World, call: (admin) => Promise<unknown>) {
       return await call(admin).finally(() => admin.close());
     } catch (error) {
       if (attempt === MAX_TRIES || !error.retriable) throw error;
+      await sleep(2000);
     }
   }
 }

@@ -1,5 +1,5 @@
-import { type BrokerAccess, BrokerLink } from '@metaq/common/client';
-import { hasCode } from '@metaq/common/protocol';
+import { type BrokerAccess, BrokerLink, isDenial } from '@metaq/common/client';
+import { hasCode, type MetaqError } from '@metaq/common/protocol';
 import type { ReplicaNode } from '@metaq/common/registry';
 import type { Message } from './core/messages.ts';
 import { encodeMessage } from './wire.ts';
@@ -15,6 +15,8 @@ export interface PeerListener {
   /** Its port refuses connections, or belongs to another. */
   onRefused(peer: string): void;
   onGreeted(peer: string): void;
+  /** The two will not have each other, for TLS or a login. It is told once, until they have. */
+  onDenied(reason: MetaqError): void;
 }
 
 /** A connection to each other replica, for what this one tells it. Their answers come over their own. */
@@ -22,6 +24,7 @@ export class Peers {
   readonly #identity: Identity;
   readonly #listener: PeerListener;
   readonly #links = new Map<string, BrokerLink>();
+  readonly #denied = new WeakSet<BrokerLink>();
 
   constructor(identity: Identity, listener: PeerListener) {
     this.#identity = identity;
@@ -65,9 +68,18 @@ export class Peers {
   }
 
   #onChange(peer: string): void {
-    const state = this.#links.get(peer)?.state;
-    if (state?.status === 'up') this.#listener.onGreeted(peer);
-    if (state?.status !== 'down') return;
+    const link = this.#links.get(peer);
+    if (!link) return;
+    const { state } = link;
+    if (state.status === 'up') {
+      this.#denied.delete(link);
+      this.#listener.onGreeted(peer);
+    }
+    if (state.status !== 'down') return;
+    if (isDenial(state.reason) && !this.#denied.has(link)) {
+      this.#denied.add(link);
+      this.#listener.onDenied(state.reason);
+    }
     if (hasCode(state.reason.cause, 'ECONNREFUSED') || hasCode(state.reason, 'WRONG_BROKER'))
       this.#listener.onRefused(peer);
   }

@@ -65,6 +65,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     this.#peers = new Peers(options.identity, {
       onRefused: (peer) => this.#drive((replica) => replica.onRefused(peer)),
       onGreeted: (peer) => this.#drive((replica) => replica.onGreeted(peer)),
+      onDenied: ({ message }) => options.logger.error({}, `Cannot replicate. ${message}`),
     });
   }
 
