@@ -54,17 +54,16 @@ const TEXT: Codec<string> = { encode: String, decode: String };
 export async function listGroups(cluster: Cluster): Promise<GroupInfo[]> {
   const { registry } = cluster;
   const positions = new Positions(registry);
-  const groups = await Promise.all(
+  // Each goes on by itself, so that the brokers work on one while ZooKeeper answers for the next.
+  return Promise.all(
     (await registry.children(paths.groups)).map(async (group) => {
       const [members, topics] = await Promise.all([
         registry.children(paths.members(group)),
         positions.ofGroup(group),
       ]);
-      return { group, members, topics };
+      return summarize(group, members.length, topics, await statesOf(cluster, [{ topics }]));
     }),
   );
-  const states = await statesOf(cluster, groups);
-  return groups.map(({ group, members, topics }) => summarize(group, members.length, topics, states));
 }
 
 export async function describeGroup(cluster: Cluster, group: string): Promise<GroupDescription> {

@@ -5,6 +5,10 @@ import type { Principal } from '../security/principal.ts';
 import type { Service } from './service.ts';
 
 const PARALLEL_READS = 16;
+const KNOWN_TIMES = 16;
+
+/** By offset, the append times last asked for. A group that lags asks for the same one again and again. */
+const knownTimes = new WeakMap<PartitionLog, Map<number, number>>();
 
 export async function describeLogs(
   service: Service,
@@ -30,12 +34,27 @@ export async function describeLogs(
 }
 
 async function ageMsAt(log: PartitionLog, fromOffset: number, endOffset: number): Promise<number> {
+  const offset = Math.max(fromOffset, log.startOffset);
+  const timeMs = knownTimes.get(log)?.get(offset) ?? (await readTimeMs(log, offset, endOffset));
+  if (timeMs === undefined) return 0;
+  const times = knownTimes.get(log) ?? new Map<number, number>();
+  knownTimes.set(log, times.set(offset, timeMs));
+  if (times.size > KNOWN_TIMES) times.delete(times.keys().next().value as number);
+  return Math.max(0, Date.now() - timeMs);
+}
+
+/** Of the first message from `fromOffset` on. */
+async function readTimeMs(
+  log: PartitionLog,
+  fromOffset: number,
+  endOffset: number,
+): Promise<number | undefined> {
   for (let offset = fromOffset; offset < Math.min(endOffset, log.committedEnd); ) {
     const { batches, buffer, nextOffset } = await log.reader.read(offset, endOffset, 1);
     const appendTimeMs = batches[0]?.appendTimeMs;
     log.storage.pool.give(buffer);
-    if (appendTimeMs !== undefined) return Math.max(0, Date.now() - appendTimeMs);
+    if (appendTimeMs !== undefined) return appendTimeMs;
     offset = nextOffset;
   }
-  return 0;
+  return undefined;
 }
