@@ -74,7 +74,10 @@ test.concurrent('brokers write all nodes, known clients theirs, and nobody else 
   await using producer = await createProducer({ zookeeper, logger: QUIET });
   await producer.send('t', 'a plain send only reads');
   await using stranger = await createConsumer({ zookeeper, group: 'g', logger: QUIET });
-  await expect(stranger.subscribe('t', () => {})).rejects.toThrow(/lacks the right. Check zookeeperAuth/);
+  await expect(stranger.subscribe('t', () => {})).rejects.toMatchObject({
+    code: 'ZOOKEEPER_REFUSED',
+    message: expect.stringContaining('Check zookeeperAuth'),
+  });
 
   const registry = await openRegistry(context, { zookeeper });
   const contents = await Promise.all((await nodesOf(registry)).map((path) => registry.read(path)));

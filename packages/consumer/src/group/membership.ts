@@ -31,6 +31,8 @@ export class Membership extends EventEmitter<{ change: [] }> {
   #memberTerms = new Map<string, Terms>();
   #reportedRival: string | undefined;
   #isClosed = false;
+  /** Why ZooKeeper would not let it write its node, since the terms were last set. */
+  #denial: MetaqError | undefined;
 
   constructor(registry: Registry, name: MemberName, logger: Logger) {
     super();
@@ -60,6 +62,7 @@ export class Membership extends EventEmitter<{ change: [] }> {
 
   setTerms(terms: Terms): void {
     this.#terms = terms;
+    this.#denial = undefined;
     this.#data = terms.topics.size === 0 ? undefined : codecs.member.encode(nodeOf(terms));
     this.#review();
   }
@@ -72,6 +75,7 @@ export class Membership extends EventEmitter<{ change: [] }> {
     const patienceMs = 2 * (this.#registry.session?.timeoutMs ?? 0) + EXPIRY_DELAY_MS;
     const signal = AbortSignal.timeout(Math.min(patienceMs, MAX_TIMER_MS));
     while ((!this.#isPublished || this.#dissenter !== undefined) && !this.#isClosed && !signal.aborted) {
+      if (this.#denial && !this.#isPublished) throw this.#denial;
       await once(this, 'change', { signal }).catch(() => {});
     }
     const dissenter = signal.aborted ? this.#dissenter : undefined;
@@ -162,6 +166,10 @@ export class Membership extends EventEmitter<{ change: [] }> {
           .ensure(paths.members(group))
           .then(() => session.create(path, data, { ephemeral: true }));
     } catch (error) {
+      if (isRefused(error, 'no-auth')) {
+        this.#denial = error;
+        this.emit('change');
+      }
       // Whatever came between the read and the write also wakes the view.
       if (!isRefused(error, 'node-exists', 'bad-version')) throw error;
     }
