@@ -20,7 +20,7 @@ interface ChartProps {
 }
 
 const HEIGHT = 150;
-const MIN_SPAN_MS = 60_000;
+const MIN_SPAN_MS = 30_000;
 const BINARY_STEPS = Array.from({ length: 50 }, (_, power) => 2 ** power);
 
 /** Its legend gives the latest values, or those under the pointer. */
