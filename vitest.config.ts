@@ -3,7 +3,7 @@ import { defineConfig } from 'vitest/config';
 
 export default defineConfig({
   test: {
-    include: ['packages/*/src/**/*.test.ts', 'test/**/*.test.ts'],
+    include: ['packages/*/src/**/*.test.ts', 'test/**/*.test.ts', 'examples/*.test.js'],
     globalSetup: ['test/support/global-setup.ts'],
     // Most tests wait on other processes, so more files than cores can run at once.
     maxWorkers: availableParallelism() + 1,

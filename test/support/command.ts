@@ -23,9 +23,14 @@ export function scratchFolder() {
   return folders.at(-1);
 }
 
-/** Starts the built `metaq` command, and keeps what it writes. */
-export function startCommand(args, options = {}) {
-  const child = spawn(process.execPath, [COMMAND, ...args], options);
+/** Starts the built `metaq` command. */
+export function startCommand(args, options) {
+  return startProgram(COMMAND, args, options);
+}
+
+/** Starts a Node program, and keeps what it writes. */
+export function startProgram(file, args, options = {}) {
+  const child = spawn(process.execPath, [file, ...args], options);
   children.push(child);
   const chunks = [];
   let stderr = '';
