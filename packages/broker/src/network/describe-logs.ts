@@ -49,6 +49,9 @@ async function readTimeMs(
   fromOffset: number,
   endOffset: number,
 ): Promise<number | undefined> {
+  // A group that has yet to read a partition costs no file.
+  const segment = fromOffset < endOffset ? log.segmentAt(fromOffset) : undefined;
+  if (segment?.baseOffset === fromOffset && segment.firstTimeMs > 0) return segment.firstTimeMs;
   for (let offset = fromOffset; offset < Math.min(endOffset, log.committedEnd); ) {
     const { batches, buffer, nextOffset } = await log.reader.read(offset, endOffset, 1);
     const appendTimeMs = batches[0]?.appendTimeMs;

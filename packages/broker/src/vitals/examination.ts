@@ -102,13 +102,18 @@ function damageOf(logs: readonly PartitionLog[]): Pick<Vitals['disk'], 'damagedO
 function topicsOf({ topics, counters }: Service, logs: readonly PartitionLog[]): TopicVitals[] {
   const byId = new Map<number, TopicVitals>();
   for (const { name, storedId, partitions } of topics.catalog) {
-    byId.set(storedId, {
+    const { messagesIn, bytesIn, messagesOut, bytesOut } = counters.of(storedId);
+    const topic = {
       topic: name,
       partitions,
       storedMessages: 0,
       storedBytes: 0,
-      ...counters.of(storedId),
-    });
+      messagesIn,
+      bytesIn,
+      messagesOut,
+      bytesOut,
+    };
+    byId.set(storedId, topic);
   }
   for (const topicId of counters.byTopic.keys()) if (!byId.has(topicId)) counters.byTopic.delete(topicId);
   for (const { spec, segments, startOffset, durableEnd } of logs) {

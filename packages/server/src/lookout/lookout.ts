@@ -12,8 +12,8 @@ export interface WatchedCluster {
 
 const MIN_REST_MS = 1500;
 /** These keep the surveys near a hundredth of the broker's time, however large the cluster is. */
-const REST_MS_PER_TOPIC = 2;
-const REST_MS_PER_POSITION = 6;
+const REST_MS_PER_TOPIC = 5;
+const REST_MS_PER_NODE = 7;
 
 /** What a broker sees of its cluster. Dashboards and scrapes share its surveys, and without them it does nothing. */
 export class Lookout {
@@ -32,10 +32,7 @@ export class Lookout {
     const groupTrends = new GroupTrends();
     this.groups = new Paced(
       async () => groupTrends.add(await (await admin()).surveyGroups(), Date.now()),
-      (groups) => {
-        const positions = groups.reduce((sum, { partitions }) => sum + 1 + partitions.length, 0);
-        return Math.max(MIN_REST_MS, REST_MS_PER_POSITION * positions);
-      },
+      (groups) => Math.max(MIN_REST_MS, REST_MS_PER_NODE * nodesOf(groups)),
     );
   }
 }
@@ -43,4 +40,10 @@ export class Lookout {
 /** Of the leaders that answered. */
 export function vitalsOf(brokers: readonly SurveyedBroker[]): Vitals[] {
   return brokers.flatMap(({ vitals }) => (typeof vitals === 'string' ? [] : [vitals]));
+}
+
+/** About how many of ZooKeeper's nodes a survey reads. */
+function nodesOf(groups: readonly WatchedGroup[]): number {
+  const partitions = groups.flatMap(({ partitions }) => partitions);
+  return groups.length + partitions.length + partitions.filter(({ owner }) => owner !== null).length;
 }

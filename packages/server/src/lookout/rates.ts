@@ -4,28 +4,31 @@ const MAX_SPAN_MS = 120_000;
 
 /** Turns readings of named counters into rates over the last ten seconds or so. */
 export class Rates {
-  /** The oldest first. */
-  #readings: { atMs: number; counts: Map<string, number> }[] = [];
+  /** For each counter, the oldest first. */
+  readonly #readings = new Map<string, { atMs: number; count: number }[]>();
+  #nowMs = 0;
 
-  /** Begins a reading. */
-  advance(atMs: number): void {
-    const usable = this.#readings.filter((reading) => atMs - reading.atMs <= MAX_SPAN_MS);
-    const base = usable.findLastIndex((reading) => atMs - reading.atMs >= WINDOW_MS);
-    this.#readings = [...usable.slice(Math.max(0, base)), { atMs, counts: new Map() }];
+  /** Begins a round of readings, and forgets the counters that have not been read for long. */
+  advance(nowMs: number): void {
+    this.#nowMs = nowMs;
+    for (const [name, readings] of this.#readings)
+      if (nowMs - (readings.at(-1)?.atMs ?? 0) > MAX_SPAN_MS) this.#readings.delete(name);
   }
 
   /** Notes a count, and gives its rate per second. That is unknown at first, and after the counter went back. */
   perSecond(name: string, count: number | null): number | null {
-    const now = this.#readings.at(-1);
-    if (!now || count === null) return null;
-    const earlier = this.#readings.filter(({ counts }) => counts.has(name));
-    now.counts.set(name, count);
-    if (earlier.some(({ counts }) => (counts.get(name) as number) > count)) {
-      for (const { counts } of earlier) counts.delete(name);
+    if (count === null) return null;
+    const atMs = this.#nowMs;
+    const readings = this.#readings.get(name);
+    const last = readings?.at(-1);
+    if (!readings || !last || last.count > count || last.atMs >= atMs) {
+      this.#readings.set(name, [{ atMs, count }]);
       return null;
     }
-    const [base] = earlier;
-    return base ? (1000 * (count - (base.counts.get(name) as number))) / (now.atMs - base.atMs) : null;
+    while (readings[1] && atMs - readings[1].atMs >= WINDOW_MS) readings.shift();
+    const [base = last] = readings;
+    readings.push({ atMs, count });
+    return (1000 * (count - base.count)) / (atMs - base.atMs);
   }
 }
 
