@@ -67,7 +67,7 @@ async function answerTo(frame, expected) {
 const hex = (text) => Buffer.from(text, 'hex');
 const repeated = (unit) => Buffer.alloc(1_000_000, unit, 'hex');
 const request = (type, fields) => frameOf(packPlain([2, type, fields]));
-const many = Array(1_000_000).fill(null);
+const many = Array(70_000).fill(null);
 
 /** An array of bundles, each of which points at the same long string. */
 function stringBundles(count = 70_000) {
@@ -82,17 +82,26 @@ test.for([
   ['arrays a million deep', () => frameOf(repeated('91')), 'not msgpack'],
   ['maps half a million deep', () => frameOf(repeated('81a0')), 'not msgpack'],
   ['arrays that each claim 65,535 items', () => frameOf(repeated('dcffff')), 'not msgpack'],
-  ['a million empty maps', () => frameOf(Buffer.concat([hex('dd000f4240'), repeated('80')])), 'not an id'],
-  ['one string that stands for 35 GB', () => frameOf(stringBundles()), 'extension 98'],
-  ['a million bad tags', () => request('fetch', { tags: many }), 'at most 256 tags'],
   [
-    'a million bad numbers',
+    'arrays 70,000 deep',
+    () => frameOf(Buffer.concat([Buffer.alloc(70_000, 0x91), hex('00')])),
+    'not msgpack',
+  ],
+  [
+    'a million empty maps',
+    () => frameOf(Buffer.concat([hex('dd000f4240'), repeated('80')])),
+    'more items than the limit',
+  ],
+  ['one string that stands for 35 GB', () => frameOf(stringBundles()), 'extension 98'],
+  ['70,000 bad tags', () => request('fetch', { tags: many }), 'at most 256 tags'],
+  [
+    '70,000 bad numbers',
     () => request('endTransaction', { token: 'a', isCommitted: true, withdrawn: many }),
     'whole numbers',
   ],
   [
-    '60,000 bad settings',
-    () => request('configureTopic', { topic: 't', isNew: false, settings: { ...Array(60_000).fill(0) } }),
+    '30,000 bad settings',
+    () => request('configureTopic', { topic: 't', isNew: false, settings: { ...Array(30_000).fill(0) } }),
     'at most 100 settings',
   ],
 ] as const)('%s: refused by name, on four connections at once', async ([, frame, expected]) => {

@@ -252,6 +252,8 @@ export class Session {
     if (this.#replica !== undefined) return { maxHeaderBytes: 32 * MIB, maxBodyBytes: MAX_BATCH_BYTES + MIB };
     return {
       maxHeaderBytes: MIB,
+      // Twice what a fetch of every partition has.
+      maxHeaderItems: 8 * MAX_PARTITIONS_PER_BROKER,
       maxBodyBytes: this.#service.settings.maxMessageSize + 2 * FULL_BATCH_BYTES,
     };
   }

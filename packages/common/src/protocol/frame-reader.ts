@@ -12,7 +12,7 @@ export interface FrameMemory {
 
 export interface FrameReaderOptions {
   /** Read anew for each frame. */
-  limits: { maxHeaderBytes: number; maxBodyBytes: number };
+  limits: { maxHeaderBytes: number; maxHeaderItems?: number; maxBodyBytes: number };
   /** With it, a body is valid only during `onFrame`. Without it, a body is the receiver's to keep. */
   memory?: FrameMemory;
   onFrame(header: unknown, body: Buffer): void;
@@ -109,9 +109,9 @@ export class FrameReader {
     const bodyBytes = bytes.readUInt32LE(position + 4);
     let header: unknown;
     try {
-      header = unpackPlain(bytes.subarray(headerStart, bodyStart));
+      header = unpackPlain(bytes.subarray(headerStart, bodyStart), this.#options.limits.maxHeaderItems);
     } catch (error) {
-      throw badFrame(`has a header that is not msgpack: ${messageOf(error).slice(0, 100)}`);
+      throw badFrame(`has a header that is not msgpack within the limits: ${messageOf(error).slice(0, 100)}`);
     }
     const body = bodyBytes === 0 ? NOTHING : bytes.subarray(bodyStart, bodyStart + bodyBytes);
     this.#options.onFrame(header, copiesBody && bodyBytes > 0 ? Buffer.from(body) : body);

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { packPlain, unpackPlain } from './msgpack.ts';
-import { checkExtensions } from './msgpack-check.ts';
+import { checkMsgpack } from './msgpack-check.ts';
 import { unpackValue } from './values.ts';
 
 const RECORD_DEFINITION = Buffer.from('d4724090', 'hex');
@@ -16,10 +16,8 @@ test('the walk keeps in step with any value, whatever its strings and bytes hold
   fc.assert(
     fc.property(values, (value) => {
       const packed = Buffer.from(packPlain(value));
-      checkExtensions(packed, [0xff]);
-      expect(() => checkExtensions(Buffer.concat([packed, RECORD_DEFINITION]), [0xff])).toThrow(
-        'extension 114',
-      );
+      checkMsgpack(packed, [0xff]);
+      expect(() => checkMsgpack(Buffer.concat([packed, RECORD_DEFINITION]), [0xff])).toThrow('extension 114');
     }),
     { seed: 1 },
   );

@@ -18,9 +18,10 @@ const FORMATS: readonly (readonly [lengthBytes: number, fixedBytes: number, isEx
   ...[2, 4, 2, 4].map(fixed), // array, map: their items follow like any others
 ];
 
-/** Throws at an extension that is not `allowed`. All other faults are left for the decoder to find. */
-export function checkExtensions(bytes: Buffer, allowed: readonly number[]): void {
-  for (let at = 0; at < bytes.length; ) {
+/** Throws at an extension that is not `allowed`, and past `maxItems`: one byte can be an object of sixty. All other faults are left for the decoder to find. */
+export function checkMsgpack(bytes: Buffer, allowed: readonly number[], maxItems = bytes.length): void {
+  for (let at = 0, items = 1; at < bytes.length; items++) {
+    if (items > maxItems) throw new Error(`it has more items than the limit of ${maxItems}`);
     const marker = bytes[at++] as number;
     if (marker < 0xa0 || marker >= 0xe0) continue;
     if (marker < 0xc0) {

@@ -1,5 +1,5 @@
 import { Packr } from 'msgpackr';
-import { checkExtensions, DATE_EXTENSION, UNDEFINED_EXTENSION } from './msgpack-check.ts';
+import { checkMsgpack, DATE_EXTENSION, UNDEFINED_EXTENSION } from './msgpack-check.ts';
 
 // Standard msgpack with no shared structures, so that every header and file can be read by itself.
 const packr = new Packr({ useRecords: false, mapsAsObjects: true, structuredClone: false });
@@ -10,7 +10,7 @@ export function packPlain(value: unknown): Buffer {
   return packr.pack(value);
 }
 
-export function unpackPlain(bytes: Buffer): unknown {
-  checkExtensions(bytes, EXTENSIONS);
+export function unpackPlain(bytes: Buffer, maxItems?: number): unknown {
+  checkMsgpack(bytes, EXTENSIONS, maxItems);
   return packr.unpack(bytes);
 }

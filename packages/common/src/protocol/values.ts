@@ -1,6 +1,6 @@
 import { Packr, Unpackr } from 'msgpackr';
 import { KIB, MAX_MESSAGE_BYTES } from './limits.ts';
-import { BIGINT_EXTENSION, checkExtensions, DATE_EXTENSION, UNDEFINED_EXTENSION } from './msgpack-check.ts';
+import { BIGINT_EXTENSION, checkMsgpack, DATE_EXTENSION, UNDEFINED_EXTENSION } from './msgpack-check.ts';
 import { checkValue } from './value-check.ts';
 import { isPlainObject } from './value-kinds.ts';
 
@@ -31,7 +31,7 @@ export function unpackValue(bytes: Buffer): unknown {
     scratch.set(bytes);
     return scratchUnpackr.unpack(scratch, bytes.length);
   }
-  checkExtensions(bytes, EXTENSIONS);
+  checkMsgpack(bytes, EXTENSIONS);
   return packr.unpack(bytes);
 }
 
