@@ -41,7 +41,8 @@ export interface Overview {
   groupsAtMs: number | null;
 }
 
-export const PATIENCE_MS = 1500;
+/** The page has its answer within a second, if need be without what is slow to come. */
+export const PATIENCE_MS = 800;
 const SPARKLINE_POINTS = 40;
 
 export async function overviewOf(own: Vitals, lookout: Lookout, caller: Principal): Promise<Overview> {

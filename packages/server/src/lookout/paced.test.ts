@@ -1,5 +1,5 @@
 import { MetaqError } from '@metaq/common/protocol';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { Paced } from './paced.ts';
 
 const PATIENT_MS = 60_000;
@@ -16,6 +16,8 @@ test('callers share one answer, until the rest is over', async () => {
 });
 
 test('a question that fails or hangs leaves the last answer, and says so', async () => {
+  const clock = vi.spyOn(performance, 'now').mockReturnValue(0);
+  onTestFinished(() => clock.mockRestore());
   const answers = [
     async () => 'first',
     () => Promise.reject(new MetaqError('TIMEOUT', 'It is away.')),
@@ -29,9 +31,11 @@ test('a question that fails or hangs leaves the last answer, and says so', async
   await paced.read(PATIENT_MS);
   expect(await paced.read(PATIENT_MS)).toMatchObject({ last: { value: 'first' }, problem: 'It is away.' });
   expect((await paced.read(PATIENT_MS)).problem).toBeUndefined();
-  for (const patienceMs of [1, 0])
-    expect(await paced.read(patienceMs)).toMatchObject({
-      last: { value: 'second' },
-      problem: expect.any(String),
-    });
+
+  expect(await paced.read(1)).toEqual({ last: { value: 'second', atMs: expect.any(Number) } });
+  clock.mockReturnValue(PATIENT_MS);
+  expect(await paced.read(PATIENT_MS)).toMatchObject({
+    last: { value: 'second' },
+    problem: expect.any(String),
+  });
 });

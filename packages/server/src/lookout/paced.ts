@@ -8,13 +8,16 @@ export interface Reading<T> {
   problem?: string;
 }
 
+/** For so long after its rest, an answer will still do for those who cannot wait for the next. */
+const GRACE_MS = 4000;
+
 /** A costly question that any number of callers share. It is asked only on demand, with a rest after each answer. */
 export class Paced<T> {
   readonly #ask: () => Promise<T>;
   readonly #restMsAfter: (value: T) => number;
   #reading: Reading<T> = {};
   #asking: { sinceMs: number; answered: Promise<true> } | undefined;
-  #dueMs = 0;
+  #dueMs = Number.NEGATIVE_INFINITY;
 
   constructor(ask: () => Promise<T>, restMsAfter: (value: T) => number) {
     this.#ask = ask;
@@ -28,7 +31,8 @@ export class Paced<T> {
     this.#asking ??= { sinceMs: nowMs, answered: this.#refresh() };
     const { sinceMs, answered } = this.#asking;
     const leftMs = Math.max(0, sinceMs + patienceMs - nowMs);
-    if (await Promise.race([answered, sleep(leftMs, false, { ref: false })])) return this.#reading;
+    const isAnswered = await Promise.race([answered, sleep(leftMs, false, { ref: false })]);
+    if (isAnswered || performance.now() - this.#dueMs < GRACE_MS) return this.#reading;
     return { problem: 'The cluster has yet to answer.', ...this.#reading };
   }
 
