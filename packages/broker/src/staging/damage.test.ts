@@ -38,6 +38,9 @@ async function scene(context, settings = {}) {
   return {
     ...{ site, producer, holds },
     stop: () => running.broker.close(),
+    async start() {
+      running = await site.start(settings);
+    },
     topic: async () => topicOn(await running.connect()),
     /** Restarts the broker with a bit flipped wherever the folder has the victim. */
     async damage(folder: string, victim = VICTIM) {
@@ -115,28 +118,45 @@ describe('consumers are told of damage', () => {
   });
 });
 
-test('what has been released is not released again when damage takes the note of that', async (context) => {
-  // So that the notes are all that says what is staged, and the commit is left for the broker to finish.
-  const mocks = [
-    vi.spyOn(EventLog.prototype, 'isSnapshotCheap', 'get').mockReturnValue(false),
-    vi.spyOn(Decision.prototype, 'forget').mockResolvedValue(),
-    vi.spyOn(Sweeper.prototype, 'run').mockResolvedValueOnce(),
-  ];
-  context.onTestFinished(() => mocks.forEach((mock) => void mock.mockRestore()));
-  const { site, producer, damage, read } = await scene(context);
-  await producer.transaction((tx) => tx.send('t', 'committed'));
-  await producer.send('t', 'due', { deliverAt: 1 });
-  const found = await read();
-  await until(() => expect(found).toEqual(['committed', 'due']));
+test.for([1, 2])(
+  'what is released stays so when damage takes the note of that, over %i starts',
+  async (starts, context) => {
+    // So that the notes are all that says what is staged, and the commit is left for the broker to finish.
+    const mocks = [
+      vi.spyOn(EventLog.prototype, 'isSnapshotCheap', 'get').mockReturnValue(false),
+      vi.spyOn(Decision.prototype, 'forget').mockResolvedValue(),
+      vi.spyOn(Sweeper.prototype, 'run').mockResolvedValueOnce(),
+      vi.spyOn(EventLog.prototype, 'snapshot'),
+    ];
+    const [isSnapshotCheap, , sweep, snapshot] = mocks;
+    context.onTestFinished(() => mocks.forEach((mock) => void mock.mockRestore()));
+    const { site, producer, damage, read, stop, start } = await scene(context);
+    await producer.transaction((tx) => tx.send('t', 'committed'));
+    await producer.send('t', 'due', { deliverAt: 1 });
+    const found = await read();
+    await until(() => expect(found).toEqual(['committed', 'due']));
 
-  await damage('staging', 'discarded');
-  const registry = await openRegistry(context, { zookeeper: site.zookeeper });
-  const [token] = await transactionTokens(registry);
-  await until(async () => expect((await readTransaction(registry, token))?.value.brokers ?? []).toEqual([]));
-  await producer.send('t', 'later', { deliverAt: 2 });
-  await until(() => expect(found.at(-1)).toBe('later'));
-  expect(found).toEqual(['committed', 'due', '1 lost to damage in 0-0', 'later']);
-});
+    if (starts === 2) {
+      sweep.mockResolvedValueOnce();
+      isSnapshotCheap.mockRestore();
+    }
+    await damage('staging', 'discarded');
+    if (starts === 2) {
+      // The next replay begins at this snapshot, and so sees no damage.
+      await until(() => expect(snapshot).toHaveResolved());
+      await stop();
+      await start();
+    }
+    const registry = await openRegistry(context, { zookeeper: site.zookeeper });
+    const [token] = await transactionTokens(registry);
+    await until(async () =>
+      expect((await readTransaction(registry, token))?.value.brokers ?? []).toEqual([]),
+    );
+    await producer.send('t', 'later', { deliverAt: 2 });
+    await until(() => expect(found.at(-1)).toBe('later'));
+    expect(found).toEqual(['committed', 'due', '1 lost to damage in 0-0', 'later']);
+  },
+);
 
 describe.concurrent('a retry', () => {
   test.for([

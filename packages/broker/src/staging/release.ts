@@ -63,17 +63,26 @@ export async function resume(
   await appendBatches(leadership, id, missing, [...last.values()]);
 }
 
-/** The ids of what was delivered by releases whose notes are lost, so that it is not released again. */
+/** Messages that seem to be staged only because damage took the note of their release. */
+export interface Delivered {
+  ids: Set<string>;
+  /** The delayed ones among them were all due before it. */
+  untilMs: number;
+}
+
 export async function findDelivered(
   leadership: Leadership,
   { offsets, sinceMs }: LostEvents,
-): Promise<Set<string>> {
-  const delivered = new Set<string>();
+): Promise<Delivered> {
+  const delivered = { ids: new Set<string>(), untilMs: 0 };
   for (const log of leadership.partitions) {
     const start = await leadership.insist(() => log.reader.offsetAt(sinceMs, log.endOffset));
     await leadership.scan(log, start, (batch) => {
       const { release: id = -1 } = batch.extensions;
-      if (offsets.some(([from, to]) => from <= id && id < to)) collectIds(batch, delivered);
+      if (!offsets.some(([from, to]) => from <= id && id < to)) return;
+      collectIds(batch, delivered.ids);
+      // A log's times stay ahead of a clock that has been set back.
+      delivered.untilMs = Math.max(delivered.untilMs, Math.min(batch.appendTimeMs, Date.now()));
     });
   }
   return delivered;

@@ -70,7 +70,7 @@ export class Schedule {
   /** The earliest of what is due. A message whose millisecond has only begun is not due yet. */
   async due(
     nowMs: number,
-    delivered: ReadonlySet<string>,
+    delivered: ReadonlySet<string> = new Set(),
   ): Promise<{ takes: Release['takes']; batches: Outgoing[] }> {
     const cursors = this.runs.filter(({ dueMs }) => dueMs < nowMs).map((run) => this.cursorAt(run));
     const messages = new DueMessages();

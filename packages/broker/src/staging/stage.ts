@@ -1,11 +1,11 @@
-import { type Batch, MetaqError, messageId, type PartitionRef } from '@metaq/common/protocol';
+import { type Batch, MetaqError, type PartitionRef } from '@metaq/common/protocol';
 import type { Place } from '../replication/term.ts';
 import type { Contents } from './contents.ts';
 import { EventLog } from './event-log.ts';
 import type { Leadership } from './leadership.ts';
 import { TIERS } from './logs.ts';
 import { FRESH_LIMITS, isDueToMerge, Merge, tierAfter } from './merge.ts';
-import { findDelivered, release, resume } from './release.ts';
+import { type Delivered, findDelivered, release, resume } from './release.ts';
 import { Schedule } from './schedule.ts';
 import { type Ending, StagedTransactions } from './staged-transactions.ts';
 
@@ -36,8 +36,6 @@ export class Stage {
   readonly #merges = new Map<Merge, boolean>();
   readonly #awaitingRoom: (() => void)[] = [];
   #sleep: { untilMs: number; wake(): void } | undefined;
-  /** The ids of messages that seem to be staged only because damage took the note of their release. */
-  #delivered: ReadonlySet<string> = new Set();
   #upkeepAtMs = 0;
   #failure: { error: unknown } | undefined;
 
@@ -101,18 +99,34 @@ export class Stage {
 
   async #recover(): Promise<void> {
     const lost = await this.#events.replay();
-    if (lost && (this.contents.partCount > 0 || this.#schedule.nextDueMs < Date.now()))
-      this.#delivered = await findDelivered(this.#leadership, lost);
-    const { unfinished } = this.contents;
+    const { unfinished, partCount, runs } = this.contents;
+    const delivered =
+      lost && (unfinished || partCount + runs.size > 0)
+        ? await findDelivered(this.#leadership, lost)
+        : undefined;
     if (unfinished) {
       const { parts, takes } = unfinished.release;
       await resume(this.#leadership, this.#events, unfinished, {
         ofParts: await this.#transactions.outgoing(parts),
-        dueBut: (delivered) => this.#schedule.reread(takes, delivered),
+        dueBut: (ids) => this.#schedule.reread(takes, new Set([...ids, ...(delivered?.ids ?? [])])),
       });
     }
     await this.#schedule.preload();
+    if (delivered?.ids.size) await this.#unstage(delivered);
     this.isReady = true;
+  }
+
+  /**
+   * Notes again what the lost notes said. It must come before any snapshot: a replay that starts after the
+   * damage does not know of it, and would take these messages for staged.
+   */
+  async #unstage({ ids, untilMs }: Delivered): Promise<void> {
+    let discarded = await this.#transactions.among(ids);
+    do {
+      const { takes, batches } = await this.#schedule.due(untilMs, ids);
+      await release(this.#leadership, this.#events, { parts: [], discarded, takes }, batches);
+      discarded = [];
+    } while (this.#schedule.nextDueMs < untilMs);
   }
 
   async #releaseNext(): Promise<void> {
@@ -120,17 +134,8 @@ export class Stage {
     this.#releasing = tokens.map((token) => this.#endings.get(token) as Request);
     for (const token of tokens) this.#endings.delete(token);
     const ofParts = await this.#transactions.outgoing(parts);
-    const isNew = ofParts.map(
-      ({ fields }) =>
-        this.#delivered.size === 0 || !this.#delivered.has(messageId(fields.producerId, fields.firstNumber)),
-    );
-    discarded.push(...parts.filter((_, index) => !isNew[index]));
-    const { takes, batches } = await this.#schedule.due(Date.now(), this.#delivered);
-    const choice = { parts: parts.filter((_, index) => isNew[index]), discarded, takes };
-    await release(this.#leadership, this.#events, choice, [
-      ...ofParts.filter((_, index) => isNew[index]),
-      ...batches,
-    ]);
+    const { takes, batches } = await this.#schedule.due(Date.now());
+    await release(this.#leadership, this.#events, { parts, discarded, takes }, [...ofParts, ...batches]);
     this.#transactions.recycle();
     for (const { waiters } of this.#releasing.splice(0)) for (const { resolve } of waiters) resolve();
   }

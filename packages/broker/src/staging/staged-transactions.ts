@@ -1,4 +1,4 @@
-import { Batch, MetaqError, MIB, type PartitionRef, type RequestOf } from '@metaq/common/protocol';
+import { Batch, MetaqError, MIB, messageId, type PartitionRef, type RequestOf } from '@metaq/common/protocol';
 import type { Place } from '../replication/term.ts';
 import type { Part } from './contents.ts';
 import type { EventLog } from './event-log.ts';
@@ -93,6 +93,17 @@ export class StagedTransactions {
       );
     }
     return batches;
+  }
+
+  /** The parts whose first message has one of these ids. */
+  async among(ids: ReadonlySet<string>): Promise<Part[]> {
+    const found: Part[] = [];
+    for (const part of this.#events.contents.parts) {
+      const bytes = await this.#take(part);
+      const batch = bytes && new Batch(bytes);
+      if (batch && ids.has(messageId(batch.producerId, batch.firstNumber))) found.push(part);
+    }
+    return found;
   }
 
   /** Stages old parts again, so that a transaction that stays prepared does not keep the log from being trimmed. */
