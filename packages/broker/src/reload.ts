@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type Logger, MetaqError, messageOf, type ReplyOf } from '@metaq/common/protocol';
 import { type BrokerConfig, checkStartable } from './config/index.ts';
+import { Serial } from './serial.ts';
 
 export type Reloaded = ReplyOf<'reload'>;
 
@@ -24,7 +25,7 @@ export class Reloader {
   readonly #read: (() => Promise<BrokerConfig>) | undefined;
   readonly #logger: Logger;
   readonly #parts: Reloadable[] = [];
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #serial = new Serial();
 
   constructor(started: BrokerConfig, read: (() => Promise<BrokerConfig>) | undefined, logger: Logger) {
     this.#started = started;
@@ -38,8 +39,8 @@ export class Reloader {
 
   /** It logs the outcome, a failure too. */
   reload(): Promise<Reloaded> {
-    const done = this.#queue.then(() => this.#reload());
-    this.#queue = done.catch((error) => this.#logger.error({}, `Could not reload. ${messageOf(error)}`));
+    const done = this.#serial.run(() => this.#reload());
+    done.catch((error) => this.#logger.error({}, `Could not reload. ${messageOf(error)}`));
     return done;
   }
 

@@ -6,6 +6,7 @@ import { settingsInEffect } from '../config/topic-overrides.ts';
 import { makeDurableFolder } from '../log/disk.ts';
 import { inParallel } from '../log/in-parallel.ts';
 import type { LogStore } from '../log/log-store.ts';
+import { Serial } from '../serial.ts';
 import type { DataFolder, Stamp, StoredTopic } from './data-folder.ts';
 import { type Deletions, discardTopics } from './deletions.ts';
 import { type DrainState, HostedTopic, partitionSpecs, retentionOf } from './hosted-topic.ts';
@@ -27,7 +28,7 @@ export class HostedTopics {
   readonly #store: LogStore;
   readonly #byName = new Map<string, HostedTopic>();
   readonly #byId = new Map<number, HostedTopic>();
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #serial = new Serial();
 
   /** `store` holds the partitions of the folder's stamp. */
   constructor(config: BrokerConfig, folder: DataFolder, store: LogStore) {
@@ -90,7 +91,7 @@ export class HostedTopics {
 
   /** Creates or grows these topics to as many partitions as they have elsewhere, or as their settings say. */
   host(topics: readonly KnownTopic[]): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#serial.run(async () => {
       await this.#makeWayFor(topics);
       await this.#host(topics.filter(({ id }) => !this.deletions?.has(id)));
     });
@@ -98,11 +99,11 @@ export class HostedTopics {
 
   /** Discards the topics that are known to have been deleted. */
   discardDeleted(): Promise<void> {
-    return this.#inTurn(() => this.#discard(({ id }) => this.deletions?.has(id) === true));
+    return this.#serial.run(() => this.#discard(({ id }) => this.deletions?.has(id) === true));
   }
 
   reconfigure(config: BrokerConfig): Promise<void> {
-    return this.#inTurn(() => {
+    return this.#serial.run(() => {
       this.#config = config;
       return this.#host(this.all.map(({ stored }) => stored)).then(() => {
         for (const { stored } of this.all) this.#include(stored);
@@ -118,12 +119,6 @@ export class HostedTopics {
       'LIMIT_EXCEEDED',
       `The names of broker ${this.#config.system.brokerId}'s topics would take ${bytes} bytes in ZooKeeper, and the limit is ${MAX_NAMES_BYTES}.`,
     );
-  }
-
-  #inTurn(work: () => Promise<void>): Promise<void> {
-    const done = this.#queue.then(work);
-    this.#queue = done.catch(() => {});
-    return done;
   }
 
   /** A name that comes with another id may be a deleted topic's. If it is not, the messages stay under the new id. */

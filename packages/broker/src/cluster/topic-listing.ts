@@ -31,6 +31,7 @@ import { type BrokerConfig, declaredTopics } from '../config/index.ts';
 import { settingsInEffect } from '../config/topic-overrides.ts';
 import { firstLayout } from '../keys/layout-changes.ts';
 import { inParallel } from '../log/in-parallel.ts';
+import { Serial } from '../serial.ts';
 import { Deletions } from './deletions.ts';
 import type { HostedTopic } from './hosted-topic.ts';
 import type { HostedTopics, KnownTopic } from './hosted-topics.ts';
@@ -50,7 +51,7 @@ export class TopicListing {
   readonly #logger: Logger;
   /** While it leads: the session in which it is registered, and the topics listed in it. */
   #listed: { session: Session; names: Set<string> } | undefined;
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #serial = new Serial();
   /** The topics that have been asked for while the queue was busy, and the one turn that they will share. */
   #opening: { names: Set<string>; listed: Promise<void> } | undefined;
 
@@ -202,7 +203,7 @@ export class TopicListing {
 
   async #dropDeleted(): Promise<void> {
     if (this.#topics.catalog.some(({ id }) => this.#deletions.has(id)))
-      await this.#inTurn(() => this.#discard());
+      await this.#serial.run(() => this.#discard());
   }
 
   async #discard(): Promise<void> {
@@ -222,17 +223,11 @@ export class TopicListing {
     });
   }
 
-  #inTurn(work: () => Promise<void>): Promise<void> {
-    const done = this.#queue.then(work);
-    this.#queue = done.catch(() => {});
-    return done;
-  }
-
   /** A turn rewrites the whole stamp, so one for each of many new topics would take time by their square. */
   async #listWithOthers(name: string): Promise<void> {
     if (!this.#opening) {
       const names = new Set<string>();
-      const listed = this.#inTurn(() => {
+      const listed = this.#serial.run(() => {
         this.#opening = undefined;
         return this.#listNow([...names]);
       });
@@ -250,7 +245,7 @@ export class TopicListing {
   }
 
   #list(names: readonly string[], options = { creates: true }): Promise<void> {
-    return this.#inTurn(() => this.#listNow(names, options));
+    return this.#serial.run(() => this.#listNow(names, options));
   }
 
   async #listNow(names: readonly string[], options = { creates: true }): Promise<void> {
