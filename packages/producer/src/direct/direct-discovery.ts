@@ -3,11 +3,12 @@ import type { Connection, TopicRoute } from '@metaq/common/client';
 import { MetaqError, type Partition, partitionName, quote, type ReplyOf } from '@metaq/common/protocol';
 import {
   ASK_AGAIN_MS,
+  type Discovery,
   type Finding,
   mostTelling,
   noBrokerTakes,
   PATIENCE_MS,
-} from '../routing/topic-discovery.ts';
+} from '../routing/discovery.ts';
 import type { DirectCluster } from './direct-cluster.ts';
 
 interface Question {
@@ -20,7 +21,9 @@ interface Question {
 }
 
 /** Finds a topic's partitions by asking each broker: on every new connection, and again at each poll. */
-export class DirectDiscovery {
+export class DirectDiscovery implements Discovery {
+  /** Without ZooKeeper, only a refusal tells of a deletion. */
+  readonly isListed = true;
   readonly #cluster: DirectCluster;
   readonly #name: string;
   readonly #onNews: () => void;
@@ -41,7 +44,14 @@ export class DirectDiscovery {
     }, PATIENCE_MS).unref();
   }
 
-  /** Says where things stand, and asks what has not been asked. A refusal is given once: then it starts over. */
+  get isExploring(): boolean {
+    return this.#cluster.isExploring;
+  }
+
+  isRegistered(): boolean {
+    return true;
+  }
+
   survey(): Finding {
     const { brokerIds, isExploring } = this.#cluster;
     const questions = brokerIds.map((brokerId) => this.#questionFor(brokerId));

@@ -1,15 +1,13 @@
-import { type Cluster, type Connection, isDenial, type TopicRoute } from '@metaq/common/client';
+import { type Cluster, type Connection, isDenial } from '@metaq/common/client';
 import { MetaqError, parsePartition, quote, type ReplyOf } from '@metaq/common/protocol';
-
-export const ASK_AGAIN_MS = 250;
-
-/** How long the first messages wait for a slow broker, when others can already take them. */
-export const PATIENCE_MS = 3000;
-
-export type Finding =
-  | { status: 'found'; route: TopicRoute }
-  | { status: 'waiting'; reason: string }
-  | { status: 'refused'; reason: MetaqError };
+import {
+  ASK_AGAIN_MS,
+  type Discovery,
+  type Finding,
+  mostTelling,
+  noBrokerTakes,
+  PATIENCE_MS,
+} from './discovery.ts';
 
 interface Question {
   /** A broker that comes back may have another server.ini, so each connection is asked anew. */
@@ -18,7 +16,8 @@ interface Question {
 }
 
 /** Finds a topic's partitions, and asks each broker that has none of them whether it should. */
-export class TopicDiscovery {
+export class TopicDiscovery implements Discovery {
+  readonly isExploring = false;
   readonly #cluster: Cluster;
   readonly #name: string;
   readonly #onNews: () => void;
@@ -36,7 +35,14 @@ export class TopicDiscovery {
     this.#onNews = onNews;
   }
 
-  /** Says where things stand, and asks what has not been asked. A refusal is given once: then it starts over. */
+  get isListed(): boolean {
+    return this.#cluster.routes.topic(this.#name) !== undefined;
+  }
+
+  isRegistered(brokerId: number): boolean {
+    return this.#cluster.routes.brokers.get(brokerId)?.registered === true;
+  }
+
   survey(): Finding {
     if (this.#reading === 'due') this.#read();
     if (this.#reading instanceof MetaqError) return this.#refuse(this.#reading);
@@ -133,16 +139,6 @@ export class TopicDiscovery {
     this.#reading = 'due';
     return { status: 'refused', reason };
   }
-}
-
-export function noBrokerTakes(topic: string): MetaqError {
-  const text = `No broker takes messages for the topic ${quote(topic)}. See acceptPublish in server.ini.`;
-  return new MetaqError('PUBLISH_REFUSED', text);
-}
-
-/** Of one or more. A broker that knows the topic has more to say than one that does not. */
-export function mostTelling(refusals: MetaqError[]): MetaqError {
-  return refusals.find(({ code }) => code !== 'UNKNOWN_TOPIC') ?? (refusals[0] as MetaqError);
 }
 
 function waiting(reason: string): Finding {

@@ -18,6 +18,7 @@ import type { ProducerSettings } from '../options.ts';
 import { type Recipient, waiterOf } from '../settling/batch-results.ts';
 import type { Deadline } from '../settling/deadlines.ts';
 import { PromiseWaiter } from '../settling/waiter.ts';
+import type { Discovery } from './discovery.ts';
 import { type HeldSend, HeldSends } from './held-sends.ts';
 import { KeyRouting } from './key-routing.ts';
 import { Rotation } from './rotation.ts';
@@ -57,7 +58,7 @@ export class TopicRouter implements QueueTopic {
   readonly #name: string;
   readonly #selector: ProducerSettings['selector'];
   readonly #onUnused: () => void;
-  readonly #discovery: TopicDiscovery | DirectDiscovery;
+  readonly #discovery: Discovery;
   readonly #held: HeldSends;
   readonly #rotation = new Rotation();
   readonly #queues = new Map<Partition, PartitionQueue>();
@@ -235,9 +236,8 @@ export class TopicRouter implements QueueTopic {
 
   #named({ readable, writable }: TopicRoute, partition: Partition): PartitionQueue | undefined {
     const queue = this.#writable.get(partition);
-    const { cluster } = this.#context;
     // Its broker may be the next that a load balancer shows.
-    if (queue || (cluster instanceof DirectCluster && cluster.isExploring)) return queue;
+    if (queue || this.#discovery.isExploring) return queue;
     const subject = `The topic ${quote(this.#name)}`;
     const shown = `${writable.slice(0, 8).join(', ')}${writable.length > 8 ? ', ...' : ''}`;
     throw readable.includes(partition)
@@ -251,8 +251,7 @@ export class TopicRouter implements QueueTopic {
   #update(): void {
     this.revision++;
     // A topic that takes nothing is not asked about again until somebody wants it. Asking could bring a deleted one back.
-    const { cluster } = this.#context;
-    const isKnown = this.#route && (cluster instanceof DirectCluster || cluster.routes.topic(this.#name));
+    const isKnown = this.#route && this.#discovery.isListed;
     const finding = isKnown || this.isWaitedFor ? this.#discovery.survey() : undefined;
     this.#follow(finding?.status === 'found' ? finding.route : undefined);
     if (finding?.status === 'waiting') this.#obstacle = finding.reason;
@@ -296,9 +295,7 @@ export class TopicRouter implements QueueTopic {
     }
     const writable = [...this.#writable.values()];
     const available = writable.filter((queue) => queue.isAvailable);
-    const registered = available.filter(
-      ({ brokerId }) => cluster instanceof DirectCluster || cluster.routes.brokers.get(brokerId)?.registered,
-    );
+    const registered = available.filter(({ brokerId }) => this.#discovery.isRegistered(brokerId));
     // A broker that has only lost its session still serves, and is better than none.
     this.#rotation.replace(registered.length > 0 ? registered : available);
     this.#obstacle = available.length > 0 ? '' : (writable[0]?.trouble ?? '');
