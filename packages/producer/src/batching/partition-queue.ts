@@ -1,6 +1,5 @@
 import {
   backoffMs,
-  hasCode,
   MAX_AWAITED_BATCHES,
   type MetaqError,
   type Partition,
@@ -14,7 +13,7 @@ import type { SendResult } from '../message.ts';
 import type { HeldSend } from '../routing/held-sends.ts';
 import type { Recipient } from '../settling/batch-results.ts';
 import type { Deadline } from '../settling/deadlines.ts';
-import { overtaken } from '../settling/failures.ts';
+import { mayBeStaleRoute, overtaken } from '../settling/failures.ts';
 import { BrokerSender } from './broker-sender.ts';
 import { FULL_RECORDS_BYTES, KEYED, type Lane, MOVABLE, OutgoingBatch } from './outgoing-batch.ts';
 
@@ -37,9 +36,8 @@ export interface QueueTopic {
 const FIRST_PAUSE_MS = 20;
 const MAX_PAUSE_MS = 1000;
 
-/** Final for one broker, whose route may be out of date. Another can still take a movable batch. */
-const LOCAL_REFUSALS = ['UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'PUBLISH_REFUSED'];
-const MAX_LOCAL_REFUSALS = 3;
+/** Of a movable batch, which another broker can still take. */
+const MAX_STALE_ATTEMPTS = 3;
 
 /**
  * One partition's batches, in order. The broker takes each sequence once and only in turn, so after any failure
@@ -264,7 +262,7 @@ export class PartitionQueue {
     if (error.code === 'CONNECTION_LOST' || (error.code === 'OUT_OF_SEQUENCE' && !batch.wasFirst)) return;
     batch.failures++;
     const mayFitElsewhere =
-      batch.lane === MOVABLE && hasCode(error, ...LOCAL_REFUSALS) && batch.failures < MAX_LOCAL_REFUSALS;
+      batch.lane === MOVABLE && mayBeStaleRoute(error) && batch.failures < MAX_STALE_ATTEMPTS;
     if (error.retriable || mayFitElsewhere) this.#pauseFor(error);
     else batch.fail(error);
   }

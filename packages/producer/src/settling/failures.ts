@@ -1,4 +1,4 @@
-import { MetaqError, messageOf, type Outcome } from '@metaq/common/protocol';
+import { hasCode, MetaqError, messageOf, type Outcome } from '@metaq/common/protocol';
 
 /** `reason`, as the error of one message. */
 export function failureOf(reason: MetaqError, outcome: Outcome, messageId?: string): MetaqError {
@@ -10,6 +10,11 @@ export function refusalOf(error: unknown, messageId?: string): MetaqError {
   if (error instanceof MetaqError) return failureOf(error, 'not-written', messageId);
   const text = `The message cannot be read: ${messageOf(error)}`;
   return new MetaqError('INVALID_VALUE', text, { outcome: 'not-written', messageId, cause: error });
+}
+
+/** Whether a refusal, though final for its broker, may only mean that the route was out of date. */
+export function mayBeStaleRoute(refusal: MetaqError): boolean {
+  return hasCode(refusal, 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'PUBLISH_REFUSED');
 }
 
 export function aborted(signal: AbortSignal): MetaqError {

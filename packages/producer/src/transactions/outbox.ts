@@ -1,11 +1,11 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type { Connection, Holder, Staged } from '@metaq/common/client';
-import { backoffMs, hasCode, MetaqError, MIB, RecordDraft } from '@metaq/common/protocol';
+import { backoffMs, MetaqError, MIB, RecordDraft } from '@metaq/common/protocol';
 import { readResult } from '../batching/broker-sender.ts';
 import type { Context } from '../context.ts';
 import type { SendOptions, StagedResult } from '../message.ts';
 import type { TopicRouter } from '../routing/topic-router.ts';
-import { aborted, refusalOf } from '../settling/failures.ts';
+import { aborted, mayBeStaleRoute, refusalOf } from '../settling/failures.ts';
 import type { Part } from './part.ts';
 import { Wave } from './wave.ts';
 
@@ -27,8 +27,6 @@ interface Setback {
 }
 
 export const MAX_TRANSACTION_BYTES = 1024 * MIB;
-/** These may come from a route that is out of date. */
-const STALE_ROUTES = ['UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'PUBLISH_REFUSED'];
 const MAX_STALE_ATTEMPTS = 5;
 
 /**
@@ -127,8 +125,7 @@ export class Outbox implements Holder {
     if (wave !== this.#waves[0]) return true;
 
     for (const { number, failure } of setbacks) {
-      if (!failure.retriable && !(hasCode(failure, ...STALE_ROUTES) && failures < MAX_STALE_ATTEMPTS))
-        throw failure;
+      if (!failure.retriable && !(mayBeStaleRoute(failure) && failures < MAX_STALE_ATTEMPTS)) throw failure;
       if (failure.outcome === 'unknown') this.#withdrawn.push(number);
       this.#obstacle = failure;
     }
