@@ -1,11 +1,12 @@
 /** Asks running replicas where they stand. */
+
 import { once } from 'node:events';
 import { get as getPlain } from 'node:http';
 import { get as getSecure } from 'node:https';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Connection } from '@metaq/common/client';
-import { type Credentials, hasCode, MetaqError, messageOf } from '@metaq/common/protocol';
+import { probe } from '@metaq/common/client';
+import { type Credentials, MetaqError, messageOf } from '@metaq/common/protocol';
 import { codecs, paths, Registry, readNode } from '@metaq/common/registry';
 import type { LocalBroker } from './local-broker.ts';
 
@@ -48,15 +49,7 @@ export async function findLeader(
       const leader = replicas.find(({ replicaId }) => replicaId === node?.replicaId);
       if (!leader) throw new Error('None of its replicas is registered.');
       const tls = leader.hasTls && ANY_CERTIFICATE;
-      const connection = new Connection({ host: HOST, port: leader.port, brokerId, tls, auth });
-      const deadline = setTimeout(() => connection.close('it does not answer'), ANSWER_MS);
-      // Of a broker that will not let us in, we can learn only that it is alive.
-      await connection.greeting
-        .catch((error) => hasCode(error, 'UNAUTHENTICATED') || Promise.reject(error))
-        .finally(() => {
-          clearTimeout(deadline);
-          connection.close();
-        });
+      await probe({ host: HOST, port: leader.port, brokerId, tls, auth }, ANSWER_MS);
       return leader;
     });
   } finally {

@@ -1,7 +1,8 @@
 /** Decides whether a data folder and a registry belong together, before either is changed. */
+
 import { randomUUID } from 'node:crypto';
-import { type BrokerAccess, Connection } from '@metaq/common/client';
-import { hasCode, quote } from '@metaq/common/protocol';
+import { type BrokerAccess, probe } from '@metaq/common/client';
+import { quote } from '@metaq/common/protocol';
 import {
   codecs,
   ensureCluster,
@@ -187,29 +188,17 @@ async function prepareJournalFolder(
 }
 
 /** The registry cannot tell a running replica from one that has just crashed. Its port can. */
-async function answers(
+function answers(
   { host, port, storageId }: ReplicaNode,
   brokerId: number,
   clusterId: string,
   tls: BrokerAccess['tls'],
 ): Promise<boolean> {
-  const connection = new Connection({
-    host,
-    port,
-    brokerId,
-    clusterId,
-    tls,
-    replicas: { from: storageId, to: storageId },
-  });
-  const deadline = setTimeout(() => connection.close(), PROBE_MS);
-  const isAlive = await connection.greeting.then(
+  const replicas = { from: storageId, to: storageId };
+  return probe({ host, port, brokerId, clusterId, tls, replicas }, PROBE_MS).then(
     () => true,
-    // Only the replica that was meant gets as far as asking who is there.
-    (error) => hasCode(error, 'UNAUTHENTICATED'),
+    () => false,
   );
-  clearTimeout(deadline);
-  connection.close();
-  return isAlive;
 }
 
 export function alreadyRunning({ brokerId, replicaId }: SystemSettings, { host, port }: ReplicaNode): Error {

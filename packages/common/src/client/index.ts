@@ -9,6 +9,7 @@ export * from './fetcher.ts';
 export * from './health.ts';
 export * from './option-rules.ts';
 export * from './options.ts';
+export * from './probe.ts';
 export * from './routes.ts';
 export * from './stderr-logger.ts';
 export * from './tracing.ts';
