@@ -3,9 +3,8 @@ import { connect } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { reservePort } from '../../packages/testing/src/ports.ts';
+import { HOST, reservePort } from '../../packages/testing/src/ports.ts';
 import { type LocalZooKeeper, startZooKeeper } from '../../packages/testing/src/zookeeper/index.ts';
-import { HOST } from '../../packages/testing/src/zookeeper/server.ts';
 import { FaultProxy } from './proxy.ts';
 import { Switchboard } from './switchboard.ts';
 

@@ -9,8 +9,8 @@ import { probe } from '@metaq/common/client';
 import { type Credentials, MetaqError, messageOf } from '@metaq/common/protocol';
 import { codecs, paths, Registry, readNode } from '@metaq/common/registry';
 import type { LocalBroker } from './local-broker.ts';
+import { HOST } from './ports.ts';
 
-const HOST = '127.0.0.1';
 const WAIT_MS = 60_000;
 const ASK_AGAIN_MS = 25;
 /** A test may have frozen the replica. */

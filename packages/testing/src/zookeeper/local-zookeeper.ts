@@ -3,9 +3,9 @@ import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { MetaqError } from '@metaq/common/protocol';
 import { tryLock } from 'fs-native-extensions';
-import { reservePort } from '../ports.ts';
+import { HOST, reservePort } from '../ports.ts';
 import type { Launcher, RunningServer } from './launcher.ts';
-import { HOST, launchServer, type ServerSettings } from './server.ts';
+import { launchServer, type ServerSettings } from './server.ts';
 import { chooseSource, type SourceOptions } from './source.ts';
 
 export interface ZooKeeperOptions extends SourceOptions, ServerSettings {

@@ -1,14 +1,12 @@
 import { randomInt } from 'node:crypto';
-import { once } from 'node:events';
 import { writeFile } from 'node:fs/promises';
-import { connect, createServer } from 'node:net';
+import { connect } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { setTimeout as delay } from 'node:timers/promises';
-import { hasCode, MetaqError } from '@metaq/common/protocol';
+import { MetaqError } from '@metaq/common/protocol';
+import { HOST, isFree } from '../ports.ts';
 import { CONFIG_FILE, type Launcher, type RunningServer } from './launcher.ts';
-
-export const HOST = '127.0.0.1';
 
 export interface ServerSettings {
   /** Sessions expire on a tick, so up to this much later than their timeout. 100 by default. */
@@ -71,18 +69,6 @@ export async function launchServer(
     'ZOOKEEPER_UNAVAILABLE',
     `The local ZooKeeper in ${folder} ${fault}. Its last output: ${(await server.exited).trim() || 'none'}`,
   );
-}
-
-export async function isFree(port: number): Promise<boolean> {
-  const listener = createServer((socket) => socket.destroy());
-  try {
-    await once(listener.listen(port, HOST), 'listening');
-  } catch (error) {
-    if (hasCode(error, 'EADDRINUSE')) return false;
-    throw error;
-  }
-  await once(listener.close(), 'close');
-  return true;
 }
 
 /** A server answers `conf` with its settings only once it serves. */
