@@ -1,6 +1,6 @@
 import { MetaqError } from '../protocol/index.ts';
-import type { ReplicaSetNode } from './codecs.ts';
 import { isRefused, repeatIfLost } from './failures.ts';
+import type { ReplicaSetNode } from './nodes.ts';
 import { paths } from './paths.ts';
 import type { Tree } from './tree.ts';
 

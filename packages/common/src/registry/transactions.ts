@@ -3,8 +3,10 @@
  * names one state of one transaction. To abort is to remove it: what has no node was not committed, or has
  * been applied everywhere.
  */
+
 import { MetaqError } from '../protocol/index.ts';
-import { codecs, type TransactionNode } from './codecs.ts';
+import { codecs } from './codecs.ts';
+import type { TransactionNode } from './nodes.ts';
 import type { Operation } from './operations.ts';
 import { paths, TRANSACTION_ID_PREFIX } from './paths.ts';
 import type { Tree } from './tree.ts';

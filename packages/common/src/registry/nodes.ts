@@ -1,0 +1,152 @@
+/** What each node of the registry holds. `paths.ts` says where it is, and `codecs.ts` reads and writes it. */
+import type { KeyLayout } from '../protocol/index.ts';
+
+export interface ClusterNode {
+  version: number;
+  id: string;
+}
+
+export interface BrokerNode {
+  host: string;
+  port: number;
+  httpPort: number;
+  replicaId: number;
+  storageId: string;
+  epoch: number;
+  /** How many replicas are in sync, and so whether another could take over. */
+  inSync?: number;
+  /** The longest that it lets a transaction stay open. */
+  maxTxTimeoutInSeconds?: number;
+}
+
+export interface ReplicaNode {
+  storageId: string;
+  /** Where the other replicas reach it. */
+  host: string;
+  port: number;
+  httpPort: number;
+  /** As its folder counted them when it last started. */
+  starts?: number;
+  /** Whether it has ever been in sync. */
+  hasJoined: boolean;
+  /** The digest of the password by which other brokers know its present process. */
+  pass?: string;
+}
+
+export interface ReplicaSetNode {
+  epoch: number;
+  /** Replicas are named by their storage ids. */
+  leader: string;
+  inSync: string[];
+  /** How many times an operator has accepted a loss of data. */
+  losses: number;
+  /** By replica id. */
+  members: Record<string, ReplicaNode>;
+}
+
+export interface TopicNode {
+  id: number;
+  /** How many partitions each broker has, by broker id. They are retired once it has been drained. */
+  brokers: Record<string, { readable: number; writable: number; retired?: boolean }>;
+  keys?: KeyLayout;
+  overrides?: TopicOverrides;
+}
+
+/** What an operator has set for a topic. */
+export interface TopicOverrides {
+  /** Rises with each change, so that of two copies the later can be told. */
+  revision: number;
+  /** An operator created the topic, so every broker has it, whatever its server.ini lists. */
+  isEverywhere: boolean;
+  /** By key, as server.ini would have them. */
+  values: Record<string, string>;
+}
+
+/** An operator creates it to drain a broker, and that broker's leader reports in it. */
+export interface DrainNode {
+  isDone: boolean;
+  /** A sentence for each thing that the drain waits for. */
+  waitingFor: string[];
+}
+
+/** What a member reads, and how. A group's terms, which all its members must share, have the same form. */
+export interface MemberNode {
+  topics: string[];
+  /** Absent for `range`. */
+  strategy?: string;
+  /** Of the topics that are filtered. */
+  tags?: [topic: string, tags: string[]][];
+}
+
+/** Where a group began a topic. It stands in for each offset node that has not been created yet. */
+export interface StartNode {
+  /** What finds the offsets that are `null`: a time is in epoch milliseconds. */
+  at: 'earliest' | number;
+  /** By broker id and then by index, for the partitions that there were. `null` where the broker did not answer. */
+  offsets: Record<string, (number | null)[]>;
+}
+
+export interface TransactionNode {
+  /** The caller's own, or else the token. */
+  id: string;
+  state: 'open' | 'prepared' | 'committed';
+  /** In epoch milliseconds. It is only shown: no timeout depends on it. */
+  beganMs: number;
+  timeoutMs: number;
+  /** How long a committed node stays at least, so that a producer that lost the reply can still find it. */
+  keepMs: number;
+  /** Once it is not open: the brokers that hold its messages and have not applied it. */
+  brokers: number[];
+  /** Batches that may have been staged, but were sent again under other numbers. */
+  withdrawn: number[];
+  messages: number;
+}
+
+/** What the owner of a partition is trying, for the next owner in case it dies. */
+export interface AttemptsNode {
+  offset: number;
+  /** How it went on from there: unchecked, for one stretch, for one message, or not at all since it left. */
+  pace: 'free' | 'stretch' | 'single' | 'left';
+  /** Where going message by message ends. */
+  until?: number;
+  /** Of the message at `offset`, and whether the last of them is under way. */
+  attempts?: number;
+  isRunning?: boolean;
+  /** They were not of that message, but of a redriven one that had this offset. */
+  redriven?: number;
+}
+
+export interface Retry {
+  topic: string;
+  partition: string;
+  offset: number;
+  attempt: number;
+}
+
+/** A member's last failed attempt in each partition that has had one. */
+export interface RetriesNode {
+  retries: Retry[];
+}
+
+/** The dead letters of one partition that are to be delivered again: a run in each partition that holds some. */
+export interface RedriveNode {
+  runs: RedriveRun[];
+}
+
+/** The offsets from `start` up to `end` in one partition of dead letters. Only `end` changes: a redrive raises it, and a cancellation lowers it. */
+export interface RedriveRun {
+  topic: string;
+  topicId: number;
+  partition: string;
+  start: number;
+  end: number;
+  /** The partition that the letters came from, if that has left the cluster and another stands in for it. */
+  origin?: string;
+}
+
+/** How far each run has been delivered again, by `redriveKeyOf`. */
+export type RedrivenNode = Record<string, number>;
+
+export function redriveKeyOf({ topicId, partition, origin }: RedriveRun): string {
+  return `${topicId}/${partition}${origin === undefined ? '' : `/${origin}`}`;
+}
