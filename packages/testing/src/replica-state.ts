@@ -41,7 +41,7 @@ export async function findLeader(
   replicas: readonly LocalBroker[],
   auth?: Credentials,
 ): Promise<LocalBroker> {
-  const registry = await Registry.connect({ zookeeper, sessionTimeoutMs: 6000 });
+  const registry = await Registry.connect({ zookeeper });
   try {
     return await keepAsking(`Broker ${brokerId} has no leader.`, async () => {
       await registry.sync();

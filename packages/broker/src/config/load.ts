@@ -7,7 +7,7 @@ import {
   MIB,
   messageOf,
 } from '@metaq/common/protocol';
-import { formatEnsemble } from '@metaq/common/registry';
+import { DEFAULT_SESSION_TIMEOUT_MS, formatEnsemble } from '@metaq/common/registry';
 import {
   type BrokerConfig,
   declaredTopics,
@@ -131,7 +131,7 @@ function zooKeeperOf(written: WrittenSettings): ZooKeeperSettings {
   return {
     'zk.zkConnect': formatEnsemble({ ...address, root: '/' }),
     'zk.zkRoot': zooKeeperRoot(address.root + root),
-    'zk.zkSessionTimeoutMs': 6000,
+    'zk.zkSessionTimeoutMs': DEFAULT_SESSION_TIMEOUT_MS,
     'zk.zkConnectionTimeoutMs': 30_000,
     'zk.zkEnable': true,
     'zk.zkAuth': undefined,

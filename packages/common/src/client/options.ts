@@ -1,4 +1,5 @@
 import type { Logger } from '../protocol/index.ts';
+import { DEFAULT_SESSION_TIMEOUT_MS } from '../registry/index.ts';
 import { type AccessOptions, type BrokerAccess, readAccess } from './access.ts';
 import {
   A_STRING,
@@ -63,7 +64,7 @@ export function readClientOptions<Options extends ClientOptions>(
     zookeeper: options?.zookeeper ?? (process.env.METAQ_ZOOKEEPER || '127.0.0.1:2181'),
     zookeeperAuth: options?.zookeeperAuth ?? (process.env.METAQ_ZOOKEEPER_AUTH || undefined),
     ...readAccess(owner, options),
-    sessionTimeoutMs: options?.sessionTimeoutMs ?? 6_000,
+    sessionTimeoutMs: options?.sessionTimeoutMs ?? DEFAULT_SESSION_TIMEOUT_MS,
     logger: options?.logger ?? stderrLogger,
   };
 }
