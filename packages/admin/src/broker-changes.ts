@@ -98,7 +98,9 @@ export async function removeReplica(
   if (options?.execute) await askAnyLeader(cluster, 'removeReplica', { brokerId, replicaId });
   const rest = Object.values(members);
   return {
-    ...{ brokerId, replicaId, executed: options?.execute === true },
+    brokerId,
+    replicaId,
+    executed: options?.execute === true,
     replicaCount: rest.length,
     copiesInSync: rest.filter(({ storageId }) => inSync.includes(storageId)).length,
   };

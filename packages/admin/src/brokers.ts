@@ -43,7 +43,10 @@ function describeBroker(
   const known = cluster.routes.brokers.get(brokerId);
   const node = known?.registered ? known : null;
   const replicas = Object.entries(set.members).map(([replicaId, { storageId, host, port, httpPort }]) => ({
-    ...{ replicaId: Number(replicaId), host, port, httpPort },
+    replicaId: Number(replicaId),
+    host,
+    port,
+    httpPort,
     leads: node?.storageId === storageId,
     inSync: set.inSync.includes(storageId),
   }));

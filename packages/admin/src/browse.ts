@@ -137,7 +137,9 @@ async function fetchFrom(
 ): Promise<{ batches: Batch[]; nextOffset: number; gap?: Gap }> {
   const { reply, body } = await askLeader(cluster, brokerId, 'fetch', {
     partitions: [[topicId, index, offset]],
-    ...{ maxBytes: MIB, partitionMaxBytes: MIB, waitMs: 0 },
+    maxBytes: MIB,
+    partitionMaxBytes: MIB,
+    waitMs: 0,
   });
   const [fetched] = reply.partitions;
   if (!fetched)

@@ -140,7 +140,10 @@ function standingOf(position: Position, states: States): Standing {
   }
   const { startOffset, endOffset, ageMs } = state;
   return {
-    ...{ topic, partition, offset, endOffset },
+    topic,
+    partition,
+    offset,
+    endOffset,
     lag: Math.max(0, endOffset - Math.max(offset, startOffset)),
     lagMs: ageMs,
     expired: Math.max(0, startOffset - offset),

@@ -56,7 +56,9 @@ export function placesOf({ id: topicId, brokers }: TopicNode): PartitionPlace[] 
     .flatMap(({ brokerId, readable }) =>
       Array.from({ length: readable }, (_, index) => ({
         partition: partitionName(brokerId, index),
-        ...{ brokerId, topicId, index },
+        brokerId,
+        topicId,
+        index,
       })),
     );
 }

@@ -21,7 +21,9 @@ export async function listTransactions({ registry }: Cluster): Promise<Transacti
   return nodes
     .filter(({ value }) => value.state !== 'committed' || value.brokers.length > 0)
     .map(({ value: { id, state, beganMs, messages, brokers } }) => ({
-      ...{ id, state, beganMs },
+      id,
+      state,
+      beganMs,
       ...(state === 'open' ? { messages: null, brokers: null } : { messages, brokers }),
     }));
 }

@@ -147,7 +147,9 @@ export class Broker {
     const { clusterId, storageId, starts } = admission.stamp;
 
     const replication = new Replication({
-      ...{ config, logger, identity: { clusterId, brokerId, storageId, access: security.access } },
+      config,
+      logger,
+      identity: { clusterId, brokerId, storageId, access: security.access },
       acceptsLoss: overrides.acceptDataLoss === true,
       onFatal: (error) => this.#abort(error),
     });

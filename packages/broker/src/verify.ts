@@ -81,7 +81,10 @@ function inspectionStorage(notes: string[]): Storage {
     void notes.push('file' in fields ? `${message}: ${fields.file}` : message);
   const pool = new BufferPool(4 * READ_BYTES);
   return {
-    ...{ disk, pool, files: new OpenFiles(disk, MAX_OPEN_FILES), cache: new WriteCache(pool) },
+    disk,
+    pool,
+    files: new OpenFiles(disk, MAX_OPEN_FILES),
+    cache: new WriteCache(pool),
     logger: { debug: ignore, info: ignore, warn, error: ignore },
     observer: { onAppended: () => false, onDurable: ignore, onDamage: ignore, onDiskFull: ignore },
   };

@@ -29,8 +29,11 @@ const isGeneration = having({ partitions: listOf(isText), seals: optional(having
 
 const REPLIES: { [Type in RequestType]?: Shape } = {
   hello: having({
-    ...{ version: isCount, clusterId: isText, brokerId: isCount },
-    ...{ maxMessageBytes: isCount, inSync: optional(isCount) },
+    version: isCount,
+    clusterId: isText,
+    brokerId: isCount,
+    maxMessageBytes: isCount,
+    inSync: optional(isCount),
   }),
   openTopic: having({ topicId: isCount, readable: isCount, writable: isCount }),
   pinKeys: having({ keys: having({ hash: isText, generations: listOf(isGeneration) }) }),

@@ -88,8 +88,12 @@ export function diagnose(group: Pick<WatchedGroup, 'members' | 'partitions'>): D
       some.reduce((sum, each) => sum + (each[field] ?? 0), 0);
     return [
       {
-        ...{ cause, partitionCount: some.length, ...flowOf(some) },
-        ...{ lag: total('lag'), lagMs: oldestMs(some), expired: total('expired') },
+        cause,
+        partitionCount: some.length,
+        ...flowOf(some),
+        lag: total('lag'),
+        lagMs: oldestMs(some),
+        expired: total('expired'),
         worst: { ...worst, share: inRate > 0 && worst.inRate !== null ? worst.inRate / inRate : null },
       },
     ];
