@@ -61,7 +61,7 @@ export async function describeTopic(cluster: Cluster, topic: string): Promise<To
   };
 }
 
-export async function groupsOf(tree: Tree, topic: string): Promise<string[]> {
+async function groupsOf(tree: Tree, topic: string): Promise<string[]> {
   const groups = await tree.children(paths.groups);
   const nodes = await Promise.all(groups.map((group) => tree.read(paths.offsets(group, topic))));
   return groups.filter((_, at) => nodes[at]);

@@ -121,7 +121,7 @@ export function defaultTopicSettings({ system }: Pick<BrokerConfig, 'system'>): 
 }
 
 /** Dead letters wait for a person, so they are always taken and never expire. */
-export function deadLetterSettings(config: Pick<BrokerConfig, 'system'>): TopicSettings {
+function deadLetterSettings(config: Pick<BrokerConfig, 'system'>): TopicSettings {
   return {
     ...defaultTopicSettings(config),
     numPartitions: 1,

@@ -17,7 +17,7 @@ export const MAX_GENERATIONS = 64;
 const MAX_LAYOUT_BYTES = 384 * KIB;
 
 /** The writable partitions. One whose broker is down keeps the keys that it has, and is given none. */
-export function partitionsForKeys({ brokers, keys }: TopicNode, live: ReadonlySet<string>): Partition[] {
+function partitionsForKeys({ brokers, keys }: TopicNode, live: ReadonlySet<string>): Partition[] {
   const current = new Set(keys?.generations.at(-1)?.partitions);
   return Object.entries(brokers)
     .flatMap(([brokerId, { writable }]) =>

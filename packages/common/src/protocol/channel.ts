@@ -56,10 +56,6 @@ export class Channel {
     this.#ticker = setInterval(() => this.#tick(), TICK_MS).unref();
   }
 
-  get isClosed(): boolean {
-    return this.#isClosed;
-  }
-
   /** `body` must stay as it is until `onWritten`, which is called even if the channel closes first. */
   send(header: unknown, body: readonly Buffer[] = [], onWritten?: () => void): void {
     if (this.#isEnding || this.#isClosed) {

@@ -12,7 +12,7 @@ const ADMIN = 16;
 const ALL = 31;
 const ANYONE = { scheme: 'world', id: 'anyone' };
 
-export const OPEN_ACL: Acl = [{ perms: ALL, ...ANYONE }];
+const OPEN_ACL: Acl = [{ perms: ALL, ...ANYONE }];
 
 /** From `user:password` pairs. Without `ADMIN`, ZooKeeper would hide the digests from the clients. */
 export function rosterOf(brokerAuth: string, clientAuths: readonly string[]): Acl {

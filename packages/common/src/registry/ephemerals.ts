@@ -6,7 +6,7 @@ import type { Operation } from './operations.ts';
  * The end of a session is one transaction that lists its ephemeral nodes. ZooKeeper logs it whatever its size, and
  * cannot read one of over twice `jute.maxbuffer` back: its servers would fail, and never start again.
  */
-export const MAX_EPHEMERAL_BYTES = 2_000_000;
+const MAX_EPHEMERAL_BYTES = 2_000_000;
 
 /** The ephemeral nodes that one session has, or may have. */
 export class Ephemerals {

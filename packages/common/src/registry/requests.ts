@@ -20,7 +20,7 @@ export interface Request<T> {
 }
 
 /** A server hangs up on a request over 1 MiB less a byte, and needs some room to pass it to its peers. */
-export const MAX_REQUEST_BYTES = 1_000_000;
+const MAX_REQUEST_BYTES = 1_000_000;
 
 const READ_CODES = {
   data: jute.OP_CODES.GET_DATA,

@@ -26,7 +26,7 @@ interface Setback {
   failure: MetaqError;
 }
 
-export const MAX_TRANSACTION_BYTES = 1024 * MIB;
+const MAX_TRANSACTION_BYTES = 1024 * MIB;
 const MAX_STALE_ATTEMPTS = 5;
 
 /**

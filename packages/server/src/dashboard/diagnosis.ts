@@ -45,8 +45,8 @@ export interface Diagnosis {
 }
 
 /** Offsets are committed every second, and a rebalance takes a moment, so a younger message is no lag. */
-export const BEHIND_MS = 5000;
-export const STUCK_MS = 10_000;
+const BEHIND_MS = 5000;
+const STUCK_MS = 10_000;
 /** Against the mean of its topic's other partitions. */
 const HOT_FACTOR = 3;
 

@@ -6,7 +6,7 @@ interface Client {
 }
 
 /** How long a broker that stops waits for the work that its HTTP side has in hand. */
-export const CLOSING_MS = 2000;
+const CLOSING_MS = 2000;
 
 export function stopping(): MetaqError {
   return new MetaqError('BROKER_UNAVAILABLE', 'The broker is stopping.', { outcome: 'not-written' });

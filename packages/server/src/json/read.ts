@@ -6,7 +6,7 @@ import { escapeControls, MAX_VALUE_DEPTH, MetaqError, messageOf } from '@metaq/c
 export const MAX_DEPTH = MAX_VALUE_DEPTH + 3;
 /** Two or three bytes of text make one, which takes many times that in memory. */
 export const MAX_VALUES = 1_000_000;
-export const MAX_NUMBER_LENGTH = 400;
+const MAX_NUMBER_LENGTH = 400;
 
 /** A double keeps every number that is written in so many characters, and lies within so many powers of ten. */
 const ALWAYS_EXACT_LENGTH = 15;
