@@ -6,9 +6,9 @@ import { keepTrying, report, settings, stop } from '../client-side.ts';
 
 const BURSTS_A_SECOND = 20;
 
-const { name, options, topic, keys, perSecond } = settings;
+const { name, options, topic, keys, perSecond, compression } = settings;
 const history = new History(name);
-const producer = await keepTrying(() => createProducer(options));
+const producer = await keepTrying(() => createProducer({ ...options, compression }));
 report('ready');
 
 while (!stop.aborted) {

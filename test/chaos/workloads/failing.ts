@@ -8,7 +8,7 @@ import type { Workload } from '../workload.ts';
 export const failing: Workload = async (world, topic) => {
   const record = new TopicRecord(world, topic);
   const [producer, ...members] = await Promise.all([
-    record.startClient('keyed', 'producer', { perSecond: 100, keys: 37 }),
+    record.startClient('keyed', 'producer', { perSecond: 100, keys: 37, compression: 'gzip' }),
     record.startClient('member-a', 'member', { group: topic, fails: true }),
     record.startClient('member-b', 'member', { group: topic, fails: true }),
   ]);
