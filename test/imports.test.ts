@@ -10,7 +10,8 @@ const COMMON = ['common/client', 'common/registry', 'common/protocol'];
 const BELOW = {
   cli: ['testing', 'server', 'broker', 'admin', 'consumer', 'producer', ...COMMON],
   testing: ['server', 'broker', ...COMMON],
-  server: ['dashboard', 'broker', 'admin', 'consumer', 'producer', ...COMMON],
+  dashboard: ['server', 'admin', 'common/protocol'],
+  server: ['broker', 'admin', 'consumer', 'producer', ...COMMON],
   broker: COMMON,
   admin: ['consumer', 'producer', ...COMMON],
   consumer: ['producer', ...COMMON],
@@ -43,7 +44,7 @@ function isAllowed(file, specifier) {
 test('imports point down', () => {
   const sources = readdirSync(`${CHECKOUT}/packages`, { recursive: true })
     .map((file) => `packages/${file}`)
-    .filter((file) => /^packages\/\w+\/src\/.*(?<!\.test)\.ts$/.test(file));
+    .filter((file) => /^packages\/\w+\/src\/.*(?<!\.test)\.tsx?$/.test(file));
   const imports = sources.flatMap((file) =>
     ts
       .preProcessFile(readFileSync(`${CHECKOUT}/${file}`, 'utf8'))
@@ -58,6 +59,7 @@ test.each([
   ['packages/producer/src/producer.ts', '../../consumer/src/index.ts'],
   ['packages/common/src/protocol/batch.ts', '../client/index.ts'],
   ['packages/consumer/src/consumer.ts', 'node-zookeeper-client'],
+  ['packages/server/src/start-broker.ts', '@metaq/dashboard'],
   ['packages/cli/src/main.ts', '../../../test/support/command.ts'],
 ])('%s may not import %s', (file, specifier) => {
   expect(isAllowed(file, specifier)).toBe(false);
