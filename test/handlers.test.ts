@@ -1,20 +1,15 @@
 import { setTimeout as delay } from 'node:timers/promises';
-import { createAdmin } from '@metaq/admin';
 import { Connection } from '@metaq/common/client';
 import { encodeBatchHeader, PACKED_VALUE, RECORD_FLAGS } from '@metaq/common/protocol';
-import { paths } from '@metaq/common/registry';
 import { NonRetriableError } from '@metaq/consumer';
 import { type Cluster, startCluster } from '@metaq/testing';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { MAX_DEAD_LETTERS_IN_A_ROW } from '../packages/consumer/src/delivery/retry-policy.ts';
 import { batchOf } from './support/batches.ts';
-import { startCommand } from './support/command.ts';
 import { topicScene } from './support/consumers.ts';
 import { brokerSite, topicOn } from './support/embedded-broker.ts';
-import { openProducer } from './support/producers.ts';
+import { failAt, handlerScene, QUICK, reasons } from './support/handler-scene.ts';
 import { until } from './support/registry.ts';
-
-const QUICK = { attempts: 3, backoffMs: 1 };
 
 let cluster: Cluster;
 beforeAll(async () => {
@@ -24,37 +19,7 @@ beforeAll(async () => {
 });
 afterAll(() => cluster.close());
 
-async function sceneOf(context) {
-  const scene = await topicScene(context, cluster.zookeeper, context.task.name.slice(0, 100).trim());
-  const offset = async () => Number((await scene.offsets())['0-0']);
-  return {
-    ...scene,
-    offset,
-    committed: (expected) => until(async () => expect(await offset()).toBe(expected)),
-    handled: () => scene.history.handlings.map(({ offset }) => offset),
-    async letters(count, topic = `${scene.topic}.dead-letters`) {
-      const letters = [];
-      const { consumer } = await scene.open({ group: undefined });
-      await consumer.subscribe(topic, (letter) => letters.push(letter));
-      await until(() => expect(letters).toHaveLength(count));
-      return letters;
-    },
-    async redrive(options = { execute: true }) {
-      const admin = await createAdmin({ zookeeper: cluster.zookeeper });
-      return admin.redriveGroup(scene.topic, options).finally(() => admin.close());
-    },
-  };
-}
-
-function failAt(...offsets) {
-  return ({ offset }) => {
-    if (offsets.includes(offset)) throw new Error('no good');
-  };
-}
-
-function reasons(consumer) {
-  return consumer.health().problems.map(({ reason }) => reason);
-}
+const sceneOf = (context) => handlerScene(context, cluster.zookeeper);
 
 describe.concurrent('a bad message', () => {
   test.for([1, 20])(
@@ -392,196 +357,6 @@ describe.concurrent('outages', () => {
     expect(signals.map(({ aborted }) => aborted)).toEqual([false, true, false, false]);
     expect(events.retry).toMatchObject([{ offset: 1, error: { code: 'TIMEOUT' } }]);
   });
-});
-
-describe.concurrent('redrive', () => {
-  const refuse = () => Promise.reject(new NonRetriableError('not now'));
-
-  test("it brings a group's letters back as they were, once, and to that group alone", async (context) => {
-    const scene = await sceneOf(context);
-    const sent = [0, 1, 2].map((n) => ({ value: { n }, key: 'k', tag: 't', headers: { a: 'b' } }));
-    await scene.producer.sendBatch(scene.topic, sent);
-    const deadLetter = `${scene.topic}, shared`;
-    const seen = { own: [], other: [] };
-    for (const [name, group] of [
-      ['own', scene.topic],
-      ['other', 'another group'],
-    ]) {
-      const handler = (message, { isRedriven }) => seen[name].push({ ...message }) && !isRedriven && refuse();
-      await (await scene.open({ group })).consumer.subscribe(scene.topic, handler, { deadLetter });
-    }
-    await scene.letters(6, deadLetter);
-
-    const args = ['groups', 'redrive', scene.topic, '--zookeeper', cluster.zookeeper];
-    expect((await startCommand(args).ended).stdout).toContain('Add --execute');
-    expect(await scene.registry.children(paths.redrives(scene.topic, scene.topic))).toEqual([]);
-    await Promise.all([scene.redrive(), scene.redrive(), startCommand([...args, '--execute']).ended]);
-    await until(async () => expect(await scene.redrive()).toMatchObject({ letters: 0, pending: 0 }));
-    expect(seen.own.slice(3)).toEqual(seen.own.slice(0, 3));
-    expect(seen.other).toHaveLength(3);
-  });
-
-  test('it brings back a letter that lies below what a transaction has acknowledged', async (context) => {
-    const scene = await sceneOf(context);
-    await scene.send(2);
-    await scene.join({}, (message, { isRedriven }) => {
-      if (message.offset === 1) return scene.producer.transaction((tx) => tx.ack(message));
-      return isRedriven || refuse();
-    });
-    await scene.committed(2);
-    await scene.redrive();
-    await until(() => expect(scene.handled()).toEqual([0, 1, 0]));
-  });
-
-  test('letters that all fail again do not set the brake off', async (context) => {
-    const scene = await sceneOf(context);
-    const count = MAX_DEAD_LETTERS_IN_A_ROW + 2;
-    await scene.send(count);
-    const work = (_, { isRedriven }) => (isRedriven ? Promise.reject(new Error('still no good')) : refuse());
-    const { events } = await scene.join({}, work, { retry: QUICK });
-    await scene.committed(count);
-    await scene.redrive();
-    await until(() => expect(events.deadLetter).toHaveLength(2 * count));
-  });
-
-  test('it tells apart the letters of one offset in a topic that was made again', async (context) => {
-    const scene = await sceneOf(context);
-    const admin = await createAdmin({ zookeeper: cluster.zookeeper });
-    context.onTestFinished(() => admin.close());
-    for (const value of ['old', 'new']) {
-      if (value === 'new') await admin.deleteTopic(scene.topic, { execute: true });
-      const { producer } = await openProducer(context, { zookeeper: cluster.zookeeper });
-      await producer.send(scene.topic, value, { key: 'k' });
-      const { consumer, events } = await scene.open();
-      await consumer.subscribe(scene.topic, refuse);
-      await until(() => expect(events.deadLetter).toMatchObject([{ offset: 0 }]));
-      await Promise.all([consumer.close(), producer.close()]);
-    }
-    const values = [];
-    await (await scene.open()).consumer.subscribe(scene.topic, ({ value }) => values.push(value));
-    await scene.redrive();
-    await until(() => expect(values.sort()).toEqual(['new', 'old']));
-  });
-
-  test('it waits for a member, goes on after a handover, and a letter may fail again', async (context) => {
-    const scene = await sceneOf(context);
-    await scene.send(20);
-    const first = await scene.join({}, refuse);
-    await scene.committed(20);
-    await first.consumer.close();
-    expect(await scene.redrive()).toMatchObject({ letters: 20, pending: 0 });
-    expect(await scene.redrive()).toMatchObject({ letters: 0, pending: 20 });
-
-    const second = await scene.open();
-    await new Promise((resolve) => {
-      const work = ({ offset }) => offset === 9 && resolve(second.consumer.close());
-      second.consumer.subscribe(scene.topic, scene.history.handler(work));
-    });
-    await scene.join({}, ({ offset }) => offset === 15 && refuse());
-    await until(async () => expect(await scene.redrive({})).toMatchObject({ letters: 1, pending: 0 }));
-    expect(scene.handled().slice(20)).toEqual(scene.handled().slice(0, 20));
-    expect(await scene.offset()).toBe(20);
-  });
-
-  test('one that is cancelled stops, and the next takes up the rest', async (context) => {
-    const scene = await sceneOf(context);
-    const command = (...flags) =>
-      startCommand(['groups', 'redrive', scene.topic, '--zookeeper', cluster.zookeeper, ...flags]).ended;
-    await scene.send(20);
-    const redriven = [];
-    await scene.join({}, async ({ offset }, { isRedriven }) => {
-      if (!isRedriven) return offset < 20 && refuse();
-      redriven.push(offset);
-      if (offset !== 5) return;
-      expect((await command('--cancel')).stdout).toContain('Stopped the redrive in 1 partition');
-      await scene.send(1);
-    });
-    await scene.committed(20);
-    await scene.redrive();
-    await scene.committed(21);
-    expect(redriven).toEqual([0, 1, 2, 3, 4, 5]);
-
-    await until(async () => expect(await scene.redrive({})).toMatchObject({ letters: 14, pending: 0 }));
-    await scene.redrive();
-    await until(() => expect(redriven).toEqual([...Array(20).keys()]));
-  });
-});
-
-describe.concurrent('steering', () => {
-  test.for([1, 5])(
-    'pause holds until resume, also for what is claimed later, at concurrency %i',
-    async (concurrency, context) => {
-      const scene = await sceneOf(context);
-      const other = `${scene.topic} too`;
-      await scene.send(10);
-      const { consumer } = await scene.open();
-      const beats = [];
-      const beat = async () => {
-        const { offset } = await scene.producer.send(other, 'beat');
-        await until(() => expect(beats).toContain(offset));
-      };
-      consumer.pause();
-      consumer.resume(other);
-      await consumer.subscribe(other, ({ offset }) => beats.push(offset));
-      const work = ({ offset }) => offset === 4 && consumer.pause(scene.topic, '0-0');
-      await consumer.subscribe(scene.topic, scene.history.handler(work), { concurrency });
-      await beat();
-      expect(scene.handled()).toEqual([]);
-      consumer.resume(scene.topic);
-      await Promise.all([scene.committed(5), beat()]);
-      expect(scene.handled()).toHaveLength(5);
-      consumer.resume();
-      await Promise.all([scene.committed(10), scene.judge()]);
-      expect(scene.handled()).toHaveLength(10);
-    },
-  );
-
-  test('seek commits an offset, a time or either end, and a loop goes on from there', async (context) => {
-    const scene = await sceneOf(context);
-    await scene.send(5);
-    const between = new Date(Date.now() + 1);
-    await until(() => expect(Date.now()).toBeGreaterThan(+between));
-    await scene.send(5);
-    const { consumer } = await scene.open();
-    const loop = consumer.messages(scene.topic);
-    await loop.next();
-    for (const [to, offset] of [
-      [7, 7],
-      [between, 5],
-      ['earliest', 0],
-    ]) {
-      await consumer.seek(scene.topic, '0-0', to);
-      expect([await scene.offset(), (await loop.next()).value.offset]).toEqual([offset, offset]);
-    }
-    await consumer.seek(scene.topic, '0-0', 'latest');
-    expect(await scene.offset()).toBe(10);
-    await expect(consumer.seek(scene.topic, '0-0', 11)).rejects.toMatchObject({
-      code: 'OFFSET_OUT_OF_RANGE',
-    });
-    await expect(consumer.seek(scene.topic, '0-9', 0)).rejects.toMatchObject({ code: 'UNKNOWN_PARTITION' });
-    await expect(consumer.seek(scene.topic, '0-0', -1)).rejects.toThrow('option to of seek');
-  });
-
-  test.for([1, 5])(
-    'a handler may seek, and a seek ends a retry, at concurrency %i',
-    async (concurrency, context) => {
-      const scene = await sceneOf(context);
-      await scene.send(10, { key: 'k' });
-      const { consumer, events } = await scene.open();
-      const work = async ({ offset }) => {
-        if (offset === 2) await consumer.seek(scene.topic, '0-0', 6);
-        failAt(2, 7)({ offset });
-      };
-      await consumer.subscribe(scene.topic, scene.history.handler(work), {
-        concurrency,
-        retry: { backoffMs: 600_000 },
-      });
-      await until(() => expect(events.retry).toMatchObject([{ offset: 7 }]));
-      await consumer.seek(scene.topic, '0-0', 8);
-      await scene.committed(10);
-      expect([scene.handled(), reasons(consumer)]).toEqual([[0, 1, 2, 6, 7, 8, 9], []]);
-    },
-  );
 });
 
 test('wrong delivery options are refused by name', async (context) => {
