@@ -25,7 +25,9 @@ export const httpRow: Row = {
       trial: (tuning, seconds) =>
         lab.run(system, {
           job: { name: 'publishOverHttp', host, port, size: MESSAGE_BYTES },
-          ...{ tuning, seconds, topic: `http-${++trials}` },
+          tuning,
+          seconds,
+          topic: `http-${++trials}`,
         }),
     });
     const single = contender(

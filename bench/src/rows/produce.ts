@@ -1,6 +1,9 @@
+import type { Usage } from '../client/driver.ts';
 import { checkRatio } from '../lab/check.ts';
 import { best } from '../lab/figure.ts';
+import type { Lab } from '../lab/lab.ts';
 import type { Contender } from '../lab/race.ts';
+import type { Tuning } from '../load.ts';
 import { ceiling } from '../systems/ceiling.ts';
 import { BATCH_TUNINGS, metaq } from '../systems/metaq.ts';
 import { peersOf } from '../systems/peers.ts';
@@ -10,15 +13,25 @@ import { GB, KIB, ONE_AT_A_TIME, PRODUCED, type Row } from './row.ts';
 
 const TRIAL_BYTES = 0.5 * GB;
 
+/** Gives a way to enter systems in a race of sending messages of one size. */
+export function producers(
+  lab: Lab,
+  size: number,
+  trialBytes: number,
+  usage: Usage = {},
+): (system: System, label?: string, tunings?: Tuning[]) => Contender {
+  const job = { name: 'produce', size, maxBytes: lab.scaled(trialBytes) } as const;
+  return (system, label = system.label, tunings = system.sendTunings) =>
+    lab.contender(system, { label, job, usage, tunings: tuningsFor(tunings, size) });
+}
+
 function produceRow(name: string, title: string, size: number): Row {
   return {
     name,
     title,
     diskBytes: 20 * GB,
     async measure(lab) {
-      const job = { name: 'produce', size, maxBytes: lab.scaled(TRIAL_BYTES) } as const;
-      const enter = (system: System, label = system.label, tunings = system.sendTunings): Contender =>
-        lab.contender(system, { label, job, tunings: tuningsFor(tunings, size) });
+      const enter = producers(lab, size, TRIAL_BYTES);
       const broker = metaq();
       const send = enter(broker);
       const top = enter(ceiling);

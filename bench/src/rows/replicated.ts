@@ -3,7 +3,8 @@ import type { Contender } from '../lab/race.ts';
 import { BATCH_TUNINGS, SEND_TUNINGS } from '../systems/metaq.ts';
 import { natsCluster } from '../systems/nats.ts';
 import { rabbitmqCluster } from '../systems/rabbitmq.ts';
-import { type System, tuningsFor } from '../systems/system.ts';
+import type { System } from '../systems/system.ts';
+import { producers } from './produce.ts';
 import { GB, KIB, PRODUCED, type Row } from './row.ts';
 
 const REPLICAS = 3;
@@ -32,14 +33,7 @@ function replicatedRow(name: string, title: string, size: number): Row {
     title,
     diskBytes: 15 * GB,
     async measure(lab) {
-      const job = { name: 'produce', size, maxBytes: lab.scaled(TRIAL_BYTES) } as const;
-      const enter = (system: System, label = system.label, tunings = system.sendTunings): Contender =>
-        lab.contender(system, {
-          label,
-          job,
-          usage: { replicas: REPLICAS },
-          tunings: tuningsFor(tunings, size),
-        });
+      const enter = producers(lab, size, TRIAL_BYTES, { replicas: REPLICAS });
       const send = enter(replicaSet);
       const batches = size < KIB ? [enter(replicaSet, 'metaq, sendBatch', BATCH_TUNINGS)] : [];
       const peers = [natsCluster(REPLICAS), rabbitmqCluster(REPLICAS)].map((peer) => enter(peer));
