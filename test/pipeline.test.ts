@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { createAdmin } from '@metaq/admin';
 import { paths } from '@metaq/common/registry';
+import { NonRetriableError } from '@metaq/consumer';
 import { type Cluster, startCluster } from '@metaq/testing';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { openConsumer } from './support/consumers.ts';
@@ -80,6 +82,32 @@ describe.concurrent('tx.ack gives one output for each input', () => {
     };
     await consumer.subscribeBatches('batches', handler, { retry });
     await isPassedOnce();
+  });
+
+  test.for(PATHS)(
+    "when a batch's messages are committed last to first, with %o",
+    async (options, context) => {
+      const topic = `backwards-${Object.keys(options).length}`;
+      const { producer, consumer, pass, isPassedOnce } = await scene(context, topic, 6);
+      const handler = async (messages) => {
+        for (const message of messages.reverse()) await producer.transaction((tx) => pass(tx, message));
+      };
+      await consumer.subscribeBatches(topic, handler, { retry, ...options });
+      await isPassedOnce();
+    },
+  );
+
+  test('when a batch is acknowledged in any order, and has gaps from its tags', async (context) => {
+    const { producer, consumer, pass, events, watch } = await scene(context, 'sparse', 1);
+    const tagged = range(6).map((value) => ({ value, tag: value % 2 ? 'odd' : 'even' }));
+    await producer.sendBatch('sparse', tagged);
+    const handler = (messages) =>
+      producer.transaction((tx) => {
+        for (const message of messages.reverse()) pass(tx, message);
+      });
+    await consumer.subscribeBatches('sparse', handler, { tags: ['odd'] });
+    await watch.reaches(3);
+    expect([await watch.settled(producer), events.retry]).toEqual([[5, 3, 1], []]);
   });
 
   test('when a transaction that outlives its handlers is aborted', async (context) => {
@@ -198,7 +226,7 @@ describe.concurrent('tx.ack gives one output for each input', () => {
     const passAll = (messages) =>
       producer.transaction((tx) => {
         for (const { value } of messages) tx.send('overdue-out', value);
-        tx.ack(messages.at(-1));
+        for (const message of messages) tx.ack(message);
       });
     let overdue: unknown[] | undefined;
     const handler = async (messages) => {
@@ -220,7 +248,7 @@ describe.concurrent('tx.ack gives one output for each input', () => {
     context.onTestFinished(() => proxy.close());
     const { producer: slow } = await openProducer(context, { zookeeper });
     const passAll = (tx, messages) => {
-      tx.ack(messages.at(-1));
+      for (const message of messages) tx.ack(message);
       return Promise.all(messages.map(({ value }) => tx.send(`${topic}-out`, value)));
     };
     let committing: Promise<void> | undefined;
@@ -291,6 +319,22 @@ describe.concurrent('tx.ack gives one output for each input', () => {
 });
 
 describe.concurrent('tx.ack is refused', () => {
+  test('for a redriven message, which is a dead letter again at once', async (context) => {
+    const { producer, consumer, pass, events } = await scene(context, 'redriven', 1);
+    await consumer.subscribe('redriven', (message, { isRedriven }) => {
+      if (!isRedriven) throw new NonRetriableError('not yet');
+      return producer.transaction((tx) => pass(tx, message));
+    });
+    await until(() => expect(events.deadLetter).toHaveLength(1));
+    const admin = await createAdmin({ zookeeper: cluster.zookeeper });
+    await admin.redriveGroup('redriven', { execute: true }).finally(() => admin.close());
+    await until(() => expect(events.deadLetter).toHaveLength(2));
+    expect(events.deadLetter[1]).toMatchObject({
+      attempts: 1,
+      error: { message: expect.stringContaining('context.isRedriven') },
+    });
+  });
+
   test.for(PATHS)('after a seek, which stands, with %o', async (options, context) => {
     const topic = `sought-${Object.keys(options).length}`;
     const { producer, consumer, pass, watch, committed } = await scene(context, topic, 4);

@@ -190,6 +190,7 @@ export class Dispatcher {
   async #try(errand: Errand, window: TaskWindow<Errand>): Promise<number> {
     const { messages, failures } = errand.part;
     const reader = this.#reader;
+    if (messages.length > 1 && !errand.redriven) reader.claim.acknowledgements?.onBatch(messages);
     try {
       await this.#attempt(
         messages.map((message) => message.open(errand.redriven ? undefined : reader.keeper)),

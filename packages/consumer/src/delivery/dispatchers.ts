@@ -68,7 +68,11 @@ export class Dispatchers {
     const redrive = new Redrive(claim, session, paths.redriven(...names), {
       group,
       fetcher,
-      keeper: new ClaimKeeper(claim, keeper.clusterId, 'a redriven message, whose offset lies behind'),
+      keeper: new ClaimKeeper(
+        claim,
+        keeper.clusterId,
+        'a redriven message. Leave it out if context.isRedriven',
+      ),
       logger,
       events: this.#events,
     });

@@ -117,6 +117,7 @@ export class HandlerLoop {
       messages.push(message);
     }
     this.#count = messages.length;
+    if (messages.length > 1) this.#reader.claim.acknowledgements?.onBatch(messages);
     return messages.length > 0 ? messages : undefined;
   }
 

@@ -42,6 +42,8 @@ export class Acknowledgements {
   readonly #holds = new Set<Hold>();
   /** Also of those that no longer hold anything, which can then neither acknowledge nor commit. */
   readonly #holders = new WeakMap<Holder, { hold: Hold; acknowledgement: Acknowledgement }>();
+  /** The batch that a handler has, last to first, less some of what is committed. */
+  #batch: { readonly offset: number }[] | undefined;
   /** The queue lets one commit be on its way at a time. */
   #offer: { ended: Promise<void>; isOfFailedCall: boolean } | undefined;
   #failedAtMs = Number.NEGATIVE_INFINITY;
@@ -88,8 +90,14 @@ export class Acknowledgements {
     if (!this.#isFinished(offset)) cover(this.#newHold({ messages: 0, firstSentMs: 0 }, 'owed'), offset);
   }
 
+  /** A handler is given several messages. It may work on them in any order, so it must answer for each. */
+  onBatch(messages: readonly { readonly offset: number }[]): void {
+    this.#batch = messages.toReversed();
+  }
+
   /** A handler has returned. It gives an error if the call must count as failed all the same. */
   onReturn(): MetaqError | undefined {
+    this.#batch = undefined;
     if (this.#holds.size === 0) return undefined;
     for (const { state, offsets } of this.#holds) {
       if (state !== 'owed') continue;
@@ -103,6 +111,7 @@ export class Acknowledgements {
   /** What is in hand will come again, so no transaction that may hold output for it can be let commit. */
   onFailure(): void {
     this.#failedAtMs = performance.now();
+    this.#batch = undefined;
     if (this.#offer) this.#offer.isOfFailedCall = true;
     for (const hold of this.#holds) {
       const isUntouched =
@@ -114,6 +123,7 @@ export class Acknowledgements {
   /** The transactions that are under way can no longer commit. */
   onSeek(): void {
     this.offset = 0;
+    this.#batch = undefined;
     this.#holds.clear();
   }
 
@@ -179,7 +189,18 @@ export class Acknowledgements {
           throw this.#refusal('has an earlier message in a transaction that has not committed');
       }
     }
-    return write;
+    const skipped = this.#firstLeftOutOf(hold);
+    if (skipped >= hold.end) return write;
+    throw this.#refusal(
+      `would pass offset ${skipped}, which is not acknowledged. Call tx.ack for each message of a batch, and commit them in order`,
+    );
+  }
+
+  /** The offset of the batch's first message that is neither committed nor in `hold`. */
+  #firstLeftOutOf({ offsets }: Hold): number {
+    const batch = this.#batch ?? [];
+    batch.length = batch.findLastIndex(({ offset }) => offset >= this.offset) + 1;
+    return batch.findLast(({ offset }) => !offsets.has(offset))?.offset ?? Number.POSITIVE_INFINITY;
   }
 
   #end(hold: Hold, verdict: 'committed' | 'aborted'): void {
