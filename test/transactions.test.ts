@@ -63,6 +63,7 @@ describe.concurrent('a transaction', () => {
     value.fill('b');
     await tx.commit();
     expect(sends[0]).toBeInstanceOf(Promise);
+    expect(await sends[0].constructor.resolve(1)).toBe(1);
     expect(await sends[1].finally(() => {})).toBe(await sends[1]);
     expect(await sends[1]).toMatchObject({ id: 'own' });
     expect((await watch.settled(producer)).map(String)).toEqual(['a', 'a']);

@@ -17,6 +17,8 @@ export class StagedSend implements Promise<StagedResult> {
 
   static {
     Object.setPrototypeOf(StagedSend.prototype, Promise.prototype);
+    // Some libraries make further promises with the constructor of the one that they are given.
+    Object.defineProperty(StagedSend.prototype, 'constructor', { value: Promise });
   }
 
   constructor(outcomes: Outcomes, index: number) {

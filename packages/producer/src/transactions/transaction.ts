@@ -85,7 +85,7 @@ export class Transaction {
     }
   }
 
-  /** Has the commit move the consumer's group past `message`, and past all before it in its partition. */
+  /** Has the commit move the consumer's group past `message`. Each message of a batch needs its own. */
   ack(message: { readonly offset: number }): void {
     try {
       this.#check('open');
