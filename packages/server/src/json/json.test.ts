@@ -49,6 +49,16 @@ test.each(['{12345678901234567890:1}', '012345678901234567890', '1e', '--1', '"\
   (text) => expect(() => read(text)).toThrow('not JSON'),
 );
 
+test('large integers and large doubles are told apart', () => {
+  const text = '{"é": 9.007199254740992e15, "2": [-1e21, 9007199254740994], "1": -9007199254740993}';
+  expect(read(text)).toEqual({ é: 2 ** 53, 2: [-1e21, 9007199254740994n], 1: -9007199254740993n });
+  const many = Array.from({ length: 2500 }, (_, index) => 2n ** 60n + BigInt(index));
+  expect(read(`[${many}]`)).toEqual(many);
+  expect(() => read('[12345678901234567890,]')).toThrow('567890,]');
+});
+
+test('a byte-order mark is passed over', () => expect(read('\uFEFF["\uFEFF"]')).toEqual(['\uFEFF']));
+
 test('limits', () => {
   const nested = (depth) => '['.repeat(depth) + ']'.repeat(depth);
   expect(read(nested(MAX_DEPTH)).flat(MAX_DEPTH)).toEqual([]);

@@ -1,5 +1,4 @@
 import { isUtf8 } from 'node:buffer';
-import { randomBytes } from 'node:crypto';
 import { escapeControls, MAX_VALUE_DEPTH, MetaqError, messageOf } from '@metaq/common/protocol';
 
 /** A value may be as deep as any other, inside the body, its list and its message. */
@@ -28,28 +27,29 @@ const CLOSING = codeOf('}');
 /** Sets a letter in lower case, and turns a bracket into a brace. */
 const FOLD = 0x20;
 
-interface Span {
-  start: number;
-  end: number;
-}
+/** From here on a double no longer holds every integer, but it holds every second one. */
+const FIRST_LARGE = 2 ** 53;
+/** Joined so soon, the short strings die young. */
+const SWAPS_AT_ONCE = 1000;
+const INTEGER = /^-?[1-9]\d*$/;
+const UTF_8 = new TextDecoder();
 
 /** Parses JSON and rounds no number: a large integer becomes a bigint, and any other that a double would change is refused. */
 export function readJson(bytes: Buffer): unknown {
   if (!isUtf8(bytes))
     throw new MetaqError('INVALID_VALUE', 'The body is not UTF-8. Send bytes as "valueBase64".');
-  const text = bytes.toString();
-  const largeIntegers = survey(text);
+  const text = UTF_8.decode(bytes);
+  const largeStarts = survey(text);
   try {
-    const parsed = JSON.parse(text);
-    return largeIntegers.length === 0 ? parsed : parseWithBigints(text, largeIntegers);
+    return largeStarts.length === 0 ? JSON.parse(text) : parseWithLarge(text, largeStarts);
   } catch (error) {
     throw new MetaqError('INVALID_VALUE', `The body is not JSON: ${escapeControls(messageOf(error))}.`);
   }
 }
 
-/** Applies the limits before any memory is spent, and finds the integers that need a bigint. Syntax is left to the parser. */
-function survey(text: string): Span[] {
-  const largeIntegers: Span[] = [];
+/** Applies the limits before any memory is spent, and finds where the large numbers start. Syntax is left to the parser. */
+function survey(text: string): number[] {
+  const largeStarts: number[] = [];
   let depth = 0;
   let values = 1;
   for (let at = 0; at < text.length; at++) {
@@ -66,12 +66,12 @@ function survey(text: string): Span[] {
       for (let next = code; isInNumber(next); next = text.charCodeAt(++at))
         hasExponent ||= (next | FOLD) === LETTER_E;
       const isDoubtful = hasExponent || at - start > ALWAYS_EXACT_LENGTH;
-      if (isDoubtful && needsBigint(text.slice(start, at))) largeIntegers.push({ start, end: at });
+      if (isDoubtful && isLarge(text.slice(start, at))) largeStarts.push(start);
       at--;
     }
     if (values > MAX_VALUES) throw overLimit(`more than ${MAX_VALUES} values`);
   }
-  return largeIntegers;
+  return largeStarts;
 }
 
 function closingQuote(text: string, opening: number): number {
@@ -91,17 +91,22 @@ function isInNumber(code: number): boolean {
   return isDigit(code) || code === POINT || code === MINUS || code === PLUS || (code | FOLD) === LETTER_E;
 }
 
-function needsBigint(literal: string): boolean {
+/** Refuses a number that neither a double nor a bigint would keep. */
+function isLarge(literal: string): boolean {
   if (literal.length > MAX_NUMBER_LENGTH)
     throw overLimit(`a number of more than ${MAX_NUMBER_LENGTH} characters`);
+  if (!NUMBER.test(literal)) return false;
   const number = Number(literal);
-  if (/^-?\d+$/.test(literal)) return !Number.isSafeInteger(number);
-  if (literal.length <= ALWAYS_EXACT_LENGTH && Math.abs(Math.log10(Math.abs(number))) < MAX_EXPONENT)
-    return false;
-  const nearest = String(number);
-  if (nearest === literal || !NUMBER.test(literal) || decimalOf(literal) === decimalOf(nearest)) return false;
-  const text = `The number ${literal} would be rounded to ${nearest}. Write it so, or as a string.`;
+  if (INTEGER.test(literal) || isKept(literal, number)) return Math.abs(number) >= FIRST_LARGE;
+  const text = `The number ${literal} would be rounded to ${number}. Write it so, or as a string.`;
   throw new MetaqError('INVALID_VALUE', text);
+}
+
+function isKept(literal: string, number: number): boolean {
+  if (literal.length <= ALWAYS_EXACT_LENGTH && Math.abs(Math.log10(Math.abs(number))) < MAX_EXPONENT)
+    return true;
+  const nearest = String(number);
+  return nearest === literal || decimalOf(literal) === decimalOf(nearest);
 }
 
 /** One spelling for each magnitude: 1.50e3 and 1500 both give 15e2. */
@@ -116,24 +121,51 @@ function decimalOf(literal: string): string | undefined {
     : `${digits.slice(0, end)}e${Number(exponent) - fraction.length + digits.length - end}`;
 }
 
-/** JSON.parse shows no number's text before Node 21, so each is swapped for a string that no sender can guess. */
-function parseWithBigints(text: string, integers: Span[]): unknown {
-  const mark = randomBytes(9).toString('base64');
-  const pieces = integers.map(
-    ({ start, end }, index) =>
-      `${text.slice(integers[index - 1]?.end, start)}"${mark}${text.slice(start, end)}"`,
-  );
-  return revive(JSON.parse(pieces.join('') + text.slice(integers.at(-1)?.end)), mark);
+/** JSON.parse shows no number's text before Node 21, so each large one is swapped for one that tells where it stood. */
+function parseWithLarge(text: string, starts: number[]): unknown {
+  let end = 0;
+  const swap = (start: number): string => {
+    const before = text.slice(end, start);
+    end = endOfNumber(text, start);
+    return before + (FIRST_LARGE + 2 * start);
+  };
+  const pieces: string[] = [];
+  for (let first = 0; first < starts.length; first += SWAPS_AT_ONCE)
+    pieces.push(
+      starts
+        .slice(first, first + SWAPS_AT_ONCE)
+        .map(swap)
+        .join(''),
+    );
+  pieces.push(text.slice(end));
+  let parsed: unknown;
+  try {
+    parsed = JSON.parse(pieces.splice(0).join(''));
+  } catch {
+    // It fails too, and quotes what was sent.
+    return JSON.parse(text);
+  }
+  return revive(parsed, text);
 }
 
 /** In place, which takes a fraction of the time and memory that a reviver does. */
-function revive(item: unknown, mark: string): unknown {
-  if (typeof item === 'string') return item.startsWith(mark) ? BigInt(item.slice(mark.length)) : item;
+function revive(item: unknown, text: string): unknown {
+  if (typeof item === 'number' && item >= FIRST_LARGE) {
+    const start = (item - FIRST_LARGE) / 2;
+    const literal = text.slice(start, endOfNumber(text, start));
+    return INTEGER.test(literal) ? BigInt(literal) : Number(literal);
+  }
   if (typeof item !== 'object' || item === null) return item;
   const holder = item as Record<string | number, unknown>;
   for (const name of Array.isArray(item) ? item.keys() : Object.keys(item))
-    holder[name] = revive(holder[name], mark);
+    holder[name] = revive(holder[name], text);
   return item;
+}
+
+function endOfNumber(text: string, start: number): number {
+  let end = start;
+  while (isInNumber(text.charCodeAt(end))) end++;
+  return end;
 }
 
 function overLimit(what: string): MetaqError {
