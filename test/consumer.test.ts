@@ -1,3 +1,4 @@
+import { on, once } from 'node:events';
 import { setTimeout as delay } from 'node:timers/promises';
 import { paths } from '@metaq/common/registry';
 import { createConsumer } from '@metaq/consumer';
@@ -262,5 +263,19 @@ test('wrong arguments are refused by name', async (context) => {
   await expect(consumer.subscribe('t', () => {}, { speed: 2 })).rejects.toThrow('speed');
   await expect(consumer.subscribeBatches('t', () => {}, { maxMessages: 0 })).rejects.toThrow('maxMessages');
   expect(() => consumer.messages(7)).toThrow('topic name');
-  expect(() => consumer.on('error', () => {})).toThrow('no event "error"');
+  expect(() => consumer.on('message', () => {})).toThrow('no event "message"');
+  expect(() => consumer.once('asigned', () => {})).toThrow('no event "asigned"');
+});
+
+test('once and on of node:events take a consumer, and leave no listener behind', async (context) => {
+  const scene = await sceneOf(context);
+  const { consumer } = await scene.open();
+  const before = consumer.listenerCount('assigned');
+  const [first, all] = [once(consumer, 'assigned'), on(consumer, 'assigned')];
+  await consumer.subscribe(scene.topic, () => {});
+  const event = await first;
+  expect(event[0]).toContainEqual({ topic: scene.topic, ...FIRST });
+  expect((await all.next()).value).toEqual(event);
+  await all.return();
+  expect([consumer.listenerCount('assigned'), consumer.listenerCount('error')]).toEqual([before, 0]);
 });

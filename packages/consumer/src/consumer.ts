@@ -1,4 +1,4 @@
-import { once } from 'node:events';
+import { EventEmitter, once } from 'node:events';
 import { setTimeout as delay, setImmediate } from 'node:timers/promises';
 import {
   type CloseOptions,
@@ -18,7 +18,7 @@ import { checkPauseScope } from './delivery/pauses.ts';
 import { RetryNotes } from './delivery/retry-notes.ts';
 import { checkSeekTarget, findTarget, notHeld, type SeekTarget } from './delivery/seek.ts';
 import { traceJob } from './delivery/tracing.ts';
-import { type ConsumerEvents, Events, type Listener } from './events.ts';
+import { type EventArguments, Events } from './events.ts';
 import { checkAdmission, openTopic } from './first-contact.ts';
 import { checkConcurrency, readTags, type TagOptions } from './group/options.ts';
 import type { Tags } from './group/terms.ts';
@@ -53,7 +53,7 @@ export async function createConsumer(options?: ConsumerOptions): Promise<Consume
   return new Consumer(await Cluster.open(settings), settings);
 }
 
-export class Consumer implements AsyncDisposable {
+export class Consumer extends EventEmitter<EventArguments> implements AsyncDisposable {
   readonly #cluster: Cluster;
   readonly #settings: ConsumerSettings;
   readonly #events: Events;
@@ -67,9 +67,10 @@ export class Consumer implements AsyncDisposable {
 
   /** @internal */
   constructor(cluster: Cluster, settings: ConsumerSettings) {
+    super();
     this.#cluster = cluster;
     this.#settings = settings;
-    this.#events = new Events(settings.logger);
+    this.#events = new Events(this, settings.logger);
     this.#dispatchers = new Dispatchers(cluster, settings, this.#events, () =>
       this.#rebalancer.ownership.commit(),
     );
@@ -77,7 +78,7 @@ export class Consumer implements AsyncDisposable {
     const { group, consumerId, logger } = settings;
     if (group === undefined) return;
     const notes = new RetryNotes(cluster.registry, { group, consumerId }, logger);
-    this.#events.listen('on', 'retry', (retry) => notes.note(retry));
+    this.#events.onRetry = (retry) => notes.note(retry);
   }
 
   /**
@@ -157,21 +158,6 @@ export class Consumer implements AsyncDisposable {
   health(): Health {
     if (this.#closing) return healthOf([{ reason: 'The consumer is closed.' }]);
     return healthOf([...this.#cluster.problems(), ...this.#rebalancer.problems()]);
-  }
-
-  on<Name extends keyof ConsumerEvents>(event: Name, listener: Listener<Name>): this {
-    this.#events.listen('on', event, listener);
-    return this;
-  }
-
-  once<Name extends keyof ConsumerEvents>(event: Name, listener: Listener<Name>): this {
-    this.#events.listen('once', event, listener);
-    return this;
-  }
-
-  off<Name extends keyof ConsumerEvents>(event: Name, listener: Listener<Name>): this {
-    this.#events.listen('off', event, listener);
-    return this;
   }
 
   /**

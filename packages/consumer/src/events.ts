@@ -1,4 +1,4 @@
-import { EventEmitter } from 'node:events';
+import type { EventEmitter } from 'node:events';
 import { inspect } from 'node:util';
 import { type Gap, type Logger, MetaqError, quote } from '@metaq/common/protocol';
 import { describePlace, type TopicPartition } from './topic-partition.ts';
@@ -38,7 +38,10 @@ export interface ConsumerEvents {
   deadLetter: DeadLetterEvent;
 }
 
-export type Listener<Name extends keyof ConsumerEvents> = (event: ConsumerEvents[Name]) => unknown;
+export type EventArguments = { [Name in keyof ConsumerEvents]: [event: ConsumerEvents[Name]] };
+
+/** A consumer has no `error` event, but `once` and `on` of node:events listen for one. */
+const NODE_EVENTS: unknown[] = ['error', 'newListener', 'removeListener'];
 
 const LOG_LINES: { [Name in keyof ConsumerEvents]: (event: ConsumerEvents[Name], logger: Logger) => void } = {
   assigned: (partitions, logger) => logger.info({ partitions }, `Took on ${count(partitions)}.`),
@@ -65,35 +68,30 @@ const LOG_LINES: { [Name in keyof ConsumerEvents]: (event: ConsumerEvents[Name],
 /** Tells both the log and the application's listeners. A listener that fails harms nothing else. */
 export class Events {
   readonly #logger: Logger;
-  readonly #emitter = new EventEmitter();
+  readonly #emitter: EventEmitter;
+  /** The consumer's own, which `removeAllListeners` must not reach. */
+  onRetry: ((retry: RetryEvent) => void) | undefined;
 
-  constructor(logger: Logger) {
+  constructor(emitter: EventEmitter, logger: Logger) {
     this.#logger = logger;
-  }
-
-  listen<Name extends keyof ConsumerEvents>(
-    how: 'on' | 'once' | 'off',
-    name: Name,
-    listener: Listener<Name>,
-  ): void {
-    if (!Object.hasOwn(LOG_LINES, name)) {
-      const known = Object.keys(LOG_LINES).join(', ');
-      throw new MetaqError(
-        'INVALID_OPTION',
-        `A consumer has no event ${quote(String(name))}. It has ${known}.`,
-      );
-    }
-    this.#emitter[how](name, listener);
+    this.#emitter = emitter.on('newListener', checkEventName);
   }
 
   emit<Name extends keyof ConsumerEvents>(name: Name, event: ConsumerEvents[Name]): void {
     LOG_LINES[name](event, this.#logger);
+    if (name === 'retry') this.onRetry?.(event as RetryEvent);
     for (const listener of this.#emitter.rawListeners(name)) {
       new Promise((resolve) => resolve(listener(event))).catch((error) =>
         this.#logger.error({ err: error }, `A listener for ${name} failed: ${describeFailure(error)}`),
       );
     }
   }
+}
+
+function checkEventName(name: string | symbol): void {
+  if (Object.hasOwn(LOG_LINES, name) || NODE_EVENTS.includes(name)) return;
+  const known = Object.keys(LOG_LINES).join(', ');
+  throw new MetaqError('INVALID_OPTION', `A consumer has no event ${quote(String(name))}. It has ${known}.`);
 }
 
 /** The application's code may throw anything, also what cannot be made a string. */
