@@ -198,7 +198,10 @@ export class Broker {
     await registration.enrol(admission, lossesIn(store.current));
 
     const presence = new Presence(registry, replication, listing, logger);
-    this.#stops.push(() => this.#leave(registry, replication), logStatus(replication, logger));
+    this.#stops.push(
+      () => this.#leave(registry, replication),
+      logStatus(replication, logger, () => this.#state === 'starting'),
+    );
     const postponements = [staging];
     await this.#startKeys(
       { brokerId, registry, topics, replication, postponements, logger, asFailure },

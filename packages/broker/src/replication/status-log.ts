@@ -3,19 +3,26 @@ import type { Replication } from './replication.ts';
 
 const CHECK_MS = 500;
 
-/** Logs each change of role, of the in-sync set and of what the replica waits for. Gives a function that stops it. */
-export function logStatus(replication: Replication, logger: Logger): () => void {
+/**
+ * Logs each change of role, of the in-sync set and of what the replica waits for. Gives a function that stops it.
+ * Every start passes through waiting, for longer on a busy machine, so that is no warning while `isStarting`.
+ */
+export function logStatus(replication: Replication, logger: Logger, isStarting: () => boolean): () => void {
   let last = '';
   const timer = setInterval(() => {
-    const [level, text] = describe(replication);
-    if (text !== last) logger[level]({ epoch: replication.standing?.view.set.epoch }, text);
-    last = text;
+    const [level, text] = describe(replication, isStarting());
+    if (level + text !== last) logger[level]({ epoch: replication.standing?.view.set.epoch }, text);
+    last = level + text;
   }, CHECK_MS).unref();
   return () => clearInterval(timer);
 }
 
-function describe({ status, standing, hasPeers }: Replication): [level: 'info' | 'warn', text: string] {
-  if (status.role === 'waiting') return ['warn', `This replica is not serving. ${status.reason}`];
+function describe(
+  { status, standing, hasPeers }: Replication,
+  isStarting: boolean,
+): [level: 'info' | 'warn', text: string] {
+  if (status.role === 'waiting')
+    return [isStarting ? 'info' : 'warn', `This replica is not serving. ${status.reason}`];
   if (status.role === 'follower')
     return ['info', `Following, and ${status.isInSync ? 'in sync' : 'catching up'}`];
   if (status.stall !== undefined) return ['warn', `Leading, and refusing messages: ${status.stall}`];
