@@ -1,3 +1,4 @@
+import { createAdmin } from '@metaq/admin';
 import { DEAD_LETTER_SETTINGS, encodeFrame, WIRE_VERSION } from '@metaq/common/protocol';
 import { codecs, paths, Registry, readNode, readTransactions } from '@metaq/common/registry';
 import { createProducer } from '@metaq/producer';
@@ -92,6 +93,7 @@ const ROWS = [
     allowed: ADMIN_ONLY,
     failures: ['UNKNOWN_BROKER'],
   },
+  { type: 'administer', request: () => ({}), allowed: ADMIN_ONLY },
   { type: 'reload', request: () => ({}), allowed: ADMIN_ONLY },
   { type: 'vitals', request: () => ({}), allowed: ADMIN_ONLY },
 ];
@@ -153,6 +155,34 @@ describe.each(ROWS.map((row) => [row.of ? `${row.type} of ${row.of}` : row.type,
   test.for(allowed)('is served to %s', async (user) => {
     expect(['done', ...failures]).toContain(await outcomeFor(user));
   });
+});
+
+test.concurrent.for([
+  ['resetGroup', 'billing', { topic: 'orders', to: 'latest', execute: true }],
+  ['deleteGroup', 'billing', { execute: true }],
+  ['redriveGroup', 'billing', { execute: true }],
+  ['cancelRedrive', 'billing'],
+  ['transactions'],
+  ['commitTransaction', 'held'],
+  ['abortTransaction', 'held'],
+  ['deleteTopic', 'orders'],
+  ['removeBroker', 0],
+  ['removeReplica', 0, 1],
+])('%s, which no broker carries out, takes an admin too', async ([call, ...given]) => {
+  await using member = await createAdmin(site.optionsOf('member'));
+  await expect(member[call](...given)).rejects.toMatchObject({ code: 'FORBIDDEN' });
+  await using nobody = await createAdmin({ zookeeper: site.zookeeper, logger: QUIET });
+  await expect(nobody[call](...given)).rejects.toMatchObject({ code: 'UNAUTHENTICATED' });
+  await using admin = await createAdmin(site.optionsOf('admin'));
+  expect(await admin.groups()).toEqual([]);
+  expect(await admin.transactions()).toMatchObject([{ id: 'held', state: 'prepared' }]);
+});
+
+test('a user does not become an admin while the brokers are down', async (context) => {
+  const { broker, optionsOf } = await securedBroker(context, { users: USERS });
+  await broker.close();
+  await using member = await createAdmin(optionsOf('member'));
+  await expect(member.transactions()).rejects.toMatchObject({ code: 'BROKER_UNAVAILABLE' });
 });
 
 test('only a broker may replicate', async () => {

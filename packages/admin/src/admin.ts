@@ -9,6 +9,7 @@ import {
   readCloseOptions,
 } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
+import { checkAdmin } from './ask.ts';
 import {
   type BrokerRemoval,
   type RemoveBrokerOptions,
@@ -81,12 +82,12 @@ export class Admin implements AsyncDisposable {
 
   /** Takes a broker that is down out of the registry. Its data folders are left as they are. */
   removeBroker(brokerId: number, options?: RemoveBrokerOptions): Promise<BrokerRemoval> {
-    return this.#call((cluster) => removeBroker(cluster, brokerId, options));
+    return this.#callAsAdmin((cluster) => removeBroker(cluster, brokerId, options));
   }
 
   /** Takes a replica out of its set, unless it leads or no other is in sync. If it is running, it stops. */
   removeReplica(brokerId: number, replicaId: number, options?: Execution): Promise<ReplicaRemoval> {
-    return this.#call((cluster) => removeReplica(cluster, brokerId, replicaId, options));
+    return this.#callAsAdmin((cluster) => removeReplica(cluster, brokerId, replicaId, options));
   }
 
   /** Has each replica of one broker, or of all, read its server.ini again. */
@@ -113,7 +114,7 @@ export class Admin implements AsyncDisposable {
 
   /** Deletes a topic's messages on every replica, and every group's offsets in it. No group may be reading it. */
   deleteTopic(topic: string, options?: Execution): Promise<TopicDeletion> {
-    return this.#call((cluster) => deleteTopic(cluster, topic, options));
+    return this.#callAsAdmin((cluster) => deleteTopic(cluster, topic, options));
   }
 
   /** Reads some messages, by offset, time or key. No group's offsets move. */
@@ -133,37 +134,37 @@ export class Admin implements AsyncDisposable {
 
   /** Has a group's members deliver its dead letters again, each one once. No other group sees them. */
   redriveGroup(group: string, options?: RedriveOptions): Promise<RedriveResult> {
-    return this.#call((cluster) => redriveGroup(cluster, group, options));
+    return this.#callAsAdmin((cluster) => redriveGroup(cluster, group, options));
   }
 
   /** Stops a redrive after the letters that handlers have in hand. The others stay, for the next one. */
   cancelRedrive(group: string): Promise<RedriveCancellation> {
-    return this.#call((cluster) => cancelRedrive(cluster, group));
+    return this.#callAsAdmin((cluster) => cancelRedrive(cluster, group));
   }
 
   /** Moves a group's offsets. None of its members may be reading those topics. */
   resetGroup(group: string, options: ResetOptions): Promise<GroupReset> {
-    return this.#call((cluster) => resetGroup(cluster, group, options));
+    return this.#callAsAdmin((cluster) => resetGroup(cluster, group, options));
   }
 
   /** Forgets a group that has no members, so that it would start afresh. Its dead letters stay. */
   deleteGroup(group: string, options?: Execution): Promise<GroupDeletion> {
-    return this.#call((cluster) => deleteGroup(cluster, group, options));
+    return this.#callAsAdmin((cluster) => deleteGroup(cluster, group, options));
   }
 
   /** The transactions that are open, prepared, or committed and not yet applied by every broker. */
   transactions(): Promise<TransactionInfo[]> {
-    return this.#call(listTransactions);
+    return this.#callAsAdmin(listTransactions);
   }
 
   /** Commits a prepared transaction, and resolves once its messages are in their partitions. */
   commitTransaction(id: string): Promise<void> {
-    return this.#call((cluster) => commitTransaction(cluster, id));
+    return this.#callAsAdmin((cluster) => commitTransaction(cluster, id));
   }
 
   /** Aborts an open or a prepared transaction. */
   abortTransaction(id: string): Promise<void> {
-    return this.#call((cluster) => abortTransaction(cluster, id));
+    return this.#callAsAdmin((cluster) => abortTransaction(cluster, id));
   }
 
   /** @internal */
@@ -192,6 +193,11 @@ export class Admin implements AsyncDisposable {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  /** For a call that would get somewhere, if only to a preview, before any broker had judged its user. */
+  #callAsAdmin<T>(work: (cluster: Cluster) => Promise<T>): Promise<T> {
+    return this.#call((cluster) => checkAdmin(cluster).then(() => work(cluster)));
   }
 
   /** Each call sees all that was written to ZooKeeper before it. */

@@ -22,10 +22,7 @@ export async function askAnyLeader<Type extends RequestType>(
   type: Type,
   request: RequestOf<Type>,
 ): Promise<Answer<Type>> {
-  let failure = new MetaqError(
-    'BROKER_UNAVAILABLE',
-    'No broker is running, and it takes one to make this change.',
-  );
+  let failure = new MetaqError('BROKER_UNAVAILABLE', 'No broker is running, and this takes one.');
   for (const { id, registered } of cluster.routes.brokers.values()) {
     if (!registered) continue;
     const answer = await orFailure(askLeader(cluster, id, type, request));
@@ -34,6 +31,12 @@ export async function askAnyLeader<Type extends RequestType>(
     if (!failure.retriable || failure.outcome !== 'not-written') break;
   }
   throw failure;
+}
+
+/** Only brokers know the users. If none answers, a client that names no user is left to ZooKeeper's ACLs. */
+export async function checkAdmin(cluster: Cluster): Promise<void> {
+  const answer = await orFailure(askAnyLeader(cluster, 'administer', {}));
+  if (answer instanceof MetaqError && (cluster.hasLogin || !answer.retriable)) throw answer;
 }
 
 /** Asks one replica, whether it leads or not. */

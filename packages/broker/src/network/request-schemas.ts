@@ -74,6 +74,7 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
   describeLogs: z.object({ partitions: rows<[number, number, number]>(3) }),
   vitals: z.object({}),
   wake: z.object({}),
+  administer: z.object({}),
   offsets: z.object({
     partitions: rows<[number, number]>(2),
     at: z.union([z.enum(['earliest', 'latest']), z.number()]),

@@ -195,6 +195,8 @@ export class Session {
       case 'wake':
         this.wakeFetches();
         return answer({});
+      case 'administer':
+        return answer({});
       case 'offsets':
         return findOffsets(this.#service, who, request).then(answer);
       case 'configureTopic':

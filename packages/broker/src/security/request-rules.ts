@@ -36,6 +36,7 @@ const RULES: { [Type in RequestType]: Rule<Type> } = {
     if (isDeadLetters) who.checkPublish(topic);
     else who.checkAdmin('create or alter topics');
   },
+  administer: admin('administer the cluster'),
   deleteTopic: admin('delete topics'),
   syncTopic: admin('change topics'),
   setDrain: admin('drain brokers'),

@@ -53,6 +53,10 @@ export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
     });
   }
 
+  get hasLogin(): boolean {
+    return this.#access.auth !== undefined;
+  }
+
   /** The state of the link to a broker. The first call opens it, and it stays open from then on. */
   link(brokerId: number): LinkState {
     const link = this.#links.get(brokerId);

@@ -104,6 +104,11 @@ export interface Requests {
     request: Record<string, never>;
     reply: Record<string, never>;
   };
+  /** Does nothing, and only for an admin. It comes before what the admin client does in ZooKeeper by itself. */
+  administer: {
+    request: Record<string, never>;
+    reply: Record<string, never>;
+  };
   /** A time, in epoch milliseconds, finds the first message appended then or later, or else the end. */
   offsets: {
     request: { partitions: PartitionRef[]; at: 'earliest' | 'latest' | number };
