@@ -84,7 +84,7 @@ test.concurrent('brokers write all nodes, known clients theirs, and nobody else 
   expect(contents.map((node) => node?.data).join() + logged.join()).not.toContain('secret');
 });
 
-test.concurrent('a cluster that exists is secured, and its credentials can be changed', async (context) => {
+test.concurrent('a cluster that exists is secured, its credentials can be changed, and it is opened again', async (context) => {
   const site = await securedBroker(context);
   const { zookeeper, settings } = site;
   await sendAndCommit(zookeeper, undefined, 'before');
@@ -108,6 +108,21 @@ test.concurrent('a cluster that exists is secured, and its credentials can be ch
   await expectSecured(context, zookeeper, 'broker:another');
   expect((await writableWith(context, zookeeper, BROKER)).writable).toEqual([]);
   await sendAndCommit(zookeeper, SHIPPING, 'after');
+
+  Object.assign(settings.zookeeper, { 'zk.zkAuth': undefined, 'zk.zkClientAuth': undefined });
+  await expect(site.restart()).rejects.toThrow(/zk.zkAuth on a broker/);
+  settings.zookeeper['zk.zkFormerAuth'] = 'broker:another';
+  await site.restart();
+  await running.ensure(paths.group('made by a client that still runs'));
+  const { nodes, writable } = await writableWith(context, zookeeper);
+  expect(writable).toEqual(nodes);
+  settings.zookeeper['zk.zkFormerAuth'] = undefined;
+  await site.restart();
+  await sendAndCommit(zookeeper, undefined, 'open');
+
+  Object.assign(settings.zookeeper, ACLS);
+  await site.restart();
+  await expectSecured(context, zookeeper);
 });
 
 test.concurrent('the top of an ensemble is closed only if no other system uses it', async (context) => {

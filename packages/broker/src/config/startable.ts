@@ -6,10 +6,11 @@ import { configError } from './sections.ts';
 export function checkStartable(config: BrokerConfig): void {
   const { system, zookeeper, placeOf } = config;
   if (!zookeeper['zk.zkEnable']) checkAlone(config);
-  for (const key of ['zk.zkClientAuth', 'zk.zkFormerAuth'] as const) {
-    if (zookeeper[key] && !zookeeper['zk.zkAuth'])
-      throw configError(placeOf('zookeeper', key), `${key} protects nothing without zk.zkAuth. Add that.`);
-  }
+  if (zookeeper['zk.zkClientAuth'] && !zookeeper['zk.zkAuth'])
+    throw configError(
+      placeOf('zookeeper', 'zk.zkClientAuth'),
+      'zk.zkClientAuth protects nothing without zk.zkAuth. Add that.',
+    );
 
   const host = bindHost(config);
   const lacking = lackingSecurity(config);

@@ -5,24 +5,33 @@ import type { BrokerConfig } from '../config/index.ts';
 import { configError } from '../config/sections.ts';
 import type { Reloadable } from '../reload.ts';
 
-/** Puts ACLs on the registry if `zk.zkAuth` is set, and gives the part that reloads `zk.zkClientAuth`. */
+/**
+ * Puts ACLs on the registry if `zk.zkAuth` is set, and gives the part that reloads `zk.zkClientAuth`.
+ * With only `zk.zkFormerAuth`, it takes them off.
+ */
 export async function guardRegistry(
   registry: Registry,
   { zookeeper, placeOf }: BrokerConfig,
   logger: Logger,
 ): Promise<Reloadable | undefined> {
-  if (zookeeper['zk.zkAuth'] === undefined || registry.isLocal) return undefined;
+  const isOpen = zookeeper['zk.zkAuth'] === undefined;
+  if ((isOpen && zookeeper['zk.zkFormerAuth'] === undefined) || registry.isLocal) return undefined;
   let standing: string[] | undefined;
   const secure = async (clientAuths: string[] = []): Promise<void> => {
     const { changed, skipped } = await registry.secure(clientAuths).catch((error) => {
       if (!isRefused(error, 'no-auth')) throw error;
       throw configError(
-        placeOf('zookeeper', 'zk.zkAuth'),
+        placeOf('zookeeper', isOpen ? 'zk.zkFormerAuth' : 'zk.zkAuth'),
         `${error.message} All brokers need the same zk.zkAuth. To change it, give the old one as zk.zkFormerAuth.`,
       );
     });
     standing = clientAuths;
-    if (changed > 0) logger.info({ nodes: changed }, 'ZooKeeper nodes have been given ACLs');
+    if (isOpen)
+      logger.warn(
+        { nodes: changed },
+        'The ACLs are off, so anyone who reaches ZooKeeper may write. Remove zk.zkFormerAuth',
+      );
+    else if (changed > 0) logger.info({ nodes: changed }, 'ZooKeeper nodes have been given ACLs');
     if (skipped.size > 0)
       logger.warn(
         { paths: [...skipped].slice(0, 10) },
@@ -30,6 +39,7 @@ export async function guardRegistry(
       );
   };
   await secure(zookeeper['zk.zkClientAuth']);
+  if (isOpen) return undefined;
   return {
     covers: ['zk.zkClientAuth'],
     prepare({ zookeeper: { 'zk.zkClientAuth': wanted = [] } }) {

@@ -166,9 +166,9 @@ export class Registry extends Tree {
     return new View(this.#host, absolute, new Map(), childNodesReading(absolute), onChange);
   }
 
-  /** A broker's: from now on only its own credentials, and where clients write these, may change any node. */
+  /** A broker's: from now on only its own credentials, and where clients write these, may change any node. Without credentials, anyone may. */
   secure(clientAuths: readonly string[]): Promise<Securing> {
-    this.#acls.roster = rosterOf(this.#auth as string, clientAuths);
+    this.#acls.roster = this.#auth === undefined ? undefined : rosterOf(this.#auth, clientAuths);
     return repeatIfLost(() => secureTree(this, this.#host.send, this.#acls));
   }
 
