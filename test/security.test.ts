@@ -37,7 +37,7 @@ async function refusalsOf(site, { zookeeper, ...options }) {
 }
 
 test.concurrent('a secured cluster replicates, fails over, reloads on SIGHUP and serves the command line', async (context) => {
-  const hashed = await runCommand(['hash-password'], { input: `${PASSWORD}\n` });
+  const hashed = await runCommand(['hash-password'], { input: `\uFEFF${PASSWORD}\r\n` });
   const passwordHash = hashed.stdout.trim();
   const settings = { users: { app: { passwordHash, ...APP } } };
   const cluster = await startCluster({ secure: true, replicas: 2, settings });

@@ -3,5 +3,6 @@ export * from './config/index.ts';
 export { listenOn } from './network/listen.ts';
 export type { Reloadable, Reloaded } from './reload.ts';
 export { hashPassword } from './security/password-hash.ts';
+export { passwordIn } from './security/password-text.ts';
 export type { Principal } from './security/principal.ts';
 export { Security } from './security/security.ts';

@@ -296,3 +296,26 @@ test('zk.zkRoot lies under a root that follows the hosts', async () => {
   const config = await load(`${HEAD}[zookeeper]\nzk.zkConnect=[::1]/shared\nzk.zkRoot=mq`);
   expect(connectString(config)).toBe('[::1]:2181/shared/mq');
 });
+
+describe('what guards a broker', () => {
+  test.each([
+    '[zookeeper]\nzk.zkAuth: brokers:SECRET==',
+    '[zookeeper]\nzk.zkAuth brokers:SECRET=x',
+    '[zookeeper]\nzk.zkAuth=\nbrokers:SECRET=',
+    '[user=a]\npasswordFile=\nSECRET==',
+    '[tls]\nkeyFile=-----BEGIN PRIVATE KEY-----\nSECRET+a/b=',
+  ])('%j is refused without its secret', async (text) => {
+    const error = await load(HEAD + text).catch((thrown) => thrown);
+    expect(error).toMatchObject(refusal('has no such key'));
+    expect(error.message).not.toContain('SECRET');
+  });
+
+  test.each(['"a", "b"', "a, 'b'", '["a","b"]', 'a，b'])('the list %s is not taken for names', (list) =>
+    expect(load(`${HEAD}[user=a]\npasswordFile=p\ngroups=${list}`)).rejects.toMatchObject(
+      refusal('line 5: groups must have plain commas'),
+    ),
+  );
+
+  test('a user that HTTP could not name is refused', () =>
+    expect(load(`${HEAD}[user=a:b]\npasswordFile=p`)).rejects.toMatchObject(refusal('over HTTP')));
+});

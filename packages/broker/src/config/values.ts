@@ -95,10 +95,14 @@ export function zooKeeperRoot(text: string): string {
 }
 
 export function list(text: string): string[] {
-  return text
-    .split(',')
-    .map((item) => item.trim())
-    .filter((item) => item !== '');
+  const items = text.split(',').map((item) => item.trim());
+  // They would be taken for parts of the names, which then match nothing.
+  if (items.some((item) => /^["'“‘]|["'”’]$|，/.test(item)))
+    throw new MetaqError(
+      'INVALID_CONFIG',
+      'must have plain commas between its items, and no quotes around each.',
+    );
+  return items.filter((item) => item !== '');
 }
 
 /** Its text is a secret, so the refusal does not repeat it. */

@@ -92,10 +92,12 @@ function kindOf({ kind: written, name, place }: Section): SectionKind {
     throw configError(place, `this section is written ${headingOf(kind)}.`);
   }
   if (name !== undefined) at(place, () => checkName(kind, name));
+  if (kind === 'user' && name?.includes(':'))
+    throw configError(place, 'a user with ":" in its name could not log in over HTTP. Choose another.');
   return kind;
 }
 
-function keyOf(kind: SectionKind, { key: written, place }: Entry): string {
+function keyOf(kind: SectionKind, { key: written, text, place }: Entry): string {
   const known = [...Object.keys(KEYS[kind]), ...IGNORED_KEYS];
   const key = spellingOf(written, known);
   if (key !== undefined) return key;
@@ -108,7 +110,10 @@ function keyOf(kind: SectionKind, { key: written, place }: Entry): string {
   const hint = home
     ? `It belongs in ${headingOf(home)}.`
     : `Did you mean ${nearestSpelling(written, known)}?`;
-  throw configError(place, `${headingOf(kind)} has no key ${quote(written)}. ${hint}`);
+  // A line with a secret, if it lacks its own "=", is cut at one in the secret, such as base64's padding.
+  const mayBeSecret = !home && (/[^\w.-]/.test(written) || /^=?$/.test(text));
+  const named = mayBeSecret ? 'such key' : `key ${quote(written)}`;
+  throw configError(place, `${headingOf(kind)} has no ${named}. ${hint}`);
 }
 
 /** Gives a refusal by `read` the place that it is about. */

@@ -1,6 +1,6 @@
 import { createHmac, randomBytes } from 'node:crypto';
 import { EventEmitter } from 'node:events';
-import { type Credentials, type Logger, MAX_PASSWORD_BYTES, MetaqError, quote } from '@metaq/common/protocol';
+import { type Credentials, type Logger, MetaqError, messageOf, quote } from '@metaq/common/protocol';
 import type { BrokerConfig, UserSettings } from '../config/index.ts';
 import { configError } from '../config/sections.ts';
 import { differences, type PreparedReload, type Reloadable } from '../reload.ts';
@@ -8,6 +8,7 @@ import { CheckQueue } from './check-queue.ts';
 import { readNamedFile } from './named-file.ts';
 import { BROKER_USER, type Passes } from './passes.ts';
 import { decoyHash, fitsHash, isPasswordHash } from './password-hash.ts';
+import { passwordIn } from './password-text.ts';
 import { ALL_RIGHTS, Principal, type Rights } from './principal.ts';
 
 interface Account {
@@ -165,9 +166,12 @@ export class Users extends EventEmitter<{ change: [] }> implements Reloadable {
 }
 
 async function readPassword(file: string, place: string): Promise<string> {
-  const password = (await readNamedFile('passwordFile', file, place)).replace(/\r?\n$/, '');
-  if (password !== '' && Buffer.byteLength(password) <= MAX_PASSWORD_BYTES) return password;
-  throw configError(place, `passwordFile must hold a password of 1 to ${MAX_PASSWORD_BYTES} bytes.`);
+  const text = await readNamedFile('passwordFile', file, place);
+  try {
+    return passwordIn(text);
+  } catch (error) {
+    throw configError(place, `passwordFile ${quote(file)} cannot be used. ${messageOf(error)}`);
+  }
 }
 
 function changesBetween(before: Map<string, Account>, after: Map<string, Account>): string[] {

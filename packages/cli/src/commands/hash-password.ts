@@ -1,21 +1,21 @@
 import { createInterface } from 'node:readline';
 import { Writable } from 'node:stream';
-import { hashPassword } from '@metaq/broker';
+import { hashPassword, passwordIn } from '@metaq/broker';
 import { MAX_PASSWORD_BYTES } from '@metaq/common/protocol';
 import { print } from '../terminal.ts';
 
 export async function printPasswordHash(): Promise<void> {
-  print(await hashPassword(await (process.stdin.isTTY ? askUnseen() : readPiped())));
+  print(await hashPassword(passwordIn(await (process.stdin.isTTY ? askUnseen() : readPiped()))));
 }
 
-/** All of the input but a last line break, as `passwordFile` is read. */
+/** Decoded as a `passwordFile` is, which drops a byte-order mark. */
 async function readPiped(): Promise<string> {
-  let text = '';
-  for await (const chunk of process.stdin.setEncoding('utf8')) {
-    text += chunk;
-    if (text.length > 2 * MAX_PASSWORD_BYTES) break;
+  let bytes = Buffer.alloc(0);
+  for await (const chunk of process.stdin) {
+    bytes = Buffer.concat([bytes, chunk]);
+    if (bytes.length > 2 * MAX_PASSWORD_BYTES) break;
   }
-  return text.replace(/\r?\n$/, '');
+  return new TextDecoder().decode(bytes);
 }
 
 async function askUnseen(): Promise<string> {
