@@ -7,7 +7,7 @@ import { chromium } from 'playwright-core';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { numbered } from './support/admin.ts';
 import { CHROMIUM } from './support/chromium.ts';
-import { quiet } from './support/http.ts';
+import { QUIET } from './support/quiet.ts';
 import { until } from './support/registry.ts';
 
 const MARKUP = '<img src=x onerror=alert(1)>"&amp; /?#%';
@@ -27,7 +27,7 @@ beforeAll(async () => {
     chromium.launch({ executablePath: CHROMIUM.path() }),
     startCluster({ brokers: 2, secure: true, settings }),
   ]);
-  options = { ...cluster.clientOptions, logger: quiet, sessionTimeoutMs: 20_000 };
+  options = { ...cluster.clientOptions, logger: QUIET, sessionTimeoutMs: 20_000 };
   producer = await createProducer(options);
 });
 

@@ -9,7 +9,8 @@ import { makeCertificate } from '@metaq/testing';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Backend } from '../packages/server/src/http/backend.ts';
 import { createHttpServer } from '../packages/server/src/http/server.ts';
-import { type HttpBroker, httpBroker, quiet, receiptsOf, refusalOf } from './support/http.ts';
+import { type HttpBroker, httpBroker, receiptsOf, refusalOf } from './support/http.ts';
+import { QUIET } from './support/quiet.ts';
 import { until } from './support/registry.ts';
 
 const RIGHTS = {
@@ -108,7 +109,7 @@ afterAll(async () => {
 
 test('every route has a row', async () => {
   const config = await loadConfig(site.settings);
-  const http = createHttpServer(new Backend(config, await Security.load(config, quiet), quiet));
+  const http = createHttpServer(new Backend(config, await Security.load(config, QUIET), QUIET));
   await http.ready();
   await http.close();
   const routes = http.routes.map(({ method, url }) => `${method} ${url}`);

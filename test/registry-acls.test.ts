@@ -3,8 +3,9 @@ import { paths, type Registry } from '@metaq/common/registry';
 import { createConsumer } from '@metaq/consumer';
 import { createProducer } from '@metaq/producer';
 import { expect, type TestContext, test } from 'vitest';
+import { QUIET } from './support/quiet.ts';
 import { openRegistry, until } from './support/registry.ts';
-import { QUIET, securedBroker } from './support/secured-broker.ts';
+import { securedBroker } from './support/secured-broker.ts';
 import { ownZooKeeper } from './support/zookeeper.ts';
 
 const [BROKER, BILLING, SHIPPING] = ['broker:b-secret', 'billing:c-secret', 'shipping:d-secret'];

@@ -5,7 +5,8 @@ import { createProducer } from '@metaq/producer';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { REQUEST_TYPES } from '../packages/broker/src/network/request-schemas.ts';
 import { batchOf } from './support/batches.ts';
-import { QUIET, securedBroker } from './support/secured-broker.ts';
+import { QUIET } from './support/quiet.ts';
+import { securedBroker } from './support/secured-broker.ts';
 
 const USERS = {
   stranger: { publish: 'other*', subscribe: 'other*', groups: 'other*' },

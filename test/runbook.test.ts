@@ -8,10 +8,10 @@ import { createProducer } from '@metaq/producer';
 import { type ClusterOptions, type LocalBroker, startCluster } from '@metaq/testing';
 import { expect, type TestContext, test } from 'vitest';
 import { runCommand, scratchFolder } from './support/command.ts';
+import { QUIET } from './support/quiet.ts';
 import { until } from './support/registry.ts';
 import { freshRoot } from './support/zookeeper.ts';
 
-const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
 const tar = (...args: string[]) => promisify(execFile)('tar', args);
 
 async function site(context: TestContext, options: ClusterOptions = {}) {

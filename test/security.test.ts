@@ -13,8 +13,9 @@ import { expect, test, vi } from 'vitest';
 import { batchOf } from './support/batches.ts';
 import { runCommand, scratchFolder } from './support/command.ts';
 import { topicOn } from './support/embedded-broker.ts';
+import { QUIET } from './support/quiet.ts';
 import { until } from './support/registry.ts';
-import { PASSWORD, QUIET, securedBroker } from './support/secured-broker.ts';
+import { PASSWORD, securedBroker } from './support/secured-broker.ts';
 
 const HOSTS = ['127.0.0.1'];
 const APP = { publish: 't', subscribe: 't', groups: 'g' };

@@ -16,8 +16,9 @@ import {
   recordEnd,
   unpackBatch,
 } from '@metaq/common/protocol';
+import { QUIET } from '../support/quiet.ts';
 import { TestDisk } from '../support/test-disk.ts';
-import { eventually, QUIET } from './target.ts';
+import { eventually } from './target.ts';
 
 export const DATA_FOLDER = '/data/broker-0';
 

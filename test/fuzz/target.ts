@@ -16,8 +16,6 @@ export interface Round {
 /** Tries a few hundred inputs, and throws if one of them shows a fault. */
 export type Target = (round: Round) => Promise<void>;
 
-export const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
-
 /** The code of a proper refusal. Anything else is a fault. */
 export function codeOf(error: unknown) {
   if (!(error instanceof MetaqError)) throw error;

@@ -3,14 +3,13 @@ import { createConsumer } from '@metaq/consumer';
 import { createProducer } from '@metaq/producer';
 import { expect, type TestContext } from 'vitest';
 import { brokerSite } from './embedded-broker.ts';
+import { QUIET } from './quiet.ts';
 import { until } from './registry.ts';
-
-const quiet = { debug() {}, info() {}, warn() {}, error() {} };
 
 /** A site for in-process brokers, with an admin client and a producer that close with the test. */
 export async function adminSite(context: TestContext) {
   const site = await brokerSite(context);
-  const options = { zookeeper: site.zookeeper, logger: quiet, sessionTimeoutMs: 20_000 };
+  const options = { zookeeper: site.zookeeper, logger: QUIET, sessionTimeoutMs: 20_000 };
   const closing = (client) => {
     context.onTestFinished(() => client.close({ timeoutMs: 0 }).catch(() => {}));
     return client;

@@ -9,9 +9,8 @@ import { text } from 'node:stream/consumers';
 import { startBroker } from '@metaq/server';
 import { Ajv } from 'ajv';
 import { expect } from 'vitest';
+import { QUIET } from './quiet.ts';
 import { freshRoot } from './zookeeper.ts';
-
-export const quiet = { debug() {}, info() {}, warn() {}, error() {} };
 
 export type HttpBroker = Awaited<ReturnType<typeof httpBroker>>;
 
@@ -25,7 +24,7 @@ export async function httpBroker(given = {}, { ca, auth, start = startBroker } =
     zookeeper: { 'zk.zkConnect': freshRoot(), 'zk.zkSessionTimeoutMs': 20_000, ...given.zookeeper },
   };
   const errors = [];
-  const logger = { ...quiet, error: (fields, message) => errors.push({ ...fields, message }) };
+  const logger = { ...QUIET, error: (fields, message) => errors.push({ ...fields, message }) };
   let broker = await start(settings, { logger });
   let checkReply: Promise<ReturnType<typeof replyChecker>>;
 
@@ -58,7 +57,7 @@ export async function httpBroker(given = {}, { ca, auth, start = startBroker } =
 
   return {
     ...{ settings, errors, open, call },
-    options: { zookeeper: settings.zookeeper['zk.zkConnect'], logger: quiet, sessionTimeoutMs: 20_000 },
+    options: { zookeeper: settings.zookeeper['zk.zkConnect'], logger: QUIET, sessionTimeoutMs: 20_000 },
     get broker() {
       return broker;
     },

@@ -8,10 +8,10 @@ import { type BrokerTarget, Connection } from '@metaq/common/client';
 import { FrameReader, MIB, type ReplyHeader } from '@metaq/common/protocol';
 import { makeCertificate } from '@metaq/testing';
 import type { TestContext } from 'vitest';
+import { QUIET } from './quiet.ts';
 import { freshRoot } from './zookeeper.ts';
 
 export const PASSWORD = 'correct horse';
-export const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
 
 /**
  * A broker in this process. Each user's password is `PASSWORD`, unless it has a hash. `settings` may be altered

@@ -1,10 +1,9 @@
 import { expect, type TestContext } from 'vitest';
 import { findFaults } from './checker.ts';
 import { topicScene } from './consumers.ts';
+import { QUIET } from './quiet.ts';
 import { readBack } from './read-back.ts';
 import { until } from './registry.ts';
-
-const QUIET = { debug() {}, info() {}, warn() {}, error() {} };
 
 /** A producer that keeps sending to the topic `t`, with keys and without, and expects no send to fail. */
 export async function steadyLoad(context: TestContext, zookeeper: string) {

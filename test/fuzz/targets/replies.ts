@@ -6,10 +6,11 @@ import { createAdmin } from '@metaq/admin';
 import { FrameReader, MIB, packPlain } from '@metaq/common/protocol';
 import { createConsumer } from '@metaq/consumer';
 import { createProducer } from '@metaq/producer';
+import { QUIET } from '../../support/quiet.ts';
 import { mutateBytes } from '../mutate.ts';
 import { frameOf, mutateHeader } from '../samples.ts';
 import { startSubject } from '../subject.ts';
-import { codeOf, outcomeOf, QUIET, type Round } from '../target.ts';
+import { codeOf, outcomeOf, type Round } from '../target.ts';
 
 const STEPS = 20;
 
