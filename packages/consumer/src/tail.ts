@@ -6,6 +6,7 @@ import {
   MetaqError,
   type Partition,
   parsePartition,
+  partitionName,
   quote,
 } from '@metaq/common/protocol';
 import type { StartNode } from '@metaq/common/registry';
@@ -100,7 +101,7 @@ function startAt({ topicId, at, offsets }: Bookmark, route: TopicRoute): StartNo
   }
   const entries = Array.from(partitionCounts(route), ([brokerId, length]) => [
     brokerId,
-    Array.from({ length }, (_, index) => offsets.get(`${brokerId}-${index}`) ?? null),
+    Array.from({ length }, (_, index) => offsets.get(partitionName(brokerId, index)) ?? null),
   ]);
   return { at, offsets: Object.fromEntries(entries) };
 }
