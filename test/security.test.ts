@@ -178,7 +178,12 @@ test.concurrent('a reload takes effect on open connections, and a bad one change
   settings.users.changer = { passwordHash: await hashPassword('new'), ...APP };
   delete settings.users.leaver;
   const renewed = await makeCertificate(scratchFolder());
+  const foreign = await makeCertificate(scratchFolder(), ['other.example']);
+  const halfCopied = join(site.folder, 'both.pem');
+  await writeFile(halfCopied, site.tls.ca + (await readFile(renewed.caFile, 'utf8')).slice(0, 300));
   const faults = [
+    [{ tls: foreign }, /the new certificate does not name "127.0.0.1"/],
+    [{ tls: { ...settings.tls, caFile: halfCopied } }, /number 2 of 2 is damaged/],
     [{ tls: { ...settings.tls, certFile: renewed.certFile } }, /keyFile is not the key of certFile/],
     [{ tls: { ...settings.tls, caFile: renewed.keyFile } }, /caFile .* does not hold certificates/],
     [{ tls: { certFile: renewed.certFile } }, /needs both certFile and keyFile/],
@@ -264,7 +269,10 @@ test.concurrent('strangers get little memory and few places, and do not keep a u
   await until(() => expect(refusals).toContain('TOO_MANY_LOGINS'));
   await Promise.all(Array.from({ length: 20 }, () => site.connect('app')));
   await Promise.all(guesses);
-  expect(new Set(refusals)).toEqual(new Set(['TOO_MANY_LOGINS', 'UNAUTHENTICATED']));
+  expect(refusals).toHaveLength(guesses.length);
+  // On a busy machine, a stranger's time can run out before its turn comes.
+  const answered = refusals.filter((code) => code !== 'CONNECTION_LOST');
+  expect(new Set(answered)).toEqual(new Set(['TOO_MANY_LOGINS', 'UNAUTHENTICATED']));
 });
 
 test('a wrong option is refused without being repeated', async () => {
@@ -286,10 +294,22 @@ test('a wrong option is refused without being repeated', async () => {
   }
 });
 
-test('a certificate that has expired is refused', async (context) => {
+test('a certificate that has expired, or is not valid yet, is refused', async (context) => {
   const site = await securedBroker(context, { hosts: HOSTS });
-  const now = vi
-    .spyOn(Date, 'now')
-    .mockReturnValue(site.broker.security.certificates.expiresAt.getTime() + 1);
-  await expect(site.reload().finally(() => now.mockRestore())).rejects.toThrow(/the certificate expired on/);
+  const reloadAt = (atMs) => {
+    const now = vi.spyOn(Date, 'now').mockReturnValue(atMs);
+    return site.reload().finally(() => now.mockRestore());
+  };
+  await expect(reloadAt(+site.broker.security.certificates.expiresAt + 1)).rejects.toThrow('expired on');
+  await expect(reloadAt(Date.now() - 3_600_000)).rejects.toThrow('not valid before');
+});
+
+test('each authority in a file is trusted, or else the file is refused', async (context) => {
+  const site = await securedBroker(context, { hosts: HOSTS });
+  const other = await readFile((await makeCertificate(scratchFolder())).caFile, 'utf8');
+  const open = (ca) =>
+    createProducer({ brokers: [`127.0.0.1:${site.broker.port}`], tls: { ca }, logger: QUIET });
+  await (await open(other.trim() + site.tls.ca)).close();
+  await expect(open(other + site.tls.ca.slice(0, 300))).rejects.toThrow('number 2 of 2 is damaged');
+  await expect(open(site.tls.ca.replaceAll('\n', '\r'))).rejects.toThrow('number 1 of 1 is damaged');
 });

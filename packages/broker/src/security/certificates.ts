@@ -7,6 +7,7 @@ import {
   type SecureContext,
   type SecureContextOptions,
 } from 'node:tls';
+import { authoritiesIn } from '@metaq/common/client';
 import { messageOf, quote } from '@metaq/common/protocol';
 import type { BrokerConfig, TlsSettings } from '../config/index.ts';
 import { configError } from '../config/sections.ts';
@@ -28,6 +29,8 @@ const CIPHERS =
 export class Certificates extends EventEmitter<{ change: [] }> {
   /** For connections to other brokers. It follows reloads. */
   readonly dialOptions: ConnectionOptions;
+  /** Those that others are told. A reload may not bring a certificate that drops one. */
+  hosts: readonly string[] = [];
   #material: Material;
 
   static async load(config: BrokerConfig): Promise<Certificates | undefined> {
@@ -54,13 +57,18 @@ export class Certificates extends EventEmitter<{ change: [] }> {
   }
 
   /** Whether a client that is told `host` will accept the certificate. */
-  names(host: string): boolean {
-    const { certificate } = this.#material;
+  names(host: string, { certificate } = this.#material): boolean {
     return (isIP(host) ? certificate.checkIP(host) : certificate.checkHost(host)) !== undefined;
   }
 
   async prepare(tls: TlsSettings, placeOf: BrokerConfig['placeOf']): Promise<PreparedReload> {
     const material = await readMaterial(tls, placeOf);
+    const dropped = this.hosts.find((host) => this.names(host) && !this.names(host, material));
+    if (dropped !== undefined)
+      throw configError(
+        placeOf('tls', 'certFile'),
+        `the new certificate does not name ${quote(dropped)}, which clients dial. Is it another broker's?`,
+      );
     const [old, fresh] = [this.#material.options, material.options];
     const changes = [
       ...(old.cert === fresh.cert
@@ -100,20 +108,27 @@ async function readMaterial(tls: TlsSettings, placeOf: BrokerConfig['placeOf']):
     const pem = await readNamedFile(key, file, placeOf('tls', key));
     try {
       return [pem, parse(pem)];
-    } catch {
-      throw configError(placeOf('tls', key), `${key} ${quote(file)} does not hold ${what} in PEM form.`);
+    } catch (error) {
+      const why = key === 'caFile' ? `: ${messageOf(error)}` : '';
+      throw configError(
+        placeOf('tls', key),
+        `${key} ${quote(file)} does not hold ${what} in PEM form${why}.`,
+      );
     }
   };
   const asCertificate = (pem: string): X509Certificate => new X509Certificate(pem);
   const [cert, certificate] = await read('certFile', 'a certificate', asCertificate);
   const [key, privateKey] = await read('keyFile', 'a private key, without a passphrase,', createPrivateKey);
-  const [ca] = tls.caFile ? await read('caFile', 'certificates', asCertificate) : [];
+  const [, authorities] = tls.caFile ? await read('caFile', 'certificates', authoritiesIn) : [];
+  const ca = authorities?.join('\n');
 
   const place = placeOf('tls', 'certFile');
   if (!certificate.checkPrivateKey(privateKey))
     throw configError(place, 'keyFile is not the key of certFile.');
   if (Date.parse(certificate.validTo) < Date.now())
     throw configError(place, `the certificate expired on ${certificate.validTo}.`);
+  if (Date.parse(certificate.validFrom) > Date.now())
+    throw configError(place, `the certificate is not valid before ${certificate.validFrom}.`);
   const options = { cert, key, ca, ciphers: CIPHERS, honorCipherOrder: true };
   try {
     return {

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { passwordIn } from './password-text.ts';
 
-test.each(['', '\n', '\r\n', '\r', '\n\n'])('%j may end a password', (end) =>
+test.each(['', '\n', '\r\n', '\r', '\n\n', '\n  \n'])('%j may end a password', (end) =>
   expect(passwordIn(`größe 7${end}`)).toBe('größe 7'),
 );
 

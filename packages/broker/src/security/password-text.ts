@@ -5,7 +5,8 @@ const UNSEEN = /[\p{Cc}\uFFFD]|^\s|\s$/u;
 
 /** The password that a file or a pipe holds. It refuses one that nobody would think to type. */
 export function passwordIn(text: string): string {
-  const password = text.replace(/(?<![\r\n])[\r\n]+$/, '');
+  const [line = ''] = text.split(/[\r\n]/, 1);
+  const password = text.slice(line.length).trim() === '' ? line : text;
   if (password === '' || Buffer.byteLength(password) > MAX_PASSWORD_BYTES)
     throw new MetaqError('INVALID_VALUE', `A password must be 1 to ${MAX_PASSWORD_BYTES} bytes long.`);
   if (UNSEEN.test(password))

@@ -43,6 +43,7 @@ export class Security {
 
   /** Only a warning, since a client may expect another name than the one that it dials. */
   checkHosts(hosts: readonly string[]): void {
+    if (this.certificates) this.certificates.hosts = hosts;
     for (const host of new Set(hosts)) {
       if (this.certificates?.names(host) !== false) continue;
       this.#logger.warn(

@@ -11,6 +11,7 @@ import {
   messageOf,
   quote,
 } from '../protocol/index.ts';
+import { authoritiesIn } from './authorities.ts';
 
 export interface AccessOptions {
   /** By default `METAQ_USER` and `METAQ_PASSWORD`. */
@@ -72,11 +73,9 @@ function readTls(owner: string, given: AccessOptions['tls']): ConnectionOptions 
   if (!isPlainObject(options as unknown))
     throw new MetaqError('INVALID_OPTION', `The option tls of ${owner} must be true, false or an object.`);
   if (options.secureContext) return options;
-  const ca = options.ca ?? (caFile ? readAuthorities(caFile) : undefined);
-  if (ca !== undefined && ![ca].flat().every((pem) => String(pem).includes('CERTIFICATE-----'))) {
-    const source = options.ca ? `tls.ca of ${owner}` : 'The file that METAQ_TLS_CA names';
-    throw new MetaqError('INVALID_OPTION', `${source} must hold certificates in PEM form.`);
-  }
+  const fromFile = (): string[] | undefined => (caFile ? readAuthorities(caFile) : undefined);
+  const ca =
+    options.ca == null ? fromFile() : parseAuthorities([options.ca].flat().join('\n'), `tls.ca of ${owner}`);
   try {
     return { ...options, secureContext: createSecureContext({ ...options, ca }) };
   } catch (error) {
@@ -85,14 +84,27 @@ function readTls(owner: string, given: AccessOptions['tls']): ConnectionOptions 
   }
 }
 
-function readAuthorities(file: string, variable = 'METAQ_TLS_CA'): Buffer {
+function readAuthorities(file: string, variable = 'METAQ_TLS_CA'): string[] {
+  let pem: string;
   try {
-    return readFileSync(file);
+    pem = readFileSync(file, 'utf8');
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
     throw new MetaqError(
       'INVALID_OPTION',
       `${variable} names ${quote(file.slice(0, 200))}, which cannot be read (${code}).`,
+    );
+  }
+  return parseAuthorities(pem, `The file that ${variable} names`);
+}
+
+function parseAuthorities(pem: string, source: string): string[] {
+  try {
+    return authoritiesIn(pem);
+  } catch (error) {
+    throw new MetaqError(
+      'INVALID_OPTION',
+      `${source} must hold certificates in PEM form, and ${messageOf(error)}.`,
     );
   }
 }
