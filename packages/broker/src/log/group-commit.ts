@@ -23,7 +23,7 @@ export interface CommitTuning {
 export const DEFAULT_TUNING: CommitTuning = {
   halfBytes: 24 * MIB,
   checkpointBytes: 128 * MIB,
-  directBytes: 512 * KIB,
+  directBytes: 128 * KIB,
   idleMs: 1000,
 };
 
@@ -191,7 +191,7 @@ export class GroupCommit {
     if (bytes >= tuning.directBytes) {
       for (const batch of batches) ends.set(batch.segment, batch.position + batch.bytes.length);
     }
-    const bytesPerFile = ends.size <= FEW_FILES ? tuning.directBytes : 2 * tuning.directBytes;
+    const bytesPerFile = ends.size <= FEW_FILES ? tuning.directBytes : 8 * tuning.directBytes;
     if (ends.size === 0 || bytes < ends.size * bytesPerFile)
       return this.#space.until(() => journal.write(batches, bytes));
     return inParallel(ends, FEW_FILES, ([segment, end]) => this.#space.until(() => segment.persist(end)));
