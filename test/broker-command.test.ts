@@ -121,6 +121,8 @@ test.concurrent('dev shows its demo, prints commands that work, and keeps messag
   expect(await ready(third)).toMatchObject({ brokerId: 2 });
   third.child.kill();
   await third.ended;
+  const [, dashboard] = await first.shows(/The dashboard is at (\S+)\n/);
+  expect(await (await fetch(dashboard)).text()).toContain('<title>metaq</title>');
   const twin = await runCommand(['dev', '--port', '0'], { cwd, env });
   expect(twin).toMatchObject({ status: 1, stderr: expect.stringContaining('Another local cluster') });
 

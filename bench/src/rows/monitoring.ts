@@ -10,7 +10,10 @@ import { checksAgainst, variant } from './variants.ts';
 
 const MAX_COST = 0.03;
 /** As the page does, and Prometheus with the example configuration. */
-const POLLS = { '/dashboard/overview': 2000, '/metrics': 15_000 };
+const PAUSES_MS = {
+  '/dashboard/overview': (answer: string): number => Math.max(2000, JSON.parse(answer).restMs),
+  '/metrics': (): number => 15_000,
+};
 const WATCH_MS = 75_000;
 const SETTLING_SECONDS = 30;
 
@@ -24,10 +27,9 @@ async function get(url: string): Promise<string> {
 async function watched<T>(httpUrl: string, work: () => Promise<T>): Promise<T> {
   const ending = new AbortController();
   const { signal } = ending;
-  const polling = Object.entries(POLLS).map(async ([path, everyMs]) => {
+  const polling = Object.entries(PAUSES_MS).map(async ([path, pauseMs]) => {
     while (!signal.aborted) {
-      await get(httpUrl + path);
-      await sleep(everyMs, undefined, { signal }).catch(() => {});
+      await sleep(pauseMs(await get(httpUrl + path)), undefined, { signal }).catch(() => {});
     }
   });
   const [result] = await Promise.all([work().finally(() => ending.abort()), ...polling]);

@@ -29,7 +29,9 @@ const PAGES: [PageName, string][] = [
 
 export function App(): VNode {
   const route = useRoute();
-  const { value: overview, error } = useLoaded('overview', api.overview, POLL_MS);
+  const { value: overview, error } = useLoaded('overview', api.overview, (last) =>
+    Math.max(POLL_MS, last?.restMs ?? 0),
+  );
   const [theme, nextTheme] = useTheme();
   const [isSending, setSending] = useState(false);
   const main = useRef<HTMLElement>(null);

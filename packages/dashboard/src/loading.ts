@@ -8,11 +8,11 @@ export interface Loaded<T> {
 
 export const POLL_MS = 2000;
 
-/** Loads anew whenever `key` changes. With `everyMs` it also polls, while the page can be seen. */
+/** Loads anew whenever `key` changes. With `pauseMs` it also polls, while the page can be seen. */
 export function useLoaded<T>(
   key: string,
   load: (signal: AbortSignal) => Promise<T>,
-  everyMs?: number,
+  pauseMs?: (last: T | undefined) => number,
 ): Loaded<T> {
   const [state, setState] = useState<Loaded<T> & { key: string }>({ key });
   useEffect(() => {
@@ -31,7 +31,7 @@ export function useLoaded<T>(
       );
       if (signal.aborted) return;
       setState({ key, ...last });
-      if (everyMs) timer = window.setTimeout(whenVisible, everyMs);
+      if (pauseMs) timer = window.setTimeout(whenVisible, pauseMs(last.value));
     };
     void run();
     return () => {

@@ -25,7 +25,11 @@ const MEMBER_COLUMNS: Column<Share>[] = [
 ];
 
 export function GroupPage({ name, overview }: { name: string; overview: Overview }): VNode {
-  const { value: group, error } = useLoaded(name, (signal) => api.group(name, signal), POLL_MS);
+  const { value: group, error } = useLoaded(
+    name,
+    (signal) => api.group(name, signal),
+    () => POLL_MS,
+  );
   const letters = group?.deadLetterTopics.length ? (
     <a class="button" href={linkTo('dead-letters', { name })}>
       Dead letters

@@ -11,7 +11,11 @@ import { linkTo } from '../route.ts';
 import { GroupTable } from './groups.tsx';
 
 export function TopicPage({ name, overview }: { name: string; overview: Overview }): VNode {
-  const { value: topic, error } = useLoaded(name, (signal) => api.topic(name, signal), 2 * POLL_MS);
+  const { value: topic, error } = useLoaded(
+    name,
+    (signal) => api.topic(name, signal),
+    () => 2 * POLL_MS,
+  );
   const browse = (
     <a class="button" href={linkTo('messages', { topic: name })}>
       Browse messages

@@ -3,7 +3,7 @@ import type { SurveyedBroker } from '@metaq/admin/survey';
 import type { Principal } from '@metaq/broker';
 import type { Pulse, Vitals } from '@metaq/common/protocol';
 import { asSeenBy, type WatchedGroup } from '../lookout/group-trends.ts';
-import { type Lookout, vitalsOf } from '../lookout/lookout.ts';
+import { type Lookout, restMsAfter, vitalsOf } from '../lookout/lookout.ts';
 import type { Reading } from '../lookout/paced.ts';
 import { TopicTrends, type WatchedTopic } from '../lookout/topic-trends.ts';
 import { type Diagnosis, diagnose } from './diagnosis.ts';
@@ -28,6 +28,8 @@ export interface GroupDetail extends GroupView, Pick<WatchedGroup, 'members'>, D
 
 export interface Overview {
   atMs: number;
+  /** To ask again sooner would give the same. */
+  restMs: number;
   /** The replica that answers. */
   self: VitalsView;
   /** Why some of the rest is missing or old. */
@@ -59,6 +61,7 @@ export async function overviewOf(own: Vitals, lookout: Lookout, caller: Principa
   const { brokers = [], topics = new TopicTrends().add(names, [own], atMs) } = cluster.last?.value ?? {};
   return {
     atMs,
+    restMs: restMsAfter({ brokers, topics }),
     self: viewOfVitals(own),
     problem: cluster.problem ?? groups.problem ?? null,
     brokers: brokers.map(({ vitals, ...broker }) => ({

@@ -22,19 +22,20 @@ export class Lookout {
 
   constructor(admin: () => Promise<Admin>) {
     const topicTrends = new TopicTrends();
-    this.cluster = new Paced(
-      async () => {
-        const { brokers, topics } = await (await admin()).surveyBrokers();
-        return { brokers, topics: topicTrends.add(topics, vitalsOf(brokers), Date.now()) };
-      },
-      ({ brokers, topics }) => Math.max(MIN_REST_MS, REST_MS_PER_TOPIC * brokers.length * topics.length),
-    );
+    this.cluster = new Paced(async () => {
+      const { brokers, topics } = await (await admin()).surveyBrokers();
+      return { brokers, topics: topicTrends.add(topics, vitalsOf(brokers), Date.now()) };
+    }, restMsAfter);
     const groupTrends = new GroupTrends();
     this.groups = new Paced(
       async () => groupTrends.add(await (await admin()).surveyGroups(), Date.now()),
       (groups) => Math.max(MIN_REST_MS, REST_MS_PER_NODE * nodesOf(groups)),
     );
   }
+}
+
+export function restMsAfter({ brokers, topics }: WatchedCluster): number {
+  return Math.max(MIN_REST_MS, REST_MS_PER_TOPIC * brokers.length * topics.length);
 }
 
 /** Of the leaders that answered. */
