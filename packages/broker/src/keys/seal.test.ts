@@ -91,6 +91,7 @@ test.concurrent('a seal that retention has deleted still reaches a new replica',
   await broker.close();
   const copy = await until(async () => topicOn(await replica.connect()));
   await until(async () => expect(await copy.produce(keyed(1, 1))).toMatchObject({ code: 'KEYS_MOVED' }));
+  expect(await copy.produce(keyed(0, 1))).toBe(0);
   // A replica that had to seal again would have used this offset for that.
-  expect(await copy.produce(keyed(0, 2))).toBe(2);
+  expect(await copy.produce(keyed(1, 2))).toBe(2);
 });

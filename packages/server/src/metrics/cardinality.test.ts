@@ -20,6 +20,8 @@ test('topics past the limit share one series, so that the total stays right', ()
 test("the groups that lag most keep their names, and another broker's partitions are left to it", () => {
   const groups = Array.from({ length: MAX_NAMED_STANDINGS + 50 }, (_, at) => ({
     group: `g${at}`,
+    topics: [{ topic: 't' }],
+    members: [],
     partitions: ['1-0', '1-1', '10-0'].map((partition) => ({ topic: 't', partition, lag: 3, lagMs: at })),
   }));
   const families = groupMetrics(groups, 1, anyone);
