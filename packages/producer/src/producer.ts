@@ -110,7 +110,7 @@ export class Producer {
       return Promise.reject(new MetaqError('INVALID_OPTION', text, { outcome: 'not-written' }));
     }
     const count = messages.length;
-    const results = new BatchResults(count, this.#context.ids);
+    const results = new BatchResults(count);
     for (let index = 0; index < count; index++) {
       const message = messages[index] as OutgoingMessage;
       try {

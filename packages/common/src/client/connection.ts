@@ -49,7 +49,11 @@ export class Connection {
   readonly #channel: Channel;
   readonly #name: string;
   readonly #hello: RequestOf<'hello'>;
-  readonly #pending = new Map<number, Pending>();
+  /**
+   * By id. Not a Map: each table that a Map outgrows keeps its entries until the next full collection, and with
+   * them every reply and all that waited for it.
+   */
+  #pending: Record<number, Pending> = Object.create(null);
   #lastId = 0;
   #closedBy: MetaqError | undefined;
 
@@ -72,8 +76,8 @@ export class Connection {
         this.#closedBy = new MetaqError(code, text, { outcome: 'not-written', cause });
         onClose(this.#closedBy);
         const lost = new MetaqError('CONNECTION_LOST', text, { outcome, cause: this.#closedBy });
-        for (const { reject } of this.#pending.values()) reject(lost);
-        this.#pending.clear();
+        for (const { reject } of Object.values(this.#pending)) reject(lost);
+        this.#pending = Object.create(null);
       },
     });
     const { brokerId, clusterId, replicaId, replicas } = expected;
@@ -109,7 +113,7 @@ export class Connection {
       if (this.#closedBy) throw this.#closedBy;
       const id = ++this.#lastId;
       this.#channel.send([id, type, request], body);
-      this.#pending.set(id, { type, resolve, reject });
+      this.#pending[id] = { type, resolve, reject };
     });
   }
 
@@ -129,14 +133,14 @@ export class Connection {
 
   #receive(header: ReplyHeader, body: Buffer): void {
     const [id, error, reply] = header;
-    const pending = this.#pending.get(id);
+    const pending = this.#pending[id];
     checkReply(header, pending?.type);
     if (id === 0 && error) {
       this.#channel.close(fromWireError(error));
       return;
     }
     if (!pending) throw new MetaqError('BAD_FRAME', 'A reply answers no request.');
-    this.#pending.delete(id);
+    delete this.#pending[id];
     if (error) pending.reject(fromWireError(error));
     else pending.resolve({ reply: reply as never, body });
   }

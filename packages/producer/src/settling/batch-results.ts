@@ -1,6 +1,5 @@
-import { MetaqError, type Partition } from '@metaq/common/protocol';
+import { MetaqError } from '@metaq/common/protocol';
 import type { SendResult } from '../message.ts';
-import type { MessageIds } from './message-ids.ts';
 import type { Waiter } from './waiter.ts';
 
 /** Some message of a `sendBatch` failed. The code is that of the first to have failed. */
@@ -30,9 +29,12 @@ export class SendBatchError extends MetaqError {
 /** Who is told a message's outcome, if not the promise that its batch gives it. */
 export type Recipient = Waiter | BatchResults;
 
+/** Writes the results of some of a call's messages into their places. */
+export type Filler = (outcomes: (SendResult | MetaqError)[]) => void;
+
 /**
- * Gathers the outcomes of a `sendBatch` under one promise. A stored message has no object of its own until the end:
- * whatever is kept for the length of a request gets copied by the garbage collector.
+ * Gathers the outcomes of a `sendBatch` under one promise. Nothing is kept for a single stored message until the end:
+ * whatever lives for the length of a request gets copied by the garbage collector.
  */
 export class BatchResults {
   readonly promise: Promise<SendResult[]>;
@@ -40,24 +42,19 @@ export class BatchResults {
   declare readonly signal: undefined;
   /** Of the message that is being submitted. */
   place = 0;
-  readonly #ids: MessageIds;
-  /** Where one is a partition, the rest of the result is in `#numbers` and `#offsets`. */
-  readonly #outcomes: (Partition | SendResult | MetaqError)[];
-  readonly #numbers: number[];
-  readonly #offsets: number[];
-  #finish!: () => void;
+  readonly #count: number;
+  readonly #fillers: Filler[] = [];
+  #resolve!: (results: SendResult[]) => void;
+  #reject!: (error: SendBatchError) => void;
   #missing: number;
   #hasFailure = false;
 
-  constructor(count: number, ids: MessageIds) {
-    this.#ids = ids;
-    this.#outcomes = new Array(count);
-    this.#numbers = new Array(count);
-    this.#offsets = new Array(count);
+  constructor(count: number) {
+    this.#count = count;
     this.#missing = count;
     this.promise = new Promise((resolve, reject) => {
-      this.#finish = () =>
-        this.#hasFailure ? reject(new SendBatchError(this.#list())) : resolve(this.#list() as SendResult[]);
+      this.#resolve = resolve;
+      this.#reject = reject;
     });
     if (count === 0) this.#finish();
   }
@@ -67,29 +64,24 @@ export class BatchResults {
     return { settle: (outcome) => this.put(place, outcome) };
   }
 
-  putStored(place: number, number: number, partition: Partition, offset: number): void {
-    this.#numbers[place] = number;
-    this.#offsets[place] = offset;
-    this.#outcomes[place] = partition;
-    if (--this.#missing === 0) this.#finish();
-  }
-
   put(place: number, outcome: SendResult | MetaqError): void {
-    this.#outcomes[place] = outcome;
     if (outcome instanceof MetaqError) this.#hasFailure = true;
-    if (--this.#missing === 0) this.#finish();
+    this.putMany(1, (outcomes) => {
+      outcomes[place] = outcome;
+    });
   }
 
-  #list(): (SendResult | MetaqError)[] {
-    return this.#outcomes.map((outcome, place) =>
-      typeof outcome === 'string'
-        ? {
-            id: this.#ids.of(this.#numbers[place] as number),
-            partition: outcome,
-            offset: this.#offsets[place] as number,
-          }
-        : outcome,
-    );
+  putMany(count: number, fill: Filler): void {
+    this.#fillers.push(fill);
+    this.#missing -= count;
+    if (this.#missing === 0) this.#finish();
+  }
+
+  #finish(): void {
+    const outcomes = new Array<SendResult | MetaqError>(this.#count);
+    for (const fill of this.#fillers.splice(0)) fill(outcomes);
+    if (this.#hasFailure) this.#reject(new SendBatchError(outcomes));
+    else this.#resolve(outcomes as SendResult[]);
   }
 }
 

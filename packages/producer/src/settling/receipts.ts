@@ -12,6 +12,15 @@ export interface Receipt {
   waiter: Waiter;
 }
 
+/** Neighbouring messages of one `sendBatch`, from the index `start` up to `end`. */
+interface Run {
+  readonly results: BatchResults;
+  /** How far each message's number is above its place in that call. */
+  readonly skew: number;
+  readonly start: number;
+  end: number;
+}
+
 /**
  * Tells each message of a batch its outcome. The promises of plain sends are all derived from one, by one
  * callback that counts its calls. That takes a third less time and half the memory of resolving each.
@@ -20,12 +29,14 @@ export class Receipts {
   readonly numbers: number[] = [];
   readonly #ids: MessageIds;
   #ownIds: (string | undefined)[] | undefined;
-  #recipients: (Recipient | undefined)[] | undefined;
-  /** Of each message of a `sendBatch`, in that call. */
-  #places: number[] | undefined;
+  #waiters: (Waiter | undefined)[] | undefined;
+  /** In order. A message has a run, a waiter or a promise. */
+  #runs: Run[] | undefined;
+  #lastRun: Run | undefined;
   #settled: Promise<void> | undefined;
   #resolve: (() => void) | undefined;
   #answered = 0;
+  #passedRuns = 0;
   // The outcome: a place, a failure, or other promises to follow.
   #partition: Partition = '';
   #baseOffset = 0;
@@ -48,18 +59,14 @@ export class Receipts {
       this.#ownIds[index] = id;
     }
     if (recipient === undefined) return (this.#settled ?? this.#promise()).then(this.#answerNext);
-    this.#recipients ??= [];
-    this.#recipients[index] = recipient;
-    if (recipient instanceof BatchResults) {
-      this.#places ??= [];
-      this.#places[index] = recipient.place;
-    }
+    if (recipient instanceof BatchResults) this.#addToRun(index, recipient, number - recipient.place);
+    else this.#setWaiter(index, recipient);
     return undefined;
   }
 
+  /** Only a message that came with a waiter has one here. */
   waiterAt(index: number): Waiter | undefined {
-    const recipient = this.#recipients?.[index];
-    return recipient instanceof BatchResults ? recipient.waiterAt(this.#placeAt(index)) : recipient;
+    return this.#waiters?.[index];
   }
 
   idAt(index: number): string {
@@ -70,22 +77,20 @@ export class Receipts {
     this.#partition = partition;
     this.#baseOffset = baseOffset;
     this.#resolve?.();
-    this.#recipients?.forEach((recipient, index) => {
-      if (recipient instanceof BatchResults && this.#ownIds?.[index] === undefined)
-        recipient.putStored(
-          this.#placeAt(index),
-          this.numbers[index] as number,
-          partition,
-          baseOffset + index,
-        );
-      else this.waiterAt(index)?.settle(this.#resultAt(index));
-    });
+    this.#waiters?.forEach((waiter, index) => void waiter?.settle(this.#resultAt(index)));
+    for (const { results, skew, start, end } of this.#runs ?? []) {
+      results.putMany(end - start, (outcomes) => {
+        for (let index = start; index < end; index++)
+          outcomes[(this.numbers[index] as number) - skew] = this.#resultAt(index);
+      });
+    }
   }
 
   fail(reason: MetaqError, outcome: Outcome): void {
     this.#failure = { reason, outcome };
     this.#resolve?.();
-    for (const index of this.#recipients?.keys() ?? [])
+    this.#dissolveRuns();
+    for (const index of this.#waiters?.keys() ?? [])
       this.waiterAt(index)?.settle(failureOf(reason, outcome, this.idAt(index)));
   }
 
@@ -94,15 +99,35 @@ export class Receipts {
     const forwards: Promise<SendResult>[] = [];
     this.#forwards = forwards;
     this.#resolve?.();
+    this.#dissolveRuns();
     return this.numbers.map((number, index) => {
       const waiter = this.waiterAt(index) ?? new PromiseWaiter();
-      if (!this.#recipients?.[index]) forwards[index] = (waiter as PromiseWaiter).promise;
+      if (!this.waiterAt(index)) forwards[index] = (waiter as PromiseWaiter).promise;
       return { number, id: this.#ownIds?.[index], waiter };
     });
   }
 
-  #placeAt(index: number): number {
-    return this.#places?.[index] as number;
+  #addToRun(index: number, results: BatchResults, skew: number): void {
+    const last = this.#lastRun;
+    if (last?.results === results && last.end === index && last.skew === skew) {
+      last.end++;
+      return;
+    }
+    this.#lastRun = { results, skew, start: index, end: index + 1 };
+    this.#runs ??= [];
+    this.#runs.push(this.#lastRun);
+  }
+
+  #setWaiter(index: number, waiter: Waiter): void {
+    this.#waiters ??= [];
+    this.#waiters[index] = waiter;
+  }
+
+  #dissolveRuns(): void {
+    for (const { results, skew, start, end } of this.#runs?.splice(0) ?? []) {
+      for (let index = start; index < end; index++)
+        this.#setWaiter(index, results.waiterAt((this.numbers[index] as number) - skew));
+    }
   }
 
   #promise(): Promise<void> {
@@ -114,12 +139,22 @@ export class Receipts {
 
   /** Callbacks run in the order of their `then` calls, which is that of the messages without a recipient. */
   readonly #answerNext = (): SendResult | Promise<SendResult> => {
-    let index = this.#answered;
-    if (this.#recipients) while (this.#recipients[index]) index++;
+    const index = this.#waiters || this.#runs ? this.#promisedFrom(this.#answered) : this.#answered;
     this.#answered = index + 1;
     if (this.#failure) throw failureOf(this.#failure.reason, this.#failure.outcome, this.idAt(index));
     return this.#forwards?.[index] ?? this.#resultAt(index);
   };
+
+  #promisedFrom(start: number): number {
+    for (let index = start; ; ) {
+      const run = this.#runs?.[this.#passedRuns];
+      if (run?.start === index) {
+        index = run.end;
+        this.#passedRuns++;
+      } else if (this.waiterAt(index)) index++;
+      else return index;
+    }
+  }
 
   #resultAt(index: number): SendResult {
     return { id: this.idAt(index), partition: this.#partition, offset: this.#baseOffset + index };
