@@ -18,10 +18,11 @@ const MAX_BATCHES_PER_REQUEST = 2048;
 
 /**
  * This much leaves in the middle of the caller's turn, so that the broker works while the caller goes on.
- * Over many partitions it takes more, or the batches would be too small to pay for themselves.
+ * It takes more while the broker has work in hand, and over many partitions, where small batches would not pay.
  */
 const EARLY_BYTES = 192 * KIB;
-const EARLY_BYTES_PER_PARTITION = 4 * KIB;
+const EARLY_BYTES_PER_REQUEST = 256 * KIB;
+const EARLY_BYTES_PER_PARTITION = 8 * KIB;
 
 const REPORT_EVERY_MS = 10_000;
 
@@ -63,8 +64,9 @@ export class BrokerSender {
 
   noteBytes(bytes: number): void {
     this.#freshBytes += bytes;
-    if (this.#freshBytes < EARLY_BYTES || this.#freshBytes < this.#due.size * EARLY_BYTES_PER_PARTITION)
+    if (this.#freshBytes < Math.min(EARLY_BYTES + this.#requests * EARLY_BYTES_PER_REQUEST, FULL_BATCH_BYTES))
       return;
+    if (this.#freshBytes < this.#due.size * EARLY_BYTES_PER_PARTITION) return;
     this.#freshBytes = 0;
     this.#dispatch(MAX_REQUESTS);
   }
