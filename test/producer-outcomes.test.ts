@@ -85,6 +85,20 @@ describe.concurrent('a refused batch', () => {
     expect(await Promise.all(later)).toMatchObject([overtaken, { offset: 2 }, overtaken]);
     expect(places()).toEqual(['b2@0-0']);
   });
+
+  test('is not-written too if its deadline falls during a retry', async (context) => {
+    const { producer, brokers } = await setUp(context, [1, 1], { deliveryTimeoutMs: 2000 });
+    brokers[1].cue = () => HANG;
+    // Sent in the same turn, so the two have one deadline.
+    const unanswered = outcomeOf(producer.send('t', 'a', { partition: '1-0' }));
+    brokers[0].cue = () => {
+      if (brokers[0].requests.length === 4) brokers[0].held = unanswered;
+      return FULL;
+    };
+    const refused = await outcomeOf(producer.send('t', 'b', { partition: '0-0' }));
+    expect(await unanswered).toMatchObject({ code: 'TIMEOUT', outcome: 'unknown' });
+    expect(refused).toMatchObject({ code: 'DISK_FULL', outcome: 'not-written' });
+  });
 });
 
 describe.concurrent('a batch that may have been stored', () => {

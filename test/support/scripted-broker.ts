@@ -37,6 +37,8 @@ export class ScriptedBroker {
   readonly requests: number[] = [];
   cue: (batch: Batch) => Cue | undefined = () => undefined;
   maxMessageBytes = MIB;
+  /** Answers wait for this. */
+  held: Promise<unknown> | undefined;
 
   readonly #id: number;
   readonly #logs = new Map<number, { end: number; next: number; offsets: Map<number, number> }>();
@@ -46,8 +48,9 @@ export class ScriptedBroker {
       onFrame: ([id, type, request], body) => {
         if (socket.destroyed) return;
         const { reply, link } = type === 'hello' ? this.#greet(request) : this.#produce(request, body);
+        const answer = () => socket.write(Buffer.concat(encodeFrame([id, null, reply], [])));
         if (link === 'cut') socket.destroy();
-        else if (!link) socket.write(Buffer.concat(encodeFrame([id, null, reply], [])));
+        else if (!link) this.held?.then(answer) ?? answer();
       },
     });
     socket.setNoDelay().on('data', (bytes) => reader.push(bytes));

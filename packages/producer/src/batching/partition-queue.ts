@@ -35,6 +35,8 @@ export interface QueueTopic {
 
 const FIRST_PAUSE_MS = 20;
 const MAX_PAUSE_MS = 1000;
+/** A deadline that falls during a retry waits this long for the refusal, which makes the outcome certain. */
+const LAST_ANSWER_MS = 1000;
 
 /** Of a movable batch, which another broker can still take. */
 const MAX_STALE_ATTEMPTS = 3;
@@ -209,7 +211,10 @@ export class PartitionQueue {
   /** Fails what is overdue, and with it whatever has the same keys and has not left. */
   expire(nowMs: number): void {
     if (this.isEmpty) return;
-    const overdue = this.#batches().filter(({ deadline }) => deadline.atMs <= nowMs);
+    const graceMs = this.#pauses > 0 ? LAST_ANSWER_MS : 0;
+    const overdue = this.#batches().filter(
+      ({ deadline, isInFlight }) => deadline.atMs + (isInFlight ? graceMs : 0) <= nowMs,
+    );
     if (overdue.length === 0) return;
     const cause = this.trouble ?? `Broker ${this.brokerId} has not answered.`;
     const reason = this.#context.deadlines.expired(cause);
