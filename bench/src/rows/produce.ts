@@ -63,7 +63,10 @@ const oneAtATime: Row = {
   diskBytes: GB,
   async measure(lab) {
     const job = { name: 'produce', size: 100, maxBytes: TRIAL_BYTES } as const;
-    const enter = (system: System): Contender => lab.contender(system, { job, tunings: [ONE_AT_A_TIME] });
+    // At this pace it takes seconds until the code of either end has been compiled.
+    const seconds = 4 * lab.settings.seconds;
+    const enter = (system: System): Contender =>
+      lab.contender(system, { job, seconds, tunings: [ONE_AT_A_TIME] });
     const [ours, top, theirs] = [enter(metaq()), enter(ceiling), enter(redis)];
     const figureOf = await lab.race([ours, top, theirs], PRODUCED);
     return {

@@ -30,11 +30,11 @@ export interface MetaqOptions {
   secure?: boolean;
 }
 
-export const SEND_TUNINGS: Tuning[] = [3000, 6000, 20_000].map((window) => ({ window, batch: 1 }));
+export const SEND_TUNINGS: Tuning[] = [6000, 10_000, 20_000].map((window) => ({ window, batch: 1 }));
 export const BATCH_TUNINGS: Tuning[] = [
-  { window: 4000, batch: 500 },
   { window: 8000, batch: 500 },
   { window: 16_000, batch: 2000 },
+  { window: 32_000, batch: 2000 },
   { window: 64_000, batch: 2000 },
 ];
 

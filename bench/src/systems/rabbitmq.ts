@@ -19,6 +19,7 @@ export const rabbitmq: Peer = {
     { window: 2000, batch: 100 },
     { window: 4000, batch: 500 },
     { window: 16_000, batch: 2000 },
+    { window: 64_000, batch: 2000 },
   ],
   // Its client decodes only the first sub-entry batch of a chunk. One batch at a time gives each its own.
   fillTuning: { window: 2000, batch: 2000 },
