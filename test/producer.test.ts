@@ -1,6 +1,7 @@
 import { inspect } from 'node:util';
 import { createProducer } from '@metaq/producer';
 import { type Cluster, startCluster } from '@metaq/testing';
+import fc from 'fast-check';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { CHECKOUT } from './support/command.ts';
 import { openProducer, outcomeOf, readTopic } from './support/producers.ts';
@@ -208,4 +209,74 @@ test.concurrent('close finishes the sends in hand, adds no rejection of its own 
     ok: false,
   });
   expect(await exited).toEqual([0, null]);
+});
+
+test('in any mix of calls, each message gets its own outcome and keeps its own fields', async (context) => {
+  const producer = await open(context);
+  const kinds = fc.constantFrom(
+    'plain',
+    'plain',
+    'keyed',
+    'own id',
+    'signal',
+    'aborted',
+    'invalid',
+    'nesting',
+  );
+  const calls = fc.array(fc.oneof(kinds, fc.array(kinds, { maxLength: 30 })), { maxLength: 12 });
+  const sent = new Map();
+  let count = 0;
+
+  const mix = fc.asyncProperty(calls, async (turn) => {
+    const ending = new AbortController();
+    const checks = [];
+    const draft = (kind) => {
+      const n = count++;
+      let hasNested = false;
+      const nesting = {
+        get n() {
+          if (!hasNested) send('keyed');
+          hasNested = true;
+          return n;
+        },
+      };
+      const fields = {
+        keyed: { key: `k${n}`, headers: { n: `${n}` } },
+        'own id': { id: `own-${n}`, tag: 'own' },
+        signal: { signal: new AbortController().signal },
+        aborted: { signal: ending.signal },
+      }[kind];
+      return { n, kind, fields, value: { invalid: new Set(), nesting }[kind] ?? { n } };
+    };
+    const judge = ({ n, kind, fields }, outcome) => {
+      if (kind === 'invalid' || kind === 'aborted') return expect(outcome.outcome).toBe('not-written');
+      const { key, tag, headers = {}, id = outcome.id } = fields ?? {};
+      sent.set(n, { ...outcome, id, key, tag, headers });
+    };
+    const send = (kind) => {
+      const message = draft(kind);
+      const sending = producer.send('any-mix', message.value, message.fields);
+      checks.push(outcomeOf(sending).then((outcome) => judge(message, outcome)));
+    };
+    const sendBatch = (batch) => {
+      const messages = batch.map(draft);
+      const sending = producer.sendBatch(
+        'any-mix',
+        messages.map(({ value, fields }) => ({ value, ...fields })),
+      );
+      const outcomes = sending.catch(({ results }) => results);
+      checks.push(outcomes.then((all) => messages.map((message, place) => judge(message, all[place]))));
+    };
+    for (const call of turn) Array.isArray(call) ? sendBatch(call) : send(call);
+    ending.abort();
+    await Promise.all(checks);
+  });
+  await fc.assert(mix, { numRuns: 60 });
+
+  const stored = (await read('any-mix')).map(({ value, id, partition, offset, key, tag, headers }) => [
+    value.n,
+    { id, partition, offset, key, tag, headers },
+  ]);
+  expect(stored).toHaveLength(sent.size);
+  expect(new Map(stored)).toEqual(sent);
 });

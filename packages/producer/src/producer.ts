@@ -192,7 +192,10 @@ export class Producer {
     recipient: Recipient | undefined,
   ): Promise<SendResult> | undefined {
     const router = this.#routerOf(topic);
-    return router.send(new RecordDraft(value, options, router.maxValueBytes), value, options, recipient);
+    const draft = RecordDraft.borrow(value, options, router.maxValueBytes);
+    const promise = router.send(draft, value, options, recipient);
+    draft.giveBack();
+    return promise;
   }
 
   #submitDelayed(topic: string, value: unknown, options: DelayedSendOptions, waiter: Waiter): void {

@@ -7,7 +7,6 @@ export const DUE_BYTES = 8;
 export const MAX_DELAY_MS = 366 * 86_400_000;
 
 export class DelayedDraft extends RecordDraft {
-  declare readonly bytes: number;
   readonly #dueMs: number;
 
   constructor(dueMs: number, value: unknown, fields: RecordFields | undefined, maxValueBytes: number) {

@@ -46,21 +46,46 @@ export class StoredValue {
   }
 }
 
+let spareDraft: RecordDraft | undefined;
+
 /** A message that has been checked and measured. It shares a value's bytes until it is written. */
 export class RecordDraft {
-  readonly key: string | undefined;
-  readonly tag: string | undefined;
-  readonly id: string | undefined;
-  readonly valueBytes: number = 0;
+  key: string | undefined;
+  tag: string | undefined;
+  id: string | undefined;
+  valueBytes = 0;
   /** Of the whole record. */
-  readonly bytes: number = 0;
+  bytes = 0;
   #flags = 0;
-  #value: Uint8Array | string;
+  #value: Uint8Array | string = '';
   /** Names and values in turn. */
-  readonly #headers: string[] | undefined;
+  #headers: string[] | undefined;
+  #isDetached = false;
 
   /** Throws if any part would not come back equal, or is over its limit. */
   constructor(value: unknown, fields?: RecordFields, maxValueBytes = MAX_MESSAGE_BYTES) {
+    this.#fill(value, fields, maxValueBytes);
+  }
+
+  /** Like the constructor, for a caller that will `giveBack`. New drafts would be a third of a send's garbage. */
+  static borrow(value: unknown, fields: RecordFields | undefined, maxValueBytes: number): RecordDraft {
+    const draft = spareDraft;
+    if (draft === undefined) return new RecordDraft(value, fields, maxValueBytes);
+    // First: a getter in the value, or a selector, may send too.
+    spareDraft = undefined;
+    draft.#fill(value, fields, maxValueBytes);
+    return draft;
+  }
+
+  /** Only whoever has detached it may use it afterwards. */
+  giveBack(): void {
+    if (this.#isDetached) return;
+    this.#value = '';
+    if (this.#flags > PACKED_VALUE) this.key = this.tag = this.id = this.#headers = undefined;
+    spareDraft = this;
+  }
+
+  #fill(value: unknown, fields: RecordFields | undefined, maxValueBytes: number): void {
     if (typeof value === 'string') {
       checkStringValue(value);
       this.#flags = STRING_VALUE;
@@ -129,6 +154,7 @@ export class RecordDraft {
 
   /** Takes a copy of the bytes that it shares, for a draft that will be written in a later turn. */
   detach(): void {
+    this.#isDetached = true;
     if (typeof this.#value !== 'string') this.#value = Buffer.from(this.#value);
   }
 
