@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createConnection, type Socket } from 'node:net';
+import { createConnection, type Socket, type TcpNetConnectOpts } from 'node:net';
 import { crc32 } from '@node-rs/crc32';
 import type { Connect } from '../client/driver.ts';
 import type { Arrivals, Send } from '../load.ts';
@@ -14,40 +14,48 @@ interface Batch {
   resolvers: (() => void)[];
 }
 
-/** A promise for each message. A batch leaves when it is full, or at the end of the turn. */
-function senderOn(socket: Socket): Send {
+/** A promise for each call. A batch leaves for every server when it is full, or at the end of the turn. */
+function senderOn(sockets: Socket[]): Send {
   const sent: Batch[] = [];
   const spare: Buffer[] = [];
   let open: Batch | undefined;
+  /** The answer to the greeting counts too. */
+  let settled = 1;
 
   function flush(): void {
     if (!open) return;
     const { bytes, length } = open;
     bytes.writeUInt32LE(length - HEADER_BYTES, 0);
     bytes.writeUInt32LE(crc32(bytes.subarray(HEADER_BYTES, length)), 4);
-    socket.write(bytes.subarray(0, length));
+    for (const socket of sockets) socket.write(bytes.subarray(0, length));
     sent.push(open);
     open = undefined;
   }
 
-  socket.on('data', (acknowledgements) => {
-    for (const { bytes, resolvers } of sent.splice(0, acknowledgements.length)) {
+  function settle(): void {
+    const synced = Math.min(...sockets.map(({ bytesRead }) => bytesRead));
+    for (const { bytes, resolvers } of sent.splice(0, synced - settled)) {
       spare.push(bytes);
       for (const resolve of resolvers) resolve();
     }
-  });
+    settled = synced;
+  }
 
-  return (values) => {
-    const value = values[0] as Buffer;
+  function add(value: Buffer): void {
     if (open && open.length + LENGTH_BYTES + value.length > BATCH_BYTES) flush();
     if (!open) {
       open = { bytes: spare.pop() ?? Buffer.allocUnsafe(BATCH_BYTES), length: HEADER_BYTES, resolvers: [] };
       setImmediate(flush);
     }
-    const { bytes, resolvers } = open;
+    const { bytes } = open;
     bytes.set(value, bytes.writeUInt32LE(value.length, open.length));
     open.length += LENGTH_BYTES + value.length;
-    return new Promise<void>((resolve) => resolvers.push(resolve));
+  }
+
+  for (const socket of sockets) socket.on('data', settle);
+  return (values) => {
+    for (const value of values) add(value);
+    return new Promise<void>((resolve) => open?.resolvers.push(resolve));
   };
 }
 
@@ -70,15 +78,17 @@ function deliver(bytes: Buffer, arrivals: Arrivals): number {
 }
 
 export const connect: Connect = async (address) => {
-  const { hostname: host, port } = new URL(`tcp://${address}`);
-  const server = { host, port: Number(port), noDelay: true };
+  const servers = address.split(',').map((server) => {
+    const { hostname: host, port } = new URL(`tcp://${server}`);
+    return { host, port: Number(port), noDelay: true };
+  });
 
   return {
     async sender(topic) {
-      const socket = createConnection(server);
-      socket.write(`write ${topic}`);
-      await once(socket, 'data');
-      return senderOn(socket);
+      const sockets = servers.map((server) => createConnection(server));
+      for (const socket of sockets) socket.write(`write ${topic}`);
+      await Promise.all(sockets.map((socket) => once(socket, 'data')));
+      return senderOn(sockets);
     },
 
     async subscribe(topic, arrivals) {
@@ -90,7 +100,7 @@ export const connect: Connect = async (address) => {
         return true;
       };
       const socket = createConnection({
-        ...server,
+        ...(servers[0] as TcpNetConnectOpts),
         onread: { buffer: () => bytes.subarray(filled), callback },
       });
       socket.write(`read ${topic}`);

@@ -1,5 +1,6 @@
 import { type Check, checkRatio } from '../lab/check.ts';
 import type { Contender } from '../lab/race.ts';
+import { ceilingWith } from '../systems/ceiling.ts';
 import { BATCH_TUNINGS, SEND_TUNINGS } from '../systems/metaq.ts';
 import { natsCluster } from '../systems/nats.ts';
 import { rabbitmqCluster } from '../systems/rabbitmq.ts';
@@ -31,13 +32,15 @@ function replicatedRow(name: string, title: string, size: number): Row {
   return {
     name,
     title,
-    diskBytes: 15 * GB,
+    diskBytes: 20 * GB,
     async measure(lab) {
       const enter = producers(lab, size, TRIAL_BYTES, { replicas: REPLICAS });
       const send = enter(replicaSet);
       const batches = size < KIB ? [enter(replicaSet, 'metaq, sendBatch', BATCH_TUNINGS)] : [];
       const peers = [natsCluster(REPLICAS), rabbitmqCluster(REPLICAS)].map((peer) => enter(peer));
-      const contenders = [send, ...batches, ...peers];
+      const top = ceilingWith(REPLICAS);
+      const tops = [enter(top), ...batches.map(() => enter(top, 'ceiling, in batches', BATCH_TUNINGS))];
+      const contenders = [send, ...batches, ...tops, ...peers];
       const figureOf = await lab.race(contenders, PRODUCED);
       const checks = (work: string, ours: Contender): Check[] =>
         peers.map((peer) => checkRatio(work, figureOf(ours), figureOf(peer), { atLeast: 2 }));
