@@ -61,6 +61,12 @@ export class FetchBudget {
     return Math.max(MIN_FETCH_BYTES, Math.min(MAX_LOOK_AHEAD_BYTES, share));
   }
 
+  /** What a feed that is behind asks for. While readers keep up, few hold anything, so it may be more than a share. */
+  get backlogBytes(): number {
+    const isFlowing = this.#usedBytes < this.#maxBytes / 4;
+    return Math.max(this.shareBytes, isFlowing ? this.replyBytes / 8 : 0);
+  }
+
   allowsLookAhead(heldBytes: number): boolean {
     return heldBytes < this.shareBytes && this.#usedBytes < this.#maxBytes / 2;
   }

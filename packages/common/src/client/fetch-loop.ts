@@ -12,11 +12,13 @@ import {
 import type { Answer, Connection } from './connection.ts';
 import type { Feed, FeedSupply, Stretch } from './feed.ts';
 import type { FetchBudget } from './fetch-budget.ts';
-import { type FetchObserver, ReplyWindow, WINDOW_REPLIES } from './reply-window.ts';
+import { type FetchObserver, ReplyWindow } from './reply-window.ts';
 import { Unpacking } from './unpacking.ts';
 
 const WAIT_MS = 30_000;
 const MAX_POLLS = 4;
+/** Feeds that are behind are spread over this many at least, so that the broker reads one while another travels. */
+const PARALLEL_FETCHES = 4;
 const FIRST_RETRY_MS = 50;
 const MAX_RETRY_MS = 2000;
 /** What a stretch and its views cost beside their bytes. */
@@ -77,13 +79,14 @@ export class FetchLoop implements FeedSupply {
   #send(): void {
     const connection = this.#connection();
     if (!connection) return;
-    const { replyBytes, shareBytes } = this.#budget;
+    const { replyBytes, backlogBytes } = this.#budget;
     // No more than a reply has room for. Those that have caught up bring little each, and all fit in one.
-    const feedsPerReply = Math.ceil(Math.min(replyBytes / shareBytes, this.#feeds.size / WINDOW_REPLIES));
+    const feedsPerReply = Math.ceil(Math.min(replyBytes / backlogBytes, this.#feeds.size / PARALLEL_FETCHES));
     if (this.#caughtUp.size > 0 && this.#hasRoom()) this.#poll(connection);
     while (this.#behind.size > 0 && this.#window.hasRoom && this.#hasRoom()) {
       const feeds = takeHungry(this.#behind, feedsPerReply);
-      if (feeds.length > 0) this.#fetch(connection, feeds, 0, this.#window.enter());
+      if (feeds.length > 0)
+        this.#fetch(connection, feeds, { waitMs: 0, partBytes: backlogBytes }, this.#window.enter());
     }
   }
 
@@ -104,7 +107,12 @@ export class FetchLoop implements FeedSupply {
     this.#polls++;
     // Only a reply shows that an error has passed, so a feed that has one does not wait for messages.
     const waitMs = feeds.some((feed) => feed.error) ? 0 : WAIT_MS;
-    this.#fetch(connection, feeds, waitMs, { onEnd: () => this.#polls-- });
+    this.#fetch(
+      connection,
+      feeds,
+      { waitMs, partBytes: this.#budget.shareBytes },
+      { onEnd: () => this.#polls-- },
+    );
   }
 
   #callBack(connection: Connection): void {
@@ -117,13 +125,18 @@ export class FetchLoop implements FeedSupply {
     connection.request('wake', {}).then(woken, woken);
   }
 
-  #fetch(connection: Connection, feeds: Feed[], waitMs: number, { onEnd, onRead }: FetchObserver): void {
+  #fetch(
+    connection: Connection,
+    feeds: Feed[],
+    { waitMs, partBytes }: { waitMs: number; partBytes: number },
+    { onEnd, onRead }: FetchObserver,
+  ): void {
     const request: FetchRequest = {
       group: this.#group,
       tags: feeds[0]?.source.tags,
       partitions: feeds.map(({ source, fetchOffset }) => [source.topicId, source.index, fetchOffset]),
       maxBytes: Math.ceil(this.#budget.replyBytes / this.#expansion),
-      partitionMaxBytes: Math.ceil(this.#budget.shareBytes / this.#expansion),
+      partitionMaxBytes: Math.ceil(partBytes / this.#expansion),
       waitMs,
     };
     for (const feed of feeds) feed.awaited = request;

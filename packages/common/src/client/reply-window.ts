@@ -1,5 +1,5 @@
-/** A few let the broker read one while another travels. More would age in memory until a full garbage collection. */
-export const WINDOW_REPLIES = 4;
+/** Enough for the broker to read on while the client pauses. Many more would age in memory until a full garbage collection. */
+const WINDOW_REPLIES = 12;
 /** A reply that takes longer than this to read leaves the window, so that slow handlers hold up no other feed. */
 const PATIENCE_MS = 25;
 
