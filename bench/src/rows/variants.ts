@@ -50,8 +50,14 @@ const partitions: Row = {
   title: 'Many partitions',
   diskBytes: 6 * GB,
   async measure(lab) {
-    const withPartitions = (partitions: number): Contender =>
-      variant(lab, metaq({ partitions, label: `${partitions.toLocaleString('en')} partitions` }));
+    const withPartitions = (partitions: number): Contender => {
+      const contender = variant(
+        lab,
+        metaq({ partitions, label: `${partitions.toLocaleString('en')} partitions` }),
+      );
+      // Long enough for each to write, and then read, the same number of messages.
+      return { ...contender, trial: (tuning, seconds) => contender.trial(tuning, 6 * seconds) };
+    };
     const [few, some, many] = [withPartitions(4), withPartitions(64), withPartitions(1000)];
     const check = checksAgainst(few, await lab.race([few, some, many], PRODUCED));
     return { checks: [...check(some, 0.8), ...check(many, 0.4)] };
