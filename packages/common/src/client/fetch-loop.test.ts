@@ -91,17 +91,19 @@ test('stalled feeds that hold the whole budget give it back for another, and lat
 test('a backlog is fetched a few replies ahead of its readers, and readers that stand still hold up no other', async () => {
   vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
   onTestFinished(() => vi.useRealTimers());
-  const { feeds } = rig(Array(12).fill(logOf([1024 * KIB])), 64 * 1024 * KIB);
+  const { feeds } = rig(Array(30).fill(logOf([1024 * KIB])), 64 * 1024 * KIB);
   const served = async () => {
     for (let turn = 0; turn < 10; turn++) await setImmediate();
     return feeds.flatMap((feed, index) => (feed.isEmpty ? [] : index));
   };
   for (const feed of feeds) feed.head();
-  expect(await served()).toEqual([0, 1, 2, 3]);
-  feeds[1].shift();
-  expect(await served()).toEqual([0, 2, 3, 4]);
+  expect(await served()).toHaveLength(12);
+  const [first] = await served();
+  feeds[first].shift();
+  expect(await served()).toHaveLength(12);
+  expect(await served()).not.toContain(first);
   vi.runOnlyPendingTimers();
-  expect(await served()).toEqual([0, 2, 3, 4, 5, 6, 7, 8]);
+  expect(await served()).toHaveLength(24);
 });
 
 test('a batch that is damaged on its way is never handed out, and is fetched again', async () => {

@@ -12,13 +12,11 @@ import {
 import type { Answer, Connection } from './connection.ts';
 import type { Feed, FeedSupply, Stretch } from './feed.ts';
 import type { FetchBudget } from './fetch-budget.ts';
-import { type FetchObserver, ReplyWindow } from './reply-window.ts';
+import { type FetchObserver, REPLIES_UNDER_WAY, ReplyWindow } from './reply-window.ts';
 import { Unpacking } from './unpacking.ts';
 
 const WAIT_MS = 30_000;
 const MAX_POLLS = 4;
-/** Feeds that are behind are spread over this many at least, so that the broker reads one while another travels. */
-const PARALLEL_FETCHES = 4;
 const FIRST_RETRY_MS = 50;
 const MAX_RETRY_MS = 2000;
 /** What a stretch and its views cost beside their bytes. */
@@ -81,7 +79,9 @@ export class FetchLoop implements FeedSupply {
     if (!connection) return;
     const { replyBytes, backlogBytes } = this.#budget;
     // No more than a reply has room for. Those that have caught up bring little each, and all fit in one.
-    const feedsPerReply = Math.ceil(Math.min(replyBytes / backlogBytes, this.#feeds.size / PARALLEL_FETCHES));
+    const feedsPerReply = Math.ceil(
+      Math.min(replyBytes / backlogBytes, this.#feeds.size / REPLIES_UNDER_WAY),
+    );
     if (this.#caughtUp.size > 0 && this.#hasRoom()) this.#poll(connection);
     while (this.#behind.size > 0 && this.#window.hasRoom && this.#hasRoom()) {
       const feeds = takeHungry(this.#behind, feedsPerReply);

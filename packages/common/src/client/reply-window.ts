@@ -1,3 +1,5 @@
+/** A few let the broker read one while another travels. The budget counts none of them yet. */
+export const REPLIES_UNDER_WAY = 4;
 /** Enough for the broker to read on while the client pauses. Many more would age in memory until a full garbage collection. */
 const WINDOW_REPLIES = 12;
 /** A reply that takes longer than this to read leaves the window, so that slow handlers hold up no other feed. */
@@ -15,13 +17,14 @@ export interface FetchObserver {
 export class ReplyWindow {
   readonly #places = new Set<FetchObserver>();
   readonly #onRoom: () => void;
+  #underWay = 0;
 
   constructor(onRoom: () => void) {
     this.#onRoom = onRoom;
   }
 
   get hasRoom(): boolean {
-    return this.#places.size < WINDOW_REPLIES;
+    return this.#underWay < REPLIES_UNDER_WAY && this.#places.size < WINDOW_REPLIES;
   }
 
   enter(): FetchObserver {
@@ -31,12 +34,14 @@ export class ReplyWindow {
       if (this.#places.delete(place)) this.#onRoom();
     };
     const place: FetchObserver = {
-      onEnd() {
+      onEnd: () => {
+        this.#underWay--;
         patience = setTimeout(leave, PATIENCE_MS).unref();
       },
       onRead: leave,
     };
     this.#places.add(place);
+    this.#underWay++;
     return place;
   }
 }
