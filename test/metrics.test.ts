@@ -4,7 +4,7 @@ import { hashPassword } from '@metaq/broker';
 import { createConsumer } from '@metaq/consumer';
 import { createProducer } from '@metaq/producer';
 import { expect, test, vi } from 'vitest';
-import { nodeDisk } from '../packages/broker/src/log/node-disk.ts';
+import { nodeDisk } from '../packages/broker/src/log/disk/node-disk.ts';
 import { adminSite, numbered } from './support/admin.ts';
 import { CHECKOUT } from './support/command.ts';
 import { httpBroker } from './support/http.ts';

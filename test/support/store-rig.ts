@@ -1,5 +1,5 @@
 import { type Batch, BufferPool, type Gap, type MetaqError } from '@metaq/common/protocol';
-import { makeDurableFolder } from '../../packages/broker/src/log/disk.ts';
+import { makeDurableFolder } from '../../packages/broker/src/log/disk/disk.ts';
 import type { CommitTuning } from '../../packages/broker/src/log/group-commit.ts';
 import { LogStore } from '../../packages/broker/src/log/log-store.ts';
 import type { OpenStore } from '../../packages/broker/src/log/open-store.ts';

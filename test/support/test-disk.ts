@@ -1,5 +1,5 @@
 import { basename, dirname } from 'node:path';
-import type { Disk, DiskFile, OpenMode } from '../../packages/broker/src/log/disk.ts';
+import type { Disk, DiskFile, OpenMode } from '../../packages/broker/src/log/disk/disk.ts';
 import { Random } from './random.ts';
 
 const SECTOR = 512;

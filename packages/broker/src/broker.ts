@@ -15,11 +15,11 @@ import { type BrokerConfig, checkStartable, connectString } from './config/index
 import { descriptorLimits } from './descriptor-limits.ts';
 import { Drain } from './keys/drain.ts';
 import { KeySteward, type StewardParts } from './keys/key-steward.ts';
-import { type Disk, isDiskFull, isSystemError } from './log/disk.ts';
+import { type Disk, isDiskFull, isSystemError } from './log/disk/disk.ts';
+import { nodeDisk } from './log/disk/node-disk.ts';
 import { DEFAULT_TUNING } from './log/group-commit.ts';
 import { LogStore } from './log/log-store.ts';
-import { nodeDisk } from './log/node-disk.ts';
-import { scrub } from './log/scrubber.ts';
+import { scrub } from './log/upkeep/scrubber.ts';
 import { Listener } from './network/listener.ts';
 import type { Service } from './network/service.ts';
 import { Reloader } from './reload.ts';

@@ -2,12 +2,12 @@
 import { join, resolve } from 'node:path';
 import { BufferPool, type Logger, MetaqError, MIB, quote } from '@metaq/common/protocol';
 import { type Stamp, topicFolderIn } from './cluster/data-folder.ts';
+import { inspectionDisk as disk } from './log/disk/inspection-disk.ts';
+import { OpenFiles } from './log/disk/open-files.ts';
+import { StateFile } from './log/disk/state-file.ts';
 import { EndNotes } from './log/end-notes.ts';
-import { inspectionDisk as disk } from './log/inspection-disk.ts';
-import { OpenFiles } from './log/open-files.ts';
 import { recoverAll } from './log/open-store.ts';
 import type { PartitionLog } from './log/partition-log.ts';
-import { StateFile } from './log/state-file.ts';
 import type { PartitionSpec, Storage } from './log/storage.ts';
 import { WriteCache } from './log/write-cache.ts';
 import { stagingSpecs } from './staging/logs.ts';

@@ -12,11 +12,8 @@ import { MetaqError, messageOf, type Partition, quote } from '@metaq/common/prot
 import { allEnded } from './all-ended.ts';
 import { Dispatchers } from './delivery/dispatchers.ts';
 import type { BatchHandler, Handler, Job } from './delivery/handler.ts';
-import { MessageIterator } from './delivery/message-iterator.ts';
 import { readDeliveryOptions } from './delivery/options.ts';
-import { checkPauseScope } from './delivery/pauses.ts';
 import { RetryNotes } from './delivery/retry-notes.ts';
-import { checkSeekTarget, findTarget, notHeld, type SeekTarget } from './delivery/seek.ts';
 import { traceJob } from './delivery/tracing.ts';
 import { type EventArguments, Events } from './events.ts';
 import { checkAdmission, openTopic } from './first-contact.ts';
@@ -35,6 +32,9 @@ import {
   readTopics,
   type SubscribeOptions,
 } from './options.ts';
+import { MessageIterator } from './reading/message-iterator.ts';
+import { checkPauseScope } from './reading/pauses.ts';
+import { checkSeekTarget, findTarget, notHeld, type SeekTarget } from './reading/seek.ts';
 import { describeMissingTopic, Rebalancer } from './rebalancer.ts';
 import { proposeStart, StartingPoint } from './starting-point.ts';
 import type { Delivery } from './subscription.ts';

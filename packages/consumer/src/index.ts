@@ -8,7 +8,6 @@ export {
   NonRetriableError,
 } from './delivery/handler.ts';
 export type { RetryOptions } from './delivery/options.ts';
-export type { SeekTarget } from './delivery/seek.ts';
 export type { ConsumerEvents, DeadLetterEvent, GapEvent, RetryEvent } from './events.ts';
 export { fileOffsetStore } from './group/file-offset-store.ts';
 export type { OffsetStore } from './group/offset-store.ts';
@@ -16,4 +15,5 @@ export type { TagOptions } from './group/options.ts';
 export type { Assignment, AssignmentStrategy, Subscriber } from './group/strategies.ts';
 export type { Message } from './message.ts';
 export type { BatchOptions, ConsumerOptions, From, SubscribeOptions } from './options.ts';
+export type { SeekTarget } from './reading/seek.ts';
 export type { TopicPartition } from './topic-partition.ts';

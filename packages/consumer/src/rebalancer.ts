@@ -2,15 +2,15 @@ import { EventEmitter, once } from 'node:events';
 import { type Cluster, Fetcher, type HealthProblem } from '@metaq/common/client';
 import { MetaqError, parsePartition, quote } from '@metaq/common/protocol';
 import { allEnded } from './all-ended.ts';
-import { ClaimKeeper } from './delivery/claim-keeper.ts';
-import { PartitionReader, type ReaderHost } from './delivery/partition-reader.ts';
-import { Pauses } from './delivery/pauses.ts';
 import type { Events } from './events.ts';
 import { Group } from './group/group.ts';
 import { KeyOrder } from './keys/key-order.ts';
 import { Loop } from './loop.ts';
 import type { ConsumerSettings } from './options.ts';
 import { type Claim, type Ownership, type OwnershipListener, soleOwnership } from './ownership.ts';
+import { ClaimKeeper } from './reading/claim-keeper.ts';
+import { PartitionReader, type ReaderHost } from './reading/partition-reader.ts';
+import { Pauses } from './reading/pauses.ts';
 import type { Subscription } from './subscription.ts';
 import { comparePlaces, describePlace, keyOf, placeOf, type TopicPartition } from './topic-partition.ts';
 

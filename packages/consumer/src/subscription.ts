@@ -1,5 +1,5 @@
-import type { PartitionReader } from './delivery/partition-reader.ts';
 import type { Tags } from './group/terms.ts';
+import type { PartitionReader } from './reading/partition-reader.ts';
 import type { StartingPoint } from './starting-point.ts';
 
 /** Takes charge of a partition's reader. Returns what to call whenever the reader may have a message. */

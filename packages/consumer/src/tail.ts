@@ -10,12 +10,12 @@ import {
   quote,
 } from '@metaq/common/protocol';
 import type { StartNode } from '@metaq/common/registry';
-import { Cursor } from './delivery/cursor.ts';
 import { checkAdmission, openTopic, partitionCounts } from './first-contact.ts';
 import { KeyHold } from './keys/key-hold.ts';
 import { KeyOrder } from './keys/key-order.ts';
 import type { Message } from './message.ts';
 import type { From } from './options.ts';
+import { Cursor } from './reading/cursor.ts';
 import { proposeStart, StartingPoint } from './starting-point.ts';
 
 /** How far a tail has come. Another can go on from there, in any process. */

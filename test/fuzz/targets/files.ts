@@ -5,7 +5,7 @@
 import assert from 'node:assert/strict';
 import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { makeDurableFolder, withFile } from '../../../packages/broker/src/log/disk.ts';
+import { makeDurableFolder, withFile } from '../../../packages/broker/src/log/disk/disk.ts';
 import type { Random } from '../../support/random.ts';
 import { TestDisk } from '../../support/test-disk.ts';
 import { mutateBytes } from '../mutate.ts';

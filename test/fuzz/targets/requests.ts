@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { connect } from 'node:net';
 import { FrameReader, MIB, packPlain, WIRE_VERSION } from '@metaq/common/protocol';
-import { StateFile } from '../../../packages/broker/src/log/state-file.ts';
+import { StateFile } from '../../../packages/broker/src/log/disk/state-file.ts';
 import type { Random } from '../../support/random.ts';
 import { mutateBytes } from '../mutate.ts';
 import { CONTENT_START, frameOf, mutateHeader, sampleBatch } from '../samples.ts';

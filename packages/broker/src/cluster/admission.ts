@@ -14,7 +14,7 @@ import {
   readNode,
 } from '@metaq/common/registry';
 import type { BrokerConfig, SystemSettings } from '../config/index.ts';
-import { makeDurableFolder } from '../log/disk.ts';
+import { makeDurableFolder } from '../log/disk/disk.ts';
 import { stagingFolder } from '../staging/logs.ts';
 import { type DataFolder, type Stamp, type StoredTopic, startRefused } from './data-folder.ts';
 import { discardDeleted } from './deletions.ts';

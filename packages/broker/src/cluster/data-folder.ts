@@ -2,9 +2,9 @@ import { basename, join } from 'node:path';
 import { MetaqError, messageOf, quote } from '@metaq/common/protocol';
 import type { TopicOverrides } from '@metaq/common/registry';
 import type { SystemSettings } from '../config/index.ts';
-import { type Disk, type DiskFile, makeDurableFolder } from '../log/disk.ts';
-import type { RetentionPolicy } from '../log/retention.ts';
-import { StateFile } from '../log/state-file.ts';
+import { type Disk, type DiskFile, makeDurableFolder } from '../log/disk/disk.ts';
+import { StateFile } from '../log/disk/state-file.ts';
+import type { RetentionPolicy } from '../log/upkeep/retention.ts';
 
 export interface StoredTopic {
   name: string;

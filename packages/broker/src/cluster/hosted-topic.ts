@@ -5,8 +5,8 @@ import { type BrokerConfig, defaultTopicSettings, type TopicSettings } from '../
 import { settingsInEffect } from '../config/topic-overrides.ts';
 import type { LogStore } from '../log/log-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
-import { type RetentionPolicy, SEGMENTS_PER_RETENTION } from '../log/retention.ts';
 import type { PartitionSpec } from '../log/storage.ts';
+import { type RetentionPolicy, SEGMENTS_PER_RETENTION } from '../log/upkeep/retention.ts';
 import type { DataFolder, StoredTopic } from './data-folder.ts';
 
 /** How far a drain of this broker has come. From `closing` on, no partition is listed as writable. */

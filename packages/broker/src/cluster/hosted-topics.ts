@@ -3,7 +3,7 @@ import { MAX_PARTITIONS_PER_BROKER, MetaqError, quote } from '@metaq/common/prot
 import { escapeName } from '@metaq/common/registry';
 import type { BrokerConfig } from '../config/index.ts';
 import { settingsInEffect } from '../config/topic-overrides.ts';
-import { makeDurableFolder } from '../log/disk.ts';
+import { makeDurableFolder } from '../log/disk/disk.ts';
 import { inParallel } from '../log/in-parallel.ts';
 import type { LogStore } from '../log/log-store.ts';
 import { Serial } from '../serial.ts';

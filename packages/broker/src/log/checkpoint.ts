@@ -1,8 +1,8 @@
+import type { SpaceWait } from './disk/space-wait.ts';
+import type { StateFile } from './disk/state-file.ts';
 import { inParallel } from './in-parallel.ts';
 import type { PartitionLog, PartitionState } from './partition-log.ts';
 import type { Segment } from './segment.ts';
-import type { SpaceWait } from './space-wait.ts';
-import type { StateFile } from './state-file.ts';
 
 /** The state of every partition at one moment, with all bytes before it synced in the segments. */
 export interface Checkpoint {

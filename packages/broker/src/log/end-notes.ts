@@ -8,7 +8,8 @@
 import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { crc32 } from '@node-rs/crc32';
-import { type DiskFile, readAll } from './disk.ts';
+import { Serial } from '../serial.ts';
+import { type DiskFile, readAll } from './disk/disk.ts';
 import type { PartitionLog } from './partition-log.ts';
 import { keyOf, type Storage } from './storage.ts';
 
@@ -31,7 +32,7 @@ export class EndNotes {
   readonly #changed = new Set<PartitionLog>();
   #image: Buffer;
   #usedBytes: number;
-  #writing: Promise<void> = Promise.resolve();
+  readonly #writing = new Serial();
   #isDraining = false;
 
   static async open(storage: Storage, path: string): Promise<EndNotes> {
@@ -90,7 +91,7 @@ export class EndNotes {
   }
 
   #write(): Promise<void> {
-    const done = this.#writing.then(async () => {
+    return this.#writing.run(async () => {
       if (this.#changed.size === 0) return;
       let start = Number.POSITIVE_INFINITY;
       let end = 0;
@@ -102,8 +103,6 @@ export class EndNotes {
       this.#changed.clear();
       await this.#file.write([this.#image.subarray(start, end)], start);
     });
-    this.#writing = done.catch(() => {});
-    return done;
   }
 
   #fillSlot(log: PartitionLog): number {

@@ -1,5 +1,5 @@
 import { MIB } from '@metaq/common/protocol';
-import { ifMissing } from './disk.ts';
+import { ifMissing } from './disk/disk.ts';
 import type { Segment } from './segment.ts';
 
 const CHUNK_BYTES = 4 * MIB;

@@ -1,12 +1,12 @@
 import { KIB, MetaqError, MIB, messageOf, type Outcome } from '@metaq/common/protocol';
 import { type Checkpoint, Cut } from './checkpoint.ts';
+import { SpaceWait } from './disk/space-wait.ts';
+import type { StateFile } from './disk/state-file.ts';
 import type { EndNotes } from './end-notes.ts';
 import { inParallel } from './in-parallel.ts';
 import type { Journal } from './journal.ts';
 import type { Appended, PartitionLog } from './partition-log.ts';
 import type { Segment } from './segment.ts';
-import { SpaceWait } from './space-wait.ts';
-import type { StateFile } from './state-file.ts';
 import type { Storage } from './storage.ts';
 
 export interface CommitTuning {

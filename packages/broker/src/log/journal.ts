@@ -10,7 +10,7 @@
 import { join } from 'node:path';
 import { Batch, KIB } from '@metaq/common/protocol';
 import { crc32 } from '@node-rs/crc32';
-import { type Disk, type DiskFile, ifMissing, makeDurableFolder, readAll, withFile } from './disk.ts';
+import { type Disk, type DiskFile, ifMissing, makeDurableFolder, readAll, withFile } from './disk/disk.ts';
 import type { Placed } from './extents.ts';
 import type { Appended } from './partition-log.ts';
 import type { PartitionId, Storage } from './storage.ts';

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs, type MetaqError, messageOf } from '@metaq/common/protocol';
-import { isSystemError } from './disk.ts';
+import { isSystemError } from './disk/disk.ts';
 import { storageFailed } from './group-commit.ts';
 import { OpenStore, type StoreOptions } from './open-store.ts';
 import type { PartitionSpec } from './storage.ts';

@@ -1,20 +1,20 @@
 import { join } from 'node:path';
 import type { Batch, BufferPool, Logger, MetaqError, Outcome } from '@metaq/common/protocol';
 import type { Checkpoint } from './checkpoint.ts';
-import { discardSegments, retireLog } from './discard.ts';
-import { type Disk, isDiskFull, isFailedSync } from './disk.ts';
+import { type Disk, isDiskFull, isFailedSync } from './disk/disk.ts';
+import { OpenFiles } from './disk/open-files.ts';
+import { StateFile } from './disk/state-file.ts';
 import { EndNotes } from './end-notes.ts';
 import { type CommitTuning, GroupCommit } from './group-commit.ts';
 import { inParallel } from './in-parallel.ts';
 import { Journal, type JournalEntry, replayJournal } from './journal.ts';
-import { OpenFiles } from './open-files.ts';
 import { type Hole, PartitionLog } from './partition-log.ts';
 import { patchHole } from './patch.ts';
 import { Recovery } from './recovery.ts';
-import { applyRetention, type RetentionPolicy, trimLog } from './retention.ts';
-import { StateFile } from './state-file.ts';
 import { keyOf, type PartitionSpec, type Storage, type StoreObserver } from './storage.ts';
 import { type LogCut, truncateLogs } from './truncation.ts';
+import { discardSegments, retireLog } from './upkeep/discard.ts';
+import { applyRetention, type RetentionPolicy, trimLog } from './upkeep/retention.ts';
 import { WriteCache } from './write-cache.ts';
 
 export interface StoreOptions {

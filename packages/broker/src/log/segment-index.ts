@@ -4,7 +4,7 @@
  * and rebuilds an index that is wrong or too thin.
  */
 import { type Batch, KIB } from '@metaq/common/protocol';
-import { ifMissing, isDiskFull, readAll } from './disk.ts';
+import { ifMissing, isDiskFull, readAll } from './disk/disk.ts';
 import type { Storage } from './storage.ts';
 
 const SPACING_BYTES = 64 * KIB;

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import type { Batch } from '@metaq/common/protocol';
-import { ifMissing, makeDurableFolder } from './disk.ts';
+import { Serial } from '../serial.ts';
+import { ifMissing, makeDurableFolder } from './disk/disk.ts';
 import { Extents, type Placed } from './extents.ts';
 import { SegmentIndex } from './segment-index.ts';
 import type { PartitionSpec, Storage } from './storage.ts';
@@ -30,7 +31,7 @@ export class Segment {
   /** The batches that are not in the file yet. */
   readonly waiting: Extents;
   /** A round, a checkpoint and retention take turns at writing them. */
-  #persisting: Promise<unknown> = Promise.resolve();
+  readonly #persisting = new Serial();
   /** Whether the file's name is known to be durable. */
   #isLinked = false;
   #isAbandoned = false;
@@ -86,14 +87,12 @@ export class Segment {
 
   /** Writes and syncs the batches that wait below `endPosition`. */
   persist(endPosition: number): Promise<void> {
-    const done = this.#persisting.then(async () => {
+    return this.#persisting.run(async () => {
       const batches = this.waiting.within(0, endPosition);
       if (batches.length === 0) return;
       if (!this.#isAbandoned) await this.writeDurably(batches);
       this.waiting.dropBelow(endPosition);
     });
-    this.#persisting = done.catch(() => {});
-    return done;
   }
 
   /** For a segment that has expired: what waits for it, now or later, is dropped and not written. */

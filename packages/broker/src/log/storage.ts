@@ -1,6 +1,6 @@
 import type { BufferPool, Logger } from '@metaq/common/protocol';
-import type { Disk } from './disk.ts';
-import type { OpenFiles } from './open-files.ts';
+import type { Disk } from './disk/disk.ts';
+import type { OpenFiles } from './disk/open-files.ts';
 import type { PartitionLog } from './partition-log.ts';
 import type { WriteCache } from './write-cache.ts';
 

@@ -1,4 +1,11 @@
-import { type ReplyOf, type RequestOf, toWireError } from '@metaq/common/protocol';
+/** Questions about logs that fetch no messages. */
+import {
+  type PartitionRef,
+  type ReplyOf,
+  type RequestOf,
+  toWireError,
+  type WireError,
+} from '@metaq/common/protocol';
 import { inParallel } from '../log/in-parallel.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Principal } from '../security/principal.ts';
@@ -19,10 +26,7 @@ export async function describeLogs(
   const logs: ReplyOf<'describeLogs'>['logs'] = Array(partitions.length);
   await inParallel([...partitions.entries()], PARALLEL_READS, async ([entry, [topicId, index, offset]]) => {
     try {
-      service.replication.checkSettled();
-      const topic = service.topics.withPartition(topicId, index);
-      who.checkSubscribe(topic.stored.name);
-      const log = topic.log(index);
+      const log = settledLog(service, who, [topicId, index]);
       const { startOffset, committedEnd } = log;
       const bytes = log.segments.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
       logs[entry] = [startOffset, committedEnd, bytes, await ageMsAt(log, offset, committedEnd)];
@@ -31,6 +35,32 @@ export async function describeLogs(
     }
   });
   return { logs };
+}
+
+export async function findOffsets(
+  service: Service,
+  who: Principal,
+  { partitions, at }: RequestOf<'offsets'>,
+): Promise<ReplyOf<'offsets'>> {
+  const offsets: (number | WireError)[] = [];
+  for (const partition of partitions) {
+    try {
+      const log = settledLog(service, who, partition);
+      if (typeof at === 'number') offsets.push(await log.reader.offsetAt(at, log.committedEnd));
+      else offsets.push(at === 'earliest' ? log.startOffset : log.committedEnd);
+    } catch (error) {
+      offsets.push(toWireError(service.asFailure(error)));
+    }
+  }
+  return { offsets };
+}
+
+/** Throws unless the caller may read it, and its end is one that no later answer will take back. */
+function settledLog(service: Service, who: Principal, [topicId, index]: PartitionRef): PartitionLog {
+  service.replication.checkSettled();
+  const topic = service.topics.withPartition(topicId, index);
+  who.checkSubscribe(topic.stored.name);
+  return topic.log(index);
 }
 
 async function ageMsAt(log: PartitionLog, fromOffset: number, endOffset: number): Promise<number> {

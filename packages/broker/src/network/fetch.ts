@@ -3,9 +3,7 @@ import {
   type FetchRequest,
   MetaqError,
   type ReplyOf,
-  type RequestOf,
   toWireError,
-  type WireError,
 } from '@metaq/common/protocol';
 import type { Hole, PartitionLog } from '../log/partition-log.ts';
 import type { Principal } from '../security/principal.ts';
@@ -176,25 +174,4 @@ function beingRepaired({ key }: PartitionLog, { fromOffset, toOffset }: Hole): M
     'REPAIRING',
     `Offsets ${fromOffset} to ${toOffset} of ${key} are damaged here, and another replica has yet to supply them.`,
   );
-}
-
-export async function findOffsets(
-  service: Service,
-  who: Principal,
-  { partitions, at }: RequestOf<'offsets'>,
-): Promise<ReplyOf<'offsets'>> {
-  const offsets: (number | WireError)[] = [];
-  for (const [topicId, index] of partitions) {
-    try {
-      service.replication.checkSettled();
-      const topic = service.topics.withPartition(topicId, index);
-      who.checkSubscribe(topic.stored.name);
-      const log = topic.log(index);
-      if (typeof at === 'number') offsets.push(await log.reader.offsetAt(at, log.committedEnd));
-      else offsets.push(at === 'earliest' ? log.startOffset : log.committedEnd);
-    } catch (error) {
-      offsets.push(toWireError(service.asFailure(error)));
-    }
-  }
-  return { offsets };
 }

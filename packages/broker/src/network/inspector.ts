@@ -8,6 +8,7 @@ import {
   unpackBatchOffThread,
   unpackedBytes,
 } from '@metaq/common/protocol';
+import { Serial } from '../serial.ts';
 import { checkIntact, checkWellFormed } from './batch-check.ts';
 
 /** Up to this size, unpacking costs less than handing it to a thread. */
@@ -20,14 +21,12 @@ const SLICE_MS = 2;
  * whole broker, which bounds the memory and leaves the other threads of Node's pool to the disk.
  */
 export class Inspector {
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #queue = new Serial();
   #workedMs = 0;
 
   /** Rejects with the reason to refuse the batch. */
   inspect(batch: Batch, maxMessageBytes: number): Promise<void> {
-    const done = this.#queue.then(() => this.#inspect(batch, maxMessageBytes));
-    this.#queue = done.catch(() => {});
-    return done;
+    return this.#queue.run(() => this.#inspect(batch, maxMessageBytes));
   }
 
   async #inspect(batch: Batch, maxMessageBytes: number): Promise<void> {

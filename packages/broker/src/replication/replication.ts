@@ -5,7 +5,7 @@ import { hasCode, type Logger, MetaqError, messageOf } from '@metaq/common/proto
 import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import type { Registration, Standing } from '../cluster/registration.ts';
 import type { BrokerConfig } from '../config/index.ts';
-import { isSystemError } from '../log/disk.ts';
+import { isSystemError } from '../log/disk/disk.ts';
 import type { LogStore } from '../log/log-store.ts';
 import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Batch, type Logger, MetaqError, type PartitionRef } from '@metaq/common/protocol';
-import { isSystemError } from '../log/disk.ts';
+import { isSystemError } from '../log/disk/disk.ts';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';

@@ -1,8 +1,8 @@
 import { MetaqError } from '@metaq/common/protocol';
 import type { Message } from '../message.ts';
+import type { PartitionReader } from '../reading/partition-reader.ts';
 import type { HandlerContext, Job } from './handler.ts';
 import type { HandlerMark } from './handler-mark.ts';
-import type { PartitionReader } from './partition-reader.ts';
 
 /** Calls the handler once, and rejects if that fails or times out. */
 export type Attempt = (messages: Message[], attempt: number, isRedriven: boolean) => Promise<void>;

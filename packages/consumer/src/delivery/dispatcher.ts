@@ -1,14 +1,14 @@
 import { performance } from 'node:perf_hooks';
 import { describeFailure } from '../events.ts';
+import type { PartitionReader } from '../reading/partition-reader.ts';
 import { type Attempt, attemptsOf } from './attempt.ts';
 import type { Errand } from './errand.ts';
 import { type FailureHost, Failures } from './failures.ts';
 import type { Job } from './handler.ts';
 import { HandlerLoop, type LoopFailure } from './handler-loop.ts';
 import type { HandlerMark } from './handler-mark.ts';
-import { Intake, type Legacy } from './intake.ts';
+import { type Carryover, Intake } from './intake.ts';
 import type { DeliverySettings } from './options.ts';
-import type { PartitionReader } from './partition-reader.ts';
 import { type Task, TaskWindow } from './task-window.ts';
 import type { Turns } from './turns.ts';
 
@@ -30,7 +30,7 @@ export class Dispatcher {
   readonly #reader: PartitionReader;
   readonly #settings: DeliverySettings;
   readonly #host: DispatchHost;
-  readonly #legacy: Legacy | undefined;
+  readonly #carryover: Carryover | undefined;
   readonly #intake: Intake;
   readonly #loop: HandlerLoop;
   readonly #attempt: Attempt;
@@ -50,13 +50,13 @@ export class Dispatcher {
     job: Job,
     settings: DeliverySettings,
     host: DispatchHost,
-    legacy?: Legacy,
+    carryover?: Carryover,
   ) {
     this.#reader = reader;
     this.#settings = settings;
     this.#host = host;
-    this.#legacy = legacy;
-    this.#intake = new Intake(reader, job, host.logger, legacy);
+    this.#carryover = carryover;
+    this.#intake = new Intake(reader, job, host.logger, carryover);
     this.#loop = new HandlerLoop(reader, job, { ...host, onExit: (failure) => this.#takeOver(failure) });
     this.#attempt = attemptsOf(job, reader, host.mark, settings.handlerTimeoutMs);
     this.#failures = new Failures(reader.claim, settings, host);
@@ -66,11 +66,11 @@ export class Dispatcher {
       onDone: () => this.#end(),
       problem: () => this.#problem(),
     };
-    if (!legacy) return;
+    if (!carryover) return;
     this.#state = 'loading';
-    void legacy.watch.loaded.then(this.#resume);
-    legacy.redrive.onChange = () => {
-      if (this.#state === 'plain' && legacy.redrive.isDue) this.#loop.interrupt();
+    void carryover.watch.loaded.then(this.#resume);
+    carryover.redrive.onChange = () => {
+      if (this.#state === 'plain' && carryover.redrive.isDue) this.#loop.interrupt();
       else this.wake();
     };
   }
@@ -112,7 +112,7 @@ export class Dispatcher {
   #isPlain(): boolean {
     const { concurrency, handlerTimeoutMs } = this.#settings;
     if (concurrency > 1 || handlerTimeoutMs !== undefined || this.#probation > 0) return false;
-    return !this.#window.oldest && this.#legacy?.watch.isCalm !== false && !this.#legacy?.redrive.isDue;
+    return !this.#window.oldest && this.#carryover?.watch.isCalm !== false && !this.#carryover?.redrive.isDue;
   }
 
   #goPlain(): void {
@@ -137,7 +137,7 @@ export class Dispatcher {
 
   #hasRoom(): boolean {
     if (!this.#window.oldest) return true;
-    if (this.#settings.concurrency === 1 || this.#legacy?.watch.covers(this.#reader.offset) === false)
+    if (this.#settings.concurrency === 1 || this.#carryover?.watch.covers(this.#reader.offset) === false)
       return false;
     if (this.#hasLastFailed && this.#troubled.size >= MAX_FAILING_ERRANDS) return false;
     return this.#window.waitingBytes < this.#reader.shareBytes;
@@ -153,7 +153,7 @@ export class Dispatcher {
   async #run(task: Task<Errand>, nowMs: number): Promise<void> {
     const window = this.#window;
     const errand = task.work;
-    const watch = this.#legacy?.watch;
+    const watch = this.#carryover?.watch;
     const { floor, part } = errand;
     const { burial, unjudged } = part;
     const doubt = this.#reader.claim.acknowledgements?.doubt;
@@ -245,15 +245,15 @@ export class Dispatcher {
   /** After a seek. The handlers that still run have keys that the new window knows nothing of, so it waits. */
   #forget(): void {
     this.#drop();
-    this.#legacy?.watch.calmDown();
+    this.#carryover?.watch.calmDown();
     this.#isAwaitingStragglers = this.#running.size > 0 || this.#state === 'plain';
     if (this.#state === 'plain') this.#loop.interrupt();
   }
 
   #end(): void {
     // Losing a partition counts as dying: a handler that blocks the event loop for good does just that.
-    if (!this.#reader.signal.aborted) this.#legacy?.watch.close(this.#window.oldest);
-    this.#legacy?.close();
+    if (!this.#reader.signal.aborted) this.#carryover?.watch.close(this.#window.oldest);
+    this.#carryover?.close();
     this.#drop();
   }
 
@@ -284,6 +284,6 @@ export class Dispatcher {
       return `The handler for offset ${offset} has been running for ${Math.round(runsForMs)} ms.`;
     }
     const [troubled] = this.#troubled.keys();
-    return troubled?.trouble ?? this.#legacy?.redrive.problem;
+    return troubled?.trouble ?? this.#carryover?.redrive.problem;
   }
 }

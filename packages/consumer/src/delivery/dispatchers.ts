@@ -1,20 +1,20 @@
 import type { Cluster } from '@metaq/common/client';
 import { paths } from '@metaq/common/registry';
+import { DeadLetters } from '../dead-letters/dead-letters.ts';
+import { Redrive } from '../dead-letters/redrive.ts';
+import { Redrives } from '../dead-letters/redrives.ts';
 import type { Events } from '../events.ts';
 import type { ConsumerSettings } from '../options.ts';
+import { ClaimKeeper } from '../reading/claim-keeper.ts';
+import type { PartitionReader } from '../reading/partition-reader.ts';
 import type { Delivery } from '../subscription.ts';
-import { ClaimKeeper } from './claim-keeper.ts';
 import { CrashWatch, type CrashWatchHost } from './crash-watch.ts';
-import { DeadLetters } from './dead-letters.ts';
 import { Dispatcher } from './dispatcher.ts';
 import type { Job } from './handler.ts';
 import { HandlerMark } from './handler-mark.ts';
-import type { Legacy } from './intake.ts';
+import type { Carryover } from './intake.ts';
 import { NoteWriter } from './note-writer.ts';
 import type { DeliverySettings } from './options.ts';
-import type { PartitionReader } from './partition-reader.ts';
-import { Redrive } from './redrive.ts';
-import { Redrives } from './redrives.ts';
 import { Brake } from './retry-policy.ts';
 import { Turns } from './turns.ts';
 
@@ -50,7 +50,7 @@ export class Dispatchers {
     return (reader) => {
       const brake = brakes.get(reader.claim.topic) ?? new Brake();
       brakes.set(reader.claim.topic, brake);
-      return new Dispatcher(reader, job, settings, { ...shared, brake }, this.#legacyOf(reader)).wake;
+      return new Dispatcher(reader, job, settings, { ...shared, brake }, this.#carryoverOf(reader)).wake;
     };
   }
 
@@ -58,7 +58,7 @@ export class Dispatchers {
     return this.#deadLetters.close();
   }
 
-  #legacyOf({ claim, fetcher, keeper }: PartitionReader): Legacy | undefined {
+  #carryoverOf({ claim, fetcher, keeper }: PartitionReader): Carryover | undefined {
     const { group, logger } = this.#settings;
     const { session } = this.#cluster.registry;
     if (group === undefined || !session) return undefined;

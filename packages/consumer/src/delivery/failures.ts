@@ -1,7 +1,7 @@
 import { hasCode, type Logger, messageOf, quote } from '@metaq/common/protocol';
+import type { DeadLetters } from '../dead-letters/dead-letters.ts';
 import { describeFailure, type Events } from '../events.ts';
 import { describePlace, placeOf, type TopicPartition } from '../topic-partition.ts';
-import type { DeadLetters } from './dead-letters.ts';
 import type { Errand, Part } from './errand.ts';
 import { isNonRetriable } from './handler.ts';
 import type { KeptMessage } from './kept-message.ts';

@@ -1,8 +1,8 @@
 import { performance } from 'node:perf_hooks';
 import type { Message } from '../message.ts';
+import type { PartitionReader } from '../reading/partition-reader.ts';
 import { type HandlerContext, type Job, limitOf } from './handler.ts';
 import type { HandlerMark } from './handler-mark.ts';
-import type { PartitionReader } from './partition-reader.ts';
 import type { Brake } from './retry-policy.ts';
 import type { Turns } from './turns.ts';
 

@@ -1,15 +1,15 @@
 import type { Logger } from '@metaq/common/protocol';
+import type { Redrive } from '../dead-letters/redrive.ts';
 import { describeFailure } from '../events.ts';
+import type { PartitionReader } from '../reading/partition-reader.ts';
 import type { CrashWatch } from './crash-watch.ts';
 import { Errand } from './errand.ts';
 import { type Job, limitOf } from './handler.ts';
 import type { LoopFailure } from './handler-loop.ts';
 import { KeptMessage } from './kept-message.ts';
-import type { PartitionReader } from './partition-reader.ts';
-import type { Redrive } from './redrive.ts';
 
 /** What outlives a partition's owner. There is none of it without a group. */
-export interface Legacy {
+export interface Carryover {
   watch: CrashWatch;
   redrive: Redrive;
   /** The partition's handlers have ended. */
@@ -21,14 +21,14 @@ export class Intake {
   readonly #reader: PartitionReader;
   readonly #job: Job;
   readonly #logger: Logger;
-  readonly #legacy: Legacy | undefined;
+  readonly #carryover: Carryover | undefined;
   #handedBack: (LoopFailure & { offset: number }) | undefined;
 
-  constructor(reader: PartitionReader, job: Job, logger: Logger, legacy: Legacy | undefined) {
+  constructor(reader: PartitionReader, job: Job, logger: Logger, carryover: Carryover | undefined) {
     this.#reader = reader;
     this.#job = job;
     this.#logger = logger;
-    this.#legacy = legacy;
+    this.#carryover = carryover;
   }
 
   /** A call has failed on the plain path. Its messages are fetched anew, since the handler may have altered them. */
@@ -39,19 +39,19 @@ export class Intake {
   /** What has been fetched, up to the limit for one call. */
   take(nowMs: number): Errand | undefined {
     const errand = this.#takeLetters() ?? this.#takeMessages(nowMs);
-    if (errand) this.#legacy?.watch.bequeath(errand);
+    if (errand) this.#carryover?.watch.bequeath(errand);
     return errand;
   }
 
   /** All that was taken and not finished has been dropped. */
   forget(): void {
     this.#handedBack = undefined;
-    this.#legacy?.redrive.rewind();
+    this.#carryover?.redrive.rewind();
   }
 
   #takeLetters(): Errand | undefined {
-    if (this.#handedBack || !this.#legacy?.redrive.isDue) return undefined;
-    const letters = this.#legacy.redrive.take(this.#limit());
+    if (this.#handedBack || !this.#carryover?.redrive.isDue) return undefined;
+    const letters = this.#carryover.redrive.take(this.#limit());
     return (
       letters && new Errand(letters.messages, { floor: this.#reader.offset, onFinished: letters.onFinished })
     );
@@ -59,7 +59,7 @@ export class Intake {
 
   #takeMessages(nowMs: number): Errand | undefined {
     // Moving on first would wipe out the count of a letter's attempts.
-    if (this.#legacy?.watch.suspectsLetter && !this.#legacy.redrive.isSettled) return undefined;
+    if (this.#carryover?.watch.suspectsLetter && !this.#carryover.redrive.isSettled) return undefined;
     const messages: KeptMessage[] = [];
     for (const limit = this.#limit(); messages.length < limit; ) {
       const message = this.#reader.next(nowMs);
@@ -74,7 +74,7 @@ export class Intake {
   }
 
   #limit(): number {
-    if (this.#legacy?.watch.singlesOut(this.#reader.offset)) return 1;
+    if (this.#carryover?.watch.singlesOut(this.#reader.offset)) return 1;
     try {
       return this.#handedBack?.count ?? limitOf(this.#job);
     } catch (error) {

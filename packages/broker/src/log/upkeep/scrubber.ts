@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Logger, MIB } from '@metaq/common/protocol';
-import type { LogStore } from './log-store.ts';
-import type { PartitionLog } from './partition-log.ts';
+import type { LogStore } from '../log-store.ts';
+import type { PartitionLog } from '../partition-log.ts';
 
 const READ_BYTES = MIB;
 /** A terabyte in three days. It comes in bursts, since waking costs an idle broker more than reading. */

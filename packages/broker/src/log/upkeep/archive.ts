@@ -3,8 +3,8 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { gzip } from 'node:zlib';
 import { MIB } from '@metaq/common/protocol';
-import { type Disk, type DiskFile, ifMissing, withFile } from './disk.ts';
-import type { Segment } from './segment.ts';
+import { type Disk, type DiskFile, ifMissing, withFile } from '../disk/disk.ts';
+import type { Segment } from '../segment.ts';
 
 const CHUNK_BYTES = 4 * MIB;
 

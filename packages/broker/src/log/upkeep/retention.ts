@@ -1,8 +1,8 @@
+import { isDiskFull } from '../disk/disk.ts';
+import type { EndNotes } from '../end-notes.ts';
+import type { PartitionLog } from '../partition-log.ts';
+import type { Segment } from '../segment.ts';
 import { archiveSegment, compressArchives } from './archive.ts';
-import { isDiskFull } from './disk.ts';
-import type { EndNotes } from './end-notes.ts';
-import type { PartitionLog } from './partition-log.ts';
-import type { Segment } from './segment.ts';
 
 export interface RetentionPolicy {
   action: 'delete' | 'archive';

@@ -1,5 +1,5 @@
-import type { PartitionLog } from './partition-log.ts';
-import type { Segment } from './segment.ts';
+import type { PartitionLog } from '../partition-log.ts';
+import type { Segment } from '../segment.ts';
 
 /**
  * Ends a log that has left its store. To whoever still holds it, retention seems to have taken all of it, and

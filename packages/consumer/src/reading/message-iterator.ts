@@ -1,8 +1,8 @@
 import { performance } from 'node:perf_hooks';
 import type { MetaqError } from '@metaq/common/protocol';
+import { SLICE_MS, type Turns } from '../delivery/turns.ts';
 import type { Message } from '../message.ts';
 import type { PartitionReader } from './partition-reader.ts';
-import { SLICE_MS, type Turns } from './turns.ts';
 
 type Result = IteratorResult<Message, undefined>;
 

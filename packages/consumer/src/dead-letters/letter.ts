@@ -7,9 +7,9 @@ import {
   RECORD_FLAGS,
   RecordDraft,
 } from '@metaq/common/protocol';
+import { withRecords } from '../delivery/kept-message.ts';
 import { describeFailure } from '../events.ts';
 import { type Message, messageAt, recordOf } from '../message.ts';
-import { withRecords } from './kept-message.ts';
 
 const MAX_ERROR_CHARACTERS = 1000;
 /** What a header costs beside its name and its text. */

@@ -9,11 +9,11 @@ import {
   repeatIfLost,
   type Session,
 } from '@metaq/common/registry';
+import { KeptMessage } from '../delivery/kept-message.ts';
 import type { Events } from '../events.ts';
 import { Loop } from '../loop.ts';
+import { Cursor } from '../reading/cursor.ts';
 import { placeOf, type TopicPartition } from '../topic-partition.ts';
-import { Cursor } from './cursor.ts';
-import { KeptMessage } from './kept-message.ts';
 import { messageOfLetter } from './letter.ts';
 
 export interface RedriveHost {
