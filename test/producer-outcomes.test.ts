@@ -102,6 +102,17 @@ describe.concurrent('a refused batch', () => {
 });
 
 describe.concurrent('a batch that may have been stored', () => {
+  test('is acknowledged if its deadline falls during the retry that finds it', async (context) => {
+    const { producer, brokers } = await setUp(context, [1, 1], { deliveryTimeoutMs: 2000 });
+    brokers[1].cue = () => HANG;
+    const unanswered = outcomeOf(producer.send('t', 'a', { partition: '1-0' }));
+    brokers[0].cue = () => {
+      if (brokers[0].requests.length === 1) return STORED_AND_CUT;
+      brokers[0].held = unanswered;
+    };
+    expect(await producer.send('t', 'b', { partition: '0-0' })).toMatchObject({ offset: 2 });
+  });
+
   test('is looked for on the same partition while its broker answers', async (context) => {
     const { producer, brokers, places } = await setUp(context, [1, 1]);
     brokers[0].play(STORED_IN_DOUBT);

@@ -211,6 +211,12 @@ test.concurrent('close finishes the sends in hand, adds no rejection of its own 
   expect(await exited).toEqual([0, null]);
 });
 
+test('inherited options are refused, since a copy of them would lose some', async (context) => {
+  const producer = await open(context);
+  const options = Object.create({ partition: '2-1' });
+  await expect(producer.send('any-inherited', 1, options)).rejects.toMatchObject({ code: 'INVALID_OPTION' });
+});
+
 test('in any mix of calls, each message gets its own outcome and keeps its own fields', async (context) => {
   const producer = await open(context);
   const kinds = fc.constantFrom(

@@ -54,7 +54,7 @@ const SEND_OPTIONS = ['key', 'tag', 'headers', 'id', 'partition', 'signal', 'del
 
 /** It runs for every message, hence the switch. The record's writer checks the fields that it stores. */
 export function checkSendOptions(call: SendCall, options: unknown): void {
-  if (!isOptions(options)) {
+  if (!isPlainObject(options)) {
     const subject = call === 'send' ? 'The options of send' : 'Each message of sendBatch';
     throw new MetaqError('INVALID_OPTION', `${subject} must be an object, not ${describeKind(options)}.`);
   }
@@ -78,9 +78,4 @@ export function checkSendOptions(call: SendCall, options: unknown): void {
         if (name !== 'value') throw unknownOption(call, name, ['value', ...SEND_OPTIONS]);
     }
   }
-}
-
-/** Asking for the prototype costs a call into V8's runtime. Inherited options are read like the others. */
-function isOptions(options: unknown): options is Record<string, unknown> {
-  return (options as object | undefined)?.constructor === Object || isPlainObject(options);
 }

@@ -61,6 +61,7 @@ export class OutgoingBatch {
   isInFlight = false;
   /** Whether no earlier batch was awaited when it last left. */
   wasFirst = false;
+  departures = 0;
   failures = 0;
   /** The partitions where an attempt may have stored it. */
   doubts: readonly Partition[] = NO_DOUBTS;

@@ -35,7 +35,7 @@ export interface QueueTopic {
 
 const FIRST_PAUSE_MS = 20;
 const MAX_PAUSE_MS = 1000;
-/** A deadline that falls during a retry waits this long for the refusal, which makes the outcome certain. */
+/** A deadline that falls during a retry waits this long for its answer, which may make the outcome certain. */
 const LAST_ANSWER_MS = 1000;
 
 /** Of a movable batch, which another broker can still take. */
@@ -181,6 +181,7 @@ export class PartitionQueue {
       this.#lastBatchBytes = batch.bytes;
     }
     batch.isInFlight = true;
+    batch.departures++;
     batch.wasFirst = this.#awaited[0] === batch;
     this.#inFlight++;
     return batch.encode(batch.sequence, this.#awaited[0]?.sequence ?? batch.sequence);
@@ -211,10 +212,7 @@ export class PartitionQueue {
   /** Fails what is overdue, and with it whatever has the same keys and has not left. */
   expire(nowMs: number): void {
     if (this.isEmpty) return;
-    const graceMs = this.#pauses > 0 ? LAST_ANSWER_MS : 0;
-    const overdue = this.#batches().filter(
-      ({ deadline, isInFlight }) => deadline.atMs + (isInFlight ? graceMs : 0) <= nowMs,
-    );
+    const overdue = this.#batches().filter((batch) => giveUpAtMs(batch) <= nowMs);
     if (overdue.length === 0) return;
     const cause = this.trouble ?? `Broker ${this.brokerId} has not answered.`;
     const reason = this.#context.deadlines.expired(cause);
@@ -327,4 +325,8 @@ function isKeyed(batch: OutgoingBatch): boolean {
 
 function isAtRest(batch: OutgoingBatch): boolean {
   return !batch.isInFlight;
+}
+
+function giveUpAtMs({ deadline, isInFlight, departures }: OutgoingBatch): number {
+  return deadline.atMs + (isInFlight && departures > 1 ? LAST_ANSWER_MS : 0);
 }
