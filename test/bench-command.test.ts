@@ -18,7 +18,7 @@ test.concurrent('it prints rates and a histogram, with progress apart', async ({
   const { status, stdout, stderr } = await bench('--batch', '500');
   expect(stderr).toContain('Producing 3000 messages');
   expect(status).toBe(0);
-  expect(stdout).toMatch(/^Produce +[\d,]+ messages\/s.*\(3,000 in/m);
+  expect(stdout).toMatch(/^Produce +[\d,]+ messages\/s.*\(3,000 in.*by sendBatch of 500$/m);
   expect(stdout).toMatch(/^Consume +[\d,]+ messages\/s.*all arrived, 0 twice/m);
   expect(stdout).toMatch(/^ +< [\d.]+ ms +#+ +\d+$/m);
   expect(stdout).not.toContain('Producing');
@@ -43,7 +43,7 @@ test.concurrent("on a topic in use, it counts only its own messages and moves no
   for (const _run of ['first', 'after the first']) {
     const { stdout } = await bench('--topic', 'orders', '--size', '8', '--window', '64', '--json');
     const { produce, consume, latency, ...rest } = JSON.parse(stdout);
-    expect(rest).toEqual({ topic: 'orders', partitions: 4, size: 8, window: 64 });
+    expect(rest).toEqual({ topic: 'orders', partitions: 4, size: 8, window: 64, batch: 1 });
     expect([produce.count, consume.count, consume.duplicates]).toEqual([3000, 3000, 0]);
     expect(latency.count).toBe(500);
     expect(latency.histogram.reduce((sum, { count }) => sum + count, 0)).toBe(500);

@@ -20,7 +20,7 @@ export async function bench(options: BenchOptions): Promise<void> {
     options[name] ?? Math.min(DEFAULTS[name].most, Math.ceil(DEFAULTS[name].bytes / options.size));
   const plan = { ...options, count: chosen('count'), window: chosen('window'), rate: chosen('rate') };
   if (plan.batch > plan.window)
-    throw new MetaqError('INVALID_OPTION', `--batch is over the --window of ${plan.window}.`);
+    throw new MetaqError('INVALID_OPTION', `--batch is over the --window of ${plan.window}. Raise --window.`);
   if (Math.min(plan.window, plan.count) * plan.size > MAX_WINDOW_BYTES) {
     const limit = `${MAX_WINDOW_BYTES / MIB} MiB`;
     throw new MetaqError('INVALID_OPTION', `--window times --size is over ${limit}. Lower either of them.`);

@@ -31,6 +31,7 @@ export interface Measurements {
   partitions: number;
   size: number;
   window: number;
+  batch: number;
   produce: Throughput;
   consume: Throughput & { duplicates: number };
   latency: Latency & { perSecond: number };
@@ -132,7 +133,8 @@ export async function measureCluster(plan: Plan): Promise<Measurements> {
       topic,
       partitions: partitions.length,
       size,
-      window,
+      window: Math.min(window, count),
+      batch,
       produce,
       consume,
       latency: { perSecond: rate, ...latency },

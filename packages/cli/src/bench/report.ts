@@ -24,6 +24,7 @@ export function describeMeasurements({
   partitions,
   size,
   window,
+  batch,
   produce,
   consume,
   latency,
@@ -32,7 +33,7 @@ export function describeMeasurements({
   const percentiles = Object.entries({ p50: p50Ms, p90: p90Ms, p99: p99Ms, 'p99.9': p999Ms, max: maxMs });
   return [
     `Topic    ${topic}: ${partitions} partitions, ${whole(size)} bytes a message, ${whole(window)} in flight`,
-    `Produce  ${rate(produce, size)}`,
+    `Produce  ${rate(produce, size)}${batch > 1 ? `, by sendBatch of ${whole(batch)}` : ''}`,
     `Consume  ${rate(consume, size)}; all arrived, ${whole(consume.duplicates)} twice`,
     `Latency  from send to handler, at ${whole(latency.perSecond)} messages/s`,
     `         ${percentiles.map(([name, ms]) => `${name} ${ms.toFixed(2)} ms`).join(', ')}`,

@@ -6,7 +6,7 @@ export type Send = (values: Buffer[]) => Promise<unknown>;
 export interface Tuning {
   /** Messages sent and not yet acknowledged, at most. */
   window: number;
-  /** Messages in one call. */
+  /** Messages in one call, which is no more than the window. */
   batch: number;
 }
 
@@ -31,7 +31,7 @@ export function flood(
 ): Promise<Throughput> {
   // The buffers are reused, so that the load itself makes no garbage, and in turn. Taking each as it comes back
   // would shuffle them, since partitions answer apart, and the run would then measure the load's own cache misses.
-  const maxCalls = Math.ceil(Math.min(window, count) / batch);
+  const maxCalls = Math.min(Math.floor(window / batch), Math.ceil(count / batch));
   const laneCount = maxCalls * LANES_PER_CALL;
   const lanes = Array.from({ length: laneCount }, () => payloads.blanks(batch));
   const isBusy = new Uint8Array(laneCount);

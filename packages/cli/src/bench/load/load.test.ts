@@ -14,7 +14,7 @@ test('a flood sends each message once, within its window, and leaves it alone un
   const upTo = (max) => fc.integer({ min: 1, max });
   await fc.assert(
     fc.asyncProperty(upTo(5), upTo(7), upTo(100), async (calls, batch, count) => {
-      const window = calls * batch;
+      const window = calls * batch + (count % batch);
       const sequences = [];
       let inFlight = 0;
       const send = async (values) => {
