@@ -5,6 +5,7 @@ import {
   DUE_BYTES,
   isText,
   listOf,
+  MAX_FIRST_NUMBER,
   MetaqError,
   MIN_BATCH_BYTES,
 } from '@metaq/common/protocol';
@@ -46,6 +47,9 @@ export function checkWellFormed(batch: Batch, maxMessageBytes: number): void {
     throw malformed('is of a kind that only brokers write');
   if (batch.codec === undefined) throw malformed('is compressed in a way that this broker does not know');
   if (batch.recordCount === 0) throw malformed('is empty');
+  // A release and a tag filter write these into new headers.
+  if (!Number.isSafeInteger(batch.producerId) || batch.firstNumber > MAX_FIRST_NUMBER)
+    throw malformed('has a producer id or message numbers out of range');
   if ((headerBytes > MIN_BATCH_BYTES || batch.kind === 'staging') && !hasKnownExtensions(batch))
     throw malformed('has extensions that this broker does not know');
   if (batch.codec !== 'none') return;

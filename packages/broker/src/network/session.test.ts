@@ -90,6 +90,8 @@ describe('bad input', () => {
       [withRecords(Buffer.alloc(20, 0xff)), 'MALFORMED_BATCH', 'impossible length'],
       [batchOf(['a'], { recordCount: 2 }), 'MALFORMED_BATCH', 'is missing'],
       [batchOf([]), 'MALFORMED_BATCH', 'is empty'],
+      [batchOf(['a', 'b'], { firstNumber: 2 ** 48 - 1 }), 'MALFORMED_BATCH', 'out of range'],
+      [batchOf(['a'], { producerId: 2 ** 53 }), 'MALFORMED_BATCH', 'out of range'],
       [batchOf(['a'], { kind: 'gap' }), 'MALFORMED_BATCH', 'only brokers'],
       [batchOf(['a'], { extensions: { span: 1e12 } }), 'MALFORMED_BATCH', 'extensions'],
       [batchOf(['x'.repeat(2049)]), 'MESSAGE_TOO_LARGE', '2048'],

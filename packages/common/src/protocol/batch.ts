@@ -33,6 +33,8 @@ const AWAITED = 58;
 
 export const BATCH_VERSION = 1;
 export const MIN_BATCH_BYTES = 59;
+/** A record's own 32 bits are added to it, and the sum must fit in 48. */
+export const MAX_FIRST_NUMBER = 2 ** 48 - 2 ** 32;
 export const MAX_BATCH_BYTES = MAX_MESSAGE_BYTES + MIB;
 
 const KINDS = ['data', 'seal', 'gap', 'staging'] as const;
