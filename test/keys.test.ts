@@ -1,11 +1,13 @@
 import { createAdmin } from '@metaq/admin';
 import { KeyHistory } from '@metaq/common/protocol';
 import { codecs, paths, readNode } from '@metaq/common/registry';
+import { createConsumer } from '@metaq/consumer';
 import { expect, test } from 'vitest';
+import { adminSite } from './support/admin.ts';
 import { findFaults } from './support/checker.ts';
 import { runCommand } from './support/command.ts';
 import { ownCluster, topicScene } from './support/consumers.ts';
-import { until } from './support/registry.ts';
+import { openRegistry, until } from './support/registry.ts';
 import { freshRoot } from './support/zookeeper.ts';
 
 const SETTINGS = { system: { numPartitions: 2 } };
@@ -189,4 +191,36 @@ test.concurrent('keys stay in order when the giver changes its leader as the clu
   expect(await cluster.leader(0)).not.toBe(leader);
   await scene.read('t', {});
   await scene.judge('t');
+});
+
+test.concurrent.for([
+  ['a group', { group: 'late' }, undefined],
+  ['a consumer with no group', {}, undefined],
+  ['a group that filters by tag', { group: 'late' }, ['wanted']],
+])('%s gets through keys that moved to and fro while nobody read', async ([_, options, tags], context) => {
+  const site = await adminSite(context);
+  await site.start({ system: { numPartitions: 2 } });
+  const registry = await openRegistry(context, { zookeeper: site.zookeeper });
+  const keys = Array.from({ length: 20 }, (_, key) => `k${key}`);
+  const send = (value, tag) =>
+    site.producer.sendBatch(
+      't',
+      keys.map((key) => ({ value, key, tag })),
+    );
+  await send(0, 'wanted');
+  // Partition 0-1 seals twice with nothing between but what a filter passes over.
+  for (const [change, numPartitions] of [1, 2, 1, 2].entries()) {
+    await site.admin.alterTopic('t', { numPartitions });
+    await until(async () => {
+      const layout = KeyHistory.of((await readNode(registry, paths.topic('t'), codecs.topic)).value.keys);
+      expect([layout.latest.generation, layout.unsealed.size]).toEqual([change + 2, 0]);
+    });
+    if (change >= 2) await send(change - 1, 'wanted');
+    else if (tags) await send('other', 'unwanted');
+  }
+
+  const consumer = site.closing(await createConsumer({ ...site.options, ...options }));
+  const seen = Object.fromEntries(keys.map((key) => [key, []]));
+  await consumer.subscribe('t', ({ key, value }) => void seen[key].push(value), { tags });
+  await until(() => expect(Object.values(seen)).toEqual(keys.map(() => [0, 1, 2])));
 });

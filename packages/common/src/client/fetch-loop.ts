@@ -256,12 +256,17 @@ function stretchesOf(
   unpacking: Unpacking,
 ): Stretch[] {
   const stretches: Stretch[] = gap ? [{ endOffset: gap.toOffset, gap }] : [];
+  const passTo = (endOffset: number): void => {
+    if (endOffset > (stretches.at(-1)?.endOffset ?? offset)) stretches.push({ endOffset });
+  };
   for (const stored of batches) {
     if (stored.kind !== 'data') continue;
+    // A reader that has to wait at this batch must first get past the seals before it: others may be waiting for that.
+    passTo(stored.baseOffset);
     const batch = unpacking.take(stored);
     if (!batch) return stretches;
     stretches.push({ endOffset: batch.endOffset, batch });
   }
-  if (nextOffset > (stretches.at(-1)?.endOffset ?? offset)) stretches.push({ endOffset: nextOffset });
+  passTo(nextOffset);
   return stretches;
 }
