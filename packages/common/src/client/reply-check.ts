@@ -3,6 +3,7 @@ import {
   either,
   having,
   isCount,
+  isKeyLayout,
   isText,
   listOf,
   MetaqError,
@@ -25,7 +26,6 @@ const isFetched = either(
   tupleOf(isCount, isError),
 );
 const isLog = tupleOf(isCount, isCount, isCount, Number.isFinite);
-const isGeneration = having({ partitions: listOf(isText), seals: optional(having({})) });
 
 const REPLIES: { [Type in RequestType]?: Shape } = {
   hello: having({
@@ -36,7 +36,7 @@ const REPLIES: { [Type in RequestType]?: Shape } = {
     inSync: optional(isCount),
   }),
   openTopic: having({ topicId: isCount, readable: isCount, writable: isCount }),
-  pinKeys: having({ keys: having({ hash: isText, generations: listOf(isGeneration) }) }),
+  pinKeys: having({ keys: isKeyLayout }),
   produce: having({ results: areOffsets }),
   fetch: having({ partitions: listOf(isFetched) }),
   offsets: having({ offsets: areOffsets }),

@@ -1,4 +1,15 @@
-import type { Partition } from './partition.ts';
+import { isPartition, type Partition } from './partition.ts';
+import {
+  having,
+  isCount,
+  isText,
+  listOf,
+  optional,
+  refined,
+  type Shape,
+  tableOf,
+  tupleOf,
+} from './shapes.ts';
 
 export const SLOT_COUNT = 16_384;
 
@@ -28,6 +39,24 @@ export interface KeyLayout {
   base?: { generation: number; runs: SlotRun[] };
   generations: KeyGeneration[];
 }
+
+const areDistinctPartitions = refined<string[]>(
+  listOf(isPartition),
+  (list) => list.length > 0 && new Set(list).size === list.length,
+);
+const areAllSlots = refined<SlotRun[]>(
+  listOf(tupleOf(isPartition, isCount)),
+  (runs) => runs.reduce((sum, [, slots]) => sum + slots, 0) === SLOT_COUNT,
+);
+const isGeneration = having({
+  partitions: areDistinctPartitions,
+  seals: optional(tableOf(isPartition, isCount)),
+});
+export const isKeyLayout: Shape = having({
+  hash: isText,
+  base: optional(having({ generation: isCount, runs: areAllSlots })),
+  generations: refined<unknown[]>(listOf(isGeneration), (list) => list.length > 0),
+});
 
 /** FNV-1a over the key's UTF-16 code units, then MurmurHash3's finalizer to even out the low bits. */
 export function slotOf(key: string): number {

@@ -1,5 +1,9 @@
+import { isText, refined, type Shape } from './shapes.ts';
+
 /** `<brokerId>-<index>` */
 export type Partition = string;
+
+export const isPartition: Shape = refined<string>(isText, (text) => /^\d+-\d+$/.test(text));
 
 export interface PartitionAddress {
   brokerId: number;

@@ -4,6 +4,8 @@ import {
   having,
   isCount,
   isFlag,
+  isKeyLayout,
+  isPartition,
   isPlainObject,
   isText,
   listOf,
@@ -13,8 +15,6 @@ import {
   quote,
   refined,
   type Shape,
-  SLOT_COUNT,
-  type SlotRun,
   tableOf,
   tupleOf,
 } from '../protocol/index.ts';
@@ -44,26 +44,7 @@ export interface Codec<T> {
 const isName = refined<string>(isText, (text) => text !== '');
 const isPort = refined<number>(isCount, (port) => port <= 65_535);
 const isPartitionCount = refined<number>(isCount, (count) => count <= MAX_PARTITIONS_PER_BROKER);
-const isPartition = refined<string>(isText, (text) => /^\d+-\d+$/.test(text));
 const isDecimal = refined<string>(isText, (text) => /^(0|[1-9]\d*)$/.test(text));
-
-const areDistinctPartitions = refined<string[]>(
-  listOf(isPartition),
-  (list) => list.length > 0 && new Set(list).size === list.length,
-);
-const areAllSlots = refined<SlotRun[]>(
-  listOf(tupleOf(isPartition, isCount)),
-  (runs) => runs.reduce((sum, [, slots]) => sum + slots, 0) === SLOT_COUNT,
-);
-const isGeneration = having({
-  partitions: areDistinctPartitions,
-  seals: optional(tableOf(isPartition, isCount)),
-});
-const isKeyLayout = having({
-  hash: isText,
-  base: optional(having({ generation: isCount, runs: areAllSlots })),
-  generations: refined<unknown[]>(listOf(isGeneration), (list) => list.length > 0),
-});
 
 /** Unknown fields are kept, so that an update by this version does not drop what a later one wrote. */
 export const codecs = {
