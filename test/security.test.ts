@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { copyFile, readFile, writeFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { createServer } from 'node:tls';
 import { createAdmin } from '@metaq/admin';
 import { Broker, hashPassword, loadConfig } from '@metaq/broker';
@@ -116,6 +117,18 @@ test.concurrent('every client says at once why it is not let in', async (context
     brokers: [`127.0.0.1:${site.broker.port}`],
   });
   expect(await direct.send('t', 'x')).toMatchObject({ offset: 0 });
+});
+
+test.concurrent('a subscription waits for a broker that is slow to check its password', async (context) => {
+  const site = await securedBroker(context, { users: { app: APP } });
+  const { users } = site.broker.security;
+  const authenticate = users.authenticate.bind(users);
+  vi.spyOn(users, 'authenticate').mockImplementation((...login) =>
+    sleep(2500).then(() => authenticate(...login)),
+  );
+  const auth = { user: 'app', password: 'a guess' };
+  await using consumer = await createConsumer({ ...site.optionsOf('app'), auth });
+  await expect(consumer.subscribe('t', () => {})).rejects.toMatchObject({ code: 'UNAUTHENTICATED' });
 });
 
 test.concurrent('a client with TLS is told that the broker has none, and so is the broker', async (context) => {

@@ -4,6 +4,8 @@ import { type Cluster, type Connection, isDenial, type TopicRoute } from '@metaq
 import { fromWireError, hasCode, MetaqError, parsePartition } from '@metaq/common/protocol';
 
 const PATIENCE_MS = 2000;
+/** Passwords are slow to check, and take turns. A broker gives a login this long. */
+const LOGIN_PATIENCE_MS = 10_000;
 
 /** Resolves to the answer, or to nothing if the broker is down, slow or unable. Only its refusal rejects. */
 export async function askBroker<T>(
@@ -11,7 +13,8 @@ export async function askBroker<T>(
   brokerId: number,
   ask: (connection: Connection) => Promise<T>,
 ): Promise<T | undefined> {
-  const signal = AbortSignal.timeout(PATIENCE_MS);
+  const isLoggingIn = cluster.hasLogin && cluster.link(brokerId).status === 'connecting';
+  const signal = AbortSignal.timeout(isLoggingIn ? LOGIN_PATIENCE_MS : PATIENCE_MS);
   const answer = async (): Promise<T | undefined> => {
     while (cluster.link(brokerId).status === 'connecting') await once(cluster, 'change', { signal });
     const link = cluster.link(brokerId);
