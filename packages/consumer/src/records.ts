@@ -46,12 +46,15 @@ export function storedValueOf(message: Message): StoredValue {
 
 export function plainMessage(message: Message): PlainMessage {
   const { topic, partition, offset, timestamp, id, key, tag, headers } = message;
-  const fields = { topic, partition, offset, timestamp, id, key, tag, headers };
+  const plain: PlainMessage = { topic, partition, offset, timestamp, id, key, tag, headers };
   const value = readValue(message);
-  if (Buffer.isBuffer(value)) return { ...fields, valueBase64: value.toString('base64') };
-  if (fitsJson(value)) return { ...fields, value };
-  const likeness = value === undefined ? undefined : JSON.parse(showAsJson(value));
-  return { ...fields, value: likeness, valuePacked: packValue(value).toString('base64') };
+  if (Buffer.isBuffer(value)) plain.valueBase64 = value.toString('base64');
+  else if (fitsJson(value)) plain.value = value;
+  else {
+    plain.value = value === undefined ? undefined : JSON.parse(showAsJson(value));
+    plain.valuePacked = packValue(value).toString('base64');
+  }
+  return plain;
 }
 
 /** A value that cannot be decoded is shown as its bytes, so that it holds up nothing behind it. */
