@@ -129,6 +129,14 @@ describe.concurrent('a broker', () => {
       { topic: 't', partition: '0-0', fromOffset: 4, toOffset: 5, reason: 'damage' },
     ]);
     expect(broker.log).toMatch(/"fromOffset":4,"toOffset":5.*damaged/);
+
+    // Whether a handler may start is decided after a gap's listeners have run, also if the next message is at hand.
+    const { consumer: hasty } = await scene.open({ group: 'hasty' });
+    const offsets = [];
+    hasty.on('gap', () => hasty.seek('t', '0-0', 10));
+    await hasty.subscribe('t', ({ offset }) => offsets.push(offset) && sleep(20));
+    await until(() => expect(offsets).toContain(10));
+    expect(offsets).toEqual([0, 1, 2, 3, 10]);
   });
 
   test.for([

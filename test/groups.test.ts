@@ -118,23 +118,26 @@ describe.concurrent('a group', () => {
     },
   );
 
-  test.for(['cut off', 'frozen'])(
+  test.for([
+    ['cut off', undefined],
+    ...['the event loop', 'a handler', 'maxMessages'].map((place) => [`frozen in ${place}`, place]),
+  ])(
     'G5: a member that is %s stops in time, cannot commit, and rejoins',
-    async (fault, context) => {
+    async ([fault, freezesIn], context) => {
       const scene = await sceneOf(context, `g5 ${fault}`);
       const { proxy, zookeeper } = await proxyZooKeeper(cluster.zookeeper);
       context.onTestFinished(() => proxy.close());
       await scene.send(3000, { partition: '0-0' });
-      const victim = scene.spawn({ ...brief, zookeeper, consumerId: 'a', handlerMs: 20 });
+      const victim = scene.spawn({ ...brief, zookeeper, consumerId: 'a', handlerMs: 20, freezesIn });
       await victim.prints('end');
       await scene.join({ consumerId: 'b' });
-      if (fault === 'frozen') victim.child.kill('SIGSTOP');
+      if (freezesIn) victim.child.kill('SIGUSR2');
       else proxy.blackHole();
 
       await until(async () => expect((await scene.offsets())['0-0']).toBe('3000'));
       const { handlings } = scene.history;
       const takeoverUs = handlings.findLast(({ offset }) => offset === 2999).startUs;
-      if (fault === 'frozen') victim.child.kill('SIGCONT');
+      if (freezesIn) victim.child.kill('SIGCONT');
       await victim.prints('lost');
       proxy.heal();
       await until(async () => expect((await scene.owners())['0-0']).toBe('a'));

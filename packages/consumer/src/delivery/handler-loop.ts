@@ -89,7 +89,7 @@ export class HandlerLoop {
         turns.wait(this.#run);
         return undefined;
       }
-      const work = isBatched ? this.#takeBatch(nowMs) : reader.take(nowMs);
+      const work = isBatched ? this.#takeBatch() : reader.take(nowMs);
       if (work === undefined) {
         this.#isAwaiting = false;
         this.#isIdle = true;
@@ -108,10 +108,13 @@ export class HandlerLoop {
   }
 
   /** What has been fetched, up to the limit. It never waits for more. */
-  #takeBatch(nowMs: number): Message[] | undefined {
+  #takeBatch(): Message[] | undefined {
     this.#count = 0;
+    const limit = limitOf(this.#job);
+    // Read after the limit, which may be the application's own code and may have outlasted the lease.
+    const nowMs = performance.now();
     const messages: Message[] = [];
-    for (const limit = limitOf(this.#job); messages.length < limit; ) {
+    while (messages.length < limit) {
       const message = this.#reader.take(nowMs);
       if (!message) break;
       messages.push(message);

@@ -51,6 +51,8 @@ export class PartitionReader {
   #lastSeek: Promise<unknown> = Promise.resolve();
   /** A retry reads the same offsets again, and must not report their gaps twice. */
   #reportedOffset = 0;
+  /** The cursor has met a gap, and stands there until the listeners have been told. */
+  #isAtGap = false;
 
   constructor(claim: Claim, { topicId, tags }: Pick<FeedSource, 'topicId' | 'tags'>, host: ReaderHost) {
     this.claim = claim;
@@ -69,7 +71,7 @@ export class PartitionReader {
     this.#hold = new KeyHold(claim, this.#feed, host.keyOrder, () => this.onReadable());
     this.#cursor = new Cursor(
       this.#source,
-      this.#hold,
+      { head: () => (this.#isAtGap ? undefined : this.#hold.head()), shift: () => this.#hold.shift() },
       claim.finishedOffset,
       (gap) => this.#reportGap(gap),
       tags,
@@ -140,7 +142,6 @@ export class PartitionReader {
   take(nowMs: number): Message | undefined {
     if (!this.mayStart(nowMs)) return undefined;
     if (this.#hasWorkInHand) return this.#cursor.next();
-    // Set first: a gap's listener may close the consumer.
     this.#hasWorkInHand = true;
     const message = this.#cursor.next();
     if (message) this.claim.finishedOffset = this.#cursor.offset - 1;
@@ -244,10 +245,16 @@ export class PartitionReader {
     this.#host.onDone();
   }
 
+  /** Listeners run outside `take`, since nothing slow may come between a look at the lease and a handler. */
   #reportGap(gap: Gap): void {
     if (gap.toOffset <= this.#reportedOffset) return;
     this.#reportedOffset = gap.toOffset;
-    this.#host.events.emit('gap', { ...placeOf(this.claim), ...gap });
+    this.#isAtGap = true;
+    queueMicrotask(() => {
+      this.#isAtGap = false;
+      this.#host.events.emit('gap', { ...placeOf(this.claim), ...gap });
+      this.onReadable();
+    });
   }
 
   #reportError(error: MetaqError): void {
