@@ -10,7 +10,8 @@ import {
   unpackBatch,
 } from '@metaq/common/protocol';
 import type { Message } from '@metaq/consumer';
-import { messagesOf, type PlainMessage, plainMessage } from '@metaq/consumer/records';
+import { type PlainMessage, plainMessage } from '@metaq/consumer/message-json';
+import { messagesOf } from '@metaq/consumer/records';
 import { askLeader, orFailure } from './ask.ts';
 import { describeLogs, type LogState } from './logs.ts';
 import { type PartitionPlace, placesOf, readTopic } from './nodes.ts';

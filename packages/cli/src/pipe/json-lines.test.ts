@@ -1,9 +1,12 @@
+import { packValue } from '@metaq/common/protocol';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { jsonOfMessage, messageOfJson } from './json-lines.ts';
 
 const fields = { id: 'i', key: 'k', headers: { a: 'b' } };
-const lineOf = (value) => jsonOfMessage({ ...fields, topic: 't', partition: '0-0', offset: 1, value });
+const place = { topic: 't', partition: '0-0', offset: 1 };
+const lineOf = (value) =>
+  jsonOfMessage({ ...fields, ...place, value, bytes: Buffer.isBuffer(value) ? value : packValue(value) });
 
 test('any value comes back equal through its line', () => {
   const leaf = fc.oneof(

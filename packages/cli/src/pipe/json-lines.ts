@@ -1,6 +1,14 @@
-import { fromBase64, isPlainObject, MetaqError, messageOf, quote, unpackValue } from '@metaq/common/protocol';
+import {
+  fromBase64,
+  isPlainObject,
+  JsonWriter,
+  MetaqError,
+  messageOf,
+  quote,
+  unpackValue,
+} from '@metaq/common/protocol';
 import type { Message } from '@metaq/consumer';
-import { plainMessage, showAsJson } from '@metaq/consumer/records';
+import { messageJson } from '@metaq/consumer/message-json';
 import type { OutgoingMessage } from '@metaq/producer';
 
 const CARRIED_FIELDS = ['id', 'key', 'tag', 'headers'] as const;
@@ -17,7 +25,11 @@ const STRING_OR_NUMBER = /"[^"]*"|-?\d[\d.e+-]*/gi;
 
 /** The line that `consume --json` prints, from which {@link messageOfJson} gets the same value back. */
 export function jsonOfMessage(message: Message): string {
-  return JSON.stringify(plainMessage(message));
+  return messageJson(message, 'javascript');
+}
+
+export function jsonOfValue(value: unknown): string {
+  return new JsonWriter('javascript').write(value);
 }
 
 /** Reads a line of `produce --json`. The producer checks the fields' types and sizes. */
@@ -44,7 +56,7 @@ function valueOfFields({ value, valueBase64, valuePacked }: Record<string, unkno
   } catch {
     refuse('"valuePacked" is not MessagePack.');
   }
-  if (showAsJson(exact) === JSON.stringify(value)) return exact;
+  if (jsonOfValue(exact) === jsonOfValue(value)) return exact;
   return refuse(
     '"value" no longer matches "valuePacked". Remove "valuePacked" to send "value" as plain JSON.',
   );

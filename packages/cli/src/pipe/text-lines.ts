@@ -1,5 +1,6 @@
 import type { Message } from '@metaq/consumer';
-import { readValue, showAsJson } from '@metaq/consumer/records';
+import { readValue } from '@metaq/consumer/message-json';
+import { jsonOfValue } from './json-lines.ts';
 
 const NEWLINE = Buffer.from('\n');
 
@@ -15,7 +16,7 @@ export function textOfMessages(messages: Message[]): string | Buffer {
 function lineOf(message: Message): string | Buffer {
   const value = readValue(message);
   if (typeof value === 'string') return value.includes('\n') ? value.replaceAll('\n', '\\n') : value;
-  if (!Buffer.isBuffer(value)) return showAsJson(value);
+  if (!Buffer.isBuffer(value)) return jsonOfValue(value);
   return value.includes(NEWLINE)
     ? Buffer.from(value.toString('latin1').replaceAll('\n', '\\n'), 'latin1')
     : value;

@@ -1,8 +1,8 @@
 import type { IncomingMessage } from 'node:http';
 import { MetaqError } from '@metaq/common/protocol';
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
-import { readJson } from '../json/read.ts';
 import { HttpError } from './failures.ts';
+import { readJson } from './json-reader.ts';
 import { BODY_BUDGET_BYTES, BODY_PACE, SMALL_BODY_BYTES } from './limits.ts';
 
 type Done = (error: Error | null, body?: unknown) => void;

@@ -10,7 +10,7 @@ import type {
   TopicInfo,
   TopicSettings,
 } from '@metaq/admin';
-import { MetaqError } from '@metaq/common/protocol';
+import { JsonWriter, MetaqError } from '@metaq/common/protocol';
 import type { FastifyInstance } from 'fastify';
 import { interruptionOf } from '../../http/interruption.ts';
 import { MAX_BROWSES } from '../../http/limits.ts';
@@ -27,7 +27,6 @@ import {
   told,
   whole,
 } from '../../http/schema.ts';
-import { JsonWriter } from '../../json/write.ts';
 import {
   FOR_READERS,
   GAP,
@@ -192,7 +191,7 @@ export function topicRoutes(http: FastifyInstance): void {
         const browsed = await (await backend.admin()).browse(params.topic, options);
         const gone = interruptionOf(reply, () => principal.checkSubscribe(params.topic));
         gone.throwIfAborted();
-        reply.type('application/json').send(new JsonWriter().write(browsed));
+        reply.type('application/json').send(new JsonWriter('exact').write(browsed));
         await Promise.race([once(gone, 'abort'), reply]);
       } finally {
         browses--;

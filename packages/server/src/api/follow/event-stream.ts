@@ -1,8 +1,8 @@
 import type { ServerResponse } from 'node:http';
 import { KIB, type MetaqError } from '@metaq/common/protocol';
+import { messageJson } from '@metaq/consumer/message-json';
 import type { Tail } from '@metaq/consumer/tail';
 import { failureOf } from '../../http/failures.ts';
-import { messageJson } from '../../json/write.ts';
 import { eventIdOf } from './event-id.ts';
 
 /** One write a turn, so that a follower with a backlog does not hold up the broker. */
@@ -69,7 +69,7 @@ export class EventStream {
     while (this.#unwritten.length < WRITE_BYTES) {
       const message = this.#tail.next();
       if (!message) break;
-      this.#add('', messageJson(message));
+      this.#add('', messageJson(message, 'exact'));
     }
     const text = this.#unwritten;
     if (text === '') return;

@@ -1,8 +1,8 @@
 import { MIB } from '@metaq/common/protocol';
 import type { Consumer, ConsumerOptions, HandlerContext, Message } from '@metaq/consumer';
+import { messageJson } from '@metaq/consumer/message-json';
 import { MEMBER_IDLE_MS } from '../../http/limits.ts';
 import { OnFirstUse } from '../../http/on-first-use.ts';
-import { messageJson } from '../../json/write.ts';
 import { LEASES_ARE_FULL, Leases } from './leases.ts';
 import { Receiver, type Wish } from './receiver.ts';
 
@@ -124,7 +124,7 @@ export class Member {
   #lease(message: Message, { attempt, signal }: HandlerContext): Promise<void> {
     const receiver = this.#receivers.values().next().value as Receiver;
     const token = Leases.newToken();
-    const json = messageJson(message, { receipt: this.#host.receiptOf(token), attempt });
+    const json = messageJson(message, 'exact', { receipt: this.#host.receiptOf(token), attempt });
     return new Promise((resolve, reject) => {
       this.leases.grant(token, json.length, receiver.wish.leaseMs, { resolve, reject, signal });
       receiver.add(json);

@@ -1,7 +1,7 @@
+import { JsonWriter } from '@metaq/common/protocol';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { MAX_DEPTH, MAX_VALUES, readJson } from './read.ts';
-import { JsonWriter } from './write.ts';
+import { MAX_DEPTH, MAX_VALUES, readJson } from './json-reader.ts';
 
 const read = (text) => readJson(Buffer.from(text));
 const large = fc.bigInt({ min: 2n ** 53n, max: 2n ** 200n }).chain((size) => fc.constantFrom(size, -size));
@@ -19,7 +19,7 @@ const { value } = fc.letrec((tie) => ({
 
 test('what is written reads back equal', () => {
   fc.assert(
-    fc.property(value, (given) => void expect(read(new JsonWriter().write(given))).toEqual(given)),
+    fc.property(value, (given) => void expect(read(new JsonWriter('exact').write(given))).toEqual(given)),
     { numRuns: 500 },
   );
 });

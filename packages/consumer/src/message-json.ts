@@ -1,0 +1,48 @@
+/** Messages in JSON's terms, for the command line, the admin client and HTTP. */
+import { type JsonReader, JsonWriter } from '@metaq/common/protocol';
+import type { Message } from './message.ts';
+
+export interface PlainMessage extends Omit<Message, 'value' | 'bytes'> {
+  /** Absent for bytes. With `valuePacked`, it is only a likeness: dates are ISO 8601, and bigints digits. */
+  value?: unknown;
+  valueBase64?: string;
+  /** A value that JSON cannot hold exactly, as MessagePack in base64. */
+  valuePacked?: string;
+}
+
+/** A {@link PlainMessage} as text, with any `extra` fields. */
+export function messageJson(message: Message, reader: JsonReader, extra?: object): string {
+  const { topic, partition, offset, timestamp, id, key, tag, headers } = message;
+  // Spreading `extra` first would take six times as long.
+  const fields = JSON.stringify(
+    Object.assign({ topic, partition, offset, timestamp, id, key, tag, headers }, extra),
+  );
+  return `${fields.slice(0, -1)},${valueFields(message, reader)}}`;
+}
+
+export function plainMessage(message: Message): PlainMessage {
+  return JSON.parse(messageJson(message, 'javascript'));
+}
+
+/** A value that cannot be decoded is shown as its bytes, so that it holds up nothing behind it. */
+export function readValue(message: Message): unknown {
+  try {
+    return message.value;
+  } catch {
+    return message.bytes;
+  }
+}
+
+function valueFields(message: Message, reader: JsonReader): string {
+  const value = readValue(message);
+  const stored = (): string => `"${message.bytes.toString('base64')}"`;
+  if (Buffer.isBuffer(value)) return `"valueBase64":${stored()}`;
+  const writer = new JsonWriter(reader);
+  try {
+    const json = writer.write(value);
+    return writer.hasLikeness ? `"value":${json},"valuePacked":${stored()}` : `"value":${json}`;
+  } catch {
+    // Deeper than the stack, which no producer of ours would send. It must hold up nothing behind it.
+    return `"valuePacked":${stored()}`;
+  }
+}
