@@ -151,6 +151,42 @@ describe.concurrent("a replica set's disks", { timeout: 120_000 }, () => {
     });
   });
 
+  test('when a stale replica has adopted the registry, the former leader keeps what only it has', async (context) => {
+    const site = await brokerSite(context);
+    const produce = async ({ connect }, value, fields) =>
+      (await until(async () => topicOn(await connect()))).produce(batchOf([value], fields));
+    const leader = await site.start();
+    const stale = await site.start({ system: { replicaId: 1 } });
+    await until(() => expect(stale.broker.readiness().ready).toBe(true));
+    await produce(leader, 'on both');
+    await stale.broker.close();
+    await leader.broker.close();
+    // In the epoch that the stale replica would take next.
+    const again = await site.start({ zookeeper: { 'zk.zkSessionTimeoutMs': 1000 } });
+    await until(async () => expect(await produce(again, 'on the leader', { sequence: 1 })).toBe(1));
+    await again.broker.close();
+
+    const zookeeper = { 'zk.zkConnect': freshRoot() };
+    const adopter = await site.start({ system: { replicaId: 1 }, zookeeper }, { adoptRegistry: true });
+    expect(await produce(adopter, 'at the same offset', { producerId: 2 })).toBe(1);
+    for (const options of [{}, { acceptDataLoss: true }]) {
+      const closed = site.start({ zookeeper }, options).then(({ broker }) => broker.closed);
+      await expect(closed).rejects.toThrow(
+        /holds messages that its leader lacks, as from offset 1 .* empty folder/,
+      );
+    }
+
+    await adopter.broker.close();
+    const keeper = await site.start({ zookeeper }, { acceptDataLoss: true });
+    const follower = await site.start({ system: { replicaId: 1 }, zookeeper });
+    await until(() => expect(follower.broker.readiness().ready).toBe(true));
+    await keeper.broker.close();
+    await until(async () => {
+      const { body } = await (await topicOn(await follower.connect())).fetch([0]);
+      expect([...valuesIn(body).values()]).toEqual(['on both', 'on the leader']);
+    });
+  });
+
   test('the background scan finds damage that no reader has met, and has it repaired', async (context) => {
     const { set, flows, rest } = await replicaScene(context, 2);
     await flows();

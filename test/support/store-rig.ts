@@ -57,7 +57,7 @@ export async function openRig(disk: TestDisk, options: RigOptions = {}) {
     },
   );
   // As a leader does, when no replica has the tail that it lost.
-  const gaps = new StoredLogs(store.current, undefined, () => {});
+  const gaps = new StoredLogs(store.current, undefined, {});
   for (const short of store.current.logs.filter((each) => each.endOffset < each.floorOffset)) {
     gaps.append(short, gaps.gap(short, short.endOffset, short.floorOffset, 1));
   }

@@ -1,6 +1,6 @@
 import { BufferPool, type Logger, MetaqError, MIB, messageOf, type Vitals } from '@metaq/common/protocol';
 import { Registry, repeatIfLost } from '@metaq/common/registry';
-import { acceptLoss, lossesIn } from './cluster/accepted-loss.ts';
+import { acceptLoss } from './cluster/accepted-loss.ts';
 import { admit, type Overrides } from './cluster/admission.ts';
 import { DataFolder } from './cluster/data-folder.ts';
 import { partitionSpecs } from './cluster/hosted-topic.ts';
@@ -195,7 +195,7 @@ export class Broker {
     const member = { ...peerAddress, httpPort, storageId, starts, pass: security.passes.ownDigest };
     security.checkHosts([node.host, member.host]);
     const registration = new Registration({ system, clusterId, node, member, registry, listing, logger });
-    await registration.enrol(admission, lossesIn(store.current));
+    await registration.enrol(admission, store.current);
 
     const presence = new Presence(registry, replication, listing, logger);
     this.#stops.push(

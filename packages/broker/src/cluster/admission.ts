@@ -37,6 +37,8 @@ export interface Admission {
   seizes: boolean;
   /** Whether that gives up messages. */
   losesData: boolean;
+  /** Whether it entered the set, now or earlier, with messages in its folder. */
+  broughtData: boolean;
 }
 
 const PROBE_MS = 1000;
@@ -103,6 +105,9 @@ export async function admit(
     if (!overrides.acceptDataLoss || (!isCopy && (await holdsAny(folder, stamp?.topics ?? []))))
       throw notItsFolder(brokerId, folder);
   }
+  const broughtData = member
+    ? member.broughtData === true && member.storageId === stamp?.storageId
+    : found !== undefined && (await holdsAny(folder, stamp?.topics ?? []));
   if (stamp && isCopy) stamp.storageId = storageIdOfCopy(stamp);
 
   // Of the listed ones, only a loss concerns those that the folder lacks: their gap has to be reported.
@@ -122,7 +127,7 @@ export async function admit(
     ...(dataLogPath && { dataLogPath }),
     topics: [...topics.values()].map((topic) => storedAsConfigured(config, topic, topic)),
   });
-  return { stamp: folder.stamp as Stamp, found, seizes, losesData };
+  return { stamp: folder.stamp as Stamp, found, seizes, losesData, broughtData };
 }
 
 async function joinCluster(folder: DataFolder, registry: Registry, overrides: Overrides): Promise<string> {

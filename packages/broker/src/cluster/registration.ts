@@ -13,8 +13,11 @@ import {
   updateNode,
 } from '@metaq/common/registry';
 import type { SystemSettings } from '../config/index.ts';
+import type { OpenStore } from '../log/open-store.ts';
 import type { Holder, SetView, SetWrite, WriteResult } from '../replication/core/world.ts';
+import { lossesIn } from './accepted-loss.ts';
 import { type Admission, alreadyRunning } from './admission.ts';
+import { firstEpochFor } from './adoption.ts';
 import { startRefused } from './data-folder.ts';
 import type { TopicListing } from './topic-listing.ts';
 
@@ -23,7 +26,7 @@ export interface RegistrationOptions {
   clusterId: string;
   /** Where clients reach this replica while it leads. */
   node: Pick<BrokerNode, 'host' | 'port'>;
-  member: Omit<ReplicaNode, 'hasJoined'>;
+  member: Omit<ReplicaNode, 'hasJoined' | 'broughtData'>;
   registry: Registry;
   listing: TopicListing;
   logger: Logger;
@@ -51,15 +54,15 @@ export class Registration {
   }
 
   /** Enters this replica in its set. Of two new ones that race for one id, only one gets past this. */
-  async enrol({ found, seizes, losesData }: Admission, pastLosses: number): Promise<void> {
+  async enrol({ found, seizes, losesData, broughtData }: Admission, store: OpenStore): Promise<void> {
     const { registry, system, member } = this.#options;
     const { storageId } = member;
     await updateNode(registry, this.#setPath, codecs.replicaSet, (standing) => {
       const set = standing ?? {
-        epoch: 0,
+        epoch: registry.isLocal ? 0 : firstEpochFor(store),
         leader: storageId,
         inSync: [storageId],
-        losses: pastLosses,
+        losses: lossesIn(store),
         members: {},
       };
       const former = set.members[system.replicaId];
@@ -84,7 +87,10 @@ export class Registration {
           inSync,
           losses: set.losses + Number(losesData),
         }),
-        members: { ...set.members, [system.replicaId]: { ...member, hasJoined } },
+        members: {
+          ...set.members,
+          [system.replicaId]: { ...member, hasJoined, ...(broughtData && { broughtData }) },
+        },
       };
     });
   }

@@ -126,6 +126,38 @@ describe.concurrent('a replica set', () => {
     expect(await readAll(await set.topicAt(0), 2)).toEqual({ values: ['first', 'second'], gaps: [] });
   });
 
+  test('a leader whose disk hangs hands over, and follows once it answers', async (context) => {
+    const disks = [new TestDisk(), new TestDisk(), new TestDisk()];
+    const set = await replicaSet(context, 3, { disks });
+    let topic = await set.topicAt(0);
+    await until(async () => expect(await topic.produce(batchOf(['first']))).toBe(0));
+    let answer: (() => void) | undefined;
+    const hang = new Promise<void>((resolve) => (answer = resolve));
+    context.onTestFinished(() => answer?.());
+    disks[0].onChange = () => hang;
+
+    const batches = ['second', 'third'].map((value, index) =>
+      batchOf([value], { sequence: index + 1, lowestAwaited: 1 }),
+    );
+    const refusals = await Promise.all(batches.map((batch) => topic.produce(batch).catch((error) => error)));
+    expect(refusals).toMatchObject([{ outcome: 'unknown' }, { outcome: 'unknown' }]);
+    await until(() =>
+      expect(set.replicas[0].broker.readiness()).toEqual({
+        ready: false,
+        reason: 'It is waiting for its disk.',
+      }),
+    );
+    topic = await until(() =>
+      Promise.any([1, 2].map(async (id) => topicOn(await set.replicas[id].connect()))),
+    );
+    for (const [index, batch] of batches.entries())
+      await until(async () => expect(await topic.produce(batch)).toBe(index + 1));
+
+    answer?.();
+    await set.inSync(0);
+    expect(await readAll(topic, 3)).toEqual({ values: ['first', 'second', 'third'], gaps: [] });
+  });
+
   test('a replica that is out of sync waits and says why, until an operator accepts the loss', async (context) => {
     const set = await replicaSet(context, 2);
     const topic = await set.topicAt(0);

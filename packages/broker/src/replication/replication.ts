@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, type Logger, MetaqError, messageOf } from '@metaq/common/protocol';
+import { checkCuts, lastEpochIn } from '../cluster/adoption.ts';
 import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import type { Registration, Standing } from '../cluster/registration.ts';
 import type { BrokerConfig } from '../config/index.ts';
@@ -13,6 +14,7 @@ import type { StoreObserver } from '../log/storage.ts';
 import { Replica, type Status } from './core/replica.ts';
 import { TICK_MS } from './core/set-state.ts';
 import type { World } from './core/world.ts';
+import { DiskWatch } from './disk-watch.ts';
 import { type Identity, Peers } from './peers.ts';
 import { StoredLogs } from './stored-logs.ts';
 import { Term } from './term.ts';
@@ -40,7 +42,16 @@ interface Events {
   standing: [Standing];
 }
 
+interface Life {
+  replica: Replica;
+  store: OpenStore;
+  logs: StoredLogs;
+  diskWatch: DiskWatch;
+}
+
 const RESTART_MS = 1000;
+/** Longer than any sync of a disk that is only busy, and soon enough for a producer's deadline. */
+const HUNG_SESSION_TIMEOUTS = 2;
 /** A broker alone times nobody, and ticks would be most of what it costs while idle. */
 const LONE_TICK_MS = 10 * TICK_MS;
 
@@ -52,7 +63,9 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   readonly #peers: Peers;
   #parts: ReplicationParts | undefined;
   /** One lasts until the store fails, since what it had not synced may then be gone. */
-  #life: { replica: Replica; store: OpenStore; logs: StoredLogs } | undefined;
+  #life: Life | undefined;
+  /** No life begins on it until its disk has answered. */
+  #hungStore: OpenStore | undefined;
   #term: Term | undefined;
   #knownEpoch = 0;
   #ticker: NodeJS.Timeout | undefined;
@@ -70,12 +83,9 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   }
 
   get status(): Status {
-    return (
-      this.#life?.replica.status ?? {
-        role: 'waiting',
-        reason: `It is ${this.#isStopped ? 'stopping' : 'starting'}.`,
-      }
-    );
+    if (this.#life) return this.#life.replica.status;
+    const doing = this.#hungStore ? 'waiting for its disk' : 'starting';
+    return { role: 'waiting', reason: `It is ${this.#isStopped ? 'stopping' : doing}.` };
   }
 
   get hasPeers(): boolean {
@@ -189,15 +199,37 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     const hadPeers = this.hasPeers;
     this.#peers.follow(Object.values(view.set.members));
     if (!this.#ticker || this.hasPeers !== hadPeers) this.#startTicking();
-    if (!this.#life && parts.store.isOpen) this.#beginLife(parts, standing);
+    if (!this.#life && parts.store.isOpen && parts.store.current !== this.#hungStore)
+      this.#beginLife(parts, standing);
     this.#life?.replica.onRegistry(view, holder);
     this.emit('standing', standing);
   }
 
   #startTicking(): void {
     clearInterval(this.#ticker);
-    const tick = (): void => this.#drive((replica) => replica.tick());
+    const tick = (): void => {
+      this.#drive((replica) => replica.tick());
+      if (this.#life && this.hasPeers) this.#watchDisk(this.#life);
+    };
     this.#ticker = setInterval(tick, this.hasPeers ? TICK_MS : LONE_TICK_MS).unref();
+  }
+
+  /** A leader whose disk hangs still has its session and its followers, so nobody else would replace it. */
+  #watchDisk({ replica, store, logs, diskWatch }: Life): void {
+    const { config, identity, logger } = this.#options;
+    const waitedMs = diskWatch.tick();
+    if (waitedMs < HUNG_SESSION_TIMEOUTS * config.zookeeper['zk.zkSessionTimeoutMs']) return;
+    const { leader, inSync } = (this.standing as Standing).view.set;
+    if (leader !== identity.storageId || inSync.length === 1 || replica.stall !== undefined) return;
+    logger.error({ waitedMs }, 'The disk does not answer, so another replica takes over');
+    this.#hungStore = store;
+    this.suspend();
+    void logs.idle.then(() =>
+      store.afterSync(() => {
+        this.#hungStore = undefined;
+        void this.refresh();
+      }),
+    );
   }
 
   #beginLife(
@@ -205,20 +237,17 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     { view, holder }: Standing,
   ): void {
     const { config, identity, acceptsLoss } = this.#options;
-    const logs = new StoredLogs(
-      store,
-      topics,
-      (error) => this.#life?.logs === logs && this.#onStorageFailure(logs, error),
-    );
+    this.#hungStore = undefined;
+    const logs = new StoredLogs(store, topics, {
+      checkCuts: (cuts) => checkCuts((this.standing as Standing).view.set, config.system.replicaId, cuts),
+      onFailure: (error) => this.#life?.logs === logs && this.#onStorageFailure(logs, error),
+    });
     const world: World = {
       settings: {
         name: identity.storageId,
         run: randomUUID().slice(0, 13),
         // A registry that was lost must not hand out an epoch that the logs have.
-        knownEpoch: store.logs.reduce(
-          (highest, log) => Math.max(highest, log.epochs.at(-1)?.[0] ?? 0),
-          this.#knownEpoch,
-        ),
+        knownEpoch: Math.max(lastEpochIn(store), this.#knownEpoch),
         sessionTimeoutMs: config.zookeeper['zk.zkSessionTimeoutMs'],
         replicas: config.system.replicas,
         minInSync: config.system.minInSync,
@@ -233,7 +262,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
       },
       onStatus: () => this.#matchTerm(),
     };
-    this.#life = { replica: new Replica(world, view, holder), store, logs };
+    this.#life = { replica: new Replica(world, view, holder), store, logs, diskWatch: new DiskWatch(store) };
   }
 
   #matchTerm(): void {
@@ -253,7 +282,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   }
 
   #onStorageFailure(logs: StoredLogs, err: unknown): void {
-    if (!isSystemError(err) && !(err instanceof MetaqError)) {
+    if (hasCode(err, 'START_REFUSED') || (!isSystemError(err) && !(err instanceof MetaqError))) {
       this.#options.onFatal(err);
       return;
     }

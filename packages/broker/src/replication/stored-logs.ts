@@ -7,20 +7,28 @@ import type { LogCut } from '../log/truncation.ts';
 import { epochAt } from './core/history.ts';
 import type { Chunk, Logs } from './core/world.ts';
 
+export interface StoredLogsHost {
+  /** Throws if they must not be made. */
+  checkCuts(cuts: readonly LogCut[]): void;
+  /** After it, a callback that is still owed never comes. */
+  onFailure(error: unknown): void;
+}
+
 const MESSAGE_BYTES = MIB;
 
 /** The store and the hosted topics, as the replication core uses them. */
 export class StoredLogs implements Logs {
   readonly #store: OpenStore;
   readonly #topics: HostedTopics;
-  readonly #onFailure: (error: unknown) => void;
+  readonly #checkCuts: StoredLogsHost['checkCuts'];
+  readonly #onFailure: StoredLogsHost['onFailure'];
   /** While topics are being created or logs cut, and until those who came meanwhile have been passed on. */
   #busy: Promise<void> | undefined;
 
-  /** After `onFailure`, a callback that is still owed never comes. */
-  constructor(store: OpenStore, topics: HostedTopics, onFailure: (error: unknown) => void) {
+  constructor(store: OpenStore, topics: HostedTopics, { checkCuts, onFailure }: StoredLogsHost) {
     this.#store = store;
     this.#topics = topics;
+    this.#checkCuts = checkCuts;
     this.#onFailure = onFailure;
   }
 
@@ -46,7 +54,10 @@ export class StoredLogs implements Logs {
   }
 
   truncate(cuts: readonly LogCut[]): void {
-    this.#enqueue(() => this.#store.truncate(cuts));
+    this.#enqueue(() => {
+      this.#checkCuts(cuts);
+      return this.#store.truncate(cuts);
+    });
   }
 
   liftFloor(log: PartitionLog): void {

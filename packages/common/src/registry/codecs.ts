@@ -76,6 +76,7 @@ export const codecs = {
         httpPort: isPort,
         starts: optional(isCount),
         hasJoined: isFlag,
+        broughtData: optional(isFlag),
         pass: optional(isText),
       }),
     ),

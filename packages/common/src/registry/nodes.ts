@@ -29,6 +29,8 @@ export interface ReplicaNode {
   starts?: number;
   /** Whether it has ever been in sync. */
   hasJoined: boolean;
+  /** Its folder held messages when it entered the set. */
+  broughtData?: boolean;
   /** The digest of the password by which other brokers know its present process. */
   pass?: string;
 }
