@@ -7,13 +7,12 @@ import { createConsumer, createProducer } from 'metaq';
 const producer = await createProducer();
 const consumer = await createConsumer({ group: 'invoicing' });
 
-await consumer.subscribeBatches('orders', (messages, { isRedriven }) =>
+await consumer.subscribeBatches('orders', (messages) =>
   producer.transaction((tx) => {
     for (const message of messages) {
       const { id, customer, total } = message.value;
       tx.send('invoices', { order: id, due: total }, { key: customer });
-      // A dead letter that comes again has no offset to move.
-      if (!isRedriven) tx.ack(message);
+      tx.ack(message);
     }
   }),
 );

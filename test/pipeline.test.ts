@@ -21,9 +21,21 @@ beforeAll(async () => {
 });
 afterAll(() => cluster.close());
 
+/** Makes dead letters of a group's messages, which then have the same offsets, and has them redriven. */
+async function buryAndRedrive(context, topic, count) {
+  const { zookeeper } = cluster;
+  const { consumer, events } = await openConsumer(context, { zookeeper, group: topic });
+  await consumer.subscribe(topic, () => Promise.reject(new NonRetriableError('not yet')));
+  await until(() => expect(events.deadLetter).toHaveLength(count));
+  await consumer.close();
+  const admin = await createAdmin({ zookeeper });
+  await admin.redriveGroup(topic, { execute: true }).finally(() => admin.close());
+}
+
 /** A topic with `count` inputs in one partition, a group of its name, and a topic for the outputs. */
 async function scene(context, topic, count, options = {}) {
   const { zookeeper } = cluster;
+  const isRedriven = topic.startsWith('redriven');
   const out = `${topic}-out`;
   const [{ producer }, { consumer, events, logged }, registry] = await Promise.all([
     openProducer(context, { zookeeper }),
@@ -36,9 +48,16 @@ async function scene(context, topic, count, options = {}) {
     range(count).map((value) => ({ value })),
   );
   const watch = await watchTopics(context, zookeeper, out);
-  const committed = async () => Number((await registry.read(paths.offset(topic, topic, '0-0')))?.data);
+  if (isRedriven) await buryAndRedrive(context, topic, count);
+  const path = (isRedriven ? paths.redriven : paths.offset)(topic, topic, '0-0');
+  const committed = async () => {
+    const data = (await registry.read(path))?.data;
+    return isRedriven ? Object.values(JSON.parse(data))[0] : Number(data);
+  };
   return {
     ...{ producer, consumer, events, logged, watch, committed, registry },
+    /** What another owner's arrival does to the node that a commit writes. */
+    fence: async () => registry.write(path, (await registry.read(path)).data),
     pass(tx, message) {
       tx.send(out, message.value);
       tx.ack(message);
@@ -51,9 +70,9 @@ async function scene(context, topic, count, options = {}) {
   };
 }
 
-describe.concurrent('tx.ack gives one output for each input', () => {
+describe.concurrent.for(['first', 'redriven'])('tx.ack gives one output for each %s input', (kind) => {
   test.for(PATHS)('when handlers fail before and after the commit, with %o', async (options, context) => {
-    const topic = `failing-${Object.keys(options).length}`;
+    const topic = `${kind}-failing-${Object.keys(options).length}`;
     const { producer, consumer, pass, committed, logged, isPassedOnce } = await scene(context, topic, 6);
     const [calls, offsets] = [[], []];
     const handler = async (message, { attempt }) => {
@@ -73,21 +92,22 @@ describe.concurrent('tx.ack gives one output for each input', () => {
   });
 
   test('when a batch fails after a part of it was committed', async (context) => {
-    const { producer, consumer, pass, isPassedOnce } = await scene(context, 'batches', 10);
+    const topic = `${kind}-batches`;
+    const { producer, consumer, pass, isPassedOnce } = await scene(context, topic, 10);
     const handler = async (messages) => {
       await producer.transaction((tx) => {
         for (const message of messages.slice(0, 3)) pass(tx, message);
       });
       if (messages.length > 3) throw new Error('the rest');
     };
-    await consumer.subscribeBatches('batches', handler, { retry });
+    await consumer.subscribeBatches(topic, handler, { retry });
     await isPassedOnce();
   });
 
   test.for(PATHS)(
     "when a batch's messages are committed last to first, with %o",
     async (options, context) => {
-      const topic = `backwards-${Object.keys(options).length}`;
+      const topic = `${kind}-backwards-${Object.keys(options).length}`;
       const { producer, consumer, pass, isPassedOnce } = await scene(context, topic, 6);
       const handler = async (messages) => {
         for (const message of messages.reverse()) await producer.transaction((tx) => pass(tx, message));
@@ -97,6 +117,186 @@ describe.concurrent('tx.ack gives one output for each input', () => {
     },
   );
 
+  test.for([0, 1])(
+    'when two open transactions take turns, and number %i commits first',
+    async (first, context) => {
+      const topic = `${kind}-interleaved-${first}`;
+      const { producer, consumer, pass, isPassedOnce } = await scene(context, topic, 4);
+      const open = [await producer.begin(), await producer.begin()];
+      let codes: unknown[] | undefined;
+      await consumer.subscribe(topic, async (message) => {
+        if (codes) return producer.transaction((tx) => pass(tx, message));
+        if (message.value < 3) return pass(open[message.value % 2], message);
+        codes = [];
+        for (const tx of [open[first], open[1 - first]]) codes.push((await outcomeOf(tx.commit()))?.code);
+      });
+      await until(() => expect(codes).toEqual(['TRANSACTION_ABORTED', 'TRANSACTION_ABORTED']));
+      await isPassedOnce();
+    },
+  );
+
+  test.for(PATHS)('when a handler swallows an abort, with %o', async (options, context) => {
+    const topic = `${kind}-swallowed-${Object.keys(options).length}`;
+    const { producer, consumer, pass, events, isPassedOnce } = await scene(context, topic, 5);
+    const work = (message, attempt) => (tx) => {
+      // The second fails before its message has been acknowledged.
+      if (message.value === 3 && attempt === 1) tx.send('no such/name', '');
+      pass(tx, message);
+      if (message.value === 1 && attempt === 1) throw new Error('aborted');
+    };
+    await consumer.subscribe(
+      topic,
+      (message, { attempt }) => producer.transaction(work(message, attempt)).catch(swallow),
+      { retry, ...options },
+    );
+    await isPassedOnce();
+    expect(events.lost).toEqual([]);
+  });
+
+  test('when a handler runs an aborted transaction again by itself', async (context) => {
+    const topic = `${kind}-again`;
+    const { producer, consumer, pass, isPassedOnce } = await scene(context, topic, 3);
+    const attempts = [];
+    await consumer.subscribe(topic, async (message, { attempt }) => {
+      attempts.push(attempt);
+      for (const end of ['abort', 'commit']) {
+        const tx = await producer.begin();
+        pass(tx, message);
+        await tx[end]();
+      }
+    });
+    await isPassedOnce();
+    expect(attempts).toEqual([1, 1, 1]);
+  });
+
+  test.for([
+    ['fails', 0],
+    ['fails', 1],
+    ['is sent to by a call that fails', 0],
+    ['is sent to by a call that fails', 1],
+    ['is passed a message by a call that fails', 0],
+    ['is passed a message by a call that fails', 1],
+    ['waits for a call that fails', 1],
+  ])('when a long-lived transaction %s, at message %i', async ([what, at], context) => {
+    const topic = `${kind}-long-${what.length}-${at}`;
+    const { producer, consumer, pass, events, isPassedOnce } = await scene(context, topic, 3);
+    let [tx, hasHappened] = [undefined, false];
+    const handler = async (message) => {
+      if (tx?.state !== 'open') tx = await producer.begin();
+      if (message.value === at && !hasHappened) {
+        hasHappened = true;
+        if (what.startsWith('is sent')) tx.send(`${topic}-out`, message.value);
+        else if (!what.startsWith('waits')) pass(tx, message);
+        if (what === 'fails') return tx.abort();
+        throw new Error('failed');
+      }
+      pass(tx, message);
+      if (message.value === 2) await tx.commit();
+    };
+    await consumer.subscribe(topic, handler, { retry });
+    await isPassedOnce();
+    if (what.startsWith('waits')) expect(events.lost).toEqual([]);
+  });
+
+  test('when a batch that has timed out goes on beside its next attempt', async (context) => {
+    const topic = `${kind}-overdue`;
+    const { producer, consumer, isPassedOnce } = await scene(context, topic, 4);
+    const passAll = (messages) =>
+      producer.transaction((tx) => {
+        for (const { value } of messages) tx.send(`${topic}-out`, value);
+        for (const message of messages) tx.ack(message);
+      });
+    let overdue: unknown[] | undefined;
+    const handler = async (messages) => {
+      if (!overdue) {
+        overdue = messages;
+        return new Promise(() => {});
+      }
+      if (overdue.length > 0) await passAll(overdue.splice(0).slice(0, 2)).catch(swallow);
+      await passAll(messages);
+    };
+    await consumer.subscribeBatches(topic, handler, { retry, handlerTimeoutMs: 1000 });
+    await isPassedOnce();
+  });
+
+  test.for(PATHS)('when a batch fails while its commit is on its way, with %o', async (options, context) => {
+    const topic = `${kind}-hasty-${Object.keys(options).length}`;
+    const { producer, consumer, isPassedOnce } = await scene(context, topic, 4);
+    const { proxy, zookeeper } = await proxyZooKeeper(cluster.zookeeper);
+    context.onTestFinished(() => proxy.close());
+    const { producer: slow } = await openProducer(context, { zookeeper });
+    const passAll = (tx, messages) => {
+      for (const message of messages) tx.ack(message);
+      return Promise.all(messages.map(({ value }) => tx.send(`${topic}-out`, value)));
+    };
+    let committing: Promise<void> | undefined;
+    const handler = async (messages) => {
+      if (committing) {
+        await committing;
+        return producer.transaction((tx) => passAll(tx, messages));
+      }
+      const tx = await slow.begin();
+      await passAll(tx, messages.slice(0, 2));
+      proxy.blackHole();
+      committing = tx.commit().catch(swallow);
+      await sleep(20);
+      setTimeout(() => proxy.heal(), 200);
+      throw new Error('gave up waiting');
+    };
+    await consumer.subscribeBatches(topic, handler, { retry, ...options });
+    await isPassedOnce();
+  });
+
+  test('when the partition changes hands before the commit', async (context) => {
+    const topic = `${kind}-fenced`;
+    const { producer, consumer, pass, fence, isPassedOnce } = await scene(context, topic, 2);
+    const outcomes = [];
+    await consumer.subscribe(
+      topic,
+      async (message) => {
+        const tx = await producer.begin();
+        pass(tx, message);
+        if (outcomes.length === 0) await fence();
+        outcomes.push((await outcomeOf(tx.commit()))?.code);
+        if (outcomes.at(-1)) throw new Error('not committed');
+      },
+      { retry },
+    );
+    await isPassedOnce();
+    expect(outcomes[0]).toBe('TRANSACTION_ABORTED');
+  });
+
+  test.for([
+    ['requests', 'ZOOKEEPER_UNAVAILABLE'],
+    ['replies', 'COMMIT_PENDING'],
+  ])("when the producer's link to ZooKeeper loses the %s for good", async ([direction, code], context) => {
+    const topic = `${kind}-doubt-${direction}`;
+    const { producer, consumer, pass, isPassedOnce } = await scene(context, topic, 2);
+    const { proxy, zookeeper } = await proxyZooKeeper(cluster.zookeeper);
+    context.onTestFinished(() => proxy.close());
+    const options = { zookeeper, sessionTimeoutMs: 4000, deliveryTimeoutMs: 4000 };
+    const { producer: cutOff } = await openProducer(context, options);
+    await cutOff.partitions(`${topic}-out`);
+    const errors = [];
+    await consumer.subscribe(
+      topic,
+      async (message) => {
+        if (errors.length > 0) return producer.transaction((tx) => pass(tx, message));
+        const tx = await cutOff.begin();
+        await tx.send(`${topic}-out`, message.value);
+        tx.ack(message);
+        proxy.drop(direction);
+        errors.push(await outcomeOf(tx.commit()));
+        throw errors[0];
+      },
+      { retry },
+    );
+    await isPassedOnce();
+    expect(errors[0].code).toBe(code);
+  });
+});
+
+describe.concurrent('tx.ack gives one output for each input', () => {
   test('when a batch is acknowledged in any order, and has gaps from its tags', async (context) => {
     const { producer, consumer, pass, events, watch } = await scene(context, 'sparse', 1);
     const tagged = range(6).map((value) => ({ value, tag: value % 2 ? 'odd' : 'even' }));
@@ -125,44 +325,8 @@ describe.concurrent('tx.ack gives one output for each input', () => {
     await isPassedOnce();
   });
 
-  test.for([0, 1])(
-    'when two open transactions take turns, and number %i commits first',
-    async (first, context) => {
-      const topic = `interleaved-${first}`;
-      const { producer, consumer, pass, isPassedOnce } = await scene(context, topic, 4);
-      const open = [await producer.begin(), await producer.begin()];
-      let codes: unknown[] | undefined;
-      await consumer.subscribe(topic, async (message) => {
-        if (codes) return producer.transaction((tx) => pass(tx, message));
-        if (message.value < 3) return pass(open[message.value % 2], message);
-        codes = [];
-        for (const tx of [open[first], open[1 - first]]) codes.push((await outcomeOf(tx.commit()))?.code);
-      });
-      await until(() => expect(codes).toEqual(['TRANSACTION_ABORTED', 'TRANSACTION_ABORTED']));
-      await isPassedOnce();
-    },
-  );
-
-  test.for(PATHS)('when a handler swallows an abort, with %o', async (options, context) => {
-    const topic = `swallowed-${Object.keys(options).length}`;
-    const { producer, consumer, pass, events, isPassedOnce } = await scene(context, topic, 5);
-    const work = (message, attempt) => (tx) => {
-      // The second fails before its message has been acknowledged.
-      if (message.value === 3 && attempt === 1) tx.send('no such/name', '');
-      pass(tx, message);
-      if (message.value === 1 && attempt === 1) throw new Error('aborted');
-    };
-    await consumer.subscribe(
-      topic,
-      (message, { attempt }) => producer.transaction(work(message, attempt)).catch(swallow),
-      { retry, ...options },
-    );
-    await isPassedOnce();
-    expect(events.lost).toEqual([]);
-  });
-
-  test.for(['batch', 'loop'])('when a %s goes on past an abort', async (kind, context) => {
-    const topic = `passed-${kind}`;
+  test.for(['batch', 'redriven batch', 'loop'])('when a %s goes on past an abort', async (kind, context) => {
+    const topic = `${kind}-passed`;
     const { producer, consumer, pass, isPassedOnce } = await scene(context, topic, 4);
     let aborts = 0;
     const handler = async (messages) => {
@@ -172,169 +336,26 @@ describe.concurrent('tx.ack gives one output for each input', () => {
         await (message.value === 1 && aborts++ === 0 ? tx.abort() : tx.commit().catch(swallow));
       }
     };
-    if (kind === 'batch') await consumer.subscribeBatches(topic, handler, { retry });
+    if (kind !== 'loop') await consumer.subscribeBatches(topic, handler, { retry });
     else handler(consumer.messages(topic)).catch(swallow);
     await isPassedOnce();
   });
 
-  test('when a handler runs an aborted transaction again by itself', async (context) => {
-    const { producer, consumer, pass, isPassedOnce } = await scene(context, 'again', 3);
-    const attempts = [];
-    await consumer.subscribe('again', async (message, { attempt }) => {
-      attempts.push(attempt);
-      for (const end of ['abort', 'commit']) {
-        const tx = await producer.begin();
-        pass(tx, message);
-        await tx[end]();
-      }
-    });
-    await isPassedOnce();
-    expect(attempts).toEqual([1, 1, 1]);
-  });
-
-  test.for([
-    ['fails', 0],
-    ['fails', 1],
-    ['is sent to by a call that fails', 0],
-    ['is sent to by a call that fails', 1],
-    ['is passed a message by a call that fails', 0],
-    ['is passed a message by a call that fails', 1],
-    ['waits for a call that fails', 1],
-  ])('when a long-lived transaction %s, at message %i', async ([what, at], context) => {
-    const topic = `long-${what.length}-${at}`;
-    const { producer, consumer, pass, events, isPassedOnce } = await scene(context, topic, 3);
-    let [tx, hasHappened] = [undefined, false];
-    const handler = async (message) => {
-      if (tx?.state !== 'open') tx = await producer.begin();
-      if (message.value === at && !hasHappened) {
-        hasHappened = true;
-        if (what.startsWith('is sent')) tx.send(`${topic}-out`, message.value);
-        else if (!what.startsWith('waits')) pass(tx, message);
-        if (what === 'fails') return tx.abort();
-        throw new Error('failed');
-      }
+  test('when one transaction holds redriven messages and others', async (context) => {
+    const topic = 'redriven-mixed';
+    const { producer, consumer, pass, watch, committed, events } = await scene(context, topic, 2);
+    const tx = await producer.begin();
+    await consumer.subscribe(topic, async (message) => {
       pass(tx, message);
+      if (message.value === 1) await producer.send(topic, 2);
       if (message.value === 2) await tx.commit();
-    };
-    await consumer.subscribe(topic, handler, { retry });
-    await isPassedOnce();
-    if (what.startsWith('waits')) expect(events.lost).toEqual([]);
-  });
-
-  test('when a batch that has timed out goes on beside its next attempt', async (context) => {
-    const { producer, consumer, isPassedOnce } = await scene(context, 'overdue', 4);
-    const passAll = (messages) =>
-      producer.transaction((tx) => {
-        for (const { value } of messages) tx.send('overdue-out', value);
-        for (const message of messages) tx.ack(message);
-      });
-    let overdue: unknown[] | undefined;
-    const handler = async (messages) => {
-      if (!overdue) {
-        overdue = messages;
-        return new Promise(() => {});
-      }
-      if (overdue.length > 0) await passAll(overdue.splice(0).slice(0, 2)).catch(swallow);
-      await passAll(messages);
-    };
-    await consumer.subscribeBatches('overdue', handler, { retry, handlerTimeoutMs: 1000 });
-    await isPassedOnce();
-  });
-
-  test.for(PATHS)('when a batch fails while its commit is on its way, with %o', async (options, context) => {
-    const topic = `hasty-${Object.keys(options).length}`;
-    const { producer, consumer, isPassedOnce } = await scene(context, topic, 4);
-    const { proxy, zookeeper } = await proxyZooKeeper(cluster.zookeeper);
-    context.onTestFinished(() => proxy.close());
-    const { producer: slow } = await openProducer(context, { zookeeper });
-    const passAll = (tx, messages) => {
-      for (const message of messages) tx.ack(message);
-      return Promise.all(messages.map(({ value }) => tx.send(`${topic}-out`, value)));
-    };
-    let committing: Promise<void> | undefined;
-    const handler = async (messages) => {
-      if (committing) {
-        await committing;
-        return producer.transaction((tx) => passAll(tx, messages));
-      }
-      const tx = await slow.begin();
-      await passAll(tx, messages.slice(0, 2));
-      proxy.blackHole();
-      committing = tx.commit().catch(swallow);
-      await sleep(20);
-      setTimeout(() => proxy.heal(), 200);
-      throw new Error('gave up waiting');
-    };
-    await consumer.subscribeBatches(topic, handler, { retry, ...options });
-    await isPassedOnce();
-  });
-
-  test('when the partition changes hands before the commit', async (context) => {
-    const { producer, consumer, pass, registry, isPassedOnce } = await scene(context, 'fenced', 2);
-    const outcomes = [];
-    await consumer.subscribe(
-      'fenced',
-      async (message) => {
-        const tx = await producer.begin();
-        pass(tx, message);
-        // What another owner's claim does to the offset node.
-        if (outcomes.length === 0) await registry.write(paths.offset('fenced', 'fenced', '0-0'), '0');
-        outcomes.push((await outcomeOf(tx.commit()))?.code);
-        if (outcomes.at(-1)) throw new Error('not committed');
-      },
-      { retry },
-    );
-    await isPassedOnce();
-    expect(outcomes[0]).toBe('TRANSACTION_ABORTED');
-  });
-
-  test.for([
-    ['requests', 'ZOOKEEPER_UNAVAILABLE'],
-    ['replies', 'COMMIT_PENDING'],
-  ])("when the producer's link to ZooKeeper loses the %s for good", async ([direction, code], context) => {
-    const topic = `doubt-${direction}`;
-    const { producer, consumer, pass, isPassedOnce } = await scene(context, topic, 2);
-    const { proxy, zookeeper } = await proxyZooKeeper(cluster.zookeeper);
-    context.onTestFinished(() => proxy.close());
-    const options = { zookeeper, sessionTimeoutMs: 4000, deliveryTimeoutMs: 4000 };
-    const { producer: cutOff } = await openProducer(context, options);
-    await cutOff.partitions(`${topic}-out`);
-    const errors = [];
-    await consumer.subscribe(
-      topic,
-      async (message) => {
-        if (errors.length > 0) return producer.transaction((tx) => pass(tx, message));
-        const tx = await cutOff.begin();
-        await tx.send(`${topic}-out`, message.value);
-        tx.ack(message);
-        proxy.drop(direction);
-        errors.push(await outcomeOf(tx.commit()));
-        throw errors[0];
-      },
-      { retry },
-    );
-    await isPassedOnce();
-    expect(errors[0].code).toBe(code);
+    });
+    await watch.reaches(3);
+    expect([await watch.settled(producer), await committed(), events.retry]).toEqual([[0, 1, 2], 2, []]);
   });
 });
 
 describe.concurrent('tx.ack is refused', () => {
-  test('for a redriven message, which is a dead letter again at once', async (context) => {
-    const { producer, consumer, pass, events } = await scene(context, 'redriven', 1);
-    await consumer.subscribe('redriven', (message, { isRedriven }) => {
-      if (!isRedriven) throw new NonRetriableError('not yet');
-      return producer.transaction((tx) => pass(tx, message));
-    });
-    await until(() => expect(events.deadLetter).toHaveLength(1));
-    const admin = await createAdmin({ zookeeper: cluster.zookeeper });
-    await admin.redriveGroup('redriven', { execute: true }).finally(() => admin.close());
-    await until(() => expect(events.deadLetter).toHaveLength(2));
-    expect(events.deadLetter[1]).toMatchObject({
-      attempts: 1,
-      error: { message: expect.stringContaining('context.isRedriven') },
-    });
-  });
-
   test.for(PATHS)('after a seek, which stands, with %o', async (options, context) => {
     const topic = `sought-${Object.keys(options).length}`;
     const { producer, consumer, pass, watch, committed } = await scene(context, topic, 4);

@@ -18,6 +18,9 @@ export interface Claim extends TopicPartition {
   acknowledgements?: Acknowledgements;
 }
 
+/** How far a partition has been read: under a claim, or as dead letters in a redrive. */
+export type Reading = Readonly<Pick<Claim, 'topic' | 'partition' | 'finishedOffset' | 'acknowledgements'>>;
+
 export interface OwnershipListener {
   /** A share may have changed, or a partition may have come free. */
   onChange(): void;

@@ -156,13 +156,14 @@ export class Dispatcher {
     const watch = this.#carryover?.watch;
     const { floor, part } = errand;
     const { burial, unjudged } = part;
-    const doubt = this.#reader.claim.acknowledgements?.doubt;
+    const source = errand.redriven?.pass ?? this.#reader;
+    const doubt = source.acknowledgements?.doubt;
     errand.startedAtMs = nowMs;
     this.#running.add(errand);
     this.#report();
     let delayMs = 0;
     if (doubt) await doubt;
-    else if (errand.finishBelow(this.#reader.acknowledgedOffset)) delayMs = 0;
+    else if (errand.finishBelow(source.acknowledgedOffset)) delayMs = 0;
     else if (unjudged) {
       part.unjudged = undefined;
       delayMs = await this.#failures.settle(errand, unjudged.error);
@@ -190,19 +191,26 @@ export class Dispatcher {
   async #try(errand: Errand, window: TaskWindow<Errand>): Promise<number> {
     const { messages, failures } = errand.part;
     const reader = this.#reader;
-    if (messages.length > 1 && !errand.redriven) reader.claim.acknowledgements?.onBatch(messages);
+    const pass = errand.redriven?.pass;
+    const source = pass ?? reader;
+    if (messages.length > 1)
+      source.acknowledgements?.onBatch(messages.map(({ storedOffset }) => ({ offset: storedOffset })));
     try {
       await this.#attempt(
-        messages.map((message) => message.open(errand.redriven ? undefined : reader.keeper)),
+        messages.map((message) => message.open(pass?.keeperOf(message) ?? reader.keeper)),
         failures + 1,
-        errand.redriven !== undefined,
+        pass !== undefined,
       );
-      const failure = reader.claim.acknowledgements?.onReturn();
+      const failure = pass?.acknowledgements.onReturn() ?? reader.acknowledgements?.onReturn();
       if (failure) throw failure;
     } catch (error) {
-      if (window === this.#window && !errand.redriven) reader.disown();
+      if (window === this.#window) {
+        // A letter's handler may also have sent to a transaction that holds the partition's own messages.
+        pass?.disown();
+        reader.disown();
+      }
       if (window !== this.#window) return 0;
-      if (errand.finishBelow(reader.acknowledgedOffset)) {
+      if (errand.finishBelow(source.acknowledgedOffset)) {
         this.#logLateFailure(error);
         return 0;
       }
@@ -226,7 +234,7 @@ export class Dispatcher {
     if (errand.trouble === undefined) this.#troubled.delete(errand);
     if (errand.isFinished) {
       window.finish(task);
-      errand.redriven?.onFinished();
+      errand.redriven?.pass.finish(errand);
       return;
     }
     window.setAside(task);

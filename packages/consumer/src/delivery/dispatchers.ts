@@ -5,7 +5,6 @@ import { Redrive } from '../dead-letters/redrive.ts';
 import { Redrives } from '../dead-letters/redrives.ts';
 import type { Events } from '../events.ts';
 import type { ConsumerSettings } from '../options.ts';
-import { ClaimKeeper } from '../reading/claim-keeper.ts';
 import type { PartitionReader } from '../reading/partition-reader.ts';
 import type { Delivery } from '../subscription.ts';
 import { CrashWatch, type CrashWatchHost } from './crash-watch.ts';
@@ -58,21 +57,17 @@ export class Dispatchers {
     return this.#deadLetters.close();
   }
 
-  #carryoverOf({ claim, fetcher, keeper }: PartitionReader): Carryover | undefined {
+  #carryoverOf(reader: PartitionReader): Carryover | undefined {
+    const { claim } = reader;
     const { group, logger } = this.#settings;
     const { session } = this.#cluster.registry;
     if (group === undefined || !session) return undefined;
     const names = [group, claim.topic, claim.partition] as const;
     if (this.#noteWriter?.session !== session) this.#noteWriter = new NoteWriter(session);
     const watch = new CrashWatch(this.#noteWriter, paths.attempts(...names), claim, this.#watchHost);
-    const redrive = new Redrive(claim, session, paths.redriven(...names), {
+    const redrive = new Redrive(session, paths.redriven(...names), {
       group,
-      fetcher,
-      keeper: new ClaimKeeper(
-        claim,
-        keeper.clusterId,
-        'a redriven message. Leave it out if context.isRedriven',
-      ),
+      reader,
       logger,
       events: this.#events,
     });

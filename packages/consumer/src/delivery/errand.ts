@@ -1,3 +1,4 @@
+import type { RedrivePass } from '../dead-letters/redrive-pass.ts';
 import type { KeptMessage } from './kept-message.ts';
 import type { Onset } from './retry-policy.ts';
 
@@ -16,7 +17,7 @@ export interface Part {
 /** Dead letters that come again lie behind the partition's reader, and take their place where it stood. */
 export interface Redriven {
   floor: number;
-  onFinished(): void;
+  pass: RedrivePass;
 }
 
 /** What was taken for one call of the handler. It is one part until a failure splits it. */
@@ -57,20 +58,25 @@ export class Errand {
     return this.#parts.at(-1) as Part;
   }
 
+  /** That of its first unfinished message. */
+  get storedOffset(): number {
+    return (this.part.messages[0] as KeptMessage).storedOffset;
+  }
+
   finishPart(): void {
     const last = this.#parts.pop()?.messages.at(-1) as KeptMessage;
     this.offset = this.#parts.at(-1)?.messages[0]?.offset ?? last.offset + 1;
     this.trouble = undefined;
   }
 
-  /** Lets go of the messages below `offset`, and says whether it had any. */
+  /** Lets go of the messages that are stored below `offset`, and says whether it had any. */
   finishBelow(offset: number): boolean {
-    // A redriven message lies below it from the start.
-    if (this.redriven || offset <= this.offset) return false;
-    while (!this.isFinished && (this.part.messages.at(-1) as KeptMessage).offset < offset) this.finishPart();
+    if (offset <= this.storedOffset) return false;
+    while (!this.isFinished && (this.part.messages.at(-1) as KeptMessage).storedOffset < offset)
+      this.finishPart();
     if (this.isFinished) return true;
     const part = this.#parts.pop() as Part;
-    const messages = part.messages.filter((message) => message.offset >= offset);
+    const messages = part.messages.filter(({ storedOffset }) => storedOffset >= offset);
     this.#parts.push({ ...part, messages });
     this.offset = (messages[0] as KeptMessage).offset;
     return true;

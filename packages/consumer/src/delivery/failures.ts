@@ -35,11 +35,7 @@ export class Failures {
     const { part, offset } = errand;
     const { brake, events } = this.#host;
     const attempt = part.failures + 1;
-    const isFinal =
-      isNonRetriable(error) ||
-      (hasCode(error, 'INVALID_VALUE') && isUndecodable(part)) ||
-      // Such as the refusal of `tx.ack`, for which each letter would hold its partition up for minutes.
-      (hasCode(error, 'INVALID_OPTION') && errand.redriven !== undefined);
+    const isFinal = isNonRetriable(error) || (hasCode(error, 'INVALID_VALUE') && isUndecodable(part));
     const verdict = judge({ attempt, count: part.messages.length, isFinal }, this.#settings);
     if (verdict === 'split') {
       errand.split();

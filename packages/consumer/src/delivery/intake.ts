@@ -51,10 +51,7 @@ export class Intake {
 
   #takeLetters(): Errand | undefined {
     if (this.#handedBack || !this.#carryover?.redrive.isDue) return undefined;
-    const letters = this.#carryover.redrive.take(this.#limit());
-    return (
-      letters && new Errand(letters.messages, { floor: this.#reader.offset, onFinished: letters.onFinished })
-    );
+    return this.#carryover.redrive.take(this.#limit());
   }
 
   #takeMessages(nowMs: number): Errand | undefined {

@@ -8,14 +8,17 @@ const OVERHEAD_BYTES = 512;
 /** A message that may have to wait, or be tried again. It keeps no reply alive, and no handler can alter it. */
 export class KeptMessage {
   readonly offset: number;
+  /** Where it was read: at `offset`, unless that was from its dead letter. */
+  readonly storedOffset: number;
   readonly key: string | undefined;
   readonly #origin: Origin;
   /** A character for each byte: a small buffer would hold on to the whole pool that it was cut from. */
   readonly #record: string;
 
-  constructor(message: Message) {
+  constructor(message: Message, storedOffset: number = message.offset) {
     const { origin, position } = recordOf(message);
     this.offset = message.offset;
+    this.storedOffset = storedOffset;
     this.key = message.key;
     this.#record = origin.records.toString('latin1', position, recordEnd(origin.records, position));
     this.#origin = detached(origin);
@@ -26,7 +29,7 @@ export class KeptMessage {
   }
 
   /** A copy of its own for each caller. */
-  open(keeper: OffsetKeeper | undefined = this.#origin.keeper): Message {
+  open(keeper?: OffsetKeeper): Message {
     const origin = withRecords(this.#origin, Buffer.from(this.#record, 'latin1'));
     origin.keeper = keeper;
     return messageAt(origin, 0, this.offset);

@@ -1,7 +1,7 @@
 import type { Acknowledgement, Holder, Verdict } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
 import type { Operation } from '@metaq/common/registry';
-import type { Claim } from '../ownership.ts';
+import type { Reading } from '../ownership.ts';
 import { describePlace } from '../topic-partition.ts';
 
 /** What transactions need of one partition's offset node. */
@@ -37,7 +37,7 @@ interface Hold {
 export class Acknowledgements {
   /** Transactions have committed all below it, though its handlers may not have returned. */
   offset = 0;
-  readonly #claim: Claim;
+  readonly #claim: Reading;
   readonly #node: OffsetNode;
   readonly #holds = new Set<Hold>();
   /** Also of those that no longer hold anything, which can then neither acknowledge nor commit. */
@@ -49,7 +49,7 @@ export class Acknowledgements {
   #failedAtMs = Number.NEGATIVE_INFINITY;
   #isLost = false;
 
-  constructor(claim: Claim, node: OffsetNode) {
+  constructor(claim: Reading, node: OffsetNode) {
     this.#claim = claim;
     this.#node = node;
   }
@@ -70,7 +70,7 @@ export class Acknowledgements {
     if (this.#isFinished(offset)) {
       throw new MetaqError(
         'INVALID_OPTION',
-        `Offset ${offset} of ${describePlace(this.#claim)} is finished already. Call tx.ack while the message is in hand, and once.`,
+        `Offset ${offset} of ${describePlace(this.#claim)} is finished already. Call tx.ack once, while the message is in hand: the handler must return or await producer.transaction().`,
       );
     }
     let known = this.#holders.get(holder);

@@ -1,6 +1,6 @@
 import type { Acknowledgement, Holder, OffsetKeeper } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
-import type { Claim } from '../ownership.ts';
+import type { Reading } from '../ownership.ts';
 import { describePlace } from '../topic-partition.ts';
 
 /** What `tx.ack` finds behind a message: its partition's claim, or the reason why that takes no transactions. */
@@ -8,10 +8,10 @@ export class ClaimKeeper implements OffsetKeeper {
   readonly clusterId: string | undefined;
   /** It completes "tx.ack cannot be used with". */
   obstacle: string | undefined;
-  readonly #claim: Claim;
+  readonly #claim: Reading;
   #isReplaced = false;
 
-  constructor(claim: Claim, clusterId: string | undefined, obstacle: string | undefined) {
+  constructor(claim: Reading, clusterId: string | undefined, obstacle: string | undefined) {
     this.#claim = claim;
     this.clusterId = clusterId;
     this.obstacle = obstacle;
@@ -21,6 +21,15 @@ export class ClaimKeeper implements OffsetKeeper {
   replace(): ClaimKeeper {
     this.#isReplaced = true;
     return new ClaimKeeper(this.#claim, this.clusterId, this.obstacle);
+  }
+
+  /** For a message that is kept at `offset`, whatever its own is. */
+  at(offset: number): OffsetKeeper {
+    return {
+      clusterId: this.clusterId,
+      acknowledge: (_, holder) => this.acknowledge(offset, holder),
+      forfeit: () => this.forfeit(offset),
+    };
   }
 
   acknowledge(offset: number, holder: Holder): Acknowledgement {

@@ -2,6 +2,7 @@ import { setMaxListeners } from 'node:events';
 import type { Feed, FeedSource, Fetcher } from '@metaq/common/client';
 import { type Gap, type Logger, type MetaqError, parsePartition } from '@metaq/common/protocol';
 import type { Events } from '../events.ts';
+import type { Acknowledgements } from '../group/acknowledgements.ts';
 import { KeyHold } from '../keys/key-hold.ts';
 import type { KeyOrder } from '../keys/key-order.ts';
 import type { Message, Source } from '../message.ts';
@@ -108,6 +109,10 @@ export class PartitionReader {
 
   get fetcher(): Fetcher {
     return this.#host.fetcher;
+  }
+
+  get acknowledgements(): Acknowledgements | undefined {
+    return this.claim.acknowledgements;
   }
 
   /** Transactions have committed all below it, so none of that is tried again. */
