@@ -18,7 +18,8 @@ const STORED_AND_CUT = { stores: true, link: 'cut' };
 async function setUp(context, partitionCounts, options = {}) {
   const cluster = await scriptedCluster(context, partitionCounts);
   const { producer, logged } = await openProducer(context, { zookeeper: cluster.zookeeper, ...options });
-  for (const partition of await producer.partitions('t')) {
+  // The lookup has the deadline of a send, which some tests make shorter than a connection may take.
+  for (const partition of await until(() => producer.partitions('t'))) {
     await until(() => producer.send('t', 'warm', { partition, key: 'warm' }));
   }
   await until(() => producer.send('t', 'warm', { key: 'warm' }));
