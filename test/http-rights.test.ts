@@ -101,6 +101,8 @@ beforeAll(async () => {
     await site.group(group, 'ack', receiptsOf(await site.take(group, 1, { topic })));
     await site.group(group, 'leave');
   }
+  // The dashboard does not wait long for its first survey of the groups, and answers 503 without one.
+  await until(async () => expect((await site.call('GET', '/dashboard/group?group=g')).status).toBe(200));
 });
 afterAll(async () => {
   await site.close();
