@@ -7,12 +7,13 @@ import { brokerSite, topicOn } from './support/embedded-broker.ts';
 import { openProducer, readTopic } from './support/producers.ts';
 import { startProxy } from './support/proxy.ts';
 import { until } from './support/registry.ts';
+import { TestDisk } from './support/test-disk.ts';
 
 const line = (index) => `GET /orders/${index} answered 200 to a customer in a hurry. `.repeat(5);
 
-async function started(context: TestContext) {
+async function started(context: TestContext, options = {}) {
   const site = await brokerSite(context);
-  const { broker, connect } = await site.start();
+  const { broker, connect } = await site.start({}, options);
   const topic = await topicOn(await connect());
   const codecs = async () => decodeBatches((await topic.fetch([0])).body).map(({ codec }) => codec);
   return { ...site, broker, connect, topic, codecs };
@@ -64,7 +65,8 @@ describe.each(['lz4', 'gzip'] as const)('%s', (compression) => {
 });
 
 test.concurrent("one connection's huge batches stay in order, and do not hold up another's", async (context) => {
-  const { topic, connect } = await started(context);
+  // One slow sync of a real disk would outlast all the unpacking.
+  const { topic, connect } = await started(context, { disk: new TestDisk() });
   const other = await topicOn(await connect(), 'other');
   const huge = compressed(batchOf([Buffer.alloc(4 * MIB)]), 'gzip');
   const batches = Array.from({ length: 120 }, (_, sequence) => {
