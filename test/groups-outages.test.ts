@@ -36,7 +36,8 @@ describe.concurrent('a group', () => {
       const { consumer, events } = await scene.open({ group: undefined });
       const { value } = await consumer.messages('t').next();
       await consumer.close({ timeoutMs: 0 });
-      expect(value.offset).toBeGreaterThan(700);
+      // Only the last two rounds stay, so retention has nothing more to take from under the group.
+      expect(value.offset).toBeGreaterThan(800);
       // What was gone before a reader began is no gap of its own.
       expect(events.gap).toEqual([]);
     });
@@ -142,15 +143,21 @@ describe.concurrent('a group', () => {
     await scene.judge();
     expect(scene.history.handlings).toHaveLength(200);
 
+    // This member's lease must outlast a send and its handling, with no heartbeat answered.
+    await member.consumer.close();
+    const patient = await scene.join();
+    // An owner writes to ZooKeeper before its first handler.
+    await scene.send(1);
+    await scene.judge();
     process.kill(zookeeper.pid, 'SIGSTOP');
     try {
       await scene.send(1);
       await scene.judge();
-      await member.consumer.close({ timeoutMs: 100 });
+      await patient.consumer.close({ timeoutMs: 100 });
     } finally {
       process.kill(zookeeper.pid, 'SIGCONT');
     }
-    expect(member.logged).toContainEqual(expect.stringContaining('was not committed'));
+    expect(patient.logged).toContainEqual(expect.stringContaining('was not committed'));
   });
 });
 
