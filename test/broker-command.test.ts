@@ -4,6 +4,7 @@ import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { startBroker } from '@metaq/server';
 import { expect, onTestFinished, test } from 'vitest';
+import { reservePort } from '../packages/testing/src/ports.ts';
 import { CHECKOUT, runCommand, scratchFolder, startCommand } from './support/command.ts';
 import { freshRoot } from './support/zookeeper.ts';
 
@@ -79,8 +80,7 @@ test('while it waits for ZooKeeper, a broker is healthy but not ready, and can b
   const silent = createServer((socket) => socket.resume()).listen(0, '127.0.0.1');
   onTestFinished(() => silent.close());
   await once(silent, 'listening');
-  const { port, release } = await heldPort();
-  await release();
+  const port = await reservePort();
   const broker = site(`127.0.0.1:${silent.address().port}`).start('--set', `dashboardHttpPort=${port}`);
   await once(silent, 'connection');
 
@@ -94,19 +94,20 @@ test('while it waits for ZooKeeper, a broker is healthy but not ready, and can b
 });
 
 test.concurrent('startBroker takes an object, and frees its ports when it closes', async () => {
+  const [serverPort, dashboardHttpPort] = [await reservePort(), await reservePort()];
   const settings = {
     system: { brokerId: 3, serverPort: 0, dashboardHttpPort: 0, dataPath: scratchFolder() },
     zookeeper: { 'zk.zkConnect': freshRoot() },
   };
   await expect(startBroker(settings, { overides: {} })).rejects.toThrow('overrides');
-  const broker = await startBroker(settings, { logLevel: 'error' });
+  const overrides = { serverPort, dashboardHttpPort };
+  const broker = await startBroker(settings, { logLevel: 'error', overrides });
   expect((await probe(broker.httpPort, '/readyz')).status).toBe(200);
   await broker.close();
   await broker.closed;
 
-  const overrides = { serverPort: broker.port, dashboardHttpPort: broker.httpPort };
   await using again = await startBroker(settings, { logLevel: 'error', overrides });
-  expect(again).toMatchObject({ brokerId: 3, port: broker.port, httpPort: broker.httpPort });
+  expect(again).toMatchObject({ brokerId: 3, port: serverPort, httpPort: dashboardHttpPort });
 });
 
 test.concurrent('dev shows its demo, prints commands that work, and keeps messages over a restart', async () => {

@@ -2,6 +2,7 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 import { KIB, MIB } from '@metaq/common/protocol';
 import { codecs, ensureCluster, paths, readClusterId } from '@metaq/common/registry';
 import { expect, test } from 'vitest';
+import { reservePort } from '../packages/testing/src/ports.ts';
 import { findFaults } from './support/checker.ts';
 import { CHECKOUT } from './support/command.ts';
 import { ownCluster } from './support/consumers.ts';
@@ -226,9 +227,7 @@ test.concurrent('a producer waits for the first broker, takes in a new one, and 
   await cluster.addBroker();
   await load.reaches('1-');
 
-  const spare = await startProxy(first.port);
-  await spare.close();
-  await first.restart({ system: { serverPort: spare.port } });
+  await first.restart({ system: { serverPort: await reservePort() } });
   await load.reaches('0-');
   await load.stop();
   expect(

@@ -1,6 +1,6 @@
 /** Brokers that keep messages in memory and fail on cue, for answers that a real one gives only by mischance. */
 import { once } from 'node:events';
-import { type AddressInfo, createServer } from 'node:net';
+import { createServer } from 'node:net';
 import {
   Batch,
   type BatchExtensions,
@@ -20,6 +20,7 @@ import {
 } from '@metaq/common/protocol';
 import { codecs, ensureCluster, paths, updateNode } from '@metaq/common/registry';
 import type { TestContext } from 'vitest';
+import { reservePort } from '../../packages/testing/src/ports.ts';
 import { openRegistry } from './registry.ts';
 import { freshRoot } from './zookeeper.ts';
 
@@ -127,9 +128,10 @@ export async function scriptedCluster(context: TestContext, partitionCounts: num
   await ensureCluster(registry);
   const brokers = partitionCounts.map((_, id) => new ScriptedBroker(id));
   for (const [id, { server }] of brokers.entries()) {
-    await once(server.listen(0, '127.0.0.1'), 'listening');
+    // A test may close the server and open it again.
+    const port = await reservePort();
+    await once(server.listen(port, '127.0.0.1'), 'listening');
     context.onTestFinished(() => void server.close());
-    const { port } = server.address() as AddressInfo;
     const data = codecs.broker.encode({
       host: '127.0.0.1',
       port,

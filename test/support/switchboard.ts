@@ -1,5 +1,6 @@
 import { once } from 'node:events';
-import { type AddressInfo, createServer, type Socket } from 'node:net';
+import { createServer, type Socket } from 'node:net';
+import { reservePort } from '../../packages/testing/src/ports.ts';
 import type { FaultProxy } from './proxy.ts';
 
 /** Chooses by the first bytes that a caller sends, and may alter them. */
@@ -19,8 +20,8 @@ export class Switchboard {
   /** On the same port as before, if there was one. */
   async open() {
     if (this.#listener.listening) return;
+    this.port ||= await reservePort();
     await once(this.#listener.listen(this.port, '127.0.0.1'), 'listening');
-    this.port = (this.#listener.address() as AddressInfo).port;
   }
 
   /** New callers are refused, as by the port of a process that has ended. */
