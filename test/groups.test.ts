@@ -74,7 +74,7 @@ describe.concurrent('a group', () => {
     await scene.send(1, { partition: '0-0' });
     await until(() => expect(second.consumer.health().problems).toMatchObject([{ partition: '1-3' }]));
     expect(second.partitions()).toEqual(['1-0', '1-1', '1-2']);
-    expect(scene.history.handlings).toHaveLength(2);
+    await until(() => expect(scene.history.handlings).toHaveLength(2));
     gate.abort();
     await until(() => expect(sizesOf([first, second])).toEqual([4, 4]));
     expect((await scene.offsets())['1-3']).toBe('1');

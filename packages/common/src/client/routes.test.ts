@@ -50,6 +50,7 @@ test.concurrent('routes outlast an outage, and catch up after it', async (contex
   await setTopic(writer, 'growing', { 0: { readable: 1, writable: 1 } });
   const steady = await routes.watch('steady');
   const before = await routes.watch('growing');
+  await until(() => expect(routes.brokers.has(0)).toBe(true));
 
   proxy.refuse();
   await until(() => expect(registry.connected).toBe(false));
@@ -76,7 +77,8 @@ test.concurrent('a node that cannot be decoded harms only itself', async (contex
     message: expect.stringContaining(writer.absolute('/topics/bad')),
   });
   const good = await routes.watch('good');
-  expect([...routes.brokers.keys()]).toEqual([0]);
+  // The brokers have a view of their own, which reading a topic does not wait for.
+  await until(() => expect([[...routes.brokers.keys()], routes.faults.length]).toEqual([[0], 2]));
 
   await writer.write(paths.topic('good'), 'oops');
   expect(await routes.refresh('good')).toBe(good);
