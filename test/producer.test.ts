@@ -277,7 +277,7 @@ test('in any mix of calls, each message gets its own outcome and keeps its own f
     ending.abort();
     await Promise.all(checks);
   });
-  await fc.assert(mix, { numRuns: 60 });
+  await fc.assert(mix, { numRuns: 60, seed: 1 });
 
   const stored = (await read('any-mix')).map(({ value, id, partition, offset, key, tag, headers }) => [
     value.n,

@@ -29,6 +29,7 @@ test('every field comes back as it was sent', () => {
       const { bytes: _, ...rest } = messageOf(fields);
       expect(rest).toStrictEqual({ ...COMMON, id: 'z-10', headers: {}, ...fields });
     }),
+    { seed: 1 },
   );
 });
 

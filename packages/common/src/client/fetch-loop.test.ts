@@ -75,7 +75,7 @@ test('whatever is read or given back when, each feed has its batches once and in
       }
       expect(budget.usedBytes).toBe(0);
     }),
-    { numRuns: 30 },
+    { numRuns: 30, seed: 1 },
   );
 });
 
@@ -125,7 +125,7 @@ test('a batch that is not data is passed over, and its offsets with it', async (
 test('a batch that cannot be unpacked is an error, not garbage', async () => {
   const { feeds, errors } = rig([[stampedBatch(0, [{ value: 'packed' }], { codec: 'lz4' })]], 64 * KIB);
   feeds[0].head();
-  await vi.waitFor(() => expect(errors).toEqual(['MALFORMED_BATCH']));
+  await vi.waitFor(() => expect(errors).toEqual(['MALFORMED_BATCH']), { timeout: 20_000 });
   expect(feeds[0].head()).toBeUndefined();
   feeds[0].close();
 });

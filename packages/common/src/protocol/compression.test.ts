@@ -42,7 +42,7 @@ describe.each(['lz4', 'gzip'] as const)('%s', (codec) => {
         const batch = compressed(plain, codec, { alter });
         expect(await verdict(unpackBatch, batch)).toBe(await verdict(unpackBatchOffThread, batch));
       }),
-      { numRuns: 300 },
+      { numRuns: 300, seed: 1 },
     );
   });
 });

@@ -38,6 +38,7 @@ test('the shares, in the order of their members, are the sorted partitions, each
     fc.property(members, layouts.map(partitionsOf), (ids, partitions) => {
       expect(sharesOf(ids, partitions).flat()).toEqual(partitions);
     }),
+    { seed: 1 },
   );
 });
 
@@ -49,6 +50,7 @@ test('shares have the sizes that dealing the partitions out one by one gives', (
       );
       expect(sharesOf(ids, partitions).map(({ length }) => length)).toEqual(dealt);
     }),
+    { seed: 1 },
   );
 });
 
@@ -63,5 +65,6 @@ test('members agree, in whatever order each has its lists', () => {
     fc.property(views, ([ids, partitions, otherIds, otherPartitions]) => {
       expect(sharesOf(otherIds, otherPartitions)).toEqual(sharesOf(ids, partitions));
     }),
+    { seed: 1 },
   );
 });

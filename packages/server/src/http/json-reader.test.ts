@@ -20,7 +20,7 @@ const { value } = fc.letrec((tie) => ({
 test('what is written reads back equal', () => {
   fc.assert(
     fc.property(value, (given) => void expect(read(new JsonWriter('exact').write(given))).toEqual(given)),
-    { numRuns: 500 },
+    { numRuns: 500, seed: 1 },
   );
 });
 

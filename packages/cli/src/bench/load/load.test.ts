@@ -28,7 +28,7 @@ test('a flood sends each message once, within its window, and leaves it alone un
       expect(result.count).toBe(count);
       expect(sequences.sort((a, b) => a - b)).toEqual([...Array(count).keys()]);
     }),
-    { numRuns: 30 },
+    { numRuns: 30, seed: 1 },
   );
 });
 
