@@ -65,7 +65,10 @@ export class Intake {
     }
     if (messages.length === 0) return undefined;
     const errand = new Errand(messages);
-    if (this.#handedBack?.offset === errand.offset) errand.part.unjudged = this.#handedBack;
+    // A batch's failure says nothing against its first message, if that alone has come again so far.
+    const failure = this.#handedBack;
+    if (failure?.offset === errand.offset && (messages.length > 1 || failure.count === 1))
+      errand.part.unjudged = failure;
     this.#handedBack = undefined;
     return errand;
   }
