@@ -3,6 +3,7 @@ import { paths } from '@metaq/common/registry';
 import { createConsumer } from '@metaq/consumer';
 import { describe, expect, test } from 'vitest';
 import { adminSite, numbered, valuesOf } from './support/admin.ts';
+import { scratchFolder } from './support/command.ts';
 import { openRegistry, until } from './support/registry.ts';
 
 describe.concurrent('groups', () => {
@@ -169,5 +170,14 @@ describe.concurrent('brokers', () => {
     expect(await admin.brokers()).toMatchObject([{ brokerId: 0 }]);
     await producer.sendBatch('t', keyed);
     expect(await read('t', 60, { group: 'g' })).toHaveLength(60);
+
+    // A new broker under that id would use its offsets again.
+    const stranger = { system: { brokerId: 1, dataPath: scratchFolder() }, topics: { t: {} } };
+    const old = { system: { brokerId: 1 }, topics: { t: {} } };
+    for (const attempt of [[stranger], [stranger, { adoptRegistry: true }], [old]])
+      await expect(start(...attempt)).rejects.toThrow(/Broker 1 has been removed.*another brokerId/);
+    await start(old, { adoptRegistry: true });
+    await until(async () => expect(await producer.partitions('t')).toEqual(['0-0', '1-0']));
+    expect((await producer.send('t', 'back', { partition: '1-0' })).offset).toBeGreaterThan(0);
   });
 });

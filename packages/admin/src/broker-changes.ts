@@ -164,7 +164,6 @@ async function unreadOn(
   });
 }
 
-/** So that a new broker with the same id is read from its start. */
 async function forgetBroker(tree: Tree, group: string, brokerId: number): Promise<void> {
   const forget = async (topic: string): Promise<void> => {
     await updateNode(tree, paths.start(group, topic), codecs.start, (start) => {

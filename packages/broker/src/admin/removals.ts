@@ -55,9 +55,12 @@ export async function removeBroker(
     );
   };
   // Every refusal comes before the first write.
-  await inParallel(names, PARALLEL_REQUESTS, async (name) =>
-    change(name, (await readNode(registry, paths.topic(name), codecs.topic))?.value),
-  );
+  let hadPartitions = false;
+  await inParallel(names, PARALLEL_REQUESTS, async (name) => {
+    if (change(name, (await readNode(registry, paths.topic(name), codecs.topic))?.value))
+      hadPartitions = true;
+  });
+  if (hadPartitions) await registry.ensure(paths.removedBroker(brokerId));
   await inParallel(names, PARALLEL_REQUESTS, (name) =>
     updateNode(registry, paths.topic(name), codecs.topic, (node) => change(name, node)),
   );

@@ -70,7 +70,13 @@ export async function admit(
 
   // Another broker has brought the cluster's id back. Whichever replica of this one starts first will lead.
   const mayAdopt = overrides.adoptRegistry || folder.stamp?.isStandalone;
-  if (!found && !mayAdopt && (await holdsAny(folder, folder.stamp?.topics ?? []))) {
+  const holdsMessages = await holdsAny(folder, folder.stamp?.topics ?? []);
+  if (!found && (await registry.read(paths.removedBroker(brokerId)))) {
+    // Only its own folder goes on from the offsets that readers remember.
+    const isOwnFolder = holdsMessages && folder.stamp?.clusterId === clusterId;
+    if (!isOwnFolder || !overrides.adoptRegistry) throw wasRemoved(brokerId);
+  }
+  if (!found && !mayAdopt && holdsMessages) {
     throw startRefused(
       `${quote(folder.path)} holds messages, but ZooKeeper at ${registry.address} knows no broker ${brokerId}. If its ` +
         `record is lost, ${ADOPTION}`,
@@ -107,7 +113,7 @@ export async function admit(
   }
   const broughtData = member
     ? member.broughtData === true && member.storageId === stamp?.storageId
-    : found !== undefined && (await holdsAny(folder, stamp?.topics ?? []));
+    : found !== undefined && holdsMessages;
   if (stamp && isCopy) stamp.storageId = storageIdOfCopy(stamp);
 
   // Of the listed ones, only a loss concerns those that the folder lacks: their gap has to be reported.
@@ -217,6 +223,13 @@ function leavesCluster({ path }: DataFolder): Error {
   return startRefused(
     `${quote(path)} holds messages of a cluster, but zk.zkEnable is false. Remove that line, or start with ` +
       '--adopt-registry to take this broker out of its cluster. One that has replicas cannot return to them.',
+  );
+}
+
+function wasRemoved(brokerId: number): Error {
+  return startRefused(
+    `Broker ${brokerId} has been removed from this cluster. Give a new broker another brokerId: readers may remember this ` +
+      "one's offsets, and would skip messages. To bring the old one back, start it on its own folder with --adopt-registry.",
   );
 }
 

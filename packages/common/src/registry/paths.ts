@@ -22,6 +22,7 @@ export const paths = {
   replicaSet: (brokerId: number): string => pathOf('brokers', 'replicas', brokerId),
   drains: '/brokers/drains',
   drain: (brokerId: number): string => pathOf('brokers', 'drains', brokerId),
+  removedBroker: (brokerId: number): string => pathOf('brokers', 'removed', brokerId),
   brokerTopics: '/brokers/topics',
   topicBrokers: (topic: string): string => pathOf('brokers', 'topics', topic),
   topicBroker: (topic: string, brokerId: number): string => pathOf('brokers', 'topics', topic, brokerId),
