@@ -106,6 +106,18 @@ describe.concurrent('topics', () => {
     await producer.send('t', 'after the failover');
   });
 
+  test("a running consumer reads a deleted one's successor from its start", async (context) => {
+    const { start, admin, producer, subscribe } = await adminSite(context);
+    await start();
+    await producer.sendBatch('t', numbered(10));
+    const { messages } = await subscribe('t', { from: 'latest' });
+    await admin.deleteTopic('t', { execute: true });
+    await admin.createTopic('t');
+    await until(() => producer.sendBatch('t', numbered(15)));
+    await until(() => expect(valuesOf(messages).at(-1)).toBe(14));
+    expect(valuesOf(messages)).toEqual(valuesOf(numbered(15)));
+  });
+
   test('deleting and creating under load holds up no other topic', async (context) => {
     const { start, admin, producer, read } = await adminSite(context);
     for (const id of [0, 1]) await start(replica(id, NO_TOPICS));

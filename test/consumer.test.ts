@@ -4,7 +4,7 @@ import { paths } from '@metaq/common/registry';
 import { createConsumer } from '@metaq/consumer';
 import { type Cluster, startCluster } from '@metaq/testing';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { topicScene } from './support/consumers.ts';
+import { openConsumer, ownCluster, topicScene } from './support/consumers.ts';
 import { until } from './support/registry.ts';
 
 const FIRST = { partition: '0-0' };
@@ -227,6 +227,24 @@ describe.concurrent('closing', () => {
     await Promise.all([subscribe(), consumer[Symbol.asyncDispose](), consumer.close()]);
     await subscribe();
     expect(consumer.health().ok).toBe(false);
+  });
+
+  test('a subscription that waits for a silent broker is refused by the time it has closed', async (context) => {
+    const { zookeeper, brokers } = await ownCluster(context, {});
+    const { consumer } = await openConsumer(context, { zookeeper });
+    process.kill(brokers[0].pid, 'SIGSTOP');
+    context.onTestFinished(() => brokers[0].kill());
+    let outcome: string | undefined;
+    consumer
+      .subscribe('t', () => {})
+      .then(
+        () => (outcome = 'gave up on the broker'),
+        ({ code }) => (outcome = code),
+      );
+    await delay(200);
+    await consumer.close();
+    await delay(0);
+    expect(outcome).toBeDefined();
   });
 });
 

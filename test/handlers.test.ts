@@ -1,4 +1,5 @@
 import { setTimeout as delay } from 'node:timers/promises';
+import { createAdmin } from '@metaq/admin';
 import { Connection } from '@metaq/common/client';
 import { encodeBatchHeader, PACKED_VALUE, RECORD_FLAGS } from '@metaq/common/protocol';
 import { NonRetriableError } from '@metaq/consumer';
@@ -161,6 +162,34 @@ describe.concurrent('a bad message', () => {
     };
     await (await scene.open()).consumer.subscribe(scene.topic, spoil, { retry: QUICK });
     expect([String((await scene.letters(1))[0].value), seen.join('')]).toEqual(['b', 'abbb']);
+  });
+
+  test("a batch's failure is not held against a message that is fetched again by itself", async (context) => {
+    const scene = await sceneOf(context);
+    // A reply has room for one of these.
+    for (let count = 0; count < 6; count++) await scene.producer.send(scene.topic, Buffer.alloc(600_000));
+    const { consumer, events } = await scene.open();
+    await consumer.subscribeBatches(scene.topic, async (messages) => {
+      await delay(messages[0].offset === 0 ? 500 : 0);
+      if (messages.some(({ offset }) => offset === 3)) throw new NonRetriableError('no good');
+    });
+    await scene.committed(6);
+    expect(events.deadLetter.map(({ offset }) => offset)).toEqual([3]);
+  });
+
+  test('a dead-letter topic that has been deleted is made again, and still never expires', async (context) => {
+    const scene = await sceneOf(context);
+    await using admin = await createAdmin({ zookeeper: cluster.zookeeper });
+    const refuse = () => Promise.reject(new NonRetriableError('no good'));
+    const { events } = await scene.join({}, refuse, { deadLetter: 'failed' });
+    const policyAfter = async (letters) => {
+      await scene.send(1);
+      await until(() => expect(events.deadLetter).toHaveLength(letters));
+      return (await admin.describeTopic('failed')).settings.deletePolicy;
+    };
+    const policy = await policyAfter(1);
+    await admin.deleteTopic('failed', { execute: true });
+    expect([policy, await policyAfter(2)]).toEqual(['delete,365000d', 'delete,365000d']);
   });
 
   test.for([1, 4])(

@@ -66,6 +66,16 @@ test.concurrent('a prepared transaction postpones a seal, holds nothing back and
   await hasOrder([0, 1, 2, 3]);
 });
 
+test.concurrent('a drain does not wait for the delayed messages of a deleted topic', async (context) => {
+  const { site, producer } = await scene(context);
+  await using admin = await createAdmin({ zookeeper: site.zookeeper });
+  await producer.send('deleted', 'never', { delayMs: 86_400_000 });
+  await admin.deleteTopic('deleted', { execute: true });
+  await site.start({ system: { brokerId: 1 } });
+  await admin.drainBroker(0);
+  expect(await admin.brokers()).toMatchObject([{ brokerId: 0, state: 'drained' }, { brokerId: 1 }]);
+});
+
 test.concurrent('a drain waits for what is staged, and delayed messages follow their keys meanwhile', async (context) => {
   const { site, producer, sendAll, watch } = await scene(context);
   await using admin = await createAdmin({ zookeeper: site.zookeeper });

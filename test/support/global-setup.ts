@@ -9,7 +9,8 @@ export default async function setup() {
   await buildIfStale();
   for (const program of [POSTGRES, CHROMIUM, PROMTOOL]) await program.installIfMissing();
   const before = process.env.METAQ_LOCAL_ZOOKEEPER;
-  const zookeeper = await startZooKeeper({ install: true });
+  // It is never restarted, and its syncs would wait behind the tests that fill the same disk.
+  const zookeeper = await startZooKeeper({ install: true, settings: { forceSync: 'no' } });
   process.env.METAQ_LOCAL_ZOOKEEPER = zookeeper.address;
   return async () => {
     if (before === undefined) delete process.env.METAQ_LOCAL_ZOOKEEPER;

@@ -1,5 +1,4 @@
 /** Requests to brokers, none of which waits long for one that is away. A connection notices a silent one. */
-import { once } from 'node:events';
 import type { Answer, Cluster, Connection } from '@metaq/common/client';
 import { MetaqError, type RequestOf, type RequestType } from '@metaq/common/protocol';
 
@@ -72,8 +71,6 @@ async function connectionTo(cluster: Cluster, brokerId: number): Promise<Connect
         outcome: 'not-written',
       });
     }
-    await once(cluster, 'change', { signal: AbortSignal.timeout(Math.min(leftMs, RECONNECT_MS)) }).catch(
-      () => {},
-    );
+    await cluster.nextChange(Math.min(leftMs, RECONNECT_MS));
   }
 }

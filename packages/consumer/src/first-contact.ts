@@ -14,9 +14,12 @@ export async function askBroker<T>(
   ask: (connection: Connection) => Promise<T>,
 ): Promise<T | undefined> {
   const isLoggingIn = cluster.hasLogin && cluster.link(brokerId).status === 'connecting';
-  const signal = AbortSignal.timeout(isLoggingIn ? LOGIN_PATIENCE_MS : PATIENCE_MS);
+  const patienceMs = isLoggingIn ? LOGIN_PATIENCE_MS : PATIENCE_MS;
+  const signal = AbortSignal.timeout(patienceMs);
   const answer = async (): Promise<T | undefined> => {
-    while (cluster.link(brokerId).status === 'connecting') await once(cluster, 'change', { signal });
+    while (cluster.link(brokerId).status === 'connecting' && !signal.aborted)
+      await cluster.nextChange(patienceMs);
+    if (signal.aborted) return undefined;
     const link = cluster.link(brokerId);
     if (link.status === 'down' && isDenial(link.reason)) throw link.reason;
     return link.status === 'up' ? ask(link.connection) : undefined;
@@ -25,7 +28,7 @@ export async function askBroker<T>(
     return await Promise.race([answer(), once(signal, 'abort').then(() => undefined)]);
   } catch (error) {
     const isRefusal = hasCode(error, 'SUBSCRIBE_REFUSED', 'FORBIDDEN') || isDenial(error);
-    if (isRefusal || !(error instanceof MetaqError || signal.aborted)) throw error;
+    if (isRefusal || !(error instanceof MetaqError)) throw error;
     return undefined;
   }
 }

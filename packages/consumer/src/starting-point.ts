@@ -30,6 +30,7 @@ export async function proposeStart(
 export class StartingPoint {
   readonly #cluster: Cluster;
   readonly #topic: string;
+  readonly #topicId: number | undefined;
   readonly #at: StartNode['at'];
   readonly #offsets: StartNode['offsets'];
   readonly #onChange: () => void;
@@ -40,6 +41,7 @@ export class StartingPoint {
   constructor(cluster: Cluster, topic: string, { at, offsets }: StartNode, onChange: () => void) {
     this.#cluster = cluster;
     this.#topic = topic;
+    this.#topicId = cluster.routes.topic(topic)?.id;
     this.#at = at;
     this.#offsets = { ...offsets };
     this.#onChange = onChange;
@@ -47,6 +49,8 @@ export class StartingPoint {
 
   /** Unknown while the partition's broker has not answered, in which case this asks it. */
   offsetOf(partition: Partition): number | undefined {
+    // A topic that has been made again has new logs, and all that they hold came after the start.
+    if (this.#cluster.routes.topic(this.#topic)?.id !== this.#topicId) return 0;
     const { brokerId, index } = parsePartition(partition);
     const offset = this.#offsets[brokerId]?.[index];
     if (offset === null) void this.#ask(brokerId);

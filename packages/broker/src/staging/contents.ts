@@ -40,18 +40,27 @@ export interface Release {
 export type StagingEvent =
   /** A part that is staged again has only moved. */
   | { type: 'part'; part: Omit<Part, 'offset'> }
-  | { type: 'page'; first: DueKey; count: number; bytes: number; target: PartitionRef }
+  | { type: 'page'; first: DueKey; lastDueMs: number; count: number; bytes: number; target: PartitionRef }
   | { type: 'merge'; inputs: number[]; output: Omit<Run, 'id'> }
   | Release
   /** The last release is finished. */
   | { type: 'rest' }
-  | { type: 'snapshot'; parts: Part[]; runs: Run[] };
+  | Snapshot;
+
+interface Snapshot {
+  type: 'snapshot';
+  parts: Part[];
+  runs: Run[];
+  lastDues: [topicId: number, dueMs: number][];
+}
 
 export class Contents {
   /** By token, and then by number. */
   readonly transactions = new Map<string, Map<number, Part>>();
   /** By id. A run is one object for as long as it lasts. */
   readonly runs = new Map<number, Run>();
+  /** By topic id: when the last of its delayed messages is due, or was. Runs mix topics, so they cannot tell. */
+  #lastDues = new Map<number, number>();
   partCount = 0;
   /** Of the runs that are still in the first log. */
   freshRuns = 0;
@@ -63,10 +72,27 @@ export class Contents {
     return [...this.transactions.values()].flatMap((parts) => [...parts.values()]);
   }
 
-  /** Also those of the release that may not be finished. */
   get delayedMessages(): number {
-    const taken = this.unfinished?.release.takes.map(({ stretch }) => stretch) ?? [];
-    return [...this.runs.values(), ...taken].reduce((sum, { from, to }) => sum + to - from, 0);
+    return this.#waiting.reduce((sum, { from, to }) => sum + to - from, 0);
+  }
+
+  /** Also what the release that may not be finished has taken. */
+  get #waiting(): Run[] {
+    return [...this.runs.values(), ...(this.unfinished?.release.takes.map(({ stretch }) => stretch) ?? [])];
+  }
+
+  /** When the topic's last delayed message is due, unless all have been released. */
+  lastDueOf(topicId: number): number | undefined {
+    const lastMs = this.#lastDues.get(topicId);
+    return lastMs !== undefined && this.#waiting.some(({ dueMs }) => dueMs <= lastMs) ? lastMs : undefined;
+  }
+
+  /** The last release must be finished. */
+  snapshot(): Snapshot {
+    const runs = [...this.runs.values()];
+    const nextMs = runs.reduce((earliest, { dueMs }) => Math.min(earliest, dueMs), Number.POSITIVE_INFINITY);
+    this.#lastDues = new Map([...this.#lastDues].filter(([, dueMs]) => dueMs >= nextMs));
+    return { type: 'snapshot', parts: this.parts, runs, lastDues: [...this.#lastDues] };
   }
 
   /** What an event names may be missing, since a replay can begin before its snapshot. */
@@ -76,7 +102,9 @@ export class Contents {
         this.#addPart({ ...event.part, offset });
         break;
       case 'page': {
-        const { first, count, bytes, target } = event;
+        const { first, lastDueMs, count, bytes, target } = event;
+        const [topicId] = target;
+        this.#lastDues.set(topicId, Math.max(lastDueMs, this.#lastDues.get(topicId) ?? lastDueMs));
         const bytesEach = Math.ceil(bytes / count);
         this.#addRun({
           ...first,
@@ -109,7 +137,8 @@ export class Contents {
     }
   }
 
-  #restore({ parts, runs }: { parts: Part[]; runs: Run[] }): void {
+  #restore({ parts, runs, lastDues }: Snapshot): void {
+    this.#lastDues = new Map(lastDues);
     this.transactions.clear();
     this.runs.clear();
     this.partCount = 0;

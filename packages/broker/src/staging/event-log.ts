@@ -119,15 +119,15 @@ export class EventLog {
   async snapshot(pinned: (tier: number) => number[]): Promise<void> {
     const leadership = this.#leadership;
     const [place, floors] = await leadership.insist(() => {
-      const { parts } = this.contents;
-      const runs = [...this.contents.runs.values()];
+      const snapshot = this.contents.snapshot();
+      const { parts, runs } = snapshot;
       const floors = TIERS.map((tier) => Math.min(leadership.tier(tier).endOffset, ...pinned(tier)));
       for (const { offset } of parts) floors[0] = Math.min(floors[0] as number, offset);
       for (const { tier, from } of runs) floors[tier] = Math.min(floors[tier] as number, from);
       // So that all before it can go.
       if (floors[0] === this.log.endOffset && this.log.durableEnd === this.log.endOffset) this.log.roll();
       const before = this.#bytesSinceSnapshot;
-      const place = this.#appendNote({ type: 'snapshot', parts, runs });
+      const place = this.#appendNote(snapshot);
       this.#snapshotBytes = this.#bytesSinceSnapshot - before;
       this.#bytesSinceSnapshot = 0;
       this.hasMoved = false;

@@ -24,13 +24,11 @@ export class Obstacles {
     return reason;
   }
 
-  /** The schedule is not sorted by topic, so any delayed message counts for all. */
   ofDrain(topicId: number): string | undefined {
     const { reason } = this.#transactionsIn(({ target }) => target[0] === topicId);
-    const waiting = this.#contents.delayedMessages;
-    return (
-      reason ?? (waiting > 0 ? `Delayed messages that still wait on the broker: ${waiting}.` : undefined)
-    );
+    const lastDueMs = this.#contents.lastDueOf(topicId);
+    if (reason !== undefined || lastDueMs === undefined) return reason;
+    return `Delayed messages wait on the broker, the last until ${new Date(lastDueMs).toISOString()}.`;
   }
 
   /**

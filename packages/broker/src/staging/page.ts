@@ -48,7 +48,11 @@ export function entryEnd(page: Buffer, position: number): number {
 }
 
 /** Makes a page of a producer's checked `records`, which end in their due times. */
-export function pageOf(batch: Batch, records: Buffer, [topicId, index]: PartitionRef): Buffer {
+export function pageOf(
+  batch: Batch,
+  records: Buffer,
+  [topicId, index]: PartitionRef,
+): { bytes: Buffer; lastDueMs: number } {
   const { producerId, firstNumber, recordCount } = batch;
   const latestMs = Date.now() + MAX_DELAY_MS + SKEW_MS;
   const entries: (DueKey & { position: number })[] = [];
@@ -72,5 +76,5 @@ export function pageOf(batch: Batch, records: Buffer, [topicId, index]: Partitio
     page.writeUInt32LE(bytes, at + ENTRY_RECORD);
     at += ENTRY_RECORD + bytes;
   }
-  return page;
+  return { bytes: page, lastDueMs: (entries.at(-1) as DueKey).dueMs };
 }

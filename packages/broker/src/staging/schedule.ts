@@ -33,10 +33,10 @@ export class Schedule {
   /** Makes a run of a producer's batch. `sender` stands for the producer and the partition together. */
   add(batch: Batch, records: Buffer, target: PartitionRef, sender: number): Place & { dueMs: number } {
     const { recordCount, sequence, lowestAwaited } = batch;
-    const bytes = pageOf(batch, records, target);
+    const { bytes, lastDueMs } = pageOf(batch, records, target);
     const first = entryKey(bytes, 0);
     const { log, baseOffset } = this.#events.stage(
-      { type: 'page', first, count: recordCount, bytes: bytes.length, target },
+      { type: 'page', first, lastDueMs, count: recordCount, bytes: bytes.length, target },
       bytes,
       { recordCount, producerId: sender, sequence, lowestAwaited },
     );

@@ -18,7 +18,7 @@ const TAKEOVER_MS = 5000;
  * `change` names the topic whose route changed, or nothing when a broker or a link did. When a link breaks,
  * it comes before the requests under way are rejected.
  */
-export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
+export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] }> {
   readonly registry: Registry;
   readonly routes: Routes;
   readonly #access: BrokerAccess;
@@ -75,6 +75,19 @@ export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
     return opened.state;
   }
 
+  /** Resolves at the next `change`, when it is closed, or after `timeoutMs`. */
+  nextChange(timeoutMs: number): Promise<void> {
+    return new Promise((resolve) => {
+      const done = (): void => {
+        clearTimeout(timer);
+        this.off('change', done).off('close', done);
+        resolve();
+      };
+      const timer = setTimeout(done, timeoutMs);
+      this.on('change', done).on('close', done);
+    });
+  }
+
   /** Whether another replica could take over from this broker's leader, as far as the registry last said. */
   hasStandby(brokerId: number): boolean {
     return (this.routes.brokers.get(brokerId)?.inSync ?? 1) > 1;
@@ -99,6 +112,7 @@ export class Cluster extends EventEmitter<{ change: [topic?: string] }> {
   /** Rejects the requests under way and ends the session. No `change` follows, and it never rejects. */
   close(): Promise<void> {
     if (this.#closing) return this.#closing;
+    this.emit('close');
     this.removeAllListeners();
     this.routes.close();
     this.#closing = this.registry.close();

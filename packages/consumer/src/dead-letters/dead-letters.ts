@@ -10,8 +10,9 @@ import { deadLetterOf, type Obituary } from './letter.ts';
 export class DeadLetters {
   readonly #cluster: Cluster;
   readonly #settings: ClientSettings;
-  /** The topics that are ready for letters, or being made so. */
-  readonly #prepared = new Map<string, Promise<void>>();
+  readonly #preparing = new Map<string, Promise<void>>();
+  /** The topics that the group is known to list. */
+  readonly #listed = new Set<string>();
   #producer: Promise<Producer> | undefined;
   #isClosed = false;
 
@@ -29,7 +30,7 @@ export class DeadLetters {
   /** Resolves once it is durable. */
   async send(topic: string, message: Message, obituary: Obituary): Promise<SendResult> {
     const { value, ...fields } = deadLetterOf(message, obituary);
-    const [producer] = await Promise.all([this.#open(), this.#prepareOnce(topic, obituary.group)]);
+    const [producer] = await Promise.all([this.#open(), this.#prepareShared(topic, obituary.group)]);
     return producer.send(topic, value, fields);
   }
 
@@ -39,21 +40,20 @@ export class DeadLetters {
     await this.#producer?.then((producer) => producer.close({ timeoutMs: 0 })).catch(() => {});
   }
 
-  #prepareOnce(topic: string, group: string | undefined): Promise<void> {
-    const prepared =
-      this.#prepared.get(topic) ??
-      this.#prepare(topic, group).catch((error) => {
-        this.#prepared.delete(topic);
-        throw error;
-      });
-    this.#prepared.set(topic, prepared);
-    return prepared;
+  /** Letters that are written side by side share one look at the topic. Later ones look again: it may have been deleted. */
+  #prepareShared(topic: string, group: string | undefined): Promise<void> {
+    const preparing =
+      this.#preparing.get(topic) ?? this.#prepare(topic, group).finally(() => this.#preparing.delete(topic));
+    this.#preparing.set(topic, preparing);
+    return preparing;
   }
 
   /** The group lists the topic before the first letter, so that a redrive knows where to look. */
   async #prepare(topic: string, group: string | undefined): Promise<void> {
     await createDeadLetterTopic(this.#cluster, topic);
-    if (group !== undefined) await this.#cluster.registry.ensure(paths.deadLetterTopic(group, topic));
+    if (group === undefined || this.#listed.has(topic)) return;
+    await this.#cluster.registry.ensure(paths.deadLetterTopic(group, topic));
+    this.#listed.add(topic);
   }
 
   #open(): Promise<Producer> {
