@@ -37,6 +37,7 @@ describe.concurrent('the admin commands', () => {
     expect((await metaq('topics', 'create', 't', '-p', '1', '--set', 'retentionBytes=1GB')).stdout).toMatch(
       /retentionBytes +1GB/,
     );
+    expect(JSON.parse((await metaq('topics', 'list', '--json')).stdout)).toMatchObject([{ topic: 't' }]);
     await producer.send('t', '\x1b[2Jtwo\nlines', { key: '\u202ek' });
     const [browsed, reset, dry, wrong] = await Promise.all([
       metaq('topics', 'browse', 't', '--from', '1h'),

@@ -52,6 +52,11 @@ test.concurrent('two brokers start from one file with only brokerId changed, and
   ]);
 });
 
+test.concurrent('without a file, it says how to name one', async () => {
+  const refusal = { status: 1, stderr: expect.stringContaining('Name a file with -c') };
+  expect(await runCommand(['broker'], { cwd: scratchFolder() })).toMatchObject(refusal);
+});
+
 test.concurrent('an emptied data folder needs --accept-data-loss', async () => {
   const { cwd, zookeeper, start } = site();
   const first = start(...ANY_PORTS);

@@ -271,12 +271,20 @@ test('no handler starts under the old claim after one has blocked past the sessi
   expect(epochs[1]).toBeGreaterThan(epochs[0]);
 });
 
+test('under a root with no broker, it says so', async (context) => {
+  const { consumer, logged } = await openConsumer(context, { zookeeper: `${cluster.zookeeper}/mistyped` });
+  await consumer.subscribe('t', () => {});
+  expect(logged).toEqual([expect.stringMatching(/No broker is registered at .*mistyped/)]);
+});
+
 test('wrong arguments are refused by name', async (context) => {
   await expect(createConsumer({ grup: 'g' })).rejects.toThrow('The nearest is group');
   await expect(createConsumer({ from: new Date(Number.NaN) })).rejects.toThrow('option from');
   await expect(createConsumer({ group: ' g' })).rejects.toThrow('group name');
   const { consumer } = await (await sceneOf(context)).open();
   await expect(consumer.subscribe('t')).rejects.toThrow('handler must be a function');
+  await expect(consumer.subscribe('t', {}, () => {})).rejects.toThrow('Options come after it');
+  await expect(consumer.subscribe('t', () => {}, { from: 'latest' })).rejects.toThrow('It has concurrency');
   await expect(consumer.subscribe([], () => {})).rejects.toThrow('topics is empty');
   await expect(consumer.subscribe('t', () => {}, { speed: 2 })).rejects.toThrow('speed');
   await expect(consumer.subscribeBatches('t', () => {}, { maxMessages: 0 })).rejects.toThrow('maxMessages');

@@ -130,6 +130,16 @@ describe.concurrent('receive', () => {
     ]);
   });
 
+  test('what was received can be published again exactly', async (context) => {
+    const value = { small: 5n, when: new Date(0) };
+    await producer.send('t-forward', value);
+    const reply = await site.group('forward', 'receive', { topic: 't-forward', waitMs: 60_000 });
+    const [{ value: likeness, valuePacked }] = reply.body.messages;
+    await site.publish('t-forwarded', [{ value: likeness, valuePacked }, { valuePacked }]);
+    const messages = await consume(context, 't-forwarded');
+    await until(() => expect(valuesOf(messages)).toEqual([value, value]));
+  });
+
   test('a waiting call gets a new message, and what is acknowledged is committed', async () => {
     const wish = { topic: 't-wait', waitMs: 0 };
     expect((await site.group('wait', 'receive', wish)).body).toEqual({ messages: [] });

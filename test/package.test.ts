@@ -85,6 +85,8 @@ const TYPED = `${IMPORTS}
   export async function use(): Promise<number[]> {
     const consumer = await createConsumer({ group: 'g' });
     await consumer.subscribe<{ total: number }>('orders', (message) => message.value.total.toFixed());
+    const producer = await createProducer({ zookeeper: process.env.METAQ_ZOOKEEPER });
+    await consumer.subscribe('in', ({ value, key, tag }) => producer.send('out', value, { key, tag }));
     // @ts-expect-error
     await createProducer({ selector: 'random' });
     // @ts-expect-error
@@ -130,7 +132,17 @@ describe.each(Object.keys(SOURCES))('installed from %s', (source) => {
   test.concurrent('the types hold, for ES modules and for CommonJS', async () => {
     for (const file of ['use.mts', 'use.cts']) writeFileSync(join(app, file), TYPED);
     const tsc = join(CHECKOUT, 'node_modules/typescript/bin/tsc');
-    const flags = ['--noEmit', '--strict', '--module', 'node16', '--target', 'es2022', '--types', 'node'];
+    const flags = [
+      '--noEmit',
+      '--strict',
+      '--exactOptionalPropertyTypes',
+      '--module',
+      'node16',
+      '--target',
+      'es2022',
+      '--types',
+      'node',
+    ];
     expect(await node(tsc, ...flags, 'use.mts', 'use.cts')).toBe('');
   });
 });

@@ -132,6 +132,7 @@ describe.concurrent('a transaction', () => {
 
   test('refuses use after its end or past its limits', async (context) => {
     const { producer, watch, nodes } = await scene(context, 't-ended');
+    await expect(producer.transaction()).rejects.toThrow('takes a function');
     for (const end of ['commit', 'abort']) {
       const tx = await producer.begin();
       await tx[end]();

@@ -19,7 +19,7 @@ import type { Execution } from './topic-changes.ts';
 
 export interface RemoveBrokerOptions extends Execution {
   /** Removes a broker that has not been drained, and gives up whatever it holds. */
-  acceptDataLoss?: boolean;
+  acceptDataLoss?: boolean | undefined;
 }
 
 export interface BrokerRemoval {

@@ -19,15 +19,15 @@ import { A_POINT, chosen, offsetsAt, type Point } from './offsets.ts';
 
 export interface BrowseOptions {
   /** All by default. */
-  partition?: Partition;
+  partition?: Partition | undefined;
   /** Where to begin in each partition: `'earliest'` by default. `'latest'` gives the last messages. */
-  from?: Point;
+  from?: Point | undefined;
   /** Only messages with this key. Finding them reads every message from `from` on. */
-  key?: string;
+  key?: string | undefined;
   /** 20 by default, and 1,000 at most. */
-  limit?: number;
+  limit?: number | undefined;
   /** Hears how many offsets have been searched, and of how many at most. */
-  onProgress?: (searched: number, total: number) => void;
+  onProgress?: ((searched: number, total: number) => void) | undefined;
 }
 
 export interface Browsed {

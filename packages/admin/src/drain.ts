@@ -15,11 +15,11 @@ export interface DrainStatus {
 
 export interface DrainOptions {
   /** Whether to resolve only once the broker is drained. True by default. */
-  wait?: boolean;
+  wait?: boolean | undefined;
   /** Called whenever what the drain waits for has changed. */
-  onProgress?: (status: DrainStatus) => void;
+  onProgress?: ((status: DrainStatus) => void) | undefined;
   /** Ends the waiting, and not the drain. */
-  signal?: AbortSignal;
+  signal?: AbortSignal | undefined;
 }
 
 const RULES: OptionRules<DrainOptions> = {

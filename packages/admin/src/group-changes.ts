@@ -20,8 +20,8 @@ import type { Execution } from './topic-changes.ts';
 export interface ResetOptions extends Execution {
   to: Point;
   /** By default, all that the group has read. With it, the group need not exist yet. */
-  topic?: string;
-  partition?: Partition;
+  topic?: string | undefined;
+  partition?: Partition | undefined;
 }
 
 export interface OffsetMove {

@@ -26,14 +26,14 @@ import { clustersPassedBy, storedValueOf } from '@metaq/consumer/records';
 import { createProducer, type OutgoingMessage, type Producer, SendBatchError } from '@metaq/producer';
 
 export interface MirrorOptions {
-  source?: ClientOptions;
+  source?: ClientOptions | undefined;
   target: ClientOptions;
   /** Names, or patterns in which a `*` is any text. A pattern also takes topics that come later. */
   topics: readonly string[];
   /** Mirrors in one group share the work. By default, `metaq-mirror.<the target cluster's id>`. */
-  group?: string;
+  group?: string | undefined;
   /** Where to begin a topic that the group has not read. `'earliest'` by default. */
-  from?: From;
+  from?: From | undefined;
 }
 
 /** Messages that are sent together. */

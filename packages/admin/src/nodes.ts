@@ -1,8 +1,8 @@
 /** Reads of the registry that several areas share. */
 import {
   checkName,
+  likelySpelling,
   MetaqError,
-  nearestSpelling,
   type Partition,
   partitionName,
   quote,
@@ -64,6 +64,7 @@ export function placesOf({ id: topicId, brokers }: TopicNode): PartitionPlace[] 
 }
 
 function noSuch(what: string, name: string, known: readonly string[]): string {
-  const hint = known.length > 0 ? ` The nearest is ${quote(nearestSpelling(name, known))}.` : '';
+  const likely = likelySpelling(name, known);
+  const hint = likely ? ` The nearest is ${quote(likely)}.` : '';
   return `There is no ${what} ${quote(name)}.${hint}`;
 }

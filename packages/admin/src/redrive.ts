@@ -16,9 +16,9 @@ import { type RedriveState, readRedriveState } from './redrive-state.ts';
 
 export interface RedriveOptions {
   /** Without it, nothing changes. */
-  execute?: boolean;
+  execute?: boolean | undefined;
   /** Hears how many of the stored letters have been looked at. */
-  onProgress?: (searched: number, total: number) => void;
+  onProgress?: ((searched: number, total: number) => void) | undefined;
 }
 
 /** The dead letters that came from one partition. */

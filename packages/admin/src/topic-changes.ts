@@ -19,7 +19,7 @@ export interface TopicSettings {
 
 export interface Execution {
   /** Without it, the call changes nothing, and its result says what it would do. */
-  execute?: boolean;
+  execute?: boolean | undefined;
 }
 
 export interface TopicChange extends TopicDescription {

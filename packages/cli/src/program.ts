@@ -18,7 +18,7 @@ export const program = new Command('metaq')
 program
   .command('broker')
   .description('run a broker until SIGINT or SIGTERM')
-  .option('-c, --config <file>', 'its server.ini', 'conf/server.ini')
+  .option('-c, --config <file>', 'its server.ini (default: conf/server.ini)')
   .addOption(setOption())
   .addOption(
     new Option('--log-level <level>', 'what to log')
@@ -64,6 +64,7 @@ program
   .command('produce')
   .description('send each line of standard input')
   .argument('<topic>')
+  .showHelpAfterError('Messages come from standard input. Add --help to see the options and some examples.')
   .addOption(zooKeeperOption())
   .option('--json', 'each line is an object with "value", and any of "key", "tag", "headers" and "id"')
   .option('-k, --key <key>', 'give the messages a key, which keeps them in order')

@@ -90,6 +90,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     handler: Handler<T>,
     options?: SubscribeOptions,
   ): Promise<void> {
+    checkHandler(handler);
     checkSubscribeOptions(options);
     await this.#subscribeJob(topics, { handler: handler as Handler }, options);
   }
@@ -100,6 +101,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     handler: BatchHandler<T>,
     options?: BatchOptions,
   ): Promise<void> {
+    checkHandler(handler);
     const { maxMessages } = readBatchOptions(options);
     await this.#subscribeJob(topics, { maxMessages, handler: handler as BatchHandler }, options);
   }
@@ -181,7 +183,6 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
   }
 
   #subscribeJob(topics: Topics, job: Job, options: SubscribeOptions | undefined): Promise<void> {
-    checkHandler(job.handler);
     const settings = readDeliveryOptions(options, this.#settings.group, readTopics(topics));
     checkConcurrency(this.#settings.sharing, settings.concurrency);
     const tags = readTags(options);
@@ -234,7 +235,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     const existing = await cluster.routes.refresh(topic);
     const route = existing ?? (await openTopic(cluster, topic));
     if (route) await checkAdmission(cluster, route, givenGroup);
-    else logger.warn({ topic }, describeMissingTopic(topic));
+    else logger.warn({ topic }, describeMissingTopic(cluster, topic));
     return existing;
   }
 

@@ -24,20 +24,20 @@ export type From = 'earliest' | 'latest' | Date;
 
 export interface ConsumerOptions extends ClientOptions, GroupOptions {
   /** Members of a group share the partitions. Without one, this consumer reads them all and commits nothing. */
-  group?: string;
+  group?: string | undefined;
   /** Unique among the group's live members. `<hostname>:<uuid>` by default. */
-  consumerId?: string;
+  consumerId?: string | undefined;
   /** Where to begin a topic that the group has not read before. `'earliest'` by default. */
-  from?: From;
+  from?: From | undefined;
   /** The bound on messages fetched and not yet handled, over all partitions. 64 MiB by default. */
-  maxBufferBytes?: number;
+  maxBufferBytes?: number | undefined;
 }
 
 export type SubscribeOptions = DeliveryOptions & TagOptions;
 
 export interface BatchOptions extends SubscribeOptions {
   /** The most messages in one call of the handler. 1,000 by default. A function is asked before each call. */
-  maxMessages?: number | (() => number);
+  maxMessages?: number | (() => number) | undefined;
 }
 
 export interface ConsumerSettings extends ClientSettings {
@@ -107,5 +107,8 @@ export function readTopics(topics: string | readonly string[]): string[] {
 
 export function checkHandler(handler: unknown): void {
   if (typeof handler === 'function') return;
-  throw new MetaqError('INVALID_OPTION', `The handler must be a function, not ${describeKind(handler)}.`);
+  throw new MetaqError(
+    'INVALID_OPTION',
+    `The handler must be a function, not ${describeKind(handler)}. Options come after it.`,
+  );
 }

@@ -116,7 +116,8 @@ export class Rebalancer {
   problems(): HealthProblem[] {
     const problems = [...this.ownership.problems(), ...this.#loop.problems()];
     for (const topic of this.#subscriptions.keys()) {
-      if (!this.#cluster.routes.topic(topic)) problems.push({ topic, reason: describeMissingTopic(topic) });
+      if (!this.#cluster.routes.topic(topic))
+        problems.push({ topic, reason: describeMissingTopic(this.#cluster, topic) });
     }
     const note = (place: TopicPartition, reason: string | undefined): void => {
       const link = this.#cluster.link(parsePartition(place.partition).brokerId);
@@ -242,6 +243,8 @@ export class Rebalancer {
   }
 }
 
-export function describeMissingTopic(topic: string): string {
-  return `The topic ${quote(topic)} does not exist. Waiting for a broker to create it.`;
+export function describeMissingTopic({ routes, registry }: Cluster, topic: string): string {
+  const hasBroker = [...routes.brokers.values()].some(({ registered }) => registered);
+  const cause = hasBroker ? '' : ` No broker is registered at ${registry.address}.`;
+  return `The topic ${quote(topic)} does not exist.${cause} Waiting for a broker to create it.`;
 }

@@ -3,14 +3,14 @@ import { describeKind, isPlainObject, MetaqError, type Partition } from '@metaq/
 
 export interface SendOptions {
   /** Messages with one key go to one partition, in the order sent. */
-  key?: string;
-  tag?: string;
-  headers?: Record<string, string>;
+  key?: string | undefined;
+  tag?: string | undefined;
+  headers?: Record<string, string> | undefined;
   /** Carried in place of the producer's own id, so that consumers can recognise a resend. */
-  id?: string;
+  id?: string | undefined;
   /** Goes before the key and the selector. */
-  partition?: Partition;
-  signal?: AbortSignal;
+  partition?: Partition | undefined;
+  signal?: AbortSignal | undefined;
   /** With a delay, they are {@link DelayedSendOptions}. */
   delayMs?: undefined;
   deliverAt?: undefined;
@@ -18,9 +18,9 @@ export interface SendOptions {
 
 export interface DelayedSendOptions extends Omit<SendOptions, 'delayMs' | 'deliverAt'> {
   /** Consumers get the message no sooner than this long from now. At most 366 days. */
-  delayMs?: number;
+  delayMs?: number | undefined;
   /** Or no sooner than this: a Date, or epoch milliseconds. */
-  deliverAt?: Date | number;
+  deliverAt?: Date | number | undefined;
 }
 
 export interface DelayedMessage<Value = unknown> extends DelayedSendOptions {

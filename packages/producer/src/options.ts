@@ -14,22 +14,22 @@ export interface ProducerOptions extends ClientOptions {
    * Where messages without a key go: each to the next partition, which is the default, or a batch at a time.
    * A function decides for keyed messages too.
    */
-  selector?: 'round-robin' | 'sticky' | PartitionSelector;
+  selector?: 'round-robin' | 'sticky' | PartitionSelector | undefined;
   /** How long a message is tried for. 30,000 by default. */
-  deliveryTimeoutMs?: number;
+  deliveryTimeoutMs?: number | undefined;
   /** The memory that unsettled sends may take. Past it, `send` rejects with `BUFFER_FULL`. 256 MiB by default. */
-  maxBufferBytes?: number;
+  maxBufferBytes?: number | undefined;
   /**
    * What becomes of an unkeyed message that a lost broker may have stored. By default it goes to another
    * partition, and may then be stored twice. With `'wait'` it waits for that broker.
    */
-  onUnknown?: 'reroute' | 'wait';
+  onUnknown?: 'reroute' | 'wait' | undefined;
   /** Compresses each batch that gets smaller for it. Consumers need no setting. `'none'` by default. */
-  compression?: 'none' | 'lz4' | 'gzip';
+  compression?: 'none' | 'lz4' | 'gzip' | undefined;
   /** `host:port` of brokers or of a TCP load balancer, in place of ZooKeeper. Keys and transactions are refused. */
-  brokers?: readonly string[];
+  brokers?: readonly string[] | undefined;
   /** @internal A mirror's: the clusters that its messages have come through. */
-  via?: readonly string[];
+  via?: readonly string[] | undefined;
 }
 
 export type ProducerSettings = ClientSettings &

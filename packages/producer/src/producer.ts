@@ -127,6 +127,10 @@ export class Producer {
 
   /** Commits when `work` returns, and aborts when it throws. Resolves to what it returned. */
   async transaction<T>(work: (tx: Transaction) => T | Promise<T>, options?: TransactionOptions): Promise<T> {
+    if (typeof work !== 'function') {
+      const text = `transaction takes a function, not ${describeKind(work)}. To get one to commit yourself, call begin.`;
+      throw new MetaqError('INVALID_OPTION', text, { outcome: 'not-written' });
+    }
     return (await this.begin(options)).run(work);
   }
 

@@ -18,15 +18,15 @@ export interface BrokerSettings extends ConfigObject {}
 
 export interface StartOptions {
   /** Settings that replace the file's, as `--set` does. */
-  overrides?: Overrides;
+  overrides?: Overrides | undefined;
   /** By default, JSON lines on standard error. */
-  logger?: Logger;
+  logger?: Logger | undefined;
   /** Of the default logger. `info` unless set. */
-  logLevel?: LogLevel;
+  logLevel?: LogLevel | undefined;
   /** Starts with an empty folder under an id that has had data. */
-  acceptDataLoss?: boolean;
+  acceptDataLoss?: boolean | undefined;
   /** Starts with an empty registry, or with another cluster's. */
-  adoptRegistry?: boolean;
+  adoptRegistry?: boolean | undefined;
 }
 
 export interface RunningBroker extends AsyncDisposable {

@@ -23,21 +23,21 @@ import { type LocalZooKeeper, startZooKeeper } from './zookeeper/index.ts';
 
 export interface ClusterOptions {
   /** How many, with ids from 0. One by default. */
-  brokers?: number;
+  brokers?: number | undefined;
   /** How many copies of each broker, with replica ids from 0. One by default. */
-  replicas?: number;
+  replicas?: number | undefined;
   /** For every broker's server.ini, which starts with `[topic=*]` alone. */
-  settings?: Settings;
+  settings?: Settings | undefined;
   /** Turns on TLS, ZooKeeper ACLs and a user `admin`. It takes the `openssl` command. */
-  secure?: boolean;
+  secure?: boolean | undefined;
   /** Where it keeps its data from one run to the next. By default, a temporary folder that `close` removes. */
-  dataPath?: string;
+  dataPath?: string | undefined;
   /** The address of a ZooKeeper that is running already, to be used as it is given. */
-  zookeeper?: string;
+  zookeeper?: string | undefined;
   /** Of the ZooKeeper that it starts. By default, a free one. */
-  zookeeperPort?: number;
+  zookeeperPort?: number | undefined;
   /** Called with each line that a broker logs. */
-  onLog?: (brokerId: number, line: string, replicaId: number) => void;
+  onLog?: ((brokerId: number, line: string, replicaId: number) => void) | undefined;
 }
 
 export interface Cluster extends AsyncDisposable {

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { checkStartable, describeConfig, loadConfig } from '@metaq/broker/config';
 import { packValue, RecordDraft } from '@metaq/common/protocol';
 import { codecs } from '@metaq/common/registry';
-import { messageOfJson } from '../../../packages/cli/src/pipe/json-lines.ts';
+import { messageOfLine } from '../../../packages/cli/src/pipe/json-lines.ts';
 import { mutateBytes, mutateJson, mutateText } from '../mutate.ts';
 import { sampleValue } from '../samples.ts';
 import { outcomeOf, type Round } from '../target.ts';
@@ -107,7 +107,7 @@ export async function fuzzLines({ random, count }: Round) {
       () => JSON.stringify({ value: 1, valuePacked: packed }),
     ])();
     const check = () => {
-      const { value, ...fields } = messageOfJson(line);
+      const { value, ...fields } = messageOfLine(line);
       return new RecordDraft(value, fields);
     };
     count(await outcomeOf(check));

@@ -3,6 +3,7 @@ import { MAX_PARTITIONS_PER_BROKER } from '@metaq/common/protocol';
 import { type Command, Option } from 'commander';
 import { pairs, point, startingPoint, wholeNumber } from '../arguments.ts';
 import { examples, zooKeeperOption } from '../declaring.ts';
+import type { AdminOptions } from './report.ts';
 
 const POINTS = 'an offset, a time, an age such as 24h, earliest or latest';
 
@@ -17,9 +18,7 @@ export function addAdminCommands(program: Command): void {
 
 function addBrokers(brokers: Command): void {
   const load = () => import('./brokers.ts');
-  brokers
-    .addHelpText('after', examples('metaq brokers', 'metaq brokers --json'))
-    .action(async (options) => (await load()).list(options));
+  listBy(brokers, load).addHelpText('after', examples('metaq brokers', 'metaq brokers --json'));
 
   brokers
     .command('drain')
@@ -61,9 +60,7 @@ function addBrokers(brokers: Command): void {
 
 function addTopics(topics: Command): void {
   const load = () => import('./topics.ts');
-  topics
-    .addHelpText('after', examples('metaq topics', 'metaq topics describe orders'))
-    .action(async (options) => (await load()).list(options));
+  listBy(topics, load).addHelpText('after', examples('metaq topics', 'metaq topics describe orders'));
 
   topics
     .command('describe')
@@ -122,9 +119,7 @@ function addTopics(topics: Command): void {
 
 function addGroups(groups: Command): void {
   const load = () => import('./groups.ts');
-  groups
-    .addHelpText('after', examples('metaq groups', 'metaq groups describe billing'))
-    .action(async (options) => (await load()).list(options));
+  listBy(groups, load).addHelpText('after', examples('metaq groups', 'metaq groups describe billing'));
 
   groups
     .command('describe')
@@ -219,9 +214,10 @@ function executeOption(): Option {
 
 function addTransactions(transactions: Command): void {
   const load = () => import('./transactions.ts');
-  transactions
-    .addHelpText('after', examples('metaq transactions', 'metaq transactions commit order-42'))
-    .action(async (options) => (await load()).list(options));
+  listBy(transactions, load).addHelpText(
+    'after',
+    examples('metaq transactions', 'metaq transactions commit order-42'),
+  );
 
   const verbs = { commit: 'commit a prepared transaction', abort: 'abort an open or a prepared transaction' };
   for (const verb of ['commit', 'abort'] as const) {
@@ -235,6 +231,17 @@ function addTransactions(transactions: Command): void {
 }
 
 /** Its subcommands take its options too, through `optsWithGlobals`. */
+/** The area by itself lists. So does `list` after it, which people type from habit. */
+function listBy(
+  command: Command,
+  load: () => Promise<{ list(options: AdminOptions): Promise<void> }>,
+): Command {
+  const list = async (_: unknown, self: Command): Promise<void> =>
+    (await load()).list(self.optsWithGlobals());
+  command.command('list', { hidden: true }).action(list);
+  return command.action(list);
+}
+
 function area(program: Command, name: string, description: string): Command {
   return program
     .command(name)

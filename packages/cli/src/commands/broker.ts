@@ -1,22 +1,34 @@
+import { existsSync } from 'node:fs';
+import { MetaqError } from '@metaq/common/protocol';
 import { type StartOptions, startBroker } from '@metaq/server';
 import { stopRequested, unlessStopped } from '../stop-signal.ts';
 
 interface BrokerOptions extends Pick<StartOptions, 'logLevel' | 'acceptDataLoss' | 'adoptRegistry'> {
-  config: string;
+  config?: string;
   set?: Record<string, string>;
   supervised?: boolean;
 }
 
+const DEFAULT_FILE = 'conf/server.ini';
+
 export async function runBroker({ config, set, supervised, ...options }: BrokerOptions): Promise<void> {
   if (supervised) endWithParent();
   const stop = stopRequested();
-  const starting = startBroker(config, { ...options, overrides: set });
+  const starting = startBroker(config ?? defaultFile(), { ...options, overrides: set });
   // The broker logs what came of it. One that comes during the start waits for it.
   process.on('SIGHUP', () => void starting.then((started) => started.reload()).catch(() => {}));
   const broker = await unlessStopped(starting, stop);
   if (supervised) process.send?.({ port: broker.port, httpPort: broker.httpPort });
   await Promise.race([stop, broker.closed]);
   await broker.close();
+}
+
+function defaultFile(): string {
+  if (existsSync(DEFAULT_FILE)) return DEFAULT_FILE;
+  throw new MetaqError(
+    'INVALID_CONFIG',
+    `There is no ${DEFAULT_FILE} here. Name a file with -c. One to copy is in node_modules/metaq/conf.`,
+  );
 }
 
 /** The kernel closes the channel however the parent dies. ZooKeeper goes with it, so there is nobody to tell. */

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { MAX_TIMER_MS, stderrLogger } from '@metaq/common/client';
 import type { Logger } from '@metaq/common/protocol';
 import { createConsumer, type From, type HandlerContext, type Message } from '@metaq/consumer';
-import { jsonOfMessage } from '../pipe/json-lines.ts';
+import { lineOfMessage } from '../pipe/json-lines.ts';
 import { textOfMessages } from '../pipe/text-lines.ts';
 import { stopRequested, unlessStopped } from '../stop-signal.ts';
 import { inert } from '../terminal.ts';
@@ -46,7 +46,7 @@ export async function consume(topics: string[], options: ConsumeOptions): Promis
   let left = max;
   // A batch is committed only once it is written, and is never larger than what is left to print.
   const printBatch = async (messages: Message[], { signal }: HandlerContext): Promise<void> => {
-    const written = write(json ? `${messages.map(jsonOfMessage).join('\n')}\n` : textOfMessages(messages));
+    const written = write(json ? `${messages.map(lineOfMessage).join('\n')}\n` : textOfMessages(messages));
     left -= messages.length;
     if (left === 0) close(MAX_TIMER_MS);
     if (await written) return;

@@ -1,7 +1,7 @@
 import { MAX_MESSAGE_BYTES, MetaqError, MIB, messageOf } from '@metaq/common/protocol';
-import { type OutgoingMessage, type Producer, SendBatchError, type SendOptions } from '@metaq/producer';
+import { type DelayedMessage, type Producer, SendBatchError, type SendOptions } from '@metaq/producer';
 import { tell } from '../terminal.ts';
-import { messageOfJson } from './json-lines.ts';
+import { messageOfLine } from './json-lines.ts';
 import { type Line, TOO_LONG } from './line-splitter.ts';
 
 /** The largest message takes a third more as base64. */
@@ -43,7 +43,7 @@ export class LineSender {
 
   /** Resolves when all of them have settled, in whichever way. */
   send(lines: Line[]): Promise<void> {
-    const messages: OutgoingMessage[] = [];
+    const messages: DelayedMessage[] = [];
     const numbers: number[] = [];
     for (const line of lines) {
       const number = ++this.read;
@@ -76,7 +76,7 @@ export class LineSender {
     }
   }
 
-  #messageOf(line: Line): OutgoingMessage | undefined {
+  #messageOf(line: Line): DelayedMessage | undefined {
     const { json, defaults } = this.#format;
     if (line === TOO_LONG) {
       throw new MetaqError(
@@ -87,7 +87,7 @@ export class LineSender {
     if (!json) return { value: line, ...defaults };
     if (typeof line !== 'string')
       throw new MetaqError('INVALID_VALUE', 'It is not UTF-8, which JSON must be.');
-    return line.trim() === '' ? undefined : Object.assign({}, defaults, messageOfJson(line));
+    return line.trim() === '' ? undefined : Object.assign({}, defaults, messageOfLine(line));
   }
 
   #fail(line: number, error: MetaqError): void {

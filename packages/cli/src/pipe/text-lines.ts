@@ -1,6 +1,6 @@
+import { JsonWriter } from '@metaq/common/protocol';
 import type { Message } from '@metaq/consumer';
 import { readValue } from '@metaq/consumer/message-json';
-import { jsonOfValue } from './json-lines.ts';
 
 const NEWLINE = Buffer.from('\n');
 
@@ -16,7 +16,7 @@ export function textOfMessages(messages: Message[]): string | Buffer {
 function lineOf(message: Message): string | Buffer {
   const value = readValue(message);
   if (typeof value === 'string') return value.includes('\n') ? value.replaceAll('\n', '\\n') : value;
-  if (!Buffer.isBuffer(value)) return jsonOfValue(value);
+  if (!Buffer.isBuffer(value)) return new JsonWriter('javascript').write(value);
   return value.includes(NEWLINE)
     ? Buffer.from(value.toString('latin1').replaceAll('\n', '\\n'), 'latin1')
     : value;

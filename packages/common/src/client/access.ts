@@ -15,9 +15,9 @@ import { authoritiesIn } from './authorities.ts';
 
 export interface AccessOptions {
   /** By default `METAQ_USER` and `METAQ_PASSWORD`. */
-  auth?: Credentials;
+  auth?: Credentials | undefined;
   /** By default it is on if `METAQ_TLS_CA` names a file of authorities. Certificates and host names are verified. */
-  tls?: boolean | ConnectionOptions;
+  tls?: boolean | ConnectionOptions | undefined;
 }
 
 export interface BrokerAccess {

@@ -72,7 +72,7 @@ export class Connection {
       onBadFrame: (reason) => this.#channel.close(reason),
       onClose: (reason) => {
         const { code, message, cause, outcome = 'unknown' } = explainLoss(this.#channel.socket, reason);
-        const text = `${this.#name} is not available: ${message.replace(/\.$/, '')}.`;
+        const text = `${this.#name} is not available: ${message.replace(/(?<![.?])$/, '.')}`;
         this.#closedBy = new MetaqError(code, text, { outcome: 'not-written', cause });
         onClose(this.#closedBy);
         const lost = new MetaqError('CONNECTION_LOST', text, { outcome, cause: this.#closedBy });

@@ -1,4 +1,4 @@
-import { describeKind, isPlainObject, MetaqError, nearestSpelling, quote } from '../protocol/index.ts';
+import { describeKind, isPlainObject, likelySpelling, MetaqError, quote } from '../protocol/index.ts';
 
 export interface OptionRule {
   /** Completes "must be ...". */
@@ -59,7 +59,8 @@ export function checkOptions<Options>(owner: string, options: unknown, rules: Op
 }
 
 export function unknownOption(owner: string, name: string, known: readonly string[]): MetaqError {
-  const hint = `The nearest is ${nearestSpelling(name, known)}.`;
+  const likely = likelySpelling(name, known);
+  const hint = likely ? `The nearest is ${likely}.` : `It has ${known.join(', ')}.`;
   return new MetaqError('INVALID_OPTION', `${owner} has no option ${show(name)}. ${hint}`);
 }
 

@@ -13,13 +13,13 @@ import { stderrLogger } from './stderr-logger.ts';
 
 export interface ClientOptions extends AccessOptions {
   /** `host:port,host:port/root`. By default `METAQ_ZOOKEEPER`, or else `127.0.0.1:2181`. */
-  zookeeper?: string;
+  zookeeper?: string | undefined;
   /** `user:password`, for a registry with ACLs. By default `METAQ_ZOOKEEPER_AUTH`. */
-  zookeeperAuth?: string;
+  zookeeperAuth?: string | undefined;
   /** The ZooKeeper session timeout to ask for. 6,000 by default. */
-  sessionTimeoutMs?: number;
+  sessionTimeoutMs?: number | undefined;
   /** By default, warnings and errors go to stderr. */
-  logger?: Logger;
+  logger?: Logger | undefined;
 }
 
 export interface ClientSettings extends BrokerAccess {
@@ -31,7 +31,7 @@ export interface ClientSettings extends BrokerAccess {
 
 export interface CloseOptions {
   /** How long the work in hand may take. 10,000 by default. */
-  timeoutMs?: number;
+  timeoutMs?: number | undefined;
 }
 
 const LOG_LEVELS = ['debug', 'info', 'warn', 'error'] as const;

@@ -3,6 +3,8 @@ import { FRAME_PREFIX_BYTES, TLS_HANDSHAKE } from './frame.ts';
 import { KIB } from './limits.ts';
 import { unpackPlain } from './msgpack.ts';
 
+const HTTP_REPLY = Buffer.from('HTTP');
+
 /** Lends memory for frames that take more than one read. */
 export interface FrameMemory {
   /** A buffer of at least `bytes`, or nothing for now, in which case the next `push` asks again. */
@@ -92,6 +94,11 @@ export class FrameReader {
     const { maxHeaderBytes, maxBodyBytes } = this.#options.limits;
     if (this.#isFirst && TLS_HANDSHAKE.equals(bytes.subarray(position, position + TLS_HANDSHAKE.length)))
       throw new MetaqError('TLS_FAILED', 'The peer speaks TLS, and this end has no [tls] section.');
+    if (this.#isFirst && HTTP_REPLY.equals(bytes.subarray(position, position + HTTP_REPLY.length)))
+      throw new MetaqError(
+        'BAD_FRAME',
+        "The peer speaks HTTP. Clients need a broker's serverPort, 8123 by default.",
+      );
     this.#isFirst = false;
     if (headerBytes > maxHeaderBytes) {
       throw badFrame(

@@ -78,3 +78,8 @@ test('a length past the limit is refused before any memory is taken', () => {
     'body of 2130706432 bytes, and the limit is 300000',
   );
 });
+
+test("an HTTP server's reply is known for one", () => {
+  const reply = Buffer.from('HTTP/1.1 400 Bad Request\r\n\r\n');
+  expect(() => readerOf().reader.push(reply)).toThrow('speaks HTTP');
+});

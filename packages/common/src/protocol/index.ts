@@ -9,6 +9,7 @@ export * from './due-time.ts';
 export * from './errors.ts';
 export * from './frame.ts';
 export * from './frame-reader.ts';
+export { parseJson } from './json-reader.ts';
 export * from './json-writer.ts';
 export * from './key-history.ts';
 export * from './key-slots.ts';

@@ -35,10 +35,9 @@ export class JsonWriter {
 
   #spellNumber(value: number): string {
     if (isOrdinary(value)) return String(value);
-    if (value !== 0) return value.toExponential();
-    // JavaScript reads the sign, and drops it when it writes the number again.
+    // JavaScript reads it as it is, and changes it when it writes it again.
     if (this.#reader === 'javascript') this.hasLikeness = true;
-    return '-0.0';
+    return value === 0 ? '-0.0' : value.toExponential();
   }
 
   #spellObject(object: Record<string, unknown>): string {
@@ -50,6 +49,33 @@ export class JsonWriter {
     }
     return `{${fields}}`;
   }
+}
+
+/** Whether `shown` is what was written for `exact`, also after a tool that sorts keys or respells numbers. */
+export function isLikenessOf(shown: unknown, exact: unknown): boolean {
+  if (Array.isArray(exact)) {
+    return (
+      Array.isArray(shown) &&
+      shown.length === exact.length &&
+      exact.every((item, at) => isLikenessOf(shown[at], item))
+    );
+  }
+  if (isPlainObject(exact)) {
+    const names = Object.keys(exact).filter((name) => exact[name] !== undefined);
+    return (
+      isPlainObject(shown) &&
+      Object.keys(shown).length === names.length &&
+      names.every((name) => Object.hasOwn(shown, name) && isLikenessOf(shown[name], exact[name]))
+    );
+  }
+  if (shown === exact) return true;
+  if (typeof shown === 'bigint') return Number(shown) === exact;
+  if (typeof shown === 'number') return typeof exact === 'bigint' && String(shown) === String(exact);
+  return (
+    typeof exact !== 'string' &&
+    (shown === null || typeof shown === 'string') &&
+    JSON.stringify(shown) === new JsonWriter('javascript').write(exact)
+  );
 }
 
 /** Whether JSON.stringify writes it as it is. That drops the sign of -0, and pads a large double into another integer. */

@@ -3,25 +3,25 @@ import { checkName, deadLetterTopicOf, MetaqError, quote } from '@metaq/common/p
 
 export interface RetryOptions {
   /** How often a message is tried before it becomes a dead letter. 20 by default. */
-  attempts?: number;
+  attempts?: number | undefined;
   /** The wait after the first failure. It doubles with each further one. 200 by default. */
-  backoffMs?: number;
+  backoffMs?: number | undefined;
   /** The longest wait. 30,000 by default. */
-  maxBackoffMs?: number;
+  maxBackoffMs?: number | undefined;
 }
 
 export interface DeliveryOptions {
   /** How many handlers may run at once in one partition. Two never have the same key. 1 by default. */
-  concurrency?: number;
-  retry?: RetryOptions;
+  concurrency?: number | undefined;
+  retry?: RetryOptions | undefined;
   /** Where messages go that keep failing: `<group>.dead-letters` by default. With `false` they are tried for ever. */
-  deadLetter?: string | false;
+  deadLetter?: string | false | undefined;
   /** An attempt that takes longer has its signal aborted, and fails. There is no limit by default. */
-  handlerTimeoutMs?: number;
+  handlerTimeoutMs?: number | undefined;
   /** A handler that has run for longer shows in `health()`. 10,000 by default. */
-  slowHandlerMs?: number;
+  slowHandlerMs?: number | undefined;
   /** @internal It needs a `concurrency` above 1. */
-  demand?: Demand;
+  demand?: Demand | undefined;
 }
 
 /** For a handler that passes its message on: it is called only while somebody is there to take one. */

@@ -7,18 +7,18 @@ import type { Tags } from './terms.ts';
 
 export interface GroupOptions {
   /** How the members share the partitions. `'range'` by default. */
-  strategy?: StrategyName | AssignmentStrategy;
+  strategy?: StrategyName | AssignmentStrategy | undefined;
   /** Gets every message, whatever other consumers do. Its offsets are kept by `consumerId`, which must be given. */
-  broadcast?: boolean;
+  broadcast?: boolean | undefined;
   /** Where offsets are kept. ZooKeeper by default. */
-  offsetStore?: OffsetStore;
+  offsetStore?: OffsetStore | undefined;
   /** Makes this consumer's tags and strategy the group's, where it would otherwise be refused for them. */
-  takeOver?: boolean;
+  takeOver?: boolean | undefined;
 }
 
 export interface TagOptions {
   /** Reads only the messages that have one of these tags. */
-  tags?: readonly string[];
+  tags?: readonly string[] | undefined;
 }
 
 export interface GroupSettings {

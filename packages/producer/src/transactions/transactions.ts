@@ -22,9 +22,9 @@ import { Transaction, type TransactionHost } from './transaction.ts';
 
 export interface TransactionOptions {
   /** A name to find it by after a crash. No other transaction may have it while this one is open or prepared. */
-  id?: string;
+  id?: string | undefined;
   /** How long it may stay open. 60,000 by default, and at most the brokers' `maxTxTimeoutInSeconds`. */
-  timeoutMs?: number;
+  timeoutMs?: number | undefined;
 }
 
 const RULES: OptionRules<TransactionOptions> = { id: A_STRING, timeoutMs: wholeNumber(1, MAX_TIMER_MS) };

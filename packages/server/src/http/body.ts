@@ -1,9 +1,13 @@
+import { isUtf8 } from 'node:buffer';
 import type { IncomingMessage } from 'node:http';
-import { MetaqError } from '@metaq/common/protocol';
+import { MetaqError, parseJson } from '@metaq/common/protocol';
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { HttpError } from './failures.ts';
-import { readJson } from './json-reader.ts';
 import { BODY_BUDGET_BYTES, BODY_PACE, SMALL_BODY_BYTES } from './limits.ts';
+
+/** Two or three bytes of text make one, which takes many times that in memory. */
+const MAX_VALUES = 1_000_000;
+const UTF_8 = new TextDecoder();
 
 type Done = (error: Error | null, body?: unknown) => void;
 
@@ -110,4 +114,9 @@ function tooSlow(): MetaqError {
     'TIMEOUT',
     `The body came slower than the limit of ${bytes} bytes in ${intervalMs} ms.`,
   );
+}
+
+function readJson(bytes: Buffer): unknown {
+  if (isUtf8(bytes)) return parseJson(UTF_8.decode(bytes), 'The body', MAX_VALUES);
+  throw new MetaqError('INVALID_VALUE', 'The body is not UTF-8. Send bytes as "valueBase64".');
 }

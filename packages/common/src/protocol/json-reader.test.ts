@@ -1,9 +1,11 @@
-import { JsonWriter } from '@metaq/common/protocol';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { MAX_DEPTH, MAX_VALUES, readJson } from './json-reader.ts';
+import { MAX_DEPTH, parseJson } from './json-reader.ts';
+import { JsonWriter } from './json-writer.ts';
 
-const read = (text) => readJson(Buffer.from(text));
+const MAX_VALUES = 1000;
+
+const read = (text) => parseJson(text, 'The body', MAX_VALUES);
 const large = fc.bigInt({ min: 2n ** 53n, max: 2n ** 200n }).chain((size) => fc.constantFrom(size, -size));
 const { value } = fc.letrec((tie) => ({
   value: fc.oneof(

@@ -1,10 +1,9 @@
-import { isUtf8 } from 'node:buffer';
-import { escapeControls, MAX_VALUE_DEPTH, MetaqError, messageOf } from '@metaq/common/protocol';
+import { MetaqError, messageOf } from './errors.ts';
+import { escapeControls } from './names.ts';
+import { MAX_VALUE_DEPTH } from './value-check.ts';
 
 /** A value may be as deep as any other, inside the body, its list and its message. */
 export const MAX_DEPTH = MAX_VALUE_DEPTH + 3;
-/** Two or three bytes of text make one, which takes many times that in memory. */
-export const MAX_VALUES = 1_000_000;
 const MAX_NUMBER_LENGTH = 400;
 
 /** A double keeps every number that is written in so many characters, and lies within so many powers of ten. */
@@ -32,23 +31,22 @@ const FIRST_LARGE = 2 ** 53;
 /** Joined so soon, the short strings die young. */
 const SWAPS_AT_ONCE = 1000;
 const INTEGER = /^-?[1-9]\d*$/;
-const UTF_8 = new TextDecoder();
 
-/** Parses JSON and rounds no number: a large integer becomes a bigint, and any other that a double would change is refused. */
-export function readJson(bytes: Buffer): unknown {
-  if (!isUtf8(bytes))
-    throw new MetaqError('INVALID_VALUE', 'The body is not UTF-8. Send bytes as "valueBase64".');
-  const text = UTF_8.decode(bytes);
-  const largeStarts = survey(text);
+/**
+ * Parses JSON and rounds no number: a large integer becomes a bigint, and any other that a double would change is
+ * refused. `subject` is what errors call the text.
+ */
+export function parseJson(text: string, subject: string, maxValues = Number.POSITIVE_INFINITY): unknown {
+  const largeStarts = survey(text, subject, maxValues);
   try {
     return largeStarts.length === 0 ? JSON.parse(text) : parseWithLarge(text, largeStarts);
   } catch (error) {
-    throw new MetaqError('INVALID_VALUE', `The body is not JSON: ${escapeControls(messageOf(error))}.`);
+    throw new MetaqError('INVALID_VALUE', `${subject} is not JSON: ${escapeControls(messageOf(error))}.`);
   }
 }
 
 /** Applies the limits before any memory is spent, and finds where the large numbers start. Syntax is left to the parser. */
-function survey(text: string): number[] {
+function survey(text: string, subject: string, maxValues: number): number[] {
   const largeStarts: number[] = [];
   let depth = 0;
   let values = 1;
@@ -58,7 +56,8 @@ function survey(text: string): number[] {
     else if (code === COMMA) values++;
     else if ((code | FOLD) === CLOSING) depth--;
     else if ((code | FOLD) === OPENING) {
-      if (++depth > MAX_DEPTH) throw overLimit(`a value nested deeper than ${MAX_VALUE_DEPTH} levels`);
+      if (++depth > MAX_DEPTH)
+        throw overLimit(subject, `a value nested deeper than ${MAX_VALUE_DEPTH} levels`);
       values++;
     } else if (code === MINUS || isDigit(code)) {
       const start = at;
@@ -66,10 +65,10 @@ function survey(text: string): number[] {
       for (let next = code; isInNumber(next); next = text.charCodeAt(++at))
         hasExponent ||= (next | FOLD) === LETTER_E;
       const isDoubtful = hasExponent || at - start > ALWAYS_EXACT_LENGTH;
-      if (isDoubtful && isLarge(text.slice(start, at))) largeStarts.push(start);
+      if (isDoubtful && isLarge(text.slice(start, at), subject)) largeStarts.push(start);
       at--;
     }
-    if (values > MAX_VALUES) throw overLimit(`more than ${MAX_VALUES} values`);
+    if (values > maxValues) throw overLimit(subject, `more than ${maxValues} values`);
   }
   return largeStarts;
 }
@@ -92,13 +91,14 @@ function isInNumber(code: number): boolean {
 }
 
 /** Refuses a number that neither a double nor a bigint would keep. */
-function isLarge(literal: string): boolean {
+function isLarge(literal: string, subject: string): boolean {
   if (literal.length > MAX_NUMBER_LENGTH)
-    throw overLimit(`a number of more than ${MAX_NUMBER_LENGTH} characters`);
+    throw overLimit(subject, `a number of more than ${MAX_NUMBER_LENGTH} characters`);
   if (!NUMBER.test(literal)) return false;
   const number = Number(literal);
   if (INTEGER.test(literal) || isKept(literal, number)) return Math.abs(number) >= FIRST_LARGE;
-  const text = `The number ${literal} would be rounded to ${number}. Write it so, or as a string.`;
+  const advice = Number.isFinite(number) ? 'Write it so, or as a string' : 'Write it as a string';
+  const text = `The number ${literal} would be rounded to ${number}. ${advice}.`;
   throw new MetaqError('INVALID_VALUE', text);
 }
 
@@ -168,6 +168,6 @@ function endOfNumber(text: string, start: number): number {
   return end;
 }
 
-function overLimit(what: string): MetaqError {
-  return new MetaqError('LIMIT_EXCEEDED', `The body has ${what}, which is the limit.`);
+function overLimit(subject: string, what: string): MetaqError {
+  return new MetaqError('LIMIT_EXCEEDED', `${subject} has ${what}, which is the limit.`);
 }
