@@ -64,6 +64,12 @@ describe.concurrent('publish', () => {
     ]);
   });
 
+  test('a byte-order mark before the body is passed over', async (context) => {
+    await site.call('POST', '/v1/topics/t-marked/messages', '\uFEFF{"messages": [{"value": "\uFEFF"}]}');
+    const messages = await consume(context, 't-marked');
+    await until(() => expect(valuesOf(messages)).toEqual(['\uFEFF']));
+  });
+
   test('each bad message gets its own error, and the good ones are stored', async () => {
     const bad = [
       [7, 'INVALID_VALUE'],

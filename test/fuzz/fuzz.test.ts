@@ -22,7 +22,7 @@ test.concurrent.for([
     'A damaged batch',
   ],
   ['a crash', 'requests', 'request-schemas.ts', '!Object.hasOwn(SCHEMAS, type)', 'false', 'met a bug'],
-  ['an untyped error', 'lines', 'json-lines.ts', '!isPlainObject(fields) || ', '', 'TypeError'],
+  ['an untyped error', 'lines', 'message-json.ts', '!isPlainObject(fields)', 'false', 'TypeError'],
   [
     'a hang',
     'nodes',

@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { MAX_DEPTH, parseJson } from './json-reader.ts';
 import { JsonWriter } from './json-writer.ts';
 
-const MAX_VALUES = 1000;
+const MAX_VALUES = 1_000_000;
 
 const read = (text) => parseJson(text, 'The body', MAX_VALUES);
 const large = fc.bigInt({ min: 2n ** 53n, max: 2n ** 200n }).chain((size) => fc.constantFrom(size, -size));
@@ -58,8 +58,6 @@ test('large integers and large doubles are told apart', () => {
   expect(read(`[${many}]`)).toEqual(many);
   expect(() => read('[12345678901234567890,]')).toThrow('567890,]');
 });
-
-test('a byte-order mark is passed over', () => expect(read('\uFEFF["\uFEFF"]')).toEqual(['\uFEFF']));
 
 test('limits', () => {
   const nested = (depth) => '['.repeat(depth) + ']'.repeat(depth);
