@@ -141,6 +141,16 @@ describe.concurrent('brokers', () => {
     expect(seen).toEqual([0, 1].map((value) => ['1-0', value]));
   });
 
+  test('a removed broker that never stored a message can return on its folder', async (context) => {
+    const { start, admin } = await adminSite(context);
+    const settings = { system: { brokerId: 1 }, topics: { t: {} } };
+    await start({ topics: { t: {} } });
+    await (await start(settings)).broker.close();
+    await until(() => admin.removeBroker(1, { execute: true, acceptDataLoss: true }));
+    await start(settings, { adoptRegistry: true });
+    expect(await admin.brokers()).toMatchObject([{ brokerId: 0 }, { brokerId: 1 }]);
+  });
+
   test('a broker goes once it is drained and stopped, or else with consent, and its keys go on', async (context) => {
     const { start, admin, producer, read } = await adminSite(context);
     const brokers = [];

@@ -341,6 +341,37 @@ describe.concurrent('tx.ack gives one output for each input', () => {
     await isPassedOnce();
   });
 
+  test('when a call fails that has sent to a transaction which holds only redriven messages', async (context) => {
+    const topic = 'redriven-held';
+    const { producer, consumer, pass, watch } = await scene(context, topic, 1);
+    let [tx, hasFailed] = [await producer.begin(), false];
+    await consumer.subscribe(topic, async (message) => {
+      if (hasFailed) {
+        await tx?.commit().catch(swallow);
+        tx = undefined;
+        return producer.transaction((own) => pass(own, message));
+      }
+      if (message.value === 0) return pass(tx, message) ?? producer.send(topic, 1);
+      hasFailed = true;
+      tx.send(`${topic}-out`, message.value);
+      throw new Error('failed');
+    });
+    await until(() => expect(watch.values()).toEqual(expect.arrayContaining([0, 1])));
+    await consumer.close();
+    expect((await watch.settled(producer)).sort()).toEqual([0, 1]);
+  });
+
+  test('when a redriven batch is handed over while a part of it waits for its retry', async (context) => {
+    const topic = 'redriven-split';
+    const { consumer, events, committed } = await scene(context, topic, 2);
+    await consumer.subscribeBatches(topic, ([{ value }]) => {
+      throw value === 0 ? new NonRetriableError('again') : new Error('later');
+    });
+    await until(() => expect(events.retry.map(({ offset }) => offset)).toContain(1));
+    await consumer.close();
+    expect(await committed()).toBe(1);
+  });
+
   test('when one transaction holds redriven messages and others', async (context) => {
     const topic = 'redriven-mixed';
     const { producer, consumer, pass, watch, committed, events } = await scene(context, topic, 2);

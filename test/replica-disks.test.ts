@@ -164,15 +164,20 @@ describe.concurrent("a replica set's disks", { timeout: 120_000 }, () => {
     // In the epoch that the stale replica would take next.
     const again = await site.start({ zookeeper: { 'zk.zkSessionTimeoutMs': 1000 } });
     await until(async () => expect(await produce(again, 'on the leader', { sequence: 1 })).toBe(1));
+    const produceLate = async ({ connect }) =>
+      (await topicOn(await connect(), 'late')).produce(batchOf(['late']));
+    await produceLate(again);
     await again.broker.close();
 
     const zookeeper = { 'zk.zkConnect': freshRoot() };
     const adopter = await site.start({ system: { replicaId: 1 }, zookeeper }, { adoptRegistry: true });
     expect(await produce(adopter, 'at the same offset', { producerId: 2 })).toBe(1);
+    // It lacks this topic, and makes it anew under another id.
+    await produceLate(adopter);
     for (const options of [{}, { acceptDataLoss: true }]) {
       const closed = site.start({ zookeeper }, options).then(({ broker }) => broker.closed);
       await expect(closed).rejects.toThrow(
-        /holds messages that its leader lacks, as from offset 1 .* empty folder/,
+        /holds messages that its leader lacks, as from offset .* empty folder/,
       );
     }
 

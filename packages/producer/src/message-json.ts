@@ -38,7 +38,7 @@ function valueOfFields({ value, valueBase64, valuePacked }: Record<string, unkno
     refuse('A message must have either "value" or "valueBase64", such as {"key":"a","value":{"total":1}}.');
   if (valuePacked == null) return value;
   const exact = unpack(bytesOf('valuePacked', valuePacked));
-  if (value === undefined || isLikenessOf(value, exact)) return exact;
+  if (value == null || isLikenessOf(value, exact)) return exact;
   return refuse(
     '"value" no longer matches "valuePacked". Remove "value" to send what was stored, or "valuePacked" to send "value" as ' +
       'plain JSON, in which a date is a string.',

@@ -27,9 +27,12 @@ export async function removeReplica(
   { brokerId, replicaId }: RequestOf<'removeReplica'>,
 ): Promise<void> {
   const isUp = (await registry.read(paths.broker(brokerId))) !== undefined;
-  await updateNode(registry, paths.replicaSet(brokerId), codecs.replicaSet, (set) =>
-    set?.members[replicaId] ? withoutReplica(set, { brokerId, replicaId, isUp }) : undefined,
-  );
+  let storageId: string | undefined;
+  await updateNode(registry, paths.replicaSet(brokerId), codecs.replicaSet, (set) => {
+    storageId = set?.members[replicaId]?.storageId ?? storageId;
+    return set?.members[replicaId] ? withoutReplica(set, { brokerId, replicaId, isUp }) : undefined;
+  });
+  if (storageId !== undefined) await registry.ensure(paths.removedReplica(brokerId, storageId));
   logger.info({ brokerId, replicaId }, 'An operator has removed a replica');
 }
 
@@ -60,7 +63,9 @@ export async function removeBroker(
     if (change(name, (await readNode(registry, paths.topic(name), codecs.topic))?.value))
       hadPartitions = true;
   });
-  if (hadPartitions) await registry.ensure(paths.removedBroker(brokerId));
+  const set = await readNode(registry, paths.replicaSet(brokerId), codecs.replicaSet);
+  for (const { storageId } of hadPartitions ? Object.values(set?.value.members ?? {}) : [])
+    await registry.ensure(paths.removedReplica(brokerId, storageId));
   await inParallel(names, PARALLEL_REQUESTS, (name) =>
     updateNode(registry, paths.topic(name), codecs.topic, (node) => change(name, node)),
   );

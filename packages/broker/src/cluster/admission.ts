@@ -37,7 +37,7 @@ export interface Admission {
   seizes: boolean;
   /** Whether that gives up messages. */
   losesData: boolean;
-  /** Whether it entered the set, now or earlier, with messages in its folder. */
+  /** Whether it entered the set, now or earlier, with messages that the registry has no record of. */
   broughtData: boolean;
 }
 
@@ -68,14 +68,14 @@ export async function admit(
     );
   }
 
+  const removed = member ? [] : await registry.children(paths.removedBroker(brokerId));
+  const wasMember = folder.stamp !== undefined && removed.includes(folder.stamp.storageId);
+  // Only its own folder goes on from the offsets that readers remember.
+  if (!found && removed.length > 0 && !(wasMember && overrides.adoptRegistry)) throw wasRemoved(brokerId);
+
   // Another broker has brought the cluster's id back. Whichever replica of this one starts first will lead.
   const mayAdopt = overrides.adoptRegistry || folder.stamp?.isStandalone;
   const holdsMessages = await holdsAny(folder, folder.stamp?.topics ?? []);
-  if (!found && (await registry.read(paths.removedBroker(brokerId)))) {
-    // Only its own folder goes on from the offsets that readers remember.
-    const isOwnFolder = holdsMessages && folder.stamp?.clusterId === clusterId;
-    if (!isOwnFolder || !overrides.adoptRegistry) throw wasRemoved(brokerId);
-  }
   if (!found && !mayAdopt && holdsMessages) {
     throw startRefused(
       `${quote(folder.path)} holds messages, but ZooKeeper at ${registry.address} knows no broker ${brokerId}. If its ` +
@@ -113,7 +113,7 @@ export async function admit(
   }
   const broughtData = member
     ? member.broughtData === true && member.storageId === stamp?.storageId
-    : found !== undefined && holdsMessages;
+    : found !== undefined && holdsMessages && !wasMember;
   if (stamp && isCopy) stamp.storageId = storageIdOfCopy(stamp);
 
   // Of the listed ones, only a loss concerns those that the folder lacks: their gap has to be reported.

@@ -84,30 +84,35 @@ describe.concurrent('a replica set', () => {
     await until(async () => expect(await topic.produce(second)).toBe(1));
   });
 
-  test('a former leader drops the tail that only it had', async (context) => {
-    const disks = [new TestDisk(), new TestDisk()];
-    const set = await replicaSet(context, 2, { disks, system: { minInSync: 2 } });
-    let topic = await set.topicAt(0);
-    await until(async () => expect(await topic.produce(batchOf(['kept']))).toBe(0));
-    disks[1].onChange = () => {
-      throw Object.assign(new Error('EIO: write'), { code: 'EIO', syscall: 'write' });
-    };
-    const orphan = batchOf(['orphan'], { producerId: 2 });
-    expect(await topic.produce(orphan)).toMatchObject({ outcome: 'unknown' });
-    await set.stop(0);
-    disks[1].onChange = () => {};
-    topic = await set.topicAt(1);
-    await set.start(0);
-    await until(async () => expect(await topic.produce(batchOf(['next'], { producerId: 3 }))).toBe(1));
-    expect(set.logged).toContain('Dropping messages that the leader does not have');
+  test.for(['', ', also once it has been removed'])(
+    'a former leader drops the tail that only it had%s',
+    async (isRemoved, context) => {
+      const disks = [new TestDisk(), new TestDisk()];
+      const set = await replicaSet(context, 2, { disks, system: { minInSync: 2 } });
+      let topic = await set.topicAt(0);
+      await until(async () => expect(await topic.produce(batchOf(['kept']))).toBe(0));
+      disks[1].onChange = () => {
+        throw Object.assign(new Error('EIO: write'), { code: 'EIO', syscall: 'write' });
+      };
+      const orphan = batchOf(['orphan'], { producerId: 2 });
+      expect(await topic.produce(orphan)).toMatchObject({ outcome: 'unknown' });
+      await set.stop(0);
+      disks[1].onChange = () => {};
+      topic = await set.topicAt(1);
+      if (isRemoved)
+        await (await set.replicas[1].connect()).request('removeReplica', { brokerId: 0, replicaId: 0 });
+      await set.start(0);
+      await until(async () => expect(await topic.produce(batchOf(['next'], { producerId: 3 }))).toBe(1));
+      expect(set.logged).toContain('Dropping messages that the leader does not have');
 
-    await set.inSync(0);
-    await set.stop(1);
-    topic = await set.topicAt(0);
-    await set.start(1);
-    await until(async () => expect(await topic.produce(orphan)).toBe(2));
-    expect(await readAll(topic, 3)).toEqual({ values: ['kept', 'next', 'orphan'], gaps: [] });
-  });
+      await set.inSync(0);
+      await set.stop(1);
+      topic = await set.topicAt(0);
+      await set.start(1);
+      await until(async () => expect(await topic.produce(orphan)).toBe(2));
+      expect(await readAll(topic, 3)).toEqual({ values: ['kept', 'next', 'orphan'], gaps: [] });
+    },
+  );
 
   test('a leader whose syncs fail hands over, and follows once its disk works', async (context) => {
     const disks = [new TestDisk(), new TestDisk()];

@@ -18,8 +18,12 @@ const catalog = z.array(
   z.object({
     name: z.string(),
     id: count,
+    storedId: count,
     partitions: count.max(MAX_PARTITIONS_PER_BROKER),
     retention: retention.optional(),
+    overrides: z
+      .object({ revision: count, isEverywhere: z.boolean(), values: z.record(z.string(), z.string()) })
+      .optional(),
   }),
 );
 const link = { epoch: count, link: count };

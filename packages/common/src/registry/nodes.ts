@@ -29,7 +29,7 @@ export interface ReplicaNode {
   starts?: number;
   /** Whether it has ever been in sync. */
   hasJoined: boolean;
-  /** Its folder held messages when it entered the set. */
+  /** It entered the set with messages that the registry had no record of. */
   broughtData?: boolean;
   /** The digest of the password by which other brokers know its present process. */
   pass?: string;

@@ -23,6 +23,8 @@ export const paths = {
   drains: '/brokers/drains',
   drain: (brokerId: number): string => pathOf('brokers', 'drains', brokerId),
   removedBroker: (brokerId: number): string => pathOf('brokers', 'removed', brokerId),
+  removedReplica: (brokerId: number, storageId: string): string =>
+    pathOf('brokers', 'removed', brokerId, storageId),
   brokerTopics: '/brokers/topics',
   topicBrokers: (topic: string): string => pathOf('brokers', 'topics', topic),
   topicBroker: (topic: string, brokerId: number): string => pathOf('brokers', 'topics', topic, brokerId),

@@ -21,6 +21,8 @@ export interface PassHost {
   onData(): void;
 }
 
+const REMEMBERED_LETTERS = 20_000;
+
 /** One reading of a run of dead letters. It counts in the letters' own offsets, also toward transactions. */
 export class RedrivePass {
   readonly topic: string;
@@ -32,8 +34,9 @@ export class RedrivePass {
   readonly #cursor: Cursor;
   /** Oldest first. */
   readonly #unfinished = new Set<Errand>();
-  /** An owner that dies between a dead letter and its commit leaves two letters for one message. */
-  readonly #seen = new Set<string>();
+  /** An owner that dies between a dead letter and its commit leaves two letters for one message, close together. */
+  #seen = new Set<string>();
+  #seenBefore = new Set<string>();
   #run: RedriveRun;
   #keeper: ClaimKeeper;
   #isClosed = false;
@@ -88,9 +91,7 @@ export class RedrivePass {
       if (origin?.group !== group || origin.topic !== reader.claim.topic || origin.partition !== partition)
         continue;
       // Letters outlive their topic, and one that is made again has the same offsets.
-      const identity = `${origin.offset}@${origin.timestamp}`;
-      if (this.#seen.has(identity)) continue;
-      this.#seen.add(identity);
+      if (!this.#isNew(`${origin.offset}@${origin.timestamp}`)) continue;
       messages.push(new KeptMessage(messageOfLetter(letter, origin), letter.offset));
     }
     if (messages.length === 0) return undefined;
@@ -132,5 +133,12 @@ export class RedrivePass {
     this.#feed.close();
     this.#keeper.replace();
     this.acknowledgements.onSeek();
+  }
+
+  #isNew(identity: string): boolean {
+    if (this.#seen.has(identity) || this.#seenBefore.has(identity)) return false;
+    if (this.#seen.size === REMEMBERED_LETTERS) [this.#seenBefore, this.#seen] = [this.#seen, new Set()];
+    this.#seen.add(identity);
+    return true;
   }
 }

@@ -142,7 +142,8 @@ export class RedriveProgress {
     if (!conflict) return data;
     const node = await untilAnswered(session, () => session.read(this.#path));
     if (node?.version !== version + 1) return undefined;
-    return conflict.isInDoubt || node.data !== data ? node.data : undefined;
+    // A new owner rewrites the node unchanged. So the same data is this write's only if its reply was lost.
+    return node.data === data && !conflict.isInDoubt ? undefined : node.data;
   }
 
   #writeOf(data: string): Operation {

@@ -28,6 +28,11 @@ export class Redrive {
     this.#passHost = { ...host, progress: this.#progress, onData: onChange };
   }
 
+  /** The one that is under way. */
+  get pass(): RedrivePass | undefined {
+    return this.#pass;
+  }
+
   get isDue(): boolean {
     return this.#pass !== undefined || this.#dueRun() !== undefined;
   }

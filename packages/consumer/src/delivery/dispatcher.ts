@@ -201,12 +201,13 @@ export class Dispatcher {
         failures + 1,
         pass !== undefined,
       );
-      const failure = pass?.acknowledgements.onReturn() ?? reader.acknowledgements?.onReturn();
+      const failure =
+        this.#carryover?.redrive.pass?.acknowledgements.onReturn() ?? reader.acknowledgements?.onReturn();
       if (failure) throw failure;
     } catch (error) {
       if (window === this.#window) {
-        // A letter's handler may also have sent to a transaction that holds the partition's own messages.
-        pass?.disown();
+        // It may have sent to a transaction that holds letters, or the partition's own messages, whichever it had.
+        this.#carryover?.redrive.pass?.disown();
         reader.disown();
       }
       if (window !== this.#window) return 0;
@@ -237,6 +238,7 @@ export class Dispatcher {
       errand.redriven?.pass.finish(errand);
       return;
     }
+    errand.redriven?.pass.noteProgress();
     window.setAside(task);
     const retry = (): void => {
       window.makeReady(task);

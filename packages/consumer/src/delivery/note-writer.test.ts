@@ -14,8 +14,7 @@ test('notes that come together share transactions, and one that is refused fails
   const writer = new NoteWriter(registry.session);
   const transact = vi.spyOn(registry.session, 'transact');
   await Promise.all(Array.from({ length: 300 }, (_, index) => writer.write(noteOf(index, 'first'))));
-  // The first finds no folder, and is sent again.
-  expect(transact.mock.calls.map(([operations]) => operations.length)).toEqual([200, 200, 100]);
+  expect(transact.mock.calls.map(([operations]) => operations.length)).toEqual([300]);
 
   const notes = [
     noteOf(0, 'known', true),

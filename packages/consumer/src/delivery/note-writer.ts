@@ -1,6 +1,5 @@
 import { posix } from 'node:path';
-import { isRefused, type Session } from '@metaq/common/registry';
-import { inTransactions } from '../group/transactions.ts';
+import { isRefused, type Session, SharedWrites } from '@metaq/common/registry';
 
 export interface Note {
   path: string;
@@ -12,12 +11,12 @@ export interface Note {
 /** Writes one session's notes of attempts. Each partition's first handler waits for one, so many come at once. */
 export class NoteWriter {
   readonly session: Session;
-  /** The notes that wait for the round under way, and will share the next. */
-  #next: { notes: Note[]; written: Promise<void> } | undefined;
-  #last: Promise<unknown> = Promise.resolve();
+  readonly #shared: SharedWrites;
+  readonly #folders = new Map<string, Promise<unknown>>();
 
   constructor(session: Session) {
     this.session = session;
+    this.#shared = new SharedWrites(session);
   }
 
   /** Sends it during this call, ahead of whatever the session is asked next. */
@@ -33,32 +32,17 @@ export class NoteWriter {
 
   /** Sends it together with those of other partitions. */
   async write(note: Note): Promise<void> {
-    if (!this.#next) {
-      const notes: Note[] = [];
-      this.#next = { notes, written: this.#last.then(() => this.#writeRound(notes)) };
-      this.#last = this.#next.written.catch(() => {});
-    }
-    this.#next.notes.push(note);
-    // One note that is refused takes the others of its transaction with it.
-    await this.#next.written.catch((error) =>
-      isRefused(error) ? this.writeNow(note) : Promise.reject(error),
-    );
+    const { path, data, hasNode } = note;
+    if (!hasNode) await this.#ensureOnce(posix.dirname(path));
+    await this.#shared
+      .transact([{ type: hasNode ? 'write' : 'create', path, data }])
+      .catch((error) => (isRefused(error) ? this.writeNow(note) : Promise.reject(error)));
   }
 
-  async #writeRound(notes: Note[]): Promise<void> {
-    this.#next = undefined;
-    const { session } = this;
-    const transact = (some: Note[]): Promise<unknown> =>
-      session.transact(
-        some.map(({ path, data, hasNode }) => ({ type: hasNode ? 'write' : 'create', path, data })),
-      );
-    for (const some of inTransactions(notes)) {
-      await transact(some).catch(async (error) => {
-        if (!isRefused(error, 'no-node')) throw error;
-        for (const folder of new Set(some.map(({ path }) => posix.dirname(path))))
-          await session.ensure(folder);
-        return transact(some);
-      });
-    }
+  /** A missing folder would fail every note of a new group. If this fails too, each note makes it for itself. */
+  #ensureOnce(folder: string): Promise<unknown> {
+    const ensuring = this.#folders.get(folder) ?? this.session.ensure(folder).catch(() => {});
+    this.#folders.set(folder, ensuring);
+    return ensuring;
   }
 }

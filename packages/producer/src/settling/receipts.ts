@@ -32,7 +32,6 @@ export class Receipts {
   #waiters: (Waiter | undefined)[] | undefined;
   /** In order. A message has a run, a waiter or a promise. */
   #runs: Run[] | undefined;
-  #lastRun: Run | undefined;
   #settled: Promise<void> | undefined;
   #resolve: (() => void) | undefined;
   #answered = 0;
@@ -108,14 +107,10 @@ export class Receipts {
   }
 
   #addToRun(index: number, results: BatchResults, skew: number): void {
-    const last = this.#lastRun;
-    if (last?.results === results && last.end === index && last.skew === skew) {
-      last.end++;
-      return;
-    }
-    this.#lastRun = { results, skew, start: index, end: index + 1 };
     this.#runs ??= [];
-    this.#runs.push(this.#lastRun);
+    const last = this.#runs.at(-1);
+    if (last?.results === results && last.end === index && last.skew === skew) last.end++;
+    else this.#runs.push({ results, skew, start: index, end: index + 1 });
   }
 
   #setWaiter(index: number, waiter: Waiter): void {
