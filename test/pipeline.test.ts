@@ -400,7 +400,7 @@ describe.concurrent('tx.ack is refused', () => {
     };
     await consumer.subscribe(topic, (message) => producer.transaction(work(message)), options);
     await until(async () => expect(await committed()).toBe(4));
-    await watch.reaches(4);
+    await watch.reaches(6);
     expect(await watch.settled(producer)).toEqual([0, 1, 0, 1, 2, 3]);
   });
 
