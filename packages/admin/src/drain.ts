@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { A_FLAG, A_FUNCTION, type Cluster, checkOptions, type OptionRules } from '@metaq/common/client';
 import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
-import { codecs, type DrainNode, paths, readNode, type Tree } from '@metaq/common/registry';
+import { codecs, type DrainNode, paths, readNode, repeatIfLost, type Tree } from '@metaq/common/registry';
 import { askAnyLeader } from './ask.ts';
 import { readChildren } from './nodes.ts';
 
@@ -42,6 +42,8 @@ export async function drainBroker(
   await checkBroker(registry, brokerId);
   if (!(await registry.read(paths.drain(brokerId)))) await checkSuccessors(registry, brokerId);
   await askAnyLeader(cluster, 'setDrain', { brokerId, isDraining: true });
+  // The broker has written through another server, and this client's may not have heard of it yet.
+  await repeatIfLost(() => registry.sync());
 
   let told: DrainStatus | undefined;
   for (;;) {
