@@ -154,6 +154,7 @@ describe.concurrent('limits', () => {
     ['400 INVALID_VALUE', 'not UTF-8', Buffer.from('{"messages": [{"value": "\xff"}]}', 'latin1')],
     ['400 INVALID_VALUE', 'rounded', '{"messages": [{"value": 0.12345678901234567890}]}'],
     ['400 LIMIT_EXCEEDED', 'nested', '['.repeat(10_000)],
+    ['400 LIMIT_EXCEEDED', '1000000 values', `[${'0,'.repeat(1_000_000)}0]`],
     ['400 INVALID_OPTION', "property 'messages'", ''],
     ['400 INVALID_OPTION', 'unknown field "key"', { messages: [], key: 'k' }],
     ['415 INVALID_OPTION', 'application/json', '{}', { 'content-type': 'text/plain' }],

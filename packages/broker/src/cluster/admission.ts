@@ -75,8 +75,8 @@ export async function admit(
 
   // Another broker has brought the cluster's id back. Whichever replica of this one starts first will lead.
   const mayAdopt = overrides.adoptRegistry || folder.stamp?.isStandalone;
-  const holdsMessages = await holdsAny(folder, folder.stamp?.topics ?? []);
-  if (!found && !mayAdopt && holdsMessages) {
+  const holdsUnrecorded = !member && (await holdsAny(folder, folder.stamp?.topics ?? []));
+  if (!found && !mayAdopt && holdsUnrecorded) {
     throw startRefused(
       `${quote(folder.path)} holds messages, but ZooKeeper at ${registry.address} knows no broker ${brokerId}. If its ` +
         `record is lost, ${ADOPTION}`,
@@ -113,7 +113,7 @@ export async function admit(
   }
   const broughtData = member
     ? member.broughtData === true && member.storageId === stamp?.storageId
-    : found !== undefined && holdsMessages && !wasMember;
+    : found !== undefined && holdsUnrecorded && !wasMember;
   if (stamp && isCopy) stamp.storageId = storageIdOfCopy(stamp);
 
   // Of the listed ones, only a loss concerns those that the folder lacks: their gap has to be reported.

@@ -72,6 +72,12 @@ export class Contents {
     return [...this.transactions.values()].flatMap((parts) => [...parts.values()]);
   }
 
+  get nextDueMs(): number {
+    let earliestMs = Number.POSITIVE_INFINITY;
+    for (const { dueMs } of this.runs.values()) earliestMs = Math.min(earliestMs, dueMs);
+    return earliestMs;
+  }
+
   get delayedMessages(): number {
     return this.#waiting.reduce((sum, { from, to }) => sum + to - from, 0);
   }
@@ -89,10 +95,14 @@ export class Contents {
 
   /** The last release must be finished. */
   snapshot(): Snapshot {
-    const runs = [...this.runs.values()];
-    const nextMs = runs.reduce((earliest, { dueMs }) => Math.min(earliest, dueMs), Number.POSITIVE_INFINITY);
-    this.#lastDues = new Map([...this.#lastDues].filter(([, dueMs]) => dueMs >= nextMs));
-    return { type: 'snapshot', parts: this.parts, runs, lastDues: [...this.#lastDues] };
+    const { nextDueMs } = this;
+    this.#lastDues = new Map([...this.#lastDues].filter(([, dueMs]) => dueMs >= nextDueMs));
+    return {
+      type: 'snapshot',
+      parts: this.parts,
+      runs: [...this.runs.values()],
+      lastDues: [...this.#lastDues],
+    };
   }
 
   /** What an event names may be missing, since a replay can begin before its snapshot. */

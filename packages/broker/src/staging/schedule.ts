@@ -26,10 +26,6 @@ export class Schedule {
     return [...this.#events.contents.runs.values()];
   }
 
-  get nextDueMs(): number {
-    return this.runs.reduce((earliest, { dueMs }) => Math.min(earliest, dueMs), Number.POSITIVE_INFINITY);
-  }
-
   /** Makes a run of a producer's batch. `sender` stands for the producer and the partition together. */
   add(batch: Batch, records: Buffer, target: PartitionRef, sender: number): Place & { dueMs: number } {
     const { recordCount, sequence, lowestAwaited } = batch;

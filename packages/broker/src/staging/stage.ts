@@ -59,7 +59,7 @@ export class Stage {
       this.#leadership.term.signal.throwIfAborted();
       if (this.#failure) throw this.#failure.error;
       await this.#tidy();
-      if (this.#endings.size > 0 || this.#schedule.nextDueMs < Date.now()) await this.#releaseNext();
+      if (this.#endings.size > 0 || this.contents.nextDueMs < Date.now()) await this.#releaseNext();
       else if (this.contents.unfinished) await this.#events.note({ type: 'rest' });
       else if (![...this.#merges.values()].includes(true)) await this.#idle();
     }
@@ -126,7 +126,7 @@ export class Stage {
       const { takes, batches } = await this.#schedule.due(untilMs, ids);
       await release(this.#leadership, this.#events, { parts: [], discarded, takes }, batches);
       discarded = [];
-    } while (this.#schedule.nextDueMs < untilMs);
+    } while (this.contents.nextDueMs < untilMs);
   }
 
   async #releaseNext(): Promise<void> {
@@ -188,7 +188,7 @@ export class Stage {
 
   #idle(): Promise<void> {
     const nowMs = Date.now();
-    const untilMs = Math.min(this.#schedule.nextDueMs + 1, nowMs + UPKEEP_MS);
+    const untilMs = Math.min(this.contents.nextDueMs + 1, nowMs + UPKEEP_MS);
     return new Promise((resolve) => {
       const wake = (): void => {
         clearTimeout(timer);

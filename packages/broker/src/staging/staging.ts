@@ -40,9 +40,8 @@ export class Staging implements Postponement {
 
   get backlog(): Vitals['staging'] {
     if (!this.#current?.stage.isReady) return null;
-    const { transactions, delayedMessages, runs } = this.#current.stage.contents;
-    const nowMs = Date.now();
-    const overdueMs = [...runs.values()].reduce((most, { dueMs }) => Math.max(most, nowMs - dueMs), 0);
+    const { transactions, delayedMessages, nextDueMs } = this.#current.stage.contents;
+    const overdueMs = Math.max(0, Date.now() - nextDueMs);
     return { transactions: transactions.size, delayedMessages, overdueMs };
   }
 

@@ -230,7 +230,6 @@ function addTransactions(transactions: Command): void {
   }
 }
 
-/** Its subcommands take its options too, through `optsWithGlobals`. */
 /** The area by itself lists. So does `list` after it, which people type from habit. */
 function listBy(
   command: Command,
@@ -242,6 +241,7 @@ function listBy(
   return command.action(list);
 }
 
+/** Its subcommands take its options too, through `optsWithGlobals`. */
 function area(program: Command, name: string, description: string): Command {
   return program
     .command(name)
