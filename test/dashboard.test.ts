@@ -1,76 +1,28 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hashPassword } from '@metaq/broker';
-import { createConsumer, NonRetriableError } from '@metaq/consumer';
-import { createProducer } from '@metaq/producer';
-import { startCluster } from '@metaq/testing';
-import { chromium } from 'playwright-core';
+import { NonRetriableError } from '@metaq/consumer';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { numbered } from './support/admin.ts';
-import { CHROMIUM } from './support/chromium.ts';
-import { QUIET } from './support/quiet.ts';
+import { type Dashboard, startDashboard } from './support/dashboard.ts';
 import { until } from './support/registry.ts';
 
 const MARKUP = '<img src=x onerror=alert(1)>"&amp; /?#%';
 const SHOP = { username: 'shop', password: 'secret' };
 const PAGES = ['', 'brokers', 'topics', 'groups', 'messages', 'dead-letters'];
 
-let browser: Awaited<ReturnType<typeof chromium.launch>>;
-let cluster: Awaited<ReturnType<typeof startCluster>>;
-let producer: Awaited<ReturnType<typeof createProducer>>;
-let options: object;
-const consumers = [];
+let dashboard: Dashboard;
+let cluster: Dashboard['cluster'];
+let producer: Dashboard['producer'];
+let visit: Dashboard['visit'];
+let member: Dashboard['member'];
 
 beforeAll(async () => {
   const shop = { passwordHash: await hashPassword(SHOP.password), subscribe: 'shop.*', groups: 'shop.*' };
-  const settings = { users: { shop }, zookeeper: { 'zk.zkSessionTimeoutMs': 20_000 } };
-  [browser, cluster] = await Promise.all([
-    chromium.launch({ executablePath: CHROMIUM.path() }),
-    startCluster({ brokers: 2, secure: true, settings }),
-  ]);
-  options = { ...cluster.clientOptions, logger: QUIET, sessionTimeoutMs: 20_000 };
-  producer = await createProducer(options);
+  dashboard = await startDashboard({ brokers: 2, secure: true, settings: { users: { shop } } });
+  ({ cluster, producer, visit, member } = dashboard);
 });
 
-afterAll(async () => {
-  await Promise.allSettled([producer, ...consumers].map((client) => client?.close({ timeoutMs: 0 })));
-  await Promise.all([browser?.close(), cluster?.close()]);
-});
-
-/** The test fails if the page throws, breaks its own policy or asks anything of another site. */
-async function visit({ onTestFinished }, hash = '', more = {}) {
-  const origin = `https://127.0.0.1:${cluster.brokers[0].httpPort}`;
-  const { user: username, password } = cluster.clientOptions.auth;
-  const page = await browser.newPage({
-    ignoreHTTPSErrors: true,
-    httpCredentials: { username, password },
-    ...more,
-  });
-  page.setDefaultTimeout(90_000);
-  const faults = [];
-  page.on('pageerror', (error) => faults.push(error));
-  page.on('console', (line) => line.text().startsWith('Failed to load resource') || faults.push(line.text()));
-  page.on('request', (request) => request.url().startsWith(origin) || faults.push(request.url()));
-  onTestFinished(async () => {
-    await page.close();
-    expect(faults).toEqual([]);
-  });
-  const response = await page.goto(`${origin}/#/${hash}`);
-  const see = (selector, ...texts) =>
-    texts
-      .reduce((found, hasText) => found.filter({ hasText }), page.locator(selector))
-      .first()
-      .waitFor();
-  const go = (name) => page.getByRole('navigation').getByRole('link', { name }).click();
-  const press = (name) => page.getByRole('button', { name, exact: true }).click();
-  return { page, response, see, go, press };
-}
-
-async function member(group, topic, handler, subscription) {
-  const consumer = await createConsumer({ ...options, group, consumerId: `${group}-1` });
-  consumers.push(consumer);
-  await consumer.subscribe(topic, handler, subscription);
-  return consumer;
-}
+afterAll(() => dashboard?.close());
 
 test('an empty cluster says what to do next, under a strict policy and in either theme', async (context) => {
   const { page, response, see, go, press } = await visit(context, '', { colorScheme: 'dark' });
