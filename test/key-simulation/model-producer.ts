@@ -25,7 +25,7 @@ export class ModelProducer {
   readonly #view: StaleView;
   readonly #routes: SlotRoutes;
   readonly #queues = new Map<string, Queue>();
-  #partitions: (string | undefined)[] = [];
+  #partitions: ReturnType<SlotRoutes['advance']>;
   #held: Message[] = [];
 
   constructor(world: World, id: number) {
@@ -118,7 +118,7 @@ export class ModelProducer {
   }
 
   #place(message: Message): boolean {
-    const partition = this.#partitions[message.slot];
+    const partition = this.#partitions?.at(message.slot);
     if (partition === undefined) return false;
     const { batches } = this.#queueOf(partition);
     const last = batches.at(-1);

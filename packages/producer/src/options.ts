@@ -26,6 +26,8 @@ export interface ProducerOptions extends ClientOptions {
   onUnknown?: 'reroute' | 'wait' | undefined;
   /** Compresses each batch that gets smaller for it. Consumers need no setting. `'none'` by default. */
   compression?: 'none' | 'lz4' | 'gzip' | undefined;
+  /** The route of a topic that has had no send for this long is forgotten, until the next. 5 minutes by default. */
+  topicIdleMs?: number | undefined;
   /** `host:port` of brokers or of a TCP load balancer, in place of ZooKeeper. Keys and transactions are refused. */
   brokers?: readonly string[] | undefined;
   /** @internal A mirror's: the clusters that its messages have come through. */
@@ -49,6 +51,7 @@ export function readProducerOptions(options: ProducerOptions | undefined): Produ
     maxBufferBytes: wholeNumber(1),
     onUnknown: oneOf('reroute', 'wait'),
     compression: oneOf('none', 'lz4', 'gzip'),
+    topicIdleMs: wholeNumber(10, 2 ** 31 - 1),
     brokers: SOME_ADDRESSES,
     via: { expected: 'a list of cluster ids', accepts: Array.isArray },
   });
@@ -71,5 +74,6 @@ export function readProducerOptions(options: ProducerOptions | undefined): Produ
     deliveryTimeoutMs: options?.deliveryTimeoutMs ?? 30_000,
     maxBufferBytes: options?.maxBufferBytes ?? 256 * MIB,
     onUnknown: options?.onUnknown ?? 'reroute',
+    topicIdleMs: options?.topicIdleMs ?? 5 * 60_000,
   };
 }

@@ -35,6 +35,8 @@ export interface TopicRoute {
 
 interface WatchedTopic {
   view: View<ZNode | undefined>;
+  /** The topic is followed until each of these has called `unwatch`. */
+  holders: Set<object>;
   node?: ZNode;
   decoded?: TopicNode;
   route?: TopicRoute;
@@ -102,20 +104,29 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
   /**
    * Follows a topic from now on, and resolves to its route, or to `undefined` while it does not exist. Only the
    * first read waits for ZooKeeper. If that fails, the topic is still followed, and `change` tells when it is read.
+   * A part of a client that follows topics for its own purposes names itself as the `holder`.
    */
-  async watch(name: string): Promise<TopicRoute | undefined> {
-    return this.#follow(name).view.loaded ? this.#routeOf(name) : this.refresh(name);
+  async watch(name: string, holder: object = this): Promise<TopicRoute | undefined> {
+    return this.#follow(name, holder).view.loaded ? this.#routeOf(name) : this.refresh(name, holder);
   }
 
   /** Like {@link watch}, but the topic and the brokers then hold all that was written before this call. */
-  async refresh(name: string): Promise<TopicRoute | undefined> {
-    const { view } = this.#follow(name);
+  async refresh(name: string, holder: object = this): Promise<TopicRoute | undefined> {
+    const { view } = this.#follow(name, holder);
     await Promise.all([repeatIfLost(() => view.refresh()), this.refreshBrokers()]);
     return this.#routeOf(name);
   }
 
-  unwatch(name: string): void {
-    this.#topics.get(name)?.view.close();
+  /** Like {@link refresh}, for a caller that does not go on following the topic. */
+  read(name: string): Promise<TopicRoute | undefined> {
+    const holder = {};
+    return this.refresh(name, holder).finally(() => this.unwatch(name, holder));
+  }
+
+  unwatch(name: string, holder: object = this): void {
+    const topic = this.#topics.get(name);
+    if (!topic?.holders.delete(holder) || topic.holders.size > 0) return;
+    topic.view.close();
     this.#topics.delete(name);
     this.#faults.delete(paths.topic(name));
   }
@@ -133,11 +144,13 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
     await repeatIfLost(() => Promise.all([this.#clusterView.refresh(), this.#brokersView.refresh()]));
   }
 
-  #follow(name: string): WatchedTopic {
+  #follow(name: string, holder: object): WatchedTopic {
     if (this.#closed) throw new MetaqError('CLOSED', 'The client was closed.');
     const topic: WatchedTopic = this.#topics.get(name) ?? {
       view: this.#registry.watchNode(paths.topic(name), (node) => this.#onTopic(name, topic, node)),
+      holders: new Set(),
     };
+    topic.holders.add(holder);
     this.#topics.set(name, topic);
     return topic;
   }

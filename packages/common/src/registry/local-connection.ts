@@ -50,7 +50,7 @@ export class LocalConnection {
   }
 
   #answer(intent: Intent): unknown {
-    if (intent.type === 'sync' || intent.type === 'acl') return undefined;
+    if (intent.type === 'sync' || intent.type === 'acl' || intent.type === 'unwatch') return undefined;
     if (intent.type === 'transaction') return this.#transact(intent.operations);
     const node = this.#nodes.get(intent.path);
     if (!node || intent.type === 'data') return node && { ...node };

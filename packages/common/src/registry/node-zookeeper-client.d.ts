@@ -47,6 +47,7 @@ declare module 'node-zookeeper-client/lib/jute/index.js' {
     const protocol: {
       RequestHeader: new (xid: number, type: number) => Header;
       GetDataRequest: new (path: string, watch: boolean) => Payload;
+      DeleteRequest: new (path: string, version: number) => Payload;
       GetACLRequest: new (path: string) => Payload;
       SetACLRequest: new (path: string, acl: Payload[], version: number) => Payload;
     };

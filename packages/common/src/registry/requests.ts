@@ -10,7 +10,8 @@ export type Intent =
   | { type: 'data' | 'children' | 'exists'; path: string }
   | { type: 'transaction'; operations: readonly Operation[] }
   | { type: 'acl' }
-  | { type: 'sync' };
+  | { type: 'sync' }
+  | { type: 'unwatch' };
 
 /** A request as the library sends it, and what its reply means. */
 export interface Request<T> {
@@ -27,6 +28,8 @@ const READ_CODES = {
   children: jute.OP_CODES.GET_CHILDREN2,
   exists: jute.OP_CODES.EXISTS,
 };
+const REMOVE_WATCHES = 18;
+const ANY_WATCH_TYPE = 3;
 const NO_NODE = -101;
 const NO_AUTH = -102;
 const ANY_VERSION = -1;
@@ -78,22 +81,21 @@ export function transactionRequest(
  * that has lost its leader still answers reads and pings for a while, though the leader may expire the session.
  */
 export function syncRequest(): Request<void> {
-  const { OP_CODES, protocol } = jute;
-  // The library hangs up on a reply to a sync. It ignores the body of one that it believes to be a delete's.
-  const header = new protocol.RequestHeader(0, OP_CODES.DELETE);
-  const toBuffer = (): Buffer =>
-    new jute.Request(
-      new protocol.RequestHeader(header.xid, OP_CODES.SYNC),
-      new protocol.GetACLRequest('/'),
-    ).toBuffer();
   return {
     intent: { type: 'sync' },
-    packet: { header, toBuffer },
+    packet: unsupportedPacketOf(jute.OP_CODES.SYNC, new jute.protocol.GetACLRequest('/')),
     decode(code) {
       if (code !== 0)
         throw unavailable(`ZooKeeper answered a sync with the error code ${code}.`, 'not-written');
     },
   };
+}
+
+/** Frees the server's watches on a path, which otherwise stay until they fire. It is no error if there are none. */
+export function unwatchRequest(path: string): Request<void> {
+  // Its body is a path and a number, as a delete's is.
+  const payload = new jute.protocol.DeleteRequest(path, ANY_WATCH_TYPE);
+  return { intent: { type: 'unwatch' }, packet: unsupportedPacketOf(REMOVE_WATCHES, payload), decode() {} };
 }
 
 export function aclRequest(path: string): Request<Acl | undefined> {
@@ -161,6 +163,14 @@ function encodeOperation(operation: Operation, aclOf: (path: string) => Acl): ob
 
 function encodeEntry({ perms, scheme, id }: Acl[number]): jute.Payload {
   return new jute.data.ACL(perms, new jute.data.Id(scheme, id));
+}
+
+/** The library hangs up on the reply to a request that it does not know, and ignores the body of a delete's. So it is told of a delete. */
+function unsupportedPacketOf(type: number, payload: jute.Payload): jute.Packet {
+  const header = new jute.protocol.RequestHeader(0, jute.OP_CODES.DELETE);
+  const toBuffer = (): Buffer =>
+    new jute.Request(new jute.protocol.RequestHeader(header.xid, type), payload).toBuffer();
+  return { header, toBuffer };
 }
 
 function packetOf(type: number, payload: jute.Payload, path = '/'): jute.Packet {

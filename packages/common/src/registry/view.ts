@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { MetaqError } from '../protocol/index.ts';
 import { isRefused } from './failures.ts';
-import { syncRequest } from './requests.ts';
+import { syncRequest, unwatchRequest } from './requests.ts';
 import type { Send } from './tree.ts';
 import type { Watcher, Watches } from './watches.ts';
 
@@ -86,7 +86,19 @@ export class View<T> {
     this.#closed = true;
     this.#current = false;
     clearTimeout(this.#retry);
-    for (const path of this.#followed) this.#unfollow(path);
+    const paths = [...this.#followed];
+    for (const path of paths) this.#unfollow(path);
+    // A read that is under way may still set a watch.
+    void this.#last.then(() => this.#removeServerWatches(paths));
+  }
+
+  /** A view that follows one of these paths later sends its read after this, and so sets the watch again. */
+  #removeServerWatches(paths: readonly string[]): void {
+    const host = this.#host;
+    for (const path of paths) {
+      // A server's watches end with the socket, so a lost request leaves none behind.
+      if (host.isConnected() && !host.watches.has(path)) host.send(unwatchRequest(path)).catch(() => {});
+    }
   }
 
   readonly #wake: Watcher = (path) => {

@@ -15,6 +15,10 @@ export class Watches {
     if (watchers?.size === 0) this.#watchers.delete(path);
   }
 
+  has(path: string): boolean {
+    return this.#watchers.has(path);
+  }
+
   fire(path: string): void {
     for (const watcher of this.#watchers.get(path) ?? []) watcher(path);
   }

@@ -46,7 +46,9 @@ export class Share {
     const { consumerId } = this.#name;
     const own = this.#members.find((member) => member.consumerId === consumerId)?.topics ?? [];
     const topics = spansTopics(this.#strategy) ? this.#members.flatMap((member) => member.topics) : own;
+    const former = this.#used;
     this.#used = new Map([...new Set(topics)].sort().map((topic) => [topic, this.#routeOf(topic)]));
+    for (const topic of former.keys()) if (!this.#used.has(topic)) this.#routes.unwatch(topic, this);
     const partitions = [...this.#used].flatMap(
       ([topic, route]) => route?.readable.map((partition) => ({ topic, partition })) ?? [],
     );
@@ -67,7 +69,7 @@ export class Share {
   #routeOf(topic: string): TopicRoute | undefined {
     const route = this.#routes.topic(topic);
     // It may be another member's. The routes report a change once it has been read, and their own failures.
-    if (!route) this.#routes.watch(topic).catch(() => {});
+    if (!route) this.#routes.watch(topic, this).catch(() => {});
     return route;
   }
 

@@ -21,6 +21,8 @@ import { FULL_RECORDS_BYTES, KEYED, type Lane, MOVABLE, OutgoingBatch } from './
 export interface QueueTopic {
   readonly id: number;
   readonly localIds: ReadonlyMap<number, number> | undefined;
+  /** The sequence number of a new queue's first batch. */
+  readonly firstSequence: number;
   keyGenerationFor(partition: Partition): number | undefined;
   /** Takes a keyed message back, to be routed anew. */
   takeBack(send: HeldSend): void;
@@ -58,7 +60,7 @@ export class PartitionQueue {
   #waiting: OutgoingBatch[] = [];
   /** Those that have, by rising sequence. */
   #awaited: OutgoingBatch[] = [];
-  #nextSequence = 0;
+  #nextSequence: number;
   #inFlight = 0;
   #isRewinding = false;
   #lastBatchBytes = 0;
@@ -76,6 +78,7 @@ export class PartitionQueue {
     this.#index = index;
     this.#context = context;
     this.#topic = topic;
+    this.#nextSequence = topic.firstSequence;
     this.#sender = context.senders.get(brokerId) ?? new BrokerSender(context, brokerId);
     context.senders.set(brokerId, this.#sender);
   }
@@ -86,6 +89,10 @@ export class PartitionQueue {
 
   get isEmpty(): boolean {
     return this.#waiting.length === 0 && this.#awaited.length === 0;
+  }
+
+  get nextSequence(): number {
+    return this.#nextSequence;
   }
 
   get hasKeyedBatches(): boolean {

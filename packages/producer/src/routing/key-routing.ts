@@ -3,6 +3,7 @@ import { KeyHistory, MetaqError, type Partition, slotOf } from '@metaq/common/pr
 import type { PartitionQueue } from '../batching/partition-queue.ts';
 import { KeyPinning } from './key-pinning.ts';
 import { SlotRoutes } from './slot-routes.ts';
+import type { SlotTable } from './slot-table.ts';
 
 /** Finds the queue for each key of one topic, through any number of changes to its layout. */
 export class KeyRouting {
@@ -10,7 +11,7 @@ export class KeyRouting {
   slots: SlotRoutes | undefined;
   readonly #pinning: KeyPinning;
   readonly #queueOf: (partition: Partition) => PartitionQueue;
-  #queuesBySlot: readonly (PartitionQueue | undefined)[] = [];
+  #queuesBySlot: SlotTable<PartitionQueue | undefined> | undefined;
 
   /** `onNews` means that `update` may now get further. */
   constructor(cluster: Cluster, queueOf: (partition: Partition) => PartitionQueue, onNews: () => void) {
@@ -20,7 +21,7 @@ export class KeyRouting {
 
   /** None while the key's messages must wait. */
   queueFor(key: string): PartitionQueue | undefined {
-    return this.#queuesBySlot[slotOf(key)];
+    return this.#queuesBySlot?.at(slotOf(key));
   }
 
   /** Gives the reason why no key will be routed, or a sentence about why some are not yet. */

@@ -1,4 +1,5 @@
-import type { KeyHistory, Partition } from '@metaq/common/protocol';
+import { type KeyHistory, type Partition, SLOT_COUNT } from '@metaq/common/protocol';
+import { SlotTable } from './slot-table.ts';
 
 /**
  * Where one producer may send each slot's messages, as the topic's layout changes under it.
@@ -10,24 +11,24 @@ import type { KeyHistory, Partition } from '@metaq/common/protocol';
 export class SlotRoutes {
   #history: KeyHistory;
   /** By slot, where the layout sends it. */
-  #targets: readonly Partition[];
+  #targets: SlotTable<Partition>;
   /** By slot, the only partition that may have unsettled messages of it. */
-  readonly #homes: Partition[];
+  #homes: SlotTable<Partition>;
   readonly #generations = new Map<Partition, number>();
   readonly #refused = new Set<Partition>();
   #hasNews = true;
 
   constructor(history: KeyHistory) {
     this.#history = history;
-    this.#targets = history.owners();
-    this.#homes = [...this.#targets];
+    this.#targets = SlotTable.from(history.owners());
+    this.#homes = this.#targets;
     this.#meetTargets();
   }
 
   follow(history: KeyHistory): void {
     if (!history.isLaterThan(this.#history)) return;
     this.#history = history;
-    this.#targets = history.owners();
+    this.#targets = SlotTable.from(history.owners());
     this.#meetTargets();
     this.#hasNews = true;
   }
@@ -51,7 +52,7 @@ export class SlotRoutes {
    * Moves on wherever earlier messages have settled. Gives each slot's partition, with none for a slot whose
    * messages must wait, or nothing if that is all as it was.
    */
-  advance(isSettled: (partition: Partition) => boolean): (Partition | undefined)[] | undefined {
+  advance(isSettled: (partition: Partition) => boolean): SlotTable<Partition | undefined> | undefined {
     for (const partition of this.#generations.keys()) {
       if (!this.#isBehind(partition) || !isSettled(partition)) continue;
       this.#generations.set(partition, this.#history.generationFor(partition));
@@ -61,11 +62,13 @@ export class SlotRoutes {
     if (!this.#hasNews) return undefined;
     this.#hasNews = false;
     const closed = new Set([...this.#generations.keys()].filter((partition) => this.isClosed(partition)));
-    return this.#targets.map((target, slot) => {
-      if (closed.has(this.#homes[slot] as Partition)) return undefined;
-      this.#homes[slot] = target;
-      return closed.has(target) ? undefined : target;
-    });
+    const homes: Partition[] = [];
+    for (let slot = 0; slot < SLOT_COUNT; slot++) {
+      const home = this.#homes.at(slot);
+      homes.push(closed.has(home) ? home : this.#targets.at(slot));
+    }
+    this.#homes = SlotTable.from(homes);
+    return this.#homes.map((home) => (closed.has(home) ? undefined : home));
   }
 
   #isBehind(partition: Partition): boolean {
@@ -74,7 +77,7 @@ export class SlotRoutes {
   }
 
   #meetTargets(): void {
-    for (const partition of new Set(this.#targets)) {
+    for (const partition of this.#targets.values) {
       if (!this.#generations.has(partition))
         this.#generations.set(partition, this.#history.generationFor(partition));
     }

@@ -53,6 +53,7 @@ export class TopicRouter implements QueueTopic {
   maxValueBytes = MAX_MESSAGE_BYTES;
   /** Rises whenever a message might be routed otherwise than before. */
   revision = 0;
+  readonly firstSequence: number;
 
   readonly #context: Context;
   readonly #name: string;
@@ -73,8 +74,9 @@ export class TopicRouter implements QueueTopic {
   #isReviewDue = false;
   #isClosed = false;
 
-  /** `onUnused` is called when it has closed itself, because the topic turned out not to exist. */
-  constructor(context: Context, name: string, onUnused: () => void) {
+  /** `onUnused` is called when the topic does not exist and nothing is unsettled. It should close the router. */
+  constructor(context: Context, name: string, firstSequence: number, onUnused: () => void) {
+    this.firstSequence = firstSequence;
     this.#context = context;
     this.#name = name;
     this.#selector = context.settings.selector;
@@ -91,6 +93,18 @@ export class TopicRouter implements QueueTopic {
 
   get isWaitedFor(): boolean {
     return !this.#held.isEmpty || this.#lookups.length > 0;
+  }
+
+  /** Whether closing it would fail nothing. */
+  get isIdle(): boolean {
+    return !this.isWaitedFor && [...this.#queues.values()].every((queue) => queue.isEmpty);
+  }
+
+  /** It is above the sequence number of every batch that has left for the topic. */
+  get nextSequence(): number {
+    let next = this.firstSequence;
+    for (const queue of this.#queues.values()) next = Math.max(next, queue.nextSequence);
+    return next;
   }
 
   /** Returns the message's promise, unless it comes with a recipient. If it throws, the message was not taken. */
@@ -169,7 +183,7 @@ export class TopicRouter implements QueueTopic {
   }
 
   onSettled(partition: Partition): void {
-    if (this.#keys?.slots?.isClosed(partition)) this.review();
+    if (!this.#route || this.#keys?.slots?.isClosed(partition)) this.review();
   }
 
   expire(nowMs: number): void {
@@ -256,9 +270,7 @@ export class TopicRouter implements QueueTopic {
     this.#follow(finding?.status === 'found' ? finding.route : undefined);
     if (finding?.status === 'waiting') this.#obstacle = finding.reason;
     if (finding?.status === 'refused') this.#refuse(finding.reason);
-    if (!this.isWaitedFor && !this.#route && this.#queues.size === 0) {
-      this.#isClosed = true;
-      this.#discovery.close();
+    if (!this.#route && (this.#queues.size === 0 || !this.#discovery.isListed) && this.isIdle) {
       this.#onUnused();
       return;
     }

@@ -1,0 +1,46 @@
+/**
+ * A value for each key slot. Neighbouring slots mostly have the same one, so only the ranges are kept: a few bytes
+ * for each partition, where an array of all slots would take 128 KiB for each topic.
+ */
+export class SlotTable<Value> {
+  /** Rising and exclusive. The last is the number of slots. */
+  readonly #ends: readonly number[];
+  readonly #values: readonly Value[];
+
+  /** `values` has an entry for every slot. */
+  static from<Value>(values: readonly Value[]): SlotTable<Value> {
+    const ends: number[] = [];
+    for (let end = 1; end <= values.length; end++) {
+      if (end === values.length || values[end] !== values[end - 1]) ends.push(end);
+    }
+    return new SlotTable(
+      ends,
+      ends.map((end) => values[end - 1] as Value),
+    );
+  }
+
+  private constructor(ends: readonly number[], values: readonly Value[]) {
+    this.#ends = ends;
+    this.#values = values;
+  }
+
+  get values(): readonly Value[] {
+    return this.#values;
+  }
+
+  at(slot: number): Value {
+    const ends = this.#ends;
+    let first = 0;
+    for (let count = ends.length; count > 1; ) {
+      const half = count >> 1;
+      // The shift gives -1 if the range ends at or before the slot, and else 0. A branch would be mispredicted half the time.
+      first += half & (((ends[first + half - 1] as number) - slot - 1) >> 31);
+      count -= half;
+    }
+    return this.#values[first] as Value;
+  }
+
+  map<Other>(convert: (value: Value) => Other): SlotTable<Other> {
+    return new SlotTable(this.#ends, this.#values.map(convert));
+  }
+}
