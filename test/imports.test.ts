@@ -4,7 +4,7 @@ import ts from 'typescript';
 import { expect, test } from 'vitest';
 import { CHECKOUT } from './support/command.ts';
 
-const COMMON = ['common/client', 'common/registry', 'common/protocol'];
+const COMMON = ['common/client', 'common/registry', 'common/protocol', 'common/timers'];
 
 /** What each part may import, besides itself. */
 const BELOW = {
@@ -16,9 +16,10 @@ const BELOW = {
   admin: ['consumer', 'producer', ...COMMON],
   consumer: ['producer', ...COMMON],
   producer: COMMON,
-  'common/client': ['common/registry', 'common/protocol'],
-  'common/registry': ['common/protocol'],
-  'common/protocol': [],
+  'common/client': ['common/registry', 'common/protocol', 'common/timers'],
+  'common/registry': ['common/protocol', 'common/timers'],
+  'common/protocol': ['common/timers'],
+  'common/timers': [],
 };
 
 /** Libraries that only one part knows of. */

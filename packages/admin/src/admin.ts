@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import {
   type ClientOptions,
   type CloseOptions,
@@ -9,6 +8,7 @@ import {
   readCloseOptions,
 } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
+import { sleep } from '@metaq/common/timers';
 import { checkAdmin } from './ask.ts';
 import {
   type BrokerRemoval,
@@ -184,10 +184,9 @@ export class Admin implements AsyncDisposable {
   /** Lets the calls under way finish, for `timeoutMs` at most. */
   async close(options?: CloseOptions): Promise<void> {
     const { timeoutMs } = readCloseOptions(options);
-    this.#closing ??= Promise.race([
-      Promise.allSettled(this.#calls),
-      sleep(timeoutMs, undefined, { ref: false }),
-    ]).then(() => this.#cluster.close());
+    this.#closing ??= Promise.race([Promise.allSettled(this.#calls), sleep(timeoutMs, { ref: false })]).then(
+      () => this.#cluster.close(),
+    );
     return this.#closing;
   }
 

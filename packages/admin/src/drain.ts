@@ -1,8 +1,8 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import { A_FLAG, A_FUNCTION, type Cluster, checkOptions, type OptionRules } from '@metaq/common/client';
 import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
 import { codecs, type DrainNode, paths, readNode, repeatIfLost, type Tree } from '@metaq/common/registry';
+import { sleep } from '@metaq/common/timers';
 import { askAnyLeader } from './ask.ts';
 import { readChildren } from './nodes.ts';
 
@@ -56,7 +56,7 @@ export async function drainBroker(
     if (status.state === 'drained' || !wait) return status;
     if (!isDeepStrictEqual(status, told)) onProgress?.(status);
     told = status;
-    await sleep(POLL_MS, undefined, { signal }).catch((cause) => {
+    await sleep(POLL_MS, { signal }).catch((cause) => {
       throw new MetaqError('ABORTED', `Stopped waiting. The drain of broker ${brokerId} goes on.`, { cause });
     });
   }

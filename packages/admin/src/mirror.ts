@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import {
   A_STRING,
   AN_OBJECT,
@@ -21,6 +20,7 @@ import {
   type StoredValue,
 } from '@metaq/common/protocol';
 import { paths } from '@metaq/common/registry';
+import { sleep } from '@metaq/common/timers';
 import { type Consumer, createConsumer, type From, type HandlerContext, type Message } from '@metaq/consumer';
 import { clustersPassedBy, storedValueOf } from '@metaq/consumer/records';
 import { createProducer, type OutgoingMessage, type Producer, SendBatchError } from '@metaq/producer';
@@ -229,7 +229,7 @@ export class Mirror implements AsyncDisposable {
         stall.reason = `The target has not taken these messages, and the mirror will try again. ${messageOf(error)}`;
         this.#stalls.add(stall);
         this.#parts.logger.warn(place, stall.reason);
-        await sleep(backoffMs(failures, 200, 10_000), undefined, { signal });
+        await sleep(backoffMs(failures, 200, 10_000), { signal });
       }
     } finally {
       this.#stalls.delete(stall);

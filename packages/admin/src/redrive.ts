@@ -10,6 +10,7 @@ import {
   recordEnd,
 } from '@metaq/common/protocol';
 import { codecs, paths, type RedriveRun, readNode, redriveKeyOf, updateNode } from '@metaq/common/registry';
+import { clearTimeout, setTimeout } from '@metaq/common/timers';
 import { describeLogs, type LogState } from './logs.ts';
 import { checkGroup, type PartitionPlace, placesOf } from './nodes.ts';
 import { type RedriveState, readRedriveState } from './redrive-state.ts';

@@ -1,5 +1,4 @@
 import { EventEmitter, once } from 'node:events';
-import { setTimeout as delay, setImmediate } from 'node:timers/promises';
 import {
   type CloseOptions,
   Cluster,
@@ -9,6 +8,7 @@ import {
   type TopicRoute,
 } from '@metaq/common/client';
 import { MetaqError, messageOf, type Partition, quote } from '@metaq/common/protocol';
+import { clearTimeout, nextTurn, setTimeout, sleep } from '@metaq/common/timers';
 import { allEnded } from './all-ended.ts';
 import { Dispatchers } from './delivery/dispatchers.ts';
 import type { BatchHandler, Handler, Job } from './delivery/handler.ts';
@@ -174,7 +174,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
       setTimeout(() => this.#abandonLoops(), options?.timeoutMs ?? LOOP_GRACE_MS),
     ];
     const closed = this.#closing.finally(() => timers.forEach(clearTimeout));
-    await setImmediate();
+    await nextTurn();
     await (this.#dispatchers.mark.isAwaitingCaller() ? this.#commit() : closed);
   }
 
@@ -278,7 +278,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     const { signal } = this.#closeDeadline;
     const outOfTime = async (): Promise<never> => {
       if (!signal.aborted) await once(signal, 'abort');
-      await delay(LAST_COMMIT_MS, undefined, { ref: false });
+      await sleep(LAST_COMMIT_MS, { ref: false });
       throw new MetaqError('TIMEOUT', 'ZooKeeper did not answer in time.');
     };
     try {

@@ -1,7 +1,9 @@
 /** What a new subscription asks of the brokers. None of it waits long for one that is away. */
+
 import { once } from 'node:events';
 import { type Cluster, type Connection, isDenial, type TopicRoute } from '@metaq/common/client';
 import { fromWireError, hasCode, MetaqError, parsePartition } from '@metaq/common/protocol';
+import { timeoutSignal } from '@metaq/common/timers';
 
 const PATIENCE_MS = 2000;
 /** Passwords are slow to check, and take turns. A broker gives a login this long. */
@@ -15,7 +17,7 @@ export async function askBroker<T>(
 ): Promise<T | undefined> {
   const isLoggingIn = cluster.hasLogin && cluster.link(brokerId).status === 'connecting';
   const patienceMs = isLoggingIn ? LOGIN_PATIENCE_MS : PATIENCE_MS;
-  const signal = AbortSignal.timeout(patienceMs);
+  const signal = timeoutSignal(patienceMs);
   const answer = async (): Promise<T | undefined> => {
     while (cluster.link(brokerId).status === 'connecting' && !signal.aborted)
       await cluster.nextChange(patienceMs);

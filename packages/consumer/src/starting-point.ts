@@ -1,6 +1,7 @@
 import type { Cluster, Connection, TopicRoute } from '@metaq/common/client';
 import { type Partition, type PartitionRef, parsePartition } from '@metaq/common/protocol';
 import type { StartNode } from '@metaq/common/registry';
+import { setTimeout, wallClockMs } from '@metaq/common/timers';
 import { askBroker, partitionCounts } from './first-contact.ts';
 import type { From } from './options.ts';
 
@@ -15,7 +16,7 @@ export async function proposeStart(
   from: From,
 ): Promise<StartNode> {
   // Read before any broker is asked, so that what a silent one appends from here on is not passed over.
-  const at = from === 'earliest' ? from : Math.max(0, from === 'latest' ? Date.now() : from.getTime());
+  const at = from === 'earliest' ? from : Math.max(0, from === 'latest' ? wallClockMs() : from.getTime());
   if (!route) return { at, offsets: {} };
   const entries = Array.from(partitionCounts(route), async ([brokerId, count]) => {
     const offsets = await askBroker(cluster, brokerId, (connection) =>

@@ -1,5 +1,6 @@
 import { wrongOption } from '@metaq/common/client';
 import { MAX_DELAY_MS, MetaqError } from '@metaq/common/protocol';
+import { wallClockMs } from '@metaq/common/timers';
 import type { DelayedSendOptions, SendResult, StagedResult } from './message.ts';
 import type { Waiter } from './settling/waiter.ts';
 
@@ -9,7 +10,7 @@ export function isDelayed({ delayMs, deliverAt }: DelayedSendOptions): boolean {
 
 /** In epoch milliseconds. A time in the past is due at once. */
 export function dueTimeOf({ delayMs, deliverAt }: DelayedSendOptions): number {
-  const nowMs = Date.now();
+  const nowMs = wallClockMs();
   if (delayMs !== undefined && deliverAt !== undefined)
     throw new MetaqError('INVALID_OPTION', 'A message takes delayMs or deliverAt, not both.');
   if (delayMs !== undefined && !(typeof delayMs === 'number' && delayMs >= 0))

@@ -15,6 +15,7 @@ import {
   type Partition,
   RecordDraft,
 } from '@metaq/common/protocol';
+import { clearTimeout, setTimeout } from '@metaq/common/timers';
 import type { Context } from './context.ts';
 import { dueTimeOf, isDelayed, withoutOffset } from './delay.ts';
 import { DirectCluster } from './direct/direct-cluster.ts';

@@ -3,6 +3,7 @@ import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
 import { fileURLToPath } from 'node:url';
 import { MetaqError } from '@metaq/common/protocol';
+import { clearTimeout, setTimeout } from '@metaq/common/timers';
 
 /** What `metaq broker --supervised` sends to its parent once it serves. */
 export interface Ports {

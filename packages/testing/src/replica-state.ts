@@ -4,10 +4,10 @@ import { once } from 'node:events';
 import { get as getPlain } from 'node:http';
 import { get as getSecure } from 'node:https';
 import { json } from 'node:stream/consumers';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { probe } from '@metaq/common/client';
 import { type Credentials, MetaqError, messageOf } from '@metaq/common/protocol';
 import { codecs, paths, Registry, readNode } from '@metaq/common/registry';
+import { performance, sleep, timeoutSignal } from '@metaq/common/timers';
 import type { LocalBroker } from './local-broker.ts';
 import { HOST } from './ports.ts';
 
@@ -22,7 +22,7 @@ export async function untilInSync(replica: LocalBroker): Promise<void> {
   const name = `Replica ${replica.replicaId} of broker ${replica.brokerId}`;
   await keepAsking(`${name} is not in sync.`, async () => {
     if (replica.pid === undefined) throw new MetaqError('START_REFUSED', `${name} is not running.`);
-    const signal = AbortSignal.timeout(ANSWER_MS);
+    const signal = timeoutSignal(ANSWER_MS);
     const target = { host: HOST, port: replica.httpPort, path: '/readyz', signal, agent: false };
     const request = replica.hasTls ? getSecure({ ...target, ...ANY_CERTIFICATE }) : getPlain(target);
     const [reply] = await once(

@@ -1,4 +1,5 @@
 import { backoffMs, MetaqError, type ReplyOf } from '../protocol/index.ts';
+import { clearTimeout, setTimeout } from '../timers/index.ts';
 import { type BrokerTarget, Connection } from './connection.ts';
 
 export type LinkState =

@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { type Logger, MetaqError } from '../protocol/index.ts';
 import { Registry } from '../registry/index.ts';
+import { clearTimeout, setTimeout } from '../timers/index.ts';
 import type { BrokerAccess } from './access.ts';
 import { BrokerLink, type LinkState } from './broker-link.ts';
 import { type BrokerTarget, Connection } from './connection.ts';

@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs, hasCode, MetaqError, messageOf, quote } from '../protocol/index.ts';
 import {
   abortOperations,
@@ -14,6 +13,7 @@ import {
   type TransactionNode,
   type Versioned,
 } from '../registry/index.ts';
+import { clearTimeout, performance, setTimeout, sleep } from '../timers/index.ts';
 import type { Cluster } from './cluster.ts';
 
 /** What a transaction has staged, which its node says from `prepare` or `commit` on. */

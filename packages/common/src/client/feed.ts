@@ -1,4 +1,5 @@
 import type { Batch, Gap, MetaqError, PartitionAddress } from '../protocol/index.ts';
+import { performance } from '../timers/index.ts';
 import type { FetchBudget, Holder, Loan } from './fetch-budget.ts';
 
 /** A run of offsets, up to `endOffset`: a batch of messages, a gap, or neither where there is nothing to deliver. */

@@ -8,6 +8,13 @@ import { Feed } from './feed.ts';
 import { FetchBudget } from './fetch-budget.ts';
 import { FetchLoop } from './fetch-loop.ts';
 
+// The clients ignore fake timers, and one test here needs to hold a timeout back.
+vi.mock('../timers/index.ts', async (original) => ({
+  ...(await original()),
+  setTimeout: (...args) => setTimeout(...args),
+  clearTimeout: (timer) => clearTimeout(timer),
+}));
+
 const logOf = (sizes) => sizes.map((bytes, offset) => stampedBatch(offset, [{ value: Buffer.alloc(bytes) }]));
 
 /** Feeds on a stand-in for a broker, which serves `logs` by partition index and holds a fetch that finds nothing. */

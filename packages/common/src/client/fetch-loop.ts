@@ -9,6 +9,7 @@ import {
   hasCode,
   MetaqError,
 } from '../protocol/index.ts';
+import { nextTick, setTimeout } from '../timers/index.ts';
 import type { Answer, Connection } from './connection.ts';
 import type { Feed, FeedSupply, Stretch } from './feed.ts';
 import type { FetchBudget } from './fetch-budget.ts';
@@ -68,7 +69,7 @@ export class FetchLoop implements FeedSupply {
   schedule(): void {
     if (this.#isScheduled) return;
     this.#isScheduled = true;
-    process.nextTick(() => {
+    nextTick(() => {
       this.#isScheduled = false;
       this.#send();
     });
@@ -187,7 +188,7 @@ export class FetchLoop implements FeedSupply {
       if (this.#behind.delete(feed) || this.#caughtUp.delete(feed)) this.want(feed);
     this.#send();
     // After the next fetch has been written, so that the broker works while the handlers do.
-    process.nextTick(() => {
+    nextTick(() => {
       for (const feed of refilled) feed.announce();
     });
   }

@@ -1,4 +1,5 @@
 import { hasCode } from '../protocol/index.ts';
+import { clearTimeout, setTimeout } from '../timers/index.ts';
 import { type BrokerTarget, Connection } from './connection.ts';
 
 /** Resolves if the broker that `target` means is there, whether or not it would let us in. */

@@ -1,3 +1,5 @@
+import { clearTimeout, setTimeout } from '../timers/index.ts';
+
 /** A few let the broker read one while another travels. The budget counts none of them yet. */
 export const REPLIES_UNDER_WAY = 4;
 /** Enough for the broker to read on while the client pauses. Many more would age in memory until a full garbage collection. */

@@ -1,4 +1,5 @@
 import type { OnReadOpts, Socket } from 'node:net';
+import { clearInterval, clearTimeout, nextTick, setInterval, setTimeout } from '../timers/index.ts';
 import { MetaqError, messageOf } from './errors.ts';
 import { encodeFrame, HEARTBEAT } from './frame.ts';
 import { FrameReader, type FrameReaderOptions } from './frame-reader.ts';
@@ -65,7 +66,7 @@ export class Channel {
     this.#quietMs = 0;
     if (this.socket.writableCorked === 0) {
       this.socket.cork();
-      process.nextTick(uncork, this.socket);
+      nextTick(() => this.socket.uncork());
     }
     const parts = encodeFrame(header, body);
     const last = parts.pop() as Buffer;
@@ -133,10 +134,6 @@ export class Channel {
     this.#quietMs = 0;
     this.socket.write(HEARTBEAT);
   }
-}
-
-function uncork(socket: Socket): void {
-  socket.uncork();
 }
 
 function lost(reason: string, cause?: unknown): MetaqError {

@@ -1,3 +1,5 @@
+import { wallClockMs } from '../timers/index.ts';
+
 export type StartingPlace = 'earliest' | 'latest' | Date;
 
 export const POINT_FORMS = 'earliest, latest, or a time such as 2030-05-17T09:30 or, for a day ago, 24h';
@@ -8,7 +10,7 @@ const AGE_UNITS_MS: Record<string, number> = { s: 1000, m: 60_000, h: 3_600_000,
 export function parseStartingPoint(text: string): StartingPlace | undefined {
   if (text === 'earliest' || text === 'latest') return text;
   const [, age, unit = ''] = /^(\d+(?:\.\d+)?)([smhd])$/.exec(text) ?? [];
-  if (age) return new Date(Math.max(0, Date.now() - Number(age) * (AGE_UNITS_MS[unit] as number)));
+  if (age) return new Date(Math.max(0, wallClockMs() - Number(age) * (AGE_UNITS_MS[unit] as number)));
   const day = /^\d{4}-\d\d-\d\d(?=$|[T ])/.exec(text)?.[0];
   // Date takes a bare day as UTC but a time as local, and turns 30 February into March.
   const time = new Date(text === day ? `${day}T00:00` : text);

@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
-import { performance } from 'node:perf_hooks';
 import { MetaqError } from '../protocol/index.ts';
+import { clearTimeout, performance, setTimeout } from '../timers/index.ts';
 import type { Acls } from './acls.ts';
 import { type Ensemble, formatEnsemble, type Server } from './connect-string.ts';
 import { Ephemerals } from './ephemerals.ts';

@@ -1,7 +1,8 @@
 /// <reference path="./node-zookeeper-client.d.ts" />
-import { performance } from 'node:perf_hooks';
+
 import ConnectionManager from 'node-zookeeper-client/lib/ConnectionManager.js';
 import { MIB, messageOf } from '../protocol/index.ts';
+import { clearTimeout, nextTick, performance, setInterval, setTimeout } from '../timers/index.ts';
 import { formatServer, type Server } from './connect-string.ts';
 import { unavailable } from './failures.ts';
 import { type Request, syncRequest } from './requests.ts';
@@ -79,7 +80,8 @@ export class Link {
     client.connect = () => {};
 
     // The library's deadline ends with the TCP handshake, which the kernel completes for a frozen server too.
-    clearTimeout(client.connectTimeoutHandler);
+    // It is set with the global timers, so it is cleared with them.
+    globalThis.clearTimeout(client.connectTimeoutHandler);
     this.#timer = setTimeout(() => this.destroy('it did not answer'), handshakeTimeoutMs);
     client.socket.on('error', (error: NodeJS.ErrnoException) => this.destroy(error.code ?? error.message));
     this.#closed = new Promise((resolve) => {
@@ -99,7 +101,7 @@ export class Link {
       if (client.xid >= MAX_XID) client.xid = 0;
       if (client.socket.writableCorked === 0) {
         client.socket.cork();
-        process.nextTick(() => client.socket.uncork());
+        nextTick(() => client.socket.uncork());
       }
       this.#awaited.add(reject);
       client.queue(request.packet, (_error, response) => {

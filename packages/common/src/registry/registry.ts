@@ -1,4 +1,5 @@
 import { type Logger, MetaqError, messageOf } from '../protocol/index.ts';
+import { clearTimeout, setTimeout } from '../timers/index.ts';
 import { Acls, rosterOf } from './acls.ts';
 import { type Ensemble, formatEnsemble, parseConnectString } from './connect-string.ts';
 import { Connection, type RegistryEvent } from './connection.ts';

@@ -1,4 +1,4 @@
-import { performance } from 'node:perf_hooks';
+import { performance } from '../timers/index.ts';
 import type { Acls } from './acls.ts';
 import { type Send, Tree } from './tree.ts';
 

@@ -1,4 +1,5 @@
 import { hasCode, KIB } from '../protocol/index.ts';
+import { setImmediate } from '../timers/index.ts';
 import type { Operation } from './operations.ts';
 import type { Tree } from './tree.ts';
 

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { MetaqError } from '../protocol/index.ts';
+import { clearTimeout, setTimeout } from '../timers/index.ts';
 import { isRefused } from './failures.ts';
 import { syncRequest, unwatchRequest } from './requests.ts';
 import type { Send } from './tree.ts';

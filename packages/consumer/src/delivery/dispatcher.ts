@@ -1,4 +1,4 @@
-import { performance } from 'node:perf_hooks';
+import { clearTimeout, performance, setTimeout } from '@metaq/common/timers';
 import { describeFailure } from '../events.ts';
 import type { PartitionReader } from '../reading/partition-reader.ts';
 import { type Attempt, attemptsOf } from './attempt.ts';

@@ -1,5 +1,6 @@
 import { type Logger, messageOf } from '@metaq/common/protocol';
 import { codecs, paths, type Registry, type Retry, type Session } from '@metaq/common/registry';
+import { setTimeout } from '@metaq/common/timers';
 import type { MemberName } from '../group/membership.ts';
 
 const WRITE_DELAY_MS = 1000;

@@ -1,4 +1,4 @@
-import { performance } from 'node:perf_hooks';
+import { performance, setImmediate } from '@metaq/common/timers';
 
 /** How long handlers may run before sockets and timers get their turn. */
 export const SLICE_MS = 1;

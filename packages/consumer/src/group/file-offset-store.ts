@@ -1,6 +1,5 @@
 import { mkdir, open, readFile, rename, writeFile } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
-import { setTimeout as delay } from 'node:timers/promises';
 import { A_STRING, wrongOption } from '@metaq/common/client';
 import {
   among,
@@ -13,6 +12,7 @@ import {
   optional,
   quote,
 } from '@metaq/common/protocol';
+import { sleep } from '@metaq/common/timers';
 import type { OffsetStore } from './offset-store.ts';
 
 interface Entry {
@@ -120,7 +120,7 @@ async function whileLocked<T>(path: string, work: () => Promise<T>): Promise<T> 
     for (let waitedMs = 0; !tryLock(lock.fd); waitedMs += LOCK_RETRY_MS) {
       if (waitedMs >= LOCK_PATIENCE_MS)
         throw new MetaqError('OFFSET_STORE_FAILED', `Another process keeps ${quote(path)} locked.`);
-      await delay(LOCK_RETRY_MS);
+      await sleep(LOCK_RETRY_MS);
     }
     return await work();
   } finally {

@@ -8,6 +8,7 @@ import {
   type StartNode,
   type View,
 } from '@metaq/common/registry';
+import { clearInterval, clearTimeout, setInterval, setTimeout } from '@metaq/common/timers';
 import { Loop } from '../loop.ts';
 import type { Claim, Ownership, OwnershipListener } from '../ownership.ts';
 import type { StartingPoint } from '../starting-point.ts';

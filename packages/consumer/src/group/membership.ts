@@ -2,6 +2,7 @@ import { EventEmitter, once } from 'node:events';
 import { type HealthProblem, MAX_TIMER_MS } from '@metaq/common/client';
 import { type Logger, MetaqError, quote } from '@metaq/common/protocol';
 import { codecs, isRefused, paths, type Registry, type View, type ZNode } from '@metaq/common/registry';
+import { timeoutSignal } from '@metaq/common/timers';
 import { Loop } from '../loop.ts';
 import type { Subscriber } from './strategies.ts';
 import { departure, nodeOf, type Terms, termsOf } from './terms.ts';
@@ -73,7 +74,7 @@ export class Membership extends EventEmitter<{ change: [] }> {
    */
   async joined(): Promise<void> {
     const patienceMs = 2 * (this.#registry.session?.timeoutMs ?? 0) + EXPIRY_DELAY_MS;
-    const signal = AbortSignal.timeout(Math.min(patienceMs, MAX_TIMER_MS));
+    const signal = timeoutSignal(Math.min(patienceMs, MAX_TIMER_MS));
     while ((!this.#isPublished || this.#dissenter !== undefined) && !this.#isClosed && !signal.aborted) {
       if (this.#denial && !this.#isPublished) throw this.#denial;
       await once(this, 'change', { signal }).catch(() => {});

@@ -1,5 +1,5 @@
-import { setTimeout as delay } from 'node:timers/promises';
 import type { HealthProblem } from '@metaq/common/client';
+import { sleep } from '@metaq/common/timers';
 import type { Claim } from '../ownership.ts';
 import { describePlace, placeOf } from '../topic-partition.ts';
 import { SLOW_STORE_MS, StoredClaim, type StoreHost } from './stored-claim.ts';
@@ -79,6 +79,5 @@ export class StoredOffsets {
 }
 
 async function within(patienceMs: number, calls: unknown[]): Promise<void> {
-  if (calls.length > 0)
-    await Promise.race([Promise.all(calls), delay(patienceMs, undefined, { ref: false })]);
+  if (calls.length > 0) await Promise.race([Promise.all(calls), sleep(patienceMs, { ref: false })]);
 }

@@ -7,6 +7,7 @@ import {
   recordEnd,
   slotOf,
 } from '@metaq/common/protocol';
+import { performance } from '@metaq/common/timers';
 import type { TopicPartition } from '../topic-partition.ts';
 import type { KeyOrder } from './key-order.ts';
 import { SlotGate } from './slot-gate.ts';

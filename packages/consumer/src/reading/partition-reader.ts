@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import type { Feed, FeedSource, Fetcher } from '@metaq/common/client';
 import { type Gap, type Logger, type MetaqError, parsePartition } from '@metaq/common/protocol';
+import { queueMicrotask } from '@metaq/common/timers';
 import type { Events } from '../events.ts';
 import type { Acknowledgements } from '../group/acknowledgements.ts';
 import { KeyHold } from '../keys/key-hold.ts';

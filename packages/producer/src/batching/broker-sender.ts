@@ -7,6 +7,7 @@ import {
   type PartitionRef,
   type WireError,
 } from '@metaq/common/protocol';
+import { performance, setImmediate } from '@metaq/common/timers';
 import type { Context } from '../context.ts';
 import type { OutgoingBatch } from './outgoing-batch.ts';
 import type { PartitionQueue } from './partition-queue.ts';

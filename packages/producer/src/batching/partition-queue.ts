@@ -7,6 +7,7 @@ import {
   parsePartition,
   type RecordDraft,
 } from '@metaq/common/protocol';
+import { clearTimeout, setTimeout } from '@metaq/common/timers';
 import type { Context } from '../context.ts';
 import { DirectCluster } from '../direct/direct-cluster.ts';
 import type { SendResult } from '../message.ts';

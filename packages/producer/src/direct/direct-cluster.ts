@@ -8,6 +8,7 @@ import {
   type LinkState,
 } from '@metaq/common/client';
 import { type Logger, MetaqError, type ReplyOf } from '@metaq/common/protocol';
+import { clearInterval, clearTimeout, setInterval, setTimeout, timeoutSignal } from '@metaq/common/timers';
 import { type Address, parseAddress } from './address.ts';
 import { Dialer, type DialerHost } from './dialer.ts';
 
@@ -46,7 +47,7 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
   /** Resolves once a broker has answered, and every address has had a moment to. */
   static async open(addresses: readonly string[], settings: ClientSettings): Promise<DirectCluster> {
     const cluster = new DirectCluster(addresses, settings);
-    const signal = AbortSignal.timeout(OPEN_TIMEOUT_MS);
+    const signal = timeoutSignal(OPEN_TIMEOUT_MS);
     while (!cluster.#isReady && !cluster.#denial && !signal.aborted)
       await once(cluster, 'call', { signal }).catch(() => {});
     if (cluster.#brokers.size > 0) return cluster;

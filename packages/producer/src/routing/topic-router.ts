@@ -8,6 +8,7 @@ import {
   quote,
   type RecordDraft,
 } from '@metaq/common/protocol';
+import { queueMicrotask } from '@metaq/common/timers';
 import { KEYED, type Lane, MOVABLE, PINNED } from '../batching/outgoing-batch.ts';
 import { PartitionQueue, type QueueTopic } from '../batching/partition-queue.ts';
 import type { Context } from '../context.ts';

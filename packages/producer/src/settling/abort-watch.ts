@@ -1,3 +1,4 @@
+import { setImmediate } from '@metaq/common/timers';
 import type { Waiter } from './waiter.ts';
 
 /** Listens to the signals of unsettled sends: once to each, however many sends share it. */

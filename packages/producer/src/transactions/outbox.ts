@@ -1,6 +1,6 @@
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type { Connection, Holder, Staged } from '@metaq/common/client';
 import { backoffMs, MetaqError, MIB, RecordDraft } from '@metaq/common/protocol';
+import { nextTurn, performance, sleep } from '@metaq/common/timers';
 import { readResult } from '../batching/broker-sender.ts';
 import type { Context } from '../context.ts';
 import type { SendOptions, StagedResult } from '../message.ts';

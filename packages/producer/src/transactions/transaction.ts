@@ -6,6 +6,7 @@ import {
   type Verdict,
 } from '@metaq/common/client';
 import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
+import { clearTimeout, setTimeout } from '@metaq/common/timers';
 import type { Context } from '../context.ts';
 import { isDelayed } from '../delay.ts';
 import { withZooKeeper } from '../direct/direct-cluster.ts';

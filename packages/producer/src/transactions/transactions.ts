@@ -1,5 +1,4 @@
 import { randomUUID } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
 import {
   A_STRING,
   checkOptions,
@@ -15,6 +14,7 @@ import {
   repeatIfLost,
   type TransactionNode,
 } from '@metaq/common/registry';
+import { sleep, wallClockMs } from '@metaq/common/timers';
 import type { Context } from '../context.ts';
 import { withZooKeeper } from '../direct/direct-cluster.ts';
 import type { TopicRouter } from '../routing/topic-router.ts';
@@ -53,7 +53,7 @@ export class Transactions implements TransactionHost {
     const value: TransactionNode = {
       id: options?.id ?? token,
       state: 'open',
-      beganMs: Date.now(),
+      beganMs: wallClockMs(),
       timeoutMs: options?.timeoutMs ?? DEFAULT_TIMEOUT_MS,
       keepMs: 2 * settings.sessionTimeoutMs,
       brokers: [],
@@ -100,7 +100,7 @@ export class Transactions implements TransactionHost {
   /** Aborts those that are open, and waits a while for those that are ending. Prepared ones stay. */
   async close(reason: MetaqError, timeoutMs: number): Promise<void> {
     const patience = new AbortController();
-    const timeout = sleep(timeoutMs, undefined, { signal: patience.signal }).catch(() => {});
+    const timeout = sleep(timeoutMs, { signal: patience.signal }).catch(() => {});
     await Promise.race([this.#endAll(reason), timeout]);
     patience.abort();
   }

@@ -3,8 +3,8 @@ import { writeFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
-import { setTimeout as delay } from 'node:timers/promises';
 import { MetaqError } from '@metaq/common/protocol';
+import { performance, sleep, timeoutSignal } from '@metaq/common/timers';
 import { HOST, isFree } from '../ports.ts';
 import { CONFIG_FILE, type Launcher, type RunningServer } from './launcher.ts';
 
@@ -60,7 +60,7 @@ export async function launchServer(
   const deadline = performance.now() + START_TIMEOUT_MS;
   while (output === undefined && performance.now() < deadline) {
     if ((await askConfig(port)).includes(`maxSessionTimeout=${config.maxSessionTimeout}\n`)) return server;
-    await delay(PROBE_INTERVAL_MS);
+    await sleep(PROBE_INTERVAL_MS);
   }
   const fault = output === undefined ? `did not serve within ${START_TIMEOUT_MS} ms` : 'ended while starting';
   await server.stop();
@@ -73,7 +73,7 @@ export async function launchServer(
 
 /** A server answers `conf` with its settings only once it serves. */
 function askConfig(port: number): Promise<string> {
-  const socket = connect({ host: HOST, port, signal: AbortSignal.timeout(PROBE_TIMEOUT_MS) });
+  const socket = connect({ host: HOST, port, signal: timeoutSignal(PROBE_TIMEOUT_MS) });
   socket.write('conf');
   return text(socket).catch(() => '');
 }
