@@ -34,6 +34,21 @@ export const api = {
   },
 };
 
+/** The broker has answered, and not with what was asked for. */
+export class ApiError extends Error {
+  readonly status: number;
+
+  constructor(status: number, message: string) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** Whether what was asked for is gone, or is not the user's to see. */
+export function isRefusal(error: unknown): boolean {
+  return error instanceof ApiError && [401, 403, 404].includes(error.status);
+}
+
 /** It leaves out what is empty. */
 export function queryOf(fields: Record<string, string | number | undefined>): string {
   const given = Object.entries(fields).filter(([, value]) => value !== undefined && value !== '');
@@ -55,5 +70,6 @@ async function call<T>(path: string, init: RequestInit): Promise<T> {
   });
   if (response.ok) return response.json();
   const failure = await response.json().catch(() => undefined);
-  throw new Error(failure?.error?.message ?? `${location.host} answered with status ${response.status}.`);
+  const { status } = response;
+  throw new ApiError(status, failure?.error?.message ?? `${location.host} answered with status ${status}.`);
 }

@@ -1,14 +1,29 @@
+import type { Staleness } from '@metaq/server/dashboard';
 import { useEffect, useState } from 'preact/hooks';
+import { isRefusal } from './api.ts';
+
+/** Why figures are not current, and when they last were, by the browser's clock. */
+export interface Outdated {
+  atMs: number;
+  reason: string;
+}
 
 export interface Loaded<T> {
-  /** The last answer, which a later failure leaves in place. */
+  /** The last answer. An outage leaves it in place, and a refusal, as for a deleted topic, takes it away. */
   value?: T;
   error?: string;
+  /** Set whenever `value` is not current. `Figures` shows it. */
+  outdated?: Outdated;
 }
 
 export const POLL_MS = 2000;
+/** A broker answers a poll within a second. After this long, the last answer no longer passes for current. */
+const OVERDUE_MS = 3000;
 
-/** Loads anew whenever `key` changes. With `pauseMs` it also polls, while the page can be seen. */
+/**
+ * Loads anew whenever `key` changes. With `pauseMs` it also polls, while the page can be seen. An answer may say
+ * in its field `stale` that the broker's own figures are old.
+ */
 export function useLoaded<T>(
   key: string,
   load: (signal: AbortSignal) => Promise<T>,
@@ -20,18 +35,35 @@ export function useLoaded<T>(
     const { signal } = leaving;
     let timer: number | undefined;
     let last: Loaded<T> = {};
+    let answeredAtMs = 0;
+    const show = (loaded: Loaded<T>): void => {
+      last = loaded;
+      if (!signal.aborted) setState({ key, ...loaded });
+    };
+    const outdate = (reason: string, error = last.error): void => {
+      const { value, outdated } = last;
+      const atMs = outdated?.atMs ?? answeredAtMs;
+      show(value === undefined ? { error } : { value, error, outdated: { atMs, reason } });
+    };
     const whenVisible = (): void => {
-      if (!document.hidden) void run();
-      else document.addEventListener('visibilitychange', run, { once: true, signal });
+      if (!document.hidden) return void run();
+      outdate('The page asks for nothing while its tab is hidden.');
+      document.addEventListener('visibilitychange', run, { once: true, signal });
     };
     const run = async (): Promise<void> => {
-      last = await load(signal).then(
-        (value) => ({ value }),
-        (error: Error) => ({ value: last.value, error: error.message }),
-      );
-      if (signal.aborted) return;
-      setState({ key, ...last });
-      if (pauseMs) timer = window.setTimeout(whenVisible, pauseMs(last.value));
+      const overdue = (): void => outdate(last.error ?? `The broker at ${location.host} has yet to answer.`);
+      timer = window.setTimeout(overdue, OVERDUE_MS);
+      try {
+        const value = await load(signal);
+        answeredAtMs = Date.now();
+        show({ value, outdated: outdatedBy((value as { stale?: Staleness | null } | undefined)?.stale) });
+      } catch (error) {
+        const { message } = error as Error;
+        if (isRefusal(error)) show({ error: message });
+        else outdate(message, message);
+      }
+      clearTimeout(timer);
+      if (pauseMs && !signal.aborted) timer = window.setTimeout(whenVisible, pauseMs(last.value));
     };
     void run();
     return () => {
@@ -40,6 +72,11 @@ export function useLoaded<T>(
     };
   }, [key]);
   return state.key === key ? state : {};
+}
+
+/** The broker gives an age and not a time, since its clock may differ from the browser's. */
+function outdatedBy(stale: Staleness | null | undefined): Outdated | undefined {
+  return stale ? { atMs: Date.now() - stale.ageMs, reason: stale.reason } : undefined;
 }
 
 export interface Action<T> extends Loaded<T> {

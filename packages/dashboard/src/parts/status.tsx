@@ -1,12 +1,18 @@
 /** The ways to say how something stands. A tone always comes with words, for those who cannot tell its colour. */
-import type { ComponentChildren, VNode } from 'preact';
+import { type ComponentChildren, createContext, type VNode } from 'preact';
+import { useContext } from 'preact/hooks';
 
 /** The most pressing first. */
 export const TONES = ['bad', 'warn', 'plain', 'info', 'good'] as const;
 
 export type Tone = (typeof TONES)[number];
 
+/** Whether the figures around a part are not current. `Figures` provides it. */
+export const IsOutdated = createContext(false);
+
+/** Among figures that are not current, it claims nothing about the present. */
 export function Badge({ tone, label }: { tone: Tone; label: string }): VNode {
+  if (useContext(IsOutdated)) return <span class="badge plain">Was: {label}</span>;
   return <span class={`badge ${tone}`}>{label}</span>;
 }
 

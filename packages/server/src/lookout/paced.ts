@@ -1,6 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MetaqError } from '@metaq/common/protocol';
 
+/** Says of figures that they are not current: how old they are, and why. */
+export interface Staleness {
+  ageMs: number;
+  reason: string;
+}
+
 export interface Reading<T> {
   /** The last answer, and when it came. */
   last?: { value: T; atMs: number };

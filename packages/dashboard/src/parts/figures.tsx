@@ -1,0 +1,32 @@
+/** A figure is either current and whole, or says that it is not. These are the two ways to say so. */
+import type { ComponentChildren, VNode } from 'preact';
+import { useContext } from 'preact/hooks';
+import { clock } from '../format.ts';
+import type { Outdated } from '../loading.ts';
+import { IsOutdated, Notice } from './status.tsx';
+
+/** While its children are outdated, it says since when and why, greys them, and puts their badges in the past. */
+export function Figures({ outdated, children }: { outdated?: Outdated; children: ComponentChildren }): VNode {
+  const isMarkedAlready = useContext(IsOutdated);
+  const mark = isMarkedAlready ? undefined : outdated;
+  return (
+    <IsOutdated.Provider value={isMarkedAlready || outdated !== undefined}>
+      {mark && (
+        <Notice tone="bad">
+          <strong>Not current.</strong> {mark.reason} This is how things stood at {clock(mark.atMs)}.
+        </Notice>
+      )}
+      <div class={mark ? 'figures outdated' : 'figures'}>{children}</div>
+    </IsOutdated.Provider>
+  );
+}
+
+/** A sum that leaves out brokers which do not answer is shown as a lower bound. */
+export function Total({ text, isPartial }: { text: string; isPartial: boolean }): VNode {
+  if (!isPartial || !/\d/.test(text)) return <>{text}</>;
+  return (
+    <span class="partial" title="At least this much. It leaves out brokers that do not answer.">
+      ≥&nbsp;{text}
+    </span>
+  );
+}
