@@ -145,7 +145,13 @@ async function unreadOn(
     groups.map(async (group) =>
       [...(await positions.ofGroup(group))]
         .filter(([topic]) => topics.has(topic))
-        .map(([topic, all]) => ({ group, topic, here: all.filter((each) => each.brokerId === brokerId) })),
+        .map(([topic, all]) => ({
+          group,
+          topic,
+          here: all
+            .filter((each) => each.brokerId === brokerId)
+            .map((each) => ({ ...each, offset: each.offset ?? 0 })),
+        })),
     ),
   );
   const states = await describeLogs(
@@ -155,9 +161,7 @@ async function unreadOn(
   return readers.flat().flatMap(({ group, topic, here }) => {
     const lags = here.map((position) => {
       const state = states.get(position);
-      return typeof state === 'object'
-        ? state.endOffset - Math.max(position.offset ?? 0, state.startOffset)
-        : null;
+      return typeof state === 'object' ? state.lag : null;
     });
     const messages = totalOf(lags);
     return messages === 0 ? [] : [{ group, topic, messages }];

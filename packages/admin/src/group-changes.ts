@@ -62,19 +62,19 @@ export async function resetGroup(
   const positions = await positionsToReset(registry, group, options);
   await checkIdle(registry, group, [...new Set(positions.map(({ topic }) => topic))]);
 
-  const logs = new Map<Position, LogState>();
-  for (const [position, state] of await describeLogs(cluster, positions)) {
-    if (typeof state === 'string') throw new MetaqError('BROKER_UNAVAILABLE', `Nothing was reset. ${state}`);
-    logs.set(position, state);
-  }
-  const targets = await offsetsAt(cluster, logs, options.to);
+  const logs = await logsToReset(cluster, positions);
+  const offsets = await offsetsAt(cluster, logs, options.to);
+  const targets = positions.map((from) => ({ ...from, offset: offsets.get(from) as number, from }));
+  const targetLogs = await logsToReset(cluster, targets);
   const reset: GroupReset = { group, executed: options.execute === true, moves: [], replayed: 0, skipped: 0 };
-  for (const position of positions) {
-    const { topic, partition, offset } = position;
-    const to = targets.get(position) as number;
-    const distance = to - Math.max(offset ?? to, (logs.get(position) as LogState).startOffset);
+  for (const target of targets) {
+    const { topic, partition, offset: to, from } = target;
+    reset.moves.push({ topic, partition, from: from.offset ?? null, to });
+    if (from.offset === undefined) continue;
+    const before = (logs.get(from) as LogState).messagesBefore;
+    const after = (targetLogs.get(target) as LogState).messagesBefore;
+    const distance = after.offset - Math.max(before.offset, before.start);
     reset[distance < 0 ? 'replayed' : 'skipped'] += Math.abs(distance);
-    reset.moves.push({ topic, partition, from: offset ?? null, to });
   }
   if (options.execute) await move(registry, group, reset.moves);
   return reset;
@@ -115,6 +115,18 @@ export async function forgetTopic(tree: Tree, group: string, topic: string): Pro
   });
   for (const branch of BRANCHES)
     await removeTree(tree, paths.child(paths.child(paths.group(group), branch), topic));
+}
+
+async function logsToReset(
+  cluster: Cluster,
+  positions: readonly Position[],
+): Promise<Map<Position, LogState>> {
+  const logs = new Map<Position, LogState>();
+  for (const [position, state] of await describeLogs(cluster, positions)) {
+    if (typeof state === 'string') throw new MetaqError('BROKER_UNAVAILABLE', `Nothing was reset. ${state}`);
+    logs.set(position, state);
+  }
+  return logs;
 }
 
 async function positionsToReset(

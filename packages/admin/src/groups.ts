@@ -1,7 +1,7 @@
 import type { Cluster } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
 import { type Codec, codecs, paths } from '@metaq/common/registry';
-import { describeLogs, type LogState, totalOf } from './logs.ts';
+import { describeLogs, type LogState, type MessagesBefore, totalOf } from './logs.ts';
 import { checkGroup, readChildren } from './nodes.ts';
 import { type Position, Positions } from './positions.ts';
 
@@ -46,6 +46,15 @@ export interface GroupDescription extends GroupInfo {
   partitions: GroupPartition[];
 }
 
+/** A group with the running counts of messages from which a survey works out its rates. */
+export interface CountedGroup extends GroupDescription {
+  partitions: CountedPartition[];
+}
+
+export interface CountedPartition extends GroupPartition {
+  messagesBefore: MessagesBefore | null;
+}
+
 type Standing = Omit<GroupPartition, 'owner'>;
 type States = ReadonlyMap<Position, LogState | string>;
 
@@ -68,13 +77,11 @@ export async function listGroups(cluster: Cluster): Promise<GroupInfo[]> {
 
 export async function describeGroup(cluster: Cluster, group: string): Promise<GroupDescription> {
   await checkGroup(cluster.registry, group);
-  return (await describeGroups(cluster, [group]))[0] as GroupDescription;
+  const { partitions, ...info } = (await describeGroups(cluster, [group]))[0] as CountedGroup;
+  return { ...info, partitions: partitions.map(({ messagesBefore: _, ...partition }) => partition) };
 }
 
-export async function describeGroups(
-  cluster: Cluster,
-  names: readonly string[],
-): Promise<GroupDescription[]> {
+export async function describeGroups(cluster: Cluster, names: readonly string[]): Promise<CountedGroup[]> {
   const { registry } = cluster;
   const positions = new Positions(registry);
   const groups = await Promise.all(
@@ -97,6 +104,7 @@ export async function describeGroups(
       some.map((position) => ({
         ...standingOf(position, states),
         owner: owners[at]?.get(position.partition) ?? null,
+        messagesBefore: messagesBeforeOf(position, states),
       })),
     ),
   }));
@@ -138,17 +146,13 @@ function standingOf(position: Position, states: States): Standing {
       problem,
     };
   }
-  const { startOffset, endOffset, ageMs } = state;
-  return {
-    topic,
-    partition,
-    offset,
-    endOffset,
-    lag: Math.max(0, endOffset - Math.max(offset, startOffset)),
-    lagMs: ageMs,
-    expired: Math.max(0, startOffset - offset),
-    problem: null,
-  };
+  const { endOffset, lag, ageMs, expired } = state;
+  return { topic, partition, offset, endOffset, lag, lagMs: ageMs, expired, problem: null };
+}
+
+function messagesBeforeOf(position: Position, states: States): MessagesBefore | null {
+  const state = states.get(position);
+  return typeof state === 'object' && position.offset !== undefined ? state.messagesBefore : null;
 }
 
 function combined(parts: readonly Lag[]): Lag {

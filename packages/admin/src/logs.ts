@@ -1,19 +1,33 @@
 import type { Cluster } from '@metaq/common/client';
-import { MAX_PARTITIONS_PER_BROKER, MetaqError } from '@metaq/common/protocol';
+import { MAX_PARTITIONS_PER_BROKER, MetaqError, OFFSETS_PER_LOSS } from '@metaq/common/protocol';
 import { askLeader, orFailure } from './ask.ts';
 import type { PartitionPlace } from './nodes.ts';
 
 export interface LogQuery extends PartitionPlace {
-  /** Asks for the age of the first message from here on. */
+  /** Asks how many messages lie from here on, and for the age of the first. */
   offset?: number;
 }
 
+/** How many messages have ever lain before the start of a log, its end, and the offset that was asked about. */
+export interface MessagesBefore {
+  start: number;
+  end: number;
+  offset: number;
+}
+
+/** Seals and gaps take up offsets too, so the difference of two offsets is no count of messages. */
 export interface LogState {
   startOffset: number;
   endOffset: number;
   bytes: number;
   /** On the broker's clock. 0 if there is no such message. */
   ageMs: number;
+  /** How many messages are stored, and how many of them lie from the query's offset on. */
+  messages: number;
+  lag: number;
+  /** How many messages from the query's offset on have been taken by retention. */
+  expired: number;
+  messagesBefore: MessagesBefore;
 }
 
 /** What each query finds, or else a sentence that says why it finds nothing. */
@@ -31,9 +45,17 @@ export async function describeLogs<Query extends LogQuery>(
     const answer = await orFailure(askLeader(cluster, brokerId, 'describeLogs', { partitions }));
     for (const [entry, query] of some.entries()) {
       const found = answer instanceof MetaqError ? answer : answer.reply.logs[entry];
+      const counts = answer instanceof MetaqError ? undefined : answer.reply.messagesBefore?.[entry];
       if (Array.isArray(found)) {
         const [startOffset, endOffset, bytes, ageMs] = found;
-        states.set(query, { startOffset, endOffset, bytes, ageMs });
+        const [start, end, offset] = counts ?? estimateCounts(startOffset, endOffset, query.offset);
+        states.set(query, {
+          ...{ startOffset, endOffset, bytes, ageMs },
+          messages: end - start,
+          lag: end - Math.max(offset, start),
+          expired: Math.max(0, start - offset),
+          messagesBefore: { start, end, offset },
+        });
       } else {
         states.set(query, found?.message ?? `Broker ${brokerId} left it out of its answer.`);
       }
@@ -41,6 +63,17 @@ export async function describeLogs<Query extends LogQuery>(
   });
   await Promise.all(requests);
   return states;
+}
+
+/** A broker of version 0.1.0 gives only offsets. Those since its last accepted loss are taken for messages. */
+function estimateCounts(
+  startOffset: number,
+  endOffset: number,
+  offset = endOffset,
+): [number, number, number] {
+  const lastJump = endOffset - (endOffset % OFFSETS_PER_LOSS);
+  const before = (end: number): number => Math.max(0, Math.min(end, endOffset) - lastJump);
+  return [before(startOffset), before(endOffset), before(offset)];
 }
 
 /** Splits them into what one request to one broker can hold. */

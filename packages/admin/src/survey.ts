@@ -4,7 +4,13 @@ import { MetaqError, type Vitals } from '@metaq/common/protocol';
 import { codecs, paths, type Retry, type Tree } from '@metaq/common/registry';
 import { askLeader, orFailure } from './ask.ts';
 import { type BrokerInfo, listBrokers } from './brokers.ts';
-import { describeGroups, type GroupDescription, type GroupPartition } from './groups.ts';
+import {
+  type CountedGroup,
+  type CountedPartition,
+  describeGroups,
+  type GroupDescription,
+  type GroupPartition,
+} from './groups.ts';
 import { readChildren } from './nodes.ts';
 
 export interface SurveyedBroker extends BrokerInfo {
@@ -18,7 +24,7 @@ export interface BrokerSurvey {
   topics: string[];
 }
 
-export interface SurveyedPartition extends GroupPartition {
+export interface SurveyedPartition extends CountedPartition {
   /** Its owner's last failed attempt, if the committed offset has yet to pass that message. */
   retry: Pick<Retry, 'offset' | 'attempt'> | null;
 }
@@ -43,7 +49,7 @@ export async function surveyGroups(cluster: Cluster): Promise<SurveyedGroup[]> {
   return Promise.all(groups.map((group) => withFailures(registry, group)));
 }
 
-async function withFailures(tree: Tree, description: GroupDescription): Promise<SurveyedGroup> {
+async function withFailures(tree: Tree, description: CountedGroup): Promise<SurveyedGroup> {
   const { group, partitions } = description;
   const [notes, deadLetterTopics] = await Promise.all([
     readChildren(tree, paths.retries(group), codecs.retries),

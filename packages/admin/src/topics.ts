@@ -9,6 +9,8 @@ export interface PartitionInfo {
   writable: boolean;
   startOffset: number | null;
   endOffset: number | null;
+  /** Fewer than its offsets, if it has seals or gaps. */
+  messages: number | null;
   /** Of one copy. */
   bytes: number | null;
   /** Why the figures are `null`. */
@@ -22,7 +24,6 @@ export interface TopicInfo {
   writableCount: number;
   /** How many partitions' brokers did not answer. The totals are then `null`. */
   unavailableCount: number;
-  /** Offsets from the start of each partition to its end. */
   messages: number | null;
   bytes: number | null;
 }
@@ -80,6 +81,7 @@ function partitionsOf(
       writable: place.index < (brokers[place.brokerId]?.writable ?? 0),
       startOffset: log?.startOffset ?? null,
       endOffset: log?.endOffset ?? null,
+      messages: log?.messages ?? null,
       bytes: log?.bytes ?? null,
       problem: typeof state === 'string' ? state : null,
     };
@@ -93,11 +95,7 @@ function summarize(topic: string, { brokers }: TopicNode, partitions: readonly P
     partitionCount: partitions.length,
     writableCount: partitions.filter(({ writable }) => writable).length,
     unavailableCount: partitions.filter(({ problem }) => problem !== null).length,
-    messages: totalOf(
-      partitions.map(({ startOffset, endOffset }) =>
-        endOffset === null ? null : endOffset - (startOffset ?? 0),
-      ),
-    ),
+    messages: totalOf(partitions.map(({ messages }) => messages)),
     bytes: totalOf(partitions.map(({ bytes }) => bytes)),
   };
 }

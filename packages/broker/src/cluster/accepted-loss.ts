@@ -1,9 +1,6 @@
-import type { Logger } from '@metaq/common/protocol';
+import { type Logger, OFFSETS_PER_LOSS } from '@metaq/common/protocol';
 import type { OpenStore } from '../log/open-store.ts';
 import type { Admission } from './admission.ts';
-
-/** Each accepted loss moves offsets this far on, past any that the lost disk could have used. */
-const OFFSETS_PER_LOSS = 2 ** 46;
 
 /** Whether a gap that ends here is that of an accepted loss, which every log has. */
 export function endsAcceptedLoss(offset: number): boolean {

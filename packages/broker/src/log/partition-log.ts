@@ -1,4 +1,5 @@
 import { Batch, unpackPlain } from '@metaq/common/protocol';
+import { EmptyOffsets, type OffsetRange } from './empty-offsets.ts';
 import type { Placed } from './extents.ts';
 import { LogReader } from './log-reader.ts';
 import { type ProducerState, ProducerTable } from './producer-table.ts';
@@ -27,6 +28,7 @@ export interface PartitionState {
   producers: ProducerState[];
   seals?: Seal[];
   keyGeneration?: number;
+  emptyOffsets?: OffsetRange[];
 }
 
 /** A batch between its append and the end of its round. */
@@ -47,6 +49,7 @@ export class PartitionLog {
   readonly expired: Segment[] = [];
   readonly producers: ProducerTable;
   readonly seals: Seals;
+  readonly emptyOffsets: EmptyOffsets;
   /** The latest that any of its batches has named. A key layout that lacks it has been lost. */
   keyGeneration: number;
   epochs: EpochHistory;
@@ -75,6 +78,7 @@ export class PartitionLog {
     this.segments = (state?.segments ?? [[0, 0, 0, 0]]).map((each) => new Segment(storage, spec, each));
     this.producers = new ProducerTable(state?.producers ?? [], spec.maxProducers);
     this.seals = new Seals(state?.seals);
+    this.emptyOffsets = new EmptyOffsets(state?.emptyOffsets);
     this.keyGeneration = state?.keyGeneration ?? 0;
     this.epochs = state?.epochs ?? [];
     this.holes =
@@ -99,6 +103,11 @@ export class PartitionLog {
 
   segmentAt(offset: number): Segment | undefined {
     return this.segments.findLast(({ baseOffset }) => baseOffset <= offset);
+  }
+
+  /** How many stored messages lie from `fromOffset` up to `toOffset`. Seals, gaps and expired messages do not count. */
+  countMessages(fromOffset: number, toOffset: number): number {
+    return this.emptyOffsets.messagesBetween(Math.max(fromOffset, this.startOffset), toOffset);
   }
 
   /** Copies `source` as the log's next batch. With an epoch it stamps the copy; without, the batch has its stamp. */
@@ -132,7 +141,10 @@ export class PartitionLog {
       return;
     }
     const { reason, generation } = batch.extensions;
-    if (reason === 'retention') this.#retainedFrom = this.endOffset;
+    if (reason === 'retention') {
+      this.#retainedFrom = this.endOffset;
+      this.emptyOffsets.addExpiredJumps(this.endOffset);
+    } else this.emptyOffsets.add(batch.baseOffset, batch.endOffset);
     // A gap stands in for the last seal that was among its offsets, and for the batches that may yet be retried.
     if (batch.records.length > 0) this.producers.adopt(unpackPlain(batch.records) as ProducerState[]);
     if (generation !== undefined) this.seals.record(generation, this.endOffset - 1);
@@ -169,6 +181,7 @@ export class PartitionLog {
     this.holes = this.holes.filter(({ toOffset }) => toOffset <= offset);
     this.producers.truncate(offset);
     this.seals.truncate(offset);
+    this.emptyOffsets.truncate(offset);
     this.reader = new LogReader(this);
     return dropped;
   }
@@ -209,6 +222,7 @@ export class PartitionLog {
       producers: this.producers.snapshot(nowMs),
       seals: this.seals.snapshot(),
       keyGeneration: this.keyGeneration,
+      emptyOffsets: this.emptyOffsets.snapshot(),
     };
   }
 }

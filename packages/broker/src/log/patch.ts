@@ -36,6 +36,8 @@ export async function patchHole(log: PartitionLog, hole: Hole, offered: readonly
     // What follows a gap lies nearer to the segment's start than readers remember.
     if (batch.kind === 'gap') log.reader = new LogReader(log);
     else log.producers.record(batch);
+    if (batch.kind === 'gap' || batch.kind === 'seal')
+      log.emptyOffsets.add(batch.baseOffset, batch.endOffset);
   }
   hole.fromOffset = endOffset;
   if (endOffset >= hole.toOffset) log.holes = log.holes.filter((other) => other !== hole);

@@ -7,6 +7,7 @@ import type { JournalEntry } from './journal.ts';
 import { PartitionLog, type PartitionState } from './partition-log.ts';
 import { baseOffsetOf, Segment } from './segment.ts';
 import { scan } from './segment-scan.ts';
+import { findOffset } from './segment-search.ts';
 import type { PartitionSpec, Storage } from './storage.ts';
 
 export interface Evidence {
@@ -72,7 +73,24 @@ export class Recovery {
       await cutFile(log.active);
     }
     log.durableEnd = log.endOffset;
+    await this.#findEmptyOffsets();
     return log;
+  }
+
+  /**
+   * A checkpoint of version 0.1.0 lists no empty offsets. Its seals and jumps can be found without reading the
+   * whole log, and the scrubber finds any gaps that damage left.
+   */
+  async #findEmptyOffsets(): Promise<void> {
+    const log = this.#log;
+    const { emptyOffsets } = log;
+    for (const [, offset] of log.seals.snapshot()) emptyOffsets.add(offset, offset + 1);
+    emptyOffsets.addExpiredJumps(log.startOffset);
+    for (const end of emptyOffsets.unknownJumps(log.endOffset)) {
+      const gap = await findOffset(log.segmentAt(end - 1) as Segment, end - 1);
+      // If the gap's own batch is damaged, its repair adds the range.
+      if (gap && gap.baseOffset < end) emptyOffsets.add(gap.baseOffset, gap.endOffset);
+    }
   }
 
   /** Retention notes the new start before it removes anything, and does not wait for a checkpoint. */

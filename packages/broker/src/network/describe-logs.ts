@@ -24,17 +24,21 @@ export async function describeLogs(
 ): Promise<ReplyOf<'describeLogs'>> {
   service.replication.checkLeading();
   const logs: ReplyOf<'describeLogs'>['logs'] = Array(partitions.length);
+  const messagesBefore: ReplyOf<'describeLogs'>['messagesBefore'] = Array(partitions.length).fill(null);
   await inParallel([...partitions.entries()], PARALLEL_READS, async ([entry, [topicId, index, offset]]) => {
     try {
       const log = settledLog(service, who, [topicId, index]);
       const { startOffset, committedEnd } = log;
       const bytes = log.segments.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
+      const before = (end: number): number =>
+        log.emptyOffsets.messagesBetween(0, Math.min(end, committedEnd));
+      messagesBefore[entry] = [before(startOffset), before(committedEnd), before(offset)];
       logs[entry] = [startOffset, committedEnd, bytes, await ageMsAt(log, offset, committedEnd)];
     } catch (error) {
       logs[entry] = toWireError(service.asFailure(error));
     }
   });
-  return { logs };
+  return { logs, messagesBefore };
 }
 
 export async function findOffsets(
@@ -65,6 +69,8 @@ function settledLog(service: Service, who: Principal, [topicId, index]: Partitio
 
 async function ageMsAt(log: PartitionLog, fromOffset: number, endOffset: number): Promise<number> {
   const offset = Math.max(fromOffset, log.startOffset);
+  // A seal has a time too, but nobody waits for it.
+  if (log.countMessages(offset, endOffset) === 0) return 0;
   const timeMs = knownTimes.get(log)?.get(offset) ?? (await readTimeMs(log, offset, endOffset));
   if (timeMs === undefined) return 0;
   const times = knownTimes.get(log) ?? new Map<number, number>();

@@ -98,7 +98,7 @@ export class Fetch {
             body.push(bytes);
             this.#service.counters.served(
               log.spec.topicId,
-              nextOffset - (gap?.toOffset ?? offset),
+              log.countMessages(offset, nextOffset),
               bytes.length,
             );
           }

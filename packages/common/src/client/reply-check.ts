@@ -1,5 +1,6 @@
 /** A reply of the wrong shape ends its connection, so that no reader of one has to doubt it. */
 import {
+  among,
   either,
   having,
   isCount,
@@ -41,7 +42,10 @@ const REPLIES: { [Type in RequestType]?: Shape } = {
   fetch: having({ partitions: listOf(isFetched) }),
   offsets: having({ offsets: areOffsets }),
   reload: having({ changes: listOf(isText), needsRestart: listOf(isText) }),
-  describeLogs: having({ logs: listOf(either(isLog, isError)) }),
+  describeLogs: having({
+    logs: listOf(either(isLog, isError)),
+    messagesBefore: optional(listOf(either(tupleOf(isCount, isCount, isCount), among(null)))),
+  }),
 };
 
 /** `type` is that of the request which it answers. */

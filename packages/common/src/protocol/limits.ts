@@ -18,6 +18,9 @@ export const FULL_BATCH_BYTES = MIB;
 export const MAX_PARTITIONS_PER_BROKER = 10_000;
 export const MAX_CONNECTIONS = 10_000;
 
+/** Each accepted loss moves offsets on to the next multiple of this, past any that the lost disk could have used. */
+export const OFFSETS_PER_LOSS = 2 ** 46;
+
 /** How many batches a producer may have sent to one partition without knowing their outcome. */
 export const MAX_AWAITED_BATCHES = 16;
 

@@ -154,7 +154,11 @@ export interface Requests {
   /** The age is that of the first message from the offset on, or 0 if there is none. */
   describeLogs: {
     request: { partitions: [...PartitionRef, offset: number][] };
-    reply: { logs: ([startOffset: number, endOffset: number, bytes: number, ageMs: number] | WireError)[] };
+    reply: {
+      logs: ([startOffset: number, endOffset: number, bytes: number, ageMs: number] | WireError)[];
+      /** For each log, how many messages have ever lain before three of its offsets. Version 0.1.0 leaves it out. */
+      messagesBefore?: ([start: number, end: number, offset: number] | null)[];
+    };
   };
 }
 

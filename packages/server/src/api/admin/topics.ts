@@ -66,6 +66,7 @@ const DESCRIPTION: Fields<TopicDescription> = {
       writable: FLAG,
       startOffset: orNull(COUNT),
       endOffset: orNull(COUNT),
+      messages: orNull(COUNT),
       bytes: orNull(COUNT),
       problem: orNull(TEXT),
     }),
