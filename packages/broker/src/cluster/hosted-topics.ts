@@ -1,3 +1,4 @@
+import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import { MAX_PARTITIONS_PER_BROKER, MetaqError, quote } from '@metaq/common/protocol';
 import { escapeName } from '@metaq/common/registry';
@@ -19,7 +20,7 @@ export type KnownTopic = Pick<StoredTopic, 'name' | 'id' | 'partitions' | 'reten
 const MAX_NAMES_BYTES = 1_000_000;
 
 /** The topics that this broker holds. A partition is in the folder's stamp before it takes a message. */
-export class HostedTopics {
+export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic] }> {
   readonly drain: DrainState = { stage: 'open' };
   /** Absent where no registry is watched. */
   deletions: Deletions | undefined;
@@ -32,6 +33,7 @@ export class HostedTopics {
 
   /** `store` holds the partitions of the folder's stamp. */
   constructor(config: BrokerConfig, folder: DataFolder, store: LogStore) {
+    super();
     this.#config = config;
     this.#folder = folder;
     this.#store = store;
@@ -152,6 +154,7 @@ export class HostedTopics {
       }),
     );
     await discardTopics(this.#folder, doomed);
+    for (const topic of doomed) this.emit('discarded', topic);
   }
 
   async #host(known: readonly KnownTopic[]): Promise<void> {

@@ -60,6 +60,7 @@ export class KeySteward {
   constructor(parts: StewardParts) {
     this.#parts = parts;
     this.#nodes = parts.registry.watchChildNodes(paths.topics, (nodes) => {
+      for (const name of this.#reviewed.keys()) if (!nodes.has(name)) this.#forget(name);
       for (const [name, node] of nodes) if (node !== this.#reviewed.get(name)) this.#wake(name);
     });
     this.#brokerIds = parts.registry.watchChildren(paths.brokerIds, () => this.#wakeAll());
@@ -80,6 +81,11 @@ export class KeySteward {
     return this.#obstacles.get(topic);
   }
 
+  #forget(name: string): void {
+    this.#reviewed.delete(name);
+    this.#obstacles.delete(name);
+  }
+
   #wakeAll(): void {
     for (const name of this.#nodes.value.keys()) this.#wake(name);
   }
@@ -98,7 +104,7 @@ export class KeySteward {
       .then((obstacle) => {
         const isDue = this.#busy.get(name);
         this.#busy.delete(name);
-        if (!term.signal.aborted) this.#report(name, obstacle);
+        if (!term.signal.aborted && this.#reviewed.has(name)) this.#report(name, obstacle);
         if (isDue) this.#wake(name);
         else if (obstacle !== undefined) this.#wakeLater(name, RETRY_MS);
       });
@@ -106,7 +112,11 @@ export class KeySteward {
 
   #wakeLater(name: string, delayMs: number): void {
     clearTimeout(this.#timers.get(name));
-    this.#timers.set(name, setTimeout(() => this.#wake(name), delayMs).unref());
+    const wake = (): void => {
+      this.#timers.delete(name);
+      this.#wake(name);
+    };
+    this.#timers.set(name, setTimeout(wake, delayMs).unref());
   }
 
   /** Takes the next step, whose write wakes it for the one after. Resolves to what is in the way, if anything. */

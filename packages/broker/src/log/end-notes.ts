@@ -23,15 +23,19 @@ const SLOT_BYTES = 32;
 const PAUSE_MS = 50;
 
 export class EndNotes {
-  /** What the file held when it was opened, by partition key. */
+  /** What the file held when it was opened, by partition key. `keepOnly` empties it. */
   readonly found = new Map<string, Note>();
   readonly #storage: Storage;
   readonly #file: DiskFile;
-  readonly #foundSlots = new Map<string, number>();
-  readonly #slots = new WeakMap<PartitionLog, number>();
+  /** The position of each partition's slot, by partition key. */
+  readonly #slots = new Map<string, number>();
+  /** The positions of the slots below `#usedBytes` that no partition has. */
+  readonly #freeSlots: number[] = [];
   readonly #changed = new Set<PartitionLog>();
   #image: Buffer;
   #usedBytes: number;
+  /** The part of the image that differs from the file. */
+  #dirty: { start: number; end: number } | undefined;
   readonly #writing = new Serial();
   #isDraining = false;
 
@@ -53,17 +57,36 @@ export class EndNotes {
     this.#usedBytes = image.length - (image.length % SLOT_BYTES);
     for (let at = 0; at < this.#usedBytes; at += SLOT_BYTES) {
       const slot = image.subarray(at, at + SLOT_BYTES);
-      if (crc32(slot.subarray(4)) !== slot.readUInt32LE(0)) continue;
+      if (crc32(slot.subarray(4)) !== slot.readUInt32LE(0)) {
+        this.#freeSlots.push(at);
+        continue;
+      }
       const key = keyOf({ topicId: slot.readUIntLE(4, 6), index: slot.readUInt16LE(10) });
-      this.#foundSlots.set(key, at);
+      // A power cut can bring back a slot that had been freed.
+      this.#free(key);
+      this.#slots.set(key, at);
       this.found.set(key, { startOffset: slot.readDoubleLE(16), endOffset: slot.readDoubleLE(24) });
     }
   }
 
   /** Writes the log's bounds soon, and waits for nothing. */
   note(log: PartitionLog): void {
+    if (log.isDiscarded) return;
     this.#changed.add(log);
     if (!this.#isDraining) void this.#drain();
+  }
+
+  /** Ends a recovery, and frees the slots of all partitions but these. */
+  keepOnly(logs: readonly PartitionLog[]): void {
+    const kept = new Set(logs.map(({ spec }) => keyOf(spec)));
+    for (const key of this.#slots.keys()) if (!kept.has(key)) this.#free(key);
+    this.found.clear();
+  }
+
+  /** Frees the slot of a partition whose topic has been deleted. */
+  forget(log: PartitionLog): void {
+    this.#changed.delete(log);
+    this.#free(keyOf(log.spec));
   }
 
   /** Writes and syncs every note. */
@@ -92,33 +115,47 @@ export class EndNotes {
 
   #write(): Promise<void> {
     return this.#writing.run(async () => {
-      if (this.#changed.size === 0) return;
-      let start = Number.POSITIVE_INFINITY;
-      let end = 0;
-      for (const log of this.#changed) {
-        const at = this.#fillSlot(log);
-        start = Math.min(start, at);
-        end = Math.max(end, at + SLOT_BYTES);
-      }
+      for (const log of this.#changed) this.#fillSlot(log);
       this.#changed.clear();
-      await this.#file.write([this.#image.subarray(start, end)], start);
+      if (!this.#dirty) return;
+      const { start, end } = this.#dirty;
+      this.#dirty = undefined;
+      await this.#file.write([this.#image.subarray(start, end)], start).catch((error) => {
+        this.#markDirty(start, end);
+        throw error;
+      });
     });
   }
 
-  #fillSlot(log: PartitionLog): number {
-    const at = this.#slots.get(log) ?? this.#assignSlot(log);
+  #fillSlot(log: PartitionLog): void {
+    const key = keyOf(log.spec);
+    const at = this.#slots.get(key) ?? this.#assignSlot(key);
     const slot = this.#image.subarray(at, at + SLOT_BYTES);
     slot.writeUIntLE(log.spec.topicId, 4, 6);
     slot.writeUInt16LE(log.spec.index, 10);
     slot.writeDoubleLE(log.firstSegment.baseOffset, 16);
     slot.writeDoubleLE(Math.max(log.durableEnd, log.floorOffset), 24);
     slot.writeUInt32LE(crc32(slot.subarray(4)), 0);
-    return at;
+    this.#markDirty(at, at + SLOT_BYTES);
   }
 
-  #assignSlot(log: PartitionLog): number {
-    const at = this.#foundSlots.get(keyOf(log.spec)) ?? this.#usedBytes;
-    this.#slots.set(log, at);
+  #free(key: string): void {
+    const at = this.#slots.get(key);
+    if (at === undefined) return;
+    this.#slots.delete(key);
+    this.#freeSlots.push(at);
+    this.#image.fill(0, at, at + SLOT_BYTES);
+    this.#markDirty(at, at + SLOT_BYTES);
+  }
+
+  #markDirty(start: number, end: number): void {
+    const dirty = this.#dirty ?? { start, end };
+    this.#dirty = { start: Math.min(dirty.start, start), end: Math.max(dirty.end, end) };
+  }
+
+  #assignSlot(key: string): number {
+    const at = this.#freeSlots.pop() ?? this.#usedBytes;
+    this.#slots.set(key, at);
     this.#usedBytes = Math.max(this.#usedBytes, at + SLOT_BYTES);
     if (this.#usedBytes > this.#image.length) this.#image = Buffer.concat([this.#image], 2 * this.#usedBytes);
     return at;

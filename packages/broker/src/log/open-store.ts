@@ -83,6 +83,7 @@ export class OpenStore {
     const { storage, notes, checkpointFile } = recovered;
     this.#storage = storage;
     this.#notes = notes;
+    notes.keepOnly(recovered.logs);
     this.#journal = new Journal(storage, journalFolder ?? folder, recovered.lastCycle);
     for (const log of recovered.logs) this.#include(log);
     const logs = (): readonly PartitionLog[] => this.logs;
@@ -129,6 +130,7 @@ export class OpenStore {
     for (const { key } of logs) this.#byKey.delete(key);
     this.#all = undefined;
     const segments = logs.flatMap(retireLog);
+    for (const log of logs) this.#notes.forget(log);
     this.#storage.observer.onDiscarded?.();
     // First, since the checkpoint may need the space. Then again, for what a round or a checkpoint still held.
     await this.#maintain(() => discardSegments(segments));

@@ -23,7 +23,9 @@ export class Examination {
     this.#listener = listener;
     this.#store = store;
     this.#folder = folder;
-    this.#pulses = new Pulses(listener.service.counters);
+    const { counters, topics } = listener.service;
+    this.#pulses = new Pulses(counters);
+    topics.on('discarded', ({ storedId }) => counters.byTopic.delete(storedId));
   }
 
   async vitals(): Promise<Vitals> {
@@ -115,7 +117,6 @@ function topicsOf({ topics, counters }: Service, logs: readonly PartitionLog[]):
     };
     byId.set(storedId, topic);
   }
-  for (const topicId of counters.byTopic.keys()) if (!byId.has(topicId)) counters.byTopic.delete(topicId);
   for (const { spec, segments, startOffset, durableEnd } of logs) {
     const topic = byId.get(spec.topicId);
     if (!topic) continue;
