@@ -137,7 +137,8 @@ test.concurrent('a drain waits for every group, and then nobody waits for the br
   await expect(admin.drainBroker(7)).rejects.toThrow('There is no broker 7. The brokers are 0, 1.');
   expect(await producer.partitions('t')).toEqual(['1-0', '1-1']);
   consumer.resume('t', '0-1');
-  expect(await drained).toEqual({ brokerId: 0, state: 'drained', waitingFor: [] });
+  const leaving = { messages: expect.any(Number), unread: 0, topics: [] };
+  expect(await drained).toEqual({ brokerId: 0, state: 'drained', waitingFor: [], leaving });
   await scene.judge('t');
 
   await cluster.brokers[0].stop();
@@ -151,7 +152,12 @@ test.concurrent('a drain waits for every group, and then nobody waits for the br
 
   await cluster.brokers[0].restart();
   const command = (...args) => runCommand(['brokers', 'drain', '0', '--zookeeper', zookeeper, ...args]);
-  expect(await command()).toMatchObject({ status: 0, stdout: 'Broker 0 is drained, and can be stopped.\n' });
+  expect(await command()).toMatchObject({
+    status: 0,
+    stdout: expect.stringMatching(
+      /No group is waiting for them\.\n\nBroker 0 is drained, and can be stopped\.\n$/,
+    ),
+  });
   await scene.underLoad(
     async () => expect(await command('--cancel')).toMatchObject({ stdout: 'Broker 0 is serving.\n' }),
     ['0-0', '0-1', '1-0', '1-1'],
@@ -163,6 +169,7 @@ test.concurrent('a drain waits for dead letters that nobody has read', async (co
   const scene = await keyedScene(context, { brokers: 2 });
   await using admin = await createAdmin({ zookeeper: scene.cluster.zookeeper });
   await scene.producer.send('billing.dead-letters', 'unhandled', { partition: '0-0' });
+  await scene.read('t', {});
 
   const progress = [];
   const drained = admin.drainBroker(0, { onProgress: ({ waitingFor }) => progress.push(...waitingFor) });

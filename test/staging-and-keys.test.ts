@@ -72,7 +72,7 @@ test.concurrent('a drain does not wait for the delayed messages of a deleted top
   await producer.send('deleted', 'never', { delayMs: 86_400_000 });
   await admin.deleteTopic('deleted', { execute: true });
   await site.start({ system: { brokerId: 1 } });
-  await admin.drainBroker(0);
+  await admin.drainBroker(0, { acceptDataLoss: true });
   expect(await admin.brokers()).toMatchObject([{ brokerId: 0, state: 'drained' }, { brokerId: 1 }]);
 });
 
@@ -84,7 +84,10 @@ test.concurrent('a drain waits for what is staged, and delayed messages follow t
   await last.prepare();
   await site.start({ system: { brokerId: 1 } });
   const seen = [];
-  const draining = admin.drainBroker(0, { onProgress: ({ waitingFor }) => seen.push(...waitingFor) });
+  const draining = admin.drainBroker(0, {
+    acceptDataLoss: true,
+    onProgress: ({ waitingFor }) => seen.push(...waitingFor),
+  });
   await until(() => expect(seen.join()).toContain('"last" is prepared'));
 
   const dueMs = Date.now() + 3000;

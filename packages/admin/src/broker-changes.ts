@@ -1,7 +1,9 @@
 import { A_FLAG, type Cluster, checkOptions, wholeNumber, wrongOption } from '@metaq/common/client';
 import { MetaqError, parsePartition } from '@metaq/common/protocol';
 import {
+  checkNothingUnread,
   codecs,
+  type LeavingMessages,
   paths,
   type ReplicaSetNode,
   readNode,
@@ -13,12 +15,12 @@ import {
 import { askAnyLeader, askReplica, orFailure } from './ask.ts';
 import { listBrokers } from './brokers.ts';
 import { describeLogs, totalOf } from './logs.ts';
-import { readChildren } from './nodes.ts';
+import { placesOf, readChildren } from './nodes.ts';
 import { Positions } from './positions.ts';
 import type { Execution } from './topic-changes.ts';
 
 export interface RemoveBrokerOptions extends Execution {
-  /** Removes a broker that has not been drained, and gives up whatever it holds. */
+  /** Gives up the messages that no group has read, or all that the broker holds if it has not been drained. */
   acceptDataLoss?: boolean | undefined;
 }
 
@@ -29,8 +31,12 @@ export interface BrokerRemoval {
   up: boolean;
   /** The topics that it has not been drained of. */
   undrained: string[];
+  /** How many messages it holds of those topics. It is `null` while the broker is down. */
+  undrainedMessages: number | null;
   /** What groups have not read there. It is `null` while the broker is down, since only the broker knows. */
   unread: { group: string; topic: string; messages: number | null }[];
+  /** What its drain has counted. It is `null` if no drain has come that far. */
+  leaving: LeavingMessages | null;
 }
 
 export interface ReplicaRemoval {
@@ -63,15 +69,29 @@ export async function removeBroker(
   const { execute = false, acceptDataLoss = false } = options ?? {};
   const { registry } = cluster;
   await readSet(registry, 'removeBroker', brokerId);
-  const [topics, groups] = await Promise.all([
+  const [topics, groups, drain] = await Promise.all([
     readChildren(registry, paths.topics, codecs.topic),
     registry.children(paths.groups),
+    readNode(registry, paths.drain(brokerId), codecs.drain),
   ]);
   const shared = [...topics].filter(([, { brokers }]) => brokers[brokerId]);
   const undrained = shared.filter(([, { brokers }]) => !brokers[brokerId]?.retired).map(([topic]) => topic);
   const up = isUp(cluster, brokerId);
   const unread = await unreadOn(cluster, brokerId, groups, new Set(undrained));
-  if (!execute) return { brokerId, executed: false, up, undrained, unread };
+  const places = shared.flatMap(([, node]) => placesOf(node)).filter((place) => place.brokerId === brokerId);
+  const states = [...(await describeLogs(cluster, places)).values()];
+  const undrainedMessages = totalOf(
+    states.map((state) => (typeof state === 'object' ? state.messages : null)),
+  );
+  const removal = {
+    brokerId,
+    up,
+    undrained,
+    undrainedMessages,
+    unread,
+    leaving: drain?.value.leaving ?? null,
+  };
+  if (!execute) return { ...removal, executed: false };
 
   if (!up && undrained.length > 0 && !acceptDataLoss) {
     throw new MetaqError(
@@ -80,9 +100,11 @@ export async function removeBroker(
         `${brokerId}", or give them up with --accept-data-loss.`,
     );
   }
+  // A broker of release 0.1.0 would not check this.
+  if (!up && shared.length > 0 && !acceptDataLoss) checkNothingUnread(brokerId, drain?.value.leaving);
   await askAnyLeader(cluster, 'removeBroker', { brokerId, acceptsLoss: acceptDataLoss });
   for (const group of groups) await forgetBroker(registry, group, brokerId);
-  return { brokerId, executed: true, up, undrained, unread };
+  return { ...removal, executed: true };
 }
 
 export async function removeReplica(

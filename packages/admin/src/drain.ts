@@ -1,7 +1,16 @@
 import { isDeepStrictEqual } from 'node:util';
 import { A_FLAG, A_FUNCTION, type Cluster, checkOptions, type OptionRules } from '@metaq/common/client';
 import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
-import { codecs, type DrainNode, paths, readNode, repeatIfLost, type Tree } from '@metaq/common/registry';
+import {
+  checkNothingUnread,
+  codecs,
+  type DrainNode,
+  type LeavingMessages,
+  paths,
+  readNode,
+  repeatIfLost,
+  type Tree,
+} from '@metaq/common/registry';
 import { sleep } from '@metaq/common/timers';
 import { askAnyLeader } from './ask.ts';
 import { readChildren } from './nodes.ts';
@@ -11,11 +20,15 @@ export interface DrainStatus {
   state: 'serving' | 'draining' | 'drained';
   /** A sentence for each thing that the drain waits for. */
   waitingFor: string[];
+  /** What leaves the cluster with the broker. It is `null` until the drain waits for nothing else. */
+  leaving: LeavingMessages | null;
 }
 
 export interface DrainOptions {
   /** Whether to resolve only once the broker is drained. True by default. */
   wait?: boolean | undefined;
+  /** Lets the drain end though the broker holds messages of topics that no group reads. */
+  acceptDataLoss?: boolean | undefined;
   /** Called whenever what the drain waits for has changed. */
   onProgress?: ((status: DrainStatus) => void) | undefined;
   /** Ends the waiting, and not the drain. */
@@ -24,6 +37,7 @@ export interface DrainOptions {
 
 const RULES: OptionRules<DrainOptions> = {
   wait: A_FLAG,
+  acceptDataLoss: A_FLAG,
   onProgress: A_FUNCTION,
   signal: { expected: 'an AbortSignal', accepts: (value) => value instanceof AbortSignal },
 };
@@ -37,11 +51,11 @@ export async function drainBroker(
   options: DrainOptions = {},
 ): Promise<DrainStatus> {
   checkOptions('drainBroker', options, RULES);
-  const { wait = true, onProgress, signal } = options;
+  const { wait = true, acceptDataLoss: acceptsLoss, onProgress, signal } = options;
   const { registry } = cluster;
   await checkBroker(registry, brokerId);
   if (!(await registry.read(paths.drain(brokerId)))) await checkSuccessors(registry, brokerId);
-  await askAnyLeader(cluster, 'setDrain', { brokerId, isDraining: true });
+  await askAnyLeader(cluster, 'setDrain', { brokerId, isDraining: true, acceptsLoss, wantsRecount: wait });
   // The broker has written through another server, and this client's may not have heard of it yet.
   await repeatIfLost(() => registry.sync());
 
@@ -54,6 +68,8 @@ export async function drainBroker(
     if (status.state === 'serving')
       throw new MetaqError('ABORTED', `The drain of broker ${brokerId} was cancelled.`);
     if (status.state === 'drained' || !wait) return status;
+    // The drain goes on, and ends by itself if those messages expire or a group reads them.
+    if (status.leaving) checkNothingUnread(brokerId, status.leaving);
     if (!isDeepStrictEqual(status, told)) onProgress?.(status);
     told = status;
     await sleep(POLL_MS, { signal }).catch((cause) => {
@@ -66,7 +82,7 @@ export async function drainBroker(
 export async function cancelDrain(cluster: Cluster, brokerId: number): Promise<DrainStatus> {
   await checkBroker(cluster.registry, brokerId);
   await askAnyLeader(cluster, 'setDrain', { brokerId, isDraining: false });
-  return { brokerId, state: 'serving', waitingFor: [] };
+  return { brokerId, state: 'serving', waitingFor: [], leaving: null };
 }
 
 export function stateOf(node: DrainNode | undefined): DrainStatus['state'] {
@@ -76,10 +92,11 @@ export function stateOf(node: DrainNode | undefined): DrainStatus['state'] {
 
 async function readStatus({ registry, routes }: Cluster, brokerId: number): Promise<DrainStatus> {
   const node = (await readNode(registry, paths.drain(brokerId), codecs.drain))?.value;
-  if (!node || node.isDone) return { brokerId, state: stateOf(node), waitingFor: [] };
+  const leaving = node?.leaving ?? null;
+  if (!node || node.isDone) return { brokerId, state: stateOf(node), waitingFor: [], leaving };
   const isUp = routes.brokers.get(brokerId)?.registered;
   const waitingFor = isUp ? node.waitingFor : [`Broker ${brokerId} is down, and must run to be drained.`];
-  return { brokerId, state: 'draining', waitingFor };
+  return { brokerId, state: 'draining', waitingFor, leaving };
 }
 
 async function checkBroker(tree: Tree, brokerId: number): Promise<void> {

@@ -8,6 +8,7 @@ import {
   type RequestOf,
 } from '@metaq/common/protocol';
 import {
+  checkNothingUnread,
   codecs,
   paths,
   readNode,
@@ -63,6 +64,8 @@ export async function removeBroker(
     if (change(name, (await readNode(registry, paths.topic(name), codecs.topic))?.value))
       hadPartitions = true;
   });
+  const drain = await readNode(registry, paths.drain(brokerId), codecs.drain);
+  if (hadPartitions && !acceptsLoss) checkNothingUnread(brokerId, drain?.value.leaving);
   const set = await readNode(registry, paths.replicaSet(brokerId), codecs.replicaSet);
   for (const { storageId } of hadPartitions ? Object.values(set?.value.members ?? {}) : [])
     await registry.ensure(paths.removedReplica(brokerId, storageId));

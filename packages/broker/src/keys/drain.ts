@@ -4,6 +4,7 @@ import { isDeadLetterTopic, KeyHistory, parsePartition, partitionName, quote } f
 import {
   codecs,
   type DrainNode,
+  type LeavingMessages,
   paths,
   readNode,
   type TopicNode,
@@ -13,12 +14,22 @@ import {
 import type { DrainState, HostedTopic } from '../cluster/hosted-topic.ts';
 import type { TopicListing } from '../cluster/topic-listing.ts';
 import type { Term } from '../replication/term.ts';
+import { groupPositions } from './group-positions.ts';
 import type { KeySteward, StewardParts } from './key-steward.ts';
-import { groupsOf, unreadBefore } from './unread.ts';
 
 /** Also how long producers have to notice that the partitions are not writable, before they are refused. */
 const ROUND_MS = 500;
 const MAX_REPORTED = 20;
+
+/** What one topic still has on this broker. */
+interface Remainder {
+  topic: string;
+  /** A sentence for each thing that the drain must wait for. */
+  obstacles: string[];
+  messages: number;
+  /** All of `messages` if the topic has no group, and otherwise 0. */
+  unread: number;
+}
 
 /** Empties this broker for as long as the registry has a drain node for it, and reports there how far it is. */
 export class Drain {
@@ -98,16 +109,13 @@ export class Drain {
       return false;
     }
 
-    const waitingFor: string[] = [];
-    for (const topic of topics.all) {
-      const obstacles = await this.#obstaclesIn(topic);
-      waitingFor.push(...obstacles.map((obstacle) => `Topic ${quote(topic.stored.name)}: ${obstacle}`));
-    }
+    const remainders: Remainder[] = [];
+    for (const topic of topics.all) remainders.push(await this.#remainderOf(topic, node));
     if (term.signal.aborted) return false;
-    const isDone = waitingFor.length === 0;
+    const next = progressOf(node, remainders);
+    const { isDone } = next;
     // First: whoever sees that the drain is done may stop the broker.
     if (isDone) await this.#enter('retired');
-    const next = { ...node, isDone, waitingFor: waitingFor.slice(0, MAX_REPORTED) };
     if (isDeepStrictEqual(next, node)) return false;
     await registry.write(this.#path, codecs.drain.encode(next), stored.version);
     await this.#view.refresh();
@@ -124,30 +132,59 @@ export class Drain {
     this.#isListed = true;
   }
 
-  /** Each is looked at only when those before it are gone, since until then the logs may still grow. */
-  async #obstaclesIn(topic: HostedTopic): Promise<string[]> {
+  /** Each obstacle is looked at only when those before it are gone, since until then the logs may still grow. */
+  async #remainderOf(topic: HostedTopic, { acceptsLoss }: DrainNode): Promise<Remainder> {
     const { brokerId, registry, postponements } = this.#parts;
     const { name, partitions } = topic.stored;
     const node = await readNode(registry, paths.topic(name), codecs.topic);
-    if (!node) return [];
-    const keys = keyObstacle(node.value, brokerId);
-    if (keys !== undefined) return [this.#steward.obstacleOf(name) ?? keys];
+    const uncounted = { topic: name, messages: 0, unread: 0 };
+    const keys = node && keyObstacle(node.value, brokerId);
+    if (keys !== undefined) return { ...uncounted, obstacles: [this.#steward.obstacleOf(name) ?? keys] };
     const postponed = postponements.flatMap((each) => each.ofDrain(topic) ?? []);
-    if (postponed.length > 0) return postponed;
+    if (postponed.length > 0) return { ...uncounted, obstacles: postponed };
 
-    const ends = Array.from({ length: partitions }, (_, index) => {
-      const { seals, startOffset, endOffset } = topic.log(index);
-      const end = seals.endOfMessages(endOffset);
-      return [partitionName(brokerId, index), end > startOffset ? end : 0] as const;
-    });
-    // Usually no group reads dead letters, and yet they are messages that nobody has handled.
-    const holdsLetters = isDeadLetterTopic(name) && ends.some(([, end]) => end > 0);
-    if (holdsLetters && (await groupsOf(registry, name)).length === 0) {
-      return ['It has dead letters here. Redrive them and delete the topic, or read it with a group.'];
+    const logs = Array.from({ length: partitions }, (_, index) => topic.log(index));
+    let messages = 0;
+    for (const log of logs) messages += log.countMessages(log.startOffset, log.endOffset);
+    const partitionNames = logs.map((_, index) => partitionName(brokerId, index));
+    const positions = messages > 0 ? await groupPositions(registry, name, partitionNames) : [];
+    if (messages > 0 && positions.length === 0) {
+      // A dead letter is work that is still to be done, so the drain waits for somebody to do it.
+      const letters =
+        `It has dead letters here, ${messages} in all. Redrive them and delete the topic, read it with a group, or ` +
+        'give them up with --accept-data-loss.';
+      const obstacles = isDeadLetterTopic(name) && !acceptsLoss ? [letters] : [];
+      return { topic: name, obstacles, messages, unread: messages };
     }
-    const unread = await unreadBefore(registry, name, ends);
-    return unread.map(({ group, offsets }) => `Group ${quote(group)} is ${offsets} behind.`);
+    const obstacles = positions.flatMap(({ group, offsets }) => {
+      const lag = logs.reduce(
+        (sum, log, index) => sum + log.countMessages(offsets[index] ?? 0, log.endOffset),
+        0,
+      );
+      return lag > 0 ? `Group ${quote(group)} is ${lag} behind.` : [];
+    });
+    return { topic: name, obstacles, messages, unread: 0 };
   }
+}
+
+/** The drain ends when nothing is in its way, and messages that no group has read have an operator's consent to leave. */
+function progressOf({ leaving: _, ...node }: DrainNode, remainders: readonly Remainder[]): DrainNode {
+  const about = (topic: string, sentence: string): string => `Topic ${quote(topic)}: ${sentence}`;
+  const obstacles = remainders.flatMap(({ topic, obstacles }) => obstacles.map((each) => about(topic, each)));
+  if (obstacles.length > 0) return { ...node, isDone: false, waitingFor: obstacles.slice(0, MAX_REPORTED) };
+
+  const unreadTopics = remainders.filter(({ unread }) => unread > 0).sort((a, b) => b.unread - a.unread);
+  const leaving: LeavingMessages = {
+    messages: remainders.reduce((sum, { messages }) => sum + messages, 0),
+    unread: unreadTopics.reduce((sum, { unread }) => sum + unread, 0),
+    topics: unreadTopics.slice(0, MAX_REPORTED).map(({ topic, unread }) => ({ topic, unread })),
+  };
+  const waitingFor = node.acceptsLoss
+    ? []
+    : leaving.topics.map(({ topic, unread }) =>
+        about(topic, `No group reads it, and ${unread} of its messages are here.`),
+      );
+  return { ...node, isDone: waitingFor.length === 0, waitingFor, leaving };
 }
 
 /** Why keyed messages may still come to the broker. */

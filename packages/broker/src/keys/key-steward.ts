@@ -23,10 +23,10 @@ import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { Replication } from '../replication/replication.ts';
 import type { Term } from '../replication/term.ts';
+import { groupPositions } from './group-positions.ts';
 import { isFull, withFolded, withGenerationsAfter, withNextGeneration, withSeals } from './layout-changes.ts';
 import type { Postponement } from './postponement.ts';
 import { nextSealStep } from './sealing.ts';
-import { unreadBefore } from './unread.ts';
 
 export interface StewardParts {
   brokerId: number;
@@ -181,7 +181,10 @@ export class KeySteward {
     const seals = Object.entries(oldest.seals).filter(
       ([partition]) => !brokers[parsePartition(partition).brokerId]?.retired,
     );
-    const [behind] = await unreadBefore(this.#parts.registry, name, seals);
+    const givers = seals.map(([partition]) => partition);
+    const behind = (await groupPositions(this.#parts.registry, name, givers)).find(({ offsets }) =>
+      seals.some(([, seal], index) => (offsets[index] ?? 0) < seal),
+    );
     if (behind) {
       return (
         `The key layout is full, and group ${quote(behind.group)} has not read past its oldest change. ` +

@@ -25,11 +25,6 @@ export class Seals {
     return this.#seals.findLast(([, offset]) => offset >= fromOffset && offset < toOffset);
   }
 
-  /** Where the messages of a log end: before any seals that come last in it. */
-  endOfMessages(endOffset: number): number {
-    return this.#seals.reduceRight((end, [, offset]) => (offset === end - 1 ? offset : end), endOffset);
-  }
-
   record(generation: number, offset: number): void {
     if (generation > (this.last?.[0] ?? 0))
       this.#seals = [...this.#seals.slice(1 - MAX_SEALS), [generation, offset]];

@@ -67,7 +67,12 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
   }),
   deleteTopic: z.object({ topic: z.string(), topicId: count }),
   syncTopic: z.object({ topic: z.string() }),
-  setDrain: z.object({ brokerId: count, isDraining: z.boolean() }),
+  setDrain: z.object({
+    brokerId: count,
+    isDraining: z.boolean(),
+    acceptsLoss: z.boolean().optional(),
+    wantsRecount: z.boolean().optional(),
+  }),
   removeBroker: z.object({ brokerId: count, acceptsLoss: z.boolean() }),
   removeReplica: z.object({ brokerId: count, replicaId: count }),
   reload: z.object({}),

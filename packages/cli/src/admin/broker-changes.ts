@@ -1,4 +1,4 @@
-import type { BrokerRemoval, ReplicaReload } from '@metaq/admin';
+import type { BrokerRemoval, LeavingMessages, ReplicaReload } from '@metaq/admin';
 import { type ExecuteOptions, outcome, report } from './report.ts';
 import { counted, page, table } from './table.ts';
 
@@ -36,10 +36,24 @@ export async function reload(brokerId: number | undefined, options: ExecuteOptio
   if (reloads.some(({ problem }) => problem !== null)) process.exitCode = 1;
 }
 
-function showRemoval({ brokerId, executed, up, undrained, unread }: BrokerRemoval): string {
+/** What a drain has counted. It is empty if nothing leaves. */
+export function showLeaving(leaving: LeavingMessages | null): string {
+  if (!leaving?.messages) return '';
+  const held = `The broker takes ${counted(leaving.messages, 'message')} out of the cluster`;
+  if (leaving.unread === 0) return `${held}. No group is waiting for them.`;
   return page(
+    `${held}. No group has read ${leaving.unread} of them, and giving those up takes --accept-data-loss.`,
+    table(leaving.topics, { TOPIC: ({ topic }) => topic, UNREAD: ({ unread }) => unread }),
+  );
+}
+
+function showRemoval(removal: BrokerRemoval): string {
+  const { brokerId, executed, up, undrained, undrainedMessages, unread, leaving } = removal;
+  return page(
+    showLeaving(leaving),
     undrained.length > 0 &&
-      `Broker ${brokerId} has not been drained. Its messages in ${counted(undrained.length, 'topic')} ` +
+      `Broker ${brokerId} has not been drained. It holds ${counted(undrainedMessages, 'message')} in ` +
+        `${counted(undrained.length, 'topic')}, and they ` +
         (executed ? 'have left the cluster.' : 'would leave the cluster, which takes --accept-data-loss.'),
     unread.length > 0 &&
       table(unread, {

@@ -1,7 +1,8 @@
 import type { BrokerInfo, DrainStatus } from '@metaq/admin';
 import { tell } from '../terminal.ts';
+import { showLeaving } from './broker-changes.ts';
 import { type AdminOptions, report } from './report.ts';
-import { table } from './table.ts';
+import { page, table } from './table.ts';
 
 export async function list(options: AdminOptions): Promise<void> {
   await report(options, (admin) => admin.brokers(), showBrokers);
@@ -9,7 +10,7 @@ export async function list(options: AdminOptions): Promise<void> {
 
 export async function drain(
   brokerId: number,
-  options: AdminOptions & { cancel?: boolean; wait: boolean },
+  options: AdminOptions & { cancel?: boolean; wait: boolean; acceptDataLoss?: boolean },
 ): Promise<void> {
   let hasBegun = false;
   const onProgress = ({ waitingFor }: DrainStatus): void => {
@@ -22,8 +23,16 @@ export async function drain(
     (admin) =>
       options.cancel
         ? admin.cancelDrain(brokerId)
-        : admin.drainBroker(brokerId, { wait: options.wait, onProgress }),
-    ({ state }) => `Broker ${brokerId} is ${state}${state === 'drained' ? ', and can be stopped' : ''}.`,
+        : admin.drainBroker(brokerId, {
+            wait: options.wait,
+            acceptDataLoss: options.acceptDataLoss,
+            onProgress,
+          }),
+    ({ state, leaving }) =>
+      page(
+        showLeaving(leaving),
+        `Broker ${brokerId} is ${state}${state === 'drained' ? ', and can be stopped' : ''}.`,
+      ),
   );
 }
 

@@ -25,6 +25,7 @@ function addBrokers(brokers: Command): void {
     .description('move keys and new messages off a broker, and wait until every group has read the rest')
     .argument('<brokerId>', 'the broker to empty', wholeNumber(0))
     .option('--no-wait', 'start the drain and return')
+    .option('--accept-data-loss', 'give up its messages in topics that no group reads')
     .option('--cancel', 'put the broker back in service')
     .addHelpText('after', examples('metaq brokers drain 2', 'metaq brokers drain 2 --cancel'))
     .action(async (brokerId, _, command) => (await load()).drain(brokerId, command.optsWithGlobals()));
@@ -34,7 +35,7 @@ function addBrokers(brokers: Command): void {
     .command('remove')
     .description('take a broker that is drained and stopped out of the cluster')
     .argument('<brokerId>', 'the broker', wholeNumber(0))
-    .option('--accept-data-loss', 'remove it though it has not been drained, and give up its messages')
+    .option('--accept-data-loss', 'give up its unread messages, or all of them if it has not been drained')
     .addOption(executeOption())
     .addHelpText('after', examples('metaq brokers remove 2', 'metaq brokers remove 2 --execute'))
     .action(async (brokerId, _, command) => (await changes()).remove(brokerId, command.optsWithGlobals()));

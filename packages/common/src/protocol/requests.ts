@@ -128,12 +128,15 @@ export interface Requests {
     request: { topic: string };
     reply: Record<string, never>;
   };
-  /** Begins the drain of any broker, or puts it back in service. */
+  /**
+   * Begins the drain of any broker, or puts it back in service. `acceptsLoss` lets it end with messages that no group has
+   * read, and `wantsRecount` has those counted again.
+   */
   setDrain: {
-    request: { brokerId: number; isDraining: boolean };
+    request: { brokerId: number; isDraining: boolean; acceptsLoss?: boolean; wantsRecount?: boolean };
     reply: Record<string, never>;
   };
-  /** Of any broker that is down. Without `acceptsLoss`, it must have been drained. */
+  /** Of any broker that is down. Without `acceptsLoss`, it must have been drained, and hold nothing unread. */
   removeBroker: {
     request: { brokerId: number; acceptsLoss: boolean };
     reply: Record<string, never>;

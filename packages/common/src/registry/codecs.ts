@@ -90,7 +90,18 @@ export const codecs = {
     keys: optional(isKeyLayout),
     overrides: optional(having({ revision: isCount, isEverywhere: isFlag, values: tableOf(isText, isText) })),
   }),
-  drain: objectCodec<DrainNode>("a drain's progress", { isDone: isFlag, waitingFor: listOf(isText) }),
+  drain: objectCodec<DrainNode>("a drain's progress", {
+    isDone: isFlag,
+    waitingFor: listOf(isText),
+    acceptsLoss: optional(isFlag),
+    leaving: optional(
+      having({
+        messages: isCount,
+        unread: isCount,
+        topics: listOf(having({ topic: isText, unread: isCount })),
+      }),
+    ),
+  }),
   member: objectCodec<MemberNode>("a consumer's topics", {
     topics: listOf(isText),
     strategy: optional(isText),

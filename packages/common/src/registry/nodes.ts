@@ -69,6 +69,19 @@ export interface DrainNode {
   isDone: boolean;
   /** A sentence for each thing that the drain waits for. */
   waitingFor: string[];
+  /** The operator lets the drain end with messages that no group has read. */
+  acceptsLoss?: boolean;
+  /** It is counted once the drain waits for nothing else. */
+  leaving?: LeavingMessages;
+}
+
+/** The messages that leave the cluster with a drained broker. */
+export interface LeavingMessages {
+  messages: number;
+  /** How many of them are in topics that no group reads. */
+  unread: number;
+  /** The topics with the most unread messages, 20 at most. */
+  topics: { topic: string; unread: number }[];
 }
 
 /** What a member reads, and how. A group's terms, which all its members must share, have the same form. */

@@ -1,6 +1,6 @@
-import { MetaqError } from '../protocol/index.ts';
+import { MetaqError, quote } from '../protocol/index.ts';
 import { isRefused, repeatIfLost } from './failures.ts';
-import type { ReplicaSetNode } from './nodes.ts';
+import type { LeavingMessages, ReplicaSetNode } from './nodes.ts';
 import { paths } from './paths.ts';
 import type { Tree } from './tree.ts';
 
@@ -11,6 +11,19 @@ export async function removeTree(tree: Tree, path: string): Promise<void> {
   await repeatIfLost(() => tree.remove(path)).catch((error) => {
     if (!isRefused(error, 'no-node')) throw error;
   });
+}
+
+/** Refuses to let a drained broker go with messages that no group has read. `leaving` is what its drain counted. */
+export function checkNothingUnread(brokerId: number, leaving: LeavingMessages | undefined): void {
+  if (leaving?.unread === 0) return;
+  const topics = leaving?.topics.map(({ topic, unread }) => `${unread} in ${quote(topic)}`) ?? [];
+  const text = leaving
+    ? `Broker ${brokerId} holds messages that no group has read, and they would leave the cluster with it: ` +
+      `${leaving.unread} in all, with ${topics.join(', ')}. Read them with a group, or wait until they expire, ` +
+      'and drain it again.'
+    : `The drain of broker ${brokerId} did not count the messages that no group has read. Start the broker, and ` +
+      'drain it again.';
+  throw new MetaqError('WOULD_LOSE_DATA', `${text} To give them up instead, add --accept-data-loss.`);
 }
 
 /** Refuses a replica that the set cannot do without. `isUp` says whether the broker has a leader. */

@@ -1,8 +1,10 @@
 import type {
   BrokerInfo,
   BrokerRemoval,
+  DrainOptions,
   DrainStatus,
   Execution,
+  LeavingMessages,
   RemoveBrokerOptions,
   ReplicaInfo,
   ReplicaReload,
@@ -20,6 +22,8 @@ interface InReplica extends InBroker {
   replicaId: number;
 }
 
+type DrainConsent = Pick<DrainOptions, 'acceptDataLoss'>;
+
 const IN_BROKER = objectOf<InBroker>({ brokerId: COUNT });
 const ADDRESS = { replicaId: COUNT, host: TEXT, port: COUNT, httpPort: COUNT };
 const STATE = among('serving', 'draining', 'drained');
@@ -33,13 +37,27 @@ const BROKER = objectOf<BrokerInfo>({
   state: STATE,
   replicas: listOf(objectOf<ReplicaInfo>({ ...ADDRESS, leads: FLAG, inSync: FLAG })),
 });
-const DRAIN = objectOf<DrainStatus>({ brokerId: COUNT, state: STATE, waitingFor: listOf(TEXT) });
+const LEAVING = orNull(
+  objectOf<LeavingMessages>({
+    messages: COUNT,
+    unread: COUNT,
+    topics: listOf(objectOf({ topic: TEXT, unread: COUNT })),
+  }),
+);
+const DRAIN = objectOf<DrainStatus>({
+  brokerId: COUNT,
+  state: STATE,
+  waitingFor: listOf(TEXT),
+  leaving: LEAVING,
+});
 const BROKER_REMOVAL = objectOf<BrokerRemoval>({
   brokerId: COUNT,
   executed: EXECUTED,
   up: FLAG,
   undrained: listOf(TEXT),
+  undrainedMessages: orNull(COUNT),
   unread: listOf(objectOf({ group: TEXT, topic: TEXT, messages: orNull(COUNT) })),
+  leaving: LEAVING,
 });
 const REPLICA_REMOVAL = objectOf<ReplicaRemoval>({
   brokerId: COUNT,
@@ -82,16 +100,19 @@ export function brokerRoutes(http: FastifyInstance): void {
     handler: async ({ body }) => ({ replicas: await (await backend.admin()).reloadBrokers(body.brokerId) }),
   });
 
-  http.put<{ Params: InBroker }>('/v1/brokers/:brokerId/drain', {
+  http.put<{ Params: InBroker; Body: DrainConsent }>('/v1/brokers/:brokerId/drain', {
     config,
     schema: {
       operationId: 'drainBroker',
       summary: 'Begins to drain a broker, or says how far its drain is. It does not wait',
       params: IN_BROKER,
-      body: optionsOf({}),
+      body: optionsOf<DrainConsent>({
+        acceptDataLoss: told('Gives up its messages in topics that no group reads.', FLAG),
+      }),
       response: { 200: DRAIN },
     },
-    handler: async ({ params }) => (await backend.admin()).drainBroker(params.brokerId, { wait: false }),
+    handler: async ({ params, body }) =>
+      (await backend.admin()).drainBroker(params.brokerId, { ...body, wait: false }),
   });
 
   http.delete<{ Params: InBroker }>('/v1/brokers/:brokerId/drain', {
@@ -113,7 +134,7 @@ export function brokerRoutes(http: FastifyInstance): void {
       params: IN_BROKER,
       querystring: optionsOf<RemoveBrokerOptions>({
         execute: EXECUTE,
-        acceptDataLoss: told('Removes a broker that has not been drained.', FLAG),
+        acceptDataLoss: told('Removes a broker that holds unread messages, or has not been drained.', FLAG),
       }),
       response: { 200: BROKER_REMOVAL },
     },
