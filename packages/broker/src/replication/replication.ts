@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCode, type Logger, MetaqError, messageOf } from '@metaq/common/protocol';
+import { hasCode, type Logger, MetaqError, messageOf, type ReplicaProblem } from '@metaq/common/protocol';
 import { checkCuts, lastEpochIn } from '../cluster/adoption.ts';
 import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import type { Registration, Standing } from '../cluster/registration.ts';
@@ -50,6 +50,8 @@ interface Life {
 }
 
 const RESTART_MS = 1000;
+/** A leader and its followers exchange messages several times in this long, even when they are idle. */
+const JUST_HEARD_MS = 1000;
 /** Longer than any sync of a disk that is only busy, and soon enough for a producer's deadline. */
 const HUNG_SESSION_TIMEOUTS = 2;
 /** A broker alone times nobody, and ticks would be most of what it costs while idle. */
@@ -61,6 +63,8 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   standing: Standing | undefined;
   readonly #options: ReplicationOptions;
   readonly #peers: Peers;
+  /** By storage id, when each peer's last message came. */
+  readonly #heardMs = new Map<string, number>();
   #parts: ReplicationParts | undefined;
   /** One lasts until the store fails, since what it had not synced may then be gone. */
   #life: Life | undefined;
@@ -86,6 +90,25 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     if (this.#life) return this.#life.replica.status;
     const doing = this.#hungStore ? 'waiting for its disk' : 'starting';
     return { role: 'waiting', reason: `It is ${this.#isStopped ? 'stopping' : doing}.` };
+  }
+
+  /** Why it takes no messages although it leads, or why it neither leads nor follows. */
+  get problem(): ReplicaProblem | null {
+    const { status } = this;
+    const failure = this.#parts?.store.problem;
+    if (failure) return { code: failure.code, message: failure.message };
+    if (status.role === 'waiting') return { code: 'NOT_LEADER', message: status.reason };
+    if (status.role === 'follower' || status.stall === undefined) return null;
+    const message = `Broker ${this.#options.identity.brokerId} takes no messages: ${status.stall}.`;
+    return { code: 'NOT_ENOUGH_REPLICAS', message };
+  }
+
+  /** The ids of the other replicas that it has just heard from. */
+  get peersUp(): number[] {
+    const sinceMs = performance.now() - JUST_HEARD_MS;
+    return Object.entries(this.standing?.view.set.members ?? {})
+      .filter(([, { storageId }]) => (this.#heardMs.get(storageId) ?? sinceMs) > sinceMs)
+      .map(([replicaId]) => Number(replicaId));
   }
 
   get hasPeers(): boolean {
@@ -146,7 +169,9 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   /** Throws if the frame is malformed. */
   receive(from: string, fields: unknown, body: Buffer): void {
     const message = decodeMessage(fields, body);
-    if (this.#peers.has(from)) this.#drive((replica) => replica.onMessage(from, message));
+    if (!this.#peers.has(from)) return;
+    this.#heardMs.set(from, performance.now());
+    this.#drive((replica) => replica.onMessage(from, message));
   }
 
   onAppended(logs: ReadonlySet<PartitionLog>): boolean {

@@ -35,12 +35,10 @@ export class Examination {
     const { append, sync, acknowledge, refusals } = counters;
     const { isOpen, problem } = this.#store;
     const logs = isOpen ? this.#store.current.logs : [];
-    const standing = standingOf(service);
     return {
       brokerId: settings.brokerId,
       replicaId: settings.replicaId,
-      ...standing,
-      problem: problem?.message ?? standing.problem,
+      ...standingOf(service),
       hasZooKeeper: registry.isLocal ? null : registry.connected,
       connections: connectionCount,
       maxConnections,
@@ -76,14 +74,13 @@ export class Examination {
 }
 
 function standingOf({
-  replication: { status, standing },
+  replication: { status, standing, problem },
   settings,
 }: Service): Pick<Vitals, 'role' | 'problem' | 'epoch' | 'isInSync' | 'replicas' | 'copies'> {
   const { epoch = 0, members = {}, inSync = [] } = standing?.view.set ?? {};
-  const stall = status.role === 'leader' && status.stall;
   return {
     role: status.role,
-    problem: status.role === 'waiting' ? status.reason : stall ? `It takes no messages: ${stall}.` : null,
+    problem: problem?.message ?? null,
     epoch,
     isInSync: status.role === 'leader' || (status.role === 'follower' && status.isInSync),
     replicas: Math.max(settings.replicas ?? 1, Object.keys(members).length),
@@ -117,11 +114,11 @@ function topicsOf({ topics, counters }: Service, logs: readonly PartitionLog[]):
     };
     byId.set(storedId, topic);
   }
-  for (const { spec, segments, startOffset, durableEnd } of logs) {
-    const topic = byId.get(spec.topicId);
+  for (const log of logs) {
+    const topic = byId.get(log.spec.topicId);
     if (!topic) continue;
-    topic.storedMessages += Math.max(0, durableEnd - startOffset);
-    for (const { sizeBytes } of segments) topic.storedBytes += sizeBytes;
+    topic.storedMessages += log.countMessages(0, log.durableEnd);
+    for (const { sizeBytes } of log.segments) topic.storedBytes += sizeBytes;
   }
   return [...byId.values()];
 }

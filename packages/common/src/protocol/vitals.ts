@@ -38,6 +38,20 @@ export interface Pulse extends Traffic {
   syncP99Ms: number | null;
 }
 
+/** What a replica tells any client that greets it. */
+export interface ReplicaStatus {
+  role: Vitals['role'];
+  /** Why it takes no messages although it leads, or why it neither leads nor follows. */
+  problem: ReplicaProblem | null;
+  /** The ids of the other replicas that it has just heard from. */
+  peersUp: number[];
+}
+
+export interface ReplicaProblem {
+  code: ErrorCode;
+  message: string;
+}
+
 export interface Vitals {
   brokerId: number;
   replicaId: number;
@@ -66,6 +80,8 @@ export interface Vitals {
   refusals: Partial<Record<ErrorCode, number>>;
   latencies: Record<'append' | 'sync' | 'acknowledge', Latencies>;
   topics: TopicVitals[];
-  /** The last ten minutes, the oldest first. */
+  /** Those of the last ten minutes in which it led, the oldest first. */
   pulses: Pulse[];
+  /** By its own clock, which its pulses follow. Version 0.1.0 leaves it out. */
+  nowMs?: number;
 }
