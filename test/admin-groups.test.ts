@@ -54,8 +54,8 @@ describe.concurrent('groups', () => {
     for (const [to, offset] of [
       [time, 5],
       ['earliest', 0],
-      [99, 6],
       ['latest', 6],
+      [99, 6],
       [4, 4],
     ]) {
       expect(await admin.resetGroup('g', { to, execute: true })).toMatchObject({ moves: [{ to: offset }] });

@@ -1,31 +1,49 @@
 import { A_FUNCTION, A_STRING, type Cluster, checkOptions, wholeNumber } from '@metaq/common/client';
 import {
-  type Batch,
-  fromWireError,
   type Gap,
-  intactBatchAt,
+  isPlainObject,
+  isText,
   MetaqError,
   MIB,
   type Partition,
-  unpackBatch,
+  quote,
 } from '@metaq/common/protocol';
+import { performance, wallClockMs } from '@metaq/common/timers';
 import type { Message } from '@metaq/consumer';
-import { type PlainMessage, plainMessage } from '@metaq/consumer/message-json';
-import { messagesOf } from '@metaq/consumer/records';
-import { askLeader, orFailure } from './ask.ts';
+import type { PlainMessage } from '@metaq/consumer/message-json';
+import {
+  type BrowseCursor,
+  type Direction,
+  decodeCursor,
+  encodeCursor,
+  offsetIn,
+  offsetsOf,
+} from './browse-cursor.ts';
+import { type PagePart, type PageSource, readPage } from './browse-page.ts';
+import { logReader, type ReadLog } from './log-scan.ts';
 import { describeLogs, type LogState } from './logs.ts';
 import { type PartitionPlace, placesOf, readTopic } from './nodes.ts';
-import { A_POINT, chosen, offsetsAt, type Point } from './offsets.ts';
+import { A_POINT, chosen, offsetsAt, offsetWithin, type Point } from './offsets.ts';
 
 export interface BrowseOptions {
   /** All by default. */
   partition?: Partition | undefined;
   /** Where to begin in each partition: `'earliest'` by default. `'latest'` gives the last messages. */
   from?: Point | undefined;
-  /** Only messages with this key. Finding them reads every message from `from` on. */
+  /** The `older` or `newer` of a page, which takes the place of `from`. Keep the other options as they were. */
+  cursor?: string | undefined;
+  /** Only messages with this key. Keys have no index, so every message is read until the page is full. */
   key?: string | undefined;
+  /** Only messages that have all these headers, with these values. */
+  headers?: Record<string, string> | undefined;
+  /** Only messages for which this returns true. */
+  filter?: ((message: Message) => boolean) | undefined;
   /** 20 by default, and 1,000 at most. */
   limit?: number | undefined;
+  /** Ends the page after searching for about this long, with what has been found. Its cursors go on from there. */
+  searchMs?: number | undefined;
+  /** Stops the search, which then rejects with the signal's reason. */
+  signal?: AbortSignal | undefined;
   /** Hears how many offsets have been searched, and of how many at most. */
   onProgress?: ((searched: number, total: number) => void) | undefined;
 }
@@ -35,123 +53,165 @@ export interface Browsed {
   messages: PlainMessage[];
   /** Offsets that were passed over because their messages are lost. */
   gaps: (Gap & { partition: Partition })[];
-  /** Partitions that could not be read to the end. */
+  /** Partitions that could not be read to the end. A later page takes them up where they were left. */
   unavailable: { partition: Partition; problem: string }[];
+  /** The cursor of the page before this one, or `null` if nothing that can be read now is older. */
+  older: string | null;
+  /** The cursor of the page after this one, or `null` if nothing that can be read now is newer. */
+  newer: string | null;
 }
 
-interface Find {
-  message: PlainMessage;
-  bytes: number;
+/** Where a page begins: the cursor that it was given, or else one that stands for `from`. */
+interface PageStart extends Omit<BrowseCursor, 'offsets'> {
+  /** It lacks a partition that has no place yet and cannot be read now. */
+  cuts: Map<PartitionPlace, number>;
 }
 
-const MAX_RESULT_BYTES = 32 * MIB;
+const MAX_PAGE_BYTES = 32 * MIB;
 
-export async function browse(cluster: Cluster, topic: string, options?: BrowseOptions): Promise<Browsed> {
-  checkOptions<BrowseOptions>('browse', options, {
+export async function browse(cluster: Cluster, topic: string, given?: BrowseOptions): Promise<Browsed> {
+  checkOptions<BrowseOptions>('browse', given, {
     partition: A_STRING,
     from: A_POINT,
-    key: { expected: 'a string', accepts: (key) => typeof key === 'string' },
+    cursor: A_STRING,
+    key: { expected: 'a string', accepts: isText },
+    headers: {
+      expected: 'an object of strings',
+      accepts: (headers) => isPlainObject(headers) && Object.values(headers).every(isText),
+    },
+    filter: A_FUNCTION,
     limit: wholeNumber(1, 1000),
+    searchMs: wholeNumber(0),
+    signal: { expected: 'an AbortSignal', accepts: (signal) => signal instanceof AbortSignal },
     onProgress: A_FUNCTION,
   });
-  const { partition, from = 'earliest', key, limit = 20, onProgress } = options ?? {};
-  const places = chosen(placesOf(await readTopic(cluster.registry, topic)), topic, partition);
-  const result: Browsed = { messages: [], gaps: [], unavailable: [] };
+  const options = given ?? {};
+  const { partition, limit = 20, searchMs = Number.POSITIVE_INFINITY, signal, onProgress } = options;
+  const deadlineMs = performance.now() + searchMs;
+  const node = await readTopic(cluster.registry, topic);
+  const places = chosen(placesOf(node), topic, partition);
+  const unavailable: Browsed['unavailable'] = [];
   const logs = new Map<PartitionPlace, LogState>();
   for (const [place, state] of await describeLogs(cluster, places)) {
-    if (typeof state === 'string') result.unavailable.push({ partition: place.partition, problem: state });
+    if (typeof state === 'string') unavailable.push({ partition: place.partition, problem: state });
     else logs.set(place, state);
   }
 
-  const isFromEnd = from === 'latest';
-  const starts = await offsetsAt(cluster, logs, isFromEnd ? 'earliest' : from);
-  const ranges = Array.from(logs, ([place, { endOffset }]) => {
-    const start = Math.max(
-      starts.get(place) as number,
-      isFromEnd && key === undefined ? endOffset - limit : 0,
-    );
-    return { place, start, end: endOffset };
-  });
-  const total = ranges.reduce((sum, { start, end }) => sum + end - start, 0);
-  const finds = new Finds(limit, isFromEnd);
+  const { cuts, ...start } =
+    options.cursor === undefined
+      ? await startAtPoint(cluster, logs, node.id, options)
+      : await startAtCursor(cluster, logs, places, checked(options.cursor, topic, node.id, partition));
+  const sources = new Map<PartitionPlace, PageSource>();
+  for (const place of places) {
+    const log = logs.get(place);
+    if (!log) continue;
+    const cut = Math.min(cuts.get(place) as number, log.endOffset);
+    const [first, end] =
+      start.direction === 'newer' ? [cut, log.endOffset] : [Math.min(log.startOffset, cut), cut];
+    const read = stoppedBy(signal, logReader(cluster, place));
+    sources.set(place, { partition: place.partition, read, start: first, end });
+  }
+
+  const total = [...sources.values()].reduce((sum, source) => sum + source.end - source.start, 0);
   let searched = 0;
-  const search = async ({ place, start, end }: (typeof ranges)[number]): Promise<void> => {
-    for (let offset = start; offset < end; ) {
-      const { batches, nextOffset, gap } = await fetchFrom(cluster, place, offset);
-      if (gap) result.gaps.push({ ...gap, partition: place.partition });
-      for (const batch of batches) {
-        for (const message of messagesOf({ topic, partition: place.partition }, unpackBatch(batch))) {
-          if (message.offset < offset || message.offset >= end || (key !== undefined && message.key !== key))
-            continue;
-          if (!finds.offer(message) && !isFromEnd) return;
-        }
-      }
-      searched += Math.min(nextOffset, end) - offset;
+  const { messages, parts } = await readPage([...sources.values()], {
+    topic,
+    direction: start.direction,
+    limit,
+    maxBytes: MAX_PAGE_BYTES,
+    matches: matcherOf(options),
+    isOutOfTime: () => performance.now() >= deadlineMs,
+    onSearched(offsets) {
+      searched += offsets;
       onProgress?.(searched, total);
-      offset = nextOffset;
-    }
-  };
-  for (const range of ranges) {
-    const failure = await orFailure(search(range));
-    if (failure instanceof MetaqError)
-      result.unavailable.push({ partition: range.place.partition, problem: failure.message });
-  }
-  return { ...result, messages: finds.messages };
-}
-
-/** The oldest messages that it has been offered, or else the newest, within a count and a size. */
-class Finds {
-  readonly #limit: number;
-  readonly #keepsNewest: boolean;
-  readonly #finds: Find[] = [];
-  #bytes = 0;
-
-  constructor(limit: number, keepsNewest: boolean) {
-    this.#limit = limit;
-    this.#keepsNewest = keepsNewest;
-  }
-
-  get messages(): PlainMessage[] {
-    return this.#finds.map(({ message }) => message);
-  }
-
-  /** Whether it has kept the message. */
-  offer(message: Message): boolean {
-    const finds = this.#finds;
-    const find = { message: plainMessage(message), bytes: message.bytes.length };
-    finds.splice(finds.findLastIndex((other) => other.message.timestamp <= message.timestamp) + 1, 0, find);
-    this.#bytes += find.bytes;
-    let isKept = true;
-    while (finds.length > this.#limit || (this.#bytes > MAX_RESULT_BYTES && finds.length > 1)) {
-      const dropped = (this.#keepsNewest ? finds.shift() : finds.pop()) as Find;
-      this.#bytes -= dropped.bytes;
-      isKept &&= dropped !== find;
-    }
-    return isKept;
-  }
-}
-
-async function fetchFrom(
-  cluster: Cluster,
-  { brokerId, topicId, index }: PartitionPlace,
-  offset: number,
-): Promise<{ batches: Batch[]; nextOffset: number; gap?: Gap }> {
-  const { reply, body } = await askLeader(cluster, brokerId, 'fetch', {
-    partitions: [[topicId, index, offset]],
-    maxBytes: MIB,
-    partitionMaxBytes: MIB,
-    waitMs: 0,
+    },
   });
-  const [fetched] = reply.partitions;
-  if (!fetched)
-    throw new MetaqError('BROKER_UNAVAILABLE', `Broker ${brokerId} is waiting for its other replicas.`);
-  if (fetched.length === 2) throw fromWireError(fetched[1]);
-  const batches: Batch[] = [];
-  for (let position = 0; position < body.length; ) {
-    const batch = intactBatchAt(body, position);
-    if (!batch) throw new MetaqError('CORRUPT_BATCH', `A batch from broker ${brokerId} fails its checksum.`);
-    if (batch.kind === 'data') batches.push(batch);
-    position += batch.bytes.length;
+  signal?.throwIfAborted();
+
+  const partOf = (place: PartitionPlace): PagePart | undefined => parts.get(sources.get(place) as PageSource);
+  const gaps: Browsed['gaps'] = [];
+  for (const [{ partition }, part] of parts) {
+    for (const gap of part.gaps) gaps.push({ ...gap, partition });
+    if (part.problem !== undefined) unavailable.push({ partition, problem: part.problem });
   }
-  return { batches, nextOffset: fetched[2], gap: fetched[5] };
+  const cursorTo = (direction: Direction): string | null => {
+    const isOnwards = direction === start.direction;
+    const edgeOf = (place: PartitionPlace): number | null =>
+      (isOnwards ? partOf(place)?.reached : undefined) ?? cuts.get(place) ?? null;
+    const hasMore = [...logs].some(([place, { startOffset, endOffset }]) => {
+      if (isOnwards && partOf(place)?.problem !== undefined) return false;
+      const edge = Math.max(edgeOf(place) as number, startOffset);
+      return direction === 'newer' ? edge < endOffset : edge > startOffset;
+    });
+    return hasMore ? encodeCursor({ ...start, direction, offsets: offsetsOf(places, edgeOf) }) : null;
+  };
+  return { messages, gaps, unavailable, older: cursorTo('older'), newer: cursorTo('newer') };
+}
+
+async function startAtPoint(
+  cluster: Cluster,
+  logs: Map<PartitionPlace, LogState>,
+  topicId: number,
+  { from = 'earliest', partition }: BrowseOptions,
+): Promise<PageStart> {
+  const point = from === 'earliest' ? 0 : from === 'latest' ? new Date(wallClockMs()) : from;
+  return {
+    topicId,
+    partition,
+    direction: from === 'latest' ? 'older' : 'newer',
+    origin: typeof point === 'number' ? point : { timeMs: Math.max(0, point.getTime()) },
+    cuts: await offsetsAt(cluster, logs, from),
+  };
+}
+
+async function startAtCursor(
+  cluster: Cluster,
+  logs: Map<PartitionPlace, LogState>,
+  places: readonly PartitionPlace[],
+  cursor: BrowseCursor,
+): Promise<PageStart> {
+  const { topicId, partition, direction, origin } = cursor;
+  const unplaced = new Map([...logs].filter(([place]) => offsetIn(cursor, place) === null));
+  const cuts =
+    typeof origin === 'number'
+      ? new Map(Array.from(unplaced, ([place, log]) => [place, offsetWithin(log, origin)]))
+      : await offsetsAt(cluster, unplaced, new Date(origin.timeMs));
+  for (const place of places) {
+    const offset = offsetIn(cursor, place);
+    if (offset !== null) cuts.set(place, offset);
+  }
+  return { topicId, partition, direction, origin, cuts };
+}
+
+function checked(
+  text: string,
+  topic: string,
+  topicId: number,
+  partition: Partition | undefined,
+): BrowseCursor {
+  const cursor = decodeCursor(text);
+  if (cursor.topicId !== topicId) {
+    throw new MetaqError(
+      'INVALID_OPTION',
+      `The cursor belongs to another topic, or to one that was deleted before ${quote(topic)} was created.`,
+    );
+  }
+  if (cursor.partition === partition) return cursor;
+  const scope = cursor.partition === undefined ? 'all partitions' : `partition ${quote(cursor.partition)}`;
+  throw new MetaqError('INVALID_OPTION', `The cursor came from browsing ${scope}. Go on with the same.`);
+}
+
+function matcherOf({ key, headers = {}, filter }: BrowseOptions): (message: Message) => boolean {
+  const wanted = Object.entries(headers);
+  return (message) =>
+    (key === undefined || message.key === key) &&
+    wanted.every(([name, value]) => message.headers[name] === value) &&
+    (filter === undefined || filter(message));
+}
+
+function stoppedBy(signal: AbortSignal | undefined, read: ReadLog): ReadLog {
+  return (offset, maxBytes) => {
+    signal?.throwIfAborted();
+    return read(offset, maxBytes);
+  };
 }

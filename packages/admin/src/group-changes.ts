@@ -13,7 +13,7 @@ import {
 import { describeGroup, type GroupInfo } from './groups.ts';
 import { describeLogs, type LogState } from './logs.ts';
 import { checkGroup, readChildren, readTopic } from './nodes.ts';
-import { A_POINT, chosen, offsetsAt, type Point } from './offsets.ts';
+import { A_POINT, checkNotPastEnd, chosen, offsetsAt, type Point } from './offsets.ts';
 import { type Position, Positions } from './positions.ts';
 import type { Execution } from './topic-changes.ts';
 
@@ -64,6 +64,7 @@ export async function resetGroup(
 
   const logs = await logsToReset(cluster, positions);
   const offsets = await offsetsAt(cluster, logs, options.to);
+  if (typeof options.to === 'number') checkNotPastEnd(logs, options.to);
   const targets = positions.map((from) => ({ ...from, offset: offsets.get(from) as number, from }));
   const targetLogs = await logsToReset(cluster, targets);
   const reset: GroupReset = { group, executed: options.execute === true, moves: [], replayed: 0, skipped: 0 };

@@ -1,9 +1,11 @@
 import { types } from 'node:util';
 import type { Cluster, OptionRule } from '@metaq/common/client';
 import { fromWireError, MetaqError, type PartitionRef, quote } from '@metaq/common/protocol';
+import { refuseTimeAsOffset } from '@metaq/consumer/time-as-offset';
 import { askLeader } from './ask.ts';
 import { byBroker, type LogState } from './logs.ts';
 import type { PartitionPlace } from './nodes.ts';
+import type { Position } from './positions.ts';
 
 /** A place in a partition. A number is an offset, and a time finds the first message appended then or later. */
 export type Point = number | Date | 'earliest' | 'latest';
@@ -17,22 +19,33 @@ export const A_POINT: OptionRule = {
     (types.isDate(point) && !Number.isNaN(+point)),
 };
 
-/** The offset of `point` in each of these logs. An offset outside a log becomes its nearer end. */
+/** The offset of `point` in each of these logs. It refuses a number that can only be a time. */
 export async function offsetsAt<Place extends PartitionPlace>(
   cluster: Cluster,
   logs: ReadonlyMap<Place, LogState>,
   point: Point,
 ): Promise<Map<Place, number>> {
+  if (typeof point === 'number' && logs.size > 0) {
+    await refuseTimeAsOffset(
+      point,
+      Array.from(logs, ([{ brokerId, topicId, index }, { endOffset }]) => ({
+        ref: [topicId, index],
+        endOffset,
+        fetch: (request) => askLeader(cluster, brokerId, 'fetch', request),
+      })),
+    );
+  }
   if (typeof point !== 'object') {
     const wanted = point === 'earliest' ? 0 : point === 'latest' ? Number.POSITIVE_INFINITY : point;
-    return new Map(
-      Array.from(logs, ([place, log]) => [place, Math.min(Math.max(wanted, log.startOffset), log.endOffset)]),
-    );
+    return new Map(Array.from(logs, ([place, log]) => [place, offsetWithin(log, wanted)]));
   }
   const offsets = new Map<Place, number>();
   const requests = byBroker([...logs.keys()]).map(async ([brokerId, places]) => {
     const partitions = places.map(({ topicId, index }): PartitionRef => [topicId, index]);
-    const { reply } = await askLeader(cluster, brokerId, 'offsets', { partitions, at: point.getTime() });
+    const { reply } = await askLeader(cluster, brokerId, 'offsets', {
+      partitions,
+      at: Math.max(0, point.getTime()),
+    });
     for (const [entry, offset] of reply.offsets.entries()) {
       if (typeof offset !== 'number') throw fromWireError(offset);
       offsets.set(places[entry] as Place, offset);
@@ -40,6 +53,24 @@ export async function offsetsAt<Place extends PartitionPlace>(
   });
   await Promise.all(requests);
   return offsets;
+}
+
+/** An offset outside a log becomes its nearer end. */
+export function offsetWithin({ startOffset, endOffset }: LogState, offset: number): number {
+  return Math.min(Math.max(offset, startOffset), endOffset);
+}
+
+/** Refuses an offset past the end of a partition in which the group would then skip what it has yet to read. */
+export function checkNotPastEnd(logs: ReadonlyMap<Position, LogState>, offset: number): void {
+  for (const [position, log] of logs) {
+    if (offset <= log.endOffset || offsetWithin(log, position.offset ?? 0) === log.endOffset) continue;
+    throw new MetaqError(
+      'OFFSET_OUT_OF_RANGE',
+      `Nothing was reset. Offset ${offset} is past the end of partition ${position.partition} of ` +
+        `${quote(position.topic)}, which is ${log.endOffset}. To skip all that the group has not read, reset it to ` +
+        'latest. To move one partition only, name it.',
+    );
+  }
 }
 
 /** The one named, or all if none is. */

@@ -1,4 +1,4 @@
-import { POINT_FORMS, parseStartingPoint } from '@metaq/common/protocol';
+import { POINT_FORMS, parsePoint, parseStartingPoint, timeHint } from '@metaq/common/protocol';
 import { InvalidArgumentError } from 'commander';
 
 export function wholeNumber(min: number, max = Number.MAX_SAFE_INTEGER): (text: string) => number {
@@ -18,11 +18,13 @@ export function pairs(text: string, earlier: Record<string, string> = {}): Recor
 
 /** A starting point, or an offset. */
 export function point(text: string): 'earliest' | 'latest' | Date | number {
-  return /^\d+$/.test(text) ? wholeNumber(0)(text) : startingPoint(text);
+  const parsed = parsePoint(text);
+  if (parsed !== undefined) return parsed;
+  throw new InvalidArgumentError(`It must be an offset, or ${POINT_FORMS}.`);
 }
 
 export function startingPoint(text: string): 'earliest' | 'latest' | Date {
   const start = parseStartingPoint(text);
   if (start) return start;
-  throw new InvalidArgumentError(`It must be ${POINT_FORMS}.`);
+  throw new InvalidArgumentError(`It must be ${POINT_FORMS}.${timeHint(text)}`);
 }

@@ -5,18 +5,22 @@ import { page, problemsOf, table } from './table.ts';
 
 const SHOWN_CHARACTERS = 200;
 
-export async function browse(topic: string, options: AdminOptions & BrowseOptions): Promise<void> {
-  const { partition, from, key, limit } = options;
+interface CommandOptions extends AdminOptions, BrowseOptions {
+  header?: Record<string, string>;
+}
+
+export async function browse(topic: string, options: CommandOptions): Promise<void> {
+  const { partition, from, cursor, key, header: headers, limit } = options;
   const onProgress = progressOf('Searching');
   const { unavailable } = await report(
     options,
-    (admin) => admin.browse(topic, { partition, from, key, limit, onProgress }),
+    (admin) => admin.browse(topic, { partition, from, cursor, key, headers, limit, onProgress }),
     show,
   );
   if (unavailable.length > 0) process.exitCode = 1;
 }
 
-function show({ messages, gaps, unavailable }: Browsed): string {
+function show({ messages, gaps, unavailable, older, newer }: Browsed): string {
   return page(
     messages.length === 0
       ? 'No message was found.'
@@ -30,10 +34,16 @@ function show({ messages, gaps, unavailable }: Browsed): string {
     gaps
       .map(
         (gap) =>
-          `Offsets ${gap.fromOffset} to ${gap.toOffset} of ${gap.partition} were lost to ${gap.reason}.`,
+          `Offsets ${gap.fromOffset} to ${gap.toOffset - 1} of ${gap.partition} were lost to ${gap.reason}.`,
       )
       .join('\n'),
     problemsOf(unavailable),
+    [
+      older && `For older messages, repeat this with --cursor ${older}`,
+      newer && `For newer messages, repeat this with --cursor ${newer}`,
+    ]
+      .filter(Boolean)
+      .join('\n'),
   );
 }
 

@@ -99,11 +99,13 @@ function addTopics(topics: Command): void {
 
   topics
     .command('browse')
-    .description('show some messages, by offset, time or key')
+    .description('show a page of messages, by offset, time, key or header')
     .argument('<topic>')
     .option('--from <start>', `${POINTS}; latest shows the last ones (default: earliest)`, point)
     .option('-p, --partition <partition>', 'only this one, such as 0-1')
     .option('-k, --key <key>', 'only messages with this key')
+    .option('-H, --header <name=value>', 'only messages with this header; may be repeated', pairs)
+    .option('--cursor <cursor>', 'the older or the newer page, as the last one named it')
     .option('-n, --limit <count>', 'how many (default: 20)', wholeNumber(1, 1000))
     .addHelpText(
       'after',

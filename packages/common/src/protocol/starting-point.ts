@@ -1,20 +1,50 @@
+/** Reads the places in a topic that people type. */
 import { wallClockMs } from '../timers/index.ts';
+import { parseTime } from './time-text.ts';
 
 export type StartingPlace = 'earliest' | 'latest' | Date;
 
 export const POINT_FORMS = 'earliest, latest, or a time such as 2030-05-17T09:30 or, for a day ago, 24h';
 
 const AGE_UNITS_MS: Record<string, number> = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+const OFFSET = /^(\d+|\d{1,3}(,\d{3})+)$/;
+const COMPACT_DATE = /^(20\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?(\d\d)?$/;
+/** A count since 1970 is taken for a time if it falls between the years 2001 and 2100. */
+const EPOCH_SECONDS = { min: 1e9, max: 4.1e9 };
+
+/** Reads an offset, which may have commas between its thousands, or one of `POINT_FORMS`. */
+export function parsePoint(text: string): StartingPlace | number | undefined {
+  if (!OFFSET.test(text.trim())) return parseStartingPoint(text);
+  const offset = Number(text.replaceAll(',', ''));
+  return Number.isSafeInteger(offset) ? offset : undefined;
+}
 
 /** Reads one of `POINT_FORMS`. A time with no zone is local. */
-export function parseStartingPoint(text: string): StartingPlace | undefined {
+export function parseStartingPoint(given: string): StartingPlace | undefined {
+  const text = given.trim();
   if (text === 'earliest' || text === 'latest') return text;
   const [, age, unit = ''] = /^(\d+(?:\.\d+)?)([smhd])$/.exec(text) ?? [];
   if (age) return new Date(Math.max(0, wallClockMs() - Number(age) * (AGE_UNITS_MS[unit] as number)));
-  const day = /^\d{4}-\d\d-\d\d(?=$|[T ])/.exec(text)?.[0];
-  // Date takes a bare day as UTC but a time as local, and turns 30 February into March.
-  const time = new Date(text === day ? `${day}T00:00` : text);
-  return day && !Number.isNaN(time.getTime()) && new Date(day).toISOString().startsWith(day)
-    ? time
-    : undefined;
+  return parseTime(text);
+}
+
+/**
+ * If a number reads as a time, this gives that time in a form that `parseTime` takes. Such a number is a date like
+ * 20300517, with or without a time of day, or the seconds, milliseconds or microseconds since 1970.
+ */
+export function timeInNumber(value: number): string | undefined {
+  const [, year, month, day, ...clock] = COMPACT_DATE.exec(String(value)) ?? [];
+  const [hour, minute = '00', second = '00'] = clock;
+  const date = `${year}-${month}-${day}${hour === undefined ? '' : `T${hour}:${minute}:${second}`}`;
+  if (parseTime(date)) return date;
+  const perSecond = [1, 1e3, 1e6].find(
+    (unit) => value >= EPOCH_SECONDS.min * unit && value < EPOCH_SECONDS.max * unit,
+  );
+  return perSecond === undefined ? undefined : new Date((value * 1000) / perSecond).toISOString();
+}
+
+/** A sentence to add to the refusal of a point, if it is a time that was written as a number. */
+export function timeHint(text: string): string {
+  const time = timeInNumber(Number(text));
+  return time === undefined ? '' : ` If you mean a time, write it as ${time}.`;
 }

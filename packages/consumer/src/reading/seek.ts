@@ -1,8 +1,15 @@
 import { types } from 'node:util';
 import { type Cluster, wrongOption } from '@metaq/common/client';
-import { fromWireError, MetaqError, parsePartition } from '@metaq/common/protocol';
+import {
+  type FetchRequest,
+  fromWireError,
+  MetaqError,
+  parsePartition,
+  type ReplyOf,
+} from '@metaq/common/protocol';
 import { askBroker } from '../first-contact.ts';
 import { describePlace, type TopicPartition } from '../topic-partition.ts';
+import { refuseTimeAsOffset } from './time-as-offset.ts';
 
 export type SeekTarget = number | Date | 'earliest' | 'latest';
 
@@ -12,7 +19,7 @@ export function checkSeekTarget(to: unknown): void {
   throw wrongOption('seek', 'to', "an offset, a valid Date, 'earliest' or 'latest'", to);
 }
 
-/** Asks the partition's broker where `to` is. An offset past the end is refused. */
+/** Asks the partition's broker where `to` is. It refuses an offset past the end, and one that can only be a time. */
 export async function findTarget(cluster: Cluster, place: TopicPartition, to: SeekTarget): Promise<number> {
   const { brokerId, index } = parsePartition(place.partition);
   const topicId = cluster.routes.topic(place.topic)?.id ?? 0;
@@ -21,18 +28,26 @@ export async function findTarget(cluster: Cluster, place: TopicPartition, to: Se
     connection.request('offsets', { partitions: [[topicId, index]], at }),
   );
   const found = answer?.reply.offsets[0];
-  if (found === undefined) {
-    throw new MetaqError(
-      'BROKER_UNAVAILABLE',
-      `Cannot seek in ${describePlace(place)}: its broker did not answer.`,
-    );
-  }
+  if (found === undefined) throw unanswered(place);
   if (typeof found !== 'number') throw fromWireError(found);
   if (typeof to !== 'number') return found;
+  const fetch = async (request: FetchRequest): Promise<{ reply: ReplyOf<'fetch'> }> => {
+    const fetched = await askBroker(cluster, brokerId, (connection) => connection.request('fetch', request));
+    if (fetched === undefined) throw unanswered(place);
+    return fetched;
+  };
+  await refuseTimeAsOffset(to, [{ ref: [topicId, index], endOffset: found, fetch }]);
   if (to <= found) return to;
   throw new MetaqError(
     'OFFSET_OUT_OF_RANGE',
     `Offset ${to} is past the end of ${describePlace(place)}, ${found}.`,
+  );
+}
+
+function unanswered(place: TopicPartition): MetaqError {
+  return new MetaqError(
+    'BROKER_UNAVAILABLE',
+    `Cannot seek in ${describePlace(place)}: its broker did not answer.`,
   );
 }
 

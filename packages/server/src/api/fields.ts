@@ -5,9 +5,11 @@ import {
   MAX_FILTER_TAGS,
   MetaqError,
   POINT_FORMS,
+  parsePoint,
   parseStartingPoint,
   quote,
   type StartingPlace,
+  timeHint,
 } from '@metaq/common/protocol';
 import type { FastifyContextConfig } from 'fastify';
 import { among, COUNT, type Fields, listOf, objectOf, recordOf, TEXT, told } from '../http/schema.ts';
@@ -68,10 +70,16 @@ export function readStart(field: string, text: string): StartingPlace {
   if (start) return start;
   throw new MetaqError(
     'INVALID_OPTION',
-    `"${field}" must be ${POINT_FORMS}, not ${quote(text.slice(0, 100))}.`,
+    `"${field}" must be ${POINT_FORMS}, not ${quote(text.slice(0, 100))}.${timeHint(text)}`,
   );
 }
 
 export function readPoint(field: string, given: string | number): StartingPlace | number {
-  return typeof given === 'number' || /^\d+$/.test(given) ? Number(given) : readStart(field, given);
+  if (typeof given === 'number') return given;
+  const point = parsePoint(given);
+  if (point !== undefined) return point;
+  throw new MetaqError(
+    'INVALID_OPTION',
+    `"${field}" must be an offset, or ${POINT_FORMS}, not ${quote(given.slice(0, 100))}.`,
+  );
 }

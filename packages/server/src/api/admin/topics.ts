@@ -1,19 +1,13 @@
-import { once } from 'node:events';
 import type {
-  Browsed,
   Execution,
   PartitionInfo,
-  PlainMessage,
   TopicChange,
   TopicDeletion,
   TopicDescription,
   TopicInfo,
   TopicSettings,
 } from '@metaq/admin';
-import { JsonWriter, MetaqError } from '@metaq/common/protocol';
 import type { FastifyInstance } from 'fastify';
-import { interruptionOf } from '../../http/interruption.ts';
-import { MAX_BROWSES } from '../../http/limits.ts';
 import {
   COUNT,
   type Fields,
@@ -25,28 +19,11 @@ import {
   recordOf,
   TEXT,
   told,
-  whole,
 } from '../../http/schema.ts';
-import {
-  FOR_READERS,
-  GAP,
-  IN_TOPIC,
-  type InTopic,
-  MESSAGE_FIELDS,
-  OPTIONAL_IN_MESSAGE,
-  PARTITION,
-  POINT,
-  readPoint,
-} from '../fields.ts';
+import { FOR_READERS, IN_TOPIC, type InTopic, PARTITION } from '../fields.ts';
+import { browseRoute } from './browse.ts';
 import { EXECUTED, EXECUTION } from './execution.ts';
 import { visibleTopic, visibleTopics } from './visible.ts';
-
-interface BrowseQuery {
-  partition?: string;
-  from: string;
-  key?: string;
-  limit?: number;
-}
 
 const INFO: Fields<TopicInfo> = {
   topic: TEXT,
@@ -91,17 +68,11 @@ const SETTINGS = told(
     acceptSubscribe: orNull(FLAG),
   }),
 );
-const BROWSED = objectOf<Browsed>({
-  messages: listOf(objectOf<PlainMessage>(MESSAGE_FIELDS, ...OPTIONAL_IN_MESSAGE)),
-  gaps: listOf(GAP),
-  unavailable: listOf(objectOf({ partition: PARTITION, problem: TEXT })),
-});
 
 const config = { access: 'admin' } as const;
 
 export function topicRoutes(http: FastifyInstance): void {
   const { backend } = http;
-  let browses = 0;
 
   http.get('/v1/topics', {
     config: { access: 'user' },
@@ -166,37 +137,5 @@ export function topicRoutes(http: FastifyInstance): void {
     handler: async ({ params, query }) => (await backend.admin()).deleteTopic(params.topic, { ...query }),
   });
 
-  http.get<{ Params: InTopic; Querystring: BrowseQuery }>('/v1/topics/:topic/messages', {
-    config: FOR_READERS,
-    schema: {
-      operationId: 'browse',
-      summary: 'Reads some messages, by offset, time or key. No offsets move',
-      params: IN_TOPIC,
-      querystring: optionsOf<BrowseQuery>({
-        partition: PARTITION,
-        from: { ...POINT, default: 'earliest' },
-        key: TEXT,
-        limit: { ...whole(1, 1000), default: 20 },
-      }),
-      response: { 200: BROWSED },
-    },
-    async handler({ params, query, principal }, reply) {
-      const options = { ...query, from: readPoint('from', query.from) };
-      if (browses === MAX_BROWSES)
-        throw new MetaqError(
-          'TOO_MANY_CONNECTIONS',
-          `The limit of ${MAX_BROWSES} browses at once is reached. Try again.`,
-        );
-      browses++;
-      try {
-        const browsed = await (await backend.admin()).browse(params.topic, options);
-        const gone = interruptionOf(reply, () => principal.checkSubscribe(params.topic));
-        gone.throwIfAborted();
-        reply.type('application/json').send(new JsonWriter('exact').write(browsed));
-        await Promise.race([once(gone, 'abort'), reply]);
-      } finally {
-        browses--;
-      }
-    },
-  });
+  browseRoute(http);
 }

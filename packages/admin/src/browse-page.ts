@@ -1,0 +1,178 @@
+/** Picks one page of messages out of several partitions, in the order of their timestamps. */
+import { type Gap, MetaqError, type Partition, unpackBatch } from '@metaq/common/protocol';
+import type { Message } from '@metaq/consumer';
+import { type PlainMessage, plainMessage } from '@metaq/consumer/message-json';
+import { messagesOf } from '@metaq/consumer/records';
+import { orFailure } from './ask.ts';
+import type { Direction } from './browse-cursor.ts';
+import { type ReadLog, scanBackwards, scanForwards } from './log-scan.ts';
+
+export interface PageSource {
+  partition: Partition;
+  read: ReadLog;
+  /** The offsets that lie in the page's direction. The end is exclusive. */
+  start: number;
+  end: number;
+}
+
+export interface PageRequest {
+  topic: string;
+  direction: Direction;
+  limit: number;
+  maxBytes: number;
+  matches(message: Message): boolean;
+  /** Once this says so, no more is searched than the first fetch of each partition. */
+  isOutOfTime(): boolean;
+  /** Hears of each further stretch of offsets that has been searched. */
+  onSearched(offsets: number): void;
+}
+
+/** What a page has taken of one partition. */
+export interface PagePart {
+  /** The page has every match between the offset where it began and this one, and no other. */
+  reached: number;
+  gaps: Gap[];
+  /** Why the partition could not be read any further. */
+  problem?: string;
+}
+
+export interface Page {
+  /** The oldest first. */
+  messages: PlainMessage[];
+  parts: Map<PageSource, PagePart>;
+}
+
+/** It reads one partition at a time, so that it holds no more than a page and a few fetches. */
+export async function readPage(sources: readonly PageSource[], request: PageRequest): Promise<Page> {
+  const isForwards = request.direction === 'newer';
+  const selection = new Selection(request);
+  const scans = sources.map((source) => new PartitionScan(source, request, selection));
+  // Of messages with one timestamp, those of the partition that is scanned first come first.
+  for (const scan of isForwards ? scans : scans.toReversed()) await scan.run();
+  const messages = selection.messages;
+  return {
+    messages: isForwards ? messages : messages.reverse(),
+    parts: new Map(scans.map((scan) => [scan.source, scan.part])),
+  };
+}
+
+interface Candidate {
+  /** Its timestamp, made to rise in the direction of the page. */
+  rank: number;
+  message: PlainMessage;
+  bytes: number;
+  scan: PartitionScan;
+}
+
+/** The messages of the lowest ranks that have been added, within a count and a size. Ties go to the first added. */
+class Selection {
+  readonly #request: PageRequest;
+  readonly #candidates: Candidate[] = [];
+  #bytes = 0;
+  /** Nothing of this rank or above can be on the page any more. */
+  #closedFrom = Number.POSITIVE_INFINITY;
+
+  constructor(request: PageRequest) {
+    this.#request = request;
+  }
+
+  get messages(): PlainMessage[] {
+    return this.#candidates.map(({ message }) => message);
+  }
+
+  admits(rank: number): boolean {
+    return rank < this.#closedFrom;
+  }
+
+  /** Gives the candidates that no longer fit, the last first. The new one may be among them. */
+  add(candidate: Candidate): Candidate[] {
+    const { limit, maxBytes } = this.#request;
+    const candidates = this.#candidates;
+    candidates.splice(candidates.findLastIndex(({ rank }) => rank <= candidate.rank) + 1, 0, candidate);
+    this.#bytes += candidate.bytes;
+    const dropped: Candidate[] = [];
+    while (candidates.length > limit || (this.#bytes > maxBytes && candidates.length > 1)) {
+      const last = candidates.pop() as Candidate;
+      this.#bytes -= last.bytes;
+      this.#closedFrom = last.rank;
+      dropped.push(last);
+    }
+    if (candidates.length === limit) this.#closedFrom = (candidates.at(-1) as Candidate).rank;
+    return dropped;
+  }
+}
+
+/** Offers the messages of one partition to the selection, and keeps track of how far the page reaches in it. */
+class PartitionScan {
+  readonly source: PageSource;
+  readonly #request: PageRequest;
+  readonly #selection: Selection;
+  readonly #isForwards: boolean;
+  readonly #gaps: Gap[] = [];
+  #reached: number;
+  #problem: string | undefined;
+
+  constructor(source: PageSource, request: PageRequest, selection: Selection) {
+    this.source = source;
+    this.#request = request;
+    this.#selection = selection;
+    this.#isForwards = request.direction === 'newer';
+    this.#reached = this.#isForwards ? source.start : source.end;
+  }
+
+  get part(): PagePart {
+    const reached = this.#reached;
+    const gaps = this.#isForwards
+      ? this.#gaps.filter(({ toOffset }) => toOffset <= reached)
+      : this.#gaps.filter(({ fromOffset }) => fromOffset >= reached).reverse();
+    return { reached, gaps, problem: this.#problem };
+  }
+
+  async run(): Promise<void> {
+    const failure = await orFailure(this.#scan());
+    if (failure instanceof MetaqError) this.#problem = failure.message;
+  }
+
+  async #scan(): Promise<void> {
+    const { read, start, end, partition } = this.source;
+    const { topic, matches, isOutOfTime, onSearched } = this.#request;
+    const isForwards = this.#isForwards;
+    let rank = Number.NEGATIVE_INFINITY;
+    for await (const extents of (isForwards ? scanForwards : scanBackwards)(read, start, end)) {
+      const before = this.#reached;
+      for (const { startOffset, endOffset, batch, gap } of extents) {
+        const [fromOffset, toOffset] = [Math.max(startOffset, start), Math.min(endOffset, end)];
+        if (gap) this.#gaps.push({ fromOffset, toOffset, reason: gap.reason });
+        if (batch?.kind === 'data') {
+          // The ranks of a partition never fall, even if its timestamps do, so a page takes a run of its offsets.
+          rank = Math.max(rank, isForwards ? batch.appendTimeMs : -batch.appendTimeMs);
+          if (!this.#selection.admits(rank)) return;
+          const messages = [...messagesOf({ topic, partition }, unpackBatch(batch))].slice(
+            fromOffset - startOffset,
+            toOffset - startOffset,
+          );
+          for (const message of isForwards ? messages : messages.reverse()) {
+            if (!this.#selection.admits(rank)) return this.#stopBefore(message.offset);
+            if (matches(message) && !this.#offer(message, rank)) return;
+          }
+        }
+        this.#reached = isForwards ? toOffset : fromOffset;
+      }
+      onSearched(Math.abs(this.#reached - before));
+      if (isOutOfTime()) return;
+    }
+  }
+
+  /** Whether the message is on the page, so far. */
+  #offer(message: Message, rank: number): boolean {
+    const candidate = { rank, message: plainMessage(message), bytes: message.bytes.length, scan: this };
+    const dropped = this.#selection.add(candidate);
+    for (const { scan, message } of dropped) scan.#stopBefore(message.offset);
+    return !dropped.includes(candidate);
+  }
+
+  /** Leaves the message at `offset`, and all beyond it, to the next page. */
+  #stopBefore(offset: number): void {
+    this.#reached = this.#isForwards ? offset : offset + 1;
+  }
+}

@@ -1,0 +1,103 @@
+/** Reads a range of one partition in either direction, with little in memory at a time. */
+import type { Cluster } from '@metaq/common/client';
+import {
+  type Batch,
+  fromWireError,
+  type Gap,
+  intactBatchAt,
+  KIB,
+  MetaqError,
+  MIB,
+} from '@metaq/common/protocol';
+import { askLeader } from './ask.ts';
+import type { PartitionPlace } from './nodes.ts';
+
+/** The offsets that one batch or one gap covers. A batch may be a marker, which holds no messages. */
+export interface Extent {
+  startOffset: number;
+  endOffset: number;
+  batch?: Batch;
+  gap?: Gap;
+}
+
+/** Gives at least one extent. The first holds `offset`, and if it is a gap it begins there. */
+export type ReadLog = (offset: number, maxBytes: number) => Promise<Extent[]>;
+
+/** Most scans end within a few messages, so fetches start small and grow. */
+const FIRST_FETCH_BYTES = 64 * KIB;
+const MAX_FETCH_BYTES = MIB;
+const MAX_WINDOW_BYTES = 8 * MIB;
+
+export function logReader(cluster: Cluster, { brokerId, topicId, index }: PartitionPlace): ReadLog {
+  return async (offset, maxBytes) => {
+    const { reply, body } = await askLeader(cluster, brokerId, 'fetch', {
+      partitions: [[topicId, index, offset]],
+      maxBytes,
+      partitionMaxBytes: maxBytes,
+      waitMs: 0,
+    });
+    const [fetched] = reply.partitions;
+    if (fetched?.length === 2) throw fromWireError(fetched[1]);
+    const gap = fetched?.[5];
+    const extents: Extent[] = gap ? [{ startOffset: offset, endOffset: gap.toOffset, gap }] : [];
+    for (let position = 0; position < body.length; ) {
+      const batch = intactBatchAt(body, position);
+      if (!batch)
+        throw new MetaqError('CORRUPT_BATCH', `A batch from broker ${brokerId} fails its checksum.`);
+      extents.push({ startOffset: batch.baseOffset, endOffset: batch.endOffset, batch });
+      position += batch.bytes.length;
+    }
+    if (extents.some(({ endOffset }) => endOffset > offset)) return extents;
+    throw new MetaqError('BROKER_UNAVAILABLE', `Broker ${brokerId} is waiting for its other replicas.`);
+  };
+}
+
+/** The extents from `start` up to `end`. The first and the last may reach beyond that range. */
+export async function* scanForwards(read: ReadLog, start: number, end: number): AsyncGenerator<Extent[]> {
+  for (let offset = start, maxBytes = FIRST_FETCH_BYTES; offset < end; ) {
+    const extents = await read(offset, maxBytes);
+    yield extents.filter(({ startOffset }) => startOffset < end);
+    offset = (extents.at(-1) as Extent).endOffset;
+    maxBytes = Math.min(4 * maxBytes, MAX_FETCH_BYTES);
+  }
+}
+
+/**
+ * The same extents, the last first. A log can only be read forwards, so this reads a window of offsets before `end`
+ * and then steps back. The window widens while it holds few bytes, and narrows when it would hold too many.
+ */
+export async function* scanBackwards(read: ReadLog, start: number, end: number): AsyncGenerator<Extent[]> {
+  for (let before = end, width = 32; before > start; ) {
+    const window: Extent[] = [];
+    let bytes = 0;
+    for await (const extents of scanForwards(read, Math.max(start, before - width), before)) {
+      for (const extent of extents) {
+        window.push(extent);
+        bytes += extent.batch?.bytes.length ?? 0;
+      }
+      if (bytes > MAX_WINDOW_BYTES) break;
+    }
+    const unread = before - (window.at(-1) as Extent).endOffset;
+    if (unread > 0) {
+      width = Math.ceil(unread / 2);
+      continue;
+    }
+    const first = window[0] as Extent;
+    if (first.gap) first.startOffset = await startOfGap(read, start, first);
+    yield window.reverse();
+    before = first.startOffset;
+    if (bytes < MAX_FETCH_BYTES) width *= 4;
+  }
+}
+
+/** A broker reports a gap from the offset that was asked for, and a gap can be 2^46 long, so this bisects. */
+async function startOfGap(read: ReadLog, start: number, gap: Extent): Promise<number> {
+  let [low, high] = [start, gap.startOffset];
+  while (low < high) {
+    const middle = low + Math.floor((high - low) / 2);
+    const [found] = (await read(middle, 1)) as [Extent];
+    if (found.gap && found.endOffset >= gap.endOffset) high = middle;
+    else low = found.endOffset;
+  }
+  return high;
+}
