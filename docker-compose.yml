@@ -1,6 +1,7 @@
 # ZooKeeper and two brokers for clients on this machine: docker compose up --build --wait
 #
 # A client goes to the address that a broker registers, so each registers its published port on 127.0.0.1.
+# The brokers reach each other by their services' names (peerHostName), for the HTTP API and the dashboard.
 # trustedNetwork lets it listen on the container's interface. Only loopback is published.
 
 x-broker: &broker
@@ -43,6 +44,7 @@ services:
       - broker
       - --config=/etc/metaq/server.ini
       - --set=brokerId=0
+      - --set=peerHostName=broker-0
       - --set=advertisedPort=8123
       - --set=hostName=127.0.0.1
       - --set=trustedNetwork=true
@@ -59,6 +61,7 @@ services:
       - broker
       - --config=/etc/metaq/server.ini
       - --set=brokerId=1
+      - --set=peerHostName=broker-1
       - --set=advertisedPort=8124
       - --set=hostName=127.0.0.1
       - --set=trustedNetwork=true

@@ -132,11 +132,10 @@ export async function removeReplica(
 export async function reloadBrokers(cluster: Cluster, only?: number): Promise<ReplicaReload[]> {
   if (only !== undefined) await readSet(cluster.registry, 'reload', only);
   const brokers = (await listBrokers(cluster)).filter(({ brokerId }) => brokerId === (only ?? brokerId));
-  const reloads = brokers.flatMap(({ brokerId, leader, replicas }) =>
+  const reloads = brokers.flatMap(({ brokerId, replicas }) =>
     replicas.map(async (replica): Promise<ReplicaReload> => {
       const { replicaId } = replica;
-      const address = (replica.leads && leader) || replica;
-      const answer = await orFailure(askReplica(cluster, brokerId, address, 'reload', {}));
+      const answer = await orFailure(askReplica(cluster, brokerId, replica, 'reload', {}));
       return answer instanceof MetaqError
         ? { brokerId, replicaId, changes: [], needsRestart: [], problem: answer.message }
         : { brokerId, replicaId, ...answer.reply, problem: null };

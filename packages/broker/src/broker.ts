@@ -1,12 +1,17 @@
 import { BufferPool, type Logger, MetaqError, MIB, messageOf, type Vitals } from '@metaq/common/protocol';
-import { Registry, repeatIfLost } from '@metaq/common/registry';
+import { Registry, repeatIfLost, type Server } from '@metaq/common/registry';
 import { acceptLoss } from './cluster/accepted-loss.ts';
 import { admit, type Overrides } from './cluster/admission.ts';
 import { DataFolder } from './cluster/data-folder.ts';
 import { partitionSpecs } from './cluster/hosted-topic.ts';
 import { HostedTopics } from './cluster/hosted-topics.ts';
 import { Presence } from './cluster/presence.ts';
-import { advertisedHost, checkLocalPeers, checkLocalSettings } from './cluster/reachability.ts';
+import {
+  advertisedHost,
+  checkLocalPeers,
+  checkLocalSettings,
+  peerAddressOf,
+} from './cluster/reachability.ts';
 import { Registration } from './cluster/registration.ts';
 import { RetentionSchedule } from './cluster/retention-schedule.ts';
 import { TopicListing } from './cluster/topic-listing.ts';
@@ -57,6 +62,8 @@ export class Broker {
   host = '';
   /** The one that it listens on. */
   port = 0;
+  /** Where other brokers reach it, and so do its own clients. */
+  peerAddress: Server = { host: '', port: 0 };
   /** Settles when the broker has stopped. It rejects if the broker stopped by itself. */
   readonly closed: Promise<void>;
   /** Whatever can take new settings without a restart adds itself to it. */
@@ -190,9 +197,8 @@ export class Broker {
       folder,
     );
     const node = { host: this.host, port: system.advertisedPort ?? this.port };
-    const peerAddress =
-      system.peerHostName === undefined ? node : { host: system.peerHostName, port: this.port };
-    const member = { ...peerAddress, httpPort, storageId, starts, pass: security.passes.ownDigest };
+    this.peerAddress = await peerAddressOf(config, node, this.port);
+    const member = { ...this.peerAddress, httpPort, storageId, starts, pass: security.passes.ownDigest };
     security.checkHosts([node.host, member.host]);
     const registration = new Registration({ system, clusterId, node, member, registry, listing, logger });
     await registration.enrol(admission, store.current);

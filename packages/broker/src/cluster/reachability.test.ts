@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { loadConfig } from '../config/index.ts';
-import { advertisedHost, checkLocalSettings } from './reachability.ts';
+import { advertisedHost, checkLocalSettings, peerAddressOf } from './reachability.ts';
 
 const configOf = (system: object, connect: string) =>
   loadConfig({ system: { brokerId: 0, ...system }, zookeeper: { 'zk.zkConnect': connect } });
@@ -19,4 +19,16 @@ test('clients are told hostName, or the address that it listens on, or the one t
   expect(await hostOf({ hostName: 'mq.example' })).toBe('mq.example');
   expect(await hostOf({ bindAddress: '127.0.0.7' })).toBe('127.0.0.7');
   expect(await hostOf({})).toBe('127.0.0.1');
+});
+
+test('other brokers are told peerHostName, or what clients are told unless that is a port on their own loopback', async () => {
+  const peerOf = async (hostName: string, system: object = {}) => {
+    const settings = { trustedNetwork: true, hostName, advertisedPort: 9000, ...system };
+    return peerAddressOf(await configOf(settings, 'localhost:2181'), { host: hostName, port: 9000 }, 8123);
+  };
+  expect(await peerOf('mq.example', { peerHostName: 'inside' })).toEqual({ host: 'inside', port: 8123 });
+  expect(await peerOf('mq.example')).toEqual({ host: 'mq.example', port: 9000 });
+  expect(await peerOf('localhost', { bindAddress: '192.0.2.7' })).toEqual({ host: '192.0.2.7', port: 8123 });
+  // A proxy on the broker's own machine.
+  expect(await peerOf('localhost', { trustedNetwork: false })).toEqual({ host: 'localhost', port: 9000 });
 });

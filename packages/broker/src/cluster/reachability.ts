@@ -1,4 +1,4 @@
-/** The address that clients are told, and the refusal to register one that they could not reach. */
+/** The addresses that clients and other brokers are told, and the refusal to register one that they could not reach. */
 import { createSocket } from 'node:dgram';
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
@@ -37,9 +37,35 @@ export async function checkLocalPeers(config: BrokerConfig, registry: Registry):
 
 /** `hostName`, or the one address that it listens on, or else the address that reaches ZooKeeper. */
 export async function advertisedHost(config: BrokerConfig): Promise<string> {
+  return config.system.hostName ?? (await listeningHost(config));
+}
+
+/** Where other brokers are told to reach this one, which listens on `port`. */
+export async function peerAddressOf(config: BrokerConfig, advertised: Server, port: number): Promise<Server> {
+  const { peerHostName, advertisedPort } = config.system;
+  if (peerHostName !== undefined) return { host: peerHostName, port };
+  if (!config.zookeeper['zk.zkEnable'])
+    return { host: config.tls ? advertised.host : localHost(config), port };
+  // In a container that publishes its port on the host's loopback, that address leads to the container itself.
+  const isPublishedOnLoopback =
+    advertisedPort !== undefined && isLoopback(advertised.host) && !isLoopback(bindHost(config));
+  // A certificate would not name the container's address.
+  return isPublishedOnLoopback && !config.tls ? { host: await listeningHost(config), port } : advertised;
+}
+
+/** Without ZooKeeper a broker has no peers, and only its own process dials it. */
+function localHost(config: BrokerConfig): string {
   const bound = bindHost(config);
-  if (config.system.hostName !== undefined) return config.system.hostName;
-  if (bound !== '0.0.0.0' && bound !== '::') return bound;
+  return isWildcard(bound) ? 'localhost' : bound;
+}
+
+function isWildcard(host: string): boolean {
+  return host === '0.0.0.0' || host === '::';
+}
+
+async function listeningHost(config: BrokerConfig): Promise<string> {
+  const bound = bindHost(config);
+  if (!isWildcard(bound)) return bound;
 
   const servers = zooKeeperServers(config);
   if (servers.length === 0) return hostname();

@@ -9,6 +9,7 @@ import {
   type Registry,
   type ReplicaNode,
   readNode,
+  type Server,
   type Session,
   updateNode,
 } from '@metaq/common/registry';
@@ -55,8 +56,9 @@ export class Registration {
 
   /** Enters this replica in its set. Of two new ones that race for one id, only one gets past this. */
   async enrol({ found, seizes, losesData, broughtData }: Admission, store: OpenStore): Promise<void> {
-    const { registry, system, member } = this.#options;
+    const { registry, system, node, member } = this.#options;
     const { storageId } = member;
+    const advertised = isSameAddress(node, member) ? undefined : node;
     await updateNode(registry, this.#setPath, codecs.replicaSet, (standing) => {
       const set = standing ?? {
         epoch: registry.isLocal ? 0 : firstEpochFor(store),
@@ -89,7 +91,7 @@ export class Registration {
         }),
         members: {
           ...set.members,
-          [system.replicaId]: { ...member, hasJoined, ...(broughtData && { broughtData }) },
+          [system.replicaId]: { ...member, advertised, hasJoined, ...(broughtData && { broughtData }) },
         },
       };
     });
@@ -122,8 +124,7 @@ export class Registration {
     if (!own)
       throw startRefused(`Replica ${system.replicaId} has been removed from broker ${system.brokerId}.`);
     // A broker on a copy of this folder has the same storage id.
-    if (own.storageId !== member.storageId || own.host !== member.host || own.port !== member.port)
-      throw alreadyRunning(system, own);
+    if (own.storageId !== member.storageId || !isSameAddress(own, member)) throw alreadyRunning(system, own);
     const holder = node === undefined ? 'nobody' : node.owner === registry.session?.id ? 'us' : 'another';
     return { view: { set: set.value, version: set.version }, holder };
   }
@@ -154,6 +155,7 @@ export class Registration {
     const { storageId, httpPort } = member;
     const data = codecs.broker.encode({
       ...node,
+      peer: isSameAddress(node, member) ? undefined : { host: member.host, port: member.port },
       httpPort,
       replicaId: system.replicaId,
       storageId,
@@ -183,4 +185,8 @@ export class Registration {
     await session.transact(operations);
     return 'written';
   }
+}
+
+function isSameAddress(one: Server, other: Server): boolean {
+  return one.host === other.host && one.port === other.port;
 }

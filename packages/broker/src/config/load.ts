@@ -85,7 +85,7 @@ function systemOf(written: WrittenSettings, placeOf: PlaceOf): SystemSettings {
     dashboardHttpPort: undefined,
     bindAddress: undefined,
     hostName: undefined,
-    peerHostName: given.hostName,
+    peerHostName: undefined,
     httpHosts: undefined,
     trustedNetwork: false,
     dataPath: path('data'),

@@ -1,9 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto';
+import { BROKER_USER } from '@metaq/common/client';
 import type { Credentials } from '@metaq/common/protocol';
 import { codecs, paths, type Registry, type View, type ZNode } from '@metaq/common/registry';
-
-/** No section of server.ini may name it. */
-export const BROKER_USER = 'metaq-broker';
 
 /**
  * How brokers know each other. Each process makes up a password, its pass, and puts the digest in its entry in

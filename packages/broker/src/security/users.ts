@@ -1,12 +1,13 @@
 import { createHmac, randomBytes } from 'node:crypto';
 import { EventEmitter } from 'node:events';
+import { BROKER_USER } from '@metaq/common/client';
 import { type Credentials, type Logger, MetaqError, messageOf, quote } from '@metaq/common/protocol';
 import type { BrokerConfig, UserSettings } from '../config/index.ts';
 import { configError } from '../config/sections.ts';
 import { differences, type PreparedReload, type Reloadable } from '../reload.ts';
 import { CheckQueue } from './check-queue.ts';
 import { readNamedFile } from './named-file.ts';
-import { BROKER_USER, type Passes } from './passes.ts';
+import type { Passes } from './passes.ts';
 import { decoyHash, fitsHash, isPasswordHash } from './password-hash.ts';
 import { passwordIn } from './password-text.ts';
 import { ALL_RIGHTS, Principal, type Rights } from './principal.ts';

@@ -13,6 +13,9 @@ import {
 } from '../protocol/index.ts';
 import { authoritiesIn } from './authorities.ts';
 
+/** Brokers log in to each other under this name, and so do their own clients. No section of server.ini may name it. */
+export const BROKER_USER = 'metaq-broker';
+
 export interface AccessOptions {
   /** By default `METAQ_USER` and `METAQ_PASSWORD`. */
   auth?: Credentials | undefined;

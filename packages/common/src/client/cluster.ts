@@ -1,8 +1,8 @@
 import { EventEmitter } from 'node:events';
 import { type Logger, MetaqError } from '../protocol/index.ts';
-import { Registry } from '../registry/index.ts';
+import { Registry, type ReplicaNode, type Server } from '../registry/index.ts';
 import { clearTimeout, setTimeout } from '../timers/index.ts';
-import type { BrokerAccess } from './access.ts';
+import { BROKER_USER, type BrokerAccess } from './access.ts';
 import { BrokerLink, type LinkState } from './broker-link.ts';
 import { type BrokerTarget, Connection } from './connection.ts';
 import type { HealthProblem } from './health.ts';
@@ -94,13 +94,18 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
     return (this.routes.brokers.get(brokerId)?.inSync ?? 1) > 1;
   }
 
+  /** Where this client reaches a replica. */
+  addressOf({ host, port, advertised }: ReplicaNode): Server {
+    return advertised && !this.#isInBroker ? advertised : { host, port };
+  }
+
   /** A connection to one replica, leader or not, which the caller closes. */
-  connectTo(
-    brokerId: number,
-    replicaId: number,
-    { host, port }: Pick<BrokerRoute, 'host' | 'port'>,
-  ): Connection {
-    return new Connection({ ...this.#targetOf({ id: brokerId, host, port }), replicaId });
+  connectTo(brokerId: number, replicaId: number, { host, port }: Server): Connection {
+    const leader = this.routes.brokers.get(brokerId);
+    // A replica of version 0.1.0 registers its address for clients only while it leads.
+    const route =
+      leader?.registered && leader.replicaId === replicaId ? leader : { id: brokerId, host, port };
+    return new Connection({ ...this.#targetOf(route), replicaId });
   }
 
   /** What is wrong with ZooKeeper or with what it holds. A broken link matters only to those who need it. */
@@ -130,8 +135,14 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
     }
   }
 
-  #targetOf({ id, host, port }: Pick<BrokerRoute, 'id' | 'host' | 'port'>): BrokerTarget {
-    return { host, port, brokerId: id, clusterId: this.routes.clusterId, ...this.#access };
+  /** A broker's own clients dial as brokers do. What other clients are told may lead nowhere from inside a container. */
+  get #isInBroker(): boolean {
+    return this.#access.auth?.user === BROKER_USER;
+  }
+
+  #targetOf(route: Pick<BrokerRoute, 'id' | 'host' | 'port' | 'peer'>): BrokerTarget {
+    const { host, port } = route.peer && this.#isInBroker ? route.peer : route;
+    return { host, port, brokerId: route.id, clusterId: this.routes.clusterId, ...this.#access };
   }
 
   #onLinkChange(brokerId: number): void {

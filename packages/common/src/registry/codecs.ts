@@ -43,6 +43,7 @@ export interface Codec<T> {
 
 const isName = refined<string>(isText, (text) => text !== '');
 const isPort = refined<number>(isCount, (port) => port <= 65_535);
+const isAddress = having({ host: isName, port: isPort });
 const isPartitionCount = refined<number>(isCount, (count) => count <= MAX_PARTITIONS_PER_BROKER);
 const isDecimal = refined<string>(isText, (text) => /^(0|[1-9]\d*)$/.test(text));
 
@@ -55,6 +56,7 @@ export const codecs = {
   broker: objectCodec<BrokerNode>("a broker's address", {
     host: isName,
     port: isPort,
+    peer: optional(isAddress),
     httpPort: isPort,
     replicaId: isCount,
     storageId: isText,
@@ -73,6 +75,7 @@ export const codecs = {
         storageId: isText,
         host: isName,
         port: isPort,
+        advertised: optional(isAddress),
         httpPort: isPort,
         starts: optional(isCount),
         hasJoined: isFlag,

@@ -1,5 +1,6 @@
 /** What each node of the registry holds. `paths.ts` says where it is, and `codecs.ts` reads and writes it. */
 import type { KeyLayout } from '../protocol/index.ts';
+import type { Server } from './connect-string.ts';
 
 export interface ClusterNode {
   version: number;
@@ -9,6 +10,8 @@ export interface ClusterNode {
 export interface BrokerNode {
   host: string;
   port: number;
+  /** Where other brokers reach it, if that is not where clients do. */
+  peer?: Server;
   httpPort: number;
   replicaId: number;
   storageId: string;
@@ -24,6 +27,8 @@ export interface ReplicaNode {
   /** Where the other replicas reach it. */
   host: string;
   port: number;
+  /** Where clients reach it, if that is elsewhere. */
+  advertised?: Server;
   httpPort: number;
   /** As its folder counted them when it last started. */
   starts?: number;

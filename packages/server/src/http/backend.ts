@@ -1,9 +1,9 @@
-import { isIPv6 } from 'node:net';
 import type { Admin } from '@metaq/admin';
 import type { Broker, Security } from '@metaq/broker';
 import type { BrokerConfig } from '@metaq/broker/config';
 import type { ClientOptions } from '@metaq/common/client';
 import { type Logger, MetaqError } from '@metaq/common/protocol';
+import { formatServer } from '@metaq/common/registry';
 import { OnFirstUse } from './on-first-use.ts';
 
 declare module 'fastify' {
@@ -59,10 +59,9 @@ export class Backend {
 
   /** For a producer that sends to this broker alone. */
   directOptions(): ClientOptions & { brokers: string[] } {
-    const { host, port } = this.broker;
     return {
       ...this.security.access,
-      brokers: [`${isIPv6(host) ? `[${host}]` : host}:${port}`],
+      brokers: [formatServer(this.broker.peerAddress)],
       logger: this.logger,
     };
   }
