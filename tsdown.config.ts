@@ -1,10 +1,15 @@
+import { fileURLToPath } from 'node:url';
 import { defineConfig, type UserConfig } from 'tsdown';
 
-const libraries = {
+export const clients = {
   index: 'src/index.ts',
   producer: 'packages/producer/src/index.ts',
   consumer: 'packages/consumer/src/index.ts',
   admin: 'packages/admin/src/index.ts',
+};
+
+const libraries = {
+  ...clients,
   broker: 'packages/server/src/index.ts',
   testing: 'packages/testing/src/index.ts',
 };
@@ -14,7 +19,10 @@ const programs = {
   'install-zookeeper': 'packages/testing/src/install-zookeeper.ts',
 };
 
+const LAZY_MODULES = 'packages/common/src/protocol/lazy-modules.ts';
+
 const shared: UserConfig = {
+  cwd: fileURLToPath(new URL('.', import.meta.url)),
   platform: 'node',
   fixedExtension: false,
   // The workspaces become part of the package. Everything else stays a dependency.
@@ -26,6 +34,32 @@ const shared: UserConfig = {
   checks: { legacyCjs: false, pluginTimings: false },
   logLevel: 'warn',
 };
+
+/** Leaves the imports of lazy-modules.ts pointing at its own build. */
+const lazyModulesApart: UserConfig['plugins'] = {
+  name: 'lazy-modules-apart',
+  resolveId: {
+    order: 'pre',
+    filter: { id: /\/lazy-modules\.ts$/ },
+    handler: () => ({ id: './lazy-modules.cjs', external: true }),
+  },
+};
+
+/** The code of one npm package. The builds named `esm` are all that Node needs to run it. */
+export function packageBuilds(
+  outDir: string,
+  libraries: Record<string, string>,
+  programs: Record<string, string> = {},
+): UserConfig[] {
+  const code: UserConfig = { ...shared, outDir, plugins: lazyModulesApart };
+  return [
+    { ...code, name: 'esm', format: 'esm', entry: { ...libraries, ...programs } },
+    { ...shared, outDir, name: 'esm', format: 'cjs', entry: LAZY_MODULES, dts: false },
+    // Node itself takes the ES modules for `require` too. This is for loaders that cannot, such as Jest's,
+    // which refuses `import()` as well.
+    { ...code, name: 'cjs', format: 'cjs', entry: libraries, outputOptions: { dynamicImportInCjs: false } },
+  ];
+}
 
 /** The page that brokers serve, with its libraries inside. It shares their name, so that no build of them lacks it. */
 const dashboard: UserConfig = {
@@ -50,9 +84,4 @@ const dashboard: UserConfig = {
   logLevel: 'warn',
 };
 
-export default defineConfig([
-  { ...shared, name: 'esm', format: 'esm', entry: { ...libraries, ...programs } },
-  // Node itself takes the ES modules for `require` too. This is for loaders that cannot, such as Jest's.
-  { ...shared, name: 'cjs', format: 'cjs', entry: libraries },
-  dashboard,
-]);
+export default defineConfig([...packageBuilds('dist', libraries, programs), dashboard]);

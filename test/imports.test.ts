@@ -4,7 +4,7 @@ import ts from 'typescript';
 import { expect, test } from 'vitest';
 import { CHECKOUT } from './support/command.ts';
 
-const COMMON = ['common/client', 'common/registry', 'common/protocol', 'common/timers'];
+const COMMON = ['common/client', 'common/registry', 'common/protocol', 'common/locks', 'common/timers'];
 
 /** What each part may import, besides itself. */
 const BELOW = {
@@ -18,6 +18,7 @@ const BELOW = {
   producer: COMMON,
   'common/client': ['common/registry', 'common/protocol', 'common/timers'],
   'common/registry': ['common/protocol', 'common/timers'],
+  'common/locks': ['common/protocol'],
   'common/protocol': ['common/timers'],
   'common/timers': [],
 };

@@ -102,7 +102,7 @@ describe.each(Object.keys(SOURCES))('installed from %s', (source) => {
 
   beforeAll(async () => {
     writeFileSync(join(app, 'package.json'), '{ "private": true }');
-    await run(app, 'npm', 'install', await SOURCES[source]());
+    await run(app, 'npm', 'install', await SOURCES[source](), '@types/node@20');
   }, INSTALL_TIMEOUT_MS);
 
   test.concurrent('the command reads the shipped server.ini', async () => {

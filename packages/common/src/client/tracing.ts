@@ -1,7 +1,8 @@
 /** What the spans of producers and consumers share. OpenTelemetry is loaded only where it is in use. */
-import { createRequire } from 'node:module';
+
 import type { Attributes, Context, Link, Span, SpanKind, Tracer } from '@opentelemetry/api';
-import { hasCode, MetaqError, messageOf } from '../protocol/index.ts';
+import { MetaqError, messageOf } from '../protocol/index.ts';
+import { loadOpenTelemetry } from '../protocol/lazy-modules.ts';
 
 type Api = typeof import('@opentelemetry/api');
 
@@ -26,12 +27,8 @@ export class Tracing {
   /** Nothing, unless a tracer provider has been registered by now and the API can be found from here. */
   static find(): Tracing | undefined {
     if (!Reflect.get(globalThis, REGISTRATIONS)?.trace) return undefined;
-    try {
-      return new Tracing(createRequire(import.meta.url)('@opentelemetry/api'));
-    } catch (error) {
-      if (hasCode(error, 'MODULE_NOT_FOUND')) return undefined;
-      throw error;
-    }
+    const api = loadOpenTelemetry();
+    return api && new Tracing(api);
   }
 
   private constructor(api: Api) {

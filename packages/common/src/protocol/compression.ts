@@ -1,8 +1,10 @@
 /** The compression of a batch's records. Its header stays readable, and says how large they are unpacked. */
-import { createRequire } from 'node:module';
+
 import { promisify } from 'node:util';
+import zlib from 'node:zlib';
 import { Batch, type Codec, MAX_BATCH_BYTES } from './batch.ts';
 import { MetaqError, messageOf } from './errors.ts';
+import { loadLz4 } from './lazy-modules.ts';
 
 export type Compression = Exclude<Codec, 'none'>;
 
@@ -13,9 +15,9 @@ interface Compressor {
   unpackOffThread(packed: Buffer, bytes: number): Promise<Buffer>;
 }
 
-const LOADERS: Record<Compression, (require: NodeJS.Require) => Compressor> = {
-  lz4(require) {
-    const lz4: typeof import('lz4-napi') = require('lz4-napi');
+const LOADERS: Record<Compression, () => Compressor> = {
+  lz4() {
+    const lz4 = loadLz4();
     // The library allocates as much as the first four bytes say.
     const sized = (packed: Buffer, bytes: number): Buffer => {
       if (packed.readUInt32LE(0) !== bytes) throw new Error('they name another size than the header does');
@@ -27,8 +29,7 @@ const LOADERS: Record<Compression, (require: NodeJS.Require) => Compressor> = {
       unpackOffThread: (packed, bytes) => lz4.uncompress(sized(packed, bytes)),
     };
   },
-  gzip(require) {
-    const zlib: typeof import('node:zlib') = require('node:zlib');
+  gzip() {
     const gunzip = promisify(zlib.gunzip);
     // One chunk with a byte to spare, so that nothing is joined and no second one is made.
     const within = (bytes: number): object => ({
@@ -48,10 +49,10 @@ const loaded: Partial<Record<Compression, Compressor>> = {};
 /** Each is loaded when it is first needed. */
 export function compressorOf(codec: Compression): Compressor {
   try {
-    loaded[codec] ??= LOADERS[codec](createRequire(import.meta.url));
+    loaded[codec] ??= LOADERS[codec]();
     return loaded[codec];
   } catch (cause) {
-    const text = `The ${codec} codec cannot be loaded: ${messageOf(cause).split('\n')[0]}`;
+    const text = `The ${codec} codec cannot be loaded (${messageOf(cause).split('\n')[0]}). Install lz4-napi on the system that runs this program, and keep it out of any bundle.`;
     throw new MetaqError('UNSUPPORTED_VERSION', text, { cause });
   }
 }

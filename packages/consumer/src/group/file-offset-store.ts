@@ -1,6 +1,7 @@
 import { mkdir, open, readFile, rename, writeFile } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { A_STRING, wrongOption } from '@metaq/common/client';
+import { tryLock } from '@metaq/common/locks';
 import {
   among,
   hasCode,
@@ -99,7 +100,7 @@ class OffsetFile {
       return contents.offsets;
     } catch (cause) {
       if (hasCode(cause, 'ENOENT')) return [];
-      if (cause instanceof Object && 'syscall' in cause) throw cause;
+      if ((cause as NodeJS.ErrnoException).syscall !== undefined) throw cause;
       const text = `${quote(this.#path)} is not a file of offsets that this metaq can read. Repair it, or remove it to start again.`;
       throw new MetaqError('OFFSET_STORE_FAILED', text, { cause });
     }
@@ -112,8 +113,6 @@ function keyOf({ group, topic, partition }: Entry): string {
 
 /** The system frees the lock however its holder ends. It is on a file of its own, since the other is replaced. */
 async function whileLocked<T>(path: string, work: () => Promise<T>): Promise<T> {
-  // A native module, which a consumer without this store need not load.
-  const { tryLock } = await import('fs-native-extensions');
   await mkdir(dirname(path), { recursive: true });
   const lock = await open(`${path}.lock`, 'a');
   try {

@@ -1,12 +1,17 @@
+import { hasCode } from '@metaq/common/protocol';
 import { CONFIG_FILE, type Launcher, type RunningServer, scriptEnvironment } from './launcher.ts';
 
 const IMAGE = 'zookeeper:3.9';
 const MOUNT = '/metaq';
 
-/** ZooKeeper in a container, if a container engine answers. */
-export async function findDocker(): Promise<Launcher | undefined> {
+/** ZooKeeper in a container, if testcontainers, an optional peer, is installed and a container engine answers. */
+export async function findDocker(): Promise<Launcher | 'no testcontainers' | undefined> {
   // Loading it takes longer than starting an installed ZooKeeper.
-  const { GenericContainer, getContainerRuntimeClient, Wait } = await import('testcontainers');
+  const testcontainers = await import('testcontainers').catch((error) => {
+    if (!hasCode(error, 'ERR_MODULE_NOT_FOUND', 'MODULE_NOT_FOUND')) throw error;
+  });
+  if (!testcontainers) return 'no testcontainers';
+  const { GenericContainer, getContainerRuntimeClient, Wait } = testcontainers;
   try {
     await getContainerRuntimeClient();
   } catch {

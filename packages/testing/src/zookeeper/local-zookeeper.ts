@@ -1,8 +1,8 @@
 import { type FileHandle, mkdir, mkdtemp, open, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
+import { tryLock } from '@metaq/common/locks';
 import { MetaqError } from '@metaq/common/protocol';
-import { tryLock } from 'fs-native-extensions';
 import { HOST, reservePort } from '../ports.ts';
 import type { Launcher, RunningServer } from './launcher.ts';
 import { launchServer, type ServerSettings } from './server.ts';

@@ -7,7 +7,10 @@ async function choose(has, env = {}, options = {}) {
   const log = [];
   const system = {
     findInstalled: () => (present.has('installed') ? { source: 'installed' } : undefined),
-    findDocker: async () => (present.has('docker') ? { source: 'docker' } : undefined),
+    async findDocker() {
+      if (present.has('no testcontainers')) return 'no testcontainers';
+      return present.has('docker') ? { source: 'docker' } : undefined;
+    },
     installCommand: () => (present.has('brew') ? 'brew install zookeeper' : undefined),
     async runInstall(command) {
       log.push(command);
@@ -28,6 +31,13 @@ test.each([
   [['docker', 'brew'], {}, { install: true }, 'docker'],
   [['brew'], {}, {}, expect.stringContaining('run: brew install zookeeper')],
   [[], {}, { install: true }, expect.stringContaining('ZOOKEEPER_HOME')],
+  [['no testcontainers', 'brew'], {}, {}, expect.stringMatching(/--save-dev testcontainers.*brew install/)],
+  [
+    ['no testcontainers'],
+    { METAQ_LOCAL_ZOOKEEPER: 'docker' },
+    {},
+    expect.stringContaining('--save-dev testcontainers'),
+  ],
   [ALL, { METAQ_ZOOKEEPER: 'production:2181' }, {}, 'installed'],
   [ALL, { METAQ_LOCAL_ZOOKEEPER: 'docker' }, {}, 'docker'],
   [['installed'], { METAQ_LOCAL_ZOOKEEPER: 'docker' }, {}, expect.stringContaining('no Docker engine')],

@@ -17,16 +17,22 @@ export interface SourceOptions {
 
 const SYSTEM = { findInstalled, findDocker, installCommand, runInstall };
 
+const NO_ENGINE = { obstacle: 'no Docker engine answers', remedy: 'Start Docker' };
+const NO_TESTCONTAINERS = {
+  obstacle: 'the package testcontainers, which runs it in Docker, is missing',
+  remedy: 'Install that beside metaq with "npm install --save-dev testcontainers"',
+};
+
 /** Where a local ZooKeeper comes from: the address of a running one, or a way to start one. */
 export async function chooseSource(options: SourceOptions, system = SYSTEM): Promise<Launcher | string> {
   const { install, exclusive, say = console.error, env = process.env } = options;
   // Never METAQ_ZOOKEEPER, which may name production.
   const forced = env.METAQ_LOCAL_ZOOKEEPER?.trim();
   if (forced === 'docker') {
-    return (
-      (await system.findDocker()) ??
-      refuse('METAQ_LOCAL_ZOOKEEPER is "docker", but no Docker engine answers. Start Docker, or unset it.')
-    );
+    const docker = await system.findDocker();
+    if (typeof docker === 'object') return docker;
+    const { obstacle, remedy } = docker ? NO_TESTCONTAINERS : NO_ENGINE;
+    refuse(`METAQ_LOCAL_ZOOKEEPER is "docker", but ${obstacle}. ${remedy}, or unset it.`);
   }
   if (forced && !exclusive) {
     parseConnectString(forced);
@@ -34,13 +40,14 @@ export async function chooseSource(options: SourceOptions, system = SYSTEM): Pro
   }
 
   const found = system.findInstalled(env) ?? (await system.findDocker());
-  if (found !== undefined) return found;
+  if (typeof found === 'object') return found;
 
-  const missing = 'A local cluster needs ZooKeeper, but none is installed and no Docker engine answers.';
+  const { obstacle, remedy } = found ? NO_TESTCONTAINERS : NO_ENGINE;
+  const missing = `A local cluster needs ZooKeeper, but none is installed and ${obstacle}.`;
   const command =
     system.installCommand(env) ??
-    refuse(`${missing} Start Docker, or unpack a ZooKeeper release and set ZOOKEEPER_HOME to its folder.`);
-  if (!install) refuse(`${missing} Start Docker, or run: ${command}`);
+    refuse(`${missing} ${remedy}, or unpack a ZooKeeper release and set ZOOKEEPER_HOME to its folder.`);
+  if (!install) refuse(`${missing} ${remedy}, or run: ${command}`);
   say(`${missing} Running: ${command}`);
   await system.runInstall(command, env);
   return (

@@ -1,5 +1,5 @@
 import { open } from 'node:fs/promises';
-import { tryLock } from 'fs-native-extensions';
+import { tryLock } from '@metaq/common/locks';
 import { type Disk, type DiskFile, ifMissing } from './disk.ts';
 import { NodeFile, nodeDisk } from './node-disk.ts';
 

@@ -1,7 +1,7 @@
 import { writevSync } from 'node:fs';
 import { constants, type FileHandle, mkdir, open, readdir, rename, rm } from 'node:fs/promises';
+import { tryLock } from '@metaq/common/locks';
 import { KIB } from '@metaq/common/protocol';
-import { tryLock } from 'fs-native-extensions';
 import { type Disk, type DiskFile, ifMissing } from './disk.ts';
 
 const { O_CREAT, O_DSYNC, O_RDWR } = constants;

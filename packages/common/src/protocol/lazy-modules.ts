@@ -1,0 +1,44 @@
+/**
+ * The libraries that a client loads only once it needs them, and then at once.
+ *
+ * The build keeps this file apart and in CommonJS. Bundlers and file tracers follow a plain `require`, but not one
+ * made by `createRequire`, and `import()` would make its callers asynchronous.
+ */
+import path from 'node:path';
+
+export function loadLz4(): typeof import('lz4-napi') {
+  return require('lz4-napi');
+}
+
+/** An optional peer. The `try` also lets a bundler go on without it. */
+export function loadOpenTelemetry(): typeof import('@opentelemetry/api') | undefined {
+  try {
+    return require('@opentelemetry/api');
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === 'MODULE_NOT_FOUND') return undefined;
+    throw error;
+  }
+}
+
+export interface FileLockBinding {
+  /** A length of 0 means the whole file. Throws `EAGAIN` if another descriptor holds a lock in the way. */
+  tryLock(fd: number, position: number, length: number, isExclusive: boolean): void;
+}
+
+/**
+ * The native part of fs-native-extensions, or nothing if that package is not installed.
+ *
+ * The package's own loader looks on Alpine for a musl build that it does not ship. Its Linux build needs only
+ * plain functions of the C library, which musl has too, so it is loaded directly.
+ */
+export function loadFileLock(): FileLockBinding | undefined {
+  try {
+    const folder = path.dirname(require.resolve('fs-native-extensions'));
+    return require(
+      path.join(folder, 'prebuilds', `${process.platform}-${process.arch}`, 'fs-native-extensions.node'),
+    );
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === 'MODULE_NOT_FOUND') return undefined;
+    throw error;
+  }
+}
