@@ -1,5 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import { inspect } from 'node:util';
+import { ContextSnapshot } from '@metaq/common/client';
 import { type Gap, type Logger, MetaqError, quote } from '@metaq/common/protocol';
 import { describePlace, type TopicPartition } from './topic-partition.ts';
 
@@ -69,6 +70,7 @@ const LOG_LINES: { [Name in keyof ConsumerEvents]: (event: ConsumerEvents[Name],
 export class Events {
   readonly #logger: Logger;
   readonly #emitter: EventEmitter;
+  readonly #snapshot = new ContextSnapshot();
   /** The consumer's own, which `removeAllListeners` must not reach. */
   onRetry: ((retry: RetryEvent) => void) | undefined;
 
@@ -81,7 +83,7 @@ export class Events {
     LOG_LINES[name](event, this.#logger);
     if (name === 'retry') this.onRetry?.(event as RetryEvent);
     for (const listener of this.#emitter.rawListeners(name)) {
-      new Promise((resolve) => resolve(listener(event))).catch((error) =>
+      new Promise((resolve) => this.#snapshot.run(() => resolve(listener(event)))).catch((error) =>
         this.#logger.error({ err: error }, `A listener for ${name} failed: ${describeFailure(error)}`),
       );
     }

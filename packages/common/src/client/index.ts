@@ -1,5 +1,6 @@
 export * from './access.ts';
 export * from './acknowledgement.ts';
+export * from './async-context.ts';
 export * from './authorities.ts';
 export * from './broker-link.ts';
 export * from './cluster.ts';

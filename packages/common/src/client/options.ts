@@ -1,6 +1,7 @@
 import type { Logger } from '../protocol/index.ts';
 import { DEFAULT_SESSION_TIMEOUT_MS } from '../registry/index.ts';
 import { type AccessOptions, type BrokerAccess, readAccess } from './access.ts';
+import { ContextSnapshot } from './async-context.ts';
 import {
   A_STRING,
   checkOptions,
@@ -65,8 +66,16 @@ export function readClientOptions<Options extends ClientOptions>(
     zookeeperAuth: options?.zookeeperAuth ?? (process.env.METAQ_ZOOKEEPER_AUTH || undefined),
     ...readAccess(owner, options),
     sessionTimeoutMs: options?.sessionTimeoutMs ?? DEFAULT_SESSION_TIMEOUT_MS,
-    logger: options?.logger ?? stderrLogger,
+    logger: options?.logger ? inOwnContext(options.logger) : stderrLogger,
   };
+}
+
+/** A logger that reads an `AsyncLocalStorage` must not attribute a client's lines to whichever caller came last. */
+function inOwnContext(logger: Logger): Logger {
+  const snapshot = new ContextSnapshot();
+  const method = (level: keyof Logger): Logger[keyof Logger] =>
+    snapshot.bind((fields, message) => logger[level](fields, message));
+  return { debug: method('debug'), info: method('info'), warn: method('warn'), error: method('error') };
 }
 
 export function readCloseOptions(options: CloseOptions | undefined): Required<CloseOptions> {

@@ -9,7 +9,7 @@ import type { PartitionReader } from '../reading/partition-reader.ts';
 import type { Delivery } from '../subscription.ts';
 import { CrashWatch, type CrashWatchHost } from './crash-watch.ts';
 import { Dispatcher } from './dispatcher.ts';
-import type { Job } from './handler.ts';
+import { isolateJob, type Job } from './handler.ts';
 import { HandlerMark } from './handler-mark.ts';
 import type { Carryover } from './intake.ts';
 import { NoteWriter } from './note-writer.ts';
@@ -45,11 +45,12 @@ export class Dispatchers {
     const { turns, mark } = this;
     const shared = { group, logger, turns, mark, events: this.#events, deadLetters: this.#deadLetters };
     if (settings.deadLetter !== undefined) this.#deadLetters.reserve(settings.deadLetter);
+    const isolated = isolateJob(job);
     const brakes = new Map<string, Brake>();
     return (reader) => {
       const brake = brakes.get(reader.claim.topic) ?? new Brake();
       brakes.set(reader.claim.topic, brake);
-      return new Dispatcher(reader, job, settings, { ...shared, brake }, this.#carryoverOf(reader)).wake;
+      return new Dispatcher(reader, isolated, settings, { ...shared, brake }, this.#carryoverOf(reader)).wake;
     };
   }
 

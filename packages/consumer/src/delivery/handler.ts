@@ -1,3 +1,4 @@
+import { ContextSnapshot } from '@metaq/common/client';
 import type { Message } from '../message.ts';
 
 export interface HandlerContext {
@@ -18,6 +19,22 @@ export type BatchHandler<T = unknown> = (messages: Message<T>[], context: Handle
 export type Job =
   | { handler: Handler; maxMessages?: undefined }
   | { handler: BatchHandler; maxMessages: number | (() => number) };
+
+/** The job with each of its calls starting from the async context that is running now. */
+export function isolateJob(job: Job): Job {
+  const snapshot = new ContextSnapshot();
+  const { maxMessages } = job;
+  const handler = job.handler as (work: Message | Message[], context: HandlerContext) => unknown;
+  return {
+    maxMessages: typeof maxMessages === 'function' ? snapshot.bind(maxMessages) : maxMessages,
+    handler: snapshot.bindFrequent((work: Message | Message[], context: HandlerContext) => {
+      const result = handler(work, context) as PromiseLike<unknown> | null | undefined;
+      // A query builder does its work in `then`, which must be called in the handler's context too.
+      const then = result?.then;
+      return typeof then === 'function' && then !== Promise.prototype.then ? Promise.resolve(result) : result;
+    }),
+  };
+}
 
 /** The most messages for the next call. */
 export function limitOf({ maxMessages = 1 }: Job): number {

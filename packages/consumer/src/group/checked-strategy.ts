@@ -1,3 +1,4 @@
+import { ContextSnapshot } from '@metaq/common/client';
 import { describeKind, MetaqError, quote } from '@metaq/common/protocol';
 import { describeFailure } from '../events.ts';
 import { describePlace, keyOf, type TopicPartition } from '../topic-partition.ts';
@@ -6,15 +7,12 @@ import type { Assignment, AssignmentStrategy, Subscriber } from './strategies.ts
 /** Wraps the user's strategy, so that no mistake of its leaves a partition unread in silence. */
 export function checked(strategy: AssignmentStrategy): AssignmentStrategy {
   const { name } = strategy;
+  const assign = new ContextSnapshot().bind(strategy.assign.bind(strategy));
   return {
     name,
     assign(members, partitions) {
       const run = (): Map<string, Assignment> =>
-        readResult(
-          strategy.assign(structuredClone(members), structuredClone(partitions)),
-          members,
-          partitions,
-        );
+        readResult(assign(structuredClone(members), structuredClone(partitions)), members, partitions);
       try {
         const [first, second] = [run(), run()];
         if ([...first].some(([key, { consumerId }]) => second.get(key)?.consumerId !== consumerId)) {

@@ -1,4 +1,4 @@
-import { A_FLAG, type OptionRules } from '@metaq/common/client';
+import { A_FLAG, ContextSnapshot, type OptionRules } from '@metaq/common/client';
 import { checkName, MAX_FILTER_TAGS, MAX_NAME_BYTES, MetaqError, quote } from '@metaq/common/protocol';
 import { checked } from './checked-strategy.ts';
 import type { OffsetStore } from './offset-store.ts';
@@ -71,7 +71,7 @@ export function readGroupOptions(
     return given && refuse(`The option ${given[0]} needs the option group.`);
   }
   const ackObstacle = broadcast ? 'broadcast' : offsetStore && 'an offsetStore';
-  const shared = { offsetStore, takeOver, ackObstacle };
+  const shared = { offsetStore: offsetStore && inOwnContext(offsetStore), takeOver, ackObstacle };
   if (!broadcast) return { ...shared, name: group, strategy: readStrategy(strategy) };
 
   if (strategy) refuse('The option strategy does not go with broadcast, which reads every partition.');
@@ -99,6 +99,14 @@ export function checkConcurrency(group: GroupSettings | undefined, concurrency: 
   refuse(
     'The option concurrency must be 1 with an offsetStore that has no commit, where handlers store the offsets.',
   );
+}
+
+function inOwnContext(store: OffsetStore): OffsetStore {
+  const snapshot = new ContextSnapshot();
+  return {
+    claim: snapshot.bind(store.claim.bind(store)),
+    ...(store.commit && { commit: snapshot.bind(store.commit.bind(store)) }),
+  };
 }
 
 function readStrategy(strategy: GroupOptions['strategy'] = 'range'): AssignmentStrategy {

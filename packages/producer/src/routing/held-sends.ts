@@ -1,3 +1,4 @@
+import { ContextSnapshot } from '@metaq/common/client';
 import type { MetaqError, RecordDraft } from '@metaq/common/protocol';
 import type { Context } from '../context.ts';
 import type { SendOptions } from '../message.ts';
@@ -14,6 +15,8 @@ export interface HeldSend {
   number: number;
   deadline: Deadline;
   waiter: Waiter;
+  /** The async context of its `send`, if a selector will be asked about it. */
+  sender?: ContextSnapshot;
 }
 
 /** The sends of one topic that have no partition yet, oldest first. */
@@ -38,6 +41,7 @@ export class HeldSends {
       ...send.options,
       ...(send.options.headers && { headers: { ...send.options.headers } }),
     };
+    if (typeof this.#context.settings.selector === 'function') send.sender = new ContextSnapshot();
     this.#context.ledger.charge(HELD_OVERHEAD_BYTES);
     if (send.number < (this.#sends.at(-1)?.number ?? 0)) this.#isSorted = false;
     this.#sends.push(send);
@@ -47,7 +51,7 @@ export class HeldSends {
   release(place: (send: HeldSend) => boolean): void {
     this.#sift((send) => {
       try {
-        return place(send);
+        return send.sender ? send.sender.run(() => place(send)) : place(send);
       } catch (error) {
         return refusalOf(error);
       }

@@ -1,3 +1,4 @@
+import { ContextSnapshot } from '@metaq/common/client';
 import { FULL_BATCH_BYTES, type MetaqError, type Partition, type RecordDraft } from '@metaq/common/protocol';
 import type { Context } from '../context.ts';
 import type { SendOptions, StagedResult } from '../message.ts';
@@ -49,6 +50,8 @@ export class Wave implements Outcomes {
   readonly #partitions: Partition[] = [];
   /** Only where more than the record is needed. */
   readonly #options = new Map<number, SendOptions>();
+  /** The async context of each `send`, if there is a selector: it may be asked about the message later. */
+  readonly #senders = new Map<number, ContextSnapshot>();
   #end!: () => void;
   #failure: MetaqError | undefined;
 
@@ -85,6 +88,8 @@ export class Wave implements Outcomes {
     const index = this.#numbers.push(number) - 1;
     this.#bytes += draft.bytes;
     if (options !== undefined && this.#needs(options)) this.#options.set(index, { ...options });
+    if (typeof this.#context.settings.selector === 'function')
+      this.#senders.set(index, new ContextSnapshot());
     this.#partitions.push(part?.destination.partition ?? '');
     if (part) part.add(draft, index, number);
     else {
@@ -101,7 +106,9 @@ export class Wave implements Outcomes {
     if (parts.length > 0) return parts;
     let routed = 0;
     for (const { index, topic, draft } of this.#unrouted) {
-      const part = this.#partFor(topic, draft, this.#options.get(index));
+      const route = (): Part | undefined => this.#partFor(topic, draft, this.#options.get(index));
+      const sender = this.#senders.get(index);
+      const part = sender ? sender.run(route) : route();
       if (!part) break;
       part.add(draft, index, this.#numbers[index] as number);
       this.#partitions[index] = part.destination.partition;

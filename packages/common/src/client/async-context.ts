@@ -1,0 +1,71 @@
+import { AsyncResource } from 'node:async_hooks';
+
+const RESOURCE_TYPE = 'metaq.callback';
+/** How Node 20 and 22 describe the key under which a storage keeps its store in each resource. */
+const STORE_SYMBOL = 'kResourceStore';
+const { runInAsyncScope } = AsyncResource.prototype;
+
+/**
+ * The async context in which it was created, which is what every `AsyncLocalStorage` held then. Each call that it
+ * makes starts with that context, so a store that one call enters reaches no other call.
+ *
+ * `AsyncLocalStorage.snapshot` is not enough. Before Node 24, a store is a property of the resource that is running,
+ * so calls that share a resource share what `enterWith` has written. Each call therefore gets a new resource.
+ */
+export class ContextSnapshot {
+  readonly #origin = createResource();
+
+  run<Result>(callback: () => Result): Result {
+    return this.#copy().runInAsyncScope(callback);
+  }
+
+  bind<Parameters extends unknown[], Result>(
+    callback: (...parameters: Parameters) => Result,
+  ): (...parameters: Parameters) => Result {
+    return (...parameters) => this.run(() => callback(...parameters));
+  }
+
+  /**
+   * Like `bind`, for a callback that runs for each message, where a new resource would add a third to the cost.
+   * Its calls share one resource for as long as no storage keeps a store in it, which from Node 24 on is for ever.
+   */
+  bindFrequent<First, Second, Result>(
+    callback: (first: First, second: Second) => Result,
+  ): (first: First, second: Second) => Result {
+    let shared: AsyncResource | undefined = this.#copy();
+    watchForStores(shared, () => {
+      shared = undefined;
+    });
+    return (first, second) =>
+      runInAsyncScope.call(
+        shared ?? this.#copy(),
+        callback as () => Result,
+        undefined,
+        first,
+        second,
+      ) as Result;
+  }
+
+  #copy(): AsyncResource {
+    return this.#origin.runInAsyncScope(createResource);
+  }
+}
+
+/** A new resource takes its stores from the context that is running. Unlike a storage, it turns on no promise hooks. */
+function createResource(): AsyncResource {
+  return new AsyncResource(RESOURCE_TYPE);
+}
+
+/** Calls `onStore` at once if a storage keeps its store in the resource, and otherwise when one first does. */
+function watchForStores(resource: AsyncResource, onStore: () => void): void {
+  if (Object.getOwnPropertySymbols(resource).some(({ description }) => description === STORE_SYMBOL))
+    onStore();
+  // Setting a property that an object lacks asks its prototype. Reading those that it has stays fast.
+  const prototype = new Proxy(AsyncResource.prototype, {
+    set(...write) {
+      onStore();
+      return Reflect.set(...write);
+    },
+  });
+  Object.setPrototypeOf(resource, prototype);
+}
