@@ -36,6 +36,55 @@ test.concurrent('lines come out as they went in, whatever their bytes and ending
   expect(output).toEqual(bytes('one\n\n订单\u001b[1m\n', [0xc5, 0xe4, 0xff], '\nlast\n'));
 });
 
+test.concurrent.each([
+  ['bytes', Buffer.from('0a0361626310ff0d', 'hex'), 'holds a line feed'],
+  ['text', 'two\nlines', 'holds a line feed'],
+  ['ending', Buffer.from('ff0d', 'hex'), 'ends in a carriage return'],
+])(
+  'consume stops before a value that a line cannot hold, and commits up to it (%s)',
+  async (name, value, fault) => {
+    const topic = `t-unfit-${name}`;
+    await producer.sendBatch(
+      topic,
+      ['one', 'two', value, 'last'].map((value) => ({ value, partition: '0-0' })),
+    );
+    for (const [flags, stdout] of [
+      ['', 'one\ntwo\n'],
+      [' -g g --max 4', 'one\ntwo\n'],
+      [' -g g', ''],
+    ]) {
+      const result = await metaq(`consume ${topic}${flags}`);
+      expect(result).toMatchObject({ status: 1, stdout });
+      expect(result.stderr).toMatch(
+        new RegExp(`^metaq: Stopped before offset 2 .*${fault}.*--json.*--raw.*\n$`),
+      );
+    }
+    expect((await metaq(`consume ${topic} -g g --max 1 --raw`)).bytes).toEqual(Buffer.from(value));
+    expect((await metaq(`consume ${topic} -g g --max 1`)).stdout).toBe('last\n');
+  },
+);
+
+test.concurrent('a stop in one partition neither loses nor repeats the lines of the others', async () => {
+  const sent = numbers(20_000).with(9000, 'two\nlines');
+  await fill('t-unfit-many', sent);
+  const first = await metaq('consume t-unfit-many -g g');
+  expect(first.status).toBe(1);
+  const printed = linesOf(first.stdout);
+  const rest = await metaq(`consume t-unfit-many -g g --json --max ${sent.length - printed.length}`);
+  expect([...printed, ...linesOf(rest.stdout).map((line) => JSON.parse(line).value)].sort()).toEqual(
+    sent.sort(),
+  );
+});
+
+test.concurrent('every byte survives --raw at both ends, --json and browsing', async () => {
+  const bytes = Buffer.from([0xef, 0xbb, 0xbf, ...Array(256).keys(), 0x0d, 0x0a]);
+  expect(await metaq('produce t-raw --raw', bytes)).toMatchObject({ status: 0, stderr: '' });
+  await metaq('produce t-raw-copy --json', (await metaq('consume t-raw --json --max 1')).stdout);
+  expect((await metaq('consume t-raw-copy --raw --max 1')).bytes).toEqual(bytes);
+  const { messages } = JSON.parse((await metaq('topics browse t-raw --json')).stdout);
+  expect(messages).toMatchObject([{ valueBase64: bytes.toString('base64') }]);
+});
+
 test.concurrent('--tags prints only the messages with one of them', async () => {
   await producer.sendBatch(
     't-tags',
@@ -78,7 +127,7 @@ test.concurrent('--json at both ends copies values, keys, tags and headers', asy
   const copies = [];
   for await (const message of consumer.messages('t-to')) if (copies.push({ ...message }) === 4) break;
   expect(copies).toMatchObject(messages);
-  expect(linesOf((await metaq('consume t-to --max 4')).stdout)).toEqual([
+  expect(linesOf((await metaq('consume t-to --max 4 --escape')).stdout)).toEqual([
     'text\\nof two lines',
     '\0\uFFFD',
     '{"n":[1.5,null]}',
@@ -154,15 +203,20 @@ test.concurrent('a signal in the middle of a backlog neither loses nor repeats a
 
 // util-linux's `script` gives a command a terminal.
 test.runIf(spawnSync('script', ['--version']).status === 0)('a message cannot drive a terminal', async () => {
-  await fill('t-tty', ['\u001b]0;title\u0007\u009b2J\u202e']);
-  for (const flags of ['', '--json']) {
-    const line = `"$NODE" "$METAQ" consume t-tty --max 1 ${flags}`;
+  const values = ['\u001b]0;title\u0007\u009b2J\u202e\n', Buffer.from([0x9b, 0x1b, 0x0d])];
+  await producer.sendBatch(
+    't-tty',
+    values.map((value) => ({ value, partition: '0-0' })),
+  );
+  for (const flags of ['', '--json', '--raw']) {
+    const line = `"$NODE" "$METAQ" consume t-tty --max 2 ${flags}`;
     const { stdout } = spawnSync('script', ['-qec', line, '/dev/null'], {
       env: { ...env, NODE: process.execPath, METAQ: COMMAND },
       encoding: 'utf8',
       timeout: 45_000,
     });
     expect(stdout).toContain('\\u001b]0;title\\u0007\\u009b2J\\u202e');
+    expect(stdout).toContain(flags === '--json' ? 'mxsN' : '\\x9b\\u001b\\u000d');
   }
 });
 

@@ -67,6 +67,7 @@ program
   .showHelpAfterError('Messages come from standard input. Add --help to see the options and some examples.')
   .addOption(zooKeeperOption())
   .option('--json', 'each line is an object with "value", and any of "key", "tag", "headers" and "id"')
+  .addOption(new Option('--raw', 'send the whole input as one message of bytes').conflicts('json'))
   .option('-k, --key <key>', 'give the messages a key, which keeps them in order')
   .option('--tag <tag>', 'give the messages a tag')
   .option('-H, --header <name=value>', 'give the messages a header; may be repeated', pairs)
@@ -83,6 +84,7 @@ program
     'after',
     examples(
       'echo hello | metaq produce greetings',
+      'metaq produce photos --raw < first.jpg',
       'tail -F app.log | metaq produce logs --key web-1',
       `echo '{"key":"acme","value":{"total":12}}' | metaq produce orders --json`,
     ),
@@ -95,6 +97,13 @@ program
   .argument('<topics...>')
   .addOption(zooKeeperOption())
   .option('--json', 'print each message whole, as JSON')
+  .addOption(new Option('--raw', 'print the values with nothing between them').conflicts('json'))
+  .addOption(
+    new Option('--escape', 'spell a line feed in a value as \\n, and do not stop there').conflicts([
+      'json',
+      'raw',
+    ]),
+  )
   .option('--tags <tags>', 'only messages with one of these tags, with commas between', (text) =>
     text.split(','),
   )
@@ -110,6 +119,7 @@ program
     examples(
       'metaq consume greetings',
       'metaq consume orders --group billing --max 100',
+      'metaq consume photos --raw --max 1 > first.jpg',
       'metaq consume orders --json | metaq produce orders-copy --json',
     ),
   )

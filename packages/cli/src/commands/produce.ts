@@ -1,7 +1,7 @@
 import { checkName, MetaqError, quote } from '@metaq/common/protocol';
 import { createProducer, type Producer } from '@metaq/producer';
 import { LineSender, MAX_LINE_BYTES } from '../pipe/line-sender.ts';
-import { type Line, LineSplitter } from '../pipe/line-splitter.ts';
+import { type Line, LineSplitter, type Splitter, WholeInput } from '../pipe/line-splitter.ts';
 import { stopRequested, unlessStopped } from '../stop-signal.ts';
 import { tell } from '../terminal.ts';
 
@@ -10,6 +10,7 @@ interface ProduceOptions {
   brokers?: string[];
   compression?: 'none' | 'lz4' | 'gzip';
   json?: boolean;
+  raw?: boolean;
   key?: string;
   tag?: string;
   header?: Record<string, string>;
@@ -20,7 +21,7 @@ const LAST_INPUT_MS = 1000;
 
 export async function produce(
   topic: string,
-  { zookeeper, brokers, compression, json, key, tag, header }: ProduceOptions,
+  { zookeeper, brokers, compression, json, raw, key, tag, header }: ProduceOptions,
 ): Promise<void> {
   checkName('topic', topic);
   const stop = stopRequested();
@@ -31,8 +32,9 @@ export async function produce(
   try {
     // A wrong topic is refused before any input is taken.
     await unlessStopped(producer.partitions(topic), stop);
-    if (process.stdin.isTTY) tell('Type one message a line, and end with Ctrl-D.');
-    isWhole = await sendInput(sender, producer, stop);
+    if (process.stdin.isTTY) tell(`Type ${raw ? 'the message' : 'one message a line'}, and end with Ctrl-D.`);
+    const splitter = raw ? new WholeInput(MAX_LINE_BYTES) : new LineSplitter(MAX_LINE_BYTES);
+    isWhole = await sendInput(splitter, sender, producer, stop);
   } finally {
     await producer.close();
   }
@@ -54,9 +56,13 @@ export async function produce(
 }
 
 /** Resolves once all that it took has settled, to whether that was the whole input. */
-async function sendInput(sender: LineSender, producer: Producer, stop: Promise<void>): Promise<boolean> {
+async function sendInput(
+  splitter: Splitter,
+  sender: LineSender,
+  producer: Producer,
+  stop: Promise<void>,
+): Promise<boolean> {
   const { stdin } = process;
-  const splitter = new LineSplitter(MAX_LINE_BYTES);
   const unsettled = new Set<Promise<void>>();
   let isCutShort = false;
   // The input may be silent for good, as under `tail -f`, so the wait for it has to be broken.

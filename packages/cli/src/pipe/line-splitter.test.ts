@@ -17,7 +17,7 @@ test('the lines are the same wherever the input is cut', () => {
       const chunks = ends.slice(1).map((end, i) => input.subarray(ends[i], end));
 
       const written = input.toString('latin1').match(/[^\n]*\n|[^\n]+/g) ?? [];
-      const expected = written.map((line) => Buffer.from(line.replace(/\r?\n?$/, ''), 'latin1'));
+      const expected = written.map((line) => Buffer.from(line.replace(/\r?\n$/, ''), 'latin1'));
       expect(splitAll(chunks)).toEqual(expected.map((line) => (isUtf8(line) ? line.toString() : line)));
     }),
     { seed: 1, numRuns: 500 },

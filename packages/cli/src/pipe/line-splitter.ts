@@ -9,45 +9,81 @@ export type Line = string | Buffer | typeof TOO_LONG;
 const LF = 0x0a;
 const CR = 0x0d;
 
-/** Cuts a stream of chunks into lines that end in LF or CRLF. */
-export class LineSplitter {
-  readonly #maxBytes: number;
-  /** The line that has begun. Past the limit, it is only counted. */
-  #begun: Buffer[] = [];
-  #begunBytes = 0;
+/** Cuts a stream of chunks into the values of messages. */
+export interface Splitter {
+  /** The values that this chunk ends. */
+  push(chunk: Buffer): Line[];
+  /** The value that the end of the input ends, if there is one. */
+  end(): Line[];
+}
+
+/** Takes all the input as one value of bytes. */
+export class WholeInput implements Splitter {
+  readonly #input: PendingBytes;
+
+  constructor(maxBytes: number) {
+    this.#input = new PendingBytes(maxBytes);
+  }
+
+  push(chunk: Buffer): Line[] {
+    this.#input.add(chunk);
+    return [];
+  }
+
+  end(): Line[] {
+    return [this.#input.take()];
+  }
+}
+
+/** Cuts the input into lines that end in LF or CRLF. */
+export class LineSplitter implements Splitter {
+  readonly #begun: PendingBytes;
 
   /** `maxBytes` bounds what it keeps from one chunk to the next. */
+  constructor(maxBytes: number) {
+    this.#begun = new PendingBytes(maxBytes);
+  }
+
+  push(chunk: Buffer): Line[] {
+    const first = chunk.indexOf(LF);
+    this.#begun.add(first < 0 ? chunk : chunk.subarray(0, first));
+    if (first < 0) return [];
+    const last = chunk.lastIndexOf(LF);
+    const bytes = this.#begun.take();
+    const ended = bytes === TOO_LONG ? bytes : lineOf(bytes);
+    this.#begun.add(chunk.subarray(last + 1));
+    return first < last ? [ended, ...split(chunk.subarray(first + 1, last))] : [ended];
+  }
+
+  /** No LF follows the last line, so a CR at its end is part of it. */
+  end(): Line[] {
+    const bytes = this.#begun.take();
+    if (bytes === TOO_LONG) return [bytes];
+    return bytes.length > 0 ? [textOrBytes(bytes)] : [];
+  }
+}
+
+/** The bytes of a value that has begun. Past the limit, they are only counted. */
+class PendingBytes {
+  readonly #maxBytes: number;
+  #chunks: Buffer[] = [];
+  #length = 0;
+
   constructor(maxBytes: number) {
     this.#maxBytes = maxBytes;
   }
 
-  /** The lines that this chunk ends. */
-  push(chunk: Buffer): Line[] {
-    const first = chunk.indexOf(LF);
-    this.#keep(first < 0 ? chunk : chunk.subarray(0, first));
-    if (first < 0) return [];
-    const last = chunk.lastIndexOf(LF);
-    const ended = this.#take();
-    this.#keep(chunk.subarray(last + 1));
-    return first < last ? [ended, ...split(chunk.subarray(first + 1, last))] : [ended];
+  add(bytes: Buffer): void {
+    this.#length += bytes.length;
+    if (this.#length > this.#maxBytes) this.#chunks = [];
+    else this.#chunks.push(bytes);
   }
 
-  /** The last line, if nothing ended it. */
-  end(): Line[] {
-    return this.#begunBytes > 0 ? [this.#take()] : [];
-  }
-
-  #keep(bytes: Buffer): void {
-    this.#begunBytes += bytes.length;
-    if (this.#begunBytes > this.#maxBytes) this.#begun = [];
-    else this.#begun.push(bytes);
-  }
-
-  #take(): Line {
-    const line = this.#begunBytes > this.#maxBytes ? TOO_LONG : lineOf(Buffer.concat(this.#begun));
-    this.#begun = [];
-    this.#begunBytes = 0;
-    return line;
+  take(): Buffer | typeof TOO_LONG {
+    const bytes = this.#length > this.#maxBytes ? TOO_LONG : Buffer.concat(this.#chunks);
+    this.#chunks = [];
+    this.#length = 0;
+    return bytes;
   }
 }
 
@@ -68,6 +104,9 @@ function split(bytes: Buffer): Line[] {
 }
 
 function lineOf(bytes: Buffer): Line {
-  const line = bytes.at(-1) === CR ? bytes.subarray(0, -1) : bytes;
-  return isUtf8(line) ? line.toString() : line;
+  return textOrBytes(bytes.at(-1) === CR ? bytes.subarray(0, -1) : bytes);
+}
+
+function textOrBytes(bytes: Buffer): Line {
+  return isUtf8(bytes) ? bytes.toString() : bytes;
 }
