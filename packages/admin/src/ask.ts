@@ -57,7 +57,7 @@ export function orFailure<T>(work: Promise<T>): Promise<T | MetaqError> {
   return work.catch((error) => (error instanceof MetaqError ? error : Promise.reject(error)));
 }
 
-async function connectionTo(cluster: Cluster, brokerId: number): Promise<Connection> {
+export async function connectionTo(cluster: Cluster, brokerId: number): Promise<Connection> {
   const deadline = performance.now() + PATIENCE_MS;
   for (let link = cluster.link(brokerId); ; link = cluster.link(brokerId)) {
     if (link.status === 'up') return link.connection;

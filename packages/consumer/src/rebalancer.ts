@@ -122,8 +122,11 @@ export class Rebalancer {
     }
     const note = (place: TopicPartition, reason: string | undefined): void => {
       const link = this.#cluster.link(parsePartition(place.partition).brokerId);
-      if (link.status === 'down') problems.push({ ...placeOf(place), reason: link.reason.message });
-      else if (reason !== undefined) problems.push({ ...placeOf(place), reason });
+      const stall = link.status === 'up' ? link.connection.problem : null;
+      // A full disk holds back no message, and reading on is what an operator wants then.
+      const ofBroker = stall?.code === 'DISK_FULL' ? undefined : stall?.message;
+      const worst = link.status === 'down' ? link.reason.message : (reason ?? ofBroker);
+      if (worst !== undefined) problems.push({ ...placeOf(place), reason: worst });
     };
     for (const { reader } of this.#held.values()) note(reader.claim, reader.problem);
     for (const [key, place] of this.#missing) {

@@ -48,6 +48,17 @@ export function brokersOf({ brokers, self }: Overview): BrokerView[] {
   const { brokerId, copies, epoch } = self;
   const up = self.role === 'leader';
   return [
-    { brokerId, up, leader: null, copiesInSync: copies, epoch, state: 'serving', replicas: [], vitals: self },
+    {
+      brokerId,
+      up,
+      writable: null,
+      problem: null,
+      leader: null,
+      copiesInSync: copies,
+      epoch,
+      state: 'serving',
+      replicas: [],
+      vitals: self,
+    },
   ];
 }

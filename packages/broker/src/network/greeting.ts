@@ -27,7 +27,12 @@ export function welcome(
   if (!hello.replicas && hello.replicaId === undefined) replication.checkLeading();
   const { brokerId, maxMessageSize: maxMessageBytes } = settings;
   const inSync = replication.standing?.view.set.inSync.length;
-  return { version: WIRE_VERSION, clusterId, brokerId, maxMessageBytes, inSync };
+  const status = {
+    role: replication.status.role,
+    problem: replication.problem,
+    peersUp: replication.peersUp,
+  };
+  return { version: WIRE_VERSION, clusterId, brokerId, maxMessageBytes, inSync, status };
 }
 
 function belongsTo(owner: string): MetaqError {

@@ -29,6 +29,8 @@ export class Listener implements SessionHost {
   readonly #server: Server;
   readonly #lobby: Lobby;
   readonly #sessions = new Set<Session>();
+  /** The problem that clients were last told of. */
+  #announced: string | undefined;
   #sweeper: NodeJS.Timeout | undefined;
   #onEmpty: (() => void) | undefined;
 
@@ -66,6 +68,14 @@ export class Listener implements SessionHost {
   onClose(session: Session): void {
     this.#sessions.delete(session);
     if (this.#sessions.size === 0) this.#onEmpty?.();
+  }
+
+  /** Tells the clients if the replica's problem has changed, so that their health is right while they are idle. */
+  announceProblem(): void {
+    const { problem } = this.service.replication;
+    if (problem?.message === this.#announced) return;
+    this.#announced = problem?.message;
+    for (const session of this.#sessions) session.tellProblem(problem);
   }
 
   /** Call it once every accepted batch has its answer: clients are told that their other requests did nothing. */
@@ -118,6 +128,7 @@ export class Listener implements SessionHost {
   }
 
   #sweep(): void {
+    this.announceProblem();
     if (!this.intake.isContended && !this.outflow.isContended) return;
     const limitMs = performance.now() - MAX_STALL_MS;
     // After the sockets have been read: this process may be the one that was slow.

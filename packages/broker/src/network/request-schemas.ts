@@ -43,6 +43,7 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
     replicaId: count.optional(),
     replicas: z.object({ from: z.string(), to: z.string() }).optional(),
     auth: z.object({ user: z.string(), password: z.string() }).optional(),
+    watchesProblem: z.boolean().optional(),
   }),
   openTopic: z.object({ topic: z.string() }),
   pinKeys: z.object({ topic: z.string() }),

@@ -7,6 +7,7 @@ import {
   MAX_PARTITIONS_PER_BROKER,
   MetaqError,
   MIB,
+  type ReplicaProblem,
   type RequestOf,
   toWireError,
 } from '@metaq/common/protocol';
@@ -35,6 +36,7 @@ export interface SessionHost {
   readonly inspector: Inspector;
   /** Absent while anybody may connect. */
   readonly lobby: Lobby | undefined;
+  announceProblem(): void;
   onClose(session: Session): void;
 }
 
@@ -70,6 +72,7 @@ export class Session {
   /** Set once it has been greeted. */
   #who: Principal | undefined;
   #hasSaidHello = false;
+  #watchesProblem = false;
   #unanswered = 0;
   #fetchedPartitions = 0;
   #isWaitingForSyncs = false;
@@ -134,6 +137,10 @@ export class Session {
     const text = 'Its user has been removed, or has another password.';
     if (this.#who?.isRevoked) this.end(new MetaqError('UNAUTHENTICATED', text, { outcome: 'unknown' }));
     else this.wakeFetches();
+  }
+
+  tellProblem(problem: ReplicaProblem | null): void {
+    if (this.#watchesProblem) this.#channel.send([0, null, { problem }]);
   }
 
   wakeFetches(): void {
@@ -242,6 +249,9 @@ export class Session {
 
   #admit(id: number, hello: RequestOf<'hello'>, who: Principal): void {
     const reply = welcome(this.#service, hello, who);
+    // First, so that every later change is one from what this reply says.
+    this.#host.announceProblem();
+    this.#watchesProblem = hello.watchesProblem === true;
     this.#who = who;
     this.#replica = hello.replicas?.from;
     Object.assign(this.#limits, this.#frameLimits());

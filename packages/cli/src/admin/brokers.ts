@@ -2,7 +2,7 @@ import type { BrokerInfo, DrainStatus } from '@metaq/admin';
 import { tell } from '../terminal.ts';
 import { showLeaving } from './broker-changes.ts';
 import { type AdminOptions, report } from './report.ts';
-import { page, table } from './table.ts';
+import { page, problemsOf, table } from './table.ts';
 
 export async function list(options: AdminOptions): Promise<void> {
   await report(options, (admin) => admin.brokers(), showBrokers);
@@ -39,14 +39,21 @@ export async function drain(
 function showBrokers(brokers: BrokerInfo[]): string {
   if (brokers.length === 0) return 'No broker has joined this cluster.';
   const rows = brokers.flatMap((broker) => broker.replicas.map((replica) => ({ broker, ...replica })));
-  return table(rows, {
-    BROKER: ({ broker }) => broker.brokerId,
-    REPLICA: ({ replicaId }) => replicaId,
-    ADDRESS: ({ host, port }) => `${host}:${port}`,
-    HTTP: ({ httpPort }) => httpPort,
-    ROLE: ({ broker, leads }) => (leads ? 'leader' : broker.up ? 'follower' : 'down'),
-    'IN SYNC': ({ inSync }) => (inSync ? 'yes' : 'no'),
-    COPIES: ({ broker }) => `${broker.copiesInSync} of ${broker.replicas.length}`,
-    STATE: ({ broker }) => broker.state,
-  });
+  const yesOrNo = (flag: boolean | null): string | null => (flag === null ? null : flag ? 'yes' : 'no');
+  return page(
+    table(rows, {
+      BROKER: ({ broker }) => broker.brokerId,
+      REPLICA: ({ replicaId }) => replicaId,
+      ADDRESS: ({ host, port }) => `${host}:${port}`,
+      HTTP: ({ httpPort }) => httpPort,
+      ROLE: ({ broker, up, leads }) => (!up ? 'down' : leads ? 'leader' : broker.up ? 'follower' : 'waiting'),
+      'IN SYNC': ({ inSync }) => yesOrNo(inSync),
+      'COPIES UP': ({ broker: { replicas } }) =>
+        `${replicas.filter(({ up, inSync }) => up && inSync).length} of ${replicas.length}`,
+      READS: ({ broker }) => yesOrNo(broker.up),
+      WRITES: ({ broker }) => yesOrNo(broker.writable),
+      STATE: ({ broker }) => broker.state,
+    }),
+    problemsOf([...brokers, ...rows]),
+  );
 }

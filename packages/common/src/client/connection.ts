@@ -6,6 +6,7 @@ import {
   MIB,
   type NoticeHeader,
   type ReplicaPair,
+  type ReplicaProblem,
   type ReplyHeader,
   type ReplyOf,
   type RequestOf,
@@ -46,6 +47,8 @@ const SILENCE_MS = 6_000;
 export class Connection {
   /** What the broker said of itself. It rejects if the connection closes first. */
   readonly greeting: Promise<ReplyOf<'hello'>>;
+  /** Why the broker takes no messages, if it has said so. The broker keeps this up to date. */
+  problem: ReplicaProblem | null = null;
   readonly #channel: Channel;
   readonly #name: string;
   readonly #hello: RequestOf<'hello'>;
@@ -81,7 +84,15 @@ export class Connection {
       },
     });
     const { brokerId, clusterId, replicaId, replicas } = expected;
-    this.#hello = { versions: [WIRE_VERSION], brokerId, clusterId, replicaId, replicas, auth };
+    this.#hello = {
+      versions: [WIRE_VERSION],
+      brokerId,
+      clusterId,
+      replicaId,
+      replicas,
+      auth,
+      watchesProblem: !replicas,
+    };
     this.greeting = this.greet();
   }
 
@@ -139,8 +150,14 @@ export class Connection {
       this.#channel.close(fromWireError(error));
       return;
     }
+    if (id === 0) {
+      this.problem = (reply as { problem: ReplicaProblem | null }).problem;
+      return;
+    }
     if (!pending) throw new MetaqError('BAD_FRAME', 'A reply answers no request.');
     delete this.#pending[id];
+    // The first hello is read here and not where it is awaited, since news may follow it in the same read.
+    if (!error && id === 1) this.problem = (reply as ReplyOf<'hello'>).status?.problem ?? null;
     if (error) pending.reject(fromWireError(error));
     else pending.resolve({ reply: reply as never, body });
   }

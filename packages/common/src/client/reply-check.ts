@@ -20,6 +20,8 @@ const isError = having({
   message: isText,
   outcome: optional((outcome) => outcome === 'unknown'),
 });
+const isProblem = either(isError, among(null));
+const isNews = having({ problem: isProblem });
 const areOffsets = listOf(either(isCount, isError));
 const isGap = having({ fromOffset: isCount, toOffset: isCount, reason: isText });
 const isFetched = either(
@@ -35,6 +37,7 @@ const REPLIES: { [Type in RequestType]?: Shape } = {
     brokerId: isCount,
     maxMessageBytes: isCount,
     inSync: optional(isCount),
+    status: optional(having({ role: isText, problem: isProblem, peersUp: listOf(isCount) })),
   }),
   openTopic: having({ topicId: isCount, readable: isCount, writable: isCount }),
   pinKeys: having({ keys: isKeyLayout }),
@@ -49,7 +52,8 @@ const REPLIES: { [Type in RequestType]?: Shape } = {
 };
 
 /** `type` is that of the request which it answers. */
-export function checkReply([, error, reply]: ReplyHeader, type?: RequestType): void {
-  if (error ? isError(error) : ((type && REPLIES[type]?.(reply)) ?? true)) return;
+export function checkReply([id, error, reply]: ReplyHeader, type?: RequestType): void {
+  const shape = id === 0 ? isNews : type && REPLIES[type];
+  if (error ? isError(error) : (shape?.(reply) ?? true)) return;
   throw new MetaqError('BAD_FRAME', `The reply to ${type ?? 'a request'} is malformed.`);
 }

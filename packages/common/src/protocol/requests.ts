@@ -1,7 +1,7 @@
 /** What clients ask of a broker. Requests are pipelined, and replies come back in any order. */
 import { type ErrorCode, MetaqError, type Outcome } from './errors.ts';
 import type { KeyLayout } from './key-slots.ts';
-import type { Vitals } from './vitals.ts';
+import type { ReplicaStatus, Vitals } from './vitals.ts';
 
 export const WIRE_VERSION = 1;
 
@@ -10,7 +10,10 @@ export type RequestHeader = [id: number, type: RequestType, request: unknown];
 /** What one replica tells another. It has no reply. */
 export type NoticeHeader = [id: 0, type: 'replicate', message: unknown];
 
-/** Id 0 says why the connection is about to close. Its outcome is that of every request still unanswered. */
+/**
+ * With an error, id 0 says why the connection is about to close, and its outcome is that of every request still
+ * unanswered. Without one, it carries `{ problem }` to a client that has asked for that in its hello.
+ */
 export type ReplyHeader = [id: number, error: WireError | null, reply?: unknown];
 
 export interface WireError {
@@ -70,9 +73,19 @@ export interface Requests {
       replicas?: ReplicaPair;
       /** With it, nothing may follow until the reply. Only a connection's first hello says who it is. */
       auth?: Credentials;
+      /** Asks to be told whenever the `problem` of the replica's status changes. */
+      watchesProblem?: boolean;
     };
     /** `inSync` counts the broker's replicas that are, for a client that has no registry to read. */
-    reply: { version: number; clusterId: string; brokerId: number; maxMessageBytes: number; inSync?: number };
+    reply: {
+      version: number;
+      clusterId: string;
+      brokerId: number;
+      maxMessageBytes: number;
+      inSync?: number;
+      /** Version 0.1.0 leaves it out. */
+      status?: ReplicaStatus;
+    };
   };
   /** Creates the topic if server.ini allows it. By the time of the reply, the registry lists it. */
   openTopic: {

@@ -204,7 +204,9 @@ export class TopicRouter implements QueueTopic {
     const topic = this.#name;
     const problems = [...this.#queues.values()].flatMap((queue): HealthProblem[] => {
       const { partition } = queue;
-      const trouble = this.#writable.has(partition) || !queue.isEmpty ? queue.trouble : undefined;
+      if (!this.#writable.has(partition) && queue.isEmpty) return [];
+      const link = this.#context.cluster.link(queue.brokerId);
+      const trouble = queue.trouble ?? (link.status === 'up' ? link.connection.problem : null);
       return trouble ? [{ topic, partition, reason: trouble.message }] : [];
     });
     return this.isWaitedFor && this.#obstacle

@@ -30,12 +30,16 @@ const STATE = among('serving', 'draining', 'drained');
 
 const BROKER = objectOf<BrokerInfo>({
   brokerId: COUNT,
-  up: FLAG,
+  up: told('Whether a replica leads it and answers, so that it can be read.', FLAG),
+  writable: orNull(FLAG),
+  problem: told('Why it is not writable, and which replicas to start.', orNull(TEXT)),
   leader: orNull(objectOf(ADDRESS)),
   copiesInSync: COUNT,
   epoch: COUNT,
-  state: STATE,
-  replicas: listOf(objectOf<ReplicaInfo>({ ...ADDRESS, leads: FLAG, inSync: FLAG })),
+  state: among('serving', 'read-only', 'down', 'unknown', 'draining', 'drained'),
+  replicas: listOf(
+    objectOf<ReplicaInfo>({ ...ADDRESS, up: FLAG, leads: FLAG, inSync: FLAG, problem: orNull(TEXT) }),
+  ),
 });
 const LEAVING = orNull(
   objectOf<LeavingMessages>({
