@@ -62,7 +62,7 @@ export async function checkBroker(cluster: Cluster, broker: RegisteredBroker): P
 }
 
 /** Puts together what the registry says and what the replicas do. */
-export function describeBroker(
+function describeBroker(
   { brokerId, leader, epoch, drain, replicas: members }: RegisteredBroker,
   checks: ReadonlyMap<number, ReplicaCheck>,
 ): BrokerInfo {
@@ -120,13 +120,12 @@ function registeredBroker(
 ): RegisteredBroker {
   const known = cluster.routes.brokers.get(brokerId);
   const node = known?.registered ? known : null;
-  const replicas = Object.entries(set.members).map(([replicaId, { storageId, host, port, httpPort }]) => ({
+  const replicas = Object.entries(set.members).map(([replicaId, member]) => ({
     replicaId: Number(replicaId),
-    host,
-    port,
-    httpPort,
-    leads: node?.storageId === storageId,
-    inSync: set.inSync.includes(storageId),
+    ...cluster.addressOf(member),
+    httpPort: member.httpPort,
+    leads: node?.storageId === member.storageId,
+    inSync: set.inSync.includes(member.storageId),
   }));
   return {
     brokerId,

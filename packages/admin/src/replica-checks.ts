@@ -1,6 +1,7 @@
 /** Asks replicas whether they run. The registry cannot tell, since it goes on listing those that have died. */
 import type { Cluster, Connection } from '@metaq/common/client';
 import { MetaqError, type ReplicaStatus } from '@metaq/common/protocol';
+import { formatServer } from '@metaq/common/registry';
 import { clearTimeout, setTimeout } from '@metaq/common/timers';
 import { connectionTo, orFailure } from './ask.ts';
 
@@ -49,13 +50,12 @@ export async function checkReplicas(
   const others = replicas.filter(({ replicaId }) => !checks.has(replicaId));
   await Promise.all(
     others.map(async (replica) => {
-      const address = replica.replicaId === leader?.replicaId ? leader : replica;
-      const connection = cluster.connectTo(brokerId, replica.replicaId, address);
+      const connection = cluster.connectTo(brokerId, replica.replicaId, replica);
       checks.set(
         replica.replicaId,
         await checkOf(
           connection.greeting.then(({ status }) => status),
-          address,
+          replica,
         ),
       );
       connection.close();
@@ -78,9 +78,9 @@ async function statusOfLeader(connection: Connection): Promise<ReplicaStatus | u
   };
 }
 
-function checkOf(asking: Promise<ReplicaStatus | undefined>, { host, port }: Address): Promise<ReplicaCheck> {
+function checkOf(asking: Promise<ReplicaStatus | undefined>, address: Address): Promise<ReplicaCheck> {
   return new Promise((resolve) => {
-    const failure = `The replica at ${host}:${port} did not answer within ${ANSWER_MS} ms.`;
+    const failure = `The replica at ${formatServer(address)} did not answer within ${ANSWER_MS} ms.`;
     const timer = setTimeout(() => resolve({ up: false, failure }), ANSWER_MS);
     void asking
       .then(

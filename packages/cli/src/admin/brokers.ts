@@ -1,4 +1,5 @@
 import type { BrokerInfo, DrainStatus } from '@metaq/admin';
+import { formatServer } from '@metaq/common/registry';
 import { tell } from '../terminal.ts';
 import { showLeaving } from './broker-changes.ts';
 import { type AdminOptions, report } from './report.ts';
@@ -44,7 +45,7 @@ function showBrokers(brokers: BrokerInfo[]): string {
     table(rows, {
       BROKER: ({ broker }) => broker.brokerId,
       REPLICA: ({ replicaId }) => replicaId,
-      ADDRESS: ({ host, port }) => `${host}:${port}`,
+      ADDRESS: formatServer,
       HTTP: ({ httpPort }) => httpPort,
       ROLE: ({ broker, up, leads }) => (!up ? 'down' : leads ? 'leader' : broker.up ? 'follower' : 'waiting'),
       'IN SYNC': ({ inSync }) => yesOrNo(inSync),
