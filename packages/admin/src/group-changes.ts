@@ -8,7 +8,6 @@ import {
   removeTree,
   repeatIfLost,
   type Tree,
-  updateNode,
 } from '@metaq/common/registry';
 import { describeGroup, type GroupInfo } from './groups.ts';
 import { describeLogs, type LogState } from './logs.ts';
@@ -45,8 +44,6 @@ export interface GroupDeletion extends GroupInfo {
   executed: boolean;
 }
 
-/** What a group keeps for each topic. */
-const BRANCHES = ['starts', 'offsets', 'owners', 'attempts', 'redrives', 'redriven'];
 /** Well within what one ZooKeeper request can hold, with the longest names. */
 const MOVES_PER_TRANSACTION = 200;
 
@@ -106,16 +103,6 @@ export async function checkIdle(tree: Tree, group: string, topics?: readonly str
   for (const [consumerId, member] of await readChildren(tree, paths.members(group), codecs.member)) {
     if (!topics || member.topics.some((topic) => topics.includes(topic))) throw active(group, consumerId);
   }
-}
-
-export async function forgetTopic(tree: Tree, group: string, topic: string): Promise<void> {
-  await updateNode(tree, paths.terms(group), codecs.member, (terms) => {
-    if (!terms?.topics.includes(topic)) return undefined;
-    const topics = terms.topics.filter((name) => name !== topic);
-    return { ...terms, topics, tags: terms.tags?.filter(([name]) => name !== topic) };
-  });
-  for (const branch of BRANCHES)
-    await removeTree(tree, paths.child(paths.child(paths.group(group), branch), topic));
 }
 
 async function logsToReset(

@@ -1,8 +1,8 @@
 import { A_FLAG, type Cluster, checkOptions } from '@metaq/common/client';
 import { isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
-import { paths } from '@metaq/common/registry';
+import { forgetTopic, paths } from '@metaq/common/registry';
 import { askAnyLeader, askLeader, orFailure } from './ask.ts';
-import { checkIdle, forgetTopic } from './group-changes.ts';
+import { checkIdle } from './group-changes.ts';
 import { readTopic } from './nodes.ts';
 import { describeTopic, type TopicDescription } from './topics.ts';
 

@@ -13,7 +13,9 @@ import {
   peerAddressOf,
 } from './cluster/reachability.ts';
 import { Registration } from './cluster/registration.ts';
+import { repairRegistry } from './cluster/registry-repair.ts';
 import { RetentionSchedule } from './cluster/retention-schedule.ts';
+import { RollbackCounter } from './cluster/rollback-counter.ts';
 import { TopicListing } from './cluster/topic-listing.ts';
 import { topicReload } from './cluster/topic-reload.ts';
 import { type BrokerConfig, checkStartable, connectString } from './config/index.ts';
@@ -148,9 +150,13 @@ export class Broker {
     const folder = await DataFolder.open(disk, system);
     this.#stops.push(() => folder.close());
     const registry = await this.#connect();
-    const admission = await admit(config, folder, registry, overrides, security.access.tls);
+    const counter = await RollbackCounter.open(folder, registry, system);
+    this.#stops.push(() => counter.close());
+    const admission = await admit(config, folder, registry, counter, overrides, security.access.tls);
     security.followPasses(registry);
     const aclReload = await guardRegistry(registry, config, logger);
+    if (admission.restored)
+      await repairRegistry({ brokerId, registry, folder, remembered: counter.state, logger }, admission);
     const { clusterId, storageId, starts } = admission.stamp;
 
     const replication = new Replication({
@@ -162,7 +168,7 @@ export class Broker {
     });
     this.#replication = replication;
     const pool = new BufferPool(POOL_BYTES);
-    const store = await this.#openStore(folder, pool, replication);
+    const store = await this.#openStore(folder, pool, replication, counter);
     if (admission.losesData) await acceptLoss(store.current, admission, logger);
     const topics = new HostedTopics(config, folder, store);
     const listing = new TopicListing(config, topics, registry, logger);
@@ -206,6 +212,7 @@ export class Broker {
     const presence = new Presence(registry, replication, listing, logger);
     this.#stops.push(
       () => this.#leave(registry, replication),
+      () => counter.stop(),
       logStatus(replication, logger, () => this.#state === 'starting'),
     );
     const postponements = [staging];
@@ -213,6 +220,11 @@ export class Broker {
       { brokerId, registry, topics, replication, postponements, logger, asFailure },
       listing,
     );
+    await counter.start({
+      logger,
+      facts: () => ({ isDraining: topics.drain.stage !== 'open', prepared: [] }),
+      onFatal: onBug,
+    });
     await replication.start({ store, topics, registration });
     // One of several may have to wait for the others. `readiness` tells when it is in sync.
     if (!replication.hasPeers) await Promise.race([presence.listed, this.closed, this.#joined(replication)]);
@@ -250,7 +262,12 @@ export class Broker {
     return registry;
   }
 
-  async #openStore(folder: DataFolder, pool: BufferPool, replication: Replication): Promise<LogStore> {
+  async #openStore(
+    folder: DataFolder,
+    pool: BufferPool,
+    replication: Replication,
+    counter: RollbackCounter,
+  ): Promise<LogStore> {
     const { dataLogPath } = this.#config.system;
     const store = await LogStore.open(
       {
@@ -262,7 +279,10 @@ export class Broker {
         logger: this.#logger,
         tuning: DEFAULT_TUNING,
         observer: replication,
-        onSynced: (durationMs) => this.#counters.sync.add(durationMs),
+        onSynced: (durationMs) => {
+          this.#counters.sync.add(durationMs);
+          counter.noteChange();
+        },
       },
       [
         ...stagingSpecs(folder.path),

@@ -7,14 +7,15 @@ export function endsAcceptedLoss(offset: number): boolean {
   return offset > 0 && offset % OFFSETS_PER_LOSS === 0;
 }
 
-/** How many the offsets show. A registry that has been adopted has no other record of them. */
+/** How many the offsets show. A registry that has been adopted or restored has no other record of them. */
 export function lossesIn(store: OpenStore): number {
-  return store.logs.reduce((most, log) => Math.max(most, Math.floor(log.endOffset / OFFSETS_PER_LOSS)), 0);
+  const highest = store.logs.reduce((most, log) => Math.max(most, log.endOffset, log.floorOffset), 0);
+  return Math.floor(highest / OFFSETS_PER_LOSS);
 }
 
 /** Says what may be lost, and makes every log owe a gap for it. This comes before the registry is changed. */
 export async function acceptLoss(store: OpenStore, { found }: Admission, logger: Logger): Promise<void> {
-  const nextOffset = ((found?.losses ?? 0) + 1) * OFFSETS_PER_LOSS;
+  const nextOffset = (Math.max(found?.losses ?? 0, lossesIn(store)) + 1) * OFFSETS_PER_LOSS;
   for (const log of store.logs) {
     log.floorOffset = nextOffset;
     const since =

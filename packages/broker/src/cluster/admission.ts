@@ -20,6 +20,7 @@ import { type DataFolder, type Stamp, type StoredTopic, startRefused } from './d
 import { discardDeleted } from './deletions.ts';
 import { isEarlierCopy, storageIdOfCopy } from './folder-copies.ts';
 import { storedAsConfigured } from './hosted-topics.ts';
+import type { RollbackCounter } from './rollback-counter.ts';
 import { listedTopics } from './topic-listing.ts';
 
 export interface Overrides {
@@ -39,6 +40,10 @@ export interface Admission {
   losesData: boolean;
   /** Whether it entered the set, now or earlier, with messages that the registry has no record of. */
   broughtData: boolean;
+  /** Present if the registry lacks what this replica has written to it. The time is that of the last write that it has. */
+  restored: { timeMs: number | undefined } | undefined;
+  /** Whether the last run on this folder may have ended without a clean stop. */
+  wasInterrupted: boolean;
 }
 
 const PROBE_MS = 1000;
@@ -50,6 +55,7 @@ export async function admit(
   config: BrokerConfig,
   folder: DataFolder,
   registry: Registry,
+  counter: RollbackCounter,
   overrides: Overrides,
   tls?: BrokerAccess['tls'],
 ): Promise<Admission> {
@@ -84,7 +90,16 @@ export async function admit(
   }
 
   let stamp = folder.stamp && { ...folder.stamp, clusterId };
-  const isCopy = stamp !== undefined && isEarlierCopy(stamp, found, replicaId);
+  const { rollback, node: counted } = await counter.compare();
+  const isAdopting = overrides.adoptRegistry && !member && !wasMember && stamp && !stamp.isStandalone;
+  const isRestored = rollback === 'registry' || (isAdopting === true && !registry.isLocal);
+  const wasInterrupted = stamp !== undefined && !counter.state?.isClosed;
+  const isCopy =
+    stamp !== undefined &&
+    ((rollback === 'folder' && counted?.storageId === stamp.storageId) ||
+      (!isRestored && isEarlierCopy(stamp, found, replicaId)) ||
+      // Nothing tells a snapshot of the broker's last second from the folder after a crash, so the operator is believed.
+      (overrides.acceptDataLoss === true && wasInterrupted && !!counter.state && (isAlone || !leader)));
   const isInSync = (): boolean =>
     !isCopy && stamp !== undefined && found?.inSync.includes(stamp.storageId) === true;
   const listed =
@@ -97,7 +112,7 @@ export async function admit(
   }
   if (
     member &&
-    ((isAlone && leader && leader.storageId !== stamp?.storageId) ||
+    ((isAlone && !isRestored && leader && leader.storageId !== stamp?.storageId) ||
       (await answers(member, brokerId, clusterId, tls)))
   ) {
     throw alreadyRunning(config.system, member);
@@ -105,7 +120,9 @@ export async function admit(
 
   const seizes =
     found !== undefined && !isInSync() && (isAlone || (overrides.acceptDataLoss === true && !leader));
-  const losesData = seizes && listed.length > 0;
+  // A restored registry may name a folder that this one has since replaced.
+  const isLatest = isRestored && isAlone && !isCopy;
+  const losesData = found ? seizes && listed.length > 0 && !isLatest : isCopy;
   if (losesData && isAlone) {
     if (isCopy && !overrides.acceptDataLoss) throw earlierCopy(brokerId, folder);
     if (!overrides.acceptDataLoss || (!isCopy && (await holdsAny(folder, stamp?.topics ?? []))))
@@ -133,7 +150,8 @@ export async function admit(
     ...(dataLogPath && { dataLogPath }),
     topics: [...topics.values()].map((topic) => storedAsConfigured(config, topic, topic)),
   });
-  return { stamp: folder.stamp as Stamp, found, seizes, losesData, broughtData };
+  const restored = isRestored ? { timeMs: counted?.timeMs } : undefined;
+  return { stamp: folder.stamp as Stamp, found, seizes, losesData, broughtData, restored, wasInterrupted };
 }
 
 async function joinCluster(folder: DataFolder, registry: Registry, overrides: Overrides): Promise<string> {

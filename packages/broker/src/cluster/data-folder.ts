@@ -32,6 +32,8 @@ export interface Stamp {
   /** The `dataLogPath` that it last ran with, if any. */
   dataLogPath?: string;
   topics: StoredTopic[];
+  /** See `DataFolder.deletedTopicIds`. */
+  deletedTopicIds?: number[];
 }
 
 /** A broker's own folder, locked for as long as it is open. */
@@ -40,6 +42,11 @@ export class DataFolder {
   readonly path: string;
   /** What is on the disk. Absent in a new folder. */
   stamp: Stamp | undefined;
+  /**
+   * Every topic that this replica knows to have been deleted, so that a restored registry cannot bring one back. The
+   * ids are stored with each stamp, and so before any later topic of the same name.
+   */
+  readonly deletedTopicIds = new Set<number>();
   readonly #name: string;
   readonly #lock: Pick<DiskFile, 'close'>;
   readonly #file: StateFile<Stamp>;
@@ -62,6 +69,7 @@ export class DataFolder {
     const folder = new DataFolder(disk, path, name, lock);
     try {
       folder.stamp = await folder.#file.read();
+      for (const id of folder.stamp?.deletedTopicIds ?? []) folder.deletedTopicIds.add(id);
       return folder;
     } catch (error) {
       await lock.close();
@@ -87,7 +95,7 @@ export class DataFolder {
   }
 
   async write(stamp: Stamp): Promise<void> {
-    await this.#file.write(stamp);
+    await this.#file.write({ ...stamp, deletedTopicIds: [...this.deletedTopicIds] });
     this.stamp = stamp;
   }
 

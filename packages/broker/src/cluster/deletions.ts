@@ -9,17 +9,19 @@ import type { DataFolder, StoredTopic } from './data-folder.ts';
 /** The ids of the deleted topics, kept up to date. */
 export class Deletions {
   readonly #view: View<readonly string[]>;
-  #ids = new Set<string>();
+  readonly #ids: Set<number>;
 
-  constructor(registry: Registry, onChange: () => void) {
+  /** It adds to `known`, and never forgets an id whose tombstone has gone. */
+  constructor(registry: Registry, known: Set<number>, onChange: () => void) {
+    this.#ids = known;
     this.#view = registry.watchChildren(paths.deletedTopics, (ids) => {
-      this.#ids = new Set(ids);
+      for (const id of ids) known.add(Number(id));
       onChange();
     });
   }
 
   has(topicId: number): boolean {
-    return this.#ids.has(String(topicId));
+    return this.#ids.has(topicId);
   }
 
   /** `has` then knows of every deletion before this call. */
@@ -30,9 +32,10 @@ export class Deletions {
 
 /** For a broker that is starting: discards what was deleted while it was down, or as it went down. */
 export async function discardDeleted(folder: DataFolder, registry: Registry): Promise<void> {
-  const { stamp } = folder;
-  const ids = new Set(await repeatIfLost(() => registry.children(paths.deletedTopics)));
-  const deleted = stamp?.topics.filter(({ id }) => ids.has(String(id))) ?? [];
+  const { stamp, deletedTopicIds } = folder;
+  for (const id of await repeatIfLost(() => registry.children(paths.deletedTopics)))
+    deletedTopicIds.add(Number(id));
+  const deleted = stamp?.topics.filter(({ id }) => deletedTopicIds.has(id)) ?? [];
   if (deleted.length > 0) await discardTopics(folder, deleted);
 }
 

@@ -50,6 +50,10 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic] }> {
     return (this.#folder.stamp as Stamp).topics;
   }
 
+  get deletedIds(): Set<number> {
+    return this.#folder.deletedTopicIds;
+  }
+
   get all(): HostedTopic[] {
     return [...this.#byName.values()];
   }

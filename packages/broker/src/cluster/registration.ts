@@ -55,7 +55,7 @@ export class Registration {
   }
 
   /** Enters this replica in its set. Of two new ones that race for one id, only one gets past this. */
-  async enrol({ found, seizes, losesData, broughtData }: Admission, store: OpenStore): Promise<void> {
+  async enrol({ found, seizes, broughtData }: Admission, store: OpenStore): Promise<void> {
     const { registry, system, node, member } = this.#options;
     const { storageId } = member;
     const advertised = isSameAddress(node, member) ? undefined : node;
@@ -64,7 +64,7 @@ export class Registration {
         epoch: registry.isLocal ? 0 : firstEpochFor(store),
         leader: storageId,
         inSync: [storageId],
-        losses: lossesIn(store),
+        losses: 0,
         members: {},
       };
       const former = set.members[system.replicaId];
@@ -82,12 +82,12 @@ export class Registration {
       const hasJoined = former?.hasJoined === true || inSync.includes(storageId);
       return {
         ...set,
+        losses: Math.max(set.losses, lossesIn(store)),
         // A new epoch, so that a leader that is only cut off stops when it hears of it.
         ...(takesOver && {
           epoch: set.epoch + 1,
           leader: storageId,
           inSync,
-          losses: set.losses + Number(losesData),
         }),
         members: {
           ...set.members,

@@ -60,7 +60,7 @@ export class TopicListing {
     this.#topics = topics;
     this.#registry = registry;
     this.#logger = logger;
-    this.#deletions = new Deletions(registry, () => void this.#followDeletions());
+    this.#deletions = new Deletions(registry, topics.deletedIds, () => void this.#followDeletions());
     topics.deletions = this.#deletions;
     this.#nodes = registry.watchChildNodes(paths.topics, () => void this.#followNodes());
   }

@@ -130,6 +130,8 @@ export class Decision {
           try {
             return await this.#tell(brokerId, true, deadlineMs - performance.now());
           } catch (cause) {
+            // The node came back with a restore of ZooKeeper, and this commit delivers nothing on that broker.
+            if (hasCode(cause, 'TRANSACTION_ENDED')) throw cause;
             if (performance.now() >= deadlineMs || !(cause as MetaqError).retriable) {
               const text = `is committed, so do not send it again. Its messages on broker ${brokerId} appear when that can take them.`;
               throw this.#error('COMMIT_PENDING', `${text} ${messageOf(cause)}`, 'unknown');

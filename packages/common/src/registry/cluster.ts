@@ -37,6 +37,7 @@ export async function ensureCluster(tree: Tree, id: string = randomUUID()): Prom
     paths.topics,
     paths.groups,
     paths.transactions,
+    paths.storedOffsets,
   ];
   await Promise.all(folders.map((path) => tree.ensure(path)));
   return standing;

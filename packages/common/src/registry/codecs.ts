@@ -22,6 +22,7 @@ import type {
   AttemptsNode,
   BrokerNode,
   ClusterNode,
+  CounterNode,
   DrainNode,
   MemberNode,
   RedriveNode,
@@ -29,6 +30,7 @@ import type {
   ReplicaSetNode,
   RetriesNode,
   StartNode,
+  StoredOffsetNode,
   TopicNode,
   TransactionNode,
 } from './nodes.ts';
@@ -52,6 +54,7 @@ export const codecs = {
   cluster: objectCodec<ClusterNode>(`a cluster's id (this metaq reads only version ${REGISTRY_VERSION})`, {
     version: among(REGISTRY_VERSION),
     id: isName,
+    epochBase: optional(isCount),
   }),
   broker: objectCodec<BrokerNode>("a broker's address", {
     host: isName,
@@ -84,6 +87,11 @@ export const codecs = {
       }),
     ),
   }),
+  counter: objectCodec<CounterNode>("a replica's counter", {
+    storageId: isText,
+    count: isCount,
+    timeMs: isCount,
+  }),
   topic: objectCodec<TopicNode>("a topic's partitions", {
     id: isCount,
     brokers: tableOf(
@@ -113,6 +121,10 @@ export const codecs = {
   start: objectCodec<StartNode>("a group's starting point", {
     at: either(among('earliest'), isCount),
     offsets: tableOf(isDecimal, listOf(either(isCount, among(null)))),
+  }),
+  storedOffset: objectCodec<StoredOffsetNode>('the topic of a stored offset', {
+    topicId: isCount,
+    staleOffset: optional(isCount),
   }),
   transaction: objectCodec<TransactionNode>('a transaction', {
     id: isText,

@@ -1,3 +1,4 @@
+export * from './claim-epochs.ts';
 export * from './cluster.ts';
 export * from './codecs.ts';
 export * from './connect-string.ts';

@@ -5,6 +5,8 @@ import type { Server } from './connect-string.ts';
 export interface ClusterNode {
   version: number;
   id: string;
+  /** See `claim-epochs.ts`. It is absent until ZooKeeper's data has been lost or restored. */
+  epochBase?: number;
 }
 
 export interface BrokerNode {
@@ -49,6 +51,14 @@ export interface ReplicaSetNode {
   losses: number;
   /** By replica id. */
   members: Record<string, ReplicaNode>;
+}
+
+/** A replica's rollback counter, by which it knows an older copy of its folder or of the registry. */
+export interface CounterNode {
+  storageId: string;
+  count: number;
+  /** When the replica wrote it, in epoch milliseconds. It is only shown. */
+  timeMs: number;
 }
 
 export interface TopicNode {
@@ -104,6 +114,13 @@ export interface StartNode {
   at: 'earliest' | number;
   /** By broker id and then by index, for the partitions that there were. `null` where the broker did not answer. */
   offsets: Record<string, (number | null)[]>;
+}
+
+/** Which topic a partition's entry in a group's offset store belongs to. The store knows only the topic's name. */
+export interface StoredOffsetNode {
+  topicId: number;
+  /** What a deleted topic of the same name left in the store, until the store is seen to hold another offset. */
+  staleOffset?: number;
 }
 
 export interface TransactionNode {

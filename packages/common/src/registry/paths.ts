@@ -20,6 +20,9 @@ export const paths = {
   broker: (brokerId: number): string => pathOf('brokers', 'ids', brokerId),
   replicaSets: '/brokers/replicas',
   replicaSet: (brokerId: number): string => pathOf('brokers', 'replicas', brokerId),
+  counters: (brokerId: number): string => pathOf('brokers', 'counters', brokerId),
+  counter: (brokerId: number, replicaId: number): string =>
+    pathOf('brokers', 'counters', brokerId, replicaId),
   drains: '/brokers/drains',
   drain: (brokerId: number): string => pathOf('brokers', 'drains', brokerId),
   removedBroker: (brokerId: number): string => pathOf('brokers', 'removed', brokerId),
@@ -37,6 +40,11 @@ export const paths = {
   transactions: '/transactions',
   transaction: (token: string): string => pathOf('transactions', token),
   transactionId: (id: string): string => pathOf('transactions', TRANSACTION_ID_PREFIX + id),
+
+  storedOffsets: '/stored-offsets',
+  storedOffsetsOf: (group: string, topic: string): string => pathOf('stored-offsets', group, topic),
+  storedOffset: (group: string, topic: string, partition: Partition): string =>
+    pathOf('stored-offsets', group, topic, partition),
 
   groups: '/consumers',
   group: (group: string): string => pathOf('consumers', group),

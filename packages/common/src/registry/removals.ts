@@ -1,8 +1,13 @@
 import { MetaqError, quote } from '../protocol/index.ts';
+import { codecs } from './codecs.ts';
 import { isRefused, repeatIfLost } from './failures.ts';
 import type { LeavingMessages, ReplicaSetNode } from './nodes.ts';
 import { paths } from './paths.ts';
 import type { Tree } from './tree.ts';
+import { updateNode } from './update.ts';
+
+/** The branches of a group that have a child for each topic. */
+const TOPIC_BRANCHES = ['starts', 'offsets', 'owners', 'attempts', 'redrives', 'redriven'];
 
 /** Removes a node with all under it, if it is there. */
 export async function removeTree(tree: Tree, path: string): Promise<void> {
@@ -24,6 +29,17 @@ export function checkNothingUnread(brokerId: number, leaving: LeavingMessages | 
     : `The drain of broker ${brokerId} did not count the messages that no group has read. Start the broker, and ` +
       'drain it again.';
   throw new MetaqError('WOULD_LOSE_DATA', `${text} To give them up instead, add --accept-data-loss.`);
+}
+
+/** Removes all that a group keeps about a topic. */
+export async function forgetTopic(tree: Tree, group: string, topic: string): Promise<void> {
+  await updateNode(tree, paths.terms(group), codecs.member, (terms) => {
+    if (!terms?.topics.includes(topic)) return undefined;
+    const topics = terms.topics.filter((name) => name !== topic);
+    return { ...terms, topics, tags: terms.tags?.filter(([name]) => name !== topic) };
+  });
+  for (const branch of TOPIC_BRANCHES)
+    await removeTree(tree, paths.child(paths.child(paths.group(group), branch), topic));
 }
 
 /** Refuses a replica that the set cannot do without. `isUp` says whether the broker has a leader. */

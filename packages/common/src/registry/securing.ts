@@ -21,6 +21,7 @@ const TOPS = [
   paths.deletedTopics,
   paths.groups,
   paths.transactions,
+  paths.storedOffsets,
 ];
 const NODES_AT_ONCE = 500;
 
