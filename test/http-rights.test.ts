@@ -45,6 +45,7 @@ const ROUTES = [
     200,
   ]),
   ['GET /dashboard/overview', USERS, 200],
+  ['GET /dashboard/topic-groups?topic=t', READERS, 200],
   ['GET /dashboard/group?group=g', JOINERS, 200],
   ['POST /v1/topics/:topic/messages', WRITERS, 200, { messages: [{ value: 1 }] }],
   ['GET /v1/topics/:topic/events', READERS, 200],

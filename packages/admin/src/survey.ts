@@ -2,8 +2,9 @@
 import type { Cluster } from '@metaq/common/client';
 import { MetaqError, type Vitals } from '@metaq/common/protocol';
 import { codecs, paths, type Retry, type Tree } from '@metaq/common/registry';
+import { wallClockMs } from '@metaq/common/timers';
 import { askLeader, orFailure } from './ask.ts';
-import { type BrokerInfo, listBrokers } from './brokers.ts';
+import { type BrokerInfo, checkBroker, type RegisteredBroker, registeredBrokers } from './brokers.ts';
 import {
   type CountedGroup,
   type CountedPartition,
@@ -11,17 +12,21 @@ import {
   type GroupDescription,
   type GroupPartition,
 } from './groups.ts';
-import { readChildren } from './nodes.ts';
+import { placesOf, readChildren, readEach } from './nodes.ts';
 
 export interface SurveyedBroker extends BrokerInfo {
   /** Those of its leader, or why there are none. */
   vitals: Vitals | string;
+  /** How far its leader's clock is ahead of this process's, at least. It is 0 if that is not known. */
+  clockOffsetMs: number;
 }
 
 export interface BrokerSurvey {
   brokers: SurveyedBroker[];
   /** Also those whose brokers are all down. */
   topics: string[];
+  /** Those that have partitions on a broker that gave no vitals. */
+  partialTopics: string[];
 }
 
 export interface SurveyedPartition extends CountedPartition {
@@ -35,12 +40,32 @@ export interface SurveyedGroup extends GroupDescription {
 }
 
 export async function surveyBrokers(cluster: Cluster): Promise<BrokerSurvey> {
-  const [infos, topics] = await Promise.all([listBrokers(cluster), cluster.registry.children(paths.topics)]);
-  const brokers = infos.map(async (info) => {
-    const answer = await orFailure(askLeader(cluster, info.brokerId, 'vitals', {}));
-    return { ...info, vitals: answer instanceof MetaqError ? answer.message : answer.reply };
-  });
-  return { brokers: await Promise.all(brokers), topics };
+  const { registry } = cluster;
+  const [registered, topics] = await Promise.all([
+    registeredBrokers(cluster),
+    registry.children(paths.topics),
+  ]);
+  const brokers = await Promise.all(registered.map((broker) => surveyBroker(cluster, broker)));
+  const silent = new Set(
+    brokers.filter(({ vitals }) => typeof vitals === 'string').map(({ brokerId }) => brokerId),
+  );
+  const nodes = await readEach(registry, paths.topics, silent.size > 0 ? topics : [], codecs.topic);
+  const partial = [...nodes].filter(([, node]) =>
+    placesOf(node).some(({ brokerId }) => silent.has(brokerId)),
+  );
+  return { brokers, topics, partialTopics: partial.map(([topic]) => topic) };
+}
+
+async function surveyBroker(cluster: Cluster, broker: RegisteredBroker): Promise<SurveyedBroker> {
+  const info = await checkBroker(cluster, broker);
+  if (!info.up) return { ...info, vitals: info.problem as string, clockOffsetMs: 0 };
+  const askedAtMs = wallClockMs();
+  const answer = await orFailure(askLeader(cluster, info.brokerId, 'vitals', {}));
+  if (answer instanceof MetaqError) return { ...info, vitals: answer.message, clockOffsetMs: 0 };
+  const { nowMs = askedAtMs } = answer.reply;
+  // Any time between the question and its answer is one that both clocks may have shown.
+  const clockOffsetMs = nowMs - Math.min(Math.max(nowMs, askedAtMs), wallClockMs());
+  return { ...info, vitals: answer.reply, clockOffsetMs };
 }
 
 export async function surveyGroups(cluster: Cluster): Promise<SurveyedGroup[]> {

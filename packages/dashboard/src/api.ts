@@ -1,6 +1,6 @@
 /** Calls to the broker that served the page. */
 import type { Browsed, RedriveResult, TopicDescription } from '@metaq/admin';
-import type { GroupDetail, Overview } from '@metaq/server/dashboard';
+import type { GroupDetail, Overview, TopicGroups } from '@metaq/server/dashboard';
 
 export interface Sent {
   partition: string;
@@ -23,6 +23,8 @@ export const api = {
     poll(`dashboard/group?${queryOf({ group })}`, signal),
   topic: (topic: string, signal: AbortSignal): Promise<TopicDescription> =>
     poll(`v1/topics/${encodeURIComponent(topic)}`, signal),
+  topicGroups: (topic: string, signal: AbortSignal): Promise<TopicGroups> =>
+    poll(`dashboard/topic-groups?${queryOf({ topic })}`, signal),
   browse: (topic: string, search: Search, signal: AbortSignal): Promise<Browsed> =>
     call(`v1/topics/${encodeURIComponent(topic)}/messages?${queryOf({ ...search })}`, { signal }),
   redrive: (group: string, execute: boolean): Promise<RedriveResult> =>

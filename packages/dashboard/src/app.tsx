@@ -2,8 +2,7 @@ import type { Overview } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
 import { api } from './api.ts';
-import { clock } from './format.ts';
-import { POLL_MS, useLoaded } from './loading.ts';
+import { type Outdated, POLL_MS, useLoaded } from './loading.ts';
 import { SendDialog } from './messages/send-dialog.tsx';
 import { BrokersPage } from './pages/brokers.tsx';
 import { DeadLettersPage } from './pages/dead-letters.tsx';
@@ -13,6 +12,7 @@ import { MessagesPage } from './pages/messages.tsx';
 import { OverviewPage } from './pages/overview.tsx';
 import { TopicPage } from './pages/topic.tsx';
 import { TopicsPage } from './pages/topics.tsx';
+import { Figures } from './parts/figures.tsx';
 import { Icon } from './parts/icon.tsx';
 import { Empty, Notice, Pending } from './parts/status.tsx';
 import { linkTo, type PageName, type Route, useRoute } from './route.ts';
@@ -29,9 +29,11 @@ const PAGES: [PageName, string][] = [
 
 export function App(): VNode {
   const route = useRoute();
-  const { value: overview, error } = useLoaded('overview', api.overview, (last) =>
-    Math.max(POLL_MS, last?.restMs ?? 0),
-  );
+  const {
+    value: overview,
+    error,
+    outdated,
+  } = useLoaded('overview', api.overview, (last) => Math.max(POLL_MS, last?.restMs ?? 0));
   const [theme, nextTheme] = useTheme();
   const [isSending, setSending] = useState(false);
   const main = useRef<HTMLElement>(null);
@@ -70,11 +72,7 @@ export function App(): VNode {
             </a>
           ))}
         </nav>
-        {overview && (
-          <span class={`live ${error ? 'bad' : 'good'}`}>
-            {error ? 'Offline' : `Live from broker ${overview.self.brokerId}`}
-          </span>
-        )}
+        {overview && <Liveness overview={overview} outdated={outdated} />}
         <button
           type="button"
           class="square"
@@ -90,13 +88,10 @@ export function App(): VNode {
         </button>
       </header>
       <main ref={main} tabIndex={-1}>
-        {overview && error && (
-          <Notice tone="bad">
-            {error} This is how things stood at {clock(overview.atMs)}.
-          </Notice>
-        )}
-        {overview?.problem && !error && <Notice tone="warn">{overview.problem}</Notice>}
-        {overview ? <Page route={route} overview={overview} /> : <Pending error={error} />}
+        {overview?.problem && !outdated && <Notice tone="warn">{overview.problem}</Notice>}
+        <Figures outdated={outdated}>
+          {overview ? <Page route={route} overview={overview} /> : <Pending error={error} />}
+        </Figures>
       </main>
       <datalist id="topics">
         {(isSending || route.page === 'messages') &&
@@ -110,6 +105,13 @@ export function App(): VNode {
       )}
     </>
   );
+}
+
+function Liveness({ overview, outdated }: { overview: Overview; outdated?: Outdated }): VNode {
+  if (outdated) return <span class="live bad">Not current</span>;
+  const source = `from broker ${overview.self.brokerId}`;
+  if (overview.isPartial) return <span class="live warn">Partial, {source}</span>;
+  return <span class="live good">Live {source}</span>;
 }
 
 function Page({ route: { page, fields }, overview }: { route: Route; overview: Overview }): VNode {

@@ -13,11 +13,19 @@ const LOW_SPACE = 0.1;
 const MANY_CONNECTIONS = 0.9;
 const LATE_MS = 10_000;
 
+/** A smaller difference changes no figure that the page shows. */
+const CLOCK_OFFSET_MS = 5000;
+
 /** The most pressing first. */
-export function concernsOf({ vitals, up }: BrokerView): Concern[] {
-  if (typeof vitals === 'string')
+export function concernsOf(broker: BrokerView): Concern[] {
+  const { vitals, up, state, clockOffsetMs } = broker;
+  if (typeof vitals === 'string') {
+    if (state === 'drained') return [{ tone: 'info', label: 'Stopped', evidence: 'It has been drained.' }];
     return [{ tone: 'bad', label: up ? 'No answer' : 'Down', evidence: vitals }];
-  const { problem, disk, copies, replicas, connections, maxConnections, staging } = vitals;
+  }
+  const { disk, copies, replicas, connections, maxConnections, staging } = vitals;
+  const problem = broker.problem ?? vitals.problem;
+  const down = broker.replicas.filter(({ up }) => !up);
   const concerns: Concern[] = [];
   const add = (tone: Tone, label: string, evidence: string): void =>
     void concerns.push({ tone, label, evidence });
@@ -25,7 +33,15 @@ export function concernsOf({ vitals, up }: BrokerView): Concern[] {
   if (disk.lostOffsets > 0)
     add('bad', 'Data lost', `Damage has taken ${counted(disk.lostOffsets, 'offset')} that no replica has.`);
   if (vitals.hasZooKeeper === false) add('warn', 'No ZooKeeper', 'It serves on, and is reconnecting.');
-  if (copies < replicas)
+  if (down.length > 0 && !problem) {
+    const names = down.map(({ replicaId, host }) => `replica ${replicaId} on ${host}`).join(' and ');
+    add(
+      'warn',
+      'Replica down',
+      `Reads and writes work, with ${counted(copiesUp(broker), 'copy', 'copies')} up. Start ${names}.`,
+    );
+  }
+  if (copies < replicas - down.length)
     add('warn', 'Replica out of sync', `Its messages are on ${copies} of ${counted(replicas, 'replica')}.`);
   if (disk.damagedOffsets > 0)
     add('warn', 'Damage', `It waits for a replica to supply ${counted(disk.damagedOffsets, 'offset')}.`);
@@ -39,26 +55,28 @@ export function concernsOf({ vitals, up }: BrokerView): Concern[] {
     );
   if (staging && staging.overdueMs > LATE_MS)
     add('warn', 'Delays run late', `A delayed message has been due for ${duration(staging.overdueMs)}.`);
+  if (Math.abs(clockOffsetMs) > CLOCK_OFFSET_MS) {
+    const offset = `${duration(Math.abs(clockOffsetMs))} ${clockOffsetMs > 0 ? 'ahead of' : 'behind'}`;
+    add('warn', 'Clock differs', `Its clock is ${offset} that of the broker which serves this page.`);
+  }
   return concerns;
 }
 
-/** Without a survey of the cluster, the replica that answers stands for its broker. */
+/** How many replicas both run and hold every acknowledged message. */
+export function copiesUp({ replicas, copiesInSync }: BrokerView): number {
+  return replicas.length === 0 ? copiesInSync : replicas.filter(({ up, inSync }) => up && inSync).length;
+}
+
+/** Without a survey of the cluster, the replica that answers stands for its broker, and knows of no other replica. */
 export function brokersOf({ brokers, self }: Overview): BrokerView[] {
   if (brokers.length > 0) return brokers;
-  const { brokerId, copies, epoch } = self;
-  const up = self.role === 'leader';
+  const { brokerId, copies, epoch, role, problem } = self;
+  const up = role === 'leader';
+  const writable = up ? problem === null : null;
   return [
     {
-      brokerId,
-      up,
-      writable: null,
-      problem: null,
-      leader: null,
-      copiesInSync: copies,
-      epoch,
-      state: 'serving',
-      replicas: [],
-      vitals: self,
+      ...{ brokerId, up, writable, problem, leader: null, copiesInSync: copies, epoch, replicas: [] },
+      ...{ state: up ? 'serving' : 'unknown', vitals: self, clockOffsetMs: 0, consumedRate: null },
     },
   ];
 }

@@ -1,7 +1,7 @@
 import type { ReplicaInfo } from '@metaq/admin';
 import type { BrokerView, Overview, VitalsView } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
-import { brokersOf, concernsOf } from '../concerns.ts';
+import { brokersOf, concernsOf, copiesUp } from '../concerns.ts';
 import { bytes, count, counted, duration, rate } from '../format.ts';
 import { Card, type Fact, Facts, Heading } from '../parts/layout.tsx';
 import { Badge, Meter, Notice } from '../parts/status.tsx';
@@ -11,16 +11,16 @@ const REPLICA_COLUMNS: Column<ReplicaInfo>[] = [
   { title: 'Replica', cell: ({ replicaId }) => replicaId },
   { title: 'Address', cell: ({ host, port }) => <code>{`${host}:${port}`}</code> },
   { title: 'HTTP port', cell: ({ httpPort }) => <code>{httpPort}</code>, class: 'extra' },
-  {
-    title: 'Standing',
-    cell: ({ leads, inSync }) =>
-      leads ? (
-        <Badge tone="info" label="Leader" />
-      ) : (
-        <Badge tone={inSync ? 'good' : 'warn'} label={inSync ? 'In sync' : 'Out of sync'} />
-      ),
-  },
+  { title: 'Runs', cell: ({ up }) => <Badge tone={up ? 'good' : 'bad'} label={up ? 'Up' : 'Down'} /> },
+  { title: 'Standing', cell: standingOf },
 ];
+
+function standingOf({ up, leads, inSync, problem }: ReplicaInfo): VNode {
+  if (!up) return <small>{inSync ? 'Its disk has every message' : 'Its disk is behind'}</small>;
+  if (leads) return <Badge tone="info" label="Leader" />;
+  if (problem) return <Badge tone="warn" label="Waiting" />;
+  return <Badge tone={inSync ? 'good' : 'warn'} label={inSync ? 'In sync' : 'Out of sync'} />;
+}
 
 export function BrokersPage({ overview }: { overview: Overview }): VNode {
   return (
@@ -36,22 +36,38 @@ export function BrokersPage({ overview }: { overview: Overview }): VNode {
 }
 
 function BrokerCard({ broker }: { broker: BrokerView }): VNode {
-  const { brokerId, state, vitals, replicas } = broker;
+  const { brokerId, state, vitals, replicas, up, writable } = broker;
   const concerns = concernsOf(broker);
   const badges = (
     <span class="row">
-      {state !== 'serving' && <Badge tone="info" label={state} />}
-      <Badge {...(concerns[0] ?? { tone: 'good', label: 'Up' })} />
+      {(state === 'draining' || state === 'drained') && <Badge tone="info" label={state} />}
+      {state === 'unknown' && !up ? (
+        <Badge tone="plain" label="Its leader is not known" />
+      ) : (
+        <>
+          <Badge tone={up ? 'good' : 'bad'} label={up ? 'Reads work' : 'No reads'} />
+          {writable !== null && state !== 'drained' && (
+            <Badge tone={writable ? 'good' : 'bad'} label={writable ? 'Writes work' : 'No writes'} />
+          )}
+        </>
+      )}
     </span>
   );
   return (
     <Card title={`Broker ${brokerId}`} aside={badges}>
       {concerns.map(({ tone, label, evidence }) => (
         <Notice key={label} tone={tone}>
-          {evidence}
+          <strong>{label}.</strong> {evidence}
         </Notice>
       ))}
-      {typeof vitals !== 'string' && <Facts kind="facts" facts={factsOf(vitals)} />}
+      {replicas
+        .filter(({ up, leads, problem }) => up && !leads && problem)
+        .map(({ replicaId, problem }) => (
+          <Notice key={replicaId} tone="warn">
+            <strong>Replica {replicaId}.</strong> {problem}
+          </Notice>
+        ))}
+      {typeof vitals !== 'string' && <Facts kind="facts" facts={factsOf(broker, vitals)} />}
       {replicas.length > 0 && (
         <Table rows={replicas} keyOf={({ replicaId }) => `${replicaId}`} columns={REPLICA_COLUMNS} />
       )}
@@ -59,18 +75,19 @@ function BrokerCard({ broker }: { broker: BrokerView }): VNode {
   );
 }
 
-function factsOf(vitals: VitalsView): Fact[] {
-  const { pulse, copies, replicas, disk, staging } = vitals;
+function factsOf(broker: BrokerView, vitals: VitalsView): Fact[] {
+  const { pulse, replicas, disk, staging } = vitals;
+  const copies = copiesUp(broker);
   const refusals = Object.entries(vitals.refusals).sort(([, a], [, b]) => b - a);
   const used = disk.space && 1 - disk.space.freeBytes / disk.space.sizeBytes;
   return [
     ['Produced', rate(pulse?.messagesIn)],
-    ['Consumed', rate(pulse?.messagesOut)],
+    ['Consumed', rate(broker.consumedRate), `${rate(pulse?.messagesOut)} fetched`],
     ['Acknowledged in', duration(pulse?.acknowledgeP50Ms), `p99 ${duration(pulse?.acknowledgeP99Ms)}`],
     [
-      'Copies',
+      broker.replicas.length > 0 ? 'Copies up' : 'Copies last known',
       `${copies} of ${replicas}`,
-      copies > 1 ? `epoch ${vitals.epoch}` : 'this disk has the only one',
+      vitals.copies > 1 ? `epoch ${vitals.epoch}` : 'this disk has the only one',
     ],
     ['Stored', bytes(vitals.storedBytes)],
     [

@@ -5,8 +5,9 @@ import { CAUSES, verdictOf } from '../causes.ts';
 import { clock, count, counted, duration, rate, short } from '../format.ts';
 import { POLL_MS, useLoaded } from '../loading.ts';
 import { Chart } from '../parts/chart.tsx';
+import { Figures, Total } from '../parts/figures.tsx';
 import { Card, Facts, Heading, NameLink } from '../parts/layout.tsx';
-import { Badge, Empty, Meter, Notice, Pending } from '../parts/status.tsx';
+import { Badge, Empty, Meter, Pending } from '../parts/status.tsx';
 import { type Column, figure, Table } from '../parts/table.tsx';
 import { linkTo } from '../route.ts';
 
@@ -25,7 +26,11 @@ const MEMBER_COLUMNS: Column<Share>[] = [
 ];
 
 export function GroupPage({ name, overview }: { name: string; overview: Overview }): VNode {
-  const { value: group, error } = useLoaded(
+  const {
+    value: group,
+    error,
+    outdated,
+  } = useLoaded(
     name,
     (signal) => api.group(name, signal),
     () => POLL_MS,
@@ -41,20 +46,19 @@ export function GroupPage({ name, overview }: { name: string; overview: Overview
     </>
   );
   return (
-    <>
+    <Figures outdated={outdated}>
       <Heading title={title} aside={letters}>
         <a href={linkTo('groups')}>Group</a>
         {overview.groupsAtMs && `, as of ${clock(overview.groupsAtMs)}`}
       </Heading>
-      {group && error && <Notice tone="bad">{error}</Notice>}
       {group ? <Details group={group} /> : <Pending error={error} />}
-    </>
+    </Figures>
   );
 }
 
 function Details({ group }: { group: GroupDetail }): VNode {
-  const { partitions, history } = group;
-  const isPartial = partitions.some(({ lag }) => lag === null);
+  const { partitions, history, isPartial } = group;
+  const total = (text: string): VNode => <Total text={text} isPartial={isPartial} />;
   const troubledFirst = partitions.toSorted((a, b) => Number(b.cause !== null) - Number(a.cause !== null));
   return (
     <>
@@ -64,10 +68,10 @@ function Details({ group }: { group: GroupDetail }): VNode {
       <Facts
         kind="tiles"
         facts={[
-          ['Lag', count(group.lag), isPartial ? 'where it is known' : 'messages'],
-          ['Oldest', duration(group.lagMs || null), 'message that waits'],
-          ['Arriving', rate(group.inRate), `in ${counted(group.topics.length, 'topic')}`],
-          ['Finished', rate(group.outRate), `by ${counted(group.memberCount, 'member')}`],
+          ['Lag', total(count(group.lag)), isPartial ? 'where it is known' : 'messages'],
+          ['Oldest', total(duration(group.lagMs || null)), 'message that waits'],
+          ['Arriving', total(rate(group.inRate)), `in ${counted(group.topics.length, 'topic')}`],
+          ['Finished', total(rate(group.outRate)), `by ${counted(group.memberCount, 'member')}`],
         ]}
       />
       <div class="columns">

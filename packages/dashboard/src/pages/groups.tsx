@@ -2,6 +2,7 @@ import type { GroupView, Overview } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { verdictOf } from '../causes.ts';
 import { clock, count, counted, duration, rate } from '../format.ts';
+import { totalColumn } from '../parts/figures.tsx';
 import { Heading, NameLink } from '../parts/layout.tsx';
 import { Sparkline } from '../parts/sparkline.tsx';
 import { Badge, Empty, TONES } from '../parts/status.tsx';
@@ -28,14 +29,14 @@ const BRIEF: Column<GroupView>[] = [
     ),
     class: 'extra',
   },
-  figure('Lag', ({ lag }) => lag, count),
-  figure('Oldest', ({ lagMs }) => lagMs || null, duration, 'extra'),
+  totalColumn('Lag', ({ lag }) => lag, count),
+  totalColumn('Oldest', ({ lagMs }) => lagMs || null, duration, 'extra'),
 ];
 
 const FULL: Column<GroupView>[] = [
   ...BRIEF,
-  figure('Arriving', ({ inRate }) => inRate, rate, 'extra'),
-  figure('Finished', ({ outRate }) => outRate, rate, 'extra'),
+  totalColumn('Arriving', ({ inRate }) => inRate, rate, 'extra'),
+  totalColumn('Finished', ({ outRate }) => outRate, rate, 'extra'),
   figure('Members', ({ memberCount }) => memberCount, count, 'extra'),
 ];
 

@@ -2,10 +2,11 @@ import type { Pulse } from '@metaq/common/protocol';
 import type { Overview } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { CAUSES } from '../causes.ts';
-import { brokersOf, type Concern, concernsOf } from '../concerns.ts';
+import { brokersOf, type Concern, concernsOf, copiesUp } from '../concerns.ts';
 import { byteRate, bytes, count, counted, duration, rate, short } from '../format.ts';
 import { Chart } from '../parts/chart.tsx';
-import { Card, Facts, Heading } from '../parts/layout.tsx';
+import { Total } from '../parts/figures.tsx';
+import { Card, type Fact, Facts, Heading } from '../parts/layout.tsx';
 import { Badge, Empty, TONES } from '../parts/status.tsx';
 import { Table } from '../parts/table.tsx';
 import { linkTo } from '../route.ts';
@@ -20,19 +21,21 @@ interface Trouble extends Concern {
 const TOP_ROWS = 6;
 
 export function OverviewPage({ overview }: { overview: Overview }): VNode {
-  const { pulses, topics, groups } = overview;
+  const { pulses, topics, groups, isPartial } = overview;
   const brokers = brokersOf(overview);
   const vitals = brokers.flatMap(({ vitals }) => (typeof vitals === 'string' ? [] : [vitals]));
-  const copies = Math.min(...brokers.map(({ copiesInSync }) => copiesInSync));
   const now = pulses.at(-1);
   const troubles = troublesOf(overview);
   const timesMs = pulses.map(({ atMs }) => atMs);
+  const partial = pulses.map(({ isPartial }) => isPartial);
+  const total = (text: string, isShort = isPartial): VNode => <Total text={text} isPartial={isShort} />;
+  const isLagPartial = groups?.some(({ isPartial }) => isPartial) ?? false;
   const linesOf = (fields: Record<string, keyof Pulse>): { label: string; values: (number | null)[] }[] =>
     Object.entries(fields).map(([label, field]) => ({ label, values: pulses.map((pulse) => pulse[field]) }));
   const busiest = topics.toSorted(
     (a, b) => (b.rates.messagesIn ?? 0) - (a.rates.messagesIn ?? 0) || b.storedBytes - a.storedBytes,
   );
-  const isWell = troubles.length === 0 && !overview.problem;
+  const isWell = troubles.length === 0 && !overview.problem && !isPartial;
 
   return (
     <>
@@ -40,22 +43,22 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
       <Facts
         kind="tiles"
         facts={[
-          ['Produced', rate(now?.messagesIn), byteRate(now?.bytesIn)],
-          ['Consumed', rate(now?.messagesOut), byteRate(now?.bytesOut)],
+          ['Produced', total(rate(now?.messagesIn), isPartial || now?.isPartial), byteRate(now?.bytesIn)],
+          ['Consumed', total(rate(overview.consumedRate), isLagPartial), `${rate(now?.messagesOut)} fetched`],
           ['Acknowledged in', duration(now?.acknowledgeP50Ms), `p99 ${duration(now?.acknowledgeP99Ms)}`],
           [
             'Lag',
-            short(groups?.reduce((sum, { lag }) => sum + (lag ?? 0), 0)),
-            groups && `messages, in ${counted(groups.length, 'group')}`,
+            total(short(groups?.reduce((sum, { lag }) => sum + (lag ?? 0), 0)), isLagPartial),
+            !groups
+              ? 'not known'
+              : isLagPartial
+                ? 'where brokers answer'
+                : `messages, in ${counted(groups.length, 'group')}`,
           ],
-          [
-            'Brokers up',
-            `${vitals.length} of ${brokers.length}`,
-            copies > 1 ? `${copies} copies of everything` : 'one copy of some messages',
-          ],
+          brokersUp(overview),
           [
             'Stored',
-            bytes(vitals.reduce((sum, { storedBytes }) => sum + storedBytes, 0)),
+            total(bytes(vitals.reduce((sum, { storedBytes }) => sum + storedBytes, 0))),
             `in ${counted(topics.length, 'topic')}`,
           ],
         ]}
@@ -82,19 +85,22 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
         <Chart
           title="Messages"
           timesMs={timesMs}
+          partial={partial}
           format={rate}
-          lines={linesOf({ in: 'messagesIn', out: 'messagesOut' })}
+          lines={linesOf({ in: 'messagesIn', fetched: 'messagesOut' })}
         />
         <Chart
           title="Bytes"
           timesMs={timesMs}
+          partial={partial}
           format={byteRate}
           isBinary
-          lines={linesOf({ in: 'bytesIn', out: 'bytesOut' })}
+          lines={linesOf({ in: 'bytesIn', fetched: 'bytesOut' })}
         />
         <Chart
           title="Latency"
           timesMs={timesMs}
+          partial={partial}
           format={duration}
           lines={linesOf({ p99: 'acknowledgeP99Ms', p50: 'acknowledgeP50Ms', 'sync p99': 'syncP99Ms' })}
         />
@@ -117,6 +123,20 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
       </div>
     </>
   );
+}
+
+function brokersUp(overview: Overview): Fact {
+  if (overview.brokers.length === 0 && overview.isPartial) return ['Brokers up', count(null), 'not known'];
+  const brokers = brokersOf(overview);
+  const needed = brokers.filter(({ state }) => state !== 'drained');
+  const readOnly = needed.filter(({ writable }) => writable === false).length;
+  const copies = Math.min(...(needed.length > 0 ? needed : brokers).map(copiesUp));
+  const note = (): string => {
+    if (needed.some(({ up }) => !up)) return 'some messages are out of reach';
+    if (readOnly > 0) return `${count(readOnly)} without writes`;
+    return copies > 1 ? `${copies} copies of everything` : 'one copy of some messages';
+  };
+  return ['Brokers up', `${brokers.filter(({ up }) => up).length} of ${brokers.length}`, note()];
 }
 
 /** The most pressing first, and brokers before the groups that they hold up. */

@@ -1,21 +1,26 @@
 import type { PartitionInfo, TopicDescription } from '@metaq/admin';
-import type { Overview } from '@metaq/server/dashboard';
+import type { Overview, TopicGroups } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { api } from '../api.ts';
 import { byteRate, bytes, count, counted, rate } from '../format.ts';
 import { POLL_MS, useLoaded } from '../loading.ts';
+import { Figures, Total } from '../parts/figures.tsx';
 import { Card, Facts, Heading } from '../parts/layout.tsx';
-import { Badge, Notice, Pending } from '../parts/status.tsx';
+import { Badge, Pending } from '../parts/status.tsx';
 import { type Column, figure, Table } from '../parts/table.tsx';
 import { linkTo } from '../route.ts';
 import { GroupTable } from './groups.tsx';
 
 export function TopicPage({ name, overview }: { name: string; overview: Overview }): VNode {
-  const { value: topic, error } = useLoaded(
+  const { value, error, outdated } = useLoaded(
     name,
-    (signal) => api.topic(name, signal),
+    async (signal) => {
+      const [topic, readers] = await Promise.all([api.topic(name, signal), api.topicGroups(name, signal)]);
+      return { topic, ...readers };
+    },
     () => 2 * POLL_MS,
   );
+  const topic = value?.topic;
   const browse = (
     <a class="button" href={linkTo('messages', { topic: name })}>
       Browse messages
@@ -27,28 +32,36 @@ export function TopicPage({ name, overview }: { name: string; overview: Overview
         <a href={linkTo('topics')}>Topic</a>
         {topic && ` on ${counted(topic.brokers.length, 'broker')}`}
       </Heading>
-      {topic && error && <Notice tone="bad">{error}</Notice>}
-      {topic ? <Details topic={topic} overview={overview} /> : <Pending error={error} />}
+      <Figures outdated={outdated}>
+        {value ? <Details {...value} overview={overview} /> : <Pending error={error} />}
+      </Figures>
     </>
   );
 }
 
-function Details({ topic, overview }: { topic: TopicDescription; overview: Overview }): VNode {
-  const rates = overview.topics.find((each) => each.topic === topic.topic)?.rates;
-  const groups = overview.groups?.filter(({ topics }) => topics.includes(topic.topic)) ?? null;
+interface DetailsProps extends TopicGroups {
+  topic: TopicDescription;
+  overview: Overview;
+}
+
+function Details({ topic, groups, overview }: DetailsProps): VNode {
+  const { rates, consumedRate } = overview.topics.find((each) => each.topic === topic.topic) ?? {};
+  const total = (text: string): VNode => <Total text={text} isPartial={topic.unavailableCount > 0} />;
+  const sum = (field: 'messages' | 'bytes'): number =>
+    topic.partitions.reduce((sum, partition) => sum + (partition[field] ?? 0), 0);
   const settings = Object.entries(topic.settings);
   return (
     <>
       <Facts
         kind="tiles"
         facts={[
-          ['Produced', rate(rates?.messagesIn), byteRate(rates?.bytesIn)],
-          ['Consumed', rate(rates?.messagesOut), byteRate(rates?.bytesOut)],
-          ['Messages', count(topic.messages), bytes(topic.bytes)],
+          ['Produced', total(rate(rates?.messagesIn)), byteRate(rates?.bytesIn)],
+          ['Consumed', total(rate(consumedRate)), `${rate(rates?.messagesOut)} fetched`],
+          ['Messages', total(count(sum('messages'))), total(bytes(sum('bytes')))],
           ['Partitions', count(topic.partitionCount), `${count(topic.writableCount)} writable`],
         ]}
       />
-      <Card title="Groups that read it">
+      <Card title="Groups that read it" aside="Their figures in this topic alone">
         <GroupTable groups={groups} limit={Number.POSITIVE_INFINITY} />
       </Card>
       <Card title="Partitions">
@@ -87,6 +100,7 @@ function columnsOf(topic: string): Column<PartitionInfo>[] {
     },
     figure('Start', ({ startOffset }) => startOffset, count, 'extra'),
     figure('End', ({ endOffset }) => endOffset, count),
+    figure('Messages', ({ messages }) => messages, count),
     figure('Stored', (partition) => partition.bytes, bytes),
   ];
 }

@@ -1,11 +1,12 @@
-import type { Overview, WatchedTopic } from '@metaq/server/dashboard';
+import type { Overview, TopicView } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { byteRate, bytes, count, counted, rate } from '../format.ts';
+import { totalColumn } from '../parts/figures.tsx';
 import { Heading, NameLink } from '../parts/layout.tsx';
 import { Empty } from '../parts/status.tsx';
-import { type Column, FilteredTable, figure } from '../parts/table.tsx';
+import { type Column, FilteredTable } from '../parts/table.tsx';
 
-type Columns = Column<WatchedTopic>[];
+type Columns = Column<TopicView>[];
 
 const BRIEF: Columns = [
   {
@@ -13,18 +14,18 @@ const BRIEF: Columns = [
     order: ({ topic }) => topic,
     cell: ({ topic }) => <NameLink page="topics" name={topic} />,
   },
-  figure('In', ({ rates }) => rates.messagesIn, rate),
-  figure('Out', ({ rates }) => rates.messagesOut, rate),
-  figure('Stored', ({ storedBytes }) => storedBytes, bytes, 'extra'),
+  totalColumn('Produced', ({ rates }) => rates.messagesIn, rate),
+  totalColumn('Consumed', ({ consumedRate }) => consumedRate, rate),
+  totalColumn('Stored', ({ storedBytes }) => storedBytes, bytes, 'extra'),
 ];
 
 export const TOPIC_COLUMNS: Record<'brief' | 'full', Columns> = {
   brief: BRIEF,
   full: [
     ...BRIEF,
-    figure('Messages', ({ storedMessages }) => storedMessages, count),
-    figure('Bytes in', ({ rates }) => rates.bytesIn, byteRate, 'extra'),
-    figure('Partitions', ({ partitions }) => partitions, count, 'extra'),
+    totalColumn('Messages', ({ storedMessages }) => storedMessages, count),
+    totalColumn('Bytes in', ({ rates }) => rates.bytesIn, byteRate, 'extra'),
+    totalColumn('Partitions', ({ partitions }) => partitions, count, 'extra'),
   ],
 };
 
@@ -33,12 +34,13 @@ export const NO_TOPICS = {
   children: 'Choose Send to write a first message, or run "metaq topics create".',
 };
 
-export function TopicsPage({ overview: { topics, brokers } }: { overview: Overview }): VNode {
-  const isPartial = brokers.some(({ vitals }) => typeof vitals === 'string');
+export function TopicsPage({ overview: { topics } }: { overview: Overview }): VNode {
+  const isPartial = topics.some(({ isPartial }) => isPartial);
   return (
     <>
       <Heading title="Topics">
-        {counted(topics.length, 'topic')}.{isPartial && ' The figures leave out brokers that do not answer.'}
+        {counted(topics.length, 'topic')}.
+        {isPartial && ' Figures with ≥ leave out brokers that do not answer.'}
       </Heading>
       {topics.length > 0 ? (
         <FilteredTable

@@ -2,6 +2,7 @@ import type { VNode } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
 import uPlot from 'uplot';
 import { clock } from '../format.ts';
+import { Total } from './figures.tsx';
 import { Card } from './layout.tsx';
 
 export interface Line {
@@ -12,6 +13,8 @@ export interface Line {
 interface ChartProps {
   title: string;
   timesMs: number[];
+  /** For each time, whether its values leave out a broker. Those times are shaded. */
+  partial?: boolean[];
   /** Three at most, and always the same ones. */
   lines: Line[];
   format(value: number | null | undefined): string;
@@ -25,14 +28,20 @@ const BINARY_STEPS = Array.from({ length: 50 }, (_, power) => 2 ** power);
 
 /** Its legend gives the latest values, or those under the pointer. */
 export function Chart(props: ChartProps): VNode {
-  const { title, timesMs, lines, format } = props;
+  const { title, timesMs, partial = [], lines, format } = props;
   const frame = useRef<HTMLDivElement>(null);
   const plot = useRef<uPlot | undefined>(undefined);
+  const shaded = useRef(partial);
+  shaded.current = partial;
   const [pointed, setPointed] = useState<number | null>(null);
 
   useEffect(() => {
     const element = frame.current as HTMLDivElement;
-    const chart = new uPlot(optionsOf(element, props, setPointed), [[], ...lines.map(() => [])], element);
+    const chart = new uPlot(
+      optionsOf(element, props, setPointed, () => shaded.current),
+      [[], ...lines.map(() => [])],
+      element,
+    );
     const resizing = new ResizeObserver(() => chart.setSize({ width: element.clientWidth, height: HEIGHT }));
     resizing.observe(element);
     plot.current = chart;
@@ -48,7 +57,10 @@ export function Chart(props: ChartProps): VNode {
     <ul class="legend">
       {lines.map(({ label, values }, index) => (
         <li key={label} class={`line-${index}`}>
-          {label} <b>{format(values.at(pointed ?? -1))}</b>
+          {label}{' '}
+          <b>
+            <Total text={format(values.at(pointed ?? -1))} isPartial={partial.at(pointed ?? -1) ?? false} />
+          </b>
         </li>
       ))}
     </ul>
@@ -56,6 +68,7 @@ export function Chart(props: ChartProps): VNode {
   return (
     <Card title={pointedMs ? clock(pointedMs) : title} aside={legend}>
       <div class="chart" ref={frame} role="img" aria-label={`${title} over time`} />
+      {partial.includes(true) && <small class="caption">Shaded times leave out a broker.</small>}
     </Card>
   );
 }
@@ -64,6 +77,7 @@ function optionsOf(
   element: HTMLElement,
   { lines, format, isBinary }: ChartProps,
   onPoint: (index: number | null) => void,
+  partial: () => boolean[],
 ): uPlot.Options {
   // A canvas knows no variables, and their values depend on the theme at the time of drawing.
   const colour =
@@ -81,7 +95,10 @@ function optionsOf(
     padding: [8, 14, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false }, points: { show: false } },
-    hooks: { setCursor: [({ cursor }) => onPoint(cursor.idx ?? null)] },
+    hooks: {
+      setCursor: [({ cursor }) => onPoint(cursor.idx ?? null)],
+      drawAxes: [(chart) => shade(chart, partial(), colour('faint', 0.18)())],
+    },
     scales: {
       x: { range: (_, min, max) => [Math.min(min, max - MIN_SPAN_MS), max] },
       y: { range: (_, __, max) => [0, max > 0 ? 1.15 * max : 1] },
@@ -107,6 +124,19 @@ function optionsOf(
       })),
     ],
   };
+}
+
+/** Shades the stretch that leads up to each marked time. */
+function shade(chart: uPlot, marks: readonly boolean[], fill: string): void {
+  const { ctx, bbox, data } = chart;
+  const xs = Array.from(data[0], (atMs) => Math.round(chart.valToPos(atMs, 'x', true)));
+  ctx.save();
+  ctx.fillStyle = fill;
+  for (const [index, x] of xs.entries()) {
+    const left = xs[index - 1] ?? x;
+    if (marks[index]) ctx.fillRect(left, bbox.top, x - left, bbox.height);
+  }
+  ctx.restore();
 }
 
 /** Those between two gaps, which no line would show. */

@@ -4,6 +4,7 @@ import { useContext } from 'preact/hooks';
 import { clock } from '../format.ts';
 import type { Outdated } from '../loading.ts';
 import { IsOutdated, Notice } from './status.tsx';
+import { type Column, figure } from './table.tsx';
 
 /** While its children are outdated, it says since when and why, greys them, and puts their badges in the past. */
 export function Figures({ outdated, children }: { outdated?: Outdated; children: ComponentChildren }): VNode {
@@ -29,4 +30,12 @@ export function Total({ text, isPartial }: { text: string; isPartial: boolean })
       ≥&nbsp;{text}
     </span>
   );
+}
+
+/** A column of such sums. */
+export function totalColumn<Row extends { isPartial: boolean }>(
+  ...[title, measure, format, more]: Parameters<typeof figure<Row>>
+): Column<Row> {
+  const cell = (row: Row): VNode => <Total text={format(measure(row))} isPartial={row.isPartial} />;
+  return { ...figure(title, measure, format, more), cell };
 }

@@ -14,7 +14,15 @@ function watch(plans, { seconds = 20, members = MEMBERS } = {}) {
       const [offset, endOffset] = [finishing * second, backlog + arriving * second];
       const lag = endOffset - offset;
       const lagMs = lag && 1000 * (arriving ? lag / arriving : second + 60);
-      const figures = { offset, endOffset, lag, lagMs, expired: 0, problem: null };
+      const figures = {
+        offset,
+        endOffset,
+        lag,
+        lagMs,
+        expired: 0,
+        problem: null,
+        messagesBefore: { start: 0, offset, end: endOffset },
+      };
       return { topic: 't', partition: `0-${index}`, owner: 'a', retry: null, ...figures, ...more };
     });
     [last] = trends.add([{ group: 'g', members, partitions }], 1000 * second);
@@ -24,7 +32,14 @@ function watch(plans, { seconds = 20, members = MEMBERS } = {}) {
 
 const behind = (arriving, finishing, more = {}) => ({ arriving, finishing, backlog: 10_000, ...more });
 const idle = { arriving: 0, finishing: 0, backlog: 0, owner: null };
-const down = { ...LEVEL, endOffset: null, lag: null, lagMs: null, problem: 'Broker 0 is away.' };
+const down = {
+  ...LEVEL,
+  endOffset: null,
+  messagesBefore: null,
+  lag: null,
+  lagMs: null,
+  problem: 'Broker 0 is away.',
+};
 
 test.each([
   ['nothing, while it keeps up', [LEVEL, LEVEL], {}, []],

@@ -1,5 +1,14 @@
 /** The types that the page shares with its routes. */
 export type { Staleness } from '../lookout/paced.ts';
+export type { ClusterPulse } from '../lookout/pulse-history.ts';
 export type { WatchedTopic } from '../lookout/topic-trends.ts';
 export type { Cause, DiagnosedPartition, Finding } from './diagnosis.ts';
-export type { BrokerView, GroupDetail, GroupView, Overview, VitalsView } from './overview.ts';
+export type {
+  BrokerView,
+  GroupDetail,
+  GroupView,
+  Overview,
+  TopicGroups,
+  TopicView,
+  VitalsView,
+} from './overview.ts';

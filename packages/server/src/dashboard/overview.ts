@@ -2,16 +2,22 @@
 import type { SurveyedBroker } from '@metaq/admin/survey';
 import type { Principal } from '@metaq/broker';
 import type { Pulse, Vitals } from '@metaq/common/protocol';
-import { asSeenBy, type WatchedGroup } from '../lookout/group-trends.ts';
-import { type Lookout, restMsAfter, vitalsOf } from '../lookout/lookout.ts';
-import type { Reading } from '../lookout/paced.ts';
+import { Consumption } from '../lookout/consumption.ts';
+import { asSeenBy, inTopic, type WatchedGroup } from '../lookout/group-trends.ts';
+import { type Lookout, restMsAfter, type WatchedCluster } from '../lookout/lookout.ts';
+import type { Reading, Staleness } from '../lookout/paced.ts';
+import type { ClusterPulse } from '../lookout/pulse-history.ts';
 import { TopicTrends, type WatchedTopic } from '../lookout/topic-trends.ts';
 import { type Diagnosis, diagnose } from './diagnosis.ts';
-import { mergePulses } from './pulses.ts';
 
 export interface BrokerView extends Omit<SurveyedBroker, 'vitals'> {
   /** Those of its leader, or why there are none. */
   vitals: VitalsView | string;
+  consumedRate: number | null;
+}
+
+export interface TopicView extends WatchedTopic {
+  consumedRate: number | null;
 }
 
 export interface VitalsView extends Omit<Vitals, 'topics' | 'pulses' | 'latencies'> {
@@ -24,7 +30,16 @@ export interface GroupView extends Omit<WatchedGroup, 'partitions' | 'members' |
   findings: Diagnosis['findings'];
 }
 
-export interface GroupDetail extends GroupView, Pick<WatchedGroup, 'members'>, Diagnosis {}
+export interface GroupDetail extends GroupView, Pick<WatchedGroup, 'members'>, Diagnosis {
+  stale?: Staleness | undefined;
+}
+
+/** The groups that read a topic, each with its figures in that topic alone. */
+export interface TopicGroups {
+  /** `null` until a survey of them has ended. */
+  groups: GroupView[] | null;
+  stale?: Staleness | undefined;
+}
 
 export interface Overview {
   atMs: number;
@@ -34,10 +49,15 @@ export interface Overview {
   self: VitalsView;
   /** Why some of the rest is missing or old. */
   problem: string | null;
+  stale?: Staleness | undefined;
+  /** Whether sums over the brokers leave some out, or may. */
+  isPartial: boolean;
+  /** Empty if the cluster is not known. The pulses and topics are then those of `self`. */
   brokers: BrokerView[];
-  /** Of the whole cluster. */
-  pulses: Pulse[];
-  topics: WatchedTopic[];
+  pulses: ClusterPulse[];
+  topics: TopicView[];
+  /** How many messages all groups finish each second. */
+  consumedRate: number | null;
   /** `null` until a survey of them has ended. */
   groups: GroupView[] | null;
   groupsAtMs: number | null;
@@ -51,31 +71,62 @@ export async function overviewOf(own: Vitals, lookout: Lookout, caller: Principa
   const problem =
     own.hasZooKeeper === null
       ? 'This broker runs without ZooKeeper, so it has no groups and shows only itself.'
-      : 'This broker has lost ZooKeeper, so it shows only itself. Messages keep flowing meanwhile.';
+      : 'This broker has lost ZooKeeper, so it shows only itself. Sends go on meanwhile, and groups stop if they have lost it too.';
   const unasked: Reading<never> = { problem };
   const [cluster, groups] = own.hasZooKeeper
     ? await Promise.all([lookout.cluster.read(PATIENCE_MS), lookout.groups.read(PATIENCE_MS)])
     : [unasked, unasked];
-  const atMs = Date.now();
-  const names = own.topics.map(({ topic }) => topic).sort();
-  const { brokers = [], topics = new TopicTrends().add(names, [own], atMs) } = cluster.last?.value ?? {};
+  const isAlone = own.hasZooKeeper === null;
+  const { brokers, topics, pulses } = cluster.last?.value ?? clusterOf(own, !isAlone);
+  const consumption = groups.last && consumptionOf(groups.last.value);
+  const isMissing = ({ vitals, state }: SurveyedBroker): boolean =>
+    typeof vitals === 'string' && state !== 'drained';
   return {
-    atMs,
+    atMs: Date.now(),
     restMs: restMsAfter({ brokers, topics }),
     self: viewOfVitals(own),
     problem: cluster.problem ?? groups.problem ?? null,
+    stale: (cluster.stale?.ageMs ?? 0) > (groups.stale?.ageMs ?? 0) ? cluster.stale : groups.stale,
+    isPartial: cluster.last ? brokers.some(isMissing) : !isAlone,
     brokers: brokers.map(({ vitals, ...broker }) => ({
       ...broker,
       vitals: typeof vitals === 'string' ? vitals : viewOfVitals(vitals),
+      consumedRate: consumption?.ofBroker(broker.brokerId) ?? null,
     })),
-    pulses: mergePulses((cluster.last ? vitalsOf(brokers) : [own]).map(({ pulses }) => pulses)),
-    topics: topics.filter(({ topic }) => caller.maySubscribe(topic)),
+    pulses,
+    topics: topics
+      .filter(({ topic }) => caller.maySubscribe(topic))
+      .map((topic) => ({ ...topic, consumedRate: consumption?.ofTopic(topic.topic) ?? null })),
+    consumedRate: consumption?.total ?? null,
     groups:
       groups.last?.value
         .filter(({ group }) => caller.mayUseGroup(group))
         .map((group) => viewOfGroup(asSeenBy(caller, group))) ?? null,
     groupsAtMs: groups.last?.atMs ?? null,
   };
+}
+
+export async function groupsIn(topic: string, lookout: Lookout, caller: Principal): Promise<TopicGroups> {
+  const { last, stale } = await lookout.groups.read(PATIENCE_MS);
+  const readers = last?.value.filter(
+    ({ group, topics }) => caller.mayUseGroup(group) && topics.some((each) => each.topic === topic),
+  );
+  return { groups: readers?.map((group) => viewOfGroup(inTopic(topic, group))) ?? null, stale };
+}
+
+/** What one replica knows without a survey. */
+function clusterOf(own: Vitals, isPartial: boolean): WatchedCluster {
+  const names = own.topics.map(({ topic }) => topic).sort();
+  const topics = new TopicTrends().add({ topics: names, partialTopics: isPartial ? names : [] }, [own], 0);
+  return { brokers: [], topics, pulses: own.pulses.map((pulse) => ({ ...pulse, isPartial })) };
+}
+
+const consumptions = new WeakMap<WatchedGroup[], Consumption>();
+
+function consumptionOf(groups: WatchedGroup[]): Consumption {
+  const consumption = consumptions.get(groups) ?? new Consumption(groups);
+  consumptions.set(groups, consumption);
+  return consumption;
 }
 
 export function detailOf(group: WatchedGroup): GroupDetail {

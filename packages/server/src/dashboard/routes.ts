@@ -1,9 +1,9 @@
 import { MetaqError, quote } from '@metaq/common/protocol';
 import type { FastifyInstance } from 'fastify';
-import { IN_GROUP, type InGroup } from '../api/fields.ts';
+import { IN_GROUP, IN_TOPIC, type InGroup, type InTopic } from '../api/fields.ts';
 import { asSeenBy } from '../lookout/group-trends.ts';
 import type { Lookout } from '../lookout/lookout.ts';
-import { detailOf, overviewOf, PATIENCE_MS } from './overview.ts';
+import { detailOf, groupsIn, overviewOf, PATIENCE_MS } from './overview.ts';
 import { pageRoutes } from './page.ts';
 
 const config = { access: 'user' } as const;
@@ -16,15 +16,24 @@ export function dashboardRoutes(http: FastifyInstance, lookout: Lookout): void {
     overviewOf(await http.backend.broker.vitals(), lookout, request.principal),
   );
 
+  http.get<{ Querystring: InTopic }>('/dashboard/topic-groups', {
+    config,
+    schema: { hide: true, querystring: IN_TOPIC },
+    handler: async ({ query, principal }) => {
+      principal.checkSubscribe(query.topic);
+      return groupsIn(query.topic, lookout, principal);
+    },
+  });
+
   // The name is no part of the path, where a browser would resolve "." and "..".
   http.get<{ Querystring: InGroup }>('/dashboard/group', {
     config,
     schema: { hide: true, querystring: IN_GROUP },
     handler: async ({ query, principal }) => {
       principal.checkGroup(query.group);
-      const { last, problem } = await lookout.groups.read(PATIENCE_MS);
+      const { last, problem, stale } = await lookout.groups.read(PATIENCE_MS);
       const group = last?.value.find(({ group }) => group === query.group);
-      if (group) return detailOf(asSeenBy(principal, group));
+      if (group) return { ...detailOf(asSeenBy(principal, group)), stale };
       if (problem) throw new MetaqError('ZOOKEEPER_UNAVAILABLE', problem);
       throw new MetaqError('UNKNOWN_GROUP', `There is no group ${quote(query.group)}.`);
     },

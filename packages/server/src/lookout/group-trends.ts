@@ -4,7 +4,7 @@ import { visibleGroup } from '../api/admin/visible.ts';
 import { Rates, sumOfKnown } from './rates.ts';
 
 export interface Flow {
-  /** Per second: how fast the end of the log moves, and the committed offset. */
+  /** Per second: how many messages arrive, and how many the group finishes. */
   inRate: number | null;
   outRate: number | null;
 }
@@ -19,8 +19,18 @@ export interface WatchedGroup extends Omit<SurveyedGroup, 'lag' | 'lagMs'>, Flow
   /** Of the partitions whose brokers answered. */
   lag: number | null;
   lagMs: number;
-  /** At each survey of the last ten minutes. */
+  /** Whether the lag and the rates leave out some partitions. */
+  isPartial: boolean;
+  /** At each survey of the last ten minutes. It has `null` where the lag was partial. */
   history: [atMs: number, lag: number | null][];
+}
+
+/** A running count of the messages that a group has finished in a partition. */
+interface Progress {
+  finished: number;
+  /** How many messages lay before its committed offset at the last survey, and whether it had an owner then. */
+  passed: number;
+  wasOwned: boolean;
 }
 
 const HISTORY_MS = 600_000;
@@ -29,35 +39,40 @@ const HISTORY_MS = 600_000;
 export class GroupTrends {
   readonly #rates = new Rates();
   #standstills = new Map<string, { offset: number | null; sinceMs: number }>();
+  #progress = new Map<string, Progress>();
   #histories = new Map<string, WatchedGroup['history']>();
 
   add(groups: readonly SurveyedGroup[], atMs: number): WatchedGroup[] {
     const rates = this.#rates;
     const standstills = this.#standstills;
     this.#standstills = new Map();
+    const progresses = this.#progress;
+    this.#progress = new Map();
     rates.advance(atMs);
 
     const watch = (group: string, partition: SurveyedPartition): WatchedPartition => {
-      const { topic, offset, endOffset, owner, lag } = partition;
+      const { topic, offset, messagesBefore, owner, lag } = partition;
       // No name holds a line break.
       const key = `${group}\n${topic}\n${partition.partition}`;
       const before = standstills.get(key);
       const sinceMs = before?.offset === offset && owner !== null && lag ? before.sinceMs : atMs;
       if (owner !== null && lag) this.#standstills.set(key, { offset, sinceMs });
+      const progress = progressOf(partition, progresses.get(key));
+      if (progress) this.#progress.set(key, progress);
       return {
         ...partition,
-        inRate: rates.perSecond(`${key}\nin`, endOffset),
-        outRate: rates.perSecond(key, offset),
+        inRate: rates.perSecond(`${key}\nin`, messagesBefore?.end ?? null),
+        outRate: rates.perSecond(key, progress?.finished ?? null),
         stillMs: atMs - sinceMs,
       };
     };
 
     const watched = groups.map((group): WatchedGroup => {
       const partitions = group.partitions.map((partition) => watch(group.group, partition));
-      const lag = partitions.length === 0 ? 0 : sumOfKnown(partitions.map(({ lag }) => lag));
+      const totals = totalsOf(partitions);
       const past = this.#histories.get(group.group)?.filter(([then]) => atMs - then < HISTORY_MS) ?? [];
-      const history: WatchedGroup['history'] = [...past, [atMs, lag]];
-      return { ...group, ...flowOf(partitions), partitions, lag, lagMs: oldestMs(partitions), history };
+      const history: WatchedGroup['history'] = [...past, [atMs, totals.isPartial ? null : totals.lag]];
+      return { ...group, ...totals, partitions, history };
     });
     this.#histories = new Map(watched.map(({ group, history }) => [group, history]));
     return watched;
@@ -72,9 +87,35 @@ export function asSeenBy(caller: Principal, group: WatchedGroup): WatchedGroup {
   ];
   if (topics.every((topic) => caller.maySubscribe(topic))) return group;
   const visible = visibleGroup(group, caller);
-  const { partitions } = visible;
-  const lag = sumOfKnown(partitions.map(({ lag }) => lag));
-  return { ...visible, ...flowOf(partitions), lag, lagMs: oldestMs(partitions), history: [] };
+  return { ...visible, ...totalsOf(visible.partitions), history: [] };
+}
+
+/** The group as if it read only this one of its topics. */
+export function inTopic(topic: string, group: WatchedGroup): WatchedGroup {
+  if (group.topics.length === 1) return group;
+  const partitions = group.partitions.filter((each) => each.topic === topic);
+  const topics = group.topics.filter((each) => each.topic === topic);
+  return { ...group, ...totalsOf(partitions), topics, partitions, history: [] };
+}
+
+/** Messages that a reset skips, or that retention takes, are passed and yet not finished. */
+function progressOf({ messagesBefore, owner }: SurveyedPartition, before?: Progress): Progress | undefined {
+  if (!messagesBefore) return undefined;
+  const { offset: passed, start } = messagesBefore;
+  const isOwned = owner !== null;
+  const gain = before && (isOwned || before.wasOwned) ? passed - Math.max(before.passed, start) : 0;
+  return { finished: (before?.finished ?? 0) + Math.max(0, gain), passed, wasOwned: isOwned };
+}
+
+function totalsOf(
+  partitions: readonly WatchedPartition[],
+): Pick<WatchedGroup, keyof Flow | 'lag' | 'lagMs' | 'isPartial'> {
+  return {
+    ...flowOf(partitions),
+    lag: partitions.length === 0 ? 0 : sumOfKnown(partitions.map(({ lag }) => lag)),
+    lagMs: oldestMs(partitions),
+    isPartial: partitions.some(({ lag }) => lag === null),
+  };
 }
 
 export function flowOf(partitions: readonly Flow[]): Flow {

@@ -3,11 +3,13 @@ import type { SurveyedBroker } from '@metaq/admin/survey';
 import type { Vitals } from '@metaq/common/protocol';
 import { GroupTrends, type WatchedGroup } from './group-trends.ts';
 import { Paced } from './paced.ts';
+import { type ClusterPulse, PulseHistory } from './pulse-history.ts';
 import { TopicTrends, type WatchedTopic } from './topic-trends.ts';
 
 export interface WatchedCluster {
   brokers: SurveyedBroker[];
   topics: WatchedTopic[];
+  pulses: ClusterPulse[];
 }
 
 const MIN_REST_MS = 1500;
@@ -22,9 +24,16 @@ export class Lookout {
 
   constructor(admin: () => Promise<Admin>) {
     const topicTrends = new TopicTrends();
+    const pulseHistory = new PulseHistory();
     this.cluster = new Paced(async () => {
-      const { brokers, topics } = await (await admin()).surveyBrokers();
-      return { brokers, topics: topicTrends.add(topics, vitalsOf(brokers), Date.now()) };
+      const survey = await (await admin()).surveyBrokers();
+      const { brokers } = survey;
+      const atMs = Date.now();
+      return {
+        brokers,
+        topics: topicTrends.add(survey, vitalsOf(brokers), atMs),
+        pulses: pulseHistory.add(brokers, atMs),
+      };
     }, restMsAfter);
     const groupTrends = new GroupTrends();
     this.groups = new Paced(
@@ -34,12 +43,12 @@ export class Lookout {
   }
 }
 
-export function restMsAfter({ brokers, topics }: WatchedCluster): number {
+export function restMsAfter({ brokers, topics }: Omit<WatchedCluster, 'pulses'>): number {
   return Math.max(MIN_REST_MS, REST_MS_PER_TOPIC * brokers.length * topics.length);
 }
 
 /** Of the leaders that answered. */
-export function vitalsOf(brokers: readonly SurveyedBroker[]): Vitals[] {
+function vitalsOf(brokers: readonly SurveyedBroker[]): Vitals[] {
   return brokers.flatMap(({ vitals }) => (typeof vitals === 'string' ? [] : [vitals]));
 }
 

@@ -12,6 +12,8 @@ export interface Reading<T> {
   last?: { value: T; atMs: number };
   /** Why there is none, or none as recent as there should be. */
   problem?: string;
+  /** Set if there is both a last answer and a problem. */
+  stale?: Staleness;
 }
 
 /** For so long after its rest, an answer will still do for those who cannot wait for the next. */
@@ -23,6 +25,7 @@ export class Paced<T> {
   readonly #restMsAfter: (value: T) => number;
   #reading: Reading<T> = {};
   #asking: { sinceMs: number; answered: Promise<true> } | undefined;
+  #answeredMs = 0;
   #dueMs = Number.NEGATIVE_INFINITY;
 
   constructor(ask: () => Promise<T>, restMsAfter: (value: T) => number) {
@@ -38,15 +41,18 @@ export class Paced<T> {
     const { sinceMs, answered } = this.#asking;
     const leftMs = Math.max(0, sinceMs + patienceMs - nowMs);
     const isAnswered = await Promise.race([answered, sleep(leftMs, false, { ref: false })]);
-    if (isAnswered || performance.now() - this.#dueMs < GRACE_MS) return this.#reading;
-    return { problem: 'The cluster has yet to answer.', ...this.#reading };
+    const isLate = !isAnswered && performance.now() - this.#dueMs >= GRACE_MS;
+    const { last, problem = isLate ? 'The cluster has yet to answer.' : undefined } = this.#reading;
+    if (problem === undefined) return { last };
+    return { last, problem, stale: last && { ageMs: performance.now() - this.#answeredMs, reason: problem } };
   }
 
   async #refresh(): Promise<true> {
     try {
       const value = await this.#ask();
       this.#reading = { last: { value, atMs: Date.now() } };
-      this.#dueMs = performance.now() + this.#restMsAfter(value);
+      this.#answeredMs = performance.now();
+      this.#dueMs = this.#answeredMs + this.#restMsAfter(value);
     } catch (error) {
       if (!(error instanceof MetaqError)) throw error;
       this.#reading = { ...this.#reading, problem: error.message };

@@ -1,9 +1,12 @@
+import type { BrokerSurvey } from '@metaq/admin/survey';
 import type { Traffic, Vitals } from '@metaq/common/protocol';
 import { Rates, sumOfKnown } from './rates.ts';
 
 /** Summed over the brokers that answered. */
 export interface WatchedTopic {
   topic: string;
+  /** Whether some of its partitions are on a broker that did not answer. */
+  isPartial: boolean;
   partitions: number;
   storedMessages: number;
   storedBytes: number;
@@ -17,9 +20,10 @@ const FIELDS = ['messagesIn', 'bytesIn', 'messagesOut', 'bytesOut'] as const;
 export class TopicTrends {
   readonly #rates = new Rates();
 
-  add(names: readonly string[], leaders: readonly Vitals[], atMs: number): WatchedTopic[] {
+  add(survey: Omit<BrokerSurvey, 'brokers'>, leaders: readonly Vitals[], atMs: number): WatchedTopic[] {
     this.#rates.advance(atMs);
-    const topics = new Map(names.map((topic) => [topic, unseen(topic)]));
+    const partial = new Set(survey.partialTopics);
+    const topics = new Map(survey.topics.map((topic) => [topic, unseen(topic, partial.has(topic))]));
     for (const { brokerId, replicaId, topics: hosted } of leaders) {
       for (const part of hosted) {
         const total = topics.get(part.topic);
@@ -37,7 +41,7 @@ export class TopicTrends {
   }
 }
 
-function unseen(topic: string): WatchedTopic {
+function unseen(topic: string, isPartial: boolean): WatchedTopic {
   const rates = { messagesIn: null, bytesIn: null, messagesOut: null, bytesOut: null };
-  return { topic, partitions: 0, storedMessages: 0, storedBytes: 0, rates };
+  return { topic, isPartial, partitions: 0, storedMessages: 0, storedBytes: 0, rates };
 }

@@ -1,0 +1,89 @@
+import type { SurveyedBroker } from '@metaq/admin/survey';
+import { PULSE_MS, type Pulse, type Vitals } from '@metaq/common/protocol';
+
+/** The pulse of a whole cluster: traffic adds up, and latency is the slowest leader's. */
+export interface ClusterPulse extends Pulse {
+  /** Whether some broker's pulse is missing from it. */
+  isPartial: boolean;
+}
+
+interface BrokerHistory {
+  /** By time on this process's clock, whichever replica led then. */
+  pulses: Map<number, Pulse>;
+  /** What is added to the times of its leader. It is a whole number of pulses. */
+  shiftMs: number;
+}
+
+const HISTORY_MS = 600_000;
+/** The sum waits for a leader that has yet to take its pulse, but no longer than this. */
+const MAX_WAIT_MS = 2 * PULSE_MS;
+const NO_TRAFFIC: Omit<Pulse, 'atMs'> = {
+  ...{ messagesIn: 0, bytesIn: 0, messagesOut: 0, bytesOut: 0 },
+  ...{ acknowledgeP50Ms: null, acknowledgeP99Ms: null, syncP99Ms: null },
+};
+
+/** Remembers each broker's pulses from one survey to the next, since a leader that dies takes its own with it. */
+export class PulseHistory {
+  #brokers = new Map<number, BrokerHistory>();
+
+  /** Notes a survey, and gives the cluster's pulses of the last ten minutes, the oldest first. */
+  add(brokers: readonly SurveyedBroker[], nowMs: number): ClusterPulse[] {
+    this.#brokers = new Map(brokers.map((broker) => [broker.brokerId, this.#historyOf(broker, nowMs)]));
+    const sources = brokers.map(({ brokerId, epoch, state, vitals }) => {
+      const { pulses, shiftMs } = this.#brokers.get(brokerId) as BrokerHistory;
+      const firstMs = Math.min(...pulses.keys());
+      const lastMs = typeof vitals === 'string' ? undefined : vitals.pulses.at(-1)?.atMs;
+      // A broker in its first epoch had no traffic before its first pulse, and a drained one has none now.
+      const isNew = epoch <= 1 && (pulses.size > 0 || typeof vitals !== 'string');
+      const neededFromMs = state === 'drained' ? Number.POSITIVE_INFINITY : isNew ? firstMs : 0;
+      return { pulses, firstMs, neededFromMs, ends: lastMs === undefined ? [] : [lastMs + shiftMs] };
+    });
+    const latestMs = PULSE_MS * Math.floor(nowMs / PULSE_MS);
+    const endMs = Math.max(
+      Math.min(latestMs, ...sources.flatMap(({ ends }) => ends)),
+      latestMs - MAX_WAIT_MS,
+    );
+    const merged: ClusterPulse[] = [];
+    for (let atMs = Math.min(...sources.map(({ firstMs }) => firstMs)); atMs <= endMs; atMs += PULSE_MS) {
+      const isPartial = sources.some(({ pulses, neededFromMs }) => atMs >= neededFromMs && !pulses.has(atMs));
+      const parts = sources.flatMap(({ pulses }) => pulses.get(atMs) ?? []);
+      merged.push({ ...parts.reduce(combine, NO_TRAFFIC), atMs, isPartial });
+    }
+    return merged;
+  }
+
+  #historyOf({ brokerId, vitals, clockOffsetMs }: SurveyedBroker, nowMs: number): BrokerHistory {
+    const history = this.#brokers.get(brokerId) ?? { pulses: new Map<number, Pulse>(), shiftMs: 0 };
+    const { pulses } = history;
+    if (typeof vitals !== 'string') {
+      // Only a clear difference moves it, or a clock that is off by half a pulse would make it waver.
+      if (Math.abs(history.shiftMs + clockOffsetMs) >= PULSE_MS)
+        history.shiftMs = -PULSE_MS * Math.round(clockOffsetMs / PULSE_MS);
+      remember(history, vitals);
+    }
+    for (const atMs of pulses.keys()) if (Math.abs(nowMs - atMs) > HISTORY_MS) pulses.delete(atMs);
+    return history;
+  }
+}
+
+/** What is known already stays: a leader of version 0.1.0 reports no traffic for the time in which it followed. */
+function remember({ pulses, shiftMs }: BrokerHistory, vitals: Vitals): void {
+  for (const pulse of vitals.pulses)
+    if (!pulses.has(pulse.atMs + shiftMs)) pulses.set(pulse.atMs + shiftMs, pulse);
+}
+
+function combine(a: Omit<Pulse, 'atMs'>, b: Pulse): Omit<Pulse, 'atMs'> {
+  return {
+    messagesIn: a.messagesIn + b.messagesIn,
+    bytesIn: a.bytesIn + b.bytesIn,
+    messagesOut: a.messagesOut + b.messagesOut,
+    bytesOut: a.bytesOut + b.bytesOut,
+    acknowledgeP50Ms: slower(a.acknowledgeP50Ms, b.acknowledgeP50Ms),
+    acknowledgeP99Ms: slower(a.acknowledgeP99Ms, b.acknowledgeP99Ms),
+    syncP99Ms: slower(a.syncP99Ms, b.syncP99Ms),
+  };
+}
+
+function slower(aMs: number | null, bMs: number | null): number | null {
+  return aMs === null ? bMs : Math.max(aMs, bMs ?? 0);
+}
