@@ -1,4 +1,4 @@
-import { mkdir, writeFile } from 'node:fs/promises';
+import { mkdir, rm, writeFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
@@ -6,6 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { HOST, reservePort } from '../../packages/testing/src/ports.ts';
 import { type LocalZooKeeper, startZooKeeper } from '../../packages/testing/src/zookeeper/index.ts';
 import { FaultProxy } from './proxy.ts';
+import { snapshotZooKeeper } from './snapshots.ts';
 import { Switchboard } from './switchboard.ts';
 
 const IDS = [0, 1, 2];
@@ -26,12 +27,14 @@ interface Line {
 export class Ensemble {
   readonly servers: LocalZooKeeper[] = [];
   readonly #lines: Line[] = [];
+  #folder = '';
 
   get address() {
     return this.servers.map(({ address }) => address).join(',');
   }
 
   async start(folder: string) {
+    this.#folder = folder;
     const ports = await Promise.all(Array.from({ length: 2 * IDS.length }, reservePort));
     const own = IDS.map((id) => ({ quorum: ports[2 * id], election: ports[2 * id + 1] }));
     for (const from of IDS) {
@@ -57,6 +60,21 @@ export class Ensemble {
   async leader() {
     const modes = await Promise.all(this.servers.map(askMode));
     return this.servers[modes.indexOf('leader')] as LocalZooKeeper | undefined;
+  }
+
+  /** Snapshots every server's data. The function that it gives stops them all, and starts them on the snapshots. */
+  async snapshot() {
+    const copies = join(this.#folder, 'zookeeper-snapshots');
+    const restores = await Promise.all(
+      IDS.map((id) =>
+        snapshotZooKeeper(this.servers[id], join(this.#folder, `zookeeper-${id}`), join(copies, `${id}`)),
+      ),
+    );
+    return async () => {
+      await Promise.all(this.servers.map((server) => server.stop()));
+      await Promise.all(restores.map((restore) => restore()));
+      await rm(copies, { recursive: true });
+    };
   }
 
   /** Those between this server and the other two. */
