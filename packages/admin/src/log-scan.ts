@@ -12,7 +12,10 @@ import {
 import { askLeader } from './ask.ts';
 import type { PartitionPlace } from './nodes.ts';
 
-/** The offsets that one batch or one gap covers. A batch may be a marker, which holds no messages. */
+/**
+ * The offsets that one batch or one gap covers. A batch may be a marker, which holds no messages.
+ * With neither, they are dead letters that the user may not read.
+ */
 export interface Extent {
   startOffset: number;
   endOffset: number;
@@ -40,13 +43,19 @@ export function logReader(cluster: Cluster, { brokerId, topicId, index }: Partit
     if (fetched?.length === 2) throw fromWireError(fetched[1]);
     const gap = fetched?.[5];
     const extents: Extent[] = gap ? [{ startOffset: offset, endOffset: gap.toOffset, gap }] : [];
+    const passTo = (endOffset: number): void => {
+      const startOffset = extents.at(-1)?.endOffset ?? offset;
+      if (startOffset < endOffset) extents.push({ startOffset, endOffset });
+    };
     for (let position = 0; position < body.length; ) {
       const batch = intactBatchAt(body, position);
       if (!batch)
         throw new MetaqError('CORRUPT_BATCH', `A batch from broker ${brokerId} fails its checksum.`);
+      passTo(batch.baseOffset);
       extents.push({ startOffset: batch.baseOffset, endOffset: batch.endOffset, batch });
       position += batch.bytes.length;
     }
+    if (fetched) passTo(fetched[2]);
     if (extents.some(({ endOffset }) => endOffset > offset)) return extents;
     throw new MetaqError('BROKER_UNAVAILABLE', `Broker ${brokerId} is waiting for its other replicas.`);
   };

@@ -1,4 +1,20 @@
-import { Batch, encodeBatchHeader, HAS_TAG, readRecordText, recordEnd } from '@metaq/common/protocol';
+import {
+  Batch,
+  encodeBatchHeader,
+  HAS_TAG,
+  readRecordHeaders,
+  readRecordText,
+  recordEnd,
+} from '@metaq/common/protocol';
+import type { HeaderFilter } from '../security/principal.ts';
+
+/** Which records a reader gets. */
+export interface Selection {
+  /** Records with other tags are left out where that pays. */
+  tags?: ReadonlySet<string | undefined> | undefined;
+  /** Records that this refuses are always left out. */
+  isAllowed?: HeaderFilter | undefined;
+}
 
 /** Records that follow each other in a batch. Ends are exclusive. */
 interface Run {
@@ -12,17 +28,17 @@ interface Run {
 const MIN_CUT_BYTES = 256;
 
 /**
- * The bytes of stamped batches that hold every record of `batch`, from `offset` on, with one of `tags`.
+ * The bytes of stamped batches that hold every record of `batch`, from `offset` on, that is selected.
  *
  * A producer puts what it sends in one turn into one batch, whatever the tags, and to cut its batches smaller would
  * slow every writer for the sake of some readers. So a batch is cut here, on its way out, where that saves a quarter.
  * A compressed one must have been unpacked, and its excerpts are not compressed.
  */
-export function excerptsOf(batch: Batch, offset: number, tags: ReadonlySet<string | undefined>): Buffer[] {
+export function excerptsOf(batch: Batch, offset: number, selection: Selection): Buffer[] {
   const { records } = batch;
-  const runs = findRuns(records, batch.baseOffset, offset, tags);
+  const { runs, hasForbidden } = findRuns(records, batch.baseOffset, offset, selection);
   const bytes = runs.reduce((sum, { start, end }) => sum + batch.headerBytes + end - start, 0);
-  if (bytes > 0.75 * batch.bytes.length) return [batch.bytes];
+  if (!hasForbidden && bytes > 0.75 * batch.bytes.length) return [batch.bytes];
   return runs.map((run) => excerpt(batch, run, records.subarray(run.start, run.end)));
 }
 
@@ -30,21 +46,23 @@ function findRuns(
   records: Buffer,
   baseOffset: number,
   fromOffset: number,
-  tags: ReadonlySet<string | undefined>,
-): Run[] {
+  { tags, isAllowed }: Selection,
+): { runs: Run[]; hasForbidden: boolean } {
   const runs: Run[] = [];
+  let lastForbidden = -1;
   for (let start = 0, offset = baseOffset; start < records.length; offset++) {
     const end = recordEnd(records, start);
-    if (offset >= fromOffset && tags.has(readRecordText(records, start, HAS_TAG))) {
+    if (isAllowed && !isAllowed(readRecordHeaders(records, start))) lastForbidden = start;
+    else if (offset >= fromOffset && (!tags || tags.has(readRecordText(records, start, HAS_TAG)))) {
       const last = runs.at(-1);
-      if (last && start - last.end < MIN_CUT_BYTES) {
+      if (last && lastForbidden < last.end && start - last.end < MIN_CUT_BYTES) {
         last.end = end;
         last.endOffset = offset + 1;
       } else runs.push({ startOffset: offset, endOffset: offset + 1, start, end });
     }
     start = end;
   }
-  return runs;
+  return { runs, hasForbidden: lastForbidden >= 0 };
 }
 
 /** Its messages keep their offsets, ids and timestamps. */

@@ -5,10 +5,11 @@ import {
   type ReplyOf,
   toWireError,
 } from '@metaq/common/protocol';
+import type { Slice } from '../log/log-reader.ts';
 import type { Hole, PartitionLog } from '../log/partition-log.ts';
-import type { Principal } from '../security/principal.ts';
+import type { HeaderFilter, Principal } from '../security/principal.ts';
+import { FetchFilter, FILTER_CHUNK_BYTES } from './fetch-filter.ts';
 import type { Service } from './service.ts';
-import { FILTER_CHUNK_BYTES, TagFilter } from './tag-filter.ts';
 
 export interface FetchAnswer {
   reply: ReplyOf<'fetch'>;
@@ -21,12 +22,12 @@ const MAX_WAIT_MS = 60_000;
 /** A fetch that has passed over messages says so within this time, so that its group's offsets keep up. */
 const PROGRESS_MS = 1000;
 
-/** One fetch request: a wait for news, and then a read. With tags, it takes turns at both until one matches. */
+/** One fetch request: a wait for news, and then a read. With a filter, it takes turns at both until one matches. */
 export class Fetch {
   readonly #service: Service;
   readonly #who: Principal;
   readonly #request: FetchRequest;
-  readonly #filter: TagFilter | undefined;
+  #filter: FetchFilter | undefined;
   /** By entry, how far earlier reads came without a match. */
   #passed: Map<number, Fetched> | undefined;
   #deadlineMs: number;
@@ -36,7 +37,7 @@ export class Fetch {
     this.#service = service;
     this.#who = who;
     this.#request = request;
-    this.#filter = request.tags && new TagFilter(request.tags, service.pool);
+    this.#filter = request.tags && new FetchFilter(request.tags, service.pool);
     this.#deadlineMs = performance.now() + Math.min(request.waitMs, MAX_WAIT_MS);
   }
 
@@ -75,7 +76,7 @@ export class Fetch {
     this.#endWait?.();
   }
 
-  /** Gives nothing if no tag matched and it should wait on. */
+  /** Gives nothing if no message matched and it should wait on. */
   async read(): Promise<FetchAnswer | undefined> {
     const { pool } = this.#service;
     const partitions: Fetched[] = [];
@@ -86,11 +87,15 @@ export class Fetch {
 
     for (const [entry, [topicId, index, offset]] of this.#request.partitions.entries()) {
       try {
-        const log = this.#logAt(topicId, index, offset);
+        const { log, isAllowed } = this.#open(topicId, index, offset);
         if (isFull || this.#filter?.isSpent || offset >= log.committedEnd) continue;
         const maxBytes = Math.floor(Math.min(room, this.#request.partitionMaxBytes));
-        const { bytes, buffer, nextOffset, gap, hole } = await (this.#filter?.read(log, offset, maxBytes) ??
-          log.reader.read(offset, log.committedEnd, maxBytes));
+        const { bytes, buffer, nextOffset, gap, hole } = await this.#readLog(
+          log,
+          offset,
+          maxBytes,
+          isAllowed,
+        );
         if (hole && !hole.isLost) throw beingRepaired(log, hole);
         buffers.push(buffer);
         if (bytes.length <= room || body.length === 0) {
@@ -121,6 +126,17 @@ export class Fetch {
     return { reply: { partitions }, body, release: () => buffers.forEach(pool.give, pool) };
   }
 
+  #readLog(
+    log: PartitionLog,
+    offset: number,
+    maxBytes: number,
+    isAllowed: HeaderFilter | undefined,
+  ): Promise<Omit<Slice, 'batches'>> {
+    if (!isAllowed && !this.#request.tags) return log.reader.read(offset, log.committedEnd, maxBytes);
+    this.#filter ??= new FetchFilter(undefined, this.#service.pool);
+    return this.#filter.read(log, offset, maxBytes, isAllowed);
+  }
+
   /** If a read has only passed over messages and there is time left, notes how far it came. */
   #waitsOn(partitions: Fetched[]): boolean {
     const nowMs = performance.now();
@@ -141,7 +157,7 @@ export class Fetch {
     const logs: PartitionLog[] = [];
     try {
       for (const [topicId, index, offset] of this.#request.partitions) {
-        const log = this.#logAt(topicId, index, offset);
+        const { log } = this.#open(topicId, index, offset);
         if (offset < log.committedEnd) return undefined;
         logs.push(log);
       }
@@ -152,16 +168,19 @@ export class Fetch {
     return logs;
   }
 
-  #logAt(topicId: number, index: number, offset: number): PartitionLog {
+  #open(topicId: number, index: number, offset: number): { log: PartitionLog; isAllowed?: HeaderFilter } {
     this.#service.replication.checkLeading();
     const topic = this.#service.topics.withPartition(topicId, index);
-    const { group } = this.#request;
-    this.#who.checkSubscribe(topic.stored.name);
+    const { group, lettersOf } = this.#request;
+    const { name } = topic.stored;
+    const isAllowed =
+      lettersOf === undefined ? this.#who.checkRead(name) : this.#who.checkRedrive(name, lettersOf);
     if (group !== undefined) this.#who.checkGroup(group);
     topic.checkSubscribe(group);
     const log = topic.log(index);
     // A consumer asks for the last possible offset to learn whether it is let in, which is no refusal.
-    if (offset <= log.endOffset || (offset === Number.MAX_SAFE_INTEGER && !this.#request.waitMs)) return log;
+    if (offset <= log.endOffset || (offset === Number.MAX_SAFE_INTEGER && !this.#request.waitMs))
+      return { log, isAllowed };
     throw new MetaqError(
       'OFFSET_OUT_OF_RANGE',
       `Offset ${offset} is past the end of ${log.key}, which is ${log.committedEnd}.`,

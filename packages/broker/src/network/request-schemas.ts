@@ -56,6 +56,7 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
   fetch: z.object({
     group: z.string().optional(),
     tags: list<string>('tags', isText, MAX_FILTER_TAGS).optional(),
+    lettersOf: z.string().optional(),
     partitions: rows<[number, number, number]>(3),
     maxBytes: z.number().nonnegative(),
     partitionMaxBytes: z.number().nonnegative(),

@@ -1,6 +1,8 @@
 import {
+  DEAD_LETTER_HEADERS,
   deadLetterTopicOf,
   groupOfDeadLetterTopic,
+  isDeadLetterTopic,
   MetaqError,
   matchesPattern,
   quote,
@@ -8,6 +10,9 @@ import {
 import type { UserSettings } from '../config/index.ts';
 
 export type Rights = Pick<UserSettings, 'publish' | 'subscribe' | 'groups' | 'admin'>;
+
+/** Says by a message's headers whether a reader gets it. */
+export type HeaderFilter = (headers: Record<string, string>) => boolean;
 
 export const ALL_RIGHTS: Rights = { publish: [], subscribe: [], groups: [], admin: true };
 const NO_RIGHTS: Rights = { ...ALL_RIGHTS, admin: false };
@@ -44,6 +49,40 @@ export class Principal {
 
   maySubscribe(topic: string): boolean {
     return this.#fits(this.#rights.subscribe, topic) || this.#ownsDeadLetters(topic);
+  }
+
+  /**
+   * Whether it may read every message of a topic. Dead letters are copies of other topics' messages, so all of them
+   * are open only to a `subscribe` entry that is meant for dead letters, and not to a group's right or to `orders*`.
+   */
+  mayReadAll(topic: string): boolean {
+    const { subscribe } = this.#rights;
+    if (!isDeadLetterTopic(topic)) return this.#fits(subscribe, topic);
+    return this.#fits(
+      subscribe.filter((pattern) => pattern === '*' || isDeadLetterTopic(pattern)),
+      topic,
+    );
+  }
+
+  /** In a topic that it may subscribe to, whether it may read this message. */
+  mayRead(topic: string, message: { headers: Record<string, string> }): boolean {
+    if (this.mayReadAll(topic)) return true;
+    const origin = message.headers[DEAD_LETTER_HEADERS.topic];
+    return origin === undefined || this.mayReadAll(origin);
+  }
+
+  /** Refuses a topic that it may not subscribe to. Gives the filter for one that it may read only in part. */
+  checkRead(topic: string): HeaderFilter | undefined {
+    this.checkSubscribe(topic);
+    return this.mayReadAll(topic) ? undefined : (headers) => this.mayRead(topic, { headers });
+  }
+
+  /** Like `checkRead`, for a redrive: a member reads the letters of its own topics back wherever it may write them. */
+  checkRedrive(letterTopic: string, origin: string): HeaderFilter | undefined {
+    if (!this.mayReadAll(origin)) throw this.refusal(`read the topic ${quote(origin)}`, 'subscribe');
+    if (this.mayReadAll(letterTopic)) return undefined;
+    if (!this.hasGroups || !this.mayPublish(letterTopic)) this.checkSubscribe(letterTopic);
+    return (headers) => headers[DEAD_LETTER_HEADERS.topic] === origin;
   }
 
   mayUseGroup(group: string): boolean {

@@ -13,6 +13,8 @@ export interface FeedSource extends PartitionAddress {
   topicId: number;
   /** Asks the broker to leave out messages that have none of these. Some come all the same. */
   tags?: readonly string[];
+  /** For a redrive: the topic whose dead letters it reads. */
+  lettersOf?: string;
 }
 
 export interface FeedListener {

@@ -25,7 +25,7 @@ const STRETCH_OVERHEAD_BYTES = 256;
 
 /**
  * Keeps the feeds of one broker's partitions supplied: those that are behind in turns, and the others by long polls.
- * A feed is in at most one fetch at a time, and all have the same tags.
+ * A feed is in at most one fetch at a time, and all have the same filter.
  */
 export class FetchLoop implements FeedSupply {
   readonly #connection: () => Connection | undefined;
@@ -135,6 +135,7 @@ export class FetchLoop implements FeedSupply {
     const request: FetchRequest = {
       group: this.#group,
       tags: feeds[0]?.source.tags,
+      lettersOf: feeds[0]?.source.lettersOf,
       partitions: feeds.map(({ source, fetchOffset }) => [source.topicId, source.index, fetchOffset]),
       maxBytes: Math.ceil(this.#budget.replyBytes / this.#expansion),
       partitionMaxBytes: Math.ceil(partBytes / this.#expansion),

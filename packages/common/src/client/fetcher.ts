@@ -15,7 +15,7 @@ export class Fetcher {
   readonly #group: string | undefined;
   readonly #budget: FetchBudget;
   readonly #maxBytes: number;
-  /** One for each broker and set of tags. */
+  /** One for each broker and filter. */
   readonly #loops = new Map<string, FetchLoop>();
 
   constructor(cluster: Cluster, { group, maxBufferBytes }: FetcherOptions) {
@@ -36,8 +36,8 @@ export class Fetcher {
 
   /** The caller closes the feed. */
   open(source: FeedSource, offset: number, listener: FeedListener): Feed {
-    const { brokerId, tags } = source;
-    const key = JSON.stringify([brokerId, tags]);
+    const { brokerId, tags, lettersOf } = source;
+    const key = JSON.stringify([brokerId, tags, lettersOf]);
     const connection = (): Connection | undefined => {
       const link = this.#cluster.link(brokerId);
       return link.status === 'up' ? link.connection : undefined;

@@ -35,6 +35,11 @@ export interface FetchRequest {
   group?: string;
   /** The reply may leave out any message that has none of these tags. `nextOffset` passes over it. */
   tags?: readonly string[];
+  /**
+   * A redrive names the topic whose dead letters it wants. The reply may leave out other messages, and a user who may
+   * not read that topic is refused, so that a redrive never takes letters that were hidden from it for delivered.
+   */
+  lettersOf?: string;
   /** Served in this order until the reply is full, so a fair caller rotates them. */
   partitions: [...PartitionRef, offset: number][];
   /** The broker's `maxTransferSize` caps it too. The reply's first batch comes whole whatever its size. */

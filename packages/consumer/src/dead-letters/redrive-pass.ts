@@ -42,13 +42,14 @@ export class RedrivePass {
   #isClosed = false;
 
   constructor(run: RedriveRun, offset: number, host: PassHost) {
-    const { keeper, fetcher } = host.reader;
+    const { keeper, fetcher, claim } = host.reader;
+    const source = { topicId: run.topicId, ...parsePartition(run.partition), lettersOf: claim.topic };
     this.topic = run.topic;
     this.partition = run.partition;
     this.#host = host;
     this.#run = run;
     this.#key = redriveKeyOf(run);
-    this.#feed = fetcher.open({ topicId: run.topicId, ...parsePartition(run.partition) }, offset, {
+    this.#feed = fetcher.open(source, offset, {
       onData: () => host.onData(),
       onDrop: () => this.#cursor.forgetBatch(),
       onError() {},

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import type { Browsed, PlainMessage } from '@metaq/admin';
 import { JsonWriter, MetaqError, quote } from '@metaq/common/protocol';
+import type { Message } from '@metaq/consumer';
 import type { FastifyInstance } from 'fastify';
 import { interruptionOf } from '../../http/interruption.ts';
 import { MAX_BROWSES, STALLED_MS } from '../../http/limits.ts';
@@ -75,7 +76,9 @@ export function browseRoute(http: FastifyInstance): void {
       browses++;
       try {
         const signal = interruptionOf(reply, () => principal.checkSubscribe(topic));
-        const browsed = await (await http.backend.admin()).browse(topic, { ...options, signal });
+        const isAllowed = principal.checkRead(topic);
+        const filter = isAllowed && (({ headers }: Message) => isAllowed(headers));
+        const browsed = await (await http.backend.admin()).browse(topic, { ...options, filter, signal });
         signal.throwIfAborted();
         reply.type('application/json').send(new JsonWriter('exact').write(browsed));
         await Promise.race([once(signal, 'abort'), reply]);

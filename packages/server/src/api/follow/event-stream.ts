@@ -1,5 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import { KIB, type MetaqError } from '@metaq/common/protocol';
+import type { Message } from '@metaq/consumer';
 import { messageJson } from '@metaq/consumer/message-json';
 import type { Tail } from '@metaq/consumer/tail';
 import { failureOf } from '../../http/failures.ts';
@@ -16,12 +17,14 @@ const STALL_MS = 250;
 export class EventStream {
   readonly #tail: Tail;
   readonly #response: ServerResponse;
+  readonly #isAllowed: (message: Message) => boolean;
   readonly #heartbeat: NodeJS.Timeout;
   #stall: NodeJS.Timeout | undefined;
   #unwritten = '';
   #state: 'idle' | 'due' | 'blocked' | 'ended' = 'idle';
 
-  constructor(tail: Tail, response: ServerResponse) {
+  constructor(tail: Tail, response: ServerResponse, isAllowed: (message: Message) => boolean) {
+    this.#isAllowed = isAllowed;
     this.#tail = tail;
     this.#response = response;
     this.#heartbeat = setInterval(() => this.#state === 'idle' && response.write(':\n\n'), HEARTBEAT_MS);
@@ -69,7 +72,7 @@ export class EventStream {
     while (this.#unwritten.length < WRITE_BYTES) {
       const message = this.#tail.next();
       if (!message) break;
-      this.#add('', messageJson(message, 'exact'));
+      if (this.#isAllowed(message)) this.#add('', messageJson(message, 'exact'));
     }
     const text = this.#unwritten;
     if (text === '') return;

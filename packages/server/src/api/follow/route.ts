@@ -37,9 +37,15 @@ export function followRoute(http: FastifyInstance): void {
   });
 
   /** Resolves when the connection has ended, so that a reader who takes nothing still counts. */
-  async function stream(tail: Tail, reply: FastifyReply, interruption: AbortSignal): Promise<void> {
+  async function stream(
+    topic: string,
+    tail: Tail,
+    reply: FastifyReply,
+    interruption: AbortSignal,
+  ): Promise<void> {
     interruption.throwIfAborted();
-    const events = new EventStream(tail, reply.hijack().raw);
+    const { principal } = reply.request;
+    const events = new EventStream(tail, reply.hijack().raw, (message) => principal.mayRead(topic, message));
     interruption.addEventListener('abort', () => events.end(interruption.reason));
     streams.add(events);
     events.begin();
@@ -81,6 +87,7 @@ export function followRoute(http: FastifyInstance): void {
             throw new MetaqError('LIMIT_EXCEEDED', text);
           }
           await stream(
+            topic,
             tail,
             reply,
             interruptionOf(reply, () => principal.checkSubscribe(topic)),

@@ -121,8 +121,10 @@ export class Member {
     }
   }
 
-  #lease(message: Message, { attempt, signal }: HandlerContext): Promise<void> {
+  #lease(message: Message, { attempt, signal }: HandlerContext): Promise<void> | undefined {
     const receiver = this.#receivers.values().next().value as Receiver;
+    // The group passes over it, as it does for a member that fetches with the caller's rights.
+    if (!receiver.wish.isAllowed(message)) return undefined;
     const token = Leases.newToken();
     const json = messageJson(message, 'exact', { receipt: this.#host.receiptOf(token), attempt });
     return new Promise((resolve, reject) => {

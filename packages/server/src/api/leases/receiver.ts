@@ -1,9 +1,12 @@
 import { MIB } from '@metaq/common/protocol';
+import type { Message } from '@metaq/consumer';
 
 export interface Wish {
   maxMessages: number;
   leaseMs: number;
   waitMs: number;
+  /** Whether the caller has the right to a message. */
+  isAllowed(message: Message): boolean;
 }
 
 /** A reply stops growing here. */

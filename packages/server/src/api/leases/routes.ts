@@ -29,7 +29,7 @@ import type { Terms } from './member.ts';
 import { Members } from './members.ts';
 import type { Wish } from './receiver.ts';
 
-interface ReceiveBody extends Omit<Terms, 'group' | 'from'>, Wish {
+interface ReceiveBody extends Omit<Terms, 'group' | 'from'>, Omit<Wish, 'isAllowed'> {
   from: string;
 }
 
@@ -75,7 +75,8 @@ export function leaseRoutes(http: FastifyInstance): void {
       response: { 200: RECEIVED },
     },
     async handler({ params: { group }, body, principal }, reply) {
-      const { topic, from, strategy, tags, ...wish } = body;
+      const { topic, from, strategy, tags, ...limits } = body;
+      const wish: Wish = { ...limits, isAllowed: (message) => principal.mayRead(topic, message) };
       checkName('group', group);
       checkName('topic', topic);
       const interruption = interruptionOf(reply, () => {

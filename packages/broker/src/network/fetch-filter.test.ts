@@ -30,7 +30,7 @@ test('excerpts hold every match, unchanged and at its offset, and are never more
   fc.assert(
     fc.property(messages, fc.subarray(['a', 'b', 'é']), fc.nat(20), (contents, tags, skipped) => {
       const batch = stampedBatch(100, contents, { extensions: { tags: true, generation: 3 } });
-      const bytes = Buffer.concat(excerptsOf(batch, 100 + skipped, new Set(tags)));
+      const bytes = Buffer.concat(excerptsOf(batch, 100 + skipped, { tags: new Set(tags) }));
       const isWanted = ({ offset, tag }) => offset >= 100 + skipped && tags.includes(tag);
       expect(recordsIn(bytes).filter(isWanted)).toEqual(recordsIn(batch.bytes).filter(isWanted));
       expect(bytes.length).toBeLessThanOrEqual(batch.bytes.length);
@@ -40,6 +40,24 @@ test('excerpts hold every match, unchanged and at its offset, and are never more
       }
     }),
     { seed: 5 },
+  );
+});
+
+test('excerpts hold every record that is allowed, and not a byte of another', () => {
+  fc.assert(
+    fc.property(fc.array(fc.boolean(), { minLength: 1, maxLength: 40 }), fc.nat(20), (secrets, skipped) => {
+      const contents = secrets.map((isSecret) => ({
+        value: 1,
+        headers: { kind: isSecret ? 'secret' : 'open' },
+      }));
+      const selection = { isAllowed: ({ kind }) => kind === 'open' };
+      const bytes = Buffer.concat(excerptsOf(stampedBatch(0, contents), skipped, selection));
+      const offsets = recordsIn(bytes).map(({ offset }) => offset);
+      const allowed = [...secrets.keys()].filter((offset) => offset >= skipped && !secrets[offset]);
+      expect(offsets.filter((offset) => offset >= skipped)).toEqual(allowed);
+      expect(bytes.includes('secret')).toBe(false);
+    }),
+    { seed: 6 },
   );
 });
 

@@ -1,6 +1,7 @@
 import { type Batch, type BufferPool, KIB, MIB, unpackBatchOffThread } from '@metaq/common/protocol';
 import type { Slice } from '../log/log-reader.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
+import type { HeaderFilter } from '../security/principal.ts';
 import { excerptsOf } from './excerpts.ts';
 
 /** The log is looked through this much at a time. */
@@ -9,14 +10,14 @@ export const FILTER_CHUNK_BYTES = 256 * KIB;
 const MAX_SCANNED_BYTES = 8 * MIB;
 const NOTHING = Buffer.alloc(0);
 
-/** Reads logs for one fetch that names tags. */
-export class TagFilter {
-  readonly #tags: ReadonlySet<string | undefined>;
+/** Reads logs for one fetch that names tags, or whose user may read only some of the messages. */
+export class FetchFilter {
+  readonly #tags: ReadonlySet<string | undefined> | undefined;
   readonly #pool: BufferPool;
   #scannedBytes = 0;
 
-  constructor(tags: readonly string[], pool: BufferPool) {
-    this.#tags = new Set(tags);
+  constructor(tags: readonly string[] | undefined, pool: BufferPool) {
+    this.#tags = tags && new Set(tags);
     this.#pool = pool;
   }
 
@@ -25,7 +26,12 @@ export class TagFilter {
   }
 
   /** Like the log's own `read`, but `nextOffset` also passes over what does not match. */
-  async read(log: PartitionLog, offset: number, maxBytes: number): Promise<Omit<Slice, 'batches'>> {
+  async read(
+    log: PartitionLog,
+    offset: number,
+    maxBytes: number,
+    isAllowed?: HeaderFilter,
+  ): Promise<Omit<Slice, 'batches'>> {
     let buffer: Buffer = NOTHING;
     let length = 0;
     let nextOffset = offset;
@@ -45,7 +51,7 @@ export class TagFilter {
       if (slice.gap && length === 0) return slice;
       goesOn = slice.batches.length > 0;
       for (const batch of slice.batches) {
-        const parts = this.#mayMatch(batch) ? await this.#partsOf(batch, nextOffset) : [];
+        const parts = this.#mayMatch(batch) ? await this.#partsOf(batch, nextOffset, isAllowed) : [];
         this.#scannedBytes += batch.bytes.length;
         goesOn = take(batch, parts) && !this.isSpent;
         if (!goesOn) break;
@@ -57,12 +63,13 @@ export class TagFilter {
 
   /** A seal is news too: readers of other partitions may be waiting for this one to pass it. */
   #mayMatch({ kind, extensions: { tags } }: Batch): boolean {
-    return kind !== 'data' || tags === true || (tags?.some((tag) => this.#tags.has(tag)) ?? false);
+    const wanted = this.#tags;
+    return !wanted || kind !== 'data' || tags === true || (tags?.some((tag) => wanted.has(tag)) ?? false);
   }
 
-  async #partsOf(batch: Batch, offset: number): Promise<Buffer[]> {
+  async #partsOf(batch: Batch, offset: number, isAllowed: HeaderFilter | undefined): Promise<Buffer[]> {
     if (batch.kind !== 'data') return [batch.bytes];
     this.#scannedBytes += batch.extensions.unpacked ?? 0;
-    return excerptsOf(await unpackBatchOffThread(batch), offset, this.#tags);
+    return excerptsOf(await unpackBatchOffThread(batch), offset, { tags: this.#tags, isAllowed });
   }
 }
