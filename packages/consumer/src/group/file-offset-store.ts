@@ -76,7 +76,7 @@ class OffsetFile {
     throw new MetaqError(
       'OFFSET_STORE_FAILED',
       `${quote(this.#path)} has epoch ${standing.epoch} there, which is later than ${entry.epoch}. Another owner ` +
-        'has claimed it, or else the group or the topic was deleted, and the entry must be removed from the file.',
+        'has claimed it, or else the file belongs to another cluster.',
     );
   }
 

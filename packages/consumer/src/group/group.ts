@@ -1,12 +1,16 @@
 import type { Cluster, HealthProblem, TopicRoute } from '@metaq/common/client';
-import { type Logger, MetaqError, type Partition } from '@metaq/common/protocol';
+import { type Logger, MetaqError, type Partition, quote } from '@metaq/common/protocol';
 import {
+  type ClusterNode,
+  claimEpochAt,
   codecs,
   paths,
   type Registry,
+  readNode,
   type Session,
   type StartNode,
   type View,
+  type ZNode,
 } from '@metaq/common/registry';
 import { clearInterval, clearTimeout, setInterval, setTimeout } from '@metaq/common/timers';
 import { Loop } from '../loop.ts';
@@ -17,9 +21,17 @@ import { Ledger, type Vacancy } from './ledger.ts';
 import { type MemberName, Membership } from './membership.ts';
 import type { GroupSettings } from './options.ts';
 import { Share } from './share.ts';
+import { isStaleOffset } from './stale-offsets.ts';
 import { StandingTerms } from './standing-terms.ts';
 import { StoredOffsets } from './stored-offsets.ts';
 import type { Tags, Terms } from './terms.ts';
+
+interface OffsetReading {
+  partition: Partition;
+  offset: number;
+  /** Absent if the group has no offset there yet. */
+  node: ZNode | undefined;
+}
 
 const COMMIT_INTERVAL_MS = 1000;
 
@@ -39,6 +51,7 @@ export class Group implements Ownership {
   readonly #commitTimer: NodeJS.Timeout;
   /** The owned partitions of each topic, watched only while this member waits for one of them. */
   readonly #owners = new Map<string, View<readonly string[]>>();
+  readonly #clusterView: View<ZNode | undefined>;
   readonly #starts = new Map<string, StartingPoint>();
   #topics: ReadonlyMap<string, Tags> = new Map();
   /** The subscribed topics that it may not read since a takeover, and why. */
@@ -73,6 +86,12 @@ export class Group implements Ownership {
         group: name.group,
         logger,
         startOf: ({ topic, partition }) => this.#starts.get(topic)?.offsetOf(partition),
+        isStale: async ({ topic, partition }, offset) => {
+          const topicId = routes.topic(topic)?.id;
+          if (topicId === undefined)
+            throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(topic)}.`);
+          return isStaleOffset(registry, name.group, { topic, partition, topicId }, offset);
+        },
         onOpen: (claim) => listener.onClaimed([claim]),
       });
     // Neither of the two waits for the other, so an outage of one does not stop commits to the other.
@@ -82,6 +101,7 @@ export class Group implements Ownership {
       void this.#commits.wake();
     }, COMMIT_INTERVAL_MS).unref();
     this.#ledger = registry.session && this.#openLedger(registry.session);
+    this.#clusterView = registry.watchNode(paths.cluster, () => this.#loseOutdated());
 
     registry.on('session', (session) => {
       this.#ledger = this.#openLedger(session);
@@ -142,13 +162,16 @@ export class Group implements Ownership {
     if (free.length === 0) return;
 
     // One offset that cannot be decoded must not keep the other partitions waiting.
-    const [readings] = await Promise.all([
-      Promise.allSettled(free.map((partition) => this.#readVacancy(session, topic, partition, start))),
+    const [readings, cluster] = await Promise.all([
+      Promise.allSettled(free.map((partition) => this.#readOffset(session, topic, partition, start))),
+      readNode(session, paths.cluster, codecs.cluster),
       session.ensure(paths.owners(group, topic)),
       session.ensure(paths.offsets(group, topic)),
     ]);
-    const vacancies = readings.flatMap((reading) => (reading.status === 'fulfilled' && reading.value) || []);
+    const offsets = readings.flatMap((reading) => (reading.status === 'fulfilled' && reading.value) || []);
+    const vacancies = await this.#withEpochs(session, topic, cluster?.value, offsets);
     if (!(await ledger.claim(topic, vacancies))) this.#listener.onChange();
+    this.#loseOutdated();
     await this.#stored?.opened();
     for (const reading of readings) if (reading.status === 'rejected') throw reading.reason;
   }
@@ -182,6 +205,7 @@ export class Group implements Ownership {
     clearTimeout(this.#expiry);
     this.#commits.stop();
     this.#stored?.forget();
+    this.#clusterView.close();
     this.#standingTerms.close();
     this.#membership.close();
     for (const topic of this.#owners.keys()) this.#unwatchOwners(topic);
@@ -223,17 +247,44 @@ export class Group implements Ownership {
     this.#listener.onUnwanted(claims);
   }
 
-  async #readVacancy(
+  async #readOffset(
     session: Session,
     topic: string,
     partition: Partition,
     start: StartingPoint,
-  ): Promise<Vacancy | undefined> {
+  ): Promise<OffsetReading | undefined> {
     const path = paths.offset(this.#name.group, topic, partition);
     const node = await session.read(path);
     const offset = node ? codecs.offset.decode(node.data, session.absolute(path)) : start.offsetOf(partition);
     if (offset === undefined) return undefined;
-    return { partition, offset, version: node?.version, epoch: Number(node?.modifiedZxid ?? 0) };
+    return { partition, offset, node };
+  }
+
+  /** A partition that has no offset node may have had one before, so its epoch comes from a write made now. */
+  async #withEpochs(
+    session: Session,
+    topic: string,
+    cluster: ClusterNode | undefined,
+    readings: readonly OffsetReading[],
+  ): Promise<Vacancy[]> {
+    const path = paths.offsets(this.#name.group, topic);
+    const [, parent] = readings.every(({ node }) => node)
+      ? []
+      : await Promise.all([session.write(path, ''), session.read(path)]);
+    return readings.map(({ partition, offset, node }) => ({
+      partition,
+      offset,
+      version: node?.version,
+      epoch: claimEpochAt(cluster, (node ?? parent)?.modifiedZxid ?? 0n),
+    }));
+  }
+
+  /** Claims that were made in a restored registry, before a broker raised its epochs, have to be made again. */
+  #loseOutdated(): void {
+    const node = this.#clusterView.value;
+    const cluster = node && codecs.cluster.decode(node.data, this.#registry.absolute(paths.cluster));
+    const outdated = this.#ledger?.claims.filter(({ epoch }) => epoch < claimEpochAt(cluster, 0n)) ?? [];
+    if (outdated.length > 0) this.#lose(outdated);
   }
 
   readonly #onOwners = (): void => this.#listener.onChange();

@@ -12,7 +12,7 @@ export interface Vacancy {
   partition: Partition;
   offset: number;
   version: number | undefined;
-  /** ZooKeeper's id of the node's last write. Every claim is a write, so it rises from one to the next. */
+  /** It comes from ZooKeeper's id of the node's last write. Every claim is a write, so it rises from one to the next. */
   epoch: number;
 }
 

@@ -14,6 +14,8 @@ export interface StoreHost {
   logger: Logger;
   /** Where a partition begins when the store has no offset for it. Unknown while its broker does not answer. */
   startOf(claim: Claim): number | undefined;
+  /** Whether what the store gave belongs to a deleted topic of the same name. */
+  isStale(claim: Claim, storedOffset: number | undefined): Promise<boolean>;
   /** The claim's finished offset is now the store's, so it may be read. */
   onOpen(claim: Claim): void;
 }
@@ -70,13 +72,15 @@ export class StoredClaim {
       if (stored === undefined || (Number.isSafeInteger(stored) && stored >= 0)) return stored;
       throw new Error(`it gave ${inspect(stored)}, which is neither a whole number nor undefined.`);
     });
+    const isStale = !this.#isClosed && (await this.#host.isStale(claim, offset));
     if (this.#isClosed) return;
-    const start = offset ?? this.#host.startOf(claim);
+    // In place of a stale offset, the claim keeps the one from ZooKeeper, which was deleted along with the topic.
+    const start = isStale ? claim.finishedOffset : (offset ?? this.#host.startOf(claim));
     if (start === undefined) {
       throw new MetaqError('BROKER_UNAVAILABLE', `The start of ${describePlace(claim)} is not known yet.`);
     }
     claim.finishedOffset = start;
-    this.#storedOffset = start;
+    this.#storedOffset = offset ?? start;
     this.#host.onOpen(claim);
   }
 
