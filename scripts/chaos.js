@@ -13,14 +13,16 @@ const clients = readdirSync(join(cwd, 'clients')).map((file) => [
   `clients/${parse(file).name}`,
   `clients/${file}`,
 ]);
+// Other packages stay outside, but for the helpers with which the bundler lowers `await using`.
 const BUILT = /^@metaq\/(producer|consumer|admin|testing)$/;
 const { build } = await import('tsdown');
 await build({
   cwd,
   config: false,
   entry: { main: 'main.ts', ...Object.fromEntries(clients) },
-  deps: { neverBundle: [BUILT, /^(?![./]|@metaq\/|clients\/|main\.ts)/] },
+  deps: { neverBundle: [BUILT, /^(?![./]|@metaq\/|.?@oxc-project|clients\/|main\.ts)/] },
   outputOptions: { paths: (id) => id.replace(BUILT, 'metaq/$1') },
+  copy: '../support/movable-clock.js',
   target: 'node20.19',
   dts: false,
   logLevel: 'warn',

@@ -18,7 +18,7 @@ export async function readOutput(
   isComplete: (read: Output[]) => boolean,
   lingerMs: number,
 ) {
-  const read: Output[] = [];
+  const read = world.departed(topic);
   let heardMs = performance.now();
   const consumer = await createConsumer(world.judgeOptions);
   try {

@@ -3,7 +3,9 @@ import { join } from 'node:path';
 import { Random } from '../support/random.ts';
 import type { Fault } from './fault.ts';
 import { wreakHavoc } from './nemesis.ts';
+import { administer } from './operator.ts';
 import { Stalls } from './stalls.ts';
+import { Witness } from './witness.ts';
 import type { Verdict, Work, Workload } from './workload.ts';
 import type { World } from './world.ts';
 
@@ -31,6 +33,7 @@ export async function run(world: World, plan: Plan) {
     world.say(`Round ${round} of ${rounds}`);
     const verdicts = await playRound(world, plan, round, plan.durationMs / rounds, random);
     const wrongs = [...world.complaints, ...verdicts.flatMap(({ wrongs }) => wrongs)];
+    if (wrongs.length === 0) wrongs.push(...(await concludeRound(world, verdicts)));
     if (wrongs.length > 0) {
       for (const [index, { history }] of verdicts.entries())
         writeFileSync(
@@ -39,13 +42,31 @@ export async function run(world: World, plan: Plan) {
         );
       return wrongs;
     }
-    if (round < rounds) rechecks.push(...verdicts.map(({ recheck }) => recheck));
+    rechecks.push(...verdicts.map(({ recheck }) => recheck));
   }
-  if (rechecks.length > 0) world.say('Reading the earlier rounds again');
+  world.say('Reading every round again');
   return (await Promise.all(rechecks.map((recheck) => recheck?.() ?? []))).flat();
 }
 
+/** The round's groups are deleted last, since every later drain would wait for them. */
+async function concludeRound(world: World, verdicts: Verdict[]) {
+  await world.witness.close();
+  for (const step of world.afterRound.values()) await step();
+  world.afterRound.clear();
+  const wrongs = (await Promise.all(verdicts.map(({ conclude }) => conclude?.() ?? []))).flat();
+  await administer(
+    world,
+    async (admin) => {
+      for (const { group } of await admin.groups()) await admin.deleteGroup(group, { execute: true });
+    },
+    ['GROUP_ACTIVE'],
+  );
+  world.checkBrokers();
+  return [...world.complaints, ...wrongs];
+}
+
 async function playRound(world: World, plan: Plan, round: number, durationMs: number, random: Random) {
+  world.witness = await Witness.open(world);
   const works = await Promise.all(plan.workloads.map(([name, start]) => start(world, `${name}-${round}`)));
   const showProgress = () => {
     for (const [index, work] of works.entries()) world.say(`${plan.workloads[index][0]}: ${work.progress()}`);

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { createHash, type Hash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createProducer } from '@metaq/producer';
 import { findFaults } from '../support/checker.ts';
@@ -18,7 +18,12 @@ export class TopicRecord {
   readonly #world: World;
   readonly #topic: string;
 
-  constructor(world: World, topic: string) {
+  static async open(world: World, topic: string) {
+    await world.witness.follow(topic);
+    return new TopicRecord(world, topic);
+  }
+
+  private constructor(world: World, topic: string) {
     this.#world = world;
     this.#topic = topic;
   }
@@ -77,7 +82,7 @@ export class TopicRecord {
     while (members.length > 0 && !this.#isHandled() && performance.now() < deadlineMs) await sleep(100);
     await Promise.all(members.map((member) => member.stop()));
 
-    const { stored, gaps } = await readBack(this.#world.judgeOptions, this.#topic, this.#acknowledged());
+    const { stored, gaps } = await this.#world.readBack(this.#topic, this.#acknowledged());
     const history = { sends: [...this.sends.values()], handlings: this.handlings, stored };
     const wrongs = [
       ...(isIdle ? ['no send was acknowledged'] : []),
@@ -85,7 +90,7 @@ export class TopicRecord {
       ...findFaults(history).map(({ kind, id, detail }) => `${kind}: ${id}, ${detail}`),
       ...[...this.#gaps, ...gaps].map((gap) => `gap: ${JSON.stringify(gap)}`),
     ];
-    return { wrongs, history, recheck: recheckOf(this.#world, this.#topic, lastIds, digestOf(stored)) };
+    return { wrongs, history, recheck: recheckOf(this.#world, this.#topic, lastIds, digestsOf(stored)) };
   }
 
   /** A last message in each partition, so that a reader who has them has seen any stray copy too. */
@@ -122,17 +127,23 @@ function lastInEachPartition(sends: Iterable<Send>) {
     if (place && place.offset > (last.get(place.partition)?.offset ?? -1))
       last.set(place.partition, { id, offset: place.offset });
   }
-  return [...last.values()].map(({ id }) => id);
+  return new Map(Array.from(last, ([partition, { id }]) => [partition, id]));
 }
 
-function recheckOf(world: World, topic: string, lastIds: string[], digest: string) {
+/** Both maps are by partition. */
+function recheckOf(world: World, topic: string, lastIds: Map<string, string>, digests: Map<string, string>) {
   return async () => {
-    const { stored } = await readBack(world.judgeOptions, topic, lastIds);
-    return digestOf(stored) === digest ? [] : [`${topic} no longer holds what it held after its round`];
+    const awaited = [...lastIds].filter(([partition]) => !world.hasLeft(partition)).map(([, id]) => id);
+    const now = digestsOf((await readBack(world.judgeOptions, topic, awaited)).stored);
+    return [...new Set([...digests.keys(), ...now.keys()])]
+      .filter((partition) => !world.hasLeft(partition) && now.get(partition) !== digests.get(partition))
+      .map((partition) => `${topic} ${partition} no longer holds what it held after its round`);
   };
 }
 
-function digestOf(stored: Found[]) {
-  const lines = stored.map(({ partition, offset, value }) => `${partition} ${offset} ${value.id}`);
-  return createHash('sha256').update(lines.sort().join('\n')).digest('hex');
+function digestsOf(stored: Found[]) {
+  const hashes = new Map<string, Hash>();
+  for (const { partition, offset, value } of stored.toSorted((a, b) => a.offset - b.offset))
+    hashes.set(partition, (hashes.get(partition) ?? createHash('sha256')).update(`${offset} ${value.id}\n`));
+  return new Map(Array.from(hashes, ([partition, hash]) => [partition, hash.digest('hex')]));
 }

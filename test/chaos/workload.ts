@@ -17,6 +17,8 @@ export interface Verdict {
   wrongs: string[];
   /** Written to a file if the run fails. */
   history: object;
+  /** Called before the next round, and after any restore of ZooKeeper. */
+  conclude?(): Promise<string[]>;
   /** Called when the run ends, to show that later faults took nothing away. It should hold on to little. */
   recheck?(): Promise<string[]>;
 }

@@ -2,9 +2,13 @@ import { appendFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { hashPassword } from '@metaq/broker';
 import type { ClientOptions } from '@metaq/producer';
+import { allowClockMoves } from '../support/clock.ts';
 import { Ensemble } from '../support/ensemble.ts';
+import { readBack } from '../support/read-back.ts';
 import { WiredCluster } from '../support/wired-cluster.ts';
 import type { ClientProcess } from './client-process.ts';
+import { SmallDisks } from './small-disks.ts';
+import type { Witness } from './witness.ts';
 
 export const SESSION_TIMEOUT_MS = 3000;
 const SETS = 2;
@@ -17,6 +21,12 @@ export class World {
   readonly folder: string;
   readonly ensemble = new Ensemble();
   wired!: WiredCluster;
+  readonly disks: SmallDisks;
+  /** Of the present round. */
+  witness!: Witness;
+  readonly removedBrokerIds = new Set<number>();
+  /** What faults have left to be done once the round has been judged, when no client runs. */
+  readonly afterRound = new Map<string, () => Promise<void>>();
   readonly clients = new Set<ClientProcess>();
   /** What has gone wrong outside any history, such as a process that ended by itself. */
   readonly complaints: string[] = [];
@@ -25,6 +35,7 @@ export class World {
 
   constructor(folder: string) {
     this.folder = folder;
+    this.disks = new SmallDisks(join(folder, 'disks'));
   }
 
   /** What every client is given. It can be written as JSON. */
@@ -47,6 +58,7 @@ export class World {
       subscribe: '*',
       groups: '*',
     };
+    allowClockMoves();
     await this.ensemble.start(this.folder);
     this.wired = await WiredCluster.start({
       zookeeper: this.ensemble.address,
@@ -59,7 +71,32 @@ export class World {
       },
       onLog: (brokerId, line, replicaId) => this.log(`broker-${brokerId}-${replicaId}`, line),
     });
-    await Promise.all(Array.from({ length: SETS }, () => this.wired.addSet(REPLICAS)));
+    await Promise.all(Array.from({ length: SETS }, () => this.addSet()));
+  }
+
+  /** Every other broker is on disks that can be filled. The rest are on the real one, whose syncs take time. */
+  addSet() {
+    return this.wired.addSet(REPLICAS, ({ brokerId, name }) =>
+      brokerId % 2 === 0 ? { dataPath: this.disks.mount(name) } : {},
+    );
+  }
+
+  hasLeft(partition: string) {
+    return this.removedBrokerIds.has(Number.parseInt(partition, 10));
+  }
+
+  /** The messages of one of this round's topics that have left with removed brokers. */
+  departed(topic: string) {
+    return this.witness.seenIn(topic).filter(({ partition }) => this.hasLeft(partition));
+  }
+
+  /** Reads one of this round's topics until all of `ids` have come, and adds what has left it. */
+  async readBack(topic: string, ids: string[]) {
+    const departed = this.departed(topic).map((message) => ({ ...message, topic }));
+    const gone = new Set(departed.map(({ value }) => value.id));
+    const awaited = ids.filter((id) => !gone.has(id));
+    const { stored, gaps } = await readBack(this.judgeOptions, topic, awaited);
+    return { stored: [...departed, ...stored], gaps };
   }
 
   /** Adds to the one log of all processes. */
@@ -94,7 +131,11 @@ export class World {
 
   async close() {
     await Promise.all([...this.clients].map((client) => client.close()));
-    await this.wired?.close().finally(() => this.ensemble.close());
-    if (!this.wired) await this.ensemble.close();
+    await this.witness?.close();
+    try {
+      await this.wired?.close();
+    } finally {
+      await Promise.all([this.ensemble.close(), this.disks.close()]);
+    }
   }
 }

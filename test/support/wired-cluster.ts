@@ -3,7 +3,13 @@ import { rm } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { FrameReader, MIB, type ReplicaPair, type RequestOf } from '@metaq/common/protocol';
 import { parseConnectString } from '@metaq/common/registry';
-import { type Cluster, type ClusterOptions, type LocalBroker, startCluster } from '@metaq/testing';
+import {
+  type Cluster,
+  type ClusterOptions,
+  type LocalBroker,
+  type Settings,
+  startCluster,
+} from '@metaq/testing';
 import { FaultProxy, startProxy } from './proxy.ts';
 import { comesFrom } from './socket-owner.ts';
 import { Switchboard } from './switchboard.ts';
@@ -52,13 +58,13 @@ export class WiredReplica {
     return peers.flatMap((peer) => [this.#linkFrom(peer.#storageId), peer.#linkFrom(this.#storageId)]);
   }
 
-  async join() {
+  async join(system: Settings['system']) {
     const { cluster } = this.#wired;
     const [{ links, address }] = await Promise.all([wireZooKeeper(cluster.zookeeper), this.#front.open()]);
     this.zooKeeperLinks = links;
     const { brokerId, replicaId } = this;
     const settings = {
-      system: { brokerId, replicaId, advertisedPort: this.#front.port },
+      system: { ...system, brokerId, replicaId, advertisedPort: this.#front.port },
       zookeeper: { 'zk.zkConnect': address },
     };
     await (replicaId === 0 ? cluster.addBroker(settings) : cluster.addReplica(brokerId, settings));
@@ -111,6 +117,7 @@ export class WiredReplica {
 export class WiredCluster {
   readonly cluster: Cluster;
   readonly replicas: WiredReplica[] = [];
+  #nextBrokerId = 0;
 
   static async start(options: Omit<ClusterOptions, 'brokers' | 'replicas'>) {
     return new WiredCluster(await startCluster({ ...options, brokers: 0 }));
@@ -125,13 +132,20 @@ export class WiredCluster {
   }
 
   /** Starts a broker with the next id, and resolves when all its replicas are in sync. The first leads. */
-  async addSet(size: number) {
-    const brokerId = (this.replicas.at(-1)?.brokerId ?? -1) + 1;
+  async addSet(size: number, systemOf: (replica: WiredReplica) => Settings['system'] = () => ({})) {
+    const brokerId = this.#nextBrokerId++;
     const set = Array.from({ length: size }, (_, replicaId) => new WiredReplica(this, brokerId, replicaId));
     this.replicas.push(...set);
-    await set[0]?.join();
-    await Promise.all(set.slice(1).map((replica) => replica.join()));
+    await set[0]?.join(systemOf(set[0]));
+    await Promise.all(set.slice(1).map((replica) => replica.join(systemOf(replica))));
     return set;
+  }
+
+  /** Forgets a broker whose replicas have been stopped for good. */
+  async dropSet(brokerId: number) {
+    const set = this.setOf(brokerId);
+    this.replicas.splice(this.replicas.indexOf(set[0]), set.length);
+    await Promise.all(set.map((replica) => replica.close()));
   }
 
   async leader(brokerId = 0) {

@@ -1,4 +1,4 @@
-/** A member of a group, whose handler takes a moment now and then. With `fails`, it also throws. */
+/** A member of a group, whose handler takes a moment now and then. With `fails`, it also throws, except in a redrive. */
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createConsumer } from '@metaq/consumer';
@@ -14,13 +14,13 @@ consumer.on('gap', (gap) => report('gap', gap));
 await keepTrying(() =>
   consumer.subscribe<Probe>(
     topic,
-    async (message, { signal, attempt }) => {
+    async (message, { signal, attempt, isRedriven }) => {
       const handling = history.start(message, group);
-      report('start', handling);
+      report('start', { ...handling, isRedriven });
       if (message.offset % 10 === 0) await sleep(5);
       history.end(handling, { isExcused: signal.aborted });
       report('end', handling);
-      if (fails && failsAt(message.value, attempt)) throw new Error('A planned failure.');
+      if (fails && !isRedriven && failsAt(message.value, attempt)) throw new Error('A planned failure.');
     },
     fails && { concurrency: 8, retry: { attempts: ATTEMPTS, backoffMs: 10 } },
   ),

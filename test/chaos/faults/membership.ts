@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createAdmin } from '@metaq/admin';
 import type { Fault } from '../fault.ts';
+import { administer, removeStopped } from '../operator.ts';
 import { REPLICAS, type World } from '../world.ts';
 
 const MAX_SETS = 3;
-const MAX_TRIES = 10;
+const MAX_DRAIN_MS = 40_000;
 
-/** It is never undone. A first start is not tried again, so ZooKeeper is left alone meanwhile. */
+/** A first start is not tried again, so ZooKeeper is left alone meanwhile. */
 export const addBroker: Fault = {
   weight: 2,
   aim(world) {
@@ -15,7 +15,7 @@ export const addBroker: Fault = {
       what: 'add a broker',
       takes: ['the membership', world.ensemble],
       async begin() {
-        const adding = world.wired.addSet(REPLICAS);
+        const adding = world.addSet();
         const release = world.take(...world.wired.replicas.slice(-REPLICAS));
         await adding.finally(release);
         return () => {};
@@ -33,25 +33,48 @@ export const drainBroker: Fault = {
       what: `drain broker ${brokerId}`,
       takes: ['the membership'],
       async begin() {
-        await administer(world, (admin) => admin.drainBroker(brokerId, { wait: false })).catch((error) => {
-          // A topic that was made while the other brokers were away has nowhere to go yet.
-          if (!/^Only broker/.test(error.message)) throw error;
-        });
+        await drain(world, brokerId);
         return () => administer(world, (admin) => admin.cancelDrain(brokerId));
       },
     };
   },
 };
 
-/** As an operator would: a call that meets a fault of ZooKeeper, or finds no broker, is made again. */
-async function administer(world: World, call: (admin) => Promise<unknown>) {
-  for (let attempt = 1; ; attempt++) {
-    try {
-      const admin = await createAdmin(world.judgeOptions);
-      return await call(admin).finally(() => admin.close());
-    } catch (error) {
-      if (attempt === MAX_TRIES || !error.retriable) throw error;
-      await sleep(2000);
-    }
-  }
+/** One of three brokers is drained, stopped and removed. The earlier rounds' topics have no group, so that takes consent. */
+export const removeBroker: Fault = {
+  weight: 0.7,
+  aim(world, random) {
+    if (world.wired.replicas.length < MAX_SETS * REPLICAS) return undefined;
+    const { brokerId } = random.pick(world.wired.replicas);
+    return {
+      what: `remove broker ${brokerId}`,
+      takes: ['the membership'],
+      async begin() {
+        const deadlineMs = performance.now() + MAX_DRAIN_MS;
+        while ((await drain(world, brokerId, true))?.state !== 'drained') {
+          if (performance.now() > deadlineMs)
+            return () => administer(world, (admin) => admin.cancelDrain(brokerId));
+          await sleep(1000);
+        }
+        const set = world.wired.setOf(brokerId);
+        // They are never released, so that no fault that had already aimed at one can strike.
+        while (!world.take(...set, `the disks of broker ${brokerId}`)) await sleep(100);
+        await Promise.all(set.map((replica) => replica.end('stop')));
+        world.removedBrokerIds.add(brokerId);
+        await removeStopped(world, brokerId);
+        await world.wired.dropSet(brokerId);
+        world.say(`  Broker ${brokerId} has been removed`);
+        return () => {};
+      },
+    };
+  },
+};
+
+function drain(world: World, brokerId: number, acceptDataLoss = false) {
+  return administer(world, (admin) => admin.drainBroker(brokerId, { wait: false, acceptDataLoss })).catch(
+    (error) => {
+      // A topic that was made while the other brokers were away has nowhere to go yet.
+      if (!/^Only broker/.test(error.message)) throw error;
+    },
+  );
 }

@@ -1,9 +1,14 @@
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { moveClock } from '../../support/clock.ts';
 import type { Random } from '../../support/random.ts';
+import { snapshotFolder } from '../../support/snapshots.ts';
 import type { WiredReplica } from '../../support/wired-cluster.ts';
 import { cut, type Fault, freeze, type Heal } from '../fault.ts';
+import { start } from '../operator.ts';
 import type { World } from '../world.ts';
 
-const MAX_STARTS = 5;
+const DAY_MS = 86_400_000;
 
 export const killReplica = onReplica(6, 'kill', async (replica, world) => {
   await replica.end('kill');
@@ -59,6 +64,66 @@ export const wipeReplica: Fault = {
   },
 };
 
+/** A snapshot is taken of a running replica, and a few seconds later the replica is put back to it. */
+export const restoreReplica: Fault = {
+  weight: 2,
+  async aim(world, random) {
+    const replica = await choose(world, random);
+    return {
+      what: `restore ${replica.name} to now`,
+      takes: [replica, `the disks of broker ${replica.brokerId}`],
+      async begin() {
+        const copy = join(world.folder, `snapshot-${replica.name}`);
+        const restore = await snapshotFolder(replica.process, copy);
+        return async () => {
+          await replica.end('kill');
+          await restore();
+          await rm(copy, { recursive: true });
+          await start(world, replica);
+          await replica.process.inSync();
+        };
+      },
+    };
+  },
+};
+
+/** One replica's disk, or else those of its whole set. Its replicas can be killed and cut off meanwhile. */
+export const fillDisk: Fault = {
+  weight: 3,
+  async aim(world, random) {
+    const replica = await choose(world, random);
+    if (!world.disks.has(replica.name)) return undefined;
+    const names = (random.chance(0.3) ? world.wired.setOf(replica.brokerId) : [replica]).map(
+      ({ name }) => name,
+    );
+    return {
+      what: `fill the disk of ${names.join(' and ')}`,
+      takes: [`the disks of broker ${replica.brokerId}`],
+      async begin() {
+        const frees = await Promise.all(names.map((name) => world.disks.fill(name)));
+        return () => Promise.all(frees.map((free) => free()));
+      },
+    };
+  },
+};
+
+/** The replica can be restarted or elected meanwhile. */
+export const jumpClock: Fault = {
+  weight: 3,
+  async aim(world, random) {
+    const { name, process } = await choose(world, random);
+    const days = random.pick([-8, -1, 1, 8]);
+    return {
+      what: `move the clock of ${name} by ${days} days`,
+      takes: [`the clock of ${name}`],
+      begin() {
+        moveClock(process, days * DAY_MS);
+        return () => moveClock(process, 0);
+      },
+    };
+  },
+};
+
 export const killSet: Fault = {
   weight: 1,
   aim(world, random) {
@@ -104,16 +169,4 @@ async function choose(world: World, random: Random) {
   if (random.chance(0.5)) return any;
   const leader = await world.wired.leader(any.brokerId).catch(() => any);
   return leader.isMeantToRun ? leader : any;
-}
-
-/** As a supervisor would: a start may fail while ZooKeeper is away. Any other refusal fails the run. */
-async function start(world: World, replica: WiredReplica) {
-  for (let attempt = 1; ; attempt++) {
-    try {
-      return await replica.start();
-    } catch (error) {
-      if (attempt === MAX_STARTS || !/ZooKeeper/.test(error.message)) throw error;
-      world.say(`${replica.name} is started again. ${error.message}`);
-    }
-  }
 }

@@ -8,6 +8,7 @@ const MAX_DELAY_MS = 4000;
 /** Delayed messages: each that was acknowledged must come, and none early, twice or very late. */
 export const delays: Workload = async (world, topic) => {
   const sends = new Map<string, { id: string; dueMs: number; outcome: string }>();
+  await world.witness.follow(topic);
   const sender = await ClientProcess.start(world, {
     name: `${topic}.sender`,
     program: 'delayer',

@@ -11,7 +11,8 @@ const LINGER_MS = 3000;
 /** Consume, transform and produce, by a group of two. Each stored input must give exactly one output. */
 export const pipeline: Workload = async (world, topic) => {
   const output = `${topic}-output`;
-  const inputs = new TopicRecord(world, topic);
+  const inputs = await TopicRecord.open(world, topic);
+  await world.witness.follow(output);
   const transactions = new Map<string, TransactionRecord>();
   const inputOf = new Map<string, string>();
   const onReport = ({ type, ...record }) => {
