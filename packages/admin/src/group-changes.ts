@@ -38,10 +38,14 @@ export interface GroupReset {
   /** How many stored messages the group will read again, and how many it will never read. */
   replayed: number;
   skipped: number;
+  /** The group reads these topics from an offset store of its own. There, a reset moves only the copy that shows lag. */
+  offsetStoreTopics: string[];
 }
 
 export interface GroupDeletion extends GroupInfo {
   executed: boolean;
+  /** The group reads these topics from an offset store of its own, whose offsets stay. */
+  offsetStoreTopics: string[];
 }
 
 /** Well within what one ZooKeeper request can hold, with the longest names. */
@@ -57,18 +61,28 @@ export async function resetGroup(
   if (options?.to === undefined) throw new MetaqError('INVALID_OPTION', 'resetGroup needs the option to.');
   const { registry } = cluster;
   const positions = await positionsToReset(registry, group, options);
-  await checkIdle(registry, group, [...new Set(positions.map(({ topic }) => topic))]);
+  const topics = [...new Set(positions.map(({ topic }) => topic))];
+  await checkIdle(registry, group, topics);
+  const stored = await registry.children(paths.offsetStores(group));
+  const offsetStoreTopics = topics.filter((topic) => stored.includes(topic));
 
   const logs = await logsToReset(cluster, positions);
   const offsets = await offsetsAt(cluster, logs, options.to);
   if (typeof options.to === 'number') checkNotPastEnd(logs, options.to);
   const targets = positions.map((from) => ({ ...from, offset: offsets.get(from) as number, from }));
   const targetLogs = await logsToReset(cluster, targets);
-  const reset: GroupReset = { group, executed: options.execute === true, moves: [], replayed: 0, skipped: 0 };
+  const reset: GroupReset = {
+    group,
+    executed: options.execute === true,
+    moves: [],
+    replayed: 0,
+    skipped: 0,
+    offsetStoreTopics,
+  };
   for (const target of targets) {
     const { topic, partition, offset: to, from } = target;
     reset.moves.push({ topic, partition, from: from.offset ?? null, to });
-    if (from.offset === undefined) continue;
+    if (from.offset === undefined || stored.includes(topic)) continue;
     const before = (logs.get(from) as LogState).messagesBefore;
     const after = (targetLogs.get(target) as LogState).messagesBefore;
     const distance = after.offset - Math.max(before.offset, before.start);
@@ -85,7 +99,8 @@ export async function deleteGroup(
 ): Promise<GroupDeletion> {
   checkOptions<Execution>('deleteGroup', options, { execute: A_FLAG });
   const { registry } = cluster;
-  const { members: _, partitions: __, ...info } = await describeGroup(cluster, group);
+  const { members: _, partitions: __, ...totals } = await describeGroup(cluster, group);
+  const info = { ...totals, offsetStoreTopics: await registry.children(paths.offsetStores(group)) };
   await checkIdle(registry, group);
   if (!options?.execute) return { ...info, executed: false };
   // ZooKeeper refuses this if a member has joined since the check.

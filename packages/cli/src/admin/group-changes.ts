@@ -12,16 +12,21 @@ export async function remove(group: string, options: ExecuteOptions): Promise<vo
   await report(
     options,
     (admin) => admin.deleteGroup(group, { execute: options.execute }),
-    ({ executed, topics, lag }) =>
-      outcome(
-        executed,
-        ['delete', 'Deleted'],
-        `group ${quote(group)}, with its offsets in ${counted(topics.length, 'topic')} and ${counted(lag, 'message')} unread`,
+    ({ executed, topics, lag, offsetStoreTopics }) =>
+      page(
+        showOffsetStore(offsetStoreTopics),
+        outcome(
+          executed,
+          ['delete', 'Deleted'],
+          `group ${quote(group)}, with its offsets in ${counted(topics.length, 'topic')} and ${counted(lag, 'message')} unread`,
+        ),
       ),
   );
 }
 
-function showReset({ group, executed, moves, replayed, skipped }: GroupReset): string {
+function showReset({ group, executed, moves, replayed, skipped, offsetStoreTopics }: GroupReset): string {
+  const isOnlyCopy =
+    offsetStoreTopics.length > 0 && moves.every(({ topic }) => offsetStoreTopics.includes(topic));
   return page(
     table(moves, {
       TOPIC: ({ topic }) => topic,
@@ -29,10 +34,21 @@ function showReset({ group, executed, moves, replayed, skipped }: GroupReset): s
       FROM: ({ from }) => from,
       TO: ({ to }) => to,
     }),
+    showOffsetStore(offsetStoreTopics),
     outcome(
       executed,
       ['reset', 'Reset'],
-      `group ${quote(group)}, to read ${counted(replayed, 'message')} again and skip ${skipped}`,
+      isOnlyCopy
+        ? `only the copy of the offsets of group ${quote(group)}, which shows its lag`
+        : `group ${quote(group)}, to read ${counted(replayed, 'message')} again and skip ${skipped}`,
     ),
+  );
+}
+
+function showOffsetStore(topics: readonly string[]): string | false {
+  return (
+    topics.length > 0 &&
+    `The group keeps its offsets in ${topics.map(quote).join(', ')} in an offset store of its own, which this command cannot reach. ` +
+      'It will go on from where that store says, so change the offsets there.'
   );
 }

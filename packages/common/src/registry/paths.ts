@@ -65,6 +65,8 @@ export const paths = {
   deadLetterTopics: (group: string): string => pathOf('consumers', group, 'dead-letters'),
   deadLetterTopic: (group: string, topic: string): string =>
     pathOf('consumers', group, 'dead-letters', topic),
+  offsetStores: (group: string): string => pathOf('consumers', group, 'offset-stores'),
+  offsetStore: (group: string, topic: string): string => pathOf('consumers', group, 'offset-stores', topic),
   terms: (group: string): string => pathOf('consumers', group, 'terms'),
   starts: (group: string): string => pathOf('consumers', group, 'starts'),
   start: (group: string, topic: string): string => pathOf('consumers', group, 'starts', topic),

@@ -7,7 +7,7 @@ import type { Tree } from './tree.ts';
 import { updateNode } from './update.ts';
 
 /** The branches of a group that have a child for each topic. */
-const TOPIC_BRANCHES = ['starts', 'offsets', 'owners', 'attempts', 'redrives', 'redriven'];
+const TOPIC_BRANCHES = ['starts', 'offsets', 'owners', 'attempts', 'redrives', 'redriven', 'offset-stores'];
 
 /** Removes a node with all under it, if it is there. */
 export async function removeTree(tree: Tree, path: string): Promise<void> {

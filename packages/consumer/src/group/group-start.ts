@@ -5,6 +5,7 @@ import {
   type Operation,
   paths,
   readNode,
+  removeTree,
   repeatIfLost,
   type StartNode,
   type Tree,
@@ -34,6 +35,18 @@ export async function fixGroupStart(
   const start = standing.value;
   await repeatIfLost(() => createOffsets(tree, group, topic, start));
   return start;
+}
+
+/** Tells administration whether the group's offsets in a topic are only a copy of those in an offset store. */
+export async function noteOffsetStore(
+  tree: Tree,
+  group: string,
+  topic: string,
+  hasStore: boolean,
+): Promise<void> {
+  const path = paths.offsetStore(group, topic);
+  if (hasStore) await tree.ensure(path);
+  else if (await repeatIfLost(() => tree.read(path))) await removeTree(tree, path);
 }
 
 /** Gives an offset node to each partition whose start is known, so that its lag shows before anyone owns it. */

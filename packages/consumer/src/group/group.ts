@@ -16,7 +16,7 @@ import { clearInterval, clearTimeout, setInterval, setTimeout } from '@metaq/com
 import { Loop } from '../loop.ts';
 import type { Claim, Ownership, OwnershipListener } from '../ownership.ts';
 import type { StartingPoint } from '../starting-point.ts';
-import { fixGroupStart } from './group-start.ts';
+import { fixGroupStart, noteOffsetStore } from './group-start.ts';
 import { Ledger, type Vacancy } from './ledger.ts';
 import { type MemberName, Membership } from './membership.ts';
 import type { GroupSettings } from './options.ts';
@@ -124,8 +124,13 @@ export class Group implements Ownership {
     return this.#standingTerms.admit(this.#termsFor(topics), this.#settings.takeOver);
   }
 
-  fixStart(topic: string, propose: () => Promise<StartNode>): Promise<StartNode> {
-    return fixGroupStart(this.#registry, this.#name.group, topic, propose);
+  async fixStart(topic: string, propose: () => Promise<StartNode>): Promise<StartNode> {
+    const { group } = this.#name;
+    const [start] = await Promise.all([
+      fixGroupStart(this.#registry, group, topic, propose),
+      noteOffsetStore(this.#registry, group, topic, this.#stored !== undefined),
+    ]);
+    return start;
   }
 
   setTopics(topics: ReadonlyMap<string, Tags>): void {

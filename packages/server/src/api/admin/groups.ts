@@ -49,12 +49,17 @@ const DESCRIPTION = objectOf<GroupDescription>({
     }),
   ),
 });
+const OFFSET_STORE_TOPICS = told(
+  'The group reads these topics from an offset store of its own, which this does not change.',
+  listOf(TEXT),
+);
 const RESET = objectOf<GroupReset>({
   group: TEXT,
   executed: EXECUTED,
   moves: listOf(objectOf<OffsetMove>({ topic: TEXT, partition: PARTITION, from: orNull(COUNT), to: COUNT })),
   replayed: COUNT,
   skipped: COUNT,
+  offsetStoreTopics: OFFSET_STORE_TOPICS,
 });
 const LETTERS = { letters: COUNT, pending: COUNT };
 const REDRIVE = objectOf<RedriveResult>({
@@ -141,7 +146,9 @@ export function groupRoutes(http: FastifyInstance): void {
       summary: 'Forgets a group that has no members',
       params: IN_GROUP,
       querystring: EXECUTION,
-      response: { 200: objectOf<GroupDeletion>({ ...INFO, executed: EXECUTED }) },
+      response: {
+        200: objectOf<GroupDeletion>({ ...INFO, executed: EXECUTED, offsetStoreTopics: OFFSET_STORE_TOPICS }),
+      },
     },
     handler: async ({ params, query }) => (await backend.admin()).deleteGroup(params.group, { ...query }),
   });
