@@ -1,5 +1,6 @@
 import { renameSync, writeFileSync } from 'node:fs';
 import type { LocalBroker } from '@metaq/testing';
+import { SteadyClock } from '../../packages/broker/src/clock.ts';
 
 const PRELOAD = `--import=${new URL('./movable-clock.js', import.meta.url)}`;
 
@@ -18,4 +19,13 @@ export function moveClock({ configFile }: Pick<LocalBroker, 'configFile'>, offse
   const file = `${configFile}.clock`;
   writeFileSync(`${file}.new`, String(offsetMs));
   renameSync(`${file}.new`, file);
+}
+
+/** Lets time pass for the brokers inside this process, and gives the way back. */
+export function skipAhead(skippedMs: number) {
+  const { nowMs } = SteadyClock.prototype;
+  SteadyClock.prototype.nowMs = function () {
+    return nowMs.call(this) + skippedMs;
+  };
+  return () => void Object.assign(SteadyClock.prototype, { nowMs });
 }

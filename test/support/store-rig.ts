@@ -1,4 +1,5 @@
 import { type Batch, BufferPool, type Gap, type MetaqError } from '@metaq/common/protocol';
+import type { Clock } from '../../packages/broker/src/clock.ts';
 import { makeDurableFolder } from '../../packages/broker/src/log/disk/disk.ts';
 import type { CommitTuning } from '../../packages/broker/src/log/group-commit.ts';
 import { LogStore } from '../../packages/broker/src/log/log-store.ts';
@@ -13,6 +14,7 @@ export interface RigOptions {
   segmentBytes?: number;
   maxOpenFiles?: number;
   journalFolder?: string;
+  clock?: Clock;
   tuning?: Partial<CommitTuning>;
 }
 
@@ -37,6 +39,7 @@ export async function openRig(disk: TestDisk, options: RigOptions = {}) {
   const store = await LogStore.open(
     {
       ...{ disk, folder: '/data', journalFolder, maxOpenFiles, pool },
+      clock: options.clock ?? { nowMs: () => Date.now(), isConfirmed: true },
       logger: { debug() {}, info: note, warn: note, error: note },
       observer: { onAppended: () => true, onDurable() {}, onDamage() {}, onDiskFull: dismiss },
       tuning: {

@@ -1,5 +1,6 @@
 import { BufferPool, type Logger, MetaqError, MIB, messageOf, type Vitals } from '@metaq/common/protocol';
-import { Registry, repeatIfLost, type Server } from '@metaq/common/registry';
+import { paths, Registry, repeatIfLost, type Server } from '@metaq/common/registry';
+import { SteadyClock } from './clock.ts';
 import { acceptLoss } from './cluster/accepted-loss.ts';
 import { admit, type Overrides } from './cluster/admission.ts';
 import { DataFolder } from './cluster/data-folder.ts';
@@ -35,6 +36,7 @@ import { logStatus } from './replication/status-log.ts';
 import { certificateReload } from './security/certificates.ts';
 import { guardRegistry } from './security/registry-guard.ts';
 import { Security } from './security/security.ts';
+import { Shutdown } from './shutdown.ts';
 import { stagingSpecs } from './staging/logs.ts';
 import { Staging } from './staging/staging.ts';
 import { trimStagingLogs } from './staging/trimmer.ts';
@@ -66,22 +68,23 @@ export class Broker {
   port = 0;
   /** Where other brokers reach it, and so do its own clients. */
   peerAddress: Server = { host: '', port: 0 };
-  /** Settles when the broker has stopped. It rejects if the broker stopped by itself. */
+  /** Settles when the broker has stopped. It rejects if the broker stopped by itself, or a part of it failed to stop. */
   readonly closed: Promise<void>;
   /** Whatever can take new settings without a restart adds itself to it. */
   readonly reloader: Reloader;
   readonly security: Security;
+  readonly clock: SteadyClock;
   readonly #config: BrokerConfig;
   readonly #logger: Logger;
-  /** What has been started, to be stopped in reverse. */
-  readonly #stops: (() => unknown)[] = [];
+  readonly #shutdown: Shutdown;
   #state: 'starting' | 'running' | 'stopping' = 'starting';
   readonly #limits = descriptorLimits();
   readonly #counters = new Counters();
   #examination: Examination | undefined;
   #store: LogStore | undefined;
   #replication: Replication | undefined;
-  #stopping: Promise<void> | undefined;
+  /** Why it is stopping by itself. */
+  #failure: unknown;
   #settleClosed: (failure?: unknown) => void = () => {};
 
   static async start(config: BrokerConfig, options: BrokerOptions): Promise<Broker> {
@@ -112,6 +115,8 @@ export class Broker {
     this.brokerId = config.system.brokerId;
     this.#config = config;
     this.#logger = logger;
+    this.clock = new SteadyClock(logger);
+    this.#shutdown = new Shutdown(logger);
     this.closed = new Promise((resolve, reject) => {
       this.#settleClosed = (failure) => (failure === undefined ? resolve() : reject(failure));
     });
@@ -137,21 +142,23 @@ export class Broker {
   }
 
   /** Leaves the registry, answers every batch that it has accepted, and writes a checkpoint. */
-  close(): Promise<void> {
-    return this.#stop();
+  async close(): Promise<void> {
+    this.#state = 'stopping';
+    await this.#shutdown.run();
+    this.#settleClosed(this.#failure ?? this.#shutdown.failure);
   }
 
   async #start({ disk = nodeDisk, httpPort, ...overrides }: BrokerOptions): Promise<void> {
-    const { brokerId, security } = this;
+    const { brokerId, security, clock } = this;
     const config = this.#config;
     const logger = this.#logger;
     const { system } = config;
     await checkLocalSettings(config);
     const folder = await DataFolder.open(disk, system);
-    this.#stops.push(() => folder.close());
+    this.#shutdown.add(() => folder.close());
     const registry = await this.#connect();
     const counter = await RollbackCounter.open(folder, registry, system);
-    this.#stops.push(() => counter.close());
+    this.#shutdown.add(() => counter.close());
     const admission = await admit(config, folder, registry, counter, overrides, security.access.tls);
     security.followPasses(registry);
     const aclReload = await guardRegistry(registry, config, logger);
@@ -178,7 +185,7 @@ export class Broker {
     this.#startUpkeep(topics, store);
 
     const onBug = (error: unknown): void => this.#abort(error);
-    const staging = new Staging({ settings: system, store, replication, registry, logger, onBug });
+    const staging = new Staging({ settings: system, clock, store, replication, registry, logger, onBug });
 
     const asFailure = (error: unknown): MetaqError => this.#asFailure(error);
     await this.#listen(
@@ -186,6 +193,7 @@ export class Broker {
         settings: system,
         clusterId,
         storageId,
+        clock,
         registry,
         topics,
         listing,
@@ -208,9 +216,14 @@ export class Broker {
     security.checkHosts([node.host, member.host]);
     const registration = new Registration({ system, clusterId, node, member, registry, listing, logger });
     await registration.enrol(admission, store.current);
+    // The node has just been written, so it shows the time by ZooKeeper's clock.
+    const registryMs = (await repeatIfLost(() => registry.read(paths.replicaSet(brokerId))))?.modifiedMs;
+    if (registryMs !== undefined) clock.compareWithRegistry(registryMs, store.current.latestTimeMs);
 
     const presence = new Presence(registry, replication, listing, logger);
-    this.#stops.push(
+    this.#shutdown.add(
+      () => registry.close(),
+      () => replication.stop(),
       () => this.#leave(registry, replication),
       () => counter.stop(),
       logStatus(replication, logger, () => this.#state === 'starting'),
@@ -228,6 +241,7 @@ export class Broker {
     await replication.start({ store, topics, registration });
     // One of several may have to wait for the others. `readiness` tells when it is in sync.
     if (!replication.hasPeers) await Promise.race([presence.listed, this.closed, this.#joined(replication)]);
+    if (this.#state === 'stopping') throw this.#failure;
     this.#state = 'running';
     logger.info(
       {
@@ -257,7 +271,7 @@ export class Broker {
           connectTimeoutMs: zookeeper['zk.zkConnectionTimeoutMs'],
           logger: this.#logger,
         });
-    this.#stops.push(() => registry.close());
+    this.#shutdown.add(() => registry.close());
     await checkLocalPeers(this.#config, registry);
     return registry;
   }
@@ -272,6 +286,7 @@ export class Broker {
     const store = await LogStore.open(
       {
         disk: folder.disk,
+        clock: this.clock,
         folder: folder.path,
         journalFolder: dataLogPath && folder.under(dataLogPath),
         maxOpenFiles: this.#limits.maxOpenFiles,
@@ -295,16 +310,16 @@ export class Broker {
       },
     );
     this.#store = store;
-    this.#stops.push(() => store.close());
+    this.#shutdown.add(() => store.close());
     return store;
   }
 
   #startUpkeep(topics: HostedTopics, store: LogStore): void {
-    const retention = new RetentionSchedule(topics, store);
+    const retention = new RetentionSchedule(topics, store, this.clock);
     const stopping = new AbortController();
     void scrub(store, this.#logger, stopping.signal);
     const trimming = trimStagingLogs(store, this.#logger, stopping.signal);
-    this.#stops.push(() => {
+    this.#shutdown.add(() => {
       stopping.abort();
       return Promise.all([retention.stop(), trimming]);
     });
@@ -320,7 +335,7 @@ export class Broker {
     const listener = new Listener(service, this.#limits.maxConnections);
     const examination = new Examination(listener, store, folder.path);
     this.#examination = examination;
-    this.#stops.push(
+    this.#shutdown.add(
       () => examination.stop(),
       () => listener.close(new MetaqError('NOT_LEADER', 'it is stopping')),
     );
@@ -344,8 +359,6 @@ export class Broker {
   async #leave(registry: Registry, replication: Replication): Promise<void> {
     const left = replication.hasPeers ? undefined : registry.close();
     await Promise.all([left, replication.drain(replication.hasPeers ? HANDOVER_MS : DRAIN_MS)]);
-    await replication.stop();
-    await registry.close();
   }
 
   #asFailure(error: unknown): MetaqError {
@@ -365,15 +378,7 @@ export class Broker {
 
   #abort(failure: unknown): void {
     this.#logger.error({ err: failure }, `The broker is stopping. ${messageOf(failure)}`);
-    void this.#stop(failure);
-  }
-
-  #stop(failure?: unknown): Promise<void> {
-    this.#state = 'stopping';
-    this.#stopping ??= (async () => {
-      for (const stop of this.#stops.toReversed()) await stop();
-      this.#settleClosed(failure);
-    })();
-    return this.#stopping;
+    if (this.#state !== 'stopping') this.#failure = failure;
+    void this.close();
   }
 }

@@ -1,6 +1,7 @@
 /** Checks a data folder offline. It runs a broker's own recovery on a disk that ignores writes, then reads every batch. */
 import { join, resolve } from 'node:path';
 import { BufferPool, type Logger, MetaqError, MIB, quote } from '@metaq/common/protocol';
+import { SteadyClock } from './clock.ts';
 import { type Stamp, topicFolderIn } from './cluster/data-folder.ts';
 import { inspectionDisk as disk } from './log/disk/inspection-disk.ts';
 import { OpenFiles } from './log/disk/open-files.ts';
@@ -79,13 +80,15 @@ function inspectionStorage(notes: string[]): Storage {
   const ignore = (): void => {};
   const warn: Logger['warn'] = (fields, message) =>
     void notes.push('file' in fields ? `${message}: ${fields.file}` : message);
+  const logger = { debug: ignore, info: ignore, warn, error: ignore };
   const pool = new BufferPool(4 * READ_BYTES);
   return {
     disk,
+    clock: new SteadyClock(logger),
     pool,
     files: new OpenFiles(disk, MAX_OPEN_FILES),
     cache: new WriteCache(pool),
-    logger: { debug: ignore, info: ignore, warn, error: ignore },
+    logger,
     observer: { onAppended: () => false, onDurable: ignore, onDamage: ignore, onDiskFull: ignore },
   };
 }

@@ -87,9 +87,12 @@ function running(backend: Backend, httpPort: number, closed: Promise<void>): Run
   // The broker has logged its failure, and must not end its host's process with it.
   const ended = closed.catch(() => {});
   const close = async (): Promise<void> => {
-    await backend.close();
-    await broker.close();
-    await ended;
+    try {
+      await backend.close();
+    } finally {
+      await broker.close();
+      await ended;
+    }
   };
   const { brokerId, host, port } = broker;
   return {

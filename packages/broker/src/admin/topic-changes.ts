@@ -6,7 +6,7 @@ import { withChanges } from '../config/topic-overrides.ts';
 import type { Service } from '../network/service.ts';
 
 export async function configureTopic(
-  { registry, topics }: Service,
+  { registry, topics, clock }: Service,
   { topic, isNew, settings }: RequestOf<'configureTopic'>,
 ): Promise<void> {
   checkName('topic', topic);
@@ -19,7 +19,7 @@ export async function configureTopic(
     if (!node && !isNew) throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(topic)}.`);
     const overrides = {
       // By the clock too, so that it passes what brokers remember of a node that was lost.
-      revision: Math.max(Date.now(), (node?.overrides?.revision ?? 0) + 1),
+      revision: Math.max(clock.nowMs(), (node?.overrides?.revision ?? 0) + 1),
       isEverywhere: isNew || node?.overrides?.isEverywhere === true,
       values: withChanges(node?.overrides?.values ?? {}, settings),
     };

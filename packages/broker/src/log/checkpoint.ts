@@ -22,10 +22,9 @@ export class Cut {
   readonly #segments: { segment: Segment; endPosition: number; savesIndex: boolean }[] = [];
 
   constructor(logs: Iterable<PartitionLog>, isLast: boolean) {
-    const nowMs = Date.now();
     for (const log of logs) {
       if (log.endOffset === 0 && log.floorOffset === 0) continue;
-      this.#partitions.push([log.spec.topicId, log.spec.index, log.snapshot(nowMs)]);
+      this.#partitions.push([log.spec.topicId, log.spec.index, log.snapshot()]);
       for (const segment of log.segments) {
         const savesIndex = segment.index.isWorthSaving(isLast || segment !== log.active);
         if (savesIndex || segment.hasWaiting)

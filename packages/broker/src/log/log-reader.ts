@@ -64,7 +64,8 @@ export class LogReader {
 
   /** The offset of the first message appended at `timeMs` or later, or else `endOffset`. */
   async offsetAt(timeMs: number, endOffset: number): Promise<number> {
-    for (const segment of this.#log.segments.filter(({ lastTimeMs }) => lastTimeMs >= timeMs)) {
+    const reachesTime = (segment: Segment): boolean => segment.plausibleTimeMs(segment.lastTimeMs) >= timeMs;
+    for (const segment of this.#log.segments.filter(reachesTime)) {
       const found = await findTime(segment, timeMs);
       if (found) return Math.min(Math.max(found.baseOffset, this.#log.startOffset), endOffset);
     }

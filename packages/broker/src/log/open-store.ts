@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import type { Batch, BufferPool, Logger, MetaqError, Outcome } from '@metaq/common/protocol';
+import type { Clock } from '../clock.ts';
 import type { Checkpoint } from './checkpoint.ts';
 import { type Disk, isDiskFull, isFailedSync } from './disk/disk.ts';
 import { OpenFiles } from './disk/open-files.ts';
@@ -19,6 +20,7 @@ import { WriteCache } from './write-cache.ts';
 
 export interface StoreOptions {
   disk: Disk;
+  clock: Clock;
   folder: string;
   /** Where the journal goes, if not in `folder`. */
   journalFolder?: string;
@@ -60,9 +62,10 @@ export class OpenStore {
     specs: readonly PartitionSpec[],
     onFailure: (error: unknown) => void,
   ): Promise<OpenStore> {
-    const { disk, folder, pool, logger, observer } = options;
+    const { disk, clock, folder, pool, logger, observer } = options;
     const storage = {
       disk,
+      clock,
       pool,
       logger,
       observer,
@@ -103,6 +106,11 @@ export class OpenStore {
   get logs(): readonly PartitionLog[] {
     this.#all ??= [...this.#byKey.values()];
     return this.#all;
+  }
+
+  /** The latest timestamp that any log holds, unless all are empty. */
+  get latestTimeMs(): number | undefined {
+    return this.logs.reduce((latest, { active }) => Math.max(latest, active.lastTimeMs), 0) || undefined;
   }
 
   /** Why nothing can be made durable just now, if so. `outcome` is that of the batch that it is about. */
@@ -177,7 +185,7 @@ export class OpenStore {
     return this.#maintain(() => patchHole(log, hole, batches));
   }
 
-  retain(log: PartitionLog, policy: RetentionPolicy, nowMs = Date.now()): Promise<void> {
+  retain(log: PartitionLog, policy: RetentionPolicy, nowMs = this.#storage.clock.nowMs()): Promise<void> {
     return this.#maintain(() => applyRetention(log, this.#notes, policy, nowMs)).catch((err) => {
       const level = isDiskFull(err) ? 'warn' : 'error';
       this.#storage.logger[level]({ err, partition: log.key }, 'Retention failed, and will try again');

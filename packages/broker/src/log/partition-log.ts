@@ -4,7 +4,7 @@ import type { Placed } from './extents.ts';
 import { LogReader } from './log-reader.ts';
 import { type ProducerState, ProducerTable } from './producer-table.ts';
 import { type Seal, Seals } from './seals.ts';
-import { Segment, type SegmentState } from './segment.ts';
+import { isFarAhead, Segment, type SegmentState } from './segment.ts';
 import type { PartitionSpec, Storage } from './storage.ts';
 
 /** The offset at which each epoch's first batch was appended, in rising order. */
@@ -112,18 +112,15 @@ export class PartitionLog {
 
   /** Copies `source` as the log's next batch. With an epoch it stamps the copy; without, the batch has its stamp. */
   append(source: Batch, epoch?: number): Appended {
-    if (this.active.sizeBytes + source.bytes.length > this.spec.segmentBytes) this.roll();
+    const timeMs = epoch === undefined ? source.appendTimeMs : this.#nextTimeMs();
+    // Times never fall within a segment, which its index relies on.
+    const goesBack = timeMs > 0 && isFarAhead(this.active.lastTimeMs, timeMs);
+    if (goesBack || this.active.sizeBytes + source.bytes.length > this.spec.segmentBytes) this.roll();
     const segment = this.active;
     const position = segment.sizeBytes;
     const bytes = segment.waiting.append(source.bytes, position);
     const batch = new Batch(bytes);
-    if (epoch !== undefined) {
-      batch.stamp({
-        baseOffset: this.endOffset,
-        epoch,
-        appendTimeMs: Math.max(Date.now(), segment.lastTimeMs),
-      });
-    }
+    if (epoch !== undefined) batch.stamp({ baseOffset: this.endOffset, epoch, appendTimeMs: timeMs });
     this.extend(batch, position);
     return { bytes, position, log: this, segment, endOffset: this.endOffset };
   }
@@ -211,7 +208,8 @@ export class PartitionLog {
     for (const watcher of this.watchers) watcher();
   }
 
-  snapshot(nowMs: number): PartitionState {
+  snapshot(): PartitionState {
+    const { clock } = this.storage;
     return {
       endOffset: this.endOffset,
       floorOffset: this.floorOffset,
@@ -219,10 +217,17 @@ export class PartitionLog {
       segments: this.segments.map((segment) => segment.state),
       epochs: [...this.epochs],
       holes: this.holes.filter((hole) => !hole.isLost).map((hole) => [hole.fromOffset, hole.toOffset]),
-      producers: this.producers.snapshot(nowMs),
+      producers: this.producers.snapshot(clock.isConfirmed ? clock.nowMs() : undefined),
       seals: this.seals.snapshot(),
       keyGeneration: this.keyGeneration,
       emptyOffsets: this.emptyOffsets.snapshot(),
     };
+  }
+
+  /** Timestamps do not fall, as they would after a change of leader, unless the last one lies far in the future. */
+  #nextTimeMs(): number {
+    const nowMs = this.storage.clock.nowMs();
+    const { lastTimeMs } = this.active;
+    return isFarAhead(lastTimeMs, nowMs) ? nowMs : Math.max(nowMs, lastTimeMs);
   }
 }

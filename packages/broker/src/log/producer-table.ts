@@ -52,7 +52,7 @@ export class ProducerTable {
 
   /** What it knows of the batches at these offsets, for a copy of the log that will never see them. */
   within(fromOffset: number, toOffset: number): ProducerState[] {
-    return this.snapshot(Date.now()).flatMap(([id, lastTimeMs, recent]): ProducerState[] => {
+    return this.snapshot().flatMap(([id, lastTimeMs, recent]): ProducerState[] => {
       const inside = recent.filter(([, baseOffset]) => fromOffset <= baseOffset && baseOffset < toOffset);
       return inside.length > 0 ? [[id, lastTimeMs, inside]] : [];
     });
@@ -86,8 +86,8 @@ export class ProducerTable {
     }
   }
 
-  /** Forgets the producers that can no longer retry, and gives a copy of the rest. */
-  snapshot(nowMs: number): ProducerState[] {
+  /** Forgets the producers that can no longer retry by `nowMs`, if that is given, and gives a copy of the rest. */
+  snapshot(nowMs = 0): ProducerState[] {
     const all = Array.from(
       this.#producers,
       ([id, { lastTimeMs, recent }]): ProducerState => [id, lastTimeMs, [...recent]],

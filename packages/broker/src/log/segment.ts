@@ -9,6 +9,13 @@ import type { PartitionSpec, Storage } from './storage.ts';
 export type SegmentState = [baseOffset: number, sizeBytes: number, firstTimeMs: number, lastTimeMs: number];
 
 const NAME_DIGITS = 20;
+/** The clocks of two replicas may differ by this much, and their timestamps are still taken as they are. */
+const MAX_SKEW_MS = 60_000;
+
+/** Whether a timestamp is so far past `nowMs` that the clock which gave it must have been wrong. */
+export function isFarAhead(timeMs: number, nowMs: number): boolean {
+  return timeMs > nowMs + MAX_SKEW_MS;
+}
 
 /** The base offset of the segment that a file name stands for, if any. */
 export function baseOffsetOf(fileName: string): number | undefined {
@@ -35,6 +42,8 @@ export class Segment {
   /** Whether the file's name is known to be durable. */
   #isLinked = false;
   #isAbandoned = false;
+  /** On the monotonic clock: when it last grew, or else when the store was opened. */
+  #grownAtMs = performance.now();
 
   constructor(storage: Storage, partition: PartitionSpec, state: SegmentState) {
     this.storage = storage;
@@ -55,10 +64,20 @@ export class Segment {
     return this.waiting.bytes > 0;
   }
 
+  /** One of its timestamps, or if that lies in the future, the latest time at which it can have been written. */
+  plausibleTimeMs(timeMs: number): number {
+    const latestMs = this.storage.clock.nowMs() - Math.floor(performance.now() - this.#grownAtMs);
+    return isFarAhead(timeMs, latestMs) ? latestMs : timeMs;
+  }
+
   /** Makes `batch`, which lies at `position`, the segment's last. */
   extend(batch: Batch, position: number): void {
-    this.lastTimeMs = Math.max(this.lastTimeMs, batch.appendTimeMs);
+    const { appendTimeMs } = batch;
+    // An empty segment has the time of the one before it. A gap may have no time of its own.
+    const startsOver = this.sizeBytes === 0 && appendTimeMs > 0 && isFarAhead(this.lastTimeMs, appendTimeMs);
+    this.lastTimeMs = startsOver ? appendTimeMs : Math.max(this.lastTimeMs, appendTimeMs);
     if (this.sizeBytes === 0) this.firstTimeMs = this.lastTimeMs;
+    this.#grownAtMs = performance.now();
     this.sizeBytes = position + batch.bytes.length;
     this.index.add(batch, position);
   }

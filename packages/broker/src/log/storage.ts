@@ -1,4 +1,5 @@
 import type { BufferPool, Logger } from '@metaq/common/protocol';
+import type { Clock } from '../clock.ts';
 import type { Disk } from './disk/disk.ts';
 import type { OpenFiles } from './disk/open-files.ts';
 import type { PartitionLog } from './partition-log.ts';
@@ -20,6 +21,7 @@ export interface StoreObserver {
 /** What all the partitions of a store share. */
 export interface Storage {
   readonly disk: Disk;
+  readonly clock: Clock;
   readonly files: OpenFiles;
   readonly cache: WriteCache;
   readonly pool: BufferPool;

@@ -76,7 +76,7 @@ async function ageMsAt(log: PartitionLog, fromOffset: number, endOffset: number)
   const times = knownTimes.get(log) ?? new Map<number, number>();
   knownTimes.set(log, times.set(offset, timeMs));
   if (times.size > KNOWN_TIMES) times.delete(times.keys().next().value as number);
-  return Math.max(0, Date.now() - timeMs);
+  return Math.max(0, log.storage.clock.nowMs() - (log.segmentAt(offset)?.plausibleTimeMs(timeMs) ?? timeMs));
 }
 
 /** Of the first message from `fromOffset` on. */

@@ -1,5 +1,6 @@
 import type { BufferPool, Logger, MetaqError, Vitals } from '@metaq/common/protocol';
 import type { Registry } from '@metaq/common/registry';
+import type { Clock } from '../clock.ts';
 import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import type { TopicListing } from '../cluster/topic-listing.ts';
 import type { SystemSettings } from '../config/index.ts';
@@ -14,6 +15,7 @@ export interface Service {
   readonly settings: SystemSettings;
   readonly clusterId: string;
   readonly storageId: string;
+  readonly clock: Clock;
   readonly registry: Registry;
   readonly topics: HostedTopics;
   readonly listing: TopicListing;

@@ -90,7 +90,8 @@ export class StoredLogs implements Logs {
     const body = producers.length > 0 ? packPlain(producers) : undefined;
     const batch = markerBatch('gap', { span, reason, ...(seal && { generation: seal[0] }) }, body);
     // In mid-log it must not seem later than the batches that follow it.
-    batch.stamp({ baseOffset: fromOffset, epoch, appendTimeMs: toOffset > log.endOffset ? Date.now() : 0 });
+    const appendTimeMs = toOffset > log.endOffset ? log.storage.clock.nowMs() : 0;
+    batch.stamp({ baseOffset: fromOffset, epoch, appendTimeMs });
     return batch;
   }
 

@@ -5,6 +5,7 @@ import { DUE_BYTES } from '@metaq/common/protocol';
 import { readTransaction, transactionTokens } from '@metaq/common/registry';
 import { describe, expect, test, vi } from 'vitest';
 import { batchOf } from '../../../../test/support/batches.ts';
+import { skipAhead } from '../../../../test/support/clock.ts';
 import { openConsumer } from '../../../../test/support/consumers.ts';
 import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts';
 import { openProducer } from '../../../../test/support/producers.ts';
@@ -101,9 +102,7 @@ describe('consumers are told of damage', () => {
     await forceSnapshot({ producer, holds });
     await damage('staging');
     const found = await read();
-    const { now } = Date;
-    Date.now = () => now() + 3_600_000;
-    context.onTestFinished(() => void Object.assign(Date, { now }));
+    context.onTestFinished(skipAhead(3_600_000));
     await until(() => expect(found).toEqual(['before', '3 lost to damage in 0-0', 'spared']));
   });
 

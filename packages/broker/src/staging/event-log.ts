@@ -1,6 +1,7 @@
 import { type BatchFields, encodeBatchHeader, MIB, packPlain, unpackPlain } from '@metaq/common/protocol';
 import { endsAcceptedLoss } from '../cluster/accepted-loss.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
+import { isFarAhead } from '../log/segment.ts';
 import type { Place } from '../replication/term.ts';
 import { Contents, type StagingEvent } from './contents.ts';
 import type { BatchBytes, Leadership } from './leadership.ts';
@@ -95,7 +96,9 @@ export class EventLog {
     // The events that said where the messages were going are lost with them.
     await this.#leadership.reportLoss(log.key, 1, undefined);
     this.hasMoved = true;
-    return { offsets: lost, sinceMs: sinceMs ?? Date.now() };
+    const { nowMs } = this.#leadership;
+    // A timestamp in the future says nothing of what came after it.
+    return { offsets: lost, sinceMs: isFarAhead(sinceMs ?? nowMs, nowMs) ? 0 : (sinceMs ?? nowMs) };
   }
 
   /** Appends messages, with the event that describes them. It throws if it has written nothing. */

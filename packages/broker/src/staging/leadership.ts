@@ -27,6 +27,10 @@ export class Leadership {
     this.#store = store;
   }
 
+  get nowMs(): number {
+    return this.tier(0).storage.clock.nowMs();
+  }
+
   tier(tier: number): PartitionLog {
     return stagingLog(this.#store, tier);
   }

@@ -52,9 +52,10 @@ export function pageOf(
   batch: Batch,
   records: Buffer,
   [topicId, index]: PartitionRef,
+  nowMs: number,
 ): { bytes: Buffer; lastDueMs: number } {
   const { producerId, firstNumber, recordCount } = batch;
-  const latestMs = Date.now() + MAX_DELAY_MS + SKEW_MS;
+  const latestMs = nowMs + MAX_DELAY_MS + SKEW_MS;
   const entries: (DueKey & { position: number })[] = [];
   for (let position = 0; position < records.length; position = recordEnd(records, position)) {
     const dueMs = readDueMs(records, position);

@@ -82,7 +82,7 @@ export async function findDelivered(
       if (!offsets.some(([from, to]) => from <= id && id < to)) return;
       collectIds(batch, delivered.ids);
       // A log's times stay ahead of a clock that has been set back.
-      delivered.untilMs = Math.max(delivered.untilMs, Math.min(batch.appendTimeMs, Date.now()));
+      delivered.untilMs = Math.max(delivered.untilMs, Math.min(batch.appendTimeMs, leadership.nowMs));
     });
   }
   return delivered;

@@ -29,7 +29,7 @@ export class Schedule {
   /** Makes a run of a producer's batch. `sender` stands for the producer and the partition together. */
   add(batch: Batch, records: Buffer, target: PartitionRef, sender: number): Place & { dueMs: number } {
     const { recordCount, sequence, lowestAwaited } = batch;
-    const { bytes, lastDueMs } = pageOf(batch, records, target);
+    const { bytes, lastDueMs } = pageOf(batch, records, target, this.#leadership.nowMs);
     const first = entryKey(bytes, 0);
     const { log, baseOffset } = this.#events.stage(
       { type: 'page', first, lastDueMs, count: recordCount, bytes: bytes.length, target },

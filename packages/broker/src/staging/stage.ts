@@ -59,7 +59,8 @@ export class Stage {
       this.#leadership.term.signal.throwIfAborted();
       if (this.#failure) throw this.#failure.error;
       await this.#tidy();
-      if (this.#endings.size > 0 || this.contents.nextDueMs < Date.now()) await this.#releaseNext();
+      if (this.#endings.size > 0 || this.contents.nextDueMs < this.#leadership.nowMs)
+        await this.#releaseNext();
       else if (this.contents.unfinished) await this.#events.note({ type: 'rest' });
       else if (![...this.#merges.values()].includes(true)) await this.#idle();
     }
@@ -134,7 +135,7 @@ export class Stage {
     this.#releasing = tokens.map((token) => this.#endings.get(token) as Request);
     for (const token of tokens) this.#endings.delete(token);
     const ofParts = await this.#transactions.outgoing(parts);
-    const { takes, batches } = await this.#schedule.due(Date.now());
+    const { takes, batches } = await this.#schedule.due(this.#leadership.nowMs);
     await release(this.#leadership, this.#events, { parts, discarded, takes }, [...ofParts, ...batches]);
     this.#transactions.recycle();
     for (const { waiters } of this.#releasing.splice(0)) for (const { resolve } of waiters) resolve();
@@ -187,7 +188,7 @@ export class Stage {
   }
 
   #idle(): Promise<void> {
-    const nowMs = Date.now();
+    const { nowMs } = this.#leadership;
     const untilMs = Math.min(this.contents.nextDueMs + 1, nowMs + UPKEEP_MS);
     return new Promise((resolve) => {
       const wake = (): void => {

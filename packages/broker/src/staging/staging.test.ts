@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { MetaqError } from '@metaq/common/protocol';
 import { codecs, paths, updateNode } from '@metaq/common/registry';
 import { describe, expect, test } from 'vitest';
+import { skipAhead } from '../../../../test/support/clock.ts';
 import { brokerSite } from '../../../../test/support/embedded-broker.ts';
 import { openProducer, outcomeOf } from '../../../../test/support/producers.ts';
 import { openRegistry, until } from '../../../../test/support/registry.ts';
@@ -142,12 +143,3 @@ test('runs that are merged while they are released lose nothing, and leave nothi
   expect(watching.seen.filter(({ tag, value, timestamp }) => !tag && timestamp < dueMs(value.n))).toEqual([]);
   await until(async () => expect(await stagedBytes()).toBeLessThan(4096));
 });
-
-/** Sets the wall clock forward, and gives the way back. */
-function skipAhead(skippedMs: number) {
-  const { now } = Date;
-  Date.now = () => now() + skippedMs;
-  return () => {
-    Date.now = now;
-  };
-}

@@ -1,6 +1,7 @@
 import { type Batch, type Logger, MetaqError, type PartitionRef, type Vitals } from '@metaq/common/protocol';
 import { checkTransactionTimeout, type Registry } from '@metaq/common/registry';
 import { crc32 } from '@node-rs/crc32';
+import type { Clock } from '../clock.ts';
 import type { HostedTopic } from '../cluster/hosted-topic.ts';
 import type { SystemSettings } from '../config/index.ts';
 import type { Postponement } from '../keys/postponement.ts';
@@ -16,6 +17,7 @@ import { Sweeper } from './sweeper.ts';
 
 export interface StagingOptions {
   settings: SystemSettings;
+  clock: Clock;
   store: LogStore;
   replication: Replication;
   registry: Registry;
@@ -41,7 +43,7 @@ export class Staging implements Postponement {
   get backlog(): Vitals['staging'] {
     if (!this.#current?.stage.isReady) return null;
     const { transactions, delayedMessages, nextDueMs } = this.#current.stage.contents;
-    const overdueMs = Math.max(0, Date.now() - nextDueMs);
+    const overdueMs = Math.max(0, this.#options.clock.nowMs() - nextDueMs);
     return { transactions: transactions.size, delayedMessages, overdueMs };
   }
 

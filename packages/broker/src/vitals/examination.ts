@@ -23,8 +23,8 @@ export class Examination {
     this.#listener = listener;
     this.#store = store;
     this.#folder = folder;
-    const { counters, topics } = listener.service;
-    this.#pulses = new Pulses(counters);
+    const { counters, topics, clock } = listener.service;
+    this.#pulses = new Pulses(counters, clock);
     topics.on('discarded', ({ storedId }) => counters.byTopic.delete(storedId));
   }
 

@@ -1,4 +1,5 @@
 import { type Latencies, PULSE_MS, type Pulse, type Traffic } from '@metaq/common/protocol';
+import type { Clock } from '../clock.ts';
 import type { Counters } from './counters.ts';
 import { quantileMs } from './histogram.ts';
 
@@ -14,10 +15,12 @@ const KEPT_PULSES = 600_000 / PULSE_MS;
 export class Pulses {
   readonly recent: Pulse[] = [];
   readonly #counters: Counters;
+  readonly #clock: Clock;
   #last: Reading;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(counters: Counters) {
+  constructor(counters: Counters, clock: Clock) {
+    this.#clock = clock;
     this.#counters = counters;
     this.#last = this.#read();
     this.#schedule();
@@ -29,7 +32,7 @@ export class Pulses {
 
   #schedule(): void {
     // A timer may be a little early, and must not then fire twice for one pulse.
-    const waitMs = PULSE_MS - ((Date.now() + PULSE_MS / 2) % PULSE_MS) + PULSE_MS / 2;
+    const waitMs = PULSE_MS - ((this.#clock.nowMs() + PULSE_MS / 2) % PULSE_MS) + PULSE_MS / 2;
     this.#timer = setTimeout(() => this.#beat(), waitMs).unref();
   }
 
@@ -38,7 +41,7 @@ export class Pulses {
     const after = this.#read();
     const rateOf = (field: keyof Traffic): number =>
       (1000 * (after[field] - before[field])) / (after.atMs - before.atMs);
-    const atMs = PULSE_MS * Math.round(Date.now() / PULSE_MS);
+    const atMs = PULSE_MS * Math.round(this.#clock.nowMs() / PULSE_MS);
     // The clock may have been set back.
     while ((this.recent.at(-1)?.atMs ?? 0) >= atMs) this.recent.pop();
     this.recent.push({

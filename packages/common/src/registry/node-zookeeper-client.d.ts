@@ -16,6 +16,7 @@ declare module 'node-zookeeper-client/lib/jute/index.js' {
     interface Stat {
       czxid: Buffer;
       mzxid: Buffer;
+      mtime: Buffer;
       version: number;
       ephemeralOwner: Buffer;
     }

@@ -7,6 +7,8 @@ export interface ZNode {
   /** The transaction that created the node. A node deleted and made again has a higher one. */
   createdZxid: bigint;
   modifiedZxid: bigint;
+  /** When it was last written, by the clock of ZooKeeper's leader. A registry without ZooKeeper has none. */
+  modifiedMs?: number;
 }
 
 /** One step of a transaction. Where `version` is left out, any version will do. */

@@ -43,6 +43,7 @@ export function dataRequest(path: string, watch: boolean): Request<ZNode | undef
     owner: stat.ephemeralOwner.readBigInt64BE() === 0n ? undefined : formatSessionId(stat.ephemeralOwner),
     createdZxid: stat.czxid.readBigInt64BE(),
     modifiedZxid: stat.mzxid.readBigInt64BE(),
+    modifiedMs: Number(stat.mtime.readBigInt64BE()),
   }));
 }
 

@@ -43,8 +43,10 @@ export function publishRoute(http: FastifyInstance): void {
     async handler({ params: { topic }, body }, reply) {
       checkName('topic', topic);
       const entries = body.messages.map(readOutgoing);
+      const nowMs = backend.broker.clock.nowMs();
       const messages = entries.filter((entry): entry is DelayedMessage => !(entry instanceof MetaqError));
-      const sent = await (await producer.get()).sendBatch(topic, messages).catch(resultsOf);
+      const timed = messages.map((message) => withDueTime(message, nowMs));
+      const sent = await (await producer.get()).sendBatch(topic, timed).catch(resultsOf);
       let next = 0;
       return resultsBody(
         reply,
@@ -52,6 +54,13 @@ export function publishRoute(http: FastifyInstance): void {
       );
     },
   });
+}
+
+/** A delay counts from the broker's clock, and not from the system's, which the producer would read. */
+function withDueTime(message: DelayedMessage, nowMs: number): DelayedMessage {
+  const { delayMs, deliverAt } = message;
+  const isRelative = typeof delayMs === 'number' && delayMs >= 0 && deliverAt === undefined;
+  return isRelative ? { ...message, delayMs: undefined, deliverAt: nowMs + delayMs } : message;
 }
 
 function resultsOf(error: SendBatchError): SendBatchError['results'] {

@@ -43,8 +43,8 @@ export async function applyRetention(
   policy: RetentionPolicy,
   nowMs: number,
 ): Promise<void> {
-  if (isDueToRoll(log.active, policy, nowMs)) log.roll();
-  let count = countExpired(log.segments, policy, nowMs);
+  if (isDueToRoll(sizeAndTimesOf(log.active), policy, nowMs)) log.roll();
+  let count = countExpired(log.segments.map(sizeAndTimesOf), policy, nowMs);
   if (policy.action === 'archive') count = await completeFiles(log.segments.slice(0, count));
   if (count > 0) {
     const fromOffset = log.startOffset;
@@ -55,6 +55,14 @@ export async function applyRetention(
     );
   }
   await disposeOfExpired(log, notes, policy);
+}
+
+function sizeAndTimesOf(segment: Segment): Sized {
+  return {
+    sizeBytes: segment.sizeBytes,
+    firstTimeMs: segment.plausibleTimeMs(segment.firstTimeMs),
+    lastTimeMs: segment.plausibleTimeMs(segment.lastTimeMs),
+  };
 }
 
 /** Deletes the segments that hold nothing from `offset` on. */

@@ -1,0 +1,116 @@
+import { uptime } from 'node:os';
+import type { Logger } from '@metaq/common/protocol';
+
+/** The time that a broker goes by. Durations within one process are measured with `performance.now()`. */
+export interface Clock {
+  /** In whole milliseconds since the Unix epoch. */
+  nowMs(): number;
+  /** False until the time has held for a minute, since the broker may have started during a jump. */
+  readonly isConfirmed: boolean;
+}
+
+export interface TimeSources {
+  wallMs(): number;
+  /** It never jumps, and it stands still while the machine sleeps. */
+  monotonicMs(): number;
+  /** It never jumps either, but it counts sleep. It may be as coarse as a second. */
+  uptimeMs(): number;
+}
+
+/** A step of the wall clock is followed once it has lasted this long. */
+export const CONFIRMATION_MS = 60_000;
+/** A smaller step is followed at once. */
+const MIN_STEP_MS = 250;
+/** Two different clocks agree if they are this close. */
+const AGREEMENT_MS = 5000;
+
+const SYSTEM: TimeSources = {
+  wallMs: () => Date.now(),
+  monotonicMs: () => performance.now(),
+  uptimeMs: () => 1000 * uptime(),
+};
+
+/**
+ * The wall clock without its brief jumps. It keeps the offset of the wall clock from the monotonic one. When that
+ * offset changes, it goes on with the old one until the new one has lasted a minute. Something must read it every
+ * few seconds, which the retention schedule does.
+ */
+export class SteadyClock implements Clock {
+  isConfirmed = false;
+  readonly #logger: Logger;
+  readonly #sources: TimeSources;
+  readonly #startedMs: number;
+  #offsetMs: number;
+  /** The wall clock's offset and since when it has had it, while that is not believed. */
+  #step: { offsetMs: number; sinceMs: number } | undefined;
+  /** The offset of ZooKeeper's clock at the start. */
+  #registryOffsetMs = Number.NaN;
+  #sleptMs: number;
+
+  constructor(logger: Logger, sources = SYSTEM) {
+    this.#logger = logger;
+    this.#sources = sources;
+    this.#startedMs = sources.monotonicMs();
+    this.#offsetMs = sources.wallMs() - this.#startedMs;
+    this.#sleptMs = sources.uptimeMs() - this.#startedMs;
+  }
+
+  nowMs(): number {
+    const wallMs = this.#sources.wallMs();
+    const monotonicMs = this.#sources.monotonicMs();
+    const offsetMs = wallMs - monotonicMs;
+    if (Math.abs(offsetMs - this.#offsetMs) > MIN_STEP_MS && !this.#believesStep(offsetMs, monotonicMs))
+      return Math.floor(monotonicMs + this.#offsetMs);
+    this.#offsetMs = offsetMs;
+    this.#step = undefined;
+    this.isConfirmed ||= monotonicMs - this.#startedMs >= CONFIRMATION_MS;
+    return wallMs;
+  }
+
+  /**
+   * For a start, when the wall clock may be in the middle of a jump. Of its own time and ZooKeeper's, the broker
+   * takes the earlier, which expires and releases nothing too soon, unless that lies before its latest stored
+   * timestamp. If it takes ZooKeeper's, the wall clock counts as a step that has just begun.
+   */
+  compareWithRegistry(registryMs: number, latestStoredMs: number | undefined): void {
+    const ownMs = this.nowMs();
+    this.#registryOffsetMs = registryMs - this.#sources.monotonicMs();
+    if (latestStoredMs === undefined || agree(ownMs, registryMs)) return;
+    const earliestMs = Math.min(...[ownMs, registryMs].filter((ms) => ms > latestStoredMs - AGREEMENT_MS));
+    if (earliestMs !== registryMs) return;
+    this.#offsetMs = this.#registryOffsetMs;
+    this.#logger.warn(
+      { aheadMs: ownMs - registryMs },
+      "The system clock differs from ZooKeeper's. The broker goes by ZooKeeper's for its first minute",
+    );
+  }
+
+  #believesStep(offsetMs: number, monotonicMs: number): boolean {
+    const stepMs = Math.round(offsetMs - this.#offsetMs);
+    if (this.#step && Math.abs(offsetMs - this.#step.offsetMs) <= MIN_STEP_MS) {
+      this.#step.offsetMs = offsetMs;
+      if (monotonicMs - this.#step.sinceMs < CONFIRMATION_MS) return false;
+      this.#logger.warn(
+        { stepMs },
+        'A step of the system clock has lasted a minute, and the broker follows it',
+      );
+      return true;
+    }
+    const sleptBeforeMs = this.#sleptMs;
+    this.#sleptMs = this.#sources.uptimeMs() - monotonicMs;
+    if (stepMs > AGREEMENT_MS && agree(stepMs, this.#sleptMs - sleptBeforeMs)) return true;
+    if (!this.isConfirmed && Math.abs(stepMs) > AGREEMENT_MS && agree(offsetMs, this.#registryOffsetMs))
+      return true;
+    this.#step = { offsetMs, sinceMs: monotonicMs };
+    if (Math.abs(stepMs) > AGREEMENT_MS)
+      this.#logger.warn(
+        { stepMs },
+        'The system clock has jumped. The broker ignores that unless it lasts a minute',
+      );
+    return false;
+  }
+}
+
+function agree(aMs: number, bMs: number): boolean {
+  return Math.abs(aMs - bMs) <= AGREEMENT_MS;
+}

@@ -1,0 +1,51 @@
+import { expect, test } from 'vitest';
+import { brokerSite } from '../../../test/support/embedded-broker.ts';
+import { TestDisk } from '../../../test/support/test-disk.ts';
+import { Listener } from './network/listener.ts';
+import { Replication } from './replication/replication.ts';
+
+/** Makes a method fail once, after it has done its work. */
+function failOnce(
+  { onTestFinished },
+  prototype,
+  name: string,
+  fail = () => Promise.reject(new Error('broken')),
+) {
+  const original = prototype[name];
+  const restore = () => void Object.assign(prototype, { [name]: original });
+  onTestFinished(restore);
+  prototype[name] = async function (...args) {
+    restore();
+    await original.apply(this, args);
+    return fail.call(this);
+  };
+}
+
+test.for([
+  [Replication.prototype, 'drain'],
+  [Listener.prototype, 'close'],
+] as const)('a step of a stop that fails leaves no other undone (%#)', async ([prototype, name], context) => {
+  const site = await brokerSite(context);
+  const disk = new TestDisk();
+  const { broker, connect } = await site.start({}, { disk });
+  failOnce(context, prototype, name);
+  await broker.close();
+  await expect(broker.closed).rejects.toThrow('broken');
+  await expect(connect()).rejects.toThrow();
+  expect(disk.openFiles).toBe(0);
+  await site.start({}, { disk });
+});
+
+test('a broker that has to stop while it starts leaves nothing running', async (context) => {
+  const site = await brokerSite(context);
+  const disk = new TestDisk();
+  await site.start();
+  let port: number;
+  failOnce(context, Listener.prototype, 'listen', function () {
+    port = this.port;
+    this.service.asFailure(new Error('a bug'));
+  });
+  await expect(site.start({ system: { replicaId: 1 } }, { disk })).rejects.toThrow();
+  expect(disk.openFiles).toBe(0);
+  await site.start({ system: { replicaId: 1, serverPort: port } }, { disk });
+});

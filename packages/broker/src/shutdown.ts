@@ -1,0 +1,33 @@
+import { type Logger, messageOf } from '@metaq/common/protocol';
+import { Serial } from './serial.ts';
+
+/** The steps that stop what a broker has started. Each runs once, the latest first, whatever the others do. */
+export class Shutdown {
+  /** What the first step that failed threw. */
+  failure: unknown;
+  readonly #logger: Logger;
+  readonly #steps: (() => unknown)[] = [];
+  readonly #serial = new Serial();
+
+  constructor(logger: Logger) {
+    this.#logger = logger;
+  }
+
+  add(...steps: (() => unknown)[]): void {
+    this.#steps.push(...steps);
+  }
+
+  /** Never rejects. A later call runs the steps that have been added since. */
+  run(): Promise<void> {
+    return this.#serial.run(async () => {
+      for (let step = this.#steps.pop(); step; step = this.#steps.pop()) {
+        try {
+          await step();
+        } catch (err) {
+          this.failure ??= err;
+          this.#logger.error({ err }, `A part of the broker failed to stop. ${messageOf(err)}`);
+        }
+      }
+    });
+  }
+}
