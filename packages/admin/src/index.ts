@@ -14,5 +14,5 @@ export type { Point } from './offsets.ts';
 export type { RedriveOptions, RedrivePartition, RedriveResult } from './redrive.ts';
 export type { RedriveCancellation } from './redrive-cancellation.ts';
 export type { Execution, TopicChange, TopicDeletion, TopicSettings } from './topic-changes.ts';
-export type { PartitionInfo, TopicDescription, TopicInfo } from './topics.ts';
+export type { BrokerRetention, PartitionInfo, TopicDescription, TopicInfo } from './topics.ts';
 export type { TransactionInfo } from './transactions.ts';

@@ -1,6 +1,7 @@
 import type { Cluster } from '@metaq/common/client';
-import type { Partition } from '@metaq/common/protocol';
+import { MetaqError, type Partition, type Retention } from '@metaq/common/protocol';
 import { codecs, paths, type TopicNode, type Tree } from '@metaq/common/registry';
+import { askLeader, orFailure } from './ask.ts';
 import { describeLogs, type LogState, totalOf } from './logs.ts';
 import { type PartitionPlace, placesOf, readChildren, readTopic } from './nodes.ts';
 
@@ -28,9 +29,15 @@ export interface TopicInfo {
   bytes: number | null;
 }
 
+export interface BrokerRetention extends Retention {
+  brokerId: number;
+}
+
 export interface TopicDescription extends TopicInfo {
   /** What `createTopic` and `alterTopic` have set. The rest comes from each broker's server.ini. */
   settings: Record<string, string>;
+  /** What is in effect on each broker that answered, whether it comes from `settings` or from server.ini. */
+  retention: BrokerRetention[];
   partitions: PartitionInfo[];
   /** Those that have offsets in it. */
   groups: string[];
@@ -49,17 +56,32 @@ export async function listTopics(cluster: Cluster): Promise<TopicInfo[]> {
 export async function describeTopic(cluster: Cluster, topic: string): Promise<TopicDescription> {
   const node = await readTopic(cluster.registry, topic);
   const places = placesOf(node);
-  const [states, groups] = await Promise.all([
+  const [states, groups, retention] = await Promise.all([
     describeLogs(cluster, places),
     groupsOf(cluster.registry, topic),
+    retentionOf(cluster, node),
   ]);
   const partitions = partitionsOf(node, places, states);
   return {
     ...summarize(topic, node, partitions),
     settings: node.overrides?.values ?? {},
+    retention,
     partitions,
     groups,
   };
+}
+
+/** The brokers on which a topic has readable partitions. */
+export function brokersOf(node: TopicNode): number[] {
+  return [...new Set(placesOf(node).map(({ brokerId }) => brokerId))];
+}
+
+async function retentionOf(cluster: Cluster, node: TopicNode): Promise<BrokerRetention[]> {
+  const answers = brokersOf(node).map(async (brokerId) => {
+    const answer = await orFailure(askLeader(cluster, brokerId, 'describeRetention', { topicId: node.id }));
+    return answer instanceof MetaqError ? [] : [{ brokerId, ...answer.reply }];
+  });
+  return (await Promise.all(answers)).flat();
 }
 
 async function groupsOf(tree: Tree, topic: string): Promise<string[]> {

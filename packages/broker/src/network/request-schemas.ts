@@ -79,6 +79,7 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
   removeReplica: z.object({ brokerId: count, replicaId: count }),
   reload: z.object({}),
   describeLogs: z.object({ partitions: rows<[number, number, number]>(3) }),
+  describeRetention: z.object({ topicId: count }),
   vitals: z.object({}),
   wake: z.object({}),
   administer: z.object({}),

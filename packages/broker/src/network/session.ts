@@ -16,6 +16,7 @@ import type { Principal } from '../security/principal.ts';
 import { authorize } from '../security/request-rules.ts';
 import type { ByteBudget } from './byte-budget.ts';
 import { describeLogs, findOffsets } from './describe-logs.ts';
+import { describeRetention } from './describe-topic.ts';
 import { Fetch, type FetchAnswer } from './fetch.ts';
 import { checkAddressee, welcome } from './greeting.ts';
 import type { Inspector } from './inspector.ts';
@@ -217,6 +218,8 @@ export class Session {
         return this.#service.reloader.reload().then(answer);
       case 'describeLogs':
         return describeLogs(this.#service, who, request).then(answer);
+      case 'describeRetention':
+        return answer(describeRetention(this.#service, request));
       case 'vitals':
         return this.#service.vitals().then(answer);
       case 'openTopic':

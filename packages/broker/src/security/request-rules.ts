@@ -36,6 +36,8 @@ const RULES: { [Type in RequestType]: Rule<Type> } = {
     if (isDeadLetters) who.checkPublish(topic);
     else who.checkAdmin('create or alter topics');
   },
+  describeRetention: (who, { topicId }, { topics }) =>
+    who.checkSubscribe(topics.withPartition(topicId, 0).stored.name),
   administer: admin('administer the cluster'),
   deleteTopic: admin('delete topics'),
   syncTopic: admin('change topics'),

@@ -1,6 +1,6 @@
 import type { TopicDescription, TopicInfo } from '@metaq/admin';
 import { type AdminOptions, report } from './report.ts';
-import { page, problemsOf, size, table } from './table.ts';
+import { duration, page, problemsOf, size, table } from './table.ts';
 
 export async function list(options: AdminOptions): Promise<void> {
   await report(options, (admin) => admin.topics(), showTopics);
@@ -28,11 +28,19 @@ export function showTopic(topic: TopicDescription): string {
   return page(
     showTopics([topic]),
     settings.length > 0 && table(settings, { SETTING: ([key]) => key, VALUE: ([, value]) => value }),
+    topic.retention.length > 0 &&
+      table(topic.retention, {
+        BROKER: ({ brokerId }) => brokerId,
+        'KEPT FOR': ({ ageMs }) => (ageMs === null ? 'ever' : duration(ageMs)),
+        'OR UP TO': ({ retentionBytes }) => (retentionBytes === null ? 'any size' : size(retentionBytes)),
+        THEN: ({ action }) => action,
+      }),
     table(topic.partitions, {
       PARTITION: ({ partition }) => partition,
       WRITABLE: ({ writable }) => (writable ? 'yes' : 'no'),
       START: ({ startOffset }) => startOffset,
       END: ({ endOffset }) => endOffset,
+      MESSAGES: ({ messages }) => messages,
       SIZE: ({ bytes }) => size(bytes),
     }),
     topic.groups.length > 0 && table(topic.groups, { GROUP: (group) => group }),

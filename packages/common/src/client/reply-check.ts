@@ -20,6 +20,7 @@ const isError = having({
   message: isText,
   outcome: optional((outcome) => outcome === 'unknown'),
 });
+const isCountOrNull = either(isCount, among(null));
 const isProblem = either(isError, among(null));
 const isNews = having({ problem: isProblem });
 const areOffsets = listOf(either(isCount, isError));
@@ -44,6 +45,7 @@ const REPLIES: { [Type in RequestType]?: Shape } = {
   produce: having({ results: areOffsets }),
   fetch: having({ partitions: listOf(isFetched) }),
   offsets: having({ offsets: areOffsets }),
+  describeRetention: having({ action: isText, ageMs: isCountOrNull, retentionBytes: isCountOrNull }),
   reload: having({ changes: listOf(isText), needsRestart: listOf(isText) }),
   describeLogs: having({
     logs: listOf(either(isLog, isError)),

@@ -66,6 +66,15 @@ export interface Credentials {
   password: string;
 }
 
+/** How long one broker keeps a topic's messages, whichever setting that comes from. */
+export interface Retention {
+  action: 'delete' | 'archive';
+  /** `null` if messages never expire by age. */
+  ageMs: number | null;
+  /** For each partition. `null` if only the age counts. */
+  retentionBytes: number | null;
+}
+
 export interface Requests {
   /** Comes first. The ids say whom the client means to reach, so that a reused port is not mistaken for it. */
   hello: {
@@ -167,6 +176,10 @@ export interface Requests {
   reload: {
     request: Record<string, never>;
     reply: { changes: string[]; needsRestart: string[] };
+  };
+  describeRetention: {
+    request: { topicId: number };
+    reply: Retention;
   };
   vitals: {
     request: Record<string, never>;

@@ -1,11 +1,11 @@
-import type { PartitionInfo, TopicDescription } from '@metaq/admin';
+import type { BrokerRetention, PartitionInfo, TopicDescription } from '@metaq/admin';
 import type { Overview, TopicGroups } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { api } from '../api.ts';
-import { byteRate, bytes, count, counted, rate } from '../format.ts';
+import { byteRate, bytes, count, counted, duration, rate } from '../format.ts';
 import { POLL_MS, useLoaded } from '../loading.ts';
 import { Figures, Total } from '../parts/figures.tsx';
-import { Card, Facts, Heading } from '../parts/layout.tsx';
+import { Card, type Fact, Facts, Heading } from '../parts/layout.tsx';
 import { Badge, Pending } from '../parts/status.tsx';
 import { type Column, figure, Table } from '../parts/table.tsx';
 import { linkTo } from '../route.ts';
@@ -64,6 +64,12 @@ function Details({ topic, groups, overview }: DetailsProps): VNode {
       <Card title="Groups that read it" aside="Their figures in this topic alone">
         <GroupTable groups={groups} limit={Number.POSITIVE_INFINITY} />
       </Card>
+      <Card
+        title="Retention"
+        aside={'deletePolicy' in topic.settings ? 'Its own setting' : 'From server.ini, or by default'}
+      >
+        <Facts kind="facts" facts={retentionFacts(topic)} />
+      </Card>
       <Card title="Partitions">
         <Table
           rows={topic.partitions}
@@ -78,6 +84,26 @@ function Details({ topic, groups, overview }: DetailsProps): VNode {
       )}
     </>
   );
+}
+
+/** One for each policy in effect, since the files of brokers may differ. */
+function retentionFacts({ brokers, retention }: TopicDescription): Fact[] {
+  const policies = brokers.map((id) => policyOf(retention.find(({ brokerId }) => brokerId === id)));
+  return Array.from(new Set(policies), (policy) => {
+    const ids = brokers.filter((_, at) => policies[at] === policy);
+    return [`On ${ids.length > 1 ? 'brokers' : 'broker'} ${ids.join(', ')}`, policy];
+  });
+}
+
+function policyOf(retention: BrokerRetention | undefined): string {
+  if (!retention) return 'Not known';
+  const { action, ageMs, retentionBytes } = retention;
+  const limits = [
+    ageMs !== null && `after ${duration(ageMs)}`,
+    retentionBytes !== null && `beyond ${bytes(retentionBytes)} in a partition`,
+  ].filter(Boolean);
+  if (limits.length === 0) return 'Kept for ever';
+  return `${action === 'delete' ? 'Deleted' : 'Archived'} ${limits.join(', or ')}`;
 }
 
 function columnsOf(topic: string): Column<PartitionInfo>[] {

@@ -1,4 +1,5 @@
 import type {
+  BrokerRetention,
   Execution,
   PartitionInfo,
   TopicChange,
@@ -9,6 +10,7 @@ import type {
 } from '@metaq/admin';
 import type { FastifyInstance } from 'fastify';
 import {
+  among,
   COUNT,
   type Fields,
   FLAG,
@@ -37,6 +39,17 @@ const INFO: Fields<TopicInfo> = {
 const DESCRIPTION: Fields<TopicDescription> = {
   ...INFO,
   settings: recordOf(TEXT),
+  retention: told(
+    'What is in effect on each broker that answered.',
+    listOf(
+      objectOf<BrokerRetention>({
+        brokerId: COUNT,
+        action: among('delete', 'archive'),
+        ageMs: orNull(COUNT),
+        retentionBytes: orNull(COUNT),
+      }),
+    ),
+  ),
   partitions: listOf(
     objectOf<PartitionInfo>({
       partition: PARTITION,
@@ -132,7 +145,12 @@ export function topicRoutes(http: FastifyInstance): void {
       summary: 'Deletes the messages of a topic, and the offsets of every group in it',
       params: IN_TOPIC,
       querystring: EXECUTION,
-      response: { 200: objectOf<TopicDeletion>({ ...CHANGE, executed: EXECUTED }) },
+      response: {
+        200: objectOf<TopicDeletion>({
+          ...CHANGE,
+          executed: EXECUTED,
+        }),
+      },
     },
     handler: async ({ params, query }) => (await backend.admin()).deleteTopic(params.topic, { ...query }),
   });
