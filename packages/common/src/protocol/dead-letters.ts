@@ -1,6 +1,8 @@
 import { createHash } from 'node:crypto';
+import type { Batch } from './batch.ts';
 import { MAX_NAME_BYTES } from './limits.ts';
 import type { Partition } from './partition.ts';
+import { readRecordHeaders, recordEnd } from './record-reader.ts';
 
 const SUFFIX = '.dead-letters';
 
@@ -60,4 +62,17 @@ export function readLetterOrigin(headers: Record<string, string>): LetterOrigin 
   const timestamp = Number(headers[DEAD_LETTER_HEADERS.timestamp]);
   if (!group || !topic || !partition || !Number.isSafeInteger(offset + timestamp)) return undefined;
   return { group, topic, partition, offset, timestamp };
+}
+
+/** The origin of each message in a batch that has been unpacked. */
+export function* letterOriginsIn({
+  records,
+  baseOffset,
+}: Batch): Generator<[offset: number, origin: LetterOrigin | undefined]> {
+  for (
+    let position = 0, offset = baseOffset;
+    position < records.length;
+    position = recordEnd(records, position)
+  )
+    yield [offset++, readLetterOrigin(readRecordHeaders(records, position))];
 }

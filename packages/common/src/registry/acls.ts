@@ -31,7 +31,9 @@ function identityOf(auth: string): { scheme: string; id: string } {
 
 /** Whether clients write there. The path is relative to the root. */
 export function isClientPath(path: string): boolean {
-  return [paths.groups, paths.transactions, paths.storedOffsets].some((top) => isWithin(path, top));
+  return [paths.groups, paths.transactions, paths.storedOffsets, paths.allPastRuns].some((top) =>
+    isWithin(path, top),
+  );
 }
 
 function isWithin(path: string, top: string): boolean {

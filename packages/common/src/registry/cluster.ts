@@ -38,6 +38,7 @@ export async function ensureCluster(tree: Tree, id: string = randomUUID()): Prom
     paths.groups,
     paths.transactions,
     paths.storedOffsets,
+    paths.allPastRuns,
   ];
   await Promise.all(folders.map((path) => tree.ensure(path)));
   return standing;

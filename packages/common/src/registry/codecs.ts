@@ -49,6 +49,22 @@ const isAddress = having({ host: isName, port: isPort });
 const isPartitionCount = refined<number>(isCount, (count) => count <= MAX_PARTITIONS_PER_BROKER);
 const isDecimal = refined<string>(isText, (text) => /^(0|[1-9]\d*)$/.test(text));
 
+const isRate: Shape = (rate) => typeof rate === 'number' && rate >= 0;
+const isPartitionReport = having({
+  topic: isText,
+  partition: isPartition,
+  reader: isText,
+  oldestCall: optional(having({ offset: isCount, forMs: isCount })),
+  retry: optional(having({ offset: isCount, attempt: isCount, obstacle: optional(isText) })),
+  waitsFor: optional(isText),
+  isRedriving: optional(isFlag),
+  rate: optional(isRate),
+  burstRate: optional(isRate),
+  outcomes: optional(tupleOf(isCount, isCount)),
+  longestCallMs: optional(isCount),
+  isHung: optional(isFlag),
+});
+
 /** Unknown fields are kept, so that an update by this version does not drop what a later one wrote. */
 export const codecs = {
   cluster: objectCodec<ClusterNode>(`a cluster's id (this metaq reads only version ${REGISTRY_VERSION})`, {
@@ -144,8 +160,11 @@ export const codecs = {
     isRunning: optional(isFlag),
     redriven: optional(isCount),
   }),
-  retries: objectCodec<RetriesNode>("a member's retries", {
+  retries: objectCodec<RetriesNode>("a member's report", {
     retries: listOf(having({ topic: isText, partition: isPartition, offset: isCount, attempt: isCount })),
+    report: optional(
+      having({ isCpuBound: isFlag, isComplete: isFlag, partitions: listOf(isPartitionReport) }),
+    ),
   }),
   redrive: objectCodec<RedriveNode>('runs of dead letters', {
     runs: listOf(

@@ -160,9 +160,47 @@ export interface Retry {
   attempt: number;
 }
 
-/** A member's last failed attempt in each partition that has had one. */
+/** What a member reports of its handlers. Errors stay out of it, since they may quote anything. */
 export interface RetriesNode {
+  /** All that version 0.1.0 reads and writes. Its members never take back a retry that has succeeded. */
   retries: Retry[];
+  report?: MemberReport;
+}
+
+export interface MemberReport {
+  /** Whether its process has little time to spare, so that its partitions compete for it. */
+  isCpuBound: boolean;
+  /** A partition that is not listed is idle, unless the list had to be cut short. */
+  isComplete: boolean;
+  partitions: PartitionReport[];
+}
+
+export interface PartitionReport extends HandlerActivity {
+  topic: string;
+  partition: string;
+  /** How many messages it finishes each second. It is absent until a first call has ended. */
+  rate?: number;
+  /** How many arrive each second on average, if they come in bursts. */
+  burstRate?: number;
+  /** Of the messages that it finished last, how many there were and how many became dead letters, if any did. */
+  outcomes?: [finished: number, deadLetters: number];
+  /** About how long the longest of the topic's recent calls took, if that was a second or more. */
+  longestCallMs?: number;
+  /** The oldest call has run for far longer than calls take. */
+  isHung?: boolean;
+}
+
+/** What is being done with a partition's messages at one moment. */
+export interface HandlerActivity {
+  /** `handler`, `loop` or `http`. A later version may write other words, here and below. */
+  reader: string;
+  /** The call that has run the longest. For a loop, it is the message in hand. */
+  oldestCall?: { offset: number; forMs: number };
+  /** The oldest message that has failed and is not finished. Its `obstacle` is `brake` or `dead-letter-topic`. */
+  retry?: { offset: number; attempt: number; obstacle?: string };
+  /** Why no call starts: `resume`, `broker`, `keys`, `receiver`, or `key` where all messages wait for their keys. */
+  waitsFor?: string;
+  isRedriving?: boolean;
 }
 
 /** The dead letters of one partition that are to be delivered again: a run in each partition that holds some. */

@@ -46,6 +46,11 @@ export const paths = {
   storedOffset: (group: string, topic: string, partition: Partition): string =>
     pathOf('stored-offsets', group, topic, partition),
 
+  allPastRuns: '/past-redrives',
+  pastRunsIn: (letterTopicId: number): string => pathOf('past-redrives', letterTopicId),
+  pastRuns: (letterTopicId: number, group: string, topic: string): string =>
+    pathOf('past-redrives', letterTopicId, group, topic),
+
   groups: '/consumers',
   group: (group: string): string => pathOf('consumers', group),
   members: (group: string): string => pathOf('consumers', group, 'ids'),

@@ -22,6 +22,7 @@ const TOPS = [
   paths.groups,
   paths.transactions,
   paths.storedOffsets,
+  paths.allPastRuns,
 ];
 const NODES_AT_ONCE = 500;
 
