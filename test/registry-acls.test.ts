@@ -40,7 +40,7 @@ async function expectSecured(context: TestContext, zookeeper: string, broker = B
   expect(nodes).toContain('/consumers/g/offsets/t/0-0');
   expect(writable).toEqual(nodes);
   for (const client of [BILLING, SHIPPING]) {
-    const own = nodes.filter((path) => /^\/(consumers|transactions|stored-offsets)/.test(path));
+    const own = nodes.filter((path) => /^\/(consumers|transactions|past-redrives|stored-offsets)/.test(path));
     expect((await writableWith(context, zookeeper, client)).writable).toEqual(own);
   }
   for (const stranger of [undefined, 'billing:guess'])
