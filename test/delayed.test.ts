@@ -53,8 +53,9 @@ describe.concurrent('a delayed message', () => {
   });
 
   test.for([
-    [{ delayMs: -1 }, 'INVALID_OPTION'],
-    [{ delayMs: '5' }, 'INVALID_OPTION'],
+    [{ delayMs: '5s' }, 'INVALID_OPTION'],
+    [{ deliverAt: 1_900_000_000 }, 'INVALID_OPTION'],
+    [{ deliverAt: 20_300_517 }, 'INVALID_OPTION'],
     [{ delayMs: Number.NaN }, 'INVALID_OPTION'],
     [{ deliverAt: new Date('never') }, 'INVALID_OPTION'],
     [{ deliverAt: '2030-01-01' }, 'INVALID_OPTION'],

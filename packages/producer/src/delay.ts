@@ -1,8 +1,13 @@
-import { wrongOption } from '@metaq/common/client';
-import { MAX_DELAY_MS, MetaqError } from '@metaq/common/protocol';
+import { types } from 'node:util';
+import { toNumber, toText, wrongOption } from '@metaq/common/client';
+import { MAX_DELAY_MS, MetaqError, parseTime, timeInNumber } from '@metaq/common/protocol';
 import { wallClockMs } from '@metaq/common/timers';
 import type { DelayedSendOptions, SendResult, StagedResult } from './message.ts';
 import type { Waiter } from './settling/waiter.ts';
+
+const ZONED_TIME = /T[\d:.]+(Z|[+-]\d\d:\d\d)$/;
+/** In 2001. A smaller number may be seconds, or a date such as 20300517. */
+const FIRST_LIKELY_MS = 1e12;
 
 export function isDelayed({ delayMs, deliverAt }: DelayedSendOptions): boolean {
   return delayMs !== undefined || deliverAt !== undefined;
@@ -13,18 +18,45 @@ export function dueTimeOf({ delayMs, deliverAt }: DelayedSendOptions): number {
   const nowMs = wallClockMs();
   if (delayMs !== undefined && deliverAt !== undefined)
     throw new MetaqError('INVALID_OPTION', 'A message takes delayMs or deliverAt, not both.');
-  if (delayMs !== undefined && !(typeof delayMs === 'number' && delayMs >= 0))
-    throw wrongOption('send', 'delayMs', 'a number that is not negative', delayMs);
-  const atMs = deliverAt instanceof Date ? deliverAt.getTime() : deliverAt;
-  if (atMs !== undefined && (typeof atMs !== 'number' || Number.isNaN(atMs)))
-    throw wrongOption('send', 'deliverAt', 'a valid Date or epoch milliseconds', deliverAt);
-
-  const dueMs = Math.max(0, Math.ceil(atMs ?? nowMs + (delayMs as number)));
+  const atMs = deliverAt === undefined ? nowMs + readDelayMs(delayMs) : readTimeMs(deliverAt);
+  const dueMs = Math.max(0, Math.ceil(atMs));
   if (dueMs - nowMs <= MAX_DELAY_MS) return dueMs;
   throw new MetaqError(
     'LIMIT_EXCEEDED',
     `The message is delayed by ${dueMs - nowMs} ms, and the limit is ${MAX_DELAY_MS}, which is 366 days.`,
   );
+}
+
+function readDelayMs(given: unknown): number {
+  const delayMs = toNumber(given);
+  if (typeof delayMs === 'number' && !Number.isNaN(delayMs)) return delayMs;
+  throw wrongOption('send', 'delayMs', 'a number', given);
+}
+
+function readTimeMs(given: unknown): number {
+  // The classes of date libraries give their time as text.
+  const time = types.isDate(given)
+    ? given.getTime()
+    : toNumber(typeof given === 'object' ? toText(given) : given);
+  const atMs = typeof time === 'string' ? parseZonedTime(time)?.getTime() : time;
+  if (typeof atMs !== 'number' || Number.isNaN(atMs))
+    throw wrongOption(
+      'send',
+      'deliverAt',
+      'a valid Date, epoch milliseconds, or a time with its zone',
+      given,
+    );
+  const meant = atMs < FIRST_LIKELY_MS ? timeInNumber(atMs) : undefined;
+  if (meant === undefined) return atMs;
+  throw new MetaqError(
+    'INVALID_OPTION',
+    `The option deliverAt counts milliseconds, so ${atMs} is long past. If you mean ${meant}, pass that as a Date.`,
+  );
+}
+
+/** Nothing for a time without a zone, which would mean another moment on each machine. */
+export function parseZonedTime(text: string): Date | undefined {
+  return ZONED_TIME.test(text) ? parseTime(text) : undefined;
 }
 
 /** A delayed message gets its offset only when it is due. The one in the broker's answer is of no partition. */

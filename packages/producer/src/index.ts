@@ -11,9 +11,11 @@ export type {
   DelayedSendOptions,
   OutgoingMessage,
   PartitionSelector,
+  SelectorMessage,
   SendOptions,
   SendResult,
   StagedResult,
+  TextLike,
 } from './message.ts';
 export type { ProducerOptions } from './options.ts';
 export { createProducer, type Producer } from './producer.ts';

@@ -1,19 +1,19 @@
 /** Reads a message that the command line or HTTP was given as JSON. */
+
 import {
   describeKind,
   fromBase64,
   isLikenessOf,
   isPlainObject,
   MetaqError,
-  parseStartingPoint,
   quote,
   unpackValue,
 } from '@metaq/common/protocol';
+import { parseZonedTime } from './delay.ts';
 import type { DelayedMessage } from './message.ts';
 
 const OPTIONS = new Set(['key', 'tag', 'headers', 'id', 'partition', 'delayMs', 'deliverAt']);
 const VALUE_FIELDS = new Set(['value', 'valueBase64', 'valuePacked']);
-const ZONED_TIME = /T[\d:.]+(Z|[+-]\d\d:\d\d)$/;
 
 /** Turns parsed JSON into what a producer takes, less the `ignored` fields. The producer checks types and sizes. */
 export function messageOfJson(fields: unknown, ignored?: ReadonlySet<string>): DelayedMessage {
@@ -59,7 +59,7 @@ function bytesOf(name: string, text: unknown): Buffer {
 
 function timeOf(text: string): unknown {
   return (
-    (ZONED_TIME.test(text) && parseStartingPoint(text)) ||
+    parseZonedTime(text) ??
     refuse('"deliverAt" must be epoch milliseconds, or a time such as 2030-05-17T09:30Z.')
   );
 }

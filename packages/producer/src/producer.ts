@@ -19,18 +19,19 @@ import { clearTimeout, setTimeout } from '@metaq/common/timers';
 import type { Context } from './context.ts';
 import { dueTimeOf, isDelayed, withoutOffset } from './delay.ts';
 import { DirectCluster } from './direct/direct-cluster.ts';
-import {
-  checkSendOptions,
-  type DelayedMessage,
-  type DelayedSendOptions,
-  type OutgoingMessage,
-  type SendOptions,
-  type SendResult,
-  type StagedResult,
+import type {
+  DelayedMessage,
+  DelayedSendOptions,
+  MessageFields,
+  OutgoingMessage,
+  SendOptions,
+  SendResult,
+  StagedResult,
 } from './message.ts';
 import { type ProducerOptions, type ProducerSettings, readProducerOptions } from './options.ts';
 import { Routers } from './routing/routers.ts';
 import type { TopicRouter } from './routing/topic-router.ts';
+import { readSendOptions, type SendSettings } from './send-options.ts';
 import { AbortWatch } from './settling/abort-watch.ts';
 import { BatchResults, type Recipient } from './settling/batch-results.ts';
 import { Deadlines } from './settling/deadlines.ts';
@@ -84,18 +85,16 @@ export class Producer {
   /** Resolves once the message is on disk. It is copied before this returns, and this never throws. */
   send(topic: string, value: unknown, options?: SendOptions): Promise<SendResult>;
   send(topic: string, value: unknown, options: DelayedSendOptions): Promise<StagedResult>;
-  send(topic: string, value: unknown, options?: DelayedSendOptions): Promise<StagedResult> {
+  /** The first form again, since `Parameters` and `ReturnType` see only the last. */
+  send(topic: string, value: unknown, options?: SendOptions): Promise<SendResult>;
+  send(topic: string, value: unknown, given?: DelayedSendOptions): Promise<StagedResult> {
+    let options: SendSettings | undefined;
     try {
-      if (options !== undefined) checkSendOptions('send', options);
+      if (given !== undefined && given !== null) options = readSendOptions('send', given);
       if (options === undefined || isOrdinary(options))
-        return this.#submit(
-          topic,
-          value,
-          options as SendOptions | undefined,
-          undefined,
-        ) as Promise<SendResult>;
+        return this.#submit(topic, value, options, undefined) as Promise<SendResult>;
     } catch (error) {
-      return Promise.reject(refusalOf(error, ownId(options)));
+      return Promise.reject(refusalOf(error, ownId(options ?? given)));
     }
     const waiter = new PromiseWaiter();
     this.#submitFor(waiter, topic, value, options);
@@ -105,6 +104,8 @@ export class Producer {
   /** Sends each message as `send` would. If any fails, it rejects, once all have settled, with a `SendBatchError`. */
   sendBatch(topic: string, messages: readonly OutgoingMessage[]): Promise<SendResult[]>;
   sendBatch(topic: string, messages: readonly DelayedMessage[]): Promise<StagedResult[]>;
+  /** The first form again, as for `send`. */
+  sendBatch(topic: string, messages: readonly OutgoingMessage[]): Promise<SendResult[]>;
   sendBatch(topic: string, messages: readonly DelayedMessage[]): Promise<StagedResult[]> {
     if (!Array.isArray(messages)) {
       const text = `The messages of sendBatch must be an array, not ${describeKind(messages)}.`;
@@ -113,9 +114,9 @@ export class Producer {
     const count = messages.length;
     const results = new BatchResults(count);
     for (let index = 0; index < count; index++) {
-      const message = messages[index] as OutgoingMessage;
+      let message = messages[index] as SendSettings & { value?: unknown };
       try {
-        checkSendOptions('sendBatch', message);
+        message = readSendOptions('sendBatch', message);
         results.place = index;
         if (isOrdinary(message)) this.#submit(topic, message.value, message, results);
         else this.#submitFor(results.waiterAt(index), topic, message.value, message);
@@ -178,13 +179,13 @@ export class Producer {
     return this.close();
   }
 
-  #submitFor(waiter: Waiter, topic: string, value: unknown, options: DelayedSendOptions): void {
+  #submitFor(waiter: Waiter, topic: string, value: unknown, options: SendSettings): void {
     const { signal } = options;
     const guarded = signal ? this.#aborts.guard(waiter, signal) : waiter;
     try {
       if (signal?.aborted) throw aborted(signal);
       if (isDelayed(options)) this.#submitDelayed(topic, value, options, guarded);
-      else this.#submit(topic, value, options as SendOptions, guarded);
+      else this.#submit(topic, value, options, guarded);
     } catch (error) {
       guarded.settle(refusalOf(error, ownId(options)));
     }
@@ -193,7 +194,7 @@ export class Producer {
   #submit(
     topic: string,
     value: unknown,
-    options: SendOptions | undefined,
+    options: MessageFields | undefined,
     recipient: Recipient | undefined,
   ): Promise<SendResult> | undefined {
     const router = this.#routerOf(topic);
@@ -203,12 +204,12 @@ export class Producer {
     return promise;
   }
 
-  #submitDelayed(topic: string, value: unknown, options: DelayedSendOptions, waiter: Waiter): void {
+  #submitDelayed(topic: string, value: unknown, options: SendSettings, waiter: Waiter): void {
     if (this.#closing) throw closed();
     const dueMs = dueTimeOf(options);
     const router = this.#routers.delayed(topic);
     const draft = new DelayedDraft(dueMs, value, options, router.maxValueBytes);
-    router.send(draft, value, options as SendOptions, withoutOffset(waiter));
+    router.send(draft, value, options, withoutOffset(waiter));
   }
 
   #routerOf(topic: string): TopicRouter {
@@ -253,7 +254,7 @@ export class Producer {
   }
 }
 
-function isOrdinary(options: DelayedSendOptions): boolean {
+function isOrdinary(options: SendSettings): boolean {
   return options.signal === undefined && !isDelayed(options);
 }
 

@@ -1,8 +1,9 @@
 import { placeAttributes, type Tracing } from '@metaq/common/client';
-import { headersBytes, isPlainObject, MAX_HEADERS_BYTES } from '@metaq/common/protocol';
+import { headersBytes, MAX_HEADERS_BYTES } from '@metaq/common/protocol';
 import type { Attributes, Context, Span } from '@opentelemetry/api';
 import type { SendOptions, StagedResult } from './message.ts';
 import type { Producer } from './producer.ts';
+import { readSendOptions, type SendCall, type SendSettings } from './send-options.ts';
 
 type Send = (topic: string, value: unknown, options?: SendOptions) => Promise<StagedResult>;
 
@@ -16,7 +17,9 @@ export function traceProducer(producer: Producer, tracing: Tracing): Producer {
     sendBatch(...[topic, messages]: Parameters<typeof sendBatch>): Promise<unknown> {
       if (!Array.isArray(messages) || messages.length === 0) return sendBatch(topic, messages);
       const attributes = { 'messaging.batch.message_count': messages.length };
-      return inSendSpan(tracing, topic, messages, attributes, (traced) => sendBatch(topic, traced));
+      return inSendSpan(tracing, 'sendBatch', topic, messages, attributes, (traced) =>
+        sendBatch(topic, traced),
+      );
     },
 
     async begin(...options: Parameters<typeof begin>): Promise<unknown> {
@@ -35,8 +38,8 @@ export function traceProducer(producer: Producer, tracing: Tracing): Producer {
 }
 
 function tracedSend(tracing: Tracing, send: Send): Send {
-  return (topic, value, options = {}) =>
-    inSendSpan(tracing, topic, [options], {}, async ([traced], span) => {
+  return (topic, value, options) =>
+    inSendSpan(tracing, 'send', topic, [options ?? {}], {}, async ([traced], span) => {
       const result = await send(topic, value, traced);
       span?.setAttributes(placeAttributes(result));
       return result;
@@ -46,13 +49,14 @@ function tracedSend(tracing: Tracing, send: Send): Send {
 /** A message that carries a context already, such as a dead letter, keeps it. The span then links to that. */
 function inSendSpan<Fields, T>(
   tracing: Tracing,
+  call: SendCall,
   topic: string,
   messages: readonly Fields[],
   attributes: Attributes,
   send: (messages: readonly Fields[], span?: Span) => Promise<T>,
 ): Promise<T> {
-  const copies = copiesOf(messages);
-  if (!copies || typeof topic !== 'string') return send(messages);
+  if (typeof topic !== 'string') return send(messages);
+  const copies = Array.from(messages, (message) => copyOf(call, message));
   const origins = copies.map((copy) => tracing.originOf(copy?.headers));
   const carried = origins.filter((origin) => origin !== undefined);
   const kind = carried.length === messages.length ? 'CLIENT' : 'PRODUCER';
@@ -74,16 +78,9 @@ function inSendSpan<Fields, T>(
 }
 
 /** What is wrong has no copy. It is passed on as it is, for the send to refuse in its own words. */
-function copiesOf(messages: readonly unknown[]): (SendOptions | undefined)[] | undefined {
+function copyOf(call: SendCall, message: unknown): SendSettings | undefined {
   try {
-    return Array.from(messages, (message) => {
-      if (!isPlainObject(message)) return undefined;
-      const { headers } = message;
-      if (headers === undefined) return { ...message };
-      const isSound =
-        isPlainObject(headers) && Object.values(headers).every((text) => typeof text === 'string');
-      return isSound ? { ...message } : undefined;
-    });
+    return { ...readSendOptions(call, message) };
   } catch {
     return undefined;
   }

@@ -5,6 +5,7 @@ export * from './authorities.ts';
 export * from './broker-link.ts';
 export * from './cluster.ts';
 export * from './connection.ts';
+export * from './conversions.ts';
 export * from './decision.ts';
 export type { Feed, FeedListener, FeedSource, Stretch } from './feed.ts';
 export * from './fetcher.ts';

@@ -1,7 +1,7 @@
 /** What the spans of producers and consumers share. OpenTelemetry is loaded only where it is in use. */
 
 import type { Attributes, Context, Link, Span, SpanKind, Tracer } from '@opentelemetry/api';
-import { MetaqError, messageOf } from '../protocol/index.ts';
+import { isError, MetaqError, messageOf } from '../protocol/index.ts';
 import { loadOpenTelemetry } from '../protocol/lazy-modules.ts';
 
 type Api = typeof import('@opentelemetry/api');
@@ -104,7 +104,7 @@ export function placeAttributes({
 
 function typeOf(error: unknown): string {
   if (error instanceof MetaqError) return error.code;
-  return error instanceof Error ? error.name : '_OTHER';
+  return isError(error) ? error.name : '_OTHER';
 }
 
 function isThenable(value: unknown): boolean {

@@ -1,3 +1,5 @@
+import { types } from 'node:util';
+
 /** Every error code, and whether the same call may succeed when it is made again. */
 const RETRIABLE = {
   // The caller's input
@@ -107,9 +109,14 @@ export class MetaqError extends Error {
 }
 
 export function hasCode(error: unknown, ...codes: string[]): boolean {
-  return error instanceof Object && 'code' in error && codes.includes(error.code as string);
+  return codes.includes((error as { code?: string } | null | undefined)?.code as string);
+}
+
+/** Under Jest, Node's own errors are of another realm than `Error`. */
+export function isError(value: unknown): value is Error {
+  return value instanceof Error || types.isNativeError(value);
 }
 
 export function messageOf(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
+  return isError(error) ? error.message : String(error);
 }

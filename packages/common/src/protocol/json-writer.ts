@@ -1,3 +1,4 @@
+import { types } from 'node:util';
 import { isPlainObject } from './value-kinds.ts';
 
 /**
@@ -30,7 +31,7 @@ export class JsonWriter {
     if (typeof value === 'bigint' && this.#reader === 'exact') return String(value);
     if (typeof value === 'bigint' || typeof value === 'number') return `"${value}"`;
     if (Buffer.isBuffer(value)) return `"${value.toString('base64')}"`;
-    return value instanceof Date ? JSON.stringify(value) : 'null';
+    return types.isDate(value) ? JSON.stringify(value) : 'null';
   }
 
   #spellNumber(value: number): string {

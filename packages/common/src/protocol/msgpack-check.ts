@@ -6,6 +6,8 @@
 export const UNDEFINED_EXTENSION = 0;
 export const BIGINT_EXTENSION = 0x42;
 export const DATE_EXTENSION = 0xff;
+const STR_8 = 0xd9;
+export const STR_32 = 0xdb;
 
 /** For each marker from 0xc0 on: the width of its length, its further fixed bytes, and whether a type follows the length. */
 const FORMATS: readonly (readonly [lengthBytes: number, fixedBytes: number, isExtension?: true])[] = [
@@ -19,7 +21,12 @@ const FORMATS: readonly (readonly [lengthBytes: number, fixedBytes: number, isEx
 ];
 
 /** Throws at an extension that is not `allowed`, and past `maxItems`: one byte can be an object of sixty. All other faults are left for the decoder to find. */
-export function checkMsgpack(bytes: Buffer, allowed: readonly number[], maxItems = bytes.length): void {
+export function checkMsgpack(
+  bytes: Buffer,
+  allowed: readonly number[],
+  maxItems = bytes.length,
+  onLongString?: (start: number, textStart: number, length: number) => void,
+): void {
   for (let at = 0, items = 1; at < bytes.length; items++) {
     if (items > maxItems) throw new Error(`it has more items than the limit of ${maxItems}`);
     const marker = bytes[at++] as number;
@@ -33,6 +40,7 @@ export function checkMsgpack(bytes: Buffer, allowed: readonly number[], maxItems
     for (const end = at + lengthBytes; at < end; at++) length = length * 256 + (bytes[at] ?? 0);
     if (isExtension && !allowed.includes(bytes[at] ?? UNDEFINED_EXTENSION))
       throw new Error(`it uses the msgpack extension ${bytes[at]}`);
+    if (marker >= STR_8 && marker <= STR_32) onLongString?.(at - lengthBytes - 1, at, length);
     at += length + fixedBytes;
   }
 }

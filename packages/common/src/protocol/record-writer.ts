@@ -16,8 +16,7 @@ import {
 } from './record.ts';
 import { messageTooLarge } from './record-check.ts';
 import { readRecordBytes, readRecordHeaders, readRecordText } from './record-reader.ts';
-import { checkStringValue } from './value-check.ts';
-import { describeKind, isPlainObject } from './value-kinds.ts';
+import { describeKind, isBytes, isPlainObject } from './value-kinds.ts';
 import { packValue, unpackValue } from './values.ts';
 
 export interface RecordFields {
@@ -62,7 +61,7 @@ export class RecordDraft {
   #headers: string[] | undefined;
   #isDetached = false;
 
-  /** Throws if any part would not come back equal, or is over its limit. */
+  /** Throws if any part would lose data, or is over its limit. */
   constructor(value: unknown, fields?: RecordFields, maxValueBytes = MAX_MESSAGE_BYTES) {
     this.#fill(value, fields, maxValueBytes);
   }
@@ -87,11 +86,10 @@ export class RecordDraft {
 
   #fill(value: unknown, fields: RecordFields | undefined, maxValueBytes: number): void {
     if (typeof value === 'string') {
-      checkStringValue(value);
       this.#flags = STRING_VALUE;
       this.#value = value;
       this.valueBytes = Buffer.byteLength(value);
-    } else if (value instanceof Uint8Array) {
+    } else if (isBytes(value)) {
       this.#flags = BYTES_VALUE;
       this.#value = value;
       this.valueBytes = value.length;
@@ -149,7 +147,7 @@ export class RecordDraft {
   get value(): unknown {
     const kind = this.#flags & VALUE_KIND_MASK;
     if (kind === PACKED_VALUE) return unpackValue(this.#value as Buffer);
-    return kind === STRING_VALUE ? this.#value.toString() : this.#value;
+    return kind === STRING_VALUE ? this.#value.toString().toWellFormed() : this.#value;
   }
 
   /** Takes a copy of the bytes that it shares, for a draft that will be written in a later turn. */
@@ -204,18 +202,16 @@ function listHeaders(headers: unknown, texts: string[]): number {
   let bytes = 0;
   for (const name of Object.keys(headers)) {
     const text = headers[name];
-    const nameBytes = utf8Length(name);
     const textBytes = utf8Length(text);
-    if (nameBytes === undefined) throw notText('The name of a header', name);
     if (textBytes === undefined) throw notText(`The header ${quote(name.slice(0, 100))}`, text);
-    bytes += 4 + nameBytes + textBytes;
+    bytes += 4 + (utf8Length(name) as number) + textBytes;
     texts.push(name, text as string);
   }
   if (bytes > MAX_HEADERS_BYTES) throw tooLong('The headers are', bytes, MAX_HEADERS_BYTES);
   return bytes;
 }
 
-/** Undefined for anything but a string that UTF-8 can carry. */
+/** Undefined for anything but a string. Half a surrogate pair is counted, and written, as U+FFFD. */
 function utf8Length(text: unknown): number | undefined {
   if (typeof text !== 'string') return undefined;
   if (text.length <= SHORT_TEXT) {
@@ -223,7 +219,7 @@ function utf8Length(text: unknown): number | undefined {
     for (let index = 0; index < text.length; index++) bits |= text.charCodeAt(index);
     if (bits < 0x80) return text.length;
   }
-  return text.isWellFormed() ? Buffer.byteLength(text) : undefined;
+  return Buffer.byteLength(text);
 }
 
 function writeField(records: Buffer, position: number, text: string): number {
@@ -251,9 +247,7 @@ function writeUInt32(records: Buffer, position: number, value: number): void {
 }
 
 function notText(subject: string, text: unknown): MetaqError {
-  return typeof text === 'string'
-    ? invalid(`${subject} holds half a surrogate pair, which UTF-8 cannot carry.`)
-    : invalid(`${subject} must be a string, not ${describeKind(text)}.`);
+  return invalid(`${subject} must be a string, not ${describeKind(text)}.`);
 }
 
 function invalid(message: string): MetaqError {

@@ -158,7 +158,6 @@ test('the writer and the check agree on the limits', () => {
 
 test.each([
   [{ key: 7 }, 'INVALID_OPTION', 'The key must be a string, not a number.'],
-  [{ key: '\ud800' }, 'INVALID_OPTION', 'The key holds half a surrogate pair'],
   [
     { key: 'k'.repeat(MAX_KEY_BYTES + 1) },
     'LIMIT_EXCEEDED',
@@ -173,7 +172,6 @@ test.each([
     'LIMIT_EXCEEDED',
     'The headers are 65537 bytes long',
   ],
-  [{ value: 'a\udc00' }, 'INVALID_VALUE', 'value holds half a surrogate pair'],
 ])('a bad field is refused by name, case %#', ({ value = '', ...fields }, code, message) => {
   expect(() => new RecordDraft(value, fields)).toThrow(
     expect.objectContaining({ code, message: expect.stringContaining(message) }),

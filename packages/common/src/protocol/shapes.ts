@@ -44,6 +44,7 @@ export function tableOf(name: Shape, item: Shape): Shape {
 export function having(fields: Record<string, Shape>): Shape {
   const entries = Object.entries(fields);
   return (value) =>
-    value instanceof Object &&
+    typeof value === 'object' &&
+    value !== null &&
     entries.every(([name, field]) => field((value as Record<string, unknown>)[name]));
 }

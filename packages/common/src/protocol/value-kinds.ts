@@ -1,9 +1,16 @@
+import { types } from 'node:util';
+
 /** Whether `value` is an object literal or has no prototype. One from another realm, as under Jest, counts. */
 export function isPlainObject(value: unknown): value is Record<string, unknown> {
   if (typeof value !== 'object' || value === null) return false;
   const prototype = Object.getPrototypeOf(value);
   if (prototype === Object.prototype || prototype === null) return true;
   return Object.getPrototypeOf(prototype) === null && prototype.constructor?.name === 'Object';
+}
+
+/** Under jsdom, a Buffer is of another realm than `Uint8Array`. The last test is the slow one. */
+export function isBytes(value: unknown): value is Uint8Array {
+  return value instanceof Uint8Array || (ArrayBuffer.isView(value) && types.isUint8Array(value));
 }
 
 /** Says what `value` is without showing it: "a number", "an instance of Set". */

@@ -1,7 +1,8 @@
 import { Packr, Unpackr } from 'msgpackr';
+import { protectMarks } from './byte-order-marks.ts';
 import { KIB, MAX_MESSAGE_BYTES } from './limits.ts';
 import { BIGINT_EXTENSION, checkMsgpack, DATE_EXTENSION, UNDEFINED_EXTENSION } from './msgpack-check.ts';
-import { checkValue } from './value-check.ts';
+import { toPlainValue } from './value-check.ts';
 import { isPlainObject } from './value-kinds.ts';
 
 // Standard msgpack that any language can read, but for `undefined` and bigints beyond 64 bits.
@@ -21,12 +22,14 @@ const HARMLESS_BYTES = KIB;
 const scratch = Buffer.alloc(HARMLESS_BYTES);
 const scratchUnpackr = new Unpackr({ useRecords: false, mapsAsObjects: true, copyBuffers: true });
 
-/** Packs plain data, or throws if it would not come back equal. It gives up early on what must pass `maxBytes`. */
+/** Packs a value as plain data, or throws if that would lose some of it. It gives up early on what must pass `maxBytes`. */
 export function packValue(value: unknown, maxBytes = MAX_MESSAGE_BYTES): Buffer {
-  return checkValue(value, maxBytes).hasNegativeZero ? packWithNegativeZeros(value) : packr.pack(value);
+  const { plain, hasNegativeZero } = toPlainValue(value, maxBytes);
+  return hasNegativeZero ? packWithNegativeZeros(plain) : packr.pack(plain);
 }
 
-export function unpackValue(bytes: Buffer): unknown {
+export function unpackValue(packed: Buffer): unknown {
+  const bytes = protectMarks(packed, EXTENSIONS);
   if (bytes.length <= HARMLESS_BYTES) {
     scratch.set(bytes);
     return scratchUnpackr.unpack(scratch, bytes.length);
@@ -47,7 +50,7 @@ function packWithNegativeZeros(value: unknown): Buffer {
 }
 
 function replaceNegativeZeros(value: unknown, standIn: number): unknown {
-  if (Array.isArray(value)) return value.map((item) => replaceNegativeZeros(item, standIn));
+  if (Array.isArray(value)) return Array.from(value, (item) => replaceNegativeZeros(item, standIn));
   if (!isPlainObject(value)) return Object.is(value, -0) ? standIn : value;
   return Object.fromEntries(
     Object.entries(value).map(([name, item]) => [name, replaceNegativeZeros(item, standIn)]),

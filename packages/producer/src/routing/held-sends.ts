@@ -1,7 +1,7 @@
 import { ContextSnapshot } from '@metaq/common/client';
 import type { MetaqError, RecordDraft } from '@metaq/common/protocol';
 import type { Context } from '../context.ts';
-import type { SendOptions } from '../message.ts';
+import type { MessageFields } from '../message.ts';
 import type { Deadline } from '../settling/deadlines.ts';
 import { aborted, failureOf, overtaken, refusalOf } from '../settling/failures.ts';
 import type { Waiter } from '../settling/waiter.ts';
@@ -11,7 +11,7 @@ const HELD_OVERHEAD_BYTES = 400;
 
 export interface HeldSend {
   draft: RecordDraft;
-  options: SendOptions | undefined;
+  options: MessageFields | undefined;
   number: number;
   deadline: Deadline;
   waiter: Waiter;

@@ -8,7 +8,7 @@ import {
 } from '@metaq/common/protocol';
 import type { OutgoingBatch } from '../batching/outgoing-batch.ts';
 import type { PartitionQueue } from '../batching/partition-queue.ts';
-import type { OutgoingMessage, PartitionSelector } from '../message.ts';
+import type { PartitionSelector, SelectorMessage } from '../message.ts';
 
 /** The partitions of one topic that can be written to now, sorted, and whose turn it is. */
 export class Rotation {
@@ -44,7 +44,7 @@ export class Rotation {
     return last?.isFilling(draft) ? last : this.next();
   }
 
-  select(selector: PartitionSelector, topic: string, message: OutgoingMessage): PartitionQueue {
+  select(selector: PartitionSelector, topic: string, message: SelectorMessage): PartitionQueue {
     let partition: unknown;
     try {
       partition = selector(topic, this.#partitions, message);

@@ -14,7 +14,7 @@ import { PartitionQueue, type QueueTopic } from '../batching/partition-queue.ts'
 import type { Context } from '../context.ts';
 import { DirectCluster, needsZooKeeper, withZooKeeper } from '../direct/direct-cluster.ts';
 import { DirectDiscovery } from '../direct/direct-discovery.ts';
-import type { SendOptions, SendResult } from '../message.ts';
+import type { MessageFields, SendResult } from '../message.ts';
 import type { ProducerSettings } from '../options.ts';
 import { type Recipient, waiterOf } from '../settling/batch-results.ts';
 import type { Deadline } from '../settling/deadlines.ts';
@@ -112,7 +112,7 @@ export class TopicRouter implements QueueTopic {
   send(
     draft: RecordDraft,
     value: unknown,
-    options: SendOptions | undefined,
+    options: MessageFields | undefined,
     recipient: Recipient | undefined,
   ): Promise<SendResult> | undefined {
     const lane = this.#laneOf(draft, options);
@@ -131,7 +131,7 @@ export class TopicRouter implements QueueTopic {
   }
 
   /** Routes messages as `send` would now. Good for one `revision`, in which equal destinations are one object. */
-  locator(): (draft: RecordDraft, options: SendOptions | undefined) => Destination | undefined {
+  locator(): (draft: RecordDraft, options: MessageFields | undefined) => Destination | undefined {
     const [keyed, others] = [new Map<PartitionQueue, Destination>(), new Map<PartitionQueue, Destination>()];
     const sticky = this.#selector === 'sticky' ? this.#rotation.next() : undefined;
     return (draft, options) => {
@@ -232,7 +232,7 @@ export class TopicRouter implements QueueTopic {
     this.review();
   }
 
-  #laneOf(draft: RecordDraft, options: SendOptions | undefined): Lane {
+  #laneOf(draft: RecordDraft, options: MessageFields | undefined): Lane {
     if (options?.partition !== undefined || typeof this.#selector === 'function') return PINNED;
     return draft.key === undefined ? MOVABLE : KEYED;
   }
@@ -241,7 +241,7 @@ export class TopicRouter implements QueueTopic {
     lane: Lane,
     draft: RecordDraft,
     value: unknown,
-    options: SendOptions | undefined,
+    options: MessageFields | undefined,
   ): PartitionQueue | undefined {
     if (lane === MOVABLE)
       return this.#selector === 'sticky' ? this.#rotation.sticky(draft) : this.#rotation.next();

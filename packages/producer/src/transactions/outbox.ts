@@ -3,7 +3,7 @@ import { backoffMs, MetaqError, MIB, RecordDraft } from '@metaq/common/protocol'
 import { nextTurn, performance, sleep } from '@metaq/common/timers';
 import { readResult } from '../batching/broker-sender.ts';
 import type { Context } from '../context.ts';
-import type { SendOptions, StagedResult } from '../message.ts';
+import type { MessageFields, StagedResult } from '../message.ts';
 import type { TopicRouter } from '../routing/topic-router.ts';
 import { aborted, mayBeStaleRoute, refusalOf } from '../settling/failures.ts';
 import type { Part } from './part.ts';
@@ -59,7 +59,7 @@ export class Outbox implements Holder {
   }
 
   /** If it throws, the message was not taken, and the outbox must be closed. */
-  add(topic: string, value: unknown, options: SendOptions | undefined): Promise<StagedResult> {
+  add(topic: string, value: unknown, options: MessageFields | undefined): Promise<StagedResult> {
     const { context, routerOf } = this.#options;
     const router = routerOf(topic);
     const draft = new RecordDraft(value, options, router.maxValueBytes);

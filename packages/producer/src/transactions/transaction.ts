@@ -10,8 +10,9 @@ import { clearTimeout, setTimeout } from '@metaq/common/timers';
 import type { Context } from '../context.ts';
 import { isDelayed } from '../delay.ts';
 import { withZooKeeper } from '../direct/direct-cluster.ts';
-import { checkSendOptions, type SendOptions, type StagedResult } from '../message.ts';
+import type { MessageFields, SendOptions, StagedResult } from '../message.ts';
 import type { TopicRouter } from '../routing/topic-router.ts';
+import { readSendOptions } from '../send-options.ts';
 import { aborted, failureOf, refusalOf } from '../settling/failures.ts';
 import { Outbox } from './outbox.ts';
 
@@ -77,8 +78,7 @@ export class Transaction {
       return this.#failure ? reported(error as MetaqError) : Promise.reject(error);
     }
     try {
-      if (options !== undefined) checkTransactional(options);
-      return this.#outbox.add(topic, value, options);
+      return this.#outbox.add(topic, value, options == null ? undefined : readTransactional(options));
     } catch (error) {
       const reason = refusalOf(error);
       this.fail(reason);
@@ -256,10 +256,10 @@ export class Transaction {
   }
 }
 
-function checkTransactional(options: SendOptions): void {
-  checkSendOptions('send', options);
+function readTransactional(given: SendOptions): MessageFields {
+  const options = readSendOptions('send', given);
   if (options.signal?.aborted) throw aborted(options.signal);
-  if (!isDelayed(options)) return;
+  if (!isDelayed(options)) return options;
   throw new MetaqError(
     'INVALID_OPTION',
     'A transaction cannot hold a delayed message. Use producer.send for it.',

@@ -1,7 +1,7 @@
 import { ContextSnapshot } from '@metaq/common/client';
 import { FULL_BATCH_BYTES, type MetaqError, type Partition, type RecordDraft } from '@metaq/common/protocol';
 import type { Context } from '../context.ts';
-import type { SendOptions, StagedResult } from '../message.ts';
+import type { MessageFields, StagedResult } from '../message.ts';
 import type { Destination, TopicRouter } from '../routing/topic-router.ts';
 import type { Deadline } from '../settling/deadlines.ts';
 import { failureOf } from '../settling/failures.ts';
@@ -49,7 +49,7 @@ export class Wave implements Outcomes {
   readonly #numbers: number[] = [];
   readonly #partitions: Partition[] = [];
   /** Only where more than the record is needed. */
-  readonly #options = new Map<number, SendOptions>();
+  readonly #options = new Map<number, MessageFields>();
   /** The async context of each `send`, if there is a selector: it may be asked about the message later. */
   readonly #senders = new Map<number, ContextSnapshot>();
   #end!: () => void;
@@ -82,7 +82,7 @@ export class Wave implements Outcomes {
   }
 
   /** If it throws, the message was not taken. */
-  add(topic: string, draft: RecordDraft, options: SendOptions | undefined): Promise<StagedResult> {
+  add(topic: string, draft: RecordDraft, options: MessageFields | undefined): Promise<StagedResult> {
     const part = this.#unrouted.length === 0 ? this.#partFor(topic, draft, options) : undefined;
     const number = this.#context.ledger.admitStaged(draft.bytes);
     const index = this.#numbers.push(number) - 1;
@@ -141,11 +141,11 @@ export class Wave implements Outcomes {
     });
   }
 
-  #needs({ id, partition, signal }: SendOptions): boolean {
+  #needs({ id, partition, signal }: MessageFields): boolean {
     return (id ?? partition ?? signal) !== undefined || typeof this.#context.settings.selector === 'function';
   }
 
-  #partFor(topic: string, draft: RecordDraft, options: SendOptions | undefined): Part | undefined {
+  #partFor(topic: string, draft: RecordDraft, options: MessageFields | undefined): Part | undefined {
     let routing = this.#routingOf(topic);
     if (!routing) {
       const router = this.#routerOf(topic);

@@ -1,0 +1,127 @@
+import { isAbortSignal, isEmpty, toText, unknownOption, wrongOption } from '@metaq/common/client';
+import { describeKind, isDataObject, isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
+import type { DelayedSendOptions, MessageFields } from './message.ts';
+
+export type SendCall = 'send' | 'sendBatch';
+
+/** A message's options, once they have been read. The delays are read when their time is computed. */
+export type SendSettings = MessageFields & Pick<DelayedSendOptions, 'delayMs' | 'deliverAt'>;
+
+const SEND_OPTIONS = ['key', 'tag', 'headers', 'id', 'partition', 'signal', 'delayMs', 'deliverAt'];
+
+/**
+ * Leaves out the options that are empty, and turns those that stand for text into text. The record's writer checks
+ * their sizes. It runs for every message, so options that need no change are given back as they are.
+ */
+export function readSendOptions(call: SendCall, options: unknown): SendSettings {
+  return isPlainObject(options) && needsNoChange(call, options) ? options : convert(call, options);
+}
+
+function needsNoChange(call: SendCall, options: Record<string, unknown>): boolean {
+  for (const name in options) {
+    const given = options[name];
+    switch (name) {
+      case 'value':
+        if (call === 'send') return false;
+        break;
+      case 'key':
+        if (given !== undefined && !isStoredAsIs(given)) return false;
+        break;
+      case 'tag':
+      case 'id':
+      case 'partition':
+        if (given !== undefined && (given === '' || !isStoredAsIs(given))) return false;
+        break;
+      case 'headers':
+        if (given !== undefined && !isAllText(given)) return false;
+        break;
+      case 'delayMs':
+      case 'deliverAt':
+        if (given === null || given === '') return false;
+        break;
+      case 'signal':
+        if (given !== undefined && !isAbortSignal(given)) return false;
+        break;
+      default:
+        return false;
+    }
+  }
+  return true;
+}
+
+/** Half a surrogate pair is stored as U+FFFD. A key must be hashed, and an id reported, as it is stored. */
+function isStoredAsIs(text: unknown): boolean {
+  return typeof text === 'string' && text.isWellFormed();
+}
+
+function isAllText(headers: unknown): boolean {
+  if (!isPlainObject(headers)) return false;
+  for (const name in headers) if (typeof headers[name] !== 'string') return false;
+  return true;
+}
+
+function convert(call: SendCall, options: unknown): SendSettings {
+  if (!isDataObject(options)) {
+    const subject = call === 'send' ? 'The options of send' : 'Each message of sendBatch';
+    throw new MetaqError('INVALID_OPTION', `${subject} must be an object, not ${describeKind(options)}.`);
+  }
+  const known = call === 'send' ? SEND_OPTIONS : ['value', ...SEND_OPTIONS];
+  const settings: Record<string, unknown> = {};
+  for (const [name, given] of Object.entries(options)) {
+    if (!known.includes(name)) throw unknownOption(call, name, known);
+    // The empty string is a key like any other, whose messages keep their order.
+    if (name === 'value' || (name === 'key' && given === '')) settings[name] = given;
+    else if (!isEmpty(given)) settings[name] = readOption(call, name, given);
+  }
+  return settings;
+}
+
+function readOption(call: SendCall, name: string, given: unknown): unknown {
+  switch (name) {
+    case 'key':
+    case 'tag':
+    case 'id':
+      return readText(`The ${name}`, given);
+    case 'headers':
+      return readHeaders(given);
+    case 'partition':
+      if (typeof given === 'string') return given;
+      throw wrongOption(call, name, "a partition's name, such as '0-1'", given);
+    case 'signal':
+      if (isAbortSignal(given)) return given;
+      throw wrongOption(call, name, 'an AbortSignal', given);
+    default:
+      return given;
+  }
+}
+
+function readHeaders(headers: unknown): Record<string, string> {
+  if (!isDataObject(headers)) {
+    const remedy =
+      Symbol.iterator in Object(headers) && typeof headers === 'object'
+        ? ' Pass Object.fromEntries(headers).'
+        : '';
+    throw new MetaqError(
+      'INVALID_OPTION',
+      `The headers must be an object, not ${describeKind(headers)}.${remedy}`,
+    );
+  }
+  const present = Object.entries(headers).filter(([, given]) => given !== undefined && given !== null);
+  return Object.fromEntries(
+    present.map(([name, given]) => [name, readText(`The header ${quote(name.slice(0, 100))}`, given)]),
+  );
+}
+
+function readText(subject: string, given: unknown): string {
+  const text = toText(given);
+  if (typeof text === 'string') return text.toWellFormed();
+  if (typeof given === 'number')
+    throw new MetaqError('INVALID_OPTION', `${subject} must be a string or a finite number, not ${given}.`);
+  const remedy = ArrayBuffer.isView(given)
+    ? "Bytes that are not UTF-8 need toString('hex')"
+    : 'Pass JSON.stringify of it';
+  throw new MetaqError(
+    'INVALID_OPTION',
+    `${subject} must be a string or a number, not ${describeKind(given)}. ${remedy}.`,
+  );
+}
