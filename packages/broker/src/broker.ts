@@ -6,6 +6,7 @@ import { admit, type Overrides } from './cluster/admission.ts';
 import { DataFolder } from './cluster/data-folder.ts';
 import { partitionSpecs } from './cluster/hosted-topic.ts';
 import { HostedTopics } from './cluster/hosted-topics.ts';
+import { LostTails } from './cluster/lost-tails.ts';
 import { Presence } from './cluster/presence.ts';
 import {
   advertisedHost,
@@ -180,6 +181,8 @@ export class Broker {
     const topics = new HostedTopics(config, folder, store);
     const listing = new TopicListing(config, topics, registry, logger);
     await listing.hostAll();
+    const lostTails = admission.mayLackTails ? new LostTails(logger) : undefined;
+    await lostTails?.askGroups(registry, brokerId, topics);
     this.reloader.add(topicReload(topics, listing));
     if (aclReload) this.reloader.add(aclReload);
     this.#startUpkeep(topics, store);
@@ -199,6 +202,7 @@ export class Broker {
         listing,
         replication,
         staging,
+        lostTails,
         reloader: this.reloader,
         security,
         pool,

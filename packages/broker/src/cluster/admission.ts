@@ -42,8 +42,8 @@ export interface Admission {
   broughtData: boolean;
   /** Present if the registry lacks what this replica has written to it. The time is that of the last write that it has. */
   restored: { timeMs: number | undefined } | undefined;
-  /** Whether the last run on this folder may have ended without a clean stop. */
-  wasInterrupted: boolean;
+  /** Whether the folder was not stopped cleanly, and no other replica can say what it should hold. */
+  mayLackTails: boolean;
 }
 
 const PROBE_MS = 1000;
@@ -151,7 +151,8 @@ export async function admit(
     topics: [...topics.values()].map((topic) => storedAsConfigured(config, topic, topic)),
   });
   const restored = isRestored ? { timeMs: counted?.timeMs } : undefined;
-  return { stamp: folder.stamp as Stamp, found, seizes, losesData, broughtData, restored, wasInterrupted };
+  const mayLackTails = wasInterrupted && member !== undefined && isAlone;
+  return { stamp: folder.stamp as Stamp, found, seizes, losesData, broughtData, restored, mayLackTails };
 }
 
 async function joinCluster(folder: DataFolder, registry: Registry, overrides: Overrides): Promise<string> {

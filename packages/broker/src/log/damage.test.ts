@@ -103,7 +103,98 @@ test('damage to the journal is a gap, not a reuse of offsets', async () => {
   const disk = await written('kill', { tuning: {} });
   const [journal] = disk.files().find(([path]) => path.includes('journal'));
   disk.damage(journal, (bytes) => flip(bytes.indexOf('message 18'))(bytes));
-  await expectServed(disk, [18, 19]);
+  await expectServed(disk, [18]);
+});
+
+describe('damage together with a power cut that takes the end notes', () => {
+  const JOURNAL = { tuning: {} };
+  const zeros = (start: number, end: number) => (bytes: Buffer) => bytes.fill(0, start, end);
+  const sectorAt = (position: number) =>
+    zeros(position - (position % 512), position - (position % 512) + 512);
+  const journalOf = (disk: TestDisk) => disk.files().find(([path]) => path.includes('journal'))[0];
+  function withoutNotes(disk: TestDisk) {
+    disk.damage('/data/ends', () => Buffer.alloc(0));
+    return disk;
+  }
+
+  /** Whatever is not served is in a gap, and no offset below `count` is used again. */
+  async function expectAccountedFor(disk: TestDisk, count = COUNT, options: RigOptions = {}, index = 0) {
+    const rig = await openRig(disk, options);
+    expect(await rig.append(index, ['next'])).toBeGreaterThanOrEqual(count);
+    const { values, gaps } = await rig.read(index);
+    const isInGap = (offset) =>
+      gaps.some(({ fromOffset, toOffset }) => fromOffset <= offset && offset < toOffset);
+    expect(upTo(count).filter((offset) => !isInGap(offset) && !values.has(offset))).toEqual([]);
+    return values;
+  }
+
+  test('a flipped bit in a segment costs its own batch alone, also the last', async () => {
+    for (const byte of [1, 5, 9, 27, 35, 100, BATCH_BYTES - 1]) {
+      for (const offset of [0, 17, COUNT - 1]) {
+        const disk = withoutNotes(await written('kill'));
+        disk.damage(SEGMENT, flip(offset * BATCH_BYTES + byte));
+        if (offset < COUNT - 1) await expectServed(disk, [offset]);
+        else expect((await expectAccountedFor(disk)).size).toBe(COUNT);
+      }
+    }
+  });
+
+  test.for([{}, { segmentBytes: 4 * BATCH_BYTES }])(
+    'an empty sector is damage if a later batch was sent after an answer for what it held: %o',
+    async (options) => {
+      const disk = new TestDisk();
+      const rig = await openRig(disk, { tuning: { directBytes: 1 }, ...options });
+      for (const sequence of upTo(COUNT))
+        await rig.append(0, batchOf([text(sequence)], { sequence, lowestAwaited: sequence }));
+      const after = withoutNotes(disk.kill());
+      after.damage(SEGMENT, sectorAt(3 * BATCH_BYTES));
+      expect((await expectAccountedFor(after, COUNT, options)).get(COUNT - 1)).toBe(text(COUNT - 1));
+    },
+  );
+
+  test('an entry of the index shows that a segment has been cut short', async () => {
+    const disk = new TestDisk();
+    const rig = await openRig(disk);
+    const checkpoint = await rig.store.current.checkpoint().then(() => disk.contents('/data/checkpoint.0'));
+    await Promise.all(upTo(COUNT).map((offset) => rig.append(0, [String(offset).padEnd(100_000)])));
+    await rig.store.close();
+    for (const copy of [0, 1]) disk.damage(`/data/checkpoint.${copy}`, () => checkpoint);
+    disk.damage(SEGMENT, (bytes) => bytes.subarray(0, 1_550_000));
+    await expectAccountedFor(withoutNotes(disk));
+  });
+
+  test('a flipped bit or an empty sector in the journal is a gap, if a round follows it', async () => {
+    await fc.assert(
+      fc.asyncProperty(fc.nat(), fc.boolean(), async (place, isSector) => {
+        const disk = withoutNotes(await written('kill', JOURNAL));
+        disk.damage(journalOf(disk), (bytes) => {
+          // A third of the runs hit the first round, whose header names the cycle.
+          const position = place % (place % 3 === 0 ? 40 : bytes.indexOf('message 16'));
+          return (isSector ? sectorAt(position) : flip(position))(bytes);
+        });
+        await expectAccountedFor(disk);
+      }),
+      { numRuns: 150, seed: 5 },
+    );
+  });
+
+  test('a damaged round is a gap in its own partition, or in each that it may have been for', async () => {
+    const options = { partitions: 3 };
+    for (const isIdentified of [true, false]) {
+      const before = new TestDisk();
+      const rig = await openRig(before, options);
+      for (const index of [0, 1, 0]) await rig.append(index, [`for ${index}`]);
+      const disk = withoutNotes(before.kill());
+      disk.damage(journalOf(disk), (bytes) => {
+        const position = bytes.indexOf('for 1');
+        return (isIdentified ? flip(position) : zeros(position - 70, position))(bytes);
+      });
+      expect([...(await expectAccountedFor(disk, 1, options, 1)).values()]).toEqual(['next']);
+      const after = await openRig(disk.kill(), options);
+      expect(await after.read(0)).toMatchObject({ values: { size: 2 }, gaps: [] });
+      expect((await after.read(2)).gaps).toHaveLength(isIdentified ? 0 : 1);
+    }
+  });
 });
 
 test('a stored batch inside a damaged message is not served as a message', async () => {

@@ -8,26 +8,14 @@
  *           8  f64  base offset of the segment 16  f64  position there    24  the batch
  */
 import { join } from 'node:path';
-import { Batch, KIB } from '@metaq/common/protocol';
+import { KIB } from '@metaq/common/protocol';
 import { crc32 } from '@node-rs/crc32';
-import { type Disk, type DiskFile, ifMissing, makeDurableFolder, readAll, withFile } from './disk/disk.ts';
-import type { Placed } from './extents.ts';
+import { type DiskFile, makeDurableFolder } from './disk/disk.ts';
 import type { Appended } from './partition-log.ts';
-import type { PartitionId, Storage } from './storage.ts';
+import type { Storage } from './storage.ts';
 
-export interface JournalEntry extends PartitionId, Placed {
-  readonly segmentBase: number;
-}
-
-export interface Replay {
-  /** In the order in which they were written. */
-  entries: JournalEntry[];
-  /** The highest cycle found, or 0. */
-  lastCycle: number;
-}
-
-const ROUND_HEADER_BYTES = 16;
-const ENTRY_HEADER_BYTES = 24;
+export const ROUND_HEADER_BYTES = 16;
+export const ENTRY_HEADER_BYTES = 24;
 
 // Overwriting syncs faster than appending, which has to sync the file's size too. So a half grows in steps,
 // which are small because a round waits for each.
@@ -109,57 +97,6 @@ export class Journal {
   }
 }
 
-/** Reads every whole round of `firstCycle` or later, and makes sure that they are durable. */
-export async function replayJournal(disk: Disk, folder: string, firstCycle: number): Promise<Replay> {
-  const halves: Replay[] = [];
-  for (const parity of [0, 1]) {
-    const half = await withFile(disk, halfPath(folder, parity), 'existing', (file) =>
-      replayHalf(file, firstCycle),
-    ).catch(ifMissing(undefined));
-    if (half) halves.push(half);
-  }
-  halves.sort((a, b) => a.lastCycle - b.lastCycle);
-  return { entries: halves.flatMap(({ entries }) => entries), lastCycle: halves.at(-1)?.lastCycle ?? 0 };
-}
-
-async function replayHalf(file: DiskFile, firstCycle: number): Promise<Replay | undefined> {
-  const header = Buffer.alloc(ROUND_HEADER_BYTES);
-  await file.read(header, 0);
-  const cycle = header.readDoubleLE(8);
-  if (!(cycle >= firstCycle)) return undefined;
-
-  const bytes = await readAll(file);
-  const entries: JournalEntry[] = [];
-  let last: { round: Buffer; position: number } | undefined;
-  for (let position = 0; position + ROUND_HEADER_BYTES <= bytes.length; ) {
-    const round = bytes.subarray(position, position + bytes.readUInt32LE(position + 4));
-    if (round.length < ROUND_HEADER_BYTES || round.readDoubleLE(8) !== cycle) break;
-    if (crc32(round.subarray(4), last?.round.readUInt32LE(0) ?? 0) !== round.readUInt32LE(0)) break;
-    decodeRound(round, entries);
-    last = { round, position };
-    position += round.length;
-  }
-  if (!last) return undefined;
-  // Each round was synced before the next began. The last may be readable and yet not on the disk.
-  await file.write([last.round], last.position);
-  await file.sync();
-  return { entries, lastCycle: cycle };
-}
-
-function decodeRound(round: Buffer, entries: JournalEntry[]): void {
-  for (let at = ROUND_HEADER_BYTES; at < round.length; ) {
-    const { bytes } = Batch.at(round, at + ENTRY_HEADER_BYTES) as Batch;
-    entries.push({
-      topicId: round.readUIntLE(at, 6),
-      index: round.readUInt16LE(at + 6),
-      segmentBase: round.readDoubleLE(at + 8),
-      position: round.readDoubleLE(at + 16),
-      bytes,
-    });
-    at += ENTRY_HEADER_BYTES + bytes.length;
-  }
-}
-
-function halfPath(folder: string, cycle: number): string {
+export function halfPath(folder: string, cycle: number): string {
   return join(folder, `journal.${cycle % 2}`);
 }

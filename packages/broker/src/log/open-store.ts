@@ -8,7 +8,8 @@ import { StateFile } from './disk/state-file.ts';
 import { EndNotes } from './end-notes.ts';
 import { type CommitTuning, GroupCommit } from './group-commit.ts';
 import { inParallel } from './in-parallel.ts';
-import { Journal, type JournalEntry, replayJournal } from './journal.ts';
+import { Journal } from './journal.ts';
+import { byPartition, type PartitionReplay, replayJournal } from './journal-replay.ts';
 import { type Hole, PartitionLog } from './partition-log.ts';
 import { patchHole } from './patch.ts';
 import { Recovery } from './recovery.ts';
@@ -235,8 +236,7 @@ export async function recoverAll(
   if (replay.lastCycle === 0 && journalFolder !== checkpoint?.journalFolder) {
     replay = await replayJournal(disk, journalFolder ?? folder, firstCycle);
   }
-  const journals = new Map(specs.map((spec) => [keyOf(spec), [] as JournalEntry[]]));
-  for (const entry of replay.entries) journals.get(keyOf(entry))?.push(entry);
+  const journals = byPartition(replay, specs, notes.found);
 
   const logs: PartitionLog[] = [];
   await inParallel(specs, PARALLEL_RECOVERIES, async (spec) => {
@@ -245,7 +245,7 @@ export async function recoverAll(
       checkpoint: states.get(key),
       isCheckpointLost: checkpoint === undefined,
       note: notes.found.get(key),
-      journal: journals.get(key) ?? [],
+      journal: journals.get(key) as PartitionReplay,
     };
     logs.push(await new Recovery(storage, spec, evidence).run());
   });

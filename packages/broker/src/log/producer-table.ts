@@ -29,11 +29,15 @@ export class ProducerTable {
     return recent?.find((entry) => entry[0] === sequence)?.[1];
   }
 
+  lastSequenceOf(producerId: number): number | undefined {
+    return this.#producers.get(producerId)?.recent.at(-1)?.[0];
+  }
+
   /** Refuses a batch that would overtake one that its producer still awaits, or that came too late. */
   checkSequence(batch: Batch): void {
     if (!isSequenced(batch)) return;
     const { producerId, sequence, lowestAwaited } = batch;
-    const last = this.#producers.get(producerId)?.recent.at(-1)?.[0];
+    const last = this.lastSequenceOf(producerId);
     const expected = last === undefined ? lowestAwaited : Math.max(last + 1, lowestAwaited);
     if (sequence === expected) return;
     throw new MetaqError(

@@ -3,12 +3,14 @@ import { Batch, checkBatchVersion, MIB } from '@metaq/common/protocol';
 import type { Note } from './end-notes.ts';
 import type { Placed } from './extents.ts';
 import { cutFile, discardFile, sizeOf } from './file-cut.ts';
-import type { JournalEntry } from './journal.ts';
+import type { PartitionReplay } from './journal-replay.ts';
+import { type LostBatch, offsetAfterLosses } from './lost-offsets.ts';
 import { PartitionLog, type PartitionState } from './partition-log.ts';
 import { baseOffsetOf, Segment } from './segment.ts';
 import { scan } from './segment-scan.ts';
 import { findOffset } from './segment-search.ts';
 import type { PartitionSpec, Storage } from './storage.ts';
+import { examineTail } from './torn-tail.ts';
 
 export interface Evidence {
   /** Absent if the partition was empty then. */
@@ -16,7 +18,7 @@ export interface Evidence {
   /** With no checkpoint to go by, nothing can be shown to be a torn tail, and all that is whole is kept. */
   isCheckpointLost: boolean;
   note: Note | undefined;
-  journal: readonly JournalEntry[];
+  journal: PartitionReplay;
 }
 
 const CHUNK_BYTES = 4 * MIB;
@@ -25,12 +27,15 @@ export class Recovery {
   readonly #log: PartitionLog;
   readonly #evidence: Evidence;
   /** Everything below was durable once. A journal round counts: it began after all earlier rounds ended. */
-  readonly #provenEnd: number;
+  #provenEnd: number;
+  /** Batches that may have been acknowledged, and of which only a trace is left. */
+  readonly #lost: LostBatch[];
 
   constructor(storage: Storage, spec: PartitionSpec, evidence: Evidence) {
     this.#log = new PartitionLog(storage, spec, evidence.checkpoint);
     this.#evidence = evidence;
-    const last = evidence.journal.at(-1);
+    this.#lost = [...evidence.journal.lost];
+    const last = evidence.journal.entries.at(-1);
     this.#provenEnd = Math.max(evidence.note?.endOffset ?? 0, last ? new Batch(last.bytes).endOffset : 0);
   }
 
@@ -42,16 +47,16 @@ export class Recovery {
     this.#applyRetention(fileBases);
 
     const laterBases = [
-      ...new Set([...fileBases, ...this.#evidence.journal.map((entry) => entry.segmentBase)]),
+      ...new Set([...fileBases, ...this.#evidence.journal.entries.map((entry) => entry.segmentBase)]),
     ]
       .filter((base) => base > log.active.baseOffset)
       .sort((a, b) => a - b);
-    let fileBytes = await this.#scanActive(fileBases);
+    let fileBytes = await this.#recoverActive(fileBases, laterBases);
     for (const base of laterBases) {
       const segment = this.#segmentAt(base);
       if (base === log.endOffset || (base > log.endOffset && this.#isBelowProof())) {
         log.segments.push(segment);
-        const bytes = await this.#scanActive(fileBases);
+        const bytes = await this.#recoverActive(fileBases, laterBases);
         if (log.endOffset >= base) {
           fileBytes = bytes;
           continue;
@@ -61,9 +66,12 @@ export class Recovery {
       if (fileBases.includes(base)) await discardFile(segment);
     }
 
-    if (log.endOffset < this.#provenEnd) {
-      log.floorOffset = Math.max(log.floorOffset, this.#provenEnd);
-      log.reportDamage(log.endOffset, this.#provenEnd);
+    const knownEnd = Math.max(log.endOffset, this.#provenEnd);
+    if (this.#evidence.journal.mayHaveLostTail) this.#lost.push({ baseOffset: knownEnd });
+    const usedEnd = offsetAfterLosses(knownEnd, this.#lost);
+    if (log.endOffset < usedEnd) {
+      log.floorOffset = Math.max(log.floorOffset, usedEnd);
+      log.reportDamage(log.endOffset, usedEnd);
       // The damaged bytes stay where they are, for whoever wants to look at them.
       log.roll();
     }
@@ -107,17 +115,52 @@ export class Recovery {
   }
 
   /** Takes in the active segment's batches beyond those known, and gives the size of its file. */
-  async #scanActive(fileBases: readonly number[]): Promise<number> {
+  async #recoverActive(fileBases: readonly number[], laterBases: readonly number[]): Promise<number> {
     const log = this.#log;
     const segment = log.active;
     const fileBytes = fileBases.includes(segment.baseOffset) ? await sizeOf(segment) : 0;
     let end = fileBytes;
-    for (const entry of this.#evidence.journal) {
+    for (const entry of this.#evidence.journal.entries) {
       if (entry.segmentBase !== segment.baseOffset) continue;
       segment.waiting.adopt(entry);
       end = Math.max(end, entry.position + entry.bytes.length);
     }
+    const later = laterBases.filter((base) => base > segment.baseOffset);
+    if (fileBytes !== segment.sizeBytes) await this.#readIndex();
+    do await this.#scanActive(end);
+    while (
+      (segment.sizeBytes < fileBytes || (later[0] ?? 0) > log.endOffset) &&
+      (await this.#findDamage(later))
+    );
+    return fileBytes;
+  }
 
+  /** An entry is written only after its batch has been synced. */
+  async #readIndex(): Promise<void> {
+    const { index, sizeBytes } = this.#log.active;
+    const entry = await index.last(
+      ({ offset, position }) => position >= sizeBytes && Number.isSafeInteger(offset),
+    );
+    if (entry) this.#lost.push({ baseOffset: entry.offset });
+  }
+
+  /** Decides whether what follows the log's end is damage. True if it is, and the scan can go on behind it. */
+  async #findDamage(laterBases: readonly number[]): Promise<boolean> {
+    const log = this.#log;
+    if (log.endOffset < this.#provenEnd) return false;
+    const tail = await examineTail(
+      log,
+      laterBases.map((base) => this.#segmentAt(base)),
+    );
+    if (!tail.isDamaged && offsetAfterLosses(log.endOffset, this.#lost) === log.endOffset) return false;
+    if (tail.nextOffset === undefined) this.#lost.push({ baseOffset: log.endOffset });
+    else this.#provenEnd = tail.nextOffset;
+    return tail.nextOffset !== undefined;
+  }
+
+  async #scanActive(end: number): Promise<void> {
+    const log = this.#log;
+    const segment = log.active;
     // Readable is not durable: after a failed sync the kernel keeps pages that it will never write.
     const unproven: Placed[] = [];
     await scan(segment, { start: segment.sizeBytes, end }, (batch, position) => {
@@ -135,7 +178,6 @@ export class Recovery {
     });
     if (unproven.length > 0) await segment.writeDurably(unproven);
     segment.durableBytes = segment.sizeBytes;
-    return fileBytes;
   }
 
   /** Whether bad bytes at the log's present end are damage, and not a torn tail. */

@@ -1,3 +1,4 @@
+import { ifMissing } from './disk/disk.ts';
 import type { EndNotes } from './end-notes.ts';
 import { cutFile, discardFile } from './file-cut.ts';
 import type { PartitionLog } from './partition-log.ts';
@@ -27,6 +28,8 @@ export async function truncateLogs(
     const position = segment ? ((await findOffset(segment, offset))?.position ?? segment.sizeBytes) : 0;
     dropped.push(...log.dropFrom(offset, position));
     await log.active.index.remove();
+    // An index that a power cut brought back would be evidence of the offsets that were cut.
+    await log.storage.disk.syncFolder(log.spec.folder).catch(ifMissing(undefined));
     notes.note(log);
   }
   // Both first, or a recovery would take the missing bytes for damage.

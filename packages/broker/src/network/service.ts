@@ -2,6 +2,7 @@ import type { BufferPool, Logger, MetaqError, Vitals } from '@metaq/common/proto
 import type { Registry } from '@metaq/common/registry';
 import type { Clock } from '../clock.ts';
 import type { HostedTopics } from '../cluster/hosted-topics.ts';
+import type { LostTails } from '../cluster/lost-tails.ts';
 import type { TopicListing } from '../cluster/topic-listing.ts';
 import type { SystemSettings } from '../config/index.ts';
 import type { Reloader } from '../reload.ts';
@@ -21,6 +22,8 @@ export interface Service {
   readonly listing: TopicListing;
   readonly replication: Replication;
   readonly staging: Staging;
+  /** Present after an unclean stop of a broker without replicas. */
+  readonly lostTails: LostTails | undefined;
   readonly reloader: Reloader;
   readonly security: Security;
   readonly pool: BufferPool;
