@@ -51,6 +51,9 @@ test('a set says which replicas run, whether reads and writes work, and what to 
     problems: [{ topic: 't', reason: expect.stringContaining('takes no messages') }],
   };
   await until(() => expect([producer.health(), consumer.health()]).toMatchObject([stalled, stalled]));
+  await until(async () =>
+    expect((await admin.describeTopic('t')).partitions[0].writeProblem).toContain('takes no messages'),
+  );
   const table = await command();
   expect(table).toMatch(/leader +yes +1 of 3 +yes +no +read-only/);
   expect(table).toMatch(/down +yes +1 of 3/);

@@ -61,6 +61,7 @@ const ROWS = [
   { type: 'fetch', of: 'dead letters', request: () => fetchOf(ids.letters), allowed: ['member', 'admin'] },
   { type: 'offsets', request: () => ({ partitions: [[ids.orders, 0]], at: 'latest' }), allowed: READERS },
   { type: 'describeRetention', request: () => ({ topicId: ids.orders }), allowed: READERS },
+  { type: 'countWaiting', request: () => ({ topicId: ids.orders }), allowed: ADMIN_ONLY },
   { type: 'describeLogs', request: () => ({ partitions: [[ids.orders, 0, 0]] }), allowed: READERS },
   {
     type: 'configureTopic',

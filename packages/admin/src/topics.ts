@@ -7,7 +7,10 @@ import { type PartitionPlace, placesOf, readChildren, readTopic } from './nodes.
 
 export interface PartitionInfo {
   partition: Partition;
+  /** Whether producers choose it. */
   writable: boolean;
+  /** Why its broker takes no messages just now, although it answers. */
+  writeProblem: string | null;
   startOffset: number | null;
   endOffset: number | null;
   /** Fewer than its offsets, if it has seals or gaps. */
@@ -50,7 +53,9 @@ export async function listTopics(cluster: Cluster): Promise<TopicInfo[]> {
     cluster,
     topics.flatMap(({ places }) => places),
   );
-  return topics.map(({ topic, node, places }) => summarize(topic, node, partitionsOf(node, places, states)));
+  return topics.map(({ topic, node, places }) =>
+    summarize(topic, node, partitionsOf(cluster, node, places, states)),
+  );
 }
 
 export async function describeTopic(cluster: Cluster, topic: string): Promise<TopicDescription> {
@@ -61,7 +66,7 @@ export async function describeTopic(cluster: Cluster, topic: string): Promise<To
     groupsOf(cluster.registry, topic),
     retentionOf(cluster, node),
   ]);
-  const partitions = partitionsOf(node, places, states);
+  const partitions = partitionsOf(cluster, node, places, states);
   return {
     ...summarize(topic, node, partitions),
     settings: node.overrides?.values ?? {},
@@ -91,6 +96,7 @@ async function groupsOf(tree: Tree, topic: string): Promise<string[]> {
 }
 
 function partitionsOf(
+  cluster: Cluster,
   { brokers }: TopicNode,
   places: readonly PartitionPlace[],
   states: ReadonlyMap<PartitionPlace, LogState | string>,
@@ -98,9 +104,11 @@ function partitionsOf(
   return places.map((place) => {
     const state = states.get(place) as LogState | string;
     const log = typeof state === 'string' ? undefined : state;
+    const link = cluster.link(place.brokerId);
     return {
       partition: place.partition,
       writable: place.index < (brokers[place.brokerId]?.writable ?? 0),
+      writeProblem: (link.status === 'up' && link.connection.problem?.message) || null,
       startOffset: log?.startOffset ?? null,
       endOffset: log?.endOffset ?? null,
       messages: log?.messages ?? null,

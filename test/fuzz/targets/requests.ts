@@ -61,6 +61,7 @@ async function requestsFor({ topicId, connection }: Subject) {
     offsets: { partitions: [[topicId, 0]], at: 5 },
     describeLogs: { partitions: [[topicId, 0, 0]] },
     describeRetention: { topicId },
+    countWaiting: { topicId },
     configureTopic: { topic, isNew: false, settings: { numPartitions: '4', deletePolicy: 'delete,1h' } },
     deleteTopic: { topic, topicId: other.topicId },
     syncTopic: { topic },

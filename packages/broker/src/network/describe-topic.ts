@@ -17,3 +17,10 @@ export function describeRetention(
     retentionBytes: retentionBytes < UNLIMITED_BYTES ? Math.round(retentionBytes) : null,
   };
 }
+
+export function countWaiting(
+  { topics, staging }: Service,
+  { topicId }: RequestOf<'countWaiting'>,
+): Promise<ReplyOf<'countWaiting'>> {
+  return staging.countWaiting(topics.withPartition(topicId, 0).stored.storedId);
+}

@@ -80,6 +80,7 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
   reload: z.object({}),
   describeLogs: z.object({ partitions: rows<[number, number, number]>(3) }),
   describeRetention: z.object({ topicId: count }),
+  countWaiting: z.object({ topicId: count }),
   vitals: z.object({}),
   wake: z.object({}),
   administer: z.object({}),

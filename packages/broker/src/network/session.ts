@@ -16,7 +16,7 @@ import type { Principal } from '../security/principal.ts';
 import { authorize } from '../security/request-rules.ts';
 import type { ByteBudget } from './byte-budget.ts';
 import { describeLogs, findOffsets } from './describe-logs.ts';
-import { describeRetention } from './describe-topic.ts';
+import { countWaiting, describeRetention } from './describe-topic.ts';
 import { Fetch, type FetchAnswer } from './fetch.ts';
 import { checkAddressee, welcome } from './greeting.ts';
 import type { Inspector } from './inspector.ts';
@@ -220,6 +220,8 @@ export class Session {
         return describeLogs(this.#service, who, request).then(answer);
       case 'describeRetention':
         return answer(describeRetention(this.#service, request));
+      case 'countWaiting':
+        return countWaiting(this.#service, request).then(answer);
       case 'vitals':
         return this.#service.vitals().then(answer);
       case 'openTopic':

@@ -38,6 +38,7 @@ const RULES: { [Type in RequestType]: Rule<Type> } = {
   },
   describeRetention: (who, { topicId }, { topics }) =>
     who.checkSubscribe(topics.withPartition(topicId, 0).stored.name),
+  countWaiting: admin("count a topic's staged messages"),
   administer: admin('administer the cluster'),
   deleteTopic: admin('delete topics'),
   syncTopic: admin('change topics'),

@@ -1,4 +1,11 @@
-import { type Batch, type Logger, MetaqError, type PartitionRef, type Vitals } from '@metaq/common/protocol';
+import {
+  type Batch,
+  type Logger,
+  MetaqError,
+  type PartitionRef,
+  type Vitals,
+  type WaitingMessages,
+} from '@metaq/common/protocol';
 import { checkTransactionTimeout, type Registry } from '@metaq/common/registry';
 import { crc32 } from '@node-rs/crc32';
 import type { Clock } from '../clock.ts';
@@ -14,6 +21,7 @@ import { Obstacles } from './obstacles.ts';
 import { Stage } from './stage.ts';
 import type { Ending } from './staged-transactions.ts';
 import { Sweeper } from './sweeper.ts';
+import { countWaiting } from './waiting-messages.ts';
 
 export interface StagingOptions {
   settings: SystemSettings;
@@ -83,6 +91,10 @@ export class Staging implements Postponement {
   topicsOf(token: string): Set<number> {
     const parts = this.#stage.contents.transactions.get(token)?.values() ?? [];
     return new Set(Array.from(parts, ({ target: [topicId] }) => topicId));
+  }
+
+  countWaiting(storedId: number): Promise<WaitingMessages> {
+    return countWaiting(this.#options.store.current, this.#stage.contents, storedId);
   }
 
   ofSeal({ stored }: HostedTopic, index: number): string | undefined {

@@ -24,7 +24,7 @@ export class Examination {
     this.#store = store;
     this.#folder = folder;
     const { counters, topics, clock } = listener.service;
-    this.#pulses = new Pulses(counters, clock);
+    this.#pulses = new Pulses(counters, clock, () => listener.service.replication.status.role === 'leader');
     topics.on('discarded', ({ storedId }) => counters.byTopic.delete(storedId));
   }
 
@@ -52,6 +52,7 @@ export class Examination {
       latencies: { append: append.read(), sync: sync.read(), acknowledge: acknowledge.read() },
       topics: topicsOf(service, logs),
       pulses: [...this.#pulses.recent],
+      nowMs: service.clock.nowMs(),
     };
   }
 

@@ -9,17 +9,19 @@ interface Reading extends Traffic {
   sync: Latencies;
 }
 
-const KEPT_PULSES = 600_000 / PULSE_MS;
+const KEPT_MS = 600_000;
 
 /** Recent rates, so that a dashboard opens with a past. They follow the wall clock, so that brokers' add up. */
 export class Pulses {
   readonly recent: Pulse[] = [];
   readonly #counters: Counters;
   readonly #clock: Clock;
+  readonly #isLeading: () => boolean;
   #last: Reading;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(counters: Counters, clock: Clock) {
+  constructor(counters: Counters, clock: Clock, isLeading: () => boolean) {
+    this.#isLeading = isLeading;
     this.#clock = clock;
     this.#counters = counters;
     this.#last = this.#read();
@@ -39,6 +41,10 @@ export class Pulses {
   #beat(): void {
     const before = this.#last;
     const after = this.#read();
+    this.#last = after;
+    this.#schedule();
+    // A follower sees no traffic. Were it to record that and then take over, its broker's past would read as idle.
+    if (!this.#isLeading()) return;
     const rateOf = (field: keyof Traffic): number =>
       (1000 * (after[field] - before[field])) / (after.atMs - before.atMs);
     const atMs = PULSE_MS * Math.round(this.#clock.nowMs() / PULSE_MS);
@@ -54,9 +60,7 @@ export class Pulses {
       acknowledgeP99Ms: quantileMs(0.99, before.acknowledge, after.acknowledge),
       syncP99Ms: quantileMs(0.99, before.sync, after.sync),
     });
-    if (this.recent.length > KEPT_PULSES) this.recent.shift();
-    this.#last = after;
-    this.#schedule();
+    while ((this.recent[0] as Pulse).atMs <= atMs - KEPT_MS) this.recent.shift();
   }
 
   #read(): Reading {

@@ -37,13 +37,14 @@ export function showTopic(topic: TopicDescription): string {
       }),
     table(topic.partitions, {
       PARTITION: ({ partition }) => partition,
-      WRITABLE: ({ writable }) => (writable ? 'yes' : 'no'),
+      WRITABLE: ({ writable, writeProblem, problem }) =>
+        !writable ? 'no' : (writeProblem ?? problem) ? 'not now' : 'yes',
       START: ({ startOffset }) => startOffset,
       END: ({ endOffset }) => endOffset,
       MESSAGES: ({ messages }) => messages,
       SIZE: ({ bytes }) => size(bytes),
     }),
     topic.groups.length > 0 && table(topic.groups, { GROUP: (group) => group }),
-    problemsOf(topic.partitions),
+    problemsOf(topic.partitions.map(({ problem, writeProblem }) => ({ problem: problem ?? writeProblem }))),
   );
 }

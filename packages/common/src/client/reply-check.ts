@@ -46,6 +46,7 @@ const REPLIES: { [Type in RequestType]?: Shape } = {
   fetch: having({ partitions: listOf(isFetched) }),
   offsets: having({ offsets: areOffsets }),
   describeRetention: having({ action: isText, ageMs: isCountOrNull, retentionBytes: isCountOrNull }),
+  countWaiting: having({ delayed: isCountOrNull, inTransactions: isCount }),
   reload: having({ changes: listOf(isText), needsRestart: listOf(isText) }),
   describeLogs: having({
     logs: listOf(either(isLog, isError)),

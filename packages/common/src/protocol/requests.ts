@@ -75,6 +75,13 @@ export interface Retention {
   retentionBytes: number | null;
 }
 
+/** The messages for a topic that are staged, and so in none of its partitions yet. */
+export interface WaitingMessages {
+  /** `null` if they could not be read. */
+  delayed: number | null;
+  inTransactions: number;
+}
+
 export interface Requests {
   /** Comes first. The ids say whom the client means to reach, so that a reused port is not mistaken for it. */
   hello: {
@@ -180,6 +187,10 @@ export interface Requests {
   describeRetention: {
     request: { topicId: number };
     reply: Retention;
+  };
+  countWaiting: {
+    request: { topicId: number };
+    reply: WaitingMessages;
   };
   vitals: {
     request: Record<string, never>;

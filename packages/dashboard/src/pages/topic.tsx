@@ -115,10 +115,10 @@ function columnsOf(topic: string): Column<PartitionInfo>[] {
     },
     {
       title: 'State',
-      cell: ({ problem, writable }) =>
-        problem ? (
-          <span title={problem}>
-            <Badge tone="bad" label="Unavailable" />
+      cell: ({ problem, writeProblem, writable }) =>
+        problem || writeProblem ? (
+          <span title={problem ?? writeProblem ?? undefined}>
+            <Badge tone="bad" label={problem ? 'Unavailable' : 'No writes'} />
           </span>
         ) : (
           <Badge tone={writable ? 'good' : 'plain'} label={writable ? 'Writable' : 'Read only'} />

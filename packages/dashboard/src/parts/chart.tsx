@@ -92,7 +92,7 @@ function optionsOf(
     width: element.clientWidth,
     height: HEIGHT,
     ms: 1,
-    padding: [8, 14, 0, 0],
+    padding: [8, 26, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false }, points: { show: false } },
     hooks: {
@@ -100,7 +100,7 @@ function optionsOf(
       drawAxes: [(chart) => shade(chart, partial(), colour('faint', 0.18)())],
     },
     scales: {
-      x: { range: (_, min, max) => [Math.min(min, max - MIN_SPAN_MS), max] },
+      x: { range: timeRange },
       y: { range: (_, __, max) => [0, max > 0 ? 1.15 * max : 1] },
     },
     axes: [
@@ -124,6 +124,12 @@ function optionsOf(
       })),
     ],
   };
+}
+
+/** It ends with the last point. uPlot's own range for a single point would run on into the future. */
+function timeRange({ data: [timesMs] }: uPlot): uPlot.Range.MinMax {
+  const endMs = timesMs[timesMs.length - 1] ?? Date.now();
+  return [Math.min(timesMs[0] ?? endMs, endMs - MIN_SPAN_MS), endMs];
 }
 
 /** Shades the stretch that leads up to each marked time. */

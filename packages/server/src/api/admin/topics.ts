@@ -54,6 +54,7 @@ const DESCRIPTION: Fields<TopicDescription> = {
     objectOf<PartitionInfo>({
       partition: PARTITION,
       writable: FLAG,
+      writeProblem: orNull(TEXT),
       startOffset: orNull(COUNT),
       endOffset: orNull(COUNT),
       messages: orNull(COUNT),

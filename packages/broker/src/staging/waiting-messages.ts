@@ -1,0 +1,56 @@
+/** Counts the staged messages of one topic, which are in none of its partitions yet. */
+import { MIB, type WaitingMessages } from '@metaq/common/protocol';
+import type { OpenStore } from '../log/open-store.ts';
+import type { PartitionLog } from '../log/partition-log.ts';
+import type { Contents, Run } from './contents.ts';
+import { stagingLog } from './logs.ts';
+import { entryEnd, entryTarget } from './page.ts';
+
+const ATTEMPTS = 3;
+
+/** It may read every delayed message of the broker, since runs mix topics. */
+export async function countWaiting(
+  store: OpenStore,
+  contents: Contents,
+  topicId: number,
+): Promise<WaitingMessages> {
+  const parts = contents.parts.filter(({ target }) => target[0] === topicId);
+  const inTransactions = parts.reduce((sum, { messages }) => sum + messages, 0);
+  let delayed: number | null = null;
+  for (let attempt = 0; attempt < ATTEMPTS && delayed === null; attempt++)
+    delayed = await countDelayed(store, contents, topicId);
+  return { delayed, inTransactions };
+}
+
+/** Gives `null` if a run could not be read, as when a merge has moved it meanwhile. */
+async function countDelayed(store: OpenStore, contents: Contents, topicId: number): Promise<number | null> {
+  if (contents.lastDueOf(topicId) === undefined) return 0;
+  let messages = 0;
+  // Copies, since a release changes a run in place.
+  for (const run of Array.from(contents.runs.values(), (each) => ({ ...each }))) {
+    const matches = run.targets?.map(([id]) => id === topicId);
+    if (matches?.includes(true) === false) continue;
+    const isAllOurs = matches?.includes(false) === false;
+    const found = isAllOurs ? run.to - run.from : await countInRun(stagingLog(store, run.tier), run, topicId);
+    if (found === null) return null;
+    messages += found;
+  }
+  return messages;
+}
+
+async function countInRun(log: PartitionLog, { from, to }: Run, topicId: number): Promise<number | null> {
+  let messages = 0;
+  for (let next = from; next < to; ) {
+    const { batches, buffer, nextOffset } = await log.reader.read(next, to, MIB);
+    for (const { baseOffset, endOffset, records: page } of batches) {
+      for (let offset = baseOffset, position = 0; offset < Math.min(endOffset, to); offset++) {
+        if (offset >= from && entryTarget(page, position)[0] === topicId) messages++;
+        position = entryEnd(page, position);
+      }
+    }
+    log.storage.pool.give(buffer);
+    if (batches.length === 0) return null;
+    next = nextOffset;
+  }
+  return messages;
+}
