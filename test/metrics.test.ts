@@ -108,7 +108,8 @@ test.concurrent('each replica reports its own role, and only the leader reports 
   expect(samples).not.toHaveProperty('metaq_groups_known');
 
   await first.http.broker.close();
-  await second.shows({ metaq_writable: 1, metaq_copies: 1, metaq_replicas: 2, metaq_epoch: epoch + 1 });
+  await second.shows({ metaq_writable: 1, metaq_copies: 1, metaq_replicas: 2 });
+  expect((await second.scrape()).metaq_epoch).toBeGreaterThan(epoch);
 });
 
 test.concurrent('a user sees the totals, and only the names that it has a right to', async (context) => {

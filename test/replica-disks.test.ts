@@ -175,10 +175,13 @@ describe.concurrent("a replica set's disks", { timeout: 120_000 }, () => {
     // It lacks this topic, and makes it anew under another id.
     await produceLate(adopter);
     for (const options of [{}, { acceptDataLoss: true }]) {
-      const closed = site.start({ zookeeper }, options).then(({ broker }) => broker.closed);
-      await expect(closed).rejects.toThrow(
-        /holds messages that its leader lacks, as from offset .* empty folder/,
+      const { broker } = await site.start({ zookeeper }, options);
+      await until(() =>
+        expect(broker.readiness().reason).toMatch(
+          /holds messages that its leader lacks, as from offset .* empty folder/,
+        ),
       );
+      await broker.close();
     }
 
     await adopter.broker.close();

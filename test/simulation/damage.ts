@@ -1,6 +1,7 @@
 import type { Produced } from './judge.ts';
 import type { Machine } from './machine.ts';
 import type { ModelLog } from './model-log.ts';
+import type { ModelDisk } from './model-store.ts';
 import type { Simulation } from './simulation.ts';
 
 /** Harms disks, as far as the first promise allows: an acknowledged batch keeps a copy on an in-sync replica. */
@@ -46,16 +47,27 @@ export class Damage {
 
   /** The process must be down. */
   wipe(machine: Machine) {
-    const { machines, registry } = this.#sim;
-    const others = machines.filter((other) => other !== machine);
-    const sets = [registry.set, ...[...registry.inFlight].map(({ set }) => set)];
-    if (!sets.every(({ inSync }) => others.some(({ disk }) => inSync.includes(disk.name)))) return;
-    const held = machine.disk.logs.map((log) => ({ log, batches: this.#batches(log, 0, log.endOffset) }));
-    if (!held.every(({ log, batches }) => batches.every((batch) => this.#canLose(machine, log, batch))))
-      return;
+    if (!this.#canLoseDisk(machine)) return;
     this.#sim.trace?.(`${machine.disk.name} is wiped`);
     this.#sim.count('wipes');
     machine.wipe();
+  }
+
+  /** The process must be down. */
+  restore(machine: Machine, copy: ModelDisk) {
+    if (!this.#canLoseDisk(machine)) return;
+    this.#sim.trace?.(`${machine.disk.name} is restored from a snapshot`);
+    this.#sim.count('restores of a folder');
+    machine.restore(copy);
+  }
+
+  #canLoseDisk(machine: Machine) {
+    const { machines, registry } = this.#sim;
+    const others = machines.filter((other) => other !== machine);
+    const sets = [registry.set, ...[...registry.inFlight].map(({ set }) => set)];
+    if (!sets.every(({ inSync }) => others.some(({ disk }) => inSync.includes(disk.name)))) return false;
+    const held = machine.disk.logs.map((log) => ({ log, batches: this.#batches(log, 0, log.endOffset) }));
+    return held.every(({ log, batches }) => batches.every((batch) => this.#canLose(machine, log, batch)));
   }
 
   expire(machine: Machine) {

@@ -2,6 +2,8 @@ import { Damage } from './damage.ts';
 import type { Ending, Machine } from './machine.ts';
 import type { Simulation } from './simulation.ts';
 
+const DAY_MS = 86_400_000;
+
 /** The things that go wrong. Each run draws its own mix, so that rare ones get to pile up. */
 export class Faults {
   readonly #sim: Simulation;
@@ -22,12 +24,16 @@ export class Faults {
       () => this.#blackout(),
       (machine) => this.#freeze(machine),
       (machine) => this.#partition(machine),
-      () => this.#partition(this.#leader),
+      () => this.#partition(sim.leader),
       (machine) => this.#expireSession(machine),
       (machine) => this.#refuseFalsely(machine),
       (machine) => damage.hole(machine),
       (machine) => (sim.random.chance(0.3) ? damage.destroy(machine) : damage.hole(machine)),
       (machine) => damage.expire(machine),
+      (machine) => this.#restoreLater(machine),
+      (machine) => this.#fillDisk(machine),
+      (machine) => this.#moveClock(machine),
+      () => this.#hideLeaderFromClients(),
     ];
     this.#mix = [sim.random.pick(kinds), ...kinds.filter(() => sim.random.chance(0.5))];
   }
@@ -35,12 +41,7 @@ export class Faults {
   /** The leader gets more than its share. */
   strike() {
     const { random, machines } = this.#sim;
-    random.pick(this.#mix)(random.chance(0.3) ? this.#leader : random.pick(machines));
-  }
-
-  get #leader() {
-    const { machines, registry } = this.#sim;
-    return machines.find(({ disk }) => disk.name === registry.set.leader) ?? machines[0];
+    random.pick(this.#mix)(random.chance(0.3) ? this.#sim.leader : random.pick(machines));
   }
 
   /** A disk that forgets what it synced, and cannot tell. That is survived only while the others answer in time. */
@@ -57,6 +58,38 @@ export class Faults {
     machine.end(how);
     meanwhile?.();
     this.#later(() => machine.start());
+  }
+
+  #restoreLater(machine: Machine) {
+    const copy = machine.disk.copy();
+    this.#later(() => {
+      if (!this.#sim.isCalm) this.#restart(machine, 'crash', () => this.#damage.restore(machine, copy));
+    });
+  }
+
+  #fillDisk({ disk }: Machine) {
+    this.#sim.trace?.(`the disk of ${disk.name} fills up`);
+    this.#sim.count('full disks');
+    disk.fill(this.#sim.random.chance(0.5));
+    this.#later(() => disk.freeSpace());
+  }
+
+  #moveClock(machine: Machine) {
+    const { random } = this.#sim;
+    machine.clockErrorMs = random.pick([-1, 1]) * random.pick([5000, DAY_MS, 3650 * DAY_MS, 73_000 * DAY_MS]);
+    this.#sim.trace?.(`the clock of ${machine.disk.name} is wrong by ${machine.clockErrorMs} ms`);
+    this.#sim.count('clocks moved');
+    this.#sim.hasWrongClock = true;
+  }
+
+  #hideLeaderFromClients() {
+    const { leader, machines, clock } = this.#sim;
+    leader.hasClients = false;
+    for (const delayMs of [0, 300, 600])
+      clock.after(delayMs, () => {
+        for (const { life } of machines) life?.run(() => life.replica.onClientCall());
+      });
+    this.#later(() => (leader.hasClients = true));
   }
 
   #blackout() {

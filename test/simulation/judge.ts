@@ -33,8 +33,18 @@ export class Judge {
     return this.#promised.get(key);
   }
 
-  produce(log: ModelLog, epoch: number, count: number) {
+  isPromised(log: ModelLog, offset: number) {
+    const batch = this.batchAt(log, offset);
+    return batch.kind === 'gap' || batch === this.promised(log.key)[offset];
+  }
+
+  produce(life: Life, log: ModelLog, count: number) {
+    const epoch = life.term;
     const baseOffset = log.endOffset;
+    if (this.#produced.has(`${log.key} ${epoch} ${baseOffset}`))
+      throw new Error(
+        `${life.name} appends at ${log.key}@${baseOffset} in an epoch that has been used there`,
+      );
     const isFromDeposed = epoch < this.#lastEpoch;
     const entry = { baseOffset, endOffset: baseOffset + count, epoch, kind: undefined, isFromDeposed };
     if (isFromDeposed) this.#sim.count('appends by a deposed leader');
@@ -93,6 +103,13 @@ export class Judge {
     }
   }
 
+  /** A replica that does not serve has been told how much is committed. */
+  onCommitLearned(life: Life, log: ModelLog) {
+    const { key, committedEnd } = log;
+    if (committedEnd > this.promised(key).length || !this.isPromised(log, committedEnd - 1))
+      throw new Error(`${life.name} takes ${key} for committed to ${committedEnd}, which it is not`);
+  }
+
   read(life: Life, log: ModelLog, offset: number) {
     this.#compare(life, log, offset);
     if (!life.check(log, offset)?.isLost) return;
@@ -114,7 +131,8 @@ export class Judge {
   findFlaw() {
     const { machines, registry } = this.#sim;
     const leader = machines.find(({ life }) => life.term === registry.set.epoch)?.life;
-    if (!leader?.replica.isSettled || leader.replica.stall) return 'no leader serves';
+    if (!leader || leader.replica.stall || !leader.store.all().every((log) => leader.replica.isSettled(log)))
+      return 'no leader serves';
     if (registry.owner !== leader.session) return "the leader lacks the broker's node";
     if (registry.set.inSync.length !== machines.length) return 'the in-sync set is not the members';
     for (const { life, disk } of machines) {

@@ -8,6 +8,8 @@ import type { Session } from './model-registry.ts';
 import { ModelStore } from './model-store.ts';
 import type { Simulation } from './simulation.ts';
 
+const START_MS = Date.UTC(2030, 0, 1);
+
 /** One run of the real `Replica`, in a model world. It stands for `Replication`. */
 export class Life {
   readonly name: string;
@@ -36,7 +38,10 @@ export class Life {
       logs: this.store,
       send: (to, message) => sim.network.send(this, to, message),
       writeSet: (write, done) => sim.registry.write(this, write, done),
-      onCommitted: (logs) => sim.judge.onCommitted(this, logs as ModelLog[]),
+      wallClockMs: () => START_MS + sim.clock.nowMs + machine.clockErrorMs,
+      hasClients: () => machine.hasClients,
+      warn: (text) => sim.trace?.(`${this.name} warns: ${text}`),
+      onCommitted: (logs) => sim.activeJudge.onCommitted(this, logs as ModelLog[]),
       onStatus: () => this.#matchTerm(),
     };
     this.replica = new Replica(world, this.#view, this.#holder(sim.registry.owner));
@@ -113,6 +118,6 @@ export class Life {
   #matchTerm() {
     if (this.term === this.replica.leadingEpoch) return;
     this.term = this.replica.leadingEpoch;
-    if (this.term !== undefined) this.#sim.judge.onTerm(this);
+    if (this.term !== undefined) this.#sim.activeJudge.onTerm(this);
   }
 }

@@ -1,6 +1,6 @@
 import { Life } from './life.ts';
 import type { Session } from './model-registry.ts';
-import { ModelDisk } from './model-store.ts';
+import { ModelDisk, NOTED_WITHIN_MS } from './model-store.ts';
 import type { Simulation } from './simulation.ts';
 
 export type Ending = 'crash' | 'power cut' | 'clean stop' | 'failed sync';
@@ -12,6 +12,9 @@ export class Machine {
   life: Life | undefined;
   /** With power and no process, its port refuses connections. */
   hasPower = true;
+  /** Whether clients reach it while it leads. */
+  hasClients = true;
+  clockErrorMs = 0;
   readonly #sim: Simulation;
   #wipes = 0;
   /** A process whose store failed keeps its session, and remembers its epoch. */
@@ -52,11 +55,20 @@ export class Machine {
   }
 
   wipe() {
-    this.disk = new ModelDisk(`${'ABCDE'[this.id]}${++this.#wipes}`);
+    this.disk = new ModelDisk(this.#newName());
+  }
+
+  /** Puts back a copy of the folder that admission knows for one. It gets a name that has never been in sync. */
+  restore(copy: ModelDisk) {
+    this.disk = copy.copy(this.#newName());
+  }
+
+  #newName() {
+    return `${'ABCDE'[this.id]}${++this.#wipes}`;
   }
 
   #recover(losesUnsynced: boolean) {
-    const { random } = this.#sim;
+    const { random, clock } = this.#sim;
     for (const log of this.disk.logs) {
       if (losesUnsynced && log.durableEnd < log.endOffset && random.chance(0.7)) {
         const { baseOffset } = log.cells[random.int(log.durableEnd, log.endOffset - 1)];
@@ -64,7 +76,13 @@ export class Machine {
         this.#sim.count('unsynced tails lost');
       }
       log.durableEnd = log.endOffset;
-      log.committedEnd = 0;
+      if (
+        losesUnsynced &&
+        clock.nowMs - log.committedAtMs < NOTED_WITHIN_MS &&
+        log.committedEnd > log.storedCommittedEnd
+      )
+        log.committedEnd = log.cells[random.int(log.storedCommittedEnd, log.committedEnd - 1)].baseOffset;
+      log.storedCommittedEnd = log.committedEnd = Math.max(log.committedEnd, log.storedCommittedEnd);
       if (random.chance(0.5)) log.floorOffset = Math.max(log.floorOffset, log.storedFloor);
       log.storedFloor = log.floorOffset;
       log.holes = log.holes.filter(() => random.chance(0.7)).map((hole) => ({ ...hole, isLost: false }));

@@ -23,6 +23,9 @@ export class ModelLog implements ReplicaLog {
   endOffset = 0;
   durableEnd = 0;
   committedEnd = 0;
+  committedAtMs = 0;
+  /** No crash takes the committed end below this. */
+  storedCommittedEnd = 0;
   floorOffset = 0;
   /** A floor that has been lifted may come back with a restart. */
   storedFloor = 0;
@@ -30,6 +33,18 @@ export class ModelLog implements ReplicaLog {
 
   constructor(key: string) {
     this.key = key;
+  }
+
+  /** As a snapshot of the running disk would hold it. */
+  copy() {
+    const copy = Object.assign(new ModelLog(this.key), this, {
+      cells: [...this.cells],
+      damaged: new Set(this.damaged),
+      epochs: [...this.epochs],
+      holes: this.holes.map((hole) => ({ ...hole, isLost: false })),
+    });
+    copy.dropFrom(this.durableEnd);
+    return copy;
   }
 
   append(entry: Entry & { isRetention?: boolean }) {
@@ -47,6 +62,7 @@ export class ModelLog implements ReplicaLog {
     this.endOffset = offset;
     this.durableEnd = Math.min(this.durableEnd, offset);
     this.committedEnd = Math.min(this.committedEnd, offset);
+    this.storedCommittedEnd = Math.min(this.storedCommittedEnd, offset);
     this.startOffset = Math.min(this.startOffset, offset);
     this.epochs = this.epochs.filter(([, startOffset]) => startOffset < offset);
     this.holes = this.holes.filter(({ toOffset }) => toOffset <= offset);

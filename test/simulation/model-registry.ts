@@ -30,6 +30,15 @@ export class ModelRegistry {
     this.#change({ ...set, members: { ...set.members, [replicaId]: member } });
   }
 
+  snapshot() {
+    return { set: this.set, version: this.version };
+  }
+
+  /** No replica may be running. */
+  restore({ set, version }: ReturnType<ModelRegistry['snapshot']>) {
+    Object.assign(this, { set, version, owner: undefined });
+  }
+
   expire(session: Session) {
     session.isExpired = true;
     if (this.owner !== session) return;

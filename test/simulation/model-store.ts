@@ -8,12 +8,18 @@ type Wanted = readonly { log: ModelLog; offset: number }[];
 /** Topic 0 has two partitions, and the later ones have one. */
 const PARTITIONS = [['a0', 'a1'], ['b0'], ['c0']];
 
+/** A committed end that is this old survives any crash. */
+export const NOTED_WITHIN_MS = 300;
+
 /** What outlives a process. */
 export class ModelDisk {
   readonly name: string;
   logs: ModelLog[] = [];
   /** A bit for each topic. */
   catalog = 0;
+  isFull = false;
+  /** Whether it is so full that no round can end. */
+  isStuck = false;
 
   constructor(name: string) {
     this.name = name;
@@ -21,6 +27,23 @@ export class ModelDisk {
 
   get(key: string) {
     return this.logs.find((log) => log.key === key);
+  }
+
+  fill(isStuck: boolean) {
+    this.isFull = true;
+    this.isStuck = isStuck;
+  }
+
+  freeSpace() {
+    this.isFull = false;
+    this.isStuck = false;
+  }
+
+  copy(name = this.name) {
+    return Object.assign(new ModelDisk(name), {
+      logs: this.logs.map((log) => log.copy()),
+      catalog: this.catalog,
+    });
   }
 
   host(catalog: number) {
@@ -47,6 +70,10 @@ export class ModelStore implements Logs {
     this.#disk = disk;
   }
 
+  get isFull() {
+    return this.#disk.isFull;
+  }
+
   all() {
     return this.#disk.logs;
   }
@@ -63,6 +90,16 @@ export class ModelStore implements Logs {
     this.#enqueue(() => this.#disk.host(catalog));
   }
 
+  commit(log: ModelLog, offset: number) {
+    if (offset <= log.committedEnd) return;
+    if (offset > log.durableEnd) throw new Error(`${log.key} is committed past what is durable`);
+    const { nowMs } = this.#sim.clock;
+    if (nowMs - log.committedAtMs >= NOTED_WITHIN_MS) log.storedCommittedEnd = log.committedEnd;
+    log.committedEnd = offset;
+    log.committedAtMs = nowMs;
+    if (this.#life.replica.leadingEpoch === undefined) this.#sim.activeJudge.onCommitLearned(this.#life, log);
+  }
+
   truncate(cuts: Wanted) {
     this.#truncations++;
     this.#enqueue(() => {
@@ -71,6 +108,15 @@ export class ModelStore implements Logs {
       for (const { log, offset } of cuts) {
         this.#sim.trace?.(`${this.#disk.name} cuts ${log.key} from ${log.endOffset} to ${offset}`);
         if (offset >= log.endOffset) throw new Error(`A cut of ${log.key} is past its end`);
+        if (
+          log.cells
+            .slice(Math.max(offset, log.startOffset), log.committedEnd)
+            .some((cell) => log.hasIntact(cell))
+        )
+          throw new Error(`${this.#disk.name} cuts messages of ${log.key} that it knows to be committed`);
+        if (this.#life.replica.status.role !== 'follower' && this.#sim.leader.life === this.#life)
+          this.#sim.count('tails that a leader gave up');
+        this.#sim.rollbackJudge?.onCut(this.#life, log, offset);
         log.dropFrom(offset);
       }
     });
@@ -136,7 +182,7 @@ export class ModelStore implements Logs {
       this.#next = { logs: new Set(), waiters: [] };
       this.#syncing = waiters;
       this.#life.replica.onAppended(logs);
-      this.#life.after(this.#delayMs(), () => {
+      this.#afterWrite(() => {
         this.#syncing = undefined;
         for (const { log, end } of ends) log.durableEnd = end;
         this.#life.replica.onDurable(logs);
@@ -145,6 +191,11 @@ export class ModelStore implements Logs {
         if (this.#next.logs.size > 0) this.#startRound();
       });
     });
+  }
+
+  #afterWrite(done: () => void) {
+    if (this.#disk.isStuck) this.#life.after(100, () => this.#afterWrite(done));
+    else this.#life.after(this.#delayMs(), done);
   }
 
   #enqueue(job: () => void) {

@@ -1,12 +1,14 @@
 /** Runs the real replication core on model disks, a model network and a model ZooKeeper, all from one seed. */
 import { Random } from '../support/random.ts';
 import { Clock } from './clock.ts';
+import { Drills } from './drills.ts';
 import { Faults } from './faults.ts';
 import { Judge } from './judge.ts';
 import type { Life } from './life.ts';
 import { Machine } from './machine.ts';
 import { ModelRegistry } from './model-registry.ts';
 import { Network } from './network.ts';
+import type { RollbackJudge } from './rollback-judge.ts';
 
 export type Counts = Record<string, number>;
 
@@ -26,6 +28,10 @@ export class Simulation {
   /** How likely each small mishap is. */
   weather = CALM;
   runs = 0;
+  /** Takes the judge's place once ZooKeeper has been restored. */
+  rollbackJudge: RollbackJudge | undefined;
+  /** Whether some machine's clock has ever been moved. */
+  hasWrongClock = false;
   readonly #counts: Counts;
 
   constructor(seed: number, counts: Counts, lines?: string[]) {
@@ -42,6 +48,24 @@ export class Simulation {
     };
     this.trace?.(`${size} replicas, ${JSON.stringify(this.settings)}`);
     this.count(`sets of ${size}`);
+  }
+
+  get isCalm() {
+    return this.weather === CALM;
+  }
+
+  get activeJudge() {
+    return this.rollbackJudge ?? this.judge;
+  }
+
+  /** As ZooKeeper has it. */
+  get leader() {
+    return this.machines.find(({ disk }) => disk.name === this.registry.set.leader) ?? this.machines[0];
+  }
+
+  /** Once every replica has joined. */
+  get minInSync() {
+    return this.settings.minInSync ?? (this.machines.length >= 3 ? 2 : 1);
   }
 
   count(event: string) {
@@ -61,7 +85,7 @@ export class Simulation {
     machines[0].start();
     for (const machine of machines.slice(1))
       clock.after(random.int(0, random.pick([50, 50, 50, 2000])), () => machine.start());
-    this.#work(300);
+    this.work(300);
 
     this.weather = {
       loss: random.pick([0, 0, 0.02, 0.15]),
@@ -72,24 +96,23 @@ export class Simulation {
     const pauseMs = random.pick([200, 500, 1000]);
     while (clock.nowMs < STORM_MS) {
       faults.strike();
-      this.#work(random.int(0, random.pick([30, pauseMs, pauseMs])));
+      this.work(random.int(0, random.pick([30, pauseMs, pauseMs])));
     }
     this.#heal();
-    if (random.chance(0.3)) {
+    if (random.chance(0.7)) {
       // Whatever the storm had set in motion must be over first.
       clock.advance(Math.max(0, STORM_MS + 3000 - clock.nowMs));
       this.#heal();
-      this.#work(100);
-      faults.rollBack();
-      this.#work(400);
+      this.work(100);
+      new Drills(this, faults).runOne();
       this.#heal();
     }
-    this.#work(30);
+    this.work(30);
     this.#heal();
   }
 
   /** Producers and readers use whoever believes that it leads. */
-  #work(ms: number) {
+  work(ms: number) {
     for (let left = ms; left > 0; ) {
       for (const machine of this.machines)
         if (machine.life?.term !== undefined && !machine.life.frozen) this.#use(machine, machine.life);
@@ -107,9 +130,9 @@ export class Simulation {
     }
     const log = random.pick(disk.logs);
     if (!log) return;
-    if (log.committedEnd > 0) judge.read(life, log, random.int(0, log.committedEnd - 1));
-    if (life.replica.stall !== undefined) return;
-    const entry = judge.produce(log, life.term, random.int(1, 2));
+    if (log.committedEnd > 0) this.activeJudge.read(life, log, random.int(0, log.committedEnd - 1));
+    if (life.replica.stall !== undefined || disk.isFull) return;
+    const entry = judge.produce(life, log, random.int(1, 2));
     this.trace?.(
       `${life.name} appends ${log.key} ${entry.baseOffset} to ${entry.endOffset} in epoch ${entry.epoch}`,
     );
@@ -123,9 +146,11 @@ export class Simulation {
     for (const machine of this.machines) {
       machine.start();
       machine.life.thaw();
+      machine.disk.freeSpace();
+      machine.hasClients = true;
     }
     const deadlineMs = this.clock.nowMs + HEALING_MS;
-    for (let flaw = this.judge.findFlaw(); flaw; flaw = this.judge.findFlaw()) {
+    for (let flaw = this.activeJudge.findFlaw(); flaw; flaw = this.activeJudge.findFlaw()) {
       if (this.clock.nowMs > deadlineMs) {
         const states = this.machines.map(({ life }) => `${life.name} ${JSON.stringify(life.replica.status)}`);
         throw new Error(`The set does not converge: ${flaw}\n${states.join('\n')}`);

@@ -1,8 +1,9 @@
 /**
- * Notes each partition's start and durable end between checkpoints, in fixed slots of one file. A note
- * may be late or lost, but never early. So bad bytes below a noted end are damage, not a torn tail.
+ * Notes each partition's start, durable end and committed end between checkpoints, in fixed slots of one file. A
+ * note may be late or lost, but never early. So bad bytes below a noted end are damage, not a torn tail.
  *
  * A slot: 0  u32 checksum of the rest    4  u48 topic id    10  u16 partition index
+ *        12  u32 one more than the distance from the committed end to the end, or 0 if that is not known
  *        16  f64 start offset           24  f64 end offset
  */
 import { dirname } from 'node:path';
@@ -16,9 +17,11 @@ import { keyOf, type Storage } from './storage.ts';
 export interface Note {
   startOffset: number;
   endOffset: number;
+  committedEnd: number;
 }
 
 const SLOT_BYTES = 32;
+const MAX_DISTANCE = 2 ** 32 - 2;
 /** Under load, rounds that end within this time share a write. */
 const PAUSE_MS = 50;
 
@@ -65,7 +68,9 @@ export class EndNotes {
       // A power cut can bring back a slot that had been freed.
       this.#free(key);
       this.#slots.set(key, at);
-      this.found.set(key, { startOffset: slot.readDoubleLE(16), endOffset: slot.readDoubleLE(24) });
+      const [distance, endOffset] = [slot.readUInt32LE(12) - 1, slot.readDoubleLE(24)];
+      const committedEnd = distance < 0 ? 0 : endOffset - distance;
+      this.found.set(key, { startOffset: slot.readDoubleLE(16), endOffset, committedEnd });
     }
   }
 
@@ -133,8 +138,11 @@ export class EndNotes {
     const slot = this.#image.subarray(at, at + SLOT_BYTES);
     slot.writeUIntLE(log.spec.topicId, 4, 6);
     slot.writeUInt16LE(log.spec.index, 10);
+    const endOffset = Math.max(log.durableEnd, log.floorOffset);
+    const distance = endOffset - log.committedEnd;
+    slot.writeUInt32LE(distance <= MAX_DISTANCE ? distance + 1 : 0, 12);
     slot.writeDoubleLE(log.firstSegment.baseOffset, 16);
-    slot.writeDoubleLE(Math.max(log.durableEnd, log.floorOffset), 24);
+    slot.writeDoubleLE(endOffset, 24);
     slot.writeUInt32LE(crc32(slot.subarray(4)), 0);
     this.#markDirty(at, at + SLOT_BYTES);
   }

@@ -163,6 +163,13 @@ export class OpenStore {
     if (problem?.code === 'STORAGE_FAILED') throw problem;
   }
 
+  /** The end notes take the new value in a moment, and the next checkpoint makes it durable. */
+  raiseCommittedEnd(log: PartitionLog, offset: number): void {
+    if (offset <= log.committedEnd) return;
+    log.committedEnd = offset;
+    this.#notes.note(log);
+  }
+
   /** Nothing may be appended meanwhile. A failure leaves the store to recover. */
   truncate(cuts: readonly LogCut[]): Promise<void> {
     return this.#maintain(() =>

@@ -20,6 +20,8 @@ export interface Hole {
 
 export interface PartitionState {
   endOffset: number;
+  /** Version 0.1.0 did not store it. */
+  committedEnd?: number;
   floorOffset: number;
   retainedFrom: number;
   segments: SegmentState[];
@@ -212,6 +214,7 @@ export class PartitionLog {
     const { clock } = this.storage;
     return {
       endOffset: this.endOffset,
+      committedEnd: this.committedEnd,
       floorOffset: this.floorOffset,
       retainedFrom: this.#retainedFrom,
       segments: this.segments.map((segment) => segment.state),

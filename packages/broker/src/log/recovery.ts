@@ -81,6 +81,11 @@ export class Recovery {
       await cutFile(log.active);
     }
     log.durableEnd = log.endOffset;
+    const { checkpoint, note } = this.#evidence;
+    log.committedEnd = Math.min(
+      log.endOffset,
+      Math.max(checkpoint?.committedEnd ?? 0, note?.committedEnd ?? 0),
+    );
     await this.#findEmptyOffsets();
     return log;
   }

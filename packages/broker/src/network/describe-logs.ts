@@ -1,5 +1,6 @@
 /** Questions about logs that fetch no messages. */
 import {
+  MetaqError,
   type PartitionRef,
   type ReplyOf,
   type RequestOf,
@@ -27,7 +28,8 @@ export async function describeLogs(
   const messagesBefore: ReplyOf<'describeLogs'>['messagesBefore'] = Array(partitions.length).fill(null);
   await inParallel([...partitions.entries()], PARALLEL_READS, async ([entry, [topicId, index, offset]]) => {
     try {
-      const log = settledLog(service, who, [topicId, index]);
+      const log = readableLog(service, who, [topicId, index]);
+      if (!service.replication.isSettled(log)) throw unsettled(service);
       const { startOffset, committedEnd } = log;
       const bytes = log.segments.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
       const before = (end: number): number =>
@@ -49,9 +51,7 @@ export async function findOffsets(
   const offsets: (number | WireError)[] = [];
   for (const partition of partitions) {
     try {
-      const log = settledLog(service, who, partition);
-      if (typeof at === 'number') offsets.push(await log.reader.offsetAt(at, log.committedEnd));
-      else offsets.push(at === 'earliest' ? log.startOffset : log.committedEnd);
+      offsets.push(await offsetAt(service, readableLog(service, who, partition), at));
     } catch (error) {
       offsets.push(toWireError(service.asFailure(error)));
     }
@@ -59,9 +59,30 @@ export async function findOffsets(
   return { offsets };
 }
 
-/** Throws unless the caller may read it, and its end is one that no later answer will take back. */
-function settledLog(service: Service, who: Principal, [topicId, index]: PartitionRef): PartitionLog {
-  service.replication.checkSettled();
+/** Throws rather than give the log's end while an earlier leader may have shown a higher one. */
+async function offsetAt(
+  service: Service,
+  log: PartitionLog,
+  at: RequestOf<'offsets'>['at'],
+): Promise<number> {
+  if (at === 'earliest') return log.startOffset;
+  const { committedEnd } = log;
+  const isSettled = service.replication.isSettled(log);
+  const offset = at === 'latest' ? committedEnd : await log.reader.offsetAt(at, committedEnd);
+  if (offset >= committedEnd && !isSettled) throw unsettled(service);
+  return offset;
+}
+
+function unsettled({ settings }: Service): MetaqError {
+  return new MetaqError(
+    'NOT_ENOUGH_REPLICAS',
+    `Broker ${settings.brokerId} is waiting for its other replicas.`,
+  );
+}
+
+/** Throws unless this replica leads, and the caller may read the log. */
+function readableLog(service: Service, who: Principal, [topicId, index]: PartitionRef): PartitionLog {
+  service.replication.checkLeading();
   const topic = service.topics.withPartition(topicId, index);
   who.checkSubscribe(topic.stored.name);
   return topic.log(index);

@@ -1,52 +1,11 @@
 import { open, readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { describe, expect, type TestContext, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { batchOf, valuesIn } from '../../../../test/support/batches.ts';
-import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts';
+import { topicOn } from '../../../../test/support/embedded-broker.ts';
+import { readAll, replicaSet } from '../../../../test/support/embedded-set.ts';
 import { until } from '../../../../test/support/registry.ts';
 import { TestDisk } from '../../../../test/support/test-disk.ts';
-
-type Started = Awaited<ReturnType<Awaited<ReturnType<typeof brokerSite>>['start']>>;
-
-/** Replicas of broker 0 in this process. The first leads. */
-async function replicaSet(
-  context: TestContext,
-  count: number,
-  { system = {}, disks = [] as TestDisk[] } = {},
-) {
-  const site = await brokerSite(context);
-  const replicas: Started[] = [];
-  const start = async (replicaId: number, options = {}) => {
-    const settings = { system: { replicaId, ...system }, zookeeper: { 'zk.zkSessionTimeoutMs': 2000 } };
-    replicas[replicaId] = await site.start(settings, { disk: disks[replicaId], ...options });
-    return replicas[replicaId];
-  };
-  const inSync = (replicaId: number) =>
-    until(() => expect(replicas[replicaId].broker.readiness()).toEqual({ ready: true }));
-  for (let replicaId = 0; replicaId < count; replicaId++)
-    await start(replicaId).then(() => inSync(replicaId));
-  const topicAt = (replicaId: number) =>
-    until(async () => topicOn(await replicas[replicaId].connect())) as ReturnType<typeof topicOn>;
-  const stop = (replicaId: number) => replicas[replicaId].broker.close();
-  return { ...site, replicas, start, stop, inSync, topicAt };
-}
-
-async function readAll(topic: Awaited<ReturnType<typeof topicOn>>, count: number) {
-  const values: unknown[] = [];
-  const gaps: unknown[] = [];
-  let offset = 0;
-  await until(async () => {
-    while (values.length < count) {
-      const { reply, body } = await topic.fetch([offset]);
-      const [found] = reply.partitions;
-      expect(found?.[1]).toBeTypeOf('number');
-      values.push(...valuesIn(body).values());
-      if (found[5]) gaps.push(found[5]);
-      offset = found[2];
-    }
-  });
-  return { values, gaps };
-}
 
 describe.concurrent('a replica set', () => {
   test('a late replica copies everything, and as leader knows every message and every retry', async (context) => {
@@ -88,7 +47,12 @@ describe.concurrent('a replica set', () => {
     'a former leader drops the tail that only it had%s',
     async (isRemoved, context) => {
       const disks = [new TestDisk(), new TestDisk()];
-      const set = await replicaSet(context, 2, { disks, system: { minInSync: 2 } });
+      const system = { minInSync: 2 };
+      const set = await replicaSet(context, 2, {
+        disks,
+        system,
+        systemOf: (id) => (id === 1 ? { minInSync: 1 } : {}),
+      });
       let topic = await set.topicAt(0);
       await until(async () => expect(await topic.produce(batchOf(['kept']))).toBe(0));
       disks[1].onChange = () => {
@@ -101,11 +65,11 @@ describe.concurrent('a replica set', () => {
       topic = await set.topicAt(1);
       if (isRemoved)
         await (await set.replicas[1].connect()).request('removeReplica', { brokerId: 0, replicaId: 0 });
-      await set.start(0);
       await until(async () => expect(await topic.produce(batchOf(['next'], { producerId: 3 }))).toBe(1));
+      await set.start(0);
+      await set.inSync(0);
       expect(set.logged).toContain('Dropping messages that the leader does not have');
 
-      await set.inSync(0);
       await set.stop(1);
       topic = await set.topicAt(0);
       await set.start(1);

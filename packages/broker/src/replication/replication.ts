@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, type Logger, MetaqError, messageOf, type ReplicaProblem } from '@metaq/common/protocol';
-import { checkCuts, lastEpochIn } from '../cluster/adoption.ts';
+import { lastEpochIn } from '../cluster/adoption.ts';
 import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import type { Registration, Standing } from '../cluster/registration.ts';
 import type { BrokerConfig } from '../config/index.ts';
@@ -75,6 +75,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   #ticker: NodeJS.Timeout | undefined;
   #refreshing: Promise<unknown> = Promise.resolve();
   #isStopped = false;
+  #hasClients = (): boolean => true;
 
   constructor(options: ReplicationOptions) {
     super();
@@ -131,14 +132,19 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     );
   }
 
-  /** Throws unless it leads, and its committed ends include all that any leader before it has shown. */
-  checkSettled(): void {
-    this.checkLeading();
-    if (this.#life?.replica.isSettled) return;
-    throw new MetaqError(
-      'NOT_ENOUGH_REPLICAS',
-      `Broker ${this.#options.identity.brokerId} is waiting for its other replicas.`,
-    );
+  /** `hasClients` says whether a client is connected and has been heard from lately. */
+  watchClients(hasClients: () => boolean): void {
+    this.#hasClients = hasClients;
+  }
+
+  /** A client has come here for the leader. If clients keep coming to a follower, they cannot reach the leader. */
+  onClientCall(): void {
+    this.#life?.replica.onClientCall();
+  }
+
+  /** Whether it leads, and the log's committed end includes all that any leader before it has shown. */
+  isSettled(log: PartitionLog): boolean {
+    return this.#life?.replica.isSettled(log) ?? false;
   }
 
   /** The replica must have been enrolled. */
@@ -261,11 +267,10 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     { store: { current: store }, topics, registration }: ReplicationParts,
     { view, holder }: Standing,
   ): void {
-    const { config, identity, acceptsLoss } = this.#options;
+    const { config, identity, acceptsLoss, logger } = this.#options;
     this.#hungStore = undefined;
-    const logs = new StoredLogs(store, topics, {
-      checkCuts: (cuts) => checkCuts((this.standing as Standing).view.set, config.system.replicaId, cuts),
-      onFailure: (error) => this.#life?.logs === logs && this.#onStorageFailure(logs, error),
+    const logs: StoredLogs = new StoredLogs(store, topics, (error) => {
+      if (this.#life?.logs === logs) this.#onStorageFailure(logs, error);
     });
     const world: World = {
       settings: {
@@ -281,6 +286,9 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
       logs,
       send: (to, message) => this.#peers.send(to, message),
       writeSet: (write, done) => void registration.write(write).then(done).catch(this.#options.onFatal),
+      wallClockMs: Date.now,
+      hasClients: () => this.#hasClients(),
+      warn: (text) => logger.warn({}, text),
       onCommitted: (committed) => {
         this.#term?.review();
         for (const log of committed) (log as PartitionLog).wakeWatchers();

@@ -21,10 +21,7 @@ const THEIRS = { segmentBytes: 7 * BYTES };
 const fileAt = (baseOffset: number) => `/data/7/0/${String(baseOffset).padStart(20, '0')}.log`;
 const valuesOf = async (rig: Rig, from = 0) => [...(await rig.read(0, from)).values.values()];
 const logsOf = (rig: Rig) =>
-  new StoredLogs(rig.store.current, undefined, {
-    checkCuts() {},
-    onFailure: (error) => expect.fail(String(error)),
-  });
+  new StoredLogs(rig.store.current, undefined, (error) => expect.fail(String(error)));
 
 /** A stopped store's disk. Epoch 2 begins at offset 8, and epoch 3 at offset 13. */
 async function filledDisk(options: object, seed = 1) {

@@ -7,34 +7,30 @@ import type { LogCut } from '../log/truncation.ts';
 import { epochAt } from './core/history.ts';
 import type { Chunk, Logs } from './core/world.ts';
 
-export interface StoredLogsHost {
-  /** Throws if they must not be made. */
-  checkCuts(cuts: readonly LogCut[]): void;
-  /** After it, a callback that is still owed never comes. */
-  onFailure(error: unknown): void;
-}
-
 const MESSAGE_BYTES = MIB;
 
 /** The store and the hosted topics, as the replication core uses them. */
 export class StoredLogs implements Logs {
   readonly #store: OpenStore;
   readonly #topics: HostedTopics;
-  readonly #checkCuts: StoredLogsHost['checkCuts'];
-  readonly #onFailure: StoredLogsHost['onFailure'];
+  /** After it, a callback that is still owed never comes. */
+  readonly #onFailure: (error: unknown) => void;
   /** While topics are being created or logs cut, and until those who came meanwhile have been passed on. */
   #busy: Promise<void> | undefined;
 
-  constructor(store: OpenStore, topics: HostedTopics, { checkCuts, onFailure }: StoredLogsHost) {
+  constructor(store: OpenStore, topics: HostedTopics, onFailure: (error: unknown) => void) {
     this.#store = store;
     this.#topics = topics;
-    this.#checkCuts = checkCuts;
     this.#onFailure = onFailure;
   }
 
   /** Resolves when nothing that it began is still running. */
   get idle(): Promise<unknown> {
     return this.#busy?.catch(() => {}) ?? Promise.resolve();
+  }
+
+  get isFull(): boolean {
+    return this.#store.problem('not-written')?.code === 'DISK_FULL';
   }
 
   all(): readonly PartitionLog[] {
@@ -53,11 +49,12 @@ export class StoredLogs implements Logs {
     this.#enqueue(() => this.#topics.host(catalog));
   }
 
+  commit(log: PartitionLog, offset: number): void {
+    this.#store.raiseCommittedEnd(log, offset);
+  }
+
   truncate(cuts: readonly LogCut[]): void {
-    this.#enqueue(() => {
-      this.#checkCuts(cuts);
-      return this.#store.truncate(cuts);
-    });
+    this.#enqueue(() => this.#store.truncate(cuts));
   }
 
   liftFloor(log: PartitionLog): void {

@@ -7,7 +7,15 @@ import type { Chunk } from './core/world.ts';
 const count = z.int().nonnegative();
 const places = z.array(z.tuple([z.string(), count]));
 const pairs = z.array(z.tuple([count, count]));
-const logs = z.array(z.object({ key: z.string(), endOffset: count, epochs: pairs, holes: pairs }));
+const logs = z.array(
+  z.object({
+    key: z.string(),
+    endOffset: count,
+    committedEnd: count.optional(),
+    epochs: pairs,
+    holes: pairs,
+  }),
+);
 const retention = z.object({
   action: z.enum(['delete', 'archive']),
   ageMs: z.number(),
@@ -27,14 +35,35 @@ const catalog = z.array(
   }),
 );
 const link = { epoch: count, link: count };
+const fitness = { isFull: z.boolean().optional(), isSoughtByClients: z.boolean().optional() };
 const streamed = { ticket: z.string(), number: count };
 
 const schema = z.discriminatedUnion('type', [
   z.object({ type: z.literal('probe'), ...link }),
-  z.object({ type: z.literal('report'), ...link, ticket: z.string(), catalog, logs, isWhole: z.boolean() }),
-  z.object({ type: z.literal('prepare'), ...streamed, catalog, cuts: places }),
-  z.object({ type: z.literal('append'), ...streamed, chunks: places, isAll: z.boolean() }),
-  z.object({ type: z.literal('ack'), ...streamed }),
+  z.object({
+    type: z.literal('report'),
+    ...link,
+    ...fitness,
+    ticket: z.string(),
+    catalog,
+    logs,
+    isWhole: z.boolean(),
+  }),
+  z.object({
+    type: z.literal('prepare'),
+    ...streamed,
+    catalog,
+    cuts: places,
+    acceptedLosses: z.array(z.string()).optional(),
+  }),
+  z.object({
+    type: z.literal('append'),
+    ...streamed,
+    chunks: places,
+    isAll: z.boolean(),
+    committedEnds: places.optional(),
+  }),
+  z.object({ type: z.literal('ack'), ...streamed, ...fitness }),
   z.object({ type: z.literal('reset'), ticket: z.string() }),
   z.object({ type: z.literal('read'), id: z.string(), wanted: places }),
   z.object({ type: z.literal('batches'), id: z.string(), chunks: places, logs }),

@@ -1,5 +1,6 @@
-import { commonEnd, gapIn } from './history.ts';
-import type { Ack, LogSummary, Report } from './messages.ts';
+import { commonEnd, gapIn, hasAcceptedLossSince } from './history.ts';
+import type { Ack, Fitness, LogSummary, Prepare, Report } from './messages.ts';
+import { averageWaitMs, Pace } from './pace.ts';
 import type { SetState } from './set-state.ts';
 import type { Chunk, ReplicaLog, ReplicaName, Wanted } from './world.ts';
 
@@ -10,6 +11,7 @@ export interface Reported extends Omit<Report, 'logs'> {
 
 interface Sent {
   number: number;
+  sentMs: number;
   ends: Wanted[];
   /** When the leader had nothing more than this, if there was such a time. */
   wasAllAtMs: number | undefined;
@@ -17,7 +19,9 @@ interface Sent {
 
 interface Stream {
   readonly ticket: string;
-  readonly sentEnds: Map<ReplicaLog, number>;
+  readonly sentEnds: WeakMap<ReplicaLog, number>;
+  /** The committed end that the replica knows, for each log of which it has been sent more than that. */
+  readonly toldEnds: Map<ReplicaLog, number>;
   /** Logs with something to send. The one served longest ago comes first. */
   readonly behind: Set<ReplicaLog>;
   readonly unacknowledged: Sent[];
@@ -40,19 +44,38 @@ export class Feed {
   caughtUpMs: number;
   /** Whether it has caught up on this stream at least once. */
   isLive = false;
+  /** Whether a stream has started in this epoch, so that the replica's logs have been compared with the leader's. */
+  hasStarted = false;
+  /** When the replica last said that its disk is full. */
+  fullMs = Number.NEGATIVE_INFINITY;
+  isSoughtByClients = false;
+  /** The moving average of `waitMs`. */
+  usualWaitMs = 0;
+  readonly pace: Pace;
   readonly #state: SetState;
   readonly #epoch: number;
-  readonly #syncedEnds = new Map<ReplicaLog, number>();
+  #syncedEnds = new WeakMap<ReplicaLog, number>();
   #link = 0;
   #stream: Stream | undefined;
   #sentMs = 0;
+  #ackedMs = 0;
 
   constructor(state: SetState, epoch: number, peer: ReplicaName, caughtUpMs: number) {
     this.#state = state;
     this.#epoch = epoch;
     this.peer = peer;
     this.caughtUpMs = caughtUpMs;
+    this.pace = new Pace(state.world.settings.sessionTimeoutMs);
     this.restart();
+  }
+
+  /** How long the leader has waited for the oldest acknowledgement that the replica owes. */
+  get waitMs(): number {
+    const oldest = this.#stream?.unacknowledged[0];
+    if (!oldest) return 0;
+    // Full messages queue behind each other on a busy network, and that is not the replica's fault.
+    const isFullMessage = oldest.ends.length > 0 && oldest.wasAllAtMs === undefined;
+    return this.#state.nowMs - Math.max(oldest.sentMs, isFullMessage ? this.#ackedMs : 0);
   }
 
   /** How much of the leader's log the replica has synced. */
@@ -74,6 +97,7 @@ export class Feed {
 
   onReport(report: Report): void {
     if (report.epoch !== this.#epoch || report.link !== this.#link || this.#stream) return;
+    this.#noteFitness(report);
     this.report = { ...report, logs: new Map(report.logs.map((log) => [log.key, log])) };
   }
 
@@ -85,19 +109,31 @@ export class Feed {
   start(): void {
     const { report } = this;
     if (!report) return;
-    const { logs } = this.#state.world;
+    const { logs, settings } = this.#state.world;
     this.report = undefined;
-    this.#syncedEnds.clear();
-    for (const log of logs.all()) this.#syncedEnds.set(log, commonEnd(log, report.logs.get(log.key)));
+    this.hasStarted = true;
+    const sharedEnds = logs.all().map((log) => [log, commonEnd(log, report.logs.get(log.key))] as const);
+    this.#syncedEnds = new WeakMap(sharedEnds);
 
     const cuts = [...report.logs.values()].flatMap(({ key, endOffset }): [string, number][] => {
       const log = logs.get(key);
       const offset = log ? this.syncedEnd(log) : 0;
       return offset < endOffset ? [[key, offset]] : [];
     });
+    const acceptedLosses = cuts.flatMap(([key]) => {
+      const log = logs.get(key);
+      const isAccepted =
+        settings.acceptsLoss || (log && hasAcceptedLossSince(log, report.logs.get(key) as LogSummary));
+      return isAccepted ? [key] : [];
+    });
+    const toldEnds = sharedEnds.flatMap(([log, sharedEnd]) => {
+      const toldEnd = report.logs.get(log.key)?.committedEnd ?? 0;
+      return toldEnd < sharedEnd ? [[log, toldEnd] as const] : [];
+    });
     this.#stream = {
       ticket: report.ticket,
-      sentEnds: new Map(this.#syncedEnds),
+      sentEnds: new WeakMap(sharedEnds),
+      toldEnds: new Map(toldEnds),
       behind: new Set(logs.all().filter((log) => log.endOffset > this.syncedEnd(log))),
       unacknowledged: [],
       lastNumber: 0,
@@ -105,7 +141,7 @@ export class Feed {
       preparing: undefined,
       isReading: false,
     };
-    this.#prepare(this.#stream, cuts);
+    this.#prepare(this.#stream, { cuts, acceptedLosses });
   }
 
   onAppended(logs: Iterable<ReplicaLog>): void {
@@ -114,9 +150,12 @@ export class Feed {
   }
 
   /** Gives the logs of which the replica has now synced more. */
-  onAck({ ticket, number }: Ack): ReplicaLog[] {
+  onAck(ack: Ack): ReplicaLog[] {
+    const { ticket, number } = ack;
     const stream = this.#stream;
     if (ticket !== stream?.ticket) return [];
+    this.#noteFitness(ack);
+    this.#ackedMs = this.#state.nowMs;
     const advanced: ReplicaLog[] = [];
     while ((stream.unacknowledged[0]?.number ?? Number.POSITIVE_INFINITY) <= number) {
       const { ends, wasAllAtMs } = stream.unacknowledged.shift() as Sent;
@@ -137,12 +176,29 @@ export class Feed {
 
   tick(): void {
     const { nowMs, world } = this.#state;
+    this.usualWaitMs = averageWaitMs(this.usualWaitMs, this.waitMs);
     this.#pump();
+    this.sendCommittedEnds();
     if (nowMs - this.#sentMs < Math.min(REPEAT_MS, world.settings.sessionTimeoutMs / 8)) return;
+    if (this.#stream) this.#sendHeartbeat(this.#stream);
+    else this.#probe();
+  }
+
+  /** Committed ends travel with the next batches. This sends those that no batch has come to carry. */
+  sendCommittedEnds(): void {
     const stream = this.#stream;
-    if (!stream) this.#probe();
-    else
-      this.#send(stream, [], stream.behind.size === 0 && stream.preparing === undefined ? nowMs : undefined);
+    if (stream && [...stream.toldEnds].some(([log, toldEnd]) => committedAndSent(stream, log) > toldEnd))
+      this.#sendHeartbeat(stream);
+  }
+
+  #noteFitness({ isFull, isSoughtByClients = false }: Fitness): void {
+    if (isFull) this.fullMs = this.#state.nowMs;
+    this.isSoughtByClients = isSoughtByClients;
+  }
+
+  #sendHeartbeat(stream: Stream): void {
+    const isAll = stream.behind.size === 0 && stream.preparing === undefined;
+    this.#send(stream, [], isAll ? this.#state.nowMs : undefined);
   }
 
   #probe(): void {
@@ -150,7 +206,7 @@ export class Feed {
     this.#state.world.send(this.peer, { type: 'probe', epoch: this.#epoch, link: this.#link });
   }
 
-  #prepare(stream: Stream, cuts: [string, number][]): void {
+  #prepare(stream: Stream, cuts: Pick<Prepare, 'cuts' | 'acceptedLosses'>): void {
     const { world } = this.#state;
     stream.catalog = world.logs.catalog();
     stream.preparing = ++stream.lastNumber;
@@ -160,7 +216,7 @@ export class Feed {
       ticket: stream.ticket,
       number: stream.lastNumber,
       catalog: stream.catalog,
-      cuts,
+      ...cuts,
     });
   }
 
@@ -169,7 +225,7 @@ export class Feed {
     if (!stream || stream.isReading || stream.preparing !== undefined) return;
     const { world, nowMs } = this.#state;
     if (stream.catalog !== world.logs.catalog()) {
-      this.#prepare(stream, []);
+      this.#prepare(stream, { cuts: [] });
     } else if (stream.behind.size > 0 && stream.unacknowledged.length < MAX_UNACKNOWLEDGED) {
       const wanted = [...stream.behind].map((log) => ({
         log,
@@ -195,6 +251,7 @@ export class Feed {
         chunks.push(chunk);
         ends.push({ log, offset: sentEnd });
         stream.sentEnds.set(log, sentEnd);
+        if (!stream.toldEnds.has(log)) stream.toldEnds.set(log, offset);
       }
       if (chunk || sentEnd >= log.endOffset) stream.behind.delete(log);
       if (sentEnd < log.endOffset) stream.behind.add(log);
@@ -219,7 +276,7 @@ export class Feed {
     const number = ++stream.lastNumber;
     // Heartbeats to a silent replica must not pile up here.
     if (ends.length > 0 || stream.unacknowledged.length < 2 * MAX_UNACKNOWLEDGED) {
-      stream.unacknowledged.push({ number, ends, wasAllAtMs });
+      stream.unacknowledged.push({ number, sentMs: this.#state.nowMs, ends, wasAllAtMs });
     }
     this.#sentMs = this.#state.nowMs;
     this.#state.world.send(this.peer, {
@@ -228,6 +285,24 @@ export class Feed {
       number,
       chunks,
       isAll: wasAllAtMs !== undefined,
+      committedEnds: takeCommittedEnds(stream),
     });
   }
+}
+
+function committedAndSent(stream: Stream, log: ReplicaLog): number {
+  return Math.min(log.committedEnd, stream.sentEnds.get(log) ?? 0);
+}
+
+/** The committed ends that the replica has yet to hear of. They count as told from now on. */
+function takeCommittedEnds(stream: Stream): [key: string, offset: number][] {
+  const news: [string, number][] = [];
+  for (const [log, toldEnd] of stream.toldEnds) {
+    const end = committedAndSent(stream, log);
+    if (end <= toldEnd) continue;
+    news.push([log.key, end]);
+    if (end === stream.sentEnds.get(log)) stream.toldEnds.delete(log);
+    else stream.toldEnds.set(log, end);
+  }
+  return news;
 }

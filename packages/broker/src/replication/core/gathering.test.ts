@@ -38,10 +38,12 @@ function gather(inSync: string[], peers: Record<string, string | undefined>) {
       ...{ all: () => [log], get: () => log, catalog() {}, host() {}, read() {} },
       gap: (_, fromOffset, toOffset, epoch) => gapOf(fromOffset, toOffset, epoch),
       append: (_, entry) => log.append(entry),
+      commit() {},
       afterSync: (done) => due.push(done),
     },
     send: (peer, message) => peers[peer] && due.push(() => answer(peer, message)),
     writeSet: (_, done) => due.push(() => done('written')),
+    wallClockMs: () => 0,
     onStatus() {},
   };
   const members = Object.fromEntries(

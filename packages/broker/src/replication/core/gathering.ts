@@ -1,5 +1,5 @@
 import type { Feed, Reported } from './feed.ts';
-import { commonEnd, gapIn, holds, holeEnd } from './history.ts';
+import { commonEnd, gapIn, holds, holeEnd, isContinuedBy, isOutdatedBy } from './history.ts';
 import type { Batches, LogSummary } from './messages.ts';
 import type { SetState } from './set-state.ts';
 import type { ReplicaLog, ReplicaName } from './world.ts';
@@ -8,6 +8,8 @@ export interface GatheringOptions {
   feeds: ReadonlyMap<ReplicaName, Feed>;
   /** Whom it was following. Only that one's silence means anything: followers do not talk to each other. */
   formerLeader: ReplicaName | undefined;
+  /** The replica for whose batches this epoch was begun, if any. It is worth a longer wait. */
+  latecomer: ReplicaName | undefined;
   /** It has not caught up since it started, so its disk may have lost more than it can tell. */
   isRestarted: boolean;
   /** Whether one of these replicas may still repair a hole here. */
@@ -24,7 +26,10 @@ interface Copy {
 const GRACE_MS = 200;
 const REPEAT_MS = 500;
 
-/** A new leader's first task: to hear the other replicas, and to adopt whatever continues its own logs. */
+/**
+ * A new leader's first task: to hear the other replicas, and to adopt whatever continues its own logs. Batches that
+ * another replica knows to be committed also take the place of a tail that the leader does not know to be.
+ */
 export class Gathering {
   /** Why it has not finished. */
   waitingFor = 'it is comparing its logs with the other replicas';
@@ -67,7 +72,8 @@ export class Gathering {
     if (this.#hostTopics() || this.#mustWaitForPeers()) return;
     // Before it adopts anything: with only some heard, it could take a tail that was replaced long ago.
     if (this.#isShort && !this.hasWholeWitness && this.#mustWaitForAll()) return;
-    if (!this.#adopt()) this.#finish();
+    this.#learnCommittedEnds();
+    if (!this.#cutOutdatedTails() && !this.#adopt()) this.#finish();
   }
 
   onBatches({ id, chunks, logs: summaries }: Batches): void {
@@ -130,6 +136,7 @@ export class Gathering {
     const waitedMs = state.nowMs - this.#sinceMs;
     const awaited = this.#silent.filter((peer) => {
       if (this.#options.isRestarted && !acceptsLoss) return waitedMs < sessionTimeoutMs;
+      if (peer === this.#options.latecomer) return waitedMs < sessionTimeoutMs && !state.isGone(peer);
       const hasFallenSilent =
         peer === this.#options.formerLeader &&
         state.nowMs - (state.heardMs(peer) ?? 0) > sessionTimeoutMs / 2;
@@ -150,6 +157,29 @@ export class Gathering {
     this.waitingFor =
       `its own files are damaged, and ${this.#state.describe(silent)} may have what they lack. Start that, or restart ` +
       'this one with --accept-data-loss to go on without those messages';
+    return true;
+  }
+
+  #learnCommittedEnds(): void {
+    const { logs } = this.#state.world;
+    for (const log of logs.all()) {
+      for (const { summary } of this.#copiesOf(log))
+        logs.commit(log, Math.min(summary.committedEnd ?? 0, commonEnd(log, summary)));
+    }
+  }
+
+  /** Makes way for the committed batches of other replicas. False if nothing is in their way. */
+  #cutOutdatedTails(): boolean {
+    const { logs } = this.#state.world;
+    const cuts = logs.all().flatMap((log) => {
+      const copy = this.#copiesOf(log).find(
+        ({ summary }) => isOutdatedBy(log, summary) && !isContinuedBy(log, summary),
+      );
+      return copy ? [{ log, offset: commonEnd(log, copy.summary) }] : [];
+    });
+    if (cuts.length === 0) return false;
+    logs.truncate(cuts);
+    this.#afterSync();
     return true;
   }
 
@@ -192,22 +222,32 @@ export class Gathering {
   /**
    * The best log that continues this one, and then those that begin to continue it in the same way. In-sync
    * replicas come first, and then later epochs: a longer tail may be one that was replaced before it was committed.
+   * No log counts that differs from the one with the highest committed end below that end.
    */
   #copiesAfter(log: ReplicaLog): Copy[] {
     const rank = ({ peer }: Copy): number => Number(this.#state.set.inSync.includes(peer));
     const lastEpoch = ({ summary }: Copy): number => summary.epochs.at(-1)?.[0] ?? 0;
-    const copies = this.#reporters
-      .flatMap(({ peer, report }): Copy[] => {
-        const summary = report?.logs.get(log.key);
-        const continues =
-          summary && summary.endOffset > log.endOffset && commonEnd(log, summary) === log.endOffset;
-        return continues ? [{ peer, summary }] : [];
-      })
+    const committedEnd = ({ summary }: Copy): number => summary.committedEnd ?? 0;
+    const longer = this.#copiesOf(log).filter(({ summary }) => isContinuedBy(log, summary));
+    const [surest] = longer.toSorted((a, b) => committedEnd(b) - committedEnd(a));
+    if (!surest) return [];
+    const copies = longer
+      .filter(
+        ({ summary }) =>
+          commonEnd(summary, surest.summary) >= Math.min(summary.endOffset, committedEnd(surest)),
+      )
       .sort(
         (a, b) =>
           rank(b) - rank(a) || lastEpoch(b) - lastEpoch(a) || b.summary.endOffset - a.summary.endOffset,
       );
     return copies.filter(({ summary }) => commonEnd(summary, copies[0]?.summary) > log.endOffset);
+  }
+
+  #copiesOf(log: ReplicaLog): Copy[] {
+    return this.#reporters.flatMap(({ peer, report }) => {
+      const summary = report?.logs.get(log.key);
+      return summary ? [{ peer, summary }] : [];
+    });
   }
 
   #finish(): void {

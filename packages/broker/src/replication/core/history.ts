@@ -1,13 +1,23 @@
 /** Compares logs by their epochs. Two logs with the same epoch at one offset are the same up to there. */
+import { OFFSETS_PER_LOSS } from '@metaq/common/protocol';
 import type { LogSummary } from './messages.ts';
 import type { Entry, Logs, ReplicaLog } from './world.ts';
 
 type Shape = Pick<LogSummary, 'endOffset' | 'epochs'>;
 
-export function summarize({ key, endOffset, epochs, holes }: ReplicaLog): LogSummary {
+export function summarize({
+  key,
+  startOffset,
+  endOffset,
+  committedEnd,
+  epochs,
+  holes,
+}: ReplicaLog): LogSummary {
   return {
     key,
     endOffset,
+    // A log whose committed batches have all expired has none to keep or to offer.
+    committedEnd: committedEnd > startOffset ? committedEnd : 0,
     epochs: epochs.map(([epoch, startOffset]) => [epoch, startOffset]),
     holes: holes.map(({ fromOffset, toOffset }) => [fromOffset, toOffset]),
   };
@@ -16,6 +26,34 @@ export function summarize({ key, endOffset, epochs, holes }: ReplicaLog): LogSum
 /** Where the hole at `offset` ends, if there is one. */
 export function holeEnd({ holes }: LogSummary, offset: number): number | undefined {
   return holes.find(([fromOffset, toOffset]) => fromOffset <= offset && offset < toOffset)?.[1];
+}
+
+/** Whether a cut at `offset` would delete a batch that the log's replica knows to be committed. */
+export function hasCommittedFrom(summary: LogSummary, offset: number): boolean {
+  return (holeEnd(summary, offset) ?? offset) < (summary.committedEnd ?? 0);
+}
+
+/** Whether an operator has accepted a loss in `ours` that `theirs` has not heard of. */
+export function hasAcceptedLossSince(ours: Shape, theirs: Shape): boolean {
+  return Math.floor(ours.endOffset / OFFSETS_PER_LOSS) > Math.floor(theirs.endOffset / OFFSETS_PER_LOSS);
+}
+
+/**
+ * Whether `theirs` has committed batches that `ours` lacks, and could take without giving up committed ones of its own.
+ * That happens when ZooKeeper, or the disk that holds `ours`, has gone back in time.
+ */
+export function isOutdatedBy(ours: ReplicaLog, theirs: LogSummary): boolean {
+  const sharedEnd = commonEnd(ours, theirs);
+  return (
+    hasCommittedFrom(theirs, sharedEnd) &&
+    ours.committedEnd <= sharedEnd &&
+    !hasAcceptedLossSince(ours, theirs)
+  );
+}
+
+/** Whether `theirs` is `ours` with more at its end. */
+export function isContinuedBy(ours: Shape, theirs: Shape): boolean {
+  return theirs.endOffset > ours.endOffset && commonEnd(ours, theirs) === ours.endOffset;
 }
 
 /** The epoch that holds `offset`, and where that epoch ends in this log. */

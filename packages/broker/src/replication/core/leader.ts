@@ -1,15 +1,12 @@
 import type { ReplicaSetNode } from '@metaq/common/registry';
-import { Feed } from './feed.ts';
+import { Feed, type Reported } from './feed.ts';
 import { Gathering, type GatheringOptions } from './gathering.ts';
+import { Handover } from './handover.ts';
+import { isContinuedBy, isOutdatedBy } from './history.ts';
 import type { Ack, Batches, Report, Reset } from './messages.ts';
-import type { SetState } from './set-state.ts';
-import type { ReplicaLog, ReplicaName, ReplicaSettings } from './world.ts';
-
-export function minInSyncOf({ members }: ReplicaSetNode, { replicas, minInSync }: ReplicaSettings): number {
-  // One that is still making its first copy does not count, or adding it could stop the set.
-  const size = replicas ?? Object.values(members).filter((member) => member.hasJoined).length;
-  return minInSync ?? (size >= 3 ? 2 : 1);
-}
+import { averageWaitMs } from './pace.ts';
+import { minInSyncOf, type SetState } from './set-state.ts';
+import type { ReplicaLog, ReplicaName } from './world.ts';
 
 /** One epoch of leading: it feeds the other replicas, keeps the in-sync set, and commits what that set has synced. */
 export class Leader {
@@ -18,19 +15,31 @@ export class Leader {
   gathering: Gathering | undefined;
   /** Why it can commit nothing just now, if so. */
   stall: string | undefined;
+  /**
+   * A replica that reported after the gathering, with batches that this leader should have. Its logs are left as they
+   * are. The leader needs a new epoch to adopt them, since it may have appended others at their offsets in this one.
+   */
+  latecomer: { peer: ReplicaName; hasCommitted: boolean } | undefined;
   readonly #state: SetState;
+  readonly #handover: Handover;
   readonly #formerLeader: ReplicaName | undefined;
   readonly #feeds = new Map<ReplicaName, Feed>();
   /** Replicas that commits wait for already, so that nothing passes them while they are being proposed. */
   readonly #joining = new Set<ReplicaName>();
   /** Each log's end when the epoch began. An earlier leader may have acknowledged all of it. */
-  readonly #starts = new Map<ReplicaLog, number>();
+  readonly #starts = new WeakMap<ReplicaLog, number>();
   #counted: ReplicaName[] = [];
+  /** Whether it has committed a batch of this epoch. */
+  #hasCommittedOwn = false;
+  /** When its own disk began the sync that is under way, if one is. */
+  #syncingSinceMs: number | undefined;
+  #usualSyncWaitMs = 0;
 
   constructor(state: SetState, options: Omit<GatheringOptions, 'feeds'>) {
     this.#state = state;
     this.epoch = state.set.epoch;
     this.#formerLeader = options.formerLeader;
+    this.#handover = new Handover(state);
     this.#matchFeeds();
     this.gathering = new Gathering(state, {
       ...options,
@@ -42,22 +51,31 @@ export class Leader {
     });
   }
 
-  /** Whether all that earlier leaders may have shown is committed, so that its committed ends are the latest. */
-  get isSettled(): boolean {
-    for (const [log, start] of this.#starts) {
-      if (log.committedEnd < start) return false;
-      this.#starts.delete(log);
-    }
-    return !this.gathering;
+  /** Whether all of the log that earlier leaders may have shown is committed, so that its committed end is the latest. */
+  isSettled(log: ReplicaLog): boolean {
+    return !this.gathering && log.committedEnd >= (this.#starts.get(log) ?? 0);
   }
 
   stop(): void {
     this.gathering?.stop();
-    for (const feed of this.#feeds.values()) feed.stop();
+    for (const feed of this.#feeds.values()) {
+      feed.sendCommittedEnds();
+      feed.stop();
+    }
   }
 
   tick(): void {
-    for (const feed of this.#feeds.values()) feed.tick();
+    const feeds = [...this.#feeds.values()];
+    if (feeds.length === 0) return;
+    for (const feed of feeds) feed.tick();
+    this.#timeFollowers(feeds.filter(({ peer, isLive }) => isLive && !this.#state.isGone(peer)));
+    const answering = feeds.filter(({ peer, report, isLive }) =>
+      this.gathering ? report && !this.#state.isGone(peer) : isLive && this.#keepsUp(peer, 1 / 4),
+    );
+    this.#handover.tick(
+      answering.filter(({ peer }) => this.#state.set.inSync.includes(peer)),
+      !this.gathering,
+    );
   }
 
   /** Does whatever the present state calls for. */
@@ -71,7 +89,7 @@ export class Leader {
     const feed = this.#feeds.get(from);
     if (!feed) return;
     if (message.type === 'ack') {
-      this.commit(feed.onAck(message));
+      this.#commit(feed.onAck(message));
     } else if (message.type === 'reset') {
       feed.onReset(message.ticket);
     } else if (message.type === 'batches') {
@@ -79,27 +97,73 @@ export class Leader {
     } else {
       feed.onReport(message);
       if (this.gathering || !feed.report) return;
+      const latecomer = feed.hasStarted ? undefined : this.#asLatecomer(from, feed.report);
+      this.latecomer ??= latecomer;
+      if (latecomer) return;
       feed.start();
-      this.commit(this.#state.world.logs.all());
+      this.#commit(this.#state.world.logs.all());
     }
   }
 
   onAppended(logs: Iterable<ReplicaLog>): void {
+    this.#syncingSinceMs = this.#state.nowMs;
     for (const feed of this.#feeds.values()) feed.onAppended(logs);
   }
 
+  onDurable(logs: Iterable<ReplicaLog>): void {
+    this.#syncingSinceMs = undefined;
+    this.#commit(logs);
+  }
+
   /** Moves the committed ends of these logs as far as they may go. */
-  commit(logs: Iterable<ReplicaLog>): void {
+  #commit(logs: Iterable<ReplicaLog>): void {
     if (this.gathering) return;
     const moved: ReplicaLog[] = [];
     for (const log of logs) {
       let end = log.durableEnd;
       for (const peer of this.#counted) end = Math.min(end, this.#feeds.get(peer)?.syncedEnd(log) ?? 0);
       if (end <= log.committedEnd) continue;
-      log.committedEnd = end;
+      this.#state.world.logs.commit(log, end);
+      this.#hasCommittedOwn ||= end > (this.#starts.get(log) ?? 0);
       moved.push(log);
     }
     if (moved.length > 0) this.#state.world.onCommitted(moved);
+  }
+
+  /**
+   * Gives nothing unless the replica has batches to adopt. Those that it knows to be committed always are. After a crash
+   * it may not know of the last ones, so a tail that continues a log is too, until this leader has committed its own.
+   */
+  #asLatecomer(peer: ReplicaName, report: Reported): Leader['latecomer'] {
+    let hasTail = false;
+    for (const summary of report.logs.values()) {
+      const log = this.#state.world.logs.get(summary.key);
+      if (log ? isOutdatedBy(log, summary) : summary.committedEnd) return { peer, hasCommitted: true };
+      hasTail ||= !log || isContinuedBy(log, summary);
+    }
+    return hasTail && !this.#hasCommittedOwn ? { peer, hasCommitted: false } : undefined;
+  }
+
+  /** Holds each follower against the leader's own disk and the fastest other follower, so that a busy set has no slow one. */
+  #timeFollowers(feeds: readonly Feed[]): void {
+    const state = this.#state;
+    this.#usualSyncWaitMs = averageWaitMs(
+      this.#usualSyncWaitMs,
+      state.nowMs - (this.#syncingSinceMs ?? state.nowMs),
+    );
+    for (const feed of feeds) {
+      const others = feeds.filter((other) => other !== feed).map(({ usualWaitMs }) => usualWaitMs);
+      const wasSlow = feed.pace.isSlow;
+      feed.pace.tick(
+        feed.waitMs,
+        Math.max(this.#usualSyncWaitMs, others.length > 0 ? Math.min(...others) : 0),
+      );
+      if (wasSlow || !feed.pace.isSlow) continue;
+      state.world.warn(
+        `Sends spend most of their time waiting for ${state.describe([feed.peer])}. Check its disk, processor and ` +
+          'network. Until it keeps up, it is left out of the in-sync set whenever minInSync allows',
+      );
+    }
   }
 
   #matchFeeds(): void {
@@ -134,7 +198,7 @@ export class Leader {
       feed.start();
     }
     this.#review();
-    this.commit(world.logs.all());
+    this.#commit(world.logs.all());
   }
 
   /** Decides who should be in sync, and whom commits wait for until the node says so. */
@@ -142,27 +206,36 @@ export class Leader {
     const state = this.#state;
     const { settings } = state.world;
     const { inSync } = state.set;
-    for (const [peer, feed] of this.#feeds) {
-      if (!inSync.includes(peer) && feed.isLive && this.#keepsUp(peer, 1 / 4)) this.#joining.add(peer);
-      else if (inSync.includes(peer) || !this.#keepsUp(peer, 1 / 2)) this.#joining.delete(peer);
-    }
-    const sound = inSync.filter((name) => name === settings.name || this.#keepsUp(name, 1 / 2));
-    const ready = [...this.#joining].filter((peer) => this.#hasAll(peer));
     const minInSync = minInSyncOf(state.set, settings);
-    const wanted = [...(sound.length + ready.length >= minInSync ? sound : inSync), ...ready];
+    const sound = inSync.filter((name) => name === settings.name || this.#keepsUp(name, 1 / 2));
+    for (const [peer, feed] of this.#feeds) {
+      const isWanted = !inSync.includes(peer) && (feed.pace.isPrompt || sound.length < minInSync);
+      if (isWanted && feed.isLive && this.#keepsUp(peer, 1 / 4)) this.#joining.add(peer);
+      else if (!isWanted || !this.#keepsUp(peer, 1 / 2)) this.#joining.delete(peer);
+    }
+    const ready = [...this.#joining].filter((peer) => this.#hasAll(peer));
+    const spare = sound.length + ready.length - minInSync;
+    const slow = sound.filter((name) => this.#feeds.get(name)?.pace.isSlow).slice(0, Math.max(0, spare));
+    const wanted = [...(spare >= 0 ? sound.filter((name) => !slow.includes(name)) : inSync), ...ready];
     if (!state.pending && (ready.length > 0 || wanted.length !== inSync.length))
       state.write(withInSync(state.set, wanted), false);
-    this.stall =
-      sound.length >= minInSync
-        ? undefined
-        : `${sound.length} of its replicas ${sound.length === 1 ? 'is' : 'are'} in sync and answering, and minInSync is ${minInSync}`;
+    this.stall = this.#stallOf(sound, minInSync);
 
     // A joiner counts from before its proposal, and a leaver until the node has changed.
     const counted = new Set([...inSync, ...(state.pending?.set.inSync ?? []), ...this.#joining]);
     counted.delete(settings.name);
     const hasShrunk = this.#counted.some((peer) => !counted.has(peer));
     this.#counted = [...counted];
-    if (hasShrunk) this.commit(state.world.logs.all());
+    if (hasShrunk) this.#commit(state.world.logs.all());
+  }
+
+  #stallOf(sound: readonly ReplicaName[], minInSync: number): string | undefined {
+    if (this.latecomer?.hasCommitted)
+      return `it has to copy acknowledged messages from ${this.#state.describe([this.latecomer.peer])} first`;
+    // Until it has compared its logs with enough others, its next offsets may belong to messages that they acknowledged.
+    const count = sound.filter((name) => this.#feeds.get(name)?.hasStarted !== false).length;
+    if (count >= minInSync) return undefined;
+    return `${count} of its replicas ${count === 1 ? 'is' : 'are'} in sync and answering, and minInSync is ${minInSync}`;
   }
 
   /** Whether it has had everything within this share of a session timeout. */

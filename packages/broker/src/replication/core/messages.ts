@@ -4,6 +4,8 @@ import type { Chunk, EpochHistory } from './world.ts';
 export interface LogSummary {
   key: string;
   endOffset: number;
+  /** The replica knows that what lies below was committed. Release 0.1.0 does not say. */
+  committedEnd?: number;
   epochs: EpochHistory;
   holes: [fromOffset: number, toOffset: number][];
 }
@@ -15,8 +17,15 @@ export interface Probe {
   link: number;
 }
 
+/** What tells a leader whether this follower would serve better. Release 0.1.0 says neither. */
+export interface Fitness {
+  isFull?: boolean;
+  /** Clients keep coming to it, because they cannot find or reach the leader. */
+  isSoughtByClients?: boolean;
+}
+
 /** All that it lists is durable. The stream that follows quotes `ticket`, which no other report has. */
-export interface Report {
+export interface Report extends Fitness {
   type: 'report';
   epoch: number;
   link: number;
@@ -38,6 +47,8 @@ export interface Prepare extends Streamed {
   type: 'prepare';
   catalog: unknown;
   cuts: [key: string, offset: number][];
+  /** The logs in which an operator has accepted the loss of what is cut, even if it was committed. */
+  acceptedLosses?: string[];
 }
 
 /** With no chunks it is a heartbeat. */
@@ -46,10 +57,12 @@ export interface Append extends Streamed {
   chunks: Chunk[];
   /** With this, the follower has all that the leader had a moment ago. */
   isAll: boolean;
+  /** The committed ends that have moved since the last message. None is past what has been sent. */
+  committedEnds?: [key: string, offset: number][];
 }
 
 /** This message and all before it are durable. */
-export interface Ack extends Streamed {
+export interface Ack extends Streamed, Fitness {
   type: 'ack';
 }
 
@@ -79,7 +92,7 @@ export interface Stale {
   epoch: number;
 }
 
-/** The sender is stopping. Nobody need wait for it. */
+/** The sender is stopping, or is a leader that wants the receiver to take over. The receiver need not wait for it. */
 export interface Leaving {
   type: 'leaving';
 }

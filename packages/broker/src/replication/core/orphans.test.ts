@@ -13,6 +13,7 @@ function claimsAfterMs(onTick: (replica: Replica) => void) {
     logs: { all: () => [], afterSync() {} },
     send() {},
     writeSet: () => (hasClaimed = true),
+    wallClockMs: () => 0,
     onStatus() {},
   };
   const replica = new Replica(world, view, 'another');

@@ -1,6 +1,5 @@
-import { minInSyncOf } from './leader.ts';
 import type { Orphaned } from './messages.ts';
-import type { SetState } from './set-state.ts';
+import { minInSyncOf, type SetState } from './set-state.ts';
 import type { ReplicaName } from './world.ts';
 
 /**

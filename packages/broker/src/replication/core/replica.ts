@@ -1,3 +1,4 @@
+import { nextEpoch } from './epochs.ts';
 import { Follower } from './follower.ts';
 import { summarize } from './history.ts';
 import { Leader } from './leader.ts';
@@ -26,6 +27,10 @@ export class Replica {
   #leader: Leader | undefined;
   #follower: Follower | undefined;
   #formerLeader: ReplicaName | undefined;
+  /** The replica for whose batches it has asked to lead again. */
+  #latecomer: ReplicaName | undefined;
+  /** Why it would not follow the last leader that asked it to, if it would not. */
+  #refusal: string | undefined;
   /** Since it started. Until then its disk may have lost more than it can tell. */
   #hasCaughtUp = false;
   #isStopped = false;
@@ -52,8 +57,9 @@ export class Replica {
     return this.#leader?.stall;
   }
 
-  get isSettled(): boolean {
-    return this.#leader?.isSettled ?? false;
+  /** Whether it leads, and the log's committed end includes all that any leader before it has shown. */
+  isSettled(log: ReplicaLog): boolean {
+    return this.#leader?.isSettled(log) ?? false;
   }
 
   get status(): Status {
@@ -62,6 +68,7 @@ export class Replica {
     if (leader?.gathering)
       return { role: 'waiting', reason: `It is about to lead, but ${leader.gathering.waitingFor}.` };
     if (leader) return { role: 'leader', epoch: leader.epoch, stall: leader.stall };
+    if (this.#refusal !== undefined) return { role: 'waiting', reason: this.#refusal };
     const isInSync = state.set.inSync.includes(this.#world.settings.name);
     if (state.holder === 'another' && this.#follower)
       return { role: 'follower', isInSync: isInSync && this.#hasCaughtUp };
@@ -99,13 +106,18 @@ export class Replica {
     this.#state.hear(peer);
   }
 
+  /** A client has come here for the leader. */
+  onClientCall(): void {
+    this.#follower?.onClientCall();
+  }
+
   /** These logs have new batches, which are not durable yet. */
   onAppended(logs: Iterable<ReplicaLog>): void {
     this.#leader?.onAppended(logs);
   }
 
   onDurable(logs: Iterable<ReplicaLog>): void {
-    this.#leader?.commit(logs);
+    this.#leader?.onDurable(logs);
   }
 
   onDamage(log: ReplicaLog): void {
@@ -165,9 +177,11 @@ export class Replica {
     const isOurs = set.leader === this.#world.settings.name && set.epoch === this.#epoch;
     if (isOurs && set.epoch === this.#claimed) this.#lead();
 
-    // A leader whose session has expired, and whom nobody has replaced, only needs its node back.
-    if (this.#leader && !state.pending && state.holder !== 'us') state.write(set, true);
-    else if (!this.#leader && !state.pending && this.#shouldClaim()) this.#claim();
+    if (!state.pending) {
+      if (this.#leader ? this.#leader.latecomer : this.#shouldClaim()) this.#claim();
+      // A leader whose session has expired, and whom nobody has replaced, only needs its node back.
+      else if (this.#leader && state.holder !== 'us') state.write(set, true);
+    }
     this.#repairs.step();
     this.#leader?.step();
     this.#world.onStatus();
@@ -188,14 +202,18 @@ export class Replica {
   }
 
   #claim(): void {
-    this.#claimed = this.#epoch + 1;
-    this.#state.write({ ...this.#state.set, epoch: this.#claimed, leader: this.#world.settings.name }, true);
+    const { set, peers, replicaId = 0 } = this.#state;
+    this.#claimed =
+      peers.length === 0 ? this.#epoch + 1 : nextEpoch(this.#epoch, replicaId, this.#world.wallClockMs());
+    this.#state.write({ ...set, epoch: this.#claimed, leader: this.#world.settings.name }, true);
   }
 
   #lead(): void {
     this.#claimed = undefined;
+    this.#refusal = undefined;
     this.#leader = new Leader(this.#state, {
       formerLeader: this.#formerLeader,
+      latecomer: this.#latecomer,
       isRestarted: !this.#hasCaughtUp,
       mayRepairFrom: (peers) => this.#repairs.mayGainFrom(peers),
       onDone: () => {
@@ -214,6 +232,7 @@ export class Replica {
   #resign(): void {
     const wasLeading = this.#leader !== undefined;
     this.#formerLeader = this.#follower?.leader;
+    this.#latecomer = this.#leader?.latecomer?.peer;
     this.#leader?.stop();
     this.#follower?.stop();
     this.#leader = undefined;
@@ -230,7 +249,12 @@ export class Replica {
     }
     if (!this.#follower || probe.link > this.#follower.probe.link) {
       this.#follower?.stop();
-      this.#follower = new Follower(this.#state, from, probe, () => this.#onCaughtUp());
+      this.#follower = new Follower(this.#state, from, probe, {
+        onCaughtUp: () => this.#onCaughtUp(),
+        onCompared: (refusal) => {
+          this.#refusal = refusal;
+        },
+      });
     }
     this.#follower.report();
   }

@@ -1,7 +1,13 @@
 import type { ReplicaSetNode } from '@metaq/common/registry';
-import type { Holder, ReplicaName, SetView, SetWrite, World } from './world.ts';
+import type { Holder, ReplicaName, ReplicaSettings, SetView, SetWrite, World } from './world.ts';
 
 export const TICK_MS = 50;
+
+export function minInSyncOf({ members }: ReplicaSetNode, { replicas, minInSync }: ReplicaSettings): number {
+  // One that is still making its first copy does not count, or adding it could stop the set.
+  const size = replicas ?? Object.values(members).filter((member) => member.hasJoined).length;
+  return minInSync ?? (size >= 3 ? 2 : 1);
+}
 
 /** What one replica knows of its set: the set's node, its own write to it, and who has been heard from. */
 export class SetState {
@@ -27,6 +33,12 @@ export class SetState {
 
   get set(): ReplicaSetNode {
     return this.view.set;
+  }
+
+  /** This replica's id, while the set lists it. */
+  get replicaId(): number | undefined {
+    const id = this.#idOf(this.world.settings.name);
+    return id === undefined ? undefined : Number(id);
   }
 
   /** The other members, in sync or not. */
@@ -83,11 +95,14 @@ export class SetState {
 
   /** As people know it. */
   describe(peers: readonly ReplicaName[]): string {
-    const members = Object.entries(this.set.members);
-    const ids = peers.map((peer) => members.find(([, { storageId }]) => storageId === peer)?.[0]);
-    return ids
+    return peers
+      .map((peer) => this.#idOf(peer))
       .map((id) => (id === undefined ? 'a replica whose disk has been replaced' : `replica ${id}`))
       .join(' and ');
+  }
+
+  #idOf(name: ReplicaName): string | undefined {
+    return Object.entries(this.set.members).find(([, { storageId }]) => storageId === name)?.[0];
   }
 
   #send(): void {

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { Replica } from './replica.ts';
 
 /** Replica `b` takes over from `a`, which has died, after `before` has told it about `c`. */
-function statusAfterTakeover(before: (replica: Replica) => void) {
+function statusAfterTakeover(before: (replica: Replica) => void, ticks = 0) {
   const names = ['a', 'b', 'c'];
   const members = { ...names.map((storageId) => ({ storageId, hasJoined: true })) };
   const view = { version: 0, set: { epoch: 1, leader: 'a', inSync: names, losses: 0, members } };
@@ -16,6 +16,7 @@ function statusAfterTakeover(before: (replica: Replica) => void) {
     send() {},
     writeSet: (_, done) => due.push(() => done('written')),
     onCommitted() {},
+    wallClockMs: () => 0,
     onStatus() {},
   };
   const replica = new Replica(world, view, 'another');
@@ -25,6 +26,7 @@ function statusAfterTakeover(before: (replica: Replica) => void) {
   before(replica);
   replica.onRefused('a');
   settle();
+  for (let tick = 0; tick < ticks; tick++) replica.tick();
   return replica.status;
 }
 
@@ -38,4 +40,12 @@ test('a new leader waits to hear from a follower that was gone and has come back
     replica.onGreeted('c');
   });
   expect(status).toEqual({ role: 'waiting', reason: expect.stringContaining('a moment for replica 2') });
+});
+
+test('a new leader takes no messages until it has compared its logs with enough replicas', () => {
+  // It has stopped waiting for `c`, which is not yet overdue.
+  expect(statusAfterTakeover(() => {}, 10)).toMatchObject({
+    role: 'leader',
+    stall: expect.stringContaining('1 of its replicas is in sync and answering'),
+  });
 });

@@ -22,12 +22,13 @@ export interface Entry {
 
 export interface ReplicaLog {
   readonly key: string;
+  readonly startOffset: number;
   readonly endOffset: number;
   readonly durableEnd: number;
   readonly epochs: EpochHistory;
   readonly holes: readonly Hole[];
-  /** Every in-sync replica has synced what lies below. Only a leader moves it. */
-  committedEnd: number;
+  /** The high watermark: what lies below is known to have been committed. After a crash it may be a little lower. */
+  readonly committedEnd: number;
   /** The log has reached this far before. If it ends lower now, its tail was lost. */
   readonly floorOffset: number;
 }
@@ -46,12 +47,16 @@ export interface Wanted {
 }
 
 export interface Logs {
+  /** Whether the disk is too full to take producers' messages. */
+  readonly isFull: boolean;
   all(): readonly ReplicaLog[];
   get(key: string): ReplicaLog | undefined;
   /** The topics that the logs belong to. The value is replaced when they change. */
   catalog(): unknown;
   /** Creates the logs of another replica's catalog that are missing here. */
   host(catalog: unknown): void;
+  /** Raises the log's committed end, at most to its durable end, and stores it soon. */
+  commit(log: ReplicaLog, offset: number): void;
   /** Cuts each log back to end at its offset. */
   truncate(cuts: readonly Wanted[]): void;
   /** Forgets how far the log has reached before. After a crash it may remember again. */
@@ -103,7 +108,13 @@ export interface World {
   send(to: ReplicaName, message: Message): void;
   /** Writes the set's node if it still has that version. */
   writeSet(write: SetWrite, done: (result: WriteResult) => void): void;
-  /** These logs' committed ends have moved. */
+  /** It only spreads epochs apart, and may be wrong by any amount. */
+  wallClockMs(): number;
+  /** Whether a client is connected to this replica, and has been heard from lately. */
+  hasClients(): boolean;
+  /** Tells the operator of a decision. */
+  warn(text: string): void;
+  /** The leader has committed more of these logs. */
   onCommitted(logs: readonly ReplicaLog[]): void;
   /** The replica's `status` may have changed. */
   onStatus(): void;

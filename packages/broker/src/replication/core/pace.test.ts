@@ -1,0 +1,41 @@
+import { expect, test } from 'vitest';
+import { Pace } from './pace.ts';
+import { TICK_MS } from './set-state.ts';
+
+/** Each period has one wait of `waitMs`. Gives when `isSlow` first changed, if it did within two minutes. */
+function changesAfterMs(pace: Pace, { waitMs = 0, periodMs = 1000, usualWaitMs = 0 }) {
+  const { isSlow } = pace;
+  for (let nowMs = 0; nowMs < 120_000; nowMs += TICK_MS) {
+    pace.tick(nowMs % periodMs < waitMs ? nowMs % periodMs : 0, usualWaitMs);
+    if (pace.isSlow !== isSlow) return nowMs;
+  }
+  return undefined;
+}
+
+test.for([
+  { waitMs: 940, periodMs: 1000 },
+  { waitMs: 350, periodMs: 350 },
+  { waitMs: 4000, periodMs: 5000 },
+])('a follower that is waited for $waitMs ms in every $periodMs is slow, and stays so', (pattern) => {
+  const pace = new Pace(6000);
+  expect(changesAfterMs(pace, pattern)).toBeLessThan(15_000);
+  expect(changesAfterMs(pace, pattern)).toBeUndefined();
+});
+
+test.for([
+  { waitMs: 150, periodMs: 150 },
+  { waitMs: 1000, periodMs: 3000 },
+  { waitMs: 30_000, periodMs: 60_000 },
+  { waitMs: 500, periodMs: 500, usualWaitMs: 250 },
+])('a follower that is waited for $waitMs ms in every $periodMs is not slow', (pattern) => {
+  expect(changesAfterMs(new Pace(6000), pattern)).toBeUndefined();
+});
+
+test('a follower that is slow again has to be prompt for twice as long', () => {
+  const pace = new Pace(6000);
+  const probations = [1, 2, 3].map(() => {
+    changesAfterMs(pace, { waitMs: 940 });
+    return changesAfterMs(pace, {}) + TICK_MS;
+  });
+  expect(probations).toEqual([6000, 12_000, 24_000]);
+});
