@@ -22,10 +22,14 @@ export class Network {
     shell(
       `ip link set lo up
       ip link add bridge0 up type bridge
-      ip address add ${BRIDGE_ADDRESS}/24 dev bridge0
-      mount --bind hosts /etc/hosts`,
-      { cwd: folder },
+      ip address add ${BRIDGE_ADDRESS}/24 dev bridge0`,
     );
+    this.useNames('hosts');
+  }
+
+  /** Makes a file of the folder this process's /etc/hosts. The hosts keep theirs. */
+  useNames(file) {
+    shell(`mount --bind ${file} /etc/hosts`, { cwd: this.#folder });
   }
 
   /** It has its own /etc and /var/lib, which are `etc` and `lib` in its `folder`. */

@@ -1,6 +1,7 @@
 import { startZooKeeper } from '../../packages/testing/src/zookeeper/index.ts';
 import { buildIfStale } from '../../scripts/build-if-stale.js';
 import { CHROMIUM } from './chromium.ts';
+import { IP } from './iproute.ts';
 import { POSTGRES } from './postgres.ts';
 import { PROMTOOL } from './promtool.ts';
 
@@ -8,6 +9,7 @@ import { PROMTOOL } from './promtool.ts';
 export default async function setup() {
   await buildIfStale();
   for (const program of [POSTGRES, CHROMIUM, PROMTOOL]) await program.installIfMissing();
+  if (process.platform === 'linux') await IP.installIfMissing();
   const before = process.env.METAQ_LOCAL_ZOOKEEPER;
   // It is never restarted, and its syncs would wait behind the tests that fill the same disk.
   const zookeeper = await startZooKeeper({ install: true, settings: { forceSync: 'no' } });

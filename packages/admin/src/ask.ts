@@ -58,6 +58,7 @@ export function orFailure<T>(work: Promise<T>): Promise<T | MetaqError> {
 }
 
 export async function connectionTo(cluster: Cluster, brokerId: number): Promise<Connection> {
+  await cluster.lookUp(brokerId);
   const deadline = performance.now() + PATIENCE_MS;
   for (let link = cluster.link(brokerId); ; link = cluster.link(brokerId)) {
     if (link.status === 'up') return link.connection;

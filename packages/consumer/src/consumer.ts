@@ -50,7 +50,8 @@ const LAST_COMMIT_MS = 1000;
 /** Resolves once it is connected to ZooKeeper. It joins its group with the first subscription. */
 export async function createConsumer(options?: ConsumerOptions): Promise<Consumer> {
   const settings = readConsumerOptions(options);
-  return new Consumer(await Cluster.open(settings), settings);
+  const scope = settings.group === undefined ? null : [settings.group, options?.onlyTopic ?? []].flat();
+  return new Consumer(await Cluster.open(settings, scope), settings);
 }
 
 export class Consumer extends EventEmitter<EventArguments> implements AsyncDisposable {

@@ -15,6 +15,7 @@ export async function askBroker<T>(
   brokerId: number,
   ask: (connection: Connection) => Promise<T>,
 ): Promise<T | undefined> {
+  await cluster.lookUp(brokerId);
   const isLoggingIn = cluster.hasLogin && cluster.link(brokerId).status === 'connecting';
   const patienceMs = isLoggingIn ? LOGIN_PATIENCE_MS : PATIENCE_MS;
   const signal = timeoutSignal(patienceMs);

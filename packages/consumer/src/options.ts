@@ -31,6 +31,8 @@ export interface ConsumerOptions extends ClientOptions, GroupOptions {
   from?: From | undefined;
   /** The bound on messages fetched and not yet handled, over all partitions. 64 MiB by default. */
   maxBufferBytes?: number | undefined;
+  /** @internal A promise that it reads no other topic, and that its id is unique. */
+  onlyTopic?: string | undefined;
 }
 
 export type SubscribeOptions = DeliveryOptions & TagOptions;
@@ -56,6 +58,7 @@ export function readConsumerOptions(options: ConsumerOptions | undefined): Consu
     ...GROUP_RULES,
     group: A_STRING,
     consumerId: A_STRING,
+    onlyTopic: A_STRING,
     from: {
       expected: "'earliest', 'latest' or a valid Date",
       accepts: (from) =>

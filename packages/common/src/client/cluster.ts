@@ -1,6 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { type Logger, MetaqError } from '../protocol/index.ts';
-import { Registry, type ReplicaNode, type Server } from '../registry/index.ts';
+import { prefetchHost, Registry, type ReplicaNode, type Scope, type Server } from '../registry/index.ts';
 import { clearTimeout, setTimeout } from '../timers/index.ts';
 import { BROKER_USER, type BrokerAccess } from './access.ts';
 import { BrokerLink, type LinkState } from './broker-link.ts';
@@ -30,9 +30,9 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
   #closing: Promise<void> | undefined;
 
   /** Resolves once ZooKeeper has said which brokers there are, if any. */
-  static async open({ auth, tls, ...settings }: ClientSettings): Promise<Cluster> {
+  static async open({ auth, tls, ...settings }: ClientSettings, scope: Scope = null): Promise<Cluster> {
     const { zookeeper, zookeeperAuth, sessionTimeoutMs, logger } = settings;
-    const registry = await Registry.connect({ zookeeper, zookeeperAuth, sessionTimeoutMs, logger });
+    const registry = await Registry.connect({ zookeeper, zookeeperAuth, sessionTimeoutMs, logger, scope });
     try {
       return new Cluster(registry, await Routes.open(registry, logger), { auth, tls }, logger);
     } catch (error) {
@@ -74,6 +74,13 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
     const opened = new BrokerLink(this.#targetOf(broker), () => this.#onLinkChange(brokerId));
     this.#links.set(brokerId, opened);
     return opened.state;
+  }
+
+  /** Resolves once the broker's name has been looked up, so that a slow resolver is not taken for a slow broker. */
+  async lookUp(brokerId: number): Promise<void> {
+    const broker = this.routes.brokers.get(brokerId);
+    if (broker && this.link(brokerId).status === 'connecting')
+      await prefetchHost(this.#targetOf(broker).host);
   }
 
   /** Resolves at the next `change`, when it is closed, or after `timeoutMs`. */

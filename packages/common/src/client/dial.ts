@@ -1,13 +1,14 @@
 import { connect, isIP, type OnReadOpts, type Socket } from 'node:net';
 import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'node:tls';
 import { hasCode, MetaqError } from '../protocol/index.ts';
+import { lookupHost } from '../registry/index.ts';
 import type { BrokerAccess } from './access.ts';
 
 /** Under TLS, Node sends nothing that is written until it has verified the peer. */
 export function dial(host: string, port: number, tls: BrokerAccess['tls'], onread: OnReadOpts): Socket {
-  if (!tls) return connect({ host, port, onread });
+  if (!tls) return connect({ host, port, onread, lookup: lookupHost });
   const servername = isIP(host) ? undefined : host;
-  return connectTls({ servername, ...tls, host, port, onread } as ConnectionOptions);
+  return connectTls({ servername, lookup: lookupHost, ...tls, host, port, onread } as ConnectionOptions);
 }
 
 /** Tells a failure that is in the settings of either end from one of the network. */

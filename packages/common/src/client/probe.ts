@@ -1,9 +1,11 @@
 import { hasCode } from '../protocol/index.ts';
+import { prefetchHost } from '../registry/index.ts';
 import { clearTimeout, setTimeout } from '../timers/index.ts';
 import { type BrokerTarget, Connection } from './connection.ts';
 
 /** Resolves if the broker that `target` means is there, whether or not it would let us in. */
 export async function probe(target: BrokerTarget, timeoutMs: number): Promise<void> {
+  await prefetchHost(target.host);
   const connection = new Connection(target);
   const deadline = setTimeout(() => connection.close('it does not answer'), timeoutMs);
   try {

@@ -50,6 +50,10 @@ export class Channel {
       },
     });
     this.socket.setNoDelay(true);
+    // The time that a name takes to look up is not the peer's silence.
+    this.socket.once('lookup', () => {
+      this.#unheardMs = 0;
+    });
     this.socket.on('error', (error: NodeJS.ErrnoException) =>
       this.close(lost(error.message || `${error.code}`, error)),
     );

@@ -1,11 +1,12 @@
 import { randomInt } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
-import { MetaqError } from '../protocol/index.ts';
+import type { MetaqError } from '../protocol/index.ts';
 import { clearTimeout, performance, setTimeout } from '../timers/index.ts';
 import type { Acls } from './acls.ts';
 import { type Ensemble, formatEnsemble, type Server } from './connect-string.ts';
 import { Ephemerals } from './ephemerals.ts';
-import { unavailable } from './failures.ts';
+import { closed, unavailable } from './failures.ts';
+import { prefetchHost } from './host-lookup.ts';
 import { Link, type Ticket } from './link.ts';
 import { formatSessionId, type Request } from './requests.ts';
 import { Session, type SessionState } from './session.ts';
@@ -45,6 +46,7 @@ interface Tenure {
 
 interface HeldRequest {
   session: Session | undefined;
+  sender: object | undefined;
   deadline: NodeJS.Timeout;
   send(link: Link): void;
   reject(error: Error): void;
@@ -78,6 +80,8 @@ export class Connection {
     this.#timeoutMs = options.sessionTimeoutMs;
     this.#serverIndex = randomInt(options.ensemble.servers.length);
     this.#dial();
+    // When its server fails, a session has no time to wait for a slow lookup of the next.
+    for (const { host } of options.ensemble.servers) void prefetchHost(host);
   }
 
   get connected(): boolean {
@@ -88,20 +92,30 @@ export class Connection {
     return this.#tenure?.session;
   }
 
-  /** Sends in `session` only, if one is given. */
-  send<T>(request: Request<T>, session?: Session): Promise<T> {
+  get hasRoomForEphemerals(): boolean {
+    return this.#tenure?.ephemerals.hasRoom ?? true;
+  }
+
+  /** Sends in `session` only, if one is given. `sender` is for {@link withdraw}. */
+  send<T>(request: Request<T>, session?: Session, sender?: object): Promise<T> {
     if (this.#closing) return Promise.reject(closed());
     if (session?.ended) return Promise.reject(sessionEnded(session));
     if (this.#connected && this.#link) return this.#forward(this.#link, request);
     return new Promise((resolve, reject) => {
       const held: HeldRequest = {
         session,
+        sender,
         deadline: setTimeout(() => this.#release(held).reject(this.#unreachable()), this.#timeoutMs),
         send: (link) => resolve(this.#forward(link, request)),
         reject,
       };
       this.#held.add(held);
     });
+  }
+
+  /** Rejects the requests of one sender that are still waiting for a connection. */
+  withdraw(sender: object): void {
+    for (const held of this.#held) if (held.sender === sender) this.#release(held).reject(closed());
   }
 
   close(): Promise<void> {
@@ -135,7 +149,8 @@ export class Connection {
       resume: tenure?.ticket,
       // A wiped server never reaches the old transaction id, and would hang up for ever. Once the lease is
       // over, ask for none: a wiped server then reports the session expired, and a restarted one resumes it.
-      minZxid: tenure?.session.alive ? tenure.zxid : 0n,
+      isStrict: tenure?.session.alive === true,
+      seenZxid: tenure?.zxid ?? 0n,
       onOpen: (ticket, askedAt) => this.#onOpen(link, ticket, askedAt),
       onHeartbeat: (sentAt) => link === this.#link && this.#connected && this.#extendLease(sentAt),
       onWatch,
@@ -253,10 +268,6 @@ export class Connection {
     const address = formatEnsemble(this.#options.ensemble);
     return unavailable(`ZooKeeper at ${address} cannot be reached: ${this.lastFailure}.`, 'not-written');
   }
-}
-
-function closed(): MetaqError {
-  return new MetaqError('CLOSED', 'The connection to ZooKeeper was closed.', { outcome: 'not-written' });
 }
 
 function sessionEnded(session: Session): MetaqError {

@@ -13,6 +13,16 @@ export class Ephemerals {
   readonly #paths = new Set<string>();
   #bytes = 0;
 
+  /** The newest first. */
+  get paths(): string[] {
+    return [...this.#paths].reverse();
+  }
+
+  /** Whether most of what a session may have is still free. */
+  get hasRoom(): boolean {
+    return this.#bytes < MAX_EPHEMERAL_BYTES / 10;
+  }
+
   /** Sends a transaction, unless it would give the session too many. */
   async admit<T>(operations: readonly Operation[], send: () => Promise<T>): Promise<T> {
     const fresh = operations.flatMap((operation) =>

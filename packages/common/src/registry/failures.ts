@@ -55,6 +55,10 @@ export function unavailable(message: string, outcome: Outcome): MetaqError {
   return new MetaqError('ZOOKEEPER_UNAVAILABLE', message, { outcome });
 }
 
+export function closed(): MetaqError {
+  return new MetaqError('CLOSED', 'The connection to ZooKeeper was closed.', { outcome: 'not-written' });
+}
+
 /** Runs `work`, which must be safe to repeat, again whenever a reply is lost. A long outage still fails it. */
 export async function repeatIfLost<T>(work: () => Promise<T>): Promise<T> {
   for (let attempt = 1; ; attempt++) {

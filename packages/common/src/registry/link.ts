@@ -1,11 +1,13 @@
 /// <reference path="./node-zookeeper-client.d.ts" />
 
+import { isIP } from 'node:net';
 import ConnectionManager from 'node-zookeeper-client/lib/ConnectionManager.js';
 import { MIB, messageOf } from '../protocol/index.ts';
 import { clearTimeout, nextTick, performance, setInterval, setTimeout } from '../timers/index.ts';
 import { formatServer, type Server } from './connect-string.ts';
-import { unavailable } from './failures.ts';
-import { type Request, syncRequest } from './requests.ts';
+import { isRefused, unavailable } from './failures.ts';
+import { lookupHost } from './host-lookup.ts';
+import { type Request, syncRequest, transactionRequest } from './requests.ts';
 
 /** What a server grants, and what resumes the session on another socket. */
 export interface Ticket {
@@ -20,14 +22,21 @@ export interface LinkOptions {
   handshakeTimeoutMs: number;
   auth: readonly string[];
   resume: Ticket | undefined;
-  /** A server that has not reached this transaction id hangs up. */
-  minZxid: bigint;
+  /** The latest transaction id that the session has been shown. */
+  seenZxid: bigint;
+  /** Asks a server that has not reached `seenZxid` to hang up. */
+  isStrict: boolean;
   onOpen(ticket: Ticket, askedAt: number): void;
   /** The session was alive at `sentAt` or later. */
   onHeartbeat(sentAt: number): void;
   onWatch(path: string): void;
   onEnd(reason: string, expired: boolean): void;
 }
+
+/** A server gives no reason when it refuses a connection, so this names the usual ones. */
+const TURNED_AWAY =
+  'it closed the connection without an answer. ZooKeeper does that when this address already has maxClientCnxns ' +
+  'connections (60 by default; raise it in zoo.cfg), and while it is starting or has no quorum';
 
 const BEATS_PER_TIMEOUT = 6;
 const MAX_SILENT_BEATS = 4;
@@ -61,7 +70,7 @@ export class Link {
 
   constructor(options: LinkOptions) {
     this.#options = options;
-    const { server, sessionTimeoutMs, handshakeTimeoutMs, auth, resume, minZxid } = options;
+    const { server, sessionTimeoutMs, handshakeTimeoutMs, auth, resume, seenZxid, isStrict } = options;
     const askedAt = performance.now();
     const client = new ConnectionManager(
       'unused',
@@ -72,9 +81,10 @@ export class Link {
 
     const deliver = client.onSocketData.bind(client);
     client.onSocketData = (bytes) => this.#receive(bytes, deliver);
-    client.findNextServer = (use) => use(server);
+    const target = { ...server, lookup: lookupHost };
+    client.findNextServer = (use) => use(target);
     client.watcherManager = { isEmpty: () => true, emit: ({ path }) => options.onWatch(path) };
-    client.zxid.writeBigInt64BE(minZxid);
+    client.zxid.writeBigInt64BE(isStrict && !isEpochStart(seenZxid) ? seenZxid : 0n);
     for (const pair of auth) client.addAuthInfo('digest', Buffer.from(pair));
     client.connect();
     client.connect = () => {};
@@ -82,10 +92,18 @@ export class Link {
     // The library's deadline ends with the TCP handshake, which the kernel completes for a frozen server too.
     // It is set with the global timers, so it is cleared with them.
     globalThis.clearTimeout(client.connectTimeoutHandler);
-    this.#timer = setTimeout(() => this.destroy('it did not answer'), handshakeTimeoutMs);
-    client.socket.on('error', (error: NodeJS.ErrnoException) => this.destroy(error.code ?? error.message));
+    let delay = isIP(server.host) ? 'it did not answer' : 'the lookup of its name is slow';
+    this.#timer = setTimeout(() => this.destroy(delay), handshakeTimeoutMs);
+    // A lookup that outlasts the deadline goes on, and serves a later link.
+    client.socket.once('lookup', () => {
+      delay = 'it did not answer';
+      if (this.#state === 'handshake') this.#timer.refresh();
+    });
+    client.socket.on('error', ({ code, message }: NodeJS.ErrnoException) =>
+      code === 'ECONNRESET' || code === 'EPIPE' ? this.#onHangUp() : this.destroy(code ?? message),
+    );
     this.#closed = new Promise((resolve) => {
-      client.socket.on('close', () => resolve(this.destroy('it closed the connection')));
+      client.socket.on('close', () => resolve(this.#onHangUp()));
     });
   }
 
@@ -143,6 +161,10 @@ export class Link {
     this.#options.onEnd(reason, expired);
   }
 
+  #onHangUp(): void {
+    this.destroy(this.#state === 'handshake' ? TURNED_AWAY : 'it closed the connection');
+  }
+
   #onState(state: number, askedAt: number): void {
     const { CONNECTED, SESSION_EXPIRED, AUTHENTICATION_FAILED } = ConnectionManager.STATES;
     if (state === SESSION_EXPIRED) this.destroy('the session expired', true);
@@ -153,11 +175,20 @@ export class Link {
     this.#state = 'open';
     clearTimeout(this.#timer);
     this.#timer = setInterval(() => this.#beat(), timeoutMs / BEATS_PER_TIMEOUT);
-    // The first reply shows how far the server has come, and that the credentials are in place.
-    this.send(syncRequest()).then(
+    this.#catchUp().then(
       () => this.#state === 'open' && this.#options.onOpen({ id, password, timeoutMs }, askedAt),
       () => {},
     );
+  }
+
+  /** After this, `zxid` shows how far the ensemble has come, and the credentials are in place. */
+  async #catchUp(): Promise<void> {
+    const { seenZxid } = this.#options;
+    await this.send(syncRequest());
+    if (this.zxid >= seenZxid || !isEpochStart(seenZxid) || this.#state !== 'open') return;
+    // A check changes nothing, but is logged like any write, even if it is refused. It gets an id of the present epoch.
+    const check = transactionRequest([{ type: 'check', path: '/' }], () => []);
+    await this.send(check).catch((error) => (isRefused(error) ? undefined : Promise.reject(error)));
   }
 
   /** Silence is counted in beats, not by the clock, so that a blocked event loop is not taken for it. */
@@ -195,4 +226,12 @@ export class Link {
     }
     this.#unread = unread;
   }
+}
+
+/**
+ * An id is an epoch and a count, of 32 bits each. A newly elected leader shows its epoch with the count 0, which is
+ * no transaction's id. Its followers go on showing the last id of the former epoch until the next write.
+ */
+function isEpochStart(zxid: bigint): boolean {
+  return BigInt.asUintN(32, zxid) === 0n;
 }

@@ -2,14 +2,16 @@ import { type Logger, MetaqError, messageOf } from '../protocol/index.ts';
 import { clearTimeout, setTimeout } from '../timers/index.ts';
 import { Acls, rosterOf } from './acls.ts';
 import { type Ensemble, formatEnsemble, parseConnectString } from './connect-string.ts';
-import { Connection, type RegistryEvent } from './connection.ts';
+import { Connection, type ConnectionOptions, type RegistryEvent } from './connection.ts';
 import { repeatIfLost, unavailable } from './failures.ts';
 import { LocalConnection } from './local-connection.ts';
 import type { ZNode } from './operations.ts';
 import { paths } from './paths.ts';
 import { aclReading, childNodesReading, childrenReading, nodeReading } from './readings.ts';
+import { unwatchRequest } from './requests.ts';
 import { type Securing, secureTree } from './securing.ts';
 import type { Session } from './session.ts';
+import { type Scope, SharedConnection } from './shared-connection.ts';
 import { type Send, Tree } from './tree.ts';
 import { View, type ViewHost } from './view.ts';
 import { Watches } from './watches.ts';
@@ -27,6 +29,8 @@ export interface RegistryOptions {
   /** A broker's. It creates nodes for itself and these clients, whatever the registry says of them. */
   broker?: { clientAuths: readonly string[]; formerAuth: string | undefined };
   sessionTimeoutMs?: number;
+  /** With this, it shares a connection with others in this process whose scopes do not overlap its own. */
+  scope?: Scope;
   /** How long the first connection may take. Later ones are tried for ever. */
   connectTimeoutMs?: number;
   /** Gives up the first connection. */
@@ -45,7 +49,7 @@ type Listener = (session: Session) => void;
  */
 export class Registry extends Tree {
   readonly ensemble: Ensemble;
-  readonly #connection: Connection | LocalConnection;
+  readonly #connection: Connection | LocalConnection | SharedConnection;
   readonly #logger: Logger | undefined;
   readonly #listeners = new Map<RegistryEvent, Set<Listener>>();
   readonly #host: ViewHost;
@@ -76,6 +80,7 @@ export class Registry extends Tree {
       const deadline = setTimeout(() => settle(registry.#neverReached(connectTimeoutMs)), connectTimeoutMs);
       const stopListening = registry.on('connected', () => settle());
       signal?.addEventListener('abort', abort);
+      if (registry.connected) settle();
     });
     try {
       if (failure) throw failure;
@@ -107,17 +112,22 @@ export class Registry extends Tree {
       send,
       watches,
       isConnected: () => this.connected,
+      unwatch: (path) => this.#unwatch(path),
       guard: (callback) => this.#guard(callback),
       warn: (error) => this.#logger?.warn({ zookeeper: this.address }, messageOf(error)),
     };
-    const connection = new (this.isLocal ? LocalConnection : Connection)({
+    const settings: ConnectionOptions = {
       ensemble,
       auth: [zookeeperAuth, broker?.formerAuth].filter((pair) => pair !== undefined),
       acls,
       sessionTimeoutMs: options.sessionTimeoutMs ?? DEFAULT_SESSION_TIMEOUT_MS,
       onEvent: (event, session) => this.#onEvent(event, session),
       onWatch: (path) => watches.fire(path),
-    });
+    };
+    const connection =
+      options.scope === undefined
+        ? new (this.isLocal ? LocalConnection : Connection)(settings)
+        : new SharedConnection(settings, watches, options.scope);
     this.#connection = connection;
   }
 
@@ -186,6 +196,14 @@ export class Registry extends Tree {
     await repeatIfLost(() => view.refresh());
   }
 
+  /** A server's watches end with the socket, so a lost request leaves none behind. */
+  #unwatch(path: string): void {
+    const connection = this.#connection;
+    if (connection instanceof SharedConnection) connection.unwatch(path);
+    else if (this.connected && !this.#host.watches.has(path))
+      connection.send(unwatchRequest(path)).catch(() => {});
+  }
+
   #onEvent(event: RegistryEvent, session: Session): void {
     const fields = { zookeeper: this.address, session: session.id };
     // On a disconnect too, so that no view passes for current in the events that come before `connected`.
@@ -211,8 +229,8 @@ export class Registry extends Tree {
   #neverReached(timeoutMs: number): Error {
     return unavailable(
       `ZooKeeper at ${this.address} was not reached within ${timeoutMs} ms: ${this.#connection.lastFailure}. ` +
-        'Start it ("metaq dev" runs a local cluster), or correct the address: the zookeeper option or ' +
-        'METAQ_ZOOKEEPER for a client, zk.zkConnect for a broker.',
+        'If it is not running, start it ("metaq dev" runs a local cluster), or correct the address: the zookeeper ' +
+        'option or METAQ_ZOOKEEPER for a client, zk.zkConnect for a broker.',
       'not-written',
     );
   }

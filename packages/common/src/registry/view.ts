@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { MetaqError } from '../protocol/index.ts';
 import { clearTimeout, setTimeout } from '../timers/index.ts';
 import { isRefused } from './failures.ts';
-import { syncRequest, unwatchRequest } from './requests.ts';
+import { syncRequest } from './requests.ts';
 import type { Send } from './tree.ts';
 import type { Watcher, Watches } from './watches.ts';
 
@@ -11,6 +11,8 @@ export interface ViewHost {
   send: Send;
   watches: Watches;
   isConnected(): boolean;
+  /** Frees the server's watches on a path, unless another view follows it. */
+  unwatch(path: string): void;
   /** Runs a user's callback, and contains what it throws. */
   guard(callback: () => void): void;
   warn(error: unknown): void;
@@ -95,11 +97,7 @@ export class View<T> {
 
   /** A view that follows one of these paths later sends its read after this, and so sets the watch again. */
   #removeServerWatches(paths: readonly string[]): void {
-    const host = this.#host;
-    for (const path of paths) {
-      // A server's watches end with the socket, so a lost request leaves none behind.
-      if (host.isConnected() && !host.watches.has(path)) host.send(unwatchRequest(path)).catch(() => {});
-    }
+    for (const path of paths) this.#host.unwatch(path);
   }
 
   readonly #wake: Watcher = (path) => {

@@ -15,6 +15,10 @@ export class Watches {
     if (watchers?.size === 0) this.#watchers.delete(path);
   }
 
+  get paths(): string[] {
+    return [...this.#watchers.keys()];
+  }
+
   has(path: string): boolean {
     return this.#watchers.has(path);
   }

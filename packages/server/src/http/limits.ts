@@ -9,7 +9,7 @@ export const MAX_PIPELINED = 128;
 /** Each may hold 32 MiB of messages until its reply has been read. */
 export const MAX_BROWSES = 4;
 
-/** Each has a ZooKeeper session, and ZooKeeper takes 60 from one address by default. */
+/** Each may hold 4 MiB of fetched messages and 8 MiB of leased ones. */
 export const MAX_MEMBERS = 32;
 export const MEMBER_IDLE_MS = 15_000;
 

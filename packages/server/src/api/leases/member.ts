@@ -48,8 +48,15 @@ export class Member {
 
   /** `onIdle` is called when it has had no lease and no caller for a while. */
   constructor(terms: Terms, host: MemberHost, onIdle: () => void) {
-    const { group, from, strategy } = terms;
-    const options = { ...host.consumerOptions(), group, from, strategy, maxBufferBytes: BUFFER_BYTES };
+    const { group, topic: onlyTopic, from, strategy } = terms;
+    const options = {
+      ...host.consumerOptions(),
+      group,
+      onlyTopic,
+      from,
+      strategy,
+      maxBufferBytes: BUFFER_BYTES,
+    };
     this.terms = terms;
     this.#host = host;
     this.#client = new OnFirstUse(async () => (await import('@metaq/consumer')).createConsumer(options));
