@@ -98,6 +98,7 @@ describe.concurrent('in use', () => {
     await see('dialog [role=alert]', 'The value is not JSON');
     await page.getByRole('textbox', { name: 'Value' }).fill(`${value}}`);
     await page.getByLabel('Key').press('Enter');
+    await page.getByRole('button', { name: 'Send it anyway' }).press('Enter');
     await see('dialog [role=status]', /Stored in partition \d-0 at offset 0/);
     await keyboard.press('Escape');
     await see('button:focus', 'Send');
@@ -144,9 +145,9 @@ describe.concurrent('in use', () => {
       until(async () =>
         expect(await page.locator('.place').allTextContents()).toEqual(offsets.map((at) => `0-0 @ ${at}`)),
       );
-    await see('details:first-of-type', '0-0 @ 30', '/wA=');
+    await see('details:first-of-type', '0-0 @ 30', 'ff 00');
     const time = await page.locator('time').first().textContent();
-    await press('Show more');
+    await page.getByRole('button', { name: 'Older' }).first().click();
     await see('details:last-of-type', 'value 0');
     await search({ From: time });
     await finds(30);
@@ -184,16 +185,13 @@ describe.concurrent('in use', () => {
 
   test('a user sees and does only what its rights allow', async (context) => {
     await Promise.all(['shop.orders', 'salaries'].map((name) => member(name, name, () => {})));
-    const { page, see, go, press } = await visit(context, 'groups', { httpCredentials: SHOP });
+    const { page, see, go } = await visit(context, 'groups', { httpCredentials: SHOP });
     await see('tr', 'shop.orders');
     const overview = await page.evaluate(async () => (await fetch('dashboard/overview')).text());
     expect(overview).not.toContain('salaries');
     await go('Topics');
-    await press('Send');
-    await page.getByLabel('Topic', { exact: true }).fill('shop.orders');
-    await press('Send message');
-    await see('dialog [role=alert]', 'may not publish');
-    await press('Close');
+    await see('tr', 'shop.orders');
+    expect(await page.getByRole('button', { name: 'Send' }).count()).toBe(0);
     for (const [hash, refusal] of [
       ['groups?name=salaries', 'may not use the group'],
       ['messages?topic=salaries', 'may not read the topic'],

@@ -46,6 +46,7 @@ const ROUTES = [
   ]),
   ['GET /dashboard/overview', USERS, 200],
   ['GET /dashboard/topic-groups?topic=t', READERS, 200],
+  ['GET /dashboard/destination?topic=t', WRITERS, 200],
   ['GET /dashboard/group?group=g', JOINERS, 200],
   ['POST /v1/topics/:topic/messages', WRITERS, 200, { messages: [{ value: 1 }] }],
   ['GET /v1/topics/:topic/events', READERS, 200],

@@ -1,3 +1,4 @@
+import { addAbortListener } from 'node:events';
 import { A_FUNCTION, A_STRING, type Cluster, checkOptions, wholeNumber } from '@metaq/common/client';
 import {
   type Gap,
@@ -34,6 +35,8 @@ export interface BrowseOptions {
   cursor?: string | undefined;
   /** Only messages with this key. Keys have no index, so every message is read until the page is full. */
   key?: string | undefined;
+  /** Only messages with this id. */
+  id?: string | undefined;
   /** Only messages that have all these headers, with these values. */
   headers?: Record<string, string> | undefined;
   /** Only messages for which this returns true. */
@@ -75,6 +78,7 @@ export async function browse(cluster: Cluster, topic: string, given?: BrowseOpti
     from: A_POINT,
     cursor: A_STRING,
     key: { expected: 'a string', accepts: isText },
+    id: A_STRING,
     headers: {
       expected: 'an object of strings',
       accepts: (headers) => isPlainObject(headers) && Object.values(headers).every(isText),
@@ -85,7 +89,17 @@ export async function browse(cluster: Cluster, topic: string, given?: BrowseOpti
     signal: { expected: 'an AbortSignal', accepts: (signal) => signal instanceof AbortSignal },
     onProgress: A_FUNCTION,
   });
-  const options = given ?? {};
+  const signal = given?.signal;
+  // The search itself ends only at its next fetch, and a silent broker can put that off.
+  return new Promise((resolve, reject) => {
+    const listening = signal && addAbortListener(signal, () => reject(signal.reason));
+    search(cluster, topic, given ?? {})
+      .then(resolve, reject)
+      .finally(() => listening?.[Symbol.dispose]());
+  });
+}
+
+async function search(cluster: Cluster, topic: string, options: BrowseOptions): Promise<Browsed> {
   const { partition, limit = 20, searchMs = Number.POSITIVE_INFINITY, signal, onProgress } = options;
   const deadlineMs = performance.now() + searchMs;
   const node = await readTopic(cluster.registry, topic);
@@ -126,7 +140,6 @@ export async function browse(cluster: Cluster, topic: string, given?: BrowseOpti
       onProgress?.(searched, total);
     },
   });
-  signal?.throwIfAborted();
 
   const partOf = (place: PartitionPlace): PagePart | undefined => parts.get(sources.get(place) as PageSource);
   const gaps: Browsed['gaps'] = [];
@@ -201,10 +214,11 @@ function checked(
   throw new MetaqError('INVALID_OPTION', `The cursor came from browsing ${scope}. Go on with the same.`);
 }
 
-function matcherOf({ key, headers = {}, filter }: BrowseOptions): (message: Message) => boolean {
+function matcherOf({ key, id, headers = {}, filter }: BrowseOptions): (message: Message) => boolean {
   const wanted = Object.entries(headers);
   return (message) =>
     (key === undefined || message.key === key) &&
+    (id === undefined || message.id === id) &&
     wanted.every(([name, value]) => message.headers[name] === value) &&
     (filter === undefined || filter(message));
 }

@@ -1,20 +1,25 @@
 /** Calls to the broker that served the page. */
 import type { Browsed, RedriveResult, TopicDescription } from '@metaq/admin';
-import type { GroupDetail, Overview, TopicGroups } from '@metaq/server/dashboard';
+import type { Outcome } from '@metaq/common/protocol';
+import type { Destination, GroupDetail, Overview, TopicGroups } from '@metaq/server/dashboard';
 
-export interface Sent {
+export interface Place {
   partition: string;
-  /** Absent for a delayed message. */
-  offset?: number;
+  offset: number;
 }
 
 export interface Search {
   partition?: string;
   from?: string;
+  cursor?: string;
   key?: string;
+  id?: string;
   limit: number;
+  searchMs?: number;
 }
 
+/** Longer than the broker keeps trying to store a message. */
+const SEND_TIMEOUT_MS = 60_000;
 const POLL_TIMEOUT_MS = 15_000;
 
 export const api = {
@@ -29,20 +34,35 @@ export const api = {
     call(`v1/topics/${encodeURIComponent(topic)}/messages?${queryOf({ ...search })}`, { signal }),
   redrive: (group: string, execute: boolean): Promise<RedriveResult> =>
     post(`v1/groups/${encodeURIComponent(group)}/redrive`, JSON.stringify({ execute })),
+  destination: (topic: string): Promise<Destination> =>
+    call(`dashboard/destination?${queryOf({ topic })}`, { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) }),
   /** `message` is JSON already, since parsing it here would round large numbers. */
-  async send(topic: string, message: string): Promise<Sent> {
-    const path = `v1/topics/${encodeURIComponent(topic)}/messages`;
-    return (await post<{ results: [Sent] }>(path, `{"messages":[${message}]}`)).results[0];
+  async send(
+    topic: string,
+    message: string,
+    idempotencyKey: string,
+  ): Promise<Place & { isReplayed: boolean }> {
+    const response = await request(`v1/topics/${encodeURIComponent(topic)}/messages`, {
+      method: 'POST',
+      headers: { 'content-type': 'application/json', 'idempotency-key': idempotencyKey },
+      body: `{"messages":[${message}]}`,
+      signal: AbortSignal.timeout(SEND_TIMEOUT_MS),
+    });
+    const { results } = await response.json();
+    return { ...results[0], isReplayed: response.headers.has('idempotent-replayed') };
   },
 };
 
 /** The broker has answered, and not with what was asked for. */
 export class ApiError extends Error {
   readonly status: number;
+  /** What became of a message whose send failed, if the broker says. */
+  readonly outcome: Outcome | undefined;
 
-  constructor(status: number, message: string) {
+  constructor(status: number, message: string, outcome?: Outcome) {
     super(message);
     this.status = status;
+    this.outcome = outcome;
   }
 }
 
@@ -66,12 +86,17 @@ function post<T>(path: string, body: string): Promise<T> {
 }
 
 async function call<T>(path: string, init: RequestInit): Promise<T> {
+  return (await request(path, init)).json();
+}
+
+async function request(path: string, init: RequestInit): Promise<Response> {
   // Not against the document's own address, which may hold a password, and `fetch` refuses that.
   const response = await fetch(new URL(path, location.origin + location.pathname), init).catch(() => {
     throw new Error(`The broker at ${location.host} does not answer.`);
   });
-  if (response.ok) return response.json();
+  if (response.ok) return response;
   const failure = await response.json().catch(() => undefined);
   const { status } = response;
-  throw new ApiError(status, failure?.error?.message ?? `${location.host} answered with status ${status}.`);
+  const { message = `${location.host} answered with status ${status}.`, outcome } = failure?.error ?? {};
+  throw new ApiError(status, message, outcome);
 }

@@ -1,7 +1,7 @@
-import type { Overview } from '@metaq/server/dashboard';
+import type { Overview, Viewer } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
-import { useEffect, useRef, useState } from 'preact/hooks';
-import { api } from './api.ts';
+import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
+import { ApiError, api } from './api.ts';
 import { type Outdated, POLL_MS, useLoaded } from './loading.ts';
 import { SendDialog } from './messages/send-dialog.tsx';
 import { BrokersPage } from './pages/brokers.tsx';
@@ -17,30 +17,46 @@ import { Icon } from './parts/icon.tsx';
 import { Empty, Notice, Pending } from './parts/status.tsx';
 import { linkTo, type PageName, type Route, useRoute } from './route.ts';
 import { useTheme } from './theme.ts';
+import { CurrentViewer, SignedIn, SignedOut } from './viewer.tsx';
 
-const PAGES: [PageName, string][] = [
+/** A page that names a right is offered only to users who have some of it. */
+const PAGES: [page: PageName, label: string, right?: keyof Pick<Viewer, 'topics' | 'groups'>][] = [
   ['', 'Overview'],
   ['brokers', 'Brokers'],
-  ['topics', 'Topics'],
-  ['groups', 'Groups'],
-  ['messages', 'Messages'],
-  ['dead-letters', 'Dead letters'],
+  ['topics', 'Topics', 'topics'],
+  ['groups', 'Groups', 'groups'],
+  ['messages', 'Messages', 'topics'],
+  ['dead-letters', 'Dead letters', 'groups'],
 ];
 
 export function App(): VNode {
+  const [isSignedOut, setSignedOut] = useState(false);
+  return isSignedOut ? <SignedOut /> : <Dashboard onSignedOut={() => setSignedOut(true)} />;
+}
+
+function Dashboard({ onSignedOut }: { onSignedOut(): void }): VNode {
   const route = useRoute();
+  const load = (signal: AbortSignal): Promise<Overview> =>
+    api.overview(signal).catch((error) => {
+      if (error instanceof ApiError && error.status === 401) onSignedOut();
+      throw error;
+    });
   const {
     value: overview,
     error,
     outdated,
-  } = useLoaded('overview', api.overview, (last) => Math.max(POLL_MS, last?.restMs ?? 0));
+  } = useLoaded('overview', load, (last) => Math.max(POLL_MS, last?.restMs ?? 0));
   const [theme, nextTheme] = useTheme();
   const [isSending, setSending] = useState(false);
   const main = useRef<HTMLElement>(null);
   const section = PAGES.find(([page]) => page === route.page)?.[1] ?? 'Not found';
   const { name } = route.fields;
+  const viewer = overview?.viewer;
+  const offered = PAGES.filter(([, , right]) => right === undefined || viewer?.[right] !== 'none');
+  const topicShown = route.page === 'topics' ? name : route.fields.topic;
 
-  useEffect(() => {
+  // Before the new page is painted, or this would take the focus from somebody who has begun to use it.
+  useLayoutEffect(() => {
     document.title = `${name ?? section} · metaq`;
     main.current?.focus({ preventScroll: true });
     scrollTo(0, 0);
@@ -59,20 +75,21 @@ export function App(): VNode {
   }, []);
 
   return (
-    <>
+    <CurrentViewer.Provider value={viewer}>
       <header class="bar">
         <a class="brand" href={linkTo('')}>
           <img src="assets/icon.svg" alt="" width="26" height="26" />
           metaq
         </a>
         <nav aria-label="Pages">
-          {PAGES.map(([page, label]) => (
+          {offered.map(([page, label]) => (
             <a key={page} href={linkTo(page)} aria-current={page === route.page ? 'page' : undefined}>
               {label}
             </a>
           ))}
         </nav>
         {overview && <Liveness overview={overview} outdated={outdated} />}
+        {viewer?.user && <SignedIn user={viewer.user} />}
         <button
           type="button"
           class="square"
@@ -82,10 +99,12 @@ export function App(): VNode {
         >
           <Icon name={theme} />
         </button>
-        <button type="button" class="primary" onClick={() => setSending(true)}>
-          <Icon name="send" />
-          Send
-        </button>
+        {viewer && viewer.publishing !== 'none' && (
+          <button type="button" class="primary" onClick={() => setSending(true)}>
+            <Icon name="send" />
+            Send
+          </button>
+        )}
       </header>
       <main ref={main} tabIndex={-1}>
         {overview?.problem && !outdated && <Notice tone="warn">{overview.problem}</Notice>}
@@ -94,16 +113,17 @@ export function App(): VNode {
         </Figures>
       </main>
       <datalist id="topics">
-        {(isSending || route.page === 'messages') &&
+        {route.page === 'messages' &&
           overview?.topics.map(({ topic }) => <option key={topic} value={topic} />)}
       </datalist>
       {isSending && (
         <SendDialog
-          topic={route.page === 'topics' ? name : route.fields.topic}
+          topic={viewer?.destinations?.includes(topicShown ?? '') === false ? undefined : topicShown}
+          topics={viewer?.destinations ?? overview?.topics.map(({ topic }) => topic) ?? []}
           onClose={() => setSending(false)}
         />
       )}
-    </>
+    </CurrentViewer.Provider>
   );
 }
 

@@ -1,4 +1,4 @@
-import { useEffect, useState } from 'preact/hooks';
+import { useLayoutEffect, useState } from 'preact/hooks';
 import { queryOf } from './api.ts';
 
 export type PageName = '' | 'brokers' | 'topics' | 'groups' | 'messages' | 'dead-letters';
@@ -14,14 +14,33 @@ export function linkTo(page: PageName, fields: Record<string, string | number | 
   return `#/${page}${query && `?${query}`}`;
 }
 
+/** The present address with some of its fields changed. */
+export function linkWith(changes: Record<string, string | number | undefined>): string {
+  const { page, fields } = routeOf(location.hash);
+  return linkTo(page as PageName, { ...fields, ...changes });
+}
+
 export function useRoute(): Route {
   const [hash, setHash] = useState(location.hash);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const follow = (): void => setHash(location.hash);
     follow();
     addEventListener('hashchange', follow);
     return () => removeEventListener('hashchange', follow);
   }, []);
+  return routeOf(hash);
+}
+
+/** State that is kept in a field of the address. Setting it adds no step to the history, so Back leaves the page. */
+export function useAddressField(name: string): [string | undefined, (value: string | undefined) => void] {
+  const set = (value: string | undefined): void => {
+    history.replaceState(null, '', linkWith({ [name]: value }));
+    dispatchEvent(new Event('hashchange'));
+  };
+  return [useRoute().fields[name], set];
+}
+
+function routeOf(hash: string): Route {
   const [page = '', ...query] = hash.slice('#/'.length).split('?');
   return { page, fields: Object.fromEntries(new URLSearchParams(query.join('?'))) };
 }

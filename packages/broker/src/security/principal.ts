@@ -30,6 +30,10 @@ export class Principal {
     this.isBroker = isBroker;
   }
 
+  get rights(): Readonly<Rights> {
+    return this.#rights;
+  }
+
   get isAdmin(): boolean {
     return this.#rights.admin;
   }

@@ -1,32 +1,81 @@
+import type { Browsed } from '@metaq/admin';
 import type { VNode } from 'preact';
-import { useRef, useState } from 'preact/hooks';
+import { useState } from 'preact/hooks';
 import { api, type Search } from '../api.ts';
 import { count, counted } from '../format.ts';
 import { useLoaded } from '../loading.ts';
 import { Card } from '../parts/layout.tsx';
 import { Empty, Notice, Pending } from '../parts/status.tsx';
+import { linkWith, useAddressField } from '../route.ts';
 import { MessageRow } from './message-row.tsx';
 
-const FIRST_LIMIT = 25;
-const MAX_LIMIT = 1000;
+const PAGE_SIZES = [25, 100, 1000] as const;
 
-/** The result of one search. For another search, give it another `key`. */
-export function MessageList({ topic, search }: { topic: string; search: Omit<Search, 'limit'> }): VNode {
-  const [limit, setLimit] = useState(FIRST_LIMIT);
-  const loaded = useLoaded(`${limit}`, (signal) => api.browse(topic, { ...search, limit }, signal));
-  // What has been shown stays while more is on its way.
-  const shown = useRef(loaded.value);
-  shown.current = loaded.value ?? shown.current;
-  if (!shown.current || loaded.error) return <Pending error={loaded.error} />;
+interface MessageListProps {
+  topic: string;
+  search: Omit<Search, 'limit' | 'cursor'>;
+}
 
-  const { messages, gaps, unavailable } = shown.current;
-  const isFromEnd = search.from === 'latest';
-  const mayHaveMore = !loaded.value || (messages.length === limit && limit < MAX_LIMIT);
+/** One page of a search. Its cursor and its size are in the address, so Back goes to the page before. */
+export function MessageList({ topic, search }: MessageListProps): VNode {
+  const cursorField = `cursor.${topic}`;
+  const [cursor] = useAddressField(cursorField);
+  const [size, setSize] = useAddressField('limit');
+  const [attempts, setAttempts] = useState(0);
+  const limit = PAGE_SIZES.find((each) => `${each}` === size) ?? PAGE_SIZES[0];
+  const request = { ...search, cursor, limit };
+  const { value: page, error } = useLoaded(JSON.stringify([topic, request, attempts]), (signal) =>
+    api.browse(topic, request, signal),
+  );
+  if (error) {
+    return (
+      <Notice tone="bad">
+        {error}{' '}
+        <button type="button" class="link" onClick={() => setAttempts(attempts + 1)}>
+          Try again
+        </button>
+      </Notice>
+    );
+  }
+
+  const isNewestFirst = search.from === 'latest';
+  const pager = <Pager page={page} cursorField={cursorField} isNewestFirst={isNewestFirst} />;
+  const aside = (
+    <span class="row">
+      {page &&
+        `${counted(page.messages.length, 'message')}, the ${isNewestFirst ? 'newest' : 'oldest'} first`}
+      {pager}
+    </span>
+  );
   return (
-    <Card
-      title={<bdi>{topic}</bdi>}
-      aside={`${counted(messages.length, 'message')}, the ${isFromEnd ? 'newest' : 'oldest'} first`}
-    >
+    <Card title={<bdi>{topic}</bdi>} aside={aside}>
+      {page ? <Rows page={page} isNewestFirst={isNewestFirst} /> : <Pending />}
+      {page && (page.older || page.newer || size) && (
+        <footer>
+          <label class="row">
+            Per page
+            <select value={limit} onChange={({ currentTarget }) => setSize(currentTarget.value)}>
+              {PAGE_SIZES.map((each) => (
+                <option key={each}>{each}</option>
+              ))}
+            </select>
+          </label>
+          <span class="row">
+            {(isNewestFirst ? page.older : page.newer) === null && page.unavailable.length === 0 && (
+              <span>There is nothing {isNewestFirst ? 'older' : 'newer'}.</span>
+            )}
+            {pager}
+          </span>
+        </footer>
+      )}
+    </Card>
+  );
+}
+
+function Rows({ page, isNewestFirst }: { page: Browsed; isNewestFirst: boolean }): VNode {
+  const { messages, gaps, unavailable, older, newer } = page;
+  return (
+    <>
       {unavailable.map(({ partition, problem }) => (
         <Notice key={partition} tone="warn">
           Partition {partition} is left out. {problem}
@@ -37,20 +86,37 @@ export function MessageList({ topic, search }: { topic: string; search: Omit<Sea
           Offsets {count(fromOffset)} to {count(toOffset - 1)} of partition {partition} were lost to {reason}.
         </Notice>
       ))}
-      {messages.length === 0 && <Empty title="No messages found" />}
-      {(isFromEnd ? messages.toReversed() : messages).map((message) => (
+      {messages.length === 0 && (
+        <Empty title="No messages found">
+          {(older || newer) &&
+            'This page covers only a part of the topic. The older or newer pages have the rest.'}
+        </Empty>
+      )}
+      {(isNewestFirst ? messages.toReversed() : messages).map((message) => (
         <MessageRow key={`${message.partition} ${message.offset}`} message={message} />
       ))}
-      {mayHaveMore && (
-        <button
-          type="button"
-          class="more"
-          aria-busy={!loaded.value}
-          onClick={() => setLimit(Math.min(4 * limit, MAX_LIMIT))}
-        >
-          Show more
-        </button>
-      )}
-    </Card>
+    </>
   );
+}
+
+interface PagerProps {
+  page: Browsed | undefined;
+  cursorField: string;
+  isNewestFirst: boolean;
+}
+
+/** Its buttons stay while a page loads, and are never `disabled`, so that the keyboard's focus stays on them. */
+function Pager({ page, cursorField, isNewestFirst }: PagerProps): VNode {
+  const step = (label: string, cursor: string | null | undefined): VNode => (
+    <button
+      key={label}
+      type="button"
+      aria-disabled={!cursor}
+      onClick={() => cursor && location.assign(linkWith({ [cursorField]: cursor }))}
+    >
+      {label}
+    </button>
+  );
+  const steps = [step('Older', page?.older), step('Newer', page?.newer)];
+  return <span class="choices">{isNewestFirst ? steps.reverse() : steps}</span>;
 }

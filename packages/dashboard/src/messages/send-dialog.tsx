@@ -1,52 +1,109 @@
 import type { VNode } from 'preact';
-import { api, type Sent } from '../api.ts';
+import { useRef, useState } from 'preact/hooks';
+import { api } from '../api.ts';
 import { count } from '../format.ts';
-import { useAction } from '../loading.ts';
 import { Dialog } from '../parts/dialog.tsx';
-import { Field, fieldsOf } from '../parts/form.tsx';
+import { Field, fieldsOf, nextFieldOnEnter } from '../parts/form.tsx';
 import { Notice } from '../parts/status.tsx';
 import { linkTo } from '../route.ts';
+import { useViewer } from '../viewer.tsx';
+import { membersOf, Sending, type SendOutcome } from './sending.ts';
 
-export function SendDialog({ topic, onClose }: { topic?: string; onClose(): void }): VNode {
-  const { value: sent, error, isBusy, run } = useAction<Sent & { topic: string }>();
-  const send = (event: SubmitEvent): void => {
-    const { topic = '', ...fields } = fieldsOf(event);
-    run(async () => ({ topic, ...(await api.send(topic, messageOf(fields))) }));
+interface SendDialogProps {
+  topic?: string;
+  /** Topics that exist, and that the user may publish to. */
+  topics: readonly string[];
+  onClose(): void;
+}
+
+/** Where the message in the form stands. Any edit makes it `editing` again. */
+type Status =
+  | { state: 'editing' | 'busy' }
+  | { state: 'asking'; questions: string[]; sending: Sending }
+  | (SendOutcome & { sending?: Sending });
+
+export function SendDialog({ topic, topics, onClose }: SendDialogProps): VNode {
+  const [status, setStatus] = useState<Status>({ state: 'editing' });
+  // A render comes too late to stop a second click.
+  const isBusy = useRef(false);
+  // It outlives edits, so that a message which is typed again as it was is still sent only once.
+  const inDoubt = useRef<Sending | undefined>(undefined);
+  const submitButton = useRef<HTMLButtonElement>(null);
+
+  const run = async (work: () => Promise<Status>): Promise<void> => {
+    if (isBusy.current) return;
+    isBusy.current = true;
+    setStatus({ state: 'busy' });
+    setStatus(await work().catch((error: Error): Status => ({ state: 'not-stored', reason: error.message })));
+    isBusy.current = false;
   };
+  const send = async (sending: Sending): Promise<Status> => {
+    const outcome = await sending.attempt();
+    inDoubt.current = outcome.state === 'unknown' ? sending : undefined;
+    return { ...outcome, sending };
+  };
+  const submit = (event: SubmitEvent): void => {
+    const { topic: typed = '', ...fields } = fieldsOf(event);
+    if (status.state === 'stored') return;
+    void run(async () => {
+      const sending = new Sending(typed.trim(), membersOf(fields));
+      const earlier = inDoubt.current;
+      if (earlier?.topic === sending.topic && earlier.members === sending.members) return send(earlier);
+      const questions = topics.includes(sending.topic) ? [] : await questionsAbout(sending.topic);
+      if (fields.value === '') questions.push('The value is empty.');
+      return questions.length > 0 ? { state: 'asking', questions, sending } : send(sending);
+    });
+  };
+
+  const sendFromNotice = (sending: Sending): void => {
+    // The button that has the focus is about to go.
+    submitButton.current?.focus();
+    void run(() => send(sending));
+  };
+
+  const readOnly = status.state === 'busy';
   return (
     <Dialog title="Send a test message" onClose={onClose}>
-      <form onSubmit={send}>
-        <Field label="Topic" name="topic" given={topic} list="topics" required />
+      <form onSubmit={submit} onInput={() => isBusy.current || setStatus({ state: 'editing' })}>
+        <Field
+          label="Topic"
+          name="topic"
+          given={topic}
+          list="destinations"
+          required
+          readOnly={readOnly}
+          onKeyDown={nextFieldOnEnter}
+        />
+        <datalist id="destinations">
+          {topics.map((each) => (
+            <option key={each} value={each} />
+          ))}
+        </datalist>
         <div class="pair">
-          <Field label="Key" name="key" placeholder="none" />
-          <Field label="Tag" name="tag" placeholder="none" />
+          <Field label="Key" name="key" placeholder="none" readOnly={readOnly} />
+          <Field label="Tag" name="tag" placeholder="none" readOnly={readOnly} />
         </div>
         <label>
           Value
-          <textarea name="value" rows={5} spellcheck={false} />
+          <textarea name="value" rows={5} spellcheck={false} readOnly={readOnly} />
         </label>
         <label class="row">
-          <input type="checkbox" name="isJson" />
+          <input type="checkbox" name="isJson" onClick={(event) => readOnly && event.preventDefault()} />
           Read the value as JSON
         </label>
-        {error && <Notice tone="bad">{error}</Notice>}
-        {sent && (
-          <Notice tone="good">
-            Stored in partition {sent.partition} at offset {count(sent.offset)}.{' '}
-            <a
-              href={linkTo('messages', { topic: sent.topic, partition: sent.partition, from: sent.offset })}
-              onClick={onClose}
-            >
-              Show it
-            </a>
-          </Notice>
-        )}
+        <StatusNotice status={status} onSend={sendFromNotice} onLeave={onClose} />
         <footer>
           <button type="button" onClick={onClose}>
             Close
           </button>
-          <button type="submit" class="primary" aria-busy={isBusy}>
-            Send message
+          <button
+            ref={submitButton}
+            type="submit"
+            class="primary"
+            aria-busy={readOnly}
+            aria-disabled={status.state === 'stored'}
+          >
+            {status.state === 'unknown' ? 'Try again' : 'Send message'}
           </button>
         </footer>
       </form>
@@ -54,17 +111,66 @@ export function SendDialog({ topic, onClose }: { topic?: string; onClose(): void
   );
 }
 
-/** JSON goes as it was typed, once it is known to be one whole value. */
-function messageOf({ value = '', key, tag, isJson }: Record<string, string>): string {
-  try {
-    if (isJson) JSON.parse(value);
-  } catch (error) {
-    throw new Error(`The value is not JSON. ${(error as Error).message}`);
+async function questionsAbout(topic: string): Promise<string[]> {
+  const { exists, nearest } = await api.destination(topic);
+  if (exists) return [];
+  const hint = nearest === null ? '' : ` The nearest is "${nearest}".`;
+  return [`There is no topic "${topic}".${hint} Sending creates it, if server.ini allows that name.`];
+}
+
+interface StatusNoticeProps {
+  status: Status;
+  onSend(sending: Sending): void;
+  onLeave(): void;
+}
+
+function StatusNotice({ status, onSend, onLeave }: StatusNoticeProps): VNode | null {
+  const viewer = useViewer();
+  const sendButton = (label: string, sending: () => Sending): VNode => (
+    <button type="button" class="link" onClick={() => onSend(sending())}>
+      {label}
+    </button>
+  );
+  switch (status.state) {
+    case 'editing':
+      return null;
+    case 'busy':
+      return <Notice tone="plain">Sending…</Notice>;
+    case 'asking':
+      return (
+        <Notice tone="warn">
+          Nothing is sent yet. {status.questions.join(' ')}{' '}
+          {sendButton('Send it anyway', () => status.sending)}
+        </Notice>
+      );
+    case 'not-stored':
+      return <Notice tone="bad">Not stored. {status.reason}</Notice>;
+    case 'unknown':
+      return (
+        <Notice tone="warn">
+          <strong>It may have been stored.</strong> {status.reason} Trying again looks for it first, by its id{' '}
+          <code>{status.sending?.id}</code>.
+        </Notice>
+      );
+    case 'stored': {
+      const { partition, offset, wasStoredBefore, mayBeTwice } = status;
+      const { topic, members, id } = status.sending as Sending;
+      return (
+        <Notice tone={mayBeTwice ? 'warn' : 'good'}>
+          Stored in partition {partition} at offset {count(offset)}.{' '}
+          {wasStoredBefore && 'The earlier attempt had stored it, so there is no second copy. '}
+          {mayBeTwice &&
+            `The earlier attempt could not be ruled out, so there may be two copies with the id ${id}. `}
+          <span class="actions">
+            {viewer.topics !== 'none' && (
+              <a href={linkTo('messages', { topic, partition, from: offset })} onClick={onLeave}>
+                Show it
+              </a>
+            )}
+            {sendButton('Send a copy', () => new Sending(topic, members))}
+          </span>
+        </Notice>
+      );
+    }
   }
-  const members = [
-    `"value":${isJson ? value : JSON.stringify(value)}`,
-    key && `"key":${JSON.stringify(key)}`,
-    tag && `"tag":${JSON.stringify(tag)}`,
-  ];
-  return `{${members.filter(Boolean).join(',')}}`;
 }

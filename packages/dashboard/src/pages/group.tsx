@@ -5,6 +5,7 @@ import { CAUSES, verdictOf } from '../causes.ts';
 import { clock, count, counted, duration, rate, short } from '../format.ts';
 import { POLL_MS, useLoaded } from '../loading.ts';
 import { Chart } from '../parts/chart.tsx';
+import { ClippedId } from '../parts/clipped.tsx';
 import { Figures, Total } from '../parts/figures.tsx';
 import { Card, Facts, Heading, NameLink } from '../parts/layout.tsx';
 import { Badge, Empty, Meter, Pending } from '../parts/status.tsx';
@@ -19,7 +20,7 @@ interface Share {
 }
 
 const MEMBER_COLUMNS: Column<Share>[] = [
-  { title: 'Consumer', cell: ({ consumerId }) => <ConsumerId id={consumerId} /> },
+  { title: 'Consumer', cell: ({ consumerId }) => <ClippedId id={consumerId} /> },
   figure('Partitions', ({ owned }) => owned, count),
   figure('Finished', ({ outRate }) => outRate, rate, 'extra'),
   figure('Lag', ({ lag }) => lag, count),
@@ -133,14 +134,6 @@ function Members({ group }: { group: GroupDetail }): VNode {
   );
 }
 
-function ConsumerId({ id }: { id: string }): VNode {
-  return (
-    <code class="clipped" title={id}>
-      {id}
-    </code>
-  );
-}
-
 function columnsOf(partitions: DiagnosedPartition[]): Column<DiagnosedPartition>[] {
   const most = partitions.reduce((most, { lag }) => Math.max(most, lag ?? 0), 0);
   return [
@@ -157,7 +150,7 @@ function columnsOf(partitions: DiagnosedPartition[]): Column<DiagnosedPartition>
     {
       title: 'Owner',
       order: ({ owner }) => owner ?? '',
-      cell: ({ owner }) => (owner === null ? 'none' : <ConsumerId id={owner} />),
+      cell: ({ owner }) => (owner === null ? 'none' : <ClippedId id={owner} />),
       class: 'extra',
     },
     figure('Offset', ({ offset }) => offset, count, 'extra'),

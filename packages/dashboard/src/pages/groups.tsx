@@ -7,6 +7,7 @@ import { Heading, NameLink } from '../parts/layout.tsx';
 import { Sparkline } from '../parts/sparkline.tsx';
 import { Badge, Empty, TONES } from '../parts/status.tsx';
 import { type Column, FilteredTable, figure, Table } from '../parts/table.tsx';
+import { HiddenByRights, useViewer } from '../viewer.tsx';
 
 /** Even a group that keeps up lags by a second of its messages, until its next commit. */
 const SCALE_SECONDS = 5;
@@ -61,7 +62,9 @@ export function GroupTable({ groups, limit }: { groups: GroupView[] | null; limi
 }
 
 function NoGroups({ groups }: { groups: GroupView[] | null }): VNode {
+  const viewer = useViewer();
   if (!groups) return <Empty title="The groups are not known" />;
+  if (viewer.groups !== 'all') return <HiddenByRights noun="groups" />;
   return <Empty title="No groups yet">One appears when a consumer subscribes with a group.</Empty>;
 }
 

@@ -1,18 +1,23 @@
+import { parseTime } from '@metaq/common/protocol/time-text';
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import { MessageList } from '../messages/message-list.tsx';
 import { Field, fieldsOf } from '../parts/form.tsx';
 import { Heading } from '../parts/layout.tsx';
 import { Empty } from '../parts/status.tsx';
-import { linkTo, type Route } from '../route.ts';
+import { linkTo, linkWith, type Route } from '../route.ts';
 
 export function MessagesPage({ fields }: Pick<Route, 'fields'>): VNode {
   const { topic, partition, from, key } = fields;
   const [searches, setSearches] = useState(0);
-  const address = linkTo('messages', { topic, partition, from, key });
   const search = (event: SubmitEvent): void => {
-    const wanted = linkTo('messages', fieldsOf(event));
-    if (wanted === address) setSearches(searches + 1);
+    // A key may begin or end with a space, and the other fields may not.
+    const typed = Object.entries(fieldsOf(event)).map(([name, text]) => [
+      name,
+      name === 'key' ? text : text.trim(),
+    ]);
+    const wanted = linkTo('messages', { ...Object.fromEntries(typed), limit: fields.limit });
+    if (wanted === linkWith({})) setSearches(searches + 1);
     else location.hash = wanted;
   };
   return (
@@ -29,7 +34,7 @@ export function MessagesPage({ fields }: Pick<Route, 'fields'>): VNode {
       </form>
       {topic ? (
         <MessageList
-          key={`${searches} ${address}`}
+          key={searches}
           topic={topic}
           search={{ partition, from: withZone(from ?? 'latest'), key }}
         />
@@ -42,8 +47,5 @@ export function MessagesPage({ fields }: Pick<Route, 'fields'>): VNode {
 
 /** The broker would read a time that has no zone in its own, and the page shows times in the browser's. */
 function withZone(from: string): string {
-  const [, day, time = '00:00'] = /^(\d{4}-\d\d-\d\d)(?:[T ]([\d:.]+))?$/.exec(from) ?? [];
-  const local = new Date(`${day}T${time}`);
-  // Date would turn 30 February into March. The broker refuses it.
-  return local.getDate() === Number(day?.slice(-2)) ? local.toISOString() : from;
+  return parseTime(from)?.toISOString() ?? from;
 }

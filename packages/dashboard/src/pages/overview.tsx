@@ -7,11 +7,11 @@ import { byteRate, bytes, count, counted, duration, rate, short } from '../forma
 import { Chart } from '../parts/chart.tsx';
 import { Total } from '../parts/figures.tsx';
 import { Card, type Fact, Facts, Heading } from '../parts/layout.tsx';
-import { Badge, Empty, TONES } from '../parts/status.tsx';
+import { Badge, TONES } from '../parts/status.tsx';
 import { Table } from '../parts/table.tsx';
-import { linkTo } from '../route.ts';
+import { linkTo, useAddressField } from '../route.ts';
 import { GroupTable } from './groups.tsx';
-import { NO_TOPICS, TOPIC_COLUMNS } from './topics.tsx';
+import { NoTopics, TOPIC_COLUMNS } from './topics.tsx';
 
 interface Trouble extends Concern {
   subject: string;
@@ -26,6 +26,8 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
   const vitals = brokers.flatMap(({ vitals }) => (typeof vitals === 'string' ? [] : [vitals]));
   const now = pulses.at(-1);
   const troubles = troublesOf(overview);
+  const [attention, setAttention] = useAddressField('attention');
+  const isAllShown = attention === 'all';
   const timesMs = pulses.map(({ atMs }) => atMs);
   const partial = pulses.map(({ isPartial }) => isPartial);
   const total = (text: string, isShort = isPartial): VNode => <Total text={text} isPartial={isShort} />;
@@ -66,19 +68,26 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
       {troubles.length > 0 && (
         <Card
           title="Needs attention"
-          aside={troubles.length > TOP_ROWS && `${TOP_ROWS} of ${count(troubles.length)}`}
+          aside={troubles.length > TOP_ROWS && !isAllShown && `${TOP_ROWS} of ${count(troubles.length)}`}
         >
           <ul class="troubles">
-            {troubles.slice(0, TOP_ROWS).map(({ tone, label, subject, link, evidence }) => (
-              <li key={link + subject + label}>
-                <Badge tone={tone} label={label} />
-                <a class="name" href={link}>
-                  <bdi>{subject}</bdi>
-                </a>
-                <span>{evidence}</span>
-              </li>
-            ))}
+            {troubles
+              .slice(0, isAllShown ? undefined : TOP_ROWS)
+              .map(({ tone, label, subject, link, evidence }) => (
+                <li key={link + subject + label}>
+                  <Badge tone={tone} label={label} />
+                  <a class="name" href={link}>
+                    <bdi>{subject}</bdi>
+                  </a>
+                  <span>{evidence}</span>
+                </li>
+              ))}
           </ul>
+          {troubles.length > TOP_ROWS && (
+            <button type="button" class="more" onClick={() => setAttention(isAllShown ? undefined : 'all')}>
+              {isAllShown ? 'Show fewer' : `Show all ${count(troubles.length)}`}
+            </button>
+          )}
         </Card>
       )}
       <div class="columns three">
@@ -117,7 +126,7 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
               columns={TOPIC_COLUMNS.brief}
             />
           ) : (
-            <Empty {...NO_TOPICS} />
+            <NoTopics />
           )}
         </Card>
       </div>

@@ -5,6 +5,7 @@ import { totalColumn } from '../parts/figures.tsx';
 import { Heading, NameLink } from '../parts/layout.tsx';
 import { Empty } from '../parts/status.tsx';
 import { type Column, FilteredTable } from '../parts/table.tsx';
+import { HiddenByRights, useViewer } from '../viewer.tsx';
 
 type Columns = Column<TopicView>[];
 
@@ -29,10 +30,16 @@ export const TOPIC_COLUMNS: Record<'brief' | 'full', Columns> = {
   ],
 };
 
-export const NO_TOPICS = {
-  title: 'No topics yet',
-  children: 'Choose Send to write a first message, or run "metaq topics create".',
-};
+export function NoTopics(): VNode {
+  const { topics, publishing, isAdmin } = useViewer();
+  if (topics !== 'all') return <HiddenByRights noun="topics" />;
+  return (
+    <Empty title="No topics yet">
+      {publishing !== 'none' &&
+        `Choose Send to write a first message${isAdmin ? ', or run "metaq topics create"' : ''}.`}
+    </Empty>
+  );
+}
 
 export function TopicsPage({ overview: { topics } }: { overview: Overview }): VNode {
   const isPartial = topics.some(({ isPartial }) => isPartial);
@@ -50,7 +57,7 @@ export function TopicsPage({ overview: { topics } }: { overview: Overview }): VN
           columns={TOPIC_COLUMNS.full}
         />
       ) : (
-        <Empty {...NO_TOPICS} />
+        <NoTopics />
       )}
     </>
   );

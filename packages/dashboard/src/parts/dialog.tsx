@@ -21,9 +21,16 @@ export function Dialog({ title, onClose, children }: DialogProps): VNode {
     };
   }, []);
   return (
-    <dialog ref={dialog} aria-label={title}>
+    <dialog ref={dialog} aria-label={title} onClickCapture={ignoreSecondClick}>
       <h2>{title}</h2>
       {children}
     </dialog>
   );
+}
+
+/** The first click of a double click may change the dialog, and the second would then land on another button. */
+function ignoreSecondClick(event: MouseEvent): void {
+  if (event.detail < 2 || !(event.target as Element).closest('button, a')) return;
+  event.preventDefault();
+  event.stopPropagation();
 }

@@ -9,6 +9,8 @@ interface FieldProps {
   placeholder?: string;
   list?: string;
   required?: boolean;
+  readOnly?: boolean;
+  onKeyDown?(event: KeyboardEvent): void;
 }
 
 export function Field({ label, given, ...attributes }: FieldProps): VNode {
@@ -29,6 +31,15 @@ export function Field({ label, given, ...attributes }: FieldProps): VNode {
       />
     </label>
   );
+}
+
+/** For a field in which Enter picks a suggestion or ends a name, and so should not submit the form. */
+export function nextFieldOnEnter(event: KeyboardEvent): void {
+  if (event.key !== 'Enter' || event.isComposing) return;
+  event.preventDefault();
+  const input = event.target as HTMLInputElement;
+  const fields = [...(input.form as HTMLFormElement).elements] as HTMLElement[];
+  fields[fields.indexOf(input) + 1]?.focus();
 }
 
 /** Keeps the browser from submitting a form, and gives what it holds. */

@@ -1,6 +1,6 @@
 import type { ComponentChildren, VNode } from 'preact';
-import { useState } from 'preact/hooks';
 import { count } from '../format.ts';
+import { useAddressField } from '../route.ts';
 import { Empty } from './status.tsx';
 
 export interface Column<Row> {
@@ -30,17 +30,23 @@ export function figure<Row>(
   return { title, order: measure, cell: (row) => format(measure(row)), class: `figure ${more}` };
 }
 
-/** Rows keep their given order until a title is chosen. */
+/**
+ * Rows keep their given order until a title is chosen. That choice is kept in the address, as in `sort.group=Lag`,
+ * under the title of the first column. A minus sign turns the order round.
+ */
 export function Table<Row>({ rows, columns, keyOf }: TableProps<Row>): VNode {
-  const [sorting, setSorting] = useState<{ title: string; sign: number }>();
-  const [shown, setShown] = useState(PAGE_ROWS);
+  const name = columns[0]?.title.toLowerCase();
+  const [sort, setSort] = useAddressField(`sort.${name}`);
+  const [rowCount, setRowCount] = useAddressField(`rows.${name}`);
+  const sorting =
+    sort === undefined ? undefined : { title: sort.replace(/^-/, ''), sign: sort.startsWith('-') ? -1 : 1 };
+  const shown = Math.max(PAGE_ROWS, Number(rowCount) || 0);
   const order = columns.find(({ title }) => title === sorting?.title)?.order;
   const sorted =
     order && sorting ? rows.toSorted((a, b) => sorting.sign * compare(order(a), order(b))) : rows;
   const isText = rows[0] !== undefined && typeof order?.(rows[0]) === 'string';
   const direction = (sorting?.sign === 1) === isText ? 'ascending' : 'descending';
-  const sortBy = (title: string): void =>
-    setSorting({ title, sign: sorting?.title === title ? -sorting.sign : 1 });
+  const sortBy = (title: string): void => setSort(sort === title ? `-${title}` : title);
   return (
     <div class="table">
       <table>
@@ -72,7 +78,7 @@ export function Table<Row>({ rows, columns, keyOf }: TableProps<Row>): VNode {
         </tbody>
       </table>
       {rows.length > shown && (
-        <button type="button" class="more" onClick={() => setShown(4 * shown)}>
+        <button type="button" class="more" onClick={() => setRowCount(`${4 * shown}`)}>
           Show more of {count(rows.length)}
         </button>
       )}
@@ -82,7 +88,7 @@ export function Table<Row>({ rows, columns, keyOf }: TableProps<Row>): VNode {
 
 /** A table whose rows are found by their keys. */
 export function FilteredTable<Row>({ noun, ...table }: TableProps<Row> & { noun: string }): VNode {
-  const [text, setText] = useState('');
+  const [text = '', setText] = useAddressField('filter');
   const rows = table.rows.filter((row) => table.keyOf(row).toLowerCase().includes(text.toLowerCase()));
   return (
     <section class="card">

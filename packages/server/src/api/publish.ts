@@ -6,6 +6,7 @@ import { OnFirstUse } from '../http/on-first-use.ts';
 import { COUNT, listOf, objectOf, type Schema, TEXT, told } from '../http/schema.ts';
 import { compileLazily } from '../http/validation.ts';
 import { IN_TOPIC, type InTopic, PARTITION } from './fields.ts';
+import { IdempotentPublishes } from './idempotency.ts';
 import { OUTGOING, readOutgoing } from './outgoing.ts';
 import { resultReplies, resultsBody } from './results.ts';
 
@@ -19,6 +20,15 @@ const RESULT = objectOf<SendResult>(
   { id: TEXT, partition: PARTITION, offset: told('A delayed message has none yet.', COUNT) },
   'offset',
 );
+const HEADERS = {
+  type: 'object',
+  properties: {
+    'idempotency-key': told(
+      'For ten minutes, this replica answers a repeat with the same key from memory.',
+      TEXT,
+    ),
+  },
+};
 
 export function publishRoute(http: FastifyInstance): void {
   const { backend } = http;
@@ -26,6 +36,18 @@ export function publishRoute(http: FastifyInstance): void {
   const bodyLimit = Math.max(MIN_BODY_LIMIT, 2 * backend.config.system.maxMessageSize);
   const producer = new OnFirstUse(() => openProducer(backend, BUFFER_BYTES + bodyLimit));
   backend.beforeStop(() => producer.close());
+  const publishes = new IdempotentPublishes();
+
+  /** Gives a result or a `MetaqError` for each message. */
+  async function publish(topic: string, given: readonly unknown[]): Promise<object[]> {
+    const entries = given.map(readOutgoing);
+    const messages = entries.filter((entry): entry is DelayedMessage => !(entry instanceof MetaqError));
+    const nowMs = backend.broker.clock.nowMs();
+    const timed = messages.map((message) => withDueTime(message, nowMs));
+    const sent = await (await producer.get()).sendBatch(topic, timed).catch(resultsOf);
+    let next = 0;
+    return entries.map((entry) => (entry instanceof MetaqError ? entry : (sent[next++] as object)));
+  }
 
   http.post<{ Params: InTopic; Body: { messages: unknown[] } }>('/v1/topics/:topic/messages', {
     config: { access: (principal, { topic }) => principal.checkPublish(topic) },
@@ -34,24 +56,23 @@ export function publishRoute(http: FastifyInstance): void {
       operationId: 'publish',
       summary: 'Stores messages, and answers once they are on disk',
       params: IN_TOPIC,
+      headers: HEADERS,
       body: bodyOf(OUTGOING),
       response: resultReplies(RESULT),
     },
     // Each message is judged by itself, so that a bad one does not fail the others.
     validatorCompiler: (part) =>
       compileLazily(part.httpPart === 'body' ? { ...part, schema: bodyOf({}) } : part),
-    async handler({ params: { topic }, body }, reply) {
+    async handler({ params: { topic }, body, headers, principal }, reply) {
       checkName('topic', topic);
-      const entries = body.messages.map(readOutgoing);
-      const nowMs = backend.broker.clock.nowMs();
-      const messages = entries.filter((entry): entry is DelayedMessage => !(entry instanceof MetaqError));
-      const timed = messages.map((message) => withDueTime(message, nowMs));
-      const sent = await (await producer.get()).sendBatch(topic, timed).catch(resultsOf);
-      let next = 0;
-      return resultsBody(
-        reply,
-        entries.map((entry) => (entry instanceof MetaqError ? entry : (sent[next++] as object))),
+      const key = headers['idempotency-key'];
+      if (!key) return resultsBody(reply, await publish(topic, body.messages));
+      const scope = [principal.name, topic, String(key)];
+      const { outcomes, isReplayed } = publishes.run(scope, body.messages, () =>
+        publish(topic, body.messages),
       );
+      if (isReplayed) reply.header('idempotent-replayed', 'true');
+      return resultsBody(reply, await outcomes);
     },
   });
 }

@@ -12,3 +12,4 @@ export type {
   TopicView,
   VitalsView,
 } from './overview.ts';
+export type { Destination, Viewer } from './viewer.ts';

@@ -9,6 +9,7 @@ import type { Reading, Staleness } from '../lookout/paced.ts';
 import type { ClusterPulse } from '../lookout/pulse-history.ts';
 import { TopicTrends, type WatchedTopic } from '../lookout/topic-trends.ts';
 import { type Diagnosis, diagnose } from './diagnosis.ts';
+import { type Viewer, viewerOf } from './viewer.ts';
 
 export interface BrokerView extends Omit<SurveyedBroker, 'vitals'> {
   /** Those of its leader, or why there are none. */
@@ -45,6 +46,7 @@ export interface Overview {
   atMs: number;
   /** To ask again sooner would give the same. */
   restMs: number;
+  viewer: Viewer;
   /** The replica that answers. */
   self: VitalsView;
   /** Why some of the rest is missing or old. */
@@ -84,6 +86,10 @@ export async function overviewOf(own: Vitals, lookout: Lookout, caller: Principa
   return {
     atMs: Date.now(),
     restMs: restMsAfter({ brokers, topics }),
+    viewer: viewerOf(
+      caller,
+      topics.map(({ topic }) => topic),
+    ),
     self: viewOfVitals(own),
     problem: cluster.problem ?? groups.problem ?? null,
     stale: (cluster.stale?.ageMs ?? 0) > (groups.stale?.ageMs ?? 0) ? cluster.stale : groups.stale,

@@ -5,6 +5,7 @@ import { asSeenBy } from '../lookout/group-trends.ts';
 import type { Lookout } from '../lookout/lookout.ts';
 import { detailOf, groupsIn, overviewOf, PATIENCE_MS } from './overview.ts';
 import { pageRoutes } from './page.ts';
+import { destinationOf } from './viewer.ts';
 
 const config = { access: 'user' } as const;
 
@@ -22,6 +23,22 @@ export function dashboardRoutes(http: FastifyInstance, lookout: Lookout): void {
     handler: async ({ query, principal }) => {
       principal.checkSubscribe(query.topic);
       return groupsIn(query.topic, lookout, principal);
+    },
+  });
+
+  // The overview may be some seconds old, and this must not call a topic missing that has just been made.
+  http.get<{ Querystring: InTopic }>('/dashboard/destination', {
+    config,
+    schema: { hide: true, querystring: IN_TOPIC },
+    handler: async ({ query, principal }) => {
+      principal.checkPublish(query.topic);
+      const own = await http.backend.broker.vitals();
+      const topics = own.hasZooKeeper ? await (await http.backend.admin()).topics() : own.topics;
+      return destinationOf(
+        principal,
+        query.topic,
+        topics.map(({ topic }) => topic),
+      );
     },
   });
 

@@ -23,6 +23,7 @@ interface BrowseQuery {
   from: string;
   cursor?: string;
   key?: string;
+  id?: string;
   header?: string[];
   limit?: number;
   searchMs: number;
@@ -39,6 +40,7 @@ const QUERY = optionsOf<BrowseQuery>({
     TEXT,
   ),
   key: TEXT,
+  id: TEXT,
   header: told('As name=value. Only messages with all these headers.', listOf(TEXT)),
   limit: { ...whole(1, 1000), default: 20 },
   searchMs: told('The page ends after this long, with what has been found.', {
@@ -61,7 +63,7 @@ export function browseRoute(http: FastifyInstance): void {
     config: FOR_READERS,
     schema: {
       operationId: 'browse',
-      summary: 'Reads a page of messages, by offset, time, key or header. No offsets move',
+      summary: 'Reads a page of messages, by offset, time, key, id or header. No offsets move',
       params: IN_TOPIC,
       querystring: QUERY,
       response: { 200: BROWSED },

@@ -1,0 +1,91 @@
+/** Sends one message so that a repeat stores no second copy, and finds out what became of it. */
+import { ApiError, api, type Place } from '../api.ts';
+
+export type SendOutcome =
+  | ({ state: 'stored'; wasStoredBefore: boolean; mayBeTwice: boolean } & Place)
+  | { state: 'not-stored' | 'unknown'; reason: string };
+
+/** Allows for a broker whose clock is behind that of the one which serves the page. */
+const CLOCK_MARGIN_S = 60;
+const SEARCH_MS = 10_000;
+
+/** One message, through all the attempts that it takes. They share its id, which is also their idempotency key. */
+export class Sending {
+  readonly topic: string;
+  /** The members of the message's JSON object, less its id. */
+  readonly members: string;
+  // `crypto.randomUUID` is missing on a page that came over plain HTTP from another machine.
+  readonly id =
+    `dashboard-${Array.from(crypto.getRandomValues(new Uint32Array(3)), (n) => n.toString(36)).join('')}`;
+  readonly #startedMs = Date.now();
+  #isInDoubt = false;
+
+  constructor(topic: string, members: string) {
+    this.topic = topic;
+    this.members = members;
+  }
+
+  async attempt(): Promise<SendOutcome> {
+    // A broker forgets its idempotency keys when it restarts, so the topic itself is asked first.
+    const earlier = this.#isInDoubt ? await this.#lookUp() : 'absent';
+    if (typeof earlier === 'object') return stored(earlier, { wasStoredBefore: true });
+    try {
+      const { id, topic, members } = this;
+      const { isReplayed, ...place } = await api.send(topic, `{${members},"id":"${id}"}`, id);
+      return stored(place, {
+        wasStoredBefore: isReplayed && this.#isInDoubt,
+        mayBeTwice: earlier === 'unsure' && !isReplayed,
+      });
+    } catch (error) {
+      const reason = (error as Error).message;
+      if (isDefinite(error)) return { state: this.#isInDoubt ? 'unknown' : 'not-stored', reason };
+      this.#isInDoubt = true;
+      const found = await this.#lookUp();
+      return typeof found === 'object' ? stored(found) : { state: 'unknown', reason };
+    }
+  }
+
+  /** It is unsure if the topic cannot be read to its end, as by a user who may only publish. */
+  async #lookUp(): Promise<Place | 'absent' | 'unsure'> {
+    const from = `${Math.ceil((Date.now() - this.#startedMs) / 1000) + CLOCK_MARGIN_S}s`;
+    const search = { id: this.id, from, limit: 1, searchMs: SEARCH_MS };
+    try {
+      const { messages, unavailable, newer } = await api.browse(
+        this.topic,
+        search,
+        AbortSignal.timeout(2 * SEARCH_MS),
+      );
+      return messages[0] ?? (unavailable.length === 0 && newer === null ? 'absent' : 'unsure');
+    } catch (error) {
+      return error instanceof ApiError && error.status === 404 ? 'absent' : 'unsure';
+    }
+  }
+}
+
+function stored(
+  { partition, offset }: Place,
+  { wasStoredBefore = false, mayBeTwice = false } = {},
+): SendOutcome {
+  return { state: 'stored', partition, offset, wasStoredBefore, mayBeTwice };
+}
+
+/** Whether the message was surely not stored. A proxy's 502 or 504 says nothing of that. */
+function isDefinite(error: unknown): boolean {
+  if (!(error instanceof ApiError)) return false;
+  return error.outcome === undefined ? error.status < 500 : error.outcome === 'not-written';
+}
+
+/** JSON goes as it was typed, once it is known to be one whole value. Parsing it here would round large numbers. */
+export function membersOf({ value = '', key, tag, isJson }: Record<string, string>): string {
+  try {
+    if (isJson) JSON.parse(value);
+  } catch (error) {
+    throw new Error(`The value is not JSON. ${(error as Error).message}`);
+  }
+  const members = [
+    `"value":${isJson ? value : JSON.stringify(value)}`,
+    key && `"key":${JSON.stringify(key)}`,
+    tag && `"tag":${JSON.stringify(tag)}`,
+  ];
+  return members.filter(Boolean).join(',');
+}

@@ -1,0 +1,132 @@
+/** The ways in which a message's value can be shown, copied and saved. */
+import type { PlainMessage } from '@metaq/admin';
+
+export interface ValueForm {
+  label: string;
+  /** A long value is shown one part at a time, since a browser takes seconds to lay out much more. */
+  partCount: number;
+  part(index: number): string;
+  /** The whole value, for the clipboard. It is absent where this form does not hold the value exactly. */
+  whole?: () => string;
+}
+
+export interface Value {
+  /** What kind of value it is, in words. */
+  kind: string;
+  /** The best for this value comes first. */
+  forms: [ValueForm, ...ValueForm[]];
+  file(): { content: Blob; extension: string };
+}
+
+const PART_CHARACTERS = 100_000;
+const PART_BYTES = 16_384;
+const ROW_BYTES = 16;
+const PREVIEW_LENGTH = 200;
+
+export function storedValueOf(message: PlainMessage): Value {
+  const { value, valueBase64, valuePacked } = message;
+  if (valueBase64 !== undefined) {
+    const bytes = bytesOf(valueBase64);
+    const text = textOf(bytes);
+    const asText = textForm('Text', text);
+    if (!isUtf8(bytes)) asText.whole = undefined;
+    const base64 = textForm('Base64', valueBase64);
+    return {
+      kind: asText.whole ? 'Bytes' : 'Bytes, which are not UTF-8',
+      forms: isReadable(text) ? [asText, hexForm(bytes), base64] : [hexForm(bytes), asText, base64],
+      file: () => ({ content: new Blob([bytes]), extension: 'bin' }),
+    };
+  }
+  if (typeof value === 'string' && valuePacked === undefined) {
+    return {
+      kind: 'Text',
+      forms: [textForm('Text', value), hexForm(new TextEncoder().encode(value))],
+      file: () => ({ content: new Blob([value]), extension: 'txt' }),
+    };
+  }
+  const json = JSON.stringify(value, null, 2) ?? 'undefined';
+  if (valuePacked === undefined) {
+    return {
+      kind: 'JSON',
+      forms: [textForm('JSON', json)],
+      file: () => ({ content: new Blob([json]), extension: 'json' }),
+    };
+  }
+  const packed = bytesOf(valuePacked);
+  return {
+    kind: 'Data beyond JSON. Bigints, dates and bytes are shown as text, and the download is exact, in MessagePack',
+    forms: [textForm('JSON', json), hexForm(packed)],
+    file: () => ({ content: new Blob([packed]), extension: 'msgpack' }),
+  };
+}
+
+/** The start of a value, for a single line. */
+export function previewOf({ value, valueBase64 }: PlainMessage): string {
+  if (valueBase64 === undefined)
+    return (typeof value === 'string' ? value : (JSON.stringify(value) ?? 'undefined')).slice(
+      0,
+      PREVIEW_LENGTH,
+    );
+  const bytes = bytesOf(valueBase64.slice(0, PREVIEW_LENGTH));
+  // Streaming leaves out a character that the cut has split.
+  const text = new TextDecoder().decode(bytes, { stream: valueBase64.length > PREVIEW_LENGTH });
+  return isReadable(text) ? text : hexOf(bytes, ' ');
+}
+
+function textForm(label: string, text: string): ValueForm {
+  // A part does not end between the halves of a surrogate pair.
+  const startOf = (index: number): number => {
+    const start = index * PART_CHARACTERS;
+    return /[\udc00-\udfff]/.test(text.charAt(start)) ? start + 1 : start;
+  };
+  return {
+    label,
+    partCount: Math.max(1, Math.ceil(text.length / PART_CHARACTERS)),
+    part: (index) => text.slice(index === 0 ? 0 : startOf(index), startOf(index + 1)),
+    whole: () => text,
+  };
+}
+
+function hexForm(bytes: Uint8Array): ValueForm {
+  const rowAt = (position: number): string => {
+    const row = bytes.subarray(position, position + ROW_BYTES);
+    const ascii = String.fromCharCode(...row).replace(/[^ -~]/g, '.');
+    return `${position.toString(16).padStart(8, '0')}  ${hexOf(row, ' ').padEnd(3 * ROW_BYTES)} ${ascii}`;
+  };
+  return {
+    label: 'Hex',
+    partCount: Math.max(1, Math.ceil(bytes.length / PART_BYTES)),
+    part(index) {
+      const start = index * PART_BYTES;
+      const length = Math.ceil(Math.min(PART_BYTES, bytes.length - start) / ROW_BYTES);
+      return Array.from({ length }, (_, row) => rowAt(start + row * ROW_BYTES)).join('\n');
+    },
+    whole: () => hexOf(bytes, ''),
+  };
+}
+
+function hexOf(bytes: Uint8Array, separator: string): string {
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, '0')).join(separator);
+}
+
+function bytesOf(base64: string): Uint8Array<ArrayBuffer> {
+  const binary = atob(base64);
+  return new Uint8Array(binary.length).map((_, at) => binary.charCodeAt(at));
+}
+
+function textOf(bytes: Uint8Array): string {
+  return new TextDecoder('utf-8', { ignoreBOM: true }).decode(bytes);
+}
+
+function isUtf8(bytes: Uint8Array): boolean {
+  try {
+    new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+function isReadable(text: string): boolean {
+  return !/[^\P{Cc}\t\n\r]|\uFFFD/u.test(text);
+}

@@ -1,0 +1,86 @@
+import type { VNode } from 'preact';
+import { useState } from 'preact/hooks';
+import { count } from '../format.ts';
+import type { Value, ValueForm } from './value-forms.ts';
+
+/** A whole value, however long, with ways to take it elsewhere. `name` is that of its file, less the extension. */
+export function ValueView({ value, name }: { value: Value; name: string }): VNode {
+  const [{ form, part, note }, setView] = useState<{ form: ValueForm; part: number; note?: string }>({
+    form: value.forms[0],
+    part: 0,
+  });
+  const { whole, partCount } = form;
+  const copyWhole = (): void =>
+    setView({ form, part, note: whole && copy(whole()) ? 'Copied.' : 'The browser did not allow copying.' });
+  const turn = (label: string, to: number): VNode => (
+    <button
+      type="button"
+      disabled={to === part || to < 0 || to >= partCount}
+      onClick={() => setView({ form, part: to })}
+    >
+      {label}
+    </button>
+  );
+  return (
+    <>
+      <div class="tools">
+        {value.forms.length > 1 && (
+          <span class="choices">
+            {value.forms.map((each) => (
+              <button
+                key={each.label}
+                type="button"
+                aria-pressed={each === form}
+                onClick={() => setView({ form: each, part: 0 })}
+              >
+                {each.label}
+              </button>
+            ))}
+          </span>
+        )}
+        <button type="button" disabled={!whole} onClick={copyWhole}>
+          Copy
+        </button>
+        <button type="button" onClick={() => download(value, name)}>
+          Download
+        </button>
+        <span role="status">{note}</span>
+      </div>
+      <pre key={`${form.label} ${part}`} class={form.label === 'Hex' ? 'hex' : undefined}>
+        {form.part(part)}
+      </pre>
+      {partCount > 1 && (
+        <div class="tools">
+          {turn('First', 0)}
+          {turn('Previous', part - 1)}
+          {turn('Next', part + 1)}
+          {turn('Last', partCount - 1)}
+          <span>
+            Part {count(part + 1)} of {count(partCount)}
+          </span>
+        </div>
+      )}
+    </>
+  );
+}
+
+/** `navigator.clipboard` is missing on a page that came over plain HTTP from another machine. */
+function copy(text: string): boolean {
+  const fill = (event: ClipboardEvent): void => {
+    event.clipboardData?.setData('text/plain', text);
+    event.preventDefault();
+  };
+  document.addEventListener('copy', fill);
+  const isCopied = document.execCommand('copy');
+  document.removeEventListener('copy', fill);
+  return isCopied;
+}
+
+function download(value: Value, name: string): void {
+  const { content, extension } = value.file();
+  const link = document.createElement('a');
+  link.href = URL.createObjectURL(new Blob([content], { type: 'application/octet-stream' }));
+  link.download = `${name}.${extension}`;
+  link.click();
+  URL.revokeObjectURL(link.href);
+}

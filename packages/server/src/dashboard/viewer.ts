@@ -1,0 +1,56 @@
+/** Who is looking at the page, and what the page may offer them. The routes check every right again. */
+import type { Principal } from '@metaq/broker';
+import { checkName, likelySpelling } from '@metaq/common/protocol';
+
+/** Whether a user has a right to every name, to some names or to none. */
+export type Reach = 'all' | 'some' | 'none';
+
+export interface Viewer {
+  /** `null` where the broker has no users, and treats everyone as it treats another broker. */
+  user: string | null;
+  isAdmin: boolean;
+  topics: Reach;
+  groups: Reach;
+  publishing: Reach;
+  /** The existing topics that it may publish to. `null` stands for all that it sees, to keep the answer short. */
+  destinations: string[] | null;
+}
+
+/** What a send to a name would meet. */
+export interface Destination {
+  exists: boolean;
+  nearest: string | null;
+}
+
+export function viewerOf(principal: Principal, topicNames: readonly string[]): Viewer {
+  const { isAdmin, rights } = principal;
+  const reachOf = (patterns: readonly string[]): Reach =>
+    isAdmin || patterns.includes('*') ? 'all' : patterns.length > 0 ? 'some' : 'none';
+  const [subscribing, groups, publishing] = [
+    reachOf(rights.subscribe),
+    reachOf(rights.groups),
+    reachOf(rights.publish),
+  ];
+  return {
+    user: principal.isBroker ? null : principal.name,
+    isAdmin,
+    // The right to a group brings the right to its dead-letter topic.
+    topics: subscribing === 'none' && groups !== 'none' ? 'some' : subscribing,
+    groups,
+    publishing,
+    destinations:
+      subscribing === 'all' && publishing === 'all'
+        ? null
+        : topicNames.filter((name) => principal.mayPublish(name)),
+  };
+}
+
+export function destinationOf(
+  principal: Principal,
+  topic: string,
+  topicNames: readonly string[],
+): Destination {
+  checkName('topic', topic);
+  const allowed = topicNames.filter((name) => principal.mayPublish(name));
+  return { exists: allowed.includes(topic), nearest: likelySpelling(topic, allowed) ?? null };
+}

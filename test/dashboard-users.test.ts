@@ -1,0 +1,126 @@
+import { readFile, writeFile } from 'node:fs/promises';
+import { hashPassword } from '@metaq/broker';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { type Dashboard, startDashboard } from './support/dashboard.ts';
+import { until } from './support/registry.ts';
+
+const PASSWORD = 'secret';
+const as = (username, password = PASSWORD) => ({ httpCredentials: { username, password } });
+
+let dashboard: Dashboard;
+let changingHash: string;
+
+beforeAll(async () => {
+  const passwordHash = await hashPassword(PASSWORD);
+  changingHash = await hashPassword(PASSWORD);
+  const users = {
+    writer: { passwordHash, publish: 'shop.*' },
+    newcomer: { passwordHash, subscribe: 'new.*', groups: 'new.*' },
+    changing: { passwordHash: changingHash, subscribe: '*' },
+  };
+  dashboard = await startDashboard({ secure: true, settings: { users } });
+  for (const topic of ['shop.orders', 'shop.returns', 'salaries'])
+    await dashboard.producer.send(topic, 'first');
+});
+
+afterAll(() => dashboard?.close());
+
+describe.concurrent('over TLS', () => {
+  test('a wrong password gets neither the page nor its data', async (context) => {
+    const { page, response, origin } = await dashboard.visit(context, '', as('writer', 'wrong'));
+    expect(origin).toMatch(/^https:/);
+    expect(response.status()).toBe(401);
+    expect(await response.text()).toContain('The user name or the password is wrong.');
+    expect((await page.request.get(`${origin}/dashboard/overview`)).status()).toBe(401);
+  });
+
+  test('a changed password signs the open page out, and the new one signs in', async (context) => {
+    const { page, see } = await dashboard.visit(context, 'topics', as('changing'));
+    await see('tr', 'salaries');
+    const { configFile } = dashboard.cluster.brokers[0];
+    const changed = await hashPassword('another');
+    await writeFile(
+      configFile,
+      (await readFile(configFile, 'utf8')).replace(changingHash, () => changed),
+    );
+    await dashboard.admin.reloadBrokers();
+    await see('[role=alert]', 'You are signed out', 'Sign in again');
+    expect(await page.locator('body').textContent()).not.toContain('salaries');
+    await (await dashboard.visit(context, 'topics', as('changing', 'another'))).see('tr', 'salaries');
+  });
+
+  test('a user who may only publish is named, and offered only that', async (context) => {
+    const { page, see, press } = await dashboard.visit(context, '', as('writer'));
+    await see('.user', 'writer');
+    await see('main', 'No topics that you may see', 'No groups that you may see');
+    expect(await page.locator('nav a').allTextContents()).toEqual(['Overview', 'Brokers']);
+
+    await press('Send');
+    const offered = () =>
+      page.locator('#destinations option').evaluateAll((all) => all.map(({ value }) => value));
+    await until(async () => expect(await offered()).toEqual(['shop.orders', 'shop.returns']));
+    await page.getByRole('textbox', { name: 'Value' }).fill('hello');
+    for (const [topic, answer] of [
+      ['salaries', 'may not publish'],
+      ['shop.salaries', /There is no topic "shop.salaries". Sending/],
+      ['shop.orders', 'Stored in'],
+    ]) {
+      await page.getByLabel('Topic', { exact: true }).fill(topic);
+      await press('Send message');
+      await see('dialog .notice', answer);
+    }
+    expect(await page.getByRole('link', { name: 'Show it' }).count()).toBe(0);
+  });
+
+  test('topics that rights hide are not said to be missing', async (context) => {
+    const { page, see } = await dashboard.visit(context, 'topics', as('newcomer'));
+    await see('main', 'No topics that you may see', 'newcomer');
+    expect(await page.locator('body').textContent()).not.toMatch(/No topics yet|Send/);
+  });
+
+  test('filters and sorting are in the address, so Back and links keep them', async (context) => {
+    const { page, see, press } = await dashboard.visit(context, 'topics');
+    await page.getByLabel('Filter topics').pressSequentially('shop.');
+    await press('Topic');
+    await press('Topic ↑');
+    const expectView = async (view) => {
+      await until(async () =>
+        expect(await view.locator('tbody a').allTextContents()).toEqual(['shop.returns', 'shop.orders']),
+      );
+      expect(await view.getByLabel('Filter topics').inputValue()).toBe('shop.');
+    };
+    await expectView(page);
+    await expectView((await dashboard.visit(context, page.url().split('#/')[1])).page);
+    await page.getByRole('link', { name: 'shop.orders' }).click();
+    await see('h1', 'shop.orders');
+    await page.goBack();
+    await expectView(page);
+  });
+
+  test('the end of a long consumer id shows, also on a phone', async (context) => {
+    const consumerId = `${'billing-worker-'.repeat(8)}7f9c-x2k4q`;
+    await dashboard.member('long', 'salaries', () => {}, undefined, { consumerId });
+    const { page } = await dashboard.visit(context, 'groups?name=long', {
+      viewport: { width: 360, height: 740 },
+    });
+    const id = page.getByTitle(consumerId).first();
+    await id.scrollIntoViewIfNeeded();
+    const isEndVisible = await id.evaluate((element) => {
+      const range = document.createRange();
+      range.selectNodeContents(element);
+      const { right, top, height } = [...range.getClientRects()].at(-1);
+      return element.contains(document.elementFromPoint(right - 2, top + height / 2));
+    });
+    expect(isEndVisible).toBe(true);
+  });
+
+  test('"Needs attention" can show all its rows', async (context) => {
+    const groups = Array.from({ length: 8 }, (_, at) => `idle-${at}`);
+    for (const group of groups)
+      await dashboard.admin.resetGroup(group, { topic: 'salaries', to: 0, execute: true });
+    const { page, see } = await dashboard.visit(context);
+    await page.getByRole('button', { name: /^Show all/ }).click();
+    await page.reload();
+    await see('.troubles', ...groups);
+  });
+});
