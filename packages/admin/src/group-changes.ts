@@ -3,6 +3,7 @@ import { checkName, MetaqError, type Partition, quote } from '@metaq/common/prot
 import {
   codecs,
   isRefused,
+  keepFinishedRuns,
   type Operation,
   paths,
   removeTree,
@@ -107,6 +108,8 @@ export async function deleteGroup(
   await repeatIfLost(() => registry.remove(paths.members(group))).catch((error) => {
     if (!isRefused(error, 'no-node')) throw isRefused(error, 'not-empty') ? active(group) : error;
   });
+  for (const topic of await registry.children(paths.child(paths.group(group), 'redrives')))
+    await keepFinishedRuns(registry, group, topic);
   // First, since a start stands in for each offset that is missing.
   await removeTree(registry, paths.starts(group));
   await removeTree(registry, paths.group(group));

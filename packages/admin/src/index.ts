@@ -11,7 +11,7 @@ export type { GroupDeletion, GroupReset, OffsetMove, ResetOptions } from './grou
 export type { GroupDescription, GroupInfo, GroupMember, GroupPartition, GroupTopic } from './groups.ts';
 export { type Mirror, type MirrorOptions, startMirror } from './mirror.ts';
 export type { Point } from './offsets.ts';
-export type { RedriveOptions, RedrivePartition, RedriveResult } from './redrive.ts';
+export type { OrphanedLetters, RedriveOptions, RedrivePartition, RedriveResult } from './redrive.ts';
 export type { RedriveCancellation } from './redrive-cancellation.ts';
 export type { Execution, TopicChange, TopicDeletion, TopicSettings } from './topic-changes.ts';
 export type { BrokerRetention, PartitionInfo, TopicDescription, TopicInfo } from './topics.ts';

@@ -1,50 +1,59 @@
 import type { Cluster } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
-import { codecs, paths, redriveKeyOf } from '@metaq/common/registry';
-import { readChildren } from './nodes.ts';
+import {
+  isRedriven,
+  type LetterPlace,
+  type LetterScope,
+  type RunProgress,
+  readRuns,
+  runsOver,
+} from '@metaq/common/registry';
 
-/** Of one partition's letters in one log: those below `next` have come again, and those below `end` will. */
-export interface Reach {
-  next: number;
-  end: number;
-}
+/**
+ * - `open`: the next redrive would ask for it.
+ * - `pending`: a redrive has asked for it, and the group has not finished it yet.
+ * - `redriven`: the group has had it again. If it failed again, that made a new letter.
+ * - `orphaned`: its topic has been deleted, so no member can be given it.
+ */
+export type LetterState = 'open' | 'pending' | 'redriven' | 'orphaned';
 
-/** What earlier redrives have done with the letters of one topic. */
-export interface RedriveState {
-  /** The partition whose owner delivers the letters of this one. It is another once their broker has left. */
-  heirOf(origin: Partition): Partition;
-  reachOf(origin: Partition, log: { topicId: number; partition: Partition }): Reach;
-}
+/** What earlier redrives have done with the letters of one scope. */
+export class RedriveState {
+  readonly #runs: readonly RunProgress[];
+  /** The partitions of the topic that the letters came from. */
+  readonly #readable: ReadonlySet<Partition>;
 
-export async function readRedriveState(
-  { registry, routes }: Cluster,
-  group: string,
-  topic: string,
-): Promise<RedriveState> {
-  const [route, nodes, progress] = await Promise.all([
-    routes.refresh(topic),
-    readChildren(registry, paths.redrives(group, topic), codecs.redrive),
-    readChildren(registry, paths.allRedriven(group, topic), codecs.redriven),
-  ]);
-  const readable = new Set(route?.readable);
-  const heirOf = (origin: Partition): Partition =>
-    readable.has(origin) ? origin : (route?.readable[0] ?? origin);
-  const reaches = new Map<string, Reach>();
-  for (const [holder, { runs }] of nodes) {
-    for (const run of runs) {
-      const next = progress.get(holder)?.[redriveKeyOf(run)] ?? run.start;
-      // What a partition had not finished when it left has to be asked for again.
-      const end = heirOf(holder) === holder ? run.end : next;
-      const key = keyOf(run.origin ?? holder, run);
-      const known = reaches.get(key) ?? UNTOUCHED;
-      reaches.set(key, { next: Math.max(known.next, next), end: Math.max(known.end, end) });
-    }
+  static async read({ registry, routes }: Cluster, scope: LetterScope): Promise<RedriveState> {
+    const [route, runs] = await Promise.all([routes.read(scope.topic), readRuns(registry, scope)]);
+    return new RedriveState(runs, route?.readable ?? []);
   }
-  return { heirOf, reachOf: (origin, log) => reaches.get(keyOf(origin, log)) ?? UNTOUCHED };
-}
 
-const UNTOUCHED: Reach = { next: 0, end: 0 };
+  constructor(runs: readonly RunProgress[], readable: readonly Partition[]) {
+    this.#runs = runs;
+    this.#readable = new Set(readable);
+  }
 
-function keyOf(origin: Partition, { topicId, partition }: { topicId: number; partition: Partition }): string {
-  return `${origin} ${topicId} ${partition}`;
+  /** The partition whose owner delivers the letters of this one. It is another once their broker has left. */
+  heirOf(origin: Partition): Partition {
+    const [first = origin] = this.#readable;
+    return this.#readable.has(origin) ? origin : first;
+  }
+
+  stateOf(letter: LetterPlace): LetterState {
+    if (isRedriven(this.#runs, letter)) return 'redriven';
+    if (this.#readable.size === 0) return 'orphaned';
+    // What a partition had not finished when it left has to be asked for again.
+    const isAskedFor = runsOver(this.#runs, letter).some(
+      ({ holder }) => holder && this.#readable.has(holder),
+    );
+    return isAskedFor ? 'pending' : 'open';
+  }
+
+  /** The offsets, in rising order and from 0, at which the state of one partition's letters in one log may change. */
+  boundariesOf({ origin, partition }: Omit<LetterPlace, 'offset'>): number[] {
+    const runs = this.#runs.filter((run) => run.origin === origin && run.partition === partition);
+    return [...new Set([0, ...runs.flatMap(({ start, next, end }) => [start, next, end])])].sort(
+      (a, b) => a - b,
+    );
+  }
 }

@@ -1,19 +1,11 @@
-import { A_FLAG, A_FUNCTION, type Cluster, checkOptions, Fetcher, type Stretch } from '@metaq/common/client';
-import {
-  type LetterOrigin,
-  MetaqError,
-  MIB,
-  type Partition,
-  quote,
-  readLetterOrigin,
-  readRecordHeaders,
-  recordEnd,
-} from '@metaq/common/protocol';
-import { codecs, paths, type RedriveRun, readNode, redriveKeyOf, updateNode } from '@metaq/common/registry';
-import { clearTimeout, setTimeout } from '@metaq/common/timers';
-import { describeLogs, type LogState } from './logs.ts';
-import { checkGroup, type PartitionPlace, placesOf } from './nodes.ts';
-import { type RedriveState, readRedriveState } from './redrive-state.ts';
+import { A_FLAG, A_FUNCTION, type Cluster, checkOptions } from '@metaq/common/client';
+import { MetaqError, type Partition, quote } from '@metaq/common/protocol';
+import { codecs, paths, type RedriveRun, redriveKeyOf, updateNode } from '@metaq/common/registry';
+import { orFailure } from './ask.ts';
+import { describeLetterLogs, type LetterChunk, type LetterLog, readLetters } from './letter-logs.ts';
+import type { LogState } from './logs.ts';
+import { checkGroup } from './nodes.ts';
+import { RedriveState } from './redrive-state.ts';
 
 export interface RedriveOptions {
   /** Without it, nothing changes. */
@@ -32,28 +24,28 @@ export interface RedrivePartition {
   pending: number;
 }
 
+/** The dead letters that came from a topic that has been deleted. They can be redriven once it exists again. */
+export interface OrphanedLetters {
+  topic: string;
+  letters: number;
+}
+
 export interface RedriveResult {
   group: string;
   executed: boolean;
   letters: number;
   pending: number;
   partitions: RedrivePartition[];
+  /** These are in none of the other figures. */
+  orphaned: OrphanedLetters[];
 }
 
 interface Tally extends RedrivePartition {
-  state: RedriveState;
-  /** The runs that the letters found call for. */
+  /** The partition whose owner is to deliver them. */
+  heir: Partition;
+  /** The runs that the open letters call for. */
   wanted: Map<string, RedriveRun>;
 }
-
-interface LetterLog {
-  topic: string;
-  place: PartitionPlace;
-  state: LogState;
-}
-
-const SCAN_BUFFER_BYTES = 16 * MIB;
-const SCAN_PATIENCE_MS = 10_000;
 
 /**
  * Asks the owners of a group's partitions to read their dead letters back, up to the last that is stored now.
@@ -66,69 +58,102 @@ export async function redriveGroup(
 ): Promise<RedriveResult> {
   checkOptions<RedriveOptions>('redriveGroup', options, { execute: A_FLAG, onProgress: A_FUNCTION });
   const { execute = false, onProgress } = options ?? {};
-  const { registry } = cluster;
-  await checkGroup(registry, group);
-  const logs = await letterLogs(cluster, group);
-  const stored = logs.reduce((sum, { state }) => sum + state.endOffset - state.startOffset, 0);
+  await checkGroup(cluster.registry, group);
+  const logs = await readableLogs(cluster, group);
+  const stored = [...logs.values()].reduce((sum, { messages }) => sum + messages, 0);
+  const plan = new RedrivePlan(cluster, group);
   let searched = 0;
-  const states = new Map<string, RedriveState>();
-  const tallies = new Map<string, Tally>();
-  for (const { topic, place, state } of logs) {
-    const { topicId, partition } = place;
-    for await (const [offset, origin] of lettersIn(cluster, topic, place, state)) {
-      onProgress?.(++searched, stored);
-      if (origin.group !== group) continue;
-      const key = `${origin.partition}/${origin.topic}`;
-      const known = states.get(origin.topic) ?? (await readRedriveState(cluster, group, origin.topic));
-      states.set(origin.topic, known);
-      const tally = tallies.get(key) ?? emptyTally(origin, known);
-      tallies.set(key, tally);
-      count(tally, { topic, topicId, partition, start: offset, end: offset + 1 });
+  const search = async (log: LetterLog, { startOffset, endOffset }: LogState): Promise<void> => {
+    for await (const { letters } of readLetters(cluster, log, startOffset, endOffset)) {
+      await plan.add(log, letters);
+      searched += letters.length;
+      onProgress?.(searched, stored);
     }
+  };
+  for (const [log, state] of logs) {
+    const failure = await orFailure(search(log, state));
+    if (failure instanceof MetaqError) throw unreadable(log, failure.message);
   }
-  const due = [...tallies.values()].filter(({ letters, pending }) => letters + pending > 0);
-  if (execute) await Promise.all(due.map((tally) => ask(cluster, group, tally)));
-  const total = (field: 'letters' | 'pending'): number => due.reduce((sum, tally) => sum + tally[field], 0);
-  const partitions = due.map(({ topic, partition, letters, pending }) => ({
-    topic,
-    partition,
-    letters,
-    pending,
-  }));
-  return { group, executed: execute, letters: total('letters'), pending: total('pending'), partitions };
+
+  const tallies = [...plan.tallies.values()];
+  if (execute) await Promise.all(tallies.map((tally) => ask(cluster, group, tally)));
+  const total = (field: 'letters' | 'pending'): number =>
+    tallies.reduce((sum, tally) => sum + tally[field], 0);
+  return {
+    group,
+    executed: execute,
+    letters: total('letters'),
+    pending: total('pending'),
+    partitions: tallies.map(({ heir: _, wanted: __, ...counts }) => counts),
+    orphaned: Array.from(plan.orphaned, ([topic, letters]) => ({ topic, letters })),
+  };
 }
 
-async function letterLogs(cluster: Cluster, group: string): Promise<LetterLog[]> {
-  const { registry } = cluster;
-  const logs: LetterLog[] = [];
-  for (const topic of await registry.children(paths.deadLetterTopics(group))) {
-    const node = await readNode(registry, paths.topic(topic), codecs.topic);
-    for (const [place, state] of await describeLogs(cluster, node ? placesOf(node.value) : [])) {
-      if (typeof state === 'string') throw unreadable(topic, place, state);
-      logs.push({ topic, place, state });
+/** Sorts a group's letters by what a redrive has to do about them. */
+class RedrivePlan {
+  /** By the partition and the topic that the letters came from. */
+  readonly tallies = new Map<string, Tally>();
+  /** By topic. */
+  readonly orphaned = new Map<string, number>();
+  readonly #cluster: Cluster;
+  readonly #group: string;
+  readonly #states = new Map<string, RedriveState>();
+
+  constructor(cluster: Cluster, group: string) {
+    this.#cluster = cluster;
+    this.#group = group;
+  }
+
+  async add(log: LetterLog, letters: LetterChunk['letters']): Promise<void> {
+    for (const [offset, { group, topic, partition: origin }] of letters) {
+      if (group !== this.#group) continue;
+      const scope = `${log.topicId}/${topic}`;
+      const known =
+        this.#states.get(scope) ??
+        (await RedriveState.read(this.#cluster, { letterTopicId: log.topicId, group, topic }));
+      this.#states.set(scope, known);
+      const state = known.stateOf({ origin, partition: log.partition, offset });
+      if (state === 'orphaned') this.orphaned.set(topic, (this.orphaned.get(topic) ?? 0) + 1);
+      else if (state === 'pending') this.#tallyOf(topic, origin, known).pending++;
+      else if (state === 'open') want(this.#tallyOf(topic, origin, known), log, offset);
     }
+  }
+
+  #tallyOf(topic: string, partition: Partition, state: RedriveState): Tally {
+    const key = `${partition}/${topic}`;
+    const tally = this.tallies.get(key) ?? {
+      topic,
+      partition,
+      letters: 0,
+      pending: 0,
+      heir: state.heirOf(partition),
+      wanted: new Map(),
+    };
+    this.tallies.set(key, tally);
+    return tally;
+  }
+}
+
+function want(tally: Tally, { topic, topicId, partition }: LetterLog, offset: number): void {
+  const letter = { topic, topicId, partition, start: offset, end: offset + 1 };
+  const key = redriveKeyOf(letter);
+  tally.letters++;
+  tally.wanted.set(key, { ...(tally.wanted.get(key) ?? letter), end: letter.end });
+}
+
+async function readableLogs(cluster: Cluster, group: string): Promise<Map<LetterLog, LogState>> {
+  const topics = await cluster.registry.children(paths.deadLetterTopics(group));
+  const logs = new Map<LetterLog, LogState>();
+  for (const [log, state] of await describeLetterLogs(cluster, topics)) {
+    if (typeof state === 'string') throw unreadable(log, state);
+    logs.set(log, state);
   }
   return logs;
 }
 
-function emptyTally({ topic, partition }: LetterOrigin, state: RedriveState): Tally {
-  return { topic, partition, letters: 0, pending: 0, state, wanted: new Map() };
-}
-
-function count(tally: Tally, letter: RedriveRun): void {
-  const key = redriveKeyOf(letter);
-  const { next, end } = tally.state.reachOf(tally.partition, letter);
-  if (letter.start < next) return;
-  if (letter.start >= end) {
-    tally.letters++;
-    tally.wanted.set(key, { ...(tally.wanted.get(key) ?? letter), end: letter.end });
-  } else tally.pending++;
-}
-
 async function ask({ registry }: Cluster, group: string, tally: Tally): Promise<void> {
-  const { topic, partition: origin, state, wanted } = tally;
+  const { topic, partition: origin, heir: partition, wanted } = tally;
   if (wanted.size === 0) return;
-  const partition = state.heirOf(origin);
   await Promise.all([
     registry.ensure(paths.allRedriven(group, topic)),
     registry.ensure(paths.redrives(group, topic)),
@@ -149,39 +174,7 @@ async function ask({ registry }: Cluster, group: string, tally: Tally): Promise<
   });
 }
 
-async function* lettersIn(
-  cluster: Cluster,
-  topic: string,
-  place: PartitionPlace,
-  { startOffset, endOffset }: LogState,
-): AsyncGenerator<[offset: number, origin: LetterOrigin]> {
-  let wake = (): void => {};
-  const fetcher = new Fetcher(cluster, { group: undefined, maxBufferBytes: SCAN_BUFFER_BYTES });
-  const feed = fetcher.open(place, startOffset, { onData: () => wake(), onDrop() {}, onError() {} });
-  const moreData = (): Promise<void> =>
-    new Promise((resolve, reject) => {
-      const giveUp = (): void =>
-        reject(unreadable(topic, place, feed.error?.message ?? 'Its broker is silent.'));
-      const timer = setTimeout(giveUp, SCAN_PATIENCE_MS);
-      wake = () => resolve(clearTimeout(timer));
-    });
-  try {
-    for (let reached = startOffset; reached < endOffset; feed.shift()) {
-      while (!feed.head()) await moreData();
-      const { batch, endOffset: next } = feed.head() as Stretch;
-      for (let index = 0, position = 0; batch && index < batch.recordCount; index++) {
-        const origin = readLetterOrigin(readRecordHeaders(batch.records, position));
-        if (origin) yield [batch.baseOffset + index, origin];
-        position = recordEnd(batch.records, position);
-      }
-      reached = next;
-    }
-  } finally {
-    feed.close();
-  }
-}
-
-function unreadable(topic: string, { partition }: PartitionPlace, reason: string): MetaqError {
+function unreadable({ topic, partition }: LetterLog, reason: string): MetaqError {
   const text = `Nothing was redriven, since partition ${partition} of ${quote(topic)} cannot be read. ${reason}`;
   return new MetaqError('BROKER_UNAVAILABLE', text);
 }

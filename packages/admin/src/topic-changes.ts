@@ -1,6 +1,6 @@
 import { A_FLAG, type Cluster, checkOptions } from '@metaq/common/client';
 import { isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
-import { forgetTopic, paths } from '@metaq/common/registry';
+import { forgetTopic, paths, removeTree } from '@metaq/common/registry';
 import { askAnyLeader, askLeader, orFailure } from './ask.ts';
 import { checkIdle } from './group-changes.ts';
 import { readTopic } from './nodes.ts';
@@ -74,6 +74,7 @@ export async function deleteTopic(
       ? new MetaqError(cause.code, text, { cause, outcome: cause.outcome })
       : cause;
   });
+  await removeTree(registry, paths.pastRunsIn(topicId));
   return { ...description, pending: await spread(cluster, topic), executed: true };
 }
 

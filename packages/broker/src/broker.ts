@@ -6,6 +6,7 @@ import { admit, type Overrides } from './cluster/admission.ts';
 import { DataFolder } from './cluster/data-folder.ts';
 import { partitionSpecs } from './cluster/hosted-topic.ts';
 import { HostedTopics } from './cluster/hosted-topics.ts';
+import { LetterRetention } from './cluster/letter-retention.ts';
 import { LostTails } from './cluster/lost-tails.ts';
 import { Presence } from './cluster/presence.ts';
 import {
@@ -185,7 +186,7 @@ export class Broker {
     await lostTails?.askGroups(registry, brokerId, topics);
     this.reloader.add(topicReload(topics, listing));
     if (aclReload) this.reloader.add(aclReload);
-    this.#startUpkeep(topics, store);
+    this.#startUpkeep(topics, store, registry);
 
     const onBug = (error: unknown): void => this.#abort(error);
     const staging = new Staging({ settings: system, clock, store, replication, registry, logger, onBug });
@@ -318,8 +319,9 @@ export class Broker {
     return store;
   }
 
-  #startUpkeep(topics: HostedTopics, store: LogStore): void {
-    const retention = new RetentionSchedule(topics, store, this.clock);
+  #startUpkeep(topics: HostedTopics, store: LogStore, registry: Registry): void {
+    const letters = new LetterRetention(registry, this.brokerId);
+    const retention = new RetentionSchedule(topics, store, this.clock, letters);
     const stopping = new AbortController();
     void scrub(store, this.#logger, stopping.signal);
     const trimming = trimStagingLogs(store, this.#logger, stopping.signal);

@@ -1,5 +1,12 @@
 import { join } from 'node:path';
-import { MetaqError, partitionName, quote } from '@metaq/common/protocol';
+import {
+  DEAD_LETTER_SETTINGS,
+  isDeadLetterTopic,
+  MetaqError,
+  MIB,
+  partitionName,
+  quote,
+} from '@metaq/common/protocol';
 import type { TopicNode } from '@metaq/common/registry';
 import { type BrokerConfig, defaultTopicSettings, type TopicSettings } from '../config/index.ts';
 import { settingsInEffect } from '../config/topic-overrides.ts';
@@ -8,6 +15,9 @@ import type { PartitionLog } from '../log/partition-log.ts';
 import type { PartitionSpec } from '../log/storage.ts';
 import { type RetentionPolicy, SEGMENTS_PER_RETENTION } from '../log/upkeep/retention.ts';
 import type { DataFolder, StoredTopic } from './data-folder.ts';
+
+/** An open letter keeps its whole segment, with the redriven ones in it, so such segments are small. */
+const LETTER_SEGMENT_BYTES = 8 * MIB;
 
 /** How far a drain of this broker has come. From `closing` on, no partition is listed as writable. */
 export interface DrainState {
@@ -18,6 +28,8 @@ export interface DrainState {
 export class HostedTopic {
   readonly stored: StoredTopic;
   readonly settings: TopicSettings;
+  /** For a topic that keeps dead letters for ever: what applies to those that nobody needs any more. */
+  readonly redrivenRetention: RetentionPolicy | undefined;
   readonly #isAllowed: boolean;
   readonly #brokerId: number;
   readonly #store: LogStore;
@@ -27,6 +39,7 @@ export class HostedTopic {
     const settings = settingsInEffect(config, stored.name, stored.overrides);
     this.stored = stored;
     this.settings = settings ?? defaultTopicSettings(config);
+    this.redrivenRetention = keepsLetters(stored) ? retentionOf(defaultTopicSettings(config)) : undefined;
     this.#isAllowed = settings !== undefined;
     this.#brokerId = config.system.brokerId;
     this.#store = store;
@@ -94,6 +107,16 @@ export function retentionOf({ deletePolicy, retentionBytes }: TopicSettings): Re
   return { ...deletePolicy, retentionBytes };
 }
 
+/** Whether it has the retention that dead-letter topics are given. One that an operator has chosen is left alone. */
+function keepsLetters({ name, retention, overrides }: StoredTopic): boolean {
+  if (isDeadLetterTopic(name)) return retention?.ageMs === Number.MAX_SAFE_INTEGER;
+  const { deletePolicy, retentionBytes } = overrides?.values ?? {};
+  return (
+    deletePolicy === DEAD_LETTER_SETTINGS.deletePolicy &&
+    retentionBytes === DEAD_LETTER_SETTINGS.retentionBytes
+  );
+}
+
 export function partitionSpecs(
   topic: StoredTopic,
   { system }: BrokerConfig,
@@ -101,12 +124,17 @@ export function partitionSpecs(
 ): PartitionSpec[] {
   const { name, storedId, retention } = topic;
   const shareBytes = (retention?.retentionBytes ?? Number.POSITIVE_INFINITY) / SEGMENTS_PER_RETENTION;
+  const segmentBytes = Math.min(
+    system.maxSegmentSize,
+    shareBytes,
+    keepsLetters(topic) ? LETTER_SEGMENT_BYTES : shareBytes,
+  );
   return Array.from({ length: topic.partitions }, (_, index) => ({
     topicId: storedId,
     index,
     // With the id, so that no replica takes a deleted topic's log for that of a new one with its name.
     name: `${quote(name)} ${partitionName(system.brokerId, index)} (id ${storedId})`,
     folder: join(folder.topicFolder(topic), String(index)),
-    segmentBytes: Math.min(system.maxSegmentSize, shareBytes),
+    segmentBytes,
   }));
 }

@@ -1,8 +1,10 @@
+import { hasCode, messageOf } from '@metaq/common/protocol';
 import { type Clock, CONFIRMATION_MS } from '../clock.ts';
 import { nextRetentionRun } from '../config/index.ts';
 import type { LogStore } from '../log/log-store.ts';
-import type { RetentionPolicy } from '../log/upkeep/retention.ts';
+import { endOfExpired, type RetentionPolicy } from '../log/upkeep/retention.ts';
 import type { HostedTopics } from './hosted-topics.ts';
+import type { LetterRetention } from './letter-retention.ts';
 
 const TICK_MS = 1000;
 
@@ -11,14 +13,19 @@ export class RetentionSchedule {
   readonly #topics: HostedTopics;
   readonly #store: LogStore;
   readonly #clock: Clock;
+  readonly #letters: LetterRetention;
   readonly #ticker: NodeJS.Timeout;
   /** By `deleteWhen` line, which most topics share. */
   readonly #dueMs = new Map<string | undefined, number>();
   #running: Promise<void> | undefined;
+  /** The ids of the dead-letter topics that are due. They have a run of their own, since it waits for ZooKeeper. */
+  readonly #dueLetterTopics = new Set<number>();
+  #expiringLetters: Promise<void> | undefined;
   #lastRunMs = 0;
   #isStopped = false;
 
-  constructor(topics: HostedTopics, store: LogStore, clock: Clock) {
+  constructor(topics: HostedTopics, store: LogStore, clock: Clock, letters: LetterRetention) {
+    this.#letters = letters;
     this.#clock = clock;
     this.#topics = topics;
     this.#store = store;
@@ -28,12 +35,15 @@ export class RetentionSchedule {
   async stop(): Promise<void> {
     this.#isStopped = true;
     clearInterval(this.#ticker);
-    await this.#running;
+    await Promise.all([this.#running, this.#expiringLetters]);
   }
 
   #tick(): void {
     this.#running ??= this.#run().finally(() => {
       this.#running = undefined;
+    });
+    this.#expiringLetters ??= this.#expireLetters().finally(() => {
+      this.#expiringLetters = undefined;
     });
   }
 
@@ -53,12 +63,48 @@ export class RetentionSchedule {
     // A full disk does not wait for the schedule.
     const isFull = this.#store.problem?.code === 'DISK_FULL';
     for (const topic of topics.filter(({ settings }) => isFull || due.has(settings.deleteWhen))) {
+      if (topic.redrivenRetention) this.#dueLetterTopics.add(topic.stored.id);
       for (let index = 0; index < topic.stored.partitions; index++) {
         if (this.#isStopped || !this.#store.isOpen) return;
         // While this ran, the topic may have been given a longer retention, or deleted.
         const current = this.#topics.withId(topic.stored.id);
         if (current) await this.#store.current.retain(current.log(index), this.#safely(current.retention));
       }
+    }
+  }
+
+  async #expireLetters(): Promise<void> {
+    for (const topicId of [...this.#dueLetterTopics]) {
+      this.#dueLetterTopics.delete(topicId);
+      const partitions = this.#topics.withId(topicId)?.stored.partitions ?? 0;
+      for (let index = 0; index < partitions; index++) await this.#expireLettersIn(topicId, index);
+    }
+  }
+
+  async #expireLettersIn(topicId: number, index: number): Promise<void> {
+    const topic = this.#topics.withId(topicId);
+    if (this.#isStopped || !this.#store.isOpen || !topic?.redrivenRetention) return;
+    const store = this.#store.current;
+    const log = topic.log(index);
+    const policy = this.#safely(topic.redrivenRetention);
+    const retain = async (keepFrom: number): Promise<void> => {
+      // The store may have been recovered meanwhile, or the topic altered or deleted.
+      const isSame =
+        this.#store.isOpen && this.#store.current === store && this.#topics.withId(topicId) === topic;
+      if (isSame && !this.#isStopped) await store.retain(log, { ...policy, keepFrom });
+    };
+    try {
+      // This only closes the active segment in time, so that later letters do not share it.
+      await retain(0);
+      await retain(
+        await this.#letters.firstNeeded(topic.stored, log, endOfExpired(log, policy, this.#clock.nowMs())),
+      );
+    } catch (error) {
+      if (hasCode(error, 'ZOOKEEPER_UNAVAILABLE') || hasCode(error, 'CLOSED')) return;
+      log.storage.logger.warn(
+        { partition: log.key },
+        `Redriven dead letters cannot expire yet. ${messageOf(error)}`,
+      );
     }
   }
 

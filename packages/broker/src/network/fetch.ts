@@ -1,6 +1,7 @@
 import {
   type Fetched,
   type FetchRequest,
+  type Gap,
   MetaqError,
   type ReplyOf,
   toWireError,
@@ -108,7 +109,7 @@ export class Fetch {
             );
           }
           const found: Fetched = [entry, bytes.length, nextOffset, log.startOffset, log.committedEnd];
-          if (gap) found[5] = gap;
+          if (gap && !this.#isExpectedGap(topicId, gap)) found[5] = gap;
           partitions.push(found);
         }
         room -= bytes.length;
@@ -135,6 +136,12 @@ export class Fetch {
     if (!isAllowed && !this.#request.tags) return log.reader.read(offset, log.committedEnd, maxBytes);
     this.#filter ??= new FetchFilter(undefined, this.#service.pool);
     return this.#filter.read(log, offset, maxBytes, isAllowed);
+  }
+
+  /** Where only redriven letters expire, a redrive that passes their offsets has lost nothing. */
+  #isExpectedGap(topicId: number, { reason }: Gap): boolean {
+    if (this.#request.lettersOf === undefined || reason !== 'retention') return false;
+    return this.#service.topics.withId(topicId)?.redrivenRetention !== undefined;
   }
 
   /** If a read has only passed over messages and there is time left, notes how far it came. */

@@ -1,4 +1,5 @@
 import type { RedriveCancellation, RedriveResult } from '@metaq/admin';
+import { quote } from '@metaq/common/protocol';
 import { progressOf } from '../progress.ts';
 import { type ExecuteOptions, report } from './report.ts';
 import { counted, page, table } from './table.ts';
@@ -16,8 +17,16 @@ function showCancellation({ partitions }: RedriveCancellation): string {
     : `Stopped the redrive in ${counted(partitions.length, 'partition')}. The letters that it did not reach stay, for the next one.`;
 }
 
-function show({ executed, letters, partitions }: RedriveResult): string {
-  if (partitions.length === 0) return 'The group has no dead letters that have not been delivered again.';
+function show(result: RedriveResult): string {
+  const notes = result.orphaned.map(
+    ({ topic, letters }) =>
+      `${counted(letters, 'letter')} cannot be delivered, since the topic ${quote(topic)} has been deleted. Create it again to redrive them.`,
+  );
+  return page(showPlan(result), notes.length > 0 && notes.join('\n'));
+}
+
+function showPlan({ executed, letters, partitions }: RedriveResult): string {
+  if (partitions.length === 0) return 'The group has no dead letters to deliver again.';
   return page(
     table(partitions, {
       TOPIC: ({ topic }) => topic,

@@ -3,8 +3,11 @@ import { codecs } from './codecs.ts';
 import { isRefused, repeatIfLost } from './failures.ts';
 import type { LeavingMessages, ReplicaSetNode } from './nodes.ts';
 import { paths } from './paths.ts';
+import { keepFinishedRuns } from './redriven-letters.ts';
 import type { Tree } from './tree.ts';
 import { updateNode } from './update.ts';
+
+export * from './redriven-letters.ts';
 
 /** The branches of a group that have a child for each topic. */
 const TOPIC_BRANCHES = ['starts', 'offsets', 'owners', 'attempts', 'redrives', 'redriven', 'offset-stores'];
@@ -38,6 +41,7 @@ export async function forgetTopic(tree: Tree, group: string, topic: string): Pro
     const topics = terms.topics.filter((name) => name !== topic);
     return { ...terms, topics, tags: terms.tags?.filter(([name]) => name !== topic) };
   });
+  await keepFinishedRuns(tree, group, topic);
   for (const branch of TOPIC_BRANCHES)
     await removeTree(tree, paths.child(paths.child(paths.group(group), branch), topic));
 }

@@ -1,15 +1,13 @@
-import { type Logger, messageOf } from '@metaq/common/protocol';
-import { codecs, paths, type Registry, type View, type ZNode } from '@metaq/common/registry';
+import { type Logger, messageOf, parsePartition } from '@metaq/common/protocol';
+import { codecs, paths, type RedriveRun, type Registry, type View, type ZNode } from '@metaq/common/registry';
 import type { TopicPartition } from '../topic-partition.ts';
 import type { Redrive } from './redrive.ts';
 
-type Nodes = ReadonlyMap<string, ZNode>;
-
-/** Tells each partition's redrive what has been asked of it, through one view for each topic. */
+/** Tells each partition's redrive what has been asked of it. */
 export class Redrives {
   readonly #registry: Registry;
   readonly #logger: Logger;
-  readonly #topics = new Map<string, { view: View<Nodes>; redrives: Map<Redrive, string> }>();
+  readonly #topics = new Map<string, TopicRedrives>();
 
   constructor(registry: Registry, logger: Logger) {
     this.#registry = registry;
@@ -18,30 +16,68 @@ export class Redrives {
 
   /** Returns the way to stop. */
   follow(group: string, { topic, partition }: TopicPartition, redrive: Redrive): () => void {
-    const tell = (nodes: Nodes, redrive: Redrive, partition: string): void => {
-      const path = paths.redrive(group, topic, partition);
-      const node = nodes.get(partition);
-      try {
-        redrive.setRuns(node ? codecs.redrive.decode(node.data, path).runs : []);
-      } catch (error) {
-        this.#logger.error({ path, err: error }, messageOf(error));
-        redrive.setRuns([]);
-      }
-    };
-    const followed = this.#topics.get(topic) ?? {
-      redrives: new Map<Redrive, string>(),
-      view: this.#registry.watchChildNodes(paths.redrives(group, topic), (nodes) => {
-        for (const entry of this.#topics.get(topic)?.redrives ?? []) tell(nodes, ...entry);
-      }),
-    };
-    const { view, redrives } = followed;
+    const followed = this.#topics.get(topic) ?? new TopicRedrives(this.#registry, group, topic, this.#logger);
     this.#topics.set(topic, followed);
-    redrives.set(redrive, partition);
-    if (view.loaded) tell(view.value, redrive, partition);
+    followed.add(redrive, partition);
     return () => {
-      if (!redrives.delete(redrive) || redrives.size > 0) return;
-      view.close();
+      if (!followed.redrives.delete(redrive) || followed.redrives.size > 0) return;
+      followed.close();
       this.#topics.delete(topic);
     };
+  }
+}
+
+/** Watches the runs of one topic's partitions, and the dead-letter topics that they lie in. */
+class TopicRedrives {
+  /** Each with its partition. */
+  readonly redrives = new Map<Redrive, string>();
+  readonly #registry: Registry;
+  readonly #path: string;
+  readonly #logger: Logger;
+  readonly #runs: View<ReadonlyMap<string, ZNode>>;
+  readonly #letterTopics = new Map<string, View<ZNode | undefined>>();
+
+  constructor(registry: Registry, group: string, topic: string, logger: Logger) {
+    this.#registry = registry;
+    this.#path = paths.redrives(group, topic);
+    this.#logger = logger;
+    this.#runs = registry.watchChildNodes(this.#path, () => this.#tellAll());
+  }
+
+  add(redrive: Redrive, partition: string): void {
+    this.redrives.set(redrive, partition);
+    if (this.#runs.loaded) this.#tell(redrive, partition);
+  }
+
+  close(): void {
+    for (const view of [this.#runs, ...this.#letterTopics.values()]) view.close();
+  }
+
+  #tellAll(): void {
+    for (const [redrive, partition] of this.redrives) this.#tell(redrive, partition);
+  }
+
+  #tell(redrive: Redrive, partition: string): void {
+    const path = paths.child(this.#path, partition);
+    const node = this.#runs.value.get(partition);
+    try {
+      const runs = node ? codecs.redrive.decode(node.data, path).runs : [];
+      // A run whose letters are gone ends as a cancelled one does, so that it is never taken for delivered.
+      redrive.setRuns(runs.map((run) => (this.#isGone(run) ? { ...run, end: run.start } : run)));
+    } catch (error) {
+      this.#logger.error({ path, err: error }, messageOf(error));
+      redrive.setRuns([]);
+    }
+  }
+
+  /** Whether its dead-letter topic is known to have been deleted, or its broker to have left. */
+  #isGone({ topic, topicId, partition }: RedriveRun): boolean {
+    const path = paths.topic(topic);
+    const view = this.#letterTopics.get(topic) ?? this.#registry.watchNode(path, () => this.#tellAll());
+    this.#letterTopics.set(topic, view);
+    if (!view.loaded) return false;
+    const node = view.value && codecs.topic.decode(view.value.data, path);
+    const share = node?.id === topicId ? node.brokers[parsePartition(partition).brokerId] : undefined;
+    return share === undefined || share.retired === true;
   }
 }

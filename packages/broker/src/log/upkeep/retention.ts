@@ -10,6 +10,8 @@ export interface RetentionPolicy {
   compress?: boolean;
   /** At least this much is kept, if it is young enough. */
   retentionBytes?: number;
+  /** Nothing from this offset on expires. */
+  keepFrom?: number;
 }
 
 type Sized = Pick<Segment, 'sizeBytes' | 'firstTimeMs' | 'lastTimeMs'>;
@@ -44,7 +46,11 @@ export async function applyRetention(
   nowMs: number,
 ): Promise<void> {
   if (isDueToRoll(sizeAndTimesOf(log.active), policy, nowMs)) log.roll();
-  let count = countExpired(log.segments.map(sizeAndTimesOf), policy, nowMs);
+  const endOffset = Math.min(endOfExpired(log, policy, nowMs), policy.keepFrom ?? log.endOffset);
+  let count = Math.max(
+    0,
+    log.segments.findLastIndex(({ baseOffset }) => baseOffset <= endOffset),
+  );
   if (policy.action === 'archive') count = await completeFiles(log.segments.slice(0, count));
   if (count > 0) {
     const fromOffset = log.startOffset;
@@ -55,6 +61,11 @@ export async function applyRetention(
     );
   }
   await disposeOfExpired(log, notes, policy);
+}
+
+/** The base offset of the first segment that has not expired by its age or by the log's size. */
+export function endOfExpired(log: PartitionLog, policy: RetentionPolicy, nowMs: number): number {
+  return (log.segments[countExpired(log.segments.map(sizeAndTimesOf), policy, nowMs)] as Segment).baseOffset;
 }
 
 function sizeAndTimesOf(segment: Segment): Sized {

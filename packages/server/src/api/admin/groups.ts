@@ -8,6 +8,7 @@ import type {
   GroupReset,
   GroupTopic,
   OffsetMove,
+  OrphanedLetters,
   RedriveCancellation,
   RedrivePartition,
   RedriveResult,
@@ -67,6 +68,10 @@ const REDRIVE = objectOf<RedriveResult>({
   executed: EXECUTED,
   ...LETTERS,
   partitions: listOf(objectOf<RedrivePartition>({ topic: TEXT, partition: PARTITION, ...LETTERS })),
+  orphaned: told(
+    'Letters that cannot be delivered, since their topic has been deleted.',
+    listOf(objectOf<OrphanedLetters>({ topic: TEXT, letters: COUNT })),
+  ),
 });
 
 const config = { access: 'admin' } as const;
