@@ -1,3 +1,4 @@
+import { findRollback } from '../../packages/broker/src/cluster/rollback.ts';
 import type { Produced } from './judge.ts';
 import type { Machine } from './machine.ts';
 import type { ModelLog } from './model-log.ts';
@@ -53,8 +54,14 @@ export class Damage {
     machine.wipe();
   }
 
-  /** The process must be down. */
+  /** The process must be down. A copy that is too recent to be told from its folder is a tail lost unnoticed. */
   restore(machine: Machine, copy: ModelDisk) {
+    const { disk, id } = machine;
+    if (copy.name === disk.name && findRollback(copy.count, this.#sim.registry.counts[id]) !== 'folder') {
+      if (copy.count && disk.count.confirmed > copy.count.raised)
+        throw new Error(`An old copy of ${disk.name} passes for the folder itself`);
+      return;
+    }
     if (!this.#canLoseDisk(machine)) return;
     this.#sim.trace?.(`${machine.disk.name} is restored from a snapshot`);
     this.#sim.count('restores of a folder');

@@ -1,3 +1,4 @@
+import { nextCount } from '../../packages/broker/src/cluster/rollback.ts';
 import type { Message } from '../../packages/broker/src/replication/core/messages.ts';
 import { Replica } from '../../packages/broker/src/replication/core/replica.ts';
 import { TICK_MS } from '../../packages/broker/src/replication/core/set-state.ts';
@@ -51,6 +52,7 @@ export class Life {
     };
     this.after(sim.random.int(1, TICK_MS), tick);
     this.refresh();
+    this.#raiseCount(machine);
   }
 
   get isAdopting() {
@@ -95,6 +97,21 @@ export class Life {
     const hole = log.findHole(offset);
     if (hole) this.replica.onDamage(log);
     return hole;
+  }
+
+  /** As `RollbackCounter`: a crash may come between any two steps, and the registry's write may land after it. */
+  #raiseCount(machine: Machine) {
+    const { registry, random, clock } = this.#sim;
+    const { disk, id } = machine;
+    const before = registry.counts[id];
+    const count = nextCount(disk.count, before);
+    disk.count = { storageId: disk.name, raised: count, confirmed: disk.count?.confirmed ?? 0 };
+    clock.after(random.int(1, 20), () => {
+      if (registry.counts[id] !== before) return;
+      registry.counts[id] = { storageId: disk.name, count };
+      this.after(random.int(1, 20), () => (disk.count = { ...disk.count, confirmed: count }));
+    });
+    this.after(random.int(100, 1000), () => this.#raiseCount(machine));
   }
 
   #read() {

@@ -1,3 +1,4 @@
+import { findRollback } from '../../packages/broker/src/cluster/rollback.ts';
 import { Life } from './life.ts';
 import type { Session } from './model-registry.ts';
 import { ModelDisk, NOTED_WITHIN_MS } from './model-store.ts';
@@ -31,6 +32,10 @@ export class Machine {
     const sim = this.#sim;
     sim.trace?.(`${this.disk.name} starts`);
     this.hasPower = true;
+    const rollback = findRollback(this.disk.count, sim.registry.counts[this.id]);
+    if (rollback === 'registry' && sim.rollbackJudge)
+      sim.count('restores of ZooKeeper that a replica noticed');
+    else if (rollback) throw new Error(`${this.disk.name} takes the ${rollback} for restored, and it is not`);
     if (!this.#kept) sim.registry.enrol(this.id, this.disk.name);
     const epochs = this.disk.logs.map((log) => log.epochs.at(-1)?.[0] ?? 0);
     const session = this.#kept?.session.isExpired === false ? this.#kept.session : { isExpired: false };

@@ -1,4 +1,5 @@
 import type { ReplicaSetNode } from '@metaq/common/registry';
+import type { RegistryCount } from '../../packages/broker/src/cluster/rollback.ts';
 import type { SetWrite, WriteResult } from '../../packages/broker/src/replication/core/world.ts';
 import type { Life } from './life.ts';
 import type { Simulation } from './simulation.ts';
@@ -12,6 +13,8 @@ export class ModelRegistry {
   set: ReplicaSetNode | undefined;
   version = 0;
   owner: Session | undefined;
+  /** By replica id. */
+  counts: RegistryCount[] = [];
   readonly inFlight = new Set<SetWrite>();
   readonly #sim: Simulation;
 
@@ -31,12 +34,12 @@ export class ModelRegistry {
   }
 
   snapshot() {
-    return { set: this.set, version: this.version };
+    return { set: this.set, version: this.version, counts: [...this.counts] };
   }
 
   /** No replica may be running. */
-  restore({ set, version }: ReturnType<ModelRegistry['snapshot']>) {
-    Object.assign(this, { set, version, owner: undefined });
+  restore({ set, version, counts }: ReturnType<ModelRegistry['snapshot']>) {
+    Object.assign(this, { set, version, counts, owner: undefined });
   }
 
   expire(session: Session) {

@@ -1,3 +1,4 @@
+import type { FolderCount } from '../../packages/broker/src/cluster/rollback.ts';
 import type { Chunk, Entry, Hole, Logs } from '../../packages/broker/src/replication/core/world.ts';
 import type { Life } from './life.ts';
 import { gapOf, ModelLog } from './model-log.ts';
@@ -17,6 +18,8 @@ export class ModelDisk {
   logs: ModelLog[] = [];
   /** A bit for each topic. */
   catalog = 0;
+  /** Its side of the counter that tells a restored copy. */
+  count: FolderCount | undefined;
   isFull = false;
   /** Whether it is so full that no round can end. */
   isStuck = false;
@@ -43,6 +46,7 @@ export class ModelDisk {
     return Object.assign(new ModelDisk(name), {
       logs: this.logs.map((log) => log.copy()),
       catalog: this.catalog,
+      count: this.count && { ...this.count, storageId: name },
     });
   }
 

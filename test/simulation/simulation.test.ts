@@ -17,7 +17,11 @@ const HARD_CASES = [
     'full disks with no successor',
     'handovers to a replica that clients reach',
   ],
-  ...['slow followers dropped', 'tails that a leader gave up'],
+  ...[
+    'slow followers dropped',
+    'tails that a leader gave up',
+    'restores of ZooKeeper that a replica noticed',
+  ],
 ];
 
 test('a replica set keeps its promises through 500 seeded runs, which reach every hard case', async () => {
@@ -112,6 +116,13 @@ test.for([
     right: 'seconds < MAX_CLOCK_EPOCH',
     wrong: 'false',
     verdict: /in an epoch that has been used|differs from its leader/,
+  },
+  {
+    fault: 'an old copy of a folder that goes unnoticed',
+    file: 'rollback.ts',
+    right: 'node.count > folder.raised',
+    wrong: 'false',
+    verdict: /passes for the folder itself/,
   },
   {
     fault: 'a leader that ignores its full disk',
