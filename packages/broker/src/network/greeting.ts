@@ -1,4 +1,5 @@
 /** The two halves of a hello. The password is checked between them. */
+import { BROKER_USER } from '@metaq/common/client';
 import { MetaqError, type ReplyOf, type RequestOf, WIRE_VERSION } from '@metaq/common/protocol';
 import type { Principal } from '../security/principal.ts';
 import type { Service } from './service.ts';
@@ -18,12 +19,18 @@ export function checkAddressee({ clusterId, storageId, settings }: Service, hell
   if ((hello.replicaId ?? replicaId) !== replicaId) throw belongsTo(`replica ${replicaId}`);
 }
 
+/** Whether it comes from a client that wants the leader, and that does not run inside a broker. */
+export function isFromOutside({ replicas, replicaId, auth }: RequestOf<'hello'>): boolean {
+  return !replicas && replicaId === undefined && auth?.user !== BROKER_USER;
+}
+
 export function welcome(
   { clusterId, settings, replication }: Service,
   hello: RequestOf<'hello'>,
   who: Principal,
 ): ReplyOf<'hello'> {
   if (hello.replicas && !who.isBroker) throw new MetaqError('FORBIDDEN', 'Only brokers may replicate.');
+  if (isFromOutside(hello)) replication.onClientCall();
   if (!hello.replicas && hello.replicaId === undefined) replication.checkLeading();
   const { brokerId, maxMessageSize: maxMessageBytes } = settings;
   const inSync = replication.standing?.view.set.inSync.length;

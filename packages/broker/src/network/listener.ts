@@ -39,6 +39,7 @@ export class Listener implements SessionHost {
     this.maxConnections = maxConnections;
     this.#server = createServer({ pauseOnConnect: true }, (socket) => this.#accept(socket));
     this.#lobby = new Lobby(Math.min(MAX_STRANGERS, Math.ceil(maxConnections / 4)));
+    service.replication.watchClients(() => [...this.#sessions].some((session) => session.isClientInTouch));
     service.security.users.on('change', () => {
       for (const session of this.#sessions) session.recheck();
     });

@@ -18,7 +18,7 @@ import type { ByteBudget } from './byte-budget.ts';
 import { describeLogs, findOffsets } from './describe-logs.ts';
 import { countWaiting, describeRetention } from './describe-topic.ts';
 import { Fetch, type FetchAnswer } from './fetch.ts';
-import { checkAddressee, welcome } from './greeting.ts';
+import { checkAddressee, isFromOutside, welcome } from './greeting.ts';
 import type { Inspector } from './inspector.ts';
 import { Intake, SMALL_FRAME_BYTES } from './intake.ts';
 import type { Lobby } from './lobby.ts';
@@ -44,6 +44,8 @@ export interface SessionHost {
 const HEARTBEAT_MS = 2000;
 /** Long, since a client's own code may block its event loop. */
 const SILENCE_MS = 60_000;
+/** An idle client sends a heartbeat every 10 s. */
+const IN_TOUCH_MS = 12_000;
 /** Beyond these, the connection is not read until some replies have left. */
 const MAX_UNANSWERED = 1024;
 const MAX_FETCHED_PARTITIONS = 4 * MAX_PARTITIONS_PER_BROKER;
@@ -73,6 +75,7 @@ export class Session {
   /** Set once it has been greeted. */
   #who: Principal | undefined;
   #hasSaidHello = false;
+  #isFromOutside = false;
   #watchesProblem = false;
   #unanswered = 0;
   #fetchedPartitions = 0;
@@ -118,6 +121,11 @@ export class Session {
 
   get isClient(): boolean {
     return this.#who !== undefined && this.#replica === undefined;
+  }
+
+  /** Whether it shows that clients can reach this replica. */
+  get isClientInTouch(): boolean {
+    return this.#isFromOutside && this.#channel.unheardMs < IN_TOUCH_MS;
   }
 
   /** Closes the connection if it has sat on memory that others are waiting for since before `limitMs`. */
@@ -258,6 +266,7 @@ export class Session {
     this.#host.announceProblem();
     this.#watchesProblem = hello.watchesProblem === true;
     this.#who = who;
+    this.#isFromOutside = isFromOutside(hello);
     this.#replica = hello.replicas?.from;
     Object.assign(this.#limits, this.#frameLimits());
     this.#leaveLobby?.();

@@ -3,6 +3,7 @@ import { createProducer } from '@metaq/producer';
 import { describe, expect, type TestContext, test } from 'vitest';
 import { batchOf, valuesIn } from '../../../../test/support/batches.ts';
 import { readAll, replicaSet } from '../../../../test/support/embedded-set.ts';
+import { startProxy } from '../../../../test/support/proxy.ts';
 import { until } from '../../../../test/support/registry.ts';
 import { TestDisk } from '../../../../test/support/test-disk.ts';
 
@@ -38,6 +39,29 @@ describe.concurrent('a leader', () => {
     set.disks[0].capacity = Number.POSITIVE_INFINITY;
     await until(async () => expect(await set.standing()).toMatchObject({ leader, inSync: [0, 1, 2] }));
   });
+
+  test.for(['ZooKeeper', 'a list of addresses'])(
+    'that no client can reach hands over to a replica that they find through %s',
+    async (way, context) => {
+      const fronts = await Promise.all([0, 1, 2].map(() => startProxy(0)));
+      context.onTestFinished(() => Promise.all(fronts.map((front) => front.close())));
+      const set = await setOfThree(context, {
+        systemOf: (replicaId) => ({ advertisedPort: fronts[replicaId].port, peerHostName: '127.0.0.1' }),
+      });
+      for (const [replicaId, front] of fronts.entries()) front.retarget(set.replicas[replicaId].broker.port);
+      const producer = await set.producerWith(
+        way === 'ZooKeeper'
+          ? { zookeeper: set.zookeeper }
+          : { brokers: fronts.map(({ address }) => address) },
+      );
+      await producer.send('t', 'before');
+
+      fronts[0].refuse();
+      fronts[1].refuse();
+      expect(await producer.send('t', 'after')).toMatchObject({ offset: 1 });
+      expect((await set.standing()).leader).toBe(2);
+    },
+  );
 
   test('drops a follower that is slow most of the time, names it, and takes it back when it is quick', async (context) => {
     const set = await setOfThree(context);

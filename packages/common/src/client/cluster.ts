@@ -5,6 +5,7 @@ import { clearTimeout, setTimeout } from '../timers/index.ts';
 import { BROKER_USER, type BrokerAccess } from './access.ts';
 import { BrokerLink, type LinkState } from './broker-link.ts';
 import { type BrokerTarget, Connection } from './connection.ts';
+import { FollowerCalls } from './follower-calls.ts';
 import type { HealthProblem } from './health.ts';
 import type { ClientSettings } from './options.ts';
 import { type BrokerRoute, Routes } from './routes.ts';
@@ -27,6 +28,7 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
   readonly #links = new Map<number, BrokerLink>();
   /** Brokers whose outage has been logged, each with the warning that is due if no replica takes over. */
   readonly #lost = new Map<number, NodeJS.Timeout | undefined>();
+  readonly #followerCalls = new Map<number, FollowerCalls>();
   #closing: Promise<void> | undefined;
 
   /** Resolves once ZooKeeper has said which brokers there are, if any. */
@@ -131,6 +133,7 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
     this.#closing = this.registry.close();
     for (const link of this.#links.values()) link.close();
     for (const warning of this.#lost.values()) clearTimeout(warning);
+    for (const calls of this.#followerCalls.values()) calls.stop();
     return this.#closing;
   }
 
@@ -161,7 +164,20 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
       this.#lost.delete(brokerId);
       this.#logger.info({ brokerId }, `Broker ${brokerId} is available again.`);
     }
+    this.#matchFollowerCalls(brokerId, state);
     this.emit('change');
+  }
+
+  #matchFollowerCalls(brokerId: number, { status }: LinkState): void {
+    const calls = this.#followerCalls.get(brokerId);
+    if (status === 'up' || !this.hasStandby(brokerId)) {
+      calls?.stop();
+      this.#followerCalls.delete(brokerId);
+    } else if (!calls && !this.#isInBroker) {
+      const dial = (replica: ReplicaNode): Connection =>
+        new Connection(this.#targetOf({ id: brokerId, ...this.addressOf(replica) }));
+      this.#followerCalls.set(brokerId, new FollowerCalls(this.registry, brokerId, dial));
+    }
   }
 
   #reportOutage(brokerId: number, { message }: MetaqError): NodeJS.Timeout | undefined {

@@ -61,6 +61,11 @@ export class Channel {
     this.#ticker = setInterval(() => this.#tick(), TICK_MS).unref();
   }
 
+  /** How long the peer has been silent, to the second. */
+  get unheardMs(): number {
+    return this.#unheardMs;
+  }
+
   /** `body` must stay as it is until `onWritten`, which is called even if the channel closes first. */
   send(header: unknown, body: readonly Buffer[] = [], onWritten?: () => void): void {
     if (this.#isEnding || this.#isClosed) {
