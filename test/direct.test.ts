@@ -123,7 +123,7 @@ test.concurrent('what needs ZooKeeper is refused by name, and the rest works', a
 
 test.concurrent.for([
   [{ brokers: [] }, 'option brokers'],
-  [{ brokers: '127.0.0.1:1' }, 'option brokers'],
+  [{ brokers: '127.0.0.1:1,' }, 'option brokers'],
   [{ brokers: ['127.0.0.1'] }, 'option brokers'],
   [{ brokers: ['127.0.0.1:65536'] }, 'option brokers'],
   [{ brokers: ['127.0.0.1:1'], zookeeper: '127.0.0.1:1' }, 'brokers and zookeeper'],

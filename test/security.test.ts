@@ -292,7 +292,7 @@ test('a wrong option is refused without being repeated', async () => {
   const wrong = [
     { auth: 'app:hunter2' },
     { auth: { user: 'hunter2' } },
-    { auth: null },
+    { auth: ['app', 'hunter2'] },
     { zookeeperAuth: 'hunter2' },
     { tls: 'hunter2' },
     { tls: { ca: 'hunter2' } },

@@ -1,6 +1,9 @@
+import { createAdmin } from '@metaq/admin';
 import { type Cluster, startCluster } from '@metaq/testing';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { openConsumer } from './support/consumers.ts';
 import { openProducer, outcomeOf } from './support/producers.ts';
+import { until } from './support/registry.ts';
 import { watchTopics } from './support/staging.ts';
 
 let cluster: Cluster;
@@ -131,4 +134,80 @@ test('a computed delay is taken, and an empty one is none', async (context) => {
   expect(await watch.settled(producer)).toEqual(soon.map(() => true));
   for (const delayMs of [null, ''])
     expect(await producer.send('computed', 1, { delayMs })).toHaveProperty('offset');
+});
+
+test('a pattern is refused and makes no topic, unless a topic has that very name', async (context) => {
+  const { consumer } = await openConsumer(context, { zookeeper: cluster.zookeeper });
+  const refusal = { code: 'INVALID_NAME', message: expect.stringContaining('Subscribe to a list of names') };
+  for (const pattern of ['shop.*', '*', 'shop.#', 'shop.>', 'shop/+/orders', '^shop', /shop/]) {
+    await expect(consumer.subscribe(pattern, () => {})).rejects.toMatchObject(refusal);
+    await expect(async () => consumer.messages(pattern).next()).rejects.toMatchObject(refusal);
+  }
+  await using admin = await createAdmin({ zookeeper: cluster.zookeeper });
+  expect(JSON.stringify(await admin.topics())).not.toContain('shop');
+
+  const { producer } = await openProducer(context, { zookeeper: cluster.zookeeper });
+  await producer.send('5*', 1);
+  await consumer.subscribe(new Set(['5*', 'c#', 'c++']), () => {});
+});
+
+test('every client takes options from the environment, and empty ones', async (context) => {
+  const shared = {
+    zookeeper: cluster.zookeeper,
+    sessionTimeoutMs: '20000',
+    auth: null,
+    tls: 'false',
+    logger: null,
+  };
+  const { producer } = await openProducer(context, {
+    ...shared,
+    deliveryTimeoutMs: '60000',
+    compression: '',
+    brokers: '',
+  });
+  const partition = '0-0';
+  await producer.transaction((tx) => tx.send('loose', 'a', { partition, key: 7, tag: 1 }), {
+    id: 42,
+    timeoutMs: 100_000 / 3,
+  });
+  const direct = await openProducer(context, {
+    brokers: `127.0.0.1:${cluster.brokers[0].port}`,
+    zookeeper: '',
+  });
+  await direct.producer.sendBatch('loose', [
+    { value: 'b', partition, tag: 2 },
+    { value: 'c', partition, tag: 1 },
+  ]);
+
+  const { consumer } = await openConsumer(context, {
+    ...shared,
+    group: 'loose',
+    consumerId: 3,
+    from: null,
+    broadcast: 'false',
+    strategy: '',
+  });
+  const seen = [];
+  await consumer.subscribeBatches('loose', (batch) => void seen.push(batch.map(({ value }) => value)), {
+    maxMessages: '1',
+    concurrency: 0.5,
+    retry: { attempts: Number.POSITIVE_INFINITY, backoffMs: null },
+    deadLetter: '',
+    handlerTimeoutMs: null,
+    tags: new Set([1]),
+  });
+  await until(() => expect(seen).toEqual([['a'], ['c']]));
+  await consumer.seek('loose', partition, '2');
+  await until(() => expect(seen).toEqual([['a'], ['c'], ['c']]));
+  await consumer.close({ timeoutMs: null });
+
+  await using admin = await createAdmin(shared);
+  const { messages } = await admin.browse('loose', { key: 7, limit: '5', cursor: '', partition: null });
+  expect(messages.map(({ value }) => value)).toEqual(['a']);
+  expect(
+    await admin.resetGroup('loose', { to: 0n, topic: 'loose', partition, execute: 'false' }),
+  ).toMatchObject({ executed: false, moves: [{ to: 0 }] });
+  expect(await admin.deleteTopic('loose', { execute: 'false' })).toMatchObject({ executed: false });
+  for (const topic of ['', null])
+    await expect(admin.resetGroup('loose', { to: 'latest', topic })).rejects.toThrow('option topic');
 });

@@ -1,4 +1,4 @@
-import { A_FLAG, type Cluster, checkOptions, wholeNumber, wrongOption } from '@metaq/common/client';
+import { A_FLAG, type Cluster, readOptions, wholeNumber, wrongOption } from '@metaq/common/client';
 import { MetaqError, parsePartition } from '@metaq/common/protocol';
 import {
   checkNothingUnread,
@@ -63,10 +63,10 @@ const AN_ID = wholeNumber(0, 2 ** 31 - 1);
 export async function removeBroker(
   cluster: Cluster,
   brokerId: number,
-  options?: RemoveBrokerOptions,
+  given?: RemoveBrokerOptions,
 ): Promise<BrokerRemoval> {
-  checkOptions<RemoveBrokerOptions>('removeBroker', options, { execute: A_FLAG, acceptDataLoss: A_FLAG });
-  const { execute = false, acceptDataLoss = false } = options ?? {};
+  const options = readOptions('removeBroker', given, { execute: A_FLAG, acceptDataLoss: A_FLAG });
+  const { execute = false, acceptDataLoss = false } = options;
   const { registry } = cluster;
   await readSet(registry, 'removeBroker', brokerId);
   const [topics, groups, drain] = await Promise.all([
@@ -111,18 +111,18 @@ export async function removeReplica(
   cluster: Cluster,
   brokerId: number,
   replicaId: number,
-  options?: Execution,
+  given?: Execution,
 ): Promise<ReplicaRemoval> {
-  checkOptions<Execution>('removeReplica', options, { execute: A_FLAG });
+  const options = readOptions('removeReplica', given, { execute: A_FLAG });
   if (!AN_ID.accepts(replicaId)) throw wrongOption('removeReplica', 'replicaId', AN_ID.expected, replicaId);
   const set = await readSet(cluster.registry, 'removeReplica', brokerId);
   const { members, inSync } = withoutReplica(set, { brokerId, replicaId, isUp: isUp(cluster, brokerId) });
-  if (options?.execute) await askAnyLeader(cluster, 'removeReplica', { brokerId, replicaId });
+  if (options.execute) await askAnyLeader(cluster, 'removeReplica', { brokerId, replicaId });
   const rest = Object.values(members);
   return {
     brokerId,
     replicaId,
-    executed: options?.execute === true,
+    executed: options.execute === true,
     replicaCount: rest.length,
     copiesInSync: rest.filter(({ storageId }) => inSync.includes(storageId)).length,
   };

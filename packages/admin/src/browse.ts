@@ -1,5 +1,14 @@
 import { addAbortListener } from 'node:events';
-import { A_FUNCTION, A_STRING, type Cluster, checkOptions, wholeNumber } from '@metaq/common/client';
+import {
+  A_FUNCTION,
+  A_SIGNAL,
+  A_STRING,
+  A_STRING_OR_EMPTY,
+  type Cluster,
+  readOptions,
+  toText,
+  wholeNumber,
+} from '@metaq/common/client';
 import {
   type Gap,
   isPlainObject,
@@ -73,11 +82,11 @@ interface PageStart extends Omit<BrowseCursor, 'offsets'> {
 const MAX_PAGE_BYTES = 32 * MIB;
 
 export async function browse(cluster: Cluster, topic: string, given?: BrowseOptions): Promise<Browsed> {
-  checkOptions<BrowseOptions>('browse', given, {
+  const options = readOptions('browse', given, {
     partition: A_STRING,
     from: A_POINT,
-    cursor: A_STRING,
-    key: { expected: 'a string', accepts: isText },
+    cursor: A_STRING_OR_EMPTY,
+    key: { expected: 'a string', accepts: isText, convert: toText, readsEmptyString: true },
     id: A_STRING,
     headers: {
       expected: 'an object of strings',
@@ -86,14 +95,14 @@ export async function browse(cluster: Cluster, topic: string, given?: BrowseOpti
     filter: A_FUNCTION,
     limit: wholeNumber(1, 1000),
     searchMs: wholeNumber(0),
-    signal: { expected: 'an AbortSignal', accepts: (signal) => signal instanceof AbortSignal },
+    signal: A_SIGNAL,
     onProgress: A_FUNCTION,
   });
-  const signal = given?.signal;
+  const { signal } = options;
   // The search itself ends only at its next fetch, and a silent broker can put that off.
   return new Promise((resolve, reject) => {
     const listening = signal && addAbortListener(signal, () => reject(signal.reason));
-    search(cluster, topic, given ?? {})
+    search(cluster, topic, options)
       .then(resolve, reject)
       .finally(() => listening?.[Symbol.dispose]());
   });

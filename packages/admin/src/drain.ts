@@ -1,5 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
-import { A_FLAG, A_FUNCTION, type Cluster, checkOptions, type OptionRules } from '@metaq/common/client';
+import {
+  A_FLAG,
+  A_FUNCTION,
+  A_SIGNAL,
+  type Cluster,
+  type OptionRules,
+  readOptions,
+} from '@metaq/common/client';
 import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
 import {
   checkNothingUnread,
@@ -39,7 +46,7 @@ const RULES: OptionRules<DrainOptions> = {
   wait: A_FLAG,
   acceptDataLoss: A_FLAG,
   onProgress: A_FUNCTION,
-  signal: { expected: 'an AbortSignal', accepts: (value) => value instanceof AbortSignal },
+  signal: A_SIGNAL,
 };
 
 const POLL_MS = 250;
@@ -48,9 +55,9 @@ const POLL_MS = 250;
 export async function drainBroker(
   cluster: Cluster,
   brokerId: number,
-  options: DrainOptions = {},
+  given?: DrainOptions,
 ): Promise<DrainStatus> {
-  checkOptions('drainBroker', options, RULES);
+  const options = readOptions('drainBroker', given, RULES);
   const { wait = true, acceptDataLoss: acceptsLoss, onProgress, signal } = options;
   const { registry } = cluster;
   await checkBroker(registry, brokerId);

@@ -1,4 +1,4 @@
-import { A_FLAG, A_STRING, type Cluster, checkOptions } from '@metaq/common/client';
+import { A_FLAG, A_STRING, type Cluster, readOptions, wrongOption } from '@metaq/common/client';
 import { checkName, MetaqError, type Partition, quote } from '@metaq/common/protocol';
 import {
   codecs,
@@ -52,14 +52,13 @@ export interface GroupDeletion extends GroupInfo {
 /** Well within what one ZooKeeper request can hold, with the longest names. */
 const MOVES_PER_TRANSACTION = 200;
 
-export async function resetGroup(
-  cluster: Cluster,
-  group: string,
-  options: ResetOptions,
-): Promise<GroupReset> {
+export async function resetGroup(cluster: Cluster, group: string, given: ResetOptions): Promise<GroupReset> {
   const rules = { to: A_POINT, topic: A_STRING, partition: A_STRING, execute: A_FLAG };
-  checkOptions<ResetOptions>('resetGroup', options, rules);
-  if (options?.to === undefined) throw new MetaqError('INVALID_OPTION', 'resetGroup needs the option to.');
+  const options = readOptions('resetGroup', given, rules);
+  if (options.to === undefined) throw new MetaqError('INVALID_OPTION', 'resetGroup needs the option to.');
+  // A lookup that found nothing must not widen the reset to every topic or partition.
+  for (const name of ['topic', 'partition'] as const)
+    if (given[name] === null) throw wrongOption('resetGroup', name, 'a name, or left out', null);
   const { registry } = cluster;
   const positions = await positionsToReset(registry, group, options);
   const topics = [...new Set(positions.map(({ topic }) => topic))];
@@ -96,14 +95,14 @@ export async function resetGroup(
 export async function deleteGroup(
   cluster: Cluster,
   group: string,
-  options?: Execution,
+  given?: Execution,
 ): Promise<GroupDeletion> {
-  checkOptions<Execution>('deleteGroup', options, { execute: A_FLAG });
+  const options = readOptions('deleteGroup', given, { execute: A_FLAG });
   const { registry } = cluster;
   const { members: _, partitions: __, ...totals } = await describeGroup(cluster, group);
   const info = { ...totals, offsetStoreTopics: await registry.children(paths.offsetStores(group)) };
   await checkIdle(registry, group);
-  if (!options?.execute) return { ...info, executed: false };
+  if (!options.execute) return { ...info, executed: false };
   // ZooKeeper refuses this if a member has joined since the check.
   await repeatIfLost(() => registry.remove(paths.members(group))).catch((error) => {
     if (!isRefused(error, 'no-node')) throw isRefused(error, 'not-empty') ? active(group) : error;

@@ -4,11 +4,11 @@ import {
   type ClientOptions,
   type CloseOptions,
   Cluster,
-  checkOptions,
   type Health,
   type HealthProblem,
   healthOf,
   readClientOptions,
+  readOptions,
 } from '@metaq/common/client';
 import {
   backoffMs,
@@ -48,15 +48,15 @@ interface Run {
 const MESSAGES_A_BATCH = 5000;
 
 /** Copies topics from one cluster to another, until it is closed. Resolves once it has joined its group. */
-export async function startMirror(options: MirrorOptions): Promise<Mirror> {
-  checkOptions<MirrorOptions>('startMirror', options, {
+export async function startMirror(given: MirrorOptions): Promise<Mirror> {
+  const options = readOptions('startMirror', given, {
     source: AN_OBJECT,
     target: AN_OBJECT,
     topics: { expected: 'a list of topics', accepts: (topics) => Array.isArray(topics) && topics.length > 0 },
     group: A_STRING,
     from: { expected: 'as for a consumer', accepts: () => true },
   });
-  if (!options?.target || !options.topics)
+  if (!options.target || !options.topics)
     throw new MetaqError('INVALID_OPTION', 'startMirror needs the options target and topics.');
   for (const topic of options.topics) checkName('topic', topic);
   const target = await openCluster(options.target);

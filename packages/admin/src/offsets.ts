@@ -1,5 +1,6 @@
 import { types } from 'node:util';
 import type { Cluster, OptionRule } from '@metaq/common/client';
+import { toNumber } from '@metaq/common/client';
 import { fromWireError, MetaqError, type PartitionRef, quote } from '@metaq/common/protocol';
 import { refuseTimeAsOffset } from '@metaq/consumer/time-as-offset';
 import { askLeader } from './ask.ts';
@@ -17,6 +18,7 @@ export const A_POINT: OptionRule = {
     point === 'latest' ||
     (Number.isSafeInteger(point) && (point as number) >= 0) ||
     (types.isDate(point) && !Number.isNaN(+point)),
+  convert: toNumber,
 };
 
 /** The offset of `point` in each of these logs. It refuses a number that can only be a time. */

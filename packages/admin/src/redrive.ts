@@ -1,4 +1,4 @@
-import { A_FLAG, A_FUNCTION, type Cluster, checkOptions } from '@metaq/common/client';
+import { A_FLAG, A_FUNCTION, type Cluster, readOptions } from '@metaq/common/client';
 import { MetaqError, type Partition, quote } from '@metaq/common/protocol';
 import { codecs, paths, type RedriveRun, redriveKeyOf, updateNode } from '@metaq/common/registry';
 import { orFailure } from './ask.ts';
@@ -54,10 +54,10 @@ interface Tally extends RedrivePartition {
 export async function redriveGroup(
   cluster: Cluster,
   group: string,
-  options?: RedriveOptions,
+  given?: RedriveOptions,
 ): Promise<RedriveResult> {
-  checkOptions<RedriveOptions>('redriveGroup', options, { execute: A_FLAG, onProgress: A_FUNCTION });
-  const { execute = false, onProgress } = options ?? {};
+  const options = readOptions('redriveGroup', given, { execute: A_FLAG, onProgress: A_FUNCTION });
+  const { execute = false, onProgress } = options;
   await checkGroup(cluster.registry, group);
   const logs = await readableLogs(cluster, group);
   const stored = [...logs.values()].reduce((sum, { messages }) => sum + messages, 0);

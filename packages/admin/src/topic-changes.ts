@@ -1,4 +1,4 @@
-import { A_FLAG, type Cluster, checkOptions } from '@metaq/common/client';
+import { A_FLAG, type Cluster, readOptions } from '@metaq/common/client';
 import { isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
 import { forgetTopic, paths, removeTree } from '@metaq/common/registry';
 import { askAnyLeader, askLeader, orFailure } from './ask.ts';
@@ -52,9 +52,9 @@ export async function configureTopic(
 export async function deleteTopic(
   cluster: Cluster,
   topic: string,
-  options?: Execution,
+  given?: Execution,
 ): Promise<TopicDeletion> {
-  checkOptions<Execution>('deleteTopic', options, { execute: A_FLAG });
+  const options = readOptions('deleteTopic', given, { execute: A_FLAG });
   const { registry } = cluster;
   const { id: topicId } = await readTopic(registry, topic);
   const [description, groups] = await Promise.all([
@@ -63,7 +63,7 @@ export async function deleteTopic(
   ]);
   // A member would go on committing, and a topic made again would inherit that.
   await Promise.all(groups.map((group) => checkIdle(registry, group, [topic])));
-  if (!options?.execute) return { ...description, pending: [], executed: false };
+  if (!options.execute) return { ...description, pending: [], executed: false };
 
   // Offsets go first. If this is cut short, groups read the topic again; the other way round, they would skip a new one.
   await askAnyLeader(cluster, 'syncTopic', { topic });

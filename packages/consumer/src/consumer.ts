@@ -4,6 +4,7 @@ import {
   Cluster,
   type Health,
   healthOf,
+  isEmpty,
   readCloseOptions,
   type TopicRoute,
 } from '@metaq/common/client';
@@ -25,16 +26,16 @@ import {
   type ConsumerOptions,
   type ConsumerSettings,
   checkHandler,
-  checkIteratorOptions,
-  checkSubscribeOptions,
   readBatchOptions,
   readConsumerOptions,
+  readIteratorOptions,
+  readSubscribeOptions,
   readTopics,
   type SubscribeOptions,
 } from './options.ts';
 import { MessageIterator } from './reading/message-iterator.ts';
 import { checkPauseScope } from './reading/pauses.ts';
-import { checkSeekTarget, findTarget, notHeld, type SeekTarget } from './reading/seek.ts';
+import { findTarget, notHeld, readSeekTarget, type SeekTarget } from './reading/seek.ts';
 import { describeMissingTopic, Rebalancer } from './rebalancer.ts';
 import { proposeStart, StartingPoint } from './starting-point.ts';
 import type { Delivery } from './subscription.ts';
@@ -92,8 +93,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     options?: SubscribeOptions,
   ): Promise<void> {
     checkHandler(handler);
-    checkSubscribeOptions(options);
-    await this.#subscribeJob(topics, { handler: handler as Handler }, options);
+    await this.#subscribeJob(topics, { handler: handler as Handler }, readSubscribeOptions(options));
   }
 
   /** Like `subscribe`, but each call gets what has been fetched of one partition. One that keeps failing is split. */
@@ -103,14 +103,13 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     options?: BatchOptions,
   ): Promise<void> {
     checkHandler(handler);
-    const { maxMessages } = readBatchOptions(options);
-    await this.#subscribeJob(topics, { maxMessages, handler: handler as BatchHandler }, options);
+    const { maxMessages = 1000, ...others } = readBatchOptions(options);
+    await this.#subscribeJob(topics, { maxMessages, handler: handler as BatchHandler }, others);
   }
 
   /** Asking for the next message finishes the last. Leaving the loop ends the subscription, and finishes nothing. */
   messages<T = unknown>(topics: Topics, options?: TagOptions): AsyncIterableIterator<Message<T>> {
-    checkIteratorOptions(options);
-    const tags = readTags(options);
+    const tags = readTags(readIteratorOptions(options));
     const delivery: Delivery = (reader) => () => iterator.offer(reader);
     const names = this.#reserve(topics, delivery);
     const leave = (): void => {
@@ -149,11 +148,11 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
 
   /** Goes on from another place in a partition that it reads now. Resolves once the new offset is committed. */
   async seek(topic: string, partition: Partition, to: SeekTarget): Promise<void> {
-    checkSeekTarget(to);
+    const target = readSeekTarget(to);
     if (this.#closing) throw closedError();
     const place = { topic, partition };
     const reader = this.#rebalancer.readerOf(place);
-    if (!(await reader?.seek(() => findTarget(this.#cluster, place, to)))) throw notHeld(place);
+    if (!(await reader?.seek(() => findTarget(this.#cluster, place, target)))) throw notHeld(place);
     await this.#rebalancer.ownership.commit();
     if (reader?.signal.aborted) throw notHeld(place);
   }
@@ -172,7 +171,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     this.#closing ??= this.#shutDown();
     const timers = [
       setTimeout(() => this.#closeDeadline.abort(), timeoutMs),
-      setTimeout(() => this.#abandonLoops(), options?.timeoutMs ?? LOOP_GRACE_MS),
+      setTimeout(() => this.#abandonLoops(), isEmpty(options?.timeoutMs) ? LOOP_GRACE_MS : timeoutMs),
     ];
     const closed = this.#closing.finally(() => timers.forEach(clearTimeout));
     await nextTurn();
@@ -183,7 +182,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     return this.close();
   }
 
-  #subscribeJob(topics: Topics, job: Job, options: SubscribeOptions | undefined): Promise<void> {
+  #subscribeJob(topics: Topics, job: Job, options: SubscribeOptions): Promise<void> {
     const settings = readDeliveryOptions(options, this.#settings.group, readTopics(topics));
     checkConcurrency(this.#settings.sharing, settings.concurrency);
     const tags = readTags(options);

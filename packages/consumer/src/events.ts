@@ -1,7 +1,7 @@
 import type { EventEmitter } from 'node:events';
 import { inspect } from 'node:util';
 import { ContextSnapshot } from '@metaq/common/client';
-import { type Gap, type Logger, MetaqError, quote } from '@metaq/common/protocol';
+import { type Gap, isError, type Logger, MetaqError, quote } from '@metaq/common/protocol';
 import { describePlace, type TopicPartition } from './topic-partition.ts';
 
 /** The offsets from `fromOffset` up to, but not including, `toOffset` will never be delivered. */
@@ -98,7 +98,7 @@ function checkEventName(name: string | symbol): void {
 
 /** The application's code may throw anything, also what cannot be made a string. */
 export function describeFailure(error: unknown): string {
-  const told: unknown = error instanceof Error ? error.message : error;
+  const told: unknown = isError(error) ? error.message : error;
   return typeof told === 'string' ? told : inspect(told);
 }
 

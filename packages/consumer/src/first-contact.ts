@@ -2,12 +2,16 @@
 
 import { once } from 'node:events';
 import { type Cluster, type Connection, isDenial, type TopicRoute } from '@metaq/common/client';
-import { fromWireError, hasCode, MetaqError, parsePartition } from '@metaq/common/protocol';
+import { fromWireError, hasCode, MetaqError, parsePartition, quote } from '@metaq/common/protocol';
 import { timeoutSignal } from '@metaq/common/timers';
 
 const PATIENCE_MS = 2000;
 /** Passwords are slow to check, and take turns. A broker gives a login this long. */
 const LOGIN_PATIENCE_MS = 10_000;
+/** The wildcards of other brokers: `*` anywhere, a whole part that is `#`, `>` or `+`, or a leading `^`. */
+const WILDCARD = /\*|(^|[./])[#>+]($|[./])|^\^/;
+
+export const LIST_THE_TOPICS = 'Subscribe to a list of names, which the admin client can give with topics().';
 
 /** Resolves to the answer, or to nothing if the broker is down, slow or unable. Only its refusal rejects. */
 export async function askBroker<T>(
@@ -36,8 +40,17 @@ export async function askBroker<T>(
   }
 }
 
-/** Has every broker whose server.ini allows it create the topic. Resolves to its route, if it now has one. */
+/**
+ * Has every broker whose server.ini allows it create the topic. Resolves to its route, if it now has one.
+ * It refuses a name that looks like a pattern, whose subscriber would wait for ever on a new, empty topic.
+ */
 export async function openTopic(cluster: Cluster, topic: string): Promise<TopicRoute | undefined> {
+  if (WILDCARD.test(topic)) {
+    throw new MetaqError(
+      'INVALID_NAME',
+      `No topic is named ${quote(topic)}, and a subscription takes no patterns. ${LIST_THE_TOPICS}`,
+    );
+  }
   const brokers = [...cluster.routes.brokers.values()].filter(({ registered }) => registered);
   await Promise.all(
     brokers.map(({ id }) =>

@@ -3,14 +3,16 @@ import { hostname } from 'node:os';
 import { types } from 'node:util';
 import {
   A_STRING,
+  A_STRING_OR_EMPTY,
   type ClientOptions,
   type ClientSettings,
-  checkOptions,
   readClientOptions,
+  readOptions,
   wholeNumber,
 } from '@metaq/common/client';
 import { checkName, describeKind, KIB, MetaqError, MIB } from '@metaq/common/protocol';
 import { DELIVERY_RULES, type DeliveryOptions } from './delivery/options.ts';
+import { LIST_THE_TOPICS } from './first-contact.ts';
 import {
   GROUP_RULES,
   type GroupOptions,
@@ -53,11 +55,11 @@ export interface ConsumerSettings extends ClientSettings {
   maxBufferBytes: number;
 }
 
-export function readConsumerOptions(options: ConsumerOptions | undefined): ConsumerSettings {
-  const settings = readClientOptions<ConsumerOptions>('createConsumer', options, {
+export function readConsumerOptions(given: ConsumerOptions | undefined): ConsumerSettings {
+  const options = readClientOptions<ConsumerOptions>('createConsumer', given, {
     ...GROUP_RULES,
     group: A_STRING,
-    consumerId: A_STRING,
+    consumerId: A_STRING_OR_EMPTY,
     onlyTopic: A_STRING,
     from: {
       expected: "'earliest', 'latest' or a valid Date",
@@ -71,38 +73,38 @@ export function readConsumerOptions(options: ConsumerOptions | undefined): Consu
     consumerId = `${hostname()}:${randomUUID()}`,
     from = 'earliest',
     maxBufferBytes = 64 * MIB,
-  } = options ?? {};
+  } = options;
   if (group !== undefined) checkName('group', group);
   checkName('consumer', consumerId);
   const sharing = readGroupOptions(options);
-  return { ...settings, group: sharing?.name, givenGroup: group, sharing, consumerId, from, maxBufferBytes };
+  return { ...options, group: sharing?.name, givenGroup: group, sharing, consumerId, from, maxBufferBytes };
 }
 
-export function checkSubscribeOptions(options: SubscribeOptions | undefined): void {
-  checkOptions<SubscribeOptions>('subscribe', options, { ...DELIVERY_RULES, ...TAG_RULES });
+export function readSubscribeOptions(given: SubscribeOptions | undefined): SubscribeOptions {
+  return readOptions('subscribe', given, { ...DELIVERY_RULES, ...TAG_RULES });
 }
 
-export function readBatchOptions(
-  options: BatchOptions | undefined,
-): Required<Pick<BatchOptions, 'maxMessages'>> {
-  const { expected, accepts } = wholeNumber(1);
-  checkOptions<BatchOptions>('subscribeBatches', options, {
+export function readBatchOptions(given: BatchOptions | undefined): BatchOptions {
+  const { expected, accepts, convert } = wholeNumber(1);
+  return readOptions('subscribeBatches', given, {
     ...DELIVERY_RULES,
     ...TAG_RULES,
     maxMessages: {
       expected: `${expected}, or a function`,
       accepts: (limit) => typeof limit === 'function' || accepts(limit),
+      convert,
     },
   });
-  return { maxMessages: options?.maxMessages ?? 1000 };
 }
 
-export function checkIteratorOptions(options: TagOptions | undefined): void {
-  checkOptions<TagOptions>('messages', options, TAG_RULES);
+export function readIteratorOptions(given: TagOptions | undefined): TagOptions {
+  return readOptions('messages', given, TAG_RULES);
 }
 
 export function readTopics(topics: string | readonly string[]): string[] {
-  const names: unknown[] = Array.isArray(topics) ? topics : [topics];
+  const names: unknown[] = Array.isArray(topics) || types.isSet(topics) ? [...topics] : [topics];
+  if (names.some(types.isRegExp))
+    throw new MetaqError('INVALID_NAME', `A topic cannot be a regular expression. ${LIST_THE_TOPICS}`);
   if (names.length === 0) throw new MetaqError('INVALID_OPTION', 'The list of topics is empty.');
   for (const name of names) checkName('topic', name);
   return [...new Set(names as string[])];

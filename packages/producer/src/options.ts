@@ -1,6 +1,7 @@
 import {
   type ClientOptions,
   type ClientSettings,
+  isEmpty,
   oneOf,
   readClientOptions,
   wholeNumber,
@@ -41,8 +42,8 @@ export type ProducerSettings = ClientSettings &
 const ZOOKEEPER_OPTIONS = ['zookeeper', 'zookeeperAuth', 'sessionTimeoutMs'] as const;
 const NAMED_SELECTORS = oneOf('round-robin', 'sticky');
 
-export function readProducerOptions(options: ProducerOptions | undefined): ProducerSettings {
-  const common = readClientOptions('createProducer', options, {
+export function readProducerOptions(given: ProducerOptions | undefined): ProducerSettings {
+  const options = readClientOptions('createProducer', given, {
     selector: {
       expected: `${NAMED_SELECTORS.expected} or a function`,
       accepts: (selector) => typeof selector === 'function' || NAMED_SELECTORS.accepts(selector),
@@ -55,8 +56,8 @@ export function readProducerOptions(options: ProducerOptions | undefined): Produ
     brokers: SOME_ADDRESSES,
     via: { expected: 'a list of cluster ids', accepts: Array.isArray },
   });
-  const { brokers, compression = 'none' } = options ?? {};
-  const needless = brokers && ZOOKEEPER_OPTIONS.find((name) => options?.[name] !== undefined);
+  const { brokers, compression = 'none' } = options;
+  const needless = brokers && ZOOKEEPER_OPTIONS.find((name) => !isEmpty(given?.[name]));
   if (needless) {
     throw new MetaqError(
       'INVALID_OPTION',
@@ -66,14 +67,12 @@ export function readProducerOptions(options: ProducerOptions | undefined): Produ
   // Now, so that a codec that cannot be loaded fails this call and not a later turn.
   if (compression !== 'none') compressorOf(compression);
   return {
-    ...common,
+    ...options,
     compression,
-    brokers,
-    via: options?.via,
-    selector: options?.selector ?? 'round-robin',
-    deliveryTimeoutMs: options?.deliveryTimeoutMs ?? 30_000,
-    maxBufferBytes: options?.maxBufferBytes ?? 256 * MIB,
-    onUnknown: options?.onUnknown ?? 'reroute',
-    topicIdleMs: options?.topicIdleMs ?? 5 * 60_000,
+    selector: options.selector ?? 'round-robin',
+    deliveryTimeoutMs: options.deliveryTimeoutMs ?? 30_000,
+    maxBufferBytes: options.maxBufferBytes ?? 256 * MIB,
+    onUnknown: options.onUnknown ?? 'reroute',
+    topicIdleMs: options.topicIdleMs ?? 5 * 60_000,
   };
 }

@@ -7,7 +7,7 @@ import {
   loadConfig,
   type Overrides,
 } from '@metaq/broker/config';
-import { A_FLAG, A_LOGGER, AN_OBJECT, checkOptions, type OptionRules, oneOf } from '@metaq/common/client';
+import { A_FLAG, A_LOGGER, AN_OBJECT, type OptionRules, oneOf, readOptions } from '@metaq/common/client';
 import type { Logger } from '@metaq/common/protocol';
 import { Backend } from './http/backend.ts';
 import { createHttpServer } from './http/server.ts';
@@ -53,9 +53,9 @@ const RULES: OptionRules<StartOptions> = {
 /** Starts a broker in this process, from the path of a server.ini or from an object. */
 export async function startBroker(
   settings: string | BrokerSettings,
-  options: StartOptions = {},
+  given?: StartOptions,
 ): Promise<RunningBroker> {
-  checkOptions('startBroker', options, RULES);
+  const options = readOptions('startBroker', given, RULES);
   const { overrides, logLevel = 'info', logger = createLogger(logLevel), ...consents } = options;
   const readConfig = (): Promise<BrokerConfig> => loadConfig(settings, overrides);
   const config = await readConfig();

@@ -6,11 +6,11 @@ import type { ConfigObject } from '@metaq/broker/config';
 import {
   A_FLAG,
   A_FUNCTION,
-  A_STRING,
+  A_STRING_OR_EMPTY,
   AN_OBJECT,
   type ClientOptions,
-  checkOptions,
   type OptionRules,
+  readOptions,
   wholeNumber,
 } from '@metaq/common/client';
 import { hasCode, MetaqError } from '@metaq/common/protocol';
@@ -61,15 +61,15 @@ const RULES: OptionRules<ClusterOptions> = {
   replicas: wholeNumber(1, 9),
   settings: AN_OBJECT,
   secure: A_FLAG,
-  dataPath: A_STRING,
-  zookeeper: A_STRING,
+  dataPath: A_STRING_OR_EMPTY,
+  zookeeper: A_STRING_OR_EMPTY,
   zookeeperPort: wholeNumber(0, 65_535),
   onLog: A_FUNCTION,
 };
 
 /** Starts ZooKeeper and brokers on loopback, each in a process that does not outlive this one. All are then in sync. */
-export async function startCluster(options: ClusterOptions = {}): Promise<Cluster> {
-  checkOptions('startCluster', options, RULES);
+export async function startCluster(given?: ClusterOptions): Promise<Cluster> {
+  const options = readOptions('startCluster', given, RULES);
   const cluster = new LocalCluster(options);
   try {
     await cluster.start();

@@ -1,4 +1,5 @@
 /** The options by which a client trusts brokers and is let in. No refusal here repeats a value. */
+
 import { readFileSync } from 'node:fs';
 import { type ConnectionOptions, createSecureContext } from 'node:tls';
 import {
@@ -12,6 +13,7 @@ import {
   quote,
 } from '../protocol/index.ts';
 import { authoritiesIn } from './authorities.ts';
+import { isEmpty } from './conversions.ts';
 
 /** Brokers log in to each other under this name, and so do their own clients. No section of server.ini may name it. */
 export const BROKER_USER = 'metaq-broker';
@@ -52,6 +54,8 @@ export function isDenial(error: unknown): boolean {
 }
 
 function readAuth(owner: string, given: Credentials | undefined): Credentials | undefined {
+  // Two variables that are not set give this. It means no login, and never the environment's user.
+  if (isPlainObject(given) && Object.values(given).every(isEmpty)) return undefined;
   const { METAQ_USER, METAQ_PASSWORD } = process.env;
   if (given === undefined && !METAQ_USER && !METAQ_PASSWORD) return undefined;
   const { user, password } =

@@ -18,6 +18,10 @@ export function toNumber(value: unknown): unknown {
     : value;
 }
 
+export function toFlag(value: unknown): unknown {
+  return value === 'true' || value === 'false' ? value === 'true' : value;
+}
+
 /** The one obvious text of a number, a flag, UTF-8 bytes, or an object such as a date or an ObjectId. */
 export function toText(value: unknown): unknown {
   if (typeof value === 'bigint' || typeof value === 'boolean' || Number.isFinite(value)) return String(value);

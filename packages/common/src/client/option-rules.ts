@@ -1,9 +1,14 @@
-import { describeKind, isPlainObject, likelySpelling, MetaqError, quote } from '../protocol/index.ts';
+import { describeKind, isDataObject, likelySpelling, MetaqError, quote } from '../protocol/index.ts';
+import { isAbortSignal, isEmpty, toFlag, toNumber, toText } from './conversions.ts';
 
 export interface OptionRule {
   /** Completes "must be ...". */
   expected: string;
   accepts(value: unknown): boolean;
+  /** Turns another way of writing a value into the one that `accepts` knows, and leaves the rest as it is. */
+  convert?(value: unknown): unknown;
+  /** The empty string goes to `accepts`, and does not count as an option that is not given. */
+  readsEmptyString?: boolean;
 }
 
 export type OptionRules<Options> = { readonly [Name in keyof Options]-?: OptionRule };
@@ -11,10 +16,18 @@ export type OptionRules<Options> = { readonly [Name in keyof Options]-?: OptionR
 /** Node fires a longer timer at once. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;
 
+/** For a name whose absence would mean more, such as every topic. An empty one is probably a mistake. */
 export const A_STRING: OptionRule = {
   expected: 'a string that is not empty',
   accepts: (value) => typeof value === 'string' && value !== '',
+  convert: (value) => (typeof value === 'boolean' ? value : toText(value)),
+  readsEmptyString: true,
 };
+
+/** For a setting with a default, which an empty one takes. */
+export const A_STRING_OR_EMPTY: OptionRule = { ...A_STRING, expected: 'a string', readsEmptyString: false };
+
+export const A_SIGNAL: OptionRule = { expected: 'an AbortSignal', accepts: isAbortSignal };
 
 export const A_FUNCTION: OptionRule = {
   expected: 'a function',
@@ -24,14 +37,22 @@ export const A_FUNCTION: OptionRule = {
 export const A_FLAG: OptionRule = {
   expected: 'true or false',
   accepts: (value) => typeof value === 'boolean',
+  convert: toFlag,
 };
 
-export const AN_OBJECT: OptionRule = { expected: 'an object', accepts: isPlainObject };
+export const AN_OBJECT: OptionRule = { expected: 'an object', accepts: isDataObject };
 
+/** A fraction, as from a division, is rounded up. */
 export function wholeNumber(min: number, max = Number.MAX_SAFE_INTEGER): OptionRule {
   return {
     expected: `a whole number ${max === Number.MAX_SAFE_INTEGER ? `of at least ${min}` : `from ${min} to ${max}`}`,
     accepts: (value) => Number.isInteger(value) && (value as number) >= min && (value as number) <= max,
+    convert(value) {
+      const number = toNumber(value);
+      // Only a bound that is there for the machine's sake is as good as none.
+      if (number === Number.POSITIVE_INFINITY && max >= MAX_TIMER_MS) return max;
+      return typeof number === 'number' && number > 0 ? Math.ceil(number) : number;
+    },
   };
 }
 
@@ -42,20 +63,32 @@ export function oneOf(...choices: string[]): OptionRule {
   };
 }
 
-/** Refuses an unknown or wrong option of the function named `owner`. An `undefined` one counts as not given. */
-export function checkOptions<Options>(owner: string, options: unknown, rules: OptionRules<Options>): void {
-  if (options === undefined) return;
-  if (!isPlainObject(options)) {
-    throw new MetaqError(
-      'INVALID_OPTION',
-      `The options of ${owner} must be an object, not ${show(options)}.`,
-    );
-  }
-  for (const [name, value] of Object.entries(options)) {
+/**
+ * The options of the function named `owner`, converted by their rules, and without those that are `undefined`,
+ * `null` or empty. Refuses an unknown or wrong one.
+ */
+export function readOptions<Options>(
+  owner: string,
+  given: Options | undefined,
+  rules: OptionRules<NoInfer<Options>>,
+): Options {
+  const options: Record<string, unknown> = {};
+  if (given === undefined || given === null) return options as Options;
+  if (!isDataObject(given))
+    throw new MetaqError('INVALID_OPTION', `The options of ${owner} must be an object, not ${show(given)}.`);
+  for (const [name, value] of Object.entries(given)) {
     if (!Object.hasOwn(rules, name)) throw unknownOption(owner, name, Object.keys(rules));
-    const { expected, accepts } = rules[name as keyof Options];
-    if (value !== undefined && !accepts(value)) throw wrongOption(owner, name, expected, value);
+    const rule = rules[name as keyof Options];
+    if (!isEmpty(value) || (value === '' && rule.readsEmptyString))
+      options[name] = readOption(owner, name, rule, value);
   }
+  return options as Options;
+}
+
+export function readOption(owner: string, name: string, rule: OptionRule, given: unknown): unknown {
+  const value = rule.convert ? rule.convert(given) : given;
+  if (rule.accepts(value)) return value;
+  throw wrongOption(owner, name, rule.expected, given);
 }
 
 export function unknownOption(owner: string, name: string, known: readonly string[]): MetaqError {
@@ -73,5 +106,5 @@ export function wrongOption(owner: string, name: string, expected: string, value
 
 function show(value: unknown): string {
   if (typeof value === 'string') return quote(value.slice(0, 100));
-  return typeof value === 'number' || typeof value === 'boolean' ? String(value) : describeKind(value);
+  return ['number', 'bigint', 'boolean'].includes(typeof value) ? String(value) : describeKind(value);
 }

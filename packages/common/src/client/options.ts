@@ -2,12 +2,13 @@ import type { Logger } from '../protocol/index.ts';
 import { DEFAULT_SESSION_TIMEOUT_MS } from '../registry/index.ts';
 import { type AccessOptions, type BrokerAccess, readAccess } from './access.ts';
 import { ContextSnapshot } from './async-context.ts';
+import { toFlag } from './conversions.ts';
 import {
-  A_STRING,
-  checkOptions,
+  A_STRING_OR_EMPTY,
   MAX_TIMER_MS,
   type OptionRule,
   type OptionRules,
+  readOptions,
   wholeNumber,
 } from './option-rules.ts';
 import { stderrLogger } from './stderr-logger.ts';
@@ -46,27 +47,31 @@ export const A_LOGGER: OptionRule = {
 const A_SECRET: OptionRule = { expected: 'a secret', accepts: () => true };
 
 const CLIENT_RULES: OptionRules<ClientOptions> = {
-  zookeeper: A_STRING,
+  zookeeper: {
+    ...A_STRING_OR_EMPTY,
+    convert: (servers) => (Array.isArray(servers) ? servers.join() : servers),
+  },
   zookeeperAuth: A_SECRET,
   auth: A_SECRET,
-  tls: A_SECRET,
+  tls: { ...A_SECRET, convert: toFlag },
   sessionTimeoutMs: wholeNumber(1, MAX_TIMER_MS),
   logger: A_LOGGER,
 };
 
-/** Checks all the options of the function named `owner`, and fills in those that every client has. */
+/** Reads all the options of the function named `owner`, and fills in those that every client has. */
 export function readClientOptions<Options extends ClientOptions>(
   owner: string,
-  options: Options | undefined,
+  given: Options | undefined,
   ownRules: OptionRules<Omit<Options, keyof ClientOptions>>,
-): ClientSettings {
-  checkOptions<ClientOptions>(owner, options, { ...CLIENT_RULES, ...ownRules });
+): ClientSettings & Omit<Options, keyof ClientOptions> {
+  const options = readOptions(owner, given, { ...CLIENT_RULES, ...ownRules } as OptionRules<Options>);
   return {
-    zookeeper: options?.zookeeper ?? (process.env.METAQ_ZOOKEEPER || '127.0.0.1:2181'),
-    zookeeperAuth: options?.zookeeperAuth ?? (process.env.METAQ_ZOOKEEPER_AUTH || undefined),
+    ...options,
+    zookeeper: options.zookeeper ?? (process.env.METAQ_ZOOKEEPER || '127.0.0.1:2181'),
+    zookeeperAuth: options.zookeeperAuth ?? (process.env.METAQ_ZOOKEEPER_AUTH || undefined),
     ...readAccess(owner, options),
-    sessionTimeoutMs: options?.sessionTimeoutMs ?? DEFAULT_SESSION_TIMEOUT_MS,
-    logger: options?.logger ? inOwnContext(options.logger) : stderrLogger,
+    sessionTimeoutMs: options.sessionTimeoutMs ?? DEFAULT_SESSION_TIMEOUT_MS,
+    logger: options.logger ? inOwnContext(options.logger) : stderrLogger,
   };
 }
 
@@ -78,7 +83,10 @@ function inOwnContext(logger: Logger): Logger {
   return { debug: method('debug'), info: method('info'), warn: method('warn'), error: method('error') };
 }
 
-export function readCloseOptions(options: CloseOptions | undefined): Required<CloseOptions> {
-  checkOptions<CloseOptions>('close', options, { timeoutMs: wholeNumber(0, MAX_TIMER_MS) });
-  return { timeoutMs: options?.timeoutMs ?? 10_000 };
+export function readCloseOptions(given: CloseOptions | undefined): Required<CloseOptions> {
+  const rule = wholeNumber(0, MAX_TIMER_MS);
+  // What is left of a deadline that has passed is no reason to stay open.
+  const convert = (timeoutMs: unknown): unknown => (Number(timeoutMs) < 0 ? 0 : rule.convert?.(timeoutMs));
+  const { timeoutMs = 10_000 } = readOptions('close', given, { timeoutMs: { ...rule, convert } });
+  return { timeoutMs };
 }

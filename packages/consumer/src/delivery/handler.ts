@@ -1,4 +1,5 @@
 import { ContextSnapshot } from '@metaq/common/client';
+import { isError } from '@metaq/common/protocol';
 import type { Message } from '../message.ts';
 
 export interface HandlerContext {
@@ -38,7 +39,7 @@ export function isolateJob(job: Job): Job {
 
 /** The most messages for the next call. */
 export function limitOf({ maxMessages = 1 }: Job): number {
-  return typeof maxMessages === 'number' ? maxMessages : Math.max(1, maxMessages() || 1);
+  return typeof maxMessages === 'number' ? maxMessages : Math.max(1, Math.ceil(maxMessages()) || 1);
 }
 
 /** Thrown by a handler, it makes the message a dead letter with no further attempt. */
@@ -48,5 +49,5 @@ export class NonRetriableError extends Error {
 
 /** A process that loads metaq both by `import` and by `require` has two of the class, hence the name too. */
 export function isNonRetriable(error: unknown): boolean {
-  return error instanceof NonRetriableError || (error instanceof Error && error.name === 'NonRetriableError');
+  return error instanceof NonRetriableError || (isError(error) && error.name === 'NonRetriableError');
 }

@@ -1,4 +1,11 @@
-import { AN_OBJECT, checkOptions, MAX_TIMER_MS, type OptionRules, wholeNumber } from '@metaq/common/client';
+import {
+  AN_OBJECT,
+  MAX_TIMER_MS,
+  type OptionRules,
+  readOptions,
+  toFlag,
+  wholeNumber,
+} from '@metaq/common/client';
 import { checkName, deadLetterTopicOf, MetaqError, quote } from '@metaq/common/protocol';
 
 export interface RetryOptions {
@@ -46,6 +53,7 @@ export const DELIVERY_RULES: OptionRules<DeliveryOptions> = {
   deadLetter: {
     expected: "a topic's name or false",
     accepts: (topic) => topic === false || typeof topic === 'string',
+    convert: toFlag,
   },
   handlerTimeoutMs: wholeNumber(1, MAX_TIMER_MS),
   slowHandlerMs: wholeNumber(1),
@@ -69,9 +77,9 @@ export function readDeliveryOptions(
   };
 }
 
-function readRetry(retry: RetryOptions = {}): Required<RetryOptions> {
+function readRetry(given: RetryOptions | undefined): Required<RetryOptions> {
   const wait = wholeNumber(0, MAX_TIMER_MS);
-  checkOptions<RetryOptions>('retry', retry, {
+  const retry = readOptions('retry', given, {
     attempts: wholeNumber(1),
     backoffMs: wait,
     maxBackoffMs: wait,

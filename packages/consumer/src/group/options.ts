@@ -1,4 +1,5 @@
-import { A_FLAG, ContextSnapshot, type OptionRules } from '@metaq/common/client';
+import { types } from 'node:util';
+import { A_FLAG, ContextSnapshot, type OptionRules, toText } from '@metaq/common/client';
 import { checkName, MAX_FILTER_TAGS, MAX_NAME_BYTES, MetaqError, quote } from '@metaq/common/protocol';
 import { checked } from './checked-strategy.ts';
 import type { OffsetStore } from './offset-store.ts';
@@ -55,6 +56,9 @@ export const TAG_RULES: OptionRules<TagOptions> = {
   tags: {
     expected: `an array of 1 to ${MAX_FILTER_TAGS} tags`,
     accepts: (tags) => Array.isArray(tags) && tags.length >= 1 && tags.length <= MAX_FILTER_TAGS,
+    convert: (tags) => (Array.isArray(tags) || types.isSet(tags) ? Array.from(tags, toText) : tags),
+    // No filter at all would let every message through.
+    readsEmptyString: true,
   },
 };
 

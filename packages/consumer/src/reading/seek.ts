@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { type Cluster, wrongOption } from '@metaq/common/client';
+import { type Cluster, toNumber, wrongOption } from '@metaq/common/client';
 import {
   type FetchRequest,
   fromWireError,
@@ -13,10 +13,12 @@ import { refuseTimeAsOffset } from './time-as-offset.ts';
 
 export type SeekTarget = number | Date | 'earliest' | 'latest';
 
-export function checkSeekTarget(to: unknown): void {
-  if (to === 'earliest' || to === 'latest' || (types.isDate(to) && !Number.isNaN(+to))) return;
-  if (Number.isSafeInteger(to) && (to as number) >= 0) return;
-  throw wrongOption('seek', 'to', "an offset, a valid Date, 'earliest' or 'latest'", to);
+/** An offset may be text or a bigint, which is how database drivers give one that was stored. */
+export function readSeekTarget(given: unknown): SeekTarget {
+  const to = toNumber(given);
+  if (to === 'earliest' || to === 'latest' || (types.isDate(to) && !Number.isNaN(+to))) return to;
+  if (Number.isSafeInteger(to) && (to as number) >= 0) return to as number;
+  throw wrongOption('seek', 'to', "an offset, a valid Date, 'earliest' or 'latest'", given);
 }
 
 /** Asks the partition's broker where `to` is. It refuses an offset past the end, and one that can only be a time. */

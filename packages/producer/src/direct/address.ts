@@ -8,6 +8,7 @@ export interface Address {
 export const SOME_ADDRESSES: OptionRule = {
   expected: "a list of one or more 'host:port', with an IPv6 host in brackets",
   accepts: (list) => Array.isArray(list) && list.length > 0 && Array.from(list).every(parseAddress),
+  convert: (list) => (typeof list === 'string' ? list.split(',').map((address) => address.trim()) : list),
 };
 
 export function parseAddress(text: unknown): Address | undefined {

@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import {
-  A_STRING,
-  checkOptions,
+  A_STRING_OR_EMPTY,
   Decision,
   MAX_TIMER_MS,
   type OptionRules,
+  readOptions,
   wholeNumber,
 } from '@metaq/common/client';
 import { checkName, type MetaqError } from '@metaq/common/protocol';
@@ -27,7 +27,10 @@ export interface TransactionOptions {
   timeoutMs?: number | undefined;
 }
 
-const RULES: OptionRules<TransactionOptions> = { id: A_STRING, timeoutMs: wholeNumber(1, MAX_TIMER_MS) };
+const RULES: OptionRules<TransactionOptions> = {
+  id: A_STRING_OR_EMPTY,
+  timeoutMs: wholeNumber(1, MAX_TIMER_MS),
+};
 const DEFAULT_TIMEOUT_MS = 60_000;
 
 /** One producer's transactions. */
@@ -42,19 +45,19 @@ export class Transactions implements TransactionHost {
     this.routerOf = routerOf;
   }
 
-  async begin(options: TransactionOptions | undefined): Promise<Transaction> {
-    checkOptions('begin', options, RULES);
-    if (options?.id !== undefined) checkName('transaction', options.id);
+  async begin(given: TransactionOptions | undefined): Promise<Transaction> {
+    const options = readOptions('begin', given, RULES);
+    if (options.id !== undefined) checkName('transaction', options.id);
     const { settings } = this.context;
     const cluster = withZooKeeper(this.context.cluster, 'A transaction');
     for (const { id, registered, maxTxTimeoutInSeconds } of cluster.routes.brokers.values())
-      if (registered) checkTransactionTimeout(options?.timeoutMs ?? 0, id, maxTxTimeoutInSeconds);
+      if (registered) checkTransactionTimeout(options.timeoutMs ?? 0, id, maxTxTimeoutInSeconds);
     const token = randomUUID();
     const value: TransactionNode = {
-      id: options?.id ?? token,
+      id: options.id ?? token,
       state: 'open',
       beganMs: wallClockMs(),
-      timeoutMs: options?.timeoutMs ?? DEFAULT_TIMEOUT_MS,
+      timeoutMs: options.timeoutMs ?? DEFAULT_TIMEOUT_MS,
       keepMs: 2 * settings.sessionTimeoutMs,
       brokers: [],
       withdrawn: [],
@@ -63,7 +66,7 @@ export class Transactions implements TransactionHost {
     const decision = new Decision(cluster, settings.deliveryTimeoutMs, token, { value, version: 0 });
     return this.track(
       decision.begin().then(() => {
-        const transaction = new Transaction(this, decision, options?.timeoutMs);
+        const transaction = new Transaction(this, decision, options.timeoutMs);
         this.#open.add(transaction);
         return transaction;
       }),

@@ -1,5 +1,5 @@
 import { dirname } from 'node:path';
-import { hasCode } from '@metaq/common/protocol';
+import { hasCode, isError } from '@metaq/common/protocol';
 
 /**
  * All of the broker's file access. A write is durable only after its file's sync, and a new, renamed or
@@ -43,7 +43,7 @@ export function isFailedSync(error: unknown): boolean {
 }
 
 export function isSystemError(error: unknown): error is Error & { code: string; syscall: string } {
-  return error instanceof Error && 'syscall' in error;
+  return isError(error) && 'syscall' in error;
 }
 
 export async function makeDurableFolder(disk: Disk, path: string): Promise<void> {
