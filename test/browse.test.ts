@@ -181,6 +181,8 @@ describe.concurrent('browsing', () => {
           ...flags,
         ])
       ).stdout;
+    const { id } = pages[1].messages[2];
+    expect(valuesOf(JSON.parse(await browse('--id', id, '--json')).messages)).toEqual([1002]);
     const [, cursor] = /For older messages, repeat this with --cursor (\S+)/.exec(
       await browse('--from', '1,594'),
     );

@@ -78,6 +78,23 @@ describe.concurrent('over TLS', () => {
     expect(await page.locator('body').textContent()).not.toMatch(/No topics yet|Send/);
   });
 
+  test('a mistyped name brings no hint of one that rights hide', async (context) => {
+    await dashboard.admin.resetGroup('payroll', { topic: 'salaries', to: 'latest', execute: true });
+    const { page, see, origin } = await dashboard.visit(
+      context,
+      'messages?topic=new.salaries',
+      as('newcomer'),
+    );
+    await see('[role=alert]', 'There is no topic "new.salaries".');
+    expect(await page.getByRole('alert').textContent()).not.toContain('nearest');
+    const { error } = await (await page.request.get(`${origin}/v1/groups/new.payroll`)).json();
+    expect(error.message).toBe('There is no group "new.payroll".');
+    await (await dashboard.visit(context, 'messages?topic=new.salaries')).see(
+      '[role=alert]',
+      'The nearest is "salaries"',
+    );
+  });
+
   test('filters and sorting are in the address, so Back and links keep them', async (context) => {
     const { page, see, press } = await dashboard.visit(context, 'topics');
     await page.getByLabel('Filter topics').pressSequentially('shop.');

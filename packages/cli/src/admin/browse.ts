@@ -10,11 +10,11 @@ interface CommandOptions extends AdminOptions, BrowseOptions {
 }
 
 export async function browse(topic: string, options: CommandOptions): Promise<void> {
-  const { partition, from, cursor, key, header: headers, limit } = options;
+  const { partition, from, cursor, key, id, header: headers, limit } = options;
   const onProgress = progressOf('Searching');
   const { unavailable } = await report(
     options,
-    (admin) => admin.browse(topic, { partition, from, cursor, key, headers, limit, onProgress }),
+    (admin) => admin.browse(topic, { partition, from, cursor, key, id, headers, limit, onProgress }),
     show,
   );
   if (unavailable.length > 0) process.exitCode = 1;

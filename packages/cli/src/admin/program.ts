@@ -99,11 +99,12 @@ function addTopics(topics: Command): void {
 
   topics
     .command('browse')
-    .description('show a page of messages, by offset, time, key or header')
+    .description('show a page of messages, by offset, time, key, id or header')
     .argument('<topic>')
     .option('--from <start>', `${POINTS}; latest shows the last ones (default: earliest)`, point)
     .option('-p, --partition <partition>', 'only this one, such as 0-1')
     .option('-k, --key <key>', 'only messages with this key')
+    .option('--id <id>', 'only messages with this id')
     .option('-H, --header <name=value>', 'only messages with this header; may be repeated', pairs)
     .option('--cursor <cursor>', 'the older or the newer page, as the last one named it')
     .option('-n, --limit <count>', 'how many (default: 20)', wholeNumber(1, 1000))

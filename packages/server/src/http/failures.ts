@@ -24,6 +24,8 @@ export class HttpError extends MetaqError {
   }
 }
 
+const NEAREST_NAME = / The nearest is ("(?:[^"\\]|\\.)*")\.$/;
+
 const CODES_BY_STATUS: Record<number, ErrorCode[]> = {
   400: ['INVALID_OPTION', 'INVALID_NAME', 'INVALID_VALUE', 'LIMIT_EXCEEDED', 'OFFSET_OUT_OF_RANGE'],
   401: ['UNAUTHENTICATED'],
@@ -48,7 +50,7 @@ export function failureOf({ code, message, retriable, outcome, messageId }: Meta
 }
 
 export function sendFailure(thrown: FastifyError, request: FastifyRequest, reply: FastifyReply): void {
-  const error = asMetaqError(thrown, request);
+  const error = withoutHiddenName(asMetaqError(thrown, request), request);
   const status = statusOf(error);
   if (status === 401) reply.header('www-authenticate', 'Basic realm="metaq", charset="UTF-8"');
   if (status === 429 || status === 503) reply.header('retry-after', 1);
@@ -58,6 +60,16 @@ export function sendFailure(thrown: FastifyError, request: FastifyRequest, reply
     reply.headers({ connection: 'close', 'content-length': Buffer.byteLength(body) });
     reply.send(Readable.from(lingering(body, request.raw)));
   } else reply.send(body);
+}
+
+/** The admin client suggests the nearest name among all that there are, and the caller may have no right to that one. */
+function withoutHiddenName(error: MetaqError, { principal }: FastifyRequest): MetaqError {
+  const { code, message } = error;
+  const hint = hasCode(error, 'UNKNOWN_TOPIC', 'UNKNOWN_GROUP') ? NEAREST_NAME.exec(message) : null;
+  if (!hint) return error;
+  const name = JSON.parse(hint[1] as string);
+  const isVisible = code === 'UNKNOWN_TOPIC' ? principal.maySubscribe(name) : principal.mayUseGroup(name);
+  return isVisible ? error : new MetaqError(code, message.slice(0, hint.index));
 }
 
 /** Closing on a caller who is still sending resets the connection, and most would then never see the reply. */
