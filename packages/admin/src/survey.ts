@@ -22,6 +22,8 @@ export interface SurveyedBroker extends BrokerInfo {
 }
 
 export interface BrokerSurvey {
+  /** When it ended, by the clock that the brokers' offsets refer to. */
+  atMs: number;
   brokers: SurveyedBroker[];
   /** Also those whose brokers are all down. */
   topics: string[];
@@ -53,7 +55,7 @@ export async function surveyBrokers(cluster: Cluster): Promise<BrokerSurvey> {
   const partial = [...nodes].filter(([, node]) =>
     placesOf(node).some(({ brokerId }) => silent.has(brokerId)),
   );
-  return { brokers, topics, partialTopics: partial.map(([topic]) => topic) };
+  return { atMs: wallClockMs(), brokers, topics, partialTopics: partial.map(([topic]) => topic) };
 }
 
 async function surveyBroker(cluster: Cluster, broker: RegisteredBroker): Promise<SurveyedBroker> {

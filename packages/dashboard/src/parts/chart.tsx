@@ -68,7 +68,7 @@ export function Chart(props: ChartProps): VNode {
   return (
     <Card title={pointedMs ? clock(pointedMs) : title} aside={legend}>
       <div class="chart" ref={frame} role="img" aria-label={`${title} over time`} />
-      {partial.includes(true) && <small class="caption">Shaded times leave out a broker.</small>}
+      {partial.includes(true, 1) && <small class="caption">Shaded times leave out a broker.</small>}
     </Card>
   );
 }

@@ -27,11 +27,10 @@ export class Lookout {
     const pulseHistory = new PulseHistory();
     this.cluster = new Paced(async () => {
       const survey = await (await admin()).surveyBrokers();
-      const { brokers } = survey;
-      const atMs = Date.now();
+      const { brokers, atMs } = survey;
       return {
         brokers,
-        topics: topicTrends.add(survey, vitalsOf(brokers), atMs),
+        topics: topicTrends.add(survey, vitalsOf(brokers), performance.now()),
         pulses: pulseHistory.add(brokers, atMs),
       };
     }, restMsAfter);

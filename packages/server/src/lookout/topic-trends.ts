@@ -1,6 +1,6 @@
 import type { BrokerSurvey } from '@metaq/admin/survey';
 import type { Traffic, Vitals } from '@metaq/common/protocol';
-import { Rates, sumOfKnown } from './rates.ts';
+import { Rates } from './rates.ts';
 
 /** Summed over the brokers that answered. */
 export interface WatchedTopic {
@@ -10,7 +10,7 @@ export interface WatchedTopic {
   partitions: number;
   storedMessages: number;
   storedBytes: number;
-  /** Per second. */
+  /** Per second. They are unknown until each leader has been surveyed twice. */
   rates: Record<keyof Traffic, number | null>;
 }
 
@@ -20,7 +20,11 @@ const FIELDS = ['messagesIn', 'bytesIn', 'messagesOut', 'bytesOut'] as const;
 export class TopicTrends {
   readonly #rates = new Rates();
 
-  add(survey: Omit<BrokerSurvey, 'brokers'>, leaders: readonly Vitals[], atMs: number): WatchedTopic[] {
+  add(
+    survey: Pick<BrokerSurvey, 'topics' | 'partialTopics'>,
+    leaders: readonly Vitals[],
+    atMs: number,
+  ): WatchedTopic[] {
     this.#rates.advance(atMs);
     const partial = new Set(survey.partialTopics);
     const topics = new Map(survey.topics.map((topic) => [topic, unseen(topic, partial.has(topic))]));
@@ -28,12 +32,14 @@ export class TopicTrends {
       for (const part of hosted) {
         const total = topics.get(part.topic);
         if (!total) continue;
+        const isFirst = total.partitions === 0;
         total.partitions += part.partitions;
         total.storedMessages += part.storedMessages;
         total.storedBytes += part.storedBytes;
         for (const field of FIELDS) {
           const rate = this.#rates.perSecond(`${brokerId} ${replicaId} ${field} ${part.topic}`, part[field]);
-          total.rates[field] = sumOfKnown([total.rates[field], rate]);
+          const sum = isFirst ? 0 : total.rates[field];
+          total.rates[field] = sum === null || rate === null ? null : sum + rate;
         }
       }
     }
