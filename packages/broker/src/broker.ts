@@ -16,7 +16,7 @@ import {
   peerAddressOf,
 } from './cluster/reachability.ts';
 import { Registration } from './cluster/registration.ts';
-import { repairRegistry } from './cluster/registry-repair.ts';
+import { repairRegistry, watchRegistryFacts } from './cluster/registry-repair.ts';
 import { RetentionSchedule } from './cluster/retention-schedule.ts';
 import { RollbackCounter } from './cluster/rollback-counter.ts';
 import { TopicListing } from './cluster/topic-listing.ts';
@@ -183,13 +183,23 @@ export class Broker {
     const listing = new TopicListing(config, topics, registry, logger);
     await listing.hostAll();
     const lostTails = admission.mayLackTails ? new LostTails(logger) : undefined;
-    await lostTails?.askGroups(registry, brokerId, topics);
+    await lostTails?.askRegistry(registry, brokerId, topics);
     this.reloader.add(topicReload(topics, listing));
     if (aclReload) this.reloader.add(aclReload);
     this.#startUpkeep(topics, store, registry);
 
     const onBug = (error: unknown): void => this.#abort(error);
-    const staging = new Staging({ settings: system, clock, store, replication, registry, logger, onBug });
+    const history = { wasRestored: admission.restored !== undefined, check: () => counter.checkRegistry() };
+    const staging = new Staging({
+      history,
+      settings: system,
+      clock,
+      store,
+      replication,
+      registry,
+      logger,
+      onBug,
+    });
 
     const asFailure = (error: unknown): MetaqError => this.#asFailure(error);
     await this.#listen(
@@ -240,7 +250,8 @@ export class Broker {
     );
     await counter.start({
       logger,
-      facts: () => ({ isDraining: topics.drain.stage !== 'open', prepared: [] }),
+      facts: watchRegistryFacts(registry, topics, staging),
+      refreshFacts: () => staging.findPrepared(),
       onFatal: onBug,
     });
     await replication.start({ store, topics, registration });

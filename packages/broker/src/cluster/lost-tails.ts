@@ -1,6 +1,5 @@
-import { type Logger, partitionName } from '@metaq/common/protocol';
-import { type Registry, repeatIfLost } from '@metaq/common/registry';
-import { groupPositions } from '../keys/group-positions.ts';
+import { isPartition, type Logger, parsePartition } from '@metaq/common/protocol';
+import { codecs, paths, type Registry, readNode, repeatIfLost } from '@metaq/common/registry';
 import { inParallel } from '../log/in-parallel.ts';
 import { offsetAfterLosses } from '../log/lost-offsets.ts';
 import { markerBatch } from '../log/marker-batch.ts';
@@ -10,7 +9,7 @@ import type { HostedTopics } from './hosted-topics.ts';
 
 /** Readers that were running come back within seconds. A later position past the end is more likely a mistake. */
 const READERS_RETURN_MS = 60_000;
-const PARALLEL_TOPICS = 16;
+const PARALLEL_REQUESTS = 16;
 
 /**
  * Finds messages that a broker without replicas has lost although its folder shows no sign of them, by readers that
@@ -27,18 +26,40 @@ export class LostTails {
     this.#logger = logger;
   }
 
-  /** Makes each log that ends below a group's offset owe a gap. Call it before the broker can lead. */
-  async askGroups(registry: Registry, brokerId: number, topics: HostedTopics): Promise<void> {
-    await inParallel(topics.all, PARALLEL_TOPICS, async (topic) => {
-      const { name, partitions } = topic.stored;
-      const names = Array.from({ length: partitions }, (_, index) => partitionName(brokerId, index));
-      const groups = await repeatIfLost(() => groupPositions(registry, name, names));
-      for (const index of names.keys()) {
-        const log = topic.log(index);
-        const position = groups.reduce((most, { offsets }) => Math.max(most, offsets[index] ?? 0), 0);
-        log.floorOffset = this.#offsetAfter(log, position) ?? log.floorOffset;
-      }
+  /** Makes each log that ends below a group's offset or a published seal owe a gap. Call it before the broker can lead. */
+  async askRegistry(registry: Registry, brokerId: number, topics: HostedTopics): Promise<void> {
+    const highest = new Map<PartitionLog, number>();
+    const note = (name: string, partition: string, position: number): void => {
+      const topic = topics.named(name);
+      const place = isPartition(partition) ? parsePartition(partition) : undefined;
+      if (place?.brokerId !== brokerId || !topic || place.index >= topic.stored.partitions) return;
+      const log = topic.log(place.index);
+      if (position > (highest.get(log) ?? 0)) highest.set(log, position);
+    };
+    await repeatIfLost(async () => {
+      await inParallel(await registry.children(paths.groups), PARALLEL_REQUESTS, async (group) => {
+        const names = (await registry.children(paths.groupOffsets(group))).filter((name) =>
+          topics.named(name),
+        );
+        await inParallel(names, PARALLEL_REQUESTS, async (name) => {
+          const parent = paths.offsets(group, name);
+          const own = (await registry.children(parent)).filter((each) => each.startsWith(`${brokerId}-`));
+          // Clients write these nodes, so one that holds no number must not keep the broker from starting.
+          const nodes = await Promise.all(
+            own.map((partition) => registry.read(paths.child(parent, partition))),
+          );
+          for (const [at, partition] of own.entries())
+            note(name, partition, Number.parseInt(nodes[at]?.data ?? '', 10));
+        });
+      });
+      await inParallel(topics.catalog, PARALLEL_REQUESTS, async ({ name }) => {
+        const keys = (await readNode(registry, paths.topic(name), codecs.topic))?.value.keys;
+        for (const { seals = {} } of keys?.generations ?? [])
+          for (const [partition, offset] of Object.entries(seals)) note(name, partition, offset);
+      });
     });
+    for (const [log, position] of highest)
+      log.floorOffset = this.#offsetAfter(log, position) ?? log.floorOffset;
   }
 
   /** For a fetch at `position`, which lies past the end of `log`. It appends a gap if that shows a loss. */

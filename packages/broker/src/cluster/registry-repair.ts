@@ -21,7 +21,8 @@ import {
 import { inParallel } from '../log/in-parallel.ts';
 import type { Admission } from './admission.ts';
 import type { DataFolder, StoredTopic } from './data-folder.ts';
-import type { CounterState } from './rollback-counter.ts';
+import type { HostedTopics } from './hosted-topics.ts';
+import type { CounterState, RegistryFacts } from './rollback-counter.ts';
 
 export interface RepairParts {
   brokerId: number;
@@ -33,6 +34,22 @@ export interface RepairParts {
 }
 
 const PARALLEL_REQUESTS = 32;
+/** The facts are written every second, so their lists are bounded. */
+const MAX_FACTS = 1000;
+
+/** Gives a function that says what a later repair should know of the registry as it is now. */
+export function watchRegistryFacts(
+  registry: Registry,
+  topics: HostedTopics,
+  staging: Pick<RegistryFacts, 'prepared'>,
+): () => RegistryFacts {
+  const groups = registry.watchChildren(paths.groups, () => {});
+  return () => ({
+    isDraining: topics.drain.stage !== 'open',
+    groups: groups.value.slice(0, MAX_FACTS),
+    prepared: staging.prepared.slice(0, MAX_FACTS),
+  });
+}
 
 export async function repairRegistry(parts: RepairParts, { stamp, restored }: Admission): Promise<void> {
   const { registry, remembered, logger } = parts;
@@ -42,11 +59,12 @@ export async function repairRegistry(parts: RepairParts, { stamp, restored }: Ad
     asOf === undefined
       ? "ZooKeeper has no record of this replica's last run. Groups' offsets and key layouts from that run may be lost"
       : `ZooKeeper has been restored to about ${asOf}. Groups' offsets and key layouts have gone back to that time, so ` +
-          'groups repeat what they have read since. A group that was made since has no offsets, and starts from its "from" option',
+          'groups repeat what they have read since',
   );
   await repeatIfLost(async () => {
     await repeatDeletions(parts);
     await inParallel(stamp.topics, PARALLEL_REQUESTS, (topic) => repairTopic(parts, topic));
+    await reportLostGroups(parts);
     await repairDrain(parts);
     await restorePrepared(parts);
   });
@@ -111,6 +129,16 @@ async function repairTopic({ registry, logger }: RepairParts, stored: StoredTopi
   await updateNode(registry, paths.topic(name), codecs.topic, (node) =>
     lacksSettings(node) ? { ...node, overrides } : undefined,
   );
+}
+
+async function reportLostGroups({ registry, remembered, logger }: RepairParts): Promise<void> {
+  const listed = new Set(await registry.children(paths.groups));
+  for (const group of remembered?.groups.filter((name) => !listed.has(name)) ?? []) {
+    logger.warn(
+      { group },
+      `ZooKeeper has lost group ${quote(group)}. It starts from its "from" option, unless "metaq groups reset" puts it back`,
+    );
+  }
 }
 
 /** The operator decides about a drain. But one that has come back must not say that the broker can be stopped. */

@@ -14,7 +14,11 @@ test('a power cut or a kill at any write is no rollback, and an older node or fo
   const registry = await openRegistry(context, { zookeeper });
   const clusterId = await ensureCluster(registry);
   const { system } = await loadConfig({ system: { brokerId: 0, dataPath: '/data' }, topics: { '*': {} } });
-  const host = { logger: QUIET, facts: () => ({ isDraining: false, prepared: [] }), onFatal: expect.fail };
+  const host = {
+    logger: QUIET,
+    facts: () => ({ isDraining: false, groups: [], prepared: [] }),
+    onFatal: expect.fail,
+  };
   const open = async (disk: TestDisk) => {
     const folder = await DataFolder.open(disk, system);
     if (!folder.stamp) await folder.write({ clusterId, storageId: 's', topics: [] });

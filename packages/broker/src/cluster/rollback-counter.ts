@@ -23,6 +23,7 @@ import { type FolderCount, findRollback, nextCount, type Rollback } from './roll
 /** What only the registry holds, and a replica keeps a copy of so that it can tell what a restore took. */
 export interface RegistryFacts {
   isDraining: boolean;
+  groups: readonly string[];
   prepared: [token: string, node: TransactionNode][];
 }
 
@@ -38,6 +39,8 @@ export interface CounterState extends FolderCount, RegistryFacts {
 export interface CounterHost {
   logger: Logger;
   facts(): RegistryFacts;
+  /** Brings the facts up to date before the last raise. */
+  refreshFacts?(): Promise<void>;
   /** The registry has been restored under the running broker, or the counter has met a bug. */
   onFatal(error: unknown): void;
 }
@@ -116,7 +119,11 @@ export class RollbackCounter {
       this.#isDue = true;
     });
     this.#host = host;
-    this.#registry.on('connected', () => this.noteChange());
+    // At once, since the rest of the broker is already acting on what it reads. A failed check is repeated by the raise.
+    this.#registry.on('connected', () => {
+      this.checkRegistry().catch(() => {});
+      this.noteChange();
+    });
     void this.#run(host);
   }
 
@@ -137,7 +144,10 @@ export class RollbackCounter {
     if (!host || this.#stopping.signal.aborted) return;
     this.#stopping.abort();
     this.#wake?.();
-    await Promise.race([this.#tryRaise(host), sleep(LAST_RAISE_MS, undefined, { ref: false })]);
+    await Promise.race([
+      this.#tryRaise(host, { isLast: true }),
+      sleep(LAST_RAISE_MS, undefined, { ref: false }),
+    ]);
   }
 
   /** Marks the folder as cleanly stopped. The store must be closed. */
@@ -164,12 +174,12 @@ export class RollbackCounter {
 
   #needsRaise(host: CounterHost): boolean {
     if (!this.#registry.connected) return false;
-    const { isDraining, prepared } = this.#state ?? {};
+    const { isDraining, groups, prepared } = this.#state ?? {};
     return (
       this.#isDue ||
       this.#stamp !== this.#folder.stamp ||
       performance.now() - this.#raisedAtMs >= IDLE_MS ||
-      !isDeepStrictEqual({ isDraining, prepared }, host.facts())
+      !isDeepStrictEqual({ isDraining, groups, prepared }, host.facts())
     );
   }
 
@@ -186,11 +196,13 @@ export class RollbackCounter {
   }
 
   /** A raise that the disk or ZooKeeper fails is left to the next turn. */
-  async #tryRaise(host: CounterHost): Promise<void> {
+  async #tryRaise(host: CounterHost, { isLast } = { isLast: false }): Promise<void> {
     try {
       await this.#serial.run(async () => {
         const reading = this.#registry.connected ? await this.#readChecked(host) : undefined;
-        if (reading) await this.#raise(reading, host.facts());
+        if (!reading) return;
+        if (isLast) await host.refreshFacts?.();
+        await this.#raise(reading, host.facts());
       });
     } catch (error) {
       this.#isDue = true;

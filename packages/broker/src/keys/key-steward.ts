@@ -127,8 +127,7 @@ export class KeySteward {
     const live = new Set(this.#brokerIds.value);
     const logged = latestGenerationIn(topic);
     // The node that it was woken for may just be old. Only a write can show that it is not.
-    if (withGenerationsAfter(node, live, logged))
-      await this.#change(name, (now) => withGenerationsAfter(now, live, logged));
+    if (withGenerationsAfter(node, live, logged)) await this.#replaceLostLayout(name, live, logged);
     if (!node.keys) return undefined;
     const history = KeyHistory.of(node.keys);
     const { committed, obstacle } = this.#seal(term, topic, history);
@@ -141,6 +140,19 @@ export class KeySteward {
       now.keys && isFull(now.keys) ? undefined : withNextGeneration(now, live),
     );
     return obstacle;
+  }
+
+  async #replaceLostLayout(name: string, live: ReadonlySet<string>, logged: number): Promise<void> {
+    let replacement: KeyLayout | undefined;
+    await this.#change(name, (node) => {
+      replacement = withGenerationsAfter(node, live, logged);
+      return replacement;
+    });
+    if (!replacement) return;
+    this.#parts.logger.warn(
+      { topic: name },
+      `ZooKeeper has lost the latest key layout of topic ${quote(name)}. Keys may get other partitions, and lose their order across that move`,
+    );
   }
 
   #seal(

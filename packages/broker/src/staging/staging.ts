@@ -6,7 +6,7 @@ import {
   type Vitals,
   type WaitingMessages,
 } from '@metaq/common/protocol';
-import { checkTransactionTimeout, type Registry } from '@metaq/common/registry';
+import { checkTransactionTimeout, type Registry, type TransactionNode } from '@metaq/common/registry';
 import { crc32 } from '@node-rs/crc32';
 import type { Clock } from '../clock.ts';
 import type { HostedTopic } from '../cluster/hosted-topic.ts';
@@ -18,6 +18,7 @@ import type { Place, Term } from '../replication/term.ts';
 import { Leadership } from './leadership.ts';
 import { stagingLog } from './logs.ts';
 import { Obstacles } from './obstacles.ts';
+import { type RegistryHistory, RestoredTransactions } from './restored-transactions.ts';
 import { Stage } from './stage.ts';
 import type { Ending } from './staged-transactions.ts';
 import { Sweeper } from './sweeper.ts';
@@ -29,6 +30,7 @@ export interface StagingOptions {
   store: LogStore;
   replication: Replication;
   registry: Registry;
+  history: RegistryHistory;
   logger: Logger;
   onBug(error: unknown): void;
 }
@@ -41,7 +43,9 @@ const STILL_READING = 'The broker is still reading what is staged.';
  */
 export class Staging implements Postponement {
   readonly #options: StagingOptions;
-  #current: { stage: Stage; obstacles: Obstacles } | undefined;
+  #current:
+    | { stage: Stage; obstacles: Obstacles; sweeper: Sweeper; restored: RestoredTransactions }
+    | undefined;
 
   constructor(options: StagingOptions) {
     this.#options = options;
@@ -53,6 +57,15 @@ export class Staging implements Postponement {
     const { transactions, delayedMessages, nextDueMs } = this.#current.stage.contents;
     const overdueMs = Math.max(0, this.#options.clock.nowMs() - nextDueMs);
     return { transactions: transactions.size, delayedMessages, overdueMs };
+  }
+
+  /** The prepared transactions that have batches here, as far as this replica has seen them while leading. */
+  get prepared(): [token: string, node: TransactionNode][] {
+    return this.#current?.sweeper.prepared ?? [];
+  }
+
+  async findPrepared(): Promise<void> {
+    await this.#current?.sweeper.findPrepared();
   }
 
   /** Where the delayed batch that this one repeats was staged. */
@@ -84,7 +97,10 @@ export class Staging implements Postponement {
 
   /** Applies a decision that ZooKeeper has taken. */
   end(ending: Ending): Promise<void> {
-    return this.#stage.end(ending);
+    const stage = this.#stage;
+    const restored = this.#current?.restored;
+    if (!restored || restored.isStaged(ending.token) || !ending.isCommitted) return stage.end(ending);
+    return restored.checkRepeatedCommit(ending.token).then(() => stage.end(ending));
   }
 
   /** The stored ids of the topics that a transaction has staged batches for. */
@@ -116,9 +132,12 @@ export class Staging implements Postponement {
   #begin(term: Term): void {
     const { settings, store, registry, logger, onBug } = this.#options;
     const stage = new Stage(new Leadership(term, store.current, logger));
-    const sweeper = new Sweeper(stage, registry, settings, logger);
+    const restored = new RestoredTransactions(stage, this.#options);
+    const sweeper = new Sweeper(stage, restored, registry, settings, logger);
     this.#current = {
       stage,
+      sweeper,
+      restored,
       obstacles: new Obstacles(stage.contents, (token) => sweeper.preparedIdOf(token)),
     };
     term.signal.addEventListener('abort', () => {

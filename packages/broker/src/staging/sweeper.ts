@@ -13,6 +13,7 @@ import {
 } from '@metaq/common/registry';
 import type { SystemSettings } from '../config/index.ts';
 import { inParallel } from '../log/in-parallel.ts';
+import type { RestoredTransactions } from './restored-transactions.ts';
 import type { Stage } from './stage.ts';
 
 const SWEEP_MS = 400;
@@ -24,19 +25,29 @@ interface Sighting {
   /** On this broker's monotonic clock, as are the others, so that no clock has to agree with another. */
   firstMs: number;
   committedMs?: number;
-  preparedId?: string;
+  prepared?: TransactionNode | undefined;
+  /** Whether a restore of ZooKeeper has brought its node back. It is absent until that has been asked. */
+  hasReturned?: boolean;
 }
 
 /** Ends the transactions whose producers have not, by what their nodes say. It lasts for one term. */
 export class Sweeper {
   readonly #stage: Stage;
+  readonly #restored: RestoredTransactions;
   readonly #registry: Registry;
   readonly #settings: SystemSettings;
   readonly #logger: Logger;
   #sightings = new Map<string, Sighting>();
 
-  constructor(stage: Stage, registry: Registry, settings: SystemSettings, logger: Logger) {
+  constructor(
+    stage: Stage,
+    restored: RestoredTransactions,
+    registry: Registry,
+    settings: SystemSettings,
+    logger: Logger,
+  ) {
     this.#stage = stage;
+    this.#restored = restored;
     this.#registry = registry;
     this.#settings = settings;
     this.#logger = logger;
@@ -44,7 +55,27 @@ export class Sweeper {
 
   /** The id of a transaction that the last sweep found prepared. */
   preparedIdOf(token: string): string | undefined {
-    return this.#sightings.get(token)?.preparedId;
+    return this.#sightings.get(token)?.prepared?.id;
+  }
+
+  /** The nodes of the prepared transactions that have batches here. */
+  get prepared(): [token: string, node: TransactionNode][] {
+    return [...this.#sightings].flatMap(([token, { prepared }]) =>
+      prepared && this.#stage.contents.transactions.has(token) ? [[token, prepared]] : [],
+    );
+  }
+
+  /** Brings `prepared` up to date without waiting for the next sweeps. */
+  async findPrepared(): Promise<void> {
+    await inParallel([...this.#stage.contents.transactions.keys()], PARALLEL_READS, async (token) => {
+      const node = (await readTransaction(this.#registry, token))?.value;
+      if (node?.state !== 'prepared') return;
+      this.#sightings.set(token, {
+        firstMs: performance.now(),
+        ...this.#sightings.get(token),
+        prepared: node,
+      });
+    });
   }
 
   /** Rejects when `signal` aborts. */
@@ -73,10 +104,27 @@ export class Sweeper {
 
   async #review(token: string, sighting: Sighting): Promise<void> {
     const node = await readTransaction(this.#registry, token);
-    sighting.preparedId = node?.value.state === 'prepared' ? node.value.id : undefined;
+    if (node) sighting.prepared = node.value.state === 'prepared' ? node.value : undefined;
+    if (node?.value.brokers.includes(this.#settings.brokerId))
+      sighting.hasReturned ??= await this.#hasReturned(token, node);
     if (!node) await this.#discardIfGone(token);
+    else if (node.value.state === 'prepared' && sighting.hasReturned) await this.#removeReturned(token, node);
     else if (node.value.state === 'committed') await this.#finish(token, node, sighting);
     else if (node.value.state === 'open') await this.#abortIfOverdue(token, node, sighting);
+  }
+
+  async #hasReturned(token: string, { value }: Versioned<TransactionNode>): Promise<boolean> {
+    if (!(await this.#restored.hasReturned(token))) return false;
+    this.#logger.warn({ transaction: value.id, token }, this.#restored.describeReturned(value.id));
+    return true;
+  }
+
+  /** Another broker may still hold its share, and only the transaction's owner knows how it ended. */
+  async #removeReturned(token: string, node: Versioned<TransactionNode>): Promise<void> {
+    if (node.value.brokers.length > 1) return;
+    // Only the present leader can commit this, and only it knows that nothing is staged.
+    await this.#stage.end({ token, isCommitted: false, withdrawn: [] });
+    await this.#registry.transact(abortOperations(token, node));
   }
 
   /** A read may be stale. A transaction goes through ZooKeeper's leader, so its refusal is evidence. */
@@ -90,6 +138,7 @@ export class Sweeper {
       ]);
     } catch (error) {
       if (!isRefused(error, 'no-node') || error.index === 0) throw error;
+      await this.#restored.checkDiscard(token);
       await this.#stage.end({ token, isCommitted: false, withdrawn: [] });
     }
   }
@@ -102,11 +151,14 @@ export class Sweeper {
     const { brokerId } = this.#settings;
     const path = paths.transaction(token);
     sighting.committedMs ??= performance.now();
+    const isKept = performance.now() - sighting.committedMs <= value.keepMs;
+    // While the node lists this broker, a producer that is committing learns that nothing was left to deliver.
+    if (sighting.hasReturned && isKept) return;
     if (value.brokers.includes(brokerId)) {
       await this.#stage.end({ token, isCommitted: true, withdrawn: value.withdrawn });
       const brokers = value.brokers.filter((id) => id !== brokerId);
       await this.#registry.write(path, codecs.transaction.encode({ ...value, brokers }), version);
-    } else if (value.brokers.length === 0 && performance.now() - sighting.committedMs > value.keepMs) {
+    } else if (value.brokers.length === 0 && !isKept) {
       await this.#registry.remove(path, version);
     }
   }

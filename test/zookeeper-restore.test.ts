@@ -1,0 +1,167 @@
+/** A real ZooKeeper is restored from a snapshot of its folder, by the steps of docs/runbook.md. */
+import { join } from 'node:path';
+import { createAdmin } from '@metaq/admin';
+import { createConsumer } from '@metaq/consumer';
+import { createProducer } from '@metaq/producer';
+import type { ClusterOptions } from '@metaq/testing';
+import { describe, expect, type TestContext, test } from 'vitest';
+import { numbered, valuesOf } from './support/admin.ts';
+import { runCommand, scratchFolder } from './support/command.ts';
+import { ownCluster } from './support/consumers.ts';
+import { untilCounterRises } from './support/counters.ts';
+import { QUIET } from './support/quiet.ts';
+import { openRegistry, until } from './support/registry.ts';
+import { snapshotZooKeeper } from './support/snapshots.ts';
+import { ownZooKeeper } from './support/zookeeper.ts';
+
+async function site(context: TestContext, clusterOptions: ClusterOptions = {}) {
+  const folder = scratchFolder();
+  const server = await ownZooKeeper({ dataPath: join(folder, 'zookeeper') });
+  context.onTestFinished(() => server.close());
+  const cluster = await ownCluster(context, { zookeeper: server.address, ...clusterOptions });
+  const options = { zookeeper: server.address, logger: QUIET, sessionTimeoutMs: 20_000 };
+  return {
+    server,
+    cluster,
+    snapshot: () => snapshotZooKeeper(server, join(folder, 'zookeeper'), join(folder, 'copy')),
+    async clients() {
+      const [admin, producer] = await Promise.all([createAdmin(options), createProducer(options)]);
+      const close = () => Promise.allSettled([admin.close(), producer.close({ timeoutMs: 0 })]);
+      context.onTestFinished(async () => void (await close()));
+      const prepare = async (id: string) => {
+        const transaction = await producer.begin({ id });
+        await transaction.send('ledger', id, { partition: '0-0' });
+        await transaction.prepare();
+        return transaction;
+      };
+      return { admin, producer, prepare, close };
+    },
+    /** What a group gets until it has had all of `wanted`, and the epoch of the last call. */
+    async read(topic: string, group: string, wanted: unknown[], from = 'earliest') {
+      const consumer = await createConsumer({ ...options, group, from });
+      const read = { values: [], epoch: 0 };
+      await consumer.subscribe(topic, ({ value }, { epoch }) => {
+        read.values.push(value);
+        read.epoch = epoch;
+      });
+      await until(() => expect(read.values).toEqual(expect.arrayContaining(wanted))).finally(() =>
+        consumer.close(),
+      );
+      return read;
+    },
+  };
+}
+
+describe.concurrent('a ZooKeeper that is restored', () => {
+  test('under stopped brokers skips nothing, and the log names what was lost', async (context) => {
+    const { server, cluster, snapshot, clients, read } = await site(context, { brokers: 2 });
+    const before = await clients();
+    const old = numbered(10, (n) => ({ value: `old ${n}` }));
+    for (const topic of ['remade', 'deleted', 'kept']) await before.producer.sendBatch(topic, old);
+    await read('remade', 'g', valuesOf(old));
+    const keyed = numbered(40, (n) => ({ key: `key ${n}` }));
+    await before.producer.sendBatch('keyed', keyed);
+    const aborted = await before.prepare('aborted');
+    await before.prepare('survivor');
+    const restore = await snapshot();
+
+    await aborted.abort();
+    for (const topic of ['remade', 'deleted']) await before.admin.deleteTopic(topic, { execute: true });
+    for (const topic of ['remade', 'made']) await before.admin.createTopic(topic);
+    await before.admin.alterTopic('kept', { retentionBytes: 2 ** 40 });
+    const time = new Date().toISOString();
+    const fresh = numbered(16, (n) => ({ partition: `${n % 2}-0` }));
+    const writer = await clients();
+    for (const topic of ['remade', 'made']) await writer.producer.sendBatch(topic, fresh);
+    await read('made', 'late', valuesOf(fresh));
+    const { epoch } = await read('kept', 'g', valuesOf(old));
+    await before.admin.alterTopic('keyed', { numPartitions: 2 });
+    await until(async () =>
+      expect((await before.producer.sendBatch('keyed', keyed)).map(({ partition }) => partition)).toContain(
+        '0-1',
+      ),
+    );
+    await before.admin.drainBroker(1, { wait: false });
+    await until(() => expect(cluster.brokers[1].log).toContain('is being drained'));
+    await before.prepare('vanished');
+
+    await Promise.all([before.close(), writer.close()]);
+    await Promise.all(cluster.brokers.map((broker) => broker.stop()));
+    await restore();
+    await Promise.all(cluster.brokers.map((broker) => broker.restart()));
+    const reset = ['groups', 'reset', 'late', '--topic', 'made', '--to', time, '--execute'];
+    expect(await runCommand([...reset, '-z', server.address])).toMatchObject({ status: 0 });
+
+    const after = await clients();
+    await expect(after.admin.commitTransaction('aborted')).rejects.toMatchObject({
+      code: expect.stringMatching(/^(TRANSACTION_ENDED|UNKNOWN_TRANSACTION)$/),
+    });
+    for (const id of ['survivor', 'vanished']) await after.admin.commitTransaction(id);
+    expect((await read('ledger', 'g', ['vanished'])).values).toEqual(['survivor', 'vanished']);
+
+    expect((await read('remade', 'g', valuesOf(fresh))).values).toHaveLength(fresh.length);
+    await read('made', 'late', valuesOf(fresh), 'latest');
+    expect((await read('kept', 'g', valuesOf(old))).epoch).toBeGreaterThan(epoch);
+    const later = keyed.map(({ key }) => ({ key, value: key }));
+    await after.producer.sendBatch('keyed', later);
+    await read('keyed', 'g', valuesOf([...keyed, ...later]));
+    expect((await after.admin.topics()).map(({ topic }) => topic)).toEqual([
+      'kept',
+      'keyed',
+      'ledger',
+      'made',
+      'remade',
+    ]);
+    expect(JSON.stringify(await after.admin.describeTopic('kept'))).toContain('retentionBytes');
+
+    const messages = () =>
+      cluster.brokers.flatMap(({ log }) => log.trim().split('\n')).map((line) => JSON.parse(line).msg);
+    for (const text of [
+      'ZooKeeper has been restored to about',
+      'Topic "remade" had been deleted',
+      'Topic "deleted" had been deleted',
+      'lost topic "made"',
+      'lost group "late"',
+      'key layout of topic "keyed"',
+      'lost the drain of broker 1',
+      '"vanished" was missing',
+      '"aborted" had already ended',
+    ])
+      await until(() => expect(messages()).toContainEqual(expect.stringContaining(text)));
+  });
+
+  test('under running replicas stops them with the reason, and an outage does not', async (context) => {
+    const { server, cluster, snapshot, clients, read } = await site(context, { replicas: 2 });
+    const [first, second] = cluster.brokers;
+    const { admin, producer, prepare } = await clients();
+    await producer.send('t', 'before');
+
+    await server.stop();
+    await producer.send('t', 'during the outage');
+    await second.kill();
+    await server.start();
+    await second.restart();
+    await second.inSync();
+    await read('t', 'g', ['during the outage']);
+    expect(first.log + second.log).not.toContain('restored');
+
+    const aborted = await prepare('aborted');
+    const registry = await openRegistry(context, { zookeeper: server.address });
+    const restore = await snapshot();
+    await aborted.abort();
+    await admin.deleteTopic('t', { execute: true });
+    await admin.createTopic('t');
+    await (await clients()).producer.sendBatch('t', numbered(5));
+    await read('t', 'g', [4]);
+    await Promise.all(
+      cluster.brokers.map((replica) => untilCounterRises(registry, replica, () => producer.send('other', 0))),
+    );
+
+    await restore();
+    expect(await Promise.all([first.exited, second.exited])).toEqual([1, 1]);
+    for (const { log } of [first, second]) expect(log).toContain('has been restored from an older copy');
+    await Promise.all([first.restart(), second.restart()]);
+    expect((await read('t', 'g', [4])).values).toEqual([0, 1, 2, 3, 4]);
+    await until(async () => expect(await admin.transactions()).toEqual([]));
+  });
+});
