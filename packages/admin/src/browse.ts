@@ -115,7 +115,7 @@ async function search(cluster: Cluster, topic: string, options: BrowseOptions): 
   const places = chosen(placesOf(node), topic, partition);
   const unavailable: Browsed['unavailable'] = [];
   const logs = new Map<PartitionPlace, LogState>();
-  for (const [place, state] of await describeLogs(cluster, places)) {
+  for (const [place, state] of await describeLogs(cluster, places, { acceptsLowEnd: true })) {
     if (typeof state === 'string') unavailable.push({ partition: place.partition, problem: state });
     else logs.set(place, state);
   }

@@ -1,5 +1,10 @@
 import type { Cluster } from '@metaq/common/client';
-import { MAX_PARTITIONS_PER_BROKER, MetaqError, OFFSETS_PER_LOSS } from '@metaq/common/protocol';
+import {
+  MAX_PARTITIONS_PER_BROKER,
+  MetaqError,
+  OFFSETS_PER_LOSS,
+  type RequestOf,
+} from '@metaq/common/protocol';
 import { askLeader, orFailure } from './ask.ts';
 import type { PartitionPlace } from './nodes.ts';
 
@@ -34,6 +39,7 @@ export interface LogState {
 export async function describeLogs<Query extends LogQuery>(
   cluster: Cluster,
   queries: readonly Query[],
+  options: Pick<RequestOf<'describeLogs'>, 'acceptsLowEnd'> = {},
 ): Promise<Map<Query, LogState | string>> {
   const states = new Map<Query, LogState | string>();
   const requests = byBroker(queries).map(async ([brokerId, some]) => {
@@ -42,7 +48,7 @@ export async function describeLogs<Query extends LogQuery>(
       index,
       offset ?? Number.MAX_SAFE_INTEGER,
     ]);
-    const answer = await orFailure(askLeader(cluster, brokerId, 'describeLogs', { partitions }));
+    const answer = await orFailure(askLeader(cluster, brokerId, 'describeLogs', { partitions, ...options }));
     for (const [entry, query] of some.entries()) {
       const found = answer instanceof MetaqError ? answer : answer.reply.logs[entry];
       const counts = answer instanceof MetaqError ? undefined : answer.reply.messagesBefore?.[entry];

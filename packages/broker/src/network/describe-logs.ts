@@ -21,7 +21,7 @@ const knownTimes = new WeakMap<PartitionLog, Map<number, number>>();
 export async function describeLogs(
   service: Service,
   who: Principal,
-  { partitions }: RequestOf<'describeLogs'>,
+  { partitions, acceptsLowEnd }: RequestOf<'describeLogs'>,
 ): Promise<ReplyOf<'describeLogs'>> {
   service.replication.checkLeading();
   const logs: ReplyOf<'describeLogs'>['logs'] = Array(partitions.length);
@@ -29,7 +29,7 @@ export async function describeLogs(
   await inParallel([...partitions.entries()], PARALLEL_READS, async ([entry, [topicId, index, offset]]) => {
     try {
       const log = readableLog(service, who, [topicId, index]);
-      if (!service.replication.isSettled(log)) throw unsettled(service);
+      if (!acceptsLowEnd && !service.replication.isSettled(log)) throw unsettled(service);
       const { startOffset, committedEnd } = log;
       const bytes = log.segments.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
       const before = (end: number): number =>

@@ -78,7 +78,10 @@ const SCHEMAS: { [Type in RequestType]: z.ZodType<RequestOf<Type>> } = {
   removeBroker: z.object({ brokerId: count, acceptsLoss: z.boolean() }),
   removeReplica: z.object({ brokerId: count, replicaId: count }),
   reload: z.object({}),
-  describeLogs: z.object({ partitions: rows<[number, number, number]>(3) }),
+  describeLogs: z.object({
+    partitions: rows<[number, number, number]>(3),
+    acceptsLowEnd: z.boolean().optional(),
+  }),
   describeRetention: z.object({ topicId: count }),
   countWaiting: z.object({ topicId: count }),
   vitals: z.object({}),

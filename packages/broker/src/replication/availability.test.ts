@@ -1,20 +1,20 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { createAdmin } from '@metaq/admin';
 import { createProducer } from '@metaq/producer';
 import { describe, expect, type TestContext, test } from 'vitest';
 import { batchOf, valuesIn } from '../../../../test/support/batches.ts';
 import { readAll, replicaSet } from '../../../../test/support/embedded-set.ts';
 import { startProxy } from '../../../../test/support/proxy.ts';
+import { QUIET } from '../../../../test/support/quiet.ts';
 import { until } from '../../../../test/support/registry.ts';
 import { TestDisk } from '../../../../test/support/test-disk.ts';
-
-const quiet = { debug() {}, info() {}, warn() {}, error() {} };
 
 async function setOfThree(context: TestContext, options = {}) {
   const disks = [new TestDisk(), new TestDisk(), new TestDisk()];
   const set = await replicaSet(context, 3, { disks, system: { numPartitions: 1 }, ...options });
   await until(async () => expect((await set.standing()).inSync).toEqual([0, 1, 2]));
   const producerWith = async (address: object) => {
-    const producer = await createProducer({ ...address, logger: quiet });
+    const producer = await createProducer({ ...address, logger: QUIET });
     context.onTestFinished(() => producer.close());
     return producer;
   };
@@ -130,5 +130,10 @@ describe.concurrent('the one survivor of three serves what is committed', () => 
     // Another leader may have shown the second message, so its end could be too low.
     expect(await offsetAt('latest')).toMatchObject({ code: 'NOT_ENOUGH_REPLICAS' });
     expect([...valuesIn((await served.fetch([0])).body).values()]).toEqual(['committed']);
+    const admin = await createAdmin({ zookeeper: set.zookeeper, logger: QUIET });
+    context.onTestFinished(() => admin.close());
+    await until(async () =>
+      expect(await admin.browse('t')).toMatchObject({ messages: [{ offset: 0 }], unavailable: [] }),
+    );
   });
 });

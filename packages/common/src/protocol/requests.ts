@@ -198,7 +198,11 @@ export interface Requests {
   };
   /** The age is that of the first message from the offset on, or 0 if there is none. */
   describeLogs: {
-    request: { partitions: [...PartitionRef, offset: number][] };
+    request: {
+      partitions: [...PartitionRef, offset: number][];
+      /** A leader that waits for its other replicas then gives the end that it knows, which may be lower than one shown before. */
+      acceptsLowEnd?: boolean;
+    };
     reply: {
       logs: ([startOffset: number, endOffset: number, bytes: number, ageMs: number] | WireError)[];
       /** For each log, how many messages have ever lain before three of its offsets. Version 0.1.0 leaves it out. */
