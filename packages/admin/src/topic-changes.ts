@@ -1,10 +1,11 @@
 import { A_FLAG, type Cluster, readOptions } from '@metaq/common/client';
 import { isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
-import { forgetTopic, paths, removeTree } from '@metaq/common/registry';
+import { forgetTopic, paths, removeTree, type TopicNode } from '@metaq/common/registry';
 import { askAnyLeader, askLeader, orFailure } from './ask.ts';
 import { checkIdle } from './group-changes.ts';
+import { totalOf } from './logs.ts';
 import { readTopic } from './nodes.ts';
-import { describeTopic, type TopicDescription } from './topics.ts';
+import { brokersOf, describeTopic, type TopicDescription } from './topics.ts';
 
 /** The keys of a [topic] section of server.ini, but for `dataPath`. `null` hands a key back to that file. */
 export interface TopicSettings {
@@ -29,6 +30,9 @@ export interface TopicChange extends TopicDescription {
 
 export interface TopicDeletion extends TopicChange {
   executed: boolean;
+  /** Messages that go too, and that `messages` does not count: delayed ones, and those of unfinished transactions. */
+  delayedMessages: number | null;
+  transactionMessages: number | null;
 }
 
 export async function configureTopic(
@@ -56,11 +60,14 @@ export async function deleteTopic(
 ): Promise<TopicDeletion> {
   const options = readOptions('deleteTopic', given, { execute: A_FLAG });
   const { registry } = cluster;
-  const { id: topicId } = await readTopic(registry, topic);
-  const [description, groups] = await Promise.all([
+  const node = await readTopic(registry, topic);
+  const { id: topicId } = node;
+  const [stored, waiting, groups] = await Promise.all([
     describeTopic(cluster, topic),
+    countWaiting(cluster, node),
     registry.children(paths.groups),
   ]);
+  const description = { ...stored, ...waiting };
   // A member would go on committing, and a topic made again would inherit that.
   await Promise.all(groups.map((group) => checkIdle(registry, group, [topic])));
   if (!options.execute) return { ...description, pending: [], executed: false };
@@ -76,6 +83,20 @@ export async function deleteTopic(
   });
   await removeTree(registry, paths.pastRunsIn(topicId));
   return { ...description, pending: await spread(cluster, topic), executed: true };
+}
+
+async function countWaiting(
+  cluster: Cluster,
+  node: TopicNode,
+): Promise<Pick<TopicDeletion, 'delayedMessages' | 'transactionMessages'>> {
+  const answers = await Promise.all(
+    brokersOf(node).map((id) => orFailure(askLeader(cluster, id, 'countWaiting', { topicId: node.id }))),
+  );
+  const counts = answers.map((answer) => (answer instanceof MetaqError ? undefined : answer.reply));
+  return {
+    delayedMessages: totalOf(counts.map((count) => count?.delayed ?? null)),
+    transactionMessages: totalOf(counts.map((count) => count?.inTransactions ?? null)),
+  };
 }
 
 /** Waits for each broker to act on what the registry says of the topic. */

@@ -22,14 +22,19 @@ export async function remove(topic: string, options: ExecuteOptions): Promise<vo
   await report(
     options,
     (admin) => admin.deleteTopic(topic, { execute: options.execute }),
-    ({ executed, messages, bytes, groups, pending }) =>
+    ({ executed, messages, bytes, groups, pending, delayedMessages, transactionMessages }) =>
       page(
         groups.length > 0 && table(groups, { GROUP: (group) => group }),
         showPending(pending),
         outcome(
           executed,
           ['delete', 'Deleted'],
-          `topic ${quote(topic)}, with ${counted(messages, 'message')} (${textOf(size(bytes))}) and the offsets of ` +
+          `topic ${quote(topic)}, with ${counted(messages, 'message')} (${textOf(size(bytes))})` +
+            (delayedMessages === 0 ? '' : `, ${counted(delayedMessages, 'delayed message')}`) +
+            (transactionMessages === 0
+              ? ''
+              : `, ${counted(transactionMessages, 'message')} in unfinished transactions`) +
+            ' and the offsets of ' +
             counted(groups.length, 'group'),
         ),
       ),

@@ -150,6 +150,8 @@ export function topicRoutes(http: FastifyInstance): void {
         200: objectOf<TopicDeletion>({
           ...CHANGE,
           executed: EXECUTED,
+          delayedMessages: orNull(COUNT),
+          transactionMessages: orNull(COUNT),
         }),
       },
     },
