@@ -48,6 +48,8 @@ async function rollingRestart({ replicas, sender, operator }) {
   await assert.rejects(sendOnce({ ...sender, tls: undefined }), { code: 'TLS_FAILED' });
   await assert.rejects(sendOnce({ ...sender, auth: undefined }), { code: 'UNAUTHENTICATED' });
 
+  for (const replica of replicas) await publishOverHttp(replica, operator);
+
   const load = await startLoad(sender);
   const admin = await createAdmin(operator);
   // Always the leader, if it has not had its turn: that is the hardest order.
@@ -103,6 +105,13 @@ async function reload(replica) {
 async function sendOnce(options) {
   const producer = await createProducer(options);
   await producer.send(TOPIC, 'from a stranger').finally(() => producer.close());
+}
+
+/** The broker passes it on with a client of its own, which must reach the leader from that host. */
+async function publishOverHttp({ host }, { auth }) {
+  const url = `https://${host.name}:8120/v1/topics/over-http/messages`;
+  const login = ['--insecure', '--noproxy', '*', '--user', `${auth.user}:${auth.password}`];
+  await promisify(execFile)('curl', ['--fail', ...login, '--json', '{"messages": [{"value": 1}]}', url]);
 }
 
 /** Each sender has a key, and counts under it. A send that fails ends the process. */
