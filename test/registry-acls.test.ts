@@ -6,7 +6,7 @@ import { expect, type TestContext, test } from 'vitest';
 import { QUIET } from './support/quiet.ts';
 import { openRegistry, until } from './support/registry.ts';
 import { securedBroker } from './support/secured-broker.ts';
-import { ownZooKeeper } from './support/zookeeper.ts';
+import { installedZooKeeper, ownZooKeeper } from './support/zookeeper.ts';
 
 const [BROKER, BILLING, SHIPPING] = ['broker:b-secret', 'billing:c-secret', 'shipping:d-secret'];
 const ACLS = { 'zk.zkAuth': BROKER, 'zk.zkClientAuth': [BILLING, SHIPPING] };
@@ -141,4 +141,33 @@ test.concurrent('the top of an ensemble is closed only if no other system uses i
   site.settings.zookeeper['zk.zkClientAuth'] = BILLING;
   await site.reload();
   await expect(other.remove(paths.cluster)).rejects.toMatchObject({ reason: 'no-auth' });
+});
+
+// Before version 18, Java decodes a password in the charset of its locale, which is ASCII in many containers.
+test.concurrent.for([
+  { digestAlg: 'SHA-256', charset: 'UTF-8', isWeakened: false },
+  { digestAlg: 'SHA1', charset: 'US-ASCII', isWeakened: true },
+])('any password works with the digest $digestAlg and the charset $charset', async (row, context) => {
+  const server = await installedZooKeeper({
+    settings: { 'DigestAuthenticationProvider.digestAlg': row.digestAlg, forceSync: 'no' },
+    env: { JAVA_TOOL_OPTIONS: `-Dfile.encoding=${row.charset}` },
+  });
+  context.onTestFinished(() => server.close());
+  const zookeeper = `${server.address}/metaq`;
+  const [broker, client] = ['broker:пароль-1', 'büro:密码-🔑'];
+  const acls = { 'zk.zkAuth': broker, 'zk.zkClientAuth': [BILLING, SHIPPING, client] };
+  const site = await securedBroker(context, { zookeeper: { ...acls, 'zk.zkConnect': zookeeper } });
+  await site.restart();
+  await sendAndCommit(zookeeper, client, 'sent');
+  await expectSecured(context, zookeeper, broker);
+  expect(site.logged.join().includes('weakens the password of "broker"')).toBe(row.isWeakened);
+  expect(await nodesOf(await openRegistry(context, { zookeeper: server.address }))).not.toContainEqual(
+    expect.stringContaining('probe'),
+  );
+
+  site.settings.zookeeper['zk.zkClientAuth'] = 'broker:секрет-1';
+  const reloaded = expect(site.reload());
+  await (row.isWeakened
+    ? reloaded.rejects.toThrow('cannot tell the password')
+    : reloaded.resolves.toBeDefined());
 });

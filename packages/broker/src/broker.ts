@@ -36,7 +36,7 @@ import { Reloader } from './reload.ts';
 import { Replication } from './replication/replication.ts';
 import { logStatus } from './replication/status-log.ts';
 import { certificateReload } from './security/certificates.ts';
-import { guardRegistry } from './security/registry-guard.ts';
+import { explainDenial, guardRegistry } from './security/registry-guard.ts';
 import { Security } from './security/security.ts';
 import { Shutdown } from './shutdown.ts';
 import { stagingSpecs } from './staging/logs.ts';
@@ -286,7 +286,7 @@ export class Broker {
           sessionTimeoutMs: zookeeper['zk.zkSessionTimeoutMs'],
           connectTimeoutMs: zookeeper['zk.zkConnectionTimeoutMs'],
           logger: this.#logger,
-        });
+        }).catch((error) => explainDenial(error, this.#config));
     this.#shutdown.add(() => registry.close());
     await checkLocalPeers(this.#config, registry);
     return registry;

@@ -11,20 +11,17 @@ import type { Reloadable } from '../reload.ts';
  */
 export async function guardRegistry(
   registry: Registry,
-  { zookeeper, placeOf }: BrokerConfig,
+  config: BrokerConfig,
   logger: Logger,
 ): Promise<Reloadable | undefined> {
+  const { zookeeper } = config;
   const isOpen = zookeeper['zk.zkAuth'] === undefined;
   if ((isOpen && zookeeper['zk.zkFormerAuth'] === undefined) || registry.isLocal) return undefined;
   let standing: string[] | undefined;
   const secure = async (clientAuths: string[] = []): Promise<void> => {
-    const { changed, skipped } = await registry.secure(clientAuths).catch((error) => {
-      if (!isRefused(error, 'no-auth')) throw error;
-      throw configError(
-        placeOf('zookeeper', isOpen ? 'zk.zkFormerAuth' : 'zk.zkAuth'),
-        `${error.message} All brokers need the same zk.zkAuth. To change it, give the old one as zk.zkFormerAuth.`,
-      );
-    });
+    const { changed, skipped } = await registry
+      .secure(clientAuths)
+      .catch((error) => explainDenial(error, config));
     standing = clientAuths;
     if (isOpen)
       logger.warn(
@@ -47,4 +44,13 @@ export async function guardRegistry(
       return { changes: isSame ? [] : ['zk.zkClientAuth'], apply: () => isSame || secure(wanted) };
     },
   };
+}
+
+/** Throws `error`. If ZooKeeper denied this broker a right, it names the setting to check. */
+export function explainDenial(error: unknown, { zookeeper, placeOf }: BrokerConfig): never {
+  if (!isRefused(error, 'no-auth')) throw error;
+  throw configError(
+    placeOf('zookeeper', zookeeper['zk.zkAuth'] === undefined ? 'zk.zkFormerAuth' : 'zk.zkAuth'),
+    `${error.message} All brokers need the same zk.zkAuth. To change it, give the old one as zk.zkFormerAuth.`,
+  );
 }

@@ -2,7 +2,6 @@
  * Who may write which node. Anyone may read. ZooKeeper's nodes inherit nothing, so whoever creates one must name
  * every writer, and clients learn those from the roster: the ACL of the node `/acl`.
  */
-import { createHash } from 'node:crypto';
 import { paths } from './paths.ts';
 
 export type Acl = readonly { perms: number; scheme: string; id: string }[];
@@ -14,20 +13,25 @@ const ANYONE = { scheme: 'world', id: 'anyone' };
 
 const OPEN_ACL: Acl = [{ perms: ALL, ...ANYONE }];
 
-/** From `user:password` pairs. Without `ADMIN`, ZooKeeper would hide the digests from the clients. */
-export function rosterOf(brokerAuth: string, clientAuths: readonly string[]): Acl {
-  const clients = new Set(clientAuths.filter((auth) => auth !== brokerAuth));
+/** The server replaces this entry with one for each id of the connection that sends it. */
+export const OWNERS_ACL: Acl = [{ perms: ALL, scheme: 'auth', id: '' }];
+
+/** The ids are digests, as ZooKeeper has made them. */
+export function ownedBy(ids: readonly string[]): Acl {
+  return ids.map((id) => ({ perms: ALL, scheme: 'digest', id }));
+}
+
+/** Without `ADMIN`, ZooKeeper would hide the digests from the clients. */
+export function rosterOf(brokerId: string, clientIds: readonly string[]): Acl {
   return [
     { perms: READ, ...ANYONE },
-    { perms: ALL, ...identityOf(brokerAuth) },
-    ...[...clients].sort().map((auth) => ({ perms: READ | ADMIN, ...identityOf(auth) })),
+    ...ownedBy([brokerId]),
+    ...[...new Set(clientIds)].map((id) => ({ perms: READ | ADMIN, scheme: 'digest', id })),
   ];
 }
 
-function identityOf(auth: string): { scheme: string; id: string } {
-  const [user] = auth.split(':');
-  return { scheme: 'digest', id: `${user}:${createHash('sha1').update(auth).digest('base64')}` };
-}
+/** Begins the name of an ephemeral node on which a broker tries out ACLs. */
+export const PROBE_PREFIX = 'metaq-acl-probe-';
 
 /** Whether clients write there. The path is relative to the root. */
 export function isClientPath(path: string): boolean {

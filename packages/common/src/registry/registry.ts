@@ -1,9 +1,10 @@
 import { type Logger, MetaqError, messageOf } from '../protocol/index.ts';
 import { clearTimeout, setTimeout } from '../timers/index.ts';
-import { Acls, rosterOf } from './acls.ts';
+import { Acls } from './acls.ts';
 import { type Ensemble, formatEnsemble, parseConnectString } from './connect-string.ts';
 import { Connection, type ConnectionOptions, type RegistryEvent } from './connection.ts';
 import { repeatIfLost, unavailable } from './failures.ts';
+import { Identities } from './identities.ts';
 import { LocalConnection } from './local-connection.ts';
 import type { ZNode } from './operations.ts';
 import { paths } from './paths.ts';
@@ -54,7 +55,8 @@ export class Registry extends Tree {
   readonly #listeners = new Map<RegistryEvent, Set<Listener>>();
   readonly #host: ViewHost;
   readonly #acls: Acls;
-  readonly #auth: string | undefined;
+  /** Only a broker with credentials has them. */
+  readonly #identities: Identities | undefined;
 
   /** Resolves once the first session has begun. */
   static async connect(options: RegistryOptions): Promise<Registry> {
@@ -84,7 +86,8 @@ export class Registry extends Tree {
     });
     try {
       if (failure) throw failure;
-      if (zookeeperAuth !== undefined && !options.broker) await registry.#followRoster();
+      if (options.broker) await registry.#setRoster(options.broker.clientAuths);
+      else if (zookeeperAuth !== undefined) await registry.#followRoster();
       return registry;
     } catch (error) {
       await registry.close();
@@ -102,9 +105,7 @@ export class Registry extends Tree {
     const acls = new Acls(ensemble.root);
     super(ensemble.root, send, acls);
     const { zookeeperAuth, broker } = options;
-    if (zookeeperAuth && broker) acls.roster = rosterOf(zookeeperAuth, broker.clientAuths);
     this.#acls = acls;
-    this.#auth = zookeeperAuth;
     const watches = new Watches();
     this.ensemble = ensemble;
     this.#logger = options.logger;
@@ -129,6 +130,15 @@ export class Registry extends Tree {
         ? new (this.isLocal ? LocalConnection : Connection)(settings)
         : new SharedConnection(settings, watches, options.scope);
     this.#connection = connection;
+    if (zookeeperAuth === undefined || !broker) return;
+    const aclPath = this.absolute(paths.acl);
+    this.#identities = new Identities({
+      auth: zookeeperAuth,
+      send,
+      connection: settings,
+      aclPath,
+      logger: this.#logger,
+    });
   }
 
   get isLocal(): boolean {
@@ -178,14 +188,18 @@ export class Registry extends Tree {
   }
 
   /** A broker's: from now on only its own credentials, and where clients write these, may change any node. Without credentials, anyone may. */
-  secure(clientAuths: readonly string[]): Promise<Securing> {
-    this.#acls.roster = this.#auth === undefined ? undefined : rosterOf(this.#auth, clientAuths);
+  async secure(clientAuths: readonly string[]): Promise<Securing> {
+    await this.#setRoster(clientAuths);
     return repeatIfLost(() => secureTree(this, this.#host.send, this.#acls));
   }
 
   /** Ends the session, which removes its ephemeral nodes. It takes a second at most, and never rejects. */
   close(): Promise<void> {
     return this.#connection.close();
+  }
+
+  async #setRoster(clientAuths: readonly string[]): Promise<void> {
+    this.#acls.roster = await this.#identities?.rosterFor(clientAuths);
   }
 
   async #followRoster(): Promise<void> {

@@ -1,7 +1,7 @@
 /** Gives the nodes that exist the ACLs that new ones get. */
 import { posix } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
-import { type Acls, isClientPath } from './acls.ts';
+import { type Acls, isClientPath, PROBE_PREFIX } from './acls.ts';
 import { isRefused } from './failures.ts';
 import { paths } from './paths.ts';
 import { aclRequest, childrenRequest, setAclRequest } from './requests.ts';
@@ -76,5 +76,6 @@ export async function secureTree(tree: Tree, send: Send, acls: Acls): Promise<Se
 /** Closing the top of an ensemble would lock out the other systems that use it. */
 async function isShared(tree: Tree): Promise<boolean> {
   const own: string[] = [...TOPS, paths.acl, '/zookeeper'];
-  return (await tree.children('/')).some((name) => !own.includes(`/${name}`)) && tree.root === '/';
+  const isForeign = (name: string): boolean => !own.includes(`/${name}`) && !name.startsWith(PROBE_PREFIX);
+  return (await tree.children('/')).some(isForeign) && tree.root === '/';
 }
