@@ -2,7 +2,7 @@ import { MIB } from '@metaq/common/protocol';
 import { describe, expect, test } from 'vitest';
 import { ownCluster, topicScene } from './support/consumers.ts';
 import { until } from './support/registry.ts';
-import { ownZooKeeper } from './support/zookeeper.ts';
+import { installedZooKeeper } from './support/zookeeper.ts';
 
 async function ownScene(context, options = {}) {
   const cluster = await ownCluster(context, options);
@@ -128,7 +128,7 @@ describe.concurrent('a group', () => {
   });
 
   test('it picks up where it was after ZooKeeper was away, and can be closed while it is', async (context) => {
-    const zookeeper = await ownZooKeeper();
+    const zookeeper = await installedZooKeeper();
     context.onTestFinished(() => zookeeper.close());
     const scene = await ownScene(context, { zookeeper: zookeeper.address });
     await scene.send(100);

@@ -12,11 +12,11 @@ import { untilCounterRises } from './support/counters.ts';
 import { QUIET } from './support/quiet.ts';
 import { openRegistry, until } from './support/registry.ts';
 import { snapshotZooKeeper } from './support/snapshots.ts';
-import { ownZooKeeper } from './support/zookeeper.ts';
+import { installedZooKeeper } from './support/zookeeper.ts';
 
 async function site(context: TestContext, clusterOptions: ClusterOptions = {}) {
   const folder = scratchFolder();
-  const server = await ownZooKeeper({ dataPath: join(folder, 'zookeeper') });
+  const server = await installedZooKeeper({ dataPath: join(folder, 'zookeeper') });
   context.onTestFinished(() => server.close());
   const cluster = await ownCluster(context, { zookeeper: server.address, ...clusterOptions });
   const options = { zookeeper: server.address, logger: QUIET, sessionTimeoutMs: 20_000 };

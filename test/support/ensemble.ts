@@ -1,13 +1,12 @@
 import { mkdir, rm, writeFile } from 'node:fs/promises';
-import { connect } from 'node:net';
 import { join } from 'node:path';
-import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HOST, reservePort } from '../../packages/testing/src/ports.ts';
-import { type LocalZooKeeper, startZooKeeper } from '../../packages/testing/src/zookeeper/index.ts';
+import type { LocalZooKeeper } from '../../packages/testing/src/zookeeper/index.ts';
 import { FaultProxy } from './proxy.ts';
 import { snapshotZooKeeper } from './snapshots.ts';
 import { Switchboard } from './switchboard.ts';
+import { askZooKeeper, installedZooKeeper } from './zookeeper.ts';
 
 const IDS = [0, 1, 2];
 const TICK_MS = 200;
@@ -50,7 +49,7 @@ export class Ensemble {
         return [`server.${other + 1}`, `${HOST}:${quorum}:${election}`];
       });
       const settings = { initLimit: 20, syncLimit: 8, ...Object.fromEntries(members) };
-      this.servers[id] = await startZooKeeper({ dataPath, settings, tickMs: TICK_MS, exclusive: true });
+      this.servers[id] = await installedZooKeeper({ dataPath, settings, tickMs: TICK_MS });
     });
     await Promise.allSettled(starts);
     await Promise.all(starts);
@@ -108,9 +107,6 @@ export class Ensemble {
   }
 }
 
-async function askMode({ address }: LocalZooKeeper) {
-  const port = Number(address.split(':')[1]);
-  const socket = connect({ host: HOST, port, signal: AbortSignal.timeout(1000) });
-  socket.write('srvr');
-  return /^Mode: (\w+)/m.exec(await text(socket).catch(() => ''))?.[1];
+async function askMode(server: LocalZooKeeper) {
+  return /^Mode: (\w+)/m.exec(await askZooKeeper(server, 'srvr'))?.[1];
 }

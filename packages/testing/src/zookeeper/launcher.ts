@@ -16,6 +16,8 @@ export interface Launcher {
   readonly source: 'installed' | 'docker';
   /** What the server binds, as it sees the network. */
   readonly bindAddress: string;
+  /** Ends a server in `folder` that has outlived its parent. The caller holds the folder's lock. */
+  removeOrphan?(folder: string): Promise<void>;
   /** Starts a server in `folder`, which holds its {@link CONFIG_FILE}, to be reached on loopback at `port`. */
   launch(folder: string, port: number): Promise<RunningServer>;
 }

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { openRegistry, until } from '../../../../test/support/registry.ts';
 import { startScript } from '../../../../test/support/script.ts';
-import { freshRoot, ownZooKeeper } from '../../../../test/support/zookeeper.ts';
+import { freshRoot, installedZooKeeper } from '../../../../test/support/zookeeper.ts';
 
 async function temporaryFolder({ onTestFinished }) {
   const folder = await mkdtemp(join(tmpdir(), 'metaq test 数据 $x-'));
@@ -33,12 +33,12 @@ test.concurrent('data and port outlive a killed parent, and the server does not'
   const port = Number(address.split(':')[1]);
   const registry = await openRegistry(context, { zookeeper: address });
   await registry.create('/kept', 'text');
-  await expect(ownZooKeeper({ port })).rejects.toThrow(`${address}, which is in use`);
-  await expect(ownZooKeeper({ dataPath })).rejects.toThrow('Another local cluster');
+  await expect(installedZooKeeper({ port })).rejects.toThrow(`${address}, which is in use`);
+  await expect(installedZooKeeper({ dataPath })).rejects.toThrow('Another local cluster');
 
   child.kill('SIGKILL');
   await until(() => expect(registry.connected).toBe(false));
-  const again = await until(() => ownZooKeeper({ dataPath, port }));
+  const again = await until(() => installedZooKeeper({ dataPath, port }));
   context.onTestFinished(() => again.close());
   expect(await registry.read('/kept')).toMatchObject({ data: 'text' });
 });
@@ -47,7 +47,7 @@ test.concurrent('ZOOKEEPER_HOME comes first, and a server that fails to start sa
   const home = await temporaryFolder(context);
   await mkdir(join(home, 'bin'));
   await writeFile(join(home, 'bin/zkServer.sh'), '#!/bin/sh\necho "no java for $1" >&2\n', { mode: 0o755 });
-  await expect(ownZooKeeper({ env: { ...process.env, ZOOKEEPER_HOME: home } })).rejects.toThrow(
+  await expect(installedZooKeeper({ env: { ZOOKEEPER_HOME: home } })).rejects.toThrow(
     'no java for start-foreground',
   );
 });

@@ -30,7 +30,7 @@ export interface LocalZooKeeper extends AsyncDisposable {
 
 const MAX_PORT_ATTEMPTS = 20;
 
-/** Starts a real ZooKeeper on loopback, which does not outlive this process. */
+/** Starts a real ZooKeeper on loopback. An installed one ends with this process, and a container some time after. */
 export async function startZooKeeper(options: ZooKeeperOptions = {}): Promise<LocalZooKeeper> {
   const source = await chooseSource(options);
   if (typeof source === 'string') return sharedZooKeeper(source);
@@ -40,6 +40,7 @@ export async function startZooKeeper(options: ZooKeeperOptions = {}): Promise<Lo
     dataPath === undefined ? await mkdtemp(join(tmpdir(), 'metaq-zookeeper-')) : resolve(dataPath);
   const zookeeper = new OwnZooKeeper(source, folder, await lockFolder(folder), options);
   try {
+    await source.removeOrphan?.(folder);
     await zookeeper.start();
     return zookeeper;
   } catch (error) {
