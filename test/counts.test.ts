@@ -128,7 +128,7 @@ describe.concurrent('counts', () => {
     const { admin } = site;
     await site.start({ topics: { t: { deletePolicy: 'archive,36h', retentionBytes: '1GiB' } } });
     await site.start({ system: { brokerId: 1 }, topics: { t: {} } });
-    expect((await admin.describeTopic('t')).retention).toEqual([
+    expect((await admin.describeTopic('t')).retention).toMatchObject([
       { brokerId: 0, action: 'archive', ageMs: 36 * HOUR_MS, retentionBytes: 2 ** 30 },
       { brokerId: 1, action: 'delete', ageMs: 168 * HOUR_MS, retentionBytes: null },
     ]);
@@ -139,6 +139,7 @@ describe.concurrent('counts', () => {
     expect(retention.map(({ ageMs }) => ageMs)).toEqual([HOUR_MS, HOUR_MS]);
     expect((await admin.createTopic('g.dead-letters')).retention[0]).toMatchObject({
       ageMs: null,
+      redrivenAgeMs: 168 * HOUR_MS,
       retentionBytes: null,
     });
   });

@@ -10,11 +10,13 @@ export function describeRetention(
   { topics }: Service,
   { topicId }: RequestOf<'describeRetention'>,
 ): ReplyOf<'describeRetention'> {
-  const { action, ageMs, retentionBytes = UNLIMITED_BYTES } = topics.withPartition(topicId, 0).retention;
+  const { retention, redrivenRetention } = topics.withPartition(topicId, 0);
+  const { action, ageMs, retentionBytes = UNLIMITED_BYTES } = retention;
   return {
     action,
     ageMs: ageMs < FOR_EVER_MS ? ageMs : null,
     retentionBytes: retentionBytes < UNLIMITED_BYTES ? Math.round(retentionBytes) : null,
+    redrivenAgeMs: redrivenRetention?.ageMs ?? null,
   };
 }
 

@@ -33,6 +33,9 @@ export function showTopic(topic: TopicDescription): string {
         BROKER: ({ brokerId }) => brokerId,
         'KEPT FOR': ({ ageMs }) => (ageMs === null ? 'ever' : duration(ageMs)),
         'OR UP TO': ({ retentionBytes }) => (retentionBytes === null ? 'any size' : size(retentionBytes)),
+        ...(topic.retention.some(({ redrivenAgeMs }) => redrivenAgeMs) && {
+          'ONCE REDRIVEN': ({ redrivenAgeMs }) => duration(redrivenAgeMs),
+        }),
         THEN: ({ action }) => action,
       }),
     table(topic.partitions, {

@@ -45,7 +45,12 @@ const REPLIES: { [Type in RequestType]?: Shape } = {
   produce: having({ results: areOffsets }),
   fetch: having({ partitions: listOf(isFetched) }),
   offsets: having({ offsets: areOffsets }),
-  describeRetention: having({ action: isText, ageMs: isCountOrNull, retentionBytes: isCountOrNull }),
+  describeRetention: having({
+    action: isText,
+    ageMs: isCountOrNull,
+    retentionBytes: isCountOrNull,
+    redrivenAgeMs: isCountOrNull,
+  }),
   countWaiting: having({ delayed: isCountOrNull, inTransactions: isCount }),
   reload: having({ changes: listOf(isText), needsRestart: listOf(isText) }),
   describeLogs: having({

@@ -73,6 +73,8 @@ export interface Retention {
   ageMs: number | null;
   /** For each partition. `null` if only the age counts. */
   retentionBytes: number | null;
+  /** For a topic of dead letters, the age at which those that have been redriven go. Otherwise `null`. */
+  redrivenAgeMs: number | null;
 }
 
 /** The messages for a topic that are staged, and so in none of its partitions yet. */

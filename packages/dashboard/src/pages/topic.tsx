@@ -97,7 +97,9 @@ function retentionFacts({ brokers, retention }: TopicDescription): Fact[] {
 
 function policyOf(retention: BrokerRetention | undefined): string {
   if (!retention) return 'Not known';
-  const { action, ageMs, retentionBytes } = retention;
+  const { action, ageMs, retentionBytes, redrivenAgeMs } = retention;
+  if (redrivenAgeMs !== null)
+    return `Open letters are kept for ever, and redriven ones for ${duration(redrivenAgeMs)}`;
   const limits = [
     ageMs !== null && `after ${duration(ageMs)}`,
     retentionBytes !== null && `beyond ${bytes(retentionBytes)} in a partition`,

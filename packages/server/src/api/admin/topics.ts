@@ -47,6 +47,7 @@ const DESCRIPTION: Fields<TopicDescription> = {
         action: among('delete', 'archive'),
         ageMs: orNull(COUNT),
         retentionBytes: orNull(COUNT),
+        redrivenAgeMs: orNull(COUNT),
       }),
     ),
   ),
