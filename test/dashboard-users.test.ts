@@ -123,10 +123,12 @@ describe.concurrent('over TLS', () => {
     const id = page.getByTitle(consumerId).first();
     await id.scrollIntoViewIfNeeded();
     const isEndVisible = await id.evaluate((element) => {
-      const range = document.createRange();
-      range.selectNodeContents(element);
-      const { right, top, height } = [...range.getClientRects()].at(-1);
-      return element.contains(document.elementFromPoint(right - 2, top + height / 2));
+      const text = (element.lastElementChild ?? element).firstChild;
+      const lastCharacter = document.createRange();
+      lastCharacter.setStart(text, text.length - 1);
+      lastCharacter.setEnd(text, text.length);
+      const { right } = lastCharacter.getBoundingClientRect();
+      return right <= Math.min(element.getBoundingClientRect().right, innerWidth) + 1;
     });
     expect(isEndVisible).toBe(true);
   });

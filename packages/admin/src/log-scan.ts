@@ -56,7 +56,7 @@ export function logReader(cluster: Cluster, { brokerId, topicId, index }: Partit
       position += batch.bytes.length;
     }
     if (fetched) passTo(fetched[2]);
-    if (extents.some(({ endOffset }) => endOffset > offset)) return extents;
+    if (extents.length > 0 && extents.every(({ endOffset }) => endOffset > offset)) return extents;
     throw new MetaqError('BROKER_UNAVAILABLE', `Broker ${brokerId} is waiting for its other replicas.`);
   };
 }
