@@ -19,7 +19,7 @@ const storedIn = async (topic) =>
   valuesOf((await site.call('GET', `/v1/topics/${topic}/messages`)).body.messages).sort();
 
 test('repeats with one Idempotency-Key, at once or later, get one answer and store once', async () => {
-  const messages = [...numbered(2), { value: 2, key: 7 }];
+  const messages = [...numbered(2), { value: 2, key: {} }];
   const replies = await Promise.all([1, 2, 3].map(() => publish('repeated', 'k', messages)));
   replies.push(await publish('repeated', 'k', messages));
   for (const reply of replies) expect(reply).toMatchObject({ status: 207, body: replies[0].body });

@@ -141,7 +141,7 @@ test.concurrent('a bad line is reported by its number, and the others are sent',
     'oops',
     '',
     `{"value":"${'x'.repeat(70_000)}"}`,
-    '{"value":0,"key":7}',
+    '{"value":0,"key":{}}',
     '{"value":2}',
   ];
   const { status, stderr } = await metaq('produce t-bad --json --key k', lines.join('\n'));
