@@ -1,5 +1,6 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { hashPassword } from '@metaq/broker';
+import { NonRetriableError } from '@metaq/consumer';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { type Dashboard, startDashboard } from './support/dashboard.ts';
 import { until } from './support/registry.ts';
@@ -16,6 +17,7 @@ beforeAll(async () => {
   const users = {
     writer: { passwordHash, publish: 'shop.*' },
     newcomer: { passwordHash, subscribe: 'new.*', groups: 'new.*' },
+    mailer: { passwordHash, subscribe: 'mail', groups: 'mailer' },
     changing: { passwordHash: changingHash, subscribe: '*' },
   };
   dashboard = await startDashboard({ secure: true, settings: { users } });
@@ -76,6 +78,18 @@ describe.concurrent('over TLS', () => {
     const { page, see } = await dashboard.visit(context, 'topics', as('newcomer'));
     await see('main', 'No topics that you may see', 'newcomer');
     expect(await page.locator('body').textContent()).not.toMatch(/No topics yet|Send/);
+  });
+
+  test('a redrive is offered only to an admin', async (context) => {
+    await dashboard.producer.send('mail', 'hello');
+    await dashboard.member('mailer', 'mail', () => Promise.reject(new NonRetriableError('No such address.')));
+    const { page, see } = await dashboard.visit(context, 'dead-letters?name=mailer', as('mailer'));
+    await see('summary', 'No such address.');
+    expect(await page.getByRole('button', { name: 'Redrive' }).count()).toBe(0);
+    await (await dashboard.visit(context, 'dead-letters', as('newcomer'))).see(
+      'main',
+      'No dead letters that you may see',
+    );
   });
 
   test('a mistyped name brings no hint of one that rights hide', async (context) => {

@@ -10,6 +10,7 @@ import { Heading, NameLink } from '../parts/layout.tsx';
 import { Empty, Notice } from '../parts/status.tsx';
 import { type Column, FilteredTable, figure } from '../parts/table.tsx';
 import { linkTo } from '../route.ts';
+import { HiddenByRights, useViewer } from '../viewer.tsx';
 
 const COLUMNS: Column<{ group: string; topic: string; figures?: WatchedTopic }>[] = [
   { title: 'Group', cell: ({ group }) => <NameLink page="dead-letters" name={group} /> },
@@ -19,6 +20,7 @@ const COLUMNS: Column<{ group: string; topic: string; figures?: WatchedTopic }>[
 ];
 
 export function DeadLettersPage({ name, overview }: { name?: string; overview: Overview }): VNode {
+  const viewer = useViewer();
   const groups = overview.groups?.filter(({ deadLetterTopics }) => deadLetterTopics.length > 0) ?? [];
   const chosen = groups.find(({ group }) => group === name);
   if (chosen) return <Letters key={name} group={chosen} />;
@@ -39,6 +41,8 @@ export function DeadLettersPage({ name, overview }: { name?: string; overview: O
           keyOf={({ group, topic }) => `${group}\n${topic}`}
           columns={COLUMNS}
         />
+      ) : overview.groups && viewer.groups !== 'all' ? (
+        <HiddenByRights noun="dead letters" />
       ) : (
         <Empty title={overview.groups ? 'No dead letters' : 'The groups are not known'}>
           A message becomes one when its handler has failed on every attempt.
@@ -52,7 +56,7 @@ function Letters({ group }: { group: GroupView }): VNode {
   const redrive = useAction<RedriveResult>();
   const { value: result, error, isBusy } = redrive;
   const run = (execute: boolean): void => redrive.run(() => api.redrive(group.group, execute));
-  const start = (
+  const start = useViewer().isAdmin && (
     <button type="button" class="primary" aria-busy={isBusy} onClick={() => run(false)}>
       Redrive…
     </button>
