@@ -79,7 +79,7 @@ function describeBroker(
     };
   });
   const cause = check?.failure ?? check?.status?.problem?.message;
-  const reason = up ? cause : `Broker ${brokerId} has no leader, so it can be neither read nor written.`;
+  const reason = up ? cause : whyDown(brokerId, checks);
   const advice = writable === false && drain !== 'drained' ? whatToStart(replicas) : undefined;
   return {
     brokerId,
@@ -98,6 +98,12 @@ function serviceOf(up: boolean, writable: boolean | null): BrokerInfo['state'] {
   if (!up) return 'down';
   if (writable === null) return 'unknown';
   return writable ? 'serving' : 'read-only';
+}
+
+function whyDown(brokerId: number, checks: ReadonlyMap<number, ReplicaCheck>): string {
+  return [...checks.values()].some(({ status }) => status?.role === 'leader')
+    ? `The leader of broker ${brokerId} is not registered in ZooKeeper, so new clients cannot find it.`
+    : `Broker ${brokerId} has no leader, so it can be neither read nor written.`;
 }
 
 function whatToStart(replicas: readonly ReplicaInfo[]): string | undefined {
