@@ -17,7 +17,7 @@ export class Drills {
   runOne() {
     const { random, machines } = this.#sim;
     if (machines.length === 1) return;
-    // A replica with damage waits for all the others before it leads, so only this drill has a known answer then.
+    // A replica with damage may wait for all the others before it leads, so only this drill has a known answer then.
     if (machines.some(({ disk }) => disk.logs.some((log) => log.damaged.size > 0)))
       return this.#forgetSyncedData();
     random.pick([

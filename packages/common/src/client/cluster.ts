@@ -170,7 +170,8 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
 
   #matchFollowerCalls(brokerId: number, { status }: LinkState): void {
     const calls = this.#followerCalls.get(brokerId);
-    if (status === 'up' || !this.hasStandby(brokerId)) {
+    const canHandOver = this.hasStandby(brokerId) && this.routes.brokers.get(brokerId)?.registered;
+    if (status === 'up' || !canHandOver) {
       calls?.stop();
       this.#followerCalls.delete(brokerId);
     } else if (!calls && !this.#isInBroker) {

@@ -1,7 +1,7 @@
 import type { Feed, Reported } from './feed.ts';
 import { commonEnd, gapIn, holds, holeEnd, isContinuedBy, isOutdatedBy } from './history.ts';
 import type { Batches, LogSummary } from './messages.ts';
-import type { SetState } from './set-state.ts';
+import { minInSyncOf, type SetState } from './set-state.ts';
 import type { ReplicaLog, ReplicaName } from './world.ts';
 
 export interface GatheringOptions {
@@ -252,7 +252,9 @@ export class Gathering {
 
   #finish(): void {
     const hasHoles = this.#state.world.logs.all().some((log) => log.holes.some((hole) => !hole.isLost));
-    if (hasHoles && this.#reporters.length === 0 && this.#mustWaitForAll()) return;
+    // Were it to commit alone, it would drop the replicas that can fill its holes. If it cannot, it may serve reads.
+    const canCommitAlone = minInSyncOf(this.#state.set, this.#state.world.settings) === 1;
+    if (hasHoles && canCommitAlone && this.#reporters.length === 0 && this.#mustWaitForAll()) return;
     if (this.#options.mayRepairFrom(this.#reporters.map(({ peer }) => peer))) {
       this.waitingFor = 'it is repairing its files';
     } else {
