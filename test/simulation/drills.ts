@@ -18,7 +18,11 @@ export class Drills {
     const { random, machines } = this.#sim;
     if (machines.length === 1) return;
     // A replica with damage may wait for all the others before it leads, so only this drill has a known answer then.
-    if (machines.some(({ disk }) => disk.logs.some((log) => log.damaged.size > 0)))
+    if (
+      machines.some(({ disk }) =>
+        disk.logs.some((log) => log.damaged.size > 0 || log.storedFloor > log.endOffset),
+      )
+    )
       return this.#forgetSyncedData();
     random.pick([
       () => this.#restoreRegistry(),
