@@ -1,7 +1,6 @@
-import { execFileSync, spawn, spawnSync } from 'node:child_process';
+import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtemp, readdir, readFile, rm, truncate, writeFile } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
+import { readdir, readFile, rm, truncate, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Connection } from '@metaq/common/client';
@@ -11,6 +10,7 @@ import { findFaults } from './support/checker.ts';
 import { ownCluster, topicScene } from './support/consumers.ts';
 import { openProducer } from './support/producers.ts';
 import { openRegistry, until } from './support/registry.ts';
+import { smallDisk } from './support/small-disk.ts';
 import { ownZooKeeper } from './support/zookeeper.ts';
 
 const SESSION_MS = 2000;
@@ -19,18 +19,6 @@ const BRIEF_SESSION = { zookeeper: { 'zk.zkSessionTimeoutMs': SESSION_MS } };
 async function sceneOn(context, options = {}) {
   const cluster = await ownCluster(context, options);
   return { cluster, broker: cluster.brokers[0], ...(await topicScene(context, cluster.zookeeper, 't')) };
-}
-
-/** A folder on a file system of its own. Mounting one takes root, and Linux. */
-async function smallDisk({ onTestFinished, skip }, size: string) {
-  const folder = await mkdtemp(join(tmpdir(), 'metaq-disk-'));
-  onTestFinished(() => rm(folder, { recursive: true }));
-  skip(
-    spawnSync('mount', ['-t', 'tmpfs', '-o', `size=${size}`, 'tmpfs', folder]).status !== 0,
-    'cannot mount',
-  );
-  onTestFinished(() => void execFileSync('umount', ['--lazy', folder]));
-  return folder;
 }
 
 describe.concurrent('a broker', () => {

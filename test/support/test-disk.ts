@@ -51,6 +51,8 @@ export class TestDisk implements Disk {
   /** Called before each write, sync or change of a name. It may wait, or cut the power. */
   onChange: (kind: string, path: string) => unknown = () => {};
   failsSync: (path: string) => boolean = () => false;
+  /** Called before each read. It may wait, and fails the read by giving true. */
+  failsRead: (path: string, start: number, end: number) => unknown = () => false;
   openFiles = 0;
   readonly #random: Random;
   readonly #root: Folder;
@@ -132,6 +134,8 @@ export class TestDisk implements Disk {
       size: async () => file.bytes.length,
       read: async (target, position) => {
         await this.#turn(undefined, path);
+        if (await this.failsRead(path, position, position + target.length))
+          throw failure('EIO', 'read', path);
         return position < file.bytes.length ? file.bytes.copy(target, 0, position) : 0;
       },
       write: async (parts, position) => {
@@ -189,6 +193,11 @@ export class TestDisk implements Disk {
   async remove(path: string) {
     await this.#turn('remove', path);
     if (this.#find(path)) this.#parentOf(path, 'unlink').change([basename(path), undefined]);
+  }
+
+  async space() {
+    if (this.capacity === Number.POSITIVE_INFINITY) return undefined;
+    return { sizeBytes: this.capacity, freeBytes: Math.max(0, this.capacity - this.usedBytes) };
   }
 
   async lock(path: string) {

@@ -2,7 +2,7 @@ import { hasCode, messageOf } from '@metaq/common/protocol';
 import { type Clock, CONFIRMATION_MS } from '../clock.ts';
 import { nextRetentionRun } from '../config/index.ts';
 import type { LogStore } from '../log/log-store.ts';
-import { endOfExpired, type RetentionPolicy } from '../log/upkeep/retention.ts';
+import { compressesArchives, endOfExpired, type RetentionPolicy } from '../log/upkeep/retention.ts';
 import type { HostedTopics } from './hosted-topics.ts';
 import type { LetterRetention } from './letter-retention.ts';
 
@@ -60,6 +60,10 @@ export class RetentionSchedule {
       if (dueMs !== undefined) due.add(line);
       this.#dueMs.set(line, nextRetentionRun(line, nowMs) ?? Number.POSITIVE_INFINITY);
     }
+    if (this.#store.isOpen)
+      this.#store.current.freeSpace.compressesArchives = topics.some(({ retention }) =>
+        compressesArchives(retention),
+      );
     // A full disk does not wait for the schedule.
     const isFull = this.#store.problem?.code === 'DISK_FULL';
     for (const topic of topics.filter(({ settings }) => isFull || due.has(settings.deleteWhen))) {

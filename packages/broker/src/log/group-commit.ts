@@ -1,8 +1,10 @@
 import { KIB, MetaqError, MIB, messageOf, type Outcome } from '@metaq/common/protocol';
 import { type Checkpoint, Cut } from './checkpoint.ts';
+import { isDiskFull } from './disk/disk.ts';
 import { SpaceWait } from './disk/space-wait.ts';
 import type { StateFile } from './disk/state-file.ts';
 import type { EndNotes } from './end-notes.ts';
+import type { FreeSpace } from './free-space.ts';
 import { inParallel } from './in-parallel.ts';
 import type { Journal } from './journal.ts';
 import type { Appended, PartitionLog } from './partition-log.ts';
@@ -33,6 +35,7 @@ export interface CommitParts {
   journal: Journal;
   journalFolder: string | undefined;
   notes: EndNotes;
+  freeSpace: FreeSpace;
   checkpointFile: StateFile<Checkpoint>;
   tuning: CommitTuning;
   onSynced?(durationMs: number): void;
@@ -64,13 +67,19 @@ export class GroupCommit {
   readonly #wantCheckpoint: (() => void)[] = [];
   /** Those who had asked by the time of the last cut. */
   #awaitCut: (() => void)[] = [];
+  /** Those who wait for a checkpoint only until the disk is full. */
+  readonly #awaitUnlessFull = new Set<(isWritten: boolean) => void>();
   #bytesSinceCut = 0;
   #isClosing = false;
   #failure: string | undefined;
 
   constructor(parts: CommitParts) {
     this.#parts = parts;
-    this.#space = new SpaceWait(parts.storage.logger, () => parts.storage.observer.onDiskFull());
+    const onFull = (): void => {
+      parts.storage.observer.onDiskFull();
+      for (const done of this.#awaitUnlessFull) done(false);
+    };
+    this.#space = new SpaceWait(parts.storage.logger, onFull, () => this.#makeRoom());
     this.#idle = setTimeout(
       () => this.#bytesSinceCut > 0 && void this.checkpoint(),
       parts.tuning.idleMs,
@@ -78,10 +87,13 @@ export class GroupCommit {
     this.#startCheckpoint(this.#takeCut());
   }
 
-  /** Why nothing can be made durable just now, if so. `outcome` is that of the batch that it is about. */
+  /**
+   * Why a batch cannot be made durable just now, if so. `outcome` is that of the batch that it is about. While space
+   * is low, only a new batch is refused. One that has been appended is still written.
+   */
   problem(outcome: Outcome): MetaqError | undefined {
     if (this.#failure !== undefined) return storageFailed(this.#failure, outcome);
-    if (!this.#space.isFull) return undefined;
+    if (!this.#space.isFull && !(outcome === 'not-written' && this.#parts.freeSpace.isLow)) return undefined;
     return new MetaqError(
       'DISK_FULL',
       "The broker's disk is full. Free some space, or lower its retention.",
@@ -92,6 +104,7 @@ export class GroupCommit {
   add(batch: Appended): void {
     this.#next.batches.push(batch);
     this.#next.bytes += batch.bytes.length;
+    this.#parts.freeSpace.noteAppended(batch.log, batch.bytes.length);
     this.#wake();
   }
 
@@ -108,6 +121,19 @@ export class GroupCommit {
     return new Promise((resolve) => {
       this.#wantCheckpoint.push(resolve);
       this.#wake();
+    });
+  }
+
+  /** Asks for a checkpoint, and says whether it was written. It does not wait for a disk that is full. */
+  checkpointUnlessFull(): Promise<boolean> {
+    return new Promise((resolve) => {
+      const done = (isWritten: boolean): void => {
+        this.#awaitUnlessFull.delete(done);
+        resolve(isWritten);
+      };
+      this.#awaitUnlessFull.add(done);
+      if (this.#space.isFull) done(false);
+      else void this.checkpoint().then(() => done(this.#failure === undefined));
     });
   }
 
@@ -185,16 +211,33 @@ export class GroupCommit {
     if (cut) this.#startCheckpoint(cut);
   }
 
-  #write({ batches, bytes }: Round): Promise<void> {
-    const { journal, tuning } = this.#parts;
-    const ends = new Map<Segment, number>();
-    if (bytes >= tuning.directBytes) {
-      for (const batch of batches) ends.set(batch.segment, batch.position + batch.bytes.length);
+  async #write(round: Round): Promise<void> {
+    const { journal, freeSpace } = this.#parts;
+    // The journal holds a second copy, for which a disk that is nearly full has no room.
+    if (!freeSpace.isLow && this.#suitsJournal(round)) {
+      try {
+        return await journal.write(round.batches, round.bytes);
+      } catch (error) {
+        if (!isDiskFull(error)) throw error;
+      }
     }
-    const bytesPerFile = ends.size <= FEW_FILES ? tuning.directBytes : 8 * tuning.directBytes;
-    if (ends.size === 0 || bytes < ends.size * bytesPerFile)
-      return this.#space.until(() => journal.write(batches, bytes));
-    return inParallel(ends, FEW_FILES, ([segment, end]) => this.#space.until(() => segment.persist(end)));
+    await inParallel(segmentEndsOf(round), FEW_FILES, ([segment, end]) =>
+      this.#space.until(() => segment.persist(end)),
+    );
+  }
+
+  #suitsJournal(round: Round): boolean {
+    const { directBytes } = this.#parts.tuning;
+    if (round.bytes < directBytes) return true;
+    const files = segmentEndsOf(round).size;
+    return round.bytes < files * (files <= FEW_FILES ? directBytes : 8 * directBytes);
+  }
+
+  /** For a write that has found the disk full. Says whether it has freed anything. */
+  async #makeRoom(): Promise<boolean> {
+    const { journal, freeSpace } = this.#parts;
+    // Without a checkpoint under way, the write is a round's, and no cycle starts before that ends.
+    return (!this.#checkpointing && (await journal.emptyOtherHalf())) || freeSpace.useReserve();
   }
 
   #publish({ batches, waiters }: Round, logs: ReadonlySet<PartitionLog>): void {
@@ -237,4 +280,11 @@ export function storageFailed(cause: string, outcome: Outcome): MetaqError {
 
 function emptyRound(): Round {
   return { batches: [], bytes: 0, waiters: [] };
+}
+
+/** The position that the round reaches in each of its segments. */
+function segmentEndsOf({ batches }: Round): Map<Segment, number> {
+  const ends = new Map<Segment, number>();
+  for (const { segment, position, bytes } of batches) ends.set(segment, position + bytes.length);
+  return ends;
 }

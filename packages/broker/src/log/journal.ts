@@ -10,7 +10,7 @@
 import { join } from 'node:path';
 import { KIB } from '@metaq/common/protocol';
 import { crc32 } from '@node-rs/crc32';
-import { type DiskFile, makeDurableFolder } from './disk/disk.ts';
+import { type DiskFile, ifMissing, makeDurableFolder, withFile } from './disk/disk.ts';
 import type { Appended } from './partition-log.ts';
 import type { Storage } from './storage.ts';
 
@@ -63,6 +63,18 @@ export class Journal {
     half.size = Math.max(half.size, end + padding);
     this.#position = end;
     this.#lastChecksum = checksum;
+  }
+
+  /** Gives up the space of the half that is not in use, once a checkpoint has made it needless. Says whether it had any. */
+  async emptyOtherHalf(): Promise<boolean> {
+    const other = this.#cycle + 1;
+    const half = this.#halves[other % 2];
+    if (half) half.size = 0;
+    return withFile(this.#storage.disk, halfPath(this.#folder, other), 'existing', async (file) => {
+      if ((await file.size()) === 0) return false;
+      await file.truncate(0);
+      return true;
+    }).catch(ifMissing(false));
   }
 
   async close(): Promise<void> {

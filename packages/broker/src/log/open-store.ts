@@ -6,6 +6,7 @@ import { type Disk, isDiskFull, isFailedSync } from './disk/disk.ts';
 import { OpenFiles } from './disk/open-files.ts';
 import { StateFile } from './disk/state-file.ts';
 import { EndNotes } from './end-notes.ts';
+import { FreeSpace } from './free-space.ts';
 import { type CommitTuning, GroupCommit } from './group-commit.ts';
 import { inParallel } from './in-parallel.ts';
 import { Journal } from './journal.ts';
@@ -15,8 +16,9 @@ import { patchHole } from './patch.ts';
 import { Recovery } from './recovery.ts';
 import { keyOf, type PartitionSpec, type Storage, type StoreObserver } from './storage.ts';
 import { type LogCut, truncateLogs } from './truncation.ts';
+import { compressArchives } from './upkeep/archive.ts';
 import { discardSegments, retireLog } from './upkeep/discard.ts';
-import { applyRetention, type RetentionPolicy, trimLog } from './upkeep/retention.ts';
+import { applyRetention, compressesArchives, type RetentionPolicy, trimLog } from './upkeep/retention.ts';
 import { WriteCache } from './write-cache.ts';
 
 export interface StoreOptions {
@@ -47,6 +49,7 @@ const PARALLEL_RECOVERIES = 8;
 
 /** A broker's partitions, from one recovery until the store is closed or its disk fails. */
 export class OpenStore {
+  readonly freeSpace: FreeSpace;
   readonly #storage: Storage;
   readonly #notes: EndNotes;
   readonly #journal: Journal;
@@ -91,8 +94,10 @@ export class OpenStore {
     this.#journal = new Journal(storage, journalFolder ?? folder, recovered.lastCycle);
     for (const log of recovered.logs) this.#include(log);
     const logs = (): readonly PartitionLog[] => this.logs;
+    this.freeSpace = new FreeSpace(storage, folder, logs);
     this.#commit = new GroupCommit({
       storage,
+      freeSpace: this.freeSpace,
       logs,
       journal: this.#journal,
       journalFolder,
@@ -143,8 +148,10 @@ export class OpenStore {
     this.#storage.observer.onDiscarded?.();
     // First, since the checkpoint may need the space. Then again, for what a round or a checkpoint still held.
     await this.#maintain(() => discardSegments(segments));
-    await this.checkpoint();
-    await this.#maintain(() => discardSegments(segments));
+    const finished = this.checkpoint().then(() => this.#maintain(() => discardSegments(segments)));
+    finished.catch(() => {});
+    // On a disk that is still full, the next topic to be deleted may be the one that frees it.
+    if ((await this.checkpointUnlessFull()) || this.problem('unknown')?.code !== 'DISK_FULL') await finished;
   }
 
   /** Copies a batch to the end of `log`. With an epoch it stamps the copy; without, the batch has its stamp. */
@@ -168,6 +175,11 @@ export class OpenStore {
     if (offset <= log.committedEnd) return;
     log.committedEnd = offset;
     this.#notes.note(log);
+  }
+
+  /** Says whether it was written. */
+  checkpointUnlessFull(): Promise<boolean> {
+    return this.#commit.checkpointUnlessFull();
   }
 
   /** Nothing may be appended meanwhile. A failure leaves the store to recover. */
@@ -194,7 +206,11 @@ export class OpenStore {
   }
 
   retain(log: PartitionLog, policy: RetentionPolicy, nowMs = this.#storage.clock.nowMs()): Promise<void> {
-    return this.#maintain(() => applyRetention(log, this.#notes, policy, nowMs)).catch((err) => {
+    return this.#maintain(async () => {
+      await applyRetention(log, this.#notes, policy, nowMs);
+      if (compressesArchives(policy))
+        await compressArchives(this.#storage.disk, log.spec.folder, this.freeSpace);
+    }).catch((err) => {
       const level = isDiskFull(err) ? 'warn' : 'error';
       this.#storage.logger[level]({ err, partition: log.key }, 'Retention failed, and will try again');
     });
@@ -207,6 +223,7 @@ export class OpenStore {
   async close(): Promise<void> {
     await this.#commit.close();
     await this.#maintenance;
+    await this.freeSpace.close();
     await Promise.allSettled([this.#notes.close(), this.#journal.close(), this.#storage.files.close()]);
   }
 

@@ -22,6 +22,11 @@ export function baseOffsetOf(fileName: string): number | undefined {
   return /^\d{20}\.log$/.test(fileName) ? Number(fileName.slice(0, NAME_DIGITS)) : undefined;
 }
 
+/** The path of a segment's files, without their extension. */
+export function fileStemOf(folder: string, baseOffset: number): string {
+  return join(folder, String(baseOffset).padStart(NAME_DIGITS, '0'));
+}
+
 /** One append-only file of batches, together with the batches that are waiting to be written to it. */
 export class Segment {
   readonly storage: Storage;
@@ -51,7 +56,7 @@ export class Segment {
     [this.baseOffset, this.sizeBytes, this.firstTimeMs, this.lastTimeMs] = state;
     this.durableBytes = this.sizeBytes;
     this.waiting = new Extents(storage.cache);
-    const stem = join(partition.folder, String(this.baseOffset).padStart(NAME_DIGITS, '0'));
+    const stem = fileStemOf(partition.folder, this.baseOffset);
     this.path = `${stem}.log`;
     this.index = new SegmentIndex(storage, `${stem}.index`);
   }

@@ -42,6 +42,8 @@ export interface PartitionSpec extends PartitionId {
   segmentBytes: number;
   /** How many producers' last batches it remembers, if not the usual number. */
   readonly maxProducers?: number;
+  /** What it holds will be copied to other logs, so the disk must keep room for that. */
+  readonly isStaging?: boolean;
 }
 
 export function keyOf({ topicId, index }: PartitionId): string {

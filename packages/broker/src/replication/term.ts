@@ -36,9 +36,18 @@ export class Term {
     return this.#ending.signal;
   }
 
-  /** Copies a checked batch to the end of `log`, and gives its base offset. It throws if it has written nothing. */
-  append(log: PartitionLog, batch: Batch): number {
-    const problem = this.#isDraining ? this.#notLeader('not-written') : this.#problem('not-written');
+  /** Whether producers are refused because this disk is full, or that of a follower that commits depend on. */
+  get isShortOfSpace(): boolean {
+    return this.#problem('not-written')?.code === 'DISK_FULL';
+  }
+
+  /**
+   * Copies a checked batch to the end of `log`, and gives its base offset. It throws if it has written nothing.
+   * A batch that moves messages which were accepted earlier may use the disk space that is kept for that.
+   */
+  append(log: PartitionLog, batch: Batch, isAccepted = false): number {
+    const outcome = isAccepted ? 'unknown' : 'not-written';
+    const problem = this.#isDraining ? this.#notLeader('not-written') : this.#problem(outcome);
     if (problem) throw problem;
     // As if it had come just before its topic was deleted.
     if (log.isDiscarded) return log.endOffset;
@@ -92,10 +101,15 @@ export class Term {
     if (failure) return failure;
     if (this.#hasEnded) return this.#notLeader(outcome);
     const { stall } = this.#replica;
+    if (stall === undefined && !this.#replica.needsFullFollower) return undefined;
+    const refusal = `Broker ${this.#brokerId} takes no messages`;
+    // The follower's last space is for releases, without which nothing that is staged could be deleted there.
+    if (outcome === 'not-written' && this.#replica.needsFullFollower)
+      return new MetaqError('DISK_FULL', `${refusal}: the disk of a replica that it needs is full.`, {
+        outcome,
+      });
     if (stall === undefined) return undefined;
-    return new MetaqError('NOT_ENOUGH_REPLICAS', `Broker ${this.#brokerId} takes no messages: ${stall}.`, {
-      outcome,
-    });
+    return new MetaqError('NOT_ENOUGH_REPLICAS', `${refusal}: ${stall}.`, { outcome });
   }
 
   #notLeader(outcome: Outcome): MetaqError {

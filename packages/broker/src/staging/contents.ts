@@ -12,6 +12,8 @@ export interface Part {
   offset: number;
   bytes: number;
   messages: number;
+  /** The id of its producer, if its messages have keys. */
+  keyedBy?: number;
 }
 
 /** Delayed messages at consecutive offsets of one tier's log, in due order. The key is that of the first. */

@@ -3,7 +3,7 @@ import { endsAcceptedLoss } from '../cluster/accepted-loss.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import { isFarAhead } from '../log/segment.ts';
 import type { Place } from '../replication/term.ts';
-import { Contents, type StagingEvent } from './contents.ts';
+import { bytesOf, Contents, type Release, type StagingEvent } from './contents.ts';
 import type { BatchBytes, Leadership } from './leadership.ts';
 import { batchAt, TIERS } from './logs.ts';
 
@@ -48,6 +48,8 @@ export class EventLog {
   #bookmark: Bookmark = [0, []];
   #bytesSinceSnapshot = 0;
   #snapshotBytes = 0;
+  /** Of the messages that have left staging since the last snapshot. */
+  #releasedBytes = 0;
 
   constructor(leadership: Leadership) {
     this.#leadership = leadership;
@@ -64,9 +66,14 @@ export class EventLog {
 
   /** Whether one is worth taking only to let the logs be trimmed. */
   get isSnapshotCheap(): boolean {
-    if (this.hasMoved) return true;
+    if (this.hasMoved || this.wouldFree(0)) return true;
     const { runs, partCount } = this.contents;
     return this.hasChanged && (runs.size + partCount === 0 || this.#bytesSinceSnapshot > this.#snapshotBytes);
+  }
+
+  /** Whether a snapshot would mark this much as no longer needed, beyond the space that it takes itself. */
+  wouldFree(bytes: number): boolean {
+    return this.#releasedBytes > bytes + this.#snapshotBytes;
   }
 
   /** Comes before any append. */
@@ -102,9 +109,13 @@ export class EventLog {
   }
 
   /** Appends messages, with the event that describes them. It throws if it has written nothing. */
-  stage(event: StagingEvent, body: Buffer, fields?: Partial<BatchFields>): Place {
+  stage(
+    event: StagingEvent,
+    body: Buffer,
+    { isAccepted = false, ...fields }: Partial<BatchFields> & { isAccepted?: boolean } = {},
+  ): Place {
     const batch = internalBatch(body, { ...fields, extensions: { staged: [this.#bookmark, event] } });
-    const place = this.#append(batch);
+    const place = this.#append(batch, isAccepted);
     this.contents.apply(event, place.baseOffset);
     return place;
   }
@@ -114,6 +125,7 @@ export class EventLog {
     return this.#leadership.insist(() => {
       const place = this.#appendNote(event);
       this.contents.apply(event, place.baseOffset);
+      if (event.type === 'release') this.#releasedBytes += releasedBytesOf(event);
       return place;
     });
   }
@@ -133,6 +145,7 @@ export class EventLog {
       const place = this.#appendNote(snapshot);
       this.#snapshotBytes = this.#bytesSinceSnapshot - before;
       this.#bytesSinceSnapshot = 0;
+      this.#releasedBytes = 0;
       this.hasMoved = false;
       this.contents.unfinished = undefined;
       return [place, floors] as const;
@@ -147,12 +160,17 @@ export class EventLog {
   }
 
   #appendNote(event: StagingEvent): Place {
-    return this.#append(internalBatch(packPlain(event), { extensions: { staged: [this.#bookmark] } }));
+    return this.#append(internalBatch(packPlain(event), { extensions: { staged: [this.#bookmark] } }), true);
   }
 
-  #append(batch: BatchBytes): Place {
-    const place = this.#leadership.appendNow(this.log, batch);
+  #append(batch: BatchBytes, isAccepted: boolean): Place {
+    const place = this.#leadership.appendNow(this.log, batch, isAccepted);
     this.#bytesSinceSnapshot += batch[0].length + batch[1].length;
     return place;
   }
+}
+
+function releasedBytesOf({ parts, discarded, takes }: Release): number {
+  const ofParts = [...parts, ...discarded].reduce((sum, { bytes }) => sum + bytes, 0);
+  return takes.reduce((sum, { stretch }) => sum + bytesOf(stretch), ofParts);
 }

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Batch, type Logger, MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import { Batch, type Logger, MetaqError, messageOf, type PartitionRef } from '@metaq/common/protocol';
 import { isSystemError } from '../log/disk/disk.ts';
+import type { FreeSpace } from '../log/free-space.ts';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
@@ -10,6 +11,7 @@ import { isStagingLog, stagingLog } from './logs.ts';
 export type BatchBytes = [header: Buffer, body: Buffer];
 
 const RETRY_MS = 50;
+const WARNING_INTERVAL_MS = 10_000;
 
 /**
  * The logs during one term, for work that has no client to retry it. Each step outlasts a full disk or a
@@ -20,6 +22,7 @@ export class Leadership {
   readonly logger: Logger;
   readonly #store: OpenStore;
   readonly #reported = new Set<string>();
+  #warnedMs = Number.NEGATIVE_INFINITY;
 
   constructor(term: Term, store: OpenStore, logger: Logger) {
     this.term = term;
@@ -29,6 +32,15 @@ export class Leadership {
 
   get nowMs(): number {
     return this.tier(0).storage.clock.nowMs();
+  }
+
+  get freeSpace(): FreeSpace {
+    return this.#store.freeSpace;
+  }
+
+  /** Whether producers are refused for lack of space, so that what has been released must be deleted soon. */
+  get isShortOfSpace(): boolean {
+    return this.term.isShortOfSpace;
   }
 
   tier(tier: number): PartitionLog {
@@ -46,23 +58,34 @@ export class Leadership {
 
   /** `step` must have done nothing when it fails. */
   async insist<T>(step: () => T | Promise<T>): Promise<T> {
-    for (;;) {
+    for (let hasFailed = false; ; hasFailed = true) {
       this.term.signal.throwIfAborted();
       try {
         return await step();
       } catch (error) {
-        if (!(error instanceof MetaqError) && !isSystemError(error)) throw error;
+        this.#checkPassing(error);
+        if (hasFailed) this.#warn(error, 'Commits and delayed messages have to wait');
       }
-      await sleep(RETRY_MS, undefined, { signal: this.term.signal, ref: false });
+      await this.pause();
     }
   }
 
-  /** It throws if it has written nothing. */
-  appendNow(log: PartitionLog, [header, body]: BatchBytes): Place {
+  pause(): Promise<void> {
+    return sleep(RETRY_MS, undefined, { signal: this.term.signal, ref: false });
+  }
+
+  /** For a read that has failed, and that other work does not wait for. Throws if trying later is of no use. */
+  putOff(error: unknown): void {
+    this.#checkPassing(error);
+    this.#warn(error, 'Some staged messages cannot be read, and are tried again while the others go on');
+  }
+
+  /** It throws if it has written nothing. `isAccepted` is false for messages that a producer is sending just now. */
+  appendNow(log: PartitionLog, [header, body]: BatchBytes, isAccepted = true): Place {
     const { pool } = log.storage;
     const buffer = pool.take(header.length + body.length);
     const length = header.copy(buffer) + body.copy(buffer, header.length);
-    const baseOffset = this.term.append(log, new Batch(buffer.subarray(0, length)));
+    const baseOffset = this.term.append(log, new Batch(buffer.subarray(0, length)), isAccepted);
     pool.give(buffer);
     return { log, baseOffset };
   }
@@ -98,34 +121,43 @@ export class Leadership {
     );
     const places: Place[] = [];
     for (const log of logs)
-      places.push({ log, baseOffset: await this.insist(() => this.term.append(log, gap)) });
+      places.push({ log, baseOffset: await this.insist(() => this.term.append(log, gap, true)) });
     await this.committed(places);
     this.#reported.add(place);
   }
 
   /**
    * Shows `visit` the batches from `from` on, each valid only during the call, and resolves to the offset
-   * after them. It waits for a repair, and passes over what no replica has.
+   * after them. It passes over what no replica has, and rejects if the disk fails or a repair is due.
    */
   async read(
     log: PartitionLog,
     { from, to, maxBytes }: { from: number; to: number; maxBytes: number },
     visit: (batch: Batch) => void,
   ): Promise<number> {
-    const { batches, buffer, nextOffset } = await this.insist(async () => {
-      const slice = await log.reader.read(from, to, maxBytes);
-      if (slice.hole?.isLost === false) throw new MetaqError('REPAIRING', `${log.key} is being repaired.`);
-      return slice;
-    });
+    const { batches, buffer, nextOffset, hole } = await log.reader.read(from, to, maxBytes);
+    if (hole?.isLost === false) throw new MetaqError('REPAIRING', `${log.key} is being repaired.`);
     this.term.signal.throwIfAborted();
     for (const batch of batches) visit(batch);
     log.storage.pool.give(buffer);
     return nextOffset;
   }
 
-  /** Reads on to where the log ends now. */
+  /** Reads on to where the log ends now, and waits for what cannot be read yet. */
   async scan(log: PartitionLog, start: number, visit: (batch: Batch) => void): Promise<void> {
     const to = log.endOffset;
-    for (let from = start; from < to; ) from = await this.read(log, { from, to, maxBytes: 2 ** 20 }, visit);
+    for (let from = start; from < to; )
+      from = await this.insist(() => this.read(log, { from, to, maxBytes: 2 ** 20 }, visit));
+  }
+
+  #checkPassing(error: unknown): void {
+    this.term.signal.throwIfAborted();
+    if (!(error instanceof MetaqError) && !isSystemError(error)) throw error;
+  }
+
+  #warn(error: unknown, consequence: string): void {
+    if (performance.now() - this.#warnedMs < WARNING_INTERVAL_MS) return;
+    this.#warnedMs = performance.now();
+    this.logger.warn({}, `${consequence}. ${messageOf(error)}`);
   }
 }

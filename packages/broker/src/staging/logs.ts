@@ -13,7 +13,8 @@ import type { PartitionSpec } from '../log/storage.ts';
 
 /** No topic has this id. */
 const STAGING_ID = 0;
-const SEGMENT_BYTES = 32 * MIB;
+/** Small, since space comes back only when a whole segment has been released. */
+const SEGMENT_BYTES = 8 * MIB;
 /** A producer counts once for each partition that it sends delayed messages to. */
 const MAX_SENDERS = 100_000;
 
@@ -32,6 +33,7 @@ export function stagingSpecs(dataFolder: string): PartitionSpec[] {
     folder: join(stagingFolder(dataFolder), String(index)),
     segmentBytes: SEGMENT_BYTES,
     maxProducers: MAX_SENDERS,
+    isStaging: true,
   }));
 }
 

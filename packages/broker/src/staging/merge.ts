@@ -18,21 +18,37 @@ const PAGES_PER_TURN = 4;
 const PAGES_PER_COMMIT = 64;
 
 /** Whether what is left at `offset` keeps too much from being deleted. */
-export function pinsTooMuch(log: PartitionLog, offset: number, neededBytes: number): boolean {
+export function pinsTooMuch(
+  leadership: Leadership,
+  log: PartitionLog,
+  offset: number,
+  neededBytes: number,
+): boolean {
+  if (!hasRoomToCopy(leadership, neededBytes)) return false;
+  const slackBytes = leadership.isShortOfSpace ? 0 : SLACK_BYTES;
   const later = log.segments.filter(({ baseOffset }) => baseOffset > offset);
-  return later.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0) > SLACK_BYTES + 2 * neededBytes;
+  return later.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0) > slackBytes + 2 * neededBytes;
+}
+
+/** A copy leaves half of what is available to releases. */
+export function hasRoomToCopy({ freeSpace }: Leadership, bytes: number): boolean {
+  return 2 * bytes <= freeSpace.availableBytes;
 }
 
 /** Whether these runs, which are all of their tier, should become one. */
-export function isDueToMerge(log: PartitionLog, tier: number, runs: readonly Run[]): boolean {
+export function isDueToMerge(leadership: Leadership, tier: number, runs: readonly Run[]): boolean {
   if (runs.length === 0) return false;
+  const log = leadership.tier(tier);
   const bytes = runs.reduce((sum, run) => sum + bytesOf(run), 0);
   const isFull =
     tier === 0
       ? runs.length >= FRESH_LIMITS.runs || bytes >= FRESH_LIMITS.bytes
       : runs.length >= RUNS_PER_TIER;
   const oldest = runs.reduce((lowest, { from }) => Math.min(lowest, from), log.endOffset);
-  return isFull || pinsTooMuch(log, oldest, bytes);
+  // A merge that frees nothing must not be the reason that producers are refused.
+  const hasRoom =
+    tier === 0 ? hasRoomToCopy(leadership, bytes) : 2 * bytes <= leadership.freeSpace.spareBytes;
+  return (isFull && hasRoom && !leadership.isShortOfSpace) || pinsTooMuch(leadership, log, oldest, bytes);
 }
 
 export function tierAfter(tier: number): number {
@@ -42,8 +58,8 @@ export function tierAfter(tier: number): number {
 /** Copies runs into one of the next tier, while releases go on taking from them. It is that tier's only writer. */
 export class Merge {
   readonly tier: number;
+  readonly cursors: readonly RunCursor[];
   readonly #leadership: Leadership;
-  readonly #cursors: readonly RunCursor[];
   /** The inputs as they were when it began. */
   readonly #inputs: readonly Run[];
   readonly #log: PartitionLog;
@@ -53,11 +69,12 @@ export class Merge {
   #pageEntries = 0;
   #pages = 0;
   #bytes = 0;
+  #isAbandoned = false;
 
   constructor(leadership: Leadership, tier: number, cursors: readonly RunCursor[]) {
     this.tier = tier;
     this.#leadership = leadership;
-    this.#cursors = cursors;
+    this.cursors = cursors;
     this.#inputs = cursors.map(({ run }) => ({ ...run }));
     this.#log = leadership.tier(tierAfter(tier));
     this.#from = this.#log.endOffset;
@@ -69,21 +86,28 @@ export class Merge {
     return tier === tierAfter(this.tier) ? [...inputs, this.#from] : inputs;
   }
 
-  /** Resolves once the output is committed. Nothing refers to it yet. */
+  /** Call it when a release has passed over runs. What has been released is then no longer the start of the output. */
+  abandonIfAmong(runs: readonly Run[]): void {
+    this.#isAbandoned ||= this.cursors.some(({ run }) => runs.includes(run));
+  }
+
+  /** Resolves once the output is committed, or the merge has been abandoned. Nothing refers to the output yet. */
   async write(): Promise<void> {
-    await inDueOrder(this.#cursors, () => true, this.#copy);
+    await inDueOrder(this.cursors, () => !this.#isAbandoned, this.#copy);
     await this.#flush();
+    if (this.#isAbandoned) return;
     await this.#leadership.committed([{ log: this.#log, baseOffset: this.#log.endOffset - 1 }]);
   }
 
   /** What puts the output in the inputs' place. No release may come between this call and that event. */
   async event(): Promise<StagingEvent | undefined> {
-    const released = this.#cursors.reduce(
+    if (this.#isAbandoned) return undefined;
+    const released = this.cursors.reduce(
       (sum, { run }, index) => sum + run.from - (this.#inputs[index] as Run).from,
       0,
     );
     // The count would include messages that the output lacks.
-    if (released > 0 && this.#cursors.some((cursor) => cursor.hasMetDamage)) return undefined;
+    if (released > 0 && this.cursors.some((cursor) => cursor.hasMetDamage)) return undefined;
     const to = this.#log.endOffset;
     const bytesEach = Math.ceil(this.#bytes / Math.max(1, to - this.#from));
     const output = {
@@ -95,10 +119,12 @@ export class Merge {
     };
     const first = new RunCursor(this.#leadership, { ...output, id: 0, dueMs: 0, number: 0 });
     await first.load();
+    if (first.isUnreadable) return undefined;
     return { type: 'merge', inputs: this.#inputs.map(({ id }) => id), output: { ...output, ...first.key } };
   }
 
   readonly #copy = (page: Buffer, position: number): Promise<void> | undefined => {
+    if (this.#isAbandoned) return undefined;
     const end = entryEnd(page, position);
     if (this.#pageEntries > 0 && this.#pageBytes + end - position > PAGE_BYTES)
       return this.#flush().then(() => this.#copy(page, position));
@@ -109,6 +135,8 @@ export class Merge {
   };
 
   async #flush(): Promise<void> {
+    this.#isAbandoned ||= this.#cannotFinish();
+    if (this.#isAbandoned) this.#pageEntries = 0;
     if (this.#pageEntries === 0) return;
     const bytes = this.#pageBytes;
     const batch = internalBatch(this.#page.subarray(0, bytes), { recordCount: this.#pageEntries });
@@ -119,6 +147,13 @@ export class Merge {
     if (++this.#pages % PAGES_PER_COMMIT === 0 || bytes > PAGE_BYTES)
       await this.#leadership.committed([place]);
     else if (this.#pages % PAGES_PER_TURN === 0) await nextTurn();
+  }
+
+  #cannotFinish(): boolean {
+    if (this.cursors.some(({ isUnreadable }) => isUnreadable)) return true;
+    if (!this.#leadership.isShortOfSpace) return false;
+    const leftBytes = this.#inputs.reduce((sum, run) => sum + bytesOf(run), -this.#bytes);
+    return !hasRoomToCopy(this.#leadership, leftBytes);
   }
 }
 

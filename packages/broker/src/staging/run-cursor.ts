@@ -26,6 +26,8 @@ export class RunCursor {
   page: Page | undefined;
   position = 0;
   hasMetDamage = false;
+  /** A read has failed, so it goes no further. Its key is then only a lower bound. */
+  isUnreadable = false;
   readonly #leadership: Leadership;
 
   constructor(leadership: Leadership, run: Run, page?: Page) {
@@ -37,10 +39,19 @@ export class RunCursor {
   }
 
   get isDone(): boolean {
-    return this.offset >= this.run.to;
+    return this.offset >= this.run.to || this.isUnreadable;
   }
 
   async load(): Promise<void> {
+    try {
+      await this.#load();
+    } catch (error) {
+      this.#leadership.putOff(error);
+      this.isUnreadable = true;
+    }
+  }
+
+  async #load(): Promise<void> {
     const log = this.#leadership.tier(this.run.tier);
     while (!this.page && !this.isDone) {
       const stretch = { from: this.offset, to: this.offset + 1, maxBytes: PAGE_BYTES + KIB };

@@ -1,4 +1,4 @@
-import { type Batch, MIB, messageId, type PartitionRef } from '@metaq/common/protocol';
+import { type Batch, MetaqError, MIB, messageId, type PartitionRef } from '@metaq/common/protocol';
 import type { Place } from '../replication/term.ts';
 import type { Release, Run } from './contents.ts';
 import type { EventLog } from './event-log.ts';
@@ -10,12 +10,16 @@ import { inDueOrder, isWorthKeeping, type Page, RunCursor } from './run-cursor.t
 /** Of one release. */
 const DUE_BYTES = MIB;
 const PRELOAD_BYTES = MIB / 4;
+/** How long releases and merges leave a run alone after a read of it has failed. */
+const RELEASE_RETRY_MS = 500;
+const MERGE_RETRY_MS = 60_000;
 
 /** The delayed messages, as sorted runs on disk. At most one page of each run is in memory. */
 export class Schedule {
   readonly #leadership: Leadership;
   readonly #events: EventLog;
   readonly #pages = new WeakMap<Run, Page>();
+  readonly #failedAtMs = new WeakMap<Run, number>();
 
   constructor(leadership: Leadership, events: EventLog) {
     this.#leadership = leadership;
@@ -24,6 +28,18 @@ export class Schedule {
 
   get runs(): Run[] {
     return [...this.#events.contents.runs.values()];
+  }
+
+  /** A merge that contains an unreadable run would be given up, and leave its output as waste. */
+  get mergeableRuns(): Run[] {
+    return this.runs.filter((run) => !this.#hasFailed(run, MERGE_RETRY_MS));
+  }
+
+  /** Sets aside the runs that these cursors could not read, and gives them. */
+  setAsideUnreadable(cursors: readonly RunCursor[]): Run[] {
+    const runs = cursors.filter(({ isUnreadable }) => isUnreadable).map(({ run }) => run);
+    for (const run of runs) this.#failedAtMs.set(run, performance.now());
+    return runs;
   }
 
   /** Makes a run of a producer's batch. `sender` stands for the producer and the partition together. */
@@ -52,10 +68,14 @@ export class Schedule {
     for (const from of ids) {
       if (from < end) continue;
       const stretch = { from, to: log.endOffset, maxBytes: PRELOAD_BYTES };
-      end = await this.#leadership.read(log, stretch, ({ baseOffset, endOffset, records }) => {
-        const run = contents.runs.get(baseOffset);
-        if (run?.tier === 0) this.#keep(run, { baseOffset, endOffset, bytes: Buffer.from(records) });
-      });
+      try {
+        end = await this.#leadership.read(log, stretch, ({ baseOffset, endOffset, records }) => {
+          const run = contents.runs.get(baseOffset);
+          if (run?.tier === 0) this.#keep(run, { baseOffset, endOffset, bytes: Buffer.from(records) });
+        });
+      } catch (error) {
+        return this.#leadership.putOff(error);
+      }
     }
   }
 
@@ -66,20 +86,25 @@ export class Schedule {
   /** The earliest of what is due. A message whose millisecond has only begun is not due yet. */
   async due(
     nowMs: number,
-    delivered: ReadonlySet<string> = new Set(),
-  ): Promise<{ takes: Release['takes']; batches: Outgoing[] }> {
-    const cursors = this.runs.filter(({ dueMs }) => dueMs < nowMs).map((run) => this.cursorAt(run));
+    { delivered = new Set(), maxBytes = DUE_BYTES }: { delivered?: ReadonlySet<string>; maxBytes?: number },
+  ): Promise<{ takes: Release['takes']; batches: Outgoing[]; unreadable: Run[] }> {
+    const cursors = this.runs
+      .filter((run) => run.dueMs < nowMs && !this.#hasFailed(run, RELEASE_RETRY_MS))
+      .map((run) => this.cursorAt(run));
     const messages = new DueMessages();
     await inDueOrder(
       cursors,
-      ({ dueMs }) => dueMs < nowMs && messages.bytes < DUE_BYTES,
+      ({ dueMs }) => dueMs < nowMs && messages.bytes < Math.min(maxBytes, DUE_BYTES),
       unless(delivered, messages),
     );
     const moved = cursors.filter(({ run, offset }) => offset > run.from);
     for (const { run, page } of moved) this.#keep(run, page);
+    // A failed read left only a lower bound as a run's key, which this read may have corrected.
+    for (const { run, offset, key } of cursors) if (offset === run.from) Object.assign(run, key);
     return {
       takes: moved.map(({ run, offset, key }) => ({ stretch: { ...run, to: offset }, next: key })),
       batches: messages.batches(),
+      unreadable: this.setAsideUnreadable(cursors),
     };
   }
 
@@ -88,7 +113,13 @@ export class Schedule {
     const messages = new DueMessages();
     const cursors = takes.map(({ stretch }) => this.cursorAt(stretch));
     await inDueOrder(cursors, () => true, unless(delivered, messages));
-    return messages.batches();
+    if (!cursors.some(({ isUnreadable }) => isUnreadable)) return messages.batches();
+    throw new MetaqError('STORAGE_FAILED', 'The messages of an unfinished release cannot be read.');
+  }
+
+  #hasFailed(run: Run, withinMs: number): boolean {
+    const failedAtMs = this.#failedAtMs.get(run);
+    return failedAtMs !== undefined && performance.now() - failedAtMs < withinMs;
   }
 
   #keep(run: Run, page: Page | undefined): void {

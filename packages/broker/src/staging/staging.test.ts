@@ -15,10 +15,10 @@ const settings = { system: { numPartitions: 2 } };
 /** By topic: how many more released batches its partitions take. */
 const allowances = new Map<string, { left: number; refused: number }>();
 const { append } = Term.prototype;
-Term.prototype.append = function (log, batch) {
+Term.prototype.append = function (log, batch, ...rest) {
   const allowance =
     batch.extensions.release === undefined ? undefined : allowances.get(log.key.split('"')[1]);
-  if (!allowance || allowance.left-- > 0) return append.call(this, log, batch);
+  if (!allowance || allowance.left-- > 0) return append.call(this, log, batch, ...rest);
   allowance.refused++;
   throw new MetaqError('DISK_FULL', 'Not now.');
 };

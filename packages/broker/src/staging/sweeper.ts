@@ -155,7 +155,10 @@ export class Sweeper {
     // While the node lists this broker, a producer that is committing learns that nothing was left to deliver.
     if (sighting.hasReturned && isKept) return;
     if (value.brokers.includes(brokerId)) {
-      await this.#stage.end({ token, isCommitted: true, withdrawn: value.withdrawn });
+      const ending = { token, isCommitted: true, withdrawn: value.withdrawn };
+      // Its batches may be many or unreadable, and the other transactions must not wait. A later sweep goes on.
+      if (this.#stage.contents.transactions.has(token)) return this.#stage.startEnding(ending);
+      await this.#stage.end(ending);
       const brokers = value.brokers.filter((id) => id !== brokerId);
       await this.#registry.write(path, codecs.transaction.encode({ ...value, brokers }), version);
     } else if (value.brokers.length === 0 && !isKept) {

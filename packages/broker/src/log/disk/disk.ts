@@ -15,6 +15,8 @@ export interface Disk {
   rename(from: string, to: string): Promise<void>;
   /** Removes a file, or a folder with all in it, if it is there. */
   remove(path: string): Promise<void>;
+  /** Of the file system that holds `path`, unless that does not tell. */
+  space(path: string): Promise<{ sizeBytes: number; freeBytes: number } | undefined>;
   /** Locks a file until it is closed or the process ends. Gives nothing if another holds it. */
   lock(path: string): Promise<Pick<DiskFile, 'close'> | undefined>;
 }

@@ -29,6 +29,7 @@ export const inspectionDisk: Disk = {
     };
   },
   list: nodeDisk.list,
+  space: nodeDisk.space,
   makeFolder: ignore,
   syncFolder: ignore,
   rename: ignore,

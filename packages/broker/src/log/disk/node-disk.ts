@@ -1,5 +1,5 @@
 import { writevSync } from 'node:fs';
-import { constants, type FileHandle, mkdir, open, readdir, rename, rm } from 'node:fs/promises';
+import { constants, type FileHandle, mkdir, open, readdir, rename, rm, statfs } from 'node:fs/promises';
 import { tryLock } from '@metaq/common/locks';
 import { KIB } from '@metaq/common/protocol';
 import { type Disk, type DiskFile, ifMissing } from './disk.ts';
@@ -37,6 +37,10 @@ export const nodeDisk: Disk = {
   },
   rename,
   remove: (path) => rm(path, { force: true, recursive: true }),
+  async space(path) {
+    const { bsize, blocks, bavail } = await statfs(path);
+    return blocks > 0 ? { sizeBytes: bsize * blocks, freeBytes: bsize * bavail } : undefined;
+  },
   async lock(path) {
     const file = await open(path, O_RDWR | O_CREAT, FILE_MODE);
     if (tryLock(file.fd)) return file;

@@ -8,10 +8,12 @@ const RETRY_MS = 200;
 export class SpaceWait {
   readonly #logger: Logger;
   readonly #onFull: () => void;
+  readonly #makeRoom: () => Promise<boolean>;
   #waiting = 0;
   #hasGivenUp = false;
 
-  constructor(logger: Logger, onFull: () => void) {
+  constructor(logger: Logger, onFull: () => void, makeRoom: () => Promise<boolean>) {
+    this.#makeRoom = makeRoom;
     this.#logger = logger;
     this.#onFull = onFull;
   }
@@ -28,6 +30,7 @@ export class SpaceWait {
         try {
           return await write();
         } catch (error) {
+          if (isDiskFull(error) && (await this.#makeRoom())) continue;
           if (!isDiskFull(error) || this.#hasGivenUp) throw error;
           if (!isWaiting) this.#enter(error);
           isWaiting = true;

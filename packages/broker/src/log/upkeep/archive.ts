@@ -1,47 +1,112 @@
-/** An archived segment stays in its folder, as `<offset>.arc`, or as `<offset>.arc.gz` when compressed. */
-import { join } from 'node:path';
+/**
+ * An archived segment stays in its folder, as `<offset>.arc`, or as `<offset>.arc.gz` when compressed. One that the
+ * disk has no room to compress as a whole is `<offset>.arc.split`, while it is turned into several smaller archives.
+ */
+import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { gzip } from 'node:zlib';
-import { MIB } from '@metaq/common/protocol';
-import { type Disk, type DiskFile, ifMissing, withFile } from '../disk/disk.ts';
-import type { Segment } from '../segment.ts';
+import { Batch, MIB, MIN_BATCH_BYTES, stampedLengthAt } from '@metaq/common/protocol';
+import { type Disk, type DiskFile, ifMissing, isDiskFull, withFile } from '../disk/disk.ts';
+import type { FreeSpace } from '../free-space.ts';
+import { fileStemOf, type Segment } from '../segment.ts';
 
 const CHUNK_BYTES = 4 * MIB;
+const PIECE_BYTES = MIB;
+
+/** The bytes of an archive from `position` to its end, and the file that they are compressed into. */
+interface Piece {
+  position: number;
+  path: string;
+}
 
 export async function archiveSegment({ storage, path }: Segment): Promise<void> {
   await storage.disk.rename(path, path.replace(/\.log$/, '.arc')).catch(ifMissing(undefined));
 }
 
 /** Also picks up what a crash or a full disk interrupted. */
-export async function compressArchives(disk: Disk, folder: string): Promise<void> {
+export async function compressArchives(disk: Disk, folder: string, freeSpace: FreeSpace): Promise<void> {
   for (const name of (await disk.list(folder)) ?? []) {
-    if (!name.endsWith('.arc')) continue;
     const path = join(folder, name);
-    const draft = `${path}.gz.part`;
-    try {
-      await withFile(disk, path, 'existing', (source) =>
-        withFile(disk, draft, 'create', (target) => compress(source, target)),
-      );
-      await disk.rename(draft, `${path}.gz`);
-    } finally {
-      await disk.remove(draft);
-    }
+    if (name.endsWith('.arc.split')) await compressInPieces(disk, path, freeSpace);
+    if (!name.endsWith('.arc') || (await compressWhole(disk, path, freeSpace))) continue;
+    await disk.rename(path, `${path}.split`);
     await disk.syncFolder(folder);
-    await disk.remove(path);
+    await compressInPieces(disk, `${path}.split`, freeSpace);
   }
 }
 
-/** A gzip file may have many members, so each chunk can be one. */
-async function compress(source: DiskFile, target: DiskFile): Promise<void> {
-  const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
-  let written = 0;
-  for (let position = 0; ; position += CHUNK_BYTES) {
-    const length = await source.read(chunk, position);
-    const member = await promisify(gzip)(chunk.subarray(0, length));
-    await target.write([member], written);
-    written += member.length;
-    if (length < CHUNK_BYTES) break;
+/** Says whether there was room. */
+async function compressWhole(disk: Disk, path: string, freeSpace: FreeSpace): Promise<boolean> {
+  await freeSpace.review();
+  try {
+    const hasRoom = await withFile(disk, path, 'existing', async (source) => {
+      if ((await source.size()) > freeSpace.spareBytes) return false;
+      await compress(disk, source, { position: 0, path: `${path}.gz` });
+      return true;
+    });
+    if (hasRoom) await disk.remove(path);
+    return hasRoom;
+  } catch (error) {
+    if (isDiskFull(error)) return false;
+    throw error;
   }
-  await target.truncate(written);
-  await target.sync();
+}
+
+/** From the end, so that each piece makes room for the next. After a crash, the same piece is written again. */
+async function compressInPieces(disk: Disk, path: string, freeSpace: FreeSpace): Promise<void> {
+  await withFile(disk, path, 'existing', async (source) => {
+    if ((await source.size()) === 0) return;
+    for (const piece of (await piecesOf(source, path)).reverse()) {
+      const write = (): Promise<void> =>
+        compress(disk, source, piece).catch(async (error) => {
+          if (!isDiskFull(error) || !(await freeSpace.useReserve())) throw error;
+          return write();
+        });
+      await write();
+      await source.truncate(piece.position);
+      await source.sync();
+    }
+  });
+  await disk.remove(path);
+}
+
+/** Each begins with a batch, and is named for that batch's offset. All that follows damage is one piece. */
+async function piecesOf(source: DiskFile, path: string): Promise<Piece[]> {
+  const pieces = [{ position: 0, path: path.replace(/\.split$/, '.gz') }];
+  const chunk = Buffer.allocUnsafe(PIECE_BYTES);
+  for (let position = 0; ; ) {
+    const bytes = chunk.subarray(0, await source.read(chunk, position));
+    const lengthAt = (at: number): number | undefined =>
+      at + MIN_BATCH_BYTES <= bytes.length ? stampedLengthAt(bytes, at) : undefined;
+    let at = 0;
+    for (let length = lengthAt(0); length !== undefined; length = lengthAt(at)) at += length;
+    if (at === 0) return pieces;
+    if (position > 0)
+      pieces.push({ position, path: `${fileStemOf(dirname(path), new Batch(bytes).baseOffset)}.arc.gz` });
+    position += at;
+  }
+}
+
+/** The piece is durable once this resolves. A gzip file may have many members, so each chunk can be one. */
+async function compress(disk: Disk, source: DiskFile, piece: Piece): Promise<void> {
+  const draft = `${piece.path}.part`;
+  const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
+  try {
+    await withFile(disk, draft, 'create', async (target) => {
+      let written = 0;
+      for (let { position } = piece; ; position += CHUNK_BYTES) {
+        const length = await source.read(chunk, position);
+        const member = await promisify(gzip)(chunk.subarray(0, length));
+        await target.write([member], written);
+        written += member.length;
+        if (length < CHUNK_BYTES) break;
+      }
+      await target.truncate(written);
+      await target.sync();
+    });
+    await disk.rename(draft, piece.path);
+  } finally {
+    await disk.remove(draft);
+  }
+  await disk.syncFolder(dirname(piece.path));
 }

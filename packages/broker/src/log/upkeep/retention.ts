@@ -2,7 +2,7 @@ import { isDiskFull } from '../disk/disk.ts';
 import type { EndNotes } from '../end-notes.ts';
 import type { PartitionLog } from '../partition-log.ts';
 import type { Segment } from '../segment.ts';
-import { archiveSegment, compressArchives } from './archive.ts';
+import { archiveSegment } from './archive.ts';
 
 export interface RetentionPolicy {
   action: 'delete' | 'archive';
@@ -36,6 +36,10 @@ export function countExpired(segments: readonly Sized[], policy: RetentionPolicy
     laterBytes -= sizeBytes;
     return index === segments.length - 1 || (nowMs - lastTimeMs < ageMs && laterBytes < retentionBytes);
   });
+}
+
+export function compressesArchives({ action, compress }: RetentionPolicy): boolean {
+  return action === 'archive' && compress === true;
 }
 
 /** Deletes or archives what has expired. Deleting needs no free space. */
@@ -87,7 +91,7 @@ export async function trimLog(log: PartitionLog, notes: EndNotes, offset: number
 async function disposeOfExpired(
   log: PartitionLog,
   notes: EndNotes,
-  policy: Pick<RetentionPolicy, 'action' | 'compress'>,
+  policy: Pick<RetentionPolicy, 'action'>,
 ): Promise<void> {
   if (log.expired.length === 0) return;
 
@@ -103,14 +107,14 @@ async function disposeOfExpired(
     // A round that a full disk holds up may still need its batches, for the journal.
     if (!segment.hasWaiting) log.expired.splice(log.expired.indexOf(segment), 1);
   }
-  if (policy.action === 'archive' && policy.compress)
-    await compressArchives(log.storage.disk, log.spec.folder);
 }
 
 /** Writes out what waits for these segments, and says how many of them, from the first, are complete. */
 async function completeFiles(segments: readonly Segment[]): Promise<number> {
   for (const [index, segment] of segments.entries()) {
-    await segment.persist(segment.durableBytes);
+    await segment.persist(segment.durableBytes).catch((error) => {
+      if (!isDiskFull(error)) throw error;
+    });
     if (segment.hasWaiting) return index;
   }
   return segments.length;

@@ -8,6 +8,9 @@ import { averageWaitMs } from './pace.ts';
 import { minInSyncOf, type SetState } from './set-state.ts';
 import type { ReplicaLog, ReplicaName } from './world.ts';
 
+/** A follower whose disk is full says so several times in this long. */
+const FULL_MS = 1000;
+
 /** One epoch of leading: it feeds the other replicas, keeps the in-sync set, and commits what that set has synced. */
 export class Leader {
   readonly epoch: number;
@@ -15,6 +18,8 @@ export class Leader {
   gathering: Gathering | undefined;
   /** Why it can commit nothing just now, if so. */
   stall: string | undefined;
+  /** Whether commits depend on a follower whose disk is full. */
+  needsFullFollower = false;
   /**
    * A replica that reported after the gathering, with batches that this leader should have. Its logs are left as they
    * are. The leader needs a new epoch to adopt them, since it may have appended others at their offsets in this one.
@@ -220,6 +225,11 @@ export class Leader {
     if (!state.pending && (ready.length > 0 || wanted.length !== inSync.length))
       state.write(withInSync(state.set, wanted), false);
     this.stall = this.#stallOf(sound, minInSync);
+
+    const full = inSync.filter(
+      (name) => state.nowMs - (this.#feeds.get(name)?.fullMs ?? Number.NEGATIVE_INFINITY) < FULL_MS,
+    );
+    this.needsFullFollower = full.length > 0 && inSync.length - full.length < minInSync;
 
     // A joiner counts from before its proposal, and a leaver until the node has changed.
     const counted = new Set([...inSync, ...(state.pending?.set.inSync ?? []), ...this.#joining]);

@@ -53,6 +53,10 @@ export class Replica {
     return this.#leader?.gathering ? undefined : this.#leader?.epoch;
   }
 
+  get needsFullFollower(): boolean {
+    return this.#leader?.needsFullFollower === true;
+  }
+
   get stall(): string | undefined {
     return this.#leader?.stall;
   }

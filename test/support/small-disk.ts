@@ -1,0 +1,27 @@
+import { execFileSync, spawnSync } from 'node:child_process';
+import { appendFile, mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import type { TestContext } from 'vitest';
+
+/** A folder on a file system of its own. Mounting one takes root, and Linux. */
+export async function smallDisk({ onTestFinished, skip }: TestContext, size: string) {
+  const folder = await mkdtemp(join(tmpdir(), 'metaq-disk-'));
+  onTestFinished(() => rm(folder, { recursive: true }));
+  skip(
+    spawnSync('mount', ['-t', 'tmpfs', '-o', `size=${size}`, 'tmpfs', folder]).status !== 0,
+    'cannot mount',
+  );
+  onTestFinished(() => void execFileSync('umount', ['--lazy', folder]));
+  return folder;
+}
+
+/** Takes all the free space of a small disk, as another program would. */
+export async function fillDisk(folder: string) {
+  const chunk = Buffer.alloc(1 << 20);
+  try {
+    for (;;) await appendFile(join(folder, 'ballast'), chunk);
+  } catch (error) {
+    if (error.code !== 'ENOSPC') throw error;
+  }
+}
