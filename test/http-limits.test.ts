@@ -188,6 +188,8 @@ describe.concurrent('limits', () => {
     [403, { origin: 'https://mq.example:8443' }],
     [403, { origin: 'https://a.svc.example' }],
     [403, { origin: 'null' }],
+    [200, { origin: 'https://mq.example:8443', 'metaq-same-origin': '1' }],
+    [403, { origin: 'http://rebound.example:8080', 'metaq-same-origin': '1' }],
     [403, { 'sec-fetch-site': 'cross-site', 'sec-fetch-dest': 'image' }],
   ])('%i for %j, and probes always answer', async ([status, headers]) => {
     expect((await site.call('POST', PUBLISH, { messages: [] }, { headers })).status).toBe(status);

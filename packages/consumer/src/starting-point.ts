@@ -7,6 +7,14 @@ import type { From } from './options.ts';
 
 type Offsets = (number | null)[];
 
+/** Stands for many offsets: for each of a broker's first `count` partitions, the first at or after a time. */
+export interface Anchor {
+  timeMs: number;
+  count: number;
+  /** Of those offsets, when the anchor was made. */
+  sum: number;
+}
+
 const RETRY_MS = 1000;
 
 /** Turns `from` into an offset for each partition that the topic has now, as far as its brokers answer. */
@@ -35,17 +43,25 @@ export class StartingPoint {
   readonly #at: StartNode['at'];
   readonly #offsets: StartNode['offsets'];
   readonly #onChange: () => void;
+  readonly #anchors: ReadonlyMap<number, Anchor> | undefined;
   /** Brokers that are being asked, or have just failed to answer. */
   readonly #asked = new Set<number>();
 
-  /** `onChange` is called when an offset that was unknown is worth asking for again. */
-  constructor(cluster: Cluster, topic: string, { at, offsets }: StartNode, onChange: () => void) {
+  /** `onChange` is called when an offset that was unknown is worth asking for again. A broker's anchor goes before `at`. */
+  constructor(
+    cluster: Cluster,
+    topic: string,
+    { at, offsets }: StartNode,
+    onChange: () => void,
+    anchors?: ReadonlyMap<number, Anchor>,
+  ) {
     this.#cluster = cluster;
     this.#topic = topic;
     this.#topicId = cluster.routes.topic(topic)?.id;
     this.#at = at;
     this.#offsets = { ...offsets };
     this.#onChange = onChange;
+    this.#anchors = anchors;
   }
 
   /** Unknown while the partition's broker has not answered, in which case this asks it. */
@@ -65,9 +81,11 @@ export class StartingPoint {
     if (link.status !== 'up' || !route || this.#asked.has(brokerId)) return;
     this.#asked.add(brokerId);
     const known = this.#offsets[brokerId] as Offsets;
-    const found = await findOffsets(link.connection, route.id, known.length, this.#at).catch(
-      (): Offsets => [],
-    );
+    const anchor = this.#anchors?.get(brokerId);
+    const finding = anchor
+      ? findAnchor(link.connection, route.id, known.length, anchor)
+      : findOffsets(link.connection, route.id, known.length, this.#at);
+    const found = await finding.catch((): Offsets => []);
     const offsets = known.map((offset, index) => offset ?? found[index] ?? null);
     this.#offsets[brokerId] = offsets;
     const done = (): void => {
@@ -78,7 +96,29 @@ export class StartingPoint {
   }
 }
 
-async function findOffsets(
+export function anchorOf(timeMs: number, offsets: readonly number[]): Anchor {
+  return { timeMs, count: offsets.length, sum: offsets.reduce((sum, offset) => sum + offset, 0) };
+}
+
+/**
+ * Offsets for `length` partitions, none of them beyond what the anchor stood for. The offset at a time can only rise:
+ * when a message with an earlier time is committed late, or when retention removes the one that was found. No offset
+ * has risen by more than their sum has, so each is set back by that much.
+ */
+async function findAnchor(
+  connection: Connection,
+  topicId: number,
+  length: number,
+  anchor: Anchor,
+): Promise<Offsets> {
+  const found = await findOffsets(connection, topicId, Math.min(length, anchor.count), anchor.timeMs);
+  if (found.includes(null)) return [];
+  const rise = Math.abs(anchorOf(anchor.timeMs, found as number[]).sum - anchor.sum);
+  // A partition that came later is read from 0.
+  return Array.from({ length }, (_, index) => Math.max(0, (found[index] ?? 0) - rise));
+}
+
+export async function findOffsets(
   connection: Connection,
   topicId: number,
   count: number,

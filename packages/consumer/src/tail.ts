@@ -10,6 +10,7 @@ import {
   quote,
 } from '@metaq/common/protocol';
 import type { StartNode } from '@metaq/common/registry';
+import { type Bookmark, Bookmarker } from './bookmark.ts';
 import { checkAdmission, openTopic, partitionCounts } from './first-contact.ts';
 import { KeyHold } from './keys/key-hold.ts';
 import { KeyOrder } from './keys/key-order.ts';
@@ -18,13 +19,7 @@ import type { From } from './options.ts';
 import { Cursor } from './reading/cursor.ts';
 import { proposeStart, StartingPoint } from './starting-point.ts';
 
-/** How far a tail has come. Another can go on from there, in any process. */
-export interface Bookmark {
-  topicId: number;
-  /** Where the partitions begin that have no offset here. */
-  at: StartNode['at'];
-  offsets: ReadonlyMap<Partition, number>;
-}
+export type { Bookmark };
 
 export interface TailListener {
   /** `next`, which had nothing, may have something. */
@@ -40,9 +35,17 @@ export interface TailOptions {
 }
 
 interface Place {
+  partition: Partition;
   feed: Feed;
   hold: KeyHold;
   cursor: Cursor;
+}
+
+interface TailStart {
+  start: StartNode;
+  /** The same place, as far as a bookmark can tell it. */
+  bookmark: Bookmark;
+  tags: TailOptions['tags'];
 }
 
 interface TailHost {
@@ -74,7 +77,12 @@ export class Tails {
       await checkAdmission(cluster, route, undefined);
       const isBookmark = typeof from === 'object' && 'topicId' in from;
       const start = isBookmark ? startAt(from, route) : await proposeStart(cluster, existing, from);
-      return new Tail(this.#host, route, start, tags, () => this.#count(topic, -1));
+      const bookmark = isBookmark
+        ? from
+        : { topicId: route.id, at: start.at, offsets: new Map(), anchors: new Map() };
+      const tail = new Tail(this.#host, route, { start, bookmark, tags }, () => this.#count(topic, -1));
+      if (from === 'latest') await tail.anchorStart(start.at as number);
+      return tail;
     } catch (error) {
       this.#count(topic, -1);
       throw error;
@@ -108,10 +116,9 @@ function startAt({ topicId, at, offsets }: Bookmark, route: TopicRoute): StartNo
 
 /** Reads every partition of a topic, each in order and each key in order, no faster than it is asked. */
 export class Tail {
-  readonly partitionCount: number;
   readonly #host: TailHost;
   readonly #route: TopicRoute;
-  readonly #at: Bookmark['at'];
+  readonly #bookmarker: Bookmarker;
   readonly #start: StartingPoint;
   readonly #tags: TailOptions['tags'];
   readonly #keyOrder: KeyOrder;
@@ -122,19 +129,17 @@ export class Tail {
   #listener: TailListener | undefined;
   #isClosed = false;
 
-  constructor(
-    host: TailHost,
-    route: TopicRoute,
-    start: StartNode,
-    tags: TailOptions['tags'],
-    onClose: () => void,
-  ) {
+  constructor(host: TailHost, route: TopicRoute, { start, bookmark, tags }: TailStart, onClose: () => void) {
     const { cluster, logger } = host;
-    this.partitionCount = route.readable.length;
     this.#host = host;
     this.#route = route;
-    this.#at = start.at;
-    this.#start = new StartingPoint(cluster, route.name, start, this.#review);
+    this.#start = new StartingPoint(cluster, route.name, start, this.#review, bookmark.anchors);
+    this.#bookmarker = new Bookmarker(
+      cluster,
+      route.name,
+      bookmark,
+      (partition) => this.#places.get(partition)?.cursor.offset ?? this.#start.offsetOf(partition),
+    );
     this.#tags = tags;
     this.#onClose = onClose;
     this.#keyOrder = new KeyOrder(
@@ -144,11 +149,14 @@ export class Tail {
     );
   }
 
-  /** Just past what `next` has given. */
+  /** Never past what `next` has given. It changes as the tail goes on. */
   get bookmark(): Bookmark {
-    const offsets = new Map<Partition, number>();
-    for (const [partition, { cursor }] of this.#places) offsets.set(partition, cursor.offset);
-    return { topicId: this.#route.id, at: this.#at, offsets };
+    return this.#bookmarker.bookmark;
+  }
+
+  /** Call it before `begin`, if the tail starts at the ends of the logs. */
+  anchorStart(atMs: number): Promise<void> {
+    return this.#bookmarker.anchorStart(atMs);
   }
 
   begin(listener: TailListener): void {
@@ -160,7 +168,11 @@ export class Tail {
   next(): Message | undefined {
     for (const place of this.#line) {
       this.#line.delete(place);
-      const message = place.cursor.next();
+      const { partition, cursor } = place;
+      const before = cursor.offset;
+      const message = cursor.next();
+      if (cursor.offset !== before)
+        this.#bookmarker.noteProgress(partition, cursor.offset, message?.timestamp);
       if (!message) continue;
       this.#line.add(place);
       return message;
@@ -182,6 +194,7 @@ export class Tail {
     this.#host.cluster.off('change', this.#review);
     for (const partition of this.#places.keys()) this.#drop(partition);
     this.#keyOrder.close();
+    this.#bookmarker.close();
     this.#onClose();
   }
 
@@ -219,9 +232,18 @@ export class Tail {
       },
     });
     const hold = new KeyHold(source, feed, this.#keyOrder, wake);
-    const onGap = (gap: Gap): void => this.#listener?.onGap({ partition, ...gap });
-    const place: Place = { feed, hold, cursor: new Cursor(source, hold, offset, onGap, this.#tags) };
+    const onGap = (gap: Gap): void => {
+      this.#bookmarker.noteProgress(partition, place.cursor.offset);
+      this.#listener?.onGap({ partition, ...gap });
+    };
+    const place: Place = {
+      partition,
+      feed,
+      hold,
+      cursor: new Cursor(source, hold, offset, onGap, this.#tags),
+    };
     this.#places.set(partition, place);
+    this.#bookmarker.noteStart(partition, offset);
     this.#line.add(place);
   }
 
@@ -231,5 +253,6 @@ export class Tail {
     place.hold.forget();
     this.#line.delete(place);
     this.#places.delete(partition);
+    this.#bookmarker.forget(partition);
   }
 }

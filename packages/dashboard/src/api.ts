@@ -82,7 +82,9 @@ function poll<T>(path: string, signal: AbortSignal): Promise<T> {
 }
 
 function post<T>(path: string, body: string): Promise<T> {
-  return call(path, { method: 'POST', headers: { 'content-type': 'application/json' }, body });
+  // Behind a proxy, the broker needs the second header to tell this page from one of another site.
+  const headers = { 'content-type': 'application/json', 'metaq-same-origin': '1' };
+  return call(path, { method: 'POST', headers, body });
 }
 
 async function call<T>(path: string, init: RequestInit): Promise<T> {

@@ -8,6 +8,12 @@ import { HttpError } from './failures.ts';
 
 type Names = Pick<SystemSettings, 'hostName' | 'peerHostName' | 'bindAddress' | 'httpHosts'>;
 
+/**
+ * The dashboard sends it. A browser lets a page send such a header to another origin only if a preflight allows it, and
+ * none does. `Sec-Fetch-Site` would prove the same, but is not sent over plain HTTP.
+ */
+const SAME_ORIGIN_HEADER = 'metaq-same-origin';
+
 /** Keeps a web page from driving a broker that its reader's browser can reach. */
 export class SiteCheck {
   readonly #listed: string[];
@@ -32,11 +38,16 @@ export class SiteCheck {
     if (host !== this.#lastGoodHost && !this.#isOwn(withoutPort(host.toLowerCase())))
       return refusal(`The Host ${quote(host)} is no name of this broker. If it is one, add it to httpHosts.`);
     this.#lastGoodHost = host;
-    if (origin === undefined ? !isEmbeddedElsewhere(headers) : this.#isOwnPage(origin, host))
-      return undefined;
-    return refusal(
-      `A page of ${origin === undefined ? 'another site' : quote(origin)} may not call this broker.`,
-    );
+    if (origin === undefined)
+      return isEmbeddedElsewhere(headers)
+        ? refusal('A page of another site may not call this broker.')
+        : undefined;
+    const page = /^https?:\/\/([^*]+)$/.exec(origin)?.[1];
+    if (page !== undefined && this.#isOwnPage(page, host, SAME_ORIGIN_HEADER in headers)) return undefined;
+    const remedy = page
+      ? ` If that is a proxy in front of this broker, add ${quote(page)} to httpHosts.`
+      : '';
+    return refusal(`A page of ${quote(origin)} may not call this broker.${remedy}`);
   }
 
   /** DNS rebinding needs a name that the page's author controls, so an address is always safe. */
@@ -47,9 +58,10 @@ export class SiteCheck {
   }
 
   /** A proxy may rewrite Host, so a listed name counts too. A pattern does not: it would let other sites in. */
-  #isOwnPage(origin: string, host: string): boolean {
-    const page = /^https?:\/\/([^*]+)$/.exec(origin)?.[1];
-    return page !== undefined && (page === host.toLowerCase() || this.#listed.includes(page));
+  #isOwnPage(page: string, host: string, isSameOrigin: boolean): boolean {
+    if (page === host.toLowerCase() || this.#listed.includes(page)) return true;
+    // The page came from the address that it calls, so its name takes the place of the Host that the proxy replaced.
+    return isSameOrigin && this.#isOwn(withoutPort(page));
   }
 }
 

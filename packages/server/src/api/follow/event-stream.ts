@@ -1,9 +1,10 @@
 import type { ServerResponse } from 'node:http';
-import { KIB, type MetaqError } from '@metaq/common/protocol';
+import { KIB, MetaqError } from '@metaq/common/protocol';
 import type { Message } from '@metaq/consumer';
 import { messageJson } from '@metaq/consumer/message-json';
 import type { Tail } from '@metaq/consumer/tail';
-import { failureOf } from '../../http/failures.ts';
+import type { FastifyError, FastifyReply, FastifyRequest } from 'fastify';
+import { failureOf, sendFailure, statusOf } from '../../http/failures.ts';
 import { eventIdOf } from './event-id.ts';
 
 /** One write a turn, so that a follower with a backlog does not hold up the broker. */
@@ -13,6 +14,43 @@ const HEARTBEAT_MS = 15_000;
 /** A reader that takes nothing for this long gives up what has been fetched for it. */
 const STALL_MS = 250;
 
+const RETRY_MS = 1000;
+
+const HEADERS = {
+  'content-type': 'text/event-stream',
+  'cache-control': 'no-store',
+  // Or nginx would hold events back.
+  'x-accel-buffering': 'no',
+  connection: 'close',
+};
+
+/**
+ * An `EventSource` reconnects after a stream has ended, but gives up for good on any status but 200. So a caller who
+ * asks for events, as it does, is told of a passing failure in a stream of that one event.
+ */
+export function sendFailureToFollower(
+  error: FastifyError,
+  request: FastifyRequest,
+  reply: FastifyReply,
+): void {
+  const { accept, 'last-event-id': eventId } = request.headers;
+  const isPassing = error instanceof MetaqError && [429, 503].includes(statusOf(error));
+  if (!isPassing || !accept?.includes(HEADERS['content-type'])) {
+    sendFailure(error, request, reply);
+    return;
+  }
+  // By the standard, the first event of a stream clears the last id unless it has one.
+  const id = eventId ? `id: ${eventId}\n` : '';
+  reply
+    .code(200)
+    .headers(HEADERS)
+    .send(`retry: ${RETRY_MS}\n${id}${failureEventOf(error)}`);
+}
+
+function failureEventOf(error: MetaqError): string {
+  return `event: failure\ndata: ${JSON.stringify(failureOf(error))}\n\n`;
+}
+
 /** Writes a tail as server-sent events, no faster than its reader takes them. */
 export class EventStream {
   readonly #tail: Tail;
@@ -21,23 +59,18 @@ export class EventStream {
   readonly #heartbeat: NodeJS.Timeout;
   #stall: NodeJS.Timeout | undefined;
   #unwritten = '';
+  #lastId = '';
   #state: 'idle' | 'due' | 'blocked' | 'ended' = 'idle';
 
   constructor(tail: Tail, response: ServerResponse, isAllowed: (message: Message) => boolean) {
     this.#isAllowed = isAllowed;
     this.#tail = tail;
     this.#response = response;
-    this.#heartbeat = setInterval(() => this.#state === 'idle' && response.write(':\n\n'), HEARTBEAT_MS);
+    this.#heartbeat = setInterval(() => this.#beat(), HEARTBEAT_MS);
   }
 
   begin(): void {
-    this.#response.writeHead(200, {
-      'content-type': 'text/event-stream',
-      'cache-control': 'no-store',
-      // Or nginx would hold events back.
-      'x-accel-buffering': 'no',
-      connection: 'close',
-    });
+    this.#response.writeHead(200, HEADERS);
     this.#tail.begin({
       onReadable: () => this.#schedule(),
       onGap: (gap) => this.#add('event: gap\n', JSON.stringify(gap)),
@@ -54,11 +87,21 @@ export class EventStream {
     clearInterval(this.#heartbeat);
     clearTimeout(this.#stall);
     this.#tail.close();
-    this.#response.end(error && `event: failure\ndata: ${JSON.stringify(failureOf(error))}\n\n`);
+    this.#response.end(error && failureEventOf(error));
   }
 
   #add(heading: string, json: string): void {
-    this.#unwritten += `${heading}id: ${eventIdOf(this.#tail.bookmark)}\ndata: ${json}\n\n`;
+    this.#lastId = eventIdOf(this.#tail.bookmark);
+    this.#unwritten += `${heading}id: ${this.#lastId}\ndata: ${json}\n\n`;
+  }
+
+  /** The bookmark of a large topic catches up after the last message. An id with no data raises no event. */
+  #beat(): void {
+    if (this.#state !== 'idle') return;
+    const { bookmark } = this.#tail;
+    const id = bookmark.anchors.size > 0 ? eventIdOf(bookmark) : this.#lastId;
+    this.#response.write(id === this.#lastId ? ':\n\n' : `id: ${id}\n\n`);
+    this.#lastId = id;
   }
 
   #schedule(): void {

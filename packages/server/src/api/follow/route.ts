@@ -1,5 +1,5 @@
 import { Cluster, readClientOptions } from '@metaq/common/client';
-import { MetaqError, MIB, quote } from '@metaq/common/protocol';
+import { MetaqError, MIB } from '@metaq/common/protocol';
 import type { Tail, Tails } from '@metaq/consumer/tail';
 import type { FastifyInstance, FastifyReply } from 'fastify';
 import type { Backend } from '../../http/backend.ts';
@@ -9,7 +9,7 @@ import { OnFirstUse, stopping } from '../../http/on-first-use.ts';
 import { optionsOf, TEXT, told } from '../../http/schema.ts';
 import { FOR_READERS, IN_TOPIC, type InTopic, readStart, START, TAGS } from '../fields.ts';
 import { bookmarkOf } from './event-id.ts';
-import { EventStream } from './event-stream.ts';
+import { EventStream, sendFailureToFollower } from './event-stream.ts';
 
 interface FollowQuery {
   from: string;
@@ -19,8 +19,6 @@ interface FollowQuery {
 
 /** For all followers together. */
 const BUFFER_BYTES = 16 * MIB;
-/** An event's id names each one, and must fit in a header. */
-const MAX_PARTITIONS = 512;
 
 const EVENTS =
   'Events: start, then one for each message, gap where messages are lost, and failure before an end.';
@@ -59,6 +57,7 @@ export function followRoute(http: FastifyInstance): void {
     {
       config: FOR_READERS,
       exposeHeadRoute: false,
+      errorHandler: sendFailureToFollower,
       schema: {
         operationId: 'follow',
         summary: 'Follows a topic by server-sent events. No offsets move',
@@ -82,10 +81,6 @@ export function followRoute(http: FastifyInstance): void {
         followers++;
         try {
           tail = await (await tails.get()).open(topic, { from, tags: query.tag });
-          if (tail.partitionCount > MAX_PARTITIONS) {
-            const text = `The topic ${quote(topic)} has ${tail.partitionCount} partitions, and the limit for following is ${MAX_PARTITIONS}. Receive in a group.`;
-            throw new MetaqError('LIMIT_EXCEEDED', text);
-          }
           await stream(
             topic,
             tail,
