@@ -121,7 +121,8 @@ test.concurrent('dev shows its demo, prints commands that work, and keeps messag
   const hint = async (dev, name) =>
     (await dev.shows(new RegExp(`node .*cli\\.js'? (${name} .*)`)))[1].split(' ');
 
-  const first = startCommand(['dev', '--demo', '--port', '0'], { cwd, env });
+  const anyPorts = ['--port', '0', '--broker-port', '0', '--http-port', '0'];
+  const first = startCommand(['dev', '--demo', ...anyPorts], { cwd, env });
   expect((await runCommand(await hint(first, 'produce'), { input: 'kept' })).status).toBe(0);
   const third = startCommand(await hint(first, 'broker'), { cwd });
   expect(await ready(third)).toMatchObject({ brokerId: 2 });
@@ -129,7 +130,7 @@ test.concurrent('dev shows its demo, prints commands that work, and keeps messag
   await third.ended;
   const [, dashboard] = await first.shows(/The dashboard is at (\S+)\n/);
   expect(await (await fetch(dashboard)).text()).toContain('<title>metaq</title>');
-  const twin = await runCommand(['dev', '--port', '0'], { cwd, env });
+  const twin = await runCommand(['dev', ...anyPorts], { cwd, env });
   expect(twin).toMatchObject({ status: 1, stderr: expect.stringContaining('Another local cluster') });
 
   first.child.kill('SIGINT');
@@ -138,7 +139,7 @@ test.concurrent('dev shows its demo, prints commands that work, and keeps messag
   expect(stdout.match(/consumer A got/g)).toHaveLength(4);
   expect(stdout.match(/consumer B got/g)).toHaveLength(4);
 
-  const second = startCommand(['dev', '--port', '0'], { cwd, env });
+  const second = startCommand(['dev', ...anyPorts], { cwd, env });
   expect((await runCommand([...(await hint(second, 'consume')), '--max', '1'])).stdout).toBe('kept\n');
   second.child.kill();
   expect((await second.ended).status).toBe(0);

@@ -49,13 +49,23 @@ program
   .option('--brokers <count>', 'how many brokers', wholeNumber(1, 64), 2)
   .option('--replicas <count>', 'how many copies of each broker', wholeNumber(1, 9), 1)
   .option('--port <port>', "ZooKeeper's port (default: 2181 if it is free)", wholeNumber(0, 65_535))
+  .option(
+    '--broker-port <port>',
+    "the first broker's port (default: 8123 if it is free)",
+    wholeNumber(0, 65_535),
+  )
+  .option(
+    '--http-port <port>',
+    'its port for HTTP and the dashboard (default: 8120 if it is free)',
+    wholeNumber(0, 65_535),
+  )
   .option('--demo', 'show a few messages going through a group of two')
   .addHelpText(
     'after',
     examples(
       'metaq dev',
       'metaq dev --brokers 1 --replicas 3',
-      'metaq dev --brokers 3 --data /tmp/metaq --port 2182',
+      'metaq dev --brokers 3 --data /tmp/metaq --port 2182 --broker-port 9200 --http-port 9100',
     ),
   )
   .action(async (options) => (await import('./commands/dev.ts')).runDev(options));

@@ -15,6 +15,7 @@ import {
 } from '@metaq/common/client';
 import { hasCode, MetaqError } from '@metaq/common/protocol';
 import { formatEnsemble, parseConnectString } from '@metaq/common/registry';
+import type { Ports } from './broker-process.ts';
 import { ClusterBroker, type LocalBroker } from './local-broker.ts';
 import { findLeader } from './replica-state.ts';
 import { type Secured, secure } from './secured.ts';
@@ -36,6 +37,8 @@ export interface ClusterOptions {
   zookeeper?: string | undefined;
   /** Of the ZooKeeper that it starts. By default, a free one. */
   zookeeperPort?: number | undefined;
+  /** @internal For `metaq dev`. */
+  portsOf?: ((brokerId: number, replicaId: number) => Ports | undefined) | undefined;
   /** Called with each line that a broker logs. */
   onLog?: ((brokerId: number, line: string, replicaId: number) => void) | undefined;
 }
@@ -64,6 +67,7 @@ const RULES: OptionRules<ClusterOptions> = {
   dataPath: A_STRING_OR_EMPTY,
   zookeeper: A_STRING_OR_EMPTY,
   zookeeperPort: wholeNumber(0, 65_535),
+  portsOf: A_FUNCTION,
   onLog: A_FUNCTION,
 };
 
@@ -159,7 +163,8 @@ class LocalCluster implements Cluster {
       own,
       { system: ids },
     ].reduce<ConfigObject>(withSettings, this.#defaults());
-    const broker: ClusterBroker = new ClusterBroker(this.#folder, settings, (line) =>
+    const ports = this.#options.portsOf?.(ids.brokerId, ids.replicaId ?? 0);
+    const broker: ClusterBroker = new ClusterBroker(this.#folder, settings, ports, (line) =>
       this.#options.onLog?.(broker.brokerId, line, broker.replicaId),
     );
     this.brokers.splice(this.#placeFor(broker), 0, broker);

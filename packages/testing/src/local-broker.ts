@@ -50,7 +50,14 @@ export class ClusterBroker implements LocalBroker {
   #process: BrokerProcess | undefined;
   #closed = false;
 
-  constructor(folder: string, settings: ConfigObject, onLogLine?: (line: string) => void) {
+  /** `ports` are for those that the settings leave open. Any free one stands in for a 0. */
+  constructor(
+    folder: string,
+    settings: ConfigObject,
+    ports: Ports | undefined,
+    onLogLine: (line: string) => void,
+  ) {
+    this.#ports = ports;
     this.brokerId = Number(settings.system?.brokerId);
     this.replicaId = Number(settings.system?.replicaId ?? 0);
     this.configFile = join(folder, `server-${this.#suffix}.ini`);

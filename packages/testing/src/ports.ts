@@ -7,6 +7,8 @@ import { once } from 'node:events';
 import { createServer, type Server } from 'node:net';
 import { hasCode, MetaqError } from '@metaq/common/protocol';
 
+export type { Ports } from './broker-process.ts';
+
 export const HOST = '127.0.0.1';
 
 const FIRST_PORT = 10_000;

@@ -6,6 +6,7 @@ import { quote } from '@metaq/common/protocol';
 import {
   codecs,
   ensureCluster,
+  formatServer,
   paths,
   type Registry,
   type ReplicaNode,
@@ -234,7 +235,7 @@ function answers(
 export function alreadyRunning({ brokerId, replicaId }: SystemSettings, { host, port }: ReplicaNode): Error {
   const who = replicaId === 0 ? `Broker ${brokerId}` : `Replica ${replicaId} of broker ${brokerId}`;
   return startRefused(
-    `${who} is already running at ${host}:${port}. Give this one another brokerId, or another replicaId.`,
+    `${who} is already running at ${formatServer({ host, port })}. Give this one another brokerId, or another replicaId.`,
   );
 }
 

@@ -122,6 +122,12 @@ describe('a file', () => {
     ['__proto__=1', 3, '[system] has no key "__proto__"'],
     ['BROKERID=2', 3, `"brokerId" is given twice. The first is at ${file}, line 2.`],
     ['[topic=a]\nacceptPublish=\n[topic=a]\nacceptPublish=true', 6, '"acceptPublish" is given twice'],
+    [
+      'maxBytesPerSecond=1',
+      3,
+      '[system] has no key "maxBytesPerSecond". docs/configuration.md lists the keys.',
+    ],
+    ['[quotas]', 3, 'there is no section "quotas". There are [system], '],
     ['[zookeper]', 3, 'there is no section "zookeper". Did you mean [zookeeper]?'],
     ['[topic orders]', 3, 'there is no section "topic orders". Did you mean [topic=NAME]?'],
     ['[topic]', 3, 'this section is written [topic=NAME]'],

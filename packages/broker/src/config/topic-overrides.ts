@@ -1,5 +1,5 @@
 /** A topic's settings that an operator has made while the cluster ran. Key by key, they go before server.ini. */
-import { MetaqError, messageOf, nearestSpelling, quote } from '@metaq/common/protocol';
+import { likelySpelling, MetaqError, messageOf, quote } from '@metaq/common/protocol';
 import type { TopicOverrides } from '@metaq/common/registry';
 import {
   type BrokerConfig,
@@ -36,7 +36,8 @@ export function withChanges(
   for (const [written, text] of Object.entries(changes)) {
     const key = spellingOf(written, OVERRIDABLE);
     if (!key) {
-      const hint = `The nearest is ${nearestSpelling(written, OVERRIDABLE)}.`;
+      const likely = likelySpelling(written, OVERRIDABLE);
+      const hint = likely ? `The nearest is ${likely}.` : `Those are ${OVERRIDABLE.join(', ')}.`;
       throw new MetaqError(
         'INVALID_OPTION',
         `${quote(written)} is not a setting that can be made here. ${hint}`,

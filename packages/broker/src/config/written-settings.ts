@@ -1,4 +1,4 @@
-import { checkName, MetaqError, messageOf, nearestSpelling, quote } from '@metaq/common/protocol';
+import { checkName, likelySpelling, MetaqError, messageOf, quote } from '@metaq/common/protocol';
 import {
   FILTER_PREFIX,
   headingOf,
@@ -85,8 +85,11 @@ export class WrittenSettings {
 function kindOf({ kind: written, name, place }: Section): SectionKind {
   const kind = spellingOf(written, SECTION_KINDS);
   if (kind === undefined) {
-    const hint = headingOf(nearestSpelling(written.split(/[\s:.]/)[0] ?? '', SECTION_KINDS));
-    throw configError(place, `there is no section ${quote(written)}. Did you mean ${hint}?`);
+    const likely = likelySpelling(written.split(/[\s:.]/)[0] ?? '', SECTION_KINDS);
+    const hint = likely
+      ? `Did you mean ${headingOf(likely)}?`
+      : `There are ${SECTION_KINDS.map(headingOf).join(', ')}.`;
+    throw configError(place, `there is no section ${quote(written)}. ${hint}`);
   }
   if (NAMED_KINDS.includes(kind) !== (name !== undefined)) {
     throw configError(place, `this section is written ${headingOf(kind)}.`);
@@ -107,9 +110,9 @@ function keyOf(kind: SectionKind, { key: written, text, place }: Entry): string 
     return FILTER_PREFIX + group;
   }
   const home = homeOf(written);
-  const hint = home
-    ? `It belongs in ${headingOf(home)}.`
-    : `Did you mean ${nearestSpelling(written, known)}?`;
+  const likely = likelySpelling(written, known);
+  const otherwise = likely ? `Did you mean ${likely}?` : 'docs/configuration.md lists the keys.';
+  const hint = home ? `It belongs in ${headingOf(home)}.` : otherwise;
   // A line with a secret, if it lacks its own "=", is cut at one in the secret, such as base64's padding.
   const mayBeSecret = !home && (/[^\w.-]/.test(written) || /^=?$/.test(text));
   const named = mayBeSecret ? 'such key' : `key ${quote(written)}`;

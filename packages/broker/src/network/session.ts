@@ -11,6 +11,7 @@ import {
   type RequestOf,
   toWireError,
 } from '@metaq/common/protocol';
+import { formatServer } from '@metaq/common/registry';
 import { type Change, makeChange } from '../admin/changes.ts';
 import type { Principal } from '../security/principal.ts';
 import { authorize } from '../security/request-rules.ts';
@@ -86,7 +87,7 @@ export class Session {
     this.#host = host;
     this.#service = host.service;
     this.#address = address;
-    this.#peer = `${address}:${port}`;
+    this.#peer = formatServer({ host: address, port: Number(port) });
     this.#leaveLobby = host.lobby?.enter(address, () => this.#channel.close(notGreeted()));
     this.#intake = new Intake(
       host.intake,

@@ -1,13 +1,11 @@
-import { statfs } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { TopicVitals, Vitals } from '@metaq/common/protocol';
 import type { LogStore } from '../log/log-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Listener } from '../network/listener.ts';
 import type { Service } from '../network/service.ts';
+import { DiskSpace } from './disk-space.ts';
 import { Pulses } from './pulses.ts';
-
-type Space = Vitals['disk']['space'];
 
 const DISK_PATIENCE_MS = 500;
 
@@ -15,21 +13,20 @@ const DISK_PATIENCE_MS = 500;
 export class Examination {
   readonly #listener: Listener;
   readonly #store: LogStore;
-  readonly #folder: string;
+  readonly #space: DiskSpace;
   readonly #pulses: Pulses;
-  #measuring: Promise<Space> | undefined;
 
   constructor(listener: Listener, store: LogStore, folder: string) {
     this.#listener = listener;
     this.#store = store;
-    this.#folder = folder;
+    this.#space = new DiskSpace(folder);
     const { counters, topics, clock } = listener.service;
     this.#pulses = new Pulses(counters, clock, () => listener.service.replication.status.role === 'leader');
     topics.on('discarded', ({ storedId }) => counters.byTopic.delete(storedId));
   }
 
   async vitals(): Promise<Vitals> {
-    const space = await Promise.race([this.#measureDisk(), sleep(DISK_PATIENCE_MS, null, { ref: false })]);
+    const space = await Promise.race([this.#space.measure(), sleep(DISK_PATIENCE_MS, null, { ref: false })]);
     const { service, connectionCount, maxConnections } = this.#listener;
     const { settings, registry, staging, counters } = service;
     const { append, sync, acknowledge, refusals } = counters;
@@ -58,19 +55,6 @@ export class Examination {
 
   stop(): void {
     this.#pulses.stop();
-  }
-
-  /** One at a time: on a disk that hangs, each would take one of the few threads that syncs need. */
-  #measureDisk(): Promise<Space> {
-    this.#measuring ??= statfs(this.#folder)
-      .then(
-        ({ bsize, blocks, bavail }) => ({ sizeBytes: bsize * blocks, freeBytes: bsize * bavail }),
-        () => null,
-      )
-      .finally(() => {
-        this.#measuring = undefined;
-      });
-    return this.#measuring;
   }
 }
 

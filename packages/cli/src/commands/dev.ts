@@ -3,8 +3,9 @@ import { hasCode, MetaqError } from '@metaq/common/protocol';
 import { type Cluster, type ClusterOptions, type LocalBroker, startCluster } from '@metaq/testing';
 import { stopRequested, unlessStopped } from '../stop-signal.ts';
 import { print, reportFailure, tell } from '../terminal.ts';
+import { choosePorts, type FirstPorts } from './dev-ports.ts';
 
-interface DevOptions {
+interface DevOptions extends FirstPorts {
   data: string;
   brokers: number;
   replicas: number;
@@ -32,7 +33,7 @@ export async function runDev(options: DevOptions): Promise<void> {
     const exits = cluster.brokers.map(async (broker) => {
       await broker.exited;
       if (!isStopping)
-        tell(`${nameOf(broker, options)} has stopped. To start it again: ${startLine(broker)}`);
+        tell(`${nameOf(broker, options)} has stopped. To start it again: ${restartLine(broker)}`);
     });
     if (options.demo) {
       const { showDemo } = await import('../demo.ts');
@@ -49,13 +50,15 @@ export async function runDev(options: DevOptions): Promise<void> {
 }
 
 /** ZooKeeper takes the port that clients try by default, or any other if that one is in use. */
-async function start({ data, brokers, replicas, port }: DevOptions): Promise<Cluster> {
+async function start({ data, brokers, replicas, port, ...firstPorts }: DevOptions): Promise<Cluster> {
+  const ports = await choosePorts(brokers * replicas, firstPorts);
   // Replicas start one after another, and the first complains of the others' absence.
   let isQuiet = replicas > 1;
   const options: ClusterOptions = {
     brokers,
     replicas,
     dataPath: data,
+    portsOf: (brokerId, replicaId) => ports[brokerId * replicas + replicaId],
     settings: { system: { numPartitions: PARTITIONS_A_BROKER, serverPort: null, dashboardHttpPort: null } },
     onLog: (brokerId, line, replicaId) => {
       if (!isQuiet) showTrouble(nameOf({ brokerId, replicaId }, { replicas }), line);
@@ -99,6 +102,10 @@ Ctrl-C stops the cluster and keeps its data.`;
 
 function startLine({ configFile }: LocalBroker): string {
   return `${commandName()} broker -c ${shellPath(configFile)}`;
+}
+
+function restartLine(broker: LocalBroker): string {
+  return `${startLine(broker)} --set serverPort=${broker.port} --set dashboardHttpPort=${broker.httpPort}`;
 }
 
 /** How another terminal runs this command. If npm started it, it is on the PATH of this process alone. */

@@ -13,6 +13,7 @@ import {
   type RequestType,
   WIRE_VERSION,
 } from '../protocol/index.ts';
+import { formatServer } from '../registry/index.ts';
 import type { BrokerAccess } from './access.ts';
 import { dial, explainLoss } from './dial.ts';
 import { checkReply } from './reply-check.ts';
@@ -65,7 +66,7 @@ export class Connection {
     { host, port, tls, auth, ...expected }: BrokerTarget,
     onClose: (reason: MetaqError) => void = () => {},
   ) {
-    this.#name = `${expected.brokerId === undefined ? 'The broker' : `Broker ${expected.brokerId}`} at ${host}:${port}`;
+    this.#name = `${expected.brokerId === undefined ? 'The broker' : `Broker ${expected.brokerId}`} at ${formatServer({ host, port })}`;
     this.#channel = new Channel({
       open: (onread) => dial(host, port, tls, onread),
       heartbeatMs: HEARTBEAT_MS,

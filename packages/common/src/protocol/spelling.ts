@@ -1,17 +1,31 @@
 import { distance } from 'fastest-levenshtein';
 
-/** The one of `known`, which must not be empty, that `written` was most likely meant to be. */
-export function nearestSpelling<Name extends string>(written: string, known: readonly Name[]): Name {
-  const distanceTo = (name: Name): number => distance(written.toLowerCase(), name.toLowerCase());
-  return known.reduce((best, name) => (distanceTo(name) < distanceTo(best) ? name : best));
+const MAX_TYPOS = 3;
+
+/** The one of `known` that `written` was most likely meant to be, or nothing if all are other words. */
+export function likelySpelling<Name extends string>(
+  written: string,
+  known: readonly Name[],
+): Name | undefined {
+  const one = lettersOf(written);
+  let best: { name: Name; typos: number } | undefined;
+  for (const name of known) {
+    const other = lettersOf(name);
+    const typos = distance(one, other);
+    if (isNear(one, other, typos) && typos < (best?.typos ?? Number.POSITIVE_INFINITY))
+      best = { name, typos };
+  }
+  return best?.name;
 }
 
-/** Like `nearestSpelling`, but nothing if even that one is another word. */
-export function likelySpelling(written: string, known: readonly string[]): string | undefined {
-  if (known.length === 0) return undefined;
-  const nearest = nearestSpelling(written, known);
-  const [one, other] = [written.toLowerCase(), nearest.toLowerCase()];
-  const isClose =
-    distance(one, other) <= Math.ceil(one.length / 3) || one.includes(other) || other.includes(one);
-  return isClose ? nearest : undefined;
+/** So that `max_message_size` is taken for `maxMessageSize`. */
+function lettersOf(name: string): string {
+  return name.toLowerCase().replace(/[\s._-]/g, '');
+}
+
+function isNear(one: string, other: string, typos: number): boolean {
+  if (typos <= Math.min(MAX_TYPOS, Math.round(one.length / 3))) return true;
+  const isSwap = typos === 2 && [...one].sort().join() === [...other].sort().join();
+  const [short, long] = one.length < other.length ? [one, other] : [other, one];
+  return isSwap || (long.includes(short) && 2 * short.length >= long.length);
 }

@@ -9,7 +9,10 @@ import { type Column, Table } from '../parts/table.tsx';
 
 const REPLICA_COLUMNS: Column<ReplicaInfo>[] = [
   { title: 'Replica', cell: ({ replicaId }) => replicaId },
-  { title: 'Address', cell: ({ host, port }) => <code>{`${host}:${port}`}</code> },
+  {
+    title: 'Address',
+    cell: ({ host, port }) => <code>{`${host.includes(':') ? `[${host}]` : host}:${port}`}</code>,
+  },
   { title: 'HTTP port', cell: ({ httpPort }) => <code>{httpPort}</code>, class: 'extra' },
   { title: 'Runs', cell: ({ up }) => <Badge tone={up ? 'good' : 'bad'} label={up ? 'Up' : 'Down'} /> },
   { title: 'Standing', cell: standingOf },

@@ -1,0 +1,34 @@
+import { DEFAULT_PORTS } from '@metaq/broker/config';
+import { MetaqError } from '@metaq/common/protocol';
+import { isFree, type Ports } from '@metaq/testing/ports';
+
+export interface FirstPorts {
+  brokerPort?: number | undefined;
+  httpPort?: number | undefined;
+}
+
+const MAX_PORT = 65_535;
+
+/** Both ports of `count` processes. Each kind counts up from its first, past those in use. With 0, any will do. */
+export async function choosePorts(count: number, { brokerPort, httpPort }: FirstPorts): Promise<Ports[]> {
+  const taken = new Set([brokerPort, httpPort]);
+  const countUp = async (flag: string, given: number | undefined, usual: number): Promise<number[]> => {
+    if (given === 0) return Array(count).fill(0);
+    if (given !== undefined && !(await isFree(given)))
+      throw new MetaqError(
+        'START_REFUSED',
+        `Port ${given} is in use. Stop what holds it, or give another ${flag}.`,
+      );
+    const ports = given === undefined ? [] : [given];
+    for (let port = given ?? usual; ports.length < count; port++) {
+      if (port > MAX_PORT)
+        throw new MetaqError('START_REFUSED', `Too few ports are free. Give a lower ${flag}.`);
+      if (!taken.has(port) && (await isFree(port))) ports.push(port);
+    }
+    for (const port of ports) taken.add(port);
+    return ports;
+  };
+  const ports = await countUp('--broker-port', brokerPort, DEFAULT_PORTS.serverPort);
+  const httpPorts = await countUp('--http-port', httpPort, DEFAULT_PORTS.dashboardHttpPort);
+  return ports.map((port, index) => ({ port, httpPort: httpPorts[index] as number }));
+}
