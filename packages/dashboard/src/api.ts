@@ -82,9 +82,7 @@ function poll<T>(path: string, signal: AbortSignal): Promise<T> {
 }
 
 function post<T>(path: string, body: string): Promise<T> {
-  // Behind a proxy, the broker needs the second header to tell this page from one of another site.
-  const headers = { 'content-type': 'application/json', 'metaq-same-origin': '1' };
-  return call(path, { method: 'POST', headers, body });
+  return call(path, { method: 'POST', headers: { 'content-type': 'application/json' }, body });
 }
 
 async function call<T>(path: string, init: RequestInit): Promise<T> {
@@ -92,8 +90,13 @@ async function call<T>(path: string, init: RequestInit): Promise<T> {
 }
 
 async function request(path: string, init: RequestInit): Promise<Response> {
+  // Behind a proxy, the broker needs this header to tell the page from one of another site.
+  const headers = { ...init.headers, 'metaq-same-origin': '1' };
   // Not against the document's own address, which may hold a password, and `fetch` refuses that.
-  const response = await fetch(new URL(path, location.origin + location.pathname), init).catch(() => {
+  const response = await fetch(new URL(path, location.origin + location.pathname), {
+    ...init,
+    headers,
+  }).catch(() => {
     throw new Error(`The broker at ${location.host} does not answer.`);
   });
   if (response.ok) return response;
