@@ -45,6 +45,13 @@ const lazyModulesApart: UserConfig['plugins'] = {
   },
 };
 
+const FOR_JEST = {
+  // It refuses `import()`.
+  dynamicImportInCjs: false,
+  // Under jsdom it takes a package's build for browsers, and msgpackr's is an ES module.
+  paths: { msgpackr: 'msgpackr/index-no-eval' },
+};
+
 /** The code of one npm package. The builds named `esm` are all that Node needs to run it. */
 export function packageBuilds(
   outDir: string,
@@ -55,9 +62,8 @@ export function packageBuilds(
   return [
     { ...code, name: 'esm', format: 'esm', entry: { ...libraries, ...programs } },
     { ...shared, outDir, name: 'esm', format: 'cjs', entry: LAZY_MODULES, dts: false },
-    // Node itself takes the ES modules for `require` too. This is for loaders that cannot, such as Jest's,
-    // which refuses `import()` as well.
-    { ...code, name: 'cjs', format: 'cjs', entry: libraries, outputOptions: { dynamicImportInCjs: false } },
+    // Node itself takes the ES modules for `require` too. This is for loaders that cannot, such as Jest's.
+    { ...code, name: 'cjs', format: 'cjs', entry: libraries, outputOptions: FOR_JEST },
   ];
 }
 
