@@ -1,4 +1,3 @@
-import { addAbortListener } from 'node:events';
 import {
   A_FUNCTION,
   A_SIGNAL,
@@ -101,10 +100,12 @@ export async function browse(cluster: Cluster, topic: string, given?: BrowseOpti
   const { signal } = options;
   // The search itself ends only at its next fetch, and a silent broker can put that off.
   return new Promise((resolve, reject) => {
-    const listening = signal && addAbortListener(signal, () => reject(signal.reason));
+    signal?.throwIfAborted();
+    const abort = (): void => reject(signal?.reason);
+    signal?.addEventListener('abort', abort);
     search(cluster, topic, options)
       .then(resolve, reject)
-      .finally(() => listening?.[Symbol.dispose]());
+      .finally(() => signal?.removeEventListener('abort', abort));
   });
 }
 

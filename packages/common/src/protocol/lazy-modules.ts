@@ -4,7 +4,6 @@
  * The build keeps this file apart and in CommonJS. Bundlers and file tracers follow a plain `require`, but not one
  * made by `createRequire`, and `import()` would make its callers asynchronous.
  */
-import path from 'node:path';
 
 export function loadLz4(): typeof import('lz4-napi') {
   return require('lz4-napi');
@@ -32,11 +31,11 @@ export interface FileLockBinding {
  * plain functions of the C library, which musl has too, so it is loaded directly.
  */
 export function loadFileLock(): FileLockBinding | undefined {
+  // A file tracer can work the path out only from a plain `require`, which an import is not built into.
+  const path: typeof import('node:path') = require('node:path');
   try {
-    const folder = path.dirname(require.resolve('fs-native-extensions'));
-    return require(
-      path.join(folder, 'prebuilds', `${process.platform}-${process.arch}`, 'fs-native-extensions.node'),
-    );
+    const build = `../prebuilds/${process.platform}-${process.arch}/fs-native-extensions.node`;
+    return require(path.join(require.resolve('fs-native-extensions'), build));
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === 'MODULE_NOT_FOUND') return undefined;
     throw error;

@@ -1,7 +1,6 @@
 import { randomInt } from 'node:crypto';
-import { setMaxListeners } from 'node:events';
 import type { MetaqError } from '../protocol/index.ts';
-import { clearTimeout, performance, setTimeout } from '../timers/index.ts';
+import { allowManyListeners, clearTimeout, performance, setTimeout } from '../timers/index.ts';
 import type { Acls } from './acls.ts';
 import { type Ensemble, formatEnsemble, type Server } from './connect-string.ts';
 import { Ephemerals } from './ephemerals.ts';
@@ -201,7 +200,7 @@ export class Connection {
 
   #beginSession(ticket: Ticket): Tenure {
     const ending = new AbortController();
-    setMaxListeners(0, ending.signal);
+    allowManyListeners(ending.signal);
     const state = { id: formatSessionId(ticket.id), timeoutMs: ticket.timeoutMs, leaseEnd: 0, ending };
     const session: Session = new Session(
       this.#options.ensemble.root,

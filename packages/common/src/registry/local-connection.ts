@@ -1,6 +1,6 @@
-import { setMaxListeners } from 'node:events';
 import { posix } from 'node:path';
 import { MetaqError } from '../protocol/index.ts';
+import { allowManyListeners } from '../timers/index.ts';
 import type { ConnectionOptions } from './connection.ts';
 import { type Refusal, refusalFor } from './failures.ts';
 import type { Operation, ZNode } from './operations.ts';
@@ -26,7 +26,7 @@ export class LocalConnection {
   constructor({ sessionTimeoutMs, onWatch }: ConnectionOptions) {
     this.#onWatch = onWatch;
     this.#put('/', { data: '', version: 0, owner: undefined, createdZxid: 0n, modifiedZxid: 0n });
-    setMaxListeners(0, this.#ending.signal);
+    allowManyListeners(this.#ending.signal);
     this.session = new Session('/', (request) => this.send(request), {
       id: SESSION_ID,
       timeoutMs: sessionTimeoutMs,

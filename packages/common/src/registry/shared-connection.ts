@@ -5,8 +5,7 @@
  * ephemeral nodes are removed. Only the session's id is common to them. That id is how a member of a group tells its
  * own nodes from a rival's, so clients that could compete for a node never share one.
  */
-import { setMaxListeners } from 'node:events';
-import { clearTimeout, setTimeout, sleep } from '../timers/index.ts';
+import { allowManyListeners, clearTimeout, setTimeout, sleep } from '../timers/index.ts';
 import { formatEnsemble } from './connect-string.ts';
 import { Connection, type ConnectionOptions, type RegistryEvent } from './connection.ts';
 import { Ephemerals } from './ephemerals.ts';
@@ -161,7 +160,7 @@ export class SharedConnection {
 
   #shareOf(shared: Session): Share {
     const ending = new AbortController();
-    setMaxListeners(0, ending.signal);
+    allowManyListeners(ending.signal);
     const state = {
       id: shared.id,
       ending,

@@ -5,6 +5,7 @@
  * ZooKeeper go on in real time, so a client's batches, heartbeats and leases must do so too. The linter keeps
  * client code from using any others.
  */
+import { setMaxListeners } from 'node:events';
 import perfHooks from 'node:perf_hooks';
 import timers from 'node:timers';
 import { runInNewContext, runInThisContext } from 'node:vm';
@@ -82,4 +83,13 @@ export function timeoutSignal(delayMs: number): AbortSignal {
   const abort = (): void => controller.abort(new DOMException('The operation timed out.', 'TimeoutError'));
   setTimeout(abort, delayMs).unref();
   return controller.signal;
+}
+
+/** Lifts Node's limit on a signal's listeners, past which it warns of a leak. */
+export function allowManyListeners(signal: AbortSignal): void {
+  try {
+    setMaxListeners(0, signal);
+  } catch {
+    // Under jsdom the signal is the window's, which Node refuses, and which has no limit.
+  }
 }

@@ -1,7 +1,7 @@
 import { ContextSnapshot } from '@metaq/common/client';
 import { describeKind, MetaqError, quote } from '@metaq/common/protocol';
 import { describeFailure } from '../events.ts';
-import { describePlace, keyOf, type TopicPartition } from '../topic-partition.ts';
+import { describePlace, keyOf, placeOf, type TopicPartition } from '../topic-partition.ts';
 import type { Assignment, AssignmentStrategy, Subscriber } from './strategies.ts';
 
 /** Wraps the user's strategy, so that no mistake of its leaves a partition unread in silence. */
@@ -12,7 +12,7 @@ export function checked(strategy: AssignmentStrategy): AssignmentStrategy {
     name,
     assign(members, partitions) {
       const run = (): Map<string, Assignment> =>
-        readResult(assign(structuredClone(members), structuredClone(partitions)), members, partitions);
+        readResult(assign(members.map(copyOf), partitions.map(placeOf)), members, partitions);
       try {
         const [first, second] = [run(), run()];
         if ([...first].some(([key, { consumerId }]) => second.get(key)?.consumerId !== consumerId)) {
@@ -25,6 +25,10 @@ export function checked(strategy: AssignmentStrategy): AssignmentStrategy {
       }
     },
   };
+}
+
+function copyOf({ consumerId, topics }: Subscriber): Subscriber {
+  return { consumerId, topics: [...topics] };
 }
 
 function readResult(
