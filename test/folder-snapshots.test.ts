@@ -1,5 +1,5 @@
 /** Folders restored from snapshots of running brokers, by the steps of docs/runbook.md. */
-import { rm } from 'node:fs/promises';
+import { readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { ClusterOptions, LocalBroker } from '@metaq/testing';
 import { describe, expect, type TestContext, test } from 'vitest';
@@ -15,8 +15,6 @@ async function site(context: TestContext, options: ClusterOptions = {}) {
   const { zookeeper } = cluster;
   const { producer } = await openProducer(context, { zookeeper });
   const registry = await openRegistry(context, { zookeeper });
-  const counterPath = ({ replicaId }: LocalBroker) => `/brokers/counters/0/${replicaId}`;
-  const counterOf = async (replica: LocalBroker) => (await registry.read(counterPath(replica)))?.data;
 
   async function follow(group?: string) {
     const { consumer } = await openConsumer(context, { zookeeper, group, from: 'earliest' });
@@ -38,13 +36,14 @@ async function site(context: TestContext, options: ClusterOptions = {}) {
     },
     async snapshot(replica: LocalBroker) {
       const restore = await snapshotFolder(replica, join(scratchFolder(), 'copy'));
-      const counter = await counterOf(replica);
       return {
         restore,
         /** Restores it as if the broker had died before its counter rose again. */
         async restoreLastSecond() {
+          const files = [0, 1].map((copy) => join(replica.dataFolder, `counter.${copy}`));
+          const contents = await Promise.all(files.map((file) => readFile(file)));
           await restore();
-          await registry.write(counterPath(replica), counter);
+          await Promise.all(files.map((file, copy) => writeFile(file, contents[copy])));
         },
       };
     },
@@ -73,12 +72,12 @@ describe.concurrent('a snapshot of a running broker', () => {
   });
 
   test('of a follower does not lead without the messages that it lacks', async (context) => {
-    const { cluster, send, readTo, snapshot } = await site(context, { replicas: 2 });
+    const { cluster, registry, send, readTo, snapshot } = await site(context, { replicas: 2 });
     const [leader, follower] = cluster.brokers;
     await send('saved');
     const { restore } = await snapshot(follower);
-    await send('later');
-    // A clean stop would take it out of the in-sync set, so its leader goes first.
+    await untilCounterRises(registry, follower, () => send('later'));
+    // The leader goes first, so that the follower stays in the in-sync set.
     await leader.kill();
     await follower.stop();
     await restore();
@@ -91,6 +90,21 @@ describe.concurrent('a snapshot of a running broker', () => {
     await follower.restart({}, ['--accept-data-loss']);
     await send('new');
     expect(await readTo('new', 'g')).toEqual(['saved', '(gap)', 'new']);
+  });
+
+  test('of every replica, from their last second, is known by a group', async (context) => {
+    const { cluster, send, readTo, snapshot } = await site(context, { replicas: 2 });
+    await send('saved');
+    const snapshots = await Promise.all(cluster.brokers.map(snapshot));
+    const lost = await send('lost');
+    await readTo('lost', 'g');
+    // Frozen first, so that neither sees the other go.
+    for (const { pid } of cluster.brokers) process.kill(pid, 'SIGSTOP');
+    await Promise.all(cluster.brokers.map((replica) => replica.kill()));
+    for (const { restoreLastSecond } of snapshots) await restoreLastSecond();
+    await Promise.all(cluster.brokers.map((replica) => replica.restart()));
+    expect(await send('new')).toBeGreaterThan(lost);
+    expect(await readTo('new', 'other')).toEqual(['saved', '(gap)', 'new']);
   });
 
   test('from its last second is known by a group, by a reader, or by the flag', async (context) => {

@@ -1,11 +1,12 @@
 /** A real ZooKeeper is restored from a snapshot of its folder, by the steps of docs/runbook.md. */
 import { join } from 'node:path';
 import { createAdmin } from '@metaq/admin';
+import { paths, removeTree } from '@metaq/common/registry';
 import { createConsumer } from '@metaq/consumer';
 import { createProducer } from '@metaq/producer';
 import type { ClusterOptions } from '@metaq/testing';
 import { describe, expect, type TestContext, test } from 'vitest';
-import { numbered, valuesOf } from './support/admin.ts';
+import { adminSite, numbered, valuesOf } from './support/admin.ts';
 import { runCommand, scratchFolder } from './support/command.ts';
 import { ownCluster } from './support/consumers.ts';
 import { untilCounterRises } from './support/counters.ts';
@@ -128,6 +129,27 @@ describe.concurrent('a ZooKeeper that is restored', () => {
       '"aborted" had already ended',
     ])
       await until(() => expect(messages()).toContainEqual(expect.stringContaining(text)));
+  });
+
+  test("from the broker's last second is known by a deleted topic", async (context) => {
+    const { start, admin, producer, read, options } = await adminSite(context);
+    const registry = await openRegistry(context, options);
+    const { broker } = await start();
+    await producer.sendBatch('t', numbered(3));
+    await read('t', 3, { group: 'g' });
+    const topicNode = (await registry.read(paths.topic('t'))).data;
+    await admin.deleteTopic('t', { execute: true });
+    await admin.createTopic('t');
+    await producer.sendBatch('t', numbered(5));
+    await broker.close();
+
+    // All goes back but the counter's node, as if the counter had not risen since the snapshot.
+    await removeTree(registry, paths.deletedTopics);
+    await registry.write(paths.topic('t'), topicNode);
+    await registry.ensure(paths.offsets('g', 't'));
+    await registry.create(paths.offset('g', 't', '0-0'), '3');
+    await start();
+    expect(valuesOf(await read('t', 5, { group: 'g' }))).toEqual([0, 1, 2, 3, 4]);
   });
 
   test('under running replicas stops them with the reason, and an outage does not', async (context) => {

@@ -183,7 +183,7 @@ export class Broker {
     const listing = new TopicListing(config, topics, registry, logger);
     await listing.hostAll();
     const lostTails = admission.mayLackTails ? new LostTails(logger) : undefined;
-    await lostTails?.askRegistry(registry, brokerId, topics);
+    await lostTails?.askRegistry(registry, brokerId, storageId, topics);
     this.reloader.add(topicReload(topics, listing));
     if (aclReload) this.reloader.add(aclReload);
     this.#startUpkeep(topics, store, registry);

@@ -18,7 +18,7 @@ import type { BrokerConfig, SystemSettings } from '../config/index.ts';
 import { makeDurableFolder } from '../log/disk/disk.ts';
 import { stagingFolder } from '../staging/logs.ts';
 import { type DataFolder, type Stamp, type StoredTopic, startRefused } from './data-folder.ts';
-import { discardDeleted } from './deletions.ts';
+import { discardDeleted, lacksTombstones } from './deletions.ts';
 import { isEarlierCopy, storageIdOfCopy } from './folder-copies.ts';
 import { storedAsConfigured } from './hosted-topics.ts';
 import type { RollbackCounter } from './rollback-counter.ts';
@@ -43,7 +43,7 @@ export interface Admission {
   broughtData: boolean;
   /** Present if the registry lacks what this replica has written to it. The time is that of the last write that it has. */
   restored: { timeMs: number | undefined } | undefined;
-  /** Whether the folder was not stopped cleanly, and no other replica can say what it should hold. */
+  /** Whether the folder should hold every acknowledged message, but was not stopped cleanly. */
   mayLackTails: boolean;
 }
 
@@ -63,6 +63,8 @@ export async function admit(
   const { brokerId, replicaId } = config.system;
   const clusterId = await joinCluster(folder, registry, overrides);
   await discardDeleted(folder, registry);
+  // No ZooKeeper has ever held the tombstones of a broker that ran without one.
+  if (folder.stamp?.isStandalone) folder.deletedTopicIds.clear();
   const leader = (await readNode(registry, paths.broker(brokerId), codecs.broker))?.value;
   const found = (await readNode(registry, paths.replicaSet(brokerId), codecs.replicaSet))?.value;
   const member = found?.members[replicaId];
@@ -93,7 +95,9 @@ export async function admit(
   let stamp = folder.stamp && { ...folder.stamp, clusterId };
   const { rollback, node: counted } = await counter.compare();
   const isAdopting = overrides.adoptRegistry && !member && !wasMember && stamp && !stamp.isStandalone;
-  const isRestored = rollback === 'registry' || (isAdopting === true && !registry.isLocal);
+  const isRestored =
+    !registry.isLocal &&
+    (rollback === 'registry' || isAdopting === true || (await lacksTombstones(folder, registry)));
   const wasInterrupted = stamp !== undefined && !counter.state?.isClosed;
   const isCopy =
     stamp !== undefined &&
@@ -152,7 +156,7 @@ export async function admit(
     topics: [...topics.values()].map((topic) => storedAsConfigured(config, topic, topic)),
   });
   const restored = isRestored ? { timeMs: counted?.timeMs } : undefined;
-  const mayLackTails = wasInterrupted && member !== undefined && isAlone;
+  const mayLackTails = wasInterrupted && isInSync();
   return { stamp: folder.stamp as Stamp, found, seizes, losesData, broughtData, restored, mayLackTails };
 }
 

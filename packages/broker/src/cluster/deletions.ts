@@ -39,6 +39,13 @@ export async function discardDeleted(folder: DataFolder, registry: Registry): Pr
   if (deleted.length > 0) await discardTopics(folder, deleted);
 }
 
+/** Whether the registry lacks a tombstone that the folder has seen. Only an older copy of the registry does. */
+export async function lacksTombstones(folder: DataFolder, registry: Registry): Promise<boolean> {
+  if (folder.deletedTopicIds.size === 0) return false;
+  const listed = new Set((await repeatIfLost(() => registry.children(paths.deletedTopics))).map(Number));
+  return [...folder.deletedTopicIds].some((id) => !listed.has(id));
+}
+
 /** The stamp goes last, so that after a crash it still says which folders are left to remove. */
 export async function discardTopics(folder: DataFolder, topics: readonly StoredTopic[]): Promise<void> {
   const { disk, stamp } = folder;

@@ -12,8 +12,8 @@ const READERS_RETURN_MS = 60_000;
 const PARALLEL_REQUESTS = 16;
 
 /**
- * Finds messages that a broker without replicas has lost although its folder shows no sign of them, by readers that
- * have read past the end of a log. That happens after damage together with a power cut, and after the restore of a
+ * Finds messages that a broker has lost although its folder shows no sign of them, by readers that have read
+ * past the end of a log. That happens after damage together with a power cut, and after the restore of a
  * snapshot from the broker's last second. It exists only in a run that follows an unclean stop.
  */
 export class LostTails {
@@ -27,7 +27,12 @@ export class LostTails {
   }
 
   /** Makes each log that ends below a group's offset or a published seal owe a gap. Call it before the broker can lead. */
-  async askRegistry(registry: Registry, brokerId: number, topics: HostedTopics): Promise<void> {
+  async askRegistry(
+    registry: Registry,
+    brokerId: number,
+    storageId: string,
+    topics: HostedTopics,
+  ): Promise<void> {
     const highest = new Map<PartitionLog, number>();
     const note = (name: string, partition: string, position: number): void => {
       const topic = topics.named(name);
@@ -58,11 +63,14 @@ export class LostTails {
           for (const [partition, offset] of Object.entries(seals)) note(name, partition, offset);
       });
     });
+    // A replica that has left the in-sync set meanwhile is merely behind its leader.
+    const set = await repeatIfLost(() => readNode(registry, paths.replicaSet(brokerId), codecs.replicaSet));
+    if (!set?.value.inSync.includes(storageId)) return;
     for (const [log, position] of highest)
       log.floorOffset = this.#offsetAfter(log, position) ?? log.floorOffset;
   }
 
-  /** For a fetch at `position`, which lies past the end of `log`. It appends a gap if that shows a loss. */
+  /** For a fetch at `position`, which lies past the end of `log`. It appends a gap, so it is only for a broker without replicas. */
   onFetchPastEnd(term: Term, log: PartitionLog, position: number): void {
     if (performance.now() > this.#untilMs || this.#moved.has(log)) return;
     const nextOffset = this.#offsetAfter(log, position);

@@ -22,7 +22,7 @@ export interface Service {
   readonly listing: TopicListing;
   readonly replication: Replication;
   readonly staging: Staging;
-  /** Present after an unclean stop of a broker without replicas. */
+  /** Present after an unclean stop. */
   readonly lostTails: LostTails | undefined;
   readonly reloader: Reloader;
   readonly security: Security;
