@@ -19,15 +19,17 @@ async function scene(context, sizes: string[], topicSettings = {}) {
   const disks = await Promise.all(sizes.map((size) => smallDisk(context, size)));
   const site = await adminSite(context);
   const brokers = [];
-  for (const [replicaId, dataPath] of disks.entries()) {
-    const system = { dataPath, replicaId, numPartitions: 1, minInSync: sizes.length };
+  const restart = async (replicaId: number) => {
+    await brokers[replicaId]?.close();
+    const system = { dataPath: disks[replicaId], replicaId, numPartitions: 1, minInSync: sizes.length };
     const settings = {
       system,
       topics: { '*': topicSettings },
       zookeeper: { 'zk.zkSessionTimeoutMs': 20_000 },
     };
-    brokers.push((await site.start(settings)).broker);
-  }
+    brokers[replicaId] = (await site.start(settings)).broker;
+  };
+  for (const replicaId of disks.keys()) await restart(replicaId);
   await until(() => expect(brokers.map((broker) => broker.readiness().ready)).not.toContain(false));
   await site.producer.send('t', 'first', { tag: 'mark' });
   const { producer: hasty } = await openProducer(context, {
@@ -64,7 +66,7 @@ async function scene(context, sizes: string[], topicSettings = {}) {
     const { bavail, bsize } = await statfs(disks[0]);
     return bavail * bsize;
   };
-  return { ...site, disks, brokers, sendUntilFull, expectDelivered, fillFromOutside, freeBytes };
+  return { ...site, disks, restart, sendUntilFull, expectDelivered, fillFromOutside, freeBytes };
 }
 
 describe('on a full disk', () => {
@@ -85,12 +87,13 @@ describe('on a full disk', () => {
     ['alone', ['96m']],
     ['with a follower', ['96m', '96m']],
   ] as const)(
-    'that another program has filled, a broker releases more than its reserve, %s',
+    'that another program has filled, a broker restarts and releases more than its reserve, %s',
     async ([, sizes], context) => {
-      const { producer, expectDelivered, fillFromOutside } = await scene(context, [...sizes]);
+      const { producer, restart, expectDelivered, fillFromOutside } = await scene(context, [...sizes]);
       const numbers = range(200);
       for (const n of numbers) await producer.send('t', { n, PADDING }, { delayMs: HOUR_MS });
       await fillFromOutside();
+      await restart(0);
       context.onTestFinished(skipAhead(HOUR_MS));
       await expectDelivered(numbers);
     },

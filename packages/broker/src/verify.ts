@@ -7,6 +7,7 @@ import { inspectionDisk as disk } from './log/disk/inspection-disk.ts';
 import { OpenFiles } from './log/disk/open-files.ts';
 import { StateFile } from './log/disk/state-file.ts';
 import { EndNotes } from './log/end-notes.ts';
+import { LargeReads } from './log/large-reads.ts';
 import { recoverAll } from './log/open-store.ts';
 import type { PartitionLog } from './log/partition-log.ts';
 import type { PartitionSpec, Storage } from './log/storage.ts';
@@ -88,6 +89,8 @@ function inspectionStorage(notes: string[]): Storage {
     pool,
     files: new OpenFiles(disk, MAX_OPEN_FILES),
     cache: new WriteCache(pool),
+    scans: new LargeReads(),
+    inspections: new LargeReads(),
     logger,
     observer: { onAppended: () => false, onDurable: ignore, onDamage: ignore, onDiskFull: ignore },
   };

@@ -1,4 +1,5 @@
 import type { Batch, Gap } from '@metaq/common/protocol';
+import type { Admit } from './large-reads.ts';
 import type { Hole, PartitionLog } from './partition-log.ts';
 import type { Segment } from './segment.ts';
 import { type Run, readRun } from './segment-scan.ts';
@@ -31,13 +32,16 @@ export class LogReader {
     this.#log = log;
   }
 
-  /** What lies from `offset` on, and below `endOffset`, which is above it. */
-  async read(offset: number, endOffset: number, maxBytes: number): Promise<Slice> {
+  /** What lies from `offset` on, and below `endOffset`, which is above it. `admit` is asked about a batch over `maxBytes`. */
+  async read(offset: number, endOffset: number, maxBytes: number, admit?: Admit): Promise<Slice> {
     const log = this.#log;
     let run: Run | undefined;
+    let isUnreadable = false;
     let segment = log.segmentAt(offset);
     for (; segment && offset >= log.startOffset; segment = log.segments[log.segments.indexOf(segment) + 1]) {
-      run = await this.#runFrom(segment, offset, maxBytes);
+      const { failedPages } = segment;
+      run = await this.#runFrom(segment, offset, maxBytes, admit);
+      isUnreadable ||= segment.failedPages > failedPages;
       if (run || log.reader !== this) break;
     }
     if (log.reader !== this) return { batches: [], bytes: NOTHING, buffer: NOTHING, nextOffset: offset };
@@ -48,17 +52,32 @@ export class LogReader {
     const first = run?.batches[0];
     if (!segment || !run || !first || first.baseOffset > offset) {
       const hole = log.noteHole(offset, first?.baseOffset ?? endOffset);
+      hole.isUnreadable = isUnreadable;
       log.storage.observer.onDamage(log);
       return {
         ...gapSlice({ fromOffset: offset, toOffset: Math.min(hole.toOffset, endOffset), reason: 'damage' }),
         hole,
       };
     }
+    // The disk's errors have passed.
+    if (log.holes.length > 0)
+      log.holes = log.holes.filter((hole) => !(hole.isUnreadable && hole.fromOffset === offset));
     if (first.kind !== 'gap') return this.#slice(segment, run, endOffset);
     return gapSlice({
       fromOffset: offset,
       toOffset: first.endOffset,
       reason: first.extensions.reason ?? 'damage',
+    });
+  }
+
+  /** Shows `use` the batch that holds `offset`, or the gap there. It is valid only during the call. */
+  inspect<T>(offset: number, endOffset: number, use: (slice: Slice) => T): Promise<T> {
+    const { inspections, pool } = this.#log.storage;
+    return inspections.run(async (admit) => {
+      const slice = await this.read(offset, endOffset, 0, admit);
+      const result = use(slice);
+      pool.give(slice.buffer);
+      return result;
     });
   }
 
@@ -72,15 +91,28 @@ export class LogReader {
     return endOffset;
   }
 
-  async #runFrom(segment: Segment, offset: number, maxBytes: number): Promise<Run | undefined> {
+  async #runFrom(
+    segment: Segment,
+    offset: number,
+    maxBytes: number,
+    admit?: Admit,
+  ): Promise<Run | undefined> {
     const cursor = offset <= segment.baseOffset ? { segment, position: 0 } : this.#cursors.get(offset);
     if (cursor?.segment === segment) {
-      const run = await readRun(segment, cursor.position, segment.sizeBytes, maxBytes);
+      const run = await readRun(segment, cursor.position, segment.sizeBytes, maxBytes, admit);
       // After damage, the search for a stamp may have found an old batch inside a message.
       if (!run || run.batches[0].endOffset > offset) return run;
     }
     const found = await findOffset(segment, offset);
-    return found && readRun(segment, found.position, segment.sizeBytes, maxBytes);
+    if (!found) return undefined;
+    // A read that has to wait for memory then needs no second search.
+    if (found.baseOffset <= offset) this.#remember(offset, segment, found.position);
+    return readRun(segment, found.position, segment.sizeBytes, maxBytes, admit);
+  }
+
+  #remember(offset: number, segment: Segment, position: number): void {
+    this.#cursors.set(offset, { segment, position });
+    if (this.#cursors.size > MAX_CURSORS) this.#cursors.delete(this.#cursors.keys().next().value as number);
   }
 
   #slice(segment: Segment, run: Run, endOffset: number): Slice {
@@ -90,8 +122,7 @@ export class LogReader {
     for (const { bytes } of batches) length += bytes.length;
     const nextOffset = (batches[batches.length - 1] as Batch).endOffset;
 
-    this.#cursors.set(nextOffset, { segment, position: run.position + length });
-    if (this.#cursors.size > MAX_CURSORS) this.#cursors.delete(this.#cursors.keys().next().value as number);
+    this.#remember(nextOffset, segment, run.position + length);
     return { batches, bytes: run.buffer.subarray(0, length), buffer: run.buffer, nextOffset };
   }
 }

@@ -181,6 +181,21 @@ describe('retention', () => {
   });
 });
 
+test('a disk that the journal has filled takes writes again once their topic is deleted', async () => {
+  const disk = new TestDisk();
+  disk.capacity = 400_000;
+  const rig = await openRig(disk);
+  const fill = async () => {
+    for (;;) await rig.append(0, [KILOBYTE.repeat(5)]);
+  };
+  await expect(fill()).rejects.toMatchObject({ code: 'DISK_FULL' });
+  await rig.store.discard(7);
+  await rig.store.current.checkpoint();
+  rig.store.create({ topicId: 8, index: 0, name: 'u', folder: '/data/8/0', segmentBytes: 1e6 });
+  rig.store.current.append(rig.store.current.log(8, 0), batchOf([KILOBYTE.repeat(200)]), 1);
+  await until(() => expect(rig.store.current.log(8, 0).durableEnd).toBe(1));
+});
+
 describe.for([
   ['the journal', {}],
   ['the segments', { directBytes: 1 }],

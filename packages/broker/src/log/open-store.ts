@@ -11,6 +11,7 @@ import { type CommitTuning, GroupCommit } from './group-commit.ts';
 import { inParallel } from './in-parallel.ts';
 import { Journal } from './journal.ts';
 import { byPartition, type PartitionReplay, replayJournal } from './journal-replay.ts';
+import { LargeReads } from './large-reads.ts';
 import { type Hole, PartitionLog } from './partition-log.ts';
 import { patchHole } from './patch.ts';
 import { Recovery } from './recovery.ts';
@@ -75,6 +76,8 @@ export class OpenStore {
       observer,
       files: new OpenFiles(disk, options.maxOpenFiles),
       cache: new WriteCache(pool),
+      scans: new LargeReads(),
+      inspections: new LargeReads(),
     };
     const notes = await EndNotes.open(storage, join(folder, 'ends'));
     try {

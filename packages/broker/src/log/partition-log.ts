@@ -16,6 +16,8 @@ export interface Hole {
   readonly toOffset: number;
   /** No replica has them. Only then may a reader be told to go on past them. */
   isLost: boolean;
+  /** The disk fails to read them, which may pass. So they are repaired if they can be, and never given up. */
+  isUnreadable?: boolean;
 }
 
 export interface PartitionState {
@@ -219,7 +221,9 @@ export class PartitionLog {
       retainedFrom: this.#retainedFrom,
       segments: this.segments.map((segment) => segment.state),
       epochs: [...this.epochs],
-      holes: this.holes.filter((hole) => !hole.isLost).map((hole) => [hole.fromOffset, hole.toOffset]),
+      holes: this.holes
+        .filter((hole) => !hole.isLost && !hole.isUnreadable)
+        .map((hole) => [hole.fromOffset, hole.toOffset]),
       producers: this.producers.snapshot(clock.isConfirmed ? clock.nowMs() : undefined),
       seals: this.seals.snapshot(),
       keyGeneration: this.keyGeneration,

@@ -4,7 +4,7 @@
  * and rebuilds an index that is wrong or too thin.
  */
 import { type Batch, KIB } from '@metaq/common/protocol';
-import { ifMissing, isDiskFull, readAll } from './disk/disk.ts';
+import { isDiskFull, isSystemError, readAll } from './disk/disk.ts';
 import type { Storage } from './storage.ts';
 
 const SPACING_BYTES = 64 * KIB;
@@ -39,9 +39,11 @@ export class SegmentIndex {
   /** Of the entries that `fits` accepts, the one furthest into the segment. */
   async last(fits: (entry: IndexEntry) => boolean): Promise<IndexEntry | undefined> {
     const entries = [...this.#unsaved];
-    const bytes = await this.#storage.files
-      .use(this.#path, 'existing', readAll)
-      .catch(ifMissing(Buffer.alloc(0)));
+    const bytes = await this.#storage.files.use(this.#path, 'existing', readAll).catch((error) => {
+      // A search does without an index that is missing or unreadable.
+      if (isSystemError(error)) return Buffer.alloc(0);
+      throw error;
+    });
     for (let at = 0; at + ENTRY_BYTES <= bytes.length; at += ENTRY_BYTES) {
       const position = bytes.readDoubleLE(at + 16);
       if (!Number.isSafeInteger(position)) continue;

@@ -7,6 +7,7 @@ import {
   MIN_BATCH_BYTES,
   stampedLengthAt,
 } from '@metaq/common/protocol';
+import { type Admit, NotAdmitted } from './large-reads.ts';
 import type { Segment } from './segment.ts';
 
 /** Intact batches that follow each other in both position and offset. */
@@ -19,12 +20,13 @@ export interface Run {
 
 const SEARCH_BYTES = 64 * KIB;
 
-/** The first run from `start` on. It is longer than `maxBytes` only if its one batch is. */
+/** The first run from `start` on. It is longer than `maxBytes` only if its one batch is, and `admit` agrees. */
 export async function readRun(
   segment: Segment,
   start: number,
   end: number,
   maxBytes: number,
+  admit?: Admit,
 ): Promise<Run | undefined> {
   const { pool } = segment.storage;
   let wantedBytes = Math.max(maxBytes, MIN_BATCH_BYTES);
@@ -37,7 +39,8 @@ export async function readRun(
     if (batches.length > 0) return { position, batches: batches as Run['batches'], buffer };
 
     const claimed = stampedLengthAt(bytes, 0);
-    if (claimed !== undefined && claimed > length && position + claimed <= end) {
+    const isCutShort = claimed !== undefined && claimed > length && position + claimed <= end;
+    if (isCutShort) {
       wantedBytes = claimed;
     } else {
       // An intact stamp says where its damaged batch ends. Without one, only a search can find the next.
@@ -45,6 +48,7 @@ export async function readRun(
       wantedBytes = Math.max(maxBytes, SEARCH_BYTES);
     }
     pool.give(buffer);
+    if (isCutShort && admit?.(claimed) === false) throw new NotAdmitted(claimed);
   }
   return undefined;
 }
@@ -55,10 +59,13 @@ export async function scan(
   { start, end, chunkBytes = MIB }: { start: number; end: number; chunkBytes?: number },
   visit: (batch: Batch, position: number) => boolean | Promise<boolean>,
 ): Promise<void> {
-  for (let position = start, goesOn = true; goesOn; ) {
-    const run = await readRun(segment, position, end, chunkBytes);
-    if (!run) return;
+  let position = start;
+  /** Says whether to go on. */
+  const visitRun = async (admit?: Admit): Promise<boolean> => {
+    const run = await readRun(segment, position, end, chunkBytes, admit);
+    if (!run) return false;
     position = run.position;
+    let goesOn = true;
     for (const batch of run.batches) {
       const verdict = visit(batch, position);
       goesOn = typeof verdict === 'boolean' ? verdict : await verdict;
@@ -66,7 +73,9 @@ export async function scan(
       position += batch.bytes.length;
     }
     segment.storage.pool.give(run.buffer);
-  }
+    return goesOn;
+  };
+  while (await segment.storage.scans.run(visitRun));
 }
 
 function leadingBatches(bytes: Buffer): Batch[] {

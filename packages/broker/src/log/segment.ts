@@ -1,7 +1,7 @@
 import { join } from 'node:path';
-import type { Batch } from '@metaq/common/protocol';
+import { type Batch, KIB } from '@metaq/common/protocol';
 import { Serial } from '../serial.ts';
-import { ifMissing, makeDurableFolder } from './disk/disk.ts';
+import { type DiskFile, ifMissing, isSystemError, makeDurableFolder } from './disk/disk.ts';
 import { Extents, type Placed } from './extents.ts';
 import { SegmentIndex } from './segment-index.ts';
 import type { PartitionSpec, Storage } from './storage.ts';
@@ -9,6 +9,9 @@ import type { PartitionSpec, Storage } from './storage.ts';
 export type SegmentState = [baseOffset: number, sizeBytes: number, firstTimeMs: number, lastTimeMs: number];
 
 const NAME_DIGITS = 20;
+const PAGE_BYTES = 4 * KIB;
+/** With more failed pages than this and no second's rest between them, the whole disk is failing, and no repair would help. */
+const MAX_FAILED_PAGES = 4096;
 /** The clocks of two replicas may differ by this much, and their timestamps are still taken as they are. */
 const MAX_SKEW_MS = 60_000;
 
@@ -40,6 +43,8 @@ export class Segment {
   durableBytes: number;
   firstTimeMs: number;
   lastTimeMs: number;
+  /** How often a page that the disk could not read has been passed off as zeros. */
+  failedPages = 0;
   /** The batches that are not in the file yet. */
   readonly waiting: Extents;
   /** A round, a checkpoint and retention take turns at writing them. */
@@ -47,6 +52,8 @@ export class Segment {
   /** Whether the file's name is known to be durable. */
   #isLinked = false;
   #isAbandoned = false;
+  /** The count of failed pages when the present series of failures began, and the time of its latest. */
+  #failures = { countBefore: 0, latestMs: 0 };
   /** On the monotonic clock: when it last grew, or else when the store was opened. */
   #grownAtMs = performance.now();
 
@@ -103,7 +110,7 @@ export class Segment {
     for (const [start, stop] of holes) {
       const hole = target.subarray(start - position, stop - position);
       const filled = await this.storage.files
-        .use(this.path, 'existing', (file) => file.read(hole, start))
+        .use(this.path, 'existing', (file) => this.#readFile(file, hole, start))
         .catch(ifMissing(0));
       hole.fill(0, filled);
     }
@@ -140,6 +147,33 @@ export class Segment {
   async detach(): Promise<void> {
     await this.index.remove();
     await this.storage.files.forget(this.path);
+  }
+
+  /** With other replicas, pages that the disk cannot read come as zeros, so that they are repaired like damage. */
+  async #readFile(file: DiskFile, target: Buffer, position: number): Promise<number> {
+    try {
+      return await file.read(target, position);
+    } catch (error) {
+      // A recovery reads beyond the durable bytes, and would cut zeros off as a torn tail.
+      if (!isSystemError(error) || !this.storage.observer.hasPeers || position >= this.durableBytes)
+        throw error;
+    }
+    for (let at = 0; at < target.length; ) {
+      const page = target.subarray(at, at + PAGE_BYTES - ((position + at) % PAGE_BYTES));
+      page.fill(0, await file.read(page, position + at).catch((error) => this.#onFailedPage(error)));
+      at += page.length;
+    }
+    return target.length;
+  }
+
+  /** Gives how much was read, which is nothing, or else throws the error. */
+  #onFailedPage(error: unknown): number {
+    const nowMs = performance.now();
+    if (nowMs - this.#failures.latestMs > 1000) this.#failures.countBefore = this.failedPages;
+    if (this.failedPages - this.#failures.countBefore >= MAX_FAILED_PAGES) throw error;
+    this.#failures.latestMs = nowMs;
+    this.failedPages++;
+    return 0;
   }
 }
 

@@ -2,11 +2,14 @@ import type { BufferPool, Logger } from '@metaq/common/protocol';
 import type { Clock } from '../clock.ts';
 import type { Disk } from './disk/disk.ts';
 import type { OpenFiles } from './disk/open-files.ts';
+import type { LargeReads } from './large-reads.ts';
 import type { PartitionLog } from './partition-log.ts';
 import type { WriteCache } from './write-cache.ts';
 
 /** Hears what happens in a store, from its recovery until it is closed. */
 export interface StoreObserver {
+  /** Whether there are other replicas, which may supply what this disk cannot read. */
+  readonly hasPeers?: boolean;
   /** These logs' new batches are about to be synced. Says whether it is sending them to other replicas. */
   onAppended(logs: ReadonlySet<PartitionLog>): boolean;
   onDurable(logs: ReadonlySet<PartitionLog>): void;
@@ -25,6 +28,9 @@ export interface Storage {
   readonly files: OpenFiles;
   readonly cache: WriteCache;
   readonly pool: BufferPool;
+  readonly scans: LargeReads;
+  /** An inspection may need a scan to find its batch, so the two cannot share their turns. */
+  readonly inspections: LargeReads;
   readonly logger: Logger;
   readonly observer: StoreObserver;
 }

@@ -110,9 +110,11 @@ async function readTimeMs(
   const segment = fromOffset < endOffset ? log.segmentAt(fromOffset) : undefined;
   if (segment?.baseOffset === fromOffset && segment.firstTimeMs > 0) return segment.firstTimeMs;
   for (let offset = fromOffset; offset < Math.min(endOffset, log.committedEnd); ) {
-    const { batches, buffer, nextOffset } = await log.reader.read(offset, endOffset, 1);
-    const appendTimeMs = batches[0]?.appendTimeMs;
-    log.storage.pool.give(buffer);
+    const { appendTimeMs, nextOffset } = await log.reader.inspect(
+      offset,
+      endOffset,
+      ({ batches, nextOffset }) => ({ appendTimeMs: batches[0]?.appendTimeMs, nextOffset }),
+    );
     if (appendTimeMs !== undefined) return appendTimeMs;
     offset = nextOffset;
   }

@@ -1,4 +1,5 @@
 import { type Batch, type BufferPool, KIB, MIB, unpackBatchOffThread } from '@metaq/common/protocol';
+import { type Admit, NotAdmitted } from '../log/large-reads.ts';
 import type { Slice } from '../log/log-reader.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { HeaderFilter } from '../security/principal.ts';
@@ -31,6 +32,7 @@ export class FetchFilter {
     offset: number,
     maxBytes: number,
     isAllowed?: HeaderFilter,
+    admit: Admit = () => true,
   ): Promise<Omit<Slice, 'batches'>> {
     let buffer: Buffer = NOTHING;
     let length = 0;
@@ -45,18 +47,23 @@ export class FetchFilter {
       return true;
     };
 
-    for (let goesOn = true; goesOn && nextOffset < log.committedEnd && !this.isSpent; ) {
-      const slice = await log.reader.read(nextOffset, log.committedEnd, FILTER_CHUNK_BYTES);
-      // A reply has its gap before its batches, so after any batch the gap is left to the next fetch.
-      if (slice.gap && length === 0) return slice;
-      goesOn = slice.batches.length > 0;
-      for (const batch of slice.batches) {
-        const parts = this.#mayMatch(batch) ? await this.#partsOf(batch, nextOffset, isAllowed) : [];
-        this.#scannedBytes += batch.bytes.length;
-        goesOn = take(batch, parts) && !this.isSpent;
-        if (!goesOn) break;
+    try {
+      for (let goesOn = true; goesOn && nextOffset < log.committedEnd && !this.isSpent; ) {
+        const slice = await log.reader.read(nextOffset, log.committedEnd, FILTER_CHUNK_BYTES, admit);
+        // A reply has its gap before its batches, so after any batch the gap is left to the next fetch.
+        if (slice.gap && length === 0) return slice;
+        goesOn = slice.batches.length > 0;
+        for (const batch of slice.batches) {
+          const parts = this.#mayMatch(batch) ? await this.#partsOf(batch, nextOffset, isAllowed, admit) : [];
+          this.#scannedBytes += batch.bytes.length;
+          goesOn = take(batch, parts) && !this.isSpent;
+          if (!goesOn) break;
+        }
+        this.#pool.give(slice.buffer);
       }
-      this.#pool.give(slice.buffer);
+    } catch (error) {
+      // What it has found or passed over is worth a reply, and the next fetch waits for the memory.
+      if (!(error instanceof NotAdmitted) || nextOffset === offset) throw error;
     }
     return { bytes: buffer.subarray(0, length), buffer, nextOffset };
   }
@@ -67,9 +74,16 @@ export class FetchFilter {
     return !wanted || kind !== 'data' || tags === true || (tags?.some((tag) => wanted.has(tag)) ?? false);
   }
 
-  async #partsOf(batch: Batch, offset: number, isAllowed: HeaderFilter | undefined): Promise<Buffer[]> {
+  async #partsOf(
+    batch: Batch,
+    offset: number,
+    isAllowed: HeaderFilter | undefined,
+    admit: Admit,
+  ): Promise<Buffer[]> {
     if (batch.kind !== 'data') return [batch.bytes];
-    this.#scannedBytes += batch.extensions.unpacked ?? 0;
+    const { unpacked = 0 } = batch.extensions;
+    if (unpacked > FILTER_CHUNK_BYTES && !admit(unpacked)) throw new NotAdmitted(unpacked);
+    this.#scannedBytes += unpacked;
     return excerptsOf(await unpackBatchOffThread(batch), offset, { tags: this.#tags, isAllowed });
   }
 }

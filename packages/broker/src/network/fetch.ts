@@ -6,6 +6,7 @@ import {
   type ReplyOf,
   toWireError,
 } from '@metaq/common/protocol';
+import { type Admit, NotAdmitted } from '../log/large-reads.ts';
 import type { Slice } from '../log/log-reader.ts';
 import type { Hole, PartitionLog } from '../log/partition-log.ts';
 import type { HeaderFilter, Principal } from '../security/principal.ts';
@@ -32,6 +33,8 @@ export class Fetch {
   /** By entry, how far earlier reads came without a match. */
   #passed: Map<number, Fetched> | undefined;
   #deadlineMs: number;
+  /** The size of the batch that the last read had no memory for. */
+  #refusedBytes = 0;
   #endWait: (() => void) | undefined;
 
   constructor(service: Service, who: Principal, request: FetchRequest) {
@@ -46,9 +49,16 @@ export class Fetch {
     return this.#request.partitions.length;
   }
 
-  /** What a read needs, unless it meets a larger batch. */
+  /** What the next read needs, unless it meets a larger batch. */
   get memoryBytes(): number {
-    return this.#maxBytes + (this.#filter ? FILTER_CHUNK_BYTES : 0);
+    return this.#memoryFor(this.#refusedBytes);
+  }
+
+  /** A filter holds a batch, and also the copy of what matches. */
+  #memoryFor(batchBytes: number): number {
+    return (
+      Math.max(this.#maxBytes, batchBytes) + (this.#filter ? Math.max(FILTER_CHUNK_BYTES, batchBytes) : 0)
+    );
   }
 
   get #maxBytes(): number {
@@ -77,14 +87,19 @@ export class Fetch {
     this.#endWait?.();
   }
 
-  /** Gives nothing if no message matched and it should wait on. */
-  async read(): Promise<FetchAnswer | undefined> {
+  /**
+   * Gives nothing if no message matched and it should wait on, or if it needs more memory than `tryToCover` gave.
+   * `memoryBytes` then says how much.
+   */
+  async read(tryToCover: (memoryBytes: number) => boolean): Promise<FetchAnswer | undefined> {
     const { pool } = this.#service;
     const partitions: Fetched[] = [];
     const body: Buffer[] = [];
     const buffers: Buffer[] = [];
     let room = this.#maxBytes;
     let isFull = false;
+    const admit: Admit = (bytes) => (body.length === 0 ? tryToCover(this.#memoryFor(bytes)) : bytes <= room);
+    this.#refusedBytes = 0;
 
     for (const [entry, [topicId, index, offset]] of this.#request.partitions.entries()) {
       try {
@@ -94,7 +109,7 @@ export class Fetch {
         const { bytes, buffer, nextOffset, gap, hole } = await this.#readLog(
           log,
           offset,
-          maxBytes,
+          { maxBytes, admit },
           isAllowed,
         );
         if (hole && !hole.isLost) throw beingRepaired(log, hole);
@@ -116,7 +131,13 @@ export class Fetch {
         // Another read would likely fetch a batch from the disk only to find that it does not fit.
         isFull = room <= bytes.length / 4;
       } catch (error) {
-        partitions.push([entry, toWireError(this.#service.asFailure(error))]);
+        if (!(error instanceof NotAdmitted))
+          partitions.push([entry, toWireError(this.#service.asFailure(error))]);
+        else if (body.length > 0) isFull = true;
+        else {
+          this.#refusedBytes = error.bytes;
+          return undefined;
+        }
       }
     }
     if (this.#filter?.isSpent === false && this.#waitsOn(partitions)) return undefined;
@@ -130,12 +151,12 @@ export class Fetch {
   #readLog(
     log: PartitionLog,
     offset: number,
-    maxBytes: number,
+    { maxBytes, admit }: { maxBytes: number; admit: Admit },
     isAllowed: HeaderFilter | undefined,
   ): Promise<Omit<Slice, 'batches'>> {
-    if (!isAllowed && !this.#request.tags) return log.reader.read(offset, log.committedEnd, maxBytes);
+    if (!isAllowed && !this.#request.tags) return log.reader.read(offset, log.committedEnd, maxBytes, admit);
     this.#filter ??= new FetchFilter(undefined, this.#service.pool);
-    return this.#filter.read(log, offset, maxBytes, isAllowed);
+    return this.#filter.read(log, offset, maxBytes, isAllowed, admit);
   }
 
   /** Where only redriven letters expire, a redrive that passes their offsets has lost nothing. */

@@ -32,6 +32,9 @@ export class Listener implements SessionHost {
   /** The problem that clients were last told of. */
   #announced: string | undefined;
   #sweeper: NodeJS.Timeout | undefined;
+  #sweptAtMs = performance.now();
+  /** The sum of the times between sweeps, of which a long one counts only in part. */
+  #runningMs = 0;
   #onEmpty: (() => void) | undefined;
 
   constructor(service: Service, maxConnections: number) {
@@ -48,6 +51,11 @@ export class Listener implements SessionHost {
   get lobby(): Lobby | undefined {
     const { users, certificates } = this.service.security;
     return users.areConfigured || certificates ? this.#lobby : undefined;
+  }
+
+  /** A clock that stands still while this process is blocked or frozen, since that time is no client's fault. */
+  runningMs(): number {
+    return this.#runningMs + Math.min(performance.now() - this.#sweptAtMs, 2 * SWEEP_MS);
   }
 
   get port(): number {
@@ -130,8 +138,10 @@ export class Listener implements SessionHost {
 
   #sweep(): void {
     this.announceProblem();
+    this.#runningMs = this.runningMs();
+    this.#sweptAtMs = performance.now();
     if (!this.intake.isContended && !this.outflow.isContended) return;
-    const limitMs = performance.now() - MAX_STALL_MS;
+    const limitMs = this.#runningMs - MAX_STALL_MS;
     // After the sockets have been read: this process may be the one that was slow.
     setImmediate(() => {
       for (const session of this.#sessions) session.evictIfStalled(limitMs);

@@ -33,8 +33,10 @@ export function suspectedOriginalOf(
 /** Rejects unless a retry may be acknowledged in this one's name. Only a read can tell: damage is found by reading. */
 export async function checkReadable({ log, baseOffset }: Place): Promise<void> {
   if (baseOffset >= log.durableEnd) return;
-  const { buffer, gap, hole } = await log.reader.read(baseOffset, baseOffset + 1, 0);
-  log.storage.pool.give(buffer);
+  const { gap, hole } = await log.reader.inspect(baseOffset, baseOffset + 1, ({ gap, hole }) => ({
+    gap,
+    hole,
+  }));
   if (gap?.reason !== 'damage') return;
   const subject = `An earlier attempt stored the batch at offset ${baseOffset} of ${log.key}`;
   // Consumers may have had it before the damage.

@@ -23,7 +23,7 @@ import { checkAddressee, isFromOutside, welcome } from './greeting.ts';
 import type { Inspector } from './inspector.ts';
 import { Intake, SMALL_FRAME_BYTES } from './intake.ts';
 import type { Lobby } from './lobby.ts';
-import { Outflow } from './outflow.ts';
+import { Outflow, type Reservation } from './outflow.ts';
 import { ProduceLine } from './produce-line.ts';
 import { parseRequest, type Request } from './request-schemas.ts';
 import type { Service } from './service.ts';
@@ -39,6 +39,8 @@ export interface SessionHost {
   /** Absent while anybody may connect. */
   readonly lobby: Lobby | undefined;
   announceProblem(): void;
+  /** The time that stalls are measured by. */
+  runningMs(): number;
   onClose(session: Session): void;
 }
 
@@ -89,13 +91,13 @@ export class Session {
     this.#address = address;
     this.#peer = formatServer({ host: address, port: Number(port) });
     this.#leaveLobby = host.lobby?.enter(address, () => this.#channel.close(notGreeted()));
-    this.#intake = new Intake(
-      host.intake,
-      pool,
-      () => this.#pace(),
-      () => this.#channel.socket.bytesRead,
-    );
-    this.#outflow = new Outflow(host.outflow);
+    const nowMs = (): number => host.runningMs();
+    this.#intake = new Intake(host.intake, pool, {
+      nowMs,
+      bytesRead: () => this.#channel.socket.bytesRead,
+      onChange: () => this.#pace(),
+    });
+    this.#outflow = new Outflow(host.outflow, nowMs);
     this.#line = new ProduceLine(host.service, host.inspector, () => this.#pace());
     this.#limits = host.lobby ? { ...STRANGER_LIMITS } : this.#frameLimits();
     this.#channel = new Channel({
@@ -131,10 +133,7 @@ export class Session {
 
   /** Closes the connection if it has sat on memory that others are waiting for since before `limitMs`. */
   evictIfStalled(limitMs: number): void {
-    const { intake, outflow } = this.#host;
-    const isSlowToSend = intake.isContended && this.#intake.isStalled(limitMs);
-    const isSlowToRead = outflow.isContended && (this.#outflow.sinceMs ?? limitMs) < limitMs;
-    if (!isSlowToSend && !isSlowToRead) return;
+    if (!this.#intake.isStalled(limitMs) && !this.#outflow.isStalled(limitMs)) return;
     this.#service.logger.warn(
       { client: this.#peer },
       'Closing a connection that is too slow, while others wait for its memory',
@@ -317,25 +316,28 @@ export class Session {
     }
     this.#fetchedPartitions += fetch.partitionCount;
     this.#fetches.add(fetch);
-    const reservedBytes = fetch.memoryBytes;
-    let answer: FetchAnswer | undefined;
-    while (!answer) {
-      await fetch.wait();
-      await this.#outflow.reserve(reservedBytes);
-      answer = await fetch.read();
-      if (!answer) this.#outflow.release(reservedBytes);
-    }
+    const { reply, body, release, reservation } = await this.#readWhenReady(fetch);
     this.#fetches.delete(fetch);
-
-    const { reply, body, release } = answer;
-    const bytes = body.reduce((sum, part) => sum + part.length, 0);
-    this.#outflow.resize(reservedBytes, bytes);
     this.#fetchedPartitions -= fetch.partitionCount;
+    this.#outflow.startSending(
+      reservation,
+      body.reduce((sum, part) => sum + part.length, 0),
+    );
     this.#channel.send([id, null, reply], body, () => {
       release();
-      this.#outflow.release(bytes);
+      this.#outflow.release(reservation);
       this.#onAnswered();
     });
+  }
+
+  async #readWhenReady(fetch: Fetch): Promise<FetchAnswer & { reservation: Reservation }> {
+    for (;;) {
+      await fetch.wait();
+      const reservation = await this.#outflow.reserve(fetch.memoryBytes);
+      const answer = await fetch.read((bytes) => this.#outflow.tryToCover(reservation, bytes));
+      if (answer) return { ...answer, reservation };
+      this.#outflow.release(reservation);
+    }
   }
 
   #refuse(id: number, error: unknown): void {
@@ -347,7 +349,9 @@ export class Session {
   };
 
   #pace(): void {
-    this.#channel.hold(this.#isWaitingForSyncs || this.#line.isFull || this.#unanswered >= MAX_UNANSWERED);
+    const isBusy = this.#isWaitingForSyncs || this.#line.isFull || this.#unanswered >= MAX_UNANSWERED;
+    // A frame that has its memory is read to its end, or the broker's own wait would count as the client's stall.
+    this.#channel.hold(isBusy && this.#intake.sinceMs === undefined);
   }
 }
 

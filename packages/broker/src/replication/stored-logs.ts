@@ -117,7 +117,12 @@ export class StoredLogs implements Logs {
       const { batches, bytes, buffer, gap, hole } = await log.reader.read(offset, log.endOffset, room);
       const entries = gap && !hole ? this.#gapsFor(log, gap) : batches;
       if (entries.length > 0)
-        chunks.push({ key: log.key, entries, release: () => log.storage.pool.give(buffer) });
+        chunks.push({
+          key: log.key,
+          entries,
+          bytes: bytes.length,
+          release: () => log.storage.pool.give(buffer),
+        });
       room -= bytes.length;
       if (room <= bytes.length / 4) break;
     }

@@ -1,4 +1,6 @@
 const SMALLEST_CLASS = 12;
+/** Buffers too large to keep are made in multiples of this, so that similar sizes can share them. */
+const OVERSIZED_STEP_BYTES = 2 ** 22;
 
 /** Reuses large buffers. Fresh ones cost a page fault for every 4 KiB, and linger until a collection. */
 export class BufferPool {
@@ -6,6 +8,8 @@ export class BufferPool {
   /** By the power of two that is their size. */
   readonly #idle: Buffer[][] = Array.from({ length: 32 }, () => []);
   #idleBytes = 0;
+  /** Those too large to keep. They are used again until the collector takes them, so that they do not pile up. */
+  #oversized: WeakRef<Buffer>[] = [];
 
   constructor(maxIdleBytes: number) {
     this.#maxIdleBytes = maxIdleBytes;
@@ -14,8 +18,8 @@ export class BufferPool {
   /** A buffer of at least `bytes`, with whatever it held before. */
   take(bytes: number): Buffer {
     const sizeClass = classOf(bytes);
-    if (sizeClass < SMALLEST_CLASS || sizeOf(sizeClass) > this.#maxIdleBytes)
-      return Buffer.allocUnsafe(bytes);
+    if (sizeClass < SMALLEST_CLASS) return Buffer.allocUnsafe(bytes);
+    if (sizeOf(sizeClass) > this.#maxIdleBytes) return this.#takeOversized(bytes);
     const buffer = this.#idle[sizeClass]?.pop();
     if (!buffer) return Buffer.allocUnsafeSlow(sizeOf(sizeClass));
     this.#idleBytes -= buffer.length;
@@ -25,7 +29,11 @@ export class BufferPool {
   /** Takes back what `take` returned. Nothing may read or write it afterwards. */
   give(buffer: Buffer): void {
     const sizeClass = classOf(buffer.length);
-    if (sizeClass < SMALLEST_CLASS || buffer.length > this.#maxIdleBytes) return;
+    if (sizeClass < SMALLEST_CLASS) return;
+    if (sizeOf(sizeClass) > this.#maxIdleBytes) {
+      if (buffer.length % OVERSIZED_STEP_BYTES === 0) this.#oversized.push(new WeakRef(buffer));
+      return;
+    }
     if (buffer.length !== sizeOf(sizeClass)) return;
     // Sizes that are no longer asked for must not keep out those that are.
     for (const others of this.#idle) {
@@ -35,6 +43,15 @@ export class BufferPool {
     }
     this.#idle[sizeClass]?.push(buffer);
     this.#idleBytes += buffer.length;
+  }
+
+  #takeOversized(bytes: number): Buffer {
+    if (bytes < OVERSIZED_STEP_BYTES) return Buffer.allocUnsafe(bytes);
+    this.#oversized = this.#oversized.filter((idle) => idle.deref() !== undefined);
+    const fits = (length = 0): boolean => bytes <= length && length < 2 * bytes;
+    const index = this.#oversized.findIndex((idle) => fits(idle.deref()?.length));
+    const buffer = index < 0 ? undefined : this.#oversized.splice(index, 1)[0]?.deref();
+    return buffer ?? Buffer.allocUnsafeSlow(Math.ceil(bytes / OVERSIZED_STEP_BYTES) * OVERSIZED_STEP_BYTES);
   }
 }
 

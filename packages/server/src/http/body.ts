@@ -65,9 +65,13 @@ function collect(
   const chunks: Buffer[] = [];
   let bytes = 0;
   let dueBytes = BODY_PACE.bytes;
+  let check: NodeJS.Immediate | undefined;
   const pace = setInterval(() => {
-    if (bytes < dueBytes) fail(tooSlow());
-    dueBytes = bytes + BODY_PACE.bytes;
+    // After the sockets have been read: this process may be the one that was slow.
+    check = setImmediate(() => {
+      if (bytes < dueBytes) fail(tooSlow());
+      dueBytes = bytes + BODY_PACE.bytes;
+    });
   }, BODY_PACE.intervalMs);
 
   function onData(chunk: Buffer): void {
@@ -96,6 +100,7 @@ function collect(
   }
   function stop(): void {
     clearInterval(pace);
+    clearImmediate(check);
     stream.off('data', onData).off('end', onEnd).off('error', onError);
   }
   // The caller may have left while its password was checked.

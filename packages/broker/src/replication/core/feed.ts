@@ -12,6 +12,7 @@ export interface Reported extends Omit<Report, 'logs'> {
 interface Sent {
   number: number;
   sentMs: number;
+  bytes: number;
   ends: Wanted[];
   /** When the leader had nothing more than this, if there was such a time. */
   wasAllAtMs: number | undefined;
@@ -33,6 +34,8 @@ interface Stream {
 }
 
 const MAX_UNACKNOWLEDGED = 8;
+/** A send is larger than 1 MiB only if its one batch is. */
+const MAX_UNACKNOWLEDGED_BYTES = 16 * 2 ** 20;
 const REPEAT_MS = 200;
 
 /** A leader's link to one replica: it learns what that replica holds, and then sends it the rest. */
@@ -226,7 +229,7 @@ export class Feed {
     const { world, nowMs } = this.#state;
     if (stream.catalog !== world.logs.catalog()) {
       this.#prepare(stream, { cuts: [] });
-    } else if (stream.behind.size > 0 && stream.unacknowledged.length < MAX_UNACKNOWLEDGED) {
+    } else if (stream.behind.size > 0 && hasRoom(stream)) {
       const wanted = [...stream.behind].map((log) => ({
         log,
         offset: stream.sentEnds.get(log) ?? 0,
@@ -276,7 +279,9 @@ export class Feed {
     const number = ++stream.lastNumber;
     // Heartbeats to a silent replica must not pile up here.
     if (ends.length > 0 || stream.unacknowledged.length < 2 * MAX_UNACKNOWLEDGED) {
-      stream.unacknowledged.push({ number, sentMs: this.#state.nowMs, ends, wasAllAtMs });
+      let bytes = 0;
+      for (const chunk of chunks) bytes += chunk.bytes ?? 0;
+      stream.unacknowledged.push({ number, sentMs: this.#state.nowMs, bytes, ends, wasAllAtMs });
     }
     this.#sentMs = this.#state.nowMs;
     this.#state.world.send(this.peer, {
@@ -288,6 +293,11 @@ export class Feed {
       committedEnds: takeCommittedEnds(stream),
     });
   }
+}
+
+function hasRoom({ unacknowledged }: Stream): boolean {
+  if (unacknowledged.length >= MAX_UNACKNOWLEDGED) return false;
+  return unacknowledged.reduce((sum, { bytes }) => sum + bytes, 0) < MAX_UNACKNOWLEDGED_BYTES;
 }
 
 function committedAndSent(stream: Stream, log: ReplicaLog): number {

@@ -86,6 +86,7 @@ export class Repairs {
   #giveUpIfLost(search: Search): void {
     const state = this.#state;
     const { log, hole, offset, lacking } = search;
+    if (hole.isUnreadable) return;
     const asked = state.peers.filter((peer) => !(state.world.settings.acceptsLoss && state.isGone(peer)));
     if (!asked.every((peer) => lacking.has(peer))) return;
     if (asked.length > 0 && !search.isSecondRound) {

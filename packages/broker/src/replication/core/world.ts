@@ -34,6 +34,8 @@ export interface ReplicaLog {
 }
 
 export interface Chunk {
+  /** The memory that it holds, if it was read from the disk. */
+  readonly bytes?: number;
   readonly key: string;
   /** Consecutive, from the one that holds the offset asked for. */
   readonly entries: readonly Entry[];
