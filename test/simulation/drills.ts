@@ -1,8 +1,12 @@
 import type { Faults } from './faults.ts';
 import type { Machine } from './machine.ts';
+import type { ModelLog } from './model-log.ts';
 import { NOTED_WITHIN_MS } from './model-store.ts';
 import { RollbackJudge } from './rollback-judge.ts';
 import type { Simulation } from './simulation.ts';
+
+const showsDamage = (log: ModelLog) =>
+  log.damaged.size > 0 || log.holes.length > 0 || log.storedFloor > log.endOffset;
 
 /** Puts one fault into a healthy set, and checks how the set answers it. A storm can only check that nothing is lost. */
 export class Drills {
@@ -18,12 +22,7 @@ export class Drills {
     const { random, machines } = this.#sim;
     if (machines.length === 1) return;
     // A replica with damage may wait for all the others before it leads, so only this drill has a known answer then.
-    if (
-      machines.some(({ disk }) =>
-        disk.logs.some((log) => log.damaged.size > 0 || log.storedFloor > log.endOffset),
-      )
-    )
-      return this.#forgetSyncedData();
+    if (machines.some(({ disk }) => disk.logs.some(showsDamage))) return this.#forgetSyncedData();
     random.pick([
       () => this.#restoreRegistry(),
       () => this.#restoreRegistry(),

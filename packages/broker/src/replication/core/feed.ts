@@ -105,7 +105,9 @@ export class Feed {
   }
 
   onReset(ticket: string): void {
-    if (ticket === this.#stream?.ticket) this.restart();
+    if (ticket !== this.#stream?.ticket) return;
+    this.pace.onRestart();
+    this.restart();
   }
 
   /** Tells a replica that has reported where to cut. The leader's own logs must be final by now. */

@@ -103,6 +103,12 @@ export class Leader {
       feed.onReport(message);
       if (this.gathering || !feed.report) return;
       const latecomer = feed.hasStarted ? undefined : this.#asLatecomer(from, feed.report);
+      if (latecomer?.hasCommitted && !this.latecomer) {
+        this.#state.world.warn(
+          `This replica lacks messages that ${this.#state.describe([from])} has acknowledged, and begins a new epoch to ` +
+            'copy them. ZooKeeper or this disk has gone back in time',
+        );
+      }
       this.latecomer ??= latecomer;
       if (latecomer) return;
       feed.start();
@@ -159,6 +165,7 @@ export class Leader {
     for (const feed of feeds) {
       const others = feeds.filter((other) => other !== feed).map(({ usualWaitMs }) => usualWaitMs);
       const wasSlow = feed.pace.isSlow;
+      if (!this.#keepsUp(feed.peer, 1 / 2)) feed.pace.onFellBehind();
       feed.pace.tick(
         feed.waitMs,
         Math.max(this.#usualSyncWaitMs, others.length > 0 ? Math.min(...others) : 0),

@@ -39,3 +39,11 @@ test('a follower that is slow again has to be prompt for twice as long', () => {
   });
   expect(probations).toEqual([6000, 12_000, 24_000]);
 });
+
+test('a follower that fell behind is prompt only after half a session timeout with no late wait', () => {
+  const pace = new Pace(6000);
+  pace.onFellBehind();
+  let promptMs = 0;
+  for (; !pace.isPrompt; promptMs += TICK_MS) pace.tick(0, 0);
+  expect(promptMs).toBe(3000);
+});

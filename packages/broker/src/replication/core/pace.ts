@@ -57,6 +57,16 @@ export class Pace {
     }
   }
 
+  /** It is far enough behind to be dropped. However short its single waits were, it is not prompt again at once. */
+  onFellBehind(): void {
+    if (!this.isSlow) this.#lateMs = Math.max(this.#lateMs, this.#sessionTimeoutMs / 2);
+  }
+
+  /** It has started again, and the time that it was away says nothing of its speed. A probation goes on. */
+  onRestart(): void {
+    this.#lateMs = 0;
+  }
+
   #beginProbation(): void {
     this.#lateMs = 0;
     this.#probationMs = Math.min(
