@@ -49,7 +49,9 @@ describe.concurrent('in use', () => {
     await Promise.all([
       member('level', 'work', () => {}),
       member('slow', 'work', () => sleep(500)),
-      member('hung', 'work', ({ partition }) => partition === '0-0' && new Promise(() => {})),
+      member('hung', 'work', ({ partition }) => partition === '0-0' && new Promise(() => {}), {
+        slowHandlerMs: 2000,
+      }),
       member(
         'failing',
         'work',
@@ -69,7 +71,7 @@ describe.concurrent('in use', () => {
     await see('.troubles li', 'Retrying', 'failing', /Offset 3 of work 1-0 has failed \d+ times/);
     await see('.troubles li', 'Slow consumers', 'slow', /In 2 partitions, \S+ arrive and only/);
     await see('.troubles li', 'Hot partition', 'skewed', 'skew 1-0 takes 100%');
-    await see('.troubles li', 'Stuck', 'hung', 'work 0-0 has stood at offset 0');
+    await see('.troubles li', 'Stuck', 'hung', 'has had offset 0 of work 0-0');
     await see('.legend', /in [1-9][\d.]*\/s/);
     await see('.legend', /p50 [\d.]+\s(ms|s)/);
 

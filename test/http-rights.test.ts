@@ -69,6 +69,7 @@ const ROUTES = [
   ['GET /v1/topics/:topic/messages', READERS, 200],
   ['GET /v1/groups', USERS, 200],
   ['GET /v1/groups/:group', JOINERS, 200],
+  ['GET /v1/groups/:group/diagnosis', JOINERS, 200],
   ['POST /v1/groups/:group/reset', ADMINS, 200, { to: 'earliest' }],
   ['POST /v1/groups/:group/redrive', ADMINS, 200],
   ['DELETE /v1/groups/:group/redrive', ADMINS, 200],

@@ -29,6 +29,7 @@ import {
   type ResetOptions,
   resetGroup,
 } from './group-changes.ts';
+import { diagnoseGroup, type GroupDiagnosis } from './group-diagnosis.ts';
 import { describeGroup, type GroupDescription, type GroupInfo, listGroups } from './groups.ts';
 import { type RedriveOptions, type RedriveResult, redriveGroup } from './redrive.ts';
 import { cancelRedrive, type RedriveCancellation } from './redrive-cancellation.ts';
@@ -130,6 +131,16 @@ export class Admin implements AsyncDisposable {
   /** A group's members, and the owner, offset and lag of each partition. */
   describeGroup(group: string): Promise<GroupDescription> {
     return this.#call((cluster) => describeGroup(cluster, group));
+  }
+
+  /** Why a group lags, if it does. Where that depends on rates, it measures them for three seconds. */
+  diagnoseGroup(group: string): Promise<GroupDiagnosis> {
+    return this.#call((cluster) => diagnoseGroup(cluster, group));
+  }
+
+  /** @internal */
+  diagnoseGroupIn(group: string, isVisible: (topic: string) => boolean): Promise<GroupDiagnosis> {
+    return this.#call((cluster) => diagnoseGroup(cluster, group, isVisible));
   }
 
   /** Has a group's members deliver its dead letters again, each one once. No other group sees them. */

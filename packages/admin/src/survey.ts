@@ -1,17 +1,20 @@
 /** The whole cluster at one look, for the dashboard and for metrics. */
 import type { Cluster } from '@metaq/common/client';
-import { MetaqError, type Vitals } from '@metaq/common/protocol';
-import { codecs, paths, type Retry, type Tree } from '@metaq/common/registry';
+import { deadLetterTopicOf, MetaqError, type Vitals } from '@metaq/common/protocol';
+import {
+  codecs,
+  type MemberReport,
+  type PartitionReport,
+  paths,
+  type RetriesNode,
+  type Retry,
+} from '@metaq/common/registry';
 import { wallClockMs } from '@metaq/common/timers';
 import { askLeader, orFailure } from './ask.ts';
 import { type BrokerInfo, checkBroker, type RegisteredBroker, registeredBrokers } from './brokers.ts';
-import {
-  type CountedGroup,
-  type CountedPartition,
-  describeGroups,
-  type GroupDescription,
-  type GroupPartition,
-} from './groups.ts';
+import { type CountedGroup, type CountedPartition, describeGroups, type GroupDescription } from './groups.ts';
+import { describeLetterLogs } from './letter-logs.ts';
+import { totalOf } from './logs.ts';
 import { placesOf, readChildren, readEach } from './nodes.ts';
 
 export interface SurveyedBroker extends BrokerInfo {
@@ -32,13 +35,18 @@ export interface BrokerSurvey {
 }
 
 export interface SurveyedPartition extends CountedPartition {
-  /** Its owner's last failed attempt, if the committed offset has yet to pass that message. */
+  /** What its owner reports of itself, and of this partition. Members of version 0.1.0 report neither. */
+  member: Pick<MemberReport, 'isCpuBound'> | null;
+  report: PartitionReport | null;
+  /** The message that holds the committed offset up, if it has failed. */
   retry: Pick<Retry, 'offset' | 'attempt'> | null;
 }
 
 export interface SurveyedGroup extends GroupDescription {
   partitions: SurveyedPartition[];
   deadLetterTopics: string[];
+  /** How many letters its own dead-letter topic has ever had. It is asked for only if an owner does not report. */
+  letterCount: number | null;
 }
 
 export async function surveyBrokers(cluster: Cluster): Promise<BrokerSurvey> {
@@ -70,26 +78,45 @@ async function surveyBroker(cluster: Cluster, broker: RegisteredBroker): Promise
   return { ...info, vitals: answer.reply, clockOffsetMs };
 }
 
-export async function surveyGroups(cluster: Cluster): Promise<SurveyedGroup[]> {
-  const { registry } = cluster;
-  const groups = await describeGroups(cluster, await registry.children(paths.groups));
-  return Promise.all(groups.map((group) => withFailures(registry, group)));
+/** Of all groups, unless `names` are given. */
+export async function surveyGroups(cluster: Cluster, names?: readonly string[]): Promise<SurveyedGroup[]> {
+  const groups = await describeGroups(cluster, names ?? (await cluster.registry.children(paths.groups)));
+  return Promise.all(groups.map((group) => withReports(cluster, group)));
 }
 
-async function withFailures(tree: Tree, description: CountedGroup): Promise<SurveyedGroup> {
-  const { group, partitions } = description;
-  const [notes, deadLetterTopics] = await Promise.all([
-    readChildren(tree, paths.retries(group), codecs.retries),
-    tree.children(paths.deadLetterTopics(group)),
+async function withReports(cluster: Cluster, description: CountedGroup): Promise<SurveyedGroup> {
+  const { registry } = cluster;
+  const { group } = description;
+  const [nodes, deadLetterTopics] = await Promise.all([
+    readChildren(registry, paths.retries(group), codecs.retries),
+    registry.children(paths.deadLetterTopics(group)),
   ]);
-  const retryIn = ({ topic, partition, owner, offset }: GroupPartition): SurveyedPartition['retry'] => {
-    const retries = owner === null ? [] : (notes.get(owner)?.retries ?? []);
-    const retry = retries.find((each) => each.topic === topic && each.partition === partition);
-    return retry && retry.offset >= (offset ?? 0) ? { offset: retry.offset, attempt: retry.attempt } : null;
-  };
+  const partitions = description.partitions.map((partition) =>
+    withReport(partition, partition.owner === null ? undefined : nodes.get(partition.owner)),
+  );
+  const ownTopic = deadLetterTopicOf(group);
+  const hasSilentOwner = partitions.some(({ owner, member }) => owner !== null && !member);
+  const letterCount =
+    hasSilentOwner && deadLetterTopics.includes(ownTopic) ? await countWritten(cluster, ownTopic) : null;
+  return { ...description, partitions, deadLetterTopics, letterCount };
+}
+
+function withReport(counted: CountedPartition, node: RetriesNode | undefined): SurveyedPartition {
+  const isHere = ({ topic, partition }: Pick<Retry, 'topic' | 'partition'>): boolean =>
+    partition === counted.partition && topic === counted.topic;
+  const report = node?.report?.partitions.find(isHere) ?? null;
+  const retry = node?.retries.find(isHere);
+  // A redriven message lies behind the committed offset, and holds it where it stands.
+  const holdsUp = retry && (retry.offset === counted.offset || report?.isRedriving);
   return {
-    ...description,
-    partitions: partitions.map((partition) => ({ ...partition, retry: retryIn(partition) })),
-    deadLetterTopics,
+    ...counted,
+    member: node?.report ? { isCpuBound: node.report.isCpuBound } : null,
+    report,
+    retry: holdsUp ? { offset: retry.offset, attempt: retry.attempt } : null,
   };
+}
+
+async function countWritten(cluster: Cluster, topic: string): Promise<number | null> {
+  const states = [...(await describeLetterLogs(cluster, [topic])).values()];
+  return totalOf(states.map((state) => (typeof state === 'string' ? null : state.messagesBefore.end)));
 }

@@ -14,7 +14,6 @@ import { allEnded } from './all-ended.ts';
 import { Dispatchers } from './delivery/dispatchers.ts';
 import type { BatchHandler, Handler, Job } from './delivery/handler.ts';
 import { readDeliveryOptions } from './delivery/options.ts';
-import { RetryNotes } from './delivery/retry-notes.ts';
 import { traceJob } from './delivery/tracing.ts';
 import { type EventArguments, Events } from './events.ts';
 import { checkAdmission, openTopic } from './first-contact.ts';
@@ -37,6 +36,7 @@ import { MessageIterator } from './reading/message-iterator.ts';
 import { checkPauseScope } from './reading/pauses.ts';
 import { findTarget, notHeld, readSeekTarget, type SeekTarget } from './reading/seek.ts';
 import { describeMissingTopic, Rebalancer } from './rebalancer.ts';
+import { MemberReporter } from './reporting/member-reporter.ts';
 import { proposeStart, StartingPoint } from './starting-point.ts';
 import type { Delivery } from './subscription.ts';
 import type { TopicPartition } from './topic-partition.ts';
@@ -61,6 +61,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
   readonly #events: Events;
   readonly #dispatchers: Dispatchers;
   readonly #rebalancer: Rebalancer;
+  readonly #reporter: MemberReporter | undefined;
   /** Each topic that is subscribed or about to be. */
   readonly #deliveries = new Map<string, Delivery>();
   readonly #iterators = new Set<MessageIterator>();
@@ -79,8 +80,12 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     this.#rebalancer = new Rebalancer(cluster, settings, this.#events);
     const { group, consumerId, logger } = settings;
     if (group === undefined) return;
-    const notes = new RetryNotes(cluster.registry, { group, consumerId }, logger);
-    this.#events.onRetry = (retry) => notes.note(retry);
+    this.#reporter = new MemberReporter(
+      cluster,
+      { group, consumerId },
+      () => this.#rebalancer.readers(),
+      logger,
+    );
   }
 
   /**
@@ -266,6 +271,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     await Promise.resolve();
     await this.#rebalancer.drain(this.#closeDeadline.signal);
     await this.#commit();
+    this.#reporter?.close();
     this.#rebalancer.close();
     await Promise.all([this.#cluster.close(), this.#dispatchers.close()]);
   }

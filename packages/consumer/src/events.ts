@@ -71,8 +71,6 @@ export class Events {
   readonly #logger: Logger;
   readonly #emitter: EventEmitter;
   readonly #snapshot = new ContextSnapshot();
-  /** The consumer's own, which `removeAllListeners` must not reach. */
-  onRetry: ((retry: RetryEvent) => void) | undefined;
 
   constructor(emitter: EventEmitter, logger: Logger) {
     this.#logger = logger;
@@ -81,7 +79,6 @@ export class Events {
 
   emit<Name extends keyof ConsumerEvents>(name: Name, event: ConsumerEvents[Name]): void {
     LOG_LINES[name](event, this.#logger);
-    if (name === 'retry') this.onRetry?.(event as RetryEvent);
     for (const listener of this.#emitter.rawListeners(name)) {
       new Promise((resolve) => this.#snapshot.run(() => resolve(listener(event)))).catch((error) =>
         this.#logger.error({ err: error }, `A listener for ${name} failed: ${describeFailure(error)}`),

@@ -104,6 +104,10 @@ export class Rebalancer {
     return Array.from(this.#held.values(), ({ reader }) => placeOf(reader.claim)).sort(comparePlaces);
   }
 
+  readers(): PartitionReader[] {
+    return Array.from(this.#held.values(), ({ reader }) => reader);
+  }
+
   readerOf(place: TopicPartition): PartitionReader | undefined {
     return this.#held.get(keyOf(place))?.reader;
   }

@@ -1,13 +1,18 @@
-import type { GroupDescription, GroupInfo } from '@metaq/admin';
+import type { Admin, GroupDescription, GroupDiagnosis, GroupInfo, LagFinding } from '@metaq/admin';
 import { type AdminOptions, report } from './report.ts';
-import { duration, page, problemsOf, table } from './table.ts';
+import { duration, page, problemsOf, table, textOf } from './table.ts';
 
 export async function list(options: AdminOptions): Promise<void> {
   await report(options, (admin) => admin.groups(), showGroups);
 }
 
 export async function describe(group: string, options: AdminOptions): Promise<void> {
-  await report(options, (admin) => admin.describeGroup(group), showGroup);
+  const describeAndDiagnose = async (admin: Admin): Promise<GroupDescription & GroupDiagnosis> => {
+    // In this order, so that the figures are the latest.
+    const diagnosis = await admin.diagnoseGroup(group);
+    return { ...(await admin.describeGroup(group)), ...diagnosis };
+  };
+  await report(options, describeAndDiagnose, showGroup);
 }
 
 function showGroups(groups: GroupInfo[]): string {
@@ -21,10 +26,15 @@ function showGroups(groups: GroupInfo[]): string {
   });
 }
 
-function showGroup(group: GroupDescription): string {
-  const { members, partitions } = group;
+function showFinding({ label, evidence, advice }: LagFinding): string {
+  return `${label}: ${textOf(evidence)}\n${textOf(advice)}`;
+}
+
+function showGroup(group: GroupDescription & GroupDiagnosis): string {
+  const { members, partitions, findings } = group;
   return page(
     showGroups([group]),
+    ...findings.map(showFinding),
     table(partitions, {
       TOPIC: ({ topic }) => topic,
       PARTITION: ({ partition }) => partition,

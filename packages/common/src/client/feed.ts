@@ -43,6 +43,8 @@ export class Feed implements Holder {
   advancedAtMs = 0;
   /** Whether the last reply left more of the partition to fetch. */
   isBehind = true;
+  /** The end of the partition, as the last reply gave it. */
+  endOffset: number | undefined;
   readonly #supply: FeedSupply;
   readonly #budget: FetchBudget;
   readonly #listener: FeedListener;

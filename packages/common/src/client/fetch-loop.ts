@@ -207,6 +207,7 @@ export class FetchLoop implements FeedSupply {
       position += bytes;
       if (!feed) continue;
       feed.isBehind = nextOffset < endOffset;
+      feed.endOffset = endOffset;
       try {
         const batches = decodeBatches(body.subarray(position - bytes, position));
         const takenBefore = unpacking.bytes;

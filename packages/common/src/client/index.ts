@@ -13,6 +13,7 @@ export * from './health.ts';
 export * from './option-rules.ts';
 export * from './options.ts';
 export * from './probe.ts';
+export * from './rates.ts';
 export * from './routes.ts';
 export * from './stderr-logger.ts';
 export * from './tracing.ts';

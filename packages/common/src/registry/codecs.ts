@@ -59,6 +59,7 @@ const isPartitionReport = having({
   waitsFor: optional(isText),
   isRedriving: optional(isFlag),
   rate: optional(isRate),
+  offsetRate: optional(isRate),
   burstRate: optional(isRate),
   outcomes: optional(tupleOf(isCount, isCount)),
   longestCallMs: optional(isCount),
@@ -162,9 +163,7 @@ export const codecs = {
   }),
   retries: objectCodec<RetriesNode>("a member's report", {
     retries: listOf(having({ topic: isText, partition: isPartition, offset: isCount, attempt: isCount })),
-    report: optional(
-      having({ isCpuBound: isFlag, isComplete: isFlag, partitions: listOf(isPartitionReport) }),
-    ),
+    report: optional(having({ isCpuBound: isFlag, partitions: listOf(isPartitionReport) })),
   }),
   redrive: objectCodec<RedriveNode>('runs of dead letters', {
     runs: listOf(

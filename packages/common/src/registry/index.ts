@@ -9,6 +9,7 @@ export * from './host-lookup.ts';
 export * from './nodes.ts';
 export * from './operations.ts';
 export * from './paths.ts';
+export * from './redriven-letters.ts';
 export * from './registry.ts';
 export * from './removals.ts';
 export type { Session } from './session.ts';

@@ -170,8 +170,7 @@ export interface RetriesNode {
 export interface MemberReport {
   /** Whether its process has little time to spare, so that its partitions compete for it. */
   isCpuBound: boolean;
-  /** A partition that is not listed is idle, unless the list had to be cut short. */
-  isComplete: boolean;
+  /** A partition that is not listed is idle, or the member has too many to list. */
   partitions: PartitionReport[];
 }
 
@@ -180,11 +179,13 @@ export interface PartitionReport extends HandlerActivity {
   partition: string;
   /** How many messages it finishes each second. It is absent until a first call has ended. */
   rate?: number;
+  /** With tags, how many it gets past each second, which is more. */
+  offsetRate?: number;
   /** How many arrive each second on average, if they come in bursts. */
   burstRate?: number;
   /** Of the messages that it finished last, how many there were and how many became dead letters, if any did. */
   outcomes?: [finished: number, deadLetters: number];
-  /** About how long the longest of the topic's recent calls took, if that was a second or more. */
+  /** About how long the longest of its recent calls took, if that was a second or more. */
   longestCallMs?: number;
   /** The oldest call has run for far longer than calls take. */
   isHung?: boolean;

@@ -7,8 +7,6 @@ import { keepFinishedRuns } from './redriven-letters.ts';
 import type { Tree } from './tree.ts';
 import { updateNode } from './update.ts';
 
-export * from './redriven-letters.ts';
-
 /** The branches of a group that have a child for each topic. */
 const TOPIC_BRANCHES = ['starts', 'offsets', 'owners', 'attempts', 'redrives', 'redriven', 'offset-stores'];
 

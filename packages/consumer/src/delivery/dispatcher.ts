@@ -1,6 +1,7 @@
 import { clearTimeout, performance, setTimeout } from '@metaq/common/timers';
 import { describeFailure } from '../events.ts';
 import type { PartitionReader } from '../reading/partition-reader.ts';
+import type { Activity } from '../reporting/activity.ts';
 import { type Attempt, attemptsOf } from './attempt.ts';
 import type { Errand } from './errand.ts';
 import { type FailureHost, Failures } from './failures.ts';
@@ -21,6 +22,10 @@ export interface DispatchHost extends FailureHost {
 const PROBATION_MESSAGES = 1000;
 /** When this many calls have failed and none has succeeded since, more messages would only fail too. */
 const MAX_FAILING_ERRANDS = 100;
+/** A dead letter that has taken this long to write is reported as held up, though it has not failed yet. */
+const SLOW_DEAD_LETTER_MS = 3000;
+/** An HTTP receiver that extends its lease is not slow until it has had a message for this long. */
+const SLOW_RECEIVER_MS = 30_000;
 
 /**
  * Runs one partition's handlers: side by side but for those of one key, and again after each failure. While
@@ -59,12 +64,13 @@ export class Dispatcher {
     this.#intake = new Intake(reader, job, host.logger, carryover);
     this.#loop = new HandlerLoop(reader, job, { ...host, onExit: (failure) => this.#takeOver(failure) });
     this.#attempt = attemptsOf(job, reader, host.mark, settings.handlerTimeoutMs);
-    this.#failures = new Failures(reader.claim, settings, host);
+    this.#failures = new Failures(reader.claim, reader.counts, settings, host);
     if (settings.concurrency > 1) reader.keeper.obstacle = 'concurrency above 1';
     reader.observer = {
       onSeek: () => this.#forget(),
       onDone: () => this.#end(),
       problem: () => this.#problem(),
+      activity: (nowMs) => this.#activity(nowMs),
     };
     if (!carryover) return;
     this.#state = 'loading';
@@ -221,6 +227,7 @@ export class Dispatcher {
     }
     this.#hasLastFailed = false;
     this.#probation -= messages.length;
+    reader.counts.finished += messages.length;
     this.#host.brake.noteSuccess(errand.startedAtMs);
     errand.finishPart();
     // At once: a transaction that aborts from now on must not take these for messages in hand.
@@ -286,6 +293,31 @@ export class Dispatcher {
     this.#host.logger.warn({ topic, partition, err: error }, text);
   }
 
+  #activity(nowMs: number): Partial<Activity> {
+    const { demand, slowHandlerMs } = this.#settings;
+    const running = [...this.#running].filter(({ isFinished }) => !isFinished);
+    const called = running.find(({ isInHandler }) => isInHandler);
+    const unwritten = running.filter(
+      ({ isInHandler, startedAtMs }) => !isInHandler && nowMs - startedAtMs > SLOW_DEAD_LETTER_MS,
+    );
+    return {
+      reader: demand ? 'http' : 'handler',
+      slowCallMs: demand ? SLOW_RECEIVER_MS : slowHandlerMs,
+      ...(called && { oldestCall: { offset: called.offset, forMs: Math.round(nowMs - called.startedAtMs) } }),
+      retry: oldestRetryOf([...this.#troubled.keys(), ...unwritten]),
+      waitsFor: this.#waitsFor(),
+      isRedriving: this.#carryover?.redrive.isDue || undefined,
+    };
+  }
+
+  #waitsFor(): Activity['waitsFor'] {
+    const { demand, concurrency } = this.#settings;
+    if (demand?.exists() === false) return 'receiver';
+    const hasFreeSlots =
+      this.#state === 'dispatching' && this.#running.size > 0 && this.#running.size < concurrency;
+    return hasFreeSlots && this.#window.waitingBytes > 0 ? 'key' : undefined;
+  }
+
   #problem(): string | undefined {
     const [oldest] = this.#running;
     const runsForMs = performance.now() - (this.#loop.awaitedSinceMs ?? oldest?.startedAtMs ?? Number.NaN);
@@ -296,4 +328,14 @@ export class Dispatcher {
     const [troubled] = this.#troubled.keys();
     return troubled?.trouble ?? this.#carryover?.redrive.problem;
   }
+}
+
+function oldestRetryOf(failed: readonly Errand[]): Activity['retry'] {
+  const unfinished = failed.filter(({ isFinished }) => !isFinished);
+  if (unfinished.length === 0) return undefined;
+  const { offset, failures, isBraked, isInHandler } = unfinished.reduce((a, b) =>
+    b.offset < a.offset ? b : a,
+  );
+  const obstacle = isInHandler ? (isBraked ? 'brake' : undefined) : 'dead-letter-topic';
+  return { offset, attempt: failures, obstacle };
 }

@@ -24,6 +24,8 @@ export interface Redriven {
 export class Errand {
   /** Why it waits, for `health()`. */
   trouble: string | undefined;
+  /** It has had its attempts, and the brake keeps it from becoming a dead letter. */
+  isBraked = false;
   startedAtMs = 0;
   readonly redriven: Redriven | undefined;
   /** Its messages below this are finished. */
@@ -67,6 +69,7 @@ export class Errand {
     const last = this.#parts.pop()?.messages.at(-1) as KeptMessage;
     this.offset = this.#parts.at(-1)?.messages[0]?.offset ?? last.offset + 1;
     this.trouble = undefined;
+    this.isBraked = false;
   }
 
   /** Lets go of the messages that are stored below `offset`, and says whether it had any. */

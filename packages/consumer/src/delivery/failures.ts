@@ -1,6 +1,7 @@
 import { hasCode, type Logger, messageOf, quote } from '@metaq/common/protocol';
 import type { DeadLetters } from '../dead-letters/dead-letters.ts';
 import { describeFailure, type Events } from '../events.ts';
+import type { WorkCounts } from '../reporting/activity.ts';
 import { describePlace, placeOf, type TopicPartition } from '../topic-partition.ts';
 import type { Errand, Part } from './errand.ts';
 import { isNonRetriable } from './handler.ts';
@@ -22,11 +23,13 @@ const BURIAL_RETRY = { attempts: Number.POSITIVE_INFINITY, backoffMs: 200, maxBa
 /** Acts on one partition's failed attempts. Each method gives the time to wait before the errand's next step. */
 export class Failures {
   readonly #place: TopicPartition;
+  readonly #counts: WorkCounts;
   readonly #settings: DeliverySettings;
   readonly #host: FailureHost;
 
-  constructor(place: TopicPartition, settings: DeliverySettings, host: FailureHost) {
+  constructor(place: TopicPartition, counts: WorkCounts, settings: DeliverySettings, host: FailureHost) {
     this.#place = placeOf(place);
+    this.#counts = counts;
     this.#settings = settings;
     this.#host = host;
   }
@@ -49,7 +52,8 @@ export class Failures {
       return 0;
     }
     errand.trouble = `Attempt ${attempt} failed at offset ${offset}: ${describeFailure(error)}`;
-    if (verdict === 'dead-letter') errand.trouble = `${BRAKE_NOTICE} ${errand.trouble}`;
+    errand.isBraked = verdict === 'dead-letter';
+    if (errand.isBraked) errand.trouble = `${BRAKE_NOTICE} ${errand.trouble}`;
     if (attempt === this.#settings.retry.attempts) this.#reportSpent(errand);
     const delayMs = delayAfter(attempt, this.#settings.retry);
     events.emit('retry', { ...this.#place, offset, attempt, error, delayMs });
@@ -66,6 +70,8 @@ export class Failures {
     try {
       const { id, partition, offset: at } = await deadLetters.send(topic, message, { group, ...obituary });
       errand.finishPart();
+      this.#counts.finished++;
+      this.#counts.deadLetters++;
       const deadLetter = { topic, partition, offset: at };
       events.emit('deadLetter', { ...this.#place, offset, id, ...obituary, deadLetter });
       return 0;

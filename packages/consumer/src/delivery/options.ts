@@ -7,6 +7,7 @@ import {
   wholeNumber,
 } from '@metaq/common/client';
 import { checkName, deadLetterTopicOf, MetaqError, quote } from '@metaq/common/protocol';
+import { DEFAULT_SLOW_CALL_MS } from '../reporting/activity.ts';
 
 export interface RetryOptions {
   /** How often a message is tried before it becomes a dead letter. 20 by default. */
@@ -66,7 +67,13 @@ export function readDeliveryOptions(
   group: string | undefined,
   topics: readonly string[],
 ): DeliverySettings {
-  const { concurrency = 1, retry, deadLetter, handlerTimeoutMs, slowHandlerMs = 10_000 } = options ?? {};
+  const {
+    concurrency = 1,
+    retry,
+    deadLetter,
+    handlerTimeoutMs,
+    slowHandlerMs = DEFAULT_SLOW_CALL_MS,
+  } = options ?? {};
   return {
     concurrency,
     retry: readRetry(retry),

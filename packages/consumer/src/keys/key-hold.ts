@@ -39,6 +39,10 @@ export class KeyHold {
     this.#onRelease = onRelease;
   }
 
+  get isHeld(): boolean {
+    return this.#held !== undefined;
+  }
+
   get problem(): string | undefined {
     if (!this.#held || performance.now() - this.#held.sinceMs < LONG_HOLD_MS) return undefined;
     const { obstacle, generation } = this.#held;

@@ -1,13 +1,13 @@
-import { setMaxListeners } from 'node:events';
 import type { Feed, FeedSource, Fetcher } from '@metaq/common/client';
 import { type Gap, type Logger, type MetaqError, parsePartition } from '@metaq/common/protocol';
-import { queueMicrotask } from '@metaq/common/timers';
+import { allowManyListeners, queueMicrotask } from '@metaq/common/timers';
 import type { Events } from '../events.ts';
 import type { Acknowledgements } from '../group/acknowledgements.ts';
 import { KeyHold } from '../keys/key-hold.ts';
 import type { KeyOrder } from '../keys/key-order.ts';
 import type { Message, Source } from '../message.ts';
 import type { Claim } from '../ownership.ts';
+import { type Activity, DEFAULT_SLOW_CALL_MS, type WorkCounts } from '../reporting/activity.ts';
 import { describePlace, placeOf } from '../topic-partition.ts';
 import type { ClaimKeeper } from './claim-keeper.ts';
 import { Cursor } from './cursor.ts';
@@ -31,6 +31,8 @@ export interface ReaderObserver {
   /** The reader has stopped and has nothing in hand. Its claim has not been released yet. */
   onDone(): void;
   problem(): string | undefined;
+  /** What it knows better than the reader, which sees only the messages that are taken with `take`. */
+  activity(nowMs: number): Partial<Activity>;
 }
 
 /** Hands out the messages of one claimed partition, and keeps the claim's finished offset behind what is in hand. */
@@ -39,6 +41,8 @@ export class PartitionReader {
   /** Called when `take`, which had nothing, may have something. */
   onReadable: () => void = () => {};
   observer: ReaderObserver | undefined;
+  /** `finish` counts what `take` has handed out. Whoever uses `next` counts for itself. */
+  readonly counts: WorkCounts = { finished: 0, deadLetters: 0 };
   readonly #host: ReaderHost;
   readonly #source: Source & { keeper: ClaimKeeper };
   readonly #feed: Feed;
@@ -47,6 +51,9 @@ export class PartitionReader {
   readonly #abandonment = new AbortController();
   #state: 'reading' | 'stopped' | 'abandoned' = 'reading';
   #hasWorkInHand = false;
+  /** How many messages `take` has put in hand, and when it took the first. */
+  #takenCount = 0;
+  #takenAtMs = 0;
   #isPaused: boolean;
   /** Seeks that are waiting for a broker's answer, and the last of them. */
   #seeks = 0;
@@ -78,7 +85,7 @@ export class PartitionReader {
       (gap) => this.#reportGap(gap),
       tags,
     );
-    setMaxListeners(0, this.signal);
+    allowManyListeners(this.signal);
   }
 
   /** Aborts when the work in hand no longer counts. */
@@ -126,6 +133,22 @@ export class PartitionReader {
     return this.#host.fetcher.readerShareBytes;
   }
 
+  activity(nowMs: number): Activity {
+    const { finishedOffset } = this.claim;
+    const { source, endOffset } = this.#feed;
+    const forMs = Math.round(nowMs - this.#takenAtMs);
+    const observed = this.observer?.activity(nowMs);
+    return {
+      ...this.counts,
+      ...{ finishedOffset, endOffset, hasTags: source.tags !== undefined },
+      reader: 'loop',
+      slowCallMs: DEFAULT_SLOW_CALL_MS,
+      oldestCall: this.#takenCount > 0 ? { offset: finishedOffset, forMs } : undefined,
+      ...observed,
+      waitsFor: this.#waitsFor() ?? observed?.waitsFor,
+    };
+  }
+
   mayStart(nowMs: number): boolean {
     return (
       this.#state === 'reading' && !this.#isPaused && this.#seeks === 0 && nowMs < this.claim.lease.leaseEnd
@@ -147,9 +170,12 @@ export class PartitionReader {
   /** The next message, if there is one and a handler may start at `nowMs`. It is in hand from then on. */
   take(nowMs: number): Message | undefined {
     if (!this.mayStart(nowMs)) return undefined;
-    if (this.#hasWorkInHand) return this.#cursor.next();
+    const isFirst = !this.#hasWorkInHand;
     this.#hasWorkInHand = true;
     const message = this.#cursor.next();
+    if (message) this.#takenCount++;
+    if (!isFirst) return message;
+    this.#takenAtMs = nowMs;
     if (message) this.claim.finishedOffset = this.#cursor.offset - 1;
     else this.finish();
     return message;
@@ -160,6 +186,7 @@ export class PartitionReader {
     // A handler whose signal was aborted may have returned without doing its work.
     if (this.#state === 'abandoned') return;
     this.claim.finishedOffset = this.#cursor.offset;
+    this.counts.finished += this.#takenCount;
     this.#letGo();
   }
 
@@ -244,7 +271,14 @@ export class PartitionReader {
     this.#hold.forget();
   }
 
+  #waitsFor(): Activity['waitsFor'] {
+    if (this.#isPaused) return 'resume';
+    if (this.#hold.isHeld) return 'keys';
+    return this.#feed.error && this.#feed.isEmpty ? 'broker' : undefined;
+  }
+
   #letGo(): void {
+    this.#takenCount = 0;
     this.#hasWorkInHand = false;
     if (this.#state !== 'stopped') return;
     this.observer?.onDone();

@@ -1,7 +1,7 @@
-import type { DiagnosedPartition, Finding, GroupDetail, Overview } from '@metaq/server/dashboard';
+import type { DiagnosedPartition, GroupDetail, LagFinding, Overview } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { api } from '../api.ts';
-import { CAUSES, verdictOf } from '../causes.ts';
+import { type Verdict, verdictOf, verdictOfFinding } from '../causes.ts';
 import { clock, count, counted, duration, rate, short } from '../format.ts';
 import { POLL_MS, useLoaded } from '../loading.ts';
 import { Chart } from '../parts/chart.tsx';
@@ -64,7 +64,7 @@ function Details({ group }: { group: GroupDetail }): VNode {
   return (
     <>
       {group.findings.map((finding) => (
-        <Explanation key={finding.cause} finding={finding} group={group} />
+        <Explanation key={finding.cause} finding={finding} />
       ))}
       <Facts
         kind="tiles"
@@ -90,26 +90,25 @@ function Details({ group }: { group: GroupDetail }): VNode {
         <Table
           rows={troubledFirst}
           keyOf={({ topic, partition }) => `${partition}/${topic}`}
-          columns={columnsOf(partitions)}
+          columns={columnsOf(group)}
         />
       </Card>
     </>
   );
 }
 
-function Explanation({ finding, group }: { finding: Finding; group: GroupDetail }): VNode {
-  const { tone, label, evidence, advice } = CAUSES[finding.cause];
-  const { topic, partition, retry, offset } = finding.worst;
-  const hasCulprit = finding.cause === 'retrying' || finding.cause === 'stuck';
+function Explanation({ finding }: { finding: LagFinding }): VNode {
+  const { tone, label } = verdictOfFinding(finding);
+  const { evidence, advice, topic, partition, offset } = finding;
   return (
     <section class={`finding ${tone}`}>
       <div>
         <h2>{label}</h2>
-        <p>{evidence(finding, group)}</p>
-        <p class="advice">{advice(finding, group)}</p>
+        <p>{evidence}</p>
+        <p class="advice">{advice}</p>
       </div>
-      {hasCulprit && (
-        <a class="button" href={linkTo('messages', { topic, partition, from: retry?.offset ?? offset ?? 0 })}>
+      {offset !== null && (
+        <a class="button" href={linkTo('messages', { topic, partition, from: offset })}>
           Show the message
         </a>
       )}
@@ -134,7 +133,10 @@ function Members({ group }: { group: GroupDetail }): VNode {
   );
 }
 
-function columnsOf(partitions: DiagnosedPartition[]): Column<DiagnosedPartition>[] {
+function columnsOf({ partitions, findings }: GroupDetail): Column<DiagnosedPartition>[] {
+  const verdicts = new Map<unknown, Verdict>(
+    findings.map((finding) => [finding.cause, verdictOfFinding(finding)]),
+  );
   const most = partitions.reduce((most, { lag }) => Math.max(most, lag ?? 0), 0);
   return [
     {
@@ -146,7 +148,7 @@ function columnsOf(partitions: DiagnosedPartition[]): Column<DiagnosedPartition>
         </>
       ),
     },
-    { title: 'State', cell: ({ cause }) => cause && <Badge {...CAUSES[cause]} /> },
+    { title: 'State', cell: ({ cause }) => cause && <Badge {...(verdicts.get(cause) as Verdict)} /> },
     {
       title: 'Owner',
       order: ({ owner }) => owner ?? '',
@@ -160,7 +162,7 @@ function columnsOf(partitions: DiagnosedPartition[]): Column<DiagnosedPartition>
     {
       title: 'Share',
       cell: ({ lag, cause }) => (
-        <Meter fraction={(lag ?? 0) / most} tone={cause ? CAUSES[cause].tone : 'info'} />
+        <Meter fraction={(lag ?? 0) / most} tone={verdicts.get(cause)?.tone ?? 'info'} />
       ),
       class: 'extra',
     },

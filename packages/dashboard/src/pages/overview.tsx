@@ -1,7 +1,7 @@
 import type { Pulse } from '@metaq/common/protocol';
 import type { Overview } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
-import { CAUSES } from '../causes.ts';
+import { verdictOfFinding } from '../causes.ts';
 import { brokersOf, type Concern, concernsOf, copiesUp } from '../concerns.ts';
 import { byteRate, bytes, count, counted, duration, rate, short } from '../format.ts';
 import { Chart } from '../parts/chart.tsx';
@@ -159,9 +159,8 @@ function troublesOf(overview: Overview): Trouble[] {
   );
   const ofGroups = (overview.groups ?? []).flatMap((group) =>
     group.findings.map((finding) => {
-      const { tone, label, evidence } = CAUSES[finding.cause];
       const link = linkTo('groups', { name: group.group });
-      return { tone, label, evidence: evidence(finding, group), subject: group.group, link };
+      return { ...verdictOfFinding(finding), evidence: finding.evidence, subject: group.group, link };
     }),
   );
   return [...ofBrokers, ...ofGroups]

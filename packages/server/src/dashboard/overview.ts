@@ -1,14 +1,14 @@
 /** What the page shows, cut down to what its user may see. */
+import { type Diagnosis, explainLag, type WatchedGroup } from '@metaq/admin/lag';
 import type { SurveyedBroker } from '@metaq/admin/survey';
 import type { Principal } from '@metaq/broker';
 import type { Pulse, Vitals } from '@metaq/common/protocol';
 import { Consumption } from '../lookout/consumption.ts';
-import { asSeenBy, inTopic, type WatchedGroup } from '../lookout/group-trends.ts';
+import { asSeenBy, inTopic } from '../lookout/group-views.ts';
 import { type Lookout, restMsAfter, type WatchedCluster } from '../lookout/lookout.ts';
 import type { Reading, Staleness } from '../lookout/paced.ts';
 import type { ClusterPulse } from '../lookout/pulse-history.ts';
 import { TopicTrends, type WatchedTopic } from '../lookout/topic-trends.ts';
-import { type Diagnosis, diagnose } from './diagnosis.ts';
 import { type Viewer, viewerOf } from './viewer.ts';
 
 export interface BrokerView extends Omit<SurveyedBroker, 'vitals'> {
@@ -136,7 +136,7 @@ function consumptionOf(groups: WatchedGroup[]): Consumption {
 }
 
 export function detailOf(group: WatchedGroup): GroupDetail {
-  return { ...group, topics: group.topics.map(({ topic }) => topic), ...diagnose(group) };
+  return { ...group, topics: group.topics.map(({ topic }) => topic), ...explainLag(group) };
 }
 
 /** A survey is shown many times over in a large cluster, and diagnosed once. */

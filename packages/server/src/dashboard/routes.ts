@@ -1,7 +1,7 @@
 import { MetaqError, quote } from '@metaq/common/protocol';
 import type { FastifyInstance } from 'fastify';
 import { IN_GROUP, IN_TOPIC, type InGroup, type InTopic } from '../api/fields.ts';
-import { asSeenBy } from '../lookout/group-trends.ts';
+import { asSeenBy } from '../lookout/group-views.ts';
 import type { Lookout } from '../lookout/lookout.ts';
 import { detailOf, groupsIn, overviewOf, PATIENCE_MS } from './overview.ts';
 import { pageRoutes } from './page.ts';

@@ -1,6 +1,5 @@
+import { sumOfKnown, type WatchedGroup } from '@metaq/admin/lag';
 import { parsePartition } from '@metaq/common/protocol';
-import type { WatchedGroup } from './group-trends.ts';
-import { sumOfKnown } from './rates.ts';
 
 /**
  * How many messages all groups together finish each second. What brokers serve is no measure of that, since

@@ -1,7 +1,7 @@
 import type { Admin } from '@metaq/admin';
+import { GroupTrends, type WatchedGroup } from '@metaq/admin/lag';
 import type { SurveyedBroker } from '@metaq/admin/survey';
 import type { Vitals } from '@metaq/common/protocol';
-import { GroupTrends, type WatchedGroup } from './group-trends.ts';
 import { Paced } from './paced.ts';
 import { type ClusterPulse, PulseHistory } from './pulse-history.ts';
 import { TopicTrends, type WatchedTopic } from './topic-trends.ts';

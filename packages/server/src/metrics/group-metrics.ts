@@ -1,6 +1,7 @@
+import type { WatchedGroup } from '@metaq/admin/lag';
 import type { Principal } from '@metaq/broker';
 import { parsePartition } from '@metaq/common/protocol';
-import { asSeenBy, type WatchedGroup } from '../lookout/group-trends.ts';
+import { asSeenBy } from '../lookout/group-views.ts';
 import { type Family, gauge, type Sample } from './family.ts';
 
 /** How one group stands in one topic on one broker. */

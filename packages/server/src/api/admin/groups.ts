@@ -2,11 +2,13 @@ import type {
   Execution,
   GroupDeletion,
   GroupDescription,
+  GroupDiagnosis,
   GroupInfo,
   GroupMember,
   GroupPartition,
   GroupReset,
   GroupTopic,
+  LagFinding,
   OffsetMove,
   OrphanedLetters,
   RedriveCancellation,
@@ -14,8 +16,19 @@ import type {
   RedriveResult,
   ResetOptions,
 } from '@metaq/admin';
+import { LAG_CAUSES } from '@metaq/admin/lag';
 import type { FastifyInstance } from 'fastify';
-import { COUNT, type Fields, listOf, objectOf, optionsOf, orNull, TEXT, told } from '../../http/schema.ts';
+import {
+  among,
+  COUNT,
+  type Fields,
+  listOf,
+  objectOf,
+  optionsOf,
+  orNull,
+  TEXT,
+  told,
+} from '../../http/schema.ts';
 import { FOR_MEMBERS, IN_GROUP, type InGroup, PARTITION, POINT, readPoint } from '../fields.ts';
 import { EXECUTE, EXECUTED, EXECUTION } from './execution.ts';
 import { visibleGroup, visibleGroups } from './visible.ts';
@@ -54,6 +67,23 @@ const OFFSET_STORE_TOPICS = told(
   'The group reads these topics from an offset store of its own, which this does not change.',
   listOf(TEXT),
 );
+const DIAGNOSIS = objectOf<GroupDiagnosis>({
+  group: TEXT,
+  findings: listOf(
+    objectOf<LagFinding>({
+      cause: among(...LAG_CAUSES),
+      label: TEXT,
+      evidence: TEXT,
+      advice: TEXT,
+      partitionCount: COUNT,
+      lag: orNull(COUNT),
+      topic: TEXT,
+      partition: told('The one that shows the cause best.', PARTITION),
+      owner: orNull(TEXT),
+      offset: told('The message that holds that partition up, if one does.', orNull(COUNT)),
+    }),
+  ),
+});
 const RESET = objectOf<GroupReset>({
   group: TEXT,
   executed: EXECUTED,
@@ -101,6 +131,18 @@ export function groupRoutes(http: FastifyInstance): void {
     },
     handler: async ({ params, principal }) =>
       visibleGroup(await (await backend.admin()).describeGroup(params.group), principal),
+  });
+
+  http.get<{ Params: InGroup }>('/v1/groups/:group/diagnosis', {
+    config: FOR_MEMBERS,
+    schema: {
+      operationId: 'diagnoseGroup',
+      summary: 'Why a group lags, the most pressing cause first. It may take three seconds to measure',
+      params: IN_GROUP,
+      response: { 200: DIAGNOSIS },
+    },
+    handler: async ({ params, principal }) =>
+      (await backend.admin()).diagnoseGroupIn(params.group, (topic) => principal.maySubscribe(topic)),
   });
 
   http.post<{ Params: InGroup; Body: ResetBody }>('/v1/groups/:group/reset', {

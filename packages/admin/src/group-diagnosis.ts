@@ -1,0 +1,37 @@
+import type { Cluster } from '@metaq/common/client';
+import { performance, sleep } from '@metaq/common/timers';
+import { explainLag, GroupTrends, type LagFinding, type WatchedGroup } from './lag/index.ts';
+import { checkGroup } from './nodes.ts';
+import { surveyGroups } from './survey.ts';
+
+export interface GroupDiagnosis {
+  group: string;
+  /** The most pressing first. There are none while the group keeps up. */
+  findings: LagFinding[];
+}
+
+/** Members commit every second, so this is about the least over which a rate can be measured. */
+const MEASURING_MS = 3000;
+
+/** One look at a group may be enough. If the cause depends on rates that no member reports, it takes a second one. */
+export async function diagnoseGroup(
+  cluster: Cluster,
+  group: string,
+  isVisible: (topic: string) => boolean = () => true,
+): Promise<GroupDiagnosis> {
+  await checkGroup(cluster.registry, group);
+  const trends = new GroupTrends();
+  const look = async (): Promise<WatchedGroup> => {
+    const [watched] = trends.add(await surveyGroups(cluster, [group]), performance.now()) as [WatchedGroup];
+    const partitions = watched.partitions.filter(({ topic }) => isVisible(topic));
+    return partitions.length === watched.partitions.length
+      ? watched
+      : { ...watched, partitions, letterRate: null };
+  };
+  const first = await look();
+  const { findings } = explainLag(first);
+  if (first.letterCount === null && findings.every(({ cause }) => cause !== 'measuring'))
+    return { group, findings };
+  await sleep(MEASURING_MS);
+  return { group, findings: explainLag(await look()).findings };
+}

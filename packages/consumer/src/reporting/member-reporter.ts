@@ -1,0 +1,125 @@
+// biome-ignore lint/style/noRestrictedImports: it reads no clock through this
+import perfHooks from 'node:perf_hooks';
+import type { Cluster } from '@metaq/common/client';
+import { type Logger, messageOf, parsePartition } from '@metaq/common/protocol';
+import {
+  codecs,
+  isRefused,
+  type PartitionReport,
+  paths,
+  type RetriesNode,
+  type Session,
+} from '@metaq/common/registry';
+import { clearInterval, performance, setInterval } from '@metaq/common/timers';
+import type { MemberName } from '../group/membership.ts';
+import { placeOf, type TopicPartition } from '../topic-partition.ts';
+import type { Activity } from './activity.ts';
+import { PartitionMeter } from './partition-meter.ts';
+
+/** A partition that a member holds. */
+export interface ActivitySource {
+  readonly claim: TopicPartition;
+  activity(nowMs: number): Activity;
+}
+
+const { eventLoopUtilization } = perfHooks.performance;
+
+const SAMPLE_MS = 1000;
+const SAMPLES_PER_WRITE = 2;
+const MAX_PARTITIONS = 200;
+/** The share of its time that the event loop works, from which on a process counts as short of CPU. */
+const CPU_BOUND_SHARE = 0.8;
+
+/**
+ * Tells those who watch a group what this member's handlers are doing, in one ephemeral node. It writes at most every
+ * two seconds, with one write under way at a time, and only what has changed: an idle member writes nothing.
+ */
+export class MemberReporter {
+  readonly #cluster: Cluster;
+  readonly #name: MemberName;
+  readonly #sources: () => readonly ActivitySource[];
+  readonly #logger: Logger;
+  readonly #meters = new WeakMap<ActivitySource, PartitionMeter>();
+  readonly #timer: NodeJS.Timeout;
+  #samples = 0;
+  #utilization = eventLoopUtilization();
+  /** A moving average, so that one busy moment does not change the advice. */
+  #busyShare = 0;
+  #written: { session: Session; data: string } | undefined;
+  #isWriting = false;
+
+  constructor(cluster: Cluster, name: MemberName, sources: () => readonly ActivitySource[], logger: Logger) {
+    this.#cluster = cluster;
+    this.#name = name;
+    this.#sources = sources;
+    this.#logger = logger;
+    this.#timer = setInterval(() => this.#tick(), SAMPLE_MS).unref();
+  }
+
+  close(): void {
+    clearInterval(this.#timer);
+  }
+
+  #tick(): void {
+    const nowMs = performance.now();
+    const sources = this.#sources();
+    const partitions = sources.flatMap((source) => this.#sample(source, nowMs) ?? []);
+    if (this.#samples++ % SAMPLES_PER_WRITE !== 0) return;
+    const data = codecs.retries.encode(nodeOf(partitions, this.#isCpuBound()));
+    const { session, connected } = this.#cluster.registry;
+    if (!session || !connected || this.#isWriting) return;
+    const written = this.#written?.session === session ? this.#written.data : undefined;
+    // A member that holds nothing creates no node, which could bring back a group that has just been deleted.
+    if (data !== written && (sources.length > 0 || written !== undefined))
+      void this.#write(session, data, sources.length > 0);
+  }
+
+  #sample(source: ActivitySource, nowMs: number): PartitionReport | undefined {
+    const meter = this.#meters.get(source) ?? new PartitionMeter();
+    this.#meters.set(source, meter);
+    const activity = source.activity(nowMs);
+    const isCutOff = this.#cluster.link(parsePartition(source.claim.partition).brokerId).status === 'down';
+    if (isCutOff && !activity.oldestCall) activity.waitsFor ??= 'broker';
+    const report = meter.sample(activity, nowMs);
+    return report && { ...placeOf(source.claim), ...report };
+  }
+
+  #isCpuBound(): boolean {
+    const before = this.#utilization;
+    this.#utilization = eventLoopUtilization();
+    this.#busyShare = (this.#busyShare + eventLoopUtilization(this.#utilization, before).utilization) / 2;
+    return this.#busyShare >= CPU_BOUND_SHARE;
+  }
+
+  async #write(session: Session, data: string, mayCreate: boolean): Promise<void> {
+    const { group, consumerId } = this.#name;
+    const path = paths.child(paths.retries(group), consumerId);
+    this.#isWriting = true;
+    try {
+      await session.write(path, data).catch(async (error) => {
+        if (!isRefused(error, 'no-node')) throw error;
+        if (!mayCreate) return;
+        await session.ensure(paths.retries(group));
+        await session.create(path, data, { ephemeral: true });
+      });
+      this.#written = { session, data };
+    } catch (error) {
+      this.#logger.debug(this.#name, `The member's report could not be written. ${messageOf(error)}`);
+    } finally {
+      this.#isWriting = false;
+    }
+  }
+}
+
+/** If there are too many partitions, those that are in trouble stay. */
+function nodeOf(all: PartitionReport[], isCpuBound: boolean): RetriesNode {
+  const troubleOf = ({ retry, isHung, waitsFor, outcomes }: PartitionReport): number =>
+    retry || isHung ? 2 : Number(Boolean(waitsFor ?? outcomes));
+  const partitions = all.toSorted((a, b) => troubleOf(b) - troubleOf(a)).slice(0, MAX_PARTITIONS);
+  return {
+    retries: partitions.flatMap(({ topic, partition, retry }) =>
+      retry ? [{ topic, partition, offset: retry.offset, attempt: retry.attempt }] : [],
+    ),
+    report: { isCpuBound: isCpuBound && all.length > 0, partitions },
+  };
+}
