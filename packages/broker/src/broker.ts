@@ -254,10 +254,11 @@ export class Broker {
       refreshFacts: () => staging.findPrepared(),
       onFatal: onBug,
     });
+    this.#checkNotAborted();
     await replication.start({ store, topics, registration });
     // One of several may have to wait for the others. `readiness` tells when it is in sync.
     if (!replication.hasPeers) await Promise.race([presence.listed, this.closed, this.#joined(replication)]);
-    if (this.#state === 'stopping') throw this.#failure;
+    this.#checkNotAborted();
     this.#state = 'running';
     logger.info(
       {
@@ -393,9 +394,15 @@ export class Broker {
     });
   }
 
+  #checkNotAborted(): void {
+    if (this.#failure !== undefined) throw this.#failure;
+  }
+
   #abort(failure: unknown): void {
     this.#logger.error({ err: failure }, `The broker is stopping. ${messageOf(failure)}`);
-    if (this.#state !== 'stopping') this.#failure = failure;
-    void this.close();
+    if (this.#state !== 'stopping') this.#failure ??= failure;
+    // A start fails and stops the broker itself, or it could go on to start parts that nothing stops.
+    if (this.#state === 'starting') this.#settleClosed(this.#failure);
+    else void this.close();
   }
 }

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { brokerSite } from '../../../test/support/embedded-broker.ts';
 import { TestDisk } from '../../../test/support/test-disk.ts';
@@ -41,11 +42,17 @@ test('a broker that has to stop while it starts leaves nothing running', async (
   const disk = new TestDisk();
   await site.start();
   let port: number;
-  failOnce(context, Listener.prototype, 'listen', function () {
-    port = this.port;
+  const { listen } = Listener.prototype;
+  context.onTestFinished(() => void Object.assign(Listener.prototype, { listen }));
+  Listener.prototype.listen = async function (config) {
+    Object.assign(Listener.prototype, { listen });
     this.service.asFailure(new Error('a bug'));
-  });
-  await expect(site.start({ system: { replicaId: 1 } }, { disk })).rejects.toThrow();
+    // Time enough for a stop that did not wait for the start.
+    await sleep(500);
+    await listen.call(this, config);
+    port = this.port;
+  };
+  await expect(site.start({ system: { replicaId: 1 } }, { disk })).rejects.toThrow('a bug');
   expect(disk.openFiles).toBe(0);
   await site.start({ system: { replicaId: 1, serverPort: port } }, { disk });
 });

@@ -17,7 +17,7 @@ export class Shutdown {
     this.#steps.push(...steps);
   }
 
-  /** Never rejects. A later call runs the steps that have been added since. */
+  /** Never rejects. A second call waits for the first. */
   run(): Promise<void> {
     return this.#serial.run(async () => {
       for (let step = this.#steps.pop(); step; step = this.#steps.pop()) {

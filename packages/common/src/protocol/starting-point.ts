@@ -13,18 +13,18 @@ const COMPACT_DATE = /^(20\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?(\d\d)?$/;
 const EPOCH_SECONDS = { min: 1e9, max: 4.1e9 };
 
 /** Reads an offset, which may have commas between its thousands, or one of `POINT_FORMS`. */
-export function parsePoint(text: string): StartingPlace | number | undefined {
-  if (!OFFSET.test(text.trim())) return parseStartingPoint(text);
+export function parsePoint(text: string, nowMs?: number): StartingPlace | number | undefined {
+  if (!OFFSET.test(text.trim())) return parseStartingPoint(text, nowMs);
   const offset = Number(text.replaceAll(',', ''));
   return Number.isSafeInteger(offset) ? offset : undefined;
 }
 
-/** Reads one of `POINT_FORMS`. A time with no zone is local. */
-export function parseStartingPoint(given: string): StartingPlace | undefined {
+/** Reads one of `POINT_FORMS`. A time with no zone is local, and an age counts back from `nowMs`. */
+export function parseStartingPoint(given: string, nowMs = wallClockMs()): StartingPlace | undefined {
   const text = given.trim();
   if (text === 'earliest' || text === 'latest') return text;
   const [, age, unit = ''] = /^(\d+(?:\.\d+)?)([smhd])$/.exec(text) ?? [];
-  if (age) return new Date(Math.max(0, wallClockMs() - Number(age) * (AGE_UNITS_MS[unit] as number)));
+  if (age) return new Date(Math.max(0, nowMs - Number(age) * (AGE_UNITS_MS[unit] as number)));
   return parseTime(text);
 }
 

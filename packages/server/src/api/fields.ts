@@ -1,5 +1,7 @@
 /** What several routes take or give. */
+
 import type { PlainMessage } from '@metaq/admin';
+import type { Clock } from '@metaq/broker';
 import {
   type Gap,
   MAX_FILTER_TAGS,
@@ -65,8 +67,8 @@ export const GAP = objectOf<Gap & { partition: string }>({
   reason: among('retention', 'damage'),
 });
 
-export function readStart(field: string, text: string): StartingPlace {
-  const start = parseStartingPoint(text);
+export function readStart(field: string, text: string, clock: Clock): StartingPlace {
+  const start = parseStartingPoint(text, clock.nowMs());
   if (start) return start;
   throw new MetaqError(
     'INVALID_OPTION',
@@ -74,9 +76,9 @@ export function readStart(field: string, text: string): StartingPlace {
   );
 }
 
-export function readPoint(field: string, given: string | number): StartingPlace | number {
+export function readPoint(field: string, given: string | number, clock?: Clock): StartingPlace | number {
   if (typeof given === 'number') return given;
-  const point = parsePoint(given);
+  const point = parsePoint(given, clock?.nowMs());
   if (point !== undefined) return point;
   throw new MetaqError(
     'INVALID_OPTION',

@@ -69,7 +69,11 @@ export function browseRoute(http: FastifyInstance): void {
       response: { 200: BROWSED },
     },
     async handler({ params: { topic }, query: { from, header = [], ...query }, principal }, reply) {
-      const options = { ...query, from: readPoint('from', from), headers: readHeaders(header) };
+      const options = {
+        ...query,
+        from: readPoint('from', from, http.backend.broker.clock),
+        headers: readHeaders(header),
+      };
       if (browses === MAX_BROWSES)
         throw new MetaqError(
           'TOO_MANY_CONNECTIONS',

@@ -72,7 +72,7 @@ export function followRoute(http: FastifyInstance): void {
       },
       async handler({ params: { topic }, query, headers, principal }, reply) {
         const eventId = headers['last-event-id'] || query.lastEventId;
-        const from = eventId ? bookmarkOf(eventId) : readStart('from', query.from);
+        const from = eventId ? bookmarkOf(eventId) : readStart('from', query.from, backend.broker.clock);
         if (followers === MAX_FOLLOWERS) {
           const text = `The limit of ${MAX_FOLLOWERS} followers is reached. Try again, or ask another broker.`;
           throw new MetaqError('TOO_MANY_CONNECTIONS', text);

@@ -87,7 +87,7 @@ export function leaseRoutes(http: FastifyInstance): void {
         group,
         topic,
         strategy,
-        from: readStart('from', from),
+        from: readStart('from', from, backend.broker.clock),
         tags: tags && [...new Set(tags)].sort(),
       };
       const { messages, problems } = await members.receive(terms, wish, interruption);
