@@ -8,15 +8,21 @@ import type { TestContext } from 'vitest';
 export async function smallDisk({ onTestFinished, skip }: TestContext, size: string) {
   const folder = await mkdtemp(join(tmpdir(), 'metaq-disk-'));
   onTestFinished(() => rm(folder, { recursive: true }));
-  skip(
-    spawnSync('mount', ['-t', 'tmpfs', '-o', `size=${size}`, 'tmpfs', folder]).status !== 0,
-    'cannot mount',
-  );
-  onTestFinished(() => void execFileSync('umount', ['--lazy', folder]));
+  skip(!tryMount(folder, size), 'cannot mount');
+  onTestFinished(() => unmount(folder));
   return folder;
 }
 
-/** Takes all the free space of a small disk, as another program would. */
+/** Puts a file system in memory at `folder`, and says whether it could. */
+export function tryMount(folder: string, size: string) {
+  return spawnSync('mount', ['-t', 'tmpfs', '-o', `size=${size}`, 'tmpfs', folder]).status === 0;
+}
+
+export function unmount(folder: string) {
+  execFileSync('umount', ['--lazy', folder]);
+}
+
+/** Takes all the free space of a small disk, as another program would. The function that it gives frees that space. */
 export async function fillDisk(folder: string) {
   const chunk = Buffer.alloc(1 << 20);
   try {
@@ -24,4 +30,5 @@ export async function fillDisk(folder: string) {
   } catch (error) {
     if (error.code !== 'ENOSPC') throw error;
   }
+  return () => rm(join(folder, 'ballast'));
 }
