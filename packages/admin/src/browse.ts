@@ -100,7 +100,7 @@ export async function browse(cluster: Cluster, topic: string, given?: BrowseOpti
   const { signal } = options;
   // The search itself ends only at its next fetch, and a silent broker can put that off.
   return new Promise((resolve, reject) => {
-    signal?.throwIfAborted();
+    if (signal?.aborted) throw signal.reason;
     const abort = (): void => reject(signal?.reason);
     signal?.addEventListener('abort', abort);
     search(cluster, topic, options)
@@ -235,7 +235,7 @@ function matcherOf({ key, id, headers = {}, filter }: BrowseOptions): (message: 
 
 function stoppedBy(signal: AbortSignal | undefined, read: ReadLog): ReadLog {
   return (offset, maxBytes) => {
-    signal?.throwIfAborted();
+    if (signal?.aborted) throw signal.reason;
     return read(offset, maxBytes);
   };
 }

@@ -224,7 +224,7 @@ export class Mirror implements AsyncDisposable {
         );
         this.copied += left.length - failed.length;
         if (failed.length === 0) return;
-        signal.throwIfAborted();
+        if (signal.aborted) throw signal.reason;
         left = failed;
         stall.reason = `The target has not taken these messages, and the mirror will try again. ${messageOf(error)}`;
         this.#stalls.add(stall);
