@@ -64,9 +64,12 @@ describe.concurrent('a ZooKeeper that is restored', () => {
     await before.producer.sendBatch('keyed', keyed);
     const aborted = await before.prepare('aborted');
     await before.prepare('survivor');
+    const shared = await before.producer.begin({ id: 'shared' });
+    for (const partition of ['0-0', '1-0']) await shared.send('ledger', 'shared', { partition });
+    await shared.prepare();
     const restore = await snapshot();
 
-    await aborted.abort();
+    await Promise.all([aborted.abort(), shared.abort()]);
     for (const topic of ['remade', 'deleted']) await before.admin.deleteTopic(topic, { execute: true });
     for (const topic of ['remade', 'made']) await before.admin.createTopic(topic);
     await before.admin.alterTopic('kept', { retentionBytes: 2 ** 40 });
@@ -86,8 +89,13 @@ describe.concurrent('a ZooKeeper that is restored', () => {
     await until(() => expect(cluster.brokers[1].log).toContain('is being drained'));
     await before.prepare('vanished');
 
-    await Promise.all([before.close(), writer.close()]);
+    const open = await before.producer.begin();
+    await open.send('ledger', 'open', { partition: '0-0' });
+    await before.producer.flush();
+
+    // The producer goes last, so that it cannot tell the broker to abort its open transaction.
     await Promise.all(cluster.brokers.map((broker) => broker.stop()));
+    await Promise.all([before.close(), writer.close()]);
     await restore();
     await Promise.all(cluster.brokers.map((broker) => broker.restart()));
     const reset = ['groups', 'reset', 'late', '--topic', 'made', '--to', time, '--execute'];
@@ -96,6 +104,9 @@ describe.concurrent('a ZooKeeper that is restored', () => {
     const after = await clients();
     await expect(after.admin.commitTransaction('aborted')).rejects.toMatchObject({
       code: expect.stringMatching(/^(TRANSACTION_ENDED|UNKNOWN_TRANSACTION)$/),
+    });
+    await expect(after.admin.commitTransaction('shared')).rejects.toMatchObject({
+      code: 'TRANSACTION_ENDED',
     });
     for (const id of ['survivor', 'vanished']) await after.admin.commitTransaction(id);
     expect((await read('ledger', 'g', ['vanished'])).values).toEqual(['survivor', 'vanished']);
@@ -127,6 +138,7 @@ describe.concurrent('a ZooKeeper that is restored', () => {
       'lost the drain of broker 1',
       '"vanished" was missing',
       '"aborted" had already ended',
+      'no record of an unfinished transaction',
     ])
       await until(() => expect(messages()).toContainEqual(expect.stringContaining(text)));
   });
