@@ -27,10 +27,9 @@ test.skipIf(!hasNamespaces).for([
   context.onTestFinished(() => void relay.close());
 
   const program = [process.execPath, join(CHECKOUT, 'test/hosts/compose.js'), file, folder, socket, root];
-  const { stdout } = await promisify(execFile)('unshare', [...NAMESPACES, ...program], {
+  const running = promisify(execFile)('unshare', [...NAMESPACES, ...program], {
     env: { ...process.env, PATH: `${join(IP.path(), '..')}:${process.env.PATH}` },
-    signal: context.signal,
-    killSignal: 'SIGKILL',
   });
-  expect(stdout.trim()).toBe(summary);
+  context.onTestFinished(() => void running.child.stdin.destroy());
+  expect((await running).stdout.trim()).toBe(summary);
 });

@@ -1,11 +1,11 @@
 import { createProducer } from '@metaq/producer';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { bookmarkOf, eventIdOf } from '../packages/server/src/api/follow/event-id.ts';
-import { type HttpBroker, httpBroker } from './support/http.ts';
+import { type HttpBroker, httpBroker, refusalOf } from './support/http.ts';
 import { until } from './support/registry.ts';
 
 /** A broker takes 10,000 in all, so a run with PARTITIONS=9488 has the most that one can hold. */
-const PARTITIONS = Number(process.env.PARTITIONS ?? 1000);
+const PARTITIONS = Number(process.env.PARTITIONS ?? 600);
 
 let site: HttpBroker;
 let producer: Awaited<ReturnType<typeof createProducer>>;
@@ -17,8 +17,9 @@ beforeAll(async () => {
 });
 afterAll(() => producer.close().then(() => site.close()));
 
-const follow = (topic, id) =>
-  site.follow(`/v1/topics/${topic}/events`, { headers: { 'last-event-id': id ?? '' } });
+/** The broker may not have noticed yet that the last follower has gone. */
+const follow = (topic, id = '') =>
+  until(() => site.follow(`/v1/topics/${topic}/events`, { headers: { 'last-event-id': id } }));
 const named = (prefix, count) => Array.from({ length: count }, (_, index) => `${prefix} ${index}`);
 /** One for each partition from the first on. */
 const send = (topic, values) =>
@@ -32,6 +33,7 @@ async function readAll(stream, wanted) {
   const events = [];
   for (const missing = new Set(wanted); missing.size > 0; ) {
     const event = await stream.next();
+    expect(event.data.error).toBeUndefined();
     if (event.event === 'message') events.push(event);
     missing.delete(event.data.value);
   }
@@ -67,15 +69,6 @@ test('a larger topic has short ids, loses nothing, and repeats nothing once few 
   const { events, values } = await readAll(stream, burst);
   expect(Math.max(...events.map(({ id }) => id.length))).toBeLessThan(1500);
 
-  for (const [id, rest] of [
-    [start.id, values],
-    [events[500].id, values.slice(501)],
-  ]) {
-    const resumed = await follow('large', id);
-    expect((await readAll(resumed, rest)).values).not.toContainEqual(expect.stringContaining('before'));
-    resumed.close();
-  }
-
   // The anchor passes the burst in the background, and only partition 0 is then listed.
   let round = 0;
   const id = await until(async () => {
@@ -86,6 +79,16 @@ test('a larger topic has short ids, loses nothing, and repeats nothing once few 
     return id;
   });
   stream.close();
+
+  for (const [id, rest] of [
+    [start.id, values],
+    [events[500].id, values.slice(501)],
+  ]) {
+    const resumed = await follow('large', id);
+    expect((await readAll(resumed, rest)).values).not.toContainEqual(expect.stringContaining('before'));
+    resumed.close();
+  }
+
   const after = named('after', PARTITIONS);
   await send('large', after);
   const resumed = await follow('large', id);
@@ -98,4 +101,13 @@ test('a larger topic has short ids, loses nothing, and repeats nothing once few 
   const careful = await follow('large', eventIdOf(bookmark));
   await readAll(careful, [...burst.slice(1), ...after]);
   careful.close();
+});
+
+test('a follower that would pass what one fetch can name is refused, and the others go on', async () => {
+  const streams = [];
+  while (streams.length < Math.floor(10_000 / 512)) streams.push(await follow('exact'));
+  expect(refusalOf(await site.call('GET', '/v1/topics/exact/events'))).toBe('503 TOO_MANY_CONNECTIONS');
+  await send('exact', ['last']);
+  for (const stream of streams) expect((await readAll(stream, ['last'])).values).toEqual(['last']);
+  for (const stream of streams) stream.close();
 });

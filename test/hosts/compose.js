@@ -16,6 +16,9 @@ import { createAdmin } from '../../dist/index.js';
 import { ROOT } from '../../scripts/run.js';
 import { BRIDGE_ADDRESS, Network } from './network.js';
 
+// However the test ends, this process then does, and with it all others in its namespaces.
+process.stdin.resume().on('end', () => process.exit(1));
+
 const [file, folder, zookeeperSocket, root] = process.argv.slice(2);
 const read = (name) => readFileSync(join(ROOT, name), 'utf8');
 const instruction = (name) =>

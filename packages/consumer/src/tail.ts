@@ -3,6 +3,7 @@ import {
   checkName,
   type Gap,
   type Logger,
+  MAX_PARTITIONS_PER_BROKER,
   MetaqError,
   type Partition,
   parsePartition,
@@ -74,6 +75,7 @@ export class Tails {
       const existing = await cluster.routes.refresh(topic);
       const route = existing ?? (await openTopic(cluster, topic));
       if (!route) throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(topic)}.`);
+      this.#checkRoom(route);
       await checkAdmission(cluster, route, undefined);
       const isBookmark = typeof from === 'object' && 'topicId' in from;
       const start = isBookmark ? startAt(from, route) : await proposeStart(cluster, existing, from);
@@ -91,6 +93,21 @@ export class Tails {
 
   close(): Promise<void> {
     return this.#host.cluster.close();
+  }
+
+  /** The tails share their fetches, and one fetch may name no more partitions than a broker can have. */
+  #checkRoom(route: TopicRoute): void {
+    const totals = new Map<number, number>();
+    for (const [topic, tails] of this.#counts) {
+      const followed = this.#host.cluster.routes.topic(topic);
+      for (const [brokerId, count] of followed ? partitionCounts(followed) : [])
+        totals.set(brokerId, (totals.get(brokerId) ?? 0) + tails * count);
+    }
+    for (const brokerId of partitionCounts(route).keys()) {
+      if ((totals.get(brokerId) ?? 0) <= MAX_PARTITIONS_PER_BROKER) continue;
+      const text = `The followers here may read ${MAX_PARTITIONS_PER_BROKER} partitions of broker ${brokerId} between them. Try again, ask another broker, or receive in a group.`;
+      throw new MetaqError('TOO_MANY_CONNECTIONS', text);
+    }
   }
 
   #count(topic: string, change: number): void {
