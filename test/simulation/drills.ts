@@ -87,18 +87,20 @@ export class Drills {
     const slow = sim.random.pick(this.#followers);
     const isInSync = () => sim.registry.set.inSync.includes(slow.disk.name);
     sim.trace?.(`${slow.disk.name} runs for 30 ms at a time`);
-    let wasDropped = false;
+    let droppedVersion: number | undefined;
     for (let round = 0; round < 12; round++) {
       sim.work(30);
       slow.life.frozen = [];
       // No pause is long enough to have it dropped as silent.
       for (let pausedMs = 0; pausedMs < 330; pausedMs += 30) sim.work(30);
       slow.life.thaw();
-      if (wasDropped && isInSync()) throw new Error('A slow follower is taken back while it is slow');
-      wasDropped ||= !isInSync();
+      if (!isInSync()) droppedVersion ??= sim.registry.version;
+      // By the node's version, since it may have joined and been dropped again within one round.
+      if (sim.registry.version > droppedVersion)
+        throw new Error('A slow follower is taken back while it is slow');
     }
     if (sim.machines.length <= sim.minInSync) return;
-    if (!wasDropped) throw new Error('A slow follower stays in sync');
+    if (droppedVersion === undefined) throw new Error('A slow follower stays in sync');
     sim.count('slow followers dropped');
   }
 
