@@ -1,5 +1,5 @@
 import { fileURLToPath } from 'node:url';
-import { defineConfig, type UserConfig } from 'tsdown';
+import { defineConfig, type Rolldown, type UserConfig } from 'tsdown';
 
 export const clients = {
   index: 'src/index.ts',
@@ -52,6 +52,11 @@ const FOR_JEST = {
   paths: { msgpackr: 'msgpackr/index-no-eval' },
 };
 
+/** On Node 20, Next.js's file tracer follows `require` to the CommonJS entry, though Node loads the ES module. */
+function nameEsModule({ isEntry, fileName, name }: Rolldown.RenderedChunk): string {
+  return isEntry && fileName.endsWith('.cjs') ? `0 && require.resolve('./${name}.js');` : '';
+}
+
 /** The code of one npm package. The builds named `esm` are all that Node needs to run it. */
 export function packageBuilds(
   outDir: string,
@@ -63,7 +68,13 @@ export function packageBuilds(
     { ...code, name: 'esm', format: 'esm', entry: { ...libraries, ...programs } },
     { ...shared, outDir, name: 'esm', format: 'cjs', entry: LAZY_MODULES, dts: false },
     // Node itself takes the ES modules for `require` too. This is for loaders that cannot, such as Jest's.
-    { ...code, name: 'cjs', format: 'cjs', entry: libraries, outputOptions: FOR_JEST },
+    {
+      ...code,
+      name: 'cjs',
+      format: 'cjs',
+      entry: libraries,
+      outputOptions: { ...FOR_JEST, postFooter: nameEsModule },
+    },
   ];
 }
 

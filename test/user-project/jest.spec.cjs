@@ -1,0 +1,1 @@
+require('./runner-suite.cjs')({ test, expect, beforeAll, afterAll, runner: jest, load: require });
