@@ -1,5 +1,6 @@
 /** A real ZooKeeper is restored from a snapshot of its folder, by the steps of docs/runbook.md. */
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { createAdmin } from '@metaq/admin';
 import { paths, removeTree } from '@metaq/common/registry';
 import { createConsumer } from '@metaq/consumer';
@@ -141,6 +142,41 @@ describe.concurrent('a ZooKeeper that is restored', () => {
       'no record of an unfinished transaction',
     ])
       await until(() => expect(messages()).toContainEqual(expect.stringContaining(text)));
+  });
+
+  test('keeps a prepared transaction whichever replicas start first', async (context) => {
+    const settings = { zookeeper: { 'zk.zkSessionTimeoutMs': 3000 } };
+    const { cluster, snapshot, clients, read } = await site(context, { replicas: 3, settings });
+    const leader = await cluster.leader();
+    const [stale, follower] = cluster.brokers.filter((replica) => replica !== leader);
+    const before = await clients();
+    await before.producer.send('ledger', 'first', { partition: '0-0' });
+    const restore = await snapshot();
+    const transactions = [];
+    for (const id of ['committed', 'aborted']) {
+      transactions.push(await before.producer.begin({ id }));
+      await transactions.at(-1).send('ledger', id, { partition: '0-0' });
+    }
+    await stale.stop();
+    for (const transaction of transactions) await transaction.prepare();
+    await before.close();
+    for (const replica of [follower, leader]) await replica.stop();
+    await restore();
+
+    // It holds the batches, and never saw them prepared. It gets several sweeps alone.
+    await stale.restart();
+    await cluster.leader();
+    await sleep(2000);
+    await follower.restart();
+    await follower.inSync();
+    const { admin } = await clients();
+    await admin.commitTransaction('committed');
+    await admin.abortTransaction('aborted');
+    expect((await read('ledger', 'g', ['committed'])).values).toEqual(['first', 'committed']);
+
+    // The former leader still remembers both as prepared.
+    await leader.restart();
+    await until(async () => expect(await admin.transactions()).toEqual([]));
   });
 
   test("from the broker's last second is known by a deleted topic", async (context) => {

@@ -16,7 +16,8 @@ import {
   peerAddressOf,
 } from './cluster/reachability.ts';
 import { Registration } from './cluster/registration.ts';
-import { repairRegistry, watchRegistryFacts } from './cluster/registry-repair.ts';
+import { RegistryFactsReader } from './cluster/registry-facts.ts';
+import { repairRegistry } from './cluster/registry-repair.ts';
 import { RetentionSchedule } from './cluster/retention-schedule.ts';
 import { RollbackCounter } from './cluster/rollback-counter.ts';
 import { TopicListing } from './cluster/topic-listing.ts';
@@ -248,10 +249,11 @@ export class Broker {
       { brokerId, registry, topics, replication, postponements, logger, asFailure },
       listing,
     );
+    const factsReader = new RegistryFactsReader(registry, brokerId, topics);
     await counter.start({
       logger,
-      facts: watchRegistryFacts(registry, topics, staging),
-      refreshFacts: () => staging.findPrepared(),
+      facts: () => factsReader.facts,
+      refreshFacts: () => factsReader.refresh(),
       onFatal: onBug,
     });
     this.#checkNotAborted();

@@ -21,8 +21,7 @@ import {
 import { inParallel } from '../log/in-parallel.ts';
 import type { Admission } from './admission.ts';
 import type { DataFolder, StoredTopic } from './data-folder.ts';
-import type { HostedTopics } from './hosted-topics.ts';
-import type { CounterState, RegistryFacts } from './rollback-counter.ts';
+import type { CounterState } from './rollback-counter.ts';
 
 export interface RepairParts {
   brokerId: number;
@@ -34,22 +33,6 @@ export interface RepairParts {
 }
 
 const PARALLEL_REQUESTS = 32;
-/** The facts are written every second, so their lists are bounded. */
-const MAX_FACTS = 1000;
-
-/** Gives a function that says what a later repair should know of the registry as it is now. */
-export function watchRegistryFacts(
-  registry: Registry,
-  topics: HostedTopics,
-  staging: Pick<RegistryFacts, 'prepared'>,
-): () => RegistryFacts {
-  const groups = registry.watchChildren(paths.groups, () => {});
-  return () => ({
-    isDraining: topics.drain.stage !== 'open',
-    groups: groups.value.slice(0, MAX_FACTS),
-    prepared: staging.prepared.slice(0, MAX_FACTS),
-  });
-}
 
 export async function repairRegistry(parts: RepairParts, { stamp, restored }: Admission): Promise<void> {
   const { registry, remembered, logger } = parts;

@@ -39,7 +39,7 @@ export interface CounterState extends FolderCount, RegistryFacts {
 export interface CounterHost {
   logger: Logger;
   facts(): RegistryFacts;
-  /** Brings the facts up to date before the last raise. */
+  /** Brings the facts up to date. It is called about once a second, and before the first and the last raise. */
   refreshFacts?(): Promise<void>;
   /** The registry has been restored under the running broker, or the counter has met a bug. */
   onFatal(error: unknown): void;
@@ -113,6 +113,7 @@ export class RollbackCounter {
   async start(host: CounterHost): Promise<void> {
     if (this.#registry.isLocal) return;
     await this.#registry.ensure(paths.counters(this.#system.brokerId));
+    await host.refreshFacts?.();
     await repeatIfLost(async () => this.#raise(await this.#read(), host.facts())).catch((error) => {
       // A broker must start on a full disk, and a write of its previous run may have landed late.
       if (!isSystemError(error) && !isRefused(error, 'bad-version', 'node-exists')) throw error;
@@ -163,6 +164,9 @@ export class RollbackCounter {
   async #run(host: CounterHost): Promise<void> {
     const { signal } = this.#stopping;
     while (!signal.aborted) {
+      if (this.#registry.connected) await host.refreshFacts?.().catch(host.onFatal);
+      // A stop has its own last raise, and none may follow the one that marks the folder as closed.
+      if (signal.aborted) return;
       if (!this.#needsRaise(host)) {
         await this.#untilChange();
         continue;

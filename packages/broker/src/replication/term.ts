@@ -36,6 +36,11 @@ export class Term {
     return this.#ending.signal;
   }
 
+  /** Whether nothing can be committed until another replica is back. */
+  get isShortOfReplicas(): boolean {
+    return this.#replica.stall !== undefined;
+  }
+
   /** Whether producers are refused because this disk is full, or that of a follower that commits depend on. */
   get isShortOfSpace(): boolean {
     return this.#problem('not-written')?.code === 'DISK_FULL';

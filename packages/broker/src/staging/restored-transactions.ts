@@ -2,6 +2,7 @@ import { type Logger, MetaqError, quote } from '@metaq/common/protocol';
 import { paths, type Registry, readTransaction } from '@metaq/common/registry';
 import type { SystemSettings } from '../config/index.ts';
 import type { LogStore } from '../log/log-store.ts';
+import type { Term } from '../replication/term.ts';
 import type { Stage } from './stage.ts';
 
 /** What staging has to know about restores of ZooKeeper. */
@@ -28,12 +29,24 @@ export interface RestoreParts {
  */
 export class RestoredTransactions {
   readonly #stage: Stage;
+  readonly #term: Term;
   readonly #parts: RestoreParts;
-  #inherited: ReadonlySet<string> | undefined;
+  #inherited: Set<string> | undefined;
 
-  constructor(stage: Stage, parts: RestoreParts) {
+  constructor(stage: Stage, term: Term, parts: RestoreParts) {
     this.#stage = stage;
+    this.#term = term;
     this.#parts = parts;
+  }
+
+  /** Whether a missing node may yet return. A replica that the leader waits for puts back those that it remembers. */
+  get mayBePutBack(): boolean {
+    return this.#term.isShortOfReplicas;
+  }
+
+  /** The other transactions have neither a node nor batches, so a node that appears for one of them has come back. */
+  forgetAllBut(tokens: ReadonlySet<string>): void {
+    for (const token of this.#inherited ?? []) if (!tokens.has(token)) this.#inherited?.delete(token);
   }
 
   /** Whether the transaction has batches here, or had when the term began. Ask before ending any transaction. */
@@ -71,7 +84,9 @@ export class RestoredTransactions {
   /** For staged batches that have no node. Rejects if they must not be discarded yet, and logs a possible loss. */
   async checkDiscard(token: string): Promise<void> {
     await this.#parts.history.check();
-    if (!this.#wasInherited(token) || !this.#parts.history.wasRestored) return;
+    if (!this.#wasInherited(token)) return;
+    this.#inherited?.delete(token);
+    if (!this.#parts.history.wasRestored) return;
     const batches = [...(this.#stage.contents.transactions.get(token)?.values() ?? [])];
     this.#parts.logger.error(
       {

@@ -6,7 +6,7 @@ import {
   type Vitals,
   type WaitingMessages,
 } from '@metaq/common/protocol';
-import { checkTransactionTimeout, type Registry, type TransactionNode } from '@metaq/common/registry';
+import { checkTransactionTimeout, type Registry } from '@metaq/common/registry';
 import { crc32 } from '@node-rs/crc32';
 import type { Clock } from '../clock.ts';
 import type { HostedTopic } from '../cluster/hosted-topic.ts';
@@ -43,9 +43,7 @@ const STILL_READING = 'The broker is still reading what is staged.';
  */
 export class Staging implements Postponement {
   readonly #options: StagingOptions;
-  #current:
-    | { stage: Stage; obstacles: Obstacles; sweeper: Sweeper; restored: RestoredTransactions }
-    | undefined;
+  #current: { stage: Stage; obstacles: Obstacles; restored: RestoredTransactions } | undefined;
 
   constructor(options: StagingOptions) {
     this.#options = options;
@@ -57,15 +55,6 @@ export class Staging implements Postponement {
     const { transactions, delayedMessages, nextDueMs } = this.#current.stage.contents;
     const overdueMs = Math.max(0, this.#options.clock.nowMs() - nextDueMs);
     return { transactions: transactions.size, delayedMessages, overdueMs };
-  }
-
-  /** The prepared transactions that have batches here, as far as this replica has seen them while leading. */
-  get prepared(): [token: string, node: TransactionNode][] {
-    return this.#current?.sweeper.prepared ?? [];
-  }
-
-  async findPrepared(): Promise<void> {
-    await this.#current?.sweeper.findPrepared();
   }
 
   /** Where the delayed batch that this one repeats was staged. */
@@ -132,11 +121,10 @@ export class Staging implements Postponement {
   #begin(term: Term): void {
     const { settings, store, registry, logger, onBug } = this.#options;
     const stage = new Stage(new Leadership(term, store.current, logger));
-    const restored = new RestoredTransactions(stage, this.#options);
+    const restored = new RestoredTransactions(stage, term, this.#options);
     const sweeper = new Sweeper(stage, restored, registry, settings, logger);
     this.#current = {
       stage,
-      sweeper,
       restored,
       obstacles: new Obstacles(stage.contents, (token) => sweeper.preparedIdOf(token)),
     };

@@ -25,7 +25,7 @@ interface Sighting {
   /** On this broker's monotonic clock, as are the others, so that no clock has to agree with another. */
   firstMs: number;
   committedMs?: number;
-  prepared?: TransactionNode | undefined;
+  preparedId?: string;
   /** Whether a restore of ZooKeeper has brought its node back. It is absent until that has been asked. */
   hasReturned?: boolean;
 }
@@ -55,27 +55,7 @@ export class Sweeper {
 
   /** The id of a transaction that the last sweep found prepared. */
   preparedIdOf(token: string): string | undefined {
-    return this.#sightings.get(token)?.prepared?.id;
-  }
-
-  /** The nodes of the prepared transactions that have batches here. */
-  get prepared(): [token: string, node: TransactionNode][] {
-    return [...this.#sightings].flatMap(([token, { prepared }]) =>
-      prepared && this.#stage.contents.transactions.has(token) ? [[token, prepared]] : [],
-    );
-  }
-
-  /** Brings `prepared` up to date without waiting for the next sweeps. */
-  async findPrepared(): Promise<void> {
-    await inParallel([...this.#stage.contents.transactions.keys()], PARALLEL_READS, async (token) => {
-      const node = (await readTransaction(this.#registry, token))?.value;
-      if (node?.state !== 'prepared') return;
-      this.#sightings.set(token, {
-        firstMs: performance.now(),
-        ...this.#sightings.get(token),
-        prepared: node,
-      });
-    });
+    return this.#sightings.get(token)?.preparedId;
   }
 
   /** Rejects when `signal` aborts. */
@@ -92,6 +72,7 @@ export class Sweeper {
   async #sweep(): Promise<void> {
     const listed = await transactionTokens(this.#registry);
     const tokens = new Set([...listed, ...this.#stage.contents.transactions.keys()]);
+    this.#restored.forgetAllBut(tokens);
     const before = this.#sightings;
     const firstMs = performance.now();
     this.#sightings = new Map([...tokens].map((token) => [token, before.get(token) ?? { firstMs }]));
@@ -104,7 +85,7 @@ export class Sweeper {
 
   async #review(token: string, sighting: Sighting): Promise<void> {
     const node = await readTransaction(this.#registry, token);
-    if (node) sighting.prepared = node.value.state === 'prepared' ? node.value : undefined;
+    sighting.preparedId = node?.value.state === 'prepared' ? node.value.id : undefined;
     if (node?.value.brokers.includes(this.#settings.brokerId))
       sighting.hasReturned ??= await this.#hasReturned(token, node);
     if (!node) await this.#discardIfGone(token);
@@ -129,7 +110,7 @@ export class Sweeper {
 
   /** A read may be stale. A transaction goes through ZooKeeper's leader, so its refusal is evidence. */
   async #discardIfGone(token: string): Promise<void> {
-    if (!this.#stage.contents.transactions.has(token)) return;
+    if (!this.#stage.contents.transactions.has(token) || this.#restored.mayBePutBack) return;
     try {
       await this.#registry.transact([
         // A registry that has been wiped says nothing of what was decided.
