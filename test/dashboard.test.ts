@@ -181,6 +181,7 @@ describe.concurrent('in use', () => {
     await press('Redrive 2 letters');
     await see('[role=status]', 'will deliver 2 letters again');
     await until(() => expect(redriven.toSorted()).toEqual([0, 1]));
+    await see('.tiles', 'Redriven2');
     await press('Redrive…');
     await see('dialog', 'redriven already');
   });

@@ -48,6 +48,8 @@ const ROUTES = [
   ['GET /dashboard/topic-groups?topic=t', READERS, 200],
   ['GET /dashboard/destination?topic=t', WRITERS, 200],
   ['GET /dashboard/group?group=g', JOINERS, 200],
+  ['GET /dashboard/dead-letters', USERS, 200],
+  ['GET /dashboard/group-letters?group=g', JOINERS, 200],
   ['POST /v1/topics/:topic/messages', WRITERS, 200, { messages: [{ value: 1 }] }],
   ['GET /v1/topics/:topic/events', READERS, 200],
   ['POST /v1/groups/:group/receive', ['root', 'deputy', 'member'], 200, { topic: 't', waitMs: 0 }],

@@ -31,6 +31,7 @@ import {
 } from './group-changes.ts';
 import { diagnoseGroup, type GroupDiagnosis } from './group-diagnosis.ts';
 import { describeGroup, type GroupDescription, type GroupInfo, listGroups } from './groups.ts';
+import { type GroupLetters, LetterCounter } from './letter-counter.ts';
 import { type RedriveOptions, type RedriveResult, redriveGroup } from './redrive.ts';
 import { cancelRedrive, type RedriveCancellation } from './redrive-cancellation.ts';
 import { type BrokerSurvey, type SurveyedGroup, surveyBrokers, surveyGroups } from './survey.ts';
@@ -58,6 +59,7 @@ export async function createAdmin(options?: ClientOptions): Promise<Admin> {
 /** Looks at a cluster and changes it. Every result is plain JSON, with `null` for what cannot be known now. */
 export class Admin implements AsyncDisposable {
   readonly #cluster: Cluster;
+  readonly #letterCounter = new LetterCounter();
   readonly #calls = new Set<Promise<unknown>>();
   #closing: Promise<void> | undefined;
 
@@ -186,6 +188,11 @@ export class Admin implements AsyncDisposable {
   /** @internal */
   surveyGroups(): Promise<SurveyedGroup[]> {
     return this.#call(surveyGroups);
+  }
+
+  /** @internal */
+  countLetters(): Promise<GroupLetters[]> {
+    return this.#call((cluster) => this.#letterCounter.count(cluster));
   }
 
   health(): Health {

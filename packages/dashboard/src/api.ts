@@ -1,7 +1,13 @@
 /** Calls to the broker that served the page. */
 import type { Browsed, RedriveResult, TopicDescription } from '@metaq/admin';
 import type { Outcome } from '@metaq/common/protocol';
-import type { Destination, GroupDetail, Overview, TopicGroups } from '@metaq/server/dashboard';
+import type {
+  Destination,
+  GroupDetail,
+  LettersOverview,
+  Overview,
+  TopicGroups,
+} from '@metaq/server/dashboard';
 
 export interface Place {
   partition: string;
@@ -14,6 +20,8 @@ export interface Search {
   cursor?: string;
   key?: string;
   id?: string;
+  /** As `name=value`. */
+  header?: string;
   limit: number;
   searchMs?: number;
 }
@@ -26,6 +34,11 @@ export const api = {
   overview: (signal: AbortSignal): Promise<Overview> => poll('dashboard/overview', signal),
   group: (group: string, signal: AbortSignal): Promise<GroupDetail> =>
     poll(`dashboard/group?${queryOf({ group })}`, signal),
+  letters: (group: string | undefined, signal: AbortSignal): Promise<LettersOverview> =>
+    poll(
+      group === undefined ? 'dashboard/dead-letters' : `dashboard/group-letters?${queryOf({ group })}`,
+      signal,
+    ),
   topic: (topic: string, signal: AbortSignal): Promise<TopicDescription> =>
     poll(`v1/topics/${encodeURIComponent(topic)}`, signal),
   topicGroups: (topic: string, signal: AbortSignal): Promise<TopicGroups> =>

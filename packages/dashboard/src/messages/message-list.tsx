@@ -1,32 +1,34 @@
-import type { Browsed } from '@metaq/admin';
+import type { Browsed, PlainMessage } from '@metaq/admin';
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
+import { useRef, useState } from 'preact/hooks';
 import { api, type Search } from '../api.ts';
 import { count, counted } from '../format.ts';
-import { useLoaded } from '../loading.ts';
+import { type Loaded, useLoaded } from '../loading.ts';
 import { Card } from '../parts/layout.tsx';
 import { Empty, Notice, Pending } from '../parts/status.tsx';
 import { linkWith, useAddressField } from '../route.ts';
 import { MessageRow } from './message-row.tsx';
 
 const PAGE_SIZES = [25, 100, 1000] as const;
+const REVISION_CHECK_MS = 1000;
 
 interface MessageListProps {
   topic: string;
   search: Omit<Search, 'limit' | 'cursor'>;
+  /** The page is read again, in place, whenever this changes. */
+  revision?: string;
+  badgeOf?(message: PlainMessage): VNode;
 }
 
 /** One page of a search. Its cursor and its size are in the address, so Back goes to the page before. */
-export function MessageList({ topic, search }: MessageListProps): VNode {
+export function MessageList({ topic, search, revision, badgeOf }: MessageListProps): VNode {
   const cursorField = `cursor.${topic}`;
   const [cursor] = useAddressField(cursorField);
   const [size, setSize] = useAddressField('limit');
   const [attempts, setAttempts] = useState(0);
   const limit = PAGE_SIZES.find((each) => `${each}` === size) ?? PAGE_SIZES[0];
   const request = { ...search, cursor, limit };
-  const { value: page, error } = useLoaded(JSON.stringify([topic, request, attempts]), (signal) =>
-    api.browse(topic, request, signal),
-  );
+  const { value: page, error } = usePage(topic, request, attempts, revision);
   if (error) {
     return (
       <Notice tone="bad">
@@ -49,7 +51,7 @@ export function MessageList({ topic, search }: MessageListProps): VNode {
   );
   return (
     <Card title={<bdi>{topic}</bdi>} aside={aside}>
-      {page ? <Rows page={page} isNewestFirst={isNewestFirst} /> : <Pending />}
+      {page ? <Rows page={page} isNewestFirst={isNewestFirst} badgeOf={badgeOf} /> : <Pending />}
       {page && (page.older || page.newer || size) && (
         <footer>
           <label class="row">
@@ -72,7 +74,32 @@ export function MessageList({ topic, search }: MessageListProps): VNode {
   );
 }
 
-function Rows({ page, isNewestFirst }: { page: Browsed; isNewestFirst: boolean }): VNode {
+/** A search may read a whole topic, so it is not repeated until there is a new revision. */
+function usePage(
+  topic: string,
+  request: Search,
+  attempts: number,
+  revision: string | undefined,
+): Loaded<Browsed> {
+  const key = JSON.stringify([topic, request, attempts]);
+  const latest = useRef<{ revision?: string; read?: { tag: string; page: Browsed } }>({}).current;
+  latest.revision = revision;
+  const load = async (signal: AbortSignal): Promise<Browsed> => {
+    const tag = `${key} ${latest.revision}`;
+    if (latest.read?.tag === tag) return latest.read.page;
+    const page = await api.browse(topic, request, signal);
+    latest.read = { tag, page };
+    return page;
+  };
+  return useLoaded(key, load, revision === undefined ? undefined : () => REVISION_CHECK_MS);
+}
+
+interface RowsProps extends Pick<MessageListProps, 'badgeOf'> {
+  page: Browsed;
+  isNewestFirst: boolean;
+}
+
+function Rows({ page, isNewestFirst, badgeOf }: RowsProps): VNode {
   const { messages, gaps, unavailable, older, newer } = page;
   return (
     <>
@@ -93,7 +120,11 @@ function Rows({ page, isNewestFirst }: { page: Browsed; isNewestFirst: boolean }
         </Empty>
       )}
       {(isNewestFirst ? messages.toReversed() : messages).map((message) => (
-        <MessageRow key={`${message.partition} ${message.offset}`} message={message} />
+        <MessageRow
+          key={`${message.partition} ${message.offset}`}
+          message={message}
+          badge={badgeOf?.(message)}
+        />
       ))}
     </>
   );

@@ -1,6 +1,6 @@
 import type { PlainMessage } from '@metaq/admin';
 import type { DEAD_LETTER_HEADERS } from '@metaq/common/protocol';
-import type { VNode } from 'preact';
+import type { ComponentChildren, VNode } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
 import { moment } from '../format.ts';
 import { type Fact, Facts } from '../parts/layout.tsx';
@@ -9,7 +9,7 @@ import { ValueView } from './value-view.tsx';
 
 const ERROR_HEADER: (typeof DEAD_LETTER_HEADERS)['error'] = 'metaq-error';
 
-export function MessageRow({ message }: { message: PlainMessage }): VNode {
+export function MessageRow({ message, badge }: { message: PlainMessage; badge?: ComponentChildren }): VNode {
   const { partition, offset, timestamp, key, headers } = message;
   const [isOpen, setOpen] = useState(false);
   const preview = useMemo(() => previewOf(message), [message]);
@@ -22,6 +22,7 @@ export function MessageRow({ message }: { message: PlainMessage }): VNode {
         </code>
         <code class="key">{key}</code>
         <code class="preview">{preview}</code>
+        {badge && <span class="state">{badge}</span>}
         {headers[ERROR_HEADER] && <span class="failure">{headers[ERROR_HEADER].split('\n', 1)}</span>}
       </summary>
       {isOpen && <Contents message={message} />}

@@ -1,80 +1,132 @@
-import type { RedriveResult } from '@metaq/admin';
-import type { GroupView, Overview, WatchedTopic } from '@metaq/server/dashboard';
-import type { VNode } from 'preact';
+import type { PlainMessage, RedriveResult } from '@metaq/admin';
+import type { DEAD_LETTER_HEADERS } from '@metaq/common/protocol';
+import type { LetterState, LettersOverview, LettersView, Overview } from '@metaq/server/dashboard';
+import { Fragment, type VNode } from 'preact';
 import { api } from '../api.ts';
 import { count, counted, rate } from '../format.ts';
-import { useAction } from '../loading.ts';
+import { POLL_MS, useAction, useLoaded } from '../loading.ts';
 import { MessageList } from '../messages/message-list.tsx';
 import { Dialog } from '../parts/dialog.tsx';
-import { Heading, NameLink } from '../parts/layout.tsx';
-import { Empty, Notice } from '../parts/status.tsx';
-import { type Column, FilteredTable, figure } from '../parts/table.tsx';
+import { Figures, Total, totalColumn } from '../parts/figures.tsx';
+import { type Fact, Facts, Heading, NameLink } from '../parts/layout.tsx';
+import { Badge, Empty, Notice, Pending, type Tone } from '../parts/status.tsx';
+import { type Column, FilteredTable } from '../parts/table.tsx';
 import { linkTo } from '../route.ts';
 import { HiddenByRights, useViewer } from '../viewer.tsx';
 
-const COLUMNS: Column<{ group: string; topic: string; figures?: WatchedTopic }>[] = [
-  { title: 'Group', cell: ({ group }) => <NameLink page="dead-letters" name={group} /> },
-  { title: 'Kept in', cell: ({ topic }) => <NameLink page="topics" name={topic} />, class: 'extra' },
-  figure('Letters', ({ figures }) => figures?.storedMessages ?? null, count),
-  figure('Arriving', ({ figures }) => figures?.rates.messagesIn ?? null, rate),
+const HEADERS: Pick<typeof DEAD_LETTER_HEADERS, 'group' | 'topic' | 'partition'> = {
+  group: 'metaq-origin-group',
+  topic: 'metaq-origin-topic',
+  partition: 'metaq-origin-partition',
+};
+
+const STATES: Record<LetterState, { tone: Tone; label: string; note: string }> = {
+  open: { tone: 'bad', label: 'Open', note: 'waiting for a redrive' },
+  pending: { tone: 'info', label: 'Pending', note: 'in a redrive now' },
+  redriven: { tone: 'plain', label: 'Redriven', note: 'kept until they expire' },
+  orphaned: { tone: 'warn', label: 'Topic deleted', note: 'cannot be redriven' },
+};
+
+const COLUMNS: Column<LettersView>[] = [
+  {
+    title: 'Group',
+    order: ({ group }) => group,
+    cell: ({ group }) => <NameLink page="dead-letters" name={group} />,
+  },
+  {
+    title: 'Kept in',
+    cell: ({ letterTopics }) =>
+      letterTopics.map((topic, at) => (
+        <Fragment key={topic}>
+          {at > 0 && ', '}
+          <NameLink page="topics" name={topic} />
+        </Fragment>
+      )),
+    class: 'extra',
+  },
+  totalColumn('Open', ({ open }) => open, count),
+  totalColumn('Pending', ({ pending }) => pending, count, 'extra'),
+  totalColumn('Redriven', ({ redriven }) => redriven, count),
+  totalColumn('Topic deleted', ({ orphaned }) => orphaned, count, 'extra'),
+  totalColumn('Arriving', (letters) => letters.rate, rate, 'extra'),
 ];
 
 export function DeadLettersPage({ name, overview }: { name?: string; overview: Overview }): VNode {
-  const viewer = useViewer();
-  const groups = overview.groups?.filter(({ deadLetterTopics }) => deadLetterTopics.length > 0) ?? [];
-  const chosen = groups.find(({ group }) => group === name);
-  if (chosen) return <Letters key={name} group={chosen} />;
-
-  const topics = new Map(overview.topics.map((topic) => [topic.topic, topic]));
-  const rows = groups.flatMap(({ group, deadLetterTopics }) =>
-    deadLetterTopics.map((topic) => ({ group, topic, figures: topics.get(topic) })),
+  const { value, error, outdated } = useLoaded(
+    JSON.stringify([name]),
+    (signal) => api.letters(name, signal),
+    () => POLL_MS,
   );
+  const hasMembers = overview.groups?.some(({ group, memberCount }) => group === name && memberCount > 0);
+  const [letters] = value?.groups ?? [];
   return (
-    <>
-      <Heading title="Dead letters">
-        Messages that a group has given up on. They stay after a redrive.
-      </Heading>
-      {rows.length > 0 ? (
-        <FilteredTable
-          noun="groups"
-          rows={rows}
-          keyOf={({ group, topic }) => `${group}\n${topic}`}
-          columns={COLUMNS}
-        />
-      ) : overview.groups && viewer.groups !== 'all' ? (
-        <HiddenByRights noun="dead letters" />
+    <Figures outdated={outdated}>
+      {name !== undefined && letters ? (
+        <Letters key={name} letters={letters} hasMembers={hasMembers === true} />
       ) : (
-        <Empty title={overview.groups ? 'No dead letters' : 'The groups are not known'}>
-          A message becomes one when its handler has failed on every attempt.
-        </Empty>
+        <>
+          <Heading title="Dead letters">
+            Messages that {name === undefined ? 'a group' : <NameLink page="groups" name={name} />} has given
+            up on.
+          </Heading>
+          {value?.groups ? <GroupList groups={value.groups} /> : <Pending error={error} />}
+        </>
       )}
-    </>
+    </Figures>
   );
 }
 
-function Letters({ group }: { group: GroupView }): VNode {
+function GroupList({ groups }: { groups: NonNullable<LettersOverview['groups']> }): VNode {
+  const viewer = useViewer();
+  if (groups.length > 0)
+    return <FilteredTable noun="groups" rows={groups} keyOf={({ group }) => group} columns={COLUMNS} />;
+  if (viewer.groups !== 'all') return <HiddenByRights noun="dead letters" />;
+  return (
+    <Empty title="No dead letters">A message becomes one when its handler has failed on every attempt.</Empty>
+  );
+}
+
+function Letters({ letters, hasMembers }: { letters: LettersView; hasMembers: boolean }): VNode {
+  const { group, letterTopics, problem, isPartial, open, pending, redriven, orphaned } = letters;
   const redrive = useAction<RedriveResult>();
   const { value: result, error, isBusy } = redrive;
-  const run = (execute: boolean): void => redrive.run(() => api.redrive(group.group, execute));
+  const run = (execute: boolean): void => redrive.run(() => api.redrive(group, execute));
   const start = useViewer().isAdmin && (
     <button type="button" class="primary" aria-busy={isBusy} onClick={() => run(false)}>
       Redrive…
     </button>
   );
+  const tiles = (Object.keys(STATES) as LetterState[])
+    .filter((state) => state !== 'orphaned' || orphaned > 0)
+    .map(
+      (state): Fact => [
+        STATES[state].label,
+        <Total key={state} text={count(letters[state])} isPartial={isPartial} />,
+        STATES[state].note,
+      ],
+    );
   return (
     <>
-      <Heading title={<bdi>{group.group}</bdi>} aside={start}>
-        <a href={linkTo('dead-letters')}>Dead letters</a> of <NameLink page="groups" name={group.group} />
+      <Heading title={<bdi>{group}</bdi>} aside={start}>
+        <a href={linkTo('dead-letters')}>Dead letters</a> of <NameLink page="groups" name={group} />
       </Heading>
       {error && <Notice tone="bad">{error}</Notice>}
       {result?.executed && (
         <Notice tone="good">
           The group will deliver {counted(result.letters, 'letter')} again
-          {group.memberCount > 0 ? '.' : ', once a member runs.'}
+          {hasMembers ? '.' : ', once a member runs.'}
         </Notice>
       )}
-      {group.deadLetterTopics.map((topic) => (
-        <MessageList key={topic} topic={topic} search={{ from: 'latest' }} />
+      {problem && <Notice tone="warn">There may be more than are counted. {problem}</Notice>}
+      <Facts kind="tiles" facts={tiles} />
+      {letterTopics.map((topic) => (
+        <MessageList
+          key={topic}
+          topic={topic}
+          search={{ from: 'latest', header: `${HEADERS.group}=${group}` }}
+          revision={[open, pending, redriven, orphaned, isPartial].join()}
+          badgeOf={(letter) => <Badge {...STATES[stateOf(letter, letters)]} />}
+        />
       ))}
       {result && !result.executed && (
         <Dialog title="Redrive dead letters" onClose={redrive.reset}>
@@ -99,14 +151,36 @@ function Letters({ group }: { group: GroupView }): VNode {
   );
 }
 
-function Plan({ plan: { letters, pending, partitions } }: { plan: RedriveResult }): VNode {
-  const due = partitions.filter(({ letters }) => letters > 0);
+/** A letter that has come since the last count is open. */
+function stateOf({ topic, partition, offset, headers }: PlainMessage, { sources }: LettersView): LetterState {
+  const spans = sources
+    .filter((source) => source.letterTopic === topic && source.topic === headers[HEADERS.topic])
+    .flatMap((source) => source.spans);
+  const origin = headers[HEADERS.partition];
   return (
-    <p>
-      {letters > 0
-        ? `The group's handlers would get ${counted(letters, 'letter')} from ${counted(due.length, 'partition')} again. No other group sees them.`
-        : 'Every letter has been redriven already.'}
-      {pending > 0 && ` An earlier redrive has yet to deliver ${count(pending)}.`}
-    </p>
+    spans.findLast((span) => span.partition === partition && span.origin === origin && span.start <= offset)
+      ?.state ?? 'open'
+  );
+}
+
+function Plan({ plan: { letters, pending, partitions, orphaned } }: { plan: RedriveResult }): VNode {
+  const due = partitions.filter(({ letters }) => letters > 0);
+  const none =
+    pending + orphaned.length > 0 ? 'There is no open letter.' : 'Every letter has been redriven already.';
+  return (
+    <>
+      <p>
+        {letters > 0
+          ? `The group's handlers would get ${counted(letters, 'letter')} from ${counted(due.length, 'partition')} again. No other group sees them.`
+          : none}
+        {pending > 0 && ` An earlier redrive has yet to deliver ${count(pending)}.`}
+      </p>
+      {orphaned.map(({ topic, letters }) => (
+        <p key={topic}>
+          {counted(letters, 'letter')} cannot be delivered, since the topic <bdi>{topic}</bdi> has been
+          deleted.
+        </p>
+      ))}
+    </>
   );
 }

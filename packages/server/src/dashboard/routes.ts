@@ -3,6 +3,7 @@ import type { FastifyInstance } from 'fastify';
 import { IN_GROUP, IN_TOPIC, type InGroup, type InTopic } from '../api/fields.ts';
 import { asSeenBy } from '../lookout/group-views.ts';
 import type { Lookout } from '../lookout/lookout.ts';
+import { lettersOf } from './dead-letters.ts';
 import { detailOf, groupsIn, overviewOf, PATIENCE_MS } from './overview.ts';
 import { pageRoutes } from './page.ts';
 import { destinationOf } from './viewer.ts';
@@ -39,6 +40,19 @@ export function dashboardRoutes(http: FastifyInstance, lookout: Lookout): void {
         query.topic,
         topics.map(({ topic }) => topic),
       );
+    },
+  });
+
+  http.get('/dashboard/dead-letters', { config, schema: { hide: true } }, ({ principal }) =>
+    lettersOf(lookout, principal),
+  );
+
+  http.get<{ Querystring: InGroup }>('/dashboard/group-letters', {
+    config,
+    schema: { hide: true, querystring: IN_GROUP },
+    handler: async ({ query, principal }) => {
+      principal.checkGroup(query.group);
+      return lettersOf(lookout, principal, query.group);
     },
   });
 

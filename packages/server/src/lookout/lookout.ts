@@ -1,5 +1,6 @@
 import type { Admin } from '@metaq/admin';
 import { GroupTrends, type WatchedGroup } from '@metaq/admin/lag';
+import type { GroupLetters } from '@metaq/admin/letter-counter';
 import type { SurveyedBroker } from '@metaq/admin/survey';
 import type { Vitals } from '@metaq/common/protocol';
 import { Paced } from './paced.ts';
@@ -21,6 +22,7 @@ const REST_MS_PER_NODE = 7;
 export class Lookout {
   readonly cluster: Paced<WatchedCluster>;
   readonly groups: Paced<WatchedGroup[]>;
+  readonly letters: Paced<GroupLetters[]>;
 
   constructor(admin: () => Promise<Admin>) {
     const topicTrends = new TopicTrends();
@@ -39,6 +41,10 @@ export class Lookout {
       async () => groupTrends.add(await (await admin()).surveyGroups(), Date.now()),
       (groups) => Math.max(MIN_REST_MS, REST_MS_PER_NODE * nodesOf(groups)),
     );
+    this.letters = new Paced(
+      async () => (await admin()).countLetters(),
+      (groups) => Math.max(MIN_REST_MS, REST_MS_PER_NODE * letterNodesOf(groups)),
+    );
   }
 }
 
@@ -55,4 +61,11 @@ function vitalsOf(brokers: readonly SurveyedBroker[]): Vitals[] {
 function nodesOf(groups: readonly WatchedGroup[]): number {
   const partitions = groups.flatMap(({ partitions }) => partitions);
   return groups.length + partitions.length + partitions.filter(({ owner }) => owner !== null).length;
+}
+
+/** The same for a count of dead letters, where each span stands for a redrive's nodes. */
+function letterNodesOf(groups: readonly GroupLetters[]): number {
+  return groups
+    .flatMap(({ sources }) => sources)
+    .reduce((sum, { spans }) => sum + 3 + spans.length, groups.length);
 }

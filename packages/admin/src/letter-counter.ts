@@ -1,0 +1,205 @@
+import { type Cluster, ProgressRate } from '@metaq/common/client';
+import { type LetterOrigin, MetaqError, MIB, type Partition, quote } from '@metaq/common/protocol';
+import { paths } from '@metaq/common/registry';
+import { performance } from '@metaq/common/timers';
+import { orFailure } from './ask.ts';
+import { describeLetterLogs, type LetterLog, readLetters } from './letter-logs.ts';
+import type { LogState } from './logs.ts';
+import { type LetterState, RedriveState } from './redrive-state.ts';
+
+export type { LetterState };
+export type LetterCounts = Record<LetterState, number>;
+
+/** In one partition of dead letters, those of one `origin` from `start` up to the next span have this state. */
+export interface LetterSpan {
+  partition: Partition;
+  origin: Partition;
+  start: number;
+  state: LetterState;
+}
+
+/** A group's letters from one topic, in one partition of dead letters. */
+export interface LetterSource {
+  topic: string;
+  letterTopic: string;
+  counts: LetterCounts;
+  /** How many are written each second. */
+  rate: number | null;
+  /** For each origin in rising order. */
+  spans: LetterSpan[];
+}
+
+export interface GroupLetters {
+  group: string;
+  /** The dead-letter topics that it has written to, and that still exist. */
+  letterTopics: string[];
+  sources: LetterSource[];
+  /** Why there may be more letters than are counted. */
+  problem: string | null;
+}
+
+/** One count reads about this much, so that a large topic is read over many and costs its broker little. */
+const BYTES_PER_COUNT = 4 * MIB;
+/** Each takes 8 bytes here. */
+const MAX_LETTERS = 2_000_000;
+
+/**
+ * Counts each group's dead letters by their state. Only a letter's headers say whose it is, so this reads every letter
+ * once and remembers its offset. The states come from the registry anew at each count.
+ */
+export class LetterCounter {
+  #indexes = new Map<string, LogIndex>();
+
+  /** One call at a time. */
+  async count(cluster: Cluster): Promise<GroupLetters[]> {
+    const { registry } = cluster;
+    const groups = await Promise.all(
+      (await registry.children(paths.groups)).map(async (group) => ({
+        group,
+        topics: await registry.children(paths.deadLetterTopics(group)),
+      })),
+    );
+    const logs = await describeLetterLogs(cluster, [...new Set(groups.flatMap(({ topics }) => topics))]);
+    const before = this.#indexes;
+    this.#indexes = new Map();
+    const byTopic = new Map<string, LogIndex[]>();
+    const budget = { bytes: BYTES_PER_COUNT, letters: MAX_LETTERS };
+    for (const { size } of before.values()) budget.letters -= size;
+    for (const [log, state] of logs) {
+      const key = `${log.topicId}/${log.partition}`;
+      const index = before.get(key) ?? new LogIndex(log);
+      this.#indexes.set(key, index);
+      byTopic.set(log.topic, [...(byTopic.get(log.topic) ?? []), index]);
+      await index.update(cluster, state, budget);
+    }
+
+    const counted = groups.map(async ({ group, topics }): Promise<GroupLetters> => {
+      const indexes = topics.flatMap((topic) => byTopic.get(topic) ?? []);
+      return {
+        group,
+        letterTopics: topics.filter((topic) => byTopic.has(topic)),
+        sources: (await Promise.all(indexes.map((index) => index.sourcesOf(cluster, group)))).flat(),
+        problem: indexes.find(({ problem }) => problem)?.problem ?? null,
+      };
+    });
+    return (await Promise.all(counted)).filter(({ letterTopics }) => letterTopics.length > 0);
+  }
+}
+
+/** The letters of one group from one topic. */
+interface SourceIndex {
+  /** By the partition that they came from, in rising order. */
+  offsets: Map<Partition, number[]>;
+  /** How many have ever been found. */
+  found: number;
+  rate: ProgressRate;
+}
+
+/** Whose letter lies at each offset of one partition. */
+class LogIndex {
+  /** Why it may lack some of the partition's letters. */
+  problem: string | undefined;
+  size = 0;
+  readonly #log: LetterLog;
+  /** By group, and then by topic. */
+  readonly #groups = new Map<string, Map<string, SourceIndex>>();
+  #startOffset = 0;
+  #endOffset = 0;
+
+  constructor(log: LetterLog) {
+    this.#log = log;
+  }
+
+  /** Reads what is new, and takes that from the budget. */
+  async update(
+    cluster: Cluster,
+    state: LogState | string,
+    budget: { bytes: number; letters: number },
+  ): Promise<void> {
+    const subject = `partition ${this.#log.partition} of ${quote(this.#log.topic)}`;
+    const failure = typeof state === 'string' ? state : await orFailure(this.#read(cluster, state, budget));
+    if (typeof state === 'string' || failure instanceof MetaqError)
+      this.problem = `The letters in ${subject} cannot be read. ${failure instanceof MetaqError ? failure.message : failure}`;
+    else if (this.#endOffset >= state.endOffset) this.problem = undefined;
+    else if (budget.letters > 0) this.problem = `The letters in ${subject} are still being counted.`;
+    else
+      this.problem = `Only the first ${MAX_LETTERS.toLocaleString('en')} letters of the cluster are counted.`;
+    // What is found while old letters are being read says nothing of how fast new ones come.
+    if (this.problem) return;
+    for (const { rate, found } of this.#sources()) rate.add(performance.now(), found);
+  }
+
+  sourcesOf(cluster: Cluster, group: string): Promise<LetterSource[]> {
+    const { topicId: letterTopicId, topic: letterTopic, partition } = this.#log;
+    const sources = Array.from(this.#groups.get(group) ?? [], async ([topic, { offsets, rate }]) => {
+      const redrives = await RedriveState.read(cluster, { letterTopicId, group, topic });
+      const counts: LetterCounts = { open: 0, pending: 0, redriven: 0, orphaned: 0 };
+      const spans: LetterSpan[] = [];
+      for (const [origin, stored] of offsets) {
+        const starts = redrives.boundariesOf({ origin, partition });
+        for (const [at, start] of starts.entries()) {
+          const state = redrives.stateOf({ origin, partition, offset: start });
+          counts[state] +=
+            countBelow(stored, starts[at + 1] ?? Number.POSITIVE_INFINITY) - countBelow(stored, start);
+          spans.push({ partition, origin, start, state });
+        }
+      }
+      return { topic, letterTopic, counts, spans, rate: rate.perSecond ?? null };
+    });
+    return Promise.all(sources);
+  }
+
+  async #read(
+    cluster: Cluster,
+    { startOffset, endOffset }: LogState,
+    budget: { bytes: number; letters: number },
+  ): Promise<void> {
+    if (startOffset > this.#startOffset) this.#forgetBelow(startOffset);
+    if (budget.bytes <= 0 || budget.letters <= 0) return;
+    for await (const chunk of readLetters(cluster, this.#log, this.#endOffset, endOffset)) {
+      for (const [offset, origin] of chunk.letters) this.#add(offset, origin);
+      this.#endOffset = chunk.endOffset;
+      budget.bytes -= chunk.bytes;
+      budget.letters -= chunk.letters.length;
+      if (budget.bytes <= 0 || budget.letters <= 0) return;
+    }
+  }
+
+  #add(offset: number, { group, topic, partition }: LetterOrigin): void {
+    const topics = this.#groups.get(group) ?? new Map<string, SourceIndex>();
+    this.#groups.set(group, topics);
+    const source = topics.get(topic) ?? { offsets: new Map(), found: 0, rate: new ProgressRate() };
+    topics.set(topic, source);
+    if (!source.offsets.get(partition)?.push(offset)) source.offsets.set(partition, [offset]);
+    source.found++;
+    this.size++;
+  }
+
+  #forgetBelow(startOffset: number): void {
+    this.#startOffset = startOffset;
+    this.#endOffset = Math.max(this.#endOffset, startOffset);
+    for (const topics of this.#groups.values()) {
+      for (const [topic, { offsets }] of topics) {
+        for (const [origin, stored] of offsets) {
+          this.size -= stored.splice(0, countBelow(stored, startOffset)).length;
+          if (stored.length === 0) offsets.delete(origin);
+        }
+        if (offsets.size === 0) topics.delete(topic);
+      }
+    }
+  }
+
+  #sources(): SourceIndex[] {
+    return [...this.#groups.values()].flatMap((topics) => [...topics.values()]);
+  }
+}
+
+function countBelow(sorted: readonly number[], limit: number): number {
+  let [low, high] = [0, sorted.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if ((sorted[middle] as number) < limit) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}

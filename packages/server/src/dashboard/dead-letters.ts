@@ -1,0 +1,54 @@
+/** The counts of dead letters, cut down to what a user may see. */
+
+import { sumOfKnown } from '@metaq/admin/lag';
+import type { GroupLetters, LetterCounts, LetterSource } from '@metaq/admin/letter-counter';
+import type { Principal } from '@metaq/broker';
+import { MetaqError } from '@metaq/common/protocol';
+import type { Lookout } from '../lookout/lookout.ts';
+import type { Staleness } from '../lookout/paced.ts';
+import { PATIENCE_MS } from './overview.ts';
+
+export interface LettersView extends GroupLetters, LetterCounts {
+  rate: number | null;
+  isPartial: boolean;
+}
+
+export interface LettersOverview {
+  /** `null` until they have been counted once. */
+  groups: LettersView[] | null;
+  stale?: Staleness | undefined;
+}
+
+/** Only a group that is asked for by name comes with its sources, which tell the state of each letter. */
+export async function lettersOf(
+  lookout: Lookout,
+  caller: Principal,
+  only?: string,
+): Promise<LettersOverview> {
+  const { last, problem, stale } = await lookout.letters.read(PATIENCE_MS);
+  if (!last && problem) throw new MetaqError('ZOOKEEPER_UNAVAILABLE', problem);
+  const groups = last?.value
+    .filter(({ group }) => caller.mayUseGroup(group) && (only === undefined || group === only))
+    .map((letters) => {
+      const sources = letters.sources.filter(
+        ({ topic, letterTopic }) => caller.mayReadAll(topic) || caller.mayReadAll(letterTopic),
+      );
+      const isPartial = letters.problem !== null;
+      return { ...letters, ...totalsOf(sources), isPartial, sources: only === undefined ? [] : sources };
+    });
+  return { groups: groups ?? null, stale };
+}
+
+function totalsOf(sources: readonly LetterSource[]): LetterCounts & Pick<LettersView, 'rate'> {
+  const total = (state: keyof LetterCounts): number =>
+    sources.reduce((sum, { counts }) => sum + counts[state], 0);
+  return {
+    ...{
+      open: total('open'),
+      pending: total('pending'),
+      redriven: total('redriven'),
+      orphaned: total('orphaned'),
+    },
+    rate: sumOfKnown(sources.map(({ rate }) => rate)),
+  };
+}
