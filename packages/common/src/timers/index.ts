@@ -33,6 +33,9 @@ export const performance: { now(): number } = {
   now: Object.getPrototypeOf(perfHooks.performance).now.bind(perfHooks.performance),
 };
 
+/** How much of its time the event loop has worked, in all or between two earlier results. */
+export const { eventLoopUtilization } = perfHooks.performance;
+
 /** The real `Date.now`. A new context has a `Date` of its own, which no test has touched. */
 export const wallClockMs: () => number = runInNewContext('Date.now');
 

@@ -1,5 +1,3 @@
-// biome-ignore lint/style/noRestrictedImports: it reads no clock through this
-import perfHooks from 'node:perf_hooks';
 import type { Cluster } from '@metaq/common/client';
 import { type Logger, messageOf, parsePartition } from '@metaq/common/protocol';
 import {
@@ -10,7 +8,7 @@ import {
   type RetriesNode,
   type Session,
 } from '@metaq/common/registry';
-import { clearInterval, performance, setInterval } from '@metaq/common/timers';
+import { clearInterval, eventLoopUtilization, performance, setInterval } from '@metaq/common/timers';
 import type { MemberName } from '../group/membership.ts';
 import { placeOf, type TopicPartition } from '../topic-partition.ts';
 import type { Activity } from './activity.ts';
@@ -21,8 +19,6 @@ export interface ActivitySource {
   readonly claim: TopicPartition;
   activity(nowMs: number): Activity;
 }
-
-const { eventLoopUtilization } = perfHooks.performance;
 
 const SAMPLE_MS = 1000;
 const SAMPLES_PER_WRITE = 2;

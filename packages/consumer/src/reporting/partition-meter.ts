@@ -39,7 +39,8 @@ export class PartitionMeter {
     const isHung = oldestCall && oldestCall.forMs >= HUNG_FACTOR * Math.max(slowCallMs, longestCallMs ?? 0);
     return {
       ...doing,
-      rate: rounded(rate),
+      // Where something is known to stand in the way, there is no need to wait for a first call to end.
+      rate: rounded(rate) ?? (isHung || retry || waitsFor ? 0 : undefined),
       offsetRate: rounded(this.#passed.perSecond),
       burstRate: rounded(this.#arrivals.perSecondOverBursts),
       outcomes,
