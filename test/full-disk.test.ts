@@ -46,6 +46,8 @@ async function scene(context, sizes: string[], topicSettings = {}) {
       const results = await Promise.allSettled(sends);
       acknowledged.push(...numbers.filter((_, at) => results[at].status === 'fulfilled'));
       if (results.some(({ reason }) => reason?.code === 'DISK_FULL')) return acknowledged;
+      // A test that has timed out must not go on sending.
+      context.signal.throwIfAborted();
     }
   }
   const expectDelivered = async (numbers: number[]) => {

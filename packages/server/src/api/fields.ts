@@ -76,9 +76,9 @@ export function readStart(field: string, text: string, clock: Clock): StartingPl
   );
 }
 
-export function readPoint(field: string, given: string | number, clock?: Clock): StartingPlace | number {
+export function readPoint(field: string, given: string | number, clock: Clock): StartingPlace | number {
   if (typeof given === 'number') return given;
-  const point = parsePoint(given, clock?.nowMs());
+  const point = parsePoint(given, clock.nowMs());
   if (point !== undefined) return point;
   throw new MetaqError(
     'INVALID_OPTION',

@@ -155,7 +155,10 @@ export function groupRoutes(http: FastifyInstance): void {
       response: { 200: RESET },
     },
     handler: async ({ params, body }) =>
-      (await backend.admin()).resetGroup(params.group, { ...body, to: readPoint('to', body.to) }),
+      (await backend.admin()).resetGroup(params.group, {
+        ...body,
+        to: readPoint('to', body.to, backend.broker.clock),
+      }),
   });
 
   http.post<{ Params: InGroup; Body: Execution }>('/v1/groups/:group/redrive', {
