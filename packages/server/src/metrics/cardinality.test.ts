@@ -30,3 +30,14 @@ test("the groups that lag most keep their names, and another broker's partitions
   expect(samples.slice(MAX_NAMED_STANDINGS)).toEqual([{ value: 300 }]);
   expect(samplesOf(families, 'metaq_group_members')).toHaveLength(MAX_NAMED_STANDINGS);
 });
+
+test('a lag that leaves out one of its own partitions is marked as not known', () => {
+  const partitions = [
+    { topic: 't', partition: '0-0', offset: 1, lag: 3 },
+    { topic: 't', partition: '1-0', offset: 1, lag: 3 },
+    { topic: 't', partition: '1-1', offset: 1, lag: null },
+  ];
+  const groups = [{ group: 'g', topics: [{ topic: 't' }], members: [], partitions }];
+  const known = (brokerId) => samplesOf(groupMetrics(groups, brokerId, anyone), 'metaq_groups_known');
+  expect([known(0), known(1)]).toMatchObject([[{ value: 1 }], [{ value: 0 }]]);
+});

@@ -22,7 +22,14 @@ export function groupMetrics(
   brokerId: number,
   caller: Principal,
 ): Family[] {
-  const known = gauge('metaq_groups_known', '1 if this scrape could read the groups.', groups !== undefined);
+  const isUnknown = ({ partition, offset, lag }: WatchedPartition): boolean =>
+    lag === null && offset !== null && parsePartition(partition).brokerId === brokerId;
+  const isWhole = groups?.every(({ partitions }) => !partitions.some(isUnknown)) ?? false;
+  const known = gauge(
+    'metaq_groups_known',
+    '1 if this scrape could read the groups and all their lag here.',
+    isWhole,
+  );
   const seen = groups?.filter(({ group }) => caller.mayUseGroup(group)) ?? [];
   const all = seen
     .flatMap((group) => standingsOf(asSeenBy(caller, group), brokerId))
