@@ -51,7 +51,10 @@ export function createHttpServer(backend: Backend): FastifyInstance {
   leaseRoutes(http);
   followRoute(http);
   adminRoutes(http);
-  const lookout = new Lookout(() => backend.admin());
+  const lookout = new Lookout(
+    () => backend.admin(),
+    () => backend.broker.clock.nowMs(),
+  );
   metricsRoutes(http, lookout);
   dashboardRoutes(http, lookout);
   return http;

@@ -24,7 +24,8 @@ export class Lookout {
   readonly groups: Paced<WatchedGroup[]>;
   readonly letters: Paced<GroupLetters[]>;
 
-  constructor(admin: () => Promise<Admin>) {
+  /** `nowMs` is the broker's clock, so that a brief jump of the system's does not wipe the groups' trends. */
+  constructor(admin: () => Promise<Admin>, nowMs: () => number) {
     const topicTrends = new TopicTrends();
     const pulseHistory = new PulseHistory();
     this.cluster = new Paced(async () => {
@@ -38,7 +39,7 @@ export class Lookout {
     }, restMsAfter);
     const groupTrends = new GroupTrends();
     this.groups = new Paced(
-      async () => groupTrends.add(await (await admin()).surveyGroups(), Date.now()),
+      async () => groupTrends.add(await (await admin()).surveyGroups(), nowMs()),
       (groups) => Math.max(MIN_REST_MS, REST_MS_PER_NODE * nodesOf(groups)),
     );
     this.letters = new Paced(

@@ -1,4 +1,4 @@
-import type { WatchedGroup } from '@metaq/admin/lag';
+import type { WatchedGroup, WatchedPartition } from '@metaq/admin/lag';
 import type { Principal } from '@metaq/broker';
 import { parsePartition } from '@metaq/common/protocol';
 import { asSeenBy } from '../lookout/group-views.ts';
