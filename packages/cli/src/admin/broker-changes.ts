@@ -42,7 +42,7 @@ export function showLeaving(leaving: LeavingMessages | null): string {
   const held = `The broker takes ${counted(leaving.messages, 'message')} out of the cluster`;
   if (leaving.unread === 0) return `${held}. No group is waiting for them.`;
   return page(
-    `${held}. No group has read ${leaving.unread} of them, and giving those up takes --accept-data-loss.`,
+    `${held}. No group has read ${leaving.unread} of them.`,
     table(leaving.topics, { TOPIC: ({ topic }) => topic, UNREAD: ({ unread }) => unread }),
   );
 }
@@ -51,6 +51,7 @@ function showRemoval(removal: BrokerRemoval): string {
   const { brokerId, executed, up, undrained, undrainedMessages, unread, leaving } = removal;
   return page(
     showLeaving(leaving),
+    !executed && Boolean(leaving?.unread) && 'Giving those up takes --accept-data-loss.',
     undrained.length > 0 &&
       `Broker ${brokerId} has not been drained. It holds ${counted(undrainedMessages, 'message')} in ` +
         `${counted(undrained.length, 'topic')}, and they ` +
