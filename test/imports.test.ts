@@ -4,27 +4,35 @@ import ts from 'typescript';
 import { expect, test } from 'vitest';
 import { CHECKOUT } from './support/command.ts';
 
-const COMMON = ['common/client', 'common/registry', 'common/protocol', 'common/locks', 'common/timers'];
+const COMMON = [
+  'common/client',
+  'common/zookeeper',
+  'common/protocol',
+  'common/records',
+  'common/locks',
+  'common/async',
+];
 
 /** What each part may import, besides itself. */
 const BELOW = {
   cli: ['testing', 'server', 'broker', 'admin', 'consumer', 'producer', ...COMMON],
   testing: ['server', 'broker', ...COMMON],
-  dashboard: ['server', 'admin', 'common/protocol'],
+  dashboard: ['server', 'admin', 'common/protocol', 'common/records'],
   server: ['broker', 'admin', 'consumer', 'producer', ...COMMON],
   broker: COMMON,
   admin: ['consumer', 'producer', ...COMMON],
   consumer: ['producer', ...COMMON],
   producer: COMMON,
-  'common/client': ['common/registry', 'common/protocol', 'common/timers'],
-  'common/registry': ['common/protocol', 'common/timers'],
+  'common/client': ['common/zookeeper', 'common/records', 'common/protocol', 'common/async'],
+  'common/zookeeper': ['common/records', 'common/protocol', 'common/async'],
+  'common/records': ['common/protocol', 'common/async'],
   'common/locks': ['common/protocol'],
-  'common/protocol': ['common/timers'],
-  'common/timers': [],
+  'common/protocol': ['common/async'],
+  'common/async': [],
 };
 
 /** Libraries that only one part knows of. */
-const OWNERS = { 'node-zookeeper-client': 'common/registry', fastify: 'server' };
+const OWNERS = { 'node-zookeeper-client': 'common/zookeeper', fastify: 'server' };
 
 function partOfFile(path) {
   const [, name, , folder] = path.split('/');
@@ -59,7 +67,7 @@ test('imports point down', () => {
 test.each([
   ['packages/broker/src/broker.ts', '@metaq/producer'],
   ['packages/producer/src/producer.ts', '../../consumer/src/index.ts'],
-  ['packages/common/src/protocol/batch.ts', '../client/index.ts'],
+  ['packages/common/src/records/batch.ts', '../client/index.ts'],
   ['packages/consumer/src/consumer.ts', 'node-zookeeper-client'],
   ['packages/server/src/start-broker.ts', '@metaq/dashboard'],
   ['packages/cli/src/main.ts', '../../../test/support/command.ts'],

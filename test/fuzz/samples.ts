@@ -1,14 +1,14 @@
 /** Sound batches of every kind that a producer sends, and unsound ones made from them. */
 import { crc32 } from 'node:zlib';
+import { packPlain } from '@metaq/common/protocol';
 import {
   type BatchFields,
   compressorOf,
   DelayedDraft,
   encodeBatchHeader,
   MIN_BATCH_BYTES,
-  packPlain,
   RecordDraft,
-} from '@metaq/common/protocol';
+} from '@metaq/common/records';
 import type { Random } from '../support/random.ts';
 import { bytesOf, mutateBytes, mutateValue } from './mutate.ts';
 

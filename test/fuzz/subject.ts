@@ -1,21 +1,20 @@
 import assert from 'node:assert/strict';
 import { Broker, type ConfigObject, loadConfig } from '@metaq/broker';
 import { Connection } from '@metaq/common/client';
+import { type Gap, MIB } from '@metaq/common/protocol';
 import {
   type Batch,
   checkRecords,
   decodeBatches,
-  type Gap,
   HAS_ID,
   HAS_KEY,
   HAS_TAG,
-  MIB,
   readRecordBytes,
   readRecordHeaders,
   readRecordText,
   recordEnd,
   unpackBatch,
-} from '@metaq/common/protocol';
+} from '@metaq/common/records';
 import { QUIET } from '../support/quiet.ts';
 import { TestDisk } from '../support/test-disk.ts';
 import { eventually } from './target.ts';

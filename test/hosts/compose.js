@@ -1,6 +1,6 @@
 /**
  * Runs the brokers of a compose file as Docker would wire them: each in a network namespace of its own, known by its
- * service's name, with its published ports on this process's loopback. test/compose.test.ts starts it in new namespaces.
+ * service's name, with its published ports on this process's loopback. test/deployment/compose.test.ts starts it in new namespaces.
  *
  * One real ZooKeeper, which is reached through a Unix socket, stands in for all the ZooKeeper services.
  */

@@ -1,6 +1,6 @@
 import { KeyHistory } from '@metaq/common/protocol';
-import { withSeals } from '../../packages/broker/src/keys/layout-changes.ts';
-import { nextSealStep } from '../../packages/broker/src/keys/sealing.ts';
+import { withSeals } from '../../packages/broker/src/cluster/keys/layout-changes.ts';
+import { nextSealStep } from '../../packages/broker/src/cluster/keys/sealing.ts';
 import { ProducerTable } from '../../packages/broker/src/log/producer-table.ts';
 import { Seals } from '../../packages/broker/src/log/seals.ts';
 import { type Message, StaleView, type World } from './world.ts';

@@ -4,7 +4,7 @@ import {
   firstLayout,
   withFolded,
   withNextGeneration,
-} from '../../packages/broker/src/keys/layout-changes.ts';
+} from '../../packages/broker/src/cluster/keys/layout-changes.ts';
 import { ModelGroup } from './model-group.ts';
 import { ModelPartition } from './model-partition.ts';
 import { ModelProducer } from './model-producer.ts';

@@ -1,4 +1,4 @@
-import type { TopicNode } from '@metaq/common/registry';
+import type { TopicNode } from '@metaq/common/zookeeper';
 import { Random } from '../support/random.ts';
 
 export interface Message {

@@ -1,4 +1,4 @@
-import type { ReplicaSetNode } from '@metaq/common/registry';
+import type { ReplicaSetNode } from '@metaq/common/zookeeper';
 import type { Entry } from '../../packages/broker/src/replication/core/world.ts';
 import type { Life } from './life.ts';
 import type { ModelLog } from './model-log.ts';

@@ -1,4 +1,4 @@
-import type { ReplicaSetNode } from '@metaq/common/registry';
+import type { ReplicaSetNode } from '@metaq/common/zookeeper';
 import type { RegistryCount } from '../../packages/broker/src/cluster/rollback.ts';
 import type { SetWrite, WriteResult } from '../../packages/broker/src/replication/core/world.ts';
 import type { Life } from './life.ts';

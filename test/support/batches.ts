@@ -7,7 +7,7 @@ import {
   type RecordFields,
   readRecordValue,
   recordEnd,
-} from '@metaq/common/protocol';
+} from '@metaq/common/records';
 
 type Content = RecordFields & { value: unknown };
 

@@ -1,4 +1,4 @@
-import { Batch, type Compression, compressorOf, encodeBatchHeader } from '@metaq/common/protocol';
+import { Batch, type Compression, compressorOf, encodeBatchHeader } from '@metaq/common/records';
 
 /** `batch` with its records compressed. `unpacked` and `alter` make one that lies or is damaged. */
 export function compressed(

@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
-import { paths } from '@metaq/common/registry';
+import { paths } from '@metaq/common/zookeeper';
 import { type ConsumerOptions, createConsumer } from '@metaq/consumer';
 import { type ClusterOptions, startCluster } from '@metaq/testing';
 import { expect, type TestContext } from 'vitest';

@@ -1,4 +1,4 @@
-import { paths, type Registry } from '@metaq/common/registry';
+import { paths, type Registry } from '@metaq/common/zookeeper';
 import type { LocalBroker } from '@metaq/testing';
 import { expect } from 'vitest';
 import { until } from './registry.ts';

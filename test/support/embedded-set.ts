@@ -1,4 +1,4 @@
-import { codecs, paths, Registry, readNode } from '@metaq/common/registry';
+import { codecs, paths, Registry, readNode } from '@metaq/common/zookeeper';
 import { expect, type TestContext } from 'vitest';
 import { valuesIn } from './batches.ts';
 import { brokerSite, topicOn } from './embedded-broker.ts';

@@ -4,7 +4,7 @@ import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { dirname, join, posix } from 'node:path';
 import { promisify } from 'node:util';
 import { createAdmin } from '@metaq/admin';
-import { escapeName, paths } from '@metaq/common/registry';
+import { escapeName, paths } from '@metaq/common/zookeeper';
 import { createConsumer, NonRetriableError } from '@metaq/consumer';
 import { createProducer } from '@metaq/producer';
 import { startCluster } from '@metaq/testing';

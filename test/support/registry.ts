@@ -1,4 +1,4 @@
-import { Registry, type RegistryOptions } from '@metaq/common/registry';
+import { Registry, type RegistryOptions } from '@metaq/common/zookeeper';
 import { type TestContext, vi } from 'vitest';
 import { freshRoot, proxyZooKeeper } from './zookeeper.ts';
 

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Connection } from '@metaq/common/client';
-import { codecs, paths, readNode } from '@metaq/common/registry';
+import { codecs, paths, readNode } from '@metaq/common/zookeeper';
 import type { Settings } from '@metaq/testing';
 import { expect, type TestContext } from 'vitest';
 import { topicOn } from './embedded-broker.ts';

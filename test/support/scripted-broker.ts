@@ -2,9 +2,6 @@
 import { once } from 'node:events';
 import { createServer } from 'node:net';
 import {
-  Batch,
-  type BatchExtensions,
-  checkRecords,
   type ErrorCode,
   encodeFrame,
   FrameReader,
@@ -13,12 +10,11 @@ import {
   MAX_AWAITED_BATCHES,
   type MetaqError,
   MIB,
-  readRecordValue,
-  recordEnd,
   toWireError,
   WIRE_VERSION,
 } from '@metaq/common/protocol';
-import { codecs, ensureCluster, paths, updateNode } from '@metaq/common/registry';
+import { Batch, type BatchExtensions, checkRecords, readRecordValue, recordEnd } from '@metaq/common/records';
+import { codecs, ensureCluster, paths, updateNode } from '@metaq/common/zookeeper';
 import type { TestContext } from 'vitest';
 import { reservePort } from '../../packages/testing/src/ports.ts';
 import { openRegistry } from './registry.ts';

@@ -1,4 +1,4 @@
-import { paths } from '@metaq/common/registry';
+import { paths } from '@metaq/common/zookeeper';
 import { expect, type TestContext } from 'vitest';
 import { openConsumer } from './consumers.ts';
 import { openRegistry, until } from './registry.ts';

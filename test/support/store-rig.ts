@@ -1,4 +1,5 @@
-import { type Batch, BufferPool, type Gap, type MetaqError } from '@metaq/common/protocol';
+import { BufferPool, type Gap, type MetaqError } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
 import type { Clock } from '../../packages/broker/src/clock.ts';
 import { makeDurableFolder } from '../../packages/broker/src/log/disk/disk.ts';
 import type { CommitTuning } from '../../packages/broker/src/log/group-commit.ts';

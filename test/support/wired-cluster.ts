@@ -2,7 +2,7 @@
 import { rm } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { FrameReader, MIB, type ReplicaPair, type RequestOf } from '@metaq/common/protocol';
-import { parseConnectString } from '@metaq/common/registry';
+import { parseConnectString } from '@metaq/common/zookeeper';
 import {
   type Cluster,
   type ClusterOptions,

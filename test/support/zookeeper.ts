@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { connect } from 'node:net';
 import { text } from 'node:stream/consumers';
-import { parseConnectString } from '@metaq/common/registry';
+import { parseConnectString } from '@metaq/common/zookeeper';
 import { startZooKeeper, type ZooKeeperOptions } from '../../packages/testing/src/zookeeper/index.ts';
 import { findInstalled } from '../../packages/testing/src/zookeeper/installed.ts';
 import { installCommand } from '../../packages/testing/src/zookeeper/package-manager.ts';

@@ -1,3 +1,4 @@
+import { sleep } from '@metaq/common/async';
 import {
   type ClientOptions,
   type CloseOptions,
@@ -8,7 +9,6 @@ import {
   readCloseOptions,
 } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
-import { sleep } from '@metaq/common/timers';
 import { checkAdmin } from './ask.ts';
 import {
   type BrokerRemoval,

@@ -1,8 +1,8 @@
 /** Requests to brokers, none of which waits long for one that is away. A connection notices a silent one. */
 
+import { performance } from '@metaq/common/async';
 import type { Answer, Cluster, Connection } from '@metaq/common/client';
 import { MetaqError, type RequestOf, type RequestType } from '@metaq/common/protocol';
-import { performance } from '@metaq/common/timers';
 
 const PATIENCE_MS = 3000;
 const RECONNECT_MS = 500;

@@ -11,7 +11,7 @@ import {
   type Tree,
   updateNode,
   withoutReplica,
-} from '@metaq/common/registry';
+} from '@metaq/common/zookeeper';
 import { askAnyLeader, askReplica, orFailure } from './ask.ts';
 import { listBrokers } from './brokers.ts';
 import { describeLogs, totalOf } from './logs.ts';

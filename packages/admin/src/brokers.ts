@@ -1,5 +1,5 @@
 import type { Cluster } from '@metaq/common/client';
-import { codecs, type DrainNode, paths, type ReplicaSetNode } from '@metaq/common/registry';
+import { codecs, type DrainNode, paths, type ReplicaSetNode } from '@metaq/common/zookeeper';
 import { type DrainStatus, stateOf } from './drain.ts';
 import { readChildren } from './nodes.ts';
 import { checkReplicas, type ReplicaCheck } from './replica-checks.ts';

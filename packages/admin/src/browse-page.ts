@@ -1,5 +1,6 @@
 /** Picks one page of messages out of several partitions, in the order of their timestamps. */
-import { type Gap, MetaqError, type Partition, unpackBatch } from '@metaq/common/protocol';
+import { type Gap, MetaqError, type Partition } from '@metaq/common/protocol';
+import { unpackBatch } from '@metaq/common/records';
 import type { Message } from '@metaq/consumer';
 import { type PlainMessage, plainMessage } from '@metaq/consumer/message-json';
 import { messagesOf } from '@metaq/consumer/records';

@@ -1,3 +1,4 @@
+import { performance, wallClockMs } from '@metaq/common/async';
 import {
   A_FUNCTION,
   A_SIGNAL,
@@ -17,7 +18,6 @@ import {
   type Partition,
   quote,
 } from '@metaq/common/protocol';
-import { performance, wallClockMs } from '@metaq/common/timers';
 import type { Message } from '@metaq/consumer';
 import type { PlainMessage } from '@metaq/consumer/message-json';
 import {

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { sleep } from '@metaq/common/async';
 import {
   A_FLAG,
   A_FUNCTION,
@@ -17,8 +18,7 @@ import {
   readNode,
   repeatIfLost,
   type Tree,
-} from '@metaq/common/registry';
-import { sleep } from '@metaq/common/timers';
+} from '@metaq/common/zookeeper';
 import { askAnyLeader } from './ask.ts';
 import { readChildren } from './nodes.ts';
 

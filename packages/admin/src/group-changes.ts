@@ -9,7 +9,7 @@ import {
   removeTree,
   repeatIfLost,
   type Tree,
-} from '@metaq/common/registry';
+} from '@metaq/common/zookeeper';
 import { describeGroup, type GroupInfo } from './groups.ts';
 import { describeLogs, type LogState } from './logs.ts';
 import { checkGroup, readChildren, readTopic } from './nodes.ts';

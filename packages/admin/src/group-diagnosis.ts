@@ -1,5 +1,5 @@
+import { performance, sleep } from '@metaq/common/async';
 import type { Cluster } from '@metaq/common/client';
-import { performance, sleep } from '@metaq/common/timers';
 import { explainLag, GroupTrends, type LagFinding, type WatchedGroup } from './lag/index.ts';
 import { checkGroup } from './nodes.ts';
 import { surveyGroups } from './survey.ts';

@@ -1,6 +1,6 @@
 import type { Cluster } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
-import { type Codec, codecs, paths } from '@metaq/common/registry';
+import { type Codec, codecs, paths } from '@metaq/common/zookeeper';
 import { describeLogs, type LogState, type MessagesBefore, totalOf } from './logs.ts';
 import { checkGroup, readChildren } from './nodes.ts';
 import { type Position, Positions } from './positions.ts';

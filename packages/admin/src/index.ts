@@ -1,6 +1,6 @@
 export type { ClientOptions, CloseOptions, Health, HealthProblem } from '@metaq/common/client';
 export { type ErrorCode, type Logger, MetaqError, type Partition } from '@metaq/common/protocol';
-export type { LeavingMessages } from '@metaq/common/registry';
+export type { LeavingMessages } from '@metaq/common/zookeeper';
 export type { PlainMessage } from '@metaq/consumer/message-json';
 export { type Admin, createAdmin } from './admin.ts';
 export type { BrokerRemoval, RemoveBrokerOptions, ReplicaReload, ReplicaRemoval } from './broker-changes.ts';

@@ -1,7 +1,8 @@
+import { performance } from '@metaq/common/async';
 import { type Cluster, ProgressRate } from '@metaq/common/client';
-import { type LetterOrigin, MetaqError, MIB, type Partition, quote } from '@metaq/common/protocol';
-import { paths } from '@metaq/common/registry';
-import { performance } from '@metaq/common/timers';
+import { MetaqError, MIB, type Partition, quote } from '@metaq/common/protocol';
+import type { LetterOrigin } from '@metaq/common/records';
+import { paths } from '@metaq/common/zookeeper';
 import { orFailure } from './ask.ts';
 import { describeLetterLogs, type LetterLog, readLetters } from './letter-logs.ts';
 import type { LogState } from './logs.ts';

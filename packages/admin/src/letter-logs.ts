@@ -1,7 +1,7 @@
 /** Finds and reads the partitions that hold dead letters. */
 import type { Cluster } from '@metaq/common/client';
-import { type LetterOrigin, letterOriginsIn, unpackBatch } from '@metaq/common/protocol';
-import { codecs, paths } from '@metaq/common/registry';
+import { type LetterOrigin, letterOriginsIn, unpackBatch } from '@metaq/common/records';
+import { codecs, paths } from '@metaq/common/zookeeper';
 import { logReader, scanForwards } from './log-scan.ts';
 import { describeLogs, type LogState } from './logs.ts';
 import { type PartitionPlace, placesOf, readEach } from './nodes.ts';

@@ -1,14 +1,7 @@
 /** Reads a range of one partition in either direction, with little in memory at a time. */
 import type { Cluster } from '@metaq/common/client';
-import {
-  type Batch,
-  fromWireError,
-  type Gap,
-  intactBatchAt,
-  KIB,
-  MetaqError,
-  MIB,
-} from '@metaq/common/protocol';
+import { fromWireError, type Gap, KIB, MetaqError, MIB } from '@metaq/common/protocol';
+import { type Batch, intactBatchAt } from '@metaq/common/records';
 import { askLeader } from './ask.ts';
 import type { PartitionPlace } from './nodes.ts';
 

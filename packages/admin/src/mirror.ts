@@ -1,3 +1,4 @@
+import { sleep } from '@metaq/common/async';
 import {
   A_STRING,
   AN_OBJECT,
@@ -17,10 +18,9 @@ import {
   MetaqError,
   matchesPattern,
   messageOf,
-  type StoredValue,
 } from '@metaq/common/protocol';
-import { paths } from '@metaq/common/registry';
-import { sleep } from '@metaq/common/timers';
+import type { StoredValue } from '@metaq/common/records';
+import { paths } from '@metaq/common/zookeeper';
 import { type Consumer, createConsumer, type From, type HandlerContext, type Message } from '@metaq/consumer';
 import { clustersPassedBy, storedValueOf } from '@metaq/consumer/records';
 import { createProducer, type OutgoingMessage, type Producer, SendBatchError } from '@metaq/producer';

@@ -7,7 +7,7 @@ import {
   partitionName,
   quote,
 } from '@metaq/common/protocol';
-import { type Codec, codecs, paths, readNode, type TopicNode, type Tree } from '@metaq/common/registry';
+import { type Codec, codecs, paths, readNode, type TopicNode, type Tree } from '@metaq/common/zookeeper';
 
 /** A partition, by name and as its broker knows it. */
 export interface PartitionPlace {

@@ -1,5 +1,5 @@
 /** Where groups stand in their topics, as the registry has it. */
-import { codecs, paths, readNode, type TopicNode, type Tree } from '@metaq/common/registry';
+import { codecs, paths, readNode, type TopicNode, type Tree } from '@metaq/common/zookeeper';
 import { type PartitionPlace, placesOf, readEach } from './nodes.ts';
 
 export interface Position extends PartitionPlace {

@@ -1,6 +1,6 @@
 import type { Cluster } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
-import { codecs, paths, readNode, redriveKeyOf, type Tree, updateNode } from '@metaq/common/registry';
+import { codecs, paths, readNode, redriveKeyOf, type Tree, updateNode } from '@metaq/common/zookeeper';
 import { checkGroup } from './nodes.ts';
 
 export interface RedriveCancellation {

@@ -7,7 +7,7 @@ import {
   type RunProgress,
   readRuns,
   runsOver,
-} from '@metaq/common/registry';
+} from '@metaq/common/zookeeper';
 
 /**
  * - `open`: the next redrive would ask for it.

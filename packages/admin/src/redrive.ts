@@ -1,6 +1,6 @@
 import { A_FLAG, A_FUNCTION, type Cluster, readOptions } from '@metaq/common/client';
 import { MetaqError, type Partition, quote } from '@metaq/common/protocol';
-import { codecs, paths, type RedriveRun, redriveKeyOf, updateNode } from '@metaq/common/registry';
+import { codecs, paths, type RedriveRun, redriveKeyOf, updateNode } from '@metaq/common/zookeeper';
 import { orFailure } from './ask.ts';
 import { describeLetterLogs, type LetterChunk, type LetterLog, readLetters } from './letter-logs.ts';
 import type { LogState } from './logs.ts';

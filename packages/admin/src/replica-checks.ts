@@ -1,8 +1,9 @@
 /** Asks replicas whether they run. The registry cannot tell, since it goes on listing those that have died. */
+
+import { clearTimeout, setTimeout } from '@metaq/common/async';
 import type { Cluster, Connection } from '@metaq/common/client';
 import { MetaqError, type ReplicaStatus } from '@metaq/common/protocol';
-import { formatServer } from '@metaq/common/registry';
-import { clearTimeout, setTimeout } from '@metaq/common/timers';
+import { formatServer } from '@metaq/common/zookeeper';
 import { connectionTo, orFailure } from './ask.ts';
 
 /** What asking one replica has shown. */

@@ -1,6 +1,9 @@
 /** The whole cluster at one look, for the dashboard and for metrics. */
+
+import { wallClockMs } from '@metaq/common/async';
 import type { Cluster } from '@metaq/common/client';
-import { deadLetterTopicOf, MetaqError, type Vitals } from '@metaq/common/protocol';
+import { MetaqError, type Vitals } from '@metaq/common/protocol';
+import { deadLetterTopicOf } from '@metaq/common/records';
 import {
   codecs,
   type MemberReport,
@@ -8,8 +11,7 @@ import {
   paths,
   type RetriesNode,
   type Retry,
-} from '@metaq/common/registry';
-import { wallClockMs } from '@metaq/common/timers';
+} from '@metaq/common/zookeeper';
 import { askLeader, orFailure } from './ask.ts';
 import { type BrokerInfo, checkBroker, type RegisteredBroker, registeredBrokers } from './brokers.ts';
 import { type CountedGroup, type CountedPartition, describeGroups, type GroupDescription } from './groups.ts';

@@ -1,6 +1,6 @@
 import { A_FLAG, type Cluster, readOptions } from '@metaq/common/client';
 import { isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
-import { forgetTopic, paths, removeTree, type TopicNode } from '@metaq/common/registry';
+import { forgetTopic, paths, removeTree, type TopicNode } from '@metaq/common/zookeeper';
 import { askAnyLeader, askLeader, orFailure } from './ask.ts';
 import { checkIdle } from './group-changes.ts';
 import { totalOf } from './logs.ts';

@@ -1,6 +1,6 @@
 import type { Cluster } from '@metaq/common/client';
 import { MetaqError, type Partition, type Retention } from '@metaq/common/protocol';
-import { codecs, paths, type TopicNode, type Tree } from '@metaq/common/registry';
+import { codecs, paths, type TopicNode, type Tree } from '@metaq/common/zookeeper';
 import { askLeader, orFailure } from './ask.ts';
 import { describeLogs, type LogState, totalOf } from './logs.ts';
 import { type PartitionPlace, placesOf, readChildren, readTopic } from './nodes.ts';

@@ -1,6 +1,6 @@
 import { type Cluster, Decision } from '@metaq/common/client';
 import { checkName, MetaqError, quote } from '@metaq/common/protocol';
-import { readTransactions, repeatIfLost, type TransactionNode } from '@metaq/common/registry';
+import { readTransactions, repeatIfLost, type TransactionNode } from '@metaq/common/zookeeper';
 
 export interface TransactionInfo {
   id: string;

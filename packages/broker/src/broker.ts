@@ -1,12 +1,10 @@
 import { BufferPool, type Logger, MetaqError, MIB, messageOf, type Vitals } from '@metaq/common/protocol';
-import { paths, Registry, repeatIfLost, type Server } from '@metaq/common/registry';
+import { paths, Registry, repeatIfLost, type Server } from '@metaq/common/zookeeper';
 import { SteadyClock } from './clock.ts';
 import { acceptLoss } from './cluster/accepted-loss.ts';
 import { admit, type Overrides } from './cluster/admission.ts';
-import { DataFolder } from './cluster/data-folder.ts';
-import { partitionSpecs } from './cluster/hosted-topic.ts';
-import { HostedTopics } from './cluster/hosted-topics.ts';
-import { LetterRetention } from './cluster/letter-retention.ts';
+import { Drain } from './cluster/drain.ts';
+import { KeySteward, type StewardParts } from './cluster/keys/key-steward.ts';
 import { LostTails } from './cluster/lost-tails.ts';
 import { Presence } from './cluster/presence.ts';
 import {
@@ -18,14 +16,9 @@ import {
 import { Registration } from './cluster/registration.ts';
 import { RegistryFactsReader } from './cluster/registry-facts.ts';
 import { repairRegistry } from './cluster/registry-repair.ts';
-import { RetentionSchedule } from './cluster/retention-schedule.ts';
 import { RollbackCounter } from './cluster/rollback-counter.ts';
-import { TopicListing } from './cluster/topic-listing.ts';
-import { topicReload } from './cluster/topic-reload.ts';
 import { type BrokerConfig, checkStartable, connectString } from './config/index.ts';
 import { descriptorLimits } from './descriptor-limits.ts';
-import { Drain } from './keys/drain.ts';
-import { KeySteward, type StewardParts } from './keys/key-steward.ts';
 import { type Disk, isDiskFull, isSystemError } from './log/disk/disk.ts';
 import { nodeDisk } from './log/disk/node-disk.ts';
 import { DEFAULT_TUNING } from './log/group-commit.ts';
@@ -43,8 +36,15 @@ import { Shutdown } from './shutdown.ts';
 import { stagingSpecs } from './staging/logs.ts';
 import { Staging } from './staging/staging.ts';
 import { trimStagingLogs } from './staging/trimmer.ts';
-import { Counters } from './vitals/counters.ts';
-import { Examination } from './vitals/examination.ts';
+import { Counters } from './stats/counters.ts';
+import { Examination } from './stats/examination.ts';
+import { DataFolder } from './topics/data-folder.ts';
+import { partitionSpecs } from './topics/hosted-topic.ts';
+import { HostedTopics } from './topics/hosted-topics.ts';
+import { LetterRetention } from './topics/letter-retention.ts';
+import { RetentionSchedule } from './topics/retention-schedule.ts';
+import { TopicListing } from './topics/topic-listing.ts';
+import { topicReload } from './topics/topic-reload.ts';
 
 export interface BrokerOptions extends Overrides {
   logger: Logger;

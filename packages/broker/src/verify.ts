@@ -2,7 +2,6 @@
 import { join, resolve } from 'node:path';
 import { BufferPool, type Logger, MetaqError, MIB, quote } from '@metaq/common/protocol';
 import { SteadyClock } from './clock.ts';
-import { type Stamp, topicFolderIn } from './cluster/data-folder.ts';
 import { inspectionDisk as disk } from './log/disk/inspection-disk.ts';
 import { OpenFiles } from './log/disk/open-files.ts';
 import { StateFile } from './log/disk/state-file.ts';
@@ -13,6 +12,7 @@ import type { PartitionLog } from './log/partition-log.ts';
 import type { PartitionSpec, Storage } from './log/storage.ts';
 import { WriteCache } from './log/write-cache.ts';
 import { stagingSpecs } from './staging/logs.ts';
+import { type Stamp, topicFolderIn } from './topics/data-folder.ts';
 
 export interface VerifiedLog {
   /** `null` for the logs that hold transactions and delayed messages. */

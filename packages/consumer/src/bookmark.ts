@@ -1,7 +1,7 @@
+import { performance, sleep, wallClockMs } from '@metaq/common/async';
 import type { Cluster, TopicRoute } from '@metaq/common/client';
 import { type Partition, parsePartition, partitionName } from '@metaq/common/protocol';
-import type { StartNode } from '@metaq/common/registry';
-import { performance, sleep, wallClockMs } from '@metaq/common/timers';
+import type { StartNode } from '@metaq/common/zookeeper';
 import { askBroker, partitionCounts } from './first-contact.ts';
 import { type Anchor, anchorOf, findOffsets } from './starting-point.ts';
 

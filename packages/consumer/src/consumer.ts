@@ -1,4 +1,5 @@
 import { EventEmitter, once } from 'node:events';
+import { clearTimeout, nextTurn, setTimeout, sleep } from '@metaq/common/async';
 import {
   type CloseOptions,
   Cluster,
@@ -9,7 +10,6 @@ import {
   type TopicRoute,
 } from '@metaq/common/client';
 import { MetaqError, messageOf, type Partition, quote } from '@metaq/common/protocol';
-import { clearTimeout, nextTurn, setTimeout, sleep } from '@metaq/common/timers';
 import { allEnded } from './all-ended.ts';
 import { Dispatchers } from './delivery/dispatchers.ts';
 import type { BatchHandler, Handler, Job } from './delivery/handler.ts';

@@ -1,9 +1,9 @@
 /** What a new subscription asks of the brokers. None of it waits long for one that is away. */
 
 import { once } from 'node:events';
+import { timeoutSignal } from '@metaq/common/async';
 import { type Cluster, type Connection, isDenial, type TopicRoute } from '@metaq/common/client';
 import { fromWireError, hasCode, MetaqError, parsePartition, quote } from '@metaq/common/protocol';
-import { timeoutSignal } from '@metaq/common/timers';
 
 const PATIENCE_MS = 2000;
 /** Passwords are slow to check, and take turns. A broker gives a login this long. */

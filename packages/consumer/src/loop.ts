@@ -1,6 +1,6 @@
+import { clearTimeout, setTimeout } from '@metaq/common/async';
 import type { HealthProblem } from '@metaq/common/client';
 import { backoffMs, hasCode, type Logger, messageOf } from '@metaq/common/protocol';
-import { clearTimeout, setTimeout } from '@metaq/common/timers';
 
 const FIRST_RETRY_MS = 20;
 const MAX_RETRY_MS = 2000;

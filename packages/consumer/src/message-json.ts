@@ -1,5 +1,5 @@
 /** Messages in JSON's terms, for the command line, the admin client and HTTP. */
-import { type JsonReader, JsonWriter } from '@metaq/common/protocol';
+import { type JsonReader, JsonWriter } from '@metaq/common/records';
 import type { Message } from './message.ts';
 
 export interface PlainMessage extends Omit<Message, 'value' | 'bytes'> {

@@ -1,5 +1,5 @@
 import { inspect } from 'node:util';
-import { PACKED_VALUE, RECORD_FLAGS } from '@metaq/common/protocol';
+import { PACKED_VALUE, RECORD_FLAGS } from '@metaq/common/records';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { stampedBatch } from '../../../test/support/batches.ts';

@@ -1,5 +1,6 @@
 import { inspect } from 'node:util';
 import { OFFSET_KEEPER, type OffsetKeeper } from '@metaq/common/client';
+import { MetaqError, messageOf, type Partition } from '@metaq/common/protocol';
 import {
   type Batch,
   fieldPosition,
@@ -7,16 +8,13 @@ import {
   HAS_KEY,
   HAS_TAG,
   hasBytesValue,
-  MetaqError,
   messageId,
-  messageOf,
-  type Partition,
   readRecordHeaders,
   readRecordNumber,
   readRecordText,
   readRecordValue,
   recordEnd,
-} from '@metaq/common/protocol';
+} from '@metaq/common/records';
 import { describePlace, type TopicPartition } from './topic-partition.ts';
 
 export interface Message<T = unknown> {

@@ -1,6 +1,6 @@
 import type { HealthProblem, TopicRoute } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
-import type { StartNode } from '@metaq/common/registry';
+import type { StartNode } from '@metaq/common/zookeeper';
 import type { Acknowledgements } from './group/acknowledgements.ts';
 import type { Tags } from './group/terms.ts';
 import type { StartingPoint } from './starting-point.ts';

@@ -1,7 +1,7 @@
 import { EventEmitter, once } from 'node:events';
+import { performance } from '@metaq/common/async';
 import { type Cluster, Fetcher, type HealthProblem } from '@metaq/common/client';
 import { MetaqError, parsePartition, quote } from '@metaq/common/protocol';
-import { performance } from '@metaq/common/timers';
 import { allEnded } from './all-ended.ts';
 import type { Events } from './events.ts';
 import { Group } from './group/group.ts';

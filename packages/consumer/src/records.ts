@@ -1,5 +1,5 @@
 /** Messages as they are stored, for the tools that show or copy them. */
-import { type Batch, RECORD_FLAGS, recordEnd, StoredValue, VALUE_KIND_MASK } from '@metaq/common/protocol';
+import { type Batch, RECORD_FLAGS, recordEnd, StoredValue, VALUE_KIND_MASK } from '@metaq/common/records';
 import { type Message, messageAt, originOf, recordOf } from './message.ts';
 import type { TopicPartition } from './topic-partition.ts';
 

@@ -1,7 +1,7 @@
+import { setTimeout, wallClockMs } from '@metaq/common/async';
 import type { Cluster, Connection, TopicRoute } from '@metaq/common/client';
 import { type Partition, type PartitionRef, parsePartition } from '@metaq/common/protocol';
-import type { StartNode } from '@metaq/common/registry';
-import { setTimeout, wallClockMs } from '@metaq/common/timers';
+import type { StartNode } from '@metaq/common/zookeeper';
 import { askBroker, partitionCounts } from './first-contact.ts';
 import type { From } from './options.ts';
 

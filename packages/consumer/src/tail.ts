@@ -10,7 +10,7 @@ import {
   partitionName,
   quote,
 } from '@metaq/common/protocol';
-import type { StartNode } from '@metaq/common/registry';
+import type { StartNode } from '@metaq/common/zookeeper';
 import { type Bookmark, Bookmarker } from './bookmark.ts';
 import { checkAdmission, openTopic, partitionCounts } from './first-contact.ts';
 import { KeyHold } from './keys/key-hold.ts';

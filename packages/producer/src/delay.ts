@@ -1,7 +1,8 @@
 import { types } from 'node:util';
+import { wallClockMs } from '@metaq/common/async';
 import { toNumber, toText, wrongOption } from '@metaq/common/client';
-import { MAX_DELAY_MS, MetaqError, parseTime, timeInNumber } from '@metaq/common/protocol';
-import { wallClockMs } from '@metaq/common/timers';
+import { MetaqError, parseTime, timeInNumber } from '@metaq/common/protocol';
+import { MAX_DELAY_MS } from '@metaq/common/records';
 import type { DelayedSendOptions, SendResult, StagedResult } from './message.ts';
 import type { Waiter } from './settling/waiter.ts';
 

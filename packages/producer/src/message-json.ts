@@ -1,14 +1,7 @@
 /** Reads a message that the command line or HTTP was given as JSON. */
 
-import {
-  describeKind,
-  fromBase64,
-  isLikenessOf,
-  isPlainObject,
-  MetaqError,
-  quote,
-  unpackValue,
-} from '@metaq/common/protocol';
+import { describeKind, fromBase64, isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
+import { isLikenessOf, unpackValue } from '@metaq/common/records';
 import { parseZonedTime } from './delay.ts';
 import type { DelayedMessage } from './message.ts';
 

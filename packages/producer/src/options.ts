@@ -6,7 +6,8 @@ import {
   readClientOptions,
   wholeNumber,
 } from '@metaq/common/client';
-import { compressorOf, MAX_DELIVERY_TIMEOUT_MS, MetaqError, MIB } from '@metaq/common/protocol';
+import { MAX_DELIVERY_TIMEOUT_MS, MetaqError, MIB } from '@metaq/common/protocol';
+import { compressorOf } from '@metaq/common/records';
 import { SOME_ADDRESSES } from './direct/address.ts';
 import type { PartitionSelector } from './message.ts';
 

@@ -1,3 +1,4 @@
+import { clearTimeout, setTimeout } from '@metaq/common/async';
 import {
   type CloseOptions,
   Cluster,
@@ -6,16 +7,8 @@ import {
   readCloseOptions,
   Tracing,
 } from '@metaq/common/client';
-import {
-  BufferPool,
-  DelayedDraft,
-  describeKind,
-  MetaqError,
-  MIB,
-  type Partition,
-  RecordDraft,
-} from '@metaq/common/protocol';
-import { clearTimeout, setTimeout } from '@metaq/common/timers';
+import { BufferPool, describeKind, MetaqError, MIB, type Partition } from '@metaq/common/protocol';
+import { DelayedDraft, RecordDraft } from '@metaq/common/records';
 import type { Context } from './context.ts';
 import { dueTimeOf, isDelayed, withoutOffset } from './delay.ts';
 import { DirectCluster } from './direct/direct-cluster.ts';

@@ -1,5 +1,6 @@
 import { isAbortSignal, isEmpty, toText, unknownOption, wrongOption } from '@metaq/common/client';
-import { describeKind, isDataObject, isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
+import { describeKind, isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
+import { isDataObject } from '@metaq/common/records';
 import type { DelayedSendOptions, MessageFields } from './message.ts';
 
 export type SendCall = 'send' | 'sendBatch';

@@ -1,5 +1,6 @@
 import { placeAttributes, type Tracing } from '@metaq/common/client';
-import { headersBytes, MAX_HEADERS_BYTES } from '@metaq/common/protocol';
+import { MAX_HEADERS_BYTES } from '@metaq/common/protocol';
+import { headersBytes } from '@metaq/common/records';
 import type { Attributes, Context, Span } from '@opentelemetry/api';
 import type { SendOptions, StagedResult } from './message.ts';
 import type { Producer } from './producer.ts';

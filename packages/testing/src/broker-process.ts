@@ -2,8 +2,8 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
 import { fileURLToPath } from 'node:url';
+import { clearTimeout, setTimeout } from '@metaq/common/async';
 import { MetaqError } from '@metaq/common/protocol';
-import { clearTimeout, setTimeout } from '@metaq/common/timers';
 
 /** What `metaq broker --supervised` sends to its parent once it serves. */
 export interface Ports {

@@ -14,7 +14,7 @@ import {
   wholeNumber,
 } from '@metaq/common/client';
 import { hasCode, MetaqError } from '@metaq/common/protocol';
-import { formatEnsemble, parseConnectString } from '@metaq/common/registry';
+import { formatEnsemble, parseConnectString } from '@metaq/common/zookeeper';
 import type { Ports } from './broker-process.ts';
 import { ClusterBroker, type LocalBroker } from './local-broker.ts';
 import { findLeader } from './replica-state.ts';

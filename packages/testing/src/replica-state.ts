@@ -4,10 +4,10 @@ import { once } from 'node:events';
 import { get as getPlain } from 'node:http';
 import { get as getSecure } from 'node:https';
 import { json } from 'node:stream/consumers';
+import { performance, sleep, timeoutSignal } from '@metaq/common/async';
 import { probe } from '@metaq/common/client';
 import { type Credentials, MetaqError, messageOf } from '@metaq/common/protocol';
-import { codecs, paths, Registry, readNode } from '@metaq/common/registry';
-import { performance, sleep, timeoutSignal } from '@metaq/common/timers';
+import { codecs, paths, Registry, readNode } from '@metaq/common/zookeeper';
 import type { LocalBroker } from './local-broker.ts';
 import { HOST } from './ports.ts';
 

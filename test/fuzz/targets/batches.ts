@@ -1,7 +1,7 @@
 /** Batches into a broker. What it acknowledges must come back whole and readable, and what it refuses never. */
 import assert from 'node:assert/strict';
 import { crc32 } from 'node:zlib';
-import { Batch, readDueMs, recordEnd } from '@metaq/common/protocol';
+import { Batch, readDueMs, recordEnd } from '@metaq/common/records';
 import { mutateBytes } from '../mutate.ts';
 import { CONTENT_START, KINDS, LAYERS, sampleBatch } from '../samples.ts';
 import { readAsConsumer, type Subject, startSubject } from '../subject.ts';

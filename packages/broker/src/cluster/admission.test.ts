@@ -82,7 +82,7 @@ describe.concurrent('a broker', () => {
     await expect(start({}, { acceptDataLoss: true })).rejects.toThrow('does not hold it');
   });
 
-  test('B3: starts with every metadata file emptied', async (context) => {
+  test('starts with every metadata file emptied', async (context) => {
     const { folder, firstMessage } = await used(context);
     for (const entry of await readdir(folder, { withFileTypes: true }))
       if (entry.isFile()) await truncate(join(folder, entry.name));

@@ -13,16 +13,16 @@ import {
   type ReplicaSetNode,
   readClusterId,
   readNode,
-} from '@metaq/common/registry';
+} from '@metaq/common/zookeeper';
 import type { BrokerConfig, SystemSettings } from '../config/index.ts';
 import { makeDurableFolder } from '../log/disk/disk.ts';
 import { stagingFolder } from '../staging/logs.ts';
-import { type DataFolder, type Stamp, type StoredTopic, startRefused } from './data-folder.ts';
-import { discardDeleted, lacksTombstones } from './deletions.ts';
-import { isEarlierCopy, storageIdOfCopy } from './folder-copies.ts';
-import { storedAsConfigured } from './hosted-topics.ts';
+import { type DataFolder, type Stamp, type StoredTopic, startRefused } from '../topics/data-folder.ts';
+import { discardDeleted, lacksTombstones } from '../topics/deletions.ts';
+import { isEarlierCopy, storageIdOfCopy } from '../topics/folder-copies.ts';
+import { storedAsConfigured } from '../topics/hosted-topics.ts';
+import { listedTopics } from '../topics/topic-listing.ts';
 import type { RollbackCounter } from './rollback-counter.ts';
-import { listedTopics } from './topic-listing.ts';
 
 export interface Overrides {
   /** Leads without acknowledged messages that only a lost disk or an absent replica holds. */

@@ -1,11 +1,11 @@
 import { isPartition, type Logger, parsePartition } from '@metaq/common/protocol';
-import { codecs, paths, type Registry, readNode, repeatIfLost } from '@metaq/common/registry';
+import { codecs, paths, type Registry, readNode, repeatIfLost } from '@metaq/common/zookeeper';
 import { inParallel } from '../log/in-parallel.ts';
 import { offsetAfterLosses } from '../log/lost-offsets.ts';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Term } from '../replication/term.ts';
-import type { HostedTopics } from './hosted-topics.ts';
+import type { HostedTopics } from '../topics/hosted-topics.ts';
 
 /** Readers that were running come back within seconds. A later position past the end is more likely a mistake. */
 const READERS_RETURN_MS = 60_000;

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs, type Logger, messageOf } from '@metaq/common/protocol';
-import type { Registry, Session } from '@metaq/common/registry';
+import type { Registry, Session } from '@metaq/common/zookeeper';
 import type { Replication } from '../replication/replication.ts';
 import type { Term } from '../replication/term.ts';
-import type { TopicListing } from './topic-listing.ts';
+import type { TopicListing } from '../topics/topic-listing.ts';
 
 /** Keeps a leader's topics listed in the registry, through any number of terms and ZooKeeper sessions. */
 export class Presence {

@@ -10,9 +10,9 @@ import {
   type Registry,
   readNode,
   type Server,
-} from '@metaq/common/registry';
+} from '@metaq/common/zookeeper';
 import { type BrokerConfig, bindHost, connectString, isLoopback } from '../config/index.ts';
-import { startRefused } from './data-folder.ts';
+import { startRefused } from '../topics/data-folder.ts';
 
 /** Before connecting: a broker on loopback may only use a ZooKeeper, and a name, of its own machine. */
 export async function checkLocalSettings(config: BrokerConfig): Promise<void> {

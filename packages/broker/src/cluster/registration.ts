@@ -12,15 +12,15 @@ import {
   type Server,
   type Session,
   updateNode,
-} from '@metaq/common/registry';
+} from '@metaq/common/zookeeper';
 import type { SystemSettings } from '../config/index.ts';
 import type { OpenStore } from '../log/open-store.ts';
 import type { Holder, SetView, SetWrite, WriteResult } from '../replication/core/world.ts';
+import { startRefused } from '../topics/data-folder.ts';
+import type { TopicListing } from '../topics/topic-listing.ts';
 import { lossesIn } from './accepted-loss.ts';
 import { type Admission, alreadyRunning } from './admission.ts';
 import { firstEpochFor } from './adoption.ts';
-import { startRefused } from './data-folder.ts';
-import type { TopicListing } from './topic-listing.ts';
 
 export interface RegistrationOptions {
   system: SystemSettings;

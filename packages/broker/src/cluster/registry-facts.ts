@@ -6,9 +6,9 @@ import {
   type TransactionNode,
   transactionTokens,
   type View,
-} from '@metaq/common/registry';
+} from '@metaq/common/zookeeper';
 import { inParallel } from '../log/in-parallel.ts';
-import type { HostedTopics } from './hosted-topics.ts';
+import type { HostedTopics } from '../topics/hosted-topics.ts';
 import type { RegistryFacts } from './rollback-counter.ts';
 
 const PARALLEL_REQUESTS = 32;

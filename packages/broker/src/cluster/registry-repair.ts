@@ -17,10 +17,10 @@ import {
   updateNode,
   type Versioned,
   withEpochsAbove,
-} from '@metaq/common/registry';
+} from '@metaq/common/zookeeper';
 import { inParallel } from '../log/in-parallel.ts';
+import type { DataFolder, StoredTopic } from '../topics/data-folder.ts';
 import type { Admission } from './admission.ts';
-import type { DataFolder, StoredTopic } from './data-folder.ts';
 import type { CounterState } from './rollback-counter.ts';
 
 export interface RepairParts {

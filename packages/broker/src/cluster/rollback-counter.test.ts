@@ -1,12 +1,12 @@
 import { loadConfig } from '@metaq/broker';
-import { ensureCluster, paths } from '@metaq/common/registry';
+import { ensureCluster, paths } from '@metaq/common/zookeeper';
 import { expect, test } from 'vitest';
 import { QUIET } from '../../../../test/support/quiet.ts';
 import { Random } from '../../../../test/support/random.ts';
 import { openRegistry } from '../../../../test/support/registry.ts';
 import { TestDisk } from '../../../../test/support/test-disk.ts';
 import { freshRoot } from '../../../../test/support/zookeeper.ts';
-import { DataFolder } from './data-folder.ts';
+import { DataFolder } from '../topics/data-folder.ts';
 import { RollbackCounter } from './rollback-counter.ts';
 
 test('a power cut or a kill at any write is no rollback, and an older node or folder is', async (context) => {

@@ -12,12 +12,12 @@ import {
   readNode,
   repeatIfLost,
   type TransactionNode,
-} from '@metaq/common/registry';
+} from '@metaq/common/zookeeper';
 import type { SystemSettings } from '../config/index.ts';
 import { isSystemError } from '../log/disk/disk.ts';
 import { StateFile } from '../log/disk/state-file.ts';
 import { Serial } from '../serial.ts';
-import { type DataFolder, type Stamp, startRefused } from './data-folder.ts';
+import { type DataFolder, type Stamp, startRefused } from '../topics/data-folder.ts';
 import { type FolderCount, findRollback, nextCount, type Rollback } from './rollback.ts';
 
 /** What only the registry holds, and a replica keeps a copy of so that it can tell what a restore took. */

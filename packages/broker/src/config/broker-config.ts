@@ -1,4 +1,5 @@
-import { isDeadLetterTopic, matchesPattern } from '@metaq/common/protocol';
+import { matchesPattern } from '@metaq/common/protocol';
+import { isDeadLetterTopic } from '@metaq/common/records';
 import type { DeletePolicy } from './values.ts';
 
 /** The ports that a broker tries when its file sets none. */

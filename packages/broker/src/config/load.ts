@@ -7,7 +7,7 @@ import {
   MIB,
   messageOf,
 } from '@metaq/common/protocol';
-import { DEFAULT_SESSION_TIMEOUT_MS, formatEnsemble } from '@metaq/common/registry';
+import { DEFAULT_SESSION_TIMEOUT_MS, formatEnsemble } from '@metaq/common/zookeeper';
 import {
   type BrokerConfig,
   declaredTopics,

@@ -1,6 +1,6 @@
 /** A topic's settings that an operator has made while the cluster ran. Key by key, they go before server.ini. */
 import { likelySpelling, MetaqError, messageOf, quote } from '@metaq/common/protocol';
-import type { TopicOverrides } from '@metaq/common/registry';
+import type { TopicOverrides } from '@metaq/common/zookeeper';
 import {
   type BrokerConfig,
   defaultTopicSettings,

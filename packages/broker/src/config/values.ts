@@ -2,7 +2,7 @@ import { isIP } from 'node:net';
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 import { KIB, MetaqError, messageOf, quote } from '@metaq/common/protocol';
-import { type Ensemble, parseConnectString } from '@metaq/common/registry';
+import { type Ensemble, parseConnectString } from '@metaq/common/zookeeper';
 
 /** Turns a setting's text, which is never blank, into its value. It throws what follows the key's name. */
 export type Reader<T> = (text: string) => T;

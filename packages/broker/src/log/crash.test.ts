@@ -91,7 +91,7 @@ function crashAt(workload: Workload, disk: TestDisk, step: number, how: 'cutPowe
   });
 }
 
-test('B4: every acknowledged message survives a power cut at every write and sync', async () => {
+test('every acknowledged message survives a power cut at every write and sync', async () => {
   let step = 0;
   for (let hasCrashed = true; hasCrashed; ) {
     const workload = new Workload(new Random(1));

@@ -39,7 +39,7 @@ async function expectServed(disk: TestDisk, missing: number[], options: RigOptio
   }
 }
 
-describe.for(['stop', 'kill'] as const)('B3: after a %s', (ending) => {
+describe.for(['stop', 'kill'] as const)('after a %s', (ending) => {
   test('a torn tail is cut', async () => {
     const disk = await written(ending);
     disk.damage(SEGMENT, (bytes) => Buffer.concat([bytes, bytes.subarray(0, 100)]));
@@ -221,7 +221,7 @@ test.for([
     (bytes: Buffer) =>
       Buffer.from(new Float64Array(new Uint8Array(bytes).buffer).map((n, i) => (i % 3 ? n : 0)).buffer),
   ],
-] as const)('B3: an index that is %s is rebuilt', async ([, change]) => {
+] as const)('an index that is %s is rebuilt', async ([, change]) => {
   const disk = new TestDisk();
   let rig = await openRig(disk);
   await Promise.all(upTo(100).map((offset) => rig.append(0, [String(offset).padEnd(100_000)])));

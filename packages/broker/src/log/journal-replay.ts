@@ -4,7 +4,8 @@
  * Each round was synced before the next began. So a bad round that is the last one is a torn write, and any other is
  * damage to batches that may have been acknowledged.
  */
-import { Batch, intactBatchAt, MIB, stampedLengthAt } from '@metaq/common/protocol';
+import { MIB } from '@metaq/common/protocol';
+import { Batch, intactBatchAt, stampedLengthAt } from '@metaq/common/records';
 import { crc32 } from '@node-rs/crc32';
 import { type Disk, type DiskFile, ifMissing, readAll, withFile } from './disk/disk.ts';
 import type { Note } from './end-notes.ts';

@@ -1,4 +1,5 @@
-import type { Batch, Gap } from '@metaq/common/protocol';
+import type { Gap } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
 import type { Admit } from './large-reads.ts';
 import type { Hole, PartitionLog } from './partition-log.ts';
 import type { Segment } from './segment.ts';

@@ -199,7 +199,7 @@ test('a disk that the journal has filled takes writes again once their topic is 
 describe.for([
   ['the journal', {}],
   ['the segments', { directBytes: 1 }],
-] as const)('B2: a disk that fills while rounds go to %s', ([, tuning]) => {
+] as const)('a disk that fills while rounds go to %s', ([, tuning]) => {
   const options = { tuning: { ...tuning, checkpointBytes: 50_000 } };
 
   async function overfilled() {

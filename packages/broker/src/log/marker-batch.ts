@@ -1,4 +1,4 @@
-import { Batch, type BatchExtensions, encodeBatchHeader } from '@metaq/common/protocol';
+import { Batch, type BatchExtensions, encodeBatchHeader } from '@metaq/common/records';
 
 /** A batch that takes up offsets and holds no messages. It is stored, replicated and committed like any other. */
 export function markerBatch(

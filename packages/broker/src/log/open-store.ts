@@ -1,5 +1,6 @@
 import { join } from 'node:path';
-import type { Batch, BufferPool, Logger, MetaqError, Outcome } from '@metaq/common/protocol';
+import type { BufferPool, Logger, MetaqError, Outcome } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
 import type { Clock } from '../clock.ts';
 import type { Checkpoint } from './checkpoint.ts';
 import { type Disk, isDiskFull, isFailedSync } from './disk/disk.ts';

@@ -1,4 +1,5 @@
-import { Batch, unpackPlain } from '@metaq/common/protocol';
+import { unpackPlain } from '@metaq/common/protocol';
+import { Batch } from '@metaq/common/records';
 import { EmptyOffsets, type OffsetRange } from './empty-offsets.ts';
 import type { Placed } from './extents.ts';
 import { LogReader } from './log-reader.ts';

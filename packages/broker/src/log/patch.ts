@@ -1,4 +1,4 @@
-import type { Batch } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
 import { LogReader } from './log-reader.ts';
 import type { Hole, PartitionLog } from './partition-log.ts';
 import type { Segment } from './segment.ts';

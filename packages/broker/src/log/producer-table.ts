@@ -1,4 +1,5 @@
-import { type Batch, MAX_AWAITED_BATCHES, MAX_DELIVERY_TIMEOUT_MS, MetaqError } from '@metaq/common/protocol';
+import { MAX_AWAITED_BATCHES, MAX_DELIVERY_TIMEOUT_MS, MetaqError } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
 
 interface Producer {
   lastTimeMs: number;

@@ -1,5 +1,6 @@
 /** Rebuilds one partition from its checkpoint, the journal, the end notes and the tails of its segments. */
-import { Batch, checkBatchVersion, MIB } from '@metaq/common/protocol';
+import { MIB } from '@metaq/common/protocol';
+import { Batch, checkBatchVersion } from '@metaq/common/records';
 import type { Note } from './end-notes.ts';
 import type { Placed } from './extents.ts';
 import { cutFile, discardFile, sizeOf } from './file-cut.ts';

@@ -3,7 +3,8 @@
  * of that batch. It is never synced and only ever a hint: a search checks the batch that it points at,
  * and rebuilds an index that is wrong or too thin.
  */
-import { type Batch, KIB } from '@metaq/common/protocol';
+import { KIB } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
 import { isDiskFull, isSystemError, readAll } from './disk/disk.ts';
 import type { Storage } from './storage.ts';
 

@@ -1,12 +1,6 @@
 /** Reads whole, verified batches out of a segment, and passes over whatever is not one. */
-import {
-  type Batch,
-  intactBatchAt,
-  KIB,
-  MIB,
-  MIN_BATCH_BYTES,
-  stampedLengthAt,
-} from '@metaq/common/protocol';
+import { KIB, MIB } from '@metaq/common/protocol';
+import { type Batch, intactBatchAt, MIN_BATCH_BYTES, stampedLengthAt } from '@metaq/common/records';
 import { type Admit, NotAdmitted } from './large-reads.ts';
 import type { Segment } from './segment.ts';
 

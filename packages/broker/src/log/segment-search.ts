@@ -1,5 +1,6 @@
 /** Finds a batch in a segment by offset or by time, with the index as a hint. */
-import { type Batch, KIB, MIB } from '@metaq/common/protocol';
+import { KIB, MIB } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
 import type { Segment } from './segment.ts';
 import type { IndexEntry } from './segment-index.ts';
 import { scan } from './segment-scan.ts';

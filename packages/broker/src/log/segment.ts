@@ -1,5 +1,6 @@
 import { join } from 'node:path';
-import { type Batch, KIB } from '@metaq/common/protocol';
+import { KIB } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
 import { Serial } from '../serial.ts';
 import { type DiskFile, ifMissing, isSystemError, makeDurableFolder } from './disk/disk.ts';
 import { Extents, type Placed } from './extents.ts';

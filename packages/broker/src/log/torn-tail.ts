@@ -2,7 +2,7 @@
  * Tells damage from a torn write, for bad bytes that no end note covers. A torn write was never acknowledged, and is cut
  * without a gap. It may be followed by whole batches of its own round, so a later batch alone proves nothing.
  */
-import { Batch, MIN_BATCH_BYTES, stampedLengthAt } from '@metaq/common/protocol';
+import { Batch, MIN_BATCH_BYTES, stampedLengthAt } from '@metaq/common/records';
 import { sizeOf } from './file-cut.ts';
 import type { PartitionLog } from './partition-log.ts';
 import type { Segment } from './segment.ts';

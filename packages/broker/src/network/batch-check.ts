@@ -1,14 +1,12 @@
+import { isText, listOf, MetaqError } from '@metaq/common/protocol';
 import {
   type Batch,
   checkBatchVersion,
   checkRecords,
   DUE_BYTES,
-  isText,
-  listOf,
   MAX_FIRST_NUMBER,
-  MetaqError,
   MIN_BATCH_BYTES,
-} from '@metaq/common/protocol';
+} from '@metaq/common/records';
 import { z } from 'zod';
 
 const texts = z.custom<string[]>(listOf(isText));

@@ -5,7 +5,7 @@ import {
   readRecordHeaders,
   readRecordText,
   recordEnd,
-} from '@metaq/common/protocol';
+} from '@metaq/common/records';
 import type { HeaderFilter } from '../security/principal.ts';
 
 /** Which records a reader gets. */

@@ -1,4 +1,4 @@
-import { decodeBatches, HAS_TAG, readRecordNumber, readRecordText, recordEnd } from '@metaq/common/protocol';
+import { decodeBatches, HAS_TAG, readRecordNumber, readRecordText, recordEnd } from '@metaq/common/records';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { batchOf, stampedBatch, valuesIn } from '../../../../test/support/batches.ts';

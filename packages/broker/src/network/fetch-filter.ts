@@ -1,4 +1,5 @@
-import { type Batch, type BufferPool, KIB, MIB, unpackBatchOffThread } from '@metaq/common/protocol';
+import { type BufferPool, KIB, MIB } from '@metaq/common/protocol';
+import { type Batch, unpackBatchOffThread } from '@metaq/common/records';
 import { type Admit, NotAdmitted } from '../log/large-reads.ts';
 import type { Slice } from '../log/log-reader.ts';
 import type { PartitionLog } from '../log/partition-log.ts';

@@ -1,13 +1,12 @@
 import { setImmediate } from 'node:timers/promises';
+import { FULL_BATCH_BYTES, KIB } from '@metaq/common/protocol';
 import {
   type Batch,
   checkRecords,
-  FULL_BATCH_BYTES,
-  KIB,
   unpackBatch,
   unpackBatchOffThread,
   unpackedBytes,
-} from '@metaq/common/protocol';
+} from '@metaq/common/records';
 import { Serial } from '../serial.ts';
 import { checkIntact, checkWellFormed } from './batch-check.ts';
 

@@ -1,5 +1,4 @@
 import {
-  type Batch,
   MetaqError,
   MIB,
   type PartitionRef,
@@ -7,6 +6,7 @@ import {
   type RequestOf,
   toWireError,
 } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
 import type { Principal } from '../security/principal.ts';
 import type { Inspector } from './inspector.ts';
 import { type Delivery, produce, splitBatches } from './produce.ts';

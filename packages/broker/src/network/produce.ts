@@ -1,11 +1,11 @@
 import {
-  Batch,
   MetaqError,
   type PartitionRef,
   type ReplyOf,
   toWireError,
   type WireError,
 } from '@metaq/common/protocol';
+import { Batch } from '@metaq/common/records';
 import type { Place } from '../replication/term.ts';
 import type { Principal } from '../security/principal.ts';
 import { checkIntact, checkWellFormed } from './batch-check.ts';

@@ -1,4 +1,5 @@
-import { type Batch, MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
 import type { Place } from '../replication/term.ts';
 import { isDelayed } from './batch-check.ts';
 import type { Service } from './service.ts';

@@ -1,15 +1,15 @@
 import type { BufferPool, Logger, MetaqError, Vitals } from '@metaq/common/protocol';
-import type { Registry } from '@metaq/common/registry';
+import type { Registry } from '@metaq/common/zookeeper';
 import type { Clock } from '../clock.ts';
-import type { HostedTopics } from '../cluster/hosted-topics.ts';
 import type { LostTails } from '../cluster/lost-tails.ts';
-import type { TopicListing } from '../cluster/topic-listing.ts';
 import type { SystemSettings } from '../config/index.ts';
 import type { Reloader } from '../reload.ts';
 import type { Replication } from '../replication/replication.ts';
 import type { Security } from '../security/security.ts';
 import type { Staging } from '../staging/staging.ts';
-import type { Counters } from '../vitals/counters.ts';
+import type { Counters } from '../stats/counters.ts';
+import type { HostedTopics } from '../topics/hosted-topics.ts';
+import type { TopicListing } from '../topics/topic-listing.ts';
 
 /** What requests need of the broker. */
 export interface Service {

@@ -1,7 +1,8 @@
 import { once } from 'node:events';
 import { connect as connectSocket } from 'node:net';
 import { Connection } from '@metaq/common/client';
-import { Batch, encodeBatchHeader, encodeFrame, MIB } from '@metaq/common/protocol';
+import { encodeFrame, MIB } from '@metaq/common/protocol';
+import { Batch, encodeBatchHeader } from '@metaq/common/records';
 import { describe, expect, type TestContext, test } from 'vitest';
 import { batchOf, valuesIn } from '../../../../test/support/batches.ts';
 import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts';

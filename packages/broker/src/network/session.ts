@@ -3,7 +3,6 @@ import {
   type FrameReaderOptions,
   FULL_BATCH_BYTES,
   KIB,
-  MAX_BATCH_BYTES,
   MAX_PARTITIONS_PER_BROKER,
   MetaqError,
   MIB,
@@ -11,8 +10,9 @@ import {
   type RequestOf,
   toWireError,
 } from '@metaq/common/protocol';
-import { formatServer } from '@metaq/common/registry';
-import { type Change, makeChange } from '../admin/changes.ts';
+import { MAX_BATCH_BYTES } from '@metaq/common/records';
+import { formatServer } from '@metaq/common/zookeeper';
+import { type Change, makeChange } from '../api/admin/changes.ts';
 import type { Principal } from '../security/principal.ts';
 import { authorize } from '../security/request-rules.ts';
 import type { ByteBudget } from './byte-budget.ts';

@@ -1,6 +1,6 @@
 import { type BrokerAccess, BrokerLink, isDenial } from '@metaq/common/client';
 import { hasCode, type MetaqError } from '@metaq/common/protocol';
-import type { ReplicaNode } from '@metaq/common/registry';
+import type { ReplicaNode } from '@metaq/common/zookeeper';
 import type { Message } from './core/messages.ts';
 import { encodeMessage } from './wire.ts';
 

@@ -1,4 +1,4 @@
-import type { Batch } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
 import { expect, test } from 'vitest';
 import { batchOf } from '../../../../test/support/batches.ts';
 import { Random } from '../../../../test/support/random.ts';

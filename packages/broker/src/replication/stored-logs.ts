@@ -1,9 +1,10 @@
-import { Batch, type Gap, MIB, packPlain } from '@metaq/common/protocol';
-import type { HostedTopics, KnownTopic } from '../cluster/hosted-topics.ts';
+import { type Gap, MIB, packPlain } from '@metaq/common/protocol';
+import { Batch } from '@metaq/common/records';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { OpenStore } from '../log/open-store.ts';
 import type { Hole, PartitionLog } from '../log/partition-log.ts';
 import type { LogCut } from '../log/truncation.ts';
+import type { HostedTopics, KnownTopic } from '../topics/hosted-topics.ts';
 import { epochAt } from './core/history.ts';
 import type { Chunk, Logs } from './core/world.ts';
 

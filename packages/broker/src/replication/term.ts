@@ -1,4 +1,5 @@
-import { type Batch, MetaqError, type Outcome } from '@metaq/common/protocol';
+import { MetaqError, type Outcome } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
 import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Replica } from './core/replica.ts';

@@ -1,5 +1,6 @@
 /** Replicas' messages as frames: the batches go in the body, and the header says how many bytes each log has there. */
-import { type Batch, decodeBatches, MAX_PARTITIONS_PER_BROKER, MetaqError } from '@metaq/common/protocol';
+import { MAX_PARTITIONS_PER_BROKER, MetaqError } from '@metaq/common/protocol';
+import { type Batch, decodeBatches } from '@metaq/common/records';
 import { z } from 'zod';
 import type { Message } from './core/messages.ts';
 import type { Chunk } from './core/world.ts';

@@ -1,7 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { BROKER_USER } from '@metaq/common/client';
 import type { Credentials } from '@metaq/common/protocol';
-import { codecs, paths, type Registry, type View, type ZNode } from '@metaq/common/registry';
+import { codecs, paths, type Registry, type View, type ZNode } from '@metaq/common/zookeeper';
 
 /**
  * How brokers know each other. Each process makes up a password, its pass, and puts the digest in its entry in

@@ -1,4 +1,4 @@
-import { deadLetterTopicOf } from '@metaq/common/protocol';
+import { deadLetterTopicOf } from '@metaq/common/records';
 import { expect, test } from 'vitest';
 import { Principal } from './principal.ts';
 

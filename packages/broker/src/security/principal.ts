@@ -1,12 +1,10 @@
+import { MetaqError, matchesPattern, quote } from '@metaq/common/protocol';
 import {
   DEAD_LETTER_HEADERS,
   deadLetterTopicOf,
   groupOfDeadLetterTopic,
   isDeadLetterTopic,
-  MetaqError,
-  matchesPattern,
-  quote,
-} from '@metaq/common/protocol';
+} from '@metaq/common/records';
 import type { UserSettings } from '../config/index.ts';
 
 export type Rights = Pick<UserSettings, 'publish' | 'subscribe' | 'groups' | 'admin'>;

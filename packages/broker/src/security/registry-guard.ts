@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from '@metaq/common/protocol';
-import { isRefused, type Registry } from '@metaq/common/registry';
+import { isRefused, type Registry } from '@metaq/common/zookeeper';
 import type { BrokerConfig } from '../config/index.ts';
 import { configError } from '../config/sections.ts';
 import type { Reloadable } from '../reload.ts';

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
-import { DEAD_LETTER_SETTINGS, quote, type RequestOf, type RequestType } from '@metaq/common/protocol';
+import { quote, type RequestOf, type RequestType } from '@metaq/common/protocol';
+import { DEAD_LETTER_SETTINGS } from '@metaq/common/records';
 import type { Request } from '../network/request-schemas.ts';
 import type { Service } from '../network/service.ts';
 import type { Principal } from './principal.ts';

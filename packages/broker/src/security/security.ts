@@ -1,6 +1,6 @@
 import type { BrokerAccess, ClientOptions } from '@metaq/common/client';
 import type { Logger } from '@metaq/common/protocol';
-import type { Registry } from '@metaq/common/registry';
+import type { Registry } from '@metaq/common/zookeeper';
 import { type BrokerConfig, connectString } from '../config/index.ts';
 import { Certificates } from './certificates.ts';
 import { Passes } from './passes.ts';

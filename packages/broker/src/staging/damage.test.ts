@@ -1,8 +1,8 @@
 import { readdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Decision } from '@metaq/common/client';
-import { DUE_BYTES } from '@metaq/common/protocol';
-import { readTransaction, transactionTokens } from '@metaq/common/registry';
+import { DUE_BYTES } from '@metaq/common/records';
+import { readTransaction, transactionTokens } from '@metaq/common/zookeeper';
 import { describe, expect, test, vi } from 'vitest';
 import { batchOf } from '../../../../test/support/batches.ts';
 import { skipAhead } from '../../../../test/support/clock.ts';

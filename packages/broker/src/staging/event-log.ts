@@ -1,4 +1,5 @@
-import { type BatchFields, encodeBatchHeader, MIB, packPlain, unpackPlain } from '@metaq/common/protocol';
+import { MIB, packPlain, unpackPlain } from '@metaq/common/protocol';
+import { type BatchFields, encodeBatchHeader } from '@metaq/common/records';
 import { endsAcceptedLoss } from '../cluster/accepted-loss.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import { isFarAhead } from '../log/segment.ts';

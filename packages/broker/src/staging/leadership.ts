@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Batch, type Logger, MetaqError, messageOf, type PartitionRef } from '@metaq/common/protocol';
+import { type Logger, MetaqError, messageOf, type PartitionRef } from '@metaq/common/protocol';
+import { Batch } from '@metaq/common/records';
 import { isSystemError } from '../log/disk/disk.ts';
 import type { FreeSpace } from '../log/free-space.ts';
 import { markerBatch } from '../log/marker-batch.ts';

@@ -6,7 +6,8 @@
  * tier of the schedule, and holds delayed messages in runs that are sorted by due time.
  */
 import { join } from 'node:path';
-import { Batch, MIB } from '@metaq/common/protocol';
+import { MIB } from '@metaq/common/protocol';
+import { Batch } from '@metaq/common/records';
 import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { PartitionSpec } from '../log/storage.ts';

@@ -5,16 +5,15 @@
  *  0  f64 due time           16  f64 producer id    30  u16 partition index
  *  8  f64 message number     24  u48 topic id       32  the record
  */
+import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
 import {
   type Batch,
   DUE_BYTES,
   MAX_DELAY_MS,
-  MetaqError,
-  type PartitionRef,
   readDueMs,
   readRecordNumber,
   recordEnd,
-} from '@metaq/common/protocol';
+} from '@metaq/common/records';
 
 const NUMBER = 8;
 const PRODUCER_ID = 16;

@@ -2,7 +2,7 @@
  * The one way out of staging. A release is committed to the event log first, and its batches are then
  * appended under its id. So whoever leads next can tell which of them are still missing.
  */
-import { type Batch, messageId, readRecordNumber, recordEnd } from '@metaq/common/protocol';
+import { type Batch, messageId, readRecordNumber, recordEnd } from '@metaq/common/records';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Place } from '../replication/term.ts';
 import type { Release } from './contents.ts';

@@ -1,14 +1,13 @@
 /** Turns staged messages into ordinary batches. The same messages always give the same batches. */
+import { FULL_BATCH_BYTES, type PartitionRef } from '@metaq/common/protocol';
 import {
   type Batch,
   type BatchFields,
   encodeBatchHeader,
-  FULL_BATCH_BYTES,
   HAS_TAG,
-  type PartitionRef,
   RECORD_FLAGS,
   RECORD_NUMBER,
-} from '@metaq/common/protocol';
+} from '@metaq/common/records';
 import type { BatchBytes } from './leadership.ts';
 import { ENTRY_RECORD, entryEnd, entryKey, entryProducerId, entryTarget } from './page.ts';
 

@@ -1,5 +1,5 @@
 import { type Logger, MetaqError, quote } from '@metaq/common/protocol';
-import { paths, type Registry, readTransaction } from '@metaq/common/registry';
+import { paths, type Registry, readTransaction } from '@metaq/common/zookeeper';
 import type { SystemSettings } from '../config/index.ts';
 import type { LogStore } from '../log/log-store.ts';
 import type { Term } from '../replication/term.ts';

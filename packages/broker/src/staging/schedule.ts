@@ -1,4 +1,5 @@
-import { type Batch, MetaqError, MIB, messageId, type PartitionRef } from '@metaq/common/protocol';
+import { MetaqError, MIB, type PartitionRef } from '@metaq/common/protocol';
+import { type Batch, messageId } from '@metaq/common/records';
 import type { Place } from '../replication/term.ts';
 import type { Release, Run } from './contents.ts';
 import type { EventLog } from './event-log.ts';

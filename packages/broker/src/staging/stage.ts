@@ -1,4 +1,5 @@
-import { type Batch, KIB, MetaqError, MIB, type PartitionRef } from '@metaq/common/protocol';
+import { KIB, MetaqError, MIB, type PartitionRef } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
 import type { Place } from '../replication/term.ts';
 import type { Contents } from './contents.ts';
 import { EventLog } from './event-log.ts';

@@ -1,4 +1,5 @@
-import { Batch, MetaqError, MIB, messageId, type PartitionRef, type RequestOf } from '@metaq/common/protocol';
+import { MetaqError, MIB, type PartitionRef, type RequestOf } from '@metaq/common/protocol';
+import { Batch, messageId } from '@metaq/common/records';
 import type { Place } from '../replication/term.ts';
 import type { Part } from './contents.ts';
 import type { EventLog } from './event-log.ts';

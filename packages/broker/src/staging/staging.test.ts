@@ -1,7 +1,7 @@
 import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { MetaqError } from '@metaq/common/protocol';
-import { codecs, paths, updateNode } from '@metaq/common/registry';
+import { codecs, paths, updateNode } from '@metaq/common/zookeeper';
 import { describe, expect, test } from 'vitest';
 import { skipAhead } from '../../../../test/support/clock.ts';
 import { brokerSite } from '../../../../test/support/embedded-broker.ts';

@@ -1,20 +1,20 @@
 import {
-  type Batch,
   type Logger,
   MetaqError,
   type PartitionRef,
   type Vitals,
   type WaitingMessages,
 } from '@metaq/common/protocol';
-import { checkTransactionTimeout, type Registry } from '@metaq/common/registry';
+import type { Batch } from '@metaq/common/records';
+import { checkTransactionTimeout, type Registry } from '@metaq/common/zookeeper';
 import { crc32 } from '@node-rs/crc32';
 import type { Clock } from '../clock.ts';
-import type { HostedTopic } from '../cluster/hosted-topic.ts';
+import type { Postponement } from '../cluster/keys/postponement.ts';
 import type { SystemSettings } from '../config/index.ts';
-import type { Postponement } from '../keys/postponement.ts';
 import type { LogStore } from '../log/log-store.ts';
 import type { Replication } from '../replication/replication.ts';
 import type { Place, Term } from '../replication/term.ts';
+import type { HostedTopic } from '../topics/hosted-topic.ts';
 import { Leadership } from './leadership.ts';
 import { stagingLog } from './logs.ts';
 import { Obstacles } from './obstacles.ts';

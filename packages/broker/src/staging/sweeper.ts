@@ -10,7 +10,7 @@ import {
   type TransactionNode,
   transactionTokens,
   type Versioned,
-} from '@metaq/common/registry';
+} from '@metaq/common/zookeeper';
 import type { SystemSettings } from '../config/index.ts';
 import { inParallel } from '../log/in-parallel.ts';
 import type { RestoredTransactions } from './restored-transactions.ts';

@@ -1,5 +1,5 @@
 import type { BrokerInfo, DrainStatus } from '@metaq/admin';
-import { formatServer } from '@metaq/common/registry';
+import { formatServer } from '@metaq/common/zookeeper';
 import { tell } from '../terminal.ts';
 import { showLeaving } from './broker-changes.ts';
 import { type AdminOptions, report } from './report.ts';

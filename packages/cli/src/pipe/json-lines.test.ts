@@ -1,4 +1,5 @@
-import { isPlainObject, packValue } from '@metaq/common/protocol';
+import { isPlainObject } from '@metaq/common/protocol';
+import { packValue } from '@metaq/common/records';
 import { messageJson } from '@metaq/consumer/message-json';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';

@@ -1,4 +1,4 @@
-import { parseJson } from '@metaq/common/protocol';
+import { parseJson } from '@metaq/common/records';
 import type { Message } from '@metaq/consumer';
 import { messageJson } from '@metaq/consumer/message-json';
 import type { DelayedMessage } from '@metaq/producer';

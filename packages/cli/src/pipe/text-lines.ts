@@ -1,6 +1,6 @@
 /** Values as the lines that `consume` prints. */
 import { isUtf8 } from 'node:buffer';
-import { JsonWriter } from '@metaq/common/protocol';
+import { JsonWriter } from '@metaq/common/records';
 import type { Message } from '@metaq/consumer';
 import { readValue } from '@metaq/consumer/message-json';
 

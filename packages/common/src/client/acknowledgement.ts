@@ -1,5 +1,5 @@
 /** How a producer's transaction moves a consumer's offset. Neither client imports the other. */
-import type { Operation } from '../registry/index.ts';
+import type { Operation } from '../zookeeper/index.ts';
 
 /** A consumed message has its partition's {@link OffsetKeeper} under this key. */
 export const OFFSET_KEEPER: unique symbol = Symbol.for('metaq.offsetKeeper');

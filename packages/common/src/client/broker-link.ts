@@ -1,5 +1,5 @@
+import { clearTimeout, setTimeout } from '../async/index.ts';
 import { backoffMs, MetaqError, type ReplyOf } from '../protocol/index.ts';
-import { clearTimeout, setTimeout } from '../timers/index.ts';
 import { type BrokerTarget, Connection } from './connection.ts';
 
 export type LinkState =

@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events';
+import { clearTimeout, setTimeout } from '../async/index.ts';
 import { type Logger, MetaqError } from '../protocol/index.ts';
-import { prefetchHost, Registry, type ReplicaNode, type Scope, type Server } from '../registry/index.ts';
-import { clearTimeout, setTimeout } from '../timers/index.ts';
+import { prefetchHost, Registry, type ReplicaNode, type Scope, type Server } from '../zookeeper/index.ts';
 import { BROKER_USER, type BrokerAccess } from './access.ts';
 import { BrokerLink, type LinkState } from './broker-link.ts';
 import { type BrokerTarget, Connection } from './connection.ts';

@@ -1,7 +1,6 @@
 import {
   Channel,
   fromWireError,
-  MAX_BATCH_BYTES,
   MetaqError,
   MIB,
   type NoticeHeader,
@@ -13,7 +12,8 @@ import {
   type RequestType,
   WIRE_VERSION,
 } from '../protocol/index.ts';
-import { formatServer } from '../registry/index.ts';
+import { MAX_BATCH_BYTES } from '../records/index.ts';
+import { formatServer } from '../zookeeper/index.ts';
 import type { BrokerAccess } from './access.ts';
 import { dial, explainLoss } from './dial.ts';
 import { checkReply } from './reply-check.ts';

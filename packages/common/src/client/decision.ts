@@ -1,3 +1,4 @@
+import { clearTimeout, performance, setTimeout, sleep } from '../async/index.ts';
 import { backoffMs, hasCode, MetaqError, messageOf, quote } from '../protocol/index.ts';
 import {
   abortOperations,
@@ -12,8 +13,7 @@ import {
   SharedWrites,
   type TransactionNode,
   type Versioned,
-} from '../registry/index.ts';
-import { clearTimeout, performance, setTimeout, sleep } from '../timers/index.ts';
+} from '../zookeeper/index.ts';
 import type { Cluster } from './cluster.ts';
 
 /** What a transaction has staged, which its node says from `prepare` or `commit` on. */

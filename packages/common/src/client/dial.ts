@@ -1,7 +1,7 @@
 import { connect, isIP, type OnReadOpts, type Socket } from 'node:net';
 import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'node:tls';
 import { hasCode, MetaqError } from '../protocol/index.ts';
-import { lookupHost } from '../registry/index.ts';
+import { lookupHost } from '../zookeeper/index.ts';
 import type { BrokerAccess } from './access.ts';
 
 /** Under TLS, Node sends nothing that is written until it has verified the peer. */

@@ -1,5 +1,6 @@
-import type { Batch, Gap, MetaqError, PartitionAddress } from '../protocol/index.ts';
-import { performance } from '../timers/index.ts';
+import { performance } from '../async/index.ts';
+import type { Gap, MetaqError, PartitionAddress } from '../protocol/index.ts';
+import type { Batch } from '../records/index.ts';
 import type { FetchBudget, Holder, Loan } from './fetch-budget.ts';
 
 /** A run of offsets, up to `endOffset`: a batch of messages, a gap, or neither where there is nothing to deliver. */

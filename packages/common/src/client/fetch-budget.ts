@@ -1,5 +1,5 @@
+import { clearInterval, performance, setInterval } from '../async/index.ts';
 import { KIB, MIB } from '../protocol/index.ts';
-import { clearInterval, performance, setInterval } from '../timers/index.ts';
 
 export interface Holder {
   /** When it last began on a new reply, on the monotonic clock. */

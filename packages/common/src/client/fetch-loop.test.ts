@@ -9,7 +9,7 @@ import { FetchBudget } from './fetch-budget.ts';
 import { FetchLoop } from './fetch-loop.ts';
 
 // The clients ignore fake timers, and one test here needs to hold a timeout back.
-vi.mock('../timers/index.ts', async (original) => ({
+vi.mock('../async/index.ts', async (original) => ({
   ...(await original()),
   setTimeout: (...args) => setTimeout(...args),
   clearTimeout: (timer) => clearTimeout(timer),

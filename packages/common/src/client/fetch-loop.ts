@@ -1,7 +1,6 @@
+import { nextTick, setTimeout } from '../async/index.ts';
 import {
-  type Batch,
   backoffMs,
-  decodeBatches,
   type Fetched,
   type FetchRequest,
   fromWireError,
@@ -9,7 +8,7 @@ import {
   hasCode,
   MetaqError,
 } from '../protocol/index.ts';
-import { nextTick, setTimeout } from '../timers/index.ts';
+import { type Batch, decodeBatches } from '../records/index.ts';
 import type { Answer, Connection } from './connection.ts';
 import type { Feed, FeedSupply, Stretch } from './feed.ts';
 import type { FetchBudget } from './fetch-budget.ts';

@@ -1,5 +1,5 @@
-import { codecs, paths, type Registry, type ReplicaNode, readNode } from '../registry/index.ts';
-import { clearInterval, setInterval } from '../timers/index.ts';
+import { clearInterval, setInterval } from '../async/index.ts';
+import { codecs, paths, type Registry, type ReplicaNode, readNode } from '../zookeeper/index.ts';
 import type { Connection } from './connection.ts';
 
 /** Most changes of leader are over before the first call. */

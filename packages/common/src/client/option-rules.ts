@@ -1,4 +1,5 @@
-import { describeKind, isDataObject, likelySpelling, MetaqError, quote } from '../protocol/index.ts';
+import { describeKind, likelySpelling, MetaqError, quote } from '../protocol/index.ts';
+import { isDataObject } from '../records/index.ts';
 import { isAbortSignal, isEmpty, toFlag, toNumber, toText } from './conversions.ts';
 
 export interface OptionRule {

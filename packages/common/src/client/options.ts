@@ -1,5 +1,5 @@
 import type { Logger } from '../protocol/index.ts';
-import { DEFAULT_SESSION_TIMEOUT_MS } from '../registry/index.ts';
+import { DEFAULT_SESSION_TIMEOUT_MS } from '../zookeeper/index.ts';
 import { type AccessOptions, type BrokerAccess, readAccess } from './access.ts';
 import { ContextSnapshot } from './async-context.ts';
 import { toFlag } from './conversions.ts';

@@ -1,6 +1,6 @@
+import { clearTimeout, setTimeout } from '../async/index.ts';
 import { hasCode } from '../protocol/index.ts';
-import { prefetchHost } from '../registry/index.ts';
-import { clearTimeout, setTimeout } from '../timers/index.ts';
+import { prefetchHost } from '../zookeeper/index.ts';
 import { type BrokerTarget, Connection } from './connection.ts';
 
 /** Resolves if the broker that `target` means is there, whether or not it would let us in. */

@@ -1,4 +1,4 @@
-import { clearTimeout, setTimeout } from '../timers/index.ts';
+import { clearTimeout, setTimeout } from '../async/index.ts';
 
 /** A few let the broker read one while another travels. The budget counts none of them yet. */
 export const REPLIES_UNDER_WAY = 4;

@@ -1,6 +1,6 @@
 import { expect, test, vi } from 'vitest';
 import { registryPair, until } from '../../../../test/support/registry.ts';
-import { codecs, ensureCluster, paths, updateNode } from '../registry/index.ts';
+import { codecs, ensureCluster, paths, updateNode } from '../zookeeper/index.ts';
 import { Routes } from './routes.ts';
 
 const brokerData = (port) =>

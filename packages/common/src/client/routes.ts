@@ -11,7 +11,7 @@ import {
   type TopicNode,
   type View,
   type ZNode,
-} from '../registry/index.ts';
+} from '../zookeeper/index.ts';
 
 export interface BrokerRoute extends BrokerNode {
   id: number;

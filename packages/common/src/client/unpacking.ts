@@ -1,4 +1,4 @@
-import { type Batch, unpackBatch, unpackedBytes } from '../protocol/index.ts';
+import { type Batch, unpackBatch, unpackedBytes } from '../records/index.ts';
 
 /**
  * Unpacks the batches of one fetch reply, for as long as there is room. A broker fills a reply by the stored

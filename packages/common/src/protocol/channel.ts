@@ -1,5 +1,5 @@
 import type { OnReadOpts, Socket } from 'node:net';
-import { clearInterval, clearTimeout, nextTick, setInterval, setTimeout } from '../timers/index.ts';
+import { clearInterval, clearTimeout, nextTick, setInterval, setTimeout } from '../async/index.ts';
 import { MetaqError, messageOf } from './errors.ts';
 import { encodeFrame, HEARTBEAT } from './frame.ts';
 import { FrameReader, type FrameReaderOptions } from './frame-reader.ts';

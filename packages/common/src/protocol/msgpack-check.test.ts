@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { unpackValue } from '../records/values.ts';
 import { packPlain, unpackPlain } from './msgpack.ts';
 import { checkMsgpack } from './msgpack-check.ts';
-import { unpackValue } from './values.ts';
 
 const RECORD_DEFINITION = Buffer.from('d4724090', 'hex');
 

@@ -1,5 +1,5 @@
 /** Reads the places in a topic that people type. */
-import { wallClockMs } from '../timers/index.ts';
+import { wallClockMs } from '../async/index.ts';
 import { parseTime } from './time-text.ts';
 
 export type StartingPlace = 'earliest' | 'latest' | Date;

@@ -1,6 +1,7 @@
 import type { Cluster } from '@metaq/common/client';
-import { DEAD_LETTER_SETTINGS, isDeadLetterTopic, MetaqError } from '@metaq/common/protocol';
-import { paths } from '@metaq/common/registry';
+import { MetaqError } from '@metaq/common/protocol';
+import { DEAD_LETTER_SETTINGS, isDeadLetterTopic } from '@metaq/common/records';
+import { paths } from '@metaq/common/zookeeper';
 import { askBroker } from '../first-contact.ts';
 
 /**

@@ -1,6 +1,6 @@
 import type { ClientSettings, Cluster } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
-import { paths } from '@metaq/common/registry';
+import { paths } from '@metaq/common/zookeeper';
 import { createProducer, type Producer, type SendResult } from '@metaq/producer';
 import type { Message } from '../message.ts';
 import { createDeadLetterTopic } from './dead-letter-topic.ts';

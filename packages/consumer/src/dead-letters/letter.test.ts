@@ -1,4 +1,5 @@
-import { MAX_HEADERS_BYTES, RecordDraft, readLetterOrigin } from '@metaq/common/protocol';
+import { MAX_HEADERS_BYTES } from '@metaq/common/protocol';
+import { RecordDraft, readLetterOrigin } from '@metaq/common/records';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { stampedBatch } from '../../../../test/support/batches.ts';

@@ -1,12 +1,12 @@
 /** Turns a message into its dead letter, and back. */
+import { MAX_HEADERS_BYTES } from '@metaq/common/protocol';
 import {
   DEAD_LETTER_HEADERS as HEADERS,
   type LetterOrigin,
-  MAX_HEADERS_BYTES,
   PACKED_VALUE,
   RECORD_FLAGS,
   RecordDraft,
-} from '@metaq/common/protocol';
+} from '@metaq/common/records';
 import { withRecords } from '../delivery/kept-message.ts';
 import { describeFailure } from '../events.ts';
 import { type Message, messageAt, recordOf } from '../message.ts';

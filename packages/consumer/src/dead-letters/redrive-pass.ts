@@ -1,6 +1,7 @@
 import type { Feed, OffsetKeeper } from '@metaq/common/client';
-import { type Partition, parsePartition, readLetterOrigin } from '@metaq/common/protocol';
-import { type RedriveRun, redriveKeyOf } from '@metaq/common/registry';
+import { type Partition, parsePartition } from '@metaq/common/protocol';
+import { readLetterOrigin } from '@metaq/common/records';
+import { type RedriveRun, redriveKeyOf } from '@metaq/common/zookeeper';
 import { Errand } from '../delivery/errand.ts';
 import { KeptMessage } from '../delivery/kept-message.ts';
 import type { Events } from '../events.ts';

@@ -1,6 +1,6 @@
 import type { Verdict } from '@metaq/common/client';
 import { type Logger, messageOf } from '@metaq/common/protocol';
-import { codecs, type Operation, type RedrivenNode, type Session, updateNode } from '@metaq/common/registry';
+import { codecs, type Operation, type RedrivenNode, type Session, updateNode } from '@metaq/common/zookeeper';
 import type { OffsetNode } from '../group/acknowledgements.ts';
 import { settle, untilAnswered } from '../group/transactions.ts';
 import { Loop } from '../loop.ts';

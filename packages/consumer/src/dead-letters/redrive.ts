@@ -1,5 +1,5 @@
 import type { Logger } from '@metaq/common/protocol';
-import { type RedriveRun, redriveKeyOf, type Session } from '@metaq/common/registry';
+import { type RedriveRun, redriveKeyOf, type Session } from '@metaq/common/zookeeper';
 import type { Errand } from '../delivery/errand.ts';
 import { type PassHost, RedrivePass } from './redrive-pass.ts';
 import { RedriveProgress } from './redrive-progress.ts';

@@ -1,5 +1,12 @@
 import { type Logger, messageOf, parsePartition } from '@metaq/common/protocol';
-import { codecs, paths, type RedriveRun, type Registry, type View, type ZNode } from '@metaq/common/registry';
+import {
+  codecs,
+  paths,
+  type RedriveRun,
+  type Registry,
+  type View,
+  type ZNode,
+} from '@metaq/common/zookeeper';
 import type { TopicPartition } from '../topic-partition.ts';
 import type { Redrive } from './redrive.ts';
 

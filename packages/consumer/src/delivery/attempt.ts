@@ -1,5 +1,5 @@
+import { clearTimeout, setTimeout } from '@metaq/common/async';
 import { MetaqError } from '@metaq/common/protocol';
-import { clearTimeout, setTimeout } from '@metaq/common/timers';
 import type { Message } from '../message.ts';
 import type { PartitionReader } from '../reading/partition-reader.ts';
 import type { HandlerContext, Job } from './handler.ts';

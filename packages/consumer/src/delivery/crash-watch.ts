@@ -1,6 +1,6 @@
+import { clearTimeout, setTimeout } from '@metaq/common/async';
 import { type Logger, messageOf } from '@metaq/common/protocol';
-import { type AttemptsNode, codecs, readNode } from '@metaq/common/registry';
-import { clearTimeout, setTimeout } from '@metaq/common/timers';
+import { type AttemptsNode, codecs, readNode } from '@metaq/common/zookeeper';
 import type { Claim } from '../ownership.ts';
 import type { Errand } from './errand.ts';
 import type { NoteWriter } from './note-writer.ts';

@@ -1,4 +1,4 @@
-import { clearTimeout, performance, setTimeout } from '@metaq/common/timers';
+import { clearTimeout, performance, setTimeout } from '@metaq/common/async';
 import { describeFailure } from '../events.ts';
 import type { PartitionReader } from '../reading/partition-reader.ts';
 import type { Activity } from '../reporting/activity.ts';

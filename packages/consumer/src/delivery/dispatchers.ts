@@ -1,5 +1,5 @@
 import type { Cluster } from '@metaq/common/client';
-import { paths } from '@metaq/common/registry';
+import { paths } from '@metaq/common/zookeeper';
 import { DeadLetters } from '../dead-letters/dead-letters.ts';
 import { Redrive } from '../dead-letters/redrive.ts';
 import { Redrives } from '../dead-letters/redrives.ts';

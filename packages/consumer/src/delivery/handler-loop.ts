@@ -1,4 +1,4 @@
-import { performance } from '@metaq/common/timers';
+import { performance } from '@metaq/common/async';
 import type { Message } from '../message.ts';
 import type { PartitionReader } from '../reading/partition-reader.ts';
 import { type HandlerContext, type Job, limitOf } from './handler.ts';

@@ -1,5 +1,5 @@
 import type { OffsetKeeper } from '@metaq/common/client';
-import { recordEnd } from '@metaq/common/protocol';
+import { recordEnd } from '@metaq/common/records';
 import { type Message, messageAt, type Origin, originOver, recordOf } from '../message.ts';
 
 /** What a kept message and its place in line cost beside the record. */

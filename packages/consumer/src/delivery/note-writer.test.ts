@@ -1,4 +1,4 @@
-import { paths } from '@metaq/common/registry';
+import { paths } from '@metaq/common/zookeeper';
 import { expect, test, vi } from 'vitest';
 import { registryPair } from '../../../../test/support/registry.ts';
 import { NoteWriter } from './note-writer.ts';

@@ -1,5 +1,5 @@
 import { posix } from 'node:path';
-import { isRefused, type Session, SharedWrites } from '@metaq/common/registry';
+import { isRefused, type Session, SharedWrites } from '@metaq/common/zookeeper';
 
 export interface Note {
   path: string;

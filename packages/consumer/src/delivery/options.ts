@@ -6,7 +6,8 @@ import {
   toFlag,
   wholeNumber,
 } from '@metaq/common/client';
-import { checkName, deadLetterTopicOf, MetaqError, quote } from '@metaq/common/protocol';
+import { checkName, MetaqError, quote } from '@metaq/common/protocol';
+import { deadLetterTopicOf } from '@metaq/common/records';
 import { DEFAULT_SLOW_CALL_MS } from '../reporting/activity.ts';
 
 export interface RetryOptions {

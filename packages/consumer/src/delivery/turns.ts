@@ -1,4 +1,4 @@
-import { performance, setImmediate } from '@metaq/common/timers';
+import { performance, setImmediate } from '@metaq/common/async';
 
 /** How long handlers may run before sockets and timers get their turn. */
 export const SLICE_MS = 1;

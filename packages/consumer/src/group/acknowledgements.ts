@@ -1,7 +1,7 @@
+import { performance } from '@metaq/common/async';
 import type { Acknowledgement, Holder, Verdict } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
-import type { Operation } from '@metaq/common/registry';
-import { performance } from '@metaq/common/timers';
+import type { Operation } from '@metaq/common/zookeeper';
 import type { Reading } from '../ownership.ts';
 import { describePlace } from '../topic-partition.ts';
 

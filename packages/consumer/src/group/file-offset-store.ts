@@ -1,5 +1,6 @@
 import { mkdir, open, readFile, rename, writeFile } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
+import { sleep } from '@metaq/common/async';
 import { A_STRING, wrongOption } from '@metaq/common/client';
 import { tryLock } from '@metaq/common/locks';
 import {
@@ -13,7 +14,6 @@ import {
   optional,
   quote,
 } from '@metaq/common/protocol';
-import { sleep } from '@metaq/common/timers';
 import type { OffsetStore } from './offset-store.ts';
 
 interface Entry {

@@ -11,7 +11,7 @@ import {
   type Tree,
   updateNode,
   type Versioned,
-} from '@metaq/common/registry';
+} from '@metaq/common/zookeeper';
 import { inTransactions } from './transactions.ts';
 
 /**

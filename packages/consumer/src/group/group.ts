@@ -1,3 +1,4 @@
+import { clearInterval, clearTimeout, setInterval, setTimeout } from '@metaq/common/async';
 import type { Cluster, HealthProblem, TopicRoute } from '@metaq/common/client';
 import { type Logger, MetaqError, type Partition, quote } from '@metaq/common/protocol';
 import {
@@ -11,8 +12,7 @@ import {
   type StartNode,
   type View,
   type ZNode,
-} from '@metaq/common/registry';
-import { clearInterval, clearTimeout, setInterval, setTimeout } from '@metaq/common/timers';
+} from '@metaq/common/zookeeper';
 import { Loop } from '../loop.ts';
 import type { Claim, Ownership, OwnershipListener } from '../ownership.ts';
 import type { StartingPoint } from '../starting-point.ts';

@@ -1,4 +1,4 @@
-import { paths } from '@metaq/common/registry';
+import { paths } from '@metaq/common/zookeeper';
 import { describe, expect, test } from 'vitest';
 import { registryPair, until } from '../../../../test/support/registry.ts';
 import { Ledger, WORN_VERSION } from './ledger.ts';

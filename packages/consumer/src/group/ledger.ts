@@ -1,6 +1,6 @@
 import type { Verdict } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
-import { codecs, type Operation, paths, type Session, type ZNode } from '@metaq/common/registry';
+import { codecs, type Operation, paths, type Session, type ZNode } from '@metaq/common/zookeeper';
 import { allEnded } from '../all-ended.ts';
 import type { Claim, OwnershipListener } from '../ownership.ts';
 import { Acknowledgements, type OffsetNode } from './acknowledgements.ts';

@@ -1,8 +1,8 @@
 import { EventEmitter, once } from 'node:events';
+import { timeoutSignal } from '@metaq/common/async';
 import { type HealthProblem, MAX_TIMER_MS } from '@metaq/common/client';
 import { type Logger, MetaqError, quote } from '@metaq/common/protocol';
-import { codecs, isRefused, paths, type Registry, type View, type ZNode } from '@metaq/common/registry';
-import { timeoutSignal } from '@metaq/common/timers';
+import { codecs, isRefused, paths, type Registry, type View, type ZNode } from '@metaq/common/zookeeper';
 import { Loop } from '../loop.ts';
 import type { Subscriber } from './strategies.ts';
 import { departure, nodeOf, type Terms, termsOf } from './terms.ts';

@@ -5,7 +5,7 @@ import {
   type StoredOffsetNode,
   type Tree,
   updateNode,
-} from '@metaq/common/registry';
+} from '@metaq/common/zookeeper';
 import type { TopicPartition } from '../topic-partition.ts';
 
 /**

@@ -7,7 +7,7 @@ import {
   updateNode,
   type View,
   type ZNode,
-} from '@metaq/common/registry';
+} from '@metaq/common/zookeeper';
 import { departure, firstDeparture, nodeOf, type Terms, termsOf } from './terms.ts';
 
 /**

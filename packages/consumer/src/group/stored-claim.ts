@@ -1,7 +1,7 @@
 import { inspect } from 'node:util';
+import { performance } from '@metaq/common/async';
 import type { HealthProblem } from '@metaq/common/client';
 import { type Logger, MetaqError } from '@metaq/common/protocol';
-import { performance } from '@metaq/common/timers';
 import { describeFailure } from '../events.ts';
 import { Loop } from '../loop.ts';
 import type { Claim } from '../ownership.ts';

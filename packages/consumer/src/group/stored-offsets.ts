@@ -1,5 +1,5 @@
+import { sleep } from '@metaq/common/async';
 import type { HealthProblem } from '@metaq/common/client';
-import { sleep } from '@metaq/common/timers';
 import type { Claim } from '../ownership.ts';
 import { describePlace, placeOf } from '../topic-partition.ts';
 import { SLOW_STORE_MS, StoredClaim, type StoreHost } from './stored-claim.ts';

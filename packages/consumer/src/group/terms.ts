@@ -1,6 +1,6 @@
 /** What the members of a group must agree on: the strategy, and for each topic the tags. */
 import { quote } from '@metaq/common/protocol';
-import type { MemberNode } from '@metaq/common/registry';
+import type { MemberNode } from '@metaq/common/zookeeper';
 
 /** Sorted. Absent where every message is read. */
 export type Tags = readonly string[] | undefined;

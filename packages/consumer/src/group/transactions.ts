@@ -1,5 +1,5 @@
 import { hasCode } from '@metaq/common/protocol';
-import { isOutcomeUnknown, isRefused, type Operation, type Session } from '@metaq/common/registry';
+import { isOutcomeUnknown, isRefused, type Operation, type Session } from '@metaq/common/zookeeper';
 
 /** With two nodes each and the longest names, this many stay below ZooKeeper's limit on a request. */
 const PARTITIONS_PER_TRANSACTION = 200;

@@ -1,13 +1,7 @@
+import { performance } from '@metaq/common/async';
 import type { Feed, Stretch } from '@metaq/common/client';
-import {
-  type Batch,
-  HAS_KEY,
-  type Handover,
-  readRecordText,
-  recordEnd,
-  slotOf,
-} from '@metaq/common/protocol';
-import { performance } from '@metaq/common/timers';
+import { type Handover, slotOf } from '@metaq/common/protocol';
+import { type Batch, HAS_KEY, readRecordText, recordEnd } from '@metaq/common/records';
 import type { TopicPartition } from '../topic-partition.ts';
 import type { KeyOrder } from './key-order.ts';
 import { SlotGate } from './slot-gate.ts';

@@ -1,7 +1,7 @@
+import { clearInterval, setInterval } from '@metaq/common/async';
 import type { Cluster } from '@metaq/common/client';
 import { KeyHistory, type Logger, type Partition, quote } from '@metaq/common/protocol';
-import { codecs, paths, type View, type ZNode } from '@metaq/common/registry';
-import { clearInterval, setInterval } from '@metaq/common/timers';
+import { codecs, paths, type View, type ZNode } from '@metaq/common/zookeeper';
 import type { TopicPartition } from '../topic-partition.ts';
 
 /** Whose progress counts: a group's committed offsets, or how far this consumer itself has come. */

@@ -1,5 +1,6 @@
 import type { Feed } from '@metaq/common/client';
-import { type Gap, HAS_TAG, readRecordText, recordEnd } from '@metaq/common/protocol';
+import type { Gap } from '@metaq/common/protocol';
+import { HAS_TAG, readRecordText, recordEnd } from '@metaq/common/records';
 import { type Message, messageAt, type Origin, originOf, type Source } from '../message.ts';
 
 /** Walks a feed's batches, message by message. Given tags, it passes over the messages that have none of them. */

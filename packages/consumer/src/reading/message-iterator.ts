@@ -1,5 +1,5 @@
+import { performance } from '@metaq/common/async';
 import type { MetaqError } from '@metaq/common/protocol';
-import { performance } from '@metaq/common/timers';
 import { SLICE_MS, type Turns } from '../delivery/turns.ts';
 import type { Message } from '../message.ts';
 import type { PartitionReader } from './partition-reader.ts';

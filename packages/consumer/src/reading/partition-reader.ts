@@ -1,6 +1,6 @@
+import { allowManyListeners, queueMicrotask } from '@metaq/common/async';
 import type { Feed, FeedSource, Fetcher } from '@metaq/common/client';
 import { type Gap, type Logger, type MetaqError, parsePartition } from '@metaq/common/protocol';
-import { allowManyListeners, queueMicrotask } from '@metaq/common/timers';
 import type { Events } from '../events.ts';
 import type { Acknowledgements } from '../group/acknowledgements.ts';
 import { KeyHold } from '../keys/key-hold.ts';

@@ -1,4 +1,4 @@
-import type { HandlerActivity } from '@metaq/common/registry';
+import type { HandlerActivity } from '@metaq/common/zookeeper';
 
 /** How long a call may take before it is worth a mention, unless `slowHandlerMs` says otherwise. */
 export const DEFAULT_SLOW_CALL_MS = 10_000;

@@ -1,3 +1,4 @@
+import { clearInterval, eventLoopUtilization, performance, setInterval } from '@metaq/common/async';
 import type { Cluster } from '@metaq/common/client';
 import { type Logger, messageOf, parsePartition } from '@metaq/common/protocol';
 import {
@@ -7,8 +8,7 @@ import {
   paths,
   type RetriesNode,
   type Session,
-} from '@metaq/common/registry';
-import { clearInterval, eventLoopUtilization, performance, setInterval } from '@metaq/common/timers';
+} from '@metaq/common/zookeeper';
 import type { MemberName } from '../group/membership.ts';
 import { placeOf, type TopicPartition } from '../topic-partition.ts';
 import type { Activity } from './activity.ts';

@@ -1,5 +1,5 @@
 import { ArrivalRate, ProgressRate } from '@metaq/common/client';
-import type { PartitionReport } from '@metaq/common/registry';
+import type { PartitionReport } from '@metaq/common/zookeeper';
 import type { Activity, WorkCounts } from './activity.ts';
 
 /** A call is taken to hang once it has run this many times longer than `slowHandlerMs`, and than recent calls. */

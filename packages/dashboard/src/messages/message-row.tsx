@@ -1,5 +1,5 @@
 import type { PlainMessage } from '@metaq/admin';
-import type { DEAD_LETTER_HEADERS } from '@metaq/common/protocol';
+import type { DEAD_LETTER_HEADERS } from '@metaq/common/records';
 import type { ComponentChildren, VNode } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
 import { moment } from '../format.ts';

@@ -1,5 +1,5 @@
 import type { PlainMessage, RedriveResult } from '@metaq/admin';
-import type { DEAD_LETTER_HEADERS } from '@metaq/common/protocol';
+import type { DEAD_LETTER_HEADERS } from '@metaq/common/records';
 import type { LetterState, LettersOverview, LettersView, Overview } from '@metaq/server/dashboard';
 import { Fragment, type VNode } from 'preact';
 import { api } from '../api.ts';

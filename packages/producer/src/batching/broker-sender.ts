@@ -1,3 +1,4 @@
+import { performance, setImmediate } from '@metaq/common/async';
 import type { Connection } from '@metaq/common/client';
 import {
   FULL_BATCH_BYTES,
@@ -7,7 +8,6 @@ import {
   type PartitionRef,
   type WireError,
 } from '@metaq/common/protocol';
-import { performance, setImmediate } from '@metaq/common/timers';
 import type { Context } from '../context.ts';
 import type { OutgoingBatch } from './outgoing-batch.ts';
 import type { PartitionQueue } from './partition-queue.ts';

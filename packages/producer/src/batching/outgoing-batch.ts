@@ -1,19 +1,16 @@
+import { FULL_BATCH_BYTES, type MetaqError, type Outcome, type Partition } from '@metaq/common/protocol';
 import {
   type BatchExtensions,
   type BatchFields,
   DUE_BYTES,
   encodeBatchHeader,
-  FULL_BATCH_BYTES,
   HAS_KEY,
-  type MetaqError,
   messageTooLarge,
-  type Outcome,
-  type Partition,
   RecordDraft,
   readRecordBytes,
   readRecordText,
   recordEnd,
-} from '@metaq/common/protocol';
+} from '@metaq/common/records';
 import type { Context } from '../context.ts';
 import type { SendResult } from '../message.ts';
 import type { HeldSend } from '../routing/held-sends.ts';

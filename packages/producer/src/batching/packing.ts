@@ -1,4 +1,4 @@
-import { type BatchFields, type Codec, compressorOf, encodeBatchHeader } from '@metaq/common/protocol';
+import { type BatchFields, type Codec, compressorOf, encodeBatchHeader } from '@metaq/common/records';
 
 /** What naming the unpacked size adds to a header, at most. */
 const EXTENSION_BYTES = 17;

@@ -1,3 +1,4 @@
+import { clearTimeout, setTimeout } from '@metaq/common/async';
 import {
   backoffMs,
   MAX_AWAITED_BATCHES,
@@ -5,9 +6,8 @@ import {
   type Partition,
   type PartitionRef,
   parsePartition,
-  type RecordDraft,
 } from '@metaq/common/protocol';
-import { clearTimeout, setTimeout } from '@metaq/common/timers';
+import type { RecordDraft } from '@metaq/common/records';
 import type { Context } from '../context.ts';
 import { DirectCluster } from '../direct/direct-cluster.ts';
 import type { SendResult } from '../message.ts';

@@ -1,6 +1,6 @@
+import { clearTimeout, setTimeout } from '@metaq/common/async';
 import { type BrokerTarget, Connection } from '@metaq/common/client';
 import { backoffMs, type MetaqError, type ReplyOf } from '@metaq/common/protocol';
-import { clearTimeout, setTimeout } from '@metaq/common/timers';
 
 export interface DialerHost {
   /** The longest wait between two calls, as things stand. */

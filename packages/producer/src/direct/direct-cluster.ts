@@ -1,4 +1,5 @@
 import { EventEmitter, once } from 'node:events';
+import { clearInterval, clearTimeout, setInterval, setTimeout, timeoutSignal } from '@metaq/common/async';
 import {
   type ClientSettings,
   type Cluster,
@@ -8,7 +9,6 @@ import {
   type LinkState,
 } from '@metaq/common/client';
 import { type Logger, MetaqError, type ReplyOf } from '@metaq/common/protocol';
-import { clearInterval, clearTimeout, setInterval, setTimeout, timeoutSignal } from '@metaq/common/timers';
 import { type Address, parseAddress } from './address.ts';
 import { Dialer, type DialerHost } from './dialer.ts';
 

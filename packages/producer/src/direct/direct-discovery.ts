@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
+import { clearTimeout, setTimeout } from '@metaq/common/async';
 import type { Connection, TopicRoute } from '@metaq/common/client';
 import { MetaqError, type Partition, partitionName, quote, type ReplyOf } from '@metaq/common/protocol';
-import { clearTimeout, setTimeout } from '@metaq/common/timers';
 import {
   ASK_AGAIN_MS,
   type Discovery,

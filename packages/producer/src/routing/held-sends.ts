@@ -1,5 +1,6 @@
 import { ContextSnapshot } from '@metaq/common/client';
-import type { MetaqError, RecordDraft } from '@metaq/common/protocol';
+import type { MetaqError } from '@metaq/common/protocol';
+import type { RecordDraft } from '@metaq/common/records';
 import type { Context } from '../context.ts';
 import type { MessageFields } from '../message.ts';
 import type { Deadline } from '../settling/deadlines.ts';

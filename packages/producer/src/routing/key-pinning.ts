@@ -1,6 +1,6 @@
+import { setTimeout } from '@metaq/common/async';
 import type { Cluster, TopicRoute } from '@metaq/common/client';
 import { KEY_HASH, type KeyLayout, MetaqError, parsePartition, quote } from '@metaq/common/protocol';
-import { setTimeout } from '@metaq/common/timers';
 import { ASK_AGAIN_MS } from './discovery.ts';
 
 /** Finds a topic's key layout. If it has none, one broker after another is asked to pin it. */

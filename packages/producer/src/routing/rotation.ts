@@ -1,11 +1,5 @@
-import {
-  MetaqError,
-  messageOf,
-  type Partition,
-  parsePartition,
-  quote,
-  type RecordDraft,
-} from '@metaq/common/protocol';
+import { MetaqError, messageOf, type Partition, parsePartition, quote } from '@metaq/common/protocol';
+import type { RecordDraft } from '@metaq/common/records';
 import type { OutgoingBatch } from '../batching/outgoing-batch.ts';
 import type { PartitionQueue } from '../batching/partition-queue.ts';
 import type { PartitionSelector, SelectorMessage } from '../message.ts';

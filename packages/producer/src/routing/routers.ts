@@ -1,6 +1,6 @@
+import { clearInterval, setInterval } from '@metaq/common/async';
 import { Cluster } from '@metaq/common/client';
 import { checkName, type MetaqError } from '@metaq/common/protocol';
-import { clearInterval, setInterval } from '@metaq/common/timers';
 import type { Context } from '../context.ts';
 import { closed } from '../settling/failures.ts';
 import { TopicRouter } from './topic-router.ts';

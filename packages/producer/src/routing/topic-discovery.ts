@@ -1,6 +1,6 @@
+import { clearTimeout, setTimeout } from '@metaq/common/async';
 import { type Cluster, type Connection, isDenial } from '@metaq/common/client';
 import { MetaqError, parsePartition, quote, type ReplyOf } from '@metaq/common/protocol';
-import { clearTimeout, setTimeout } from '@metaq/common/timers';
 import {
   ASK_AGAIN_MS,
   type Discovery,

@@ -1,3 +1,4 @@
+import { queueMicrotask } from '@metaq/common/async';
 import { type HealthProblem, isDenial, type TopicRoute } from '@metaq/common/client';
 import {
   MAX_MESSAGE_BYTES,
@@ -6,9 +7,8 @@ import {
   type Partition,
   type PartitionRef,
   quote,
-  type RecordDraft,
 } from '@metaq/common/protocol';
-import { queueMicrotask } from '@metaq/common/timers';
+import type { RecordDraft } from '@metaq/common/records';
 import { KEYED, type Lane, MOVABLE, PINNED } from '../batching/outgoing-batch.ts';
 import { PartitionQueue, type QueueTopic } from '../batching/partition-queue.ts';
 import type { Context } from '../context.ts';

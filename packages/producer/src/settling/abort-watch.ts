@@ -1,4 +1,4 @@
-import { setImmediate } from '@metaq/common/timers';
+import { setImmediate } from '@metaq/common/async';
 import type { Waiter } from './waiter.ts';
 
 /** Listens to the signals of unsettled sends: once to each, however many sends share it. */

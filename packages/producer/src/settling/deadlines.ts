@@ -1,5 +1,5 @@
+import { clearInterval, performance, setInterval } from '@metaq/common/async';
 import { hasCode, MetaqError, messageOf } from '@metaq/common/protocol';
-import { clearInterval, performance, setInterval } from '@metaq/common/timers';
 
 /** Shared by all that was sent between two ticks. It gets its time at the second, so it is never early. */
 export interface Deadline {

@@ -1,5 +1,5 @@
+import { setImmediate } from '@metaq/common/async';
 import { MetaqError, MIB } from '@metaq/common/protocol';
-import { setImmediate } from '@metaq/common/timers';
 
 /** About what a message's promise and its place in a batch take. */
 const MESSAGE_OVERHEAD_BYTES = 128;

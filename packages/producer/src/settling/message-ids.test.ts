@@ -1,4 +1,4 @@
-import { messageId } from '@metaq/common/protocol';
+import { messageId } from '@metaq/common/records';
 import fc from 'fast-check';
 import { test } from 'vitest';
 import { MessageIds } from './message-ids.ts';

@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { messageId } from '@metaq/common/protocol';
+import { messageId } from '@metaq/common/records';
 
 /** The numbers that differ only in the last two digits of their ids. */
 const BLOCK = 36 ** 2;

@@ -1,6 +1,7 @@
+import { nextTurn, performance, sleep } from '@metaq/common/async';
 import type { Connection, Holder, Staged } from '@metaq/common/client';
-import { backoffMs, MetaqError, MIB, RecordDraft } from '@metaq/common/protocol';
-import { nextTurn, performance, sleep } from '@metaq/common/timers';
+import { backoffMs, MetaqError, MIB } from '@metaq/common/protocol';
+import { RecordDraft } from '@metaq/common/records';
 import { readResult } from '../batching/broker-sender.ts';
 import type { Context } from '../context.ts';
 import type { MessageFields, StagedResult } from '../message.ts';

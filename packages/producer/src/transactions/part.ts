@@ -1,4 +1,5 @@
-import { type BatchExtensions, KIB, RecordDraft, recordEnd } from '@metaq/common/protocol';
+import { KIB } from '@metaq/common/protocol';
+import { type BatchExtensions, RecordDraft, recordEnd } from '@metaq/common/records';
 import { Packing } from '../batching/packing.ts';
 import type { Context } from '../context.ts';
 import type { Destination } from '../routing/topic-router.ts';

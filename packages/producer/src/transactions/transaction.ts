@@ -1,3 +1,4 @@
+import { clearTimeout, setTimeout } from '@metaq/common/async';
 import {
   type Acknowledgement,
   type Decision,
@@ -6,7 +7,6 @@ import {
   type Verdict,
 } from '@metaq/common/client';
 import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
-import { clearTimeout, setTimeout } from '@metaq/common/timers';
 import type { Context } from '../context.ts';
 import { isDelayed } from '../delay.ts';
 import { withZooKeeper } from '../direct/direct-cluster.ts';

@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { sleep, wallClockMs } from '@metaq/common/async';
 import {
   A_STRING_OR_EMPTY,
   Decision,
@@ -13,8 +14,7 @@ import {
   readTransactions,
   repeatIfLost,
   type TransactionNode,
-} from '@metaq/common/registry';
-import { sleep, wallClockMs } from '@metaq/common/timers';
+} from '@metaq/common/zookeeper';
 import type { Context } from '../context.ts';
 import { withZooKeeper } from '../direct/direct-cluster.ts';
 import type { TopicRouter } from '../routing/topic-router.ts';

@@ -1,5 +1,6 @@
 import { ContextSnapshot } from '@metaq/common/client';
-import { FULL_BATCH_BYTES, type MetaqError, type Partition, type RecordDraft } from '@metaq/common/protocol';
+import { FULL_BATCH_BYTES, type MetaqError, type Partition } from '@metaq/common/protocol';
+import type { RecordDraft } from '@metaq/common/records';
 import type { Context } from '../context.ts';
 import type { MessageFields, StagedResult } from '../message.ts';
 import type { Destination, TopicRouter } from '../routing/topic-router.ts';

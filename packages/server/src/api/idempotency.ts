@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
-import { JsonWriter, MetaqError } from '@metaq/common/protocol';
+import { MetaqError } from '@metaq/common/protocol';
+import { JsonWriter } from '@metaq/common/records';
 import { HttpError } from '../http/failures.ts';
 
 /** For each message of a request, its result or its `MetaqError`. */

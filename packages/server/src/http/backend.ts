@@ -3,7 +3,7 @@ import type { Broker, Security } from '@metaq/broker';
 import type { BrokerConfig } from '@metaq/broker/config';
 import type { ClientOptions } from '@metaq/common/client';
 import { type Logger, MetaqError } from '@metaq/common/protocol';
-import { formatServer } from '@metaq/common/registry';
+import { formatServer } from '@metaq/common/zookeeper';
 import { OnFirstUse } from './on-first-use.ts';
 
 declare module 'fastify' {

@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import type { IncomingMessage } from 'node:http';
-import { MetaqError, parseJson } from '@metaq/common/protocol';
+import { MetaqError } from '@metaq/common/protocol';
+import { parseJson } from '@metaq/common/records';
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { HttpError } from './failures.ts';
 import { BODY_BUDGET_BYTES, BODY_PACE, SMALL_BODY_BYTES } from './limits.ts';

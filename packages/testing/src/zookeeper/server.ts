@@ -3,8 +3,8 @@ import { writeFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
+import { performance, sleep, timeoutSignal } from '@metaq/common/async';
 import { MetaqError } from '@metaq/common/protocol';
-import { performance, sleep, timeoutSignal } from '@metaq/common/timers';
 import { HOST, isFree } from '../ports.ts';
 import { CONFIG_FILE, type Launcher, type RunningServer } from './launcher.ts';
 

@@ -1,5 +1,5 @@
 import { MetaqError } from '@metaq/common/protocol';
-import { parseConnectString } from '@metaq/common/registry';
+import { parseConnectString } from '@metaq/common/zookeeper';
 import { findDocker } from './docker.ts';
 import { findInstalled } from './installed.ts';
 import type { Launcher } from './launcher.ts';

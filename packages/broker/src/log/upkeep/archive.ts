@@ -5,7 +5,8 @@
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { gzip } from 'node:zlib';
-import { Batch, MIB, MIN_BATCH_BYTES, stampedLengthAt } from '@metaq/common/protocol';
+import { MIB } from '@metaq/common/protocol';
+import { Batch, MIN_BATCH_BYTES, stampedLengthAt } from '@metaq/common/records';
 import { type Disk, type DiskFile, ifMissing, isDiskFull, withFile } from '../disk/disk.ts';
 import type { FreeSpace } from '../free-space.ts';
 import { fileStemOf, type Segment } from '../segment.ts';

@@ -1,4 +1,4 @@
-import type { ReplicaSetNode } from '@metaq/common/registry';
+import type { ReplicaSetNode } from '@metaq/common/zookeeper';
 import { Feed, type Reported } from './feed.ts';
 import { Gathering, type GatheringOptions } from './gathering.ts';
 import { Handover } from './handover.ts';

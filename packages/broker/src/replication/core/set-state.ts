@@ -1,4 +1,4 @@
-import type { ReplicaSetNode } from '@metaq/common/registry';
+import type { ReplicaSetNode } from '@metaq/common/zookeeper';
 import type { Holder, ReplicaName, ReplicaSettings, SetView, SetWrite, World } from './world.ts';
 
 export const TICK_MS = 50;

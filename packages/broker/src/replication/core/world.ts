@@ -3,7 +3,7 @@
  * and completions come in, and actions go out through these interfaces. So a seeded simulator can drive it.
  * No action calls its `done` before it has returned.
  */
-import type { ReplicaSetNode } from '@metaq/common/registry';
+import type { ReplicaSetNode } from '@metaq/common/zookeeper';
 import type { EpochHistory, Hole } from '../../log/partition-log.ts';
 import type { Message } from './messages.ts';
 

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import type { Browsed, PlainMessage } from '@metaq/admin';
-import { JsonWriter, MetaqError, quote } from '@metaq/common/protocol';
+import { MetaqError, quote } from '@metaq/common/protocol';
+import { JsonWriter } from '@metaq/common/records';
 import type { Message } from '@metaq/consumer';
 import type { FastifyInstance } from 'fastify';
 import { interruptionOf } from '../../http/interruption.ts';

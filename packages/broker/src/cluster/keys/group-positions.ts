@@ -1,0 +1,27 @@
+import { type Partition, parsePartition } from '@metaq/common/protocol';
+import { codecs, paths, readNode, type Tree } from '@metaq/common/zookeeper';
+
+export interface GroupPosition {
+  group: string;
+  /** The next offset that the group reads in each of the partitions that were asked about. */
+  offsets: number[];
+}
+
+/** Where each group stands that has ever subscribed to a topic. */
+export async function groupPositions(
+  tree: Tree,
+  topic: string,
+  partitions: readonly Partition[],
+): Promise<GroupPosition[]> {
+  const groups = (await tree.children(paths.groups)).map(async (group) => {
+    const start = await readNode(tree, paths.start(group, topic), codecs.start);
+    if (!start && !(await tree.read(paths.offsets(group, topic)))) return [];
+    const offsets = partitions.map(async (partition) => {
+      const { brokerId, index } = parsePartition(partition);
+      const committed = await readNode(tree, paths.offset(group, topic, partition), codecs.offset);
+      return committed?.value ?? start?.value.offsets[brokerId]?.[index] ?? 0;
+    });
+    return [{ group, offsets: await Promise.all(offsets) }];
+  });
+  return (await Promise.all(groups)).flat();
+}

@@ -1,0 +1,90 @@
+/** Every way in which a key layout changes. Each function returns `undefined` to leave it as it is. */
+import { isDeepStrictEqual } from 'node:util';
+import {
+  comparePartitions,
+  KEY_HASH,
+  type KeyChange,
+  KeyHistory,
+  type KeyLayout,
+  KIB,
+  type Partition,
+  partitionName,
+} from '@metaq/common/protocol';
+import type { TopicNode } from '@metaq/common/zookeeper';
+
+/** A layout at either limit takes no further generation until its oldest have been folded. */
+export const MAX_GENERATIONS = 64;
+const MAX_LAYOUT_BYTES = 384 * KIB;
+
+/** The writable partitions. One whose broker is down keeps the keys that it has, and is given none. */
+function partitionsForKeys({ brokers, keys }: TopicNode, live: ReadonlySet<string>): Partition[] {
+  const current = new Set(keys?.generations.at(-1)?.partitions);
+  return Object.entries(brokers)
+    .flatMap(([brokerId, { writable }]) =>
+      Array.from({ length: writable }, (_, index) => partitionName(Number(brokerId), index)).filter(
+        (partition) => live.has(brokerId) || current.has(partition),
+      ),
+    )
+    .sort(comparePartitions);
+}
+
+export function firstLayout(node: TopicNode, live: ReadonlySet<string>): KeyLayout | undefined {
+  const partitions = partitionsForKeys(node, live);
+  return partitions.length > 0 ? { hash: KEY_HASH, generations: [{ partitions }] } : undefined;
+}
+
+/** Starts the change that the topic's partitions call for, once the one before has all of its seals. */
+export function withNextGeneration(node: TopicNode, live: ReadonlySet<string>): KeyLayout | undefined {
+  const { keys } = node;
+  if (!keys || KeyHistory.of(keys).unsealed.size > 0) return undefined;
+  const partitions = partitionsForKeys(node, live);
+  if (partitions.length === 0 || isDeepStrictEqual(partitions, keys.generations.at(-1)?.partitions))
+    return undefined;
+  return { ...keys, generations: [...keys.generations, { partitions }] };
+}
+
+/**
+ * The logs have seen generation `stored`. If the layout has not, ZooKeeper's data was lost: consumers would wait for
+ * that generation for ever, and its seals would refuse every key. So the layout goes on after it, as if it were folded.
+ */
+export function withGenerationsAfter(
+  node: TopicNode,
+  live: ReadonlySet<string>,
+  stored: number,
+): KeyLayout | undefined {
+  // Nothing waits for the first.
+  const keys = stored > 1 ? (node.keys ?? firstLayout(node, live)) : undefined;
+  if (!keys) return undefined;
+  const { generation, runs } = KeyHistory.of(keys).latest;
+  if (generation >= stored) return undefined;
+  const generations = keys.generations.slice(-1).map(({ partitions }) => ({ partitions }));
+  return { ...keys, base: { generation: stored, runs: [...runs] }, generations };
+}
+
+/** A seal that is in the layout never changes: consumers have acted on it. */
+export function withSeals(
+  keys: KeyLayout,
+  generation: number,
+  offsets: ReadonlyMap<Partition, number>,
+): KeyLayout | undefined {
+  const { latest, unsealed } = KeyHistory.of(keys);
+  const fresh = [...offsets].filter(([partition]) => unsealed.has(partition));
+  if (latest.generation !== generation || fresh.length === 0) return undefined;
+  const seals = { ...latest.seals, ...Object.fromEntries(fresh) };
+  const generations = keys.generations.map((each, index, all) =>
+    index === all.length - 1 ? { ...each, seals } : each,
+  );
+  return { ...keys, generations };
+}
+
+export function isFull(keys: KeyLayout): boolean {
+  const { length } = keys.generations;
+  return length >= MAX_GENERATIONS || (length > 1 && JSON.stringify(keys).length >= MAX_LAYOUT_BYTES);
+}
+
+/** Keeps only the outcome of the oldest generation, which must be `generation`. Its seals are forgotten. */
+export function withFolded(keys: KeyLayout, generation: number): KeyLayout | undefined {
+  const oldest = KeyHistory.of(keys).changes[0] as KeyChange;
+  if (oldest.generation !== generation || keys.generations.length === 1) return undefined;
+  return { ...keys, base: { generation, runs: [...oldest.runs] }, generations: keys.generations.slice(1) };
+}

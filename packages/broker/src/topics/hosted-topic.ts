@@ -1,0 +1,134 @@
+import { join } from 'node:path';
+import { MetaqError, MIB, partitionName, quote } from '@metaq/common/protocol';
+import { DEAD_LETTER_SETTINGS, isDeadLetterTopic } from '@metaq/common/records';
+import type { TopicNode } from '@metaq/common/zookeeper';
+import { type BrokerConfig, defaultTopicSettings, type TopicSettings } from '../config/index.ts';
+import { settingsInEffect } from '../config/topic-overrides.ts';
+import type { LogStore } from '../log/log-store.ts';
+import type { PartitionLog } from '../log/partition-log.ts';
+import type { PartitionSpec } from '../log/storage.ts';
+import { type RetentionPolicy, SEGMENTS_PER_RETENTION } from '../log/upkeep/retention.ts';
+import type { DataFolder, StoredTopic } from './data-folder.ts';
+
+/** An open letter keeps its whole segment, with the redriven ones in it, so such segments are small. */
+const LETTER_SEGMENT_BYTES = 8 * MIB;
+
+/** How far a drain of this broker has come. From `closing` on, no partition is listed as writable. */
+export interface DrainState {
+  stage: 'open' | 'closing' | 'closed' | 'retired';
+}
+
+/** A topic on this broker: what is stored of it, and what server.ini says of it. */
+export class HostedTopic {
+  readonly stored: StoredTopic;
+  readonly settings: TopicSettings;
+  /** For a topic that keeps dead letters for ever: what applies to those that nobody needs any more. */
+  readonly redrivenRetention: RetentionPolicy | undefined;
+  readonly #isAllowed: boolean;
+  readonly #brokerId: number;
+  readonly #store: LogStore;
+  readonly #drain: DrainState;
+
+  constructor(stored: StoredTopic, config: BrokerConfig, store: LogStore, drain: DrainState) {
+    const settings = settingsInEffect(config, stored.name, stored.overrides);
+    this.stored = stored;
+    this.settings = settings ?? defaultTopicSettings(config);
+    this.redrivenRetention = keepsLetters(stored) ? retentionOf(defaultTopicSettings(config)) : undefined;
+    this.#isAllowed = settings !== undefined;
+    this.#brokerId = config.system.brokerId;
+    this.#store = store;
+    this.#drain = drain;
+  }
+
+  /** Readable partitions never fall in number, so that what they hold can always be consumed. */
+  get counts(): TopicNode['brokers'][string] {
+    const { stage } = this.#drain;
+    const { acceptPublish, numPartitions } = this.settings;
+    return {
+      readable: this.stored.partitions,
+      writable: this.#isAllowed && acceptPublish && stage === 'open' ? numPartitions : 0,
+      ...(stage === 'retired' && { retired: true }),
+    };
+  }
+
+  get isEmpty(): boolean {
+    return Array.from({ length: this.stored.partitions }, (_, index) => this.log(index)).every(
+      ({ endOffset }) => endOffset === 0,
+    );
+  }
+
+  get retention(): RetentionPolicy {
+    return this.stored.retention ?? retentionOf(this.settings);
+  }
+
+  log(index: number): PartitionLog {
+    const log = this.#store.current.log(this.stored.storedId, index);
+    if (log) return log;
+    throw new MetaqError('UNKNOWN_PARTITION', `${this.#subject} has been deleted.`);
+  }
+
+  /** A partition beyond the writable ones still takes batches: keys may be pinned to it. */
+  checkPublish(): void {
+    if (this.#isAllowed && this.settings.acceptPublish) return;
+    const why = this.#isAllowed ? 'acceptPublish is false' : 'it is no longer in server.ini';
+    throw new MetaqError('PUBLISH_REFUSED', `${this.#subject} takes no messages: ${why}.`);
+  }
+
+  checkNotDrained(): void {
+    if (this.#drain.stage === 'open' || this.#drain.stage === 'closing') return;
+    throw new MetaqError('PUBLISH_REFUSED', `${this.#subject} takes no messages: the broker is drained.`);
+  }
+
+  checkSubscribe(group: string | undefined): void {
+    const { acceptSubscribe, refusedGroups } = this.settings;
+    if (!acceptSubscribe)
+      throw new MetaqError('SUBSCRIBE_REFUSED', `${this.#subject} cannot be read: acceptSubscribe is false.`);
+    const filter = group === undefined ? undefined : refusedGroups.get(group);
+    if (filter === undefined) return;
+    throw new MetaqError(
+      'SUBSCRIBE_REFUSED',
+      `${this.#subject} is filtered for this group by the Java class ${quote(filter)}, which cannot run here. ` +
+        'Remove that line from server.ini, and subscribe with tags.',
+    );
+  }
+
+  get #subject(): string {
+    return `Topic ${quote(this.stored.name)} on broker ${this.#brokerId}`;
+  }
+}
+
+export function retentionOf({ deletePolicy, retentionBytes }: TopicSettings): RetentionPolicy {
+  return { ...deletePolicy, retentionBytes };
+}
+
+/** Whether it has the retention that dead-letter topics are given. One that an operator has chosen is left alone. */
+function keepsLetters({ name, retention, overrides }: StoredTopic): boolean {
+  if (isDeadLetterTopic(name)) return retention?.ageMs === Number.MAX_SAFE_INTEGER;
+  const { deletePolicy, retentionBytes } = overrides?.values ?? {};
+  return (
+    deletePolicy === DEAD_LETTER_SETTINGS.deletePolicy &&
+    retentionBytes === DEAD_LETTER_SETTINGS.retentionBytes
+  );
+}
+
+export function partitionSpecs(
+  topic: StoredTopic,
+  { system }: BrokerConfig,
+  folder: DataFolder,
+): PartitionSpec[] {
+  const { name, storedId, retention } = topic;
+  const shareBytes = (retention?.retentionBytes ?? Number.POSITIVE_INFINITY) / SEGMENTS_PER_RETENTION;
+  const segmentBytes = Math.min(
+    system.maxSegmentSize,
+    shareBytes,
+    keepsLetters(topic) ? LETTER_SEGMENT_BYTES : shareBytes,
+  );
+  return Array.from({ length: topic.partitions }, (_, index) => ({
+    topicId: storedId,
+    index,
+    // With the id, so that no replica takes a deleted topic's log for that of a new one with its name.
+    name: `${quote(name)} ${partitionName(system.brokerId, index)} (id ${storedId})`,
+    folder: join(folder.topicFolder(topic), String(index)),
+    segmentBytes,
+  }));
+}

@@ -1,0 +1,235 @@
+/**
+ * The batch: what a producer encodes once, and a broker stamps, stores and serves. Little-endian.
+ *
+ *      0  u32  stamp checksum, of bytes 4 to 30      30  u8   version
+ *      4  u32  length of the whole batch             31  u8   kind, and codec in the high four bits
+ *      8  u64  base offset                           32  u16  length of the header
+ *     16  u32  epoch                                 34  u32  record count
+ *     20  u48  append time, in milliseconds          38  u64  producer id
+ *     26  u32  content checksum, of byte 30 onward   46  u48  first message number
+ *                                                    52  u48  sequence
+ *     59  extensions, if any, as one msgpack map     58  u8   sequence minus the lowest awaited one
+ *
+ * The records follow the header.
+ */
+import { crc32 } from '@node-rs/crc32';
+import { MetaqError } from '../protocol/errors.ts';
+import { MAX_MESSAGE_BYTES, MIB } from '../protocol/limits.ts';
+import { packPlain, unpackPlain } from '../protocol/msgpack.ts';
+
+const LENGTH = 4;
+const BASE_OFFSET = 8;
+const EPOCH = 16;
+const APPEND_TIME = 20;
+const CONTENT_CHECKSUM = 26;
+const VERSION = 30;
+const KIND = 31;
+const HEADER_LENGTH = 32;
+const RECORD_COUNT = 34;
+const PRODUCER_ID = 38;
+const FIRST_NUMBER = 46;
+const SEQUENCE = 52;
+const AWAITED = 58;
+
+export const BATCH_VERSION = 1;
+export const MIN_BATCH_BYTES = 59;
+/** A record's own 32 bits are added to it, and the sum must fit in 48. */
+export const MAX_FIRST_NUMBER = 2 ** 48 - 2 ** 32;
+export const MAX_BATCH_BYTES = MAX_MESSAGE_BYTES + MIB;
+
+const KINDS = ['data', 'seal', 'gap', 'staging'] as const;
+const CODECS = ['none', 'lz4', 'gzip'] as const;
+export type BatchKind = (typeof KINDS)[number];
+export type Codec = (typeof CODECS)[number];
+
+/** What most batches lack, and so do not pay for. A reader passes over names that it does not know. */
+export interface BatchExtensions {
+  /** How many offsets the batch takes up, where that is not its record count. */
+  span?: number;
+  /** Why the offsets of a gap hold no messages. */
+  reason?: 'retention' | 'damage';
+  /** The size of the records before compression. */
+  unpacked?: number;
+  /** The generation of the key layout that routed these records. */
+  generation?: number;
+  /** Of a batch to be staged: its transaction, its place there, how long ago that began, and any timeout asked for. */
+  transaction?: [token: string, part: number, ageMs: number, timeoutMs?: number];
+  /** Of a batch to be staged: its records end in their due times. */
+  delayed?: true;
+  /** The release that brought the batch out of staging. The sequence is then its place in that release. */
+  release?: number;
+  /** What a batch in a broker's staging logs means there. */
+  staged?: unknown;
+  /** The ids of the clusters that mirrors have brought these records through, the first first. */
+  via?: readonly string[];
+  /** Every tag among the records. Absent when there are none; `true` when they are too many to list. */
+  tags?: string[] | true;
+}
+
+export interface BatchFields {
+  kind?: BatchKind;
+  codec?: Codec;
+  recordCount: number;
+  /** A whole number below 2^53. */
+  producerId: number;
+  /** Each record's number is counted from this one. With the producer id, it makes the message's id. */
+  firstNumber: number;
+  sequence: number;
+  /** The lowest sequence whose outcome the producer still waits for: at most 255 below `sequence`. */
+  lowestAwaited: number;
+  extensions?: BatchExtensions;
+}
+
+export interface Stamp {
+  baseOffset: number;
+  epoch: number;
+  appendTimeMs: number;
+}
+
+const NO_EXTENSIONS: BatchExtensions = Object.freeze({});
+
+/** The header that makes `records` a batch. They stay apart so that a retry copies no records. */
+export function encodeBatchHeader(fields: BatchFields, records: Buffer): Buffer {
+  const extensions = fields.extensions && packPlain(fields.extensions);
+  const header = Buffer.allocUnsafe(MIN_BATCH_BYTES + (extensions?.length ?? 0)).fill(0, 0, VERSION);
+  header.writeUInt32LE(header.length + records.length, LENGTH);
+  header[VERSION] = BATCH_VERSION;
+  header[KIND] = KINDS.indexOf(fields.kind ?? 'data') | (CODECS.indexOf(fields.codec ?? 'none') << 4);
+  header.writeUInt16LE(header.length, HEADER_LENGTH);
+  header.writeUInt32LE(fields.recordCount, RECORD_COUNT);
+  writeUInt53(header, fields.producerId, PRODUCER_ID);
+  header.writeUIntLE(fields.firstNumber, FIRST_NUMBER, 6);
+  header.writeUIntLE(fields.sequence, SEQUENCE, 6);
+  header.writeUInt8(fields.sequence - fields.lowestAwaited, AWAITED);
+  if (extensions) header.set(extensions, MIN_BATCH_BYTES);
+  header.writeUInt32LE(crc32(records, crc32(header.subarray(VERSION))), CONTENT_CHECKSUM);
+  return header;
+}
+
+/** A view of one batch's bytes. Nothing in it can be trusted before its checksums have been verified. */
+export class Batch {
+  readonly bytes: Buffer;
+  #extensions: BatchExtensions | undefined;
+
+  constructor(bytes: Buffer) {
+    this.bytes = bytes;
+  }
+
+  /** The batch that starts at `position`, unless its length is impossible or runs past the end. */
+  static at(bytes: Buffer, position: number): Batch | undefined {
+    if (position + MIN_BATCH_BYTES > bytes.length) return undefined;
+    const end = position + bytes.readUInt32LE(position + LENGTH);
+    if (end < position + MIN_BATCH_BYTES || end > bytes.length) return undefined;
+    return new Batch(bytes.subarray(position, end));
+  }
+
+  get baseOffset(): number {
+    return readUInt53(this.bytes, BASE_OFFSET);
+  }
+  get endOffset(): number {
+    return this.baseOffset + (this.extensions.span ?? this.recordCount);
+  }
+  get epoch(): number {
+    return this.bytes.readUInt32LE(EPOCH);
+  }
+  get appendTimeMs(): number {
+    return this.bytes.readUIntLE(APPEND_TIME, 6);
+  }
+  get version(): number {
+    return this.bytes.readUInt8(VERSION);
+  }
+  get kind(): BatchKind | undefined {
+    return KINDS[this.bytes.readUInt8(KIND) & 0xf];
+  }
+  get codec(): Codec | undefined {
+    return CODECS[this.bytes.readUInt8(KIND) >> 4];
+  }
+  get headerBytes(): number {
+    return this.bytes.readUInt16LE(HEADER_LENGTH);
+  }
+  get recordCount(): number {
+    return this.bytes.readUInt32LE(RECORD_COUNT);
+  }
+  get producerId(): number {
+    return readUInt53(this.bytes, PRODUCER_ID);
+  }
+  get firstNumber(): number {
+    return this.bytes.readUIntLE(FIRST_NUMBER, 6);
+  }
+  get sequence(): number {
+    return this.bytes.readUIntLE(SEQUENCE, 6);
+  }
+  get lowestAwaited(): number {
+    return this.sequence - this.bytes.readUInt8(AWAITED);
+  }
+  get extensions(): BatchExtensions {
+    if (this.headerBytes === MIN_BATCH_BYTES) return NO_EXTENSIONS;
+    this.#extensions ??= unpackPlain(
+      this.bytes.subarray(MIN_BATCH_BYTES, this.headerBytes),
+    ) as BatchExtensions;
+    return this.#extensions;
+  }
+  get records(): Buffer {
+    return this.bytes.subarray(this.headerBytes);
+  }
+
+  get hasIntactContent(): boolean {
+    return crc32(this.bytes.subarray(VERSION)) === this.bytes.readUInt32LE(CONTENT_CHECKSUM);
+  }
+
+  stamp({ baseOffset, epoch, appendTimeMs }: Stamp): void {
+    writeUInt53(this.bytes, baseOffset, BASE_OFFSET);
+    this.bytes.writeUInt32LE(epoch, EPOCH);
+    this.bytes.writeUIntLE(appendTimeMs, APPEND_TIME, 6);
+    this.bytes.writeUInt32LE(crc32(this.bytes.subarray(LENGTH, VERSION)), 0);
+  }
+}
+
+/** The length of the stamped batch at `position`, if an intact stamp starts there. The rest may be absent. */
+export function stampedLengthAt(bytes: Buffer, position: number): number | undefined {
+  if (position + VERSION > bytes.length) return undefined;
+  const length = bytes.readUInt32LE(position + LENGTH);
+  // A search through damage asks at every byte, so the checksum comes last.
+  if (length < MIN_BATCH_BYTES || length > MAX_BATCH_BYTES) return undefined;
+  if (bytes[position + BASE_OFFSET + 7] !== 0) return undefined;
+  const checksum = crc32(bytes.subarray(position + LENGTH, position + VERSION));
+  return checksum === bytes.readUInt32LE(position) ? length : undefined;
+}
+
+/** The batch at `position`, if it is all there and both of its checksums hold. */
+export function intactBatchAt(bytes: Buffer, position: number): Batch | undefined {
+  const batch = stampedLengthAt(bytes, position) === undefined ? undefined : Batch.at(bytes, position);
+  return batch?.hasIntactContent ? batch : undefined;
+}
+
+/** Splits the body of a fetch reply into its batches, and verifies each. */
+export function decodeBatches(bytes: Buffer): Batch[] {
+  const batches: Batch[] = [];
+  for (let position = 0; position < bytes.length; ) {
+    const batch = intactBatchAt(bytes, position);
+    if (!batch) throw new MetaqError('CORRUPT_BATCH', 'A batch does not match its checksum.');
+    checkBatchVersion(batch);
+    batches.push(batch);
+    position += batch.bytes.length;
+  }
+  return batches;
+}
+
+export function checkBatchVersion({ version }: Batch): void {
+  if (version === BATCH_VERSION) return;
+  throw new MetaqError(
+    'UNSUPPORTED_VERSION',
+    `A batch has format version ${version}, and this metaq reads version ${BATCH_VERSION}. Upgrade metaq here.`,
+  );
+}
+
+function readUInt53(bytes: Buffer, position: number): number {
+  const high = bytes.readUInt32LE(position + 4);
+  const low = bytes.readUInt32LE(position);
+  return high === 0 ? low : high * 2 ** 32 + low;
+}
+
+function writeUInt53(bytes: Buffer, value: number, position: number): void {
+  bytes.writeUInt32LE(value >>> 0, position);
+  bytes.writeUInt32LE(Math.floor(value / 2 ** 32), position + 4);
+}

@@ -1,0 +1,124 @@
+/** The compression of a batch's records. Its header stays readable, and says how large they are unpacked. */
+
+import { promisify } from 'node:util';
+import zlib from 'node:zlib';
+import { MetaqError, messageOf } from '../protocol/errors.ts';
+import { loadLz4 } from '../protocol/lazy-modules.ts';
+import { Batch, type Codec, MAX_BATCH_BYTES } from './batch.ts';
+
+export type Compression = Exclude<Codec, 'none'>;
+
+/** Unpacking never takes more memory than `bytes`, whatever the packed data claims. */
+interface Compressor {
+  pack(records: Buffer): Buffer;
+  unpack(packed: Buffer, bytes: number): Buffer;
+  unpackOffThread(packed: Buffer, bytes: number): Promise<Buffer>;
+}
+
+const LOADERS: Record<Compression, () => Compressor> = {
+  lz4() {
+    const lz4 = loadLz4();
+    // The library allocates as much as the first four bytes say.
+    const sized = (packed: Buffer, bytes: number): Buffer => {
+      if (packed.readUInt32LE(0) !== bytes) throw new Error('they name another size than the header does');
+      return packed;
+    };
+    return {
+      pack: (records) => lz4.compressSync(records),
+      unpack: (packed, bytes) => lz4.uncompressSync(sized(packed, bytes)),
+      unpackOffThread: (packed, bytes) => lz4.uncompress(sized(packed, bytes)),
+    };
+  },
+  gzip() {
+    const gunzip = promisify(zlib.gunzip);
+    // One chunk with a byte to spare, so that nothing is joined and no second one is made.
+    const within = (bytes: number): object => ({
+      maxOutputLength: bytes,
+      chunkSize: Math.max(bytes + 1, zlib.constants.Z_MIN_CHUNK),
+    });
+    return {
+      pack: (records) => zlib.gzipSync(records),
+      unpack: (packed, bytes) => zlib.gunzipSync(packed, within(bytes)),
+      unpackOffThread: (packed, bytes) => gunzip(packed, within(bytes)),
+    };
+  },
+};
+
+const loaded: Partial<Record<Compression, Compressor>> = {};
+
+/** Each is loaded when it is first needed. */
+export function compressorOf(codec: Compression): Compressor {
+  try {
+    loaded[codec] ??= LOADERS[codec]();
+    return loaded[codec];
+  } catch (cause) {
+    const text = `The ${codec} codec cannot be loaded (${messageOf(cause).split('\n')[0]}). Install lz4-napi on the system that runs this program, and keep it out of any bundle.`;
+    throw new MetaqError('UNSUPPORTED_VERSION', text, { cause });
+  }
+}
+
+/** What the batch's records take when unpacked, by its header. Refuses a size above `limit`. */
+export function unpackedBytes(batch: Batch, limit = MAX_BATCH_BYTES): number {
+  const packedBytes = batch.bytes.length - batch.headerBytes;
+  if (batch.codec === 'none') return packedBytes;
+  const { unpacked = 0 } = batch.extensions;
+  // Records that had to shrink also take no longer to unpack than their size suggests.
+  if (!Number.isInteger(unpacked) || unpacked <= packedBytes)
+    throw new MetaqError('MALFORMED_BATCH', 'The batch is compressed, and no smaller for it.');
+  if (unpacked <= limit) return unpacked;
+  throw new MetaqError(
+    'LIMIT_EXCEEDED',
+    `The batch unpacks to ${unpacked} bytes, and the limit is ${limit}.`,
+  );
+}
+
+/** The same batch, with `records` that can be read. */
+export function unpackBatch(batch: Batch): Batch {
+  if (batch.codec === 'none') return batch;
+  const [compressor, bytes] = planFor(batch);
+  try {
+    return new UnpackedBatch(batch, compressor.unpack(batch.records, bytes));
+  } catch (cause) {
+    throw undecodable(cause);
+  }
+}
+
+/** Like {@link unpackBatch}, on a thread of Node's pool. The batch's bytes must stay as they are meanwhile. */
+export async function unpackBatchOffThread(batch: Batch): Promise<Batch> {
+  if (batch.codec === 'none') return batch;
+  const [compressor, bytes] = planFor(batch);
+  try {
+    return new UnpackedBatch(batch, await compressor.unpackOffThread(batch.records, bytes));
+  } catch (cause) {
+    throw undecodable(cause);
+  }
+}
+
+class UnpackedBatch extends Batch {
+  readonly #records: Buffer;
+
+  constructor(packed: Batch, records: Buffer) {
+    if (records.length !== packed.extensions.unpacked)
+      throw new Error('they are shorter than the header says');
+    super(packed.bytes);
+    this.#records = records;
+  }
+
+  override get records(): Buffer {
+    return this.#records;
+  }
+}
+
+function planFor(batch: Batch): [Compressor, bytes: number] {
+  if (batch.codec !== undefined) return [compressorOf(batch.codec as Compression), unpackedBytes(batch)];
+  throw new MetaqError(
+    'UNSUPPORTED_VERSION',
+    'A batch is compressed in a way that this metaq cannot read. Upgrade metaq here.',
+  );
+}
+
+function undecodable(cause: unknown): MetaqError {
+  return new MetaqError('MALFORMED_BATCH', `The batch's records cannot be unpacked: ${messageOf(cause)}.`, {
+    cause,
+  });
+}

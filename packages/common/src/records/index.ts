@@ -1,0 +1,13 @@
+export * from './batch.ts';
+export * from './compression.ts';
+export * from './dead-letters.ts';
+export * from './due-time.ts';
+export { isDataObject } from './instances.ts';
+export { parseJson } from './json-reader.ts';
+export * from './json-writer.ts';
+export * from './record.ts';
+export * from './record-check.ts';
+export * from './record-reader.ts';
+export * from './record-writer.ts';
+export { MAX_VALUE_DEPTH } from './value-check.ts';
+export * from './values.ts';

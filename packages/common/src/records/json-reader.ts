@@ -1,0 +1,173 @@
+import { MetaqError, messageOf } from '../protocol/errors.ts';
+import { escapeControls } from '../protocol/names.ts';
+import { MAX_VALUE_DEPTH } from './value-check.ts';
+
+/** A value may be as deep as any other, inside the body, its list and its message. */
+export const MAX_DEPTH = MAX_VALUE_DEPTH + 3;
+const MAX_NUMBER_LENGTH = 400;
+
+/** A double keeps every number that is written in so many characters, and lies within so many powers of ten. */
+const ALWAYS_EXACT_LENGTH = 15;
+const MAX_EXPONENT = 300;
+const NUMBER = /^-?(0|[1-9]\d*)(?:\.(\d+))?(?:e([+-]?\d+))?$/i;
+
+const codeOf = (character: string): number => character.charCodeAt(0);
+const QUOTE = codeOf('"');
+const BACKSLASH = codeOf('\\');
+const COMMA = codeOf(',');
+const MINUS = codeOf('-');
+const PLUS = codeOf('+');
+const POINT = codeOf('.');
+const ZERO = codeOf('0');
+const NINE = codeOf('9');
+const LETTER_E = codeOf('e');
+const OPENING = codeOf('{');
+const CLOSING = codeOf('}');
+/** Sets a letter in lower case, and turns a bracket into a brace. */
+const FOLD = 0x20;
+
+/** From here on a double no longer holds every integer, but it holds every second one. */
+const FIRST_LARGE = 2 ** 53;
+/** Joined so soon, the short strings die young. */
+const SWAPS_AT_ONCE = 1000;
+const INTEGER = /^-?[1-9]\d*$/;
+
+/**
+ * Parses JSON and rounds no number: a large integer becomes a bigint, and any other that a double would change is
+ * refused. `subject` is what errors call the text.
+ */
+export function parseJson(text: string, subject: string, maxValues = Number.POSITIVE_INFINITY): unknown {
+  const largeStarts = survey(text, subject, maxValues);
+  try {
+    return largeStarts.length === 0 ? JSON.parse(text) : parseWithLarge(text, largeStarts);
+  } catch (error) {
+    throw new MetaqError('INVALID_VALUE', `${subject} is not JSON: ${escapeControls(messageOf(error))}.`);
+  }
+}
+
+/** Applies the limits before any memory is spent, and finds where the large numbers start. Syntax is left to the parser. */
+function survey(text: string, subject: string, maxValues: number): number[] {
+  const largeStarts: number[] = [];
+  let depth = 0;
+  let values = 1;
+  for (let at = 0; at < text.length; at++) {
+    const code = text.charCodeAt(at);
+    if (code === QUOTE) at = closingQuote(text, at);
+    else if (code === COMMA) values++;
+    else if ((code | FOLD) === CLOSING) depth--;
+    else if ((code | FOLD) === OPENING) {
+      if (++depth > MAX_DEPTH)
+        throw overLimit(subject, `a value nested deeper than ${MAX_VALUE_DEPTH} levels`);
+      values++;
+    } else if (code === MINUS || isDigit(code)) {
+      const start = at;
+      let hasExponent = false;
+      for (let next = code; isInNumber(next); next = text.charCodeAt(++at))
+        hasExponent ||= (next | FOLD) === LETTER_E;
+      const isDoubtful = hasExponent || at - start > ALWAYS_EXACT_LENGTH;
+      if (isDoubtful && isLarge(text.slice(start, at), subject)) largeStarts.push(start);
+      at--;
+    }
+    if (values > maxValues) throw overLimit(subject, `more than ${maxValues} values`);
+  }
+  return largeStarts;
+}
+
+function closingQuote(text: string, opening: number): number {
+  for (let at = text.indexOf('"', opening + 1); at >= 0; at = text.indexOf('"', at + 1)) {
+    let backslashes = 0;
+    while (text.charCodeAt(at - 1 - backslashes) === BACKSLASH) backslashes++;
+    if (backslashes % 2 === 0) return at;
+  }
+  return text.length;
+}
+
+function isDigit(code: number): boolean {
+  return code >= ZERO && code <= NINE;
+}
+
+function isInNumber(code: number): boolean {
+  return isDigit(code) || code === POINT || code === MINUS || code === PLUS || (code | FOLD) === LETTER_E;
+}
+
+/** Refuses a number that neither a double nor a bigint would keep. */
+function isLarge(literal: string, subject: string): boolean {
+  if (literal.length > MAX_NUMBER_LENGTH)
+    throw overLimit(subject, `a number of more than ${MAX_NUMBER_LENGTH} characters`);
+  if (!NUMBER.test(literal)) return false;
+  const number = Number(literal);
+  if (INTEGER.test(literal) || isKept(literal, number)) return Math.abs(number) >= FIRST_LARGE;
+  const advice = Number.isFinite(number) ? 'Write it so, or as a string' : 'Write it as a string';
+  const text = `The number ${literal} would be rounded to ${number}. ${advice}.`;
+  throw new MetaqError('INVALID_VALUE', text);
+}
+
+function isKept(literal: string, number: number): boolean {
+  if (literal.length <= ALWAYS_EXACT_LENGTH && Math.abs(Math.log10(Math.abs(number))) < MAX_EXPONENT)
+    return true;
+  const nearest = String(number);
+  return nearest === literal || decimalOf(literal) === decimalOf(nearest);
+}
+
+/** One spelling for each magnitude: 1.50e3 and 1500 both give 15e2. */
+function decimalOf(literal: string): string | undefined {
+  const [, whole, fraction = '', exponent = 0] = NUMBER.exec(literal) ?? [];
+  if (whole === undefined) return undefined;
+  const digits = (whole + fraction).replace(/^0+/, '');
+  let end = digits.length;
+  while (digits[end - 1] === '0') end--;
+  return end === 0
+    ? '0'
+    : `${digits.slice(0, end)}e${Number(exponent) - fraction.length + digits.length - end}`;
+}
+
+/** JSON.parse shows no number's text before Node 21, so each large one is swapped for one that tells where it stood. */
+function parseWithLarge(text: string, starts: number[]): unknown {
+  let end = 0;
+  const swap = (start: number): string => {
+    const before = text.slice(end, start);
+    end = endOfNumber(text, start);
+    return before + (FIRST_LARGE + 2 * start);
+  };
+  const pieces: string[] = [];
+  for (let first = 0; first < starts.length; first += SWAPS_AT_ONCE)
+    pieces.push(
+      starts
+        .slice(first, first + SWAPS_AT_ONCE)
+        .map(swap)
+        .join(''),
+    );
+  pieces.push(text.slice(end));
+  let parsed: unknown;
+  try {
+    parsed = JSON.parse(pieces.splice(0).join(''));
+  } catch {
+    // It fails too, and quotes what was sent.
+    return JSON.parse(text);
+  }
+  return revive(parsed, text);
+}
+
+/** In place, which takes a fraction of the time and memory that a reviver does. */
+function revive(item: unknown, text: string): unknown {
+  if (typeof item === 'number' && item >= FIRST_LARGE) {
+    const start = (item - FIRST_LARGE) / 2;
+    const literal = text.slice(start, endOfNumber(text, start));
+    return INTEGER.test(literal) ? BigInt(literal) : Number(literal);
+  }
+  if (typeof item !== 'object' || item === null) return item;
+  const holder = item as Record<string | number, unknown>;
+  for (const name of Array.isArray(item) ? item.keys() : Object.keys(item))
+    holder[name] = revive(holder[name], text);
+  return item;
+}
+
+function endOfNumber(text: string, start: number): number {
+  let end = start;
+  while (isInNumber(text.charCodeAt(end))) end++;
+  return end;
+}
+
+function overLimit(subject: string, what: string): MetaqError {
+  return new MetaqError('LIMIT_EXCEEDED', `${subject} has ${what}, which is the limit.`);
+}

@@ -1,0 +1,89 @@
+import { types } from 'node:util';
+import { isPlainObject } from '../protocol/value-kinds.ts';
+
+/**
+ * Who reads the JSON. `exact` is a language that has integers of any size. `javascript` is a reader that would round
+ * them, so it gets a bigint as a string.
+ */
+export type JsonReader = 'exact' | 'javascript';
+
+/** Writes any value as JSON, in which every finite number reads back as it is. */
+export class JsonWriter {
+  /** Whether something was written that JSON has no kind for: dates are ISO 8601, and bytes base64. */
+  hasLikeness = false;
+  readonly #reader: JsonReader;
+
+  constructor(reader: JsonReader) {
+    this.#reader = reader;
+  }
+
+  write(value: unknown): string {
+    return isOrdinary(value) ? JSON.stringify(value) : this.#spell(value);
+  }
+
+  #spell(value: unknown): string {
+    if (typeof value === 'string' || typeof value === 'boolean' || value === null)
+      return JSON.stringify(value);
+    if (typeof value === 'number' && Number.isFinite(value)) return this.#spellNumber(value);
+    if (Array.isArray(value)) return `[${value.map((item) => this.#spell(item)).join()}]`;
+    if (isPlainObject(value)) return this.#spellObject(value);
+    this.hasLikeness = true;
+    if (typeof value === 'bigint' && this.#reader === 'exact') return String(value);
+    if (typeof value === 'bigint' || typeof value === 'number') return `"${value}"`;
+    if (Buffer.isBuffer(value)) return `"${value.toString('base64')}"`;
+    return types.isDate(value) ? JSON.stringify(value) : 'null';
+  }
+
+  #spellNumber(value: number): string {
+    if (isOrdinary(value)) return String(value);
+    // JavaScript reads it as it is, and changes it when it writes it again.
+    if (this.#reader === 'javascript') this.hasLikeness = true;
+    return value === 0 ? '-0.0' : value.toExponential();
+  }
+
+  #spellObject(object: Record<string, unknown>): string {
+    let fields = '';
+    for (const name in object) {
+      const item = object[name];
+      if (item === undefined) this.hasLikeness = true;
+      else fields += `${fields && ','}${JSON.stringify(name)}:${this.#spell(item)}`;
+    }
+    return `{${fields}}`;
+  }
+}
+
+/** Whether `shown` is what was written for `exact`, also after a tool that sorts keys or respells numbers. */
+export function isLikenessOf(shown: unknown, exact: unknown): boolean {
+  if (Array.isArray(exact)) {
+    return (
+      Array.isArray(shown) &&
+      shown.length === exact.length &&
+      exact.every((item, at) => isLikenessOf(shown[at], item))
+    );
+  }
+  if (isPlainObject(exact)) {
+    const names = Object.keys(exact).filter((name) => exact[name] !== undefined);
+    return (
+      isPlainObject(shown) &&
+      Object.keys(shown).length === names.length &&
+      names.every((name) => Object.hasOwn(shown, name) && isLikenessOf(shown[name], exact[name]))
+    );
+  }
+  if (shown === exact) return true;
+  if (typeof shown === 'bigint') return Number(shown) === exact;
+  if (typeof shown === 'number') return typeof exact === 'bigint' && String(shown) === String(exact);
+  return (
+    typeof exact !== 'string' &&
+    (shown === null || typeof shown === 'string') &&
+    JSON.stringify(shown) === new JsonWriter('javascript').write(exact)
+  );
+}
+
+/** Whether JSON.stringify writes it as it is. That drops the sign of -0, and pads a large double into another integer. */
+function isOrdinary(value: unknown): boolean {
+  if (typeof value === 'number') return Math.abs(value) <= Number.MAX_SAFE_INTEGER && !Object.is(value, -0);
+  if (Array.isArray(value)) return value.every(isOrdinary);
+  if (!isPlainObject(value)) return typeof value === 'string' || typeof value === 'boolean' || value === null;
+  for (const name in value) if (!isOrdinary(value[name])) return false;
+  return true;
+}

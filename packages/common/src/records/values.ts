@@ -1,0 +1,63 @@
+import { Packr, Unpackr } from 'msgpackr';
+import { KIB, MAX_MESSAGE_BYTES } from '../protocol/limits.ts';
+import {
+  BIGINT_EXTENSION,
+  checkMsgpack,
+  DATE_EXTENSION,
+  UNDEFINED_EXTENSION,
+} from '../protocol/msgpack-check.ts';
+import { isPlainObject } from '../protocol/value-kinds.ts';
+import { protectMarks } from './byte-order-marks.ts';
+import { toPlainValue } from './value-check.ts';
+
+// Standard msgpack that any language can read, but for `undefined` and bigints beyond 64 bits.
+const packr = new Packr({
+  useRecords: false,
+  mapsAsObjects: true,
+  variableMapSize: true,
+  useBigIntExtension: true,
+  useToJSON: false,
+  structuredClone: false,
+});
+const EXTENSIONS = [UNDEFINED_EXTENSION, BIGINT_EXTENSION, DATE_EXTENSION];
+/** No extension can make a value this short costly, so it is spared the check. */
+const HARMLESS_BYTES = KIB;
+
+// msgpackr prepares each buffer that is new to it, which costs more than copying a short value into one that is not.
+const scratch = Buffer.alloc(HARMLESS_BYTES);
+const scratchUnpackr = new Unpackr({ useRecords: false, mapsAsObjects: true, copyBuffers: true });
+
+/** Packs a value as plain data, or throws if that would lose some of it. It gives up early on what must pass `maxBytes`. */
+export function packValue(value: unknown, maxBytes = MAX_MESSAGE_BYTES): Buffer {
+  const { plain, hasNegativeZero } = toPlainValue(value, maxBytes);
+  return hasNegativeZero ? packWithNegativeZeros(plain) : packr.pack(plain);
+}
+
+export function unpackValue(packed: Buffer): unknown {
+  const bytes = protectMarks(packed, EXTENSIONS);
+  if (bytes.length <= HARMLESS_BYTES) {
+    scratch.set(bytes);
+    return scratchUnpackr.unpack(scratch, bytes.length);
+  }
+  checkMsgpack(bytes, EXTENSIONS);
+  return packr.unpack(bytes);
+}
+
+/**
+ * msgpackr writes -0, which rounding gives all the time, as the integer 0. The two floats next below it
+ * differ from it in their last byte alone, so packing with each in its place shows which bytes to clear.
+ */
+function packWithNegativeZeros(value: unknown): Buffer {
+  const packed = packr.pack(replaceNegativeZeros(value, -Number.MIN_VALUE));
+  const other = packr.pack(replaceNegativeZeros(value, -2 * Number.MIN_VALUE));
+  for (let at = 0; at < packed.length; at++) if (packed[at] !== other[at]) packed[at] = 0;
+  return packed;
+}
+
+function replaceNegativeZeros(value: unknown, standIn: number): unknown {
+  if (Array.isArray(value)) return Array.from(value, (item) => replaceNegativeZeros(item, standIn));
+  if (!isPlainObject(value)) return Object.is(value, -0) ? standIn : value;
+  return Object.fromEntries(
+    Object.entries(value).map(([name, item]) => [name, replaceNegativeZeros(item, standIn)]),
+  );
+}

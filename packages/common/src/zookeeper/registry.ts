@@ -1,0 +1,251 @@
+import { clearTimeout, setTimeout } from '../async/index.ts';
+import { type Logger, MetaqError, messageOf } from '../protocol/index.ts';
+import { Acls } from './acls.ts';
+import { type Ensemble, formatEnsemble, parseConnectString } from './connect-string.ts';
+import { Connection, type ConnectionOptions, type RegistryEvent } from './connection.ts';
+import { repeatIfLost, unavailable } from './failures.ts';
+import { Identities } from './identities.ts';
+import { LocalConnection } from './local-connection.ts';
+import type { ZNode } from './operations.ts';
+import { paths } from './paths.ts';
+import { aclReading, childNodesReading, childrenReading, nodeReading } from './readings.ts';
+import { unwatchRequest } from './requests.ts';
+import { type Securing, secureTree } from './securing.ts';
+import type { Session } from './session.ts';
+import { type Scope, SharedConnection } from './shared-connection.ts';
+import { type Send, Tree } from './tree.ts';
+import { View, type ViewHost } from './view.ts';
+import { Watches } from './watches.ts';
+
+export const DEFAULT_SESSION_TIMEOUT_MS = 6000;
+const DEFAULT_CONNECT_TIMEOUT_MS = 10_000;
+
+export interface RegistryOptions {
+  /** `host:port,host:port/root` */
+  zookeeper: string;
+  /** A further root, under the one in `zookeeper`. */
+  root?: string;
+  /** `user:password` */
+  zookeeperAuth?: string;
+  /** A broker's. It creates nodes for itself and these clients, whatever the registry says of them. */
+  broker?: { clientAuths: readonly string[]; formerAuth: string | undefined };
+  sessionTimeoutMs?: number;
+  /** With this, it shares a connection with others in this process whose scopes do not overlap its own. */
+  scope?: Scope;
+  /** How long the first connection may take. Later ones are tried for ever. */
+  connectTimeoutMs?: number;
+  /** Gives up the first connection. */
+  signal?: AbortSignal;
+  logger?: Logger;
+}
+
+type Listener = (session: Session) => void;
+
+/**
+ * The connection to ZooKeeper, which lasts until it is closed. Its own requests go out in whichever session
+ * is current; those that belong to one session go through {@link Registry.session}.
+ *
+ * A view's `onChange` runs after its first read, after each change, and after the reread that follows a
+ * reconnect.
+ */
+export class Registry extends Tree {
+  readonly ensemble: Ensemble;
+  readonly #connection: Connection | LocalConnection | SharedConnection;
+  readonly #logger: Logger | undefined;
+  readonly #listeners = new Map<RegistryEvent, Set<Listener>>();
+  readonly #host: ViewHost;
+  readonly #acls: Acls;
+  /** Only a broker with credentials has them. */
+  readonly #identities: Identities | undefined;
+
+  /** Resolves once the first session has begun. */
+  static async connect(options: RegistryOptions): Promise<Registry> {
+    const { zookeeperAuth, signal, connectTimeoutMs = DEFAULT_CONNECT_TIMEOUT_MS } = options;
+    if (
+      zookeeperAuth !== undefined &&
+      (typeof zookeeperAuth !== 'string' || !/^[^:]+:/.test(zookeeperAuth))
+    ) {
+      throw new MetaqError('INVALID_OPTION', 'The ZooKeeper credentials must have the form user:password.');
+    }
+    const aborted = (): Error => new MetaqError('ABORTED', 'Connecting to ZooKeeper was aborted.');
+    if (signal?.aborted) throw aborted();
+
+    const registry = new Registry(parseConnectString(options.zookeeper, options.root), options);
+    const failure = await new Promise<Error | undefined>((resolve) => {
+      const settle = (error?: Error): void => {
+        clearTimeout(deadline);
+        signal?.removeEventListener('abort', abort);
+        stopListening();
+        resolve(error);
+      };
+      const abort = (): void => settle(aborted());
+      const deadline = setTimeout(() => settle(registry.#neverReached(connectTimeoutMs)), connectTimeoutMs);
+      const stopListening = registry.on('connected', () => settle());
+      signal?.addEventListener('abort', abort);
+      if (registry.connected) settle();
+    });
+    try {
+      if (failure) throw failure;
+      if (options.broker) await registry.#setRoster(options.broker.clientAuths);
+      else if (zookeeperAuth !== undefined) await registry.#followRoster();
+      return registry;
+    } catch (error) {
+      await registry.close();
+      throw error;
+    }
+  }
+
+  /** A registry in memory, for a broker that has no ZooKeeper. It starts empty. */
+  static local(logger?: Logger): Registry {
+    return new Registry({ servers: [], root: '/' }, { logger });
+  }
+
+  private constructor(ensemble: Ensemble, options: Omit<RegistryOptions, 'zookeeper'>) {
+    const send: Send = (request) => connection.send(request);
+    const acls = new Acls(ensemble.root);
+    super(ensemble.root, send, acls);
+    const { zookeeperAuth, broker } = options;
+    this.#acls = acls;
+    const watches = new Watches();
+    this.ensemble = ensemble;
+    this.#logger = options.logger;
+    this.#host = {
+      send,
+      watches,
+      isConnected: () => this.connected,
+      unwatch: (path) => this.#unwatch(path),
+      guard: (callback) => this.#guard(callback),
+      warn: (error) => this.#logger?.warn({ zookeeper: this.address }, messageOf(error)),
+    };
+    const settings: ConnectionOptions = {
+      ensemble,
+      auth: [zookeeperAuth, broker?.formerAuth].filter((pair) => pair !== undefined),
+      acls,
+      sessionTimeoutMs: options.sessionTimeoutMs ?? DEFAULT_SESSION_TIMEOUT_MS,
+      onEvent: (event, session) => this.#onEvent(event, session),
+      onWatch: (path) => watches.fire(path),
+    };
+    const connection =
+      options.scope === undefined
+        ? new (this.isLocal ? LocalConnection : Connection)(settings)
+        : new SharedConnection(settings, watches, options.scope);
+    this.#connection = connection;
+    if (zookeeperAuth === undefined || !broker) return;
+    const aclPath = this.absolute(paths.acl);
+    this.#identities = new Identities({
+      auth: zookeeperAuth,
+      send,
+      connection: settings,
+      aclPath,
+      logger: this.#logger,
+    });
+  }
+
+  get isLocal(): boolean {
+    return this.ensemble.servers.length === 0;
+  }
+
+  /** The servers and the root, for messages. */
+  get address(): string {
+    return this.isLocal ? 'none' : formatEnsemble(this.ensemble);
+  }
+
+  get connected(): boolean {
+    return this.#connection.connected;
+  }
+
+  /** Absent only between the end of one session and the start of the next, and after `close`. */
+  get session(): Session | undefined {
+    return this.#connection.session;
+  }
+
+  /** Returns a function that removes the listener. The first session began before anyone could listen. */
+  on(event: RegistryEvent, listener: Listener): () => void {
+    const listeners = this.#listeners.get(event) ?? new Set();
+    this.#listeners.set(event, listeners.add(listener));
+    return () => void listeners.delete(listener);
+  }
+
+  /** A node, or its absence. */
+  watchNode(path: string, onChange: (node: ZNode | undefined) => void): View<ZNode | undefined> {
+    const absolute = this.absolute(path);
+    return new View(this.#host, absolute, undefined, nodeReading(absolute), onChange);
+  }
+
+  /** The names of a node's children, unescaped and sorted. An absent node has none. */
+  watchChildren(path: string, onChange: (names: readonly string[]) => void): View<readonly string[]> {
+    const absolute = this.absolute(path);
+    return new View(this.#host, absolute, [], childrenReading(absolute), onChange);
+  }
+
+  /** A node's children with their data, by unescaped name. It costs a watch for each child. */
+  watchChildNodes(
+    path: string,
+    onChange: (nodes: ReadonlyMap<string, ZNode>) => void,
+  ): View<ReadonlyMap<string, ZNode>> {
+    const absolute = this.absolute(path);
+    return new View(this.#host, absolute, new Map(), childNodesReading(absolute), onChange);
+  }
+
+  /** A broker's: from now on only its own credentials, and where clients write these, may change any node. Without credentials, anyone may. */
+  async secure(clientAuths: readonly string[]): Promise<Securing> {
+    await this.#setRoster(clientAuths);
+    return repeatIfLost(() => secureTree(this, this.#host.send, this.#acls));
+  }
+
+  /** Ends the session, which removes its ephemeral nodes. It takes a second at most, and never rejects. */
+  close(): Promise<void> {
+    return this.#connection.close();
+  }
+
+  async #setRoster(clientAuths: readonly string[]): Promise<void> {
+    this.#acls.roster = await this.#identities?.rosterFor(clientAuths);
+  }
+
+  async #followRoster(): Promise<void> {
+    const path = this.absolute(paths.acl);
+    const view = new View(this.#host, path, undefined, aclReading(path), (roster) => {
+      this.#acls.roster = roster;
+    });
+    await repeatIfLost(() => view.refresh());
+  }
+
+  /** A server's watches end with the socket, so a lost request leaves none behind. */
+  #unwatch(path: string): void {
+    const connection = this.#connection;
+    if (connection instanceof SharedConnection) connection.unwatch(path);
+    else if (this.connected && !this.#host.watches.has(path))
+      connection.send(unwatchRequest(path)).catch(() => {});
+  }
+
+  #onEvent(event: RegistryEvent, session: Session): void {
+    const fields = { zookeeper: this.address, session: session.id };
+    // On a disconnect too, so that no view passes for current in the events that come before `connected`.
+    if (event === 'connected' || event === 'disconnected') this.#host.watches.fireAll();
+    if (event === 'connected') {
+      this.#logger?.debug(fields, 'Connected to ZooKeeper.');
+    } else if (event === 'disconnected') {
+      this.#logger?.warn(fields, `Lost ZooKeeper: ${this.#connection.lastFailure}. Reconnecting.`);
+    } else if (event === 'ended') {
+      this.#logger?.warn(fields, 'The ZooKeeper session expired. Starting a new one.');
+    }
+    for (const listener of [...(this.#listeners.get(event) ?? [])]) this.#guard(() => listener(session));
+  }
+
+  #guard(callback: () => void): void {
+    try {
+      callback();
+    } catch (error) {
+      this.#logger?.error({ err: error }, `A ZooKeeper listener failed: ${messageOf(error)}`);
+    }
+  }
+
+  #neverReached(timeoutMs: number): Error {
+    return unavailable(
+      `ZooKeeper at ${this.address} was not reached within ${timeoutMs} ms: ${this.#connection.lastFailure}. ` +
+        'If it is not running, start it ("metaq dev" runs a local cluster), or correct the address: the zookeeper ' +
+        'option or METAQ_ZOOKEEPER for a client, zk.zkConnect for a broker.',
+      'not-written',
+    );
+  }
+}

@@ -1,0 +1,216 @@
+/**
+ * Lets the clients of one process share ZooKeeper connections, of which a server takes 60 from one address by default.
+ *
+ * Each client sees a session of its own, which ends when the client closes: nothing more of it is sent, and its
+ * ephemeral nodes are removed. Only the session's id is common to them. That id is how a member of a group tells its
+ * own nodes from a rival's, so clients that could compete for a node never share one.
+ */
+import { allowManyListeners, clearTimeout, setTimeout, sleep } from '../async/index.ts';
+import { formatEnsemble } from './connect-string.ts';
+import { Connection, type ConnectionOptions, type RegistryEvent } from './connection.ts';
+import { Ephemerals } from './ephemerals.ts';
+import { closed, isRefused } from './failures.ts';
+import { dataRequest, type Request, transactionRequest, unwatchRequest } from './requests.ts';
+import { Session } from './session.ts';
+import type { Watches } from './watches.ts';
+
+/**
+ * Which ephemeral nodes a client competes for: `[group]`, or `[group, topic]` if it reads no other topic and its id is
+ * unique. It is `null` for a client that creates none.
+ */
+export type Scope = readonly string[] | null;
+
+/** One client's part of a ZooKeeper session. */
+interface Share {
+  readonly shared: Session;
+  readonly own: Session;
+  readonly ending: AbortController;
+  readonly ephemerals: Ephemerals;
+}
+
+const CLOSE_TIMEOUT_MS = 1000;
+const CLEANUP_RETRY_MS = 250;
+
+/** A connection and its clients. It closes with the last of them. */
+class Pooled {
+  static readonly #all = new Set<Pooled>();
+  readonly connection: Connection;
+  readonly clients = new Set<SharedConnection>();
+  /** Those of the open clients, and of closed ones whose nodes are still being removed. */
+  readonly scopes = new Set<NonNullable<Scope>>();
+  readonly #settings: string;
+
+  static find(options: ConnectionOptions, scope: Scope): Pooled {
+    const settings = JSON.stringify([
+      formatEnsemble(options.ensemble),
+      options.auth,
+      options.sessionTimeoutMs,
+    ]);
+    const fitting = [...Pooled.#all].find((pooled) => pooled.#settings === settings && pooled.#admits(scope));
+    return fitting ?? new Pooled(options, settings);
+  }
+
+  private constructor({ ensemble, auth, acls, sessionTimeoutMs }: ConnectionOptions, settings: string) {
+    this.#settings = settings;
+    this.connection = new Connection({
+      ...{ ensemble, auth, acls, sessionTimeoutMs },
+      onEvent: (event, session) => {
+        for (const client of [...this.clients]) client.onEvent(event, session);
+      },
+      onWatch: (path) => {
+        for (const { watches } of this.clients) watches.fire(path);
+      },
+    });
+    Pooled.#all.add(this);
+  }
+
+  close(): Promise<void> {
+    Pooled.#all.delete(this);
+    return this.connection.close();
+  }
+
+  #admits(scope: Scope): boolean {
+    if (scope === null) return true;
+    const overlaps = (other: readonly string[]): boolean =>
+      scope.every((name, index) => name === (other[index] ?? name));
+    return this.connection.hasRoomForEphemerals && ![...this.scopes].some(overlaps);
+  }
+}
+
+/** One client's view of a pooled connection. It behaves as a {@link Connection} of its own would. */
+export class SharedConnection {
+  readonly watches: Watches;
+  readonly #options: ConnectionOptions;
+  readonly #scope: Scope;
+  readonly #pooled: Pooled;
+  #share: Share | undefined;
+  #closing: Promise<void> | undefined;
+
+  constructor(options: ConnectionOptions, watches: Watches, scope: Scope) {
+    this.watches = watches;
+    this.#options = options;
+    this.#scope = scope && [...scope];
+    this.#pooled = Pooled.find(options, scope);
+    this.#pooled.clients.add(this);
+    if (this.#scope) this.#pooled.scopes.add(this.#scope);
+    const { session } = this.#pooled.connection;
+    this.#share = session && this.#shareOf(session);
+  }
+
+  get lastFailure(): string {
+    return this.#pooled.connection.lastFailure;
+  }
+
+  get connected(): boolean {
+    return this.#isOpen && this.#pooled.connection.connected;
+  }
+
+  get session(): Session | undefined {
+    return this.#share?.own;
+  }
+
+  send<T>(request: Request<T>): Promise<T> {
+    return this.#send(request, undefined);
+  }
+
+  /** Frees the server's watches on a path, unless one of the clients still needs them. */
+  unwatch(path: string): void {
+    const { connection, clients } = this.#pooled;
+    if (!connection.connected || [...clients].some(({ watches }) => watches.has(path))) return;
+    connection.send(unwatchRequest(path)).catch(() => {});
+  }
+
+  /** It takes a second at most. Nodes that are not removed by then go as soon as ZooKeeper answers again. */
+  close(): Promise<void> {
+    if (!this.#isOpen) return this.#closing ?? Promise.resolve();
+    const pooled = this.#pooled;
+    const share = this.#share;
+    pooled.clients.delete(this);
+    pooled.connection.withdraw(this);
+    this.#share = undefined;
+    share?.ending.abort(closed());
+    if (pooled.clients.size === 0) {
+      this.#closing = pooled.close();
+      return this.#closing;
+    }
+    for (const path of this.watches.paths) this.unwatch(path);
+    this.#closing = new Promise((resolve) => {
+      const deadline = setTimeout(resolve, CLOSE_TIMEOUT_MS);
+      void this.#cleanUp(share).then(() => resolve(clearTimeout(deadline)));
+    });
+    return this.#closing;
+  }
+
+  /** For the pool. */
+  onEvent(event: RegistryEvent, session: Session): void {
+    if (!this.#isOpen) return;
+    if (event === 'session' && this.#share?.shared !== session) this.#share = this.#shareOf(session);
+    const share = this.#share;
+    if (share?.shared !== session) return;
+    if (event === 'ended') {
+      this.#share = undefined;
+      share.ending.abort(session.signal.reason);
+    }
+    this.#options.onEvent(event, share.own);
+  }
+
+  get #isOpen(): boolean {
+    return this.#pooled.clients.has(this);
+  }
+
+  #shareOf(shared: Session): Share {
+    const ending = new AbortController();
+    allowManyListeners(ending.signal);
+    const state = {
+      id: shared.id,
+      ending,
+      get timeoutMs() {
+        return shared.timeoutMs;
+      },
+      get leaseEnd() {
+        return ending.signal.aborted ? 0 : shared.leaseEnd;
+      },
+    };
+    const { ensemble, acls } = this.#options;
+    const own = new Session(ensemble.root, (request) => this.#send(request, share), state, acls);
+    const share: Share = { shared, own, ending, ephemerals: new Ephemerals() };
+    return share;
+  }
+
+  #send<T>(request: Request<T>, share: Share | undefined): Promise<T> {
+    if (!this.#isOpen) return Promise.reject(closed());
+    const { intent } = request;
+    const send = (): Promise<T> => this.#pooled.connection.send(request, share?.shared, this);
+    const ephemerals = (share ?? this.#share)?.ephemerals;
+    return intent.type === 'transaction' && ephemerals ? ephemerals.admit(intent.operations, send) : send();
+  }
+
+  /** Removes the client's ephemeral nodes, after all that it has sent. Until then its scope stays taken. */
+  async #cleanUp(share: Share | undefined): Promise<void> {
+    while (share && !share.shared.ended) {
+      try {
+        await Promise.all([
+          share.shared.sync(),
+          ...share.ephemerals.paths.map((path) => this.#remove(share, path)),
+        ]);
+        break;
+      } catch {
+        await sleep(CLEANUP_RETRY_MS, { ref: false });
+      }
+    }
+    if (this.#scope) this.#pooled.scopes.delete(this.#scope);
+  }
+
+  async #remove({ shared }: Share, path: string): Promise<void> {
+    const { connection } = this.#pooled;
+    const node = await connection.send(dataRequest(path, false), shared);
+    if (node?.owner !== shared.id) return;
+    const removal = transactionRequest(
+      [{ type: 'remove', path, version: node.version }],
+      this.#options.acls.of,
+    );
+    await connection.send(removal, shared).catch((error) => {
+      if (!isRefused(error, 'no-node')) throw error;
+    });
+  }
+}

@@ -1,0 +1,66 @@
+import { setImmediate } from '../async/index.ts';
+import { hasCode, KIB } from '../protocol/index.ts';
+import type { Operation } from './operations.ts';
+import type { Tree } from './tree.ts';
+
+interface Write {
+  operations: readonly Operation[];
+  resolve(): void;
+  reject(error: unknown): void;
+}
+
+/** Far below ZooKeeper's limit on a request. */
+const FULL_BYTES = 64 * KIB;
+/** With the root's path, at a guess. A request that is refused as too large is split like any other. */
+const OPERATION_BYTES = 128;
+
+/**
+ * Sends the transactions of one turn as one, which costs both ends a fraction as much. Each caller sees what it
+ * would have seen alone: if ZooKeeper refuses the whole, nothing was applied, and each is then sent by itself.
+ */
+export class SharedWrites {
+  readonly #tree: Pick<Tree, 'transact'>;
+  #writes: Write[] = [];
+  #bytes = 0;
+  #isDue = false;
+
+  constructor(tree: Pick<Tree, 'transact'>) {
+    this.#tree = tree;
+  }
+
+  transact(operations: readonly Operation[]): Promise<void> {
+    const bytes = operations.reduce((sum, operation) => sum + bytesOf(operation), 0);
+    if (this.#bytes + bytes > FULL_BYTES) this.#flush();
+    this.#bytes += bytes;
+    if (!this.#isDue) {
+      this.#isDue = true;
+      setImmediate(() => {
+        this.#isDue = false;
+        this.#flush();
+      });
+    }
+    return new Promise((resolve, reject) => this.#writes.push({ operations, resolve, reject }));
+  }
+
+  #flush(): void {
+    if (this.#writes.length > 0) void this.#send(this.#writes.splice(0));
+    this.#bytes = 0;
+  }
+
+  async #send(writes: readonly Write[]): Promise<void> {
+    try {
+      await this.#tree.transact(writes.flatMap(({ operations }) => operations));
+      for (const { resolve } of writes) resolve();
+    } catch (error) {
+      const isShared = writes.length === 1 || hasCode(error, 'ZOOKEEPER_UNAVAILABLE');
+      for (const write of writes) {
+        if (isShared) write.reject(error);
+        else void this.#send([write]);
+      }
+    }
+  }
+}
+
+function bytesOf(operation: Operation): number {
+  return OPERATION_BYTES + operation.path.length + ('data' in operation ? (operation.data?.length ?? 0) : 0);
+}
