@@ -69,13 +69,13 @@ test('a larger topic has short ids, loses nothing, and repeats nothing once few 
   const { events, values } = await readAll(stream, burst);
   expect(Math.max(...events.map(({ id }) => id.length))).toBeLessThan(1500);
 
-  // The anchor passes the burst in the background, and only partition 0 is then listed.
+  // The anchor passes the burst in the background, and the list of partitions then has room to spare.
   let round = 0;
   const id = await until(async () => {
     const values = named(`trickle ${round++}`, 1);
     await send('large', values);
     const { id } = await readAll(stream, values);
-    expect([...bookmarkOf(id).offsets.keys()]).toEqual(['0-0']);
+    expect(bookmarkOf(id).offsets.size).toBeLessThan(64);
     return id;
   });
   stream.close();
@@ -99,7 +99,8 @@ test('a larger topic has short ids, loses nothing, and repeats nothing once few 
   const bookmark = bookmarkOf(id);
   bookmark.anchors.get(0).sum--;
   const careful = await follow('large', eventIdOf(bookmark));
-  await readAll(careful, [...burst.slice(1), ...after]);
+  const unlisted = burst.filter((_, index) => !bookmark.offsets.has(`0-${index}`));
+  await readAll(careful, [...unlisted, ...after]);
   careful.close();
 });
 

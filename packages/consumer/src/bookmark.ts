@@ -2,7 +2,7 @@ import { performance, sleep, wallClockMs } from '@metaq/common/async';
 import type { Cluster, TopicRoute } from '@metaq/common/client';
 import { type Partition, parsePartition, partitionName } from '@metaq/common/protocol';
 import type { StartNode } from '@metaq/common/zookeeper';
-import { askBroker, partitionCounts } from './first-contact.ts';
+import { partitionCounts } from './first-contact.ts';
 import { type Anchor, anchorOf, findOffsets } from './starting-point.ts';
 
 /**
@@ -23,16 +23,14 @@ const MAX_EXACT_PARTITIONS = 512;
 const MAX_LISTED = 128;
 /** An anchor lies this far back, so that the messages before it have usually been committed. */
 const SETTLING_MS = 1000;
-const MIN_PAUSE_MS = 1000;
-/** A broker searches every partition for an anchor's time, and spends about a tenth of its time on that at most. */
-const PAUSE_FACTOR = 10;
+const ROUND_MS = 1000;
+/** A broker searches every partition for an anchor's time, so the next search waits this many times as long as it took. */
+const PAUSE_FACTOR = 5;
 
-/** What is known of the times of the messages that have been read from one broker. */
-interface Times {
-  firstMs: number;
-  latestMs: number;
-  /** The last time that was tried as an anchor, if some partition had not been read that far. */
-  tooLateMs?: number | undefined;
+/** The offsets of one broker's partitions at a time. It can be an anchor once the tail has read that far. */
+interface Candidate {
+  timeMs: number;
+  offsets: number[];
 }
 
 /**
@@ -49,8 +47,13 @@ export class Bookmarker {
   readonly #positionOf: (partition: Partition) => number | undefined;
   readonly #offsets: Map<Partition, number>;
   readonly #anchors: Map<number, Anchor>;
-  readonly #times = new Map<number, Times>();
+  /** By broker id, the time of the message that was read last. */
+  readonly #latestTimes = new Map<number, number>();
+  readonly #candidates = new Map<number, Candidate>();
+  /** The brokers with partitions that have been read beyond the anchor, and found no room in the list. */
+  readonly #withUnlisted = new Set<number>();
   readonly #closed = new AbortController();
+  #nextSearchMs = 0;
   #hasMoved = false;
   #isAdvancing = false;
 
@@ -73,8 +76,10 @@ export class Bookmarker {
   async anchorStart(atMs: number): Promise<void> {
     if (this.#isExact) return;
     await this.#forEachBroker(async (brokerId, count) => {
-      for (let backMs = SETTLING_MS; backMs < atMs; backMs *= 8)
-        if ((await this.#tryAnchor(brokerId, count, atMs - backMs)) !== 'too late') return;
+      for (let backMs = SETTLING_MS; backMs < atMs; backMs *= 8) {
+        const candidate = await this.#search(brokerId, count, atMs - backMs);
+        if (!candidate || this.#adopt(brokerId, candidate)) return;
+      }
     });
   }
 
@@ -84,11 +89,12 @@ export class Bookmarker {
 
   /** The tail has read up to `offset`. `timeMs` is that of the message before it, if there was one. */
   noteProgress(partition: Partition, offset: number, timeMs?: number): void {
-    const { size } = this.#offsets;
-    const isExact = this.#isExact;
-    if (isExact || size < MAX_LISTED || this.#offsets.has(partition)) this.#offsets.set(partition, offset);
-    if (isExact) return;
-    if (timeMs !== undefined) this.#noteTime(parsePartition(partition).brokerId, timeMs);
+    if (this.#isExact) {
+      this.#offsets.set(partition, offset);
+      return;
+    }
+    this.#list(partition, offset);
+    if (timeMs !== undefined) this.#latestTimes.set(parsePartition(partition).brokerId, timeMs);
     this.#hasMoved = true;
     if (this.#isCrowded && !this.#isAdvancing) void this.#advance();
   }
@@ -110,68 +116,71 @@ export class Bookmarker {
   }
 
   get #isCrowded(): boolean {
-    return this.#offsets.size >= MAX_LISTED / 2;
+    return this.#offsets.size >= MAX_LISTED / 2 || this.#withUnlisted.size > 0;
   }
 
-  #noteTime(brokerId: number, timeMs: number): void {
-    const times = this.#times.get(brokerId);
-    if (times) times.latestMs = timeMs;
-    else this.#times.set(brokerId, { firstMs: timeMs, latestMs: timeMs });
+  #list(partition: Partition, offset: number): void {
+    if (this.#offsets.size < MAX_LISTED || this.#offsets.has(partition)) this.#offsets.set(partition, offset);
+    else this.#withUnlisted.add(parsePartition(partition).brokerId);
   }
 
   /** Moves the anchors for as long as the tail moves, and once more when it has come to rest. */
   async #advance(): Promise<void> {
     const { signal } = this.#closed;
     this.#isAdvancing = true;
-    for (let isResting = false; this.#isCrowded && !signal.aborted && (this.#hasMoved || !isResting); ) {
-      isResting = !this.#hasMoved;
+    for (let isFinal = false; this.#isCrowded && (this.#hasMoved || !isFinal); ) {
       this.#hasMoved = false;
-      const startMs = performance.now();
-      await this.#forEachBroker((brokerId, count) => this.#advanceAnchor(brokerId, count, isResting));
-      const pauseMs = Math.max(MIN_PAUSE_MS, PAUSE_FACTOR * (performance.now() - startMs));
-      await sleep(pauseMs, { signal, ref: false }).catch(() => {});
+      await sleep(ROUND_MS, { signal, ref: false }).catch(() => {});
+      if (signal.aborted) return;
+      isFinal = false;
+      if (performance.now() >= this.#nextSearchMs) {
+        isFinal = !this.#hasMoved && this.#candidates.size === 0;
+        await this.#searchAll();
+      }
+      for (const [brokerId, candidate] of this.#candidates)
+        if (this.#adopt(brokerId, candidate)) this.#candidates.delete(brokerId);
     }
     this.#isAdvancing = false;
   }
 
-  async #advanceAnchor(brokerId: number, count: number, isResting: boolean): Promise<void> {
-    const times = this.#times.get(brokerId);
-    const formerMs = this.#anchors.get(brokerId)?.timeMs;
-    let timeMs = wallClockMs() - SETTLING_MS;
-    // In a backlog, some partitions are read ahead of others, so it takes a search to find a time that all have passed.
-    if (times && !isResting) {
-      const { firstMs, latestMs, tooLateMs } = times;
-      timeMs =
-        tooLateMs === undefined
-          ? latestMs - SETTLING_MS
-          : Math.floor(((formerMs ?? firstMs) + tooLateMs) / 2);
-    }
-    const result = await this.#tryAnchor(brokerId, count, Math.max(timeMs, formerMs ?? 0));
-    if (times) times.tooLateMs = result === 'too late' ? timeMs : undefined;
+  /** Finds a candidate for each broker that has none: where the tail is reading, or the present if it is at rest. */
+  async #searchAll(): Promise<void> {
+    const startMs = performance.now();
+    const isResting = !this.#hasMoved;
+    await this.#forEachBroker(async (brokerId, count) => {
+      if (this.#candidates.has(brokerId)) return;
+      const reachedMs = (isResting ? undefined : this.#latestTimes.get(brokerId)) ?? wallClockMs();
+      const timeMs = Math.max(reachedMs - SETTLING_MS, this.#anchors.get(brokerId)?.timeMs ?? 0);
+      const candidate = await this.#search(brokerId, count, timeMs);
+      if (candidate) this.#candidates.set(brokerId, candidate);
+    });
+    const endMs = performance.now();
+    this.#nextSearchMs = endMs + PAUSE_FACTOR * (endMs - startMs);
   }
 
-  /** Makes `timeMs` the broker's anchor, if the tail has read all that came before it there. */
-  async #tryAnchor(
-    brokerId: number,
-    count: number,
-    timeMs: number,
-  ): Promise<'moved' | 'too late' | 'no answer'> {
-    const found = await askBroker(this.#cluster, brokerId, (connection) =>
-      findOffsets(connection, this.bookmark.topicId, count, timeMs),
-    ).catch(() => undefined);
-    if (!found || found.includes(null) || this.#closed.signal.aborted) return 'no answer';
-    const partitions = (found as number[]).map((base, index) => {
-      const partition = partitionName(brokerId, index);
-      return { partition, base, position: this.#positionOf(partition) };
-    });
-    if (partitions.some(({ position }) => position === undefined)) return 'no answer';
-    if (partitions.some(({ base, position = 0 }) => position < base)) return 'too late';
+  async #search(brokerId: number, count: number, timeMs: number): Promise<Candidate | undefined> {
+    const link = this.#cluster.link(brokerId);
+    if (link.status !== 'up') return undefined;
+    const found = await findOffsets(link.connection, this.bookmark.topicId, count, timeMs).catch(() => [
+      null,
+    ]);
+    return found.includes(null) ? undefined : { timeMs, offsets: found as number[] };
+  }
 
-    this.#anchors.set(brokerId, anchorOf(timeMs, found as number[]));
+  /** Makes the candidate the broker's anchor, if the tail has reached it in every partition. */
+  #adopt(brokerId: number, { timeMs, offsets }: Candidate): boolean {
+    const partitions = offsets.map((base, index) => {
+      const partition = partitionName(brokerId, index);
+      return { partition, base, position: this.#positionOf(partition) ?? -1 };
+    });
+    if (partitions.some(({ base, position }) => position < base)) return false;
+
+    this.#anchors.set(brokerId, anchorOf(timeMs, offsets));
+    this.#withUnlisted.delete(brokerId);
     for (const { partition } of partitions) this.#offsets.delete(partition);
-    for (const { partition, base, position = 0 } of partitions)
-      if (position > base && this.#offsets.size < MAX_LISTED) this.#offsets.set(partition, position);
-    return 'moved';
+    for (const { partition, base, position } of partitions)
+      if (position > base) this.#list(partition, position);
+    return true;
   }
 
   async #forEachBroker(work: (brokerId: number, count: number) => Promise<void>): Promise<void> {
