@@ -82,6 +82,9 @@ export function packageBuilds(
 const dashboard: UserConfig = {
   name: 'esm',
   platform: 'browser',
+  // A browser asks for a module with an Origin, which behind a proxy may not match the Host.
+  format: 'iife',
+  outputOptions: { entryFileNames: '[name].js', strict: true },
   target: 'es2023',
   entry: { app: 'packages/dashboard/src/main.tsx' },
   tsconfig: 'packages/dashboard/tsconfig.json',

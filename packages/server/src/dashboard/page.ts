@@ -37,9 +37,8 @@ const HEADERS = {
 };
 
 export function pageRoutes(http: FastifyInstance): void {
-  const config = { access: 'user', isPageFile: true } as const;
   for (const [url, file, type] of FILES) {
-    http.get(url, { config, schema: { hide: true } }, async (_request, reply) => {
+    http.get(url, { config: { access: 'user' }, schema: { hide: true } }, async (_request, reply) => {
       const bytes = await readFile(new URL(file, FOLDER));
       return reply.headers(HEADERS).type(`${type}; charset=utf-8`).send(bytes);
     });

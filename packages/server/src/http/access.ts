@@ -13,8 +13,6 @@ declare module 'fastify' {
   interface FastifyContextConfig {
     /** Every route must say. */
     access?: Access;
-    /** One of the dashboard's own files, which hold no data. */
-    isPageFile?: boolean;
   }
   interface FastifyRequest {
     /** Absent on a public route. */
@@ -32,11 +30,10 @@ export function guardRoutes(http: FastifyInstance): void {
       throw new MetaqError('INTERNAL', `The route ${method} ${url} must say who may call it.`);
   });
   http.addHook('onRequest', async (request) => {
-    const { access, isPageFile } = request.routeOptions.config;
+    const { access } = request.routeOptions.config;
     // Probes are called by any name, and tell nothing worth a page's while.
     if (access === 'public') return;
-    // A browser loads the page's script with an Origin, and cannot show that it is the page's own.
-    const refusal = site.refusalOf(isPageFile ? { ...request.headers, origin: undefined } : request.headers);
+    const refusal = site.refusalOf(request.headers);
     if (refusal) throw refusal;
     const credentials = credentialsOf(request);
     if (!credentials && users.areConfigured)
