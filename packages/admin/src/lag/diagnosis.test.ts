@@ -154,6 +154,16 @@ describe('of a member that does not report', () => {
 });
 
 test.each([
+  ['is never said to keep up while messages pile up', 2, 1, ['none', 'measuring', 'slow']],
+  ['keeps up if each call takes all that waits', every(15, 150, 1), 150, ['none']],
+  ['keeps up with one message at a time', every(15, 1, 1), 1, ['none']],
+])('a handler that reports calls of 15 s %s', (_, arriving, callSize, phases) => {
+  const report = { rate: callSize / 15, longestCallMs: 15_000 };
+  const plan = { arriving, finishing: every(15, callSize), report };
+  expect(phasesOf([plan], { seconds: 90 })).toEqual(phases);
+});
+
+test.each([
   ['loses ground is slow between them too', 15, 0, 'slow'],
   ['gains ground is catching up during them too', 40, 10_000, 'catching-up'],
 ])('a group that, on bursts, %s', (_, finishing, backlog, cause) => {

@@ -38,6 +38,8 @@ const BEHIND_MS = 5000;
 const STALLED_MS = 30_000;
 /** Rates are measured roughly, so a group gains ground only if it finishes this many times more than arrives. */
 const GAINING_FACTOR = 1.2;
+/** Against what a group finishes while a message waits normally. */
+const PILING_UP_FACTOR = 2;
 /** Against the mean of its topic's other partitions. */
 const HOT_FACTOR = 3;
 /** Against the mean of the partitions that other members have in its topic. */
@@ -123,6 +125,7 @@ export function diagnose(
     if (member ? report?.outcomes && makesLetters(facts) : outRate && isMostlyLetters)
       return 'dead-lettering';
     if (isBehind(partition)) return paceOf(partition, facts);
+    if (isPilingUp(partition)) return 'measuring';
     return expired ? 'expired' : null;
   };
   return partitions.map((partition) => ({ ...partition, cause: causeOf(partition) }));
@@ -169,8 +172,19 @@ export function isUnusuallyLong({ report, stillMs, stepMs }: WatchedPartition): 
 }
 
 /** Even where a group keeps up, a message may wait for the call before it, and then for its own. */
-function isBehind({ lagMs, report, stepMs }: WatchedPartition): boolean {
-  return (lagMs ?? 0) >= BEHIND_MS + 2 * (report ? (report.longestCallMs ?? 0) : stepMs);
+function normalWaitMs({ report, stepMs }: WatchedPartition): number {
+  return BEHIND_MS + 2 * (report ? (report.longestCallMs ?? 0) : stepMs);
+}
+
+function isBehind(partition: WatchedPartition): boolean {
+  return (partition.lagMs ?? 0) >= normalWaitMs(partition);
+}
+
+/** Whether far more messages wait than the group finishes in a normal wait. With long calls, that shows first. */
+function isPilingUp(partition: WatchedPartition): boolean {
+  const { lag, lagMs, sustained } = partition;
+  const finishable = ((sustained.outRate ?? 0) * normalWaitMs(partition)) / 1000;
+  return (lagMs ?? 0) >= BEHIND_MS && (lag ?? 0) > PILING_UP_FACTOR * Math.max(1, finishable);
 }
 
 function makesLetters({ outcomes: { finished, deadLetters } }: TopicFacts): boolean {
