@@ -143,12 +143,19 @@ describe('two brokers of two replicas, of which the second is an hour ahead', ()
 
   test('sums that lack a dead broker are marked, and its replicas show as down', async (context) => {
     await lagging(dashboard, 'audit', 'events', { '0-0': 6, '1-0': 657 });
+    const indexer = await dashboard.member('indexer', 'events', () => {});
+    const { partitionCount } = await dashboard.admin.describeTopic('events');
+    await until(() => expect(indexer.assignment()).toHaveLength(partitionCount));
     const { page, see, go } = await dashboard.visit(context, 'groups');
     await see('tr:has(td.figure:text-is("663"))', 'audit');
     await Promise.all(setOf(1).map((replica) => replica.kill()));
     await see('tr', 'audit', 'Broker down', /≥\s6/);
     await go('Topics');
     await see('tr', 'events', /≥\s6/);
+    await page.getByRole('link', { name: 'events', exact: true }).click();
+    await see(...tile('Partitions', `${partitionCount}${partitionCount / 2} writable`));
+    await page.evaluate(() => location.assign('#/groups?name=indexer'));
+    await see('.card:has-text("Members") tr', 'indexer-1', /≥\s\d+$/);
     await go('Overview');
     await see('.live', 'Partial');
     await see(...tile('Lag', '≥ '));

@@ -131,8 +131,15 @@ describe.concurrent('sending', () => {
       await button.click({ force: true });
       await page.getByLabel('Key').press('Enter');
     }
-    await page.getByRole('button', { name: 'Send a copy' }).dblclick();
-    await see('dialog [role=status]', 'Stored in');
+    // A person's second click comes after the first has been answered, when the button is back in its place.
+    await page.getByRole('button', { name: 'Send a copy' }).hover();
+    const answered = page.waitForResponse((response) => response.request().method() === 'POST');
+    for (const clickCount of [1, 2]) {
+      await page.mouse.down({ clickCount });
+      await page.mouse.up({ clickCount });
+      await answered;
+      await see('dialog [role=status]', 'Stored in');
+    }
 
     await page.getByLabel('Tag').fill('x'.repeat(300));
     await press('Send message');

@@ -145,7 +145,8 @@ class LogIndex {
           spans.push({ partition, origin, start, state });
         }
       }
-      return { topic, letterTopic, counts, spans, rate: rate.perSecond ?? null };
+      // While the partition cannot be read to its end, the last rate that was measured is out of date.
+      return { topic, letterTopic, counts, spans, rate: this.problem ? null : (rate.perSecond ?? null) };
     });
     return Promise.all(sources);
   }

@@ -6,7 +6,7 @@ import { clock, count, counted, duration, rate, short } from '../format.ts';
 import { POLL_MS, useLoaded } from '../loading.ts';
 import { Chart } from '../parts/chart.tsx';
 import { ClippedId } from '../parts/clipped.tsx';
-import { Figures, Total } from '../parts/figures.tsx';
+import { Figures, Total, totalColumn } from '../parts/figures.tsx';
 import { Card, Facts, Heading, NameLink } from '../parts/layout.tsx';
 import { Badge, Empty, Meter, Pending } from '../parts/status.tsx';
 import { type Column, figure, Table } from '../parts/table.tsx';
@@ -17,13 +17,15 @@ interface Share {
   owned: number;
   lag: number;
   outRate: number | null;
+  /** Whether some of its partitions are on a broker that does not answer. */
+  isPartial: boolean;
 }
 
 const MEMBER_COLUMNS: Column<Share>[] = [
   { title: 'Consumer', cell: ({ consumerId }) => <ClippedId id={consumerId} /> },
   figure('Partitions', ({ owned }) => owned, count),
-  figure('Finished', ({ outRate }) => outRate, rate, 'extra'),
-  figure('Lag', ({ lag }) => lag, count),
+  totalColumn('Finished', ({ outRate }) => outRate, rate, 'extra'),
+  totalColumn('Lag', ({ lag }) => lag, count),
 ];
 
 export function GroupPage({ name, overview }: { name: string; overview: Overview }): VNode {
@@ -119,13 +121,17 @@ function Explanation({ finding }: { finding: LagFinding }): VNode {
 function Members({ group }: { group: GroupDetail }): VNode {
   if (group.members.length === 0) return <Empty title="None is running" />;
   const shares = new Map<string | null, Share>(
-    group.members.map(({ consumerId }) => [consumerId, { consumerId, owned: 0, lag: 0, outRate: null }]),
+    group.members.map(({ consumerId }) => [
+      consumerId,
+      { consumerId, owned: 0, lag: 0, outRate: null, isPartial: false },
+    ]),
   );
   for (const { owner, lag, outRate } of group.partitions) {
     const share = shares.get(owner);
     if (!share) continue;
     share.owned++;
     share.lag += lag ?? 0;
+    share.isPartial ||= lag === null;
     if (outRate !== null) share.outRate = (share.outRate ?? 0) + outRate;
   }
   return (

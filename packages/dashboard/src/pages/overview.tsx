@@ -31,6 +31,7 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
   const timesMs = pulses.map(({ atMs }) => atMs);
   const partial = pulses.map(({ isPartial }) => isPartial);
   const total = (text: string, isShort = isPartial): VNode => <Total text={text} isPartial={isShort} />;
+  const traffic = (text: string): VNode => total(text, isPartial || now?.isPartial);
   const isLagPartial = groups?.some(({ isPartial }) => isPartial) ?? false;
   const linesOf = (fields: Record<string, keyof Pulse>): { label: string; values: (number | null)[] }[] =>
     Object.entries(fields).map(([label, field]) => ({ label, values: pulses.map((pulse) => pulse[field]) }));
@@ -45,8 +46,12 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
       <Facts
         kind="tiles"
         facts={[
-          ['Produced', total(rate(now?.messagesIn), isPartial || now?.isPartial), byteRate(now?.bytesIn)],
-          ['Consumed', total(rate(overview.consumedRate), isLagPartial), `${rate(now?.messagesOut)} fetched`],
+          ['Produced', traffic(rate(now?.messagesIn)), traffic(byteRate(now?.bytesIn))],
+          [
+            'Consumed',
+            total(rate(overview.consumedRate), isLagPartial),
+            traffic(`${rate(now?.messagesOut)} fetched`),
+          ],
           ['Acknowledged in', duration(now?.acknowledgeP50Ms), `p99 ${duration(now?.acknowledgeP99Ms)}`],
           [
             'Lag',

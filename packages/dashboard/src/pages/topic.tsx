@@ -49,16 +49,17 @@ function Details({ topic, groups, overview }: DetailsProps): VNode {
   const total = (text: string): VNode => <Total text={text} isPartial={topic.unavailableCount > 0} />;
   const sum = (field: 'messages' | 'bytes'): number =>
     topic.partitions.reduce((sum, partition) => sum + (partition[field] ?? 0), 0);
+  const writable = topic.partitions.filter((each) => each.writable && !each.problem && !each.writeProblem);
   const settings = Object.entries(topic.settings);
   return (
     <>
       <Facts
         kind="tiles"
         facts={[
-          ['Produced', total(rate(rates?.messagesIn)), byteRate(rates?.bytesIn)],
-          ['Consumed', total(rate(consumedRate)), `${rate(rates?.messagesOut)} fetched`],
+          ['Produced', total(rate(rates?.messagesIn)), total(byteRate(rates?.bytesIn))],
+          ['Consumed', total(rate(consumedRate)), total(`${rate(rates?.messagesOut)} fetched`)],
           ['Messages', total(count(sum('messages'))), total(bytes(sum('bytes')))],
-          ['Partitions', count(topic.partitionCount), `${count(topic.writableCount)} writable`],
+          ['Partitions', count(topic.partitionCount), `${count(writable.length)} writable`],
         ]}
       />
       <Card title="Groups that read it" aside="Their figures in this topic alone">
