@@ -81,8 +81,14 @@ test('the count says that it is partial while a broker is down', async (context)
   await (await refuser('halved', 'spread')).fail(6);
   const visit = await site.visit(context, 'dead-letters');
   await visit.see('tr', /^halvedspread600/);
+  const rates = async () => {
+    const { groups } = await (await fetch(`${visit.origin}/dashboard/group-letters?group=halved`)).json();
+    return groups[0].sources.map(({ rate }) => rate);
+  };
+  await until(async () => expect(await rates()).toEqual([expect.any(Number), expect.any(Number)]));
   await site.cluster.brokers[1].kill();
   await visit.see('tr', /^halvedspread≥\s6/);
+  expect(await rates()).toEqual([expect.any(Number), null]);
   await visit.page.getByRole('link', { name: 'halved', exact: true }).click();
   await visit.see('[role=status]', 'partition 1-0 of "spread" cannot be read');
   await showsCounts(visit, { Open: '≥\\s6' });

@@ -99,6 +99,12 @@ test.each([
     ['measuring'],
   ],
   [
+    'no verdict on a long call whose report is not the latest',
+    [reported(100, 0, { oldestCall: { forMs: 3000 }, rate: 100 })],
+    {},
+    ['measuring'],
+  ],
+  [
     'one hang in all the partitions of a loop',
     [reported(9, 0, { reader: 'loop' }), reported(1, 0, { reader: 'loop', ...hang })],
     {},

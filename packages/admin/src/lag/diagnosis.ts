@@ -34,6 +34,8 @@ export type DiagnosedGroup = Pick<WatchedGroup, 'members' | 'partitions' | 'lett
 
 /** Offsets are committed every second, and a rebalance takes a moment, so a younger message is no lag. */
 const BEHIND_MS = 5000;
+/** A report may be this old, so a call has run for longer than it says. */
+const REPORT_AGE_MS = 2500;
 /** Without a report, an offset has stalled once it has stood this long, and three times longer than it did before. */
 const STALLED_MS = 30_000;
 /** Rates are measured roughly, so a group gains ground only if it finishes this many times more than arrives. */
@@ -168,7 +170,7 @@ export function isUnusuallyLong({ report, stillMs, stepMs }: WatchedPartition): 
   const [runsForMs, usualMs] = report
     ? [report.oldestCall?.forMs ?? 0, report.longestCallMs ?? 0]
     : [stillMs, stepMs];
-  return runsForMs >= BEHIND_MS + 2 * usualMs;
+  return runsForMs >= (report ? BEHIND_MS - REPORT_AGE_MS : BEHIND_MS) + 2 * usualMs;
 }
 
 /** Even where a group keeps up, a message may wait for the call before it, and then for its own. */
