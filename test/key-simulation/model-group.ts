@@ -33,15 +33,15 @@ export class ModelGroup {
     return (this.#isAlone ? this.#owners.get(partition)?.offset : this.#committed.get(partition)) ?? 0;
   }
 
-  startAtEnd({ name, entries, committedEnd }: ModelPartition): void {
-    this.#committed.set(name, committedEnd);
-    for (const { messages = [] } of entries.slice(0, committedEnd))
+  startAtEnd({ name, entries, highWatermark }: ModelPartition): void {
+    this.#committed.set(name, highWatermark);
+    for (const { messages = [] } of entries.slice(0, highWatermark))
       for (const each of messages) this.excused.add(each);
   }
 
   read(partition: ModelPartition): void {
     const owner = this.#ownerOf(partition.name);
-    if (owner.offset >= partition.committedEnd) return;
+    if (owner.offset >= partition.highWatermark) return;
     const { generation, messages = [] } = partition.entries[owner.offset];
     if (owner.offset < partition.startOffset) {
       this.#world.note('gaps');

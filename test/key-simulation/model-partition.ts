@@ -21,7 +21,7 @@ export class ModelPartition {
   readonly name: string;
   readonly entries: Entry[] = [];
   seals = new Seals();
-  committedEnd = 0;
+  highWatermark = 0;
   startOffset = 0;
   readonly #world: World;
   #view: StaleView;
@@ -63,9 +63,9 @@ export class ModelPartition {
   }
 
   commit(): void {
-    const end = this.#world.random.int(this.committedEnd, this.entries.length);
-    if (end > this.committedEnd) this.#formerTail = undefined;
-    this.committedEnd = end;
+    const end = this.#world.random.int(this.highWatermark, this.entries.length);
+    if (end > this.highWatermark) this.#formerTail = undefined;
+    this.highWatermark = end;
     this.#answer();
   }
 
@@ -89,22 +89,22 @@ export class ModelPartition {
   changeLeader(): void {
     const { random } = this.#world;
     for (const { reply } of this.#waiters.splice(0)) reply('unknown');
-    const tail = this.entries.splice(this.committedEnd);
+    const tail = this.entries.splice(this.highWatermark);
     const isReturn = this.#formerTail !== undefined && random.chance(0.7);
     const kept = isReturn ? this.#formerTail : tail.slice(0, random.int(0, tail.length));
     this.#formerTail = tail;
     if (tail.some((entry) => !entry.messages && !kept.includes(entry))) this.#world.note('seals cut off');
     this.#world.note(isReturn ? 'former leaders back' : 'changes of leader', this.name);
 
-    this.seals.truncate(this.committedEnd);
+    this.seals.truncate(this.highWatermark);
     this.seals = new Seals(this.seals.snapshot());
-    this.#producers.truncate(this.committedEnd);
+    this.#producers.truncate(this.highWatermark);
     this.#producers = new ProducerTable(this.#producers.snapshot(0));
     for (const entry of kept) this.#append(entry);
   }
 
   expire(): void {
-    this.startOffset = this.#world.random.int(this.startOffset, this.committedEnd);
+    this.startOffset = this.#world.random.int(this.startOffset, this.highWatermark);
   }
 
   #append(entry: Entry): number {
@@ -115,7 +115,7 @@ export class ModelPartition {
   }
 
   #answer(): void {
-    const isDue = ({ offset }) => offset < this.committedEnd;
+    const isDue = ({ offset }) => offset < this.highWatermark;
     const due = this.#waiters.filter(isDue);
     this.#waiters = this.#waiters.filter((waiter) => !isDue(waiter));
     for (const { answer, reply } of due) reply(answer);

@@ -51,7 +51,7 @@ test.for([
   [
     'a seal published before it is committed',
     'sealing.ts',
-    'offset < log.committedEnd',
+    'offset < log.highWatermark',
     'true',
     /never reached|Out of order/,
   ],

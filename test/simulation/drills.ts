@@ -120,7 +120,7 @@ export class Drills {
     }
     const known = survivor.disk.logs.map((log) => [log, judge.promised(log.key).length] as const);
     clock.advance(4 * sim.settings.sessionTimeoutMs);
-    if (survivor.life.term === undefined || known.some(([log, end]) => log.committedEnd < end))
+    if (survivor.life.term === undefined || known.some(([log, end]) => log.highWatermark < end))
       throw new Error('A survivor that is in sync does not serve what was committed');
     sim.count('lone survivors');
   }
@@ -138,7 +138,7 @@ export class Drills {
     this.#leaveBehind(behind, isAtRest);
     if (isAtRest) this.#rest();
     for (const machine of machines) machine.end(random.pick(['crash', 'power cut', 'clean stop']));
-    if (isAtRest) this.#checkCommittedEnds();
+    if (isAtRest) this.#checkHighWatermarks();
     // What was in flight dies out, and the operator takes an hour.
     clock.advance(2000);
     for (const machine of machines) machine.clockErrorMs += 3_600_000;
@@ -210,10 +210,10 @@ export class Drills {
     clock.advance(NOTED_WITHIN_MS + 700);
   }
 
-  #checkCommittedEnds() {
+  #checkHighWatermarks() {
     const { machines, registry, judge } = this.#sim;
     for (const { disk } of machines.filter(({ disk }) => registry.set.inSync.includes(disk.name))) {
-      const log = disk.logs.find(({ key, committedEnd }) => committedEnd < judge.promised(key).length);
+      const log = disk.logs.find(({ key, highWatermark }) => highWatermark < judge.promised(key).length);
       if (log)
         throw new Error(`${disk.name} is in sync, and does not know how much of ${log.key} is committed`);
     }

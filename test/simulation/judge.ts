@@ -83,9 +83,9 @@ export class Judge {
     const epoch = life.replica.leadingEpoch;
     if (epoch === undefined) throw new Error(`${life.name} commits, and does not lead`);
     for (const log of logs) {
-      this.#sim.trace?.(`${life.name} commits ${log.key} to ${log.committedEnd}`);
+      this.#sim.trace?.(`${life.name} commits ${log.key} to ${log.highWatermark}`);
       const promised = this.promised(log.key);
-      for (let offset = this.#judgedEnds.get(log) ?? 0; offset < log.committedEnd; offset++) {
+      for (let offset = this.#judgedEnds.get(log) ?? 0; offset < log.highWatermark; offset++) {
         if (offset === promised.length) {
           const batch = this.batchAt(log, offset);
           if (batch.isFromDeposed && batch.epoch === epoch)
@@ -99,15 +99,15 @@ export class Judge {
         }
         this.#compare(life, log, offset);
       }
-      this.#judgedEnds.set(log, log.committedEnd);
+      this.#judgedEnds.set(log, log.highWatermark);
     }
   }
 
   /** A replica that does not serve has been told how much is committed. */
   onCommitLearned(life: Life, log: ModelLog) {
-    const { key, committedEnd } = log;
-    if (committedEnd > this.promised(key).length || !this.isPromised(log, committedEnd - 1))
-      throw new Error(`${life.name} takes ${key} for committed to ${committedEnd}, which it is not`);
+    const { key, highWatermark } = log;
+    if (highWatermark > this.promised(key).length || !this.isPromised(log, highWatermark - 1))
+      throw new Error(`${life.name} takes ${key} for committed to ${highWatermark}, which it is not`);
   }
 
   read(life: Life, log: ModelLog, offset: number) {

@@ -84,10 +84,10 @@ export class Machine {
       if (
         losesUnsynced &&
         clock.nowMs - log.committedAtMs < NOTED_WITHIN_MS &&
-        log.committedEnd > log.storedCommittedEnd
+        log.highWatermark > log.storedHighWatermark
       )
-        log.committedEnd = log.cells[random.int(log.storedCommittedEnd, log.committedEnd - 1)].baseOffset;
-      log.storedCommittedEnd = log.committedEnd = Math.max(log.committedEnd, log.storedCommittedEnd);
+        log.highWatermark = log.cells[random.int(log.storedHighWatermark, log.highWatermark - 1)].baseOffset;
+      log.storedHighWatermark = log.highWatermark = Math.max(log.highWatermark, log.storedHighWatermark);
       if (random.chance(0.5)) log.floorOffset = Math.max(log.floorOffset, log.storedFloor);
       log.storedFloor = log.floorOffset;
       log.holes = log.holes.filter(() => random.chance(0.7)).map((hole) => ({ ...hole, isLost: false }));

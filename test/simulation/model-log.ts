@@ -22,10 +22,10 @@ export class ModelLog implements ReplicaLog {
   startOffset = 0;
   endOffset = 0;
   durableEnd = 0;
-  committedEnd = 0;
+  highWatermark = 0;
   committedAtMs = 0;
-  /** No crash takes the committed end below this. */
-  storedCommittedEnd = 0;
+  /** No crash takes the high watermark below this. */
+  storedHighWatermark = 0;
   floorOffset = 0;
   /** A floor that has been lifted may come back with a restart. */
   storedFloor = 0;
@@ -33,6 +33,10 @@ export class ModelLog implements ReplicaLog {
 
   constructor(key: string) {
     this.key = key;
+  }
+
+  setLost(hole: Hole, isLost: boolean) {
+    Object.assign(hole, { isLost });
   }
 
   /** As a snapshot of the running disk would hold it. */
@@ -61,8 +65,8 @@ export class ModelLog implements ReplicaLog {
     this.cells.length = offset;
     this.endOffset = offset;
     this.durableEnd = Math.min(this.durableEnd, offset);
-    this.committedEnd = Math.min(this.committedEnd, offset);
-    this.storedCommittedEnd = Math.min(this.storedCommittedEnd, offset);
+    this.highWatermark = Math.min(this.highWatermark, offset);
+    this.storedHighWatermark = Math.min(this.storedHighWatermark, offset);
     this.startOffset = Math.min(this.startOffset, offset);
     this.epochs = this.epochs.filter(([, startOffset]) => startOffset < offset);
     this.holes = this.holes.filter(({ toOffset }) => toOffset <= offset);

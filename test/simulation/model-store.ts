@@ -9,7 +9,7 @@ type Wanted = readonly { log: ModelLog; offset: number }[];
 /** Topic 0 has two partitions, and the later ones have one. */
 const PARTITIONS = [['a0', 'a1'], ['b0'], ['c0']];
 
-/** A committed end that is this old survives any crash. */
+/** A high watermark that is this old survives any crash. */
 export const NOTED_WITHIN_MS = 300;
 
 /** What outlives a process. */
@@ -95,11 +95,11 @@ export class ModelStore implements Logs {
   }
 
   commit(log: ModelLog, offset: number) {
-    if (offset <= log.committedEnd) return;
+    if (offset <= log.highWatermark) return;
     if (offset > log.durableEnd) throw new Error(`${log.key} is committed past what is durable`);
     const { nowMs } = this.#sim.clock;
-    if (nowMs - log.committedAtMs >= NOTED_WITHIN_MS) log.storedCommittedEnd = log.committedEnd;
-    log.committedEnd = offset;
+    if (nowMs - log.committedAtMs >= NOTED_WITHIN_MS) log.storedHighWatermark = log.highWatermark;
+    log.highWatermark = offset;
     log.committedAtMs = nowMs;
     if (this.#life.replica.leadingEpoch === undefined) this.#sim.activeJudge.onCommitLearned(this.#life, log);
   }
@@ -114,7 +114,7 @@ export class ModelStore implements Logs {
         if (offset >= log.endOffset) throw new Error(`A cut of ${log.key} is past its end`);
         if (
           log.cells
-            .slice(Math.max(offset, log.startOffset), log.committedEnd)
+            .slice(Math.max(offset, log.startOffset), log.highWatermark)
             .some((cell) => log.hasIntact(cell))
         )
           throw new Error(`${this.#disk.name} cuts messages of ${log.key} that it knows to be committed`);
@@ -126,7 +126,7 @@ export class ModelStore implements Logs {
     });
   }
 
-  liftFloor(log: ModelLog) {
+  clearFloor(log: ModelLog) {
     log.floorOffset = 0;
   }
 

@@ -29,9 +29,9 @@ export class RollbackJudge {
   onCommitted(life: Life, logs: readonly ModelLog[]) {
     const { judge } = this.#sim;
     for (const log of logs) {
-      this.#sim.trace?.(`${life.name} commits ${log.key} to ${log.committedEnd}`);
+      this.#sim.trace?.(`${life.name} commits ${log.key} to ${log.highWatermark}`);
       const promised = judge.promised(log.key);
-      for (let offset = 0; offset < log.committedEnd; offset++) {
+      for (let offset = 0; offset < log.highWatermark; offset++) {
         const batch = judge.batchAt(log, offset);
         promised[offset] ??= batch;
         if (batch !== promised[offset] && batch.kind !== 'gap')
@@ -83,7 +83,7 @@ export class RollbackJudge {
   }
 
   #keep(log: ModelLog) {
-    for (const cell of log.cells.slice(log.startOffset, log.committedEnd) as Produced[])
+    for (const cell of log.cells.slice(log.startOffset, log.highWatermark) as Produced[])
       if (cell.kind !== 'gap' && !cell.mayBeGone) this.#kept.set(cell, log.key);
   }
 

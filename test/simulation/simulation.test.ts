@@ -78,7 +78,7 @@ test.for([
   {
     fault: 'a follower that is told too much',
     file: 'feed.ts',
-    right: 'Math.min(log.committedEnd, stream',
+    right: 'Math.min(log.highWatermark, stream',
     wrong: 'Math.min(log.endOffset, stream',
     verdict: /for committed to/,
   },

@@ -130,7 +130,7 @@ export class Simulation {
     }
     const log = random.pick(disk.logs);
     if (!log) return;
-    if (log.committedEnd > 0) this.activeJudge.read(life, log, random.int(0, log.committedEnd - 1));
+    if (log.highWatermark > 0) this.activeJudge.read(life, log, random.int(0, log.highWatermark - 1));
     if (life.replica.stall !== undefined || disk.isFull) return;
     const entry = judge.produce(life, log, random.int(1, 2));
     this.trace?.(

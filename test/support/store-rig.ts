@@ -91,7 +91,7 @@ export async function openRig(disk: TestDisk, options: RigOptions = {}) {
     const gaps: Gap[] = [];
     const source = log(index);
     for (let offset = from, end = source.durableEnd; offset < end; ) {
-      const { bytes, buffer, nextOffset, gap } = await source.reader.read(offset, end, maxBytes);
+      const { bytes, buffer, nextOffset, gap } = await source.read(offset, end, maxBytes);
       for (const [at, value] of valuesIn(bytes)) if (at >= offset) values.set(at, value);
       pool.give(buffer);
       if (gap) gaps.push(gap);

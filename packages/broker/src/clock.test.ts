@@ -86,9 +86,9 @@ test('timestamps in the future neither drag later ones along nor stop retention'
   clock.errorMs = 0;
   const rig = await openRig(disk.kill(), { clock });
   await rig.append(0, ['present']);
-  const { batches } = await rig.log().reader.read(1, 2, 1000);
+  const { batches } = await rig.log().read(1, 2, 1000);
   expect(batches[0].appendTimeMs).toBeLessThanOrEqual(Date.now());
-  expect(await rig.log().reader.offsetAt(Date.now() + HOUR_MS, 2)).toBe(2);
+  expect(await rig.log().offsetAt(Date.now() + HOUR_MS, 2)).toBe(2);
 
   const policy = { action: 'delete', ageMs: HOUR_MS } as const;
   await rig.store.current.retain(rig.log(), policy);

@@ -122,10 +122,10 @@ async function verifyLog(
   const damage: VerifiedLog['damage'] = [];
   let messages = 0;
   for (let offset = startOffset; offset < endOffset; ) {
-    const { batches, bytes, buffer, nextOffset, hole } = await log.reader.read(offset, endOffset, READ_BYTES);
+    const { batches, bytes, buffer, nextOffset, hole } = await log.read(offset, endOffset, READ_BYTES);
     if (hole) damage.push({ fromOffset: offset, toOffset: nextOffset });
     for (const { recordCount } of batches) messages += recordCount;
-    log.storage.pool.give(buffer);
+    log.pool.give(buffer);
     onRead(bytes.length);
     offset = nextOffset;
   }

@@ -17,9 +17,8 @@ export function lossesIn(store: OpenStore): number {
 export async function acceptLoss(store: OpenStore, { found }: Admission, logger: Logger): Promise<void> {
   const nextOffset = (Math.max(found?.losses ?? 0, lossesIn(store)) + 1) * OFFSETS_PER_LOSS;
   for (const log of store.logs) {
-    log.floorOffset = nextOffset;
-    const since =
-      log.active.lastTimeMs > 0 ? `after ${new Date(log.active.lastTimeMs).toISOString()}` : 'so far';
+    log.raiseFloor(nextOffset);
+    const since = log.lastTimeMs > 0 ? `after ${new Date(log.lastTimeMs).toISOString()}` : 'so far';
     logger.warn(
       { partition: log.key, fromOffset: log.endOffset, nextOffset },
       `Accepting the loss of any message stored ${since}. Consumers are told of a gap`,

@@ -66,8 +66,7 @@ export class LostTails {
     // A replica that has left the in-sync set meanwhile is merely behind its leader.
     const set = await repeatIfLost(() => readNode(registry, paths.replicaSet(brokerId), codecs.replicaSet));
     if (!set?.value.inSync.includes(storageId)) return;
-    for (const [log, position] of highest)
-      log.floorOffset = this.#offsetAfter(log, position) ?? log.floorOffset;
+    for (const [log, position] of highest) log.raiseFloor(this.#offsetAfter(log, position) ?? 0);
   }
 
   /** For a fetch at `position`, which lies past the end of `log`. It appends a gap, so it is only for a broker without replicas. */

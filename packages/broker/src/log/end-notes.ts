@@ -1,9 +1,9 @@
 /**
- * Notes each partition's start, durable end and committed end between checkpoints, in fixed slots of one file. A
+ * Notes each partition's start, durable end and high watermark between checkpoints, in fixed slots of one file. A
  * note may be late or lost, but never early. So bad bytes below a noted end are damage, not a torn tail.
  *
  * A slot: 0  u32 checksum of the rest    4  u48 topic id    10  u16 partition index
- *        12  u32 one more than the distance from the committed end to the end, or 0 if that is not known
+ *        12  u32 one more than the distance from the high watermark to the end, or 0 if that is not known
  *        16  f64 start offset           24  f64 end offset
  */
 import { dirname } from 'node:path';
@@ -17,7 +17,7 @@ import { keyOf, type Storage } from './storage.ts';
 export interface Note {
   startOffset: number;
   endOffset: number;
-  committedEnd: number;
+  highWatermark: number;
 }
 
 const SLOT_BYTES = 32;
@@ -69,8 +69,8 @@ export class EndNotes {
       this.#free(key);
       this.#slots.set(key, at);
       const [distance, endOffset] = [slot.readUInt32LE(12) - 1, slot.readDoubleLE(24)];
-      const committedEnd = distance < 0 ? 0 : endOffset - distance;
-      this.found.set(key, { startOffset: slot.readDoubleLE(16), endOffset, committedEnd });
+      const highWatermark = distance < 0 ? 0 : endOffset - distance;
+      this.found.set(key, { startOffset: slot.readDoubleLE(16), endOffset, highWatermark });
     }
   }
 
@@ -139,7 +139,7 @@ export class EndNotes {
     slot.writeUIntLE(log.spec.topicId, 4, 6);
     slot.writeUInt16LE(log.spec.index, 10);
     const endOffset = Math.max(log.durableEnd, log.floorOffset);
-    const distance = endOffset - log.committedEnd;
+    const distance = endOffset - log.highWatermark;
     slot.writeUInt32LE(distance <= MAX_DISTANCE ? distance + 1 : 0, 12);
     slot.writeDoubleLE(log.firstSegment.baseOffset, 16);
     slot.writeDoubleLE(endOffset, 24);

@@ -7,7 +7,7 @@ import { type Run, readRun } from './segment-scan.ts';
 import { findOffset, findTime } from './segment-search.ts';
 
 /** Batches or else a gap. It has neither if the log was truncated during the read. */
-export interface Slice {
+export interface ReadResult {
   /** Whole and verified. The first may start below the offset that was asked for. */
   batches: readonly Batch[];
   bytes: Buffer;
@@ -34,7 +34,7 @@ export class LogReader {
   }
 
   /** What lies from `offset` on, and below `endOffset`, which is above it. `admit` is asked about a batch over `maxBytes`. */
-  async read(offset: number, endOffset: number, maxBytes: number, admit?: Admit): Promise<Slice> {
+  async read(offset: number, endOffset: number, maxBytes: number, admit?: Admit): Promise<ReadResult> {
     const log = this.#log;
     let run: Run | undefined;
     let isUnreadable = false;
@@ -72,7 +72,7 @@ export class LogReader {
   }
 
   /** Shows `use` the batch that holds `offset`, or the gap there. It is valid only during the call. */
-  inspect<T>(offset: number, endOffset: number, use: (slice: Slice) => T): Promise<T> {
+  inspect<T>(offset: number, endOffset: number, use: (slice: ReadResult) => T): Promise<T> {
     const { inspections, pool } = this.#log.storage;
     return inspections.run(async (admit) => {
       const slice = await this.read(offset, endOffset, 0, admit);
@@ -116,7 +116,7 @@ export class LogReader {
     if (this.#cursors.size > MAX_CURSORS) this.#cursors.delete(this.#cursors.keys().next().value as number);
   }
 
-  #slice(segment: Segment, run: Run, endOffset: number): Slice {
+  #slice(segment: Segment, run: Run, endOffset: number): ReadResult {
     const beyond = run.batches.findIndex((batch) => batch.baseOffset >= endOffset || batch.kind === 'gap');
     const batches = beyond < 0 ? run.batches : run.batches.slice(0, beyond);
     let length = 0;
@@ -128,6 +128,6 @@ export class LogReader {
   }
 }
 
-function gapSlice(gap: Gap): Slice {
+function gapSlice(gap: Gap): ReadResult {
   return { batches: [], bytes: NOTHING, buffer: NOTHING, nextOffset: gap.toOffset, gap };
 }

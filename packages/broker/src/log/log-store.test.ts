@@ -121,7 +121,7 @@ describe('time', () => {
       now.mockReturnValue(timeMs);
       await rig.append(0, [KILOBYTE.repeat(40)]);
     }
-    const found = [0, 1000, 1001, 1100, 1190, 1191].map((timeMs) => rig.log().reader.offsetAt(timeMs, 41));
+    const found = [0, 1000, 1001, 1100, 1190, 1191].map((timeMs) => rig.log().offsetAt(timeMs, 41));
     expect(await Promise.all(found)).toEqual([0, 0, 2, 20, 38, 41]);
     expect(rig.log().active.lastTimeMs).toBe(1190);
   });

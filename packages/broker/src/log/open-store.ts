@@ -17,7 +17,7 @@ import { type Hole, PartitionLog } from './partition-log.ts';
 import { patchHole } from './patch.ts';
 import { Recovery } from './recovery.ts';
 import { keyOf, type PartitionSpec, type Storage, type StoreObserver } from './storage.ts';
-import { type LogCut, truncateLogs } from './truncation.ts';
+import { type Truncation, truncateLogs } from './truncation.ts';
 import { compressArchives } from './upkeep/archive.ts';
 import { discardSegments, retireLog } from './upkeep/discard.ts';
 import { applyRetention, compressesArchives, type RetentionPolicy, trimLog } from './upkeep/retention.ts';
@@ -175,9 +175,9 @@ export class OpenStore {
   }
 
   /** The end notes take the new value in a moment, and the next checkpoint makes it durable. */
-  raiseCommittedEnd(log: PartitionLog, offset: number): void {
-    if (offset <= log.committedEnd) return;
-    log.committedEnd = offset;
+  advanceHighWatermark(log: PartitionLog, offset: number): void {
+    if (offset <= log.highWatermark) return;
+    log.highWatermark = offset;
     this.#notes.note(log);
   }
 
@@ -187,7 +187,7 @@ export class OpenStore {
   }
 
   /** Nothing may be appended meanwhile. A failure leaves the store to recover. */
-  truncate(cuts: readonly LogCut[]): Promise<void> {
+  truncate(cuts: readonly Truncation[]): Promise<void> {
     return this.#maintain(() =>
       truncateLogs(cuts, this.#notes, () => this.checkpoint()).catch((error) => {
         this.#commit.fail(error);
@@ -197,7 +197,7 @@ export class OpenStore {
   }
 
   /** The end notes and the checkpoint both hold the floor, and a recovery would take either for a lost tail. */
-  liftFloor(log: PartitionLog): void {
+  clearFloor(log: PartitionLog): void {
     if (log.floorOffset === 0) return;
     log.floorOffset = 0;
     this.#notes.note(log);

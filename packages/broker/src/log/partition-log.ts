@@ -1,8 +1,10 @@
-import { unpackPlain } from '@metaq/common/protocol';
+import { type BufferPool, unpackPlain } from '@metaq/common/protocol';
 import { Batch } from '@metaq/common/records';
+import type { Clock } from '../clock.ts';
 import { EmptyOffsets, type OffsetRange } from './empty-offsets.ts';
 import type { Placed } from './extents.ts';
-import { LogReader } from './log-reader.ts';
+import type { Admit } from './large-reads.ts';
+import { LogReader, type ReadResult } from './log-reader.ts';
 import { type ProducerState, ProducerTable } from './producer-table.ts';
 import { type Seal, Seals } from './seals.ts';
 import { isFarAhead, Segment, type SegmentState } from './segment.ts';
@@ -24,7 +26,7 @@ export interface Hole {
 export interface PartitionState {
   endOffset: number;
   /** Version 0.1.0 did not store it. */
-  committedEnd?: number;
+  highWatermark?: number;
   floorOffset: number;
   retainedFrom: number;
   segments: SegmentState[];
@@ -68,7 +70,7 @@ export class PartitionLog {
   /** What lies below is synced on this disk. */
   durableEnd: number;
   /** What lies below is synced on every in-sync replica. Nothing else may be acknowledged or served. */
-  committedEnd = 0;
+  highWatermark = 0;
   /** The log has reached this far before. If it ends lower now, its tail was lost. */
   floorOffset: number;
   /** Its topic has been deleted. */
@@ -96,6 +98,50 @@ export class PartitionLog {
 
   get startOffset(): number {
     return Math.max(this.firstSegment.baseOffset, this.#retainedFrom);
+  }
+
+  get pool(): BufferPool {
+    return this.storage.pool;
+  }
+
+  get clock(): Clock {
+    return this.storage.clock;
+  }
+
+  get lastTimeMs(): number {
+    return this.active.lastTimeMs;
+  }
+
+  get sizeBytes(): number {
+    return this.segments.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
+  }
+
+  read(offset: number, endOffset: number, maxBytes: number, admit?: Admit): Promise<ReadResult> {
+    return this.reader.read(offset, endOffset, maxBytes, admit);
+  }
+
+  inspect<T>(offset: number, endOffset: number, use: (result: ReadResult) => T): Promise<T> {
+    return this.reader.inspect(offset, endOffset, use);
+  }
+
+  offsetAt(timeMs: number, endOffset: number): Promise<number> {
+    return this.reader.offsetAt(timeMs, endOffset);
+  }
+
+  watch(watcher: () => void): void {
+    this.watchers.add(watcher);
+  }
+
+  unwatch(watcher: () => void): void {
+    this.watchers.delete(watcher);
+  }
+
+  raiseFloor(offset: number): void {
+    this.floorOffset = Math.max(this.floorOffset, offset);
+  }
+
+  setLost(hole: Hole, isLost: boolean): void {
+    hole.isLost = isLost;
   }
 
   get firstSegment(): Segment {
@@ -177,7 +223,7 @@ export class PartitionLog {
     this.active.durableBytes = position;
     this.endOffset = offset;
     this.durableEnd = offset;
-    this.committedEnd = Math.min(this.committedEnd, offset);
+    this.highWatermark = Math.min(this.highWatermark, offset);
     this.#retainedFrom = Math.min(this.#retainedFrom, offset);
     this.epochs = this.epochs.filter(([, startOffset]) => startOffset < offset);
     this.holes = this.holes.filter(({ toOffset }) => toOffset <= offset);
@@ -217,7 +263,7 @@ export class PartitionLog {
     const { clock } = this.storage;
     return {
       endOffset: this.endOffset,
-      committedEnd: this.committedEnd,
+      highWatermark: this.highWatermark,
       floorOffset: this.floorOffset,
       retainedFrom: this.#retainedFrom,
       segments: this.segments.map((segment) => segment.state),

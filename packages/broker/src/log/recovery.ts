@@ -83,9 +83,9 @@ export class Recovery {
     }
     log.durableEnd = log.endOffset;
     const { checkpoint, note } = this.#evidence;
-    log.committedEnd = Math.min(
+    log.highWatermark = Math.min(
       log.endOffset,
-      Math.max(checkpoint?.committedEnd ?? 0, note?.committedEnd ?? 0),
+      Math.max(checkpoint?.highWatermark ?? 0, note?.highWatermark ?? 0),
     );
     await this.#findEmptyOffsets();
     return log;

@@ -79,7 +79,7 @@ test('a floor that has been lifted does not come back as a lost tail', async () 
   log().floorOffset = 2 ** 46;
   await append(0, ['copied']);
   await store.current.retain(log(), { action: 'delete', ageMs: 0 });
-  store.current.liftFloor(log());
+  store.current.clearFloor(log());
   await store.close();
 
   const after = await openRig(disk);

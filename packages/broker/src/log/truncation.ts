@@ -5,14 +5,14 @@ import type { PartitionLog } from './partition-log.ts';
 import type { Segment } from './segment.ts';
 import { findOffset } from './segment-search.ts';
 
-export interface LogCut {
+export interface Truncation {
   readonly log: PartitionLog;
   readonly offset: number;
 }
 
 /** Cuts logs back. A crash at any step leaves each log whole, and somewhere between its old end and its new one. */
 export async function truncateLogs(
-  cuts: readonly LogCut[],
+  cuts: readonly Truncation[],
   notes: EndNotes,
   checkpoint: () => Promise<void>,
 ): Promise<void> {

@@ -30,12 +30,12 @@ export async function describeLogs(
     try {
       const log = readableLog(service, who, [topicId, index]);
       if (!acceptsLowEnd && !service.replication.isSettled(log)) throw unsettled(service);
-      const { startOffset, committedEnd } = log;
-      const bytes = log.segments.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
+      const { startOffset, highWatermark } = log;
+      const bytes = log.sizeBytes;
       const before = (end: number): number =>
-        log.emptyOffsets.messagesBetween(0, Math.min(end, committedEnd));
-      messagesBefore[entry] = [before(startOffset), before(committedEnd), before(offset)];
-      logs[entry] = [startOffset, committedEnd, bytes, await ageMsAt(log, offset, committedEnd)];
+        log.emptyOffsets.messagesBetween(0, Math.min(end, highWatermark));
+      messagesBefore[entry] = [before(startOffset), before(highWatermark), before(offset)];
+      logs[entry] = [startOffset, highWatermark, bytes, await ageMsAt(log, offset, highWatermark)];
     } catch (error) {
       logs[entry] = toWireError(service.asFailure(error));
     }
@@ -66,10 +66,10 @@ async function offsetAt(
   at: RequestOf<'offsets'>['at'],
 ): Promise<number> {
   if (at === 'earliest') return log.startOffset;
-  const { committedEnd } = log;
+  const { highWatermark } = log;
   const isSettled = service.replication.isSettled(log);
-  const offset = at === 'latest' ? committedEnd : await log.reader.offsetAt(at, committedEnd);
-  if (offset >= committedEnd && !isSettled) throw unsettled(service);
+  const offset = at === 'latest' ? highWatermark : await log.offsetAt(at, highWatermark);
+  if (offset >= highWatermark && !isSettled) throw unsettled(service);
   return offset;
 }
 
@@ -97,7 +97,7 @@ async function ageMsAt(log: PartitionLog, fromOffset: number, endOffset: number)
   const times = knownTimes.get(log) ?? new Map<number, number>();
   knownTimes.set(log, times.set(offset, timeMs));
   if (times.size > KNOWN_TIMES) times.delete(times.keys().next().value as number);
-  return Math.max(0, log.storage.clock.nowMs() - (log.segmentAt(offset)?.plausibleTimeMs(timeMs) ?? timeMs));
+  return Math.max(0, log.clock.nowMs() - (log.segmentAt(offset)?.plausibleTimeMs(timeMs) ?? timeMs));
 }
 
 /** Of the first message from `fromOffset` on. */
@@ -109,12 +109,11 @@ async function readTimeMs(
   // A group that has yet to read a partition costs no file.
   const segment = fromOffset < endOffset ? log.segmentAt(fromOffset) : undefined;
   if (segment?.baseOffset === fromOffset && segment.firstTimeMs > 0) return segment.firstTimeMs;
-  for (let offset = fromOffset; offset < Math.min(endOffset, log.committedEnd); ) {
-    const { appendTimeMs, nextOffset } = await log.reader.inspect(
-      offset,
-      endOffset,
-      ({ batches, nextOffset }) => ({ appendTimeMs: batches[0]?.appendTimeMs, nextOffset }),
-    );
+  for (let offset = fromOffset; offset < Math.min(endOffset, log.highWatermark); ) {
+    const { appendTimeMs, nextOffset } = await log.inspect(offset, endOffset, ({ batches, nextOffset }) => ({
+      appendTimeMs: batches[0]?.appendTimeMs,
+      nextOffset,
+    }));
     if (appendTimeMs !== undefined) return appendTimeMs;
     offset = nextOffset;
   }

@@ -1,7 +1,7 @@
 import { type BufferPool, KIB, MIB } from '@metaq/common/protocol';
 import { type Batch, unpackBatchOffThread } from '@metaq/common/records';
 import { type Admit, NotAdmitted } from '../log/large-reads.ts';
-import type { Slice } from '../log/log-reader.ts';
+import type { ReadResult } from '../log/log-reader.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { HeaderFilter } from '../security/principal.ts';
 import { excerptsOf } from './excerpts.ts';
@@ -34,7 +34,7 @@ export class FetchFilter {
     maxBytes: number,
     isAllowed?: HeaderFilter,
     admit: Admit = () => true,
-  ): Promise<Omit<Slice, 'batches'>> {
+  ): Promise<Omit<ReadResult, 'batches'>> {
     let buffer: Buffer = NOTHING;
     let length = 0;
     let nextOffset = offset;
@@ -49,8 +49,8 @@ export class FetchFilter {
     };
 
     try {
-      for (let goesOn = true; goesOn && nextOffset < log.committedEnd && !this.isSpent; ) {
-        const slice = await log.reader.read(nextOffset, log.committedEnd, FILTER_CHUNK_BYTES, admit);
+      for (let goesOn = true; goesOn && nextOffset < log.highWatermark && !this.isSpent; ) {
+        const slice = await log.read(nextOffset, log.highWatermark, FILTER_CHUNK_BYTES, admit);
         // A reply has its gap before its batches, so after any batch the gap is left to the next fetch.
         if (slice.gap && length === 0) return slice;
         goesOn = slice.batches.length > 0;

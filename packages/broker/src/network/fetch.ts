@@ -7,7 +7,7 @@ import {
   toWireError,
 } from '@metaq/common/protocol';
 import { type Admit, NotAdmitted } from '../log/large-reads.ts';
-import type { Slice } from '../log/log-reader.ts';
+import type { ReadResult } from '../log/log-reader.ts';
 import type { Hole, PartitionLog } from '../log/partition-log.ts';
 import type { HeaderFilter, Principal } from '../security/principal.ts';
 import { FetchFilter, FILTER_CHUNK_BYTES } from './fetch-filter.ts';
@@ -73,11 +73,11 @@ export class Fetch {
     return new Promise((resolve) => {
       const end = (): void => {
         clearTimeout(timer);
-        for (const log of logs) log.watchers.delete(end);
+        for (const log of logs) log.unwatch(end);
         resolve();
       };
       const timer = setTimeout(end, waitMs);
-      for (const log of logs) log.watchers.add(end);
+      for (const log of logs) log.watch(end);
       this.#endWait = end;
     });
   }
@@ -104,7 +104,7 @@ export class Fetch {
     for (const [entry, [topicId, index, offset]] of this.#request.partitions.entries()) {
       try {
         const { log, isAllowed } = this.#open(topicId, index, offset);
-        if (isFull || this.#filter?.isSpent || offset >= log.committedEnd) continue;
+        if (isFull || this.#filter?.isSpent || offset >= log.highWatermark) continue;
         const maxBytes = Math.floor(Math.min(room, this.#request.partitionMaxBytes));
         const { bytes, buffer, nextOffset, gap, hole } = await this.#readLog(
           log,
@@ -123,7 +123,7 @@ export class Fetch {
               bytes.length,
             );
           }
-          const found: Fetched = [entry, bytes.length, nextOffset, log.startOffset, log.committedEnd];
+          const found: Fetched = [entry, bytes.length, nextOffset, log.startOffset, log.highWatermark];
           if (gap && !this.#isExpectedGap(topicId, gap)) found[5] = gap;
           partitions.push(found);
         }
@@ -153,8 +153,8 @@ export class Fetch {
     offset: number,
     { maxBytes, admit }: { maxBytes: number; admit: Admit },
     isAllowed: HeaderFilter | undefined,
-  ): Promise<Omit<Slice, 'batches'>> {
-    if (!isAllowed && !this.#request.tags) return log.reader.read(offset, log.committedEnd, maxBytes, admit);
+  ): Promise<Omit<ReadResult, 'batches'>> {
+    if (!isAllowed && !this.#request.tags) return log.read(offset, log.highWatermark, maxBytes, admit);
     this.#filter ??= new FetchFilter(undefined, this.#service.pool);
     return this.#filter.read(log, offset, maxBytes, isAllowed, admit);
   }
@@ -186,7 +186,7 @@ export class Fetch {
     try {
       for (const [topicId, index, offset] of this.#request.partitions) {
         const { log } = this.#open(topicId, index, offset);
-        if (offset < log.committedEnd) return undefined;
+        if (offset < log.highWatermark) return undefined;
         logs.push(log);
       }
     } catch {
@@ -214,7 +214,7 @@ export class Fetch {
       return { log, isAllowed };
     throw new MetaqError(
       'OFFSET_OUT_OF_RANGE',
-      `Offset ${offset} is past the end of ${log.key}, which is ${log.committedEnd}.`,
+      `Offset ${offset} is past the end of ${log.key}, which is ${log.highWatermark}.`,
     );
   }
 }

@@ -50,7 +50,7 @@ export function produce(
   const settle = (problem?: MetaqError): void => {
     const results = placings.map((placing) => {
       if (!('log' in placing)) return placing;
-      const isInDoubt = problem && placing.baseOffset >= placing.log.committedEnd;
+      const isInDoubt = problem && placing.baseOffset >= placing.log.highWatermark;
       const refusal = isInDoubt ? toWireError(problem) : placing.refusal;
       return refusal ? counters.refused(refusal) : placing.baseOffset;
     });

@@ -34,7 +34,7 @@ export function suspectedOriginalOf(
 /** Rejects unless a retry may be acknowledged in this one's name. Only a read can tell: damage is found by reading. */
 export async function checkReadable({ log, baseOffset }: Place): Promise<void> {
   if (baseOffset >= log.durableEnd) return;
-  const { gap, hole } = await log.reader.inspect(baseOffset, baseOffset + 1, ({ gap, hole }) => ({
+  const { gap, hole } = await log.inspect(baseOffset, baseOffset + 1, ({ gap, hole }) => ({
     gap,
     hole,
   }));

@@ -142,7 +142,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     this.#life?.replica.onClientCall();
   }
 
-  /** Whether it leads, and the log's committed end includes all that any leader before it has shown. */
+  /** Whether it leads, and the log's high watermark includes all that any leader before it has shown. */
   isSettled(log: PartitionLog): boolean {
     return this.#life?.replica.isSettled(log) ?? false;
   }

@@ -3,7 +3,7 @@ import { Batch } from '@metaq/common/records';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { OpenStore } from '../log/open-store.ts';
 import type { Hole, PartitionLog } from '../log/partition-log.ts';
-import type { LogCut } from '../log/truncation.ts';
+import type { Truncation } from '../log/truncation.ts';
 import type { HostedTopics, KnownTopic } from '../topics/hosted-topics.ts';
 import { epochAt } from './core/history.ts';
 import type { Chunk, Logs } from './core/world.ts';
@@ -51,15 +51,15 @@ export class StoredLogs implements Logs {
   }
 
   commit(log: PartitionLog, offset: number): void {
-    this.#store.raiseCommittedEnd(log, offset);
+    this.#store.advanceHighWatermark(log, offset);
   }
 
-  truncate(cuts: readonly LogCut[]): void {
+  truncate(cuts: readonly Truncation[]): void {
     this.#enqueue(() => this.#store.truncate(cuts));
   }
 
-  liftFloor(log: PartitionLog): void {
-    this.#store.liftFloor(log);
+  clearFloor(log: PartitionLog): void {
+    this.#store.clearFloor(log);
   }
 
   patch(log: PartitionLog, hole: Hole, batches: readonly Batch[], done: (hasHelped: boolean) => void): void {
@@ -67,7 +67,7 @@ export class StoredLogs implements Logs {
     this.#store.patch(log, hole, copies).then(done).catch(this.#onFailure);
   }
 
-  read(wanted: readonly LogCut[], done: (chunks: Chunk[]) => void): void {
+  read(wanted: readonly Truncation[], done: (chunks: Chunk[]) => void): void {
     this.#read(wanted).then(done).catch(this.#onFailure);
   }
 
@@ -88,7 +88,7 @@ export class StoredLogs implements Logs {
     const body = producers.length > 0 ? packPlain(producers) : undefined;
     const batch = markerBatch('gap', { span, reason, ...(seal && { generation: seal[0] }) }, body);
     // In mid-log it must not seem later than the batches that follow it.
-    const appendTimeMs = toOffset > log.endOffset ? log.storage.clock.nowMs() : 0;
+    const appendTimeMs = toOffset > log.endOffset ? log.clock.nowMs() : 0;
     batch.stamp({ baseOffset: fromOffset, epoch, appendTimeMs });
     return batch;
   }
@@ -110,19 +110,19 @@ export class StoredLogs implements Logs {
     this.#busy = busy;
   }
 
-  async #read(wanted: readonly LogCut[]): Promise<Chunk[]> {
+  async #read(wanted: readonly Truncation[]): Promise<Chunk[]> {
     const chunks: Chunk[] = [];
     let room = MESSAGE_BYTES;
     for (const { log, offset } of wanted) {
       if (offset >= log.endOffset) continue;
-      const { batches, bytes, buffer, gap, hole } = await log.reader.read(offset, log.endOffset, room);
+      const { batches, bytes, buffer, gap, hole } = await log.read(offset, log.endOffset, room);
       const entries = gap && !hole ? this.#gapsFor(log, gap) : batches;
       if (entries.length > 0)
         chunks.push({
           key: log.key,
           entries,
           bytes: bytes.length,
-          release: () => log.storage.pool.give(buffer),
+          release: () => log.pool.give(buffer),
         });
       room -= bytes.length;
       if (room <= bytes.length / 4) break;

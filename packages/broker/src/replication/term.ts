@@ -126,5 +126,5 @@ export class Term {
 }
 
 function isCommitted({ log, baseOffset }: Place): boolean {
-  return baseOffset < log.committedEnd;
+  return baseOffset < log.highWatermark;
 }

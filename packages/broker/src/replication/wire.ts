@@ -12,7 +12,7 @@ const logs = z.array(
   z.object({
     key: z.string(),
     endOffset: count,
-    committedEnd: count.optional(),
+    highWatermark: count.optional(),
     epochs: pairs,
     holes: pairs,
   }),
@@ -62,7 +62,7 @@ const schema = z.discriminatedUnion('type', [
     ...streamed,
     chunks: places,
     isAll: z.boolean(),
-    committedEnds: places.optional(),
+    highWatermarks: places.optional(),
   }),
   z.object({ type: z.literal('ack'), ...streamed, ...fitness }),
   z.object({ type: z.literal('reset'), ticket: z.string() }),

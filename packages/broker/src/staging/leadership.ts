@@ -32,7 +32,7 @@ export class Leadership {
   }
 
   get nowMs(): number {
-    return this.tier(0).storage.clock.nowMs();
+    return this.tier(0).clock.nowMs();
   }
 
   get freeSpace(): FreeSpace {
@@ -83,7 +83,7 @@ export class Leadership {
 
   /** It throws if it has written nothing. `isAccepted` is false for messages that a producer is sending just now. */
   appendNow(log: PartitionLog, [header, body]: BatchBytes, isAccepted = true): Place {
-    const { pool } = log.storage;
+    const { pool } = log;
     const buffer = pool.take(header.length + body.length);
     const length = header.copy(buffer) + body.copy(buffer, header.length);
     const baseOffset = this.term.append(log, new Batch(buffer.subarray(0, length)), isAccepted);
@@ -136,11 +136,11 @@ export class Leadership {
     { from, to, maxBytes }: { from: number; to: number; maxBytes: number },
     visit: (batch: Batch) => void,
   ): Promise<number> {
-    const { batches, buffer, nextOffset, hole } = await log.reader.read(from, to, maxBytes);
+    const { batches, buffer, nextOffset, hole } = await log.read(from, to, maxBytes);
     if (hole?.isLost === false) throw new MetaqError('REPAIRING', `${log.key} is being repaired.`);
     this.term.signal.throwIfAborted();
     for (const batch of batches) visit(batch);
-    log.storage.pool.give(buffer);
+    log.pool.give(buffer);
     return nextOffset;
   }
 

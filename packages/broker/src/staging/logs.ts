@@ -48,8 +48,8 @@ export function isStagingLog({ spec }: PartitionLog): boolean {
 
 /** A copy of the batch that holds `offset`, unless it cannot be read. */
 export async function batchAt(log: PartitionLog, offset: number): Promise<Batch | undefined> {
-  const { batches, buffer } = await log.reader.read(offset, offset + 1, 0);
+  const { batches, buffer } = await log.read(offset, offset + 1, 0);
   const batch = batches[0] && new Batch(Buffer.from(batches[0].bytes));
-  log.storage.pool.give(buffer);
+  log.pool.give(buffer);
   return batch;
 }

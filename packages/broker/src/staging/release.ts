@@ -20,7 +20,7 @@ export async function release(
   const floors = new Map<PartitionLog, Release['floors'][number]>();
   for (const { target } of batches) {
     const log = leadership.partition(target);
-    if (log) floors.set(log, [...target, log.committedEnd]);
+    if (log) floors.set(log, [...target, log.highWatermark]);
   }
   const place = await events.note({ type: 'release', ...choice, floors: [...floors.values()] });
   await leadership.committed([place]);
@@ -76,7 +76,7 @@ export async function findDelivered(
 ): Promise<Delivered> {
   const delivered = { ids: new Set<string>(), untilMs: 0 };
   for (const log of leadership.partitions) {
-    const start = await leadership.insist(() => log.reader.offsetAt(sinceMs, log.endOffset));
+    const start = await leadership.insist(() => log.offsetAt(sinceMs, log.endOffset));
     await leadership.scan(log, start, (batch) => {
       const { release: id = -1 } = batch.extensions;
       if (!offsets.some(([from, to]) => from <= id && id < to)) return;

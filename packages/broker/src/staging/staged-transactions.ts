@@ -71,7 +71,7 @@ export class StagedTransactions {
     };
     const place = this.#events.stage({ type: 'part', part }, batch.bytes);
     if (part.bytes > CACHE_BYTES / 2) return place;
-    const copy = place.log.storage.pool.take(part.bytes);
+    const copy = place.log.pool.take(part.bytes);
     batch.bytes.copy(copy);
     this.#cache.set(place.baseOffset, copy);
     this.#cachedBytes += copy.length;
@@ -147,7 +147,7 @@ export class StagedTransactions {
 
   /** The batches that `outgoing` has given may not be used afterwards. */
   recycle(): void {
-    for (const buffer of this.#lent.splice(0)) this.#events.log.storage.pool.give(buffer);
+    for (const buffer of this.#lent.splice(0)) this.#events.log.pool.give(buffer);
   }
 
   /** Says whether nothing of the transaction is left. */

@@ -41,14 +41,14 @@ async function countDelayed(store: OpenStore, contents: Contents, topicId: numbe
 async function countInRun(log: PartitionLog, { from, to }: Run, topicId: number): Promise<number | null> {
   let messages = 0;
   for (let next = from; next < to; ) {
-    const { batches, buffer, nextOffset } = await log.reader.read(next, to, MIB);
+    const { batches, buffer, nextOffset } = await log.read(next, to, MIB);
     for (const { baseOffset, endOffset, records: page } of batches) {
       for (let offset = baseOffset, position = 0; offset < Math.min(endOffset, to); offset++) {
         if (offset >= from && entryTarget(page, position)[0] === topicId) messages++;
         position = entryEnd(page, position);
       }
     }
-    log.storage.pool.give(buffer);
+    log.pool.give(buffer);
     if (batches.length === 0) return null;
     next = nextOffset;
   }

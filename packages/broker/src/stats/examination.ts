@@ -103,7 +103,7 @@ function topicsOf({ topics, counters }: Service, logs: readonly PartitionLog[]):
     const topic = byId.get(log.spec.topicId);
     if (!topic) continue;
     topic.storedMessages += log.countMessages(0, log.durableEnd);
-    for (const { sizeBytes } of log.segments) topic.storedBytes += sizeBytes;
+    topic.storedBytes += log.sizeBytes;
   }
   return [...byId.values()];
 }

@@ -69,7 +69,7 @@ export class LetterRetention {
           }
         }
       } finally {
-        log.storage.pool.give(buffer);
+        log.pool.give(buffer);
       }
       reached = nextOffset;
       this.#redrivenEnds.set(reader, reached);

@@ -3,7 +3,7 @@ import type { Seals } from '../../log/seals.ts';
 
 export interface SealedLog {
   readonly seals: Seals;
-  readonly committedEnd: number;
+  readonly highWatermark: number;
 }
 
 export type SealStep =
@@ -26,5 +26,5 @@ export function nextSealStep(
     return { action: 'append', generation: change.generation, isLost: isPublished };
   if (isPublished || generation > change.generation) return undefined;
   // Until it is committed, the next leader may not have it, and would take older batches beyond this offset.
-  return { action: offset < log.committedEnd ? 'publish' : 'await-commit', offset };
+  return { action: offset < log.highWatermark ? 'publish' : 'await-commit', offset };
 }

@@ -7,7 +7,7 @@ import type { Segment } from '../segment.ts';
  */
 export function retireLog(log: PartitionLog): Segment[] {
   log.isDiscarded = true;
-  log.committedEnd = Number.MAX_SAFE_INTEGER;
+  log.highWatermark = Number.MAX_SAFE_INTEGER;
   log.roll();
   const segments = [...log.expired.splice(0), ...log.dropBefore(log.endOffset)];
   log.wakeWatchers();

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Logger, MIB } from '@metaq/common/protocol';
-import type { Slice } from '../log-reader.ts';
+import type { ReadResult } from '../log-reader.ts';
 import type { LogStore } from '../log-store.ts';
 import type { PartitionLog } from '../partition-log.ts';
 
@@ -39,7 +39,7 @@ async function scrubLog(
 ): Promise<void> {
   const passEnd = log.durableEnd;
   for (let offset = log.startOffset; offset < Math.min(passEnd, log.durableEnd) && isCurrent(); ) {
-    const slice = await log.reader.read(offset, log.durableEnd, READ_BYTES);
+    const slice = await log.read(offset, log.durableEnd, READ_BYTES);
     const { bytes, buffer, nextOffset } = slice;
     noteEmptyOffsets(log, slice);
     log.storage.pool.give(buffer);
@@ -49,7 +49,7 @@ async function scrubLog(
 }
 
 /** Only a log that version 0.1.0 wrote can have empty offsets that it does not know of yet. */
-function noteEmptyOffsets({ emptyOffsets }: PartitionLog, { batches, gap, hole }: Slice): void {
+function noteEmptyOffsets({ emptyOffsets }: PartitionLog, { batches, gap, hole }: ReadResult): void {
   if (gap?.reason === 'damage' && !hole) emptyOffsets.add(gap.fromOffset, gap.toOffset);
   for (const batch of batches) if (batch.kind === 'seal') emptyOffsets.add(batch.baseOffset, batch.endOffset);
 }

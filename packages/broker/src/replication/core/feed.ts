@@ -21,7 +21,7 @@ interface Sent {
 interface Stream {
   readonly ticket: string;
   readonly sentEnds: WeakMap<ReplicaLog, number>;
-  /** The committed end that the replica knows, for each log of which it has been sent more than that. */
+  /** The high watermark that the replica knows, for each log of which it has been sent more than that. */
   readonly toldEnds: Map<ReplicaLog, number>;
   /** Logs with something to send. The one served longest ago comes first. */
   readonly behind: Set<ReplicaLog>;
@@ -132,7 +132,7 @@ export class Feed {
       return isAccepted ? [key] : [];
     });
     const toldEnds = sharedEnds.flatMap(([log, sharedEnd]) => {
-      const toldEnd = report.logs.get(log.key)?.committedEnd ?? 0;
+      const toldEnd = report.logs.get(log.key)?.highWatermark ?? 0;
       return toldEnd < sharedEnd ? [[log, toldEnd] as const] : [];
     });
     this.#stream = {
@@ -183,14 +183,14 @@ export class Feed {
     const { nowMs, world } = this.#state;
     this.usualWaitMs = averageWaitMs(this.usualWaitMs, this.waitMs);
     this.#pump();
-    this.sendCommittedEnds();
+    this.sendHighWatermarks();
     if (nowMs - this.#sentMs < Math.min(REPEAT_MS, world.settings.sessionTimeoutMs / 8)) return;
     if (this.#stream) this.#sendHeartbeat(this.#stream);
     else this.#probe();
   }
 
-  /** Committed ends travel with the next batches. This sends those that no batch has come to carry. */
-  sendCommittedEnds(): void {
+  /** High watermarks travel with the next batches. This sends those that no batch has come to carry. */
+  sendHighWatermarks(): void {
     const stream = this.#stream;
     if (stream && [...stream.toldEnds].some(([log, toldEnd]) => committedAndSent(stream, log) > toldEnd))
       this.#sendHeartbeat(stream);
@@ -292,7 +292,7 @@ export class Feed {
       number,
       chunks,
       isAll: wasAllAtMs !== undefined,
-      committedEnds: takeCommittedEnds(stream),
+      highWatermarks: takeHighWatermarks(stream),
     });
   }
 }
@@ -303,11 +303,11 @@ function hasRoom({ unacknowledged }: Stream): boolean {
 }
 
 function committedAndSent(stream: Stream, log: ReplicaLog): number {
-  return Math.min(log.committedEnd, stream.sentEnds.get(log) ?? 0);
+  return Math.min(log.highWatermark, stream.sentEnds.get(log) ?? 0);
 }
 
-/** The committed ends that the replica has yet to hear of. They count as told from now on. */
-function takeCommittedEnds(stream: Stream): [key: string, offset: number][] {
+/** The high watermarks that the replica has yet to hear of. They count as told from now on. */
+function takeHighWatermarks(stream: Stream): [key: string, offset: number][] {
   const news: [string, number][] = [];
   for (const [log, toldEnd] of stream.toldEnds) {
     const end = committedAndSent(stream, log);

@@ -83,10 +83,10 @@ export class Follower {
     if (this.#refusedMs !== undefined) return true;
     this.#received = number;
 
-    const { isAll = false, committedEnds = [] } = message.type === 'append' ? message : {};
+    const { isAll = false, highWatermarks = [] } = message.type === 'append' ? message : {};
     world.logs.afterSync(() => {
       if (this.#isStopped) return;
-      for (const { log, offset } of this.#placesOf(committedEnds)) world.logs.commit(log, offset);
+      for (const { log, offset } of this.#placesOf(highWatermarks)) world.logs.commit(log, offset);
       world.send(this.leader, { type: 'ack', ticket, number, ...this.#fitness });
       if (isAll) this.#listener.onCaughtUp();
     });

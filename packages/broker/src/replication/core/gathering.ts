@@ -72,7 +72,7 @@ export class Gathering {
     if (this.#hostTopics() || this.#mustWaitForPeers()) return;
     // Before it adopts anything: with only some heard, it could take a tail that was replaced long ago.
     if (this.#isShort && !this.hasWholeWitness && this.#mustWaitForAll()) return;
-    this.#learnCommittedEnds();
+    this.#learnHighWatermarks();
     if (!this.#cutOutdatedTails() && !this.#adopt()) this.#finish();
   }
 
@@ -160,11 +160,11 @@ export class Gathering {
     return true;
   }
 
-  #learnCommittedEnds(): void {
+  #learnHighWatermarks(): void {
     const { logs } = this.#state.world;
     for (const log of logs.all()) {
       for (const { summary } of this.#copiesOf(log))
-        logs.commit(log, Math.min(summary.committedEnd ?? 0, commonEnd(log, summary)));
+        logs.commit(log, Math.min(summary.highWatermark ?? 0, commonEnd(log, summary)));
     }
   }
 
@@ -222,19 +222,19 @@ export class Gathering {
   /**
    * The best log that continues this one, and then those that begin to continue it in the same way. In-sync
    * replicas come first, and then later epochs: a longer tail may be one that was replaced before it was committed.
-   * No log counts that differs from the one with the highest committed end below that end.
+   * No log counts that differs from the one with the highest high watermark below that end.
    */
   #copiesAfter(log: ReplicaLog): Copy[] {
     const rank = ({ peer }: Copy): number => Number(this.#state.set.inSync.includes(peer));
     const lastEpoch = ({ summary }: Copy): number => summary.epochs.at(-1)?.[0] ?? 0;
-    const committedEnd = ({ summary }: Copy): number => summary.committedEnd ?? 0;
+    const highWatermark = ({ summary }: Copy): number => summary.highWatermark ?? 0;
     const longer = this.#copiesOf(log).filter(({ summary }) => isContinuedBy(log, summary));
-    const [surest] = longer.toSorted((a, b) => committedEnd(b) - committedEnd(a));
+    const [surest] = longer.toSorted((a, b) => highWatermark(b) - highWatermark(a));
     if (!surest) return [];
     const copies = longer
       .filter(
         ({ summary }) =>
-          commonEnd(summary, surest.summary) >= Math.min(summary.endOffset, committedEnd(surest)),
+          commonEnd(summary, surest.summary) >= Math.min(summary.endOffset, highWatermark(surest)),
       )
       .sort(
         (a, b) =>

@@ -9,7 +9,7 @@ export function summarize({
   key,
   startOffset,
   endOffset,
-  committedEnd,
+  highWatermark,
   epochs,
   holes,
 }: ReplicaLog): LogSummary {
@@ -17,7 +17,7 @@ export function summarize({
     key,
     endOffset,
     // A log whose committed batches have all expired has none to keep or to offer.
-    committedEnd: committedEnd > startOffset ? committedEnd : 0,
+    highWatermark: highWatermark > startOffset ? highWatermark : 0,
     epochs: epochs.map(([epoch, startOffset]) => [epoch, startOffset]),
     holes: holes.map(({ fromOffset, toOffset }) => [fromOffset, toOffset]),
   };
@@ -30,7 +30,7 @@ export function holeEnd({ holes }: LogSummary, offset: number): number | undefin
 
 /** Whether a cut at `offset` would delete a batch that the log's replica knows to be committed. */
 export function hasCommittedFrom(summary: LogSummary, offset: number): boolean {
-  return (holeEnd(summary, offset) ?? offset) < (summary.committedEnd ?? 0);
+  return (holeEnd(summary, offset) ?? offset) < (summary.highWatermark ?? 0);
 }
 
 /** Whether an operator has accepted a loss in `ours` that `theirs` has not heard of. */
@@ -46,7 +46,7 @@ export function isOutdatedBy(ours: ReplicaLog, theirs: LogSummary): boolean {
   const sharedEnd = commonEnd(ours, theirs);
   return (
     hasCommittedFrom(theirs, sharedEnd) &&
-    ours.committedEnd <= sharedEnd &&
+    ours.highWatermark <= sharedEnd &&
     !hasAcceptedLossSince(ours, theirs)
   );
 }

@@ -56,15 +56,15 @@ export class Leader {
     });
   }
 
-  /** Whether all of the log that earlier leaders may have shown is committed, so that its committed end is the latest. */
+  /** Whether all of the log that earlier leaders may have shown is committed, so that its high watermark is the latest. */
   isSettled(log: ReplicaLog): boolean {
-    return !this.gathering && log.committedEnd >= (this.#starts.get(log) ?? 0);
+    return !this.gathering && log.highWatermark >= (this.#starts.get(log) ?? 0);
   }
 
   stop(): void {
     this.gathering?.stop();
     for (const feed of this.#feeds.values()) {
-      feed.sendCommittedEnds();
+      feed.sendHighWatermarks();
       feed.stop();
     }
   }
@@ -126,14 +126,14 @@ export class Leader {
     this.#commit(logs);
   }
 
-  /** Moves the committed ends of these logs as far as they may go. */
+  /** Moves the high watermarks of these logs as far as they may go. */
   #commit(logs: Iterable<ReplicaLog>): void {
     if (this.gathering) return;
     const moved: ReplicaLog[] = [];
     for (const log of logs) {
       let end = log.durableEnd;
       for (const peer of this.#counted) end = Math.min(end, this.#feeds.get(peer)?.syncedEnd(log) ?? 0);
-      if (end <= log.committedEnd) continue;
+      if (end <= log.highWatermark) continue;
       this.#state.world.logs.commit(log, end);
       this.#hasCommittedOwn ||= end > (this.#starts.get(log) ?? 0);
       moved.push(log);
@@ -149,7 +149,7 @@ export class Leader {
     let hasTail = false;
     for (const summary of report.logs.values()) {
       const log = this.#state.world.logs.get(summary.key);
-      if (log ? isOutdatedBy(log, summary) : summary.committedEnd) return { peer, hasCommitted: true };
+      if (log ? isOutdatedBy(log, summary) : summary.highWatermark) return { peer, hasCommitted: true };
       hasTail ||= !log || isContinuedBy(log, summary);
     }
     return hasTail && !this.#hasCommittedOwn ? { peer, hasCommitted: false } : undefined;
@@ -202,7 +202,7 @@ export class Leader {
       this.#starts.set(log, log.endOffset);
       // What a whole in-sync replica lacks too was never committed. Otherwise those offsets may have been read.
       if (log.endOffset >= log.floorOffset) continue;
-      if (hasWholeWitness) world.logs.liftFloor(log);
+      if (hasWholeWitness) world.logs.clearFloor(log);
       else world.logs.append(log, world.logs.gap(log, log.endOffset, log.floorOffset, this.epoch));
     }
     for (const feed of this.#feeds.values()) {
@@ -270,7 +270,7 @@ export class Leader {
     const feed = this.#feeds.get(peer) as Feed;
     return this.#state.world.logs
       .all()
-      .every((log) => feed.syncedEnd(log) >= Math.max(log.committedEnd, this.#starts.get(log) ?? 0));
+      .every((log) => feed.syncedEnd(log) >= Math.max(log.highWatermark, this.#starts.get(log) ?? 0));
   }
 }
 

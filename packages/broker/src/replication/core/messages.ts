@@ -5,7 +5,7 @@ export interface LogSummary {
   key: string;
   endOffset: number;
   /** The replica knows that what lies below was committed. Release 0.1.0 does not say. */
-  committedEnd?: number;
+  highWatermark?: number;
   epochs: EpochHistory;
   holes: [fromOffset: number, toOffset: number][];
 }
@@ -57,8 +57,8 @@ export interface Append extends Streamed {
   chunks: Chunk[];
   /** With this, the follower has all that the leader had a moment ago. */
   isAll: boolean;
-  /** The committed ends that have moved since the last message. None is past what has been sent. */
-  committedEnds?: [key: string, offset: number][];
+  /** The high watermarks that have moved since the last message. None is past what has been sent. */
+  highWatermarks?: [key: string, offset: number][];
 }
 
 /** This message and all before it are durable. */

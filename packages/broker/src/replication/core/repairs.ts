@@ -98,7 +98,7 @@ export class Repairs {
     const ends = [...lacking.values()].map(({ resumeOffset }) => resumeOffset);
     const toOffset = Math.min(hole.toOffset, ...ends);
     if (toOffset === hole.toOffset || search.refusesGap) {
-      hole.isLost = true;
+      log.setLost(hole, true);
     } else if (!this.#isPatching) {
       // A replica has what comes later, and a gap in place of the start lets the repair go on to that.
       const gap = gapIn(state.world.logs, log, log, offset, toOffset);
@@ -125,7 +125,7 @@ export class Repairs {
         if (known?.offset === hole.fromOffset) return known;
         const search = { log, hole, offset: hole.fromOffset, lacking: new Map() };
         this.#searchOf.set(hole, search);
-        hole.isLost = false;
+        log.setLost(hole, false);
         return search;
       }),
     );

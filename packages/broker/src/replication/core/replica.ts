@@ -61,7 +61,7 @@ export class Replica {
     return this.#leader?.stall;
   }
 
-  /** Whether it leads, and the log's committed end includes all that any leader before it has shown. */
+  /** Whether it leads, and the log's high watermark includes all that any leader before it has shown. */
   isSettled(log: ReplicaLog): boolean {
     return this.#leader?.isSettled(log) ?? false;
   }
@@ -268,7 +268,7 @@ export class Replica {
     this.#hasCaughtUp = true;
     // Whatever it lost and has not got back, the leader lacks too: that was never committed.
     const { logs } = this.#world;
-    for (const log of logs.all()) logs.liftFloor(log);
+    for (const log of logs.all()) logs.clearFloor(log);
     this.#world.onStatus();
   }
 

@@ -28,9 +28,11 @@ export interface ReplicaLog {
   readonly epochs: EpochHistory;
   readonly holes: readonly Hole[];
   /** The high watermark: what lies below is known to have been committed. After a crash it may be a little lower. */
-  readonly committedEnd: number;
+  readonly highWatermark: number;
   /** The log has reached this far before. If it ends lower now, its tail was lost. */
   readonly floorOffset: number;
+  /** Records whether every replica lacks the batches of one of the log's holes. */
+  setLost(hole: Hole, isLost: boolean): void;
 }
 
 export interface Chunk {
@@ -57,12 +59,12 @@ export interface Logs {
   catalog(): unknown;
   /** Creates the logs of another replica's catalog that are missing here. */
   host(catalog: unknown): void;
-  /** Raises the log's committed end, at most to its durable end, and stores it soon. */
+  /** Raises the log's high watermark, at most to its durable end, and stores it soon. */
   commit(log: ReplicaLog, offset: number): void;
   /** Cuts each log back to end at its offset. */
   truncate(cuts: readonly Wanted[]): void;
   /** Forgets how far the log has reached before. After a crash it may remember again. */
-  liftFloor(log: ReplicaLog): void;
+  clearFloor(log: ReplicaLog): void;
   /** Writes entries over a hole, which then shrinks or goes. `done` hears whether they were of any use. */
   patch(log: ReplicaLog, hole: Hole, entries: readonly Entry[], done: (hasHelped: boolean) => void): void;
   /** Reads a message's worth, in the order given. It stops at a hole, and gives a gap for what retention took. */

@@ -8,17 +8,17 @@ async function twoOfThree() {
   const disk = new TestDisk();
   const rig = await openRig(disk);
   for (const value of ['a', 'b', 'c']) await rig.append(0, [value]);
-  rig.store.current.raiseCommittedEnd(rig.log(), 2);
+  rig.store.current.advanceHighWatermark(rig.log(), 2);
   return { disk, rig };
 }
 
-test('the end notes keep the committed end through a kill', async () => {
+test('the end notes keep the high watermark through a kill', async () => {
   const { disk } = await twoOfThree();
   await until(() => {
     const slot = disk.contents('/data/ends');
     expect([slot.readDoubleLE(24), slot.readUInt32LE(12)]).toEqual([3, 2]);
   });
-  expect((await openRig(disk.kill())).log()).toMatchObject({ endOffset: 3, committedEnd: 2 });
+  expect((await openRig(disk.kill())).log()).toMatchObject({ endOffset: 3, highWatermark: 2 });
 });
 
 test('a checkpoint keeps it when the notes are lost', async () => {
@@ -26,12 +26,12 @@ test('a checkpoint keeps it when the notes are lost', async () => {
   await rig.store.current.checkpoint();
   const next = disk.cutPower();
   await next.remove('/data/ends');
-  expect((await openRig(next)).log()).toMatchObject({ endOffset: 3, committedEnd: 2 });
+  expect((await openRig(next)).log()).toMatchObject({ endOffset: 3, highWatermark: 2 });
 });
 
 test('a cut lowers it for good', async () => {
   const { disk, rig } = await twoOfThree();
   await rig.store.current.truncate([{ log: rig.log(), offset: 1 }]);
   const after = await openRig(disk.cutPower());
-  expect(after.log()).toMatchObject({ endOffset: 1, committedEnd: 1 });
+  expect(after.log()).toMatchObject({ endOffset: 1, highWatermark: 1 });
 });
