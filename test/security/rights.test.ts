@@ -4,7 +4,7 @@ import { DEAD_LETTER_SETTINGS } from '@metaq/common/records';
 import { codecs, paths, Registry, readNode, readTransactions } from '@metaq/common/zookeeper';
 import { createProducer } from '@metaq/producer';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { REQUEST_TYPES } from '../../packages/broker/src/network/request-schemas.ts';
+import { REQUEST_TYPES } from '../../packages/broker/src/protocols/native/request-schemas.ts';
 import { batchOf } from '../support/batches.ts';
 import { QUIET } from '../support/quiet.ts';
 import { securedBroker } from '../support/secured-broker.ts';

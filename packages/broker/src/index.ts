@@ -1,9 +1,9 @@
 export { Broker, type BrokerOptions } from './broker.ts';
 export type { Clock } from './clock.ts';
 export * from './config/index.ts';
-export { listenOn } from './network/listen.ts';
-export type { Reloadable, Reloaded } from './reload.ts';
+export type { Reloadable, Reloaded } from './config/reload.ts';
 export { hashPassword } from './security/password-hash.ts';
 export { passwordIn } from './security/password-text.ts';
 export type { Principal } from './security/principal.ts';
 export { Security } from './security/security.ts';
+export { listenOn } from './transport/listen.ts';

@@ -2,8 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { brokerSite } from '../../../test/support/embedded-broker.ts';
 import { TestDisk } from '../../../test/support/test-disk.ts';
-import { Listener } from './network/listener.ts';
 import { Replication } from './replication/replication.ts';
+import { Listener } from './transport/socket-server.ts';
 
 /** Makes a method fail once, after it has done its work. */
 function failOnce(

@@ -10,8 +10,8 @@ import {
 import { authoritiesIn } from '@metaq/common/client';
 import { messageOf, quote } from '@metaq/common/protocol';
 import type { BrokerConfig, TlsSettings } from '../config/index.ts';
+import type { PreparedReload, Reloadable } from '../config/reload.ts';
 import { configError } from '../config/sections.ts';
-import type { PreparedReload, Reloadable } from '../reload.ts';
 import { readNamedFile } from './named-file.ts';
 
 interface Material {

@@ -2,8 +2,8 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from '@metaq/common/protocol';
 import { isRefused, type Registry } from '@metaq/common/zookeeper';
 import type { BrokerConfig } from '../config/index.ts';
+import type { Reloadable } from '../config/reload.ts';
 import { configError } from '../config/sections.ts';
-import type { Reloadable } from '../reload.ts';
 
 /**
  * Puts ACLs on the registry if `zk.zkAuth` is set, and gives the part that reloads `zk.zkClientAuth`.

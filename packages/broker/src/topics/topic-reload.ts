@@ -1,6 +1,6 @@
 import { hasCode, quote } from '@metaq/common/protocol';
 import { type BrokerConfig, declaredTopics, defaultTopicSettings } from '../config/index.ts';
-import { differences, type Reloadable } from '../reload.ts';
+import { differences, type Reloadable } from '../config/reload.ts';
 import type { HostedTopics } from './hosted-topics.ts';
 import type { TopicListing } from './topic-listing.ts';
 

@@ -1,5 +1,5 @@
-import type { Request } from '../../network/request-schemas.ts';
-import type { Service } from '../../network/service.ts';
+import type { Request } from '../../protocols/native/request-schemas.ts';
+import type { Service } from '../service.ts';
 import { setDrain } from './drains.ts';
 import { removeBroker, removeReplica } from './removals.ts';
 import { configureTopic, deleteTopic } from './topic-changes.ts';

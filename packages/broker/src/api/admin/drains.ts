@@ -1,6 +1,6 @@
 import { MetaqError, type RequestOf } from '@metaq/common/protocol';
 import { codecs, type DrainNode, isRefused, paths, repeatIfLost, updateNode } from '@metaq/common/zookeeper';
-import type { Service } from '../../network/service.ts';
+import type { Service } from '../service.ts';
 
 /** Any leader writes the node, which only brokers may. The broker that it names does the work. */
 export async function setDrain(

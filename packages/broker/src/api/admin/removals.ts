@@ -19,7 +19,7 @@ import {
 } from '@metaq/common/zookeeper';
 import { withNextGeneration } from '../../cluster/keys/layout-changes.ts';
 import { inParallel } from '../../log/in-parallel.ts';
-import type { Service } from '../../network/service.ts';
+import type { Service } from '../service.ts';
 
 const PARALLEL_REQUESTS = 32;
 

@@ -3,7 +3,7 @@ import { randomInt } from 'node:crypto';
 import { checkName, MetaqError, quote, type RequestOf } from '@metaq/common/protocol';
 import { codecs, isRefused, paths, readNode, repeatIfLost, updateNode } from '@metaq/common/zookeeper';
 import { withChanges } from '../../config/topic-overrides.ts';
-import type { Service } from '../../network/service.ts';
+import type { Service } from '../service.ts';
 
 export async function configureTopic(
   { registry, topics, clock }: Service,

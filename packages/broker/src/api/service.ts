@@ -3,7 +3,7 @@ import type { Registry } from '@metaq/common/zookeeper';
 import type { Clock } from '../clock.ts';
 import type { LostTails } from '../cluster/lost-tails.ts';
 import type { SystemSettings } from '../config/index.ts';
-import type { Reloader } from '../reload.ts';
+import type { Reloader } from '../config/reload.ts';
 import type { Replication } from '../replication/replication.ts';
 import type { Security } from '../security/security.ts';
 import type { Staging } from '../staging/staging.ts';

@@ -1,8 +1,8 @@
 /** The two halves of a hello. The password is checked between them. */
 import { BROKER_USER } from '@metaq/common/client';
 import { MetaqError, type ReplyOf, type RequestOf, WIRE_VERSION } from '@metaq/common/protocol';
-import type { Principal } from '../security/principal.ts';
-import type { Service } from './service.ts';
+import type { Service } from '../../api/service.ts';
+import type { Principal } from '../../security/principal.ts';
 
 /** Refuses a peer that means to reach somebody else. It tells nothing that the registry does not. */
 export function checkAddressee({ clusterId, storageId, settings }: Service, hello: RequestOf<'hello'>): void {

@@ -1,5 +1,5 @@
 import { afterEach, expect, test, vi } from 'vitest';
-import { Lobby } from './lobby.ts';
+import { Lobby } from './pre-auth-connections.ts';
 
 afterEach(() => vi.useRealTimers());
 

@@ -4,10 +4,10 @@ import { Connection } from '@metaq/common/client';
 import { encodeFrame, MIB } from '@metaq/common/protocol';
 import { Batch, encodeBatchHeader } from '@metaq/common/records';
 import { describe, expect, type TestContext, test } from 'vitest';
-import { batchOf, valuesIn } from '../../../../test/support/batches.ts';
-import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts';
-import { until } from '../../../../test/support/registry.ts';
-import { TestDisk } from '../../../../test/support/test-disk.ts';
+import { batchOf, valuesIn } from '../../../../../test/support/batches.ts';
+import { brokerSite, topicOn } from '../../../../../test/support/embedded-broker.ts';
+import { until } from '../../../../../test/support/registry.ts';
+import { TestDisk } from '../../../../../test/support/test-disk.ts';
 
 const HELLO = Buffer.concat(encodeFrame([1, 'hello', { versions: [1] }], []));
 

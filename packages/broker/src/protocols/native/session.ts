@@ -12,22 +12,22 @@ import {
 } from '@metaq/common/protocol';
 import { MAX_BATCH_BYTES } from '@metaq/common/records';
 import { formatServer } from '@metaq/common/zookeeper';
-import { type Change, makeChange } from '../api/admin/changes.ts';
-import type { Principal } from '../security/principal.ts';
-import { authorize } from '../security/request-rules.ts';
-import type { ByteBudget } from './byte-budget.ts';
-import { describeLogs, findOffsets } from './describe-logs.ts';
-import { countWaiting, describeRetention } from './describe-topic.ts';
-import { Fetch, type FetchAnswer } from './fetch.ts';
-import { checkAddressee, isFromOutside, welcome } from './greeting.ts';
-import type { Inspector } from './inspector.ts';
-import { Intake, SMALL_FRAME_BYTES } from './intake.ts';
-import type { Lobby } from './lobby.ts';
-import { Outflow, type Reservation } from './outflow.ts';
-import { ProduceLine } from './produce-line.ts';
+import { type Change, makeChange } from '../../api/admin/changes.ts';
+import type { Inspector } from '../../api/compressed-batch-checker.ts';
+import { Fetch, type FetchAnswer } from '../../api/fetch.ts';
+import { countWaiting, describeRetention } from '../../api/metadata.ts';
+import { describeLogs, findOffsets } from '../../api/offsets.ts';
+import { ProduceLine } from '../../api/produce-queue.ts';
+import type { Service } from '../../api/service.ts';
+import type { Principal } from '../../security/principal.ts';
+import type { ByteBudget } from '../../transport/byte-budget.ts';
+import type { Lobby } from '../../transport/pre-auth-connections.ts';
+import { Outflow, type Reservation } from '../../transport/reply-memory.ts';
+import { Intake, SMALL_FRAME_BYTES } from '../../transport/request-memory.ts';
+import type { Transport } from '../../transport/sockets.ts';
+import { checkAddressee, isFromOutside, welcome } from './hello.ts';
+import { authorize } from './request-rules.ts';
 import { parseRequest, type Request } from './request-schemas.ts';
-import type { Service } from './service.ts';
-import type { Transport } from './transport.ts';
 
 export interface SessionHost {
   readonly service: Service;

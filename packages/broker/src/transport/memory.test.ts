@@ -6,7 +6,7 @@ import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts
 import { until } from '../../../../test/support/registry.ts';
 import { range } from '../../../../test/support/staging.ts';
 import { nodeDisk } from '../log/disk/node-disk.ts';
-import { Intake } from './intake.ts';
+import { Intake } from './request-memory.ts';
 
 const LARGE_BYTES = 17 * MIB;
 

@@ -2,10 +2,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { TopicVitals, Vitals } from '@metaq/common/protocol';
 import type { LogStore } from '../log/log-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
-import type { Listener } from '../network/listener.ts';
-import type { Service } from '../network/service.ts';
-import { DiskSpace } from './disk-space.ts';
-import { Pulses } from './pulses.ts';
+import { DiskSpace } from '../stats/disk-space.ts';
+import { Pulses } from '../stats/rate-samples.ts';
+import type { Listener } from '../transport/socket-server.ts';
+import type { Service } from './service.ts';
 
 const DISK_PATIENCE_MS = 500;
 

@@ -1,14 +1,14 @@
 import { once } from 'node:events';
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
 import { MetaqError, MIB } from '@metaq/common/protocol';
+import { Inspector } from '../api/compressed-batch-checker.ts';
+import type { Service } from '../api/service.ts';
 import type { BrokerConfig } from '../config/index.ts';
+import { type Peer, Session, type SessionHost } from '../protocols/native/session.ts';
 import { ByteBudget } from './byte-budget.ts';
-import { Inspector } from './inspector.ts';
 import { listenOn } from './listen.ts';
-import { Lobby } from './lobby.ts';
-import type { Service } from './service.ts';
-import { type Peer, Session, type SessionHost } from './session.ts';
-import { expectTls, plainTransport, type Transport, tlsTransport } from './transport.ts';
+import { Lobby } from './pre-auth-connections.ts';
+import { expectTls, plainTransport, type Transport, tlsTransport } from './sockets.ts';
 
 const INTAKE_BYTES = 16 * MIB;
 const OUTFLOW_BYTES = 16 * MIB;

@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { quote, type RequestOf, type RequestType } from '@metaq/common/protocol';
 import { DEAD_LETTER_SETTINGS } from '@metaq/common/records';
-import type { Request } from '../network/request-schemas.ts';
-import type { Service } from '../network/service.ts';
-import type { Principal } from './principal.ts';
+import type { Service } from '../../api/service.ts';
+import type { Principal } from '../../security/principal.ts';
+import type { Request } from './request-schemas.ts';
 
 type Rule<Type extends RequestType> = (who: Principal, request: RequestOf<Type>, service: Service) => void;
 

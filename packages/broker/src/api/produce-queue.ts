@@ -8,9 +8,9 @@ import {
 } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
 import type { Principal } from '../security/principal.ts';
-import type { Inspector } from './inspector.ts';
+import type { Inspector } from './compressed-batch-checker.ts';
+import { checkReadable, suspectedOriginalOf } from './duplicates.ts';
 import { type Delivery, produce, splitBatches } from './produce.ts';
-import { checkReadable, suspectedOriginalOf } from './retries.ts';
 import type { Service } from './service.ts';
 
 /** Past this the connection is not read, so that it cannot fill the memory that all producers share. */

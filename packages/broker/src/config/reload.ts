@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type Logger, MetaqError, messageOf, type ReplyOf } from '@metaq/common/protocol';
-import { type BrokerConfig, checkStartable } from './config/index.ts';
-import { Serial } from './serial.ts';
+import { Serial } from '../serial.ts';
+import { type BrokerConfig, checkStartable } from './index.ts';
 
 export type Reloaded = ReplyOf<'reload'>;
 

@@ -9,7 +9,7 @@ import { Batch } from '@metaq/common/records';
 import type { Place } from '../replication/term.ts';
 import type { Principal } from '../security/principal.ts';
 import { checkIntact, checkWellFormed } from './batch-check.ts';
-import { originalOf } from './retries.ts';
+import { originalOf } from './duplicates.ts';
 import type { Service } from './service.ts';
 
 /** A refusal counts only once the seal that caused it is committed: until then, another leader may have the batch. */
