@@ -1,5 +1,5 @@
+import { Mutex } from '@metaq/common/async';
 import { type Logger, messageOf } from '@metaq/common/protocol';
-import { Serial } from './serial.ts';
 
 /** The steps that stop what a broker has started. Each runs once, the latest first, whatever the others do. */
 export class Shutdown {
@@ -7,7 +7,7 @@ export class Shutdown {
   failure: unknown;
   readonly #logger: Logger;
   readonly #steps: (() => unknown)[] = [];
-  readonly #serial = new Serial();
+  readonly #mutex = new Mutex();
 
   constructor(logger: Logger) {
     this.#logger = logger;
@@ -19,7 +19,7 @@ export class Shutdown {
 
   /** Never rejects. A second call waits for the first. */
   run(): Promise<void> {
-    return this.#serial.run(async () => {
+    return this.#mutex.run(async () => {
       for (let step = this.#steps.pop(); step; step = this.#steps.pop()) {
         try {
           await step();

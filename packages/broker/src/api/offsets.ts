@@ -1,4 +1,6 @@
 /** Questions about logs that fetch no messages. */
+
+import { inParallel } from '@metaq/common/async';
 import {
   MetaqError,
   type PartitionRef,
@@ -7,7 +9,6 @@ import {
   toWireError,
   type WireError,
 } from '@metaq/common/protocol';
-import { inParallel } from '../log/in-parallel.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Principal } from '../security/principal.ts';
 import type { Service } from './service.ts';

@@ -1,6 +1,6 @@
+import { inParallel } from '@metaq/common/async';
 import { isPartition, type Logger, parsePartition } from '@metaq/common/protocol';
 import { codecs, paths, type Registry, readNode, repeatIfLost } from '@metaq/common/zookeeper';
-import { inParallel } from '../log/in-parallel.ts';
 import { offsetAfterLosses } from '../log/lost-offsets.ts';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { PartitionLog } from '../log/partition-log.ts';

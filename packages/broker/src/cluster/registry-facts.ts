@@ -1,3 +1,4 @@
+import { inParallel } from '@metaq/common/async';
 import { MetaqError } from '@metaq/common/protocol';
 import {
   paths,
@@ -7,7 +8,6 @@ import {
   transactionTokens,
   type View,
 } from '@metaq/common/zookeeper';
-import { inParallel } from '../log/in-parallel.ts';
 import type { HostedTopics } from '../topics/hosted-topics.ts';
 import type { RegistryFacts } from './rollback-counter.ts';
 

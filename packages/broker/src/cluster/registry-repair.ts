@@ -3,6 +3,8 @@
  * folder knows, and logs what was lost. Every replica does this as it starts, before it hosts a topic. Each step may be
  * repeated, after a crash or by another replica.
  */
+
+import { inParallel } from '@metaq/common/async';
 import { type Logger, quote } from '@metaq/common/protocol';
 import {
   beginOperations,
@@ -18,7 +20,6 @@ import {
   type Versioned,
   withEpochsAbove,
 } from '@metaq/common/zookeeper';
-import { inParallel } from '../log/in-parallel.ts';
 import type { DataFolder, StoredTopic } from '../topics/data-folder.ts';
 import type { Admission } from './admission.ts';
 import type { CounterState } from './rollback-counter.ts';

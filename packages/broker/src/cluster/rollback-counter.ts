@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
+import { Mutex } from '@metaq/common/async';
 import { type Logger, MetaqError, messageOf } from '@metaq/common/protocol';
 import {
   type CounterNode,
@@ -16,7 +17,6 @@ import {
 import type { SystemSettings } from '../config/index.ts';
 import { isSystemError } from '../log/disk/disk.ts';
 import { StateFile } from '../log/disk/state-file.ts';
-import { Serial } from '../serial.ts';
 import { type DataFolder, type Stamp, startRefused } from '../topics/data-folder.ts';
 import { type FolderCount, findRollback, nextCount, type Rollback } from './rollback.ts';
 
@@ -69,7 +69,7 @@ export class RollbackCounter {
   readonly #file: StateFile<CounterState>;
   readonly #system: SystemSettings;
   readonly #path: string;
-  readonly #serial = new Serial();
+  readonly #mutex = new Mutex();
   readonly #stopping = new AbortController();
   #state: CounterState | undefined;
   #host: CounterHost | undefined;
@@ -156,7 +156,7 @@ export class RollbackCounter {
     const host = this.#host;
     if (!host) return;
     this.#stopping.abort();
-    await this.#serial
+    await this.#mutex
       .run(async () => this.#state && this.#store({ ...this.#state, isClosed: true }))
       .catch((err) => host.logger.warn({ err }, 'Could not mark the data folder as cleanly stopped'));
   }
@@ -202,7 +202,7 @@ export class RollbackCounter {
   /** A raise that the disk or ZooKeeper fails is left to the next turn. */
   async #tryRaise(host: CounterHost, { isLast } = { isLast: false }): Promise<void> {
     try {
-      await this.#serial.run(async () => {
+      await this.#mutex.run(async () => {
         const reading = this.#registry.connected ? await this.#readChecked(host) : undefined;
         if (!reading) return;
         if (isLast) await host.refreshFacts?.();

@@ -1,6 +1,6 @@
+import { inParallel } from '@metaq/common/async';
 import type { SpaceWait } from './disk/space-wait.ts';
 import type { StateFile } from './disk/state-file.ts';
-import { inParallel } from './in-parallel.ts';
 import type { PartitionLog, PartitionState } from './partition-log.ts';
 import type { Segment } from './segment.ts';
 

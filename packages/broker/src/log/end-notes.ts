@@ -8,8 +8,8 @@
  */
 import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Mutex } from '@metaq/common/async';
 import { crc32 } from '@node-rs/crc32';
-import { Serial } from '../serial.ts';
 import { type DiskFile, readAll } from './disk/disk.ts';
 import type { PartitionLog } from './partition-log.ts';
 import { keyOf, type Storage } from './storage.ts';
@@ -39,7 +39,7 @@ export class EndNotes {
   #usedBytes: number;
   /** The part of the image that differs from the file. */
   #dirty: { start: number; end: number } | undefined;
-  readonly #writing = new Serial();
+  readonly #writing = new Mutex();
   #isDraining = false;
 
   static async open(storage: Storage, path: string): Promise<EndNotes> {

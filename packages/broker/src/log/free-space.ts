@@ -1,6 +1,6 @@
 import { join } from 'node:path';
+import { Mutex } from '@metaq/common/async';
 import { MIB } from '@metaq/common/protocol';
-import { Serial } from '../serial.ts';
 import { isDiskFull } from './disk/disk.ts';
 import { ReserveFile } from './disk/reserve-file.ts';
 import type { PartitionLog } from './partition-log.ts';
@@ -25,7 +25,7 @@ export class FreeSpace {
   readonly #folder: string;
   readonly #logs: () => readonly PartitionLog[];
   readonly #reserve: ReserveFile;
-  readonly #serial = new Serial();
+  readonly #mutex = new Mutex();
   readonly #timer: NodeJS.Timeout;
   /** At the last review: the free space with the reserve, less the cache. And how much of it nothing needs. */
   #measured = { availableBytes: Number.POSITIVE_INFINITY, spareBytes: Number.POSITIVE_INFINITY };
@@ -42,7 +42,7 @@ export class FreeSpace {
     this.#folder = folder;
     this.#logs = logs;
     this.#reserve = new ReserveFile(storage.disk, join(folder, 'reserve'));
-    this.#serial.run(() => this.#reserve.load()).catch(this.#warn);
+    this.#mutex.run(() => this.#reserve.load()).catch(this.#warn);
     this.#timer = setInterval(() => void this.review(), REVIEW_MS).unref();
     void this.review();
   }
@@ -72,7 +72,7 @@ export class FreeSpace {
 
   /** Measures the disk, and fills the reserve if there is room. Never rejects. */
   review(): Promise<void> {
-    this.#nextReview ??= this.#serial
+    this.#nextReview ??= this.#mutex
       .run(async () => {
         this.#nextReview = undefined;
         if (!this.#isClosed) await this.#review();
@@ -83,7 +83,7 @@ export class FreeSpace {
 
   /** For a write that has found the disk full. Frees some of the reserve, and says whether there was any. */
   useReserve(): Promise<boolean> {
-    return this.#serial.run(async () => {
+    return this.#mutex.run(async () => {
       if (this.#reserve.bytes === 0) return false;
       await this.#reserve.shrinkBy(STEP_BYTES);
       if (this.#reserve.bytes < this.#wantedReserveBytes) this.#setLow(true);

@@ -1,3 +1,4 @@
+import { inParallel } from '@metaq/common/async';
 import { KIB, MetaqError, MIB, messageOf, type Outcome } from '@metaq/common/protocol';
 import { type Checkpoint, Cut } from './checkpoint.ts';
 import { isDiskFull } from './disk/disk.ts';
@@ -5,7 +6,6 @@ import { SpaceWait } from './disk/space-wait.ts';
 import type { StateFile } from './disk/state-file.ts';
 import type { EndNotes } from './end-notes.ts';
 import type { FreeSpace } from './free-space.ts';
-import { inParallel } from './in-parallel.ts';
 import type { Journal } from './journal.ts';
 import type { Appended, PartitionLog } from './partition-log.ts';
 import type { Segment } from './segment.ts';

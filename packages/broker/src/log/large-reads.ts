@@ -1,5 +1,5 @@
+import { Mutex } from '@metaq/common/async';
 import { MIB } from '@metaq/common/protocol';
-import { Serial } from '../serial.ts';
 
 /** Says whether there is memory for a batch that is larger than a read had planned for. */
 export type Admit = (bytes: number) => boolean;
@@ -18,7 +18,7 @@ const SMALL_BATCH_BYTES = 2 * MIB;
 
 /** For reads that no budget counts. Any number run at once, but those that meet a large batch go one at a time. */
 export class LargeReads {
-  readonly #serial = new Serial();
+  readonly #mutex = new Mutex();
 
   /** `work` may be run twice. It must finish with what it has read before it resolves. */
   async run<T>(work: (admit?: Admit) => Promise<T>): Promise<T> {
@@ -26,7 +26,7 @@ export class LargeReads {
       return await work((bytes) => bytes <= SMALL_BATCH_BYTES);
     } catch (error) {
       if (!(error instanceof NotAdmitted)) throw error;
-      return this.#serial.run(work);
+      return this.#mutex.run(work);
     }
   }
 }

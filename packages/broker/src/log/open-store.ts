@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import { inParallel } from '@metaq/common/async';
 import type { BufferPool, Logger, MetaqError, Outcome } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
 import type { Clock } from '../clock.ts';
@@ -9,7 +10,6 @@ import { StateFile } from './disk/state-file.ts';
 import { EndNotes } from './end-notes.ts';
 import { FreeSpace } from './free-space.ts';
 import { type CommitTuning, GroupCommit } from './group-commit.ts';
-import { inParallel } from './in-parallel.ts';
 import { Journal } from './journal.ts';
 import { byPartition, type PartitionReplay, replayJournal } from './journal-replay.ts';
 import { LargeReads } from './large-reads.ts';

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
+import { Mutex } from '@metaq/common/async';
 import { KIB } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
-import { Serial } from '../serial.ts';
 import { type DiskFile, ifMissing, isSystemError, makeDurableFolder } from './disk/disk.ts';
 import { Extents, type Placed } from './extents.ts';
 import { SegmentIndex } from './segment-index.ts';
@@ -49,7 +49,7 @@ export class Segment {
   /** The batches that are not in the file yet. */
   readonly waiting: Extents;
   /** A round, a checkpoint and retention take turns at writing them. */
-  readonly #persisting = new Serial();
+  readonly #persisting = new Mutex();
   /** Whether the file's name is known to be durable. */
   #isLinked = false;
   #isAbandoned = false;

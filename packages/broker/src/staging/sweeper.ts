@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { inParallel } from '@metaq/common/async';
 import { type Logger, MetaqError, messageOf } from '@metaq/common/protocol';
 import {
   abortOperations,
@@ -12,7 +13,6 @@ import {
   type Versioned,
 } from '@metaq/common/zookeeper';
 import type { SystemSettings } from '../config/index.ts';
-import { inParallel } from '../log/in-parallel.ts';
 import type { RestoredTransactions } from './restored-transactions.ts';
 import type { Stage } from './stage.ts';
 

@@ -1,13 +1,12 @@
 import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
+import { inParallel, Mutex } from '@metaq/common/async';
 import { MAX_PARTITIONS_PER_BROKER, MetaqError, quote } from '@metaq/common/protocol';
 import { escapeName } from '@metaq/common/zookeeper';
 import type { BrokerConfig } from '../config/index.ts';
 import { settingsInEffect } from '../config/topic-overrides.ts';
 import { makeDurableFolder } from '../log/disk/disk.ts';
-import { inParallel } from '../log/in-parallel.ts';
 import type { LogStore } from '../log/log-store.ts';
-import { Serial } from '../serial.ts';
 import type { DataFolder, Stamp, StoredTopic } from './data-folder.ts';
 import { type Deletions, discardTopics } from './deletions.ts';
 import { type DrainState, HostedTopic, partitionSpecs, retentionOf } from './hosted-topic.ts';
@@ -29,7 +28,7 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic] }> {
   readonly #store: LogStore;
   readonly #byName = new Map<string, HostedTopic>();
   readonly #byId = new Map<number, HostedTopic>();
-  readonly #serial = new Serial();
+  readonly #mutex = new Mutex();
 
   /** `store` holds the partitions of the folder's stamp. */
   constructor(config: BrokerConfig, folder: DataFolder, store: LogStore) {
@@ -97,7 +96,7 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic] }> {
 
   /** Creates or grows these topics to as many partitions as they have elsewhere, or as their settings say. */
   host(topics: readonly KnownTopic[]): Promise<void> {
-    return this.#serial.run(async () => {
+    return this.#mutex.run(async () => {
       await this.#makeWayFor(topics);
       await this.#host(topics.filter(({ id }) => !this.deletions?.has(id)));
     });
@@ -105,11 +104,11 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic] }> {
 
   /** Discards the topics that are known to have been deleted. */
   discardDeleted(): Promise<void> {
-    return this.#serial.run(() => this.#discard(({ id }) => this.deletions?.has(id) === true));
+    return this.#mutex.run(() => this.#discard(({ id }) => this.deletions?.has(id) === true));
   }
 
   reconfigure(config: BrokerConfig): Promise<void> {
-    return this.#serial.run(() => {
+    return this.#mutex.run(() => {
       this.#config = config;
       return this.#host(this.all.map(({ stored }) => stored)).then(() => {
         for (const { stored } of this.all) this.#include(stored);

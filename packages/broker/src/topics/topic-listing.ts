@@ -1,6 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
+import { inParallel, Mutex } from '@metaq/common/async';
 import {
   checkName,
   hasCode,
@@ -30,8 +31,6 @@ import {
 import { firstLayout } from '../cluster/keys/layout-changes.ts';
 import { type BrokerConfig, declaredTopics } from '../config/index.ts';
 import { settingsInEffect } from '../config/topic-overrides.ts';
-import { inParallel } from '../log/in-parallel.ts';
-import { Serial } from '../serial.ts';
 import { Deletions } from './deletions.ts';
 import type { HostedTopic } from './hosted-topic.ts';
 import type { HostedTopics, KnownTopic } from './hosted-topics.ts';
@@ -51,7 +50,7 @@ export class TopicListing {
   readonly #logger: Logger;
   /** While it leads: the session in which it is registered, and the topics listed in it. */
   #listed: { session: Session; names: Set<string> } | undefined;
-  readonly #serial = new Serial();
+  readonly #mutex = new Mutex();
   /** The topics that have been asked for while the queue was busy, and the one turn that they will share. */
   #opening: { names: Set<string>; listed: Promise<void> } | undefined;
 
@@ -203,7 +202,7 @@ export class TopicListing {
 
   async #dropDeleted(): Promise<void> {
     if (this.#topics.catalog.some(({ id }) => this.#deletions.has(id)))
-      await this.#serial.run(() => this.#discard());
+      await this.#mutex.run(() => this.#discard());
   }
 
   async #discard(): Promise<void> {
@@ -227,7 +226,7 @@ export class TopicListing {
   async #listWithOthers(name: string): Promise<void> {
     if (!this.#opening) {
       const names = new Set<string>();
-      const listed = this.#serial.run(() => {
+      const listed = this.#mutex.run(() => {
         this.#opening = undefined;
         return this.#listNow([...names]);
       });
@@ -245,7 +244,7 @@ export class TopicListing {
   }
 
   #list(names: readonly string[], options = { creates: true }): Promise<void> {
-    return this.#serial.run(() => this.#listNow(names, options));
+    return this.#mutex.run(() => this.#listNow(names, options));
   }
 
   async #listNow(names: readonly string[], options = { creates: true }): Promise<void> {
