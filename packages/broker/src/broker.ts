@@ -6,9 +6,8 @@ import { SteadyClock } from './clock.ts';
 import { acceptLoss } from './cluster/accepted-loss.ts';
 import { admit, type Overrides } from './cluster/admission.ts';
 import { Drain } from './cluster/drain.ts';
-import { KeySteward, type StewardParts } from './cluster/keys/key-steward.ts';
-import { LostTails } from './cluster/lost-tails.ts';
-import { Presence } from './cluster/presence.ts';
+import { KeyMigrator, type KeyMigratorOptions } from './cluster/keys/key-migrator.ts';
+import { MetadataBackupReader } from './cluster/metadata-backup.ts';
 import {
   advertisedHost,
   checkLocalPeers,
@@ -16,9 +15,10 @@ import {
   peerAddressOf,
 } from './cluster/reachability.ts';
 import { Registration } from './cluster/registration.ts';
-import { RegistryFactsReader } from './cluster/registry-facts.ts';
 import { repairRegistry } from './cluster/registry-repair.ts';
 import { RollbackCounter } from './cluster/rollback-counter.ts';
+import { TailLossDetector } from './cluster/tail-loss-detector.ts';
+import { TopicRegistrar } from './cluster/topic-registrar.ts';
 import { type BrokerConfig, checkStartable, connectString } from './config/index.ts';
 import { Reloader } from './config/reload.ts';
 import { descriptorLimits } from './descriptor-limits.ts';
@@ -183,8 +183,8 @@ export class Broker {
     const topics = new HostedTopics(config, folder, store);
     const listing = new TopicListing(config, topics, registry, logger);
     await listing.hostAll();
-    const lostTails = admission.mayLackTails ? new LostTails(logger) : undefined;
-    await lostTails?.askRegistry(registry, brokerId, storageId, topics);
+    const tailLossDetector = admission.mayLackTails ? new TailLossDetector(logger) : undefined;
+    await tailLossDetector?.checkStoredOffsets(registry, brokerId, storageId, topics);
     this.reloader.add(topicReload(topics, listing));
     if (aclReload) this.reloader.add(aclReload);
     this.#startUpkeep(topics, store, registry);
@@ -214,7 +214,7 @@ export class Broker {
         listing,
         replication,
         staging,
-        lostTails,
+        tailLossDetector,
         reloader: this.reloader,
         security,
         pool,
@@ -236,7 +236,7 @@ export class Broker {
     const registryMs = (await repeatIfLost(() => registry.read(paths.replicaSet(brokerId))))?.modifiedMs;
     if (registryMs !== undefined) clock.compareWithRegistry(registryMs, store.current.latestTimeMs);
 
-    const presence = new Presence(registry, replication, listing, logger);
+    const registrar = new TopicRegistrar(registry, replication, listing, logger);
     this.#shutdown.add(
       () => registry.close(),
       () => replication.stop(),
@@ -244,22 +244,18 @@ export class Broker {
       () => counter.stop(),
       logStatus(replication, logger, () => this.#state === 'starting'),
     );
-    const postponements = [staging];
-    await this.#startKeys(
-      { brokerId, registry, topics, replication, postponements, logger, asFailure },
-      listing,
-    );
-    const factsReader = new RegistryFactsReader(registry, brokerId, topics);
+    await this.#startKeys({ brokerId, registry, topics, replication, staging, logger, asFailure }, listing);
+    const backupReader = new MetadataBackupReader(registry, brokerId, topics);
     await counter.start({
       logger,
-      facts: () => factsReader.facts,
-      refreshFacts: () => factsReader.refresh(),
+      facts: () => backupReader.facts,
+      refreshFacts: () => backupReader.refresh(),
       onFatal: onBug,
     });
     this.#checkNotAborted();
     await replication.start({ store, topics, registration });
     // One of several may have to wait for the others. `readiness` tells when it is in sync.
-    if (!replication.hasPeers) await Promise.race([presence.listed, this.closed, this.#joined(replication)]);
+    if (!replication.hasPeers) await Promise.race([registrar.listed, this.closed, this.#joined(replication)]);
     this.#checkNotAborted();
     this.#state = 'running';
     logger.info(
@@ -345,10 +341,10 @@ export class Broker {
     });
   }
 
-  async #startKeys(parts: StewardParts, listing: TopicListing): Promise<void> {
-    const steward = new KeySteward(parts);
-    const drain = new Drain(parts, listing, steward);
-    await repeatIfLost(() => Promise.all([steward.load(), drain.load()]));
+  async #startKeys(parts: KeyMigratorOptions, listing: TopicListing): Promise<void> {
+    const migrator = new KeyMigrator(parts);
+    const drain = new Drain(parts, listing, migrator);
+    await repeatIfLost(() => Promise.all([migrator.load(), drain.load()]));
   }
 
   async #listen(service: Service, store: LogStore, folder: DataFolder): Promise<void> {
@@ -359,7 +355,7 @@ export class Broker {
       () => examination.stop(),
       () => listener.close(new MetaqError('NOT_LEADER', 'it is stopping')),
     );
-    service.replication.on('term', ({ signal }) => {
+    service.replication.on('leading', ({ signal }) => {
       signal.addEventListener('abort', () => {
         const why = this.#state === 'stopping' ? 'it is stopping' : 'it has stopped leading';
         listener.dismissClients(new MetaqError('NOT_LEADER', why));
@@ -372,13 +368,13 @@ export class Broker {
 
   /** Resolves when another replica has entered the set. */
   #joined(replication: Replication): Promise<void> {
-    return new Promise((resolve) => replication.on('standing', () => replication.hasPeers && resolve()));
+    return new Promise((resolve) => replication.on('setRead', () => replication.hasPeers && resolve()));
   }
 
   /** Alone, it leaves the registry first, so that clients go elsewhere. In a set that would start a takeover too soon. */
   async #leave(registry: Registry, replication: Replication): Promise<void> {
     const left = replication.hasPeers ? undefined : registry.close();
-    await Promise.all([left, replication.drain(replication.hasPeers ? HANDOVER_MS : DRAIN_MS)]);
+    await Promise.all([left, replication.finishAppends(replication.hasPeers ? HANDOVER_MS : DRAIN_MS)]);
   }
 
   #asFailure(error: unknown): MetaqError {

@@ -1,6 +1,6 @@
 import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
-import type { Place } from '../replication/term.ts';
+import type { BatchLocation } from '../replication/leader-epoch.ts';
 import { isDelayed } from './batch-check.ts';
 import type { Service } from './service.ts';
 
@@ -9,7 +9,7 @@ export function originalOf(
   service: Service,
   [topicId, index]: PartitionRef,
   batch: Batch,
-): Place | undefined {
+): BatchLocation | undefined {
   const topic = service.topics.withPartition(topicId, index);
   if (batch.kind === 'staging')
     return isDelayed(batch) ? service.staging.originalOf(batch, [topic.stored.storedId, index]) : undefined;
@@ -23,7 +23,7 @@ export function suspectedOriginalOf(
   service: Service,
   partition: PartitionRef,
   batch: Batch,
-): Place | undefined {
+): BatchLocation | undefined {
   try {
     return originalOf(service, partition, batch);
   } catch {
@@ -32,7 +32,7 @@ export function suspectedOriginalOf(
 }
 
 /** Rejects unless a retry may be acknowledged in this one's name. Only a read can tell: damage is found by reading. */
-export async function checkReadable({ log, baseOffset }: Place): Promise<void> {
+export async function checkReadable({ log, baseOffset }: BatchLocation): Promise<void> {
   if (baseOffset >= log.durableEnd) return;
   const { gap, hole } = await log.inspect(baseOffset, baseOffset + 1, ({ gap, hole }) => ({
     gap,

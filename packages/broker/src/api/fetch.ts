@@ -206,9 +206,9 @@ export class Fetch {
     if (group !== undefined) this.#who.checkGroup(group);
     topic.checkSubscribe(group);
     const log = topic.log(index);
-    const { lostTails, replication } = this.#service;
+    const { tailLossDetector, replication } = this.#service;
     if (offset > log.endOffset && !replication.hasPeers)
-      lostTails?.onFetchPastEnd(replication.term, log, offset);
+      tailLossDetector?.onFetchPastEnd(replication.leaderEpoch, log, offset);
     // A consumer asks for the last possible offset to learn whether it is let in, which is no refusal.
     if (offset <= log.endOffset || (offset === Number.MAX_SAFE_INTEGER && !this.#request.waitMs))
       return { log, isAllowed };

@@ -30,7 +30,7 @@ export async function describeLogs(
   await inParallel([...partitions.entries()], PARALLEL_READS, async ([entry, [topicId, index, offset]]) => {
     try {
       const log = readableLog(service, who, [topicId, index]);
-      if (!acceptsLowEnd && !service.replication.isSettled(log)) throw unsettled(service);
+      if (!acceptsLowEnd && !service.replication.isHighWatermarkCurrent(log)) throw unsettled(service);
       const { startOffset, highWatermark } = log;
       const bytes = log.sizeBytes;
       const before = (end: number): number =>
@@ -68,7 +68,7 @@ async function offsetAt(
 ): Promise<number> {
   if (at === 'earliest') return log.startOffset;
   const { highWatermark } = log;
-  const isSettled = service.replication.isSettled(log);
+  const isSettled = service.replication.isHighWatermarkCurrent(log);
   const offset = at === 'latest' ? highWatermark : await log.offsetAt(at, highWatermark);
   if (offset >= highWatermark && !isSettled) throw unsettled(service);
   return offset;

@@ -6,14 +6,14 @@ import {
   type WireError,
 } from '@metaq/common/protocol';
 import { Batch } from '@metaq/common/records';
-import type { Place } from '../replication/term.ts';
+import type { BatchLocation } from '../replication/leader-epoch.ts';
 import type { Principal } from '../security/principal.ts';
 import { checkIntact, checkWellFormed } from './batch-check.ts';
 import { originalOf } from './duplicates.ts';
 import type { Service } from './service.ts';
 
 /** A refusal counts only once the seal that caused it is committed: until then, another leader may have the batch. */
-interface Placing extends Place {
+interface Placing extends BatchLocation {
   refusal?: WireError;
 }
 
@@ -59,7 +59,7 @@ export function produce(
     else answer({ results });
   };
   const places = placings.filter((placing) => 'log' in placing);
-  if (places.length > 0) service.replication.term.afterCommit(places, settle);
+  if (places.length > 0) service.replication.leaderEpoch.afterCommit(places, settle);
   else settle();
 }
 
@@ -71,7 +71,7 @@ function place(
   { faults, damage }: Delivery,
 ): Placing {
   const [topicId, index] = partition;
-  const { term } = service.replication;
+  const { leaderEpoch } = service.replication;
   const topic = service.topics.withPartition(topicId, index);
   const log = topic.log(index);
   const target: PartitionRef = [topic.stored.storedId, index];
@@ -96,7 +96,7 @@ function place(
   const placed =
     batch.kind === 'staging'
       ? service.staging.add(batch, batch.records, target)
-      : { log, baseOffset: term.append(log, batch) };
+      : { log, baseOffset: leaderEpoch.append(log, batch) };
   service.counters.received(topic.stored.storedId, batch.recordCount, batch.bytes.length);
   return placed;
 }

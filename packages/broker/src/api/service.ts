@@ -1,7 +1,7 @@
 import type { BufferPool, Logger, MetaqError, Vitals } from '@metaq/common/protocol';
 import type { Registry } from '@metaq/common/zookeeper';
 import type { Clock } from '../clock.ts';
-import type { LostTails } from '../cluster/lost-tails.ts';
+import type { TailLossDetector } from '../cluster/tail-loss-detector.ts';
 import type { SystemSettings } from '../config/index.ts';
 import type { Reloader } from '../config/reload.ts';
 import type { Replication } from '../replication/replication.ts';
@@ -23,7 +23,7 @@ export interface Service {
   readonly replication: Replication;
   readonly staging: Staging;
   /** Present after an unclean stop. */
-  readonly lostTails: LostTails | undefined;
+  readonly tailLossDetector: TailLossDetector | undefined;
   readonly reloader: Reloader;
   readonly security: Security;
   readonly pool: BufferPool;

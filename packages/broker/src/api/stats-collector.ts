@@ -59,10 +59,10 @@ export class Examination {
 }
 
 function standingOf({
-  replication: { status, standing, problem },
+  replication: { status, setSnapshot, problem },
   settings,
 }: Service): Pick<Vitals, 'role' | 'problem' | 'epoch' | 'isInSync' | 'replicas' | 'copies'> {
-  const { epoch = 0, members = {}, inSync = [] } = standing?.view.set ?? {};
+  const { epoch = 0, members = {}, inSync = [] } = setSnapshot?.view.set ?? {};
   return {
     role: status.role,
     problem: problem?.message ?? null,

@@ -2,11 +2,6 @@ import { type Logger, OFFSETS_PER_LOSS } from '@metaq/common/protocol';
 import type { OpenStore } from '../log/open-store.ts';
 import type { Admission } from './admission.ts';
 
-/** Whether a gap that ends here is that of an accepted loss, which every log has. */
-export function endsAcceptedLoss(offset: number): boolean {
-  return offset > 0 && offset % OFFSETS_PER_LOSS === 0;
-}
-
 /** How many the offsets show. A registry that has been adopted or restored has no other record of them. */
 export function lossesIn(store: OpenStore): number {
   const highest = store.logs.reduce((most, log) => Math.max(most, log.endOffset, log.floorOffset), 0);

@@ -12,11 +12,11 @@ import {
   type View,
   type ZNode,
 } from '@metaq/common/zookeeper';
-import type { Term } from '../replication/term.ts';
+import type { LeaderEpoch } from '../replication/leader-epoch.ts';
 import type { DrainState, HostedTopic } from '../topics/hosted-topic.ts';
 import type { TopicListing } from '../topics/topic-listing.ts';
 import { groupPositions } from './keys/group-positions.ts';
-import type { KeySteward, StewardParts } from './keys/key-steward.ts';
+import type { KeyMigrator, KeyMigratorOptions } from './keys/key-migrator.ts';
 
 /** Also how long producers have to notice that the partitions are not writable, before they are refused. */
 const ROUND_MS = 500;
@@ -34,28 +34,28 @@ interface Remainder {
 
 /** Empties this broker for as long as the registry has a drain node for it, and reports there how far it is. */
 export class Drain {
-  readonly #parts: StewardParts;
+  readonly #parts: KeyMigratorOptions;
   readonly #listing: TopicListing;
-  readonly #steward: KeySteward;
+  readonly #migrator: KeyMigrator;
   readonly #path: string;
   readonly #view: View<ZNode | undefined>;
-  #term: Term | undefined;
+  #leaderEpoch: LeaderEpoch | undefined;
   #node: DrainNode | undefined;
   /** Whether the registry's topics show the present stage. */
   #isListed = false;
   #isRunning = false;
 
-  constructor(parts: StewardParts, listing: TopicListing, steward: KeySteward) {
+  constructor(parts: KeyMigratorOptions, listing: TopicListing, migrator: KeyMigrator) {
     this.#parts = parts;
     this.#listing = listing;
-    this.#steward = steward;
+    this.#migrator = migrator;
     this.#path = paths.drain(parts.brokerId);
     this.#view = parts.registry.watchNode(this.#path, (stored) => {
       this.#node = stored && codecs.drain.decode(stored.data, parts.registry.absolute(this.#path));
       this.#wake();
     });
-    parts.replication.on('term', (term) => {
-      this.#term = term;
+    parts.replication.on('leading', (leaderEpoch) => {
+      this.#leaderEpoch = leaderEpoch;
       this.#wake();
     });
   }
@@ -67,35 +67,37 @@ export class Drain {
 
   #wake(): void {
     if (this.#isRunning) return;
-    const term = this.#term;
+    const leaderEpoch = this.#leaderEpoch;
     const { drain } = this.#parts.topics;
     const node = this.#node;
-    if (!term || term.signal.aborted) {
+    if (!leaderEpoch || leaderEpoch.signal.aborted) {
       // A follower only keeps up, so that as a leader it never lists the partitions as writable again.
       drain.stage = node?.isDone ? 'retired' : node ? 'closed' : 'open';
       return;
     }
     if (node ? node.isDone && drain.stage === 'retired' : drain.stage === 'open') return;
     this.#isRunning = true;
-    void this.#run(term);
+    void this.#run(leaderEpoch);
   }
 
-  async #run(term: Term): Promise<void> {
+  async #run(leaderEpoch: LeaderEpoch): Promise<void> {
     const { logger, asFailure } = this.#parts;
-    for (let isSettled = false; !isSettled && !term.signal.aborted; ) {
+    for (let isSettled = false; !isSettled && !leaderEpoch.signal.aborted; ) {
       try {
-        isSettled = await this.#round(term);
+        isSettled = await this.#round(leaderEpoch);
       } catch (error) {
-        if (!term.signal.aborted) logger.warn({}, `The drain will try again. ${asFailure(error).message}`);
+        if (!leaderEpoch.signal.aborted)
+          logger.warn({}, `The drain will try again. ${asFailure(error).message}`);
       }
-      if (!isSettled) await sleep(ROUND_MS, undefined, { signal: term.signal, ref: false }).catch(() => {});
+      if (!isSettled)
+        await sleep(ROUND_MS, undefined, { signal: leaderEpoch.signal, ref: false }).catch(() => {});
     }
     this.#isRunning = false;
     this.#wake();
   }
 
   /** Resolves to whether there is nothing more to do. */
-  async #round(term: Term): Promise<boolean> {
+  async #round(leaderEpoch: LeaderEpoch): Promise<boolean> {
     const { registry, topics, logger } = this.#parts;
     const stored = await this.#view.refresh();
     const node = this.#node;
@@ -112,7 +114,7 @@ export class Drain {
 
     const remainders: Remainder[] = [];
     for (const topic of topics.all) remainders.push(await this.#remainderOf(topic, node));
-    if (term.signal.aborted) return false;
+    if (leaderEpoch.signal.aborted) return false;
     const next = progressOf(node, remainders);
     const { isDone } = next;
     // First: whoever sees that the drain is done may stop the broker.
@@ -135,13 +137,13 @@ export class Drain {
 
   /** Each obstacle is looked at only when those before it are gone, since until then the logs may still grow. */
   async #remainderOf(topic: HostedTopic, { acceptsLoss }: DrainNode): Promise<Remainder> {
-    const { brokerId, registry, postponements } = this.#parts;
+    const { brokerId, registry, staging } = this.#parts;
     const { name, partitions } = topic.stored;
     const node = await readNode(registry, paths.topic(name), codecs.topic);
     const uncounted = { topic: name, messages: 0, unread: 0 };
     const keys = node && keyObstacle(node.value, brokerId);
-    if (keys !== undefined) return { ...uncounted, obstacles: [this.#steward.obstacleOf(name) ?? keys] };
-    const postponed = postponements.flatMap((each) => each.ofDrain(topic) ?? []);
+    if (keys !== undefined) return { ...uncounted, obstacles: [this.#migrator.obstacleOf(name) ?? keys] };
+    const postponed = [staging.drainBlocker(topic) ?? []].flat();
     if (postponed.length > 0) return { ...uncounted, obstacles: postponed };
 
     const logs = Array.from({ length: partitions }, (_, index) => topic.log(index));

@@ -21,14 +21,14 @@ import { type DataFolder, type Stamp, startRefused } from '../topics/data-folder
 import { type FolderCount, findRollback, nextCount, type Rollback } from './rollback.ts';
 
 /** What only the registry holds, and a replica keeps a copy of so that it can tell what a restore took. */
-export interface RegistryFacts {
+export interface MetadataBackup {
   isDraining: boolean;
   groups: readonly string[];
   prepared: [token: string, node: TransactionNode][];
 }
 
 /** The contents of the folder's `counter` file. */
-export interface CounterState extends FolderCount, RegistryFacts {
+export interface CounterState extends FolderCount, MetadataBackup {
   clusterId: string;
   /** About the highest epoch that consumers had been given. */
   claimEpoch: number;
@@ -38,7 +38,7 @@ export interface CounterState extends FolderCount, RegistryFacts {
 
 export interface CounterHost {
   logger: Logger;
-  facts(): RegistryFacts;
+  facts(): MetadataBackup;
   /** Brings the facts up to date. It is called about once a second, and before the first and the last raise. */
   refreshFacts?(): Promise<void>;
   /** The registry has been restored under the running broker, or the counter has met a bug. */
@@ -216,7 +216,7 @@ export class RollbackCounter {
     }
   }
 
-  async #raise({ node, version, clusterId, claimEpoch }: Reading, facts: RegistryFacts): Promise<void> {
+  async #raise({ node, version, clusterId, claimEpoch }: Reading, facts: MetadataBackup): Promise<void> {
     const stamp = this.#folder.stamp as Stamp;
     const { storageId } = stamp;
     const before = this.#countIn(clusterId);

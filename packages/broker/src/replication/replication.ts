@@ -15,9 +15,9 @@ import { Replica, type Status } from './core/replica.ts';
 import { TICK_MS } from './core/set-state.ts';
 import type { World } from './core/world.ts';
 import { DiskWatch } from './disk-watch.ts';
+import { LeaderEpoch } from './leader-epoch.ts';
 import { type Identity, Peers } from './peers.ts';
 import { StoredLogs } from './stored-logs.ts';
-import { Term } from './term.ts';
 import { decodeMessage } from './wire.ts';
 
 export interface ReplicationOptions {
@@ -36,10 +36,10 @@ export interface ReplicationParts {
 }
 
 interface Events {
-  /** It has begun to lead. The term's signal says when that ends. */
-  term: [Term];
+  /** It has begun to lead. The leader epoch's signal says when that ends. */
+  leading: [LeaderEpoch];
   /** The set's nodes have been read anew. */
-  standing: [Standing];
+  setRead: [Standing];
 }
 
 interface Life {
@@ -60,7 +60,7 @@ const LONE_TICK_MS = 10 * TICK_MS;
 /** Runs the replication core on the real store, network, registry and clock. A broker alone is a set of one. */
 export class Replication extends EventEmitter<Events> implements StoreObserver {
   /** What the set's nodes held when they were last read. */
-  standing: Standing | undefined;
+  setSnapshot: Standing | undefined;
   readonly #options: ReplicationOptions;
   readonly #peers: Peers;
   /** By storage id, when each peer's last message came. */
@@ -70,7 +70,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   #life: Life | undefined;
   /** No life begins on it until its disk has answered. */
   #hungStore: OpenStore | undefined;
-  #term: Term | undefined;
+  #leaderEpoch: LeaderEpoch | undefined;
   #knownEpoch = 0;
   #ticker: NodeJS.Timeout | undefined;
   #refreshing: Promise<unknown> = Promise.resolve();
@@ -107,7 +107,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   /** The ids of the other replicas that it has just heard from. */
   get peersUp(): number[] {
     const sinceMs = performance.now() - JUST_HEARD_MS;
-    return Object.entries(this.standing?.view.set.members ?? {})
+    return Object.entries(this.setSnapshot?.view.set.members ?? {})
       .filter(([, { storageId }]) => (this.#heardMs.get(storageId) ?? sinceMs) > sinceMs)
       .map(([replicaId]) => Number(replicaId));
   }
@@ -117,13 +117,13 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   }
 
   /** Throws unless this replica leads. */
-  get term(): Term {
+  get leaderEpoch(): LeaderEpoch {
     this.checkLeading();
-    return this.#term as Term;
+    return this.#leaderEpoch as LeaderEpoch;
   }
 
   checkLeading(): void {
-    if (this.#term) return;
+    if (this.#leaderEpoch) return;
     const { status } = this;
     const why = status.role === 'waiting' ? status.reason : 'It is a follower.';
     throw new MetaqError(
@@ -143,7 +143,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   }
 
   /** Whether it leads, and the log's high watermark includes all that any leader before it has shown. */
-  isSettled(log: PartitionLog): boolean {
+  isHighWatermarkCurrent(log: PartitionLog): boolean {
     return this.#life?.replica.isSettled(log) ?? false;
   }
 
@@ -182,7 +182,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
 
   onAppended(logs: ReadonlySet<PartitionLog>): boolean {
     this.#life?.replica.onAppended(logs);
-    return this.#term !== undefined && this.hasPeers;
+    return this.#leaderEpoch !== undefined && this.hasPeers;
   }
 
   onDurable(logs: ReadonlySet<PartitionLog>): void {
@@ -194,11 +194,11 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   }
 
   onDiscarded(): void {
-    this.#term?.review();
+    this.#leaderEpoch?.review();
   }
 
   onDiskFull(): void {
-    this.#term?.review();
+    this.#leaderEpoch?.review();
   }
 
   /** Ends the present life, so that another replica takes over at once. */
@@ -211,8 +211,8 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   }
 
   /** Refuses new batches, and waits a while for those that it has accepted. */
-  async drain(timeoutMs: number): Promise<void> {
-    await Promise.race([this.#term?.drain(), sleep(timeoutMs, undefined, { ref: false })]);
+  async finishAppends(timeoutMs: number): Promise<void> {
+    await Promise.race([this.#leaderEpoch?.drain(), sleep(timeoutMs, undefined, { ref: false })]);
   }
 
   async stop(): Promise<void> {
@@ -226,14 +226,14 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
 
   #onStanding(parts: ReplicationParts, standing: Standing): void {
     const { view, holder } = standing;
-    this.standing = standing;
+    this.setSnapshot = standing;
     const hadPeers = this.hasPeers;
     this.#peers.follow(Object.values(view.set.members));
     if (!this.#ticker || this.hasPeers !== hadPeers) this.#startTicking();
     if (!this.#life && parts.store.isOpen && parts.store.current !== this.#hungStore)
       this.#beginLife(parts, standing);
     this.#life?.replica.onRegistry(view, holder);
-    this.emit('standing', standing);
+    this.emit('setRead', standing);
   }
 
   #startTicking(): void {
@@ -250,7 +250,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     const { config, identity, logger } = this.#options;
     const waitedMs = diskWatch.tick();
     if (waitedMs < HUNG_SESSION_TIMEOUTS * config.zookeeper['zk.zkSessionTimeoutMs']) return;
-    const { leader, inSync } = (this.standing as Standing).view.set;
+    const { leader, inSync } = (this.setSnapshot as Standing).view.set;
     if (leader !== identity.storageId || inSync.length === 1 || replica.stall !== undefined) return;
     logger.error({ waitedMs }, 'The disk does not answer, so another replica takes over');
     this.#hungStore = store;
@@ -290,7 +290,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
       hasClients: () => this.#hasClients(),
       warn: (text) => logger.warn({}, text),
       onCommitted: (committed) => {
-        this.#term?.review();
+        this.#leaderEpoch?.review();
         for (const log of committed) (log as PartitionLog).wakeWatchers();
       },
       onStatus: () => this.#matchTerm(),
@@ -301,17 +301,17 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   #matchTerm(): void {
     const life = this.#life;
     const epoch = life?.replica.leadingEpoch;
-    const term = this.#term;
-    if (term?.epoch === epoch) {
-      term?.review();
+    const leaderEpoch = this.#leaderEpoch;
+    if (leaderEpoch?.epoch === epoch) {
+      leaderEpoch?.review();
       return;
     }
-    this.#term =
+    this.#leaderEpoch =
       life && epoch !== undefined
-        ? new Term(this.#options.identity.brokerId, epoch, life.store, life.replica)
+        ? new LeaderEpoch(this.#options.identity.brokerId, epoch, life.store, life.replica)
         : undefined;
-    term?.end();
-    if (this.#term) this.emit('term', this.#term);
+    leaderEpoch?.end();
+    if (this.#leaderEpoch) this.emit('leading', this.#leaderEpoch);
   }
 
   #onStorageFailure(logs: StoredLogs, err: unknown): void {

@@ -11,14 +11,14 @@ export function logStatus(replication: Replication, logger: Logger, isStarting: 
   let last = '';
   const timer = setInterval(() => {
     const [level, text] = describe(replication, isStarting());
-    if (level + text !== last) logger[level]({ epoch: replication.standing?.view.set.epoch }, text);
+    if (level + text !== last) logger[level]({ epoch: replication.setSnapshot?.view.set.epoch }, text);
     last = level + text;
   }, CHECK_MS).unref();
   return () => clearInterval(timer);
 }
 
 function describe(
-  { status, standing, hasPeers }: Replication,
+  { status, setSnapshot, hasPeers }: Replication,
   isStarting: boolean,
 ): [level: 'info' | 'warn', text: string] {
   if (status.role === 'waiting')
@@ -27,7 +27,7 @@ function describe(
     return ['info', `Following, and ${status.isInSync ? 'in sync' : 'catching up'}`];
   if (status.stall !== undefined) return ['warn', `Leading, and refusing messages: ${status.stall}`];
 
-  const { inSync = [], members = {} } = standing?.view.set ?? {};
+  const { inSync = [], members = {} } = setSnapshot?.view.set ?? {};
   const ids = Object.keys(members).filter((id) => inSync.includes(members[id]?.storageId ?? ''));
   if (ids.length > 1) return ['info', `Leading, with replicas ${ids.join(', ')} in sync`];
   return hasPeers

@@ -1,9 +1,9 @@
 import { MIB, packPlain, unpackPlain } from '@metaq/common/protocol';
 import { type BatchFields, encodeBatchHeader } from '@metaq/common/records';
-import { endsAcceptedLoss } from '../cluster/accepted-loss.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import { isFarAhead } from '../log/segment.ts';
-import type { Place } from '../replication/term.ts';
+import { endsAcceptedLoss } from '../replication/core/history.ts';
+import type { BatchLocation } from '../replication/leader-epoch.ts';
 import { bytesOf, Contents, type Release, type StagingEvent } from './contents.ts';
 import type { BatchBytes, Leadership } from './leadership.ts';
 import { batchAt, TIERS } from './logs.ts';
@@ -114,7 +114,7 @@ export class EventLog {
     event: StagingEvent,
     body: Buffer,
     { isAccepted = false, ...fields }: Partial<BatchFields> & { isAccepted?: boolean } = {},
-  ): Place {
+  ): BatchLocation {
     const batch = internalBatch(body, { ...fields, extensions: { staged: [this.#bookmark, event] } });
     const place = this.#append(batch, isAccepted);
     this.contents.apply(event, place.baseOffset);
@@ -122,7 +122,7 @@ export class EventLog {
   }
 
   /** Appends an event that comes with no messages. */
-  note(event: StagingEvent): Promise<Place> {
+  note(event: StagingEvent): Promise<BatchLocation> {
     return this.#leadership.insist(() => {
       const place = this.#appendNote(event);
       this.contents.apply(event, place.baseOffset);
@@ -160,11 +160,11 @@ export class EventLog {
     });
   }
 
-  #appendNote(event: StagingEvent): Place {
+  #appendNote(event: StagingEvent): BatchLocation {
     return this.#append(internalBatch(packPlain(event), { extensions: { staged: [this.#bookmark] } }), true);
   }
 
-  #append(batch: BatchBytes, isAccepted: boolean): Place {
+  #append(batch: BatchBytes, isAccepted: boolean): BatchLocation {
     const place = this.#leadership.appendNow(this.log, batch, isAccepted);
     this.#bytesSinceSnapshot += batch[0].length + batch[1].length;
     return place;

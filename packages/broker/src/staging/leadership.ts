@@ -6,7 +6,7 @@ import type { FreeSpace } from '../log/free-space.ts';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
-import type { Place, Term } from '../replication/term.ts';
+import type { BatchLocation, LeaderEpoch } from '../replication/leader-epoch.ts';
 import { isStagingLog, stagingLog } from './logs.ts';
 
 export type BatchBytes = [header: Buffer, body: Buffer];
@@ -15,18 +15,18 @@ const RETRY_MS = 50;
 const WARNING_INTERVAL_MS = 10_000;
 
 /**
- * The logs during one term, for work that has no client to retry it. Each step outlasts a full disk or a
- * missing replica, and fails only when the term ends.
+ * The logs during one leader epoch, for work that has no client to retry it. Each step outlasts a full disk or a
+ * missing replica, and fails only when the leader epoch ends.
  */
 export class Leadership {
-  readonly term: Term;
+  readonly leaderEpoch: LeaderEpoch;
   readonly logger: Logger;
   readonly #store: OpenStore;
   readonly #reported = new Set<string>();
   #warnedMs = Number.NEGATIVE_INFINITY;
 
-  constructor(term: Term, store: OpenStore, logger: Logger) {
-    this.term = term;
+  constructor(leaderEpoch: LeaderEpoch, store: OpenStore, logger: Logger) {
+    this.leaderEpoch = leaderEpoch;
     this.logger = logger;
     this.#store = store;
   }
@@ -41,7 +41,7 @@ export class Leadership {
 
   /** Whether producers are refused for lack of space, so that what has been released must be deleted soon. */
   get isShortOfSpace(): boolean {
-    return this.term.isShortOfSpace;
+    return this.leaderEpoch.isShortOfSpace;
   }
 
   tier(tier: number): PartitionLog {
@@ -60,7 +60,7 @@ export class Leadership {
   /** `step` must have done nothing when it fails. */
   async insist<T>(step: () => T | Promise<T>): Promise<T> {
     for (let hasFailed = false; ; hasFailed = true) {
-      this.term.signal.throwIfAborted();
+      this.leaderEpoch.signal.throwIfAborted();
       try {
         return await step();
       } catch (error) {
@@ -72,7 +72,7 @@ export class Leadership {
   }
 
   pause(): Promise<void> {
-    return sleep(RETRY_MS, undefined, { signal: this.term.signal, ref: false });
+    return sleep(RETRY_MS, undefined, { signal: this.leaderEpoch.signal, ref: false });
   }
 
   /** For a read that has failed, and that other work does not wait for. Throws if trying later is of no use. */
@@ -82,31 +82,31 @@ export class Leadership {
   }
 
   /** It throws if it has written nothing. `isAccepted` is false for messages that a producer is sending just now. */
-  appendNow(log: PartitionLog, [header, body]: BatchBytes, isAccepted = true): Place {
+  appendNow(log: PartitionLog, [header, body]: BatchBytes, isAccepted = true): BatchLocation {
     const { pool } = log;
     const buffer = pool.take(header.length + body.length);
     const length = header.copy(buffer) + body.copy(buffer, header.length);
-    const baseOffset = this.term.append(log, new Batch(buffer.subarray(0, length)), isAccepted);
+    const baseOffset = this.leaderEpoch.append(log, new Batch(buffer.subarray(0, length)), isAccepted);
     pool.give(buffer);
     return { log, baseOffset };
   }
 
-  append(log: PartitionLog, batch: BatchBytes): Promise<Place> {
+  append(log: PartitionLog, batch: BatchBytes): Promise<BatchLocation> {
     return this.insist(() => this.appendNow(log, batch));
   }
 
-  committed(places: readonly Place[]): Promise<void> {
+  committed(places: readonly BatchLocation[]): Promise<void> {
     return this.insist(
       () =>
         new Promise((resolve, reject) =>
-          this.term.afterCommit(places, (problem) => (problem ? reject(problem) : resolve())),
+          this.leaderEpoch.afterCommit(places, (problem) => (problem ? reject(problem) : resolve())),
         ),
     );
   }
 
   /**
    * Tells consumers that damage has taken staged messages, by a gap in each partition that they may have been
-   * for. It is committed before anything forgets them. `place` names the damage, so that a term tells of it once.
+   * for. It is committed before anything forgets them. `place` names the damage, so that a leader epoch tells of it once.
    */
   async reportLoss(
     place: string,
@@ -120,9 +120,9 @@ export class Leadership {
       { place, partitions: logs.length },
       'Damage has taken staged messages. Consumers are told of a gap',
     );
-    const places: Place[] = [];
+    const places: BatchLocation[] = [];
     for (const log of logs)
-      places.push({ log, baseOffset: await this.insist(() => this.term.append(log, gap, true)) });
+      places.push({ log, baseOffset: await this.insist(() => this.leaderEpoch.append(log, gap, true)) });
     await this.committed(places);
     this.#reported.add(place);
   }
@@ -138,7 +138,7 @@ export class Leadership {
   ): Promise<number> {
     const { batches, buffer, nextOffset, hole } = await log.read(from, to, maxBytes);
     if (hole?.isLost === false) throw new MetaqError('REPAIRING', `${log.key} is being repaired.`);
-    this.term.signal.throwIfAborted();
+    this.leaderEpoch.signal.throwIfAborted();
     for (const batch of batches) visit(batch);
     log.pool.give(buffer);
     return nextOffset;
@@ -152,7 +152,7 @@ export class Leadership {
   }
 
   #checkPassing(error: unknown): void {
-    this.term.signal.throwIfAborted();
+    this.leaderEpoch.signal.throwIfAborted();
     if (!(error instanceof MetaqError) && !isSystemError(error)) throw error;
   }
 

@@ -9,7 +9,7 @@ test('a seal holds back new transactions, but never one that it waits for, howev
   stage('inside', [7, 0]);
   stage('elsewhere', [7, 1]);
   const obstacles = new Obstacles(contents, () => undefined);
-  expect(obstacles.ofSeal([7, 0])).toBeDefined();
+  expect(obstacles.sealBlocker([7, 0])).toBeDefined();
 
   for (const token of ['new', 'elsewhere'])
     expect(() => obstacles.checkEntry([7, 0], 0, token)).toThrow('giving up keys');
@@ -37,7 +37,8 @@ test("a drain waits for a topic's own delayed messages, also in a run that mixes
   contents.apply({ type: 'merge', inputs: [0, 1], output }, 2);
   const restored = new Contents();
   restored.apply(contents.snapshot(), 3);
-  const waits = () => [7, 8, 9].map((id) => new Obstacles(restored, () => undefined).ofDrain(id)?.slice(-8));
+  const waits = () =>
+    [7, 8, 9].map((id) => new Obstacles(restored, () => undefined).drainBlocker(id)?.slice(-8));
   expect(waits()).toEqual(['01.000Z.', '02.000Z.', undefined]);
 
   const takes = [{ stretch: { ...output, id: 2, to: 1 }, next: { dueMs: 2000, number: 0 } }];

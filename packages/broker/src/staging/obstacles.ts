@@ -1,7 +1,7 @@
 import { MetaqError, type PartitionRef, quote } from '@metaq/common/protocol';
 import type { Contents, Part } from './contents.ts';
 
-/** How staged messages put off seals and drains, during one term. Each reason is a sentence for the operator. */
+/** How staged messages put off seals and drains, during one leader epoch. Each reason is a sentence for the operator. */
 export class Obstacles {
   readonly #contents: Contents;
   readonly #preparedIdOf: (token: string) => string | undefined;
@@ -14,7 +14,7 @@ export class Obstacles {
   }
 
   /** A transaction's keyed messages must come before the seal. Delayed ones have left the order, and need not. */
-  ofSeal([topicId, index]: PartitionRef): string | undefined {
+  sealBlocker([topicId, index]: PartitionRef): string | undefined {
     const name = `${topicId} ${index}`;
     const { reason, mayLast } = this.#transactionsIn(
       ({ target }) => target[0] === topicId && target[1] === index,
@@ -24,7 +24,7 @@ export class Obstacles {
     return reason;
   }
 
-  ofDrain(topicId: number): string | undefined {
+  drainBlocker(topicId: number): string | undefined {
     const { reason } = this.#transactionsIn(({ target }) => target[0] === topicId);
     const lastDueMs = this.#contents.lastDueOf(topicId);
     if (reason !== undefined || lastDueMs === undefined) return reason;

@@ -4,7 +4,7 @@
  */
 import { type Batch, messageId, readRecordNumber, recordEnd } from '@metaq/common/records';
 import type { PartitionLog } from '../log/partition-log.ts';
-import type { Place } from '../replication/term.ts';
+import type { BatchLocation } from '../replication/leader-epoch.ts';
 import type { Release } from './contents.ts';
 import type { EventLog, LostEvents } from './event-log.ts';
 import type { Leadership } from './leadership.ts';
@@ -35,7 +35,7 @@ export interface Retaken {
   dueBut(delivered: ReadonlySet<string>): Promise<Outgoing[]>;
 }
 
-/** Finishes a release that an earlier term began. */
+/** Finishes a release that an earlier leader epoch began. */
 export async function resume(
   leadership: Leadership,
   events: EventLog,
@@ -44,7 +44,7 @@ export async function resume(
 ): Promise<void> {
   await leadership.committed([{ log: events.log, baseOffset: id }]);
   // A partition that holds one of a release's batches holds its earlier ones too.
-  const last = new Map<PartitionLog | undefined, Place & { sequence: number }>();
+  const last = new Map<PartitionLog | undefined, BatchLocation & { sequence: number }>();
   const delivered = new Set<string>();
   for (const [topicId, index, floor] of floors) {
     const log = leadership.partition([topicId, index]);
@@ -102,7 +102,7 @@ async function appendBatches(
   leadership: Leadership,
   id: number,
   batches: Iterable<[sequence: number, batch: Outgoing]>,
-  places: Place[],
+  places: BatchLocation[],
 ): Promise<void> {
   let orphans = 0;
   for (const [sequence, batch] of batches) {

@@ -2,7 +2,7 @@ import { type Logger, MetaqError, quote } from '@metaq/common/protocol';
 import { paths, type Registry, readTransaction } from '@metaq/common/zookeeper';
 import type { SystemSettings } from '../config/index.ts';
 import type { LogStore } from '../log/log-store.ts';
-import type { Term } from '../replication/term.ts';
+import type { LeaderEpoch } from '../replication/leader-epoch.ts';
 import type { Stage } from './stage.ts';
 
 /** What staging has to know about restores of ZooKeeper. */
@@ -22,26 +22,26 @@ export interface RestoreParts {
 }
 
 /**
- * Finds the transactions that a restore of ZooKeeper has taken away or brought back. It lasts for one term.
+ * Finds the transactions that a restore of ZooKeeper has taken away or brought back. It lasts for one leader epoch.
  *
  * A broker keeps no record of a transaction that has ended, so a commit that finds nothing staged normally counts as a
  * repeat of one that was delivered. That does not hold for a node that comes from a restored copy.
  */
 export class RestoredTransactions {
   readonly #stage: Stage;
-  readonly #term: Term;
+  readonly #leaderEpoch: LeaderEpoch;
   readonly #parts: RestoreParts;
   #inherited: Set<string> | undefined;
 
-  constructor(stage: Stage, term: Term, parts: RestoreParts) {
+  constructor(stage: Stage, leaderEpoch: LeaderEpoch, parts: RestoreParts) {
     this.#stage = stage;
-    this.#term = term;
+    this.#leaderEpoch = leaderEpoch;
     this.#parts = parts;
   }
 
   /** Whether a missing node may yet return. A replica that the leader waits for puts back those that it remembers. */
   get mayBePutBack(): boolean {
-    return this.#term.isShortOfReplicas;
+    return this.#leaderEpoch.isShortOfReplicas;
   }
 
   /** The other transactions have neither a node nor batches, so a node that appears for one of them has come back. */
@@ -49,7 +49,7 @@ export class RestoredTransactions {
     for (const token of this.#inherited ?? []) if (!tokens.has(token)) this.#inherited?.delete(token);
   }
 
-  /** Whether the transaction has batches here, or had when the term began. Ask before ending any transaction. */
+  /** Whether the transaction has batches here, or had when the leader epoch began. Ask before ending any transaction. */
   isStaged(token: string): boolean {
     return this.#wasInherited(token) || this.#stage.contents.transactions.has(token);
   }

@@ -1,6 +1,6 @@
 import { MetaqError, MIB, type PartitionRef } from '@metaq/common/protocol';
 import { type Batch, messageId } from '@metaq/common/records';
-import type { Place } from '../replication/term.ts';
+import type { BatchLocation } from '../replication/leader-epoch.ts';
 import type { Release, Run } from './contents.ts';
 import type { EventLog } from './event-log.ts';
 import type { Leadership } from './leadership.ts';
@@ -44,7 +44,12 @@ export class Schedule {
   }
 
   /** Makes a run of a producer's batch. `sender` stands for the producer and the partition together. */
-  add(batch: Batch, records: Buffer, target: PartitionRef, sender: number): Place & { dueMs: number } {
+  add(
+    batch: Batch,
+    records: Buffer,
+    target: PartitionRef,
+    sender: number,
+  ): BatchLocation & { dueMs: number } {
     const { recordCount, sequence, lowestAwaited } = batch;
     const { bytes, lastDueMs } = pageOf(batch, records, target, this.#leadership.nowMs);
     const first = entryKey(bytes, 0);
@@ -59,7 +64,7 @@ export class Schedule {
   }
 
   /**
-   * Reads the first log's runs in one pass, when a term begins. They may be many and tiny, and searching for
+   * Reads the first log's runs in one pass, when a leader epoch begins. They may be many and tiny, and searching for
    * each in its turn would hold up every release meanwhile.
    */
   async preload(): Promise<void> {

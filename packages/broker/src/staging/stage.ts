@@ -1,6 +1,6 @@
 import { KIB, MetaqError, MIB, type PartitionRef } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
-import type { Place } from '../replication/term.ts';
+import type { BatchLocation } from '../replication/leader-epoch.ts';
 import type { Contents } from './contents.ts';
 import { EventLog } from './event-log.ts';
 import type { Leadership } from './leadership.ts';
@@ -24,11 +24,11 @@ interface Request extends QueuedEnding {
 }
 
 /**
- * All that is staged, during one term. Batches come in at any time. Everything that takes them out or moves
+ * All that is staged, during one leader epoch. Batches come in at any time. Everything that takes them out or moves
  * them is a step of one loop, so no step has to allow for another.
  */
 export class Stage {
-  /** Whether the contents are known, and what an earlier term left unfinished has been finished. */
+  /** Whether the contents are known, and what an earlier leader epoch left unfinished has been finished. */
   isReady: boolean;
   readonly #leadership: Leadership;
   readonly #events: EventLog;
@@ -49,18 +49,18 @@ export class Stage {
     this.#schedule = new Schedule(leadership, this.#events);
     this.#transactions = new StagedTransactions(leadership, this.#events);
     this.isReady = this.#events.log.endOffset === 0;
-    leadership.term.signal.addEventListener('abort', () => this.#onTermEnd());
+    leadership.leaderEpoch.signal.addEventListener('abort', () => this.#onTermEnd());
   }
 
   get contents(): Contents {
     return this.#events.contents;
   }
 
-  /** Never resolves, and rejects when the term ends. */
+  /** Never resolves, and rejects when the leader epoch ends. */
   async run(): Promise<void> {
     if (!this.isReady) await this.#recover();
     for (;;) {
-      this.#leadership.term.signal.throwIfAborted();
+      this.#leadership.leaderEpoch.signal.throwIfAborted();
       if (this.#failure) throw this.#failure.error;
       await this.#tidy();
       const hasWork = this.#endings.size > 0 || this.contents.nextDueMs < this.#leadership.nowMs;
@@ -70,13 +70,13 @@ export class Stage {
     }
   }
 
-  addDelayed(batch: Batch, records: Buffer, target: PartitionRef, sender: number): Place {
+  addDelayed(batch: Batch, records: Buffer, target: PartitionRef, sender: number): BatchLocation {
     const { dueMs, ...place } = this.#schedule.add(batch, records, target, sender);
     if (this.#sleep && (dueMs < this.#sleep.untilMs || this.#holds(FRESH_LIMITS))) this.#sleep.wake();
     return place;
   }
 
-  addPart(batch: Batch, target: PartitionRef, label: readonly [string, number, ...unknown[]]): Place {
+  addPart(batch: Batch, target: PartitionRef, label: readonly [string, number, ...unknown[]]): BatchLocation {
     const place = this.#transactions.add(batch, target, label);
     if (this.#events.isSnapshotDue) this.#sleep?.wake();
     return place;
@@ -84,7 +84,7 @@ export class Stage {
 
   /** Slows producers down to the pace at which their delayed messages are sorted onto the disk. */
   afterRoom(done: () => void): void {
-    if (this.#awaitsMerge && !this.#leadership.term.signal.aborted) this.#awaitingRoom.push(done);
+    if (this.#awaitsMerge && !this.#leadership.leaderEpoch.signal.aborted) this.#awaitingRoom.push(done);
     else done();
   }
 
@@ -94,7 +94,7 @@ export class Stage {
    */
   end(ending: Ending): Promise<void> {
     return new Promise((resolve, reject) => {
-      if (this.#leadership.term.signal.aborted) throw stoppedLeading();
+      if (this.#leadership.leaderEpoch.signal.aborted) throw stoppedLeading();
       this.startEnding(ending);
       this.#endings.get(ending.token)?.waiters.push({ resolve, reject });
     });

@@ -1,6 +1,6 @@
 import { MetaqError, MIB, type PartitionRef, type RequestOf } from '@metaq/common/protocol';
 import { Batch, messageId } from '@metaq/common/records';
-import type { Place } from '../replication/term.ts';
+import type { BatchLocation } from '../replication/leader-epoch.ts';
 import type { Part } from './contents.ts';
 import type { EventLog } from './event-log.ts';
 import type { Leadership } from './leadership.ts';
@@ -53,7 +53,7 @@ export class StagedTransactions {
     batch: Batch,
     target: PartitionRef,
     [transaction, number]: readonly [string, number, ...unknown[]],
-  ): Place {
+  ): BatchLocation {
     if (this.#events.contents.partCount >= MAX_PARTS) {
       throw new MetaqError(
         'LIMIT_EXCEEDED',

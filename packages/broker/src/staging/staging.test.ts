@@ -8,14 +8,14 @@ import { brokerSite } from '../../../../test/support/embedded-broker.ts';
 import { openProducer, outcomeOf } from '../../../../test/support/producers.ts';
 import { openRegistry, until } from '../../../../test/support/registry.ts';
 import { range, sorted, watchTopics } from '../../../../test/support/staging.ts';
-import { Term } from '../replication/term.ts';
+import { LeaderEpoch } from '../replication/leader-epoch.ts';
 
 const settings = { system: { numPartitions: 2 } };
 
 /** By topic: how many more released batches its partitions take. */
 const allowances = new Map<string, { left: number; refused: number }>();
-const { append } = Term.prototype;
-Term.prototype.append = function (log, batch, ...rest) {
+const { append } = LeaderEpoch.prototype;
+LeaderEpoch.prototype.append = function (log, batch, ...rest) {
   const allowance =
     batch.extensions.release === undefined ? undefined : allowances.get(log.key.split('"')[1]);
   if (!allowance || allowance.left-- > 0) return append.call(this, log, batch, ...rest);
@@ -47,7 +47,7 @@ async function scene(context, topic) {
 }
 
 describe.concurrent('a release that stops after some of its batches is finished once', () => {
-  test.for([0, 1, 3])('by the next terms: a transaction, after %i', async (left, context) => {
+  test.for([0, 1, 3])('by the next leader epochs: a transaction, after %i', async (left, context) => {
     const topic = `transaction-${left}`;
     const { producer, watch, restart } = await scene(context, topic);
     const tx = await producer.begin();
@@ -67,7 +67,7 @@ describe.concurrent('a release that stops after some of its batches is finished 
     expect(sorted(await (await watch()).settled(producer))).toEqual(range(6));
   });
 
-  test.for([0, 1])('by the next term: delayed messages, after %i', async (left, context) => {
+  test.for([0, 1])('by the next leader epoch: delayed messages, after %i', async (left, context) => {
     const topic = `delayed-${left}`;
     const { producer, watch, restart } = await scene(context, topic);
     const allowance = { left, refused: 0 };

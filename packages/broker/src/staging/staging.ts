@@ -9,11 +9,10 @@ import type { Batch } from '@metaq/common/records';
 import { checkTransactionTimeout, type Registry } from '@metaq/common/zookeeper';
 import { crc32 } from '@node-rs/crc32';
 import type { Clock } from '../clock.ts';
-import type { Postponement } from '../cluster/keys/postponement.ts';
 import type { SystemSettings } from '../config/index.ts';
 import type { LogStore } from '../log/log-store.ts';
+import type { BatchLocation, LeaderEpoch } from '../replication/leader-epoch.ts';
 import type { Replication } from '../replication/replication.ts';
-import type { Place, Term } from '../replication/term.ts';
 import type { HostedTopic } from '../topics/hosted-topic.ts';
 import { Leadership } from './leadership.ts';
 import { stagingLog } from './logs.ts';
@@ -38,16 +37,16 @@ export interface StagingOptions {
 const STILL_READING = 'The broker is still reading what is staged.';
 
 /**
- * Transactions and delayed messages, as requests see them. Each term starts over from what the logs hold.
+ * Transactions and delayed messages, as requests see them. Each leader epoch starts over from what the logs hold.
  * A target names its topic by the stored id, which stays when the registry gives the topic another.
  */
-export class Staging implements Postponement {
+export class Staging {
   readonly #options: StagingOptions;
   #current: { stage: Stage; obstacles: Obstacles; restored: RestoredTransactions } | undefined;
 
   constructor(options: StagingOptions) {
     this.#options = options;
-    options.replication.on('term', (term) => this.#begin(term));
+    options.replication.on('leading', (leaderEpoch) => this.#begin(leaderEpoch));
   }
 
   get backlog(): Vitals['staging'] {
@@ -58,7 +57,7 @@ export class Staging implements Postponement {
   }
 
   /** Where the delayed batch that this one repeats was staged. */
-  originalOf(batch: Batch, target: PartitionRef): Place | undefined {
+  originalOf(batch: Batch, target: PartitionRef): BatchLocation | undefined {
     const log = stagingLog(this.#options.store.current, 0);
     const baseOffset = log.producers.originalOf({
       producerId: senderOf(batch, target),
@@ -68,7 +67,7 @@ export class Staging implements Postponement {
   }
 
   /** Stages a checked batch, whose `records` are unpacked. It throws if it has written nothing. */
-  add(batch: Batch, records: Buffer, target: PartitionRef): Place {
+  add(batch: Batch, records: Buffer, target: PartitionRef): BatchLocation {
     const { transaction } = batch.extensions;
     if (!transaction) return this.#stage.addDelayed(batch, records, target, senderOf(batch, target));
     const [token, , ageMs, timeoutMs = 0] = transaction;
@@ -102,14 +101,16 @@ export class Staging implements Postponement {
     return countWaiting(this.#options.store.current, this.#stage.contents, storedId);
   }
 
-  ofSeal({ stored }: HostedTopic, index: number): string | undefined {
+  sealBlocker({ stored }: HostedTopic, index: number): string | undefined {
     return this.#current?.stage.isReady
-      ? this.#current.obstacles.ofSeal([stored.storedId, index])
+      ? this.#current.obstacles.sealBlocker([stored.storedId, index])
       : STILL_READING;
   }
 
-  ofDrain({ stored }: HostedTopic): string | undefined {
-    return this.#current?.stage.isReady ? this.#current.obstacles.ofDrain(stored.storedId) : STILL_READING;
+  drainBlocker({ stored }: HostedTopic): string | undefined {
+    return this.#current?.stage.isReady
+      ? this.#current.obstacles.drainBlocker(stored.storedId)
+      : STILL_READING;
   }
 
   get #stage(): Stage {
@@ -118,23 +119,23 @@ export class Staging implements Postponement {
     throw new MetaqError('NOT_LEADER', STILL_READING);
   }
 
-  #begin(term: Term): void {
+  #begin(leaderEpoch: LeaderEpoch): void {
     const { settings, store, registry, logger, onBug } = this.#options;
-    const stage = new Stage(new Leadership(term, store.current, logger));
-    const restored = new RestoredTransactions(stage, term, this.#options);
+    const stage = new Stage(new Leadership(leaderEpoch, store.current, logger));
+    const restored = new RestoredTransactions(stage, leaderEpoch, this.#options);
     const sweeper = new Sweeper(stage, restored, registry, settings, logger);
     this.#current = {
       stage,
       restored,
       obstacles: new Obstacles(stage.contents, (token) => sweeper.preparedIdOf(token)),
     };
-    term.signal.addEventListener('abort', () => {
+    leaderEpoch.signal.addEventListener('abort', () => {
       this.#current = undefined;
     });
     // Not from inside the replication core's step.
     Promise.resolve()
-      .then(() => Promise.all([stage.run(), sweeper.run(term.signal)]))
-      .catch((error) => term.signal.aborted || onBug(error));
+      .then(() => Promise.all([stage.run(), sweeper.run(leaderEpoch.signal)]))
+      .catch((error) => leaderEpoch.signal.aborted || onBug(error));
   }
 }
 

@@ -30,7 +30,7 @@ interface Sighting {
   hasReturned?: boolean;
 }
 
-/** Ends the transactions whose producers have not, by what their nodes say. It lasts for one term. */
+/** Ends the transactions whose producers have not, by what their nodes say. It lasts for one leader epoch. */
 export class Sweeper {
   readonly #stage: Stage;
   readonly #restored: RestoredTransactions;

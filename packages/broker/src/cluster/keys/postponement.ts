@@ -6,6 +6,6 @@ import type { HostedTopic } from '../../topics/hosted-topic.ts';
  */
 export interface Postponement {
   /** If no postponement has a reason, the seal is appended in the same turn of the event loop. */
-  ofSeal(topic: HostedTopic, index: number, generation: number): string | undefined;
-  ofDrain(topic: HostedTopic): string | undefined;
+  sealBlocker(topic: HostedTopic, index: number, generation: number): string | undefined;
+  drainBlocker(topic: HostedTopic): string | undefined;
 }

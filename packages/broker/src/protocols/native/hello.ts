@@ -33,7 +33,7 @@ export function welcome(
   if (isFromOutside(hello)) replication.onClientCall();
   if (!hello.replicas && hello.replicaId === undefined) replication.checkLeading();
   const { brokerId, maxMessageSize: maxMessageBytes } = settings;
-  const inSync = replication.standing?.view.set.inSync.length;
+  const inSync = replication.setSnapshot?.view.set.inSync.length;
   const status = {
     role: replication.status.role,
     problem: replication.problem,

@@ -99,3 +99,8 @@ export function gapIn(
   if (!stretch) throw new Error(`${log.key} has no epoch at offset ${fromOffset}.`);
   return logs.gap(log, fromOffset, Math.min(toOffset, stretch.endOffset), stretch.epoch);
 }
+
+/** Whether a gap that ends at `offset` marks an accepted loss. Every log gets such a gap, even if it lost nothing. */
+export function endsAcceptedLoss(offset: number): boolean {
+  return offset > 0 && offset % OFFSETS_PER_LOSS === 0;
+}

@@ -9,7 +9,7 @@ import {
   type View,
 } from '@metaq/common/zookeeper';
 import type { HostedTopics } from '../topics/hosted-topics.ts';
-import type { RegistryFacts } from './rollback-counter.ts';
+import type { MetadataBackup } from './rollback-counter.ts';
 
 const PARALLEL_REQUESTS = 32;
 /** The facts are written every second, so their lists are bounded. */
@@ -19,7 +19,7 @@ const MAX_FACTS = 1000;
  * Follows what a later repair should know of the registry. Followers do so as well as the leader, because after a
  * restore any of them may lead first, and a leader discards the batches of a transaction that has no node.
  */
-export class RegistryFactsReader {
+export class MetadataBackupReader {
   readonly #registry: Registry;
   readonly #brokerId: number;
   readonly #topics: HostedTopics;
@@ -34,8 +34,8 @@ export class RegistryFactsReader {
     this.#groups = registry.watchChildren(paths.groups, () => {});
   }
 
-  get facts(): RegistryFacts {
-    const prepared = [...this.#transactions].flatMap(([token, node]): RegistryFacts['prepared'] =>
+  get facts(): MetadataBackup {
+    const prepared = [...this.#transactions].flatMap(([token, node]): MetadataBackup['prepared'] =>
       node?.state === 'prepared' && node.brokers.includes(this.#brokerId) ? [[token, node]] : [],
     );
     return {

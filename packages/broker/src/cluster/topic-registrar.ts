@@ -1,20 +1,20 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs, type Logger, messageOf } from '@metaq/common/protocol';
 import type { Registry, Session } from '@metaq/common/zookeeper';
+import type { LeaderEpoch } from '../replication/leader-epoch.ts';
 import type { Replication } from '../replication/replication.ts';
-import type { Term } from '../replication/term.ts';
 import type { TopicListing } from '../topics/topic-listing.ts';
 
-/** Keeps a leader's topics listed in the registry, through any number of terms and ZooKeeper sessions. */
-export class Presence {
+/** Keeps a leader's topics listed in the registry, through any number of leader epochs and ZooKeeper sessions. */
+export class TopicRegistrar {
   /** Resolves when they have first been listed. */
   readonly listed: Promise<void>;
   readonly #registry: Registry;
   readonly #replication: Replication;
   readonly #listing: TopicListing;
   readonly #logger: Logger;
-  #term: Term | undefined;
-  /** The session in which this term's topics are listed, or are being. */
+  #leaderEpoch: LeaderEpoch | undefined;
+  /** The session in which this leader epoch's topics are listed, or are being. */
   #session: Session | undefined;
   #onListed: () => void = () => {};
 
@@ -26,21 +26,26 @@ export class Presence {
     this.listed = new Promise((resolve) => {
       this.#onListed = resolve;
     });
-    replication.on('term', (term) => {
-      this.#term = term;
+    replication.on('leading', (leaderEpoch) => {
+      this.#leaderEpoch = leaderEpoch;
       this.#session = undefined;
-      term.signal.addEventListener('abort', () => listing.withdraw());
+      leaderEpoch.signal.addEventListener('abort', () => listing.withdraw());
       this.#review();
     });
-    replication.on('standing', () => this.#review());
+    replication.on('setRead', () => this.#review());
   }
 
   #review(): void {
     const { session } = this.#registry;
-    if (!this.#term || !session || session === this.#session || this.#replication.standing?.holder !== 'us')
+    if (
+      !this.#leaderEpoch ||
+      !session ||
+      session === this.#session ||
+      this.#replication.setSnapshot?.holder !== 'us'
+    )
       return;
     this.#session = session;
-    void this.#list(session, AbortSignal.any([session.signal, this.#term.signal]));
+    void this.#list(session, AbortSignal.any([session.signal, this.#leaderEpoch.signal]));
   }
 
   async #list(session: Session, signal: AbortSignal): Promise<void> {

@@ -4,7 +4,7 @@ import { codecs, paths, type Registry, readNode, repeatIfLost } from '@metaq/com
 import { offsetAfterLosses } from '../log/lost-offsets.ts';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
-import type { Term } from '../replication/term.ts';
+import type { LeaderEpoch } from '../replication/leader-epoch.ts';
 import type { HostedTopics } from '../topics/hosted-topics.ts';
 
 /** Readers that were running come back within seconds. A later position past the end is more likely a mistake. */
@@ -16,7 +16,7 @@ const PARALLEL_REQUESTS = 16;
  * past the end of a log. That happens after damage together with a power cut, and after the restore of a
  * snapshot from the broker's last second. It exists only in a run that follows an unclean stop.
  */
-export class LostTails {
+export class TailLossDetector {
   readonly #logger: Logger;
   readonly #untilMs = performance.now() + READERS_RETURN_MS;
   /** Each log is moved on by a reader once, so that no reader can use up its offsets. */
@@ -27,7 +27,7 @@ export class LostTails {
   }
 
   /** Makes each log that ends below a group's offset or a published seal owe a gap. Call it before the broker can lead. */
-  async askRegistry(
+  async checkStoredOffsets(
     registry: Registry,
     brokerId: number,
     storageId: string,
@@ -70,11 +70,11 @@ export class LostTails {
   }
 
   /** For a fetch at `position`, which lies past the end of `log`. It appends a gap, so it is only for a broker without replicas. */
-  onFetchPastEnd(term: Term, log: PartitionLog, position: number): void {
+  onFetchPastEnd(leaderEpoch: LeaderEpoch, log: PartitionLog, position: number): void {
     if (performance.now() > this.#untilMs || this.#moved.has(log)) return;
     const nextOffset = this.#offsetAfter(log, position);
     if (nextOffset === undefined) return;
-    term.append(log, markerBatch('gap', { span: nextOffset - log.endOffset, reason: 'damage' }));
+    leaderEpoch.append(log, markerBatch('gap', { span: nextOffset - log.endOffset, reason: 'damage' }));
     this.#moved.add(log);
   }
 

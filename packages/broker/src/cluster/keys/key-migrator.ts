@@ -19,8 +19,8 @@ import {
   type ZNode,
 } from '@metaq/common/zookeeper';
 import { markerBatch } from '../../log/marker-batch.ts';
+import type { LeaderEpoch } from '../../replication/leader-epoch.ts';
 import type { Replication } from '../../replication/replication.ts';
-import type { Term } from '../../replication/term.ts';
 import type { HostedTopic } from '../../topics/hosted-topic.ts';
 import type { HostedTopics } from '../../topics/hosted-topics.ts';
 import { groupPositions } from './group-positions.ts';
@@ -28,12 +28,12 @@ import { isFull, withFolded, withGenerationsAfter, withNextGeneration, withSeals
 import type { Postponement } from './postponement.ts';
 import { nextSealStep } from './sealing.ts';
 
-export interface StewardParts {
+export interface KeyMigratorOptions {
   brokerId: number;
   registry: Registry;
   topics: HostedTopics;
   replication: Replication;
-  postponements: readonly Postponement[];
+  staging: Postponement;
   logger: Logger;
   asFailure(error: unknown): MetaqError;
 }
@@ -45,8 +45,8 @@ const RETRY_MS = 250;
  * slots. Every leader tries the first, and compare-and-set lets one succeed. All that it knows is in the layout
  * and the logs, so a new leader goes on wherever the last one stopped.
  */
-export class KeySteward {
-  readonly #parts: StewardParts;
+export class KeyMigrator {
+  readonly #parts: KeyMigratorOptions;
   readonly #nodes: View<ReadonlyMap<string, ZNode>>;
   readonly #brokerIds: View<readonly string[]>;
   /** The node that each topic was last reviewed for. */
@@ -55,9 +55,9 @@ export class KeySteward {
   readonly #busy = new Map<string, boolean>();
   readonly #obstacles = new Map<string, string>();
   readonly #timers = new Map<string, NodeJS.Timeout>();
-  #term: Term | undefined;
+  #leaderEpoch: LeaderEpoch | undefined;
 
-  constructor(parts: StewardParts) {
+  constructor(parts: KeyMigratorOptions) {
     this.#parts = parts;
     this.#nodes = parts.registry.watchChildNodes(paths.topics, (nodes) => {
       for (const name of this.#reviewed.keys()) if (!nodes.has(name)) this.#forget(name);
@@ -65,8 +65,8 @@ export class KeySteward {
     });
     this.#brokerIds = parts.registry.watchChildren(paths.brokerIds, () => this.#wakeAll());
     // In the same turn, so that a seal which damage took is back before any batch is accepted.
-    parts.replication.on('term', (term) => {
-      this.#term = term;
+    parts.replication.on('leading', (leaderEpoch) => {
+      this.#leaderEpoch = leaderEpoch;
       this.#wakeAll();
     });
   }
@@ -91,20 +91,20 @@ export class KeySteward {
   }
 
   #wake(name: string): void {
-    const term = this.#term;
+    const leaderEpoch = this.#leaderEpoch;
     const stored = this.#nodes.value.get(name);
     const topic = this.#parts.topics.named(name);
-    if (!term || term.signal.aborted || !stored || !topic) return;
+    if (!leaderEpoch || leaderEpoch.signal.aborted || !stored || !topic) return;
     const isBusy = this.#busy.has(name);
     this.#busy.set(name, isBusy);
     if (isBusy) return;
     this.#reviewed.set(name, stored);
-    void this.#review(term, topic, stored)
+    void this.#review(leaderEpoch, topic, stored)
       .catch((error) => this.#parts.asFailure(error).message)
       .then((obstacle) => {
         const isDue = this.#busy.get(name);
         this.#busy.delete(name);
-        if (!term.signal.aborted && this.#reviewed.has(name)) this.#report(name, obstacle);
+        if (!leaderEpoch.signal.aborted && this.#reviewed.has(name)) this.#report(name, obstacle);
         if (isDue) this.#wake(name);
         else if (obstacle !== undefined) this.#wakeLater(name, RETRY_MS);
       });
@@ -120,7 +120,7 @@ export class KeySteward {
   }
 
   /** Takes the next step, whose write wakes it for the one after. Resolves to what is in the way, if anything. */
-  async #review(term: Term, topic: HostedTopic, stored: ZNode): Promise<string | undefined> {
+  async #review(leaderEpoch: LeaderEpoch, topic: HostedTopic, stored: ZNode): Promise<string | undefined> {
     const { name } = topic.stored;
     const node = codecs.topic.decode(stored.data, this.#parts.registry.absolute(paths.topic(name)));
     if (node.id !== topic.stored.id) return undefined;
@@ -130,7 +130,7 @@ export class KeySteward {
     if (withGenerationsAfter(node, live, logged)) await this.#replaceLostLayout(name, live, logged);
     if (!node.keys) return undefined;
     const history = KeyHistory.of(node.keys);
-    const { committed, obstacle } = this.#seal(term, topic, history);
+    const { committed, obstacle } = this.#seal(leaderEpoch, topic, history);
     if (committed.size > 0)
       await this.#change(name, ({ keys }) => keys && withSeals(keys, history.latest.generation, committed));
 
@@ -156,11 +156,11 @@ export class KeySteward {
   }
 
   #seal(
-    term: Term,
+    leaderEpoch: LeaderEpoch,
     topic: HostedTopic,
     history: KeyHistory,
   ): { committed: Map<Partition, number>; obstacle: string | undefined } {
-    const { brokerId, postponements } = this.#parts;
+    const { brokerId, staging } = this.#parts;
     const committed = new Map<Partition, number>();
     let obstacle: string | undefined;
     for (let index = 0; index < topic.stored.partitions; index++) {
@@ -173,15 +173,15 @@ export class KeySteward {
         continue;
       }
       if (step.action === 'append' && !step.isLost) {
-        const reasons = postponements.flatMap((each) => each.ofSeal(topic, index, step.generation) ?? []);
+        const reasons = [staging.sealBlocker(topic, index, step.generation) ?? []].flat();
         obstacle ??= reasons[0];
         if (reasons.length > 0) continue;
       }
       const baseOffset =
         step.action === 'append'
-          ? term.append(log, markerBatch('seal', { span: 1, generation: step.generation }))
+          ? leaderEpoch.append(log, markerBatch('seal', { span: 1, generation: step.generation }))
           : step.offset;
-      term.afterCommit([{ log, baseOffset }], (problem) =>
+      leaderEpoch.afterCommit([{ log, baseOffset }], (problem) =>
         this.#wakeLater(topic.stored.name, problem ? RETRY_MS : 0),
       );
     }

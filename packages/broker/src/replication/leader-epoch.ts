@@ -4,18 +4,18 @@ import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Replica } from './core/replica.ts';
 
-export interface Place {
+export interface BatchLocation {
   readonly log: PartitionLog;
   readonly baseOffset: number;
 }
 
 interface Waiter {
-  places: readonly Place[];
+  places: readonly BatchLocation[];
   done(problem?: MetaqError): void;
 }
 
 /** One spell of leading, from when the broker may serve until it may not. Every new batch goes in through it. */
-export class Term {
+export class LeaderEpoch {
   readonly epoch: number;
   readonly #brokerId: number;
   readonly #store: OpenStore;
@@ -32,7 +32,7 @@ export class Term {
     this.#replica = replica;
   }
 
-  /** Aborts when the term ends. Logs and whatever was learned from them must then be let go of. */
+  /** Aborts when the leader epoch ends. Logs and whatever was learned from them must then be let go of. */
   get signal(): AbortSignal {
     return this.#ending.signal;
   }
@@ -67,7 +67,7 @@ export class Term {
    * Calls back once the batches at these places are committed, or with a problem once that is in doubt. They
    * then stay in the log, and a retry learns what became of them.
    */
-  afterCommit(places: readonly Place[], done: Waiter['done']): void {
+  afterCommit(places: readonly BatchLocation[], done: Waiter['done']): void {
     const isDone = places.every(isCommitted);
     const problem = isDone ? undefined : this.#problem('unknown');
     if (isDone || problem) done(problem);
@@ -125,6 +125,6 @@ export class Term {
   }
 }
 
-function isCommitted({ log, baseOffset }: Place): boolean {
+function isCommitted({ log, baseOffset }: BatchLocation): boolean {
   return baseOffset < log.highWatermark;
 }
