@@ -207,10 +207,10 @@ describe.concurrent('all or nothing', () => {
     const { producer, watch, nodes } = await scene(context, topic);
     const script = await startScript(
       context,
-      `import { Connection, Decision } from '@metaq/common/client';
+      `import { Connection, TransactionCoordinator } from '@metaq/common/client';
       import { createProducer } from '@metaq/producer';
       const die = () => process.kill(process.pid, 'SIGKILL');
-      if ('${step}' in Decision.prototype) Decision.prototype['${step}'] = die;
+      if ('${step}' in TransactionCoordinator.prototype) TransactionCoordinator.prototype['${step}'] = die;
       else {
         const { request } = Connection.prototype;
         let told = 0;

@@ -1,7 +1,7 @@
 /** Requests to brokers, none of which waits long for one that is away. A connection notices a silent one. */
 
 import { performance } from '@metaq/common/async';
-import type { Answer, Cluster, Connection } from '@metaq/common/client';
+import type { BrokerReply, Cluster, Connection } from '@metaq/common/client';
 import { MetaqError, type RequestOf, type RequestType } from '@metaq/common/protocol';
 
 const PATIENCE_MS = 3000;
@@ -13,7 +13,7 @@ export function askLeader<Type extends RequestType>(
   brokerId: number,
   type: Type,
   request: RequestOf<Type>,
-): Promise<Answer<Type>> {
+): Promise<BrokerReply<Type>> {
   return connectionTo(cluster, brokerId).then((connection) => connection.request(type, request));
 }
 
@@ -22,7 +22,7 @@ export async function askAnyLeader<Type extends RequestType>(
   cluster: Cluster,
   type: Type,
   request: RequestOf<Type>,
-): Promise<Answer<Type>> {
+): Promise<BrokerReply<Type>> {
   let failure = new MetaqError('BROKER_UNAVAILABLE', 'No broker is running, and this takes one.');
   for (const { id, registered } of cluster.routes.brokers.values()) {
     if (!registered) continue;
@@ -47,7 +47,7 @@ export function askReplica<Type extends RequestType>(
   replica: { replicaId: number; host: string; port: number },
   type: Type,
   request: RequestOf<Type>,
-): Promise<Answer<Type>> {
+): Promise<BrokerReply<Type>> {
   const connection = cluster.connectTo(brokerId, replica.replicaId, replica);
   return connection.greeting.then(() => connection.request(type, request)).finally(() => connection.close());
 }

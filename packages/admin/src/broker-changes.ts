@@ -8,9 +8,9 @@ import {
   type ReplicaSetNode,
   readNode,
   removeTree,
-  type Tree,
   updateNode,
   withoutReplica,
+  type ZNodeTree,
 } from '@metaq/common/zookeeper';
 import { askAnyLeader, askReplica, orFailure } from './ask.ts';
 import { listBrokers } from './brokers.ts';
@@ -144,7 +144,7 @@ export async function reloadBrokers(cluster: Cluster, only?: number): Promise<Re
   return Promise.all(reloads);
 }
 
-async function readSet(tree: Tree, call: string, brokerId: number): Promise<ReplicaSetNode> {
+async function readSet(tree: ZNodeTree, call: string, brokerId: number): Promise<ReplicaSetNode> {
   if (!AN_ID.accepts(brokerId)) throw wrongOption(call, 'brokerId', AN_ID.expected, brokerId);
   const node = await readNode(tree, paths.replicaSet(brokerId), codecs.replicaSet);
   if (node) return node.value;
@@ -189,7 +189,7 @@ async function unreadOn(
   });
 }
 
-async function forgetBroker(tree: Tree, group: string, brokerId: number): Promise<void> {
+async function forgetBroker(tree: ZNodeTree, group: string, brokerId: number): Promise<void> {
   const forget = async (topic: string): Promise<void> => {
     await updateNode(tree, paths.start(group, topic), codecs.start, (start) => {
       const { [brokerId]: own, ...offsets } = start?.offsets ?? {};

@@ -17,7 +17,7 @@ import {
   paths,
   readNode,
   repeatIfLost,
-  type Tree,
+  type ZNodeTree,
 } from '@metaq/common/zookeeper';
 import { askAnyLeader } from './ask.ts';
 import { readChildren } from './nodes.ts';
@@ -106,7 +106,7 @@ async function readStatus({ registry, routes }: Cluster, brokerId: number): Prom
   return { brokerId, state: 'draining', waitingFor, leaving };
 }
 
-async function checkBroker(tree: Tree, brokerId: number): Promise<void> {
+async function checkBroker(tree: ZNodeTree, brokerId: number): Promise<void> {
   const known = (await tree.children(paths.replicaSets)).map(Number).sort((a, b) => a - b);
   if (known.includes(brokerId)) return;
   const hint = known.length > 0 ? ` The brokers are ${known.join(', ')}.` : '';
@@ -114,7 +114,7 @@ async function checkBroker(tree: Tree, brokerId: number): Promise<void> {
 }
 
 /** Refuses a drain that would leave a topic with nowhere to write. */
-async function checkSuccessors(tree: Tree, brokerId: number): Promise<void> {
+async function checkSuccessors(tree: ZNodeTree, brokerId: number): Promise<void> {
   const leaving = new Set([String(brokerId), ...(await tree.children(paths.drains))]);
   for (const [topic, { brokers }] of await readChildren(tree, paths.topics, codecs.topic)) {
     const hasSuccessor = Object.entries(brokers).some(

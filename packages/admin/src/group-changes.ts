@@ -1,14 +1,14 @@
 import { A_FLAG, A_STRING, type Cluster, readOptions, wrongOption } from '@metaq/common/client';
 import { checkName, MetaqError, type Partition, quote } from '@metaq/common/protocol';
 import {
+  archiveRedrivenRanges,
   codecs,
   isRefused,
-  keepFinishedRuns,
   type Operation,
   paths,
   removeTree,
   repeatIfLost,
-  type Tree,
+  type ZNodeTree,
 } from '@metaq/common/zookeeper';
 import { describeGroup, type GroupInfo } from './groups.ts';
 import { describeLogs, type LogState } from './logs.ts';
@@ -108,7 +108,7 @@ export async function deleteGroup(
     if (!isRefused(error, 'no-node')) throw isRefused(error, 'not-empty') ? active(group) : error;
   });
   for (const topic of await registry.children(paths.child(paths.group(group), 'redrives')))
-    await keepFinishedRuns(registry, group, topic);
+    await archiveRedrivenRanges(registry, group, topic);
   // First, since a start stands in for each offset that is missing.
   await removeTree(registry, paths.starts(group));
   await removeTree(registry, paths.group(group));
@@ -116,7 +116,7 @@ export async function deleteGroup(
 }
 
 /** Refuses a group that has a member: one that reads any of `topics`, if they are given. */
-export async function checkIdle(tree: Tree, group: string, topics?: readonly string[]): Promise<void> {
+export async function checkIdle(tree: ZNodeTree, group: string, topics?: readonly string[]): Promise<void> {
   for (const [consumerId, member] of await readChildren(tree, paths.members(group), codecs.member)) {
     if (!topics || member.topics.some((topic) => topics.includes(topic))) throw active(group, consumerId);
   }
@@ -135,7 +135,7 @@ async function logsToReset(
 }
 
 async function positionsToReset(
-  tree: Tree,
+  tree: ZNodeTree,
   group: string,
   { topic, partition, to }: ResetOptions,
 ): Promise<Position[]> {
@@ -156,7 +156,7 @@ async function positionsToReset(
   return chosen([...topics.values()].flat(), only, partition);
 }
 
-async function move(tree: Tree, group: string, moves: readonly OffsetMove[]): Promise<void> {
+async function move(tree: ZNodeTree, group: string, moves: readonly OffsetMove[]): Promise<void> {
   for (const topic of new Set(moves.map(({ topic }) => topic)))
     await Promise.all([tree.ensure(paths.offsets(group, topic)), tree.ensure(paths.owners(group, topic))]);
   for (let first = 0; first < moves.length; first += MOVES_PER_TRANSACTION) {
@@ -172,7 +172,7 @@ async function move(tree: Tree, group: string, moves: readonly OffsetMove[]): Pr
 
 /** Holding the owner's node for an instant makes the move fail if a member has claimed the partition meanwhile. */
 async function operationsFor(
-  tree: Tree,
+  tree: ZNodeTree,
   group: string,
   { topic, partition, to }: OffsetMove,
 ): Promise<Operation[]> {

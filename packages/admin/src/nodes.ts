@@ -7,7 +7,7 @@ import {
   partitionName,
   quote,
 } from '@metaq/common/protocol';
-import { type Codec, codecs, paths, readNode, type TopicNode, type Tree } from '@metaq/common/zookeeper';
+import { type Codec, codecs, paths, readNode, type TopicNode, type ZNodeTree } from '@metaq/common/zookeeper';
 
 /** A partition, by name and as its broker knows it. */
 export interface PartitionPlace {
@@ -18,12 +18,16 @@ export interface PartitionPlace {
 }
 
 /** The values of a node's children, by name. One that goes meanwhile is left out. */
-export async function readChildren<T>(tree: Tree, path: string, codec: Codec<T>): Promise<Map<string, T>> {
+export async function readChildren<T>(
+  tree: ZNodeTree,
+  path: string,
+  codec: Codec<T>,
+): Promise<Map<string, T>> {
   return readEach(tree, path, await tree.children(path), codec);
 }
 
 export async function readEach<T>(
-  tree: Tree,
+  tree: ZNodeTree,
   parent: string,
   names: readonly string[],
   codec: Codec<T>,
@@ -33,7 +37,7 @@ export async function readEach<T>(
 }
 
 /** Refuses a topic that does not exist. */
-export async function readTopic(tree: Tree, topic: string): Promise<TopicNode> {
+export async function readTopic(tree: ZNodeTree, topic: string): Promise<TopicNode> {
   checkName('topic', topic);
   const node = await readNode(tree, paths.topic(topic), codecs.topic);
   if (node) return node.value;
@@ -41,7 +45,7 @@ export async function readTopic(tree: Tree, topic: string): Promise<TopicNode> {
 }
 
 /** Refuses a group that does not exist. */
-export async function checkGroup(tree: Tree, group: string): Promise<void> {
+export async function checkGroup(tree: ZNodeTree, group: string): Promise<void> {
   checkName('group', group);
   if (await tree.read(paths.group(group))) return;
   throw new MetaqError('UNKNOWN_GROUP', noSuch('group', group, await tree.children(paths.groups)));

@@ -1,5 +1,5 @@
 /** Where groups stand in their topics, as the registry has it. */
-import { codecs, paths, readNode, type TopicNode, type Tree } from '@metaq/common/zookeeper';
+import { codecs, paths, readNode, type TopicNode, type ZNodeTree } from '@metaq/common/zookeeper';
 import { type PartitionPlace, placesOf, readEach } from './nodes.ts';
 
 export interface Position extends PartitionPlace {
@@ -10,10 +10,10 @@ export interface Position extends PartitionPlace {
 
 /** Reads each topic's node once, however many groups ask for it. */
 export class Positions {
-  readonly #tree: Tree;
+  readonly #tree: ZNodeTree;
   readonly #topics = new Map<string, Promise<TopicNode | undefined>>();
 
-  constructor(tree: Tree) {
+  constructor(tree: ZNodeTree) {
     this.#tree = tree;
   }
 

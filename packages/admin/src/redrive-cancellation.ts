@@ -1,6 +1,6 @@
 import type { Cluster } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
-import { codecs, paths, readNode, redriveKeyOf, type Tree, updateNode } from '@metaq/common/zookeeper';
+import { codecs, paths, readNode, redriveKeyOf, updateNode, type ZNodeTree } from '@metaq/common/zookeeper';
 import { checkGroup } from './nodes.ts';
 
 export interface RedriveCancellation {
@@ -22,7 +22,12 @@ export async function cancelRedrive({ registry }: Cluster, group: string): Promi
 }
 
 /** Whether any was unfinished. */
-async function endRuns(tree: Tree, group: string, topic: string, partition: Partition): Promise<boolean> {
+async function endRuns(
+  tree: ZNodeTree,
+  group: string,
+  topic: string,
+  partition: Partition,
+): Promise<boolean> {
   const progress = await readNode(tree, paths.redriven(group, topic, partition), codecs.redriven);
   let wasDue = false;
   await updateNode(tree, paths.redrive(group, topic, partition), codecs.redrive, (node) => {

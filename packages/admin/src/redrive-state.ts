@@ -2,11 +2,11 @@ import type { Cluster } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
 import {
   isRedriven,
-  type LetterPlace,
+  type LetterLocation,
   type LetterScope,
-  type RunProgress,
-  readRuns,
-  runsOver,
+  type RedriveRangeProgress,
+  rangesContaining,
+  readRedriveRanges,
 } from '@metaq/common/zookeeper';
 
 /**
@@ -19,16 +19,16 @@ export type LetterState = 'open' | 'pending' | 'redriven' | 'orphaned';
 
 /** What earlier redrives have done with the letters of one scope. */
 export class RedriveState {
-  readonly #runs: readonly RunProgress[];
+  readonly #runs: readonly RedriveRangeProgress[];
   /** The partitions of the topic that the letters came from. */
   readonly #readable: ReadonlySet<Partition>;
 
   static async read({ registry, routes }: Cluster, scope: LetterScope): Promise<RedriveState> {
-    const [route, runs] = await Promise.all([routes.read(scope.topic), readRuns(registry, scope)]);
+    const [route, runs] = await Promise.all([routes.read(scope.topic), readRedriveRanges(registry, scope)]);
     return new RedriveState(runs, route?.readable ?? []);
   }
 
-  constructor(runs: readonly RunProgress[], readable: readonly Partition[]) {
+  constructor(runs: readonly RedriveRangeProgress[], readable: readonly Partition[]) {
     this.#runs = runs;
     this.#readable = new Set(readable);
   }
@@ -39,18 +39,18 @@ export class RedriveState {
     return this.#readable.has(origin) ? origin : first;
   }
 
-  stateOf(letter: LetterPlace): LetterState {
+  stateOf(letter: LetterLocation): LetterState {
     if (isRedriven(this.#runs, letter)) return 'redriven';
     if (this.#readable.size === 0) return 'orphaned';
     // What a partition had not finished when it left has to be asked for again.
-    const isAskedFor = runsOver(this.#runs, letter).some(
+    const isAskedFor = rangesContaining(this.#runs, letter).some(
       ({ holder }) => holder && this.#readable.has(holder),
     );
     return isAskedFor ? 'pending' : 'open';
   }
 
   /** The offsets, in rising order and from 0, at which the state of one partition's letters in one log may change. */
-  boundariesOf({ origin, partition }: Omit<LetterPlace, 'offset'>): number[] {
+  boundariesOf({ origin, partition }: Omit<LetterLocation, 'offset'>): number[] {
     const runs = this.#runs.filter((run) => run.origin === origin && run.partition === partition);
     return [...new Set([0, ...runs.flatMap(({ start, next, end }) => [start, next, end])])].sort(
       (a, b) => a - b,

@@ -1,6 +1,6 @@
 import { A_FLAG, A_FUNCTION, type Cluster, readOptions } from '@metaq/common/client';
 import { MetaqError, type Partition, quote } from '@metaq/common/protocol';
-import { codecs, paths, type RedriveRun, redriveKeyOf, updateNode } from '@metaq/common/zookeeper';
+import { codecs, paths, type RedriveRange, redriveKeyOf, updateNode } from '@metaq/common/zookeeper';
 import { orFailure } from './ask.ts';
 import { describeLetterLogs, type LetterChunk, type LetterLog, readLetters } from './letter-logs.ts';
 import type { LogState } from './logs.ts';
@@ -44,7 +44,7 @@ interface Tally extends RedrivePartition {
   /** The partition whose owner is to deliver them. */
   heir: Partition;
   /** The runs that the open letters call for. */
-  wanted: Map<string, RedriveRun>;
+  wanted: Map<string, RedriveRange>;
 }
 
 /**

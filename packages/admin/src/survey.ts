@@ -2,7 +2,7 @@
 
 import { wallClockMs } from '@metaq/common/async';
 import type { Cluster } from '@metaq/common/client';
-import { MetaqError, type Vitals } from '@metaq/common/protocol';
+import { MetaqError, type ReplicaStats } from '@metaq/common/protocol';
 import { deadLetterTopicOf } from '@metaq/common/records';
 import {
   codecs,
@@ -21,7 +21,7 @@ import { placesOf, readChildren, readEach } from './nodes.ts';
 
 export interface SurveyedBroker extends BrokerInfo {
   /** Those of its leader, or why there are none. */
-  vitals: Vitals | string;
+  vitals: ReplicaStats | string;
   /** How far its leader's clock is ahead of this process's, at least. It is 0 if that is not known. */
   clockOffsetMs: number;
 }

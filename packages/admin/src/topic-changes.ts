@@ -81,7 +81,7 @@ export async function deleteTopic(
       ? new MetaqError(cause.code, text, { cause, outcome: cause.outcome })
       : cause;
   });
-  await removeTree(registry, paths.pastRunsIn(topicId));
+  await removeTree(registry, paths.pastRedrivesIn(topicId));
   return { ...description, pending: await spread(cluster, topic), executed: true };
 }
 

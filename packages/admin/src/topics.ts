@@ -1,6 +1,6 @@
 import type { Cluster } from '@metaq/common/client';
 import { MetaqError, type Partition, type Retention } from '@metaq/common/protocol';
-import { codecs, paths, type TopicNode, type Tree } from '@metaq/common/zookeeper';
+import { codecs, paths, type TopicNode, type ZNodeTree } from '@metaq/common/zookeeper';
 import { askLeader, orFailure } from './ask.ts';
 import { describeLogs, type LogState, totalOf } from './logs.ts';
 import { type PartitionPlace, placesOf, readChildren, readTopic } from './nodes.ts';
@@ -89,7 +89,7 @@ async function retentionOf(cluster: Cluster, node: TopicNode): Promise<BrokerRet
   return (await Promise.all(answers)).flat();
 }
 
-async function groupsOf(tree: Tree, topic: string): Promise<string[]> {
+async function groupsOf(tree: ZNodeTree, topic: string): Promise<string[]> {
   const groups = await tree.children(paths.groups);
   const nodes = await Promise.all(groups.map((group) => tree.read(paths.offsets(group, topic))));
   return groups.filter((_, at) => nodes[at]);

@@ -1,4 +1,4 @@
-import { type Cluster, Decision } from '@metaq/common/client';
+import { type Cluster, TransactionCoordinator } from '@metaq/common/client';
 import { checkName, MetaqError, quote } from '@metaq/common/protocol';
 import { readTransactions, repeatIfLost, type TransactionNode } from '@metaq/common/zookeeper';
 
@@ -39,11 +39,15 @@ export async function abortTransaction(cluster: Cluster, id: string): Promise<vo
   await (await find(cluster, id, ['open', 'prepared'])).abort();
 }
 
-async function find(cluster: Cluster, id: string, states: TransactionNode['state'][]): Promise<Decision> {
+async function find(
+  cluster: Cluster,
+  id: string,
+  states: TransactionNode['state'][],
+): Promise<TransactionCoordinator> {
   checkName('transaction', id);
   const nodes = await repeatIfLost(() => readTransactions(cluster.registry));
   const node = nodes.find(({ value }) => value.id === id && states.includes(value.state));
-  if (node) return new Decision(cluster, TIMEOUT_MS, node.token, node);
+  if (node) return new TransactionCoordinator(cluster, TIMEOUT_MS, node.token, node);
   throw new MetaqError(
     'UNKNOWN_TRANSACTION',
     `No transaction ${quote(id)} is ${states.join(' or ')}. "metaq transactions" lists them.`,

@@ -1,5 +1,12 @@
-import { BufferPool, type Logger, MetaqError, MIB, messageOf, type Vitals } from '@metaq/common/protocol';
-import { paths, Registry, repeatIfLost, type Server } from '@metaq/common/zookeeper';
+import {
+  BufferPool,
+  type Logger,
+  MetaqError,
+  MIB,
+  messageOf,
+  type ReplicaStats,
+} from '@metaq/common/protocol';
+import { type HostPort, paths, Registry, repeatIfLost } from '@metaq/common/zookeeper';
 import type { Service } from './api/service.ts';
 import { Examination } from './api/stats-collector.ts';
 import { SteadyClock } from './clock.ts';
@@ -70,7 +77,7 @@ export class Broker {
   /** The one that it listens on. */
   port = 0;
   /** Where other brokers reach it, and so do its own clients. */
-  peerAddress: Server = { host: '', port: 0 };
+  peerAddress: HostPort = { host: '', port: 0 };
   /** Settles when the broker has stopped. It rejects if the broker stopped by itself, or a part of it failed to stop. */
   readonly closed: Promise<void>;
   /** Whatever can take new settings without a restart adds itself to it. */
@@ -140,7 +147,7 @@ export class Broker {
       : { ready: false, reason: 'It is catching up.' };
   }
 
-  vitals(): Promise<Vitals> {
+  vitals(): Promise<ReplicaStats> {
     return (this.#examination as Examination).vitals();
   }
 

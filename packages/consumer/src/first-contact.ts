@@ -2,7 +2,7 @@
 
 import { once } from 'node:events';
 import { timeoutSignal } from '@metaq/common/async';
-import { type Cluster, type Connection, isDenial, type TopicRoute } from '@metaq/common/client';
+import { type Cluster, type Connection, isAccessFailure, type TopicRoute } from '@metaq/common/client';
 import { fromWireError, hasCode, MetaqError, parsePartition, quote } from '@metaq/common/protocol';
 
 const PATIENCE_MS = 2000;
@@ -28,13 +28,13 @@ export async function askBroker<T>(
       await cluster.nextChange(patienceMs);
     if (signal.aborted) return undefined;
     const link = cluster.link(brokerId);
-    if (link.status === 'down' && isDenial(link.reason)) throw link.reason;
+    if (link.status === 'down' && isAccessFailure(link.reason)) throw link.reason;
     return link.status === 'up' ? ask(link.connection) : undefined;
   };
   try {
     return await Promise.race([answer(), once(signal, 'abort').then(() => undefined)]);
   } catch (error) {
-    const isRefusal = hasCode(error, 'SUBSCRIBE_REFUSED', 'FORBIDDEN') || isDenial(error);
+    const isRefusal = hasCode(error, 'SUBSCRIBE_REFUSED', 'FORBIDDEN') || isAccessFailure(error);
     if (isRefusal || !(error instanceof MetaqError)) throw error;
     return undefined;
   }

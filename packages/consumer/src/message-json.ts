@@ -1,5 +1,5 @@
 /** Messages in JSON's terms, for the command line, the admin client and HTTP. */
-import { type JsonReader, JsonWriter } from '@metaq/common/records';
+import { type JsonTarget, JsonWriter } from '@metaq/common/records';
 import type { Message } from './message.ts';
 
 export interface PlainMessage extends Omit<Message, 'value' | 'bytes'> {
@@ -11,7 +11,7 @@ export interface PlainMessage extends Omit<Message, 'value' | 'bytes'> {
 }
 
 /** A {@link PlainMessage} as text, with any `extra` fields. */
-export function messageJson(message: Message, reader: JsonReader, extra?: object): string {
+export function messageJson(message: Message, reader: JsonTarget, extra?: object): string {
   const { topic, partition, offset, timestamp, id, key, tag, headers } = message;
   // Spreading `extra` first would take six times as long.
   const fields = JSON.stringify(
@@ -33,14 +33,14 @@ export function readValue(message: Message): unknown {
   }
 }
 
-function valueFields(message: Message, reader: JsonReader): string {
+function valueFields(message: Message, reader: JsonTarget): string {
   const value = readValue(message);
   const stored = (): string => `"${message.bytes.toString('base64')}"`;
   if (Buffer.isBuffer(value)) return `"valueBase64":${stored()}`;
   const writer = new JsonWriter(reader);
   try {
     const json = writer.write(value);
-    return writer.hasLikeness ? `"value":${json},"valuePacked":${stored()}` : `"value":${json}`;
+    return writer.isLossy ? `"value":${json},"valuePacked":${stored()}` : `"value":${json}`;
   } catch {
     // Deeper than the stack, which no producer of ours would send. It must hold up nothing behind it.
     return `"valuePacked":${stored()}`;

@@ -1,5 +1,5 @@
 import { inspect } from 'node:util';
-import { OFFSET_KEEPER, type OffsetKeeper } from '@metaq/common/client';
+import { TRANSACTIONAL_OFFSETS, type TransactionalOffsets } from '@metaq/common/client';
 import { MetaqError, messageOf, type Partition } from '@metaq/common/protocol';
 import {
   type Batch,
@@ -36,7 +36,7 @@ export interface Message<T = unknown> {
 
 /** What the messages of one partition have in common. */
 export interface Source extends TopicPartition {
-  keeper?: OffsetKeeper;
+  keeper?: TransactionalOffsets;
 }
 
 /** What the messages of one batch have in common. */
@@ -138,7 +138,7 @@ class RecordView implements Message {
     return new BufferView(memory, recordsPosition + start, recordEnd(records, this.#position) - start);
   }
 
-  get [OFFSET_KEEPER](): OffsetKeeper | undefined {
+  get [TRANSACTIONAL_OFFSETS](): TransactionalOffsets | undefined {
     return this.#origin.keeper;
   }
 

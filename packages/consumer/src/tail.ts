@@ -1,4 +1,4 @@
-import { type Cluster, type Feed, Fetcher, type TopicRoute } from '@metaq/common/client';
+import { type Cluster, type FetchBuffer, Fetcher, type TopicRoute } from '@metaq/common/client';
 import {
   checkName,
   type Gap,
@@ -37,7 +37,7 @@ export interface TailOptions {
 
 interface Place {
   partition: Partition;
-  feed: Feed;
+  feed: FetchBuffer;
   hold: KeyHold;
   cursor: Cursor;
 }

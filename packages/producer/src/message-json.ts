@@ -1,7 +1,7 @@
 /** Reads a message that the command line or HTTP was given as JSON. */
 
 import { describeKind, fromBase64, isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
-import { isLikenessOf, unpackValue } from '@metaq/common/records';
+import { isLossyFormOf, unpackValue } from '@metaq/common/records';
 import { parseZonedTime } from './delay.ts';
 import type { DelayedMessage } from './message.ts';
 
@@ -31,7 +31,7 @@ function valueOfFields({ value, valueBase64, valuePacked }: Record<string, unkno
     refuse('A message must have either "value" or "valueBase64", such as {"key":"a","value":{"total":1}}.');
   if (valuePacked == null) return value;
   const exact = unpack(bytesOf('valuePacked', valuePacked));
-  if (value == null || isLikenessOf(value, exact)) return exact;
+  if (value == null || isLossyFormOf(value, exact)) return exact;
   return refuse(
     '"value" no longer matches "valuePacked". Remove "value" to send what was stored, or "valuePacked" to send "value" as ' +
       'plain JSON, in which a date is a string.',

@@ -1,4 +1,4 @@
-import { placeAttributes, type Tracing } from '@metaq/common/client';
+import { messageAttributes, type Tracing } from '@metaq/common/client';
 import { MAX_HEADERS_BYTES } from '@metaq/common/protocol';
 import { headersBytes } from '@metaq/common/records';
 import type { Attributes, Context, Span } from '@opentelemetry/api';
@@ -42,7 +42,7 @@ function tracedSend(tracing: Tracing, send: Send): Send {
   return (topic, value, options) =>
     inSendSpan(tracing, 'send', topic, [options ?? {}], {}, async ([traced], span) => {
       const result = await send(topic, value, traced);
-      span?.setAttributes(placeAttributes(result));
+      span?.setAttributes(messageAttributes(result));
       return result;
     });
 }

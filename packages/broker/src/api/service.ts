@@ -1,4 +1,4 @@
-import type { BufferPool, Logger, MetaqError, Vitals } from '@metaq/common/protocol';
+import type { BufferPool, Logger, MetaqError, ReplicaStats } from '@metaq/common/protocol';
 import type { Registry } from '@metaq/common/zookeeper';
 import type { Clock } from '../clock.ts';
 import type { TailLossDetector } from '../cluster/tail-loss-detector.ts';
@@ -29,7 +29,7 @@ export interface Service {
   readonly pool: BufferPool;
   readonly logger: Logger;
   readonly counters: Counters;
-  vitals(): Promise<Vitals>;
+  vitals(): Promise<ReplicaStats>;
   /** Counts a refusal, and gives a failure as it is. Anything else is a bug: it is logged, and the client is told no more. */
   asFailure(error: unknown): MetaqError;
 }

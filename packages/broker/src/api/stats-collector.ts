@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { TopicVitals, Vitals } from '@metaq/common/protocol';
+import type { ReplicaStats, TopicStats } from '@metaq/common/protocol';
 import type { LogStore } from '../log/log-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import { DiskSpace } from '../stats/disk-space.ts';
@@ -25,7 +25,7 @@ export class Examination {
     topics.on('discarded', ({ storedId }) => counters.byTopic.delete(storedId));
   }
 
-  async vitals(): Promise<Vitals> {
+  async vitals(): Promise<ReplicaStats> {
     const space = await Promise.race([this.#space.measure(), sleep(DISK_PATIENCE_MS, null, { ref: false })]);
     const { service, connectionCount, maxConnections } = this.#listener;
     const { settings, registry, staging, counters } = service;
@@ -61,7 +61,7 @@ export class Examination {
 function standingOf({
   replication: { status, setSnapshot, problem },
   settings,
-}: Service): Pick<Vitals, 'role' | 'problem' | 'epoch' | 'isInSync' | 'replicas' | 'copies'> {
+}: Service): Pick<ReplicaStats, 'role' | 'problem' | 'epoch' | 'isInSync' | 'replicas' | 'copies'> {
   const { epoch = 0, members = {}, inSync = [] } = setSnapshot?.view.set ?? {};
   return {
     role: status.role,
@@ -73,7 +73,9 @@ function standingOf({
   };
 }
 
-function damageOf(logs: readonly PartitionLog[]): Pick<Vitals['disk'], 'damagedOffsets' | 'lostOffsets'> {
+function damageOf(
+  logs: readonly PartitionLog[],
+): Pick<ReplicaStats['disk'], 'damagedOffsets' | 'lostOffsets'> {
   const damage = { damagedOffsets: 0, lostOffsets: 0 };
   for (const { holes } of logs) {
     for (const { fromOffset, toOffset, isLost } of holes)
@@ -83,8 +85,8 @@ function damageOf(logs: readonly PartitionLog[]): Pick<Vitals['disk'], 'damagedO
 }
 
 /** The oldest first. */
-function topicsOf({ topics, counters }: Service, logs: readonly PartitionLog[]): TopicVitals[] {
-  const byId = new Map<number, TopicVitals>();
+function topicsOf({ topics, counters }: Service, logs: readonly PartitionLog[]): TopicStats[] {
+  const byId = new Map<number, TopicStats>();
   for (const { name, storedId, partitions } of topics.catalog) {
     const { messagesIn, bytesIn, messagesOut, bytesOut } = counters.of(storedId);
     const topic = {

@@ -9,7 +9,7 @@ import {
   paths,
   readNode,
   type TopicNode,
-  type View,
+  type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
 import type { LeaderEpoch } from '../replication/leader-epoch.ts';
@@ -38,7 +38,7 @@ export class Drain {
   readonly #listing: TopicListing;
   readonly #migrator: KeyMigrator;
   readonly #path: string;
-  readonly #view: View<ZNode | undefined>;
+  readonly #view: WatchedValue<ZNode | undefined>;
   #leaderEpoch: LeaderEpoch | undefined;
   #node: DrainNode | undefined;
   /** Whether the registry's topics show the present stage. */

@@ -6,7 +6,7 @@ import {
   readTransaction,
   type TransactionNode,
   transactionTokens,
-  type View,
+  type WatchedValue,
 } from '@metaq/common/zookeeper';
 import type { HostedTopics } from '../topics/hosted-topics.ts';
 import type { MetadataBackup } from './rollback-counter.ts';
@@ -23,7 +23,7 @@ export class MetadataBackupReader {
   readonly #registry: Registry;
   readonly #brokerId: number;
   readonly #topics: HostedTopics;
-  readonly #groups: View<readonly string[]>;
+  readonly #groups: WatchedValue<readonly string[]>;
   /** By token, each transaction's node as it was last read. */
   #transactions = new Map<string, TransactionNode | undefined>();
 

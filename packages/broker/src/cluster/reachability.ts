@@ -5,11 +5,11 @@ import { once } from 'node:events';
 import { hostname, networkInterfaces } from 'node:os';
 import {
   codecs,
+  type HostPort,
   parseConnectString,
   paths,
   type Registry,
   readNode,
-  type Server,
 } from '@metaq/common/zookeeper';
 import { type BrokerConfig, bindHost, connectString, isLoopback } from '../config/index.ts';
 import { startRefused } from '../topics/data-folder.ts';
@@ -41,7 +41,11 @@ export async function advertisedHost(config: BrokerConfig): Promise<string> {
 }
 
 /** Where other brokers are told to reach this one, which listens on `port`. */
-export async function peerAddressOf(config: BrokerConfig, advertised: Server, port: number): Promise<Server> {
+export async function peerAddressOf(
+  config: BrokerConfig,
+  advertised: HostPort,
+  port: number,
+): Promise<HostPort> {
   const { peerHostName, advertisedPort } = config.system;
   if (peerHostName !== undefined) return { host: peerHostName, port };
   if (!config.zookeeper['zk.zkEnable'])
@@ -86,7 +90,7 @@ async function listeningHost(config: BrokerConfig): Promise<string> {
   }
 }
 
-function zooKeeperServers(config: BrokerConfig): Server[] {
+function zooKeeperServers(config: BrokerConfig): HostPort[] {
   return config.zookeeper['zk.zkEnable'] ? parseConnectString(connectString(config)).servers : [];
 }
 

@@ -3,13 +3,13 @@ import { type Logger, messageOf } from '@metaq/common/protocol';
 import {
   type BrokerNode,
   codecs,
+  type HostPort,
   isRefused,
   type Operation,
   paths,
   type Registry,
   type ReplicaNode,
   readNode,
-  type Server,
   type Session,
   updateNode,
 } from '@metaq/common/zookeeper';
@@ -187,6 +187,6 @@ export class Registration {
   }
 }
 
-function isSameAddress(one: Server, other: Server): boolean {
+function isSameAddress(one: HostPort, other: HostPort): boolean {
   return one.host === other.host && one.port === other.port;
 }

@@ -1,4 +1,4 @@
-import { type BrokerAccess, BrokerLink, isDenial } from '@metaq/common/client';
+import { type BrokerAccess, BrokerLink, isAccessFailure } from '@metaq/common/client';
 import { hasCode, type MetaqError } from '@metaq/common/protocol';
 import type { ReplicaNode } from '@metaq/common/zookeeper';
 import type { Message } from './core/messages.ts';
@@ -76,7 +76,7 @@ export class Peers {
       this.#listener.onGreeted(peer);
     }
     if (state.status !== 'down') return;
-    if (isDenial(state.reason) && !this.#denied.has(link)) {
+    if (isAccessFailure(state.reason) && !this.#denied.has(link)) {
       this.#denied.add(link);
       this.#listener.onDenied(state.reason);
     }

@@ -1,7 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { BROKER_USER } from '@metaq/common/client';
 import type { Credentials } from '@metaq/common/protocol';
-import { codecs, paths, type Registry, type View, type ZNode } from '@metaq/common/zookeeper';
+import { codecs, paths, type Registry, type WatchedValue, type ZNode } from '@metaq/common/zookeeper';
 
 /**
  * How brokers know each other. Each process makes up a password, its pass, and puts the digest in its entry in
@@ -11,7 +11,7 @@ export class Passes {
   readonly own: Credentials = { user: BROKER_USER, password: randomBytes(32).toString('base64url') };
   readonly ownDigest = digestOf(this.own.password);
   #registry: Registry | undefined;
-  #sets: View<ReadonlyMap<string, ZNode>> | undefined;
+  #sets: WatchedValue<ReadonlyMap<string, ZNode>> | undefined;
   #digests = new Set<string | undefined>();
 
   /** Keeps the digests at hand, so that replicas can reconnect while ZooKeeper is down. */

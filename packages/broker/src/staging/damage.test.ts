@@ -1,6 +1,6 @@
 import { readdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { Decision } from '@metaq/common/client';
+import { TransactionCoordinator } from '@metaq/common/client';
 import { DUE_BYTES } from '@metaq/common/records';
 import { readTransaction, transactionTokens } from '@metaq/common/zookeeper';
 import { describe, expect, test, vi } from 'vitest';
@@ -123,7 +123,7 @@ test.for([1, 2])(
     // So that the notes are all that says what is staged, and the commit is left for the broker to finish.
     const mocks = [
       vi.spyOn(EventLog.prototype, 'isSnapshotCheap', 'get').mockReturnValue(false),
-      vi.spyOn(Decision.prototype, 'forget').mockResolvedValue(),
+      vi.spyOn(TransactionCoordinator.prototype, 'forget').mockResolvedValue(),
       vi.spyOn(Sweeper.prototype, 'run').mockResolvedValueOnce(),
       vi.spyOn(EventLog.prototype, 'snapshot'),
     ];

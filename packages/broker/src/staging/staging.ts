@@ -2,7 +2,7 @@ import {
   type Logger,
   MetaqError,
   type PartitionRef,
-  type Vitals,
+  type ReplicaStats,
   type WaitingMessages,
 } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
@@ -49,7 +49,7 @@ export class Staging {
     options.replication.on('leading', (leaderEpoch) => this.#begin(leaderEpoch));
   }
 
-  get backlog(): Vitals['staging'] {
+  get backlog(): ReplicaStats['staging'] {
     if (!this.#current?.stage.isReady) return null;
     const { transactions, delayedMessages, nextDueMs } = this.#current.stage.contents;
     const overdueMs = Math.max(0, this.#options.clock.nowMs() - nextDueMs);

@@ -1,4 +1,4 @@
-import type { Traffic, Vitals } from '@metaq/common/protocol';
+import type { ReplicaStats, Traffic } from '@metaq/common/protocol';
 import { Histogram } from './histogram.ts';
 
 /** What a broker counts as it works: once for a batch, a request or a sync, and never for a message. */
@@ -8,7 +8,7 @@ export class Counters {
   readonly sync = new Histogram();
   /** From before the append until the batches are committed. */
   readonly acknowledge = new Histogram();
-  readonly refusals: Vitals['refusals'] = {};
+  readonly refusals: ReplicaStats['refusals'] = {};
   readonly total = noTraffic();
   /** By the stored ids of topics. */
   readonly byTopic = new Map<number, Traffic>();
@@ -30,7 +30,7 @@ export class Counters {
   }
 
   /** Gives the refusal back. */
-  refused<Refusal extends { code: keyof Vitals['refusals'] }>(refusal: Refusal): Refusal {
+  refused<Refusal extends { code: keyof ReplicaStats['refusals'] }>(refusal: Refusal): Refusal {
     this.refusals[refusal.code] = (this.refusals[refusal.code] ?? 0) + 1;
     return refusal;
   }

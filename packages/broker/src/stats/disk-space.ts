@@ -1,9 +1,9 @@
 import { execFile } from 'node:child_process';
 import { statfs } from 'node:fs/promises';
 import { promisify } from 'node:util';
-import type { Vitals } from '@metaq/common/protocol';
+import type { ReplicaStats } from '@metaq/common/protocol';
 
-type Space = Vitals['disk']['space'];
+type Space = ReplicaStats['disk']['space'];
 
 const USUAL_BLOCK_BYTES = 4096;
 /** Linux's number for all file systems on FUSE, virtiofs among them. */

@@ -1,4 +1,4 @@
-import { LATENCY_BOUNDS_MS, type Latencies } from '@metaq/common/protocol';
+import { LATENCY_BOUNDS_MS, type LatencyHistogram } from '@metaq/common/protocol';
 
 export class Histogram {
   readonly #counts: number[] = Array(LATENCY_BOUNDS_MS.length + 1).fill(0);
@@ -11,13 +11,17 @@ export class Histogram {
     this.#sumMs += durationMs;
   }
 
-  read(): Latencies {
+  read(): LatencyHistogram {
     return { counts: [...this.#counts], sumMs: this.#sumMs };
   }
 }
 
 /** Of what was added between two readings. It takes a bucket's values to be spread evenly, as Prometheus does. */
-export function quantileMs(fraction: number, before: Latencies, after: Latencies): number | null {
+export function quantileMs(
+  fraction: number,
+  before: LatencyHistogram,
+  after: LatencyHistogram,
+): number | null {
   const counts = after.counts.map((count, bucket) => count - (before.counts[bucket] as number));
   let rank = fraction * counts.reduce((sum, count) => sum + count, 0);
   if (rank === 0) return null;

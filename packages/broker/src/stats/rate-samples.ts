@@ -1,19 +1,24 @@
-import { type Latencies, PULSE_MS, type Pulse, type Traffic } from '@metaq/common/protocol';
+import {
+  type LatencyHistogram,
+  TRAFFIC_SAMPLE_MS,
+  type Traffic,
+  type TrafficSample,
+} from '@metaq/common/protocol';
 import type { Clock } from '../clock.ts';
 import type { Counters } from './counters.ts';
 import { quantileMs } from './histogram.ts';
 
 interface Reading extends Traffic {
   atMs: number;
-  acknowledge: Latencies;
-  sync: Latencies;
+  acknowledge: LatencyHistogram;
+  sync: LatencyHistogram;
 }
 
 const KEPT_MS = 600_000;
 
 /** Recent rates, so that a dashboard opens with a past. They follow the wall clock, so that brokers' add up. */
 export class Pulses {
-  readonly recent: Pulse[] = [];
+  readonly recent: TrafficSample[] = [];
   readonly #counters: Counters;
   readonly #clock: Clock;
   readonly #isLeading: () => boolean;
@@ -34,7 +39,10 @@ export class Pulses {
 
   #schedule(): void {
     // A timer may be a little early, and must not then fire twice for one pulse.
-    const waitMs = PULSE_MS - ((this.#clock.nowMs() + PULSE_MS / 2) % PULSE_MS) + PULSE_MS / 2;
+    const waitMs =
+      TRAFFIC_SAMPLE_MS -
+      ((this.#clock.nowMs() + TRAFFIC_SAMPLE_MS / 2) % TRAFFIC_SAMPLE_MS) +
+      TRAFFIC_SAMPLE_MS / 2;
     this.#timer = setTimeout(() => this.#beat(), waitMs).unref();
   }
 
@@ -47,7 +55,7 @@ export class Pulses {
     if (!this.#isLeading()) return;
     const rateOf = (field: keyof Traffic): number =>
       (1000 * (after[field] - before[field])) / (after.atMs - before.atMs);
-    const atMs = PULSE_MS * Math.round(this.#clock.nowMs() / PULSE_MS);
+    const atMs = TRAFFIC_SAMPLE_MS * Math.round(this.#clock.nowMs() / TRAFFIC_SAMPLE_MS);
     // The clock may have been set back.
     while ((this.recent.at(-1)?.atMs ?? 0) >= atMs) this.recent.pop();
     this.recent.push({
@@ -60,7 +68,7 @@ export class Pulses {
       acknowledgeP99Ms: quantileMs(0.99, before.acknowledge, after.acknowledge),
       syncP99Ms: quantileMs(0.99, before.sync, after.sync),
     });
-    while ((this.recent[0] as Pulse).atMs <= atMs - KEPT_MS) this.recent.shift();
+    while ((this.recent[0] as TrafficSample).atMs <= atMs - KEPT_MS) this.recent.shift();
   }
 
   #read(): Reading {

@@ -3,12 +3,12 @@
  * is merely missing may have been lost, or removed by hand.
  */
 import { dirname } from 'node:path';
-import { paths, type Registry, repeatIfLost, type View } from '@metaq/common/zookeeper';
+import { paths, type Registry, repeatIfLost, type WatchedValue } from '@metaq/common/zookeeper';
 import type { DataFolder, StoredTopic } from './data-folder.ts';
 
 /** The ids of the deleted topics, kept up to date. */
 export class Deletions {
-  readonly #view: View<readonly string[]>;
+  readonly #view: WatchedValue<readonly string[]>;
   readonly #ids: Set<number>;
 
   /** It adds to `known`, and never forgets an id whose tombstone has gone. */

@@ -1,6 +1,11 @@
 import { KIB, type Partition, partitionName } from '@metaq/common/protocol';
 import { type LetterOrigin, letterOriginsIn, unpackBatchOffThread } from '@metaq/common/records';
-import { isRedriven, type Registry, type RunProgress, readRuns } from '@metaq/common/zookeeper';
+import {
+  isRedriven,
+  type RedriveRangeProgress,
+  type Registry,
+  readRedriveRanges,
+} from '@metaq/common/zookeeper';
 import { groupPositions } from '../cluster/keys/group-positions.ts';
 import type { LogReader } from '../log/log-reader.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
@@ -44,12 +49,13 @@ export class LetterRetention {
     endOffset: number,
   ): Promise<number> {
     const { reader } = log;
-    const runsByScope = new Map<string, RunProgress[]>();
-    const runsOf = async (origin: LetterOrigin): Promise<RunProgress[]> => {
+    const runsByScope = new Map<string, RedriveRangeProgress[]>();
+    const runsOf = async (origin: LetterOrigin): Promise<RedriveRangeProgress[]> => {
       // No name holds a line break.
       const key = `${origin.group}\n${origin.topic}`;
       const runs =
-        runsByScope.get(key) ?? (await readRuns(this.#registry, { ...origin, letterTopicId: topic.id }));
+        runsByScope.get(key) ??
+        (await readRedriveRanges(this.#registry, { ...origin, letterTopicId: topic.id }));
       runsByScope.set(key, runs);
       return runs;
     };

@@ -23,10 +23,10 @@ import {
   repeatIfLost,
   type Session,
   type TopicNode,
-  type Tree,
   updateNode,
-  type View,
+  type WatchedValue,
   type ZNode,
+  type ZNodeTree,
 } from '@metaq/common/zookeeper';
 import { firstLayout } from '../cluster/keys/layout-changes.ts';
 import { type BrokerConfig, declaredTopics } from '../config/index.ts';
@@ -42,7 +42,7 @@ const RETRY_MS = 1000;
 export class TopicListing {
   readonly #brokerId: number;
   readonly #deletions: Deletions;
-  readonly #nodes: View<ReadonlyMap<string, ZNode>>;
+  readonly #nodes: WatchedValue<ReadonlyMap<string, ZNode>>;
   /** The nodes that have been acted on since the topics were last listed. */
   #seen = new WeakSet<ZNode>();
   readonly #topics: HostedTopics;
@@ -309,7 +309,7 @@ export class TopicListing {
 }
 
 /** The topics that the registry says this broker has. */
-export async function listedTopics(tree: Tree, brokerId: number): Promise<KnownTopic[]> {
+export async function listedTopics(tree: ZNodeTree, brokerId: number): Promise<KnownTopic[]> {
   return repeatIfLost(async () => {
     const names = await tree.children(paths.topics);
     const nodes = await Promise.all(names.map((name) => readNode(tree, paths.topic(name), codecs.topic)));

@@ -49,7 +49,7 @@ export function accessFromEnvironment(prefix: string): AccessOptions {
 }
 
 /** Whether a broker and this client will not have each other, which waiting does not cure. */
-export function isDenial(error: unknown): boolean {
+export function isAccessFailure(error: unknown): boolean {
   return hasCode(error, 'UNAUTHENTICATED', 'TLS_FAILED');
 }
 

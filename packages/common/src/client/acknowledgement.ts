@@ -1,22 +1,22 @@
 /** How a producer's transaction moves a consumer's offset. Neither client imports the other. */
 import type { Operation } from '../zookeeper/index.ts';
 
-/** A consumed message has its partition's {@link OffsetKeeper} under this key. */
-export const OFFSET_KEEPER: unique symbol = Symbol.for('metaq.offsetKeeper');
+/** A consumed message has its partition's {@link TransactionalOffsets} under this key. */
+export const TRANSACTIONAL_OFFSETS: unique symbol = Symbol.for('metaq.offsetKeeper');
 
-export type Verdict = 'committed' | 'aborted' | 'unknown';
+export type TransactionOutcome = 'committed' | 'aborted' | 'unknown';
 
 /** What a consumer knows of a transaction: enough to tell whether a call that failed may have sent to it. */
-export interface Holder {
+export interface TransactionActivity {
   readonly messages: number;
   /** On the monotonic clock, and infinite until then. */
   readonly firstSentMs: number;
 }
 
-export interface OffsetKeeper {
+export interface TransactionalOffsets {
   readonly clusterId: string | undefined;
   /** Throws if the transaction cannot move the offset. It has one acknowledgement for each partition. */
-  acknowledge(offset: number, holder: Holder): Acknowledgement;
+  acknowledge(offset: number, holder: TransactionActivity): Acknowledgement;
   /** A transaction could not take this message, which is then as unfinished as after an abort. */
   forfeit(offset: number): void;
 }
@@ -29,5 +29,5 @@ export interface Acknowledgement {
    */
   takeTurn(): Promise<Operation>;
   /** Resolves when the partition may go on, to what is known by then. It never rejects. */
-  end(verdict: Verdict): Promise<Verdict>;
+  end(verdict: TransactionOutcome): Promise<TransactionOutcome>;
 }

@@ -1,7 +1,13 @@
 import { EventEmitter } from 'node:events';
 import { clearTimeout, setTimeout } from '../async/index.ts';
 import { type Logger, MetaqError } from '../protocol/index.ts';
-import { prefetchHost, Registry, type ReplicaNode, type Scope, type Server } from '../zookeeper/index.ts';
+import {
+  type EphemeralScope,
+  type HostPort,
+  prefetchHost,
+  Registry,
+  type ReplicaNode,
+} from '../zookeeper/index.ts';
 import { BROKER_USER, type BrokerAccess } from './access.ts';
 import { BrokerLink, type LinkState } from './broker-link.ts';
 import { type BrokerTarget, Connection } from './connection.ts';
@@ -32,7 +38,10 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
   #closing: Promise<void> | undefined;
 
   /** Resolves once ZooKeeper has said which brokers there are, if any. */
-  static async open({ auth, tls, ...settings }: ClientSettings, scope: Scope = null): Promise<Cluster> {
+  static async open(
+    { auth, tls, ...settings }: ClientSettings,
+    scope: EphemeralScope = null,
+  ): Promise<Cluster> {
     const { zookeeper, zookeeperAuth, sessionTimeoutMs, logger } = settings;
     const registry = await Registry.connect({ zookeeper, zookeeperAuth, sessionTimeoutMs, logger, scope });
     try {
@@ -104,12 +113,12 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
   }
 
   /** Where this client reaches a replica. */
-  addressOf({ host, port, advertised }: ReplicaNode): Server {
+  addressOf({ host, port, advertised }: ReplicaNode): HostPort {
     return advertised && !this.#isInBroker ? advertised : { host, port };
   }
 
   /** A connection to one replica, leader or not, which the caller closes. */
-  connectTo(brokerId: number, replicaId: number, { host, port }: Server): Connection {
+  connectTo(brokerId: number, replicaId: number, { host, port }: HostPort): Connection {
     const leader = this.routes.brokers.get(brokerId);
     // A replica of version 0.1.0 registers its address for clients only while it leads.
     const route =

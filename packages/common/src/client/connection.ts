@@ -29,7 +29,7 @@ export interface BrokerTarget extends BrokerAccess {
   replicas?: ReplicaPair;
 }
 
-export interface Answer<Type extends RequestType> {
+export interface BrokerReply<Type extends RequestType> {
   reply: ReplyOf<Type>;
   /** The caller's to keep. */
   body: Buffer;
@@ -37,7 +37,7 @@ export interface Answer<Type extends RequestType> {
 
 interface Pending {
   type: RequestType;
-  resolve(answer: Answer<never>): void;
+  resolve(answer: BrokerReply<never>): void;
   reject(error: MetaqError): void;
 }
 
@@ -120,7 +120,7 @@ export class Connection {
     type: Type,
     request: RequestOf<Type>,
     body?: readonly Buffer[],
-  ): Promise<Answer<Type>> {
+  ): Promise<BrokerReply<Type>> {
     return new Promise((resolve, reject) => {
       if (this.#closedBy) throw this.#closedBy;
       const id = ++this.#lastId;

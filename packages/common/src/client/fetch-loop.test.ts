@@ -4,8 +4,8 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { stampedBatch } from '../../../../test/support/batches.ts';
 import { compressed } from '../../../../test/support/compressed.ts';
 import { KIB } from '../protocol/index.ts';
-import { Feed } from './feed.ts';
 import { FetchBudget } from './fetch-budget.ts';
+import { FetchBuffer } from './fetch-buffer.ts';
 import { FetchLoop } from './fetch-loop.ts';
 
 // The clients ignore fake timers, and one test here needs to hold a timeout back.
@@ -46,7 +46,7 @@ function rig(logs, maxBytes, alter = (answer) => answer) {
   const errors = [];
   const feeds = logs.map((_, index) => {
     const listener = { onData() {}, onDrop() {}, onError: ({ code }) => errors.push(code) };
-    const feed = new Feed({ topicId: 1, brokerId: 0, index }, 0, loop, budget, listener);
+    const feed = new FetchBuffer({ topicId: 1, brokerId: 0, index }, 0, loop, budget, listener);
     loop.add(feed);
     return feed;
   });

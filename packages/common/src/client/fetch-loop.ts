@@ -9,9 +9,9 @@ import {
   MetaqError,
 } from '../protocol/index.ts';
 import { type Batch, decodeBatches } from '../records/index.ts';
-import type { Answer, Connection } from './connection.ts';
-import type { Feed, FeedSupply, Stretch } from './feed.ts';
+import type { BrokerReply, Connection } from './connection.ts';
 import type { FetchBudget } from './fetch-budget.ts';
+import type { FeedSupply, FetchBuffer, FetchedRange } from './fetch-buffer.ts';
 import { type FetchObserver, REPLIES_UNDER_WAY, ReplyWindow } from './reply-window.ts';
 import { Unpacking } from './unpacking.ts';
 
@@ -30,10 +30,10 @@ export class FetchLoop implements FeedSupply {
   readonly #connection: () => Connection | undefined;
   readonly #budget: FetchBudget;
   readonly #group: string | undefined;
-  readonly #feeds = new Set<Feed>();
+  readonly #feeds = new Set<FetchBuffer>();
   /** Those that may be hungry, each longest unserved first. */
-  readonly #behind = new Set<Feed>();
-  readonly #caughtUp = new Set<Feed>();
+  readonly #behind = new Set<FetchBuffer>();
+  readonly #caughtUp = new Set<FetchBuffer>();
   readonly #window = new ReplyWindow(() => this.schedule());
   #polls = 0;
   /** The memory that a stored byte took in the last reply. Compressed batches are asked for in smaller amounts. */
@@ -47,18 +47,18 @@ export class FetchLoop implements FeedSupply {
     this.#group = group;
   }
 
-  add(feed: Feed): void {
+  add(feed: FetchBuffer): void {
     this.#feeds.add(feed);
     this.#budget.feedCount++;
   }
 
-  remove(feed: Feed): void {
+  remove(feed: FetchBuffer): void {
     if (this.#feeds.delete(feed)) this.#budget.feedCount--;
     this.#behind.delete(feed);
     this.#caughtUp.delete(feed);
   }
 
-  want(feed: Feed): void {
+  want(feed: FetchBuffer): void {
     if (!feed.isHungry || !this.#feeds.has(feed)) return;
     (feed.isBehind ? this.#behind : this.#caughtUp).add(feed);
     this.schedule();
@@ -127,7 +127,7 @@ export class FetchLoop implements FeedSupply {
 
   #fetch(
     connection: Connection,
-    feeds: Feed[],
+    feeds: FetchBuffer[],
     { waitMs, partBytes }: { waitMs: number; partBytes: number },
     { onEnd, onRead }: FetchObserver,
   ): void {
@@ -141,7 +141,7 @@ export class FetchLoop implements FeedSupply {
       waitMs,
     };
     for (const feed of feeds) feed.awaited = request;
-    const settle = (outcome: Answer<'fetch'> | MetaqError): void => {
+    const settle = (outcome: BrokerReply<'fetch'> | MetaqError): void => {
       onEnd();
       const waiting = feeds.map((feed) => (feed.awaited === request ? feed : undefined));
       for (const feed of waiting) if (feed) feed.awaited = undefined;
@@ -153,7 +153,7 @@ export class FetchLoop implements FeedSupply {
     connection.request('fetch', request).then(settle, settle);
   }
 
-  #refuse(feeds: (Feed | undefined)[], error: MetaqError): void {
+  #refuse(feeds: (FetchBuffer | undefined)[], error: MetaqError): void {
     for (const feed of feeds) {
       // The link reports its own loss, and has its own backoff.
       if (feed && hasCode(error, 'CONNECTION_LOST')) this.want(feed);
@@ -162,8 +162,12 @@ export class FetchLoop implements FeedSupply {
     this.schedule();
   }
 
-  #distribute(feeds: (Feed | undefined)[], { reply, body }: Answer<'fetch'>, onRead?: () => void): void {
-    const refilled: Feed[] = [];
+  #distribute(
+    feeds: (FetchBuffer | undefined)[],
+    { reply, body }: BrokerReply<'fetch'>,
+    onRead?: () => void,
+  ): void {
+    const refilled: FetchBuffer[] = [];
     if (body.length * this.#expansion < this.#budget.replyBytes / 2)
       for (const feed of feeds) if (feed) feed.isBehind = false;
     const unpacking = new Unpacking(this.#budget.unpackBytes);
@@ -193,7 +197,12 @@ export class FetchLoop implements FeedSupply {
     });
   }
 
-  #split(feeds: (Feed | undefined)[], partitions: Fetched[], body: Buffer, unpacking: Unpacking): Part[] {
+  #split(
+    feeds: (FetchBuffer | undefined)[],
+    partitions: Fetched[],
+    body: Buffer,
+    unpacking: Unpacking,
+  ): Part[] {
     const parts: Part[] = [];
     let position = 0;
     for (const fetched of partitions) {
@@ -222,7 +231,7 @@ export class FetchLoop implements FeedSupply {
     return parts;
   }
 
-  #backOff(feed: Feed, error: MetaqError): void {
+  #backOff(feed: FetchBuffer, error: MetaqError): void {
     const waitMs = backoffMs(feed.failures + 1, FIRST_RETRY_MS, MAX_RETRY_MS);
     const timer = setTimeout(() => {
       if (feed.awaited !== timer) return;
@@ -235,8 +244,8 @@ export class FetchLoop implements FeedSupply {
 }
 
 /** Takes up to `count` hungry feeds from the front of `line`, and drops the others that it meets. */
-function takeHungry(line: Set<Feed>, count: number): Feed[] {
-  const feeds: Feed[] = [];
+function takeHungry(line: Set<FetchBuffer>, count: number): FetchBuffer[] {
+  const feeds: FetchBuffer[] = [];
   for (const feed of line) {
     line.delete(feed);
     if (feed.isHungry && feeds.push(feed) === count) break;
@@ -245,8 +254,8 @@ function takeHungry(line: Set<Feed>, count: number): Feed[] {
 }
 
 interface Part {
-  feed: Feed;
-  stretches: Stretch[];
+  feed: FetchBuffer;
+  stretches: FetchedRange[];
   bytes: number;
 }
 
@@ -256,8 +265,8 @@ function stretchesOf(
   batches: Batch[],
   nextOffset: number,
   unpacking: Unpacking,
-): Stretch[] {
-  const stretches: Stretch[] = gap ? [{ endOffset: gap.toOffset, gap }] : [];
+): FetchedRange[] {
+  const stretches: FetchedRange[] = gap ? [{ endOffset: gap.toOffset, gap }] : [];
   const passTo = (endOffset: number): void => {
     if (endOffset > (stretches.at(-1)?.endOffset ?? offset)) stretches.push({ endOffset });
   };

@@ -1,7 +1,7 @@
 import type { Cluster } from './cluster.ts';
 import type { Connection } from './connection.ts';
-import { Feed, type FeedListener, type FeedSource } from './feed.ts';
 import { FetchBudget } from './fetch-budget.ts';
+import { FetchBuffer, type FetchBufferListener, type FetchSource } from './fetch-buffer.ts';
 import { FetchLoop } from './fetch-loop.ts';
 
 export interface FetcherOptions {
@@ -35,7 +35,7 @@ export class Fetcher {
   }
 
   /** The caller closes the feed. */
-  open(source: FeedSource, offset: number, listener: FeedListener): Feed {
+  open(source: FetchSource, offset: number, listener: FetchBufferListener): FetchBuffer {
     const { brokerId, tags, lettersOf } = source;
     const key = JSON.stringify([brokerId, tags, lettersOf]);
     const connection = (): Connection | undefined => {
@@ -44,7 +44,7 @@ export class Fetcher {
     };
     const loop = this.#loops.get(key) ?? new FetchLoop(connection, this.#budget, this.#group);
     this.#loops.set(key, loop);
-    const feed = new Feed(source, offset, loop, this.#budget, listener);
+    const feed = new FetchBuffer(source, offset, loop, this.#budget, listener);
     loop.add(feed);
     return feed;
   }

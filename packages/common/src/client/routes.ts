@@ -9,7 +9,7 @@ import {
   readClusterId,
   repeatIfLost,
   type TopicNode,
-  type View,
+  type WatchedValue,
   type ZNode,
 } from '../zookeeper/index.ts';
 
@@ -34,7 +34,7 @@ export interface TopicRoute {
 }
 
 interface WatchedTopic {
-  view: View<ZNode | undefined>;
+  view: WatchedValue<ZNode | undefined>;
   /** The topic is followed until each of these has called `unwatch`. */
   holders: Set<object>;
   node?: ZNode;
@@ -51,8 +51,8 @@ interface WatchedTopic {
 export class Routes extends EventEmitter<{ change: [topic?: string] }> {
   readonly #registry: Registry;
   readonly #logger: Logger | undefined;
-  readonly #clusterView: View<ZNode | undefined>;
-  readonly #brokersView: View<ReadonlyMap<string, ZNode>>;
+  readonly #clusterView: WatchedValue<ZNode | undefined>;
+  readonly #brokersView: WatchedValue<ReadonlyMap<string, ZNode>>;
   readonly #brokers = new Map<number, BrokerRoute>();
   readonly #topics = new Map<string, WatchedTopic>();
   readonly #faults = new Map<string, MetaqError>();

@@ -86,7 +86,7 @@ export class Tracing {
   }
 }
 
-export function placeAttributes({
+export function messageAttributes({
   id,
   partition,
   offset,

@@ -11,7 +11,7 @@ export interface KeyChange {
 }
 
 /** Slots that a partition gave away. `seal` is absent until the layout has it. */
-export interface Handover extends SlotMove {
+export interface SlotHandover extends SlotMove {
   seal: number | undefined;
 }
 
@@ -65,7 +65,7 @@ export class KeyHistory {
   }
 
   /** Every time, up to `generation`, that another partition gave up a slot which `partition` holds in it. */
-  handoversBefore(partition: Partition, generation: number): Handover[] {
+  handoversBefore(partition: Partition, generation: number): SlotHandover[] {
     const changes = this.changes.filter((change) => change.generation <= generation);
     const held: [start: number, end: number][] = [];
     let slot = 0;

@@ -1,7 +1,7 @@
 /** What clients ask of a broker. Requests are pipelined, and replies come back in any order. */
 import { type ErrorCode, MetaqError, type Outcome } from './errors.ts';
 import type { KeyLayout } from './key-slots.ts';
-import type { ReplicaStatus, Vitals } from './vitals.ts';
+import type { ReplicaStats, ReplicaStatus } from './replica-stats.ts';
 
 export const WIRE_VERSION = 1;
 
@@ -196,7 +196,7 @@ export interface Requests {
   };
   vitals: {
     request: Record<string, never>;
-    reply: Vitals;
+    reply: ReplicaStats;
   };
   /** The age is that of the first message from the offset on, or 0 if there is none. */
   describeLogs: {

@@ -2,7 +2,7 @@
 import { wallClockMs } from '../async/index.ts';
 import { parseTime } from './time-text.ts';
 
-export type StartingPlace = 'earliest' | 'latest' | Date;
+export type ParsedStartingPoint = 'earliest' | 'latest' | Date;
 
 export const POINT_FORMS = 'earliest, latest, or a time such as 2030-05-17T09:30 or, for a day ago, 24h';
 
@@ -13,14 +13,14 @@ const COMPACT_DATE = /^(20\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?(\d\d)?$/;
 const EPOCH_SECONDS = { min: 1e9, max: 4.1e9 };
 
 /** Reads an offset, which may have commas between its thousands, or one of `POINT_FORMS`. */
-export function parsePoint(text: string, nowMs?: number): StartingPlace | number | undefined {
+export function parsePoint(text: string, nowMs?: number): ParsedStartingPoint | number | undefined {
   if (!OFFSET.test(text.trim())) return parseStartingPoint(text, nowMs);
   const offset = Number(text.replaceAll(',', ''));
   return Number.isSafeInteger(offset) ? offset : undefined;
 }
 
 /** Reads one of `POINT_FORMS`. A time with no zone is local, and an age counts back from `nowMs`. */
-export function parseStartingPoint(given: string, nowMs = wallClockMs()): StartingPlace | undefined {
+export function parseStartingPoint(given: string, nowMs = wallClockMs()): ParsedStartingPoint | undefined {
   const text = given.trim();
   if (text === 'earliest' || text === 'latest') return text;
   const [, age, unit = ''] = /^(\d+(?:\.\d+)?)([smhd])$/.exec(text) ?? [];

@@ -5,15 +5,15 @@ import { isPlainObject } from '../protocol/value-kinds.ts';
  * Who reads the JSON. `exact` is a language that has integers of any size. `javascript` is a reader that would round
  * them, so it gets a bigint as a string.
  */
-export type JsonReader = 'exact' | 'javascript';
+export type JsonTarget = 'exact' | 'javascript';
 
 /** Writes any value as JSON, in which every finite number reads back as it is. */
 export class JsonWriter {
   /** Whether something was written that JSON has no kind for: dates are ISO 8601, and bytes base64. */
-  hasLikeness = false;
-  readonly #reader: JsonReader;
+  isLossy = false;
+  readonly #reader: JsonTarget;
 
-  constructor(reader: JsonReader) {
+  constructor(reader: JsonTarget) {
     this.#reader = reader;
   }
 
@@ -27,7 +27,7 @@ export class JsonWriter {
     if (typeof value === 'number' && Number.isFinite(value)) return this.#spellNumber(value);
     if (Array.isArray(value)) return `[${value.map((item) => this.#spell(item)).join()}]`;
     if (isPlainObject(value)) return this.#spellObject(value);
-    this.hasLikeness = true;
+    this.isLossy = true;
     if (typeof value === 'bigint' && this.#reader === 'exact') return String(value);
     if (typeof value === 'bigint' || typeof value === 'number') return `"${value}"`;
     if (Buffer.isBuffer(value)) return `"${value.toString('base64')}"`;
@@ -37,7 +37,7 @@ export class JsonWriter {
   #spellNumber(value: number): string {
     if (isOrdinary(value)) return String(value);
     // JavaScript reads it as it is, and changes it when it writes it again.
-    if (this.#reader === 'javascript') this.hasLikeness = true;
+    if (this.#reader === 'javascript') this.isLossy = true;
     return value === 0 ? '-0.0' : value.toExponential();
   }
 
@@ -45,7 +45,7 @@ export class JsonWriter {
     let fields = '';
     for (const name in object) {
       const item = object[name];
-      if (item === undefined) this.hasLikeness = true;
+      if (item === undefined) this.isLossy = true;
       else fields += `${fields && ','}${JSON.stringify(name)}:${this.#spell(item)}`;
     }
     return `{${fields}}`;
@@ -53,12 +53,12 @@ export class JsonWriter {
 }
 
 /** Whether `shown` is what was written for `exact`, also after a tool that sorts keys or respells numbers. */
-export function isLikenessOf(shown: unknown, exact: unknown): boolean {
+export function isLossyFormOf(shown: unknown, exact: unknown): boolean {
   if (Array.isArray(exact)) {
     return (
       Array.isArray(shown) &&
       shown.length === exact.length &&
-      exact.every((item, at) => isLikenessOf(shown[at], item))
+      exact.every((item, at) => isLossyFormOf(shown[at], item))
     );
   }
   if (isPlainObject(exact)) {
@@ -66,7 +66,7 @@ export function isLikenessOf(shown: unknown, exact: unknown): boolean {
     return (
       isPlainObject(shown) &&
       Object.keys(shown).length === names.length &&
-      names.every((name) => Object.hasOwn(shown, name) && isLikenessOf(shown[name], exact[name]))
+      names.every((name) => Object.hasOwn(shown, name) && isLossyFormOf(shown[name], exact[name]))
     );
   }
   if (shown === exact) return true;

@@ -35,7 +35,7 @@ export const PROBE_PREFIX = 'metaq-acl-probe-';
 
 /** Whether clients write there. The path is relative to the root. */
 export function isClientPath(path: string): boolean {
-  return [paths.groups, paths.transactions, paths.storedOffsets, paths.allPastRuns].some((top) =>
+  return [paths.groups, paths.transactions, paths.storedOffsets, paths.allPastRedrives].some((top) =>
     isWithin(path, top),
   );
 }

@@ -3,10 +3,10 @@ import { MetaqError, quote } from '../protocol/index.ts';
 import { codecs, REGISTRY_VERSION } from './codecs.ts';
 import { isRefused, repeatIfLost } from './failures.ts';
 import { paths } from './paths.ts';
-import type { Tree } from './tree.ts';
+import type { ZNodeTree } from './tree.ts';
 
 /** The id of the cluster at this root, if a broker has made one. Refuses a root that another system uses. */
-export async function readClusterId(tree: Tree): Promise<string | undefined> {
+export async function readClusterId(tree: ZNodeTree): Promise<string | undefined> {
   // In this order. We create the two together, so a /brokers with no /cluster after it is not ours.
   const [, brokers, cluster] = await Promise.all([
     tree.sync(),
@@ -28,7 +28,7 @@ export async function readClusterId(tree: Tree): Promise<string | undefined> {
  * Lays out the root and the registry's fixed nodes, under the cluster id `id`, unless that has been done.
  * Resolves to the id that stands there, which is another when another broker came first.
  */
-export async function ensureCluster(tree: Tree, id: string = randomUUID()): Promise<string> {
+export async function ensureCluster(tree: ZNodeTree, id: string = randomUUID()): Promise<string> {
   const standing = await repeatIfLost(async () => (await readClusterId(tree)) ?? createCluster(tree, id));
   const folders = [
     paths.brokerIds,
@@ -38,13 +38,13 @@ export async function ensureCluster(tree: Tree, id: string = randomUUID()): Prom
     paths.groups,
     paths.transactions,
     paths.storedOffsets,
-    paths.allPastRuns,
+    paths.allPastRedrives,
   ];
   await Promise.all(folders.map((path) => tree.ensure(path)));
   return standing;
 }
 
-async function createCluster(tree: Tree, id: string): Promise<string> {
+async function createCluster(tree: ZNodeTree, id: string): Promise<string> {
   await tree.ensure('/');
   try {
     await tree.transact([

@@ -2,13 +2,13 @@ import { isIPv6 } from 'node:net';
 import { MetaqError, quote } from '../protocol/index.ts';
 import { isLegalSegment } from './escaping.ts';
 
-export interface Server {
+export interface HostPort {
   host: string;
   port: number;
 }
 
 export interface Ensemble {
-  servers: Server[];
+  servers: HostPort[];
   /** `/`, or a path with no slash at its end. */
   root: string;
 }
@@ -27,7 +27,7 @@ export function parseConnectString(text: string, root = '/'): Ensemble {
   const [hosts = '', ...suffix] = text.trim().split('/');
 
   const entries = hosts.split(',').map((entry) => entry.trim());
-  const servers = entries.filter(Boolean).map((entry): Server => {
+  const servers = entries.filter(Boolean).map((entry): HostPort => {
     const { bracketed, name, port = DEFAULT_PORT } = SERVER.exec(entry)?.groups ?? {};
     const host = bracketed !== undefined && isIPv6(bracketed) ? bracketed : name;
     if (host === undefined) return refuse(`holds ${quote(entry)}, which is not a host and port`);
@@ -42,7 +42,7 @@ export function parseConnectString(text: string, root = '/'): Ensemble {
   return { servers, root: `/${segments.join('/')}` };
 }
 
-export function formatServer({ host, port }: Server): string {
+export function formatServer({ host, port }: HostPort): string {
   return `${isIPv6(host) ? `[${host}]` : host}:${port}`;
 }
 

@@ -2,7 +2,7 @@ import { randomInt } from 'node:crypto';
 import { allowManyListeners, clearTimeout, performance, setTimeout } from '../async/index.ts';
 import type { MetaqError } from '../protocol/index.ts';
 import type { Acls } from './acls.ts';
-import { type Ensemble, formatEnsemble, type Server } from './connect-string.ts';
+import { type Ensemble, formatEnsemble, type HostPort } from './connect-string.ts';
 import { Ephemerals } from './ephemerals.ts';
 import { closed, unavailable } from './failures.ts';
 import { prefetchHost } from './host-lookup.ts';
@@ -141,7 +141,7 @@ export class Connection {
     // Leaves time to try the others before the session expires.
     const shareMs = this.#timeoutMs / Math.max(servers.length, 3);
     const link: Link = new Link({
-      server: servers[this.#serverIndex++ % servers.length] as Server,
+      server: servers[this.#serverIndex++ % servers.length] as HostPort,
       auth,
       sessionTimeoutMs,
       handshakeTimeoutMs: Math.min(Math.max(shareMs, MIN_HANDSHAKE_TIMEOUT_MS), MAX_HANDSHAKE_TIMEOUT_MS),

@@ -4,7 +4,7 @@ import { isIP } from 'node:net';
 import ConnectionManager from 'node-zookeeper-client/lib/ConnectionManager.js';
 import { clearTimeout, nextTick, performance, setInterval, setTimeout } from '../async/index.ts';
 import { MIB, messageOf } from '../protocol/index.ts';
-import { formatServer, type Server } from './connect-string.ts';
+import { formatServer, type HostPort } from './connect-string.ts';
 import { isRefused, unavailable } from './failures.ts';
 import { lookupHost } from './host-lookup.ts';
 import { type Request, syncRequest, transactionRequest } from './requests.ts';
@@ -17,7 +17,7 @@ export interface Ticket {
 }
 
 export interface LinkOptions {
-  server: Server;
+  server: HostPort;
   sessionTimeoutMs: number;
   handshakeTimeoutMs: number;
   auth: readonly string[];

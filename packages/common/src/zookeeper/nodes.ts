@@ -1,6 +1,6 @@
 /** What each node of the registry holds. `paths.ts` says where it is, and `codecs.ts` reads and writes it. */
 import type { KeyLayout } from '../protocol/index.ts';
-import type { Server } from './connect-string.ts';
+import type { HostPort } from './connect-string.ts';
 
 export interface ClusterNode {
   version: number;
@@ -13,7 +13,7 @@ export interface BrokerNode {
   host: string;
   port: number;
   /** Where other brokers reach it, if that is not where clients do. */
-  peer?: Server;
+  peer?: HostPort;
   httpPort: number;
   replicaId: number;
   storageId: string;
@@ -30,7 +30,7 @@ export interface ReplicaNode {
   host: string;
   port: number;
   /** Where clients reach it, if that is elsewhere. */
-  advertised?: Server;
+  advertised?: HostPort;
   httpPort: number;
   /** As its folder counted them when it last started. */
   starts?: number;
@@ -206,11 +206,11 @@ export interface HandlerActivity {
 
 /** The dead letters of one partition that are to be delivered again: a run in each partition that holds some. */
 export interface RedriveNode {
-  runs: RedriveRun[];
+  runs: RedriveRange[];
 }
 
 /** The offsets from `start` up to `end` in one partition of dead letters. Only `end` changes: a redrive raises it, and a cancellation lowers it. */
-export interface RedriveRun {
+export interface RedriveRange {
   topic: string;
   topicId: number;
   partition: string;
@@ -223,6 +223,6 @@ export interface RedriveRun {
 /** How far each run has been delivered again, by `redriveKeyOf`. */
 export type RedrivenNode = Record<string, number>;
 
-export function redriveKeyOf({ topicId, partition, origin }: RedriveRun): string {
+export function redriveKeyOf({ topicId, partition, origin }: RedriveRange): string {
   return `${topicId}/${partition}${origin === undefined ? '' : `/${origin}`}`;
 }

@@ -46,9 +46,9 @@ export const paths = {
   storedOffset: (group: string, topic: string, partition: Partition): string =>
     pathOf('stored-offsets', group, topic, partition),
 
-  allPastRuns: '/past-redrives',
-  pastRunsIn: (letterTopicId: number): string => pathOf('past-redrives', letterTopicId),
-  pastRuns: (letterTopicId: number, group: string, topic: string): string =>
+  allPastRedrives: '/past-redrives',
+  pastRedrivesIn: (letterTopicId: number): string => pathOf('past-redrives', letterTopicId),
+  pastRedrives: (letterTopicId: number, group: string, topic: string): string =>
     pathOf('past-redrives', letterTopicId, group, topic),
 
   groups: '/consumers',
@@ -72,7 +72,7 @@ export const paths = {
     pathOf('consumers', group, 'dead-letters', topic),
   offsetStores: (group: string): string => pathOf('consumers', group, 'offset-stores'),
   offsetStore: (group: string, topic: string): string => pathOf('consumers', group, 'offset-stores', topic),
-  terms: (group: string): string => pathOf('consumers', group, 'terms'),
+  groupConfig: (group: string): string => pathOf('consumers', group, 'terms'),
   starts: (group: string): string => pathOf('consumers', group, 'starts'),
   start: (group: string, topic: string): string => pathOf('consumers', group, 'starts', topic),
   groupOffsets: (group: string): string => pathOf('consumers', group, 'offsets'),

@@ -4,7 +4,7 @@ import { unescapeName } from './escaping.ts';
 import type { ZNode } from './operations.ts';
 import { aclRequest, childrenRequest, dataRequest, existsRequest, type Request } from './requests.ts';
 import type { Send } from './tree.ts';
-import type { Reading } from './view.ts';
+import type { Reading } from './watched-value.ts';
 
 /** How each kind of view reads its value and leaves its watches. */
 type Read<T> = (reading: Reading<T>) => Promise<T>;

@@ -12,9 +12,9 @@ import { aclReading, childNodesReading, childrenReading, nodeReading } from './r
 import { unwatchRequest } from './requests.ts';
 import { type Securing, secureTree } from './securing.ts';
 import type { Session } from './session.ts';
-import { type Scope, SharedConnection } from './shared-connection.ts';
-import { type Send, Tree } from './tree.ts';
-import { View, type ViewHost } from './view.ts';
+import { type EphemeralScope, SharedConnection } from './shared-connection.ts';
+import { type Send, ZNodeTree } from './tree.ts';
+import { type ViewHost, WatchedValue } from './watched-value.ts';
 import { Watches } from './watches.ts';
 
 export const DEFAULT_SESSION_TIMEOUT_MS = 6000;
@@ -31,7 +31,7 @@ export interface RegistryOptions {
   broker?: { clientAuths: readonly string[]; formerAuth: string | undefined };
   sessionTimeoutMs?: number;
   /** With this, it shares a connection with others in this process whose scopes do not overlap its own. */
-  scope?: Scope;
+  scope?: EphemeralScope;
   /** How long the first connection may take. Later ones are tried for ever. */
   connectTimeoutMs?: number;
   /** Gives up the first connection. */
@@ -48,7 +48,7 @@ type Listener = (session: Session) => void;
  * A view's `onChange` runs after its first read, after each change, and after the reread that follows a
  * reconnect.
  */
-export class Registry extends Tree {
+export class Registry extends ZNodeTree {
   readonly ensemble: Ensemble;
   readonly #connection: Connection | LocalConnection | SharedConnection;
   readonly #logger: Logger | undefined;
@@ -167,24 +167,24 @@ export class Registry extends Tree {
   }
 
   /** A node, or its absence. */
-  watchNode(path: string, onChange: (node: ZNode | undefined) => void): View<ZNode | undefined> {
+  watchNode(path: string, onChange: (node: ZNode | undefined) => void): WatchedValue<ZNode | undefined> {
     const absolute = this.absolute(path);
-    return new View(this.#host, absolute, undefined, nodeReading(absolute), onChange);
+    return new WatchedValue(this.#host, absolute, undefined, nodeReading(absolute), onChange);
   }
 
   /** The names of a node's children, unescaped and sorted. An absent node has none. */
-  watchChildren(path: string, onChange: (names: readonly string[]) => void): View<readonly string[]> {
+  watchChildren(path: string, onChange: (names: readonly string[]) => void): WatchedValue<readonly string[]> {
     const absolute = this.absolute(path);
-    return new View(this.#host, absolute, [], childrenReading(absolute), onChange);
+    return new WatchedValue(this.#host, absolute, [], childrenReading(absolute), onChange);
   }
 
   /** A node's children with their data, by unescaped name. It costs a watch for each child. */
   watchChildNodes(
     path: string,
     onChange: (nodes: ReadonlyMap<string, ZNode>) => void,
-  ): View<ReadonlyMap<string, ZNode>> {
+  ): WatchedValue<ReadonlyMap<string, ZNode>> {
     const absolute = this.absolute(path);
-    return new View(this.#host, absolute, new Map(), childNodesReading(absolute), onChange);
+    return new WatchedValue(this.#host, absolute, new Map(), childNodesReading(absolute), onChange);
   }
 
   /** A broker's: from now on only its own credentials, and where clients write these, may change any node. Without credentials, anyone may. */
@@ -204,7 +204,7 @@ export class Registry extends Tree {
 
   async #followRoster(): Promise<void> {
     const path = this.absolute(paths.acl);
-    const view = new View(this.#host, path, undefined, aclReading(path), (roster) => {
+    const view = new WatchedValue(this.#host, path, undefined, aclReading(path), (roster) => {
       this.#acls.roster = roster;
     });
     await repeatIfLost(() => view.refresh());

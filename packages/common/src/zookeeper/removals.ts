@@ -3,15 +3,15 @@ import { codecs } from './codecs.ts';
 import { isRefused, repeatIfLost } from './failures.ts';
 import type { LeavingMessages, ReplicaSetNode } from './nodes.ts';
 import { paths } from './paths.ts';
-import { keepFinishedRuns } from './redriven-letters.ts';
-import type { Tree } from './tree.ts';
+import { archiveRedrivenRanges } from './redriven-letters.ts';
+import type { ZNodeTree } from './tree.ts';
 import { updateNode } from './update.ts';
 
 /** The branches of a group that have a child for each topic. */
 const TOPIC_BRANCHES = ['starts', 'offsets', 'owners', 'attempts', 'redrives', 'redriven', 'offset-stores'];
 
 /** Removes a node with all under it, if it is there. */
-export async function removeTree(tree: Tree, path: string): Promise<void> {
+export async function removeTree(tree: ZNodeTree, path: string): Promise<void> {
   const names = await repeatIfLost(() => tree.children(path));
   await Promise.all(names.map((name) => removeTree(tree, paths.child(path, name))));
   await repeatIfLost(() => tree.remove(path)).catch((error) => {
@@ -33,13 +33,13 @@ export function checkNothingUnread(brokerId: number, leaving: LeavingMessages | 
 }
 
 /** Removes all that a group keeps about a topic. */
-export async function forgetTopic(tree: Tree, group: string, topic: string): Promise<void> {
-  await updateNode(tree, paths.terms(group), codecs.member, (terms) => {
+export async function forgetTopic(tree: ZNodeTree, group: string, topic: string): Promise<void> {
+  await updateNode(tree, paths.groupConfig(group), codecs.member, (terms) => {
     if (!terms?.topics.includes(topic)) return undefined;
     const topics = terms.topics.filter((name) => name !== topic);
     return { ...terms, topics, tags: terms.tags?.filter(([name]) => name !== topic) };
   });
-  await keepFinishedRuns(tree, group, topic);
+  await archiveRedrivenRanges(tree, group, topic);
   for (const branch of TOPIC_BRANCHES)
     await removeTree(tree, paths.child(paths.child(paths.group(group), branch), topic));
 }

@@ -5,7 +5,7 @@ import { type Acls, isClientPath, PROBE_PREFIX } from './acls.ts';
 import { isRefused } from './failures.ts';
 import { paths } from './paths.ts';
 import { aclRequest, childrenRequest, setAclRequest } from './requests.ts';
-import type { Send, Tree } from './tree.ts';
+import type { Send, ZNodeTree } from './tree.ts';
 
 export interface Securing {
   /** How many nodes got another ACL. */
@@ -22,12 +22,12 @@ const TOPS = [
   paths.groups,
   paths.transactions,
   paths.storedOffsets,
-  paths.allPastRuns,
+  paths.allPastRedrives,
 ];
 const NODES_AT_ONCE = 500;
 
 /** Safe to repeat, also after a crash or beside another broker. When all is in order it reads one node. */
-export async function secureTree(tree: Tree, send: Send, acls: Acls): Promise<Securing> {
+export async function secureTree(tree: ZNodeTree, send: Send, acls: Acls): Promise<Securing> {
   const result: Securing = { changed: 0, skipped: new Set() };
   const isRight = async (path: string): Promise<boolean> => {
     const standing = await send(aclRequest(tree.absolute(path)));
@@ -74,7 +74,7 @@ export async function secureTree(tree: Tree, send: Send, acls: Acls): Promise<Se
 }
 
 /** Closing the top of an ensemble would lock out the other systems that use it. */
-async function isShared(tree: Tree): Promise<boolean> {
+async function isShared(tree: ZNodeTree): Promise<boolean> {
   const own: string[] = [...TOPS, paths.acl, '/zookeeper'];
   const isForeign = (name: string): boolean => !own.includes(`/${name}`) && !name.startsWith(PROBE_PREFIX);
   return (await tree.children('/')).some(isForeign) && tree.root === '/';

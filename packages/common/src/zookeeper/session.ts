@@ -1,6 +1,6 @@
 import { performance } from '../async/index.ts';
 import type { Acls } from './acls.ts';
-import { type Send, Tree } from './tree.ts';
+import { type Send, ZNodeTree } from './tree.ts';
 
 /** What a {@link Session} shows. The connection is its only writer. */
 export interface SessionState {
@@ -15,7 +15,7 @@ export interface SessionState {
  * One ZooKeeper session, which may outlast many sockets. A request made through it is sent in this session
  * or not at all, so work begun in it can never land in the next.
  */
-export class Session extends Tree {
+export class Session extends ZNodeTree {
   readonly #state: SessionState;
 
   constructor(root: string, send: Send, state: SessionState, acls?: Acls) {

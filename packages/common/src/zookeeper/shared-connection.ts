@@ -18,7 +18,7 @@ import type { Watches } from './watches.ts';
  * Which ephemeral nodes a client competes for: `[group]`, or `[group, topic]` if it reads no other topic and its id is
  * unique. It is `null` for a client that creates none.
  */
-export type Scope = readonly string[] | null;
+export type EphemeralScope = readonly string[] | null;
 
 /** One client's part of a ZooKeeper session. */
 interface Share {
@@ -37,10 +37,10 @@ class Pooled {
   readonly connection: Connection;
   readonly clients = new Set<SharedConnection>();
   /** Those of the open clients, and of closed ones whose nodes are still being removed. */
-  readonly scopes = new Set<NonNullable<Scope>>();
+  readonly scopes = new Set<NonNullable<EphemeralScope>>();
   readonly #settings: string;
 
-  static find(options: ConnectionOptions, scope: Scope): Pooled {
+  static find(options: ConnectionOptions, scope: EphemeralScope): Pooled {
     const settings = JSON.stringify([
       formatEnsemble(options.ensemble),
       options.auth,
@@ -69,7 +69,7 @@ class Pooled {
     return this.connection.close();
   }
 
-  #admits(scope: Scope): boolean {
+  #admits(scope: EphemeralScope): boolean {
     if (scope === null) return true;
     const overlaps = (other: readonly string[]): boolean =>
       scope.every((name, index) => name === (other[index] ?? name));
@@ -81,12 +81,12 @@ class Pooled {
 export class SharedConnection {
   readonly watches: Watches;
   readonly #options: ConnectionOptions;
-  readonly #scope: Scope;
+  readonly #scope: EphemeralScope;
   readonly #pooled: Pooled;
   #share: Share | undefined;
   #closing: Promise<void> | undefined;
 
-  constructor(options: ConnectionOptions, watches: Watches, scope: Scope) {
+  constructor(options: ConnectionOptions, watches: Watches, scope: EphemeralScope) {
     this.watches = watches;
     this.#options = options;
     this.#scope = scope && [...scope];

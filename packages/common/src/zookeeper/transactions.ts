@@ -9,20 +9,23 @@ import { codecs } from './codecs.ts';
 import type { TransactionNode } from './nodes.ts';
 import type { Operation } from './operations.ts';
 import { paths, TRANSACTION_ID_PREFIX } from './paths.ts';
-import type { Tree } from './tree.ts';
+import type { ZNodeTree } from './tree.ts';
 import { readNode, type Versioned } from './update.ts';
 
-export async function transactionTokens(tree: Tree): Promise<string[]> {
+export async function transactionTokens(tree: ZNodeTree): Promise<string[]> {
   return (await tree.children(paths.transactions)).filter((name) => !name.startsWith(TRANSACTION_ID_PREFIX));
 }
 
-export function readTransaction(tree: Tree, token: string): Promise<Versioned<TransactionNode> | undefined> {
+export function readTransaction(
+  tree: ZNodeTree,
+  token: string,
+): Promise<Versioned<TransactionNode> | undefined> {
   return readNode(tree, paths.transaction(token), codecs.transaction);
 }
 
 /** Every transaction that has a node, the oldest first. */
 export async function readTransactions(
-  tree: Tree,
+  tree: ZNodeTree,
 ): Promise<(Versioned<TransactionNode> & { token: string })[]> {
   await tree.sync();
   const tokens = await transactionTokens(tree);

@@ -2,7 +2,7 @@ import { MetaqError } from '../protocol/index.ts';
 import type { Codec } from './codecs.ts';
 import { isOutcomeUnknown, isRefused, repeatIfLost } from './failures.ts';
 import type { Operation } from './operations.ts';
-import type { Tree } from './tree.ts';
+import type { ZNodeTree } from './tree.ts';
 
 export interface Versioned<T> {
   value: T;
@@ -10,7 +10,7 @@ export interface Versioned<T> {
 }
 
 export async function readNode<T>(
-  tree: Tree,
+  tree: ZNodeTree,
   path: string,
   codec: Codec<T>,
 ): Promise<Versioned<T> | undefined> {
@@ -26,7 +26,7 @@ export async function readNode<T>(
  * others write before the link is back, nothing else can tell whether the first attempt landed.
  */
 export async function updateNode<T>(
-  tree: Tree,
+  tree: ZNodeTree,
   path: string,
   codec: Codec<T>,
   change: (current: T | undefined) => T | undefined,

@@ -1,7 +1,7 @@
-import type { Feed, OffsetKeeper } from '@metaq/common/client';
+import type { FetchBuffer, TransactionalOffsets } from '@metaq/common/client';
 import { type Partition, parsePartition } from '@metaq/common/protocol';
 import { readLetterOrigin } from '@metaq/common/records';
-import { type RedriveRun, redriveKeyOf } from '@metaq/common/zookeeper';
+import { type RedriveRange, redriveKeyOf } from '@metaq/common/zookeeper';
 import { Errand } from '../delivery/errand.ts';
 import { KeptMessage } from '../delivery/kept-message.ts';
 import type { Events } from '../events.ts';
@@ -31,18 +31,18 @@ export class RedrivePass {
   readonly acknowledgements: Acknowledgements;
   readonly #host: PassHost;
   readonly #key: string;
-  readonly #feed: Feed;
+  readonly #feed: FetchBuffer;
   readonly #cursor: Cursor;
   /** Oldest first. */
   readonly #unfinished = new Set<Errand>();
   /** An owner that dies between a dead letter and its commit leaves two letters for one message, close together. */
   #seen = new Set<string>();
   #seenBefore = new Set<string>();
-  #run: RedriveRun;
+  #run: RedriveRange;
   #keeper: ClaimKeeper;
   #isClosed = false;
 
-  constructor(run: RedriveRun, offset: number, host: PassHost) {
+  constructor(run: RedriveRange, offset: number, host: PassHost) {
     const { keeper, fetcher, claim } = host.reader;
     const source = { topicId: run.topicId, ...parsePartition(run.partition), lettersOf: claim.topic };
     this.topic = run.topic;
@@ -103,7 +103,7 @@ export class RedrivePass {
   }
 
   /** What `tx.ack` finds behind the message. */
-  keeperOf({ storedOffset }: KeptMessage): OffsetKeeper {
+  keeperOf({ storedOffset }: KeptMessage): TransactionalOffsets {
     return this.#keeper.at(storedOffset);
   }
 
@@ -123,7 +123,7 @@ export class RedrivePass {
   }
 
   /** A redrive that is cancelled ends with the letters that have been taken. */
-  shorten(runs: readonly RedriveRun[]): void {
+  shorten(runs: readonly RedriveRange[]): void {
     const run = this.#run;
     const end = runs.find((other) => redriveKeyOf(other) === this.#key)?.end ?? run.end;
     this.#run = { ...run, end: Math.min(run.end, Math.max(end, this.#cursor.offset)) };

@@ -1,4 +1,4 @@
-import type { Verdict } from '@metaq/common/client';
+import type { TransactionOutcome } from '@metaq/common/client';
 import { type Logger, messageOf } from '@metaq/common/protocol';
 import { codecs, type Operation, type RedrivenNode, type Session, updateNode } from '@metaq/common/zookeeper';
 import type { OffsetNode } from '../group/acknowledgements.ts';
@@ -109,7 +109,7 @@ export class RedriveProgress {
   }
 
   /** Of the transaction's write and one that changes nothing, only one can land. */
-  async #resolve(offered: string): Promise<Verdict> {
+  async #resolve(offered: string): Promise<TransactionOutcome> {
     const { data } = this.#sent;
     const landed = await this.#write(data);
     if (landed === offered) return 'committed';

@@ -1,5 +1,5 @@
 import type { Logger } from '@metaq/common/protocol';
-import { type RedriveRun, redriveKeyOf, type Session } from '@metaq/common/zookeeper';
+import { type RedriveRange, redriveKeyOf, type Session } from '@metaq/common/zookeeper';
 import type { Errand } from '../delivery/errand.ts';
 import { type PassHost, RedrivePass } from './redrive-pass.ts';
 import { RedriveProgress } from './redrive-progress.ts';
@@ -17,7 +17,7 @@ export class Redrive {
   onChange: () => void = () => {};
   readonly #progress: RedriveProgress;
   readonly #passHost: PassHost;
-  #runs: readonly RedriveRun[] | undefined;
+  #runs: readonly RedriveRange[] | undefined;
   #pass: RedrivePass | undefined;
 
   /** `path` is that of the partition's progress. */
@@ -47,7 +47,7 @@ export class Redrive {
     return reason && `Its dead letters cannot be delivered again yet. ${reason}`;
   }
 
-  setRuns(runs: readonly RedriveRun[]): void {
+  setRuns(runs: readonly RedriveRange[]): void {
     this.#runs = runs;
     this.#pass?.shorten(runs);
     if (runs.length > 0 && !this.#progress.isLoaded) this.#progress.load();
@@ -78,11 +78,11 @@ export class Redrive {
     this.#progress.close();
   }
 
-  #dueRun(): RedriveRun | undefined {
+  #dueRun(): RedriveRange | undefined {
     return this.#progress.isLoaded ? this.#runs?.find((run) => this.#nextOf(run) < run.end) : undefined;
   }
 
-  #nextOf(run: RedriveRun): number {
+  #nextOf(run: RedriveRange): number {
     return Math.max(run.start, this.#progress.of(redriveKeyOf(run)));
   }
 

@@ -2,9 +2,9 @@ import { type Logger, messageOf, parsePartition } from '@metaq/common/protocol';
 import {
   codecs,
   paths,
-  type RedriveRun,
+  type RedriveRange,
   type Registry,
-  type View,
+  type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
 import type { TopicPartition } from '../topic-partition.ts';
@@ -41,8 +41,8 @@ class TopicRedrives {
   readonly #registry: Registry;
   readonly #path: string;
   readonly #logger: Logger;
-  readonly #runs: View<ReadonlyMap<string, ZNode>>;
-  readonly #letterTopics = new Map<string, View<ZNode | undefined>>();
+  readonly #runs: WatchedValue<ReadonlyMap<string, ZNode>>;
+  readonly #letterTopics = new Map<string, WatchedValue<ZNode | undefined>>();
 
   constructor(registry: Registry, group: string, topic: string, logger: Logger) {
     this.#registry = registry;
@@ -78,7 +78,7 @@ class TopicRedrives {
   }
 
   /** Whether its dead-letter topic is known to have been deleted, or its broker to have left. */
-  #isGone({ topic, topicId, partition }: RedriveRun): boolean {
+  #isGone({ topic, topicId, partition }: RedriveRange): boolean {
     const path = paths.topic(topic);
     const view = this.#letterTopics.get(topic) ?? this.#registry.watchNode(path, () => this.#tellAll());
     this.#letterTopics.set(topic, view);

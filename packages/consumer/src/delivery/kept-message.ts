@@ -1,4 +1,4 @@
-import type { OffsetKeeper } from '@metaq/common/client';
+import type { TransactionalOffsets } from '@metaq/common/client';
 import { recordEnd } from '@metaq/common/records';
 import { type Message, messageAt, type Origin, originOver, recordOf } from '../message.ts';
 
@@ -29,7 +29,7 @@ export class KeptMessage {
   }
 
   /** A copy of its own for each caller. */
-  open(keeper?: OffsetKeeper): Message {
+  open(keeper?: TransactionalOffsets): Message {
     const origin = withRecords(this.#origin, Buffer.from(this.#record, 'latin1'));
     origin.keeper = keeper;
     return messageAt(origin, 0, this.offset);

@@ -1,5 +1,5 @@
 import { posix } from 'node:path';
-import { isRefused, type Session, SharedWrites } from '@metaq/common/zookeeper';
+import { isRefused, type Session, WriteBatcher } from '@metaq/common/zookeeper';
 
 export interface Note {
   path: string;
@@ -11,12 +11,12 @@ export interface Note {
 /** Writes one session's notes of attempts. Each partition's first handler waits for one, so many come at once. */
 export class NoteWriter {
   readonly session: Session;
-  readonly #shared: SharedWrites;
+  readonly #shared: WriteBatcher;
   readonly #folders = new Map<string, Promise<unknown>>();
 
   constructor(session: Session) {
     this.session = session;
-    this.#shared = new SharedWrites(session);
+    this.#shared = new WriteBatcher(session);
   }
 
   /** Sends it during this call, ahead of whatever the session is asked next. */

@@ -1,4 +1,4 @@
-import { placeAttributes, Tracing } from '@metaq/common/client';
+import { messageAttributes, Tracing } from '@metaq/common/client';
 import type { Message } from '../message.ts';
 import type { Job } from './handler.ts';
 
@@ -18,7 +18,7 @@ export function traceJob(job: Job, group: string | undefined): Job {
             'messaging.batch.message_count': messages.length,
             'messaging.destination.partition.id': first.partition,
           }
-        : placeAttributes(first)),
+        : messageAttributes(first)),
     };
     // A span has one parent, so a batch only links to its senders.
     const parent = isBatch ? root : (origins[0] ?? root);

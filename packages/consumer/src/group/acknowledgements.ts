@@ -1,5 +1,5 @@
 import { performance } from '@metaq/common/async';
-import type { Acknowledgement, Holder, Verdict } from '@metaq/common/client';
+import type { Acknowledgement, TransactionActivity, TransactionOutcome } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
 import type { Operation } from '@metaq/common/zookeeper';
 import type { Reading } from '../ownership.ts';
@@ -13,14 +13,14 @@ export interface OffsetNode {
   writeOf(offset: number): Operation | undefined;
   onWritten(offset: number): void;
   /** Makes sure that a write of `offset` can no longer land, and tells whether it has. Unknown means lost. */
-  resolve(offset: number): Promise<Verdict>;
+  resolve(offset: number): Promise<TransactionOutcome>;
   /** Gives up the partition, so that it is read again from what is committed. */
   lose(): void;
 }
 
 /** One transaction's messages in the partition. */
 interface Hold {
-  readonly holder: Holder;
+  readonly holder: TransactionActivity;
   /** Where unfinished work began when it was made. */
   readonly from: number;
   readonly offsets: Set<number>;
@@ -42,7 +42,7 @@ export class Acknowledgements {
   readonly #node: OffsetNode;
   readonly #holds = new Set<Hold>();
   /** Also of those that no longer hold anything, which can then neither acknowledge nor commit. */
-  readonly #holders = new WeakMap<Holder, { hold: Hold; acknowledgement: Acknowledgement }>();
+  readonly #holders = new WeakMap<TransactionActivity, { hold: Hold; acknowledgement: Acknowledgement }>();
   /** The batch that a handler has, last to first, less some of what is committed. */
   #batch: { readonly offset: number }[] | undefined;
   /** The queue lets one commit be on its way at a time. */
@@ -67,7 +67,7 @@ export class Acknowledgements {
     return this.#offer?.isOfFailedCall ? this.#offer.ended : undefined;
   }
 
-  acknowledge(offset: number, holder: Holder): Acknowledgement {
+  acknowledge(offset: number, holder: TransactionActivity): Acknowledgement {
     if (this.#isFinished(offset)) {
       throw new MetaqError(
         'INVALID_OPTION',
@@ -138,7 +138,7 @@ export class Acknowledgements {
     return offset < Math.max(this.#claim.finishedOffset, this.offset);
   }
 
-  #newHold(holder: Holder, state: Hold['state']): Hold {
+  #newHold(holder: TransactionActivity, state: Hold['state']): Hold {
     const from = this.#claim.finishedOffset;
     const hold = { holder, from, offsets: new Set<number>(), end: 0, state, soundMessages: 0 };
     this.#holds.add(hold);

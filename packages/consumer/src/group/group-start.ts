@@ -8,9 +8,9 @@ import {
   removeTree,
   repeatIfLost,
   type StartNode,
-  type Tree,
   updateNode,
   type Versioned,
+  type ZNodeTree,
 } from '@metaq/common/zookeeper';
 import { inTransactions } from './transactions.ts';
 
@@ -19,7 +19,7 @@ import { inTransactions } from './transactions.ts';
  * decides, and one that dies halfway leaves nothing that the next could decide differently.
  */
 export async function fixGroupStart(
-  tree: Tree,
+  tree: ZNodeTree,
   group: string,
   topic: string,
   propose: () => Promise<StartNode>,
@@ -39,7 +39,7 @@ export async function fixGroupStart(
 
 /** Tells administration whether the group's offsets in a topic are only a copy of those in an offset store. */
 export async function noteOffsetStore(
-  tree: Tree,
+  tree: ZNodeTree,
   group: string,
   topic: string,
   hasStore: boolean,
@@ -50,7 +50,7 @@ export async function noteOffsetStore(
 }
 
 /** Gives an offset node to each partition whose start is known, so that its lag shows before anyone owns it. */
-async function createOffsets(tree: Tree, group: string, topic: string, start: StartNode): Promise<void> {
+async function createOffsets(tree: ZNodeTree, group: string, topic: string, start: StartNode): Promise<void> {
   await tree.ensure(paths.offsets(group, topic));
   for (;;) {
     const existing = new Set(await tree.children(paths.offsets(group, topic)));

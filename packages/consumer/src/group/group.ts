@@ -10,7 +10,7 @@ import {
   readNode,
   type Session,
   type StartNode,
-  type View,
+  type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
 import { Loop } from '../loop.ts';
@@ -50,8 +50,8 @@ export class Group implements Ownership {
   readonly #commits: Loop;
   readonly #commitTimer: NodeJS.Timeout;
   /** The owned partitions of each topic, watched only while this member waits for one of them. */
-  readonly #owners = new Map<string, View<readonly string[]>>();
-  readonly #clusterView: View<ZNode | undefined>;
+  readonly #owners = new Map<string, WatchedValue<readonly string[]>>();
+  readonly #clusterView: WatchedValue<ZNode | undefined>;
   readonly #starts = new Map<string, StartingPoint>();
   #topics: ReadonlyMap<string, Tags> = new Map();
   /** The subscribed topics that it may not read since a takeover, and why. */

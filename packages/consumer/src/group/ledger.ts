@@ -1,4 +1,4 @@
-import type { Verdict } from '@metaq/common/client';
+import type { TransactionOutcome } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
 import { codecs, type Operation, paths, type Session, type ZNode } from '@metaq/common/zookeeper';
 import { allEnded } from '../all-ended.ts';
@@ -131,7 +131,7 @@ export class Ledger {
   }
 
   /** Of the transaction's write and one that changes nothing, only one can land. */
-  async #resolve(entry: Entry, offset: number): Promise<Verdict> {
+  async #resolve(entry: Entry, offset: number): Promise<TransactionOutcome> {
     const rival = { entry, offset: entry.committedOffset };
     const conflict = await settle(this.session, this.#operationsOf(rival, 'commit'));
     if (conflict) {

@@ -2,7 +2,14 @@ import { EventEmitter, once } from 'node:events';
 import { timeoutSignal } from '@metaq/common/async';
 import { type HealthProblem, MAX_TIMER_MS } from '@metaq/common/client';
 import { type Logger, MetaqError, quote } from '@metaq/common/protocol';
-import { codecs, isRefused, paths, type Registry, type View, type ZNode } from '@metaq/common/zookeeper';
+import {
+  codecs,
+  isRefused,
+  paths,
+  type Registry,
+  type WatchedValue,
+  type ZNode,
+} from '@metaq/common/zookeeper';
 import { Loop } from '../loop.ts';
 import type { Subscriber } from './strategies.ts';
 import { departure, nodeOf, type Terms, termsOf } from './terms.ts';
@@ -23,7 +30,7 @@ export class Membership extends EventEmitter<{ change: [] }> {
   readonly #registry: Registry;
   readonly #name: MemberName;
   readonly #logger: Logger;
-  readonly #view: View<ReadonlyMap<string, ZNode>>;
+  readonly #view: WatchedValue<ReadonlyMap<string, ZNode>>;
   readonly #loop: Loop;
   /** What this member's node should hold. Absent when it should have none. */
   #data: string | undefined;

@@ -3,8 +3,8 @@ import {
   isRefused,
   paths,
   type StoredOffsetNode,
-  type Tree,
   updateNode,
+  type ZNodeTree,
 } from '@metaq/common/zookeeper';
 import type { TopicPartition } from '../topic-partition.ts';
 
@@ -15,7 +15,7 @@ import type { TopicPartition } from '../topic-partition.ts';
  * outside the group's own nodes, because the store's entry also outlasts the deletion of the group.
  */
 export async function isStaleOffset(
-  tree: Tree,
+  tree: ZNodeTree,
   group: string,
   { topic, partition, topicId }: TopicPartition & { topicId: number },
   storedOffset: number | undefined,

@@ -5,7 +5,7 @@ import {
   type Registry,
   repeatIfLost,
   updateNode,
-  type View,
+  type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
 import { departure, firstDeparture, nodeOf, type Terms, termsOf } from './terms.ts';
@@ -18,15 +18,16 @@ export class StandingTerms {
   readonly #registry: Registry;
   readonly #group: string;
   readonly #logger: Logger;
-  readonly #view: View<ZNode | undefined>;
+  readonly #view: WatchedValue<ZNode | undefined>;
   #terms: Terms | undefined;
 
   constructor(registry: Registry, group: string, logger: Logger, onChange: () => void) {
     this.#registry = registry;
     this.#group = group;
     this.#logger = logger;
-    this.#view = registry.watchNode(paths.terms(group), (node) => {
-      this.#terms = node && termsOf(codecs.member.decode(node.data, registry.absolute(paths.terms(group))));
+    this.#view = registry.watchNode(paths.groupConfig(group), (node) => {
+      this.#terms =
+        node && termsOf(codecs.member.decode(node.data, registry.absolute(paths.groupConfig(group))));
       onChange();
     });
   }
@@ -36,7 +37,7 @@ export class StandingTerms {
     const group = this.#group;
     let replaced: string | undefined;
     await this.#registry.ensure(paths.group(group));
-    await updateNode(this.#registry, paths.terms(group), codecs.member, (node) => {
+    await updateNode(this.#registry, paths.groupConfig(group), codecs.member, (node) => {
       const standing = node && termsOf(node);
       const difference = standing && firstDeparture(standing, own);
       if (difference && !takeOver) {

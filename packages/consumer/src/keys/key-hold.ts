@@ -1,6 +1,6 @@
 import { performance } from '@metaq/common/async';
-import type { Feed, Stretch } from '@metaq/common/client';
-import { type Handover, slotOf } from '@metaq/common/protocol';
+import type { FetchBuffer, FetchedRange } from '@metaq/common/client';
+import { type SlotHandover, slotOf } from '@metaq/common/protocol';
 import { type Batch, HAS_KEY, readRecordText, recordEnd } from '@metaq/common/records';
 import type { TopicPartition } from '../topic-partition.ts';
 import type { KeyOrder } from './key-order.ts';
@@ -9,7 +9,7 @@ import { SlotGate } from './slot-gate.ts';
 interface Held {
   generation: number;
   slots: readonly number[];
-  obstacle: Handover | 'layout';
+  obstacle: SlotHandover | 'layout';
   sinceMs: number;
 }
 
@@ -19,13 +19,18 @@ const LONG_HOLD_MS = 10_000;
 /** A partition's feed, which shows nothing while its next batch has keys with earlier messages elsewhere. */
 export class KeyHold {
   readonly #topic: string;
-  readonly #feed: Feed;
+  readonly #feed: FetchBuffer;
   readonly #order: KeyOrder;
   readonly #gate: SlotGate;
   readonly #onRelease: () => void;
   #held: Held | undefined;
 
-  constructor({ topic, partition }: TopicPartition, feed: Feed, order: KeyOrder, onRelease: () => void) {
+  constructor(
+    { topic, partition }: TopicPartition,
+    feed: FetchBuffer,
+    order: KeyOrder,
+    onRelease: () => void,
+  ) {
     this.#topic = topic;
     this.#feed = feed;
     this.#order = order;
@@ -45,7 +50,7 @@ export class KeyHold {
       : `Its keys came from partition ${obstacle.from}, which must first be consumed up to offset ${obstacle.seal}.`;
   }
 
-  head(): Stretch | undefined {
+  head(): FetchedRange | undefined {
     if (this.#held) return undefined;
     const head = this.#feed.head();
     const generation = head?.batch?.extensions.generation ?? 1;

@@ -1,7 +1,7 @@
 import { clearInterval, setInterval } from '@metaq/common/async';
 import type { Cluster } from '@metaq/common/client';
 import { KeyHistory, type Logger, type Partition, quote } from '@metaq/common/protocol';
-import { codecs, paths, type View, type ZNode } from '@metaq/common/zookeeper';
+import { codecs, paths, type WatchedValue, type ZNode } from '@metaq/common/zookeeper';
 import type { TopicPartition } from '../topic-partition.ts';
 
 /** Whose progress counts: a group's committed offsets, or how far this consumer itself has come. */
@@ -10,7 +10,7 @@ export type Progress = { group: string } | { finishedOffset(place: TopicPartitio
 interface Committed {
   offset: number;
   /** Open until the offset has reached `wanted`. */
-  view: View<ZNode | undefined> | undefined;
+  view: WatchedValue<ZNode | undefined> | undefined;
   wanted: number;
 }
 
@@ -82,7 +82,7 @@ export class KeyOrder {
     this.#cluster.off('change', this.#wake);
   }
 
-  #follow(path: string, committed: Committed): View<ZNode | undefined> {
+  #follow(path: string, committed: Committed): WatchedValue<ZNode | undefined> {
     const { registry } = this.#cluster;
     return registry.watchNode(path, (node) => {
       committed.offset = node ? codecs.offset.decode(node.data, registry.absolute(path)) : 0;

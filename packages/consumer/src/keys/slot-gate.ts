@@ -1,4 +1,4 @@
-import type { Handover, KeyHistory, Partition } from '@metaq/common/protocol';
+import type { KeyHistory, Partition, SlotHandover } from '@metaq/common/protocol';
 
 /** Whether the reader's group has finished all of a partition below `offset`, or need not wait for it. */
 export type HasReached = (partition: Partition, offset: number) => boolean;
@@ -16,7 +16,7 @@ export class SlotGate {
   readonly #hasReached: HasReached;
   #history: KeyHistory | undefined;
   /** By generation, the handovers that had not been reached when last asked. */
-  readonly #open = new Map<number, readonly Handover[]>();
+  readonly #open = new Map<number, readonly SlotHandover[]>();
 
   constructor(partition: Partition, hasReached: HasReached) {
     this.#partition = partition;
@@ -28,7 +28,7 @@ export class SlotGate {
     history: KeyHistory | undefined,
     generation: number,
     slotsOf: () => readonly number[],
-  ): Handover | 'layout' | undefined {
+  ): SlotHandover | 'layout' | undefined {
     if (!history || history.latest.generation < generation) return 'layout';
     if (history !== this.#history) this.#open.clear();
     this.#history = history;

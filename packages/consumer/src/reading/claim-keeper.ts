@@ -1,10 +1,10 @@
-import type { Acknowledgement, Holder, OffsetKeeper } from '@metaq/common/client';
+import type { Acknowledgement, TransactionActivity, TransactionalOffsets } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
 import type { Reading } from '../ownership.ts';
 import { describePlace } from '../topic-partition.ts';
 
 /** What `tx.ack` finds behind a message: its partition's claim, or the reason why that takes no transactions. */
-export class ClaimKeeper implements OffsetKeeper {
+export class ClaimKeeper implements TransactionalOffsets {
   readonly clusterId: string | undefined;
   /** It completes "tx.ack cannot be used with". */
   obstacle: string | undefined;
@@ -24,7 +24,7 @@ export class ClaimKeeper implements OffsetKeeper {
   }
 
   /** For a message that is kept at `offset`, whatever its own is. */
-  at(offset: number): OffsetKeeper {
+  at(offset: number): TransactionalOffsets {
     return {
       clusterId: this.clusterId,
       acknowledge: (_, holder) => this.acknowledge(offset, holder),
@@ -32,7 +32,7 @@ export class ClaimKeeper implements OffsetKeeper {
     };
   }
 
-  acknowledge(offset: number, holder: Holder): Acknowledgement {
+  acknowledge(offset: number, holder: TransactionActivity): Acknowledgement {
     const { acknowledgements } = this.#claim;
     if (!acknowledgements || this.obstacle !== undefined) {
       const obstacle = this.obstacle ?? 'a consumer that has no group';

@@ -1,4 +1,4 @@
-import type { Feed } from '@metaq/common/client';
+import type { FetchBuffer } from '@metaq/common/client';
 import type { Gap } from '@metaq/common/protocol';
 import { HAS_TAG, readRecordText, recordEnd } from '@metaq/common/records';
 import { type Message, messageAt, type Origin, originOf, type Source } from '../message.ts';
@@ -8,7 +8,7 @@ export class Cursor {
   /** Everything below has been returned by `next`, or was no message for it. */
   offset: number;
   readonly #place: Source;
-  readonly #feed: Pick<Feed, 'head' | 'shift'>;
+  readonly #feed: Pick<FetchBuffer, 'head' | 'shift'>;
   readonly #tags: ReadonlySet<string | undefined> | undefined;
   readonly #onGap: (gap: Gap) => void;
   /** The batch at the feed's head, while it has messages left. */
@@ -17,7 +17,7 @@ export class Cursor {
 
   constructor(
     place: Source,
-    feed: Pick<Feed, 'head' | 'shift'>,
+    feed: Pick<FetchBuffer, 'head' | 'shift'>,
     offset: number,
     onGap: (gap: Gap) => void,
     tags?: readonly string[],

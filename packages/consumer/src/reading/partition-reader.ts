@@ -1,5 +1,5 @@
 import { allowManyListeners, queueMicrotask } from '@metaq/common/async';
-import type { Feed, FeedSource, Fetcher } from '@metaq/common/client';
+import type { FetchBuffer, Fetcher, FetchSource } from '@metaq/common/client';
 import { type Gap, type Logger, type MetaqError, parsePartition } from '@metaq/common/protocol';
 import type { Events } from '../events.ts';
 import type { Acknowledgements } from '../group/acknowledgements.ts';
@@ -45,7 +45,7 @@ export class PartitionReader {
   readonly counts: WorkCounts = { finished: 0, deadLetters: 0 };
   readonly #host: ReaderHost;
   readonly #source: Source & { keeper: ClaimKeeper };
-  readonly #feed: Feed;
+  readonly #feed: FetchBuffer;
   readonly #hold: KeyHold;
   readonly #cursor: Cursor;
   readonly #abandonment = new AbortController();
@@ -63,7 +63,7 @@ export class PartitionReader {
   /** The cursor has met a gap, and stands there until the listeners have been told. */
   #isAtGap = false;
 
-  constructor(claim: Claim, { topicId, tags }: Pick<FeedSource, 'topicId' | 'tags'>, host: ReaderHost) {
+  constructor(claim: Claim, { topicId, tags }: Pick<FetchSource, 'topicId' | 'tags'>, host: ReaderHost) {
     this.claim = claim;
     this.#host = host;
     this.#source = { ...placeOf(claim), keeper: host.keeperOf(claim) };

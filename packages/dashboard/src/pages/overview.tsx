@@ -1,4 +1,4 @@
-import type { Pulse } from '@metaq/common/protocol';
+import type { TrafficSample } from '@metaq/common/protocol';
 import type { Overview } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { verdictOfFinding } from '../causes.ts';
@@ -33,7 +33,9 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
   const total = (text: string, isShort = isPartial): VNode => <Total text={text} isPartial={isShort} />;
   const traffic = (text: string): VNode => total(text, isPartial || now?.isPartial);
   const isLagPartial = groups?.some(({ isPartial }) => isPartial) ?? false;
-  const linesOf = (fields: Record<string, keyof Pulse>): { label: string; values: (number | null)[] }[] =>
+  const linesOf = (
+    fields: Record<string, keyof TrafficSample>,
+  ): { label: string; values: (number | null)[] }[] =>
     Object.entries(fields).map(([label, field]) => ({ label, values: pulses.map((pulse) => pulse[field]) }));
   const busiest = topics.toSorted(
     (a, b) => (b.rates.messagesIn ?? 0) - (a.rates.messagesIn ?? 0) || b.storedBytes - a.storedBytes,

@@ -5,7 +5,7 @@ import {
   type Cluster,
   type Connection,
   type HealthProblem,
-  isDenial,
+  isAccessFailure,
   type LinkState,
 } from '@metaq/common/client';
 import { type Logger, MetaqError, type ReplyOf } from '@metaq/common/protocol';
@@ -125,7 +125,7 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
 
   /** Why no address lets this client in, if none does. */
   get #denial(): MetaqError | undefined {
-    return this.#dialers.every(({ fault }) => isDenial(fault)) ? this.#dialers[0]?.fault : undefined;
+    return this.#dialers.every(({ fault }) => isAccessFailure(fault)) ? this.#dialers[0]?.fault : undefined;
   }
 
   get #isReady(): boolean {

@@ -1,5 +1,5 @@
 import { clearTimeout, setTimeout } from '@metaq/common/async';
-import { type Cluster, type Connection, isDenial } from '@metaq/common/client';
+import { type Cluster, type Connection, isAccessFailure } from '@metaq/common/client';
 import { MetaqError, parsePartition, quote, type ReplyOf } from '@metaq/common/protocol';
 import {
   ASK_AGAIN_MS,
@@ -96,7 +96,7 @@ export class TopicDiscovery implements Discovery {
   /** The broker's reason to take no messages, or a sentence about why that is not settled. */
   #answerOf(brokerId: number): MetaqError | string {
     const link = this.#cluster.link(brokerId);
-    if (link.status === 'down') return isDenial(link.reason) ? link.reason : link.reason.message;
+    if (link.status === 'down') return isAccessFailure(link.reason) ? link.reason : link.reason.message;
     if (link.status === 'up' && this.#questions.get(brokerId)?.connection !== link.connection) {
       this.#ask(brokerId, link.connection);
     }

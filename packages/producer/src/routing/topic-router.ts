@@ -1,5 +1,5 @@
 import { queueMicrotask } from '@metaq/common/async';
-import { type HealthProblem, isDenial, type TopicRoute } from '@metaq/common/client';
+import { type HealthProblem, isAccessFailure, type TopicRoute } from '@metaq/common/client';
 import {
   MAX_MESSAGE_BYTES,
   MetaqError,
@@ -288,7 +288,10 @@ export class TopicRouter implements QueueTopic {
 
   /** When no broker of the topic lets this client in, to wait for the deadline would only hide why. */
   #failIfDenied(): void {
-    if (!isDenial(this.#obstacle) || ![...this.#writable.values()].every(({ trouble }) => isDenial(trouble)))
+    if (
+      !isAccessFailure(this.#obstacle) ||
+      ![...this.#writable.values()].every(({ trouble }) => isAccessFailure(trouble))
+    )
       return;
     for (const queue of this.#writable.values()) queue.failAll(this.#obstacle as MetaqError);
     this.#refuse(this.#obstacle as MetaqError);

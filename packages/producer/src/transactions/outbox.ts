@@ -1,5 +1,5 @@
 import { nextTurn, performance, sleep } from '@metaq/common/async';
-import type { Connection, Holder, Staged } from '@metaq/common/client';
+import type { Connection, StagedSummary, TransactionActivity } from '@metaq/common/client';
 import { backoffMs, MetaqError, MIB } from '@metaq/common/protocol';
 import { RecordDraft } from '@metaq/common/records';
 import { readResult } from '../batching/broker-sender.ts';
@@ -34,7 +34,7 @@ const MAX_STALE_ATTEMPTS = 5;
  * Stages one transaction's messages, a wave at a time. No wave leaves before the one ahead of it is staged whole.
  * So a key's messages keep their order, whatever happens to their routes.
  */
-export class Outbox implements Holder {
+export class Outbox implements TransactionActivity {
   /** The brokers that were sent anything. */
   readonly reached = new Set<number>();
   hasKeys = false;
@@ -55,7 +55,7 @@ export class Outbox implements Holder {
     this.#options = options;
   }
 
-  get staged(): Staged {
+  get staged(): StagedSummary {
     return { brokers: [...this.#holders], withdrawn: this.#withdrawn, messages: this.messages };
   }
 

@@ -1,10 +1,10 @@
 import { clearTimeout, setTimeout } from '@metaq/common/async';
 import {
   type Acknowledgement,
-  type Decision,
-  OFFSET_KEEPER,
-  type OffsetKeeper,
-  type Verdict,
+  TRANSACTIONAL_OFFSETS,
+  type TransactionalOffsets,
+  type TransactionCoordinator,
+  type TransactionOutcome,
 } from '@metaq/common/client';
 import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
 import type { Context } from '../context.ts';
@@ -26,7 +26,7 @@ export interface TransactionHost {
   onClosed(transaction: Transaction): void;
 }
 
-type Consumed = { [OFFSET_KEEPER]?: OffsetKeeper } | undefined;
+type Consumed = { [TRANSACTIONAL_OFFSETS]?: TransactionalOffsets } | undefined;
 
 export type TransactionState =
   'open' | 'preparing' | 'prepared' | 'committing' | 'committed' | 'aborting' | 'aborted';
@@ -36,7 +36,7 @@ export class Transaction {
   /** The one given to `begin`, or else a random one. */
   readonly id: string;
   readonly #host: TransactionHost;
-  readonly #decision: Decision;
+  readonly #decision: TransactionCoordinator;
   readonly #outbox: Outbox;
   readonly #acknowledgements = new Set<Acknowledgement>();
   readonly #timer: NodeJS.Timeout | undefined;
@@ -45,7 +45,7 @@ export class Transaction {
   #failure: { reason: MetaqError; aborting: Promise<void> } | undefined;
 
   /** @internal */
-  constructor(host: TransactionHost, decision: Decision, chosenTimeoutMs?: number) {
+  constructor(host: TransactionHost, decision: TransactionCoordinator, chosenTimeoutMs?: number) {
     const { id, state, timeoutMs } = decision.node;
     this.id = id;
     this.#host = host;
@@ -93,7 +93,7 @@ export class Transaction {
       const keeper = keeperOf(message, this.#host.context);
       this.#acknowledgements.add(keeper.acknowledge(message.offset, this.#outbox));
     } catch (error) {
-      (message as Consumed)?.[OFFSET_KEEPER]?.forfeit(message.offset);
+      (message as Consumed)?.[TRANSACTIONAL_OFFSETS]?.forfeit(message.offset);
       if (this.#state === 'open') this.fail(refusalOf(error));
       throw error;
     }
@@ -241,7 +241,7 @@ export class Transaction {
   }
 
   /** The offsets and the node change together, so any partition that knows can tell for all. */
-  async #endAcknowledgements(verdict: Verdict): Promise<Verdict> {
+  async #endAcknowledgements(verdict: TransactionOutcome): Promise<TransactionOutcome> {
     const ending = Array.from(this.#acknowledgements, (ack) => ack.end(verdict));
     this.#acknowledgements.clear();
     return (await Promise.all(ending)).find((known) => known !== 'unknown') ?? verdict;
@@ -266,8 +266,8 @@ function readTransactional(given: SendOptions): MessageFields {
   );
 }
 
-function keeperOf(message: unknown, { cluster }: Context): OffsetKeeper {
-  const keeper = (message as Consumed)?.[OFFSET_KEEPER];
+function keeperOf(message: unknown, { cluster }: Context): TransactionalOffsets {
+  const keeper = (message as Consumed)?.[TRANSACTIONAL_OFFSETS];
   if (!keeper)
     throw new MetaqError('INVALID_OPTION', 'tx.ack takes a message as a consumer gave it, and not a copy.');
   if (keeper.clusterId === withZooKeeper(cluster, 'tx.ack').routes.clusterId) return keeper;

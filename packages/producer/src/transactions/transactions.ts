@@ -2,10 +2,10 @@ import { randomUUID } from 'node:crypto';
 import { sleep, wallClockMs } from '@metaq/common/async';
 import {
   A_STRING_OR_EMPTY,
-  Decision,
   MAX_TIMER_MS,
   type OptionRules,
   readOptions,
+  TransactionCoordinator,
   wholeNumber,
 } from '@metaq/common/client';
 import { checkName, type MetaqError } from '@metaq/common/protocol';
@@ -63,7 +63,10 @@ export class Transactions implements TransactionHost {
       withdrawn: [],
       messages: 0,
     };
-    const decision = new Decision(cluster, settings.deliveryTimeoutMs, token, { value, version: 0 });
+    const decision = new TransactionCoordinator(cluster, settings.deliveryTimeoutMs, token, {
+      value,
+      version: 0,
+    });
     return this.track(
       decision.begin().then(() => {
         const transaction = new Transaction(this, decision, options.timeoutMs);
@@ -81,7 +84,7 @@ export class Transactions implements TransactionHost {
       .filter(({ value }) => value.state === 'prepared')
       .map(
         ({ token, ...node }) =>
-          new Transaction(this, new Decision(cluster, settings.deliveryTimeoutMs, token, node)),
+          new Transaction(this, new TransactionCoordinator(cluster, settings.deliveryTimeoutMs, token, node)),
       );
   }
 

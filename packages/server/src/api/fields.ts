@@ -6,11 +6,11 @@ import {
   type Gap,
   MAX_FILTER_TAGS,
   MetaqError,
+  type ParsedStartingPoint,
   POINT_FORMS,
   parsePoint,
   parseStartingPoint,
   quote,
-  type StartingPlace,
   timeHint,
 } from '@metaq/common/protocol';
 import type { FastifyContextConfig } from 'fastify';
@@ -67,7 +67,7 @@ export const GAP = objectOf<Gap & { partition: string }>({
   reason: among('retention', 'damage'),
 });
 
-export function readStart(field: string, text: string, clock: Clock): StartingPlace {
+export function readStart(field: string, text: string, clock: Clock): ParsedStartingPoint {
   const start = parseStartingPoint(text, clock.nowMs());
   if (start) return start;
   throw new MetaqError(
@@ -76,7 +76,7 @@ export function readStart(field: string, text: string, clock: Clock): StartingPl
   );
 }
 
-export function readPoint(field: string, given: string | number, clock: Clock): StartingPlace | number {
+export function readPoint(field: string, given: string | number, clock: Clock): ParsedStartingPoint | number {
   if (typeof given === 'number') return given;
   const point = parsePoint(given, clock.nowMs());
   if (point !== undefined) return point;

@@ -2,7 +2,7 @@
 import { type Diagnosis, explainLag, type WatchedGroup } from '@metaq/admin/lag';
 import type { SurveyedBroker } from '@metaq/admin/survey';
 import type { Principal } from '@metaq/broker';
-import type { Pulse, Vitals } from '@metaq/common/protocol';
+import type { ReplicaStats, TrafficSample } from '@metaq/common/protocol';
 import { Consumption } from '../lookout/consumption.ts';
 import { asSeenBy, inTopic } from '../lookout/group-views.ts';
 import { type Lookout, restMsAfter, type WatchedCluster } from '../lookout/lookout.ts';
@@ -21,8 +21,8 @@ export interface TopicView extends WatchedTopic {
   consumedRate: number | null;
 }
 
-export interface VitalsView extends Omit<Vitals, 'topics' | 'pulses' | 'latencies'> {
-  pulse: Pulse | null;
+export interface VitalsView extends Omit<ReplicaStats, 'topics' | 'pulses' | 'latencies'> {
+  pulse: TrafficSample | null;
   storedBytes: number;
 }
 
@@ -69,7 +69,7 @@ export interface Overview {
 export const PATIENCE_MS = 800;
 const SPARKLINE_POINTS = 40;
 
-export async function overviewOf(own: Vitals, lookout: Lookout, caller: Principal): Promise<Overview> {
+export async function overviewOf(own: ReplicaStats, lookout: Lookout, caller: Principal): Promise<Overview> {
   const problem =
     own.hasZooKeeper === null
       ? 'This broker runs without ZooKeeper, so it has no groups and shows only itself.'
@@ -121,7 +121,7 @@ export async function groupsIn(topic: string, lookout: Lookout, caller: Principa
 }
 
 /** What one replica knows without a survey. */
-function clusterOf(own: Vitals, isPartial: boolean): WatchedCluster {
+function clusterOf(own: ReplicaStats, isPartial: boolean): WatchedCluster {
   const names = own.topics.map(({ topic }) => topic).sort();
   const topics = new TopicTrends().add({ topics: names, partialTopics: isPartial ? names : [] }, [own], 0);
   return { brokers: [], topics, pulses: own.pulses.map((pulse) => ({ ...pulse, isPartial })) };
@@ -151,7 +151,7 @@ function viewOfGroup(group: WatchedGroup): GroupView {
   return view;
 }
 
-function viewOfVitals({ topics, pulses, latencies: _, ...rest }: Vitals): VitalsView {
+function viewOfVitals({ topics, pulses, latencies: _, ...rest }: ReplicaStats): VitalsView {
   const storedBytes = topics.reduce((sum, topic) => sum + topic.storedBytes, 0);
   return { ...rest, pulse: pulses.at(-1) ?? null, storedBytes };
 }

@@ -2,7 +2,7 @@ import type { Admin } from '@metaq/admin';
 import { GroupTrends, type WatchedGroup } from '@metaq/admin/lag';
 import type { GroupLetters } from '@metaq/admin/letter-counter';
 import type { SurveyedBroker } from '@metaq/admin/survey';
-import type { Vitals } from '@metaq/common/protocol';
+import type { ReplicaStats } from '@metaq/common/protocol';
 import { Paced } from './paced.ts';
 import { type ClusterPulse, PulseHistory } from './pulse-history.ts';
 import { TopicTrends, type WatchedTopic } from './topic-trends.ts';
@@ -54,7 +54,7 @@ export function restMsAfter({ brokers, topics }: Omit<WatchedCluster, 'pulses'>)
 }
 
 /** Of the leaders that answered. */
-function vitalsOf(brokers: readonly SurveyedBroker[]): Vitals[] {
+function vitalsOf(brokers: readonly SurveyedBroker[]): ReplicaStats[] {
   return brokers.flatMap(({ vitals }) => (typeof vitals === 'string' ? [] : [vitals]));
 }
 

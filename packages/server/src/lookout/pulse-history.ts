@@ -1,23 +1,23 @@
 import type { SurveyedBroker } from '@metaq/admin/survey';
-import { PULSE_MS, type Pulse, type Vitals } from '@metaq/common/protocol';
+import { type ReplicaStats, TRAFFIC_SAMPLE_MS, type TrafficSample } from '@metaq/common/protocol';
 
 /** The pulse of a whole cluster: traffic adds up, and latency is the slowest leader's. */
-export interface ClusterPulse extends Pulse {
+export interface ClusterPulse extends TrafficSample {
   /** Whether some broker's pulse is missing from it. */
   isPartial: boolean;
 }
 
 interface BrokerHistory {
   /** By time on this process's clock, whichever replica led then. */
-  pulses: Map<number, Pulse>;
+  pulses: Map<number, TrafficSample>;
   /** What is added to the times of its leader. It is a whole number of pulses. */
   shiftMs: number;
 }
 
 const HISTORY_MS = 600_000;
 /** The sum waits for a leader that has yet to take its pulse, but no longer than this. */
-const MAX_WAIT_MS = 2 * PULSE_MS;
-const NO_TRAFFIC: Omit<Pulse, 'atMs'> = {
+const MAX_WAIT_MS = 2 * TRAFFIC_SAMPLE_MS;
+const NO_TRAFFIC: Omit<TrafficSample, 'atMs'> = {
   ...{ messagesIn: 0, bytesIn: 0, messagesOut: 0, bytesOut: 0 },
   ...{ acknowledgeP50Ms: null, acknowledgeP99Ms: null, syncP99Ms: null },
 };
@@ -38,13 +38,17 @@ export class PulseHistory {
       const neededFromMs = state === 'drained' ? Number.POSITIVE_INFINITY : isNew ? firstMs : 0;
       return { pulses, firstMs, neededFromMs, ends: lastMs === undefined ? [] : [lastMs + shiftMs] };
     });
-    const latestMs = PULSE_MS * Math.floor(nowMs / PULSE_MS);
+    const latestMs = TRAFFIC_SAMPLE_MS * Math.floor(nowMs / TRAFFIC_SAMPLE_MS);
     const endMs = Math.max(
       Math.min(latestMs, ...sources.flatMap(({ ends }) => ends)),
       latestMs - MAX_WAIT_MS,
     );
     const merged: ClusterPulse[] = [];
-    for (let atMs = Math.min(...sources.map(({ firstMs }) => firstMs)); atMs <= endMs; atMs += PULSE_MS) {
+    for (
+      let atMs = Math.min(...sources.map(({ firstMs }) => firstMs));
+      atMs <= endMs;
+      atMs += TRAFFIC_SAMPLE_MS
+    ) {
       const isPartial = sources.some(({ pulses, neededFromMs }) => atMs >= neededFromMs && !pulses.has(atMs));
       const parts = sources.flatMap(({ pulses }) => pulses.get(atMs) ?? []);
       merged.push({ ...parts.reduce(combine, NO_TRAFFIC), atMs, isPartial });
@@ -53,12 +57,12 @@ export class PulseHistory {
   }
 
   #historyOf({ brokerId, vitals, clockOffsetMs }: SurveyedBroker, nowMs: number): BrokerHistory {
-    const history = this.#brokers.get(brokerId) ?? { pulses: new Map<number, Pulse>(), shiftMs: 0 };
+    const history = this.#brokers.get(brokerId) ?? { pulses: new Map<number, TrafficSample>(), shiftMs: 0 };
     const { pulses } = history;
     if (typeof vitals !== 'string') {
       // Only a clear difference moves it, or a clock that is off by half a pulse would make it waver.
-      if (Math.abs(history.shiftMs + clockOffsetMs) >= PULSE_MS)
-        history.shiftMs = -PULSE_MS * Math.round(clockOffsetMs / PULSE_MS);
+      if (Math.abs(history.shiftMs + clockOffsetMs) >= TRAFFIC_SAMPLE_MS)
+        history.shiftMs = -TRAFFIC_SAMPLE_MS * Math.round(clockOffsetMs / TRAFFIC_SAMPLE_MS);
       remember(history, vitals);
     }
     for (const atMs of pulses.keys()) if (Math.abs(nowMs - atMs) > HISTORY_MS) pulses.delete(atMs);
@@ -67,12 +71,12 @@ export class PulseHistory {
 }
 
 /** What is known already stays: a leader of version 0.1.0 reports no traffic for the time in which it followed. */
-function remember({ pulses, shiftMs }: BrokerHistory, vitals: Vitals): void {
+function remember({ pulses, shiftMs }: BrokerHistory, vitals: ReplicaStats): void {
   for (const pulse of vitals.pulses)
     if (!pulses.has(pulse.atMs + shiftMs)) pulses.set(pulse.atMs + shiftMs, pulse);
 }
 
-function combine(a: Omit<Pulse, 'atMs'>, b: Pulse): Omit<Pulse, 'atMs'> {
+function combine(a: Omit<TrafficSample, 'atMs'>, b: TrafficSample): Omit<TrafficSample, 'atMs'> {
   return {
     messagesIn: a.messagesIn + b.messagesIn,
     bytesIn: a.bytesIn + b.bytesIn,

@@ -1,5 +1,5 @@
 import type { BrokerSurvey } from '@metaq/admin/survey';
-import type { Traffic, Vitals } from '@metaq/common/protocol';
+import type { ReplicaStats, Traffic } from '@metaq/common/protocol';
 import { Rates } from './rates.ts';
 
 /** Summed over the brokers that answered. */
@@ -22,7 +22,7 @@ export class TopicTrends {
 
   add(
     survey: Pick<BrokerSurvey, 'topics' | 'partialTopics'>,
-    leaders: readonly Vitals[],
+    leaders: readonly ReplicaStats[],
     atMs: number,
   ): WatchedTopic[] {
     this.#rates.advance(atMs);

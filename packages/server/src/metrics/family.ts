@@ -1,4 +1,4 @@
-import { LATENCY_BOUNDS_MS, type Latencies } from '@metaq/common/protocol';
+import { LATENCY_BOUNDS_MS, type LatencyHistogram } from '@metaq/common/protocol';
 import type { Metric } from 'prom-client';
 
 export interface Sample {
@@ -26,7 +26,7 @@ export function counter(name: string, help: string, values: Values): Family {
   return { name, help, type: 'counter', values: samplesOf(values) };
 }
 
-export function histogram(name: string, help: string, { counts, sumMs }: Latencies): Family {
+export function histogram(name: string, help: string, { counts, sumMs }: LatencyHistogram): Family {
   let total = 0;
   const buckets = counts.map((count, bucket): Sample => {
     const boundMs = LATENCY_BOUNDS_MS[bucket];

@@ -1,5 +1,5 @@
 import type { Principal } from '@metaq/broker';
-import type { TopicVitals, Vitals } from '@metaq/common/protocol';
+import type { ReplicaStats, TopicStats } from '@metaq/common/protocol';
 import packageJson from '../../../../package.json' with { type: 'json' };
 import { counter, type Family, gauge, histogram, type Sample } from './family.ts';
 
@@ -8,7 +8,7 @@ export const MAX_NAMED_TOPICS = 2000;
 /** They are there from the start, since Prometheus sees no increase in a counter's first sample. */
 const COMMON_REFUSALS = { DISK_FULL: 0, NOT_ENOUGH_REPLICAS: 0, NOT_LEADER: 0, STORAGE_FAILED: 0 };
 
-export function replicaMetrics(vitals: Vitals, caller: Principal): Family[] {
+export function replicaMetrics(vitals: ReplicaStats, caller: Principal): Family[] {
   return [
     ...trafficMetrics(vitals, caller),
     ...replicationMetrics(vitals),
@@ -18,11 +18,11 @@ export function replicaMetrics(vitals: Vitals, caller: Principal): Family[] {
   ];
 }
 
-function trafficMetrics(vitals: Vitals, caller: Principal): Family[] {
+function trafficMetrics(vitals: ReplicaStats, caller: Principal): Family[] {
   const { topics, latencies, refusals } = vitals;
   const named = new Set(topics.filter(({ topic }) => caller.maySubscribe(topic)).slice(0, MAX_NAMED_TOPICS));
   const others = topics.filter((topic) => !named.has(topic));
-  const byTopic = (field: Exclude<keyof TopicVitals, 'topic'>): Sample[] => [
+  const byTopic = (field: Exclude<keyof TopicStats, 'topic'>): Sample[] => [
     ...Array.from(named, (each) => ({ labels: { topic: each.topic }, value: each[field] })),
     ...(others.length > 0 ? [{ value: others.reduce((sum, each) => sum + each[field], 0) }] : []),
   ];
@@ -45,7 +45,7 @@ function trafficMetrics(vitals: Vitals, caller: Principal): Family[] {
   ];
 }
 
-function replicationMetrics(vitals: Vitals): Family[] {
+function replicationMetrics(vitals: ReplicaStats): Family[] {
   const { brokerId, replicaId, problem } = vitals;
   const labels = { broker: `${brokerId}`, replica: `${replicaId}`, version: packageJson.version };
   const roles = ['leader', 'follower', 'waiting'].map((role) => ({
@@ -68,7 +68,7 @@ function replicationMetrics(vitals: Vitals): Family[] {
   ];
 }
 
-function diskMetrics({ disk }: Vitals): Family[] {
+function diskMetrics({ disk }: ReplicaStats): Family[] {
   return [
     gauge('metaq_disk_size_bytes', 'The size of the file system of the data folder.', disk.space?.sizeBytes),
     gauge('metaq_disk_free_bytes', 'The space left there.', disk.space?.freeBytes),
@@ -79,7 +79,7 @@ function diskMetrics({ disk }: Vitals): Family[] {
   ];
 }
 
-function stagingMetrics({ staging }: Vitals): Family[] {
+function stagingMetrics({ staging }: ReplicaStats): Family[] {
   const overdueSeconds = staging && staging.overdueMs / 1000;
   return [
     gauge('metaq_staged_transactions', 'Transactions with batches staged here.', staging?.transactions),

@@ -1,5 +1,5 @@
 import { type Partition, parsePartition } from '@metaq/common/protocol';
-import { codecs, paths, readNode, type Tree } from '@metaq/common/zookeeper';
+import { codecs, paths, readNode, type ZNodeTree } from '@metaq/common/zookeeper';
 
 export interface GroupPosition {
   group: string;
@@ -9,7 +9,7 @@ export interface GroupPosition {
 
 /** Where each group stands that has ever subscribed to a topic. */
 export async function groupPositions(
-  tree: Tree,
+  tree: ZNodeTree,
   topic: string,
   partitions: readonly Partition[],
 ): Promise<GroupPosition[]> {

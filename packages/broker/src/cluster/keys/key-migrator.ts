@@ -15,7 +15,7 @@ import {
   type Registry,
   type TopicNode,
   updateNode,
-  type View,
+  type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
 import { markerBatch } from '../../log/marker-batch.ts';
@@ -47,8 +47,8 @@ const RETRY_MS = 250;
  */
 export class KeyMigrator {
   readonly #parts: KeyMigratorOptions;
-  readonly #nodes: View<ReadonlyMap<string, ZNode>>;
-  readonly #brokerIds: View<readonly string[]>;
+  readonly #nodes: WatchedValue<ReadonlyMap<string, ZNode>>;
+  readonly #brokerIds: WatchedValue<readonly string[]>;
   /** The node that each topic was last reviewed for. */
   readonly #reviewed = new Map<string, ZNode>();
   /** Topics under review, and whether another must follow. */

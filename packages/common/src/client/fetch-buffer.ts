@@ -4,13 +4,13 @@ import type { Batch } from '../records/index.ts';
 import type { FetchBudget, Holder, Loan } from './fetch-budget.ts';
 
 /** A run of offsets, up to `endOffset`: a batch of messages, a gap, or neither where there is nothing to deliver. */
-export interface Stretch {
+export interface FetchedRange {
   endOffset: number;
   batch?: Batch;
   gap?: Gap;
 }
 
-export interface FeedSource extends PartitionAddress {
+export interface FetchSource extends PartitionAddress {
   topicId: number;
   /** Asks the broker to leave out messages that have none of these. Some come all the same. */
   tags?: readonly string[];
@@ -18,7 +18,7 @@ export interface FeedSource extends PartitionAddress {
   lettersOf?: string;
 }
 
-export interface FeedListener {
+export interface FetchBufferListener {
   /** The feed was empty and is not any more. */
   onData(): void;
   /** The feed has dropped all that it held, and the listener must let go of its head too. */
@@ -29,13 +29,13 @@ export interface FeedListener {
 
 /** The side of a broker's fetch loop that its feeds use. */
 export interface FeedSupply {
-  want(feed: Feed): void;
-  remove(feed: Feed): void;
+  want(feed: FetchBuffer): void;
+  remove(feed: FetchBuffer): void;
 }
 
 /** What has been fetched of one partition and not yet read, in order. */
-export class Feed implements Holder {
-  readonly source: FeedSource;
+export class FetchBuffer implements Holder {
+  readonly source: FetchSource;
   /** Why the last fetch failed, until one succeeds. */
   error: MetaqError | undefined;
   failures = 0;
@@ -48,9 +48,9 @@ export class Feed implements Holder {
   endOffset: number | undefined;
   readonly #supply: FeedSupply;
   readonly #budget: FetchBudget;
-  readonly #listener: FeedListener;
+  readonly #listener: FetchBufferListener;
   /** Each entry is one reply's part, with its stretches last to first. */
-  #parts: { stretches: Stretch[]; bytes: number; loan: Loan }[] = [];
+  #parts: { stretches: FetchedRange[]; bytes: number; loan: Loan }[] = [];
   #bytes = 0;
   #readOffset: number;
   #fetchOffset: number;
@@ -58,11 +58,11 @@ export class Feed implements Holder {
   #isAskedFor = false;
 
   constructor(
-    source: FeedSource,
+    source: FetchSource,
     offset: number,
     supply: FeedSupply,
     budget: FetchBudget,
-    listener: FeedListener,
+    listener: FetchBufferListener,
   ) {
     this.source = source;
     this.#readOffset = offset;
@@ -85,7 +85,7 @@ export class Feed implements Holder {
   }
 
   /** The first stretch that has not been shifted. Its batch may start below the offset that was sought. */
-  head(): Stretch | undefined {
+  head(): FetchedRange | undefined {
     if (!this.#isAskedFor) {
       this.#isAskedFor = true;
       this.#supply.want(this);
@@ -96,7 +96,7 @@ export class Feed implements Holder {
   shift(): void {
     const part = this.#parts[0];
     if (!part) return;
-    this.#readOffset = (part.stretches.pop() as Stretch).endOffset;
+    this.#readOffset = (part.stretches.pop() as FetchedRange).endOffset;
     if (part.stretches.length > 0) return;
     this.#parts.shift();
     this.#bytes -= part.bytes;
@@ -129,13 +129,13 @@ export class Feed implements Holder {
   }
 
   /** Takes this partition's part of a reply: at least one stretch, which together keep `bytes` of `loan` alive. */
-  receive(stretches: Stretch[], bytes: number, loan: Loan): void {
+  receive(stretches: FetchedRange[], bytes: number, loan: Loan): void {
     if (this.isEmpty) {
       this.advancedAtMs = performance.now();
       this.#budget.holders.add(this);
     }
     loan.retain();
-    this.#fetchOffset = (stretches.at(-1) as Stretch).endOffset;
+    this.#fetchOffset = (stretches.at(-1) as FetchedRange).endOffset;
     this.#parts.push({ stretches: stretches.reverse(), bytes, loan });
     this.#bytes += bytes;
   }

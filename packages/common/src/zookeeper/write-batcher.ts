@@ -1,7 +1,7 @@
 import { setImmediate } from '../async/index.ts';
 import { hasCode, KIB } from '../protocol/index.ts';
 import type { Operation } from './operations.ts';
-import type { Tree } from './tree.ts';
+import type { ZNodeTree } from './tree.ts';
 
 interface Write {
   operations: readonly Operation[];
@@ -18,13 +18,13 @@ const OPERATION_BYTES = 128;
  * Sends the transactions of one turn as one, which costs both ends a fraction as much. Each caller sees what it
  * would have seen alone: if ZooKeeper refuses the whole, nothing was applied, and each is then sent by itself.
  */
-export class SharedWrites {
-  readonly #tree: Pick<Tree, 'transact'>;
+export class WriteBatcher {
+  readonly #tree: Pick<ZNodeTree, 'transact'>;
   #writes: Write[] = [];
   #bytes = 0;
   #isDue = false;
 
-  constructor(tree: Pick<Tree, 'transact'>) {
+  constructor(tree: Pick<ZNodeTree, 'transact'>) {
     this.#tree = tree;
   }
 

@@ -9,7 +9,7 @@ export interface Traffic {
   bytesOut: number;
 }
 
-export interface TopicVitals extends Traffic {
+export interface TopicStats extends Traffic {
   topic: string;
   partitions: number;
   storedMessages: number;
@@ -21,16 +21,16 @@ export const LATENCY_BOUNDS_MS: readonly number[] = [
   0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000,
 ];
 
-export interface Latencies {
+export interface LatencyHistogram {
   /** For each bucket, without those before it. */
   counts: number[];
   sumMs: number;
 }
 
-export const PULSE_MS = 2000;
+export const TRAFFIC_SAMPLE_MS = 2000;
 
-/** The last `PULSE_MS` before `atMs`, which is a multiple of it. Traffic is per second. */
-export interface Pulse extends Traffic {
+/** The last `TRAFFIC_SAMPLE_MS` before `atMs`, which is a multiple of it. Traffic is per second. */
+export interface TrafficSample extends Traffic {
   atMs: number;
   /** `null` if nothing was acknowledged, or synced. */
   acknowledgeP50Ms: number | null;
@@ -40,7 +40,7 @@ export interface Pulse extends Traffic {
 
 /** What a replica tells any client that greets it. */
 export interface ReplicaStatus {
-  role: Vitals['role'];
+  role: ReplicaStats['role'];
   /** Why it takes no messages although it leads, or why it neither leads nor follows. */
   problem: ReplicaProblem | null;
   /** The ids of the other replicas that it has just heard from. */
@@ -52,7 +52,7 @@ export interface ReplicaProblem {
   message: string;
 }
 
-export interface Vitals {
+export interface ReplicaStats {
   brokerId: number;
   replicaId: number;
   role: 'leader' | 'follower' | 'waiting';
@@ -78,10 +78,10 @@ export interface Vitals {
   /** Known only to a leader that has read what is staged. */
   staging: { transactions: number; delayedMessages: number; overdueMs: number } | null;
   refusals: Partial<Record<ErrorCode, number>>;
-  latencies: Record<'append' | 'sync' | 'acknowledge', Latencies>;
-  topics: TopicVitals[];
+  latencies: Record<'append' | 'sync' | 'acknowledge', LatencyHistogram>;
+  topics: TopicStats[];
   /** Those of the last ten minutes in which it led, the oldest first. */
-  pulses: Pulse[];
+  pulses: TrafficSample[];
   /** By its own clock, which its pulses follow. Version 0.1.0 leaves it out. */
   nowMs?: number;
 }

@@ -34,7 +34,7 @@ const REFUSED_RETRY_MS = 1000;
  * A value that follows ZooKeeper by itself. It has one read under way at most, and all the events that come
  * meanwhile share the next. While ZooKeeper is away it keeps the last value.
  */
-export class View<T> {
+export class WatchedValue<T> {
   readonly #host: ViewHost;
   readonly #read: (reading: Reading<T>) => Promise<T>;
   readonly #onChange: (value: T) => void;

@@ -10,31 +10,31 @@ import {
   paths,
   type RefusedError,
   readTransaction,
-  SharedWrites,
   type TransactionNode,
   type Versioned,
+  WriteBatcher,
 } from '../zookeeper/index.ts';
 import type { Cluster } from './cluster.ts';
 
 /** What a transaction has staged, which its node says from `prepare` or `commit` on. */
-export type Staged = Pick<TransactionNode, 'brokers' | 'withdrawn' | 'messages'>;
+export type StagedSummary = Pick<TransactionNode, 'brokers' | 'withdrawn' | 'messages'>;
 
-const sharedWrites = new WeakMap<Cluster, SharedWrites>();
+const sharedWrites = new WeakMap<Cluster, WriteBatcher>();
 
 /**
  * One transaction's node, and the brokers that must hear of its end. Each step is tried for `timeoutMs`.
  * A failure's outcome is `unknown` unless the step is known not to have been taken.
  */
-export class Decision {
+export class TransactionCoordinator {
   readonly token: string;
   readonly #cluster: Cluster;
-  readonly #writes: SharedWrites;
+  readonly #writes: WriteBatcher;
   readonly #timeoutMs: number;
   #node: Versioned<TransactionNode>;
 
   constructor(cluster: Cluster, timeoutMs: number, token: string, node: Versioned<TransactionNode>) {
     this.#cluster = cluster;
-    this.#writes = sharedWrites.get(cluster) ?? new SharedWrites(cluster.registry);
+    this.#writes = sharedWrites.get(cluster) ?? new WriteBatcher(cluster.registry);
     sharedWrites.set(cluster, this.#writes);
     this.#timeoutMs = timeoutMs;
     this.token = token;
@@ -65,7 +65,7 @@ export class Decision {
   /** `offsets` are written along with it, or else nothing is. */
   async advance(
     state: 'prepared' | 'committed',
-    staged?: Staged,
+    staged?: StagedSummary,
     offsets: readonly Operation[] = [],
   ): Promise<void> {
     const value = { ...this.node, ...staged, state };
