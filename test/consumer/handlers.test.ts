@@ -5,7 +5,7 @@ import { encodeBatchHeader, PACKED_VALUE, RECORD_FLAGS } from '@metaq/common/rec
 import { NonRetriableError } from '@metaq/consumer';
 import { type Cluster, startCluster } from '@metaq/testing';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { MAX_DEAD_LETTERS_IN_A_ROW } from '../../packages/consumer/src/delivery/retry-policy.ts';
+import { MAX_DEAD_LETTERS_IN_A_ROW } from '../../packages/consumer/src/failures/retry-policy.ts';
 import { batchOf } from '../support/batches.ts';
 import { topicScene } from '../support/consumers.ts';
 import { brokerSite, topicOn } from '../support/embedded-broker.ts';

@@ -3,7 +3,7 @@ import { paths } from '@metaq/common/zookeeper';
 import { NonRetriableError } from '@metaq/consumer';
 import { type Cluster, startCluster } from '@metaq/testing';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { MAX_DEAD_LETTERS_IN_A_ROW } from '../../packages/consumer/src/delivery/retry-policy.ts';
+import { MAX_DEAD_LETTERS_IN_A_ROW } from '../../packages/consumer/src/failures/retry-policy.ts';
 import { startCommand } from '../support/command.ts';
 import { handlerScene, QUICK } from '../support/handler-scene.ts';
 import { openProducer } from '../support/producers.ts';

@@ -200,6 +200,7 @@ async function forgetBroker(tree: ZNodeTree, group: string, brokerId: number): P
       .filter((partition) => parsePartition(partition).brokerId === brokerId)
       .flatMap((partition) => [
         paths.offset(group, topic, partition),
+        paths.finishedRanges(group, topic, partition),
         paths.attempts(group, topic, partition),
       ]);
     await Promise.all(nodes.map((path) => removeTree(tree, path)));

@@ -11,15 +11,16 @@ import {
 } from '@metaq/common/client';
 import { MetaqError, messageOf, type Partition, quote } from '@metaq/common/protocol';
 import { allEnded } from './all-ended.ts';
-import { Dispatchers } from './delivery/dispatchers.ts';
-import type { BatchHandler, Handler, Job } from './delivery/handler.ts';
-import { readDeliveryOptions } from './delivery/options.ts';
-import { traceJob } from './delivery/tracing.ts';
+import { checkAdmission, openTopic } from './brokers/requests.ts';
+import { findTarget, notHeld, readSeekTarget, type SeekTarget } from './brokers/seek-target.ts';
+import { proposeStart, StartingPoint } from './brokers/starting-point.ts';
+import { readDeliveryOptions } from './delivery-options.ts';
 import { type EventArguments, Events } from './events.ts';
-import { checkAdmission, openTopic } from './first-contact.ts';
+import type { Tags } from './group/group-config.ts';
 import { checkConcurrency, readTags, type TagOptions } from './group/options.ts';
-import type { Tags } from './group/terms.ts';
-import type { Message } from './message.ts';
+import type { BatchHandler, Handler, Job } from './handlers/handler.ts';
+import { traceJob } from './handlers/tracing.ts';
+import type { Message } from './messages/message.ts';
 import {
   type BatchOptions,
   type ConsumerOptions,
@@ -32,12 +33,11 @@ import {
   readTopics,
   type SubscribeOptions,
 } from './options.ts';
-import { MessageIterator } from './reading/message-iterator.ts';
-import { checkPauseScope } from './reading/pauses.ts';
-import { findTarget, notHeld, readSeekTarget, type SeekTarget } from './reading/seek.ts';
+import { MessageIterator } from './partition/message-iterator.ts';
+import { checkPauseScope } from './pauses.ts';
 import { describeMissingTopic, Rebalancer } from './rebalancer.ts';
 import { MemberReporter } from './reporting/member-reporter.ts';
-import { proposeStart, StartingPoint } from './starting-point.ts';
+import { Dispatchers } from './runner-factory.ts';
 import type { Delivery } from './subscription.ts';
 import type { TopicPartition } from './topic-partition.ts';
 

@@ -1,19 +1,19 @@
 export type { ClientOptions, CloseOptions, Health, HealthProblem } from '@metaq/common/client';
 export { type ErrorCode, type Logger, MetaqError, type Partition } from '@metaq/common/protocol';
+export type { SeekTarget } from './brokers/seek-target.ts';
 export { type Consumer, createConsumer } from './consumer.ts';
-export {
-  type BatchHandler,
-  type Handler,
-  type HandlerContext,
-  NonRetriableError,
-} from './delivery/handler.ts';
-export type { RetryOptions } from './delivery/options.ts';
+export type { RetryOptions } from './delivery-options.ts';
 export type { ConsumerEvents, DeadLetterEvent, GapEvent, RetryEvent } from './events.ts';
 export { fileOffsetStore } from './group/file-offset-store.ts';
 export type { OffsetStore } from './group/offset-store.ts';
 export type { TagOptions } from './group/options.ts';
 export type { Assignment, AssignmentStrategy, Subscriber } from './group/strategies.ts';
-export type { Message } from './message.ts';
+export {
+  type BatchHandler,
+  type Handler,
+  type HandlerContext,
+  NonRetriableError,
+} from './handlers/handler.ts';
+export type { Message } from './messages/message.ts';
 export type { BatchOptions, ConsumerOptions, From, SubscribeOptions } from './options.ts';
-export type { SeekTarget } from './reading/seek.ts';
 export type { TopicPartition } from './topic-partition.ts';

@@ -11,8 +11,8 @@ import {
   wholeNumber,
 } from '@metaq/common/client';
 import { checkName, describeKind, KIB, MetaqError, MIB } from '@metaq/common/protocol';
-import { DELIVERY_RULES, type DeliveryOptions } from './delivery/options.ts';
-import { LIST_THE_TOPICS } from './first-contact.ts';
+import { LIST_THE_TOPICS } from './brokers/requests.ts';
+import { DELIVERY_RULES, type DeliveryOptions } from './delivery-options.ts';
 import {
   GROUP_RULES,
   type GroupOptions,

@@ -5,13 +5,13 @@ import { MetaqError, parsePartition, quote } from '@metaq/common/protocol';
 import { allEnded } from './all-ended.ts';
 import type { Events } from './events.ts';
 import { Group } from './group/group.ts';
-import { KeyOrder } from './keys/key-order.ts';
-import { Loop } from './loop.ts';
+import { type Claim, type Ownership, type OwnershipListener, soleOwnership } from './group/ownership.ts';
+import { KeyOrder } from './keys/key-move-tracker.ts';
 import type { ConsumerSettings } from './options.ts';
-import { type Claim, type Ownership, type OwnershipListener, soleOwnership } from './ownership.ts';
+import { PartitionReader, type ReaderHost } from './partition/reader.ts';
+import { Pauses } from './pauses.ts';
 import { ClaimKeeper } from './reading/claim-keeper.ts';
-import { PartitionReader, type ReaderHost } from './reading/partition-reader.ts';
-import { Pauses } from './reading/pauses.ts';
+import { Loop } from './retrying-task.ts';
 import type { Subscription } from './subscription.ts';
 import { comparePlaces, describePlace, keyOf, placeOf, type TopicPartition } from './topic-partition.ts';
 

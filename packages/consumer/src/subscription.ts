@@ -1,6 +1,6 @@
-import type { Tags } from './group/terms.ts';
-import type { PartitionReader } from './reading/partition-reader.ts';
-import type { StartingPoint } from './starting-point.ts';
+import type { StartingPoint } from './brokers/starting-point.ts';
+import type { Tags } from './group/group-config.ts';
+import type { PartitionReader } from './partition/reader.ts';
 
 /** Takes charge of a partition's reader. Returns what to call whenever the reader may have a message. */
 export type Delivery = (reader: PartitionReader) => () => void;

@@ -5,6 +5,7 @@ export * from './connect-string.ts';
 export type { RegistryEvent } from './connection.ts';
 export { escapeName, unescapeName } from './escaping.ts';
 export { isOutcomeUnknown, isRefused, type Refusal, RefusedError, repeatIfLost } from './failures.ts';
+export * from './finished-ranges.ts';
 export * from './host-lookup.ts';
 export * from './nodes.ts';
 export * from './operations.ts';

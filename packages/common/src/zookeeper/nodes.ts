@@ -220,7 +220,10 @@ export interface RedriveRange {
   origin?: string;
 }
 
-/** How far each run has been delivered again, by `redriveKeyOf`. */
+/**
+ * The next offset to deliver in each redrive range, by `redriveKeyOf`. A key that goes on with `@<start>` holds the end
+ * of a range of dead letters that are finished above that offset.
+ */
 export type RedrivenNode = Record<string, number>;
 
 export function redriveKeyOf({ topicId, partition, origin }: RedriveRange): string {

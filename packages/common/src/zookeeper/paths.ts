@@ -79,4 +79,7 @@ export const paths = {
   offsets: (group: string, topic: string): string => pathOf('consumers', group, 'offsets', topic),
   offset: (group: string, topic: string, partition: Partition): string =>
     pathOf('consumers', group, 'offsets', topic, partition),
+  allFinishedRanges: (group: string, topic: string): string => pathOf('consumers', group, 'finished', topic),
+  finishedRanges: (group: string, topic: string, partition: Partition): string =>
+    pathOf('consumers', group, 'finished', topic, partition),
 } as const;

@@ -8,7 +8,16 @@ import type { ZNodeTree } from './tree.ts';
 import { updateNode } from './update.ts';
 
 /** The branches of a group that have a child for each topic. */
-const TOPIC_BRANCHES = ['starts', 'offsets', 'owners', 'attempts', 'redrives', 'redriven', 'offset-stores'];
+const TOPIC_BRANCHES = [
+  'starts',
+  'offsets',
+  'finished',
+  'owners',
+  'attempts',
+  'redrives',
+  'redriven',
+  'offset-stores',
+];
 
 /** Removes a node with all under it, if it is there. */
 export async function removeTree(tree: ZNodeTree, path: string): Promise<void> {

@@ -2,7 +2,7 @@ import type { Cluster } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
 import { DEAD_LETTER_SETTINGS, isDeadLetterTopic } from '@metaq/common/records';
 import { paths } from '@metaq/common/zookeeper';
-import { askBroker } from '../first-contact.ts';
+import { askBroker } from '../brokers/requests.ts';
 
 /**
  * Creates a dead-letter topic that brokers would not know for one by its name. A topic that exists is left as it

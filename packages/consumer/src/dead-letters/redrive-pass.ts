@@ -2,16 +2,16 @@ import type { FetchBuffer, TransactionalOffsets } from '@metaq/common/client';
 import { type Partition, parsePartition } from '@metaq/common/protocol';
 import { readLetterOrigin } from '@metaq/common/records';
 import { type RedriveRange, redriveKeyOf } from '@metaq/common/zookeeper';
-import { Errand } from '../delivery/errand.ts';
-import { KeptMessage } from '../delivery/kept-message.ts';
 import type { Events } from '../events.ts';
-import { Acknowledgements } from '../group/acknowledgements.ts';
+import { messageOfLetter } from '../failures/dead-letter.ts';
+import type { RedriveProgress } from '../failures/redrive-committer.ts';
+import { Cursor } from '../messages/cursor.ts';
+import { KeptMessage } from '../messages/message-copy.ts';
+import { Errand } from '../partition/delivery-task.ts';
+import type { PartitionReader } from '../partition/reader.ts';
+import { Acknowledgements } from '../partition/transaction-commits.ts';
 import { ClaimKeeper } from '../reading/claim-keeper.ts';
-import { Cursor } from '../reading/cursor.ts';
-import type { PartitionReader } from '../reading/partition-reader.ts';
 import { placeOf } from '../topic-partition.ts';
-import { messageOfLetter } from './letter.ts';
-import type { RedriveProgress } from './redrive-progress.ts';
 
 export interface PassHost {
   group: string;

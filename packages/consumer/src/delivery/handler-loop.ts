@@ -1,10 +1,10 @@
 import { performance } from '@metaq/common/async';
-import type { Message } from '../message.ts';
-import type { PartitionReader } from '../reading/partition-reader.ts';
-import { type HandlerContext, type Job, limitOf } from './handler.ts';
-import type { HandlerMark } from './handler-mark.ts';
-import type { Brake } from './retry-policy.ts';
-import type { Turns } from './turns.ts';
+import type { Brake } from '../failures/retry-policy.ts';
+import type { HandlerMark } from '../handlers/caller-detector.ts';
+import { type HandlerContext, type Job, limitOf } from '../handlers/handler.ts';
+import type { Turns } from '../handlers/time-slicer.ts';
+import type { Message } from '../messages/message.ts';
+import type { PartitionReader } from '../partition/reader.ts';
 
 export interface LoopFailure {
   error: unknown;

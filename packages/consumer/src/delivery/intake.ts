@@ -1,12 +1,12 @@
 import type { Logger } from '@metaq/common/protocol';
-import type { Redrive } from '../dead-letters/redrive.ts';
 import { describeFailure } from '../events.ts';
-import type { PartitionReader } from '../reading/partition-reader.ts';
-import type { CrashWatch } from './crash-watch.ts';
-import { Errand } from './errand.ts';
-import { type Job, limitOf } from './handler.ts';
+import type { CrashWatch } from '../failures/poison-detector.ts';
+import type { Redrive } from '../failures/redrive.ts';
+import { type Job, limitOf } from '../handlers/handler.ts';
+import { KeptMessage } from '../messages/message-copy.ts';
+import { Errand } from '../partition/delivery-task.ts';
+import type { PartitionReader } from '../partition/reader.ts';
 import type { LoopFailure } from './handler-loop.ts';
-import { KeptMessage } from './kept-message.ts';
 
 /** What outlives a partition's owner. There is none of it without a group. */
 export interface Carryover {

@@ -12,7 +12,7 @@ import {
   type Versioned,
   type ZNodeTree,
 } from '@metaq/common/zookeeper';
-import { inTransactions } from './transactions.ts';
+import { inTransactions } from './requests.ts';
 
 /**
  * Commits where a group begins a topic. One node holds the whole decision, so of members that race exactly one

@@ -13,18 +13,18 @@ import {
   type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
-import { Loop } from '../loop.ts';
-import type { Claim, Ownership, OwnershipListener } from '../ownership.ts';
-import type { StartingPoint } from '../starting-point.ts';
+import type { StartingPoint } from '../brokers/starting-point.ts';
+import { Loop } from '../retrying-task.ts';
+import { Share } from './assignor.ts';
+import type { Tags, Terms } from './group-config.ts';
+import { StandingTerms } from './group-config-node.ts';
 import { fixGroupStart, noteOffsetStore } from './group-start.ts';
-import { Ledger, type Vacancy } from './ledger.ts';
 import { type MemberName, Membership } from './membership.ts';
+import { Ledger, type Vacancy } from './offset-committer.ts';
+import { StoredOffsets } from './offset-store-sync.ts';
 import type { GroupSettings } from './options.ts';
-import { Share } from './share.ts';
+import type { Claim, Ownership, OwnershipListener } from './ownership.ts';
 import { isStaleOffset } from './stale-offsets.ts';
-import { StandingTerms } from './standing-terms.ts';
-import { StoredOffsets } from './stored-offsets.ts';
-import type { Tags, Terms } from './terms.ts';
 
 interface OffsetReading {
   partition: Partition;

@@ -10,9 +10,9 @@ import {
   type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
-import { Loop } from '../loop.ts';
+import { Loop } from '../retrying-task.ts';
+import { departure, nodeOf, type Terms, termsOf } from './group-config.ts';
 import type { Subscriber } from './strategies.ts';
-import { departure, nodeOf, type Terms, termsOf } from './terms.ts';
 
 export interface MemberName {
   group: string;

@@ -2,9 +2,9 @@ import { types } from 'node:util';
 import { A_FLAG, ContextSnapshot, type OptionRules, toText } from '@metaq/common/client';
 import { checkName, MAX_FILTER_TAGS, MAX_NAME_BYTES, MetaqError, quote } from '@metaq/common/protocol';
 import { checked } from './checked-strategy.ts';
+import type { Tags } from './group-config.ts';
 import type { OffsetStore } from './offset-store.ts';
 import { type AssignmentStrategy, STRATEGIES, type StrategyName } from './strategies.ts';
-import type { Tags } from './terms.ts';
 
 export interface GroupOptions {
   /** How the members share the partitions. `'range'` by default. */

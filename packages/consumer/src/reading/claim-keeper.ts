@@ -1,6 +1,6 @@
 import type { Acknowledgement, TransactionActivity, TransactionalOffsets } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
-import type { Reading } from '../ownership.ts';
+import type { Reading } from '../group/ownership.ts';
 import { describePlace } from '../topic-partition.ts';
 
 /** What `tx.ack` finds behind a message: its partition's claim, or the reason why that takes no transactions. */

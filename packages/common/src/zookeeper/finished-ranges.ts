@@ -1,0 +1,31 @@
+/**
+ * The finished ranges of a partition: the offsets above a group's committed offset whose messages it has finished.
+ *
+ * They are kept in a sibling of the offset node, and count only if one ZooKeeper transaction wrote both nodes. Anything
+ * that writes the offset alone therefore cancels them: a reset, a seek, or a member that knows nothing of ranges.
+ */
+import { isCount, listOf } from '../protocol/index.ts';
+import type { ZNode } from './operations.ts';
+
+/** `bounds` holds the start and the end of each range, in rising order. Each is stored as its distance from the last. */
+export function encodeFinishedRanges(offset: number, bounds: readonly number[]): string {
+  return JSON.stringify(bounds.map((bound, index) => bound - (bounds[index - 1] ?? offset)));
+}
+
+/** Returns the bounds of the ranges. A node that cannot be decoded has none, which only makes messages come again. */
+export function decodeFinishedRanges(offsetNode: ZNode | undefined, rangesNode: ZNode | undefined): number[] {
+  if (!offsetNode || rangesNode?.modifiedZxid !== offsetNode.modifiedZxid) return [];
+  const distances = parse(rangesNode.data);
+  if (!listOf(isCount)(distances)) return [];
+  let bound = Number(offsetNode.data);
+  const bounds = (distances as number[]).map((distance) => (bound += distance));
+  return bounds.length % 2 === 0 && Number.isSafeInteger(bound) ? bounds : [];
+}
+
+function parse(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}

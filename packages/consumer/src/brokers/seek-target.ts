@@ -1,0 +1,62 @@
+import { types } from 'node:util';
+import { type Cluster, toNumber, wrongOption } from '@metaq/common/client';
+import {
+  type FetchRequest,
+  fromWireError,
+  MetaqError,
+  parsePartition,
+  type ReplyOf,
+} from '@metaq/common/protocol';
+import { describePlace, type TopicPartition } from '../topic-partition.ts';
+import { askBroker } from './requests.ts';
+import { refuseTimeAsOffset } from './time-as-offset.ts';
+
+export type SeekTarget = number | Date | 'earliest' | 'latest';
+
+/** An offset may be text or a bigint, which is how database drivers give one that was stored. */
+export function readSeekTarget(given: unknown): SeekTarget {
+  const to = toNumber(given);
+  if (to === 'earliest' || to === 'latest' || (types.isDate(to) && !Number.isNaN(+to))) return to;
+  if (Number.isSafeInteger(to) && (to as number) >= 0) return to as number;
+  throw wrongOption('seek', 'to', "an offset, a valid Date, 'earliest' or 'latest'", given);
+}
+
+/** Asks the partition's broker where `to` is. It refuses an offset past the end, and one that can only be a time. */
+export async function findTarget(cluster: Cluster, place: TopicPartition, to: SeekTarget): Promise<number> {
+  const { brokerId, index } = parsePartition(place.partition);
+  const topicId = cluster.routes.topic(place.topic)?.id ?? 0;
+  const at = typeof to === 'number' ? 'latest' : typeof to === 'string' ? to : Math.max(0, to.getTime());
+  const answer = await askBroker(cluster, brokerId, (connection) =>
+    connection.request('offsets', { partitions: [[topicId, index]], at }),
+  );
+  const found = answer?.reply.offsets[0];
+  if (found === undefined) throw unanswered(place);
+  if (typeof found !== 'number') throw fromWireError(found);
+  if (typeof to !== 'number') return found;
+  const fetch = async (request: FetchRequest): Promise<{ reply: ReplyOf<'fetch'> }> => {
+    const fetched = await askBroker(cluster, brokerId, (connection) => connection.request('fetch', request));
+    if (fetched === undefined) throw unanswered(place);
+    return fetched;
+  };
+  await refuseTimeAsOffset(to, [{ ref: [topicId, index], endOffset: found, fetch }]);
+  if (to <= found) return to;
+  throw new MetaqError(
+    'OFFSET_OUT_OF_RANGE',
+    `Offset ${to} is past the end of ${describePlace(place)}, ${found}.`,
+  );
+}
+
+function unanswered(place: TopicPartition): MetaqError {
+  return new MetaqError(
+    'BROKER_UNAVAILABLE',
+    `Cannot seek in ${describePlace(place)}: its broker did not answer.`,
+  );
+}
+
+export function notHeld({ topic, partition }: TopicPartition): MetaqError {
+  const place = describePlace({ topic: String(topic), partition });
+  return new MetaqError(
+    'UNKNOWN_PARTITION',
+    `Cannot seek in ${place}: this consumer does not read it now. See assignment().`,
+  );
+}

@@ -1,0 +1,213 @@
+import { inspect } from 'node:util';
+import { TRANSACTIONAL_OFFSETS, type TransactionalOffsets } from '@metaq/common/client';
+import { MetaqError, messageOf, type Partition } from '@metaq/common/protocol';
+import {
+  type Batch,
+  fieldPosition,
+  HAS_ID,
+  HAS_KEY,
+  HAS_TAG,
+  hasBytesValue,
+  messageId,
+  readRecordHeaders,
+  readRecordNumber,
+  readRecordText,
+  readRecordValue,
+  recordEnd,
+} from '@metaq/common/records';
+import { describePlace, type TopicPartition } from '../topic-partition.ts';
+
+export interface Message<T = unknown> {
+  /** The sender's own id, or else one that the producer made. A resend has the same. */
+  id: string;
+  topic: string;
+  partition: Partition;
+  offset: number;
+  /** When the broker appended it, in epoch milliseconds. */
+  timestamp: number;
+  key?: string;
+  tag?: string;
+  headers: Record<string, string>;
+  /** As it was sent. Reading it throws if it cannot be decoded. */
+  value: T;
+  /** The value as it is stored. It shares memory with the messages around it, so copy it to keep it for long. */
+  bytes: Buffer;
+}
+
+/** What the messages of one partition have in common. */
+export interface Source extends TopicPartition {
+  keeper?: TransactionalOffsets;
+}
+
+/** What the messages of one batch have in common. */
+export interface Origin extends Source {
+  batch: Pick<Batch, 'producerId' | 'firstNumber' | 'appendTimeMs' | 'extensions'>;
+  records: Buffer;
+  /** Where `records` lie. Asking a buffer for these costs more than making a view does. */
+  memory: ArrayBufferLike;
+  recordsPosition: number;
+}
+
+export function originOf(source: Source, batch: Batch): Origin {
+  return originOver(source, batch, batch.records);
+}
+
+/** For records that are not the batch's own, such as a copy of one of them. */
+export function originOver(
+  { topic, partition, keeper }: Source,
+  batch: Origin['batch'],
+  records: Buffer,
+): Origin {
+  return {
+    topic,
+    partition,
+    keeper,
+    batch,
+    records,
+    memory: records.buffer,
+    recordsPosition: records.byteOffset,
+  };
+}
+
+/** The constructor that the language makes a buffer's views with. Called directly, it takes half the time of `subarray`. */
+const BufferView = Reflect.get(Buffer, Symbol.species) as new (
+  memory: ArrayBufferLike,
+  position: number,
+  length: number,
+) => Buffer;
+
+const FIELDS = ['id', 'topic', 'partition', 'offset', 'timestamp', 'key', 'tag', 'headers', 'value', 'bytes'];
+const UNREAD = Symbol('unread');
+const RECORD = Symbol('record');
+
+export interface RecordPlace {
+  origin: Origin;
+  position: number;
+}
+
+/** A record in a batch. Each field is decoded when it is asked for. */
+class RecordView implements Message {
+  readonly #origin: Origin;
+  readonly #position: number;
+  readonly #offset: number;
+  #value: unknown = UNREAD;
+  #headers: Record<string, string> | undefined;
+
+  constructor(origin: Origin, position: number, offset: number) {
+    this.#origin = origin;
+    this.#position = position;
+    this.#offset = offset;
+  }
+
+  get id(): string {
+    const { batch, records } = this.#origin;
+    return (
+      readRecordText(records, this.#position, HAS_ID) ??
+      messageId(batch.producerId, batch.firstNumber + readRecordNumber(records, this.#position))
+    );
+  }
+  get topic(): string {
+    return this.#origin.topic;
+  }
+  get partition(): Partition {
+    return this.#origin.partition;
+  }
+  get offset(): number {
+    return this.#offset;
+  }
+  get timestamp(): number {
+    return this.#origin.batch.appendTimeMs;
+  }
+  get key(): string | undefined {
+    return readRecordText(this.#origin.records, this.#position, HAS_KEY);
+  }
+  get tag(): string | undefined {
+    return readRecordText(this.#origin.records, this.#position, HAS_TAG);
+  }
+  get headers(): Record<string, string> {
+    this.#headers ??= readRecordHeaders(this.#origin.records, this.#position);
+    return this.#headers;
+  }
+  get value(): unknown {
+    if (this.#value === UNREAD) this.#value = this.#decode();
+    return this.#value;
+  }
+  get bytes(): Buffer {
+    const { records, memory, recordsPosition } = this.#origin;
+    const start = fieldPosition(records, this.#position);
+    return new BufferView(memory, recordsPosition + start, recordEnd(records, this.#position) - start);
+  }
+
+  get [TRANSACTIONAL_OFFSETS](): TransactionalOffsets | undefined {
+    return this.#origin.keeper;
+  }
+
+  get [RECORD](): RecordPlace {
+    return { origin: this.#origin, position: this.#position };
+  }
+
+  /** Node calls this on the proxy. Logging a message that cannot be decoded must not throw as well. */
+  [inspect.custom](): object {
+    const entries = Object.keys(this).map((field) => {
+      try {
+        return [field, this[field as keyof Message]];
+      } catch (error) {
+        return [field, { [inspect.custom]: () => `[${messageOf(error)}]` }];
+      }
+    });
+    return Object.fromEntries(entries);
+  }
+
+  #decode(): unknown {
+    if (hasBytesValue(this.#origin.records, this.#position)) return this.bytes;
+    try {
+      return readRecordValue(this.#origin.records, this.#position);
+    } catch (cause) {
+      const place = `offset ${this.offset} of ${describePlace(this)}`;
+      throw new MetaqError('INVALID_VALUE', `The value at ${place} cannot be decoded.`, { cause });
+    }
+  }
+}
+
+/**
+ * Shows a view's getters as its own properties, so that spreading and JSON.stringify see them.
+ * Defining them on each message would cost many times as much.
+ */
+const AS_PLAIN_DATA: ProxyHandler<RecordView> = {
+  // A load by a fixed name is the quicker, so the fields that handlers read most have their own.
+  get(view, field) {
+    if (field === 'value') return view.value;
+    if (field === 'key') return view.key;
+    return field === 'headers' ? view.headers : view[field as keyof RecordView];
+  },
+  set: (view, field, value) =>
+    Reflect.defineProperty(view, field, { value, writable: true, enumerable: true, configurable: true }),
+  ownKeys: (view) => [
+    ...new Set([...FIELDS.filter((field) => hasField(view, field)), ...Reflect.ownKeys(view)]),
+  ],
+  getOwnPropertyDescriptor: (view, field) =>
+    Reflect.getOwnPropertyDescriptor(view, field) ??
+    (hasField(view, field)
+      ? { get: () => view[field as keyof Message], enumerable: true, configurable: true }
+      : undefined),
+  // Object.freeze needs real properties.
+  preventExtensions: (view) => {
+    for (const field of FIELDS.filter((name) => hasField(view, name))) {
+      AS_PLAIN_DATA.set?.(view, field, view[field as keyof Message], view);
+    }
+    return Reflect.preventExtensions(view);
+  },
+};
+
+function hasField(view: RecordView, field: string | symbol): boolean {
+  return field === 'key' || field === 'tag' ? view[field] !== undefined : FIELDS.includes(field as string);
+}
+
+/** Where a message that `messageAt` made lies. */
+export function recordOf(message: Message): RecordPlace {
+  return (message as RecordView)[RECORD];
+}
+
+export function messageAt(origin: Origin, position: number, offset: number): Message {
+  return new Proxy(new RecordView(origin, position, offset), AS_PLAIN_DATA);
+}
