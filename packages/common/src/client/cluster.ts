@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import { clearTimeout, setTimeout } from '../async/index.ts';
+import { clearTimeout, performance, setTimeout } from '../async/index.ts';
 import { type Logger, MetaqError } from '../protocol/index.ts';
 import {
   type EphemeralScope,
@@ -85,6 +85,33 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
     const opened = new BrokerLink(this.#targetOf(broker), () => this.#onLinkChange(brokerId));
     this.#links.set(brokerId, opened);
     return opened.state;
+  }
+
+  /** Returns the connection to a broker's leader, or `undefined` while the link is not up. */
+  connection(brokerId: number): Connection | undefined {
+    const link = this.link(brokerId);
+    return link.status === 'up' ? link.connection : undefined;
+  }
+
+  /**
+   * Waits up to `timeoutMs` for a link's first connection attempt, and rejects with the reason if the link is down.
+   * A link that is down may be about to follow a broker that has just registered, so it is given `reconnectMs`.
+   */
+  async waitForConnection(brokerId: number, timeoutMs: number, reconnectMs = 0): Promise<Connection> {
+    await this.lookUp(brokerId);
+    for (const startMs = performance.now(); ; ) {
+      const link = this.link(brokerId);
+      if (link.status === 'up') return link.connection;
+      const isRegistered = !this.#closing && this.routes.brokers.get(brokerId)?.registered;
+      const limitMs = link.status === 'connecting' ? timeoutMs : isRegistered ? reconnectMs : 0;
+      const leftMs = Math.ceil(startMs + limitMs - performance.now());
+      if (leftMs > 0) await this.nextChange(leftMs);
+      else if (link.status === 'down') throw link.reason;
+      else {
+        const text = `Broker ${brokerId} did not answer within ${timeoutMs} ms.`;
+        throw new MetaqError('TIMEOUT', text, { outcome: 'not-written' });
+      }
+    }
   }
 
   /** Resolves once the broker's name has been looked up, so that a slow resolver is not taken for a slow broker. */

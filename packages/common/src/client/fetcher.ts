@@ -38,10 +38,7 @@ export class Fetcher {
   open(source: FetchSource, offset: number, listener: FetchBufferListener): FetchBuffer {
     const { brokerId, tags, lettersOf } = source;
     const key = JSON.stringify([brokerId, tags, lettersOf]);
-    const connection = (): Connection | undefined => {
-      const link = this.#cluster.link(brokerId);
-      return link.status === 'up' ? link.connection : undefined;
-    };
+    const connection = (): Connection | undefined => this.#cluster.connection(brokerId);
     const loop = this.#loops.get(key) ?? new FetchLoop(connection, this.#budget, this.#group);
     this.#loops.set(key, loop);
     const feed = new FetchBuffer(source, offset, loop, this.#budget, listener);

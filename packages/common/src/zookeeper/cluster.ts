@@ -1,8 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { MetaqError, quote } from '../protocol/index.ts';
 import { codecs, REGISTRY_VERSION } from './codecs.ts';
-import { isRefused, repeatIfLost } from './failures.ts';
+import { isRefused } from './failures.ts';
 import { paths } from './paths.ts';
+import { repeatIfLost } from './retries.ts';
 import type { ZNodeTree } from './tree.ts';
 
 /** The id of the cluster at this root, if a broker has made one. Refuses a root that another system uses. */

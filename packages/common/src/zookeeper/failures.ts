@@ -13,9 +13,6 @@ const REFUSALS = {
   quota: { code: -125, text: 'a quota is used up' },
 } as const;
 
-/** A request that itself makes the server hang up must not be repeated for ever. */
-const MAX_LOST_REPLIES = 20;
-
 export type Refusal = keyof typeof REFUSALS | 'other';
 
 /** ZooKeeper answered no, and changed nothing. */
@@ -57,15 +54,4 @@ export function unavailable(message: string, outcome: Outcome): MetaqError {
 
 export function closed(): MetaqError {
   return new MetaqError('CLOSED', 'The connection to ZooKeeper was closed.', { outcome: 'not-written' });
-}
-
-/** Runs `work`, which must be safe to repeat, again whenever a reply is lost. A long outage still fails it. */
-export async function repeatIfLost<T>(work: () => Promise<T>): Promise<T> {
-  for (let attempt = 1; ; attempt++) {
-    try {
-      return await work();
-    } catch (error) {
-      if (!isOutcomeUnknown(error) || attempt === MAX_LOST_REPLIES) throw error;
-    }
-  }
 }

@@ -10,8 +10,8 @@ import { posix } from 'node:path';
 import { type Logger, MetaqError, quote } from '../protocol/index.ts';
 import { type Acl, OWNERS_ACL, ownedBy, PROBE_PREFIX, rosterOf } from './acls.ts';
 import { Connection, type ConnectionOptions } from './connection.ts';
-import { repeatIfLost } from './failures.ts';
 import { aclRequest, existsRequest, setAclRequest, transactionRequest } from './requests.ts';
+import { repeatIfLost } from './retries.ts';
 import type { Send } from './tree.ts';
 
 export interface IdentityOptions {

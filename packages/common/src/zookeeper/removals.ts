@@ -1,9 +1,10 @@
 import { MetaqError, quote } from '../protocol/index.ts';
 import { codecs } from './codecs.ts';
-import { isRefused, repeatIfLost } from './failures.ts';
+import { isRefused } from './failures.ts';
 import type { LeavingMessages, ReplicaSetNode } from './nodes.ts';
 import { paths } from './paths.ts';
 import { archiveRedrivenRanges } from './redriven-letters.ts';
+import { repeatIfLost } from './retries.ts';
 import type { ZNodeTree } from './tree.ts';
 import { updateNode } from './update.ts';
 

@@ -1,9 +1,10 @@
 import { posix } from 'node:path';
 import { Acls } from './acls.ts';
 import { unescapeName } from './escaping.ts';
-import { isRefused, repeatIfLost } from './failures.ts';
+import { isRefused } from './failures.ts';
 import type { Operation, ZNode } from './operations.ts';
 import { childrenRequest, dataRequest, type Request, syncRequest, transactionRequest } from './requests.ts';
+import { repeatIfLost } from './retries.ts';
 
 export type Send = <T>(request: Request<T>) => Promise<T>;
 

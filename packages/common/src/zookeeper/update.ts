@@ -1,7 +1,6 @@
-import { MetaqError } from '../protocol/index.ts';
 import type { Codec } from './codecs.ts';
-import { isOutcomeUnknown, isRefused, repeatIfLost } from './failures.ts';
 import type { Operation } from './operations.ts';
+import { fencedWrite, ifReplyLost, repeatIfLost, withOutcome } from './retries.ts';
 import type { ZNodeTree } from './tree.ts';
 
 export interface Versioned<T> {
@@ -45,21 +44,13 @@ export async function updateNode<T>(
       const write: Operation = node
         ? { type: 'write', path, data, version: node.version }
         : { type: 'create', path, data };
-      try {
-        // A write whose reply was lost may land even after a read. Repeating it settles that: only one can land.
-        await repeatIfLost(() =>
-          tree.transact([write]).catch((error) => {
-            if (isOutcomeUnknown(error)) doubted = { data, version };
-            throw error;
-          }),
-        );
-        return { value, version };
-      } catch (error) {
-        if (!isRefused(error, 'bad-version', node ? 'no-node' : 'node-exists')) throw error;
-      }
+      const conflict = await fencedWrite(tree, [write], ifReplyLost);
+      if (!conflict) return { value, version };
+      if (conflict.isInDoubt) doubted = { data, version };
+      // When a create is refused with this reason, the parent is missing.
+      if (!node && conflict.refusal.reason === 'no-node') throw conflict.refusal;
     }
   } catch (error) {
-    if (doubted === undefined || !(error instanceof MetaqError)) throw error;
-    throw new MetaqError(error.code, error.message, { outcome: 'unknown', cause: error });
+    throw doubted ? withOutcome(error, 'unknown') : error;
   }
 }
