@@ -9,7 +9,6 @@ import {
   readCloseOptions,
 } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
-import { checkAdmin } from './ask.ts';
 import {
   type BrokerRemoval,
   type RemoveBrokerOptions,
@@ -18,21 +17,22 @@ import {
   reloadBrokers,
   removeBroker,
   removeReplica,
-} from './broker-changes.ts';
-import { type BrokerInfo, listBrokers } from './brokers.ts';
-import { type Browsed, type BrowseOptions, browse } from './browse.ts';
-import { cancelDrain, type DrainOptions, type DrainStatus, drainBroker } from './drain.ts';
+} from './brokers/changes.ts';
+import { type BrokerInfo, listBrokers } from './brokers/describe.ts';
+import { cancelDrain, type DrainOptions, type DrainStatus, drainBroker } from './brokers/drain.ts';
+import { type Browsed, type BrowseOptions, browse } from './browse/browse.ts';
+import { type GroupLetters, LetterCounter } from './dead-letters/counter.ts';
+import { type RedriveOptions, type RedriveResult, redriveGroup } from './dead-letters/redrive.ts';
 import {
   deleteGroup,
   type GroupDeletion,
   type GroupReset,
   type ResetOptions,
   resetGroup,
-} from './group-changes.ts';
-import { diagnoseGroup, type GroupDiagnosis } from './group-diagnosis.ts';
-import { describeGroup, type GroupDescription, type GroupInfo, listGroups } from './groups.ts';
-import { type GroupLetters, LetterCounter } from './letter-counter.ts';
-import { type RedriveOptions, type RedriveResult, redriveGroup } from './redrive.ts';
+} from './groups/changes.ts';
+import { describeGroup, type GroupDescription, type GroupInfo, listGroups } from './groups/describe.ts';
+import { diagnoseGroup, type GroupDiagnosis } from './lag/diagnose-group.ts';
+import { checkAdmin } from './queries/requests.ts';
 import { cancelRedrive, type RedriveCancellation } from './redrive-cancellation.ts';
 import { type BrokerSurvey, type SurveyedGroup, surveyBrokers, surveyGroups } from './survey.ts';
 import {
@@ -42,8 +42,8 @@ import {
   type TopicChange,
   type TopicDeletion,
   type TopicSettings,
-} from './topic-changes.ts';
-import { describeTopic, listTopics, type TopicDescription, type TopicInfo } from './topics.ts';
+} from './topics/changes.ts';
+import { describeTopic, listTopics, type TopicDescription, type TopicInfo } from './topics/describe.ts';
 import {
   abortTransaction,
   commitTransaction,

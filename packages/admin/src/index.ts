@@ -3,18 +3,29 @@ export { type ErrorCode, type Logger, MetaqError, type Partition } from '@metaq/
 export type { LeavingMessages } from '@metaq/common/zookeeper';
 export type { PlainMessage } from '@metaq/consumer/message-json';
 export { type Admin, createAdmin } from './admin.ts';
-export type { BrokerRemoval, RemoveBrokerOptions, ReplicaReload, ReplicaRemoval } from './broker-changes.ts';
-export type { BrokerInfo, ReplicaInfo } from './brokers.ts';
-export type { Browsed, BrowseOptions } from './browse.ts';
-export type { DrainOptions, DrainStatus } from './drain.ts';
-export type { GroupDeletion, GroupReset, OffsetMove, ResetOptions } from './group-changes.ts';
-export type { GroupDiagnosis } from './group-diagnosis.ts';
-export type { GroupDescription, GroupInfo, GroupMember, GroupPartition, GroupTopic } from './groups.ts';
+export type { BrokerRemoval, RemoveBrokerOptions, ReplicaReload, ReplicaRemoval } from './brokers/changes.ts';
+export type { BrokerInfo, ReplicaInfo } from './brokers/describe.ts';
+export type { DrainOptions, DrainStatus } from './brokers/drain.ts';
+export type { Browsed, BrowseOptions } from './browse/browse.ts';
+export type {
+  OrphanedLetters,
+  RedriveOptions,
+  RedrivePartition,
+  RedriveResult,
+} from './dead-letters/redrive.ts';
+export type { GroupDeletion, GroupReset, OffsetMove, ResetOptions } from './groups/changes.ts';
+export type {
+  GroupDescription,
+  GroupInfo,
+  GroupMember,
+  GroupPartition,
+  GroupTopic,
+} from './groups/describe.ts';
+export type { GroupDiagnosis } from './lag/diagnose-group.ts';
 export type { LagCause, LagFinding } from './lag/index.ts';
 export { type Mirror, type MirrorOptions, startMirror } from './mirror.ts';
-export type { Point } from './offsets.ts';
-export type { OrphanedLetters, RedriveOptions, RedrivePartition, RedriveResult } from './redrive.ts';
+export type { Point } from './queries/offsets.ts';
 export type { RedriveCancellation } from './redrive-cancellation.ts';
-export type { Execution, TopicChange, TopicDeletion, TopicSettings } from './topic-changes.ts';
-export type { BrokerRetention, PartitionInfo, TopicDescription, TopicInfo } from './topics.ts';
+export type { Execution, TopicChange, TopicDeletion, TopicSettings } from './topics/changes.ts';
+export type { BrokerRetention, PartitionInfo, TopicDescription, TopicInfo } from './topics/describe.ts';
 export type { TransactionInfo } from './transactions.ts';

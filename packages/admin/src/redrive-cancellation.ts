@@ -1,7 +1,7 @@
 import type { Cluster } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
 import { codecs, paths, readNode, redriveKeyOf, updateNode, type ZNodeTree } from '@metaq/common/zookeeper';
-import { checkGroup } from './nodes.ts';
+import { checkGroup } from './queries/nodes.ts';
 
 export interface RedriveCancellation {
   group: string;

@@ -12,12 +12,22 @@ import {
   type RetriesNode,
   type Retry,
 } from '@metaq/common/zookeeper';
-import { askLeader, orFailure } from './ask.ts';
-import { type BrokerInfo, checkBroker, type RegisteredBroker, registeredBrokers } from './brokers.ts';
-import { type CountedGroup, type CountedPartition, describeGroups, type GroupDescription } from './groups.ts';
-import { describeLetterLogs } from './letter-logs.ts';
-import { totalOf } from './logs.ts';
-import { placesOf, readChildren, readEach } from './nodes.ts';
+import {
+  type BrokerInfo,
+  checkBroker,
+  type RegisteredBroker,
+  registeredBrokers,
+} from './brokers/describe.ts';
+import { describeLetterLogs } from './dead-letters/logs.ts';
+import {
+  type CountedGroup,
+  type CountedPartition,
+  describeGroups,
+  type GroupDescription,
+} from './groups/describe.ts';
+import { totalOf } from './queries/log-states.ts';
+import { placesOf, readChildren, readEach } from './queries/nodes.ts';
+import { askLeader, orFailure } from './queries/requests.ts';
 
 export interface SurveyedBroker extends BrokerInfo {
   /** Those of its leader, or why there are none. */

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { stampedBatch } from '../../../test/support/batches.ts';
-import { Random } from '../../../test/support/random.ts';
-import { readPage } from './browse-page.ts';
-import { scanBackwards } from './log-scan.ts';
+import { stampedBatch } from '../../../../test/support/batches.ts';
+import { Random } from '../../../../test/support/random.ts';
+import { scanBackwards } from '../queries/log-scan.ts';
+import { readPage } from './page.ts';
 
 /** A log of batches, seals and gaps. Many of its batches share a timestamp, and its clock may go back. */
 function randomLog(random, partition, isClockSteady) {

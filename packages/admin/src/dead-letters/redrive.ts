@@ -1,10 +1,10 @@
 import { A_FLAG, A_FUNCTION, type Cluster, readOptions } from '@metaq/common/client';
 import { MetaqError, type Partition, quote } from '@metaq/common/protocol';
 import { codecs, paths, type RedriveRange, redriveKeyOf, updateNode } from '@metaq/common/zookeeper';
-import { orFailure } from './ask.ts';
-import { describeLetterLogs, type LetterChunk, type LetterLog, readLetters } from './letter-logs.ts';
-import type { LogState } from './logs.ts';
-import { checkGroup } from './nodes.ts';
+import type { LogState } from '../queries/log-states.ts';
+import { checkGroup } from '../queries/nodes.ts';
+import { orFailure } from '../queries/requests.ts';
+import { describeLetterLogs, type LetterChunk, type LetterLog, readLetters } from './logs.ts';
 import { RedriveState } from './redrive-state.ts';
 
 export interface RedriveOptions {

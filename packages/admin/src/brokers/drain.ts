@@ -19,8 +19,8 @@ import {
   repeatIfLost,
   type ZNodeTree,
 } from '@metaq/common/zookeeper';
-import { askAnyLeader } from './ask.ts';
-import { readChildren } from './nodes.ts';
+import { readChildren } from '../queries/nodes.ts';
+import { askAnyLeader } from '../queries/requests.ts';
 
 export interface DrainStatus {
   brokerId: number;

@@ -4,9 +4,9 @@ import { unpackBatch } from '@metaq/common/records';
 import type { Message } from '@metaq/consumer';
 import { type PlainMessage, plainMessage } from '@metaq/consumer/message-json';
 import { messagesOf } from '@metaq/consumer/records';
-import { orFailure } from './ask.ts';
-import type { Direction } from './browse-cursor.ts';
-import { type ReadLog, scanBackwards, scanForwards } from './log-scan.ts';
+import { type ReadLog, scanBackwards, scanForwards } from '../queries/log-scan.ts';
+import { orFailure } from '../queries/requests.ts';
+import type { Direction } from './cursor.ts';
 
 export interface PageSource {
   partition: Partition;

@@ -1,9 +1,9 @@
 import type { Cluster } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
 import { type Codec, codecs, paths } from '@metaq/common/zookeeper';
-import { describeLogs, type LogState, type MessagesBefore, totalOf } from './logs.ts';
-import { checkGroup, readChildren } from './nodes.ts';
-import { type Position, Positions } from './positions.ts';
+import { describeLogs, type LogState, type MessagesBefore, totalOf } from '../queries/log-states.ts';
+import { checkGroup, readChildren } from '../queries/nodes.ts';
+import { type Position, Positions } from './group-offsets.ts';
 
 interface Lag {
   /** How many stored messages lie past the committed offsets. */

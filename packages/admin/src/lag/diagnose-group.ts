@@ -1,8 +1,8 @@
 import { performance, sleep } from '@metaq/common/async';
 import type { Cluster } from '@metaq/common/client';
-import { explainLag, GroupTrends, type LagFinding, type WatchedGroup } from './lag/index.ts';
-import { checkGroup } from './nodes.ts';
-import { surveyGroups } from './survey.ts';
+import { checkGroup } from '../queries/nodes.ts';
+import { surveyGroups } from '../survey.ts';
+import { explainLag, GroupTrends, type LagFinding, type WatchedGroup } from './index.ts';
 
 export interface GroupDiagnosis {
   group: string;

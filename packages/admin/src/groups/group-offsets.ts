@@ -1,6 +1,6 @@
 /** Where groups stand in their topics, as the registry has it. */
 import { codecs, paths, readNode, type TopicNode, type ZNodeTree } from '@metaq/common/zookeeper';
-import { type PartitionPlace, placesOf, readEach } from './nodes.ts';
+import { type PartitionPlace, placesOf, readEach } from '../queries/nodes.ts';
 
 export interface Position extends PartitionPlace {
   topic: string;

@@ -1,11 +1,11 @@
 import { A_FLAG, type Cluster, readOptions } from '@metaq/common/client';
 import { isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
 import { forgetTopic, paths, removeTree, type TopicNode } from '@metaq/common/zookeeper';
-import { askAnyLeader, askLeader, orFailure } from './ask.ts';
-import { checkIdle } from './group-changes.ts';
-import { totalOf } from './logs.ts';
-import { readTopic } from './nodes.ts';
-import { brokersOf, describeTopic, type TopicDescription } from './topics.ts';
+import { checkIdle } from '../groups/changes.ts';
+import { totalOf } from '../queries/log-states.ts';
+import { readTopic } from '../queries/nodes.ts';
+import { askAnyLeader, askLeader, orFailure } from '../queries/requests.ts';
+import { brokersOf, describeTopic, type TopicDescription } from './describe.ts';
 
 /** The keys of a [topic] section of server.ini, but for `dataPath`. `null` hands a key back to that file. */
 export interface TopicSettings {

@@ -4,7 +4,7 @@ import { clearTimeout, setTimeout } from '@metaq/common/async';
 import type { Cluster, Connection } from '@metaq/common/client';
 import { MetaqError, type ReplicaStatus } from '@metaq/common/protocol';
 import { formatServer } from '@metaq/common/zookeeper';
-import { connectionTo, orFailure } from './ask.ts';
+import { connectionTo, orFailure } from '../queries/requests.ts';
 
 /** What asking one replica has shown. */
 export interface ReplicaCheck {

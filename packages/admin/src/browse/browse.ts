@@ -20,6 +20,10 @@ import {
 } from '@metaq/common/protocol';
 import type { Message } from '@metaq/consumer';
 import type { PlainMessage } from '@metaq/consumer/message-json';
+import { logReader, type ReadLog } from '../queries/log-scan.ts';
+import { describeLogs, type LogState } from '../queries/log-states.ts';
+import { type PartitionPlace, placesOf, readTopic } from '../queries/nodes.ts';
+import { A_POINT, chosen, offsetsAt, offsetWithin, type Point } from '../queries/offsets.ts';
 import {
   type BrowseCursor,
   type Direction,
@@ -27,12 +31,8 @@ import {
   encodeCursor,
   offsetIn,
   offsetsOf,
-} from './browse-cursor.ts';
-import { type PagePart, type PageSource, readPage } from './browse-page.ts';
-import { logReader, type ReadLog } from './log-scan.ts';
-import { describeLogs, type LogState } from './logs.ts';
-import { type PartitionPlace, placesOf, readTopic } from './nodes.ts';
-import { A_POINT, chosen, offsetsAt, offsetWithin, type Point } from './offsets.ts';
+} from './cursor.ts';
+import { type PagePart, type PageSource, readPage } from './page.ts';
 
 export interface BrowseOptions {
   /** All by default. */

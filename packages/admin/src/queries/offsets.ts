@@ -3,10 +3,10 @@ import type { Cluster, OptionRule } from '@metaq/common/client';
 import { toNumber } from '@metaq/common/client';
 import { fromWireError, MetaqError, type PartitionRef, quote } from '@metaq/common/protocol';
 import { refuseTimeAsOffset } from '@metaq/consumer/time-as-offset';
-import { askLeader } from './ask.ts';
-import { byBroker, type LogState } from './logs.ts';
+import type { Position } from '../groups/group-offsets.ts';
+import { byBroker, type LogState } from './log-states.ts';
 import type { PartitionPlace } from './nodes.ts';
-import type { Position } from './positions.ts';
+import { askLeader } from './requests.ts';
 
 /** A place in a partition. A number is an offset, and a time finds the first message appended then or later. */
 export type Point = number | Date | 'earliest' | 'latest';

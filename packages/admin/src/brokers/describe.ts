@@ -1,7 +1,7 @@
 import type { Cluster } from '@metaq/common/client';
 import { codecs, type DrainNode, paths, type ReplicaSetNode } from '@metaq/common/zookeeper';
+import { readChildren } from '../queries/nodes.ts';
 import { type DrainStatus, stateOf } from './drain.ts';
-import { readChildren } from './nodes.ts';
 import { checkReplicas, type ReplicaCheck } from './replica-checks.ts';
 
 export interface ReplicaInfo {

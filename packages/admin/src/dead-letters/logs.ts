@@ -2,9 +2,9 @@
 import type { Cluster } from '@metaq/common/client';
 import { type LetterOrigin, letterOriginsIn, unpackBatch } from '@metaq/common/records';
 import { codecs, paths } from '@metaq/common/zookeeper';
-import { logReader, scanForwards } from './log-scan.ts';
-import { describeLogs, type LogState } from './logs.ts';
-import { type PartitionPlace, placesOf, readEach } from './nodes.ts';
+import { logReader, scanForwards } from '../queries/log-scan.ts';
+import { describeLogs, type LogState } from '../queries/log-states.ts';
+import { type PartitionPlace, placesOf, readEach } from '../queries/nodes.ts';
 
 export interface LetterLog extends PartitionPlace {
   topic: string;

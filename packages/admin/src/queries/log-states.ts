@@ -5,8 +5,8 @@ import {
   OFFSETS_PER_LOSS,
   type RequestOf,
 } from '@metaq/common/protocol';
-import { askLeader, orFailure } from './ask.ts';
 import type { PartitionPlace } from './nodes.ts';
+import { askLeader, orFailure } from './requests.ts';
 
 export interface LogQuery extends PartitionPlace {
   /** Asks how many messages lie from here on, and for the age of the first. */

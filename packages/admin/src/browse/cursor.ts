@@ -13,7 +13,7 @@ import {
   type Partition,
   tableOf,
 } from '@metaq/common/protocol';
-import type { PartitionPlace } from './nodes.ts';
+import type { PartitionPlace } from '../queries/nodes.ts';
 
 export type Direction = 'older' | 'newer';
 

@@ -3,9 +3,9 @@ import { type Cluster, ProgressRate } from '@metaq/common/client';
 import { MetaqError, MIB, type Partition, quote } from '@metaq/common/protocol';
 import type { LetterOrigin } from '@metaq/common/records';
 import { paths } from '@metaq/common/zookeeper';
-import { orFailure } from './ask.ts';
-import { describeLetterLogs, type LetterLog, readLetters } from './letter-logs.ts';
-import type { LogState } from './logs.ts';
+import type { LogState } from '../queries/log-states.ts';
+import { orFailure } from '../queries/requests.ts';
+import { describeLetterLogs, type LetterLog, readLetters } from './logs.ts';
 import { type LetterState, RedriveState } from './redrive-state.ts';
 
 export type { LetterState };

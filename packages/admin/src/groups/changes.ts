@@ -10,12 +10,12 @@ import {
   repeatIfLost,
   type ZNodeTree,
 } from '@metaq/common/zookeeper';
-import { describeGroup, type GroupInfo } from './groups.ts';
-import { describeLogs, type LogState } from './logs.ts';
-import { checkGroup, readChildren, readTopic } from './nodes.ts';
-import { A_POINT, checkNotPastEnd, chosen, offsetsAt, type Point } from './offsets.ts';
-import { type Position, Positions } from './positions.ts';
-import type { Execution } from './topic-changes.ts';
+import { describeLogs, type LogState } from '../queries/log-states.ts';
+import { checkGroup, readChildren, readTopic } from '../queries/nodes.ts';
+import { A_POINT, checkNotPastEnd, chosen, offsetsAt, type Point } from '../queries/offsets.ts';
+import type { Execution } from '../topics/changes.ts';
+import { describeGroup, type GroupInfo } from './describe.ts';
+import { type Position, Positions } from './group-offsets.ts';
 
 export interface ResetOptions extends Execution {
   to: Point;

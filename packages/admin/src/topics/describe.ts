@@ -1,9 +1,9 @@
 import type { Cluster } from '@metaq/common/client';
 import { MetaqError, type Partition, type Retention } from '@metaq/common/protocol';
 import { codecs, paths, type TopicNode, type ZNodeTree } from '@metaq/common/zookeeper';
-import { askLeader, orFailure } from './ask.ts';
-import { describeLogs, type LogState, totalOf } from './logs.ts';
-import { type PartitionPlace, placesOf, readChildren, readTopic } from './nodes.ts';
+import { describeLogs, type LogState, totalOf } from '../queries/log-states.ts';
+import { type PartitionPlace, placesOf, readChildren, readTopic } from '../queries/nodes.ts';
+import { askLeader, orFailure } from '../queries/requests.ts';
 
 export interface PartitionInfo {
   partition: Partition;

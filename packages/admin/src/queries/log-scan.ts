@@ -2,8 +2,8 @@
 import type { Cluster } from '@metaq/common/client';
 import { fromWireError, type Gap, KIB, MetaqError, MIB } from '@metaq/common/protocol';
 import { type Batch, intactBatchAt } from '@metaq/common/records';
-import { askLeader } from './ask.ts';
 import type { PartitionPlace } from './nodes.ts';
+import { askLeader } from './requests.ts';
 
 /**
  * The offsets that one batch or one gap covers. A batch may be a marker, which holds no messages.

@@ -12,12 +12,12 @@ import {
   withoutReplica,
   type ZNodeTree,
 } from '@metaq/common/zookeeper';
-import { askAnyLeader, askReplica, orFailure } from './ask.ts';
-import { listBrokers } from './brokers.ts';
-import { describeLogs, totalOf } from './logs.ts';
-import { placesOf, readChildren } from './nodes.ts';
-import { Positions } from './positions.ts';
-import type { Execution } from './topic-changes.ts';
+import { Positions } from '../groups/group-offsets.ts';
+import { describeLogs, totalOf } from '../queries/log-states.ts';
+import { placesOf, readChildren } from '../queries/nodes.ts';
+import { askAnyLeader, askReplica, orFailure } from '../queries/requests.ts';
+import type { Execution } from '../topics/changes.ts';
+import { listBrokers } from './describe.ts';
 
 export interface RemoveBrokerOptions extends Execution {
   /** Gives up the messages that no group has read, or all that the broker holds if it has not been drained. */
