@@ -11,7 +11,7 @@ vi.mock('../../packages/server/src/http/limits.ts', async (original) => ({
     MAX_CONNECTIONS: 32,
     MEMBER_IDLE_MS: 500,
     MAX_MEMBERS: 2,
-    MAX_FOLLOWERS: 2,
+    MAX_EVENT_STREAMS: 2,
     MAX_WAITING_RECEIVES: 2,
     BODY_BUDGET_BYTES: 200_000,
   },

@@ -8,7 +8,7 @@ import { loadConfig, Security } from '@metaq/broker';
 import { makeCertificate } from '@metaq/testing';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Backend } from '../../packages/server/src/http/backend.ts';
-import { createHttpServer } from '../../packages/server/src/http/server.ts';
+import { createHttpServer } from '../../packages/server/src/http-server.ts';
 import { type HttpBroker, httpBroker, receiptsOf, refusalOf } from '../support/http.ts';
 import { QUIET } from '../support/quiet.ts';
 import { until } from '../support/registry.ts';

@@ -113,7 +113,7 @@ describe('two brokers of two replicas, of which the second is an hour ahead', ()
     const load = setInterval(() => producer.send('ahead', 1, { partition: '1-0' }).catch(() => {}), 50);
     context.onTestFinished(() => clearInterval(load));
     const { page, see, go } = await visit(context);
-    await see('.troubles li', 'Clock differs', 'Broker 1', /(1\sh|60\smin) ahead/);
+    await see('.alerts li', 'Clock differs', 'Broker 1', /(1\sh|60\smin) ahead/);
     const sinceMs = Date.now() + 4000;
     const past = await until(async () => {
       const { pulses } = await overviewIn(page);
@@ -127,7 +127,7 @@ describe('two brokers of two replicas, of which the second is an hour ahead', ()
 
     const leader = await cluster.leader(1);
     await leader.kill();
-    await see('.troubles li', 'Replica down', `Start replica ${leader.replicaId} on`);
+    await see('.alerts li', 'Replica down', `Start replica ${leader.replicaId} on`);
     await see(...tile('Brokers up', '2 of 2one copy'));
     expect((await overviewIn(page)).pulses).toEqual(expect.arrayContaining(past));
 

@@ -154,6 +154,6 @@ describe.concurrent('over TLS', () => {
     const { page, see } = await dashboard.visit(context);
     await page.getByRole('button', { name: /^Show all/ }).click();
     await page.reload();
-    await see('.troubles', ...groups);
+    await see('.alerts', ...groups);
   });
 });

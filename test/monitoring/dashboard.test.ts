@@ -67,15 +67,15 @@ describe.concurrent('in use', () => {
     context.onTestFinished(() => clearInterval(load));
 
     const { page, see } = await visit(context);
-    await see('.troubles li', 'No members', 'absent', /messages wait/);
-    await see('.troubles li', 'Retrying', 'failing', /Offset 3 of work 1-0 has failed \d+ times/);
-    await see('.troubles li', 'Slow consumers', 'slow', /In 2 partitions, \S+ arrive and only/);
-    await see('.troubles li', 'Hot partition', 'skewed', 'skew 1-0 takes 100%');
-    await see('.troubles li', 'Stuck', 'hung', 'has had offset 0 of work 0-0');
+    await see('.alerts li', 'No members', 'absent', /messages wait/);
+    await see('.alerts li', 'Retrying', 'failing', /Offset 3 of work 1-0 has failed \d+ times/);
+    await see('.alerts li', 'Slow consumers', 'slow', /In 2 partitions, \S+ arrive and only/);
+    await see('.alerts li', 'Hot partition', 'skewed', 'skew 1-0 takes 100%');
+    await see('.alerts li', 'Stuck', 'hung', 'has had offset 0 of work 0-0');
     await see('.legend', /in [1-9][\d.]*\/s/);
     await see('.legend', /p50 [\d.]+\s(ms|s)/);
 
-    await page.locator('.troubles').getByRole('link', { name: 'failing' }).click();
+    await page.locator('.alerts').getByRole('link', { name: 'failing' }).click();
     await see('tr', 'work 1-0', 'Retrying', 'failing-1');
     await page.getByRole('link', { name: 'Show the message' }).click();
     await see('details:first-of-type', '1-0 @ 3');
@@ -213,7 +213,7 @@ test("a broker's death shows, and so does that of the one which serves the page"
   await see('.finding', 'Broker down', 'news 1-0 cannot be read');
   await go('Overview');
   await see('.tiles', '1 of 2');
-  await see('.troubles li:first-child', 'Broker 1');
+  await see('.alerts li:first-child', 'Broker 1');
   await cluster.brokers[0].kill();
   await see('[role=alert]', 'does not answer');
   await see('.tiles', '1 of 2');

@@ -112,7 +112,7 @@ describe.concurrent('the cause of lag', () => {
       500,
     );
     await finds('pair', { cause: 'slow-member', evidence: expect.stringMatching(/^tortoise finishes/) });
-    await (await site.visit(context)).see('.troubles li', 'Slow member', 'tortoise');
+    await (await site.visit(context)).see('.alerts li', 'Slow member', 'tortoise');
   });
 
   test('a pause is told from a hang', async () => {

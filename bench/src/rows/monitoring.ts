@@ -11,7 +11,7 @@ import { checksAgainst, variant } from './variants.ts';
 const MAX_COST = 0.03;
 /** As the page does, and Prometheus with the example configuration. */
 const PAUSES_MS = {
-  '/dashboard/overview': (answer: string): number => Math.max(2000, JSON.parse(answer).restMs),
+  '/dashboard/overview': (answer: string): number => Math.max(2000, JSON.parse(answer).refreshMs),
   '/metrics': (): number => 15_000,
 };
 const WATCH_MS = 75_000;

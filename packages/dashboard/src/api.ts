@@ -9,7 +9,7 @@ import type {
   TopicGroups,
 } from '@metaq/server/dashboard';
 
-export interface Place {
+export interface MessageLocation {
   partition: string;
   offset: number;
 }
@@ -54,7 +54,7 @@ export const api = {
     topic: string,
     message: string,
     idempotencyKey: string,
-  ): Promise<Place & { isReplayed: boolean }> {
+  ): Promise<MessageLocation & { isReplayed: boolean }> {
     const response = await request(`v1/topics/${encodeURIComponent(topic)}/messages`, {
       method: 'POST',
       headers: { 'content-type': 'application/json', 'idempotency-key': idempotencyKey },

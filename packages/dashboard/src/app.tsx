@@ -2,6 +2,9 @@ import type { Overview, Viewer } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { ApiError, api } from './api.ts';
+import { Freshness } from './components/figures.tsx';
+import { Icon } from './components/icon.tsx';
+import { Empty, Notice, Pending } from './components/status.tsx';
 import { type Outdated, POLL_MS, useLoaded } from './loading.ts';
 import { SendDialog } from './messages/send-dialog.tsx';
 import { BrokersPage } from './pages/brokers.tsx';
@@ -12,9 +15,6 @@ import { MessagesPage } from './pages/messages.tsx';
 import { OverviewPage } from './pages/overview.tsx';
 import { TopicPage } from './pages/topic.tsx';
 import { TopicsPage } from './pages/topics.tsx';
-import { Figures } from './parts/figures.tsx';
-import { Icon } from './parts/icon.tsx';
-import { Empty, Notice, Pending } from './parts/status.tsx';
 import { linkTo, type PageName, type Route, useRoute } from './route.ts';
 import { useTheme } from './theme.ts';
 import { CurrentViewer, SignedIn, SignedOut } from './viewer.tsx';
@@ -45,7 +45,7 @@ function Dashboard({ onSignedOut }: { onSignedOut(): void }): VNode {
     value: overview,
     error,
     outdated,
-  } = useLoaded('overview', load, (last) => Math.max(POLL_MS, last?.restMs ?? 0));
+  } = useLoaded('overview', load, (last) => Math.max(POLL_MS, last?.refreshMs ?? 0));
   const [theme, nextTheme] = useTheme();
   const [isSending, setSending] = useState(false);
   const main = useRef<HTMLElement>(null);
@@ -108,9 +108,9 @@ function Dashboard({ onSignedOut }: { onSignedOut(): void }): VNode {
       </header>
       <main ref={main} tabIndex={-1}>
         {overview?.problem && !outdated && <Notice tone="warn">{overview.problem}</Notice>}
-        <Figures outdated={outdated}>
+        <Freshness outdated={outdated}>
           {overview ? <Page route={route} overview={overview} /> : <Pending error={error} />}
-        </Figures>
+        </Freshness>
       </main>
       <datalist id="topics">
         {route.page === 'messages' &&

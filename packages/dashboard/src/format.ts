@@ -1,4 +1,4 @@
-/** Figures for people. Each gives a dash for what is not known. */
+/** Freshness for people. Each gives a dash for what is not known. */
 type Figure = number | null | undefined;
 
 const UNKNOWN = '–';

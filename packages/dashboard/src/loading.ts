@@ -12,7 +12,7 @@ export interface Loaded<T> {
   /** The last answer. An outage leaves it in place, and a refusal, as for a deleted topic, takes it away. */
   value?: T;
   error?: string;
-  /** Set whenever `value` is not current. `Figures` shows it. */
+  /** Set whenever `value` is not current. `Freshness` shows it. */
   outdated?: Outdated;
 }
 

@@ -2,8 +2,8 @@
 import type { Viewer } from '@metaq/server/dashboard';
 import { createContext, type VNode } from 'preact';
 import { useContext } from 'preact/hooks';
-import { Icon } from './parts/icon.tsx';
-import { Empty } from './parts/status.tsx';
+import { Icon } from './components/icon.tsx';
+import { Empty } from './components/status.tsx';
 
 /** `App` provides it to every page. */
 export const CurrentViewer = createContext<Viewer | undefined>(undefined);

@@ -10,7 +10,7 @@ import {
 import { A_FLAG, A_LOGGER, AN_OBJECT, type OptionRules, oneOf, readOptions } from '@metaq/common/client';
 import type { Logger } from '@metaq/common/protocol';
 import { Backend } from './http/backend.ts';
-import { createHttpServer } from './http/server.ts';
+import { createHttpServer } from './http-server.ts';
 import { createLogger, type LogLevel } from './logger.ts';
 
 /** A server.ini as an object, in the shape that `metaq config check --json` prints. */
@@ -56,7 +56,7 @@ export async function startBroker(
   given?: StartOptions,
 ): Promise<RunningBroker> {
   const options = readOptions('startBroker', given, RULES);
-  const { overrides, logLevel = 'info', logger = createLogger(logLevel), ...consents } = options;
+  const { overrides, logLevel = 'info', logger = createLogger(logLevel), ...startFlags } = options;
   const readConfig = (): Promise<BrokerConfig> => loadConfig(settings, overrides);
   const config = await readConfig();
   checkStartable(config);
@@ -69,7 +69,7 @@ export async function startBroker(
   try {
     await listenOn(config, 'dashboardHttpPort', (host, port) => http.listen({ host, port }));
     const httpPort = (http.server.address() as AddressInfo).port;
-    const broker = await Broker.start(config, { ...consents, logger, httpPort, readConfig, security });
+    const broker = await Broker.start(config, { ...startFlags, logger, httpPort, readConfig, security });
     backend.started = broker;
     return running(
       backend,

@@ -2,10 +2,10 @@ import type { Browsed, PlainMessage } from '@metaq/admin';
 import type { VNode } from 'preact';
 import { useRef, useState } from 'preact/hooks';
 import { api, type Search } from '../api.ts';
+import { Card } from '../components/layout.tsx';
+import { Empty, Notice, Pending } from '../components/status.tsx';
 import { count, counted } from '../format.ts';
 import { type Loaded, useLoaded } from '../loading.ts';
-import { Card } from '../parts/layout.tsx';
-import { Empty, Notice, Pending } from '../parts/status.tsx';
 import { linkWith, useAddressField } from '../route.ts';
 import { MessageRow } from './message-row.tsx';
 

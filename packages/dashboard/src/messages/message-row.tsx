@@ -2,8 +2,8 @@ import type { PlainMessage } from '@metaq/admin';
 import type { DEAD_LETTER_HEADERS } from '@metaq/common/records';
 import type { ComponentChildren, VNode } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
+import { type Fact, Facts } from '../components/layout.tsx';
 import { moment } from '../format.ts';
-import { type Fact, Facts } from '../parts/layout.tsx';
 import { previewOf, storedValueOf } from './value-forms.ts';
 import { ValueView } from './value-view.tsx';
 

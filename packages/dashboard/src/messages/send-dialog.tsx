@@ -1,13 +1,13 @@
 import type { VNode } from 'preact';
 import { useRef, useState } from 'preact/hooks';
 import { api } from '../api.ts';
+import { Dialog } from '../components/dialog.tsx';
+import { Field, fieldsOf, nextFieldOnEnter } from '../components/form.tsx';
+import { Notice } from '../components/status.tsx';
 import { count } from '../format.ts';
-import { Dialog } from '../parts/dialog.tsx';
-import { Field, fieldsOf, nextFieldOnEnter } from '../parts/form.tsx';
-import { Notice } from '../parts/status.tsx';
 import { linkTo } from '../route.ts';
 import { useViewer } from '../viewer.tsx';
-import { membersOf, Sending, type SendOutcome } from './sending.ts';
+import { IdempotentSend, jsonFieldsOf, type SendOutcome } from './idempotent-send.ts';
 
 interface SendDialogProps {
   topic?: string;
@@ -19,15 +19,15 @@ interface SendDialogProps {
 /** Where the message in the form stands. Any edit makes it `editing` again. */
 type Status =
   | { state: 'editing' | 'busy' }
-  | { state: 'asking'; questions: string[]; sending: Sending }
-  | (SendOutcome & { sending?: Sending });
+  | { state: 'asking'; questions: string[]; sending: IdempotentSend }
+  | (SendOutcome & { sending?: IdempotentSend });
 
 export function SendDialog({ topic, topics, onClose }: SendDialogProps): VNode {
   const [status, setStatus] = useState<Status>({ state: 'editing' });
   // A render comes too late to stop a second click.
   const isBusy = useRef(false);
   // It outlives edits, so that a message which is typed again as it was is still sent only once.
-  const inDoubt = useRef<Sending | undefined>(undefined);
+  const inDoubt = useRef<IdempotentSend | undefined>(undefined);
   const submitButton = useRef<HTMLButtonElement>(null);
 
   const run = async (work: () => Promise<Status>): Promise<void> => {
@@ -37,7 +37,7 @@ export function SendDialog({ topic, topics, onClose }: SendDialogProps): VNode {
     setStatus(await work().catch((error: Error): Status => ({ state: 'not-stored', reason: error.message })));
     isBusy.current = false;
   };
-  const send = async (sending: Sending): Promise<Status> => {
+  const send = async (sending: IdempotentSend): Promise<Status> => {
     const outcome = await sending.attempt();
     inDoubt.current = outcome.state === 'unknown' ? sending : undefined;
     return { ...outcome, sending };
@@ -46,16 +46,16 @@ export function SendDialog({ topic, topics, onClose }: SendDialogProps): VNode {
     const { topic: typed = '', ...fields } = fieldsOf(event);
     if (status.state === 'stored') return;
     void run(async () => {
-      const sending = new Sending(typed.trim(), membersOf(fields));
+      const sending = new IdempotentSend(typed.trim(), jsonFieldsOf(fields));
       const earlier = inDoubt.current;
-      if (earlier?.topic === sending.topic && earlier.members === sending.members) return send(earlier);
+      if (earlier?.topic === sending.topic && earlier.jsonFields === sending.jsonFields) return send(earlier);
       const questions = topics.includes(sending.topic) ? [] : await questionsAbout(sending.topic);
       if (fields.value === '') questions.push('The value is empty.');
       return questions.length > 0 ? { state: 'asking', questions, sending } : send(sending);
     });
   };
 
-  const sendFromNotice = (sending: Sending): void => {
+  const sendFromNotice = (sending: IdempotentSend): void => {
     // The button that has the focus is about to go.
     submitButton.current?.focus();
     void run(() => send(sending));
@@ -120,13 +120,13 @@ async function questionsAbout(topic: string): Promise<string[]> {
 
 interface StatusNoticeProps {
   status: Status;
-  onSend(sending: Sending): void;
+  onSend(sending: IdempotentSend): void;
   onLeave(): void;
 }
 
 function StatusNotice({ status, onSend, onLeave }: StatusNoticeProps): VNode | null {
   const viewer = useViewer();
-  const sendButton = (label: string, sending: () => Sending): VNode => (
+  const sendButton = (label: string, sending: () => IdempotentSend): VNode => (
     <button type="button" class="link" onClick={() => onSend(sending())}>
       {label}
     </button>
@@ -154,7 +154,7 @@ function StatusNotice({ status, onSend, onLeave }: StatusNoticeProps): VNode | n
       );
     case 'stored': {
       const { partition, offset, wasStoredBefore, mayBeTwice } = status;
-      const { topic, members, id } = status.sending as Sending;
+      const { topic, jsonFields, id } = status.sending as IdempotentSend;
       return (
         <Notice tone={mayBeTwice ? 'warn' : 'good'}>
           Stored in partition {partition} at offset {count(offset)}.{' '}
@@ -167,7 +167,7 @@ function StatusNotice({ status, onSend, onLeave }: StatusNoticeProps): VNode | n
                 Show it
               </a>
             )}
-            {sendButton('Send a copy', () => new Sending(topic, members))}
+            {sendButton('Send a copy', () => new IdempotentSend(topic, jsonFields))}
           </span>
         </Notice>
       );

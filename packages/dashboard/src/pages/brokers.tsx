@@ -1,11 +1,11 @@
 import type { ReplicaInfo } from '@metaq/admin';
-import type { BrokerView, Overview, VitalsView } from '@metaq/server/dashboard';
+import type { BrokerView, Overview, StatsView } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
-import { brokersOf, concernsOf, copiesUp } from '../concerns.ts';
+import { alertsOf, brokersOf, copiesUp } from '../broker-alerts.ts';
+import { Card, type Fact, Facts, Heading } from '../components/layout.tsx';
+import { Badge, Meter, Notice } from '../components/status.tsx';
+import { type Column, Table } from '../components/table.tsx';
 import { bytes, count, counted, duration, rate } from '../format.ts';
-import { Card, type Fact, Facts, Heading } from '../parts/layout.tsx';
-import { Badge, Meter, Notice } from '../parts/status.tsx';
-import { type Column, Table } from '../parts/table.tsx';
 
 const REPLICA_COLUMNS: Column<ReplicaInfo>[] = [
   { title: 'Replica', cell: ({ replicaId }) => replicaId },
@@ -15,10 +15,10 @@ const REPLICA_COLUMNS: Column<ReplicaInfo>[] = [
   },
   { title: 'HTTP port', cell: ({ httpPort }) => <code>{httpPort}</code>, class: 'extra' },
   { title: 'Runs', cell: ({ up }) => <Badge tone={up ? 'good' : 'bad'} label={up ? 'Up' : 'Down'} /> },
-  { title: 'Standing', cell: standingOf },
+  { title: 'Standing', cell: replicaStateOf },
 ];
 
-function standingOf({ up, leads, inSync, problem }: ReplicaInfo): VNode {
+function replicaStateOf({ up, leads, inSync, problem }: ReplicaInfo): VNode {
   if (!up) return <small>{inSync ? 'Its disk has every message' : 'Its disk is behind'}</small>;
   if (leads) return <Badge tone="info" label="Leader" />;
   if (problem) return <Badge tone="warn" label="Waiting" />;
@@ -40,7 +40,7 @@ export function BrokersPage({ overview }: { overview: Overview }): VNode {
 
 function BrokerCard({ broker }: { broker: BrokerView }): VNode {
   const { brokerId, state, vitals, replicas, up, writable } = broker;
-  const concerns = concernsOf(broker);
+  const alerts = alertsOf(broker);
   const badges = (
     <span class="row">
       {(state === 'draining' || state === 'drained') && <Badge tone="info" label={state} />}
@@ -58,7 +58,7 @@ function BrokerCard({ broker }: { broker: BrokerView }): VNode {
   );
   return (
     <Card title={`Broker ${brokerId}`} aside={badges}>
-      {concerns.map(({ tone, label, evidence }) => (
+      {alerts.map(({ tone, label, evidence }) => (
         <Notice key={label} tone={tone}>
           <strong>{label}.</strong> {evidence}
         </Notice>
@@ -78,7 +78,7 @@ function BrokerCard({ broker }: { broker: BrokerView }): VNode {
   );
 }
 
-function factsOf(broker: BrokerView, vitals: VitalsView): Fact[] {
+function factsOf(broker: BrokerView, vitals: StatsView): Fact[] {
   const { pulse, replicas, disk, staging } = vitals;
   const copies = copiesUp(broker);
   const refusals = Object.entries(vitals.refusals).sort(([, a], [, b]) => b - a);

@@ -3,14 +3,14 @@ import type { DEAD_LETTER_HEADERS } from '@metaq/common/records';
 import type { LetterState, LettersOverview, LettersView, Overview } from '@metaq/server/dashboard';
 import { Fragment, type VNode } from 'preact';
 import { api } from '../api.ts';
+import { Dialog } from '../components/dialog.tsx';
+import { Freshness, Total, totalColumn } from '../components/figures.tsx';
+import { type Fact, Facts, Heading, NameLink } from '../components/layout.tsx';
+import { Badge, Empty, Notice, Pending, type Tone } from '../components/status.tsx';
+import { type Column, FilteredTable } from '../components/table.tsx';
 import { count, counted, rate } from '../format.ts';
 import { POLL_MS, useAction, useLoaded } from '../loading.ts';
 import { MessageList } from '../messages/message-list.tsx';
-import { Dialog } from '../parts/dialog.tsx';
-import { Figures, Total, totalColumn } from '../parts/figures.tsx';
-import { type Fact, Facts, Heading, NameLink } from '../parts/layout.tsx';
-import { Badge, Empty, Notice, Pending, type Tone } from '../parts/status.tsx';
-import { type Column, FilteredTable } from '../parts/table.tsx';
 import { linkTo } from '../route.ts';
 import { HiddenByRights, useViewer } from '../viewer.tsx';
 
@@ -60,7 +60,7 @@ export function DeadLettersPage({ name, overview }: { name?: string; overview: O
   const hasMembers = overview.groups?.some(({ group, memberCount }) => group === name && memberCount > 0);
   const [letters] = value?.groups ?? [];
   return (
-    <Figures outdated={outdated}>
+    <Freshness outdated={outdated}>
       {name !== undefined && letters ? (
         <Letters key={name} letters={letters} hasMembers={hasMembers === true} />
       ) : (
@@ -72,7 +72,7 @@ export function DeadLettersPage({ name, overview }: { name?: string; overview: O
           {value?.groups ? <GroupList groups={value.groups} /> : <Pending error={error} />}
         </>
       )}
-    </Figures>
+    </Freshness>
   );
 }
 

@@ -1,18 +1,18 @@
 import type { DiagnosedPartition, GroupDetail, LagFinding, Overview } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { api } from '../api.ts';
-import { type Verdict, verdictOf, verdictOfFinding } from '../causes.ts';
+import { Chart } from '../components/chart.tsx';
+import { ClippedId } from '../components/clipped.tsx';
+import { Freshness, Total, totalColumn } from '../components/figures.tsx';
+import { Card, Facts, Heading, NameLink } from '../components/layout.tsx';
+import { Badge, Empty, Meter, Pending } from '../components/status.tsx';
+import { type Column, numberColumn, Table } from '../components/table.tsx';
 import { clock, count, counted, duration, rate, short } from '../format.ts';
+import { type BadgeProps, badgeOfFinding, badgeOfGroup } from '../lag-badges.ts';
 import { POLL_MS, useLoaded } from '../loading.ts';
-import { Chart } from '../parts/chart.tsx';
-import { ClippedId } from '../parts/clipped.tsx';
-import { Figures, Total, totalColumn } from '../parts/figures.tsx';
-import { Card, Facts, Heading, NameLink } from '../parts/layout.tsx';
-import { Badge, Empty, Meter, Pending } from '../parts/status.tsx';
-import { type Column, figure, Table } from '../parts/table.tsx';
 import { linkTo } from '../route.ts';
 
-interface Share {
+interface MemberTotals {
   consumerId: string;
   owned: number;
   lag: number;
@@ -21,9 +21,9 @@ interface Share {
   isPartial: boolean;
 }
 
-const MEMBER_COLUMNS: Column<Share>[] = [
+const MEMBER_COLUMNS: Column<MemberTotals>[] = [
   { title: 'Consumer', cell: ({ consumerId }) => <ClippedId id={consumerId} /> },
-  figure('Partitions', ({ owned }) => owned, count),
+  numberColumn('Partitions', ({ owned }) => owned, count),
   totalColumn('Finished', ({ outRate }) => outRate, rate, 'extra'),
   totalColumn('Lag', ({ lag }) => lag, count),
 ];
@@ -45,17 +45,17 @@ export function GroupPage({ name, overview }: { name: string; overview: Overview
   ) : undefined;
   const title = (
     <>
-      <bdi>{name}</bdi> {group && <Badge {...verdictOf(group)} />}
+      <bdi>{name}</bdi> {group && <Badge {...badgeOfGroup(group)} />}
     </>
   );
   return (
-    <Figures outdated={outdated}>
+    <Freshness outdated={outdated}>
       <Heading title={title} aside={letters}>
         <a href={linkTo('groups')}>Group</a>
         {overview.groupsAtMs && `, as of ${clock(overview.groupsAtMs)}`}
       </Heading>
       {group ? <Details group={group} /> : <Pending error={error} />}
-    </Figures>
+    </Freshness>
   );
 }
 
@@ -100,7 +100,7 @@ function Details({ group }: { group: GroupDetail }): VNode {
 }
 
 function Explanation({ finding }: { finding: LagFinding }): VNode {
-  const { tone, label } = verdictOfFinding(finding);
+  const { tone, label } = badgeOfFinding(finding);
   const { evidence, advice, topic, partition, offset } = finding;
   return (
     <section class={`finding ${tone}`}>
@@ -120,7 +120,7 @@ function Explanation({ finding }: { finding: LagFinding }): VNode {
 
 function Members({ group }: { group: GroupDetail }): VNode {
   if (group.members.length === 0) return <Empty title="None is running" />;
-  const shares = new Map<string | null, Share>(
+  const shares = new Map<string | null, MemberTotals>(
     group.members.map(({ consumerId }) => [
       consumerId,
       { consumerId, owned: 0, lag: 0, outRate: null, isPartial: false },
@@ -140,8 +140,8 @@ function Members({ group }: { group: GroupDetail }): VNode {
 }
 
 function columnsOf({ partitions, findings }: GroupDetail): Column<DiagnosedPartition>[] {
-  const verdicts = new Map<unknown, Verdict>(
-    findings.map((finding) => [finding.cause, verdictOfFinding(finding)]),
+  const badges = new Map<unknown, BadgeProps>(
+    findings.map((finding) => [finding.cause, badgeOfFinding(finding)]),
   );
   const most = partitions.reduce((most, { lag }) => Math.max(most, lag ?? 0), 0);
   return [
@@ -154,24 +154,24 @@ function columnsOf({ partitions, findings }: GroupDetail): Column<DiagnosedParti
         </>
       ),
     },
-    { title: 'State', cell: ({ cause }) => cause && <Badge {...(verdicts.get(cause) as Verdict)} /> },
+    { title: 'State', cell: ({ cause }) => cause && <Badge {...(badges.get(cause) as BadgeProps)} /> },
     {
       title: 'Owner',
       order: ({ owner }) => owner ?? '',
       cell: ({ owner }) => (owner === null ? 'none' : <ClippedId id={owner} />),
       class: 'extra',
     },
-    figure('Offset', ({ offset }) => offset, count, 'extra'),
-    figure('Arriving', ({ inRate }) => inRate, rate, 'extra'),
-    figure('Finished', ({ outRate }) => outRate, rate, 'extra'),
-    figure('Lag', ({ lag }) => lag, count),
+    numberColumn('Offset', ({ offset }) => offset, count, 'extra'),
+    numberColumn('Arriving', ({ inRate }) => inRate, rate, 'extra'),
+    numberColumn('Finished', ({ outRate }) => outRate, rate, 'extra'),
+    numberColumn('Lag', ({ lag }) => lag, count),
     {
       title: 'Share',
       cell: ({ lag, cause }) => (
-        <Meter fraction={(lag ?? 0) / most} tone={verdicts.get(cause)?.tone ?? 'info'} />
+        <Meter fraction={(lag ?? 0) / most} tone={badges.get(cause)?.tone ?? 'info'} />
       ),
       class: 'extra',
     },
-    figure('Oldest', ({ lagMs }) => lagMs || null, duration, 'extra'),
+    numberColumn('Oldest', ({ lagMs }) => lagMs || null, duration, 'extra'),
   ];
 }

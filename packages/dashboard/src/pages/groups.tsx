@@ -1,12 +1,12 @@
 import type { GroupView, Overview } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
-import { verdictOf } from '../causes.ts';
+import { totalColumn } from '../components/figures.tsx';
+import { Heading, NameLink } from '../components/layout.tsx';
+import { Sparkline } from '../components/sparkline.tsx';
+import { Badge, Empty, TONES } from '../components/status.tsx';
+import { type Column, FilteredTable, numberColumn, Table } from '../components/table.tsx';
 import { clock, count, counted, duration, rate } from '../format.ts';
-import { totalColumn } from '../parts/figures.tsx';
-import { Heading, NameLink } from '../parts/layout.tsx';
-import { Sparkline } from '../parts/sparkline.tsx';
-import { Badge, Empty, TONES } from '../parts/status.tsx';
-import { type Column, FilteredTable, figure, Table } from '../parts/table.tsx';
+import { badgeOfGroup } from '../lag-badges.ts';
 import { HiddenByRights, useViewer } from '../viewer.tsx';
 
 /** Even a group that keeps up lags by a second of its messages, until its next commit. */
@@ -18,14 +18,18 @@ const BRIEF: Column<GroupView>[] = [
     order: ({ group }) => group,
     cell: ({ group }) => <NameLink page="groups" name={group} />,
   },
-  { title: 'State', order: (group) => -urgencyOf(group), cell: (group) => <Badge {...verdictOf(group)} /> },
+  {
+    title: 'State',
+    order: (group) => -urgencyOf(group),
+    cell: (group) => <Badge {...badgeOfGroup(group)} />,
+  },
   {
     title: 'Trend',
     cell: (group) => (
       <Sparkline
         points={group.history}
         scale={SCALE_SECONDS * (group.inRate ?? 0)}
-        tone={verdictOf(group).tone}
+        tone={badgeOfGroup(group).tone}
       />
     ),
     class: 'extra',
@@ -38,7 +42,7 @@ const FULL: Column<GroupView>[] = [
   ...BRIEF,
   totalColumn('Arriving', ({ inRate }) => inRate, rate, 'extra'),
   totalColumn('Finished', ({ outRate }) => outRate, rate, 'extra'),
-  figure('Members', ({ memberCount }) => memberCount, count, 'extra'),
+  numberColumn('Members', ({ memberCount }) => memberCount, count, 'extra'),
 ];
 
 export function GroupsPage({ overview: { groups, groupsAtMs } }: { overview: Overview }): VNode {
@@ -77,5 +81,5 @@ function byUrgency(groups: GroupView[]): GroupView[] {
 function urgencyOf(group: GroupView): number {
   return group.findings.length + group.memberCount === 0
     ? TONES.length
-    : TONES.indexOf(verdictOf(group).tone);
+    : TONES.indexOf(badgeOfGroup(group).tone);
 }

@@ -1,10 +1,10 @@
 import { parseTime } from '@metaq/common/protocol/time-text';
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
+import { Field, fieldsOf } from '../components/form.tsx';
+import { Heading } from '../components/layout.tsx';
+import { Empty } from '../components/status.tsx';
 import { MessageList } from '../messages/message-list.tsx';
-import { Field, fieldsOf } from '../parts/form.tsx';
-import { Heading } from '../parts/layout.tsx';
-import { Empty } from '../parts/status.tsx';
 import { linkTo, linkWith, type Route } from '../route.ts';
 
 export function MessagesPage({ fields }: Pick<Route, 'fields'>): VNode {

@@ -1,19 +1,19 @@
 import type { TrafficSample } from '@metaq/common/protocol';
 import type { Overview } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
-import { verdictOfFinding } from '../causes.ts';
-import { brokersOf, type Concern, concernsOf, copiesUp } from '../concerns.ts';
+import { type Alert, alertsOf, brokersOf, copiesUp } from '../broker-alerts.ts';
+import { Chart } from '../components/chart.tsx';
+import { Total } from '../components/figures.tsx';
+import { Card, type Fact, Facts, Heading } from '../components/layout.tsx';
+import { Badge, TONES } from '../components/status.tsx';
+import { Table } from '../components/table.tsx';
 import { byteRate, bytes, count, counted, duration, rate, short } from '../format.ts';
-import { Chart } from '../parts/chart.tsx';
-import { Total } from '../parts/figures.tsx';
-import { Card, type Fact, Facts, Heading } from '../parts/layout.tsx';
-import { Badge, TONES } from '../parts/status.tsx';
-import { Table } from '../parts/table.tsx';
+import { badgeOfFinding } from '../lag-badges.ts';
 import { linkTo, useAddressField } from '../route.ts';
 import { GroupTable } from './groups.tsx';
 import { NoTopics, TOPIC_COLUMNS } from './topics.tsx';
 
-interface Trouble extends Concern {
+interface AttentionRow extends Alert {
   subject: string;
   link: string;
 }
@@ -25,7 +25,7 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
   const brokers = brokersOf(overview);
   const vitals = brokers.flatMap(({ vitals }) => (typeof vitals === 'string' ? [] : [vitals]));
   const now = pulses.at(-1);
-  const troubles = troublesOf(overview);
+  const alerts = attentionRowsOf(overview);
   const [attention, setAttention] = useAddressField('attention');
   const isAllShown = attention === 'all';
   const timesMs = pulses.map(({ atMs }) => atMs);
@@ -40,11 +40,11 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
   const busiest = topics.toSorted(
     (a, b) => (b.rates.messagesIn ?? 0) - (a.rates.messagesIn ?? 0) || b.storedBytes - a.storedBytes,
   );
-  const isWell = troubles.length === 0 && !overview.problem && !isPartial;
+  const isHealthy = alerts.length === 0 && !overview.problem && !isPartial;
 
   return (
     <>
-      <Heading title="Overview" aside={isWell && <Badge tone="good" label="Nothing needs attention" />} />
+      <Heading title="Overview" aside={isHealthy && <Badge tone="good" label="Nothing needs attention" />} />
       <Facts
         kind="tiles"
         facts={[
@@ -72,13 +72,13 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
           ],
         ]}
       />
-      {troubles.length > 0 && (
+      {alerts.length > 0 && (
         <Card
           title="Needs attention"
-          aside={troubles.length > TOP_ROWS && !isAllShown && `${TOP_ROWS} of ${count(troubles.length)}`}
+          aside={alerts.length > TOP_ROWS && !isAllShown && `${TOP_ROWS} of ${count(alerts.length)}`}
         >
-          <ul class="troubles">
-            {troubles
+          <ul class="alerts">
+            {alerts
               .slice(0, isAllShown ? undefined : TOP_ROWS)
               .map(({ tone, label, subject, link, evidence }) => (
                 <li key={link + subject + label}>
@@ -90,9 +90,9 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
                 </li>
               ))}
           </ul>
-          {troubles.length > TOP_ROWS && (
+          {alerts.length > TOP_ROWS && (
             <button type="button" class="more" onClick={() => setAttention(isAllShown ? undefined : 'all')}>
-              {isAllShown ? 'Show fewer' : `Show all ${count(troubles.length)}`}
+              {isAllShown ? 'Show fewer' : `Show all ${count(alerts.length)}`}
             </button>
           )}
         </Card>
@@ -156,10 +156,10 @@ function brokersUp(overview: Overview): Fact {
 }
 
 /** The most pressing first, and brokers before the groups that they hold up. */
-function troublesOf(overview: Overview): Trouble[] {
+function attentionRowsOf(overview: Overview): AttentionRow[] {
   const ofBrokers = brokersOf(overview).flatMap((broker) =>
-    concernsOf(broker).map((concern) => ({
-      ...concern,
+    alertsOf(broker).map((alert) => ({
+      ...alert,
       subject: `Broker ${broker.brokerId}`,
       link: linkTo('brokers'),
     })),
@@ -167,7 +167,7 @@ function troublesOf(overview: Overview): Trouble[] {
   const ofGroups = (overview.groups ?? []).flatMap((group) =>
     group.findings.map((finding) => {
       const link = linkTo('groups', { name: group.group });
-      return { ...verdictOfFinding(finding), evidence: finding.evidence, subject: group.group, link };
+      return { ...badgeOfFinding(finding), evidence: finding.evidence, subject: group.group, link };
     }),
   );
   return [...ofBrokers, ...ofGroups]

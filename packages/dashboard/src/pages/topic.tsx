@@ -2,12 +2,12 @@ import type { BrokerRetention, PartitionInfo, TopicDescription } from '@metaq/ad
 import type { Overview, TopicGroups } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { api } from '../api.ts';
+import { Freshness, Total } from '../components/figures.tsx';
+import { Card, type Fact, Facts, Heading } from '../components/layout.tsx';
+import { Badge, Pending } from '../components/status.tsx';
+import { type Column, numberColumn, Table } from '../components/table.tsx';
 import { byteRate, bytes, count, counted, duration, rate } from '../format.ts';
 import { POLL_MS, useLoaded } from '../loading.ts';
-import { Figures, Total } from '../parts/figures.tsx';
-import { Card, type Fact, Facts, Heading } from '../parts/layout.tsx';
-import { Badge, Pending } from '../parts/status.tsx';
-import { type Column, figure, Table } from '../parts/table.tsx';
 import { linkTo } from '../route.ts';
 import { GroupTable } from './groups.tsx';
 
@@ -32,9 +32,9 @@ export function TopicPage({ name, overview }: { name: string; overview: Overview
         <a href={linkTo('topics')}>Topic</a>
         {topic && ` on ${counted(topic.brokers.length, 'broker')}`}
       </Heading>
-      <Figures outdated={outdated}>
+      <Freshness outdated={outdated}>
         {value ? <Details {...value} overview={overview} /> : <Pending error={error} />}
-      </Figures>
+      </Freshness>
     </>
   );
 }
@@ -127,9 +127,9 @@ function columnsOf(topic: string): Column<PartitionInfo>[] {
           <Badge tone={writable ? 'good' : 'plain'} label={writable ? 'Writable' : 'Read only'} />
         ),
     },
-    figure('Start', ({ startOffset }) => startOffset, count, 'extra'),
-    figure('End', ({ endOffset }) => endOffset, count),
-    figure('Messages', ({ messages }) => messages, count),
-    figure('Stored', (partition) => partition.bytes, bytes),
+    numberColumn('Start', ({ startOffset }) => startOffset, count, 'extra'),
+    numberColumn('End', ({ endOffset }) => endOffset, count),
+    numberColumn('Messages', ({ messages }) => messages, count),
+    numberColumn('Stored', (partition) => partition.bytes, bytes),
   ];
 }

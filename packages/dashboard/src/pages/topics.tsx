@@ -1,10 +1,10 @@
 import type { Overview, TopicView } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
+import { totalColumn } from '../components/figures.tsx';
+import { Heading, NameLink } from '../components/layout.tsx';
+import { Empty } from '../components/status.tsx';
+import { type Column, FilteredTable } from '../components/table.tsx';
 import { byteRate, bytes, count, counted, rate } from '../format.ts';
-import { totalColumn } from '../parts/figures.tsx';
-import { Heading, NameLink } from '../parts/layout.tsx';
-import { Empty } from '../parts/status.tsx';
-import { type Column, FilteredTable } from '../parts/table.tsx';
 import { HiddenByRights, useViewer } from '../viewer.tsx';
 
 type Columns = Column<TopicView>[];
@@ -47,7 +47,7 @@ export function TopicsPage({ overview: { topics } }: { overview: Overview }): VN
     <>
       <Heading title="Topics">
         {counted(topics.length, 'topic')}.
-        {isPartial && ' Figures with ≥ leave out brokers that do not answer.'}
+        {isPartial && ' Freshness with ≥ leave out brokers that do not answer.'}
       </Heading>
       {topics.length > 0 ? (
         <FilteredTable

@@ -14,18 +14,18 @@ import {
   timeHint,
 } from '@metaq/common/protocol';
 import type { FastifyContextConfig } from 'fastify';
-import { among, COUNT, type Fields, listOf, objectOf, recordOf, TEXT, told } from '../http/schema.ts';
+import { COUNT, doc, enumOf, type Fields, listOf, objectOf, recordOf, TEXT } from '../http/schema.ts';
 
-export interface InTopic {
+export interface TopicParams {
   topic: string;
 }
 
-export interface InGroup {
+export interface GroupParams {
   group: string;
 }
 
-export const IN_TOPIC = objectOf<InTopic>({ topic: TEXT });
-export const IN_GROUP = objectOf<InGroup>({ group: TEXT });
+export const TOPIC_PARAMS = objectOf<TopicParams>({ topic: TEXT });
+export const GROUP_PARAMS = objectOf<GroupParams>({ group: TEXT });
 
 export const FOR_READERS: FastifyContextConfig = {
   access: (principal, { topic }) => principal.checkSubscribe(topic),
@@ -34,26 +34,26 @@ export const FOR_MEMBERS: FastifyContextConfig = {
   access: (principal, { group }) => principal.checkGroup(group),
 };
 
-export const TAGS = told(
+export const TAGS = doc(
   'Only messages with one of these tags.',
   listOf(TEXT, { minItems: 1, maxItems: MAX_FILTER_TAGS }),
 );
-export const PARTITION = told('<brokerId>-<index>', TEXT);
-export const START = told(`It is ${POINT_FORMS}.`, TEXT);
-export const POINT = told(`An offset, or ${POINT_FORMS}.`, { ...COUNT, type: ['string', 'integer'] });
+export const PARTITION = doc('<brokerId>-<index>', TEXT);
+export const START = doc(`It is ${POINT_FORMS}.`, TEXT);
+export const POINT = doc(`An offset, or ${POINT_FORMS}.`, { ...COUNT, type: ['string', 'integer'] });
 
 export const MESSAGE_FIELDS: Fields<PlainMessage> = {
   topic: TEXT,
   partition: PARTITION,
   offset: COUNT,
-  timestamp: told('When it was appended, in epoch milliseconds.', COUNT),
+  timestamp: doc('When it was appended, in epoch milliseconds.', COUNT),
   id: TEXT,
   key: TEXT,
   tag: TEXT,
   headers: recordOf(TEXT),
-  value: told('Any JSON. Beside valuePacked, it is a likeness.', {}),
-  valueBase64: told('In place of value, for bytes.', TEXT),
-  valuePacked: told(
+  value: doc('Any JSON. Beside valuePacked, it is a likeness.', {}),
+  valueBase64: doc('In place of value, for bytes.', TEXT),
+  valuePacked: doc(
     'The value as MessagePack in base64, if it holds a bigint, a date or other data beyond JSON.',
     TEXT,
   ),
@@ -64,7 +64,7 @@ export const GAP = objectOf<Gap & { partition: string }>({
   partition: PARTITION,
   fromOffset: COUNT,
   toOffset: COUNT,
-  reason: among('retention', 'damage'),
+  reason: enumOf('retention', 'damage'),
 });
 
 export function readStart(field: string, text: string, clock: Clock): ParsedStartingPoint {

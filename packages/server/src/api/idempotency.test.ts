@@ -1,5 +1,5 @@
 import { afterEach, expect, test, vi } from 'vitest';
-import { IdempotentPublishes } from './idempotency.ts';
+import { IdempotencyCache } from './idempotency.ts';
 
 afterEach(() => vi.restoreAllMocks());
 
@@ -8,7 +8,7 @@ const isReplayed = (publishes, key, count = 1) =>
 
 test('a key is forgotten after ten minutes', () => {
   const now = vi.spyOn(performance, 'now').mockReturnValue(0);
-  const publishes = new IdempotentPublishes();
+  const publishes = new IdempotencyCache();
   isReplayed(publishes, 'k');
   now.mockReturnValue(599_999);
   expect(isReplayed(publishes, 'k')).toBe(true);
@@ -17,7 +17,7 @@ test('a key is forgotten after ten minutes', () => {
 });
 
 test('the oldest keys are forgotten once 100,000 messages are remembered', () => {
-  const publishes = new IdempotentPublishes();
+  const publishes = new IdempotencyCache();
   for (let key = 0; key <= 10; key++) isReplayed(publishes, `${key}`, 10_000);
   expect(['1', '0'].map((key) => isReplayed(publishes, key, 10_000))).toEqual([true, false]);
 });

@@ -6,7 +6,7 @@ import { HttpError } from '../http/failures.ts';
 /** For each message of a request, its result or its `MetaqError`. */
 type Outcomes = readonly object[];
 
-interface Entry {
+interface CachedPublish {
   fingerprint: string;
   outcomes: Promise<Outcomes>;
   weight: number;
@@ -22,9 +22,9 @@ const MAX_KEPT_MESSAGES = 100_000;
  * nothing. It lives in this process alone. A request of which no message is known to be stored is forgotten,
  * so that it can be tried again.
  */
-export class IdempotentPublishes {
+export class IdempotencyCache {
   /** The oldest comes first. */
-  readonly #entries = new Map<string, Entry>();
+  readonly #entries = new Map<string, CachedPublish>();
   #weight = 0;
 
   /** `scope` holds the key, and whatever keeps two callers' keys apart. A repeat waits for the first to end. */
@@ -59,7 +59,7 @@ export class IdempotentPublishes {
     }
   }
 
-  #forget(key: string, entry: Entry): void {
+  #forget(key: string, entry: CachedPublish): void {
     if (this.#entries.get(key) !== entry) return;
     this.#entries.delete(key);
     this.#weight -= entry.weight;

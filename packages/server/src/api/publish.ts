@@ -2,11 +2,11 @@ import { checkName, MetaqError, MIB } from '@metaq/common/protocol';
 import type { DelayedMessage, Producer, SendBatchError, SendResult } from '@metaq/producer';
 import type { FastifyInstance } from 'fastify';
 import type { Backend } from '../http/backend.ts';
-import { OnFirstUse } from '../http/on-first-use.ts';
-import { COUNT, listOf, objectOf, type Schema, TEXT, told } from '../http/schema.ts';
+import { LazyClient } from '../http/lazy-client.ts';
+import { COUNT, doc, listOf, objectOf, type Schema, TEXT } from '../http/schema.ts';
 import { compileLazily } from '../http/validation.ts';
-import { IN_TOPIC, type InTopic, PARTITION } from './fields.ts';
-import { IdempotentPublishes } from './idempotency.ts';
+import { PARTITION, TOPIC_PARAMS, type TopicParams } from './fields.ts';
+import { IdempotencyCache } from './idempotency.ts';
 import { OUTGOING, readOutgoing } from './outgoing.ts';
 import { resultReplies, resultsBody } from './results.ts';
 
@@ -17,13 +17,13 @@ const BUFFER_BYTES = 64 * MIB;
 const bodyOf = (message: Schema): Schema =>
   objectOf({ messages: listOf(message, { maxItems: MAX_MESSAGES }) });
 const RESULT = objectOf<SendResult>(
-  { id: TEXT, partition: PARTITION, offset: told('A delayed message has none yet.', COUNT) },
+  { id: TEXT, partition: PARTITION, offset: doc('A delayed message has none yet.', COUNT) },
   'offset',
 );
 const HEADERS = {
   type: 'object',
   properties: {
-    'idempotency-key': told(
+    'idempotency-key': doc(
       'For ten minutes, this replica answers a repeat with the same key from memory.',
       TEXT,
     ),
@@ -34,9 +34,9 @@ export function publishRoute(http: FastifyInstance): void {
   const { backend } = http;
   // Base64 and escapes make a message longer than it is.
   const bodyLimit = Math.max(MIN_BODY_LIMIT, 2 * backend.config.system.maxMessageSize);
-  const producer = new OnFirstUse(() => openProducer(backend, BUFFER_BYTES + bodyLimit));
+  const producer = new LazyClient(() => openProducer(backend, BUFFER_BYTES + bodyLimit));
   backend.beforeStop(() => producer.close());
-  const publishes = new IdempotentPublishes();
+  const publishes = new IdempotencyCache();
 
   /** Gives a result or a `MetaqError` for each message. */
   async function publish(topic: string, given: readonly unknown[]): Promise<object[]> {
@@ -49,13 +49,13 @@ export function publishRoute(http: FastifyInstance): void {
     return entries.map((entry) => (entry instanceof MetaqError ? entry : (sent[next++] as object)));
   }
 
-  http.post<{ Params: InTopic; Body: { messages: unknown[] } }>('/v1/topics/:topic/messages', {
+  http.post<{ Params: TopicParams; Body: { messages: unknown[] } }>('/v1/topics/:topic/messages', {
     config: { access: (principal, { topic }) => principal.checkPublish(topic) },
     bodyLimit,
     schema: {
       operationId: 'publish',
       summary: 'Stores messages, and answers once they are on disk',
-      params: IN_TOPIC,
+      params: TOPIC_PARAMS,
       headers: HEADERS,
       body: bodyOf(OUTGOING),
       response: resultReplies(RESULT),

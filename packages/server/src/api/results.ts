@@ -1,16 +1,16 @@
 import { MetaqError } from '@metaq/common/protocol';
 import type { FastifyReply } from 'fastify';
 import { failureOf, statusOf } from '../http/failures.ts';
-import { FAILURE, listOf, optionsOf, type Schema, told } from '../http/schema.ts';
+import { doc, FAILURE, listOf, optionsOf, type Schema } from '../http/schema.ts';
 
 /** The replies of a route that takes a list, and gives a result or a failure for each entry. */
 export function resultReplies(result: Schema): Record<string, Schema> {
   const results = listOf({ oneOf: [result, FAILURE] });
   const mixed = optionsOf({ results, ...(FAILURE.properties as object) });
   return {
-    200: told('All succeeded.', optionsOf({ results: listOf(result) }, 'results')),
-    207: told('Some succeeded.', optionsOf({ results }, 'results')),
-    default: told('None succeeded. If the entries were tried, each has its result.', {
+    200: doc('All succeeded.', optionsOf({ results: listOf(result) }, 'results')),
+    207: doc('Some succeeded.', optionsOf({ results }, 'results')),
+    default: doc('None succeeded. If the entries were tried, each has its result.', {
       ...mixed,
       required: ['error'],
     }),

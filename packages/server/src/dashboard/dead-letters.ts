@@ -4,9 +4,9 @@ import { sumOfKnown } from '@metaq/admin/lag';
 import type { GroupLetters, LetterCounts, LetterSource } from '@metaq/admin/letter-counter';
 import type { Principal } from '@metaq/broker';
 import { MetaqError } from '@metaq/common/protocol';
-import type { Lookout } from '../lookout/lookout.ts';
-import type { Staleness } from '../lookout/paced.ts';
-import { PATIENCE_MS } from './overview.ts';
+import type { ClusterMonitor } from '../monitor/cluster-monitor.ts';
+import type { Staleness } from '../monitor/throttled-query.ts';
+import { MAX_WAIT_MS } from './overview.ts';
 
 export interface LettersView extends GroupLetters, LetterCounts {
   rate: number | null;
@@ -21,11 +21,11 @@ export interface LettersOverview {
 
 /** Only a group that is asked for by name comes with its sources, which tell the state of each letter. */
 export async function lettersOf(
-  lookout: Lookout,
+  monitor: ClusterMonitor,
   caller: Principal,
   only?: string,
 ): Promise<LettersOverview> {
-  const { last, problem, stale } = await lookout.letters.read(PATIENCE_MS);
+  const { last, problem, stale } = await monitor.letters.read(MAX_WAIT_MS);
   if (!last && problem) throw new MetaqError('ZOOKEEPER_UNAVAILABLE', problem);
   const groups = last?.value
     .filter(({ group }) => caller.mayUseGroup(group) && (only === undefined || group === only))

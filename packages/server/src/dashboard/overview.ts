@@ -3,17 +3,17 @@ import { type Diagnosis, explainLag, type WatchedGroup } from '@metaq/admin/lag'
 import type { SurveyedBroker } from '@metaq/admin/survey';
 import type { Principal } from '@metaq/broker';
 import type { ReplicaStats, TrafficSample } from '@metaq/common/protocol';
-import { Consumption } from '../lookout/consumption.ts';
-import { asSeenBy, inTopic } from '../lookout/group-views.ts';
-import { type Lookout, restMsAfter, type WatchedCluster } from '../lookout/lookout.ts';
-import type { Reading, Staleness } from '../lookout/paced.ts';
-import type { ClusterPulse } from '../lookout/pulse-history.ts';
-import { TopicTrends, type WatchedTopic } from '../lookout/topic-trends.ts';
+import { type ClusterMonitor, refreshMsAfter, type WatchedCluster } from '../monitor/cluster-monitor.ts';
+import { Consumption } from '../monitor/consumed-rates.ts';
+import { asSeenBy, inTopic } from '../monitor/group-views.ts';
+import type { QueryResult, Staleness } from '../monitor/throttled-query.ts';
+import { TopicTrends, type WatchedTopic } from '../monitor/topic-trends.ts';
+import type { ClusterSample } from '../monitor/traffic-history.ts';
 import { type Viewer, viewerOf } from './viewer.ts';
 
 export interface BrokerView extends Omit<SurveyedBroker, 'vitals'> {
   /** Those of its leader, or why there are none. */
-  vitals: VitalsView | string;
+  vitals: StatsView | string;
   consumedRate: number | null;
 }
 
@@ -21,7 +21,7 @@ export interface TopicView extends WatchedTopic {
   consumedRate: number | null;
 }
 
-export interface VitalsView extends Omit<ReplicaStats, 'topics' | 'pulses' | 'latencies'> {
+export interface StatsView extends Omit<ReplicaStats, 'topics' | 'pulses' | 'latencies'> {
   pulse: TrafficSample | null;
   storedBytes: number;
 }
@@ -45,10 +45,10 @@ export interface TopicGroups {
 export interface Overview {
   atMs: number;
   /** To ask again sooner would give the same. */
-  restMs: number;
+  refreshMs: number;
   viewer: Viewer;
   /** The replica that answers. */
-  self: VitalsView;
+  self: StatsView;
   /** Why some of the rest is missing or old. */
   problem: string | null;
   stale?: Staleness | undefined;
@@ -56,7 +56,7 @@ export interface Overview {
   isPartial: boolean;
   /** Empty if the cluster is not known. The pulses and topics are then those of `self`. */
   brokers: BrokerView[];
-  pulses: ClusterPulse[];
+  pulses: ClusterSample[];
   topics: TopicView[];
   /** How many messages all groups finish each second. */
   consumedRate: number | null;
@@ -66,17 +66,21 @@ export interface Overview {
 }
 
 /** The page has its answer within a second, if need be without what is slow to come. */
-export const PATIENCE_MS = 800;
+export const MAX_WAIT_MS = 800;
 const SPARKLINE_POINTS = 40;
 
-export async function overviewOf(own: ReplicaStats, lookout: Lookout, caller: Principal): Promise<Overview> {
+export async function overviewOf(
+  own: ReplicaStats,
+  monitor: ClusterMonitor,
+  caller: Principal,
+): Promise<Overview> {
   const problem =
     own.hasZooKeeper === null
       ? 'This broker runs without ZooKeeper, so it has no groups and shows only itself.'
       : 'This broker has lost ZooKeeper, so it shows only itself. Sends go on meanwhile, and groups stop if they have lost it too.';
-  const unasked: Reading<never> = { problem };
+  const unasked: QueryResult<never> = { problem };
   const [cluster, groups] = own.hasZooKeeper
-    ? await Promise.all([lookout.cluster.read(PATIENCE_MS), lookout.groups.read(PATIENCE_MS)])
+    ? await Promise.all([monitor.cluster.read(MAX_WAIT_MS), monitor.groups.read(MAX_WAIT_MS)])
     : [unasked, unasked];
   const isAlone = own.hasZooKeeper === null;
   const { brokers, topics, pulses } = cluster.last?.value ?? clusterOf(own, !isAlone);
@@ -85,18 +89,18 @@ export async function overviewOf(own: ReplicaStats, lookout: Lookout, caller: Pr
     typeof vitals === 'string' && state !== 'drained';
   return {
     atMs: Date.now(),
-    restMs: restMsAfter({ brokers, topics }),
+    refreshMs: refreshMsAfter({ brokers, topics }),
     viewer: viewerOf(
       caller,
       topics.map(({ topic }) => topic),
     ),
-    self: viewOfVitals(own),
+    self: viewOfStats(own),
     problem: cluster.problem ?? groups.problem ?? null,
     stale: (cluster.stale?.ageMs ?? 0) > (groups.stale?.ageMs ?? 0) ? cluster.stale : groups.stale,
     isPartial: cluster.last ? brokers.some(isMissing) : !isAlone,
     brokers: brokers.map(({ vitals, ...broker }) => ({
       ...broker,
-      vitals: typeof vitals === 'string' ? vitals : viewOfVitals(vitals),
+      vitals: typeof vitals === 'string' ? vitals : viewOfStats(vitals),
       consumedRate: consumption?.ofBroker(broker.brokerId) ?? null,
     })),
     pulses,
@@ -112,8 +116,12 @@ export async function overviewOf(own: ReplicaStats, lookout: Lookout, caller: Pr
   };
 }
 
-export async function groupsIn(topic: string, lookout: Lookout, caller: Principal): Promise<TopicGroups> {
-  const { last, stale } = await lookout.groups.read(PATIENCE_MS);
+export async function groupsIn(
+  topic: string,
+  monitor: ClusterMonitor,
+  caller: Principal,
+): Promise<TopicGroups> {
+  const { last, stale } = await monitor.groups.read(MAX_WAIT_MS);
   const readers = last?.value.filter(
     ({ group, topics }) => caller.mayUseGroup(group) && topics.some((each) => each.topic === topic),
   );
@@ -151,7 +159,7 @@ function viewOfGroup(group: WatchedGroup): GroupView {
   return view;
 }
 
-function viewOfVitals({ topics, pulses, latencies: _, ...rest }: ReplicaStats): VitalsView {
+function viewOfStats({ topics, pulses, latencies: _, ...rest }: ReplicaStats): StatsView {
   const storedBytes = topics.reduce((sum, topic) => sum + topic.storedBytes, 0);
   return { ...rest, pulse: pulses.at(-1) ?? null, storedBytes };
 }

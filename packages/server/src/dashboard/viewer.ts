@@ -3,15 +3,15 @@ import type { Principal } from '@metaq/broker';
 import { checkName, likelySpelling } from '@metaq/common/protocol';
 
 /** Whether a user has a right to every name, to some names or to none. */
-export type Reach = 'all' | 'some' | 'none';
+export type Scope = 'all' | 'some' | 'none';
 
 export interface Viewer {
   /** `null` where the broker has no users, and treats everyone as it treats another broker. */
   user: string | null;
   isAdmin: boolean;
-  topics: Reach;
-  groups: Reach;
-  publishing: Reach;
+  topics: Scope;
+  groups: Scope;
+  publishing: Scope;
   /** The existing topics that it may publish to. `null` stands for all that it sees, to keep the answer short. */
   destinations: string[] | null;
 }
@@ -24,12 +24,12 @@ export interface Destination {
 
 export function viewerOf(principal: Principal, topicNames: readonly string[]): Viewer {
   const { isAdmin, rights } = principal;
-  const reachOf = (patterns: readonly string[]): Reach =>
+  const scopeOf = (patterns: readonly string[]): Scope =>
     isAdmin || patterns.includes('*') ? 'all' : patterns.length > 0 ? 'some' : 'none';
   const [subscribing, groups, publishing] = [
-    reachOf(rights.subscribe),
-    reachOf(rights.groups),
-    reachOf(rights.publish),
+    scopeOf(rights.subscribe),
+    scopeOf(rights.groups),
+    scopeOf(rights.publish),
   ];
   return {
     user: principal.isBroker ? null : principal.name,

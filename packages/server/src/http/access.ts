@@ -1,7 +1,7 @@
 import type { Principal } from '@metaq/broker';
 import { type Credentials, MetaqError } from '@metaq/common/protocol';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
-import { SiteCheck } from './site-check.ts';
+import { CrossSiteGuard } from './cross-site-guard.ts';
 
 /** Throws unless the caller has the right to what the path names. */
 type RightCheck = (principal: Principal, params: { topic: string; group: string }) => void;
@@ -23,7 +23,7 @@ declare module 'fastify' {
 /** Judges each request before its body is read: where it comes from, who sent it, and what they may do. */
 export function guardRoutes(http: FastifyInstance): void {
   const { users, certificates } = http.backend.security;
-  const site = new SiteCheck(http.backend.config.system, certificates);
+  const site = new CrossSiteGuard(http.backend.config.system, certificates);
   http.decorateRequest('principal');
   http.addHook('onRoute', ({ method, url, config }) => {
     if (!config?.access)

@@ -4,7 +4,7 @@ import type { BrokerConfig } from '@metaq/broker/config';
 import type { ClientOptions } from '@metaq/common/client';
 import { type Logger, MetaqError } from '@metaq/common/protocol';
 import { formatServer } from '@metaq/common/zookeeper';
-import { OnFirstUse } from './on-first-use.ts';
+import { LazyClient } from './lazy-client.ts';
 
 declare module 'fastify' {
   interface FastifyInstance {
@@ -20,7 +20,7 @@ export class Backend {
   readonly logger: Logger;
   /** Absent while it starts. The port opens first, so that the probes answer during a long recovery. */
   started: Broker | undefined;
-  readonly #admin = new OnFirstUse(async () =>
+  readonly #admin = new LazyClient(async () =>
     (await import('@metaq/admin')).createAdmin(this.clientOptions()),
   );
   readonly #closers: (() => unknown)[] = [() => this.#admin.close()];

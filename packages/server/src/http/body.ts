@@ -14,7 +14,7 @@ type Done = (error: Error | null, body?: unknown) => void;
 
 /** Reads JSON bodies, and no others, within limits on their size, their pace and the memory of them all. */
 export function readBodies(http: FastifyInstance): void {
-  const budget = new Budget();
+  const budget = new BodyMemoryBudget();
   http.removeAllContentTypeParsers();
   http.addContentTypeParser('application/json', (request, stream, done) => {
     const { 'content-encoding': encoding = 'identity', 'content-length': length } = request.headers;
@@ -35,7 +35,7 @@ export function readBodies(http: FastifyInstance): void {
 }
 
 /** Counts bytes as they come, so that a body which is announced and never sent takes nothing from others. */
-class Budget {
+class BodyMemoryBudget {
   readonly #taken = new Map<FastifyRequest, number>();
   #bytes = 0;
 

@@ -3,7 +3,7 @@ import { KIB, MIB } from '@metaq/common/protocol';
 export const MAX_CONNECTIONS = 1024;
 /** Together they leave connections for probes and publishers. */
 export const MAX_WAITING_RECEIVES = 512;
-export const MAX_FOLLOWERS = 256;
+export const MAX_EVENT_STREAMS = 256;
 /** On one connection, behind the request that is being answered. */
 export const MAX_PIPELINED = 128;
 /** Each may hold 32 MiB of messages until its reply has been read. */

@@ -1,6 +1,6 @@
 import { type FastifyInstance, fastify, type RouteOptions } from 'fastify';
 import packageJson from '../../../../package.json' with { type: 'json' };
-import { FAILURE, told } from './schema.ts';
+import { doc, FAILURE } from './schema.ts';
 import { SCHEMA_CONTROLLER } from './validation.ts';
 
 declare module 'fastify' {
@@ -24,7 +24,7 @@ export function describeRoutes(http: FastifyInstance): void {
       schema: {
         operationId: 'openapi',
         summary: 'This description',
-        response: { 200: told('An OpenAPI 3.1 document.', { type: 'object', additionalProperties: true }) },
+        response: { 200: doc('An OpenAPI 3.1 document.', { type: 'object', additionalProperties: true }) },
       },
     },
     () => {
@@ -49,7 +49,7 @@ async function documentOf(routes: RouteOptions[]): Promise<object> {
   });
   model.addSchema({ $id: 'Failure', ...FAILURE });
   for (const { method, url, schema, config } of routes) {
-    const response = { default: told('A failure.', { $ref: 'Failure#' }), ...(schema?.response as object) };
+    const response = { default: doc('A failure.', { $ref: 'Failure#' }), ...(schema?.response as object) };
     const security = config?.access === 'public' ? [] : undefined;
     model.route({ method, url, schema: { ...schema, response, security }, handler() {} });
   }

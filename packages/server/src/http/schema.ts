@@ -3,13 +3,13 @@ export type Schema = Record<string, unknown>;
 
 export const TEXT: Schema = { type: 'string' };
 export const FLAG: Schema = { type: 'boolean' };
-export const COUNT: Schema = whole(0);
+export const COUNT: Schema = integer(0);
 
-export function whole(minimum: number, maximum = Number.MAX_SAFE_INTEGER): Schema {
+export function integer(minimum: number, maximum = Number.MAX_SAFE_INTEGER): Schema {
   return { type: 'integer', minimum, maximum };
 }
 
-export function among(...values: string[]): Schema {
+export function enumOf(...values: string[]): Schema {
   return { type: 'string', enum: values };
 }
 
@@ -25,7 +25,7 @@ export function recordOf(values: Schema): Schema {
   return { type: 'object', additionalProperties: values };
 }
 
-export function told(description: string, schema: Schema): Schema {
+export function doc(description: string, schema: Schema): Schema {
   return { ...schema, description };
 }
 
@@ -46,10 +46,10 @@ export function optionsOf<T>(properties: Fields<T>, ...required: (keyof NoInfer<
 export const FAILURE: Schema = objectOf({
   error: objectOf(
     {
-      code: told('The code of the MetaqError, such as UNKNOWN_TOPIC.', TEXT),
+      code: doc('The code of the MetaqError, such as UNKNOWN_TOPIC.', TEXT),
       message: TEXT,
-      retriable: told('Whether the same request may succeed later.', FLAG),
-      outcome: told('What became of a message whose send failed.', among('not-written', 'unknown')),
+      retriable: doc('Whether the same request may succeed later.', FLAG),
+      outcome: doc('What became of a message whose send failed.', enumOf('not-written', 'unknown')),
       messageId: TEXT,
     },
     'outcome',

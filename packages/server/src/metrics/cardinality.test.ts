@@ -1,24 +1,24 @@
 import { expect, test } from 'vitest';
-import { groupMetrics, MAX_NAMED_STANDINGS } from './group-metrics.ts';
-import { MAX_NAMED_TOPICS, replicaMetrics } from './replica-metrics.ts';
+import { groupMetrics, MAX_LABELLED_LAGS } from './group-metrics.ts';
+import { MAX_LABELLED_TOPICS, replicaMetrics } from './replica-metrics.ts';
 
 const anyone = { maySubscribe: () => true, mayUseGroup: () => true };
 const samplesOf = (families, name) => families.find((family) => family.name === name).values;
 
 test('topics past the limit share one series, so that the total stays right', () => {
-  const topics = Array.from({ length: MAX_NAMED_TOPICS + 50 }, (_, at) => ({
+  const topics = Array.from({ length: MAX_LABELLED_TOPICS + 50 }, (_, at) => ({
     topic: `t${at}`,
     messagesIn: 2,
   }));
   const none = { counts: [], sumMs: 0 };
   const vitals = { topics, disk: {}, latencies: { append: none, sync: none, acknowledge: none } };
   const samples = samplesOf(replicaMetrics(vitals, anyone), 'metaq_received_messages_total');
-  expect(samples).toHaveLength(MAX_NAMED_TOPICS + 1);
+  expect(samples).toHaveLength(MAX_LABELLED_TOPICS + 1);
   expect([samples[0], samples.at(-1)]).toEqual([{ labels: { topic: 't0' }, value: 2 }, { value: 100 }]);
 });
 
 test("the groups that lag most keep their names, and another broker's partitions are left to it", () => {
-  const groups = Array.from({ length: MAX_NAMED_STANDINGS + 50 }, (_, at) => ({
+  const groups = Array.from({ length: MAX_LABELLED_LAGS + 50 }, (_, at) => ({
     group: `g${at}`,
     topics: [{ topic: 't' }],
     members: [],
@@ -27,8 +27,8 @@ test("the groups that lag most keep their names, and another broker's partitions
   const families = groupMetrics(groups, 1, anyone);
   const samples = samplesOf(families, 'metaq_group_lag_messages');
   expect(samples[0]).toEqual({ labels: { group: groups.at(-1).group, topic: 't' }, value: 6 });
-  expect(samples.slice(MAX_NAMED_STANDINGS)).toEqual([{ value: 300 }]);
-  expect(samplesOf(families, 'metaq_group_members')).toHaveLength(MAX_NAMED_STANDINGS);
+  expect(samples.slice(MAX_LABELLED_LAGS)).toEqual([{ value: 300 }]);
+  expect(samplesOf(families, 'metaq_group_members')).toHaveLength(MAX_LABELLED_LAGS);
 });
 
 test('a lag that leaves out one of its own partitions is marked as not known', () => {

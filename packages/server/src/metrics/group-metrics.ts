@@ -1,11 +1,11 @@
 import type { WatchedGroup, WatchedPartition } from '@metaq/admin/lag';
 import type { Principal } from '@metaq/broker';
 import { parsePartition } from '@metaq/common/protocol';
-import { asSeenBy } from '../lookout/group-views.ts';
-import { type Family, gauge, type Sample } from './family.ts';
+import { asSeenBy } from '../monitor/group-views.ts';
+import { gauge, type MetricFamily, type Sample } from './metric-family.ts';
 
 /** How one group stands in one topic on one broker. */
-interface Standing {
+interface GroupLag {
   labels?: { group: string; topic: string };
   lag: number;
   lagMs: number;
@@ -14,14 +14,14 @@ interface Standing {
   retrying: number;
 }
 
-export const MAX_NAMED_STANDINGS = 2000;
+export const MAX_LABELLED_LAGS = 2000;
 
 /** Each leader reports its own partitions alone, so that a sum over the cluster counts each once. */
 export function groupMetrics(
   groups: readonly WatchedGroup[] | undefined,
   brokerId: number,
   caller: Principal,
-): Family[] {
+): MetricFamily[] {
   const isUnknown = ({ partition, offset, lag }: WatchedPartition): boolean =>
     lag === null && offset !== null && parsePartition(partition).brokerId === brokerId;
   const isWhole = groups?.every(({ partitions }) => !partitions.some(isUnknown)) ?? false;
@@ -32,14 +32,14 @@ export function groupMetrics(
   );
   const seen = groups?.filter(({ group }) => caller.mayUseGroup(group)) ?? [];
   const all = seen
-    .flatMap((group) => standingsOf(asSeenBy(caller, group), brokerId))
+    .flatMap((group) => lagsOf(asSeenBy(caller, group), brokerId))
     .sort((a, b) => b.lagMs - a.lagMs);
-  const standings = all.slice(0, MAX_NAMED_STANDINGS);
-  if (all.length > standings.length) standings.push(all.slice(MAX_NAMED_STANDINGS).reduce(add, noStanding()));
+  const lags = all.slice(0, MAX_LABELLED_LAGS);
+  if (all.length > lags.length) lags.push(all.slice(MAX_LABELLED_LAGS).reduce(add, noLag()));
 
-  const each = (measure: (standing: Standing) => number): Sample[] =>
-    standings.map((standing) => ({ labels: standing.labels, value: measure(standing) }));
-  const named = new Set(standings.map(({ labels }) => labels?.group));
+  const each = (measure: (entry: GroupLag) => number): Sample[] =>
+    lags.map((entry) => ({ labels: entry.labels, value: measure(entry) }));
+  const named = new Set(lags.map(({ labels }) => labels?.group));
   const members = seen
     .filter(({ group }) => named.has(group))
     .map(({ group, memberCount }) => ({ labels: { group }, value: memberCount }));
@@ -63,8 +63,8 @@ export function groupMetrics(
   ];
 }
 
-function standingsOf({ group, partitions }: WatchedGroup, brokerId: number): Standing[] {
-  const byTopic = new Map<string, Standing>();
+function lagsOf({ group, partitions }: WatchedGroup, brokerId: number): GroupLag[] {
+  const byTopic = new Map<string, GroupLag>();
   for (const { topic, partition, lag, lagMs, expired, owner, retry } of partitions) {
     if (lag === null || parsePartition(partition).brokerId !== brokerId) continue;
     const part = {
@@ -74,16 +74,16 @@ function standingsOf({ group, partitions }: WatchedGroup, brokerId: number): Sta
       unowned: Number(owner === null),
       retrying: Number(retry !== null),
     };
-    byTopic.set(topic, add(byTopic.get(topic) ?? { ...noStanding(), labels: { group, topic } }, part));
+    byTopic.set(topic, add(byTopic.get(topic) ?? { ...noLag(), labels: { group, topic } }, part));
   }
   return [...byTopic.values()];
 }
 
-function noStanding(): Standing {
+function noLag(): GroupLag {
   return { lag: 0, lagMs: 0, expired: 0, unowned: 0, retrying: 0 };
 }
 
-function add(sum: Standing, part: Standing): Standing {
+function add(sum: GroupLag, part: GroupLag): GroupLag {
   return {
     labels: sum.labels,
     lag: sum.lag + part.lag,

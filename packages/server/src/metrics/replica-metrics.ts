@@ -1,14 +1,14 @@
 import type { Principal } from '@metaq/broker';
 import type { ReplicaStats, TopicStats } from '@metaq/common/protocol';
 import packageJson from '../../../../package.json' with { type: 'json' };
-import { counter, type Family, gauge, histogram, type Sample } from './family.ts';
+import { counter, gauge, histogram, type MetricFamily, type Sample } from './metric-family.ts';
 
-export const MAX_NAMED_TOPICS = 2000;
+export const MAX_LABELLED_TOPICS = 2000;
 
 /** They are there from the start, since Prometheus sees no increase in a counter's first sample. */
 const COMMON_REFUSALS = { DISK_FULL: 0, NOT_ENOUGH_REPLICAS: 0, NOT_LEADER: 0, STORAGE_FAILED: 0 };
 
-export function replicaMetrics(vitals: ReplicaStats, caller: Principal): Family[] {
+export function replicaMetrics(vitals: ReplicaStats, caller: Principal): MetricFamily[] {
   return [
     ...trafficMetrics(vitals, caller),
     ...replicationMetrics(vitals),
@@ -18,9 +18,11 @@ export function replicaMetrics(vitals: ReplicaStats, caller: Principal): Family[
   ];
 }
 
-function trafficMetrics(vitals: ReplicaStats, caller: Principal): Family[] {
+function trafficMetrics(vitals: ReplicaStats, caller: Principal): MetricFamily[] {
   const { topics, latencies, refusals } = vitals;
-  const named = new Set(topics.filter(({ topic }) => caller.maySubscribe(topic)).slice(0, MAX_NAMED_TOPICS));
+  const named = new Set(
+    topics.filter(({ topic }) => caller.maySubscribe(topic)).slice(0, MAX_LABELLED_TOPICS),
+  );
   const others = topics.filter((topic) => !named.has(topic));
   const byTopic = (field: Exclude<keyof TopicStats, 'topic'>): Sample[] => [
     ...Array.from(named, (each) => ({ labels: { topic: each.topic }, value: each[field] })),
@@ -45,7 +47,7 @@ function trafficMetrics(vitals: ReplicaStats, caller: Principal): Family[] {
   ];
 }
 
-function replicationMetrics(vitals: ReplicaStats): Family[] {
+function replicationMetrics(vitals: ReplicaStats): MetricFamily[] {
   const { brokerId, replicaId, problem } = vitals;
   const labels = { broker: `${brokerId}`, replica: `${replicaId}`, version: packageJson.version };
   const roles = ['leader', 'follower', 'waiting'].map((role) => ({
@@ -68,7 +70,7 @@ function replicationMetrics(vitals: ReplicaStats): Family[] {
   ];
 }
 
-function diskMetrics({ disk }: ReplicaStats): Family[] {
+function diskMetrics({ disk }: ReplicaStats): MetricFamily[] {
   return [
     gauge('metaq_disk_size_bytes', 'The size of the file system of the data folder.', disk.space?.sizeBytes),
     gauge('metaq_disk_free_bytes', 'The space left there.', disk.space?.freeBytes),
@@ -79,7 +81,7 @@ function diskMetrics({ disk }: ReplicaStats): Family[] {
   ];
 }
 
-function stagingMetrics({ staging }: ReplicaStats): Family[] {
+function stagingMetrics({ staging }: ReplicaStats): MetricFamily[] {
   const overdueSeconds = staging && staging.overdueMs / 1000;
   return [
     gauge('metaq_staged_transactions', 'Transactions with batches staged here.', staging?.transactions),
@@ -89,7 +91,7 @@ function stagingMetrics({ staging }: ReplicaStats): Family[] {
 }
 
 /** prom-client's default metrics start timers that cannot be stopped, in a process that may be someone else's. */
-function processMetrics(): Family[] {
+function processMetrics(): MetricFamily[] {
   const { user, system } = process.cpuUsage();
   const busyMs = performance.eventLoopUtilization().active;
   return [

@@ -1,14 +1,14 @@
 import type { FastifyInstance } from 'fastify';
 import { TEXT } from '../http/schema.ts';
-import type { Lookout } from '../lookout/lookout.ts';
-import { expose, gauge } from './family.ts';
+import type { ClusterMonitor } from '../monitor/cluster-monitor.ts';
 import { groupMetrics } from './group-metrics.ts';
+import { expose, gauge } from './metric-family.ts';
 import { replicaMetrics } from './replica-metrics.ts';
 
 /** Half of Prometheus's default timeout: a cluster in trouble must not cost a scrape its other metrics. */
-const PATIENCE_MS = 5000;
+const MAX_WAIT_MS = 5000;
 
-export function metricsRoutes(http: FastifyInstance, lookout: Lookout): void {
+export function metricsRoutes(http: FastifyInstance, monitor: ClusterMonitor): void {
   http.get('/metrics', {
     config: { access: 'user' },
     schema: {
@@ -30,7 +30,7 @@ export function metricsRoutes(http: FastifyInstance, lookout: Lookout): void {
         ),
       ];
       if (vitals.role === 'leader' && vitals.hasZooKeeper !== null) {
-        const { last, problem } = vitals.hasZooKeeper ? await lookout.groups.read(PATIENCE_MS) : {};
+        const { last, problem } = vitals.hasZooKeeper ? await monitor.groups.read(MAX_WAIT_MS) : {};
         families.push(...groupMetrics(problem ? undefined : last?.value, vitals.brokerId, principal));
       }
       const { contentType, text } = await expose(families);

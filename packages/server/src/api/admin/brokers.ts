@@ -11,8 +11,8 @@ import type {
   ReplicaRemoval,
 } from '@metaq/admin';
 import type { FastifyInstance } from 'fastify';
-import { among, COUNT, FLAG, listOf, objectOf, optionsOf, orNull, TEXT, told } from '../../http/schema.ts';
-import { EXECUTE, EXECUTED, EXECUTION } from './execution.ts';
+import { COUNT, doc, enumOf, FLAG, listOf, objectOf, optionsOf, orNull, TEXT } from '../../http/schema.ts';
+import { EXECUTE, EXECUTED, EXECUTION } from './route.ts';
 
 interface InBroker {
   brokerId: number;
@@ -26,17 +26,17 @@ type DrainConsent = Pick<DrainOptions, 'acceptDataLoss'>;
 
 const IN_BROKER = objectOf<InBroker>({ brokerId: COUNT });
 const ADDRESS = { replicaId: COUNT, host: TEXT, port: COUNT, httpPort: COUNT };
-const STATE = among('serving', 'draining', 'drained');
+const STATE = enumOf('serving', 'draining', 'drained');
 
 const BROKER = objectOf<BrokerInfo>({
   brokerId: COUNT,
-  up: told('Whether a replica leads it and answers, so that it can be read.', FLAG),
+  up: doc('Whether a replica leads it and answers, so that it can be read.', FLAG),
   writable: orNull(FLAG),
-  problem: told('Why it is not writable, and which replicas to start.', orNull(TEXT)),
+  problem: doc('Why it is not writable, and which replicas to start.', orNull(TEXT)),
   leader: orNull(objectOf(ADDRESS)),
   copiesInSync: COUNT,
   epoch: COUNT,
-  state: among('serving', 'read-only', 'down', 'unknown', 'draining', 'drained'),
+  state: enumOf('serving', 'read-only', 'down', 'unknown', 'draining', 'drained'),
   replicas: listOf(
     objectOf<ReplicaInfo>({ ...ADDRESS, up: FLAG, leads: FLAG, inSync: FLAG, problem: orNull(TEXT) }),
   ),
@@ -111,7 +111,7 @@ export function brokerRoutes(http: FastifyInstance): void {
       summary: 'Begins to drain a broker, or says how far its drain is. It does not wait',
       params: IN_BROKER,
       body: optionsOf<DrainConsent>({
-        acceptDataLoss: told('Gives up its messages in topics that no group reads.', FLAG),
+        acceptDataLoss: doc('Gives up its messages in topics that no group reads.', FLAG),
       }),
       response: { 200: DRAIN },
     },
@@ -138,7 +138,7 @@ export function brokerRoutes(http: FastifyInstance): void {
       params: IN_BROKER,
       querystring: optionsOf<RemoveBrokerOptions>({
         execute: EXECUTE,
-        acceptDataLoss: told('Removes a broker that holds unread messages, or has not been drained.', FLAG),
+        acceptDataLoss: doc('Removes a broker that holds unread messages, or has not been drained.', FLAG),
       }),
       response: { 200: BROKER_REMOVAL },
     },

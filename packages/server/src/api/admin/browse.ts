@@ -4,19 +4,19 @@ import { MetaqError, quote } from '@metaq/common/protocol';
 import { JsonWriter } from '@metaq/common/records';
 import type { Message } from '@metaq/consumer';
 import type { FastifyInstance } from 'fastify';
-import { interruptionOf } from '../../http/interruption.ts';
+import { abortSignalOf } from '../../http/abort-signal.ts';
 import { MAX_BROWSES, STALLED_MS } from '../../http/limits.ts';
-import { listOf, objectOf, optionsOf, orNull, TEXT, told, whole } from '../../http/schema.ts';
+import { doc, integer, listOf, objectOf, optionsOf, orNull, TEXT } from '../../http/schema.ts';
 import {
   FOR_READERS,
   GAP,
-  IN_TOPIC,
-  type InTopic,
   MESSAGE_FIELDS,
   OPTIONAL_IN_MESSAGE,
   PARTITION,
   POINT,
   readPoint,
+  TOPIC_PARAMS,
+  type TopicParams,
 } from '../fields.ts';
 
 interface BrowseQuery {
@@ -36,16 +36,16 @@ const MAX_SEARCH_MS = STALLED_MS - 30_000;
 const QUERY = optionsOf<BrowseQuery>({
   partition: PARTITION,
   from: { ...POINT, default: 'earliest' },
-  cursor: told(
+  cursor: doc(
     'The "older" or "newer" of a page, in place of "from". Keep the other fields as they were.',
     TEXT,
   ),
   key: TEXT,
   id: TEXT,
-  header: told('As name=value. Only messages with all these headers.', listOf(TEXT)),
-  limit: { ...whole(1, 1000), default: 20 },
-  searchMs: told('The page ends after this long, with what has been found.', {
-    ...whole(0, MAX_SEARCH_MS),
+  header: doc('As name=value. Only messages with all these headers.', listOf(TEXT)),
+  limit: { ...integer(1, 1000), default: 20 },
+  searchMs: doc('The page ends after this long, with what has been found.', {
+    ...integer(0, MAX_SEARCH_MS),
     default: MAX_SEARCH_MS,
   }),
 });
@@ -53,19 +53,19 @@ const BROWSED = objectOf<Browsed>({
   messages: listOf(objectOf<PlainMessage>(MESSAGE_FIELDS, ...OPTIONAL_IN_MESSAGE)),
   gaps: listOf(GAP),
   unavailable: listOf(objectOf({ partition: PARTITION, problem: TEXT })),
-  older: told('The cursor of the page before this one, if there is more that way.', orNull(TEXT)),
-  newer: told('The cursor of the page after this one, if there is more that way.', orNull(TEXT)),
+  older: doc('The cursor of the page before this one, if there is more that way.', orNull(TEXT)),
+  newer: doc('The cursor of the page after this one, if there is more that way.', orNull(TEXT)),
 });
 
 export function browseRoute(http: FastifyInstance): void {
   let browses = 0;
 
-  http.get<{ Params: InTopic; Querystring: BrowseQuery }>('/v1/topics/:topic/messages', {
+  http.get<{ Params: TopicParams; Querystring: BrowseQuery }>('/v1/topics/:topic/messages', {
     config: FOR_READERS,
     schema: {
       operationId: 'browse',
       summary: 'Reads a page of messages, by offset, time, key, id or header. No offsets move',
-      params: IN_TOPIC,
+      params: TOPIC_PARAMS,
       querystring: QUERY,
       response: { 200: BROWSED },
     },
@@ -82,7 +82,7 @@ export function browseRoute(http: FastifyInstance): void {
         );
       browses++;
       try {
-        const signal = interruptionOf(reply, () => principal.checkSubscribe(topic));
+        const signal = abortSignalOf(reply, () => principal.checkSubscribe(topic));
         const isAllowed = principal.checkRead(topic);
         const filter = isAllowed && (({ headers }: Message) => isAllowed(headers));
         const browsed = await (await http.backend.admin()).browse(topic, { ...options, filter, signal });

@@ -19,27 +19,27 @@ import type {
 import { LAG_CAUSES } from '@metaq/admin/lag';
 import type { FastifyInstance } from 'fastify';
 import {
-  among,
   COUNT,
+  doc,
+  enumOf,
   type Fields,
   listOf,
   objectOf,
   optionsOf,
   orNull,
   TEXT,
-  told,
 } from '../../http/schema.ts';
-import { FOR_MEMBERS, IN_GROUP, type InGroup, PARTITION, POINT, readPoint } from '../fields.ts';
-import { EXECUTE, EXECUTED, EXECUTION } from './execution.ts';
-import { visibleGroup, visibleGroups } from './visible.ts';
+import { visibleGroup, visibleGroups } from '../../http/visibility.ts';
+import { FOR_MEMBERS, GROUP_PARAMS, type GroupParams, PARTITION, POINT, readPoint } from '../fields.ts';
+import { EXECUTE, EXECUTED, EXECUTION } from './route.ts';
 
 interface ResetBody extends Omit<ResetOptions, 'to'> {
   to: string | number;
 }
 
 const LAG = {
-  lag: told('How many stored messages lie past the committed offsets.', orNull(COUNT)),
-  lagMs: told('The age of the oldest of them.', orNull(COUNT)),
+  lag: doc('How many stored messages lie past the committed offsets.', orNull(COUNT)),
+  lagMs: doc('The age of the oldest of them.', orNull(COUNT)),
 };
 const INFO: Fields<GroupInfo> = {
   group: TEXT,
@@ -63,7 +63,7 @@ const DESCRIPTION = objectOf<GroupDescription>({
     }),
   ),
 });
-const OFFSET_STORE_TOPICS = told(
+const OFFSET_STORE_TOPICS = doc(
   'The group reads these topics from an offset store of its own, which this does not change.',
   listOf(TEXT),
 );
@@ -71,16 +71,16 @@ const DIAGNOSIS = objectOf<GroupDiagnosis>({
   group: TEXT,
   findings: listOf(
     objectOf<LagFinding>({
-      cause: among(...LAG_CAUSES),
+      cause: enumOf(...LAG_CAUSES),
       label: TEXT,
       evidence: TEXT,
       advice: TEXT,
       partitionCount: COUNT,
       lag: orNull(COUNT),
       topic: TEXT,
-      partition: told('The one that shows the cause best.', PARTITION),
+      partition: doc('The one that shows the cause best.', PARTITION),
       owner: orNull(TEXT),
-      offset: told('The message that holds that partition up, if one does.', orNull(COUNT)),
+      offset: doc('The message that holds that partition up, if one does.', orNull(COUNT)),
     }),
   ),
 });
@@ -98,7 +98,7 @@ const REDRIVE = objectOf<RedriveResult>({
   executed: EXECUTED,
   ...LETTERS,
   partitions: listOf(objectOf<RedrivePartition>({ topic: TEXT, partition: PARTITION, ...LETTERS })),
-  orphaned: told(
+  orphaned: doc(
     'Letters that cannot be delivered, since their topic has been deleted.',
     listOf(objectOf<OrphanedLetters>({ topic: TEXT, letters: COUNT })),
   ),
@@ -121,36 +121,36 @@ export function groupRoutes(http: FastifyInstance): void {
     }),
   });
 
-  http.get<{ Params: InGroup }>('/v1/groups/:group', {
+  http.get<{ Params: GroupParams }>('/v1/groups/:group', {
     config: FOR_MEMBERS,
     schema: {
       operationId: 'describeGroup',
       summary: 'The members of a group, and the owner, offset and lag of each partition',
-      params: IN_GROUP,
+      params: GROUP_PARAMS,
       response: { 200: DESCRIPTION },
     },
     handler: async ({ params, principal }) =>
       visibleGroup(await (await backend.admin()).describeGroup(params.group), principal),
   });
 
-  http.get<{ Params: InGroup }>('/v1/groups/:group/diagnosis', {
+  http.get<{ Params: GroupParams }>('/v1/groups/:group/diagnosis', {
     config: FOR_MEMBERS,
     schema: {
       operationId: 'diagnoseGroup',
       summary: 'Why a group lags, the most pressing cause first. It may take three seconds to measure',
-      params: IN_GROUP,
+      params: GROUP_PARAMS,
       response: { 200: DIAGNOSIS },
     },
     handler: async ({ params, principal }) =>
       (await backend.admin()).diagnoseGroupIn(params.group, (topic) => principal.maySubscribe(topic)),
   });
 
-  http.post<{ Params: InGroup; Body: ResetBody }>('/v1/groups/:group/reset', {
+  http.post<{ Params: GroupParams; Body: ResetBody }>('/v1/groups/:group/reset', {
     config,
     schema: {
       operationId: 'resetGroup',
       summary: 'Moves the offsets of a group that is not reading',
-      params: IN_GROUP,
+      params: GROUP_PARAMS,
       body: optionsOf<ResetBody>({ to: POINT, topic: TEXT, partition: PARTITION, execute: EXECUTE }, 'to'),
       response: { 200: RESET },
     },
@@ -161,24 +161,24 @@ export function groupRoutes(http: FastifyInstance): void {
       }),
   });
 
-  http.post<{ Params: InGroup; Body: Execution }>('/v1/groups/:group/redrive', {
+  http.post<{ Params: GroupParams; Body: Execution }>('/v1/groups/:group/redrive', {
     config,
     schema: {
       operationId: 'redriveGroup',
       summary: 'Has a group deliver its dead letters again',
-      params: IN_GROUP,
+      params: GROUP_PARAMS,
       body: EXECUTION,
       response: { 200: REDRIVE },
     },
     handler: async ({ params, body }) => (await backend.admin()).redriveGroup(params.group, body),
   });
 
-  http.delete<{ Params: InGroup }>('/v1/groups/:group/redrive', {
+  http.delete<{ Params: GroupParams }>('/v1/groups/:group/redrive', {
     config,
     schema: {
       operationId: 'cancelRedrive',
       summary: 'Stops a redrive. The letters that it has not delivered stay for the next',
-      params: IN_GROUP,
+      params: GROUP_PARAMS,
       response: {
         200: objectOf<RedriveCancellation>({
           group: TEXT,
@@ -189,12 +189,12 @@ export function groupRoutes(http: FastifyInstance): void {
     handler: async ({ params }) => (await backend.admin()).cancelRedrive(params.group),
   });
 
-  http.delete<{ Params: InGroup; Querystring: Execution }>('/v1/groups/:group', {
+  http.delete<{ Params: GroupParams; Querystring: Execution }>('/v1/groups/:group', {
     config,
     schema: {
       operationId: 'deleteGroup',
       summary: 'Forgets a group that has no members',
-      params: IN_GROUP,
+      params: GROUP_PARAMS,
       querystring: EXECUTION,
       response: {
         200: objectOf<GroupDeletion>({ ...INFO, executed: EXECUTED, offsetStoreTopics: OFFSET_STORE_TOPICS }),

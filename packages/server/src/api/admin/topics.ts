@@ -10,8 +10,9 @@ import type {
 } from '@metaq/admin';
 import type { FastifyInstance } from 'fastify';
 import {
-  among,
   COUNT,
+  doc,
+  enumOf,
   type Fields,
   FLAG,
   listOf,
@@ -20,12 +21,11 @@ import {
   orNull,
   recordOf,
   TEXT,
-  told,
 } from '../../http/schema.ts';
-import { FOR_READERS, IN_TOPIC, type InTopic, PARTITION } from '../fields.ts';
+import { visibleTopic, visibleTopics } from '../../http/visibility.ts';
+import { FOR_READERS, PARTITION, TOPIC_PARAMS, type TopicParams } from '../fields.ts';
 import { browseRoute } from './browse.ts';
-import { EXECUTED, EXECUTION } from './execution.ts';
-import { visibleTopic, visibleTopics } from './visible.ts';
+import { EXECUTED, EXECUTION } from './route.ts';
 
 const INFO: Fields<TopicInfo> = {
   topic: TEXT,
@@ -39,12 +39,12 @@ const INFO: Fields<TopicInfo> = {
 const DESCRIPTION: Fields<TopicDescription> = {
   ...INFO,
   settings: recordOf(TEXT),
-  retention: told(
+  retention: doc(
     'What is in effect on each broker that answered.',
     listOf(
       objectOf<BrokerRetention>({
         brokerId: COUNT,
-        action: among('delete', 'archive'),
+        action: enumOf('delete', 'archive'),
         ageMs: orNull(COUNT),
         retentionBytes: orNull(COUNT),
         redrivenAgeMs: orNull(COUNT),
@@ -67,12 +67,12 @@ const DESCRIPTION: Fields<TopicDescription> = {
 };
 const CHANGE: Fields<TopicChange> = {
   ...DESCRIPTION,
-  pending: told(
+  pending: doc(
     'Brokers that have not taken the change yet.',
     listOf(objectOf({ brokerId: COUNT, problem: TEXT })),
   ),
 };
-const SETTINGS = told(
+const SETTINGS = doc(
   'As in server.ini. null leaves a setting to that file again.',
   optionsOf<TopicSettings>({
     numPartitions: { type: ['integer', 'string', 'null'] },
@@ -101,24 +101,24 @@ export function topicRoutes(http: FastifyInstance): void {
     }),
   });
 
-  http.get<{ Params: InTopic }>('/v1/topics/:topic', {
+  http.get<{ Params: TopicParams }>('/v1/topics/:topic', {
     config: FOR_READERS,
     schema: {
       operationId: 'describeTopic',
       summary: 'A topic with its partitions',
-      params: IN_TOPIC,
+      params: TOPIC_PARAMS,
       response: { 200: objectOf(DESCRIPTION) },
     },
     handler: async ({ params, principal }) =>
       visibleTopic(await (await backend.admin()).describeTopic(params.topic), principal),
   });
 
-  http.put<{ Params: InTopic; Body: TopicSettings }>('/v1/topics/:topic', {
+  http.put<{ Params: TopicParams; Body: TopicSettings }>('/v1/topics/:topic', {
     config,
     schema: {
       operationId: 'createTopic',
       summary: 'Creates a topic on every broker',
-      params: IN_TOPIC,
+      params: TOPIC_PARAMS,
       body: SETTINGS,
       response: { 201: objectOf(CHANGE) },
     },
@@ -128,24 +128,24 @@ export function topicRoutes(http: FastifyInstance): void {
     },
   });
 
-  http.patch<{ Params: InTopic; Body: TopicSettings }>('/v1/topics/:topic', {
+  http.patch<{ Params: TopicParams; Body: TopicSettings }>('/v1/topics/:topic', {
     config,
     schema: {
       operationId: 'alterTopic',
       summary: 'Changes the settings of a topic',
-      params: IN_TOPIC,
+      params: TOPIC_PARAMS,
       body: SETTINGS,
       response: { 200: objectOf(CHANGE) },
     },
     handler: async ({ params, body }) => (await backend.admin()).alterTopic(params.topic, body),
   });
 
-  http.delete<{ Params: InTopic; Querystring: Execution }>('/v1/topics/:topic', {
+  http.delete<{ Params: TopicParams; Querystring: Execution }>('/v1/topics/:topic', {
     config,
     schema: {
       operationId: 'deleteTopic',
       summary: 'Deletes the messages of a topic, and the offsets of every group in it',
-      params: IN_TOPIC,
+      params: TOPIC_PARAMS,
       querystring: EXECUTION,
       response: {
         200: objectOf<TopicDeletion>({

@@ -1,8 +1,8 @@
 import type { TransactionInfo } from '@metaq/admin';
 import type { FastifyInstance } from 'fastify';
-import { among, COUNT, listOf, objectOf, optionsOf, orNull, TEXT } from '../../http/schema.ts';
+import { COUNT, enumOf, listOf, objectOf, optionsOf, orNull, TEXT } from '../../http/schema.ts';
 
-const STATE = among('open', 'prepared', 'committed', 'aborted');
+const STATE = enumOf('open', 'prepared', 'committed', 'aborted');
 const TRANSACTION = objectOf<TransactionInfo>({
   id: TEXT,
   state: STATE,

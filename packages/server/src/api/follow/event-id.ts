@@ -8,15 +8,15 @@
 import { MAX_PARTITIONS_PER_BROKER, MetaqError, parsePartition, partitionName } from '@metaq/common/protocol';
 import type { Bookmark } from '@metaq/consumer/tail';
 
-type Places = Pick<Bookmark, 'offsets' | 'anchors'>;
+type BookmarkOffsets = Pick<Bookmark, 'offsets' | 'anchors'>;
 
 const EVENT_ID = /^(\d{1,16})\/(earliest|\d{1,16})\/(?:((?:\d{1,10}-\d{1,5}:\d{1,15},)*)|~([\w-]+))$/;
 /** Up to here an id is written out. People can read that form, and so can brokers of version 0.1.0. */
-const MAX_WRITTEN_OUT = 64;
+const MAX_PLAIN_OFFSETS = 64;
 
 export function eventIdOf({ topicId, at, offsets, anchors }: Bookmark): string {
   let id = `${topicId}/${at}/`;
-  if (anchors.size > 0 || offsets.size > MAX_WRITTEN_OUT) return `${id}~${pack({ offsets, anchors })}`;
+  if (anchors.size > 0 || offsets.size > MAX_PLAIN_OFFSETS) return `${id}~${pack({ offsets, anchors })}`;
   for (const [partition, offset] of offsets) id += `${partition}:${offset},`;
   return id;
 }
@@ -24,18 +24,18 @@ export function eventIdOf({ topicId, at, offsets, anchors }: Bookmark): string {
 export function bookmarkOf(eventId: string): Bookmark {
   const [, topicId, at, written = '', packed] = EVENT_ID.exec(eventId) ?? [];
   if (topicId === undefined) throw notAnId();
-  const places = packed === undefined ? readWrittenOut(written) : unpack(packed);
+  const places = packed === undefined ? readPlainOffsets(written) : unpack(packed);
   return { topicId: Number(topicId), at: at === 'earliest' ? at : Number(at), ...places };
 }
 
-function readWrittenOut(text: string): Places {
+function readPlainOffsets(text: string): BookmarkOffsets {
   const offsets = new Map<string, number>();
   for (const [, partition, offset] of text.matchAll(/([^:]+):(\d+),/g))
     offsets.set(partition as string, Number(offset));
   return { offsets, anchors: new Map() };
 }
 
-function pack({ offsets, anchors }: Places): string {
+function pack({ offsets, anchors }: BookmarkOffsets): string {
   const numbers = [anchors.size];
   for (const [brokerId, { timeMs, count, sum }] of anchors) numbers.push(brokerId, timeMs, count, sum);
   let run = { brokerId: -1, first: 0, length: 0, lengthAt: 0 };
@@ -52,7 +52,7 @@ function pack({ offsets, anchors }: Places): string {
   return writeVarints(numbers).toString('base64url');
 }
 
-function unpack(text: string): Places {
+function unpack(text: string): BookmarkOffsets {
   const numbers = readVarints(Buffer.from(text, 'base64url')).reverse();
   const take = (max = Number.MAX_SAFE_INTEGER): number => {
     const number = numbers.pop();

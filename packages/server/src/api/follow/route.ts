@@ -2,12 +2,12 @@ import { Cluster, readClientOptions } from '@metaq/common/client';
 import { MetaqError, MIB } from '@metaq/common/protocol';
 import type { Tail, Tails } from '@metaq/consumer/tail';
 import type { FastifyInstance, FastifyReply } from 'fastify';
+import { abortSignalOf } from '../../http/abort-signal.ts';
 import type { Backend } from '../../http/backend.ts';
-import { interruptionOf } from '../../http/interruption.ts';
-import { MAX_FOLLOWERS } from '../../http/limits.ts';
-import { OnFirstUse, stopping } from '../../http/on-first-use.ts';
-import { optionsOf, TEXT, told } from '../../http/schema.ts';
-import { FOR_READERS, IN_TOPIC, type InTopic, readStart, START, TAGS } from '../fields.ts';
+import { LazyClient, stoppingError } from '../../http/lazy-client.ts';
+import { MAX_EVENT_STREAMS } from '../../http/limits.ts';
+import { doc, optionsOf, TEXT } from '../../http/schema.ts';
+import { FOR_READERS, readStart, START, TAGS, TOPIC_PARAMS, type TopicParams } from '../fields.ts';
 import { bookmarkOf } from './event-id.ts';
 import { EventStream, sendFailureToFollower } from './event-stream.ts';
 
@@ -25,26 +25,21 @@ const EVENTS =
 
 export function followRoute(http: FastifyInstance): void {
   const { backend } = http;
-  const tails = new OnFirstUse(() => openTails(backend));
+  const tails = new LazyClient(() => openTails(backend));
   const streams = new Set<EventStream>();
   let followers = 0;
 
   backend.beforeStop(() => {
-    for (const stream of streams) stream.end(stopping());
+    for (const stream of streams) stream.end(stoppingError());
     return tails.close();
   });
 
   /** Resolves when the connection has ended, so that a reader who takes nothing still counts. */
-  async function stream(
-    topic: string,
-    tail: Tail,
-    reply: FastifyReply,
-    interruption: AbortSignal,
-  ): Promise<void> {
-    interruption.throwIfAborted();
+  async function stream(topic: string, tail: Tail, reply: FastifyReply, signal: AbortSignal): Promise<void> {
+    signal.throwIfAborted();
     const { principal } = reply.request;
     const events = new EventStream(tail, reply.hijack().raw, (message) => principal.mayRead(topic, message));
-    interruption.addEventListener('abort', () => events.end(interruption.reason));
+    signal.addEventListener('abort', () => events.end(signal.reason));
     streams.add(events);
     events.begin();
     await new Promise((resolve) => reply.request.raw.socket.once('close', resolve));
@@ -52,7 +47,7 @@ export function followRoute(http: FastifyInstance): void {
     events.end();
   }
 
-  http.get<{ Params: InTopic; Querystring: FollowQuery; Headers: { 'last-event-id'?: string } }>(
+  http.get<{ Params: TopicParams; Querystring: FollowQuery; Headers: { 'last-event-id'?: string } }>(
     '/v1/topics/:topic/events',
     {
       config: FOR_READERS,
@@ -61,20 +56,20 @@ export function followRoute(http: FastifyInstance): void {
       schema: {
         operationId: 'follow',
         summary: 'Follows a topic by server-sent events. No offsets move',
-        params: IN_TOPIC,
-        headers: { type: 'object', properties: { 'last-event-id': told('Goes on after that event.', TEXT) } },
+        params: TOPIC_PARAMS,
+        headers: { type: 'object', properties: { 'last-event-id': doc('Goes on after that event.', TEXT) } },
         querystring: optionsOf<FollowQuery>({
           from: { ...START, default: 'latest' },
           tag: TAGS,
-          lastEventId: told('For a client that cannot set the header.', TEXT),
+          lastEventId: doc('For a client that cannot set the header.', TEXT),
         }),
         response: { 200: { description: EVENTS, content: { 'text/event-stream': { schema: TEXT } } } },
       },
       async handler({ params: { topic }, query, headers, principal }, reply) {
         const eventId = headers['last-event-id'] || query.lastEventId;
         const from = eventId ? bookmarkOf(eventId) : readStart('from', query.from, backend.broker.clock);
-        if (followers === MAX_FOLLOWERS) {
-          const text = `The limit of ${MAX_FOLLOWERS} followers is reached. Try again, or ask another broker.`;
+        if (followers === MAX_EVENT_STREAMS) {
+          const text = `The limit of ${MAX_EVENT_STREAMS} followers is reached. Try again, or ask another broker.`;
           throw new MetaqError('TOO_MANY_CONNECTIONS', text);
         }
         let tail: Tail | undefined;
@@ -85,7 +80,7 @@ export function followRoute(http: FastifyInstance): void {
             topic,
             tail,
             reply,
-            interruptionOf(reply, () => principal.checkSubscribe(topic)),
+            abortSignalOf(reply, () => principal.checkSubscribe(topic)),
           );
         } finally {
           followers--;

@@ -1,22 +1,22 @@
 import { checkName, MetaqError } from '@metaq/common/protocol';
 import type { FastifyInstance } from 'fastify';
-import { interruptionOf } from '../../http/interruption.ts';
+import { abortSignalOf } from '../../http/abort-signal.ts';
 import {
-  among,
   COUNT,
+  doc,
+  enumOf,
   type Fields,
   FLAG,
+  integer,
   listOf,
   objectOf,
   optionsOf,
   TEXT,
-  told,
-  whole,
 } from '../../http/schema.ts';
 import {
   FOR_MEMBERS,
-  IN_GROUP,
-  type InGroup,
+  GROUP_PARAMS,
+  type GroupParams,
   MESSAGE_FIELDS,
   OPTIONAL_IN_MESSAGE,
   readStart,
@@ -24,37 +24,37 @@ import {
   TAGS,
 } from '../fields.ts';
 import { resultReplies, resultsBody } from '../results.ts';
-import type { Lease } from './leases.ts';
-import type { Terms } from './member.ts';
-import { Members } from './members.ts';
-import type { Wish } from './receiver.ts';
+import { ConsumerPool } from './consumer-pool.ts';
+import type { Lease } from './lease-table.ts';
+import type { Subscription } from './leasing-consumer.ts';
+import type { ReceiveOptions } from './pending-receive.ts';
 
-interface ReceiveBody extends Omit<Terms, 'group' | 'from'>, Omit<Wish, 'isAllowed'> {
+interface ReceiveBody extends Omit<Subscription, 'group' | 'from'>, Omit<ReceiveOptions, 'isAllowed'> {
   from: string;
 }
 
-const LEASE_MS = told('How long from now the caller has to acknowledge.', {
-  ...whole(100, 3_600_000),
+const LEASE_MS = doc('How long from now the caller has to acknowledge.', {
+  ...integer(100, 3_600_000),
   default: 30_000,
 });
 const RECEIVE = optionsOf<ReceiveBody>(
   {
     topic: TEXT,
-    maxMessages: { ...whole(1, 1000), default: 10 },
-    waitMs: told('How long to wait for a first message.', { ...whole(0, 60_000), default: 5000 }),
+    maxMessages: { ...integer(1, 1000), default: 10 },
+    waitMs: doc('How long to wait for a first message.', { ...integer(0, 60_000), default: 5000 }),
     leaseMs: LEASE_MS,
     from: { ...START, default: 'earliest' },
     tags: TAGS,
-    strategy: { ...among('range', 'balanced', 'consistent-hash'), default: 'range' },
+    strategy: { ...enumOf('range', 'balanced', 'consistent-hash'), default: 'range' },
   },
   'topic',
 );
 const LEASED = objectOf(
-  { receipt: TEXT, attempt: told('Counts from 1.', COUNT), ...MESSAGE_FIELDS },
+  { receipt: TEXT, attempt: doc('Counts from 1.', COUNT), ...MESSAGE_FIELDS },
   ...OPTIONAL_IN_MESSAGE,
 );
 const RECEIVED = objectOf(
-  { messages: listOf(LEASED), problems: told('What may have kept messages from coming.', listOf(TEXT)) },
+  { messages: listOf(LEASED), problems: doc('What may have kept messages from coming.', listOf(TEXT)) },
   'problems',
 );
 const RECEIPTS = listOf(TEXT, { maxItems: 10_000 });
@@ -62,35 +62,38 @@ const DONE = { ok: true };
 
 export function leaseRoutes(http: FastifyInstance): void {
   const { backend } = http;
-  const members = new Members(backend);
+  const members = new ConsumerPool(backend);
   backend.beforeStop(() => members.close());
 
-  http.post<{ Params: InGroup; Body: ReceiveBody }>('/v1/groups/:group/receive', {
+  http.post<{ Params: GroupParams; Body: ReceiveBody }>('/v1/groups/:group/receive', {
     config: FOR_MEMBERS,
     schema: {
       operationId: 'receive',
-      summary: 'Leases messages to the caller. What is not acknowledged in time comes again',
-      params: IN_GROUP,
+      summary: 'LeaseTable messages to the caller. What is not acknowledged in time comes again',
+      params: GROUP_PARAMS,
       body: RECEIVE,
       response: { 200: RECEIVED },
     },
     async handler({ params: { group }, body, principal }, reply) {
       const { topic, from, strategy, tags, ...limits } = body;
-      const wish: Wish = { ...limits, isAllowed: (message) => principal.mayRead(topic, message) };
+      const options: ReceiveOptions = {
+        ...limits,
+        isAllowed: (message) => principal.mayRead(topic, message),
+      };
       checkName('group', group);
       checkName('topic', topic);
-      const interruption = interruptionOf(reply, () => {
+      const signal = abortSignalOf(reply, () => {
         principal.checkGroup(group);
         principal.checkSubscribe(topic);
       });
-      const terms = {
+      const subscription = {
         group,
         topic,
         strategy,
         from: readStart('from', from, backend.broker.clock),
         tags: tags && [...new Set(tags)].sort(),
       };
-      const { messages, problems } = await members.receive(terms, wish, interruption);
+      const { messages, problems } = await members.receive(subscription, options, signal);
       reply.type('application/json');
       return problems.length > 0 ? { messages, problems } : `{"messages":[${messages.join()}]}`;
     },
@@ -103,12 +106,12 @@ export function leaseRoutes(http: FastifyInstance): void {
     fields: Fields<Body>,
     act: (lease: Lease, body: Body) => void,
   ): void {
-    http.post<{ Params: InGroup }>(`/v1/groups/:group/${verb}`, {
+    http.post<{ Params: GroupParams }>(`/v1/groups/:group/${verb}`, {
       config: FOR_MEMBERS,
       schema: {
         operationId: verb,
         summary,
-        params: IN_GROUP,
+        params: GROUP_PARAMS,
         body: optionsOf<{ receipts: string[] }>({ receipts: RECEIPTS, ...fields }, 'receipts'),
         response: resultReplies(objectOf({ ok: FLAG })),
       },
@@ -138,25 +141,25 @@ export function leaseRoutes(http: FastifyInstance): void {
     'nack',
     'Fails leased messages, which come again after a backoff',
     {
-      reason: told('Kept with a dead letter.', {
+      reason: doc('Kept with a dead letter.', {
         ...TEXT,
         maxLength: 1000,
         default: 'Its receiver gave it back.',
       }),
-      deadLetter: told('Makes them dead letters with no further attempt.', FLAG),
+      deadLetter: doc('Makes them dead letters with no further attempt.', FLAG),
     },
     (lease, { reason, deadLetter }) =>
       lease.end(Object.assign(new Error(reason), deadLetter && { name: 'NonRetriableError' })),
   );
 
-  http.post<{ Params: InGroup }>('/v1/groups/:group/leave', {
+  http.post<{ Params: GroupParams }>('/v1/groups/:group/leave', {
     config: FOR_MEMBERS,
     schema: {
       operationId: 'leave',
       summary: 'Has this broker commit, end its leases and leave the group, as it does by itself when idle',
-      params: IN_GROUP,
+      params: GROUP_PARAMS,
       body: optionsOf({}),
-      response: { 200: objectOf({ topics: told('Those that it was reading.', listOf(TEXT)) }) },
+      response: { 200: objectOf({ topics: doc('Those that it was reading.', listOf(TEXT)) }) },
     },
     handler: async ({ params, principal }) => ({
       topics: await members.leave(

@@ -5,7 +5,7 @@ import { HttpError } from './failures.ts';
  * For a reply that takes long. It aborts, with a `MetaqError`, when the caller hangs up, or when `checkRights`
  * throws: now, or after a reload.
  */
-export function interruptionOf({ raw, request, server }: FastifyReply, checkRights: () => void): AbortSignal {
+export function abortSignalOf({ raw, request, server }: FastifyReply, checkRights: () => void): AbortSignal {
   const controller = new AbortController();
   const { users } = server.backend.security;
   // A reply that waits its turn on a connection hears nothing of its end, so the socket is asked.

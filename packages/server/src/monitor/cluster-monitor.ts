@@ -3,58 +3,58 @@ import { GroupTrends, type WatchedGroup } from '@metaq/admin/lag';
 import type { GroupLetters } from '@metaq/admin/letter-counter';
 import type { SurveyedBroker } from '@metaq/admin/survey';
 import type { ReplicaStats } from '@metaq/common/protocol';
-import { Paced } from './paced.ts';
-import { type ClusterPulse, PulseHistory } from './pulse-history.ts';
+import { ThrottledQuery } from './throttled-query.ts';
 import { TopicTrends, type WatchedTopic } from './topic-trends.ts';
+import { type ClusterSample, TrafficHistory } from './traffic-history.ts';
 
 export interface WatchedCluster {
   brokers: SurveyedBroker[];
   topics: WatchedTopic[];
-  pulses: ClusterPulse[];
+  pulses: ClusterSample[];
 }
 
-const MIN_REST_MS = 1500;
+const MIN_REFRESH_MS = 1500;
 /** These keep the surveys near a hundredth of the broker's time, however large the cluster is. */
-const REST_MS_PER_TOPIC = 5;
-const REST_MS_PER_NODE = 7;
+const REFRESH_MS_PER_TOPIC = 5;
+const REFRESH_MS_PER_NODE = 7;
 
 /** What a broker sees of its cluster. Dashboards and scrapes share its surveys, and without them it does nothing. */
-export class Lookout {
-  readonly cluster: Paced<WatchedCluster>;
-  readonly groups: Paced<WatchedGroup[]>;
-  readonly letters: Paced<GroupLetters[]>;
+export class ClusterMonitor {
+  readonly cluster: ThrottledQuery<WatchedCluster>;
+  readonly groups: ThrottledQuery<WatchedGroup[]>;
+  readonly letters: ThrottledQuery<GroupLetters[]>;
 
   /** `nowMs` is the broker's clock, so that a brief jump of the system's does not wipe the groups' trends. */
   constructor(admin: () => Promise<Admin>, nowMs: () => number) {
     const topicTrends = new TopicTrends();
-    const pulseHistory = new PulseHistory();
-    this.cluster = new Paced(async () => {
+    const trafficHistory = new TrafficHistory();
+    this.cluster = new ThrottledQuery(async () => {
       const survey = await (await admin()).surveyBrokers();
       const { brokers, atMs } = survey;
       return {
         brokers,
-        topics: topicTrends.add(survey, vitalsOf(brokers), performance.now()),
-        pulses: pulseHistory.add(brokers, atMs),
+        topics: topicTrends.add(survey, leaderStatsOf(brokers), performance.now()),
+        pulses: trafficHistory.add(brokers, atMs),
       };
-    }, restMsAfter);
+    }, refreshMsAfter);
     const groupTrends = new GroupTrends();
-    this.groups = new Paced(
+    this.groups = new ThrottledQuery(
       async () => groupTrends.add(await (await admin()).surveyGroups(), nowMs()),
-      (groups) => Math.max(MIN_REST_MS, REST_MS_PER_NODE * nodesOf(groups)),
+      (groups) => Math.max(MIN_REFRESH_MS, REFRESH_MS_PER_NODE * nodesOf(groups)),
     );
-    this.letters = new Paced(
+    this.letters = new ThrottledQuery(
       async () => (await admin()).countLetters(),
-      (groups) => Math.max(MIN_REST_MS, REST_MS_PER_NODE * letterNodesOf(groups)),
+      (groups) => Math.max(MIN_REFRESH_MS, REFRESH_MS_PER_NODE * letterNodesOf(groups)),
     );
   }
 }
 
-export function restMsAfter({ brokers, topics }: Omit<WatchedCluster, 'pulses'>): number {
-  return Math.max(MIN_REST_MS, REST_MS_PER_TOPIC * brokers.length * topics.length);
+export function refreshMsAfter({ brokers, topics }: Omit<WatchedCluster, 'pulses'>): number {
+  return Math.max(MIN_REFRESH_MS, REFRESH_MS_PER_TOPIC * brokers.length * topics.length);
 }
 
 /** Of the leaders that answered. */
-function vitalsOf(brokers: readonly SurveyedBroker[]): ReplicaStats[] {
+function leaderStatsOf(brokers: readonly SurveyedBroker[]): ReplicaStats[] {
   return brokers.flatMap(({ vitals }) => (typeof vitals === 'string' ? [] : [vitals]));
 }
 

@@ -1,8 +1,8 @@
 /** Sends one message so that a repeat stores no second copy, and finds out what became of it. */
-import { ApiError, api, type Place } from '../api.ts';
+import { ApiError, api, type MessageLocation } from '../api.ts';
 
 export type SendOutcome =
-  | ({ state: 'stored'; wasStoredBefore: boolean; mayBeTwice: boolean } & Place)
+  | ({ state: 'stored'; wasStoredBefore: boolean; mayBeTwice: boolean } & MessageLocation)
   | { state: 'not-stored' | 'unknown'; reason: string };
 
 /** Allows for a broker whose clock is behind that of the one which serves the page. */
@@ -10,19 +10,19 @@ const CLOCK_MARGIN_S = 60;
 const SEARCH_MS = 10_000;
 
 /** One message, through all the attempts that it takes. They share its id, which is also their idempotency key. */
-export class Sending {
+export class IdempotentSend {
   readonly topic: string;
-  /** The members of the message's JSON object, less its id. */
-  readonly members: string;
+  /** The jsonFields of the message's JSON object, less its id. */
+  readonly jsonFields: string;
   // `crypto.randomUUID` is missing on a page that came over plain HTTP from another machine.
   readonly id =
     `dashboard-${Array.from(crypto.getRandomValues(new Uint32Array(3)), (n) => n.toString(36)).join('')}`;
   readonly #startedMs = Date.now();
   #isInDoubt = false;
 
-  constructor(topic: string, members: string) {
+  constructor(topic: string, jsonFields: string) {
     this.topic = topic;
-    this.members = members;
+    this.jsonFields = jsonFields;
   }
 
   async attempt(): Promise<SendOutcome> {
@@ -30,8 +30,8 @@ export class Sending {
     const earlier = this.#isInDoubt ? await this.#lookUp() : 'absent';
     if (typeof earlier === 'object') return stored(earlier, { wasStoredBefore: true });
     try {
-      const { id, topic, members } = this;
-      const { isReplayed, ...place } = await api.send(topic, `{${members},"id":"${id}"}`, id);
+      const { id, topic, jsonFields } = this;
+      const { isReplayed, ...place } = await api.send(topic, `{${jsonFields},"id":"${id}"}`, id);
       return stored(place, {
         wasStoredBefore: isReplayed && this.#isInDoubt,
         mayBeTwice: earlier === 'unsure' && !isReplayed,
@@ -46,7 +46,7 @@ export class Sending {
   }
 
   /** It is unsure if the topic cannot be read to its end, as by a user who may only publish. */
-  async #lookUp(): Promise<Place | 'absent' | 'unsure'> {
+  async #lookUp(): Promise<MessageLocation | 'absent' | 'unsure'> {
     const from = `${Math.ceil((Date.now() - this.#startedMs) / 1000) + CLOCK_MARGIN_S}s`;
     const search = { id: this.id, from, limit: 1, searchMs: SEARCH_MS };
     try {
@@ -63,7 +63,7 @@ export class Sending {
 }
 
 function stored(
-  { partition, offset }: Place,
+  { partition, offset }: MessageLocation,
   { wasStoredBefore = false, mayBeTwice = false } = {},
 ): SendOutcome {
   return { state: 'stored', partition, offset, wasStoredBefore, mayBeTwice };
@@ -76,16 +76,16 @@ function isDefinite(error: unknown): boolean {
 }
 
 /** JSON goes as it was typed, once it is known to be one whole value. Parsing it here would round large numbers. */
-export function membersOf({ value = '', key, tag, isJson }: Record<string, string>): string {
+export function jsonFieldsOf({ value = '', key, tag, isJson }: Record<string, string>): string {
   try {
     if (isJson) JSON.parse(value);
   } catch (error) {
     throw new Error(`The value is not JSON. ${(error as Error).message}`);
   }
-  const members = [
+  const jsonFields = [
     `"value":${isJson ? value : JSON.stringify(value)}`,
     key && `"key":${JSON.stringify(key)}`,
     tag && `"tag":${JSON.stringify(tag)}`,
   ];
-  return members.filter(Boolean).join(',');
+  return jsonFields.filter(Boolean).join(',');
 }

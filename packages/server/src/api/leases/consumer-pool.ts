@@ -2,11 +2,11 @@ import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { MetaqError, quote } from '@metaq/common/protocol';
 import type { Backend } from '../../http/backend.ts';
+import { stoppingError } from '../../http/lazy-client.ts';
 import { MAX_MEMBERS, MAX_WAITING_RECEIVES } from '../../http/limits.ts';
-import { stopping } from '../../http/on-first-use.ts';
-import type { Lease } from './leases.ts';
-import { Member, type MemberHost, type Terms } from './member.ts';
-import type { Wish } from './receiver.ts';
+import type { Lease } from './lease-table.ts';
+import { LeasingConsumer, type MemberHost, type Subscription } from './leasing-consumer.ts';
+import type { ReceiveOptions } from './pending-receive.ts';
 
 /** The replica, its run, and the lease. */
 const RECEIPT = /^(\d{1,10})\.(\d{1,10})\.([\da-f]{8})\.([\da-f-]{36})$/;
@@ -18,12 +18,12 @@ export interface Received {
 }
 
 /** This broker's members of groups: one for each group and topic that callers are receiving from. */
-export class Members {
+export class ConsumerPool {
   readonly #host: MemberHost;
   readonly #replica: string;
   readonly #run = randomBytes(4).toString('hex');
   /** The first is the one that was asked longest ago. */
-  readonly #members = new Set<Member>();
+  readonly #members = new Set<LeasingConsumer>();
   readonly #leaving = new Set<Promise<void>>();
   #receives = 0;
   #joins = 0;
@@ -42,18 +42,22 @@ export class Members {
   }
 
   /** `cancelled` ends the wait. */
-  async receive(terms: Terms, wish: Wish, cancelled: AbortSignal): Promise<Received> {
+  async receive(
+    subscription: Subscription,
+    options: ReceiveOptions,
+    cancelled: AbortSignal,
+  ): Promise<Received> {
     cancelled.throwIfAborted();
     if (this.#receives === MAX_WAITING_RECEIVES) {
       const text = `The limit of ${MAX_WAITING_RECEIVES} waiting receives is reached. Try again, or ask another broker.`;
       throw new MetaqError('TOO_MANY_CONNECTIONS', text);
     }
-    const member = this.#memberFor(terms);
+    const member = this.#memberFor(subscription);
     this.#receives++;
     try {
       await member.joined;
       cancelled.throwIfAborted();
-      const receiver = member.receive(wish);
+      const receiver = member.receive(options);
       cancelled.addEventListener('abort', receiver.end);
       const messages = await receiver.ended;
       cancelled.throwIfAborted();
@@ -83,7 +87,7 @@ export class Members {
     for (const member of this.#members) {
       const lease = member.leases.find(token);
       if (!lease) continue;
-      if (member.terms.group === group) return lease;
+      if (member.subscription.group === group) return lease;
       return new MetaqError('UNKNOWN_RECEIPT', `This receipt is not of the group ${quote(group)}.`);
     }
     const text =
@@ -92,11 +96,11 @@ export class Members {
   }
 
   /** Resolves, once they have left, to the topics that the chosen members were reading. */
-  async leave(isChosen: (terms: Terms) => boolean): Promise<string[]> {
-    const chosen = [...this.#members].filter(({ terms }) => isChosen(terms));
+  async leave(isChosen: (subscription: Subscription) => boolean): Promise<string[]> {
+    const chosen = [...this.#members].filter(({ subscription }) => isChosen(subscription));
     for (const member of chosen) this.#dismiss(member);
     await Promise.all(this.#leaving);
-    return chosen.map(({ terms }) => terms.topic);
+    return chosen.map(({ subscription }) => subscription.topic);
   }
 
   async close(): Promise<void> {
@@ -104,12 +108,14 @@ export class Members {
     await this.leave(() => true);
   }
 
-  #memberFor(terms: Terms): Member {
-    if (this.#isClosed) throw stopping();
-    const { group, topic, tags, strategy } = terms;
-    const member = [...this.#members].find(({ terms }) => terms.group === group && terms.topic === topic);
-    if (!member) return this.#admit(terms);
-    if (member.terms.strategy !== strategy || !isDeepStrictEqual(member.terms.tags, tags)) {
+  #memberFor(subscription: Subscription): LeasingConsumer {
+    if (this.#isClosed) throw stoppingError();
+    const { group, topic, tags, strategy } = subscription;
+    const member = [...this.#members].find(
+      ({ subscription }) => subscription.group === group && subscription.topic === topic,
+    );
+    if (!member) return this.#admit(subscription);
+    if (member.subscription.strategy !== strategy || !isDeepStrictEqual(member.subscription.tags, tags)) {
       const text = `The group ${quote(group)} reads ${quote(topic)} with other tags or another strategy. All its callers must give the same.`;
       throw new MetaqError('GROUP_MISMATCH', text);
     }
@@ -118,20 +124,22 @@ export class Members {
     return member;
   }
 
-  #admit(terms: Terms): Member {
+  #admit(subscription: Subscription): LeasingConsumer {
     if (this.#members.size === MAX_MEMBERS) {
       const idle = [...this.#members].find(({ isIdle }) => isIdle);
       const text = `The limit of ${MAX_MEMBERS} busy pairs of a group and a topic is reached. Try again, or ask another broker.`;
       if (!idle) throw new MetaqError('TOO_MANY_CONNECTIONS', text);
       this.#dismiss(idle);
     }
-    const member: Member = new Member(terms, this.#host, () => this.#dismiss(member));
+    const member: LeasingConsumer = new LeasingConsumer(subscription, this.#host, () =>
+      this.#dismiss(member),
+    );
     this.#members.add(member);
     member.joined.catch(() => this.#dismiss(member));
     return member;
   }
 
-  #dismiss(member: Member): void {
+  #dismiss(member: LeasingConsumer): void {
     if (!this.#members.delete(member)) return;
     const left: Promise<void> = member.leave().then(() => void this.#leaving.delete(left));
     this.#leaving.add(left);

@@ -2,7 +2,7 @@ import type { SurveyedBroker } from '@metaq/admin/survey';
 import { type ReplicaStats, TRAFFIC_SAMPLE_MS, type TrafficSample } from '@metaq/common/protocol';
 
 /** The pulse of a whole cluster: traffic adds up, and latency is the slowest leader's. */
-export interface ClusterPulse extends TrafficSample {
+export interface ClusterSample extends TrafficSample {
   /** Whether some broker's pulse is missing from it. */
   isPartial: boolean;
 }
@@ -23,11 +23,11 @@ const NO_TRAFFIC: Omit<TrafficSample, 'atMs'> = {
 };
 
 /** Remembers each broker's pulses from one survey to the next, since a leader that dies takes its own with it. */
-export class PulseHistory {
+export class TrafficHistory {
   #brokers = new Map<number, BrokerHistory>();
 
   /** Notes a survey, and gives the cluster's pulses of the last ten minutes, the oldest first. */
-  add(brokers: readonly SurveyedBroker[], nowMs: number): ClusterPulse[] {
+  add(brokers: readonly SurveyedBroker[], nowMs: number): ClusterSample[] {
     this.#brokers = new Map(brokers.map((broker) => [broker.brokerId, this.#historyOf(broker, nowMs)]));
     const sources = brokers.map(({ brokerId, epoch, state, vitals }) => {
       const { pulses, shiftMs } = this.#brokers.get(brokerId) as BrokerHistory;
@@ -43,7 +43,7 @@ export class PulseHistory {
       Math.min(latestMs, ...sources.flatMap(({ ends }) => ends)),
       latestMs - MAX_WAIT_MS,
     );
-    const merged: ClusterPulse[] = [];
+    const merged: ClusterSample[] = [];
     for (
       let atMs = Math.min(...sources.map(({ firstMs }) => firstMs));
       atMs <= endMs;

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { Rates } from './rates.ts';
+import { CounterRates } from './counter-rates.ts';
 
 function ratesOf(...readings: [second: number, count: number | null][]) {
-  const rates = new Rates();
+  const rates = new CounterRates();
   return readings.map(([second, count]) => {
     rates.advance(1000 * second);
     return rates.perSecond('n', count);

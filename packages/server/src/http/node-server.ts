@@ -17,13 +17,13 @@ const OPTIONS = {
 };
 
 /** The server under fastify. With certificates it speaks HTTPS, and follows their reloads. */
-export function createPort(certificates: Security['certificates'], handler: RequestListener): Server {
-  const server = certificates ? createSecurePort(certificates, handler) : createServer(OPTIONS, handler);
+export function createNodeServer(certificates: Security['certificates'], handler: RequestListener): Server {
+  const server = certificates ? createTlsServer(certificates, handler) : createServer(OPTIONS, handler);
   server.maxConnections = MAX_CONNECTIONS;
   return server.setTimeout(STALLED_MS);
 }
 
-function createSecurePort(
+function createTlsServer(
   certificates: NonNullable<Security['certificates']>,
   handler: RequestListener,
 ): Server {

@@ -1,9 +1,9 @@
 /** What is wrong with brokers, in words. */
 import type { BrokerView, Overview } from '@metaq/server/dashboard';
+import type { Tone } from './components/status.tsx';
 import { bytes, count, counted, duration } from './format.ts';
-import type { Tone } from './parts/status.tsx';
 
-export interface Concern {
+export interface Alert {
   tone: Tone;
   label: string;
   evidence: string;
@@ -17,7 +17,7 @@ const LATE_MS = 10_000;
 const CLOCK_OFFSET_MS = 5000;
 
 /** The most pressing first. */
-export function concernsOf(broker: BrokerView): Concern[] {
+export function alertsOf(broker: BrokerView): Alert[] {
   const { vitals, up, state, clockOffsetMs } = broker;
   if (typeof vitals === 'string') {
     if (state === 'drained') return [{ tone: 'info', label: 'Stopped', evidence: 'It has been drained.' }];
@@ -26,9 +26,9 @@ export function concernsOf(broker: BrokerView): Concern[] {
   const { disk, copies, replicas, connections, maxConnections, staging } = vitals;
   const problem = broker.problem ?? vitals.problem;
   const down = broker.replicas.filter(({ up }) => !up);
-  const concerns: Concern[] = [];
+  const alerts: Alert[] = [];
   const add = (tone: Tone, label: string, evidence: string): void =>
-    void concerns.push({ tone, label, evidence });
+    void alerts.push({ tone, label, evidence });
   if (problem) add('bad', disk.state === 'working' ? 'Not writable' : `Disk ${disk.state}`, problem);
   if (disk.lostOffsets > 0)
     add('bad', 'Data lost', `Damage has taken ${counted(disk.lostOffsets, 'offset')} that no replica has.`);
@@ -59,7 +59,7 @@ export function concernsOf(broker: BrokerView): Concern[] {
     const offset = `${duration(Math.abs(clockOffsetMs))} ${clockOffsetMs > 0 ? 'ahead of' : 'behind'}`;
     add('warn', 'Clock differs', `Its clock is ${offset} that of the broker which serves this page.`);
   }
-  return concerns;
+  return alerts;
 }
 
 /** How many replicas both run and hold every acknowledged message. */

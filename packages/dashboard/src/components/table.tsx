@@ -21,7 +21,7 @@ interface TableProps<Row> {
 const PAGE_ROWS = 50;
 const NATURALLY = new Intl.Collator('en', { numeric: true });
 
-export function figure<Row>(
+export function numberColumn<Row>(
   title: string,
   measure: (row: Row) => number | null,
   format: (value: number | null) => string,

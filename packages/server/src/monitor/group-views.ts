@@ -1,7 +1,7 @@
 /** A watched group, cut down to some of its topics. */
 import { totalsOf, type WatchedGroup } from '@metaq/admin/lag';
 import type { Principal } from '@metaq/broker';
-import { visibleGroup } from '../api/admin/visible.ts';
+import { visibleGroup } from '../http/visibility.ts';
 
 /** The group in the topics that `caller` may read. Its history is of all topics, so it goes with any of them. */
 export function asSeenBy(caller: Principal, group: WatchedGroup): WatchedGroup {

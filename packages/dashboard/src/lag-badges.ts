@@ -1,6 +1,6 @@
 /** How pressing each cause of lag looks. Its words come from the broker, which shares them with the command. */
 import type { GroupView, LagCause, LagFinding } from '@metaq/server/dashboard';
-import type { Tone } from './parts/status.tsx';
+import type { Tone } from './components/status.tsx';
 
 const TONES: Record<LagCause, Tone> = {
   unavailable: 'bad',
@@ -24,16 +24,16 @@ const TONES: Record<LagCause, Tone> = {
   expired: 'bad',
 };
 
-export interface Verdict {
+export interface BadgeProps {
   tone: Tone;
   label: string;
 }
 
-export function verdictOfFinding({ cause, label }: LagFinding): Verdict {
+export function badgeOfFinding({ cause, label }: LagFinding): BadgeProps {
   return { tone: TONES[cause], label };
 }
 
-export function verdictOf({ findings: [first], memberCount }: GroupView): Verdict {
-  if (first) return verdictOfFinding(first);
+export function badgeOfGroup({ findings: [first], memberCount }: GroupView): BadgeProps {
+  if (first) return badgeOfFinding(first);
   return memberCount > 0 ? { tone: 'good', label: 'Keeping up' } : { tone: 'plain', label: 'Idle' };
 }

@@ -4,10 +4,16 @@ import { useContext } from 'preact/hooks';
 import { clock } from '../format.ts';
 import type { Outdated } from '../loading.ts';
 import { IsOutdated, Notice } from './status.tsx';
-import { type Column, figure } from './table.tsx';
+import { type Column, numberColumn } from './table.tsx';
 
 /** While its children are outdated, it says since when and why, greys them, and puts their badges in the past. */
-export function Figures({ outdated, children }: { outdated?: Outdated; children: ComponentChildren }): VNode {
+export function Freshness({
+  outdated,
+  children,
+}: {
+  outdated?: Outdated;
+  children: ComponentChildren;
+}): VNode {
   const isMarkedAlready = useContext(IsOutdated);
   const mark = isMarkedAlready ? undefined : outdated;
   return (
@@ -34,8 +40,8 @@ export function Total({ text, isPartial }: { text: string; isPartial: boolean })
 
 /** A column of such sums. */
 export function totalColumn<Row extends { isPartial: boolean }>(
-  ...[title, measure, format, more]: Parameters<typeof figure<Row>>
+  ...[title, measure, format, more]: Parameters<typeof numberColumn<Row>>
 ): Column<Row> {
   const cell = (row: Row): VNode => <Total text={format(measure(row))} isPartial={row.isPartial} />;
-  return { ...figure(title, measure, format, more), cell };
+  return { ...numberColumn(title, measure, format, more), cell };
 }

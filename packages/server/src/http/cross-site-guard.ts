@@ -15,7 +15,7 @@ type Names = Pick<SystemSettings, 'hostName' | 'peerHostName' | 'bindAddress' | 
 const SAME_ORIGIN_HEADER = 'metaq-same-origin';
 
 /** Keeps a web page from driving a broker that its reader's browser can reach. */
-export class SiteCheck {
+export class CrossSiteGuard {
   readonly #listed: string[];
   readonly #patterns: string[];
   readonly #certificates: Security['certificates'];

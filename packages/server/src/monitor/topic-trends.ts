@@ -1,6 +1,6 @@
 import type { BrokerSurvey } from '@metaq/admin/survey';
 import type { ReplicaStats, Traffic } from '@metaq/common/protocol';
-import { Rates } from './rates.ts';
+import { CounterRates } from './counter-rates.ts';
 
 /** Summed over the brokers that answered. */
 export interface WatchedTopic {
@@ -18,7 +18,7 @@ const FIELDS = ['messagesIn', 'bytesIn', 'messagesOut', 'bytesOut'] as const;
 
 /** Adds up what the leaders say of each topic, and compares it with what they said before. */
 export class TopicTrends {
-  readonly #rates = new Rates();
+  readonly #rates = new CounterRates();
 
   add(
     survey: Pick<BrokerSurvey, 'topics' | 'partialTopics'>,

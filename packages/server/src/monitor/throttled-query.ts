@@ -7,7 +7,7 @@ export interface Staleness {
   reason: string;
 }
 
-export interface Reading<T> {
+export interface QueryResult<T> {
   /** The last answer, and when it came. */
   last?: { value: T; atMs: number };
   /** Why there is none, or none as recent as there should be. */
@@ -20,26 +20,26 @@ export interface Reading<T> {
 const GRACE_MS = 4000;
 
 /** A costly question that any number of callers share. It is asked only on demand, with a rest after each answer. */
-export class Paced<T> {
+export class ThrottledQuery<T> {
   readonly #ask: () => Promise<T>;
-  readonly #restMsAfter: (value: T) => number;
-  #reading: Reading<T> = {};
+  readonly #refreshMsAfter: (value: T) => number;
+  #reading: QueryResult<T> = {};
   #asking: { sinceMs: number; answered: Promise<true> } | undefined;
   #answeredMs = 0;
   #dueMs = Number.NEGATIVE_INFINITY;
 
-  constructor(ask: () => Promise<T>, restMsAfter: (value: T) => number) {
+  constructor(ask: () => Promise<T>, refreshMsAfter: (value: T) => number) {
     this.#ask = ask;
-    this.#restMsAfter = restMsAfter;
+    this.#refreshMsAfter = refreshMsAfter;
   }
 
-  /** `patienceMs` counts from when the question was put, so one that hangs holds up only its first callers. */
-  async read(patienceMs: number): Promise<Reading<T>> {
+  /** `maxWaitMs` counts from when the question was put, so one that hangs holds up only its first callers. */
+  async read(maxWaitMs: number): Promise<QueryResult<T>> {
     const nowMs = performance.now();
     if (nowMs < this.#dueMs) return this.#reading;
     this.#asking ??= { sinceMs: nowMs, answered: this.#refresh() };
     const { sinceMs, answered } = this.#asking;
-    const leftMs = Math.max(0, sinceMs + patienceMs - nowMs);
+    const leftMs = Math.max(0, sinceMs + maxWaitMs - nowMs);
     const isAnswered = await Promise.race([answered, sleep(leftMs, false, { ref: false })]);
     const isLate = !isAnswered && performance.now() - this.#dueMs >= GRACE_MS;
     const { last, problem = isLate ? 'The cluster has yet to answer.' : undefined } = this.#reading;
@@ -52,7 +52,7 @@ export class Paced<T> {
       const value = await this.#ask();
       this.#reading = { last: { value, atMs: Date.now() } };
       this.#answeredMs = performance.now();
-      this.#dueMs = this.#answeredMs + this.#restMsAfter(value);
+      this.#dueMs = this.#answeredMs + this.#refreshMsAfter(value);
     } catch (error) {
       if (!(error instanceof MetaqError)) throw error;
       this.#reading = { ...this.#reading, problem: error.message };

@@ -9,7 +9,7 @@ export interface Lease {
 }
 
 /** The handler's side of a lease. */
-export interface Attempt {
+export interface HandlerCall {
   resolve(): void;
   reject(error: Error): void;
   /** Aborts when the partition is lost, after which the message is another member's. */
@@ -22,8 +22,8 @@ const MAX_LEASED_BYTES = 8 * MIB;
 export const LEASES_ARE_FULL = `The limit of ${MAX_LEASES} leased messages or ${MAX_LEASED_BYTES} bytes is reached. Acknowledge some.`;
 
 /** The leases of one member, by token. */
-export class Leases {
-  readonly #leases = new Map<string, Lease & Pick<Attempt, 'signal'>>();
+export class LeaseTable {
+  readonly #leases = new Map<string, Lease & Pick<HandlerCall, 'signal'>>();
   readonly #onEnd: () => void;
   #bytes = 0;
 
@@ -44,7 +44,7 @@ export class Leases {
     return randomUUID();
   }
 
-  grant(token: string, bytes: number, leaseMs: number, { resolve, reject, signal }: Attempt): void {
+  grant(token: string, bytes: number, leaseMs: number, { resolve, reject, signal }: HandlerCall): void {
     let timer: NodeJS.Timeout | undefined;
     const end = (error?: Error): void => {
       clearTimeout(timer);

@@ -1,7 +1,7 @@
 import { MIB } from '@metaq/common/protocol';
 import type { Message } from '@metaq/consumer';
 
-export interface Wish {
+export interface ReceiveOptions {
   maxMessages: number;
   leaseMs: number;
   waitMs: number;
@@ -13,8 +13,8 @@ export interface Wish {
 const FULL_REPLY_BYTES = 4 * MIB;
 
 /** One call of `receive`. It waits for a first message, and then takes only what is at hand. */
-export class Receiver {
-  readonly wish: Wish;
+export class PendingReceive {
+  readonly options: ReceiveOptions;
   /** Its messages, each in JSON. */
   readonly ended: Promise<string[]>;
   readonly #messages: string[] = [];
@@ -23,10 +23,10 @@ export class Receiver {
   #onEnd: (() => void) | undefined;
   #bytes = 0;
 
-  constructor(wish: Wish, onEnd: () => void) {
-    this.wish = wish;
+  constructor(options: ReceiveOptions, onEnd: () => void) {
+    this.options = options;
     this.#onEnd = onEnd;
-    this.#timer = setTimeout(this.end, wish.waitMs);
+    this.#timer = setTimeout(this.end, options.waitMs);
     this.ended = new Promise((resolve) => {
       this.#resolve = resolve;
     });
@@ -35,7 +35,7 @@ export class Receiver {
   add(json: string): void {
     const count = this.#messages.push(json);
     this.#bytes += json.length;
-    if (count === this.wish.maxMessages || this.#bytes >= FULL_REPLY_BYTES) this.end();
+    if (count === this.options.maxMessages || this.#bytes >= FULL_REPLY_BYTES) this.end();
     else if (count === 1) setImmediate(this.end);
   }
 

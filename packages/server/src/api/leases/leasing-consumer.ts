@@ -1,13 +1,13 @@
 import { MIB } from '@metaq/common/protocol';
 import type { Consumer, ConsumerOptions, HandlerContext, Message } from '@metaq/consumer';
 import { messageJson } from '@metaq/consumer/message-json';
+import { LazyClient } from '../../http/lazy-client.ts';
 import { MEMBER_IDLE_MS } from '../../http/limits.ts';
-import { OnFirstUse } from '../../http/on-first-use.ts';
-import { LEASES_ARE_FULL, Leases } from './leases.ts';
-import { Receiver, type Wish } from './receiver.ts';
+import { LEASES_ARE_FULL, LeaseTable } from './lease-table.ts';
+import { PendingReceive, type ReceiveOptions } from './pending-receive.ts';
 
 /** What a member reads, and how. Its first `receive` decides. */
-export interface Terms {
+export interface Subscription {
   group: string;
   topic: string;
   from: ConsumerOptions['from'];
@@ -30,15 +30,15 @@ const FIRST_FETCH_MS = 1000;
  * retries, dead letters, commits and handovers are those of any consumer. A handler starts only when a caller
  * waits for its message: one that nobody has would hold up a handover.
  */
-export class Member {
-  readonly terms: Terms;
-  readonly leases = new Leases(() => this.#review());
+export class LeasingConsumer {
+  readonly subscription: Subscription;
+  readonly leases = new LeaseTable(() => this.#review());
   /** Rejects if the group or a broker refuses it. */
   readonly joined: Promise<void>;
   readonly #host: MemberHost;
-  readonly #client: OnFirstUse<Consumer>;
+  readonly #client: LazyClient<Consumer>;
   /** The first has waited longest. */
-  readonly #receivers = new Set<Receiver>();
+  readonly #receivers = new Set<PendingReceive>();
   /** Partitions that wait for a receiver, in the order in which they get one. */
   readonly #waiting = new Set<() => void>();
   readonly #idleTimer: NodeJS.Timeout;
@@ -47,8 +47,8 @@ export class Member {
   #isLeaving = false;
 
   /** `onIdle` is called when it has had no lease and no caller for a while. */
-  constructor(terms: Terms, host: MemberHost, onIdle: () => void) {
-    const { group, topic: onlyTopic, from, strategy } = terms;
+  constructor(subscription: Subscription, host: MemberHost, onIdle: () => void) {
+    const { group, topic: onlyTopic, from, strategy } = subscription;
     const options = {
       ...host.consumerOptions(),
       group,
@@ -57,9 +57,9 @@ export class Member {
       strategy,
       maxBufferBytes: BUFFER_BYTES,
     };
-    this.terms = terms;
+    this.subscription = subscription;
     this.#host = host;
-    this.#client = new OnFirstUse(async () => (await import('@metaq/consumer')).createConsumer(options));
+    this.#client = new LazyClient(async () => (await import('@metaq/consumer')).createConsumer(options));
     this.#idleTimer = setTimeout(() => this.isIdle && onIdle(), MEMBER_IDLE_MS);
     this.joined = this.#join();
   }
@@ -78,9 +78,9 @@ export class Member {
   }
 
   /** Call it once the member has joined. */
-  receive(wish: Wish): Receiver {
-    const waitMs = Math.max(wish.waitMs, this.#warmAtMs - performance.now());
-    const receiver = new Receiver({ ...wish, waitMs }, () => {
+  receive(options: ReceiveOptions): PendingReceive {
+    const waitMs = Math.max(options.waitMs, this.#warmAtMs - performance.now());
+    const receiver = new PendingReceive({ ...options, waitMs }, () => {
       this.#receivers.delete(receiver);
       this.#review();
     });
@@ -102,7 +102,7 @@ export class Member {
   }
 
   async #join(): Promise<void> {
-    const { topic, tags } = this.terms;
+    const { topic, tags } = this.subscription;
     const consumer = await this.#client.get();
     consumer.on('lost', () => this.leases.sweep());
     await consumer.subscribe(topic, (message, context) => this.#lease(message, context), {
@@ -129,13 +129,13 @@ export class Member {
   }
 
   #lease(message: Message, { attempt, signal }: HandlerContext): Promise<void> | undefined {
-    const receiver = this.#receivers.values().next().value as Receiver;
+    const receiver = this.#receivers.values().next().value as PendingReceive;
     // The group passes over it, as it does for a member that fetches with the caller's rights.
-    if (!receiver.wish.isAllowed(message)) return undefined;
-    const token = Leases.newToken();
+    if (!receiver.options.isAllowed(message)) return undefined;
+    const token = LeaseTable.newToken();
     const json = messageJson(message, 'exact', { receipt: this.#host.receiptOf(token), attempt });
     return new Promise((resolve, reject) => {
-      this.leases.grant(token, json.length, receiver.wish.leaseMs, { resolve, reject, signal });
+      this.leases.grant(token, json.length, receiver.options.leaseMs, { resolve, reject, signal });
       receiver.add(json);
     });
   }

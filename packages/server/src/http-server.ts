@@ -1,27 +1,27 @@
 import { MAX_NAME_BYTES, quote } from '@metaq/common/protocol';
 import { type FastifyInstance, fastify } from 'fastify';
-import { adminRoutes } from '../api/admin/index.ts';
-import { followRoute } from '../api/follow/route.ts';
-import { leaseRoutes } from '../api/leases/routes.ts';
-import { publishRoute } from '../api/publish.ts';
-import { dashboardRoutes } from '../dashboard/routes.ts';
-import { Lookout } from '../lookout/lookout.ts';
-import { metricsRoutes } from '../metrics/routes.ts';
-import { guardRoutes } from './access.ts';
-import type { Backend } from './backend.ts';
-import { readBodies } from './body.ts';
-import { HttpError, refuseConnection, sendFailure } from './failures.ts';
-import { MAX_BODY_BYTES } from './limits.ts';
-import { describeRoutes } from './openapi.ts';
-import { limitPipelining } from './pipelining.ts';
-import { createPort } from './port.ts';
-import { probes } from './probes.ts';
-import { SCHEMA_CONTROLLER } from './validation.ts';
+import { adminRoutes } from './api/admin/index.ts';
+import { followRoute } from './api/follow/route.ts';
+import { leaseRoutes } from './api/leases/routes.ts';
+import { publishRoute } from './api/publish.ts';
+import { dashboardRoutes } from './dashboard/routes.ts';
+import { guardRoutes } from './http/access.ts';
+import type { Backend } from './http/backend.ts';
+import { readBodies } from './http/body.ts';
+import { HttpError, refuseConnection, sendFailure } from './http/failures.ts';
+import { MAX_BODY_BYTES } from './http/limits.ts';
+import { createNodeServer } from './http/node-server.ts';
+import { describeRoutes } from './http/openapi.ts';
+import { limitPipelining } from './http/pipelining.ts';
+import { probes } from './http/probes.ts';
+import { SCHEMA_CONTROLLER } from './http/validation.ts';
+import { metricsRoutes } from './metrics/routes.ts';
+import { ClusterMonitor } from './monitor/cluster-monitor.ts';
 
 /** What a broker serves on `dashboardHttpPort`. */
 export function createHttpServer(backend: Backend): FastifyInstance {
   const http = fastify({
-    serverFactory: (handler) => createPort(backend.security.certificates, handler),
+    serverFactory: (handler) => createNodeServer(backend.security.certificates, handler),
     bodyLimit: MAX_BODY_BYTES,
     forceCloseConnections: true,
     return503OnClosing: false,
@@ -51,11 +51,11 @@ export function createHttpServer(backend: Backend): FastifyInstance {
   leaseRoutes(http);
   followRoute(http);
   adminRoutes(http);
-  const lookout = new Lookout(
+  const monitor = new ClusterMonitor(
     () => backend.admin(),
     () => backend.broker.clock.nowMs(),
   );
-  metricsRoutes(http, lookout);
-  dashboardRoutes(http, lookout);
+  metricsRoutes(http, monitor);
+  dashboardRoutes(http, monitor);
   return http;
 }

@@ -1,16 +1,16 @@
 import { MetaqError } from '@metaq/common/protocol';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { Paced } from './paced.ts';
+import { ThrottledQuery } from './throttled-query.ts';
 
-const PATIENT_MS = 60_000;
+const LONG_MS = 60_000;
 
 test('callers share one answer, until the rest is over', async () => {
   let asked = 0;
-  const paced = new Paced(
+  const query = new ThrottledQuery(
     async () => ++asked,
-    (answer) => (answer === 1 ? 0 : PATIENT_MS),
+    (answer) => (answer === 1 ? 0 : LONG_MS),
   );
-  const read = async () => (await paced.read(PATIENT_MS)).last.value;
+  const read = async () => (await query.read(LONG_MS)).last.value;
   expect(await Promise.all([read(), read()])).toEqual([1, 1]);
   expect([await read(), await read()]).toEqual([2, 2]);
 });
@@ -24,17 +24,17 @@ test('a question that fails or hangs leaves the last answer, and says so', async
     async () => 'second',
     () => new Promise(() => {}),
   ];
-  const paced = new Paced(
+  const query = new ThrottledQuery(
     () => answers.shift()(),
     () => 0,
   );
-  await paced.read(PATIENT_MS);
-  expect(await paced.read(PATIENT_MS)).toMatchObject({ last: { value: 'first' }, problem: 'It is away.' });
-  expect((await paced.read(PATIENT_MS)).problem).toBeUndefined();
+  await query.read(LONG_MS);
+  expect(await query.read(LONG_MS)).toMatchObject({ last: { value: 'first' }, problem: 'It is away.' });
+  expect((await query.read(LONG_MS)).problem).toBeUndefined();
 
-  expect(await paced.read(1)).toEqual({ last: { value: 'second', atMs: expect.any(Number) } });
-  clock.mockReturnValue(PATIENT_MS);
-  expect(await paced.read(PATIENT_MS)).toMatchObject({
+  expect(await query.read(1)).toEqual({ last: { value: 'second', atMs: expect.any(Number) } });
+  clock.mockReturnValue(LONG_MS);
+  expect(await query.read(LONG_MS)).toMatchObject({
     last: { value: 'second' },
     problem: expect.any(String),
   });

@@ -4,7 +4,7 @@ import { ProgressRate } from '@metaq/common/client';
 const FORGOTTEN_MS = 120_000;
 
 /** Turns readings of named counters into rates over the last ten seconds or so. */
-export class Rates {
+export class CounterRates {
   readonly #counters = new Map<string, { rate: ProgressRate; readAtMs: number }>();
   #nowMs = 0;
 

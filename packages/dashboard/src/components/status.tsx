@@ -7,7 +7,7 @@ export const TONES = ['bad', 'warn', 'plain', 'info', 'good'] as const;
 
 export type Tone = (typeof TONES)[number];
 
-/** Whether the figures around a part are not current. `Figures` provides it. */
+/** Whether the figures around a part are not current. `Freshness` provides it. */
 export const IsOutdated = createContext(false);
 
 /** Among figures that are not current, it claims nothing about the present. */

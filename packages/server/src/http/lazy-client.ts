@@ -8,12 +8,12 @@ interface Client {
 /** How long a broker that stops waits for the work that its HTTP side has in hand. */
 const CLOSING_MS = 2000;
 
-export function stopping(): MetaqError {
+export function stoppingError(): MetaqError {
   return new MetaqError('BROKER_UNAVAILABLE', 'The broker is stopping.', { outcome: 'not-written' });
 }
 
 /** A client that costs nothing until a request needs it. If it cannot be opened, the next request tries again. */
-export class OnFirstUse<T extends Client> {
+export class LazyClient<T extends Client> {
   readonly #open: () => Promise<T>;
   #opening: Promise<T> | undefined;
   #client: T | undefined;
@@ -24,7 +24,7 @@ export class OnFirstUse<T extends Client> {
   }
 
   async get(): Promise<T> {
-    if (this.#isClosed) throw stopping();
+    if (this.#isClosed) throw stoppingError();
     if (this.#client) return this.#client;
     this.#opening ??= this.#adopt(this.#open()).finally(() => {
       this.#opening = undefined;
@@ -42,6 +42,6 @@ export class OnFirstUse<T extends Client> {
     this.#client = await opening;
     if (!this.#isClosed) return this.#client;
     await this.close();
-    throw stopping();
+    throw stoppingError();
   }
 }

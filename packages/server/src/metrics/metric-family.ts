@@ -8,7 +8,7 @@ export interface Sample {
 }
 
 /** A metric as it is at one scrape, in the shape that prom-client's registry writes out. */
-export interface Family {
+export interface MetricFamily {
   name: string;
   help: string;
   type: 'counter' | 'gauge' | 'histogram';
@@ -18,15 +18,15 @@ export interface Family {
 /** One sample, or several with labels, or none where the value is unknown. */
 type Values = number | boolean | Sample[] | null | undefined;
 
-export function gauge(name: string, help: string, values: Values): Family {
+export function gauge(name: string, help: string, values: Values): MetricFamily {
   return { name, help, type: 'gauge', values: samplesOf(values) };
 }
 
-export function counter(name: string, help: string, values: Values): Family {
+export function counter(name: string, help: string, values: Values): MetricFamily {
   return { name, help, type: 'counter', values: samplesOf(values) };
 }
 
-export function histogram(name: string, help: string, { counts, sumMs }: LatencyHistogram): Family {
+export function histogram(name: string, help: string, { counts, sumMs }: LatencyHistogram): MetricFamily {
   let total = 0;
   const buckets = counts.map((count, bucket): Sample => {
     const boundMs = LATENCY_BOUNDS_MS[bucket];
@@ -48,7 +48,9 @@ export function histogram(name: string, help: string, { counts, sumMs }: Latency
  * prom-client's own counters and histograms must be told of each event, which the broker cannot afford. So each
  * family stands in for one, in a registry that lasts for this scrape.
  */
-export async function expose(families: readonly Family[]): Promise<{ contentType: string; text: string }> {
+export async function expose(
+  families: readonly MetricFamily[],
+): Promise<{ contentType: string; text: string }> {
   const { Registry } = await import('prom-client');
   const registry = new Registry();
   for (const family of families) {
