@@ -23,7 +23,13 @@ const delayedExtensions = producerExtensions.omit({ unpacked: true }).extend({ d
 
 const count = z.int().nonnegative();
 const partExtensions = producerExtensions.extend({
-  transaction: z.tuple([z.string().min(1).max(64), count, count, count.optional()]),
+  transaction: z.tuple([
+    z.string().min(1).max(64),
+    count,
+    count,
+    count.optional(),
+    z.literal(true).optional(),
+  ]),
 });
 
 /** Refuses a batch that was changed on its way, or is of a later format. Its header can then be believed. */
@@ -59,15 +65,7 @@ export function checkWellFormed(batch: Batch, maxMessageBytes: number): void {
 }
 
 /** It may be asked before the batch is known to be well formed. */
-export function isDelayed(batch: Batch): boolean {
-  try {
-    return batch.kind === 'staging' && batch.extensions.delayed === true && hasKnownExtensions(batch);
-  } catch {
-    return false;
-  }
-}
-
-function hasKnownExtensions(batch: Batch): boolean {
+export function hasKnownExtensions(batch: Batch): boolean {
   try {
     const { kind, extensions } = batch;
     const staged = extensions.delayed ? delayedExtensions : partExtensions;

@@ -1,10 +1,10 @@
 import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
-import { isDelayed } from './batch-check.ts';
+import { hasKnownExtensions } from './batch-check.ts';
 import type { Service } from './service.ts';
 
-/** Where the batch that this one repeats is, if it repeats one. A transaction's batch is never sent twice. */
+/** Where the batch that this one repeats is, if it repeats one. */
 export function originalOf(
   service: Service,
   [topicId, index]: PartitionRef,
@@ -12,7 +12,9 @@ export function originalOf(
 ): BatchLocation | undefined {
   const topic = service.topics.withPartition(topicId, index);
   if (batch.kind === 'staging')
-    return isDelayed(batch) ? service.staging.originalOf(batch, [topic.stored.storedId, index]) : undefined;
+    return hasKnownExtensions(batch)
+      ? service.staging.originalOf(batch, [topic.stored.storedId, index])
+      : undefined;
   const log = topic.log(index);
   const baseOffset = log.producers.originalOf(batch);
   return baseOffset === undefined ? undefined : { log, baseOffset };

@@ -12,7 +12,7 @@ import { openProducer } from '../../../../test/support/producers.ts';
 import { openRegistry, until } from '../../../../test/support/registry.ts';
 import { range, watchTopics } from '../../../../test/support/staging.ts';
 import { EventLog } from './event-log.ts';
-import { Sweeper } from './sweeper.ts';
+import { TransactionSweeper } from './transaction-sweeper.ts';
 
 const VICTIM = 'the victim of damage';
 
@@ -78,7 +78,7 @@ async function forceSnapshot({ producer, holds }) {
 describe('consumers are told of damage', () => {
   const twoPartitions = { system: { numPartitions: 2 } };
 
-  test("to a transaction's messages, in their place", async (context) => {
+  test("to a transaction's messages, in their location", async (context) => {
     const { producer, holds, damage, read } = await scene(context, twoPartitions);
     const tx = await producer.begin();
     for (const values of [['first'], [VICTIM, 'beside it'], ['last']])
@@ -124,7 +124,7 @@ test.for([1, 2])(
     const mocks = [
       vi.spyOn(EventLog.prototype, 'isSnapshotCheap', 'get').mockReturnValue(false),
       vi.spyOn(TransactionCoordinator.prototype, 'forget').mockResolvedValue(),
-      vi.spyOn(Sweeper.prototype, 'run').mockResolvedValueOnce(),
+      vi.spyOn(TransactionSweeper.prototype, 'run').mockResolvedValueOnce(),
       vi.spyOn(EventLog.prototype, 'snapshot'),
     ];
     const [isSnapshotCheap, , sweep, snapshot] = mocks;

@@ -4,57 +4,60 @@ import type { PartitionLog } from '../log/partition-log.ts';
 import { isFarAhead } from '../log/segment.ts';
 import { endsAcceptedLoss } from '../replication/core/history.ts';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
-import { bytesOf, Contents, type Release, type StagingEvent } from './contents.ts';
-import type { BatchBytes, Leadership } from './leadership.ts';
+import type { BatchBytes, LeaderLogs } from './leader-logs.ts';
 import { batchAt, TIERS } from './logs.ts';
+import { bytesOf, type Release, type StagingEvent, StagingState } from './staging-state.ts';
 
-/** Where the last committed snapshot lies, and the offset in each tier below which it needs nothing. */
-export type Bookmark = [snapshot: number, floors: number[]];
+/** The offset of the last committed snapshot, and for each tier the offset below which that snapshot needs no data. */
+export type SnapshotPointer = [snapshot: number, floors: number[]];
 
-/** Every batch carries the bookmark, so the log's last one tells any replica where to begin. */
-type Label = [bookmark: Bookmark, event?: StagingEvent];
+/** Every batch of the event log carries the snapshot pointer, so the last batch tells a replica where to start a replay. */
+type EventMetadata = [snapshotPointer: SnapshotPointer, event?: StagingEvent];
 
-/** What damage took from a replay. Any release that matters among it came at `sinceMs` or later. */
+/** The offsets that a replay could not read. Any release among them that matters was written at `sinceMs` or later. */
 export interface LostEvents {
   offsets: [from: number, to: number][];
   sinceMs: number;
 }
 
-/** It bounds what a new leader reads. */
+/** A snapshot follows about this many bytes of events, which bounds how much a new leader must replay. */
 const BYTES_PER_SNAPSHOT = 4 * MIB;
 
 const UNSEQUENCED = { recordCount: 1, producerId: 0, firstNumber: 0, sequence: 0, lowestAwaited: 0 };
 
-/** A batch for an internal log. Unless `fields` name a producer, it is the broker's own. */
+/** Encodes a batch for a staging log. It is not checked for duplicates unless `fields` has a producer id. */
 export function internalBatch(body: Buffer, fields: Partial<BatchFields>): BatchBytes {
   return [encodeBatchHeader({ ...UNSEQUENCED, ...fields, kind: 'staging' }, body), body];
 }
 
-/** The bookmark of the batch that ends at `endOffset`. */
-export async function bookmarkAt(log: PartitionLog, endOffset: number): Promise<Bookmark | undefined> {
+/** Reads the snapshot pointer from the batch that ends at `endOffset`. */
+export async function snapshotPointerAt(
+  log: PartitionLog,
+  endOffset: number,
+): Promise<SnapshotPointer | undefined> {
   const batch = endOffset > log.startOffset ? await batchAt(log, endOffset - 1) : undefined;
-  return batch && (batch.extensions.staged as Label)[0];
+  return batch && (batch.extensions.staged as EventMetadata)[0];
 }
 
 /**
- * The first staging log, and the contents that follow from it. An event takes effect when it is appended:
- * whatever is done about it waits for a later event's commit, and so for its own.
+ * Appends to and replays the staging event log, and owns the state that follows from it. An event changes the state as
+ * soon as it is appended. That is safe because nothing acts on it before a later event is committed.
  */
 export class EventLog {
-  readonly contents = new Contents();
+  readonly state = new StagingState();
   readonly log: PartitionLog;
-  /** Something has been copied forward or lost. Only the next snapshot lets its old place be deleted. */
+  /** Data has been copied forward or lost, so a new snapshot would let its old segments be deleted. */
   hasMoved = false;
-  readonly #leadership: Leadership;
-  #bookmark: Bookmark = [0, []];
+  readonly #logs: LeaderLogs;
+  #snapshotPointer: SnapshotPointer = [0, []];
   #bytesSinceSnapshot = 0;
   #snapshotBytes = 0;
-  /** Of the messages that have left staging since the last snapshot. */
+  /** The size of the messages that have been released or discarded since the last snapshot. */
   #releasedBytes = 0;
 
-  constructor(leadership: Leadership) {
-    this.#leadership = leadership;
-    this.log = leadership.tier(0);
+  constructor(logs: LeaderLogs) {
+    this.#logs = logs;
+    this.log = logs.tier(0);
   }
 
   get hasChanged(): boolean {
@@ -65,95 +68,95 @@ export class EventLog {
     return this.#bytesSinceSnapshot > BYTES_PER_SNAPSHOT + 4 * this.#snapshotBytes;
   }
 
-  /** Whether one is worth taking only to let the logs be trimmed. */
+  /** Whether a snapshot is worth taking just so that the logs can be trimmed. */
   get isSnapshotCheap(): boolean {
     if (this.hasMoved || this.wouldFree(0)) return true;
-    const { runs, partCount } = this.contents;
+    const { runs, partCount } = this.state;
     return this.hasChanged && (runs.size + partCount === 0 || this.#bytesSinceSnapshot > this.#snapshotBytes);
   }
 
-  /** Whether a snapshot would mark this much as no longer needed, beyond the space that it takes itself. */
+  /** Whether a snapshot would let more than `bytes` be deleted, after allowing for its own size. */
   wouldFree(bytes: number): boolean {
     return this.#releasedBytes > bytes + this.#snapshotBytes;
   }
 
-  /** Comes before any append. */
+  /** Rebuilds the state from the log, and returns the offsets lost to damage. Call it before any append. */
   async replay(): Promise<LostEvents | undefined> {
     const { log } = this;
-    const bookmark = await this.#leadership.insist(() => bookmarkAt(log, log.endOffset));
-    // Without that snapshot, an earlier or a later one will do.
-    const isThere = bookmark && (await this.#leadership.insist(() => batchAt(log, bookmark[0])));
-    if (bookmark) this.#bookmark = bookmark;
-    let next = isThere ? bookmark[0] : log.startOffset;
+    const snapshotPointer = await this.#logs.retry(() => snapshotPointerAt(log, log.endOffset));
+    // If that snapshot is unreadable, the replay starts at the start of the log and uses any other snapshot.
+    const isThere = snapshotPointer && (await this.#logs.retry(() => batchAt(log, snapshotPointer[0])));
+    if (snapshotPointer) this.#snapshotPointer = snapshotPointer;
+    let next = isThere ? snapshotPointer[0] : log.startOffset;
     let lost: LostEvents['offsets'] = [];
     let sinceMs: number | undefined;
     const skipTo = (offset: number): void => {
       if (offset > next && !endsAcceptedLoss(offset)) lost.push([next, offset]);
     };
-    await this.#leadership.scan(log, next, (batch) => {
-      const [, event = unpackPlain(batch.records) as StagingEvent] = batch.extensions.staged as Label;
+    await this.#logs.scan(log, next, (batch) => {
+      const [, event = unpackPlain(batch.records) as StagingEvent] = batch.extensions.staged as EventMetadata;
       skipTo(batch.baseOffset);
       if (event.type === 'snapshot') lost = [];
       if (lost.length === 0 || sinceMs === undefined) sinceMs = batch.appendTimeMs;
       next = batch.endOffset;
-      this.contents.apply(event, batch.baseOffset);
+      this.state.apply(event, batch.baseOffset);
       this.#bytesSinceSnapshot += batch.bytes.length;
     });
     skipTo(log.endOffset);
     if (lost.length === 0) return undefined;
-    // The events that said where the messages were going are lost with them.
-    await this.#leadership.reportLoss(log.key, 1, undefined);
+    // The lost events named the partitions of the lost messages, so every partition gets a gap.
+    await this.#logs.reportLoss(log.key, 1, undefined);
     this.hasMoved = true;
-    const { nowMs } = this.#leadership;
-    // A timestamp in the future says nothing of what came after it.
+    const { nowMs } = this.#logs;
+    // A timestamp in the future is no lower bound for the timestamps of later batches.
     return { offsets: lost, sinceMs: isFarAhead(sinceMs ?? nowMs, nowMs) ? 0 : (sinceMs ?? nowMs) };
   }
 
-  /** Appends messages, with the event that describes them. It throws if it has written nothing. */
+  /** Appends messages together with the event that describes them. If it throws, nothing was written. */
   stage(
     event: StagingEvent,
     body: Buffer,
     { isAccepted = false, ...fields }: Partial<BatchFields> & { isAccepted?: boolean } = {},
   ): BatchLocation {
-    const batch = internalBatch(body, { ...fields, extensions: { staged: [this.#bookmark, event] } });
-    const place = this.#append(batch, isAccepted);
-    this.contents.apply(event, place.baseOffset);
-    return place;
+    const batch = internalBatch(body, { ...fields, extensions: { staged: [this.#snapshotPointer, event] } });
+    const location = this.#append(batch, isAccepted);
+    this.state.apply(event, location.baseOffset);
+    return location;
   }
 
-  /** Appends an event that comes with no messages. */
+  /** Appends an event that has no messages, and retries until that succeeds. */
   note(event: StagingEvent): Promise<BatchLocation> {
-    return this.#leadership.insist(() => {
-      const place = this.#appendNote(event);
-      this.contents.apply(event, place.baseOffset);
+    return this.#logs.retry(() => {
+      const location = this.#appendNote(event);
+      this.state.apply(event, location.baseOffset);
       if (event.type === 'release') this.#releasedBytes += releasedBytesOf(event);
-      return place;
+      return location;
     });
   }
 
-  /** The last release must be finished. `pinned` gives, for a tier, further offsets that must be kept. */
+  /** Writes a snapshot. The last release must be finished. `pinned` returns further offsets to keep in a tier. */
   async snapshot(pinned: (tier: number) => number[]): Promise<void> {
-    const leadership = this.#leadership;
-    const [place, floors] = await leadership.insist(() => {
-      const snapshot = this.contents.snapshot();
+    const logs = this.#logs;
+    const [location, floors] = await logs.retry(() => {
+      const snapshot = this.state.snapshot();
       const { parts, runs } = snapshot;
-      const floors = TIERS.map((tier) => Math.min(leadership.tier(tier).endOffset, ...pinned(tier)));
+      const floors = TIERS.map((tier) => Math.min(logs.tier(tier).endOffset, ...pinned(tier)));
       for (const { offset } of parts) floors[0] = Math.min(floors[0] as number, offset);
       for (const { tier, from } of runs) floors[tier] = Math.min(floors[tier] as number, from);
-      // So that all before it can go.
+      // Starting a new segment lets all the earlier segments be deleted.
       if (floors[0] === this.log.endOffset && this.log.durableEnd === this.log.endOffset) this.log.roll();
       const before = this.#bytesSinceSnapshot;
-      const place = this.#appendNote(snapshot);
+      const location = this.#appendNote(snapshot);
       this.#snapshotBytes = this.#bytesSinceSnapshot - before;
       this.#bytesSinceSnapshot = 0;
       this.#releasedBytes = 0;
       this.hasMoved = false;
-      this.contents.unfinished = undefined;
-      return [place, floors] as const;
+      this.state.unfinished = undefined;
+      return [location, floors] as const;
     });
-    await leadership.committed([place]);
-    this.#bookmark = [place.baseOffset, floors];
-    await leadership.insist(() => {
+    await logs.committed([location]);
+    this.#snapshotPointer = [location.baseOffset, floors];
+    await logs.retry(() => {
       const before = this.#bytesSinceSnapshot;
       this.#appendNote({ type: 'rest' });
       this.#bytesSinceSnapshot = before;
@@ -161,13 +164,16 @@ export class EventLog {
   }
 
   #appendNote(event: StagingEvent): BatchLocation {
-    return this.#append(internalBatch(packPlain(event), { extensions: { staged: [this.#bookmark] } }), true);
+    return this.#append(
+      internalBatch(packPlain(event), { extensions: { staged: [this.#snapshotPointer] } }),
+      true,
+    );
   }
 
   #append(batch: BatchBytes, isAccepted: boolean): BatchLocation {
-    const place = this.#leadership.appendNow(this.log, batch, isAccepted);
+    const location = this.#logs.appendNow(this.log, batch, isAccepted);
     this.#bytesSinceSnapshot += batch[0].length + batch[1].length;
-    return place;
+    return location;
   }
 }
 

@@ -21,10 +21,10 @@ const TOPIC_ID = 24;
 const INDEX = 30;
 export const ENTRY_RECORD = 32;
 
-/** Allows for a producer's clock that is ahead. */
+/** A due time may exceed the longest delay by this much, in case the producer's clock is ahead. */
 const SKEW_MS = 86_400_000;
 
-/** What entries are sorted by. */
+/** The sort key of a delayed message: its due time, and then its number within its producer. */
 export interface DueKey {
   dueMs: number;
   number: number;
@@ -46,7 +46,7 @@ export function entryEnd(page: Buffer, position: number): number {
   return recordEnd(page, position + ENTRY_RECORD);
 }
 
-/** Makes a page of a producer's checked `records`, which end in their due times. */
+/** Sorts a producer's validated `records` into a page. Each of those records ends in its due time. */
 export function pageOf(
   batch: Batch,
   records: Buffer,

@@ -1,94 +1,94 @@
 /**
- * The one way out of staging. A release is committed to the event log first, and its batches are then
- * appended under its id. So whoever leads next can tell which of them are still missing.
+ * A release moves messages from staging to their partitions. Its event is committed to the event log first, and each
+ * batch that it then appends carries the event's offset. So the next leader can tell which batches are missing.
  */
 import { type Batch, messageId, readRecordNumber, recordEnd } from '@metaq/common/records';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
-import type { Release } from './contents.ts';
 import type { EventLog, LostEvents } from './event-log.ts';
-import type { Leadership } from './leadership.ts';
-import { encodeReleased, type Outgoing } from './released-batches.ts';
+import type { LeaderLogs } from './leader-logs.ts';
+import { encodeReleased, type ReleasedBatch } from './released-batches.ts';
+import type { Release } from './staging-state.ts';
 
-/** Resolves once `batches`, which are those of `choice`, are committed in their partitions. */
+/** Resolves once `batches` are committed in their partitions, to their locations by their index in `batches`. */
 export async function release(
-  leadership: Leadership,
+  logs: LeaderLogs,
   events: EventLog,
   choice: Omit<Release, 'type' | 'floors'>,
-  batches: readonly Outgoing[],
-): Promise<void> {
+  batches: readonly ReleasedBatch[],
+): Promise<Map<number, BatchLocation>> {
   const floors = new Map<PartitionLog, Release['floors'][number]>();
   for (const { target } of batches) {
-    const log = leadership.partition(target);
+    const log = logs.partition(target);
     if (log) floors.set(log, [...target, log.highWatermark]);
   }
-  const place = await events.note({ type: 'release', ...choice, floors: [...floors.values()] });
-  await leadership.committed([place]);
-  await appendBatches(leadership, place.baseOffset, batches.entries(), []);
+  const location = await events.note({ type: 'release', ...choice, floors: [...floors.values()] });
+  await logs.committed([location]);
+  return appendBatches(logs, location.baseOffset, batches.entries(), []);
 }
 
-/** What a release took, read again. Damage may have taken some of it since. */
-export interface Retaken {
-  /** One for each part. */
-  ofParts: readonly Outgoing[];
-  /** Its delayed messages, less those with these ids. */
-  dueBut(delivered: ReadonlySet<string>): Promise<Outgoing[]>;
+/** The messages of an unfinished release, read again. Damage may have destroyed some of them since. */
+export interface RereadRelease {
+  /** The batch to append for each transaction part of the release. */
+  ofParts: readonly ReleasedBatch[];
+  /** Reads the release's delayed messages, except those with these ids. */
+  dueExcept(delivered: ReadonlySet<string>): Promise<ReleasedBatch[]>;
 }
 
-/** Finishes a release that an earlier leader epoch began. */
+/** Finishes a release that an earlier leader began, by appending the batches that are not in their partitions yet. */
 export async function resume(
-  leadership: Leadership,
+  logs: LeaderLogs,
   events: EventLog,
   { id, release: { floors } }: { id: number; release: Release },
-  { ofParts, dueBut }: Retaken,
+  { ofParts, dueExcept }: RereadRelease,
 ): Promise<void> {
-  await leadership.committed([{ log: events.log, baseOffset: id }]);
+  await logs.committed([{ log: events.log, baseOffset: id }]);
   // A partition that holds one of a release's batches holds its earlier ones too.
   const last = new Map<PartitionLog | undefined, BatchLocation & { sequence: number }>();
   const delivered = new Set<string>();
   for (const [topicId, index, floor] of floors) {
-    const log = leadership.partition([topicId, index]);
+    const log = logs.partition([topicId, index]);
     if (!log) continue;
-    await leadership.scan(log, floor, (batch) => {
+    await logs.scan(log, floor, (batch) => {
       const { extensions, sequence, baseOffset } = batch;
       if (extensions.release !== id) return;
       last.set(log, { log, baseOffset, sequence });
       if (sequence >= ofParts.length) collectIds(batch, delivered);
     });
   }
-  const missing = [...[...ofParts, ...(await dueBut(delivered))].entries()].filter(
+  const missing = [...[...ofParts, ...(await dueExcept(delivered))].entries()].filter(
     ([sequence, { target }]) =>
-      sequence >= ofParts.length || sequence > (last.get(leadership.partition(target))?.sequence ?? -1),
+      sequence >= ofParts.length || sequence > (last.get(logs.partition(target))?.sequence ?? -1),
   );
-  await appendBatches(leadership, id, missing, [...last.values()]);
+  await appendBatches(logs, id, missing, [...last.values()]);
 }
 
-/** Messages that seem to be staged only because damage took the note of their release. */
-export interface Delivered {
+/** Messages that were released already, and appear to be staged only because damage destroyed their release event. */
+export interface ReleasedMessages {
   ids: Set<string>;
-  /** The delayed ones among them were all due before it. */
+  /** All the delayed messages among them were due before this time. */
   untilMs: number;
 }
 
 export async function findDelivered(
-  leadership: Leadership,
+  logs: LeaderLogs,
   { offsets, sinceMs }: LostEvents,
-): Promise<Delivered> {
+): Promise<ReleasedMessages> {
   const delivered = { ids: new Set<string>(), untilMs: 0 };
-  for (const log of leadership.partitions) {
-    const start = await leadership.insist(() => log.offsetAt(sinceMs, log.endOffset));
-    await leadership.scan(log, start, (batch) => {
+  for (const log of logs.partitions) {
+    const start = await logs.retry(() => log.offsetAt(sinceMs, log.endOffset));
+    await logs.scan(log, start, (batch) => {
       const { release: id = -1 } = batch.extensions;
       if (!offsets.some(([from, to]) => from <= id && id < to)) return;
       collectIds(batch, delivered.ids);
-      // A log's times stay ahead of a clock that has been set back.
-      delivered.untilMs = Math.max(delivered.untilMs, Math.min(batch.appendTimeMs, leadership.nowMs));
+      // A log's timestamps stay ahead of a clock that has been set back, so the current time is the upper limit.
+      delivered.untilMs = Math.max(delivered.untilMs, Math.min(batch.appendTimeMs, logs.nowMs));
     });
   }
   return delivered;
 }
 
-/** Only a transaction's batch may be compressed. It is released whole, so its first message stands for it. */
+/** Only a transactional batch can be compressed. It is released whole, so the id of its first message identifies it. */
 function collectIds({ producerId, firstNumber, codec, records }: Batch, ids: Set<string>): void {
   if (codec !== 'none') ids.add(messageId(producerId, firstNumber));
   else {
@@ -97,20 +97,22 @@ function collectIds({ producerId, firstNumber, codec, records }: Batch, ids: Set
   }
 }
 
-/** Resolves once they are committed, and so are the batches at `places`. */
+/** Appends the batches of release `id`, and resolves once they and the `earlier` ones are committed. */
 async function appendBatches(
-  leadership: Leadership,
+  logs: LeaderLogs,
   id: number,
-  batches: Iterable<[sequence: number, batch: Outgoing]>,
-  places: BatchLocation[],
-): Promise<void> {
+  batches: Iterable<[sequence: number, batch: ReleasedBatch]>,
+  earlier: readonly BatchLocation[],
+): Promise<Map<number, BatchLocation>> {
+  const appended = new Map<number, BatchLocation>();
   let orphans = 0;
   for (const [sequence, batch] of batches) {
-    const log = leadership.partition(batch.target);
+    const log = logs.partition(batch.target);
     if (!log) orphans += batch.fields.recordCount;
-    else places.push(await leadership.append(log, encodeReleased(batch, id, sequence)));
+    else appended.set(sequence, await logs.append(log, encodeReleased(batch, id, sequence)));
   }
   if (orphans > 0)
-    leadership.logger.warn({ messages: orphans }, 'Dropping staged messages whose topic was deleted');
-  await leadership.committed(places);
+    logs.logger.warn({ messages: orphans }, 'Dropping staged messages whose topic was deleted');
+  await logs.committed([...earlier, ...appended.values()]);
+  return appended;
 }

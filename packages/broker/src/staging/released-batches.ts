@@ -8,17 +8,17 @@ import {
   RECORD_FLAGS,
   RECORD_NUMBER,
 } from '@metaq/common/records';
-import type { BatchBytes } from './leadership.ts';
+import type { BatchBytes } from './leader-logs.ts';
 import { ENTRY_RECORD, entryEnd, entryKey, entryProducerId, entryTarget } from './page.ts';
 
-/** It keeps its sender's producer id and numbers, and so its messages keep their ids. */
-export interface Outgoing {
+/** A batch for a release to append. It keeps its producer id and message numbers, so the messages keep their ids. */
+export interface ReleasedBatch {
   target: PartitionRef;
   fields: Omit<BatchFields, 'sequence' | 'lowestAwaited'>;
   records: Buffer;
 }
 
-interface Group {
+interface DueBatch {
   target: PartitionRef;
   producerId: number;
   firstNumber: number;
@@ -26,36 +26,43 @@ interface Group {
   bytes: number;
 }
 
-/** A record holds its number in 32 bits. */
+/** A record stores its number as a 32-bit distance from the batch's first number. */
 const NUMBERS_PER_BATCH = 2 ** 32;
 const FULL_BYTES = FULL_BATCH_BYTES / 4;
 
-/** In place of its producer's sequence, a released batch has the id of its release and its place there. */
-export function encodeReleased({ fields, records }: Outgoing, release: number, sequence: number): BatchBytes {
+/** Encodes a batch with the id of its release, and with its index in that release as its sequence number. */
+export function encodeReleased(
+  { fields, records }: ReleasedBatch,
+  release: number,
+  sequence: number,
+): BatchBytes {
   const extensions = { ...fields.extensions, release };
   const header = encodeBatchHeader({ ...fields, extensions, sequence, lowestAwaited: sequence }, records);
   return [header, records];
 }
 
 /** A transaction's records stay as they were sent, compressed or not. */
-export function outgoingPart(batch: Batch, target: PartitionRef): Outgoing {
+export function releasedPart(batch: Batch, target: PartitionRef): ReleasedBatch {
   const { codec, recordCount, producerId, firstNumber, records } = batch;
   const { transaction, ...extensions } = batch.extensions;
   return { target, records, fields: { codec, recordCount, producerId, firstNumber, extensions } };
 }
 
-/** What tells a partition's consumers that damage has taken so many of its staged messages. */
-export function outgoingGap(messages: number, target: PartitionRef): Outgoing {
+/** Returns a gap batch, which tells consumers that damage destroyed this many staged messages. */
+export function releasedGap(messages: number, target: PartitionRef): ReleasedBatch {
   const extensions = { span: messages, reason: 'damage' } as const;
   const fields = { kind: 'gap', recordCount: 0, producerId: 0, firstNumber: 0, extensions } as const;
   return { target, records: Buffer.alloc(0), fields };
 }
 
-/** Gathers due messages by partition and producer. They have left their keys' order, so they name no generation. */
-export class DueMessages {
+/**
+ * Groups due messages into batches by partition and producer. The batches have no key generation, because a delayed
+ * message is not ordered with the other messages of its key.
+ */
+export class DueBatchBuilder {
   bytes = 0;
-  readonly #groups: Group[] = [];
-  readonly #open = new Map<string, Group>();
+  readonly #groups: DueBatch[] = [];
+  readonly #open = new Map<string, DueBatch>();
 
   readonly add = (page: Buffer, position: number): undefined => {
     const target = entryTarget(page, position);
@@ -75,7 +82,7 @@ export class DueMessages {
     this.bytes += ENTRY_RECORD + bytes;
   };
 
-  batches(): Outgoing[] {
+  batches(): ReleasedBatch[] {
     return this.#groups.map(({ target, producerId, firstNumber, entries, bytes }) => {
       const records = Buffer.allocUnsafe(bytes);
       let at = 0;

@@ -3,17 +3,17 @@ import { paths, type Registry, readTransaction } from '@metaq/common/zookeeper';
 import type { SystemSettings } from '../config/index.ts';
 import type { LogStore } from '../log/log-store.ts';
 import type { LeaderEpoch } from '../replication/leader-epoch.ts';
-import type { Stage } from './stage.ts';
+import type { ReleaseLoop } from './release-loop.ts';
 
-/** What staging has to know about restores of ZooKeeper. */
+/** Tells staging whether ZooKeeper has been restored from a backup. */
 export interface RegistryHistory {
-  /** This process found a restored registry when it started. */
+  /** Whether this process found at its start that ZooKeeper had been restored. */
   wasRestored: boolean;
-  /** Rejects if the registry has been restored since then. */
+  /** Rejects if ZooKeeper has been restored since this process started. */
   check(): Promise<void>;
 }
 
-export interface RestoreParts {
+export interface TransactionServices {
   settings: SystemSettings;
   store: LogStore;
   registry: Registry;
@@ -22,78 +22,79 @@ export interface RestoreParts {
 }
 
 /**
- * Finds the transactions that a restore of ZooKeeper has taken away or brought back. It lasts for one leader epoch.
+ * Detects transactions whose nodes were removed or brought back by a restore of ZooKeeper. It owns the set of
+ * transactions that were already staged when the leader epoch began.
  *
- * A broker keeps no record of a transaction that has ended, so a commit that finds nothing staged normally counts as a
- * repeat of one that was delivered. That does not hold for a node that comes from a restored copy.
+ * A broker keeps no record of an ended transaction, so a commit that finds nothing staged normally counts as a retry of
+ * one that was delivered. That is not true if the transaction's node comes from a backup.
  */
 export class RestoredTransactions {
-  readonly #stage: Stage;
+  readonly #loop: ReleaseLoop;
   readonly #leaderEpoch: LeaderEpoch;
-  readonly #parts: RestoreParts;
+  readonly #options: TransactionServices;
   #inherited: Set<string> | undefined;
 
-  constructor(stage: Stage, leaderEpoch: LeaderEpoch, parts: RestoreParts) {
-    this.#stage = stage;
+  constructor(loop: ReleaseLoop, leaderEpoch: LeaderEpoch, options: TransactionServices) {
+    this.#loop = loop;
     this.#leaderEpoch = leaderEpoch;
-    this.#parts = parts;
+    this.#options = options;
   }
 
-  /** Whether a missing node may yet return. A replica that the leader waits for puts back those that it remembers. */
+  /** Whether a missing node may yet reappear: a replica that the leader is waiting for recreates those that it remembers. */
   get mayBePutBack(): boolean {
     return this.#leaderEpoch.isShortOfReplicas;
   }
 
-  /** The other transactions have neither a node nor batches, so a node that appears for one of them has come back. */
+  /** Forgets the transactions that have neither a node nor batches, so that a node which reappears counts as restored. */
   forgetAllBut(tokens: ReadonlySet<string>): void {
     for (const token of this.#inherited ?? []) if (!tokens.has(token)) this.#inherited?.delete(token);
   }
 
-  /** Whether the transaction has batches here, or had when the leader epoch began. Ask before ending any transaction. */
+  /** Whether the transaction has batches here, or had when the epoch began. Call this before ending any transaction. */
   isStaged(token: string): boolean {
-    return this.#wasInherited(token) || this.#stage.contents.transactions.has(token);
+    return this.#wasInherited(token) || this.#loop.state.transactions.has(token);
   }
 
-  /** Whether a node that lists this broker has come back from a copy, after the transaction had ended here. */
+  /** Whether a node that lists this broker was restored from a backup after the transaction had ended here. */
   async hasReturned(token: string): Promise<boolean> {
     if (this.isStaged(token)) return false;
     const [node, cluster] = await Promise.all([
-      this.#parts.registry.read(paths.transaction(token)),
-      this.#parts.registry.read(paths.cluster),
+      this.#options.registry.read(paths.transaction(token)),
+      this.#options.registry.read(paths.cluster),
     ]);
-    // Only the repair of a restored registry writes the cluster's node.
+    // The cluster's node is rewritten only after a restore, so an older transaction node comes from the backup.
     return node !== undefined && cluster !== undefined && node.createdZxid < cluster.modifiedZxid;
   }
 
-  /** For a commit that finds nothing staged. Rejects unless it is a repeat of a commit that was delivered. */
+  /** Checks a commit that finds nothing staged, and rejects unless it is a retry of a commit that was delivered. */
   async checkRepeatedCommit(token: string): Promise<void> {
-    await this.#parts.history.check();
-    const node = await readTransaction(this.#parts.registry, token);
-    if (!node?.value.brokers.includes(this.#parts.settings.brokerId) || !(await this.hasReturned(token)))
+    await this.#options.history.check();
+    const node = await readTransaction(this.#options.registry, token);
+    if (!node?.value.brokers.includes(this.#options.settings.brokerId) || !(await this.hasReturned(token)))
       return;
     throw new MetaqError('TRANSACTION_ENDED', this.describeReturned(node.value.id), { outcome: 'unknown' });
   }
 
   describeReturned(id: string): string {
     return (
-      `The transaction ${quote(id)} had already ended on broker ${this.#parts.settings.brokerId} when ZooKeeper was restored from an ` +
+      `The transaction ${quote(id)} had already chosen on broker ${this.#options.settings.brokerId} when ZooKeeper was restored from an ` +
       'older copy. That broker has none of its messages left to deliver.'
     );
   }
 
-  /** For staged batches that have no node. Rejects if they must not be discarded yet, and logs a possible loss. */
+  /** Checks staged batches that have no node. Rejects if they must not be discarded yet, and logs a possible loss. */
   async checkDiscard(token: string): Promise<void> {
-    await this.#parts.history.check();
+    await this.#options.history.check();
     if (!this.#wasInherited(token)) return;
     this.#inherited?.delete(token);
-    if (!this.#parts.history.wasRestored) return;
-    const batches = [...(this.#stage.contents.transactions.get(token)?.values() ?? [])];
-    this.#parts.logger.error(
+    if (!this.#options.history.wasRestored) return;
+    const batches = this.#loop.state.partsOf(token);
+    this.#options.logger.error(
       {
         token,
         messages: batches.reduce((sum, { messages }) => sum + messages, 0),
         partitions: [
-          ...new Set(batches.flatMap(({ target }) => this.#parts.store.current.log(...target)?.key ?? [])),
+          ...new Set(batches.flatMap(({ target }) => this.#options.store.current.log(...target)?.key ?? [])),
         ],
       },
       'The restored ZooKeeper has no record of an unfinished transaction, so its messages are discarded',
@@ -101,7 +102,7 @@ export class RestoredTransactions {
   }
 
   #wasInherited(token: string): boolean {
-    this.#inherited ??= new Set(this.#stage.contents.transactions.keys());
+    this.#inherited ??= new Set(this.#loop.state.transactions.keys());
     return this.#inherited.has(token);
   }
 }

@@ -1,7 +1,7 @@
 import { KIB } from '@metaq/common/protocol';
-import type { Run } from './contents.ts';
-import type { Leadership } from './leadership.ts';
+import type { LeaderLogs } from './leader-logs.ts';
 import { type DueKey, entryEnd, entryKey } from './page.ts';
+import type { SortedRun } from './staging-state.ts';
 
 export interface Page {
   baseOffset: number;
@@ -9,29 +9,29 @@ export interface Page {
   bytes: Buffer;
 }
 
-/** Of a page that a merge writes, unless one message is larger. */
+/** The size of the pages that a merge writes, unless a single message is larger. */
 export const PAGE_BYTES = 32 * KIB;
 
-/** Whether a page may stay in memory while it waits. A large message is read when its turn comes. */
-export function isWorthKeeping({ baseOffset, endOffset, bytes }: Page): boolean {
+/** Whether a page is small enough to cache. A page with one large message is read again when that is due. */
+export function isCacheable({ baseOffset, endOffset, bytes }: Page): boolean {
   return endOffset - baseOffset > 1 || bytes.length <= PAGE_BYTES;
 }
 
-/** A place in a run. Moving it leaves the run as it is. */
+/** Reads a sorted run one entry at a time. It owns its position and current page, and never changes the run. */
 export class RunCursor {
-  readonly run: Run;
+  readonly run: SortedRun;
   offset: number;
   key: DueKey;
-  /** The one that holds `offset`, if it has been read. */
+  /** The page that contains `offset`, if it has been read. */
   page: Page | undefined;
   position = 0;
   hasMetDamage = false;
-  /** A read has failed, so it goes no further. Its key is then only a lower bound. */
+  /** Whether a read has failed, which stops the cursor. Its key is then only a lower bound. */
   isUnreadable = false;
-  readonly #leadership: Leadership;
+  readonly #logs: LeaderLogs;
 
-  constructor(leadership: Leadership, run: Run, page?: Page) {
-    this.#leadership = leadership;
+  constructor(logs: LeaderLogs, run: SortedRun, page?: Page) {
+    this.#logs = logs;
     this.run = run;
     this.offset = run.from;
     this.key = { dueMs: run.dueMs, number: run.number };
@@ -46,33 +46,33 @@ export class RunCursor {
     try {
       await this.#load();
     } catch (error) {
-      this.#leadership.putOff(error);
+      this.#logs.reportFailedRead(error);
       this.isUnreadable = true;
     }
   }
 
   async #load(): Promise<void> {
-    const log = this.#leadership.tier(this.run.tier);
+    const log = this.#logs.tier(this.run.tier);
     while (!this.page && !this.isDone) {
       const stretch = { from: this.offset, to: this.offset + 1, maxBytes: PAGE_BYTES + KIB };
-      await this.#leadership.read(log, stretch, ({ baseOffset, endOffset, records }) =>
+      await this.#logs.read(log, stretch, ({ baseOffset, endOffset, records }) =>
         this.#enter({ baseOffset, endOffset, bytes: Buffer.from(records) }),
       );
       if (this.page) return;
-      // To learn how far the damage goes.
+      // The page is damaged. A longer read finds where the damage ends.
       let isRepaired = false;
-      const next = await this.#leadership.read(log, { ...stretch, to: this.run.to }, () => {
+      const next = await this.#logs.read(log, { ...stretch, to: this.run.to }, () => {
         isRepaired = true;
       });
       if (isRepaired) continue;
       this.hasMetDamage = true;
       const end = Math.min(next, this.run.to);
-      await this.#leadership.reportLoss(`${log.key} below ${end}`, end - this.offset, this.run.targets);
+      await this.#logs.reportLoss(`${log.key} below ${end}`, end - this.offset, this.run.targets);
       this.offset = end;
     }
   }
 
-  /** Moves to the next entry. It gives a promise if that has to be read. */
+  /** Moves to the next entry, and returns a promise only if another page has to be read. */
   advance(): Promise<void> | undefined {
     const { bytes, endOffset } = this.page as Page;
     if (++this.offset < endOffset) {
@@ -86,7 +86,7 @@ export class RunCursor {
 
   async #peek(): Promise<void> {
     await this.load();
-    if (this.page && !isWorthKeeping(this.page)) this.page = undefined;
+    if (this.page && !isCacheable(this.page)) this.page = undefined;
   }
 
   #enter(page: Page): void {
@@ -99,15 +99,15 @@ export class RunCursor {
 }
 
 /**
- * Gives `take` the entries of all the runs, the earliest first, for as long as `wants` does. Releases and
- * merges share this one order, so what is released of some runs is always the start of their merge.
+ * Passes the entries of all the runs to `take`, earliest first, for as long as `wants` returns true. Releases and merges
+ * both use this order, so the messages released from some runs are always a prefix of their merge.
  */
 export async function inDueOrder(
   cursors: readonly RunCursor[],
   wants: (key: DueKey) => boolean,
   take: (page: Buffer, position: number) => Promise<void> | undefined,
 ): Promise<void> {
-  // A sorted array is a heap.
+  // A sorted array is already a valid min-heap.
   const heap = cursors.toSorted(compare);
   for (let first = heap[0]; first && wants(first.key); first = heap[0]) {
     if (first.page) {
@@ -116,7 +116,7 @@ export async function inDueOrder(
       const reading = first.advance();
       if (reading) await reading;
     } else await first.load();
-    sink(heap, first.isDone ? (heap.pop() as RunCursor) : first);
+    siftDown(heap, first.isDone ? (heap.pop() as RunCursor) : first);
   }
 }
 
@@ -124,15 +124,15 @@ function compare(a: RunCursor, b: RunCursor): number {
   return a.key.dueMs - b.key.dueMs || a.key.number - b.key.number || a.run.id - b.run.id;
 }
 
-/** Puts `cursor` at the heap's top, and lets it sink to its place. */
-function sink(heap: RunCursor[], cursor: RunCursor): void {
-  let place = 0;
-  for (let child = 1; child < heap.length; child = 2 * place + 1) {
+/** Replaces the top of the heap with `cursor`, and sifts it down. */
+function siftDown(heap: RunCursor[], cursor: RunCursor): void {
+  let index = 0;
+  for (let child = 1; child < heap.length; child = 2 * index + 1) {
     const right = heap[child + 1];
     if (right && compare(right, heap[child] as RunCursor) < 0) child++;
     if (compare(cursor, heap[child] as RunCursor) <= 0) break;
-    heap[place] = heap[child] as RunCursor;
-    place = child;
+    heap[index] = heap[child] as RunCursor;
+    index = child;
   }
-  if (heap.length > 0) heap[place] = cursor;
+  if (heap.length > 0) heap[index] = cursor;
 }

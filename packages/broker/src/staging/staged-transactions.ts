@@ -1,60 +1,57 @@
 import { MetaqError, MIB, type PartitionRef, type RequestOf } from '@metaq/common/protocol';
-import { Batch, messageId } from '@metaq/common/records';
+import { Batch, messageId, type TransactionLabel } from '@metaq/common/records';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
-import type { Part } from './contents.ts';
 import type { EventLog } from './event-log.ts';
-import type { Leadership } from './leadership.ts';
-import { pinsTooMuch } from './merge.ts';
-import { type Outgoing, outgoingGap, outgoingPart } from './released-batches.ts';
+import type { LeaderLogs } from './leader-logs.ts';
+import { sequencingOf } from './logs.ts';
+import { type ReleasedBatch, releasedGap, releasedPart } from './released-batches.ts';
+import { pinsTooMuch } from './run-merge.ts';
+import type { TransactionPart } from './staging-state.ts';
 
-export type Ending = RequestOf<'endTransaction'>;
+export type TransactionEnd = RequestOf<'endTransaction'>;
 
-/** An ending that waits to be released. Its times are on the monotonic clock. */
-export interface QueuedEnding extends Ending {
-  /** When it was asked for, or last had a share of a release. The earliest goes first. */
+/** A commit or abort that is waiting for its release. Its times are on the monotonic clock. */
+export interface QueuedEnd extends TransactionEnd {
+  /** When the end was requested, or when a release last included some of its batches. The earliest goes first. */
   turn: number;
-  /** After a read has failed, it is left alone until then. */
+  /** After a failed read, the transaction is skipped until this time. */
   retryAtMs: number;
 }
 
-export interface Ended {
-  parts: Part[];
-  discarded: Part[];
-  /** One for each of `parts`. */
-  batches: Outgoing[];
+export interface ChosenParts {
+  parts: TransactionPart[];
+  discarded: TransactionPart[];
+  /** The batch to append for each of `parts`. */
+  batches: ReleasedBatch[];
   bytes: number;
-  /** The transactions of which nothing is left after those. */
+  /** The tokens of the transactions that have no batches left after this release. */
   tokens: Set<string>;
 }
 
-/** It bounds the broker's memory and its snapshots. */
+/** This limit on staged transactional batches bounds the broker's memory and the size of its snapshots. */
 const MAX_PARTS = 100_000;
-/** Most transactions end within moments, and are released without a read. */
+/** Most transactions end within moments, so a cache of recent batches lets them be released without a disk read. */
 const CACHE_BYTES = 24 * MIB;
-/** Of one release. A larger transaction takes several. */
+/** The most that one release takes. A larger transaction needs several releases. */
 const RELEASE_LIMITS = { bytes: 4 * MIB, parts: 4096 };
 const RETRY_MS = 500;
 
-/** The batches of the transactions that are staged on this broker. */
+/** Stages transactional batches, and chooses those for each release. It owns a cache of the most recent ones. */
 export class StagedTransactions {
-  readonly #leadership: Leadership;
+  readonly #logs: LeaderLogs;
   readonly #events: EventLog;
-  /** By offset, the oldest first. */
+  /** Copies of staged batches by their offset in the event log, the oldest first. */
   readonly #cache = new Map<number, Buffer>();
   #cachedBytes = 0;
-  readonly #lent: Buffer[] = [];
+  readonly #buffersInUse: Buffer[] = [];
 
-  constructor(leadership: Leadership, events: EventLog) {
-    this.#leadership = leadership;
+  constructor(logs: LeaderLogs, events: EventLog) {
+    this.#logs = logs;
     this.#events = events;
   }
 
-  add(
-    batch: Batch,
-    target: PartitionRef,
-    [transaction, number]: readonly [string, number, ...unknown[]],
-  ): BatchLocation {
-    if (this.#events.contents.partCount >= MAX_PARTS) {
+  add(batch: Batch, target: PartitionRef, [transaction, number]: TransactionLabel): BatchLocation {
+    if (this.#events.state.partCount >= MAX_PARTS) {
       throw new MetaqError(
         'LIMIT_EXCEEDED',
         `The broker holds ${MAX_PARTS} batches of unfinished transactions, which is the limit. See "metaq transactions".`,
@@ -69,113 +66,115 @@ export class StagedTransactions {
       messages: batch.recordCount,
       ...keyed,
     };
-    const place = this.#events.stage({ type: 'part', part }, batch.bytes);
-    if (part.bytes > CACHE_BYTES / 2) return place;
-    const copy = place.log.pool.take(part.bytes);
+    const location = this.#events.stage({ type: 'part', part }, batch.bytes, sequencingOf(batch, target));
+    if (part.bytes > CACHE_BYTES / 2) return location;
+    const copy = location.log.pool.take(part.bytes);
     batch.bytes.copy(copy);
-    this.#cache.set(place.baseOffset, copy);
+    this.#cache.set(location.baseOffset, copy);
     this.#cachedBytes += copy.length;
     if (this.#cachedBytes > CACHE_BYTES)
       for (const offset of this.#cache.keys()) if (this.#cachedBytes > CACHE_BYTES / 2) this.#uncache(offset);
-    return place;
+    return location;
   }
 
   /**
-   * As much of these transactions as one release takes, and at most `roomBytes` of their messages. They come in the
-   * order of their commits and go by their turns, so that a small one does not wait for all of a large one.
+   * Chooses the batches for one release, up to `roomBytes`. `endings` are in commit order, and take turns so that a small
+   * transaction does not wait for the whole of a large one.
    */
-  async choose(endings: readonly QueuedEnding[], roomBytes: number): Promise<Ended> {
-    const ended: Ended = { parts: [], discarded: [], batches: [], tokens: new Set(), bytes: 0 };
+  async choose(endings: readonly QueuedEnd[], roomBytes: number): Promise<ChosenParts> {
+    const chosen: ChosenParts = { parts: [], discarded: [], batches: [], tokens: new Set(), bytes: 0 };
     const predecessors = this.#predecessorsAmong(endings);
     for (const ending of endings.toSorted((a, b) => a.turn - b.turn)) {
-      if (isFull(ended)) break;
+      if (isFull(chosen)) break;
       if (performance.now() < ending.retryAtMs) continue;
-      if (predecessors.get(ending.token)?.some((token) => !ended.tokens.has(token))) continue;
+      if (predecessors.get(ending.token)?.some((token) => !chosen.tokens.has(token))) continue;
       try {
-        if (await this.#addTo(ended, ending, roomBytes)) ended.tokens.add(ending.token);
+        if (await this.#addTo(chosen, ending, roomBytes)) chosen.tokens.add(ending.token);
         else ending.turn = performance.now();
       } catch (error) {
-        this.#leadership.putOff(error);
+        this.#logs.reportFailedRead(error);
         ending.retryAtMs = performance.now() + RETRY_MS;
       }
     }
-    return ended;
+    return chosen;
   }
 
-  /** It waits for what cannot be read yet. */
-  async outgoing(parts: readonly Part[]): Promise<Outgoing[]> {
-    const batches: Outgoing[] = [];
-    for (const part of parts) batches.push(await this.#leadership.insist(() => this.#outgoing(part)));
+  /** Reads the parts as batches to append, and retries each read until it succeeds. */
+  async readForRelease(parts: readonly TransactionPart[]): Promise<ReleasedBatch[]> {
+    const batches: ReleasedBatch[] = [];
+    for (const part of parts) batches.push(await this.#logs.retry(() => this.#readForRelease(part)));
     return batches;
   }
 
-  /** The parts whose first message has one of these ids. */
-  async among(ids: ReadonlySet<string>): Promise<Part[]> {
-    const found: Part[] = [];
-    for (const part of this.#events.contents.parts) {
-      const bytes = await this.#leadership.insist(() => this.#take(part));
+  /** Returns the parts whose first message has one of these ids. */
+  async partsWithIds(ids: ReadonlySet<string>): Promise<TransactionPart[]> {
+    const found: TransactionPart[] = [];
+    for (const part of this.#events.state.parts) {
+      const bytes = await this.#logs.retry(() => this.#take(part));
       const batch = bytes && new Batch(bytes);
       if (batch && ids.has(messageId(batch.producerId, batch.firstNumber))) found.push(part);
     }
     return found;
   }
 
-  /** Stages old parts again, so that a transaction that stays prepared does not keep the log from being trimmed. */
-  async moveOn(): Promise<void> {
-    const { log, contents } = this.#events;
-    const parts = contents.parts.sort((a, b) => a.offset - b.offset);
+  /** Copies old parts to the end of the log, so that a long-prepared transaction does not prevent trimming. */
+  async copyOldPartsForward(): Promise<void> {
+    const { log, state } = this.#events;
+    const parts = state.parts.sort((a, b) => a.offset - b.offset);
     const neededBytes = parts.reduce((sum, { bytes }) => sum + bytes, 0);
     let movedBytes = 0;
     for (const { offset, ...part } of parts) {
-      if (movedBytes >= RELEASE_LIMITS.bytes || !pinsTooMuch(this.#leadership, log, offset, neededBytes))
-        return;
+      if (movedBytes >= RELEASE_LIMITS.bytes || !pinsTooMuch(this.#logs, log, offset, neededBytes)) return;
       let bytes: Buffer | undefined;
       try {
         bytes = await this.#take({ offset, ...part });
       } catch (error) {
-        return this.#leadership.putOff(error);
+        return this.#logs.reportFailedRead(error);
       }
       if (bytes)
-        await this.#leadership.insist(() =>
-          this.#events.stage({ type: 'part', part }, bytes, { isAccepted: true }),
-        );
+        await this.#logs.retry(() => this.#events.stage({ type: 'part', part }, bytes, { isAccepted: true }));
       this.#events.hasMoved = true;
       movedBytes += part.bytes;
       this.recycle();
     }
   }
 
-  /** The batches that `outgoing` has given may not be used afterwards. */
+  /** Returns the buffers of the batches read so far to the pool. Those batches must not be used afterwards. */
   recycle(): void {
-    for (const buffer of this.#lent.splice(0)) this.#events.log.pool.give(buffer);
+    for (const buffer of this.#buffersInUse.splice(0)) this.#events.log.pool.give(buffer);
   }
 
-  /** Says whether nothing of the transaction is left. */
-  async #addTo(ended: Ended, { token, isCommitted, withdrawn }: Ending, roomBytes: number): Promise<boolean> {
+  /** Adds as many of a transaction's parts to the release as fit, and returns whether all of them did. */
+  async #addTo(
+    chosen: ChosenParts,
+    { token, isCommitted, withdrawn }: TransactionEnd,
+    roomBytes: number,
+  ): Promise<boolean> {
+    // Only a producer of version 0.1.0 withdraws batches: it sent their messages again under other numbers.
     const unwanted = new Set(withdrawn);
-    for (const part of this.#partsOf(token).sort((a, b) => a.number - b.number)) {
-      if (isFull(ended)) return false;
+    for (const part of this.#events.state.partsOf(token).sort((a, b) => a.number - b.number)) {
+      if (isFull(chosen)) return false;
       if (!isCommitted || unwanted.has(part.number)) {
-        ended.discarded.push(part);
+        chosen.discarded.push(part);
         this.#uncache(part.offset);
         continue;
       }
-      if (ended.bytes + part.bytes > roomBytes) return false;
-      ended.batches.push(await this.#outgoing(part));
-      ended.parts.push(part);
-      ended.bytes += part.bytes;
+      if (chosen.bytes + part.bytes > roomBytes) return false;
+      chosen.batches.push(await this.#readForRelease(part));
+      chosen.parts.push(part);
+      chosen.bytes += part.bytes;
     }
     return true;
   }
 
-  /** By token, the commits that must finish first: earlier ones with its producer's keys for the same partition. */
-  #predecessorsAmong(endings: readonly Ending[]): Map<string, string[]> {
+  /** For each commit, lists the earlier commits that hold keyed messages from the same producer for the same partition. */
+  #predecessorsAmong(endings: readonly TransactionEnd[]): Map<string, string[]> {
     const predecessors = new Map<string, string[]>();
     if (endings.length < 2) return predecessors;
     const lastTokens = new Map<string, string>();
     for (const { token } of endings.filter(({ isCommitted }) => isCommitted)) {
       const earlier: string[] = [];
-      for (const { keyedBy, target } of this.#partsOf(token)) {
+      for (const { keyedBy, target } of this.#events.state.partsOf(token)) {
         if (keyedBy === undefined) continue;
         const sender = `${keyedBy} ${target}`;
         const last = lastTokens.get(sender) ?? token;
@@ -187,27 +186,23 @@ export class StagedTransactions {
     return predecessors;
   }
 
-  #partsOf(token: string): Part[] {
-    return [...(this.#events.contents.transactions.get(token)?.values() ?? [])];
-  }
-
-  async #outgoing(part: Part): Promise<Outgoing> {
+  async #readForRelease(part: TransactionPart): Promise<ReleasedBatch> {
     const bytes = await this.#take(part);
-    return bytes ? outgoingPart(new Batch(bytes), part.target) : outgoingGap(part.messages, part.target);
+    return bytes ? releasedPart(new Batch(bytes), part.target) : releasedGap(part.messages, part.target);
   }
 
-  async #take({ offset, bytes, transaction }: Part): Promise<Buffer | undefined> {
+  async #take({ offset, bytes, transaction }: TransactionPart): Promise<Buffer | undefined> {
     const cached = this.#uncache(offset);
     if (cached) {
-      this.#lent.push(cached);
+      this.#buffersInUse.push(cached);
       return cached.subarray(0, bytes);
     }
     let body: Buffer | undefined;
     const stretch = { from: offset, to: offset + 1, maxBytes: bytes + 1024 };
-    await this.#leadership.read(this.#events.log, stretch, ({ records }) => {
+    await this.#logs.read(this.#events.log, stretch, ({ records }) => {
       body = Buffer.from(records);
     });
-    if (!body) this.#leadership.logger.error({ transaction }, 'Damage has taken messages of a transaction');
+    if (!body) this.#logs.logger.error({ transaction }, 'Damage has taken messages of a transaction');
     return body;
   }
 
@@ -219,6 +214,6 @@ export class StagedTransactions {
   }
 }
 
-function isFull({ parts, discarded, bytes }: Ended): boolean {
+function isFull({ parts, discarded, bytes }: ChosenParts): boolean {
   return bytes >= RELEASE_LIMITS.bytes || parts.length + discarded.length >= RELEASE_LIMITS.parts;
 }

@@ -1,22 +1,20 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { sleepUnlessAborted } from '@metaq/common/async';
 import type { Logger } from '@metaq/common/protocol';
 import type { LogStore } from '../log/log-store.ts';
 import type { OpenStore } from '../log/open-store.ts';
-import { bookmarkAt } from './event-log.ts';
+import { snapshotPointerAt } from './event-log.ts';
 import { stagingLog } from './logs.ts';
 
 const TRIM_MS = 1000;
-/** On a full disk, releases wait for the space. */
+/** The interval while the disk is full, when releases are waiting for the space. */
 const URGENT_TRIM_MS = 50;
 
-/** Deletes what the leader's last bookmark no longer needs, and never anything by age. Every replica does. */
+/** Runs on every replica, and deletes the segments that the last snapshot does not need. Age plays no part. */
 export async function trimStagingLogs(store: LogStore, logger: Logger, signal: AbortSignal): Promise<void> {
+  const sleep = (delayMs: number): Promise<unknown> => sleepUnlessAborted(delayMs, { signal, ref: false });
   let trimmedAt = 0;
   for (;;) {
-    await sleep(store.problem?.code === 'DISK_FULL' ? URGENT_TRIM_MS : TRIM_MS, undefined, {
-      signal,
-      ref: false,
-    }).catch(() => {});
+    await sleep(store.problem?.code === 'DISK_FULL' ? URGENT_TRIM_MS : TRIM_MS);
     if (signal.aborted) return;
     const durableEnd = store.isOpen ? stagingLog(store.current, 0).durableEnd : trimmedAt;
     if (durableEnd === trimmedAt) continue;
@@ -24,19 +22,20 @@ export async function trimStagingLogs(store: LogStore, logger: Logger, signal: A
       if (await trim(store.current, durableEnd)) trimmedAt = durableEnd;
     } catch (err) {
       logger.warn({ err }, 'Could not trim the staging logs, and will try again');
-      await sleep(TRIM_MS, undefined, { signal, ref: false }).catch(() => {});
+      await sleep(TRIM_MS);
     }
   }
 }
 
-/** Says whether it has finished. */
+/** Returns false if the trim must be tried again later. */
 async function trim(store: OpenStore, durableEnd: number): Promise<boolean> {
   const log = stagingLog(store, 0);
-  const [, [firstFloor, ...laterFloors] = []] = (await bookmarkAt(log, durableEnd)) ?? [];
+  const [, [firstFloor, ...laterFloors] = []] = (await snapshotPointerAt(log, durableEnd)) ?? [];
   if (firstFloor === undefined) return true;
-  // These come first, since the checkpoint may need their space.
+  // The later tiers are trimmed first, since the checkpoint below may need their space.
   for (const [index, floor] of laterFloors.entries()) await store.trim(stagingLog(store, index + 1), floor);
-  // A recovery learns of the batches that may be retried from the checkpoint, or else by reading them.
+  // Recovery finds producers' sequence numbers in the checkpoint or in the segments, so they are checkpointed before
+  // deletion.
   const keptFrom = log.segmentAt(firstFloor)?.baseOffset ?? 0;
   const needsCheckpoint = log.producers.within(log.startOffset, keptFrom).length > 0;
   if (needsCheckpoint && !(await store.checkpointUnlessFull())) return false;

@@ -5,7 +5,7 @@ import { until } from '../../../../test/support/registry.ts';
 import { range, watchTopics } from '../../../../test/support/staging.ts';
 import { TestDisk } from '../../../../test/support/test-disk.ts';
 import { EventLog } from './event-log.ts';
-import { Stage } from './stage.ts';
+import { ReleaseLoop } from './release-loop.ts';
 
 const HOUR_MS = 3_600_000;
 const padded = (name: string) => name.padEnd(1_000_000);
@@ -20,12 +20,12 @@ async function scene(context, disk?: TestDisk) {
 
 /** Holds every release back until two transactions have asked to end. Gives a wait for the first. */
 function holdReleases({ onTestFinished }) {
-  const [{ note }, { end }] = [EventLog.prototype, Stage.prototype];
+  const [{ note }, { end }] = [EventLog.prototype, ReleaseLoop.prototype];
   onTestFinished(
-    () => void [Object.assign(EventLog.prototype, { note }), Object.assign(Stage.prototype, { end })],
+    () => void [Object.assign(EventLog.prototype, { note }), Object.assign(ReleaseLoop.prototype, { end })],
   );
   const tokens = new Set();
-  Stage.prototype.end = function (ending) {
+  ReleaseLoop.prototype.end = function (ending) {
     tokens.add(ending.token);
     return end.call(this, ending);
   };

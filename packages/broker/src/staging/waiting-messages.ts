@@ -1,33 +1,32 @@
-/** Counts the staged messages of one topic, which are in none of its partitions yet. */
 import { MIB, type WaitingMessages } from '@metaq/common/protocol';
 import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
-import type { Contents, Run } from './contents.ts';
 import { stagingLog } from './logs.ts';
 import { entryEnd, entryTarget } from './page.ts';
+import type { SortedRun, StagingState } from './staging-state.ts';
 
 const ATTEMPTS = 3;
 
-/** It may read every delayed message of the broker, since runs mix topics. */
+/** Counts a topic's staged messages. This may read all the broker's delayed messages, because runs mix topics. */
 export async function countWaiting(
   store: OpenStore,
-  contents: Contents,
+  state: StagingState,
   topicId: number,
 ): Promise<WaitingMessages> {
-  const parts = contents.parts.filter(({ target }) => target[0] === topicId);
+  const parts = state.parts.filter(({ target }) => target[0] === topicId);
   const inTransactions = parts.reduce((sum, { messages }) => sum + messages, 0);
   let delayed: number | null = null;
   for (let attempt = 0; attempt < ATTEMPTS && delayed === null; attempt++)
-    delayed = await countDelayed(store, contents, topicId);
+    delayed = await countDelayed(store, state, topicId);
   return { delayed, inTransactions };
 }
 
-/** Gives `null` if a run could not be read, as when a merge has moved it meanwhile. */
-async function countDelayed(store: OpenStore, contents: Contents, topicId: number): Promise<number | null> {
-  if (contents.lastDueOf(topicId) === undefined) return 0;
+/** Returns null if a run could not be read, as when a merge has moved it meanwhile. */
+async function countDelayed(store: OpenStore, state: StagingState, topicId: number): Promise<number | null> {
+  if (state.lastDueOf(topicId) === undefined) return 0;
   let messages = 0;
-  // Copies, since a release changes a run in place.
-  for (const run of Array.from(contents.runs.values(), (each) => ({ ...each }))) {
+  // The runs are copied, because a release changes them in place.
+  for (const run of Array.from(state.runs.values(), (each) => ({ ...each }))) {
     const matches = run.targets?.map(([id]) => id === topicId);
     if (matches?.includes(true) === false) continue;
     const isAllOurs = matches?.includes(false) === false;
@@ -38,7 +37,11 @@ async function countDelayed(store: OpenStore, contents: Contents, topicId: numbe
   return messages;
 }
 
-async function countInRun(log: PartitionLog, { from, to }: Run, topicId: number): Promise<number | null> {
+async function countInRun(
+  log: PartitionLog,
+  { from, to }: SortedRun,
+  topicId: number,
+): Promise<number | null> {
   let messages = 0;
   for (let next = from; next < to; ) {
     const { batches, buffer, nextOffset } = await log.read(next, to, MIB);

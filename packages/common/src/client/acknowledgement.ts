@@ -24,10 +24,10 @@ export interface TransactionalOffsets {
 /** One transaction's hold on one partition. Until it ends, no other commit passes its first message. */
 export interface Acknowledgement {
   /**
-   * Joins the partition's queue of commits at once, and resolves to the write when its turn has come. It rejects
+   * Joins the partition's queue of commits at once, and resolves to the writes when its turn has come. It rejects
    * if the offset is no longer this transaction's to move. The queue then waits for `end`.
    */
-  takeTurn(): Promise<Operation>;
+  takeTurn(): Promise<Operation | Operation[]>;
   /** Resolves when the partition may go on, to what is known by then. It never rejects. */
   end(verdict: TransactionOutcome): Promise<TransactionOutcome>;
 }

@@ -1,5 +1,5 @@
 import { clearTimeout, performance, setTimeout, sleep } from '../async/index.ts';
-import { backoffMs, hasCode, MetaqError, messageOf, quote } from '../protocol/index.ts';
+import { backoffMs, hasCode, MetaqError, messageOf, quote, type ReplyOf } from '../protocol/index.ts';
 import {
   abortOperations,
   advanceOperations,
@@ -121,10 +121,10 @@ export class TransactionCoordinator {
     await Promise.allSettled(brokers.map((brokerId) => this.#tell(brokerId, false)));
   }
 
-  /** After the commit: resolves once the messages are in their partitions. */
-  async deliver(): Promise<void> {
+  /** Tells the brokers of the commit, and resolves to their replies once the messages are in their partitions. */
+  deliver(): Promise<ReplyOf<'endTransaction'>[]> {
     const deadlineMs = performance.now() + this.#timeoutMs;
-    await Promise.all(
+    return Promise.all(
       this.node.brokers.map(async (brokerId) => {
         for (let failures = 1; ; failures++) {
           try {
@@ -148,7 +148,11 @@ export class TransactionCoordinator {
     await this.#writes.transact([{ type: 'remove', path: paths.transaction(this.token) }]).catch(() => {});
   }
 
-  #tell(brokerId: number, isCommitted: boolean, timeoutMs = this.#timeoutMs): Promise<void> {
+  #tell(
+    brokerId: number,
+    isCommitted: boolean,
+    timeoutMs = this.#timeoutMs,
+  ): Promise<ReplyOf<'endTransaction'>> {
     return new Promise((resolve, reject) => {
       const link = this.#cluster.link(brokerId);
       if (link.status === 'down') throw link.reason;
@@ -158,7 +162,7 @@ export class TransactionCoordinator {
       link.connection
         .request('endTransaction', { token: this.token, isCommitted, withdrawn: this.node.withdrawn })
         .finally(() => clearTimeout(timer))
-        .then(() => resolve(), reject);
+        .then(({ reply }) => resolve(reply), reject);
     });
   }
 

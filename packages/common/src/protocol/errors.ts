@@ -46,6 +46,7 @@ const RETRIABLE = {
   DAMAGED: false,
   OUT_OF_SEQUENCE: true,
   KEYS_MOVED: true,
+  SEAL_PENDING: true,
   DISK_FULL: true,
   STORAGE_FAILED: true,
   TOO_MANY_CONNECTIONS: true,

@@ -128,7 +128,8 @@ export interface Requests {
   /** Applies what ZooKeeper has decided. By the reply, the batches are in their partitions or discarded. */
   endTransaction: {
     request: { token: string; isCommitted: boolean; withdrawn: number[] };
-    reply: Record<string, never>;
+    /** The base offset of the transaction's last batch on this broker, unless that was released before the request. */
+    reply: { offset?: number };
   };
   /** The body is each partition's batches in turn. A gap lies before them; the first may start below the offset. */
   fetch: {

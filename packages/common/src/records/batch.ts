@@ -42,6 +42,18 @@ const CODECS = ['none', 'lz4', 'gzip'] as const;
 export type BatchKind = (typeof KINDS)[number];
 export type Codec = (typeof CODECS)[number];
 
+/**
+ * Names a batch's transaction, the batch's number within it, its age, and the timeout that was asked for, or 0.
+ * Producers of version 0.1.0 leave out `isSequenced`, and brokers of that version refuse a batch that has it.
+ */
+export type TransactionLabel = [
+  token: string,
+  part: number,
+  ageMs: number,
+  timeoutMs?: number,
+  isSequenced?: true,
+];
+
 /** What most batches lack, and so do not pay for. A reader passes over names that it does not know. */
 export interface BatchExtensions {
   /** How many offsets the batch takes up, where that is not its record count. */
@@ -52,8 +64,8 @@ export interface BatchExtensions {
   unpacked?: number;
   /** The generation of the key layout that routed these records. */
   generation?: number;
-  /** Of a batch to be staged: its transaction, its place there, how long ago that began, and any timeout asked for. */
-  transaction?: [token: string, part: number, ageMs: number, timeoutMs?: number];
+  /** Marks a batch that is to be staged until its transaction ends. */
+  transaction?: TransactionLabel;
   /** Of a batch to be staged: its records end in their due times. */
   delayed?: true;
   /** The release that brought the batch out of staging. The sequence is then its place in that release. */

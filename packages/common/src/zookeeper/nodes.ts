@@ -134,7 +134,7 @@ export interface TransactionNode {
   keepMs: number;
   /** Once it is not open: the brokers that hold its messages and have not applied it. */
   brokers: number[];
-  /** Batches that may have been staged, but were sent again under other numbers. */
+  /** The numbers of batches that must not be delivered. Only a producer of version 0.1.0 lists any. */
   withdrawn: number[];
   messages: number;
 }

@@ -39,6 +39,7 @@ export class Outbox implements TransactionActivity {
   readonly reached = new Set<number>();
   hasKeys = false;
   messages = 0;
+  lastPartition: string | undefined;
   firstSentMs = Number.POSITIVE_INFINITY;
   readonly #options: OutboxOptions;
   readonly #beganMs = performance.now();
@@ -159,6 +160,7 @@ export class Outbox implements TransactionActivity {
       const failure = results[place] as number | MetaqError;
       if (typeof failure !== 'number') return { part, number: first + place, failure };
       this.#holders.add(brokerId);
+      this.lastPartition = part.destination.partition;
       part.recycle();
       return [];
     });

@@ -6,7 +6,7 @@ import {
   type TransactionCoordinator,
   type TransactionOutcome,
 } from '@metaq/common/client';
-import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
+import { hasCode, MetaqError, type Partition, quote } from '@metaq/common/protocol';
 import type { Context } from '../context.ts';
 import { isDelayed } from '../delay.ts';
 import { withZooKeeper } from '../direct/direct-cluster.ts';
@@ -41,6 +41,7 @@ export class Transaction {
   readonly #acknowledgements = new Set<Acknowledgement>();
   readonly #timer: NodeJS.Timeout | undefined;
   #state: TransactionState;
+  #releasedOffset: number | undefined;
   /** Why it was aborted, unless the caller did that. */
   #failure: { reason: MetaqError; aborting: Promise<void> } | undefined;
 
@@ -118,6 +119,13 @@ export class Transaction {
     await this.#host.track(this.#commit(wasPrepared));
   }
 
+  /** @internal Commits a transaction of one message, and resolves to where that is stored, if the broker said so. */
+  async commitAndLocate(): Promise<{ partition: Partition; offset: number } | undefined> {
+    await this.commit();
+    const [partition, offset] = [this.#outbox.lastPartition, this.#releasedOffset];
+    return partition === undefined || offset === undefined ? undefined : { partition, offset };
+  }
+
   /** It does nothing if the transaction has failed, and so has been aborted already. */
   async abort(): Promise<void> {
     if (this.#failure) return this.#failure.aborting;
@@ -173,7 +181,8 @@ export class Transaction {
     if (wasPrepared) await this.#whilePrepared(this.#decision.advance('committed'));
     else await this.#decide();
     this.#state = 'committed';
-    await this.#decision.deliver();
+    const [reply] = await this.#decision.deliver();
+    this.#releasedOffset = reply?.offset;
     void this.#host.track(this.#decision.forget());
   }
 
@@ -182,7 +191,7 @@ export class Transaction {
     try {
       // All at once, so that two transactions have one order in every queue that they share.
       const offsets = await Promise.all(Array.from(this.#acknowledgements, (ack) => ack.takeTurn()));
-      await this.#decision.advance('committed', this.#outbox.staged, offsets);
+      await this.#decision.advance('committed', this.#outbox.staged, offsets.flat());
     } catch (error) {
       throw await this.#explain(error as MetaqError);
     }

@@ -205,7 +205,7 @@ export class Session {
       case 'produce':
         return void this.#produce(who, request, body, answer);
       case 'endTransaction':
-        return this.#service.staging.end(request).then(() => answer({}));
+        return this.#service.staging.end(request).then(answer);
       case 'fetch':
         return this.#fetch(id, new Fetch(this.#service, who, request));
       case 'wake':

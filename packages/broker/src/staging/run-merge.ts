@@ -1,67 +1,66 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { nextTurn } from '@metaq/common/async';
 import { MIB, type PartitionRef } from '@metaq/common/protocol';
 import type { PartitionLog } from '../log/partition-log.ts';
-import { bytesOf, type Run, type StagingEvent } from './contents.ts';
 import { internalBatch } from './event-log.ts';
-import type { Leadership } from './leadership.ts';
+import type { LeaderLogs } from './leader-logs.ts';
 import { TIERS } from './logs.ts';
 import { entryEnd } from './page.ts';
 import { inDueOrder, PAGE_BYTES, RunCursor } from './run-cursor.ts';
+import { bytesOf, type SortedRun, type StagingEvent } from './staging-state.ts';
 
-/** The first tier's runs are in memory, and may be as short as one message. */
-export const FRESH_LIMITS = { runs: 256, bytes: 4 * MIB };
+/** Tier 0 is merged when it reaches either limit, because its runs are cached in memory and may be very short. */
+export const UNMERGED_LIMITS = { runs: 256, bytes: 4 * MIB };
 const RUNS_PER_TIER = 32;
-/** A log may hold this much that is no longer needed, or as much as is, before what is needed moves on. */
+/** Live data is copied forward once the dead data that it keeps on disk exceeds its own size by this much. */
 const SLACK_BYTES = 128 * MIB;
 const MAX_LISTED_TARGETS = 256;
 const PAGES_PER_TURN = 4;
 const PAGES_PER_COMMIT = 64;
 
-/** Whether what is left at `offset` keeps too much from being deleted. */
+/** Whether the live data at `offset` prevents so much from being deleted that it should be copied forward. */
 export function pinsTooMuch(
-  leadership: Leadership,
+  logs: LeaderLogs,
   log: PartitionLog,
   offset: number,
   neededBytes: number,
 ): boolean {
-  if (!hasRoomToCopy(leadership, neededBytes)) return false;
-  const slackBytes = leadership.isShortOfSpace ? 0 : SLACK_BYTES;
+  if (!hasRoomToCopy(logs, neededBytes)) return false;
+  const slackBytes = logs.isShortOfSpace ? 0 : SLACK_BYTES;
   const later = log.segments.filter(({ baseOffset }) => baseOffset > offset);
   return later.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0) > slackBytes + 2 * neededBytes;
 }
 
-/** A copy leaves half of what is available to releases. */
-export function hasRoomToCopy({ freeSpace }: Leadership, bytes: number): boolean {
+/** Whether the disk has room for a copy of `bytes`, with half of the available space left for releases. */
+export function hasRoomToCopy({ freeSpace }: LeaderLogs, bytes: number): boolean {
   return 2 * bytes <= freeSpace.availableBytes;
 }
 
-/** Whether these runs, which are all of their tier, should become one. */
-export function isDueToMerge(leadership: Leadership, tier: number, runs: readonly Run[]): boolean {
+/** Whether a tier's runs should be merged into one now. */
+export function isDueToMerge(logs: LeaderLogs, tier: number, runs: readonly SortedRun[]): boolean {
   if (runs.length === 0) return false;
-  const log = leadership.tier(tier);
+  const log = logs.tier(tier);
   const bytes = runs.reduce((sum, run) => sum + bytesOf(run), 0);
   const isFull =
     tier === 0
-      ? runs.length >= FRESH_LIMITS.runs || bytes >= FRESH_LIMITS.bytes
+      ? runs.length >= UNMERGED_LIMITS.runs || bytes >= UNMERGED_LIMITS.bytes
       : runs.length >= RUNS_PER_TIER;
   const oldest = runs.reduce((lowest, { from }) => Math.min(lowest, from), log.endOffset);
-  // A merge that frees nothing must not be the reason that producers are refused.
-  const hasRoom =
-    tier === 0 ? hasRoomToCopy(leadership, bytes) : 2 * bytes <= leadership.freeSpace.spareBytes;
-  return (isFull && hasRoom && !leadership.isShortOfSpace) || pinsTooMuch(leadership, log, oldest, bytes);
+  // A merge of a later tier frees nothing, so it must not fill the disk to the point where producers are refused.
+  const hasRoom = tier === 0 ? hasRoomToCopy(logs, bytes) : 2 * bytes <= logs.freeSpace.spareBytes;
+  return (isFull && hasRoom && !logs.isShortOfSpace) || pinsTooMuch(logs, log, oldest, bytes);
 }
 
 export function tierAfter(tier: number): number {
   return Math.min(tier + 1, TIERS.length - 1);
 }
 
-/** Copies runs into one of the next tier, while releases go on taking from them. It is that tier's only writer. */
-export class Merge {
+/** Merges a tier's runs into one run of the next tier, while releases go on. It is the only writer of that next tier. */
+export class RunMerge {
   readonly tier: number;
   readonly cursors: readonly RunCursor[];
-  readonly #leadership: Leadership;
-  /** The inputs as they were when it began. */
-  readonly #inputs: readonly Run[];
+  readonly #logs: LeaderLogs;
+  /** Copies of the input runs as they were when the merge began. */
+  readonly #inputs: readonly SortedRun[];
   readonly #log: PartitionLog;
   readonly #from: number;
   #page = Buffer.allocUnsafe(PAGE_BYTES);
@@ -71,42 +70,42 @@ export class Merge {
   #bytes = 0;
   #isAbandoned = false;
 
-  constructor(leadership: Leadership, tier: number, cursors: readonly RunCursor[]) {
+  constructor(logs: LeaderLogs, tier: number, cursors: readonly RunCursor[]) {
     this.tier = tier;
-    this.#leadership = leadership;
+    this.#logs = logs;
     this.cursors = cursors;
     this.#inputs = cursors.map(({ run }) => ({ ...run }));
-    this.#log = leadership.tier(tierAfter(tier));
+    this.#log = logs.tier(tierAfter(tier));
     this.#from = this.#log.endOffset;
   }
 
-  /** The offsets of a tier that it still needs. */
+  /** Returns the offsets in `tier` that must not be trimmed while the merge runs. */
   pinned(tier: number): number[] {
     const inputs = tier === this.tier ? this.#inputs.map(({ from }) => from) : [];
     return tier === tierAfter(this.tier) ? [...inputs, this.#from] : inputs;
   }
 
-  /** Call it when a release has passed over runs. What has been released is then no longer the start of the output. */
-  abandonIfAmong(runs: readonly Run[]): void {
+  /** Abandons the merge if a release has skipped one of its runs: the released messages are then no prefix of the output. */
+  abandonIfAmong(runs: readonly SortedRun[]): void {
     this.#isAbandoned ||= this.cursors.some(({ run }) => runs.includes(run));
   }
 
-  /** Resolves once the output is committed, or the merge has been abandoned. Nothing refers to the output yet. */
+  /** Resolves once the output is committed or the merge is abandoned. No event refers to the output yet. */
   async write(): Promise<void> {
     await inDueOrder(this.cursors, () => !this.#isAbandoned, this.#copy);
     await this.#flush();
     if (this.#isAbandoned) return;
-    await this.#leadership.committed([{ log: this.#log, baseOffset: this.#log.endOffset - 1 }]);
+    await this.#logs.committed([{ log: this.#log, baseOffset: this.#log.endOffset - 1 }]);
   }
 
-  /** What puts the output in the inputs' place. No release may come between this call and that event. */
+  /** Returns the event that replaces the inputs with the output. No release may happen before that event is appended. */
   async event(): Promise<StagingEvent | undefined> {
     if (this.#isAbandoned) return undefined;
     const released = this.cursors.reduce(
-      (sum, { run }, index) => sum + run.from - (this.#inputs[index] as Run).from,
+      (sum, { run }, index) => sum + run.from - (this.#inputs[index] as SortedRun).from,
       0,
     );
-    // The count would include messages that the output lacks.
+    // After damage, the count of released messages would include some that the output lacks.
     if (released > 0 && this.cursors.some((cursor) => cursor.hasMetDamage)) return undefined;
     const to = this.#log.endOffset;
     const bytesEach = Math.ceil(this.#bytes / Math.max(1, to - this.#from));
@@ -117,7 +116,7 @@ export class Merge {
       bytesEach,
       ...targetsOf(this.#inputs),
     };
-    const first = new RunCursor(this.#leadership, { ...output, id: 0, dueMs: 0, number: 0 });
+    const first = new RunCursor(this.#logs, { ...output, id: 0, dueMs: 0, number: 0 });
     await first.load();
     if (first.isUnreadable) return undefined;
     return { type: 'merge', inputs: this.#inputs.map(({ id }) => id), output: { ...output, ...first.key } };
@@ -143,21 +142,20 @@ export class Merge {
     this.#bytes += bytes;
     this.#pageBytes = 0;
     this.#pageEntries = 0;
-    const place = await this.#leadership.append(this.#log, batch);
-    if (++this.#pages % PAGES_PER_COMMIT === 0 || bytes > PAGE_BYTES)
-      await this.#leadership.committed([place]);
+    const location = await this.#logs.append(this.#log, batch);
+    if (++this.#pages % PAGES_PER_COMMIT === 0 || bytes > PAGE_BYTES) await this.#logs.committed([location]);
     else if (this.#pages % PAGES_PER_TURN === 0) await nextTurn();
   }
 
   #cannotFinish(): boolean {
     if (this.cursors.some(({ isUnreadable }) => isUnreadable)) return true;
-    if (!this.#leadership.isShortOfSpace) return false;
+    if (!this.#logs.isShortOfSpace) return false;
     const leftBytes = this.#inputs.reduce((sum, run) => sum + bytesOf(run), -this.#bytes);
-    return !hasRoomToCopy(this.#leadership, leftBytes);
+    return !hasRoomToCopy(this.#logs, leftBytes);
   }
 }
 
-function targetsOf(runs: readonly Run[]): Pick<Run, 'targets'> {
+function targetsOf(runs: readonly SortedRun[]): Pick<SortedRun, 'targets'> {
   const byName = new Map<string, PartitionRef>();
   for (const { targets } of runs) {
     if (!targets) return {};

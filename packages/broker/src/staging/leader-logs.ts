@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { sleep } from '@metaq/common/async';
 import { type Logger, MetaqError, messageOf, type PartitionRef } from '@metaq/common/protocol';
 import { Batch } from '@metaq/common/records';
 import { isSystemError } from '../log/disk/disk.ts';
@@ -15,10 +15,10 @@ const RETRY_MS = 50;
 const WARNING_INTERVAL_MS = 10_000;
 
 /**
- * The logs during one leader epoch, for work that has no client to retry it. Each step outlasts a full disk or a
- * missing replica, and fails only when the leader epoch ends.
+ * Reads and writes the broker's logs during one leader epoch, for background work that no client will retry. Its
+ * operations wait out a full disk or a missing replica, and fail only when the epoch ends.
  */
-export class Leadership {
+export class LeaderLogs {
   readonly leaderEpoch: LeaderEpoch;
   readonly logger: Logger;
   readonly #store: OpenStore;
@@ -39,7 +39,7 @@ export class Leadership {
     return this.#store.freeSpace;
   }
 
-  /** Whether producers are refused for lack of space, so that what has been released must be deleted soon. */
+  /** Whether producers are being refused for lack of disk space, so that released data should be deleted soon. */
   get isShortOfSpace(): boolean {
     return this.leaderEpoch.isShortOfSpace;
   }
@@ -52,19 +52,19 @@ export class Leadership {
     return this.#store.logs.filter((log) => !isStagingLog(log));
   }
 
-  /** Nothing, if its topic has been deleted. */
+  /** Returns the partition's log, or undefined if its topic has been deleted. */
   partition([storedId, index]: PartitionRef): PartitionLog | undefined {
     return this.#store.log(storedId, index);
   }
 
-  /** `step` must have done nothing when it fails. */
-  async insist<T>(step: () => T | Promise<T>): Promise<T> {
+  /** Repeats `step` until it succeeds or the epoch ends. A `step` that fails must have had no effect. */
+  async retry<T>(step: () => T | Promise<T>): Promise<T> {
     for (let hasFailed = false; ; hasFailed = true) {
       this.leaderEpoch.signal.throwIfAborted();
       try {
         return await step();
       } catch (error) {
-        this.#checkPassing(error);
+        this.#throwUnlessTransient(error);
         if (hasFailed) this.#warn(error, 'Commits and delayed messages have to wait');
       }
       await this.pause();
@@ -72,16 +72,19 @@ export class Leadership {
   }
 
   pause(): Promise<void> {
-    return sleep(RETRY_MS, undefined, { signal: this.leaderEpoch.signal, ref: false });
+    return sleep(RETRY_MS, { signal: this.leaderEpoch.signal, ref: false });
   }
 
-  /** For a read that has failed, and that other work does not wait for. Throws if trying later is of no use. */
-  putOff(error: unknown): void {
-    this.#checkPassing(error);
+  /** Logs a failed read that the caller will try again later. Rethrows the error if it is a bug or the epoch has ended. */
+  reportFailedRead(error: unknown): void {
+    this.#throwUnlessTransient(error);
     this.#warn(error, 'Some staged messages cannot be read, and are tried again while the others go on');
   }
 
-  /** It throws if it has written nothing. `isAccepted` is false for messages that a producer is sending just now. */
+  /**
+   * Appends without retrying; if it throws, nothing was written. `isAccepted` is false for a batch that a producer has
+   * just sent, which may still be refused for lack of space.
+   */
   appendNow(log: PartitionLog, [header, body]: BatchBytes, isAccepted = true): BatchLocation {
     const { pool } = log;
     const buffer = pool.take(header.length + body.length);
@@ -92,44 +95,44 @@ export class Leadership {
   }
 
   append(log: PartitionLog, batch: BatchBytes): Promise<BatchLocation> {
-    return this.insist(() => this.appendNow(log, batch));
+    return this.retry(() => this.appendNow(log, batch));
   }
 
-  committed(places: readonly BatchLocation[]): Promise<void> {
-    return this.insist(
+  committed(locations: readonly BatchLocation[]): Promise<void> {
+    return this.retry(
       () =>
         new Promise((resolve, reject) =>
-          this.leaderEpoch.afterCommit(places, (problem) => (problem ? reject(problem) : resolve())),
+          this.leaderEpoch.afterCommit(locations, (problem) => (problem ? reject(problem) : resolve())),
         ),
     );
   }
 
   /**
-   * Tells consumers that damage has taken staged messages, by a gap in each partition that they may have been
-   * for. It is committed before anything forgets them. `place` names the damage, so that a leader epoch tells of it once.
+   * Tells consumers that damage destroyed staged messages, by committing a gap in each partition that they may have been
+   * for. `where` identifies the damage, so that it is reported once in each leader epoch.
    */
   async reportLoss(
-    place: string,
+    where: string,
     messages: number,
     targets: readonly PartitionRef[] | undefined,
   ): Promise<void> {
-    if (this.#reported.has(place)) return;
+    if (this.#reported.has(where)) return;
     const logs = targets?.flatMap((target) => this.partition(target) ?? []) ?? this.partitions;
     const gap = markerBatch('gap', { span: targets?.length === 1 ? messages : 1, reason: 'damage' });
     this.logger.error(
-      { place, partitions: logs.length },
+      { place: where, partitions: logs.length },
       'Damage has taken staged messages. Consumers are told of a gap',
     );
-    const places: BatchLocation[] = [];
+    const locations: BatchLocation[] = [];
     for (const log of logs)
-      places.push({ log, baseOffset: await this.insist(() => this.leaderEpoch.append(log, gap, true)) });
-    await this.committed(places);
-    this.#reported.add(place);
+      locations.push({ log, baseOffset: await this.retry(() => this.leaderEpoch.append(log, gap, true)) });
+    await this.committed(locations);
+    this.#reported.add(where);
   }
 
   /**
-   * Shows `visit` the batches from `from` on, each valid only during the call, and resolves to the offset
-   * after them. It passes over what no replica has, and rejects if the disk fails or a repair is due.
+   * Calls `visit` for the batches from `from` on, and resolves to the next offset. A batch is valid only during its call.
+   * Data that every replica has lost is skipped. It rejects if the disk fails or the data awaits repair.
    */
   async read(
     log: PartitionLog,
@@ -144,14 +147,14 @@ export class Leadership {
     return nextOffset;
   }
 
-  /** Reads on to where the log ends now, and waits for what cannot be read yet. */
+  /** Visits every batch from `start` to the log's current end, and retries reads that fail. */
   async scan(log: PartitionLog, start: number, visit: (batch: Batch) => void): Promise<void> {
     const to = log.endOffset;
     for (let from = start; from < to; )
-      from = await this.insist(() => this.read(log, { from, to, maxBytes: 2 ** 20 }, visit));
+      from = await this.retry(() => this.read(log, { from, to, maxBytes: 2 ** 20 }, visit));
   }
 
-  #checkPassing(error: unknown): void {
+  #throwUnlessTransient(error: unknown): void {
     this.leaderEpoch.signal.throwIfAborted();
     if (!(error instanceof MetaqError) && !isSystemError(error)) throw error;
   }

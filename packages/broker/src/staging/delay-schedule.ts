@@ -1,103 +1,99 @@
 import { MetaqError, MIB, type PartitionRef } from '@metaq/common/protocol';
 import { type Batch, messageId } from '@metaq/common/records';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
-import type { Release, Run } from './contents.ts';
 import type { EventLog } from './event-log.ts';
-import type { Leadership } from './leadership.ts';
+import type { LeaderLogs } from './leader-logs.ts';
+import { sequencingOf } from './logs.ts';
 import { entryKey, entryProducerId, pageOf } from './page.ts';
-import { DueMessages, type Outgoing } from './released-batches.ts';
-import { inDueOrder, isWorthKeeping, type Page, RunCursor } from './run-cursor.ts';
+import { DueBatchBuilder, type ReleasedBatch } from './released-batches.ts';
+import { inDueOrder, isCacheable, type Page, RunCursor } from './run-cursor.ts';
+import type { Release, SortedRun } from './staging-state.ts';
 
-/** Of one release. */
+/** The most bytes of delayed messages that one release takes. */
 const DUE_BYTES = MIB;
 const PRELOAD_BYTES = MIB / 4;
-/** How long releases and merges leave a run alone after a read of it has failed. */
+/** How long releases and merges skip a run after a read of it has failed. */
 const RELEASE_RETRY_MS = 500;
 const MERGE_RETRY_MS = 60_000;
 
-/** The delayed messages, as sorted runs on disk. At most one page of each run is in memory. */
-export class Schedule {
-  readonly #leadership: Leadership;
+/** Stores delayed messages as sorted runs on disk, and finds those that are due. It caches one page of each run at most. */
+export class DelaySchedule {
+  readonly #logs: LeaderLogs;
   readonly #events: EventLog;
-  readonly #pages = new WeakMap<Run, Page>();
-  readonly #failedAtMs = new WeakMap<Run, number>();
+  readonly #pages = new WeakMap<SortedRun, Page>();
+  readonly #failedAtMs = new WeakMap<SortedRun, number>();
 
-  constructor(leadership: Leadership, events: EventLog) {
-    this.#leadership = leadership;
+  constructor(logs: LeaderLogs, events: EventLog) {
+    this.#logs = logs;
     this.#events = events;
   }
 
-  get runs(): Run[] {
-    return [...this.#events.contents.runs.values()];
+  get runs(): SortedRun[] {
+    return [...this.#events.state.runs.values()];
   }
 
-  /** A merge that contains an unreadable run would be given up, and leave its output as waste. */
-  get mergeableRuns(): Run[] {
+  /** The runs that have not failed a read lately. A merge with an unreadable run would be abandoned, wasting its output. */
+  get mergeableRuns(): SortedRun[] {
     return this.runs.filter((run) => !this.#hasFailed(run, MERGE_RETRY_MS));
   }
 
-  /** Sets aside the runs that these cursors could not read, and gives them. */
-  setAsideUnreadable(cursors: readonly RunCursor[]): Run[] {
+  /** Marks the runs that these cursors could not read to be skipped for a while, and returns them. */
+  setAsideUnreadable(cursors: readonly RunCursor[]): SortedRun[] {
     const runs = cursors.filter(({ isUnreadable }) => isUnreadable).map(({ run }) => run);
     for (const run of runs) this.#failedAtMs.set(run, performance.now());
     return runs;
   }
 
-  /** Makes a run of a producer's batch. `sender` stands for the producer and the partition together. */
-  add(
-    batch: Batch,
-    records: Buffer,
-    target: PartitionRef,
-    sender: number,
-  ): BatchLocation & { dueMs: number } {
-    const { recordCount, sequence, lowestAwaited } = batch;
-    const { bytes, lastDueMs } = pageOf(batch, records, target, this.#leadership.nowMs);
+  /** Sorts a producer's batch and appends it to the event log as a new run. */
+  add(batch: Batch, records: Buffer, target: PartitionRef): BatchLocation & { dueMs: number } {
+    const { recordCount } = batch;
+    const { bytes, lastDueMs } = pageOf(batch, records, target, this.#logs.nowMs);
     const first = entryKey(bytes, 0);
     const { log, baseOffset } = this.#events.stage(
       { type: 'page', first, lastDueMs, count: recordCount, bytes: bytes.length, target },
       bytes,
-      { recordCount, producerId: sender, sequence, lowestAwaited },
+      { recordCount, ...sequencingOf(batch, target) },
     );
-    const run = this.#events.contents.runs.get(baseOffset) as Run;
+    const run = this.#events.state.runs.get(baseOffset) as SortedRun;
     this.#keep(run, { baseOffset, endOffset: run.to, bytes });
     return { log, baseOffset, dueMs: first.dueMs };
   }
 
   /**
-   * Reads the first log's runs in one pass, when a leader epoch begins. They may be many and tiny, and searching for
-   * each in its turn would hold up every release meanwhile.
+   * Caches the pages of tier 0 in one pass, when a leader epoch begins. Those runs may be many and tiny, and a separate
+   * read for each would hold up releases.
    */
   async preload(): Promise<void> {
-    const { log, contents } = this.#events;
+    const { log, state } = this.#events;
     const ids = this.runs.flatMap(({ tier, id }) => (tier === 0 ? [id] : [])).sort((a, b) => a - b);
     let end = 0;
     for (const from of ids) {
       if (from < end) continue;
       const stretch = { from, to: log.endOffset, maxBytes: PRELOAD_BYTES };
       try {
-        end = await this.#leadership.read(log, stretch, ({ baseOffset, endOffset, records }) => {
-          const run = contents.runs.get(baseOffset);
+        end = await this.#logs.read(log, stretch, ({ baseOffset, endOffset, records }) => {
+          const run = state.runs.get(baseOffset);
           if (run?.tier === 0) this.#keep(run, { baseOffset, endOffset, bytes: Buffer.from(records) });
         });
       } catch (error) {
-        return this.#leadership.putOff(error);
+        return this.#logs.reportFailedRead(error);
       }
     }
   }
 
-  cursorAt(run: Run): RunCursor {
-    return new RunCursor(this.#leadership, run, this.#pages.get(run));
+  cursorAt(run: SortedRun): RunCursor {
+    return new RunCursor(this.#logs, run, this.#pages.get(run));
   }
 
-  /** The earliest of what is due. A message whose millisecond has only begun is not due yet. */
+  /** Reads the earliest messages that are due, up to `maxBytes`. A message is due once its millisecond has passed. */
   async due(
     nowMs: number,
     { delivered = new Set(), maxBytes = DUE_BYTES }: { delivered?: ReadonlySet<string>; maxBytes?: number },
-  ): Promise<{ takes: Release['takes']; batches: Outgoing[]; unreadable: Run[] }> {
+  ): Promise<{ takes: Release['takes']; batches: ReleasedBatch[]; unreadable: SortedRun[] }> {
     const cursors = this.runs
       .filter((run) => run.dueMs < nowMs && !this.#hasFailed(run, RELEASE_RETRY_MS))
       .map((run) => this.cursorAt(run));
-    const messages = new DueMessages();
+    const messages = new DueBatchBuilder();
     await inDueOrder(
       cursors,
       ({ dueMs }) => dueMs < nowMs && messages.bytes < Math.min(maxBytes, DUE_BYTES),
@@ -105,7 +101,7 @@ export class Schedule {
     );
     const moved = cursors.filter(({ run, offset }) => offset > run.from);
     for (const { run, page } of moved) this.#keep(run, page);
-    // A failed read left only a lower bound as a run's key, which this read may have corrected.
+    // After a failed read a run's key is only a lower bound, which this read may have corrected.
     for (const { run, offset, key } of cursors) if (offset === run.from) Object.assign(run, key);
     return {
       takes: moved.map(({ run, offset, key }) => ({ stretch: { ...run, to: offset }, next: key })),
@@ -114,28 +110,28 @@ export class Schedule {
     };
   }
 
-  /** The messages that `due` gave with these takes, but for those whose ids are among the `delivered`. */
-  async reread(takes: Release['takes'], delivered: ReadonlySet<string>): Promise<Outgoing[]> {
-    const messages = new DueMessages();
+  /** Reads the messages of an earlier call of `due` again, except those whose ids are in `delivered`. */
+  async reread(takes: Release['takes'], delivered: ReadonlySet<string>): Promise<ReleasedBatch[]> {
+    const messages = new DueBatchBuilder();
     const cursors = takes.map(({ stretch }) => this.cursorAt(stretch));
     await inDueOrder(cursors, () => true, unless(delivered, messages));
     if (!cursors.some(({ isUnreadable }) => isUnreadable)) return messages.batches();
     throw new MetaqError('STORAGE_FAILED', 'The messages of an unfinished release cannot be read.');
   }
 
-  #hasFailed(run: Run, withinMs: number): boolean {
+  #hasFailed(run: SortedRun, withinMs: number): boolean {
     const failedAtMs = this.#failedAtMs.get(run);
     return failedAtMs !== undefined && performance.now() - failedAtMs < withinMs;
   }
 
-  #keep(run: Run, page: Page | undefined): void {
-    if (page && isWorthKeeping(page)) this.#pages.set(run, page);
+  #keep(run: SortedRun, page: Page | undefined): void {
+    if (page && isCacheable(page)) this.#pages.set(run, page);
     else this.#pages.delete(run);
   }
 }
 
-/** Adds each entry to `messages`, but for those whose ids are among the `delivered`. */
-function unless(delivered: ReadonlySet<string>, messages: DueMessages): DueMessages['add'] {
+/** Returns a function that adds an entry to `messages` unless its id is in `delivered`. */
+function unless(delivered: ReadonlySet<string>, messages: DueBatchBuilder): DueBatchBuilder['add'] {
   if (delivered.size === 0) return messages.add;
   return (page, position) => {
     const id = messageId(entryProducerId(page, position), entryKey(page, position).number);

@@ -1,77 +1,82 @@
-/** What is staged on a broker, as a pure function of the events in its first staging log. */
+/** The events of the staging event log, and the state that replaying them gives. The field names are a stored format. */
 import type { PartitionRef } from '@metaq/common/protocol';
 import type { DueKey } from './page.ts';
 
-/** One batch of a transaction. */
-export interface Part {
+/** One staged batch of a transaction. */
+export interface TransactionPart {
   transaction: string;
-  /** Its place in the transaction. */
+  /** The batch's number within its transaction, which gives the order of release. */
   number: number;
   target: PartitionRef;
-  /** Where it lies in the first log. */
+  /** The batch's offset in the event log. */
   offset: number;
   bytes: number;
   messages: number;
-  /** The id of its producer, if its messages have keys. */
+  /** The producer's id. It is present only if the batch's messages were routed by key. */
   keyedBy?: number;
 }
 
-/** Delayed messages at consecutive offsets of one tier's log, in due order. The key is that of the first. */
-export interface Run extends DueKey {
-  /** The offset of the event that made it. */
+/** Delayed messages at consecutive offsets of one tier, sorted by due time. The `DueKey` is that of the first message. */
+export interface SortedRun extends DueKey {
+  /** The offset of the event that created the run. */
   id: number;
   tier: number;
   from: number;
   to: number;
   bytesEach: number;
-  /** The partitions that its messages are for, unless they are too many to list. */
+  /** The partitions that the run's messages are for. It is absent if they are too many to list. */
   targets?: PartitionRef[];
 }
 
-/** Which staged messages go to their partitions now. Until it is finished, no other begins. */
+/** Records which staged messages are being appended to their partitions. Only one release is in progress at a time. */
 export interface Release {
   type: 'release';
-  parts: Part[];
-  discarded: Part[];
-  /** The start of each run that is taken from, and the key that it begins with afterwards. */
-  takes: { stretch: Run; next: DueKey }[];
-  /** For each partition, an offset below which none of this release's batches can lie. */
+  parts: TransactionPart[];
+  discarded: TransactionPart[];
+  /** For each run with due messages: the range that is released, and the key of the first message that remains. */
+  takes: { stretch: SortedRun; next: DueKey }[];
+  /** For each partition, the offset from which a new leader must search for this release's batches. */
   floors: [...PartitionRef, offset: number][];
 }
 
 export type StagingEvent =
-  /** A part that is staged again has only moved. */
-  | { type: 'part'; part: Omit<Part, 'offset'> }
+  /** A part replaces an earlier one with the same transaction and number, as when it is copied forward. */
+  | { type: 'part'; part: Omit<TransactionPart, 'offset'> }
   | { type: 'page'; first: DueKey; lastDueMs: number; count: number; bytes: number; target: PartitionRef }
-  | { type: 'merge'; inputs: number[]; output: Omit<Run, 'id'> }
+  | { type: 'merge'; inputs: number[]; output: Omit<SortedRun, 'id'> }
   | Release
-  /** The last release is finished. */
+  /** Records that the last release is finished. */
   | { type: 'rest' }
   | Snapshot;
 
 interface Snapshot {
   type: 'snapshot';
-  parts: Part[];
-  runs: Run[];
+  parts: TransactionPart[];
+  runs: SortedRun[];
   lastDues: [topicId: number, dueMs: number][];
 }
 
-export class Contents {
-  /** By token, and then by number. */
-  readonly transactions = new Map<string, Map<number, Part>>();
-  /** By id. A run is one object for as long as it lasts. */
-  readonly runs = new Map<number, Run>();
-  /** By topic id: when the last of its delayed messages is due, or was. Runs mix topics, so they cannot tell. */
+/** The transactional batches and delayed messages that a broker holds, computed from events with no I/O. */
+export class StagingState {
+  /** The staged parts, by transaction token and then by part number. */
+  readonly transactions = new Map<string, Map<number, TransactionPart>>();
+  /** The sorted runs by id. A run keeps its object identity while it exists, so it can be a key of a WeakMap. */
+  readonly runs = new Map<number, SortedRun>();
+  /** The latest due time of each topic's delayed messages. A run mixes topics, so this cannot be read from the runs. */
   #lastDues = new Map<number, number>();
   partCount = 0;
-  /** Of the runs that are still in the first log. */
-  freshRuns = 0;
-  freshBytes = 0;
-  /** The release that may not be finished. Its id is its offset. */
+  /** The number and total size of the runs in tier 0, which have not been merged yet. */
+  unmergedRuns = 0;
+  unmergedBytes = 0;
+  /** The last release, until an event records that it is finished. Its id is the offset of its event. */
   unfinished: { id: number; release: Release } | undefined;
 
-  get parts(): Part[] {
+  get parts(): TransactionPart[] {
     return [...this.transactions.values()].flatMap((parts) => [...parts.values()]);
+  }
+
+  partsOf(token: string): TransactionPart[] {
+    return [...(this.transactions.get(token)?.values() ?? [])];
   }
 
   get nextDueMs(): number {
@@ -84,18 +89,18 @@ export class Contents {
     return this.#waiting.reduce((sum, { from, to }) => sum + to - from, 0);
   }
 
-  /** Also what the release that may not be finished has taken. */
-  get #waiting(): Run[] {
+  /** The runs, together with the ranges that the unfinished release has taken from them. */
+  get #waiting(): SortedRun[] {
     return [...this.runs.values(), ...(this.unfinished?.release.takes.map(({ stretch }) => stretch) ?? [])];
   }
 
-  /** When the topic's last delayed message is due, unless all have been released. */
+  /** Returns when the topic's last delayed message is due, or undefined if all have been released. */
   lastDueOf(topicId: number): number | undefined {
     const lastMs = this.#lastDues.get(topicId);
     return lastMs !== undefined && this.#waiting.some(({ dueMs }) => dueMs <= lastMs) ? lastMs : undefined;
   }
 
-  /** The last release must be finished. */
+  /** Returns a snapshot event. Call it only when the last release is finished. */
   snapshot(): Snapshot {
     const { nextDueMs } = this;
     this.#lastDues = new Map([...this.#lastDues].filter(([, dueMs]) => dueMs >= nextDueMs));
@@ -107,7 +112,7 @@ export class Contents {
     };
   }
 
-  /** What an event names may be missing, since a replay can begin before its snapshot. */
+  /** Applies an event. The parts and runs that it names may be unknown, since a replay can begin before a snapshot. */
   apply(event: StagingEvent, offset: number): void {
     switch (event.type) {
       case 'part':
@@ -154,45 +159,45 @@ export class Contents {
     this.transactions.clear();
     this.runs.clear();
     this.partCount = 0;
-    this.freshRuns = 0;
-    this.freshBytes = 0;
+    this.unmergedRuns = 0;
+    this.unmergedBytes = 0;
     this.unfinished = undefined;
     for (const part of parts) this.#addPart(part);
     for (const run of runs) this.#addRun(run);
   }
 
-  #addPart(part: Part): void {
-    const parts = this.transactions.get(part.transaction) ?? new Map<number, Part>();
+  #addPart(part: TransactionPart): void {
+    const parts = this.transactions.get(part.transaction) ?? new Map<number, TransactionPart>();
     if (!parts.has(part.number)) this.partCount++;
     this.transactions.set(part.transaction, parts.set(part.number, part));
   }
 
-  #removePart({ transaction, number }: Part): void {
+  #removePart({ transaction, number }: TransactionPart): void {
     const parts = this.transactions.get(transaction);
     if (parts?.delete(number)) this.partCount--;
     if (parts?.size === 0) this.transactions.delete(transaction);
   }
 
-  #addRun(run: Run): void {
+  #addRun(run: SortedRun): void {
     if (run.from >= run.to) return;
     this.runs.set(run.id, run);
-    this.#countFresh(run, 1);
+    this.#countUnmerged(run, 1);
   }
 
-  #removeRun(id: number): Run | undefined {
+  #removeRun(id: number): SortedRun | undefined {
     const run = this.runs.get(id);
     this.runs.delete(id);
-    if (run) this.#countFresh(run, -1);
+    if (run) this.#countUnmerged(run, -1);
     return run;
   }
 
-  #countFresh(run: Run, sign: 1 | -1): void {
+  #countUnmerged(run: SortedRun, sign: 1 | -1): void {
     if (run.tier > 0) return;
-    this.freshRuns += sign;
-    this.freshBytes += sign * bytesOf(run);
+    this.unmergedRuns += sign;
+    this.unmergedBytes += sign * bytesOf(run);
   }
 }
 
-export function bytesOf({ from, to, bytesEach }: Run): number {
+export function bytesOf({ from, to, bytesEach }: SortedRun): number {
   return (to - from) * bytesEach;
 }
