@@ -1,5 +1,5 @@
 import { findRollback } from '../../packages/broker/src/cluster/rollback.ts';
-import type { Produced } from './judge.ts';
+import type { Produced } from './invariant-checker.ts';
 import type { Machine } from './machine.ts';
 import type { ModelLog } from './model-log.ts';
 import type { ModelDisk } from './model-store.ts';
@@ -25,7 +25,7 @@ export class Damage {
   /** Damages one batch on every disk. */
   destroy(machine: Machine) {
     const { log, offset } = this.#pickPlace(machine) ?? {};
-    const batch = log && this.#sim.judge.promised(log.key)[offset];
+    const batch = log && this.#sim.checker.promised(log.key)[offset];
     if (!batch || batch.kind === 'gap') return;
     const copies = this.#sim.machines.map((each) => ({ each, copy: each.disk.get(log.key) }));
     batch.mayBeGone = true;
@@ -96,11 +96,13 @@ export class Damage {
   }
 
   #batches(log: ModelLog, fromOffset: number, toOffset: number) {
-    return log.cells.slice(fromOffset, toOffset).map((_, n) => this.#sim.judge.batchAt(log, fromOffset + n));
+    return log.cells
+      .slice(fromOffset, toOffset)
+      .map((_, n) => this.#sim.checker.batchAt(log, fromOffset + n));
   }
 
   #canLose(machine: Machine, log: ModelLog, batch: Produced) {
-    const isPromised = this.#sim.judge.promised(log.key)[batch.baseOffset] === batch;
+    const isPromised = this.#sim.checker.promised(log.key)[batch.baseOffset] === batch;
     return batch.kind === 'gap' || (!isPromised && !batch.wasDamaged) || this.#canSpare(machine, log, batch);
   }
 
@@ -111,13 +113,13 @@ export class Damage {
       const log = disk !== machine.disk && registry.set.inSync.includes(disk.name) && disk.get(key);
       if (!log || batch.baseOffset >= log.durableEnd) return false;
       return batch.mayBeGone
-        ? this.#sim.judge.batchAt(log, batch.baseOffset) === batch
+        ? this.#sim.checker.batchAt(log, batch.baseOffset) === batch
         : log.hasIntact(batch);
     };
     return machines.length === 1 || machines.some(keeps);
   }
 
-  #strike({ disk, life }: Machine, log: ModelLog, batches: Produced[]) {
+  #strike({ disk, instance }: Machine, log: ModelLog, batches: Produced[]) {
     const [{ baseOffset }] = batches;
     const { endOffset } = batches[batches.length - 1];
     this.#sim.trace?.(`${disk.name} has ${log.key} damaged from ${baseOffset} to ${endOffset}`);
@@ -126,7 +128,7 @@ export class Damage {
     const isLatent = this.#sim.random.chance(0.5);
     this.#sim.count(isLatent ? 'latent holes' : 'known holes');
     if (isLatent) return;
-    if (life) life.run(() => life.check(log, baseOffset));
+    if (instance) instance.run(() => instance.check(log, baseOffset));
     else log.findHole(baseOffset);
   }
 

@@ -54,7 +54,7 @@ export class Faults {
   }
 
   #restart(machine: Machine, how: Ending, meanwhile?: () => void) {
-    if (!machine.life || machine.life.frozen) return;
+    if (!machine.instance || machine.instance.frozen) return;
     machine.end(how);
     meanwhile?.();
     this.#later(() => machine.start());
@@ -87,7 +87,7 @@ export class Faults {
     leader.hasClients = false;
     for (const delayMs of [0, 300, 600])
       clock.after(delayMs, () => {
-        for (const { life } of machines) life?.run(() => life.replica.onClientCall());
+        for (const { instance } of machines) instance?.run(() => instance.replica.onClientCall());
       });
     this.#later(() => (leader.hasClients = true));
   }
@@ -95,7 +95,7 @@ export class Faults {
   #blackout() {
     const { machines, random } = this.#sim;
     this.#sim.count('power cuts of all');
-    const running = machines.filter(({ life }) => life);
+    const running = machines.filter(({ instance }) => instance);
     for (const machine of running) machine.end('power cut');
     for (const machine of running) {
       if (random.chance(0.3)) this.#damage.loseTail(machine, true);
@@ -104,14 +104,14 @@ export class Faults {
   }
 
   #freeze(machine: Machine) {
-    const { life } = machine;
-    if (!life || life.frozen) return;
-    this.#sim.trace?.(`${life.name} freezes`);
+    const { instance } = machine;
+    if (!instance || instance.frozen) return;
+    this.#sim.trace?.(`${instance.name} freezes`);
     this.#sim.count('freezes');
-    life.frozen = [];
-    this.#later(() => life.thaw());
+    instance.frozen = [];
+    this.#later(() => instance.thaw());
     this.#sim.clock.after(this.#sim.settings.sessionTimeoutMs, () => {
-      if (life.frozen && machine.life === life) this.#expireSession(machine);
+      if (instance.frozen && machine.instance === instance) this.#expireSession(machine);
     });
   }
 
@@ -132,25 +132,25 @@ export class Faults {
     });
   }
 
-  #expireSession({ life }: Machine) {
-    if (!life) return;
+  #expireSession({ instance }: Machine) {
+    if (!instance) return;
     this.#sim.count('sessions expired');
-    const { session } = life;
+    const { session } = instance;
     const blindMs = this.#sim.random.int(1, 1200);
-    life.blindUntilMs = this.#sim.clock.nowMs + blindMs;
+    instance.blindUntilMs = this.#sim.clock.nowMs + blindMs;
     this.#sim.registry.expire(session);
-    life.after(blindMs, () => {
-      if (life.session === session) life.session = { isExpired: false };
-      life.refresh();
+    instance.after(blindMs, () => {
+      if (instance.session === session) instance.session = { isExpired: false };
+      instance.refresh();
     });
   }
 
   #refuseFalsely({ disk }: Machine) {
-    const { life } = this.#sim.random.pick(this.#sim.machines);
-    if (!life || life.name === disk.name) return;
-    this.#sim.trace?.(`${life.name} is falsely refused by ${disk.name}`);
+    const { instance } = this.#sim.random.pick(this.#sim.machines);
+    if (!instance || instance.name === disk.name) return;
+    this.#sim.trace?.(`${instance.name} is falsely refused by ${disk.name}`);
     this.#sim.count('false refusals');
-    life.run(() => life.replica.onRefused(disk.name));
+    instance.run(() => instance.replica.onRefused(disk.name));
   }
 
   #later(work: () => void) {

@@ -1,7 +1,7 @@
 import { findRollback } from '../../packages/broker/src/cluster/rollback.ts';
-import { Life } from './life.ts';
 import type { Session } from './model-registry.ts';
 import { ModelDisk, NOTED_WITHIN_MS } from './model-store.ts';
+import { ReplicaInstance } from './replica-instance.ts';
 import type { Simulation } from './simulation.ts';
 
 export type Ending = 'crash' | 'power cut' | 'clean stop' | 'failed sync';
@@ -10,7 +10,7 @@ export type Ending = 'crash' | 'power cut' | 'clean stop' | 'failed sync';
 export class Machine {
   readonly id: number;
   disk: ModelDisk;
-  life: Life | undefined;
+  instance: ReplicaInstance | undefined;
   /** With power and no process, its port refuses connections. */
   hasPower = true;
   /** Whether clients reach it while it leads. */
@@ -28,34 +28,34 @@ export class Machine {
   }
 
   start() {
-    if (this.life) return;
+    if (this.instance) return;
     const sim = this.#sim;
     sim.trace?.(`${this.disk.name} starts`);
     this.hasPower = true;
     const rollback = findRollback(this.disk.count, sim.registry.counts[this.id]);
-    if (rollback === 'registry' && sim.rollbackJudge)
+    if (rollback === 'registry' && sim.rollbackChecker)
       sim.count('restores of ZooKeeper that a replica noticed');
     else if (rollback) throw new Error(`${this.disk.name} takes the ${rollback} for restored, and it is not`);
     if (!this.#kept) sim.registry.enrol(this.id, this.disk.name);
     const epochs = this.disk.logs.map((log) => log.epochs.at(-1)?.[0] ?? 0);
     const session = this.#kept?.session.isExpired === false ? this.#kept.session : { isExpired: false };
-    this.life = new Life(sim, this, session, Math.max(this.#kept?.epoch ?? 0, ...epochs));
+    this.instance = new ReplicaInstance(sim, this, session, Math.max(this.#kept?.epoch ?? 0, ...epochs));
     this.#kept = undefined;
   }
 
   end(how: Ending) {
-    const { life } = this;
-    if (!life) return;
+    const { instance } = this;
+    if (!instance) return;
     const sim = this.#sim;
-    sim.trace?.(`${life.name}: ${how}`);
+    sim.trace?.(`${instance.name}: ${how}`);
     sim.count(`ends by ${how}`);
-    if (how === 'clean stop' || how === 'failed sync') life.replica.stop();
-    life.isOver = true;
-    this.life = undefined;
+    if (how === 'clean stop' || how === 'failed sync') instance.replica.stop();
+    instance.isOver = true;
+    this.instance = undefined;
     this.hasPower = how !== 'power cut';
     const lingerMs = how === 'clean stop' ? 5 : sim.settings.sessionTimeoutMs;
-    if (how === 'failed sync') this.#kept = { session: life.session, epoch: life.replica.epoch };
-    else sim.clock.after(lingerMs, () => sim.registry.expire(life.session));
+    if (how === 'failed sync') this.#kept = { session: instance.session, epoch: instance.replica.epoch };
+    else sim.clock.after(lingerMs, () => sim.registry.expire(instance.session));
     this.#recover(how !== 'clean stop');
   }
 

@@ -1,10 +1,10 @@
-import { epochAt } from '../../packages/broker/src/replication/core/history.ts';
 import type {
-  Entry,
   EpochHistory,
   Hole,
+  LogBatch,
   ReplicaLog,
-} from '../../packages/broker/src/replication/core/world.ts';
+} from '../../packages/broker/src/replication/core/environment.ts';
+import { epochAt } from '../../packages/broker/src/replication/core/history.ts';
 
 export function gapOf(baseOffset: number, endOffset: number, epoch: number, isRetention = false) {
   return { baseOffset, endOffset, epoch, kind: 'gap', isRetention };
@@ -14,7 +14,7 @@ export function gapOf(baseOffset: number, endOffset: number, epoch: number, isRe
 export class ModelLog implements ReplicaLog {
   readonly key: string;
   /** By offset, the entry that was stored there. Every copy of a batch is the same object. */
-  readonly cells: Entry[] = [];
+  readonly cells: LogBatch[] = [];
   /** Offsets that cannot be read, whether or not anybody has noticed. */
   readonly damaged = new Set<number>();
   epochs: EpochHistory = [];
@@ -51,13 +51,13 @@ export class ModelLog implements ReplicaLog {
     return copy;
   }
 
-  append(entry: Entry & { isRetention?: boolean }) {
-    if (entry.baseOffset !== this.endOffset) throw new Error(`An append leaves ${this.key} out of order`);
+  append(batch: LogBatch & { isRetention?: boolean }) {
+    if (batch.baseOffset !== this.endOffset) throw new Error(`An append leaves ${this.key} out of order`);
     const epoch = this.epochs.at(-1)?.[0] ?? 0;
-    if (entry.epoch < epoch) throw new Error(`The epochs of ${this.key} go backwards`);
-    if (entry.epoch > epoch) this.epochs.push([entry.epoch, this.endOffset]);
-    while (this.endOffset < entry.endOffset) this.cells[this.endOffset++] = entry;
-    if (entry.isRetention) this.startOffset = this.endOffset;
+    if (batch.epoch < epoch) throw new Error(`The epochs of ${this.key} go backwards`);
+    if (batch.epoch > epoch) this.epochs.push([batch.epoch, this.endOffset]);
+    while (this.endOffset < batch.endOffset) this.cells[this.endOffset++] = batch;
+    if (batch.isRetention) this.startOffset = this.endOffset;
   }
 
   dropFrom(offset: number) {
@@ -80,9 +80,9 @@ export class ModelLog implements ReplicaLog {
     for (const at of this.damaged) if (at < offset) this.damaged.delete(at);
   }
 
-  hasIntact(entry: Entry) {
-    const at = entry.baseOffset;
-    return this.cells[at] === entry && at < this.durableEnd && !this.damaged.has(at);
+  hasIntact(batch: LogBatch) {
+    const at = batch.baseOffset;
+    return this.cells[at] === batch && at < this.durableEnd && !this.damaged.has(at);
   }
 
   /** The hole that a read at `offset` runs into, if any. */
@@ -99,39 +99,39 @@ export class ModelLog implements ReplicaLog {
     return hole;
   }
 
-  read(offset: number, maxEntries: number) {
-    const entries: Entry[] = [];
+  read(offset: number, maxBatches: number) {
+    const batches: LogBatch[] = [];
     const isExpired = offset < this.startOffset;
     if (isExpired || this.cells[offset].kind === 'gap') {
       const end = isExpired ? this.startOffset : Math.min(this.cells[offset].endOffset, this.endOffset);
-      for (let at = offset; at < end; at = entries[entries.length - 1].endOffset) {
+      for (let at = offset; at < end; at = batches[batches.length - 1].endOffset) {
         const { epoch, endOffset } = epochAt(this, at);
-        entries.push(gapOf(at, Math.min(endOffset, end), epoch, isExpired));
+        batches.push(gapOf(at, Math.min(endOffset, end), epoch, isExpired));
       }
-      return entries;
+      return batches;
     }
-    for (let at = offset; at < this.endOffset && entries.length < maxEntries; at = this.cells[at].endOffset) {
+    for (let at = offset; at < this.endOffset && batches.length < maxBatches; at = this.cells[at].endOffset) {
       if (this.damaged.has(at) || this.cells[at].kind === 'gap') break;
-      entries.push(this.cells[at]);
+      batches.push(this.cells[at]);
     }
-    return entries;
+    return batches;
   }
 
-  patch(hole: Hole, entries: readonly Entry[]) {
-    const fromOffset = entries[0].baseOffset;
+  patch(hole: Hole, batches: readonly LogBatch[]) {
+    const fromOffset = batches[0].baseOffset;
     if (fromOffset < this.startOffset || !this.holes.includes(hole)) return false;
     if (fromOffset > this.startOffset && this.damaged.has(fromOffset - 1)) {
       const hasGrown = hole.fromOffset >= fromOffset;
       hole.fromOffset = Math.min(hole.fromOffset, fromOffset - 1);
       return hasGrown;
     }
-    for (const entry of entries) {
-      if (this.cells[entry.baseOffset]?.epoch !== entry.epoch) throw new Error('A repair changes a batch');
-      for (let at = entry.baseOffset; at < entry.endOffset; at++) {
-        this.cells[at] = entry;
+    for (const batch of batches) {
+      if (this.cells[batch.baseOffset]?.epoch !== batch.epoch) throw new Error('A repair changes a batch');
+      for (let at = batch.baseOffset; at < batch.endOffset; at++) {
+        this.cells[at] = batch;
         this.damaged.delete(at);
       }
-      hole.fromOffset = entry.endOffset;
+      hole.fromOffset = batch.endOffset;
     }
     if (hole.fromOffset >= hole.toOffset) this.holes = this.holes.filter((other) => other !== hole);
     return true;

@@ -1,7 +1,7 @@
 import type { ReplicaSetNode } from '@metaq/common/zookeeper';
 import type { RegistryCount } from '../../packages/broker/src/cluster/rollback.ts';
-import type { SetWrite, WriteResult } from '../../packages/broker/src/replication/core/world.ts';
-import type { Life } from './life.ts';
+import type { SetWrite, WriteResult } from '../../packages/broker/src/replication/core/environment.ts';
+import type { ReplicaInstance } from './replica-instance.ts';
 import type { Simulation } from './simulation.ts';
 
 export interface Session {
@@ -50,14 +50,14 @@ export class ModelRegistry {
     this.#notify();
   }
 
-  write(life: Life, write: SetWrite, done: (result: WriteResult) => void) {
+  write(instance: ReplicaInstance, write: SetWrite, done: (result: WriteResult) => void) {
     const sim = this.#sim;
-    const { session } = life;
-    const { slowRegistry } = sim.weather;
+    const { session } = instance;
+    const { slowRegistry } = sim.faultRates;
     const isUnanswered = sim.random.chance(slowRegistry);
     let hasGivenUp = false;
     if (isUnanswered) {
-      life.after(sim.random.int(1, 300), () => {
+      instance.after(sim.random.int(1, 300), () => {
         hasGivenUp = true;
         done('unknown');
       });
@@ -69,14 +69,14 @@ export class ModelRegistry {
       const result = session.isExpired ? 'unknown' : write.version === this.version ? 'written' : 'refused';
       if (result === 'written') {
         if (isUnanswered) sim.count('writes whose reply was lost');
-        if (hasGivenUp || life.isOver) sim.count('writes that landed late');
+        if (hasGivenUp || instance.isOver) sim.count('writes that landed late');
         if (write.takesNode && this.owner && this.owner !== session)
           sim.count('nodes taken from a live session');
         if (write.takesNode) this.owner = session;
-        sim.judge.onSetWrite(this.set, write.set);
+        sim.checker.onSetWrite(this.set, write.set);
         this.#change(write.set);
       }
-      if (!isUnanswered) life.after(sim.delayMs(slowRegistry, 600), () => done(result));
+      if (!isUnanswered) instance.after(sim.delayMs(slowRegistry, 600), () => done(result));
     });
   }
 
@@ -90,6 +90,6 @@ export class ModelRegistry {
   }
 
   #notify() {
-    for (const { life } of this.#sim.machines) life?.refresh();
+    for (const { instance } of this.#sim.machines) instance?.refresh();
   }
 }

@@ -1,10 +1,15 @@
 import type { FolderCount } from '../../packages/broker/src/cluster/rollback.ts';
-import type { Chunk, Entry, Hole, Logs } from '../../packages/broker/src/replication/core/world.ts';
-import type { Life } from './life.ts';
+import type {
+  Chunk,
+  Hole,
+  LogBatch,
+  ReplicaLogs,
+} from '../../packages/broker/src/replication/core/environment.ts';
 import { gapOf, ModelLog } from './model-log.ts';
+import type { ReplicaInstance } from './replica-instance.ts';
 import type { Simulation } from './simulation.ts';
 
-type Wanted = readonly { log: ModelLog; offset: number }[];
+type LogOffset = readonly { log: ModelLog; offset: number }[];
 
 /** Topic 0 has two partitions, and the later ones have one. */
 const PARTITIONS = [['a0', 'a1'], ['b0'], ['c0']];
@@ -58,9 +63,9 @@ export class ModelDisk {
 }
 
 /** Stands for `StoredLogs` and the group commit, with their delays and their order of events. */
-export class ModelStore implements Logs {
+export class ModelStore implements ReplicaLogs {
   readonly #sim: Simulation;
-  readonly #life: Life;
+  readonly #instance: ReplicaInstance;
   readonly #disk: ModelDisk;
   readonly #jobs: (() => void)[] = [];
   #next = { logs: new Set<ModelLog>(), waiters: [] as (() => void)[] };
@@ -68,9 +73,9 @@ export class ModelStore implements Logs {
   #hasRound = false;
   #truncations = 0;
 
-  constructor(sim: Simulation, life: Life, disk: ModelDisk) {
+  constructor(sim: Simulation, instance: ReplicaInstance, disk: ModelDisk) {
     this.#sim = sim;
-    this.#life = life;
+    this.#instance = instance;
     this.#disk = disk;
   }
 
@@ -90,21 +95,22 @@ export class ModelStore implements Logs {
     return this.#disk.catalog;
   }
 
-  host(catalog: number) {
+  ensureTopics(catalog: number) {
     this.#enqueue(() => this.#disk.host(catalog));
   }
 
-  commit(log: ModelLog, offset: number) {
+  advanceHighWatermark(log: ModelLog, offset: number) {
     if (offset <= log.highWatermark) return;
     if (offset > log.durableEnd) throw new Error(`${log.key} is committed past what is durable`);
     const { nowMs } = this.#sim.clock;
     if (nowMs - log.committedAtMs >= NOTED_WITHIN_MS) log.storedHighWatermark = log.highWatermark;
     log.highWatermark = offset;
     log.committedAtMs = nowMs;
-    if (this.#life.replica.leadingEpoch === undefined) this.#sim.activeJudge.onCommitLearned(this.#life, log);
+    if (this.#instance.replica.leadingEpoch === undefined)
+      this.#sim.activeChecker.onCommitLearned(this.#instance, log);
   }
 
-  truncate(cuts: Wanted) {
+  truncate(cuts: LogOffset) {
     this.#truncations++;
     this.#enqueue(() => {
       this.#truncations--;
@@ -118,9 +124,9 @@ export class ModelStore implements Logs {
             .some((cell) => log.hasIntact(cell))
         )
           throw new Error(`${this.#disk.name} cuts messages of ${log.key} that it knows to be committed`);
-        if (this.#life.replica.status.role !== 'follower' && this.#sim.leader.life === this.#life)
+        if (this.#instance.replica.status.role !== 'follower' && this.#sim.leader.instance === this.#instance)
           this.#sim.count('tails that a leader gave up');
-        this.#sim.rollbackJudge?.onCut(this.#life, log, offset);
+        this.#sim.rollbackChecker?.onCut(this.#instance, log, offset);
         log.dropFrom(offset);
       }
     });
@@ -130,39 +136,39 @@ export class ModelStore implements Logs {
     log.floorOffset = 0;
   }
 
-  patch(log: ModelLog, hole: Hole, entries: readonly Entry[], done: (hasHelped: boolean) => void) {
-    this.#life.after(this.#delayMs(), () => {
-      const hasHelped = log.patch(hole, entries);
+  patch(log: ModelLog, hole: Hole, batches: readonly LogBatch[], done: (hasHelped: boolean) => void) {
+    this.#instance.after(this.#delayMs(), () => {
+      const hasHelped = log.patch(hole, batches);
       if (hasHelped) this.#sim.count('repairs');
       done(hasHelped);
     });
   }
 
-  read(wanted: Wanted, done: (chunks: Chunk[]) => void) {
+  read(wanted: LogOffset, done: (chunks: Chunk[]) => void) {
     const { random } = this.#sim;
-    this.#life.after(0, () => {
+    this.#instance.after(0, () => {
       const chunks: Chunk[] = [];
       let room = random.int(1, 12);
       for (const { log, offset } of wanted) {
-        if (offset >= log.endOffset || room <= 0 || this.#life.check(log, offset)) continue;
-        chunks.push({ key: log.key, entries: log.read(offset, room) });
-        room -= chunks[chunks.length - 1].entries.length;
+        if (offset >= log.endOffset || room <= 0 || this.#instance.check(log, offset)) continue;
+        chunks.push({ key: log.key, batches: log.read(offset, room) });
+        room -= chunks[chunks.length - 1].batches.length;
       }
       if (random.chance(0.7)) done(chunks);
-      else this.#life.after(this.#delayMs(), () => done(chunks));
+      else this.#instance.after(this.#delayMs(), () => done(chunks));
     });
   }
 
-  gap(_: ModelLog, fromOffset: number, toOffset: number, epoch: number) {
+  createGap(_: ModelLog, fromOffset: number, toOffset: number, epoch: number) {
     this.#sim.count('gaps written for lost data');
     return gapOf(fromOffset, toOffset, epoch);
   }
 
-  append(log: ModelLog, entry: Entry & { isRetention?: boolean }) {
+  append(log: ModelLog, batch: LogBatch & { isRetention?: boolean }) {
     if (this.#truncations > 0) throw new Error('An append comes during a truncation');
-    if (entry.isRetention) this.#sim.count('copies past retention');
-    if (this.#life.isAdopting && entry.kind !== 'gap') this.#sim.count('batches adopted');
-    log.append(entry);
+    if (batch.isRetention) this.#sim.count('copies past retention');
+    if (this.#instance.isAdopting && batch.kind !== 'gap') this.#sim.count('batches adopted');
+    log.append(batch);
     this.#next.logs.add(log);
     if (!this.#hasRound) this.#startRound();
   }
@@ -175,21 +181,21 @@ export class ModelStore implements Logs {
   #afterRound(done: () => void) {
     const waiters = this.#next.logs.size > 0 ? this.#next.waiters : this.#syncing;
     if (waiters) waiters.push(done);
-    else this.#life.after(0, done);
+    else this.#instance.after(0, done);
   }
 
   #startRound() {
     this.#hasRound = true;
-    this.#life.after(0, () => {
+    this.#instance.after(0, () => {
       const { logs, waiters } = this.#next;
       const ends = [...logs].map((log) => ({ log, end: log.endOffset }));
       this.#next = { logs: new Set(), waiters: [] };
       this.#syncing = waiters;
-      this.#life.replica.onAppended(logs);
+      this.#instance.replica.onAppended(logs);
       this.#afterWrite(() => {
         this.#syncing = undefined;
         for (const { log, end } of ends) log.durableEnd = end;
-        this.#life.replica.onDurable(logs);
+        this.#instance.replica.onDurable(logs);
         for (const waiter of waiters) waiter();
         this.#hasRound = false;
         if (this.#next.logs.size > 0) this.#startRound();
@@ -198,13 +204,13 @@ export class ModelStore implements Logs {
   }
 
   #afterWrite(done: () => void) {
-    if (this.#disk.isStuck) this.#life.after(100, () => this.#afterWrite(done));
-    else this.#life.after(this.#delayMs(), done);
+    if (this.#disk.isStuck) this.#instance.after(100, () => this.#afterWrite(done));
+    else this.#instance.after(this.#delayMs(), done);
   }
 
   #enqueue(job: () => void) {
     const work = () =>
-      this.#life.after(this.#delayMs(), () => {
+      this.#instance.after(this.#delayMs(), () => {
         this.#jobs[0]();
         this.#jobs.shift();
         if (this.#jobs.length > 0) work();
@@ -213,6 +219,6 @@ export class ModelStore implements Logs {
   }
 
   #delayMs() {
-    return this.#sim.delayMs(this.#sim.weather.slowDisk, 300);
+    return this.#sim.delayMs(this.#sim.faultRates.slowDisk, 300);
   }
 }

@@ -1,5 +1,5 @@
-import type { Message } from '../../packages/broker/src/replication/core/messages.ts';
-import type { Life } from './life.ts';
+import type { ReplicaMessage } from '../../packages/broker/src/replication/core/messages.ts';
+import type { ReplicaInstance } from './replica-instance.ts';
 import type { Simulation } from './simulation.ts';
 
 /** Loses, delays, doubles and reorders. A late message may reach the receiver's next life. */
@@ -14,22 +14,22 @@ export class Network {
     this.#sim = sim;
   }
 
-  send(from: Life, to: string, message: Message) {
+  send(from: ReplicaInstance, to: string, message: ReplicaMessage) {
     const sim = this.#sim;
-    const { random, weather, clock } = sim;
+    const { random, faultRates, clock } = sim;
     const link = from.name[0] + to[0];
-    const isLost = this.cuts.has(link) || random.chance(weather.loss);
+    const isLost = this.cuts.has(link) || random.chance(faultRates.loss);
     sim.trace?.(
       `  ${from.name} > ${to}${isLost ? ' (lost)' : ''} ${JSON.stringify(message).replaceAll('"', '')}`,
     );
     if (isLost) return;
     const deliver = () => {
       const machine = sim.machines[to.charCodeAt(0) - 65];
-      const life = machine.disk.name === to ? machine.life : undefined;
-      if (life) life.run(() => life.receive(from.name, message));
+      const instance = machine.disk.name === to ? machine.instance : undefined;
+      if (instance) instance.run(() => instance.receive(from.name, message));
       else if (machine.hasPower) from.after(1, () => from.replica.onRefused(to));
     };
-    if (random.chance(weather.disorder)) {
+    if (random.chance(faultRates.disorder)) {
       clock.after(random.int(1, random.pick([20, 200, 1500])), deliver);
       if (random.chance(0.5)) return;
     }

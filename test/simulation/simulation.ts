@@ -1,14 +1,14 @@
 /** Runs the real replication core on model disks, a model network and a model ZooKeeper, all from one seed. */
 import { Random } from '../support/random.ts';
 import { Clock } from './clock.ts';
-import { Drills } from './drills.ts';
 import { Faults } from './faults.ts';
-import { Judge } from './judge.ts';
-import type { Life } from './life.ts';
+import { InvariantChecker } from './invariant-checker.ts';
 import { Machine } from './machine.ts';
 import { ModelRegistry } from './model-registry.ts';
 import { Network } from './network.ts';
-import type { RollbackJudge } from './rollback-judge.ts';
+import type { ReplicaInstance } from './replica-instance.ts';
+import type { RollbackChecker } from './rollback-checker.ts';
+import { Scenarios } from './scenarios.ts';
 
 export type Counts = Record<string, number>;
 
@@ -20,16 +20,16 @@ export class Simulation {
   readonly clock = new Clock();
   readonly network = new Network(this);
   readonly registry = new ModelRegistry(this);
-  readonly judge = new Judge(this);
+  readonly checker = new InvariantChecker(this);
   readonly random: Random;
   readonly machines: Machine[];
   readonly settings: { sessionTimeoutMs: number; replicas?: number; minInSync?: number };
   readonly trace: ((line: string) => void) | undefined;
   /** How likely each small mishap is. */
-  weather = CALM;
+  faultRates = CALM;
   runs = 0;
   /** Takes the judge's place once ZooKeeper has been restored. */
-  rollbackJudge: RollbackJudge | undefined;
+  rollbackChecker: RollbackChecker | undefined;
   /** Whether some machine's clock has ever been moved. */
   hasWrongClock = false;
   readonly #counts: Counts;
@@ -51,11 +51,11 @@ export class Simulation {
   }
 
   get isCalm() {
-    return this.weather === CALM;
+    return this.faultRates === CALM;
   }
 
-  get activeJudge() {
-    return this.rollbackJudge ?? this.judge;
+  get activeChecker() {
+    return this.rollbackChecker ?? this.checker;
   }
 
   /** As ZooKeeper has it. */
@@ -87,7 +87,7 @@ export class Simulation {
       clock.after(random.int(0, random.pick([50, 50, 50, 2000])), () => machine.start());
     this.work(300);
 
-    this.weather = {
+    this.faultRates = {
       loss: random.pick([0, 0, 0.02, 0.15]),
       disorder: random.pick([0, 0, 0.02, 0.15]),
       slowDisk: random.pick([0, 0.03, 0.2]),
@@ -104,7 +104,7 @@ export class Simulation {
       clock.advance(Math.max(0, STORM_MS + 3000 - clock.nowMs));
       this.#heal();
       this.work(100);
-      new Drills(this, faults).runOne();
+      new Scenarios(this, faults).runOne();
       this.#heal();
     }
     this.work(30);
@@ -115,44 +115,47 @@ export class Simulation {
   work(ms: number) {
     for (let left = ms; left > 0; ) {
       for (const machine of this.machines)
-        if (machine.life?.term !== undefined && !machine.life.frozen) this.#use(machine, machine.life);
+        if (machine.instance?.leadingEpoch !== undefined && !machine.instance.frozen)
+          this.#use(machine, machine.instance);
       const pauseMs = Math.min(left, this.random.int(1, this.random.pick([10, 200])));
       this.clock.advance(pauseMs);
       left -= pauseMs;
     }
   }
 
-  #use({ disk }: Machine, life: Life) {
-    const { random, judge } = this;
+  #use({ disk }: Machine, instance: ReplicaInstance) {
+    const { random, checker } = this;
     if (disk.catalog !== 7 && random.chance(0.03)) {
       disk.host(1 << random.int(0, 2));
       this.count('topics opened');
     }
     const log = random.pick(disk.logs);
     if (!log) return;
-    if (log.highWatermark > 0) this.activeJudge.read(life, log, random.int(0, log.highWatermark - 1));
-    if (life.replica.stall !== undefined || disk.isFull) return;
-    const entry = judge.produce(life, log, random.int(1, 2));
+    if (log.highWatermark > 0) this.activeChecker.read(instance, log, random.int(0, log.highWatermark - 1));
+    if (instance.replica.stall !== undefined || disk.isFull) return;
+    const batch = checker.produce(instance, log, random.int(1, 2));
     this.trace?.(
-      `${life.name} appends ${log.key} ${entry.baseOffset} to ${entry.endOffset} in epoch ${entry.epoch}`,
+      `${instance.name} appends ${log.key} ${batch.baseOffset} to ${batch.endOffset} in epoch ${batch.epoch}`,
     );
-    life.store.append(log, entry);
+    instance.store.append(log, batch);
   }
 
   #heal() {
     this.trace?.('all is healed');
-    this.weather = CALM;
+    this.faultRates = CALM;
     this.network.cuts.clear();
     for (const machine of this.machines) {
       machine.start();
-      machine.life.thaw();
+      machine.instance.thaw();
       machine.disk.freeSpace();
       machine.hasClients = true;
     }
     const deadlineMs = this.clock.nowMs + HEALING_MS;
-    for (let flaw = this.activeJudge.findFlaw(); flaw; flaw = this.activeJudge.findFlaw()) {
+    for (let flaw = this.activeChecker.findFlaw(); flaw; flaw = this.activeChecker.findFlaw()) {
       if (this.clock.nowMs > deadlineMs) {
-        const states = this.machines.map(({ life }) => `${life.name} ${JSON.stringify(life.replica.status)}`);
+        const states = this.machines.map(
+          ({ instance }) => `${instance.name} ${JSON.stringify(instance.replica.status)}`,
+        );
         throw new Error(`The set does not converge: ${flaw}\n${states.join('\n')}`);
       }
       this.clock.advance(100);

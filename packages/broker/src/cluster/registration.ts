@@ -15,7 +15,7 @@ import {
 } from '@metaq/common/zookeeper';
 import type { SystemSettings } from '../config/index.ts';
 import type { OpenStore } from '../log/open-store.ts';
-import type { Holder, SetView, SetWrite, WriteResult } from '../replication/core/world.ts';
+import type { NodeOwner, SetView, SetWrite, WriteResult } from '../replication/core/environment.ts';
 import { startRefused } from '../topics/data-folder.ts';
 import type { TopicListing } from '../topics/topic-listing.ts';
 import { lossesIn } from './accepted-loss.ts';
@@ -35,7 +35,7 @@ export interface RegistrationOptions {
 
 export interface Standing {
   view: SetView;
-  holder: Holder;
+  nodeOwner: NodeOwner;
 }
 
 /** Well within what one ZooKeeper request can hold. */
@@ -125,8 +125,8 @@ export class Registration {
       throw startRefused(`Replica ${system.replicaId} has been removed from broker ${system.brokerId}.`);
     // A broker on a copy of this folder has the same storage id.
     if (own.storageId !== member.storageId || !isSameAddress(own, member)) throw alreadyRunning(system, own);
-    const holder = node === undefined ? 'nobody' : node.owner === registry.session?.id ? 'us' : 'another';
-    return { view: { set: set.value, version: set.version }, holder };
+    const nodeOwner = node === undefined ? 'nobody' : node.owner === registry.session?.id ? 'us' : 'another';
+    return { view: { set: set.value, version: set.version }, nodeOwner };
   }
 
   /** Never rejects. */

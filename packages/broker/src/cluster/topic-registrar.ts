@@ -41,7 +41,7 @@ export class TopicRegistrar {
       !this.#leaderEpoch ||
       !session ||
       session === this.#session ||
-      this.#replication.setSnapshot?.holder !== 'us'
+      this.#replication.setSnapshot?.nodeOwner !== 'us'
     )
       return;
     this.#session = session;

@@ -1,5 +1,5 @@
 import type { OpenStore } from '../log/open-store.ts';
-import { TICK_MS } from './core/set-state.ts';
+import { TICK_MS } from './core/replica-set-state.ts';
 
 /** Times the wait for a sync. It counts ticks, so that time spent frozen is not held against the disk. */
 export class DiskWatch {

@@ -1,7 +1,7 @@
 import { type BrokerAccess, BrokerLink, isAccessFailure } from '@metaq/common/client';
 import { hasCode, type MetaqError } from '@metaq/common/protocol';
 import type { ReplicaNode } from '@metaq/common/zookeeper';
-import type { Message } from './core/messages.ts';
+import type { ReplicaMessage } from './core/messages.ts';
 import { encodeMessage } from './wire.ts';
 
 export interface Identity {
@@ -14,7 +14,7 @@ export interface Identity {
 export interface PeerListener {
   /** Its port refuses connections, or belongs to another. */
   onRefused(peer: string): void;
-  onGreeted(peer: string): void;
+  onConnected(peer: string): void;
   /** The two will not have each other, for TLS or a login. It is told once, until they have. */
   onDenied(reason: MetaqError): void;
 }
@@ -56,7 +56,7 @@ export class Peers {
   }
 
   /** Dropped if the link is down. */
-  send(to: string, message: Message): void {
+  send(to: string, message: ReplicaMessage): void {
     const state = this.#links.get(to)?.state;
     if (state?.status !== 'up') return;
     const { fields, body, release } = encodeMessage(message);
@@ -73,7 +73,7 @@ export class Peers {
     const { state } = link;
     if (state.status === 'up') {
       this.#denied.delete(link);
-      this.#listener.onGreeted(peer);
+      this.#listener.onConnected(peer);
     }
     if (state.status !== 'down') return;
     if (isAccessFailure(state.reason) && !this.#denied.has(link)) {

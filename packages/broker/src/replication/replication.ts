@@ -11,9 +11,9 @@ import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { StoreObserver } from '../log/storage.ts';
 import type { HostedTopics } from '../topics/hosted-topics.ts';
-import { Replica, type Status } from './core/replica.ts';
-import { TICK_MS } from './core/set-state.ts';
-import type { World } from './core/world.ts';
+import type { ReplicaEnvironment } from './core/environment.ts';
+import { Replica, type ReplicaStatus } from './core/replica.ts';
+import { TICK_MS } from './core/replica-set-state.ts';
 import { DiskWatch } from './disk-watch.ts';
 import { LeaderEpoch } from './leader-epoch.ts';
 import { type Identity, Peers } from './peers.ts';
@@ -82,12 +82,12 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     this.#options = options;
     this.#peers = new Peers(options.identity, {
       onRefused: (peer) => this.#drive((replica) => replica.onRefused(peer)),
-      onGreeted: (peer) => this.#drive((replica) => replica.onGreeted(peer)),
+      onConnected: (peer) => this.#drive((replica) => replica.onConnected(peer)),
       onDenied: ({ message }) => options.logger.error({}, `Cannot replicate. ${message}`),
     });
   }
 
-  get status(): Status {
+  get status(): ReplicaStatus {
     if (this.#life) return this.#life.replica.status;
     const doing = this.#hungStore ? 'waiting for its disk' : 'starting';
     return { role: 'waiting', reason: `It is ${this.#isStopped ? 'stopping' : doing}.` };
@@ -144,7 +144,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
 
   /** Whether it leads, and the log's high watermark includes all that any leader before it has shown. */
   isHighWatermarkCurrent(log: PartitionLog): boolean {
-    return this.#life?.replica.isSettled(log) ?? false;
+    return this.#life?.replica.isHighWatermarkCurrent(log) ?? false;
   }
 
   /** The replica must have been enrolled. */
@@ -225,14 +225,14 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   }
 
   #onStanding(parts: ReplicationParts, standing: Standing): void {
-    const { view, holder } = standing;
+    const { view, nodeOwner } = standing;
     this.setSnapshot = standing;
     const hadPeers = this.hasPeers;
     this.#peers.follow(Object.values(view.set.members));
     if (!this.#ticker || this.hasPeers !== hadPeers) this.#startTicking();
     if (!this.#life && parts.store.isOpen && parts.store.current !== this.#hungStore)
       this.#beginLife(parts, standing);
-    this.#life?.replica.onRegistry(view, holder);
+    this.#life?.replica.onSetRead(view, nodeOwner);
     this.emit('setRead', standing);
   }
 
@@ -265,17 +265,17 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
 
   #beginLife(
     { store: { current: store }, topics, registration }: ReplicationParts,
-    { view, holder }: Standing,
+    { view, nodeOwner }: Standing,
   ): void {
     const { config, identity, acceptsLoss, logger } = this.#options;
     this.#hungStore = undefined;
     const logs: StoredLogs = new StoredLogs(store, topics, (error) => {
       if (this.#life?.logs === logs) this.#onStorageFailure(logs, error);
     });
-    const world: World = {
+    const env: ReplicaEnvironment = {
       settings: {
-        name: identity.storageId,
-        run: randomUUID().slice(0, 13),
+        storageId: identity.storageId,
+        runId: randomUUID().slice(0, 13),
         // A registry that was lost must not hand out an epoch that the logs have.
         knownEpoch: Math.max(lastEpochIn(store), this.#knownEpoch),
         sessionTimeoutMs: config.zookeeper['zk.zkSessionTimeoutMs'],
@@ -295,7 +295,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
       },
       onStatus: () => this.#matchTerm(),
     };
-    this.#life = { replica: new Replica(world, view, holder), store, logs, diskWatch: new DiskWatch(store) };
+    this.#life = { replica: new Replica(env, view, nodeOwner), store, logs, diskWatch: new DiskWatch(store) };
   }
 
   #matchTerm(): void {

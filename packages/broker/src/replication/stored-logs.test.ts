@@ -139,8 +139,8 @@ test.for([0, 3])("a follower with %i batches is filled past the leader's retenti
   const copyTo = async (end: number) => {
     while (follower.log().endOffset < end) {
       const wanted = [{ log: leader.log(), offset: follower.log().endOffset }];
-      const [{ entries }] = await new Promise((done) => logsOf(leader).read(wanted, done));
-      for (const batch of entries as Batch[])
+      const [{ batches }] = await new Promise((done) => logsOf(leader).read(wanted, done));
+      for (const batch of batches as Batch[])
         if (batch.baseOffset < end) logsOf(follower).append(follower.log(), batch);
     }
     await new Promise<void>((done) => logsOf(follower).afterSync(done));

@@ -5,13 +5,13 @@ import type { OpenStore } from '../log/open-store.ts';
 import type { Hole, PartitionLog } from '../log/partition-log.ts';
 import type { Truncation } from '../log/truncation.ts';
 import type { HostedTopics, KnownTopic } from '../topics/hosted-topics.ts';
+import type { Chunk, ReplicaLogs } from './core/environment.ts';
 import { epochAt } from './core/history.ts';
-import type { Chunk, Logs } from './core/world.ts';
 
 const MESSAGE_BYTES = MIB;
 
 /** The store and the hosted topics, as the replication core uses them. */
-export class StoredLogs implements Logs {
+export class StoredLogs implements ReplicaLogs {
   readonly #store: OpenStore;
   readonly #topics: HostedTopics;
   /** After it, a callback that is still owed never comes. */
@@ -46,11 +46,11 @@ export class StoredLogs implements Logs {
     return this.#topics.catalog;
   }
 
-  host(catalog: KnownTopic[]): void {
+  ensureTopics(catalog: KnownTopic[]): void {
     this.#enqueue(() => this.#topics.host(catalog));
   }
 
-  commit(log: PartitionLog, offset: number): void {
+  advanceHighWatermark(log: PartitionLog, offset: number): void {
     this.#store.advanceHighWatermark(log, offset);
   }
 
@@ -71,7 +71,7 @@ export class StoredLogs implements Logs {
     this.#read(wanted).then(done).catch(this.#onFailure);
   }
 
-  gap(
+  createGap(
     log: PartitionLog,
     fromOffset: number,
     toOffset: number,
@@ -115,15 +115,10 @@ export class StoredLogs implements Logs {
     let room = MESSAGE_BYTES;
     for (const { log, offset } of wanted) {
       if (offset >= log.endOffset) continue;
-      const { batches, bytes, buffer, gap, hole } = await log.read(offset, log.endOffset, room);
-      const entries = gap && !hole ? this.#gapsFor(log, gap) : batches;
-      if (entries.length > 0)
-        chunks.push({
-          key: log.key,
-          entries,
-          bytes: bytes.length,
-          release: () => log.pool.give(buffer),
-        });
+      const { batches: stored, bytes, buffer, gap, hole } = await log.read(offset, log.endOffset, room);
+      const batches = gap && !hole ? this.#gapsFor(log, gap) : stored;
+      const release = (): void => log.pool.give(buffer);
+      if (batches.length > 0) chunks.push({ key: log.key, batches, bytes: bytes.length, release });
       room -= bytes.length;
       if (room <= bytes.length / 4) break;
     }
@@ -138,7 +133,7 @@ export class StoredLogs implements Logs {
       stretch && from < toOffset;
       stretch = epochAt(log, from)
     ) {
-      const gap = this.gap(log, from, Math.min(stretch.endOffset, toOffset), stretch.epoch, reason);
+      const gap = this.createGap(log, from, Math.min(stretch.endOffset, toOffset), stretch.epoch, reason);
       gaps.push(gap);
       from = gap.endOffset;
     }

@@ -1,37 +1,43 @@
+import type { LogOffset, StorageId } from './environment.ts';
 import { hasCommittedFrom, summarize } from './history.ts';
-import type { Append, Fitness, Prepare, Probe } from './messages.ts';
-import type { SetState } from './set-state.ts';
-import type { ReplicaName, Wanted } from './world.ts';
+import type { FollowerHealth, ReplicaMessage } from './messages.ts';
+import type { ReplicaSetState } from './replica-set-state.ts';
 
 export interface FollowerListener {
-  /** It has all that the leader had a moment ago. */
+  /** Is called when the follower has synced everything that the leader held a moment ago. */
   onCaughtUp(): void;
-  /** It has decided whether its logs may be cut to match the leader's. `refusal` says why not, if they may not. */
+  /** Is called when the follower has checked the leader's truncations. `refusal` is set if it rejects them. */
   onCompared(refusal: string | undefined): void;
 }
 
-/** A client that looks for a leader calls each address at least this often. */
+/** A client that is looking for the leader connects to each replica at least this often. */
 const CLIENT_RETRY_MS = 6000;
 
 /**
- * One link to one leader: it reports what it holds, and then stores what it is sent. It never cuts a batch that it knows
- * to be committed unless an operator has accepted that loss, whichever replica ZooKeeper says is in sync.
+ * The follower's role for one stream from one leader: it reports its logs, truncates them as told, and appends the
+ * batches that it is sent. It refuses to truncate below its own high watermark unless an operator has accepted that
+ * loss, whatever ZooKeeper says about the in-sync set.
  */
 export class Follower {
-  readonly leader: ReplicaName;
-  readonly probe: Probe;
+  readonly leader: StorageId;
+  readonly probe: ReplicaMessage<'probe'>;
   readonly ticket: string;
-  readonly #state: SetState;
+  readonly #state: ReplicaSetState;
   readonly #listener: FollowerListener;
   #received = 0;
-  /** When it refused the leader's cuts, if it did. It then takes nothing more on this link. */
+  /** When the follower refused the leader's truncations, if it did. It then stores nothing more from this stream. */
   #refusedMs: number | undefined;
-  /** The latest unbroken run of calls from clients. */
-  #clientCalls: { firstMs: number; lastMs: number } | undefined;
+  /** The times of the first and the last connection in the latest unbroken series of connections from clients. */
+  #clientCalls = { firstMs: 0, lastMs: Number.NEGATIVE_INFINITY };
   #isReporting = false;
   #isStopped = false;
 
-  constructor(state: SetState, leader: ReplicaName, probe: Probe, listener: FollowerListener) {
+  constructor(
+    state: ReplicaSetState,
+    leader: StorageId,
+    probe: ReplicaMessage<'probe'>,
+    listener: FollowerListener,
+  ) {
     this.#state = state;
     this.leader = leader;
     this.probe = probe;
@@ -43,39 +49,43 @@ export class Follower {
     this.#isStopped = true;
   }
 
-  /** A client has come here for the leader, and is refused. */
+  /** Is called when a client connects here in search of the leader, and is refused. */
   onClientCall(): void {
     const { nowMs } = this.#state;
-    this.#clientCalls = { firstMs: this.#recentClientCalls?.firstMs ?? nowMs, lastMs: nowMs };
+    this.#clientCalls = {
+      firstMs: this.#hasRecentClientCall ? this.#clientCalls.firstMs : nowMs,
+      lastMs: nowMs,
+    };
   }
 
   report(): void {
     if (this.#isReporting || this.#received > 0) return;
     this.#isReporting = true;
-    const { world } = this.#state;
-    world.logs.afterSync(() => {
+    const { env } = this.#state;
+    env.logs.afterSync(() => {
       this.#isReporting = false;
       if (this.#isStopped || this.#received > 0) return;
-      const logs = world.logs.all();
-      world.send(this.leader, {
+      const logs = env.logs.all();
+      env.send(this.leader, {
         ...this.probe,
-        ...this.#fitness,
+        ...this.#health,
         type: 'report',
         ticket: this.ticket,
-        catalog: world.logs.catalog(),
+        catalog: env.logs.catalog(),
         logs: logs.filter((log) => log.endOffset > 0).map(summarize),
         isWhole: logs.every((log) => log.endOffset >= log.floorOffset),
       });
     });
   }
 
-  /** False if the message does not continue this stream. */
-  take(message: Prepare | Append): boolean {
+  /** Applies a message from the leader. Returns false if the message does not continue this stream. */
+  accept(message: ReplicaMessage<'prepare' | 'append'>): boolean {
     const { ticket, number } = message;
-    const { world, nowMs } = this.#state;
+    const { env, nowMs } = this.#state;
     if (ticket !== this.ticket) return false;
-    // The logs are compared again now and then: a cut may have been for a topic whose deletion had not arrived here.
-    if (this.#refusedMs !== undefined) return nowMs - this.#refusedMs < world.settings.sessionTimeoutMs / 2;
+    // After a refusal the stream is reset in a while, since a truncation may be for a topic that is about to be deleted
+    // here.
+    if (this.#refusedMs !== undefined) return nowMs - this.#refusedMs < env.settings.sessionTimeoutMs / 2;
     if (number > this.#received + 1) return false;
     if (number <= this.#received) return true;
     if (message.type === 'prepare') this.#prepare(message);
@@ -84,46 +94,45 @@ export class Follower {
     this.#received = number;
 
     const { isAll = false, highWatermarks = [] } = message.type === 'append' ? message : {};
-    world.logs.afterSync(() => {
+    env.logs.afterSync(() => {
       if (this.#isStopped) return;
-      for (const { log, offset } of this.#placesOf(highWatermarks)) world.logs.commit(log, offset);
-      world.send(this.leader, { type: 'ack', ticket, number, ...this.#fitness });
+      for (const { log, offset } of this.#resolve(highWatermarks)) env.logs.advanceHighWatermark(log, offset);
+      env.send(this.leader, { type: 'ack', ticket, number, ...this.#health });
       if (isAll) this.#listener.onCaughtUp();
     });
     return true;
   }
 
-  get #recentClientCalls(): { firstMs: number; lastMs: number } | undefined {
-    const calls = this.#clientCalls;
-    return calls && this.#state.nowMs - calls.lastMs <= CLIENT_RETRY_MS ? calls : undefined;
+  get #hasRecentClientCall(): boolean {
+    return this.#state.nowMs - this.#clientCalls.lastMs <= CLIENT_RETRY_MS;
   }
 
-  get #fitness(): Fitness {
-    const { logs, settings } = this.#state.world;
-    const calls = this.#recentClientCalls;
-    // A client that only tries this address first, or that is late to hear of an election, soon stops calling.
-    const isSought = calls !== undefined && calls.lastMs - calls.firstMs >= settings.sessionTimeoutMs / 2;
+  get #health(): FollowerHealth {
+    const { logs, settings } = this.#state.env;
+    const { firstMs, lastMs } = this.#clientCalls;
+    // A client that merely tries this address first, or hears late of an election, soon stops connecting here.
+    const isSought = this.#hasRecentClientCall && lastMs - firstMs >= settings.sessionTimeoutMs / 2;
     return { ...(logs.isFull && { isFull: true }), ...(isSought && { isSoughtByClients: true }) };
   }
 
-  #prepare({ catalog, cuts, acceptedLosses }: Prepare): void {
-    const { logs } = this.#state.world;
-    const wanted = this.#placesOf(cuts);
+  #prepare({ catalog, cuts, acceptedLosses }: ReplicaMessage<'prepare'>): void {
+    const { logs } = this.#state.env;
+    const wanted = this.#resolve(cuts);
     const refusal = this.#refusalOf(wanted, new Set(acceptedLosses));
     this.#listener.onCompared(refusal);
     if (refusal !== undefined) {
       this.#refusedMs = this.#state.nowMs;
       return;
     }
-    logs.host(catalog);
+    logs.ensureTopics(catalog);
     if (wanted.length > 0) logs.truncate(wanted);
   }
 
-  /** Why these cuts must not be made, if they must not. */
-  #refusalOf(cuts: readonly Wanted[], acceptedLosses: ReadonlySet<string>): string | undefined {
+  /** Returns the reason why these truncations must not be made, if there is one. */
+  #refusalOf(cuts: readonly LogOffset[], acceptedLosses: ReadonlySet<string>): string | undefined {
     const { set, replicaId } = this.#state;
     const member = replicaId === undefined ? undefined : set.members[replicaId];
-    // Messages from before the set's record began may all have been acknowledged.
+    // If this replica's messages are older than ZooKeeper's record of the set, all of them may have been acknowledged.
     const keepsAll = member?.broughtData === true && !member.hasJoined;
     const cut = cuts.find(
       ({ log, offset }) =>
@@ -138,19 +147,19 @@ export class Follower {
     );
   }
 
-  #placesOf(offsets: readonly [key: string, offset: number][]): Wanted[] {
+  #resolve(offsets: readonly [key: string, offset: number][]): LogOffset[] {
     return offsets.flatMap(([key, offset]) => {
-      const log = this.#state.world.logs.get(key);
+      const log = this.#state.env.logs.get(key);
       return log ? [{ log, offset }] : [];
     });
   }
 
-  #append({ chunks }: Append): boolean {
-    const { logs } = this.#state.world;
-    for (const { key, entries } of chunks) {
+  #append({ chunks }: ReplicaMessage<'append'>): boolean {
+    const { logs } = this.#state.env;
+    for (const { key, batches } of chunks) {
       const log = logs.get(key);
-      if (!log || entries[0]?.baseOffset !== log.endOffset) return false;
-      for (const entry of entries) logs.append(log, entry);
+      if (!log || batches[0]?.baseOffset !== log.endOffset) return false;
+      for (const batch of batches) logs.append(log, batch);
     }
     return true;
   }

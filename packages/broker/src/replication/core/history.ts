@@ -1,49 +1,44 @@
-/** Compares logs by their epochs. Two logs with the same epoch at one offset are the same up to there. */
+/** Compares replicas' logs by their leader epochs. Two logs with the same epoch at an offset are identical up to it. */
 import { OFFSETS_PER_LOSS } from '@metaq/common/protocol';
+import type { LogBatch, ReplicaLog, ReplicaLogs } from './environment.ts';
 import type { LogSummary } from './messages.ts';
-import type { Entry, Logs, ReplicaLog } from './world.ts';
 
-type Shape = Pick<LogSummary, 'endOffset' | 'epochs'>;
+type LogEpochs = Pick<LogSummary, 'endOffset' | 'epochs'>;
+type EpochRange = { epoch: number; endOffset: number };
 
-export function summarize({
-  key,
-  startOffset,
-  endOffset,
-  highWatermark,
-  epochs,
-  holes,
-}: ReplicaLog): LogSummary {
+export function summarize(log: ReplicaLog): LogSummary {
+  const { key, startOffset, endOffset, highWatermark, epochs, holes } = log;
   return {
     key,
     endOffset,
-    // A log whose committed batches have all expired has none to keep or to offer.
+    // If retention has deleted all the committed batches, there are none to protect or to offer to another replica.
     highWatermark: highWatermark > startOffset ? highWatermark : 0,
     epochs: epochs.map(([epoch, startOffset]) => [epoch, startOffset]),
     holes: holes.map(({ fromOffset, toOffset }) => [fromOffset, toOffset]),
   };
 }
 
-/** Where the hole at `offset` ends, if there is one. */
+/** Returns the end of the damaged range that contains `offset`, if there is one. */
 export function holeEnd({ holes }: LogSummary, offset: number): number | undefined {
   return holes.find(([fromOffset, toOffset]) => fromOffset <= offset && offset < toOffset)?.[1];
 }
 
-/** Whether a cut at `offset` would delete a batch that the log's replica knows to be committed. */
+/** Whether truncating the log at `offset` would delete an intact batch below its high watermark. */
 export function hasCommittedFrom(summary: LogSummary, offset: number): boolean {
   return (holeEnd(summary, offset) ?? offset) < (summary.highWatermark ?? 0);
 }
 
-/** Whether an operator has accepted a loss in `ours` that `theirs` has not heard of. */
-export function hasAcceptedLossSince(ours: Shape, theirs: Shape): boolean {
+/** Whether `ours` has skipped offsets for a data loss that an operator accepted, and `theirs` has not yet. */
+export function hasAcceptedLossSince(ours: LogEpochs, theirs: LogEpochs): boolean {
   return Math.floor(ours.endOffset / OFFSETS_PER_LOSS) > Math.floor(theirs.endOffset / OFFSETS_PER_LOSS);
 }
 
 /**
- * Whether `theirs` has committed batches that `ours` lacks, and could take without giving up committed ones of its own.
- * That happens when ZooKeeper, or the disk that holds `ours`, has gone back in time.
+ * Whether `theirs` has committed batches that `ours` lacks, and `ours` can copy them without truncating committed
+ * batches of its own. That happens after ZooKeeper, or the disk that holds `ours`, is restored from a snapshot.
  */
 export function isOutdatedBy(ours: ReplicaLog, theirs: LogSummary): boolean {
-  const sharedEnd = commonEnd(ours, theirs);
+  const sharedEnd = divergenceOffset(ours, theirs);
   return (
     hasCommittedFrom(theirs, sharedEnd) &&
     ours.highWatermark <= sharedEnd &&
@@ -51,16 +46,13 @@ export function isOutdatedBy(ours: ReplicaLog, theirs: LogSummary): boolean {
   );
 }
 
-/** Whether `theirs` is `ours` with more at its end. */
-export function isContinuedBy(ours: Shape, theirs: Shape): boolean {
-  return theirs.endOffset > ours.endOffset && commonEnd(ours, theirs) === ours.endOffset;
+/** Whether `ours` is a proper prefix of `theirs`. */
+export function isContinuedBy(ours: LogEpochs, theirs: LogEpochs): boolean {
+  return theirs.endOffset > ours.endOffset && divergenceOffset(ours, theirs) === ours.endOffset;
 }
 
-/** The epoch that holds `offset`, and where that epoch ends in this log. */
-export function epochAt(
-  { epochs, endOffset }: Shape,
-  offset: number,
-): { epoch: number; endOffset: number } | undefined {
+/** Returns the leader epoch of the batch at `offset`, and the offset at which that epoch ends in this log. */
+export function epochAt({ epochs, endOffset }: LogEpochs, offset: number): EpochRange | undefined {
   const index = epochs.findLastIndex(([, startOffset]) => startOffset <= offset);
   const epoch = epochs[index]?.[0];
   return epoch === undefined || offset >= endOffset
@@ -68,8 +60,8 @@ export function epochAt(
     : { epoch, endOffset: epochs[index + 1]?.[1] ?? endOffset };
 }
 
-/** Where two logs part. */
-export function commonEnd(ours: Shape, theirs: Shape | undefined): number {
+/** Returns the end of the prefix that the two logs have in common. */
+export function divergenceOffset(ours: LogEpochs, theirs: LogEpochs | undefined): number {
   if (!theirs) return 0;
   for (let index = ours.epochs.length - 1; index >= 0; index--) {
     const at = theirs.epochs.findLastIndex(([epoch]) => epoch === ours.epochs[index]?.[0]);
@@ -82,22 +74,22 @@ export function commonEnd(ours: Shape, theirs: Shape | undefined): number {
   return 0;
 }
 
-/** Whether the log that `summary` describes has this entry. It may have been cut between a read and the summary. */
-export function holds(summary: Shape, entry: Entry): boolean {
-  return epochAt(summary, entry.baseOffset)?.epoch === entry.epoch;
+/** Whether the summarized log contains the batch. A log may be truncated between a read and its summary. */
+export function containsBatch(summary: LogEpochs, batch: LogBatch): boolean {
+  return epochAt(summary, batch.baseOffset)?.epoch === batch.epoch;
 }
 
-/** A gap for `log` that keeps the history of `shape`, and so ends with its epoch at the latest. */
-export function gapIn(
-  logs: Logs,
+/** Builds a gap for `log` in the epoch that `source` has at `fromOffset`. The gap ends with that epoch at the latest. */
+export function gapWithinEpoch(
+  logs: ReplicaLogs,
   log: ReplicaLog,
-  shape: Shape,
+  source: LogEpochs,
   fromOffset: number,
   toOffset: number,
-): Entry {
-  const stretch = epochAt(shape, fromOffset);
-  if (!stretch) throw new Error(`${log.key} has no epoch at offset ${fromOffset}.`);
-  return logs.gap(log, fromOffset, Math.min(toOffset, stretch.endOffset), stretch.epoch);
+): LogBatch {
+  const range = epochAt(source, fromOffset);
+  if (!range) throw new Error(`${log.key} has no epoch at offset ${fromOffset}.`);
+  return logs.createGap(log, fromOffset, Math.min(toOffset, range.endOffset), range.epoch);
 }
 
 /** Whether a gap that ends at `offset` marks an accepted loss. Every log gets such a gap, even if it lost nothing. */

@@ -1,56 +1,60 @@
+import type { NodeOwner, ReplicaEnvironment, ReplicaLog, SetView, StorageId } from './environment.ts';
 import { nextEpoch } from './epochs.ts';
 import { Follower } from './follower.ts';
 import { summarize } from './history.ts';
+import { HoleRepairer } from './hole-repairer.ts';
 import { Leader } from './leader.ts';
-import type { Message, Probe, Read } from './messages.ts';
-import { Orphans } from './orphans.ts';
-import { Repairs } from './repairs.ts';
-import { SetState } from './set-state.ts';
-import type { Holder, ReplicaLog, ReplicaName, SetView, World } from './world.ts';
+import type { ReplicaMessage } from './messages.ts';
+import { ReplicaSetState } from './replica-set-state.ts';
+import { SilentLeaderDetector } from './silent-leader-detector.ts';
 
-export type Status =
-  /** `stall` says why it cannot commit, if it cannot. */
+export type ReplicaStatus =
+  /** `stall` is the reason why the leader cannot commit just now, if there is one. */
   | { role: 'leader'; epoch: number; stall: string | undefined }
   | { role: 'follower'; isInSync: boolean }
   | { role: 'waiting'; reason: string };
 
-/** One member of a replica set. It leads when it may and must, and otherwise follows. */
+/**
+ * The state machine of one member of a replica set, and the entry to the replication core. It owns the highest known
+ * epoch and the current role, claims leadership when the leader is gone, and routes events to its `Leader` or
+ * `Follower`.
+ */
 export class Replica {
-  readonly #world: World;
-  readonly #state: SetState;
-  readonly #repairs: Repairs;
-  readonly #orphans: Orphans;
-  /** The highest that it has heard of. It takes nothing from a leader of a lower one. */
+  readonly #env: ReplicaEnvironment;
+  readonly #state: ReplicaSetState;
+  readonly #repairer: HoleRepairer;
+  readonly #silentLeader: SilentLeaderDetector;
+  /** The highest epoch that this replica has seen. It rejects every leader of a lower epoch. */
   #epoch: number;
-  /** The epoch that it has asked ZooKeeper for. */
-  #claimed: number | undefined;
+  /** The epoch in which this replica has asked ZooKeeper to make it the leader. */
+  #claimedEpoch: number | undefined;
   #leader: Leader | undefined;
   #follower: Follower | undefined;
-  #formerLeader: ReplicaName | undefined;
-  /** The replica for whose batches it has asked to lead again. */
-  #latecomer: ReplicaName | undefined;
-  /** Why it would not follow the last leader that asked it to, if it would not. */
+  #formerLeader: StorageId | undefined;
+  /** If this replica began a new epoch to copy batches from a replica that reported late, this is that replica. */
+  #lateReplica: StorageId | undefined;
+  /** The reason why this replica refused to follow the last leader, if it did. */
   #refusal: string | undefined;
-  /** Since it started. Until then its disk may have lost more than it can tell. */
+  /** Whether it has caught up with a leader since it started. Until then its disk may have lost data undetected. */
   #hasCaughtUp = false;
   #isStopped = false;
 
-  /** `view` must have been read after this replica last acted, or it could go back on an epoch. */
-  constructor(world: World, view: SetView, holder: Holder) {
-    this.#world = world;
-    this.#state = new SetState(world, view, holder, () => this.#step());
-    this.#repairs = new Repairs(this.#state);
-    this.#orphans = new Orphans(this.#state);
-    this.#epoch = Math.max(world.settings.knownEpoch, view.set.epoch);
+  /** `view` must have been read after the previous `Replica` stopped, or this one could accept an outdated epoch. */
+  constructor(env: ReplicaEnvironment, view: SetView, nodeOwner: NodeOwner) {
+    this.#env = env;
+    this.#state = new ReplicaSetState(env, view, nodeOwner, () => this.#step());
+    this.#repairer = new HoleRepairer(this.#state);
+    this.#silentLeader = new SilentLeaderDetector(this.#state);
+    this.#epoch = Math.max(env.settings.knownEpoch, view.set.epoch);
   }
 
   get epoch(): number {
-    return Math.max(this.#epoch, this.#claimed ?? 0);
+    return Math.max(this.#epoch, this.#claimedEpoch ?? 0);
   }
 
-  /** The epoch in which it may append and serve, if any. */
+  /** The epoch in which this replica may append and serve clients. It is `undefined` until leader recovery has ended. */
   get leadingEpoch(): number | undefined {
-    return this.#leader?.gathering ? undefined : this.#leader?.epoch;
+    return this.#leader?.recovery ? undefined : this.#leader?.epoch;
   }
 
   get needsFullFollower(): boolean {
@@ -61,22 +65,22 @@ export class Replica {
     return this.#leader?.stall;
   }
 
-  /** Whether it leads, and the log's high watermark includes all that any leader before it has shown. */
-  isSettled(log: ReplicaLog): boolean {
-    return this.#leader?.isSettled(log) ?? false;
+  /** Whether this replica leads, and the log's high watermark has reached any that an earlier leader could have had. */
+  isHighWatermarkCurrent(log: ReplicaLog): boolean {
+    return this.#leader?.isHighWatermarkCurrent(log) ?? false;
   }
 
-  get status(): Status {
+  get status(): ReplicaStatus {
     const state = this.#state;
     const leader = this.#leader;
-    if (leader?.gathering)
-      return { role: 'waiting', reason: `It is about to lead, but ${leader.gathering.waitingFor}.` };
+    if (leader?.recovery)
+      return { role: 'waiting', reason: `It is about to lead, but ${leader.recovery.waitingFor}.` };
     if (leader) return { role: 'leader', epoch: leader.epoch, stall: leader.stall };
     if (this.#refusal !== undefined) return { role: 'waiting', reason: this.#refusal };
-    const isInSync = state.set.inSync.includes(this.#world.settings.name);
-    if (state.holder === 'another' && this.#follower)
+    const isInSync = state.set.inSync.includes(this.#env.settings.storageId);
+    if (state.nodeOwner === 'another' && this.#follower)
       return { role: 'follower', isInSync: isInSync && this.#hasCaughtUp };
-    if (isInSync || state.holder !== 'nobody')
+    if (isInSync || state.nodeOwner !== 'nobody')
       return { role: 'waiting', reason: 'It has not heard from a leader yet.' };
     return {
       role: 'waiting',
@@ -90,32 +94,32 @@ export class Replica {
     if (this.#isStopped) return;
     this.#state.tick();
     this.#leader?.tick();
-    this.#orphans.tick();
+    this.#silentLeader.tick();
     this.#step();
   }
 
-  onRegistry(view: SetView, holder: Holder): void {
-    this.#state.observe(view, holder);
+  onSetRead(view: SetView, nodeOwner: NodeOwner): void {
+    this.#state.observe(view, nodeOwner);
     this.#step();
   }
 
-  /** The peer's port refuses connections. */
-  onRefused(peer: ReplicaName): void {
+  /** Is called when the peer's port refuses connections. */
+  onRefused(peer: StorageId): void {
     this.#state.markGone(peer);
     this.#step();
   }
 
-  /** Its port answers again. Followers seldom send each other anything, so only this tells one that another is back. */
-  onGreeted(peer: ReplicaName): void {
-    this.#state.hear(peer);
+  /** Is called when a connection to the peer opens. Followers rarely exchange messages, so only this shows a return. */
+  onConnected(peer: StorageId): void {
+    this.#state.markHeard(peer);
   }
 
-  /** A client has come here for the leader. */
+  /** Is called when a client connects to this replica in search of the leader. */
   onClientCall(): void {
     this.#follower?.onClientCall();
   }
 
-  /** These logs have new batches, which are not durable yet. */
+  /** Is called when these logs have new batches, which are not durable yet. */
   onAppended(logs: Iterable<ReplicaLog>): void {
     this.#leader?.onAppended(logs);
   }
@@ -125,109 +129,109 @@ export class Replica {
   }
 
   onDamage(log: ReplicaLog): void {
-    this.#repairs.onDamage(log);
+    this.#repairer.onDamage(log);
     this.#step();
   }
 
-  /** The entries in `message` need stay valid only during the call. */
-  onMessage(from: ReplicaName, message: Message): void {
+  /** The batches in `message` need to stay valid only during the call. */
+  onMessage(from: StorageId, message: ReplicaMessage): void {
     if (this.#isStopped) return;
-    this.#state.hear(from);
+    this.#state.markHeard(from);
     switch (message.type) {
       case 'probe':
         this.#onProbe(from, message);
         break;
       case 'prepare':
       case 'append':
-        if (!this.#follower?.take(message)) this.#world.send(from, { type: 'reset', ticket: message.ticket });
+        if (!this.#follower?.accept(message)) this.#env.send(from, { type: 'reset', ticket: message.ticket });
         break;
       case 'ack':
         this.#leader?.onMessage(from, message);
-        // There is one for every round, and it changes who is in sync only if its sender is not, or in a stall.
+        // Acks are frequent. One can change the in-sync set only if its sender is outside it, or commits have stalled.
         if (this.stall === undefined && this.#state.set.inSync.includes(from)) return;
         break;
       case 'read':
         this.#onRead(from, message);
         break;
       case 'stale':
-        this.#learnOf(message.epoch);
+        this.#observeEpoch(message.epoch);
         break;
       case 'leaving':
         this.#state.markGone(from);
         break;
       case 'orphaned':
-        this.#orphans.onOrphaned(from, message);
+        this.#silentLeader.onLeaderSilent(from, message);
         break;
       default:
-        if (message.type === 'batches') this.#repairs.onBatches(message);
+        if (message.type === 'batches') this.#repairer.onReadReply(message);
         this.#leader?.onMessage(from, message);
     }
     this.#step();
   }
 
-  /** Ends its part for good, and lets the others take over at once. */
+  /** Stops this replica for good, and tells the peers so that one of them takes over at once. */
   stop(): void {
     if (this.#isStopped) return;
     this.#isStopped = true;
     this.#resign();
-    for (const peer of this.#state.peers) this.#world.send(peer, { type: 'leaving' });
+    for (const peer of this.#state.peers) this.#env.send(peer, { type: 'leaving' });
   }
 
   #step(): void {
     if (this.#isStopped) return;
     const state = this.#state;
     const { set } = state;
-    this.#learnOf(set.epoch);
-    const isOurs = set.leader === this.#world.settings.name && set.epoch === this.#epoch;
-    if (isOurs && set.epoch === this.#claimed) this.#lead();
+    this.#observeEpoch(set.epoch);
+    const isOurs = set.leader === this.#env.settings.storageId && set.epoch === this.#epoch;
+    if (isOurs && set.epoch === this.#claimedEpoch) this.#lead();
 
     if (!state.pending) {
-      if (this.#leader ? this.#leader.latecomer : this.#shouldClaim()) this.#claim();
-      // A leader whose session has expired, and whom nobody has replaced, only needs its node back.
-      else if (this.#leader && state.holder !== 'us') state.write(set, true);
+      if (this.#leader ? this.#leader.lateReplica : this.#shouldClaim()) this.#claimLeadership();
+      // If a leader's session expired and nobody replaced it, the leader recreates its ephemeral node in the same epoch.
+      else if (this.#leader && state.nodeOwner !== 'us') state.write(set, true);
     }
-    this.#repairs.step();
+    this.#repairer.step();
     this.#leader?.step();
-    this.#world.onStatus();
+    this.#env.onStatus();
   }
 
   #shouldClaim(): boolean {
     const state = this.#state;
-    const { name } = this.#world.settings;
+    const { storageId } = this.#env.settings;
     const { inSync, leader, epoch } = state.set;
-    if (!inSync.includes(name) || epoch < (this.#follower?.probe.epoch ?? 0)) return false;
-    // The epoch fences a leader that is not dead after all, so there is no need to wait for its session to expire.
+    if (!inSync.includes(storageId) || epoch < (this.#follower?.probe.epoch ?? 0)) return false;
+    // The new epoch fences the old leader if it is still alive, so there is no need to wait for its session to expire.
     return (
-      state.holder === 'nobody' ||
-      leader === name ||
+      state.nodeOwner === 'nobody' ||
+      leader === storageId ||
       (this.#follower?.leader === leader && state.isGone(leader)) ||
-      this.#orphans.areEnough
+      this.#silentLeader.shouldReplaceLeader
     );
   }
 
-  #claim(): void {
+  #claimLeadership(): void {
     const { set, peers, replicaId = 0 } = this.#state;
-    this.#claimed =
-      peers.length === 0 ? this.#epoch + 1 : nextEpoch(this.#epoch, replicaId, this.#world.wallClockMs());
-    this.#state.write({ ...set, epoch: this.#claimed, leader: this.#world.settings.name }, true);
+    this.#claimedEpoch =
+      peers.length === 0 ? this.#epoch + 1 : nextEpoch(this.#epoch, replicaId, this.#env.wallClockMs());
+    this.#state.write({ ...set, epoch: this.#claimedEpoch, leader: this.#env.settings.storageId }, true);
   }
 
   #lead(): void {
-    this.#claimed = undefined;
+    this.#claimedEpoch = undefined;
     this.#refusal = undefined;
     this.#leader = new Leader(this.#state, {
       formerLeader: this.#formerLeader,
-      latecomer: this.#latecomer,
+      lateReplica: this.#lateReplica,
       isRestarted: !this.#hasCaughtUp,
-      mayRepairFrom: (peers) => this.#repairs.mayGainFrom(peers),
+      mayRepairFrom: (peers) => this.#repairer.mayRepairFrom(peers),
       onDone: () => {
         this.#hasCaughtUp = true;
-        this.#world.onStatus();
+        this.#env.onStatus();
       },
     });
   }
 
-  #learnOf(epoch: number): void {
+  #observeEpoch(epoch: number): void {
     if (epoch <= this.#epoch) return;
     this.#epoch = epoch;
     this.#resign();
@@ -236,19 +240,19 @@ export class Replica {
   #resign(): void {
     const wasLeading = this.#leader !== undefined;
     this.#formerLeader = this.#follower?.leader;
-    this.#latecomer = this.#leader?.latecomer?.peer;
+    this.#lateReplica = this.#leader?.lateReplica?.peer;
     this.#leader?.stop();
     this.#follower?.stop();
     this.#leader = undefined;
     this.#follower = undefined;
-    // At once: nothing may be appended or acknowledged in the old epoch from here on.
-    if (wasLeading) this.#world.onStatus();
+    // Report the change immediately, so that nothing more is appended or acknowledged in the old epoch.
+    if (wasLeading) this.#env.onStatus();
   }
 
-  #onProbe(from: ReplicaName, probe: Probe): void {
-    this.#learnOf(probe.epoch);
+  #onProbe(from: StorageId, probe: ReplicaMessage<'probe'>): void {
+    this.#observeEpoch(probe.epoch);
     if (probe.epoch < this.#epoch) {
-      this.#world.send(from, { type: 'stale', epoch: this.#epoch });
+      this.#env.send(from, { type: 'stale', epoch: this.#epoch });
       return;
     }
     if (!this.#follower || probe.link > this.#follower.probe.link) {
@@ -266,14 +270,14 @@ export class Replica {
   #onCaughtUp(): void {
     if (this.#hasCaughtUp) return;
     this.#hasCaughtUp = true;
-    // Whatever it lost and has not got back, the leader lacks too: that was never committed.
-    const { logs } = this.#world;
+    // The leader also lacks any lost tail that this replica has not got back by now, so that tail was never committed.
+    const { logs } = this.#env;
     for (const log of logs.all()) logs.clearFloor(log);
-    this.#world.onStatus();
+    this.#env.onStatus();
   }
 
-  #onRead(from: ReplicaName, { id, wanted }: Read): void {
-    const { logs } = this.#world;
+  #onRead(from: StorageId, { id, wanted }: ReplicaMessage<'read'>): void {
+    const { logs } = this.#env;
     const held = wanted.flatMap(([key, offset]) => {
       const log = logs.get(key);
       return log && offset < log.endOffset ? [{ log, offset }] : [];
@@ -281,7 +285,7 @@ export class Replica {
     logs.read(held, (chunks) => {
       if (this.#isStopped) return;
       const summaries = held.map(({ log }) => summarize(log));
-      this.#world.send(from, { type: 'batches', id, chunks, logs: summaries });
+      this.#env.send(from, { type: 'batches', id, chunks, logs: summaries });
     });
   }
 }

@@ -10,8 +10,8 @@ function statusAfterTakeover(before: (replica: Replica) => void, ticks = 0) {
   const settle = () => {
     while (due.length > 0) due.shift()?.();
   };
-  const world = {
-    settings: { name: 'b', run: 'r', knownEpoch: 0, sessionTimeoutMs: 6000 },
+  const env = {
+    settings: { storageId: 'b', runId: 'r', knownEpoch: 0, sessionTimeoutMs: 6000 },
     logs: { all: () => [], catalog: () => [], afterSync: (done) => due.push(done) },
     send() {},
     writeSet: (_, done) => due.push(() => done('written')),
@@ -19,7 +19,7 @@ function statusAfterTakeover(before: (replica: Replica) => void, ticks = 0) {
     wallClockMs: () => 0,
     onStatus() {},
   };
-  const replica = new Replica(world, view, 'another');
+  const replica = new Replica(env, view, 'another');
   replica.onMessage('a', { type: 'probe', epoch: 1, link: 1 });
   replica.onMessage('a', { type: 'append', ticket: 'r:1', number: 1, chunks: [], isAll: true });
   settle();
@@ -37,7 +37,7 @@ test('a new leader does not wait for a follower that is gone', () => {
 test('a new leader waits to hear from a follower that was gone and has come back', () => {
   const status = statusAfterTakeover((replica) => {
     replica.onRefused('c');
-    replica.onGreeted('c');
+    replica.onConnected('c');
   });
   expect(status).toEqual({ role: 'waiting', reason: expect.stringContaining('a moment for replica 2') });
 });

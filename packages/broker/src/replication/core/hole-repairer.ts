@@ -1,44 +1,47 @@
-import { commonEnd, gapIn, holds, holeEnd } from './history.ts';
-import type { Batches } from './messages.ts';
-import type { SetState } from './set-state.ts';
-import type { Entry, Hole, ReplicaLog, ReplicaName } from './world.ts';
+import type { Hole, LogBatch, ReplicaLog, StorageId } from './environment.ts';
+import { containsBatch, divergenceOffset, gapWithinEpoch, holeEnd } from './history.ts';
+import type { ReplicaMessage } from './messages.ts';
+import type { ReplicaSetState } from './replica-set-state.ts';
 
-/** The search for a hole's first batch. When the hole's start moves, a new one begins. */
-interface Search {
+/** The search among the peers for a hole's first batch. A new search begins whenever the hole's start moves. */
+interface HoleSearch {
   readonly log: ReplicaLog;
   readonly hole: Hole;
   readonly offset: number;
-  /** When each replica said that it lacks that batch, and from where on it may have others. */
-  readonly lacking: Map<ReplicaName, { atMs: number; resumeOffset: number }>;
+  /** For each peer that lacks the batch: when it said so, and the offset from which it may have later batches. */
+  readonly lacking: Map<StorageId, { atMs: number; resumeOffset: number }>;
   isSecondRound?: boolean;
-  /** The hole's first bytes have no room for a gap. */
+  /** The damaged bytes at the hole's start are too few to hold a gap batch. */
   refusesGap?: boolean;
 }
 
 const TIMEOUT_MS = 500;
-/** What a replica lacked it may have since got, by a repair of its own. */
+/** A peer that lacked a batch is asked again after this long, since it may have repaired its own copy. */
 const RECHECK_MS = 10_000;
 
-/** Fills this replica's holes from the others, whatever its role. An offset is lost only when all of them lack it. */
-export class Repairs {
-  readonly #state: SetState;
+/**
+ * Repairs holes, which are ranges of damaged batches in this replica's logs, by copying the batches from its peers. It
+ * runs in every role, and marks a hole as lost only when all the peers lack its batches.
+ */
+export class HoleRepairer {
+  readonly #state: ReplicaSetState;
   readonly #damaged = new Set<ReplicaLog>();
-  readonly #searchOf = new WeakMap<Hole, Search>();
-  #request: { id: string; search: Search; peer: ReplicaName; sentMs: number } | undefined;
+  readonly #searchOf = new WeakMap<Hole, HoleSearch>();
+  #request: { id: string; search: HoleSearch; peer: StorageId; sentMs: number } | undefined;
   #isPatching = false;
   #turn = 0;
 
-  constructor(state: SetState) {
+  constructor(state: ReplicaSetState) {
     this.#state = state;
-    for (const log of state.world.logs.all()) this.onDamage(log);
+    for (const log of state.env.logs.all()) this.onDamage(log);
   }
 
   onDamage(log: ReplicaLog): void {
     if (log.holes.length > 0) this.#damaged.add(log);
   }
 
-  /** Whether one of `peers` has yet to be asked for one of the holes. */
-  mayGainFrom(peers: readonly ReplicaName[]): boolean {
+  /** Whether any of `peers` has not been asked yet for one of the holes. */
+  mayRepairFrom(peers: readonly StorageId[]): boolean {
     return this.#searches().some(
       ({ hole, lacking }) => !hole.isLost && peers.some((peer) => !lacking.has(peer)),
     );
@@ -62,35 +65,36 @@ export class Repairs {
     this.#request = question && { ...question, id: state.newId(), sentMs: state.nowMs };
     if (!this.#request) return;
     const { id, peer, search } = this.#request;
-    state.world.send(peer, { type: 'read', id, wanted: [[search.log.key, search.offset]] });
+    state.env.send(peer, { type: 'read', id, wanted: [[search.log.key, search.offset]] });
   }
 
-  onBatches({ id, chunks, logs: [summary] }: Batches): void {
+  onReadReply({ id, chunks, logs: [summary] }: ReplicaMessage<'batches'>): void {
     if (id !== this.#request?.id) return;
     const { search, peer } = this.#request;
     const { log, hole, offset, lacking } = search;
     this.#request = undefined;
-    const sharedEnd = Math.min(commonEnd(log, summary), hole.toOffset);
-    const offered = chunks[0]?.entries ?? [];
+    const sharedEnd = Math.min(divergenceOffset(log, summary), hole.toOffset);
+    const offered = chunks[0]?.batches ?? [];
     const firstUseless = offered.findIndex(
-      (entry) => entry.endOffset > sharedEnd || entry.kind === 'gap' || !(summary && holds(summary, entry)),
+      (batch) =>
+        batch.endOffset > sharedEnd || batch.kind === 'gap' || !(summary && containsBatch(summary, batch)),
     );
-    const entries = firstUseless < 0 ? offered : offered.slice(0, firstUseless);
+    const batches = firstUseless < 0 ? offered : offered.slice(0, firstUseless);
     const lacksUpTo = (end = sharedEnd): unknown =>
       lacking.set(peer, { atMs: this.#state.nowMs, resumeOffset: end < sharedEnd ? end : hole.toOffset });
 
-    if (entries.length > 0) this.#patch(search, entries, lacksUpTo);
+    if (batches.length > 0) this.#patch(search, batches, lacksUpTo);
     else lacksUpTo(offered[0]?.kind === 'gap' ? offered[0].endOffset : summary && holeEnd(summary, offset));
   }
 
-  #giveUpIfLost(search: Search): void {
+  #giveUpIfLost(search: HoleSearch): void {
     const state = this.#state;
     const { log, hole, offset, lacking } = search;
     if (hole.isUnreadable) return;
-    const asked = state.peers.filter((peer) => !(state.world.settings.acceptsLoss && state.isGone(peer)));
+    const asked = state.peers.filter((peer) => !(state.env.settings.acceptsLoss && state.isGone(peer)));
     if (!asked.every((peer) => lacking.has(peer))) return;
     if (asked.length > 0 && !search.isSecondRound) {
-      // One that answered early may since have copied the batch from one that has then lost it.
+      // Ask everyone again: a peer that answered early may since have copied the batch from one that then lost it.
       search.isSecondRound = true;
       lacking.clear();
       return;
@@ -100,16 +104,16 @@ export class Repairs {
     if (toOffset === hole.toOffset || search.refusesGap) {
       log.setLost(hole, true);
     } else if (!this.#isPatching) {
-      // A replica has what comes later, and a gap in place of the start lets the repair go on to that.
-      const gap = gapIn(state.world.logs, log, log, offset, toOffset);
+      // A peer has the later batches. Writing a gap over the lost start of the hole lets the repair reach them.
+      const gap = gapWithinEpoch(state.env.logs, log, log, offset, toOffset);
       this.#patch(search, [gap], () => (search.refusesGap = true));
     }
   }
 
-  #patch({ log, hole }: Search, entries: readonly Entry[], onUseless: () => void): void {
+  #patch({ log, hole }: HoleSearch, batches: readonly LogBatch[], onUseless: () => void): void {
     this.#isPatching = true;
     this.#request = undefined;
-    this.#state.world.logs.patch(log, hole, entries, (hasHelped) => {
+    this.#state.env.logs.patch(log, hole, batches, (hasHelped) => {
       this.#isPatching = false;
       if (hasHelped) this.#turn = Math.max(0, this.#turn - 1);
       else onUseless();
@@ -117,7 +121,7 @@ export class Repairs {
     });
   }
 
-  #searches(): Search[] {
+  #searches(): HoleSearch[] {
     for (const log of this.#damaged) if (log.holes.length === 0) this.#damaged.delete(log);
     return [...this.#damaged].flatMap((log) =>
       log.holes.map((hole) => {

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { ModelLog } from '../../../../../test/simulation/model-log.ts';
-import { Repairs } from './repairs.ts';
-import { SetState } from './set-state.ts';
+import { HoleRepairer } from './hole-repairer.ts';
+import { ReplicaSetState } from './replica-set-state.ts';
 
 test('a hole is given up only when every replica has said twice that it lacks the batch', () => {
   const log = new ModelLog('p');
@@ -9,16 +9,18 @@ test('a hole is given up only when every replica has said twice that it lacks th
   log.damaged.add(0);
   const hole = log.findHole(0);
   const asked: { peer: string; id: string }[] = [];
-  const world = {
-    settings: { name: 'a', run: 'a' },
+  const env = {
+    settings: { storageId: 'a', runId: 'a' },
     logs: { all: () => [log] },
     send: (peer, { id }) => asked.push({ peer, id }),
   };
   const members = { 0: { storageId: 'a' }, 1: { storageId: 'b' }, 2: { storageId: 'c' } };
-  const repairs = new Repairs(new SetState(world, { set: { members }, version: 0 }, 'another', () => {}));
+  const repairer = new HoleRepairer(
+    new ReplicaSetState(env, { set: { members }, version: 0 }, 'another', () => {}),
+  );
 
-  for (repairs.step(); !hole.isLost && asked.length < 10; repairs.step())
-    repairs.onBatches({ type: 'batches', id: asked.at(-1).id, chunks: [], logs: [] });
+  for (repairer.step(); !hole.isLost && asked.length < 10; repairer.step())
+    repairer.onReadReply({ type: 'batches', id: asked.at(-1).id, chunks: [], logs: [] });
   expect(asked.map(({ peer }) => peer)).toEqual(['b', 'c', 'b', 'c']);
   expect(hole.isLost).toBe(true);
 });

@@ -1,13 +1,13 @@
-import type { Produced } from './judge.ts';
-import type { Life } from './life.ts';
+import type { Produced } from './invariant-checker.ts';
 import type { ModelLog } from './model-log.ts';
+import type { ReplicaInstance } from './replica-instance.ts';
 import type { Simulation } from './simulation.ts';
 
 /**
  * Holds the set to its promises from the moment that ZooKeeper is restored. A stale replica may lead now. If it can
  * commit without hearing of what it lacks, the history forks, and then both branches must stay on some disk.
  */
-export class RollbackJudge {
+export class RollbackChecker {
   readonly #sim: Simulation;
   readonly #mayFork: boolean;
   /** The acknowledged batches that some disk must keep, with their partitions. */
@@ -20,31 +20,31 @@ export class RollbackJudge {
     for (const { disk } of sim.machines) for (const log of disk.logs) this.#keep(log);
   }
 
-  onTerm(life: Life) {
-    this.#sim.trace?.(`${life.name} leads in epoch ${life.term}`);
-    const promised = (log: ModelLog) => this.#sim.judge.promised(log.key).length;
-    if (life.store.all().some((log) => log.endOffset < promised(log))) this.#sim.count('stale leaders');
+  onLeading(instance: ReplicaInstance) {
+    this.#sim.trace?.(`${instance.name} leads in epoch ${instance.leadingEpoch}`);
+    const promised = (log: ModelLog) => this.#sim.checker.promised(log.key).length;
+    if (instance.store.all().some((log) => log.endOffset < promised(log))) this.#sim.count('stale leaders');
   }
 
-  onCommitted(life: Life, logs: readonly ModelLog[]) {
-    const { judge } = this.#sim;
+  onCommitted(instance: ReplicaInstance, logs: readonly ModelLog[]) {
+    const { checker } = this.#sim;
     for (const log of logs) {
-      this.#sim.trace?.(`${life.name} commits ${log.key} to ${log.highWatermark}`);
-      const promised = judge.promised(log.key);
+      this.#sim.trace?.(`${instance.name} commits ${log.key} to ${log.highWatermark}`);
+      const promised = checker.promised(log.key);
       for (let offset = 0; offset < log.highWatermark; offset++) {
-        const batch = judge.batchAt(log, offset);
+        const batch = checker.batchAt(log, offset);
         promised[offset] ??= batch;
         if (batch !== promised[offset] && batch.kind !== 'gap')
-          this.#fork(`${life.name} acknowledges a second message at ${log.key}@${offset}`);
+          this.#fork(`${instance.name} acknowledges a second message at ${log.key}@${offset}`);
       }
       this.#keep(log);
     }
   }
 
-  onCut(life: Life, log: ModelLog, offset: number) {
-    const { judge } = this.#sim;
-    if (judge.batchAt(log, offset) === judge.promised(log.key)[offset])
-      this.#fork(`${life.name} cuts acknowledged messages from ${log.key}@${offset}`);
+  onCut(instance: ReplicaInstance, log: ModelLog, offset: number) {
+    const { checker } = this.#sim;
+    if (checker.batchAt(log, offset) === checker.promised(log.key)[offset])
+      this.#fork(`${instance.name} cuts acknowledged messages from ${log.key}@${offset}`);
   }
 
   onCommitLearned() {}
@@ -52,33 +52,34 @@ export class RollbackJudge {
   read() {}
 
   findFlaw() {
-    const { judge, machines } = this.#sim;
+    const { checker, machines } = this.#sim;
     for (const [batch, key] of this.#kept) {
       const holds = (log?: ModelLog) =>
-        log && batch.baseOffset < log.endOffset && judge.batchAt(log, batch.baseOffset) === batch;
+        log && batch.baseOffset < log.endOffset && checker.batchAt(log, batch.baseOffset) === batch;
       if (!machines.some(({ disk }) => holds(disk.get(key))))
         throw new Error(`No disk has the acknowledged message at ${key}@${batch.baseOffset} any more`);
     }
-    if (!this.#hasForked) return judge.findFlaw();
+    if (!this.#hasForked) return checker.findFlaw();
 
-    const leader = machines.find(({ life }) => life.term !== undefined);
+    const leader = machines.find(({ instance }) => instance.leadingEpoch !== undefined);
     if (!leader) return 'no leader serves';
-    for (const { life, disk } of machines) {
-      const { status } = life.replica;
+    for (const { instance, disk } of machines) {
+      const { status } = instance.replica;
       if (status.role === 'waiting' && status.reason.includes('It keeps them')) {
         this.#sim.count('replicas that keep their data and stop');
       } else if (disk.logs.some((log) => !this.#areAlike(log, leader.disk.get(log.key)))) {
-        return `${life.name} differs from its leader, and does not say so`;
+        return `${instance.name} differs from its leader, and does not say so`;
       }
     }
     return undefined;
   }
 
   #areAlike(ours: ModelLog, theirs: ModelLog | undefined) {
-    const { judge } = this.#sim;
+    const { checker } = this.#sim;
     if (ours.endOffset !== (theirs?.endOffset ?? 0)) return false;
     return ours.cells.every(
-      (cell, offset) => cell.kind === 'gap' || judge.batchAt(ours, offset) === judge.batchAt(theirs, offset),
+      (cell, offset) =>
+        cell.kind === 'gap' || checker.batchAt(ours, offset) === checker.batchAt(theirs, offset),
     );
   }
 

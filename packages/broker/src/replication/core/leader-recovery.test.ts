@@ -29,16 +29,16 @@ function gather(inSync: string[], peers: Record<string, string | undefined>) {
     if (message.type === 'probe')
       replica.onMessage(peer, { ...message, type: 'report', logs, isWhole: true });
     if (message.type !== 'read') return;
-    const chunks = [{ key: 'p', entries: theirs.read(message.wanted[0][1], 10) }];
+    const chunks = [{ key: 'p', batches: theirs.read(message.wanted[0][1], 10) }];
     replica.onMessage(peer, { type: 'batches', id: message.id, chunks, logs });
   };
-  const world = {
-    settings: { name: 'a', run: 'a', knownEpoch: 0, sessionTimeoutMs: 1000 },
+  const env = {
+    settings: { storageId: 'a', runId: 'a', knownEpoch: 0, sessionTimeoutMs: 1000 },
     logs: {
-      ...{ all: () => [log], get: () => log, catalog() {}, host() {}, read() {} },
-      gap: (_, fromOffset, toOffset, epoch) => gapOf(fromOffset, toOffset, epoch),
-      append: (_, entry) => log.append(entry),
-      commit() {},
+      ...{ all: () => [log], get: () => log, catalog() {}, ensureTopics() {}, read() {} },
+      createGap: (_, fromOffset, toOffset, epoch) => gapOf(fromOffset, toOffset, epoch),
+      append: (_, batch) => log.append(batch),
+      advanceHighWatermark() {},
       afterSync: (done) => due.push(done),
     },
     send: (peer, message) => peers[peer] && due.push(() => answer(peer, message)),
@@ -49,11 +49,7 @@ function gather(inSync: string[], peers: Record<string, string | undefined>) {
   const members = Object.fromEntries(
     ['a', ...Object.keys(peers)].map((storageId, id) => [id, { storageId }]),
   );
-  const replica = new Replica(
-    world,
-    { set: { epoch: 5, leader: 'a', inSync, members }, version: 0 },
-    'nobody',
-  );
+  const replica = new Replica(env, { set: { epoch: 5, leader: 'a', inSync, members }, version: 0 }, 'nobody');
   for (let ticks = 0; ticks < 100; ticks++) {
     replica.tick();
     while (due.length > 0) due.shift()();

@@ -1,8 +1,8 @@
 import { nextCount } from '../../packages/broker/src/cluster/rollback.ts';
-import type { Message } from '../../packages/broker/src/replication/core/messages.ts';
+import type { ReplicaEnvironment, SetView } from '../../packages/broker/src/replication/core/environment.ts';
+import type { ReplicaMessage } from '../../packages/broker/src/replication/core/messages.ts';
 import { Replica } from '../../packages/broker/src/replication/core/replica.ts';
-import { TICK_MS } from '../../packages/broker/src/replication/core/set-state.ts';
-import type { SetView, World } from '../../packages/broker/src/replication/core/world.ts';
+import { TICK_MS } from '../../packages/broker/src/replication/core/replica-set-state.ts';
 import type { Machine } from './machine.ts';
 import type { ModelLog } from './model-log.ts';
 import type { Session } from './model-registry.ts';
@@ -12,13 +12,13 @@ import type { Simulation } from './simulation.ts';
 const START_MS = Date.UTC(2030, 0, 1);
 
 /** One run of the real `Replica`, in a model world. It stands for `Replication`. */
-export class Life {
+export class ReplicaInstance {
   readonly name: string;
   readonly store: ModelStore;
   readonly replica: Replica;
   session: Session;
   /** The epoch in which it serves. */
-  term: number | undefined;
+  leadingEpoch: number | undefined;
   isOver = false;
   /** What has fallen due while it is frozen. */
   frozen: (() => void)[] | undefined;
@@ -34,18 +34,24 @@ export class Life {
     this.session = session;
     this.store = new ModelStore(sim, this, machine.disk);
     this.#view = { set: sim.registry.set, version: sim.registry.version };
-    const world: World = {
-      settings: { ...sim.settings, name: this.name, run: `run${++sim.runs}`, knownEpoch, acceptsLoss: false },
+    const env: ReplicaEnvironment = {
+      settings: {
+        ...sim.settings,
+        storageId: this.name,
+        runId: `run${++sim.runs}`,
+        knownEpoch,
+        acceptsLoss: false,
+      },
       logs: this.store,
       send: (to, message) => sim.network.send(this, to, message),
       writeSet: (write, done) => sim.registry.write(this, write, done),
       wallClockMs: () => START_MS + sim.clock.nowMs + machine.clockErrorMs,
       hasClients: () => machine.hasClients,
       warn: (text) => sim.trace?.(`${this.name} warns: ${text}`),
-      onCommitted: (logs) => sim.activeJudge.onCommitted(this, logs as ModelLog[]),
-      onStatus: () => this.#matchTerm(),
+      onCommitted: (logs) => sim.activeChecker.onCommitted(this, logs as ModelLog[]),
+      onStatus: () => this.#updateLeadingEpoch(),
     };
-    this.replica = new Replica(world, this.#view, this.#holder(sim.registry.owner));
+    this.replica = new Replica(env, this.#view, this.#nodeOwner(sim.registry.owner));
     const tick = () => {
       this.after(TICK_MS, tick);
       this.replica.tick();
@@ -80,7 +86,7 @@ export class Life {
     return false;
   }
 
-  receive(from: string, message: Message) {
+  receive(from: string, message: ReplicaMessage) {
     if (!this.knows(from)) return;
     if (message.type === 'stale') this.#sim.count('old epochs refused');
     if (message.type === 'orphaned') this.#sim.count('leaders missed by a follower');
@@ -117,24 +123,24 @@ export class Life {
   #read() {
     const sim = this.#sim;
     const blindMs = Math.max(0, this.blindUntilMs - sim.clock.nowMs);
-    this.after(blindMs + sim.delayMs(sim.weather.slowRegistry, 900), () => {
+    this.after(blindMs + sim.delayMs(sim.faultRates.slowRegistry, 900), () => {
       const { set, version, owner } = sim.registry;
-      this.after(sim.delayMs(sim.weather.slowRegistry, 600), () => {
+      this.after(sim.delayMs(sim.faultRates.slowRegistry, 600), () => {
         if (version < sim.registry.version) sim.count('stale views');
         this.#view = { set, version };
         if (--this.#readsOwed > 0) this.#read();
-        this.replica.onRegistry(this.#view, this.#holder(owner));
+        this.replica.onSetRead(this.#view, this.#nodeOwner(owner));
       });
     });
   }
 
-  #holder(owner: Session | undefined) {
+  #nodeOwner(owner: Session | undefined) {
     return owner === undefined ? 'nobody' : owner === this.session ? 'us' : 'another';
   }
 
-  #matchTerm() {
-    if (this.term === this.replica.leadingEpoch) return;
-    this.term = this.replica.leadingEpoch;
-    if (this.term !== undefined) this.#sim.activeJudge.onTerm(this);
+  #updateLeadingEpoch() {
+    if (this.leadingEpoch === this.replica.leadingEpoch) return;
+    this.leadingEpoch = this.replica.leadingEpoch;
+    if (this.leadingEpoch !== undefined) this.#sim.activeChecker.onLeading(this);
   }
 }

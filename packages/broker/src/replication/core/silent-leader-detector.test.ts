@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { Replica } from './replica.ts';
-import { TICK_MS } from './set-state.ts';
+import { TICK_MS } from './replica-set-state.ts';
 
 /** How long replica `b` takes to claim the lead of `a`, which keeps its node. `onTick` says what it hears. */
 function claimsAfterMs(onTick: (replica: Replica) => void) {
@@ -8,15 +8,15 @@ function claimsAfterMs(onTick: (replica: Replica) => void) {
   const members = { ...names.map((storageId) => ({ storageId, hasJoined: true })) };
   const view = { version: 0, set: { epoch: 7, leader: 'a', inSync: names, losses: 0, members } };
   let hasClaimed = false;
-  const world = {
-    settings: { name: 'b', run: 'r', knownEpoch: 0, sessionTimeoutMs: 6000 },
+  const env = {
+    settings: { storageId: 'b', runId: 'r', knownEpoch: 0, sessionTimeoutMs: 6000 },
     logs: { all: () => [], afterSync() {} },
     send() {},
     writeSet: () => (hasClaimed = true),
     wallClockMs: () => 0,
     onStatus() {},
   };
-  const replica = new Replica(world, view, 'another');
+  const replica = new Replica(env, view, 'another');
   for (let nowMs = 0; nowMs < 60_000; nowMs += TICK_MS) {
     replica.tick();
     onTick(replica);

@@ -2,14 +2,14 @@ import type { Faults } from './faults.ts';
 import type { Machine } from './machine.ts';
 import type { ModelLog } from './model-log.ts';
 import { NOTED_WITHIN_MS } from './model-store.ts';
-import { RollbackJudge } from './rollback-judge.ts';
+import { RollbackChecker } from './rollback-checker.ts';
 import type { Simulation } from './simulation.ts';
 
 const showsDamage = (log: ModelLog) =>
   log.damaged.size > 0 || log.holes.length > 0 || log.storedFloor > log.endOffset;
 
 /** Puts one fault into a healthy set, and checks how the set answers it. A storm can only check that nothing is lost. */
-export class Drills {
+export class Scenarios {
   readonly #sim: Simulation;
   readonly #faults: Faults;
 
@@ -71,7 +71,7 @@ export class Drills {
     );
     leader.hasClients = leaderHasClients;
     for (let round = 0; round < 10; round++) {
-      if (round < calls && reachable !== sim.leader) reachable.life.replica.onClientCall();
+      if (round < calls && reachable !== sim.leader) reachable.instance.replica.onClientCall();
       sim.work(200);
     }
     if (calls > 1 && !leaderHasClients) {
@@ -90,10 +90,10 @@ export class Drills {
     let droppedVersion: number | undefined;
     for (let round = 0; round < 12; round++) {
       sim.work(30);
-      slow.life.frozen = [];
+      slow.instance.frozen = [];
       // No pause is long enough to have it dropped as silent.
       for (let pausedMs = 0; pausedMs < 330; pausedMs += 30) sim.work(30);
-      slow.life.thaw();
+      slow.instance.thaw();
       if (!isInSync()) droppedVersion ??= sim.registry.version;
       // By the node's version, since it may have joined and been dropped again within one round.
       if (sim.registry.version > droppedVersion)
@@ -106,7 +106,7 @@ export class Drills {
 
   #leaveOneSurvivor() {
     const sim = this.#sim;
-    const { machines, random, clock, judge } = sim;
+    const { machines, random, clock, checker } = sim;
     const survivor = random.pick(machines);
     this.#rest();
     // It takes in a last batch, which nobody will commit.
@@ -118,9 +118,9 @@ export class Drills {
       survivor.end(random.pick(['crash', 'power cut', 'clean stop']));
       survivor.start();
     }
-    const known = survivor.disk.logs.map((log) => [log, judge.promised(log.key).length] as const);
+    const known = survivor.disk.logs.map((log) => [log, checker.promised(log.key).length] as const);
     clock.advance(4 * sim.settings.sessionTimeoutMs);
-    if (survivor.life.term === undefined || known.some(([log, end]) => log.highWatermark < end))
+    if (survivor.instance.leadingEpoch === undefined || known.some(([log, end]) => log.highWatermark < end))
       throw new Error('A survivor that is in sync does not serve what was committed');
     sim.count('lone survivors');
   }
@@ -128,7 +128,7 @@ export class Drills {
   /** Some replicas fall behind after a snapshot of ZooKeeper. Then all stop, and start on that snapshot in any order. */
   #restoreRegistry() {
     const sim = this.#sim;
-    const { machines, random, clock, registry, judge } = sim;
+    const { machines, random, clock, registry, checker } = sim;
     const snapshot = registry.snapshot();
     // ZooKeeper may have shared a machine with a replica. Only the clock then keeps that one from its forgotten epochs.
     const host = !sim.hasWrongClock && random.chance(0.3) ? random.pick(machines) : undefined;
@@ -150,10 +150,10 @@ export class Drills {
     // Any minInSync replicas include one that has every acknowledged message, unless they are half the set or fewer.
     // That one must know of the message's commit only if another replica has a different batch in its place.
     const hasRivalTail = machines.some(({ disk }) =>
-      disk.logs.some((log) => log.endOffset > 0 && !judge.isPromised(log, log.endOffset - 1)),
+      disk.logs.some((log) => log.endOffset > 0 && !checker.isPromised(log, log.endOffset - 1)),
     );
     const mayFork = 2 * sim.minInSync <= machines.length || host !== undefined || (hasRivalTail && !isAtRest);
-    sim.rollbackJudge = new RollbackJudge(sim, mayFork);
+    sim.rollbackChecker = new RollbackChecker(sim, mayFork);
     for (const machine of machines) {
       const isEarly = behind.includes(machine) || machine === host;
       clock.after(random.int(0, isEarly ? 50 : random.pick([50, 2500, 2500])), () => machine.start());
@@ -182,7 +182,7 @@ export class Drills {
     for (const machine of behind) machine.end('crash');
     sim.work(1200);
     for (const machine of machines) {
-      if (!machine.life || random.chance(0.6)) continue;
+      if (!machine.instance || random.chance(0.6)) continue;
       machine.end('clean stop');
       sim.work(random.int(0, 300));
       machine.start();
@@ -197,8 +197,8 @@ export class Drills {
   /** Waits with no producer until the running replicas agree, and have stored what they know. */
   #rest() {
     const { clock, machines } = this.#sim;
-    const isBusy = ({ life }: Machine) => {
-      const status = life?.replica.status;
+    const isBusy = ({ instance }: Machine) => {
+      const status = instance?.replica.status;
       return (
         status && (status.role === 'leader' ? status.stall : status.role === 'waiting' || !status.isInSync)
       );
@@ -211,9 +211,9 @@ export class Drills {
   }
 
   #checkHighWatermarks() {
-    const { machines, registry, judge } = this.#sim;
+    const { machines, registry, checker } = this.#sim;
     for (const { disk } of machines.filter(({ disk }) => registry.set.inSync.includes(disk.name))) {
-      const log = disk.logs.find(({ key, highWatermark }) => highWatermark < judge.promised(key).length);
+      const log = disk.logs.find(({ key, highWatermark }) => highWatermark < checker.promised(key).length);
       if (log)
         throw new Error(`${disk.name} is in sync, and does not know how much of ${log.key} is committed`);
     }

@@ -1,11 +1,11 @@
 import type { ReplicaSetNode } from '@metaq/common/zookeeper';
-import type { Entry } from '../../packages/broker/src/replication/core/world.ts';
-import type { Life } from './life.ts';
+import type { LogBatch } from '../../packages/broker/src/replication/core/environment.ts';
 import type { ModelLog } from './model-log.ts';
+import type { ReplicaInstance } from './replica-instance.ts';
 import type { Simulation } from './simulation.ts';
 
 /** A producer's batch, and what has befallen it. */
-export interface Produced extends Entry {
+export interface Produced extends LogBatch {
   /** Its leader had a successor already. */
   readonly isFromDeposed: boolean;
   /** Some disk's copy was damaged. */
@@ -15,12 +15,12 @@ export interface Produced extends Entry {
 }
 
 /** Holds the set to its promises. Whatever a leader commits counts as acknowledged and as read. */
-export class Judge {
+export class InvariantChecker {
   readonly #sim: Simulation;
   /** By partition and offset. */
   readonly #promised = new Map<string, Produced[]>();
   readonly #produced = new Map<string, Produced>();
-  readonly #leaders = new Map<number, Life>();
+  readonly #leaders = new Map<number, ReplicaInstance>();
   readonly #judgedEnds = new Map<ModelLog, number>();
   #lastEpoch = 0;
 
@@ -38,19 +38,19 @@ export class Judge {
     return batch.kind === 'gap' || batch === this.promised(log.key)[offset];
   }
 
-  produce(life: Life, log: ModelLog, count: number) {
-    const epoch = life.term;
+  produce(instance: ReplicaInstance, log: ModelLog, count: number) {
+    const epoch = instance.leadingEpoch;
     const baseOffset = log.endOffset;
     if (this.#produced.has(`${log.key} ${epoch} ${baseOffset}`))
       throw new Error(
-        `${life.name} appends at ${log.key}@${baseOffset} in an epoch that has been used there`,
+        `${instance.name} appends at ${log.key}@${baseOffset} in an epoch that has been used there`,
       );
     const isFromDeposed = epoch < this.#lastEpoch;
-    const entry = { baseOffset, endOffset: baseOffset + count, epoch, kind: undefined, isFromDeposed };
+    const batch = { baseOffset, endOffset: baseOffset + count, epoch, kind: undefined, isFromDeposed };
     if (isFromDeposed) this.#sim.count('appends by a deposed leader');
-    for (let at = baseOffset; at < entry.endOffset; at++)
-      this.#produced.set(`${log.key} ${epoch} ${at}`, entry);
-    return entry;
+    for (let at = baseOffset; at < batch.endOffset; at++)
+      this.#produced.set(`${log.key} ${epoch} ${at}`, batch);
+    return batch;
   }
 
   /** The batch at this offset, or the one that a gap there stands for. */
@@ -60,36 +60,36 @@ export class Judge {
     return (original || cell) as Produced;
   }
 
-  onTerm(life: Life) {
-    const epoch = life.term;
-    this.#sim.trace?.(`${life.name} leads in epoch ${epoch}`);
+  onLeading(instance: ReplicaInstance) {
+    const epoch = instance.leadingEpoch;
+    this.#sim.trace?.(`${instance.name} leads in epoch ${epoch}`);
     this.#sim.count('terms');
     if (this.#leaders.has(epoch)) throw new Error(`Epoch ${epoch} has two leaders`);
-    this.#leaders.set(epoch, life);
-    for (const log of life.store.all()) this.#judgedEnds.delete(log);
+    this.#leaders.set(epoch, instance);
+    for (const log of instance.store.all()) this.#judgedEnds.delete(log);
     if (epoch < this.#lastEpoch) return;
     this.#lastEpoch = epoch;
     for (const [key, promised] of this.#promised) {
-      const log = life.store.get(key);
+      const log = instance.store.get(key);
       if ((log?.endOffset ?? 0) < promised.length)
         throw new Error(
-          `${life.name} leads without acknowledged messages of ${key}, which reach ${promised.length}`,
+          `${instance.name} leads without acknowledged messages of ${key}, which reach ${promised.length}`,
         );
-      for (let offset = 0; offset < promised.length; offset++) this.#compare(life, log, offset);
+      for (let offset = 0; offset < promised.length; offset++) this.#compare(instance, log, offset);
     }
   }
 
-  onCommitted(life: Life, logs: readonly ModelLog[]) {
-    const epoch = life.replica.leadingEpoch;
-    if (epoch === undefined) throw new Error(`${life.name} commits, and does not lead`);
+  onCommitted(instance: ReplicaInstance, logs: readonly ModelLog[]) {
+    const epoch = instance.replica.leadingEpoch;
+    if (epoch === undefined) throw new Error(`${instance.name} commits, and does not lead`);
     for (const log of logs) {
-      this.#sim.trace?.(`${life.name} commits ${log.key} to ${log.highWatermark}`);
+      this.#sim.trace?.(`${instance.name} commits ${log.key} to ${log.highWatermark}`);
       const promised = this.promised(log.key);
       for (let offset = this.#judgedEnds.get(log) ?? 0; offset < log.highWatermark; offset++) {
         if (offset === promised.length) {
           const batch = this.batchAt(log, offset);
           if (batch.isFromDeposed && batch.epoch === epoch)
-            throw new Error(`${life.name} acknowledges a batch that it took after it was deposed`);
+            throw new Error(`${instance.name} acknowledges a batch that it took after it was deposed`);
           this.#checkSynced(log.key, offset, batch);
           // Until now a leader was free to have its good copies cut, and only a damaged one may be left.
           if (batch.wasDamaged && !this.#sim.machines.some(({ disk }) => disk.get(log.key)?.hasIntact(batch)))
@@ -97,24 +97,24 @@ export class Judge {
           promised.push(batch);
           this.#sim.count('messages acknowledged');
         }
-        this.#compare(life, log, offset);
+        this.#compare(instance, log, offset);
       }
       this.#judgedEnds.set(log, log.highWatermark);
     }
   }
 
   /** A replica that does not serve has been told how much is committed. */
-  onCommitLearned(life: Life, log: ModelLog) {
+  onCommitLearned(instance: ReplicaInstance, log: ModelLog) {
     const { key, highWatermark } = log;
     if (highWatermark > this.promised(key).length || !this.isPromised(log, highWatermark - 1))
-      throw new Error(`${life.name} takes ${key} for committed to ${highWatermark}, which it is not`);
+      throw new Error(`${instance.name} takes ${key} for committed to ${highWatermark}, which it is not`);
   }
 
-  read(life: Life, log: ModelLog, offset: number) {
-    this.#compare(life, log, offset);
-    if (!life.check(log, offset)?.isLost) return;
+  read(instance: ReplicaInstance, log: ModelLog, offset: number) {
+    this.#compare(instance, log, offset);
+    if (!instance.check(log, offset)?.isLost) return;
     this.#sim.count('gaps told to a reader');
-    this.#checkGone(life, log, offset);
+    this.#checkGone(instance, log, offset);
   }
 
   onSetWrite(before: ReplicaSetNode, after: ReplicaSetNode) {
@@ -130,26 +130,30 @@ export class Judge {
   /** What keeps the set from being healthy, if anything. */
   findFlaw() {
     const { machines, registry } = this.#sim;
-    const leader = machines.find(({ life }) => life.term === registry.set.epoch)?.life;
-    if (!leader || leader.replica.stall || !leader.store.all().every((log) => leader.replica.isSettled(log)))
+    const leader = machines.find(({ instance }) => instance.leadingEpoch === registry.set.epoch)?.instance;
+    if (
+      !leader ||
+      leader.replica.stall ||
+      !leader.store.all().every((log) => leader.replica.isHighWatermarkCurrent(log))
+    )
       return 'no leader serves';
     if (registry.owner !== leader.session) return "the leader lacks the broker's node";
     if (registry.set.inSync.length !== machines.length) return 'the in-sync set is not the members';
-    for (const { life, disk } of machines) {
-      const { status } = life.replica;
-      if (life !== leader && !(status.role === 'follower' && status.isInSync))
-        return `${life.name} is not in sync`;
-      if (leader.store.catalog() & ~disk.catalog) return `${life.name} lacks a topic`;
+    for (const { instance, disk } of machines) {
+      const { status } = instance.replica;
+      if (instance !== leader && !(status.role === 'follower' && status.isInSync))
+        return `${instance.name} is not in sync`;
+      if (leader.store.catalog() & ~disk.catalog) return `${instance.name} lacks a topic`;
       for (const log of disk.logs) {
         const promised = this.promised(log.key);
         if (log.durableEnd !== promised.length || log.endOffset !== promised.length)
-          return `${life.name} ends ${log.key} at ${log.endOffset}, and ${promised.length} is committed`;
+          return `${instance.name} ends ${log.key} at ${log.endOffset}, and ${promised.length} is committed`;
         for (const offset of log.damaged) {
-          const hole = life.check(log, offset);
+          const hole = instance.check(log, offset);
           if (hole && !(hole.isLost && this.#mayBeGone(log, offset)))
-            return `${life.name} has a hole in ${log.key}`;
+            return `${instance.name} has a hole in ${log.key}`;
         }
-        for (let offset = 0; offset < log.endOffset; offset++) this.#compare(life, log, offset);
+        for (let offset = 0; offset < log.endOffset; offset++) this.#compare(instance, log, offset);
       }
     }
     return undefined;
@@ -165,16 +169,16 @@ export class Judge {
     }
   }
 
-  #compare(life: Life, log: ModelLog, offset: number) {
+  #compare(instance: ReplicaInstance, log: ModelLog, offset: number) {
     const cell = log.cells[offset];
     if (cell === this.promised(log.key)[offset]) return;
-    if (cell.kind !== 'gap') throw new Error(`${life.name} has another message at ${log.key}@${offset}`);
-    this.#checkGone(life, log, offset);
+    if (cell.kind !== 'gap') throw new Error(`${instance.name} has another message at ${log.key}@${offset}`);
+    this.#checkGone(instance, log, offset);
   }
 
-  #checkGone(life: Life, log: ModelLog, offset: number) {
+  #checkGone(instance: ReplicaInstance, log: ModelLog, offset: number) {
     if (!this.#mayBeGone(log, offset))
-      throw new Error(`${life.name} has a gap at ${log.key}@${offset}, which a disk still had`);
+      throw new Error(`${instance.name} has a gap at ${log.key}@${offset}, which a disk still had`);
   }
 
   #mayBeGone({ key }: ModelLog, offset: number) {

@@ -1,26 +1,26 @@
-import { TICK_MS } from './set-state.ts';
+import { TICK_MS } from './replica-set-state.ts';
 
-/** No shorter wait for a follower counts as late, however fast the other replicas are. */
+/** A wait for a follower that is shorter than this never counts as late, however fast the other replicas are. */
 const MIN_LATE_MS = 200;
 /** A longer wait is late when it is this many times the usual wait for the other replicas. */
 const LATE_FACTOR = 5;
-/** A slow follower works off its probation only if it is late for less than one part in this many. */
+/** A slow follower's probation runs out only if it is late for less than one part of the time in this many. */
 const RELAPSE_FACTOR = 10;
 const MAX_PROBATION_SESSIONS = 32;
 const AVERAGED_MS = 1000;
 
-/** A moving average of how long a replica's oldest unsynced batch has waited, sampled at each tick. */
+/** Adds one tick's sample to the moving average of how long a replica's oldest unsynced batch has waited. */
 export function averageWaitMs(averageMs: number, waitMs: number): number {
   return averageMs + ((waitMs - averageMs) * TICK_MS) / AVERAGED_MS;
 }
 
 /**
- * Decides whether a follower is slow: it answers too often to be dropped as silent, but keeps the leader waiting for
- * most of the time. A slow follower stays so until it has been prompt for a probation, which doubles each time.
+ * Decides whether one follower is slow: it answers too often to be dropped as silent, but keeps the leader waiting most
+ * of the time. A slow follower has to answer promptly for a probation period, which doubles with each relapse.
  */
-export class Pace {
+export class SlowFollowerDetector {
   readonly #sessionTimeoutMs: number;
-  /** The time spent in late waits, less the time spent otherwise. */
+  /** The time that the leader has spent in late waits for this follower, minus all other time. It is never negative. */
   #lateMs = 0;
   #wasLate = false;
   #probationMs = 0;
@@ -34,7 +34,7 @@ export class Pace {
     return this.#probationLeftMs > 0;
   }
 
-  /** Whether it has made up for all its late waits. Until then it is too early to say that it is not slow. */
+  /** Whether the follower has made up for all its late waits. A follower can be neither slow nor prompt yet. */
   get isPrompt(): boolean {
     return !this.isSlow && this.#lateMs === 0;
   }
@@ -51,18 +51,21 @@ export class Pace {
       const changeMs = isLate ? RELAPSE_FACTOR * lateMs : -TICK_MS;
       this.#probationLeftMs = Math.min(this.#probationMs, this.#probationLeftMs + changeMs);
     } else if (waitMs <= this.#sessionTimeoutMs / 2) {
-      // A longer silence drops the follower anyway, and one alone does not make it slow.
+      // A longer silence drops the follower from the in-sync set anyway, and a single one does not make it slow.
       this.#lateMs = Math.max(0, this.#lateMs + (isLate ? lateMs : -TICK_MS));
       if (this.#lateMs > this.#sessionTimeoutMs) this.#beginProbation();
     }
   }
 
-  /** It is far enough behind to be dropped. However short its single waits were, it is not prompt again at once. */
+  /**
+   * Is called when the follower lags enough to be dropped. It then needs time to count as prompt, however short its
+   * waits.
+   */
   onFellBehind(): void {
     if (!this.isSlow) this.#lateMs = Math.max(this.#lateMs, this.#sessionTimeoutMs / 2);
   }
 
-  /** It has started again, and the time that it was away says nothing of its speed. A probation goes on. */
+  /** Is called when the follower has restarted. Its downtime does not count as lateness, but a probation continues. */
   onRestart(): void {
     this.#lateMs = 0;
   }
