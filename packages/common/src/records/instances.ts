@@ -23,21 +23,31 @@ const BUILT_INS: [is: (instance: object) => boolean, remedy: string][] = [
 ];
 
 /**
- * Private state cannot be listed, so it is recognised in the source of a class: a read of `this.#name`, of a WeakMap
- * by `this`, or of the function that a compiler puts in their place. Running the getters could have side effects.
+ * Private state cannot be listed, and running getters could have side effects, so it is recognised in the source of a
+ * class. This matches a use of a private field on any object, but not a call of a private method.
  */
-const READS_PRIVATE_STATE = /\bthis\.#[\w$]+(?![\w$(])|\.get\(this\)|private\w*\)?\((\w+, ?)?this[,)]/i;
-/** A getter may also read a symbol's property, or a built-in object's internal slot. */
-const READS_OTHER_STATE = /\bthis\[|\[native code\]/;
+const PRIVATE_FIELD = /\.(#[\w$]+)(?![\w$(])/g;
+const STATIC_PRIVATE_FIELD = /(?<=\bstatic\s*(?:get\s*)?)#[\w$]+/g;
+/** A compiler replaces a private field with a WeakMap, which is read directly or through a helper function. */
+const READS_COMPILED_FIELD = /\.get\(this\)|private\w*\)?\((\w+, ?)?this[,)]/i;
+/** A getter may also read a symbol's property, a built-in object's internal slot, or a compiled field by an alias. */
+const READS_OTHER_STATE = /\bthis\[|\[native code\]|[pP]rivate(Field)?Get/;
 
-/** The verdict on each prototype, since a program sends many instances of few classes. */
-const hidingPrototypes = new WeakMap<object, boolean>();
+/** What the source of a class and of its base classes shows about the state of its instances. */
+interface ClassAnalysis {
+  hasPrivateState: boolean;
+  /** Every word in the getters, and in the methods that they name. */
+  wordsInGetters: Set<string>;
+}
+
+/** Holds the analysis of each prototype, since a program sends many instances of few classes. */
+const analyses = new WeakMap<object, ClassAnalysis>();
 
 /** Nothing, if the instance's enumerable fields hold all of its data. */
 export function whyNotFields(instance: object): Loss | undefined {
   const builtIn = BUILT_INS.find(([is]) => is(instance));
   if (builtIn) return { problem: `is ${describeKind(instance)}`, remedy: builtIn[1] };
-  if (!hidesState(Object.getPrototypeOf(instance)) && !isOpaque(instance)) return undefined;
+  if (!hidesState(instance) && !isOpaque(instance)) return undefined;
   return {
     problem: `is ${describeKind(instance)}, which keeps data outside its public fields`,
     remedy:
@@ -64,23 +74,53 @@ function inheritsOnlyMethods(instance: object): boolean {
   return areMethods && inheritsOnlyMethods(prototype);
 }
 
-function hidesState(prototype: object | null): boolean {
-  // The last one is Object.prototype, of whatever realm.
-  if (prototype === null || Object.getPrototypeOf(prototype) === null) return false;
-  let hides = hidingPrototypes.get(prototype);
-  if (hides === undefined) {
-    const members = Object.values(Object.getOwnPropertyDescriptors(prototype));
-    hides = members.some(readsHiddenState) || hidesState(Object.getPrototypeOf(prototype));
-    hidingPrototypes.set(prototype, hides);
+function hidesState(instance: object): boolean {
+  const prototype: object = Object.getPrototypeOf(instance);
+  let analysis = analyses.get(prototype);
+  if (!analysis) {
+    analysis = analyse(prototype);
+    analyses.set(prototype, analysis);
   }
-  return hides;
+  const { hasPrivateState, wordsInGetters } = analysis;
+  if (hasPrivateState || wordsInGetters.size === 0) return hasPrivateState;
+  return Object.getOwnPropertyNames(instance).some((name) => {
+    const property = wordsInGetters.has(name) && Object.getOwnPropertyDescriptor(instance, name);
+    return property && !property.enumerable && typeof property.value !== 'function';
+  });
 }
 
-function readsHiddenState({ get, value }: PropertyDescriptor): boolean {
-  const member: unknown = get ?? value;
-  if (typeof member !== 'function') return false;
-  const source = Function.prototype.toString.call(member);
-  return READS_PRIVATE_STATE.test(source) || (get !== undefined && READS_OTHER_STATE.test(source));
+function analyse(prototype: object): ClassAnalysis {
+  const members = membersOf(prototype);
+  const statics = members.flatMap(({ source }) => source.match(STATIC_PRIVATE_FIELD) ?? []);
+  const hasPrivateState = members.some(
+    ({ source, get }) =>
+      [...source.matchAll(PRIVATE_FIELD)].some(([, field]) => !statics.includes(field as string)) ||
+      READS_COMPILED_FIELD.test(source) ||
+      (get && READS_OTHER_STATE.test(source)),
+  );
+  // An enumerable getter is sent like a field, so nothing is lost with it.
+  const wordsInGetters = new Set(
+    members.flatMap(({ name, get, enumerable }) => (get && !enumerable ? name : [])),
+  );
+  // The loop also visits the words that it adds. The source of `constructor` is the whole class.
+  for (const word of wordsInGetters) {
+    for (const { source } of members.filter(({ name }) => name === word && name !== 'constructor'))
+      for (const found of source.match(/[\w$]+/g) ?? []) wordsInGetters.add(found);
+  }
+  return { hasPrivateState, wordsInGetters };
+}
+
+/** Lists the getters and methods of a prototype chain with their source, up to the `Object.prototype` of any realm. */
+function membersOf(prototype: object): (PropertyDescriptor & { name: string; source: string })[] {
+  const parent: object | null = Object.getPrototypeOf(prototype);
+  if (parent === null) return [];
+  const own = Object.entries(Object.getOwnPropertyDescriptors(prototype)).flatMap(([name, property]) => {
+    const member: unknown = property.get ?? property.value;
+    return typeof member === 'function'
+      ? { ...property, name, source: Function.prototype.toString.call(member) }
+      : [];
+  });
+  return [...own, ...membersOf(parent)];
 }
 
 /** It shows no data, and yet is more than an empty object: it is built in, or has closures or hidden properties. */

@@ -43,9 +43,14 @@ interface Tenure {
   lapsed: boolean;
 }
 
+/** One of several clients that share a connection. Each tracks the ephemeral nodes that it has created. */
+export interface Sender {
+  ephemeralsIn(session: Session): Ephemerals;
+}
+
 interface HeldRequest {
   session: Session | undefined;
-  sender: object | undefined;
+  sender: Sender | undefined;
   deadline: NodeJS.Timeout;
   send(link: Link): void;
   reject(error: Error): void;
@@ -96,16 +101,16 @@ export class Connection {
   }
 
   /** Sends in `session` only, if one is given. `sender` is for {@link withdraw}. */
-  send<T>(request: Request<T>, session?: Session, sender?: object): Promise<T> {
+  send<T>(request: Request<T>, session?: Session, sender?: Sender): Promise<T> {
     if (this.#closing) return Promise.reject(closed());
     if (session?.ended) return Promise.reject(sessionEnded(session));
-    if (this.#connected && this.#link) return this.#forward(this.#link, request);
+    if (this.#connected && this.#link) return this.#forward(this.#link, request, sender);
     return new Promise((resolve, reject) => {
       const held: HeldRequest = {
         session,
         sender,
         deadline: setTimeout(() => this.#release(held).reject(this.#unreachable()), this.#timeoutMs),
-        send: (link) => resolve(this.#forward(link, request)),
+        send: (link) => resolve(this.#forward(link, request, sender)),
         reject,
       };
       this.#held.add(held);
@@ -113,7 +118,7 @@ export class Connection {
   }
 
   /** Rejects the requests of one sender that are still waiting for a connection. */
-  withdraw(sender: object): void {
+  withdraw(sender: Sender): void {
     for (const held of this.#held) if (held.sender === sender) this.#release(held).reject(closed());
   }
 
@@ -128,10 +133,12 @@ export class Connection {
     return this.#closing;
   }
 
-  #forward<T>(link: Link, request: Request<T>): Promise<T> {
+  #forward<T>(link: Link, request: Request<T>, sender: Sender | undefined): Promise<T> {
     const { intent } = request;
     if (intent.type !== 'transaction') return link.send(request);
-    return (this.#tenure as Tenure).ephemerals.admit(intent.operations, () => link.send(request));
+    const { session, ephemerals } = this.#tenure as Tenure;
+    const send = (): Promise<T> => ephemerals.admit(intent.operations, () => link.send(request));
+    return sender ? sender.ephemeralsIn(session).admit(intent.operations, send) : send();
   }
 
   #dial(): void {

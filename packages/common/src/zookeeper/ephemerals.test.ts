@@ -1,6 +1,25 @@
 import { expect, test } from 'vitest';
 import { openRegistry } from '../../../../test/support/registry.ts';
 import { ownZooKeeper } from '../../../../test/support/zookeeper.ts';
+import { deferred } from '../async/index.ts';
+import { Ephemerals } from './ephemerals.ts';
+import { unavailable } from './failures.ts';
+
+test('a node that is created while its removal is in flight stays tracked, also if the reply is lost', async () => {
+  const ephemerals = new Ephemerals();
+  const create = [{ type: 'create', path: '/p', ephemeral: true }];
+  const remove = () => ephemerals.admit([{ type: 'remove', path: '/p' }], async () => {});
+  await ephemerals.admit(create, async () => {});
+  const reply = deferred();
+  const [removing, creating] = [remove(), ephemerals.admit(create, () => reply.promise)];
+  await removing;
+  expect(ephemerals.paths).toEqual(['/p']);
+  reply.reject(unavailable('The reply was lost.', 'unknown'));
+  await expect(creating).rejects.toThrow('lost');
+  expect(ephemerals.paths).toEqual(['/p']);
+  await remove();
+  expect(ephemerals.paths).toEqual([]);
+});
 
 test('a session never gets more ephemeral nodes than ZooKeeper can restart after', async (context) => {
   const zookeeper = await ownZooKeeper();

@@ -8,14 +8,20 @@ import type { Operation } from './operations.ts';
  */
 const MAX_EPHEMERAL_BYTES = 2_000_000;
 
-/** The ephemeral nodes that one session has, or may have. */
+interface TrackedNode {
+  /** How many requests to create the node have no reply yet. */
+  pendingCreates: number;
+  mayExist: boolean;
+}
+
+/** Tracks the ephemeral nodes that one session has or may have, and keeps their paths within ZooKeeper's limit. */
 export class Ephemerals {
-  readonly #paths = new Set<string>();
+  readonly #nodes = new Map<string, TrackedNode>();
   #bytes = 0;
 
   /** The newest first. */
   get paths(): string[] {
-    return [...this.#paths].reverse();
+    return [...this.#nodes.keys()].reverse();
   }
 
   /** Whether most of what a session may have is still free. */
@@ -25,35 +31,38 @@ export class Ephemerals {
 
   /** Sends a transaction, unless it would give the session too many. */
   async admit<T>(operations: readonly Operation[], send: () => Promise<T>): Promise<T> {
-    const fresh = operations.flatMap((operation) =>
-      operation.type === 'create' && operation.ephemeral && !this.#paths.has(operation.path)
-        ? [operation.path]
-        : [],
-    );
+    const created = operations.filter(createsEphemeral).map(({ path }) => path);
+    const fresh = created.filter((path) => !this.#nodes.has(path));
     const bytes = fresh.reduce((sum, path) => sum + bytesOf(path), this.#bytes);
     if (fresh.length > 0 && bytes > MAX_EPHEMERAL_BYTES) throw tooMany(fresh[0] as string, bytes);
-    for (const path of fresh) this.#add(path);
+    for (const path of created) this.#update(path, +1);
     try {
       const result = await send();
       for (const operation of operations) {
-        if (operation.type === 'remove') this.#delete(operation.path);
-        else if (operation.type === 'create' && operation.ephemeral) this.#add(operation.path);
+        if (operation.type === 'remove') this.#update(operation.path, 0, false);
+        else if (createsEphemeral(operation)) this.#update(operation.path, -1, true);
       }
       return result;
     } catch (error) {
-      if (!isOutcomeUnknown(error)) for (const path of fresh) this.#delete(path);
+      for (const path of created) this.#update(path, -1, isOutcomeUnknown(error) || undefined);
       throw error;
     }
   }
 
-  #add(path: string): void {
-    if (!this.#paths.has(path)) this.#bytes += bytesOf(path);
-    this.#paths.add(path);
+  /** A node stays tracked while it may exist or a request to create it is pending. */
+  #update(path: string, addedCreates: number, mayExist?: boolean): void {
+    const node = this.#nodes.get(path) ?? { pendingCreates: 0, mayExist: false };
+    node.pendingCreates += addedCreates;
+    node.mayExist = mayExist ?? node.mayExist;
+    if (this.#nodes.delete(path)) this.#bytes -= bytesOf(path);
+    if (node.pendingCreates === 0 && !node.mayExist) return;
+    this.#nodes.set(path, node);
+    this.#bytes += bytesOf(path);
   }
+}
 
-  #delete(path: string): void {
-    if (this.#paths.delete(path)) this.#bytes -= bytesOf(path);
-  }
+function createsEphemeral(operation: Operation): boolean {
+  return operation.type === 'create' && operation.ephemeral === true;
 }
 
 /** With its length before it. */

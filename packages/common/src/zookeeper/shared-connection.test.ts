@@ -80,3 +80,19 @@ test.concurrent('when the session expires, every client is told, and gets the ne
   await expect(sessions[1].create('/stale')).rejects.toMatchObject({ outcome: 'not-written' });
   expect(leaving.session.id).toBe(staying.session.id);
 });
+
+test.concurrent('a node whose creation waited for the next session is removed when its client closes', async (context) => {
+  const { staying, leaving, other, proxy } = await sharingPair(context, { sessionTimeoutMs: 2000 });
+  await leaving.session.create('/old', '', { ephemeral: true });
+  const creating = new Promise((resolve) =>
+    leaving.on('ended', () => resolve(leaving.create('/new', '', { ephemeral: true }))),
+  );
+  proxy.refuse();
+  await until(async () => expect(await other.read('/old')).toBeUndefined());
+  proxy.heal();
+  await creating;
+  const { session } = staying;
+  await leaving.close();
+  await until(async () => expect(await other.children('/')).toEqual([]));
+  expect(session.ended).toBe(false);
+});

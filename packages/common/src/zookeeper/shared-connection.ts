@@ -5,9 +5,9 @@
  * ephemeral nodes are removed. Only the session's id is common to them. That id is how a member of a group tells its
  * own nodes from a rival's, so clients that could compete for a node never share one.
  */
-import { allowManyListeners, clearTimeout, setTimeout, sleep } from '../async/index.ts';
+import { allowManyListeners, sleep, waitAtMost } from '../async/index.ts';
 import { formatEnsemble } from './connect-string.ts';
-import { Connection, type ConnectionOptions, type RegistryEvent } from './connection.ts';
+import { Connection, type ConnectionOptions, type RegistryEvent, type Sender } from './connection.ts';
 import { Ephemerals } from './ephemerals.ts';
 import { closed, isRefused } from './failures.ts';
 import { dataRequest, type Request, transactionRequest, unwatchRequest } from './requests.ts';
@@ -25,7 +25,6 @@ interface Share {
   readonly shared: Session;
   readonly own: Session;
   readonly ending: AbortController;
-  readonly ephemerals: Ephemerals;
 }
 
 const CLOSE_TIMEOUT_MS = 1000;
@@ -78,11 +77,12 @@ class Pooled {
 }
 
 /** One client's view of a pooled connection. It behaves as a {@link Connection} of its own would. */
-export class SharedConnection {
+export class SharedConnection implements Sender {
   readonly watches: Watches;
   readonly #options: ConnectionOptions;
   readonly #scope: EphemeralScope;
   readonly #pooled: Pooled;
+  readonly #ephemerals = new WeakMap<Session, Ephemerals>();
   #share: Share | undefined;
   #closing: Promise<void> | undefined;
 
@@ -109,8 +109,14 @@ export class SharedConnection {
     return this.#share?.own;
   }
 
-  send<T>(request: Request<T>): Promise<T> {
-    return this.#send(request, undefined);
+  send<T>(request: Request<T>, shared?: Session): Promise<T> {
+    return this.#isOpen ? this.#pooled.connection.send(request, shared, this) : Promise.reject(closed());
+  }
+
+  ephemeralsIn(shared: Session): Ephemerals {
+    const ephemerals = this.#ephemerals.get(shared) ?? new Ephemerals();
+    this.#ephemerals.set(shared, ephemerals);
+    return ephemerals;
   }
 
   /** Frees the server's watches on a path, unless one of the clients still needs them. */
@@ -134,10 +140,7 @@ export class SharedConnection {
       return this.#closing;
     }
     for (const path of this.watches.paths) this.unwatch(path);
-    this.#closing = new Promise((resolve) => {
-      const deadline = setTimeout(resolve, CLOSE_TIMEOUT_MS);
-      void this.#cleanUp(share).then(() => resolve(clearTimeout(deadline)));
-    });
+    this.#closing = waitAtMost(CLOSE_TIMEOUT_MS, this.#cleanUp(pooled.connection.session));
     return this.#closing;
   }
 
@@ -172,27 +175,16 @@ export class SharedConnection {
       },
     };
     const { ensemble, acls } = this.#options;
-    const own = new Session(ensemble.root, (request) => this.#send(request, share), state, acls);
-    const share: Share = { shared, own, ending, ephemerals: new Ephemerals() };
-    return share;
-  }
-
-  #send<T>(request: Request<T>, share: Share | undefined): Promise<T> {
-    if (!this.#isOpen) return Promise.reject(closed());
-    const { intent } = request;
-    const send = (): Promise<T> => this.#pooled.connection.send(request, share?.shared, this);
-    const ephemerals = (share ?? this.#share)?.ephemerals;
-    return intent.type === 'transaction' && ephemerals ? ephemerals.admit(intent.operations, send) : send();
+    const own = new Session(ensemble.root, (request) => this.send(request, shared), state, acls);
+    return { shared, own, ending };
   }
 
   /** Removes the client's ephemeral nodes, after all that it has sent. Until then its scope stays taken. */
-  async #cleanUp(share: Share | undefined): Promise<void> {
-    while (share && !share.shared.ended) {
+  async #cleanUp(shared: Session | undefined): Promise<void> {
+    while (shared && !shared.ended) {
       try {
-        await Promise.all([
-          share.shared.sync(),
-          ...share.ephemerals.paths.map((path) => this.#remove(share, path)),
-        ]);
+        const { paths } = this.ephemeralsIn(shared);
+        await Promise.all([shared.sync(), ...paths.map((path) => this.#remove(shared, path))]);
         break;
       } catch {
         await sleep(CLEANUP_RETRY_MS, { ref: false });
@@ -201,7 +193,7 @@ export class SharedConnection {
     if (this.#scope) this.#pooled.scopes.delete(this.#scope);
   }
 
-  async #remove({ shared }: Share, path: string): Promise<void> {
+  async #remove(shared: Session, path: string): Promise<void> {
     const { connection } = this.#pooled;
     const node = await connection.send(dataRequest(path, false), shared);
     if (node?.owner !== shared.id) return;
