@@ -5,6 +5,7 @@ import {
   having,
   isCount,
   isKeyLayout,
+  isNumber,
   isText,
   listOf,
   MetaqError,
@@ -29,7 +30,7 @@ const isFetched = either(
   tupleOf(isCount, isCount, isCount, isCount, isCount, optional(isGap)),
   tupleOf(isCount, isError),
 );
-const isLog = tupleOf(isCount, isCount, isCount, Number.isFinite);
+const isLog = tupleOf(isCount, isCount, isCount, isNumber);
 
 const REPLIES: { [Type in RequestType]?: Shape } = {
   hello: having({

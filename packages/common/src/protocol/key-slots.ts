@@ -40,11 +40,11 @@ export interface KeyLayout {
   generations: KeyGeneration[];
 }
 
-const areDistinctPartitions = refined<string[]>(
+const areDistinctPartitions = refined(
   listOf(isPartition),
   (list) => list.length > 0 && new Set(list).size === list.length,
 );
-const areAllSlots = refined<SlotRun[]>(
+const areAllSlots = refined(
   listOf(tupleOf(isPartition, isCount)),
   (runs) => runs.reduce((sum, [, slots]) => sum + slots, 0) === SLOT_COUNT,
 );
@@ -52,10 +52,10 @@ const isGeneration = having({
   partitions: areDistinctPartitions,
   seals: optional(tableOf(isPartition, isCount)),
 });
-export const isKeyLayout: Shape = having({
+export const isKeyLayout: Shape<KeyLayout> = having({
   hash: isText,
   base: optional(having({ generation: isCount, runs: areAllSlots })),
-  generations: refined<unknown[]>(listOf(isGeneration), (list) => list.length > 0),
+  generations: refined(listOf(isGeneration), (list) => list.length > 0),
 });
 
 /** FNV-1a over the key's UTF-16 code units, then MurmurHash3's finalizer to even out the low bits. */

@@ -3,7 +3,7 @@ import { isText, refined, type Shape } from './shapes.ts';
 /** `<brokerId>-<index>` */
 export type Partition = string;
 
-export const isPartition: Shape = refined<string>(isText, (text) => /^\d+-\d+$/.test(text));
+export const isPartition: Shape<Partition> = refined(isText, (text) => /^\d+-\d+$/.test(text));
 
 export interface PartitionAddress {
   brokerId: number;

@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { MetaqError, quote } from '../protocol/index.ts';
-import { codecs, REGISTRY_VERSION } from './codecs.ts';
+import { codecs } from './codecs.ts';
 import { isRefused } from './failures.ts';
+import { REGISTRY_VERSION } from './nodes.ts';
 import { paths } from './paths.ts';
 import { repeatIfLost } from './retries.ts';
 import type { ZNodeTree } from './tree.ts';

@@ -1,228 +1,277 @@
-/** What each node of the registry holds. `paths.ts` says where it is, and `codecs.ts` reads and writes it. */
-import type { KeyLayout } from '../protocol/index.ts';
-import type { HostPort } from './connect-string.ts';
+/** The JSON that each kind of ZooKeeper node holds. `paths.ts` says where the node is, and `codecs.ts` decodes it. */
+import {
+  among,
+  either,
+  having,
+  isCount,
+  isFlag,
+  isKeyLayout,
+  isNumber,
+  isPartition,
+  isText,
+  listOf,
+  MAX_PARTITIONS_PER_BROKER,
+  type ObjectOf,
+  optional,
+  refined,
+  tableOf,
+  tupleOf,
+} from '../protocol/index.ts';
 
-export interface ClusterNode {
-  version: number;
-  id: string;
-  /** See `claim-epochs.ts`. It is absent until ZooKeeper's data has been lost or restored. */
-  epochBase?: number;
-}
+export const REGISTRY_VERSION = 1;
 
-export interface BrokerNode {
-  host: string;
-  port: number;
-  /** Where other brokers reach it, if that is not where clients do. */
-  peer?: HostPort;
-  httpPort: number;
-  replicaId: number;
-  storageId: string;
-  epoch: number;
-  /** How many replicas are in sync, and so whether another could take over. */
-  inSync?: number;
-  /** The longest that it lets a transaction stay open. */
-  maxTxTimeoutInSeconds?: number;
-}
+const isName = refined(isText, (text) => text !== '');
+const isPort = refined(isCount, (port) => port <= 65_535);
+const isAddress = having({ host: isName, port: isPort });
+const isPartitionCount = refined(isCount, (count) => count <= MAX_PARTITIONS_PER_BROKER);
+const isDecimal = refined(isText, (text) => /^(0|[1-9]\d*)$/.test(text));
+const isRate = refined(isNumber, (rate) => rate >= 0);
 
-export interface ReplicaNode {
-  storageId: string;
-  /** Where the other replicas reach it. */
-  host: string;
-  port: number;
-  /** Where clients reach it, if that is elsewhere. */
-  advertised?: HostPort;
-  httpPort: number;
-  /** As its folder counted them when it last started. */
-  starts?: number;
-  /** Whether it has ever been in sync. */
-  hasJoined: boolean;
-  /** It entered the set with messages that the registry had no record of. */
-  broughtData?: boolean;
-  /** The digest of the password by which other brokers know its present process. */
-  pass?: string;
-}
+export type ClusterNode = ObjectOf<typeof CLUSTER>;
+export const CLUSTER = {
+  version: among(REGISTRY_VERSION),
+  id: isName,
+  /** The base of claim epochs is absent until ZooKeeper's data has been lost or restored. See `claim-epochs.ts`. */
+  epochBase: optional(isCount),
+};
 
-export interface ReplicaSetNode {
-  epoch: number;
-  /** Replicas are named by their storage ids. */
-  leader: string;
-  inSync: string[];
-  /** How many times an operator has accepted a loss of data. */
-  losses: number;
-  /** By replica id. */
-  members: Record<string, ReplicaNode>;
-}
+export type BrokerNode = ObjectOf<typeof BROKER>;
+export const BROKER = {
+  host: isName,
+  port: isPort,
+  /** Other brokers connect to this address, if it differs from the address for clients. */
+  peer: optional(isAddress),
+  httpPort: isPort,
+  replicaId: isCount,
+  storageId: isText,
+  epoch: isCount,
+  /** The number of in-sync replicas tells a client whether another replica could take over. */
+  inSync: optional(isCount),
+  maxTxTimeoutInSeconds: optional(isCount),
+};
 
-/** A replica's rollback counter, by which it knows an older copy of its folder or of the registry. */
-export interface CounterNode {
-  storageId: string;
-  count: number;
-  /** When the replica wrote it, in epoch milliseconds. It is only shown. */
-  timeMs: number;
-}
+export type ReplicaNode = ObjectOf<typeof REPLICA>;
+const REPLICA = {
+  storageId: isText,
+  /** The other replicas connect to this host and port. */
+  host: isName,
+  port: isPort,
+  /** Clients connect to this address, if it differs from the address for replicas. */
+  advertised: optional(isAddress),
+  httpPort: isPort,
+  /** The replica's data folder had counted this many starts when the replica last started. */
+  starts: optional(isCount),
+  /** True if the replica has ever been in sync. */
+  hasJoined: isFlag,
+  /** True if the replica entered the set with messages that ZooKeeper had no record of. */
+  broughtData: optional(isFlag),
+  /** Other brokers authenticate the replica's current process by the password that has this digest. */
+  pass: optional(isText),
+};
 
-export interface TopicNode {
-  id: number;
-  /** How many partitions each broker has, by broker id. They are retired once it has been drained. */
-  brokers: Record<string, { readable: number; writable: number; retired?: boolean }>;
-  keys?: KeyLayout;
-  overrides?: TopicOverrides;
-}
+export type ReplicaSetNode = ObjectOf<typeof REPLICA_SET>;
+export const REPLICA_SET = {
+  epoch: isCount,
+  /** `leader` and `inSync` name replicas by their storage ids. */
+  leader: isText,
+  inSync: listOf(isText),
+  /** Counts how often an operator has accepted a loss of data. */
+  losses: isCount,
+  /** The keys are replica ids. */
+  members: tableOf(isDecimal, having(REPLICA)),
+};
 
-/** What an operator has set for a topic. */
-export interface TopicOverrides {
-  /** Rises with each change, so that of two copies the later can be told. */
-  revision: number;
-  /** An operator created the topic, so every broker has it, whatever its server.ini lists. */
-  isEverywhere: boolean;
-  /** By key, as server.ini would have them. */
-  values: Record<string, string>;
-}
+/** A replica compares this counter with the one on its disk to detect that either was restored from an older copy. */
+export type CounterNode = ObjectOf<typeof COUNTER>;
+export const COUNTER = {
+  storageId: isText,
+  count: isCount,
+  /** The time of the write, in epoch milliseconds, is only for display. */
+  timeMs: isCount,
+};
 
-/** An operator creates it to drain a broker, and that broker's leader reports in it. */
-export interface DrainNode {
-  isDone: boolean;
-  /** A sentence for each thing that the drain waits for. */
-  waitingFor: string[];
-  /** The operator lets the drain end with messages that no group has read. */
-  acceptsLoss?: boolean;
-  /** It is counted once the drain waits for nothing else. */
-  leaving?: LeavingMessages;
-}
+/** Holds the settings that an operator has given a topic. */
+export type TopicOverrides = ObjectOf<typeof TOPIC_OVERRIDES>;
+const TOPIC_OVERRIDES = {
+  /** The revision rises with each change, so it tells which of two copies is the later. */
+  revision: isCount,
+  /** True if an operator created the topic. Every broker then hosts it, whatever its server.ini lists. */
+  isEverywhere: isFlag,
+  /** The keys and values are written as in server.ini. */
+  values: tableOf(isText, isText),
+};
 
-/** The messages that leave the cluster with a drained broker. */
+export type TopicNode = ObjectOf<typeof TOPIC>;
+export const TOPIC = {
+  id: isCount,
+  /** Gives the number of partitions by broker id. A broker's partitions are retired once it has been drained. */
+  brokers: tableOf(
+    isDecimal,
+    having({ readable: isPartitionCount, writable: isPartitionCount, retired: optional(isFlag) }),
+  ),
+  keys: optional(isKeyLayout),
+  overrides: optional(having(TOPIC_OVERRIDES)),
+};
+
+/** Counts the messages that leave the cluster with a drained broker. */
 export interface LeavingMessages {
   messages: number;
-  /** How many of them are in topics that no group reads. */
+  /** Counts those of the messages that are in topics that no group reads. */
   unread: number;
-  /** The topics with the most unread messages, 20 at most. */
+  /** Lists the topics with the most unread messages, 20 at most. */
   topics: { topic: string; unread: number }[];
 }
 
-/** What a member reads, and how. A group's terms, which all its members must share, have the same form. */
-export interface MemberNode {
-  topics: string[];
-  /** Absent for `range`. */
-  strategy?: string;
-  /** Of the topics that are filtered. */
-  tags?: [topic: string, tags: string[]][];
-}
+/** An operator creates this node to drain a broker, and that broker's leader reports its progress in it. */
+export type DrainNode = ObjectOf<typeof DRAIN>;
+export const DRAIN = {
+  isDone: isFlag,
+  /** Holds one sentence for each thing that the drain waits for. */
+  waitingFor: listOf(isText),
+  /** True if the operator lets the drain end with messages that no group has read. */
+  acceptsLoss: optional(isFlag),
+  /** The leader counts its remaining messages once the drain waits for nothing else. */
+  leaving: optional<LeavingMessages>(
+    having({
+      messages: isCount,
+      unread: isCount,
+      topics: listOf(having({ topic: isText, unread: isCount })),
+    }),
+  ),
+};
 
-/** Where a group began a topic. It stands in for each offset node that has not been created yet. */
-export interface StartNode {
-  /** What finds the offsets that are `null`: a time is in epoch milliseconds. */
-  at: 'earliest' | number;
-  /** By broker id and then by index, for the partitions that there were. `null` where the broker did not answer. */
-  offsets: Record<string, (number | null)[]>;
-}
+/** Describes a group member's subscription. The group's config, which all members must share, has the same form. */
+export type MemberNode = ObjectOf<typeof MEMBER>;
+export const MEMBER = {
+  topics: listOf(isText),
+  /** The assignment strategy is absent if it is `range`. */
+  strategy: optional(isText),
+  /** Pairs each filtered topic with its tags. */
+  tags: optional(listOf(tupleOf(isText, listOf(isText)))),
+};
 
-/** Which topic a partition's entry in a group's offset store belongs to. The store knows only the topic's name. */
-export interface StoredOffsetNode {
-  topicId: number;
-  /** What a deleted topic of the same name left in the store, until the store is seen to hold another offset. */
-  staleOffset?: number;
-}
+/** Records where a group began to read a topic. It applies to each partition that has no committed offset yet. */
+export type StartNode = ObjectOf<typeof START>;
+export const START = {
+  /** The offsets that are `null` are looked up at this point. A number is a time in epoch milliseconds. */
+  at: either(among('earliest'), isCount),
+  /** Gives the offsets by broker id and partition index. An offset is `null` if its broker did not answer. */
+  offsets: tableOf(isDecimal, listOf(either(isCount, among(null)))),
+};
 
-export interface TransactionNode {
-  /** The caller's own, or else the token. */
-  id: string;
-  state: 'open' | 'prepared' | 'committed';
-  /** In epoch milliseconds. It is only shown: no timeout depends on it. */
-  beganMs: number;
-  timeoutMs: number;
-  /** How long a committed node stays at least, so that a producer that lost the reply can still find it. */
-  keepMs: number;
-  /** Once it is not open: the brokers that hold its messages and have not applied it. */
-  brokers: number[];
-  /** The numbers of batches that must not be delivered. Only a producer of version 0.1.0 lists any. */
-  withdrawn: number[];
-  messages: number;
-}
+/** Records which topic id an entry in an external offset store belongs to. The store knows only the topic's name. */
+export type StoredOffsetNode = ObjectOf<typeof STORED_OFFSET>;
+export const STORED_OFFSET = {
+  topicId: isCount,
+  /** A deleted topic of the same name left this offset in the store. It is cleared when the store holds another. */
+  staleOffset: optional(isCount),
+};
 
-/** What the owner of a partition is trying, for the next owner in case it dies. */
-export interface AttemptsNode {
-  offset: number;
-  /** How it went on from there: unchecked, for one stretch, for one message, or not at all since it left. */
-  pace: 'free' | 'stretch' | 'single' | 'left';
-  /** Where going message by message ends. */
-  until?: number;
-  /** Of the message at `offset`, and whether the last of them is under way. */
-  attempts?: number;
-  isRunning?: boolean;
-  /** They were not of that message, but of a redriven one that had this offset. */
-  redriven?: number;
-}
+export type TransactionNode = ObjectOf<typeof TRANSACTION>;
+export const TRANSACTION = {
+  /** This is the id that the caller chose, or else the transaction's token. */
+  id: isText,
+  state: among('open', 'prepared', 'committed'),
+  /** The start time, in epoch milliseconds, is only for display. No timeout depends on it. */
+  beganMs: isCount,
+  timeoutMs: isCount,
+  /** A committed node stays at least this long, so that a producer that lost the reply can still find it. */
+  keepMs: isCount,
+  /** After prepare or commit, this lists the brokers that hold messages and have not yet applied the transaction. */
+  brokers: listOf(isCount),
+  /** Lists the numbers of batches that must not be delivered. Only a producer of version 0.1.0 lists any. */
+  withdrawn: listOf(isCount),
+  messages: isCount,
+};
 
-export interface Retry {
-  topic: string;
-  partition: string;
-  offset: number;
-  attempt: number;
-}
+/** Records what a partition's owner is handling, so that after a crash the next owner can find the message at fault. */
+export type AttemptsNode = ObjectOf<typeof ATTEMPTS>;
+export const ATTEMPTS = {
+  offset: isCount,
+  /** From `offset` on, the owner read freely, read one range of offsets, read one message, or left cleanly. */
+  pace: among('free', 'stretch', 'single', 'left'),
+  /** The owner handles one message at a time up to this offset. */
+  until: optional(isCount),
+  /** Counts the attempts at the message at `offset`. `isRunning` is true while the last of them is in progress. */
+  attempts: optional(isCount),
+  isRunning: optional(isFlag),
+  /** If this is set, the attempts were at a redriven message that originally had this offset. */
+  redriven: optional(isCount),
+};
 
-/** What a member reports of its handlers. Errors stay out of it, since they may quote anything. */
-export interface RetriesNode {
-  /** All that version 0.1.0 reads and writes. Its members never take back a retry that has succeeded. */
-  retries: Retry[];
-  report?: MemberReport;
-}
+/** Describes what a consumer is doing with one partition's messages at one moment. */
+export type HandlerActivity = ObjectOf<typeof HANDLER_ACTIVITY>;
+const HANDLER_ACTIVITY = {
+  /** The reader is `handler`, `loop` or `http`. A later version may write other words, here and below. */
+  reader: isText,
+  /** Describes the handler call that has run the longest, or the message that a loop is working on. */
+  oldestCall: optional(having({ offset: isCount, forMs: isCount })),
+  /** Describes the oldest failed message. Its `obstacle` is `brake`, for the circuit breaker, or `dead-letter-topic`. */
+  retry: optional(having({ offset: isCount, attempt: isCount, obstacle: optional(isText) })),
+  /** Says why no call starts: `resume`, `broker`, `keys`, `receiver`, or `key` if all messages wait for their keys. */
+  waitsFor: optional(isText),
+  isRedriving: optional(isFlag),
+};
 
-export interface MemberReport {
-  /** Whether its process has little time to spare, so that its partitions compete for it. */
-  isCpuBound: boolean;
-  /** A partition that is not listed is idle, or the member has too many to list. */
-  partitions: PartitionReport[];
-}
+export type PartitionReport = ObjectOf<typeof PARTITION_REPORT>;
+const PARTITION_REPORT = {
+  topic: isText,
+  partition: isPartition,
+  ...HANDLER_ACTIVITY,
+  /** The member finishes this many messages a second. The rate is absent until a first handler call has ended. */
+  rate: optional(isRate),
+  /** With a tag filter, the member passes this many offsets a second, the filtered messages included. */
+  offsetRate: optional(isRate),
+  /** If messages arrive in bursts, this many arrive each second on average. */
+  burstRate: optional(isRate),
+  /** If there were dead letters lately, this counts the recently finished messages and the dead letters among them. */
+  outcomes: optional(tupleOf(isCount, isCount)),
+  /** The longest recent handler call took about this long. The field is absent below one second. */
+  longestCallMs: optional(isCount),
+  /** True if the oldest handler call has run far longer than calls usually take. */
+  isHung: optional(isFlag),
+};
 
-export interface PartitionReport extends HandlerActivity {
-  topic: string;
-  partition: string;
-  /** How many messages it finishes each second. It is absent until a first call has ended. */
-  rate?: number;
-  /** With tags, how many it gets past each second, which is more. */
-  offsetRate?: number;
-  /** How many arrive each second on average, if they come in bursts. */
-  burstRate?: number;
-  /** Of the messages that it finished last, how many there were and how many became dead letters, if any did. */
-  outcomes?: [finished: number, deadLetters: number];
-  /** About how long the longest of its recent calls took, if that was a second or more. */
-  longestCallMs?: number;
-  /** The oldest call has run for far longer than calls take. */
-  isHung?: boolean;
-}
+export type MemberReport = ObjectOf<typeof MEMBER_REPORT>;
+const MEMBER_REPORT = {
+  /** True if the member's process has little CPU time to spare, so that its partitions compete for it. */
+  isCpuBound: isFlag,
+  /** A partition that is not listed is idle, or the member has too many partitions to list. */
+  partitions: listOf(having(PARTITION_REPORT)),
+};
 
-/** What is being done with a partition's messages at one moment. */
-export interface HandlerActivity {
-  /** `handler`, `loop` or `http`. A later version may write other words, here and below. */
-  reader: string;
-  /** The call that has run the longest. For a loop, it is the message in hand. */
-  oldestCall?: { offset: number; forMs: number };
-  /** The oldest message that has failed and is not finished. Its `obstacle` is `brake` or `dead-letter-topic`. */
-  retry?: { offset: number; attempt: number; obstacle?: string };
-  /** Why no call starts: `resume`, `broker`, `keys`, `receiver`, or `key` where all messages wait for their keys. */
-  waitsFor?: string;
-  isRedriving?: boolean;
-}
+export type Retry = RetriesNode['retries'][number];
 
-/** The dead letters of one partition that are to be delivered again: a run in each partition that holds some. */
-export interface RedriveNode {
-  runs: RedriveRange[];
-}
-
-/** The offsets from `start` up to `end` in one partition of dead letters. Only `end` changes: a redrive raises it, and a cancellation lowers it. */
-export interface RedriveRange {
-  topic: string;
-  topicId: number;
-  partition: string;
-  start: number;
-  end: number;
-  /** The partition that the letters came from, if that has left the cluster and another stands in for it. */
-  origin?: string;
-}
+/** Holds what a member reports about its handlers. Error messages stay out of it, since they may quote private data. */
+export type RetriesNode = ObjectOf<typeof RETRIES>;
+export const RETRIES = {
+  /** Version 0.1.0 reads and writes only this field, and never removes a retry that has succeeded. */
+  retries: listOf(having({ topic: isText, partition: isPartition, offset: isCount, attempt: isCount })),
+  report: optional(having(MEMBER_REPORT)),
+};
 
 /**
- * The next offset to deliver in each redrive range, by `redriveKeyOf`. A key that goes on with `@<start>` holds the end
- * of a range of dead letters that are finished above that offset.
+ * Names the offsets from `start` up to `end` in one partition of a dead-letter topic. Only `end` changes: a redrive
+ * raises it, and a cancellation lowers it.
+ */
+export type RedriveRange = ObjectOf<typeof REDRIVE_RANGE>;
+const REDRIVE_RANGE = {
+  topic: isText,
+  topicId: isCount,
+  partition: isPartition,
+  start: isCount,
+  end: isCount,
+  /** Names the partition that the dead letters came from, if it has left the cluster and another stands in for it. */
+  origin: optional(isPartition),
+};
+
+/** Lists the dead letters of one source partition that are to be delivered again. */
+export type RedriveNode = ObjectOf<typeof REDRIVE>;
+export const REDRIVE = { runs: listOf(having(REDRIVE_RANGE)) };
+
+/**
+ * Gives the next offset to deliver in each redrive range, by `redriveKeyOf`. A key that goes on with `@<start>` holds
+ * the end of a range of dead letters that are finished above that offset.
  */
 export type RedrivenNode = Record<string, number>;
 
