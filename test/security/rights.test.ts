@@ -191,7 +191,7 @@ test('a user does not become an admin while the brokers are down', async (contex
 
 test('only a broker may replicate', async () => {
   const replicas = { from: 'another', to: ids.storageId };
-  const guessed = { user: 'metaq-broker', password: site.broker.security.passes.ownDigest };
+  const guessed = { user: 'metaq-broker', password: site.broker.security.brokerPasswords.ownDigest };
   await expect(site.connect(undefined, { replicas })).rejects.toMatchObject({ code: 'UNAUTHENTICATED' });
   await expect(site.connect(undefined, { replicas, auth: guessed })).rejects.toMatchObject({
     code: 'UNAUTHENTICATED',

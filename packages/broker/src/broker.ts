@@ -1,3 +1,4 @@
+import { deferred } from '@metaq/common/async';
 import {
   BufferPool,
   type Logger,
@@ -6,14 +7,18 @@ import {
   messageOf,
   type ReplicaStats,
 } from '@metaq/common/protocol';
-import { type HostPort, paths, Registry, repeatIfLost } from '@metaq/common/zookeeper';
-import type { Service } from './api/service.ts';
-import { Examination } from './api/stats-collector.ts';
+import { type HostPort, paths, type Registry, repeatIfLost } from '@metaq/common/zookeeper';
+import { AdminApi } from './api/admin/admin-api.ts';
+import { MetadataApi } from './api/metadata.ts';
+import { OffsetsApi } from './api/offsets.ts';
+import { ProduceApi } from './api/produce.ts';
+import { RequestErrors } from './api/request-errors.ts';
+import { StatsCollector } from './api/stats-collector.ts';
 import { SteadyClock } from './clock.ts';
 import { acceptLoss } from './cluster/accepted-loss.ts';
 import { admit, type Overrides } from './cluster/admission.ts';
 import { Drain } from './cluster/drain.ts';
-import { KeyMigrator, type KeyMigratorOptions } from './cluster/keys/key-migrator.ts';
+import { KeyMigrator } from './cluster/keys/key-migrator.ts';
 import { MetadataBackupReader } from './cluster/metadata-backup.ts';
 import {
   advertisedHost,
@@ -26,24 +31,25 @@ import { repairRegistry } from './cluster/registry-repair.ts';
 import { RollbackCounter } from './cluster/rollback-counter.ts';
 import { TailLossDetector } from './cluster/tail-loss-detector.ts';
 import { TopicRegistrar } from './cluster/topic-registrar.ts';
-import { type BrokerConfig, checkStartable, connectString } from './config/index.ts';
+import { type BrokerConfig, checkStartable } from './config/index.ts';
 import { Reloader } from './config/reload.ts';
 import { descriptorLimits } from './descriptor-limits.ts';
-import { type Disk, isDiskFull, isSystemError } from './log/disk/disk.ts';
+import { type Disk, isSystemError } from './log/disk/disk.ts';
 import { nodeDisk } from './log/disk/node-disk.ts';
 import { DEFAULT_TUNING } from './log/group-commit.ts';
 import { LogStore } from './log/log-store.ts';
 import { scrub } from './log/upkeep/scrubber.ts';
+import { NativeProtocol } from './protocols/native/native-protocol.ts';
 import { Replication } from './replication/replication.ts';
 import { logStatus } from './replication/status-log.ts';
-import { certificateReload } from './security/certificates.ts';
-import { explainDenial, guardRegistry } from './security/registry-guard.ts';
 import { Security } from './security/security.ts';
+import { applyAcls, connectRegistry } from './security/zookeeper-access.ts';
 import { Shutdown } from './shutdown.ts';
 import { stagingSpecs } from './staging/logs.ts';
 import { Staging } from './staging/staging.ts';
 import { trimStagingLogs } from './staging/trimmer.ts';
 import { Counters } from './stats/counters.ts';
+import { DiskSpace } from './stats/disk-space.ts';
 import { DataFolder } from './topics/data-folder.ts';
 import { partitionSpecs } from './topics/hosted-topic.ts';
 import { HostedTopics } from './topics/hosted-topics.ts';
@@ -51,13 +57,13 @@ import { LetterRetention } from './topics/letter-retention.ts';
 import { RetentionSchedule } from './topics/retention-schedule.ts';
 import { TopicListing } from './topics/topic-listing.ts';
 import { topicReload } from './topics/topic-reload.ts';
-import { Listener } from './transport/socket-server.ts';
+import { SocketServer } from './transport/socket-server.ts';
 
 export interface BrokerOptions extends Overrides {
   logger: Logger;
-  /** Where the HTTP side listens, for the registry. */
+  /** The port of the HTTP API, which the broker publishes in ZooKeeper. */
   httpPort: number;
-  /** For a caller that needs it before the broker has started. */
+  /** A caller that needs the users and certificates before the broker has started loads them, and passes them here. */
   security?: Security;
   disk?: Disk;
   /** Reads the settings again, for a reload. */
@@ -65,22 +71,23 @@ export interface BrokerOptions extends Overrides {
 }
 
 const POOL_BYTES = 32 * MIB;
-/** How long a stop waits for accepted batches to be committed. With a successor, their retries will do. */
-const DRAIN_MS = 10_000;
-const HANDOVER_MS = 100;
+/** A broker with one replica waits this long, when it stops, for the batches that it has accepted to be committed. */
+const STOP_WAIT_MS = 10_000;
+/** A leader with followers waits only this long, because producers can retry with the next leader. */
+const HANDOVER_WAIT_MS = 100;
 
-/** One broker: its folder, its store, its port and its place in the registry. */
+/** One replica of a broker. It starts the parts in order, and stops them in reverse order. It owns only that life cycle. */
 export class Broker {
   readonly brokerId: number;
-  /** As clients are told. */
+  /** The host name that clients are told. */
   host = '';
-  /** The one that it listens on. */
+  /** The port that the broker listens on. */
   port = 0;
-  /** Where other brokers reach it, and so do its own clients. */
+  /** The address by which other brokers, and the clients inside this process, reach the broker. */
   peerAddress: HostPort = { host: '', port: 0 };
+  readonly #stopped = deferred();
   /** Settles when the broker has stopped. It rejects if the broker stopped by itself, or a part of it failed to stop. */
-  readonly closed: Promise<void>;
-  /** Whatever can take new settings without a restart adds itself to it. */
+  readonly closed: Promise<void> = this.#stopped.promise;
   readonly reloader: Reloader;
   readonly security: Security;
   readonly clock: SteadyClock;
@@ -90,88 +97,74 @@ export class Broker {
   #state: 'starting' | 'running' | 'stopping' = 'starting';
   readonly #limits = descriptorLimits();
   readonly #counters = new Counters();
-  #examination: Examination | undefined;
-  #store: LogStore | undefined;
-  #replication: Replication | undefined;
-  /** Why it is stopping by itself. */
+  #stats: StatsCollector | undefined;
+  /** The error that makes the broker stop by itself. */
   #failure: unknown;
-  #settleClosed: (failure?: unknown) => void = () => {};
 
   static async start(config: BrokerConfig, options: BrokerOptions): Promise<Broker> {
     checkStartable(config);
-    const broker = new Broker(
-      config,
-      options,
-      options.security ?? (await Security.load(config, options.logger)),
-    );
+    const security = options.security ?? (await Security.load(config, options.logger));
+    const broker = new Broker(config, options, security);
     try {
       await broker.#start(options);
       return broker;
     } catch (error) {
       await broker.close();
-      throw isSystemError(error)
-        ? new MetaqError('START_REFUSED', `The broker cannot use its files: ${error.message}`, {
-            cause: error,
-          })
-        : error;
+      if (!isSystemError(error)) throw error;
+      const text = `The broker cannot use its files: ${error.message}`;
+      throw new MetaqError('START_REFUSED', text, { cause: error });
     }
   }
 
   private constructor(config: BrokerConfig, { logger, readConfig }: BrokerOptions, security: Security) {
     this.security = security;
     this.reloader = new Reloader(config, readConfig, logger);
-    this.reloader.add(security.users);
-    this.reloader.add(certificateReload(security.certificates));
+    this.reloader.add(...security.reloadables);
     this.brokerId = config.system.brokerId;
     this.#config = config;
     this.#logger = logger;
     this.clock = new SteadyClock(logger);
     this.#shutdown = new Shutdown(logger);
-    this.closed = new Promise((resolve, reject) => {
-      this.#settleClosed = (failure) => (failure === undefined ? resolve() : reject(failure));
-    });
     // The failure has been logged, and an embedded broker must not end its host's process.
     this.closed.catch(() => {});
   }
 
-  /** Whether it is in sync, as leader or follower. A full disk leaves it ready, since consumers need it more than ever. */
   readiness(): { ready: boolean; reason?: string } {
-    const status = this.#replication?.status;
-    if (!status || this.#state !== 'running')
-      return { ready: false, reason: `The broker is ${this.#state}.` };
-    const problem = this.#store?.problem;
-    if (problem?.code === 'STORAGE_FAILED') return { ready: false, reason: problem.message };
-    if (status.role === 'waiting') return { ready: false, reason: status.reason };
-    return status.role === 'leader' || status.isInSync
-      ? { ready: true }
-      : { ready: false, reason: 'It is catching up.' };
+    const reason = this.#state === 'running' ? this.#stats?.whyNotReady() : `The broker is ${this.#state}.`;
+    return reason === undefined ? { ready: true } : { ready: false, reason };
   }
 
   vitals(): Promise<ReplicaStats> {
-    return (this.#examination as Examination).vitals();
+    return (this.#stats as StatsCollector).collect();
   }
 
-  /** Leaves the registry, answers every batch that it has accepted, and writes a checkpoint. */
+  /** Leaves ZooKeeper, answers every batch that the broker has accepted, and writes a checkpoint. */
   async close(): Promise<void> {
     this.#state = 'stopping';
     await this.#shutdown.run();
-    this.#settleClosed(this.#failure ?? this.#shutdown.failure);
+    const failure = this.#failure ?? this.#shutdown.failure;
+    if (failure === undefined) this.#stopped.resolve();
+    else this.#stopped.reject(failure);
   }
 
   async #start({ disk = nodeDisk, httpPort, ...overrides }: BrokerOptions): Promise<void> {
-    const { brokerId, security, clock } = this;
+    const { brokerId, security, clock, reloader } = this;
     const config = this.#config;
     const logger = this.#logger;
     const { system } = config;
+    const counters = this.#counters;
+    const onBug = (error: unknown): void => this.#abort(error);
     await checkLocalSettings(config);
     const folder = await DataFolder.open(disk, system);
     this.#shutdown.add(() => folder.close());
-    const registry = await this.#connect();
+    const registry = await connectRegistry(config, logger);
+    this.#shutdown.add(() => registry.close());
+    await checkLocalPeers(config, registry);
     const counter = await RollbackCounter.open(folder, registry, system);
     this.#shutdown.add(() => counter.close());
     const admission = await admit(config, folder, registry, counter, overrides, security.access.tls);
-    security.followPasses(registry);
-    const aclReload = await guardRegistry(registry, config, logger);
+    security.followBrokerPasswords(registry);
+    const aclReload = await applyAcls(registry, config, logger);
     if (admission.restored)
       await repairRegistry({ brokerId, registry, folder, remembered: counter.state, logger }, admission);
     const { clusterId, storageId, starts } = admission.stamp;
@@ -181,9 +174,8 @@ export class Broker {
       logger,
       identity: { clusterId, brokerId, storageId, access: security.access },
       acceptsLoss: overrides.acceptDataLoss === true,
-      onFatal: (error) => this.#abort(error),
+      onFatal: onBug,
     });
-    this.#replication = replication;
     const pool = new BufferPool(POOL_BYTES);
     const store = await this.#openStore(folder, pool, replication, counter);
     if (admission.losesData) await acceptLoss(store.current, admission, logger);
@@ -192,11 +184,10 @@ export class Broker {
     await listing.hostAll();
     const tailLossDetector = admission.mayLackTails ? new TailLossDetector(logger) : undefined;
     await tailLossDetector?.checkStoredOffsets(registry, brokerId, storageId, topics);
-    this.reloader.add(topicReload(topics, listing));
-    if (aclReload) this.reloader.add(aclReload);
+    reloader.add(topicReload(topics, listing));
+    if (aclReload) reloader.add(aclReload);
     this.#startUpkeep(topics, store, registry);
 
-    const onBug = (error: unknown): void => this.#abort(error);
     const history = { wasRestored: admission.restored !== undefined, check: () => counter.checkRegistry() };
     const staging = new Staging({
       history,
@@ -209,33 +200,53 @@ export class Broker {
       onBug,
     });
 
-    const asFailure = (error: unknown): MetaqError => this.#asFailure(error);
-    await this.#listen(
-      {
-        settings: system,
-        clusterId,
-        storageId,
-        clock,
-        registry,
-        topics,
-        listing,
-        replication,
-        staging,
-        tailLossDetector,
-        reloader: this.reloader,
-        security,
-        pool,
-        logger,
-        counters: this.#counters,
-        vitals: () => this.vitals(),
-        asFailure: (error) => this.#counters.refused(asFailure(error)),
-      },
+    const { maxMessageSize: maxMessageBytes, maxTransferSize: maxTransferBytes } = system;
+    const errors = new RequestErrors({ brokerId, counters, logger, onBug });
+    const { maxConnections } = this.#limits;
+    const server = new SocketServer({ maxConnections, security, pool, counters, logger });
+    const diskSpace = new DiskSpace(folder.path);
+    const stats = new StatsCollector({
+      settings: system,
+      clock,
+      counters,
+      diskSpace,
+      registry,
       store,
-      folder,
+      topics,
+      replication,
+      staging,
+      server,
+    });
+    this.#stats = stats;
+    this.#shutdown.add(
+      () => stats.stop(),
+      () => server.close(new MetaqError('NOT_LEADER', 'it is stopping')),
     );
+    const api = {
+      produce: new ProduceApi({ maxMessageBytes, topics, replication, staging, counters, errors }),
+      fetch: { maxTransferBytes, topics, replication, tailLossDetector, pool, counters, errors },
+      offsets: new OffsetsApi({ brokerId, topics, replication, errors }),
+      metadata: new MetadataApi({ topics, listing, replication, staging }),
+      admin: new AdminApi({ registry, topics, listing, replication, reloader, clock, logger }),
+      stats,
+      errors,
+    };
+    const native = new NativeProtocol(
+      { api, settings: system, clusterId, storageId, replication, pool, logger },
+      () => this.#state === 'stopping',
+    );
+    this.port = await server.listen(config, 'serverPort', native);
+    this.host = await advertisedHost(config);
+
     const node = { host: this.host, port: system.advertisedPort ?? this.port };
     this.peerAddress = await peerAddressOf(config, node, this.port);
-    const member = { ...this.peerAddress, httpPort, storageId, starts, pass: security.passes.ownDigest };
+    const member = {
+      ...this.peerAddress,
+      httpPort,
+      storageId,
+      starts,
+      pass: security.brokerPasswords.ownDigest,
+    };
     security.checkHosts([node.host, member.host]);
     const registration = new Registration({ system, clusterId, node, member, registry, listing, logger });
     await registration.enrol(admission, store.current);
@@ -251,7 +262,11 @@ export class Broker {
       () => counter.stop(),
       logStatus(replication, logger, () => this.#state === 'starting'),
     );
-    await this.#startKeys({ brokerId, registry, topics, replication, staging, logger, asFailure }, listing);
+    const asFailure = (error: unknown): MetaqError => errors.asFailure(error);
+    const migration = { brokerId, registry, topics, replication, staging, logger, asFailure };
+    const migrator = new KeyMigrator(migration);
+    const drain = new Drain(migration, listing, migrator);
+    await repeatIfLost(() => Promise.all([migrator.load(), drain.load()]));
     const backupReader = new MetadataBackupReader(registry, brokerId, topics);
     await counter.start({
       logger,
@@ -261,41 +276,12 @@ export class Broker {
     });
     this.#checkNotAborted();
     await replication.start({ store, topics, registration });
-    // One of several may have to wait for the others. `readiness` tells when it is in sync.
+    // A replica with peers may have to wait for them, so its start does not. `readiness` tells when it is in sync.
     if (!replication.hasPeers) await Promise.race([registrar.listed, this.closed, this.#joined(replication)]);
     this.#checkNotAborted();
     this.#state = 'running';
-    logger.info(
-      {
-        brokerId,
-        replicaId: system.replicaId,
-        ...node,
-        httpPort,
-        zookeeper: registry.address,
-        folder: folder.path,
-      },
-      'The broker has started',
-    );
-  }
-
-  async #connect(): Promise<Registry> {
-    const { zookeeper } = this.#config;
-    const registry = !zookeeper['zk.zkEnable']
-      ? Registry.local(this.#logger)
-      : await Registry.connect({
-          zookeeper: connectString(this.#config),
-          zookeeperAuth: zookeeper['zk.zkAuth'],
-          broker: {
-            clientAuths: zookeeper['zk.zkClientAuth'] ?? [],
-            formerAuth: zookeeper['zk.zkFormerAuth'],
-          },
-          sessionTimeoutMs: zookeeper['zk.zkSessionTimeoutMs'],
-          connectTimeoutMs: zookeeper['zk.zkConnectionTimeoutMs'],
-          logger: this.#logger,
-        }).catch((error) => explainDenial(error, this.#config));
-    this.#shutdown.add(() => registry.close());
-    await checkLocalPeers(this.#config, registry);
-    return registry;
+    const addresses = { ...node, httpPort, zookeeper: registry.address, folder: folder.path };
+    logger.info({ brokerId, replicaId: system.replicaId, ...addresses }, 'The broker has started');
   }
 
   async #openStore(
@@ -331,7 +317,6 @@ export class Broker {
         onBug: (error) => this.#abort(error),
       },
     );
-    this.#store = store;
     this.#shutdown.add(() => store.close());
     return store;
   }
@@ -348,55 +333,18 @@ export class Broker {
     });
   }
 
-  async #startKeys(parts: KeyMigratorOptions, listing: TopicListing): Promise<void> {
-    const migrator = new KeyMigrator(parts);
-    const drain = new Drain(parts, listing, migrator);
-    await repeatIfLost(() => Promise.all([migrator.load(), drain.load()]));
-  }
-
-  async #listen(service: Service, store: LogStore, folder: DataFolder): Promise<void> {
-    const listener = new Listener(service, this.#limits.maxConnections);
-    const examination = new Examination(listener, store, folder.path);
-    this.#examination = examination;
-    this.#shutdown.add(
-      () => examination.stop(),
-      () => listener.close(new MetaqError('NOT_LEADER', 'it is stopping')),
-    );
-    service.replication.on('leading', ({ signal }) => {
-      signal.addEventListener('abort', () => {
-        const why = this.#state === 'stopping' ? 'it is stopping' : 'it has stopped leading';
-        listener.dismissClients(new MetaqError('NOT_LEADER', why));
-      });
-    });
-    await listener.listen(this.#config);
-    this.port = listener.port;
-    this.host = await advertisedHost(this.#config);
-  }
-
   /** Resolves when another replica has entered the set. */
   #joined(replication: Replication): Promise<void> {
     return new Promise((resolve) => replication.on('setRead', () => replication.hasPeers && resolve()));
   }
 
-  /** Alone, it leaves the registry first, so that clients go elsewhere. In a set that would start a takeover too soon. */
+  /** A sole replica leaves ZooKeeper first, so that clients go elsewhere. With peers, that would start a failover too soon. */
   async #leave(registry: Registry, replication: Replication): Promise<void> {
     const left = replication.hasPeers ? undefined : registry.close();
-    await Promise.all([left, replication.finishAppends(replication.hasPeers ? HANDOVER_MS : DRAIN_MS)]);
-  }
-
-  #asFailure(error: unknown): MetaqError {
-    if (error instanceof MetaqError) return error;
-    this.#logger.error({ err: error }, 'A request failed');
-    if (isSystemError(error)) {
-      return new MetaqError(
-        isDiskFull(error) ? 'DISK_FULL' : 'STORAGE_FAILED',
-        `The disk of broker ${this.brokerId} failed: ${error.code}.`,
-      );
-    }
-    this.#abort(error);
-    return new MetaqError('INTERNAL', `Broker ${this.brokerId} met a bug, and is stopping.`, {
-      outcome: 'unknown',
-    });
+    await Promise.all([
+      left,
+      replication.finishAppends(replication.hasPeers ? HANDOVER_WAIT_MS : STOP_WAIT_MS),
+    ]);
   }
 
   #checkNotAborted(): void {
@@ -406,8 +354,8 @@ export class Broker {
   #abort(failure: unknown): void {
     this.#logger.error({ err: failure }, `The broker is stopping. ${messageOf(failure)}`);
     if (this.#state !== 'stopping') this.#failure ??= failure;
-    // A start fails and stops the broker itself, or it could go on to start parts that nothing stops.
-    if (this.#state === 'starting') this.#settleClosed(this.#failure);
+    // During the start, `start` stops the broker. A stop from here would miss the parts that are started after it.
+    if (this.#state === 'starting') this.#stopped.reject(this.#failure);
     else void this.close();
   }
 }

@@ -2,7 +2,7 @@ import { MAX_CONNECTIONS } from '@metaq/common/protocol';
 
 const MAX_OPEN_FILES = 2048;
 
-/** Shares the process's file descriptors: a quarter for segments, an eighth kept back, and the rest for clients. */
+/** Divides the process's file descriptors: a quarter for segments, an eighth in reserve, and the rest for clients. */
 export function descriptorLimits(): { maxOpenFiles: number; maxConnections: number } {
   const limit = openFileLimit();
   const maxOpenFiles = Math.min(MAX_OPEN_FILES, Math.floor(limit / 4));
@@ -14,7 +14,7 @@ export function descriptorLimits(): { maxOpenFiles: number; maxConnections: numb
 }
 
 function openFileLimit(): number {
-  // Otherwise the report looks up the name of every socket's peer.
+  // Without this setting, the report looks up the name of every socket's peer.
   Object.assign(process.report, { excludeNetwork: true });
   const { userLimits } = process.report.getReport() as {
     userLimits?: { open_files?: { soft: number | 'unlimited' } };

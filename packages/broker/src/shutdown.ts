@@ -1,9 +1,9 @@
 import { Mutex } from '@metaq/common/async';
 import { type Logger, messageOf } from '@metaq/common/protocol';
 
-/** The steps that stop what a broker has started. Each runs once, the latest first, whatever the others do. */
+/** Holds the steps that stop what a broker has started. Each runs once, in reverse order, even if another fails. */
 export class Shutdown {
-  /** What the first step that failed threw. */
+  /** The error of the first step that failed. */
   failure: unknown;
   readonly #logger: Logger;
   readonly #steps: (() => unknown)[] = [];
@@ -17,7 +17,7 @@ export class Shutdown {
     this.#steps.push(...steps);
   }
 
-  /** Never rejects. A second call waits for the first. */
+  /** This never rejects. A second call waits for the first. */
   run(): Promise<void> {
     return this.#mutex.run(async () => {
       for (let step = this.#steps.pop(); step; step = this.#steps.pop()) {

@@ -10,25 +10,25 @@ import {
 import { Serial } from '../serial.ts';
 import { checkIntact, checkWellFormed } from './batch-check.ts';
 
-/** Up to this size, unpacking costs less than handing it to a thread. */
+/** Up to this size, decompressing a batch costs less than handing it to a thread. */
 const SMALL_BATCH_BYTES = 32 * KIB;
-/** How long small batches may keep the event loop. */
+/** After checking small batches for this long, the checker yields to the event loop. */
 const SLICE_MS = 2;
 
 /**
- * Unpacks compressed batches to walk their records, and keeps nothing of them. It takes one at a time for the
- * whole broker, which bounds the memory and leaves the other threads of Node's pool to the disk.
+ * Decompresses batches to validate their records, and keeps nothing of them. It takes one batch at a time for the whole
+ * broker, which bounds the memory and leaves the other threads of Node's pool to the disk.
  */
-export class Inspector {
+export class CompressedBatchChecker {
   readonly #queue = new Serial();
   #workedMs = 0;
 
   /** Rejects with the reason to refuse the batch. */
-  inspect(batch: Batch, maxMessageBytes: number): Promise<void> {
-    return this.#queue.run(() => this.#inspect(batch, maxMessageBytes));
+  check(batch: Batch, maxMessageBytes: number): Promise<void> {
+    return this.#queue.run(() => this.#check(batch, maxMessageBytes));
   }
 
-  async #inspect(batch: Batch, maxMessageBytes: number): Promise<void> {
+  async #check(batch: Batch, maxMessageBytes: number): Promise<void> {
     if (this.#workedMs >= SLICE_MS) {
       this.#workedMs = 0;
       await setImmediate();

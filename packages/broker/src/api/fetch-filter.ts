@@ -6,9 +6,9 @@ import type { PartitionLog } from '../log/partition-log.ts';
 import type { HeaderFilter } from '../security/principal.ts';
 import { excerptsOf } from './excerpts.ts';
 
-/** The log is looked through this much at a time. */
+/** A filtered fetch reads this much of the log at a time. */
 export const FILTER_CHUNK_BYTES = 256 * KIB;
-/** One fetch looks through about this much. Its reply then says how far it came, with messages or without. */
+/** One fetch scans about this much. Its reply then says how far it came, even if no message matched. */
 const MAX_SCANNED_BYTES = 8 * MIB;
 const NOTHING = Buffer.alloc(0);
 
@@ -23,22 +23,22 @@ export class FetchFilter {
     this.#pool = pool;
   }
 
-  get isSpent(): boolean {
+  get isAtScanLimit(): boolean {
     return this.#scannedBytes >= MAX_SCANNED_BYTES;
   }
 
-  /** Like the log's own `read`, but `nextOffset` also passes over what does not match. */
+  /** This works like the log's own `read`, but `nextOffset` also skips the messages that do not match. */
   async read(
     log: PartitionLog,
     offset: number,
     maxBytes: number,
-    isAllowed?: HeaderFilter,
-    admit: Admit = () => true,
+    admit: Admit,
+    isAllowed: HeaderFilter | undefined,
   ): Promise<Omit<ReadResult, 'batches'>> {
     let buffer: Buffer = NOTHING;
     let length = 0;
     let nextOffset = offset;
-    /** False if there was no room. */
+    /** Copies the parts into the reply, and returns false if there was no room for them. */
     const take = (batch: Batch, parts: Buffer[]): boolean => {
       const bytes = parts.reduce((sum, part) => sum + part.length, 0);
       if (length > 0 && length + bytes > maxBytes) return false;
@@ -49,7 +49,7 @@ export class FetchFilter {
     };
 
     try {
-      for (let goesOn = true; goesOn && nextOffset < log.highWatermark && !this.isSpent; ) {
+      for (let goesOn = true; goesOn && nextOffset < log.highWatermark && !this.isAtScanLimit; ) {
         const slice = await log.read(nextOffset, log.highWatermark, FILTER_CHUNK_BYTES, admit);
         // A reply has its gap before its batches, so after any batch the gap is left to the next fetch.
         if (slice.gap && length === 0) return slice;
@@ -57,19 +57,19 @@ export class FetchFilter {
         for (const batch of slice.batches) {
           const parts = this.#mayMatch(batch) ? await this.#partsOf(batch, nextOffset, isAllowed, admit) : [];
           this.#scannedBytes += batch.bytes.length;
-          goesOn = take(batch, parts) && !this.isSpent;
+          goesOn = take(batch, parts) && !this.isAtScanLimit;
           if (!goesOn) break;
         }
         this.#pool.give(slice.buffer);
       }
     } catch (error) {
-      // What it has found or passed over is worth a reply, and the next fetch waits for the memory.
+      // What has been found or skipped so far is worth a reply, and the next fetch waits for the memory.
       if (!(error instanceof NotAdmitted) || nextOffset === offset) throw error;
     }
     return { bytes: buffer.subarray(0, length), buffer, nextOffset };
   }
 
-  /** A seal is news too: readers of other partitions may be waiting for this one to pass it. */
+  /** A batch without messages, such as a seal, always matches. Readers of other partitions may be waiting for it. */
   #mayMatch({ kind, extensions: { tags } }: Batch): boolean {
     const wanted = this.#tags;
     return !wanted || kind !== 'data' || tags === true || (tags?.some((tag) => wanted.has(tag)) ?? false);

@@ -1,71 +1,74 @@
-import {
-  type Fetched,
-  type FetchRequest,
-  type Gap,
-  MetaqError,
-  type ReplyOf,
-  toWireError,
-} from '@metaq/common/protocol';
+import { type BufferPool, type FetchRequest, type Gap, MetaqError } from '@metaq/common/protocol';
+import type { TailLossDetector } from '../cluster/tail-loss-detector.ts';
 import { type Admit, NotAdmitted } from '../log/large-reads.ts';
 import type { ReadResult } from '../log/log-reader.ts';
 import type { Hole, PartitionLog } from '../log/partition-log.ts';
+import type { Replication } from '../replication/replication.ts';
 import type { HeaderFilter, Principal } from '../security/principal.ts';
+import type { Counters } from '../stats/counters.ts';
+import type { HostedTopics } from '../topics/hosted-topics.ts';
 import { FetchFilter, FILTER_CHUNK_BYTES } from './fetch-filter.ts';
-import type { Service } from './service.ts';
+import type { RequestErrors } from './request-errors.ts';
 
-export interface FetchAnswer {
-  reply: ReplyOf<'fetch'>;
-  body: Buffer[];
-  /** Hands the body's memory back, once it has been sent. */
-  release(): void;
+export interface FetchOptions {
+  maxTransferBytes: number;
+  topics: HostedTopics;
+  replication: Replication;
+  /** This is defined only after an unclean stop. */
+  tailLossDetector: TailLossDetector | undefined;
+  pool: BufferPool;
+  counters: Counters;
+  errors: RequestErrors;
+}
+
+/** What a fetch found in one partition. `entry` is the partition's index in the request. */
+export type FetchedPartition = { entry: number; error: MetaqError } | FetchedBatches;
+
+interface FetchedBatches {
+  entry: number;
+  bytes: Buffer;
+  nextOffset: number;
+  startOffset: number;
+  highWatermark: number;
+  /** These offsets, which come before the batches, have expired or are lost. */
+  gap: Gap | undefined;
 }
 
 const MAX_WAIT_MS = 60_000;
-/** A fetch that has passed over messages says so within this time, so that its group's offsets keep up. */
+/** A fetch that has skipped filtered messages answers within this time, so that its group's offsets keep up. */
 const PROGRESS_MS = 1000;
 
-/** One fetch request: a wait for news, and then a read. With a filter, it takes turns at both until one matches. */
+/** One fetch request, which waits for messages and then reads them. With a filter, it repeats both until one matches. */
 export class Fetch {
-  readonly #service: Service;
-  readonly #who: Principal;
+  readonly #options: FetchOptions;
+  readonly #principal: Principal;
   readonly #request: FetchRequest;
+  readonly #maxBytes: number;
   #filter: FetchFilter | undefined;
-  /** By entry, how far earlier reads came without a match. */
-  #passed: Map<number, Fetched> | undefined;
+  /** For each entry of the request, this holds how far earlier reads came without finding a match. */
+  #skipped: Map<number, FetchedPartition> | undefined;
+  /** The pooled buffers that hold the batches of the last read. */
+  #buffers: Buffer[] = [];
   #deadlineMs: number;
   /** The size of the batch that the last read had no memory for. */
   #refusedBytes = 0;
   #endWait: (() => void) | undefined;
 
-  constructor(service: Service, who: Principal, request: FetchRequest) {
-    this.#service = service;
-    this.#who = who;
+  constructor(options: FetchOptions, principal: Principal, request: FetchRequest) {
+    this.#options = options;
+    this.#principal = principal;
     this.#request = request;
-    this.#filter = request.tags && new FetchFilter(request.tags, service.pool);
+    this.#maxBytes = Math.floor(Math.min(request.maxBytes, options.maxTransferBytes));
+    this.#filter = request.tags && new FetchFilter(request.tags, options.pool);
     this.#deadlineMs = performance.now() + Math.min(request.waitMs, MAX_WAIT_MS);
   }
 
-  get partitionCount(): number {
-    return this.#request.partitions.length;
-  }
-
-  /** What the next read needs, unless it meets a larger batch. */
+  /** The next read needs this much memory, unless it meets a larger batch. */
   get memoryBytes(): number {
     return this.#memoryFor(this.#refusedBytes);
   }
 
-  /** A filter holds a batch, and also the copy of what matches. */
-  #memoryFor(batchBytes: number): number {
-    return (
-      Math.max(this.#maxBytes, batchBytes) + (this.#filter ? Math.max(FILTER_CHUNK_BYTES, batchBytes) : 0)
-    );
-  }
-
-  get #maxBytes(): number {
-    return Math.floor(Math.min(this.#request.maxBytes, this.#service.settings.maxTransferSize));
-  }
-
-  /** Resolves when there is news, the wait is over, or `wake` is called. Gives nothing if there is no need to wait. */
+  /** Resolves when a partition has new messages, the time is up, or `wake` is called. Returns undefined if no wait is needed. */
   wait(): Promise<void> | undefined {
     const waitMs = Math.ceil(this.#deadlineMs - performance.now());
     const logs = waitMs > 0 ? this.#idleLogs() : undefined;
@@ -88,99 +91,108 @@ export class Fetch {
   }
 
   /**
-   * Gives nothing if no message matched and it should wait on, or if it needs more memory than `tryToCover` gave.
-   * `memoryBytes` then says how much.
+   * Returns undefined if the caller should wait and read again: either no message matched the filter, or a batch needs
+   * more memory than `tryToCover` granted. Partitions with nothing to report are left out of the result.
    */
-  async read(tryToCover: (memoryBytes: number) => boolean): Promise<FetchAnswer | undefined> {
-    const { pool } = this.#service;
-    const partitions: Fetched[] = [];
-    const body: Buffer[] = [];
-    const buffers: Buffer[] = [];
+  async read(tryToCover: (memoryBytes: number) => boolean): Promise<FetchedPartition[] | undefined> {
+    const partitions: FetchedPartition[] = [];
     let room = this.#maxBytes;
+    let hasBatches = false;
     let isFull = false;
-    const admit: Admit = (bytes) => (body.length === 0 ? tryToCover(this.#memoryFor(bytes)) : bytes <= room);
+    const admit: Admit = (bytes) => (hasBatches ? bytes <= room : tryToCover(this.#memoryFor(bytes)));
     this.#refusedBytes = 0;
+    this.#buffers = [];
 
     for (const [entry, [topicId, index, offset]] of this.#request.partitions.entries()) {
       try {
         const { log, isAllowed } = this.#open(topicId, index, offset);
-        if (isFull || this.#filter?.isSpent || offset >= log.highWatermark) continue;
+        if (isFull || this.#filter?.isAtScanLimit || offset >= log.highWatermark) continue;
         const maxBytes = Math.floor(Math.min(room, this.#request.partitionMaxBytes));
         const { bytes, buffer, nextOffset, gap, hole } = await this.#readLog(
           log,
           offset,
-          { maxBytes, admit },
+          maxBytes,
+          admit,
           isAllowed,
         );
         if (hole && !hole.isLost) throw beingRepaired(log, hole);
-        buffers.push(buffer);
-        if (bytes.length <= room || body.length === 0) {
+        this.#buffers.push(buffer);
+        if (bytes.length <= room || !hasBatches) {
           if (bytes.length > 0) {
-            body.push(bytes);
-            this.#service.counters.served(
+            hasBatches = true;
+            this.#options.counters.countOut(
               log.spec.topicId,
               log.countMessages(offset, nextOffset),
               bytes.length,
             );
           }
-          const found: Fetched = [entry, bytes.length, nextOffset, log.startOffset, log.highWatermark];
-          if (gap && !this.#isExpectedGap(topicId, gap)) found[5] = gap;
-          partitions.push(found);
+          const { startOffset, highWatermark } = log;
+          const reportedGap = gap && this.#isExpectedGap(topicId, gap) ? undefined : gap;
+          partitions.push({ entry, bytes, nextOffset, startOffset, highWatermark, gap: reportedGap });
         }
         room -= bytes.length;
-        // Another read would likely fetch a batch from the disk only to find that it does not fit.
+        // Another read would likely load a batch from the disk only to find that it does not fit.
         isFull = room <= bytes.length / 4;
       } catch (error) {
         if (!(error instanceof NotAdmitted))
-          partitions.push([entry, toWireError(this.#service.asFailure(error))]);
-        else if (body.length > 0) isFull = true;
+          partitions.push({ entry, error: this.#options.errors.refuse(error) });
+        else if (hasBatches) isFull = true;
         else {
           this.#refusedBytes = error.bytes;
           return undefined;
         }
       }
     }
-    if (this.#filter?.isSpent === false && this.#waitsOn(partitions)) return undefined;
-    if (this.#passed) {
-      for (const [entry] of partitions) this.#passed.delete(entry);
-      partitions.push(...this.#passed.values());
-    }
-    return { reply: { partitions }, body, release: () => buffers.forEach(pool.give, pool) };
+    if (this.#filter?.isAtScanLimit === false && this.#keepsWaiting(partitions)) return undefined;
+    if (!this.#skipped) return partitions;
+    for (const { entry } of partitions) this.#skipped.delete(entry);
+    return [...partitions, ...this.#skipped.values()];
+  }
+
+  /** Returns the memory of the batches to the pool. Call it when they have been sent. */
+  releaseBuffers(): void {
+    for (const buffer of this.#buffers) this.#options.pool.give(buffer);
+  }
+
+  /** A filtered read holds both the batch that it scans and the copy of the records that match. */
+  #memoryFor(batchBytes: number): number {
+    return (
+      Math.max(this.#maxBytes, batchBytes) + (this.#filter ? Math.max(FILTER_CHUNK_BYTES, batchBytes) : 0)
+    );
   }
 
   #readLog(
     log: PartitionLog,
     offset: number,
-    { maxBytes, admit }: { maxBytes: number; admit: Admit },
+    maxBytes: number,
+    admit: Admit,
     isAllowed: HeaderFilter | undefined,
   ): Promise<Omit<ReadResult, 'batches'>> {
     if (!isAllowed && !this.#request.tags) return log.read(offset, log.highWatermark, maxBytes, admit);
-    this.#filter ??= new FetchFilter(undefined, this.#service.pool);
-    return this.#filter.read(log, offset, maxBytes, isAllowed, admit);
+    this.#filter ??= new FetchFilter(undefined, this.#options.pool);
+    return this.#filter.read(log, offset, maxBytes, admit, isAllowed);
   }
 
-  /** Where only redriven letters expire, a redrive that passes their offsets has lost nothing. */
+  /** In a topic where dead letters expire only after they were redriven, a redrive loses nothing in a retention gap. */
   #isExpectedGap(topicId: number, { reason }: Gap): boolean {
     if (this.#request.lettersOf === undefined || reason !== 'retention') return false;
-    return this.#service.topics.withId(topicId)?.redrivenRetention !== undefined;
+    return this.#options.topics.withId(topicId)?.redrivenRetention !== undefined;
   }
 
-  /** If a read has only passed over messages and there is time left, notes how far it came. */
-  #waitsOn(partitions: Fetched[]): boolean {
+  /** If a read has only skipped messages and there is time left, moves the request's offsets past them and returns true. */
+  #keepsWaiting(partitions: FetchedPartition[]): boolean {
     const nowMs = performance.now();
-    const isQuiet = partitions.every((fetched) => fetched.length === 5 && fetched[1] === 0);
-    if (!isQuiet || partitions.length === 0 || nowMs >= this.#deadlineMs) return false;
+    if (partitions.length === 0 || nowMs >= this.#deadlineMs || !partitions.every(isEmpty)) return false;
     this.#deadlineMs = Math.min(this.#deadlineMs, nowMs + PROGRESS_MS);
-    this.#passed ??= new Map();
+    this.#skipped ??= new Map();
     for (const fetched of partitions) {
-      const [entry, , nextOffset] = fetched;
-      this.#passed.set(entry, fetched);
-      (this.#request.partitions[entry] as number[])[2] = nextOffset as number;
+      this.#skipped.set(fetched.entry, fetched);
+      (this.#request.partitions[fetched.entry] as number[])[2] = fetched.nextOffset;
     }
     return true;
   }
 
-  /** The logs asked for, if none of them has anything to tell. */
+  /** Returns the requested logs if none of them has messages or an error to report. */
   #idleLogs(): PartitionLog[] | undefined {
     const logs: PartitionLog[] = [];
     try {
@@ -190,33 +202,36 @@ export class Fetch {
         logs.push(log);
       }
     } catch {
-      // `read` meets the same refusal, and reports it.
+      // `read` meets the same error, and reports it.
       return undefined;
     }
     return logs;
   }
 
+  /** Checks leadership, rights and the offset. `isAllowed` is set if the user may read only some of the messages. */
   #open(topicId: number, index: number, offset: number): { log: PartitionLog; isAllowed?: HeaderFilter } {
-    this.#service.replication.checkLeading();
-    const topic = this.#service.topics.withPartition(topicId, index);
-    const { group, lettersOf } = this.#request;
+    const { replication, topics, tailLossDetector } = this.#options;
+    const { group, lettersOf, waitMs } = this.#request;
+    const principal = this.#principal;
+    replication.checkLeading();
+    const topic = topics.withPartition(topicId, index);
     const { name } = topic.stored;
     const isAllowed =
-      lettersOf === undefined ? this.#who.checkRead(name) : this.#who.checkRedrive(name, lettersOf);
-    if (group !== undefined) this.#who.checkGroup(group);
+      lettersOf === undefined ? principal.checkRead(name) : principal.checkRedrive(name, lettersOf);
+    if (group !== undefined) principal.checkGroup(group);
     topic.checkSubscribe(group);
     const log = topic.log(index);
-    const { tailLossDetector, replication } = this.#service;
     if (offset > log.endOffset && !replication.hasPeers)
       tailLossDetector?.onFetchPastEnd(replication.leaderEpoch, log, offset);
-    // A consumer asks for the last possible offset to learn whether it is let in, which is no refusal.
-    if (offset <= log.endOffset || (offset === Number.MAX_SAFE_INTEGER && !this.#request.waitMs))
-      return { log, isAllowed };
-    throw new MetaqError(
-      'OFFSET_OUT_OF_RANGE',
-      `Offset ${offset} is past the end of ${log.key}, which is ${log.highWatermark}.`,
-    );
+    // A consumer tests its rights by fetching from the highest possible offset, so that offset is not refused.
+    if (offset <= log.endOffset || (offset === Number.MAX_SAFE_INTEGER && !waitMs)) return { log, isAllowed };
+    const text = `Offset ${offset} is past the end of ${log.key}, which is ${log.highWatermark}.`;
+    throw new MetaqError('OFFSET_OUT_OF_RANGE', text);
   }
+}
+
+function isEmpty(fetched: FetchedPartition): fetched is FetchedBatches {
+  return 'bytes' in fetched && fetched.bytes.length === 0 && !fetched.gap;
 }
 
 function beingRepaired({ key }: PartitionLog, { fromOffset, toOffset }: Hole): MetaqError {

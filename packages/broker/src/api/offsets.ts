@@ -1,113 +1,131 @@
-/** Questions about logs that fetch no messages. */
-
 import { inParallel } from '@metaq/common/async';
-import {
-  MetaqError,
-  type PartitionRef,
-  type ReplyOf,
-  type RequestOf,
-  toWireError,
-  type WireError,
-} from '@metaq/common/protocol';
+import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
 import type { PartitionLog } from '../log/partition-log.ts';
+import type { Replication } from '../replication/replication.ts';
 import type { Principal } from '../security/principal.ts';
-import type { Service } from './service.ts';
+import type { HostedTopics } from '../topics/hosted-topics.ts';
+import type { RequestErrors } from './request-errors.ts';
 
 const PARALLEL_READS = 16;
-const KNOWN_TIMES = 16;
+const CACHED_TIMES_PER_LOG = 16;
 
-/** By offset, the append times last asked for. A group that lags asks for the same one again and again. */
-const knownTimes = new WeakMap<PartitionLog, Map<number, number>>();
-
-export async function describeLogs(
-  service: Service,
-  who: Principal,
-  { partitions, acceptsLowEnd }: RequestOf<'describeLogs'>,
-): Promise<ReplyOf<'describeLogs'>> {
-  service.replication.checkLeading();
-  const logs: ReplyOf<'describeLogs'>['logs'] = Array(partitions.length);
-  const messagesBefore: ReplyOf<'describeLogs'>['messagesBefore'] = Array(partitions.length).fill(null);
-  await inParallel([...partitions.entries()], PARALLEL_READS, async ([entry, [topicId, index, offset]]) => {
-    try {
-      const log = readableLog(service, who, [topicId, index]);
-      if (!acceptsLowEnd && !service.replication.isHighWatermarkCurrent(log)) throw unsettled(service);
-      const { startOffset, highWatermark } = log;
-      const bytes = log.sizeBytes;
-      const before = (end: number): number =>
-        log.emptyOffsets.messagesBetween(0, Math.min(end, highWatermark));
-      messagesBefore[entry] = [before(startOffset), before(highWatermark), before(offset)];
-      logs[entry] = [startOffset, highWatermark, bytes, await ageMsAt(log, offset, highWatermark)];
-    } catch (error) {
-      logs[entry] = toWireError(service.asFailure(error));
-    }
-  });
-  return { logs, messagesBefore };
+export interface OffsetsOptions {
+  brokerId: number;
+  topics: HostedTopics;
+  replication: Replication;
+  errors: RequestErrors;
 }
 
-export async function findOffsets(
-  service: Service,
-  who: Principal,
-  { partitions, at }: RequestOf<'offsets'>,
-): Promise<ReplyOf<'offsets'>> {
-  const offsets: (number | WireError)[] = [];
-  for (const partition of partitions) {
-    try {
-      offsets.push(await offsetAt(service, readableLog(service, who, partition), at));
-    } catch (error) {
-      offsets.push(toWireError(service.asFailure(error)));
-    }
+export interface LogDescription {
+  startOffset: number;
+  highWatermark: number;
+  sizeBytes: number;
+  /** The age of the first message from the requested offset on, or 0 if there is no such message. */
+  ageMs: number;
+  /** The number of messages that were ever appended before each of three offsets. Some offsets hold no message. */
+  messagesBefore: [startOffset: number, highWatermark: number, requestedOffset: number];
+}
+
+/** Answers questions about the offsets and sizes of logs, without returning any messages. */
+export class OffsetsApi {
+  readonly #options: OffsetsOptions;
+  /** The append times that were last looked up, by offset. A group that lags asks for the same one repeatedly. */
+  readonly #cachedTimes = new WeakMap<PartitionLog, Map<number, number>>();
+
+  constructor(options: OffsetsOptions) {
+    this.#options = options;
   }
-  return { offsets };
+
+  /** A time, in epoch milliseconds, finds the first message appended then or later, or else the high watermark. */
+  async listOffsets(
+    principal: Principal,
+    partitions: readonly PartitionRef[],
+    at: 'earliest' | 'latest' | number,
+  ): Promise<(number | MetaqError)[]> {
+    const offsets: (number | MetaqError)[] = [];
+    for (const partition of partitions)
+      offsets.push(
+        await this.#offsetAt(principal, partition, at).catch((error) => this.#options.errors.refuse(error)),
+      );
+    return offsets;
+  }
+
+  /** With `acceptsLowEnd`, a new leader reports its high watermark even if an earlier leader may have shown a higher one. */
+  async describeLogs(
+    principal: Principal,
+    partitions: readonly [...PartitionRef, offset: number][],
+    acceptsLowEnd = false,
+  ): Promise<(LogDescription | MetaqError)[]> {
+    const { replication, errors } = this.#options;
+    replication.checkLeading();
+    const logs: (LogDescription | MetaqError)[] = Array(partitions.length);
+    await inParallel([...partitions.entries()], PARALLEL_READS, async ([entry, [topicId, index, offset]]) => {
+      try {
+        const log = this.#readableLog(principal, [topicId, index]);
+        if (!acceptsLowEnd && !replication.isHighWatermarkCurrent(log)) throw this.#waitingForReplicas();
+        const { startOffset, highWatermark, sizeBytes } = log;
+        const before = (end: number): number =>
+          log.emptyOffsets.messagesBetween(0, Math.min(end, highWatermark));
+        logs[entry] = {
+          startOffset,
+          highWatermark,
+          sizeBytes,
+          messagesBefore: [before(startOffset), before(highWatermark), before(offset)],
+          ageMs: await this.#ageMsAt(log, Math.max(offset, startOffset), highWatermark),
+        };
+      } catch (error) {
+        logs[entry] = errors.refuse(error);
+      }
+    });
+    return logs;
+  }
+
+  async #offsetAt(
+    principal: Principal,
+    partition: PartitionRef,
+    at: 'earliest' | 'latest' | number,
+  ): Promise<number> {
+    const log = this.#readableLog(principal, partition);
+    if (at === 'earliest') return log.startOffset;
+    const { highWatermark } = log;
+    const isCurrent = this.#options.replication.isHighWatermarkCurrent(log);
+    const offset = at === 'latest' ? highWatermark : await log.offsetAt(at, highWatermark);
+    // A new leader must not report its high watermark while an earlier leader may have shown a higher one.
+    if (offset >= highWatermark && !isCurrent) throw this.#waitingForReplicas();
+    return offset;
+  }
+
+  #waitingForReplicas(): MetaqError {
+    const text = `Broker ${this.#options.brokerId} is waiting for its other replicas.`;
+    return new MetaqError('NOT_ENOUGH_REPLICAS', text);
+  }
+
+  #readableLog(principal: Principal, [topicId, index]: PartitionRef): PartitionLog {
+    this.#options.replication.checkLeading();
+    const topic = this.#options.topics.withPartition(topicId, index);
+    principal.checkSubscribe(topic.stored.name);
+    return topic.log(index);
+  }
+
+  async #ageMsAt(log: PartitionLog, offset: number, endOffset: number): Promise<number> {
+    // Markers such as seals have append times too, but no consumer is waiting for them.
+    if (log.countMessages(offset, endOffset) === 0) return 0;
+    const timeMs = this.#cachedTimes.get(log)?.get(offset) ?? (await readFirstTimeMs(log, offset, endOffset));
+    if (timeMs === undefined) return 0;
+    const times = this.#cachedTimes.get(log) ?? new Map<number, number>();
+    this.#cachedTimes.set(log, times.set(offset, timeMs));
+    if (times.size > CACHED_TIMES_PER_LOG) times.delete(times.keys().next().value as number);
+    return Math.max(0, log.clock.nowMs() - (log.segmentAt(offset)?.plausibleTimeMs(timeMs) ?? timeMs));
+  }
 }
 
-/** Throws rather than give the log's end while an earlier leader may have shown a higher one. */
-async function offsetAt(
-  service: Service,
-  log: PartitionLog,
-  at: RequestOf<'offsets'>['at'],
-): Promise<number> {
-  if (at === 'earliest') return log.startOffset;
-  const { highWatermark } = log;
-  const isSettled = service.replication.isHighWatermarkCurrent(log);
-  const offset = at === 'latest' ? highWatermark : await log.offsetAt(at, highWatermark);
-  if (offset >= highWatermark && !isSettled) throw unsettled(service);
-  return offset;
-}
-
-function unsettled({ settings }: Service): MetaqError {
-  return new MetaqError(
-    'NOT_ENOUGH_REPLICAS',
-    `Broker ${settings.brokerId} is waiting for its other replicas.`,
-  );
-}
-
-/** Throws unless this replica leads, and the caller may read the log. */
-function readableLog(service: Service, who: Principal, [topicId, index]: PartitionRef): PartitionLog {
-  service.replication.checkLeading();
-  const topic = service.topics.withPartition(topicId, index);
-  who.checkSubscribe(topic.stored.name);
-  return topic.log(index);
-}
-
-async function ageMsAt(log: PartitionLog, fromOffset: number, endOffset: number): Promise<number> {
-  const offset = Math.max(fromOffset, log.startOffset);
-  // A seal has a time too, but nobody waits for it.
-  if (log.countMessages(offset, endOffset) === 0) return 0;
-  const timeMs = knownTimes.get(log)?.get(offset) ?? (await readTimeMs(log, offset, endOffset));
-  if (timeMs === undefined) return 0;
-  const times = knownTimes.get(log) ?? new Map<number, number>();
-  knownTimes.set(log, times.set(offset, timeMs));
-  if (times.size > KNOWN_TIMES) times.delete(times.keys().next().value as number);
-  return Math.max(0, log.clock.nowMs() - (log.segmentAt(offset)?.plausibleTimeMs(timeMs) ?? timeMs));
-}
-
-/** Of the first message from `fromOffset` on. */
-async function readTimeMs(
+/** Returns the append time of the first message from `fromOffset` on. */
+async function readFirstTimeMs(
   log: PartitionLog,
   fromOffset: number,
   endOffset: number,
 ): Promise<number | undefined> {
-  // A group that has yet to read a partition costs no file.
+  // The first time of a segment is in memory, so a group that has not begun to read a partition costs no disk read.
   const segment = fromOffset < endOffset ? log.segmentAt(fromOffset) : undefined;
   if (segment?.baseOffset === fromOffset && segment.firstTimeMs > 0) return segment.firstTimeMs;
   for (let offset = fromOffset; offset < Math.min(endOffset, log.highWatermark); ) {

@@ -1,116 +1,67 @@
-import {
-  MetaqError,
-  MIB,
-  type PartitionRef,
-  type ReplyOf,
-  type RequestOf,
-  toWireError,
-} from '@metaq/common/protocol';
-import type { Batch } from '@metaq/common/records';
+import { MetaqError } from '@metaq/common/protocol';
+import { Batch } from '@metaq/common/records';
 import type { Principal } from '../security/principal.ts';
-import type { Inspector } from './compressed-batch-checker.ts';
-import { checkReadable, suspectedOriginalOf } from './duplicates.ts';
-import { type Delivery, produce, splitBatches } from './produce.ts';
-import type { Service } from './service.ts';
-
-/** Past this the connection is not read, so that it cannot fill the memory that all producers share. */
-const FULL_LINE_BYTES = MIB;
-
-interface Waiting {
-  who: Principal;
-  partitions: PartitionRef[];
-  batches: Batch[];
-  bytes: number;
-  answer(reply: ReplyOf<'produce'>): void;
-}
+import type { ServerConnection } from '../transport/server-connection.ts';
+import type { ProduceApi, ProduceCallback, ProducedBatch } from './produce.ts';
+import type { RequestErrors } from './request-errors.ts';
 
 /**
- * One connection's produce requests, in order. One with compressed batches waits for the inspector, one with
- * retries for a look at their originals, and whatever comes after it waits too. Each line offers one batch at a
- * time, so connections take turns.
+ * Keeps one connection's produce requests in order, and counts their memory. A request is appended at once, unless it
+ * or an earlier request has batches that need preparing. Each queue prepares one batch at a time, so that
+ * connections take turns.
  */
-export class ProduceLine {
-  readonly #service: Service;
-  readonly #inspector: Inspector;
-  readonly #onFullChange: () => void;
-  readonly #waiting: Waiting[] = [];
-  #bytes = 0;
-  #isClosed = false;
+export class ProduceQueue {
+  readonly #api: ProduceApi;
+  readonly #connection: ServerConnection;
+  readonly #errors: RequestErrors;
+  readonly #waiting: {
+    principal: Principal;
+    batches: ProducedBatch[];
+    bytes: number;
+    done: ProduceCallback;
+  }[] = [];
 
-  constructor(service: Service, inspector: Inspector, onFullChange: () => void) {
-    this.#service = service;
-    this.#inspector = inspector;
-    this.#onFullChange = onFullChange;
+  constructor(api: ProduceApi, connection: ServerConnection, errors: RequestErrors) {
+    this.#api = api;
+    this.#connection = connection;
+    this.#errors = errors;
   }
 
-  get isFull(): boolean {
-    return this.#bytes >= FULL_LINE_BYTES;
-  }
-
-  /** `body` is not kept. Unless this throws, `answer` is called once. */
-  add(who: Principal, { partitions }: RequestOf<'produce'>, body: Buffer, answer: Waiting['answer']): void {
-    const batches = splitBatches(body, partitions.length);
-    const mustWait = (batch: Batch, entry: number): unknown =>
-      isCompressed(batch) || suspectedOriginalOf(this.#service, partitions[entry] as PartitionRef, batch);
-    if (this.#waiting.length === 0 && !batches.some(mustWait)) {
-      produce(this.#service, { who, partitions, batches }, answer);
-      return;
+  /** Calls `onResults` once, unless it throws. The memory of the batches may be reused when this returns. */
+  add(principal: Principal, batches: ProducedBatch[], onResults: ProduceCallback): void {
+    const { requestMemory } = this.#connection;
+    const bytes = batches.reduce((sum, { batch }) => sum + batch.bytes.length, 0);
+    const done: ProduceCallback = (results) => {
+      onResults(results);
+      // A request that is answered at once has not been charged yet.
+      queueMicrotask(() => requestMemory.refund(bytes));
+    };
+    if (this.#waiting.length === 0 && !batches.some((produced) => this.#api.needsPreparing(produced))) {
+      this.#api.append(principal, batches, done);
+    } else {
+      const copies = batches.map(({ partition, batch }) => ({
+        partition,
+        batch: new Batch(Buffer.from(batch.bytes)),
+      }));
+      this.#waiting.push({ principal, batches: copies, bytes, done });
+      this.#connection.countQueued(bytes);
+      if (this.#waiting.length === 1) this.#drain().catch((error) => this.#errors.refuse(error));
     }
-    const copies = splitBatches(Buffer.from(body), partitions.length);
-    this.#waiting.push({ who, partitions, batches: copies, bytes: body.length, answer });
-    this.#count(body.length);
-    if (this.#waiting.length === 1) this.#work().catch((error) => this.#service.asFailure(error));
+    requestMemory.charge(bytes);
   }
 
-  /** What still waits is never appended: the client may have been told that it was not. */
-  close(): void {
-    this.#isClosed = true;
-  }
-
-  async #work(): Promise<void> {
+  async #drain(): Promise<void> {
+    const connection = this.#connection;
     for (let next = this.#waiting[0]; next; next = this.#waiting[0]) {
-      const { who, partitions, batches, bytes, answer } = next;
-      const faults = await this.#inspect(batches);
-      const damage = await this.#readOriginals(next);
-      if (this.#isClosed) {
-        const refusal = toWireError(new MetaqError('CONNECTION_LOST', 'The connection has closed.'));
-        answer({ results: batches.map(() => refusal) });
-      } else {
-        produce(this.#service, { who, partitions, batches, faults, damage }, answer);
-      }
-      // Before it leaves the line, since reading on may add to it.
-      this.#count(-bytes);
+      const { principal, batches, bytes, done } = next;
+      await this.#api.prepare(batches, () => connection.hasEnded);
+      // After the connection has ended, the client may have been told that its unanswered requests wrote nothing.
+      if (connection.hasEnded)
+        done(batches.map(() => new MetaqError('CONNECTION_LOST', 'The connection has closed.')));
+      else this.#api.append(principal, batches, done);
+      // This may resume reading at once, so the request stays in the queue until then, or a second drain would start.
+      connection.countQueued(-bytes);
       this.#waiting.shift();
     }
   }
-
-  async #inspect(batches: Batch[]): Promise<Delivery['faults']> {
-    const faults = new Map<Batch, unknown>();
-    for (const batch of batches.filter(isCompressed)) {
-      if (this.#isClosed) break;
-      await this.#inspector
-        .inspect(batch, this.#service.settings.maxMessageSize)
-        .catch((fault) => faults.set(batch, fault));
-    }
-    return faults;
-  }
-
-  async #readOriginals({ partitions, batches }: Waiting): Promise<Delivery['damage']> {
-    const damage = new Map<Batch, unknown>();
-    for (const [entry, batch] of batches.entries()) {
-      const original = suspectedOriginalOf(this.#service, partitions[entry] as PartitionRef, batch);
-      if (original) await checkReadable(original).catch((error) => damage.set(batch, error));
-    }
-    return damage;
-  }
-
-  #count(bytes: number): void {
-    const wasFull = this.isFull;
-    this.#bytes += bytes;
-    if (this.isFull !== wasFull) this.#onFullChange();
-  }
-}
-
-function isCompressed({ codec }: Batch): boolean {
-  return codec !== 'none';
 }

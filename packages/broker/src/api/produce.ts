@@ -1,116 +1,162 @@
-import {
-  MetaqError,
-  type PartitionRef,
-  type ReplyOf,
-  toWireError,
-  type WireError,
-} from '@metaq/common/protocol';
-import { Batch } from '@metaq/common/records';
+import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import type { Batch } from '@metaq/common/records';
+import type { PartitionLog } from '../log/partition-log.ts';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
+import type { Replication } from '../replication/replication.ts';
 import type { Principal } from '../security/principal.ts';
+import type { Staging } from '../staging/staging.ts';
+import type { Counters } from '../stats/counters.ts';
+import type { HostedTopics } from '../topics/hosted-topics.ts';
 import { checkIntact, checkWellFormed } from './batch-check.ts';
-import { originalOf } from './duplicates.ts';
-import type { Service } from './service.ts';
+import { CompressedBatchChecker } from './compressed-batch-checker.ts';
+import { checkReadable, findOriginal } from './duplicates.ts';
+import type { RequestErrors } from './request-errors.ts';
 
-/** A refusal counts only once the seal that caused it is committed: until then, another leader may have the batch. */
-interface Placing extends BatchLocation {
-  refusal?: WireError;
+/** One batch of a produce request, and what `ProduceApi.prepare` has found out about it. */
+export interface ProducedBatch {
+  partition: PartitionRef;
+  batch: Batch;
+  /** The reason why the batch's compressed records are not valid. */
+  contentError?: unknown;
+  /** If the batch is a retry, the reason why its original cannot be read. */
+  originalError?: unknown;
 }
 
-/** One request's batches, each for the partition at the same place. */
-export interface Delivery {
-  who: Principal;
-  partitions: PartitionRef[];
-  batches: Batch[];
-  /** What the inspector found wrong. Every compressed batch must have been through it. */
-  faults?: ReadonlyMap<Batch, unknown>;
-  /** For retries, why their originals could not be read. */
-  damage?: ReadonlyMap<Batch, unknown>;
+/** Receives, for each batch of a request, its base offset or the reason why it was refused. */
+export type ProduceCallback = (results: (number | MetaqError)[]) => void;
+
+/** A result that may be sent once the batch or seal at `baseOffset` is committed. */
+interface PendingResult extends BatchLocation {
+  refusal?: MetaqError;
 }
 
-/** Appends each batch or refuses it, and answers once they are committed. The batches are not kept. */
-export function produce(
-  service: Service,
-  delivery: Delivery,
-  answer: (reply: ReplyOf<'produce'>) => void,
-): void {
-  const { counters } = service;
-  const startMs = performance.now();
-  const { who, partitions, batches } = delivery;
-  const isStaging = batches.some(({ kind }) => kind === 'staging');
-  const placings = batches.map((batch, entry): Placing | WireError => {
-    try {
-      return place(service, who, partitions[entry] as PartitionRef, batch, delivery);
-    } catch (error) {
-      return toWireError(service.asFailure(error));
+export interface ProduceOptions {
+  maxMessageBytes: number;
+  topics: HostedTopics;
+  replication: Replication;
+  staging: Staging;
+  counters: Counters;
+  errors: RequestErrors;
+}
+
+/** Checks the batches that producers send, appends them to their logs, and answers once they are committed. */
+export class ProduceApi {
+  readonly #options: ProduceOptions;
+  readonly #checker = new CompressedBatchChecker();
+
+  constructor(options: ProduceOptions) {
+    this.#options = options;
+  }
+
+  /** A compressed batch or a retry must go through `prepare` before `append`. Any other needs no asynchronous work. */
+  needsPreparing(produced: ProducedBatch): boolean {
+    return produced.batch.codec !== 'none' || this.#suspectedOriginal(produced) !== undefined;
+  }
+
+  /** Makes the checks that take time, and records their errors for `append` to report. */
+  async prepare(batches: readonly ProducedBatch[], isCancelled: () => boolean): Promise<void> {
+    for (const produced of batches) {
+      if (produced.batch.codec === 'none' || isCancelled()) continue;
+      await this.#checker.check(produced.batch, this.#options.maxMessageBytes).catch((error) => {
+        produced.contentError = error;
+      });
     }
-  });
-  counters.append.add(performance.now() - startMs);
+    for (const produced of batches) {
+      const original = this.#suspectedOriginal(produced);
+      if (original) produced.originalError = await checkReadable(original).catch((error) => error);
+    }
+  }
 
-  const settle = (problem?: MetaqError): void => {
-    const results = placings.map((placing) => {
-      if (!('log' in placing)) return placing;
-      const isInDoubt = problem && placing.baseOffset >= placing.log.highWatermark;
-      const refusal = isInDoubt ? toWireError(problem) : placing.refusal;
-      return refusal ? counters.refused(refusal) : placing.baseOffset;
+  /** Appends or refuses each batch, and calls `done` once. The memory of the batches may be reused when this returns. */
+  append(principal: Principal, batches: readonly ProducedBatch[], done: ProduceCallback): void {
+    const { replication, staging, counters, errors } = this.#options;
+    const startMs = performance.now();
+    const isStaging = batches.some(({ batch }) => batch.kind === 'staging');
+    const outcomes = batches.map((produced) => {
+      try {
+        return this.#appendBatch(principal, produced);
+      } catch (error) {
+        return errors.refuse(error);
+      }
     });
-    if (places.length > 0 && !problem) counters.acknowledge.add(performance.now() - startMs);
-    if (isStaging) service.staging.afterRoom(() => answer({ results }));
-    else answer({ results });
-  };
-  const places = placings.filter((placing) => 'log' in placing);
-  if (places.length > 0) service.replication.leaderEpoch.afterCommit(places, settle);
-  else settle();
+    counters.append.add(performance.now() - startMs);
+
+    const pending = outcomes.filter((outcome) => 'log' in outcome);
+    const answer = (problem?: MetaqError): void => {
+      const results = outcomes.map((outcome) => {
+        if (!('log' in outcome)) return outcome;
+        const isInDoubt = problem && outcome.baseOffset >= outcome.log.highWatermark;
+        const refusal = isInDoubt ? problem : outcome.refusal;
+        return refusal ? errors.refuse(refusal) : outcome.baseOffset;
+      });
+      if (pending.length > 0 && !problem) counters.acknowledge.add(performance.now() - startMs);
+      if (isStaging) staging.afterRoom(() => done(results));
+      else done(results);
+    };
+    if (pending.length > 0) replication.leaderEpoch.afterCommit(pending, answer);
+    else answer();
+  }
+
+  /** Applies the commit or abort that ZooKeeper has recorded. The user must be allowed to publish to all its topics. */
+  endTransaction(principal: Principal, ending: Parameters<Staging['end']>[0]): ReturnType<Staging['end']> {
+    const { staging, topics } = this.#options;
+    if (!principal.isAdmin) {
+      const staged = staging.topicsOf(ending.token);
+      for (const { name, storedId } of topics.catalog) if (staged.has(storedId)) principal.checkPublish(name);
+    }
+    return staging.end(ending);
+  }
+
+  #appendBatch(principal: Principal, produced: ProducedBatch): PendingResult {
+    const { replication, topics, staging, counters, maxMessageBytes } = this.#options;
+    const { batch, partition, contentError, originalError } = produced;
+    const [topicId, index] = partition;
+    const { leaderEpoch } = replication;
+    const topic = topics.withPartition(topicId, index);
+    const log = topic.log(index);
+    checkIntact(batch);
+    // A retry is recognized before any other refusal, because a producer takes a refusal to mean that nothing was written.
+    const original = findOriginal(staging, topic, index, batch);
+    if (original && originalError) throw originalError;
+    if (original) return original;
+
+    principal.checkPublish(topic.stored.name);
+    topic.checkPublish();
+    if (contentError) throw contentError;
+    checkWellFormed(batch, maxMessageBytes);
+    const { generation } = batch.extensions;
+    // A draining broker takes keyed batches until the partition is sealed, since the seal tells producers where to go.
+    if (generation === undefined) topic.checkNotDrained();
+    const refused = refusalBySeal(log, generation);
+    if (refused) return refused;
+
+    const { storedId } = topic.stored;
+    const appended =
+      batch.kind === 'staging'
+        ? staging.add(batch, batch.records, [storedId, index])
+        : { log, baseOffset: leaderEpoch.append(log, batch) };
+    counters.countIn(storedId, batch.recordCount, batch.bytes.length);
+    return appended;
+  }
+
+  /** Errors are ignored here, because `append` meets them again and reports them. */
+  #suspectedOriginal({ partition: [topicId, index], batch }: ProducedBatch): BatchLocation | undefined {
+    const { staging, topics } = this.#options;
+    try {
+      return findOriginal(staging, topics.withPartition(topicId, index), index, batch);
+    } catch {
+      return undefined;
+    }
+  }
 }
 
-function place(
-  service: Service,
-  who: Principal,
-  partition: PartitionRef,
-  batch: Batch,
-  { faults, damage }: Delivery,
-): Placing {
-  const [topicId, index] = partition;
-  const { leaderEpoch } = service.replication;
-  const topic = service.topics.withPartition(topicId, index);
-  const log = topic.log(index);
-  const target: PartitionRef = [topic.stored.storedId, index];
-  checkIntact(batch);
-  // Before any other refusal: a producer takes a refusal to mean that the batch is not in the log.
-  const original = originalOf(service, partition, batch);
-  if (original && damage?.has(batch)) throw damage.get(batch);
-  if (original) return original;
-
-  who.checkPublish(topic.stored.name);
-  topic.checkPublish();
-  if (faults?.has(batch)) throw faults.get(batch);
-  checkWellFormed(batch, service.settings.maxMessageSize);
-  const { generation } = batch.extensions;
-  // Keyed batches are taken until the seal, which is what tells their producers where else to go.
-  if (generation === undefined) topic.checkNotDrained();
+/**
+ * Refuses a batch whose keys have moved to other partitions. The refusal waits until the seal that marks the move is
+ * committed, because until then another leader may have accepted the batch.
+ */
+function refusalBySeal(log: PartitionLog, generation: number | undefined): PendingResult | undefined {
   const seal = log.seals.against(generation);
-  if (seal) {
-    const message = `Partition ${log.key} has given keys to generation ${seal[0]}, and the batch is of ${generation}.`;
-    return { log, baseOffset: seal[1], refusal: { code: 'KEYS_MOVED', message } };
-  }
-  const placed =
-    batch.kind === 'staging'
-      ? service.staging.add(batch, batch.records, target)
-      : { log, baseOffset: leaderEpoch.append(log, batch) };
-  service.counters.received(topic.stored.storedId, batch.recordCount, batch.bytes.length);
-  return placed;
-}
-
-export function splitBatches(body: Buffer, count: number): Batch[] {
-  const batches: Batch[] = [];
-  let position = 0;
-  for (let batch = Batch.at(body, 0); batch && batches.length < count; batch = Batch.at(body, position)) {
-    batches.push(batch);
-    position += batch.bytes.length;
-  }
-  if (batches.length === count && position === body.length) return batches;
-  throw new MetaqError(
-    'MALFORMED_BATCH',
-    `The request's body is not the ${count} batches that its header lists.`,
-  );
+  if (!seal) return undefined;
+  const text = `Partition ${log.key} has given keys to generation ${seal[0]}, and the batch is of generation ${generation}.`;
+  return { log, baseOffset: seal[1], refusal: new MetaqError('KEYS_MOVED', text) };
 }

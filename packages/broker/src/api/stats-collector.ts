@@ -1,111 +1,112 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { waitAtMost } from '@metaq/common/async';
 import type { ReplicaStats, TopicStats } from '@metaq/common/protocol';
+import type { Registry } from '@metaq/common/zookeeper';
+import type { Clock } from '../clock.ts';
+import type { SystemSettings } from '../config/index.ts';
 import type { LogStore } from '../log/log-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
-import { DiskSpace } from '../stats/disk-space.ts';
-import { Pulses } from '../stats/rate-samples.ts';
-import type { Listener } from '../transport/socket-server.ts';
-import type { Service } from './service.ts';
+import type { Replication } from '../replication/replication.ts';
+import type { Staging } from '../staging/staging.ts';
+import type { Counters } from '../stats/counters.ts';
+import type { DiskSpace } from '../stats/disk-space.ts';
+import { RateSamples } from '../stats/rate-samples.ts';
+import type { HostedTopics } from '../topics/hosted-topics.ts';
+import type { SocketServer } from '../transport/socket-server.ts';
 
-const DISK_PATIENCE_MS = 500;
+const DISK_TIMEOUT_MS = 500;
 
-/** Reads a broker's state when somebody asks for it, so that nothing but the counters costs anything until then. */
-export class Examination {
-  readonly #listener: Listener;
-  readonly #store: LogStore;
-  readonly #space: DiskSpace;
-  readonly #pulses: Pulses;
+export interface StatsSources {
+  settings: SystemSettings;
+  clock: Clock;
+  counters: Counters;
+  diskSpace: DiskSpace;
+  registry: Registry;
+  store: LogStore;
+  topics: HostedTopics;
+  replication: Replication;
+  staging: Staging;
+  server: SocketServer;
+}
 
-  constructor(listener: Listener, store: LogStore, folder: string) {
-    this.#listener = listener;
-    this.#store = store;
-    this.#space = new DiskSpace(folder);
-    const { counters, topics, clock } = listener.service;
-    this.#pulses = new Pulses(counters, clock, () => listener.service.replication.status.role === 'leader');
-    topics.on('discarded', ({ storedId }) => counters.byTopic.delete(storedId));
+/** Reports a replica's health and statistics. It reads them only when asked, and itself keeps only the recent rates. */
+export class StatsCollector {
+  readonly #sources: StatsSources;
+  readonly #rates: RateSamples;
+
+  constructor(sources: StatsSources) {
+    const { counters, topics, clock, replication } = sources;
+    this.#sources = sources;
+    this.#rates = new RateSamples(counters, clock, () => replication.status.role === 'leader');
+    topics.on('discarded', ({ storedId }) => counters.forget(storedId));
   }
 
-  async vitals(): Promise<ReplicaStats> {
-    const space = await Promise.race([this.#space.measure(), sleep(DISK_PATIENCE_MS, null, { ref: false })]);
-    const { service, connectionCount, maxConnections } = this.#listener;
-    const { settings, registry, staging, counters } = service;
+  /** Returns undefined if the replica is in sync. A full disk leaves it ready, since consumers must still read from it. */
+  whyNotReady(): string | undefined {
+    const { store, replication } = this.#sources;
+    const { status } = replication;
+    if (store.problem?.code === 'STORAGE_FAILED') return store.problem.message;
+    if (status.role === 'waiting') return status.reason;
+    return status.role === 'leader' || status.isInSync ? undefined : 'It is catching up.';
+  }
+
+  async collect(): Promise<ReplicaStats> {
+    const { settings, clock, counters, diskSpace, registry, store, replication, staging, server } =
+      this.#sources;
+    const space = (await waitAtMost(DISK_TIMEOUT_MS, diskSpace.measure(), { ref: false })) ?? null;
     const { append, sync, acknowledge, refusals } = counters;
-    const { isOpen, problem } = this.#store;
-    const logs = isOpen ? this.#store.current.logs : [];
+    const { status, setSnapshot, problem } = replication;
+    const { epoch = 0, members = {}, inSync = [] } = setSnapshot?.view.set ?? {};
+    const logs = store.isOpen ? store.current.logs : [];
     return {
       brokerId: settings.brokerId,
       replicaId: settings.replicaId,
-      ...standingOf(service),
+      role: status.role,
+      problem: problem?.message ?? null,
+      epoch,
+      isInSync: status.role === 'leader' || (status.role === 'follower' && status.isInSync),
+      replicas: Math.max(settings.replicas ?? 1, Object.keys(members).length),
+      copies: inSync.length,
       hasZooKeeper: registry.isLocal ? null : registry.connected,
-      connections: connectionCount,
-      maxConnections,
+      ...server.usage,
       disk: {
-        state: !problem ? 'working' : problem.code === 'DISK_FULL' ? 'full' : 'failed',
+        state: !store.problem ? 'working' : store.problem.code === 'DISK_FULL' ? 'full' : 'failed',
         space,
         ...damageOf(logs),
       },
       staging: staging.backlog,
       refusals: { ...refusals },
       latencies: { append: append.read(), sync: sync.read(), acknowledge: acknowledge.read() },
-      topics: topicsOf(service, logs),
-      pulses: [...this.#pulses.recent],
-      nowMs: service.clock.nowMs(),
+      topics: this.#topicsOf(logs),
+      pulses: [...this.#rates.recent],
+      nowMs: clock.nowMs(),
     };
   }
 
   stop(): void {
-    this.#pulses.stop();
+    this.#rates.stop();
   }
-}
 
-function standingOf({
-  replication: { status, setSnapshot, problem },
-  settings,
-}: Service): Pick<ReplicaStats, 'role' | 'problem' | 'epoch' | 'isInSync' | 'replicas' | 'copies'> {
-  const { epoch = 0, members = {}, inSync = [] } = setSnapshot?.view.set ?? {};
-  return {
-    role: status.role,
-    problem: problem?.message ?? null,
-    epoch,
-    isInSync: status.role === 'leader' || (status.role === 'follower' && status.isInSync),
-    replicas: Math.max(settings.replicas ?? 1, Object.keys(members).length),
-    copies: inSync.length,
-  };
+  /** The topics are listed in the order in which they were created. */
+  #topicsOf(logs: readonly PartitionLog[]): TopicStats[] {
+    const { topics, counters } = this.#sources;
+    const byId = new Map<number, TopicStats>();
+    for (const { name: topic, storedId, partitions } of topics.catalog)
+      byId.set(storedId, { topic, partitions, storedMessages: 0, storedBytes: 0, ...counters.of(storedId) });
+    for (const log of logs) {
+      const topic = byId.get(log.spec.topicId);
+      if (!topic) continue;
+      topic.storedMessages += log.countMessages(0, log.durableEnd);
+      topic.storedBytes += log.sizeBytes;
+    }
+    return [...byId.values()];
+  }
 }
 
 function damageOf(
   logs: readonly PartitionLog[],
 ): Pick<ReplicaStats['disk'], 'damagedOffsets' | 'lostOffsets'> {
   const damage = { damagedOffsets: 0, lostOffsets: 0 };
-  for (const { holes } of logs) {
-    for (const { fromOffset, toOffset, isLost } of holes)
-      damage[isLost ? 'lostOffsets' : 'damagedOffsets'] += toOffset - fromOffset;
-  }
+  for (const { fromOffset, toOffset, isLost } of logs.flatMap(({ holes }) => holes))
+    damage[isLost ? 'lostOffsets' : 'damagedOffsets'] += toOffset - fromOffset;
   return damage;
-}
-
-/** The oldest first. */
-function topicsOf({ topics, counters }: Service, logs: readonly PartitionLog[]): TopicStats[] {
-  const byId = new Map<number, TopicStats>();
-  for (const { name, storedId, partitions } of topics.catalog) {
-    const { messagesIn, bytesIn, messagesOut, bytesOut } = counters.of(storedId);
-    const topic = {
-      topic: name,
-      partitions,
-      storedMessages: 0,
-      storedBytes: 0,
-      messagesIn,
-      bytesIn,
-      messagesOut,
-      bytesOut,
-    };
-    byId.set(storedId, topic);
-  }
-  for (const log of logs) {
-    const topic = byId.get(log.spec.topicId);
-    if (!topic) continue;
-    topic.storedMessages += log.countMessages(0, log.durableEnd);
-    topic.storedBytes += log.sizeBytes;
-  }
-  return [...byId.values()];
 }

@@ -5,15 +5,15 @@ import type { DeletePolicy } from './values.ts';
 /** The ports that a broker tries when its file sets none. */
 export const DEFAULT_PORTS = { serverPort: 8123, dashboardHttpPort: 8120 } as const;
 
-/** What a topic takes from [system] unless it says otherwise. Paths are absolute. */
+/** A topic takes these settings from [system] unless its own section sets them. Paths are absolute. */
 export interface InheritedSettings {
-  /** On this broker. */
+  /** This counts only the topic's partitions on this broker. */
   numPartitions: number;
   dataPath: string;
   deletePolicy: DeletePolicy;
-  /** A Quartz cron line. Unset, retention runs each minute. */
+  /** This is a Quartz cron line. If it is unset, retention runs each minute. */
   deleteWhen: string | undefined;
-  /** For each partition. */
+  /** This limit applies to each partition. */
   retentionBytes: number | undefined;
   acceptPublish: boolean;
   acceptSubscribe: boolean;
@@ -30,18 +30,18 @@ export interface SystemSettings extends InheritedSettings {
   replicaId: number;
   replicas: number | undefined;
   minInSync: number | undefined;
-  /** 0 is any free port. */
+  /** Port 0 means any free port. */
   serverPort: number | undefined;
-  /** The port that clients are told. Unset, it is the one that the broker listens on. */
+  /** Clients are told this port. If it is unset, they are told the one that the broker listens on. */
   advertisedPort: number | undefined;
   dashboardHttpPort: number | undefined;
   bindAddress: string | undefined;
   hostName: string | undefined;
   peerHostName: string | undefined;
-  /** Further names by which the HTTP port is called. */
+  /** The HTTP port also accepts these names in a request's Host header. */
   httpHosts: string[] | undefined;
   trustedNetwork: boolean;
-  /** Unset, the journal is in the data folder. */
+  /** If this is unset, the journal is in the data folder. */
   dataLogPath: string | undefined;
   maxSegmentSize: number;
   maxTransferSize: number;
@@ -50,16 +50,16 @@ export interface SystemSettings extends InheritedSettings {
 }
 
 export interface ZooKeeperSettings {
-  /** `host:port,host:port`. A root that was written after the hosts is in `zk.zkRoot`. */
+  /** This has the form `host:port,host:port`. A root that was written after the hosts is in `zk.zkRoot`. */
   'zk.zkConnect': string;
   'zk.zkRoot': string;
   'zk.zkSessionTimeoutMs': number;
   'zk.zkConnectionTimeoutMs': number;
   'zk.zkEnable': boolean;
   'zk.zkAuth': string | undefined;
-  /** What clients may give as their `zookeeperAuth`, besides `zk.zkAuth`. */
+  /** Clients may give these credentials as their `zookeeperAuth`, besides `zk.zkAuth`. */
   'zk.zkClientAuth'?: string[];
-  /** What `zk.zkAuth` was, for the start that changes it. */
+  /** This is the previous `zk.zkAuth`, which the first start after a change needs. */
   'zk.zkFormerAuth'?: string;
 }
 
@@ -82,19 +82,19 @@ export interface UserSettings {
 export interface BrokerConfig {
   system: SystemSettings;
   zookeeper: ZooKeeperSettings;
-  /** By name or pattern, in the file's order. */
+  /** The keys are topic names or patterns, in the file's order. */
   topics: ReadonlyMap<string, TopicSettings>;
   tls: TlsSettings | undefined;
   users: ReadonlyMap<string, UserSettings>;
-  /** Keys of the Java MetaQ that were given and have no effect. */
+  /** These keys of the Java MetaQ were given, and have no effect. */
   ignored: string[];
-  /** Where a setting was written, for a message about it. */
-  placeOf(section: 'system' | 'zookeeper' | 'tls' | 'user', key?: string, name?: string): string;
+  /** Returns where a setting was written, for an error message about it. */
+  locationOf(section: 'system' | 'zookeeper' | 'tls' | 'user', key?: string, name?: string): string;
 }
 
 /**
- * The settings of the topic's own section, or else of the matching pattern with the most fixed text, the
- * first among equals. Undefined if the file does not allow the topic. No pattern applies to dead letters.
+ * Returns the settings of the topic's own section, or else of the first matching pattern with the most fixed
+ * text. Returns undefined if the file does not allow the topic. No pattern applies to dead letters.
  */
 export function topicSettings(config: BrokerConfig, name: string): TopicSettings | undefined {
   const exact = config.topics.get(name);
@@ -107,7 +107,7 @@ export function topicSettings(config: BrokerConfig, name: string): TopicSettings
   return best === undefined ? undefined : config.topics.get(best);
 }
 
-/** The settings of a topic that sets nothing, and of a stored one that is no longer in the file. */
+/** These settings apply to a topic that sets nothing, and to a stored topic that is no longer in the file. */
 export function defaultTopicSettings({ system }: Pick<BrokerConfig, 'system'>): TopicSettings {
   return {
     numPartitions: system.numPartitions,
@@ -121,7 +121,7 @@ export function defaultTopicSettings({ system }: Pick<BrokerConfig, 'system'>): 
   };
 }
 
-/** Dead letters wait for a person, so they are always taken and never expire. */
+/** Dead letters wait for a person to look at them, so they are always accepted and never expire. */
 function deadLetterSettings(config: Pick<BrokerConfig, 'system'>): TopicSettings {
   return {
     ...defaultTopicSettings(config),
@@ -133,12 +133,12 @@ function deadLetterSettings(config: Pick<BrokerConfig, 'system'>): TopicSettings
   };
 }
 
-/** The topics that are named exactly, and so exist from the start. */
+/** Returns the topics that the file names without a pattern. They exist from the broker's start. */
 export function declaredTopics(config: Pick<BrokerConfig, 'topics'>): string[] {
   return [...config.topics.keys()].filter((name) => !name.includes('*'));
 }
 
-/** The hosts and the root in one string, as a client's `zookeeper` option takes them. */
+/** Returns the hosts and the root in one string, as a client's `zookeeper` option takes them. */
 export function connectString({ zookeeper }: BrokerConfig): string {
   return zookeeper['zk.zkConnect'] + zookeeper['zk.zkRoot'].replace(/^\/$/, '');
 }

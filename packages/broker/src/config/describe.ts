@@ -6,7 +6,7 @@ import { deletePolicyText } from './values.ts';
 
 const SECRET_KEYS = ['zk.zkAuth', 'zk.zkClientAuth', 'zk.zkFormerAuth', 'passwordHash'];
 
-/** The settings in effect, in the shape that `loadConfig` reads. What is unset is null; secrets are hidden. */
+/** Returns the settings in effect, in the shape that `loadConfig` reads. Unset values are null, and secrets are hidden. */
 export function describeConfig(config: BrokerConfig): ConfigObject {
   const { system, zookeeper, topics, tls, users, ignored } = config;
   const serverPort = system.serverPort ?? DEFAULT_PORTS.serverPort;

@@ -9,7 +9,7 @@ export function isLoopback(host: string): boolean {
   return host.toLowerCase() === 'localhost' || LOOPBACK.check(host, isIPv6(host) ? 'ipv6' : 'ipv4');
 }
 
-/** What a broker must yet be given, to listen on a network that it does not trust. */
+/** Returns the settings that a broker still needs before it may listen on a network that it does not trust. */
 export function lackingSecurity({ tls, users, zookeeper }: BrokerConfig): string[] {
   return [
     ...(tls ? [] : ['[tls]']),
@@ -18,7 +18,7 @@ export function lackingSecurity({ tls, users, zookeeper }: BrokerConfig): string
   ];
 }
 
-/** The address that both of a broker's ports listen on. */
+/** Returns the address that both of a broker's ports listen on. */
 export function bindHost(config: BrokerConfig): string {
   const { bindAddress, trustedNetwork } = config.system;
   return bindAddress ?? (trustedNetwork || lackingSecurity(config).length === 0 ? '0.0.0.0' : '127.0.0.1');

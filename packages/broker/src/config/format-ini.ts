@@ -1,6 +1,6 @@
 import { type ConfigObject, sectionsOfObject } from './objects.ts';
 
-/** The server.ini that says what the object says. */
+/** Returns the text of a server.ini with the object's settings. */
 export function formatIni(object: ConfigObject): string {
   const sections = sectionsOfObject(object, 'The broker settings').map(({ kind, name, entries }) => {
     const heading = name === undefined ? `[${kind}]` : `[${kind}=${quoted(name)}]`;
@@ -9,7 +9,7 @@ export function formatIni(object: ConfigObject): string {
   return sections.join('\n');
 }
 
-/** Quotes what would otherwise be read as a comment, or lose quotes of its own. */
+/** Quotes a value that would otherwise be read as a comment, or would lose quotes of its own. */
 function quoted(text: string): string {
   if (!/^["'“”‘’]|\s[;#]/.test(text)) return text;
   return text.includes('"') ? `'${text}'` : `"${text}"`;

@@ -3,7 +3,7 @@ import { configError, type Section } from './sections.ts';
 const COMMENT = /^[;#]/;
 const HEADING = /^\[([^=]*?)(?:=(.*?))?\]\s*(?:[;#].*)?$/s;
 const QUOTED = /^(["'])(.*?)\1\s*(?:[;#].*)?$/s;
-// Only after white space, because `#` also occurs inside cron lines and paths.
+// A trailing comment must follow white space, because `#` also occurs inside cron lines and paths.
 const TRAILING_COMMENT = /\s[;#].*/s;
 const MAX_LINE_LENGTH = 4096;
 
@@ -13,10 +13,10 @@ export function readIni(text: string, file: string): Section[] {
   for (const [index, untrimmed] of text.split(/\r\n?|\n/).entries()) {
     const line = untrimmed.trim();
     if (line === '' || COMMENT.test(line)) continue;
-    const place = `${file}, line ${index + 1}`;
+    const location = `${file}, line ${index + 1}`;
     if (line.length > MAX_LINE_LENGTH) {
       throw configError(
-        place,
+        location,
         `the line has ${line.length} characters, and the limit is ${MAX_LINE_LENGTH}.`,
       );
     }
@@ -24,33 +24,36 @@ export function readIni(text: string, file: string): Section[] {
     const heading = HEADING.exec(line);
     if (heading) {
       const [, kind = '', name] = heading;
-      checkDecoded(`${kind}${name}`, place);
-      sections.push({ kind: kind.trim(), name: name && unquote(name.trim()), place, entries: [] });
+      checkDecoded(`${kind}${name}`, location);
+      sections.push({ kind: kind.trim(), name: name && unquote(name.trim()), location, entries: [] });
       continue;
     }
 
     const bare = line.replace(TRAILING_COMMENT, '');
-    checkDecoded(bare, place);
+    checkDecoded(bare, location);
     if (line.startsWith('['))
-      throw configError(place, 'a heading must be alone on its line and end with "]".');
+      throw configError(location, 'a heading must be alone on its line and end with "]".');
     const separator = bare.indexOf(bare.includes('=') ? '=' : ':');
     if (separator < 1) {
-      throw configError(place, 'expected key=value, a [section] or a comment that starts with ";" or "#".');
+      throw configError(
+        location,
+        'expected key=value, a [section] or a comment that starts with ";" or "#".',
+      );
     }
     const section = sections.at(-1);
-    if (!section) throw configError(place, 'a setting must come after a heading, such as [system].');
+    if (!section) throw configError(location, 'a setting must come after a heading, such as [system].');
     const key = line.slice(0, separator).trim();
-    section.entries.push({ key, text: readValue(line.slice(separator + 1), place), place });
+    section.entries.push({ key, text: readValue(line.slice(separator + 1), location), location });
   }
   return sections;
 }
 
-function readValue(written: string, place: string): string {
+function readValue(written: string, location: string): string {
   const quoted = QUOTED.exec(written.trim())?.[2];
   const value = quoted ?? written.replace(TRAILING_COMMENT, '').trim();
-  checkDecoded(value, place);
+  checkDecoded(value, location);
   if (quoted === undefined && /^["'“”‘’]/.test(value)) {
-    throw configError(place, 'the value opens a quote. Put it between two plain quotes, or use none.');
+    throw configError(location, 'the value opens a quote. Put it between two plain quotes, or use none.');
   }
   return value;
 }
@@ -59,9 +62,9 @@ function unquote(name: string): string {
   return /^(["'])(.*)\1$/.exec(name)?.[2] ?? name;
 }
 
-/** Comments may be in any encoding. A name that lost its letters would be another name. */
-function checkDecoded(text: string, place: string): void {
+/** Refuses a name or value that is not UTF-8, since decoding would change it. Comments may be in any encoding. */
+function checkDecoded(text: string, location: string): void {
   if (text.includes('\uFFFD') || text.includes('\0')) {
-    throw configError(place, 'this line is not UTF-8 text. Save the file as UTF-8.');
+    throw configError(location, 'this line is not UTF-8 text. Save the file as UTF-8.');
   }
 }

@@ -17,7 +17,7 @@ const MAX_INT32 = 2 ** 31 - 1;
 const MAX_PORT = 65_535;
 const GIB = 1024 * MIB;
 
-/** What a topic takes from [system] unless it says otherwise. */
+/** A topic takes these keys from [system] unless its own section sets them. */
 const TOPIC_KEYS = {
   numPartitions: integer(1, MAX_PARTITIONS_PER_BROKER),
   dataPath: path,
@@ -28,7 +28,7 @@ const TOPIC_KEYS = {
   acceptSubscribe: flag,
 };
 
-/** Every kind of section, its keys, and how each is read. */
+/** This table lists every kind of section, its keys, and the parser of each key. */
 export const KEYS = {
   system: {
     brokerId: integer(0, MAX_INT32),
@@ -83,7 +83,7 @@ export const NAMED_KINDS: readonly SectionKind[] = ['topic', 'user'];
 /** In a topic, `group.<name>` names a Java class that filters for that group. */
 export const FILTER_PREFIX = 'group.';
 
-/** Keys of the Java MetaQ that have nothing to set here. Any section may hold them. */
+/** These keys of the Java MetaQ have no effect here. Any section may hold them. */
 export const IGNORED_KEYS = [
   'unflushThreshold',
   'unflushInterval',
@@ -104,13 +104,13 @@ export const IGNORED_KEYS = [
   'slaveGroup',
 ];
 
-/** The one of `known` that `written` is, but for letter case. */
+/** Returns the name in `known` that equals `written`, ignoring letter case. */
 export function spellingOf<T extends string>(written: string, known: readonly T[]): T | undefined {
   return known.find((name) => name.toLowerCase() === written.toLowerCase());
 }
 
-/** The first kind of section that has this key. */
-export function homeOf(key: string): SectionKind | undefined {
+/** Returns the first kind of section that has this key. */
+export function sectionKindOf(key: string): SectionKind | undefined {
   return SECTION_KINDS.find((kind) => spellingOf(key, Object.keys(KEYS[kind])));
 }
 

@@ -25,7 +25,7 @@ import { WrittenSettings } from './written-settings.ts';
 
 const MAX_FILE_BYTES = 16 * MIB;
 
-type PlaceOf = BrokerConfig['placeOf'];
+type LocationOf = BrokerConfig['locationOf'];
 
 /** Reads and checks a broker's settings, from the path of a server.ini or from an object. */
 export async function loadConfig(
@@ -39,22 +39,22 @@ export async function loadConfig(
   );
   written.add(sectionsOfOverrides(overrides));
 
-  const placeOf: PlaceOf = (section, key, name) => written.placeOf(section, key, name) ?? source;
-  const system = systemOf(written, placeOf);
+  const locationOf: LocationOf = (section, key, name) => written.locationOf(section, key, name) ?? source;
+  const system = systemOf(written, locationOf);
   const tls = written.values('tls');
   return {
     system,
     zookeeper: zooKeeperOf(written),
     topics: topicsOf(written, system, source),
     tls: Object.keys(tls).length > 0 ? tls : undefined,
-    users: new Map(written.names('user').map((name) => [name, userOf(written, name, placeOf)])),
+    users: new Map(written.names('user').map((name) => [name, userOf(written, name, locationOf)])),
     ignored: [...written.ignored],
-    placeOf,
+    locationOf,
   };
 }
 
 async function readText(file: string): Promise<string> {
-  // A stream, because the file may be a pipe, which has no size to check first.
+  // The file is read as a stream, because it may be a pipe, which has no size to check first.
   const stream = createReadStream(file, { end: MAX_FILE_BYTES });
   const content = await text(stream).catch((error: unknown) => {
     throw configError(file, hasCode(error, 'ENOENT') ? 'there is no such file.' : `${messageOf(error)}.`);
@@ -65,12 +65,12 @@ async function readText(file: string): Promise<string> {
   return content;
 }
 
-function systemOf(written: WrittenSettings, placeOf: PlaceOf): SystemSettings {
+function systemOf(written: WrittenSettings, locationOf: LocationOf): SystemSettings {
   const { brokerId, ...given } = written.values('system');
   const { slaveId = -1 } = written.values('slave');
   if (brokerId === undefined) {
     throw configError(
-      placeOf('system', 'brokerId'),
+      locationOf('system', 'brokerId'),
       'brokerId is required in [system]. Give each broker its own, such as brokerId=0.',
     );
   }
@@ -102,7 +102,7 @@ function systemOf(written: WrittenSettings, placeOf: PlaceOf): SystemSettings {
     ...given,
   };
 
-  const conflict = (key: string, fault: string): Error => configError(placeOf('system', key), fault);
+  const conflict = (key: string, fault: string): Error => configError(locationOf('system', key), fault);
   const { replicaId, replicas, minInSync, serverPort, dashboardHttpPort } = system;
   if (slaveId >= 0 && replicaId !== slaveId + 1) {
     throw conflict(
@@ -162,10 +162,13 @@ function topicsOf(
   return topics;
 }
 
-function userOf(written: WrittenSettings, name: string, placeOf: PlaceOf): UserSettings {
+function userOf(written: WrittenSettings, name: string, locationOf: LocationOf): UserSettings {
   const given = written.values('user', name);
   if ((given.passwordHash === undefined) === (given.passwordFile === undefined)) {
-    throw configError(placeOf('user', undefined, name), 'a user needs one of passwordHash and passwordFile.');
+    throw configError(
+      locationOf('user', undefined, name),
+      'a user needs one of passwordHash and passwordFile.',
+    );
   }
   return { publish: [], subscribe: [], groups: [], admin: false, ...given };
 }

@@ -5,16 +5,16 @@ import { type BrokerConfig, checkStartable } from './index.ts';
 
 export type Reloaded = ReplyOf<'reload'>;
 
-/** Something that can take new settings while the broker runs. */
+/** A part of the broker that can take new settings without a restart. */
 export interface Reloadable {
-  /** The keys of [system] and [zookeeper], and the other sections, that need no restart because of it. */
+  /** This part applies these keys of [system] and [zookeeper], and these other sections, so they need no restart. */
   readonly covers: readonly string[];
-  /** Does all that can refuse `config`, such as reading the files that it names, and changes nothing. */
+  /** Makes every check that can refuse `config`, such as reading the files that it names, and changes nothing. */
   prepare(config: BrokerConfig): Promise<PreparedReload> | PreparedReload;
 }
 
 export interface PreparedReload {
-  /** A line for each difference, with no secret in it. */
+  /** Each line describes one change, and holds no secret. */
   changes: string[];
   apply(): unknown;
 }
@@ -33,11 +33,11 @@ export class Reloader {
     this.#logger = logger;
   }
 
-  add(part: Reloadable): void {
-    this.#parts.push(part);
+  add(...parts: Reloadable[]): void {
+    this.#parts.push(...parts);
   }
 
-  /** It logs the outcome, a failure too. */
+  /** Reloads the settings, and logs the changes or the failure. */
   reload(): Promise<Reloaded> {
     const done = this.#serial.run(() => this.#reload());
     done.catch((error) => this.#logger.error({}, `Could not reload. ${messageOf(error)}`));
@@ -66,7 +66,7 @@ export class Reloader {
   }
 }
 
-/** The keys whose values differ. */
+/** Returns the keys whose values differ between the two objects. */
 export function differences(before: object, after: object): string[] {
   const [left, right] = [new Map(Object.entries(before)), new Map(Object.entries(after))];
   return [...new Set([...left.keys(), ...right.keys()])].filter(

@@ -4,7 +4,7 @@ import { refuse } from './values.ts';
 
 const EVERY_MINUTE = '0 * * * * ?';
 
-/** When retention next runs after `nowMs`, by local time. Undefined once the line's last year is over. */
+/** Returns when retention next runs after `nowMs`, by local time, or undefined if the cron line's last year is over. */
 export function nextRetentionRun(deleteWhen: string | undefined, nowMs: number): number | undefined {
   return scheduleOf(deleteWhen ?? EVERY_MINUTE)
     .nextRun(new Date(nowMs))
@@ -18,7 +18,7 @@ export function cronLine(text: string): string {
   if (fields.length < 6 || fields.length > 7 || !/^[\w ,*?/#-]+$/.test(line)) {
     refuse('a Quartz cron line, which starts with the seconds, such as "0 0 6,18 * * ?"', text);
   }
-  // Quartz refuses this, where croner would run on the days of both fields.
+  // Quartz refuses a line that sets both day fields, whereas croner would run on the days of both.
   if (![fields[3], fields[5]].some((days) => days === '?' || days === '*')) {
     refuse('a cron line with "?" for either the day of the month or the day of the week', text);
   }

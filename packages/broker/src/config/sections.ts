@@ -1,21 +1,21 @@
 import { MetaqError } from '@metaq/common/protocol';
 
 /** A setting as it was written, whether in a file, an override or an object. */
-export interface Entry {
+export interface WrittenSetting {
   key: string;
   text: string;
-  /** Where to look for it, such as `conf/server.ini, line 3`. */
-  place: string;
+  /** This says where the setting was written, such as `conf/server.ini, line 3`. */
+  location: string;
 }
 
-/** `[kind]` or `[kind=name]`, with the settings below it. */
+/** A section is a heading, `[kind]` or `[kind=name]`, with the settings below it. */
 export interface Section {
   kind: string;
   name?: string;
-  place: string;
-  entries: Entry[];
+  location: string;
+  entries: WrittenSetting[];
 }
 
-export function configError(place: string, fault: string): MetaqError {
-  return new MetaqError('INVALID_CONFIG', `${place}: ${fault}`);
+export function configError(location: string, fault: string): MetaqError {
+  return new MetaqError('INVALID_CONFIG', `${location}: ${fault}`);
 }

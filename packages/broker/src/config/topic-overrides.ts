@@ -1,4 +1,4 @@
-/** A topic's settings that an operator has made while the cluster ran. Key by key, they go before server.ini. */
+/** Handles the topic settings that an operator has changed at run time. Each takes precedence over server.ini. */
 import { likelySpelling, MetaqError, messageOf, quote } from '@metaq/common/protocol';
 import type { TopicOverrides } from '@metaq/common/zookeeper';
 import {
@@ -9,12 +9,12 @@ import {
 } from './broker-config.ts';
 import { KEYS, spellingOf } from './keys.ts';
 
-/** A path means something on one machine only. */
-const { dataPath: _, ...READERS } = KEYS.topic;
-type Key = keyof typeof READERS;
-const OVERRIDABLE = Object.keys(READERS) as Key[];
+/** `dataPath` cannot be overridden, because a path means something on one machine only. */
+const { dataPath: _, ...PARSERS } = KEYS.topic;
+type Key = keyof typeof PARSERS;
+const OVERRIDABLE = Object.keys(PARSERS) as Key[];
 
-/** A topic's settings on this broker, or nothing if it is not to take messages for it. */
+/** Returns a topic's settings on this broker, or undefined if the broker must not accept messages for the topic. */
 export function settingsInEffect(
   config: BrokerConfig,
   name: string,
@@ -27,7 +27,7 @@ export function settingsInEffect(
   );
 }
 
-/** `values` with each change made. A `null` hands its key back to server.ini. */
+/** Returns `values` with each change made. A `null` removes its key, so that server.ini applies again. */
 export function withChanges(
   values: Readonly<Record<string, string>>,
   changes: Readonly<Record<string, string | null>>,
@@ -51,17 +51,17 @@ export function withChanges(
 
 function checked(key: Key, text: string): string {
   try {
-    READERS[key](text);
+    PARSERS[key](text);
     return text;
   } catch (error) {
     throw new MetaqError('INVALID_OPTION', `${key} ${messageOf(error)}`);
   }
 }
 
-/** What a newer broker or a hand has written, and this one cannot read, must not keep it from starting. */
+/** Skips a stored value that this broker cannot parse, such as one from a newer version, so that it can still start. */
 function readStored([key, text]: [string, string]): [string, unknown][] {
   try {
-    return OVERRIDABLE.includes(key as Key) ? [[key, READERS[key as Key](text)]] : [];
+    return OVERRIDABLE.includes(key as Key) ? [[key, PARSERS[key as Key](text)]] : [];
   } catch {
     return [];
   }

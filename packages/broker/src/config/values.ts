@@ -4,8 +4,8 @@ import { resolve } from 'node:path';
 import { KIB, MetaqError, messageOf, quote } from '@metaq/common/protocol';
 import { type Ensemble, parseConnectString } from '@metaq/common/zookeeper';
 
-/** Turns a setting's text, which is never blank, into its value. It throws what follows the key's name. */
-export type Reader<T> = (text: string) => T;
+/** Turns a setting's text, which is never blank, into its value. Its error message is appended to the key's name. */
+export type ValueParser<T> = (text: string) => T;
 
 export interface DeletePolicy {
   action: 'delete' | 'archive';
@@ -22,7 +22,7 @@ export function refuse(expected: string, text: string): never {
   throw new MetaqError('INVALID_CONFIG', `must be ${expected}, not ${quote(text)}.`);
 }
 
-/** The value of `12` or `1024*1024`, and NaN for anything else. */
+/** Returns the value of text such as `12` or `1024*1024`, and NaN for anything else. */
 function product(text: string): number {
   const factors = text
     .split('*')
@@ -30,12 +30,12 @@ function product(text: string): number {
   return factors.reduce((a, b) => a * b);
 }
 
-/** A unit makes a fraction plain. Without one, `1.024` might be a thousand and twenty-four. */
+/** A fraction is allowed only with a unit. Without one, `1.024` might be a thousand and twenty-four. */
 function amount(text: string, unit: string): number {
   return unit !== '' && /^\d+\.\d+\s*$/.test(text) ? Number(text) : product(text);
 }
 
-export function integer(min: number, max: number): Reader<number> {
+export function integer(min: number, max: number): ValueParser<number> {
   return (text) => {
     const value = product(text);
     // Adding zero turns -0 into 0.
@@ -43,7 +43,7 @@ export function integer(min: number, max: number): Reader<number> {
   };
 }
 
-export function size(minBytes: number, maxBytes: number): Reader<number> {
+export function size(minBytes: number, maxBytes: number): ValueParser<number> {
   return (text) => {
     const [, number = '', unit = ''] = /^(.*?)(?:([kmgt])(?:i?b)?|b)?$/is.exec(text) ?? [];
     const power = unit === '' ? 0 : 'kmgt'.indexOf(unit.toLowerCase()) + 1;
@@ -96,7 +96,7 @@ export function zooKeeperRoot(text: string): string {
 
 export function list(text: string): string[] {
   const items = text.split(',').map((item) => item.trim());
-  // They would be taken for parts of the names, which then match nothing.
+  // Quotes and full-width commas would be taken for parts of the names, which would then match nothing.
   if (items.some((item) => /^["'“‘]|["'”’]$|，/.test(item)))
     throw new MetaqError(
       'INVALID_CONFIG',
@@ -105,7 +105,7 @@ export function list(text: string): string[] {
   return items.filter((item) => item !== '');
 }
 
-/** Its text is a secret, so the refusal does not repeat it. */
+/** Credentials are a secret, so the error does not repeat them. */
 export function credentials(text: string): string {
   if (!/^[^:]+:./.test(text)) throw new MetaqError('INVALID_CONFIG', 'must be user:password.');
   return text;
@@ -131,7 +131,7 @@ export function deletePolicy(text: string): DeletePolicy {
   );
 }
 
-/** The text that {@link deletePolicy} reads back as the same policy. */
+/** Returns the text that {@link deletePolicy} reads back as the same policy. */
 export function deletePolicyText({ action, ageMs, compress }: DeletePolicy): string {
   const age = ageMs % AGE_UNITS_MS.h === 0 ? `${ageMs / AGE_UNITS_MS.h}` : `${ageMs / AGE_UNITS_MS.s}s`;
   return `${action},${age}${compress ? ',true' : ''}`;

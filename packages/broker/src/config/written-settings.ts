@@ -2,45 +2,48 @@ import { checkName, likelySpelling, MetaqError, messageOf, quote } from '@metaq/
 import {
   FILTER_PREFIX,
   headingOf,
-  homeOf,
   IGNORED_KEYS,
   KEYS,
   NAMED_KINDS,
   SECTION_KINDS,
   type SectionKind,
+  sectionKindOf,
   spellingOf,
 } from './keys.ts';
-import { configError, type Entry, type Section } from './sections.ts';
-import type { Reader } from './values.ts';
+import { configError, type Section, type WrittenSetting } from './sections.ts';
+import type { ValueParser } from './values.ts';
 
-type Values<Readers> = { [Key in keyof Readers]?: Readers[Key] extends Reader<infer T> ? T : never };
+type Values<Parsers> = { [Key in keyof Parsers]?: Parsers[Key] extends ValueParser<infer T> ? T : never };
 
 interface WrittenSection {
-  place: string;
-  /** By the key's proper spelling. */
-  entries: Map<string, Entry>;
+  location: string;
+  /** The keys are in their proper spelling, whatever letter case the user wrote. */
+  entries: Map<string, WrittenSetting>;
 }
 
-/** What the user wrote, under known sections and keys, before any default. */
+/** Collects the settings that the user wrote, and refuses unknown sections and keys. It applies no defaults. */
 export class WrittenSettings {
   readonly ignored = new Set<string>();
-  /** By kind and then by name. A section that takes no name is under ''. */
+  /** Sections are kept by kind and then by name. A section that takes no name is under ''. */
   readonly #sections = new Map<SectionKind, Map<string, WrittenSection>>();
 
   /** Adds the sections of one source. Its settings replace those of earlier sources. */
   add(sections: readonly Section[]): void {
-    const added = new Set<Entry>();
+    const added = new Set<WrittenSetting>();
     for (const section of sections) {
       const kind = kindOf(section);
       const named = this.#sections.get(kind) ?? new Map<string, WrittenSection>();
-      const written = named.get(section.name ?? '') ?? { place: section.place, entries: new Map() };
+      const written = named.get(section.name ?? '') ?? { location: section.location, entries: new Map() };
       this.#sections.set(kind, named.set(section.name ?? '', written));
 
       for (const entry of section.entries) {
         const key = keyOf(kind, entry);
         const earlier = written.entries.get(key);
         if (earlier && added.has(earlier)) {
-          throw configError(entry.place, `${quote(key)} is given twice. The first is at ${earlier.place}.`);
+          throw configError(
+            entry.location,
+            `${quote(key)} is given twice. The first is at ${earlier.location}.`,
+          );
         }
         if (IGNORED_KEYS.includes(key)) this.ignored.add(key);
         written.entries.set(key, entry);
@@ -53,77 +56,77 @@ export class WrittenSettings {
     return [...(this.#sections.get(kind)?.keys() ?? [])];
   }
 
-  /** The values of a section. Keys that are absent or blank are left out. */
+  /** Returns the parsed values of a section. Keys that are absent or blank are left out. */
   values<Kind extends SectionKind>(kind: Kind, name = ''): Values<(typeof KEYS)[Kind]> {
-    const readers: Record<string, Reader<unknown>> = KEYS[kind];
+    const parsers: Record<string, ValueParser<unknown>> = KEYS[kind];
     const values: Record<string, unknown> = {};
-    for (const [key, { text, place }] of this.#filled(kind, name)) {
-      const read = readers[key];
-      if (read) values[key] = at(place, () => read(text), `${key} `);
+    for (const [key, { text, location }] of this.#filled(kind, name)) {
+      const read = parsers[key];
+      if (read) values[key] = at(location, () => read(text), `${key} `);
     }
     return values as Values<(typeof KEYS)[Kind]>;
   }
 
-  /** A topic's Java filter classes, by group. */
+  /** Returns the Java filter class that a topic names for each group. */
   filters(topic: string): Map<string, string> {
     const filters = this.#filled('topic', topic).filter(([key]) => key.startsWith(FILTER_PREFIX));
     return new Map(filters.map(([key, { text }]) => [key.slice(FILTER_PREFIX.length), text]));
   }
 
-  /** Where the key was written, or else where its section was. */
-  placeOf(kind: SectionKind, key = '', name = ''): string | undefined {
+  /** Returns where the key was written, or else where its section was. */
+  locationOf(kind: SectionKind, key = '', name = ''): string | undefined {
     const section = this.#sections.get(kind)?.get(name);
-    return (section?.entries.get(key) ?? section)?.place;
+    return (section?.entries.get(key) ?? section)?.location;
   }
 
-  #filled(kind: SectionKind, name: string): [string, Entry][] {
+  #filled(kind: SectionKind, name: string): [string, WrittenSetting][] {
     const entries = this.#sections.get(kind)?.get(name)?.entries ?? [];
     return [...entries].filter(([, { text }]) => text !== '');
   }
 }
 
-function kindOf({ kind: written, name, place }: Section): SectionKind {
+function kindOf({ kind: written, name, location }: Section): SectionKind {
   const kind = spellingOf(written, SECTION_KINDS);
   if (kind === undefined) {
     const likely = likelySpelling(written.split(/[\s:.]/)[0] ?? '', SECTION_KINDS);
     const hint = likely
       ? `Did you mean ${headingOf(likely)}?`
       : `There are ${SECTION_KINDS.map(headingOf).join(', ')}.`;
-    throw configError(place, `there is no section ${quote(written)}. ${hint}`);
+    throw configError(location, `there is no section ${quote(written)}. ${hint}`);
   }
   if (NAMED_KINDS.includes(kind) !== (name !== undefined)) {
-    throw configError(place, `this section is written ${headingOf(kind)}.`);
+    throw configError(location, `this section is written ${headingOf(kind)}.`);
   }
-  if (name !== undefined) at(place, () => checkName(kind, name));
+  if (name !== undefined) at(location, () => checkName(kind, name));
   if (kind === 'user' && name?.includes(':'))
-    throw configError(place, 'a user with ":" in its name could not log in over HTTP. Choose another.');
+    throw configError(location, 'a user with ":" in its name could not log in over HTTP. Choose another.');
   return kind;
 }
 
-function keyOf(kind: SectionKind, { key: written, text, place }: Entry): string {
+function keyOf(kind: SectionKind, { key: written, text, location }: WrittenSetting): string {
   const known = [...Object.keys(KEYS[kind]), ...IGNORED_KEYS];
   const key = spellingOf(written, known);
   if (key !== undefined) return key;
   if (kind === 'topic' && written.toLowerCase().startsWith(FILTER_PREFIX)) {
     const group = written.slice(FILTER_PREFIX.length);
-    at(place, () => checkName('group', group));
+    at(location, () => checkName('group', group));
     return FILTER_PREFIX + group;
   }
-  const home = homeOf(written);
+  const home = sectionKindOf(written);
   const likely = likelySpelling(written, known);
   const otherwise = likely ? `Did you mean ${likely}?` : 'docs/configuration.md lists the keys.';
   const hint = home ? `It belongs in ${headingOf(home)}.` : otherwise;
-  // A line with a secret, if it lacks its own "=", is cut at one in the secret, such as base64's padding.
+  // If a line with a secret lacks its own "=", it is split at one inside the secret, so the key must not be printed.
   const mayBeSecret = !home && (/[^\w.-]/.test(written) || /^=?$/.test(text));
   const named = mayBeSecret ? 'such key' : `key ${quote(written)}`;
-  throw configError(place, `${headingOf(kind)} has no ${named}. ${hint}`);
+  throw configError(location, `${headingOf(kind)} has no ${named}. ${hint}`);
 }
 
-/** Gives a refusal by `read` the place that it is about. */
-function at<T>(place: string, read: () => T, subject = ''): T {
+/** Runs `read`, and adds the setting's location to any error that it throws. */
+function at<T>(location: string, read: () => T, subject = ''): T {
   try {
     return read();
   } catch (error) {
-    throw error instanceof MetaqError ? configError(place, subject + messageOf(error)) : error;
+    throw error instanceof MetaqError ? configError(location, subject + messageOf(error)) : error;
   }
 }

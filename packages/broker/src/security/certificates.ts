@@ -14,7 +14,7 @@ import type { PreparedReload, Reloadable } from '../config/reload.ts';
 import { configError } from '../config/sections.ts';
 import { readNamedFile } from './named-file.ts';
 
-interface Material {
+interface TlsFiles {
   certificate: X509Certificate;
   options: SecureContextOptions;
   serving: SecureContext;
@@ -25,61 +25,64 @@ interface Material {
 const CIPHERS =
   'TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256:ECDHE+AESGCM:ECDHE+CHACHA20';
 
-/** The [tls] section. `change` follows a reload that brought other files. Open connections keep what they have. */
+/**
+ * Holds the certificate, key and authorities that the [tls] section names. It emits `change` when a reload has brought
+ * other files. Open connections keep the old ones.
+ */
 export class Certificates extends EventEmitter<{ change: [] }> {
-  /** For connections to other brokers. It follows reloads. */
+  /** Connections to other brokers use these options, which each reload updates. */
   readonly dialOptions: ConnectionOptions;
-  /** Those that others are told. A reload may not bring a certificate that drops one. */
+  /** These are the advertised host names. A reload may not bring a certificate that drops one of them. */
   hosts: readonly string[] = [];
-  #material: Material;
+  #files: TlsFiles;
 
   static async load(config: BrokerConfig): Promise<Certificates | undefined> {
-    return config.tls && new Certificates(await readMaterial(config.tls, config.placeOf));
+    return config.tls && new Certificates(await readTlsFiles(config.tls, config.locationOf));
   }
 
-  private constructor(material: Material) {
+  private constructor(files: TlsFiles) {
     super();
-    this.#material = material;
-    this.dialOptions = { secureContext: material.dialing };
+    this.#files = files;
+    this.dialOptions = { secureContext: files.dialing };
   }
 
-  /** For `https.createServer` and `setSecureContext`. */
+  /** The HTTP side passes these to `https.createServer` and `setSecureContext`. */
   get serverOptions(): SecureContextOptions {
-    return this.#material.options;
+    return this.#files.options;
   }
 
   get context(): SecureContext {
-    return this.#material.serving;
+    return this.#files.serving;
   }
 
   get expiresAt(): Date {
-    return new Date(this.#material.certificate.validTo);
+    return new Date(this.#files.certificate.validTo);
   }
 
-  /** Whether a client that is told `host` will accept the certificate. */
-  names(host: string, { certificate } = this.#material): boolean {
+  /** Returns whether a client that is told `host` will accept the certificate. */
+  names(host: string, { certificate } = this.#files): boolean {
     return (isIP(host) ? certificate.checkIP(host) : certificate.checkHost(host)) !== undefined;
   }
 
-  async prepare(tls: TlsSettings, placeOf: BrokerConfig['placeOf']): Promise<PreparedReload> {
-    const material = await readMaterial(tls, placeOf);
-    const dropped = this.hosts.find((host) => this.names(host) && !this.names(host, material));
+  async prepare(tls: TlsSettings, locationOf: BrokerConfig['locationOf']): Promise<PreparedReload> {
+    const files = await readTlsFiles(tls, locationOf);
+    const dropped = this.hosts.find((host) => this.names(host) && !this.names(host, files));
     if (dropped !== undefined)
       throw configError(
-        placeOf('tls', 'certFile'),
+        locationOf('tls', 'certFile'),
         `the new certificate does not name ${quote(dropped)}, which clients dial. Is it another broker's?`,
       );
-    const [old, fresh] = [this.#material.options, material.options];
+    const [old, fresh] = [this.#files.options, files.options];
     const changes = [
       ...(old.cert === fresh.cert
         ? []
-        : [`tls: a certificate that is valid until ${material.certificate.validTo}`]),
+        : [`tls: a certificate that is valid until ${files.certificate.validTo}`]),
       ...(old.ca === fresh.ca ? [] : ['tls: other authorities']),
     ];
     const apply = (): void => {
       if (changes.length === 0) return;
-      this.#material = material;
-      this.dialOptions.secureContext = material.dialing;
+      this.#files = files;
+      this.dialOptions.secureContext = files.dialing;
       this.emit('change');
     };
     return { changes, apply };
@@ -89,29 +92,29 @@ export class Certificates extends EventEmitter<{ change: [] }> {
 export function certificateReload(certificates: Certificates | undefined): Reloadable {
   return {
     covers: ['[tls]'],
-    prepare({ tls, placeOf }) {
-      if (certificates && tls) return certificates.prepare(tls, placeOf);
-      if (certificates || tls) throw configError(placeOf('tls'), 'turning TLS on or off takes a restart.');
+    prepare({ tls, locationOf }) {
+      if (certificates && tls) return certificates.prepare(tls, locationOf);
+      if (certificates || tls) throw configError(locationOf('tls'), 'turning TLS on or off takes a restart.');
       return { changes: [], apply: () => {} };
     },
   };
 }
 
-async function readMaterial(tls: TlsSettings, placeOf: BrokerConfig['placeOf']): Promise<Material> {
+async function readTlsFiles(tls: TlsSettings, locationOf: BrokerConfig['locationOf']): Promise<TlsFiles> {
   const read = async <T>(
     key: keyof TlsSettings,
     what: string,
     parse: (pem: string) => T,
   ): Promise<[string, T]> => {
     const file = tls[key];
-    if (file === undefined) throw configError(placeOf('tls'), '[tls] needs both certFile and keyFile.');
-    const pem = await readNamedFile(key, file, placeOf('tls', key));
+    if (file === undefined) throw configError(locationOf('tls'), '[tls] needs both certFile and keyFile.');
+    const pem = await readNamedFile(key, file, locationOf('tls', key));
     try {
       return [pem, parse(pem)];
     } catch (error) {
       const why = key === 'caFile' ? `: ${messageOf(error)}` : '';
       throw configError(
-        placeOf('tls', key),
+        locationOf('tls', key),
         `${key} ${quote(file)} does not hold ${what} in PEM form${why}.`,
       );
     }
@@ -122,13 +125,13 @@ async function readMaterial(tls: TlsSettings, placeOf: BrokerConfig['placeOf']):
   const [, authorities] = tls.caFile ? await read('caFile', 'certificates', authoritiesIn) : [];
   const ca = authorities?.join('\n');
 
-  const place = placeOf('tls', 'certFile');
+  const location = locationOf('tls', 'certFile');
   if (!certificate.checkPrivateKey(privateKey))
-    throw configError(place, 'keyFile is not the key of certFile.');
+    throw configError(location, 'keyFile is not the key of certFile.');
   if (Date.parse(certificate.validTo) < Date.now())
-    throw configError(place, `the certificate expired on ${certificate.validTo}.`);
+    throw configError(location, `the certificate expired on ${certificate.validTo}.`);
   if (Date.parse(certificate.validFrom) > Date.now())
-    throw configError(place, `the certificate is not valid before ${certificate.validFrom}.`);
+    throw configError(location, `the certificate is not valid before ${certificate.validFrom}.`);
   const options = { cert, key, ca, ciphers: CIPHERS, honorCipherOrder: true };
   try {
     return {
@@ -138,6 +141,6 @@ async function readMaterial(tls: TlsSettings, placeOf: BrokerConfig['placeOf']):
       dialing: createSecureContext({ ca }),
     };
   } catch (error) {
-    throw configError(place, `the certificate cannot be used: ${messageOf(error)}.`);
+    throw configError(location, `the certificate cannot be used: ${messageOf(error)}.`);
   }
 }

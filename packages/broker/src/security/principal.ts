@@ -9,16 +9,16 @@ import type { UserSettings } from '../config/index.ts';
 
 export type Rights = Pick<UserSettings, 'publish' | 'subscribe' | 'groups' | 'admin'>;
 
-/** Says by a message's headers whether a reader gets it. */
+/** Decides from a message's headers whether a reader may see the message. */
 export type HeaderFilter = (headers: Record<string, string>) => boolean;
 
 export const ALL_RIGHTS: Rights = { publish: [], subscribe: [], groups: [], admin: true };
 const NO_RIGHTS: Rights = { ...ALL_RIGHTS, admin: false };
 
-/** Who is asking. It follows reloads, so whoever keeps one asks it anew each time. An admin may do everything. */
+/** A user that has logged in, and its rights. A reload can change them, so each request must check them again. */
 export class Principal {
   readonly name: string;
-  /** Whether it is another broker of the cluster, or this one. */
+  /** This is true if the user is a broker of this cluster. */
   readonly isBroker: boolean;
   #rights: Rights;
 
@@ -36,7 +36,7 @@ export class Principal {
     return this.#rights.admin;
   }
 
-  /** Whether its user has gone, or has another password. It then has no rights, for good. */
+  /** This is true once the user has been removed or has another password. The principal then never has rights again. */
   get isRevoked(): boolean {
     return this.#rights === NO_RIGHTS;
   }
@@ -54,7 +54,7 @@ export class Principal {
   }
 
   /**
-   * Whether it may read every message of a topic. Dead letters are copies of other topics' messages, so all of them
+   * Returns whether the user may read every message of a topic. Dead letters are copies of other topics' messages, so all of them
    * are open only to a `subscribe` entry that is meant for dead letters, and not to a group's right or to `orders*`.
    */
   mayReadAll(topic: string): boolean {
@@ -66,20 +66,20 @@ export class Principal {
     );
   }
 
-  /** In a topic that it may subscribe to, whether it may read this message. */
+  /** Returns whether the user may read this message, given that the user may subscribe to its topic. */
   mayRead(topic: string, message: { headers: Record<string, string> }): boolean {
     if (this.mayReadAll(topic)) return true;
     const origin = message.headers[DEAD_LETTER_HEADERS.topic];
     return origin === undefined || this.mayReadAll(origin);
   }
 
-  /** Refuses a topic that it may not subscribe to. Gives the filter for one that it may read only in part. */
+  /** Throws if the user may not subscribe to the topic. Returns a filter if the user may read only some of its messages. */
   checkRead(topic: string): HeaderFilter | undefined {
     this.checkSubscribe(topic);
     return this.mayReadAll(topic) ? undefined : (headers) => this.mayRead(topic, { headers });
   }
 
-  /** Like `checkRead`, for a redrive: a member reads the letters of its own topics back wherever it may write them. */
+  /** This is `checkRead` for a redrive. A group member may read back its topics' dead letters wherever it may write them. */
   checkRedrive(letterTopic: string, origin: string): HeaderFilter | undefined {
     if (!this.mayReadAll(origin)) throw this.refusal(`read the topic ${quote(origin)}`, 'subscribe');
     if (this.mayReadAll(letterTopic)) return undefined;
@@ -103,7 +103,7 @@ export class Principal {
     if (!this.mayUseGroup(group)) throw this.refusal(`use the group ${quote(group)}`, 'groups');
   }
 
-  /** `action` completes "may not ...". */
+  /** `action` completes the sentence "The user may not ...". */
   checkAdmin(action: string): void {
     if (!this.isAdmin) throw this.refusal(action, 'admin=true');
   }

@@ -2,19 +2,20 @@ import type { BrokerAccess, ClientOptions } from '@metaq/common/client';
 import type { Logger } from '@metaq/common/protocol';
 import type { Registry } from '@metaq/common/zookeeper';
 import { type BrokerConfig, connectString } from '../config/index.ts';
-import { Certificates } from './certificates.ts';
-import { Passes } from './passes.ts';
+import type { Reloadable } from '../config/reload.ts';
+import { BrokerPasswords } from './broker-passwords.ts';
+import { Certificates, certificateReload } from './certificates.ts';
 import { Users } from './users.ts';
 
-/** What guards a broker's two ports, and what it shows to other brokers. */
+/** Holds the users and certificates that guard a broker's ports, and the credentials that it shows to other brokers. */
 export class Security {
-  readonly passes = new Passes();
+  readonly brokerPasswords = new BrokerPasswords();
   readonly users: Users;
-  /** Absent without TLS. */
+  /** This is undefined if the broker does not use TLS. */
   readonly certificates: Certificates | undefined;
-  /** Lets this process into any broker of its cluster, with every right. */
+  /** These credentials let this process into any broker of its cluster, with every right. */
   readonly access: BrokerAccess;
-  /** The same for a whole client, which uses ZooKeeper too. */
+  /** These options do the same for a whole client, which also needs ZooKeeper. */
   readonly clientOptions: ClientOptions;
   readonly #logger: Logger;
 
@@ -27,21 +28,25 @@ export class Security {
 
   private constructor(config: BrokerConfig, certificates: Certificates | undefined, logger: Logger) {
     this.#logger = logger;
-    this.users = new Users(this.passes, logger);
+    this.users = new Users(this.brokerPasswords, logger);
     this.certificates = certificates;
-    this.access = { auth: this.passes.own, tls: certificates?.dialOptions ?? false };
+    this.access = { auth: this.brokerPasswords.own, tls: certificates?.dialOptions ?? false };
     const zookeeperAuth = config.zookeeper['zk.zkAuth'];
     this.clientOptions = { zookeeper: connectString(config), zookeeperAuth, ...this.access };
   }
 
-  /** Only users make it matter who is a broker. */
-  followPasses(registry: Registry): void {
-    const follow = (): void => void (this.users.areConfigured && this.passes.follow(registry));
+  get reloadables(): Reloadable[] {
+    return [this.users, certificateReload(this.certificates)];
+  }
+
+  /** The other brokers' passwords are watched only once there are users, since until then every peer has every right. */
+  followBrokerPasswords(registry: Registry): void {
+    const follow = (): void => void (this.users.areConfigured && this.brokerPasswords.follow(registry));
     follow();
     this.users.on('change', follow);
   }
 
-  /** Only a warning, since a client may expect another name than the one that it dials. */
+  /** Warns of a host that the certificate does not name. That is no error, since a client may expect another name. */
   checkHosts(hosts: readonly string[]): void {
     if (this.certificates) this.certificates.hosts = hosts;
     for (const host of new Set(hosts)) {

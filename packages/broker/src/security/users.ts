@@ -5,37 +5,39 @@ import { type Credentials, type Logger, MetaqError, messageOf, quote } from '@me
 import type { BrokerConfig, UserSettings } from '../config/index.ts';
 import { differences, type PreparedReload, type Reloadable } from '../config/reload.ts';
 import { configError } from '../config/sections.ts';
-import { CheckQueue } from './check-queue.ts';
+import type { BrokerPasswords } from './broker-passwords.ts';
 import { readNamedFile } from './named-file.ts';
-import type { Passes } from './passes.ts';
-import { decoyHash, fitsHash, isPasswordHash } from './password-hash.ts';
-import { passwordIn } from './password-text.ts';
+import { PasswordCheckQueue } from './password-check-queue.ts';
+import { decoyHash, fitsHash, isPasswordHash, passwordIn } from './passwords.ts';
 import { ALL_RIGHTS, Principal, type Rights } from './principal.ts';
 
 interface Account {
   principal: Principal;
   rights: Rights;
-  /** Differs when the password may. */
+  /** This value changes whenever the password may have changed. */
   secret: string;
   hash: string;
-  /** The fingerprint of the password, once that is known. */
+  /** The fingerprint of the right password, once a login or a password file has revealed it. */
   verified: string | undefined;
 }
 
 const WARNING_INTERVAL_MS = 1000;
 
-/** The [user] sections. `change` follows each reload, when every principal has its new rights. */
+/**
+ * Checks logins against the [user] sections of server.ini, and owns each user's `Principal`. After a reload, when every
+ * principal has its new rights, it emits `change`.
+ */
 export class Users extends EventEmitter<{ change: [] }> implements Reloadable {
   readonly covers = ['[user]'];
-  readonly #passes: Passes;
+  readonly #brokerPasswords: BrokerPasswords;
   readonly #logger: Logger;
-  /** Whoever asks, for as long as there are no users. */
+  /** Every peer gets this principal for as long as no users are configured. */
   readonly #anyone = new Principal('anyone', ALL_RIGHTS, true);
   readonly #broker = new Principal(BROKER_USER, ALL_RIGHTS, true);
-  readonly #queue = new CheckQueue();
-  /** Apart, so that a slow ZooKeeper holds up no user. */
-  readonly #passQueue = new CheckQueue();
-  /** By fingerprint, so that a crowd with one password costs one check. */
+  readonly #queue = new PasswordCheckQueue();
+  /** Brokers' logins have their own queue, so that a slow ZooKeeper holds up no user. */
+  readonly #brokerQueue = new PasswordCheckQueue();
+  /** The checks in progress are kept by fingerprint, so that many logins with one password cost one check. */
   readonly #checking = new Map<string, Promise<boolean>>();
   readonly #key = randomBytes(32);
   readonly #decoy = decoyHash();
@@ -43,21 +45,22 @@ export class Users extends EventEmitter<{ change: [] }> implements Reloadable {
   #warnedMs = Number.NEGATIVE_INFINITY;
   #refusals = 0;
 
-  constructor(passes: Passes, logger: Logger) {
+  constructor(brokerPasswords: BrokerPasswords, logger: Logger) {
     super();
     this.setMaxListeners(0);
-    this.#passes = passes;
+    this.#brokerPasswords = brokerPasswords;
     this.#logger = logger;
   }
 
-  /** If not, everybody may do everything. */
+  /** If no users are configured, everybody may do everything. */
   get areConfigured(): boolean {
     return this.#accounts.size > 0;
   }
 
-  /** The principal, if no slow check is needed to tell. */
+  /** Returns the principal if it can be found without hashing a password or asking ZooKeeper. */
   recognize(credentials: Credentials | undefined): Principal | undefined {
-    if (credentials?.user === BROKER_USER && this.#passes.has(credentials.password)) return this.#broker;
+    if (credentials?.user === BROKER_USER && this.#brokerPasswords.has(credentials.password))
+      return this.#broker;
     if (!this.areConfigured) return this.#anyone;
     if (!credentials) return undefined;
     const account = this.#accounts.get(credentials.user);
@@ -74,44 +77,45 @@ export class Users extends EventEmitter<{ change: [] }> implements Reloadable {
       'UNAUTHENTICATED',
       credentials
         ? 'The user name or the password is wrong.'
-        : 'It takes a user name and a password. Set the auth option, or METAQ_USER and METAQ_PASSWORD.',
+        : 'The broker needs a user name and a password. Set the auth option, or METAQ_USER and METAQ_PASSWORD.',
       { outcome: 'not-written' },
     );
   }
 
-  async prepare({ users, placeOf }: BrokerConfig): Promise<PreparedReload> {
+  async prepare({ users, locationOf }: BrokerConfig): Promise<PreparedReload> {
     if (this.areConfigured && users.size === 0)
       throw configError(
-        placeOf('user'),
+        locationOf('user'),
         'it has no users left, which would let anyone in. That takes a restart.',
       );
     const accounts = new Map<string, Account>();
-    for (const [name, settings] of users) accounts.set(name, await this.#accountOf(name, settings, placeOf));
+    for (const [name, settings] of users)
+      accounts.set(name, await this.#accountOf(name, settings, locationOf));
     return { changes: changesBetween(this.#accounts, accounts), apply: () => this.#apply(accounts) };
   }
 
   async #accountOf(
     user: string,
     { passwordHash, passwordFile, ...rights }: UserSettings,
-    placeOf: BrokerConfig['placeOf'],
+    locationOf: BrokerConfig['locationOf'],
   ): Promise<Account> {
     if (user === BROKER_USER)
       throw configError(
-        placeOf('user', undefined, user),
+        locationOf('user', undefined, user),
         `${user} is the name that brokers go by. Choose another.`,
       );
     if (passwordHash !== undefined && !isPasswordHash(passwordHash))
       throw configError(
-        placeOf('user', 'passwordHash', user),
+        locationOf('user', 'passwordHash', user),
         'passwordHash must be what "metaq hash-password" prints.',
       );
-    const place = placeOf('user', 'passwordFile', user);
+    const location = locationOf('user', 'passwordFile', user);
     const verified =
-      passwordFile && this.#fingerprintOf({ user, password: await readPassword(passwordFile, place) });
+      passwordFile && this.#fingerprintOf({ user, password: await readPassword(passwordFile, location) });
     const hash = passwordHash ?? this.#decoy;
     const secret = verified ?? hash;
-    const standing = this.#accounts.get(user);
-    if (standing?.secret === secret) return { ...standing, rights };
+    const current = this.#accounts.get(user);
+    if (current?.secret === secret) return { ...current, rights };
     return { principal: new Principal(user, rights), rights, secret, hash, verified };
   }
 
@@ -127,17 +131,17 @@ export class Users extends EventEmitter<{ change: [] }> implements Reloadable {
   async #check(credentials: Credentials, address: string): Promise<Principal | undefined> {
     const { user, password } = credentials;
     if (user === BROKER_USER) {
-      const isBroker = await this.#passQueue.run(address, () => this.#passes.lookUp(password));
+      const isBroker = await this.#brokerQueue.run(address, () => this.#brokerPasswords.lookUp(password));
       return isBroker ? this.#broker : undefined;
     }
-    // A name that is unknown takes as long as one that is known.
+    // An unknown name is checked against a decoy, so that the time taken does not reveal which users exist.
     const hash = this.#accounts.get(user)?.hash ?? this.#decoy;
-    const lane = `${address} ${this.#accounts.has(user) ? user : ''}`;
+    const source = `${address} ${this.#accounts.has(user) ? user : ''}`;
     const fingerprint = this.#fingerprintOf(credentials);
     const key = fingerprint + hash;
     const checking =
       this.#checking.get(key) ??
-      this.#queue.run(lane, () => fitsHash(password, hash)).finally(() => this.#checking.delete(key));
+      this.#queue.run(source, () => fitsHash(password, hash)).finally(() => this.#checking.delete(key));
     this.#checking.set(key, checking);
     const fits = await checking;
 
@@ -149,7 +153,7 @@ export class Users extends EventEmitter<{ change: [] }> implements Reloadable {
     return account.principal;
   }
 
-  /** Keyed, so that neither it nor the time that it takes to compare says anything of the password. */
+  /** The fingerprint is keyed, so that neither its value nor the time taken to compare it reveals the password. */
   #fingerprintOf({ user, password }: Credentials): string {
     return createHmac('sha256', this.#key)
       .update(JSON.stringify([user, password]))
@@ -166,12 +170,12 @@ export class Users extends EventEmitter<{ change: [] }> implements Reloadable {
   }
 }
 
-async function readPassword(file: string, place: string): Promise<string> {
-  const text = await readNamedFile('passwordFile', file, place);
+async function readPassword(file: string, location: string): Promise<string> {
+  const text = await readNamedFile('passwordFile', file, location);
   try {
     return passwordIn(text);
   } catch (error) {
-    throw configError(place, `passwordFile ${quote(file)} cannot be used. ${messageOf(error)}`);
+    throw configError(location, `passwordFile ${quote(file)} cannot be used. ${messageOf(error)}`);
   }
 }
 

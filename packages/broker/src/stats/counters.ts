@@ -1,19 +1,19 @@
-import type { ReplicaStats, Traffic } from '@metaq/common/protocol';
+import type { MetaqError, ReplicaStats, Traffic } from '@metaq/common/protocol';
 import { Histogram } from './histogram.ts';
 
-/** What a broker counts as it works: once for a batch, a request or a sync, and never for a message. */
+/** Holds a broker's counters and latencies. They are updated for each batch, request or sync, never for each message. */
 export class Counters {
-  /** Checking a request's batches and copying them to their logs. */
+  /** This is the time taken to check a request's batches and copy them to their logs. */
   readonly append = new Histogram();
   readonly sync = new Histogram();
-  /** From before the append until the batches are committed. */
+  /** This is the time from the start of an append until its batches are committed. */
   readonly acknowledge = new Histogram();
   readonly refusals: ReplicaStats['refusals'] = {};
   readonly total = noTraffic();
-  /** By the stored ids of topics. */
-  readonly byTopic = new Map<number, Traffic>();
+  /** The keys are the ids under which the topics are stored. */
+  readonly #byTopic = new Map<number, Traffic>();
 
-  received(topicId: number, messages: number, bytes: number): void {
+  countIn(topicId: number, messages: number, bytes: number): void {
     const traffic = this.of(topicId);
     traffic.messagesIn += messages;
     traffic.bytesIn += bytes;
@@ -21,7 +21,7 @@ export class Counters {
     this.total.bytesIn += bytes;
   }
 
-  served(topicId: number, messages: number, bytes: number): void {
+  countOut(topicId: number, messages: number, bytes: number): void {
     const traffic = this.of(topicId);
     traffic.messagesOut += messages;
     traffic.bytesOut += bytes;
@@ -29,19 +29,19 @@ export class Counters {
     this.total.bytesOut += bytes;
   }
 
-  /** Gives the refusal back. */
-  refused<Refusal extends { code: keyof ReplicaStats['refusals'] }>(refusal: Refusal): Refusal {
+  /** Returns its argument, so that a caller can count an error as it passes it on. */
+  countRefusal(refusal: MetaqError): MetaqError {
     this.refusals[refusal.code] = (this.refusals[refusal.code] ?? 0) + 1;
     return refusal;
   }
 
   of(topicId: number): Traffic {
-    let traffic = this.byTopic.get(topicId);
-    if (!traffic) {
-      traffic = noTraffic();
-      this.byTopic.set(topicId, traffic);
-    }
-    return traffic;
+    if (!this.#byTopic.has(topicId)) this.#byTopic.set(topicId, noTraffic());
+    return this.#byTopic.get(topicId) as Traffic;
+  }
+
+  forget(topicId: number): void {
+    this.#byTopic.delete(topicId);
   }
 }
 

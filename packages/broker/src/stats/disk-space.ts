@@ -6,10 +6,10 @@ import type { ReplicaStats } from '@metaq/common/protocol';
 type Space = ReplicaStats['disk']['space'];
 
 const USUAL_BLOCK_BYTES = 4096;
-/** Linux's number for all file systems on FUSE, virtiofs among them. */
+/** Linux reports this type for every file system on FUSE, which includes virtiofs. */
 const FUSE = 0x6573_5546;
 
-/** Measures the file system that holds a folder. */
+/** Measures the size and the free space of the file system that holds a folder. */
 export class DiskSpace {
   readonly #folder: string;
   #blockBytes: number | undefined;
@@ -19,7 +19,7 @@ export class DiskSpace {
     this.#folder = folder;
   }
 
-  /** One at a time: on a disk that hangs, each would take one of the few threads that syncs need. */
+  /** Callers share one measurement, because on a hung disk each would block one of the few threads that syncs need. */
   measure(): Promise<Space> {
     this.#measuring ??= this.#measure()
       .catch(() => null)

@@ -1,5 +1,6 @@
 import { LATENCY_BOUNDS_MS, type LatencyHistogram } from '@metaq/common/protocol';
 
+/** Counts durations in fixed buckets, as a Prometheus histogram does. */
 export class Histogram {
   readonly #counts: number[] = Array(LATENCY_BOUNDS_MS.length + 1).fill(0);
   #sumMs = 0;
@@ -16,7 +17,7 @@ export class Histogram {
   }
 }
 
-/** Of what was added between two readings. It takes a bucket's values to be spread evenly, as Prometheus does. */
+/** Estimates a quantile of what was added between two readings. Like Prometheus, it interpolates within a bucket. */
 export function quantileMs(
   fraction: number,
   before: LatencyHistogram,

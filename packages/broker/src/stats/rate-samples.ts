@@ -8,7 +8,7 @@ import type { Clock } from '../clock.ts';
 import type { Counters } from './counters.ts';
 import { quantileMs } from './histogram.ts';
 
-interface Reading extends Traffic {
+interface CounterSnapshot extends Traffic {
   atMs: number;
   acknowledge: LatencyHistogram;
   sync: LatencyHistogram;
@@ -16,13 +16,16 @@ interface Reading extends Traffic {
 
 const KEPT_MS = 600_000;
 
-/** Recent rates, so that a dashboard opens with a past. They follow the wall clock, so that brokers' add up. */
-export class Pulses {
+/**
+ * Keeps a broker's rates and latencies of the last ten minutes, so that a dashboard opens with some history. Samples are
+ * aligned to the wall clock, so that those of different brokers can be added up.
+ */
+export class RateSamples {
   readonly recent: TrafficSample[] = [];
   readonly #counters: Counters;
   readonly #clock: Clock;
   readonly #isLeading: () => boolean;
-  #last: Reading;
+  #last: CounterSnapshot;
   #timer: NodeJS.Timeout | undefined;
 
   constructor(counters: Counters, clock: Clock, isLeading: () => boolean) {
@@ -38,20 +41,20 @@ export class Pulses {
   }
 
   #schedule(): void {
-    // A timer may be a little early, and must not then fire twice for one pulse.
+    // A timer may be a little early, and must not then fire twice for one sample.
     const waitMs =
       TRAFFIC_SAMPLE_MS -
       ((this.#clock.nowMs() + TRAFFIC_SAMPLE_MS / 2) % TRAFFIC_SAMPLE_MS) +
       TRAFFIC_SAMPLE_MS / 2;
-    this.#timer = setTimeout(() => this.#beat(), waitMs).unref();
+    this.#timer = setTimeout(() => this.#sample(), waitMs).unref();
   }
 
-  #beat(): void {
+  #sample(): void {
     const before = this.#last;
     const after = this.#read();
     this.#last = after;
     this.#schedule();
-    // A follower sees no traffic. Were it to record that and then take over, its broker's past would read as idle.
+    // A follower sees no traffic. If it recorded that and then became leader, the broker's history would show it as idle.
     if (!this.#isLeading()) return;
     const rateOf = (field: keyof Traffic): number =>
       (1000 * (after[field] - before[field])) / (after.atMs - before.atMs);
@@ -71,7 +74,7 @@ export class Pulses {
     while ((this.recent[0] as TrafficSample).atMs <= atMs - KEPT_MS) this.recent.shift();
   }
 
-  #read(): Reading {
+  #read(): CounterSnapshot {
     const { total, acknowledge, sync } = this.#counters;
     return { ...total, atMs: performance.now(), acknowledge: acknowledge.read(), sync: sync.read() };
   }

@@ -1,26 +1,26 @@
 import { MIB } from '@metaq/common/protocol';
 
-/** What is larger than this waits in a lane of its own, so that nothing smaller waits behind it. */
+/** Amounts larger than this wait in a queue of their own, so that nothing smaller waits behind them. */
 const LARGE_BYTES = 8 * MIB;
 
-/** How slowly a client may send or read a frame that others are waiting behind: 2 MiB a second. */
+/** A client must send or read a large frame at 2 MiB a second, if others are waiting for its memory. */
 const MIN_BYTES_PER_MS = (2 * MIB) / 1000;
 
-/** The time that a large frame gets on the network, beyond what any frame gets. */
+/** Returns the time that a large frame may take on the network, in addition to the time that any frame may take. */
 export function transferAllowanceMs(bytes: number): number {
   return bytes > LARGE_BYTES ? bytes / MIN_BYTES_PER_MS : 0;
 }
 
 /**
- * Bytes of memory that connections take and give back, first come first served. It lends its limit, and besides
- * that one large amount at a time. Each amount must be given back whole, since its size tells its lane.
+ * Limits the bytes of memory that connections use, and grants them in the order asked. Besides its limit, it grants
+ * one large amount at a time. Each amount must be given back whole, since its size tells which limit it counts against.
  */
 export class ByteBudget {
-  readonly #ordinary: Lane;
-  readonly #large = new Lane(0);
+  readonly #ordinary: ByteSemaphore;
+  readonly #large = new ByteSemaphore(0);
 
   constructor(limit: number) {
-    this.#ordinary = new Lane(limit);
+    this.#ordinary = new ByteSemaphore(limit);
   }
 
   get isContended(): boolean {
@@ -31,39 +31,40 @@ export class ByteBudget {
     return this.#ordinary.isOverdrawn;
   }
 
-  /** Whether anybody waits for the memory that an amount of this size holds. */
+  /** Returns whether anybody is waiting for the memory that an amount of this size holds. */
   isAwaited(bytes: number): boolean {
-    return this.#laneOf(bytes).isContended;
+    return this.#semaphoreFor(bytes).isContended;
   }
 
-  /** Whether `heldBytes`, which have been taken, could become `bytes` without a wait. */
+  /** Returns whether `heldBytes`, which have been taken, could grow to `bytes` without a wait. */
   canGrow(heldBytes: number, bytes: number): boolean {
-    const lane = this.#laneOf(bytes);
-    return lane === this.#laneOf(heldBytes)
-      ? lane.fits(bytes, heldBytes)
-      : !lane.isContended && lane.fits(bytes);
+    const semaphore = this.#semaphoreFor(bytes);
+    return semaphore === this.#semaphoreFor(heldBytes)
+      ? semaphore.fits(bytes, heldBytes)
+      : !semaphore.isContended && semaphore.fits(bytes);
   }
 
-  /** Takes `bytes` and gives nothing if they are free now, or else a promise of having taken them. */
+  /** Takes `bytes`. Returns undefined if they were free, or else a promise that resolves once they have been taken. */
   take(bytes: number): Promise<void> | undefined {
-    return this.#laneOf(bytes).take(bytes);
+    return this.#semaphoreFor(bytes).take(bytes);
   }
 
   /** Counts memory that is in use already, whether or not it fits. */
   charge(bytes: number): void {
-    this.#laneOf(bytes).charge(bytes);
+    this.#semaphoreFor(bytes).charge(bytes);
   }
 
   give(bytes: number): void {
-    this.#laneOf(bytes).give(bytes);
+    this.#semaphoreFor(bytes).give(bytes);
   }
 
-  #laneOf(bytes: number): Lane {
+  #semaphoreFor(bytes: number): ByteSemaphore {
     return bytes > LARGE_BYTES ? this.#large : this.#ordinary;
   }
 }
 
-class Lane {
+/** A counting semaphore over bytes, which serves its waiters in order. */
+class ByteSemaphore {
   readonly #limit: number;
   readonly #waiting: { bytes: number; grant(): void }[] = [];
   #used = 0;
@@ -80,7 +81,7 @@ class Lane {
     return this.#used > this.#limit;
   }
 
-  /** More than the whole limit is granted alone. */
+  /** An amount above the whole limit is granted when nothing else is in use. */
   fits(bytes: number, inPlaceOf = 0): boolean {
     const othersBytes = this.#used - inPlaceOf;
     return othersBytes === 0 || othersBytes + bytes <= this.#limit;

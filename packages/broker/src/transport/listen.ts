@@ -2,10 +2,15 @@ import { hasCode, messageOf } from '@metaq/common/protocol';
 import { type BrokerConfig, bindHost, DEFAULT_PORTS, isLoopback } from '../config/index.ts';
 import { configError } from '../config/sections.ts';
 
-/** On loopback, a port that is not set gives way when its default is taken, so copies of one file start side by side. */
+export type PortKey = keyof typeof DEFAULT_PORTS;
+
+/**
+ * Calls `listen` with the host and port that the settings name. On loopback, if the port is not set and its default is
+ * taken, any free port is used, so that several brokers can start on one machine from copies of one file.
+ */
 export async function listenOn(
   config: BrokerConfig,
-  key: keyof typeof DEFAULT_PORTS,
+  key: PortKey,
   listen: (host: string, port: number) => Promise<unknown>,
 ): Promise<void> {
   const host = bindHost(config);
@@ -14,15 +19,15 @@ export async function listenOn(
     await listen(host, port);
   } catch (error) {
     if (!hasCode(error, 'EADDRINUSE')) {
-      const place = config.placeOf('system', hasCode(error, 'EACCES') ? key : 'bindAddress');
+      const location = config.locationOf('system', hasCode(error, 'EACCES') ? key : 'bindAddress');
       throw configError(
-        place,
+        location,
         `cannot listen on port ${port} of ${host} (${messageOf(error)}). Check ${key} and bindAddress.`,
       );
     }
     if (config.system[key] !== undefined || !isLoopback(host)) {
       throw configError(
-        config.placeOf('system', key),
+        config.locationOf('system', key),
         `port ${port} of ${host} is in use. Stop what uses it, or set another ${key}.`,
       );
     }

@@ -1,13 +1,13 @@
 import { afterEach, expect, test, vi } from 'vitest';
-import { Lobby } from './pre-auth-connections.ts';
+import { PreAuthConnections } from './pre-auth-connections.ts';
 
 afterEach(() => vi.useRealTimers());
 
-test('the address with most connections loses its oldest, and none stays for long', () => {
+test('the address with the most connections loses its oldest, and every connection is closed after 10 s', () => {
   vi.useFakeTimers();
-  const lobby = new Lobby(3);
+  const connections = new PreAuthConnections(3);
   const closed = [];
-  const enter = (name) => lobby.enter(name[0], () => closed.push(name));
+  const enter = (name) => connections.add(name[0], () => closed.push(name));
   const [, , , , leave] = ['a1', 'b1', 'b2', 'b3', 'c1'].map(enter);
   expect(closed).toEqual(['b1', 'b2']);
   leave();

@@ -1,12 +1,12 @@
-const MAX_STAY_MS = 10_000;
+const LOGIN_TIMEOUT_MS = 10_000;
 
 /**
- * The connections that have yet to say who they are. Each has little time, and when there are too many, the
- * address that has most loses its oldest. So strangers can neither fill the broker nor keep others out.
+ * Tracks the connections that have not logged in yet. Each has 10 s to do so, and when there are too many, the address
+ * that has the most loses its oldest. So unknown peers can neither fill the broker nor keep others out.
  */
-export class Lobby {
+export class PreAuthConnections {
   readonly #capacity: number;
-  /** By address, the oldest first. */
+  /** For each address, this holds the functions that close its connections, oldest first. */
   readonly #waiting = new Map<string, Set<() => void>>();
   #count = 0;
 
@@ -14,30 +14,30 @@ export class Lobby {
     this.#capacity = capacity;
   }
 
-  /** Returns the way out, for when the connection has been greeted or has closed. */
-  enter(address: string, close: () => void): () => void {
+  /** Returns the function to call when the connection has logged in or has closed. */
+  add(address: string, close: () => void): () => void {
     if (this.#count >= this.#capacity) {
       const [oldest] = [...this.#waiting.values()].reduce((a, b) => (b.size > a.size ? b : a));
       oldest?.();
     }
-    const crowd = this.#waiting.get(address) ?? new Set();
+    const ofAddress = this.#waiting.get(address) ?? new Set();
     const leave = (): void => {
-      if (!crowd.delete(evict)) return;
+      if (!ofAddress.delete(evict)) return;
       clearTimeout(deadline);
       this.#count--;
-      if (crowd.size === 0) this.#waiting.delete(address);
+      if (ofAddress.size === 0) this.#waiting.delete(address);
     };
     const evict = (): void => {
       leave();
       close();
     };
-    const deadline = setTimeout(evict, MAX_STAY_MS).unref();
-    this.#waiting.set(address, crowd.add(evict));
+    const deadline = setTimeout(evict, LOGIN_TIMEOUT_MS).unref();
+    this.#waiting.set(address, ofAddress.add(evict));
     this.#count++;
     return leave;
   }
 
-  clear(): void {
-    for (const crowd of this.#waiting.values()) for (const evict of crowd) evict();
+  closeAll(): void {
+    for (const ofAddress of this.#waiting.values()) for (const evict of ofAddress) evict();
   }
 }

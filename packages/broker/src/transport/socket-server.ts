@@ -1,150 +1,110 @@
 import { once } from 'node:events';
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
-import { MetaqError, MIB } from '@metaq/common/protocol';
-import { Inspector } from '../api/compressed-batch-checker.ts';
-import type { Service } from '../api/service.ts';
+import { type BufferPool, type Logger, MetaqError } from '@metaq/common/protocol';
 import type { BrokerConfig } from '../config/index.ts';
-import { type Peer, Session, type SessionHost } from '../protocols/native/session.ts';
-import { ByteBudget } from './byte-budget.ts';
-import { listenOn } from './listen.ts';
-import { Lobby } from './pre-auth-connections.ts';
-import { expectTls, plainTransport, type Transport, tlsTransport } from './sockets.ts';
+import type { Security } from '../security/security.ts';
+import type { Counters } from '../stats/counters.ts';
+import { listenOn, type PortKey } from './listen.ts';
+import { PreAuthConnections } from './pre-auth-connections.ts';
+import { type Protocol, ServerConnection } from './server-connection.ts';
+import { SharedMemory, TICK_MS } from './shared-memory.ts';
+import { expectTls, type OpenSocket, plainSocket, tlsSocket } from './sockets.ts';
 
-const INTAKE_BYTES = 16 * MIB;
-const OUTFLOW_BYTES = 16 * MIB;
-const SWEEP_MS = 100;
-/** How long a connection may sit on memory while others wait for it. */
-const MAX_STALL_MS = 3000;
-/** So many connections past the limit may be open at once, to be told of it. */
+/** This many connections beyond the limit may be open at once, so that they can be told of the limit. */
 const REFUSALS_AT_ONCE = 16;
-const MAX_STRANGERS = 512;
+const MAX_PRE_AUTH_CONNECTIONS = 512;
 
-/** The broker's port, and the connections to it. */
-export class Listener implements SessionHost {
-  readonly service: Service;
-  readonly intake = new ByteBudget(INTAKE_BYTES);
-  readonly outflow = new ByteBudget(OUTFLOW_BYTES);
-  readonly inspector = new Inspector();
-  readonly maxConnections: number;
-  readonly #server: Server;
-  readonly #lobby: Lobby;
-  readonly #sessions = new Set<Session>();
-  /** The problem that clients were last told of. */
-  #announced: string | undefined;
-  #sweeper: NodeJS.Timeout | undefined;
-  #sweptAtMs = performance.now();
-  /** The sum of the times between sweeps, of which a long one counts only in part. */
-  #runningMs = 0;
-  #onEmpty: (() => void) | undefined;
+export interface SocketServerOptions {
+  maxConnections: number;
+  security: Security;
+  pool: BufferPool;
+  counters: Counters;
+  logger: Logger;
+}
 
-  constructor(service: Service, maxConnections: number) {
-    this.service = service;
-    this.maxConnections = maxConnections;
-    this.#server = createServer({ pauseOnConnect: true }, (socket) => this.#accept(socket));
-    this.#lobby = new Lobby(Math.min(MAX_STRANGERS, Math.ceil(maxConnections / 4)));
-    service.replication.watchClients(() => [...this.#sessions].some((session) => session.isClientInTouch));
-    service.security.users.on('change', () => {
-      for (const session of this.#sessions) session.recheck();
+/**
+ * Accepts TCP and TLS connections, and hands each to the protocol of its port. It owns the listening sockets and the
+ * set of open connections. All ports share one limit on connections and one budget of memory.
+ */
+export class SocketServer {
+  readonly #options: SocketServerOptions;
+  readonly #memory: SharedMemory;
+  readonly #preAuth: PreAuthConnections;
+  readonly #servers = new Map<Server, Protocol>();
+  readonly #connections = new Set<ServerConnection>();
+  readonly #ticker = setInterval(() => this.#tick(), TICK_MS).unref();
+
+  constructor(options: SocketServerOptions) {
+    const { maxConnections, pool, security } = options;
+    this.#options = options;
+    this.#memory = new SharedMemory(pool);
+    this.#preAuth = new PreAuthConnections(Math.min(MAX_PRE_AUTH_CONNECTIONS, Math.ceil(maxConnections / 4)));
+    security.users.on('change', () => {
+      for (const connection of this.#connections) connection.onUsersChanged();
     });
   }
 
-  get lobby(): Lobby | undefined {
-    const { users, certificates } = this.service.security;
-    return users.areConfigured || certificates ? this.#lobby : undefined;
+  get usage(): { connections: number; maxConnections: number } {
+    return { connections: this.#connections.size, maxConnections: this.#options.maxConnections };
   }
 
-  /** A clock that stands still while this process is blocked or frozen, since that time is no client's fault. */
-  runningMs(): number {
-    return this.#runningMs + Math.min(performance.now() - this.#sweptAtMs, 2 * SWEEP_MS);
-  }
-
-  get port(): number {
-    return (this.#server.address() as AddressInfo).port;
-  }
-
-  get connectionCount(): number {
-    return this.#sessions.size;
-  }
-
-  async listen(config: BrokerConfig): Promise<void> {
-    await listenOn(config, 'serverPort', (host, port) =>
-      once(this.#server.listen({ host, port, backlog: 4096 }), 'listening'),
+  /** Serves `protocol` on the port that the setting `key` names, and returns that port. */
+  async listen(config: BrokerConfig, key: PortKey, protocol: Protocol): Promise<number> {
+    const server = createServer({ pauseOnConnect: true }, (socket) => this.#accept(socket, protocol));
+    this.#servers.set(server, protocol);
+    await listenOn(config, key, (host, port) =>
+      once(server.listen({ host, port, backlog: 4096 }), 'listening'),
     );
-    this.#server.on('error', (err) => this.service.logger.error({ err }, 'Could not accept a connection'));
-    this.#sweeper = setInterval(() => this.#sweep(), SWEEP_MS).unref();
+    server.on('error', (err) => this.#options.logger.error({ err }, 'Could not accept a connection'));
+    return (server.address() as AddressInfo).port;
   }
 
-  onClose(session: Session): void {
-    this.#sessions.delete(session);
-    if (this.#sessions.size === 0) this.#onEmpty?.();
-  }
-
-  /** Tells the clients if the replica's problem has changed, so that their health is right while they are idle. */
-  announceProblem(): void {
-    const { problem } = this.service.replication;
-    if (problem?.message === this.#announced) return;
-    this.#announced = problem?.message;
-    for (const session of this.#sessions) session.tellProblem(problem);
-  }
-
-  /** Call it once every accepted batch has its answer: clients are told that their other requests did nothing. */
-  dismissClients(reason: MetaqError): void {
-    for (const session of this.#sessions) if (session.isClient) session.end(reason);
-  }
-
+  /** Stops listening, tells every peer the reason, and resolves when all connections have closed. */
   async close(reason: MetaqError): Promise<void> {
-    clearInterval(this.#sweeper);
-    this.#server.close();
-    this.#lobby.clear();
-    if (this.#sessions.size === 0) return;
-    for (const session of this.#sessions) session.end(reason);
-    await new Promise<void>((resolve) => {
-      this.#onEmpty = resolve;
-    });
+    clearInterval(this.#ticker);
+    for (const server of this.#servers.keys()) server.close();
+    this.#preAuth.closeAll();
+    const closed = [...this.#connections].map((connection) => once(connection, 'close'));
+    for (const connection of this.#connections) connection.end(reason);
+    await Promise.all(closed);
   }
 
-  #accept(socket: Socket): void {
-    if (this.#sessions.size >= this.maxConnections + REFUSALS_AT_ONCE) {
+  #accept(socket: Socket, protocol: Protocol): void {
+    const { maxConnections, security, counters, logger } = this.#options;
+    if (this.#connections.size >= maxConnections + REFUSALS_AT_ONCE) {
       socket.destroy();
       return;
     }
-    const peer = { address: socket.remoteAddress ?? '', port: socket.remotePort };
-    const { certificates } = this.service.security;
+    const { certificates, users } = security;
+    const peer = { host: socket.remoteAddress ?? '', port: Number(socket.remotePort) };
+    const open = (openSocket: OpenSocket): void => {
+      const preAuth = users.areConfigured || certificates ? this.#preAuth : undefined;
+      const memory = this.#memory;
+      const connection = new ServerConnection({ peer, openSocket, protocol, memory, preAuth, users, logger });
+      this.#connections.add(connection.once('close', () => this.#connections.delete(connection)));
+      if (this.#connections.size <= maxConnections) return;
+      const text = `The broker has ${maxConnections} connections, which is its limit.`;
+      connection.end(counters.countRefusal(new MetaqError('TOO_MANY_CONNECTIONS', text)));
+    };
     if (!certificates) {
-      this.#open(peer, plainTransport(socket));
+      open(plainSocket(socket));
       return;
     }
-    const leave = this.#lobby.enter(peer.address, () => socket.destroy());
-    socket.once('close', leave);
-    expectTls(socket, () => {
-      leave();
-      this.#open(peer, tlsTransport(socket, certificates.context));
+    const leavePreAuth = this.#preAuth.add(peer.host, () => socket.destroy());
+    socket.once('close', leavePreAuth);
+    expectTls(socket, protocol.tlsRequiredReply, () => {
+      leavePreAuth();
+      open(tlsSocket(socket, certificates.context));
     });
   }
 
-  #open(peer: Peer, transport: Transport): void {
-    const session = new Session(this, peer, transport);
-    this.#sessions.add(session);
-    if (this.#sessions.size <= this.maxConnections) return;
-    session.end(
-      this.service.counters.refused(
-        new MetaqError(
-          'TOO_MANY_CONNECTIONS',
-          `It has ${this.maxConnections} connections, which is its limit.`,
-        ),
-      ),
-    );
-  }
-
-  #sweep(): void {
-    this.announceProblem();
-    this.#runningMs = this.runningMs();
-    this.#sweptAtMs = performance.now();
-    if (!this.intake.isContended && !this.outflow.isContended) return;
-    const limitMs = this.#runningMs - MAX_STALL_MS;
-    // After the sockets have been read: this process may be the one that was slow.
+  #tick(): void {
+    for (const protocol of this.#servers.values()) protocol.tick();
+    const limitMs = this.#memory.tick();
+    if (limitMs === undefined) return;
+    // The sockets are read first, because this process may be the one that was slow.
     setImmediate(() => {
-      for (const session of this.#sessions) session.evictIfStalled(limitMs);
+      for (const connection of this.#connections) connection.closeIfStalled(limitMs);
     });
   }
 }

@@ -1,12 +1,24 @@
-import { MetaqError, type RequestOf } from '@metaq/common/protocol';
-import { codecs, type DrainNode, isRefused, paths, repeatIfLost, updateNode } from '@metaq/common/zookeeper';
-import type { Service } from '../service.ts';
+import { MetaqError } from '@metaq/common/protocol';
+import {
+  codecs,
+  type DrainNode,
+  isRefused,
+  paths,
+  type Registry,
+  repeatIfLost,
+  updateNode,
+} from '@metaq/common/zookeeper';
 
-/** Any leader writes the node, which only brokers may. The broker that it names does the work. */
-export async function setDrain(
-  { registry }: Service,
-  { brokerId, isDraining, acceptsLoss, wantsRecount }: RequestOf<'setDrain'>,
-): Promise<void> {
+export interface DrainChange {
+  brokerId: number;
+  isDraining: boolean;
+  acceptsLoss?: boolean;
+  wantsRecount?: boolean;
+}
+
+/** Starts or cancels a drain by writing its node, which only brokers may do. The drained broker does the work. */
+export async function setDrain(registry: Registry, change: DrainChange): Promise<void> {
+  const { brokerId, isDraining, acceptsLoss, wantsRecount } = change;
   const path = paths.drain(brokerId);
   if (!isDraining) {
     return repeatIfLost(() => registry.remove(path)).catch((error) => {
@@ -20,10 +32,10 @@ export async function setDrain(
   ]);
   if (!set) throw new MetaqError('UNKNOWN_BROKER', `There is no broker ${brokerId}.`);
   await registry.ensure(paths.drains);
-  await updateNode(registry, path, codecs.drain, (standing) => {
-    const fresh = { isDone: false, waitingFor: [], acceptsLoss: acceptsLoss || standing?.acceptsLoss };
-    if (!standing || (acceptsLoss && !standing.acceptsLoss && !standing.isDone)) return fresh;
-    return wantsRecount && isUp && mayCountFewer(standing) ? fresh : undefined;
+  await updateNode(registry, path, codecs.drain, (current) => {
+    const fresh = { isDone: false, waitingFor: [], acceptsLoss: acceptsLoss || current?.acceptsLoss };
+    if (!current || (acceptsLoss && !current.acceptsLoss && !current.isDone)) return fresh;
+    return wantsRecount && isUp && mayCountFewer(current) ? fresh : undefined;
   });
 }
 

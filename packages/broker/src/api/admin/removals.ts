@@ -1,16 +1,10 @@
-/** Takes a replica or a whole broker out of the registry. Any leader does it. No data folder is touched. */
-import {
-  KeyHistory,
-  type KeyLayout,
-  MetaqError,
-  parsePartition,
-  quote,
-  type RequestOf,
-} from '@metaq/common/protocol';
+/** Removes a replica or a whole broker from ZooKeeper. No data folder is touched. */
+import { KeyHistory, type KeyLayout, MetaqError, parsePartition, quote } from '@metaq/common/protocol';
 import {
   checkNothingUnread,
   codecs,
   paths,
+  type Registry,
   readNode,
   removeTree,
   type TopicNode,
@@ -19,14 +13,10 @@ import {
 } from '@metaq/common/zookeeper';
 import { withNextGeneration } from '../../cluster/keys/layout-changes.ts';
 import { inParallel } from '../../log/in-parallel.ts';
-import type { Service } from '../service.ts';
 
 const PARALLEL_REQUESTS = 32;
 
-export async function removeReplica(
-  { registry, logger }: Service,
-  { brokerId, replicaId }: RequestOf<'removeReplica'>,
-): Promise<void> {
+export async function removeReplica(registry: Registry, brokerId: number, replicaId: number): Promise<void> {
   const isUp = (await registry.read(paths.broker(brokerId))) !== undefined;
   let storageId: string | undefined;
   await updateNode(registry, paths.replicaSet(brokerId), codecs.replicaSet, (set) => {
@@ -34,13 +24,13 @@ export async function removeReplica(
     return set?.members[replicaId] ? withoutReplica(set, { brokerId, replicaId, isUp }) : undefined;
   });
   if (storageId !== undefined) await registry.ensure(paths.removedReplica(brokerId, storageId));
-  logger.info({ brokerId, replicaId }, 'An operator has removed a replica');
 }
 
-/** The set's node goes last, so that a removal that was cut short can be made again. */
+/** The replica set's node is deleted last, so that a removal that was interrupted can be repeated. */
 export async function removeBroker(
-  { registry, logger }: Service,
-  { brokerId, acceptsLoss }: RequestOf<'removeBroker'>,
+  registry: Registry,
+  brokerId: number,
+  acceptsLoss: boolean,
 ): Promise<void> {
   const [, live, names] = await Promise.all([
     registry.sync(),
@@ -58,7 +48,7 @@ export async function removeBroker(
       `Broker ${brokerId} has not been drained of topic ${quote(name)}.`,
     );
   };
-  // Every refusal comes before the first write.
+  // All topics are checked before the first write, so that a refused removal changes nothing.
   let hadPartitions = false;
   await inParallel(names, PARALLEL_REQUESTS, async (name) => {
     if (change(name, (await readNode(registry, paths.topic(name), codecs.topic))?.value))
@@ -74,10 +64,9 @@ export async function removeBroker(
   );
   await removeTree(registry, paths.drain(brokerId));
   await removeTree(registry, paths.replicaSet(brokerId));
-  logger.info({ brokerId }, 'An operator has removed a broker');
 }
 
-/** Its keys move at once, since it will never seal. */
+/** Returns a topic's node without the broker. The broker's keys move at once, since it will never seal its partitions. */
 function withoutBroker(
   name: string,
   node: TopicNode,
@@ -97,7 +86,7 @@ function withoutBroker(
   );
 }
 
-/** Every group has reached offset 0, so nobody waits for the broker's partitions. */
+/** Marks the broker's partitions as sealed at offset 0. Every group has reached that, so no consumer waits for them. */
 function withSealsAtZero(keys: KeyLayout, brokerId: number): KeyLayout {
   const { unsealed } = KeyHistory.of(keys);
   const generations = keys.generations.map((generation, index, all) => {

@@ -1,24 +1,44 @@
-/** An operator's changes to a topic's node. Any leader makes them, and every broker follows the node. */
+/** Creates, alters and deletes a topic's node in ZooKeeper, which every broker watches. */
 import { randomInt } from 'node:crypto';
-import { checkName, MetaqError, quote, type RequestOf } from '@metaq/common/protocol';
-import { codecs, isRefused, paths, readNode, repeatIfLost, updateNode } from '@metaq/common/zookeeper';
+import { checkName, MetaqError, quote } from '@metaq/common/protocol';
+import {
+  codecs,
+  isRefused,
+  paths,
+  type Registry,
+  readNode,
+  repeatIfLost,
+  updateNode,
+} from '@metaq/common/zookeeper';
+import type { Clock } from '../../clock.ts';
 import { withChanges } from '../../config/topic-overrides.ts';
-import type { Service } from '../service.ts';
+import type { HostedTopics } from '../../topics/hosted-topics.ts';
+
+export interface TopicChange {
+  topic: string;
+  isNew: boolean;
+  /** The keys and values are those of server.ini. A `null` removes the topic's own value. */
+  settings: Record<string, string | null>;
+}
 
 export async function configureTopic(
-  { registry, topics, clock }: Service,
-  { topic, isNew, settings }: RequestOf<'configureTopic'>,
+  registry: Registry,
+  topics: HostedTopics,
+  clock: Clock,
+  { topic, isNew, settings }: TopicChange,
 ): Promise<void> {
   checkName('topic', topic);
   const id = randomInt(1, 2 ** 48);
-  const exists = (): Error =>
-    new MetaqError('TOPIC_EXISTS', `Topic ${quote(topic)} exists already. "metaq topics alter" changes it.`);
   await updateNode(registry, paths.topic(topic), codecs.topic, (node) => {
     if (node?.id === id) return undefined;
-    if (node && isNew) throw exists();
+    if (node && isNew)
+      throw new MetaqError(
+        'TOPIC_EXISTS',
+        `Topic ${quote(topic)} exists already. "metaq topics alter" changes it.`,
+      );
     if (!node && !isNew) throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(topic)}.`);
     const overrides = {
-      // By the clock too, so that it passes what brokers remember of a node that was lost.
+      // The revision follows the clock, so that it exceeds any that brokers remember from a node that ZooKeeper lost.
       revision: Math.max(clock.nowMs(), (node?.overrides?.revision ?? 0) + 1),
       isEverywhere: isNew || node?.overrides?.isEverywhere === true,
       values: withChanges(node?.overrides?.values ?? {}, settings),
@@ -28,21 +48,18 @@ export async function configureTopic(
   });
 }
 
-/** It names the id, so that a repeat cannot take a topic that has been created again. */
-export async function deleteTopic(
-  { registry, logger }: Service,
-  { topic, topicId }: RequestOf<'deleteTopic'>,
-): Promise<void> {
+/** Returns false if the topic was deleted before. The id keeps a repeated call from deleting a topic that was created again. */
+export async function deleteTopic(registry: Registry, topic: string, topicId: number): Promise<boolean> {
   checkName('topic', topic);
   await registry.ensure(paths.deletedTopics);
-  await repeatIfLost(async () => {
+  return repeatIfLost(async () => {
     for (;;) {
       const [, node] = await Promise.all([
         registry.sync(),
         readNode(registry, paths.topic(topic), codecs.topic),
       ]);
       if (node?.value.id !== topicId) {
-        if (await registry.read(paths.deletedTopic(topicId))) return;
+        if (await registry.read(paths.deletedTopic(topicId))) return false;
         throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(topic)} with the id ${topicId}.`);
       }
       try {
@@ -50,7 +67,7 @@ export async function deleteTopic(
           { type: 'remove', path: paths.topic(topic), version: node.version },
           { type: 'create', path: paths.deletedTopic(topicId), data: topic },
         ]);
-        return logger.info({ topic }, 'An operator has deleted a topic');
+        return true;
       } catch (error) {
         if (!isRefused(error, 'bad-version', 'no-node')) throw error;
       }

@@ -1,16 +1,26 @@
-/** The two halves of a hello. The password is checked between them. */
+/** Handles the hello request that opens a connection. The password is checked between the two steps in this file. */
 import { BROKER_USER } from '@metaq/common/client';
 import { MetaqError, type ReplyOf, type RequestOf, WIRE_VERSION } from '@metaq/common/protocol';
-import type { Service } from '../../api/service.ts';
+import type { SystemSettings } from '../../config/index.ts';
+import type { Replication } from '../../replication/replication.ts';
 import type { Principal } from '../../security/principal.ts';
 
-/** Refuses a peer that means to reach somebody else. It tells nothing that the registry does not. */
-export function checkAddressee({ clusterId, storageId, settings }: Service, hello: RequestOf<'hello'>): void {
+type Hello = RequestOf<'hello'>;
+
+export interface HelloOptions {
+  settings: Pick<SystemSettings, 'brokerId' | 'replicaId' | 'maxMessageSize'>;
+  clusterId: string;
+  storageId: string;
+  replication: Replication;
+}
+
+/** Refuses a peer that means to reach another broker or replica. The errors reveal nothing that ZooKeeper does not. */
+export function checkAddressee({ clusterId, storageId, settings }: HelloOptions, hello: Hello): void {
   const { brokerId, replicaId } = settings;
   if (!hello.versions.includes(WIRE_VERSION)) {
     throw new MetaqError(
       'UNSUPPORTED_VERSION',
-      `It speaks protocol version ${WIRE_VERSION}, and this client ${hello.versions.join(' and ')}. Upgrade the older one.`,
+      `The broker speaks protocol version ${WIRE_VERSION}, and this client ${hello.versions.join(' and ')}. Upgrade the older one.`,
     );
   }
   if ((hello.clusterId ?? clusterId) !== clusterId || (hello.brokerId ?? brokerId) !== brokerId)
@@ -19,18 +29,16 @@ export function checkAddressee({ clusterId, storageId, settings }: Service, hell
   if ((hello.replicaId ?? replicaId) !== replicaId) throw belongsTo(`replica ${replicaId}`);
 }
 
-/** Whether it comes from a client that wants the leader, and that does not run inside a broker. */
-export function isFromOutside({ replicas, replicaId, auth }: RequestOf<'hello'>): boolean {
+/** An external client wants the leader, and does not run inside a broker's process. */
+export function isExternalClient({ replicas, replicaId, auth }: Hello): boolean {
   return !replicas && replicaId === undefined && auth?.user !== BROKER_USER;
 }
 
-export function welcome(
-  { clusterId, settings, replication }: Service,
-  hello: RequestOf<'hello'>,
-  who: Principal,
-): ReplyOf<'hello'> {
-  if (hello.replicas && !who.isBroker) throw new MetaqError('FORBIDDEN', 'Only brokers may replicate.');
-  if (isFromOutside(hello)) replication.onClientCall();
+/** Throws if the peer may not replicate, or if it wants the leader and this replica does not lead. */
+export function helloReply(options: HelloOptions, hello: Hello, principal: Principal): ReplyOf<'hello'> {
+  const { clusterId, settings, replication } = options;
+  if (hello.replicas && !principal.isBroker) throw new MetaqError('FORBIDDEN', 'Only brokers may replicate.');
+  if (isExternalClient(hello)) replication.onClientCall();
   if (!hello.replicas && hello.replicaId === undefined) replication.checkLeading();
   const { brokerId, maxMessageSize: maxMessageBytes } = settings;
   const inSync = replication.setSnapshot?.view.set.inSync.length;

@@ -17,7 +17,7 @@ const count = z.int().nonnegative();
 
 const MAX_SETTINGS = 100;
 
-/** zod's own lists cost ten times as much, and make an error for each bad item: a million for one frame. */
+/** zod's own arrays cost ten times as much, and make an error for each bad item, which can be a million for one frame. */
 function list<Item>(items: string, isItem: Shape, maxLength?: number): z.ZodType<Item[]> {
   const bound = maxLength === undefined ? '' : `at most ${maxLength} `;
   return z.custom<Item[]>(listOf(isItem, maxLength), `expected ${bound}${items}`);

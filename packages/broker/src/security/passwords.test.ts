@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { passwordIn } from './password-text.ts';
+import { passwordIn } from './passwords.ts';
 
 test.each(['', '\n', '\r\n', '\r', '\n\n', '\n  \n'])('%j may end a password', (end) =>
   expect(passwordIn(`größe 7${end}`)).toBe('größe 7'),
