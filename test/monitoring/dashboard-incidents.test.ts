@@ -116,8 +116,8 @@ describe('two brokers of two replicas, of which the second is an hour ahead', ()
     await see('.alerts li', 'Clock differs', 'Broker 1', /(1\sh|60\smin) ahead/);
     const sinceMs = Date.now() + 4000;
     const past = await until(async () => {
-      const { pulses } = await overviewIn(page);
-      const whole = pulses.filter(
+      const { traffic } = await overviewIn(page);
+      const whole = traffic.filter(
         ({ atMs, isPartial, messagesIn }) => atMs > sinceMs && !isPartial && messagesIn > 0,
       );
       expect(whole.length).toBeGreaterThan(1);
@@ -125,11 +125,26 @@ describe('two brokers of two replicas, of which the second is an hour ahead', ()
       return whole;
     });
 
+    // A brief jump of the system clock moves neither the time of a survey nor the charts.
+    await moveClock(cluster.brokers[0], HOUR_MS);
+    const jumpedMs = Date.now();
+    try {
+      const during = await until(async () => {
+        const overview = await overviewIn(page);
+        expect(Math.min(overview.groupsAtMs, overview.traffic.at(-1).atMs)).toBeGreaterThan(jumpedMs + 100);
+        return overview;
+      });
+      expect(Math.max(during.atMs, during.groupsAtMs)).toBeLessThan(jumpedMs + HOUR_MS / 2);
+      expect(during.traffic).toEqual(expect.arrayContaining(past));
+    } finally {
+      await moveClock(cluster.brokers[0], 0);
+    }
+
     const leader = await cluster.leader(1);
     await leader.kill();
     await see('.alerts li', 'Replica down', `Start replica ${leader.replicaId} on`);
     await see(...tile('Brokers up', '2 of 2one copy'));
-    expect((await overviewIn(page)).pulses).toEqual(expect.arrayContaining(past));
+    expect((await overviewIn(page)).traffic).toEqual(expect.arrayContaining(past));
 
     // This replica has never surveyed the cluster, and no running replica knows what the dead leader took.
     const late = await visit(context, '', { broker: setOf(1).find((replica) => replica !== leader) });
@@ -161,6 +176,11 @@ describe('two brokers of two replicas, of which the second is an hour ahead', ()
     await see(...tile('Lag', '≥ '));
     await see(...tile('Stored', '≥ '));
     await see(...tile('Brokers up', '1 of 2some messages are out of reach'));
+    // Both "audit" and "indexer" have partitions on the dead broker, which is still reported only once.
+    await page.evaluate(() => location.assign('#/?attention=all'));
+    await see('.alerts li', 'Down', 'Broker 1');
+    await see('.alerts li', 'No members', 'audit');
+    expect(await page.locator('.alerts li', { hasText: 'Broker down' }).count()).toBe(0);
     await go('Brokers');
     await see('.card', 'Broker 1', 'No reads', 'No writes', /Start replica \d on /);
     const card = page.locator('.card', { hasText: 'Broker 1' });

@@ -29,6 +29,12 @@ test('an empty cluster says what to do next, under a strict policy and in either
   expect(response.headers()['content-security-policy']).toMatch(/^default-src 'none'; script-src 'self';/);
   await see('.tiles', '2 of 2', 'one copy');
   await see('main', 'Nothing needs attention', 'No groups yet', 'No topics yet');
+  await page.route('**/dashboard/overview', async (route) =>
+    route.fulfill({ json: { ...(await (await route.fetch()).json()), groups: null, groupsAtMs: null } }),
+  );
+  await see('main', 'The groups are not known');
+  expect(await page.getByText('Nothing needs attention').count()).toBe(0);
+  await page.unrouteAll({ behavior: 'wait' });
   await go('Dead letters');
   await see('main', 'No dead letters');
   await go('Brokers');

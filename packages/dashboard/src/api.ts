@@ -35,10 +35,7 @@ export const api = {
   group: (group: string, signal: AbortSignal): Promise<GroupDetail> =>
     poll(`dashboard/group?${queryOf({ group })}`, signal),
   letters: (group: string | undefined, signal: AbortSignal): Promise<LettersOverview> =>
-    poll(
-      group === undefined ? 'dashboard/dead-letters' : `dashboard/group-letters?${queryOf({ group })}`,
-      signal,
-    ),
+    poll(`dashboard/${group === undefined ? 'dead-letters' : `group-letters?${queryOf({ group })}`}`, signal),
   topic: (topic: string, signal: AbortSignal): Promise<TopicDescription> =>
     poll(`v1/topics/${encodeURIComponent(topic)}`, signal),
   topicGroups: (topic: string, signal: AbortSignal): Promise<TopicGroups> =>
@@ -46,7 +43,7 @@ export const api = {
   browse: (topic: string, search: Search, signal: AbortSignal): Promise<Browsed> =>
     call(`v1/topics/${encodeURIComponent(topic)}/messages?${queryOf({ ...search })}`, { signal }),
   redrive: (group: string, execute: boolean): Promise<RedriveResult> =>
-    post(`v1/groups/${encodeURIComponent(group)}/redrive`, JSON.stringify({ execute })),
+    call(`v1/groups/${encodeURIComponent(group)}/redrive`, post(JSON.stringify({ execute }))),
   destination: (topic: string): Promise<Destination> =>
     call(`dashboard/destination?${queryOf({ topic })}`, { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) }),
   /** `message` is JSON already, since parsing it here would round large numbers. */
@@ -56,9 +53,7 @@ export const api = {
     idempotencyKey: string,
   ): Promise<MessageLocation & { isReplayed: boolean }> {
     const response = await request(`v1/topics/${encodeURIComponent(topic)}/messages`, {
-      method: 'POST',
-      headers: { 'content-type': 'application/json', 'idempotency-key': idempotencyKey },
-      body: `{"messages":[${message}]}`,
+      ...post(`{"messages":[${message}]}`, { 'idempotency-key': idempotencyKey }),
       signal: AbortSignal.timeout(SEND_TIMEOUT_MS),
     });
     const { results } = await response.json();
@@ -94,8 +89,8 @@ function poll<T>(path: string, signal: AbortSignal): Promise<T> {
   return call(path, { signal: AbortSignal.any([signal, AbortSignal.timeout(POLL_TIMEOUT_MS)]) });
 }
 
-function post<T>(path: string, body: string): Promise<T> {
-  return call(path, { method: 'POST', headers: { 'content-type': 'application/json' }, body });
+function post(body: string, headers?: Record<string, string>): RequestInit {
+  return { method: 'POST', headers: { 'content-type': 'application/json', ...headers }, body };
 }
 
 async function call<T>(path: string, init: RequestInit): Promise<T> {
@@ -106,10 +101,8 @@ async function request(path: string, init: RequestInit): Promise<Response> {
   // Behind a proxy, the broker needs this header to tell the page from one of another site.
   const headers = { ...init.headers, 'metaq-same-origin': '1' };
   // Not against the document's own address, which may hold a password, and `fetch` refuses that.
-  const response = await fetch(new URL(path, location.origin + location.pathname), {
-    ...init,
-    headers,
-  }).catch(() => {
+  const url = new URL(path, location.origin + location.pathname);
+  const response = await fetch(url, { ...init, headers }).catch(() => {
     throw new Error(`The broker at ${location.host} does not answer.`);
   });
   if (response.ok) return response;

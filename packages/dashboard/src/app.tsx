@@ -41,12 +41,10 @@ function Dashboard({ onSignedOut }: { onSignedOut(): void }): VNode {
       if (error instanceof ApiError && error.status === 401) onSignedOut();
       throw error;
     });
-  const {
-    value: overview,
-    error,
-    outdated,
-  } = useLoaded('overview', load, (last) => Math.max(POLL_MS, last?.refreshMs ?? 0));
+  const pauseMs = (last?: Overview): number => Math.max(POLL_MS, last?.refreshMs ?? 0);
+  const { value: overview, error, outdated } = useLoaded('overview', load, pauseMs);
   const [theme, nextTheme] = useTheme();
+  const themeLabel = `Theme: ${theme}`;
   const [isSending, setSending] = useState(false);
   const main = useRef<HTMLElement>(null);
   const section = PAGES.find(([page]) => page === route.page)?.[1] ?? 'Not found';
@@ -90,13 +88,7 @@ function Dashboard({ onSignedOut }: { onSignedOut(): void }): VNode {
         </nav>
         {overview && <Liveness overview={overview} outdated={outdated} />}
         {viewer?.user && <SignedIn user={viewer.user} />}
-        <button
-          type="button"
-          class="square"
-          aria-label={`Theme: ${theme}`}
-          title={`Theme: ${theme}`}
-          onClick={nextTheme}
-        >
+        <button type="button" class="square" aria-label={themeLabel} title={themeLabel} onClick={nextTheme}>
           <Icon name={theme} />
         </button>
         {viewer && viewer.publishing !== 'none' && (

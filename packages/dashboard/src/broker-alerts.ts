@@ -18,46 +18,39 @@ const CLOCK_OFFSET_MS = 5000;
 
 /** The most pressing first. */
 export function alertsOf(broker: BrokerView): Alert[] {
-  const { vitals, up, state, clockOffsetMs } = broker;
-  if (typeof vitals === 'string') {
+  const { stats, up, state, clockOffsetMs } = broker;
+  if (typeof stats === 'string') {
     if (state === 'drained') return [{ tone: 'info', label: 'Stopped', evidence: 'It has been drained.' }];
-    return [{ tone: 'bad', label: up ? 'No answer' : 'Down', evidence: vitals }];
+    return [{ tone: 'bad', label: up ? 'No answer' : 'Down', evidence: stats }];
   }
-  const { disk, copies, replicas, connections, maxConnections, staging } = vitals;
-  const problem = broker.problem ?? vitals.problem;
+  const { disk, copies, replicas, connections, maxConnections, staging } = stats;
+  const problem = broker.problem ?? stats.problem;
   const down = broker.replicas.filter(({ up }) => !up);
   const alerts: Alert[] = [];
-  const add = (tone: Tone, label: string, evidence: string): void =>
-    void alerts.push({ tone, label, evidence });
-  if (problem) add('bad', disk.state === 'working' ? 'Not writable' : `Disk ${disk.state}`, problem);
+  const fail = (label: string, evidence: string): number => alerts.push({ tone: 'bad', label, evidence });
+  const warn = (label: string, evidence: string): number => alerts.push({ tone: 'warn', label, evidence });
+  if (problem) fail(disk.state === 'working' ? 'Not writable' : `Disk ${disk.state}`, problem);
   if (disk.lostOffsets > 0)
-    add('bad', 'Data lost', `Damage has taken ${counted(disk.lostOffsets, 'offset')} that no replica has.`);
-  if (vitals.hasZooKeeper === false) add('warn', 'No ZooKeeper', 'It serves on, and is reconnecting.');
+    fail('Data lost', `Damage has taken ${counted(disk.lostOffsets, 'offset')} that no replica has.`);
+  if (stats.hasZooKeeper === false) warn('No ZooKeeper', 'It serves on, and is reconnecting.');
   if (down.length > 0 && !problem) {
     const names = down.map(({ replicaId, host }) => `replica ${replicaId} on ${host}`).join(' and ');
-    add(
-      'warn',
-      'Replica down',
-      `Reads and writes work, with ${counted(copiesUp(broker), 'copy', 'copies')} up. Start ${names}.`,
-    );
+    const upCount = counted(copiesUp(broker), 'copy', 'copies');
+    warn('Replica down', `Reads and writes work, with ${upCount} up. Start ${names}.`);
   }
   if (copies < replicas - down.length)
-    add('warn', 'Replica out of sync', `Its messages are on ${copies} of ${counted(replicas, 'replica')}.`);
+    warn('Replica out of sync', `Its messages are on ${copies} of ${counted(replicas, 'replica')}.`);
   if (disk.damagedOffsets > 0)
-    add('warn', 'Damage', `It waits for a replica to supply ${counted(disk.damagedOffsets, 'offset')}.`);
+    warn('Damage', `It waits for a replica to supply ${counted(disk.damagedOffsets, 'offset')}.`);
   if (disk.state === 'working' && disk.space && disk.space.freeBytes < LOW_SPACE * disk.space.sizeBytes)
-    add('warn', 'Low on space', `${bytes(disk.space.freeBytes)} of ${bytes(disk.space.sizeBytes)} are free.`);
+    warn('Low on space', `${bytes(disk.space.freeBytes)} of ${bytes(disk.space.sizeBytes)} are free.`);
   if (connections > MANY_CONNECTIONS * maxConnections)
-    add(
-      'warn',
-      'Many connections',
-      `It has ${count(connections)}, and the limit is ${count(maxConnections)}.`,
-    );
+    warn('Many connections', `It has ${count(connections)}, and the limit is ${count(maxConnections)}.`);
   if (staging && staging.overdueMs > LATE_MS)
-    add('warn', 'Delays run late', `A delayed message has been due for ${duration(staging.overdueMs)}.`);
+    warn('Delays run late', `A delayed message has been due for ${duration(staging.overdueMs)}.`);
   if (Math.abs(clockOffsetMs) > CLOCK_OFFSET_MS) {
     const offset = `${duration(Math.abs(clockOffsetMs))} ${clockOffsetMs > 0 ? 'ahead of' : 'behind'}`;
-    add('warn', 'Clock differs', `Its clock is ${offset} that of the broker which serves this page.`);
+    warn('Clock differs', `Its clock is ${offset} that of the broker which serves this page.`);
   }
   return alerts;
 }
@@ -76,7 +69,7 @@ export function brokersOf({ brokers, self }: Overview): BrokerView[] {
   return [
     {
       ...{ brokerId, up, writable, problem, leader: null, copiesInSync: copies, epoch, replicas: [] },
-      ...{ state: up ? 'serving' : 'unknown', vitals: self, clockOffsetMs: 0, consumedRate: null },
+      ...{ state: up ? 'serving' : 'unknown', stats: self, clockOffsetMs: 0, consumedRate: null },
     },
   ];
 }

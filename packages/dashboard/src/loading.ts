@@ -21,13 +21,13 @@ export const POLL_MS = 2000;
 const OVERDUE_MS = 3000;
 
 /**
- * Loads anew whenever `key` changes. With `pauseMs` it also polls, while the page can be seen. An answer may say
+ * Loads anew whenever `key` changes. Unless `pauseMs` is null it also polls, while the page can be seen. An answer may say
  * in its field `stale` that the broker's own figures are old.
  */
 export function useLoaded<T>(
   key: string,
   load: (signal: AbortSignal) => Promise<T>,
-  pauseMs?: (last: T | undefined) => number,
+  pauseMs: ((last: T | undefined) => number) | null = () => POLL_MS,
 ): Loaded<T> {
   const [state, setState] = useState<Loaded<T> & { key: string }>({ key });
   useEffect(() => {

@@ -1,6 +1,10 @@
 import { MAX_NAME_BYTES, quote } from '@metaq/common/protocol';
 import { type FastifyInstance, fastify } from 'fastify';
-import { adminRoutes } from './api/admin/index.ts';
+import { brokerRoutes } from './api/admin/brokers.ts';
+import { browseRoute } from './api/admin/browse.ts';
+import { groupRoutes } from './api/admin/groups.ts';
+import { topicRoutes } from './api/admin/topics.ts';
+import { transactionRoutes } from './api/admin/transactions.ts';
 import { followRoute } from './api/follow/route.ts';
 import { leaseRoutes } from './api/leases/routes.ts';
 import { publishRoute } from './api/publish.ts';
@@ -35,11 +39,8 @@ export function createHttpServer(backend: Backend): FastifyInstance {
   http.addHook('onClose', () => backend.close());
   http.setErrorHandler(sendFailure);
   http.setNotFoundHandler(({ method, url }) => {
-    throw new HttpError(
-      404,
-      'UNKNOWN_ROUTE',
-      `There is no ${method} ${quote(url)}. /openapi.json lists the routes.`,
-    );
+    const text = `There is no ${method} ${quote(url)}. /openapi.json lists the routes.`;
+    throw new HttpError(404, 'UNKNOWN_ROUTE', text);
   });
   limitPipelining(http);
   guardRoutes(http);
@@ -50,7 +51,11 @@ export function createHttpServer(backend: Backend): FastifyInstance {
   publishRoute(http);
   leaseRoutes(http);
   followRoute(http);
-  adminRoutes(http);
+  brokerRoutes(http);
+  topicRoutes(http);
+  browseRoute(http);
+  groupRoutes(http);
+  transactionRoutes(http);
   const monitor = new ClusterMonitor(
     () => backend.admin(),
     () => backend.broker.clock.nowMs(),

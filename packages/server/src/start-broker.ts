@@ -71,11 +71,8 @@ export async function startBroker(
     const httpPort = (http.server.address() as AddressInfo).port;
     const broker = await Broker.start(config, { ...startFlags, logger, httpPort, readConfig, security });
     backend.started = broker;
-    return running(
-      backend,
-      httpPort,
-      broker.closed.finally(() => http.close()),
-    );
+    const closed = broker.closed.finally(() => http.close());
+    return running(backend, httpPort, closed);
   } catch (error) {
     await http.close();
     throw error;

@@ -2,7 +2,7 @@ import type { VNode } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
 import uPlot from 'uplot';
 import { clock } from '../format.ts';
-import { Total } from './figures.tsx';
+import { total } from './figures.tsx';
 import { Card } from './layout.tsx';
 
 export interface Line {
@@ -13,6 +13,8 @@ export interface Line {
 interface ChartProps {
   title: string;
   timesMs: number[];
+  /** The time by the broker's clock. A chart without points ends there. */
+  nowMs: number;
   /** For each time, whether its values leave out a broker. Those times are shaded. */
   partial?: boolean[];
   /** Three at most, and always the same ones. */
@@ -31,17 +33,14 @@ export function Chart(props: ChartProps): VNode {
   const { title, timesMs, partial = [], lines, format } = props;
   const frame = useRef<HTMLDivElement>(null);
   const plot = useRef<uPlot | undefined>(undefined);
-  const shaded = useRef(partial);
-  shaded.current = partial;
+  const latest = useRef(props);
+  latest.current = props;
   const [pointed, setPointed] = useState<number | null>(null);
 
   useEffect(() => {
     const element = frame.current as HTMLDivElement;
-    const chart = new uPlot(
-      optionsOf(element, props, setPointed, () => shaded.current),
-      [[], ...lines.map(() => [])],
-      element,
-    );
+    const options = optionsOf(element, () => latest.current, setPointed);
+    const chart = new uPlot(options, [[], ...lines.map(() => [])], element);
     const resizing = new ResizeObserver(() => chart.setSize({ width: element.clientWidth, height: HEIGHT }));
     resizing.observe(element);
     plot.current = chart;
@@ -57,10 +56,7 @@ export function Chart(props: ChartProps): VNode {
     <ul class="legend">
       {lines.map(({ label, values }, index) => (
         <li key={label} class={`line-${index}`}>
-          {label}{' '}
-          <b>
-            <Total text={format(values.at(pointed ?? -1))} isPartial={partial.at(pointed ?? -1) ?? false} />
-          </b>
+          {label} <b>{total(format(values.at(pointed ?? -1)), partial.at(pointed ?? -1))}</b>
         </li>
       ))}
     </ul>
@@ -75,10 +71,10 @@ export function Chart(props: ChartProps): VNode {
 
 function optionsOf(
   element: HTMLElement,
-  { lines, format, isBinary }: ChartProps,
+  latestProps: () => ChartProps,
   onPoint: (index: number | null) => void,
-  partial: () => boolean[],
 ): uPlot.Options {
+  const { lines, format, isBinary } = latestProps();
   // A canvas knows no variables, and their values depend on the theme at the time of drawing.
   const colour =
     (name: string, opacity = 1) =>
@@ -97,10 +93,10 @@ function optionsOf(
     cursor: { y: false, drag: { x: false }, points: { show: false } },
     hooks: {
       setCursor: [({ cursor }) => onPoint(cursor.idx ?? null)],
-      drawAxes: [(chart) => shade(chart, partial(), colour('faint', 0.18)())],
+      drawAxes: [(chart) => shade(chart, latestProps().partial ?? [], colour('faint', 0.18)())],
     },
     scales: {
-      x: { range: timeRange },
+      x: { range: (chart) => timeRange(chart, latestProps().nowMs) },
       y: { range: (_, __, max) => [0, max > 0 ? 1.15 * max : 1] },
     },
     axes: [
@@ -127,8 +123,8 @@ function optionsOf(
 }
 
 /** It ends with the last point. uPlot's own range for a single point would run on into the future. */
-function timeRange({ data: [timesMs] }: uPlot): uPlot.Range.MinMax {
-  const endMs = timesMs[timesMs.length - 1] ?? Date.now();
+function timeRange({ data: [timesMs] }: uPlot, nowMs: number): uPlot.Range.MinMax {
+  const endMs = timesMs[timesMs.length - 1] ?? nowMs;
   return [Math.min(timesMs[0] ?? endMs, endMs - MIN_SPAN_MS), endMs];
 }
 

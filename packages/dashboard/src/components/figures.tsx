@@ -29,7 +29,7 @@ export function Freshness({
 }
 
 /** A sum that leaves out brokers which do not answer is shown as a lower bound. */
-export function Total({ text, isPartial }: { text: string; isPartial: boolean }): VNode {
+export function total(text: string, isPartial = false): VNode {
   if (!isPartial || !/\d/.test(text)) return <>{text}</>;
   return (
     <span class="partial" title="At least this much. It leaves out brokers that do not answer.">
@@ -42,6 +42,6 @@ export function Total({ text, isPartial }: { text: string; isPartial: boolean })
 export function totalColumn<Row extends { isPartial: boolean }>(
   ...[title, measure, format, more]: Parameters<typeof numberColumn<Row>>
 ): Column<Row> {
-  const cell = (row: Row): VNode => <Total text={format(measure(row))} isPartial={row.isPartial} />;
+  const cell = (row: Row): VNode => total(format(measure(row)), row.isPartial);
   return { ...numberColumn(title, measure, format, more), cell };
 }

@@ -1,6 +1,7 @@
 import type { ComponentChildren, VNode } from 'preact';
 import { count } from '../format.ts';
-import { useAddressField } from '../route.ts';
+import { type PageName, useAddressField } from '../route.ts';
+import { NameLink } from './layout.tsx';
 import { Empty } from './status.tsx';
 
 export interface Column<Row> {
@@ -21,6 +22,10 @@ interface TableProps<Row> {
 const PAGE_ROWS = 50;
 const NATURALLY = new Intl.Collator('en', { numeric: true });
 
+export function nameColumn<Row>(title: string, page: PageName, nameOf: (row: Row) => string): Column<Row> {
+  return { title, order: nameOf, cell: (row) => <NameLink page={page} name={nameOf(row)} /> };
+}
+
 export function numberColumn<Row>(
   title: string,
   measure: (row: Row) => number | null,
@@ -38,14 +43,13 @@ export function Table<Row>({ rows, columns, keyOf }: TableProps<Row>): VNode {
   const name = columns[0]?.title.toLowerCase();
   const [sort, setSort] = useAddressField(`sort.${name}`);
   const [rowCount, setRowCount] = useAddressField(`rows.${name}`);
-  const sorting =
-    sort === undefined ? undefined : { title: sort.replace(/^-/, ''), sign: sort.startsWith('-') ? -1 : 1 };
+  const sortTitle = sort?.replace(/^-/, '');
+  const sign = sort?.startsWith('-') ? -1 : 1;
   const shown = Math.max(PAGE_ROWS, Number(rowCount) || 0);
-  const order = columns.find(({ title }) => title === sorting?.title)?.order;
-  const sorted =
-    order && sorting ? rows.toSorted((a, b) => sorting.sign * compare(order(a), order(b))) : rows;
+  const order = columns.find(({ title }) => title === sortTitle)?.order;
+  const sorted = order ? rows.toSorted((a, b) => sign * compare(order(a), order(b))) : rows;
   const isText = rows[0] !== undefined && typeof order?.(rows[0]) === 'string';
-  const direction = (sorting?.sign === 1) === isText ? 'ascending' : 'descending';
+  const direction = (sign === 1) === isText ? 'ascending' : 'descending';
   const sortBy = (title: string): void => setSort(sort === title ? `-${title}` : title);
   return (
     <div class="table">
@@ -53,7 +57,7 @@ export function Table<Row>({ rows, columns, keyOf }: TableProps<Row>): VNode {
         <thead>
           <tr>
             {columns.map(({ title, order, class: kind }) => (
-              <th key={title} class={kind} aria-sort={title === sorting?.title ? direction : undefined}>
+              <th key={title} class={kind} aria-sort={title === sortTitle ? direction : undefined}>
                 {order ? (
                   <button type="button" onClick={() => sortBy(title)}>
                     {title}

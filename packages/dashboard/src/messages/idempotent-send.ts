@@ -50,11 +50,8 @@ export class IdempotentSend {
     const from = `${Math.ceil((Date.now() - this.#startedMs) / 1000) + CLOCK_MARGIN_S}s`;
     const search = { id: this.id, from, limit: 1, searchMs: SEARCH_MS };
     try {
-      const { messages, unavailable, newer } = await api.browse(
-        this.topic,
-        search,
-        AbortSignal.timeout(2 * SEARCH_MS),
-      );
+      const signal = AbortSignal.timeout(2 * SEARCH_MS);
+      const { messages, unavailable, newer } = await api.browse(this.topic, search, signal);
       return messages[0] ?? (unavailable.length === 0 && newer === null ? 'absent' : 'unsure');
     } catch (error) {
       return error instanceof ApiError && error.status === 404 ? 'absent' : 'unsure';

@@ -91,7 +91,7 @@ function usePage(
     latest.read = { tag, page };
     return page;
   };
-  return useLoaded(key, load, revision === undefined ? undefined : () => REVISION_CHECK_MS);
+  return useLoaded(key, load, revision === undefined ? null : () => REVISION_CHECK_MS);
 }
 
 interface RowsProps extends Pick<MessageListProps, 'badgeOf'> {

@@ -34,13 +34,8 @@ function Contents({ message }: { message: PlainMessage }): VNode {
   const { topic, partition, offset, id, key, tag, headers, timestamp } = message;
   // A list that polls gives the same message anew, and that must not take the reader back to its start.
   const value = useMemo(() => storedValueOf(message), [topic, partition, offset]);
-  const fields = {
-    Id: id,
-    Key: key,
-    Tag: tag,
-    Appended: new Date(timestamp).toISOString(),
-    Value: value.kind,
-  };
+  const appended = new Date(timestamp).toISOString();
+  const fields = { Id: id, Key: key, Tag: tag, Appended: appended, Value: value.kind };
   const facts = Object.entries(fields).filter(([, value]) => value !== undefined) as Fact[];
   return (
     <div class="contents">

@@ -62,11 +62,8 @@ export function storedValueOf(message: PlainMessage): Value {
 
 /** The start of a value, for a single line. */
 export function previewOf({ value, valueBase64 }: PlainMessage): string {
-  if (valueBase64 === undefined)
-    return (typeof value === 'string' ? value : (JSON.stringify(value) ?? 'undefined')).slice(
-      0,
-      PREVIEW_LENGTH,
-    );
+  if (typeof value === 'string') return value.slice(0, PREVIEW_LENGTH);
+  if (valueBase64 === undefined) return (JSON.stringify(value) ?? 'undefined').slice(0, PREVIEW_LENGTH);
   const bytes = bytesOf(valueBase64.slice(0, PREVIEW_LENGTH));
   // Streaming leaves out a character that the cut has split.
   const text = new TextDecoder().decode(bytes, { stream: valueBase64.length > PREVIEW_LENGTH });

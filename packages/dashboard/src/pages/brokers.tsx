@@ -39,7 +39,7 @@ export function BrokersPage({ overview }: { overview: Overview }): VNode {
 }
 
 function BrokerCard({ broker }: { broker: BrokerView }): VNode {
-  const { brokerId, state, vitals, replicas, up, writable } = broker;
+  const { brokerId, state, stats, replicas, up, writable } = broker;
   const alerts = alertsOf(broker);
   const badges = (
     <span class="row">
@@ -70,7 +70,7 @@ function BrokerCard({ broker }: { broker: BrokerView }): VNode {
             <strong>Replica {replicaId}.</strong> {problem}
           </Notice>
         ))}
-      {typeof vitals !== 'string' && <Facts kind="facts" facts={factsOf(broker, vitals)} />}
+      {typeof stats !== 'string' && <Facts kind="facts" facts={factsOf(broker, stats)} />}
       {replicas.length > 0 && (
         <Table rows={replicas} keyOf={({ replicaId }) => `${replicaId}`} columns={REPLICA_COLUMNS} />
       )}
@@ -78,27 +78,27 @@ function BrokerCard({ broker }: { broker: BrokerView }): VNode {
   );
 }
 
-function factsOf(broker: BrokerView, vitals: StatsView): Fact[] {
-  const { pulse, replicas, disk, staging } = vitals;
+function factsOf(broker: BrokerView, stats: StatsView): Fact[] {
+  const { traffic, replicas, disk, staging } = stats;
   const copies = copiesUp(broker);
-  const refusals = Object.entries(vitals.refusals).sort(([, a], [, b]) => b - a);
+  const refusals = Object.entries(stats.refusals).sort(([, a], [, b]) => b - a);
   const used = disk.space && 1 - disk.space.freeBytes / disk.space.sizeBytes;
   return [
-    ['Produced', rate(pulse?.messagesIn)],
-    ['Consumed', rate(broker.consumedRate), `${rate(pulse?.messagesOut)} fetched`],
-    ['Acknowledged in', duration(pulse?.acknowledgeP50Ms), `p99 ${duration(pulse?.acknowledgeP99Ms)}`],
+    ['Produced', rate(traffic?.messagesIn)],
+    ['Consumed', rate(broker.consumedRate), `${rate(traffic?.messagesOut)} fetched`],
+    ['Acknowledged in', duration(traffic?.acknowledgeP50Ms), `p99 ${duration(traffic?.acknowledgeP99Ms)}`],
     [
       broker.replicas.length > 0 ? 'Copies up' : 'Copies last known',
       `${copies} of ${replicas}`,
-      vitals.copies > 1 ? `epoch ${vitals.epoch}` : 'this disk has the only one',
+      stats.copies > 1 ? `epoch ${stats.epoch}` : 'this disk has the only one',
     ],
-    ['Stored', bytes(vitals.storedBytes)],
+    ['Stored', bytes(stats.storedBytes)],
     [
       'Free space',
       bytes(disk.space?.freeBytes),
       used !== null && <Meter fraction={used} tone={disk.state === 'working' ? 'info' : 'bad'} />,
     ],
-    ['Connections', count(vitals.connections)],
+    ['Connections', count(stats.connections)],
     [
       'Delayed messages',
       count(staging?.delayedMessages),

@@ -1,15 +1,15 @@
 import type { PlainMessage, RedriveResult } from '@metaq/admin';
 import type { DEAD_LETTER_HEADERS } from '@metaq/common/records';
-import type { LetterState, LettersOverview, LettersView, Overview } from '@metaq/server/dashboard';
+import type { LetterState, LettersView, Overview } from '@metaq/server/dashboard';
 import { Fragment, type VNode } from 'preact';
 import { api } from '../api.ts';
 import { Dialog } from '../components/dialog.tsx';
-import { Freshness, Total, totalColumn } from '../components/figures.tsx';
+import { Freshness, total, totalColumn } from '../components/figures.tsx';
 import { type Fact, Facts, Heading, NameLink } from '../components/layout.tsx';
 import { Badge, Empty, Notice, Pending, type Tone } from '../components/status.tsx';
-import { type Column, FilteredTable } from '../components/table.tsx';
+import { type Column, FilteredTable, nameColumn } from '../components/table.tsx';
 import { count, counted, rate } from '../format.ts';
-import { POLL_MS, useAction, useLoaded } from '../loading.ts';
+import { useAction, useLoaded } from '../loading.ts';
 import { MessageList } from '../messages/message-list.tsx';
 import { linkTo } from '../route.ts';
 import { HiddenByRights, useViewer } from '../viewer.tsx';
@@ -28,11 +28,7 @@ const STATES: Record<LetterState, { tone: Tone; label: string; note: string }> =
 };
 
 const COLUMNS: Column<LettersView>[] = [
-  {
-    title: 'Group',
-    order: ({ group }) => group,
-    cell: ({ group }) => <NameLink page="dead-letters" name={group} />,
-  },
+  nameColumn('Group', 'dead-letters', ({ group }) => group),
   {
     title: 'Kept in',
     cell: ({ letterTopics }) =>
@@ -52,11 +48,7 @@ const COLUMNS: Column<LettersView>[] = [
 ];
 
 export function DeadLettersPage({ name, overview }: { name?: string; overview: Overview }): VNode {
-  const { value, error, outdated } = useLoaded(
-    JSON.stringify([name]),
-    (signal) => api.letters(name, signal),
-    () => POLL_MS,
-  );
+  const { value, error, outdated } = useLoaded(JSON.stringify([name]), (signal) => api.letters(name, signal));
   const hasMembers = overview.groups?.some(({ group, memberCount }) => group === name && memberCount > 0);
   const [letters] = value?.groups ?? [];
   return (
@@ -76,7 +68,7 @@ export function DeadLettersPage({ name, overview }: { name?: string; overview: O
   );
 }
 
-function GroupList({ groups }: { groups: NonNullable<LettersOverview['groups']> }): VNode {
+function GroupList({ groups }: { groups: LettersView[] }): VNode {
   const viewer = useViewer();
   if (groups.length > 0)
     return <FilteredTable noun="groups" rows={groups} keyOf={({ group }) => group} columns={COLUMNS} />;
@@ -96,15 +88,14 @@ function Letters({ letters, hasMembers }: { letters: LettersView; hasMembers: bo
       Redrive…
     </button>
   );
-  const tiles = (Object.keys(STATES) as LetterState[])
-    .filter((state) => state !== 'orphaned' || orphaned > 0)
-    .map(
-      (state): Fact => [
-        STATES[state].label,
-        <Total key={state} text={count(letters[state])} isPartial={isPartial} />,
-        STATES[state].note,
-      ],
-    );
+  const states = (Object.keys(STATES) as LetterState[]).filter(
+    (state) => state !== 'orphaned' || orphaned > 0,
+  );
+  const tileOf = (state: LetterState): Fact => [
+    STATES[state].label,
+    total(count(letters[state]), isPartial),
+    STATES[state].note,
+  ];
   return (
     <>
       <Heading title={<bdi>{group}</bdi>} aside={start}>
@@ -118,7 +109,7 @@ function Letters({ letters, hasMembers }: { letters: LettersView; hasMembers: bo
         </Notice>
       )}
       {problem && <Notice tone="warn">There may be more than are counted. {problem}</Notice>}
-      <Facts kind="tiles" facts={tiles} />
+      <Facts kind="tiles" facts={states.map(tileOf)} />
       {letterTopics.map((topic) => (
         <MessageList
           key={topic}

@@ -3,13 +3,13 @@ import type { VNode } from 'preact';
 import { api } from '../api.ts';
 import { Chart } from '../components/chart.tsx';
 import { ClippedId } from '../components/clipped.tsx';
-import { Freshness, Total, totalColumn } from '../components/figures.tsx';
+import { Freshness, total, totalColumn } from '../components/figures.tsx';
 import { Card, Facts, Heading, NameLink } from '../components/layout.tsx';
 import { Badge, Empty, Meter, Pending } from '../components/status.tsx';
 import { type Column, numberColumn, Table } from '../components/table.tsx';
 import { clock, count, counted, duration, rate, short } from '../format.ts';
 import { type BadgeProps, badgeOfFinding, badgeOfGroup } from '../lag-badges.ts';
-import { POLL_MS, useLoaded } from '../loading.ts';
+import { useLoaded } from '../loading.ts';
 import { linkTo } from '../route.ts';
 
 interface MemberTotals {
@@ -29,15 +29,7 @@ const MEMBER_COLUMNS: Column<MemberTotals>[] = [
 ];
 
 export function GroupPage({ name, overview }: { name: string; overview: Overview }): VNode {
-  const {
-    value: group,
-    error,
-    outdated,
-  } = useLoaded(
-    name,
-    (signal) => api.group(name, signal),
-    () => POLL_MS,
-  );
+  const { value: group, error, outdated } = useLoaded(name, (signal) => api.group(name, signal));
   const letters = group?.deadLetterTopics.length ? (
     <a class="button" href={linkTo('dead-letters', { name })}>
       Dead letters
@@ -54,14 +46,14 @@ export function GroupPage({ name, overview }: { name: string; overview: Overview
         <a href={linkTo('groups')}>Group</a>
         {overview.groupsAtMs && `, as of ${clock(overview.groupsAtMs)}`}
       </Heading>
-      {group ? <Details group={group} /> : <Pending error={error} />}
+      {group ? <Details group={group} nowMs={overview.atMs} /> : <Pending error={error} />}
     </Freshness>
   );
 }
 
-function Details({ group }: { group: GroupDetail }): VNode {
+function Details({ group, nowMs }: { group: GroupDetail; nowMs: number }): VNode {
   const { partitions, history, isPartial } = group;
-  const total = (text: string): VNode => <Total text={text} isPartial={isPartial} />;
+
   const troubledFirst = partitions.toSorted((a, b) => Number(b.cause !== null) - Number(a.cause !== null));
   return (
     <>
@@ -71,15 +63,16 @@ function Details({ group }: { group: GroupDetail }): VNode {
       <Facts
         kind="tiles"
         facts={[
-          ['Lag', total(count(group.lag)), isPartial ? 'where it is known' : 'messages'],
-          ['Oldest', total(duration(group.lagMs || null)), 'message that waits'],
-          ['Arriving', total(rate(group.inRate)), `in ${counted(group.topics.length, 'topic')}`],
-          ['Finished', total(rate(group.outRate)), `by ${counted(group.memberCount, 'member')}`],
+          ['Lag', total(count(group.lag), isPartial), isPartial ? 'where it is known' : 'messages'],
+          ['Oldest', total(duration(group.lagMs || null), isPartial), 'message that waits'],
+          ['Arriving', total(rate(group.inRate), isPartial), `in ${counted(group.topics.length, 'topic')}`],
+          ['Finished', total(rate(group.outRate), isPartial), `by ${counted(group.memberCount, 'member')}`],
         ]}
       />
       <div class="columns">
         <Chart
           title="Lag"
+          nowMs={nowMs}
           timesMs={history.map(([atMs]) => atMs)}
           lines={[{ label: 'messages', values: history.map(([, lag]) => lag) }]}
           format={short}

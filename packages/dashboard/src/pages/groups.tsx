@@ -1,10 +1,10 @@
 import type { GroupView, Overview } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { totalColumn } from '../components/figures.tsx';
-import { Heading, NameLink } from '../components/layout.tsx';
+import { Heading } from '../components/layout.tsx';
 import { Sparkline } from '../components/sparkline.tsx';
 import { Badge, Empty, TONES } from '../components/status.tsx';
-import { type Column, FilteredTable, numberColumn, Table } from '../components/table.tsx';
+import { type Column, FilteredTable, nameColumn, numberColumn, Table } from '../components/table.tsx';
 import { clock, count, counted, duration, rate } from '../format.ts';
 import { badgeOfGroup } from '../lag-badges.ts';
 import { HiddenByRights, useViewer } from '../viewer.tsx';
@@ -13,11 +13,7 @@ import { HiddenByRights, useViewer } from '../viewer.tsx';
 const SCALE_SECONDS = 5;
 
 const BRIEF: Column<GroupView>[] = [
-  {
-    title: 'Group',
-    order: ({ group }) => group,
-    cell: ({ group }) => <NameLink page="groups" name={group} />,
-  },
+  nameColumn('Group', 'groups', ({ group }) => group),
   {
     title: 'State',
     order: (group) => -urgencyOf(group),

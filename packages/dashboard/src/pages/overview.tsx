@@ -3,7 +3,7 @@ import type { Overview } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { type Alert, alertsOf, brokersOf, copiesUp } from '../broker-alerts.ts';
 import { Chart } from '../components/chart.tsx';
-import { Total } from '../components/figures.tsx';
+import { total } from '../components/figures.tsx';
 import { Card, type Fact, Facts, Heading } from '../components/layout.tsx';
 import { Badge, TONES } from '../components/status.tsx';
 import { Table } from '../components/table.tsx';
@@ -21,26 +21,38 @@ interface AttentionRow extends Alert {
 const TOP_ROWS = 6;
 
 export function OverviewPage({ overview }: { overview: Overview }): VNode {
-  const { pulses, topics, groups, isPartial } = overview;
+  const { traffic: samples, topics, groups, isPartial } = overview;
   const brokers = brokersOf(overview);
-  const vitals = brokers.flatMap(({ vitals }) => (typeof vitals === 'string' ? [] : [vitals]));
-  const now = pulses.at(-1);
+  const stats = brokers.flatMap(({ stats }) => (typeof stats === 'string' ? [] : [stats]));
+  const now = samples.at(-1);
   const alerts = attentionRowsOf(overview);
-  const [attention, setAttention] = useAddressField('attention');
-  const isAllShown = attention === 'all';
-  const timesMs = pulses.map(({ atMs }) => atMs);
-  const partial = pulses.map(({ isPartial }) => isPartial);
-  const total = (text: string, isShort = isPartial): VNode => <Total text={text} isPartial={isShort} />;
+
   const traffic = (text: string): VNode => total(text, isPartial || now?.isPartial);
-  const isLagPartial = groups?.some(({ isPartial }) => isPartial) ?? false;
-  const linesOf = (
-    fields: Record<string, keyof TrafficSample>,
-  ): { label: string; values: (number | null)[] }[] =>
-    Object.entries(fields).map(([label, field]) => ({ label, values: pulses.map((pulse) => pulse[field]) }));
+  const isLagPartial = groups?.some(({ isPartial }) => isPartial);
+  const lag = groups?.reduce((sum, { lag }) => sum + (lag ?? 0), 0);
+  const lagNote = isLagPartial
+    ? 'where brokers answer'
+    : groups && `messages, in ${counted(groups.length, 'group')}`;
+  const stored = stats.reduce((sum, { storedBytes }) => sum + storedBytes, 0);
+  const chart = (title: string, format: typeof rate, fields: Record<string, keyof TrafficSample>): VNode => (
+    <Chart
+      title={title}
+      nowMs={overview.atMs}
+      timesMs={samples.map(({ atMs }) => atMs)}
+      partial={samples.map(({ isPartial }) => isPartial)}
+      format={format}
+      isBinary={format === byteRate}
+      lines={Object.entries(fields).map(([label, field]) => ({
+        label,
+        values: samples.map((sample) => sample[field]),
+      }))}
+    />
+  );
   const busiest = topics.toSorted(
     (a, b) => (b.rates.messagesIn ?? 0) - (a.rates.messagesIn ?? 0) || b.storedBytes - a.storedBytes,
   );
-  const isHealthy = alerts.length === 0 && !overview.problem && !isPartial;
+  // Until the first survey of the groups has ended, nothing is known about their health.
+  const isHealthy = alerts.length === 0 && groups !== null && !overview.problem && !isPartial;
 
   return (
     <>
@@ -55,71 +67,20 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
             traffic(`${rate(now?.messagesOut)} fetched`),
           ],
           ['Acknowledged in', duration(now?.acknowledgeP50Ms), `p99 ${duration(now?.acknowledgeP99Ms)}`],
-          [
-            'Lag',
-            total(short(groups?.reduce((sum, { lag }) => sum + (lag ?? 0), 0)), isLagPartial),
-            !groups
-              ? 'not known'
-              : isLagPartial
-                ? 'where brokers answer'
-                : `messages, in ${counted(groups.length, 'group')}`,
-          ],
+          ['Lag', total(short(lag), isLagPartial), lagNote ?? 'not known'],
           brokersUp(overview),
-          [
-            'Stored',
-            total(bytes(vitals.reduce((sum, { storedBytes }) => sum + storedBytes, 0))),
-            `in ${counted(topics.length, 'topic')}`,
-          ],
+          ['Stored', total(bytes(stored), isPartial), `in ${counted(topics.length, 'topic')}`],
         ]}
       />
-      {alerts.length > 0 && (
-        <Card
-          title="Needs attention"
-          aside={alerts.length > TOP_ROWS && !isAllShown && `${TOP_ROWS} of ${count(alerts.length)}`}
-        >
-          <ul class="alerts">
-            {alerts
-              .slice(0, isAllShown ? undefined : TOP_ROWS)
-              .map(({ tone, label, subject, link, evidence }) => (
-                <li key={link + subject + label}>
-                  <Badge tone={tone} label={label} />
-                  <a class="name" href={link}>
-                    <bdi>{subject}</bdi>
-                  </a>
-                  <span>{evidence}</span>
-                </li>
-              ))}
-          </ul>
-          {alerts.length > TOP_ROWS && (
-            <button type="button" class="more" onClick={() => setAttention(isAllShown ? undefined : 'all')}>
-              {isAllShown ? 'Show fewer' : `Show all ${count(alerts.length)}`}
-            </button>
-          )}
-        </Card>
-      )}
+      {alerts.length > 0 && <NeedsAttention rows={alerts} />}
       <div class="columns three">
-        <Chart
-          title="Messages"
-          timesMs={timesMs}
-          partial={partial}
-          format={rate}
-          lines={linesOf({ in: 'messagesIn', fetched: 'messagesOut' })}
-        />
-        <Chart
-          title="Bytes"
-          timesMs={timesMs}
-          partial={partial}
-          format={byteRate}
-          isBinary
-          lines={linesOf({ in: 'bytesIn', fetched: 'bytesOut' })}
-        />
-        <Chart
-          title="Latency"
-          timesMs={timesMs}
-          partial={partial}
-          format={duration}
-          lines={linesOf({ p99: 'acknowledgeP99Ms', p50: 'acknowledgeP50Ms', 'sync p99': 'syncP99Ms' })}
-        />
+        {chart('Messages', rate, { in: 'messagesIn', fetched: 'messagesOut' })}
+        {chart('Bytes', byteRate, { in: 'bytesIn', fetched: 'bytesOut' })}
+        {chart('Latency', duration, {
+          p99: 'acknowledgeP99Ms',
+          p50: 'acknowledgeP50Ms',
+          'sync p99': 'syncP99Ms',
+        })}
       </div>
       <div class="columns">
         <Card title="Groups" aside={<a href={linkTo('groups')}>All groups</a>}>
@@ -127,17 +88,39 @@ export function OverviewPage({ overview }: { overview: Overview }): VNode {
         </Card>
         <Card title="Busiest topics" aside={<a href={linkTo('topics')}>All topics</a>}>
           {topics.length > 0 ? (
-            <Table
-              rows={busiest.slice(0, TOP_ROWS)}
-              keyOf={({ topic }) => topic}
-              columns={TOPIC_COLUMNS.brief}
-            />
+            <Table rows={busiest.slice(0, TOP_ROWS)} keyOf={({ topic }) => topic} columns={TOPIC_COLUMNS} />
           ) : (
             <NoTopics />
           )}
         </Card>
       </div>
     </>
+  );
+}
+
+function NeedsAttention({ rows }: { rows: AttentionRow[] }): VNode {
+  const [attention, setAttention] = useAddressField('attention');
+  const shown = attention === 'all' ? rows : rows.slice(0, TOP_ROWS);
+  const isCut = shown.length < rows.length;
+  return (
+    <Card title="Needs attention" aside={isCut && `${TOP_ROWS} of ${count(rows.length)}`}>
+      <ul class="alerts">
+        {shown.map(({ tone, label, subject, link, evidence }) => (
+          <li key={link + subject + label}>
+            <Badge tone={tone} label={label} />
+            <a class="name" href={link}>
+              <bdi>{subject}</bdi>
+            </a>
+            <span>{evidence}</span>
+          </li>
+        ))}
+      </ul>
+      {rows.length > TOP_ROWS && (
+        <button type="button" class="more" onClick={() => setAttention(isCut ? 'all' : undefined)}>
+          {isCut ? `Show all ${count(rows.length)}` : 'Show fewer'}
+        </button>
+      )}
+    </Card>
   );
 }
 
@@ -157,20 +140,30 @@ function brokersUp(overview: Overview): Fact {
 
 /** The most pressing first, and brokers before the groups that they hold up. */
 function attentionRowsOf(overview: Overview): AttentionRow[] {
-  const ofBrokers = brokersOf(overview).flatMap((broker) =>
+  const brokers = brokersOf(overview);
+  const ofBrokers = brokers.flatMap((broker) =>
     alertsOf(broker).map((alert) => ({
       ...alert,
       subject: `Broker ${broker.brokerId}`,
       link: linkTo('brokers'),
     })),
   );
-  const ofGroups = (overview.groups ?? []).flatMap((group) =>
-    group.findings.map((finding) => {
-      const link = linkTo('groups', { name: group.group });
-      return { ...badgeOfFinding(finding), evidence: finding.evidence, subject: group.group, link };
-    }),
+  const ofGroups = (overview.groups ?? []).flatMap(({ group, findings }) => {
+    const link = linkTo('groups', { name: group });
+    return findings.map((finding) => ({ ...finding, ...badgeOfFinding(finding), subject: group, link }));
+  });
+  // A broker that is down affects every group, but gets one row: its own, or else one that the groups share.
+  const down = brokers.filter(({ stats, state }) => typeof stats === 'string' && state !== 'drained');
+  const unavailable = ofGroups.filter(
+    ({ cause, partition }) =>
+      cause === 'unavailable' && !down.some(({ brokerId }) => partition.startsWith(`${brokerId}-`)),
   );
-  return [...ofBrokers, ...ofGroups]
+  const plural = unavailable.length > 1 && {
+    subject: counted(unavailable.length, 'group'),
+    link: linkTo('groups'),
+  };
+  const shared = unavailable.slice(0, 1).map((row) => ({ ...row, ...plural }));
+  return [...ofBrokers, ...shared, ...ofGroups.filter(({ cause }) => cause !== 'unavailable')]
     .filter(({ tone }) => tone !== 'info')
     .sort((a, b) => TONES.indexOf(a.tone) - TONES.indexOf(b.tone));
 }

@@ -2,7 +2,7 @@ import type { BrokerRetention, PartitionInfo, TopicDescription } from '@metaq/ad
 import type { Overview, TopicGroups } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
 import { api } from '../api.ts';
-import { Freshness, Total } from '../components/figures.tsx';
+import { Freshness, total } from '../components/figures.tsx';
 import { Card, type Fact, Facts, Heading } from '../components/layout.tsx';
 import { Badge, Pending } from '../components/status.tsx';
 import { type Column, numberColumn, Table } from '../components/table.tsx';
@@ -12,14 +12,11 @@ import { linkTo } from '../route.ts';
 import { GroupTable } from './groups.tsx';
 
 export function TopicPage({ name, overview }: { name: string; overview: Overview }): VNode {
-  const { value, error, outdated } = useLoaded(
-    name,
-    async (signal) => {
-      const [topic, readers] = await Promise.all([api.topic(name, signal), api.topicGroups(name, signal)]);
-      return { topic, ...readers };
-    },
-    () => 2 * POLL_MS,
-  );
+  const load = async (signal: AbortSignal): Promise<Omit<DetailsProps, 'overview'>> => {
+    const [topic, readers] = await Promise.all([api.topic(name, signal), api.topicGroups(name, signal)]);
+    return { topic, ...readers };
+  };
+  const { value, error, outdated } = useLoaded(name, load, () => 2 * POLL_MS);
   const topic = value?.topic;
   const browse = (
     <a class="button" href={linkTo('messages', { topic: name })}>
@@ -46,19 +43,20 @@ interface DetailsProps extends TopicGroups {
 
 function Details({ topic, groups, overview }: DetailsProps): VNode {
   const { rates, consumedRate } = overview.topics.find((each) => each.topic === topic.topic) ?? {};
-  const total = (text: string): VNode => <Total text={text} isPartial={topic.unavailableCount > 0} />;
+  const tile = (text: string): VNode => total(text, topic.unavailableCount > 0);
   const sum = (field: 'messages' | 'bytes'): number =>
     topic.partitions.reduce((sum, partition) => sum + (partition[field] ?? 0), 0);
   const writable = topic.partitions.filter((each) => each.writable && !each.problem && !each.writeProblem);
+  const columns = columnsOf(topic.topic);
   const settings = Object.entries(topic.settings);
   return (
     <>
       <Facts
         kind="tiles"
         facts={[
-          ['Produced', total(rate(rates?.messagesIn)), total(byteRate(rates?.bytesIn))],
-          ['Consumed', total(rate(consumedRate)), total(`${rate(rates?.messagesOut)} fetched`)],
-          ['Messages', total(count(sum('messages'))), total(bytes(sum('bytes')))],
+          ['Produced', tile(rate(rates?.messagesIn)), tile(byteRate(rates?.bytesIn))],
+          ['Consumed', tile(rate(consumedRate)), tile(`${rate(rates?.messagesOut)} fetched`)],
+          ['Messages', tile(count(sum('messages'))), tile(bytes(sum('bytes')))],
           ['Partitions', count(topic.partitionCount), `${count(writable.length)} writable`],
         ]}
       />
@@ -72,11 +70,7 @@ function Details({ topic, groups, overview }: DetailsProps): VNode {
         <Facts kind="facts" facts={retentionFacts(topic)} />
       </Card>
       <Card title="Partitions">
-        <Table
-          rows={topic.partitions}
-          keyOf={({ partition }) => partition}
-          columns={columnsOf(topic.topic)}
-        />
+        <Table rows={topic.partitions} keyOf={({ partition }) => partition} columns={columns} />
       </Card>
       {settings.length > 0 && (
         <Card title="Its own settings">

@@ -3,7 +3,6 @@
 import type { PlainMessage } from '@metaq/admin';
 import type { Clock } from '@metaq/broker';
 import {
-  type Gap,
   MAX_FILTER_TAGS,
   MetaqError,
   type ParsedStartingPoint,
@@ -13,26 +12,17 @@ import {
   quote,
   timeHint,
 } from '@metaq/common/protocol';
-import type { FastifyContextConfig } from 'fastify';
-import { COUNT, doc, enumOf, type Fields, listOf, objectOf, recordOf, TEXT } from '../http/schema.ts';
+import type { Access } from '../http/access.ts';
+import { COUNT, doc, type Fields, listOf, objectOf, recordOf, type Schema, TEXT } from '../http/schema.ts';
 
-export interface TopicParams {
-  topic: string;
-}
-
-export interface GroupParams {
-  group: string;
-}
+export type TopicParams = { topic: string };
+export type GroupParams = { group: string };
 
 export const TOPIC_PARAMS = objectOf<TopicParams>({ topic: TEXT });
 export const GROUP_PARAMS = objectOf<GroupParams>({ group: TEXT });
 
-export const FOR_READERS: FastifyContextConfig = {
-  access: (principal, { topic }) => principal.checkSubscribe(topic),
-};
-export const FOR_MEMBERS: FastifyContextConfig = {
-  access: (principal, { group }) => principal.checkGroup(group),
-};
+export const FOR_READERS: Access = (principal, { topic }) => principal.checkSubscribe(topic);
+export const FOR_MEMBERS: Access = (principal, { group }) => principal.checkGroup(group);
 
 export const TAGS = doc(
   'Only messages with one of these tags.',
@@ -42,7 +32,7 @@ export const PARTITION = doc('<brokerId>-<index>', TEXT);
 export const START = doc(`It is ${POINT_FORMS}.`, TEXT);
 export const POINT = doc(`An offset, or ${POINT_FORMS}.`, { ...COUNT, type: ['string', 'integer'] });
 
-export const MESSAGE_FIELDS: Fields<PlainMessage> = {
+const MESSAGE_FIELDS: Fields<PlainMessage> = {
   topic: TEXT,
   partition: PARTITION,
   offset: COUNT,
@@ -58,30 +48,26 @@ export const MESSAGE_FIELDS: Fields<PlainMessage> = {
     TEXT,
   ),
 };
-export const OPTIONAL_IN_MESSAGE = ['key', 'tag', 'value', 'valueBase64', 'valuePacked'] as const;
 
-export const GAP = objectOf<Gap & { partition: string }>({
-  partition: PARTITION,
-  fromOffset: COUNT,
-  toOffset: COUNT,
-  reason: enumOf('retention', 'damage'),
-});
+/** Returns the schema of a stored message, with `extraFields` before the message's own. */
+export function messageSchema(extraFields: Record<string, Schema> = {}): Schema {
+  return objectOf({ ...extraFields, ...MESSAGE_FIELDS }, 'key', 'tag', 'value', 'valueBase64', 'valuePacked');
+}
 
 export function readStart(field: string, text: string, clock: Clock): ParsedStartingPoint {
   const start = parseStartingPoint(text, clock.nowMs());
   if (start) return start;
-  throw new MetaqError(
-    'INVALID_OPTION',
-    `"${field}" must be ${POINT_FORMS}, not ${quote(text.slice(0, 100))}.${timeHint(text)}`,
-  );
+  throw invalidField(field, POINT_FORMS, text, timeHint(text));
 }
 
 export function readPoint(field: string, given: string | number, clock: Clock): ParsedStartingPoint | number {
   if (typeof given === 'number') return given;
   const point = parsePoint(given, clock.nowMs());
   if (point !== undefined) return point;
-  throw new MetaqError(
-    'INVALID_OPTION',
-    `"${field}" must be an offset, or ${POINT_FORMS}, not ${quote(given.slice(0, 100))}.`,
-  );
+  throw invalidField(field, `an offset, or ${POINT_FORMS}`, given);
+}
+
+export function invalidField(field: string, expected: string, given: string, hint = ''): MetaqError {
+  const text = `"${field}" must be ${expected}, not ${quote(given.slice(0, 100))}.${hint}`;
+  return new MetaqError('INVALID_OPTION', text);
 }

@@ -1,19 +1,45 @@
 import { checkName, MetaqError, MIB } from '@metaq/common/protocol';
 import type { DelayedMessage, Producer, SendBatchError, SendResult } from '@metaq/producer';
+import { messageOfJson } from '@metaq/producer/message-json';
 import type { FastifyInstance } from 'fastify';
 import type { Backend } from '../http/backend.ts';
 import { LazyClient } from '../http/lazy-client.ts';
-import { COUNT, doc, listOf, objectOf, type Schema, TEXT } from '../http/schema.ts';
+import {
+  COUNT,
+  doc,
+  type Fields,
+  listOf,
+  objectOf,
+  optionsOf,
+  orNull,
+  recordOf,
+  type Schema,
+  TEXT,
+} from '../http/schema.ts';
 import { compileLazily } from '../http/validation.ts';
 import { PARTITION, TOPIC_PARAMS, type TopicParams } from './fields.ts';
 import { IdempotencyCache } from './idempotency.ts';
-import { OUTGOING, readOutgoing } from './outgoing.ts';
 import { resultReplies, resultsBody } from './results.ts';
 
 const MAX_MESSAGES = 10_000;
 const MIN_BODY_LIMIT = 8 * MIB;
 const BUFFER_BYTES = 64 * MIB;
 
+const MESSAGE_FIELDS: Fields<Omit<DelayedMessage, 'signal'> & { valueBase64: string; valuePacked: string }> =
+  {
+    value: doc('Any JSON. An integer past 2^53 is stored as a bigint.', {}),
+    valueBase64: doc('In place of value, for bytes.', TEXT),
+    valuePacked: doc('The exact value, as it was received. A value beside it must be its likeness.', TEXT),
+    key: doc('Messages with one key go to one partition, in order.', orNull(TEXT)),
+    tag: orNull(TEXT),
+    headers: orNull(recordOf(TEXT)),
+    id: doc('Lets consumers recognise a resend. The broker does not compare ids.', orNull(TEXT)),
+    partition: orNull(PARTITION),
+    delayMs: { type: ['number', 'null'], minimum: 0 },
+    deliverAt: doc('Epoch milliseconds, or an ISO 8601 time with its zone.', {
+      type: ['number', 'string', 'null'],
+    }),
+  };
 const bodyOf = (message: Schema): Schema =>
   objectOf({ messages: listOf(message, { maxItems: MAX_MESSAGES }) });
 const RESULT = objectOf<SendResult>(
@@ -36,11 +62,11 @@ export function publishRoute(http: FastifyInstance): void {
   const bodyLimit = Math.max(MIN_BODY_LIMIT, 2 * backend.config.system.maxMessageSize);
   const producer = new LazyClient(() => openProducer(backend, BUFFER_BYTES + bodyLimit));
   backend.beforeStop(() => producer.close());
-  const publishes = new IdempotencyCache();
+  const cache = new IdempotencyCache();
 
   /** Gives a result or a `MetaqError` for each message. */
   async function publish(topic: string, given: readonly unknown[]): Promise<object[]> {
-    const entries = given.map(readOutgoing);
+    const entries = given.map(readMessage);
     const messages = entries.filter((entry): entry is DelayedMessage => !(entry instanceof MetaqError));
     const nowMs = backend.broker.clock.nowMs();
     const timed = messages.map((message) => withDueTime(message, nowMs));
@@ -57,24 +83,30 @@ export function publishRoute(http: FastifyInstance): void {
       summary: 'Stores messages, and answers once they are on disk',
       params: TOPIC_PARAMS,
       headers: HEADERS,
-      body: bodyOf(OUTGOING),
+      body: bodyOf(optionsOf(MESSAGE_FIELDS)),
       response: resultReplies(RESULT),
     },
     // Each message is judged by itself, so that a bad one does not fail the others.
     validatorCompiler: (part) =>
       compileLazily(part.httpPart === 'body' ? { ...part, schema: bodyOf({}) } : part),
-    async handler({ params: { topic }, body, headers, principal }, reply) {
+    async handler({ params: { topic }, body: { messages }, headers, principal }, reply) {
       checkName('topic', topic);
       const key = headers['idempotency-key'];
-      if (!key) return resultsBody(reply, await publish(topic, body.messages));
+      if (!key) return resultsBody(reply, await publish(topic, messages));
       const scope = [principal.name, topic, String(key)];
-      const { outcomes, isReplayed } = publishes.run(scope, body.messages, () =>
-        publish(topic, body.messages),
-      );
+      const { outcomes, isReplayed } = cache.run(scope, messages, () => publish(topic, messages));
       if (isReplayed) reply.header('idempotent-replayed', 'true');
       return resultsBody(reply, await outcomes);
     },
   });
+}
+
+function readMessage(entry: unknown): DelayedMessage | MetaqError {
+  try {
+    return messageOfJson(entry);
+  } catch (error) {
+    return error as MetaqError;
+  }
 }
 
 /** A delay counts from the broker's clock, and not from the system's, which the producer would read. */

@@ -25,6 +25,7 @@ export async function lettersOf(
   caller: Principal,
   only?: string,
 ): Promise<LettersOverview> {
+  if (only !== undefined) caller.checkGroup(only);
   const { last, problem, stale } = await monitor.letters.read(MAX_WAIT_MS);
   if (!last && problem) throw new MetaqError('ZOOKEEPER_UNAVAILABLE', problem);
   const groups = last?.value
@@ -43,12 +44,10 @@ function totalsOf(sources: readonly LetterSource[]): LetterCounts & Pick<Letters
   const total = (state: keyof LetterCounts): number =>
     sources.reduce((sum, { counts }) => sum + counts[state], 0);
   return {
-    ...{
-      open: total('open'),
-      pending: total('pending'),
-      redriven: total('redriven'),
-      orphaned: total('orphaned'),
-    },
+    open: total('open'),
+    pending: total('pending'),
+    redriven: total('redriven'),
+    orphaned: total('orphaned'),
     rate: sumOfKnown(sources.map(({ rate }) => rate)),
   };
 }

@@ -1,11 +1,11 @@
 /** What the page shows, cut down to what its user may see. */
-import { type Diagnosis, explainLag, type WatchedGroup } from '@metaq/admin/lag';
+import { type Diagnosis, explainLag, totalsOf, type WatchedGroup } from '@metaq/admin/lag';
 import type { SurveyedBroker } from '@metaq/admin/survey';
 import type { Principal } from '@metaq/broker';
-import type { ReplicaStats, TrafficSample } from '@metaq/common/protocol';
+import { MetaqError, quote, type ReplicaStats, type TrafficSample } from '@metaq/common/protocol';
+import { visibleWatchedGroup } from '../http/visibility.ts';
 import { type ClusterMonitor, refreshMsAfter, type WatchedCluster } from '../monitor/cluster-monitor.ts';
-import { Consumption } from '../monitor/consumed-rates.ts';
-import { asSeenBy, inTopic } from '../monitor/group-views.ts';
+import { ConsumedRates } from '../monitor/consumed-rates.ts';
 import type { QueryResult, Staleness } from '../monitor/throttled-query.ts';
 import { TopicTrends, type WatchedTopic } from '../monitor/topic-trends.ts';
 import type { ClusterSample } from '../monitor/traffic-history.ts';
@@ -13,7 +13,7 @@ import { type Viewer, viewerOf } from './viewer.ts';
 
 export interface BrokerView extends Omit<SurveyedBroker, 'vitals'> {
   /** Those of its leader, or why there are none. */
-  vitals: StatsView | string;
+  stats: StatsView | string;
   consumedRate: number | null;
 }
 
@@ -22,7 +22,7 @@ export interface TopicView extends WatchedTopic {
 }
 
 export interface StatsView extends Omit<ReplicaStats, 'topics' | 'pulses' | 'latencies'> {
-  pulse: TrafficSample | null;
+  traffic: TrafficSample | null;
   storedBytes: number;
 }
 
@@ -56,7 +56,7 @@ export interface Overview {
   isPartial: boolean;
   /** Empty if the cluster is not known. The pulses and topics are then those of `self`. */
   brokers: BrokerView[];
-  pulses: ClusterSample[];
+  traffic: ClusterSample[];
   topics: TopicView[];
   /** How many messages all groups finish each second. */
   consumedRate: number | null;
@@ -83,35 +83,32 @@ export async function overviewOf(
     ? await Promise.all([monitor.cluster.read(MAX_WAIT_MS), monitor.groups.read(MAX_WAIT_MS)])
     : [unasked, unasked];
   const isAlone = own.hasZooKeeper === null;
-  const { brokers, topics, pulses } = cluster.last?.value ?? clusterOf(own, !isAlone);
-  const consumption = groups.last && consumptionOf(groups.last.value);
+  const { brokers, topics, traffic } = cluster.last?.value ?? clusterOf(own, !isAlone);
+  const consumed = groups.last && consumedRatesOf(groups.last.value);
   const isMissing = ({ vitals, state }: SurveyedBroker): boolean =>
     typeof vitals === 'string' && state !== 'drained';
   return {
-    atMs: Date.now(),
+    atMs: own.nowMs as number,
     refreshMs: refreshMsAfter({ brokers, topics }),
-    viewer: viewerOf(
-      caller,
-      topics.map(({ topic }) => topic),
-    ),
+    viewer: viewerOf(caller, topics),
     self: viewOfStats(own),
     problem: cluster.problem ?? groups.problem ?? null,
     stale: (cluster.stale?.ageMs ?? 0) > (groups.stale?.ageMs ?? 0) ? cluster.stale : groups.stale,
     isPartial: cluster.last ? brokers.some(isMissing) : !isAlone,
     brokers: brokers.map(({ vitals, ...broker }) => ({
       ...broker,
-      vitals: typeof vitals === 'string' ? vitals : viewOfStats(vitals),
-      consumedRate: consumption?.ofBroker(broker.brokerId) ?? null,
+      stats: typeof vitals === 'string' ? vitals : viewOfStats(vitals),
+      consumedRate: consumed?.of(broker.brokerId) ?? null,
     })),
-    pulses,
+    traffic,
     topics: topics
       .filter(({ topic }) => caller.maySubscribe(topic))
-      .map((topic) => ({ ...topic, consumedRate: consumption?.ofTopic(topic.topic) ?? null })),
-    consumedRate: consumption?.total ?? null,
+      .map((topic) => ({ ...topic, consumedRate: consumed?.of(topic.topic) ?? null })),
+    consumedRate: consumed?.of() ?? null,
     groups:
       groups.last?.value
         .filter(({ group }) => caller.mayUseGroup(group))
-        .map((group) => viewOfGroup(asSeenBy(caller, group))) ?? null,
+        .map((group) => viewOfGroup(visibleWatchedGroup(group, caller))) ?? null,
     groupsAtMs: groups.last?.atMs ?? null,
   };
 }
@@ -121,6 +118,7 @@ export async function groupsIn(
   monitor: ClusterMonitor,
   caller: Principal,
 ): Promise<TopicGroups> {
+  caller.checkSubscribe(topic);
   const { last, stale } = await monitor.groups.read(MAX_WAIT_MS);
   const readers = last?.value.filter(
     ({ group, topics }) => caller.mayUseGroup(group) && topics.some((each) => each.topic === topic),
@@ -132,34 +130,48 @@ export async function groupsIn(
 function clusterOf(own: ReplicaStats, isPartial: boolean): WatchedCluster {
   const names = own.topics.map(({ topic }) => topic).sort();
   const topics = new TopicTrends().add({ topics: names, partialTopics: isPartial ? names : [] }, [own], 0);
-  return { brokers: [], topics, pulses: own.pulses.map((pulse) => ({ ...pulse, isPartial })) };
+  return { brokers: [], topics, traffic: own.pulses.map((sample) => ({ ...sample, isPartial })) };
 }
 
-const consumptions = new WeakMap<WatchedGroup[], Consumption>();
-
-function consumptionOf(groups: WatchedGroup[]): Consumption {
-  const consumption = consumptions.get(groups) ?? new Consumption(groups);
-  consumptions.set(groups, consumption);
-  return consumption;
+export async function groupDetailOf(
+  name: string,
+  monitor: ClusterMonitor,
+  caller: Principal,
+): Promise<GroupDetail> {
+  caller.checkGroup(name);
+  const { last, problem, stale } = await monitor.groups.read(MAX_WAIT_MS);
+  const group = last?.value.find(({ group }) => group === name);
+  if (group) return { ...detailOf(visibleWatchedGroup(group, caller)), stale };
+  if (problem) throw new MetaqError('ZOOKEEPER_UNAVAILABLE', problem);
+  throw new MetaqError('UNKNOWN_GROUP', `There is no group ${quote(name)}.`);
 }
 
-export function detailOf(group: WatchedGroup): GroupDetail {
+/** The group as if it read only this one of its topics. */
+function inTopic(topic: string, group: WatchedGroup): WatchedGroup {
+  if (group.topics.length === 1) return group;
+  const partitions = group.partitions.filter((each) => each.topic === topic);
+  const topics = group.topics.filter((each) => each.topic === topic);
+  return { ...group, ...totalsOf(partitions), topics, partitions, letterRate: null, history: [] };
+}
+
+function detailOf(group: WatchedGroup): GroupDetail {
   return { ...group, topics: group.topics.map(({ topic }) => topic), ...explainLag(group) };
 }
 
-/** A survey is shown many times over in a large cluster, and diagnosed once. */
-const views = new WeakMap<WatchedGroup, GroupView>();
-
-function viewOfGroup(group: WatchedGroup): GroupView {
-  const known = views.get(group);
-  if (known) return known;
-  const { partitions: _, members: __, history, ...summary } = detailOf(group);
-  const view = { ...summary, history: history.slice(-SPARKLINE_POINTS) };
-  views.set(group, view);
-  return view;
+/** Caches results by the identity of the argument, because many requests share one survey. */
+function memoize<Key extends object, Result>(compute: (key: Key) => Result): (key: Key) => Result {
+  const results = new WeakMap<Key, Result>();
+  return (key) => results.get(key) ?? (results.set(key, compute(key)).get(key) as Result);
 }
+
+const consumedRatesOf = memoize((groups: WatchedGroup[]) => new ConsumedRates(groups));
+
+const viewOfGroup = memoize((group: WatchedGroup): GroupView => {
+  const { partitions: _, members: __, history, ...summary } = detailOf(group);
+  return { ...summary, history: history.slice(-SPARKLINE_POINTS) };
+});
 
 function viewOfStats({ topics, pulses, latencies: _, ...rest }: ReplicaStats): StatsView {
   const storedBytes = topics.reduce((sum, topic) => sum + topic.storedBytes, 0);
-  return { ...rest, pulse: pulses.at(-1) ?? null, storedBytes };
+  return { ...rest, traffic: pulses.at(-1) ?? null, storedBytes };
 }

@@ -22,15 +22,15 @@ export interface Destination {
   nearest: string | null;
 }
 
-export function viewerOf(principal: Principal, topicNames: readonly string[]): Viewer {
+type Topics = readonly { topic: string }[];
+
+export function viewerOf(principal: Principal, topics: Topics): Viewer {
   const { isAdmin, rights } = principal;
   const scopeOf = (patterns: readonly string[]): Scope =>
     isAdmin || patterns.includes('*') ? 'all' : patterns.length > 0 ? 'some' : 'none';
-  const [subscribing, groups, publishing] = [
-    scopeOf(rights.subscribe),
-    scopeOf(rights.groups),
-    scopeOf(rights.publish),
-  ];
+  const subscribing = scopeOf(rights.subscribe);
+  const groups = scopeOf(rights.groups);
+  const publishing = scopeOf(rights.publish);
   return {
     user: principal.isBroker ? null : principal.name,
     isAdmin,
@@ -38,19 +38,16 @@ export function viewerOf(principal: Principal, topicNames: readonly string[]): V
     topics: subscribing === 'none' && groups !== 'none' ? 'some' : subscribing,
     groups,
     publishing,
-    destinations:
-      subscribing === 'all' && publishing === 'all'
-        ? null
-        : topicNames.filter((name) => principal.mayPublish(name)),
+    destinations: subscribing === 'all' && publishing === 'all' ? null : publishable(principal, topics),
   };
 }
 
-export function destinationOf(
-  principal: Principal,
-  topic: string,
-  topicNames: readonly string[],
-): Destination {
+export function destinationOf(principal: Principal, topic: string, topics: Topics): Destination {
   checkName('topic', topic);
-  const allowed = topicNames.filter((name) => principal.mayPublish(name));
+  const allowed = publishable(principal, topics);
   return { exists: allowed.includes(topic), nearest: likelySpelling(topic, allowed) ?? null };
+}
+
+function publishable(principal: Principal, topics: Topics): string[] {
+  return topics.map(({ topic }) => topic).filter((topic) => principal.mayPublish(topic));
 }

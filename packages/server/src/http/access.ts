@@ -39,7 +39,7 @@ export function guardRoutes(http: FastifyInstance): void {
     if (!credentials && users.areConfigured)
       throw new MetaqError(
         'UNAUTHENTICATED',
-        'It takes a user name and a password, by HTTP Basic authentication.',
+        'Send a user name and a password, by HTTP Basic authentication.',
       );
     request.principal = users.recognize(credentials) ?? (await users.authenticate(credentials, request.ip));
     if (access === 'admin')

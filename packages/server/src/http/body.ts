@@ -2,7 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import type { IncomingMessage } from 'node:http';
 import { MetaqError } from '@metaq/common/protocol';
 import { parseJson } from '@metaq/common/records';
-import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
+import type { FastifyInstance, FastifyRequest } from 'fastify';
 import { HttpError } from './failures.ts';
 import { BODY_BUDGET_BYTES, BODY_PACE, SMALL_BODY_BYTES } from './limits.ts';
 
@@ -10,6 +10,7 @@ import { BODY_BUDGET_BYTES, BODY_PACE, SMALL_BODY_BYTES } from './limits.ts';
 const MAX_VALUES = 1_000_000;
 const UTF_8 = new TextDecoder();
 
+type SizeCheck = (bytes: number) => MetaqError | undefined;
 type Done = (error: Error | null, body?: unknown) => void;
 
 /** Reads JSON bodies, and no others, within limits on their size, their pace and the memory of them all. */
@@ -19,16 +20,13 @@ export function readBodies(http: FastifyInstance): void {
   http.addContentTypeParser('application/json', (request, stream, done) => {
     const { 'content-encoding': encoding = 'identity', 'content-length': length } = request.headers;
     const { bodyLimit } = request.routeOptions;
+    const check: SizeCheck = (bytes) =>
+      bytes > bodyLimit ? tooLarge(bodyLimit) : budget.take(request, bytes);
     if (encoding !== 'identity') done(new HttpError(415, 'INVALID_OPTION', 'Send the body uncompressed.'));
     else if (Number(length) > bodyLimit) done(tooLarge(bodyLimit));
-    else
-      collect(
-        stream,
-        (bytes) => (bytes > bodyLimit ? tooLarge(bodyLimit) : budget.take(request, bytes)),
-        done,
-      );
+    else collect(stream, check, done);
   });
-  http.addHook('onSend', (request: FastifyRequest, _reply: FastifyReply, _payload, done) => {
+  http.addHook('onSend', (request, _reply, _payload, done) => {
     budget.release(request);
     done();
   });
@@ -58,18 +56,14 @@ class BodyMemoryBudget {
   }
 }
 
-function collect(
-  stream: IncomingMessage,
-  judge: (bytes: number) => MetaqError | undefined,
-  done: Done,
-): void {
+function collect(stream: IncomingMessage, check: SizeCheck, done: Done): void {
   const chunks: Buffer[] = [];
   let bytes = 0;
   let dueBytes = BODY_PACE.bytes;
-  let check: NodeJS.Immediate | undefined;
+  let paceCheck: NodeJS.Immediate | undefined;
   const pace = setInterval(() => {
     // After the sockets have been read: this process may be the one that was slow.
-    check = setImmediate(() => {
+    paceCheck = setImmediate(() => {
       if (bytes < dueBytes) fail(tooSlow());
       dueBytes = bytes + BODY_PACE.bytes;
     });
@@ -78,7 +72,7 @@ function collect(
   function onData(chunk: Buffer): void {
     bytes += chunk.length;
     chunks.push(chunk);
-    const refusal = judge(bytes);
+    const refusal = check(bytes);
     if (refusal) fail(refusal);
   }
   function onEnd(): void {
@@ -101,7 +95,7 @@ function collect(
   }
   function stop(): void {
     clearInterval(pace);
-    clearImmediate(check);
+    clearImmediate(paceCheck);
     stream.off('data', onData).off('end', onEnd).off('error', onError);
   }
   // The caller may have left while its password was checked.
@@ -115,11 +109,8 @@ function tooLarge(limit: number): MetaqError {
 
 function tooSlow(): MetaqError {
   const { bytes, intervalMs } = BODY_PACE;
-  return new HttpError(
-    408,
-    'TIMEOUT',
-    `The body came slower than the limit of ${bytes} bytes in ${intervalMs} ms.`,
-  );
+  const text = `The body came slower than the limit of ${bytes} bytes in ${intervalMs} ms.`;
+  return new HttpError(408, 'TIMEOUT', text);
 }
 
 function readJson(bytes: Buffer): unknown {

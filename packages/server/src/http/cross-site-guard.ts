@@ -36,7 +36,9 @@ export class CrossSiteGuard {
     // Only HTTP/1.0 may leave it out, which no browser speaks.
     const { host = 'localhost', origin } = headers;
     if (host !== this.#lastGoodHost && !this.#isOwn(withoutPort(host.toLowerCase())))
-      return refusal(`The Host ${quote(host)} is no name of this broker. If it is one, add it to httpHosts.`);
+      return refusal(
+        `The Host ${quote(host)} is not a name of this broker. If it should be, add it to httpHosts.`,
+      );
     this.#lastGoodHost = host;
     if (origin === undefined)
       return isEmbeddedElsewhere(headers)

@@ -95,14 +95,10 @@ export function refuseConnection(cause: Error, socket: Duplex): void {
 
 function faultOfConnection(cause: Error): HttpError {
   if (hasCode(cause, 'ERR_HTTP_REQUEST_TIMEOUT'))
-    return new HttpError(
-      408,
-      'TIMEOUT',
-      `The request was too slow. Its headers have ${HEADERS_TIMEOUT_MS} ms.`,
-    );
+    return new HttpError(408, 'TIMEOUT', `The request was too slow. Headers get ${HEADERS_TIMEOUT_MS} ms.`);
   if (hasCode(cause, 'HPE_HEADER_OVERFLOW'))
     return new HttpError(431, 'LIMIT_EXCEEDED', 'The headers of the request are too long.');
-  return new HttpError(400, 'BAD_FRAME', 'This is no HTTP request. The clients of metaq use serverPort.');
+  return new HttpError(400, 'BAD_FRAME', 'This is not an HTTP request. The clients of metaq use serverPort.');
 }
 
 function asMetaqError(error: FastifyError | MetaqError, request: FastifyRequest): MetaqError {

@@ -18,17 +18,10 @@ const OPTIONS = {
 
 /** The server under fastify. With certificates it speaks HTTPS, and follows their reloads. */
 export function createNodeServer(certificates: Security['certificates'], handler: RequestListener): Server {
-  const server = certificates ? createTlsServer(certificates, handler) : createServer(OPTIONS, handler);
+  const tlsOptions = { ...OPTIONS, ...certificates?.serverOptions, handshakeTimeout: HEADERS_TIMEOUT_MS };
+  const tlsServer = certificates && createSecureServer(tlsOptions, handler);
+  certificates?.on('change', () => tlsServer?.setSecureContext(certificates.serverOptions));
+  const server = tlsServer ?? createServer(OPTIONS, handler);
   server.maxConnections = MAX_CONNECTIONS;
   return server.setTimeout(STALLED_MS);
-}
-
-function createTlsServer(
-  certificates: NonNullable<Security['certificates']>,
-  handler: RequestListener,
-): Server {
-  const options = { ...OPTIONS, ...certificates.serverOptions, handshakeTimeout: HEADERS_TIMEOUT_MS };
-  const server = createSecureServer(options, handler);
-  certificates.on('change', () => server.setSecureContext(certificates.serverOptions));
-  return server;
 }

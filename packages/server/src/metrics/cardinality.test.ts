@@ -11,8 +11,8 @@ test('topics past the limit share one series, so that the total stays right', ()
     messagesIn: 2,
   }));
   const none = { counts: [], sumMs: 0 };
-  const vitals = { topics, disk: {}, latencies: { append: none, sync: none, acknowledge: none } };
-  const samples = samplesOf(replicaMetrics(vitals, anyone), 'metaq_received_messages_total');
+  const stats = { topics, disk: {}, latencies: { append: none, sync: none, acknowledge: none } };
+  const samples = samplesOf(replicaMetrics(stats, anyone), 'metaq_received_messages_total');
   expect(samples).toHaveLength(MAX_LABELLED_TOPICS + 1);
   expect([samples[0], samples.at(-1)]).toEqual([{ labels: { topic: 't0' }, value: 2 }, { value: 100 }]);
 });

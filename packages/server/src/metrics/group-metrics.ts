@@ -1,7 +1,7 @@
 import type { WatchedGroup, WatchedPartition } from '@metaq/admin/lag';
 import type { Principal } from '@metaq/broker';
 import { parsePartition } from '@metaq/common/protocol';
-import { asSeenBy } from '../monitor/group-views.ts';
+import { visibleWatchedGroup } from '../http/visibility.ts';
 import { gauge, type MetricFamily, type Sample } from './metric-family.ts';
 
 /** How one group stands in one topic on one broker. */
@@ -24,41 +24,33 @@ export function groupMetrics(
 ): MetricFamily[] {
   const isUnknown = ({ partition, offset, lag }: WatchedPartition): boolean =>
     lag === null && offset !== null && parsePartition(partition).brokerId === brokerId;
-  const isWhole = groups?.every(({ partitions }) => !partitions.some(isUnknown)) ?? false;
-  const known = gauge(
-    'metaq_groups_known',
-    '1 if this scrape could read the groups and all their lag here.',
-    isWhole,
-  );
+  const isComplete = groups?.every(({ partitions }) => !partitions.some(isUnknown)) ?? false;
+
   const seen = groups?.filter(({ group }) => caller.mayUseGroup(group)) ?? [];
   const all = seen
-    .flatMap((group) => lagsOf(asSeenBy(caller, group), brokerId))
+    .flatMap((group) => lagsOf(visibleWatchedGroup(group, caller), brokerId))
     .sort((a, b) => b.lagMs - a.lagMs);
   const lags = all.slice(0, MAX_LABELLED_LAGS);
   if (all.length > lags.length) lags.push(all.slice(MAX_LABELLED_LAGS).reduce(add, noLag()));
 
-  const each = (measure: (entry: GroupLag) => number): Sample[] =>
-    lags.map((entry) => ({ labels: entry.labels, value: measure(entry) }));
+  const each = (field: Exclude<keyof GroupLag, 'labels'>, divisor = 1): Sample[] =>
+    lags.map((entry) => ({ labels: entry.labels, value: entry[field] / divisor }));
   const named = new Set(lags.map(({ labels }) => labels?.group));
   const members = seen
     .filter(({ group }) => named.has(group))
     .map(({ group, memberCount }) => ({ labels: { group }, value: memberCount }));
-  const lag = each(({ lag }) => lag);
-  const age = each(({ lagMs }) => lagMs / 1000);
-  const expired = each(({ expired }) => expired);
-  const unowned = each(({ unowned }) => unowned);
-  const retrying = each(({ retrying }) => retrying);
+  const expired = each('expired');
   return [
-    known,
-    gauge('metaq_group_lag_messages', 'Stored messages past the committed offsets.', lag),
-    gauge('metaq_group_lag_seconds', 'The age of the oldest of them.', age),
+    gauge('metaq_groups_known', '1 if this scrape could read the groups and all their lag here.', isComplete),
+    gauge('metaq_group_lag_messages', 'Stored messages past the committed offsets.', each('lag')),
+    gauge('metaq_group_lag_seconds', 'The age of the oldest of them.', each('lagMs', 1000)),
     gauge(
       'metaq_group_expired_messages',
       'Messages that retention took before the group read them.',
       expired,
     ),
-    gauge('metaq_group_unowned_partitions', 'Partitions that no member owns.', unowned),
-    gauge('metaq_group_retrying_partitions', 'Partitions held up by a message that fails.', retrying),
+    gauge('metaq_group_unowned_partitions', 'Partitions that no member owns.', each('unowned')),
+    gauge('metaq_group_retrying_partitions', 'Partitions held up by a message that fails.', each('retrying')),
     gauge('metaq_group_members', 'Members of the whole group.', members),
   ];
 }

@@ -8,18 +8,18 @@ export const MAX_LABELLED_TOPICS = 2000;
 /** They are there from the start, since Prometheus sees no increase in a counter's first sample. */
 const COMMON_REFUSALS = { DISK_FULL: 0, NOT_ENOUGH_REPLICAS: 0, NOT_LEADER: 0, STORAGE_FAILED: 0 };
 
-export function replicaMetrics(vitals: ReplicaStats, caller: Principal): MetricFamily[] {
+export function replicaMetrics(stats: ReplicaStats, caller: Principal): MetricFamily[] {
   return [
-    ...trafficMetrics(vitals, caller),
-    ...replicationMetrics(vitals),
-    ...diskMetrics(vitals),
-    ...stagingMetrics(vitals),
+    ...trafficMetrics(stats, caller),
+    ...replicationMetrics(stats),
+    ...diskMetrics(stats),
+    ...stagingMetrics(stats),
     ...processMetrics(),
   ];
 }
 
-function trafficMetrics(vitals: ReplicaStats, caller: Principal): MetricFamily[] {
-  const { topics, latencies, refusals } = vitals;
+function trafficMetrics(stats: ReplicaStats, caller: Principal): MetricFamily[] {
+  const { topics, latencies, refusals } = stats;
   const named = new Set(
     topics.filter(({ topic }) => caller.maySubscribe(topic)).slice(0, MAX_LABELLED_TOPICS),
   );
@@ -42,31 +42,27 @@ function trafficMetrics(vitals: ReplicaStats, caller: Principal): MetricFamily[]
     histogram('metaq_sync_seconds', 'Writing and syncing a round of batches.', latencies.sync),
     histogram('metaq_acknowledge_seconds', 'From an append until its commit.', latencies.acknowledge),
     counter('metaq_refusals_total', 'Refused requests, batches and connections.', byCode),
-    gauge('metaq_connections', 'Connections of clients and replicas.', vitals.connections),
-    gauge('metaq_max_connections', 'The limit on connections.', vitals.maxConnections),
+    gauge('metaq_connections', 'Connections of clients and replicas.', stats.connections),
+    gauge('metaq_max_connections', 'The limit on connections.', stats.maxConnections),
   ];
 }
 
-function replicationMetrics(vitals: ReplicaStats): MetricFamily[] {
-  const { brokerId, replicaId, problem } = vitals;
+function replicationMetrics(stats: ReplicaStats): MetricFamily[] {
+  const { brokerId, replicaId, role, problem } = stats;
   const labels = { broker: `${brokerId}`, replica: `${replicaId}`, version: packageJson.version };
-  const roles = ['leader', 'follower', 'waiting'].map((role) => ({
-    labels: { role },
-    value: Number(role === vitals.role),
+  const roles = ['leader', 'follower', 'waiting'].map((each) => ({
+    labels: { role: each },
+    value: Number(each === role),
   }));
   return [
     gauge('metaq_info', 'Which replica this is.', [{ labels, value: 1 }]),
     gauge('metaq_role', '1 for the role that it has.', roles),
-    gauge(
-      'metaq_writable',
-      '1 if it leads and takes messages.',
-      vitals.role === 'leader' && problem === null,
-    ),
-    gauge('metaq_epoch', 'It rises with each change of leader.', vitals.epoch),
-    gauge('metaq_in_sync', '1 if this replica holds every acknowledged message.', vitals.isInSync),
-    gauge('metaq_replicas', 'How many replicas its broker has, or should have.', vitals.replicas),
-    gauge('metaq_copies', 'How many of them are in sync. At 1, one disk holds the only copy.', vitals.copies),
-    gauge('metaq_zookeeper_connected', '1 while it is connected to ZooKeeper.', vitals.hasZooKeeper),
+    gauge('metaq_writable', '1 if it leads and takes messages.', role === 'leader' && problem === null),
+    gauge('metaq_epoch', 'It rises with each change of leader.', stats.epoch),
+    gauge('metaq_in_sync', '1 if this replica holds every acknowledged message.', stats.isInSync),
+    gauge('metaq_replicas', 'How many replicas its broker has, or should have.', stats.replicas),
+    gauge('metaq_copies', 'How many of them are in sync. At 1, one disk holds the only copy.', stats.copies),
+    gauge('metaq_zookeeper_connected', '1 while it is connected to ZooKeeper.', stats.hasZooKeeper),
   ];
 }
 

@@ -19,19 +19,16 @@ export function metricsRoutes(http: FastifyInstance, monitor: ClusterMonitor): v
       },
     },
     handler: async ({ principal }, reply) => {
-      const vitals = await http.backend.broker.vitals();
+      const stats = await http.backend.broker.vitals();
       const expiresAt = http.backend.security.certificates?.expiresAt;
+      const expirySeconds = expiresAt && +expiresAt / 1000;
       const families = [
-        ...replicaMetrics(vitals, principal),
-        gauge(
-          'metaq_certificate_expiry_time_seconds',
-          'When its certificate expires.',
-          expiresAt && +expiresAt / 1000,
-        ),
+        ...replicaMetrics(stats, principal),
+        gauge('metaq_certificate_expiry_time_seconds', 'When its certificate expires.', expirySeconds),
       ];
-      if (vitals.role === 'leader' && vitals.hasZooKeeper !== null) {
-        const { last, problem } = vitals.hasZooKeeper ? await monitor.groups.read(MAX_WAIT_MS) : {};
-        families.push(...groupMetrics(problem ? undefined : last?.value, vitals.brokerId, principal));
+      if (stats.role === 'leader' && stats.hasZooKeeper !== null) {
+        const { last, problem } = stats.hasZooKeeper ? await monitor.groups.read(MAX_WAIT_MS) : {};
+        families.push(...groupMetrics(problem ? undefined : last?.value, stats.brokerId, principal));
       }
       const { contentType, text } = await expose(families);
       return reply.type(contentType).send(text);

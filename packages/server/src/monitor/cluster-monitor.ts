@@ -10,7 +10,7 @@ import { type ClusterSample, TrafficHistory } from './traffic-history.ts';
 export interface WatchedCluster {
   brokers: SurveyedBroker[];
   topics: WatchedTopic[];
-  pulses: ClusterSample[];
+  traffic: ClusterSample[];
 }
 
 const MIN_REFRESH_MS = 1500;
@@ -24,33 +24,32 @@ export class ClusterMonitor {
   readonly groups: ThrottledQuery<WatchedGroup[]>;
   readonly letters: ThrottledQuery<GroupLetters[]>;
 
-  /** `nowMs` is the broker's clock, so that a brief jump of the system's does not wipe the groups' trends. */
+  /** `nowMs` reads the broker's steady clock, so that a brief jump of the system's clock wipes no history. */
   constructor(admin: () => Promise<Admin>, nowMs: () => number) {
     const topicTrends = new TopicTrends();
     const trafficHistory = new TrafficHistory();
-    this.cluster = new ThrottledQuery(async () => {
-      const survey = await (await admin()).surveyBrokers();
-      const { brokers, atMs } = survey;
-      return {
-        brokers,
-        topics: topicTrends.add(survey, leaderStatsOf(brokers), performance.now()),
-        pulses: trafficHistory.add(brokers, atMs),
-      };
-    }, refreshMsAfter);
     const groupTrends = new GroupTrends();
-    this.groups = new ThrottledQuery(
-      async () => groupTrends.add(await (await admin()).surveyGroups(), nowMs()),
-      (groups) => Math.max(MIN_REFRESH_MS, REFRESH_MS_PER_NODE * nodesOf(groups)),
-    );
-    this.letters = new ThrottledQuery(
-      async () => (await admin()).countLetters(),
-      (groups) => Math.max(MIN_REFRESH_MS, REFRESH_MS_PER_NODE * letterNodesOf(groups)),
-    );
+    const surveyBrokers = async (): Promise<WatchedCluster> => {
+      const survey = await (await admin()).surveyBrokers();
+      const { brokers } = survey;
+      const topics = topicTrends.add(survey, leaderStatsOf(brokers), performance.now());
+      return { brokers, topics, traffic: trafficHistory.add(brokers, survey.atMs) };
+    };
+    const surveyGroups = async (): Promise<WatchedGroup[]> =>
+      groupTrends.add(await (await admin()).surveyGroups(), nowMs());
+    const countLetters = async (): Promise<GroupLetters[]> => (await admin()).countLetters();
+    this.cluster = new ThrottledQuery(surveyBrokers, refreshMsAfter, nowMs);
+    this.groups = new ThrottledQuery(surveyGroups, (groups) => refreshMsFor(nodesOf(groups)), nowMs);
+    this.letters = new ThrottledQuery(countLetters, (groups) => refreshMsFor(letterNodesOf(groups)), nowMs);
   }
 }
 
-export function refreshMsAfter({ brokers, topics }: Omit<WatchedCluster, 'pulses'>): number {
+export function refreshMsAfter({ brokers, topics }: Omit<WatchedCluster, 'traffic'>): number {
   return Math.max(MIN_REFRESH_MS, REFRESH_MS_PER_TOPIC * brokers.length * topics.length);
+}
+
+function refreshMsFor(nodeCount: number): number {
+  return Math.max(MIN_REFRESH_MS, REFRESH_MS_PER_NODE * nodeCount);
 }
 
 /** Of the leaders that answered. */

@@ -2,39 +2,22 @@ import { sumOfKnown, type WatchedGroup } from '@metaq/admin/lag';
 import { parsePartition } from '@metaq/common/protocol';
 
 /**
- * How many messages all groups together finish each second. What brokers serve is no measure of that, since
- * consumers fetch far ahead of their handlers. A rate is `null` until the groups have been surveyed twice.
+ * Sums how many messages all groups finish each second, for each topic and each broker. Fetch rates would not do,
+ * since consumers fetch far ahead of their handlers. A rate is `null` until the groups have been surveyed twice.
  */
-export class Consumption {
-  readonly total: number | null;
-  readonly #byTopic = new Map<string, number | null>();
-  readonly #byBroker = new Map<number, number | null>();
+export class ConsumedRates {
+  /** The keys are topic names, broker ids, and `undefined` for the whole cluster. */
+  readonly #rates = new Map<string | number | undefined, number | null>();
 
   constructor(groups: readonly WatchedGroup[]) {
-    for (const { partitions } of groups) {
-      for (const { topic, partition, outRate } of partitions) {
-        add(this.#byTopic, topic, outRate);
-        add(this.#byBroker, parsePartition(partition).brokerId, outRate);
-      }
-    }
-    this.total = this.#byBroker.size === 0 ? 0 : sumOfKnown([...this.#byBroker.values()]);
+    for (const { topic, partition, outRate } of groups.flatMap(({ partitions }) => partitions))
+      for (const key of [topic, parsePartition(partition).brokerId, undefined])
+        this.#rates.set(key, sumOfKnown([this.#rates.get(key) ?? null, outRate]));
   }
 
-  ofTopic(topic: string): number | null {
-    return rateOf(this.#byTopic, topic);
+  /** Returns the rate of one topic or broker, or of the whole cluster. It is 0 where no group reads. */
+  of(topicOrBrokerId?: string | number): number | null {
+    const rate = this.#rates.get(topicOrBrokerId);
+    return rate === undefined ? 0 : rate;
   }
-
-  ofBroker(brokerId: number): number | null {
-    return rateOf(this.#byBroker, brokerId);
-  }
-}
-
-function add<Key>(rates: Map<Key, number | null>, key: Key, rate: number | null): void {
-  rates.set(key, sumOfKnown([rates.get(key) ?? null, rate]));
-}
-
-/** Where no group reads, nothing is consumed. */
-function rateOf<Key>(rates: ReadonlyMap<Key, number | null>, key: Key): number | null {
-  const rate = rates.get(key);
-  return rate === undefined ? 0 : rate;
 }

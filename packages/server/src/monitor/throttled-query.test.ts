@@ -9,6 +9,7 @@ test('callers share one answer, until the rest is over', async () => {
   const query = new ThrottledQuery(
     async () => ++asked,
     (answer) => (answer === 1 ? 0 : LONG_MS),
+    Date.now,
   );
   const read = async () => (await query.read(LONG_MS)).last.value;
   expect(await Promise.all([read(), read()])).toEqual([1, 1]);
@@ -27,12 +28,13 @@ test('a question that fails or hangs leaves the last answer, and says so', async
   const query = new ThrottledQuery(
     () => answers.shift()(),
     () => 0,
+    () => 7,
   );
   await query.read(LONG_MS);
   expect(await query.read(LONG_MS)).toMatchObject({ last: { value: 'first' }, problem: 'It is away.' });
   expect((await query.read(LONG_MS)).problem).toBeUndefined();
 
-  expect(await query.read(1)).toEqual({ last: { value: 'second', atMs: expect.any(Number) } });
+  expect(await query.read(1)).toEqual({ last: { value: 'second', atMs: 7 } });
   clock.mockReturnValue(LONG_MS);
   expect(await query.read(LONG_MS)).toMatchObject({
     last: { value: 'second' },

@@ -1,79 +1,72 @@
 import type { SurveyedBroker } from '@metaq/admin/survey';
-import { type ReplicaStats, TRAFFIC_SAMPLE_MS, type TrafficSample } from '@metaq/common/protocol';
+import { TRAFFIC_SAMPLE_MS, type TrafficSample } from '@metaq/common/protocol';
 
-/** The pulse of a whole cluster: traffic adds up, and latency is the slowest leader's. */
+/** The sample of a whole cluster: traffic adds up, and latency is the slowest leader's. */
 export interface ClusterSample extends TrafficSample {
-  /** Whether some broker's pulse is missing from it. */
+  /** Whether some broker's sample is missing from it. */
   isPartial: boolean;
 }
 
 interface BrokerHistory {
   /** By time on this process's clock, whichever replica led then. */
-  pulses: Map<number, TrafficSample>;
-  /** What is added to the times of its leader. It is a whole number of pulses. */
+  samples: Map<number, TrafficSample>;
+  /** What is added to the times of its leader. It is a whole number of samples. */
   shiftMs: number;
 }
 
 const HISTORY_MS = 600_000;
-/** The sum waits for a leader that has yet to take its pulse, but no longer than this. */
+/** The sum waits for a leader that has yet to take its sample, but no longer than this. */
 const MAX_WAIT_MS = 2 * TRAFFIC_SAMPLE_MS;
 const NO_TRAFFIC: Omit<TrafficSample, 'atMs'> = {
   ...{ messagesIn: 0, bytesIn: 0, messagesOut: 0, bytesOut: 0 },
   ...{ acknowledgeP50Ms: null, acknowledgeP99Ms: null, syncP99Ms: null },
 };
 
-/** Remembers each broker's pulses from one survey to the next, since a leader that dies takes its own with it. */
+/** Remembers each broker's samples from one survey to the next, since a leader that dies takes its own with it. */
 export class TrafficHistory {
   #brokers = new Map<number, BrokerHistory>();
 
-  /** Notes a survey, and gives the cluster's pulses of the last ten minutes, the oldest first. */
+  /** Notes a survey, and gives the cluster's samples of the last ten minutes, the oldest first. */
   add(brokers: readonly SurveyedBroker[], nowMs: number): ClusterSample[] {
     this.#brokers = new Map(brokers.map((broker) => [broker.brokerId, this.#historyOf(broker, nowMs)]));
     const sources = brokers.map(({ brokerId, epoch, state, vitals }) => {
-      const { pulses, shiftMs } = this.#brokers.get(brokerId) as BrokerHistory;
-      const firstMs = Math.min(...pulses.keys());
+      const { samples, shiftMs } = this.#brokers.get(brokerId) as BrokerHistory;
+      const firstMs = Math.min(...samples.keys());
       const lastMs = typeof vitals === 'string' ? undefined : vitals.pulses.at(-1)?.atMs;
-      // A broker in its first epoch had no traffic before its first pulse, and a drained one has none now.
-      const isNew = epoch <= 1 && (pulses.size > 0 || typeof vitals !== 'string');
+      // A broker in its first epoch had no traffic before its first sample, and a drained one has none now.
+      const isNew = epoch <= 1 && (samples.size > 0 || typeof vitals !== 'string');
       const neededFromMs = state === 'drained' ? Number.POSITIVE_INFINITY : isNew ? firstMs : 0;
-      return { pulses, firstMs, neededFromMs, ends: lastMs === undefined ? [] : [lastMs + shiftMs] };
+      return { samples, firstMs, neededFromMs, ends: lastMs === undefined ? [] : [lastMs + shiftMs] };
     });
     const latestMs = TRAFFIC_SAMPLE_MS * Math.floor(nowMs / TRAFFIC_SAMPLE_MS);
-    const endMs = Math.max(
-      Math.min(latestMs, ...sources.flatMap(({ ends }) => ends)),
-      latestMs - MAX_WAIT_MS,
-    );
+    const reportedMs = Math.min(latestMs, ...sources.flatMap(({ ends }) => ends));
+    const endMs = Math.max(reportedMs, latestMs - MAX_WAIT_MS);
     const merged: ClusterSample[] = [];
-    for (
-      let atMs = Math.min(...sources.map(({ firstMs }) => firstMs));
-      atMs <= endMs;
-      atMs += TRAFFIC_SAMPLE_MS
-    ) {
-      const isPartial = sources.some(({ pulses, neededFromMs }) => atMs >= neededFromMs && !pulses.has(atMs));
-      const parts = sources.flatMap(({ pulses }) => pulses.get(atMs) ?? []);
+    const startMs = Math.min(...sources.map(({ firstMs }) => firstMs));
+    for (let atMs = startMs; atMs <= endMs; atMs += TRAFFIC_SAMPLE_MS) {
+      const isPartial = sources.some(
+        ({ samples, neededFromMs }) => atMs >= neededFromMs && !samples.has(atMs),
+      );
+      const parts = sources.flatMap(({ samples }) => samples.get(atMs) ?? []);
       merged.push({ ...parts.reduce(combine, NO_TRAFFIC), atMs, isPartial });
     }
     return merged;
   }
 
   #historyOf({ brokerId, vitals, clockOffsetMs }: SurveyedBroker, nowMs: number): BrokerHistory {
-    const history = this.#brokers.get(brokerId) ?? { pulses: new Map<number, TrafficSample>(), shiftMs: 0 };
-    const { pulses } = history;
+    const history = this.#brokers.get(brokerId) ?? { samples: new Map<number, TrafficSample>(), shiftMs: 0 };
+    const { samples } = history;
     if (typeof vitals !== 'string') {
-      // Only a clear difference moves it, or a clock that is off by half a pulse would make it waver.
+      // Only a clear difference moves it, or a clock that is off by half a sample would make it waver.
       if (Math.abs(history.shiftMs + clockOffsetMs) >= TRAFFIC_SAMPLE_MS)
         history.shiftMs = -TRAFFIC_SAMPLE_MS * Math.round(clockOffsetMs / TRAFFIC_SAMPLE_MS);
-      remember(history, vitals);
+      // Known samples are kept: a leader of version 0.1.0 reports no traffic for the time in which it was a follower.
+      for (const sample of vitals.pulses)
+        if (!samples.has(sample.atMs + history.shiftMs)) samples.set(sample.atMs + history.shiftMs, sample);
     }
-    for (const atMs of pulses.keys()) if (Math.abs(nowMs - atMs) > HISTORY_MS) pulses.delete(atMs);
+    for (const atMs of samples.keys()) if (Math.abs(nowMs - atMs) > HISTORY_MS) samples.delete(atMs);
     return history;
   }
-}
-
-/** What is known already stays: a leader of version 0.1.0 reports no traffic for the time in which it followed. */
-function remember({ pulses, shiftMs }: BrokerHistory, vitals: ReplicaStats): void {
-  for (const pulse of vitals.pulses)
-    if (!pulses.has(pulse.atMs + shiftMs)) pulses.set(pulse.atMs + shiftMs, pulse);
 }
 
 function combine(a: Omit<TrafficSample, 'atMs'>, b: TrafficSample): Omit<TrafficSample, 'atMs'> {

@@ -12,21 +12,11 @@ import type {
 } from '@metaq/admin';
 import type { FastifyInstance } from 'fastify';
 import { COUNT, doc, enumOf, FLAG, listOf, objectOf, optionsOf, orNull, TEXT } from '../../http/schema.ts';
-import { EXECUTE, EXECUTED, EXECUTION } from './route.ts';
+import { adminRoute, EXECUTE, EXECUTED, EXECUTION } from './route.ts';
 
-interface InBroker {
-  brokerId: number;
-}
+type DrainBody = Pick<DrainOptions, 'acceptDataLoss'>;
 
-interface InReplica extends InBroker {
-  replicaId: number;
-}
-
-type DrainConsent = Pick<DrainOptions, 'acceptDataLoss'>;
-
-const IN_BROKER = objectOf<InBroker>({ brokerId: COUNT });
 const ADDRESS = { replicaId: COUNT, host: TEXT, port: COUNT, httpPort: COUNT };
-const STATE = enumOf('serving', 'draining', 'drained');
 
 const BROKER = objectOf<BrokerInfo>({
   brokerId: COUNT,
@@ -50,7 +40,7 @@ const LEAVING = orNull(
 );
 const DRAIN = objectOf<DrainStatus>({
   brokerId: COUNT,
-  state: STATE,
+  state: enumOf('serving', 'draining', 'drained'),
   waitingFor: listOf(TEXT),
   leaving: LEAVING,
 });
@@ -78,83 +68,56 @@ const RELOAD = objectOf<ReplicaReload>({
   problem: orNull(TEXT),
 });
 
-const config = { access: 'admin' } as const;
-
 export function brokerRoutes(http: FastifyInstance): void {
-  const { backend } = http;
-
-  http.get('/v1/brokers', {
-    config: { access: 'user' },
-    schema: {
-      operationId: 'listBrokers',
-      summary: 'Every broker that has joined, up or not, with its replicas',
-      response: { 200: objectOf({ brokers: listOf(BROKER) }) },
-    },
-    handler: async () => ({ brokers: await (await backend.admin()).brokers() }),
+  adminRoute(http, 'GET /v1/brokers', {
+    operationId: 'listBrokers',
+    summary: 'Every broker that has joined, up or not, with its replicas',
+    access: 'user',
+    result: objectOf({ brokers: listOf(BROKER) }),
+    call: async (admin) => ({ brokers: await admin.brokers() }),
   });
 
-  http.post<{ Body: Partial<InBroker> }>('/v1/brokers/reload', {
-    config,
-    schema: {
-      operationId: 'reloadBrokers',
-      summary: 'Has each replica of one broker, or of all, read its server.ini again',
-      body: optionsOf<InBroker>({ brokerId: COUNT }),
-      response: { 200: objectOf({ replicas: listOf(RELOAD) }) },
-    },
-    handler: async ({ body }) => ({ replicas: await (await backend.admin()).reloadBrokers(body.brokerId) }),
+  adminRoute<{ brokerId?: number }>(http, 'POST /v1/brokers/reload', {
+    operationId: 'reloadBrokers',
+    summary: 'Has each replica of one broker, or of all, read its server.ini again',
+    body: optionsOf({ brokerId: COUNT }),
+    result: objectOf({ replicas: listOf(RELOAD) }),
+    call: async (admin, { input }) => ({ replicas: await admin.reloadBrokers(input.brokerId) }),
   });
 
-  http.put<{ Params: InBroker; Body: DrainConsent }>('/v1/brokers/:brokerId/drain', {
-    config,
-    schema: {
-      operationId: 'drainBroker',
-      summary: 'Begins to drain a broker, or says how far its drain is. It does not wait',
-      params: IN_BROKER,
-      body: optionsOf<DrainConsent>({
-        acceptDataLoss: doc('Gives up its messages in topics that no group reads.', FLAG),
-      }),
-      response: { 200: DRAIN },
-    },
-    handler: async ({ params, body }) =>
-      (await backend.admin()).drainBroker(params.brokerId, { ...body, wait: false }),
+  adminRoute<DrainBody>(http, 'PUT /v1/brokers/:brokerId/drain', {
+    operationId: 'drainBroker',
+    summary: 'Begins to drain a broker, or says how far its drain is. It does not wait',
+    body: optionsOf<DrainBody>({
+      acceptDataLoss: doc('Gives up its messages in topics that no group reads.', FLAG),
+    }),
+    result: DRAIN,
+    call: (admin, { brokerId, input }) => admin.drainBroker(brokerId, { ...input, wait: false }),
   });
 
-  http.delete<{ Params: InBroker }>('/v1/brokers/:brokerId/drain', {
-    config,
-    schema: {
-      operationId: 'cancelDrain',
-      summary: 'Puts a broker back in service',
-      params: IN_BROKER,
-      response: { 200: DRAIN },
-    },
-    handler: async ({ params }) => (await backend.admin()).cancelDrain(params.brokerId),
+  adminRoute(http, 'DELETE /v1/brokers/:brokerId/drain', {
+    operationId: 'cancelDrain',
+    summary: 'Puts a broker back in service',
+    result: DRAIN,
+    call: (admin, { brokerId }) => admin.cancelDrain(brokerId),
   });
 
-  http.delete<{ Params: InBroker; Querystring: RemoveBrokerOptions }>('/v1/brokers/:brokerId', {
-    config,
-    schema: {
-      operationId: 'removeBroker',
-      summary: 'Takes a broker that is down out of the registry',
-      params: IN_BROKER,
-      querystring: optionsOf<RemoveBrokerOptions>({
-        execute: EXECUTE,
-        acceptDataLoss: doc('Removes a broker that holds unread messages, or has not been drained.', FLAG),
-      }),
-      response: { 200: BROKER_REMOVAL },
-    },
-    handler: async ({ params, query }) => (await backend.admin()).removeBroker(params.brokerId, { ...query }),
+  adminRoute<RemoveBrokerOptions>(http, 'DELETE /v1/brokers/:brokerId', {
+    operationId: 'removeBroker',
+    summary: 'Takes a broker that is down out of the registry',
+    querystring: optionsOf<RemoveBrokerOptions>({
+      execute: EXECUTE,
+      acceptDataLoss: doc('Removes a broker that holds unread messages, or has not been drained.', FLAG),
+    }),
+    result: BROKER_REMOVAL,
+    call: (admin, { brokerId, input }) => admin.removeBroker(brokerId, input),
   });
 
-  http.delete<{ Params: InReplica; Querystring: Execution }>('/v1/brokers/:brokerId/replicas/:replicaId', {
-    config,
-    schema: {
-      operationId: 'removeReplica',
-      summary: 'Takes a replica out of its set',
-      params: objectOf<InReplica>({ brokerId: COUNT, replicaId: COUNT }),
-      querystring: EXECUTION,
-      response: { 200: REPLICA_REMOVAL },
-    },
-    handler: async ({ params, query }) =>
-      (await backend.admin()).removeReplica(params.brokerId, params.replicaId, { ...query }),
+  adminRoute<Execution>(http, 'DELETE /v1/brokers/:brokerId/replicas/:replicaId', {
+    operationId: 'removeReplica',
+    summary: 'Takes a replica out of its set',
+    querystring: EXECUTION,
+    result: REPLICA_REMOVAL,
+    call: (admin, { brokerId, replicaId, input }) => admin.removeReplica(brokerId, replicaId, input),
   });
 }

@@ -1,17 +1,17 @@
 import { once } from 'node:events';
-import type { Browsed, PlainMessage } from '@metaq/admin';
-import { MetaqError, quote } from '@metaq/common/protocol';
+import type { Browsed } from '@metaq/admin';
+import type { Gap } from '@metaq/common/protocol';
 import { JsonWriter } from '@metaq/common/records';
 import type { Message } from '@metaq/consumer';
 import type { FastifyInstance } from 'fastify';
 import { abortSignalOf } from '../../http/abort-signal.ts';
+import { ConcurrencyLimit } from '../../http/concurrency-limit.ts';
 import { MAX_BROWSES, STALLED_MS } from '../../http/limits.ts';
-import { doc, integer, listOf, objectOf, optionsOf, orNull, TEXT } from '../../http/schema.ts';
+import { COUNT, doc, enumOf, integer, listOf, objectOf, optionsOf, orNull, TEXT } from '../../http/schema.ts';
 import {
   FOR_READERS,
-  GAP,
-  MESSAGE_FIELDS,
-  OPTIONAL_IN_MESSAGE,
+  invalidField,
+  messageSchema,
   PARTITION,
   POINT,
   readPoint,
@@ -49,8 +49,14 @@ const QUERY = optionsOf<BrowseQuery>({
     default: MAX_SEARCH_MS,
   }),
 });
+const GAP = objectOf<Gap & { partition: string }>({
+  partition: PARTITION,
+  fromOffset: COUNT,
+  toOffset: COUNT,
+  reason: enumOf('retention', 'damage'),
+});
 const BROWSED = objectOf<Browsed>({
-  messages: listOf(objectOf<PlainMessage>(MESSAGE_FIELDS, ...OPTIONAL_IN_MESSAGE)),
+  messages: listOf(messageSchema()),
   gaps: listOf(GAP),
   unavailable: listOf(objectOf({ partition: PARTITION, problem: TEXT })),
   older: doc('The cursor of the page before this one, if there is more that way.', orNull(TEXT)),
@@ -58,10 +64,10 @@ const BROWSED = objectOf<Browsed>({
 });
 
 export function browseRoute(http: FastifyInstance): void {
-  let browses = 0;
+  const browses = new ConcurrencyLimit(MAX_BROWSES, 'browses at once', 'Try again.');
 
   http.get<{ Params: TopicParams; Querystring: BrowseQuery }>('/v1/topics/:topic/messages', {
-    config: FOR_READERS,
+    config: { access: FOR_READERS },
     schema: {
       operationId: 'browse',
       summary: 'Reads a page of messages, by offset, time, key, id or header. No offsets move',
@@ -70,18 +76,9 @@ export function browseRoute(http: FastifyInstance): void {
       response: { 200: BROWSED },
     },
     async handler({ params: { topic }, query: { from, header = [], ...query }, principal }, reply) {
-      const options = {
-        ...query,
-        from: readPoint('from', from, http.backend.broker.clock),
-        headers: readHeaders(header),
-      };
-      if (browses === MAX_BROWSES)
-        throw new MetaqError(
-          'TOO_MANY_CONNECTIONS',
-          `The limit of ${MAX_BROWSES} browses at once is reached. Try again.`,
-        );
-      browses++;
-      try {
+      const start = readPoint('from', from, http.backend.broker.clock);
+      const options = { ...query, from: start, headers: readHeaders(header) };
+      await browses.run(async () => {
         const signal = abortSignalOf(reply, () => principal.checkSubscribe(topic));
         const isAllowed = principal.checkRead(topic);
         const filter = isAllowed && (({ headers }: Message) => isAllowed(headers));
@@ -89,9 +86,7 @@ export function browseRoute(http: FastifyInstance): void {
         signal.throwIfAborted();
         reply.type('application/json').send(new JsonWriter('exact').write(browsed));
         await Promise.race([once(signal, 'abort'), reply]);
-      } finally {
-        browses--;
-      }
+      });
     },
   });
 }
@@ -100,10 +95,7 @@ function readHeaders(pairs: readonly string[]): Record<string, string> {
   const entries = pairs.map((pair) => {
     const equals = pair.indexOf('=');
     if (equals > 0) return [pair.slice(0, equals), pair.slice(equals + 1)];
-    throw new MetaqError(
-      'INVALID_OPTION',
-      `"header" must be a name, "=" and a value, not ${quote(pair.slice(0, 100))}.`,
-    );
+    throw invalidField('header', 'a name, "=" and a value', pair);
   });
   return Object.fromEntries(entries);
 }

@@ -30,8 +30,8 @@ import {
   TEXT,
 } from '../../http/schema.ts';
 import { visibleGroup, visibleGroups } from '../../http/visibility.ts';
-import { FOR_MEMBERS, GROUP_PARAMS, type GroupParams, PARTITION, POINT, readPoint } from '../fields.ts';
-import { EXECUTE, EXECUTED, EXECUTION } from './route.ts';
+import { FOR_MEMBERS, PARTITION, POINT, readPoint } from '../fields.ts';
+import { adminRoute, EXECUTE, EXECUTED, EXECUTION } from './route.ts';
 
 interface ResetBody extends Omit<ResetOptions, 'to'> {
   to: string | number;
@@ -104,102 +104,64 @@ const REDRIVE = objectOf<RedriveResult>({
   ),
 });
 
-const config = { access: 'admin' } as const;
-
 export function groupRoutes(http: FastifyInstance): void {
-  const { backend } = http;
+  adminRoute(http, 'GET /v1/groups', {
+    operationId: 'listGroups',
+    summary: 'The groups that the caller may join, with their lag',
+    access: 'user',
+    result: objectOf({ groups: listOf(objectOf(INFO)) }),
+    call: async (admin, { principal }) => ({ groups: visibleGroups(await admin.groups(), principal) }),
+  });
 
-  http.get('/v1/groups', {
-    config: { access: 'user' },
-    schema: {
-      operationId: 'listGroups',
-      summary: 'The groups that the caller may join, with their lag',
-      response: { 200: objectOf({ groups: listOf(objectOf(INFO)) }) },
-    },
-    handler: async ({ principal }) => ({
-      groups: visibleGroups(await (await backend.admin()).groups(), principal),
+  adminRoute(http, 'GET /v1/groups/:group', {
+    operationId: 'describeGroup',
+    summary: 'The members of a group, and the owner, offset and lag of each partition',
+    access: FOR_MEMBERS,
+    result: DESCRIPTION,
+    call: async (admin, { group, principal }) => visibleGroup(await admin.describeGroup(group), principal),
+  });
+
+  adminRoute(http, 'GET /v1/groups/:group/diagnosis', {
+    operationId: 'diagnoseGroup',
+    summary: 'Why a group lags, the most pressing cause first. It may take three seconds to measure',
+    access: FOR_MEMBERS,
+    result: DIAGNOSIS,
+    call: (admin, { group, principal }) =>
+      admin.diagnoseGroupIn(group, (topic) => principal.maySubscribe(topic)),
+  });
+
+  adminRoute<ResetBody>(http, 'POST /v1/groups/:group/reset', {
+    operationId: 'resetGroup',
+    summary: 'Moves the offsets of a group that is not reading',
+    body: optionsOf<ResetBody>({ to: POINT, topic: TEXT, partition: PARTITION, execute: EXECUTE }, 'to'),
+    result: RESET,
+    call: (admin, { group, input }) =>
+      admin.resetGroup(group, { ...input, to: readPoint('to', input.to, http.backend.broker.clock) }),
+  });
+
+  adminRoute<Execution>(http, 'POST /v1/groups/:group/redrive', {
+    operationId: 'redriveGroup',
+    summary: 'Has a group deliver its dead letters again',
+    body: EXECUTION,
+    result: REDRIVE,
+    call: (admin, { group, input }) => admin.redriveGroup(group, input),
+  });
+
+  adminRoute(http, 'DELETE /v1/groups/:group/redrive', {
+    operationId: 'cancelRedrive',
+    summary: 'Stops a redrive. The letters that it has not delivered stay for the next',
+    result: objectOf<RedriveCancellation>({
+      group: TEXT,
+      partitions: listOf(objectOf({ topic: TEXT, partition: PARTITION })),
     }),
+    call: (admin, { group }) => admin.cancelRedrive(group),
   });
 
-  http.get<{ Params: GroupParams }>('/v1/groups/:group', {
-    config: FOR_MEMBERS,
-    schema: {
-      operationId: 'describeGroup',
-      summary: 'The members of a group, and the owner, offset and lag of each partition',
-      params: GROUP_PARAMS,
-      response: { 200: DESCRIPTION },
-    },
-    handler: async ({ params, principal }) =>
-      visibleGroup(await (await backend.admin()).describeGroup(params.group), principal),
-  });
-
-  http.get<{ Params: GroupParams }>('/v1/groups/:group/diagnosis', {
-    config: FOR_MEMBERS,
-    schema: {
-      operationId: 'diagnoseGroup',
-      summary: 'Why a group lags, the most pressing cause first. It may take three seconds to measure',
-      params: GROUP_PARAMS,
-      response: { 200: DIAGNOSIS },
-    },
-    handler: async ({ params, principal }) =>
-      (await backend.admin()).diagnoseGroupIn(params.group, (topic) => principal.maySubscribe(topic)),
-  });
-
-  http.post<{ Params: GroupParams; Body: ResetBody }>('/v1/groups/:group/reset', {
-    config,
-    schema: {
-      operationId: 'resetGroup',
-      summary: 'Moves the offsets of a group that is not reading',
-      params: GROUP_PARAMS,
-      body: optionsOf<ResetBody>({ to: POINT, topic: TEXT, partition: PARTITION, execute: EXECUTE }, 'to'),
-      response: { 200: RESET },
-    },
-    handler: async ({ params, body }) =>
-      (await backend.admin()).resetGroup(params.group, {
-        ...body,
-        to: readPoint('to', body.to, backend.broker.clock),
-      }),
-  });
-
-  http.post<{ Params: GroupParams; Body: Execution }>('/v1/groups/:group/redrive', {
-    config,
-    schema: {
-      operationId: 'redriveGroup',
-      summary: 'Has a group deliver its dead letters again',
-      params: GROUP_PARAMS,
-      body: EXECUTION,
-      response: { 200: REDRIVE },
-    },
-    handler: async ({ params, body }) => (await backend.admin()).redriveGroup(params.group, body),
-  });
-
-  http.delete<{ Params: GroupParams }>('/v1/groups/:group/redrive', {
-    config,
-    schema: {
-      operationId: 'cancelRedrive',
-      summary: 'Stops a redrive. The letters that it has not delivered stay for the next',
-      params: GROUP_PARAMS,
-      response: {
-        200: objectOf<RedriveCancellation>({
-          group: TEXT,
-          partitions: listOf(objectOf({ topic: TEXT, partition: PARTITION })),
-        }),
-      },
-    },
-    handler: async ({ params }) => (await backend.admin()).cancelRedrive(params.group),
-  });
-
-  http.delete<{ Params: GroupParams; Querystring: Execution }>('/v1/groups/:group', {
-    config,
-    schema: {
-      operationId: 'deleteGroup',
-      summary: 'Forgets a group that has no members',
-      params: GROUP_PARAMS,
-      querystring: EXECUTION,
-      response: {
-        200: objectOf<GroupDeletion>({ ...INFO, executed: EXECUTED, offsetStoreTopics: OFFSET_STORE_TOPICS }),
-      },
-    },
-    handler: async ({ params, query }) => (await backend.admin()).deleteGroup(params.group, { ...query }),
+  adminRoute<Execution>(http, 'DELETE /v1/groups/:group', {
+    operationId: 'deleteGroup',
+    summary: 'Forgets a group that has no members',
+    querystring: EXECUTION,
+    result: objectOf<GroupDeletion>({ ...INFO, executed: EXECUTED, offsetStoreTopics: OFFSET_STORE_TOPICS }),
+    call: (admin, { group, input }) => admin.deleteGroup(group, input),
   });
 }

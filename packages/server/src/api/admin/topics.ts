@@ -23,9 +23,8 @@ import {
   TEXT,
 } from '../../http/schema.ts';
 import { visibleTopic, visibleTopics } from '../../http/visibility.ts';
-import { FOR_READERS, PARTITION, TOPIC_PARAMS, type TopicParams } from '../fields.ts';
-import { browseRoute } from './browse.ts';
-import { EXECUTED, EXECUTION } from './route.ts';
+import { FOR_READERS, PARTITION } from '../fields.ts';
+import { adminRoute, EXECUTED, EXECUTION } from './route.ts';
 
 const INFO: Fields<TopicInfo> = {
   topic: TEXT,
@@ -84,80 +83,50 @@ const SETTINGS = doc(
   }),
 );
 
-const config = { access: 'admin' } as const;
-
 export function topicRoutes(http: FastifyInstance): void {
-  const { backend } = http;
+  adminRoute(http, 'GET /v1/topics', {
+    operationId: 'listTopics',
+    summary: 'The topics that the caller may publish to or read',
+    access: 'user',
+    result: objectOf({ topics: listOf(objectOf(INFO)) }),
+    call: async (admin, { principal }) => ({ topics: visibleTopics(await admin.topics(), principal) }),
+  });
 
-  http.get('/v1/topics', {
-    config: { access: 'user' },
-    schema: {
-      operationId: 'listTopics',
-      summary: 'The topics that the caller may publish to or read',
-      response: { 200: objectOf({ topics: listOf(objectOf(INFO)) }) },
-    },
-    handler: async ({ principal }) => ({
-      topics: visibleTopics(await (await backend.admin()).topics(), principal),
+  adminRoute(http, 'GET /v1/topics/:topic', {
+    operationId: 'describeTopic',
+    summary: 'A topic with its partitions',
+    access: FOR_READERS,
+    result: objectOf(DESCRIPTION),
+    call: async (admin, { topic, principal }) => visibleTopic(await admin.describeTopic(topic), principal),
+  });
+
+  adminRoute<TopicSettings>(http, 'PUT /v1/topics/:topic', {
+    operationId: 'createTopic',
+    summary: 'Creates a topic on every broker',
+    body: SETTINGS,
+    status: 201,
+    result: objectOf(CHANGE),
+    call: (admin, { topic, input }) => admin.createTopic(topic, input),
+  });
+
+  adminRoute<TopicSettings>(http, 'PATCH /v1/topics/:topic', {
+    operationId: 'alterTopic',
+    summary: 'Changes the settings of a topic',
+    body: SETTINGS,
+    result: objectOf(CHANGE),
+    call: (admin, { topic, input }) => admin.alterTopic(topic, input),
+  });
+
+  adminRoute<Execution>(http, 'DELETE /v1/topics/:topic', {
+    operationId: 'deleteTopic',
+    summary: 'Deletes the messages of a topic, and the offsets of every group in it',
+    querystring: EXECUTION,
+    result: objectOf<TopicDeletion>({
+      ...CHANGE,
+      executed: EXECUTED,
+      delayedMessages: orNull(COUNT),
+      transactionMessages: orNull(COUNT),
     }),
+    call: (admin, { topic, input }) => admin.deleteTopic(topic, input),
   });
-
-  http.get<{ Params: TopicParams }>('/v1/topics/:topic', {
-    config: FOR_READERS,
-    schema: {
-      operationId: 'describeTopic',
-      summary: 'A topic with its partitions',
-      params: TOPIC_PARAMS,
-      response: { 200: objectOf(DESCRIPTION) },
-    },
-    handler: async ({ params, principal }) =>
-      visibleTopic(await (await backend.admin()).describeTopic(params.topic), principal),
-  });
-
-  http.put<{ Params: TopicParams; Body: TopicSettings }>('/v1/topics/:topic', {
-    config,
-    schema: {
-      operationId: 'createTopic',
-      summary: 'Creates a topic on every broker',
-      params: TOPIC_PARAMS,
-      body: SETTINGS,
-      response: { 201: objectOf(CHANGE) },
-    },
-    async handler({ params, body }, reply) {
-      reply.code(201);
-      return (await backend.admin()).createTopic(params.topic, body);
-    },
-  });
-
-  http.patch<{ Params: TopicParams; Body: TopicSettings }>('/v1/topics/:topic', {
-    config,
-    schema: {
-      operationId: 'alterTopic',
-      summary: 'Changes the settings of a topic',
-      params: TOPIC_PARAMS,
-      body: SETTINGS,
-      response: { 200: objectOf(CHANGE) },
-    },
-    handler: async ({ params, body }) => (await backend.admin()).alterTopic(params.topic, body),
-  });
-
-  http.delete<{ Params: TopicParams; Querystring: Execution }>('/v1/topics/:topic', {
-    config,
-    schema: {
-      operationId: 'deleteTopic',
-      summary: 'Deletes the messages of a topic, and the offsets of every group in it',
-      params: TOPIC_PARAMS,
-      querystring: EXECUTION,
-      response: {
-        200: objectOf<TopicDeletion>({
-          ...CHANGE,
-          executed: EXECUTED,
-          delayedMessages: orNull(COUNT),
-          transactionMessages: orNull(COUNT),
-        }),
-      },
-    },
-    handler: async ({ params, query }) => (await backend.admin()).deleteTopic(params.topic, { ...query }),
-  });
-
-  browseRoute(http);
 }

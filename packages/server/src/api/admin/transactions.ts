@@ -1,6 +1,7 @@
 import type { TransactionInfo } from '@metaq/admin';
 import type { FastifyInstance } from 'fastify';
 import { COUNT, enumOf, listOf, objectOf, optionsOf, orNull, TEXT } from '../../http/schema.ts';
+import { adminRoute } from './route.ts';
 
 const STATE = enumOf('open', 'prepared', 'committed', 'aborted');
 const TRANSACTION = objectOf<TransactionInfo>({
@@ -16,35 +17,21 @@ const ENDINGS = [
   { verb: 'abort', state: 'aborted', summary: 'Aborts an open or a prepared transaction' },
 ] as const;
 
-const config = { access: 'admin' } as const;
-
 export function transactionRoutes(http: FastifyInstance): void {
-  const { backend } = http;
-
-  http.get('/v1/transactions', {
-    config,
-    schema: {
-      operationId: 'listTransactions',
-      summary: 'The transactions that are open, prepared, or committed and not yet applied',
-      response: { 200: objectOf({ transactions: listOf(TRANSACTION) }) },
-    },
-    handler: async () => ({ transactions: await (await backend.admin()).transactions() }),
+  adminRoute(http, 'GET /v1/transactions', {
+    operationId: 'listTransactions',
+    summary: 'The transactions that are open, prepared, or committed and not yet applied',
+    result: objectOf({ transactions: listOf(TRANSACTION) }),
+    call: async (admin) => ({ transactions: await admin.transactions() }),
   });
 
   for (const { verb, state, summary } of ENDINGS) {
-    http.post<{ Params: { id: string } }>(`/v1/transactions/:id/${verb}`, {
-      config,
-      schema: {
-        operationId: `${verb}Transaction`,
-        summary,
-        params: objectOf({ id: TEXT }),
-        body: optionsOf({}),
-        response: { 200: objectOf({ id: TEXT, state: STATE }) },
-      },
-      async handler({ params: { id } }) {
-        await (await backend.admin())[`${verb}Transaction`](id);
-        return { id, state };
-      },
+    adminRoute(http, `POST /v1/transactions/:id/${verb}`, {
+      operationId: `${verb}Transaction`,
+      summary,
+      body: optionsOf({}),
+      result: objectOf({ id: TEXT, state: STATE }),
+      call: (admin, { id }) => admin[`${verb}Transaction`](id).then(() => ({ id, state })),
     });
   }
 }

@@ -34,17 +34,15 @@ export function sendFailureToFollower(
   reply: FastifyReply,
 ): void {
   const { accept, 'last-event-id': eventId } = request.headers;
-  const isPassing = error instanceof MetaqError && [429, 503].includes(statusOf(error));
-  if (!isPassing || !accept?.includes(HEADERS['content-type'])) {
-    sendFailure(error, request, reply);
-    return;
-  }
+  const isRetriable = error instanceof MetaqError && [429, 503].includes(statusOf(error));
   // By the standard, the first event of a stream clears the last id unless it has one.
-  const id = eventId ? `id: ${eventId}\n` : '';
-  reply
-    .code(200)
-    .headers(HEADERS)
-    .send(`retry: ${RETRY_MS}\n${id}${failureEventOf(error)}`);
+  const start = `retry: ${RETRY_MS}\n${eventId ? `id: ${eventId}\n` : ''}`;
+  if (isRetriable && accept?.includes(HEADERS['content-type']))
+    reply
+      .code(200)
+      .headers(HEADERS)
+      .send(start + failureEventOf(error));
+  else sendFailure(error, request, reply);
 }
 
 function failureEventOf(error: MetaqError): string {

@@ -1,9 +1,10 @@
 import { Cluster, readClientOptions } from '@metaq/common/client';
-import { MetaqError, MIB } from '@metaq/common/protocol';
+import { MIB } from '@metaq/common/protocol';
 import type { Tail, Tails } from '@metaq/consumer/tail';
 import type { FastifyInstance, FastifyReply } from 'fastify';
 import { abortSignalOf } from '../../http/abort-signal.ts';
 import type { Backend } from '../../http/backend.ts';
+import { ConcurrencyLimit } from '../../http/concurrency-limit.ts';
 import { LazyClient, stoppingError } from '../../http/lazy-client.ts';
 import { MAX_EVENT_STREAMS } from '../../http/limits.ts';
 import { doc, optionsOf, TEXT } from '../../http/schema.ts';
@@ -11,10 +12,10 @@ import { FOR_READERS, readStart, START, TAGS, TOPIC_PARAMS, type TopicParams } f
 import { bookmarkOf } from './event-id.ts';
 import { EventStream, sendFailureToFollower } from './event-stream.ts';
 
-interface FollowQuery {
-  from: string;
-  tag?: string[];
-  lastEventId?: string;
+interface FollowRequest {
+  Params: TopicParams;
+  Querystring: { from: string; tag?: string[]; lastEventId?: string };
+  Headers: { 'last-event-id'?: string };
 }
 
 /** For all followers together. */
@@ -27,7 +28,7 @@ export function followRoute(http: FastifyInstance): void {
   const { backend } = http;
   const tails = new LazyClient(() => openTails(backend));
   const streams = new Set<EventStream>();
-  let followers = 0;
+  const limit = new ConcurrencyLimit(MAX_EVENT_STREAMS, 'followers');
 
   backend.beforeStop(() => {
     for (const stream of streams) stream.end(stoppingError());
@@ -35,9 +36,10 @@ export function followRoute(http: FastifyInstance): void {
   });
 
   /** Resolves when the connection has ended, so that a reader who takes nothing still counts. */
-  async function stream(topic: string, tail: Tail, reply: FastifyReply, signal: AbortSignal): Promise<void> {
-    signal.throwIfAborted();
+  async function stream(topic: string, tail: Tail, reply: FastifyReply): Promise<void> {
     const { principal } = reply.request;
+    const signal = abortSignalOf(reply, () => principal.checkSubscribe(topic));
+    signal.throwIfAborted();
     const events = new EventStream(tail, reply.hijack().raw, (message) => principal.mayRead(topic, message));
     signal.addEventListener('abort', () => events.end(signal.reason));
     streams.add(events);
@@ -47,48 +49,31 @@ export function followRoute(http: FastifyInstance): void {
     events.end();
   }
 
-  http.get<{ Params: TopicParams; Querystring: FollowQuery; Headers: { 'last-event-id'?: string } }>(
-    '/v1/topics/:topic/events',
-    {
-      config: FOR_READERS,
-      exposeHeadRoute: false,
-      errorHandler: sendFailureToFollower,
-      schema: {
-        operationId: 'follow',
-        summary: 'Follows a topic by server-sent events. No offsets move',
-        params: TOPIC_PARAMS,
-        headers: { type: 'object', properties: { 'last-event-id': doc('Goes on after that event.', TEXT) } },
-        querystring: optionsOf<FollowQuery>({
-          from: { ...START, default: 'latest' },
-          tag: TAGS,
-          lastEventId: doc('For a client that cannot set the header.', TEXT),
-        }),
-        response: { 200: { description: EVENTS, content: { 'text/event-stream': { schema: TEXT } } } },
-      },
-      async handler({ params: { topic }, query, headers, principal }, reply) {
-        const eventId = headers['last-event-id'] || query.lastEventId;
-        const from = eventId ? bookmarkOf(eventId) : readStart('from', query.from, backend.broker.clock);
-        if (followers === MAX_EVENT_STREAMS) {
-          const text = `The limit of ${MAX_EVENT_STREAMS} followers is reached. Try again, or ask another broker.`;
-          throw new MetaqError('TOO_MANY_CONNECTIONS', text);
-        }
-        let tail: Tail | undefined;
-        followers++;
-        try {
-          tail = await (await tails.get()).open(topic, { from, tags: query.tag });
-          await stream(
-            topic,
-            tail,
-            reply,
-            abortSignalOf(reply, () => principal.checkSubscribe(topic)),
-          );
-        } finally {
-          followers--;
-          tail?.close();
-        }
-      },
+  http.get<FollowRequest>('/v1/topics/:topic/events', {
+    config: { access: FOR_READERS },
+    exposeHeadRoute: false,
+    errorHandler: sendFailureToFollower,
+    schema: {
+      operationId: 'follow',
+      summary: 'Follows a topic by server-sent events. No offsets move',
+      params: TOPIC_PARAMS,
+      headers: { type: 'object', properties: { 'last-event-id': doc('Goes on after that event.', TEXT) } },
+      querystring: optionsOf<FollowRequest['Querystring']>({
+        from: { ...START, default: 'latest' },
+        tag: TAGS,
+        lastEventId: doc('For a client that cannot set the header.', TEXT),
+      }),
+      response: { 200: { description: EVENTS, content: { 'text/event-stream': { schema: TEXT } } } },
     },
-  );
+    async handler({ params: { topic }, query, headers }, reply) {
+      const eventId = headers['last-event-id'] || query.lastEventId;
+      const from = eventId ? bookmarkOf(eventId) : readStart('from', query.from, backend.broker.clock);
+      await limit.run(async () => {
+        const tail = await (await tails.get()).open(topic, { from, tags: query.tag });
+        await stream(topic, tail, reply).finally(() => tail.close());
+      });
+    },
+  });
 }
 
 async function openTails(backend: Backend): Promise<Tails> {

@@ -3,12 +3,12 @@ import { isDeepStrictEqual } from 'node:util';
 import { MetaqError, quote } from '@metaq/common/protocol';
 import type { Backend } from '../../http/backend.ts';
 import { stoppingError } from '../../http/lazy-client.ts';
-import { MAX_MEMBERS, MAX_WAITING_RECEIVES } from '../../http/limits.ts';
+import { MAX_MEMBERS } from '../../http/limits.ts';
 import type { Lease } from './lease-table.ts';
-import { LeasingConsumer, type MemberHost, type Subscription } from './leasing-consumer.ts';
+import { LeasingConsumer, type Subscription } from './leasing-consumer.ts';
 import type { ReceiveOptions } from './pending-receive.ts';
 
-/** The replica, its run, and the lease. */
+/** The replica, its instanceId, and the lease. */
 const RECEIPT = /^(\d{1,10})\.(\d{1,10})\.([\da-f]{8})\.([\da-f-]{36})$/;
 
 export interface Received {
@@ -19,26 +19,19 @@ export interface Received {
 
 /** This broker's members of groups: one for each group and topic that callers are receiving from. */
 export class ConsumerPool {
-  readonly #host: MemberHost;
+  readonly #backend: Backend;
   readonly #replica: string;
-  readonly #run = randomBytes(4).toString('hex');
+  readonly #instanceId = randomBytes(4).toString('hex');
   /** The first is the one that was asked longest ago. */
   readonly #members = new Set<LeasingConsumer>();
   readonly #leaving = new Set<Promise<void>>();
-  #receives = 0;
   #joins = 0;
   #isClosed = false;
 
   constructor(backend: Backend) {
     const { brokerId, replicaId } = backend.config.system;
     this.#replica = `${brokerId}.${replicaId}`;
-    this.#host = {
-      consumerOptions: () => ({
-        ...backend.clientOptions(),
-        consumerId: `http@${this.#replica}:${this.#run}-${++this.#joins}`,
-      }),
-      receiptOf: (token) => `${this.#replica}.${this.#run}.${token}`,
-    };
+    this.#backend = backend;
   }
 
   /** `cancelled` ends the wait. */
@@ -48,47 +41,34 @@ export class ConsumerPool {
     cancelled: AbortSignal,
   ): Promise<Received> {
     cancelled.throwIfAborted();
-    if (this.#receives === MAX_WAITING_RECEIVES) {
-      const text = `The limit of ${MAX_WAITING_RECEIVES} waiting receives is reached. Try again, or ask another broker.`;
-      throw new MetaqError('TOO_MANY_CONNECTIONS', text);
-    }
     const member = this.#memberFor(subscription);
-    this.#receives++;
-    try {
-      await member.joined;
-      cancelled.throwIfAborted();
-      const receiver = member.receive(options);
-      cancelled.addEventListener('abort', receiver.end);
-      const messages = await receiver.ended;
-      cancelled.throwIfAborted();
-      return {
-        messages,
-        problems: messages.length === 0 && this.#members.has(member) ? member.problems : [],
-      };
-    } finally {
-      this.#receives--;
-    }
+    await member.joined;
+    cancelled.throwIfAborted();
+    const receive = member.receive(options);
+    cancelled.addEventListener('abort', receive.end);
+    const messages = await receive.ended;
+    cancelled.throwIfAborted();
+    return { messages, problems: messages.length === 0 && this.#members.has(member) ? member.problems : [] };
   }
 
   /** The lease that a receipt stands for, or why there is none. */
   find(group: string, receipt: string): Lease | MetaqError {
-    const [, brokerId, replicaId, run, token] = RECEIPT.exec(receipt) ?? [];
+    const [, brokerId, replicaId, instanceId, token] = RECEIPT.exec(receipt) ?? [];
     if (token === undefined)
-      return new MetaqError('UNKNOWN_RECEIPT', 'This is no receipt that receive gave.');
+      return new MetaqError('UNKNOWN_RECEIPT', 'This receipt does not come from a receive call.');
     if (`${brokerId}.${replicaId}` !== this.#replica) {
       const text = `This receipt is from replica ${replicaId} of broker ${brokerId}, which alone can take it. Send it there.`;
       return new MetaqError('UNKNOWN_RECEIPT', text);
     }
-    if (run !== this.#run)
-      return new MetaqError(
-        'LEASE_ENDED',
-        'The broker has restarted since it gave this receipt. The message comes again.',
-      );
+    if (instanceId !== this.#instanceId) {
+      const text = 'The broker has restarted since it gave this receipt. The message comes again.';
+      return new MetaqError('LEASE_ENDED', text);
+    }
     for (const member of this.#members) {
       const lease = member.leases.find(token);
       if (!lease) continue;
       if (member.subscription.group === group) return lease;
-      return new MetaqError('UNKNOWN_RECEIPT', `This receipt is not of the group ${quote(group)}.`);
+      return new MetaqError('UNKNOWN_RECEIPT', `This receipt does not belong to the group ${quote(group)}.`);
     }
     const text =
       'The lease has ended. Unless the message was acknowledged before, it comes again with a new receipt.';
@@ -98,7 +78,7 @@ export class ConsumerPool {
   /** Resolves, once they have left, to the topics that the chosen members were reading. */
   async leave(isChosen: (subscription: Subscription) => boolean): Promise<string[]> {
     const chosen = [...this.#members].filter(({ subscription }) => isChosen(subscription));
-    for (const member of chosen) this.#dismiss(member);
+    for (const member of chosen) this.#remove(member);
     await Promise.all(this.#leaving);
     return chosen.map(({ subscription }) => subscription.topic);
   }
@@ -114,7 +94,7 @@ export class ConsumerPool {
     const member = [...this.#members].find(
       ({ subscription }) => subscription.group === group && subscription.topic === topic,
     );
-    if (!member) return this.#admit(subscription);
+    if (!member) return this.#add(subscription);
     if (member.subscription.strategy !== strategy || !isDeepStrictEqual(member.subscription.tags, tags)) {
       const text = `The group ${quote(group)} reads ${quote(topic)} with other tags or another strategy. All its callers must give the same.`;
       throw new MetaqError('GROUP_MISMATCH', text);
@@ -124,22 +104,27 @@ export class ConsumerPool {
     return member;
   }
 
-  #admit(subscription: Subscription): LeasingConsumer {
+  #add(subscription: Subscription): LeasingConsumer {
     if (this.#members.size === MAX_MEMBERS) {
       const idle = [...this.#members].find(({ isIdle }) => isIdle);
       const text = `The limit of ${MAX_MEMBERS} busy pairs of a group and a topic is reached. Try again, or ask another broker.`;
       if (!idle) throw new MetaqError('TOO_MANY_CONNECTIONS', text);
-      this.#dismiss(idle);
+      this.#remove(idle);
     }
-    const member: LeasingConsumer = new LeasingConsumer(subscription, this.#host, () =>
-      this.#dismiss(member),
-    );
+    const member: LeasingConsumer = new LeasingConsumer(subscription, {
+      consumerOptions: {
+        ...this.#backend.clientOptions(),
+        consumerId: `http@${this.#replica}:${this.#instanceId}-${++this.#joins}`,
+      },
+      receiptPrefix: `${this.#replica}.${this.#instanceId}.`,
+      onIdle: () => this.#remove(member),
+    });
     this.#members.add(member);
-    member.joined.catch(() => this.#dismiss(member));
+    member.joined.catch(() => this.#remove(member));
     return member;
   }
 
-  #dismiss(member: LeasingConsumer): void {
+  #remove(member: LeasingConsumer): void {
     if (!this.#members.delete(member)) return;
     const left: Promise<void> = member.leave().then(() => void this.#leaving.delete(left));
     this.#leaving.add(left);

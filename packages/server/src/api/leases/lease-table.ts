@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import { MIB } from '@metaq/common/protocol';
 
 /** A message that a caller has, whose handler ends when the lease does. */
@@ -39,11 +38,6 @@ export class LeaseTable {
     return this.#leases.size >= MAX_LEASES || this.#bytes >= MAX_LEASED_BYTES;
   }
 
-  /** Nobody can guess one, so only the caller that got a message can finish it. */
-  static newToken(): string {
-    return randomUUID();
-  }
-
   grant(token: string, bytes: number, leaseMs: number, { resolve, reject, signal }: HandlerCall): void {
     let timer: NodeJS.Timeout | undefined;
     const end = (error?: Error): void => {
@@ -56,7 +50,7 @@ export class LeaseTable {
     };
     const extend = (ms: number): void => {
       clearTimeout(timer);
-      timer = setTimeout(() => end(new Error(`It was not acknowledged within its lease of ${ms} ms.`)), ms);
+      timer = setTimeout(() => end(new Error(`The lease of ${ms} ms ended without an acknowledgement.`)), ms);
     };
     this.#leases.set(token, { end, extend, signal });
     this.#bytes += bytes;
@@ -69,7 +63,7 @@ export class LeaseTable {
   }
 
   /** Ends those whose partition is lost. */
-  sweep(): void {
+  endAborted(): void {
     for (const { end, signal } of this.#leases.values()) if (signal.aborted) end(signal.reason);
   }
 

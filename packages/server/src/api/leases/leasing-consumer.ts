@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { MIB } from '@metaq/common/protocol';
 import type { Consumer, ConsumerOptions, HandlerContext, Message } from '@metaq/consumer';
 import { messageJson } from '@metaq/consumer/message-json';
@@ -15,9 +16,12 @@ export interface Subscription {
   tags: string[] | undefined;
 }
 
-export interface MemberHost {
-  consumerOptions(): ConsumerOptions;
-  receiptOf(token: string): string;
+interface LeasingOptions {
+  consumerOptions: ConsumerOptions;
+  /** A receipt is this prefix followed by the token of the lease. */
+  receiptPrefix: string;
+  /** Is called when the consumer has had no lease and no caller for `MEMBER_IDLE_MS`. */
+  onIdle(): void;
 }
 
 const BUFFER_BYTES = 4 * MIB;
@@ -32,40 +36,32 @@ const FIRST_FETCH_MS = 1000;
  */
 export class LeasingConsumer {
   readonly subscription: Subscription;
-  readonly leases = new LeaseTable(() => this.#review());
+  readonly leases = new LeaseTable(() => this.#onActivityEnded());
   /** Rejects if the group or a broker refuses it. */
   readonly joined: Promise<void>;
-  readonly #host: MemberHost;
+  readonly #receiptPrefix: string;
   readonly #client: LazyClient<Consumer>;
   /** The first has waited longest. */
-  readonly #receivers = new Set<PendingReceive>();
-  /** Partitions that wait for a receiver, in the order in which they get one. */
+  readonly #receives = new Set<PendingReceive>();
+  /** Partitions that wait for a receive, in the order in which they get one. */
   readonly #waiting = new Set<() => void>();
   readonly #idleTimer: NodeJS.Timeout;
   #consumer: Consumer | undefined;
-  #warmAtMs = 0;
+  #firstFetchDueMs = 0;
   #isLeaving = false;
 
-  /** `onIdle` is called when it has had no lease and no caller for a while. */
-  constructor(subscription: Subscription, host: MemberHost, onIdle: () => void) {
+  constructor(subscription: Subscription, { consumerOptions, receiptPrefix, onIdle }: LeasingOptions) {
     const { group, topic: onlyTopic, from, strategy } = subscription;
-    const options = {
-      ...host.consumerOptions(),
-      group,
-      onlyTopic,
-      from,
-      strategy,
-      maxBufferBytes: BUFFER_BYTES,
-    };
+    const options = { ...consumerOptions, group, onlyTopic, from, strategy, maxBufferBytes: BUFFER_BYTES };
     this.subscription = subscription;
-    this.#host = host;
+    this.#receiptPrefix = receiptPrefix;
     this.#client = new LazyClient(async () => (await import('@metaq/consumer')).createConsumer(options));
     this.#idleTimer = setTimeout(() => this.isIdle && onIdle(), MEMBER_IDLE_MS);
     this.joined = this.#join();
   }
 
   get isIdle(): boolean {
-    return this.#consumer !== undefined && this.#receivers.size === 0 && this.leases.isEmpty;
+    return this.#consumer !== undefined && this.#receives.size === 0 && this.leases.isEmpty;
   }
 
   /** Why a receive may have come back empty. */
@@ -79,15 +75,15 @@ export class LeasingConsumer {
 
   /** Call it once the member has joined. */
   receive(options: ReceiveOptions): PendingReceive {
-    const waitMs = Math.max(options.waitMs, this.#warmAtMs - performance.now());
-    const receiver = new PendingReceive({ ...options, waitMs }, () => {
-      this.#receivers.delete(receiver);
-      this.#review();
+    const waitMs = Math.max(options.waitMs, this.#firstFetchDueMs - performance.now());
+    const receive = new PendingReceive({ ...options, waitMs }, () => {
+      this.#receives.delete(receive);
+      this.#onActivityEnded();
     });
-    this.#receivers.add(receiver);
-    if (this.#isLeaving) receiver.end();
-    this.#serve();
-    return receiver;
+    this.#receives.add(receive);
+    if (this.#isLeaving) receive.end();
+    this.#wakePartitions();
+    return receive;
   }
 
   /** Commits what has been acknowledged, and gives the rest back to the group. It never rejects. */
@@ -96,15 +92,15 @@ export class LeasingConsumer {
     clearTimeout(this.#idleTimer);
     // First, so that the leases which fail below are not tried again here.
     const closed = this.#client.close();
-    for (const { end } of this.#receivers) end();
-    this.leases.endAll(new Error('It was still leased when its member left the group.'));
+    for (const { end } of this.#receives) end();
+    this.leases.endAll(new Error('The message was still leased when its member left the group.'));
     await closed;
   }
 
   async #join(): Promise<void> {
     const { topic, tags } = this.subscription;
     const consumer = await this.#client.get();
-    consumer.on('lost', () => this.leases.sweep());
+    consumer.on('lost', () => this.leases.endAborted());
     await consumer.subscribe(topic, (message, context) => this.#lease(message, context), {
       tags,
       concurrency: MAX_LEASES_IN_PARTITION,
@@ -112,15 +108,15 @@ export class LeasingConsumer {
       demand: { exists: () => this.#hasDemand(), wait: (wake) => void this.#waiting.add(wake) },
     });
     this.#consumer = consumer;
-    this.#warmAtMs = performance.now() + FIRST_FETCH_MS;
-    this.#review();
+    this.#firstFetchDueMs = performance.now() + FIRST_FETCH_MS;
+    this.#onActivityEnded();
   }
 
   #hasDemand(): boolean {
-    return this.#receivers.size > 0 && !this.leases.isFull;
+    return this.#receives.size > 0 && !this.leases.isFull;
   }
 
-  #serve(): void {
+  #wakePartitions(): void {
     for (const wake of this.#waiting) {
       if (!this.#hasDemand()) return;
       this.#waiting.delete(wake);
@@ -129,21 +125,22 @@ export class LeasingConsumer {
   }
 
   #lease(message: Message, { attempt, signal }: HandlerContext): Promise<void> | undefined {
-    const receiver = this.#receivers.values().next().value as PendingReceive;
+    const receive = this.#receives.values().next().value as PendingReceive;
     // The group passes over it, as it does for a member that fetches with the caller's rights.
-    if (!receiver.options.isAllowed(message)) return undefined;
-    const token = LeaseTable.newToken();
-    const json = messageJson(message, 'exact', { receipt: this.#host.receiptOf(token), attempt });
+    if (!receive.options.isAllowed(message)) return undefined;
+    // The token cannot be guessed, so only the caller that got the message can finish it.
+    const token = randomUUID();
+    const json = messageJson(message, 'exact', { receipt: this.#receiptPrefix + token, attempt });
     return new Promise((resolve, reject) => {
-      this.leases.grant(token, json.length, receiver.options.leaseMs, { resolve, reject, signal });
-      receiver.add(json);
+      this.leases.grant(token, json.length, receive.options.leaseMs, { resolve, reject, signal });
+      receive.add(json);
     });
   }
 
   /** A lease or a receive has ended. */
-  #review(): void {
+  #onActivityEnded(): void {
     if (this.#isLeaving) return;
     if (this.isIdle) this.#idleTimer.refresh();
-    else if (this.#hasDemand() && this.#waiting.size > 0) setImmediate(() => this.#serve());
+    else if (this.#hasDemand() && this.#waiting.size > 0) setImmediate(() => this.#wakePartitions());
   }
 }

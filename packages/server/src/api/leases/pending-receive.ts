@@ -1,3 +1,4 @@
+import { deferred } from '@metaq/common/async';
 import { MIB } from '@metaq/common/protocol';
 import type { Message } from '@metaq/consumer';
 
@@ -15,11 +16,11 @@ const FULL_REPLY_BYTES = 4 * MIB;
 /** One call of `receive`. It waits for a first message, and then takes only what is at hand. */
 export class PendingReceive {
   readonly options: ReceiveOptions;
-  /** Its messages, each in JSON. */
-  readonly ended: Promise<string[]>;
+  readonly #result = deferred<string[]>();
+  /** Resolves to the messages for the reply, each as JSON text. */
+  readonly ended = this.#result.promise;
   readonly #messages: string[] = [];
   readonly #timer: NodeJS.Timeout;
-  #resolve: (messages: string[]) => void = () => {};
   #onEnd: (() => void) | undefined;
   #bytes = 0;
 
@@ -27,9 +28,6 @@ export class PendingReceive {
     this.options = options;
     this.#onEnd = onEnd;
     this.#timer = setTimeout(this.end, options.waitMs);
-    this.ended = new Promise((resolve) => {
-      this.#resolve = resolve;
-    });
   }
 
   add(json: string): void {
@@ -43,6 +41,6 @@ export class PendingReceive {
     clearTimeout(this.#timer);
     this.#onEnd?.();
     this.#onEnd = undefined;
-    this.#resolve(this.#messages);
+    this.#result.resolve(this.#messages);
   };
 }

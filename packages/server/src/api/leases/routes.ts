@@ -1,6 +1,8 @@
 import { checkName, MetaqError } from '@metaq/common/protocol';
 import type { FastifyInstance } from 'fastify';
 import { abortSignalOf } from '../../http/abort-signal.ts';
+import { ConcurrencyLimit } from '../../http/concurrency-limit.ts';
+import { MAX_WAITING_RECEIVES } from '../../http/limits.ts';
 import {
   COUNT,
   doc,
@@ -17,8 +19,7 @@ import {
   FOR_MEMBERS,
   GROUP_PARAMS,
   type GroupParams,
-  MESSAGE_FIELDS,
-  OPTIONAL_IN_MESSAGE,
+  messageSchema,
   readStart,
   START,
   TAGS,
@@ -49,10 +50,7 @@ const RECEIVE = optionsOf<ReceiveBody>(
   },
   'topic',
 );
-const LEASED = objectOf(
-  { receipt: TEXT, attempt: doc('Counts from 1.', COUNT), ...MESSAGE_FIELDS },
-  ...OPTIONAL_IN_MESSAGE,
-);
+const LEASED = messageSchema({ receipt: TEXT, attempt: doc('Counts from 1.', COUNT) });
 const RECEIVED = objectOf(
   { messages: listOf(LEASED), problems: doc('What may have kept messages from coming.', listOf(TEXT)) },
   'problems',
@@ -62,14 +60,15 @@ const DONE = { ok: true };
 
 export function leaseRoutes(http: FastifyInstance): void {
   const { backend } = http;
-  const members = new ConsumerPool(backend);
-  backend.beforeStop(() => members.close());
+  const pool = new ConsumerPool(backend);
+  const receives = new ConcurrencyLimit(MAX_WAITING_RECEIVES, 'waiting receives');
+  backend.beforeStop(() => pool.close());
 
   http.post<{ Params: GroupParams; Body: ReceiveBody }>('/v1/groups/:group/receive', {
-    config: FOR_MEMBERS,
+    config: { access: FOR_MEMBERS },
     schema: {
       operationId: 'receive',
-      summary: 'LeaseTable messages to the caller. What is not acknowledged in time comes again',
+      summary: 'Leases messages to the caller. What is not acknowledged in time comes again',
       params: GROUP_PARAMS,
       body: RECEIVE,
       response: { 200: RECEIVED },
@@ -86,14 +85,9 @@ export function leaseRoutes(http: FastifyInstance): void {
         principal.checkGroup(group);
         principal.checkSubscribe(topic);
       });
-      const subscription = {
-        group,
-        topic,
-        strategy,
-        from: readStart('from', from, backend.broker.clock),
-        tags: tags && [...new Set(tags)].sort(),
-      };
-      const { messages, problems } = await members.receive(subscription, options, signal);
+      const start = readStart('from', from, backend.broker.clock);
+      const subscription = { group, topic, strategy, from: start, tags: tags && [...new Set(tags)].sort() };
+      const { messages, problems } = await receives.run(() => pool.receive(subscription, options, signal));
       reply.type('application/json');
       return problems.length > 0 ? { messages, problems } : `{"messages":[${messages.join()}]}`;
     },
@@ -107,7 +101,7 @@ export function leaseRoutes(http: FastifyInstance): void {
     act: (lease: Lease, body: Body) => void,
   ): void {
     http.post<{ Params: GroupParams }>(`/v1/groups/:group/${verb}`, {
-      config: FOR_MEMBERS,
+      config: { access: FOR_MEMBERS },
       schema: {
         operationId: verb,
         summary,
@@ -118,7 +112,7 @@ export function leaseRoutes(http: FastifyInstance): void {
       handler(request, reply) {
         const body = request.body as Body & { receipts: string[] };
         const outcomes = body.receipts.map((receipt) => {
-          const lease = members.find(request.params.group, receipt);
+          const lease = pool.find(request.params.group, receipt);
           if (lease instanceof MetaqError) return lease;
           act(lease, body);
           return DONE;
@@ -153,7 +147,7 @@ export function leaseRoutes(http: FastifyInstance): void {
   );
 
   http.post<{ Params: GroupParams }>('/v1/groups/:group/leave', {
-    config: FOR_MEMBERS,
+    config: { access: FOR_MEMBERS },
     schema: {
       operationId: 'leave',
       summary: 'Has this broker commit, end its leases and leave the group, as it does by itself when idle',
@@ -161,10 +155,10 @@ export function leaseRoutes(http: FastifyInstance): void {
       body: optionsOf({}),
       response: { 200: objectOf({ topics: doc('Those that it was reading.', listOf(TEXT)) }) },
     },
-    handler: async ({ params, principal }) => ({
-      topics: await members.leave(
-        ({ group, topic }) => group === params.group && principal.maySubscribe(topic),
-      ),
-    }),
+    async handler({ params, principal }) {
+      const isChosen = ({ group, topic }: Subscription): boolean =>
+        group === params.group && principal.maySubscribe(topic);
+      return { topics: await pool.leave(isChosen) };
+    },
   });
 }
