@@ -3,12 +3,12 @@ import { paths } from '@metaq/common/zookeeper';
 import { createConsumer } from '@metaq/consumer';
 import { describe, expect, test } from 'vitest';
 import { adminSite, numbered, valuesOf } from '../support/admin.ts';
-import { scratchFolder } from '../support/command.ts';
+import { runCommand, scratchFolder } from '../support/command.ts';
 import { openRegistry, until } from '../support/registry.ts';
 
 describe.concurrent('groups', () => {
   test('show owners, and lag in messages and in time, which is unknown while a broker is down', async (context) => {
-    const { start, admin, producer, subscribe } = await adminSite(context);
+    const { start, admin, producer, subscribe, options } = await adminSite(context);
     await start({ topics: { t: {} } });
     const second = await start({ topics: { t: {} }, system: { brokerId: 1 } });
     const { consumer } = await subscribe('t', { group: 'g', consumerId: 'one' });
@@ -38,6 +38,10 @@ describe.concurrent('groups', () => {
       ],
     });
     await expect(admin.resetGroup('g', { to: 'latest' })).rejects.toThrow('Nothing was reset');
+
+    const list = async (what) => (await runCommand([what, '-z', options.zookeeper])).stdout;
+    expect(await list('groups')).toMatch(/^g +0 +1 +\? +\?\n\n.*Broker 1/m);
+    expect(await list('topics')).toMatch(/^t +0,1 +2 +1 +1 +\? +\?\n\n.*Broker 1/m);
   });
 
   test('a reset shows what it would do, and then moves to an offset, a time or either end', async (context) => {

@@ -13,8 +13,12 @@ async function cluster(context, numPartitions = 1) {
 const mirror = async (from, to, topics = ['t']) =>
   from.closing(await startMirror({ source: from.options, target: to.options, topics }));
 
-const caughtUp = ({ admin }) =>
-  until(async () => expect((await admin.groups()).filter(({ lag }) => lag !== 0)).toEqual([]));
+/** Waits until a cluster is the source of exactly `mirrors` groups, and none of them has any lag. */
+const caughtUp = ({ admin }, mirrors = 1) =>
+  until(async () => {
+    const groups = (await admin.groups()).filter(({ topics }) => topics.length > 0);
+    expect(groups.map(({ lag }) => lag)).toEqual(Array(mirrors).fill(0));
+  });
 
 describe.concurrent('a mirror', () => {
   test('keeps ids, keys, tags, headers and the bytes of values, and takes up new topics', async (context) => {
@@ -66,7 +70,7 @@ describe.concurrent('a mirror', () => {
     const counts = () =>
       Promise.all(sites.map(async ({ admin }) => (await admin.topics()).map(({ messages }) => messages)));
     await until(async () => expect(await counts()).toEqual([[3, 2], [3, 2], [3]]));
-    for (const site of sites) await caughtUp(site);
+    await Promise.all([caughtUp(a), caughtUp(b, 2), caughtUp(c)]);
     expect(await counts()).toEqual([[3, 2], [3, 2], [3]]);
   });
 

@@ -14,7 +14,8 @@ test('a set says which replicas run, whether reads and writes work, and what to 
   await using admin = await createAdmin(options);
   await using producer = await createProducer(options);
   await using consumer = await createConsumer({ ...options, group: 'g' });
-  const command = async () => (await runCommand(['brokers', '--zookeeper', cluster.zookeeper])).stdout;
+  const command = async (what = 'brokers') =>
+    (await runCommand([what, '--zookeeper', cluster.zookeeper])).stdout;
   const becomes = (broker) => until(async () => expect(await admin.brokers()).toMatchObject([broker]));
   const areHealthy = () =>
     until(() => expect([producer.health().ok, consumer.health().ok]).toEqual([true, true]));
@@ -54,6 +55,7 @@ test('a set says which replicas run, whether reads and writes work, and what to 
   await until(async () =>
     expect((await admin.describeTopic('t')).partitions[0].writeProblem).toContain('takes no messages'),
   );
+  expect(await command('topics')).toMatch(/^t +0 +1 +0 +0 +1 .*\n\n.*Broker 0.*takes no messages/m);
   const table = await command();
   expect(table).toMatch(/leader +yes +1 of 3 +yes +no +read-only/);
   expect(table).toMatch(/down +yes +1 of 3/);

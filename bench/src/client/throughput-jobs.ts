@@ -1,9 +1,9 @@
-import { Arrivals, flood, newRun, Payloads, type Run } from '../load.ts';
+import { Arrivals, flood, type LoadRun, newRun, Payloads } from '../load.ts';
 import { type JobContext, type Readings, WARM_UP_SHARE } from './context.ts';
 
 /** A run's messages, as they lie in a topic. */
 export interface Backlog {
-  run: Run;
+  run: LoadRun;
   count: number;
 }
 

@@ -1,4 +1,4 @@
-import { sleep } from '@metaq/common/async';
+import { waitAtMost } from '@metaq/common/async';
 import {
   type ClientOptions,
   type CloseOptions,
@@ -22,7 +22,14 @@ import { type BrokerInfo, listBrokers } from './brokers/describe.ts';
 import { cancelDrain, type DrainOptions, type DrainStatus, drainBroker } from './brokers/drain.ts';
 import { type Browsed, type BrowseOptions, browse } from './browse/browse.ts';
 import { type GroupLetters, LetterCounter } from './dead-letters/counter.ts';
-import { type RedriveOptions, type RedriveResult, redriveGroup } from './dead-letters/redrive.ts';
+import {
+  cancelRedrive,
+  type RedriveCancellation,
+  type RedriveOptions,
+  type RedriveResult,
+  redriveGroup,
+} from './dead-letters/redrive.ts';
+import type { Execution } from './execution.ts';
 import {
   deleteGroup,
   type GroupDeletion,
@@ -33,12 +40,10 @@ import {
 import { describeGroup, type GroupDescription, type GroupInfo, listGroups } from './groups/describe.ts';
 import { diagnoseGroup, type GroupDiagnosis } from './lag/diagnose-group.ts';
 import { checkAdmin } from './queries/requests.ts';
-import { cancelRedrive, type RedriveCancellation } from './redrive-cancellation.ts';
 import { type BrokerSurvey, type SurveyedGroup, surveyBrokers, surveyGroups } from './survey.ts';
 import {
   configureTopic,
   deleteTopic,
-  type Execution,
   type TopicChange,
   type TopicDeletion,
   type TopicSettings,
@@ -51,12 +56,12 @@ import {
   type TransactionInfo,
 } from './transactions.ts';
 
-/** Resolves once ZooKeeper has answered. */
+/** Creates an admin client, and resolves once it is connected to ZooKeeper. */
 export async function createAdmin(options?: ClientOptions): Promise<Admin> {
   return new Admin(await Cluster.open(readClientOptions('createAdmin', options, {})));
 }
 
-/** Looks at a cluster and changes it. Every result is plain JSON, with `null` for what cannot be known now. */
+/** Inspects and changes a cluster. Every result is plain JSON, with `null` for a value that cannot be known now. */
 export class Admin implements AsyncDisposable {
   readonly #cluster: Cluster;
   readonly #letterCounter = new LetterCounter();
@@ -68,7 +73,7 @@ export class Admin implements AsyncDisposable {
     this.#cluster = cluster;
   }
 
-  /** Every broker that has joined, up or not, with its replicas. */
+  /** Lists every broker that has joined the cluster, running or not, with its replicas. */
   brokers(): Promise<BrokerInfo[]> {
     return this.#call(listBrokers);
   }
@@ -83,17 +88,17 @@ export class Admin implements AsyncDisposable {
     return this.#call((cluster) => cancelDrain(cluster, brokerId));
   }
 
-  /** Takes a broker that is down out of the registry. Its data folders are left as they are. */
+  /** Removes a stopped broker from ZooKeeper. Its data folders are left as they are. */
   removeBroker(brokerId: number, options?: RemoveBrokerOptions): Promise<BrokerRemoval> {
     return this.#callAsAdmin((cluster) => removeBroker(cluster, brokerId, options));
   }
 
-  /** Takes a replica out of its set, unless it leads or no other is in sync. If it is running, it stops. */
+  /** Removes a replica, unless it leads or is the only one in sync. A running replica stops when it is removed. */
   removeReplica(brokerId: number, replicaId: number, options?: Execution): Promise<ReplicaRemoval> {
     return this.#callAsAdmin((cluster) => removeReplica(cluster, brokerId, replicaId, options));
   }
 
-  /** Has each replica of one broker, or of all, read its server.ini again. */
+  /** Makes each replica of one broker, or of all brokers, read its server.ini again. */
   reloadBrokers(brokerId?: number): Promise<ReplicaReload[]> {
     return this.#call((cluster) => reloadBrokers(cluster, brokerId));
   }
@@ -106,7 +111,7 @@ export class Admin implements AsyncDisposable {
     return this.#call((cluster) => describeTopic(cluster, topic));
   }
 
-  /** Creates a topic on every broker, those that come later too. Its settings go before server.ini's. */
+  /** Creates a topic on every broker, including those that join later. Its settings override server.ini. */
   createTopic(topic: string, settings: TopicSettings = {}): Promise<TopicChange> {
     return this.#call((cluster) => configureTopic(cluster, topic, settings, { isNew: true }));
   }
@@ -125,17 +130,17 @@ export class Admin implements AsyncDisposable {
     return this.#call((cluster) => browse(cluster, topic, options));
   }
 
-  /** Every group, with its lag in each of its topics. */
+  /** Lists every group, with its lag in each of its topics. */
   groups(): Promise<GroupInfo[]> {
     return this.#call(listGroups);
   }
 
-  /** A group's members, and the owner, offset and lag of each partition. */
+  /** Describes a group's members, and the owner, offset and lag of each of its partitions. */
   describeGroup(group: string): Promise<GroupDescription> {
     return this.#call((cluster) => describeGroup(cluster, group));
   }
 
-  /** Why a group lags, if it does. Where that depends on rates, it measures them for three seconds. */
+  /** Explains why a group lags. If the answer depends on message rates, it measures them for three seconds. */
   diagnoseGroup(group: string): Promise<GroupDiagnosis> {
     return this.#call((cluster) => diagnoseGroup(cluster, group));
   }
@@ -145,27 +150,27 @@ export class Admin implements AsyncDisposable {
     return this.#call((cluster) => diagnoseGroup(cluster, group, isVisible));
   }
 
-  /** Has a group's members deliver its dead letters again, each one once. No other group sees them. */
+  /** Makes a group's members deliver each of its dead letters once more. No other group receives them. */
   redriveGroup(group: string, options?: RedriveOptions): Promise<RedriveResult> {
     return this.#callAsAdmin((cluster) => redriveGroup(cluster, group, options));
   }
 
-  /** Stops a redrive after the letters that handlers have in hand. The others stay, for the next one. */
+  /** Stops a redrive once the running handlers have finished. The remaining dead letters stay for the next redrive. */
   cancelRedrive(group: string): Promise<RedriveCancellation> {
     return this.#callAsAdmin((cluster) => cancelRedrive(cluster, group));
   }
 
-  /** Moves a group's offsets. None of its members may be reading those topics. */
+  /** Moves a group's offsets. It fails while any member of the group is reading the topics concerned. */
   resetGroup(group: string, options: ResetOptions): Promise<GroupReset> {
     return this.#callAsAdmin((cluster) => resetGroup(cluster, group, options));
   }
 
-  /** Forgets a group that has no members, so that it would start afresh. Its dead letters stay. */
+  /** Deletes the offsets and settings of a group that has no members. Its dead letters stay. */
   deleteGroup(group: string, options?: Execution): Promise<GroupDeletion> {
     return this.#callAsAdmin((cluster) => deleteGroup(cluster, group, options));
   }
 
-  /** The transactions that are open, prepared, or committed and not yet applied by every broker. */
+  /** Lists the transactions that are open, prepared, or committed but not yet applied by every broker. */
   transactions(): Promise<TransactionInfo[]> {
     return this.#callAsAdmin(listTransactions);
   }
@@ -181,8 +186,8 @@ export class Admin implements AsyncDisposable {
   }
 
   /** @internal */
-  surveyBrokers(): Promise<BrokerSurvey> {
-    return this.#call(surveyBrokers);
+  surveyBrokers(nowMs?: () => number): Promise<BrokerSurvey> {
+    return this.#call((cluster) => surveyBrokers(cluster, nowMs));
   }
 
   /** @internal */
@@ -199,12 +204,11 @@ export class Admin implements AsyncDisposable {
     return healthOf(this.#closing ? [{ reason: 'The admin client is closed.' }] : this.#cluster.problems());
   }
 
-  /** Lets the calls under way finish, for `timeoutMs` at most. */
+  /** Waits up to `timeoutMs` for the calls in progress, and then closes the connections. */
   async close(options?: CloseOptions): Promise<void> {
     const { timeoutMs } = readCloseOptions(options);
-    this.#closing ??= Promise.race([Promise.allSettled(this.#calls), sleep(timeoutMs, { ref: false })]).then(
-      () => this.#cluster.close(),
-    );
+    const calls = Promise.allSettled(this.#calls);
+    this.#closing ??= waitAtMost(timeoutMs, calls, { ref: false }).then(() => this.#cluster.close());
     return this.#closing;
   }
 
@@ -212,12 +216,12 @@ export class Admin implements AsyncDisposable {
     return this.close();
   }
 
-  /** For a call that would get somewhere, if only to a preview, before any broker had judged its user. */
+  /** Checks first that the user is an admin, for calls that read or write ZooKeeper before they ask any broker. */
   #callAsAdmin<T>(work: (cluster: Cluster) => Promise<T>): Promise<T> {
     return this.#call((cluster) => checkAdmin(cluster).then(() => work(cluster)));
   }
 
-  /** Each call sees all that was written to ZooKeeper before it. */
+  /** Syncs with ZooKeeper before `work`, so that each call sees everything that was written before it. */
   async #call<T>(work: (cluster: Cluster) => Promise<T>): Promise<T> {
     if (this.#closing) throw new MetaqError('CLOSED', 'The admin client is closed.');
     const call = this.#cluster.routes.refreshBrokers().then(() => work(this.#cluster));

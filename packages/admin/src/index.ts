@@ -9,10 +9,12 @@ export type { DrainOptions, DrainStatus } from './brokers/drain.ts';
 export type { Browsed, BrowseOptions } from './browse/browse.ts';
 export type {
   OrphanedLetters,
+  RedriveCancellation,
   RedriveOptions,
   RedrivePartition,
   RedriveResult,
 } from './dead-letters/redrive.ts';
+export type { Execution } from './execution.ts';
 export type { GroupDeletion, GroupReset, OffsetMove, ResetOptions } from './groups/changes.ts';
 export type {
   GroupDescription,
@@ -25,7 +27,6 @@ export type { GroupDiagnosis } from './lag/diagnose-group.ts';
 export type { LagCause, LagFinding } from './lag/index.ts';
 export { type Mirror, type MirrorOptions, startMirror } from './mirror.ts';
 export type { Point } from './queries/offsets.ts';
-export type { RedriveCancellation } from './redrive-cancellation.ts';
-export type { Execution, TopicChange, TopicDeletion, TopicSettings } from './topics/changes.ts';
+export type { TopicChange, TopicDeletion, TopicSettings } from './topics/changes.ts';
 export type { BrokerRetention, PartitionInfo, TopicDescription, TopicInfo } from './topics/describe.ts';
 export type { TransactionInfo } from './transactions.ts';

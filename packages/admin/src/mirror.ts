@@ -28,7 +28,7 @@ import { createProducer, type OutgoingMessage, type Producer, SendBatchError } f
 export interface MirrorOptions {
   source?: ClientOptions | undefined;
   target: ClientOptions;
-  /** Names, or patterns in which a `*` is any text. A pattern also takes topics that come later. */
+  /** Each is a topic's name, or a pattern in which `*` matches any text. Patterns also match topics created later. */
   topics: readonly string[];
   /** Mirrors in one group share the work. By default, `metaq-mirror.<the target cluster's id>`. */
   group?: string | undefined;
@@ -36,16 +36,16 @@ export interface MirrorOptions {
   from?: From | undefined;
 }
 
-/** Messages that are sent together. */
-interface Run {
+/** Consecutive messages that go to the target in one `sendBatch`. They have all passed the same clusters. */
+interface MirrorBatch {
   passed: readonly string[];
   messages: OutgoingMessage[];
-  /** Of the keyed messages up to its end. */
+  /** The size of the largest keyed message in this batch or any earlier one. */
   largestBytes: number;
   isClosed: boolean;
 }
 
-const MESSAGES_A_BATCH = 5000;
+const MESSAGES_PER_BATCH = 5000;
 
 /** Copies topics from one cluster to another, until it is closed. Resolves once it has joined its group. */
 export async function startMirror(given: MirrorOptions): Promise<Mirror> {
@@ -79,57 +79,56 @@ export async function startMirror(given: MirrorOptions): Promise<Mirror> {
   }
 }
 
-interface Source {
+interface ConnectedCluster {
   cluster: Cluster;
   id: string;
   logger: Logger;
 }
 
-interface MirrorParts extends Source {
+interface MirrorContext extends ConnectedCluster {
   targetId: string;
   target: ClientOptions;
   consumer: Consumer;
   group: string;
 }
 
-async function openCluster(options: ClientOptions | undefined): Promise<Source> {
+async function openCluster(options: ClientOptions | undefined): Promise<ConnectedCluster> {
   const settings = readClientOptions('startMirror', options, {});
   const cluster = await Cluster.open(settings);
   const id = cluster.routes.clusterId;
   if (id !== undefined) return { cluster, id, logger: settings.logger };
   await cluster.close();
-  throw new MetaqError(
-    'BAD_REGISTRY',
-    `No broker has ever started at ${cluster.registry.address}. Check the address.`,
-  );
+  const { address } = cluster.registry;
+  throw new MetaqError('BAD_REGISTRY', `No broker has ever started at ${address}. Check the address.`);
 }
 
+/** Copies topics between clusters. It owns a consumer of the source and the producers that write to the target. */
 export class Mirror implements AsyncDisposable {
-  /** Its lag is the mirror's. */
+  /** The mirror's consumer group in the source cluster, whose lag is the mirror's lag. */
   readonly group: string;
   /** How many messages this mirror has copied. */
   copied = 0;
-  readonly #parts: MirrorParts;
+  readonly #context: MirrorContext;
   readonly #topics = new Set<string>();
-  /** A batch names the clusters that its messages have passed, so each such route has its own producer. */
+  /** A stored batch lists the clusters that its messages have passed, so each such list needs its own producer. */
   readonly #producers = new Map<string, Promise<Producer>>();
   readonly #stalls = new Set<HealthProblem>();
   /** The size of the largest keyed message that the target has taken. */
-  #takenBytes = 0;
+  #largestAcceptedBytes = 0;
   #closing: Promise<void> | undefined;
 
   /** @internal */
-  constructor(parts: MirrorParts) {
-    this.#parts = parts;
-    this.group = parts.group;
+  constructor(context: MirrorContext) {
+    this.#context = context;
+    this.group = context.group;
   }
 
   /** @internal */
   async follow(patterns: readonly string[]): Promise<void> {
-    const { cluster, logger, id } = this.#parts;
+    const { cluster, logger, id } = this.#context;
     const named = patterns.filter((pattern) => !pattern.includes('*'));
     const producer = await this.#producerFor([id]);
-    // A topic that the target will not take is told now, and not once messages wait.
+    // A topic that the target refuses is reported at startup, and not only when its first message arrives.
     await Promise.all(named.map((topic) => producer.partitions(topic)));
     const matching = (names: readonly string[]): string[] =>
       names.filter((name) => patterns.some((pattern) => matchesPattern(pattern, name)));
@@ -142,21 +141,18 @@ export class Mirror implements AsyncDisposable {
   }
 
   health(): Health {
-    return healthOf([...this.#parts.consumer.health().problems, ...this.#stalls]);
+    return healthOf([...this.#context.consumer.health().problems, ...this.#stalls]);
   }
 
   /** Commits what has been copied, and leaves the rest to the other mirrors of its group. */
   close(options?: CloseOptions): Promise<void> {
-    this.#closing ??= this.#parts.consumer
-      .close(options)
-      .finally(() =>
-        Promise.allSettled([
-          this.#parts.cluster.close(),
-          ...Array.from(this.#producers.values(), async (producer) =>
-            (await producer).close({ timeoutMs: 0 }),
-          ),
-        ]),
+    const { consumer, cluster } = this.#context;
+    this.#closing ??= consumer.close(options).finally(() => {
+      const producers = Array.from(this.#producers.values(), async (each) =>
+        (await each).close({ timeoutMs: 0 }),
       );
+      return Promise.allSettled([cluster.close(), ...producers]);
+    });
     return this.#closing;
   }
 
@@ -168,54 +164,50 @@ export class Mirror implements AsyncDisposable {
     const fresh = [...new Set(names)].filter((name) => !this.#topics.has(name));
     if (fresh.length === 0) return;
     for (const name of fresh) this.#topics.add(name);
-    await this.#parts.consumer
-      .subscribeBatches(fresh, (messages, context) => this.#copy(messages, context), {
-        maxMessages: MESSAGES_A_BATCH,
-        deadLetter: false,
-      })
-      .catch((error) => {
-        for (const name of fresh) this.#topics.delete(name);
-        throw error;
-      });
+    const options = { maxMessages: MESSAGES_PER_BATCH, deadLetter: false } as const;
+    await this.#context.consumer.subscribeBatches(fresh, this.#copy.bind(this), options).catch((error) => {
+      for (const name of fresh) this.#topics.delete(name);
+      throw error;
+    });
   }
 
   /** A partition's messages are committed only once the target has acknowledged them, and none overtakes another. */
   async #copy(messages: Message[], { signal }: HandlerContext): Promise<void> {
-    const { id, targetId } = this.#parts;
-    const runs: Run[] = [];
+    const { id, targetId } = this.#context;
+    const batches: MirrorBatch[] = [];
     for (const message of messages) {
       const passed = clustersPassedBy(message);
       if (passed.includes(targetId)) continue;
-      const last = runs.at(-1);
-      const knownBytes = last?.largestBytes ?? this.#takenBytes;
+      const last = batches.at(-1);
+      const knownBytes = last?.largestBytes ?? this.#largestAcceptedBytes;
       if (!last || last.isClosed || (last.passed !== passed && last.passed.join() !== passed.join()))
-        runs.push({ passed, messages: [], largestBytes: knownBytes, isClosed: false });
-      const run = runs.at(-1) as Run;
+        batches.push({ passed, messages: [], largestBytes: knownBytes, isClosed: false });
+      const batch = batches.at(-1) as MirrorBatch;
       const copy = outgoing(message);
-      run.messages.push(copy);
-      // The target may find it too large. What went along with it would then overtake it.
-      run.isClosed = copy.key !== undefined && copy.value.bytes.length > knownBytes;
-      if (run.isClosed) run.largestBytes = copy.value.bytes.length;
+      batch.messages.push(copy);
+      // The target may refuse a keyed message that is the largest so far, so no later one may be sent with it.
+      batch.isClosed = copy.key !== undefined && copy.value.bytes.length > knownBytes;
+      if (batch.isClosed) batch.largestBytes = copy.value.bytes.length;
     }
     const { topic, partition } = messages[0] as Message;
-    for (const run of runs) {
-      const producer = await this.#producerFor([...run.passed, id]);
-      await this.#send(producer, run.messages, { topic, partition }, signal);
-      this.#takenBytes = Math.max(this.#takenBytes, run.largestBytes);
+    for (const batch of batches) {
+      const producer = await this.#producerFor([...batch.passed, id]);
+      await this.#send(producer, batch.messages, { topic, partition }, signal);
+      this.#largestAcceptedBytes = Math.max(this.#largestAcceptedBytes, batch.largestBytes);
     }
   }
 
-  /** Only what failed is sent again, so a message that the target refuses does not multiply those around it. */
+  /** Retries until all are sent. Only failed messages are sent again, so one refusal does not duplicate the others. */
   async #send(
     producer: Producer,
     messages: OutgoingMessage[],
-    place: Pick<Message, 'topic' | 'partition'>,
+    origin: Pick<Message, 'topic' | 'partition'>,
     signal: AbortSignal,
   ): Promise<void> {
-    const stall = { ...place, reason: '' };
+    const stall = { ...origin, reason: '' };
     try {
       for (let left = messages, failures = 1; ; failures++) {
-        const error = await producer.sendBatch(place.topic, left).then(
+        const error = await producer.sendBatch(origin.topic, left).then(
           () => undefined,
           (failure: unknown) => failure,
         );
@@ -228,7 +220,7 @@ export class Mirror implements AsyncDisposable {
         left = failed;
         stall.reason = `The target has not taken these messages, and the mirror will try again. ${messageOf(error)}`;
         this.#stalls.add(stall);
-        this.#parts.logger.warn(place, stall.reason);
+        this.#context.logger.warn(origin, stall.reason);
         await sleep(backoffMs(failures, 200, 10_000), { signal });
       }
     } finally {
@@ -239,7 +231,7 @@ export class Mirror implements AsyncDisposable {
   #producerFor(via: string[]): Promise<Producer> {
     const key = via.join();
     const producer =
-      this.#producers.get(key) ?? createProducer({ ...this.#parts.target, selector: 'sticky', via });
+      this.#producers.get(key) ?? createProducer({ ...this.#context.target, selector: 'sticky', via });
     this.#producers.set(key, producer);
     producer.catch(() => this.#producers.delete(key));
     return producer;
@@ -247,12 +239,7 @@ export class Mirror implements AsyncDisposable {
 }
 
 function outgoing(message: Message): OutgoingMessage & { value: StoredValue } {
-  const { id, key, tag, headers } = message;
-  return {
-    id,
-    key,
-    tag,
-    headers: Object.keys(headers).length > 0 ? headers : undefined,
-    value: storedValueOf(message),
-  };
+  const { id, key, tag } = message;
+  const headers = Object.keys(message.headers).length > 0 ? message.headers : undefined;
+  return { id, key, tag, headers, value: storedValueOf(message) };
 }

@@ -1,4 +1,4 @@
-/** The whole cluster at one look, for the dashboard and for metrics. */
+/** Takes a snapshot of all brokers or all groups, for the dashboard and for metrics. */
 
 import { wallClockMs } from '@metaq/common/async';
 import type { Cluster } from '@metaq/common/client';
@@ -12,12 +12,7 @@ import {
   type RetriesNode,
   type Retry,
 } from '@metaq/common/zookeeper';
-import {
-  type BrokerInfo,
-  checkBroker,
-  type RegisteredBroker,
-  registeredBrokers,
-} from './brokers/describe.ts';
+import { type BrokerInfo, listBrokers } from './brokers/describe.ts';
 import { describeLetterLogs } from './dead-letters/logs.ts';
 import {
   type CountedGroup,
@@ -26,71 +21,74 @@ import {
   type GroupDescription,
 } from './groups/describe.ts';
 import { totalOf } from './queries/log-states.ts';
-import { placesOf, readChildren, readEach } from './queries/nodes.ts';
+import { locationsOf, readChildren } from './queries/nodes.ts';
 import { askLeader, orFailure } from './queries/requests.ts';
 
 export interface SurveyedBroker extends BrokerInfo {
-  /** Those of its leader, or why there are none. */
+  /** The statistics of the broker's leader, or a sentence that says why they are unavailable. */
   vitals: ReplicaStats | string;
-  /** How far its leader's clock is ahead of this process's, at least. It is 0 if that is not known. */
+  /** The least amount by which the leader's clock is ahead of this process's clock. It is 0 if that is not known. */
   clockOffsetMs: number;
 }
 
 export interface BrokerSurvey {
-  /** When it ended, by the clock that the brokers' offsets refer to. */
+  /** When the snapshot ended, by this process's clock. */
   atMs: number;
   brokers: SurveyedBroker[];
-  /** Also those whose brokers are all down. */
+  /** The list includes topics whose brokers are all down. */
   topics: string[];
-  /** Those that have partitions on a broker that gave no vitals. */
+  /** The topics that have partitions on a broker that gave no statistics. */
   partialTopics: string[];
 }
 
 export interface SurveyedPartition extends CountedPartition {
-  /** What its owner reports of itself, and of this partition. Members of version 0.1.0 report neither. */
+  /** What the partition's owner reports about itself and about the partition. A 0.1.0 member reports neither. */
   member: Pick<MemberReport, 'isCpuBound'> | null;
   report: PartitionReport | null;
-  /** The message that holds the committed offset up, if it has failed. */
+  /** The failed message that blocks the committed offset, if there is one. */
   retry: Pick<Retry, 'offset' | 'attempt'> | null;
 }
 
 export interface SurveyedGroup extends GroupDescription {
   partitions: SurveyedPartition[];
   deadLetterTopics: string[];
-  /** How many letters its own dead-letter topic has ever had. It is asked for only if an owner does not report. */
+  /** How many letters the group's dead-letter topic has ever had. It is read only if an owner sends no reports. */
   letterCount: number | null;
 }
 
-export async function surveyBrokers(cluster: Cluster): Promise<BrokerSurvey> {
+export async function surveyBrokers(
+  cluster: Cluster,
+  clock: () => number = wallClockMs,
+): Promise<BrokerSurvey> {
   const { registry } = cluster;
-  const [registered, topics] = await Promise.all([
-    registeredBrokers(cluster),
-    registry.children(paths.topics),
-  ]);
-  const brokers = await Promise.all(registered.map((broker) => surveyBroker(cluster, broker)));
+  const [infos, topics] = await Promise.all([listBrokers(cluster), registry.children(paths.topics)]);
+  const brokers = await Promise.all(infos.map((info) => surveyBroker(cluster, info, clock)));
   const silent = new Set(
     brokers.filter(({ vitals }) => typeof vitals === 'string').map(({ brokerId }) => brokerId),
   );
-  const nodes = await readEach(registry, paths.topics, silent.size > 0 ? topics : [], codecs.topic);
+  const nodes = await readChildren(registry, paths.topics, codecs.topic, silent.size > 0 ? topics : []);
   const partial = [...nodes].filter(([, node]) =>
-    placesOf(node).some(({ brokerId }) => silent.has(brokerId)),
+    locationsOf(node).some(({ brokerId }) => silent.has(brokerId)),
   );
-  return { atMs: wallClockMs(), brokers, topics, partialTopics: partial.map(([topic]) => topic) };
+  return { atMs: clock(), brokers, topics, partialTopics: partial.map(([topic]) => topic) };
 }
 
-async function surveyBroker(cluster: Cluster, broker: RegisteredBroker): Promise<SurveyedBroker> {
-  const info = await checkBroker(cluster, broker);
+async function surveyBroker(
+  cluster: Cluster,
+  info: BrokerInfo,
+  clock: () => number,
+): Promise<SurveyedBroker> {
   if (!info.up) return { ...info, vitals: info.problem as string, clockOffsetMs: 0 };
-  const askedAtMs = wallClockMs();
+  const askedAtMs = clock();
   const answer = await orFailure(askLeader(cluster, info.brokerId, 'vitals', {}));
   if (answer instanceof MetaqError) return { ...info, vitals: answer.message, clockOffsetMs: 0 };
   const { nowMs = askedAtMs } = answer.reply;
-  // Any time between the question and its answer is one that both clocks may have shown.
-  const clockOffsetMs = nowMs - Math.min(Math.max(nowMs, askedAtMs), wallClockMs());
+  // A broker's time that falls between the request and the reply is consistent with both clocks being equal.
+  const clockOffsetMs = nowMs - Math.min(Math.max(nowMs, askedAtMs), clock());
   return { ...info, vitals: answer.reply, clockOffsetMs };
 }
 
-/** Of all groups, unless `names` are given. */
+/** Takes a snapshot of the named groups, or of all groups, together with their members' reports. */
 export async function surveyGroups(cluster: Cluster, names?: readonly string[]): Promise<SurveyedGroup[]> {
   const groups = await describeGroups(cluster, names ?? (await cluster.registry.children(paths.groups)));
   return Promise.all(groups.map((group) => withReports(cluster, group)));
@@ -118,7 +116,7 @@ function withReport(counted: CountedPartition, node: RetriesNode | undefined): S
     partition === counted.partition && topic === counted.topic;
   const report = node?.report?.partitions.find(isHere) ?? null;
   const retry = node?.retries.find(isHere);
-  // A redriven message lies behind the committed offset, and holds it where it stands.
+  // A redriven message has an older offset than the committed one, but retrying it blocks the partition too.
   const holdsUp = retry && (retry.offset === counted.offset || report?.isRedriving);
   return {
     ...counted,

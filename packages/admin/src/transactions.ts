@@ -4,13 +4,13 @@ import { readTransactions, repeatIfLost, type TransactionNode } from '@metaq/com
 
 export interface TransactionInfo {
   id: string;
-  /** A committed one is listed until its brokers have applied it. */
+  /** A committed transaction is listed until its brokers have applied it. */
   state: TransactionNode['state'];
-  /** In epoch milliseconds, by its producer's clock. */
+  /** When the transaction began, in epoch milliseconds by its producer's clock. */
   beganMs: number;
-  /** Unknown while it is open, as are the brokers. */
+  /** The number of messages and the brokers are `null` while the transaction is open. */
   messages: number | null;
-  /** Those that still hold its messages. */
+  /** The brokers that have not yet applied the transaction's messages. */
   brokers: number[] | null;
 }
 
@@ -29,17 +29,17 @@ export async function listTransactions({ registry }: Cluster): Promise<Transacti
 }
 
 export async function commitTransaction(cluster: Cluster, id: string): Promise<void> {
-  const decision = await find(cluster, id, ['prepared']);
-  await decision.advance('committed');
-  await decision.deliver();
-  await decision.forget();
+  const coordinator = await coordinatorOf(cluster, id, ['prepared']);
+  await coordinator.advance('committed');
+  await coordinator.deliver();
+  await coordinator.forget();
 }
 
 export async function abortTransaction(cluster: Cluster, id: string): Promise<void> {
-  await (await find(cluster, id, ['open', 'prepared'])).abort();
+  await (await coordinatorOf(cluster, id, ['open', 'prepared'])).abort();
 }
 
-async function find(
+async function coordinatorOf(
   cluster: Cluster,
   id: string,
   states: TransactionNode['state'][],

@@ -1,7 +1,7 @@
 import { constants } from 'node:os';
 
 const SIGNALS = ['SIGINT', 'SIGTERM'] as const;
-/** Under npm, one Ctrl-C arrives twice: from the terminal, and passed on by npm. */
+/** A second signal within this time is ignored, because under npm one Ctrl-C arrives from both the terminal and npm. */
 const ECHO_MS = 1000;
 
 /** Resolves at the first SIGINT or SIGTERM. A later one ends the process at once. */
@@ -18,7 +18,7 @@ export function stopRequested(): Promise<void> {
   });
 }
 
-/** Waits for `starting`, unless a stop is asked for first. Whatever starts here is safe to cut short. */
+/** Waits for `starting`, but exits the process if a stop is requested first. It must be safe to interrupt. */
 export async function unlessStopped<T extends object>(starting: Promise<T>, stop: Promise<void>): Promise<T> {
   return (await Promise.race([starting, stop])) ?? process.exit(0);
 }

@@ -5,30 +5,30 @@ import { fileURLToPath } from 'node:url';
 import { clearTimeout, setTimeout } from '@metaq/common/async';
 import { MetaqError } from '@metaq/common/protocol';
 
-/** What `metaq broker --supervised` sends to its parent once it serves. */
+/** `metaq broker --supervised` sends these ports to its parent process once it accepts clients. */
 export interface Ports {
   port: number;
   httpPort: number;
 }
 
-// The build puts this code beside the command. From source, it uses the last build.
+// In the build, cli.js is in the same folder as this code. When run from source, this uses the last build.
 const COMMAND = fileURLToPath(
   new URL(import.meta.url.endsWith('.ts') ? '../../../dist/cli.js' : './cli.js', import.meta.url),
 );
 const STOP_TIMEOUT_MS = 30_000;
 
-/** One run of `metaq broker`. It ends by itself when this process does, however that happens. */
+/** Owns one `metaq broker` child process. The child exits when this process ends, even if this one is killed. */
 export class BrokerProcess {
-  /** Rejects, with the broker's own words, if it ends without having served. */
+  /** Resolves once the broker accepts clients. It rejects with the broker's error output if the broker exits first. */
   readonly ready: Promise<Ports>;
-  /** Its exit status, or null if a signal ended it. */
+  /** Resolves to the broker's exit status, or to null if a signal ended it. */
   readonly exited: Promise<number | null>;
   readonly #child: ChildProcess;
 
   constructor(args: string[], onLogLine: (line: string) => void) {
     const child = spawn(process.execPath, [COMMAND, 'broker', '--supervised', ...args], {
       stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
-      // Ctrl-C then reaches only the parent, which stops the cluster in order.
+      // In its own process group the broker does not get Ctrl-C, so the parent can stop the cluster in order.
       detached: true,
       windowsHide: true,
     });
@@ -61,10 +61,10 @@ export class BrokerProcess {
     await this.exited;
   }
 
-  /** Asks it to stop, and kills it if it does not. Resolves to whether it stopped when asked. */
+  /** Sends SIGTERM, and SIGKILL after a timeout. Resolves to false if the broker had to be killed. */
   async stop(): Promise<boolean> {
     this.#child.kill('SIGTERM');
-    // A test may have frozen it.
+    // A test may have paused the broker with SIGSTOP, and a paused process cannot handle SIGTERM.
     if (process.platform !== 'win32') this.#child.kill('SIGCONT');
     const deadline = setTimeout(() => this.#child.kill('SIGKILL'), STOP_TIMEOUT_MS);
     const wasRunning = this.pid !== undefined;

@@ -18,43 +18,43 @@ import { formatEnsemble, parseConnectString } from '@metaq/common/zookeeper';
 import type { Ports } from './broker-process.ts';
 import { ClusterBroker, type LocalBroker } from './local-broker.ts';
 import { findLeader } from './replica-state.ts';
-import { type Secured, secure } from './secured.ts';
+import { type SecuritySetup, secure } from './secured.ts';
 import { type Settings, withSettings } from './settings.ts';
 import { type LocalZooKeeper, startZooKeeper } from './zookeeper/index.ts';
 
 export interface ClusterOptions {
-  /** How many, with ids from 0. One by default. */
+  /** The number of brokers, whose ids start at 0. The default is 1. */
   brokers?: number | undefined;
-  /** How many copies of each broker, with replica ids from 0. One by default. */
+  /** The number of replicas of each broker, whose ids start at 0. The default is 1. */
   replicas?: number | undefined;
-  /** For every broker's server.ini, which starts with `[topic=*]` alone. */
+  /** These settings are added to every broker's server.ini, which otherwise has only `[topic=*]`. */
   settings?: Settings | undefined;
-  /** Turns on TLS, ZooKeeper ACLs and a user `admin`. It takes the `openssl` command. */
+  /** Turns on TLS, ZooKeeper ACLs and a user named `admin`. This needs the `openssl` command. */
   secure?: boolean | undefined;
-  /** Where it keeps its data from one run to the next. By default, a temporary folder that `close` removes. */
+  /** The folder that keeps the cluster's data between runs. The default is a temporary one that `close` removes. */
   dataPath?: string | undefined;
-  /** The address of a ZooKeeper that is running already, to be used as it is given. */
+  /** The address of a running ZooKeeper, to use in place of starting one. No root path is added to it. */
   zookeeper?: string | undefined;
-  /** Of the ZooKeeper that it starts. By default, a free one. */
+  /** The port of the ZooKeeper that the cluster starts. The default is any free port. */
   zookeeperPort?: number | undefined;
-  /** @internal For `metaq dev`. */
+  /** @internal `metaq dev` uses this to choose each replica's ports. */
   portsOf?: ((brokerId: number, replicaId: number) => Ports | undefined) | undefined;
   /** Called with each line that a broker logs. */
   onLog?: ((brokerId: number, line: string, replicaId: number) => void) | undefined;
 }
 
 export interface Cluster extends AsyncDisposable {
-  /** For a client's `zookeeper` option. */
+  /** The address to pass as a client's `zookeeper` option. */
   readonly zookeeper: string;
-  /** All that a client needs: `zookeeper`, and with `secure` what lets it in as `admin`. */
+  /** The options that a client needs: `zookeeper`, and with `secure` the credentials of the user `admin`. */
   readonly clientOptions: ClientOptions;
-  /** Every process. The replicas of one broker stand together. */
+  /** Lists every broker process. The replicas of one broker are adjacent. */
   readonly brokers: readonly LocalBroker[];
-  /** Starts another broker and its replicas, with the next id unless `settings` give one. Gives the first replica. */
+  /** Starts another broker and its replicas, with the next id unless `settings` has one. Returns its first replica. */
   addBroker(settings?: Settings): Promise<LocalBroker>;
   /** Starts another replica of a broker, and resolves once it is in sync. */
   addReplica(brokerId: number, settings?: Settings): Promise<LocalBroker>;
-  /** The replica that leads a broker, 0 by default, as soon as one does. */
+  /** Waits until a broker has a leader, and returns that replica. The default is broker 0. */
   leader(brokerId?: number): Promise<LocalBroker>;
   close(): Promise<void>;
 }
@@ -71,7 +71,7 @@ const RULES: OptionRules<ClusterOptions> = {
   onLog: A_FUNCTION,
 };
 
-/** Starts ZooKeeper and brokers on loopback, each in a process that does not outlive this one. All are then in sync. */
+/** Starts ZooKeeper and brokers on loopback, in processes that end with this one. Resolves once all are in sync. */
 export async function startCluster(given?: ClusterOptions): Promise<Cluster> {
   const options = readOptions('startCluster', given, RULES);
   const cluster = new LocalCluster(options);
@@ -84,12 +84,13 @@ export async function startCluster(given?: ClusterOptions): Promise<Cluster> {
   }
 }
 
+/** Owns the data folder, the ZooKeeper server and the broker processes of one local cluster. */
 class LocalCluster implements Cluster {
   zookeeper = '';
   readonly brokers: ClusterBroker[] = [];
   readonly #options: ClusterOptions;
   #folder = '';
-  #secured: Secured | undefined;
+  #secured: SecuritySetup | undefined;
   #server: LocalZooKeeper | undefined;
   #closing: Promise<void> | undefined;
 
@@ -119,7 +120,7 @@ class LocalCluster implements Cluster {
     if (this.brokers.some((broker) => broker.brokerId === brokerId)) {
       throw new MetaqError('INVALID_OPTION', `The cluster has a broker ${brokerId} already.`);
     }
-    // One goes first, so that it is the one that leads a new set.
+    // The first replica starts alone, so that it is the one that becomes the leader.
     const first = await this.#start({ brokerId }, settings);
     const others = Array.from({ length: (this.#options.replicas ?? 1) - 1 }, () =>
       this.addReplica(brokerId, settings),
@@ -129,7 +130,7 @@ class LocalCluster implements Cluster {
   }
 
   async addReplica(brokerId: number, settings?: Settings): Promise<LocalBroker> {
-    const set = this.#setOf(brokerId);
+    const set = this.#replicasOf(brokerId);
     const replicaId = Number(settings?.system?.replicaId ?? nextId(set, 'replicaId'));
     if (set.some((replica) => replica.replicaId === replicaId)) {
       throw new MetaqError('INVALID_OPTION', `Broker ${brokerId} has a replica ${replicaId} already.`);
@@ -140,7 +141,7 @@ class LocalCluster implements Cluster {
   }
 
   async leader(brokerId = 0): Promise<LocalBroker> {
-    return findLeader(this.zookeeper, brokerId, this.#setOf(brokerId), this.clientOptions.auth);
+    return findLeader(this.zookeeper, brokerId, this.#replicasOf(brokerId), this.clientOptions.auth);
   }
 
   close(): Promise<void> {
@@ -157,17 +158,13 @@ class LocalCluster implements Cluster {
     own: Settings | undefined,
   ): Promise<LocalBroker> {
     if (this.#closing) throw new MetaqError('CLOSED', 'The local cluster was closed.');
-    const settings = [
-      this.#secured?.settings,
-      this.#options.settings,
-      own,
-      { system: ids },
-    ].reduce<ConfigObject>(withSettings, this.#defaults());
+    const layers = [this.#secured?.settings, this.#options.settings, own, { system: ids }];
+    const settings = layers.reduce<ConfigObject>(withSettings, this.#defaults());
     const ports = this.#options.portsOf?.(ids.brokerId, ids.replicaId ?? 0);
     const broker: ClusterBroker = new ClusterBroker(this.#folder, settings, ports, (line) =>
       this.#options.onLog?.(broker.brokerId, line, broker.replicaId),
     );
-    this.brokers.splice(this.#placeFor(broker), 0, broker);
+    this.brokers.splice(this.#indexFor(broker), 0, broker);
     try {
       await broker.restart();
       return broker;
@@ -177,12 +174,12 @@ class LocalCluster implements Cluster {
     }
   }
 
-  /** After the other replicas of its broker, or else last. */
-  #placeFor({ brokerId }: LocalBroker): number {
+  /** Returns where a new replica goes in `brokers`: after the other replicas of its broker, or else at the end. */
+  #indexFor({ brokerId }: LocalBroker): number {
     return this.brokers.findLastIndex((other) => other.brokerId === brokerId) + 1 || this.brokers.length;
   }
 
-  #setOf(brokerId: number): LocalBroker[] {
+  #replicasOf(brokerId: number): LocalBroker[] {
     const set = this.brokers.filter((broker) => broker.brokerId === brokerId);
     if (set.length === 0) throw new MetaqError('INVALID_OPTION', `The cluster has no broker ${brokerId}.`);
     return set;
@@ -190,7 +187,7 @@ class LocalCluster implements Cluster {
 
   async #close(): Promise<void> {
     const isTemporary = this.#options.dataPath === undefined;
-    // A broker whose data is about to be removed has nothing to save.
+    // A broker whose data is about to be removed is killed, which is quicker than a clean stop.
     const stops = this.brokers.map((broker) => broker.close(isTemporary ? 'kill' : 'stop'));
     await Promise.allSettled(stops);
     await this.#server?.close();
@@ -205,7 +202,7 @@ class LocalCluster implements Cluster {
     return source === 'shared' ? formatEnsemble(parseConnectString(address, await this.#ownRoot())) : address;
   }
 
-  /** It is kept with the data, since brokers that have data refuse any other registry. */
+  /** Chooses a root path on a shared ZooKeeper. It is saved, because brokers with data refuse any other root. */
   async #ownRoot(): Promise<string> {
     const file = join(this.#folder, 'zookeeper-root');
     await writeFile(file, `/metaq-${randomUUID()}`, { flag: 'wx' }).catch((error: unknown) => {

@@ -7,36 +7,37 @@ import { reservePort } from './ports.ts';
 import { untilInSync } from './replica-state.ts';
 import { type Settings, withSettings } from './settings.ts';
 
-/** A broker, or one replica of it, in a process of its own. */
+/** Controls a broker, or one replica of a broker, that runs in a process of its own. */
 export interface LocalBroker {
   readonly brokerId: number;
   readonly replicaId: number;
   readonly port: number;
   readonly httpPort: number;
-  /** Whether both ports speak TLS. */
+  /** Whether both ports use TLS. */
   readonly hasTls: boolean;
-  /** While it runs. */
+  /** The process id, or `undefined` while the broker is not running. */
   readonly pid: number | undefined;
-  /** Its server.ini. */
+  /** The path of the broker's server.ini. */
   readonly configFile: string;
-  /** `<dataPath>/broker-<brokerId>`, with `-<replicaId>` added above 0. */
+  /** The path is `<dataPath>/broker-<brokerId>`, with `-<replicaId>` added for replica ids above 0. */
   readonly dataFolder: string;
-  /** What it has logged, a JSON object a line, over all of its runs: the last few megabytes. */
+  /** The last few megabytes of the broker's log across all restarts, with one JSON object on each line. */
   readonly log: string;
   /** Resolves when the current run ends: to its exit status, or to null if a signal ended it. */
   readonly exited: Promise<number | null>;
-  /** Ends it as a crash would. */
+  /** Kills the process, as a crash would. */
   kill(): Promise<void>;
-  /** Stops it cleanly. */
+  /** Stops the broker cleanly. */
   stop(): Promise<void>;
-  /** Stops it if it runs, and starts it on the same ports and data. `flags` are those of `metaq broker`. */
+  /** Stops the broker if it is running, and starts it on the same ports and data. `flags` go to `metaq broker`. */
   restart(changes?: Settings, flags?: string[]): Promise<void>;
-  /** Resolves once it leads, or follows with every acknowledged message. A restart does not wait for that. */
+  /** Resolves once the replica leads, or follows with every acknowledged message. `restart` does not wait for that. */
   inSync(): Promise<void>;
 }
 
 const KEPT_LOG_LENGTH = 4 * MIB;
 
+/** Keeps a local broker's settings, ports and log across the processes that its restarts create. */
 export class ClusterBroker implements LocalBroker {
   readonly brokerId: number;
   readonly replicaId: number;
@@ -50,7 +51,7 @@ export class ClusterBroker implements LocalBroker {
   #process: BrokerProcess | undefined;
   #closed = false;
 
-  /** `ports` are for those that the settings leave open. Any free one stands in for a 0. */
+  /** `ports` apply where the settings name no port. A port of 0 means any free one. */
   constructor(
     folder: string,
     settings: ConfigObject,
@@ -106,7 +107,7 @@ export class ClusterBroker implements LocalBroker {
     this.hasTls = tls !== undefined;
     this.dataFolder = join(system.dataPath, `broker-${this.#suffix}`);
 
-    // The ports stay out of the file, so that a copy of it starts beside this broker.
+    // The ports are passed as flags, so that another broker can be started from the same file without a clash.
     const ports = [`--set=serverPort=${port}`, `--set=dashboardHttpPort=${httpPort}`];
     const args = ['--config', this.configFile, ...ports, ...flags];
     this.#process = new BrokerProcess(args, (line) => this.#record(line));
@@ -117,7 +118,7 @@ export class ClusterBroker implements LocalBroker {
     return untilInSync(this);
   }
 
-  /** After this, a restart that is under way starts nothing. */
+  /** Ends the broker for good. A restart that is in progress will not start a new process. */
   close(how: 'stop' | 'kill'): Promise<void> {
     this.#closed = true;
     return this[how]();

@@ -1,10 +1,11 @@
 /**
- * Ports for servers that are stopped and started again. One that the system picked could go to any other socket
- * meanwhile. These lie below the range that it picks from, in blocks that each belong to one process.
+ * Reserves ports for servers that are restarted. While a server is down, the system could give an ephemeral port to
+ * another socket. These ports are below the ephemeral range, in blocks that each belong to one process.
  */
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer, type Server } from 'node:net';
+import { CoalescedTask } from '@metaq/common/async';
 import { hasCode, MetaqError } from '@metaq/common/protocol';
 
 export type { Ports } from './broker-process.ts';
@@ -14,35 +15,29 @@ export const HOST = '127.0.0.1';
 const FIRST_PORT = 10_000;
 const BLOCK_PORTS = 100;
 const BLOCKS = 220;
-/** A search also passes over the ports that the system keeps for itself. */
+/** A port is skipped if it is in use, or if the system reserves it. */
 const UNAVAILABLE = ['EADDRINUSE', 'EACCES'];
 
 const unused: number[] = [];
-let claiming: Promise<void> | undefined;
+const refill = new CoalescedTask(async () => unused.length > 0 || claimBlock());
 
-/** A port of loopback that is free, and that no other local cluster will take while this process lives. */
+/** Returns a free loopback port that no other local cluster will take while this process lives. */
 export async function reservePort(): Promise<number> {
   for (;;) {
     const port = unused.shift();
-    if (port === undefined) {
-      claiming ??= claimBlock().finally(() => {
-        claiming = undefined;
-      });
-      await claiming;
-      continue;
-    }
-    if (await isFree(port, UNAVAILABLE)) return port;
+    if (port === undefined) await refill.run();
+    else if (await isFree(port, UNAVAILABLE)) return port;
   }
 }
 
-/** `refusals` are the codes that mean no. Any other is thrown. */
+/** Tests whether a port can be bound. An error code in `refusals` means that it cannot, and any other is thrown. */
 export async function isFree(port: number, refusals = ['EADDRINUSE']): Promise<boolean> {
   const server = await listenIfFree(port, refusals);
   if (server) await once(server.close(), 'close');
   return server !== undefined;
 }
 
-/** A block belongs to whoever listens on its first port. */
+/** Claims a block of ports by listening on its first port, which keeps other processes from claiming it. */
 async function claimBlock(): Promise<void> {
   const start = randomInt(BLOCKS);
   for (let tried = 0; tried < BLOCKS; tried++) {

@@ -9,13 +9,13 @@ import type { ClientOptions } from '@metaq/common/client';
 import { MetaqError, messageOf } from '@metaq/common/protocol';
 import type { Settings } from './settings.ts';
 
-export interface Secured {
+export interface SecuritySetup {
   settings: Settings;
-  /** For the user `admin`. */
+  /** These options log a client in as the user `admin`. */
   clientOptions: ClientOptions;
 }
 
-/** A certificate that is its own authority, as a [tls] section. It takes the `openssl` command. */
+/** Creates a self-signed certificate with the `openssl` command, and returns its paths as a [tls] section. */
 export async function makeCertificate(
   folder: string,
   hosts = ['127.0.0.1', 'localhost'],
@@ -23,21 +23,18 @@ export async function makeCertificate(
   await mkdir(folder, { recursive: true });
   const [certFile, keyFile] = [join(folder, 'cert.pem'), join(folder, 'key.pem')];
   const names = hosts.map((host) => `${isIP(host) ? 'IP' : 'DNS'}:${host}`);
-  await promisify(execFile)('openssl', [
-    ...'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 365 -subj /CN=metaq'.split(
-      ' ',
-    ),
-    ...['-addext', `subjectAltName=${names}`, '-keyout', keyFile, '-out', certFile],
-  ]).catch((cause) => {
-    throw new MetaqError('START_REFUSED', `openssl could not make a certificate. ${messageOf(cause)}`, {
-      cause,
-    });
+  const key = '-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes';
+  const request = `req -x509 ${key} -days 365 -subj /CN=metaq`.split(' ');
+  const args = [...request, '-addext', `subjectAltName=${names}`, '-keyout', keyFile, '-out', certFile];
+  await promisify(execFile)('openssl', args).catch((cause) => {
+    const text = `openssl could not make a certificate. ${messageOf(cause)}`;
+    throw new MetaqError('START_REFUSED', text, { cause });
   });
   return { certFile, keyFile, caFile: certFile };
 }
 
-/** TLS, a user and ACLs, on loopback. The passwords stay in `folder`, since ZooKeeper's data would lock out others. */
-export async function secure(folder: string): Promise<Secured> {
+/** Sets up TLS, an admin user and ACLs. The passwords are saved, because the ACLs in ZooKeeper's data outlive a run. */
+export async function secure(folder: string): Promise<SecuritySetup> {
   const tls = await makeCertificate(folder);
   const passwordIn = async (name: string): Promise<string> => {
     const file = join(folder, name);

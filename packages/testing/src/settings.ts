@@ -1,12 +1,12 @@
 import type { ConfigObject, SectionObject } from '@metaq/broker/config';
 
-/** Sections and keys of a server.ini. A null key goes back to its default, and a null topic or user is removed. */
+/** Changes to a server.ini. A null key goes back to its default, and a null topic or user is removed. */
 export interface Settings extends Omit<ConfigObject, 'topics' | 'users'> {
   users?: Record<string, SectionObject | null>;
   topics?: Record<string, SectionObject | null>;
 }
 
-/** `base` with `changes` laid over it, key by key. */
+/** Returns `base` with `changes` applied to it, key by key. */
 export function withSettings(base: ConfigObject, changes: Settings = {}): ConfigObject {
   return {
     ...base,

@@ -12,30 +12,30 @@ import {
   withoutReplica,
   type ZNodeTree,
 } from '@metaq/common/zookeeper';
-import { Positions } from '../groups/group-offsets.ts';
-import { describeLogs, totalOf } from '../queries/log-states.ts';
-import { placesOf, readChildren } from '../queries/nodes.ts';
-import { askAnyLeader, askReplica, orFailure } from '../queries/requests.ts';
-import type { Execution } from '../topics/changes.ts';
+import { type Execution, readExecute } from '../execution.ts';
+import { GroupOffsetReader } from '../groups/group-offsets.ts';
+import { sumOfLogs } from '../queries/log-states.ts';
+import { locationsOf, readChildren } from '../queries/nodes.ts';
+import { askAnyLeader, orFailure } from '../queries/requests.ts';
 import { listBrokers } from './describe.ts';
 
 export interface RemoveBrokerOptions extends Execution {
-  /** Gives up the messages that no group has read, or all that the broker holds if it has not been drained. */
+  /** Allows losing the messages that no group has read, or all of the broker's messages if it was not drained. */
   acceptDataLoss?: boolean | undefined;
 }
 
 export interface BrokerRemoval {
   brokerId: number;
   executed: boolean;
-  /** It cannot be removed until it is down. */
+  /** Whether the broker is running. It cannot be removed until it is stopped. */
   up: boolean;
-  /** The topics that it has not been drained of. */
+  /** The topics from which the broker has not been drained. */
   undrained: string[];
-  /** How many messages it holds of those topics. It is `null` while the broker is down. */
+  /** How many messages of those topics the broker holds. It is `null` while the broker is down. */
   undrainedMessages: number | null;
-  /** What groups have not read there. It is `null` while the broker is down, since only the broker knows. */
+  /** How many messages each group has not read on this broker. The counts are `null` while the broker is down. */
   unread: { group: string; topic: string; messages: number | null }[];
-  /** What its drain has counted. It is `null` if no drain has come that far. */
+  /** The messages that would leave with the broker, as its drain counted them. It is `null` before that count. */
   leaving: LeavingMessages | null;
 }
 
@@ -43,7 +43,7 @@ export interface ReplicaRemoval {
   brokerId: number;
   replicaId: number;
   executed: boolean;
-  /** What the set has afterwards. */
+  /** How many replicas the broker has after the removal. */
   replicaCount: number;
   copiesInSync: number;
 }
@@ -52,9 +52,9 @@ export interface ReplicaReload {
   brokerId: number;
   replicaId: number;
   changes: string[];
-  /** Settings that differ from those in use, and take effect at the next start. */
+  /** The changed settings that take effect only at the next start. */
   needsRestart: string[];
-  /** Why it has not reloaded. */
+  /** Why the replica did not reload its file. */
   problem: string | null;
 }
 
@@ -78,19 +78,12 @@ export async function removeBroker(
   const undrained = shared.filter(([, { brokers }]) => !brokers[brokerId]?.retired).map(([topic]) => topic);
   const up = isUp(cluster, brokerId);
   const unread = await unreadOn(cluster, brokerId, groups, new Set(undrained));
-  const places = shared.flatMap(([, node]) => placesOf(node)).filter((place) => place.brokerId === brokerId);
-  const states = [...(await describeLogs(cluster, places)).values()];
-  const undrainedMessages = totalOf(
-    states.map((state) => (typeof state === 'object' ? state.messages : null)),
-  );
-  const removal = {
-    brokerId,
-    up,
-    undrained,
-    undrainedMessages,
-    unread,
-    leaving: drain?.value.leaving ?? null,
-  };
+  const locations = shared
+    .flatMap(([, node]) => locationsOf(node))
+    .filter((location) => location.brokerId === brokerId);
+  const undrainedMessages = await sumOfLogs(cluster, locations, ({ messages }) => messages);
+  const leaving = drain?.value.leaving ?? null;
+  const removal = { brokerId, up, undrained, undrainedMessages, unread, leaving };
   if (!execute) return { ...removal, executed: false };
 
   if (!up && undrained.length > 0 && !acceptDataLoss) {
@@ -100,7 +93,7 @@ export async function removeBroker(
         `${brokerId}", or give them up with --accept-data-loss.`,
     );
   }
-  // A broker of release 0.1.0 would not check this.
+  // The client checks this too, because a 0.1.0 broker does not.
   if (!up && shared.length > 0 && !acceptDataLoss) checkNothingUnread(brokerId, drain?.value.leaving);
   await askAnyLeader(cluster, 'removeBroker', { brokerId, acceptsLoss: acceptDataLoss });
   for (const group of groups) await forgetBroker(registry, group, brokerId);
@@ -113,29 +106,26 @@ export async function removeReplica(
   replicaId: number,
   given?: Execution,
 ): Promise<ReplicaRemoval> {
-  const options = readOptions('removeReplica', given, { execute: A_FLAG });
+  const execute = readExecute('removeReplica', given);
   if (!AN_ID.accepts(replicaId)) throw wrongOption('removeReplica', 'replicaId', AN_ID.expected, replicaId);
   const set = await readSet(cluster.registry, 'removeReplica', brokerId);
   const { members, inSync } = withoutReplica(set, { brokerId, replicaId, isUp: isUp(cluster, brokerId) });
-  if (options.execute) await askAnyLeader(cluster, 'removeReplica', { brokerId, replicaId });
+  if (execute) await askAnyLeader(cluster, 'removeReplica', { brokerId, replicaId });
   const rest = Object.values(members);
-  return {
-    brokerId,
-    replicaId,
-    executed: options.execute === true,
-    replicaCount: rest.length,
-    copiesInSync: rest.filter(({ storageId }) => inSync.includes(storageId)).length,
-  };
+  const copiesInSync = rest.filter(({ storageId }) => inSync.includes(storageId)).length;
+  return { brokerId, replicaId, executed: execute, replicaCount: rest.length, copiesInSync };
 }
 
-/** Every replica of one broker, or of all. Each reads its own file. */
+/** Asks every replica of one broker, or of all brokers, to read its own server.ini again. */
 export async function reloadBrokers(cluster: Cluster, only?: number): Promise<ReplicaReload[]> {
   if (only !== undefined) await readSet(cluster.registry, 'reload', only);
   const brokers = (await listBrokers(cluster)).filter(({ brokerId }) => brokerId === (only ?? brokerId));
   const reloads = brokers.flatMap(({ brokerId, replicas }) =>
     replicas.map(async (replica): Promise<ReplicaReload> => {
       const { replicaId } = replica;
-      const answer = await orFailure(askReplica(cluster, brokerId, replica, 'reload', {}));
+      const connection = cluster.connectTo(brokerId, replicaId, replica);
+      const reloading = connection.greeting.then(() => connection.request('reload', {}));
+      const answer = await orFailure(reloading).finally(() => connection.close());
       return answer instanceof MetaqError
         ? { brokerId, replicaId, changes: [], needsRestart: [], problem: answer.message }
         : { brokerId, replicaId, ...answer.reply, problem: null };
@@ -161,32 +151,17 @@ async function unreadOn(
   groups: readonly string[],
   topics: ReadonlySet<string>,
 ): Promise<BrokerRemoval['unread']> {
-  const positions = new Positions(cluster.registry);
-  const readers = await Promise.all(
-    groups.map(async (group) =>
-      [...(await positions.ofGroup(group))]
-        .filter(([topic]) => topics.has(topic))
-        .map(([topic, all]) => ({
-          group,
-          topic,
-          here: all
-            .filter((each) => each.brokerId === brokerId)
-            .map((each) => ({ ...each, offset: each.offset ?? 0 })),
-        })),
-    ),
-  );
-  const states = await describeLogs(
-    cluster,
-    readers.flat().flatMap(({ here }) => here),
-  );
-  return readers.flat().flatMap(({ group, topic, here }) => {
-    const lags = here.map((position) => {
-      const state = states.get(position);
-      return typeof state === 'object' ? state.lag : null;
+  const reader = new GroupOffsetReader(cluster.registry);
+  const unreadBy = async (group: string): Promise<BrokerRemoval['unread']> => {
+    const read = [...(await reader.ofGroup(group))].filter(([topic]) => topics.has(topic));
+    const counts = read.map(async ([topic, all]) => {
+      const here = all.filter((each) => each.brokerId === brokerId);
+      const queries = here.map((each) => ({ ...each, offset: each.offset ?? 0 }));
+      return { group, topic, messages: await sumOfLogs(cluster, queries, ({ lag }) => lag) };
     });
-    const messages = totalOf(lags);
-    return messages === 0 ? [] : [{ group, topic, messages }];
-  });
+    return (await Promise.all(counts)).filter(({ messages }) => messages !== 0);
+  };
+  return (await Promise.all(groups.map(unreadBy))).flat();
 }
 
 async function forgetBroker(tree: ZNodeTree, group: string, brokerId: number): Promise<void> {

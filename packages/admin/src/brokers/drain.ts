@@ -1,13 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { sleep } from '@metaq/common/async';
-import {
-  A_FLAG,
-  A_FUNCTION,
-  A_SIGNAL,
-  type Cluster,
-  type OptionRules,
-  readOptions,
-} from '@metaq/common/client';
+import { A_FLAG, A_FUNCTION, A_SIGNAL, type Cluster, readOptions } from '@metaq/common/client';
 import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
 import {
   checkNothingUnread,
@@ -19,15 +12,15 @@ import {
   repeatIfLost,
   type ZNodeTree,
 } from '@metaq/common/zookeeper';
-import { readChildren } from '../queries/nodes.ts';
+import { readBrokerIds, readChildren } from '../queries/nodes.ts';
 import { askAnyLeader } from '../queries/requests.ts';
 
 export interface DrainStatus {
   brokerId: number;
   state: 'serving' | 'draining' | 'drained';
-  /** A sentence for each thing that the drain waits for. */
+  /** Each sentence names one thing that the drain is waiting for. */
   waitingFor: string[];
-  /** What leaves the cluster with the broker. It is `null` until the drain waits for nothing else. */
+  /** The messages that leave the cluster with the broker. It is `null` until the drain waits for nothing else. */
   leaving: LeavingMessages | null;
 }
 
@@ -38,20 +31,14 @@ export interface DrainOptions {
   acceptDataLoss?: boolean | undefined;
   /** Called whenever what the drain waits for has changed. */
   onProgress?: ((status: DrainStatus) => void) | undefined;
-  /** Ends the waiting, and not the drain. */
+  /** Aborting it stops the wait. The drain itself goes on. */
   signal?: AbortSignal | undefined;
 }
 
-const RULES: OptionRules<DrainOptions> = {
-  wait: A_FLAG,
-  acceptDataLoss: A_FLAG,
-  onProgress: A_FUNCTION,
-  signal: A_SIGNAL,
-};
-
+const RULES = { wait: A_FLAG, acceptDataLoss: A_FLAG, onProgress: A_FUNCTION, signal: A_SIGNAL };
 const POLL_MS = 250;
 
-/** The broker does the work itself, so the drain goes on whatever becomes of this client. */
+/** Starts a drain and polls its status. The broker does the work, so the drain goes on if this client exits. */
 export async function drainBroker(
   cluster: Cluster,
   brokerId: number,
@@ -60,25 +47,25 @@ export async function drainBroker(
   const options = readOptions('drainBroker', given, RULES);
   const { wait = true, acceptDataLoss: acceptsLoss, onProgress, signal } = options;
   const { registry } = cluster;
-  await checkBroker(registry, brokerId);
+  await checkBrokerExists(registry, brokerId);
   if (!(await registry.read(paths.drain(brokerId)))) await checkSuccessors(registry, brokerId);
   await askAnyLeader(cluster, 'setDrain', { brokerId, isDraining: true, acceptsLoss, wantsRecount: wait });
-  // The broker has written through another server, and this client's may not have heard of it yet.
+  // The broker may have written through another ZooKeeper server, which this client's server may lag behind.
   await repeatIfLost(() => registry.sync());
 
-  let told: DrainStatus | undefined;
+  let reported: DrainStatus | undefined;
   for (;;) {
     const status = await readStatus(cluster, brokerId).catch((error) => {
-      if (told && hasCode(error, 'ZOOKEEPER_UNAVAILABLE')) return told;
+      if (reported && hasCode(error, 'ZOOKEEPER_UNAVAILABLE')) return reported;
       throw error;
     });
     if (status.state === 'serving')
       throw new MetaqError('ABORTED', `The drain of broker ${brokerId} was cancelled.`);
     if (status.state === 'drained' || !wait) return status;
-    // The drain goes on, and ends by itself if those messages expire or a group reads them.
+    // This throws, but the drain goes on, and ends by itself if the unread messages expire or a group reads them.
     if (status.leaving) checkNothingUnread(brokerId, status.leaving);
-    if (!isDeepStrictEqual(status, told)) onProgress?.(status);
-    told = status;
+    if (!isDeepStrictEqual(status, reported)) onProgress?.(status);
+    reported = status;
     await sleep(POLL_MS, { signal }).catch((cause) => {
       throw new MetaqError('ABORTED', `Stopped waiting. The drain of broker ${brokerId} goes on.`, { cause });
     });
@@ -87,7 +74,7 @@ export async function drainBroker(
 
 /** Puts a broker back in service, whether or not its drain has ended. */
 export async function cancelDrain(cluster: Cluster, brokerId: number): Promise<DrainStatus> {
-  await checkBroker(cluster.registry, brokerId);
+  await checkBrokerExists(cluster.registry, brokerId);
   await askAnyLeader(cluster, 'setDrain', { brokerId, isDraining: false });
   return { brokerId, state: 'serving', waitingFor: [], leaving: null };
 }
@@ -106,14 +93,14 @@ async function readStatus({ registry, routes }: Cluster, brokerId: number): Prom
   return { brokerId, state: 'draining', waitingFor, leaving };
 }
 
-async function checkBroker(tree: ZNodeTree, brokerId: number): Promise<void> {
-  const known = (await tree.children(paths.replicaSets)).map(Number).sort((a, b) => a - b);
+async function checkBrokerExists(tree: ZNodeTree, brokerId: number): Promise<void> {
+  const known = await readBrokerIds(tree);
   if (known.includes(brokerId)) return;
   const hint = known.length > 0 ? ` The brokers are ${known.join(', ')}.` : '';
   throw new MetaqError('UNKNOWN_BROKER', `There is no broker ${JSON.stringify(brokerId)}.${hint}`);
 }
 
-/** Refuses a drain that would leave a topic with nowhere to write. */
+/** Refuses a drain that would leave a topic with no writable partition. */
 async function checkSuccessors(tree: ZNodeTree, brokerId: number): Promise<void> {
   const leaving = new Set([String(brokerId), ...(await tree.children(paths.drains))]);
   for (const [topic, { brokers }] of await readChildren(tree, paths.topics, codecs.topic)) {

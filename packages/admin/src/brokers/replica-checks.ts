@@ -1,28 +1,28 @@
-/** Asks replicas whether they run. The registry cannot tell, since it goes on listing those that have died. */
+/** Asks replicas whether they are running. ZooKeeper cannot tell, since it still lists those that have died. */
 
-import { clearTimeout, setTimeout } from '@metaq/common/async';
+import { waitAtMost } from '@metaq/common/async';
 import type { Cluster, Connection } from '@metaq/common/client';
 import { MetaqError, type ReplicaStatus } from '@metaq/common/protocol';
 import { formatServer } from '@metaq/common/zookeeper';
 import { connectionTo, orFailure } from '../queries/requests.ts';
 
-/** What asking one replica has shown. */
+/** The result of contacting one replica. */
 export interface ReplicaCheck {
   up: boolean;
-  /** Absent if it is down, has refused this client, or is a follower that was not asked. */
+  /** The status is absent if the replica is down, refused this client, or is a follower that was not asked. */
   status?: ReplicaStatus | undefined;
-  /** Why it has not answered, or has refused. */
+  /** Why the replica did not answer, or why it refused the connection. */
   failure?: string;
 }
 
-interface Address {
+interface ReplicaAddress {
   replicaId: number;
   host: string;
   port: number;
 }
 
 const ANSWER_MS = 2000;
-/** Only a replica that runs can give these refusals. */
+/** These errors prove that a replica is running, although it refuses this client. */
 const REFUSALS = new Set([
   'UNAUTHENTICATED',
   'TOO_MANY_LOGINS',
@@ -32,14 +32,14 @@ const REFUSALS = new Set([
 ]);
 
 /**
- * Checks each replica of a set, by id. The leader is asked over the standing connection and vouches for the
- * followers that it hears from. So a healthy set costs one request, and its followers need not be reachable from here.
+ * Checks each replica of a broker. The leader is asked over the existing connection, and reports the followers that it
+ * hears from. So a healthy broker costs one request, and its followers need not be reachable from this client.
  */
 export async function checkReplicas(
   cluster: Cluster,
   brokerId: number,
-  replicas: readonly Address[],
-  leader: Address | null,
+  replicas: readonly ReplicaAddress[],
+  leader: ReplicaAddress | null,
 ): Promise<Map<number, ReplicaCheck>> {
   const checks = new Map<number, ReplicaCheck>();
   const link = leader && (await orFailure(connectionTo(cluster, brokerId)));
@@ -52,20 +52,15 @@ export async function checkReplicas(
   await Promise.all(
     others.map(async (replica) => {
       const connection = cluster.connectTo(brokerId, replica.replicaId, replica);
-      checks.set(
-        replica.replicaId,
-        await checkOf(
-          connection.greeting.then(({ status }) => status),
-          replica,
-        ),
-      );
+      const status = connection.greeting.then((greeting) => greeting.status);
+      checks.set(replica.replicaId, await checkOf(status, replica));
       connection.close();
     }),
   );
   return checks;
 }
 
-/** A leader of version 0.1.0 gives its problem only among its vitals, and only to an admin. */
+/** Asks a leader for its status. A 0.1.0 leader reports it only in the `vitals` request, and only to an admin. */
 async function statusOfLeader(connection: Connection): Promise<ReplicaStatus | undefined> {
   const { status } = await connection.greet();
   if (status) return status;
@@ -79,15 +74,14 @@ async function statusOfLeader(connection: Connection): Promise<ReplicaStatus | u
   };
 }
 
-function checkOf(asking: Promise<ReplicaStatus | undefined>, address: Address): Promise<ReplicaCheck> {
-  return new Promise((resolve) => {
-    const failure = `The replica at ${formatServer(address)} did not answer within ${ANSWER_MS} ms.`;
-    const timer = setTimeout(() => resolve({ up: false, failure }), ANSWER_MS);
-    void asking
-      .then(
-        (status) => resolve({ up: true, status }),
-        ({ code, message }: MetaqError) => resolve({ up: REFUSALS.has(code), failure: message }),
-      )
-      .finally(() => clearTimeout(timer));
-  });
+async function checkOf(
+  asking: Promise<ReplicaStatus | undefined>,
+  address: ReplicaAddress,
+): Promise<ReplicaCheck> {
+  const check = asking.then(
+    (status) => ({ up: true, status }),
+    ({ code, message }: MetaqError) => ({ up: REFUSALS.has(code), failure: message }),
+  );
+  const failure = `The replica at ${formatServer(address)} did not answer within ${ANSWER_MS} ms.`;
+  return (await waitAtMost(ANSWER_MS, check)) ?? { up: false, failure };
 }

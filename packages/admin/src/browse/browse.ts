@@ -20,10 +20,10 @@ import {
 } from '@metaq/common/protocol';
 import type { Message } from '@metaq/consumer';
 import type { PlainMessage } from '@metaq/consumer/message-json';
-import { logReader, type ReadLog } from '../queries/log-scan.ts';
+import { logReader } from '../queries/log-scan.ts';
 import { describeLogs, type LogState } from '../queries/log-states.ts';
-import { type PartitionPlace, placesOf, readTopic } from '../queries/nodes.ts';
-import { A_POINT, chosen, offsetsAt, offsetWithin, type Point } from '../queries/offsets.ts';
+import { locationsOf, type PartitionLocation, readTopic } from '../queries/nodes.ts';
+import { A_POINT, offsetsAt, offsetWithin, type Point, selectPartitions } from '../queries/offsets.ts';
 import {
   type BrowseCursor,
   type Direction,
@@ -32,39 +32,39 @@ import {
   offsetIn,
   offsetsOf,
 } from './cursor.ts';
-import { type PagePart, type PageSource, readPage } from './page.ts';
+import { type PageCoverage, type PageSource, readPage } from './page.ts';
 
 export interface BrowseOptions {
-  /** All by default. */
+  /** Reads only this partition. The default is all partitions. */
   partition?: Partition | undefined;
   /** Where to begin in each partition: `'earliest'` by default. `'latest'` gives the last messages. */
   from?: Point | undefined;
-  /** The `older` or `newer` of a page, which takes the place of `from`. Keep the other options as they were. */
+  /** The `older` or `newer` cursor of a page. It replaces `from`, and the other options must stay the same. */
   cursor?: string | undefined;
-  /** Only messages with this key. Keys have no index, so every message is read until the page is full. */
+  /** Keeps only messages with this key. Keys have no index, so every message is read until the page is full. */
   key?: string | undefined;
-  /** Only messages with this id. */
+  /** Keeps only messages with this id. */
   id?: string | undefined;
-  /** Only messages that have all these headers, with these values. */
+  /** Keeps only messages that have all these headers, with these values. */
   headers?: Record<string, string> | undefined;
-  /** Only messages for which this returns true. */
+  /** Keeps only messages for which this function returns true. */
   filter?: ((message: Message) => boolean) | undefined;
-  /** 20 by default, and 1,000 at most. */
+  /** The most messages on a page: 20 by default, and 1,000 at most. */
   limit?: number | undefined;
-  /** Ends the page after searching for about this long, with what has been found. Its cursors go on from there. */
+  /** Ends the page with what was found after about this long. The page's cursors continue the search. */
   searchMs?: number | undefined;
   /** Stops the search, which then rejects with the signal's reason. */
   signal?: AbortSignal | undefined;
-  /** Hears how many offsets have been searched, and of how many at most. */
+  /** Called with the number of offsets searched so far, and the most that the search can cover. */
   onProgress?: ((searched: number, total: number) => void) | undefined;
 }
 
 export interface Browsed {
-  /** The oldest first. Fewer than `limit` if they would take more than 32 MiB. */
+  /** The messages, oldest first. There are fewer than `limit` if they would take more than 32 MiB. */
   messages: PlainMessage[];
-  /** Offsets that were passed over because their messages are lost. */
+  /** The ranges of offsets that were skipped because their messages are lost. */
   gaps: (Gap & { partition: Partition })[];
-  /** Partitions that could not be read to the end. A later page takes them up where they were left. */
+  /** The partitions that could not be read to the end. A later page resumes them where this one stopped. */
   unavailable: { partition: Partition; problem: string }[];
   /** The cursor of the page before this one, or `null` if nothing that can be read now is older. */
   older: string | null;
@@ -72,10 +72,10 @@ export interface Browsed {
   newer: string | null;
 }
 
-/** Where a page begins: the cursor that it was given, or else one that stands for `from`. */
+/** Where a page begins. It comes from the caller's cursor, or else from the `from` option. */
 interface PageStart extends Omit<BrowseCursor, 'offsets'> {
-  /** It lacks a partition that has no place yet and cannot be read now. */
-  cuts: Map<PartitionPlace, number>;
+  /** The starting offset in each partition. One that is unavailable, and that no earlier page has read, is missing. */
+  cuts: Map<PartitionLocation, number>;
 }
 
 const MAX_PAGE_BYTES = 32 * MIB;
@@ -98,7 +98,7 @@ export async function browse(cluster: Cluster, topic: string, given?: BrowseOpti
     onProgress: A_FUNCTION,
   });
   const { signal } = options;
-  // The search itself ends only at its next fetch, and a silent broker can put that off.
+  // An abort rejects at once, because the search notices it only at its next fetch, which a hung broker can delay.
   return new Promise((resolve, reject) => {
     if (signal?.aborted) throw signal.reason;
     const abort = (): void => reject(signal?.reason);
@@ -113,27 +113,27 @@ async function search(cluster: Cluster, topic: string, options: BrowseOptions): 
   const { partition, limit = 20, searchMs = Number.POSITIVE_INFINITY, signal, onProgress } = options;
   const deadlineMs = performance.now() + searchMs;
   const node = await readTopic(cluster.registry, topic);
-  const places = chosen(placesOf(node), topic, partition);
+  const locations = selectPartitions(locationsOf(node), topic, partition);
   const unavailable: Browsed['unavailable'] = [];
-  const logs = new Map<PartitionPlace, LogState>();
-  for (const [place, state] of await describeLogs(cluster, places, { acceptsLowEnd: true })) {
-    if (typeof state === 'string') unavailable.push({ partition: place.partition, problem: state });
-    else logs.set(place, state);
+  const logs = new Map<PartitionLocation, LogState>();
+  for (const [location, state] of await describeLogs(cluster, locations, { acceptsLowEnd: true })) {
+    if (typeof state === 'string') unavailable.push({ partition: location.partition, problem: state });
+    else logs.set(location, state);
   }
 
   const { cuts, ...start } =
     options.cursor === undefined
       ? await startAtPoint(cluster, logs, node.id, options)
-      : await startAtCursor(cluster, logs, places, checked(options.cursor, topic, node.id, partition));
-  const sources = new Map<PartitionPlace, PageSource>();
-  for (const place of places) {
-    const log = logs.get(place);
+      : await startAtCursor(cluster, logs, locations, readCursor(options.cursor, topic, node.id, partition));
+  const sources = new Map<PartitionLocation, PageSource>();
+  for (const location of locations) {
+    const log = logs.get(location);
     if (!log) continue;
-    const cut = Math.min(cuts.get(place) as number, log.endOffset);
+    const cut = Math.min(cuts.get(location) as number, log.endOffset);
     const [first, end] =
       start.direction === 'newer' ? [cut, log.endOffset] : [Math.min(log.startOffset, cut), cut];
-    const read = stoppedBy(signal, logReader(cluster, place));
-    sources.set(place, { partition: place.partition, read, start: first, end });
+    const read = logReader(cluster, location, signal);
+    sources.set(location, { partition: location.partition, read, start: first, end });
   }
 
   const total = [...sources.values()].reduce((sum, source) => sum + source.end - source.start, 0);
@@ -151,7 +151,8 @@ async function search(cluster: Cluster, topic: string, options: BrowseOptions): 
     },
   });
 
-  const partOf = (place: PartitionPlace): PagePart | undefined => parts.get(sources.get(place) as PageSource);
+  const partOf = (location: PartitionLocation): PageCoverage | undefined =>
+    parts.get(sources.get(location) as PageSource);
   const gaps: Browsed['gaps'] = [];
   for (const [{ partition }, part] of parts) {
     for (const gap of part.gaps) gaps.push({ ...gap, partition });
@@ -159,21 +160,21 @@ async function search(cluster: Cluster, topic: string, options: BrowseOptions): 
   }
   const cursorTo = (direction: Direction): string | null => {
     const isOnwards = direction === start.direction;
-    const edgeOf = (place: PartitionPlace): number | null =>
-      (isOnwards ? partOf(place)?.reached : undefined) ?? cuts.get(place) ?? null;
-    const hasMore = [...logs].some(([place, { startOffset, endOffset }]) => {
-      if (isOnwards && partOf(place)?.problem !== undefined) return false;
-      const edge = Math.max(edgeOf(place) as number, startOffset);
+    const edgeOf = (location: PartitionLocation): number | null =>
+      (isOnwards ? partOf(location)?.reached : undefined) ?? cuts.get(location) ?? null;
+    const hasMore = [...logs].some(([location, { startOffset, endOffset }]) => {
+      if (isOnwards && partOf(location)?.problem !== undefined) return false;
+      const edge = Math.max(edgeOf(location) as number, startOffset);
       return direction === 'newer' ? edge < endOffset : edge > startOffset;
     });
-    return hasMore ? encodeCursor({ ...start, direction, offsets: offsetsOf(places, edgeOf) }) : null;
+    return hasMore ? encodeCursor({ ...start, direction, offsets: offsetsOf(locations, edgeOf) }) : null;
   };
   return { messages, gaps, unavailable, older: cursorTo('older'), newer: cursorTo('newer') };
 }
 
 async function startAtPoint(
   cluster: Cluster,
-  logs: Map<PartitionPlace, LogState>,
+  logs: Map<PartitionLocation, LogState>,
   topicId: number,
   { from = 'earliest', partition }: BrowseOptions,
 ): Promise<PageStart> {
@@ -189,39 +190,32 @@ async function startAtPoint(
 
 async function startAtCursor(
   cluster: Cluster,
-  logs: Map<PartitionPlace, LogState>,
-  places: readonly PartitionPlace[],
+  logs: Map<PartitionLocation, LogState>,
+  locations: readonly PartitionLocation[],
   cursor: BrowseCursor,
 ): Promise<PageStart> {
   const { topicId, partition, direction, origin } = cursor;
-  const unplaced = new Map([...logs].filter(([place]) => offsetIn(cursor, place) === null));
+  const unresolved = new Map([...logs].filter(([location]) => offsetIn(cursor, location) === null));
   const cuts =
     typeof origin === 'number'
-      ? new Map(Array.from(unplaced, ([place, log]) => [place, offsetWithin(log, origin)]))
-      : await offsetsAt(cluster, unplaced, new Date(origin.timeMs));
-  for (const place of places) {
-    const offset = offsetIn(cursor, place);
-    if (offset !== null) cuts.set(place, offset);
+      ? new Map(Array.from(unresolved, ([location, log]) => [location, offsetWithin(log, origin)]))
+      : await offsetsAt(cluster, unresolved, new Date(origin.timeMs));
+  for (const location of locations) {
+    const offset = offsetIn(cursor, location);
+    if (offset !== null) cuts.set(location, offset);
   }
   return { topicId, partition, direction, origin, cuts };
 }
 
-function checked(
-  text: string,
-  topic: string,
-  topicId: number,
-  partition: Partition | undefined,
-): BrowseCursor {
+function readCursor(text: string, topic: string, topicId: number, partition?: Partition): BrowseCursor {
   const cursor = decodeCursor(text);
-  if (cursor.topicId !== topicId) {
-    throw new MetaqError(
-      'INVALID_OPTION',
-      `The cursor belongs to another topic, or to one that was deleted before ${quote(topic)} was created.`,
-    );
-  }
-  if (cursor.partition === partition) return cursor;
+  if (cursor.topicId === topicId && cursor.partition === partition) return cursor;
   const scope = cursor.partition === undefined ? 'all partitions' : `partition ${quote(cursor.partition)}`;
-  throw new MetaqError('INVALID_OPTION', `The cursor came from browsing ${scope}. Go on with the same.`);
+  const problem =
+    cursor.topicId === topicId
+      ? `The cursor came from browsing ${scope}. Go on with the same.`
+      : `The cursor belongs to another topic, or to one that was deleted before ${quote(topic)} was created.`;
+  throw new MetaqError('INVALID_OPTION', problem);
 }
 
 function matcherOf({ key, id, headers = {}, filter }: BrowseOptions): (message: Message) => boolean {
@@ -231,11 +225,4 @@ function matcherOf({ key, id, headers = {}, filter }: BrowseOptions): (message: 
     (id === undefined || message.id === id) &&
     wanted.every(([name, value]) => message.headers[name] === value) &&
     (filter === undefined || filter(message));
-}
-
-function stoppedBy(signal: AbortSignal | undefined, read: ReadLog): ReadLog {
-  return (offset, maxBytes) => {
-    if (signal?.aborted) throw signal.reason;
-    return read(offset, maxBytes);
-  };
 }

@@ -1,4 +1,4 @@
-/** The text that `browse` gives for the next page, and takes back. */
+/** Encodes and decodes the opaque cursors that `browse` returns for the previous and the next page. */
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
 import {
   among,
@@ -13,22 +13,22 @@ import {
   type Partition,
   tableOf,
 } from '@metaq/common/protocol';
-import type { PartitionPlace } from '../queries/nodes.ts';
+import type { PartitionLocation } from '../queries/nodes.ts';
 
 export type Direction = 'older' | 'newer';
 
 /**
- * Cuts every partition into the messages that are older and those that are newer. It has an offset for each, and not
- * one time for all, since messages share timestamps and the clocks of brokers differ.
+ * Divides each partition into older and newer messages. It holds an offset for each partition, not one time for all,
+ * because messages share timestamps and the clocks of brokers differ.
  */
 export interface BrowseCursor {
   topicId: number;
-  /** The one partition that is browsed, if it is not all of them. */
+  /** The partition that is being browsed, if only one is. */
   partition?: Partition | undefined;
   direction: Direction;
-  /** By broker id and index. It is `null` for a partition that no page has been able to read yet. */
+  /** The dividing offsets, by broker id and partition index. One is `null` if no page could read that partition. */
   offsets: Record<number, (number | null)[]>;
-  /** Where such a partition is to be cut: at an offset, or at a time in epoch milliseconds. */
+  /** Where a partition with a `null` offset will be divided: at this offset, or at this time in epoch milliseconds. */
   origin: number | { timeMs: number };
 }
 
@@ -43,7 +43,7 @@ const isCursor = having({
 });
 
 export function encodeCursor(cursor: BrowseCursor): string {
-  // The letter is the format's version. It also keeps a command line from reading the cursor as a flag.
+  // The leading "a" is the format's version. It also keeps a command line from reading the cursor as a flag.
   return `a${deflateRawSync(JSON.stringify(cursor)).toString('base64url')}`;
 }
 
@@ -53,26 +53,26 @@ export function decodeCursor(text: string): BrowseCursor {
     const cursor = JSON.parse(inflateRawSync(packed, { maxOutputLength: MAX_CURSOR_BYTES }).toString());
     if (text.startsWith('a') && isCursor(cursor)) return cursor;
   } catch {
-    // It is refused below, like a cursor that has the wrong shape.
+    // Text that cannot be decoded is refused below, like a cursor of the wrong shape.
   }
   throw new MetaqError('INVALID_OPTION', 'That is no cursor. Give the whole "older" or "newer" of a page.');
 }
 
-/** All the messages of a partition that came after the cursor was made are newer than it. */
-export function offsetIn({ offsets }: BrowseCursor, { brokerId, index }: PartitionPlace): number | null {
+/** Returns a partition's dividing offset. It is 0 for a partition that was added after the cursor was made. */
+export function offsetIn({ offsets }: BrowseCursor, { brokerId, index }: PartitionLocation): number | null {
   const offset = offsets[brokerId]?.[index];
   return offset === undefined ? 0 : offset;
 }
 
 export function offsetsOf(
-  places: readonly PartitionPlace[],
-  offsetOf: (place: PartitionPlace) => number | null,
+  locations: readonly PartitionLocation[],
+  offsetOf: (location: PartitionLocation) => number | null,
 ): BrowseCursor['offsets'] {
   const offsets: BrowseCursor['offsets'] = {};
-  for (const place of places) {
-    const ofBroker = offsets[place.brokerId] ?? [];
-    ofBroker[place.index] = offsetOf(place);
-    offsets[place.brokerId] = ofBroker;
+  for (const location of locations) {
+    const ofBroker = offsets[location.brokerId] ?? [];
+    ofBroker[location.index] = offsetOf(location);
+    offsets[location.brokerId] = ofBroker;
   }
   return offsets;
 }

@@ -45,7 +45,7 @@ function readerOf(extents, batchCount) {
   };
 }
 
-const placesOf = (messages) => messages.map(({ partition, offset }) => `${partition}@${offset}`);
+const locationsOf = (messages) => messages.map(({ partition, offset }) => `${partition}@${offset}`);
 const byPlace = (a, b) =>
   a.partition.localeCompare(b.partition) || (a.offset ?? a.fromOffset) - (b.offset ?? b.fromOffset);
 
@@ -81,15 +81,17 @@ test.each(Array.from({ length: 150 }, (_, seed) => seed))(
         sources = rest;
       }
       const inPartitions = messages.toSorted((a, b) => a.partition.localeCompare(b.partition));
-      expect(placesOf(inPartitions)).toEqual(placesOf(expected));
+      expect(locationsOf(inPartitions)).toEqual(locationsOf(expected));
       expect(gaps.sort(byPlace)).toEqual(logs.flatMap((log) => log.gaps));
       if (isClockSteady && !isHurried)
-        expect(placesOf(messages)).toEqual(placesOf(expected.toSorted((a, b) => a.timestamp - b.timestamp)));
+        expect(locationsOf(messages)).toEqual(
+          locationsOf(expected.toSorted((a, b) => a.timestamp - b.timestamp)),
+        );
     }
   },
 );
 
-test('going back reads little, across a gap of 2^46 and where small messages follow large ones', async () => {
+test('paging backwards fetches little, across a gap of 2^46 and where small messages follow large ones', async () => {
   const batchOf = (startOffset, length) => ({
     startOffset,
     endOffset: startOffset + 1,

@@ -11,7 +11,7 @@ import type { Direction } from './cursor.ts';
 export interface PageSource {
   partition: Partition;
   read: ReadLog;
-  /** The offsets that lie in the page's direction. The end is exclusive. */
+  /** The range of offsets that the page may take messages from. The end is exclusive. */
   start: number;
   end: number;
 }
@@ -22,15 +22,15 @@ export interface PageRequest {
   limit: number;
   maxBytes: number;
   matches(message: Message): boolean;
-  /** Once this says so, no more is searched than the first fetch of each partition. */
+  /** Once this returns true, each remaining partition gets only one fetch. */
   isOutOfTime(): boolean;
-  /** Hears of each further stretch of offsets that has been searched. */
+  /** Called after each fetch with the number of offsets that it searched. */
   onSearched(offsets: number): void;
 }
 
-/** What a page has taken of one partition. */
-export interface PagePart {
-  /** The page has every match between the offset where it began and this one, and no other. */
+/** Describes how much of one partition a page covers. */
+export interface PageCoverage {
+  /** The page holds exactly the partition's matching messages between its starting offset and this one. */
   reached: number;
   gaps: Gap[];
   /** Why the partition could not be read any further. */
@@ -38,17 +38,17 @@ export interface PagePart {
 }
 
 export interface Page {
-  /** The oldest first. */
+  /** The messages are ordered oldest first. */
   messages: PlainMessage[];
-  parts: Map<PageSource, PagePart>;
+  parts: Map<PageSource, PageCoverage>;
 }
 
-/** It reads one partition at a time, so that it holds no more than a page and a few fetches. */
+/** Reads one page. It scans one partition at a time, so that memory holds only the page and a few fetches. */
 export async function readPage(sources: readonly PageSource[], request: PageRequest): Promise<Page> {
   const isForwards = request.direction === 'newer';
-  const selection = new Selection(request);
+  const selection = new PageSelection(request);
   const scans = sources.map((source) => new PartitionScan(source, request, selection));
-  // Of messages with one timestamp, those of the partition that is scanned first come first.
+  // When timestamps are equal, the messages of the partition that is scanned first come first.
   for (const scan of isForwards ? scans : scans.toReversed()) await scan.run();
   const messages = selection.messages;
   return {
@@ -58,19 +58,19 @@ export async function readPage(sources: readonly PageSource[], request: PageRequ
 }
 
 interface Candidate {
-  /** Its timestamp, made to rise in the direction of the page. */
+  /** The sort key. It is the timestamp, negated when paging backwards, so that lower ranks are always wanted first. */
   rank: number;
   message: PlainMessage;
   bytes: number;
   scan: PartitionScan;
 }
 
-/** The messages of the lowest ranks that have been added, within a count and a size. Ties go to the first added. */
-class Selection {
+/** Holds the lowest-ranked messages seen so far, within the page's count and size limits. Earlier ones win ties. */
+class PageSelection {
   readonly #request: PageRequest;
   readonly #candidates: Candidate[] = [];
   #bytes = 0;
-  /** Nothing of this rank or above can be on the page any more. */
+  /** A message of this rank or higher can no longer be on the page. */
   #closedFrom = Number.POSITIVE_INFINITY;
 
   constructor(request: PageRequest) {
@@ -85,7 +85,7 @@ class Selection {
     return rank < this.#closedFrom;
   }
 
-  /** Gives the candidates that no longer fit, the last first. The new one may be among them. */
+  /** Adds a candidate and returns those that no longer fit, highest rank first. The new one may be among them. */
   add(candidate: Candidate): Candidate[] {
     const { limit, maxBytes } = this.#request;
     const candidates = this.#candidates;
@@ -103,17 +103,17 @@ class Selection {
   }
 }
 
-/** Offers the messages of one partition to the selection, and keeps track of how far the page reaches in it. */
+/** Scans one partition for messages to add to the page, and tracks the offset up to which the page covers it. */
 class PartitionScan {
   readonly source: PageSource;
   readonly #request: PageRequest;
-  readonly #selection: Selection;
+  readonly #selection: PageSelection;
   readonly #isForwards: boolean;
   readonly #gaps: Gap[] = [];
   #reached: number;
   #problem: string | undefined;
 
-  constructor(source: PageSource, request: PageRequest, selection: Selection) {
+  constructor(source: PageSource, request: PageRequest, selection: PageSelection) {
     this.source = source;
     this.#request = request;
     this.#selection = selection;
@@ -121,7 +121,7 @@ class PartitionScan {
     this.#reached = this.#isForwards ? source.start : source.end;
   }
 
-  get part(): PagePart {
+  get part(): PageCoverage {
     const reached = this.#reached;
     const gaps = this.#isForwards
       ? this.#gaps.filter(({ toOffset }) => toOffset <= reached)
@@ -145,7 +145,7 @@ class PartitionScan {
         const [fromOffset, toOffset] = [Math.max(startOffset, start), Math.min(endOffset, end)];
         if (gap) this.#gaps.push({ fromOffset, toOffset, reason: gap.reason });
         if (batch?.kind === 'data') {
-          // The ranks of a partition never fall, even if its timestamps do, so a page takes a run of its offsets.
+          // Ranks never fall within a partition, even if timestamps do, so a page covers consecutive offsets.
           rank = Math.max(rank, isForwards ? batch.appendTimeMs : -batch.appendTimeMs);
           if (!this.#selection.admits(rank)) return;
           const messages = [...messagesOf({ topic, partition }, unpackBatch(batch))].slice(
@@ -164,7 +164,7 @@ class PartitionScan {
     }
   }
 
-  /** Whether the message is on the page, so far. */
+  /** Offers a message to the selection, and returns whether it was kept. */
   #offer(message: Message, rank: number): boolean {
     const candidate = { rank, message: plainMessage(message), bytes: message.bytes.length, scan: this };
     const dropped = this.#selection.add(candidate);

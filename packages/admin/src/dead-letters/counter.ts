@@ -11,7 +11,7 @@ import { type LetterState, RedriveState } from './redrive-state.ts';
 export type { LetterState };
 export type LetterCounts = Record<LetterState, number>;
 
-/** In one partition of dead letters, those of one `origin` from `start` up to the next span have this state. */
+/** Says that in a dead-letter partition, the letters from `origin` have this state from `start` to the next span. */
 export interface LetterSpan {
   partition: Partition;
   origin: Partition;
@@ -19,39 +19,39 @@ export interface LetterSpan {
   state: LetterState;
 }
 
-/** A group's letters from one topic, in one partition of dead letters. */
+/** Counts the dead letters that one group made from one topic, within one dead-letter partition. */
 export interface LetterSource {
   topic: string;
   letterTopic: string;
   counts: LetterCounts;
-  /** How many are written each second. */
+  /** How many of these dead letters are written each second. */
   rate: number | null;
-  /** For each origin in rising order. */
+  /** The spans of each origin partition are in ascending order of offset. */
   spans: LetterSpan[];
 }
 
 export interface GroupLetters {
   group: string;
-  /** The dead-letter topics that it has written to, and that still exist. */
+  /** The dead-letter topics that the group has written to, and that still exist. */
   letterTopics: string[];
   sources: LetterSource[];
   /** Why there may be more letters than are counted. */
   problem: string | null;
 }
 
-/** One count reads about this much, so that a large topic is read over many and costs its broker little. */
+/** One call of `count` reads about this much, so a large topic is read over many calls and loads its broker little. */
 const BYTES_PER_COUNT = 4 * MIB;
-/** Each takes 8 bytes here. */
+/** This bounds the counter's memory, since it keeps 8 bytes for each dead letter. */
 const MAX_LETTERS = 2_000_000;
 
 /**
- * Counts each group's dead letters by their state. Only a letter's headers say whose it is, so this reads every letter
- * once and remembers its offset. The states come from the registry anew at each count.
+ * Counts each group's dead letters by redrive state. Only a letter's headers name its group, so this reads every letter
+ * once and remembers its offset. The redrive states are read from ZooKeeper again at each count.
  */
 export class LetterCounter {
   #indexes = new Map<string, LogIndex>();
 
-  /** One call at a time. */
+  /** Calls must not overlap, because each one updates the indexes. */
   async count(cluster: Cluster): Promise<GroupLetters[]> {
     const { registry } = cluster;
     const groups = await Promise.all(
@@ -87,22 +87,25 @@ export class LetterCounter {
   }
 }
 
-/** The letters of one group from one topic. */
+/** How much more one call of `count` may read. */
+type Budget = Record<'bytes' | 'letters', number>;
+
+/** Indexes the dead letters that one group made from one topic. */
 interface SourceIndex {
-  /** By the partition that they came from, in rising order. */
+  /** The letters' offsets in ascending order, by the partition that each came from. */
   offsets: Map<Partition, number[]>;
-  /** How many have ever been found. */
+  /** How many letters were ever indexed, including those that retention has deleted since. */
   found: number;
   rate: ProgressRate;
 }
 
-/** Whose letter lies at each offset of one partition. */
+/** Indexes one dead-letter partition by the group, topic and partition that each letter came from. */
 class LogIndex {
-  /** Why it may lack some of the partition's letters. */
+  /** Why the index may be missing some of the partition's letters. */
   problem: string | undefined;
   size = 0;
   readonly #log: LetterLog;
-  /** By group, and then by topic. */
+  /** The indexes are keyed by group, and then by source topic. */
   readonly #groups = new Map<string, Map<string, SourceIndex>>();
   #startOffset = 0;
   #endOffset = 0;
@@ -111,12 +114,8 @@ class LogIndex {
     this.#log = log;
   }
 
-  /** Reads what is new, and takes that from the budget. */
-  async update(
-    cluster: Cluster,
-    state: LogState | string,
-    budget: { bytes: number; letters: number },
-  ): Promise<void> {
+  /** Indexes the letters written since the last update, and subtracts what it reads from the budget. */
+  async update(cluster: Cluster, state: LogState | string, budget: Budget): Promise<void> {
     const subject = `partition ${this.#log.partition} of ${quote(this.#log.topic)}`;
     const failure = typeof state === 'string' ? state : await orFailure(this.#read(cluster, state, budget));
     if (typeof state === 'string' || failure instanceof MetaqError)
@@ -125,7 +124,7 @@ class LogIndex {
     else if (budget.letters > 0) this.problem = `The letters in ${subject} are still being counted.`;
     else
       this.problem = `Only the first ${MAX_LETTERS.toLocaleString('en')} letters of the cluster are counted.`;
-    // What is found while old letters are being read says nothing of how fast new ones come.
+    // Letters that are found while catching up on old ones say nothing about the rate of new ones.
     if (this.problem) return;
     for (const { rate, found } of this.#sources()) rate.add(performance.now(), found);
   }
@@ -151,11 +150,7 @@ class LogIndex {
     return Promise.all(sources);
   }
 
-  async #read(
-    cluster: Cluster,
-    { startOffset, endOffset }: LogState,
-    budget: { bytes: number; letters: number },
-  ): Promise<void> {
+  async #read(cluster: Cluster, { startOffset, endOffset }: LogState, budget: Budget): Promise<void> {
     if (startOffset > this.#startOffset) this.#forgetBelow(startOffset);
     if (budget.bytes <= 0 || budget.letters <= 0) return;
     for await (const chunk of readLetters(cluster, this.#log, this.#endOffset, endOffset)) {

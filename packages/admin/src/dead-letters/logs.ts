@@ -4,30 +4,32 @@ import { type LetterOrigin, letterOriginsIn, unpackBatch } from '@metaq/common/r
 import { codecs, paths } from '@metaq/common/zookeeper';
 import { logReader, scanForwards } from '../queries/log-scan.ts';
 import { describeLogs, type LogState } from '../queries/log-states.ts';
-import { type PartitionPlace, placesOf, readEach } from '../queries/nodes.ts';
+import { locationsOf, type PartitionLocation, readChildren } from '../queries/nodes.ts';
 
-export interface LetterLog extends PartitionPlace {
+export interface LetterLog extends PartitionLocation {
   topic: string;
 }
 
-/** What one fetch has brought. */
+/** The dead letters that one fetch returned. */
 export interface LetterChunk {
   letters: [offset: number, origin: LetterOrigin][];
   endOffset: number;
   bytes: number;
 }
 
-/** The partitions of those of these topics that exist, each with its state or with why that is not known. */
+/** Maps each partition of these topics to its state, or to the reason why it is unknown. Missing topics are skipped. */
 export async function describeLetterLogs(
   cluster: Cluster,
   topics: readonly string[],
 ): Promise<Map<LetterLog, LogState | string>> {
-  const nodes = await readEach(cluster.registry, paths.topics, topics, codecs.topic);
-  const logs = [...nodes].flatMap(([topic, node]) => placesOf(node).map((place) => ({ ...place, topic })));
+  const nodes = await readChildren(cluster.registry, paths.topics, codecs.topic, topics);
+  const logs = [...nodes].flatMap(([topic, node]) =>
+    locationsOf(node).map((location) => ({ ...location, topic })),
+  );
   return describeLogs(cluster, logs);
 }
 
-/** The groups' letters from `start` up to `end`, or a little further. */
+/** Yields the offset and origin of each dead letter from `start` to `end`. The last chunk may go past `end`. */
 export async function* readLetters(
   cluster: Cluster,
   log: LetterLog,

@@ -10,49 +10,49 @@ import {
 } from '@metaq/common/zookeeper';
 
 /**
- * - `open`: the next redrive would ask for it.
+ * - `open`: the next redrive would writeRanges for it.
  * - `pending`: a redrive has asked for it, and the group has not finished it yet.
  * - `redriven`: the group has had it again. If it failed again, that made a new letter.
  * - `orphaned`: its topic has been deleted, so no member can be given it.
  */
 export type LetterState = 'open' | 'pending' | 'redriven' | 'orphaned';
 
-/** What earlier redrives have done with the letters of one scope. */
+/** Tells which of a group's dead letters from one topic have been redriven, are pending, or are still open. */
 export class RedriveState {
-  readonly #runs: readonly RedriveRangeProgress[];
+  readonly #ranges: readonly RedriveRangeProgress[];
   /** The partitions of the topic that the letters came from. */
   readonly #readable: ReadonlySet<Partition>;
 
   static async read({ registry, routes }: Cluster, scope: LetterScope): Promise<RedriveState> {
-    const [route, runs] = await Promise.all([routes.read(scope.topic), readRedriveRanges(registry, scope)]);
-    return new RedriveState(runs, route?.readable ?? []);
+    const [route, ranges] = await Promise.all([routes.read(scope.topic), readRedriveRanges(registry, scope)]);
+    return new RedriveState(ranges, route?.readable ?? []);
   }
 
-  constructor(runs: readonly RedriveRangeProgress[], readable: readonly Partition[]) {
-    this.#runs = runs;
+  constructor(ranges: readonly RedriveRangeProgress[], readable: readonly Partition[]) {
+    this.#ranges = ranges;
     this.#readable = new Set(readable);
   }
 
-  /** The partition whose owner delivers the letters of this one. It is another once their broker has left. */
-  heirOf(origin: Partition): Partition {
+  /** Returns the partition whose owner redelivers letters from `origin`. It differs once that broker was removed. */
+  deliveringPartitionOf(origin: Partition): Partition {
     const [first = origin] = this.#readable;
     return this.#readable.has(origin) ? origin : first;
   }
 
   stateOf(letter: LetterLocation): LetterState {
-    if (isRedriven(this.#runs, letter)) return 'redriven';
+    if (isRedriven(this.#ranges, letter)) return 'redriven';
     if (this.#readable.size === 0) return 'orphaned';
-    // What a partition had not finished when it left has to be asked for again.
-    const isAskedFor = rangesContaining(this.#runs, letter).some(
+    // If the partition that was to redeliver a letter has been removed, the letter must be requested again.
+    const isAskedFor = rangesContaining(this.#ranges, letter).some(
       ({ holder }) => holder && this.#readable.has(holder),
     );
     return isAskedFor ? 'pending' : 'open';
   }
 
-  /** The offsets, in rising order and from 0, at which the state of one partition's letters in one log may change. */
+  /** Lists, from 0 upwards, the offsets in a dead-letter partition where the state of `origin`'s letters may change. */
   boundariesOf({ origin, partition }: Omit<LetterLocation, 'offset'>): number[] {
-    const runs = this.#runs.filter((run) => run.origin === origin && run.partition === partition);
-    return [...new Set([0, ...runs.flatMap(({ start, next, end }) => [start, next, end])])].sort(
+    const ranges = this.#ranges.filter((range) => range.origin === origin && range.partition === partition);
+    return [...new Set([0, ...ranges.flatMap(({ start, next, end }) => [start, next, end])])].sort(
       (a, b) => a - b,
     );
   }

@@ -1,16 +1,23 @@
 import { A_FLAG, A_FUNCTION, type Cluster, readOptions } from '@metaq/common/client';
 import { MetaqError, type Partition, quote } from '@metaq/common/protocol';
-import { codecs, paths, type RedriveRange, redriveKeyOf, updateNode } from '@metaq/common/zookeeper';
+import {
+  codecs,
+  paths,
+  type RedriveRange,
+  readNode,
+  redriveKeyOf,
+  updateNode,
+  type ZNodeTree,
+} from '@metaq/common/zookeeper';
+import type { Execution } from '../execution.ts';
 import type { LogState } from '../queries/log-states.ts';
 import { checkGroup } from '../queries/nodes.ts';
 import { orFailure } from '../queries/requests.ts';
 import { describeLetterLogs, type LetterChunk, type LetterLog, readLetters } from './logs.ts';
 import { RedriveState } from './redrive-state.ts';
 
-export interface RedriveOptions {
-  /** Without it, nothing changes. */
-  execute?: boolean | undefined;
-  /** Hears how many of the stored letters have been looked at. */
+export interface RedriveOptions extends Execution {
+  /** Called with the number of dead letters read so far, and the number that are stored. */
   onProgress?: ((searched: number, total: number) => void) | undefined;
 }
 
@@ -18,9 +25,9 @@ export interface RedriveOptions {
 export interface RedrivePartition {
   topic: string;
   partition: Partition;
-  /** Those that no earlier redrive had asked for. */
+  /** How many dead letters no earlier redrive has requested. */
   letters: number;
-  /** Those that one had, and the group has not finished yet. */
+  /** How many an earlier redrive has requested, and the group has not finished yet. */
   pending: number;
 }
 
@@ -36,20 +43,26 @@ export interface RedriveResult {
   letters: number;
   pending: number;
   partitions: RedrivePartition[];
-  /** These are in none of the other figures. */
+  /** Letters from deleted topics are listed here, and are not included in the other counts. */
   orphaned: OrphanedLetters[];
 }
 
-interface Tally extends RedrivePartition {
-  /** The partition whose owner is to deliver them. */
-  heir: Partition;
-  /** The runs that the open letters call for. */
+export interface RedriveCancellation {
+  group: string;
+  /** The partitions in which requested letters had not been delivered yet. */
+  partitions: { topic: string; partition: Partition }[];
+}
+
+interface OriginPlan extends RedrivePartition {
+  /** The partition whose owner will deliver these letters. */
+  deliveredBy: Partition;
+  /** The ranges of offsets that cover the open letters, one for each dead-letter partition. */
   wanted: Map<string, RedriveRange>;
 }
 
 /**
- * Asks the owners of a group's partitions to read their dead letters back, up to the last that is stored now.
- * It moves no message. It only raises the ends of runs, so it may be repeated or interrupted at any point.
+ * Asks the owners of a group's partitions to deliver their dead letters again, up to the last one stored now. It copies
+ * no message. It only extends offset ranges in ZooKeeper, so it can safely be repeated or interrupted.
  */
 export async function redriveGroup(
   cluster: Cluster,
@@ -59,7 +72,12 @@ export async function redriveGroup(
   const options = readOptions('redriveGroup', given, { execute: A_FLAG, onProgress: A_FUNCTION });
   const { execute = false, onProgress } = options;
   await checkGroup(cluster.registry, group);
-  const logs = await readableLogs(cluster, group);
+  const logs = new Map<LetterLog, LogState>();
+  const letterTopics = await cluster.registry.children(paths.deadLetterTopics(group));
+  for (const [log, state] of await describeLetterLogs(cluster, letterTopics)) {
+    if (typeof state === 'string') throw unreadable(log, state);
+    logs.set(log, state);
+  }
   const stored = [...logs.values()].reduce((sum, { messages }) => sum + messages, 0);
   const plan = new RedrivePlan(cluster, group);
   let searched = 0;
@@ -75,25 +93,25 @@ export async function redriveGroup(
     if (failure instanceof MetaqError) throw unreadable(log, failure.message);
   }
 
-  const tallies = [...plan.tallies.values()];
-  if (execute) await Promise.all(tallies.map((tally) => ask(cluster, group, tally)));
+  const origins = [...plan.origins.values()];
+  if (execute) await Promise.all(origins.map((counts) => writeRanges(cluster, group, counts)));
   const total = (field: 'letters' | 'pending'): number =>
-    tallies.reduce((sum, tally) => sum + tally[field], 0);
+    origins.reduce((sum, counts) => sum + counts[field], 0);
   return {
     group,
     executed: execute,
     letters: total('letters'),
     pending: total('pending'),
-    partitions: tallies.map(({ heir: _, wanted: __, ...counts }) => counts),
+    partitions: origins.map(({ deliveredBy: _, wanted: __, ...counts }) => counts),
     orphaned: Array.from(plan.orphaned, ([topic, letters]) => ({ topic, letters })),
   };
 }
 
-/** Sorts a group's letters by what a redrive has to do about them. */
+/** Collects a group's dead letters into the counts and offset ranges that one redrive needs. */
 class RedrivePlan {
-  /** By the partition and the topic that the letters came from. */
-  readonly tallies = new Map<string, Tally>();
-  /** By topic. */
+  /** The plans are keyed by the partition and topic that the letters came from. */
+  readonly origins = new Map<string, OriginPlan>();
+  /** Counts the letters whose source topic has been deleted, by that topic. */
   readonly orphaned = new Map<string, number>();
   readonly #cluster: Cluster;
   readonly #group: string;
@@ -108,73 +126,99 @@ class RedrivePlan {
     for (const [offset, { group, topic, partition: origin }] of letters) {
       if (group !== this.#group) continue;
       const scope = `${log.topicId}/${topic}`;
-      const known =
+      const redrives =
         this.#states.get(scope) ??
         (await RedriveState.read(this.#cluster, { letterTopicId: log.topicId, group, topic }));
-      this.#states.set(scope, known);
-      const state = known.stateOf({ origin, partition: log.partition, offset });
+      this.#states.set(scope, redrives);
+      const state = redrives.stateOf({ origin, partition: log.partition, offset });
       if (state === 'orphaned') this.orphaned.set(topic, (this.orphaned.get(topic) ?? 0) + 1);
-      else if (state === 'pending') this.#tallyOf(topic, origin, known).pending++;
-      else if (state === 'open') want(this.#tallyOf(topic, origin, known), log, offset);
+      else if (state === 'pending') this.#planFor(topic, origin, redrives).pending++;
+      else if (state === 'open') addToRange(this.#planFor(topic, origin, redrives), log, offset);
     }
   }
 
-  #tallyOf(topic: string, partition: Partition, state: RedriveState): Tally {
+  #planFor(topic: string, partition: Partition, state: RedriveState): OriginPlan {
     const key = `${partition}/${topic}`;
-    const tally = this.tallies.get(key) ?? {
+    const counts = this.origins.get(key) ?? {
       topic,
       partition,
       letters: 0,
       pending: 0,
-      heir: state.heirOf(partition),
+      deliveredBy: state.deliveringPartitionOf(partition),
       wanted: new Map(),
     };
-    this.tallies.set(key, tally);
-    return tally;
+    this.origins.set(key, counts);
+    return counts;
   }
 }
 
-function want(tally: Tally, { topic, topicId, partition }: LetterLog, offset: number): void {
+function addToRange(plan: OriginPlan, { topic, topicId, partition }: LetterLog, offset: number): void {
   const letter = { topic, topicId, partition, start: offset, end: offset + 1 };
   const key = redriveKeyOf(letter);
-  tally.letters++;
-  tally.wanted.set(key, { ...(tally.wanted.get(key) ?? letter), end: letter.end });
+  plan.letters++;
+  plan.wanted.set(key, { ...(plan.wanted.get(key) ?? letter), end: letter.end });
 }
 
-async function readableLogs(cluster: Cluster, group: string): Promise<Map<LetterLog, LogState>> {
-  const topics = await cluster.registry.children(paths.deadLetterTopics(group));
-  const logs = new Map<LetterLog, LogState>();
-  for (const [log, state] of await describeLetterLogs(cluster, topics)) {
-    if (typeof state === 'string') throw unreadable(log, state);
-    logs.set(log, state);
-  }
-  return logs;
-}
-
-async function ask({ registry }: Cluster, group: string, tally: Tally): Promise<void> {
-  const { topic, partition: origin, heir: partition, wanted } = tally;
+async function writeRanges({ registry }: Cluster, group: string, plan: OriginPlan): Promise<void> {
+  const { topic, partition: origin, deliveredBy: partition, wanted } = plan;
   if (wanted.size === 0) return;
   await Promise.all([
     registry.ensure(paths.allRedriven(group, topic)),
     registry.ensure(paths.redrives(group, topic)),
   ]);
-  // First, since the owner only ever rewrites it.
+  // The progress node is created first, because the partition's owner only updates it and never creates it.
   await updateNode(registry, paths.redriven(group, topic, partition), codecs.redriven, (node) =>
     node ? undefined : {},
   );
   await updateNode(registry, paths.redrive(group, topic, partition), codecs.redrive, (node) => {
-    const runs = new Map(node?.runs.map((run) => [redriveKeyOf(run), run]));
+    const ranges = new Map(node?.runs.map((range) => [redriveKeyOf(range), range]));
     for (const letters of wanted.values()) {
-      const run = partition === origin ? letters : { ...letters, origin };
-      const key = redriveKeyOf(run);
-      const standing = runs.get(key) ?? run;
-      runs.set(key, { ...standing, end: Math.max(standing.end, run.end) });
+      const range = partition === origin ? letters : { ...letters, origin };
+      const key = redriveKeyOf(range);
+      const existing = ranges.get(key) ?? range;
+      ranges.set(key, { ...existing, end: Math.max(existing.end, range.end) });
     }
-    return { ...node, runs: [...runs.values()] };
+    return { ...node, runs: [...ranges.values()] };
   });
 }
 
 function unreadable({ topic, partition }: LetterLog, reason: string): MetaqError {
   const text = `Nothing was redriven, since partition ${partition} of ${quote(topic)} cannot be read. ${reason}`;
   return new MetaqError('BROKER_UNAVAILABLE', text);
+}
+
+/**
+ * Cuts each redrive range off at its progress so far, which leaves the rest for the next redrive. It needs no broker.
+ */
+export async function cancelRedrive({ registry }: Cluster, group: string): Promise<RedriveCancellation> {
+  await checkGroup(registry, group);
+  const partitions: RedriveCancellation['partitions'] = [];
+  for (const topic of await registry.children(paths.child(paths.group(group), 'redrives'))) {
+    const names = await registry.children(paths.redrives(group, topic));
+    const wereDue = await Promise.all(
+      names.map((partition) => truncateRanges(registry, group, topic, partition)),
+    );
+    partitions.push(...names.filter((_, at) => wereDue[at]).map((partition) => ({ topic, partition })));
+  }
+  return { group, partitions };
+}
+
+/** Truncates the redrive ranges of one partition, and returns whether any of them was unfinished. */
+async function truncateRanges(
+  tree: ZNodeTree,
+  group: string,
+  topic: string,
+  partition: Partition,
+): Promise<boolean> {
+  const progress = await readNode(tree, paths.redriven(group, topic, partition), codecs.redriven);
+  let wasDue = false;
+  await updateNode(tree, paths.redrive(group, topic, partition), codecs.redrive, (node) => {
+    const ranges = (node?.runs ?? []).map((range) => {
+      const next = progress?.value[redriveKeyOf(range)] ?? range.start;
+      wasDue ||= next < range.end;
+      return { ...range, end: Math.min(range.end, next) };
+    });
+    return node && wasDue ? { ...node, runs: ranges } : undefined;
+  });
+  return wasDue;
 }

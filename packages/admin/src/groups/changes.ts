@@ -10,16 +10,16 @@ import {
   repeatIfLost,
   type ZNodeTree,
 } from '@metaq/common/zookeeper';
+import { type Execution, readExecute } from '../execution.ts';
 import { describeLogs, type LogState } from '../queries/log-states.ts';
 import { checkGroup, readChildren, readTopic } from '../queries/nodes.ts';
-import { A_POINT, checkNotPastEnd, chosen, offsetsAt, type Point } from '../queries/offsets.ts';
-import type { Execution } from '../topics/changes.ts';
+import { A_POINT, offsetsAt, offsetWithin, type Point, selectPartitions } from '../queries/offsets.ts';
 import { describeGroup, type GroupInfo } from './describe.ts';
-import { type Position, Positions } from './group-offsets.ts';
+import { type GroupOffset, GroupOffsetReader } from './group-offsets.ts';
 
 export interface ResetOptions extends Execution {
   to: Point;
-  /** By default, all that the group has read. With it, the group need not exist yet. */
+  /** The default is every topic that the group has read. If a topic is named, the group need not exist yet. */
   topic?: string | undefined;
   partition?: Partition | undefined;
 }
@@ -27,7 +27,7 @@ export interface ResetOptions extends Execution {
 export interface OffsetMove {
   topic: string;
   partition: Partition;
-  /** `null` where the group has no place yet. */
+  /** The offset before the reset. It is `null` if the group has none in this partition yet. */
   from: number | null;
   to: number;
 }
@@ -39,46 +39,40 @@ export interface GroupReset {
   /** How many stored messages the group will read again, and how many it will never read. */
   replayed: number;
   skipped: number;
-  /** The group reads these topics from an offset store of its own. There, a reset moves only the copy that shows lag. */
+  /** The group keeps its offsets for these topics in its own store, so a reset moves only the copy that shows lag. */
   offsetStoreTopics: string[];
 }
 
 export interface GroupDeletion extends GroupInfo {
   executed: boolean;
-  /** The group reads these topics from an offset store of its own, whose offsets stay. */
+  /** The group keeps its offsets for these topics in its own store, where they are not deleted. */
   offsetStoreTopics: string[];
 }
 
-/** Well within what one ZooKeeper request can hold, with the longest names. */
+/** This many offset writes fit easily in one ZooKeeper request, even with the longest names. */
 const MOVES_PER_TRANSACTION = 200;
 
 export async function resetGroup(cluster: Cluster, group: string, given: ResetOptions): Promise<GroupReset> {
   const rules = { to: A_POINT, topic: A_STRING, partition: A_STRING, execute: A_FLAG };
   const options = readOptions('resetGroup', given, rules);
   if (options.to === undefined) throw new MetaqError('INVALID_OPTION', 'resetGroup needs the option to.');
-  // A lookup that found nothing must not widen the reset to every topic or partition.
+  // A null from a failed lookup in the caller's code must not widen the reset to every topic or partition.
   for (const name of ['topic', 'partition'] as const)
     if (given[name] === null) throw wrongOption('resetGroup', name, 'a name, or left out', null);
   const { registry } = cluster;
-  const positions = await positionsToReset(registry, group, options);
-  const topics = [...new Set(positions.map(({ topic }) => topic))];
+  const groupOffsets = await offsetsToReset(registry, group, options);
+  const topics = [...new Set(groupOffsets.map(({ topic }) => topic))];
   await checkIdle(registry, group, topics);
   const stored = await registry.children(paths.offsetStores(group));
   const offsetStoreTopics = topics.filter((topic) => stored.includes(topic));
 
-  const logs = await logsToReset(cluster, positions);
+  const logs = await logsToReset(cluster, groupOffsets);
   const offsets = await offsetsAt(cluster, logs, options.to);
   if (typeof options.to === 'number') checkNotPastEnd(logs, options.to);
-  const targets = positions.map((from) => ({ ...from, offset: offsets.get(from) as number, from }));
+  const targets = groupOffsets.map((from) => ({ ...from, offset: offsets.get(from) as number, from }));
   const targetLogs = await logsToReset(cluster, targets);
-  const reset: GroupReset = {
-    group,
-    executed: options.execute === true,
-    moves: [],
-    replayed: 0,
-    skipped: 0,
-    offsetStoreTopics,
-  };
+  const executed = options.execute === true;
+  const reset: GroupReset = { group, executed, moves: [], replayed: 0, skipped: 0, offsetStoreTopics };
   for (const target of targets) {
     const { topic, partition, offset: to, from } = target;
     reset.moves.push({ topic, partition, from: from.offset ?? null, to });
@@ -88,7 +82,7 @@ export async function resetGroup(cluster: Cluster, group: string, given: ResetOp
     const distance = after.offset - Math.max(before.offset, before.start);
     reset[distance < 0 ? 'replayed' : 'skipped'] += Math.abs(distance);
   }
-  if (options.execute) await move(registry, group, reset.moves);
+  if (executed) await move(registry, group, reset.moves);
   return reset;
 }
 
@@ -97,63 +91,74 @@ export async function deleteGroup(
   group: string,
   given?: Execution,
 ): Promise<GroupDeletion> {
-  const options = readOptions('deleteGroup', given, { execute: A_FLAG });
+  const execute = readExecute('deleteGroup', given);
   const { registry } = cluster;
   const { members: _, partitions: __, ...totals } = await describeGroup(cluster, group);
   const info = { ...totals, offsetStoreTopics: await registry.children(paths.offsetStores(group)) };
   await checkIdle(registry, group);
-  if (!options.execute) return { ...info, executed: false };
+  if (!execute) return { ...info, executed: false };
   // ZooKeeper refuses this if a member has joined since the check.
   await repeatIfLost(() => registry.remove(paths.members(group))).catch((error) => {
-    if (!isRefused(error, 'no-node')) throw isRefused(error, 'not-empty') ? active(group) : error;
+    if (!isRefused(error, 'no-node')) throw isRefused(error, 'not-empty') ? groupIsActive(group) : error;
   });
   for (const topic of await registry.children(paths.child(paths.group(group), 'redrives')))
     await archiveRedrivenRanges(registry, group, topic);
-  // First, since a start stands in for each offset that is missing.
+  // The starting offsets go first. Otherwise an interrupted deletion would rewind the group to where it started.
   await removeTree(registry, paths.starts(group));
   await removeTree(registry, paths.group(group));
   return { ...info, executed: true };
 }
 
-/** Refuses a group that has a member: one that reads any of `topics`, if they are given. */
+/** Throws GROUP_ACTIVE if the group has a member. With `topics`, only members that read one of them count. */
 export async function checkIdle(tree: ZNodeTree, group: string, topics?: readonly string[]): Promise<void> {
   for (const [consumerId, member] of await readChildren(tree, paths.members(group), codecs.member)) {
-    if (!topics || member.topics.some((topic) => topics.includes(topic))) throw active(group, consumerId);
+    if (!topics || member.topics.some((topic) => topics.includes(topic)))
+      throw groupIsActive(group, consumerId);
   }
 }
 
-async function logsToReset(
-  cluster: Cluster,
-  positions: readonly Position[],
-): Promise<Map<Position, LogState>> {
-  const logs = new Map<Position, LogState>();
-  for (const [position, state] of await describeLogs(cluster, positions)) {
+/** Refuses an offset past a partition's end, if moving the group to that end would skip unread messages. */
+function checkNotPastEnd(logs: ReadonlyMap<GroupOffset, LogState>, offset: number): void {
+  for (const [groupOffset, log] of logs) {
+    if (offset <= log.endOffset || offsetWithin(log, groupOffset.offset ?? 0) === log.endOffset) continue;
+    throw new MetaqError(
+      'OFFSET_OUT_OF_RANGE',
+      `Nothing was reset. Offset ${offset} is past the end of partition ${groupOffset.partition} of ` +
+        `${quote(groupOffset.topic)}, which is ${log.endOffset}. To skip all that the group has not read, reset it to ` +
+        'latest. To move one partition only, name it.',
+    );
+  }
+}
+
+async function logsToReset(cluster: Cluster, offsets: GroupOffset[]): Promise<Map<GroupOffset, LogState>> {
+  const logs = new Map<GroupOffset, LogState>();
+  for (const [groupOffset, state] of await describeLogs(cluster, offsets)) {
     if (typeof state === 'string') throw new MetaqError('BROKER_UNAVAILABLE', `Nothing was reset. ${state}`);
-    logs.set(position, state);
+    logs.set(groupOffset, state);
   }
   return logs;
 }
 
-async function positionsToReset(
+async function offsetsToReset(
   tree: ZNodeTree,
   group: string,
   { topic, partition, to }: ResetOptions,
-): Promise<Position[]> {
-  const positions = new Positions(tree);
+): Promise<GroupOffset[]> {
+  const reader = new GroupOffsetReader(tree);
   if (topic !== undefined) {
     checkName('group', group);
     await readTopic(tree, topic);
-    return chosen(await positions.inTopic(group, topic), topic, partition);
+    return selectPartitions(await reader.inTopic(group, topic), topic, partition);
   }
   await checkGroup(tree, group);
-  const topics = await positions.ofGroup(group);
+  const topics = await reader.ofGroup(group);
   const [only] = topics.keys();
   if (only === undefined || (topics.size > 1 && (partition !== undefined || typeof to === 'number')))
     throw new MetaqError(
       'INVALID_OPTION',
       `Group ${quote(group)} reads ${topics.size} topics. Name the one to reset.`,
     );
-  return chosen([...topics.values()].flat(), only, partition);
+  return selectPartitions([...topics.values()].flat(), only, partition);
 }
 
 async function move(tree: ZNodeTree, group: string, moves: readonly OffsetMove[]): Promise<void> {
@@ -165,12 +170,12 @@ async function move(tree: ZNodeTree, group: string, moves: readonly OffsetMove[]
       const operations = await Promise.all(some.map((each) => operationsFor(tree, group, each)));
       await tree.transact(operations.flat());
     }).catch((error) => {
-      throw isRefused(error, 'node-exists') ? active(group) : error;
+      throw isRefused(error, 'node-exists') ? groupIsActive(group) : error;
     });
   }
 }
 
-/** Holding the owner's node for an instant makes the move fail if a member has claimed the partition meanwhile. */
+/** The move creates and removes the partition's owner node, so it fails if a member has claimed the partition. */
 async function operationsFor(
   tree: ZNodeTree,
   group: string,
@@ -188,7 +193,7 @@ async function operationsFor(
   ];
 }
 
-function active(group: string, consumerId?: string): MetaqError {
+function groupIsActive(group: string, consumerId?: string): MetaqError {
   const who = consumerId === undefined ? 'a member' : `the member ${quote(consumerId)}`;
   return new MetaqError('GROUP_ACTIVE', `Group ${quote(group)} has ${who}. Stop its consumers first.`);
 }

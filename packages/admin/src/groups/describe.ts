@@ -3,17 +3,19 @@ import type { Partition } from '@metaq/common/protocol';
 import { type Codec, codecs, paths } from '@metaq/common/zookeeper';
 import { describeLogs, type LogState, type MessagesBefore, totalOf } from '../queries/log-states.ts';
 import { checkGroup, readChildren } from '../queries/nodes.ts';
-import { type Position, Positions } from './group-offsets.ts';
+import { type GroupOffset, GroupOffsetReader } from './group-offsets.ts';
 
 interface Lag {
-  /** How many stored messages lie past the committed offsets. */
+  /** How many stored messages the group has not committed yet. */
   lag: number | null;
-  /** The age of the oldest of them, or 0. */
+  /** The age of the oldest uncommitted message, or 0 if there is none. */
   lagMs: number | null;
 }
 
 export interface GroupTopic extends Lag {
   topic: string;
+  /** The reasons why the lag is `null`, such as a broker that is down. */
+  problems: string[];
 }
 
 export interface GroupInfo extends Lag {
@@ -30,14 +32,14 @@ export interface GroupMember {
 export interface GroupPartition extends Lag {
   topic: string;
   partition: Partition;
-  /** A consumer id. */
+  /** The id of the consumer that owns the partition. */
   owner: string | null;
-  /** The next that the group will read. */
+  /** The committed offset, which is the next one that the group will read. */
   offset: number | null;
   endOffset: number | null;
-  /** How many messages retention took before the group read them. */
+  /** How many messages retention deleted before the group read them. */
   expired: number | null;
-  /** Why the figures are `null`. */
+  /** Why the lag and the other counts are `null`. */
   problem: string | null;
 }
 
@@ -46,7 +48,7 @@ export interface GroupDescription extends GroupInfo {
   partitions: GroupPartition[];
 }
 
-/** A group with the running counts of messages from which a survey works out its rates. */
+/** A group's description, with the cumulative message counts from which monitoring computes rates. */
 export interface CountedGroup extends GroupDescription {
   partitions: CountedPartition[];
 }
@@ -55,24 +57,23 @@ export interface CountedPartition extends GroupPartition {
   messagesBefore: MessagesBefore | null;
 }
 
-type Standing = Omit<GroupPartition, 'owner'>;
-type States = ReadonlyMap<Position, LogState | string>;
+type LogStates = ReadonlyMap<GroupOffset, LogState | string>;
 
+const UNKNOWN_FIGURES = { endOffset: null, lag: null, lagMs: null, expired: null, messagesBefore: null };
 const TEXT: Codec<string> = { encode: String, decode: String };
 
 export async function listGroups(cluster: Cluster): Promise<GroupInfo[]> {
   const { registry } = cluster;
-  const positions = new Positions(registry);
-  // Each goes on by itself, so that the brokers work on one while ZooKeeper answers for the next.
-  return Promise.all(
-    (await registry.children(paths.groups)).map(async (group) => {
-      const [members, topics] = await Promise.all([
-        registry.children(paths.members(group)),
-        positions.ofGroup(group),
-      ]);
-      return summarize(group, members.length, topics, await statesOf(cluster, [{ topics }]));
-    }),
-  );
+  const reader = new GroupOffsetReader(registry);
+  // The groups are read independently, so brokers work on one group while ZooKeeper answers for the next.
+  const groups = (await registry.children(paths.groups)).map(async (group) => {
+    const [members, topics] = await Promise.all([
+      registry.children(paths.members(group)),
+      reader.ofGroup(group),
+    ]);
+    return summarize(group, members.length, topics, await describeLogs(cluster, [...topics.values()].flat()));
+  });
+  return Promise.all(groups);
 }
 
 export async function describeGroup(cluster: Cluster, group: string): Promise<GroupDescription> {
@@ -83,12 +84,12 @@ export async function describeGroup(cluster: Cluster, group: string): Promise<Gr
 
 export async function describeGroups(cluster: Cluster, names: readonly string[]): Promise<CountedGroup[]> {
   const { registry } = cluster;
-  const positions = new Positions(registry);
+  const reader = new GroupOffsetReader(registry);
   const groups = await Promise.all(
     names.map(async (group) => {
       const [members, topics] = await Promise.all([
         readChildren(registry, paths.members(group), codecs.member),
-        positions.ofGroup(group),
+        reader.ofGroup(group),
       ]);
       const owners = await Promise.all(
         Array.from(topics.keys(), (topic) => readChildren(registry, paths.owners(group, topic), TEXT)),
@@ -96,69 +97,44 @@ export async function describeGroups(cluster: Cluster, names: readonly string[])
       return { group, members, topics, owners };
     }),
   );
-  const states = await statesOf(cluster, groups);
+  const offsets = groups.flatMap(({ topics }) => [...topics.values()].flat());
+  const states = await describeLogs(cluster, offsets);
   return groups.map(({ group, members, topics, owners }) => ({
     ...summarize(group, members.size, topics, states),
     members: Array.from(members, ([consumerId, { topics }]) => ({ consumerId, topics })),
     partitions: [...topics.values()].flatMap((some, at) =>
-      some.map((position) => ({
-        ...standingOf(position, states),
-        owner: owners[at]?.get(position.partition) ?? null,
-        messagesBefore: messagesBeforeOf(position, states),
-      })),
+      some.map((each) => ({ ...lagOf(each, states), owner: owners[at]?.get(each.partition) ?? null })),
     ),
   }));
-}
-
-function statesOf(cluster: Cluster, groups: readonly { topics: Map<string, Position[]> }[]): Promise<States> {
-  return describeLogs(
-    cluster,
-    groups.flatMap(({ topics }) => [...topics.values()].flat()),
-  );
 }
 
 function summarize(
   group: string,
   memberCount: number,
-  positions: ReadonlyMap<string, Position[]>,
-  states: States,
+  offsets: Map<string, GroupOffset[]>,
+  states: LogStates,
 ): GroupInfo {
-  const topics = Array.from(positions, ([topic, some]) => ({
-    topic,
-    ...combined(some.map((position) => standingOf(position, states))),
-  }));
+  const topics = Array.from(offsets, ([topic, some]) => {
+    const partitions = some.map((each) => lagOf(each, states));
+    const problems = [...new Set(partitions.flatMap(({ problem }) => problem ?? []))];
+    return { topic, ...combined(partitions), problems };
+  });
   return { group, memberCount, ...combined(topics), topics };
 }
 
-function standingOf(position: Position, states: States): Standing {
-  const { topic, partition, offset } = position;
-  const state = states.get(position) as LogState | string;
-  if (typeof state === 'string' || offset === undefined) {
+function lagOf(groupOffset: GroupOffset, states: LogStates): Omit<CountedPartition, 'owner'> {
+  const { topic, partition, offset = null } = groupOffset;
+  const state = states.get(groupOffset) as LogState | string;
+  if (typeof state === 'string' || offset === null) {
     const problem = typeof state === 'string' ? state : 'No member has found where the group starts here.';
-    return {
-      topic,
-      partition,
-      offset: offset ?? null,
-      endOffset: null,
-      lag: null,
-      lagMs: null,
-      expired: null,
-      problem,
-    };
+    return { topic, partition, offset, ...UNKNOWN_FIGURES, problem };
   }
-  const { endOffset, lag, ageMs, expired } = state;
-  return { topic, partition, offset, endOffset, lag, lagMs: ageMs, expired, problem: null };
-}
-
-function messagesBeforeOf(position: Position, states: States): MessagesBefore | null {
-  const state = states.get(position);
-  return typeof state === 'object' && position.offset !== undefined ? state.messagesBefore : null;
+  const { endOffset, lag, ageMs, expired, messagesBefore } = state;
+  return { topic, partition, offset, endOffset, lag, lagMs: ageMs, expired, messagesBefore, problem: null };
 }
 
 function combined(parts: readonly Lag[]): Lag {
   const lag = totalOf(parts.map(({ lag }) => lag));
-  return {
-    lag,
-    lagMs: lag === null ? null : parts.reduce((oldest, { lagMs }) => Math.max(oldest, lagMs ?? 0), 0),
-  };
+  const oldestMs = parts.reduce((oldest, { lagMs }) => Math.max(oldest, lagMs ?? 0), 0);
+  return { lag, lagMs: lag === null ? null : oldestMs };
 }

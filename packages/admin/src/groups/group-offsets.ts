@@ -1,15 +1,15 @@
-/** Where groups stand in their topics, as the registry has it. */
 import { codecs, paths, readNode, type TopicNode, type ZNodeTree } from '@metaq/common/zookeeper';
-import { type PartitionPlace, placesOf, readEach } from '../queries/nodes.ts';
+import { locationsOf, type PartitionLocation, readChildren } from '../queries/nodes.ts';
 
-export interface Position extends PartitionPlace {
+/** A group's committed offset in one partition. */
+export interface GroupOffset extends PartitionLocation {
   topic: string;
-  /** The next to read. Absent while the group's start there has yet to be turned into an offset. */
+  /** The next offset to read. It is absent until a member has resolved the group's starting point to an offset. */
   offset?: number;
 }
 
-/** Reads each topic's node once, however many groups ask for it. */
-export class Positions {
+/** Reads groups' committed offsets from ZooKeeper. It caches the topics' nodes, so use one reader for one call. */
+export class GroupOffsetReader {
   readonly #tree: ZNodeTree;
   readonly #topics = new Map<string, Promise<TopicNode | undefined>>();
 
@@ -17,27 +17,28 @@ export class Positions {
     this.#tree = tree;
   }
 
-  /** For each topic that the group has read, one for each partition. */
-  async ofGroup(group: string): Promise<Map<string, Position[]>> {
+  /** Returns the group's offset in every partition of every topic that it has read, by topic. */
+  async ofGroup(group: string): Promise<Map<string, GroupOffset[]>> {
     const topics = await this.#tree.children(paths.groupOffsets(group));
     return new Map(
       await Promise.all(topics.map(async (topic) => [topic, await this.inTopic(group, topic)] as const)),
     );
   }
 
-  async inTopic(group: string, topic: string): Promise<Position[]> {
+  async inTopic(group: string, topic: string): Promise<GroupOffset[]> {
     const node = await this.#topic(topic);
-    const places = node ? placesOf(node) : [];
-    const names = places.map(({ partition }) => partition);
-    const offsets = await readEach(this.#tree, paths.offsets(group, topic), names, codecs.offset);
+    const locations = node ? locationsOf(node) : [];
+    const names = locations.map(({ partition }) => partition);
+    const offsets = await readChildren(this.#tree, paths.offsets(group, topic), codecs.offset, names);
     const start =
-      offsets.size < places.length
+      offsets.size < locations.length
         ? await readNode(this.#tree, paths.start(group, topic), codecs.start)
         : undefined;
-    return places.map((place) => {
-      const offset = offsets.get(place.partition) ?? start?.value.offsets[place.brokerId]?.[place.index];
-      // A partition that came after the group is read from 0.
-      return { ...place, topic, offset: offset === null ? undefined : (offset ?? 0) };
+    return locations.map((location) => {
+      const offset =
+        offsets.get(location.partition) ?? start?.value.offsets[location.brokerId]?.[location.index];
+      // A partition that was added after the group started is read from offset 0.
+      return { ...location, topic, offset: offset === null ? undefined : (offset ?? 0) };
     });
   }
 

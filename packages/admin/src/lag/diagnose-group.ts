@@ -6,14 +6,14 @@ import { explainLag, GroupTrends, type LagFinding, type WatchedGroup } from './i
 
 export interface GroupDiagnosis {
   group: string;
-  /** The most pressing first. There are none while the group keeps up. */
+  /** The findings are ordered with the most urgent first. There are none while the group keeps up. */
   findings: LagFinding[];
 }
 
-/** Members commit every second, so this is about the least over which a rate can be measured. */
+/** Members commit once a second, so this is about the shortest time over which a rate can be measured. */
 const MEASURING_MS = 3000;
 
-/** One look at a group may be enough. If the cause depends on rates that no member reports, it takes a second one. */
+/** Samples the group once, and again after a wait if the cause depends on rates that its members do not report. */
 export async function diagnoseGroup(
   cluster: Cluster,
   group: string,

@@ -129,7 +129,7 @@ test.each([
   expect(watch(plans, options).map(({ cause }) => cause)).toEqual(causes);
 });
 
-describe('of a member that does not report', () => {
+describe('when a member sends no reports', () => {
   test.each([
     ['a standstill is no progress, in the end', [behind(100, 0)], ['measuring', 'stalled']],
     ['a retry counts once the offset stands', [behind(100, 0, { retry })], ['measuring', 'retrying']],
@@ -153,7 +153,7 @@ describe('of a member that does not report', () => {
     expect(phasesOf(plans, { seconds: 120 })).toEqual(phases);
   });
 
-  test('its dead letters are told by their topic', () => {
+  test('dead letters are detected from the growth of the dead-letter topic', () => {
     expect(watch([LEVEL], { letters: 100 })).toMatchObject([{ cause: 'dead-lettering' }]);
     expect(watch([LEVEL], { letters: 1 })).toEqual([]);
   });

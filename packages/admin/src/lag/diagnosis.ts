@@ -1,7 +1,7 @@
-/** Why each partition of a group lags, as a pure function of what its owner reports and the surveys have seen. */
+/** Decides why each partition of a group lags, as a pure function of its owner's report and its observed rates. */
 import { flowOf, type WatchedGroup, type WatchedPartition } from './trends.ts';
 
-/** The most pressing first. */
+/** The causes are listed with the most urgent first. */
 export const LAG_CAUSES = [
   'unavailable',
   'no-members',
@@ -32,30 +32,30 @@ export interface DiagnosedPartition extends WatchedPartition {
 
 export type DiagnosedGroup = Pick<WatchedGroup, 'members' | 'partitions' | 'letterRate'>;
 
-/** Offsets are committed every second, and a rebalance takes a moment, so a younger message is no lag. */
+/** A message younger than this is not lag, because commits come once a second and a rebalance takes a moment. */
 const BEHIND_MS = 5000;
-/** A report may be this old, so a call has run for longer than it says. */
+/** A member's report may be this old, so a handler call may have run that much longer than the report says. */
 const REPORT_AGE_MS = 2500;
-/** Without a report, an offset has stalled once it has stood this long, and three times longer than it did before. */
+/** Without a report, an offset is stalled once it has not moved for this long and for three times its usual pause. */
 const STALLED_MS = 30_000;
-/** Rates are measured roughly, so a group gains ground only if it finishes this many times more than arrives. */
+/** Rates are approximate, so a group counts as catching up only if it finishes this many times what arrives. */
 const GAINING_FACTOR = 1.2;
-/** Against what a group finishes while a message waits normally. */
+/** A backlog is piling up when it is this many times what the group finishes during a message's normal wait. */
 const PILING_UP_FACTOR = 2;
-/** Against the mean of its topic's other partitions. */
+/** A partition is hot when it receives this many times the mean rate of its topic's other partitions. */
 const HOT_FACTOR = 3;
-/** Against the mean of the partitions that other members have in its topic. */
+/** A member is slow when the other members' partitions of the topic advance this many times as fast as its own. */
 const SLOW_MEMBER_FACTOR = 2;
-/** Fewer dead letters than this are no pattern, even if nothing else was finished. */
+/** Fewer dead letters than this are never reported as a cause, even if nothing else was finished. */
 const MIN_DEAD_LETTERS = 3;
 
-/** What a partition is compared with. */
-export class TopicFacts {
-  /** Those whose brokers answered. */
+/** Holds a group's totals for one topic, against which a partition is judged to be hot or a member to be slow. */
+export class TopicComparison {
+  /** Only the partitions whose brokers answered are included. */
   readonly partitions: readonly WatchedPartition[];
   readonly inRate: number;
   readonly behindCount: number;
-  /** How many partitions have made dead letters lately, and what became of the messages that those finished last. */
+  /** How many partitions made dead letters recently. `outcomes` adds up their most recently finished messages. */
   readonly letterPartitionCount: number;
   readonly outcomes = { finished: 0, deadLetters: 0 };
   readonly #outRate: number;
@@ -82,7 +82,7 @@ export class TopicFacts {
     return this.#owners.get(owner)?.count ?? 0;
   }
 
-  /** The mean progress in a member's partitions, and in those of all the others. */
+  /** Returns the mean rate of progress in one member's partitions, and in the partitions of all other members. */
   pacesOf(owner: string | null): { own: number; others: number } {
     const { count, outRate } = this.#owners.get(owner) ?? { count: 0, outRate: 0 };
     return {
@@ -92,17 +92,17 @@ export class TopicFacts {
   }
 }
 
-export function factsByTopic(partitions: readonly WatchedPartition[]): Map<string, TopicFacts> {
+export function comparisonsByTopic(partitions: readonly WatchedPartition[]): Map<string, TopicComparison> {
   const topics = new Map<string, WatchedPartition[]>();
   for (const partition of partitions) {
     if (!topics.get(partition.topic)?.push(partition)) topics.set(partition.topic, [partition]);
   }
-  return new Map(Array.from(topics, ([topic, some]) => [topic, new TopicFacts(some)]));
+  return new Map(Array.from(topics, ([topic, some]) => [topic, new TopicComparison(some)]));
 }
 
 export function diagnose(
   group: DiagnosedGroup,
-  topics: ReadonlyMap<string, TopicFacts>,
+  topics: ReadonlyMap<string, TopicComparison>,
 ): DiagnosedPartition[] {
   const { members, partitions, letterRate } = group;
   const subscribed = new Set(members.flatMap(({ topics }) => topics));
@@ -113,13 +113,13 @@ export function diagnose(
 
   const causeOf = (partition: WatchedPartition): LagCause | null => {
     const { topic, lag, lagMs, expired, owner, member, report, outRate } = partition;
-    const facts = topics.get(topic) as TopicFacts;
+    const facts = topics.get(topic) as TopicComparison;
     if (lag === null) return 'unavailable';
     if (lag > 0 && members.length === 0) return 'no-members';
     if (lag > 0 && !subscribed.has(topic)) return 'unsubscribed';
     if ((lagMs ?? 0) >= BEHIND_MS) {
       if (owner === null) return 'unowned';
-      // A loop takes one message at a time, so one that hangs holds up all of its partitions.
+      // A `messages()` loop takes one message at a time, so if it hangs it blocks all of its partitions.
       const obstacle =
         report?.reader === 'loop' && hungLoops.has(loopOf(partition)) ? 'stuck' : obstacleOf(partition);
       if (obstacle) return obstacle;
@@ -133,39 +133,39 @@ export function diagnose(
   return partitions.map((partition) => ({ ...partition, cause: causeOf(partition) }));
 }
 
-/** What keeps the committed offset where it is, if anything does. */
+/** Returns the cause that keeps a partition's committed offset from moving, if there is one. */
 function obstacleOf({ member, report, retry, stillMs, stepMs }: WatchedPartition): LagCause | undefined {
   if (!report) {
-    // A member of version 0.1.0 never takes a retry back, so a replay may be passing that offset just now.
+    // A 0.1.0 member never clears its record of a retry, so the record counts only if the offset is not moving.
     if (retry && (member || stillMs > 0)) return 'retrying';
     return stillMs >= Math.max(STALLED_MS, 3 * stepMs) ? 'stalled' : undefined;
   }
   const { waitsFor, oldestCall, isHung, rate } = report;
   if (isHung && !(retry && retry.offset < (oldestCall?.offset ?? 0))) return 'stuck';
   if (waitsFor === 'resume') return 'paused';
-  // Receivers come and go, so their absence at one moment says little.
+  // HTTP receivers come and go, so this cause needs no message to be leased and none to have been finished lately.
   if (waitsFor === 'receiver' && !oldestCall && !rate) return 'no-receivers';
   if (retry) return 'retrying';
   if (waitsFor === 'broker') return 'cannot-fetch';
   return waitsFor === 'keys' ? 'keys-moving' : undefined;
 }
 
-/** For a partition that is behind, and that nothing is known to hold up. */
-function paceOf(partition: WatchedPartition, topic: TopicFacts): LagCause {
+/** Classifies a partition that is behind but not blocked, by comparing its arrival and processing rates. */
+function paceOf(partition: WatchedPartition, topic: TopicComparison): LagCause {
   const { owner, report, sustained } = partition;
   const { inRate, outRate } = sustained;
   if (report?.isRedriving) return 'redriving';
   if (inRate === null || !outRate || isUnusuallyLong(partition)) return 'measuring';
   if (outRate > GAINING_FACTOR * inRate) return 'catching-up';
   const { length } = topic.partitions;
-  // If most of the others are behind too, spreading the keys would not help.
+  // If most other partitions are behind too, spreading the keys would not help, so this one is not called hot.
   if (inRate > HOT_FACTOR * ((topic.inRate - inRate) / (length - 1)) && topic.behindCount <= length / 2)
     return 'hot';
   const { own, others } = topic.pacesOf(owner);
   return others > SLOW_MEMBER_FACTOR * own ? 'slow-member' : 'slow';
 }
 
-/** Whether a call is under way that has run for longer than those before it. Time will tell whether it hangs. */
+/** Returns whether a handler call has run much longer than earlier ones, but not yet long enough to count as hung. */
 export function isUnusuallyLong({ report, stillMs, stepMs }: WatchedPartition): boolean {
   const [runsForMs, usualMs] = report
     ? [report.oldestCall?.forMs ?? 0, report.longestCallMs ?? 0]
@@ -173,7 +173,7 @@ export function isUnusuallyLong({ report, stillMs, stepMs }: WatchedPartition): 
   return runsForMs >= (report ? BEHIND_MS - REPORT_AGE_MS : BEHIND_MS) + 2 * usualMs;
 }
 
-/** Even where a group keeps up, a message may wait for the call before it, and then for its own. */
+/** Even in a group that keeps up, a message may wait for the previous handler call and then for its own. */
 function normalWaitMs({ report, stepMs }: WatchedPartition): number {
   return BEHIND_MS + 2 * (report ? (report.longestCallMs ?? 0) : stepMs);
 }
@@ -182,14 +182,14 @@ function isBehind(partition: WatchedPartition): boolean {
   return (partition.lagMs ?? 0) >= normalWaitMs(partition);
 }
 
-/** Whether far more messages wait than the group finishes in a normal wait. With long calls, that shows first. */
+/** Returns whether the backlog far exceeds what the group finishes in a normal wait. Slow handlers show this first. */
 function isPilingUp(partition: WatchedPartition): boolean {
   const { lag, lagMs, sustained } = partition;
   const finishable = ((sustained.outRate ?? 0) * normalWaitMs(partition)) / 1000;
   return (lagMs ?? 0) >= BEHIND_MS && (lag ?? 0) > PILING_UP_FACTOR * Math.max(1, finishable);
 }
 
-function makesLetters({ outcomes: { finished, deadLetters } }: TopicFacts): boolean {
+function makesLetters({ outcomes: { finished, deadLetters } }: TopicComparison): boolean {
   return deadLetters >= MIN_DEAD_LETTERS && 2 * deadLetters >= finished;
 }
 

@@ -1,22 +1,22 @@
-/** The causes of lag, in words. */
-import { type DiagnosedGroup, isUnusuallyLong, type LagCause, type TopicFacts } from './diagnosis.ts';
+/** Holds the label, evidence and advice that users are shown for each cause of lag. */
+import { type DiagnosedGroup, isUnusuallyLong, type LagCause, type TopicComparison } from './diagnosis.ts';
 import { flowOf, type WatchedPartition } from './trends.ts';
 
-/** The partitions that have one cause. `topic` is that of the worst. */
-interface Facts {
+/** Describes the partitions that lag for one cause. `topic` has the totals for the topic of the worst one. */
+interface FindingContext {
   group: DiagnosedGroup;
   partitions: readonly WatchedPartition[];
   worst: WatchedPartition;
-  topic: TopicFacts;
+  topic: TopicComparison;
   lag: number;
   lagMs: number;
 }
 
 interface Explanation {
   label: string;
-  evidence(facts: Facts): string;
-  advice(facts: Facts): string;
-  /** The offset of the message to look at. */
+  evidence(facts: FindingContext): string;
+  advice(facts: FindingContext): string;
+  /** Returns the offset of the message that blocks the partition. */
   culprit?(worst: WatchedPartition): number | null | undefined;
 }
 
@@ -47,24 +47,24 @@ export const EXPLANATIONS: Record<LagCause, Explanation> = {
   'cannot-fetch': {
     label: 'Cannot fetch',
     evidence: (facts) =>
-      `${facts.worst.owner} gets no messages from the broker of ${placeOf(facts.worst)}.${othersOf(facts)}`,
-    advice: () => 'Its health() and its log say why. Look at its way to that broker, and at its rights.',
+      `${facts.worst.owner} gets no messages from the broker of ${nameOf(facts.worst)}.${othersOf(facts)}`,
+    advice: () => 'Its health() and its log say why. Check its network path to that broker, and its rights.',
   },
   retrying: {
     label: 'Retrying',
     evidence: (facts) => {
       const { retry, lag } = facts.worst;
-      return `Offset ${count(retry?.offset)} of ${placeOf(facts.worst)} has failed ${counted(retry?.attempt, 'time')}, and holds up ${counted(lag, 'message')}.${othersOf(facts)}`;
+      return `Offset ${count(retry?.offset)} of ${nameOf(facts.worst)} has failed ${counted(retry?.attempt, 'time')}, and holds up ${counted(lag, 'message')}.${othersOf(facts)}`;
     },
     advice: ({ worst: { owner, report } }) => {
       const obstacle = report?.retry?.obstacle;
       if (obstacle === 'dead-letter-topic')
         return `Its dead letter cannot be written. The log of ${owner} says why.`;
-      const brake =
+      const breaker =
         obstacle === 'brake'
-          ? ' Every message fails, so no more dead letters are written until one succeeds.'
+          ? ' The circuit breaker is open because most messages fail, so no more dead letters are written for now.'
           : '';
-      return `The error is in the log of ${owner}.${brake}`;
+      return `The error is in the log of ${owner}.${breaker}`;
     },
     culprit: ({ retry }) => retry?.offset,
   },
@@ -95,12 +95,12 @@ export const EXPLANATIONS: Record<LagCause, Explanation> = {
       worst.report
         ? `In ${counted(letterPartitionCount, 'partition')} of ${worst.topic}, ${count(outcomes.deadLetters)} of the last ${counted(outcomes.finished, 'message')} became dead letters.`
         : `The group finishes ${rate(flowOf(group.partitions).outRate)}, and writes dead letters at ${rate(group.letterRate)}.`,
-    advice: () => 'Each letter has its error. Mend the cause, and then run "metaq groups redrive".',
+    advice: () => 'Each dead letter records its error. Fix the cause, and then run "metaq groups redrive".',
   },
   paused: {
     label: 'Paused',
     evidence: (facts) =>
-      `${facts.worst.owner} has paused ${placeOf(facts.worst)}.${othersOf(facts)} ${waitingOf(facts)}`,
+      `${facts.worst.owner} has paused ${nameOf(facts.worst)}.${othersOf(facts)} ${waitingOf(facts)}`,
     advice: () => 'It goes on when the application calls resume().',
   },
   'no-receivers': {
@@ -112,7 +112,7 @@ export const EXPLANATIONS: Record<LagCause, Explanation> = {
   'keys-moving': {
     label: 'Waiting for keys',
     evidence: (facts) =>
-      `${placeOf(facts.worst)} has taken over keys whose earlier messages the group has yet to finish in another partition.${othersOf(facts)}`,
+      `${nameOf(facts.worst)} has taken over keys whose earlier messages the group has yet to finish in another partition.${othersOf(facts)}`,
     advice: () => 'It goes on by itself once that partition has caught up.',
   },
   hot: {
@@ -120,7 +120,7 @@ export const EXPLANATIONS: Record<LagCause, Explanation> = {
     evidence: (facts) => {
       const { inRate, outRate } = facts.worst.sustained;
       const share = Math.round((100 * (inRate ?? 0)) / facts.topic.inRate);
-      return `${placeOf(facts.worst)} takes ${share}% of its topic's messages: ${rate(inRate)} arrive and ${rate(outRate)} are finished.${othersOf(facts)}`;
+      return `${nameOf(facts.worst)} takes ${share}% of its topic's messages: ${rate(inRate)} arrive and ${rate(outRate)} are finished.${othersOf(facts)}`;
     },
     advice: ({ worst: { report } }) =>
       `More members would not help, since a partition has one owner. Spread the keys${report?.waitsFor === 'key' || report?.reader === 'loop' ? '' : ', or raise concurrency'}.`,
@@ -194,8 +194,8 @@ export const EXPLANATIONS: Record<LagCause, Explanation> = {
   },
 };
 
-/** A member runs its partitions' handlers side by side, so more members help only where those compete for something. */
-function adviseOnSpeed({ worst: { owner, member, report }, topic }: Facts): string {
+/** A member runs its partitions' handlers concurrently, so more members help only if the handlers compete for CPU. */
+function adviseOnSpeed({ worst: { owner, member, report }, topic }: FindingContext): string {
   const canSplit = topic.countOf(owner) > 1;
   const spread = canSplit
     ? `Add members, up to ${count(topic.partitions.length)}.`
@@ -217,30 +217,30 @@ function callOf(partition: WatchedPartition): string {
   const holder =
     { loop: `The loop of ${owner}`, http: 'An HTTP receiver' }[report?.reader ?? ''] ??
     `A handler of ${owner}`;
-  return `${holder} has had offset ${count(report?.oldestCall?.offset)} of ${placeOf(partition)} for ${duration(report?.oldestCall?.forMs ?? 0)}.`;
+  return `${holder} has had offset ${count(report?.oldestCall?.offset)} of ${nameOf(partition)} for ${duration(report?.oldestCall?.forMs ?? 0)}.`;
 }
 
 function standstillOf(partition: WatchedPartition): string {
-  return `${placeOf(partition)} has stood at offset ${count(partition.offset)} for at least ${duration(partition.stillMs)}.`;
+  return `${nameOf(partition)} has stood at offset ${count(partition.offset)} for at least ${duration(partition.stillMs)}.`;
 }
 
-function placeOf({ topic, partition }: WatchedPartition): string {
+function nameOf({ topic, partition }: WatchedPartition): string {
   return `${topic} ${partition}`;
 }
 
-function partitionsOf({ partitions, worst }: Facts): string {
-  return partitions.length === 1 ? placeOf(worst) : counted(partitions.length, 'partition');
+function partitionsOf({ partitions, worst }: FindingContext): string {
+  return partitions.length === 1 ? nameOf(worst) : counted(partitions.length, 'partition');
 }
 
-function othersOf({ partitions: { length } }: Facts): string {
+function othersOf({ partitions: { length } }: FindingContext): string {
   return length > 1 ? ` The same goes for ${counted(length - 1, 'other partition')}.` : '';
 }
 
-function waitingOf({ lag, lagMs }: Facts): string {
+function waitingOf({ lag, lagMs }: FindingContext): string {
   return `${counted(lag, 'message')} ${lag === 1 ? 'waits' : 'wait'}, the oldest for ${duration(lagMs)}.`;
 }
 
-function ownersOf({ partitions }: Facts): string[] {
+function ownersOf({ partitions }: FindingContext): string[] {
   return [...new Set(partitions.flatMap(({ owner }) => owner ?? []))];
 }
 

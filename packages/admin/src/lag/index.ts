@@ -1,4 +1,4 @@
-/** Why groups lag, for the server too, which keeps its trends between surveys. It loads no client. */
+/** Exports the lag diagnosis for the server, which keeps trends between samples. It does not load the admin client. */
 export * from './diagnosis.ts';
 export * from './findings.ts';
 export * from './trends.ts';

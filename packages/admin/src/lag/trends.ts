@@ -2,36 +2,36 @@ import { ArrivalRate, ProgressRate } from '@metaq/common/client';
 import type { SurveyedGroup, SurveyedPartition } from '../survey.ts';
 
 export interface Flow {
-  /** Per second: how many messages arrive, and how many the group finishes. */
+  /** `inRate` is how many messages arrive each second, and `outRate` is how many the group finishes. */
   inRate: number | null;
   outRate: number | null;
 }
 
 export interface WatchedPartition extends SurveyedPartition, Flow {
-  /** What decides whether the lag grows: the arrivals over whole bursts, and the progress past filtered messages too. */
+  /** The long-run rates that decide whether lag grows. They average over bursts, and count filtered-out messages. */
   sustained: Flow;
-  /** For how long the committed offset has been seen to stand, with an owner and with messages waiting. */
+  /** How long the committed offset has stayed the same while the partition had an owner and waiting messages. */
   stillMs: number;
-  /** About how long it stands between two moves. It is 0 if it moves from each survey to the next. */
+  /** The usual time between two moves of the committed offset. It is 0 if the offset moves at every sample. */
   stepMs: number;
 }
 
 export interface WatchedGroup extends Omit<SurveyedGroup, 'lag' | 'lagMs'>, Flow {
   partitions: WatchedPartition[];
-  /** Of the partitions whose brokers answered. */
+  /** The lag counts only the partitions whose brokers answered. */
   lag: number | null;
   lagMs: number;
   /** Whether the lag and the rates leave out some partitions. */
   isPartial: boolean;
   /** How fast `letterCount` rises, per second. */
   letterRate: number | null;
-  /** At each survey of the last ten minutes. It has `null` where the lag was partial. */
+  /** The lag at each sample of the last ten minutes. It is `null` where some partitions could not be counted. */
   history: [atMs: number, lag: number | null][];
 }
 
 const HISTORY_MS = 600_000;
 
-/** Compares each survey of the groups with those before it. It remembers nothing of a group that has gone. */
+/** Derives rates and lag history from successive samples of all groups. It drops a group once that is deleted. */
 export class GroupTrends {
   #groups = new Map<string, GroupTrend>();
 
@@ -41,6 +41,7 @@ export class GroupTrends {
   }
 }
 
+/** Keeps one group's lag history, its rate of dead letters, and the trend of each of its partitions. */
 class GroupTrend {
   #partitions = new Map<string, PartitionTrend>();
   #history: WatchedGroup['history'] = [];
@@ -64,11 +65,11 @@ class GroupTrend {
   }
 }
 
-/** A standstill begins a little before a survey first sees it, and ends a little after the last one does. */
+/** A pause of the offset starts before the first sample that sees it and ends after the last, so this is added. */
 const UNSEEN_MS = 2000;
 const UNKNOWN_FLOW: Flow = { inRate: null, outRate: null };
 
-/** Takes the rates that a partition's owner reports, and otherwise works them out from its committed offsets. */
+/** Tracks one partition's rates. It uses those that the owner reports, or else derives them from committed offsets. */
 class PartitionTrend {
   readonly #arrivals = new ArrivalRate();
   readonly #commits = new ProgressRate();
@@ -82,7 +83,7 @@ class PartitionTrend {
       return { ...partition, ...UNKNOWN_FLOW, sustained: UNKNOWN_FLOW, stillMs: 0, stepMs: 0 };
     const last = this.#last;
     this.#last = partition;
-    // Messages that a reset skips, or that retention takes, are passed and yet not finished.
+    // Messages that a reset skips, or that retention deletes, do not count as finished by the group.
     if (last?.messagesBefore && (partition.owner ?? last.owner) !== null) {
       const from = Math.max(last.messagesBefore.offset, messagesBefore.start);
       this.#committed += Math.max(0, messagesBefore.offset - from);
@@ -129,7 +130,7 @@ export function flowOf(partitions: readonly Flow[]): Flow {
   };
 }
 
-/** The sum of those that are known, if any is. */
+/** Adds up the known numbers. The result is `null` only if none is known. */
 export function sumOfKnown(parts: readonly (number | null)[]): number | null {
   return parts.reduce((sum, part) => (part === null ? sum : (sum ?? 0) + part), null);
 }

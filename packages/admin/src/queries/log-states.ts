@@ -5,37 +5,45 @@ import {
   OFFSETS_PER_LOSS,
   type RequestOf,
 } from '@metaq/common/protocol';
-import type { PartitionPlace } from './nodes.ts';
+import type { PartitionLocation } from './nodes.ts';
 import { askLeader, orFailure } from './requests.ts';
 
-export interface LogQuery extends PartitionPlace {
-  /** Asks how many messages lie from here on, and for the age of the first. */
+export interface LogQuery extends PartitionLocation {
+  /** The offset from which `lag`, `expired` and `ageMs` are measured. The default is the end of the log. */
   offset?: number;
 }
 
-/** How many messages have ever lain before the start of a log, its end, and the offset that was asked about. */
+/** Counts the messages ever written before three points of a log: its start, its end, and the queried offset. */
 export interface MessagesBefore {
   start: number;
   end: number;
   offset: number;
 }
 
-/** Seals and gaps take up offsets too, so the difference of two offsets is no count of messages. */
+/**
+ * What a broker reports about one partition. Markers and lost ranges use offsets too, so messages are counted apart.
+ */
 export interface LogState {
   startOffset: number;
   endOffset: number;
   bytes: number;
-  /** On the broker's clock. 0 if there is no such message. */
+  /** The age of the message at the queried offset, by the broker's clock. It is 0 if there is no such message. */
   ageMs: number;
-  /** How many messages are stored, and how many of them lie from the query's offset on. */
+  /** `messages` counts all stored messages, and `lag` counts those at or after the queried offset. */
   messages: number;
   lag: number;
-  /** How many messages from the query's offset on have been taken by retention. */
+  /** How many messages at or after the queried offset have been deleted by retention. */
   expired: number;
   messagesBefore: MessagesBefore;
 }
 
-/** What each query finds, or else a sentence that says why it finds nothing. */
+const END = Number.MAX_SAFE_INTEGER;
+
+type WireQuery = [topicId: number, index: number, offset: number];
+type WireLog = [startOffset: number, endOffset: number, bytes: number, ageMs: number];
+type WireCounts = [start: number, end: number, offset: number];
+
+/** Asks the brokers about these partitions. Each maps to its state, or to a sentence that says why it is unknown. */
 export async function describeLogs<Query extends LogQuery>(
   cluster: Cluster,
   queries: readonly Query[],
@@ -43,62 +51,68 @@ export async function describeLogs<Query extends LogQuery>(
 ): Promise<Map<Query, LogState | string>> {
   const states = new Map<Query, LogState | string>();
   const requests = byBroker(queries).map(async ([brokerId, some]) => {
-    const partitions = some.map(({ topicId, index, offset }): [number, number, number] => [
-      topicId,
-      index,
-      offset ?? Number.MAX_SAFE_INTEGER,
-    ]);
+    const partitions = some.map(({ topicId, index, offset = END }): WireQuery => [topicId, index, offset]);
     const answer = await orFailure(askLeader(cluster, brokerId, 'describeLogs', { partitions, ...options }));
     for (const [entry, query] of some.entries()) {
       const found = answer instanceof MetaqError ? answer : answer.reply.logs[entry];
       const counts = answer instanceof MetaqError ? undefined : answer.reply.messagesBefore?.[entry];
-      if (Array.isArray(found)) {
-        const [startOffset, endOffset, bytes, ageMs] = found;
-        const [start, end, offset] = counts ?? estimateCounts(startOffset, endOffset, query.offset);
-        states.set(query, {
-          ...{ startOffset, endOffset, bytes, ageMs },
-          messages: end - start,
-          lag: end - Math.max(offset, start),
-          expired: Math.max(0, start - offset),
-          messagesBefore: { start, end, offset },
-        });
-      } else {
+      if (!Array.isArray(found))
         states.set(query, found?.message ?? `Broker ${brokerId} left it out of its answer.`);
-      }
+      else states.set(query, stateOf(found, counts ?? estimateCounts(found, query.offset)));
     }
   });
   await Promise.all(requests);
   return states;
 }
 
-/** A broker of version 0.1.0 gives only offsets. Those since its last accepted loss are taken for messages. */
-function estimateCounts(
-  startOffset: number,
-  endOffset: number,
-  offset = endOffset,
-): [number, number, number] {
+function stateOf(
+  [startOffset, endOffset, bytes, ageMs]: WireLog,
+  [start, end, offset]: WireCounts,
+): LogState {
+  const counts = {
+    messages: end - start,
+    lag: end - Math.max(offset, start),
+    expired: Math.max(0, start - offset),
+  };
+  return { startOffset, endOffset, bytes, ageMs, ...counts, messagesBefore: { start, end, offset } };
+}
+
+/** A 0.1.0 broker reports only offsets. This counts each offset since the last accepted data loss as one message. */
+function estimateCounts([startOffset, endOffset]: WireLog, offset = endOffset): WireCounts {
   const lastJump = endOffset - (endOffset % OFFSETS_PER_LOSS);
   const before = (end: number): number => Math.max(0, Math.min(end, endOffset) - lastJump);
   return [before(startOffset), before(endOffset), before(offset)];
 }
 
-/** Splits them into what one request to one broker can hold. */
-export function byBroker<Place extends PartitionPlace>(places: readonly Place[]): [number, Place[]][] {
-  const requests: [number, Place[]][] = [];
-  const open = new Map<number, Place[]>();
-  for (const place of places) {
-    let some = open.get(place.brokerId);
+/** Groups partitions by broker, in lists that are short enough for one request. */
+export function byBroker<Location extends PartitionLocation>(
+  locations: readonly Location[],
+): [number, Location[]][] {
+  const requests: [number, Location[]][] = [];
+  const open = new Map<number, Location[]>();
+  for (const location of locations) {
+    let some = open.get(location.brokerId);
     if (!some || some.length === MAX_PARTITIONS_PER_BROKER) {
       some = [];
-      open.set(place.brokerId, some);
-      requests.push([place.brokerId, some]);
+      open.set(location.brokerId, some);
+      requests.push([location.brokerId, some]);
     }
-    some.push(place);
+    some.push(location);
   }
   return requests;
 }
 
-/** The sum, unless a part of it is unknown. */
+/** Adds up one figure of several logs. The result is `null` if any of them cannot be described. */
+export async function sumOfLogs(
+  cluster: Cluster,
+  queries: readonly LogQuery[],
+  figureOf: (state: LogState) => number,
+): Promise<number | null> {
+  const states = [...(await describeLogs(cluster, queries)).values()];
+  return totalOf(states.map((state) => (typeof state === 'string' ? null : figureOf(state))));
+}
+
+/** Adds the numbers up. The result is `null` if any of them is unknown. */
 export function totalOf(parts: readonly (number | null)[]): number | null {
   return parts.reduce((sum, part) => (sum === null || part === null ? null : sum + part), 0);
 }

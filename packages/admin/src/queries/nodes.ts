@@ -1,4 +1,4 @@
-/** Reads of the registry that several areas share. */
+/** Reads the ZooKeeper nodes that several of the admin client's calls need. */
 import {
   checkName,
   likelySpelling,
@@ -9,34 +9,27 @@ import {
 } from '@metaq/common/protocol';
 import { type Codec, codecs, paths, readNode, type TopicNode, type ZNodeTree } from '@metaq/common/zookeeper';
 
-/** A partition, by name and as its broker knows it. */
-export interface PartitionPlace {
+/** Identifies a partition both by its public name and by the ids that its broker uses on the wire. */
+export interface PartitionLocation {
   partition: Partition;
   brokerId: number;
   topicId: number;
   index: number;
 }
 
-/** The values of a node's children, by name. One that goes meanwhile is left out. */
+/** Reads a node's children, or `only` the named ones, into a map by name. A missing child is left out. */
 export async function readChildren<T>(
   tree: ZNodeTree,
-  path: string,
-  codec: Codec<T>,
-): Promise<Map<string, T>> {
-  return readEach(tree, path, await tree.children(path), codec);
-}
-
-export async function readEach<T>(
-  tree: ZNodeTree,
   parent: string,
-  names: readonly string[],
   codec: Codec<T>,
+  only?: readonly string[],
 ): Promise<Map<string, T>> {
+  const names = only ?? (await tree.children(parent));
   const nodes = await Promise.all(names.map((name) => readNode(tree, paths.child(parent, name), codec)));
   return new Map(names.flatMap((name, at) => (nodes[at] ? [[name, nodes[at].value] as const] : [])));
 }
 
-/** Refuses a topic that does not exist. */
+/** Reads a topic's node, and throws UNKNOWN_TOPIC if there is none. */
 export async function readTopic(tree: ZNodeTree, topic: string): Promise<TopicNode> {
   checkName('topic', topic);
   const node = await readNode(tree, paths.topic(topic), codecs.topic);
@@ -44,27 +37,31 @@ export async function readTopic(tree: ZNodeTree, topic: string): Promise<TopicNo
   throw new MetaqError('UNKNOWN_TOPIC', noSuch('topic', topic, await tree.children(paths.topics)));
 }
 
-/** Refuses a group that does not exist. */
+/** Throws UNKNOWN_GROUP if the group does not exist. */
 export async function checkGroup(tree: ZNodeTree, group: string): Promise<void> {
   checkName('group', group);
   if (await tree.read(paths.group(group))) return;
   throw new MetaqError('UNKNOWN_GROUP', noSuch('group', group, await tree.children(paths.groups)));
 }
 
-/** A topic's readable partitions, by broker id and then by index. Retired ones no longer count. */
-export function placesOf({ id: topicId, brokers }: TopicNode): PartitionPlace[] {
-  return Object.entries(brokers)
-    .filter(([, { retired }]) => !retired)
-    .map(([brokerId, { readable }]) => ({ brokerId: Number(brokerId), readable }))
-    .sort((a, b) => a.brokerId - b.brokerId)
-    .flatMap(({ brokerId, readable }) =>
-      Array.from({ length: readable }, (_, index) => ({
-        partition: partitionName(brokerId, index),
-        brokerId,
-        topicId,
-        index,
-      })),
-    );
+/** Lists the ids of all the brokers that have joined, running or not, in ascending order. */
+export async function readBrokerIds(tree: ZNodeTree): Promise<number[]> {
+  return (await tree.children(paths.replicaSets)).map(Number).sort((a, b) => a - b);
+}
+
+/** Lists a topic's readable partitions by broker id and index, without those that a drain has retired. */
+export function locationsOf({ id: topicId, brokers }: TopicNode): PartitionLocation[] {
+  // Object.entries lists integer keys in ascending order.
+  return Object.entries(brokers).flatMap(([id, { readable, retired }]) => {
+    const brokerId = Number(id);
+    const at = (index: number): PartitionLocation => ({
+      partition: partitionName(brokerId, index),
+      brokerId,
+      topicId,
+      index,
+    });
+    return Array.from({ length: retired ? 0 : readable }, (_, index) => at(index));
+  });
 }
 
 function noSuch(what: string, name: string, known: readonly string[]): string {

@@ -1,14 +1,12 @@
 import { types } from 'node:util';
-import type { Cluster, OptionRule } from '@metaq/common/client';
-import { toNumber } from '@metaq/common/client';
+import { type Cluster, type OptionRule, toNumber } from '@metaq/common/client';
 import { fromWireError, MetaqError, type PartitionRef, quote } from '@metaq/common/protocol';
 import { refuseTimeAsOffset } from '@metaq/consumer/time-as-offset';
-import type { Position } from '../groups/group-offsets.ts';
 import { byBroker, type LogState } from './log-states.ts';
-import type { PartitionPlace } from './nodes.ts';
+import type { PartitionLocation } from './nodes.ts';
 import { askLeader } from './requests.ts';
 
-/** A place in a partition. A number is an offset, and a time finds the first message appended then or later. */
+/** A point in a partition. A number is an offset, and a Date means the first message appended then or later. */
 export type Point = number | Date | 'earliest' | 'latest';
 
 export const A_POINT: OptionRule = {
@@ -21,12 +19,12 @@ export const A_POINT: OptionRule = {
   convert: toNumber,
 };
 
-/** The offset of `point` in each of these logs. It refuses a number that can only be a time. */
-export async function offsetsAt<Place extends PartitionPlace>(
+/** Resolves `point` to an offset in each log. It rejects a number that is evidently a timestamp, not an offset. */
+export async function offsetsAt<Location extends PartitionLocation>(
   cluster: Cluster,
-  logs: ReadonlyMap<Place, LogState>,
+  logs: ReadonlyMap<Location, LogState>,
   point: Point,
-): Promise<Map<Place, number>> {
+): Promise<Map<Location, number>> {
   if (typeof point === 'number' && logs.size > 0) {
     await refuseTimeAsOffset(
       point,
@@ -39,50 +37,35 @@ export async function offsetsAt<Place extends PartitionPlace>(
   }
   if (typeof point !== 'object') {
     const wanted = point === 'earliest' ? 0 : point === 'latest' ? Number.POSITIVE_INFINITY : point;
-    return new Map(Array.from(logs, ([place, log]) => [place, offsetWithin(log, wanted)]));
+    return new Map(Array.from(logs, ([location, log]) => [location, offsetWithin(log, wanted)]));
   }
-  const offsets = new Map<Place, number>();
-  const requests = byBroker([...logs.keys()]).map(async ([brokerId, places]) => {
-    const partitions = places.map(({ topicId, index }): PartitionRef => [topicId, index]);
-    const { reply } = await askLeader(cluster, brokerId, 'offsets', {
-      partitions,
-      at: Math.max(0, point.getTime()),
-    });
+  const at = Math.max(0, point.getTime());
+  const offsets = new Map<Location, number>();
+  const requests = byBroker([...logs.keys()]).map(async ([brokerId, locations]) => {
+    const partitions = locations.map(({ topicId, index }): PartitionRef => [topicId, index]);
+    const { reply } = await askLeader(cluster, brokerId, 'offsets', { partitions, at });
     for (const [entry, offset] of reply.offsets.entries()) {
       if (typeof offset !== 'number') throw fromWireError(offset);
-      offsets.set(places[entry] as Place, offset);
+      offsets.set(locations[entry] as Location, offset);
     }
   });
   await Promise.all(requests);
   return offsets;
 }
 
-/** An offset outside a log becomes its nearer end. */
+/** Clamps an offset to the range that a log holds. */
 export function offsetWithin({ startOffset, endOffset }: LogState, offset: number): number {
   return Math.min(Math.max(offset, startOffset), endOffset);
 }
 
-/** Refuses an offset past the end of a partition in which the group would then skip what it has yet to read. */
-export function checkNotPastEnd(logs: ReadonlyMap<Position, LogState>, offset: number): void {
-  for (const [position, log] of logs) {
-    if (offset <= log.endOffset || offsetWithin(log, position.offset ?? 0) === log.endOffset) continue;
-    throw new MetaqError(
-      'OFFSET_OUT_OF_RANGE',
-      `Nothing was reset. Offset ${offset} is past the end of partition ${position.partition} of ` +
-        `${quote(position.topic)}, which is ${log.endOffset}. To skip all that the group has not read, reset it to ` +
-        'latest. To move one partition only, name it.',
-    );
-  }
-}
-
-/** The one named, or all if none is. */
-export function chosen<Place extends PartitionPlace>(
-  places: Place[],
+/** Keeps only the named partition, or all of them if none is named. */
+export function selectPartitions<Location extends PartitionLocation>(
+  locations: Location[],
   topic: string,
   partition?: string,
-): Place[] {
-  if (partition === undefined) return places;
-  const found = places.filter((place) => place.partition === partition);
+): Location[] {
+  if (partition === undefined) return locations;
+  const found = locations.filter((location) => location.partition === partition);
   if (found.length > 0) return found;
   throw new MetaqError('UNKNOWN_PARTITION', `Topic ${quote(topic)} has no partition ${quote(partition)}.`);
 }

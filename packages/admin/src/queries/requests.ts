@@ -1,13 +1,12 @@
-/** Requests to brokers, none of which waits long for one that is away. A connection notices a silent one. */
+/** Sends requests to brokers. A request fails quickly if its broker is down, so that reports can go on. */
 
-import { performance } from '@metaq/common/async';
 import type { BrokerReply, Cluster, Connection } from '@metaq/common/client';
 import { MetaqError, type RequestOf, type RequestType } from '@metaq/common/protocol';
 
-const PATIENCE_MS = 3000;
+const CONNECT_TIMEOUT_MS = 3000;
 const RECONNECT_MS = 500;
 
-/** Asks the replica that leads a broker. */
+/** Sends a request to the leader of a broker's replica set. */
 export function askLeader<Type extends RequestType>(
   cluster: Cluster,
   brokerId: number,
@@ -17,7 +16,7 @@ export function askLeader<Type extends RequestType>(
   return connectionTo(cluster, brokerId).then((connection) => connection.request(type, request));
 }
 
-/** For what any broker can do. It goes on to the next only if the last has surely done nothing. */
+/** Sends a request that any broker can serve. It tries the next broker only if the last one certainly did nothing. */
 export async function askAnyLeader<Type extends RequestType>(
   cluster: Cluster,
   type: Type,
@@ -34,46 +33,17 @@ export async function askAnyLeader<Type extends RequestType>(
   throw failure;
 }
 
-/** Only brokers know the users. If none answers, a client that names no user is left to ZooKeeper's ACLs. */
+/** Asks a broker whether the user is an admin. If none answers, only ZooKeeper's ACLs limit a client with no login. */
 export async function checkAdmin(cluster: Cluster): Promise<void> {
   const answer = await orFailure(askAnyLeader(cluster, 'administer', {}));
   if (answer instanceof MetaqError && (cluster.hasLogin || !answer.retriable)) throw answer;
 }
 
-/** Asks one replica, whether it leads or not. */
-export function askReplica<Type extends RequestType>(
-  cluster: Cluster,
-  brokerId: number,
-  replica: { replicaId: number; host: string; port: number },
-  type: Type,
-  request: RequestOf<Type>,
-): Promise<BrokerReply<Type>> {
-  const connection = cluster.connectTo(brokerId, replica.replicaId, replica);
-  return connection.greeting.then(() => connection.request(type, request)).finally(() => connection.close());
-}
-
-/** Gives a failure as a value, for a report that goes on without the answer. A bug still rejects. */
+/** Turns a `MetaqError` into a result, so that a report can go on without that answer. Other errors still reject. */
 export function orFailure<T>(work: Promise<T>): Promise<T | MetaqError> {
   return work.catch((error) => (error instanceof MetaqError ? error : Promise.reject(error)));
 }
 
-export async function connectionTo(cluster: Cluster, brokerId: number): Promise<Connection> {
-  await cluster.lookUp(brokerId);
-  const deadline = performance.now() + PATIENCE_MS;
-  for (let link = cluster.link(brokerId); ; link = cluster.link(brokerId)) {
-    if (link.status === 'up') return link.connection;
-    const leftMs = Math.ceil(deadline - performance.now());
-    // A link that is down may be about to follow a broker that has just registered.
-    if (
-      link.status === 'down' &&
-      (leftMs <= PATIENCE_MS - RECONNECT_MS || !cluster.routes.brokers.get(brokerId)?.registered)
-    )
-      throw link.reason;
-    if (leftMs <= 0) {
-      throw new MetaqError('TIMEOUT', `Broker ${brokerId} did not answer within ${PATIENCE_MS} ms.`, {
-        outcome: 'not-written',
-      });
-    }
-    await cluster.nextChange(Math.min(leftMs, RECONNECT_MS));
-  }
+export function connectionTo(cluster: Cluster, brokerId: number): Promise<Connection> {
+  return cluster.waitForConnection(brokerId, CONNECT_TIMEOUT_MS, RECONNECT_MS);
 }

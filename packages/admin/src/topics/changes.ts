@@ -1,15 +1,16 @@
-import { A_FLAG, type Cluster, readOptions } from '@metaq/common/client';
+import type { Cluster } from '@metaq/common/client';
 import { isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
 import { forgetTopic, paths, removeTree, type TopicNode } from '@metaq/common/zookeeper';
+import { type Execution, readExecute } from '../execution.ts';
 import { checkIdle } from '../groups/changes.ts';
 import { totalOf } from '../queries/log-states.ts';
-import { readTopic } from '../queries/nodes.ts';
+import { readBrokerIds, readTopic } from '../queries/nodes.ts';
 import { askAnyLeader, askLeader, orFailure } from '../queries/requests.ts';
 import { brokersOf, describeTopic, type TopicDescription } from './describe.ts';
 
-/** The keys of a [topic] section of server.ini, but for `dataPath`. `null` hands a key back to that file. */
+/** These are the keys of a [topic] section, except `dataPath`. `null` makes a key follow server.ini again. */
 export interface TopicSettings {
-  /** On each broker. */
+  /** The number of partitions on each broker. */
   numPartitions?: number | string | null;
   deletePolicy?: string | null;
   deleteWhen?: string | null;
@@ -18,19 +19,14 @@ export interface TopicSettings {
   acceptSubscribe?: boolean | string | null;
 }
 
-export interface Execution {
-  /** Without it, the call changes nothing, and its result says what it would do. */
-  execute?: boolean | undefined;
-}
-
 export interface TopicChange extends TopicDescription {
-  /** Brokers that have not taken the change yet. One that is down takes it when it starts. */
+  /** The brokers that have not applied the change yet. One that is down applies it when it starts. */
   pending: { brokerId: number; problem: string }[];
 }
 
 export interface TopicDeletion extends TopicChange {
   executed: boolean;
-  /** Messages that go too, and that `messages` does not count: delayed ones, and those of unfinished transactions. */
+  /** Delayed messages and those of unfinished transactions are deleted too, and `messages` does not count them. */
   delayedMessages: number | null;
   transactionMessages: number | null;
 }
@@ -49,7 +45,7 @@ export async function configureTopic(
   if (!isNew) await readTopic(cluster.registry, topic);
   if (!isNew && texts.length === 0) throw new MetaqError('INVALID_OPTION', 'No setting to change was given.');
   await askAnyLeader(cluster, 'configureTopic', { topic, isNew, settings: Object.fromEntries(texts) });
-  const pending = await spread(cluster, topic);
+  const pending = await syncBrokers(cluster, topic);
   return { ...(await describeTopic(cluster, topic)), pending };
 }
 
@@ -58,7 +54,7 @@ export async function deleteTopic(
   topic: string,
   given?: Execution,
 ): Promise<TopicDeletion> {
-  const options = readOptions('deleteTopic', given, { execute: A_FLAG });
+  const execute = readExecute('deleteTopic', given);
   const { registry } = cluster;
   const node = await readTopic(registry, topic);
   const { id: topicId } = node;
@@ -68,11 +64,11 @@ export async function deleteTopic(
     registry.children(paths.groups),
   ]);
   const description = { ...stored, ...waiting };
-  // A member would go on committing, and a topic made again would inherit that.
+  // A running member would go on committing offsets, which a new topic of the same name would inherit.
   await Promise.all(groups.map((group) => checkIdle(registry, group, [topic])));
-  if (!options.execute) return { ...description, pending: [], executed: false };
+  if (!execute) return { ...description, pending: [], executed: false };
 
-  // Offsets go first. If this is cut short, groups read the topic again; the other way round, they would skip a new one.
+  // The offsets are deleted first. An interruption then makes groups reread this topic, never skip part of a new one.
   await askAnyLeader(cluster, 'syncTopic', { topic });
   await Promise.all(groups.map((group) => forgetTopic(registry, group, topic)));
   await askAnyLeader(cluster, 'deleteTopic', { topic, topicId }).catch((cause) => {
@@ -82,7 +78,7 @@ export async function deleteTopic(
       : cause;
   });
   await removeTree(registry, paths.pastRedrivesIn(topicId));
-  return { ...description, pending: await spread(cluster, topic), executed: true };
+  return { ...description, pending: await syncBrokers(cluster, topic), executed: true };
 }
 
 async function countWaiting(
@@ -99,15 +95,13 @@ async function countWaiting(
   };
 }
 
-/** Waits for each broker to act on what the registry says of the topic. */
-async function spread(cluster: Cluster, topic: string): Promise<TopicChange['pending']> {
-  const ids = (await cluster.registry.children(paths.replicaSets)).map(Number).sort((a, b) => a - b);
-  const answers = await Promise.all(
-    ids.map((id) => orFailure(askLeader(cluster, id, 'syncTopic', { topic }))),
-  );
-  await cluster.registry.sync();
-  return ids.flatMap((brokerId, at) => {
-    const answer = answers[at];
+/** Asks each broker to apply the topic's node in ZooKeeper now, and lists the brokers that did not. */
+async function syncBrokers(cluster: Cluster, topic: string): Promise<TopicChange['pending']> {
+  const answers = (await readBrokerIds(cluster.registry)).map(async (brokerId) => {
+    const answer = await orFailure(askLeader(cluster, brokerId, 'syncTopic', { topic }));
     return answer instanceof MetaqError ? [{ brokerId, problem: answer.message }] : [];
   });
+  const pending = (await Promise.all(answers)).flat();
+  await cluster.registry.sync();
+  return pending;
 }

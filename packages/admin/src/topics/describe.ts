@@ -2,22 +2,22 @@ import type { Cluster } from '@metaq/common/client';
 import { MetaqError, type Partition, type Retention } from '@metaq/common/protocol';
 import { codecs, paths, type TopicNode, type ZNodeTree } from '@metaq/common/zookeeper';
 import { describeLogs, type LogState, totalOf } from '../queries/log-states.ts';
-import { type PartitionPlace, placesOf, readChildren, readTopic } from '../queries/nodes.ts';
+import { locationsOf, type PartitionLocation, readChildren, readTopic } from '../queries/nodes.ts';
 import { askLeader, orFailure } from '../queries/requests.ts';
 
 export interface PartitionInfo {
   partition: Partition;
-  /** Whether producers choose it. */
+  /** Whether the partition is among those that producers choose from. */
   writable: boolean;
-  /** Why its broker takes no messages just now, although it answers. */
+  /** Why the partition's broker accepts no messages now, although it answers. */
   writeProblem: string | null;
   startOffset: number | null;
   endOffset: number | null;
-  /** Fewer than its offsets, if it has seals or gaps. */
+  /** The count is less than the range of offsets if the partition has markers or lost messages. */
   messages: number | null;
-  /** Of one copy. */
+  /** The size of the partition on one replica. */
   bytes: number | null;
-  /** Why the figures are `null`. */
+  /** Why the offsets and counts are `null`. */
   problem: string | null;
 }
 
@@ -25,11 +25,14 @@ export interface TopicInfo {
   topic: string;
   brokers: number[];
   partitionCount: number;
+  /** How many partitions take messages now. Those of a broker that is down or read-only do not count. */
   writableCount: number;
-  /** How many partitions' brokers did not answer. The totals are then `null`. */
+  /** How many partitions are on brokers that did not answer. If there are any, the totals are `null`. */
   unavailableCount: number;
   messages: number | null;
   bytes: number | null;
+  /** A sentence for each reason why some partitions cannot be read or written now. */
+  problems: string[];
 }
 
 export interface BrokerRetention extends Retention {
@@ -37,48 +40,41 @@ export interface BrokerRetention extends Retention {
 }
 
 export interface TopicDescription extends TopicInfo {
-  /** What `createTopic` and `alterTopic` have set. The rest comes from each broker's server.ini. */
+  /** The settings that `createTopic` and `alterTopic` have stored. The rest come from each broker's server.ini. */
   settings: Record<string, string>;
-  /** What is in effect on each broker that answered, whether it comes from `settings` or from server.ini. */
+  /** The retention in effect on each broker that answered, whether it comes from `settings` or from server.ini. */
   retention: BrokerRetention[];
   partitions: PartitionInfo[];
-  /** Those that have offsets in it. */
+  /** The groups that have offsets in this topic. */
   groups: string[];
 }
 
 export async function listTopics(cluster: Cluster): Promise<TopicInfo[]> {
   const nodes = await readChildren(cluster.registry, paths.topics, codecs.topic);
-  const topics = Array.from(nodes, ([topic, node]) => ({ topic, node, places: placesOf(node) }));
-  const states = await describeLogs(
-    cluster,
-    topics.flatMap(({ places }) => places),
-  );
-  return topics.map(({ topic, node, places }) =>
-    summarize(topic, node, partitionsOf(cluster, node, places, states)),
+  const topics = Array.from(nodes, ([topic, node]) => ({ topic, node, locations: locationsOf(node) }));
+  const all = topics.flatMap(({ locations }) => locations);
+  const states = await describeLogs(cluster, all);
+  return topics.map(({ topic, node, locations }) =>
+    summarize(topic, node, describePartitions(cluster, node, locations, states)),
   );
 }
 
 export async function describeTopic(cluster: Cluster, topic: string): Promise<TopicDescription> {
   const node = await readTopic(cluster.registry, topic);
-  const places = placesOf(node);
+  const locations = locationsOf(node);
   const [states, groups, retention] = await Promise.all([
-    describeLogs(cluster, places),
+    describeLogs(cluster, locations),
     groupsOf(cluster.registry, topic),
     retentionOf(cluster, node),
   ]);
-  const partitions = partitionsOf(cluster, node, places, states);
-  return {
-    ...summarize(topic, node, partitions),
-    settings: node.overrides?.values ?? {},
-    retention,
-    partitions,
-    groups,
-  };
+  const partitions = describePartitions(cluster, node, locations, states);
+  const settings = node.overrides?.values ?? {};
+  return { ...summarize(topic, node, partitions), settings, retention, partitions, groups };
 }
 
-/** The brokers on which a topic has readable partitions. */
+/** Lists the brokers on which a topic has readable partitions. */
 export function brokersOf(node: TopicNode): number[] {
-  return [...new Set(placesOf(node).map(({ brokerId }) => brokerId))];
+  return [...new Set(locationsOf(node).map(({ brokerId }) => brokerId))];
 }
 
 async function retentionOf(cluster: Cluster, node: TopicNode): Promise<BrokerRetention[]> {
@@ -95,20 +91,19 @@ async function groupsOf(tree: ZNodeTree, topic: string): Promise<string[]> {
   return groups.filter((_, at) => nodes[at]);
 }
 
-function partitionsOf(
+function describePartitions(
   cluster: Cluster,
   { brokers }: TopicNode,
-  places: readonly PartitionPlace[],
-  states: ReadonlyMap<PartitionPlace, LogState | string>,
+  locations: readonly PartitionLocation[],
+  states: ReadonlyMap<PartitionLocation, LogState | string>,
 ): PartitionInfo[] {
-  return places.map((place) => {
-    const state = states.get(place) as LogState | string;
+  return locations.map((location) => {
+    const state = states.get(location) as LogState | string;
     const log = typeof state === 'string' ? undefined : state;
-    const link = cluster.link(place.brokerId);
     return {
-      partition: place.partition,
-      writable: place.index < (brokers[place.brokerId]?.writable ?? 0),
-      writeProblem: (link.status === 'up' && link.connection.problem?.message) || null,
+      partition: location.partition,
+      writable: location.index < (brokers[location.brokerId]?.writable ?? 0),
+      writeProblem: cluster.connection(location.brokerId)?.problem?.message ?? null,
       startOffset: log?.startOffset ?? null,
       endOffset: log?.endOffset ?? null,
       messages: log?.messages ?? null,
@@ -119,13 +114,15 @@ function partitionsOf(
 }
 
 function summarize(topic: string, { brokers }: TopicNode, partitions: readonly PartitionInfo[]): TopicInfo {
+  const problemOf = ({ problem, writeProblem }: PartitionInfo): string | null => problem ?? writeProblem;
   return {
     topic,
     brokers: Object.keys(brokers).map(Number),
     partitionCount: partitions.length,
-    writableCount: partitions.filter(({ writable }) => writable).length,
+    writableCount: partitions.filter((each) => each.writable && !problemOf(each)).length,
     unavailableCount: partitions.filter(({ problem }) => problem !== null).length,
     messages: totalOf(partitions.map(({ messages }) => messages)),
     bytes: totalOf(partitions.map(({ bytes }) => bytes)),
+    problems: [...new Set(partitions.flatMap((each) => problemOf(each) ?? []))],
   };
 }

@@ -1,50 +1,61 @@
-import type { Browsed, BrowseOptions, PlainMessage } from '@metaq/admin';
-import { progressOf } from '../progress.ts';
-import { type AdminOptions, report } from './report.ts';
-import { page, problemsOf, table } from './table.ts';
+import type { Admin, Browsed, BrowseOptions, PlainMessage } from '@metaq/admin';
+import { POINT_HELP, pairs, point, wholeNumber } from '../arguments.ts';
+import type { MetaqCommand } from '../command.ts';
+import { page, problemsOf, table, uniqueLines } from '../table.ts';
+import { progressOf } from '../terminal.ts';
+import { adminAction } from './action.ts';
 
 const SHOWN_CHARACTERS = 200;
 
-interface CommandOptions extends AdminOptions, BrowseOptions {
-  header?: Record<string, string>;
+type BrowseFlags = BrowseOptions & { header?: Record<string, string> };
+
+export function addBrowseCommand(topics: MetaqCommand): void {
+  topics
+    .command('browse <topic>')
+    .description('show a page of messages, by offset, time, key, id or header')
+    .option('--from <start>', `${POINT_HELP}; latest shows the last ones (default: earliest)`, point)
+    .option('-p, --partition <partition>', 'only this one, such as 0-1')
+    .option('-k, --key <key>', 'only messages with this key')
+    .option('--id <id>', 'only messages with this id')
+    .option('-H, --header <name=value>', 'only messages with this header; may be repeated', pairs)
+    .option('--cursor <cursor>', 'the older or the newer page, as the last one named it')
+    .option('-n, --limit <count>', 'how many (default: 20)', wholeNumber(1, 1000))
+    .examples(
+      'metaq topics browse orders --from latest',
+      'metaq topics browse orders --partition 0-1 --from 1200 --limit 1 --json',
+      'metaq topics browse orders --key customer-42 --from 2h',
+    )
+    .action(adminAction(browse, showPage, ({ unavailable }) => unavailable.length > 0));
 }
 
-export async function browse(topic: string, options: CommandOptions): Promise<void> {
-  const { partition, from, cursor, key, id, header: headers, limit } = options;
+function browse(admin: Admin, flags: BrowseFlags, topic: string): Promise<Browsed> {
+  const { partition, from, cursor, key, id, header: headers, limit } = flags;
   const onProgress = progressOf('Searching');
-  const { unavailable } = await report(
-    options,
-    (admin) => admin.browse(topic, { partition, from, cursor, key, id, headers, limit, onProgress }),
-    show,
-  );
-  if (unavailable.length > 0) process.exitCode = 1;
+  return admin.browse(topic, { partition, from, cursor, key, id, headers, limit, onProgress });
 }
 
-function show({ messages, gaps, unavailable, older, newer }: Browsed): string {
+function showPage({ messages, gaps, unavailable, older, newer }: Browsed): string {
   return page(
     messages.length === 0
       ? 'No message was found.'
       : table(messages, {
-          PARTITION: ({ partition }) => partition,
-          OFFSET: ({ offset }) => offset,
+          PARTITION: 'partition',
+          OFFSET: 'offset',
           TIME: ({ timestamp }) => new Date(timestamp).toISOString(),
           KEY: ({ key }) => shortened(key ?? '-'),
           VALUE: (message) => shortened(valueText(message)),
         }),
-    gaps
-      .map(
-        (gap) =>
-          `Offsets ${gap.fromOffset} to ${gap.toOffset - 1} of ${gap.partition} were lost to ${gap.reason}.`,
-      )
-      .join('\n'),
+    uniqueLines(gaps.map(showGap)),
     problemsOf(unavailable),
-    [
+    uniqueLines([
       older && `For older messages, repeat this with --cursor ${older}`,
       newer && `For newer messages, repeat this with --cursor ${newer}`,
-    ]
-      .filter(Boolean)
-      .join('\n'),
+    ]),
   );
+}
+
+function showGap({ fromOffset, toOffset, partition, reason }: Browsed['gaps'][number]): string {
+  return `Offsets ${fromOffset} to ${toOffset - 1} of ${partition} were lost to ${reason}.`;
 }
 
 function valueText({ value, valueBase64 }: PlainMessage): string {

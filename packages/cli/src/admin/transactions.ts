@@ -1,30 +1,36 @@
-import type { TransactionInfo } from '@metaq/admin';
+import type { Admin, TransactionInfo } from '@metaq/admin';
 import { quote } from '@metaq/common/protocol';
-import { type AdminOptions, report } from './report.ts';
-import { duration, table } from './table.ts';
+import type { MetaqCommand } from '../command.ts';
+import { duration, table } from '../table.ts';
+import { adminAction } from './action.ts';
 
-export async function list(options: AdminOptions): Promise<void> {
-  await report(options, (admin) => admin.transactions(), showTransactions);
-}
+export function addTransactionCommands(program: MetaqCommand): void {
+  const list = adminAction((admin) => admin.transactions(), showTransactions);
+  const transactions = program
+    .listCommand('transactions', 'list the unfinished transactions, or end one', list)
+    .examples('metaq transactions', 'metaq transactions commit order-42');
 
-export async function end(verb: 'commit' | 'abort', id: string, options: AdminOptions): Promise<void> {
-  await report(
-    options,
-    async (admin) => {
-      await (verb === 'commit' ? admin.commitTransaction(id) : admin.abortTransaction(id));
-      return { id, state: verb === 'commit' ? 'committed' : 'aborted' };
-    },
-    ({ state }) => `The transaction ${quote(id)} is ${state}.`,
-  );
+  for (const [verb, state, description] of [
+    ['commit', 'committed', 'commit a prepared transaction'],
+    ['abort', 'aborted', 'abort an open or a prepared transaction'],
+  ] as const) {
+    const end = (admin: Admin, _: unknown, id: string): Promise<{ id: string; state: string }> =>
+      admin[`${verb}Transaction`](id).then(() => ({ id, state }));
+    transactions
+      .command(`${verb} <id>`)
+      .description(description)
+      .examples(`metaq transactions ${verb} order-42`)
+      .action(adminAction(end, ({ id }) => `The transaction ${quote(id)} is ${state}.`));
+  }
 }
 
 function showTransactions(transactions: TransactionInfo[]): string {
   if (transactions.length === 0) return 'No transaction is unfinished.';
   return table(transactions, {
-    ID: ({ id }) => id,
-    STATE: ({ state }) => state,
+    ID: 'id',
+    STATE: 'state',
     AGE: ({ beganMs }) => duration(Math.max(0, Date.now() - beganMs)),
-    MESSAGES: ({ messages }) => messages,
+    MESSAGES: 'messages',
     BROKERS: ({ brokers }) => brokers?.join(', ') ?? null,
   });
 }

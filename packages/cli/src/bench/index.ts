@@ -1,19 +1,19 @@
 import { MetaqError, MIB } from '@metaq/common/protocol';
 import { print } from '../terminal.ts';
-import { measureCluster, type Plan } from './measure-cluster.ts';
+import { type BenchPlan, measureCluster } from './measure-cluster.ts';
 import { describeMeasurements } from './report.ts';
 
-/** What the user left unsaid is sized in bytes too, so that large messages fill no disk and no buffer. */
+/** Each default is also limited in bytes, so that large messages do not fill a disk or the producer's buffer. */
 const DEFAULTS = {
   count: { most: 2_000_000, bytes: 500e6 },
   window: { most: 6000, bytes: 32e6 },
   rate: { most: 10_000, bytes: 20e6 },
 };
 
-/** Half of a producer's buffer. The window's payloads are all made beforehand. */
+/** This is half of a producer's buffer. It is a limit because all payloads in the window are allocated up front. */
 const MAX_WINDOW_BYTES = 128 * MIB;
 
-type BenchOptions = Omit<Plan, keyof typeof DEFAULTS> & Partial<Plan> & { json?: boolean };
+type BenchOptions = Omit<BenchPlan, keyof typeof DEFAULTS> & Partial<BenchPlan> & { json?: boolean };
 
 export async function bench(options: BenchOptions): Promise<void> {
   const chosen = (name: keyof typeof DEFAULTS): number =>

@@ -1,5 +1,6 @@
 import { createConsumer, type Message } from '@metaq/consumer';
 import { createProducer, type Producer } from '@metaq/producer';
+import { withProgress } from '../terminal.ts';
 import {
   Arrivals,
   flood,
@@ -12,15 +13,14 @@ import {
   type Throughput,
   throughput,
 } from './load/index.ts';
-import { withProgress } from './progress.ts';
 
-export interface Plan {
+export interface BenchPlan {
   zookeeper?: string;
   topic: string;
   size: number;
   count: number;
   window: number;
-  /** Messages in one call while producing flat out. Above 1, the call is `sendBatch`. */
+  /** The number of messages in one call during the throughput test. Above 1, the call is `sendBatch`. */
   batch: number;
   rate: number;
   seconds: number;
@@ -39,13 +39,16 @@ export interface Measurements {
 
 /** Reads without a group, so that no offset is ever committed. Resolves to the function that stops it. */
 async function read(
-  { zookeeper, topic }: Plan,
+  { zookeeper, topic }: BenchPlan,
   from: Date | 'latest',
-  handler: (message: Message) => void,
+  arrivals: Arrivals,
+  onArrival?: (message: Message) => void,
 ): Promise<() => Promise<void>> {
   const consumer = await createConsumer({ zookeeper, from });
   try {
-    await consumer.subscribe(topic, handler);
+    await consumer.subscribe(topic, (message) => {
+      if (arrivals.take(message.bytes)) onArrival?.(message);
+    });
   } catch (error) {
     await consumer.close();
     throw error;
@@ -54,16 +57,16 @@ async function read(
 }
 
 /**
- * A time from which every later message will be found, and hardly any older one. It comes from a probe
- * sent to each partition, since the brokers' clocks may differ from this one and from each other.
+ * Finds a timestamp from which a reader gets every later message and hardly any older one. It sends a probe to each
+ * partition, because the brokers' clocks may differ from this machine's and from each other.
  */
-async function findPresent(plan: Plan, producer: Producer, partitions: string[]): Promise<Date> {
+async function findPresent(plan: BenchPlan, producer: Producer, partitions: string[]): Promise<Date> {
   const payloads = new Payloads(newRun(STAMP_BYTES));
   const probes = payloads.stamp(payloads.blanks(partitions.length));
   const arrivals = new Arrivals(payloads.run, probes.length);
   let earliestMs = Number.POSITIVE_INFINITY;
-  const stop = await read(plan, 'latest', (message) => {
-    if (arrivals.take(message.bytes)) earliestMs = Math.min(earliestMs, message.timestamp);
+  const stop = await read(plan, 'latest', arrivals, (message) => {
+    earliestMs = Math.min(earliestMs, message.timestamp);
   });
   try {
     await producer.sendBatch(
@@ -77,19 +80,15 @@ async function findPresent(plan: Plan, producer: Producer, partitions: string[])
   return new Date(earliestMs);
 }
 
-async function measureConsuming(
-  plan: Plan,
-  from: Date,
-  arrivals: Arrivals,
-): Promise<Measurements['consume']> {
-  const stop = await read(plan, from, (message) => void arrivals.take(message.bytes));
+async function measureConsuming(plan: BenchPlan, from: Date, arrivals: Arrivals): Promise<Throughput> {
+  const stop = await read(plan, from, arrivals);
   await arrivals.wait().finally(stop);
   const { startMs, endMs } = arrivals.span;
-  return { ...throughput(arrivals.count, endMs - startMs), duplicates: arrivals.duplicates };
+  return throughput(arrivals.count, endMs - startMs);
 }
 
-/** Produces flat out, reads all of that back, and then times messages sent at a fixed rate. */
-export async function measureCluster(plan: Plan): Promise<Measurements> {
+/** Produces as fast as possible, reads those messages back, and then measures latency at a fixed rate. */
+export async function measureCluster(plan: BenchPlan): Promise<Measurements> {
   const { topic, size, count, window, batch, rate, seconds } = plan;
   const producer = await createProducer({ zookeeper: plan.zookeeper });
   const send: Send = (values) => producer.send(topic, values[0]);
@@ -117,17 +116,17 @@ export async function measureCluster(plan: Plan): Promise<Measurements> {
     );
 
     const paced = new Payloads(newRun(size));
+    const latencyPlan = {
+      window,
+      batch: 1,
+      perSecond: rate,
+      seconds,
+      warmUpSeconds: Math.min(1, seconds / 5),
+    };
     const latency = await withProgress(
       `Sending ${rate} messages a second for ${seconds} s`,
       () => paced.stamped,
-      measureLatency(
-        {
-          send,
-          subscribe: (arrivals) => read(plan, 'latest', (message) => void arrivals.take(message.bytes)),
-        },
-        paced,
-        { window, batch: 1, perSecond: rate, seconds, warmUpSeconds: Math.min(1, seconds / 5) },
-      ),
+      measureLatency({ send, subscribe: (arrivals) => read(plan, 'latest', arrivals) }, paced, latencyPlan),
     );
     return {
       topic,
@@ -136,11 +135,11 @@ export async function measureCluster(plan: Plan): Promise<Measurements> {
       window: Math.min(window, count),
       batch,
       produce,
-      consume,
+      consume: { ...consume, duplicates: arrivals.duplicates },
       latency: { perSecond: rate, ...latency },
     };
   } finally {
-    // After a failed send there may be others unsent, and the first failure is the one to tell.
+    // After a failed send, closing may fail too because of unsent messages. Only the first failure is reported.
     await producer.close({ timeoutMs: 0 }).catch(() => {});
   }
 }

@@ -19,16 +19,8 @@ function bars({ histogram, count: total }: Latency): string[] {
   });
 }
 
-export function describeMeasurements({
-  topic,
-  partitions,
-  size,
-  window,
-  batch,
-  produce,
-  consume,
-  latency,
-}: Measurements): string {
+export function describeMeasurements(measurements: Measurements): string {
+  const { topic, partitions, size, window, batch, produce, consume, latency } = measurements;
   const { p50Ms, p90Ms, p99Ms, p999Ms, maxMs } = latency;
   const percentiles = Object.entries({ p50: p50Ms, p90: p90Ms, p99: p99Ms, 'p99.9': p999Ms, max: maxMs });
   return [

@@ -15,7 +15,7 @@ export async function runBroker({ config, set, supervised, ...options }: BrokerO
   if (supervised) endWithParent();
   const stop = stopRequested();
   const starting = startBroker(config ?? defaultFile(), { ...options, overrides: set });
-  // The broker logs what came of it. One that comes during the start waits for it.
+  // The broker logs the result of a reload itself. A SIGHUP during startup is handled once the broker has started.
   process.on('SIGHUP', () => void starting.then((started) => started.reload()).catch(() => {}));
   const broker = await unlessStopped(starting, stop);
   if (supervised) process.send?.({ port: broker.port, httpPort: broker.httpPort });
@@ -31,7 +31,7 @@ function defaultFile(): string {
   );
 }
 
-/** The kernel closes the channel however the parent dies. ZooKeeper goes with it, so there is nobody to tell. */
+/** Exits as soon as the parent process dies. Its ZooKeeper dies too, so the broker cannot deregister cleanly. */
 function endWithParent(): void {
   if (!process.connected) process.exit(1);
   process.on('disconnect', () => process.exit(1));

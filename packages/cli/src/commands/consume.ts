@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { deferred } from '@metaq/common/async';
 import { MAX_TIMER_MS, stderrLogger } from '@metaq/common/client';
 import { type Logger, MetaqError, quote } from '@metaq/common/protocol';
 import { createConsumer, type From, type HandlerContext, type Message } from '@metaq/consumer';
@@ -12,7 +13,7 @@ import {
   withEscapedLineFeeds,
 } from '../pipe/text-lines.ts';
 import { stopRequested, unlessStopped } from '../stop-signal.ts';
-import { inert } from '../terminal.ts';
+import { escapeForTerminal } from '../terminal.ts';
 
 interface ConsumeOptions {
   zookeeper?: string;
@@ -25,18 +26,18 @@ interface ConsumeOptions {
   tags?: string[];
 }
 
-/** The output for a batch. It ends before the first message that it cannot give exactly. */
-interface Printout {
+/** Holds the output for one batch, up to the first message whose value cannot be printed exactly. */
+interface BatchOutput {
   output: string | Buffer;
   unprintable?: { message: Message; fault: string };
 }
 
-const MESSAGES_A_WRITE = 1000;
+const MESSAGES_PER_WRITE = 1000;
 
 export async function consume(topics: string[], options: ConsumeOptions): Promise<void> {
   const { zookeeper, group, from, tags, max = Number.POSITIVE_INFINITY } = options;
   let isAbandoning = false;
-  // Once it cannot go on, batches are left unfinished on purpose. Only a failure is still worth a warning.
+  // After the output has failed, batches are left unfinished on purpose, so only warnings with an error are shown.
   const logger: Logger = {
     ...stderrLogger,
     warn(fields, message) {
@@ -46,19 +47,16 @@ export async function consume(topics: string[], options: ConsumeOptions): Promis
   const stop = stopRequested();
   const consumer = await unlessStopped(createConsumer({ zookeeper, group, from, logger }), stop);
 
-  let onClosed: (closed: Promise<void>) => void;
-  const closed = new Promise<void>((resolve) => {
-    onClosed = resolve;
-  });
+  const closed = deferred();
   let isClosing = false;
-  // From the call on, no handler starts.
+  // No handler starts after `close` has been called.
   const close = (timeoutMs?: number): void => {
     isClosing = true;
-    onClosed(consumer.close({ timeoutMs }));
+    closed.resolve(consumer.close({ timeoutMs }));
   };
   void stop.then(() => close());
 
-  /** A handler that outlasts `close` leaves its batch for the next consumer. */
+  /** Closes the consumer while this handler is still running, so that its batch is not committed. */
   const abandonBatch = async (signal: AbortSignal): Promise<void> => {
     isAbandoning = true;
     close(0);
@@ -69,7 +67,7 @@ export async function consume(topics: string[], options: ConsumeOptions): Promis
   let refusal: MetaqError | undefined;
   // A batch is committed only once it is written, and is never larger than what is left to print.
   const printBatch = async (messages: Message[], { signal }: HandlerContext): Promise<void> => {
-    const { output, unprintable } = printoutOf(messages, options);
+    const { output, unprintable } = outputOf(messages, options);
     const written = write(output);
     left -= messages.length;
     if (unprintable) {
@@ -89,7 +87,7 @@ export async function consume(topics: string[], options: ConsumeOptions): Promis
   try {
     await consumer.subscribeBatches(topics, printBatch, {
       tags,
-      maxMessages: () => Math.min(left, MESSAGES_A_WRITE),
+      maxMessages: () => Math.min(left, MESSAGES_PER_WRITE),
     });
   } catch (error) {
     if (!isClosing) {
@@ -97,11 +95,11 @@ export async function consume(topics: string[], options: ConsumeOptions): Promis
       throw error;
     }
   }
-  await closed;
+  await closed.promise;
   if (refusal) throw refusal;
 }
 
-function printoutOf(messages: Message[], options: ConsumeOptions): Printout {
+function outputOf(messages: Message[], options: ConsumeOptions): BatchOutput {
   if (options.json) return { output: joinLines(messages.map(lineOfMessage)) };
   const { isTTY } = process.stdout;
   const lines = isTTY ? messages.map(lineOf).map(asReadableText) : messages.map(lineOf);
@@ -119,7 +117,7 @@ function printoutOf(messages: Message[], options: ConsumeOptions): Printout {
 }
 
 function refusalOf(
-  { message, fault }: NonNullable<Printout['unprintable']>,
+  { message, fault }: NonNullable<BatchOutput['unprintable']>,
   group: string | undefined,
 ): MetaqError {
   const { topic, partition, offset } = message;
@@ -132,10 +130,10 @@ function refusalOf(
   );
 }
 
-/** Resolves, once the system has taken it, to whether it did. */
+/** Writes to standard output, and resolves to whether the write succeeded. */
 function write(output: string | Buffer): Promise<boolean> {
   return new Promise((resolve) => {
-    process.stdout.write(process.stdout.isTTY ? inert(output.toString()) : output, (error) =>
+    process.stdout.write(process.stdout.isTTY ? escapeForTerminal(output.toString()) : output, (error) =>
       resolve(!error),
     );
   });

@@ -9,7 +9,7 @@ export interface FirstPorts {
 
 const MAX_PORT = 65_535;
 
-/** Both ports of `count` processes. Each kind counts up from its first, past those in use. With 0, any will do. */
+/** Chooses both ports for `count` processes, counting up from each first port past any in use. 0 means any port. */
 export async function choosePorts(count: number, { brokerPort, httpPort }: FirstPorts): Promise<Ports[]> {
   const taken = new Set([brokerPort, httpPort]);
   const countUp = async (flag: string, given: number | undefined, usual: number): Promise<number[]> => {

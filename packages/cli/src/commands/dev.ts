@@ -14,7 +14,7 @@ interface DevOptions extends FirstPorts {
 }
 
 const DEFAULT_PORT = 2181;
-const PARTITIONS_A_BROKER = 2;
+const PARTITIONS_PER_BROKER = 2;
 
 export async function runDev(options: DevOptions): Promise<void> {
   const stop = stopRequested();
@@ -37,7 +37,7 @@ export async function runDev(options: DevOptions): Promise<void> {
     });
     if (options.demo) {
       const { showDemo } = await import('../demo.ts');
-      await showDemo(cluster.zookeeper, options.brokers * PARTITIONS_A_BROKER, stop).catch(reportFailure);
+      await showDemo(cluster.zookeeper, options.brokers * PARTITIONS_PER_BROKER, stop).catch(reportFailure);
     }
     print(nextSteps(cluster, options));
     if (await Promise.race([stop, Promise.all(exits)])) {
@@ -52,16 +52,16 @@ export async function runDev(options: DevOptions): Promise<void> {
 /** ZooKeeper takes the port that clients try by default, or any other if that one is in use. */
 async function start({ data, brokers, replicas, port, ...firstPorts }: DevOptions): Promise<Cluster> {
   const ports = await choosePorts(brokers * replicas, firstPorts);
-  // Replicas start one after another, and the first complains of the others' absence.
+  // Warnings are hidden during startup, because the first replica warns that the others are not running yet.
   let isQuiet = replicas > 1;
   const options: ClusterOptions = {
     brokers,
     replicas,
     dataPath: data,
     portsOf: (brokerId, replicaId) => ports[brokerId * replicas + replicaId],
-    settings: { system: { numPartitions: PARTITIONS_A_BROKER, serverPort: null, dashboardHttpPort: null } },
+    settings: { system: { numPartitions: PARTITIONS_PER_BROKER, serverPort: null, dashboardHttpPort: null } },
     onLog: (brokerId, line, replicaId) => {
-      if (!isQuiet) showTrouble(nameOf({ brokerId, replicaId }, { replicas }), line);
+      if (!isQuiet) showWarning(nameOf({ brokerId, replicaId }, { replicas }), line);
     },
   };
   try {
@@ -81,7 +81,7 @@ function nameOf(
   return replicas > 1 ? `Broker ${brokerId}, replica ${replicaId}` : `Broker ${brokerId}`;
 }
 
-function showTrouble(name: string, line: string): void {
+function showWarning(name: string, line: string): void {
   if (!/^\{"level":"(warn|error)".*\}$/s.test(line)) return;
   tell(`${name}: ${JSON.parse(line).msg}`);
 }
@@ -108,7 +108,7 @@ function restartLine(broker: LocalBroker): string {
   return `${startLine(broker)} --set serverPort=${broker.port} --set dashboardHttpPort=${broker.httpPort}`;
 }
 
-/** How another terminal runs this command. If npm started it, it is on the PATH of this process alone. */
+/** Returns how to run this command in another terminal. Under npm, `metaq` is on the PATH of this process only. */
 function commandName(): string {
   const script = process.argv[1] as string;
   if (basename(script) !== 'metaq') return `node ${shellPath(script)}`;

@@ -5,10 +5,10 @@ import { MAX_PASSWORD_BYTES } from '@metaq/common/protocol';
 import { print } from '../terminal.ts';
 
 export async function printPasswordHash(): Promise<void> {
-  print(await hashPassword(passwordIn(await (process.stdin.isTTY ? askUnseen() : readPiped()))));
+  print(await hashPassword(passwordIn(await (process.stdin.isTTY ? promptWithoutEcho() : readPiped()))));
 }
 
-/** Decoded as a `passwordFile` is, which drops a byte-order mark. */
+/** Reads the password from a pipe. It drops a byte-order mark, as the broker does for a `passwordFile`. */
 async function readPiped(): Promise<string> {
   let bytes = Buffer.alloc(0);
   for await (const chunk of process.stdin) {
@@ -18,7 +18,7 @@ async function readPiped(): Promise<string> {
   return new TextDecoder().decode(bytes);
 }
 
-async function askUnseen(): Promise<string> {
+async function promptWithoutEcho(): Promise<string> {
   const nowhere = new Writable({ write: (_chunk, _encoding, done) => done() });
   const lines = createInterface({ input: process.stdin, output: nowhere, terminal: true });
   process.stderr.write('Password: ');

@@ -1,8 +1,8 @@
 import { type MirrorOptions, startMirror } from '@metaq/admin';
 import { accessFromEnvironment } from '@metaq/common/client';
 import { quote } from '@metaq/common/protocol';
-import { counted } from '../admin/table.ts';
 import { stopRequested, unlessStopped } from '../stop-signal.ts';
+import { counted } from '../table.ts';
 import { print, tell } from '../terminal.ts';
 
 interface CommandOptions extends Pick<MirrorOptions, 'group' | 'from'> {

@@ -1,8 +1,9 @@
 import { checkName, MetaqError, quote } from '@metaq/common/protocol';
 import { createProducer, type Producer } from '@metaq/producer';
 import { LineSender, MAX_LINE_BYTES } from '../pipe/line-sender.ts';
-import { type Line, LineSplitter, type Splitter, WholeInput } from '../pipe/line-splitter.ts';
+import { type InputLine, LineSplitter, type Splitter, WholeInput } from '../pipe/line-splitter.ts';
 import { stopRequested, unlessStopped } from '../stop-signal.ts';
+import { counted } from '../table.ts';
 import { tell } from '../terminal.ts';
 
 interface ProduceOptions {
@@ -16,7 +17,7 @@ interface ProduceOptions {
   header?: Record<string, string>;
 }
 
-/** Ctrl-C also reaches whatever writes to the pipe, and what that has written should still be sent. */
+/** Input is read for this long after Ctrl-C, which also stops the pipe's writer, so that its last lines are sent. */
 const LAST_INPUT_MS = 1000;
 
 export async function produce(
@@ -40,7 +41,7 @@ export async function produce(
   }
 
   const { read, sent, refused, failure } = sender;
-  const count = `Sent ${sent} ${sent === 1 ? 'message' : 'messages'} to ${quote(topic)}`;
+  const count = `Sent ${counted(sent, 'message')} to ${quote(topic)}`;
   if (failure) {
     const { line, error } = failure;
     throw new MetaqError(
@@ -55,7 +56,7 @@ export async function produce(
   if (process.stderr.isTTY) tell(`${count}.`);
 }
 
-/** Resolves once all that it took has settled, to whether that was the whole input. */
+/** Sends standard input. Once every send has settled, it resolves to whether it reached the end of the input. */
 async function sendInput(
   splitter: Splitter,
   sender: LineSender,
@@ -65,12 +66,12 @@ async function sendInput(
   const { stdin } = process;
   const unsettled = new Set<Promise<void>>();
   let isCutShort = false;
-  // The input may be silent for good, as under `tail -f`, so the wait for it has to be broken.
+  // The input may stay silent forever, as under `tail -f`, so stopping has to destroy the stream.
   const cutShort = (): void => {
     isCutShort = true;
     stdin.destroy();
   };
-  const send = (lines: Line[]): void => {
+  const send = (lines: InputLine[]): void => {
     const sending = sender.send(lines).then(() => {
       unsettled.delete(sending);
       if (sender.failure) cutShort();
@@ -91,7 +92,7 @@ async function sendInput(
   } catch (error) {
     if (!isCutShort) throw error;
   }
-  // After a signal, a line with no ending may be half of one.
+  // After a signal, a last line with no line ending may be incomplete, so it is not sent.
   const last = splitter.end();
   const isWhole = !isCutShort && !(isStopped && last.length > 0);
   if (isWhole) send(last);

@@ -1,7 +1,6 @@
 import { type Verification, verifyFolder } from '@metaq/broker/verify';
-import { counted, page, size, table } from '../admin/table.ts';
-import { progressOf } from '../progress.ts';
-import { print } from '../terminal.ts';
+import { counted, page, size, table } from '../table.ts';
+import { print, progressOf } from '../terminal.ts';
 
 export async function verify(folder: string, { json }: { json?: boolean }): Promise<void> {
   const verification = await verifyFolder(folder, progressOf('Reading'));
@@ -14,10 +13,10 @@ function show({ ok, logs, notes }: Verification): string {
   return page(
     table(logs, {
       TOPIC: ({ topic }) => topic ?? '(staging)',
-      INDEX: ({ index }) => index,
-      START: ({ startOffset }) => startOffset,
-      END: ({ endOffset }) => endOffset,
-      MESSAGES: ({ messages }) => messages,
+      INDEX: 'index',
+      START: 'startOffset',
+      END: 'endOffset',
+      MESSAGES: 'messages',
       SIZE: ({ bytes }) => size(bytes),
       'IN JOURNAL': ({ journalBytes }) => size(journalBytes),
       DAMAGE: ({ damage }) =>

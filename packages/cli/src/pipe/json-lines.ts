@@ -4,10 +4,10 @@ import { messageJson } from '@metaq/consumer/message-json';
 import type { DelayedMessage } from '@metaq/producer';
 import { messageOfJson } from '@metaq/producer/message-json';
 
-/** Where a message was, and how it was received, says nothing of where it should go. */
+/** `consume --json` prints these fields about where a message came from. They do not affect where it is sent. */
 const IGNORED_FIELDS = new Set(['topic', 'partition', 'offset', 'timestamp', 'receipt', 'attempt']);
 
-/** The line that `consume --json` prints, from which {@link messageOfLine} gets the same value back. */
+/** Formats the line that `consume --json` prints, from which {@link messageOfLine} gets the same value back. */
 export function lineOfMessage(message: Message): string {
   return messageJson(message, 'javascript');
 }

@@ -2,12 +2,12 @@ import { MAX_MESSAGE_BYTES, MetaqError, MIB, messageOf } from '@metaq/common/pro
 import { type DelayedMessage, type Producer, SendBatchError, type SendOptions } from '@metaq/producer';
 import { tell } from '../terminal.ts';
 import { messageOfLine } from './json-lines.ts';
-import { type Line, TOO_LONG } from './line-splitter.ts';
+import { type InputLine, TOO_LONG } from './line-splitter.ts';
 
-/** The largest message takes a third more as base64. */
+/** A line may be longer than the largest message, because base64 adds a third to a value's size. */
 export const MAX_LINE_BYTES = 1.5 * MAX_MESSAGE_BYTES;
 
-/** These are the fault of one line, and say nothing about the next. */
+/** These errors are caused by one line's content, so the following lines are still sent. */
 const LINE_FAULTS = [
   'INVALID_VALUE',
   'INVALID_OPTION',
@@ -19,15 +19,15 @@ const MAX_REPORTED_LINES = 100;
 
 export interface LineFormat {
   json?: boolean;
-  /** For every message. A JSON line's own fields come first. */
+  /** These options apply to every message, unless its JSON line has the same field. */
   defaults: SendOptions;
 }
 
-/** Sends numbered lines to a topic, and keeps the account of what became of them. */
+/** Sends input lines to a topic as messages, and counts how many were read, sent and refused. */
 export class LineSender {
   read = 0;
   sent = 0;
-  /** Lines that were refused for what they hold. Each is reported, and the rest go on. */
+  /** How many lines were refused because of their content. Each is reported, and sending goes on. */
   refused = 0;
   /** The earliest line that failed for any other reason. The caller should send no more. */
   failure: { line: number; error: MetaqError } | undefined;
@@ -41,8 +41,8 @@ export class LineSender {
     this.#format = format;
   }
 
-  /** Resolves when all of them have settled, in whichever way. */
-  send(lines: Line[]): Promise<void> {
+  /** Sends the lines, and resolves when each of them has been acknowledged or has failed. */
+  send(lines: InputLine[]): Promise<void> {
     const messages: DelayedMessage[] = [];
     const numbers: number[] = [];
     for (const line of lines) {
@@ -62,7 +62,7 @@ export class LineSender {
     return this.#account(this.#producer.sendBatch(this.#topic, messages), numbers);
   }
 
-  // Apart from `send`, so that the lines are not held while it waits: collecting them late is costly.
+  // This is separate from `send` so that the lines can be garbage-collected while it waits, which is much cheaper.
   async #account(results: Promise<unknown>, numbers: number[]): Promise<void> {
     try {
       await results;
@@ -76,7 +76,7 @@ export class LineSender {
     }
   }
 
-  #messageOf(line: Line): DelayedMessage | undefined {
+  #messageOf(line: InputLine): DelayedMessage | undefined {
     const { json, defaults } = this.#format;
     if (line === TOO_LONG) {
       throw new MetaqError(

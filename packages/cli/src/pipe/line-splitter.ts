@@ -1,20 +1,20 @@
 import { isUtf8 } from 'node:buffer';
 
-/** Stands for a line that was past the limit, and was not kept. */
+/** This replaces a line that was longer than the limit and was discarded. */
 export const TOO_LONG = Symbol('too long');
 
 /** A line is text if it is UTF-8, and otherwise its bytes. */
-export type Line = string | Buffer | typeof TOO_LONG;
+export type InputLine = string | Buffer | typeof TOO_LONG;
 
 const LF = 0x0a;
 const CR = 0x0d;
 
 /** Cuts a stream of chunks into the values of messages. */
 export interface Splitter {
-  /** The values that this chunk ends. */
-  push(chunk: Buffer): Line[];
-  /** The value that the end of the input ends, if there is one. */
-  end(): Line[];
+  /** Returns the values that this chunk completes. */
+  push(chunk: Buffer): InputLine[];
+  /** Returns the last value, if the input ended in the middle of one. */
+  end(): InputLine[];
 }
 
 /** Takes all the input as one value of bytes. */
@@ -25,12 +25,12 @@ export class WholeInput implements Splitter {
     this.#input = new PendingBytes(maxBytes);
   }
 
-  push(chunk: Buffer): Line[] {
+  push(chunk: Buffer): InputLine[] {
     this.#input.add(chunk);
     return [];
   }
 
-  end(): Line[] {
+  end(): InputLine[] {
     return [this.#input.take()];
   }
 }
@@ -39,12 +39,12 @@ export class WholeInput implements Splitter {
 export class LineSplitter implements Splitter {
   readonly #begun: PendingBytes;
 
-  /** `maxBytes` bounds what it keeps from one chunk to the next. */
+  /** `maxBytes` limits the unfinished line that is kept from one chunk to the next. */
   constructor(maxBytes: number) {
     this.#begun = new PendingBytes(maxBytes);
   }
 
-  push(chunk: Buffer): Line[] {
+  push(chunk: Buffer): InputLine[] {
     const first = chunk.indexOf(LF);
     this.#begun.add(first < 0 ? chunk : chunk.subarray(0, first));
     if (first < 0) return [];
@@ -56,14 +56,14 @@ export class LineSplitter implements Splitter {
   }
 
   /** No LF follows the last line, so a CR at its end is part of it. */
-  end(): Line[] {
+  end(): InputLine[] {
     const bytes = this.#begun.take();
     if (bytes === TOO_LONG) return [bytes];
     return bytes.length > 0 ? [textOrBytes(bytes)] : [];
   }
 }
 
-/** The bytes of a value that has begun. Past the limit, they are only counted. */
+/** Accumulates the bytes of an unfinished value. Past the limit, it discards them and only counts. */
 class PendingBytes {
   readonly #maxBytes: number;
   #chunks: Buffer[] = [];
@@ -87,13 +87,13 @@ class PendingBytes {
   }
 }
 
-function split(bytes: Buffer): Line[] {
-  // One decoding for the whole chunk is several times as fast as one a line.
+function split(bytes: Buffer): InputLine[] {
+  // Decoding the whole chunk at once is several times as fast as decoding each line.
   if (isUtf8(bytes)) {
     const lines = bytes.toString().split('\n');
     return bytes.includes(CR) ? lines.map((line) => (line.endsWith('\r') ? line.slice(0, -1) : line)) : lines;
   }
-  const lines: Line[] = [];
+  const lines: InputLine[] = [];
   for (let start = 0; start <= bytes.length; ) {
     const found = bytes.indexOf(LF, start);
     const end = found < 0 ? bytes.length : found;
@@ -103,10 +103,10 @@ function split(bytes: Buffer): Line[] {
   return lines;
 }
 
-function lineOf(bytes: Buffer): Line {
+function lineOf(bytes: Buffer): InputLine {
   return textOrBytes(bytes.at(-1) === CR ? bytes.subarray(0, -1) : bytes);
 }
 
-function textOrBytes(bytes: Buffer): Line {
+function textOrBytes(bytes: Buffer): InputLine {
   return isUtf8(bytes) ? bytes.toString() : bytes;
 }

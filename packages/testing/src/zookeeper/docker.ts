@@ -1,3 +1,4 @@
+import { deferred } from '@metaq/common/async';
 import { hasCode } from '@metaq/common/protocol';
 import { CONFIG_FILE, type Launcher, type RunningServer, scriptEnvironment } from './launcher.ts';
 
@@ -5,15 +6,15 @@ const IMAGE = 'zookeeper:3.9';
 const MOUNT = '/metaq';
 const FOLDER_LABEL = 'metaq.zookeeper.folder';
 
-/** Of what `docker info` gives. */
+/** These are the fields of `docker info` that the launcher needs. */
 interface EngineInfo {
   SecurityOptions?: string[] | null;
   OperatingSystem?: string;
 }
 
-/** ZooKeeper in a container, if testcontainers, an optional peer, is installed and a container engine answers. */
+/** Returns a launcher that uses Docker, if the optional package testcontainers is installed and an engine answers. */
 export async function findDocker(): Promise<Launcher | 'no testcontainers' | undefined> {
-  // Loading it takes longer than starting an installed ZooKeeper.
+  // The import is deferred, because loading testcontainers takes longer than starting an installed ZooKeeper.
   const testcontainers = await import('testcontainers').catch((error) => {
     if (!hasCode(error, 'ERR_MODULE_NOT_FOUND', 'MODULE_NOT_FOUND')) throw error;
   });
@@ -29,7 +30,7 @@ export async function findDocker(): Promise<Launcher | 'no testcontainers' | und
     protected override async beforeContainerCreated(): Promise<void> {
       const bindings = Object.values<{ HostIp?: string }[]>(this.hostConfig.PortBindings).flat();
       for (const binding of bindings) binding.HostIp = '127.0.0.1';
-      // With userns-remap, no user in the container would be ours.
+      // With userns-remap, no user in the container would map to the user who owns the mounted folder.
       if (engine.SecurityOptions?.includes('name=userns')) this.hostConfig.UsernsMode = 'host';
     }
   }
@@ -38,7 +39,7 @@ export async function findDocker(): Promise<Launcher | 'no testcontainers' | und
     const container = new LoopbackContainer(IMAGE)
       .withExposedPorts({ container: port, host: port })
       .withLabels({ [FOLDER_LABEL]: folder })
-      // Under SELinux, the mode lets the container use the folder.
+      // Under SELinux, the mode "z" lets the container use the folder.
       .withBindMounts([{ source: folder, target: MOUNT, mode: 'z' }])
       .withWorkingDir(MOUNT)
       .withEnvironment(scriptEnvironment(MOUNT))
@@ -48,19 +49,11 @@ export async function findDocker(): Promise<Launcher | 'no testcontainers' | und
       .withWaitStrategy(Wait.forListeningPorts());
     container.withUser(folderOwner(engine));
     const started = await container.start();
-    let onExit: (output: string) => void;
-    return {
-      exited: new Promise((resolve) => {
-        onExit = resolve;
-      }),
-      async stop() {
-        await started.stop();
-        onExit('');
-      },
-    };
+    const exit = deferred<string>();
+    return { exited: exit.promise, stop: () => started.stop().then(() => exit.resolve('')) };
   }
 
-  /** testcontainers removes a killed parent's container only when no other process of this user needs its reaper. */
+  /** Removes the container of a killed parent. testcontainers does so only when no other process shares its reaper. */
   async function removeOrphan(folder: string): Promise<void> {
     const orphans = await dockerode.listContainers({ filters: { label: [`${FOLDER_LABEL}=${folder}`] } });
     await Promise.all(orphans.map(({ Id }) => dockerode.getContainer(Id).remove({ force: true, v: true })));
@@ -69,7 +62,7 @@ export async function findDocker(): Promise<Launcher | 'no testcontainers' | und
   return { source: 'docker', bindAddress: '0.0.0.0', launch, removeOrphan };
 }
 
-/** Who this process's user is inside a container. The server must write to our folder, and its files be ours to remove. */
+/** Returns this process's user as the container sees it, so that both can write and remove files in the folder. */
 function folderOwner({ SecurityOptions, OperatingSystem }: EngineInfo): string {
   // Rootless Docker and Podman show the user's files as root's, and so does Docker Desktop.
   const isRoot = SecurityOptions?.includes('name=rootless') || OperatingSystem === 'Docker Desktop';

@@ -5,13 +5,13 @@ import { CONFIG_FILE, JVM_FLAGS, type Launcher, type RunningServer, scriptEnviro
 
 const DEBIAN_JAR = '/usr/share/java/zookeeper.jar';
 const HOMEBREW_FOLDERS = ['/opt/homebrew/bin', '/usr/local/bin', '/home/linuxbrew/.linuxbrew/bin'];
-/** With one server configured it runs standalone. Unlike ZooKeeperServerMain, it also purges old logs. */
+/** This class runs standalone when one server is configured. Unlike ZooKeeperServerMain, it also purges old logs. */
 const MAIN_CLASS = 'org.apache.zookeeper.server.quorum.QuorumPeerMain';
 const KEPT_OUTPUT_LENGTH = 2000;
 
 /**
- * A shell script that becomes the server, and leaves behind a watchdog that signals their process group when
- * standard input ends. The kernel ends it however the parent dies.
+ * Returns a shell script that execs the server, and forks a watchdog that signals their process group when standard
+ * input closes. The kernel closes standard input however the parent dies, so the server never outlives it.
  */
 export function watchdog(signal: 'KILL' | 'QUIT'): string {
   return `exec 3<&0; (read _ <&3; kill -${signal} 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-`;
@@ -25,7 +25,7 @@ export function searchPath(env: NodeJS.ProcessEnv): string[] {
   return env.PATH?.split(delimiter).filter(Boolean) ?? [];
 }
 
-/** A ZooKeeper on this machine: the one in ZOOKEEPER_HOME, Debian's, or one on the PATH or from Homebrew. */
+/** Looks for an installed ZooKeeper: in ZOOKEEPER_HOME, then Debian's package, then on the PATH or from Homebrew. */
 export function findInstalled(env: NodeJS.ProcessEnv): Launcher | undefined {
   const command = process.platform === 'win32' ? undefined : findCommand(env);
   if (command === undefined) return undefined;
@@ -53,7 +53,7 @@ function run(command: string[], folder: string, env: NodeJS.ProcessEnv): Running
     cwd: folder,
     // In an ASCII locale, Java cannot open a folder with other letters in its path.
     env: { ...env, ...scriptEnvironment('.'), LC_ALL: 'C.UTF-8' },
-    // In a process group of its own, Ctrl-C does not take it away from brokers that are still stopping.
+    // In its own process group ZooKeeper does not get Ctrl-C, so it stays up while the brokers stop.
     detached: true,
   });
   let output = '';
@@ -67,7 +67,7 @@ function run(command: string[], folder: string, env: NodeJS.ProcessEnv): Running
   return {
     pid: child.pid,
     exited,
-    // ZooKeeper syncs each write before it answers, and has no gentler way to stop.
+    // Killing ZooKeeper is safe, because it syncs each write before it answers, and it has no cleaner way to stop.
     async stop() {
       child.stdin.destroy();
       await exited;

@@ -20,7 +20,7 @@ test.concurrent.for([400, 60_000])(
   },
 );
 
-test.concurrent('data and port outlive a killed parent, and the server does not', async (context) => {
+test.concurrent('the server exits with a killed parent, and its data and port can be used again', async (context) => {
   const dataPath = await temporaryFolder(context);
   const { child, nextLine } = await startScript(
     context,

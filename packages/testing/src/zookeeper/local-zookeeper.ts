@@ -1,6 +1,7 @@
 import { type FileHandle, mkdir, mkdtemp, open, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
+import { Mutex } from '@metaq/common/async';
 import { tryLock } from '@metaq/common/locks';
 import { MetaqError } from '@metaq/common/protocol';
 import { HOST, reservePort } from '../ports.ts';
@@ -9,21 +10,23 @@ import { launchServer, type ServerSettings } from './server.ts';
 import { chooseSource, type SourceOptions } from './source.ts';
 
 export interface ZooKeeperOptions extends SourceOptions, ServerSettings {
-  /** Where it keeps its data from one run to the next. By default, a temporary folder that `close` removes. */
+  /** The folder that keeps ZooKeeper's data between runs. The default is a temporary one that `close` removes. */
   dataPath?: string;
-  /** By default, a free one. */
+  /** The default is any free port. */
   port?: number;
 }
 
 export interface LocalZooKeeper extends AsyncDisposable {
-  /** A connect string. */
+  /** The server's connect string. */
   readonly address: string;
-  /** `shared` is the server that METAQ_LOCAL_ZOOKEEPER names: take a root of your own on it. It cannot be stopped. */
+  /**
+   * `shared` means the server that METAQ_LOCAL_ZOOKEEPER names. It cannot be stopped, and each user needs its own root.
+   */
   readonly source: 'installed' | 'docker' | 'shared';
-  /** While it runs as a child process. */
+  /** The process id, while the server runs as a child process. */
   readonly pid: number | undefined;
   stop(): Promise<void>;
-  /** Starts it again, on the same port and data. */
+  /** Starts the server again, on the same port and data. */
   start(): Promise<void>;
   close(): Promise<void>;
 }
@@ -38,7 +41,7 @@ export async function startZooKeeper(options: ZooKeeperOptions = {}): Promise<Lo
   const { dataPath } = options;
   const folder =
     dataPath === undefined ? await mkdtemp(join(tmpdir(), 'metaq-zookeeper-')) : resolve(dataPath);
-  const zookeeper = new OwnZooKeeper(source, folder, await lockFolder(folder), options);
+  const zookeeper = new LaunchedZooKeeper(source, folder, await lockFolder(folder), options);
   try {
     await source.removeOrphan?.(folder);
     await zookeeper.start();
@@ -49,7 +52,7 @@ export async function startZooKeeper(options: ZooKeeperOptions = {}): Promise<Lo
   }
 }
 
-/** ZooKeeper takes no lock itself, and two servers would write over each other's log. */
+/** Locks the data folder. ZooKeeper does not, and two servers would overwrite each other's log. */
 async function lockFolder(folder: string): Promise<FileHandle> {
   await mkdir(folder, { recursive: true });
   const lock = await open(join(folder, 'lock'), 'w');
@@ -61,14 +64,15 @@ async function lockFolder(folder: string): Promise<FileHandle> {
   );
 }
 
-class OwnZooKeeper implements LocalZooKeeper {
+/** Owns a ZooKeeper server that this process started, and the lock on its folder. Starts and stops never overlap. */
+class LaunchedZooKeeper implements LocalZooKeeper {
   readonly #launcher: Launcher;
   readonly #folder: string;
   readonly #lock: FileHandle;
   readonly #options: ZooKeeperOptions;
+  readonly #mutex = new Mutex();
   #port: number | undefined;
   #server: RunningServer | undefined;
-  #lastStep: Promise<unknown> = Promise.resolve();
   #closed = false;
 
   constructor(launcher: Launcher, folder: string, lock: FileHandle, options: ZooKeeperOptions) {
@@ -92,14 +96,14 @@ class OwnZooKeeper implements LocalZooKeeper {
   }
 
   start(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#mutex.run(async () => {
       if (this.#closed) throw new MetaqError('CLOSED', 'The local ZooKeeper was closed.');
       this.#server ??= await this.#launch();
     });
   }
 
   stop(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#mutex.run(async () => {
       await this.#server?.stop();
       this.#server = undefined;
     });
@@ -136,12 +140,6 @@ class OwnZooKeeper implements LocalZooKeeper {
       }
     }
   }
-
-  #inTurn(step: () => Promise<void>): Promise<void> {
-    const done = this.#lastStep.then(step);
-    this.#lastStep = done.catch(() => {});
-    return done;
-  }
 }
 
 function sharedZooKeeper(address: string): LocalZooKeeper {
@@ -152,13 +150,6 @@ function sharedZooKeeper(address: string): LocalZooKeeper {
     );
   };
   const close = async (): Promise<void> => {};
-  return {
-    address,
-    source: 'shared',
-    pid: undefined,
-    stop: refuse,
-    start: refuse,
-    close,
-    [Symbol.asyncDispose]: close,
-  };
+  const methods = { stop: refuse, start: refuse, close, [Symbol.asyncDispose]: close };
+  return { address, source: 'shared', pid: undefined, ...methods };
 }

@@ -12,12 +12,12 @@ export interface SystemPackage {
 export const APT_INSTALL = 'apt-get install -y --no-install-recommends';
 
 const ZOOKEEPER: SystemPackage = {
-  // The library alone: the package "zookeeperd" would also start a system service.
+  // Only the library is installed, because the package "zookeeperd" would also start a system service.
   apt: [`${APT_INSTALL} libzookeeper-java default-jre-headless`],
   brew: 'zookeeper',
 };
 
-/** The shell command that installs a package here, if this system has apt or Homebrew. */
+/** Returns the shell command that installs a package, if this system has apt or Homebrew. */
 export function installCommand(env: NodeJS.ProcessEnv, { apt, brew } = ZOOKEEPER): string | undefined {
   if (findProgram(['apt-get'], searchPath(env))) {
     const sudo = process.getuid?.() === 0 ? '' : 'sudo ';
@@ -26,7 +26,7 @@ export function installCommand(env: NodeJS.ProcessEnv, { apt, brew } = ZOOKEEPER
   return findProgram(['brew'], searchPath(env)) && `brew install ${brew}`;
 }
 
-/** Runs it on the user's terminal, where sudo can ask for a password, and keeps standard output clean. */
+/** Runs the command on the user's terminal, so that sudo can ask for a password. Its output goes to standard error. */
 export async function tryInstall(command: string, env: NodeJS.ProcessEnv): Promise<boolean> {
   const [status] = await once(spawn(command, { shell: true, env, stdio: ['inherit', 2, 2] }), 'close');
   return status === 0;

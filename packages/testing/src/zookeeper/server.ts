@@ -9,9 +9,9 @@ import { HOST, isFree } from '../ports.ts';
 import { CONFIG_FILE, type Launcher, type RunningServer } from './launcher.ts';
 
 export interface ServerSettings {
-  /** Sessions expire on a tick, so up to this much later than their timeout. 100 by default. */
+  /** ZooKeeper's tickTime, 100 by default. A session may expire up to this much later than its timeout. */
   tickMs?: number;
-  /** Further lines of zoo.cfg. */
+  /** These settings are added to zoo.cfg. */
   settings?: Record<string, string | number | boolean>;
 }
 
@@ -27,7 +27,7 @@ export async function launchServer(
   { tickMs = 100, settings }: ServerSettings,
 ): Promise<RunningServer | undefined> {
   if (!(await isFree(port))) return undefined;
-  // Another ZooKeeper may still take the port first. An odd limit, which it reports, tells ours from that one.
+  // Another ZooKeeper may take the port first. A random value in the reported settings identifies this server.
   const maxSessionTimeout = randomInt(3_600_000, 7_200_000);
   const config = {
     tickTime: tickMs,
@@ -71,7 +71,7 @@ export async function launchServer(
   );
 }
 
-/** A server answers `conf` with its settings only once it serves. */
+/** Asks for the server's settings with the `conf` command, which it answers only once it accepts clients. */
 function askConfig(port: number): Promise<string> {
   const socket = connect({ host: HOST, port, signal: timeoutSignal(PROBE_TIMEOUT_MS) });
   socket.write('conf');

@@ -8,9 +8,9 @@ import { installCommand, runInstall } from './package-manager.ts';
 export interface SourceOptions {
   /** Allows the system's package manager to install ZooKeeper, when there is none and no Docker. */
   install?: boolean;
-  /** Starts a server even when METAQ_LOCAL_ZOOKEEPER names one: for a caller that will stop it. */
+  /** Starts a server even if METAQ_LOCAL_ZOOKEEPER names a shared one, for a caller that needs to stop it. */
   exclusive?: boolean;
-  /** Told what is about to be installed. By default it writes to standard error. */
+  /** Called with a notice before anything is installed. The default writes it to standard error. */
   say?: (line: string) => void;
   env?: NodeJS.ProcessEnv;
 }
@@ -23,10 +23,10 @@ const NO_TESTCONTAINERS = {
   remedy: 'Install that beside metaq with "npm install --save-dev testcontainers"',
 };
 
-/** Where a local ZooKeeper comes from: the address of a running one, or a way to start one. */
+/** Decides where a local ZooKeeper comes from, and returns the address of a running one or a launcher for a new one. */
 export async function chooseSource(options: SourceOptions, system = SYSTEM): Promise<Launcher | string> {
   const { install, exclusive, say = console.error, env = process.env } = options;
-  // Never METAQ_ZOOKEEPER, which may name production.
+  // METAQ_ZOOKEEPER is deliberately ignored here, because it may name a production cluster.
   const forced = env.METAQ_LOCAL_ZOOKEEPER?.trim();
   if (forced === 'docker') {
     const docker = await system.findDocker();

@@ -1,11 +1,11 @@
 import { MetaqError } from '@metaq/common/protocol';
-import { type Run, runIdOf, sequenceOf } from './payloads.ts';
+import { type LoadRun, runIdOf, sequenceOf } from './payloads.ts';
 
 const STALL_MS = 30_000;
 
-/** Ticks off a run's messages as a handler gets them. Other messages and second copies do not count. */
+/** Tracks which messages of a load run have been received. It ignores other messages, and counts duplicates apart. */
 export class Arrivals {
-  readonly #run: Run;
+  readonly #run: LoadRun;
   readonly #expected: number;
   readonly #seenBits: Uint8Array;
   readonly #onArrival: ((sequence: number) => void) | undefined;
@@ -15,7 +15,7 @@ export class Arrivals {
   #lastMs = 0;
   #waiter: { count: number; resolve: () => void } | undefined;
 
-  constructor(run: Run, expected: number, onArrival?: (sequence: number) => void) {
+  constructor(run: LoadRun, expected: number, onArrival?: (sequence: number) => void) {
     this.#run = run;
     this.#expected = expected;
     this.#seenBits = new Uint8Array(Math.ceil(expected / 8));
@@ -30,12 +30,12 @@ export class Arrivals {
     return this.#duplicates;
   }
 
-  /** From the first wait or arrival, which leaves out connecting, to the last. Valid once all have arrived. */
+  /** The time from the first wait or arrival to the last arrival. It is valid once all messages have arrived. */
   get span(): { startMs: number; endMs: number } {
     return { startMs: this.#startMs ?? 0, endMs: this.#lastMs };
   }
 
-  /** Says whether the value is a message of this run that had not come before. */
+  /** Records a received value, and returns whether it is a message of this run that had not arrived before. */
   take(value: unknown): boolean {
     if (!Buffer.isBuffer(value) || value.length !== this.#run.size) return false;
     return this.tick(runIdOf(value), sequenceOf(value));
@@ -57,7 +57,7 @@ export class Arrivals {
     return true;
   }
 
-  /** Waits for `count` arrivals, and rejects once a whole `stallMs` has brought none. One caller at a time. */
+  /** Waits for `count` arrivals, and rejects if none comes for `stallMs`. Calls must not overlap. */
   async wait(count = this.#expected, stallMs = STALL_MS): Promise<void> {
     this.#startMs ??= performance.now();
     if (this.#count >= count) return;
@@ -66,14 +66,8 @@ export class Arrivals {
       this.#waiter = { count, resolve };
       let before = this.#count;
       watchdog = setInterval(() => {
-        if (this.#count === before) {
-          reject(
-            new MetaqError(
-              'TIMEOUT',
-              `Only ${before} of ${count} messages arrived, and none for ${stallMs / 1000} s.`,
-            ),
-          );
-        }
+        const problem = `Only ${before} of ${count} messages arrived, and none for ${stallMs / 1000} s.`;
+        if (this.#count === before) reject(new MetaqError('TIMEOUT', problem));
         before = this.#count;
       }, stallMs);
     }).finally(() => clearInterval(watchdog));

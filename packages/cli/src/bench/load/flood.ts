@@ -1,12 +1,12 @@
 import type { Payloads } from './payloads.ts';
 
-/** Resolves once all the values are acknowledged. They stay untouched until then. */
+/** Sends the values and resolves once all are acknowledged. The load does not modify the buffers until then. */
 export type Send = (values: Buffer[]) => Promise<unknown>;
 
 export interface Tuning {
-  /** Messages sent and not yet acknowledged, at most. */
+  /** The most messages that may be sent and not yet acknowledged. */
   window: number;
-  /** Messages in one call, which is no more than the window. */
+  /** The number of messages in one call of `send`. It must not exceed the window. */
   batch: number;
 }
 
@@ -20,7 +20,7 @@ export function throughput(count: number, elapsedMs: number): Throughput {
   return { count, seconds: elapsedMs / 1000, perSecond: (count * 1000) / elapsedMs };
 }
 
-/** The spare ones keep the window full while the oldest call is late. */
+/** A lane holds the buffers of one call. Spare lanes keep the window full while the oldest call is late. */
 const LANES_PER_CALL = 2;
 
 /** Sends as fast as acknowledgements come, until `count` messages have gone or `seconds` have passed. */
@@ -29,8 +29,8 @@ export function flood(
   payloads: Payloads,
   { window, batch, count, seconds }: Tuning & { count: number; seconds?: number },
 ): Promise<Throughput> {
-  // The buffers are reused, so that the load itself makes no garbage, and in turn. Taking each as it comes back
-  // would shuffle them, since partitions answer apart, and the run would then measure the load's own cache misses.
+  // The buffers are reused so that the load makes no garbage. They are used in a fixed order: partitions acknowledge
+  // independently, so reusing each one as it returns would shuffle them and add the load's own cache misses.
   const maxCalls = Math.min(Math.floor(window / batch), Math.ceil(count / batch));
   const laneCount = maxCalls * LANES_PER_CALL;
   const lanes = Array.from({ length: laneCount }, () => payloads.blanks(batch));
@@ -59,7 +59,8 @@ export function flood(
         turn = turn + 1 === laneCount ? 0 : turn + 1;
       }
     };
-    // Kept out of the loop's function: V8 can compile that in its first long run, and then bail out at each return.
+    // This is not part of `sendMore`, which V8 can compile during its first long loop and then deoptimize at each
+    // return.
     const advance = (): void => {
       sendMore();
       if (calls === 0) resolve(throughput(end - first, performance.now() - startMs));

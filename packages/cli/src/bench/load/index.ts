@@ -1,4 +1,4 @@
-// Load that knows no particular broker. `metaq bench` and the comparison in bench/ both drive it.
+// This load generator is independent of any broker. `metaq bench` and the comparison in bench/ both use it.
 export * from './arrivals.ts';
 export * from './flood.ts';
 export * from './latency.ts';

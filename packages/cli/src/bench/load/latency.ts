@@ -11,12 +11,13 @@ export interface Latency {
   p99Ms: number;
   p999Ms: number;
   maxMs: number;
-  /** Each bucket ends at twice the one before. */
+  /** Each bucket's upper bound is twice that of the bucket before it. */
   histogram: { belowMs: number; count: number }[];
 }
 
 const FIRST_BUCKET_MICROS = 125;
 
+/** Collects latencies, and summarizes them as percentiles and a coarse histogram. */
 export class LatencyRecorder {
   readonly #micros = build({ numberOfSignificantValueDigits: 3 });
   readonly #buckets: number[] = [];
@@ -49,11 +50,11 @@ export class LatencyRecorder {
 export interface LatencyPlan extends Tuning {
   perSecond: number;
   seconds: number;
-  /** Sent at the same rate beforehand, and not recorded. */
+  /** For this long before the measurement, messages are sent at the same rate but not recorded. */
   warmUpSeconds: number;
 }
 
-/** Starts feeding `arrivals` from a handler, and resolves to the function that ends that. */
+/** Starts a consumer that records its messages in `arrivals`, and resolves to a function that stops it. */
 export type Subscribe = (arrivals: Arrivals) => Promise<() => unknown>;
 
 /** Times each message of a fresh run from when it was due to be sent until a handler has it. */

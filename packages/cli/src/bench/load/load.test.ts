@@ -41,7 +41,7 @@ test('a failed send fails a flood and a latency run', async () => {
   await expect(measureLatency({ send, subscribe }, new Payloads(newRun(8)), plan)).rejects.toThrow('refused');
 });
 
-test('second copies and strangers do not stand in for a lost message', async () => {
+test('duplicates and messages of other runs do not hide a lost message', async () => {
   const payloads = new Payloads({ id: 1, size: 12 });
   const [first, second, third] = payloads.stamp(payloads.blanks(3));
   const others = new Payloads({ id: 2, size: 12 });
@@ -56,7 +56,7 @@ test('second copies and strangers do not stand in for a lost message', async () 
   await waiting;
 });
 
-test('a stall is charged to the messages that it held back', async () => {
+test('a stall adds to the latency of the messages that it delayed', async () => {
   let arrivals: Arrivals;
   const subscribe = async (given) => {
     arrivals = given;

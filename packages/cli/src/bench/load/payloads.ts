@@ -5,13 +5,13 @@ export const STAMP_BYTES = 8;
 
 const NOISE_BYTES = 4 * 1024 * 1024;
 
-/** What a reader must know to tell a run's messages from any others. */
-export interface Run {
+/** Identifies the messages of one benchmark run, so that a reader can tell them from any others in the topic. */
+export interface LoadRun {
   readonly id: number;
   readonly size: number;
 }
 
-export function newRun(size: number): Run {
+export function newRun(size: number): LoadRun {
   return { id: randomInt(2 ** 30), size };
 }
 
@@ -25,12 +25,12 @@ export function sequenceOf(payload: Buffer): number {
 
 /** Makes a run's incompressible payloads, and numbers them. */
 export class Payloads {
-  readonly run: Run;
+  readonly run: LoadRun;
   readonly #noise: Buffer;
   #position = 0;
   #stamped: number;
 
-  constructor(run: Run, firstSequence = 0) {
+  constructor(run: LoadRun, firstSequence = 0) {
     this.run = run;
     this.#noise = randomBytes(NOISE_BYTES + run.size);
     this.#stamped = firstSequence;
@@ -41,7 +41,7 @@ export class Payloads {
     return this.#stamped;
   }
 
-  /** New payloads that have no sequence number yet. */
+  /** Allocates payloads that have no sequence number yet. */
   blanks(count: number): Buffer[] {
     return Array.from({ length: count }, () => {
       const payload = Buffer.from(this.#noise.subarray(this.#position, this.#position + this.run.size));
@@ -51,7 +51,7 @@ export class Payloads {
     });
   }
 
-  /** Turns each payload into the run's next message, in place. */
+  /** Writes the next sequence number into each payload, in place. */
   stamp(payloads: Buffer[]): Buffer[] {
     for (const payload of payloads) payload.writeUInt32LE(this.#stamped++, 4);
     return payloads;

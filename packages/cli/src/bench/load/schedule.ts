@@ -14,7 +14,7 @@ export class Schedule {
     this.#intervalMs = 1000 / perSecond;
   }
 
-  /** Counted from the intended time, so a stall is charged to every message that it held back. */
+  /** Measures from the scheduled send time, so a stall adds to the latency of every message that it delayed. */
   msSinceDue(sequence: number): number {
     return performance.now() - (this.#startMs + sequence * this.#intervalMs);
   }

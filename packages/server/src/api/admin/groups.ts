@@ -45,7 +45,7 @@ const INFO: Fields<GroupInfo> = {
   group: TEXT,
   memberCount: COUNT,
   ...LAG,
-  topics: listOf(objectOf<GroupTopic>({ topic: TEXT, ...LAG })),
+  topics: listOf(objectOf<GroupTopic>({ topic: TEXT, ...LAG, problems: listOf(TEXT) })),
 };
 const DESCRIPTION = objectOf<GroupDescription>({
   ...INFO,

@@ -32,6 +32,7 @@ const INFO: Fields<TopicInfo> = {
   partitionCount: COUNT,
   writableCount: COUNT,
   unavailableCount: COUNT,
+  problems: listOf(TEXT),
   messages: orNull(COUNT),
   bytes: orNull(COUNT),
 };

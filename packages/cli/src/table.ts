@@ -1,12 +1,15 @@
 import { escapeControls } from '@metaq/common/protocol';
 
-/** A number is set to the right, and `null`, which is unknown, shows as a question mark. */
+/** Numbers and figures are right-aligned. `null` means unknown, and is printed as a question mark. */
 type Cell = string | number | null | { figure: string };
 
-/** `columns` gives each heading, and what stands under it. */
-export function table<Row>(rows: readonly Row[], columns: Record<string, (row: Row) => Cell>): string {
-  const padded = Object.entries(columns).map(([heading, cellOf]) => {
-    const cells = rows.map(cellOf);
+/** A column shows one field of each row, or what a function computes from the row. */
+type Column<Row> = (keyof Row & string) | ((row: Row) => Cell);
+
+/** Formats the rows as aligned text. The keys of `columns` are the headings. */
+export function table<Row>(rows: readonly Row[], columns: Record<string, Column<Row>>): string {
+  const padded = Object.entries(columns).map(([heading, column]) => {
+    const cells = rows.map((row) => (typeof column === 'function' ? column(row) : (row[column] as Cell)));
     const texts = [heading, ...cells.map(textOf)];
     const width = texts.reduce((widest, text) => Math.max(widest, text.length), 0);
     const isText = cells.some((cell) => typeof cell === 'string');
@@ -29,19 +32,23 @@ export function textOf(cell: Cell): string {
   return typeof cell === 'object' ? cell.figure : escapeControls(String(cell));
 }
 
-/** Such as "1 partition" and "2 partitions". */
+/** Formats a count with its noun, such as "1 partition" or "2 partitions". */
 export function counted(count: number | null, noun: string): string {
   return `${count ?? 'an unknown number of'} ${noun}${count === 1 ? '' : 's'}`;
 }
 
-/** Paragraphs, of which the empty ones are left out. */
+/** Joins paragraphs with blank lines, and leaves out the empty ones. */
 export function page(...paragraphs: (string | false)[]): string {
   return paragraphs.filter(Boolean).join('\n\n');
 }
 
-/** Each different problem, on a line. */
+/** Puts each text on a line of its own, and leaves out nulls and repeats. */
+export function uniqueLines(texts: readonly (string | null)[]): string {
+  return [...new Set(texts.filter(Boolean))].join('\n');
+}
+
 export function problemsOf(rows: readonly { problem: string | null }[]): string {
-  return [...new Set(rows.flatMap(({ problem }) => problem ?? []))].join('\n');
+  return uniqueLines(rows.map(({ problem }) => problem));
 }
 
 function scaled(value: number | null, units: Record<string, number>): Cell {
