@@ -8,7 +8,8 @@ import {
   type ReplicaStats,
 } from '@metaq/common/protocol';
 import { type HostPort, paths, type Registry, repeatIfLost } from '@metaq/common/zookeeper';
-import { AdminApi } from './api/admin/admin-api.ts';
+import { BrokerAdmin } from './api/admin/broker-admin.ts';
+import { TopicAdmin } from './api/admin/topic-admin.ts';
 import { MetadataApi } from './api/metadata.ts';
 import { OffsetsApi } from './api/offsets.ts';
 import { ProduceApi } from './api/produce.ts';
@@ -154,6 +155,8 @@ export class Broker {
     const { system } = config;
     const counters = this.#counters;
     const onBug = (error: unknown): void => this.#abort(error);
+
+    // Before anything is served, the data folder and ZooKeeper must be found to belong together.
     await checkLocalSettings(config);
     const folder = await DataFolder.open(disk, system);
     this.#shutdown.add(() => folder.close());
@@ -169,6 +172,7 @@ export class Broker {
       await repairRegistry({ brokerId, registry, folder, remembered: counter.state, logger }, admission);
     const { clusterId, storageId, starts } = admission.stamp;
 
+    // The logs are recovered next. Replication is created here because it observes the store, and is started last.
     const replication = new Replication({
       config,
       logger,
@@ -200,6 +204,7 @@ export class Broker {
       onBug,
     });
 
+    // The port opens before the replica registers its address. Clients are refused until the replica leads.
     const { maxMessageSize: maxMessageBytes, maxTransferSize: maxTransferBytes } = system;
     const errors = new RequestErrors({ brokerId, counters, logger, onBug });
     const { maxConnections } = this.#limits;
@@ -227,8 +232,8 @@ export class Broker {
       fetch: { maxTransferBytes, topics, replication, tailLossDetector, pool, counters, errors },
       offsets: new OffsetsApi({ brokerId, topics, replication, errors }),
       metadata: new MetadataApi({ topics, listing, replication, staging }),
-      admin: new AdminApi({ registry, topics, listing, replication, reloader, clock, logger }),
-      stats,
+      topics: new TopicAdmin({ registry, topics, listing, replication, clock, logger }),
+      brokers: new BrokerAdmin({ registry, replication, reloader, stats, logger }),
       errors,
     };
     const native = new NativeProtocol(

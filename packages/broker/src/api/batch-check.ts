@@ -22,7 +22,7 @@ const producerExtensions = z.strictObject({
 const delayedExtensions = producerExtensions.omit({ unpacked: true }).extend({ delayed: z.literal(true) });
 
 const count = z.int().nonnegative();
-const partExtensions = producerExtensions.extend({
+const transactionExtensions = producerExtensions.extend({
   transaction: z.tuple([
     z.string().min(1).max(64),
     count,
@@ -32,7 +32,7 @@ const partExtensions = producerExtensions.extend({
   ]),
 });
 
-/** Refuses a batch that was changed on its way, or is of a later format. Its header can then be believed. */
+/** Refuses a batch that was corrupted on its way, or is of a later format. After this check, its header can be trusted. */
 export function checkIntact(batch: Batch): void {
   if (!batch.hasIntactContent)
     throw new MetaqError('CORRUPT_BATCH', 'The batch does not match its checksum.');
@@ -40,8 +40,8 @@ export function checkIntact(batch: Batch): void {
 }
 
 /**
- * Refuses what no consumer could read, so that one bad producer cannot wedge a partition. Compressed records
- * are the inspector's to walk.
+ * Refuses a batch that no consumer could read, so that one bad producer cannot block a partition. The records of a
+ * compressed batch are left to `CompressedBatchChecker`.
  */
 export function checkWellFormed(batch: Batch, maxMessageBytes: number): void {
   const { headerBytes } = batch;
@@ -51,7 +51,7 @@ export function checkWellFormed(batch: Batch, maxMessageBytes: number): void {
     throw malformed('is of a kind that only brokers write');
   if (batch.codec === undefined) throw malformed('is compressed in a way that this broker does not know');
   if (batch.recordCount === 0) throw malformed('is empty');
-  // A release and a tag filter write these into new headers.
+  // These numbers are written into new headers when a staged batch is released or a batch is filtered by tag.
   if (!Number.isSafeInteger(batch.producerId) || batch.firstNumber > MAX_FIRST_NUMBER)
     throw malformed('has a producer id or message numbers out of range');
   if ((headerBytes > MIN_BATCH_BYTES || batch.kind === 'staging') && !hasKnownExtensions(batch))
@@ -64,11 +64,11 @@ export function checkWellFormed(batch: Batch, maxMessageBytes: number): void {
   );
 }
 
-/** It may be asked before the batch is known to be well formed. */
+/** This never throws, so it may be called before the batch is known to be well formed. */
 export function hasKnownExtensions(batch: Batch): boolean {
   try {
     const { kind, extensions } = batch;
-    const staged = extensions.delayed ? delayedExtensions : partExtensions;
+    const staged = extensions.delayed ? delayedExtensions : transactionExtensions;
     return (kind === 'staging' ? staged : producerExtensions).safeParse(extensions).success;
   } catch {
     return false;

@@ -1,13 +1,13 @@
-import type { AdminApi } from './admin/admin-api.ts';
+import type { BrokerAdmin } from './admin/broker-admin.ts';
+import type { TopicAdmin } from './admin/topic-admin.ts';
 import type { FetchOptions } from './fetch.ts';
 import type { MetadataApi } from './metadata.ts';
 import type { OffsetsApi } from './offsets.ts';
 import type { ProduceApi } from './produce.ts';
 import type { RequestErrors } from './request-errors.ts';
-import type { StatsCollector } from './stats-collector.ts';
 
 /**
- * Everything that a protocol can ask of the broker. To produce and fetch, a protocol gives each connection its own
+ * These are all the operations that a protocol can ask of the broker. To produce and fetch, a protocol gives each connection its own
  * `ProduceQueue` and `PendingFetches`.
  */
 export interface BrokerApi {
@@ -15,7 +15,7 @@ export interface BrokerApi {
   fetch: FetchOptions;
   offsets: OffsetsApi;
   metadata: MetadataApi;
-  admin: AdminApi;
-  stats: StatsCollector;
+  topics: TopicAdmin;
+  brokers: BrokerAdmin;
   errors: RequestErrors;
 }

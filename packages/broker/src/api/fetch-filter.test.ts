@@ -21,7 +21,7 @@ function recordsIn(bytes) {
   });
 }
 
-test('excerpts hold every match, unchanged and at its offset, and are never more than the batch', () => {
+test('the excerpts of a batch hold every matching record unchanged at its offset, and are never larger than the batch', () => {
   const message = fc.record({
     tag: fc.constantFrom('a', 'b', 'ab', 'é', undefined),
     value: fc.nat(600).map((length) => 'x'.repeat(length)),
@@ -43,7 +43,7 @@ test('excerpts hold every match, unchanged and at its offset, and are never more
   );
 });
 
-test('excerpts hold every record that is allowed, and not a byte of another', () => {
+test('the excerpts of a batch hold every record that the user may read, and not a byte of any other', () => {
   fc.assert(
     fc.property(fc.array(fc.boolean(), { minLength: 1, maxLength: 40 }), fc.nat(20), (secrets, skipped) => {
       const contents = secrets.map((isSecret) => ({
@@ -80,7 +80,7 @@ describe.concurrent('a fetch with tags', () => {
     return { produce, fetch };
   }
 
-  test('waits on through batches that do not match, and still tells of its progress', async (context) => {
+  test('keeps waiting past batches that do not match, and still reports how far it has come', async (context) => {
     const { produce, fetch } = await open(context);
     const startMs = performance.now();
     const polled = fetch(0, { waitMs: 50_000 }).then((answer) => ({ ...answer, atMs: performance.now() }));
@@ -94,7 +94,7 @@ describe.concurrent('a fetch with tags', () => {
     expect(await fetch(1, { waitMs: 50_000 })).toEqual({ values: ['wanted'], nextOffset: 4 });
   });
 
-  test('looks through a bounded amount, and stops where the reply is full', async (context) => {
+  test('scans a bounded number of bytes, and stops when the reply is full', async (context) => {
     const { produce, fetch } = await open(context);
     for (let index = 0; index < 12; index++) await produce(Buffer.alloc(1 << 20), 'b');
     await Promise.all(['first', 'second'].map((value) => produce(value, 'a')));

@@ -30,7 +30,7 @@ function load(content, overrides?) {
 
 const refusal = (message) => ({ code: 'INVALID_CONFIG', message: expect.stringContaining(message) });
 
-describe('a file', () => {
+describe('a server.ini', () => {
   test('needs only a broker id', async () => {
     const config = await load(`${HEAD}[topic=invoices]`);
     expect(config.system).toMatchObject({
@@ -94,7 +94,7 @@ describe('a file', () => {
     ['a root after the hosts', clean.replace(':2181\nzk.zkRoot=/mq', '/mq/')],
     ['a root with no leading slash', clean.replace('/mq', 'mq/')],
     ['a section in two parts', clean.replace('dataPath', '[zookeeper]\n[system]\ndataPath')],
-  ])('with %s reads like a clean one', async (_, content) => {
+  ])('with %s is read like a clean file', async (_, content) => {
     const expected = describeConfig(await load(clean));
     const config = await load(content);
     expect(describeConfig(config)).toEqual(expected);
@@ -112,7 +112,7 @@ describe('a file', () => {
     ['hostName=[::1]', '::1'],
     ['dataPath="/disk #2"', '/disk #2'],
     ['dataPath=~/mq', join(homedir(), 'mq')],
-  ])('reads %s', async (line, value) => {
+  ])('may contain %s', async (line, value) => {
     expect((await load(HEAD + line)).system[line.split('=')[0]]).toEqual(value);
   });
 
@@ -298,30 +298,32 @@ test('settings written as a file read back the same', async () => {
   expect(describeConfig(await load(formatIni(printed)))).toEqual(printed);
 });
 
-test('zk.zkRoot lies under a root that follows the hosts', async () => {
+test('zk.zkRoot is appended to a root that is written after the hosts in zk.zkConnect', async () => {
   const config = await load(`${HEAD}[zookeeper]\nzk.zkConnect=[::1]/shared\nzk.zkRoot=mq`);
   expect(connectString(config)).toBe('[::1]:2181/shared/mq');
 });
 
-describe('what guards a broker', () => {
+describe('in the security settings,', () => {
   test.each([
     '[zookeeper]\nzk.zkAuth: brokers:SECRET==',
     '[zookeeper]\nzk.zkAuth brokers:SECRET=x',
     '[zookeeper]\nzk.zkAuth=\nbrokers:SECRET=',
     '[user=a]\npasswordFile=\nSECRET==',
     '[tls]\nkeyFile=-----BEGIN PRIVATE KEY-----\nSECRET+a/b=',
-  ])('%j is refused without its secret', async (text) => {
+  ])('%j is refused without repeating its secret', async (text) => {
     const error = await load(HEAD + text).catch((thrown) => thrown);
     expect(error).toMatchObject(refusal('has no such key'));
     expect(error.message).not.toContain('SECRET');
   });
 
-  test.each(['"a", "b"', "a, 'b'", '["a","b"]', 'a，b'])('the list %s is not taken for names', (list) =>
-    expect(load(`${HEAD}[user=a]\npasswordFile=p\ngroups=${list}`)).rejects.toMatchObject(
-      refusal('line 5: groups must have plain commas'),
-    ),
+  test.each(['"a", "b"', "a, 'b'", '["a","b"]', 'a，b'])(
+    'the list %s is refused, and not read as names with quotes or commas in them',
+    (list) =>
+      expect(load(`${HEAD}[user=a]\npasswordFile=p\ngroups=${list}`)).rejects.toMatchObject(
+        refusal('line 5: groups must have plain commas'),
+      ),
   );
 
-  test('a user that HTTP could not name is refused', () =>
+  test('a user name that HTTP Basic authentication cannot carry is refused', () =>
     expect(load(`${HEAD}[user=a:b]\npasswordFile=p`)).rejects.toMatchObject(refusal('over HTTP')));
 });

@@ -1,12 +1,4 @@
-import { createReadStream } from 'node:fs';
-import { text } from 'node:stream/consumers';
-import {
-  DEFAULT_MAX_MESSAGE_BYTES,
-  hasCode,
-  MAX_PARTITIONS_PER_BROKER,
-  MIB,
-  messageOf,
-} from '@metaq/common/protocol';
+import { DEFAULT_MAX_MESSAGE_BYTES, MAX_PARTITIONS_PER_BROKER, MIB } from '@metaq/common/protocol';
 import { DEFAULT_SESSION_TIMEOUT_MS, formatEnsemble } from '@metaq/common/zookeeper';
 import {
   type BrokerConfig,
@@ -20,10 +12,11 @@ import {
 import { readIni } from './ini.ts';
 import { type ConfigObject, type Overrides, sectionsOfObject, sectionsOfOverrides } from './objects.ts';
 import { configError } from './sections.ts';
+import { readTextFile } from './text-file.ts';
 import { deletePolicy, path, zooKeeperAddress, zooKeeperRoot } from './values.ts';
 import { WrittenSettings } from './written-settings.ts';
 
-const MAX_FILE_BYTES = 16 * MIB;
+const MAX_FILE_MIB = 16;
 
 type LocationOf = BrokerConfig['locationOf'];
 
@@ -34,9 +27,8 @@ export async function loadConfig(
 ): Promise<BrokerConfig> {
   const source = typeof input === 'string' ? input : 'The broker settings';
   const written = new WrittenSettings();
-  written.add(
-    typeof input === 'string' ? readIni(await readText(input), source) : sectionsOfObject(input, source),
-  );
+  if (typeof input !== 'string') written.add(sectionsOfObject(input, source));
+  else written.add(readIni(await readTextFile(input, source, 'the file', MAX_FILE_MIB), source));
   written.add(sectionsOfOverrides(overrides));
 
   const locationOf: LocationOf = (section, key, name) => written.locationOf(section, key, name) ?? source;
@@ -51,18 +43,6 @@ export async function loadConfig(
     ignored: [...written.ignored],
     locationOf,
   };
-}
-
-async function readText(file: string): Promise<string> {
-  // The file is read as a stream, because it may be a pipe, which has no size to check first.
-  const stream = createReadStream(file, { end: MAX_FILE_BYTES });
-  const content = await text(stream).catch((error: unknown) => {
-    throw configError(file, hasCode(error, 'ENOENT') ? 'there is no such file.' : `${messageOf(error)}.`);
-  });
-  if (stream.bytesRead > MAX_FILE_BYTES) {
-    throw configError(file, `the file is larger than the limit of ${MAX_FILE_BYTES / MIB} MiB.`);
-  }
-  return content;
 }
 
 function systemOf(written: WrittenSettings, locationOf: LocationOf): SystemSettings {

@@ -18,16 +18,16 @@ test.each([
   ['0 0 22-2 * * ?', '2027-01-01T22:00:00'],
   ['0 0 22-2 2 * ?', '2027-01-02T00:00:00'],
   ['0 0 1 * * ? 2030', '2030-01-01T01:00:00'],
-])('%s next runs at %s', (line, expected) => {
+])('the cron line %s next runs at %s', (line, expected) => {
   expect(nextRetentionRun(line && cronLine(line), FRIDAY_NOON)).toBe(Date.parse(expected));
 });
 
-test('the next run is after the one just made', () => {
+test('the next retention run is later than the run that has just been made', () => {
   const first = nextRetentionRun('* * * * * ?', FRIDAY_NOON);
   expect(nextRetentionRun('* * * * * ?', first)).toBe(first + 1000);
 });
 
-test('a line whose years are over is read, and never runs', () => {
+test('a cron line whose years are over is accepted, and never runs', () => {
   expect(nextRetentionRun(cronLine('0 0 1 * * ? 2020'), FRIDAY_NOON)).toBeUndefined();
 });
 
@@ -37,6 +37,6 @@ test.each([
   ['0 0 1 ? * 0', 'dayOfWeek'],
   ['0 0 25 * * ?', 'hour'],
   ['0 0 1 30 2 ?', 'whose date exists'],
-])('%s is refused', (line, message) => {
+])('the cron line %s is refused', (line, message) => {
   expect(() => cronLine(line)).toThrow(message);
 });

@@ -12,7 +12,7 @@ import { messageOf, quote } from '@metaq/common/protocol';
 import type { BrokerConfig, TlsSettings } from '../config/index.ts';
 import type { PreparedReload, Reloadable } from '../config/reload.ts';
 import { configError } from '../config/sections.ts';
-import { readNamedFile } from './named-file.ts';
+import { readTextFile } from '../config/text-file.ts';
 
 interface TlsFiles {
   certificate: X509Certificate;
@@ -108,7 +108,7 @@ async function readTlsFiles(tls: TlsSettings, locationOf: BrokerConfig['location
   ): Promise<[string, T]> => {
     const file = tls[key];
     if (file === undefined) throw configError(locationOf('tls'), '[tls] needs both certFile and keyFile.');
-    const pem = await readNamedFile(key, file, locationOf('tls', key));
+    const pem = await readTextFile(file, locationOf('tls', key), `${key} ${quote(file)}`);
     try {
       return [pem, parse(pem)];
     } catch (error) {

@@ -5,8 +5,8 @@ import { type Credentials, type Logger, MetaqError, messageOf, quote } from '@me
 import type { BrokerConfig, UserSettings } from '../config/index.ts';
 import { differences, type PreparedReload, type Reloadable } from '../config/reload.ts';
 import { configError } from '../config/sections.ts';
+import { readTextFile } from '../config/text-file.ts';
 import type { BrokerPasswords } from './broker-passwords.ts';
-import { readNamedFile } from './named-file.ts';
 import { PasswordCheckQueue } from './password-check-queue.ts';
 import { decoyHash, fitsHash, isPasswordHash, passwordIn } from './passwords.ts';
 import { ALL_RIGHTS, Principal, type Rights } from './principal.ts';
@@ -171,7 +171,7 @@ export class Users extends EventEmitter<{ change: [] }> implements Reloadable {
 }
 
 async function readPassword(file: string, location: string): Promise<string> {
-  const text = await readNamedFile('passwordFile', file, location);
+  const text = await readTextFile(file, location, `passwordFile ${quote(file)}`);
   try {
     return passwordIn(text);
   } catch (error) {

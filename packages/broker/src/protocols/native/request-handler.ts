@@ -57,7 +57,7 @@ export class RequestHandler {
     { type, request }: Request,
     body: Buffer,
   ): Promise<void> | undefined {
-    const { produce, offsets, metadata, admin, stats } = this.#api;
+    const { produce, offsets, metadata, topics, brokers } = this.#api;
     const answer = (reply: ReplyOf<RequestType>): undefined =>
       void this.#channel.send([id, null, reply], [], this.#connection.onAnswered);
     const acknowledge = (): undefined => answer({});
@@ -94,25 +94,25 @@ export class RequestHandler {
       case 'countWaiting':
         return metadata.countWaiting(principal, request.topicId).then(answer);
       case 'configureTopic':
-        return admin.configureTopic(principal, request).then(acknowledge);
+        return topics.configure(principal, request).then(acknowledge);
       case 'deleteTopic':
-        return admin.deleteTopic(principal, request.topic, request.topicId).then(acknowledge);
+        return topics.delete(principal, request.topic, request.topicId).then(acknowledge);
       case 'syncTopic':
-        return admin.syncTopic(principal, request.topic).then(acknowledge);
+        return topics.sync(principal, request.topic).then(acknowledge);
       case 'setDrain':
-        return admin.setDrain(principal, request).then(acknowledge);
+        return brokers.setDrain(principal, request).then(acknowledge);
       case 'removeBroker':
-        return admin.removeBroker(principal, request.brokerId, request.acceptsLoss).then(acknowledge);
+        return brokers.removeBroker(principal, request.brokerId, request.acceptsLoss).then(acknowledge);
       case 'removeReplica':
-        return admin.removeReplica(principal, request.brokerId, request.replicaId).then(acknowledge);
+        return brokers.removeReplica(principal, request.brokerId, request.replicaId).then(acknowledge);
       case 'reload':
-        return admin.reload(principal).then(answer);
+        return brokers.reload(principal).then(answer);
       case 'administer':
+        // The admin client only tests its right with this request, before it writes to ZooKeeper by itself.
         principal.checkAdmin('administer the cluster');
         return acknowledge();
       case 'vitals':
-        principal.checkAdmin("read a broker's counters");
-        return stats.collect().then(answer);
+        return brokers.stats(principal).then(answer);
     }
   }
 

@@ -25,7 +25,7 @@ async function started(context: TestContext, settings = {}, options = {}) {
 }
 
 describe('fetching', () => {
-  test('a long poll is answered by a new message, by a wake, or by its time', async (context) => {
+  test('a long poll is answered when a message arrives, when a wake request comes, or when its time is up', async (context) => {
     const { topic, connection } = await started(context);
     const polled = topic.fetch([0], { waitMs: 50_000 });
     await topic.produce(batchOf(['a', 'b']));
@@ -39,7 +39,7 @@ describe('fetching', () => {
     expect((await topic.fetch([2], { waitMs: 5 })).reply.partitions).toEqual([]);
   });
 
-  test('a reply stays within maxTransferSize, but for one whole batch', async (context) => {
+  test('a reply stays within maxTransferSize, except that its first batch comes whole', async (context) => {
     const { topic } = await started(context, { system: { maxTransferSize: 10_000, numPartitions: 2 } });
     for (const sequence of [0, 1, 2, 3, 4]) await topic.produce(batchOf(['x'.repeat(3000)], { sequence }));
     await topic.produce(batchOf(['y'.repeat(50_000)]), 1);
@@ -48,7 +48,7 @@ describe('fetching', () => {
     expect(valuesIn((await topic.fetch([5, 0])).body).get(0)).toHaveLength(50_000);
   });
 
-  test("one partition's refusal leaves the others served", async (context) => {
+  test('an error in one partition does not keep the other partitions from being served', async (context) => {
     const { topic } = await started(context, { system: { numPartitions: 2 } });
     await topic.produce(batchOf(['a']), 1);
     const { reply, body } = await topic.fetch([9, 0, 0]);
@@ -82,7 +82,7 @@ describe('bad input', () => {
     return new Batch(Buffer.concat([encodeBatchHeader(header, records), records]));
   };
 
-  test('a bad batch is refused by name, and advances nothing', async (context) => {
+  test('a bad batch is refused with its cause, and takes no offset', async (context) => {
     const { topic } = await started(context, { system: { maxMessageSize: 2048 } });
     const flipped = batchOf(['abc']);
     flipped.bytes[flipped.bytes.length - 1] ^= 1;
@@ -103,7 +103,7 @@ describe('bad input', () => {
     expect(await topic.produce(batchOf(['good']))).toBe(0);
   });
 
-  test('a bad request is refused by name, and the connection goes on', async (context) => {
+  test('a bad request is refused with its cause, and the connection stays open', async (context) => {
     const { topic, connection } = await started(context);
     const request = connection.request.bind(connection) as (...parts: unknown[]) => Promise<unknown>;
     await expect(request('constructor', {})).rejects.toThrow('knows no request "constructor"');

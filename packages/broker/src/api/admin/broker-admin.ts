@@ -1,0 +1,194 @@
+import { inParallel } from '@metaq/common/async';
+import {
+  KeyHistory,
+  type KeyLayout,
+  type Logger,
+  MetaqError,
+  parsePartition,
+  quote,
+  type ReplicaStats,
+} from '@metaq/common/protocol';
+import {
+  checkNothingUnread,
+  codecs,
+  type DrainNode,
+  isRefused,
+  paths,
+  type Registry,
+  readNode,
+  removeTree,
+  repeatIfLost,
+  type TopicNode,
+  updateNode,
+  withoutReplica,
+} from '@metaq/common/zookeeper';
+import { withNextGeneration } from '../../cluster/keys/layout-changes.ts';
+import type { Reloaded, Reloader } from '../../config/reload.ts';
+import type { Replication } from '../../replication/replication.ts';
+import type { Principal } from '../../security/principal.ts';
+import type { StatsCollector } from '../stats-collector.ts';
+
+const PARALLEL_REQUESTS = 32;
+
+export interface BrokerAdminOptions {
+  registry: Registry;
+  replication: Replication;
+  reloader: Reloader;
+  stats: StatsCollector;
+  logger: Logger;
+}
+
+export interface DrainChange {
+  brokerId: number;
+  isDraining: boolean;
+  acceptsLoss?: boolean;
+  wantsRecount?: boolean;
+}
+
+/**
+ * Carries out operators' requests about brokers. Any leader may drain or remove any broker, by writing to ZooKeeper, and
+ * no data folder is touched. Reloads and statistics concern this replica alone, which need not be the leader.
+ */
+export class BrokerAdmin {
+  readonly #options: BrokerAdminOptions;
+
+  constructor(options: BrokerAdminOptions) {
+    this.#options = options;
+  }
+
+  reload(principal: Principal): Promise<Reloaded> {
+    principal.checkAdmin('reload settings');
+    return this.#options.reloader.reload();
+  }
+
+  stats(principal: Principal): Promise<ReplicaStats> {
+    principal.checkAdmin("read a broker's counters");
+    return this.#options.stats.collect();
+  }
+
+  /** Starts or cancels a drain by writing its node, which only brokers may do. The drained broker does the work. */
+  async setDrain(principal: Principal, change: DrainChange): Promise<void> {
+    const { brokerId, isDraining, acceptsLoss, wantsRecount } = change;
+    const registry = this.#registryFor(principal, 'drain brokers');
+    const path = paths.drain(brokerId);
+    if (!isDraining) {
+      return repeatIfLost(() => registry.remove(path)).catch((error) => {
+        if (!isRefused(error, 'no-node')) throw error;
+      });
+    }
+    const [, set, isUp] = await Promise.all([
+      registry.sync(),
+      registry.read(paths.replicaSet(brokerId)),
+      registry.read(paths.broker(brokerId)),
+    ]);
+    if (!set) throw new MetaqError('UNKNOWN_BROKER', `There is no broker ${brokerId}.`);
+    await registry.ensure(paths.drains);
+    await updateNode(registry, path, codecs.drain, (current) => {
+      const fresh = { isDone: false, waitingFor: [], acceptsLoss: acceptsLoss || current?.acceptsLoss };
+      if (!current || (acceptsLoss && !current.acceptsLoss && !current.isDone)) return fresh;
+      return wantsRecount && isUp && mayCountFewer(current) ? fresh : undefined;
+    });
+  }
+
+  async removeReplica(principal: Principal, brokerId: number, replicaId: number): Promise<void> {
+    const registry = this.#registryFor(principal, 'remove replicas');
+    const isUp = (await registry.read(paths.broker(brokerId))) !== undefined;
+    let storageId: string | undefined;
+    await updateNode(registry, paths.replicaSet(brokerId), codecs.replicaSet, (set) => {
+      storageId = set?.members[replicaId]?.storageId ?? storageId;
+      return set?.members[replicaId] ? withoutReplica(set, { brokerId, replicaId, isUp }) : undefined;
+    });
+    if (storageId !== undefined) await registry.ensure(paths.removedReplica(brokerId, storageId));
+    this.#options.logger.info({ brokerId, replicaId }, 'An operator has removed a replica');
+  }
+
+  /** The replica set's node is deleted last, so that a removal that was interrupted can be repeated. */
+  async removeBroker(principal: Principal, brokerId: number, acceptsLoss: boolean): Promise<void> {
+    const registry = this.#registryFor(principal, 'remove brokers');
+    const [, live, names] = await Promise.all([
+      registry.sync(),
+      registry.children(paths.brokerIds).then((ids) => new Set(ids)),
+      registry.children(paths.topics),
+    ]);
+    if (live.has(String(brokerId)))
+      throw new MetaqError(
+        'BROKER_RUNNING',
+        `Broker ${brokerId} is running. Stop all of its replicas first.`,
+      );
+    const change = (name: string, node: TopicNode | undefined): TopicNode | undefined => {
+      const share = node?.brokers[brokerId];
+      if (!share) return undefined;
+      if (share.retired || acceptsLoss) return withoutBroker(name, node, brokerId, live);
+      throw new MetaqError(
+        'WOULD_LOSE_DATA',
+        `Broker ${brokerId} has not been drained of topic ${quote(name)}.`,
+      );
+    };
+    // All topics are checked before the first write, so that a refused removal changes nothing.
+    let hadPartitions = false;
+    await inParallel(names, PARALLEL_REQUESTS, async (name) => {
+      if (change(name, (await readNode(registry, paths.topic(name), codecs.topic))?.value))
+        hadPartitions = true;
+    });
+    const drain = await readNode(registry, paths.drain(brokerId), codecs.drain);
+    if (hadPartitions && !acceptsLoss) checkNothingUnread(brokerId, drain?.value.leaving);
+    const set = await readNode(registry, paths.replicaSet(brokerId), codecs.replicaSet);
+    for (const { storageId } of hadPartitions ? Object.values(set?.value.members ?? {}) : [])
+      await registry.ensure(paths.removedReplica(brokerId, storageId));
+    await inParallel(names, PARALLEL_REQUESTS, (name) =>
+      updateNode(registry, paths.topic(name), codecs.topic, (node) => change(name, node)),
+    );
+    await removeTree(registry, paths.drain(brokerId));
+    await removeTree(registry, paths.replicaSet(brokerId));
+    this.#options.logger.info({ brokerId }, 'An operator has removed a broker');
+  }
+
+  /** Throws unless the user is an admin and this replica leads. */
+  #registryFor(principal: Principal, action: string): Registry {
+    principal.checkAdmin(action);
+    this.#options.replication.checkLeading();
+    return this.#options.registry;
+  }
+}
+
+/** Unread messages may have been read since they were counted. A drain that release 0.1.0 finished has no count. */
+function mayCountFewer({ isDone, leaving }: DrainNode): boolean {
+  return leaving ? leaving.unread > 0 : isDone;
+}
+
+/** Returns a topic's node without the broker. The broker's keys move at once, since it will never seal its partitions. */
+function withoutBroker(
+  name: string,
+  node: TopicNode,
+  brokerId: number,
+  live: ReadonlySet<string>,
+): TopicNode {
+  const { [brokerId]: _, ...brokers } = node.brokers;
+  if (!node.keys || Object.keys(brokers).length === 0) return { ...node, brokers, keys: undefined };
+  const rest = { ...node, brokers, keys: withSealsAtZero(node.keys, brokerId) };
+  const holdsKeys = rest.keys.generations.at(-1)?.partitions.some((each) => isOn(brokerId, each));
+  if (!holdsKeys) return rest;
+  const keys = withNextGeneration(rest, live);
+  if (keys) return { ...rest, keys: withSealsAtZero(keys, brokerId) };
+  throw new MetaqError(
+    'BROKER_UNAVAILABLE',
+    `The keys of topic ${quote(name)} cannot leave broker ${brokerId} now. Start the topic's other brokers, and try again.`,
+  );
+}
+
+/** Marks the broker's partitions as sealed at offset 0. Every group has reached that, so no consumer waits for them. */
+function withSealsAtZero(keys: KeyLayout, brokerId: number): KeyLayout {
+  const { unsealed } = KeyHistory.of(keys);
+  const generations = keys.generations.map((generation, index, all) => {
+    const givers = [...Object.keys(generation.seals ?? {}), ...(index === all.length - 1 ? unsealed : [])];
+    const zeros = givers.filter((giver) => isOn(brokerId, giver)).map((giver) => [giver, 0]);
+    return zeros.length > 0
+      ? { ...generation, seals: { ...generation.seals, ...Object.fromEntries(zeros) } }
+      : generation;
+  });
+  return { ...keys, generations };
+}
+
+function isOn(brokerId: number, partition: string): boolean {
+  return parsePartition(partition).brokerId === brokerId;
+}
