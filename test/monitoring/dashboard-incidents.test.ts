@@ -149,6 +149,7 @@ describe('two brokers of two replicas, of which the second is an hour ahead', ()
     // This replica has never surveyed the cluster, and no running replica knows what the dead leader took.
     const late = await visit(context, '', { broker: setOf(1).find((replica) => replica !== leader) });
     await late.see('.live', 'Live');
+    await late.see('.alerts li', 'Clock differs', 'Broker 0', /(1\sh|60\smin) behind/);
     await late.see('.card', 'Messages', 'Shaded times leave out a broker');
 
     await go('Brokers');

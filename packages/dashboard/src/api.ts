@@ -1,4 +1,4 @@
-/** Calls to the broker that served the page. */
+/** Calls the HTTP routes of the broker that served the page. */
 import type { Browsed, RedriveResult, TopicDescription } from '@metaq/admin';
 import type { Outcome } from '@metaq/common/protocol';
 import type {
@@ -14,19 +14,19 @@ export interface MessageLocation {
   offset: number;
 }
 
-export interface Search {
+export interface MessageSearch {
   partition?: string;
   from?: string;
   cursor?: string;
   key?: string;
   id?: string;
-  /** As `name=value`. */
+  /** The header filter has the form `name=value`. */
   header?: string;
   limit: number;
   searchMs?: number;
 }
 
-/** Longer than the broker keeps trying to store a message. */
+/** This is longer than the broker keeps trying to store a message. */
 const SEND_TIMEOUT_MS = 60_000;
 const POLL_TIMEOUT_MS = 15_000;
 
@@ -40,7 +40,7 @@ export const api = {
     poll(`v1/topics/${encodeURIComponent(topic)}`, signal),
   topicGroups: (topic: string, signal: AbortSignal): Promise<TopicGroups> =>
     poll(`dashboard/topic-groups?${queryOf({ topic })}`, signal),
-  browse: (topic: string, search: Search, signal: AbortSignal): Promise<Browsed> =>
+  browse: (topic: string, search: MessageSearch, signal: AbortSignal): Promise<Browsed> =>
     call(`v1/topics/${encodeURIComponent(topic)}/messages?${queryOf({ ...search })}`, { signal }),
   redrive: (group: string, execute: boolean): Promise<RedriveResult> =>
     call(`v1/groups/${encodeURIComponent(group)}/redrive`, post(JSON.stringify({ execute }))),
@@ -61,10 +61,10 @@ export const api = {
   },
 };
 
-/** The broker has answered, and not with what was asked for. */
+/** The broker, or a proxy in front of it, answered a request with an error status. */
 export class ApiError extends Error {
   readonly status: number;
-  /** What became of a message whose send failed, if the broker says. */
+  /** Tells whether the message of a failed send may have been stored, if the broker said so. */
   readonly outcome: Outcome | undefined;
 
   constructor(status: number, message: string, outcome?: Outcome) {
@@ -74,12 +74,12 @@ export class ApiError extends Error {
   }
 }
 
-/** Whether what was asked for is gone, or is not the user's to see. */
+/** Tells whether an error means that the resource does not exist, or that the user may not see it. */
 export function isRefusal(error: unknown): boolean {
   return error instanceof ApiError && [401, 403, 404].includes(error.status);
 }
 
-/** It leaves out what is empty. */
+/** Builds a query string, and leaves out the fields that are empty. */
 export function queryOf(fields: Record<string, string | number | undefined>): string {
   const given = Object.entries(fields).filter(([, value]) => value !== undefined && value !== '');
   return new URLSearchParams(given.map(([name, value]) => [name, String(value)])).toString();
@@ -100,7 +100,7 @@ async function call<T>(path: string, init: RequestInit): Promise<T> {
 async function request(path: string, init: RequestInit): Promise<Response> {
   // Behind a proxy, the broker needs this header to tell the page from one of another site.
   const headers = { ...init.headers, 'metaq-same-origin': '1' };
-  // Not against the document's own address, which may hold a password, and `fetch` refuses that.
+  // The base URL is rebuilt because the document's own may contain a password, which `fetch` refuses.
   const url = new URL(path, location.origin + location.pathname);
   const response = await fetch(url, { ...init, headers }).catch(() => {
     throw new Error(`The broker at ${location.host} does not answer.`);

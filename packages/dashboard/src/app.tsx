@@ -19,7 +19,7 @@ import { linkTo, type PageName, type Route, useRoute } from './route.ts';
 import { useTheme } from './theme.ts';
 import { CurrentViewer, SignedIn, SignedOut } from './viewer.tsx';
 
-/** A page that names a right is offered only to users who have some of it. */
+/** A page that names a right appears in the navigation only if the user has that right for some topic or group. */
 const PAGES: [page: PageName, label: string, right?: keyof Pick<Viewer, 'topics' | 'groups'>][] = [
   ['', 'Overview'],
   ['brokers', 'Brokers'],
@@ -53,7 +53,7 @@ function Dashboard({ onSignedOut }: { onSignedOut(): void }): VNode {
   const offered = PAGES.filter(([, , right]) => right === undefined || viewer?.[right] !== 'none');
   const topicShown = route.page === 'topics' ? name : route.fields.topic;
 
-  // Before the new page is painted, or this would take the focus from somebody who has begun to use it.
+  // The focus moves before the new page is painted, so that it is never taken from a user who has begun to type.
   useLayoutEffect(() => {
     document.title = `${name ?? section} · metaq`;
     main.current?.focus({ preventScroll: true });

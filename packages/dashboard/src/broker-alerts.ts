@@ -1,22 +1,18 @@
-/** What is wrong with brokers, in words. */
+/** Turns a broker's state and statistics into the alerts that the page shows. */
 import type { BrokerView, Overview } from '@metaq/server/dashboard';
-import type { Tone } from './components/status.tsx';
+import type { BadgeProps } from './components/status.tsx';
 import { bytes, count, counted, duration } from './format.ts';
 
-export interface Alert {
-  tone: Tone;
-  label: string;
-  evidence: string;
-}
+export type Alert = BadgeProps & { evidence: string };
 
 const LOW_SPACE = 0.1;
 const MANY_CONNECTIONS = 0.9;
 const LATE_MS = 10_000;
 
-/** A smaller difference changes no figure that the page shows. */
+/** Clocks that differ by less than this raise no alert, since that changes no number on the page. */
 const CLOCK_OFFSET_MS = 5000;
 
-/** The most pressing first. */
+/** Returns the alerts of a broker, the most urgent first. */
 export function alertsOf(broker: BrokerView): Alert[] {
   const { stats, up, state, clockOffsetMs } = broker;
   if (typeof stats === 'string') {
@@ -55,12 +51,12 @@ export function alertsOf(broker: BrokerView): Alert[] {
   return alerts;
 }
 
-/** How many replicas both run and hold every acknowledged message. */
+/** Counts the replicas that are both running and in sync. */
 export function copiesUp({ replicas, copiesInSync }: BrokerView): number {
   return replicas.length === 0 ? copiesInSync : replicas.filter(({ up, inSync }) => up && inSync).length;
 }
 
-/** Without a survey of the cluster, the replica that answers stands for its broker, and knows of no other replica. */
+/** Returns the surveyed brokers. Without a survey, it returns one broker built from the replica that serves the page. */
 export function brokersOf({ brokers, self }: Overview): BrokerView[] {
   if (brokers.length > 0) return brokers;
   const { brokerId, copies, epoch, role, problem } = self;

@@ -1,5 +1,5 @@
-/** Freshness for people. Each gives a dash for what is not known. */
-type Figure = number | null | undefined;
+/** The functions in this file format numbers for people, and return a dash for a value that is not known. */
+type MaybeNumber = number | null | undefined;
 
 const UNKNOWN = '–';
 const EXACT = new Intl.NumberFormat('en', { maximumFractionDigits: 0 });
@@ -8,19 +8,19 @@ const ROUGH = new Intl.NumberFormat('en', { maximumSignificantDigits: 2 });
 const CLOCK = new Intl.DateTimeFormat('en-GB', { timeStyle: 'medium' });
 const MOMENT = new Intl.DateTimeFormat('sv', { dateStyle: 'short', timeStyle: 'medium' });
 
-export function count(value: Figure): string {
+export function count(value: MaybeNumber): string {
   return typeof value === 'number' ? EXACT.format(value) : UNKNOWN;
 }
 
-export function short(value: Figure): string {
+export function short(value: MaybeNumber): string {
   return typeof value === 'number' ? (value < 10 ? ROUGH : SHORT).format(value) : UNKNOWN;
 }
 
-export function rate(perSecond: Figure): string {
+export function rate(perSecond: MaybeNumber): string {
   return typeof perSecond === 'number' ? `${short(perSecond)}/s` : UNKNOWN;
 }
 
-export function bytes(value: Figure): string {
+export function bytes(value: MaybeNumber): string {
   return scaled(value, [
     [2 ** 40, 'TiB'],
     [2 ** 30, 'GiB'],
@@ -30,11 +30,11 @@ export function bytes(value: Figure): string {
   ]);
 }
 
-export function byteRate(perSecond: Figure): string {
+export function byteRate(perSecond: MaybeNumber): string {
   return typeof perSecond === 'number' ? `${bytes(perSecond)}/s` : UNKNOWN;
 }
 
-export function duration(ms: Figure): string {
+export function duration(ms: MaybeNumber): string {
   return scaled(ms, [
     [86_400_000, 'd'],
     [3_600_000, 'h'],
@@ -44,7 +44,7 @@ export function duration(ms: Figure): string {
   ]);
 }
 
-export function percent(fraction: Figure): string {
+export function percent(fraction: MaybeNumber): string {
   return typeof fraction === 'number' ? `${Math.round(100 * fraction)}%` : UNKNOWN;
 }
 
@@ -60,8 +60,8 @@ export function moment(atMs: number): string {
   return `${MOMENT.format(atMs)}.${String(atMs % 1000).padStart(3, '0')}`;
 }
 
-/** `units` fall, and end with 1. */
-function scaled(value: Figure, units: [size: number, name: string][]): string {
+/** `units` must be in descending order of size, and end with the size 1. */
+function scaled(value: MaybeNumber, units: [size: number, name: string][]): string {
   if (typeof value !== 'number') return UNKNOWN;
   const [size, name] = units.find(([size]) => value >= size || size === 1) as [number, string];
   return `${(value / size < 10 ? ROUGH : EXACT).format(value / size)}\u00a0${name}`;

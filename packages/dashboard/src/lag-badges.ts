@@ -1,6 +1,6 @@
-/** How pressing each cause of lag looks. Its words come from the broker, which shares them with the command. */
+/** Chooses the colour for each cause of lag. The labels come from the broker, so that they match the CLI's. */
 import type { GroupView, LagCause, LagFinding } from '@metaq/server/dashboard';
-import type { Tone } from './components/status.tsx';
+import type { BadgeProps, Tone } from './components/status.tsx';
 
 const TONES: Record<LagCause, Tone> = {
   unavailable: 'bad',
@@ -23,11 +23,6 @@ const TONES: Record<LagCause, Tone> = {
   'catching-up': 'info',
   expired: 'bad',
 };
-
-export interface BadgeProps {
-  tone: Tone;
-  label: string;
-}
 
 export function badgeOfFinding({ cause, label }: LagFinding): BadgeProps {
   return { tone: TONES[cause], label };

@@ -2,27 +2,27 @@ import type { Staleness } from '@metaq/server/dashboard';
 import { useEffect, useState } from 'preact/hooks';
 import { isRefusal } from './api.ts';
 
-/** Why figures are not current, and when they last were, by the browser's clock. */
+/** Tells why loaded data is out of date, and when it was last current by the browser's clock. */
 export interface Outdated {
   atMs: number;
   reason: string;
 }
 
 export interface Loaded<T> {
-  /** The last answer. An outage leaves it in place, and a refusal, as for a deleted topic, takes it away. */
+  /** This is the last answer. It is kept during an outage, and removed after a refusal, such as for a deleted topic. */
   value?: T;
   error?: string;
-  /** Set whenever `value` is not current. `Freshness` shows it. */
+  /** This is set whenever `value` is out of date. `Freshness` shows it. */
   outdated?: Outdated;
 }
 
 export const POLL_MS = 2000;
-/** A broker answers a poll within a second. After this long, the last answer no longer passes for current. */
+/** A broker answers a poll within a second, so the last answer is marked as out of date after this long. */
 const OVERDUE_MS = 3000;
 
 /**
- * Loads anew whenever `key` changes. Unless `pauseMs` is null it also polls, while the page can be seen. An answer may say
- * in its field `stale` that the broker's own figures are old.
+ * Loads data, and loads it again whenever `key` changes. Unless `pauseMs` is null, it also polls while the tab is
+ * visible. An answer may report in its field `stale` that the broker's own data is out of date.
  */
 export function useLoaded<T>(
   key: string,
@@ -74,19 +74,19 @@ export function useLoaded<T>(
   return state.key === key ? state : {};
 }
 
-/** The broker gives an age and not a time, since its clock may differ from the browser's. */
+/** The broker reports an age instead of a time, since its clock may differ from the browser's. */
 function outdatedBy(stale: Staleness | null | undefined): Outdated | undefined {
   return stale ? { atMs: Date.now() - stale.ageMs, reason: stale.reason } : undefined;
 }
 
-export interface Action<T> extends Loaded<T> {
+export interface AsyncAction<T> extends Loaded<T> {
   isBusy: boolean;
   run(work: () => Promise<T>): void;
   reset(): void;
 }
 
-/** Something that a click starts. A click while it runs does nothing. */
-export function useAction<T>(): Action<T> {
+/** Tracks a request that a click starts. Further clicks are ignored while it runs. */
+export function useAction<T>(): AsyncAction<T> {
   const [state, setState] = useState<Loaded<T> & { isBusy: boolean }>({ isBusy: false });
   const run = async (work: () => Promise<T>): Promise<void> => {
     if (state.isBusy) return;

@@ -3,7 +3,7 @@ import { queryOf } from './api.ts';
 
 export type PageName = '' | 'brokers' | 'topics' | 'groups' | 'messages' | 'dead-letters';
 
-/** All that a page shows is in its address, so that it can be shared and gone back to. */
+/** The URL holds the whole state of a page, so that links can be shared and Back works. */
 export interface Route {
   page: string;
   fields: Record<string, string | undefined>;
@@ -14,7 +14,7 @@ export function linkTo(page: PageName, fields: Record<string, string | number | 
   return `#/${page}${query && `?${query}`}`;
 }
 
-/** The present address with some of its fields changed. */
+/** Returns the current URL with some of its fields changed. */
 export function linkWith(changes: Record<string, string | number | undefined>): string {
   const { page, fields } = routeOf(location.hash);
   return linkTo(page as PageName, { ...fields, ...changes });
@@ -31,7 +31,7 @@ export function useRoute(): Route {
   return routeOf(hash);
 }
 
-/** State that is kept in a field of the address. Setting it adds no step to the history, so Back leaves the page. */
+/** Keeps a piece of state in a field of the URL. Setting it adds no history entry, so Back leaves the page. */
 export function useAddressField(name: string): [string | undefined, (value: string | undefined) => void] {
   const set = (value: string | undefined): void => {
     history.replaceState(null, '', linkWith({ [name]: value }));

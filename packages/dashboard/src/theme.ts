@@ -5,12 +5,12 @@ const STORAGE_KEY = 'metaq-theme';
 
 export type Theme = (typeof THEMES)[number];
 
-/** The theme, and a function that goes on to the next. `auto` follows the system. */
+/** Returns the theme and a function that switches to the next one. `auto` follows the operating system. */
 export function useTheme(): [Theme, () => void] {
   const [theme, setTheme] = useState(
     () => THEMES.find((each) => each === localStorage.getItem(STORAGE_KEY)) ?? 'auto',
   );
-  // Before the charts are drawn, since they read their colours from the page.
+  // The theme is applied before the charts are drawn, since they read their colours from the page.
   useLayoutEffect(() => {
     document.documentElement.dataset.theme = theme;
     localStorage.setItem(STORAGE_KEY, theme);

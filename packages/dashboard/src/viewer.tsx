@@ -1,11 +1,11 @@
-/** What the page offers depends on who is signed in. */
+/** These components show who is signed in, and what that user's rights hide. */
 import type { Viewer } from '@metaq/server/dashboard';
 import { createContext, type VNode } from 'preact';
 import { useContext } from 'preact/hooks';
 import { Icon } from './components/icon.tsx';
 import { Empty } from './components/status.tsx';
 
-/** `App` provides it to every page. */
+/** Holds the signed-in user and its rights. `App` provides it to every page. */
 export const CurrentViewer = createContext<Viewer | undefined>(undefined);
 
 export function useViewer(): Viewer {
@@ -21,7 +21,7 @@ export function SignedIn({ user }: { user: string }): VNode {
   );
 }
 
-/** Takes the place of the whole page, which then stops asking: each request would be another refused login. */
+/** Replaces the whole page after a 401. That stops the polling, in which each request would be another failed login. */
 export function SignedOut(): VNode {
   return (
     <main>
@@ -36,7 +36,7 @@ export function SignedOut(): VNode {
   );
 }
 
-/** Stands for a list that is empty to a user who may not see all that there is. */
+/** Replaces an empty list for a user whose rights may hide some of its entries. */
 export function HiddenByRights({ noun }: { noun: string }): VNode {
   return (
     <Empty title={`No ${noun} that you may see`}>

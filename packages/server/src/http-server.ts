@@ -22,14 +22,14 @@ import { SCHEMA_CONTROLLER } from './http/validation.ts';
 import { metricsRoutes } from './metrics/routes.ts';
 import { ClusterMonitor } from './monitor/cluster-monitor.ts';
 
-/** What a broker serves on `dashboardHttpPort`. */
+/** Creates the server on `dashboardHttpPort`, with its guards, the HTTP API, the metrics and the dashboard. */
 export function createHttpServer(backend: Backend): FastifyInstance {
   const http = fastify({
     serverFactory: (handler) => createNodeServer(backend.security.certificates, handler),
     bodyLimit: MAX_BODY_BYTES,
     forceCloseConnections: true,
     return503OnClosing: false,
-    // Well past the limit on names, so that a long one is refused as such.
+    // The router allows far longer names than metaq does, so that a long name gets a clear error and not a 404.
     routerOptions: { maxParamLength: 100 * MAX_NAME_BYTES },
     schemaController: SCHEMA_CONTROLLER,
     clientErrorHandler: refuseConnection,

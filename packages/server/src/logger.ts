@@ -3,10 +3,10 @@ import pino from 'pino';
 
 export type LogLevel = 'debug' | 'info' | 'warn' | 'error';
 
-/** JSON lines on standard error. They are written at once, so that a crash loses none. */
+/** Logs JSON lines to standard error. They are written synchronously, so that a crash loses none. */
 export function createLogger(level: LogLevel): Logger {
   const destination = pino.destination({ dest: 2, sync: true });
-  // A log on a full disk must not take the broker down with it.
+  // A log file on a full disk must not crash the broker.
   destination.on('error', () => {});
   return pino(
     { level, timestamp: pino.stdTimeFunctions.isoTime, formatters: { level: (label) => ({ level: label }) } },

@@ -13,31 +13,31 @@ import { Backend } from './http/backend.ts';
 import { createHttpServer } from './http-server.ts';
 import { createLogger, type LogLevel } from './logger.ts';
 
-/** A server.ini as an object, in the shape that `metaq config check --json` prints. */
+/** Holds the settings of a server.ini as an object, in the shape that `metaq config check --json` prints. */
 export interface BrokerSettings extends ConfigObject {}
 
 export interface StartOptions {
-  /** Settings that replace the file's, as `--set` does. */
+  /** These settings replace those of the file, as `--set` does. */
   overrides?: Overrides | undefined;
-  /** By default, JSON lines on standard error. */
+  /** The default logger writes JSON lines to standard error. */
   logger?: Logger | undefined;
-  /** Of the default logger. `info` unless set. */
+  /** Sets the level of the default logger, which is `info` unless set. */
   logLevel?: LogLevel | undefined;
-  /** Starts with an empty folder under an id that has had data. */
+  /** Lets the broker start with an empty data folder although its id has had data before. */
   acceptDataLoss?: boolean | undefined;
-  /** Starts with an empty registry, or with another cluster's. */
+  /** Lets the broker start although ZooKeeper is empty or belongs to another cluster. */
   adoptRegistry?: boolean | undefined;
 }
 
 export interface RunningBroker extends AsyncDisposable {
   readonly brokerId: number;
-  /** As clients are told. */
+  /** This is the host name that clients are told to connect to. */
   readonly host: string;
   readonly port: number;
   readonly httpPort: number;
-  /** Settles once it has stopped, and rejects if it stopped by itself. */
+  /** Resolves when the broker has been closed, and rejects if it stopped because of an error. */
   readonly closed: Promise<void>;
-  /** Reads the file, or the object, again. It rejects, with nothing changed, if the settings are wrong. */
+  /** Reads the settings file or object again. If the settings are invalid, it rejects and changes nothing. */
   reload(): Promise<Reloaded>;
   close(): Promise<void>;
 }
@@ -63,7 +63,7 @@ export async function startBroker(
   if (config.ignored.length > 0) logger.info({ keys: config.ignored }, 'These settings have no effect');
   const security = await Security.load(config, logger);
 
-  // HTTP comes first, so that the probes answer during a long recovery.
+  // The HTTP port opens before the broker starts, so that the probes answer during a long recovery.
   const backend = new Backend(config, security, logger);
   const http = createHttpServer(backend);
   try {
@@ -81,7 +81,7 @@ export async function startBroker(
 
 function running(backend: Backend, httpPort: number, closed: Promise<void>): RunningBroker {
   const { broker } = backend;
-  // The broker has logged its failure, and must not end its host's process with it.
+  // The broker has logged its failure, which must not end the embedding process as an unhandled rejection.
   const ended = closed.catch(() => {});
   const close = async (): Promise<void> => {
     try {

@@ -15,12 +15,12 @@ interface ChartProps {
   timesMs: number[];
   /** The time by the broker's clock. A chart without points ends there. */
   nowMs: number;
-  /** For each time, whether its values leave out a broker. Those times are shaded. */
+  /** Tells for each time whether its values leave out a broker. The chart shades those times. */
   partial?: boolean[];
-  /** Three at most, and always the same ones. */
+  /** A chart has at most three lines, and their number must not change between renders. */
   lines: Line[];
   format(value: number | null | undefined): string;
-  /** Whether the axis should step in powers of two. */
+  /** Makes the value axis step in powers of two. */
   isBinary?: boolean;
 }
 
@@ -28,7 +28,7 @@ const HEIGHT = 150;
 const MIN_SPAN_MS = 30_000;
 const BINARY_STEPS = Array.from({ length: 50 }, (_, power) => 2 ** power);
 
-/** Its legend gives the latest values, or those under the pointer. */
+/** Draws a line chart over time. Its legend shows the latest values, or those under the pointer. */
 export function Chart(props: ChartProps): VNode {
   const { title, timesMs, partial = [], lines, format } = props;
   const frame = useRef<HTMLDivElement>(null);
@@ -75,7 +75,7 @@ function optionsOf(
   onPoint: (index: number | null) => void,
 ): uPlot.Options {
   const { lines, format, isBinary } = latestProps();
-  // A canvas knows no variables, and their values depend on the theme at the time of drawing.
+  // A canvas cannot use CSS variables, so each colour is resolved for the current theme when it is drawn.
   const colour =
     (name: string, opacity = 1) =>
     (): string => {
@@ -122,13 +122,13 @@ function optionsOf(
   };
 }
 
-/** It ends with the last point. uPlot's own range for a single point would run on into the future. */
+/** The time axis ends at the last point. For a single point, uPlot's own range would extend into the future. */
 function timeRange({ data: [timesMs] }: uPlot, nowMs: number): uPlot.Range.MinMax {
   const endMs = timesMs[timesMs.length - 1] ?? nowMs;
   return [Math.min(timesMs[0] ?? endMs, endMs - MIN_SPAN_MS), endMs];
 }
 
-/** Shades the stretch that leads up to each marked time. */
+/** Shades the interval before each marked time. */
 function shade(chart: uPlot, marks: readonly boolean[], fill: string): void {
   const { ctx, bbox, data } = chart;
   const xs = Array.from(data[0], (atMs) => Math.round(chart.valToPos(atMs, 'x', true)));
@@ -141,7 +141,7 @@ function shade(chart: uPlot, marks: readonly boolean[], fill: string): void {
   ctx.restore();
 }
 
-/** Those between two gaps, which no line would show. */
+/** Returns the points that have a gap on both sides, which no line would show. */
 function lonePoints({ data }: uPlot, series: number): number[] {
   const values = Array.from(data[series] ?? []);
   const isGap = (index: number): boolean => typeof values[index] !== 'number';

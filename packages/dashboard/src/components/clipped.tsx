@@ -2,7 +2,7 @@ import type { VNode } from 'preact';
 
 const TAIL_LENGTH = 12;
 
-/** An id that loses its middle where it does not fit. Generated ids share their start, and differ at their end. */
+/** Shows an id, with its middle cut out if it does not fit. Generated ids share their start and differ at their end. */
 export function ClippedId({ id }: { id: string }): VNode {
   const characters = [...id];
   return (

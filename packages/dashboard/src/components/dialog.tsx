@@ -7,7 +7,7 @@ interface DialogProps {
   children: ComponentChildren;
 }
 
-/** It is open for as long as it is rendered. The browser keeps the focus inside, and gives it back on closing. */
+/** Shows a modal dialog for as long as it is rendered. The browser traps the focus, and restores it on closing. */
 export function Dialog({ title, onClose, children }: DialogProps): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => {

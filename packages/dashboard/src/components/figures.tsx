@@ -1,4 +1,4 @@
-/** A figure is either current and whole, or says that it is not. These are the two ways to say so. */
+/** Marks the numbers on a page that are out of date, or that leave out a broker. */
 import type { ComponentChildren, VNode } from 'preact';
 import { useContext } from 'preact/hooks';
 import { clock } from '../format.ts';
@@ -6,7 +6,7 @@ import type { Outdated } from '../loading.ts';
 import { IsOutdated, Notice } from './status.tsx';
 import { type Column, numberColumn } from './table.tsx';
 
-/** While its children are outdated, it says since when and why, greys them, and puts their badges in the past. */
+/** While its children are out of date, this greys them, says since when and why, and prefixes their badges with "Was". */
 export function Freshness({
   outdated,
   children,
@@ -38,7 +38,7 @@ export function total(text: string, isPartial = false): VNode {
   );
 }
 
-/** A column of such sums. */
+/** Returns a table column of sums, each of which is shown as a lower bound if its row is partial. */
 export function totalColumn<Row extends { isPartial: boolean }>(
   ...[title, measure, format, more]: Parameters<typeof numberColumn<Row>>
 ): Column<Row> {

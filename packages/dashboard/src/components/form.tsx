@@ -4,7 +4,7 @@ import { useLayoutEffect, useRef } from 'preact/hooks';
 interface FieldProps {
   label: string;
   name: string;
-  /** What it holds until somebody types, and again whenever this changes. */
+  /** The input is set to this text at first, and again whenever this text changes. */
   given?: string;
   placeholder?: string;
   list?: string;
@@ -33,7 +33,7 @@ export function Field({ label, given, ...attributes }: FieldProps): VNode {
   );
 }
 
-/** For a field in which Enter picks a suggestion or ends a name, and so should not submit the form. */
+/** Makes Enter move to the next field instead of submitting the form, for a field that offers suggestions. */
 export function nextFieldOnEnter(event: KeyboardEvent): void {
   if (event.key !== 'Enter' || event.isComposing) return;
   event.preventDefault();
@@ -42,7 +42,7 @@ export function nextFieldOnEnter(event: KeyboardEvent): void {
   fields[fields.indexOf(input) + 1]?.focus();
 }
 
-/** Keeps the browser from submitting a form, and gives what it holds. */
+/** Keeps the browser from submitting a form, and returns the values of its fields. */
 export function fieldsOf(event: SubmitEvent): Record<string, string> {
   event.preventDefault();
   return Object.fromEntries(new FormData(event.target as HTMLFormElement)) as Record<string, string>;

@@ -3,7 +3,7 @@ import { linkTo, type PageName } from '../route.ts';
 
 interface TitledProps {
   title: ComponentChildren;
-  /** What stands beside the title. */
+  /** This content is shown beside the title. */
   aside?: ComponentChildren;
   children?: ComponentChildren;
 }
@@ -34,7 +34,7 @@ export function Card({ title, aside, children }: TitledProps): VNode {
 
 export type Fact = [label: string, value: ComponentChildren, note?: ComponentChildren];
 
-/** `tiles` are a page's headline figures, and `facts` the small print of a card. */
+/** Shows labelled values, either as large `tiles` at the top of a page or as small `facts` inside a card. */
 export function Facts({ kind, facts }: { kind: 'tiles' | 'facts'; facts: Fact[] }): VNode {
   return (
     <dl class={kind}>
@@ -51,7 +51,7 @@ export function Facts({ kind, facts }: { kind: 'tiles' | 'facts'; facts: Fact[] 
   );
 }
 
-/** A topic or a group. Its name cannot turn the direction of the text around it. */
+/** Links to a topic or a group. `bdi` keeps a right-to-left name from reordering the text around it. */
 export function NameLink({ page, name }: { page: PageName; name: string }): VNode {
   return (
     <a class="name" href={linkTo(page, { name })}>

@@ -6,12 +6,12 @@ const HEIGHT = 22;
 
 interface SparklineProps {
   points: [atMs: number, value: number | null][];
-  /** The least that fills its height, so that what is small looks so. */
+  /** The top of the chart stands for at least this value, so that small values look small. */
   scale: number;
   tone: Tone;
 }
 
-/** The shape of a figure over time, from zero up. */
+/** Draws a tiny chart of a value over time, on an axis that starts at zero. */
 export function Sparkline({ points, scale, tone }: SparklineProps): VNode {
   const known = points.filter((point): point is [number, number] => point[1] !== null);
   const [startMs = 0] = known[0] ?? [];

@@ -1,17 +1,19 @@
-/** The ways to say how something stands. A tone always comes with words, for those who cannot tell its colour. */
+/** These components show a status. A colour always comes with words, for users who cannot tell colours apart. */
 import { type ComponentChildren, createContext, type VNode } from 'preact';
 import { useContext } from 'preact/hooks';
 
-/** The most pressing first. */
+/** A tone is the colour and severity of a status. The most urgent comes first. */
 export const TONES = ['bad', 'warn', 'plain', 'info', 'good'] as const;
 
 export type Tone = (typeof TONES)[number];
 
-/** Whether the figures around a part are not current. `Freshness` provides it. */
+/** Tells a component whether the data around it is out of date. `Freshness` provides the value. */
 export const IsOutdated = createContext(false);
 
-/** Among figures that are not current, it claims nothing about the present. */
-export function Badge({ tone, label }: { tone: Tone; label: string }): VNode {
+export type BadgeProps = { tone: Tone; label: string };
+
+/** Shows a status label. If the data is out of date, the label loses its colour and is put in the past tense. */
+export function Badge({ tone, label }: BadgeProps): VNode {
   if (useContext(IsOutdated)) return <span class="badge plain">Was: {label}</span>;
   return <span class={`badge ${tone}`}>{label}</span>;
 }
@@ -33,7 +35,7 @@ export function Empty({ title, children }: { title: string; children?: Component
   );
 }
 
-/** Stands in for what has not been loaded. */
+/** Shows a loading message, or the error, in place of data that has not been loaded. */
 export function Pending({ error }: { error?: string }): VNode {
   if (error) return <Notice tone="bad">{error}</Notice>;
   return (

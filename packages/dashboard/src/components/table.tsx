@@ -7,9 +7,9 @@ import { Empty } from './status.tsx';
 export interface Column<Row> {
   title: string;
   cell(row: Row): ComponentChildren;
-  /** Text sorts upwards first, and numbers downwards. */
+  /** Returns the row's sort key. On the first click, text sorts ascending and numbers sort descending. */
   order?(row: Row): string | number | null;
-  /** `figure` aligns to the right, and a narrow screen leaves out `extra`. */
+  /** The CSS class `figure` aligns a column to the right, and `extra` hides it on a narrow screen. */
   class?: string;
 }
 
@@ -36,8 +36,8 @@ export function numberColumn<Row>(
 }
 
 /**
- * Rows keep their given order until a title is chosen. That choice is kept in the address, as in `sort.group=Lag`,
- * under the title of the first column. A minus sign turns the order round.
+ * Shows rows in their given order until the user clicks a column's title. The sort order is kept in the URL, as in
+ * `sort.group=Lag`, where `group` is the title of the first column. A minus sign reverses the order.
  */
 export function Table<Row>({ rows, columns, keyOf }: TableProps<Row>): VNode {
   const name = columns[0]?.title.toLowerCase();
@@ -90,7 +90,7 @@ export function Table<Row>({ rows, columns, keyOf }: TableProps<Row>): VNode {
   );
 }
 
-/** A table whose rows are found by their keys. */
+/** Shows a table with a search field that filters the rows by their keys. */
 export function FilteredTable<Row>({ noun, ...table }: TableProps<Row> & { noun: string }): VNode {
   const [text = '', setText] = useAddressField('filter');
   const rows = table.rows.filter((row) => table.keyOf(row).toLowerCase().includes(text.toLowerCase()));

@@ -1,18 +1,17 @@
-/** Sends one message so that a repeat stores no second copy, and finds out what became of it. */
 import { ApiError, api, type MessageLocation } from '../api.ts';
 
 export type SendOutcome =
   | ({ state: 'stored'; wasStoredBefore: boolean; mayBeTwice: boolean } & MessageLocation)
   | { state: 'not-stored' | 'unknown'; reason: string };
 
-/** Allows for a broker whose clock is behind that of the one which serves the page. */
+/** The search starts this much earlier, in case the partition's broker has a slower clock than the page's broker. */
 const CLOCK_MARGIN_S = 60;
 const SEARCH_MS = 10_000;
 
-/** One message, through all the attempts that it takes. They share its id, which is also their idempotency key. */
+/** Sends one message so that a retry stores no second copy. All attempts share one message id and idempotency key. */
 export class IdempotentSend {
   readonly topic: string;
-  /** The jsonFields of the message's JSON object, less its id. */
+  /** Holds the fields of the message as JSON text, without the braces and without the id. */
   readonly jsonFields: string;
   // `crypto.randomUUID` is missing on a page that came over plain HTTP from another machine.
   readonly id =
@@ -26,7 +25,7 @@ export class IdempotentSend {
   }
 
   async attempt(): Promise<SendOutcome> {
-    // A broker forgets its idempotency keys when it restarts, so the topic itself is asked first.
+    // A broker forgets its idempotency keys when it restarts, so a retry first searches the topic for the message.
     const earlier = this.#isInDoubt ? await this.#lookUp() : 'absent';
     if (typeof earlier === 'object') return stored(earlier, { wasStoredBefore: true });
     try {
@@ -45,7 +44,7 @@ export class IdempotentSend {
     }
   }
 
-  /** It is unsure if the topic cannot be read to its end, as by a user who may only publish. */
+  /** Searches the topic for the message. The result is `unsure` if the topic could not be read to its end. */
   async #lookUp(): Promise<MessageLocation | 'absent' | 'unsure'> {
     const from = `${Math.ceil((Date.now() - this.#startedMs) / 1000) + CLOCK_MARGIN_S}s`;
     const search = { id: this.id, from, limit: 1, searchMs: SEARCH_MS };
@@ -66,13 +65,13 @@ function stored(
   return { state: 'stored', partition, offset, wasStoredBefore, mayBeTwice };
 }
 
-/** Whether the message was surely not stored. A proxy's 502 or 504 says nothing of that. */
+/** Tells whether an error proves that the message was not stored. A proxy's 502 or 504 does not. */
 function isDefinite(error: unknown): boolean {
   if (!(error instanceof ApiError)) return false;
   return error.outcome === undefined ? error.status < 500 : error.outcome === 'not-written';
 }
 
-/** JSON goes as it was typed, once it is known to be one whole value. Parsing it here would round large numbers. */
+/** A JSON value is checked and then sent as it was typed, because parsing it would round large numbers. */
 export function jsonFieldsOf({ value = '', key, tag, isJson }: Record<string, string>): string {
   try {
     if (isJson) JSON.parse(value);

@@ -1,7 +1,7 @@
 import type { Browsed, PlainMessage } from '@metaq/admin';
 import type { VNode } from 'preact';
 import { useRef, useState } from 'preact/hooks';
-import { api, type Search } from '../api.ts';
+import { api, type MessageSearch } from '../api.ts';
 import { Card } from '../components/layout.tsx';
 import { Empty, Notice, Pending } from '../components/status.tsx';
 import { count, counted } from '../format.ts';
@@ -14,13 +14,13 @@ const REVISION_CHECK_MS = 1000;
 
 interface MessageListProps {
   topic: string;
-  search: Omit<Search, 'limit' | 'cursor'>;
-  /** The page is read again, in place, whenever this changes. */
+  search: Omit<MessageSearch, 'limit' | 'cursor'>;
+  /** The current page of messages is loaded again whenever this value changes. */
   revision?: string;
   badgeOf?(message: PlainMessage): VNode;
 }
 
-/** One page of a search. Its cursor and its size are in the address, so Back goes to the page before. */
+/** Shows one page of a search. The cursor and the page size are in the URL, so Back returns to the previous page. */
 export function MessageList({ topic, search, revision, badgeOf }: MessageListProps): VNode {
   const cursorField = `cursor.${topic}`;
   const [cursor] = useAddressField(cursorField);
@@ -74,10 +74,10 @@ export function MessageList({ topic, search, revision, badgeOf }: MessageListPro
   );
 }
 
-/** A search may read a whole topic, so it is not repeated until there is a new revision. */
+/** A search may read a whole topic, so it is repeated only when `revision` has changed. */
 function usePage(
   topic: string,
-  request: Search,
+  request: MessageSearch,
   attempts: number,
   revision: string | undefined,
 ): Loaded<Browsed> {
@@ -136,7 +136,7 @@ interface PagerProps {
   isNewestFirst: boolean;
 }
 
-/** Its buttons stay while a page loads, and are never `disabled`, so that the keyboard's focus stays on them. */
+/** The paging buttons stay while a page loads and are never `disabled`, so that they keep the keyboard's focus. */
 function Pager({ page, cursorField, isNewestFirst }: PagerProps): VNode {
   const step = (label: string, cursor: string | null | undefined): VNode => (
     <button

@@ -4,7 +4,7 @@ import type { ComponentChildren, VNode } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
 import { type Fact, Facts } from '../components/layout.tsx';
 import { moment } from '../format.ts';
-import { previewOf, storedValueOf } from './value-forms.ts';
+import { previewOf, storedValueOf } from './value-formats.ts';
 import { ValueView } from './value-view.tsx';
 
 const ERROR_HEADER: (typeof DEAD_LETTER_HEADERS)['error'] = 'metaq-error';
@@ -32,7 +32,7 @@ export function MessageRow({ message, badge }: { message: PlainMessage; badge?: 
 
 function Contents({ message }: { message: PlainMessage }): VNode {
   const { topic, partition, offset, id, key, tag, headers, timestamp } = message;
-  // A list that polls gives the same message anew, and that must not take the reader back to its start.
+  // A polling list passes a new object for the same message, which must not reset the reader's place in the value.
   const value = useMemo(() => storedValueOf(message), [topic, partition, offset]);
   const appended = new Date(timestamp).toISOString();
   const fields = { Id: id, Key: key, Tag: tag, Appended: appended, Value: value.kind };

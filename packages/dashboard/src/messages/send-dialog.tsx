@@ -11,33 +11,35 @@ import { IdempotentSend, jsonFieldsOf, type SendOutcome } from './idempotent-sen
 
 interface SendDialogProps {
   topic?: string;
-  /** Topics that exist, and that the user may publish to. */
+  /** Lists the existing topics that the user may publish to. */
   topics: readonly string[];
   onClose(): void;
 }
 
-/** Where the message in the form stands. Any edit makes it `editing` again. */
-type Status =
+/** This is the state of the message in the form. Any edit returns it to `editing`. */
+type SendStatus =
   | { state: 'editing' | 'busy' }
   | { state: 'asking'; questions: string[]; sending: IdempotentSend }
   | (SendOutcome & { sending?: IdempotentSend });
 
 export function SendDialog({ topic, topics, onClose }: SendDialogProps): VNode {
-  const [status, setStatus] = useState<Status>({ state: 'editing' });
-  // A render comes too late to stop a second click.
+  const [status, setStatus] = useState<SendStatus>({ state: 'editing' });
+  // This is a ref and not state, because a render would come too late to stop a second click.
   const isBusy = useRef(false);
-  // It outlives edits, so that a message which is typed again as it was is still sent only once.
+  // A send with an unknown outcome is kept across edits, so that retyping the same message still stores it once.
   const inDoubt = useRef<IdempotentSend | undefined>(undefined);
   const submitButton = useRef<HTMLButtonElement>(null);
 
-  const run = async (work: () => Promise<Status>): Promise<void> => {
+  const run = async (work: () => Promise<SendStatus>): Promise<void> => {
     if (isBusy.current) return;
     isBusy.current = true;
     setStatus({ state: 'busy' });
-    setStatus(await work().catch((error: Error): Status => ({ state: 'not-stored', reason: error.message })));
+    setStatus(
+      await work().catch((error: Error): SendStatus => ({ state: 'not-stored', reason: error.message })),
+    );
     isBusy.current = false;
   };
-  const send = async (sending: IdempotentSend): Promise<Status> => {
+  const send = async (sending: IdempotentSend): Promise<SendStatus> => {
     const outcome = await sending.attempt();
     inDoubt.current = outcome.state === 'unknown' ? sending : undefined;
     return { ...outcome, sending };
@@ -56,7 +58,7 @@ export function SendDialog({ topic, topics, onClose }: SendDialogProps): VNode {
   };
 
   const sendFromNotice = (sending: IdempotentSend): void => {
-    // The button that has the focus is about to go.
+    // The focus moves to the submit button, because the button that was clicked is about to be removed.
     submitButton.current?.focus();
     void run(() => send(sending));
   };
@@ -119,7 +121,7 @@ async function questionsAbout(topic: string): Promise<string[]> {
 }
 
 interface StatusNoticeProps {
-  status: Status;
+  status: SendStatus;
   onSend(sending: IdempotentSend): void;
   onLeave(): void;
 }

@@ -1,22 +1,26 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import { count } from '../format.ts';
-import type { Value, ValueForm } from './value-forms.ts';
+import type { DisplayedValue, ValueFormat } from './value-formats.ts';
 
-/** A whole value, however long, with ways to take it elsewhere. `name` is that of its file, less the extension. */
-export function ValueView({ value, name }: { value: Value; name: string }): VNode {
-  const [{ form, part, note }, setView] = useState<{ form: ValueForm; part: number; note?: string }>({
-    form: value.forms[0],
+/** Shows a value of any length, with buttons to copy and download it. `name` is the download's base name. */
+export function ValueView({ value, name }: { value: DisplayedValue; name: string }): VNode {
+  const [{ format, part, note }, setView] = useState<{ format: ValueFormat; part: number; note?: string }>({
+    format: value.formats[0],
     part: 0,
   });
-  const { whole, partCount } = form;
+  const { whole, partCount } = format;
   const copyWhole = (): void =>
-    setView({ form, part, note: whole && copy(whole()) ? 'Copied.' : 'The browser did not allow copying.' });
+    setView({
+      format,
+      part,
+      note: whole && copy(whole()) ? 'Copied.' : 'The browser did not allow copying.',
+    });
   const turn = (label: string, to: number): VNode => (
     <button
       type="button"
       disabled={to === part || to < 0 || to >= partCount}
-      onClick={() => setView({ form, part: to })}
+      onClick={() => setView({ format, part: to })}
     >
       {label}
     </button>
@@ -24,14 +28,14 @@ export function ValueView({ value, name }: { value: Value; name: string }): VNod
   return (
     <>
       <div class="tools">
-        {value.forms.length > 1 && (
+        {value.formats.length > 1 && (
           <span class="choices">
-            {value.forms.map((each) => (
+            {value.formats.map((each) => (
               <button
                 key={each.label}
                 type="button"
-                aria-pressed={each === form}
-                onClick={() => setView({ form: each, part: 0 })}
+                aria-pressed={each === format}
+                onClick={() => setView({ format: each, part: 0 })}
               >
                 {each.label}
               </button>
@@ -46,8 +50,8 @@ export function ValueView({ value, name }: { value: Value; name: string }): VNod
         </button>
         <span role="status">{note}</span>
       </div>
-      <pre key={`${form.label} ${part}`} class={form.label === 'Hex' ? 'hex' : undefined}>
-        {form.part(part)}
+      <pre key={`${format.label} ${part}`} class={format.label === 'Hex' ? 'hex' : undefined}>
+        {format.part(part)}
       </pre>
       {partCount > 1 && (
         <div class="tools">
@@ -76,7 +80,7 @@ function copy(text: string): boolean {
   return isCopied;
 }
 
-function download(value: Value, name: string): void {
+function download(value: DisplayedValue, name: string): void {
   const { content, extension } = value.file();
   const link = document.createElement('a');
   link.href = URL.createObjectURL(new Blob([content], { type: 'application/octet-stream' }));

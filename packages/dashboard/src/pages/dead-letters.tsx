@@ -54,7 +54,7 @@ export function DeadLettersPage({ name, overview }: { name?: string; overview: O
   return (
     <Freshness outdated={outdated}>
       {name !== undefined && letters ? (
-        <Letters key={name} letters={letters} hasMembers={hasMembers === true} />
+        <GroupLetterList key={name} letters={letters} hasMembers={hasMembers === true} />
       ) : (
         <>
           <Heading title="Dead letters">
@@ -78,7 +78,7 @@ function GroupList({ groups }: { groups: LettersView[] }): VNode {
   );
 }
 
-function Letters({ letters, hasMembers }: { letters: LettersView; hasMembers: boolean }): VNode {
+function GroupLetterList({ letters, hasMembers }: { letters: LettersView; hasMembers: boolean }): VNode {
   const { group, letterTopics, problem, isPartial, open, pending, redriven, orphaned } = letters;
   const redrive = useAction<RedriveResult>();
   const { value: result, error, isBusy } = redrive;
@@ -121,7 +121,7 @@ function Letters({ letters, hasMembers }: { letters: LettersView; hasMembers: bo
       ))}
       {result && !result.executed && (
         <Dialog title="Redrive dead letters" onClose={redrive.reset}>
-          <Plan plan={result} />
+          <RedrivePreview plan={result} />
           <footer>
             <button type="button" onClick={redrive.reset}>
               Cancel
@@ -142,7 +142,7 @@ function Letters({ letters, hasMembers }: { letters: LettersView; hasMembers: bo
   );
 }
 
-/** A letter that has come since the last count is open. */
+/** Finds the state of a dead letter. One that was written after the last count is open. */
 function stateOf({ topic, partition, offset, headers }: PlainMessage, { sources }: LettersView): LetterState {
   const spans = sources
     .filter((source) => source.letterTopic === topic && source.topic === headers[HEADERS.topic])
@@ -154,7 +154,11 @@ function stateOf({ topic, partition, offset, headers }: PlainMessage, { sources 
   );
 }
 
-function Plan({ plan: { letters, pending, partitions, orphaned } }: { plan: RedriveResult }): VNode {
+function RedrivePreview({
+  plan: { letters, pending, partitions, orphaned },
+}: {
+  plan: RedriveResult;
+}): VNode {
   const due = partitions.filter(({ letters }) => letters > 0);
   const none =
     pending + orphaned.length > 0 ? 'There is no open letter.' : 'Every letter has been redriven already.';

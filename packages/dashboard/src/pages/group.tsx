@@ -5,10 +5,10 @@ import { Chart } from '../components/chart.tsx';
 import { ClippedId } from '../components/clipped.tsx';
 import { Freshness, total, totalColumn } from '../components/figures.tsx';
 import { Card, Facts, Heading, NameLink } from '../components/layout.tsx';
-import { Badge, Empty, Meter, Pending } from '../components/status.tsx';
+import { Badge, type BadgeProps, Empty, Meter, Pending } from '../components/status.tsx';
 import { type Column, numberColumn, Table } from '../components/table.tsx';
 import { clock, count, counted, duration, rate, short } from '../format.ts';
-import { type BadgeProps, badgeOfFinding, badgeOfGroup } from '../lag-badges.ts';
+import { badgeOfFinding, badgeOfGroup } from '../lag-badges.ts';
 import { useLoaded } from '../loading.ts';
 import { linkTo } from '../route.ts';
 
@@ -17,7 +17,7 @@ interface MemberTotals {
   owned: number;
   lag: number;
   outRate: number | null;
-  /** Whether some of its partitions are on a broker that does not answer. */
+  /** Tells whether some of the member's partitions are on a broker that does not answer. */
   isPartial: boolean;
 }
 

@@ -9,10 +9,10 @@ import { clock, count, counted, duration, rate } from '../format.ts';
 import { badgeOfGroup } from '../lag-badges.ts';
 import { HiddenByRights, useViewer } from '../viewer.tsx';
 
-/** Even a group that keeps up lags by a second of its messages, until its next commit. */
+/** The sparkline's scale covers this many seconds of messages, since even a healthy group lags until its next commit. */
 const SCALE_SECONDS = 5;
 
-const BRIEF: Column<GroupView>[] = [
+const COLUMNS: Column<GroupView>[] = [
   nameColumn('Group', 'groups', ({ group }) => group),
   {
     title: 'State',
@@ -34,8 +34,8 @@ const BRIEF: Column<GroupView>[] = [
   totalColumn('Oldest', ({ lagMs }) => lagMs || null, duration, 'extra'),
 ];
 
-const FULL: Column<GroupView>[] = [
-  ...BRIEF,
+const ALL_COLUMNS: Column<GroupView>[] = [
+  ...COLUMNS,
   totalColumn('Arriving', ({ inRate }) => inRate, rate, 'extra'),
   totalColumn('Finished', ({ outRate }) => outRate, rate, 'extra'),
   numberColumn('Members', ({ memberCount }) => memberCount, count, 'extra'),
@@ -48,7 +48,12 @@ export function GroupsPage({ overview: { groups, groupsAtMs } }: { overview: Ove
         {groups && groupsAtMs && `${counted(groups.length, 'group')}, as of ${clock(groupsAtMs)}.`}
       </Heading>
       {groups?.length ? (
-        <FilteredTable noun="groups" rows={byUrgency(groups)} keyOf={({ group }) => group} columns={FULL} />
+        <FilteredTable
+          noun="groups"
+          rows={byUrgency(groups)}
+          keyOf={({ group }) => group}
+          columns={ALL_COLUMNS}
+        />
       ) : (
         <NoGroups groups={groups} />
       )}
@@ -58,7 +63,7 @@ export function GroupsPage({ overview: { groups, groupsAtMs } }: { overview: Ove
 
 export function GroupTable({ groups, limit }: { groups: GroupView[] | null; limit: number }): VNode {
   if (!groups?.length) return <NoGroups groups={groups} />;
-  return <Table rows={byUrgency(groups).slice(0, limit)} keyOf={({ group }) => group} columns={BRIEF} />;
+  return <Table rows={byUrgency(groups).slice(0, limit)} keyOf={({ group }) => group} columns={COLUMNS} />;
 }
 
 function NoGroups({ groups }: { groups: GroupView[] | null }): VNode {
@@ -68,12 +73,12 @@ function NoGroups({ groups }: { groups: GroupView[] | null }): VNode {
   return <Empty title="No groups yet">One appears when a consumer subscribes with a group.</Empty>;
 }
 
-/** Not by lag, or the rows would change places under the pointer. */
+/** Sorts by urgency. Sorting by lag would make the rows change places under the pointer. */
 function byUrgency(groups: GroupView[]): GroupView[] {
   return groups.toSorted((a, b) => urgencyOf(a) - urgencyOf(b));
 }
 
-/** The lowest is the most urgent. An idle group comes last. */
+/** Ranks a group, with the lowest number for the most urgent state. An idle group comes last. */
 function urgencyOf(group: GroupView): number {
   return group.findings.length + group.memberCount === 0
     ? TONES.length

@@ -45,7 +45,7 @@ export function MessagesPage({ fields }: Pick<Route, 'fields'>): VNode {
   );
 }
 
-/** The broker would read a time that has no zone in its own, and the page shows times in the browser's. */
+/** Adds the browser's time zone to a typed time, since the broker would otherwise read it in its own zone. */
 function withZone(from: string): string {
   return parseTime(from)?.toISOString() ?? from;
 }

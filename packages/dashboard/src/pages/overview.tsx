@@ -138,7 +138,7 @@ function brokersUp(overview: Overview): Fact {
   return ['Brokers up', `${brokers.filter(({ up }) => up).length} of ${brokers.length}`, note()];
 }
 
-/** The most pressing first, and brokers before the groups that they hold up. */
+/** Lists the most urgent problems first, and those of brokers before those of groups. */
 function attentionRowsOf(overview: Overview): AttentionRow[] {
   const brokers = brokersOf(overview);
   const ofBrokers = brokers.flatMap((broker) =>

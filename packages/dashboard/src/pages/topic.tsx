@@ -81,7 +81,7 @@ function Details({ topic, groups, overview }: DetailsProps): VNode {
   );
 }
 
-/** One for each policy in effect, since the files of brokers may differ. */
+/** Returns one entry for each distinct retention policy, since the brokers' server.ini files may differ. */
 function retentionFacts({ brokers, retention }: TopicDescription): Fact[] {
   const policies = brokers.map((id) => policyOf(retention.find(({ brokerId }) => brokerId === id)));
   return Array.from(new Set(policies), (policy) => {

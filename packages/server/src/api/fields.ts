@@ -1,4 +1,4 @@
-/** What several routes take or give. */
+/** Defines the schemas, access checks and parsers that several routes share. */
 
 import type { PlainMessage } from '@metaq/admin';
 import type { Clock } from '@metaq/broker';

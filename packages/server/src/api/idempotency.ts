@@ -3,7 +3,7 @@ import { MetaqError } from '@metaq/common/protocol';
 import { JsonWriter } from '@metaq/common/records';
 import { HttpError } from '../http/failures.ts';
 
-/** For each message of a request, its result or its `MetaqError`. */
+/** Holds a send result or a `MetaqError` for each message of a request. */
 type Outcomes = readonly object[];
 
 interface CachedPublish {
@@ -14,20 +14,20 @@ interface CachedPublish {
 }
 
 const KEPT_MS = 600_000;
-/** Of all requests together. The oldest are forgotten early to keep within it. */
+/** The cache holds the results of this many messages at most, and evicts the oldest requests first. */
 const MAX_KEPT_MESSAGES = 100_000;
 
 /**
- * Remembers what recent publishes with an Idempotency-Key came to, so that a repeat gets the same answer and stores
- * nothing. It lives in this process alone. A request of which no message is known to be stored is forgotten,
- * so that it can be tried again.
+ * Caches the results of recent publish requests by their Idempotency-Key, so that a repeated request gets the same
+ * answer and stores nothing. The cache lives in this process only. A request is dropped from it if none of its messages
+ * is known to be stored, so that the caller can retry.
  */
 export class IdempotencyCache {
-  /** The oldest comes first. */
+  /** The map is in order of arrival, so the oldest request comes first. */
   readonly #entries = new Map<string, CachedPublish>();
   #weight = 0;
 
-  /** `scope` holds the key, and whatever keeps two callers' keys apart. A repeat waits for the first to end. */
+  /** `scope` is the Idempotency-Key with its user and topic. A repeated request waits for the first one to end. */
   run(
     scope: readonly string[],
     messages: readonly unknown[],

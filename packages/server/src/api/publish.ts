@@ -1,4 +1,5 @@
 import { checkName, MetaqError, MIB } from '@metaq/common/protocol';
+import { formatServer } from '@metaq/common/zookeeper';
 import type { DelayedMessage, Producer, SendBatchError, SendResult } from '@metaq/producer';
 import { messageOfJson } from '@metaq/producer/message-json';
 import type { FastifyInstance } from 'fastify';
@@ -58,13 +59,13 @@ const HEADERS = {
 
 export function publishRoute(http: FastifyInstance): void {
   const { backend } = http;
-  // Base64 and escapes make a message longer than it is.
+  // Base64 and JSON escapes make a message larger in the request than in the log.
   const bodyLimit = Math.max(MIN_BODY_LIMIT, 2 * backend.config.system.maxMessageSize);
   const producer = new LazyClient(() => openProducer(backend, BUFFER_BYTES + bodyLimit));
   backend.beforeStop(() => producer.close());
   const cache = new IdempotencyCache();
 
-  /** Gives a result or a `MetaqError` for each message. */
+  /** Sends the messages, and returns a result or a `MetaqError` for each of them. */
   async function publish(topic: string, given: readonly unknown[]): Promise<object[]> {
     const entries = given.map(readMessage);
     const messages = entries.filter((entry): entry is DelayedMessage => !(entry instanceof MetaqError));
@@ -86,7 +87,7 @@ export function publishRoute(http: FastifyInstance): void {
       body: bodyOf(optionsOf(MESSAGE_FIELDS)),
       response: resultReplies(RESULT),
     },
-    // Each message is judged by itself, so that a bad one does not fail the others.
+    // Each message is validated separately later on, so that an invalid one does not fail the others.
     validatorCompiler: (part) =>
       compileLazily(part.httpPart === 'body' ? { ...part, schema: bodyOf({}) } : part),
     async handler({ params: { topic }, body: { messages }, headers, principal }, reply) {
@@ -109,7 +110,7 @@ function readMessage(entry: unknown): DelayedMessage | MetaqError {
   }
 }
 
-/** A delay counts from the broker's clock, and not from the system's, which the producer would read. */
+/** Turns a delay into a due time by the broker's steady clock. The producer would use the system's clock. */
 function withDueTime(message: DelayedMessage, nowMs: number): DelayedMessage {
   const { delayMs, deliverAt } = message;
   const isRelative = typeof delayMs === 'number' && delayMs >= 0 && deliverAt === undefined;
@@ -123,6 +124,8 @@ function resultsOf(error: SendBatchError): SendBatchError['results'] {
 
 async function openProducer(backend: Backend, maxBufferBytes: number): Promise<Producer> {
   const { createProducer } = await import('@metaq/producer');
-  const options = backend.hasZooKeeper ? backend.clientOptions() : backend.directOptions();
-  return createProducer({ ...options, maxBufferBytes });
+  if (backend.hasZooKeeper) return createProducer({ ...backend.clientOptions(), maxBufferBytes });
+  const { security, broker, logger } = backend;
+  const brokers = [formatServer(broker.peerAddress)];
+  return createProducer({ ...security.access, brokers, logger, maxBufferBytes });
 }

@@ -3,7 +3,7 @@ import type { FastifyReply } from 'fastify';
 import { failureOf, statusOf } from '../http/failures.ts';
 import { doc, FAILURE, listOf, optionsOf, type Schema } from '../http/schema.ts';
 
-/** The replies of a route that takes a list, and gives a result or a failure for each entry. */
+/** Describes the replies of a route that takes a list and returns a result or a failure for each entry. */
 export function resultReplies(result: Schema): Record<string, Schema> {
   const results = listOf({ oneOf: [result, FAILURE] });
   const mixed = optionsOf({ results, ...(FAILURE.properties as object) });
@@ -17,7 +17,7 @@ export function resultReplies(result: Schema): Record<string, Schema> {
   };
 }
 
-/** A caller that looks only at the status must not take a failure for success, nor repeat what has succeeded. */
+/** Sets the status to 200 if all entries succeeded, 207 if some did, and an error status if none did. */
 export function resultsBody(reply: FastifyReply, outcomes: readonly object[]): object {
   const failures = outcomes.filter((outcome) => outcome instanceof MetaqError);
   const [first] = failures;

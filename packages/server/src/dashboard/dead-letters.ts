@@ -1,25 +1,20 @@
-/** The counts of dead letters, cut down to what a user may see. */
+/** Builds the dashboard's counts of dead letters, filtered by the user's rights. */
 
 import { sumOfKnown } from '@metaq/admin/lag';
 import type { GroupLetters, LetterCounts, LetterSource } from '@metaq/admin/letter-counter';
 import type { Principal } from '@metaq/broker';
 import { MetaqError } from '@metaq/common/protocol';
 import type { ClusterMonitor } from '../monitor/cluster-monitor.ts';
-import type { Staleness } from '../monitor/throttled-query.ts';
-import { MAX_WAIT_MS } from './overview.ts';
+import { type GroupListing, MAX_WAIT_MS } from './overview.ts';
 
 export interface LettersView extends GroupLetters, LetterCounts {
   rate: number | null;
   isPartial: boolean;
 }
 
-export interface LettersOverview {
-  /** `null` until they have been counted once. */
-  groups: LettersView[] | null;
-  stale?: Staleness | undefined;
-}
+export type LettersOverview = GroupListing<LettersView>;
 
-/** Only a group that is asked for by name comes with its sources, which tell the state of each letter. */
+/** The `sources`, which give the state of each dead letter, are included only if `only` names a group. */
 export async function lettersOf(
   monitor: ClusterMonitor,
   caller: Principal,

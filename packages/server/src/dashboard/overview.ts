@@ -1,4 +1,4 @@
-/** What the page shows, cut down to what its user may see. */
+/** Builds the dashboard's views of the cluster from the monitor's surveys, filtered by the user's rights. */
 import { type Diagnosis, explainLag, totalsOf, type WatchedGroup } from '@metaq/admin/lag';
 import type { SurveyedBroker } from '@metaq/admin/survey';
 import type { Principal } from '@metaq/broker';
@@ -12,7 +12,7 @@ import type { ClusterSample } from '../monitor/traffic-history.ts';
 import { type Viewer, viewerOf } from './viewer.ts';
 
 export interface BrokerView extends Omit<SurveyedBroker, 'vitals'> {
-  /** Those of its leader, or why there are none. */
+  /** These are the statistics of the broker's leader, or a text that says why they are missing. */
   stats: StatsView | string;
   consumedRate: number | null;
 }
@@ -35,37 +35,39 @@ export interface GroupDetail extends GroupView, Pick<WatchedGroup, 'members'>, D
   stale?: Staleness | undefined;
 }
 
-/** The groups that read a topic, each with its figures in that topic alone. */
-export interface TopicGroups {
-  /** `null` until a survey of them has ended. */
-  groups: GroupView[] | null;
+export interface GroupListing<Group> {
+  /** This is `null` until the first survey of the groups has ended. */
+  groups: Group[] | null;
   stale?: Staleness | undefined;
 }
 
+/** Lists the groups that read a topic, with their lag and rates in that topic only. */
+export type TopicGroups = GroupListing<GroupView>;
+
 export interface Overview {
   atMs: number;
-  /** To ask again sooner would give the same. */
+  /** The page need not poll more often than this, because it would get the same survey again. */
   refreshMs: number;
   viewer: Viewer;
-  /** The replica that answers. */
+  /** These are the statistics of the replica that serves the page. */
   self: StatsView;
-  /** Why some of the rest is missing or old. */
+  /** Says why parts of the overview are missing or old. */
   problem: string | null;
   stale?: Staleness | undefined;
-  /** Whether sums over the brokers leave some out, or may. */
+  /** Tells whether the sums over brokers may leave out a broker. */
   isPartial: boolean;
-  /** Empty if the cluster is not known. The pulses and topics are then those of `self`. */
+  /** This is empty if the cluster could not be surveyed. `traffic` and `topics` then describe `self` only. */
   brokers: BrokerView[];
   traffic: ClusterSample[];
   topics: TopicView[];
-  /** How many messages all groups finish each second. */
+  /** All groups together finish this many messages each second. */
   consumedRate: number | null;
-  /** `null` until a survey of them has ended. */
+  /** This is `null` until the first survey of the groups has ended. */
   groups: GroupView[] | null;
   groupsAtMs: number | null;
 }
 
-/** The page has its answer within a second, if need be without what is slow to come. */
+/** A dashboard request waits this long for a survey, and is then answered without it. */
 export const MAX_WAIT_MS = 800;
 const SPARKLINE_POINTS = 40;
 
@@ -126,7 +128,7 @@ export async function groupsIn(
   return { groups: readers?.map((group) => viewOfGroup(inTopic(topic, group))) ?? null, stale };
 }
 
-/** What one replica knows without a survey. */
+/** Describes the cluster from the statistics of this replica alone, for when there is no survey. */
 function clusterOf(own: ReplicaStats, isPartial: boolean): WatchedCluster {
   const names = own.topics.map(({ topic }) => topic).sort();
   const topics = new TopicTrends().add({ topics: names, partialTopics: isPartial ? names : [] }, [own], 0);
@@ -146,7 +148,7 @@ export async function groupDetailOf(
   throw new MetaqError('UNKNOWN_GROUP', `There is no group ${quote(name)}.`);
 }
 
-/** The group as if it read only this one of its topics. */
+/** Returns the group with its partitions and totals limited to one of its topics. */
 function inTopic(topic: string, group: WatchedGroup): WatchedGroup {
   if (group.topics.length === 1) return group;
   const partitions = group.partitions.filter((each) => each.topic === topic);

@@ -14,7 +14,7 @@ const FILES = [
   ['/assets/icon.svg', 'icon.svg', 'image/svg+xml'],
 ] as const;
 
-/** Only these files may run or be shown, they may call only this broker, and no string can become markup. */
+/** This policy lets the page load only these files and call only this broker, and keeps strings from becoming markup. */
 const POLICY = [
   "default-src 'none'",
   "script-src 'self'",
@@ -32,7 +32,7 @@ const HEADERS = {
   'content-security-policy': POLICY,
   'x-content-type-options': 'nosniff',
   'referrer-policy': 'same-origin',
-  // An upgrade changes the files, and not their names.
+  // Browsers must revalidate the files, because an upgrade changes their content but not their names.
   'cache-control': 'no-cache',
 };
 

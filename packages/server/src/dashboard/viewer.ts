@@ -1,22 +1,22 @@
-/** Who is looking at the page, and what the page may offer them. The routes check every right again. */
+/** Tells the page who its user is and which actions to offer. The routes still check every right themselves. */
 import type { Principal } from '@metaq/broker';
 import { checkName, likelySpelling } from '@metaq/common/protocol';
 
-/** Whether a user has a right to every name, to some names or to none. */
+/** Tells whether a user has a right to all topics or groups, to some of them, or to none. */
 export type Scope = 'all' | 'some' | 'none';
 
 export interface Viewer {
-  /** `null` where the broker has no users, and treats everyone as it treats another broker. */
+  /** This is `null` if the broker has no users configured, in which case every caller may do everything. */
   user: string | null;
   isAdmin: boolean;
   topics: Scope;
   groups: Scope;
   publishing: Scope;
-  /** The existing topics that it may publish to. `null` stands for all that it sees, to keep the answer short. */
+  /** Lists the topics that the user may publish to. `null` means all visible topics, which keeps the reply short. */
   destinations: string[] | null;
 }
 
-/** What a send to a name would meet. */
+/** Tells whether a topic that the user wants to publish to exists, and which existing name is most like it. */
 export interface Destination {
   exists: boolean;
   nearest: string | null;
@@ -34,7 +34,7 @@ export function viewerOf(principal: Principal, topics: Topics): Viewer {
   return {
     user: principal.isBroker ? null : principal.name,
     isAdmin,
-    // The right to a group brings the right to its dead-letter topic.
+    // The right to use a group includes the right to read its dead-letter topic.
     topics: subscribing === 'none' && groups !== 'none' ? 'some' : subscribing,
     groups,
     publishing,

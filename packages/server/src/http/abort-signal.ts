@@ -2,13 +2,13 @@ import type { FastifyReply } from 'fastify';
 import { HttpError } from './failures.ts';
 
 /**
- * For a reply that takes long. It aborts, with a `MetaqError`, when the caller hangs up, or when `checkRights`
- * throws: now, or after a reload.
+ * Returns a signal for a long-running request. It aborts with a `MetaqError` when the caller disconnects or when
+ * `checkRights` throws. The rights are checked now, and again after each reload of the users.
  */
 export function abortSignalOf({ raw, request, server }: FastifyReply, checkRights: () => void): AbortSignal {
   const controller = new AbortController();
   const { users } = server.backend.security;
-  // A reply that waits its turn on a connection hears nothing of its end, so the socket is asked.
+  // A pipelined response is not told when its connection closes, so this listens to the socket itself.
   const { socket } = request.raw;
   const review = (): void => {
     try {

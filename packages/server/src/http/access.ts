@@ -3,24 +3,24 @@ import { type Credentials, MetaqError } from '@metaq/common/protocol';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
 import { CrossSiteGuard } from './cross-site-guard.ts';
 
-/** Throws unless the caller has the right to what the path names. */
+/** Throws unless the caller has the right to use the topic or the group in the URL. */
 type RightCheck = (principal: Principal, params: { topic: string; group: string }) => void;
 
-/** Who may call a route. One that takes any user shows only what that user has a right to. */
+/** Says who may call a route. A route that is open to any user must filter its reply by that user's rights. */
 export type Access = 'public' | 'user' | 'admin' | RightCheck;
 
 declare module 'fastify' {
   interface FastifyContextConfig {
-    /** Every route must say. */
+    /** Every route must set this, or the server refuses to start. */
     access?: Access;
   }
   interface FastifyRequest {
-    /** Absent on a public route. */
+    /** This is the authenticated caller. It is not set on a public route. */
     principal: Principal;
   }
 }
 
-/** Judges each request before its body is read: where it comes from, who sent it, and what they may do. */
+/** Checks the origin, the credentials and the rights of each request, before its body is read. */
 export function guardRoutes(http: FastifyInstance): void {
   const { users, certificates } = http.backend.security;
   const site = new CrossSiteGuard(http.backend.config.system, certificates);
@@ -31,16 +31,13 @@ export function guardRoutes(http: FastifyInstance): void {
   });
   http.addHook('onRequest', async (request) => {
     const { access } = request.routeOptions.config;
-    // Probes are called by any name, and tell nothing worth a page's while.
+    // Health probes may use any host name, and their replies are of no use to a hostile page.
     if (access === 'public') return;
     const refusal = site.refusalOf(request.headers);
     if (refusal) throw refusal;
     const credentials = credentialsOf(request);
     if (!credentials && users.areConfigured)
-      throw new MetaqError(
-        'UNAUTHENTICATED',
-        'Send a user name and a password, by HTTP Basic authentication.',
-      );
+      throw new MetaqError('UNAUTHENTICATED', 'Send a user name and a password with Basic authentication.');
     request.principal = users.recognize(credentials) ?? (await users.authenticate(credentials, request.ip));
     if (access === 'admin')
       request.principal.checkAdmin(`call ${request.method} ${request.routeOptions.url}`);

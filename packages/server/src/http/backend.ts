@@ -3,7 +3,6 @@ import type { Broker, Security } from '@metaq/broker';
 import type { BrokerConfig } from '@metaq/broker/config';
 import type { ClientOptions } from '@metaq/common/client';
 import { type Logger, MetaqError } from '@metaq/common/protocol';
-import { formatServer } from '@metaq/common/zookeeper';
 import { LazyClient } from './lazy-client.ts';
 
 declare module 'fastify' {
@@ -12,13 +11,13 @@ declare module 'fastify' {
   }
 }
 
-/** What the routes serve: the broker in this process, and through clients of their own the whole cluster. */
+/** Gives the routes access to the broker in this process and to the cluster. It owns the shared admin client. */
 export class Backend {
-  /** As it was at the start. */
+  /** This is the configuration at the start. A reload does not change it. */
   readonly config: BrokerConfig;
   readonly security: Security;
   readonly logger: Logger;
-  /** Absent while it starts. The port opens first, so that the probes answer during a long recovery. */
+  /** This is unset while the broker starts. The HTTP port opens first, so that probes answer during a long recovery. */
   started: Broker | undefined;
   readonly #admin = new LazyClient(async () =>
     (await import('@metaq/admin')).createAdmin(this.clientOptions()),
@@ -41,12 +40,12 @@ export class Backend {
     return this.config.zookeeper['zk.zkEnable'];
   }
 
-  /** It may do anything, so each route checks its caller's rights first. */
+  /** The admin client has every right, so each route must check its caller's rights first. */
   admin(): Promise<Admin> {
     return this.#admin.get();
   }
 
-  /** For a client of the cluster that this broker belongs to. */
+  /** Returns the options for a client of the cluster that this broker belongs to. */
   clientOptions(): ClientOptions {
     const { config, logger, broker } = this;
     if (!this.hasZooKeeper) {
@@ -57,21 +56,12 @@ export class Backend {
     return { ...this.security.clientOptions, sessionTimeoutMs, logger };
   }
 
-  /** For a producer that sends to this broker alone. */
-  directOptions(): ClientOptions & { brokers: string[] } {
-    return {
-      ...this.security.access,
-      brokers: [formatServer(this.broker.peerAddress)],
-      logger: this.logger,
-    };
-  }
-
   readiness(): { ready: boolean; reason?: string } {
     if (this.started && !this.#closing) return this.started.readiness();
     return { ready: false, reason: `The broker is ${this.#closing ? 'stopping' : 'starting'}.` };
   }
 
-  /** `close` is called before the broker stops, so that the work in hand can still end. It must not reject. */
+  /** Registers `close` to run before the broker stops, so that running requests can finish. It must not reject. */
   beforeStop(close: () => unknown): void {
     this.#closers.push(close);
   }

@@ -6,14 +6,14 @@ import type { FastifyInstance, FastifyRequest } from 'fastify';
 import { HttpError } from './failures.ts';
 import { BODY_BUDGET_BYTES, BODY_PACE, SMALL_BODY_BYTES } from './limits.ts';
 
-/** Two or three bytes of text make one, which takes many times that in memory. */
+/** Limits the JSON values in a body, since two or three bytes of text make a value that takes far more memory. */
 const MAX_VALUES = 1_000_000;
 const UTF_8 = new TextDecoder();
 
 type SizeCheck = (bytes: number) => MetaqError | undefined;
 type Done = (error: Error | null, body?: unknown) => void;
 
-/** Reads JSON bodies, and no others, within limits on their size, their pace and the memory of them all. */
+/** Accepts only JSON bodies, and limits the size and upload speed of each one and the memory of all together. */
 export function readBodies(http: FastifyInstance): void {
   const budget = new BodyMemoryBudget();
   http.removeAllContentTypeParsers();
@@ -32,12 +32,12 @@ export function readBodies(http: FastifyInstance): void {
   });
 }
 
-/** Counts bytes as they come, so that a body which is announced and never sent takes nothing from others. */
+/** Limits the memory of all request bodies. It counts received bytes, so an announced size reserves nothing. */
 class BodyMemoryBudget {
   readonly #taken = new Map<FastifyRequest, number>();
   #bytes = 0;
 
-  /** Refuses a request that has grown to `bytes`, unless there is room or it is alone. */
+  /** Records that a body has grown to `bytes`. Returns an error if it does not fit and other bodies hold memory. */
   take(request: FastifyRequest, bytes: number): MetaqError | undefined {
     if (bytes <= SMALL_BODY_BYTES) return undefined;
     this.release(request);
@@ -62,7 +62,7 @@ function collect(stream: IncomingMessage, check: SizeCheck, done: Done): void {
   let dueBytes = BODY_PACE.bytes;
   let paceCheck: NodeJS.Immediate | undefined;
   const pace = setInterval(() => {
-    // After the sockets have been read: this process may be the one that was slow.
+    // The check runs after pending input has been read, because this process may be the one that was slow.
     paceCheck = setImmediate(() => {
       if (bytes < dueBytes) fail(tooSlow());
       dueBytes = bytes + BODY_PACE.bytes;
@@ -98,7 +98,7 @@ function collect(stream: IncomingMessage, check: SizeCheck, done: Done): void {
     clearImmediate(paceCheck);
     stream.off('data', onData).off('end', onEnd).off('error', onError);
   }
-  // The caller may have left while its password was checked.
+  // The caller may have disconnected while its password was being checked.
   if (stream.destroyed) onError();
   else stream.on('data', onData).on('end', onEnd).on('error', onError);
 }

@@ -9,17 +9,17 @@ import { HttpError } from './failures.ts';
 type Names = Pick<SystemSettings, 'hostName' | 'peerHostName' | 'bindAddress' | 'httpHosts'>;
 
 /**
- * The dashboard sends it. A browser lets a page send such a header to another origin only if a preflight allows it, and
- * none does. `Sec-Fetch-Site` would prove the same, but is not sent over plain HTTP.
+ * The dashboard sends this header. A browser sends a custom header to another origin only after a CORS preflight, which
+ * the broker never allows. `Sec-Fetch-Site` would prove the same, but is not sent over plain HTTP.
  */
 const SAME_ORIGIN_HEADER = 'metaq-same-origin';
 
-/** Keeps a web page from driving a broker that its reader's browser can reach. */
+/** Refuses cross-site requests and DNS rebinding, by which a foreign web page could call the broker from a browser. */
 export class CrossSiteGuard {
   readonly #listed: string[];
   readonly #patterns: string[];
   readonly #certificates: Security['certificates'];
-  /** Nearly every request has the Host of the one before it. */
+  /** Caches the last accepted Host header, since nearly every request has the same one. */
   #lastGoodHost: string | undefined;
 
   constructor(
@@ -33,7 +33,7 @@ export class CrossSiteGuard {
   }
 
   refusalOf(headers: IncomingHttpHeaders): MetaqError | undefined {
-    // Only HTTP/1.0 may leave it out, which no browser speaks.
+    // Only HTTP/1.0 may omit the Host header, and no browser uses that version.
     const { host = 'localhost', origin } = headers;
     if (host !== this.#lastGoodHost && !this.#isOwn(withoutPort(host.toLowerCase())))
       return refusal(
@@ -52,22 +52,22 @@ export class CrossSiteGuard {
     return refusal(`A page of ${quote(origin)} may not call this broker.${remedy}`);
   }
 
-  /** DNS rebinding needs a name that the page's author controls, so an address is always safe. */
+  /** Tells whether a host name is this broker's. An IP address always passes, since DNS rebinding needs a name. */
   #isOwn(name: string): boolean {
     if (isIP(name.replace(/^\[(.*)\]$/, '$1'))) return true;
     if (/^[\w.-]+$/.test(name) && this.#certificates?.names(name)) return true;
     return this.#patterns.some((pattern) => matchesPattern(pattern, name.replace(/\.$/, '')));
   }
 
-  /** A proxy may rewrite Host, so a listed name counts too. A pattern does not: it would let other sites in. */
+  /** A proxy may rewrite Host, so an origin listed in httpHosts also passes. Wildcards would admit other sites. */
   #isOwnPage(page: string, host: string, isSameOrigin: boolean): boolean {
     if (page === host.toLowerCase() || this.#listed.includes(page)) return true;
-    // The page came from the address that it calls, so its name takes the place of the Host that the proxy replaced.
+    // A same-origin page came from the address that it calls, so its name stands in for the Host that a proxy replaced.
     return isSameOrigin && this.#isOwn(withoutPort(page));
   }
 }
 
-/** An image or a frame is fetched with no Origin. A link that the reader follows is harmless. */
+/** Detects an image or a frame on another site, which is fetched without Origin. Following a link is harmless. */
 function isEmbeddedElsewhere(headers: IncomingHttpHeaders): boolean {
   const site = headers['sec-fetch-site'];
   return (site === 'cross-site' || site === 'same-site') && headers['sec-fetch-dest'] !== 'document';

@@ -1,20 +1,14 @@
 import { type IncomingMessage, STATUS_CODES } from 'node:http';
 import { type Duplex, Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
-import { type ErrorCode, hasCode, MetaqError, type Outcome } from '@metaq/common/protocol';
+import { type ErrorCode, hasCode, MetaqError } from '@metaq/common/protocol';
 import type { FastifyError, FastifyReply, FastifyRequest } from 'fastify';
 import { HEADERS_TIMEOUT_MS, LINGER_MS } from './limits.ts';
 
-/** A failure in JSON. */
-export interface Failure {
-  code: ErrorCode;
-  message: string;
-  retriable: boolean;
-  outcome?: Outcome;
-  messageId?: string;
-}
+/** This is the JSON form of an error in a reply. */
+type Failure = Pick<MetaqError, 'code' | 'message' | 'retriable' | 'outcome' | 'messageId'>;
 
-/** A failure of the request as such, whose status says more than its code. */
+/** This is an error of the HTTP request itself. It carries its own status, which its code would not determine. */
 export class HttpError extends MetaqError {
   readonly status: number;
 
@@ -37,7 +31,7 @@ const CODES_BY_STATUS: Record<number, ErrorCode[]> = {
   503: ['CLOSED'],
 };
 
-/** What no table names may pass by itself, or else conflicts with the state of the cluster. */
+/** Returns the HTTP status of an error. A code that the table lacks gets 503 if it is retriable, and 409 otherwise. */
 export function statusOf(error: MetaqError): number {
   if (error instanceof HttpError) return error.status;
   const listed = Object.entries(CODES_BY_STATUS).find(([, codes]) => codes.includes(error.code));
@@ -58,11 +52,11 @@ export function sendFailure(thrown: FastifyError, request: FastifyRequest, reply
   const body = JSON.stringify(failureOf(error));
   if (hasUnreadBody(request)) {
     reply.headers({ connection: 'close', 'content-length': Buffer.byteLength(body) });
-    reply.send(Readable.from(lingering(body, request.raw)));
+    reply.send(Readable.from(replyThenDrain(body, request.raw)));
   } else reply.send(body);
 }
 
-/** The admin client suggests the nearest name among all that there are, and the caller may have no right to that one. */
+/** Removes the "nearest name" hint from an error if the caller has no right to see that topic or group. */
 function withoutHiddenName(error: MetaqError, { principal }: FastifyRequest): MetaqError {
   const { code, message } = error;
   const hint = hasCode(error, 'UNKNOWN_TOPIC', 'UNKNOWN_GROUP') ? NEAREST_NAME.exec(message) : null;
@@ -72,15 +66,15 @@ function withoutHiddenName(error: MetaqError, { principal }: FastifyRequest): Me
   return isVisible ? error : new MetaqError(code, message.slice(0, hint.index));
 }
 
-/** Closing on a caller who is still sending resets the connection, and most would then never see the reply. */
-async function* lingering(body: string, request: IncomingMessage): AsyncGenerator<string> {
+/** Reads the rest of a refused request before closing, or the caller would get a TCP reset instead of the reply. */
+async function* replyThenDrain(body: string, request: IncomingMessage): AsyncGenerator<string> {
   yield body;
   await finished(request.resume(), { signal: AbortSignal.timeout(LINGER_MS) }).catch(() => {});
 }
 
-/** Answers what never became a request. */
+/** Sends an error on a connection whose bytes could not be read as an HTTP request, and closes it. */
 export function refuseConnection(cause: Error, socket: Duplex): void {
-  const error = faultOfConnection(cause);
+  const error = connectionErrorOf(cause);
   const body = JSON.stringify(failureOf(error));
   const headers = {
     connection: 'close',
@@ -93,7 +87,7 @@ export function refuseConnection(cause: Error, socket: Duplex): void {
   socket.destroy();
 }
 
-function faultOfConnection(cause: Error): HttpError {
+function connectionErrorOf(cause: Error): HttpError {
   if (hasCode(cause, 'ERR_HTTP_REQUEST_TIMEOUT'))
     return new HttpError(408, 'TIMEOUT', `The request was too slow. Headers get ${HEADERS_TIMEOUT_MS} ms.`);
   if (hasCode(cause, 'HPE_HEADER_OVERFLOW'))

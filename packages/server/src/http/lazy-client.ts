@@ -5,14 +5,14 @@ interface Client {
   close(options: CloseOptions): Promise<void>;
 }
 
-/** How long a broker that stops waits for the work that its HTTP side has in hand. */
+/** A stopping broker waits this long for the clients of its HTTP server to finish their work. */
 const CLOSING_MS = 2000;
 
 export function stoppingError(): MetaqError {
   return new MetaqError('BROKER_UNAVAILABLE', 'The broker is stopping.', { outcome: 'not-written' });
 }
 
-/** A client that costs nothing until a request needs it. If it cannot be opened, the next request tries again. */
+/** Opens a client when a request first needs it, and owns it from then on. After a failure, the next request retries. */
 export class LazyClient<T extends Client> {
   readonly #open: () => Promise<T>;
   #opening: Promise<T> | undefined;
@@ -32,7 +32,7 @@ export class LazyClient<T extends Client> {
     return this.#opening;
   }
 
-  /** It never rejects: those who waited for the client's work have been told of its failure. */
+  /** Never rejects, because the requests that waited for the client's work have already received its errors. */
   async close(): Promise<void> {
     this.#isClosed = true;
     await this.#client?.close({ timeoutMs: CLOSING_MS }).catch(() => {});

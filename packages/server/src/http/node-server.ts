@@ -16,7 +16,7 @@ const OPTIONS = {
   connectionsCheckingInterval: 1000,
 };
 
-/** The server under fastify. With certificates it speaks HTTPS, and follows their reloads. */
+/** Creates the Node server that fastify runs on. With certificates it serves HTTPS, and picks up reloaded ones. */
 export function createNodeServer(certificates: Security['certificates'], handler: RequestListener): Server {
   const tlsOptions = { ...OPTIONS, ...certificates?.serverOptions, handshakeTimeout: HEADERS_TIMEOUT_MS };
   const tlsServer = certificates && createSecureServer(tlsOptions, handler);

@@ -5,12 +5,12 @@ import { SCHEMA_CONTROLLER } from './validation.ts';
 
 declare module 'fastify' {
   interface FastifyInstance {
-    /** Every route, but for the HEAD that goes with a GET. */
+    /** Lists every route, except the HEAD routes that fastify adds for each GET. */
     routes: RouteOptions[];
   }
 }
 
-/** Serves /openapi.json, which describes the routes that are added from here on. It is made when first asked for. */
+/** Serves /openapi.json, which describes the routes added after this call. The first request builds the document. */
 export function describeRoutes(http: FastifyInstance): void {
   http.decorate('routes', []);
   http.addHook('onRoute', (route) => {
@@ -34,7 +34,7 @@ export function describeRoutes(http: FastifyInstance): void {
   );
 }
 
-/** The plugin must be there before the routes, so it gets a server of its own, and a broker starts without it. */
+/** The Swagger plugin must be loaded before the routes. A scratch server lets the broker start without loading it. */
 async function documentOf(routes: RouteOptions[]): Promise<object> {
   const { fastifySwagger } = await import('@fastify/swagger');
   const model = fastify({ schemaController: SCHEMA_CONTROLLER });

@@ -3,7 +3,7 @@ import { MetaqError } from '@metaq/common/protocol';
 import type { FastifyInstance } from 'fastify';
 import { MAX_PIPELINED } from './limits.ts';
 
-/** Node starts every request that a connection has sent, so the limit on connections alone bounds no work. */
+/** Limits the pipelined requests of each connection. Node starts them all at once, so their work would be unbounded. */
 export function limitPipelining(http: FastifyInstance): void {
   const queued = new WeakMap<Socket, number>();
   const count = (socket: Socket, change: number): number => {
@@ -12,7 +12,7 @@ export function limitPipelining(http: FastifyInstance): void {
     return total;
   };
   http.addHook('onRequest', ({ raw: { socket } }, { raw: response }, done) => {
-    // A response gets its socket when those before it have been sent.
+    // Node gives a response its socket only when the earlier responses on the connection have been sent.
     if (response.socket) return done();
     response.once('socket', () => count(socket, -1));
     if (count(socket, 1) <= MAX_PIPELINED) return done();

@@ -1,4 +1,4 @@
-/** JSON Schema in short words. One schema checks a request and describes it in OpenAPI. */
+/** This file builds JSON Schemas. The same schema validates a request and describes it in the OpenAPI document. */
 export type Schema = Record<string, unknown>;
 
 export const TEXT: Schema = { type: 'string' };
@@ -32,13 +32,13 @@ export function doc(description: string, schema: Schema): Schema {
 /** The compiler checks that a schema has the fields of `T`, and no others. */
 export type Fields<T> = Record<keyof T, Schema>;
 
-/** Every field is required, but for those named. */
+/** Returns the schema of an object whose fields are all required, except those named in `optional`. */
 export function objectOf<T>(properties: Fields<T>, ...optional: (keyof NoInfer<T>)[]): Schema {
   const required = Object.keys(properties).filter((name) => !optional.includes(name as keyof T));
   return { type: 'object', properties, required, additionalProperties: false };
 }
 
-/** Every field is optional, but for those named. */
+/** Returns the schema of an object whose fields are all optional, except those named in `required`. */
 export function optionsOf<T>(properties: Fields<T>, ...required: (keyof NoInfer<T>)[]): Schema {
   return { type: 'object', properties, required, additionalProperties: false };
 }

@@ -7,8 +7,8 @@ const PART_NAMES: Record<string, string> = { body: 'body', querystring: 'query',
 const engines = new Map<boolean, Ajv>();
 
 /**
- * In place of fastify's compilers, which load and compile all at the start, convert or drop what does not fit
- * a request's schema, and do the same to replies.
+ * Replaces fastify's schema compilers, which compile every schema at the start, and which silently convert or drop the
+ * fields of requests and replies that do not fit their schema.
  */
 export const SCHEMA_CONTROLLER = {
   compilersFactory: { buildValidator: () => compileLazily, buildSerializer: () => () => JSON.stringify },
@@ -17,7 +17,7 @@ export const SCHEMA_CONTROLLER = {
 export const compileLazily: FastifySchemaCompiler<object> = ({ schema, httpPart = 'body' }) => {
   let validate: ValidateFunction | undefined;
   return (given) => {
-    // Only a body has types of its own. The rest is text.
+    // Only a JSON body has typed values. Paths, queries and headers are text, which must be converted.
     validate ??= engine(httpPart !== 'body').compile(schema);
     const value = given ?? {};
     if (validate(value)) return { value };

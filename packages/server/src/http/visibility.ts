@@ -1,9 +1,9 @@
-/** Cuts the admin client's results down to what a caller has rights to. */
+/** Filters the admin client's results by a caller's rights. */
 import type { GroupDescription, GroupInfo, TopicDescription, TopicInfo } from '@metaq/admin';
 import { totalsOf, type WatchedGroup } from '@metaq/admin/lag';
 import type { Principal } from '@metaq/broker';
 
-/** One who may only publish to a topic is not told how much it holds. */
+/** A user who may only publish to a topic sees its name, but not how much it holds. */
 export function visibleTopics(topics: TopicInfo[], principal: Principal): TopicInfo[] {
   return topics.flatMap((info) => {
     if (principal.maySubscribe(info.topic)) return info;
@@ -35,13 +35,13 @@ export function visibleGroup<Group extends GroupDescription>(
   };
 }
 
-/** The totals would tell of the other topics, so with any of those they are unknown. */
+/** The total lag would reveal the hidden topics, so it is reported as unknown if any topic is hidden. */
 function inReadableTopics<Info extends GroupInfo>(info: Info, principal: Principal): Info {
   const topics = info.topics.filter(({ topic }) => principal.maySubscribe(topic));
   return topics.length === info.topics.length ? info : { ...info, topics, lag: null, lagMs: null };
 }
 
-/** The group in the topics that `principal` may read. Its history is of all topics, so it goes with any of them. */
+/** Limits a group to the topics that the user may read. Its history covers all topics, so it is dropped if any is hidden. */
 export function visibleWatchedGroup(group: WatchedGroup, principal: Principal): WatchedGroup {
   const topics = group.members.flatMap(({ topics }) => topics).concat(group.topics.map(({ topic }) => topic));
   if (topics.every((topic) => principal.maySubscribe(topic))) return group;

@@ -17,7 +17,7 @@ test('topics past the limit share one series, so that the total stays right', ()
   expect([samples[0], samples.at(-1)]).toEqual([{ labels: { topic: 't0' }, value: 2 }, { value: 100 }]);
 });
 
-test("the groups that lag most keep their names, and another broker's partitions are left to it", () => {
+test('the groups that lag most keep their labels, and a broker reports only its own partitions', () => {
   const groups = Array.from({ length: MAX_LABELLED_LAGS + 50 }, (_, at) => ({
     group: `g${at}`,
     topics: [{ topic: 't' }],
@@ -31,7 +31,7 @@ test("the groups that lag most keep their names, and another broker's partitions
   expect(samplesOf(families, 'metaq_group_members')).toHaveLength(MAX_LABELLED_LAGS);
 });
 
-test('a lag that leaves out one of its own partitions is marked as not known', () => {
+test('a lag that leaves out a partition of this broker is marked as not known', () => {
   const partitions = [
     { topic: 't', partition: '0-0', offset: 1, lag: 3 },
     { topic: 't', partition: '1-0', offset: 1, lag: 3 },

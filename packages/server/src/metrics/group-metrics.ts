@@ -4,7 +4,7 @@ import { parsePartition } from '@metaq/common/protocol';
 import { visibleWatchedGroup } from '../http/visibility.ts';
 import { gauge, type MetricFamily, type Sample } from './metric-family.ts';
 
-/** How one group stands in one topic on one broker. */
+/** Sums one group's lag over the partitions of one topic on one broker. */
 interface GroupLag {
   labels?: { group: string; topic: string };
   lag: number;
@@ -16,7 +16,7 @@ interface GroupLag {
 
 export const MAX_LABELLED_LAGS = 2000;
 
-/** Each leader reports its own partitions alone, so that a sum over the cluster counts each once. */
+/** Each leader reports only its own partitions, so that a sum over the cluster counts each partition once. */
 export function groupMetrics(
   groups: readonly WatchedGroup[] | undefined,
   brokerId: number,

@@ -7,7 +7,7 @@ export interface Sample {
   metricName?: string;
 }
 
-/** A metric as it is at one scrape, in the shape that prom-client's registry writes out. */
+/** Holds the samples of one metric at one scrape, in the shape that prom-client's registry formats. */
 export interface MetricFamily {
   name: string;
   help: string;
@@ -15,7 +15,7 @@ export interface MetricFamily {
   values: Sample[];
 }
 
-/** One sample, or several with labels, or none where the value is unknown. */
+/** A metric has one value, several labelled samples, or no sample if its value is unknown. */
 type Values = number | boolean | Sample[] | null | undefined;
 
 export function gauge(name: string, help: string, values: Values): MetricFamily {
@@ -45,8 +45,8 @@ export function histogram(name: string, help: string, { counts, sumMs }: Latency
 }
 
 /**
- * prom-client's own counters and histograms must be told of each event, which the broker cannot afford. So each
- * family stands in for one, in a registry that lasts for this scrape.
+ * Formats metrics for Prometheus. The counters of prom-client need a call for each event, which would slow the broker,
+ * so each family poses as a prom-client metric in a registry that lasts for one scrape.
  */
 export async function expose(
   families: readonly MetricFamily[],

@@ -5,7 +5,7 @@ import { counter, gauge, histogram, type MetricFamily, type Sample } from './met
 
 export const MAX_LABELLED_TOPICS = 2000;
 
-/** They are there from the start, since Prometheus sees no increase in a counter's first sample. */
+/** These error codes are reported from the start, since Prometheus sees no increase in a counter's first sample. */
 const COMMON_REFUSALS = { DISK_FULL: 0, NOT_ENOUGH_REPLICAS: 0, NOT_LEADER: 0, STORAGE_FAILED: 0 };
 
 export function replicaMetrics(stats: ReplicaStats, caller: Principal): MetricFamily[] {
@@ -86,7 +86,7 @@ function stagingMetrics({ staging }: ReplicaStats): MetricFamily[] {
   ];
 }
 
-/** prom-client's default metrics start timers that cannot be stopped, in a process that may be someone else's. */
+/** The default metrics of prom-client are not used: they start timers that cannot be stopped in an embedding process. */
 function processMetrics(): MetricFamily[] {
   const { user, system } = process.cpuUsage();
   const busyMs = performance.eventLoopUtilization().active;

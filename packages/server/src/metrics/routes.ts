@@ -5,7 +5,7 @@ import { groupMetrics } from './group-metrics.ts';
 import { expose, gauge } from './metric-family.ts';
 import { replicaMetrics } from './replica-metrics.ts';
 
-/** Half of Prometheus's default timeout: a cluster in trouble must not cost a scrape its other metrics. */
+/** A scrape waits half of Prometheus's default timeout for the groups, so that it still returns the other metrics. */
 const MAX_WAIT_MS = 5000;
 
 export function metricsRoutes(http: FastifyInstance, monitor: ClusterMonitor): void {

@@ -14,11 +14,11 @@ export interface WatchedCluster {
 }
 
 const MIN_REFRESH_MS = 1500;
-/** These keep the surveys near a hundredth of the broker's time, however large the cluster is. */
+/** These factors keep the surveys at about one percent of the broker's time, however large the cluster is. */
 const REFRESH_MS_PER_TOPIC = 5;
 const REFRESH_MS_PER_NODE = 7;
 
-/** What a broker sees of its cluster. Dashboards and scrapes share its surveys, and without them it does nothing. */
+/** Surveys the cluster's brokers, groups and dead letters on demand. Dashboards and scrapes share its results. */
 export class ClusterMonitor {
   readonly cluster: ThrottledQuery<WatchedCluster>;
   readonly groups: ThrottledQuery<WatchedGroup[]>;
@@ -30,7 +30,7 @@ export class ClusterMonitor {
     const trafficHistory = new TrafficHistory();
     const groupTrends = new GroupTrends();
     const surveyBrokers = async (): Promise<WatchedCluster> => {
-      const survey = await (await admin()).surveyBrokers();
+      const survey = await (await admin()).surveyBrokers(nowMs);
       const { brokers } = survey;
       const topics = topicTrends.add(survey, leaderStatsOf(brokers), performance.now());
       return { brokers, topics, traffic: trafficHistory.add(brokers, survey.atMs) };
@@ -52,18 +52,18 @@ function refreshMsFor(nodeCount: number): number {
   return Math.max(MIN_REFRESH_MS, REFRESH_MS_PER_NODE * nodeCount);
 }
 
-/** Of the leaders that answered. */
+/** Returns the statistics of the leaders that answered the survey. */
 function leaderStatsOf(brokers: readonly SurveyedBroker[]): ReplicaStats[] {
   return brokers.flatMap(({ vitals }) => (typeof vitals === 'string' ? [] : [vitals]));
 }
 
-/** About how many of ZooKeeper's nodes a survey reads. */
+/** Estimates how many ZooKeeper nodes a survey of the groups reads. */
 function nodesOf(groups: readonly WatchedGroup[]): number {
   const partitions = groups.flatMap(({ partitions }) => partitions);
   return groups.length + partitions.length + partitions.filter(({ owner }) => owner !== null).length;
 }
 
-/** The same for a count of dead letters, where each span stands for a redrive's nodes. */
+/** Estimates how many ZooKeeper nodes a count of dead letters reads. Each span stands for the nodes of a redrive. */
 function letterNodesOf(groups: readonly GroupLetters[]): number {
   return groups
     .flatMap(({ sources }) => sources)

@@ -4,7 +4,7 @@ import { ThrottledQuery } from './throttled-query.ts';
 
 const LONG_MS = 60_000;
 
-test('callers share one answer, until the rest is over', async () => {
+test('callers share one result until the pause after the query has passed', async () => {
   let asked = 0;
   const query = new ThrottledQuery(
     async () => ++asked,
@@ -16,7 +16,7 @@ test('callers share one answer, until the rest is over', async () => {
   expect([await read(), await read()]).toEqual([2, 2]);
 });
 
-test('a question that fails or hangs leaves the last answer, and says so', async () => {
+test('a query that fails or hangs keeps the last result, and reports the problem', async () => {
   const clock = vi.spyOn(performance, 'now').mockReturnValue(0);
   onTestFinished(() => clock.mockRestore());
   const answers = [

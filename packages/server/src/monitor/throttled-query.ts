@@ -1,25 +1,25 @@
 import { waitAtMost } from '@metaq/common/async';
 import { MetaqError } from '@metaq/common/protocol';
 
-/** Says of figures that they are not current: how old they are, and why. */
+/** Tells how old a result is, and why it could not be refreshed. */
 export interface Staleness {
   ageMs: number;
   reason: string;
 }
 
 export interface QueryResult<T> {
-  /** The last answer, and when it came. */
+  /** This is the last successful result, and the time at which it arrived. */
   last?: { value: T; atMs: number };
-  /** Why there is none, or none as recent as there should be. */
+  /** Says why there is no result, or why the last one is out of date. */
   problem?: string;
-  /** Set if there is both a last answer and a problem. */
+  /** This is set if there is both a last result and a problem. */
   stale?: Staleness;
 }
 
-/** For so long after its rest, an answer will still do for those who cannot wait for the next. */
+/** A result that is overdue by less than this is not reported as stale while its refresh is running. */
 const GRACE_MS = 4000;
 
-/** A costly question that any number of callers share. It is asked only on demand, with a rest after each answer. */
+/** Caches the result of a costly query for all callers. It runs the query only on demand, with a pause between runs. */
 export class ThrottledQuery<T> {
   readonly #query: () => Promise<T>;
   readonly #refreshMsAfter: (value: T) => number;
@@ -35,7 +35,7 @@ export class ThrottledQuery<T> {
     this.#refreshMsAfter = refreshMsAfter;
   }
 
-  /** `maxWaitMs` counts from when the question was put, so one that hangs holds up only its first callers. */
+  /** `maxWaitMs` counts from the start of the query, so a query that hangs delays only its first callers. */
   async read(maxWaitMs: number): Promise<QueryResult<T>> {
     const nowMs = performance.now();
     if (nowMs < this.#dueMs) return this.#result;

@@ -2,21 +2,21 @@ import type { BrokerSurvey } from '@metaq/admin/survey';
 import type { ReplicaStats, Traffic } from '@metaq/common/protocol';
 import { CounterRates } from './counter-rates.ts';
 
-/** Summed over the brokers that answered. */
+/** Holds a topic's size and rates, summed over the brokers that answered. */
 export interface WatchedTopic {
   topic: string;
-  /** Whether some of its partitions are on a broker that did not answer. */
+  /** Tells whether some partitions of the topic are on a broker that did not answer. */
   isPartial: boolean;
   partitions: number;
   storedMessages: number;
   storedBytes: number;
-  /** Per second. They are unknown until each leader has been surveyed twice. */
+  /** The rates are per second. They are `null` until each leader has been surveyed twice. */
   rates: Record<keyof Traffic, number | null>;
 }
 
 const FIELDS = ['messagesIn', 'bytesIn', 'messagesOut', 'bytesOut'] as const;
 
-/** Adds up what the leaders say of each topic, and compares it with what they said before. */
+/** Sums the leaders' counters for each topic, and keeps their earlier values to compute rates. */
 export class TopicTrends {
   readonly #rates = new CounterRates();
 
@@ -27,7 +27,7 @@ export class TopicTrends {
   ): WatchedTopic[] {
     this.#rates.advance(atMs);
     const partial = new Set(survey.partialTopics);
-    const topics = new Map(survey.topics.map((topic) => [topic, unseen(topic, partial.has(topic))]));
+    const topics = new Map(survey.topics.map((topic) => [topic, emptyTotals(topic, partial.has(topic))]));
     for (const { brokerId, replicaId, topics: hosted } of leaders) {
       for (const part of hosted) {
         const total = topics.get(part.topic);
@@ -47,7 +47,7 @@ export class TopicTrends {
   }
 }
 
-function unseen(topic: string, isPartial: boolean): WatchedTopic {
+function emptyTotals(topic: string, isPartial: boolean): WatchedTopic {
   const rates = { messagesIn: null, bytesIn: null, messagesOut: null, bytesOut: null };
   return { topic, isPartial, partitions: 0, storedMessages: 0, storedBytes: 0, rates };
 }

@@ -17,7 +17,7 @@ const broker = (brokerId, samples, more = {}) => ({
 const rates = (samples) =>
   samples.map(({ messagesIn, isPartial }) => (isPartial ? `${messagesIn}+` : messagesIn));
 
-test('traffic adds up and latency is the worst, as far as every leader has come', () => {
+test('the cluster sample sums traffic and takes the worst latency, up to the time that all leaders have reported', () => {
   const early = [sample(2000, 1, 5), sample(4000, 2, 5), sample(6000, 3), sample(8000, 4)];
   const late = [sample(4000, 10, 9), sample(6000, 20)];
   const merged = new TrafficHistory().add([broker(0, late), broker(1, early), broker(2, [])], 8100);
@@ -26,7 +26,7 @@ test('traffic adds up and latency is the worst, as far as every leader has come'
   expect(new TrafficHistory().add([], 8100)).toEqual([]);
 });
 
-test('a failover leaves the past as it was seen, and marks what was never seen', () => {
+test('a failover keeps the recorded samples, and marks the times without samples as partial', () => {
   const steady = (count) =>
     broker(
       0,
@@ -42,7 +42,7 @@ test('a failover leaves the past as it was seen, and marks what was never seen',
   expect(rates(new TrafficHistory().add(after, 8100))).toEqual(['5+', '5+', '5+', 10]);
 });
 
-test('a drained broker that has been stopped is not missed', () => {
+test('a drained broker that has been stopped does not make the samples partial', () => {
   const brokers = [broker(0, [sample(2000, 5)]), broker(1, undefined, { state: 'drained' })];
   expect(rates(new TrafficHistory().add(brokers, 2100))).toEqual([5]);
 });

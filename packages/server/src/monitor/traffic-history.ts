@@ -1,32 +1,32 @@
 import type { SurveyedBroker } from '@metaq/admin/survey';
 import { TRAFFIC_SAMPLE_MS, type TrafficSample } from '@metaq/common/protocol';
 
-/** The sample of a whole cluster: traffic adds up, and latency is the slowest leader's. */
+/** In a sample of the whole cluster, the traffic is the sum of all leaders and the latency is that of the slowest. */
 export interface ClusterSample extends TrafficSample {
-  /** Whether some broker's sample is missing from it. */
+  /** Tells whether the sample of some broker is missing from the sum. */
   isPartial: boolean;
 }
 
 interface BrokerHistory {
-  /** By time on this process's clock, whichever replica led then. */
+  /** The samples of all the broker's leaders are keyed by their time on this broker's clock. */
   samples: Map<number, TrafficSample>;
-  /** What is added to the times of its leader. It is a whole number of samples. */
+  /** This is added to the leader's times to correct for its clock. It is a multiple of the sampling interval. */
   shiftMs: number;
 }
 
 const HISTORY_MS = 600_000;
-/** The sum waits for a leader that has yet to take its sample, but no longer than this. */
+/** The sum waits at most this long for a leader whose latest sample has not arrived. */
 const MAX_WAIT_MS = 2 * TRAFFIC_SAMPLE_MS;
 const NO_TRAFFIC: Omit<TrafficSample, 'atMs'> = {
   ...{ messagesIn: 0, bytesIn: 0, messagesOut: 0, bytesOut: 0 },
   ...{ acknowledgeP50Ms: null, acknowledgeP99Ms: null, syncP99Ms: null },
 };
 
-/** Remembers each broker's samples from one survey to the next, since a leader that dies takes its own with it. */
+/** Keeps ten minutes of every broker's traffic samples for the charts, since a leader's own are lost when it dies. */
 export class TrafficHistory {
   #brokers = new Map<number, BrokerHistory>();
 
-  /** Notes a survey, and gives the cluster's samples of the last ten minutes, the oldest first. */
+  /** Records a survey, and returns the cluster's samples of the last ten minutes, the oldest first. */
   add(brokers: readonly SurveyedBroker[], nowMs: number): ClusterSample[] {
     this.#brokers = new Map(brokers.map((broker) => [broker.brokerId, this.#historyOf(broker, nowMs)]));
     const sources = brokers.map(({ brokerId, epoch, state, vitals }) => {
@@ -44,9 +44,7 @@ export class TrafficHistory {
     const merged: ClusterSample[] = [];
     const startMs = Math.min(...sources.map(({ firstMs }) => firstMs));
     for (let atMs = startMs; atMs <= endMs; atMs += TRAFFIC_SAMPLE_MS) {
-      const isPartial = sources.some(
-        ({ samples, neededFromMs }) => atMs >= neededFromMs && !samples.has(atMs),
-      );
+      const isPartial = sources.some((each) => atMs >= each.neededFromMs && !each.samples.has(atMs));
       const parts = sources.flatMap(({ samples }) => samples.get(atMs) ?? []);
       merged.push({ ...parts.reduce(combine, NO_TRAFFIC), atMs, isPartial });
     }
@@ -57,7 +55,7 @@ export class TrafficHistory {
     const history = this.#brokers.get(brokerId) ?? { samples: new Map<number, TrafficSample>(), shiftMs: 0 };
     const { samples } = history;
     if (typeof vitals !== 'string') {
-      // Only a clear difference moves it, or a clock that is off by half a sample would make it waver.
+      // The shift changes only by a clear difference, or a clock that is off by half an interval would make it flap.
       if (Math.abs(history.shiftMs + clockOffsetMs) >= TRAFFIC_SAMPLE_MS)
         history.shiftMs = -TRAFFIC_SAMPLE_MS * Math.round(clockOffsetMs / TRAFFIC_SAMPLE_MS);
       // Known samples are kept: a leader of version 0.1.0 reports no traffic for the time in which it was a follower.

@@ -30,7 +30,7 @@ interface BrowseQuery {
   searchMs: number;
 }
 
-/** A search ends its page in good time, before its silent connection would be closed. */
+/** A search must return its page before the server would close the silent connection. */
 const MAX_SEARCH_MS = STALLED_MS - 30_000;
 
 const QUERY = optionsOf<BrowseQuery>({

@@ -11,7 +11,7 @@ const ANCHOR = fc.record(
   { noNullPrototype: true },
 );
 
-test('an id gives its bookmark back', () => {
+test('decoding an event id returns the bookmark that was encoded', () => {
   const bookmarks = fc.record({
     topicId: upTo(2 ** 48),
     at: fc.oneof(fc.constant('earliest'), upTo(2 ** 45)),
@@ -38,7 +38,7 @@ test.each([
   );
 });
 
-test('any other bytes are refused, or give offsets that a log could have', () => {
+test('arbitrary bytes in an event id are refused, or give offsets that a log could have', () => {
   fc.assert(
     fc.property(fc.uint8Array({ minLength: 1, maxLength: 40 }), fc.boolean(), (bytes, hasNoAnchors) => {
       if (hasNoAnchors) bytes[0] = 0;

@@ -1,9 +1,10 @@
 /**
- * An event's id is a bookmark, so any broker can go on from it. It comes back in a header, of which proxies take 8 KiB.
+ * Encodes the id of a server-sent event. The id holds the reader's offset in every partition, so any broker can resume
+ * the stream from it. It comes back in a request header, which proxies limit to 8 KiB.
  *
- * It reads `topicId/at/` and then either `partition:offset,` for each of a few partitions, or `~` and varints in base64url:
- * the number of anchors, the four numbers of each, and runs of adjacent partitions. A run is a broker, a first index,
- * a length, and each offset's difference from the one before.
+ * The format is `topicId/at/` and then either `partition:offset,` for each of a few partitions, or `~` and varints in
+ * base64url: the number of anchors, the four numbers of each, and runs of adjacent partitions. A run is a broker id, a
+ * first index, a length, and each offset's difference from the previous one.
  */
 import { MAX_PARTITIONS_PER_BROKER, MetaqError, parsePartition, partitionName } from '@metaq/common/protocol';
 import type { Bookmark } from '@metaq/consumer/tail';
@@ -11,7 +12,7 @@ import type { Bookmark } from '@metaq/consumer/tail';
 type BookmarkOffsets = Pick<Bookmark, 'offsets' | 'anchors'>;
 
 const EVENT_ID = /^(\d{1,16})\/(earliest|\d{1,16})\/(?:((?:\d{1,10}-\d{1,5}:\d{1,15},)*)|~([\w-]+))$/;
-/** Up to here an id is written out. People can read that form, and so can brokers of version 0.1.0. */
+/** An id with at most this many offsets is plain text, which people and brokers of version 0.1.0 can read. */
 const MAX_PLAIN_OFFSETS = 64;
 
 export function eventIdOf({ topicId, at, offsets, anchors }: Bookmark): string {
@@ -45,7 +46,7 @@ function pack({ offsets, anchors }: BookmarkOffsets): string {
     if (brokerId !== run.brokerId || index !== run.first + run.length)
       run = { brokerId, first: index, length: 0, lengthAt: numbers.push(brokerId, index, 0) - 1 };
     numbers[run.lengthAt] = ++run.length;
-    // Zigzag encoding: the lowest bit is the sign.
+    // This is zigzag encoding, in which the lowest bit is the sign.
     numbers.push(offset >= previous ? 2 * (offset - previous) : 2 * (previous - offset) - 1);
     previous = offset;
   }
@@ -75,7 +76,7 @@ function unpack(text: string): BookmarkOffsets {
   return { offsets, anchors };
 }
 
-/** By arithmetic, since the bit operators stop at 32 bits. */
+/** Uses arithmetic, because JavaScript's bit operators stop at 32 bits. */
 function writeVarints(numbers: readonly number[]): Buffer {
   const bytes: number[] = [];
   for (let number of numbers) {

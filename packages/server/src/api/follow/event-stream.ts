@@ -7,11 +7,11 @@ import type { FastifyError, FastifyReply, FastifyRequest } from 'fastify';
 import { failureOf, sendFailure, statusOf } from '../../http/failures.ts';
 import { eventIdOf } from './event-id.ts';
 
-/** One write a turn, so that a follower with a backlog does not hold up the broker. */
+/** A stream writes about this much per turn of the event loop, so that a backlog does not hold up the broker. */
 const WRITE_BYTES = 64 * KIB;
-/** A comment this often keeps proxies from ending a quiet stream. */
+/** A quiet stream sends a comment line this often, so that proxies do not close it. */
 const HEARTBEAT_MS = 15_000;
-/** A reader that takes nothing for this long gives up what has been fetched for it. */
+/** When a client has read nothing for this long, the messages fetched for it are dropped to free memory. */
 const STALL_MS = 250;
 
 const RETRY_MS = 1000;
@@ -19,20 +19,16 @@ const RETRY_MS = 1000;
 const HEADERS = {
   'content-type': 'text/event-stream',
   'cache-control': 'no-store',
-  // Or nginx would hold events back.
+  // Without this header, nginx would buffer the events.
   'x-accel-buffering': 'no',
   connection: 'close',
 };
 
 /**
- * An `EventSource` reconnects after a stream has ended, but gives up for good on any status but 200. So a caller who
- * asks for events, as it does, is told of a passing failure in a stream of that one event.
+ * A browser's `EventSource` reconnects after a stream has ended, but gives up for good on any status other than 200. So
+ * a client that asks for events gets a retriable error as a stream with a single failure event.
  */
-export function sendFailureToFollower(
-  error: FastifyError,
-  request: FastifyRequest,
-  reply: FastifyReply,
-): void {
+export function sendStreamFailure(error: FastifyError, request: FastifyRequest, reply: FastifyReply): void {
   const { accept, 'last-event-id': eventId } = request.headers;
   const isRetriable = error instanceof MetaqError && [429, 503].includes(statusOf(error));
   // By the standard, the first event of a stream clears the last id unless it has one.
@@ -49,7 +45,7 @@ function failureEventOf(error: MetaqError): string {
   return `event: failure\ndata: ${JSON.stringify(failureOf(error))}\n\n`;
 }
 
-/** Writes a tail as server-sent events, no faster than its reader takes them. */
+/** Writes a topic's messages to one HTTP response as server-sent events, no faster than the client reads them. */
 export class EventStream {
   readonly #tail: Tail;
   readonly #response: ServerResponse;
@@ -64,7 +60,7 @@ export class EventStream {
     this.#isAllowed = isAllowed;
     this.#tail = tail;
     this.#response = response;
-    this.#heartbeat = setInterval(() => this.#beat(), HEARTBEAT_MS);
+    this.#heartbeat = setInterval(() => this.#sendHeartbeat(), HEARTBEAT_MS);
   }
 
   begin(): void {
@@ -74,11 +70,11 @@ export class EventStream {
       onGap: (gap) => this.#add('event: gap\n', JSON.stringify(gap)),
       onFailure: (error) => this.end(error),
     });
-    // Its id lets a reader that is cut off before the first message miss nothing.
+    // The id of the start event lets a client that is cut off before the first message resume without a gap.
     this.#add('event: start\n', '{}');
   }
 
-  /** An error is the last event. */
+  /** Ends the response. If an error is given, it is sent as the last event. */
   end(error?: MetaqError): void {
     if (this.#state === 'ended') return;
     this.#state = 'ended';
@@ -93,8 +89,8 @@ export class EventStream {
     this.#unwritten += `${heading}id: ${this.#lastId}\ndata: ${json}\n\n`;
   }
 
-  /** The bookmark of a large topic catches up after the last message. An id with no data raises no event. */
-  #beat(): void {
+  /** Sends a heartbeat. In a large topic it carries a newer resume id, which raises no event since it has no data. */
+  #sendHeartbeat(): void {
     if (this.#state !== 'idle') return;
     const { bookmark } = this.#tail;
     const id = bookmark.anchors.size > 0 ? eventIdOf(bookmark) : this.#lastId;

@@ -10,7 +10,7 @@ import { MAX_EVENT_STREAMS } from '../../http/limits.ts';
 import { doc, optionsOf, TEXT } from '../../http/schema.ts';
 import { FOR_READERS, readStart, START, TAGS, TOPIC_PARAMS, type TopicParams } from '../fields.ts';
 import { bookmarkOf } from './event-id.ts';
-import { EventStream, sendFailureToFollower } from './event-stream.ts';
+import { EventStream, sendStreamFailure } from './event-stream.ts';
 
 interface FollowRequest {
   Params: TopicParams;
@@ -18,7 +18,7 @@ interface FollowRequest {
   Headers: { 'last-event-id'?: string };
 }
 
-/** For all followers together. */
+/** All event streams share this much memory for fetched messages. */
 const BUFFER_BYTES = 16 * MIB;
 
 const EVENTS =
@@ -35,7 +35,7 @@ export function followRoute(http: FastifyInstance): void {
     return tails.close();
   });
 
-  /** Resolves when the connection has ended, so that a reader who takes nothing still counts. */
+  /** Resolves only when the connection has closed, so that a client that stops reading still counts to the limit. */
   async function stream(topic: string, tail: Tail, reply: FastifyReply): Promise<void> {
     const { principal } = reply.request;
     const signal = abortSignalOf(reply, () => principal.checkSubscribe(topic));
@@ -52,7 +52,7 @@ export function followRoute(http: FastifyInstance): void {
   http.get<FollowRequest>('/v1/topics/:topic/events', {
     config: { access: FOR_READERS },
     exposeHeadRoute: false,
-    errorHandler: sendFailureToFollower,
+    errorHandler: sendStreamFailure,
     schema: {
       operationId: 'follow',
       summary: 'Follows a topic by server-sent events. No offsets move',

@@ -8,21 +8,21 @@ import type { Lease } from './lease-table.ts';
 import { LeasingConsumer, type Subscription } from './leasing-consumer.ts';
 import type { ReceiveOptions } from './pending-receive.ts';
 
-/** The replica, its instanceId, and the lease. */
+/** A receipt consists of the broker id, the replica id, the id of this start of the broker, and the lease's token. */
 const RECEIPT = /^(\d{1,10})\.(\d{1,10})\.([\da-f]{8})\.([\da-f-]{36})$/;
 
-export interface Received {
-  /** Each in JSON. */
+export interface ReceiveResult {
+  /** Each message is already JSON text. */
   messages: string[];
   problems: string[];
 }
 
-/** This broker's members of groups: one for each group and topic that callers are receiving from. */
+/** Owns the consumers that this broker runs for HTTP callers: one for each group and topic that is being read. */
 export class ConsumerPool {
   readonly #backend: Backend;
   readonly #replica: string;
   readonly #instanceId = randomBytes(4).toString('hex');
-  /** The first is the one that was asked longest ago. */
+  /** The least recently used consumer comes first. */
   readonly #members = new Set<LeasingConsumer>();
   readonly #leaving = new Set<Promise<void>>();
   #joins = 0;
@@ -34,12 +34,12 @@ export class ConsumerPool {
     this.#backend = backend;
   }
 
-  /** `cancelled` ends the wait. */
+  /** Waits for messages and leases them to the caller. Aborting `cancelled` ends the wait. */
   async receive(
     subscription: Subscription,
     options: ReceiveOptions,
     cancelled: AbortSignal,
-  ): Promise<Received> {
+  ): Promise<ReceiveResult> {
     cancelled.throwIfAborted();
     const member = this.#memberFor(subscription);
     await member.joined;
@@ -51,7 +51,7 @@ export class ConsumerPool {
     return { messages, problems: messages.length === 0 && this.#members.has(member) ? member.problems : [] };
   }
 
-  /** The lease that a receipt stands for, or why there is none. */
+  /** Returns the lease that a receipt stands for, or an error that says why there is none. */
   find(group: string, receipt: string): Lease | MetaqError {
     const [, brokerId, replicaId, instanceId, token] = RECEIPT.exec(receipt) ?? [];
     if (token === undefined)
@@ -75,7 +75,7 @@ export class ConsumerPool {
     return new MetaqError('LEASE_ENDED', text);
   }
 
-  /** Resolves, once they have left, to the topics that the chosen members were reading. */
+  /** Makes the chosen consumers leave their groups, and resolves to the topics that they were reading. */
   async leave(isChosen: (subscription: Subscription) => boolean): Promise<string[]> {
     const chosen = [...this.#members].filter(({ subscription }) => isChosen(subscription));
     for (const member of chosen) this.#remove(member);

@@ -1,17 +1,17 @@
 import { MIB } from '@metaq/common/protocol';
 
-/** A message that a caller has, whose handler ends when the lease does. */
+/** A lease gives one message to an HTTP caller for a limited time, in which the caller must acknowledge it. */
 export interface Lease {
   extend(leaseMs: number): void;
-  /** With an error, the message has failed an attempt. */
+  /** Acknowledges the message, or, if an error is given, counts a failed attempt. */
   end(error?: Error): void;
 }
 
-/** The handler's side of a lease. */
+/** Settles the consumer's handler call, which stays pending for as long as its message is leased. */
 export interface HandlerCall {
   resolve(): void;
   reject(error: Error): void;
-  /** Aborts when the partition is lost, after which the message is another member's. */
+  /** Aborts when a rebalance has moved the message's partition to another member. */
   signal: AbortSignal;
 }
 
@@ -20,7 +20,7 @@ const MAX_LEASED_BYTES = 8 * MIB;
 
 export const LEASES_ARE_FULL = `The limit of ${MAX_LEASES} leased messages or ${MAX_LEASED_BYTES} bytes is reached. Acknowledge some.`;
 
-/** The leases of one member, by token. */
+/** Holds the open leases of one consumer by token. It expires them, and limits their number and bytes. */
 export class LeaseTable {
   readonly #leases = new Map<string, Lease & Pick<HandlerCall, 'signal'>>();
   readonly #onEnd: () => void;
@@ -62,7 +62,7 @@ export class LeaseTable {
     return lease?.signal.aborted ? undefined : lease;
   }
 
-  /** Ends those whose partition is lost. */
+  /** Ends the leases whose partition has moved to another member. */
   endAborted(): void {
     for (const { end, signal } of this.#leases.values()) if (signal.aborted) end(signal.reason);
   }

@@ -7,7 +7,7 @@ import { MEMBER_IDLE_MS } from '../../http/limits.ts';
 import { LEASES_ARE_FULL, LeaseTable } from './lease-table.ts';
 import { PendingReceive, type ReceiveOptions } from './pending-receive.ts';
 
-/** What a member reads, and how. Its first `receive` decides. */
+/** Describes what a consumer reads. The first receive request for a group and topic decides it. */
 export interface Subscription {
   group: string;
   topic: string;
@@ -26,24 +26,24 @@ interface LeasingOptions {
 
 const BUFFER_BYTES = 4 * MIB;
 const MAX_LEASES_IN_PARTITION = 1000;
-/** A new member has yet to claim and fetch, so even a caller who will not wait is given this long. */
+/** A new consumer must first claim partitions and fetch, so receives wait at least this long after its start. */
 const FIRST_FETCH_MS = 1000;
 
 /**
- * A consumer that reads one topic in one group for HTTP callers. A lease is a running handler, so key order,
- * retries, dead letters, commits and handovers are those of any consumer. A handler starts only when a caller
- * waits for its message: one that nobody has would hold up a handover.
+ * Reads one topic as a member of one group, on behalf of HTTP callers. It owns their leases and pending receives. Each
+ * lease is a running handler call, so key order, retries, dead letters, commits and rebalances work as for any
+ * consumer. A handler starts only when a caller waits, since a message that no caller holds would delay a rebalance.
  */
 export class LeasingConsumer {
   readonly subscription: Subscription;
   readonly leases = new LeaseTable(() => this.#onActivityEnded());
-  /** Rejects if the group or a broker refuses it. */
+  /** Resolves when the consumer has subscribed, and rejects if the group or a broker refuses it. */
   readonly joined: Promise<void>;
   readonly #receiptPrefix: string;
   readonly #client: LazyClient<Consumer>;
-  /** The first has waited longest. */
+  /** The receive that has waited longest comes first. */
   readonly #receives = new Set<PendingReceive>();
-  /** Partitions that wait for a receive, in the order in which they get one. */
+  /** Each callback resumes a partition that has messages and waits for a receive request. They are called in order. */
   readonly #waiting = new Set<() => void>();
   readonly #idleTimer: NodeJS.Timeout;
   #consumer: Consumer | undefined;
@@ -64,7 +64,7 @@ export class LeasingConsumer {
     return this.#consumer !== undefined && this.#receives.size === 0 && this.leases.isEmpty;
   }
 
-  /** Why a receive may have come back empty. */
+  /** Lists the reasons why a receive may have returned no messages. */
   get problems(): string[] {
     const problems = this.#consumer?.health().problems.map(({ reason }) => reason) ?? [];
     if (this.leases.isFull) problems.push(LEASES_ARE_FULL);
@@ -73,7 +73,7 @@ export class LeasingConsumer {
     return [...new Set(problems)];
   }
 
-  /** Call it once the member has joined. */
+  /** Starts a receive. It may be called only after `joined` has resolved. */
   receive(options: ReceiveOptions): PendingReceive {
     const waitMs = Math.max(options.waitMs, this.#firstFetchDueMs - performance.now());
     const receive = new PendingReceive({ ...options, waitMs }, () => {
@@ -86,11 +86,11 @@ export class LeasingConsumer {
     return receive;
   }
 
-  /** Commits what has been acknowledged, and gives the rest back to the group. It never rejects. */
+  /** Commits the acknowledged messages and leaves the group, which delivers the others again. It never rejects. */
   async leave(): Promise<void> {
     this.#isLeaving = true;
     clearTimeout(this.#idleTimer);
-    // First, so that the leases which fail below are not tried again here.
+    // The consumer begins to close first, so that it does not retry the leases that are failed below.
     const closed = this.#client.close();
     for (const { end } of this.#receives) end();
     this.leases.endAll(new Error('The message was still leased when its member left the group.'));
@@ -126,7 +126,7 @@ export class LeasingConsumer {
 
   #lease(message: Message, { attempt, signal }: HandlerContext): Promise<void> | undefined {
     const receive = this.#receives.values().next().value as PendingReceive;
-    // The group passes over it, as it does for a member that fetches with the caller's rights.
+    // The group skips a message that the caller may not read, as it would for a member with the caller's rights.
     if (!receive.options.isAllowed(message)) return undefined;
     // The token cannot be guessed, so only the caller that got the message can finish it.
     const token = randomUUID();
@@ -137,7 +137,7 @@ export class LeasingConsumer {
     });
   }
 
-  /** A lease or a receive has ended. */
+  /** Restarts the idle timer, or resumes waiting partitions, after a lease or a receive has ended. */
   #onActivityEnded(): void {
     if (this.#isLeaving) return;
     if (this.isIdle) this.#idleTimer.refresh();

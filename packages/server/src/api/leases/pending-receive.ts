@@ -6,14 +6,14 @@ export interface ReceiveOptions {
   maxMessages: number;
   leaseMs: number;
   waitMs: number;
-  /** Whether the caller has the right to a message. */
+  /** Tells whether the caller has the right to read a message. */
   isAllowed(message: Message): boolean;
 }
 
-/** A reply stops growing here. */
+/** A reply takes no further message once it has reached this size. */
 const FULL_REPLY_BYTES = 4 * MIB;
 
-/** One call of `receive`. It waits for a first message, and then takes only what is at hand. */
+/** Collects the reply to one receive request. It waits for a first message, and then adds only those already fetched. */
 export class PendingReceive {
   readonly options: ReceiveOptions;
   readonly #result = deferred<string[]>();

@@ -56,6 +56,8 @@ const RECEIVED = objectOf(
   'problems',
 );
 const RECEIPTS = listOf(TEXT, { maxItems: 10_000 });
+const NACK_REASON = 'Its receiver gave it back.';
+const REASON = doc('Kept with a dead letter.', { ...TEXT, maxLength: 1000, default: NACK_REASON });
 const DONE = { ok: true };
 
 export function leaseRoutes(http: FastifyInstance): void {
@@ -93,7 +95,7 @@ export function leaseRoutes(http: FastifyInstance): void {
     },
   });
 
-  /** A route that does one thing to each of some leases. */
+  /** Adds a route that applies `act` to the lease of each receipt in the request. */
   function byReceipt<Body>(
     verb: string,
     summary: string,
@@ -135,11 +137,7 @@ export function leaseRoutes(http: FastifyInstance): void {
     'nack',
     'Fails leased messages, which come again after a backoff',
     {
-      reason: doc('Kept with a dead letter.', {
-        ...TEXT,
-        maxLength: 1000,
-        default: 'Its receiver gave it back.',
-      }),
+      reason: REASON,
       deadLetter: doc('Makes them dead letters with no further attempt.', FLAG),
     },
     (lease, { reason, deadLetter }) =>

@@ -1,20 +1,20 @@
-/** The ways in which a message's value can be shown, copied and saved. */
+/** Converts a message's value into the formats in which it can be shown, copied and downloaded. */
 import type { PlainMessage } from '@metaq/admin';
 
-export interface ValueForm {
+export interface ValueFormat {
   label: string;
   /** A long value is shown one part at a time, since a browser takes seconds to lay out much more. */
   partCount: number;
   part(index: number): string;
-  /** The whole value, for the clipboard. It is absent where this form does not hold the value exactly. */
+  /** Returns the whole value for the clipboard. It is absent if this format cannot represent the value exactly. */
   whole?: () => string;
 }
 
-export interface Value {
-  /** What kind of value it is, in words. */
+export interface DisplayedValue {
+  /** Describes the type of the value for the user. */
   kind: string;
-  /** The best for this value comes first. */
-  forms: [ValueForm, ...ValueForm[]];
+  /** The format that suits the value best comes first. */
+  formats: [ValueFormat, ...ValueFormat[]];
   file(): { content: Blob; extension: string };
 }
 
@@ -23,24 +23,24 @@ const PART_BYTES = 16_384;
 const ROW_BYTES = 16;
 const PREVIEW_LENGTH = 200;
 
-export function storedValueOf(message: PlainMessage): Value {
+export function storedValueOf(message: PlainMessage): DisplayedValue {
   const { value, valueBase64, valuePacked } = message;
   if (valueBase64 !== undefined) {
     const bytes = bytesOf(valueBase64);
     const text = textOf(bytes);
-    const asText = textForm('Text', text);
+    const asText = textFormat('Text', text);
     if (!isUtf8(bytes)) asText.whole = undefined;
-    const base64 = textForm('Base64', valueBase64);
+    const base64 = textFormat('Base64', valueBase64);
     return {
       kind: asText.whole ? 'Bytes' : 'Bytes, which are not UTF-8',
-      forms: isReadable(text) ? [asText, hexForm(bytes), base64] : [hexForm(bytes), asText, base64],
+      formats: isReadable(text) ? [asText, hexFormat(bytes), base64] : [hexFormat(bytes), asText, base64],
       file: () => ({ content: new Blob([bytes]), extension: 'bin' }),
     };
   }
   if (typeof value === 'string' && valuePacked === undefined) {
     return {
       kind: 'Text',
-      forms: [textForm('Text', value), hexForm(new TextEncoder().encode(value))],
+      formats: [textFormat('Text', value), hexFormat(new TextEncoder().encode(value))],
       file: () => ({ content: new Blob([value]), extension: 'txt' }),
     };
   }
@@ -48,30 +48,30 @@ export function storedValueOf(message: PlainMessage): Value {
   if (valuePacked === undefined) {
     return {
       kind: 'JSON',
-      forms: [textForm('JSON', json)],
+      formats: [textFormat('JSON', json)],
       file: () => ({ content: new Blob([json]), extension: 'json' }),
     };
   }
   const packed = bytesOf(valuePacked);
   return {
     kind: 'Data beyond JSON. Bigints, dates and bytes are shown as text, and the download is exact, in MessagePack',
-    forms: [textForm('JSON', json), hexForm(packed)],
+    formats: [textFormat('JSON', json), hexFormat(packed)],
     file: () => ({ content: new Blob([packed]), extension: 'msgpack' }),
   };
 }
 
-/** The start of a value, for a single line. */
+/** Returns the start of a value, for display on a single line. */
 export function previewOf({ value, valueBase64 }: PlainMessage): string {
   if (typeof value === 'string') return value.slice(0, PREVIEW_LENGTH);
   if (valueBase64 === undefined) return (JSON.stringify(value) ?? 'undefined').slice(0, PREVIEW_LENGTH);
   const bytes = bytesOf(valueBase64.slice(0, PREVIEW_LENGTH));
-  // Streaming leaves out a character that the cut has split.
+  // In streaming mode, the decoder drops a last character that the cut has split.
   const text = new TextDecoder().decode(bytes, { stream: valueBase64.length > PREVIEW_LENGTH });
   return isReadable(text) ? text : hexOf(bytes, ' ');
 }
 
-function textForm(label: string, text: string): ValueForm {
-  // A part does not end between the halves of a surrogate pair.
+function textFormat(label: string, text: string): ValueFormat {
+  // A part must not end between the two halves of a surrogate pair.
   const startOf = (index: number): number => {
     const start = index * PART_CHARACTERS;
     return /[\udc00-\udfff]/.test(text.charAt(start)) ? start + 1 : start;
@@ -84,7 +84,7 @@ function textForm(label: string, text: string): ValueForm {
   };
 }
 
-function hexForm(bytes: Uint8Array): ValueForm {
+function hexFormat(bytes: Uint8Array): ValueFormat {
   const rowAt = (position: number): string => {
     const row = bytes.subarray(position, position + ROW_BYTES);
     const ascii = String.fromCharCode(...row).replace(/[^ -~]/g, '.');
