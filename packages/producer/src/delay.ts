@@ -3,8 +3,7 @@ import { wallClockMs } from '@metaq/common/async';
 import { toNumber, toText, wrongOption } from '@metaq/common/client';
 import { MetaqError, parseTime, timeInNumber } from '@metaq/common/protocol';
 import { MAX_DELAY_MS } from '@metaq/common/records';
-import type { DelayedSendOptions, SendResult, StagedResult } from './message.ts';
-import type { Waiter } from './settling/waiter.ts';
+import type { DelayedSendOptions } from './message.ts';
 
 const ZONED_TIME = /T[\d:.]+(Z|[+-]\d\d:\d\d)$/;
 /** In 2001. A smaller number may be seconds, or a date such as 20300517. */
@@ -58,16 +57,4 @@ function readTimeMs(given: unknown): number {
 /** Nothing for a time without a zone, which would mean another moment on each machine. */
 export function parseZonedTime(text: string): Date | undefined {
   return ZONED_TIME.test(text) ? parseTime(text) : undefined;
-}
-
-/** A delayed message gets its offset only when it is due. The one in the broker's answer is of no partition. */
-export function withoutOffset(waiter: Waiter): Waiter {
-  return {
-    signal: waiter.signal,
-    settle(outcome) {
-      if (outcome instanceof MetaqError) return waiter.settle(outcome);
-      const result: StagedResult = { id: outcome.id, partition: outcome.partition };
-      waiter.settle(result as SendResult);
-    },
-  };
 }

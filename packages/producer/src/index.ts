@@ -6,6 +6,7 @@ export {
   type Outcome,
   type Partition,
 } from '@metaq/common/protocol';
+export { SendBatchError } from './batching/results/send-batch-results.ts';
 export type {
   DelayedMessage,
   DelayedSendOptions,
@@ -19,6 +20,5 @@ export type {
 } from './message.ts';
 export type { ProducerOptions } from './options.ts';
 export { createProducer, type Producer } from './producer.ts';
-export { SendBatchError } from './settling/batch-results.ts';
+export type { TransactionOptions } from './transactions/open-transactions.ts';
 export type { Transaction, TransactionState } from './transactions/transaction.ts';
-export type { TransactionOptions } from './transactions/transactions.ts';

@@ -2,13 +2,13 @@ import {
   type ClientOptions,
   type ClientSettings,
   isEmpty,
+  type OptionRule,
   oneOf,
   readClientOptions,
   wholeNumber,
 } from '@metaq/common/client';
 import { MAX_DELIVERY_TIMEOUT_MS, MetaqError, MIB } from '@metaq/common/protocol';
 import { compressorOf } from '@metaq/common/records';
-import { SOME_ADDRESSES } from './direct/address.ts';
 import type { PartitionSelector } from './message.ts';
 
 export interface ProducerOptions extends ClientOptions {
@@ -42,6 +42,11 @@ export type ProducerSettings = ClientSettings &
 
 const ZOOKEEPER_OPTIONS = ['zookeeper', 'zookeeperAuth', 'sessionTimeoutMs'] as const;
 const NAMED_SELECTORS = oneOf('round-robin', 'sticky');
+const SOME_ADDRESSES: OptionRule = {
+  expected: "a list of one or more 'host:port', with an IPv6 host in brackets",
+  accepts: (list) => Array.isArray(list) && list.length > 0 && Array.from(list).every(parseAddress),
+  convert: (list) => (typeof list === 'string' ? list.split(',').map((address) => address.trim()) : list),
+};
 
 export function readProducerOptions(given: ProducerOptions | undefined): ProducerSettings {
   const options = readClientOptions('createProducer', given, {
@@ -76,4 +81,13 @@ export function readProducerOptions(given: ProducerOptions | undefined): Produce
     onUnknown: options.onUnknown ?? 'reroute',
     topicIdleMs: options.topicIdleMs ?? 5 * 60_000,
   };
+}
+
+export function parseAddress(text: unknown): { host: string; port: number } | undefined {
+  const { bracketed, name, port } =
+    /^(?:\[(?<bracketed>[\da-f:.]+)\]|(?<name>[\w.-]+)):(?<port>\d{1,5})$/i.exec(
+      typeof text === 'string' ? text : '',
+    )?.groups ?? {};
+  const host = bracketed ?? name;
+  return host && Number(port) >= 1 && Number(port) <= 65_535 ? { host, port: Number(port) } : undefined;
 }

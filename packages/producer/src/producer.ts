@@ -9,9 +9,15 @@ import {
 } from '@metaq/common/client';
 import { BufferPool, describeKind, MetaqError, MIB, type Partition } from '@metaq/common/protocol';
 import { DelayedDraft, RecordDraft } from '@metaq/common/records';
-import type { Context } from './context.ts';
-import { dueTimeOf, isDelayed, withoutOffset } from './delay.ts';
-import { DirectCluster } from './direct/direct-cluster.ts';
+import { BrokerSender } from './batching/broker-sender.ts';
+import type { MessageKind } from './batching/context.ts';
+import { AbortListener } from './batching/results/abort-listener.ts';
+import { Deadlines } from './batching/results/deadlines.ts';
+import { MessageIds } from './batching/results/message-ids.ts';
+import { PendingSends } from './batching/results/pending-sends.ts';
+import { type ResultRecipient, SendBatchResults } from './batching/results/send-batch-results.ts';
+import { PromiseCallback, type SendCallback } from './batching/results/send-callback.ts';
+import { dueTimeOf, isDelayed } from './delay.ts';
 import type {
   DelayedMessage,
   DelayedSendOptions,
@@ -22,19 +28,16 @@ import type {
   StagedResult,
 } from './message.ts';
 import { type ProducerOptions, type ProducerSettings, readProducerOptions } from './options.ts';
-import { Routers } from './routing/routers.ts';
+import { DirectCluster } from './routing/discovery/direct-cluster.ts';
+import type { ClusterView } from './routing/discovery/discovery.ts';
+import { zooKeeperView } from './routing/discovery/zookeeper-discovery.ts';
 import type { TopicRouter } from './routing/topic-router.ts';
+import { TopicRouters } from './routing/topic-routers.ts';
+import { aborted, closed, refusalOf } from './send-errors.ts';
 import { readSendOptions, type SendSettings } from './send-options.ts';
-import { AbortWatch } from './settling/abort-watch.ts';
-import { BatchResults, type Recipient } from './settling/batch-results.ts';
-import { Deadlines } from './settling/deadlines.ts';
-import { aborted, closed, refusalOf } from './settling/failures.ts';
-import { Ledger } from './settling/ledger.ts';
-import { MessageIds } from './settling/message-ids.ts';
-import { PromiseWaiter, type Waiter } from './settling/waiter.ts';
 import { traceProducer } from './tracing.ts';
+import { OpenTransactions, type TransactionOptions } from './transactions/open-transactions.ts';
 import type { Transaction } from './transactions/transaction.ts';
-import { type TransactionOptions, Transactions } from './transactions/transactions.ts';
 
 const MAX_IDLE_BUFFER_BYTES = 32 * MIB;
 
@@ -43,36 +46,48 @@ export async function createProducer(options?: ProducerOptions): Promise<Produce
   const settings = readProducerOptions(options);
   const { brokers } = settings;
   const tracing = Tracing.find();
-  const producer = new Producer(
-    settings,
-    await (brokers ? DirectCluster.open(brokers, settings) : Cluster.open(settings)),
-  );
+  const cluster = brokers
+    ? await DirectCluster.open(brokers, settings)
+    : zooKeeperView(await Cluster.open(settings));
+  const producer = new Producer(settings, cluster);
   return tracing ? traceProducer(producer, tracing) : producer;
 }
 
 export class Producer {
-  readonly #context: Context;
-  readonly #routers: Routers;
-  readonly #transactions: Transactions;
-  readonly #aborts = new AbortWatch(() => {
-    for (const router of this.#routers.all) router.dropAborted();
-  });
+  readonly #cluster: ClusterView;
+  readonly #pending: PendingSends;
+  readonly #deadlines: Deadlines;
+  readonly #routers: TopicRouters;
+  readonly #transactions: OpenTransactions;
+  readonly #aborts = new AbortListener(() => this.#routers.dropAborted());
   #closing: Promise<void> | undefined;
 
   /** @internal */
-  constructor(settings: ProducerSettings, cluster: Context['cluster']) {
-    this.#context = {
+  constructor(settings: ProducerSettings, cluster: ClusterView) {
+    const pending = new PendingSends(settings.maxBufferBytes);
+    const senders = new Map<number, BrokerSender>();
+    this.#cluster = cluster;
+    this.#pending = pending;
+    this.#deadlines = new Deadlines(settings.deliveryTimeoutMs, (nowMs) => this.#expire(nowMs));
+    this.#routers = new TopicRouters({
       settings,
       cluster,
-      ledger: new Ledger(settings.maxBufferBytes),
-      deadlines: new Deadlines(settings.deliveryTimeoutMs, (nowMs) => this.#expire(nowMs)),
+      pending,
+      deadlines: this.#deadlines,
       ids: new MessageIds(),
       buffers: new BufferPool(Math.min(MAX_IDLE_BUFFER_BYTES, settings.maxBufferBytes)),
-      isDelayed: false,
-      senders: new Map(),
-    };
-    this.#routers = new Routers(this.#context);
-    this.#transactions = new Transactions(this.#context, (topic) => this.#routers.plain(topic));
+      senderFor(brokerId) {
+        const sender = senders.get(brokerId) ?? new BrokerSender(cluster, brokerId, settings.logger);
+        senders.set(brokerId, sender);
+        return sender;
+      },
+    });
+    this.#transactions = new OpenTransactions(settings, {
+      cluster,
+      pending,
+      routers: this.#routers,
+      aborts: this.#aborts,
+    });
   }
 
   /** Resolves once the message is on disk. It is copied before this returns, and this never throws. */
@@ -89,9 +104,9 @@ export class Producer {
     } catch (error) {
       return Promise.reject(refusalOf(error, ownId(options ?? given)));
     }
-    const waiter = new PromiseWaiter();
-    this.#submitFor(waiter, topic, value, options);
-    return waiter.promise;
+    const callback = new PromiseCallback();
+    this.#submitFor(callback, topic, value, options);
+    return callback.promise;
   }
 
   /** Sends each message as `send` would. If any fails, it rejects, once all have settled, with a `SendBatchError`. */
@@ -105,14 +120,14 @@ export class Producer {
       return Promise.reject(new MetaqError('INVALID_OPTION', text, { outcome: 'not-written' }));
     }
     const count = messages.length;
-    const results = new BatchResults(count);
+    const results = new SendBatchResults(count);
     for (let index = 0; index < count; index++) {
       let message = messages[index] as SendSettings & { value?: unknown };
       try {
         message = readSendOptions('sendBatch', message);
-        results.place = index;
+        results.callIndex = index;
         if (isOrdinary(message)) this.#submit(topic, message.value, message, results);
-        else this.#submitFor(results.waiterAt(index), topic, message.value, message);
+        else this.#submitFor(results.callbackAt(index), topic, message.value, message);
       } catch (error) {
         results.put(index, refusalOf(error, ownId(message)));
       }
@@ -148,18 +163,18 @@ export class Producer {
 
   /** Resolves when few sends are unsettled. A loop that does not await each send awaits this instead. */
   ready(): Promise<void> {
-    return this.#context.ledger.ready();
+    return this.#pending.ready();
   }
 
   /** Waits for the sends that are unsettled now, and rejects if any of them fails. */
   flush(): Promise<void> {
-    return this.#context.ledger.flush();
+    return this.#pending.flush();
   }
 
   health(): Health {
     if (this.#closing) return healthOf([{ reason: closed().message }]);
     const ofTopics = this.#routers.all.flatMap((router) => router.problems());
-    return healthOf([...this.#context.cluster.problems(), ...ofTopics]);
+    return healthOf([...this.#cluster.problems(), ...ofTopics]);
   }
 
   /** Refuses new sends, aborts open transactions, waits for the unsettled ones and disconnects. It rejects if any of those failed. */
@@ -172,9 +187,9 @@ export class Producer {
     return this.close();
   }
 
-  #submitFor(waiter: Waiter, topic: string, value: unknown, options: SendSettings): void {
+  #submitFor(callback: SendCallback, topic: string, value: unknown, options: SendSettings): void {
     const { signal } = options;
-    const guarded = signal ? this.#aborts.guard(waiter, signal) : waiter;
+    const guarded = signal ? this.#aborts.guard(callback, signal) : callback;
     try {
       if (signal?.aborted) throw aborted(signal);
       if (isDelayed(options)) this.#submitDelayed(topic, value, options, guarded);
@@ -188,7 +203,7 @@ export class Producer {
     topic: string,
     value: unknown,
     options: MessageFields | undefined,
-    recipient: Recipient | undefined,
+    recipient: ResultRecipient | undefined,
   ): Promise<SendResult> | undefined {
     const router = this.#routerOf(topic);
     const draft = RecordDraft.borrow(value, options, router.maxValueBytes);
@@ -197,52 +212,41 @@ export class Producer {
     return promise;
   }
 
-  #submitDelayed(topic: string, value: unknown, options: SendSettings, waiter: Waiter): void {
-    if (this.#closing) throw closed();
+  #submitDelayed(topic: string, value: unknown, options: SendSettings, callback: SendCallback): void {
     const dueMs = dueTimeOf(options);
-    const router = this.#routers.delayed(topic);
-    const draft = new DelayedDraft(dueMs, value, options, router.maxValueBytes);
-    router.send(draft, value, options, withoutOffset(waiter));
+    const router = this.#routerOf(topic, 'delayed');
+    router.send(new DelayedDraft(dueMs, value, options, router.maxValueBytes), value, options, callback);
   }
 
-  #routerOf(topic: string): TopicRouter {
+  #routerOf(topic: string, kind: MessageKind = 'plain'): TopicRouter {
     if (this.#closing) throw closed();
-    return this.#routers.plain(topic);
+    return this.#routers.get(topic, kind);
   }
 
   #expire(nowMs: number): boolean {
     const routers = this.#routers.all;
     for (const router of routers) router.expire(nowMs);
-    this.#transactions.expire(nowMs);
-    return this.#context.ledger.unsettled > 0 || routers.some((router) => router.isWaitedFor);
+    return this.#pending.unsettled > 0 || routers.some((router) => router.isWaitedFor);
   }
 
   async #close(timeoutMs: number): Promise<void> {
-    const { cluster, deadlines, ledger } = this.#context;
     const giveUp = (reason: MetaqError): void => {
       this.#transactions.giveUp(reason);
       this.#routers.close(reason);
     };
-    const timer = setTimeout(
-      () =>
-        giveUp(
-          new MetaqError(
-            'CLOSED',
-            `The producer was closed, and gave up on the message after ${timeoutMs} ms.`,
-          ),
-        ),
-      timeoutMs,
-    );
+    const text = `The producer was closed, and gave up on the message after ${timeoutMs} ms.`;
+    const timer = setTimeout(() => giveUp(new MetaqError('CLOSED', text)), timeoutMs);
     // First, so that the sends of an open transaction are not waited for.
     const ending = this.#transactions.close(closed(), timeoutMs);
+    this.#routers.dropAborted();
     try {
-      await ledger.flush();
+      await this.#pending.flush();
     } finally {
       await ending;
       clearTimeout(timer);
       giveUp(closed());
-      deadlines.stop();
-      await cluster.close();
+      this.#deadlines.stop();
+      await this.#cluster.close();
     }
   }
 }

@@ -2,14 +2,20 @@ import { messageAttributes, type Tracing } from '@metaq/common/client';
 import { MAX_HEADERS_BYTES } from '@metaq/common/protocol';
 import { headersBytes } from '@metaq/common/records';
 import type { Attributes, Context, Span } from '@opentelemetry/api';
-import type { SendOptions, StagedResult } from './message.ts';
-import type { Producer } from './producer.ts';
+import type { OutgoingMessage, SendOptions, StagedResult } from './message.ts';
 import { readSendOptions, type SendCall, type SendSettings } from './send-options.ts';
 
 type Send = (topic: string, value: unknown, options?: SendOptions) => Promise<StagedResult>;
 
+/** The methods of a producer that tracing replaces. */
+interface Traceable {
+  send: Send;
+  sendBatch(topic: string, messages: readonly OutgoingMessage[]): Promise<unknown>;
+  begin(options?: never): Promise<{ send: Send }>;
+}
+
 /** Puts a span around each send of this one producer, so that those without tracing pay nothing. */
-export function traceProducer(producer: Producer, tracing: Tracing): Producer {
+export function traceProducer<Producer extends Traceable>(producer: Producer, tracing: Tracing): Producer {
   const sendBatch = producer.sendBatch.bind(producer);
   const begin = producer.begin.bind(producer);
   return Object.assign(producer, {

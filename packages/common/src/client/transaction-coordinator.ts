@@ -17,7 +17,7 @@ import {
 import type { Cluster } from './cluster.ts';
 
 /** What a transaction has staged, which its node says from `prepare` or `commit` on. */
-export type StagedSummary = Pick<TransactionNode, 'brokers' | 'withdrawn' | 'messages'>;
+export type StagedSummary = Pick<TransactionNode, 'brokers' | 'messages'>;
 
 const sharedWrites = new WeakMap<Cluster, WriteBatcher>();
 

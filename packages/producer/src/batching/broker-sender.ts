@@ -1,16 +1,16 @@
-import { performance, setImmediate } from '@metaq/common/async';
+import { coalesce, performance, setImmediate } from '@metaq/common/async';
 import type { Connection } from '@metaq/common/client';
 import {
   FULL_BATCH_BYTES,
   fromWireError,
   KIB,
+  type Logger,
   MetaqError,
   type PartitionRef,
   type WireError,
 } from '@metaq/common/protocol';
-import type { Context } from '../context.ts';
+import type { BrokerLinks } from './context.ts';
 import type { OutgoingBatch } from './outgoing-batch.ts';
-import type { PartitionQueue } from './partition-queue.ts';
 
 /** With this many requests unanswered, small batches wait and grow. */
 const EAGER_REQUESTS = 4;
@@ -27,8 +27,19 @@ const EARLY_BYTES_PER_PARTITION = 8 * KIB;
 
 const REPORT_EVERY_MS = 10_000;
 
-interface Load {
-  queues: PartitionQueue[];
+/** What a sender needs of a partition's queue. */
+export interface BatchSource {
+  readonly ref: PartitionRef;
+  /** Returns the batch to send next, if one may be sent now. */
+  next(maxValueBytes: number): OutgoingBatch | undefined;
+  /** Records that the batch which `next` returned is being sent, and returns its bytes. */
+  startSending(batch: OutgoingBatch): [header: Buffer, records: Buffer];
+  /** Takes the broker's answer for a batch: its base offset, or the reason why it has none. */
+  answer(batch: OutgoingBatch, result: number | MetaqError): void;
+}
+
+interface ProduceRequest {
+  queues: BatchSource[];
   batches: OutgoingBatch[];
   partitions: PartitionRef[];
   body: Buffer[];
@@ -37,28 +48,30 @@ interface Load {
 
 /** Decides when the batches for one broker leave, and packs those of many partitions into each request. */
 export class BrokerSender {
-  readonly #context: Context;
+  readonly #cluster: BrokerLinks;
+  readonly #logger: Logger;
   readonly #brokerId: number;
   /** The queues that may have a batch to send, in the order of their turns. */
-  readonly #due = new Set<PartitionQueue>();
+  readonly #due = new Set<BatchSource>();
   #requests = 0;
   /** Appended since the last request left. */
   #freshBytes = 0;
-  #isScheduled = false;
+  readonly #schedule = coalesce(setImmediate, () => this.#dispatch(EAGER_REQUESTS));
   #reportedAtMs = Number.NEGATIVE_INFINITY;
 
-  constructor(context: Context, brokerId: number) {
-    this.#context = context;
+  constructor(cluster: BrokerLinks, brokerId: number, logger: Logger) {
+    this.#cluster = cluster;
+    this.#logger = logger;
     this.#brokerId = brokerId;
   }
 
   get outage(): MetaqError | undefined {
-    const link = this.#context.cluster.link(this.#brokerId);
+    const link = this.#cluster.link(this.#brokerId);
     return link.status === 'down' ? link.reason : undefined;
   }
 
   /** `queue` will be asked for its batches when this turn of the event loop ends. */
-  wake(queue: PartitionQueue): void {
+  wake(queue: BatchSource): void {
     this.#due.add(queue);
     this.#schedule();
   }
@@ -79,53 +92,42 @@ export class BrokerSender {
     if (code === 'NOT_LEADER' || nowMs - this.#reportedAtMs < REPORT_EVERY_MS) return;
     this.#reportedAtMs = nowMs;
     const brokerId = this.#brokerId;
-    this.#context.settings.logger.warn({ brokerId, code }, `Broker ${brokerId} refuses messages: ${message}`);
+    this.#logger.warn({ brokerId, code }, `Broker ${brokerId} refuses messages: ${message}`);
   }
-
-  #schedule(): void {
-    if (this.#isScheduled) return;
-    this.#isScheduled = true;
-    setImmediate(this.#onTurnEnd);
-  }
-
-  readonly #onTurnEnd = (): void => {
-    this.#isScheduled = false;
-    this.#dispatch(EAGER_REQUESTS);
-  };
 
   #dispatch(maxRequests: number): void {
-    const link = this.#context.cluster.link(this.#brokerId);
+    const link = this.#cluster.link(this.#brokerId);
     if (link.status !== 'up') return;
     while (this.#requests < maxRequests && this.#due.size > 0) {
-      const load = this.#load(link.greeting.maxMessageBytes);
-      if (load.batches.length > 0) this.#send(link.connection, load);
+      const request = this.#buildRequest(link.greeting.maxMessageBytes);
+      if (request.batches.length > 0) this.#send(link.connection, request);
     }
   }
 
-  #load(maxValueBytes: number): Load {
-    const load: Load = { queues: [], batches: [], partitions: [], body: [], bytes: 0 };
+  #buildRequest(maxValueBytes: number): ProduceRequest {
+    const request: ProduceRequest = { queues: [], batches: [], partitions: [], body: [], bytes: 0 };
     for (const queue of this.#due) {
       this.#due.delete(queue);
       for (let batch = queue.next(maxValueBytes); batch; batch = queue.next(maxValueBytes)) {
-        if (!hasRoom(load, batch)) {
+        if (!hasRoom(request, batch)) {
           this.#due.add(queue);
-          return load;
+          return request;
         }
-        const [header, records] = queue.depart(batch);
-        load.queues.push(queue);
-        load.batches.push(batch);
-        load.partitions.push(queue.ref);
-        load.body.push(header, records);
-        load.bytes += header.length + records.length;
+        const [header, records] = queue.startSending(batch);
+        request.queues.push(queue);
+        request.batches.push(batch);
+        request.partitions.push(queue.ref);
+        request.body.push(header, records);
+        request.bytes += header.length + records.length;
       }
     }
-    return load;
+    return request;
   }
 
-  #send(connection: Connection, load: Load): void {
+  #send(connection: Connection, request: ProduceRequest): void {
     this.#requests++;
     this.#freshBytes = 0;
-    const { queues, batches } = load;
+    const { queues, batches } = request;
     const answer = (resultAt: (index: number) => number | MetaqError): void => {
       this.#requests--;
       for (let index = 0; index < batches.length; index++) {
@@ -133,7 +135,7 @@ export class BrokerSender {
       }
       if (this.#due.size > 0) this.#schedule();
     };
-    connection.request('produce', { partitions: load.partitions }, load.body).then(
+    connection.request('produce', { partitions: request.partitions }, request.body).then(
       ({ reply }) => answer((index) => readResult(reply?.results?.[index])),
       (error: MetaqError) => answer(() => error),
     );
@@ -142,12 +144,12 @@ export class BrokerSender {
 }
 
 /** The batch's header is not counted: a broker allows for that much more. */
-function hasRoom({ batches, bytes }: Load, batch: OutgoingBatch): boolean {
+function hasRoom({ batches, bytes }: ProduceRequest, batch: OutgoingBatch): boolean {
   if (batches.length === 0) return true;
   return batches.length < MAX_BATCHES_PER_REQUEST && bytes + batch.bytes <= FULL_BATCH_BYTES;
 }
 
-export function readResult(result: number | WireError | undefined): number | MetaqError {
+function readResult(result: number | WireError | undefined): number | MetaqError {
   if (typeof result === 'number') return result;
   if (result) return fromWireError(result);
   return new MetaqError('BAD_FRAME', "The broker's reply has no result for a batch.", { outcome: 'unknown' });

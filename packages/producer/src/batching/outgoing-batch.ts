@@ -11,32 +11,42 @@ import {
   readRecordText,
   recordEnd,
 } from '@metaq/common/records';
-import type { Context } from '../context.ts';
 import type { SendResult } from '../message.ts';
-import type { HeldSend } from '../routing/held-sends.ts';
-import type { Recipient } from '../settling/batch-results.ts';
-import type { Deadline } from '../settling/deadlines.ts';
-import { aborted, failureOf } from '../settling/failures.ts';
-import { type Receipt, Receipts } from '../settling/receipts.ts';
-import { Packing } from './packing.ts';
+import { aborted, failureOf } from '../send-errors.ts';
+import { CompressedRecords } from './compressed-records.ts';
+import type { BatchingContext, BatchTransaction } from './context.ts';
+import { BatchPromises, type SeparatedMessage } from './results/batch-promises.ts';
+import type { Deadline } from './results/deadlines.ts';
+import type { ResultRecipient } from './results/send-batch-results.ts';
+import type { SendCallback } from './results/send-callback.ts';
 
 /** Messages that any partition may take. */
 export const MOVABLE = 0;
 /** Messages whose partition the caller or a selector named. */
-export const PINNED = 1;
+export const NAMED = 1;
 /** Messages whose partition the key layout named. */
 export const KEYED = 2;
 /** Messages of different lanes meet different fates in an outage, so they never share a batch. */
-export type Lane = typeof MOVABLE | typeof PINNED | typeof KEYED;
+export type Placement = typeof MOVABLE | typeof NAMED | typeof KEYED;
 
 /** Leaves room in a full request for four batches with their headers. */
 export const FULL_RECORDS_BYTES = FULL_BATCH_BYTES / 4 - 128;
 const BATCH_OVERHEAD_BYTES = 768;
 const MAX_LISTED_TAGS = 16;
-const NO_DOUBTS: readonly Partition[] = [];
+const NOWHERE: readonly Partition[] = [];
 
-export interface BatchPlan {
-  lane: Lane;
+/** A message that is in no batch, because it has no partition yet or was taken back from one. */
+export interface UnbatchedSend {
+  draft: RecordDraft;
+  number: number;
+  deadline: Deadline;
+  callback: SendCallback;
+  transaction: BatchTransaction | undefined;
+}
+
+export interface BatchOptions {
+  placement: Placement;
+  transaction: BatchTransaction | undefined;
   /** Of the key layout, in the keyed lane. */
   generation: number | undefined;
   deadline: Deadline;
@@ -46,7 +56,8 @@ export interface BatchPlan {
 
 /** Records on their way to a broker, from the first `add` until they are acknowledged or given up. */
 export class OutgoingBatch {
-  readonly lane: Lane;
+  readonly placement: Placement;
+  readonly transaction: BatchTransaction | undefined;
   readonly deadline: Deadline;
   /** Of the records. */
   bytes = 0;
@@ -58,32 +69,35 @@ export class OutgoingBatch {
   isInFlight = false;
   /** Whether no earlier batch was awaited when it last left. */
   wasFirst = false;
-  departures = 0;
+  attempts = 0;
   failures = 0;
   /** The partitions where an attempt may have stored it. */
-  doubts: readonly Partition[] = NO_DOUBTS;
+  maybeStoredIn: readonly Partition[] = NOWHERE;
 
-  readonly #context: Context;
+  readonly #context: BatchingContext;
   readonly #generation: number | undefined;
   readonly #firstNumber: number;
+  /** The batch's number in its transaction. It never changes, so a broker keeps one copy even if the sequence does. */
+  #part: number | undefined;
   #lastNumber: number;
   #records: Buffer;
-  #packing: Packing | undefined;
-  #receipts: Receipts;
+  #compressed: CompressedRecords | undefined;
+  #promises: BatchPromises;
   #tags: string[] | true | undefined;
   #largestValueBytes = 0;
   #hasSignals = false;
 
-  constructor(context: Context, { lane, generation, deadline, firstNumber, capacityBytes }: BatchPlan) {
+  constructor(context: BatchingContext, plan: BatchOptions) {
     this.#context = context;
-    this.lane = lane;
-    this.deadline = deadline;
-    this.#generation = generation;
-    this.#firstNumber = firstNumber;
-    this.#lastNumber = firstNumber;
-    this.#records = context.buffers.take(capacityBytes);
-    this.#receipts = new Receipts(context.ids);
-    context.ledger.charge(BATCH_OVERHEAD_BYTES);
+    this.placement = plan.placement;
+    this.transaction = plan.transaction;
+    this.deadline = plan.deadline;
+    this.#generation = plan.generation;
+    this.#firstNumber = plan.firstNumber;
+    this.#lastNumber = plan.firstNumber;
+    this.#records = context.buffers.take(plan.capacityBytes);
+    this.#promises = this.#newPromises();
+    context.pending.charge(BATCH_OVERHEAD_BYTES);
   }
 
   hasRoomFor(draft: RecordDraft): boolean {
@@ -91,11 +105,17 @@ export class OutgoingBatch {
   }
 
   accepts(draft: RecordDraft, number: number, deadline: Deadline): boolean {
-    return deadline === this.deadline && number > this.#lastNumber && this.hasRoomFor(draft);
+    return (
+      this.attempts === 0 && deadline === this.deadline && number > this.#lastNumber && this.hasRoomFor(draft)
+    );
   }
 
   /** Returns the message's promise, unless it comes with a recipient. */
-  add(draft: RecordDraft, number: number, recipient: Recipient | undefined): Promise<SendResult> | undefined {
+  add(
+    draft: RecordDraft,
+    number: number,
+    recipient: ResultRecipient | undefined,
+  ): Promise<SendResult> | undefined {
     const end = this.bytes + draft.bytes;
     if (end > this.#records.length) this.#grow(end);
     draft.write(this.#records, this.bytes, number - this.#firstNumber);
@@ -104,45 +124,46 @@ export class OutgoingBatch {
     if (draft.valueBytes > this.#largestValueBytes) this.#largestValueBytes = draft.valueBytes;
     if (draft.tag !== undefined) this.#noteTag(draft.tag);
     if (recipient?.signal) this.#hasSignals = true;
-    return this.#receipts.add(number, draft.id, recipient);
+    return this.#promises.add(number, draft.id, recipient);
   }
 
-  encode(sequence: number, lowestAwaited: number): [header: Buffer, records: Buffer] {
+  encode(brokerId: number, sequence: number, lowestAwaited: number): [header: Buffer, records: Buffer] {
     const records = this.#records.subarray(0, this.bytes);
-    const { isDelayed } = this.#context;
+    const { kind, settings } = this.#context;
     const fields: BatchFields = {
-      kind: isDelayed ? 'staging' : 'data',
-      recordCount: this.#receipts.numbers.length,
+      kind: kind === 'plain' ? 'data' : 'staging',
+      recordCount: this.#promises.numbers.length,
       producerId: this.#context.ids.producerId,
       firstNumber: this.#firstNumber,
       sequence,
       lowestAwaited,
-      extensions: isDelayed ? { ...this.#extensions(), delayed: true } : this.#extensions(),
+      extensions: this.#extensions(brokerId),
     };
-    if (isDelayed || this.#context.settings.compression === 'none')
+    if (kind === 'delayed' || settings.compression === 'none')
       return [encodeBatchHeader(fields, records), records];
     return this.#pack(records).encode(fields);
   }
 
   acknowledge(partition: Partition, baseOffset: number): void {
-    this.#receipts.acknowledge(partition, baseOffset);
+    this.transaction?.onStaged(partition);
+    this.#promises.acknowledge(partition, baseOffset);
     this.#settle();
   }
 
   fail(reason: MetaqError): void {
-    this.#receipts.fail(reason, this.#outcome);
+    this.#promises.fail(reason, this.#outcome);
     this.#settle(reason);
   }
 
   /** Its request has ended, so the socket is done with its bytes. */
-  land(): void {
+  onRequestEnded(): void {
     this.isInFlight = false;
     if (this.isSettled) this.#context.buffers.give(this.#records);
   }
 
   /** Whether records may be taken out: `partition` does not hold it, and is not about to. */
   isEditableFor(partition: Partition): boolean {
-    return !this.isInFlight && !this.doubts.includes(partition);
+    return !this.isInFlight && !this.maybeStoredIn.includes(partition);
   }
 
   collectKeys(keys: Set<string>): void {
@@ -152,102 +173,114 @@ export class OutgoingBatch {
     }
   }
 
-  withdrawKeys(keys: ReadonlySet<string | undefined>, reason: MetaqError): void {
-    this.#withdraw((position) =>
+  failKeys(keys: ReadonlySet<string | undefined>, reason: MetaqError): void {
+    this.#failMatching((position) =>
       keys.has(readRecordText(this.#records, position, HAS_KEY)) ? reason : undefined,
     );
   }
 
   /** Ends a batch that is stored nowhere, and gives its messages to `take`, which must copy what it keeps. */
-  recall(take: (send: HeldSend) => void): void {
-    const { deadline } = this;
+  recall(take: (send: UnbatchedSend) => void): void {
+    const { deadline, transaction } = this;
     let position = 0;
-    for (const { number, waiter } of this.#receipts.separate()) {
-      take({ draft: RecordDraft.of(this.#records, position), options: undefined, number, deadline, waiter });
+    for (const { number, callback } of this.#promises.separate()) {
+      take({ draft: RecordDraft.of(this.#records, position), number, deadline, callback, transaction });
       position = recordEnd(this.#records, position);
     }
-    this.#receipts = new Receipts(this.#context.ids);
+    this.#promises = this.#newPromises();
     this.bytes = 0;
     this.#settle();
   }
 
   /** A broker refuses a whole batch for one message over its limit. */
-  withdrawLargerThan(maxValueBytes: number): void {
+  failLargerThan(maxValueBytes: number): void {
     if (this.#largestValueBytes <= maxValueBytes) return;
     this.#largestValueBytes = maxValueBytes;
-    this.#withdraw((position) => {
+    this.#failMatching((position) => {
       const length =
-        readRecordBytes(this.#records, position).length - (this.#context.isDelayed ? DUE_BYTES : 0);
+        readRecordBytes(this.#records, position).length - (this.#context.kind === 'delayed' ? DUE_BYTES : 0);
       return length > maxValueBytes ? messageTooLarge(length, maxValueBytes) : undefined;
     });
   }
 
   /** Fails the aborted sends. Where it is too late to take a message out, only the waiting ends. */
   dropAborted(partition: Partition): void {
+    if (this.transaction?.failure && !this.isSettled) this.fail(this.transaction.failure);
     if (!this.#hasSignals || this.isSettled) return;
-    const receipts = this.#receipts;
+    const promises = this.#promises;
     const reasonAt = (index: number): MetaqError | undefined => {
-      const signal = receipts.waiterAt(index)?.signal;
+      const signal = promises.callbackAt(index)?.signal;
       return signal?.aborted ? aborted(signal) : undefined;
     };
     if (this.isEditableFor(partition)) {
-      this.#withdraw((_, index) => reasonAt(index));
+      this.#failMatching((_, index) => reasonAt(index));
       return;
     }
-    for (const index of receipts.numbers.keys()) {
+    for (const index of promises.numbers.keys()) {
       const reason = reasonAt(index);
-      if (reason) receipts.waiterAt(index)?.settle(failureOf(reason, 'unknown', receipts.idAt(index)));
+      if (reason) promises.callbackAt(index)?.settle(failureOf(reason, this.#outcome, promises.idAt(index)));
     }
   }
 
   /** Fails the records for which `judge` has a reason, and closes up the rest. */
-  #withdraw(judge: (position: number, index: number) => MetaqError | undefined): void {
+  #failMatching(decide: (position: number, index: number) => MetaqError | undefined): void {
     const reasons: (MetaqError | undefined)[] = [];
     for (let position = 0; position < this.bytes; position = recordEnd(this.#records, position)) {
-      reasons.push(judge(position, reasons.length));
+      reasons.push(decide(position, reasons.length));
     }
     if (!reasons.some(Boolean)) return;
 
-    const { ids, ledger } = this.#context;
-    const receipts = this.#receipts.separate();
-    this.#receipts = new Receipts(ids);
+    const { ids, pending } = this.#context;
+    const promises = this.#promises.separate();
+    this.#promises = this.#newPromises();
     this.bytes = 0;
     let position = 0;
     for (const [index, reason] of reasons.entries()) {
-      const { number, id, waiter } = receipts[index] as Receipt;
+      const { number, id, callback } = promises[index] as SeparatedMessage;
       const end = recordEnd(this.#records, position);
       if (reason) {
-        waiter.settle(failureOf(reason, this.#outcome, id ?? ids.of(number)));
-        ledger.settle([number], end - position, reason);
+        callback.settle(failureOf(reason, this.#outcome, id ?? ids.of(number)));
+        pending.settle([number], end - position, reason, this.transaction);
       } else {
         this.bytes += this.#records.copy(this.#records, this.bytes, position, end);
-        this.#receipts.add(number, id, waiter);
+        this.#promises.add(number, id, callback);
       }
       position = end;
     }
     if (this.bytes === 0) this.#settle();
   }
 
+  #newPromises(): BatchPromises {
+    return new BatchPromises(
+      this.#context.ids,
+      this.#context.kind === 'plain',
+      this.transaction !== undefined,
+    );
+  }
+
+  /** A failed message aborts its transaction, so it is never delivered even if a broker has staged it. */
   get #outcome(): Outcome {
-    return this.isInFlight || this.doubts.length > 0 ? 'unknown' : 'not-written';
+    return !this.transaction && (this.isInFlight || this.maybeStoredIn.length > 0)
+      ? 'unknown'
+      : 'not-written';
   }
 
   #settle(failure?: MetaqError): void {
-    const { buffers, ledger } = this.#context;
+    const { buffers, pending } = this.#context;
     this.isSettled = true;
     if (!this.isInFlight) buffers.give(this.#records);
-    ledger.charge(-BATCH_OVERHEAD_BYTES - (this.#packing?.ownBytes ?? 0));
-    ledger.settle(this.#receipts.numbers, this.bytes, failure);
+    pending.charge(-BATCH_OVERHEAD_BYTES - (this.#compressed?.ownBytes ?? 0));
+    pending.settle(this.#promises.numbers, this.bytes, failure, this.transaction);
   }
 
   /** A batch that has left takes no more records, so one of the same size is the same. */
-  #pack(records: Buffer): Packing {
-    if (this.#packing?.unpackedBytes === records.length) return this.#packing;
-    const { ledger, settings } = this.#context;
-    const packing = new Packing(settings.compression, records);
-    ledger.charge(packing.ownBytes - (this.#packing?.ownBytes ?? 0));
-    this.#packing = packing;
-    return packing;
+  #pack(records: Buffer): CompressedRecords {
+    if (this.#compressed?.unpackedBytes === records.length) return this.#compressed;
+    const { pending, settings } = this.#context;
+    const compressed = new CompressedRecords(settings.compression, records);
+    pending.charge(compressed.ownBytes - (this.#compressed?.ownBytes ?? 0));
+    this.#compressed = compressed;
+    return compressed;
   }
 
   #grow(neededBytes: number): void {
@@ -264,12 +297,17 @@ export class OutgoingBatch {
     if (this.#tags.push(tag) > MAX_LISTED_TAGS) this.#tags = true;
   }
 
-  #extensions(): BatchExtensions | undefined {
-    const generation = this.#generation;
-    const tags = this.#tags;
-    const { via } = this.#context.settings;
-    if (via) return { via, ...(generation !== undefined && { generation }), ...(tags && { tags }) };
-    if (generation === undefined) return tags && { tags };
-    return tags ? { generation, tags } : { generation };
+  #extensions(brokerId: number): BatchExtensions | undefined {
+    const { kind, settings } = this.#context;
+    const extensions: BatchExtensions = {};
+    if (settings.via) extensions.via = settings.via;
+    if (this.#generation !== undefined) extensions.generation = this.#generation;
+    if (this.#tags) extensions.tags = this.#tags;
+    if (kind === 'delayed') extensions.delayed = true;
+    if (this.transaction) {
+      this.#part ??= this.transaction.nextPart();
+      extensions.transaction = this.transaction.onSending(brokerId, this.#part);
+    }
+    return Object.keys(extensions).length > 0 ? extensions : undefined;
   }
 }

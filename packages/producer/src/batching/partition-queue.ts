@@ -8,36 +8,43 @@ import {
   parsePartition,
 } from '@metaq/common/protocol';
 import type { RecordDraft } from '@metaq/common/records';
-import type { Context } from '../context.ts';
-import { DirectCluster } from '../direct/direct-cluster.ts';
 import type { SendResult } from '../message.ts';
-import type { HeldSend } from '../routing/held-sends.ts';
-import type { Recipient } from '../settling/batch-results.ts';
-import type { Deadline } from '../settling/deadlines.ts';
-import { mayBeStaleRoute, overtaken } from '../settling/failures.ts';
-import { BrokerSender } from './broker-sender.ts';
-import { FULL_RECORDS_BYTES, KEYED, type Lane, MOVABLE, OutgoingBatch } from './outgoing-batch.ts';
+import { explainTransactionRefusal, mayBeStaleRoute, overtaken } from '../send-errors.ts';
+import type { BatchSource, BrokerSender } from './broker-sender.ts';
+import type { BatchingContext, BatchTransaction } from './context.ts';
+import {
+  FULL_RECORDS_BYTES,
+  KEYED,
+  MOVABLE,
+  OutgoingBatch,
+  type Placement,
+  type UnbatchedSend,
+} from './outgoing-batch.ts';
+import type { Deadline } from './results/deadlines.ts';
+import type { ResultRecipient } from './results/send-batch-results.ts';
 
 /** What a queue needs of its topic. */
-export interface QueueTopic {
+export interface QueueOwner {
   readonly id: number;
   readonly localIds: ReadonlyMap<number, number> | undefined;
   /** The sequence number of a new queue's first batch. */
   readonly firstSequence: number;
+  senderFor(brokerId: number): BrokerSender;
   keyGenerationFor(partition: Partition): number | undefined;
   /** Takes a keyed message back, to be routed anew. */
-  takeBack(send: HeldSend): void;
+  takeBack(send: UnbatchedSend): void;
   /** The partition has sealed, and takes no more of the keyed batches that it has been getting. */
   onKeysMoved(partition: Partition): void;
   onKeysExpired(keys: ReadonlySet<string>): void;
   /** Batches have left the partition's queue. */
   onSettled(partition: Partition): void;
   /** The queue has paused or resumed, or may have batches to give away. */
-  review(): void;
+  scheduleUpdate(): void;
 }
 
 const FIRST_PAUSE_MS = 20;
 const MAX_PAUSE_MS = 1000;
+const POSTPONEMENT_MS = 100;
 /** A deadline that falls during a retry waits this long for its answer, which may make the outcome certain. */
 const LAST_ANSWER_MS = 1000;
 
@@ -48,15 +55,16 @@ const MAX_STALE_ATTEMPTS = 3;
  * One partition's batches, in order. The broker takes each sequence once and only in turn, so after any failure
  * the queue lets all its requests end, and then sends every awaited batch again from the lowest.
  */
-export class PartitionQueue {
+export class PartitionQueue implements BatchSource {
   readonly partition: Partition;
   readonly brokerId: number;
   readonly #index: number;
-  readonly #context: Context;
-  readonly #topic: QueueTopic;
+  readonly #context: BatchingContext;
+  readonly #topic: QueueOwner;
   readonly #sender: BrokerSender;
-  /** By lane, the waiting batch that still takes messages. */
-  readonly #open: (OutgoingBatch | undefined)[] = [undefined, undefined, undefined];
+  /** The transactions whose batches are skipped until `#postponement` fires, because the partition is about to seal. */
+  readonly #postponed = new Set<BatchTransaction | undefined>();
+  #postponement: NodeJS.Timeout | undefined;
   /** Those that have never left for this partition. */
   #waiting: OutgoingBatch[] = [];
   /** Those that have, by rising sequence. */
@@ -72,7 +80,7 @@ export class PartitionQueue {
   /** A batch fell into doubt while a replica stood by. It may lead alone by now, and still has the answer. */
   #awaitsTakeover = false;
 
-  constructor(context: Context, topic: QueueTopic, partition: Partition) {
+  constructor(context: BatchingContext, topic: QueueOwner, partition: Partition) {
     const { brokerId, index } = parsePartition(partition);
     this.partition = partition;
     this.brokerId = brokerId;
@@ -80,8 +88,7 @@ export class PartitionQueue {
     this.#context = context;
     this.#topic = topic;
     this.#nextSequence = topic.firstSequence;
-    this.#sender = context.senders.get(brokerId) ?? new BrokerSender(context, brokerId);
-    context.senders.set(brokerId, this.#sender);
+    this.#sender = topic.senderFor(brokerId);
   }
 
   get ref(): PartitionRef {
@@ -105,33 +112,34 @@ export class PartitionQueue {
   }
 
   /** Why nothing is being stored here, if a reason is known. */
-  get trouble(): MetaqError | undefined {
+  get problem(): MetaqError | undefined {
     return this.#sender.outage ?? (this.#pause || !this.isEmpty ? this.#refusal : undefined);
   }
 
   /** Whether a movable batch is open here, with room for `draft`. */
   isFilling(draft: RecordDraft): boolean {
-    return this.#open[MOVABLE]?.hasRoomFor(draft) ?? false;
+    return this.#waiting.findLast(({ placement }) => placement === MOVABLE)?.hasRoomFor(draft) ?? false;
   }
 
   /** Returns the message's promise, unless it comes with a recipient. */
   append(
-    lane: Lane,
+    placement: Placement,
     draft: RecordDraft,
     number: number,
     deadline: Deadline,
-    recipient: Recipient | undefined,
+    recipient: ResultRecipient | undefined,
+    transaction: BatchTransaction | undefined,
   ): Promise<SendResult> | undefined {
-    let batch = this.#open[lane];
+    let batch = this.#lastWaiting(placement, transaction);
     if (batch === undefined || !batch.accepts(draft, number, deadline)) {
       batch = new OutgoingBatch(this.#context, {
-        lane,
-        generation: lane === KEYED ? this.#topic.keyGenerationFor(this.partition) : undefined,
+        placement,
+        transaction,
+        generation: placement === KEYED ? this.#topic.keyGenerationFor(this.partition) : undefined,
         deadline,
         firstNumber: number,
         capacityBytes: Math.max(draft.bytes, this.#expectedBytes(batch, draft)),
       });
-      this.#open[lane] = batch;
       this.#waiting.push(batch);
       this.#sender.wake(this);
     }
@@ -148,7 +156,7 @@ export class PartitionQueue {
   }
 
   /** Hands each batch that may leave this partition to the queue that `targetFor` finds for it, if any. */
-  evacuate(targetFor: (batch: OutgoingBatch) => PartitionQueue | undefined): void {
+  moveBatches(targetFor: (batch: OutgoingBatch) => PartitionQueue | undefined): void {
     this.#keepOnly((batch) => {
       const target = this.#mayMove(batch) ? targetFor(batch) : undefined;
       target?.adopt(batch);
@@ -159,19 +167,22 @@ export class PartitionQueue {
   /** Gives the topic back the keyed messages that have never left. */
   recallUnsentKeys(): void {
     const unsent = this.#waiting.filter(isKeyed);
+    // A postponed batch may be stored already. The broker must then answer for these batches, in their order.
+    if (unsent.some(({ maybeStoredIn }) => maybeStoredIn.length > 0)) return;
     for (const batch of unsent) batch.recall((send) => this.#topic.takeBack(send));
     if (unsent.length > 0) this.#dropSettled();
   }
 
-  /** The batch to send next, if one may leave now. */
   next(maxValueBytes: number): OutgoingBatch | undefined {
     while (this.#pause === undefined && !this.#isRewinding) {
       const lowest = this.#awaited[0]?.sequence ?? this.#nextSequence;
       const batch =
-        this.#awaited.find(isAtRest) ??
-        (this.#nextSequence - lowest < MAX_AWAITED_BATCHES ? this.#waiting[0] : undefined);
+        this.#awaited.find(needsResending) ??
+        (this.#nextSequence - lowest < MAX_AWAITED_BATCHES
+          ? this.#waiting.find(({ transaction }) => !this.#postponed.has(transaction))
+          : undefined);
       if (!batch?.isEditableFor(this.partition)) return batch;
-      batch.withdrawLargerThan(maxValueBytes);
+      batch.failLargerThan(maxValueBytes);
       batch.dropAborted(this.partition);
       if (!batch.isSettled) return batch;
       this.#dropSettled();
@@ -179,25 +190,22 @@ export class PartitionQueue {
     return undefined;
   }
 
-  /** Notes that the batch which `next` gave is leaving, and returns what to send. */
-  depart(batch: OutgoingBatch): [header: Buffer, records: Buffer] {
+  startSending(batch: OutgoingBatch): [header: Buffer, records: Buffer] {
     if (batch.sequence === undefined) {
       batch.sequence = this.#nextSequence++;
-      this.#waiting.shift();
+      this.#waiting.splice(this.#waiting.indexOf(batch), 1);
       this.#awaited.push(batch);
-      if (this.#open[batch.lane] === batch) this.#open[batch.lane] = undefined;
       this.#lastBatchBytes = batch.bytes;
     }
     batch.isInFlight = true;
-    batch.departures++;
+    batch.attempts++;
     batch.wasFirst = this.#awaited[0] === batch;
     this.#inFlight++;
-    return batch.encode(batch.sequence, this.#awaited[0]?.sequence ?? batch.sequence);
+    return batch.encode(this.brokerId, batch.sequence, this.#awaited[0]?.sequence ?? batch.sequence);
   }
 
-  /** Takes the base offset of a batch that had left, or the reason why there is none. */
   answer(batch: OutgoingBatch, result: number | MetaqError): void {
-    batch.land();
+    batch.onRequestEnded();
     if (typeof result !== 'number') this.#onFailure(batch, result);
     else {
       this.#pauses = 0;
@@ -205,16 +213,19 @@ export class PartitionQueue {
       this.#awaitsTakeover = false;
       if (!batch.isSettled) batch.acknowledge(this.partition, result);
     }
-    const place = batch.isSettled ? this.#awaited.indexOf(batch) : -1;
-    if (place === 0) this.#awaited.shift();
-    else if (place > 0) this.#awaited.splice(place, 1);
-    if (place >= 0) this.#topic.onSettled(this.partition);
-    if (--this.#inFlight === 0) this.#isRewinding = false;
+    const index = batch.isSettled ? this.#awaited.indexOf(batch) : -1;
+    if (index === 0) this.#awaited.shift();
+    else if (index > 0) this.#awaited.splice(index, 1);
+    if (index >= 0) this.#topic.onSettled(this.partition);
+    if (--this.#inFlight === 0) {
+      this.#isRewinding = false;
+      if (this.#postponed.size > 0) this.#requeuePostponed();
+    }
     this.wake();
   }
 
   wake(): void {
-    if (this.#waiting.length > 0 || this.#awaited.some(isAtRest)) this.#sender.wake(this);
+    if (this.#waiting.length > 0 || this.#awaited.some(needsResending)) this.#sender.wake(this);
   }
 
   /** Fails what is overdue, and with it whatever has the same keys and has not left. */
@@ -222,17 +233,17 @@ export class PartitionQueue {
     if (this.isEmpty) return;
     const overdue = this.#batches().filter((batch) => giveUpAtMs(batch) <= nowMs);
     if (overdue.length === 0) return;
-    const cause = this.trouble ?? `Broker ${this.brokerId} has not answered.`;
+    const cause = this.problem ?? `Broker ${this.brokerId} has not answered.`;
     const reason = this.#context.deadlines.expired(cause);
     const keys = new Set<string>();
     for (const batch of overdue) {
-      if (batch.lane !== MOVABLE) batch.collectKeys(keys);
+      if (batch.placement !== MOVABLE && !batch.transaction) batch.collectKeys(keys);
       batch.fail(reason);
     }
     if (keys.size > 0) this.#topic.onKeysExpired(keys);
     const overtaking = overtaken();
     for (const batch of keys.size > 0 ? this.#batches() : []) {
-      if (!batch.isSettled && batch.isEditableFor(this.partition)) batch.withdrawKeys(keys, overtaking);
+      if (!batch.isSettled && batch.isEditableFor(this.partition)) batch.failKeys(keys, overtaking);
     }
     this.#dropSettled();
     this.wake();
@@ -246,6 +257,7 @@ export class PartitionQueue {
 
   close(reason: MetaqError): void {
     clearTimeout(this.#pause);
+    clearTimeout(this.#postponement);
     this.failAll(reason);
   }
 
@@ -264,18 +276,40 @@ export class PartitionQueue {
       this.#topic.onKeysMoved(this.partition);
       return;
     }
-    if (error.outcome === 'unknown' && !batch.doubts.includes(this.partition)) {
-      batch.doubts = [...batch.doubts, this.partition];
+    if (error.code === 'SEAL_PENDING') {
+      this.#refusal = error;
+      this.#postponed.add(batch.transaction);
+      return;
     }
-    this.#awaitsTakeover ||= batch.doubts.length > 0 && this.#context.cluster.hasStandby(this.brokerId);
-    this.#topic.review();
+    if (error.outcome === 'unknown' && !batch.maybeStoredIn.includes(this.partition)) {
+      batch.maybeStoredIn = [...batch.maybeStoredIn, this.partition];
+    }
+    this.#awaitsTakeover ||=
+      batch.maybeStoredIn.length > 0 && this.#context.cluster.hasStandby(this.brokerId);
+    this.#topic.scheduleUpdate();
     // The link has its own backoff, and a batch that only followed a refused one says nothing new.
     if (error.code === 'CONNECTION_LOST' || (error.code === 'OUT_OF_SEQUENCE' && !batch.wasFirst)) return;
     batch.failures++;
     const mayFitElsewhere =
-      batch.lane === MOVABLE && mayBeStaleRoute(error) && batch.failures < MAX_STALE_ATTEMPTS;
+      batch.placement === MOVABLE && mayBeStaleRoute(error) && batch.failures < MAX_STALE_ATTEMPTS;
     if (error.retriable || mayFitElsewhere) this.#pauseFor(error);
-    else batch.fail(error);
+    else batch.fail(batch.transaction ? explainTransactionRefusal(error, this.brokerId) : error);
+  }
+
+  /**
+   * A broker that is about to seal refuses new transactions until the older ones have ended, and those may have batches
+   * behind theirs in this queue. So the refused batches give up their sequence numbers, and keep their own order.
+   */
+  #requeuePostponed(): void {
+    const refused = this.#awaited.filter(({ transaction }) => this.#postponed.has(transaction));
+    for (const batch of refused) batch.sequence = undefined;
+    this.#awaited = this.#awaited.filter(({ sequence }) => sequence !== undefined);
+    this.#waiting.unshift(...refused);
+    this.#postponement ??= setTimeout(() => {
+      this.#postponement = undefined;
+      this.#postponed.clear();
+      this.wake();
+    }, POSTPONEMENT_MS);
   }
 
   #pauseFor(refusal: MetaqError): void {
@@ -285,27 +319,35 @@ export class PartitionQueue {
     this.#pause = setTimeout(
       () => {
         this.#pause = undefined;
-        this.#topic.review();
+        this.#topic.scheduleUpdate();
       },
       backoffMs(++this.#pauses, FIRST_PAUSE_MS, MAX_PAUSE_MS),
     );
   }
 
   #mayMove(batch: OutgoingBatch): boolean {
-    if (batch.lane !== MOVABLE || batch.isInFlight) return false;
-    if (!batch.doubts.includes(this.partition)) return true;
-    const { cluster } = this.#context;
-    if (this.#awaitsTakeover || (cluster instanceof DirectCluster && cluster.isSearchingFor(this.brokerId)))
-      return false;
+    if (batch.placement !== MOVABLE || batch.isInFlight) return false;
+    if (!batch.maybeStoredIn.includes(this.partition)) return true;
+    const { cluster, kind, settings } = this.#context;
+    // A delayed or transactional message must be delivered once only, so it waits for the broker that may have it.
+    if (kind !== 'plain' || this.#awaitsTakeover || cluster.isSearchingFor(this.brokerId)) return false;
     // A broker that still answers gets one more chance to say that it has the batch.
-    const isPastAsking = this.#sender.outage !== undefined || batch.failures > 1;
-    return this.#context.settings.onUnknown === 'reroute' && isPastAsking;
+    const hasGivenUpAsking = this.#sender.outage !== undefined || batch.failures > 1;
+    return settings.onUnknown === 'reroute' && hasGivenUpAsking;
   }
 
   /** A new batch will probably be like the one before it. A large message says nothing of the next. */
   #expectedBytes(previous: OutgoingBatch | undefined, draft: RecordDraft): number {
-    const bytes = previous?.bytes ?? this.#lastBatchBytes;
+    const bytes = previous?.bytes ?? (this.#waiting.length < MAX_AWAITED_BATCHES ? this.#lastBatchBytes : 0);
     return bytes > FULL_RECORDS_BYTES || 2 * draft.bytes > FULL_RECORDS_BYTES ? 0 : bytes;
+  }
+
+  #lastWaiting(placement: Placement, transaction: BatchTransaction | undefined): OutgoingBatch | undefined {
+    for (let index = this.#waiting.length - 1; index >= 0; index--) {
+      const batch = this.#waiting[index] as OutgoingBatch;
+      if (batch.placement === placement && batch.transaction === transaction) return batch;
+    }
+    return undefined;
   }
 
   #batches(): OutgoingBatch[] {
@@ -319,22 +361,18 @@ export class PartitionQueue {
 
   #keepOnly(stays: (batch: OutgoingBatch) => boolean): void {
     this.#awaited = this.#awaited.filter(stays);
-    this.#waiting = this.#waiting.filter((batch) => {
-      if (stays(batch)) return true;
-      if (this.#open[batch.lane] === batch) this.#open[batch.lane] = undefined;
-      return false;
-    });
+    this.#waiting = this.#waiting.filter(stays);
   }
 }
 
 function isKeyed(batch: OutgoingBatch): boolean {
-  return batch.lane === KEYED;
+  return batch.placement === KEYED;
 }
 
-function isAtRest(batch: OutgoingBatch): boolean {
+function needsResending(batch: OutgoingBatch): boolean {
   return !batch.isInFlight;
 }
 
-function giveUpAtMs({ deadline, isInFlight, departures }: OutgoingBatch): number {
-  return deadline.atMs + (isInFlight && departures > 1 ? LAST_ANSWER_MS : 0);
+function giveUpAtMs({ deadline, isInFlight, attempts }: OutgoingBatch): number {
+  return deadline.atMs + (isInFlight && attempts > 1 ? LAST_ANSWER_MS : 0);
 }

@@ -1,7 +1,7 @@
 import type { Cluster, TopicRoute } from '@metaq/common/client';
 import { KeyHistory, MetaqError, type Partition, slotOf } from '@metaq/common/protocol';
 import type { PartitionQueue } from '../batching/partition-queue.ts';
-import { KeyPinning } from './key-pinning.ts';
+import { KeyLayoutLookup } from './key-layout-lookup.ts';
 import { SlotRoutes } from './slot-routes.ts';
 import type { SlotTable } from './slot-table.ts';
 
@@ -9,13 +9,13 @@ import type { SlotTable } from './slot-table.ts';
 export class KeyRouting {
   /** Absent until the layout is known. */
   slots: SlotRoutes | undefined;
-  readonly #pinning: KeyPinning;
+  readonly #layoutLookup: KeyLayoutLookup;
   readonly #queueOf: (partition: Partition) => PartitionQueue;
   #queuesBySlot: SlotTable<PartitionQueue | undefined> | undefined;
 
   /** `onNews` means that `update` may now get further. */
-  constructor(cluster: Cluster, queueOf: (partition: Partition) => PartitionQueue, onNews: () => void) {
-    this.#pinning = new KeyPinning(cluster, onNews);
+  constructor(cluster: Cluster, queueOf: (partition: Partition) => PartitionQueue, onChange: () => void) {
+    this.#layoutLookup = new KeyLayoutLookup(cluster, onChange);
     this.#queueOf = queueOf;
   }
 
@@ -26,7 +26,7 @@ export class KeyRouting {
 
   /** Gives the reason why no key will be routed, or a sentence about why some are not yet. */
   update(route: TopicRoute, queues: Iterable<PartitionQueue>): MetaqError | string | undefined {
-    const layout = this.#pinning.survey(route);
+    const layout = this.#layoutLookup.check(route);
     if (typeof layout === 'string' || layout instanceof MetaqError) return layout;
     const history = KeyHistory.of(layout);
     const slots = this.slots ?? new SlotRoutes(history);

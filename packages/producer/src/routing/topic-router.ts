@@ -1,41 +1,29 @@
-import { queueMicrotask } from '@metaq/common/async';
+import { coalesce, queueMicrotask } from '@metaq/common/async';
 import { type HealthProblem, isAccessFailure, type TopicRoute } from '@metaq/common/client';
-import {
-  MAX_MESSAGE_BYTES,
-  MetaqError,
-  messageOf,
-  type Partition,
-  type PartitionRef,
-  quote,
-} from '@metaq/common/protocol';
+import { MAX_MESSAGE_BYTES, MetaqError, messageOf, type Partition, quote } from '@metaq/common/protocol';
 import type { RecordDraft } from '@metaq/common/records';
-import { KEYED, type Lane, MOVABLE, PINNED } from '../batching/outgoing-batch.ts';
-import { PartitionQueue, type QueueTopic } from '../batching/partition-queue.ts';
-import type { Context } from '../context.ts';
-import { DirectCluster, needsZooKeeper, withZooKeeper } from '../direct/direct-cluster.ts';
-import { DirectDiscovery } from '../direct/direct-discovery.ts';
+import type { BrokerSender } from '../batching/broker-sender.ts';
+import type { BatchingContext, BatchTransaction } from '../batching/context.ts';
+import { KEYED, MOVABLE, NAMED, type Placement, type UnbatchedSend } from '../batching/outgoing-batch.ts';
+import { PartitionQueue, type QueueOwner } from '../batching/partition-queue.ts';
+import type { Deadline } from '../batching/results/deadlines.ts';
+import { callbackOf, type ResultRecipient } from '../batching/results/send-batch-results.ts';
+import { PromiseCallback } from '../batching/results/send-callback.ts';
 import type { MessageFields, SendResult } from '../message.ts';
 import type { ProducerSettings } from '../options.ts';
-import { type Recipient, waiterOf } from '../settling/batch-results.ts';
-import type { Deadline } from '../settling/deadlines.ts';
-import { PromiseWaiter } from '../settling/waiter.ts';
-import type { Discovery } from './discovery.ts';
-import { type HeldSend, HeldSends } from './held-sends.ts';
+import { AvailablePartitions } from './available-partitions.ts';
+import type { ClusterView, Discovery } from './discovery/discovery.ts';
 import { KeyRouting } from './key-routing.ts';
-import { Rotation } from './rotation.ts';
-import { TopicDiscovery } from './topic-discovery.ts';
+import { UnroutedSends } from './unrouted-sends.ts';
 
-/** Where a message goes, for a sender that makes its own batches. */
-export interface Destination {
-  partition: Partition;
-  brokerId: number;
-  ref: PartitionRef;
-  /** Of the key layout, if that chose it. */
-  generation: number | undefined;
+export interface RoutingContext extends BatchingContext {
+  readonly cluster: ClusterView;
+  /** Returns the one sender for a broker, which all topics and kinds of message share. */
+  senderFor(brokerId: number): BrokerSender;
 }
 
 /** A call of `partitions` that has no answer yet. */
-interface Lookup {
+interface PartitionsCall {
   deadline: Deadline;
   resolve(partitions: Partition[]): void;
   reject(error: MetaqError): void;
@@ -47,53 +35,47 @@ interface Lookup {
  * What it knows changes only in `#update`, which then offers every held send its place. So a new send never
  * overtakes a held one that is routed in the same way.
  */
-export class TopicRouter implements QueueTopic {
+export class TopicRouter implements QueueOwner {
   id = 0;
   localIds: TopicRoute['localIds'];
   /** No broker of the topic takes a larger value. */
   maxValueBytes = MAX_MESSAGE_BYTES;
-  /** Rises whenever a message might be routed otherwise than before. */
-  revision = 0;
   readonly firstSequence: number;
+  /** Call this when anything has changed that may affect where messages go. */
+  readonly scheduleUpdate = coalesce(queueMicrotask, () => this.#update());
 
-  readonly #context: Context;
+  readonly #context: RoutingContext;
   readonly #name: string;
   readonly #selector: ProducerSettings['selector'];
   readonly #onUnused: () => void;
   readonly #discovery: Discovery;
-  readonly #held: HeldSends;
-  readonly #rotation = new Rotation();
+  readonly #unrouted: UnroutedSends;
+  readonly #available = new AvailablePartitions();
   readonly #queues = new Map<Partition, PartitionQueue>();
   /** Made by the first keyed send. */
   #keys: KeyRouting | undefined;
-  #lookups: Lookup[] = [];
+  #partitionsCalls: PartitionsCall[] = [];
   #route: TopicRoute | undefined;
   #writable = new Map<Partition, PartitionQueue>();
   #keyRefusal: MetaqError | undefined;
   /** Why sends are being held. */
-  #obstacle: string | MetaqError = '';
-  #isReviewDue = false;
+  #waitReason: string | MetaqError = '';
   #isClosed = false;
 
   /** `onUnused` is called when the topic does not exist and nothing is unsettled. It should close the router. */
-  constructor(context: Context, name: string, firstSequence: number, onUnused: () => void) {
+  constructor(context: RoutingContext, name: string, firstSequence: number, onUnused: () => void) {
     this.firstSequence = firstSequence;
     this.#context = context;
     this.#name = name;
     this.#selector = context.settings.selector;
     this.#onUnused = onUnused;
-    const { cluster } = context;
-    const onNews = (): void => this.review();
-    this.#discovery =
-      cluster instanceof DirectCluster
-        ? new DirectDiscovery(cluster, name, onNews)
-        : new TopicDiscovery(cluster, name, onNews);
-    this.#held = new HeldSends(context);
-    this.review();
+    this.#discovery = context.cluster.discover(name, this.scheduleUpdate);
+    this.#unrouted = new UnroutedSends(context);
+    this.scheduleUpdate();
   }
 
   get isWaitedFor(): boolean {
-    return !this.#held.isEmpty || this.#lookups.length > 0;
+    return !this.#unrouted.isEmpty || this.#partitionsCalls.length > 0;
   }
 
   /** Whether closing it would fail nothing. */
@@ -113,91 +95,69 @@ export class TopicRouter implements QueueTopic {
     draft: RecordDraft,
     value: unknown,
     options: MessageFields | undefined,
-    recipient: Recipient | undefined,
+    recipient: ResultRecipient | undefined,
+    transaction?: BatchTransaction,
   ): Promise<SendResult> | undefined {
-    const lane = this.#laneOf(draft, options);
-    if (lane !== MOVABLE && draft.key !== undefined && this.#context.settings.brokers)
-      throw needsZooKeeper('A message with a key');
-    const queue = this.#choose(lane, draft, value, options);
-    const number = this.#context.ledger.admit(draft.bytes);
+    const placement = this.#placementOf(draft, options);
+    if (placement !== MOVABLE && draft.key !== undefined)
+      this.#context.cluster.withZooKeeper('A message with a key');
+    const queue = this.#choose(placement, draft, value, options);
+    const number = this.#context.pending.admit(draft.bytes, transaction !== undefined);
     const deadline = this.#context.deadlines.next();
-    if (queue) return queue.append(lane, draft, number, deadline, recipient);
+    if (queue) return queue.append(placement, draft, number, deadline, recipient, transaction);
 
-    if (this.#held.isEmpty) this.review();
-    if (lane === KEYED) this.#wantKeys();
-    const own = recipient ? undefined : new PromiseWaiter();
-    this.#held.add({ draft, options, number, deadline, waiter: own ?? waiterOf(recipient as Recipient) });
+    if (this.#unrouted.isEmpty) this.scheduleUpdate();
+    if (placement === KEYED) this.#wantKeys();
+    const own = recipient ? undefined : new PromiseCallback(transaction !== undefined);
+    const callback = own ?? callbackOf(recipient as ResultRecipient);
+    this.#unrouted.add({ draft, options, number, deadline, callback, transaction });
     return own?.promise;
   }
 
-  /** Routes messages as `send` would now. Good for one `revision`, in which equal destinations are one object. */
-  locator(): (draft: RecordDraft, options: MessageFields | undefined) => Destination | undefined {
-    const [keyed, others] = [new Map<PartitionQueue, Destination>(), new Map<PartitionQueue, Destination>()];
-    const sticky = this.#selector === 'sticky' ? this.#rotation.next() : undefined;
-    return (draft, options) => {
-      const lane = this.#laneOf(draft, options);
-      const value = typeof this.#selector === 'function' ? draft.value : undefined;
-      const queue = (lane === MOVABLE && sticky) || this.#choose(lane, draft, value, options);
-      if (!queue) return void (lane === KEYED && this.#wantKeys());
-      const known = lane === KEYED ? keyed : others;
-      const destination = known.get(queue);
-      if (destination) return destination;
-      const { partition, brokerId, ref } = queue;
-      const generation = lane === KEYED ? this.keyGenerationFor(partition) : undefined;
-      return known.set(queue, { partition, brokerId, ref, generation }).get(queue);
-    };
-  }
-
   partitions(): Promise<Partition[]> {
-    if (this.#rotation.partitions.length > 0) return Promise.resolve([...this.#rotation.partitions]);
-    this.review();
+    if (this.#available.partitions.length > 0) return Promise.resolve([...this.#available.partitions]);
+    this.scheduleUpdate();
     return new Promise((resolve, reject) => {
-      this.#lookups.push({ deadline: this.#context.deadlines.next(), resolve, reject });
+      this.#partitionsCalls.push({ deadline: this.#context.deadlines.next(), resolve, reject });
     });
   }
 
-  /** Something has changed that may bear on where messages go. */
-  review(): void {
-    if (this.#isReviewDue) return;
-    this.#isReviewDue = true;
-    queueMicrotask(() => {
-      this.#isReviewDue = false;
-      if (!this.#isClosed) this.#update();
-    });
+  senderFor(brokerId: number): BrokerSender {
+    return this.#context.senderFor(brokerId);
   }
 
   keyGenerationFor(partition: Partition): number | undefined {
     return this.#keys?.slots?.generationFor(partition);
   }
 
-  takeBack(send: HeldSend): void {
-    this.#held.add(send);
+  takeBack(send: UnbatchedSend): void {
+    this.#unrouted.add(send);
   }
 
   onKeysMoved(partition: Partition): void {
     this.#keys?.slots?.noteRefusal(partition);
-    this.review();
+    this.scheduleUpdate();
   }
 
   onKeysExpired(keys: ReadonlySet<string>): void {
-    this.#held.failKeys(keys);
+    this.#unrouted.failKeys(keys);
   }
 
   onSettled(partition: Partition): void {
-    if (!this.#route || this.#keys?.slots?.isClosed(partition)) this.review();
+    if (!this.#route || this.#keys?.slots?.isClosed(partition)) this.scheduleUpdate();
   }
 
   expire(nowMs: number): void {
     for (const queue of this.#queues.values()) queue.expire(nowMs);
-    this.#held.expire(nowMs, this.#obstacle);
-    while (this.#lookups[0] && this.#lookups[0].deadline.atMs <= nowMs) {
-      this.#lookups.shift()?.reject(this.#context.deadlines.expired(this.#obstacle));
+    this.#unrouted.expire(nowMs, this.#waitReason);
+    while (this.#partitionsCalls[0] && this.#partitionsCalls[0].deadline.atMs <= nowMs) {
+      this.#partitionsCalls.shift()?.reject(this.#context.deadlines.expired(this.#waitReason));
     }
   }
 
   dropAborted(): void {
     for (const queue of this.#queues.values()) queue.dropAborted();
-    this.#held.dropAborted();
+    this.#unrouted.dropAborted();
   }
 
   problems(): HealthProblem[] {
@@ -206,11 +166,11 @@ export class TopicRouter implements QueueTopic {
       const { partition } = queue;
       if (!this.#writable.has(partition) && queue.isEmpty) return [];
       const link = this.#context.cluster.link(queue.brokerId);
-      const trouble = queue.trouble ?? (link.status === 'up' ? link.connection.problem : null);
-      return trouble ? [{ topic, partition, reason: trouble.message }] : [];
+      const problem = queue.problem ?? (link.status === 'up' ? link.connection.problem : null);
+      return problem ? [{ topic, partition, reason: problem.message }] : [];
     });
-    return this.isWaitedFor && this.#obstacle
-      ? [{ topic, reason: messageOf(this.#obstacle) }, ...problems]
+    return this.isWaitedFor && this.#waitReason
+      ? [{ topic, reason: messageOf(this.#waitReason) }, ...problems]
       : problems;
   }
 
@@ -225,30 +185,30 @@ export class TopicRouter implements QueueTopic {
   #wantKeys(): void {
     if (this.#keys) return;
     this.#keys = new KeyRouting(
-      withZooKeeper(this.#context.cluster, 'A key'),
+      this.#context.cluster.withZooKeeper('A key'),
       (partition) => this.#queueOf(partition),
-      () => this.review(),
+      this.scheduleUpdate,
     );
-    this.review();
+    this.scheduleUpdate();
   }
 
-  #laneOf(draft: RecordDraft, options: MessageFields | undefined): Lane {
-    if (options?.partition !== undefined || typeof this.#selector === 'function') return PINNED;
+  #placementOf(draft: RecordDraft, options: MessageFields | undefined): Placement {
+    if (options?.partition !== undefined || typeof this.#selector === 'function') return NAMED;
     return draft.key === undefined ? MOVABLE : KEYED;
   }
 
   #choose(
-    lane: Lane,
+    placement: Placement,
     draft: RecordDraft,
     value: unknown,
     options: MessageFields | undefined,
   ): PartitionQueue | undefined {
-    if (lane === MOVABLE)
-      return this.#selector === 'sticky' ? this.#rotation.sticky(draft) : this.#rotation.next();
-    if (lane === KEYED) return this.#route && this.#keys?.queueFor(draft.key as string);
+    if (placement === MOVABLE)
+      return this.#selector === 'sticky' ? this.#available.sticky(draft) : this.#available.next();
+    if (placement === KEYED) return this.#route && this.#keys?.queueFor(draft.key as string);
     if (options?.partition !== undefined) return this.#route && this.#named(this.#route, options.partition);
-    if (typeof this.#selector !== 'function' || this.#rotation.partitions.length === 0) return undefined;
-    return this.#rotation.select(this.#selector, this.#name, { ...options, value });
+    if (typeof this.#selector !== 'function' || this.#available.partitions.length === 0) return undefined;
+    return this.#available.select(this.#selector, this.#name, { ...options, value });
   }
 
   #named({ readable, writable }: TopicRoute, partition: Partition): PartitionQueue | undefined {
@@ -266,20 +226,20 @@ export class TopicRouter implements QueueTopic {
   }
 
   #update(): void {
-    this.revision++;
+    if (this.#isClosed) return;
     // A topic that takes nothing is not asked about again until somebody wants it. Asking could bring a deleted one back.
     const isKnown = this.#route && this.#discovery.isListed;
-    const finding = isKnown || this.isWaitedFor ? this.#discovery.survey() : undefined;
-    this.#follow(finding?.status === 'found' ? finding.route : undefined);
-    if (finding?.status === 'waiting') this.#obstacle = finding.reason;
-    if (finding?.status === 'refused') this.#refuse(finding.reason);
+    const result = isKnown || this.isWaitedFor ? this.#discovery.check() : undefined;
+    this.#follow(result?.status === 'found' ? result.route : undefined);
+    if (result?.status === 'waiting') this.#waitReason = result.reason;
+    if (result?.status === 'refused') this.#refuse(result.reason);
     if (!this.#route && (this.#queues.size === 0 || !this.#discovery.isListed) && this.isIdle) {
       this.#onUnused();
       return;
     }
     for (const queue of this.#queues.values()) {
-      if (!this.#rotation.has(queue.partition))
-        queue.evacuate((batch) => this.#rotation.refuge(batch, queue));
+      if (!this.#available.has(queue.partition))
+        queue.moveBatches((batch) => this.#available.alternativeFor(batch, queue));
       queue.wake();
     }
     if (this.#route) this.#release();
@@ -289,12 +249,12 @@ export class TopicRouter implements QueueTopic {
   /** When no broker of the topic lets this client in, to wait for the deadline would only hide why. */
   #failIfDenied(): void {
     if (
-      !isAccessFailure(this.#obstacle) ||
-      ![...this.#writable.values()].every(({ trouble }) => isAccessFailure(trouble))
+      !isAccessFailure(this.#waitReason) ||
+      ![...this.#writable.values()].every(({ problem }) => isAccessFailure(problem))
     )
       return;
-    for (const queue of this.#writable.values()) queue.failAll(this.#obstacle as MetaqError);
-    this.#refuse(this.#obstacle as MetaqError);
+    for (const queue of this.#writable.values()) queue.failAll(this.#waitReason as MetaqError);
+    this.#refuse(this.#waitReason as MetaqError);
   }
 
   #follow(route: TopicRoute | undefined): void {
@@ -315,39 +275,39 @@ export class TopicRouter implements QueueTopic {
     const available = writable.filter((queue) => queue.isAvailable);
     const registered = available.filter(({ brokerId }) => this.#discovery.isRegistered(brokerId));
     // A broker that has only lost its session still serves, and is better than none.
-    this.#rotation.replace(registered.length > 0 ? registered : available);
-    this.#obstacle = available.length > 0 ? '' : (writable[0]?.trouble ?? '');
+    this.#available.replace(registered.length > 0 ? registered : available);
+    this.#waitReason = available.length > 0 ? '' : (writable[0]?.problem ?? '');
 
     const limits = [...new Set(writable.map(({ brokerId }) => brokerId))].map((brokerId) => {
       const link = cluster.link(brokerId);
       return link.status === 'up' ? link.greeting.maxMessageBytes : MAX_MESSAGE_BYTES;
     });
     this.maxValueBytes = route ? Math.max(...limits) : MAX_MESSAGE_BYTES;
-    const keyObstacle = route && this.#keys?.update(route, this.#queues.values());
-    if (keyObstacle instanceof MetaqError) {
-      this.#keyRefusal = keyObstacle;
+    const keyWaitReason = route && this.#keys?.update(route, this.#queues.values());
+    if (keyWaitReason instanceof MetaqError) {
+      this.#keyRefusal = keyWaitReason;
       this.#keys = undefined;
-    } else this.#obstacle ||= keyObstacle ?? '';
+    } else this.#waitReason ||= keyWaitReason ?? '';
   }
 
   #release(): void {
     const keyRefusal = this.#keyRefusal;
     this.#keyRefusal = undefined;
-    this.#held.release(({ draft, options, number, deadline, waiter }) => {
-      const lane = this.#laneOf(draft, options);
-      if (lane === KEYED && keyRefusal) throw keyRefusal;
+    this.#unrouted.release(({ draft, options, number, deadline, callback, transaction }) => {
+      const placement = this.#placementOf(draft, options);
+      if (placement === KEYED && keyRefusal) throw keyRefusal;
       const needsValue = typeof this.#selector === 'function';
-      const queue = this.#choose(lane, draft, needsValue ? draft.value : undefined, options);
-      queue?.append(lane, draft, number, deadline, waiter);
+      const queue = this.#choose(placement, draft, needsValue ? draft.value : undefined, options);
+      queue?.append(placement, draft, number, deadline, callback, transaction);
       return queue !== undefined;
     });
-    if (this.#rotation.partitions.length === 0) return;
-    for (const { resolve } of this.#lookups.splice(0)) resolve([...this.#rotation.partitions]);
+    if (this.#available.partitions.length === 0) return;
+    for (const { resolve } of this.#partitionsCalls.splice(0)) resolve([...this.#available.partitions]);
   }
 
   #refuse(reason: MetaqError): void {
-    this.#held.fail(reason);
-    for (const { reject } of this.#lookups.splice(0)) reject(reason);
+    this.#unrouted.fail(reason);
+    for (const { reject } of this.#partitionsCalls.splice(0)) reject(reason);
   }
 
   #queueOf(partition: Partition): PartitionQueue {

@@ -7,19 +7,22 @@ import {
   type TransactionOutcome,
 } from '@metaq/common/client';
 import { hasCode, MetaqError, type Partition, quote } from '@metaq/common/protocol';
-import type { Context } from '../context.ts';
+import type { AbortListener } from '../batching/results/abort-listener.ts';
+import type { PendingSends } from '../batching/results/pending-sends.ts';
 import { isDelayed } from '../delay.ts';
-import { withZooKeeper } from '../direct/direct-cluster.ts';
 import type { MessageFields, SendOptions, StagedResult } from '../message.ts';
-import type { TopicRouter } from '../routing/topic-router.ts';
+import type { ClusterView } from '../routing/discovery/discovery.ts';
+import type { TopicRouters } from '../routing/topic-routers.ts';
+import { aborted, failureOf, refusalOf } from '../send-errors.ts';
 import { readSendOptions } from '../send-options.ts';
-import { aborted, failureOf, refusalOf } from '../settling/failures.ts';
-import { Outbox } from './outbox.ts';
+import { TransactionSends } from './transaction-sends.ts';
 
 /** What a transaction needs of its producer. */
-export interface TransactionHost {
-  readonly context: Context;
-  routerOf(topic: string): TopicRouter;
+export interface TransactionOwner {
+  readonly cluster: ClusterView;
+  readonly pending: PendingSends;
+  readonly routers: TopicRouters;
+  readonly aborts: AbortListener;
   /** Closing the producer waits for `work`. */
   track<T>(work: Promise<T>): Promise<T>;
   /** It is no longer open. */
@@ -35,9 +38,9 @@ export type TransactionState =
 export class Transaction {
   /** The one given to `begin`, or else a random one. */
   readonly id: string;
-  readonly #host: TransactionHost;
-  readonly #decision: TransactionCoordinator;
-  readonly #outbox: Outbox;
+  readonly #owner: TransactionOwner;
+  readonly #coordinator: TransactionCoordinator;
+  readonly #sends: TransactionSends;
   readonly #acknowledgements = new Set<Acknowledgement>();
   readonly #timer: NodeJS.Timeout | undefined;
   #state: TransactionState;
@@ -46,16 +49,16 @@ export class Transaction {
   #failure: { reason: MetaqError; aborting: Promise<void> } | undefined;
 
   /** @internal */
-  constructor(host: TransactionHost, decision: TransactionCoordinator, chosenTimeoutMs?: number) {
-    const { id, state, timeoutMs } = decision.node;
+  constructor(owner: TransactionOwner, coordinator: TransactionCoordinator, chosenTimeoutMs = 0) {
+    const { id, state, timeoutMs } = coordinator.node;
     this.id = id;
-    this.#host = host;
-    this.#decision = decision;
+    this.#owner = owner;
+    this.#coordinator = coordinator;
     this.#state = state;
-    this.#outbox = new Outbox({
-      context: host.context,
-      routerOf: (topic) => host.routerOf(topic),
-      token: decision.token,
+    this.#sends = new TransactionSends({
+      routers: owner.routers,
+      aborts: owner.aborts,
+      token: coordinator.token,
       timeoutMs: chosenTimeoutMs,
       onFailure: (reason) => this.fail(reason),
     });
@@ -79,7 +82,7 @@ export class Transaction {
       return this.#failure ? reported(error as MetaqError) : Promise.reject(error);
     }
     try {
-      return this.#outbox.add(topic, value, options == null ? undefined : readTransactional(options));
+      return this.#sends.add(topic, value, options == null ? undefined : readTransactional(options));
     } catch (error) {
       const reason = refusalOf(error);
       this.fail(reason);
@@ -91,8 +94,8 @@ export class Transaction {
   ack(message: { readonly offset: number }): void {
     try {
       this.#check('open');
-      const keeper = keeperOf(message, this.#host.context);
-      this.#acknowledgements.add(keeper.acknowledge(message.offset, this.#outbox));
+      const offsets = offsetsOf(message, this.#owner.cluster);
+      this.#acknowledgements.add(offsets.acknowledge(message.offset, this.#sends));
     } catch (error) {
       (message as Consumed)?.[TRANSACTIONAL_OFFSETS]?.forfeit(message.offset);
       if (this.#state === 'open') this.fail(refusalOf(error));
@@ -108,7 +111,7 @@ export class Transaction {
       throw new MetaqError('INVALID_OPTION', text, { outcome: 'not-written' });
     }
     this.#state = 'preparing';
-    await this.#host.track(this.#prepare());
+    await this.#owner.track(this.#prepare());
   }
 
   /** Resolves once the messages are in their partitions. If the error's outcome is `not-written`, none ever will be. */
@@ -116,13 +119,13 @@ export class Transaction {
     this.#check('open', 'prepared');
     const wasPrepared = this.#state === 'prepared';
     this.#state = 'committing';
-    await this.#host.track(this.#commit(wasPrepared));
+    await this.#owner.track(this.#commit(wasPrepared));
   }
 
   /** @internal Commits a transaction of one message, and resolves to where that is stored, if the broker said so. */
   async commitAndLocate(): Promise<{ partition: Partition; offset: number } | undefined> {
     await this.commit();
-    const [partition, offset] = [this.#outbox.lastPartition, this.#releasedOffset];
+    const [[partition], offset] = [this.#sends.partitions, this.#releasedOffset];
     return partition === undefined || offset === undefined ? undefined : { partition, offset };
   }
 
@@ -133,7 +136,7 @@ export class Transaction {
     if (this.#state === 'open')
       return this.#abandon(new MetaqError('ABORTED', `The transaction ${quote(this.id)} was aborted.`));
     this.#state = 'aborting';
-    await this.#host.track(this.#whilePrepared(this.#decision.abort()));
+    await this.#owner.track(this.#whilePrepared(this.#coordinator.abort()));
     this.#state = 'aborted';
   }
 
@@ -158,15 +161,10 @@ export class Transaction {
     if (this.#state !== 'aborted') this.#failure = { reason, aborting: this.#abandon(reason) };
   }
 
-  /** @internal */
-  expire(nowMs: number): void {
-    this.#outbox.expire(nowMs);
-  }
-
   async #prepare(): Promise<void> {
     await this.#drain();
     try {
-      await this.#decision.advance('prepared', this.#outbox.staged);
+      await this.#coordinator.advance('prepared', this.#sends.staged);
       this.#state = 'prepared';
     } catch (error) {
       this.fail(error as MetaqError);
@@ -177,13 +175,13 @@ export class Transaction {
   async #commit(wasPrepared: boolean): Promise<void> {
     // Keyed messages take their place at the commit, which is after those sent plainly before it, whatever
     // becomes of them. Other transactions' messages may be waiting for this one to end.
-    if (this.#outbox.hasKeys) await this.#host.context.ledger.flush({ countsStaged: false }).catch(() => {});
-    if (wasPrepared) await this.#whilePrepared(this.#decision.advance('committed'));
+    if (this.#sends.hasKeys) await this.#owner.pending.flush({ includesTransactions: false }).catch(() => {});
+    if (wasPrepared) await this.#whilePrepared(this.#coordinator.advance('committed'));
     else await this.#decide();
     this.#state = 'committed';
-    const [reply] = await this.#decision.deliver();
+    const [reply] = await this.#coordinator.deliver();
     this.#releasedOffset = reply?.offset;
-    void this.#host.track(this.#decision.forget());
+    void this.#owner.track(this.#coordinator.forget());
   }
 
   async #decide(): Promise<void> {
@@ -191,7 +189,7 @@ export class Transaction {
     try {
       // All at once, so that two transactions have one order in every queue that they share.
       const offsets = await Promise.all(Array.from(this.#acknowledgements, (ack) => ack.takeTurn()));
-      await this.#decision.advance('committed', this.#outbox.staged, offsets.flat());
+      await this.#coordinator.advance('committed', this.#sends.staged, offsets.flat());
     } catch (error) {
       throw await this.#explain(error as MetaqError);
     }
@@ -200,27 +198,27 @@ export class Transaction {
 
   /** Settles a commit that failed as far as it can be, and gives the error for the caller. */
   async #explain(error: MetaqError): Promise<MetaqError> {
-    const verdict = error.outcome === 'unknown' ? await this.#endAcknowledgements('unknown') : 'aborted';
-    if (verdict === 'aborted') {
+    const outcome = error.outcome === 'unknown' ? await this.#endAcknowledgements('unknown') : 'aborted';
+    if (outcome === 'aborted') {
       this.fail(error);
       return failureOf(error, 'not-written');
     }
     const subject = `The transaction ${quote(this.id)}`;
     const [code, text] =
-      verdict === 'committed'
+      outcome === 'committed'
         ? ([
             'COMMIT_PENDING',
             `${subject} is committed, so do not send it again. The brokers finish it.`,
           ] as const)
         : (['COMMIT_UNKNOWN', `${subject} may be committed or aborted, and is whole either way.`] as const);
-    this.#state = verdict === 'committed' ? 'committed' : 'committing';
+    this.#state = outcome === 'committed' ? 'committed' : 'committing';
     if (hasCode(error, code)) return error;
     return new MetaqError(code, `${text} ${error.message}`, { outcome: 'unknown', cause: error });
   }
 
   /** After this, nothing but the decision can end it. */
   async #drain(): Promise<void> {
-    await this.#outbox.drained();
+    await this.#sends.drained();
     if (this.#failure) throw failureOf(this.#failure.reason, 'not-written');
     this.#leaveOpen();
   }
@@ -239,21 +237,21 @@ export class Transaction {
   async #abandon(reason: MetaqError): Promise<void> {
     this.#state = 'aborted';
     this.#leaveOpen();
-    this.#outbox.close(reason);
-    const removal = this.#decision.abort([...this.#outbox.reached]).catch(() => {});
-    await this.#host.track(Promise.all([removal, this.#endAcknowledgements('aborted')]));
+    this.#sends.abort(reason);
+    const removal = this.#coordinator.abort([...this.#sends.contactedBrokers]).catch(() => {});
+    await this.#owner.track(Promise.all([removal, this.#endAcknowledgements('aborted')]));
   }
 
   #leaveOpen(): void {
     clearTimeout(this.#timer);
-    this.#host.onClosed(this);
+    this.#owner.onClosed(this);
   }
 
   /** The offsets and the node change together, so any partition that knows can tell for all. */
-  async #endAcknowledgements(verdict: TransactionOutcome): Promise<TransactionOutcome> {
-    const ending = Array.from(this.#acknowledgements, (ack) => ack.end(verdict));
+  async #endAcknowledgements(outcome: TransactionOutcome): Promise<TransactionOutcome> {
+    const ending = Array.from(this.#acknowledgements, (ack) => ack.end(outcome));
     this.#acknowledgements.clear();
-    return (await Promise.all(ending)).find((known) => known !== 'unknown') ?? verdict;
+    return (await Promise.all(ending)).find((known) => known !== 'unknown') ?? outcome;
   }
 
   #check(...states: TransactionState[]): void {
@@ -275,11 +273,11 @@ function readTransactional(given: SendOptions): MessageFields {
   );
 }
 
-function keeperOf(message: unknown, { cluster }: Context): TransactionalOffsets {
-  const keeper = (message as Consumed)?.[TRANSACTIONAL_OFFSETS];
-  if (!keeper)
+function offsetsOf(message: unknown, cluster: ClusterView): TransactionalOffsets {
+  const offsets = (message as Consumed)?.[TRANSACTIONAL_OFFSETS];
+  if (!offsets)
     throw new MetaqError('INVALID_OPTION', 'tx.ack takes a message as a consumer gave it, and not a copy.');
-  if (keeper.clusterId === withZooKeeper(cluster, 'tx.ack').routes.clusterId) return keeper;
+  if (offsets.clusterId === cluster.withZooKeeper('tx.ack').routes.clusterId) return offsets;
   throw new MetaqError(
     'INVALID_OPTION',
     'tx.ack takes only messages from the cluster that the producer writes to.',

@@ -31,3 +31,10 @@ export function overtaken(): MetaqError {
     'An earlier message with the same key timed out, so this one was not sent.',
   );
 }
+
+/** A broker of version 0.1.0 cannot detect retries of transactional batches, and refuses their label as malformed. */
+export function explainTransactionRefusal(refusal: MetaqError, brokerId: number): MetaqError {
+  if (refusal.code !== 'MALFORMED_BATCH') return refusal;
+  const text = `Broker ${brokerId} is too old for this producer's transactions. Upgrade brokers before clients.`;
+  return new MetaqError('UNSUPPORTED_VERSION', text, { cause: refusal });
+}

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { sleep, wallClockMs } from '@metaq/common/async';
+import { waitAtMost, wallClockMs } from '@metaq/common/async';
 import {
   A_STRING_OR_EMPTY,
   MAX_TIMER_MS,
@@ -15,10 +15,8 @@ import {
   repeatIfLost,
   type TransactionNode,
 } from '@metaq/common/zookeeper';
-import type { Context } from '../context.ts';
-import { withZooKeeper } from '../direct/direct-cluster.ts';
-import type { TopicRouter } from '../routing/topic-router.ts';
-import { Transaction, type TransactionHost } from './transaction.ts';
+import type { ProducerSettings } from '../options.ts';
+import { Transaction, type TransactionOwner } from './transaction.ts';
 
 export interface TransactionOptions {
   /** A name to find it by after a crash. No other transaction may have it while this one is open or prepared. */
@@ -34,22 +32,25 @@ const RULES: OptionRules<TransactionOptions> = {
 const DEFAULT_TIMEOUT_MS = 60_000;
 
 /** One producer's transactions. */
-export class Transactions implements TransactionHost {
-  readonly context: Context;
-  readonly routerOf: (topic: string) => TopicRouter;
+export class OpenTransactions {
+  readonly #settings: ProducerSettings;
+  readonly #owner: TransactionOwner;
   readonly #open = new Set<Transaction>();
   readonly #work = new Set<Promise<unknown>>();
 
-  constructor(context: Context, routerOf: (topic: string) => TopicRouter) {
-    this.context = context;
-    this.routerOf = routerOf;
+  constructor(settings: ProducerSettings, shared: Omit<TransactionOwner, 'track' | 'onClosed'>) {
+    this.#settings = settings;
+    this.#owner = {
+      ...shared,
+      track: (work) => this.#track(work),
+      onClosed: (each) => this.#open.delete(each),
+    };
   }
 
   async begin(given: TransactionOptions | undefined): Promise<Transaction> {
     const options = readOptions('begin', given, RULES);
     if (options.id !== undefined) checkName('transaction', options.id);
-    const { settings } = this.context;
-    const cluster = withZooKeeper(this.context.cluster, 'A transaction');
+    const cluster = this.#owner.cluster.withZooKeeper('A transaction');
     for (const { id, registered, maxTxTimeoutInSeconds } of cluster.routes.brokers.values())
       if (registered) checkTransactionTimeout(options.timeoutMs ?? 0, id, maxTxTimeoutInSeconds);
     const token = randomUUID();
@@ -58,18 +59,19 @@ export class Transactions implements TransactionHost {
       state: 'open',
       beganMs: wallClockMs(),
       timeoutMs: options.timeoutMs ?? DEFAULT_TIMEOUT_MS,
-      keepMs: 2 * settings.sessionTimeoutMs,
+      keepMs: 2 * this.#settings.sessionTimeoutMs,
       brokers: [],
+      // Brokers of version 0.1.0 require this field.
       withdrawn: [],
       messages: 0,
     };
-    const decision = new TransactionCoordinator(cluster, settings.deliveryTimeoutMs, token, {
+    const coordinator = new TransactionCoordinator(cluster, this.#settings.deliveryTimeoutMs, token, {
       value,
       version: 0,
     });
-    return this.track(
-      decision.begin().then(() => {
-        const transaction = new Transaction(this, decision, options.timeoutMs);
+    return this.#track(
+      coordinator.begin().then(() => {
+        const transaction = new Transaction(this.#owner, coordinator, options.timeoutMs);
         this.#open.add(transaction);
         return transaction;
       }),
@@ -77,38 +79,29 @@ export class Transactions implements TransactionHost {
   }
 
   async prepared(): Promise<Transaction[]> {
-    const { settings } = this.context;
-    const cluster = withZooKeeper(this.context.cluster, 'A transaction');
+    const cluster = this.#owner.cluster.withZooKeeper('A transaction');
     const all = await repeatIfLost(() => readTransactions(cluster.registry));
     return all
       .filter(({ value }) => value.state === 'prepared')
       .map(
         ({ token, ...node }) =>
-          new Transaction(this, new TransactionCoordinator(cluster, settings.deliveryTimeoutMs, token, node)),
+          new Transaction(
+            this.#owner,
+            new TransactionCoordinator(cluster, this.#settings.deliveryTimeoutMs, token, node),
+          ),
       );
   }
 
-  track<T>(work: Promise<T>): Promise<T> {
+  #track<T>(work: Promise<T>): Promise<T> {
     const untrack = (): void => void this.#work.delete(work);
     this.#work.add(work);
     work.then(untrack, untrack);
     return work;
   }
 
-  onClosed(transaction: Transaction): void {
-    this.#open.delete(transaction);
-  }
-
-  expire(nowMs: number): void {
-    for (const transaction of this.#open) transaction.expire(nowMs);
-  }
-
   /** Aborts those that are open, and waits a while for those that are ending. Prepared ones stay. */
   async close(reason: MetaqError, timeoutMs: number): Promise<void> {
-    const patience = new AbortController();
-    const timeout = sleep(timeoutMs, { signal: patience.signal }).catch(() => {});
-    await Promise.race([this.#endAll(reason), timeout]);
-    patience.abort();
+    await waitAtMost(timeoutMs, this.#endAll(reason));
   }
 
   /** Also fails those whose commit still waits for their messages. */

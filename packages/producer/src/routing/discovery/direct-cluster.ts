@@ -1,16 +1,18 @@
 import { EventEmitter, once } from 'node:events';
 import { clearInterval, clearTimeout, setInterval, setTimeout, timeoutSignal } from '@metaq/common/async';
 import {
+  type BrokerTarget,
   type ClientSettings,
-  type Cluster,
   type Connection,
   type HealthProblem,
   isAccessFailure,
   type LinkState,
 } from '@metaq/common/client';
 import { type Logger, MetaqError, type ReplyOf } from '@metaq/common/protocol';
-import { type Address, parseAddress } from './address.ts';
-import { Dialer, type DialerHost } from './dialer.ts';
+import { parseAddress } from '../../options.ts';
+import { AddressDialer, type DialerOwner } from './address-dialer.ts';
+import { DirectDiscovery } from './direct-discovery.ts';
+import type { ClusterView, Discovery } from './discovery.ts';
 
 interface KnownBroker {
   link: LinkState;
@@ -34,14 +36,17 @@ const MAX_WAITS_MS = { searching: 50, missing: 1000, complete: 5000 };
  * `change` comes when a link does, and before the lost requests are rejected. `poll` says that it is time to
  * ask the brokers about their topics again.
  */
-export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll: []; call: [] }> {
+export class DirectCluster
+  extends EventEmitter<{ change: [topic?: string]; poll: []; call: [] }>
+  implements ClusterView
+{
   readonly #logger: Logger;
   readonly #brokers = new Map<number, KnownBroker>();
-  readonly #dialers: Dialer[];
+  readonly #dialers: AddressDialer[];
   readonly #poller = setInterval(() => this.#poll(), POLL_MS);
   /** Broker ids under which two different brokers have answered. */
-  readonly #contested = new Set<number>();
-  #exploration: { dialer: Dialer; callsLeft: number } | undefined;
+  readonly #duplicateIds = new Set<number>();
+  #exploration: { dialer: AddressDialer; callsLeft: number } | undefined;
   #isClosed = false;
 
   /** Resolves once a broker has answered, and every address has had a moment to. */
@@ -67,7 +72,7 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
     this.setMaxListeners(0);
     this.#logger = logger;
     const brokers = this.#brokers;
-    const host: DialerHost = {
+    const owner: DialerOwner = {
       get maxWaitMs() {
         const lost = [...brokers.values()].filter(({ link }) => link.status !== 'up');
         if (lost.some(({ search }) => search)) return MAX_WAITS_MS.searching;
@@ -78,7 +83,7 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
       onCallEnd: (dialer) => this.#onCallEnd(dialer),
     };
     this.#dialers = [...new Set(addresses)].map(
-      (text) => new Dialer({ ...(parseAddress(text) as Address), auth, tls }, host),
+      (text) => new AddressDialer({ ...(parseAddress(text) as BrokerTarget), auth, tls }, owner),
     );
   }
 
@@ -106,9 +111,28 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
     return this.#brokers.get(brokerId)?.search !== undefined;
   }
 
+  onChange(listener: () => void): void {
+    this.on('change', listener);
+  }
+
+  discover(topic: string, onChange: () => void): Discovery {
+    return new DirectDiscovery(this, topic, onChange);
+  }
+
+  unwatch(): void {}
+
+  canReadRoutes(): boolean {
+    return true;
+  }
+
+  withZooKeeper(feature: string): never {
+    const text = `${feature} needs ZooKeeper, and this producer was given brokers. Give it the option zookeeper instead.`;
+    throw new MetaqError('INVALID_OPTION', text, { outcome: 'not-written' });
+  }
+
   problems(): HealthProblem[] {
     const faults = this.#dialers.flatMap(({ fault }) => fault?.message ?? []);
-    return [...faults, ...[...this.#contested].map(contested)].map((reason) => ({ reason }));
+    return [...faults, ...[...this.#duplicateIds].map(describeDuplicateId)].map((reason) => ({ reason }));
   }
 
   /** Rejects the requests under way. No event follows. */
@@ -132,19 +156,19 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
     return this.#brokers.size > 0 && (!this.isExploring || this.#dialers.every(({ hasCalled }) => hasCalled));
   }
 
-  #adopt(connection: Connection, greeting: ReplyOf<'hello'>, dialer: Dialer): boolean {
+  #adopt(connection: Connection, greeting: ReplyOf<'hello'>, dialer: AddressDialer): boolean {
     const { brokerId, clusterId } = greeting;
     const known = this.#brokers.get(brokerId);
     const isLinked = known?.link.status === 'up';
-    const isStranger = known !== undefined && known.greeting.clusterId !== clusterId;
-    if (isLinked && isStranger && !this.#contested.has(brokerId)) {
-      this.#contested.add(brokerId);
-      this.#logger.warn({ brokerId }, contested(brokerId));
+    const isOtherCluster = known !== undefined && known.greeting.clusterId !== clusterId;
+    if (isLinked && isOtherCluster && !this.#duplicateIds.has(brokerId)) {
+      this.#duplicateIds.add(brokerId);
+      this.#logger.warn({ brokerId }, describeDuplicateId(brokerId));
     }
-    if (isLinked || (isStranger && known.search) || connection.isClosed) return false;
+    if (isLinked || (isOtherCluster && known.search) || connection.isClosed) return false;
 
     clearTimeout(known?.search);
-    if (isStranger) this.#contested.delete(brokerId);
+    if (isOtherCluster) this.#duplicateIds.delete(brokerId);
     this.#brokers.set(brokerId, { link: { status: 'up', connection, greeting }, greeting });
     if (known) this.#logger.info({ brokerId }, `Broker ${brokerId} is available again.`);
     else this.#exploration = { dialer, callsLeft: EXPLORING_CALLS };
@@ -152,7 +176,7 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
     return true;
   }
 
-  #onCallEnd(dialer: Dialer): void {
+  #onCallEnd(dialer: AddressDialer): void {
     if (this.#exploration?.dialer === dialer && --this.#exploration.callsLeft === 0) {
       this.#exploration = undefined;
       this.emit('change');
@@ -173,7 +197,7 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
       this.#logger.warn({ brokerId }, `${reason.message} Looking for broker ${brokerId} at every address.`);
       this.emit('change');
     }, SEARCH_MS);
-    for (const dialer of this.#dialers) dialer.hurry();
+    for (const dialer of this.#dialers) dialer.resetBackoff();
     this.emit('change');
   }
 
@@ -192,20 +216,6 @@ export class DirectCluster extends EventEmitter<{ change: [topic?: string]; poll
   }
 }
 
-/** The cluster of a producer that has ZooKeeper. One that has none refuses `feature`. */
-export function withZooKeeper(cluster: Cluster | DirectCluster, feature: string): Cluster {
-  if (cluster instanceof DirectCluster) throw needsZooKeeper(feature);
-  return cluster;
-}
-
-export function needsZooKeeper(feature: string): MetaqError {
-  return new MetaqError(
-    'INVALID_OPTION',
-    `${feature} needs ZooKeeper, and this producer was given brokers. Give it the option zookeeper instead.`,
-    { outcome: 'not-written' },
-  );
-}
-
-function contested(brokerId: number): string {
+function describeDuplicateId(brokerId: number): string {
   return `Two different brokers answer as broker ${brokerId}, and only one is used. Give each a brokerId of its own.`;
 }

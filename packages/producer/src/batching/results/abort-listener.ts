@@ -1,19 +1,18 @@
-import { setImmediate } from '@metaq/common/async';
-import type { Waiter } from './waiter.ts';
+import { coalesce, setImmediate } from '@metaq/common/async';
+import type { SendCallback } from './send-callback.ts';
 
 /** Listens to the signals of unsettled sends: once to each, however many sends share it. */
-export class AbortWatch {
+export class AbortListener {
+  /** Has `onAborts` called at the end of this turn of the event loop, once for all the aborts of the turn. */
+  readonly notify: () => void;
   readonly #users = new Map<AbortSignal, number>();
-  readonly #onAborts: () => void;
-  #isDue = false;
 
-  /** `onAborts` is called once for all the aborts of a turn. */
   constructor(onAborts: () => void) {
-    this.#onAborts = onAborts;
+    this.notify = coalesce(setImmediate, onAborts);
   }
 
   /** A waiter that carries `signal`, and passes on only its first outcome: an abort can come before the answer. */
-  guard(waiter: Waiter, signal: AbortSignal): Waiter {
+  guard(callback: SendCallback, signal: AbortSignal): SendCallback {
     let isSettled = false;
     this.#count(signal, 1);
     return {
@@ -22,26 +21,17 @@ export class AbortWatch {
         if (isSettled) return;
         isSettled = true;
         this.#count(signal, -1);
-        waiter.settle(outcome);
+        callback.settle(outcome);
       },
     };
   }
 
   #count(signal: AbortSignal, change: 1 | -1): void {
     const before = this.#users.get(signal) ?? 0;
-    if (before === 0) signal.addEventListener('abort', this.#listener);
+    if (before === 0) signal.addEventListener('abort', this.notify);
     this.#users.set(signal, before + change);
     if (before + change > 0) return;
     this.#users.delete(signal);
-    signal.removeEventListener('abort', this.#listener);
+    signal.removeEventListener('abort', this.notify);
   }
-
-  readonly #listener = (): void => {
-    if (this.#isDue) return;
-    this.#isDue = true;
-    setImmediate(() => {
-      this.#isDue = false;
-      this.#onAborts();
-    });
-  };
 }

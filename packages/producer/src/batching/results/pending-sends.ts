@@ -1,4 +1,4 @@
-import { setImmediate } from '@metaq/common/async';
+import { type Deferred, deferred, setImmediate } from '@metaq/common/async';
 import { MetaqError, MIB } from '@metaq/common/protocol';
 
 /** About what a message's promise and its place in a batch take. */
@@ -9,11 +9,16 @@ const READY_MESSAGES = 16_384;
 const READY_BYTES = 32 * MIB;
 const READY: Promise<void> = Promise.resolve();
 
+/** A transaction, which is told when some of its messages have been staged or have failed. */
+export interface SettledListener {
+  onSettled(messages: number, failure: MetaqError | undefined): void;
+}
+
 interface Flush {
   /** It waits for the messages numbered below this. */
   end: number;
   /** Whether it waits for transactions' messages too. */
-  countsStaged: boolean;
+  includesTransactions: boolean;
   unsettled: number;
   failed: number;
   firstFailure?: MetaqError;
@@ -21,16 +26,16 @@ interface Flush {
 }
 
 /** Numbers the messages, and counts those that are unsettled and the memory that they take. */
-export class Ledger {
+export class PendingSends {
   readonly #maxBytes: number;
   readonly #readyBytes: number;
   readonly #flushes = new Set<Flush>();
   #nextNumber = 0;
   #unsettled = 0;
   /** Of those, the ones in transactions. */
-  #staged = 0;
+  #inTransactions = 0;
   #bytes = 0;
-  #ready: { promise: Promise<void>; resolve(): void } | undefined;
+  #ready: Deferred<void> | undefined;
 
   constructor(maxBytes: number) {
     this.#maxBytes = maxBytes;
@@ -42,19 +47,13 @@ export class Ledger {
   }
 
   /** Takes in a message whose record has `recordBytes`, and returns its number. */
-  admit(recordBytes: number): number {
+  admit(recordBytes: number, isInTransaction: boolean): number {
     const bytes = recordBytes + MESSAGE_OVERHEAD_BYTES;
     if (this.#bytes + bytes > this.#maxBytes) throw this.#full(bytes);
     this.#bytes += bytes;
     this.#unsettled++;
+    if (isInTransaction) this.#inTransactions++;
     return this.#nextNumber++;
-  }
-
-  /** Like `admit`, for a transaction's message, which `settleStaged` then settles. */
-  admitStaged(recordBytes: number): number {
-    const number = this.admit(recordBytes);
-    this.#staged++;
-    return number;
   }
 
   /** Counts other memory that unsettled messages need, or, if negative, its release. */
@@ -63,25 +62,18 @@ export class Ledger {
   }
 
   /** `numbers` rise, and `recordBytes` is their total. */
-  settle(numbers: readonly number[], recordBytes: number, failure?: MetaqError): void {
-    this.#settle(numbers, recordBytes, failure, false);
-  }
-
-  settleStaged(numbers: readonly number[], recordBytes: number, failure?: MetaqError): void {
-    this.#staged -= numbers.length;
-    this.#settle(numbers, recordBytes, failure, true);
-  }
-
-  #settle(
+  settle(
     numbers: readonly number[],
     recordBytes: number,
-    failure: MetaqError | undefined,
-    isStaged: boolean,
+    failure?: MetaqError,
+    transaction?: SettledListener,
   ): void {
+    if (transaction) this.#inTransactions -= numbers.length;
+    transaction?.onSettled(numbers.length, failure);
     this.#unsettled -= numbers.length;
     this.#bytes -= recordBytes + numbers.length * MESSAGE_OVERHEAD_BYTES;
     for (const flush of this.#flushes) {
-      if (isStaged && !flush.countsStaged) continue;
+      if (transaction && !flush.includesTransactions) continue;
       const count = numbers.findLastIndex((number) => number < flush.end) + 1;
       if (failure && count > 0) {
         flush.failed += count;
@@ -101,34 +93,29 @@ export class Ledger {
 
   ready(): Promise<void> {
     if (this.#hasFew()) return READY;
-    if (!this.#ready) {
-      let resolve!: () => void;
-      const promise = new Promise<void>((settle) => {
-        resolve = settle;
-      });
-      this.#ready = { promise, resolve };
-    }
+    this.#ready ??= deferred();
     return this.#ready.promise;
   }
 
   /** Waits for the messages that are unsettled now, and rejects if any of them fails. */
-  flush({ countsStaged = true } = {}): Promise<void> {
-    const total = this.#unsettled - (countsStaged ? 0 : this.#staged);
-    return new Promise((resolve, reject) => {
-      const finish = (): void => {
-        const { failed, firstFailure: cause } = flush;
-        if (!cause) resolve();
-        else
-          reject(
-            new MetaqError(cause.code, `${failed} of ${total} sends failed. The first: ${cause.message}`, {
-              cause,
-            }),
-          );
-      };
-      const flush: Flush = { end: this.#nextNumber, countsStaged, unsettled: total, failed: 0, finish };
-      if (total === 0) finish();
-      else this.#flushes.add(flush);
-    });
+  async flush({ includesTransactions = true } = {}): Promise<void> {
+    const total = this.#unsettled - (includesTransactions ? 0 : this.#inTransactions);
+    if (total === 0) return;
+    const finished = deferred();
+    const flush: Flush = {
+      end: this.#nextNumber,
+      includesTransactions,
+      unsettled: total,
+      failed: 0,
+      finish: finished.resolve,
+    };
+    this.#flushes.add(flush);
+    await finished.promise;
+    const { failed, firstFailure: cause } = flush;
+    if (cause)
+      throw new MetaqError(cause.code, `${failed} of ${total} sends failed. The first: ${cause.message}`, {
+        cause,
+      });
   }
 
   #hasFew(): boolean {

@@ -2,13 +2,13 @@ import { clearTimeout, setTimeout } from '@metaq/common/async';
 import { type BrokerTarget, Connection } from '@metaq/common/client';
 import { backoffMs, type MetaqError, type ReplyOf } from '@metaq/common/protocol';
 
-export interface DialerHost {
+export interface DialerOwner {
   /** The longest wait between two calls, as things stand. */
   readonly maxWaitMs: number;
   /** Says whether the connection is kept. One that is not has reached a broker that is linked already. */
-  offer(connection: Connection, greeting: ReplyOf<'hello'>, dialer: Dialer): boolean;
+  offer(connection: Connection, greeting: ReplyOf<'hello'>, dialer: AddressDialer): boolean;
   onClose(connection: Connection, reason: MetaqError): void;
-  onCallEnd(dialer: Dialer): void;
+  onCallEnd(dialer: AddressDialer): void;
 }
 
 const FIRST_WAIT_MS = 4;
@@ -17,29 +17,29 @@ const FIRST_WAIT_MS = 4;
  * Calls one address again and again, ever less often while it finds nobody new. The address may be a load
  * balancer's, behind which each call reaches any broker, a follower or nothing.
  */
-export class Dialer {
+export class AddressDialer {
   /** Why no broker has answered here so far. A follower's refusal counts as an answer. */
   fault: MetaqError | undefined;
   /** Why the last call found no leader. */
   lastFailure: MetaqError | undefined;
   hasCalled = false;
   readonly #address: BrokerTarget;
-  readonly #host: DialerHost;
+  readonly #owner: DialerOwner;
   #calling: Connection | undefined;
   #timer: NodeJS.Timeout | undefined;
-  #fruitless = 0;
+  #callsWithoutNewBroker = 0;
   #hasAnswered = false;
   #isClosed = false;
 
-  constructor(address: BrokerTarget, host: DialerHost) {
+  constructor(address: BrokerTarget, owner: DialerOwner) {
     this.#address = address;
-    this.#host = host;
+    this.#owner = owner;
     this.#call();
   }
 
   /** Goes back to calling often. */
-  hurry(): void {
-    this.#fruitless = 0;
+  resetBackoff(): void {
+    this.#callsWithoutNewBroker = 0;
     if (!this.#calling) this.#schedule();
   }
 
@@ -50,11 +50,11 @@ export class Dialer {
   }
 
   #call(): void {
-    const connection = new Connection(this.#address, (reason) => this.#host.onClose(connection, reason));
+    const connection = new Connection(this.#address, (reason) => this.#owner.onClose(connection, reason));
     this.#calling = connection;
     connection.greeting.then(
       (greeting) => {
-        if (!this.#isClosed && this.#host.offer(connection, greeting, this)) this.#fruitless = 0;
+        if (!this.#isClosed && this.#owner.offer(connection, greeting, this)) this.#callsWithoutNewBroker = 0;
         else connection.close();
         this.#conclude(undefined);
       },
@@ -69,13 +69,13 @@ export class Dialer {
     this.#hasAnswered ||= !failure || failure.code === 'NOT_LEADER';
     this.fault = this.#hasAnswered ? undefined : failure;
     this.#schedule();
-    this.#host.onCallEnd(this);
+    this.#owner.onCallEnd(this);
   }
 
   #schedule(): void {
     clearTimeout(this.#timer);
     if (this.#isClosed) return;
-    const waitMs = backoffMs(++this.#fruitless, FIRST_WAIT_MS, this.#host.maxWaitMs);
+    const waitMs = backoffMs(++this.#callsWithoutNewBroker, FIRST_WAIT_MS, this.#owner.maxWaitMs);
     this.#timer = setTimeout(() => this.#call(), waitMs);
   }
 }

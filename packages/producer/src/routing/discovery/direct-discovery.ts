@@ -1,18 +1,26 @@
 import { isDeepStrictEqual } from 'node:util';
 import { clearTimeout, setTimeout } from '@metaq/common/async';
-import type { Connection, TopicRoute } from '@metaq/common/client';
+import type { Connection, LinkState, TopicRoute } from '@metaq/common/client';
 import { MetaqError, type Partition, partitionName, quote, type ReplyOf } from '@metaq/common/protocol';
 import {
   ASK_AGAIN_MS,
   type Discovery,
-  type Finding,
-  mostTelling,
+  type DiscoveryResult,
+  mostInformative,
   noBrokerTakes,
-  PATIENCE_MS,
-} from '../routing/discovery.ts';
-import type { DirectCluster } from './direct-cluster.ts';
+  SLOW_BROKER_WAIT_MS,
+} from './discovery.ts';
 
-interface Question {
+/** The brokers that a producer without ZooKeeper has found. `poll` means that it is time to ask them about topics again. */
+export interface DirectBrokers {
+  readonly brokerIds: number[];
+  readonly isExploring: boolean;
+  link(brokerId: number): LinkState;
+  on(event: 'poll', listener: () => void): unknown;
+  off(event: 'poll', listener: () => void): unknown;
+}
+
+interface OpenTopicCall {
   /** The one on which it was last asked. */
   connection?: Connection;
   isOpen: boolean;
@@ -25,24 +33,23 @@ interface Question {
 export class DirectDiscovery implements Discovery {
   /** Without ZooKeeper, only a refusal tells of a deletion. */
   readonly isListed = true;
-  readonly #cluster: DirectCluster;
+  readonly #cluster: DirectBrokers;
   readonly #name: string;
-  readonly #onNews: () => void;
-  readonly #questions = new Map<number, Question>();
-  readonly #patience: NodeJS.Timeout;
-  #isPatient = true;
+  readonly #onChange: () => void;
+  readonly #calls = new Map<number, OpenTopicCall>();
+  readonly #slowBrokerTimer: NodeJS.Timeout;
+  #waitsForSlowBrokers = true;
   #route: TopicRoute | undefined;
 
-  /** `onNews` means that `survey` may now find something else. */
-  constructor(cluster: DirectCluster, name: string, onNews: () => void) {
+  constructor(cluster: DirectBrokers, name: string, onChange: () => void) {
     this.#cluster = cluster;
     this.#name = name;
-    this.#onNews = onNews;
+    this.#onChange = onChange;
     cluster.on('poll', this.#poll);
-    this.#patience = setTimeout(() => {
-      this.#isPatient = false;
-      onNews();
-    }, PATIENCE_MS).unref();
+    this.#slowBrokerTimer = setTimeout(() => {
+      this.#waitsForSlowBrokers = false;
+      onChange();
+    }, SLOW_BROKER_WAIT_MS).unref();
   }
 
   get isExploring(): boolean {
@@ -53,13 +60,13 @@ export class DirectDiscovery implements Discovery {
     return true;
   }
 
-  survey(): Finding {
+  check(): DiscoveryResult {
     const { brokerIds, isExploring } = this.#cluster;
-    const questions = brokerIds.map((brokerId) => this.#questionFor(brokerId));
+    const calls = brokerIds.map((brokerId) => this.#callFor(brokerId));
     const route = this.#routeFrom(brokerIds);
-    const isUnanswered = questions.some(({ isOpen, answer }) => isOpen && !answer);
+    const isUnanswered = calls.some(({ isOpen, answer }) => isOpen && !answer);
     // The first messages wait a moment for all the answers, so that they are spread over all the partitions.
-    if (route.writable.length > 0 && (this.#route || !isUnanswered || !this.#isPatient)) {
+    if (route.writable.length > 0 && (this.#route || !isUnanswered || !this.#waitsForSlowBrokers)) {
       if (!isDeepStrictEqual(route, this.#route)) this.#route = route;
       return { status: 'found', route: this.#route as TopicRoute };
     }
@@ -69,61 +76,60 @@ export class DirectDiscovery implements Discovery {
     if (reason !== undefined) return { status: 'waiting', reason };
     if (isExploring)
       return { status: 'waiting', reason: `No broker so far has the topic ${quote(this.#name)}.` };
-    this.#questions.clear();
-    return { status: 'refused', reason: mostTelling(refusals as MetaqError[]) };
+    this.#calls.clear();
+    return { status: 'refused', reason: mostInformative(refusals as MetaqError[]) };
   }
 
   close(): void {
     this.#cluster.off('poll', this.#poll);
-    clearTimeout(this.#patience);
-    for (const question of this.#questions.values()) {
-      clearTimeout(question.retry);
-      question.connection = undefined;
+    clearTimeout(this.#slowBrokerTimer);
+    for (const call of this.#calls.values()) {
+      clearTimeout(call.retry);
+      call.connection = undefined;
     }
   }
 
-  #questionFor(brokerId: number): Question {
-    const question = this.#questions.get(brokerId) ?? { isOpen: false };
-    this.#questions.set(brokerId, question);
+  #callFor(brokerId: number): OpenTopicCall {
+    const call = this.#calls.get(brokerId) ?? { isOpen: false };
+    this.#calls.set(brokerId, call);
     const link = this.#cluster.link(brokerId);
-    if (link.status === 'up' && question.connection !== link.connection) this.#ask(question, link.connection);
-    return question;
+    if (link.status === 'up' && call.connection !== link.connection) this.#ask(call, link.connection);
+    return call;
   }
 
   readonly #poll = (): void => {
-    for (const question of this.#questions.values()) {
-      if (!question.isOpen && question.connection?.isClosed === false)
-        this.#ask(question, question.connection);
+    for (const call of this.#calls.values()) {
+      if (!call.isOpen && call.connection?.isClosed === false) this.#ask(call, call.connection);
     }
   };
 
-  #ask(question: Question, connection: Connection): void {
-    clearTimeout(question.retry);
-    question.connection = connection;
-    question.isOpen = true;
-    const note = (answer: Question['answer']): void => {
-      if (question.connection !== connection) return;
-      question.isOpen = false;
-      if (isDeepStrictEqual(answer, question.answer)) return;
-      question.answer = answer;
-      this.#onNews();
+  #ask(call: OpenTopicCall, connection: Connection): void {
+    clearTimeout(call.retry);
+    call.connection = connection;
+    call.isOpen = true;
+    const note = (answer: OpenTopicCall['answer']): void => {
+      if (call.connection !== connection) return;
+      call.isOpen = false;
+      if (isDeepStrictEqual(answer, call.answer)) return;
+      call.answer = answer;
+      this.#onChange();
     };
     const askAgain = (): void => {
-      if (!connection.isClosed) this.#ask(question, connection);
+      if (!connection.isClosed) this.#ask(call, connection);
     };
     connection.request('openTopic', { topic: this.#name }).then(
       ({ reply }) => note(reply),
       (error: MetaqError) => {
-        note(error.retriable ? (question.answer ?? error) : error);
-        if (error.retriable && question.connection === connection)
-          question.retry = setTimeout(askAgain, ASK_AGAIN_MS).unref();
+        note(error.retriable ? (call.answer ?? error) : error);
+        if (error.retriable && call.connection === connection)
+          call.retry = setTimeout(askAgain, ASK_AGAIN_MS).unref();
       },
     );
   }
 
   #routeFrom(brokerIds: number[]): TopicRoute {
     const opened = brokerIds.flatMap((brokerId) => {
-      const answer = this.#questions.get(brokerId)?.answer;
+      const answer = this.#calls.get(brokerId)?.answer;
       return answer && !(answer instanceof MetaqError) ? [{ brokerId, ...answer }] : [];
     });
     const list = (kind: 'readable' | 'writable'): Partition[] =>
@@ -143,7 +149,7 @@ export class DirectDiscovery implements Discovery {
   /** The broker's reason to take no messages, or a sentence about why that is not settled. */
   #refusalOf(brokerId: number): MetaqError | string {
     const link = this.#cluster.link(brokerId);
-    const answer = this.#questions.get(brokerId)?.answer;
+    const answer = this.#calls.get(brokerId)?.answer;
     if (answer instanceof MetaqError && !answer.retriable) return answer;
     if (answer && !(answer instanceof MetaqError)) return noBrokerTakes(this.#name);
     if (link.status === 'down') return link.reason.message;

@@ -3,37 +3,52 @@ import { type Cluster, type Connection, isAccessFailure } from '@metaq/common/cl
 import { MetaqError, parsePartition, quote, type ReplyOf } from '@metaq/common/protocol';
 import {
   ASK_AGAIN_MS,
+  type ClusterView,
   type Discovery,
-  type Finding,
-  mostTelling,
+  type DiscoveryResult,
+  mostInformative,
   noBrokerTakes,
-  PATIENCE_MS,
+  SLOW_BROKER_WAIT_MS,
 } from './discovery.ts';
 
-interface Question {
+export function zooKeeperView(cluster: Cluster): ClusterView {
+  return {
+    link: (brokerId) => cluster.link(brokerId),
+    hasStandby: (brokerId) => cluster.hasStandby(brokerId),
+    isSearchingFor: () => false,
+    onChange: (listener) => cluster.on('change', listener),
+    discover: (topic, onChange) => new ZooKeeperDiscovery(cluster, topic, onChange),
+    unwatch: (topic) => cluster.routes.unwatch(topic),
+    canReadRoutes: () => cluster.registry.connected,
+    withZooKeeper: () => cluster,
+    problems: () => cluster.problems(),
+    close: () => cluster.close(),
+  };
+}
+
+interface OpenTopicCall {
   /** A broker that comes back may have another server.ini, so each connection is asked anew. */
   connection: Connection;
   answer?: ReplyOf<'openTopic'> | MetaqError;
 }
 
 /** Finds a topic's partitions, and asks each broker that has none of them whether it should. */
-export class TopicDiscovery implements Discovery {
+class ZooKeeperDiscovery implements Discovery {
   readonly isExploring = false;
   readonly #cluster: Cluster;
   readonly #name: string;
-  readonly #onNews: () => void;
-  readonly #questions = new Map<number, Question>();
+  readonly #onChange: () => void;
+  readonly #calls = new Map<number, OpenTopicCall>();
   #reading: 'due' | 'begun' | 'done' | MetaqError = 'due';
   #topicId: number | undefined;
-  #patience: NodeJS.Timeout | undefined;
+  #slowBrokerTimer: NodeJS.Timeout | undefined;
   /** Until then, a route that lacks a broker may be only half made. */
-  #isTrusted = false;
+  #acceptsPartialRoute = false;
 
-  /** `onNews` means that `survey` may now find something else. */
-  constructor(cluster: Cluster, name: string, onNews: () => void) {
+  constructor(cluster: Cluster, name: string, onChange: () => void) {
     this.#cluster = cluster;
     this.#name = name;
-    this.#onNews = onNews;
+    this.#onChange = onChange;
   }
 
   get isListed(): boolean {
@@ -44,7 +59,7 @@ export class TopicDiscovery implements Discovery {
     return this.#cluster.routes.brokers.get(brokerId)?.registered === true;
   }
 
-  survey(): Finding {
+  check(): DiscoveryResult {
     if (this.#reading === 'due') this.#read();
     if (this.#reading instanceof MetaqError) return this.#refuse(this.#reading);
     if (this.#reading !== 'done') return waiting(`ZooKeeper has not told of the topic ${quote(this.#name)}.`);
@@ -52,7 +67,7 @@ export class TopicDiscovery implements Discovery {
     const { routes } = this.#cluster;
     const route = routes.topic(this.#name);
     // What brokers said of a deleted topic says nothing of the next.
-    if (this.#topicId !== undefined && this.#topicId !== route?.id) this.#questions.clear();
+    if (this.#topicId !== undefined && this.#topicId !== route?.id) this.#calls.clear();
     this.#topicId = route?.id;
     const serving = new Set(route?.writable.map((partition) => parsePartition(partition).brokerId));
     const others = [...routes.brokers.values()].filter(
@@ -64,25 +79,25 @@ export class TopicDiscovery implements Discovery {
       const isAsking = others.some(
         ({ id }, index) => typeof answers[index] === 'string' && this.#cluster.link(id).status !== 'down',
       );
-      if (isAsking && !this.#isTrusted) return this.#bePatient();
-      this.#isTrusted = true;
+      if (isAsking && !this.#acceptsPartialRoute) return this.#waitForSlowBrokers();
+      this.#acceptsPartialRoute = true;
       return { status: 'found', route };
     }
     if (others.length === 0) return waiting(`No broker is registered at ${this.#cluster.registry.address}.`);
     const unanswered = answers.find((answer) => typeof answer === 'string');
     if (unanswered !== undefined) return waiting(unanswered);
-    return this.#refuse(mostTelling(answers as MetaqError[]));
+    return this.#refuse(mostInformative(answers as MetaqError[]));
   }
 
   close(): void {
-    clearTimeout(this.#patience);
+    clearTimeout(this.#slowBrokerTimer);
   }
 
   #read(): void {
     this.#reading = 'begun';
     const conclude = (reading: 'due' | 'done' | MetaqError): void => {
       this.#reading = reading;
-      this.#onNews();
+      this.#onChange();
     };
     this.#cluster.routes.watch(this.#name).then(
       () => conclude('done'),
@@ -97,10 +112,10 @@ export class TopicDiscovery implements Discovery {
   #answerOf(brokerId: number): MetaqError | string {
     const link = this.#cluster.link(brokerId);
     if (link.status === 'down') return isAccessFailure(link.reason) ? link.reason : link.reason.message;
-    if (link.status === 'up' && this.#questions.get(brokerId)?.connection !== link.connection) {
+    if (link.status === 'up' && this.#calls.get(brokerId)?.connection !== link.connection) {
       this.#ask(brokerId, link.connection);
     }
-    const answer = this.#questions.get(brokerId)?.answer;
+    const answer = this.#calls.get(brokerId)?.answer;
     if (answer === undefined) return `Broker ${brokerId} has not answered.`;
     if (answer instanceof MetaqError) return answer.retriable ? answer.message : answer;
     if (answer.writable > 0) return `ZooKeeper does not list the partitions of broker ${brokerId}.`;
@@ -108,15 +123,15 @@ export class TopicDiscovery implements Discovery {
   }
 
   #ask(brokerId: number, connection: Connection): void {
-    const question: Question = { connection };
-    this.#questions.set(brokerId, question);
-    const note = (answer: Question['answer']): void => {
-      question.answer = answer;
-      this.#onNews();
+    const call: OpenTopicCall = { connection };
+    this.#calls.set(brokerId, call);
+    const note = (answer: OpenTopicCall['answer']): void => {
+      call.answer = answer;
+      this.#onChange();
     };
     const forget = (): void => {
-      if (this.#questions.get(brokerId) === question) this.#questions.delete(brokerId);
-      this.#onNews();
+      if (this.#calls.get(brokerId) === call) this.#calls.delete(brokerId);
+      this.#onChange();
     };
     connection.request('openTopic', { topic: this.#name }).then(
       ({ reply }) => note(reply),
@@ -127,21 +142,21 @@ export class TopicDiscovery implements Discovery {
     );
   }
 
-  #bePatient(): Finding {
-    this.#patience ??= setTimeout(() => {
-      this.#isTrusted = true;
-      this.#onNews();
-    }, PATIENCE_MS).unref();
+  #waitForSlowBrokers(): DiscoveryResult {
+    this.#slowBrokerTimer ??= setTimeout(() => {
+      this.#acceptsPartialRoute = true;
+      this.#onChange();
+    }, SLOW_BROKER_WAIT_MS).unref();
     return waiting(`Not every broker has opened the topic ${quote(this.#name)} yet.`);
   }
 
-  #refuse(reason: MetaqError): Finding {
-    this.#questions.clear();
+  #refuse(reason: MetaqError): DiscoveryResult {
+    this.#calls.clear();
     this.#reading = 'due';
     return { status: 'refused', reason };
   }
 }
 
-function waiting(reason: string): Finding {
+function waiting(reason: string): DiscoveryResult {
   return { status: 'waiting', reason };
 }

@@ -25,13 +25,13 @@ export class Deadlines {
   }
 
   /** Where a broker has been refusing for a reason that an operator must mend, that stays the code. */
-  expired(obstacle: string | MetaqError): MetaqError {
-    const code = hasCode(obstacle, 'DISK_FULL', 'NOT_ENOUGH_REPLICAS')
-      ? (obstacle as MetaqError).code
+  expired(waitReason: string | MetaqError): MetaqError {
+    const code = hasCode(waitReason, 'DISK_FULL', 'NOT_ENOUGH_REPLICAS')
+      ? (waitReason as MetaqError).code
       : 'TIMEOUT';
     return new MetaqError(
       code,
-      `The ${this.#timeoutMs} ms of deliveryTimeoutMs have passed. ${messageOf(obstacle)}`,
+      `The ${this.#timeoutMs} ms of deliveryTimeoutMs have passed. ${messageOf(waitReason)}`,
     );
   }
 

@@ -1,6 +1,6 @@
 import { MetaqError } from '@metaq/common/protocol';
-import type { SendResult } from '../message.ts';
-import type { Waiter } from './waiter.ts';
+import type { SendResult } from '../../message.ts';
+import type { SendCallback } from './send-callback.ts';
 
 /** Some message of a `sendBatch` failed. The code is that of the first to have failed. */
 export class SendBatchError extends MetaqError {
@@ -27,23 +27,23 @@ export class SendBatchError extends MetaqError {
 }
 
 /** Who is told a message's outcome, if not the promise that its batch gives it. */
-export type Recipient = Waiter | BatchResults;
+export type ResultRecipient = SendCallback | SendBatchResults;
 
 /** Writes the results of some of a call's messages into their places. */
-export type Filler = (outcomes: (SendResult | MetaqError)[]) => void;
+export type ResultWriter = (outcomes: (SendResult | MetaqError)[]) => void;
 
 /**
  * Gathers the outcomes of a `sendBatch` under one promise. Nothing is kept for a single stored message until the end:
  * whatever lives for the length of a request gets copied by the garbage collector.
  */
-export class BatchResults {
+export class SendBatchResults {
   readonly promise: Promise<SendResult[]>;
   /** A message that can be aborted has a waiter of its own. */
   declare readonly signal: undefined;
   /** Of the message that is being submitted. */
-  place = 0;
+  callIndex = 0;
   readonly #count: number;
-  readonly #fillers: Filler[] = [];
+  readonly #writers: ResultWriter[] = [];
   #resolve!: (results: SendResult[]) => void;
   #reject!: (error: SendBatchError) => void;
   #missing: number;
@@ -60,32 +60,32 @@ export class BatchResults {
   }
 
   /** For a message that leaves the usual path. */
-  waiterAt(place: number): Waiter {
-    return { settle: (outcome) => this.put(place, outcome) };
+  callbackAt(callIndex: number): SendCallback {
+    return { settle: (outcome) => this.put(callIndex, outcome) };
   }
 
-  put(place: number, outcome: SendResult | MetaqError): void {
+  put(callIndex: number, outcome: SendResult | MetaqError): void {
     if (outcome instanceof MetaqError) this.#hasFailure = true;
     this.putMany(1, (outcomes) => {
-      outcomes[place] = outcome;
+      outcomes[callIndex] = outcome;
     });
   }
 
-  putMany(count: number, fill: Filler): void {
-    this.#fillers.push(fill);
+  putMany(count: number, fill: ResultWriter): void {
+    this.#writers.push(fill);
     this.#missing -= count;
     if (this.#missing === 0) this.#finish();
   }
 
   #finish(): void {
     const outcomes = new Array<SendResult | MetaqError>(this.#count);
-    for (const fill of this.#fillers.splice(0)) fill(outcomes);
+    for (const fill of this.#writers.splice(0)) fill(outcomes);
     if (this.#hasFailure) this.#reject(new SendBatchError(outcomes));
     else this.#resolve(outcomes as SendResult[]);
   }
 }
 
 /** A waiter for the message that is being submitted to `recipient`, and for no other. */
-export function waiterOf(recipient: Recipient): Waiter {
-  return recipient instanceof BatchResults ? recipient.waiterAt(recipient.place) : recipient;
+export function callbackOf(recipient: ResultRecipient): SendCallback {
+  return recipient instanceof SendBatchResults ? recipient.callbackAt(recipient.callIndex) : recipient;
 }

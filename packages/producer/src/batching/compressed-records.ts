@@ -6,7 +6,7 @@ const EXTENSION_BYTES = 17;
 const MIN_PACKED_BYTES = 128;
 
 /** A batch's records as they travel: compressed, if that makes the batch smaller. */
-export class Packing {
+export class CompressedRecords {
   readonly unpackedBytes: number;
   readonly #codec: Codec = 'none';
   readonly #body: Buffer;

@@ -5,7 +5,7 @@ import type { PartitionQueue } from '../batching/partition-queue.ts';
 import type { PartitionSelector, SelectorMessage } from '../message.ts';
 
 /** The partitions of one topic that can be written to now, sorted, and whose turn it is. */
-export class Rotation {
+export class AvailablePartitions {
   #queues: readonly PartitionQueue[] = [];
   #byName = new Map<Partition, PartitionQueue>();
   #partitions: readonly Partition[] = [];
@@ -53,12 +53,12 @@ export class Rotation {
   }
 
   /** A new home for `batch`, on another broker if possible. No broker gets a second copy. */
-  refuge(batch: OutgoingBatch, from: PartitionQueue): PartitionQueue | undefined {
-    const doubted = batch.doubts.map((partition) => parsePartition(partition).brokerId);
+  alternativeFor(batch: OutgoingBatch, from: PartitionQueue): PartitionQueue | undefined {
+    const excludedBrokers = batch.maybeStoredIn.map((partition) => parsePartition(partition).brokerId);
     let nearby: PartitionQueue | undefined;
     for (let tried = 0; tried < this.#queues.length; tried++) {
       const queue = this.next() as PartitionQueue;
-      if (doubted.includes(queue.brokerId)) continue;
+      if (excludedBrokers.includes(queue.brokerId)) continue;
       if (queue.brokerId !== from.brokerId) return queue;
       nearby ??= queue;
     }

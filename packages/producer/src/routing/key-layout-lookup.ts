@@ -1,24 +1,24 @@
 import { setTimeout } from '@metaq/common/async';
 import type { Cluster, TopicRoute } from '@metaq/common/client';
 import { KEY_HASH, type KeyLayout, MetaqError, parsePartition, quote } from '@metaq/common/protocol';
-import { ASK_AGAIN_MS } from './discovery.ts';
+import { ASK_AGAIN_MS } from './discovery/discovery.ts';
 
 /** Finds a topic's key layout. If it has none, one broker after another is asked to pin it. */
-export class KeyPinning {
+export class KeyLayoutLookup {
   readonly #cluster: Cluster;
-  readonly #onNews: () => void;
+  readonly #onChange: () => void;
   #answer: KeyLayout | MetaqError | undefined;
   #isAsking = false;
   #tries = 0;
 
   /** `onNews` means that `survey` may now find something else. */
-  constructor(cluster: Cluster, onNews: () => void) {
+  constructor(cluster: Cluster, onChange: () => void) {
     this.#cluster = cluster;
-    this.#onNews = onNews;
+    this.#onChange = onChange;
   }
 
   /** The layout, a reason why there will be none, or a sentence about why there is none yet. */
-  survey(route: TopicRoute): KeyLayout | MetaqError | string {
+  check(route: TopicRoute): KeyLayout | MetaqError | string {
     const answer = route.keys ?? this.#answer;
     if (answer instanceof MetaqError && !answer.retriable) {
       this.#answer = undefined;
@@ -43,7 +43,7 @@ export class KeyPinning {
     const conclude = (answer: KeyLayout | MetaqError): void => {
       this.#answer = answer;
       this.#isAsking = false;
-      this.#onNews();
+      this.#onChange();
     };
     link.connection.request('pinKeys', { topic: name }).then(
       ({ reply }) => conclude(reply.keys),

@@ -1,0 +1,106 @@
+import { type Deferred, deferred, performance, queueMicrotask } from '@metaq/common/async';
+import type { StagedSummary, TransactionActivity } from '@metaq/common/client';
+import { MetaqError, MIB, type Partition, parsePartition } from '@metaq/common/protocol';
+import { RecordDraft, type TransactionLabel } from '@metaq/common/records';
+import type { BatchTransaction } from '../batching/context.ts';
+import type { AbortListener } from '../batching/results/abort-listener.ts';
+import { PromiseCallback } from '../batching/results/send-callback.ts';
+import type { MessageFields, StagedResult } from '../message.ts';
+import type { TopicRouters } from '../routing/topic-routers.ts';
+
+export interface TransactionSendsOptions {
+  routers: TopicRouters;
+  aborts: AbortListener;
+  token: string;
+  /** The timeout that the caller chose, or 0. A broker refuses the batches if it is above its limit. */
+  timeoutMs: number;
+  /** Is called when a message has failed, and should abort the transaction. */
+  onFailure(reason: MetaqError): void;
+}
+
+const MAX_TRANSACTION_BYTES = 1024 * MIB;
+
+/** Hands one transaction's messages to the producer's routers, and tracks which are staged and on which brokers. */
+export class TransactionSends implements BatchTransaction, TransactionActivity {
+  /** The brokers that were sent a batch. An abort tells them all, since one that did not answer may hold its batch. */
+  readonly contactedBrokers = new Set<number>();
+  /** The partitions whose brokers have acknowledged a batch. A batch that any other may hold is never sent elsewhere. */
+  readonly partitions = new Set<Partition>();
+  failure: MetaqError | undefined;
+  hasKeys = false;
+  messages = 0;
+  firstSentMs = Number.POSITIVE_INFINITY;
+  readonly #options: TransactionSendsOptions;
+  readonly #beganMs = performance.now();
+  #stagedMessages = 0;
+  #parts = 0;
+  #bytes = 0;
+  #drained: Deferred<void> | undefined;
+
+  constructor(options: TransactionSendsOptions) {
+    this.#options = options;
+  }
+
+  get staged(): StagedSummary {
+    const brokers = new Set(Array.from(this.partitions, (partition) => parsePartition(partition).brokerId));
+    return { brokers: [...brokers], messages: this.messages };
+  }
+
+  /** If this throws, the message was not accepted, and the caller must abort the transaction. */
+  add(topic: string, value: unknown, options: MessageFields | undefined): Promise<StagedResult> {
+    const router = this.#options.routers.get(topic, 'transactional');
+    const draft = RecordDraft.borrow(value, options, router.maxValueBytes);
+    this.#bytes += draft.bytes;
+    if (this.#bytes > MAX_TRANSACTION_BYTES)
+      throw new MetaqError('LIMIT_EXCEEDED', `A transaction may hold ${MAX_TRANSACTION_BYTES} bytes.`);
+    if (this.messages++ === 0) this.firstSentMs = performance.now();
+    this.hasKeys ||= draft.key !== undefined;
+    const own = options?.signal && new PromiseCallback();
+    // A signal can fail a send whose batch is in flight, and that batch may still be acknowledged.
+    own?.promise.catch(this.#options.onFailure);
+    const guarded = own && this.#options.aborts.guard(own, options.signal as AbortSignal);
+    try {
+      return router.send(draft, value, options, guarded, this) ?? (own as PromiseCallback).promise;
+    } catch (error) {
+      guarded?.settle(error as MetaqError);
+      throw error;
+    } finally {
+      draft.giveBack();
+    }
+  }
+
+  /** Resolves when every message is staged, or the transaction is aborted. No message may be added after this call. */
+  async drained(): Promise<void> {
+    if (this.failure || this.#stagedMessages === this.messages) return;
+    this.#drained ??= deferred();
+    await this.#drained.promise;
+  }
+
+  /** Has the routers fail the messages that are not staged yet. */
+  abort(reason: MetaqError): void {
+    this.failure = reason;
+    this.#drained?.resolve();
+    if (this.#stagedMessages < this.messages) this.#options.aborts.notify();
+  }
+
+  nextPart(): number {
+    return this.#parts++;
+  }
+
+  onSending(brokerId: number, part: number): TransactionLabel {
+    const { token, timeoutMs } = this.#options;
+    this.contactedBrokers.add(brokerId);
+    return [token, part, Math.ceil(performance.now() - this.#beganMs), timeoutMs, true];
+  }
+
+  onStaged(partition: Partition): void {
+    this.partitions.add(partition);
+  }
+
+  onSettled(messages: number, failure: MetaqError | undefined): void {
+    if (!failure) this.#stagedMessages += messages;
+    // The queue that reports the failure is in the middle of changing its lists, so the abort comes afterwards.
+    else if (!this.failure) queueMicrotask(() => this.#options.onFailure(failure));
+    if (this.#stagedMessages === this.messages) this.#drained?.resolve();
+  }
+}
