@@ -6,14 +6,14 @@ import { MAX_DELAY_MS } from '@metaq/common/records';
 import type { DelayedSendOptions } from './message.ts';
 
 const ZONED_TIME = /T[\d:.]+(Z|[+-]\d\d:\d\d)$/;
-/** In 2001. A smaller number may be seconds, or a date such as 20300517. */
+/** This time is in 2001. A smaller number probably means seconds, or a date such as 20300517. */
 const FIRST_LIKELY_MS = 1e12;
 
 export function isDelayed({ delayMs, deliverAt }: DelayedSendOptions): boolean {
   return delayMs !== undefined || deliverAt !== undefined;
 }
 
-/** In epoch milliseconds. A time in the past is due at once. */
+/** Returns when a delayed message is due, in epoch milliseconds. A time in the past is due at once. */
 export function dueTimeOf({ delayMs, deliverAt }: DelayedSendOptions): number {
   const nowMs = wallClockMs();
   if (delayMs !== undefined && deliverAt !== undefined)
@@ -34,7 +34,7 @@ function readDelayMs(given: unknown): number {
 }
 
 function readTimeMs(given: unknown): number {
-  // The classes of date libraries give their time as text.
+  // The objects of date libraries give their time as text, through `toJSON`.
   const time = types.isDate(given)
     ? given.getTime()
     : toNumber(typeof given === 'object' ? toText(given) : given);
@@ -54,7 +54,7 @@ function readTimeMs(given: unknown): number {
   );
 }
 
-/** Nothing for a time without a zone, which would mean another moment on each machine. */
+/** Returns undefined for a time without a zone, which would mean a different moment on each machine. */
 export function parseZonedTime(text: string): Date | undefined {
   return ZONED_TIME.test(text) ? parseTime(text) : undefined;
 }

@@ -8,7 +8,7 @@ import type { DelayedMessage } from './message.ts';
 const OPTIONS = new Set(['key', 'tag', 'headers', 'id', 'partition', 'delayMs', 'deliverAt']);
 const VALUE_FIELDS = new Set(['value', 'valueBase64', 'valuePacked']);
 
-/** Turns parsed JSON into what a producer takes, less the `ignored` fields. The producer checks types and sizes. */
+/** Turns parsed JSON into a message for a producer, without the `ignored` fields. The producer checks types and sizes. */
 export function messageOfJson(fields: unknown, ignored?: ReadonlySet<string>): DelayedMessage {
   if (!isPlainObject(fields))
     refuse(`A message must be an object with a "value", not ${describeKind(fields)}.`);

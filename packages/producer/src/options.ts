@@ -13,26 +13,26 @@ import type { PartitionSelector } from './message.ts';
 
 export interface ProducerOptions extends ClientOptions {
   /**
-   * Where messages without a key go: each to the next partition, which is the default, or a batch at a time.
-   * A function decides for keyed messages too.
+   * Whether messages without a key go to the next partition one at a time (the default) or a batch at a time. A function
+   * chooses the partition for keyed messages too.
    */
   selector?: 'round-robin' | 'sticky' | PartitionSelector | undefined;
-  /** How long a message is tried for. 30,000 by default. */
+  /** How long the producer keeps retrying a message. The default is 30,000. */
   deliveryTimeoutMs?: number | undefined;
   /** The memory that unsettled sends may take. Past it, `send` rejects with `BUFFER_FULL`. 256 MiB by default. */
   maxBufferBytes?: number | undefined;
   /**
-   * What becomes of an unkeyed message that a lost broker may have stored. By default it goes to another
-   * partition, and may then be stored twice. With `'wait'` it waits for that broker.
+   * What happens to an unkeyed message that a lost broker may have stored. By default it goes to another partition, and
+   * may then be stored twice. With `'wait'` it waits for that broker.
    */
   onUnknown?: 'reroute' | 'wait' | undefined;
-  /** Compresses each batch that gets smaller for it. Consumers need no setting. `'none'` by default. */
+  /** The codec for batches. A batch is compressed only if that makes it smaller. The default is `'none'`. */
   compression?: 'none' | 'lz4' | 'gzip' | undefined;
-  /** The route of a topic that has had no send for this long is forgotten, until the next. 5 minutes by default. */
+  /** A topic's route is forgotten after this long without a send, and read again at the next. The default is 5 minutes. */
   topicIdleMs?: number | undefined;
-  /** `host:port` of brokers or of a TCP load balancer, in place of ZooKeeper. Keys and transactions are refused. */
+  /** The `host:port` of brokers or of a TCP load balancer, used in place of ZooKeeper. Keys and transactions are refused. */
   brokers?: readonly string[] | undefined;
-  /** @internal A mirror's: the clusters that its messages have come through. */
+  /** @internal A mirror sets this to the ids of the clusters that its messages have passed through. */
   via?: readonly string[] | undefined;
 }
 
@@ -70,7 +70,7 @@ export function readProducerOptions(given: ProducerOptions | undefined): Produce
       `The options brokers and ${needless} of createProducer cannot be combined: with brokers, it uses no ZooKeeper.`,
     );
   }
-  // Now, so that a codec that cannot be loaded fails this call and not a later turn.
+  // The codec is loaded now, so that a failure to load it rejects `createProducer` and not a later send.
   if (compression !== 'none') compressorOf(compression);
   return {
     ...options,

@@ -53,6 +53,7 @@ export async function createProducer(options?: ProducerOptions): Promise<Produce
   return tracing ? traceProducer(producer, tracing) : producer;
 }
 
+/** Sends plain, delayed and transactional messages to any topic. It owns the connections and all unsettled messages. */
 export class Producer {
   readonly #cluster: ClusterView;
   readonly #pending: PendingSends;
@@ -90,10 +91,10 @@ export class Producer {
     });
   }
 
-  /** Resolves once the message is on disk. It is copied before this returns, and this never throws. */
+  /** Resolves once the message is on disk. The message is copied before this returns. Errors are rejections, never throws. */
   send(topic: string, value: unknown, options?: SendOptions): Promise<SendResult>;
   send(topic: string, value: unknown, options: DelayedSendOptions): Promise<StagedResult>;
-  /** The first form again, since `Parameters` and `ReturnType` see only the last. */
+  /** This repeats the first overload, because `Parameters` and `ReturnType` see only the last one. */
   send(topic: string, value: unknown, options?: SendOptions): Promise<SendResult>;
   send(topic: string, value: unknown, given?: DelayedSendOptions): Promise<StagedResult> {
     let options: SendSettings | undefined;
@@ -109,10 +110,10 @@ export class Producer {
     return callback.promise;
   }
 
-  /** Sends each message as `send` would. If any fails, it rejects, once all have settled, with a `SendBatchError`. */
+  /** Sends each message as `send` would. If any fails, it rejects with a `SendBatchError` once all have settled. */
   sendBatch(topic: string, messages: readonly OutgoingMessage[]): Promise<SendResult[]>;
   sendBatch(topic: string, messages: readonly DelayedMessage[]): Promise<StagedResult[]>;
-  /** The first form again, as for `send`. */
+  /** This repeats the first overload, because `Parameters` and `ReturnType` see only the last one. */
   sendBatch(topic: string, messages: readonly OutgoingMessage[]): Promise<SendResult[]>;
   sendBatch(topic: string, messages: readonly DelayedMessage[]): Promise<StagedResult[]> {
     if (!Array.isArray(messages)) {
@@ -135,7 +136,7 @@ export class Producer {
     return results.promise;
   }
 
-  /** Commits when `work` returns, and aborts when it throws. Resolves to what it returned. */
+  /** Runs `work` in a transaction, which commits when `work` returns and aborts when it throws. Resolves to its result. */
   async transaction<T>(work: (tx: Transaction) => T | Promise<T>, options?: TransactionOptions): Promise<T> {
     if (typeof work !== 'function') {
       const text = `transaction takes a function, not ${describeKind(work)}. To get one to commit yourself, call begin.`;
@@ -150,13 +151,13 @@ export class Producer {
     return this.#transactions.begin(options);
   }
 
-  /** The cluster's prepared transactions, whoever prepared them, the oldest first. */
+  /** Resolves to the cluster's prepared transactions, whichever producer prepared them, the oldest first. */
   async prepared(): Promise<Transaction[]> {
     if (this.#closing) throw closed();
     return this.#transactions.prepared();
   }
 
-  /** The topic's partitions that can be written to now, sorted by broker id and then by index. */
+  /** Resolves to the topic's partitions that can be written to now, sorted by broker id and then by index. */
   async partitions(topic: string): Promise<Partition[]> {
     return this.#routerOf(topic).partitions();
   }
@@ -177,7 +178,7 @@ export class Producer {
     return healthOf([...this.#cluster.problems(), ...ofTopics]);
   }
 
-  /** Refuses new sends, aborts open transactions, waits for the unsettled ones and disconnects. It rejects if any of those failed. */
+  /** Refuses new sends, aborts open transactions, waits for unsettled sends and disconnects. Rejects if any send failed. */
   async close(options?: CloseOptions): Promise<void> {
     this.#closing ??= this.#close(readCloseOptions(options).timeoutMs);
     return this.#closing;
@@ -236,7 +237,7 @@ export class Producer {
     };
     const text = `The producer was closed, and gave up on the message after ${timeoutMs} ms.`;
     const timer = setTimeout(() => giveUp(new MetaqError('CLOSED', text)), timeoutMs);
-    // First, so that the sends of an open transaction are not waited for.
+    // Open transactions are aborted first, so that the flush neither waits for their messages nor reports them.
     const ending = this.#transactions.close(closed(), timeoutMs);
     this.#routers.dropAborted();
     try {

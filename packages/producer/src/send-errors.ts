@@ -1,18 +1,18 @@
 import { hasCode, MetaqError, messageOf, type Outcome } from '@metaq/common/protocol';
 
-/** `reason`, as the error of one message. */
+/** Returns a copy of `reason` that carries one message's outcome and id. */
 export function failureOf(reason: MetaqError, outcome: Outcome, messageId?: string): MetaqError {
   return new MetaqError(reason.code, reason.message, { outcome, messageId, cause: reason.cause });
 }
 
-/** The error of a message that was never taken in. One that is not ours came from a getter in the message. */
+/** Returns the error for a message that was never accepted. Any error but a MetaqError came from a getter in the message. */
 export function refusalOf(error: unknown, messageId?: string): MetaqError {
   if (error instanceof MetaqError) return failureOf(error, 'not-written', messageId);
   const text = `The message cannot be read: ${messageOf(error)}`;
   return new MetaqError('INVALID_VALUE', text, { outcome: 'not-written', messageId, cause: error });
 }
 
-/** Whether a refusal, though final for its broker, may only mean that the route was out of date. */
+/** Whether a broker's non-retriable refusal may only mean that the producer's route for the topic is out of date. */
 export function mayBeStaleRoute(refusal: MetaqError): boolean {
   return hasCode(refusal, 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'PUBLISH_REFUSED');
 }

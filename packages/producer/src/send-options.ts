@@ -5,14 +5,14 @@ import type { DelayedSendOptions, MessageFields } from './message.ts';
 
 export type SendCall = 'send' | 'sendBatch';
 
-/** A message's options, once they have been read. The delays are read when their time is computed. */
+/** A message's validated options. The two delay options are validated later, by `dueTimeOf`. */
 export type SendSettings = MessageFields & Pick<DelayedSendOptions, 'delayMs' | 'deliverAt'>;
 
 const SEND_OPTIONS = ['key', 'tag', 'headers', 'id', 'partition', 'signal', 'delayMs', 'deliverAt'];
 
 /**
- * Leaves out the options that are empty, and turns those that stand for text into text. The record's writer checks
- * their sizes. It runs for every message, so options that need no change are given back as they are.
+ * Drops empty options and converts keys, tags, ids and headers to text. Their sizes are checked when the record is
+ * written. This runs for every message, so options that need no change are returned without a copy.
  */
 export function readSendOptions(call: SendCall, options: unknown): SendSettings {
   return isPlainObject(options) && needsNoChange(call, options) ? options : convert(call, options);
@@ -50,7 +50,7 @@ function needsNoChange(call: SendCall, options: Record<string, unknown>): boolea
   return true;
 }
 
-/** Half a surrogate pair is stored as U+FFFD. A key must be hashed, and an id reported, as it is stored. */
+/** Half a surrogate pair is stored as U+FFFD. Such text is converted first, so that keys hash and ids read as stored. */
 function isStoredAsIs(text: unknown): boolean {
   return typeof text === 'string' && text.isWellFormed();
 }

@@ -14,7 +14,7 @@ interface Traceable {
   begin(options?: never): Promise<{ send: Send }>;
 }
 
-/** Puts a span around each send of this one producer, so that those without tracing pay nothing. */
+/** Wraps this producer's sends in spans by replacing its methods, so that producers without tracing pay nothing. */
 export function traceProducer<Producer extends Traceable>(producer: Producer, tracing: Tracing): Producer {
   const sendBatch = producer.sendBatch.bind(producer);
   const begin = producer.begin.bind(producer);
@@ -35,7 +35,7 @@ export function traceProducer<Producer extends Traceable>(producer: Producer, tr
       return Object.assign(tx, {
         send(...message: Parameters<Send>): Promise<StagedResult> {
           const sent = send(...message);
-          // The commit reports it, so it need not be awaited.
+          // The commit reports a failed send, so the caller need not handle this promise.
           sent.catch(() => {});
           return sent;
         },
@@ -53,7 +53,7 @@ function tracedSend(tracing: Tracing, send: Send): Send {
     });
 }
 
-/** A message that carries a context already, such as a dead letter, keeps it. The span then links to that. */
+/** Runs `send` in a span. A message that already has a trace context, such as a dead letter, keeps it and is linked. */
 function inSendSpan<Fields, T>(
   tracing: Tracing,
   call: SendCall,
@@ -84,7 +84,7 @@ function inSendSpan<Fields, T>(
   return tracing.run({ operation: 'send', topic, kind, parent, origins: carried, attributes }, work);
 }
 
-/** What is wrong has no copy. It is passed on as it is, for the send to refuse in its own words. */
+/** Returns undefined for invalid options, which are then passed on unchanged so that the send reports the error. */
 function copyOf(call: SendCall, message: unknown): SendSettings | undefined {
   try {
     return { ...readSendOptions(call, message) };

@@ -12,14 +12,14 @@ import {
 import type { BrokerLinks } from './context.ts';
 import type { OutgoingBatch } from './outgoing-batch.ts';
 
-/** With this many requests unanswered, small batches wait and grow. */
+/** While this many requests are unanswered, small batches wait and grow. */
 const EAGER_REQUESTS = 4;
 const MAX_REQUESTS = 16;
 const MAX_BATCHES_PER_REQUEST = 2048;
 
 /**
- * This much leaves in the middle of the caller's turn, so that the broker works while the caller goes on.
- * It takes more while the broker has work in hand, and over many partitions, where small batches would not pay.
+ * Once this much is waiting, a request is sent without waiting for the end of the caller's turn, so that the broker works
+ * in parallel. The threshold rises with unanswered requests and with partitions, to avoid small batches.
  */
 const EARLY_BYTES = 192 * KIB;
 const EARLY_BYTES_PER_REQUEST = 256 * KIB;
@@ -46,15 +46,18 @@ interface ProduceRequest {
   bytes: number;
 }
 
-/** Decides when the batches for one broker leave, and packs those of many partitions into each request. */
+/**
+ * Decides when to send batches to one broker, and packs those of many partitions into each request. It owns the count of
+ * requests in flight and the list of queues that have something to send.
+ */
 export class BrokerSender {
   readonly #cluster: BrokerLinks;
   readonly #logger: Logger;
   readonly #brokerId: number;
-  /** The queues that may have a batch to send, in the order of their turns. */
+  /** The queues that may have a batch to send, in the order in which they will be asked. */
   readonly #due = new Set<BatchSource>();
   #requests = 0;
-  /** Appended since the last request left. */
+  /** The bytes that have been added to batches since the last request was sent. */
   #freshBytes = 0;
   readonly #schedule = coalesce(setImmediate, () => this.#dispatch(EAGER_REQUESTS));
   #reportedAtMs = Number.NEGATIVE_INFINITY;
@@ -85,10 +88,10 @@ export class BrokerSender {
     this.#dispatch(MAX_REQUESTS);
   }
 
-  /** Logs a refusal that will be retried, though not one for each partition and try. */
+  /** Logs a refusal that will be retried, at most once in 10 seconds. */
   report({ code, message }: MetaqError): void {
     const nowMs = performance.now();
-    // A broker that is stopping is no cause for alarm.
+    // NOT_LEADER is not logged, because it is normal while a broker stops.
     if (code === 'NOT_LEADER' || nowMs - this.#reportedAtMs < REPORT_EVERY_MS) return;
     this.#reportedAtMs = nowMs;
     const brokerId = this.#brokerId;
@@ -143,7 +146,7 @@ export class BrokerSender {
   }
 }
 
-/** The batch's header is not counted: a broker allows for that much more. */
+/** The new batch's header is not counted, because a broker's limit allows for it. */
 function hasRoom({ batches, bytes }: ProduceRequest, batch: OutgoingBatch): boolean {
   if (batches.length === 0) return true;
   return batches.length < MAX_BATCHES_PER_REQUEST && bytes + batch.bytes <= FULL_BATCH_BYTES;

@@ -1,11 +1,11 @@
 import { type BatchFields, type Codec, compressorOf, encodeBatchHeader } from '@metaq/common/records';
 
-/** What naming the unpacked size adds to a header, at most. */
+/** The most that recording the uncompressed size adds to a batch's header. */
 const EXTENSION_BYTES = 17;
-/** Less than this seldom shrinks. */
+/** Records smaller than this seldom shrink, so they are not compressed. */
 const MIN_PACKED_BYTES = 128;
 
-/** A batch's records as they travel: compressed, if that makes the batch smaller. */
+/** Holds a batch's records in the form in which they are sent: compressed, if that makes the batch smaller. */
 export class CompressedRecords {
   readonly unpackedBytes: number;
   readonly #codec: Codec = 'none';
@@ -21,7 +21,7 @@ export class CompressedRecords {
     this.#body = packed;
   }
 
-  /** The memory that it holds beside the records. */
+  /** The memory that the compressed copy takes. */
   get ownBytes(): number {
     return this.#codec === 'none' ? 0 : this.#body.length;
   }

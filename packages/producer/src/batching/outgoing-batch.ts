@@ -20,16 +20,16 @@ import type { Deadline } from './results/deadlines.ts';
 import type { ResultRecipient } from './results/send-batch-results.ts';
 import type { SendCallback } from './results/send-callback.ts';
 
-/** Messages that any partition may take. */
+/** The placement of messages that may go to any partition. */
 export const MOVABLE = 0;
-/** Messages whose partition the caller or a selector named. */
+/** The placement of messages whose partition the caller or a selector function chose. */
 export const NAMED = 1;
-/** Messages whose partition the key layout named. */
+/** The placement of messages whose partition follows from their key. */
 export const KEYED = 2;
-/** Messages of different lanes meet different fates in an outage, so they never share a batch. */
+/** How a message's partition was chosen. A batch has only one placement, because each is handled differently in an outage. */
 export type Placement = typeof MOVABLE | typeof NAMED | typeof KEYED;
 
-/** Leaves room in a full request for four batches with their headers. */
+/** The size of a full batch's records. Four such batches and their headers fit in one request. */
 export const FULL_RECORDS_BYTES = FULL_BATCH_BYTES / 4 - 128;
 const BATCH_OVERHEAD_BYTES = 768;
 const MAX_LISTED_TAGS = 16;
@@ -47,31 +47,31 @@ export interface UnbatchedSend {
 export interface BatchOptions {
   placement: Placement;
   transaction: BatchTransaction | undefined;
-  /** Of the key layout, in the keyed lane. */
+  /** For keyed messages, the generation of the key layout that chose the partition. */
   generation: number | undefined;
   deadline: Deadline;
   firstNumber: number;
   capacityBytes: number;
 }
 
-/** Records on their way to a broker, from the first `add` until they are acknowledged or given up. */
+/** One batch on its way to a broker. It owns the records and their promises until they are acknowledged or have failed. */
 export class OutgoingBatch {
   readonly placement: Placement;
   readonly transaction: BatchTransaction | undefined;
   readonly deadline: Deadline;
-  /** Of the records. */
+  /** The size of the records. */
   bytes = 0;
   isSettled = false;
 
-  // Written by the queue that holds it.
-  /** Given when it first leaves for a partition, and good only there. */
+  // The partition queue that holds the batch writes the following public fields.
+  /** The sequence number, which is assigned when the batch is first sent to a partition and is valid only there. */
   sequence: number | undefined;
   isInFlight = false;
-  /** Whether no earlier batch was awaited when it last left. */
+  /** Whether the batch had the lowest unacknowledged sequence number when it was last sent. */
   wasFirst = false;
   attempts = 0;
   failures = 0;
-  /** The partitions where an attempt may have stored it. */
+  /** The partitions where an attempt with an unknown outcome may have stored the batch. */
   maybeStoredIn: readonly Partition[] = NOWHERE;
 
   readonly #context: BatchingContext;
@@ -110,7 +110,7 @@ export class OutgoingBatch {
     );
   }
 
-  /** Returns the message's promise, unless it comes with a recipient. */
+  /** Adds a message and returns its promise, or undefined if `recipient` takes its outcome. */
   add(
     draft: RecordDraft,
     number: number,
@@ -155,13 +155,13 @@ export class OutgoingBatch {
     this.#settle(reason);
   }
 
-  /** Its request has ended, so the socket is done with its bytes. */
+  /** Records that the batch's request has ended, so the socket no longer uses its bytes. */
   onRequestEnded(): void {
     this.isInFlight = false;
     if (this.isSettled) this.#context.buffers.give(this.#records);
   }
 
-  /** Whether records may be taken out: `partition` does not hold it, and is not about to. */
+  /** Whether records may be removed, which is so only if `partition` has not stored the batch and cannot be storing it. */
   isEditableFor(partition: Partition): boolean {
     return !this.isInFlight && !this.maybeStoredIn.includes(partition);
   }
@@ -179,7 +179,7 @@ export class OutgoingBatch {
     );
   }
 
-  /** Ends a batch that is stored nowhere, and gives its messages to `take`, which must copy what it keeps. */
+  /** Dissolves a batch that no broker has stored, and passes each message to `take`, which must copy what it keeps. */
   recall(take: (send: UnbatchedSend) => void): void {
     const { deadline, transaction } = this;
     let position = 0;
@@ -192,7 +192,7 @@ export class OutgoingBatch {
     this.#settle();
   }
 
-  /** A broker refuses a whole batch for one message over its limit. */
+  /** Fails the messages that exceed the broker's limit, since one of them would make it refuse the whole batch. */
   failLargerThan(maxValueBytes: number): void {
     if (this.#largestValueBytes <= maxValueBytes) return;
     this.#largestValueBytes = maxValueBytes;
@@ -203,7 +203,7 @@ export class OutgoingBatch {
     });
   }
 
-  /** Fails the aborted sends. Where it is too late to take a message out, only the waiting ends. */
+  /** Fails the sends whose signal or transaction is aborted. A message that may be stored stays in the batch. */
   dropAborted(partition: Partition): void {
     if (this.transaction?.failure && !this.isSettled) this.fail(this.transaction.failure);
     if (!this.#hasSignals || this.isSettled) return;
@@ -222,7 +222,7 @@ export class OutgoingBatch {
     }
   }
 
-  /** Fails the records for which `judge` has a reason, and closes up the rest. */
+  /** Fails the records for which `decide` returns an error, and moves the others together. */
   #failMatching(decide: (position: number, index: number) => MetaqError | undefined): void {
     const reasons: (MetaqError | undefined)[] = [];
     for (let position = 0; position < this.bytes; position = recordEnd(this.#records, position)) {
@@ -273,7 +273,7 @@ export class OutgoingBatch {
     pending.settle(this.#promises.numbers, this.bytes, failure, this.transaction);
   }
 
-  /** A batch that has left takes no more records, so one of the same size is the same. */
+  /** Compresses the records once. After the first attempt they can only be removed, so an equal size means equal records. */
   #pack(records: Buffer): CompressedRecords {
     if (this.#compressed?.unpackedBytes === records.length) return this.#compressed;
     const { pending, settings } = this.#context;

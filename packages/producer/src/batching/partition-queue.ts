@@ -23,7 +23,7 @@ import {
 import type { Deadline } from './results/deadlines.ts';
 import type { ResultRecipient } from './results/send-batch-results.ts';
 
-/** What a queue needs of its topic. */
+/** What a partition queue needs of its topic's router. */
 export interface QueueOwner {
   readonly id: number;
   readonly localIds: ReadonlyMap<number, number> | undefined;
@@ -31,29 +31,29 @@ export interface QueueOwner {
   readonly firstSequence: number;
   senderFor(brokerId: number): BrokerSender;
   keyGenerationFor(partition: Partition): number | undefined;
-  /** Takes a keyed message back, to be routed anew. */
+  /** Takes a keyed message back, to route it again. */
   takeBack(send: UnbatchedSend): void;
-  /** The partition has sealed, and takes no more of the keyed batches that it has been getting. */
+  /** Reports that the partition has sealed, and refuses keyed batches of the generation that it has been getting. */
   onKeysMoved(partition: Partition): void;
   onKeysExpired(keys: ReadonlySet<string>): void;
-  /** Batches have left the partition's queue. */
+  /** Reports that batches of the partition have been acknowledged, have failed or have been taken back. */
   onSettled(partition: Partition): void;
-  /** The queue has paused or resumed, or may have batches to give away. */
+  /** Reports that the queue has paused or resumed, or may have batches to move to another partition. */
   scheduleUpdate(): void;
 }
 
 const FIRST_PAUSE_MS = 20;
 const MAX_PAUSE_MS = 1000;
 const POSTPONEMENT_MS = 100;
-/** A deadline that falls during a retry waits this long for its answer, which may make the outcome certain. */
+/** A deadline that passes during a retry is extended by this much, since the answer may make the outcome certain. */
 const LAST_ANSWER_MS = 1000;
 
-/** Of a movable batch, which another broker can still take. */
+/** How often an unkeyed batch is tried after refusals that suggest a stale route. Another broker may accept it. */
 const MAX_STALE_ATTEMPTS = 3;
 
 /**
- * One partition's batches, in order. The broker takes each sequence once and only in turn, so after any failure
- * the queue lets all its requests end, and then sends every awaited batch again from the lowest.
+ * Owns one partition's unsettled batches and their sequence numbers. The broker accepts each sequence number once and
+ * only in order, so after any failure the queue waits for all its requests to end, and resends from the lowest.
  */
 export class PartitionQueue implements BatchSource {
   readonly partition: Partition;
@@ -65,19 +65,19 @@ export class PartitionQueue implements BatchSource {
   /** The transactions whose batches are skipped until `#postponement` fires, because the partition is about to seal. */
   readonly #postponed = new Set<BatchTransaction | undefined>();
   #postponement: NodeJS.Timeout | undefined;
-  /** Those that have never left for this partition. */
+  /** The batches that have no sequence number yet, the oldest first. */
   #waiting: OutgoingBatch[] = [];
-  /** Those that have, by rising sequence. */
+  /** The batches that have been sent and are not acknowledged, by rising sequence number. */
   #awaited: OutgoingBatch[] = [];
   #nextSequence: number;
   #inFlight = 0;
   #isRewinding = false;
   #lastBatchBytes = 0;
   #pause: NodeJS.Timeout | undefined;
-  /** Since the last acknowledgement. */
+  /** How many times the queue has paused since the last acknowledgement. */
   #pauses = 0;
   #refusal: MetaqError | undefined;
-  /** A batch fell into doubt while a replica stood by. It may lead alone by now, and still has the answer. */
+  /** Whether a batch's outcome became unknown while the broker had a standby replica, which can say if it was stored. */
   #awaitsTakeover = false;
 
   constructor(context: BatchingContext, topic: QueueOwner, partition: Partition) {
@@ -111,17 +111,17 @@ export class PartitionQueue implements BatchSource {
     return this.#pause === undefined && this.#sender.outage === undefined;
   }
 
-  /** Why nothing is being stored here, if a reason is known. */
+  /** The reason why the partition is storing nothing, if one is known. */
   get problem(): MetaqError | undefined {
     return this.#sender.outage ?? (this.#pause || !this.isEmpty ? this.#refusal : undefined);
   }
 
-  /** Whether a movable batch is open here, with room for `draft`. */
+  /** Whether an unsent batch of unkeyed messages has room for `draft`. */
   isFilling(draft: RecordDraft): boolean {
     return this.#waiting.findLast(({ placement }) => placement === MOVABLE)?.hasRoomFor(draft) ?? false;
   }
 
-  /** Returns the message's promise, unless it comes with a recipient. */
+  /** Adds a message to a batch and returns its promise, or undefined if `recipient` takes its outcome. */
   append(
     placement: Placement,
     draft: RecordDraft,
@@ -155,7 +155,7 @@ export class PartitionQueue implements BatchSource {
     this.#sender.wake(this);
   }
 
-  /** Hands each batch that may leave this partition to the queue that `targetFor` finds for it, if any. */
+  /** Moves each batch that may change partitions to the queue that `targetFor` returns for it, if there is one. */
   moveBatches(targetFor: (batch: OutgoingBatch) => PartitionQueue | undefined): void {
     this.#keepOnly((batch) => {
       const target = this.#mayMove(batch) ? targetFor(batch) : undefined;
@@ -164,7 +164,7 @@ export class PartitionQueue implements BatchSource {
     });
   }
 
-  /** Gives the topic back the keyed messages that have never left. */
+  /** Returns the unsent keyed messages to the router, to be routed again. */
   recallUnsentKeys(): void {
     const unsent = this.#waiting.filter(isKeyed);
     // A postponed batch may be stored already. The broker must then answer for these batches, in their order.
@@ -228,7 +228,7 @@ export class PartitionQueue implements BatchSource {
     if (this.#waiting.length > 0 || this.#awaited.some(needsResending)) this.#sender.wake(this);
   }
 
-  /** Fails what is overdue, and with it whatever has the same keys and has not left. */
+  /** Fails the batches that are past their deadline, and the unsent messages with the same keys, to keep key order. */
   expire(nowMs: number): void {
     if (this.isEmpty) return;
     const overdue = this.#batches().filter((batch) => giveUpAtMs(batch) <= nowMs);
@@ -270,7 +270,7 @@ export class PartitionQueue implements BatchSource {
   #onFailure(batch: OutgoingBatch, error: MetaqError): void {
     this.#isRewinding = true;
     if (batch.isSettled) return;
-    // A broker looks for a duplicate first, so this also settles any doubt about earlier attempts.
+    // A broker checks for a duplicate before it checks the seal, so this refusal proves that no attempt was stored.
     if (error.code === 'KEYS_MOVED') {
       batch.recall((send) => this.#topic.takeBack(send));
       this.#topic.onKeysMoved(this.partition);
@@ -287,7 +287,7 @@ export class PartitionQueue implements BatchSource {
     this.#awaitsTakeover ||=
       batch.maybeStoredIn.length > 0 && this.#context.cluster.hasStandby(this.brokerId);
     this.#topic.scheduleUpdate();
-    // The link has its own backoff, and a batch that only followed a refused one says nothing new.
+    // No pause is needed: reconnecting has its own backoff, and a batch behind a refused one is always out of sequence.
     if (error.code === 'CONNECTION_LOST' || (error.code === 'OUT_OF_SEQUENCE' && !batch.wasFirst)) return;
     batch.failures++;
     const mayFitElsewhere =
@@ -331,12 +331,12 @@ export class PartitionQueue implements BatchSource {
     const { cluster, kind, settings } = this.#context;
     // A delayed or transactional message must be delivered once only, so it waits for the broker that may have it.
     if (kind !== 'plain' || this.#awaitsTakeover || cluster.isSearchingFor(this.brokerId)) return false;
-    // A broker that still answers gets one more chance to say that it has the batch.
+    // A broker that is still connected gets one more attempt, which tells whether it has the batch.
     const hasGivenUpAsking = this.#sender.outage !== undefined || batch.failures > 1;
     return settings.onUnknown === 'reroute' && hasGivenUpAsking;
   }
 
-  /** A new batch will probably be like the one before it. A large message says nothing of the next. */
+  /** Guesses a new batch's size from the previous one. Large messages and long queues of small batches get no spare room. */
   #expectedBytes(previous: OutgoingBatch | undefined, draft: RecordDraft): number {
     const bytes = previous?.bytes ?? (this.#waiting.length < MAX_AWAITED_BATCHES ? this.#lastBatchBytes : 0);
     return bytes > FULL_RECORDS_BYTES || 2 * draft.bytes > FULL_RECORDS_BYTES ? 0 : bytes;

@@ -4,12 +4,12 @@ import type { OutgoingBatch } from '../batching/outgoing-batch.ts';
 import type { PartitionQueue } from '../batching/partition-queue.ts';
 import type { PartitionSelector, SelectorMessage } from '../message.ts';
 
-/** The partitions of one topic that can be written to now, sorted, and whose turn it is. */
+/** Holds the sorted partitions of one topic that can be written to now, and the round-robin position among them. */
 export class AvailablePartitions {
   #queues: readonly PartitionQueue[] = [];
   #byName = new Map<Partition, PartitionQueue>();
   #partitions: readonly Partition[] = [];
-  /** The place after the last that was chosen. */
+  /** The index after that of the partition that was chosen last. */
   #turn = 0;
 
   get partitions(): readonly Partition[] {
@@ -32,7 +32,7 @@ export class AvailablePartitions {
     return this.#queues[this.#turn++];
   }
 
-  /** The last partition again, until its batch is full or has left. */
+  /** Returns the previous partition again, until its batch is full or has been sent. */
   sticky(draft: RecordDraft): PartitionQueue | undefined {
     const last = this.#queues[this.#turn - 1];
     return last?.isFilling(draft) ? last : this.next();
@@ -52,7 +52,7 @@ export class AvailablePartitions {
     throw new MetaqError('UNKNOWN_PARTITION', text);
   }
 
-  /** A new home for `batch`, on another broker if possible. No broker gets a second copy. */
+  /** Picks another queue for `batch`, on another broker if possible, and never on a broker that may have stored it. */
   alternativeFor(batch: OutgoingBatch, from: PartitionQueue): PartitionQueue | undefined {
     const excludedBrokers = batch.maybeStoredIn.map((partition) => parsePartition(partition).brokerId);
     let nearby: PartitionQueue | undefined;

@@ -3,7 +3,7 @@ import type { Cluster, TopicRoute } from '@metaq/common/client';
 import { KEY_HASH, type KeyLayout, MetaqError, parsePartition, quote } from '@metaq/common/protocol';
 import { ASK_AGAIN_MS } from './discovery/discovery.ts';
 
-/** Finds a topic's key layout. If it has none, one broker after another is asked to pin it. */
+/** Finds a topic's key layout. If the topic has none yet, it asks the brokers in turn to create one. */
 export class KeyLayoutLookup {
   readonly #cluster: Cluster;
   readonly #onChange: () => void;
@@ -11,13 +11,13 @@ export class KeyLayoutLookup {
   #isAsking = false;
   #tries = 0;
 
-  /** `onNews` means that `survey` may now find something else. */
+  /** `onChange` is called when `check` may have a new result. */
   constructor(cluster: Cluster, onChange: () => void) {
     this.#cluster = cluster;
     this.#onChange = onChange;
   }
 
-  /** The layout, a reason why there will be none, or a sentence about why there is none yet. */
+  /** Returns the layout, an error if there will be none, or a sentence about why there is none yet. */
   check(route: TopicRoute): KeyLayout | MetaqError | string {
     const answer = route.keys ?? this.#answer;
     if (answer instanceof MetaqError && !answer.retriable) {

@@ -5,26 +5,26 @@ import { KeyLayoutLookup } from './key-layout-lookup.ts';
 import { SlotRoutes } from './slot-routes.ts';
 import type { SlotTable } from './slot-table.ts';
 
-/** Finds the queue for each key of one topic, through any number of changes to its layout. */
+/** Maps each key of one topic to a partition queue, and keeps that map current while keys move between partitions. */
 export class KeyRouting {
-  /** Absent until the layout is known. */
+  /** This is undefined until the topic's key layout is known. */
   slots: SlotRoutes | undefined;
   readonly #layoutLookup: KeyLayoutLookup;
   readonly #queueOf: (partition: Partition) => PartitionQueue;
   #queuesBySlot: SlotTable<PartitionQueue | undefined> | undefined;
 
-  /** `onNews` means that `update` may now get further. */
+  /** `onChange` is called when `update` may make progress. */
   constructor(cluster: Cluster, queueOf: (partition: Partition) => PartitionQueue, onChange: () => void) {
     this.#layoutLookup = new KeyLayoutLookup(cluster, onChange);
     this.#queueOf = queueOf;
   }
 
-  /** None while the key's messages must wait. */
+  /** Returns undefined while the key's messages must wait. */
   queueFor(key: string): PartitionQueue | undefined {
     return this.#queuesBySlot?.at(slotOf(key));
   }
 
-  /** Gives the reason why no key will be routed, or a sentence about why some are not yet. */
+  /** Follows the topic's layout. Returns an error if keys cannot be routed at all, or a sentence if some have to wait. */
   update(route: TopicRoute, queues: Iterable<PartitionQueue>): MetaqError | string | undefined {
     const layout = this.#layoutLookup.check(route);
     if (typeof layout === 'string' || layout instanceof MetaqError) return layout;

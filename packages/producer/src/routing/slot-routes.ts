@@ -2,44 +2,44 @@ import { type KeyHistory, type Partition, SLOT_COUNT } from '@metaq/common/proto
 import { SlotTable } from './slot-table.ts';
 
 /**
- * Where one producer may send each slot's messages, as the topic's layout changes under it.
+ * Decides, with no I/O, to which partition a producer may send each key slot while the topic's key layout changes.
  *
- * A partition's unsettled keyed batches are all of one generation. When the layout calls for another, or the
- * broker refuses theirs, the partition closes until every one has been acknowledged, failed or taken back. Only
- * then do its slots go on, there or elsewhere, so no message overtakes an earlier one with its key.
+ * A partition's unsettled keyed batches all have one generation. When the layout moves to another, or the broker refuses
+ * theirs, the partition is closed until all are acknowledged, failed or taken back. Only then are its slots routed again,
+ * so no message overtakes an earlier one with the same key.
  */
 export class SlotRoutes {
   #history: KeyHistory;
-  /** By slot, where the layout sends it. */
+  /** For each slot, the partition that the layout assigns to it. */
   #targets: SlotTable<Partition>;
-  /** By slot, the only partition that may have unsettled messages of it. */
-  #homes: SlotTable<Partition>;
+  /** For each slot, the only partition that may have unsettled messages of that slot. */
+  #current: SlotTable<Partition>;
   readonly #generations = new Map<Partition, number>();
   readonly #refused = new Set<Partition>();
-  #hasNews = true;
+  #hasChanged = true;
 
   constructor(history: KeyHistory) {
     this.#history = history;
     this.#targets = SlotTable.from(history.owners());
-    this.#homes = this.#targets;
-    this.#meetTargets();
+    this.#current = this.#targets;
+    this.#addNewTargets();
   }
 
   follow(history: KeyHistory): void {
     if (!history.isLaterThan(this.#history)) return;
     this.#history = history;
     this.#targets = SlotTable.from(history.owners());
-    this.#meetTargets();
-    this.#hasNews = true;
+    this.#addNewTargets();
+    this.#hasChanged = true;
   }
 
-  /** The partition has sealed, whether or not the layout says so yet. */
+  /** Records that the partition has sealed, whether or not the layout shows that yet. */
   noteRefusal(partition: Partition): void {
-    this.#hasNews ||= !this.#refused.has(partition);
+    this.#hasChanged ||= !this.#refused.has(partition);
     this.#refused.add(partition);
   }
 
-  /** Of the keyed batches that the partition gets now. */
+  /** Returns the generation that keyed batches for the partition must carry now. */
   generationFor(partition: Partition): number | undefined {
     return this.#generations.get(partition);
   }
@@ -49,26 +49,26 @@ export class SlotRoutes {
   }
 
   /**
-   * Moves on wherever earlier messages have settled. Gives each slot's partition, with none for a slot whose
-   * messages must wait, or nothing if that is all as it was.
+   * Reopens the partitions whose earlier messages have settled. Returns each slot's partition, with undefined for a slot
+   * that must wait. If nothing has changed, it returns no table.
    */
   advance(isSettled: (partition: Partition) => boolean): SlotTable<Partition | undefined> | undefined {
     for (const partition of this.#generations.keys()) {
       if (!this.#isBehind(partition) || !isSettled(partition)) continue;
       this.#generations.set(partition, this.#history.generationFor(partition));
       this.#refused.delete(partition);
-      this.#hasNews = true;
+      this.#hasChanged = true;
     }
-    if (!this.#hasNews) return undefined;
-    this.#hasNews = false;
+    if (!this.#hasChanged) return undefined;
+    this.#hasChanged = false;
     const closed = new Set([...this.#generations.keys()].filter((partition) => this.isClosed(partition)));
-    const homes: Partition[] = [];
+    const current: Partition[] = [];
     for (let slot = 0; slot < SLOT_COUNT; slot++) {
-      const home = this.#homes.at(slot);
-      homes.push(closed.has(home) ? home : this.#targets.at(slot));
+      const partition = this.#current.at(slot);
+      current.push(closed.has(partition) ? partition : this.#targets.at(slot));
     }
-    this.#homes = SlotTable.from(homes);
-    return this.#homes.map((home) => (closed.has(home) ? undefined : home));
+    this.#current = SlotTable.from(current);
+    return this.#current.map((partition) => (closed.has(partition) ? undefined : partition));
   }
 
   #isBehind(partition: Partition): boolean {
@@ -76,7 +76,7 @@ export class SlotRoutes {
     return generation !== undefined && generation < this.#history.generationFor(partition);
   }
 
-  #meetTargets(): void {
+  #addNewTargets(): void {
     for (const partition of this.#targets.values) {
       if (!this.#generations.has(partition))
         this.#generations.set(partition, this.#history.generationFor(partition));

@@ -1,9 +1,9 @@
 /**
- * A value for each key slot. Neighbouring slots mostly have the same one, so only the ranges are kept: a few bytes
- * for each partition, where an array of all slots would take 128 KiB for each topic.
+ * Maps each key slot to a value. Neighbouring slots mostly share a value, so only the ranges are stored. That takes a few
+ * bytes for each partition, where an array of all slots would take 128 KiB for each topic.
  */
 export class SlotTable<Value> {
-  /** Rising and exclusive. The last is the number of slots. */
+  /** The exclusive end of each range, in ascending order. The last one is the number of slots. */
   readonly #ends: readonly number[];
   readonly #values: readonly Value[];
 

@@ -22,7 +22,7 @@ export interface RoutingContext extends BatchingContext {
   senderFor(brokerId: number): BrokerSender;
 }
 
-/** A call of `partitions` that has no answer yet. */
+/** A call of `partitions` that is waiting for the topic to be found. */
 interface PartitionsCall {
   deadline: Deadline;
   resolve(partitions: Partition[]): void;
@@ -30,10 +30,9 @@ interface PartitionsCall {
 }
 
 /**
- * Finds the partition for each message of one topic, and holds those for which there is none yet.
- *
- * What it knows changes only in `#update`, which then offers every held send its place. So a new send never
- * overtakes a held one that is routed in the same way.
+ * Chooses the partition for each message of one topic. It owns the topic's partition queues, and the sends that have no
+ * partition yet. Its routes change only in `#update`, which then routes the waiting sends first, so a new send never
+ * overtakes a waiting one with the same key or partition.
  */
 export class TopicRouter implements QueueOwner {
   id = 0;
@@ -52,13 +51,13 @@ export class TopicRouter implements QueueOwner {
   readonly #unrouted: UnroutedSends;
   readonly #available = new AvailablePartitions();
   readonly #queues = new Map<Partition, PartitionQueue>();
-  /** Made by the first keyed send. */
+  /** Key routing is set up by the first keyed send. */
   #keys: KeyRouting | undefined;
   #partitionsCalls: PartitionsCall[] = [];
   #route: TopicRoute | undefined;
   #writable = new Map<Partition, PartitionQueue>();
   #keyRefusal: MetaqError | undefined;
-  /** Why sends are being held. */
+  /** Why sends are waiting for a partition. */
   #waitReason: string | MetaqError = '';
   #isClosed = false;
 
@@ -78,19 +77,19 @@ export class TopicRouter implements QueueOwner {
     return !this.#unrouted.isEmpty || this.#partitionsCalls.length > 0;
   }
 
-  /** Whether closing it would fail nothing. */
+  /** Whether the router has nothing unsettled, so that closing it would fail nothing. */
   get isIdle(): boolean {
     return !this.isWaitedFor && [...this.#queues.values()].every((queue) => queue.isEmpty);
   }
 
-  /** It is above the sequence number of every batch that has left for the topic. */
+  /** A sequence number above that of every batch that this router has sent. */
   get nextSequence(): number {
     let next = this.firstSequence;
     for (const queue of this.#queues.values()) next = Math.max(next, queue.nextSequence);
     return next;
   }
 
-  /** Returns the message's promise, unless it comes with a recipient. If it throws, the message was not taken. */
+  /** Returns the message's promise, or undefined if `recipient` takes its outcome. If it throws, nothing was queued. */
   send(
     draft: RecordDraft,
     value: unknown,
@@ -174,7 +173,7 @@ export class TopicRouter implements QueueOwner {
       : problems;
   }
 
-  /** Fails all that is unsettled. */
+  /** Fails every unsettled message. */
   close(reason: MetaqError): void {
     this.#isClosed = true;
     this.#discovery.close();
@@ -213,7 +212,7 @@ export class TopicRouter implements QueueOwner {
 
   #named({ readable, writable }: TopicRoute, partition: Partition): PartitionQueue | undefined {
     const queue = this.#writable.get(partition);
-    // Its broker may be the next that a load balancer shows.
+    // Behind a load balancer, the partition's broker may not have been found yet.
     if (queue || this.#discovery.isExploring) return queue;
     const subject = `The topic ${quote(this.#name)}`;
     const shown = `${writable.slice(0, 8).join(', ')}${writable.length > 8 ? ', ...' : ''}`;
@@ -227,7 +226,7 @@ export class TopicRouter implements QueueOwner {
 
   #update(): void {
     if (this.#isClosed) return;
-    // A topic that takes nothing is not asked about again until somebody wants it. Asking could bring a deleted one back.
+    // A topic with no route is looked up only while a send is waiting, because asking a broker could recreate a deleted one.
     const isKnown = this.#route && this.#discovery.isListed;
     const result = isKnown || this.isWaitedFor ? this.#discovery.check() : undefined;
     this.#follow(result?.status === 'found' ? result.route : undefined);
@@ -246,7 +245,7 @@ export class TopicRouter implements QueueOwner {
     this.#failIfDenied();
   }
 
-  /** When no broker of the topic lets this client in, to wait for the deadline would only hide why. */
+  /** Fails the sends at once if every broker of the topic denies access, since a timeout would hide that cause. */
   #failIfDenied(): void {
     if (
       !isAccessFailure(this.#waitReason) ||
@@ -260,7 +259,7 @@ export class TopicRouter implements QueueOwner {
   #follow(route: TopicRoute | undefined): void {
     const { cluster } = this.#context;
     if (route && route.id !== this.id) {
-      // A topic that was made again under the same name inherits nothing.
+      // A topic that was deleted and created again has a new key layout.
       this.id = route.id;
       const hadKeys = this.#keys !== undefined;
       this.#keys = undefined;
@@ -274,7 +273,7 @@ export class TopicRouter implements QueueOwner {
     const writable = [...this.#writable.values()];
     const available = writable.filter((queue) => queue.isAvailable);
     const registered = available.filter(({ brokerId }) => this.#discovery.isRegistered(brokerId));
-    // A broker that has only lost its session still serves, and is better than none.
+    // A broker that has lost its ZooKeeper session still serves, so it is used when there is no other.
     this.#available.replace(registered.length > 0 ? registered : available);
     this.#waitReason = available.length > 0 ? '' : (writable[0]?.problem ?? '');
 

@@ -5,20 +5,20 @@ import type { UnbatchedSend } from '../batching/outgoing-batch.ts';
 import type { MessageFields } from '../message.ts';
 import { aborted, failureOf, overtaken, refusalOf } from '../send-errors.ts';
 
-/** About what a message takes here, beyond what it would in a batch. */
+/** Roughly the memory that a waiting message takes beyond what it would take in a batch. */
 const UNROUTED_OVERHEAD_BYTES = 400;
 
 export interface UnroutedSend extends UnbatchedSend {
   options?: MessageFields | undefined;
-  /** The async context of its `send`, if a selector will be asked about it. */
+  /** The async context of the `send` call, in which a selector function is later run for the message. */
   sender?: ContextSnapshot;
 }
 
-/** The sends of one topic that have no partition yet, oldest first. */
+/** Owns the sends of one topic that have no partition yet, and keeps them in the order in which they were made. */
 export class UnroutedSends {
   readonly #context: BatchingContext;
   #sends: UnroutedSend[] = [];
-  /** A send that is taken back from a partition is older than some that are here already. */
+  /** A send that is taken back from a partition may be older than those here, so the list is sorted before its next use. */
   #isSorted = true;
 
   constructor(context: BatchingContext) {
@@ -29,7 +29,7 @@ export class UnroutedSends {
     return this.#sends.length === 0;
   }
 
-  /** Copies what the caller may change once `send` has returned. */
+  /** Adds a send, and copies the value and options, which the caller may change after `send` returns. */
   add(send: UnroutedSend): void {
     send.draft.detach();
     send.options &&= {
@@ -42,7 +42,7 @@ export class UnroutedSends {
     this.#sends.push(send);
   }
 
-  /** Offers each send in turn to `place`, which says whether it took it, or throws the reason to fail it. */
+  /** Offers each send to `route`, which returns whether it queued the send, or throws the error that fails it. */
   release(route: (send: UnroutedSend) => boolean): void {
     this.#filter((send) => {
       try {
@@ -57,7 +57,7 @@ export class UnroutedSends {
     this.#filter(() => reason);
   }
 
-  /** Fails what is overdue, and with it the later sends that have the same keys. */
+  /** Fails the sends that are past their deadline, and the later sends with the same keys, to keep key order. */
   expire(nowMs: number, cause: string | MetaqError): void {
     if ((this.#inOrder()[0]?.deadline.atMs ?? Number.POSITIVE_INFINITY) > nowMs) return;
     const expired = this.#context.deadlines.expired(cause);
@@ -70,7 +70,7 @@ export class UnroutedSends {
     });
   }
 
-  /** Earlier sends with these keys have expired elsewhere. */
+  /** Fails the sends with these keys, because earlier messages with the same keys have timed out in a queue. */
   failKeys(keys: ReadonlySet<string | undefined>): void {
     const overtaking = overtaken();
     this.#filter(({ draft }) => keys.has(draft.key) && overtaking);
@@ -89,7 +89,7 @@ export class UnroutedSends {
     return this.#sends;
   }
 
-  /** A send stays if `judge` returns false, has been taken if true, and otherwise fails. */
+  /** Keeps a send if `decide` returns false, drops it if true (it has been queued), and fails it if that is an error. */
   #filter(decide: (send: UnroutedSend) => boolean | MetaqError): void {
     const { ids, pending } = this.#context;
     const sends = this.#inOrder();

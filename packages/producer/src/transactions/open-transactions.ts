@@ -19,9 +19,9 @@ import type { ProducerSettings } from '../options.ts';
 import { Transaction, type TransactionOwner } from './transaction.ts';
 
 export interface TransactionOptions {
-  /** A name to find it by after a crash. No other transaction may have it while this one is open or prepared. */
+  /** A name by which to find the transaction after a crash. It must be unique among open and prepared transactions. */
   id?: string | undefined;
-  /** How long it may stay open. 60,000 by default, and at most the brokers' `maxTxTimeoutInSeconds`. */
+  /** How long the transaction may stay open. The default is 60,000, and the limit is the brokers' `maxTxTimeoutInSeconds`. */
   timeoutMs?: number | undefined;
 }
 
@@ -31,7 +31,7 @@ const RULES: OptionRules<TransactionOptions> = {
 };
 const DEFAULT_TIMEOUT_MS = 60_000;
 
-/** One producer's transactions. */
+/** Begins a producer's transactions, and tracks the open ones and the steps in progress, so that closing can end them. */
 export class OpenTransactions {
   readonly #settings: ProducerSettings;
   readonly #owner: TransactionOwner;
@@ -99,12 +99,12 @@ export class OpenTransactions {
     return work;
   }
 
-  /** Aborts those that are open, and waits a while for those that are ending. Prepared ones stay. */
+  /** Aborts the open transactions, and waits up to `timeoutMs` for those that are ending. Prepared ones are left alone. */
   async close(reason: MetaqError, timeoutMs: number): Promise<void> {
     await waitAtMost(timeoutMs, this.#endAll(reason));
   }
 
-  /** Also fails those whose commit still waits for their messages. */
+  /** Aborts every transaction that has not been decided, including those whose commit is waiting for messages. */
   giveUp(reason: MetaqError): void {
     for (const transaction of this.#open) transaction.fail(reason);
   }

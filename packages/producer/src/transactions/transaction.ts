@@ -23,9 +23,9 @@ export interface TransactionOwner {
   readonly pending: PendingSends;
   readonly routers: TopicRouters;
   readonly aborts: AbortListener;
-  /** Closing the producer waits for `work`. */
+  /** Makes the producer's `close` wait for `work`. */
   track<T>(work: Promise<T>): Promise<T>;
-  /** It is no longer open. */
+  /** Reports that the transaction can no longer be aborted by closing the producer. */
   onClosed(transaction: Transaction): void;
 }
 
@@ -34,9 +34,9 @@ type Consumed = { [TRANSACTIONAL_OFFSETS]?: TransactionalOffsets } | undefined;
 export type TransactionState =
   'open' | 'preparing' | 'prepared' | 'committing' | 'committed' | 'aborting' | 'aborted';
 
-/** Messages for any topics and brokers, and consumers' offsets, that take effect together or not at all. */
+/** A set of messages and consumer offsets, on any topics and brokers, that take effect together or not at all. */
 export class Transaction {
-  /** The one given to `begin`, or else a random one. */
+  /** The id that was given to `begin`, or else a random one. */
   readonly id: string;
   readonly #owner: TransactionOwner;
   readonly #coordinator: TransactionCoordinator;
@@ -45,7 +45,7 @@ export class Transaction {
   readonly #timer: NodeJS.Timeout | undefined;
   #state: TransactionState;
   #releasedOffset: number | undefined;
-  /** Why it was aborted, unless the caller did that. */
+  /** Why the transaction was aborted, unless the caller aborted it. */
   #failure: { reason: MetaqError; aborting: Promise<void> } | undefined;
 
   /** @internal */
@@ -74,7 +74,7 @@ export class Transaction {
     return this.#state;
   }
 
-  /** Resolves once the message is staged. If it fails, so does the transaction, so it need not be awaited. */
+  /** Resolves once the message is staged. A failed send aborts the transaction, so this need not be awaited. */
   send(topic: string, value: unknown, options?: SendOptions): Promise<StagedResult> {
     try {
       this.#check('open');
@@ -90,7 +90,7 @@ export class Transaction {
     }
   }
 
-  /** Has the commit move the consumer's group past `message`. Each message of a batch needs its own. */
+  /** Makes the commit move the consumer group's offset past `message`. Call it for each message of a batch. */
   ack(message: { readonly offset: number }): void {
     try {
       this.#check('open');
@@ -103,7 +103,7 @@ export class Transaction {
     }
   }
 
-  /** Makes sure that it can be committed, by any producer and at any later time. It then never times out. */
+  /** Stages all messages, so that any producer can commit the transaction later. A prepared transaction never times out. */
   async prepare(): Promise<void> {
     this.#check('open');
     if (this.#acknowledgements.size > 0) {
@@ -129,7 +129,7 @@ export class Transaction {
     return partition === undefined || offset === undefined ? undefined : { partition, offset };
   }
 
-  /** It does nothing if the transaction has failed, and so has been aborted already. */
+  /** Discards the transaction's messages. If a failure has aborted it already, this only waits for that abort. */
   async abort(): Promise<void> {
     if (this.#failure) return this.#failure.aborting;
     this.#check('open', 'prepared');
@@ -140,12 +140,12 @@ export class Transaction {
     this.#state = 'aborted';
   }
 
-  /** Aborts it, if it is still open. */
+  /** Aborts the transaction if it is still open. */
   async [Symbol.asyncDispose](): Promise<void> {
     if (this.#state === 'open') await this.abort();
   }
 
-  /** @internal `work` may also end it by itself. */
+  /** @internal Runs `work` and then commits, or aborts if it throws. `work` may also end the transaction itself. */
   async run<T>(work: (transaction: Transaction) => T | Promise<T>): Promise<T> {
     try {
       const result = await work(this);
@@ -156,7 +156,7 @@ export class Transaction {
     }
   }
 
-  /** @internal Aborts it for `reason`, which every later call then rejects with. No decision may be under way. */
+  /** @internal Aborts the transaction, and makes later calls reject with `reason`. It must not race the write of a commit. */
   fail(reason: MetaqError): void {
     if (this.#state !== 'aborted') this.#failure = { reason, aborting: this.#abandon(reason) };
   }
@@ -173,8 +173,8 @@ export class Transaction {
   }
 
   async #commit(wasPrepared: boolean): Promise<void> {
-    // Keyed messages take their place at the commit, which is after those sent plainly before it, whatever
-    // becomes of them. Other transactions' messages may be waiting for this one to end.
+    // Keyed messages enter their partitions at the commit, so the producer's earlier plain sends must settle first. Other
+    // transactions' messages are not awaited, because they may be waiting for this transaction to end.
     if (this.#sends.hasKeys) await this.#owner.pending.flush({ includesTransactions: false }).catch(() => {});
     if (wasPrepared) await this.#whilePrepared(this.#coordinator.advance('committed'));
     else await this.#decide();
@@ -187,7 +187,7 @@ export class Transaction {
   async #decide(): Promise<void> {
     await this.#drain();
     try {
-      // All at once, so that two transactions have one order in every queue that they share.
+      // All the partitions' commit queues are joined at once, so that two transactions have the same order in each of them.
       const offsets = await Promise.all(Array.from(this.#acknowledgements, (ack) => ack.takeTurn()));
       await this.#coordinator.advance('committed', this.#sends.staged, offsets.flat());
     } catch (error) {
@@ -196,7 +196,7 @@ export class Transaction {
     await this.#endAcknowledgements('committed');
   }
 
-  /** Settles a commit that failed as far as it can be, and gives the error for the caller. */
+  /** Finds out as much as possible about a commit that failed, and returns the error for the caller. */
   async #explain(error: MetaqError): Promise<MetaqError> {
     const outcome = error.outcome === 'unknown' ? await this.#endAcknowledgements('unknown') : 'aborted';
     if (outcome === 'aborted') {
@@ -216,14 +216,14 @@ export class Transaction {
     return new MetaqError(code, `${text} ${error.message}`, { outcome: 'unknown', cause: error });
   }
 
-  /** After this, nothing but the decision can end it. */
+  /** Waits until all messages are staged. From then on, only the write to ZooKeeper decides the transaction. */
   async #drain(): Promise<void> {
     await this.#sends.drained();
     if (this.#failure) throw failureOf(this.#failure.reason, 'not-written');
     this.#leaveOpen();
   }
 
-  /** A step that fails leaves it prepared, to be tried again. */
+  /** If the step fails, the transaction stays prepared, so that the step can be tried again. */
   async #whilePrepared(step: Promise<void>): Promise<void> {
     try {
       await step;
@@ -233,7 +233,7 @@ export class Transaction {
     }
   }
 
-  /** Nobody else can commit an open transaction, so it is aborted even if ZooKeeper does not hear of it. */
+  /** Only its producer can commit an open transaction, so the abort holds even if ZooKeeper cannot be told. */
   async #abandon(reason: MetaqError): Promise<void> {
     this.#state = 'aborted';
     this.#leaveOpen();
@@ -247,7 +247,7 @@ export class Transaction {
     this.#owner.onClosed(this);
   }
 
-  /** The offsets and the node change together, so any partition that knows can tell for all. */
+  /** The offsets and the transaction's node are written atomically, so any one partition's offset reveals the outcome. */
   async #endAcknowledgements(outcome: TransactionOutcome): Promise<TransactionOutcome> {
     const ending = Array.from(this.#acknowledgements, (ack) => ack.end(outcome));
     this.#acknowledgements.clear();
@@ -284,7 +284,7 @@ function offsetsOf(message: unknown, cluster: ClusterView): TransactionalOffsets
   );
 }
 
-/** A rejection that `commit` repeats, and that need not end the process if nobody awaits it. */
+/** Returns a rejection that is marked as handled, because `commit` reports the same error. */
 function reported(error: MetaqError): Promise<never> {
   const rejection = Promise.reject(error);
   rejection.catch(() => {});

@@ -1,7 +1,7 @@
 import { coalesce, setImmediate } from '@metaq/common/async';
 import type { SendCallback } from './send-callback.ts';
 
-/** Listens to the signals of unsettled sends: once to each, however many sends share it. */
+/** Listens to the abort signals of unsettled sends. It keeps one listener on each signal, however many sends share it. */
 export class AbortListener {
   /** Has `onAborts` called at the end of this turn of the event loop, once for all the aborts of the turn. */
   readonly notify: () => void;
@@ -11,7 +11,7 @@ export class AbortListener {
     this.notify = coalesce(setImmediate, onAborts);
   }
 
-  /** A waiter that carries `signal`, and passes on only its first outcome: an abort can come before the answer. */
+  /** Wraps `callback` with `signal`. Only the first outcome is passed on, since an abort can precede the broker's answer. */
   guard(callback: SendCallback, signal: AbortSignal): SendCallback {
     let isSettled = false;
     this.#count(signal, 1);

@@ -1,46 +1,46 @@
-import { type Deferred, deferred } from '@metaq/common/async';
+import { deferred } from '@metaq/common/async';
 import type { MetaqError, Outcome, Partition } from '@metaq/common/protocol';
 import type { SendResult } from '../../message.ts';
 import { failureOf } from '../../send-errors.ts';
+import { lazyPromise } from './lazy-promise.ts';
 import type { MessageIds } from './message-ids.ts';
 import { type ResultRecipient, SendBatchResults } from './send-batch-results.ts';
 import { PromiseCallback, type SendCallback } from './send-callback.ts';
 
 export interface SeparatedMessage {
   number: number;
-  /** The caller's own, if any. */
+  /** The id that the caller gave the message, if any. */
   id: string | undefined;
   callback: SendCallback;
 }
 
-/** Neighbouring messages of one `sendBatch`, from the index `start` up to `end`. */
+/** Consecutive messages of one `sendBatch` call, from index `start` up to `end` of this batch. */
 interface SendBatchRange {
   readonly results: SendBatchResults;
-  /** How far each message's number is above its place in that call. */
+  /** The difference between each message's number and its index in the call. */
   readonly numberMinusIndex: number;
   readonly start: number;
   end: number;
 }
 
 /**
- * Tells each message of a batch its outcome. The promises of plain sends are all derived from one, by one
- * callback that counts its calls. That takes a third less time and half the memory of resolving each.
+ * Owns the promises and callbacks of one batch's messages. All the promises are derived from a single one, through one
+ * `then` handler that counts its calls. That takes a third less time and half the memory of resolving each.
  */
 export class BatchPromises {
   readonly numbers: number[] = [];
   readonly #ids: MessageIds;
   #ownIds: (string | undefined)[] | undefined;
   #callbacks: (SendCallback | undefined)[] | undefined;
-  /** In order. A message has a run, a waiter or a promise. */
+  /** The ranges in ascending order. Each message is in a range, has a callback or has a promise. */
   #ranges: SendBatchRange[] | undefined;
-  #settled: Deferred<void> | undefined;
-  /** A transaction's promises are kept so that they can be marked as handled if the batch fails. */
-  readonly #transactionPromises: Promise<SendResult>[] | undefined;
+  readonly #settled = deferred();
+  readonly #isInTransaction: boolean;
   /** Delayed and transactional messages get their offsets only when the broker releases them. */
   readonly #hasOffsets: boolean;
   #answered = 0;
   #passedRanges = 0;
-  // The outcome: a place, a failure, or other promises to follow.
+  // The batch's outcome is one of three: a partition and offset, a failure, or a new promise for each message.
   #partition: Partition = '';
   #baseOffset = 0;
   #failure: { reason: MetaqError; outcome: Outcome } | undefined;
@@ -49,10 +49,10 @@ export class BatchPromises {
   constructor(ids: MessageIds, hasOffsets: boolean, isInTransaction: boolean) {
     this.#ids = ids;
     this.#hasOffsets = hasOffsets;
-    this.#transactionPromises = isInTransaction ? [] : undefined;
+    this.#isInTransaction = isInTransaction;
   }
 
-  /** Returns the message's promise, unless it comes with a recipient. */
+  /** Adds a message and returns its promise, or undefined if `recipient` takes its outcome. */
   add(
     number: number,
     id: string | undefined,
@@ -63,16 +63,21 @@ export class BatchPromises {
       this.#ownIds ??= [];
       this.#ownIds[index] = id;
     }
-    if (recipient === undefined) return this.#nextPromise();
+    if (recipient === undefined)
+      return this.#isInTransaction ? lazyPromise(this, index) : this.#settled.promise.then(this.#answerNext);
     if (recipient instanceof SendBatchResults)
       this.#addToRange(index, recipient, number - recipient.callIndex);
     else this.#setCallback(index, recipient);
     return undefined;
   }
 
-  /** Only a message that came with a waiter has one here. */
+  /** Returns the message's callback, if it has one. */
   callbackAt(index: number): SendCallback | undefined {
     return this.#callbacks?.[index];
+  }
+
+  promiseAt(index: number): Promise<SendResult> {
+    return this.#settled.promise.then(() => this.#outcomeAt(index));
   }
 
   idAt(index: number): string {
@@ -82,7 +87,7 @@ export class BatchPromises {
   acknowledge(partition: Partition, baseOffset: number): void {
     this.#partition = partition;
     this.#baseOffset = baseOffset;
-    this.#settled?.resolve();
+    this.#settled.resolve();
     this.#callbacks?.forEach((callback, index) => void callback?.settle(this.#resultAt(index)));
     for (const { results, numberMinusIndex, start, end } of this.#ranges ?? []) {
       results.putMany(end - start, (outcomes) => {
@@ -99,13 +104,13 @@ export class BatchPromises {
       this.callbackAt(index)?.settle(failureOf(reason, outcome, this.idAt(index)));
   }
 
-  /** Ends this, and gives every message a waiter of its own, so that they can meet different ends. */
+  /** Gives every message a callback of its own, so that their outcomes can differ. This object is not used afterwards. */
   separate(): SeparatedMessage[] {
     const forwards: Promise<SendResult>[] = [];
     this.#forwards = forwards;
     this.#endWithoutResults();
     return this.numbers.map((number, index) => {
-      const callback = this.callbackAt(index) ?? new PromiseCallback();
+      const callback = this.callbackAt(index) ?? new PromiseCallback(this.#isInTransaction);
       if (!this.callbackAt(index)) forwards[index] = (callback as PromiseCallback).promise;
       return { number, id: this.#ownIds?.[index], callback };
     });
@@ -125,34 +130,30 @@ export class BatchPromises {
   }
 
   #endWithoutResults(): void {
-    for (const promise of this.#transactionPromises ?? []) promise.catch(() => {});
-    this.#settled?.resolve();
+    this.#settled.resolve();
     for (const { results, numberMinusIndex, start, end } of this.#ranges?.splice(0) ?? []) {
       for (let index = start; index < end; index++)
         this.#setCallback(index, results.callbackAt((this.numbers[index] as number) - numberMinusIndex));
     }
   }
 
-  #nextPromise(): Promise<SendResult> {
-    this.#settled ??= deferred();
-    const promise = this.#settled.promise.then(this.#answerNext);
-    this.#transactionPromises?.push(promise);
-    return promise;
-  }
-
-  /** Callbacks run in the order of their `then` calls, which is that of the messages without a recipient. */
+  /** Handlers range in the order of their `then` calls, so each call is for the next message that has a promise. */
   readonly #answerNext = (): SendResult | Promise<SendResult> => {
     const index = this.#callbacks || this.#ranges ? this.#promisedFrom(this.#answered) : this.#answered;
     this.#answered = index + 1;
+    return this.#outcomeAt(index);
+  };
+
+  #outcomeAt(index: number): SendResult | Promise<SendResult> {
     if (this.#failure) throw failureOf(this.#failure.reason, this.#failure.outcome, this.idAt(index));
     return this.#forwards?.[index] ?? this.#resultAt(index);
-  };
+  }
 
   #promisedFrom(start: number): number {
     for (let index = start; ; ) {
-      const run = this.#ranges?.[this.#passedRanges];
-      if (run?.start === index) {
-        index = run.end;
+      const range = this.#ranges?.[this.#passedRanges];
+      if (range?.start === index) {
+        index = range.end;
         this.#passedRanges++;
       } else if (this.callbackAt(index)) index++;
       else return index;

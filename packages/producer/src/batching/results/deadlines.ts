@@ -1,30 +1,30 @@
 import { clearInterval, performance, setInterval } from '@metaq/common/async';
 import { hasCode, MetaqError, messageOf } from '@metaq/common/protocol';
 
-/** Shared by all that was sent between two ticks. It gets its time at the second, so it is never early. */
+/** The deadline of all messages sent between two ticks. The later tick sets its time, so it is never too early. */
 export interface Deadline {
   atMs: number;
 }
 
-/** One timer for all of a producer's sends, none of which reads the clock. */
+/** Owns the one timer that enforces `deliveryTimeoutMs` for all of a producer's sends, so that no send reads the clock. */
 export class Deadlines {
   readonly #timeoutMs: number;
   readonly #onTick: (nowMs: number) => boolean;
   #current: Deadline | undefined;
   #ticker: NodeJS.Timeout | undefined;
 
-  /** `onTick` expires what is due, and says whether anything is left. */
+  /** `onTick` fails the sends that are overdue, and returns whether any are still unsettled. */
   constructor(timeoutMs: number, onTick: (nowMs: number) => boolean) {
     this.#timeoutMs = timeoutMs;
     this.#onTick = onTick;
   }
 
-  /** The deadline of what is sent now. */
+  /** Returns the deadline for a message that is sent now. */
   next(): Deadline {
     return this.#current ?? this.#begin();
   }
 
-  /** Where a broker has been refusing for a reason that an operator must mend, that stays the code. */
+  /** Returns the error for an overdue send. A refusal that an operator must fix keeps its code in place of TIMEOUT. */
   expired(waitReason: string | MetaqError): MetaqError {
     const code = hasCode(waitReason, 'DISK_FULL', 'NOT_ENOUGH_REPLICAS')
       ? (waitReason as MetaqError).code

@@ -1,15 +1,15 @@
 import { randomBytes } from 'node:crypto';
 import { messageId } from '@metaq/common/records';
 
-/** The numbers that differ only in the last two digits of their ids. */
+/** A block is a range of message numbers whose ids differ only in their last two base-36 digits. */
 const BLOCK = 36 ** 2;
 const ENDINGS = Array.from({ length: BLOCK }, (_, number) => number.toString(36).padStart(2, '0'));
 const CACHED_BLOCKS = 64;
 
-/** Makes the same ids as `messageId`, by joining two ready strings: turning a number into text costs far more. */
+/** Generates a producer's message ids. They equal those of `messageId`, but joining two cached strings is much faster. */
 export class MessageIds {
   readonly producerId: number;
-  /** What comes before the number. */
+  /** The part of each id that precedes the message's number. */
   readonly #prefix: string;
   readonly #blocks: number[] = Array(CACHED_BLOCKS).fill(0);
   readonly #beginnings: string[] = Array(CACHED_BLOCKS).fill('');

@@ -1,10 +1,10 @@
 import { type Deferred, deferred, setImmediate } from '@metaq/common/async';
 import { MetaqError, MIB } from '@metaq/common/protocol';
 
-/** About what a message's promise and its place in a batch take. */
+/** Roughly the memory of a message's promise and its bookkeeping in a batch. */
 const MESSAGE_OVERHEAD_BYTES = 128;
 
-/** Enough to keep the brokers busy. With more, promises outlive the young generation and cost twice as much. */
+/** This many sends keep the brokers busy. With more, promises outlive V8's young generation and cost twice as much. */
 const READY_MESSAGES = 16_384;
 const READY_BYTES = 32 * MIB;
 const READY: Promise<void> = Promise.resolve();
@@ -15,9 +15,8 @@ export interface SettledListener {
 }
 
 interface Flush {
-  /** It waits for the messages numbered below this. */
+  /** The flush waits for the messages whose numbers are below this. */
   end: number;
-  /** Whether it waits for transactions' messages too. */
   includesTransactions: boolean;
   unsettled: number;
   failed: number;
@@ -25,14 +24,14 @@ interface Flush {
   finish(): void;
 }
 
-/** Numbers the messages, and counts those that are unsettled and the memory that they take. */
+/** Numbers a producer's messages, and counts the unsettled ones and their memory, for `flush`, `ready` and `maxBufferBytes`. */
 export class PendingSends {
   readonly #maxBytes: number;
   readonly #readyBytes: number;
   readonly #flushes = new Set<Flush>();
   #nextNumber = 0;
   #unsettled = 0;
-  /** Of those, the ones in transactions. */
+  /** How many of the unsettled messages belong to transactions. */
   #inTransactions = 0;
   #bytes = 0;
   #ready: Deferred<void> | undefined;
@@ -46,7 +45,7 @@ export class PendingSends {
     return this.#unsettled;
   }
 
-  /** Takes in a message whose record has `recordBytes`, and returns its number. */
+  /** Counts a new message and returns its number, or throws if `maxBufferBytes` is used up. */
   admit(recordBytes: number, isInTransaction: boolean): number {
     const bytes = recordBytes + MESSAGE_OVERHEAD_BYTES;
     if (this.#bytes + bytes > this.#maxBytes) throw this.#full(bytes);
@@ -56,12 +55,12 @@ export class PendingSends {
     return this.#nextNumber++;
   }
 
-  /** Counts other memory that unsettled messages need, or, if negative, its release. */
+  /** Counts other memory that unsettled messages need. A negative value releases it. */
   charge(bytes: number): void {
     this.#bytes += bytes;
   }
 
-  /** `numbers` rise, and `recordBytes` is their total. */
+  /** Records that messages have succeeded or failed. `numbers` must be ascending, and `recordBytes` is their total size. */
   settle(
     numbers: readonly number[],
     recordBytes: number,
@@ -82,7 +81,7 @@ export class PendingSends {
       flush.unsettled -= count;
       if (flush.unsettled > 0) continue;
       this.#flushes.delete(flush);
-      // By then the sends' own promises have run their callbacks.
+      // The flush resolves a turn later, so that the callbacks of the sends' own promises run first.
       setImmediate(flush.finish);
     }
     if (this.#ready && this.#hasFew()) {

@@ -2,16 +2,16 @@ import { MetaqError } from '@metaq/common/protocol';
 import type { SendResult } from '../../message.ts';
 import type { SendCallback } from './send-callback.ts';
 
-/** Some message of a `sendBatch` failed. The code is that of the first to have failed. */
+/** The error of a `sendBatch` in which some message failed. Its code is that of the first failed message. */
 export class SendBatchError extends MetaqError {
   override readonly name: string = 'SendBatchError';
-  /** For each message in turn, its result or its error. */
+  /** The result or the error of each message, in the order in which the messages were given. */
   readonly results: (SendResult | MetaqError)[];
 
   constructor(results: (SendResult | MetaqError)[]) {
     const failures = results.filter((result) => result instanceof MetaqError);
     const first = failures[0] as MetaqError;
-    // Only then is it safe to send the whole batch again.
+    // Sending the whole batch again is safe only if none of its messages can have been stored.
     const isUnwritten =
       failures.length === results.length && failures.every(({ outcome }) => outcome === 'not-written');
     super(
@@ -26,21 +26,21 @@ export class SendBatchError extends MetaqError {
   }
 }
 
-/** Who is told a message's outcome, if not the promise that its batch gives it. */
+/** Receives a message's outcome in place of a promise of the message's own. */
 export type ResultRecipient = SendCallback | SendBatchResults;
 
-/** Writes the results of some of a call's messages into their places. */
+/** Writes the results of some of a call's messages at their indexes. */
 export type ResultWriter = (outcomes: (SendResult | MetaqError)[]) => void;
 
 /**
- * Gathers the outcomes of a `sendBatch` under one promise. Nothing is kept for a single stored message until the end:
- * whatever lives for the length of a request gets copied by the garbage collector.
+ * Collects the outcomes of one `sendBatch` call, and owns its promise. Result objects are made only at the end, because
+ * the garbage collector has to copy every object that lives as long as a request.
  */
 export class SendBatchResults {
   readonly promise: Promise<SendResult[]>;
-  /** A message that can be aborted has a waiter of its own. */
+  /** This is never set, because a message with a signal has a callback of its own. */
   declare readonly signal: undefined;
-  /** Of the message that is being submitted. */
+  /** The index, within the call, of the message that is being submitted. */
   callIndex = 0;
   readonly #count: number;
   readonly #writers: ResultWriter[] = [];
@@ -59,7 +59,7 @@ export class SendBatchResults {
     if (count === 0) this.#finish();
   }
 
-  /** For a message that leaves the usual path. */
+  /** Returns a callback for one message, which is needed when the message is settled apart from its batch. */
   callbackAt(callIndex: number): SendCallback {
     return { settle: (outcome) => this.put(callIndex, outcome) };
   }
@@ -85,7 +85,7 @@ export class SendBatchResults {
   }
 }
 
-/** A waiter for the message that is being submitted to `recipient`, and for no other. */
+/** Returns a callback for just the message that is being submitted to `recipient`. */
 export function callbackOf(recipient: ResultRecipient): SendCallback {
   return recipient instanceof SendBatchResults ? recipient.callbackAt(recipient.callIndex) : recipient;
 }

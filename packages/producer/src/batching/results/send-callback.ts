@@ -1,7 +1,7 @@
 import { MetaqError } from '@metaq/common/protocol';
 import type { SendResult } from '../../message.ts';
 
-/** Takes the outcome of one message that does not use its batch's promise. */
+/** Receives the outcome of one message that is settled apart from the rest of its batch. */
 export interface SendCallback {
   readonly signal?: AbortSignal;
   settle(outcome: SendResult | MetaqError): void;

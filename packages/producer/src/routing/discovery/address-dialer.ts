@@ -3,9 +3,9 @@ import { type BrokerTarget, Connection } from '@metaq/common/client';
 import { backoffMs, type MetaqError, type ReplyOf } from '@metaq/common/protocol';
 
 export interface DialerOwner {
-  /** The longest wait between two calls, as things stand. */
+  /** The current upper limit for the wait between two connection attempts. */
   readonly maxWaitMs: number;
-  /** Says whether the connection is kept. One that is not has reached a broker that is linked already. */
+  /** Returns whether the connection is kept. It is not kept if its broker has a connection already. */
   offer(connection: Connection, greeting: ReplyOf<'hello'>, dialer: AddressDialer): boolean;
   onClose(connection: Connection, reason: MetaqError): void;
   onCallEnd(dialer: AddressDialer): void;
@@ -14,13 +14,13 @@ export interface DialerOwner {
 const FIRST_WAIT_MS = 4;
 
 /**
- * Calls one address again and again, ever less often while it finds nobody new. The address may be a load
- * balancer's, behind which each call reaches any broker, a follower or nothing.
+ * Connects to one address repeatedly, backing off while it finds no new broker. The address may be that of a load
+ * balancer, where each connection can reach any broker, a follower or nothing.
  */
 export class AddressDialer {
-  /** Why no broker has answered here so far. A follower's refusal counts as an answer. */
+  /** Why no broker has ever answered at this address. A follower's refusal counts as an answer. */
   fault: MetaqError | undefined;
-  /** Why the last call found no leader. */
+  /** Why the last attempt reached no leader. */
   lastFailure: MetaqError | undefined;
   hasCalled = false;
   readonly #address: BrokerTarget;
@@ -37,7 +37,6 @@ export class AddressDialer {
     this.#call();
   }
 
-  /** Goes back to calling often. */
   resetBackoff(): void {
     this.#callsWithoutNewBroker = 0;
     if (!this.#calling) this.#schedule();

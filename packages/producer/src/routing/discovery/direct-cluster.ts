@@ -17,24 +17,24 @@ import type { ClusterView, Discovery } from './discovery.ts';
 interface KnownBroker {
   link: LinkState;
   greeting: ReplyOf<'hello'>;
-  /** Runs while a lost broker may be just one more call away. */
+  /** This timer runs for a short time after a connection is lost, while all addresses are dialled often to find the broker. */
   search?: NodeJS.Timeout;
 }
 
 const OPEN_TIMEOUT_MS = 10_000;
-/** After finding a broker, so many calls to its address must find no other. They take about a second. */
+/** After a broker is found, its address is dialled this many more times to look for others. That takes about a second. */
 const EXPLORING_CALLS = 9;
 const SEARCH_MS = 3000;
 const POLL_MS = 2000;
-/** The longest wait between calls to one address: during a search, while a broker is missing, and otherwise. */
+/** The longest wait between connections to one address: just after a loss, while a broker is missing, and otherwise. */
 const MAX_WAITS_MS = { searching: 50, missing: 1000, complete: 5000 };
 
 /**
- * The brokers that a list of addresses leads to, found with no ZooKeeper. A connection belongs to the broker
- * that answers it, whatever the address, so a batch is only ever retried where its sequence means something.
+ * Finds brokers from a list of addresses, without ZooKeeper, and owns one connection to each. A connection belongs to the
+ * broker that answers it, whatever the address, so a batch is retried only on the broker that knows its sequence.
  *
- * `change` comes when a link does, and before the lost requests are rejected. `poll` says that it is time to
- * ask the brokers about their topics again.
+ * `change` is emitted when a link changes, before its requests are rejected. `poll` means that topics should be read
+ * again.
  */
 export class DirectCluster
   extends EventEmitter<{ change: [topic?: string]; poll: []; call: [] }>
@@ -49,7 +49,7 @@ export class DirectCluster
   #exploration: { dialer: AddressDialer; callsLeft: number } | undefined;
   #isClosed = false;
 
-  /** Resolves once a broker has answered, and every address has had a moment to. */
+  /** Resolves once a broker has answered, and every address has been tried or the search for more brokers has ended. */
   static async open(addresses: readonly string[], settings: ClientSettings): Promise<DirectCluster> {
     const cluster = new DirectCluster(addresses, settings);
     const signal = timeoutSignal(OPEN_TIMEOUT_MS);
@@ -87,17 +87,17 @@ export class DirectCluster
     );
   }
 
-  /** Every broker that has ever answered. */
+  /** The ids of all the brokers that have ever answered. */
   get brokerIds(): number[] {
     return [...this.#brokers.keys()].sort((a, b) => a - b);
   }
 
-  /** Whether a load balancer may well hide more brokers. */
+  /** Whether the cluster is still looking for more brokers behind a load balancer. */
   get isExploring(): boolean {
     return this.#exploration !== undefined;
   }
 
-  /** Of one of `brokerIds`. */
+  /** `brokerId` must be one of `brokerIds`. */
   link(brokerId: number): LinkState {
     return (this.#brokers.get(brokerId) as KnownBroker).link;
   }
@@ -106,7 +106,7 @@ export class DirectCluster
     return (this.#brokers.get(brokerId)?.greeting.inSync ?? 1) > 1;
   }
 
-  /** A balancer may have cut the connection to a broker that is well, and that knows what it has stored. */
+  /** A load balancer may have cut the connection to a healthy broker, which can still say what it has stored. */
   isSearchingFor(brokerId: number): boolean {
     return this.#brokers.get(brokerId)?.search !== undefined;
   }
@@ -135,7 +135,7 @@ export class DirectCluster
     return [...faults, ...[...this.#duplicateIds].map(describeDuplicateId)].map((reason) => ({ reason }));
   }
 
-  /** Rejects the requests under way. No event follows. */
+  /** Closes the connections, which rejects their requests. No event is emitted afterwards. */
   async close(): Promise<void> {
     this.#isClosed = true;
     this.removeAllListeners();
@@ -147,7 +147,7 @@ export class DirectCluster
     }
   }
 
-  /** Why no address lets this client in, if none does. */
+  /** The access error, if every address refuses this client. */
   get #denial(): MetaqError | undefined {
     return this.#dialers.every(({ fault }) => isAccessFailure(fault)) ? this.#dialers[0]?.fault : undefined;
   }
@@ -208,7 +208,7 @@ export class DirectCluster
         (greeting) => {
           broker.greeting = greeting;
         },
-        // The connection has closed, which is handled there.
+        // A failure means that the connection has closed, which `#onClose` handles.
         () => {},
       );
     }

@@ -21,17 +21,17 @@ export interface DirectBrokers {
 }
 
 interface OpenTopicCall {
-  /** The one on which it was last asked. */
+  /** The connection on which the broker was last asked. */
   connection?: Connection;
   isOpen: boolean;
   retry?: NodeJS.Timeout;
-  /** A broker that is down keeps its last. */
+  /** The broker's last answer, which is kept while the broker is down. */
   answer?: ReplyOf<'openTopic'> | MetaqError;
 }
 
-/** Finds a topic's partitions by asking each broker: on every new connection, and again at each poll. */
+/** Finds a topic's partitions without ZooKeeper, by asking each broker on every new connection and at each poll. */
 export class DirectDiscovery implements Discovery {
-  /** Without ZooKeeper, only a refusal tells of a deletion. */
+  /** Without ZooKeeper, a deletion shows only as a broker's refusal. */
   readonly isListed = true;
   readonly #cluster: DirectBrokers;
   readonly #name: string;
@@ -146,7 +146,7 @@ export class DirectDiscovery implements Discovery {
     };
   }
 
-  /** The broker's reason to take no messages, or a sentence about why that is not settled. */
+  /** Returns the broker's final reason for taking no messages, or a sentence about why its answer is not known yet. */
   #refusalOf(brokerId: number): MetaqError | string {
     const link = this.#cluster.link(brokerId);
     const answer = this.#calls.get(brokerId)?.answer;

@@ -4,7 +4,7 @@ import type { BrokerLinks } from '../../batching/context.ts';
 
 export const ASK_AGAIN_MS = 250;
 
-/** How long the first messages wait for a slow broker, when others can already take them. */
+/** How long a topic's first messages wait for a slow broker, when other brokers can already take them. */
 export const SLOW_BROKER_WAIT_MS = 3000;
 
 export type DiscoveryResult =
@@ -12,14 +12,14 @@ export type DiscoveryResult =
   | { status: 'waiting'; reason: string }
   | { status: 'refused'; reason: MetaqError };
 
-/** How a router learns of its topic: from ZooKeeper, or from the brokers alone. */
+/** Finds one topic's route for a router, either in ZooKeeper or by asking the brokers. */
 export interface Discovery {
-  /** False once a topic that was found is known to have been deleted. */
+  /** This becomes false when the topic is known to have been deleted. */
   readonly isListed: boolean;
-  /** Whether a broker that the route lacks may be about to show up. */
+  /** Whether more brokers may soon be found behind a load balancer. */
   readonly isExploring: boolean;
   isRegistered(brokerId: number): boolean;
-  /** Says where things stand, and asks what has not been asked. A refusal is given once: then it starts over. */
+  /** Returns what is known, and sends any requests that are due. After returning a refusal, the discovery starts over. */
   check(): DiscoveryResult;
   close(): void;
 }
@@ -45,7 +45,7 @@ export function noBrokerTakes(topic: string): MetaqError {
   return new MetaqError('PUBLISH_REFUSED', text);
 }
 
-/** Of one or more. A broker that knows the topic has more to say than one that does not. */
+/** Picks the most useful of one or more refusals, preferring that of a broker which knows the topic. */
 export function mostInformative(refusals: MetaqError[]): MetaqError {
   return refusals.find(({ code }) => code !== 'UNKNOWN_TOPIC') ?? (refusals[0] as MetaqError);
 }

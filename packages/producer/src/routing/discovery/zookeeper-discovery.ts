@@ -27,12 +27,12 @@ export function zooKeeperView(cluster: Cluster): ClusterView {
 }
 
 interface OpenTopicCall {
-  /** A broker that comes back may have another server.ini, so each connection is asked anew. */
+  /** A restarted broker may have another server.ini, so the request is repeated on each new connection. */
   connection: Connection;
   answer?: ReplyOf<'openTopic'> | MetaqError;
 }
 
-/** Finds a topic's partitions, and asks each broker that has none of them whether it should. */
+/** Reads a topic's route from ZooKeeper, and asks each broker that has no partition of the topic to create some. */
 class ZooKeeperDiscovery implements Discovery {
   readonly isExploring = false;
   readonly #cluster: Cluster;
@@ -42,7 +42,7 @@ class ZooKeeperDiscovery implements Discovery {
   #reading: 'due' | 'begun' | 'done' | MetaqError = 'due';
   #topicId: number | undefined;
   #slowBrokerTimer: NodeJS.Timeout | undefined;
-  /** Until then, a route that lacks a broker may be only half made. */
+  /** This is false at first, since a route that lacks a broker may belong to a topic that is still being created. */
   #acceptsPartialRoute = false;
 
   constructor(cluster: Cluster, name: string, onChange: () => void) {
@@ -62,11 +62,12 @@ class ZooKeeperDiscovery implements Discovery {
   check(): DiscoveryResult {
     if (this.#reading === 'due') this.#read();
     if (this.#reading instanceof MetaqError) return this.#refuse(this.#reading);
-    if (this.#reading !== 'done') return waiting(`ZooKeeper has not told of the topic ${quote(this.#name)}.`);
+    if (this.#reading !== 'done')
+      return waiting(`The topic ${quote(this.#name)} has not been read from ZooKeeper yet.`);
 
     const { routes } = this.#cluster;
     const route = routes.topic(this.#name);
-    // What brokers said of a deleted topic says nothing of the next.
+    // The brokers' answers about a deleted topic do not apply to a new topic with the same name.
     if (this.#topicId !== undefined && this.#topicId !== route?.id) this.#calls.clear();
     this.#topicId = route?.id;
     const serving = new Set(route?.writable.map((partition) => parsePartition(partition).brokerId));
@@ -108,7 +109,7 @@ class ZooKeeperDiscovery implements Discovery {
     );
   }
 
-  /** The broker's reason to take no messages, or a sentence about why that is not settled. */
+  /** Returns the broker's final reason for taking no messages, or a sentence about why its answer is not known yet. */
   #answerOf(brokerId: number): MetaqError | string {
     const link = this.#cluster.link(brokerId);
     if (link.status === 'down') return isAccessFailure(link.reason) ? link.reason : link.reason.message;
