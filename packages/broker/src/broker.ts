@@ -19,6 +19,7 @@ import { SteadyClock } from './clock.ts';
 import { acceptLoss } from './cluster/accepted-loss.ts';
 import { admit, type Overrides } from './cluster/admission.ts';
 import { Drain } from './cluster/drain.ts';
+import { groupPositions } from './cluster/keys/group-positions.ts';
 import { KeyMigrator } from './cluster/keys/key-migrator.ts';
 import { MetadataBackupReader } from './cluster/metadata-backup.ts';
 import {
@@ -39,7 +40,7 @@ import { type Disk, isSystemError } from './log/disk/disk.ts';
 import { nodeDisk } from './log/disk/node-disk.ts';
 import { DEFAULT_TUNING } from './log/group-commit.ts';
 import { LogStore } from './log/log-store.ts';
-import { scrub } from './log/upkeep/scrubber.ts';
+import { scrub } from './log/scrubber.ts';
 import { NativeProtocol } from './protocols/native/native-protocol.ts';
 import { Replication } from './replication/replication.ts';
 import { logStatus } from './replication/status-log.ts';
@@ -52,9 +53,9 @@ import { trimStagingLogs } from './staging/trimmer.ts';
 import { Counters } from './stats/counters.ts';
 import { DiskSpace } from './stats/disk-space.ts';
 import { DataFolder } from './topics/data-folder.ts';
+import { DeadLetterRetention } from './topics/dead-letter-retention.ts';
 import { partitionSpecs } from './topics/hosted-topic.ts';
 import { HostedTopics } from './topics/hosted-topics.ts';
-import { LetterRetention } from './topics/letter-retention.ts';
 import { RetentionSchedule } from './topics/retention-schedule.ts';
 import { TopicListing } from './topics/topic-listing.ts';
 import { topicReload } from './topics/topic-reload.ts';
@@ -183,7 +184,7 @@ export class Broker {
     const pool = new BufferPool(POOL_BYTES);
     const store = await this.#openStore(folder, pool, replication, counter);
     if (admission.losesData) await acceptLoss(store.current, admission, logger);
-    const topics = new HostedTopics(config, folder, store);
+    const topics = new HostedTopics(config, folder, store, registry);
     const listing = new TopicListing(config, topics, registry, logger);
     await listing.hostAll();
     const tailLossDetector = admission.mayLackTails ? new TailLossDetector(logger) : undefined;
@@ -231,7 +232,7 @@ export class Broker {
       produce: new ProduceApi({ maxMessageBytes, topics, replication, staging, counters, errors }),
       fetch: { maxTransferBytes, topics, replication, tailLossDetector, pool, counters, errors },
       offsets: new OffsetsApi({ brokerId, topics, replication, errors }),
-      metadata: new MetadataApi({ topics, listing, replication, staging }),
+      metadata: new MetadataApi({ topics, listing, registry, replication, staging }),
       topics: new TopicAdmin({ registry, topics, listing, replication, clock, logger }),
       brokers: new BrokerAdmin({ registry, replication, reloader, stats, logger }),
       errors,
@@ -327,8 +328,8 @@ export class Broker {
   }
 
   #startUpkeep(topics: HostedTopics, store: LogStore, registry: Registry): void {
-    const letters = new LetterRetention(registry, this.brokerId);
-    const retention = new RetentionSchedule(topics, store, this.clock, letters);
+    const letters = new DeadLetterRetention(registry, this.brokerId, groupPositions);
+    const retention = new RetentionSchedule(topics, store, this.clock, letters, this.#logger);
     const stopping = new AbortController();
     void scrub(store, this.#logger, stopping.signal);
     const trimming = trimStagingLogs(store, this.#logger, stopping.signal);

@@ -1,19 +1,19 @@
 import { uptime } from 'node:os';
 import type { Logger } from '@metaq/common/protocol';
 
-/** The time that a broker goes by. Durations within one process are measured with `performance.now()`. */
+/** Gives the time for timestamps, retention and delays. Durations within one process use `performance.now()` instead. */
 export interface Clock {
-  /** In whole milliseconds since the Unix epoch. */
+  /** Returns whole milliseconds since the Unix epoch. */
   nowMs(): number;
-  /** False until the time has held for a minute, since the broker may have started during a jump. */
+  /** Is false until the time has been steady for a minute, since the broker may have started during a clock jump. */
   readonly isConfirmed: boolean;
 }
 
 export interface TimeSources {
   wallMs(): number;
-  /** It never jumps, and it stands still while the machine sleeps. */
+  /** The monotonic clock never jumps, and stands still while the machine sleeps. */
   monotonicMs(): number;
-  /** It never jumps either, but it counts sleep. It may be as coarse as a second. */
+  /** The uptime never jumps, and includes sleep. It may be as coarse as a second. */
   uptimeMs(): number;
 }
 
@@ -23,6 +23,13 @@ export const CONFIRMATION_MS = 60_000;
 const MIN_STEP_MS = 250;
 /** Two different clocks agree if they are this close. */
 const AGREEMENT_MS = 5000;
+/** The clocks of two replicas may differ by this much, and their timestamps are still taken as they are. */
+const MAX_SKEW_MS = 60_000;
+
+/** Returns whether a timestamp is so far past `nowMs` that the clock which gave it must have been wrong. */
+export function isFarAhead(timeMs: number, nowMs: number): boolean {
+  return timeMs > nowMs + MAX_SKEW_MS;
+}
 
 const SYSTEM: TimeSources = {
   wallMs: () => Date.now(),
@@ -31,9 +38,9 @@ const SYSTEM: TimeSources = {
 };
 
 /**
- * The wall clock without its brief jumps. It keeps the offset of the wall clock from the monotonic one. When that
- * offset changes, it goes on with the old one until the new one has lasted a minute. Something must read it every
- * few seconds, which the retention schedule does.
+ * Follows the wall clock but ignores its brief jumps. It owns the offset of the wall clock from the monotonic clock,
+ * and adopts a new offset only once that has lasted a minute. It must be read every few seconds, which the retention
+ * schedule does.
  */
 export class SteadyClock implements Clock {
   isConfirmed = false;
@@ -41,9 +48,12 @@ export class SteadyClock implements Clock {
   readonly #sources: TimeSources;
   readonly #startedMs: number;
   #offsetMs: number;
-  /** The wall clock's offset and since when it has had it, while that is not believed. */
+  /**
+   * While a step of the wall clock is being ignored, this holds the new offset and the time when the step was first
+   * seen.
+   */
   #step: { offsetMs: number; sinceMs: number } | undefined;
-  /** The offset of ZooKeeper's clock at the start. */
+  /** This is the offset of ZooKeeper's clock from the monotonic clock, measured when the broker started. */
   #registryOffsetMs = Number.NaN;
   #sleptMs: number;
 
@@ -68,9 +78,9 @@ export class SteadyClock implements Clock {
   }
 
   /**
-   * For a start, when the wall clock may be in the middle of a jump. Of its own time and ZooKeeper's, the broker
-   * takes the earlier, which expires and releases nothing too soon, unless that lies before its latest stored
-   * timestamp. If it takes ZooKeeper's, the wall clock counts as a step that has just begun.
+   * Is called at start-up, when the wall clock may be in the middle of a jump. The broker takes the earlier of its own
+   * time and ZooKeeper's, so that nothing expires or is released too soon, unless that time lies before its latest
+   * stored timestamp. If it takes ZooKeeper's time, the wall clock counts as a step that has just begun.
    */
   compareWithRegistry(registryMs: number, latestStoredMs: number | undefined): void {
     const ownMs = this.nowMs();

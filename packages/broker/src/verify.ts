@@ -3,28 +3,25 @@ import { join, resolve } from 'node:path';
 import { BufferPool, type Logger, MetaqError, MIB, quote } from '@metaq/common/protocol';
 import { SteadyClock } from './clock.ts';
 import { inspectionDisk as disk } from './log/disk/inspection-disk.ts';
-import { OpenFiles } from './log/disk/open-files.ts';
 import { StateFile } from './log/disk/state-file.ts';
-import { EndNotes } from './log/end-notes.ts';
-import { LargeReads } from './log/large-reads.ts';
-import { recoverAll } from './log/open-store.ts';
-import type { PartitionLog } from './log/partition-log.ts';
-import type { PartitionSpec, Storage } from './log/storage.ts';
-import { WriteCache } from './log/write-cache.ts';
+import type { LocalLog } from './log/local-log.ts';
+import type { PartitionSpec } from './log/partition-log.ts';
+import { closeStorage, recoverStore } from './log/recovery/store-recovery.ts';
+import type { Storage, StorageOptions } from './log/storage.ts';
 import { stagingSpecs } from './staging/logs.ts';
-import { type Stamp, topicFolderIn } from './topics/data-folder.ts';
+import { type FolderStamp, topicFolderIn } from './topics/data-folder.ts';
 
 export interface VerifiedLog {
-  /** `null` for the logs that hold transactions and delayed messages. */
+  /** The topic is `null` for the logs that hold transactions and delayed messages. */
   topic: string | null;
   index: number;
   startOffset: number;
   endOffset: number;
   messages: number;
   bytes: number;
-  /** Of those, what only the journal holds so far. */
+  /** Counts the bytes that only the journal holds so far. They are included in `bytes`. */
   journalBytes: number;
-  /** Offsets that were stored, and cannot be read. */
+  /** Lists the offsets that were stored and cannot be read. */
   damage: { fromOffset: number; toOffset: number }[];
 }
 
@@ -33,7 +30,7 @@ export interface Verification {
   /** Whether no stored message is damaged or missing. */
   ok: boolean;
   logs: VerifiedLog[];
-  /** What the next start would put right by itself. */
+  /** Describes the problems that the broker's next start would fix by itself. */
   notes: string[];
 }
 
@@ -49,22 +46,21 @@ export async function verifyFolder(
   if (!lock)
     throw new MetaqError('BROKER_RUNNING', `A broker is running on ${quote(folder)}. Stop it first.`);
   const notes: string[] = [];
-  const storage = inspectionStorage(notes);
+  let storage: Storage | undefined;
   try {
     const topics = await specsIn(folder);
-    const endNotes = await EndNotes.open(storage, join(folder, 'ends'));
-    const { logs, checkpointFile } = await recoverAll({ disk, folder }, storage, endNotes, [
-      ...topics.keys(),
-    ]).finally(() => endNotes.close());
-    if (!(await checkpointFile.read()) && logs.some(({ endOffset }) => endOffset > 0))
+    const recovered = await recoverStore(inspectionOptions(folder, notes), [...topics.keys()]);
+    const { logs, isCheckpointLost } = recovered;
+    storage = recovered.storage;
+    if (isCheckpointLost && logs.some(({ endOffset }) => endOffset > 0))
       notes.push('Both copies of the checkpoint are lost. The next start reads every segment.');
 
-    const totalBytes = logs.reduce((sum, log) => sum + bytesOf(log), 0);
+    const totalBytes = logs.reduce((sum, log) => sum + log.sizeBytes, 0);
     let checkedBytes = 0;
     const bySpec = new Map(logs.map((log) => [log.spec, log]));
     const verified: VerifiedLog[] = [];
     for (const [spec, topic] of topics) {
-      const found = await verifyLog(bySpec.get(spec) as PartitionLog, (bytes) => {
+      const found = await verifyLog(bySpec.get(spec) as LocalLog, (bytes) => {
         checkedBytes += bytes;
         onProgress(checkedBytes, totalBytes);
       });
@@ -72,33 +68,32 @@ export async function verifyFolder(
     }
     return { folder, ok: verified.every(({ damage }) => damage.length === 0), logs: verified, notes };
   } finally {
-    await storage.files.close();
+    if (storage) await closeStorage(storage);
     await lock.close();
   }
 }
 
-function inspectionStorage(notes: string[]): Storage {
+function inspectionOptions(folder: string, notes: string[]): StorageOptions {
   const ignore = (): void => {};
   const warn: Logger['warn'] = (fields, message) =>
     void notes.push('file' in fields ? `${message}: ${fields.file}` : message);
   const logger = { debug: ignore, info: ignore, warn, error: ignore };
+  const observer = { onAppended: () => false, onDurable: ignore, onDamage: ignore, onDiskFull: ignore };
   const pool = new BufferPool(4 * READ_BYTES);
   return {
     disk,
-    clock: new SteadyClock(logger),
-    pool,
-    files: new OpenFiles(disk, MAX_OPEN_FILES),
-    cache: new WriteCache(pool),
-    scans: new LargeReads(),
-    inspections: new LargeReads(),
+    folder,
     logger,
-    observer: { onAppended: () => false, onDurable: ignore, onDamage: ignore, onDiskFull: ignore },
+    observer,
+    pool,
+    clock: new SteadyClock(logger),
+    maxOpenFiles: MAX_OPEN_FILES,
   };
 }
 
-/** Each log that the folder should hold, with its topic. */
+/** Returns each log that the folder should hold, with the name of its topic. */
 async function specsIn(folder: string): Promise<Map<PartitionSpec, string | null>> {
-  const stamp = await new StateFile<Stamp>(disk, join(folder, 'stamp')).read();
+  const stamp = await new StateFile<FolderStamp>(disk, join(folder, 'stamp')).read();
   if (!stamp) {
     const inner = (await disk.list(folder))?.find((name) => name.startsWith('broker-'));
     const hint = inner ? `Try ${quote(join(folder, inner))}.` : 'Its stamp is missing or damaged.';
@@ -115,10 +110,10 @@ async function specsIn(folder: string): Promise<Map<PartitionSpec, string | null
 }
 
 async function verifyLog(
-  log: PartitionLog,
+  log: LocalLog,
   onRead: (bytes: number) => void,
 ): Promise<Omit<VerifiedLog, 'topic'>> {
-  const { startOffset, endOffset, floorOffset } = log;
+  const { spec, startOffset, endOffset, floorOffset, sizeBytes } = log;
   const damage: VerifiedLog['damage'] = [];
   let messages = 0;
   for (let offset = startOffset; offset < endOffset; ) {
@@ -130,18 +125,6 @@ async function verifyLog(
     offset = nextOffset;
   }
   if (endOffset < floorOffset) damage.push({ fromOffset: endOffset, toOffset: floorOffset });
-  const journalBytes = log.segments.reduce((sum, { waiting }) => sum + waiting.bytes, 0);
-  return {
-    index: log.spec.index,
-    startOffset,
-    endOffset,
-    messages,
-    bytes: bytesOf(log),
-    journalBytes,
-    damage,
-  };
-}
-
-function bytesOf({ segments }: PartitionLog): number {
-  return segments.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
+  const journalBytes = log.segments.reduce((sum, { unwritten }) => sum + unwritten.bytes, 0);
+  return { index: spec.index, startOffset, endOffset, messages, bytes: sizeBytes, journalBytes, damage };
 }

@@ -1,8 +1,7 @@
 import { type BufferPool, KIB, MIB } from '@metaq/common/protocol';
 import { type Batch, unpackBatchOffThread } from '@metaq/common/records';
 import { type Admit, NotAdmitted } from '../log/large-reads.ts';
-import type { ReadResult } from '../log/log-reader.ts';
-import type { PartitionLog } from '../log/partition-log.ts';
+import type { PartitionLog, ReadResult } from '../log/partition-log.ts';
 import type { HeaderFilter } from '../security/principal.ts';
 import { excerptsOf } from './excerpts.ts';
 

@@ -1,8 +1,7 @@
 import { type BufferPool, type FetchRequest, type Gap, MetaqError } from '@metaq/common/protocol';
 import type { TailLossDetector } from '../cluster/tail-loss-detector.ts';
 import { type Admit, NotAdmitted } from '../log/large-reads.ts';
-import type { ReadResult } from '../log/log-reader.ts';
-import type { Hole, PartitionLog } from '../log/partition-log.ts';
+import type { Hole, PartitionLog, ReadResult } from '../log/partition-log.ts';
 import type { Replication } from '../replication/replication.ts';
 import type { HeaderFilter, Principal } from '../security/principal.ts';
 import type { Counters } from '../stats/counters.ts';

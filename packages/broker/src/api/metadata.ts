@@ -1,4 +1,6 @@
 import { type KeyLayout, quote, type Retention, type WaitingMessages } from '@metaq/common/protocol';
+import type { Registry } from '@metaq/common/zookeeper';
+import { pinKeys } from '../cluster/keys/pin-keys.ts';
 import type { Replication } from '../replication/replication.ts';
 import type { Principal } from '../security/principal.ts';
 import type { Staging } from '../staging/staging.ts';
@@ -12,6 +14,7 @@ const UNLIMITED_BYTES = 2 ** 50;
 export interface MetadataOptions {
   topics: HostedTopics;
   listing: TopicListing;
+  registry: Registry;
   replication: Replication;
   staging: Staging;
 }
@@ -36,7 +39,7 @@ export class MetadataApi {
   pinKeys(principal: Principal, topic: string): Promise<KeyLayout> {
     principal.checkPublish(topic);
     this.#options.replication.checkLeading();
-    return this.#options.listing.pinKeys(topic);
+    return pinKeys(this.#options.registry, topic);
   }
 
   describeRetention(principal: Principal, topicId: number): Retention {

@@ -17,7 +17,7 @@ import {
 import type { BrokerConfig, SystemSettings } from '../config/index.ts';
 import { makeDurableFolder } from '../log/disk/disk.ts';
 import { stagingFolder } from '../staging/logs.ts';
-import { type DataFolder, type Stamp, type StoredTopic, startRefused } from '../topics/data-folder.ts';
+import { type DataFolder, type FolderStamp, type StoredTopic, startRefused } from '../topics/data-folder.ts';
 import { discardDeleted, lacksTombstones } from '../topics/deletions.ts';
 import { isEarlierCopy, storageIdOfCopy } from '../topics/folder-copies.ts';
 import { storedAsConfigured } from '../topics/hosted-topics.ts';
@@ -32,7 +32,7 @@ export interface Overrides {
 }
 
 export interface Admission {
-  stamp: Stamp;
+  stamp: FolderStamp;
   /** The replica set as it was found. */
   found: ReplicaSetNode | undefined;
   /** Whether this replica is to be the only one in sync, though it is not in sync now. */
@@ -157,7 +157,15 @@ export async function admit(
   });
   const restored = isRestored ? { timeMs: counted?.timeMs } : undefined;
   const mayLackTails = wasInterrupted && isInSync();
-  return { stamp: folder.stamp as Stamp, found, seizes, losesData, broughtData, restored, mayLackTails };
+  return {
+    stamp: folder.stamp as FolderStamp,
+    found,
+    seizes,
+    losesData,
+    broughtData,
+    restored,
+    mayLackTails,
+  };
 }
 
 async function joinCluster(folder: DataFolder, registry: Registry, overrides: Overrides): Promise<string> {

@@ -17,7 +17,7 @@ import {
 import type { SystemSettings } from '../config/index.ts';
 import { isSystemError } from '../log/disk/disk.ts';
 import { StateFile } from '../log/disk/state-file.ts';
-import { type DataFolder, type Stamp, startRefused } from '../topics/data-folder.ts';
+import { type DataFolder, type FolderStamp, startRefused } from '../topics/data-folder.ts';
 import { type FolderCount, findRollback, nextCount, type Rollback } from './rollback.ts';
 
 /** What only the registry holds, and a replica keeps a copy of so that it can tell what a restore took. */
@@ -74,7 +74,7 @@ export class RollbackCounter {
   #state: CounterState | undefined;
   #host: CounterHost | undefined;
   /** The stamp at the last raise. A new one means that the topics have changed. */
-  #stamp: Stamp | undefined;
+  #stamp: FolderStamp | undefined;
   #isDue = false;
   #raisedAtMs = 0;
   #wake: (() => void) | undefined;
@@ -217,7 +217,7 @@ export class RollbackCounter {
   }
 
   async #raise({ node, version, clusterId, claimEpoch }: Reading, facts: MetadataBackup): Promise<void> {
-    const stamp = this.#folder.stamp as Stamp;
+    const stamp = this.#folder.stamp as FolderStamp;
     const { storageId } = stamp;
     const before = this.#countIn(clusterId);
     const count = nextCount(before, node);
@@ -248,7 +248,7 @@ export class RollbackCounter {
   /** Gives nothing if the registry is not this cluster's, or if another folder has taken this replica's place. */
   async #readChecked(host: CounterHost): Promise<Reading | undefined> {
     // Taken before the read, since a raise may be confirmed while the read is under way.
-    const { clusterId, storageId } = this.#folder.stamp as Stamp;
+    const { clusterId, storageId } = this.#folder.stamp as FolderStamp;
     const known = this.#countIn(clusterId);
     const reading = await this.#read();
     const { node } = reading;

@@ -242,9 +242,9 @@ test('a checkpoint of a later format is refused by name', async () => {
   const { crc32 } = await import('@node-rs/crc32');
   const disk = await written('stop');
   disk.damage('/data/checkpoint.0', (bytes) => {
-    bytes.writeUInt32LE(2, 4);
+    bytes.writeUInt32LE(3, 4);
     bytes.writeUInt32LE(crc32(bytes.subarray(4, 20 + bytes.readUInt32LE(8))), 0);
     return bytes;
   });
-  await expect(openRig(disk)).rejects.toThrow('/data/checkpoint.0 has format version 2');
+  await expect(openRig(disk)).rejects.toThrow('/data/checkpoint.0 has format version 3');
 });

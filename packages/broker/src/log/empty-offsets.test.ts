@@ -9,7 +9,7 @@ import { markerBatch } from './marker-batch.ts';
 
 const AT_ONCE = { action: 'delete', ageMs: 0 } as const;
 
-test.for([1, 2, 3, 4, 5])('it counts as a list of every offset would (seed %i)', (seed) => {
+test.for([1, 2, 3, 4, 5])('the count of messages agrees with a list of every offset (seed %i)', (seed) => {
   const random = new Random(seed);
   const isMessage = Array(200).fill(true);
   let empty = new EmptyOffsets();
@@ -29,7 +29,7 @@ test.for([1, 2, 3, 4, 5])('it counts as a list of every offset would (seed %i)',
   }
 });
 
-test('it forgets seals before it forgets a jump', () => {
+test('when there are too many ranges, seals are forgotten before a jump is', () => {
   const empty = new EmptyOffsets([[5, OFFSETS_PER_LOSS]]);
   for (let seal = 1; seal <= 1500; seal++)
     empty.add(OFFSETS_PER_LOSS + 2 * seal, OFFSETS_PER_LOSS + 2 * seal + 1);

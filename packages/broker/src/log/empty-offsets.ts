@@ -2,26 +2,26 @@ import { OFFSETS_PER_LOSS } from '@metaq/common/protocol';
 
 export type OffsetRange = [fromOffset: number, toOffset: number];
 
-/** Each move of keys adds one range, and so does each damage that no replica could repair. */
+/** Each change of the key layout adds one range, and so does each piece of damage that no replica could repair. */
 const MAX_RANGES = 1000;
 
 /**
- * The offsets of one partition that hold no message: seals, gaps left by damage, and the jump after an accepted
- * loss. It turns offsets into counts of messages. The ranges outlast retention, so that expired messages can be
- * counted too.
+ * Tracks the offsets of one partition that hold no message: seals, gaps left by damage, and the jump in offsets after
+ * an accepted data loss. It turns ranges of offsets into counts of messages. The ranges are kept after retention, so
+ * that expired messages can be counted too.
  */
 export class EmptyOffsets {
-  /** In rising order, and no two of them touch. */
+  /** The ranges are sorted, and no two of them touch. */
   #ranges: OffsetRange[];
 
   constructor(state: readonly OffsetRange[] = []) {
     this.#ranges = [...state];
   }
 
-  /** How many messages the offsets from `fromOffset` up to `toOffset` hold, or held before they expired. */
+  /** Counts the messages that a range of offsets holds, or held before they expired. */
   messagesBetween(fromOffset: number, toOffset: number): number {
     let messages = Math.max(0, toOffset - fromOffset);
-    // From the last range back, since most questions are about the end of the log.
+    // The loop starts at the last range, since most queries are about the end of the log.
     for (let index = this.#ranges.length - 1; index >= 0; index--) {
       const [from, to] = this.#ranges[index] as OffsetRange;
       if (to <= fromOffset) break;
@@ -30,7 +30,7 @@ export class EmptyOffsets {
     return messages;
   }
 
-  /** The range may overlap known ones, and may lie anywhere in the log. */
+  /** Adds a range of empty offsets, which may overlap known ranges and may lie anywhere in the log. */
   add(fromOffset: number, toOffset: number): void {
     const touching = this.#ranges.filter(([from, to]) => from <= toOffset && to >= fromOffset);
     const ranges: OffsetRange[] = [
@@ -46,14 +46,17 @@ export class EmptyOffsets {
     this.#ranges = ranges;
   }
 
-  /** The ends of the jumps, up to `endOffset`, whose beginnings are not known. */
+  /**
+   * Each accepted data loss makes the offsets jump. Returns the ends of the jumps up to `endOffset` whose starts are
+   * unknown.
+   */
   unknownJumps(endOffset: number): number[] {
     const jumps = Math.floor(endOffset / OFFSETS_PER_LOSS);
     const ends = Array.from({ length: jumps }, (_, index) => (index + 1) * OFFSETS_PER_LOSS);
     return ends.filter((end) => this.messagesBetween(end - 1, end) > 0);
   }
 
-  /** A jump that expired before this replica saw it has no known beginning, so no message before it is counted. */
+  /** A jump that expired before this replica saw it has no known start, so no message before it is counted. */
   addExpiredJumps(startOffset: number): void {
     for (const end of this.unknownJumps(startOffset)) this.add(end - OFFSETS_PER_LOSS, end);
   }

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { Mutex } from '@metaq/common/async';
+import { CoalescedTask, Mutex } from '@metaq/common/async';
 import { MIB } from '@metaq/common/protocol';
 import { isDiskFull } from './disk/disk.ts';
 import { ReserveFile } from './disk/reserve-file.ts';
@@ -9,60 +9,58 @@ import type { Storage } from './storage.ts';
 const REVIEW_MS = 1000;
 const MAX_MARGIN_BYTES = 8 * MIB;
 const MAX_RESERVE_BYTES = 64 * MIB;
-/** The reserve is given up in steps, so that a program that takes all free space gets little of it. */
+/** The reserve file is released in steps, so that another program that takes all free space gets little of it. */
 const STEP_BYTES = 2 * MIB;
 
 /**
- * Keeps room on the disk for work that has to write before it can free space: releasing what is staged, and
- * compressing archives. That room is a copy of all that is staged, what waits in the cache, and a margin.
- * Producers are refused when they would take it, and its first part is held in a reserve file against other
- * programs. A store that has no such work keeps no room, since deleting needs none.
+ * Keeps disk space free for work that must write before it can delete: releasing staged messages and compressing
+ * archives. It keeps room for a copy of the staging logs, the write cache and a margin, and producers are refused once
+ * they would use that room. A reserve file protects part of the room from other programs. A store without such work
+ * keeps no room, since deleting needs none.
  */
 export class FreeSpace {
-  /** Set it while any topic compresses its archives. */
+  /** The retention schedule sets this while any topic compresses its archives. */
   compressesArchives = false;
   readonly #storage: Storage;
-  readonly #folder: string;
   readonly #logs: () => readonly PartitionLog[];
   readonly #reserve: ReserveFile;
   readonly #mutex = new Mutex();
   readonly #timer: NodeJS.Timeout;
-  /** At the last review: the free space with the reserve, less the cache. And how much of it nothing needs. */
+  /** Holds the values of `availableBytes` and `spareBytes` at the last measurement. */
   #measured = { availableBytes: Number.POSITIVE_INFINITY, spareBytes: Number.POSITIVE_INFINITY };
-  /** Since the last review. */
+  /** Counts the bytes appended since the last measurement. */
   #appendedBytes = 0;
   #wantedReserveBytes = 0;
   #isKeepingRoom = false;
   #wasLow = false;
-  #nextReview: Promise<void> | undefined;
+  readonly #reviews = new CoalescedTask(() => this.#mutex.run(() => this.#review()).catch(this.#warn));
   #isClosed = false;
 
-  constructor(storage: Storage, folder: string, logs: () => readonly PartitionLog[]) {
+  constructor(storage: Storage, logs: () => readonly PartitionLog[]) {
     this.#storage = storage;
-    this.#folder = folder;
     this.#logs = logs;
-    this.#reserve = new ReserveFile(storage.disk, join(folder, 'reserve'));
+    this.#reserve = new ReserveFile(storage.disk, join(storage.folder, 'reserve'));
     this.#mutex.run(() => this.#reserve.load()).catch(this.#warn);
     this.#timer = setInterval(() => void this.review(), REVIEW_MS).unref();
     void this.review();
   }
 
-  /** Whether only the room that is kept is left. */
+  /** Whether producers must be refused, because only the room that is kept for releases and archives is left. */
   get isLow(): boolean {
     return this.#wasLow || this.spareBytes < 0;
   }
 
-  /** About how much can still be written, with the reserve. */
+  /** Estimates how much can still be written, including the reserve file's space and excluding the write cache. */
   get availableBytes(): number {
     return this.#measured.availableBytes - this.#appendedBytes;
   }
 
-  /** About how much is left for producers. A batch counts twice, since it may be staged or journalled. */
+  /** Estimates the space left for producers. A batch counts twice, since it may also be staged or journalled. */
   get spareBytes(): number {
     return this.#measured.spareBytes - 2 * this.#appendedBytes;
   }
 
-  noteAppended(log: PartitionLog, bytes: number): void {
+  countAppend(log: PartitionLog, bytes: number): void {
     this.#appendedBytes += bytes;
     const isFirstStaged = !this.#isKeepingRoom && log.spec.isStaging;
     if (isFirstStaged) this.#isKeepingRoom = true;
@@ -70,18 +68,12 @@ export class FreeSpace {
       void this.review();
   }
 
-  /** Measures the disk, and fills the reserve if there is room. Never rejects. */
+  /** Measures the disk, and fills the reserve file if there is room. It never rejects. */
   review(): Promise<void> {
-    this.#nextReview ??= this.#mutex
-      .run(async () => {
-        this.#nextReview = undefined;
-        if (!this.#isClosed) await this.#review();
-      })
-      .catch(this.#warn);
-    return this.#nextReview;
+    return this.#reviews.run();
   }
 
-  /** For a write that has found the disk full. Frees some of the reserve, and says whether there was any. */
+  /** Shrinks the reserve file for a write that has found the disk full. Resolves to whether that freed any space. */
   useReserve(): Promise<boolean> {
     return this.#mutex.run(async () => {
       if (this.#reserve.bytes === 0) return false;
@@ -98,12 +90,13 @@ export class FreeSpace {
   }
 
   async #review(): Promise<void> {
-    const { disk, cache } = this.#storage;
+    if (this.#isClosed) return;
+    const { disk, cache, folder } = this.#storage;
     const stagedBytes = this.#stagedBytes();
     const cachedBytes = cache.bytes;
     const countedBytes = this.#appendedBytes;
     this.#isKeepingRoom = stagedBytes > 0 || this.compressesArchives;
-    const space = this.#isKeepingRoom ? await disk.space(this.#folder) : undefined;
+    const space = this.#isKeepingRoom ? await disk.space(folder) : undefined;
     const { sizeBytes = 0, freeBytes = Number.POSITIVE_INFINITY } = space ?? {};
     const marginBytes = Math.min(MAX_MARGIN_BYTES, sizeBytes / 16);
     const availableBytes = freeBytes + this.#reserve.bytes - cachedBytes;
@@ -116,12 +109,12 @@ export class FreeSpace {
       sizeBytes / 8,
     );
 
-    // Once low, it stays so until there is some room to spare, or each batch would change its state.
+    // Space stays low until there is some room to spare, or the state would flip with every batch.
     let isLow = spareBytes < (this.#wasLow ? marginBytes / 2 : 0);
     try {
       if (!isLow) await this.#reserve.growTo(this.#wantedReserveBytes);
     } catch (error) {
-      // A quota does not show in the free space.
+      // A quota does not show in the measured free space, so a failed write is the only sign of it.
       if (isDiskFull(error)) isLow = true;
       else this.#warn(error);
     }
@@ -129,10 +122,7 @@ export class FreeSpace {
   }
 
   #stagedBytes(): number {
-    let bytes = 0;
-    for (const { spec, segments } of this.#logs())
-      if (spec.isStaging) for (const { sizeBytes } of segments) bytes += sizeBytes;
-    return bytes;
+    return this.#logs().reduce((sum, log) => sum + (log.spec.isStaging ? log.sizeBytes : 0), 0);
   }
 
   #setLow(isLow: boolean): void {

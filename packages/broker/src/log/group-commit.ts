@@ -1,24 +1,22 @@
-import { inParallel } from '@metaq/common/async';
+import { type Deferred, deferred, inParallel, nextTurn } from '@metaq/common/async';
 import { KIB, MetaqError, MIB, messageOf, type Outcome } from '@metaq/common/protocol';
-import { type Checkpoint, Cut } from './checkpoint.ts';
+import type { CheckpointFile, CheckpointWrite } from './checkpoint.ts';
 import { isDiskFull } from './disk/disk.ts';
-import { SpaceWait } from './disk/space-wait.ts';
-import type { StateFile } from './disk/state-file.ts';
-import type { EndNotes } from './end-notes.ts';
+import { FullDiskRetry } from './disk/full-disk-retry.ts';
 import type { FreeSpace } from './free-space.ts';
-import type { Journal } from './journal.ts';
-import type { Appended, PartitionLog } from './partition-log.ts';
+import { Journal } from './journal.ts';
+import type { AppendedBatch, LocalLog } from './local-log.ts';
 import type { Segment } from './segment.ts';
 import type { Storage } from './storage.ts';
 
 export interface CommitTuning {
-  /** A checkpoint starts when the journal or the cache has grown by this much. Each can hold twice as much. */
+  /** A checkpoint starts when the journal or the write cache has grown by this much. Each can hold twice as much. */
   halfBytes: number;
-  /** Or when this much has been appended, which bounds what a recovery reads. */
+  /** A checkpoint also starts when this much has been appended, which bounds how much a recovery reads. */
   checkpointBytes: number;
-  /** A round with this much for each of a few files skips the journal. */
+  /** A round that has this much for each of a few segments is written straight to them, without the journal. */
   directBytes: number;
-  /** A checkpoint also follows when nothing has been appended for this long. */
+  /** A checkpoint also starts when nothing has been appended for this long. */
   idleMs: number;
 }
 
@@ -29,130 +27,134 @@ export const DEFAULT_TUNING: CommitTuning = {
   idleMs: 1000,
 };
 
-export interface CommitParts {
-  storage: Storage;
-  logs(): Iterable<PartitionLog>;
-  journal: Journal;
-  journalFolder: string | undefined;
-  notes: EndNotes;
-  freeSpace: FreeSpace;
-  checkpointFile: StateFile<Checkpoint>;
+export interface CommitOptions {
   tuning: CommitTuning;
+  /** Receives the time that each round took to write and sync. */
   onSynced?(durationMs: number): void;
+}
+
+interface GroupCommitOptions extends CommitOptions {
+  storage: Storage;
+  logs(): readonly LocalLog[];
+  lastCycle: number;
+  freeSpace: FreeSpace;
+  checkpointFile: CheckpointFile;
   onFailure(error: unknown): void;
 }
 
+/** A round is a group of batches that are synced together. */
 interface Round {
-  batches: Appended[];
+  batches: AppendedBatch[];
   bytes: number;
   waiters: (() => void)[];
 }
 
-/** As many as Node has threads to sync at once. */
+/** Node has this many threads, and so can sync this many files at once. */
 const FEW_FILES = 4;
 
-/** Makes appended batches durable, in rounds: all that arrive during one sync share the next. */
+/**
+ * Makes appended batches durable in rounds: all the batches that arrive during one sync share the next sync. It owns
+ * the journal, and starts a checkpoint between two rounds when one is due.
+ */
 export class GroupCommit {
-  readonly #parts: CommitParts;
-  readonly #space: SpaceWait;
-  readonly #idle: NodeJS.Timeout;
+  readonly #options: GroupCommitOptions;
+  readonly #journal: Journal;
+  readonly #retry: FullDiskRetry;
+  readonly #idleTimer: NodeJS.Timeout;
   #next: Round = emptyRound();
   #current: Round | undefined;
-  /** The one loop that writes rounds and takes cuts, while it has work. */
+  /** This is the one loop that writes rounds and captures checkpoints. It runs only while it has work. */
   #running: Promise<void> | undefined;
   #checkpointing: Promise<void> | undefined;
-  /** Until the first checkpoint, both halves of the journal may hold what the last run left there. */
+  /** Until the first checkpoint, both halves of the journal may hold batches from before the recovery. */
   #hasCheckpointed = false;
-  /** Those who have asked for a checkpoint since the last cut. */
-  readonly #wantCheckpoint: (() => void)[] = [];
-  /** Those who had asked by the time of the last cut. */
-  #awaitCut: (() => void)[] = [];
-  /** Those who wait for a checkpoint only until the disk is full. */
-  readonly #awaitUnlessFull = new Set<(isWritten: boolean) => void>();
-  #bytesSinceCut = 0;
+  /** Is set when a checkpoint has been requested and not yet captured. */
+  #requested: Deferred<void> | undefined;
+  /** This is the request that the checkpoint in progress will answer. */
+  #captured: Deferred<void> | undefined;
+  /** These callers wait for a checkpoint only until the disk is full. */
+  readonly #waitersUnlessFull = new Set<(isWritten: boolean) => void>();
+  #bytesSinceCheckpoint = 0;
   #isClosing = false;
   #failure: string | undefined;
 
-  constructor(parts: CommitParts) {
-    this.#parts = parts;
+  constructor(options: GroupCommitOptions) {
+    const { storage, tuning } = options;
+    this.#options = options;
+    this.#journal = new Journal(storage, options.lastCycle);
     const onFull = (): void => {
-      parts.storage.observer.onDiskFull();
-      for (const done of this.#awaitUnlessFull) done(false);
+      storage.observer.onDiskFull();
+      for (const done of this.#waitersUnlessFull) done(false);
     };
-    this.#space = new SpaceWait(parts.storage.logger, onFull, () => this.#makeRoom());
-    this.#idle = setTimeout(
-      () => this.#bytesSinceCut > 0 && void this.checkpoint(),
-      parts.tuning.idleMs,
+    this.#retry = new FullDiskRetry(storage.logger, onFull, () => this.#makeRoom());
+    this.#idleTimer = setTimeout(
+      () => this.#bytesSinceCheckpoint > 0 && this.checkpoint(),
+      tuning.idleMs,
     ).unref();
-    this.#startCheckpoint(this.#takeCut());
+    this.#startCheckpoint(this.#captureCheckpoint());
   }
 
   /**
-   * Why a batch cannot be made durable just now, if so. `outcome` is that of the batch that it is about. While space
-   * is low, only a new batch is refused. One that has been appended is still written.
+   * Returns the reason why a batch cannot be made durable now, if any. While space is low, only a new batch, whose
+   * outcome is `not-written`, is refused. A batch that has already been appended is still written.
    */
   problem(outcome: Outcome): MetaqError | undefined {
     if (this.#failure !== undefined) return storageFailed(this.#failure, outcome);
-    if (!this.#space.isFull && !(outcome === 'not-written' && this.#parts.freeSpace.isLow)) return undefined;
-    return new MetaqError(
-      'DISK_FULL',
-      "The broker's disk is full. Free some space, or lower its retention.",
-      { outcome },
-    );
+    if (!this.#retry.isFull && !(outcome === 'not-written' && this.#options.freeSpace.isLow))
+      return undefined;
+    const message = "The broker's disk is full. Free some space, or lower its retention.";
+    return new MetaqError('DISK_FULL', message, { outcome });
   }
 
-  add(batch: Appended): void {
+  add(batch: AppendedBatch): void {
     this.#next.batches.push(batch);
     this.#next.bytes += batch.bytes.length;
-    this.#parts.freeSpace.noteAppended(batch.log, batch.bytes.length);
+    this.#options.freeSpace.countAppend(batch.log, batch.bytes.length);
     this.#wake();
   }
 
-  /** Calls back, never at once, when everything added so far is durable. After a failure it never does. */
+  /** Calls `done` asynchronously when every batch added so far is durable. After a disk failure it never does. */
   afterSync(done: () => void): void {
     const round = this.#next.batches.length > 0 ? this.#next : this.#current;
     if (round) round.waiters.push(done);
     else if (this.#failure === undefined) queueMicrotask(done);
   }
 
-  /** Resolves when a checkpoint holds the logs as they are now or later, or else when the disk has failed. */
+  /** Resolves when a checkpoint holds the logs as they are now or later, or when the disk has failed. */
   checkpoint(): Promise<void> {
     if (this.#failure !== undefined) return Promise.resolve();
-    return new Promise((resolve) => {
-      this.#wantCheckpoint.push(resolve);
-      this.#wake();
-    });
+    this.#requested ??= deferred();
+    this.#wake();
+    return this.#requested.promise;
   }
 
-  /** Asks for a checkpoint, and says whether it was written. It does not wait for a disk that is full. */
+  /** Resolves to whether a checkpoint was written. It does not wait for a full disk to have space. */
   checkpointUnlessFull(): Promise<boolean> {
-    return new Promise((resolve) => {
-      const done = (isWritten: boolean): void => {
-        this.#awaitUnlessFull.delete(done);
-        resolve(isWritten);
-      };
-      this.#awaitUnlessFull.add(done);
-      if (this.#space.isFull) done(false);
-      else void this.checkpoint().then(() => done(this.#failure === undefined));
-    });
+    if (this.#retry.isFull) return Promise.resolve(false);
+    const { promise, resolve } = deferred<boolean>();
+    this.#waitersUnlessFull.add(resolve);
+    void this.checkpoint().then(() => resolve(this.#failure === undefined));
+    return promise.finally(() => this.#waitersUnlessFull.delete(resolve));
   }
 
-  /** Stops acknowledging for good. A failed sync is never tried again: it could succeed without the bytes. */
+  /** Stops all acknowledgements for good. A failed sync is never retried, since it could succeed without the bytes. */
   fail(error: unknown): void {
     if (this.#failure !== undefined) return;
     this.#failure = messageOf(error);
-    this.#space.giveUp();
-    for (const done of [...this.#wantCheckpoint.splice(0), ...this.#awaitCut.splice(0)]) done();
-    this.#parts.onFailure(error);
+    this.#retry.giveUp();
+    this.#requested?.resolve();
+    this.#captured?.resolve();
+    this.#options.onFailure(error);
   }
 
-  /** Ends with a checkpoint if the disk allows one. Without it nothing is lost: the next start recovers. */
+  /** Writes a last checkpoint if the disk allows it. Nothing is lost without one, since the next start recovers. */
   async close(): Promise<void> {
     this.#isClosing = true;
-    this.#space.giveUp();
+    this.#retry.giveUp();
     void this.checkpoint();
     while (this.#running ?? this.#checkpointing) await (this.#running ?? this.#checkpointing);
-    clearTimeout(this.#idle);
+    clearTimeout(this.#idleTimer);
+    await this.#journal.close();
   }
 
   #wake(): void {
@@ -161,14 +163,14 @@ export class GroupCommit {
 
   #hasWork(): boolean {
     if (this.#failure !== undefined) return false;
-    return this.#next.batches.length > 0 || (this.#wantCheckpoint.length > 0 && !this.#checkpointing);
+    return this.#next.batches.length > 0 || (this.#requested !== undefined && !this.#checkpointing);
   }
 
   async #run(): Promise<void> {
     try {
       do {
-        // Whatever else the sockets hold in this turn of the event loop joins the round.
-        await new Promise(setImmediate);
+        // The other requests that the sockets deliver in this turn of the event loop join the round.
+        await nextTurn();
         if (this.#checkpointing && (!this.#hasCheckpointed || this.#hasFilled(2))) await this.#checkpointing;
         if (this.#failure === undefined) await this.#commitNext();
       } while (this.#hasWork());
@@ -178,95 +180,86 @@ export class GroupCommit {
     this.#running = undefined;
   }
 
-  /** Whether the journal's half is used up, or the cache holds `halves` times as much. */
+  /** Returns whether the journal's current half is used up, or the write cache holds `halves` times as much. */
   #hasFilled(halves: number): boolean {
-    const { journal, storage, tuning } = this.#parts;
-    return journal.usedBytes >= tuning.halfBytes || storage.cache.bytes >= halves * tuning.halfBytes;
+    const { storage, tuning } = this.#options;
+    return this.#journal.usedBytes >= tuning.halfBytes || storage.cache.bytes >= halves * tuning.halfBytes;
   }
 
   async #commitNext(): Promise<void> {
+    const { storage, tuning, onSynced } = this.#options;
     const round = this.#next;
     this.#next = emptyRound();
     this.#current = round;
-    this.#bytesSinceCut += round.bytes;
+    this.#bytesSinceCheckpoint += round.bytes;
     const isDue =
-      this.#wantCheckpoint.length > 0 ||
-      this.#hasFilled(1) ||
-      this.#bytesSinceCut >= this.#parts.tuning.checkpointBytes;
-    // At this moment the logs hold this round and nothing later.
-    const cut = isDue && !this.#checkpointing ? this.#takeCut() : undefined;
+      this.#requested || this.#hasFilled(1) || this.#bytesSinceCheckpoint >= tuning.checkpointBytes;
+    // At this moment the logs hold this round's batches and no later ones.
+    const writeCheckpoint = isDue && !this.#checkpointing ? this.#captureCheckpoint() : undefined;
 
-    const logs = new Set<PartitionLog>();
+    const logs = new Set<LocalLog>();
     for (const { log } of round.batches) logs.add(log);
     if (logs.size > 0) {
-      // A quick write blocks the thread, so the followers' copies leave first and are synced meanwhile.
-      if (this.#parts.storage.observer.onAppended(logs)) await new Promise(setImmediate);
+      // A quick write blocks the thread, so the followers' copies are sent first and are synced in the meantime.
+      if (storage.observer.onAppended(logs)) await nextTurn();
       const startMs = performance.now();
       if (this.#failure === undefined) await this.#write(round);
-      this.#parts.onSynced?.(performance.now() - startMs);
+      onSynced?.(performance.now() - startMs);
     }
     if (this.#failure !== undefined) return;
     this.#current = undefined;
-    this.#publish(round, logs);
-    if (cut) this.#startCheckpoint(cut);
+    // The batches become visible only after the sync, so a consumer never sees what a power cut could take back.
+    for (const batch of round.batches) batch.log.markDurable(batch);
+    storage.observer.onDurable(logs);
+    for (const waiter of round.waiters) waiter();
+    if (logs.size > 0) this.#idleTimer.refresh();
+    if (writeCheckpoint) this.#startCheckpoint(writeCheckpoint);
   }
 
   async #write(round: Round): Promise<void> {
-    const { journal, freeSpace } = this.#parts;
-    // The journal holds a second copy, for which a disk that is nearly full has no room.
-    if (!freeSpace.isLow && this.#suitsJournal(round)) {
+    // The journal holds a second copy of each batch, for which a nearly full disk has no room.
+    if (!this.#options.freeSpace.isLow && this.#suitsJournal(round)) {
       try {
-        return await journal.write(round.batches, round.bytes);
+        return await this.#journal.write(round.batches, round.bytes);
       } catch (error) {
         if (!isDiskFull(error)) throw error;
       }
     }
     await inParallel(segmentEndsOf(round), FEW_FILES, ([segment, end]) =>
-      this.#space.until(() => segment.persist(end)),
+      this.#retry.run(() => segment.flush(end)),
     );
   }
 
   #suitsJournal(round: Round): boolean {
-    const { directBytes } = this.#parts.tuning;
+    const { directBytes } = this.#options.tuning;
     if (round.bytes < directBytes) return true;
     const files = segmentEndsOf(round).size;
     return round.bytes < files * (files <= FEW_FILES ? directBytes : 8 * directBytes);
   }
 
-  /** For a write that has found the disk full. Says whether it has freed anything. */
+  /** Frees space for a write that has found the disk full. Resolves to whether it freed any. */
   async #makeRoom(): Promise<boolean> {
-    const { journal, freeSpace } = this.#parts;
-    // Without a checkpoint under way, the write is a round's, and no cycle starts before that ends.
-    return (!this.#checkpointing && (await journal.emptyOtherHalf())) || freeSpace.useReserve();
+    // With no checkpoint in progress, the write is a round's, and the journal cannot change halves before it ends.
+    return (
+      (!this.#checkpointing && (await this.#journal.emptyOtherHalf())) || this.#options.freeSpace.useReserve()
+    );
   }
 
-  #publish({ batches, waiters }: Round, logs: ReadonlySet<PartitionLog>): void {
-    // Only now: a consumer must never see what a power cut could take back.
-    for (const { log, segment, position, bytes, endOffset } of batches) {
-      segment.durableBytes = position + bytes.length;
-      log.durableEnd = endOffset;
-    }
-    for (const log of logs) this.#parts.notes.note(log);
-    this.#parts.storage.observer.onDurable(logs);
-    for (const waiter of waiters) waiter();
-    if (batches.length > 0) this.#idle.refresh();
+  #captureCheckpoint(): CheckpointWrite {
+    this.#captured = this.#requested;
+    this.#requested = undefined;
+    this.#bytesSinceCheckpoint = 0;
+    return this.#options.checkpointFile.capture(this.#options.logs(), this.#isClosing);
   }
 
-  #takeCut(): Cut {
-    this.#awaitCut = this.#wantCheckpoint.splice(0);
-    this.#bytesSinceCut = 0;
-    return new Cut(this.#parts.logs(), this.#isClosing);
-  }
-
-  #startCheckpoint(cut: Cut): void {
-    const { checkpointFile, journal, journalFolder } = this.#parts;
-    this.#checkpointing = cut
-      .write(checkpointFile, { cycle: journal.startCycle(), journalFolder }, this.#space)
+  #startCheckpoint(write: CheckpointWrite): void {
+    const { journalFolder } = this.#options.storage;
+    this.#checkpointing = write({ cycle: this.#journal.startCycle(), journalFolder }, this.#retry)
       .catch((error) => this.fail(error))
       .then(() => {
         this.#hasCheckpointed = true;
         this.#checkpointing = undefined;
-        for (const done of this.#awaitCut.splice(0)) done();
+        this.#captured?.resolve();
         this.#wake();
       });
   }
@@ -282,7 +275,7 @@ function emptyRound(): Round {
   return { batches: [], bytes: 0, waiters: [] };
 }
 
-/** The position that the round reaches in each of its segments. */
+/** Returns the position that the round reaches in each of its segments. */
 function segmentEndsOf({ batches }: Round): Map<Segment, number> {
   const ends = new Map<Segment, number>();
   for (const { segment, position, bytes } of batches) ends.set(segment, position + bytes.length);

@@ -8,11 +8,11 @@ async function twoOfThree() {
   const disk = new TestDisk();
   const rig = await openRig(disk);
   for (const value of ['a', 'b', 'c']) await rig.append(0, [value]);
-  rig.store.current.advanceHighWatermark(rig.log(), 2);
+  rig.log().advanceHighWatermark(2);
   return { disk, rig };
 }
 
-test('the end notes keep the high watermark through a kill', async () => {
+test('the bounds file keeps the high watermark through a kill', async () => {
   const { disk } = await twoOfThree();
   await until(() => {
     const slot = disk.contents('/data/ends');
@@ -21,7 +21,7 @@ test('the end notes keep the high watermark through a kill', async () => {
   expect((await openRig(disk.kill())).log()).toMatchObject({ endOffset: 3, highWatermark: 2 });
 });
 
-test('a checkpoint keeps it when the notes are lost', async () => {
+test('a checkpoint keeps the high watermark when the bounds file is lost', async () => {
   const { disk, rig } = await twoOfThree();
   await rig.store.current.checkpoint();
   const next = disk.cutPower();
@@ -29,7 +29,7 @@ test('a checkpoint keeps it when the notes are lost', async () => {
   expect((await openRig(next)).log()).toMatchObject({ endOffset: 3, highWatermark: 2 });
 });
 
-test('a cut lowers it for good', async () => {
+test('a truncation lowers the high watermark durably', async () => {
   const { disk, rig } = await twoOfThree();
   await rig.store.current.truncate([{ log: rig.log(), offset: 1 }]);
   const after = await openRig(disk.cutPower());

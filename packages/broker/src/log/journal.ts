@@ -1,6 +1,5 @@
 /**
- * The journal lets one sync cover many partitions. It has two halves, `journal.0` and `journal.1`. Each
- * cycle overwrites one of them from its start, while a checkpoint empties the other into the segments.
+ * Each half of the journal is a series of rounds, and each round has an entry for each of its batches.
  *
  * A round:  0  u32  checksum of the rest, seeded with the round before it
  *           4  u32  length of the round        8  f64  cycle       16  entries
@@ -11,16 +10,20 @@ import { join } from 'node:path';
 import { KIB } from '@metaq/common/protocol';
 import { crc32 } from '@node-rs/crc32';
 import { type DiskFile, ifMissing, makeDurableFolder, withFile } from './disk/disk.ts';
-import type { Appended } from './partition-log.ts';
+import type { AppendedBatch } from './local-log.ts';
 import type { Storage } from './storage.ts';
 
 export const ROUND_HEADER_BYTES = 16;
 export const ENTRY_HEADER_BYTES = 24;
 
-// Overwriting syncs faster than appending, which has to sync the file's size too. So a half grows in steps,
-// which are small because a round waits for each.
+// Overwriting syncs faster than appending, which has to sync the file's size too. So a half is padded as it grows.
+// The padding is small, because a round waits for it to be written.
 const GROWTH_BYTES = 128 * KIB;
 
+/**
+ * The journal is a write-ahead log that lets one sync cover many partitions. It has two halves, `journal.0` and
+ * `journal.1`. Each cycle overwrites one half, while a checkpoint moves the other half's batches into their segments.
+ */
 export class Journal {
   readonly #storage: Storage;
   readonly #folder: string;
@@ -29,26 +32,26 @@ export class Journal {
   #position = 0;
   #lastChecksum = 0;
 
-  constructor(storage: Storage, folder: string, cycle: number) {
+  constructor(storage: Storage, cycle: number) {
     this.#storage = storage;
-    this.#folder = folder;
+    this.#folder = storage.journalFolder ?? storage.folder;
     this.#cycle = cycle;
   }
 
-  /** What the current cycle has written. */
+  /** Counts the bytes that the current cycle has written. */
   get usedBytes(): number {
     return this.#position;
   }
 
-  /** Moves to the other half, whose content a finished checkpoint must have made needless. */
+  /** Switches to the other half. A finished checkpoint must cover all the batches in that half. */
   startCycle(): number {
     this.#position = 0;
     this.#lastChecksum = 0;
     return ++this.#cycle;
   }
 
-  /** Durable once it resolves. After a failure the same round may be written again. */
-  async write(batches: readonly Appended[], batchBytes: number): Promise<void> {
+  /** Writes one round, which is durable once this resolves. After a failure the same round may be written again. */
+  async write(batches: readonly AppendedBatch[], batchBytes: number): Promise<void> {
     const half = this.#halves[this.#cycle % 2] ?? (await this.#openHalf());
     const length = ROUND_HEADER_BYTES + batches.length * ENTRY_HEADER_BYTES + batchBytes;
     const end = this.#position + length;
@@ -65,7 +68,7 @@ export class Journal {
     this.#lastChecksum = checksum;
   }
 
-  /** Gives up the space of the half that is not in use, once a checkpoint has made it needless. Says whether it had any. */
+  /** Truncates the unused half, which a finished checkpoint must cover. Resolves to whether that freed any space. */
   async emptyOtherHalf(): Promise<boolean> {
     const other = this.#cycle + 1;
     const half = this.#halves[other % 2];
@@ -78,15 +81,15 @@ export class Journal {
   }
 
   async close(): Promise<void> {
-    for (const half of this.#halves.splice(0)) await half?.file.close();
+    await Promise.allSettled(this.#halves.splice(0).map((half) => half.file.close()));
   }
 
-  #encode(round: Buffer, batches: readonly Appended[]): number {
+  #encode(round: Buffer, batches: readonly AppendedBatch[]): number {
     round.writeUInt32LE(round.length, 4);
     let at = round.writeDoubleLE(this.#cycle, 8);
-    for (const { bytes, position, segment } of batches) {
-      at = round.writeUIntLE(segment.partition.topicId, at, 6);
-      at = round.writeUInt16LE(segment.partition.index, at);
+    for (const { bytes, position, segment, log } of batches) {
+      at = round.writeUIntLE(log.spec.topicId, at, 6);
+      at = round.writeUInt16LE(log.spec.index, at);
       at = round.writeDoubleLE(segment.baseOffset, at);
       at = round.writeDoubleLE(position, at);
       round.set(bytes, at);

@@ -1,10 +1,10 @@
 import { Mutex } from '@metaq/common/async';
 import { MIB } from '@metaq/common/protocol';
 
-/** Says whether there is memory for a batch that is larger than a read had planned for. */
+/** Returns whether there is memory for a batch that is larger than the read's limit. */
 export type Admit = (bytes: number) => boolean;
 
-/** What a read rejects with when `Admit` has refused. It has kept no memory, and may be tried again. */
+/** A read rejects with this error when `Admit` has refused its batch. The read holds no memory, and may be retried. */
 export class NotAdmitted extends Error {
   readonly bytes: number;
 
@@ -16,11 +16,11 @@ export class NotAdmitted extends Error {
 
 const SMALL_BATCH_BYTES = 2 * MIB;
 
-/** For reads that no budget counts. Any number run at once, but those that meet a large batch go one at a time. */
-export class LargeReads {
+/** Bounds the memory of internal reads. Any number run at once, but those that meet a large batch run one at a time. */
+export class LargeReadLimiter {
   readonly #mutex = new Mutex();
 
-  /** `work` may be run twice. It must finish with what it has read before it resolves. */
+  /** `work` may be run twice. It must release the memory that it has read before it resolves. */
   async run<T>(work: (admit?: Admit) => Promise<T>): Promise<T> {
     try {
       return await work((bytes) => bytes <= SMALL_BATCH_BYTES);

@@ -98,7 +98,7 @@ describe('group commit', () => {
 });
 
 describe('sequences', () => {
-  test('only the next is accepted, or the lowest that the producer still awaits', async () => {
+  test('a log accepts only the next sequence number, or the lowest that the producer still awaits', async () => {
     const rig = await openRig(new TestDisk());
     const send = (sequence: number, lowestAwaited: number) =>
       rig.append(0, batchOf([sequence], { sequence, lowestAwaited }));
@@ -123,7 +123,7 @@ describe('time', () => {
     }
     const found = [0, 1000, 1001, 1100, 1190, 1191].map((timeMs) => rig.log().offsetAt(timeMs, 41));
     expect(await Promise.all(found)).toEqual([0, 0, 2, 20, 38, 41]);
-    expect(rig.log().active.lastTimeMs).toBe(1190);
+    expect(rig.log().lastTimeMs).toBe(1190);
   });
 });
 
@@ -139,7 +139,7 @@ describe('retention', () => {
     return { disk, rig };
   }
 
-  test('by size, it keeps at least retentionBytes and reports the rest as a gap, also after a power cut', async () => {
+  test('retention by size keeps at least retentionBytes and reports the rest as a gap, also after a power cut', async () => {
     const { disk, rig } = await filled();
     await rig.store.current.retain(rig.log(), { action: 'delete', ageMs: HOUR_MS, retentionBytes: 4000 });
     for (const { read } of [rig, { read: async () => (await openRig(disk.cutPower(), options)).read() }]) {
@@ -149,7 +149,7 @@ describe('retention', () => {
     }
   });
 
-  test('by age, it empties a quiet partition, whose offsets go on', async () => {
+  test('retention by age empties a quiet partition, whose offsets go on', async () => {
     const { disk, rig } = await filled();
     const policy = { action: 'delete', ageMs: HOUR_MS } as const;
     await rig.store.current.retain(rig.log(), policy, Date.now() + HOUR_MS / 2);
@@ -215,7 +215,7 @@ describe.for([
     return { disk, rig, acknowledged };
   }
 
-  test('refuses writes, serves reads through a restart, and resumes when space is freed', async () => {
+  test('the store refuses writes, serves reads through a restart, and resumes when space is freed', async () => {
     const { disk, rig, acknowledged } = await overfilled();
     await expect(rig.append(0, ['refused'])).rejects.toMatchObject({
       code: 'DISK_FULL',
@@ -239,7 +239,7 @@ describe.for([
     expect([...values.values()]).not.toContain('refused');
   });
 
-  test('is freed by retention', async () => {
+  test('retention frees space, and writes resume', async () => {
     const { rig, acknowledged } = await overfilled();
     await rig.store.current.retain(rig.log(), { action: 'delete', ageMs: HOUR_MS }, Date.now() + HOUR_MS);
     expect(await until(() => rig.append(0, ['resumed']))).toBeGreaterThanOrEqual(acknowledged);

@@ -1,20 +1,27 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { sleepUnlessAborted } from '@metaq/common/async';
 import { backoffMs, type MetaqError, messageOf } from '@metaq/common/protocol';
 import { isSystemError } from './disk/disk.ts';
-import { storageFailed } from './group-commit.ts';
-import { OpenStore, type StoreOptions } from './open-store.ts';
-import type { PartitionSpec } from './storage.ts';
+import { type CommitOptions, storageFailed } from './group-commit.ts';
+import { OpenStore } from './open-store.ts';
+import type { PartitionSpec } from './partition-log.ts';
+import { recoverStore } from './recovery/store-recovery.ts';
+import type { StorageOptions } from './storage.ts';
+
+export type StoreOptions = StorageOptions & CommitOptions;
 
 export interface StoreListener {
-  /** The store has failed, and nothing of it may be used any more. */
+  /** Is called when the store has failed. Neither the store nor its logs may be used any more. */
   onLost(): void;
-  /** It is open again. Its logs are new objects, and may lack what had not been synced. */
+  /** Is called when the store is open again. Its logs are new objects, and may lack the batches that were not synced. */
   onRecovered(): void;
-  /** A failure that was not the disk's, which no recovery would mend. */
+  /** Is called for a failure that did not come from the disk, which no recovery would fix. */
   onBug(error: unknown): void;
 }
 
-/** Keeps a store open. After a disk error it closes the store and recovers it, for as long as that takes. */
+/**
+ * Owns the list of the broker's partitions and the `OpenStore` that holds their logs. After a disk error it closes that
+ * store and recovers a new one, retrying for as long as that takes.
+ */
 export class LogStore {
   readonly #options: StoreOptions;
   #specs: PartitionSpec[];
@@ -42,7 +49,7 @@ export class LogStore {
     this.#listener = listener;
   }
 
-  /** The store as it is now. Neither it nor its logs may be kept across an await. Throws during a recovery. */
+  /** Returns the open store, or throws during a recovery. Do not keep the store or its logs across an await. */
   get current(): OpenStore {
     if (!this.#store) throw storageFailed(this.#cause, 'not-written');
     return this.#store;
@@ -61,14 +68,14 @@ export class LogStore {
     this.#store?.create(spec);
   }
 
-  /** Removes a topic's partitions. Throws during a recovery. */
+  /** Removes a topic's partitions. It throws during a recovery. */
   discard(topicId: number): Promise<void> {
     const store = this.current;
     this.#specs = this.#specs.filter((spec) => spec.topicId !== topicId);
     return store.discard(topicId);
   }
 
-  /** Gives each of these topics another segment size. */
+  /** Sets the segment size of each topic whose id is in the map. */
   resize(segmentBytes: ReadonlyMap<number, number>): void {
     for (const spec of this.#specs) spec.segmentBytes = segmentBytes.get(spec.topicId) ?? spec.segmentBytes;
   }
@@ -84,7 +91,8 @@ export class LogStore {
 
   async #open(): Promise<void> {
     const known = this.#specs.length;
-    const store = await OpenStore.recover(this.#options, [...this.#specs], (error) => this.#onFailure(error));
+    const recovered = await recoverStore(this.#options, [...this.#specs]);
+    const store = new OpenStore(recovered, this.#options, (error) => this.#onFailure(error));
     for (const spec of this.#specs.slice(known)) store.create(spec);
     this.#store = store;
     this.#openedAtMs = performance.now();
@@ -113,7 +121,7 @@ export class LogStore {
     if (performance.now() - this.#openedAtMs > 60_000) this.#failures = 0;
     await failed?.close();
     while (!this.#store) {
-      await sleep(backoffMs(++this.#failures, 10, 5000), undefined, { signal }).catch(() => {});
+      await sleepUnlessAborted(backoffMs(++this.#failures, 10, 5000), { signal });
       if (signal.aborted) return;
       await this.#open().catch((err) =>
         this.#options.logger.error({ err }, 'Recovery failed, and will try again'),

@@ -1,17 +1,17 @@
-/** Turns evidence that offsets were used, beyond the end of a recovered log, into the offset at which the log goes on. */
+/** Decides at which offset a log continues, given evidence that offsets beyond its recovered end were used. */
 
-/** A batch that is gone. Its end is unknown if only its stamp, an index entry or a reader's position is left. */
+/** Describes a lost batch. Its end is unknown if only its header, an index entry or a consumer's position is left. */
 export interface LostBatch {
   baseOffset: number;
   endOffset?: number | undefined;
 }
 
-/** More messages than a partition takes in a second, which is about what a loss of unknown extent can hold. */
+/** A loss of unknown size holds about a second of messages, and no partition takes this many in a second. */
 const UNKNOWN_LOSS_OFFSETS = 2 ** 24;
 /** No checksum covers such evidence, so an offset that lies further ahead than this is not believed. */
 const MAX_LOST_OFFSETS = 2 ** 32;
 
-/** The lowest offset that none of these batches can have used. It is `knownEnd` if they all lie below that. */
+/** Returns the lowest offset that none of these batches can have used, and at least `knownEnd`. */
 export function offsetAfterLosses(knownEnd: number, lost: readonly LostBatch[]): number {
   const plausible = lost.filter(
     ({ baseOffset, endOffset = baseOffset }) => endOffset - knownEnd <= MAX_LOST_OFFSETS,

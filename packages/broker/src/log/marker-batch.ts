@@ -1,6 +1,6 @@
 import { Batch, type BatchExtensions, encodeBatchHeader } from '@metaq/common/records';
 
-/** A batch that takes up offsets and holds no messages. It is stored, replicated and committed like any other. */
+/** Builds a batch that takes up offsets and holds no messages. It is stored, replicated and committed like any other. */
 export function markerBatch(
   kind: 'gap' | 'seal',
   extensions: BatchExtensions & { span: number },

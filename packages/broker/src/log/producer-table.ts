@@ -1,20 +1,20 @@
 import { MAX_AWAITED_BATCHES, MAX_DELIVERY_TIMEOUT_MS, MetaqError } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
 
-interface Producer {
+interface ProducerHistory {
   lastTimeMs: number;
-  /** The batches whose outcome the producer may not know yet, the oldest first. Never empty. */
+  /** Lists the batches whose outcome the producer may not know yet, oldest first. The list is never empty. */
   recent: [sequence: number, baseOffset: number][];
 }
 
-export type ProducerState = [producerId: number, lastTimeMs: number, recent: Producer['recent']];
+export type ProducerState = [producerId: number, lastTimeMs: number, recent: ProducerHistory['recent']];
 
 const MEMORY_MS = 2 * MAX_DELIVERY_TIMEOUT_MS;
 const MAX_PRODUCERS = 10_000;
 
-/** What each producer last wrote to one partition, which tells a retry from a new batch. */
+/** Remembers each producer's latest batches in one partition, so that a retry can be told from a new batch. */
 export class ProducerTable {
-  readonly #producers: Map<number, Producer>;
+  readonly #producers: Map<number, ProducerHistory>;
   readonly #maxProducers: number;
 
   constructor(state: readonly ProducerState[], maxProducers = MAX_PRODUCERS) {
@@ -24,7 +24,7 @@ export class ProducerTable {
     );
   }
 
-  /** The base offset of the batch that this one repeats, if it repeats one. */
+  /** If this batch is a retry of a stored batch, returns the base offset of the stored one. */
   originalOf({ producerId, sequence }: Pick<Batch, 'producerId' | 'sequence'>): number | undefined {
     const recent = this.#producers.get(producerId)?.recent;
     return recent?.find((entry) => entry[0] === sequence)?.[1];
@@ -34,7 +34,7 @@ export class ProducerTable {
     return this.#producers.get(producerId)?.recent.at(-1)?.[0];
   }
 
-  /** Refuses a batch that would overtake one that its producer still awaits, or that came too late. */
+  /** Throws if the batch would overtake one that its producer still awaits, or if a later batch is already stored. */
   checkSequence(batch: Batch): void {
     if (!isSequenced(batch)) return;
     const { producerId, sequence, lowestAwaited } = batch;
@@ -47,15 +47,15 @@ export class ProducerTable {
     );
   }
 
-  /** Batches come in order, but for those that a repair puts back. */
+  /** Records a stored batch. Batches come in order, except for those that a repair puts back. */
   record(batch: Batch): void {
     if (!isSequenced(batch)) return;
     const { producerId, sequence, lowestAwaited, baseOffset, appendTimeMs } = batch;
-    const { recent } = this.#note(producerId, appendTimeMs, [sequence, baseOffset]);
+    const { recent } = this.#add(producerId, appendTimeMs, [sequence, baseOffset]);
     while ((recent[0]?.[0] as number) < lowestAwaited) recent.shift();
   }
 
-  /** What it knows of the batches at these offsets, for a copy of the log that will never see them. */
+  /** Returns the entries for the batches in a range of offsets, for a replica that will never receive those batches. */
   within(fromOffset: number, toOffset: number): ProducerState[] {
     return this.snapshot().flatMap(([id, lastTimeMs, recent]): ProducerState[] => {
       const inside = recent.filter(([, baseOffset]) => fromOffset <= baseOffset && baseOffset < toOffset);
@@ -63,13 +63,13 @@ export class ProducerTable {
     });
   }
 
-  /** Takes in what `within` gave on another replica. */
+  /** Adds the entries that `within` returned on another replica. */
   adopt(states: readonly ProducerState[]): void {
     for (const [id, lastTimeMs, recent] of states)
-      for (const entry of recent) this.#note(id, lastTimeMs, entry);
+      for (const entry of recent) this.#add(id, lastTimeMs, entry);
   }
 
-  #note(producerId: number, timeMs: number, entry: Producer['recent'][number]): Producer {
+  #add(producerId: number, timeMs: number, entry: ProducerHistory['recent'][number]): ProducerHistory {
     let producer = this.#producers.get(producerId);
     if (!producer) {
       producer = { lastTimeMs: timeMs, recent: [] };
@@ -83,7 +83,7 @@ export class ProducerTable {
     return producer;
   }
 
-  /** What the cut batches had pushed out stays forgotten: their producer had stopped awaiting it. */
+  /** Entries that the truncated batches had displaced stay forgotten, since their producer no longer awaited them. */
   truncate(endOffset: number): void {
     for (const [id, producer] of this.#producers) {
       producer.recent = producer.recent.filter(([, baseOffset]) => baseOffset < endOffset);
@@ -91,7 +91,7 @@ export class ProducerTable {
     }
   }
 
-  /** Forgets the producers that can no longer retry by `nowMs`, if that is given, and gives a copy of the rest. */
+  /** Forgets the producers that can no longer retry at `nowMs`, if that is given, and returns a copy of the rest. */
   snapshot(nowMs = 0): ProducerState[] {
     const all = Array.from(
       this.#producers,
@@ -107,7 +107,10 @@ export class ProducerTable {
   }
 }
 
-/** What staging writes by itself is not retried by sequence, though a released batch names its first producer. */
+/**
+ * The batches that staging writes itself have no sequence to check, although a released batch names its original
+ * producer.
+ */
 function isSequenced(batch: Batch): boolean {
   return batch.kind === 'staging' ? batch.producerId !== 0 : batch.extensions.release === undefined;
 }

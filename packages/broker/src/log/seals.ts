@@ -1,10 +1,12 @@
-/** From `offset` on, a partition holds no keyed batch of a generation below this one. */
+/**
+ * A seal marks a change of the topic's key layout. After `offset`, the log takes no keyed batch of an older generation.
+ */
 export type Seal = [generation: number, offset: number];
 
-/** A truncation takes back one at most, since a change waits for the seals of the one before. */
+/** A truncation removes at most one seal, because each change of layout waits for the seals of the previous change. */
 const MAX_SEALS = 16;
 
-/** The last seals of one partition, oldest first. They outlast the batches that made them. */
+/** Holds the latest seals of one partition, oldest first. They are kept after retention has deleted their batches. */
 export class Seals {
   #seals: Seal[];
 
@@ -16,7 +18,7 @@ export class Seals {
     return this.#seals.at(-1);
   }
 
-  /** The seal that shuts out a batch of `generation`, if one does. */
+  /** Returns the seal that forbids a keyed batch of `generation`, if there is one. */
   against(generation: number | undefined): Seal | undefined {
     return generation === undefined ? undefined : this.#seals.find((seal) => seal[0] > generation);
   }

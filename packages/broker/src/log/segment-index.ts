@@ -1,16 +1,11 @@
-/**
- * A segment's sparse index: entries of three f64s, which are an offset, an append time and the position
- * of that batch. It is never synced and only ever a hint: a search checks the batch that it points at,
- * and rebuilds an index that is wrong or too thin.
- */
 import { KIB } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
-import { isDiskFull, isSystemError, readAll } from './disk/disk.ts';
+import { type DiskFile, ignoreDiskFull, isSystemError, readAll } from './disk/disk.ts';
 import type { Storage } from './storage.ts';
 
 const SPACING_BYTES = 64 * KIB;
 const ENTRY_BYTES = 24;
-/** Fewer than these are not worth a write, while the segment still grows. */
+/** While the segment still grows, fewer entries than this are not worth a write. */
 const ENTRIES_PER_WRITE = 16;
 
 export interface IndexEntry {
@@ -19,6 +14,10 @@ export interface IndexEntry {
   position: number;
 }
 
+/**
+ * A segment's sparse index has entries of three f64s: a batch's offset, append time and position. It is never synced
+ * and is only a hint. A search verifies the batch that an entry points at, and rebuilds an index that is wrong.
+ */
 export class SegmentIndex {
   readonly #storage: Storage;
   readonly #path: string;
@@ -30,14 +29,14 @@ export class SegmentIndex {
     this.#path = path;
   }
 
-  /** Told of every batch in turn, it keeps a few. */
+  /** Is called for every batch in order, and keeps an entry for about one batch in each 64 KiB. */
   add(batch: Batch, position: number): void {
     if (Math.abs(position - this.#lastPosition) < SPACING_BYTES || batch.kind === 'gap') return;
     this.#lastPosition = position;
     this.#unsaved.push({ offset: batch.baseOffset, timeMs: batch.appendTimeMs, position });
   }
 
-  /** Of the entries that `fits` accepts, the one furthest into the segment. */
+  /** Returns the entry with the highest position among those that `fits` accepts. */
   async last(fits: (entry: IndexEntry) => boolean): Promise<IndexEntry | undefined> {
     const entries = [...this.#unsaved];
     const bytes = await this.#storage.files.use(this.#path, 'existing', readAll).catch((error) => {
@@ -68,15 +67,12 @@ export class SegmentIndex {
     for (const { offset, timeMs, position } of entries) {
       for (const field of [offset, timeMs, position]) at = bytes.writeDoubleLE(field, at);
     }
-    try {
-      await this.#storage.files.use(this.#path, 'create', async (file) => {
-        const size = await file.size();
-        await file.write([bytes], size - (size % ENTRY_BYTES));
-      });
+    const write = async (file: DiskFile): Promise<void> => {
+      const size = await file.size();
+      await file.write([bytes], size - (size % ENTRY_BYTES));
       this.#unsaved = this.#unsaved.filter((entry) => !entries.has(entry));
-    } catch (error) {
-      if (!isDiskFull(error)) throw error;
-    }
+    };
+    await this.#storage.files.use(this.#path, 'create', write).catch(ignoreDiskFull);
   }
 
   async remove(): Promise<void> {

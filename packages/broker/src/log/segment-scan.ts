@@ -1,27 +1,27 @@
-/** Reads whole, verified batches out of a segment, and passes over whatever is not one. */
+/** Reads whole, verified batches from a segment, and skips any bytes that are not such a batch. */
 import { KIB, MIB } from '@metaq/common/protocol';
 import { type Batch, intactBatchAt, MIN_BATCH_BYTES, stampedLengthAt } from '@metaq/common/records';
 import { type Admit, NotAdmitted } from './large-reads.ts';
 import type { Segment } from './segment.ts';
 
-/** Intact batches that follow each other in both position and offset. */
-export interface Run {
+/** A chunk is a series of intact batches that are consecutive in both position and offset. */
+export interface BatchChunk {
   position: number;
   batches: [Batch, ...Batch[]];
-  /** Holds the batches from its first byte on. The caller gives it back to the pool. */
+  /** The batches start at this buffer's first byte. The caller returns the buffer to the pool. */
   buffer: Buffer;
 }
 
 const SEARCH_BYTES = 64 * KIB;
 
-/** The first run from `start` on. It is longer than `maxBytes` only if its one batch is, and `admit` agrees. */
-export async function readRun(
+/** Reads the first chunk from `start` on. It exceeds `maxBytes` only if it is one large batch that `admit` allows. */
+export async function readChunk(
   segment: Segment,
   start: number,
   end: number,
   maxBytes: number,
   admit?: Admit,
-): Promise<Run | undefined> {
+): Promise<BatchChunk | undefined> {
   const { pool } = segment.storage;
   let wantedBytes = Math.max(maxBytes, MIN_BATCH_BYTES);
   for (let position = start; end - position >= MIN_BATCH_BYTES; ) {
@@ -30,14 +30,14 @@ export async function readRun(
     const bytes = buffer.subarray(0, length);
     await segment.read(bytes, position);
     const batches = leadingBatches(bytes);
-    if (batches.length > 0) return { position, batches: batches as Run['batches'], buffer };
+    if (batches.length > 0) return { position, batches: batches as BatchChunk['batches'], buffer };
 
     const claimed = stampedLengthAt(bytes, 0);
     const isCutShort = claimed !== undefined && claimed > length && position + claimed <= end;
     if (isCutShort) {
       wantedBytes = claimed;
     } else {
-      // An intact stamp says where its damaged batch ends. Without one, only a search can find the next.
+      // An intact header says where its damaged batch ends. Otherwise only a search can find the next batch.
       position += claimed ?? distanceToNextStamp(bytes);
       wantedBytes = Math.max(maxBytes, SEARCH_BYTES);
     }
@@ -47,29 +47,28 @@ export async function readRun(
   return undefined;
 }
 
-/** Shows `visit` each intact batch, valid only during the call, until it returns false. */
+/** Passes each intact batch to `visit`, until that returns false. A batch is valid only during its call. */
 export async function scan(
   segment: Segment,
   { start, end, chunkBytes = MIB }: { start: number; end: number; chunkBytes?: number },
   visit: (batch: Batch, position: number) => boolean | Promise<boolean>,
 ): Promise<void> {
   let position = start;
-  /** Says whether to go on. */
-  const visitRun = async (admit?: Admit): Promise<boolean> => {
-    const run = await readRun(segment, position, end, chunkBytes, admit);
-    if (!run) return false;
-    position = run.position;
+  const visitChunk = async (admit?: Admit): Promise<boolean> => {
+    const chunk = await readChunk(segment, position, end, chunkBytes, admit);
+    if (!chunk) return false;
+    position = chunk.position;
     let goesOn = true;
-    for (const batch of run.batches) {
+    for (const batch of chunk.batches) {
       const verdict = visit(batch, position);
       goesOn = typeof verdict === 'boolean' ? verdict : await verdict;
       if (!goesOn) break;
       position += batch.bytes.length;
     }
-    segment.storage.pool.give(run.buffer);
+    segment.storage.pool.give(chunk.buffer);
     return goesOn;
   };
-  while (await segment.storage.scans.run(visitRun));
+  while (await segment.storage.scans.run(visitChunk));
 }
 
 function leadingBatches(bytes: Buffer): Batch[] {
@@ -85,7 +84,7 @@ function leadingBatches(bytes: Buffer): Batch[] {
   return batches;
 }
 
-/** Or to where one could still begin, if `bytes` holds none. */
+/** Returns the distance to the next intact batch header, or to where one could still begin if `bytes` holds none. */
 function distanceToNextStamp(bytes: Buffer): number {
   let distance = 1;
   while (distance + MIN_BATCH_BYTES <= bytes.length && stampedLengthAt(bytes, distance) === undefined)

@@ -1,70 +1,65 @@
 import { join } from 'node:path';
 import { Mutex } from '@metaq/common/async';
-import { KIB } from '@metaq/common/protocol';
+import { KIB, MIB } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
+import { isFarAhead } from '../clock.ts';
 import { type DiskFile, ifMissing, isSystemError, makeDurableFolder } from './disk/disk.ts';
-import { Extents, type Placed } from './extents.ts';
+import type { PartitionSpec, SegmentInfo } from './partition-log.ts';
 import { SegmentIndex } from './segment-index.ts';
-import type { PartitionSpec, Storage } from './storage.ts';
+import type { Storage } from './storage.ts';
+import { type PositionedBytes, WriteBuffer } from './write-buffer.ts';
 
 export type SegmentState = [baseOffset: number, sizeBytes: number, firstTimeMs: number, lastTimeMs: number];
 
 const NAME_DIGITS = 20;
 const PAGE_BYTES = 4 * KIB;
-/** With more failed pages than this and no second's rest between them, the whole disk is failing, and no repair would help. */
+const ZEROS_BYTES = 4 * MIB;
+/** If this many pages fail without a second's pause, the whole disk is failing, and no repair would help. */
 const MAX_FAILED_PAGES = 4096;
-/** The clocks of two replicas may differ by this much, and their timestamps are still taken as they are. */
-const MAX_SKEW_MS = 60_000;
 
-/** Whether a timestamp is so far past `nowMs` that the clock which gave it must have been wrong. */
-export function isFarAhead(timeMs: number, nowMs: number): boolean {
-  return timeMs > nowMs + MAX_SKEW_MS;
-}
-
-/** The base offset of the segment that a file name stands for, if any. */
+/** Returns the base offset in a segment's file name, or `undefined` for any other file. */
 export function baseOffsetOf(fileName: string): number | undefined {
   return /^\d{20}\.log$/.test(fileName) ? Number(fileName.slice(0, NAME_DIGITS)) : undefined;
 }
 
-/** The path of a segment's files, without their extension. */
+/** Returns the path of a segment's files, without their extension. */
 export function fileStemOf(folder: string, baseOffset: number): string {
   return join(folder, String(baseOffset).padStart(NAME_DIGITS, '0'));
 }
 
-/** One append-only file of batches, together with the batches that are waiting to be written to it. */
-export class Segment {
+/** A segment is one append-only file of batches. It owns the file, its index, and the batches not yet written to it. */
+export class Segment implements SegmentInfo {
   readonly storage: Storage;
-  readonly partition: PartitionSpec;
   readonly baseOffset: number;
   readonly path: string;
   readonly index: SegmentIndex;
-  /** Everything appended. */
+  readonly unwritten: WriteBuffer;
+  /** Counts all appended bytes, including those that are not in the file yet. */
   sizeBytes: number;
-  /** What a power cut cannot take back, whether this file or the journal holds it. */
+  /** Counts the bytes that are synced, either in the segment's file or in the journal. */
   durableBytes: number;
   firstTimeMs: number;
   lastTimeMs: number;
-  /** How often a page that the disk could not read has been passed off as zeros. */
+  /** Counts how often a page that the disk could not read was returned as zeros. */
   failedPages = 0;
-  /** The batches that are not in the file yet. */
-  readonly waiting: Extents;
-  /** A round, a checkpoint and retention take turns at writing them. */
-  readonly #persisting = new Mutex();
-  /** Whether the file's name is known to be durable. */
+  readonly #folder: string;
+  /** A group commit, a checkpoint and retention may all want to flush at the same time. */
+  readonly #flushing = new Mutex();
+  /** Whether the file's directory entry is known to be durable. */
   #isLinked = false;
-  #isAbandoned = false;
-  /** The count of failed pages when the present series of failures began, and the time of its latest. */
+  #isDisposed = false;
+  /** Holds `failedPages` as it was when the present series of failures began, and the time of the latest failure. */
   #failures = { countBefore: 0, latestMs: 0 };
-  /** On the monotonic clock: when it last grew, or else when the store was opened. */
+  /** The monotonic time of the last append, or of the store's opening if there has been no append since. */
   #grownAtMs = performance.now();
 
-  constructor(storage: Storage, partition: PartitionSpec, state: SegmentState) {
+  constructor(storage: Storage, { folder }: PartitionSpec, state: SegmentState) {
     this.storage = storage;
-    this.partition = partition;
+    this.#folder = folder;
     [this.baseOffset, this.sizeBytes, this.firstTimeMs, this.lastTimeMs] = state;
     this.durableBytes = this.sizeBytes;
-    this.waiting = new Extents(storage.cache);
-    const stem = fileStemOf(partition.folder, this.baseOffset);
+    this.unwritten = new WriteBuffer(storage.cache);
+    const stem = fileStemOf(folder, this.baseOffset);
     this.path = `${stem}.log`;
     this.index = new SegmentIndex(storage, `${stem}.index`);
   }
@@ -73,20 +68,15 @@ export class Segment {
     return [this.baseOffset, this.sizeBytes, this.firstTimeMs, this.lastTimeMs];
   }
 
-  get hasWaiting(): boolean {
-    return this.waiting.bytes > 0;
-  }
-
-  /** One of its timestamps, or if that lies in the future, the latest time at which it can have been written. */
   plausibleTimeMs(timeMs: number): number {
     const latestMs = this.storage.clock.nowMs() - Math.floor(performance.now() - this.#grownAtMs);
     return isFarAhead(timeMs, latestMs) ? latestMs : timeMs;
   }
 
-  /** Makes `batch`, which lies at `position`, the segment's last. */
+  /** Makes `batch`, which lies at `position`, the segment's last batch. */
   extend(batch: Batch, position: number): void {
     const { appendTimeMs } = batch;
-    // An empty segment has the time of the one before it. A gap may have no time of its own.
+    // An empty segment has the time of the segment before it. A gap batch may have no time of its own.
     const startsOver = this.sizeBytes === 0 && appendTimeMs > 0 && isFarAhead(this.lastTimeMs, appendTimeMs);
     this.lastTimeMs = startsOver ? appendTimeMs : Math.max(this.lastTimeMs, appendTimeMs);
     if (this.sizeBytes === 0) this.firstTimeMs = this.lastTimeMs;
@@ -95,67 +85,103 @@ export class Segment {
     this.index.add(batch, position);
   }
 
-  /** Fills `target` from memory and the file. Bytes that the file lacks read as zeros, and so as damage. */
+  /** Records that the bytes below `endPosition` are synced. A repair may have written them beyond the known size. */
+  markDurable(endPosition: number): void {
+    this.sizeBytes = Math.max(this.sizeBytes, endPosition);
+    this.durableBytes = Math.max(this.durableBytes, endPosition);
+  }
+
+  /** Forgets the bytes from `sizeBytes` on. They stay in the file until `cutFile` is called. */
+  resize(sizeBytes: number): void {
+    this.sizeBytes = this.durableBytes = sizeBytes;
+  }
+
+  /** Fills `target` from memory and from the file. Bytes that the file lacks read as zeros, and so count as damage. */
   async read(target: Buffer, position: number): Promise<void> {
     const end = position + target.length;
-    const holes: [start: number, end: number][] = [];
+    const fileRanges: [start: number, end: number][] = [];
     let at = position;
-    // All copying comes before the first await, after which a waiting batch may have been released.
-    for (const { bytes, position: start } of this.waiting.within(position, end)) {
-      if (start > at) holes.push([at, start]);
+    // All copying comes before the first await, after which an unwritten batch's memory may have been released.
+    for (const { bytes, position: start } of this.unwritten.within(position, end)) {
+      if (start > at) fileRanges.push([at, start]);
       target.set(bytes, start - position);
       at = start + bytes.length;
     }
-    if (at < end) holes.push([at, end]);
+    if (at < end) fileRanges.push([at, end]);
 
-    for (const [start, stop] of holes) {
-      const hole = target.subarray(start - position, stop - position);
+    for (const [start, stop] of fileRanges) {
+      const part = target.subarray(start - position, stop - position);
       const filled = await this.storage.files
-        .use(this.path, 'existing', (file) => this.#readFile(file, hole, start))
+        .use(this.path, 'existing', (file) => this.#readFile(file, part, start))
         .catch(ifMissing(0));
-      hole.fill(0, filled);
+      part.fill(0, filled);
     }
   }
 
-  /** Writes and syncs the batches that wait below `endPosition`. */
-  persist(endPosition: number): Promise<void> {
-    return this.#persisting.run(async () => {
-      const batches = this.waiting.within(0, endPosition);
+  fileBytes(): Promise<number> {
+    return this.storage.files.use(this.path, 'existing', (file) => file.size()).catch(ifMissing(0));
+  }
+
+  /** Writes and syncs the unwritten batches below `endPosition`. A disposed segment drops them instead. */
+  flush(endPosition: number): Promise<void> {
+    return this.#flushing.run(async () => {
+      const batches = this.unwritten.within(0, endPosition);
       if (batches.length === 0) return;
-      if (!this.#isAbandoned) await this.writeDurably(batches);
-      this.waiting.dropBelow(endPosition);
+      if (!this.#isDisposed) await this.writeDurably(batches);
+      this.unwritten.dropBelow(endPosition);
     });
   }
 
-  /** For a segment that has expired: what waits for it, now or later, is dropped and not written. */
-  abandon(): Promise<void> {
-    this.#isAbandoned = true;
-    return this.persist(this.durableBytes);
-  }
-
-  async writeDurably(batches: readonly Placed[]): Promise<void> {
+  async writeDurably(batches: readonly PositionedBytes[]): Promise<void> {
     const { disk, files } = this.storage;
-    if (!this.#isLinked) await makeDurableFolder(disk, this.partition.folder);
+    if (!this.#isLinked) await makeDurableFolder(disk, this.#folder);
     await files.use(this.path, 'create', async (file) => {
-      for (const { parts, position } of contiguousRuns(batches)) await file.write(parts, position);
+      for (const { parts, position } of contiguousWrites(batches)) await file.write(parts, position);
       await file.sync();
     });
-    if (!this.#isLinked) await disk.syncFolder(this.partition.folder);
+    if (!this.#isLinked) await disk.syncFolder(this.#folder);
     this.#isLinked = true;
   }
 
-  /** Closes the file and removes the index, so that the file can be removed or renamed. */
-  async detach(): Promise<void> {
-    await this.index.remove();
-    await this.storage.files.forget(this.path);
+  /**
+   * Cuts the file at `position`, after overwriting the rest with synced zeros. Otherwise, if the process died right
+   * after the cut, recovery would see nothing to cut, and a later power cut could bring the old bytes back.
+   */
+  async cutFile(position = this.sizeBytes): Promise<void> {
+    const extraBytes = (await this.fileBytes()) - position;
+    if (extraBytes <= 0) return;
+    await this.storage.files.use(this.path, 'existing', async (file) => {
+      const zeros = Buffer.alloc(Math.min(extraBytes, ZEROS_BYTES));
+      for (let done = 0; done < extraBytes; done += zeros.length)
+        await file.write([zeros.subarray(0, extraBytes - done)], position + done);
+      await file.sync();
+      await file.truncate(position);
+    });
   }
 
-  /** With other replicas, pages that the disk cannot read come as zeros, so that they are repaired like damage. */
+  /** Deletes a segment beyond the log's end in such a way that a power cut cannot bring its batches back. */
+  async erase(): Promise<void> {
+    await this.cutFile(0);
+    await this.dispose('delete');
+  }
+
+  /** Deletes the segment's file or renames it to an archive, and drops its unwritten batches. It needs no free space. */
+  async dispose(action: 'delete' | 'archive'): Promise<void> {
+    const { disk, files } = this.storage;
+    this.#isDisposed = true;
+    await this.flush(this.durableBytes);
+    await this.index.remove();
+    await files.forget(this.path);
+    if (action === 'delete') await disk.remove(this.path);
+    else await disk.rename(this.path, this.path.replace(/\.log$/, '.arc')).catch(ifMissing(undefined));
+  }
+
+  /** If there are other replicas, pages that the disk cannot read come as zeros, so that they are repaired like damage. */
   async #readFile(file: DiskFile, target: Buffer, position: number): Promise<number> {
     try {
       return await file.read(target, position);
     } catch (error) {
-      // A recovery reads beyond the durable bytes, and would cut zeros off as a torn tail.
+      // A recovery reads beyond the durable bytes, and would mistake zeros there for a torn write.
       if (!isSystemError(error) || !this.storage.observer.hasPeers || position >= this.durableBytes)
         throw error;
     }
@@ -167,7 +193,7 @@ export class Segment {
     return target.length;
   }
 
-  /** Gives how much was read, which is nothing, or else throws the error. */
+  /** Returns 0 as the number of bytes read, or throws the error if too many pages have failed. */
   #onFailedPage(error: unknown): number {
     const nowMs = performance.now();
     if (nowMs - this.#failures.latestMs > 1000) this.#failures.countBefore = this.failedPages;
@@ -178,13 +204,13 @@ export class Segment {
   }
 }
 
-function contiguousRuns(batches: readonly Placed[]): { parts: Buffer[]; position: number }[] {
-  const runs: { parts: Buffer[]; position: number }[] = [];
+function contiguousWrites(batches: readonly PositionedBytes[]): { parts: Buffer[]; position: number }[] {
+  const writes: { parts: Buffer[]; position: number }[] = [];
   let end: number | undefined;
   for (const { bytes, position } of batches) {
-    if (position === end) runs.at(-1)?.parts.push(bytes);
-    else runs.push({ parts: [bytes], position });
+    if (position === end) writes.at(-1)?.parts.push(bytes);
+    else writes.push({ parts: [bytes], position });
     end = position + bytes.length;
   }
-  return runs;
+  return writes;
 }

@@ -1,57 +1,46 @@
 import type { BufferPool, Logger } from '@metaq/common/protocol';
 import type { Clock } from '../clock.ts';
+import type { BoundsFile } from './bounds-file.ts';
 import type { Disk } from './disk/disk.ts';
 import type { OpenFiles } from './disk/open-files.ts';
-import type { LargeReads } from './large-reads.ts';
+import type { LargeReadLimiter } from './large-reads.ts';
 import type { PartitionLog } from './partition-log.ts';
 import type { WriteCache } from './write-cache.ts';
 
-/** Hears what happens in a store, from its recovery until it is closed. */
+/** Is notified of the events in a store, from the store's recovery until it is closed. Replication implements it. */
 export interface StoreObserver {
-  /** Whether there are other replicas, which may supply what this disk cannot read. */
+  /** Whether there are other replicas, which may supply the bytes that this disk cannot read. */
   readonly hasPeers?: boolean;
-  /** These logs' new batches are about to be synced. Says whether it is sending them to other replicas. */
+  /** Is called before these logs' new batches are synced. Returns whether it is sending them to other replicas. */
   onAppended(logs: ReadonlySet<PartitionLog>): boolean;
   onDurable(logs: ReadonlySet<PartitionLog>): void;
-  /** A read has found a new hole. */
+  /** Is called when a read has found damaged bytes in the log. */
   onDamage(log: PartitionLog): void;
-  /** What has been appended may not become durable for a long time. */
+  /** Is called when the disk is full, so that appended batches may not become durable for a long time. */
   onDiskFull(): void;
-  /** Some logs have left the store, and whoever waits for them can be answered. */
+  /** Is called when a deleted topic's logs have left the store, so that requests that wait for them can be answered. */
   onDiscarded?(): void;
 }
 
-/** What all the partitions of a store share. */
-export interface Storage {
+/** The broker gives a store these services and settings. */
+export interface StorageOptions {
   readonly disk: Disk;
   readonly clock: Clock;
-  readonly files: OpenFiles;
-  readonly cache: WriteCache;
   readonly pool: BufferPool;
-  readonly scans: LargeReads;
-  /** An inspection may need a scan to find its batch, so the two cannot share their turns. */
-  readonly inspections: LargeReads;
   readonly logger: Logger;
   readonly observer: StoreObserver;
-}
-
-export interface PartitionId {
-  readonly topicId: number;
-  readonly index: number;
-}
-
-export interface PartitionSpec extends PartitionId {
-  /** The same on every replica. It also appears in logs and errors. */
-  readonly name: string;
   readonly folder: string;
-  /** It follows the topic's `retentionBytes`. */
-  segmentBytes: number;
-  /** How many producers' last batches it remembers, if not the usual number. */
-  readonly maxProducers?: number;
-  /** What it holds will be copied to other logs, so the disk must keep room for that. */
-  readonly isStaging?: boolean;
+  /** The journal is kept in this folder if it is set, and otherwise in `folder`. */
+  readonly journalFolder?: string;
+  readonly maxOpenFiles: number;
 }
 
-export function keyOf({ topicId, index }: PartitionId): string {
-  return `${topicId}/${index}`;
+/** All the logs of a store share these resources. */
+export interface Storage extends StorageOptions {
+  readonly files: OpenFiles;
+  readonly cache: WriteCache;
+  readonly bounds: BoundsFile;
+  readonly scans: LargeReadLimiter;
+  /** An inspection may need a scan to find its batch, so sharing one limiter with scans would deadlock. */
+  readonly inspections: LargeReadLimiter;
 }

@@ -15,7 +15,7 @@ test.for([
   ['in mid-segment', 4],
   ["at a segment's start", 6],
   ['to nothing', 0],
-] as const)('a cut %s survives a power cut or a kill at every write and sync', async ([, offset]) => {
+] as const)('a truncation %s survives a power cut or a kill at every write and sync', async ([, offset]) => {
   let step = 0;
   for (let hasCrashed = true; hasCrashed; ) {
     step++;
@@ -55,7 +55,7 @@ test.for([
   expect(step).toBeGreaterThan(30);
 });
 
-test('after a cut, a retry of a kept batch is a duplicate and one of a dropped batch is new', async () => {
+test('after a truncation, a retry of a kept batch is a duplicate and one of a dropped batch is new', async () => {
   const disk = new TestDisk();
   let rig = await openRig(disk);
   const batch = (sequence: number) => batchOf([sequence], { sequence, lowestAwaited: 0 });
@@ -73,10 +73,10 @@ test('after a cut, a retry of a kept batch is a duplicate and one of a dropped b
   await rig.store.close();
 });
 
-test('a floor that has been lifted does not come back as a lost tail', async () => {
+test('a floor that has been cleared does not come back as a lost tail', async () => {
   const disk = new TestDisk();
   const { store, log, append } = await openRig(disk);
-  log().floorOffset = 2 ** 46;
+  log().raiseFloor(2 ** 46);
   await append(0, ['copied']);
   await store.current.retain(log(), { action: 'delete', ageMs: 0 });
   store.current.clearFloor(log());

@@ -2,8 +2,8 @@ import { type BufferPool, MIB } from '@metaq/common/protocol';
 
 const SLAB_BYTES = MIB;
 
-/** What keeping track of one extent costs on the heap. */
-const ENTRY_BYTES = 256;
+/** The objects that describe one allocation take about this much of the heap. */
+const OVERHEAD_BYTES = 256;
 
 export interface Slab {
   readonly buffer: Buffer;
@@ -11,13 +11,13 @@ export interface Slab {
   holders: number;
 }
 
-export interface Cached {
+export interface CacheAllocation {
   readonly bytes: Buffer;
-  /** Absent when the memory is not the cache's to reuse. */
+  /** The slab is absent if the memory does not belong to the cache. */
   readonly slab: Slab | undefined;
 }
 
-/** Holds batches from their append until they are in their segment's file. */
+/** Allocates the memory that holds batches from their append until they are in their segment's file. */
 export class WriteCache {
   readonly #pool: BufferPool;
   #current: Slab | undefined;
@@ -27,23 +27,23 @@ export class WriteCache {
     this.#pool = pool;
   }
 
-  /** The memory in use. A slab counts in full until its last extent is released. */
+  /** Counts the memory in use. A slab counts in full until its last allocation is released. */
   get bytes(): number {
     return this.#bytes;
   }
 
-  take(length: number): Cached {
+  take(length: number): CacheAllocation {
     const slab = this.#slabFor(length);
     const bytes = slab.buffer.subarray(slab.usedBytes, slab.usedBytes + length);
     slab.usedBytes += length;
     slab.holders++;
-    this.#bytes += ENTRY_BYTES;
+    this.#bytes += OVERHEAD_BYTES;
     return { bytes, slab };
   }
 
-  release({ slab }: Cached): void {
+  release({ slab }: CacheAllocation): void {
     if (!slab) return;
-    this.#bytes -= ENTRY_BYTES;
+    this.#bytes -= OVERHEAD_BYTES;
     if (--slab.holders > 0) return;
     if (slab === this.#current) this.#current = undefined;
     this.#bytes -= slab.buffer.length;

@@ -51,7 +51,7 @@ export class StoredLogs implements ReplicaLogs {
   }
 
   advanceHighWatermark(log: PartitionLog, offset: number): void {
-    this.#store.advanceHighWatermark(log, offset);
+    log.advanceHighWatermark(offset);
   }
 
   truncate(cuts: readonly Truncation[]): void {

@@ -1,7 +1,7 @@
 import { MIB, packPlain, unpackPlain } from '@metaq/common/protocol';
 import { type BatchFields, encodeBatchHeader } from '@metaq/common/records';
+import { isFarAhead } from '../clock.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
-import { isFarAhead } from '../log/segment.ts';
 import { endsAcceptedLoss } from '../replication/core/history.ts';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
 import type { BatchBytes, LeaderLogs } from './leader-logs.ts';

@@ -10,8 +10,7 @@ import { MIB, type PartitionRef } from '@metaq/common/protocol';
 import { Batch, type BatchFields } from '@metaq/common/records';
 import { crc32 } from '@node-rs/crc32';
 import type { OpenStore } from '../log/open-store.ts';
-import type { PartitionLog } from '../log/partition-log.ts';
-import type { PartitionSpec } from '../log/storage.ts';
+import type { PartitionLog, PartitionSpec } from '../log/partition-log.ts';
 
 /** The topic id of the staging logs. No real topic has it. */
 const STAGING_ID = 0;

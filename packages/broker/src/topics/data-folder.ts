@@ -8,48 +8,51 @@ import type { RetentionPolicy } from '../log/upkeep/retention.ts';
 
 export interface StoredTopic {
   name: string;
-  /** As the registry and clients know it. */
+  /** ZooKeeper and clients know the topic by this id. */
   id: number;
-  /** As its folder, the journal and the other replicas know it. It differs only after adopting a registry that had the topic too. */
+  /**
+   * The topic's folder, the journal and other replicas use this id. It differs from `id` only after the broker has
+   * joined a ZooKeeper that had a topic of the same name.
+   */
   storedId: number;
   partitions: number;
-  /** The topic's own `dataPath`, if it had one when it was created. */
+  /** This is the topic's own `dataPath`, if it had one when it was created. */
   dataPath?: string;
-  /** As server.ini last gave it, for when the topic is no longer there. */
+  /** This copy of the retention in server.ini applies once the topic has been removed from that file. */
   retention?: RetentionPolicy;
-  /** The latest that this replica has seen. */
+  /** These are the latest settings from ZooKeeper that this replica has seen. */
   overrides?: TopicOverrides;
 }
 
-/** Says whose data a folder holds, and which topics. */
-export interface Stamp {
+/** The stamp file says which cluster and replica a data folder belongs to, and which topics the folder holds. */
+export interface FolderStamp {
   clusterId: string;
   storageId: string;
-  /** Rises with each start. */
+  /** Counts how often a broker has started on this folder. */
   starts?: number;
-  /** It last ran without ZooKeeper, and may join any cluster. */
+  /** Is set if the broker last ran without ZooKeeper. Such a folder may join any cluster. */
   isStandalone?: true;
-  /** The `dataLogPath` that it last ran with, if any. */
+  /** This is the `dataLogPath` that the broker last ran with, if any. */
   dataLogPath?: string;
   topics: StoredTopic[];
   /** See `DataFolder.deletedTopicIds`. */
   deletedTopicIds?: number[];
 }
 
-/** A broker's own folder, locked for as long as it is open. */
+/** Owns a broker's data folder: the lock on it, which is held while it is open, and the folder's stamp file. */
 export class DataFolder {
   readonly disk: Disk;
   readonly path: string;
-  /** What is on the disk. Absent in a new folder. */
-  stamp: Stamp | undefined;
+  /** This is the stamp as it is on the disk. A new folder has none. */
+  stamp: FolderStamp | undefined;
   /**
-   * Every topic that this replica knows to have been deleted, so that a restored registry cannot bring one back. The
-   * ids are stored with each stamp, and so before any later topic of the same name.
+   * Holds the id of every topic that this replica knows to be deleted, so that a restored ZooKeeper cannot bring one
+   * back. The ids are stored with each stamp, and so before any later topic of the same name.
    */
   readonly deletedTopicIds = new Set<number>();
   readonly #name: string;
   readonly #lock: Pick<DiskFile, 'close'>;
-  readonly #file: StateFile<Stamp>;
+  readonly #file: StateFile<FolderStamp>;
 
   static async open(disk: Disk, { dataPath, brokerId, replicaId }: SystemSettings): Promise<DataFolder> {
     const name = `broker-${brokerId}${replicaId > 0 ? `-${replicaId}` : ''}`;
@@ -85,7 +88,7 @@ export class DataFolder {
     this.#file = new StateFile(disk, join(path, 'stamp'));
   }
 
-  /** This broker's folder under another `dataPath` or `dataLogPath`, which brokers may share. */
+  /** Returns this broker's subfolder of another `dataPath` or `dataLogPath`, which several brokers may share. */
   under(base: string): string {
     return join(base, this.#name);
   }
@@ -94,7 +97,7 @@ export class DataFolder {
     return topicFolderIn(this.path, topic);
   }
 
-  async write(stamp: Stamp): Promise<void> {
+  async write(stamp: FolderStamp): Promise<void> {
     await this.#file.write({ ...stamp, deletedTopicIds: [...this.deletedTopicIds] });
     this.stamp = stamp;
   }

@@ -1,12 +1,16 @@
 /**
- * Tells a restored backup from the folder that it was copied from. Each start is counted in the stamp and then in the
- * registry, so a stamp that has counted fewer is an earlier state. It lacks what its storage id has since acknowledged.
+ * Tells a restored backup from the folder that it was copied from. Each start is counted in the stamp and then in
+ * ZooKeeper, so a stamp with a lower count is a backup. It lacks messages that the replica has since acknowledged.
  */
 import { randomBytes } from 'node:crypto';
 import type { ReplicaSetNode } from '@metaq/common/zookeeper';
-import type { Stamp } from './data-folder.ts';
+import type { FolderStamp } from './data-folder.ts';
 
-export function isEarlierCopy(stamp: Stamp, set: ReplicaSetNode | undefined, replicaId: number): boolean {
+export function isEarlierCopy(
+  stamp: FolderStamp,
+  set: ReplicaSetNode | undefined,
+  replicaId: number,
+): boolean {
   return Object.entries(set?.members ?? {}).some(([id, { storageId, starts = 0 }]) =>
     storageId === stamp.storageId
       ? starts > (stamp.starts ?? 0)
@@ -14,8 +18,8 @@ export function isEarlierCopy(stamp: Stamp, set: ReplicaSetNode | undefined, rep
   );
 }
 
-/** A storage id that was never in sync. It keeps its origin, so that the same backup is known a second time. */
-export function storageIdOfCopy({ storageId }: Stamp): string {
+/** Returns a new storage id for a restored backup. The id keeps its prefix, so that a second restore is detected too. */
+export function storageIdOfCopy({ storageId }: FolderStamp): string {
   return `${originOf(storageId)}.${randomBytes(6).toString('hex')}`;
 }
 

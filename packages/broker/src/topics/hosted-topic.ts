@@ -5,24 +5,23 @@ import type { TopicNode } from '@metaq/common/zookeeper';
 import { type BrokerConfig, defaultTopicSettings, type TopicSettings } from '../config/index.ts';
 import { settingsInEffect } from '../config/topic-overrides.ts';
 import type { LogStore } from '../log/log-store.ts';
-import type { PartitionLog } from '../log/partition-log.ts';
-import type { PartitionSpec } from '../log/storage.ts';
+import type { PartitionLog, PartitionSpec } from '../log/partition-log.ts';
 import { type RetentionPolicy, SEGMENTS_PER_RETENTION } from '../log/upkeep/retention.ts';
 import type { DataFolder, StoredTopic } from './data-folder.ts';
 
-/** An open letter keeps its whole segment, with the redriven ones in it, so such segments are small. */
-const LETTER_SEGMENT_BYTES = 8 * MIB;
+/** One dead letter that is not redriven keeps its whole segment from expiring, so dead-letter segments are small. */
+const DEAD_LETTER_SEGMENT_BYTES = 8 * MIB;
 
-/** How far a drain of this broker has come. From `closing` on, no partition is listed as writable. */
+/** Says how far the drain of this broker has come. From `closing` on, no partition is listed as writable. */
 export interface DrainState {
   stage: 'open' | 'closing' | 'closed' | 'retired';
 }
 
-/** A topic on this broker: what is stored of it, and what server.ini says of it. */
+/** Combines what this broker stores of one topic with the topic's settings. It is replaced when either changes. */
 export class HostedTopic {
   readonly stored: StoredTopic;
   readonly settings: TopicSettings;
-  /** For a topic that keeps dead letters for ever: what applies to those that nobody needs any more. */
+  /** If the topic keeps dead letters for ever, this retention applies to those that have been redriven and read. */
   readonly redrivenRetention: RetentionPolicy | undefined;
   readonly #isAllowed: boolean;
   readonly #brokerId: number;
@@ -33,14 +32,14 @@ export class HostedTopic {
     const settings = settingsInEffect(config, stored.name, stored.overrides);
     this.stored = stored;
     this.settings = settings ?? defaultTopicSettings(config);
-    this.redrivenRetention = keepsLetters(stored) ? retentionOf(defaultTopicSettings(config)) : undefined;
+    this.redrivenRetention = keepsDeadLetters(stored) ? retentionOf(defaultTopicSettings(config)) : undefined;
     this.#isAllowed = settings !== undefined;
     this.#brokerId = config.system.brokerId;
     this.#store = store;
     this.#drain = drain;
   }
 
-  /** Readable partitions never fall in number, so that what they hold can always be consumed. */
+  /** The number of readable partitions never falls, so that their messages can always be consumed. */
   get counts(): TopicNode['brokers'][string] {
     const { stage } = this.#drain;
     const { acceptPublish, numPartitions } = this.settings;
@@ -67,7 +66,10 @@ export class HostedTopic {
     throw new MetaqError('UNKNOWN_PARTITION', `${this.#subject} has been deleted.`);
   }
 
-  /** A partition beyond the writable ones still takes batches: keys may be pinned to it. */
+  /**
+   * Throws if the topic refuses messages. A partition that is not listed as writable still takes them, since keys may
+   * be pinned to it.
+   */
   checkPublish(): void {
     if (this.#isAllowed && this.settings.acceptPublish) return;
     const why = this.#isAllowed ? 'acceptPublish is false' : 'it is no longer in server.ini';
@@ -101,8 +103,10 @@ export function retentionOf({ deletePolicy, retentionBytes }: TopicSettings): Re
   return { ...deletePolicy, retentionBytes };
 }
 
-/** Whether it has the retention that dead-letter topics are given. One that an operator has chosen is left alone. */
-function keepsLetters({ name, retention, overrides }: StoredTopic): boolean {
+/**
+ * Returns whether the topic still has the default retention of dead-letter topics, and not one that an operator chose.
+ */
+function keepsDeadLetters({ name, retention, overrides }: StoredTopic): boolean {
   if (isDeadLetterTopic(name)) return retention?.ageMs === Number.MAX_SAFE_INTEGER;
   const { deletePolicy, retentionBytes } = overrides?.values ?? {};
   return (
@@ -118,15 +122,12 @@ export function partitionSpecs(
 ): PartitionSpec[] {
   const { name, storedId, retention } = topic;
   const shareBytes = (retention?.retentionBytes ?? Number.POSITIVE_INFINITY) / SEGMENTS_PER_RETENTION;
-  const segmentBytes = Math.min(
-    system.maxSegmentSize,
-    shareBytes,
-    keepsLetters(topic) ? LETTER_SEGMENT_BYTES : shareBytes,
-  );
+  const maxBytes = keepsDeadLetters(topic) ? DEAD_LETTER_SEGMENT_BYTES : shareBytes;
+  const segmentBytes = Math.min(system.maxSegmentSize, shareBytes, maxBytes);
   return Array.from({ length: topic.partitions }, (_, index) => ({
     topicId: storedId,
     index,
-    // With the id, so that no replica takes a deleted topic's log for that of a new one with its name.
+    // The name includes the id, so that no replica takes a deleted topic's log for that of a new topic of the same name.
     name: `${quote(name)} ${partitionName(system.brokerId, index)} (id ${storedId})`,
     folder: join(folder.topicFolder(topic), String(index)),
     segmentBytes,

@@ -2,27 +2,31 @@ import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import { inParallel, Mutex } from '@metaq/common/async';
 import { MAX_PARTITIONS_PER_BROKER, MetaqError, quote } from '@metaq/common/protocol';
-import { escapeName } from '@metaq/common/zookeeper';
+import { escapeName, paths, type Registry, repeatIfLost, type WatchedValue } from '@metaq/common/zookeeper';
 import type { BrokerConfig } from '../config/index.ts';
 import { settingsInEffect } from '../config/topic-overrides.ts';
 import { makeDurableFolder } from '../log/disk/disk.ts';
 import type { LogStore } from '../log/log-store.ts';
-import type { DataFolder, Stamp, StoredTopic } from './data-folder.ts';
-import { type Deletions, discardTopics } from './deletions.ts';
+import type { DataFolder, FolderStamp, StoredTopic } from './data-folder.ts';
+import { discardTopics } from './deletions.ts';
 import { type DrainState, HostedTopic, partitionSpecs, retentionOf } from './hosted-topic.ts';
 
-/** A topic as the registry or another replica knows it. */
+/** Describes a topic as ZooKeeper or another replica knows it. */
 export type KnownTopic = Pick<StoredTopic, 'name' | 'id' | 'partitions' | 'retention' | 'overrides'> &
   Partial<Pick<StoredTopic, 'storedId'>>;
 
-/** Each topic has an ephemeral node. This is half of what a session may have, and the rest of the paths take the other. */
+/**
+ * Each topic has an ephemeral node, and a session's paths are limited in total size. Topic names may take half of that.
+ */
 const MAX_NAMES_BYTES = 1_000_000;
 
-/** The topics that this broker holds. A partition is in the folder's stamp before it takes a message. */
-export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic] }> {
+/**
+ * Owns the set of topics on this broker, and creates, grows and discards their partitions. A partition is listed in the
+ * folder's stamp before it takes a message. It emits `tombstones` when ZooKeeper's list of deleted topics changes.
+ */
+export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic]; tombstones: [] }> {
   readonly drain: DrainState = { stage: 'open' };
-  /** Absent where no registry is watched. */
-  deletions: Deletions | undefined;
+  readonly #tombstones: WatchedValue<readonly string[]>;
   #config: BrokerConfig;
   readonly #folder: DataFolder;
   readonly #store: LogStore;
@@ -30,27 +34,28 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic] }> {
   readonly #byId = new Map<number, HostedTopic>();
   readonly #mutex = new Mutex();
 
-  /** `store` holds the partitions of the folder's stamp. */
-  constructor(config: BrokerConfig, folder: DataFolder, store: LogStore) {
+  /** `store` must hold the partitions that the folder's stamp lists. */
+  constructor(config: BrokerConfig, folder: DataFolder, store: LogStore, registry: Registry) {
     super();
     this.#config = config;
     this.#folder = folder;
     this.#store = store;
     for (const stored of folder.stamp?.topics ?? []) this.#include(stored);
+    // An id stays in the folder's set even if its tombstone disappears from ZooKeeper.
+    this.#tombstones = registry.watchChildren(paths.deletedTopics, (ids) => {
+      for (const id of ids) folder.deletedTopicIds.add(Number(id));
+      this.emit('tombstones');
+    });
   }
 
-  /** With the topics as server.ini last gave them. */
+  /** This configuration has the topics as they were at the last reload of server.ini. */
   get config(): BrokerConfig {
     return this.#config;
   }
 
-  /** What the folder's stamp lists. The value is replaced when it changes. */
+  /** Lists the topics in the folder's stamp. The array is replaced whenever it changes. */
   get catalog(): readonly StoredTopic[] {
-    return (this.#folder.stamp as Stamp).topics;
-  }
-
-  get deletedIds(): Set<number> {
-    return this.#folder.deletedTopicIds;
+    return (this.#folder.stamp as FolderStamp).topics;
   }
 
   get all(): HostedTopic[] {
@@ -75,7 +80,18 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic] }> {
     );
   }
 
-  /** Refuses topics whose partitions, as their settings count them, would be too many. */
+  isDeleted(topicId: number): boolean {
+    return this.#folder.deletedTopicIds.has(topicId);
+  }
+
+  /** Resolves once `isDeleted` knows of every deletion that was made before this call. */
+  async refreshTombstones(): Promise<void> {
+    await repeatIfLost(() => this.#tombstones.refresh());
+  }
+
+  /**
+   * Throws if hosting these topics, with the partitions that their settings ask for, would exceed the broker's limits.
+   */
   checkRoomFor(topics: readonly Pick<KnownTopic, 'name' | 'overrides'>[], config = this.#config): void {
     const counts = new Map(this.all.map(({ stored }) => [stored.name, stored.partitions]));
     const totalOf = (): number => [...counts.values()].reduce((sum, count) => sum + count, 0);
@@ -86,7 +102,7 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic] }> {
     }
     this.#checkNames([...counts.keys()]);
     const total = totalOf();
-    // What it already holds never keeps it from starting.
+    // The partitions that the broker already holds never keep it from starting.
     if (total <= Math.max(held, MAX_PARTITIONS_PER_BROKER)) return;
     throw new MetaqError(
       'LIMIT_EXCEEDED',
@@ -97,22 +113,21 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic] }> {
   /** Creates or grows these topics to as many partitions as they have elsewhere, or as their settings say. */
   host(topics: readonly KnownTopic[]): Promise<void> {
     return this.#mutex.run(async () => {
-      await this.#makeWayFor(topics);
-      await this.#host(topics.filter(({ id }) => !this.deletions?.has(id)));
+      await this.#resolveIdConflicts(topics);
+      await this.#host(topics.filter(({ id }) => !this.isDeleted(id)));
     });
   }
 
   /** Discards the topics that are known to have been deleted. */
   discardDeleted(): Promise<void> {
-    return this.#mutex.run(() => this.#discard(({ id }) => this.deletions?.has(id) === true));
+    return this.#mutex.run(() => this.#discard(({ id }) => this.isDeleted(id)));
   }
 
   reconfigure(config: BrokerConfig): Promise<void> {
-    return this.#mutex.run(() => {
+    return this.#mutex.run(async () => {
       this.#config = config;
-      return this.#host(this.all.map(({ stored }) => stored)).then(() => {
-        for (const { stored } of this.all) this.#include(stored);
-      });
+      await this.#host(this.all.map(({ stored }) => stored));
+      for (const { stored } of this.all) this.#include(stored);
     });
   }
 
@@ -126,38 +141,37 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic] }> {
     );
   }
 
-  /** A name that comes with another id may be a deleted topic's. If it is not, the messages stay under the new id. */
-  async #makeWayFor(known: readonly KnownTopic[]): Promise<void> {
-    const rivals = new Map(
-      known.flatMap((topic) => {
-        const own = this.named(topic.name)?.stored;
-        const isRival = own && (own.id !== topic.id || own.storedId !== (topic.storedId ?? own.storedId));
-        return isRival ? [[topic.name, topic] as const] : [];
-      }),
-    );
-    if (rivals.size === 0) return;
-    await this.deletions?.refresh();
+  /** If a hosted name comes with another id, the hosted topic may have been deleted. Otherwise it takes the new id. */
+  async #resolveIdConflicts(known: readonly KnownTopic[]): Promise<void> {
+    const hasOtherId = ({ name, id, storedId }: KnownTopic): boolean => {
+      const own = this.named(name)?.stored;
+      return own !== undefined && (own.id !== id || own.storedId !== (storedId ?? own.storedId));
+    };
+    const conflicts = new Map(known.filter(hasOtherId).map((topic) => [topic.name, topic]));
+    if (conflicts.size === 0) return;
+    await this.refreshTombstones();
     await this.#discard(({ name, id, storedId }) => {
-      if (this.deletions?.has(id)) return true;
-      // After a registry was adopted, a new replica has to take the id under which the others store the topic.
-      const rival = rivals.get(name);
-      return rival?.id === id && rival.storedId !== storedId && this.named(name)?.isEmpty === true;
+      if (this.isDeleted(id)) return true;
+      // After the broker has joined another ZooKeeper, a new replica must take the id under which its peers store the
+      // topic.
+      const other = conflicts.get(name);
+      return other?.id === id && other.storedId !== storedId && this.named(name)?.isEmpty === true;
     });
   }
 
-  /** It goes by the stamp, so that what a disk error interrupted is finished the next time. */
-  async #discard(isDoomed: (topic: StoredTopic) => boolean): Promise<void> {
-    const doomed = this.catalog.filter(isDoomed);
-    if (doomed.length === 0) return;
+  /** Selects topics from the stamp, so that a removal that a disk error interrupted is finished the next time. */
+  async #discard(shouldDiscard: (topic: StoredTopic) => boolean): Promise<void> {
+    const topics = this.catalog.filter(shouldDiscard);
+    if (topics.length === 0) return;
     await Promise.all(
-      doomed.map(async ({ name, id, storedId }) => {
+      topics.map(async ({ name, id, storedId }) => {
         const discarded = this.#store.discard(storedId);
         if (this.#byId.delete(id)) this.#byName.delete(name);
         await discarded;
       }),
     );
-    await discardTopics(this.#folder, doomed);
-    for (const topic of doomed) this.emit('discarded', topic);
+    await discardTopics(this.#folder, topics);
+    for (const topic of topics) this.emit('discarded', topic);
   }
 
   async #host(known: readonly KnownTopic[]): Promise<void> {
@@ -169,7 +183,7 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic] }> {
 
     await inParallel(changed, 4, (stored) => makeDurableFolder(folder.disk, folder.topicFolder(stored)));
     const topics = new Map([...this.catalog, ...changed].map((stored) => [stored.storedId, stored]));
-    await folder.write({ ...(folder.stamp as Stamp), topics: [...topics.values()] });
+    await folder.write({ ...(folder.stamp as FolderStamp), topics: [...topics.values()] });
     const segmentBytes = new Map<number, number>();
     for (const stored of changed) {
       const had = this.named(stored.name)?.stored.partitions ?? 0;
@@ -190,7 +204,7 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic] }> {
   }
 }
 
-/** What to store of a topic, given server.ini and what is stored of it so far. */
+/** Returns what the stamp should say of a topic, given server.ini and what the stamp said of it so far. */
 export function storedAsConfigured(
   config: BrokerConfig,
   known: KnownTopic,

@@ -1,30 +1,42 @@
-import { hasCode, messageOf } from '@metaq/common/protocol';
+import { CoalescedTask } from '@metaq/common/async';
+import { hasCode, type Logger, messageOf } from '@metaq/common/protocol';
 import { type Clock, CONFIRMATION_MS } from '../clock.ts';
 import { nextRetentionRun } from '../config/index.ts';
 import type { LogStore } from '../log/log-store.ts';
 import { compressesArchives, endOfExpired, type RetentionPolicy } from '../log/upkeep/retention.ts';
+import type { DeadLetterRetention } from './dead-letter-retention.ts';
 import type { HostedTopics } from './hosted-topics.ts';
-import type { LetterRetention } from './letter-retention.ts';
 
 const TICK_MS = 1000;
 
-/** Applies each topic's retention when its `deleteWhen` says. */
+/**
+ * Applies each topic's retention at the times that its `deleteWhen` setting gives, and every second while the disk is
+ * full.
+ */
 export class RetentionSchedule {
   readonly #topics: HostedTopics;
   readonly #store: LogStore;
   readonly #clock: Clock;
-  readonly #letters: LetterRetention;
+  readonly #letters: DeadLetterRetention;
+  readonly #logger: Logger;
   readonly #ticker: NodeJS.Timeout;
-  /** By `deleteWhen` line, which most topics share. */
+  /** Maps each `deleteWhen` value, which most topics share, to the time of its next run. */
   readonly #dueMs = new Map<string | undefined, number>();
-  #running: Promise<void> | undefined;
-  /** The ids of the dead-letter topics that are due. They have a run of their own, since it waits for ZooKeeper. */
+  readonly #retention = new CoalescedTask(() => this.#run());
+  /** Lists the dead-letter topics that are due. A separate task handles them, because it waits for ZooKeeper. */
   readonly #dueLetterTopics = new Set<number>();
-  #expiringLetters: Promise<void> | undefined;
+  readonly #deadLetterExpiry = new CoalescedTask(() => this.#expireLetters());
   #lastRunMs = 0;
   #isStopped = false;
 
-  constructor(topics: HostedTopics, store: LogStore, clock: Clock, letters: LetterRetention) {
+  constructor(
+    topics: HostedTopics,
+    store: LogStore,
+    clock: Clock,
+    letters: DeadLetterRetention,
+    logger: Logger,
+  ) {
+    this.#logger = logger;
     this.#letters = letters;
     this.#clock = clock;
     this.#topics = topics;
@@ -35,16 +47,12 @@ export class RetentionSchedule {
   async stop(): Promise<void> {
     this.#isStopped = true;
     clearInterval(this.#ticker);
-    await Promise.all([this.#running, this.#expiringLetters]);
+    await Promise.all([this.#retention.idle(), this.#deadLetterExpiry.idle()]);
   }
 
   #tick(): void {
-    this.#running ??= this.#run().finally(() => {
-      this.#running = undefined;
-    });
-    this.#expiringLetters ??= this.#expireLetters().finally(() => {
-      this.#expiringLetters = undefined;
-    });
+    for (const task of [this.#retention, this.#deadLetterExpiry])
+      task.run().catch((err) => this.#logger.error({ err }, 'Retention failed, and will try again'));
   }
 
   async #run(): Promise<void> {
@@ -70,9 +78,10 @@ export class RetentionSchedule {
       if (topic.redrivenRetention) this.#dueLetterTopics.add(topic.stored.id);
       for (let index = 0; index < topic.stored.partitions; index++) {
         if (this.#isStopped || !this.#store.isOpen) return;
-        // While this ran, the topic may have been given a longer retention, or deleted.
+        // During an earlier await, the topic may have been deleted or given a longer retention.
         const current = this.#topics.withId(topic.stored.id);
-        if (current) await this.#store.current.retain(current.log(index), this.#safely(current.retention));
+        if (current)
+          await this.#store.current.retain(current.log(index), this.#guardedByClock(current.retention));
       }
     }
   }
@@ -90,7 +99,7 @@ export class RetentionSchedule {
     if (this.#isStopped || !this.#store.isOpen || !topic?.redrivenRetention) return;
     const store = this.#store.current;
     const log = topic.log(index);
-    const policy = this.#safely(topic.redrivenRetention);
+    const policy = this.#guardedByClock(topic.redrivenRetention);
     const retain = async (keepFrom: number): Promise<void> => {
       // The store may have been recovered meanwhile, or the topic altered or deleted.
       const isSame =
@@ -98,22 +107,25 @@ export class RetentionSchedule {
       if (isSame && !this.#isStopped) await store.retain(log, { ...policy, keepFrom });
     };
     try {
-      // This only closes the active segment in time, so that later letters do not share it.
+      // The first call only rolls the active segment when that is due, so that later dead letters do not share it.
       await retain(0);
       await retain(
         await this.#letters.firstNeeded(topic.stored, log, endOfExpired(log, policy, this.#clock.nowMs())),
       );
     } catch (error) {
       if (hasCode(error, 'ZOOKEEPER_UNAVAILABLE') || hasCode(error, 'CLOSED')) return;
-      log.storage.logger.warn(
+      this.#logger.warn(
         { partition: log.key },
         `Redriven dead letters cannot expire yet. ${messageOf(error)}`,
       );
     }
   }
 
-  /** A broker that started while its clock was days ahead must not delete by age. A brief retention cannot wait. */
-  #safely(policy: RetentionPolicy): RetentionPolicy {
+  /**
+   * Suspends expiry by age until the clock is confirmed, since it may be days ahead. A retention under a minute cannot
+   * wait.
+   */
+  #guardedByClock(policy: RetentionPolicy): RetentionPolicy {
     if (this.#clock.isConfirmed || policy.ageMs <= CONFIRMATION_MS) return policy;
     return { ...policy, ageMs: Number.POSITIVE_INFINITY };
   }

@@ -1,11 +1,9 @@
 import { randomInt } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
-import { inParallel, Mutex } from '@metaq/common/async';
+import { inParallel, Mutex, sleep } from '@metaq/common/async';
 import {
   checkName,
   hasCode,
-  type KeyLayout,
   type Logger,
   MetaqError,
   messageOf,
@@ -28,57 +26,58 @@ import {
   type ZNode,
   type ZNodeTree,
 } from '@metaq/common/zookeeper';
-import { firstLayout } from '../cluster/keys/layout-changes.ts';
 import { type BrokerConfig, declaredTopics } from '../config/index.ts';
 import { settingsInEffect } from '../config/topic-overrides.ts';
-import { Deletions } from './deletions.ts';
 import type { HostedTopic } from './hosted-topic.ts';
 import type { HostedTopics, KnownTopic } from './hosted-topics.ts';
 
 const PARALLEL_REQUESTS = 64;
 const RETRY_MS = 1000;
 
-/** Keeps this broker's topics and the registry's in step, in both directions. */
+/**
+ * Keeps this broker's topics in step with the topic nodes in ZooKeeper. It hosts the topics that ZooKeeper lists for
+ * the broker and discards deleted ones. While the replica leads, it also announces each topic's partitions there.
+ */
 export class TopicListing {
   readonly #brokerId: number;
-  readonly #deletions: Deletions;
   readonly #nodes: WatchedValue<ReadonlyMap<string, ZNode>>;
-  /** The nodes that have been acted on since the topics were last listed. */
+  /** Holds the topic nodes that have been handled since all topics were last announced. */
   #seen = new WeakSet<ZNode>();
   readonly #topics: HostedTopics;
   readonly #registry: Registry;
   readonly #logger: Logger;
-  /** While it leads: the session in which it is registered, and the topics listed in it. */
-  #listed: { session: Session; names: Set<string> } | undefined;
+  /** While the replica leads, this holds its ZooKeeper session and the names of the topics announced in that session. */
+  #leading: { session: Session; names: Set<string> } | undefined;
   readonly #mutex = new Mutex();
-  /** The topics that have been asked for while the queue was busy, and the one turn that they will share. */
-  #opening: { names: Set<string>; listed: Promise<void> } | undefined;
+  /** Holds the topics that clients asked for while the mutex was busy, and the promise of their shared announcement. */
+  #opening: { names: Set<string>; done: Promise<void> } | undefined;
 
   constructor(config: BrokerConfig, topics: HostedTopics, registry: Registry, logger: Logger) {
     this.#brokerId = config.system.brokerId;
     this.#topics = topics;
     this.#registry = registry;
     this.#logger = logger;
-    this.#deletions = new Deletions(registry, topics.deletedIds, () => void this.#followDeletions());
-    topics.deletions = this.#deletions;
+    topics.on('tombstones', () => void this.#followDeletions());
     this.#nodes = registry.watchChildNodes(paths.topics, () => void this.#followNodes());
   }
 
-  /** Makes ready every topic that is stored, declared, or listed for this broker in the registry. */
+  /**
+   * Creates the partitions of every topic that is stored, declared in server.ini, or listed for this broker in
+   * ZooKeeper.
+   */
   async hostAll(): Promise<void> {
-    const listed = await listedTopics(this.#registry, this.#brokerId);
-    await this.#topics.host(listed);
+    await this.#topics.host(await listedTopics(this.#registry, this.#brokerId));
     await this.#host(this.#ownNames);
   }
 
-  /** For a leader: tells clients of its topics, and keeps doing so until `withdraw`. */
+  /** Announces a new leader's topics in ZooKeeper, and keeps announcing changes until `withdraw` is called. */
   async listAll(session: Session): Promise<void> {
-    this.#listed = { session, names: new Set() };
+    this.#leading = { session, names: new Set() };
     await this.#topics.host(await listedTopics(session, this.#brokerId));
     await this.relist();
   }
 
-  /** For a leader: says anew which topics it has, and how many partitions of each are writable. */
+  /** Announces the leader's topics again, with the number of writable partitions that each has now. */
   async relist(): Promise<void> {
     await this.#list(this.#ownNames);
     await repeatIfLost(() => this.#nodes.refresh());
@@ -86,11 +85,11 @@ export class TopicListing {
     await this.#followNodes();
   }
 
-  /** For a leader: resolves once it has acted on what the registry now says of the topic. */
+  /** Resolves once the leader has acted on what ZooKeeper now says of the topic. */
   async sync(name: string): Promise<void> {
     checkName('topic', name);
     const [, node] = await Promise.all([
-      this.#deletions.refresh(),
+      this.#topics.refreshTombstones(),
       readNode(this.#registry, paths.topic(name), codecs.topic),
     ]);
     await this.#dropDeleted();
@@ -98,29 +97,29 @@ export class TopicListing {
   }
 
   withdraw(): void {
-    this.#listed = undefined;
+    this.#leading = undefined;
   }
 
-  /** What it takes to make these topics' ephemeral nodes this session's. Any other is left from a former leader. */
+  /** Returns the operations that give this session the topics' ephemeral nodes, replacing those of a former leader. */
   async nodeOperations(session: Session, topics = this.#topics.all): Promise<Operation[][]> {
     const operations: Operation[][] = [];
     await inParallel(topics, PARALLEL_REQUESTS, async ({ stored, counts }) => {
       const path = paths.topicBroker(stored.name, this.#brokerId);
-      const standing = await session.read(path);
-      if (!standing) await session.ensure(paths.topicBrokers(stored.name));
+      const existing = await session.read(path);
+      if (!existing) await session.ensure(paths.topicBrokers(stored.name));
       const data = codecs.partitionCount.encode(counts.readable);
-      if (standing?.owner === session.id && standing.data === data) return;
+      if (existing?.owner === session.id && existing.data === data) return;
       const create: Operation = { type: 'create', path, data, ephemeral: true };
-      operations.push(standing ? [{ type: 'remove', path }, create] : [create]);
+      operations.push(existing ? [{ type: 'remove', path }, create] : [create]);
     });
     return operations;
   }
 
   async open(name: string): Promise<ReplyOf<'openTopic'>> {
     checkName('topic', name);
-    const listed = this.#topics.named(name);
-    if (!listed || !this.#listed?.names.has(name) || this.#deletions.has(listed.stored.id))
-      await this.#listWithOthers(name);
+    const known = this.#topics.named(name);
+    if (!known || !this.#leading?.names.has(name) || this.#topics.isDeleted(known.stored.id))
+      await this.#listInBatch(name);
     const topic = this.#topics.named(name);
     if (topic) return { topicId: topic.stored.id, ...topic.counts };
     throw new MetaqError(
@@ -130,36 +129,19 @@ export class TopicListing {
     );
   }
 
-  /** The first layout is over the brokers that are up, so that no key starts out on one that cannot take it. */
-  async pinKeys(name: string): Promise<KeyLayout> {
-    checkName('topic', name);
-    const live = new Set(await repeatIfLost(() => this.#registry.children(paths.brokerIds)));
-    const pinned = await updateNode(this.#registry, paths.topic(name), codecs.topic, (node) => {
-      if (!node) throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(name)}.`);
-      if (node.keys) return undefined;
-      const keys = firstLayout(node, live);
-      if (keys) return { ...node, keys };
-      throw new MetaqError(
-        'BROKER_UNAVAILABLE',
-        `No registered broker takes messages for topic ${quote(name)}.`,
-      );
-    });
-    return pinned?.value.keys as KeyLayout;
-  }
-
   get #ownNames(): string[] {
     return [...this.#topics.catalog.map(({ name }) => name), ...declaredTopics(this.#topics.config)];
   }
 
-  /** Takes a share of each new topic that it may have, and each new setting. A failure is logged. */
+  /** Hosts each new topic that this broker may have, and applies changed settings. A failure is logged and not thrown. */
   async #followNodes(): Promise<void> {
-    const listed = this.#listed;
-    if (!listed) return;
+    const leading = this.#leading;
+    if (!leading) return;
     const nodes = this.#nodes.value;
-    // Whoever asks next for a topic that has lost its node brings the node back.
-    for (const name of listed.names) if (!nodes.has(name)) listed.names.delete(name);
+    // If a topic has lost its node, the next request that opens the topic creates the node again.
+    for (const name of leading.names) if (!nodes.has(name)) leading.names.delete(name);
     const warn = (error: unknown): void => {
-      if (this.#listed === listed) this.#logger.warn({}, `Could not follow a topic. ${messageOf(error)}`);
+      if (this.#leading === leading) this.#logger.warn({}, `Could not follow a topic. ${messageOf(error)}`);
     };
     const behind: string[] = [];
     for (const [name, node] of nodes) {
@@ -184,7 +166,7 @@ export class TopicListing {
   #isBehind(name: string, { id, overrides, brokers }: TopicNode): boolean {
     const stored = this.#topics.named(name)?.stored;
     if (!stored) return settingsInEffect(this.#topics.config, name, overrides) !== undefined;
-    if (stored.id !== id || !brokers[this.#brokerId] || !this.#listed?.names.has(name)) return true;
+    if (stored.id !== id || !brokers[this.#brokerId] || !this.#leading?.names.has(name)) return true;
     return (overrides?.revision ?? 0) > (stored.overrides?.revision ?? 0);
   }
 
@@ -195,49 +177,52 @@ export class TopicListing {
       } catch (error) {
         if (!this.#registry.session) return;
         this.#logger.warn({}, `Could not discard a deleted topic, and will try again. ${messageOf(error)}`);
-        await sleep(RETRY_MS, undefined, { ref: false });
+        await sleep(RETRY_MS, { ref: false });
       }
     }
   }
 
   async #dropDeleted(): Promise<void> {
-    if (this.#topics.catalog.some(({ id }) => this.#deletions.has(id)))
+    if (this.#topics.catalog.some(({ id }) => this.#topics.isDeleted(id)))
       await this.#mutex.run(() => this.#discard());
   }
 
   async #discard(): Promise<void> {
-    const names = this.#topics.catalog.filter(({ id }) => this.#deletions.has(id)).map(({ name }) => name);
+    const names = this.#topics.catalog.filter(({ id }) => this.#topics.isDeleted(id)).map(({ name }) => name);
     if (names.length === 0) return;
     await this.#topics.discardDeleted();
     this.#logger.info({ topics: names }, 'Deleted topics have been discarded');
-    const listed = this.#listed;
-    if (!listed) return;
+    const leading = this.#leading;
+    if (!leading) return;
     await inParallel(names, PARALLEL_REQUESTS, async (name) => {
-      listed.names.delete(name);
-      await removeTree(listed.session, paths.topicBroker(name, this.#brokerId));
-      // The last broker to leave takes the parent along.
-      await listed.session
+      leading.names.delete(name);
+      await removeTree(leading.session, paths.topicBroker(name, this.#brokerId));
+      // The last broker to remove its node also removes the parent. For the others, ZooKeeper refuses.
+      await leading.session
         .remove(paths.topicBrokers(name))
         .catch((error) => isRefused(error) || Promise.reject(error));
     });
   }
 
-  /** A turn rewrites the whole stamp, so one for each of many new topics would take time by their square. */
-  async #listWithOthers(name: string): Promise<void> {
+  /**
+   * Each announcement rewrites the whole stamp, so topics that are opened together share one, or the time would be
+   * quadratic.
+   */
+  async #listInBatch(name: string): Promise<void> {
     if (!this.#opening) {
       const names = new Set<string>();
-      const listed = this.#mutex.run(() => {
+      const done = this.#mutex.run(() => {
         this.#opening = undefined;
         return this.#listNow([...names]);
       });
-      this.#opening = { names, listed };
+      this.#opening = { names, done };
     }
-    const { names, listed } = this.#opening;
+    const { names, done } = this.#opening;
     names.add(name);
     try {
-      await listed;
+      await done;
     } catch (error) {
-      // These are the fault of one topic, and must not fail the others.
+      // These errors are caused by one topic, and must not fail the others in the batch.
       if (names.size === 1 || !hasCode(error, 'LIMIT_EXCEEDED', 'BAD_REGISTRY')) throw error;
       await this.#list([name]);
     }
@@ -248,14 +233,14 @@ export class TopicListing {
   }
 
   async #listNow(names: readonly string[], options = { creates: true }): Promise<void> {
-    const listed = this.#listed;
-    if (!listed) throw new MetaqError('NOT_LEADER', 'The broker is not registered in ZooKeeper.');
+    const leading = this.#leading;
+    if (!leading) throw new MetaqError('NOT_LEADER', 'The broker is not registered in ZooKeeper.');
     await inParallel(await this.#host(names, options), PARALLEL_REQUESTS, async (topic) => {
-      if (await this.#announce(listed.session, topic)) listed.names.add(topic.stored.name);
+      if (await this.#announce(leading.session, topic)) leading.names.add(topic.stored.name);
     });
   }
 
-  /** Clients learn of a partition only once it is ready, so its topic's id is settled in a step before. */
+  /** Gives each topic an id in ZooKeeper and creates its partitions. Clients learn of them only later, in `#announce`. */
   async #host(wanted: readonly string[], { creates } = { creates: true }): Promise<HostedTopic[]> {
     const topics = this.#topics;
     const names = [...new Set(wanted)];
@@ -266,8 +251,8 @@ export class TopicListing {
         ...names.map((name) => readNode(this.#registry, paths.topic(name), codecs.topic)),
       ]),
     );
-    // After the nodes: if one is missing because its topic was deleted, this shows it.
-    await this.#deletions.refresh();
+    // The tombstones are read after the nodes, so a node that is missing because of a deletion is recognised.
+    await this.#topics.refreshTombstones();
     await this.#discard();
 
     const chosen = names.flatMap((name, at) => {
@@ -283,32 +268,32 @@ export class TopicListing {
     const known: KnownTopic[] = [];
     await inParallel(chosen, PARALLEL_REQUESTS, async ({ name, node, overrides }) => {
       const fresh = { id: topics.named(name)?.stored.id ?? randomInt(1, 2 ** 48), brokers: {}, overrides };
-      const create = (): Promise<TopicNode | undefined> =>
-        updateNode(this.#registry, paths.topic(name), codecs.topic, (standing) =>
-          standing ? undefined : fresh,
-        ).then((written) => written?.value);
-      const settled = (node ?? (await create())) as TopicNode;
+      const create = (existing?: TopicNode): TopicNode | undefined => (existing ? undefined : fresh);
+      const settled = (node ??
+        (await updateNode(this.#registry, paths.topic(name), codecs.topic, create))?.value) as TopicNode;
       known.push({ name, id: settled.id, partitions: 0, overrides: settled.overrides });
     });
     await topics.host(known);
     return known.flatMap(({ id }) => topics.withId(id) ?? []);
   }
 
-  /** False if the topic has been deleted meanwhile. */
+  /**
+   * Writes the topic's partition counts and ephemeral node. Resolves to false if the topic has been deleted meanwhile.
+   */
   async #announce(session: Session, topic: HostedTopic): Promise<boolean> {
     const brokerId = this.#brokerId;
     const { stored, counts } = topic;
-    const standing = await updateNode(session, paths.topic(stored.name), codecs.topic, (node) => {
+    const existing = await updateNode(session, paths.topic(stored.name), codecs.topic, (node) => {
       if (node?.id !== stored.id || isDeepStrictEqual(node.brokers[brokerId], counts)) return undefined;
       return { ...node, brokers: { ...node.brokers, [brokerId]: counts } };
     });
-    if (standing?.value.id !== stored.id) return false;
+    if (existing?.value.id !== stored.id) return false;
     await repeatIfLost(async () => session.transact((await this.nodeOperations(session, [topic])).flat()));
     return true;
   }
 }
 
-/** The topics that the registry says this broker has. */
+/** Reads the topics that ZooKeeper lists for this broker. */
 export async function listedTopics(tree: ZNodeTree, brokerId: number): Promise<KnownTopic[]> {
   return repeatIfLost(async () => {
     const names = await tree.children(paths.topics);

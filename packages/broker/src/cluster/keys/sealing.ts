@@ -2,7 +2,7 @@ import type { KeyHistory, Partition } from '@metaq/common/protocol';
 import type { Seals } from '../../log/seals.ts';
 
 export interface SealedLog {
-  readonly seals: Seals;
+  readonly seals: Pick<Seals, 'last'>;
   readonly highWatermark: number;
 }
 

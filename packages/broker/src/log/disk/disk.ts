@@ -2,31 +2,31 @@ import { dirname } from 'node:path';
 import { hasCode, isError } from '@metaq/common/protocol';
 
 /**
- * All of the broker's file access. A write is durable only after its file's sync, and a new, renamed or
- * removed name only after its folder's. Failures carry the system's `code` and `syscall`, as Node's do.
+ * All of the broker's file access goes through this interface. A write is durable only after its file is synced, and a
+ * new, renamed or removed name only after its folder is. Errors carry `code` and `syscall`, as Node's do.
  */
 export interface Disk {
-  /** `create` makes the file if it is missing. Nothing is ever truncated by opening. */
+  /** The mode `create` makes the file if it is missing. Opening never truncates a file. */
   open(path: string, mode: OpenMode): Promise<DiskFile>;
-  /** The names in a folder, or nothing if there is no such folder. */
+  /** Resolves to the names in a folder, or to `undefined` if there is no such folder. */
   list(folder: string): Promise<string[] | undefined>;
   makeFolder(path: string): Promise<void>;
   syncFolder(path: string): Promise<void>;
   rename(from: string, to: string): Promise<void>;
-  /** Removes a file, or a folder with all in it, if it is there. */
+  /** Removes a file, or a folder with its contents. A missing path is not an error. */
   remove(path: string): Promise<void>;
-  /** Of the file system that holds `path`, unless that does not tell. */
+  /** Measures the file system that holds `path`. Resolves to `undefined` if that file system reports no size. */
   space(path: string): Promise<{ sizeBytes: number; freeBytes: number } | undefined>;
-  /** Locks a file until it is closed or the process ends. Gives nothing if another holds it. */
+  /** Locks a file until it is closed or the process ends. Resolves to `undefined` if the file is already locked. */
   lock(path: string): Promise<Pick<DiskFile, 'close'> | undefined>;
 }
 
-/** `write-through` is `create`, with each write durable by the time it resolves. */
+/** The mode `write-through` is like `create`, and each write is durable by the time it resolves. */
 export type OpenMode = 'existing' | 'create' | 'write-through';
 
 export interface DiskFile {
   size(): Promise<number>;
-  /** Fills `target` unless the file ends first, and says how many bytes that was. */
+  /** Fills `target` unless the file ends first, and resolves to the number of bytes read. */
   read(target: Buffer, position: number): Promise<number>;
   /** Writes all of `parts`, or fails. */
   write(parts: readonly Buffer[], position: number): Promise<void>;
@@ -35,9 +35,16 @@ export interface DiskFile {
   close(): Promise<void>;
 }
 
-/** Whether to try again once there is space. After a failed sync the kernel may have dropped the bytes. */
+/**
+ * Returns whether a write can be retried once there is space. A failed sync cannot, since the kernel may have dropped
+ * the bytes.
+ */
 export function isDiskFull(error: unknown): boolean {
   return hasCode(error, 'ENOSPC', 'EDQUOT') && !isFailedSync(error);
+}
+
+export function ignoreDiskFull(error: unknown): void {
+  if (!isDiskFull(error)) throw error;
 }
 
 export function isFailedSync(error: unknown): boolean {
@@ -58,7 +65,7 @@ export async function makeDurableFolder(disk: Disk, path: string): Promise<void>
     }
     if (!hasCode(error, 'EEXIST')) throw error;
   }
-  // Also when it was there: whoever made it may have died before this line.
+  // The parent is synced even if the folder existed, since the process that made it may have died before this line.
   await disk.syncFolder(dirname(path));
 }
 
@@ -81,7 +88,7 @@ export async function readAll(file: DiskFile): Promise<Buffer> {
   return bytes.subarray(0, await file.read(bytes, 0));
 }
 
-/** For `catch`: a file that is not there gives `value`. */
+/** Returns a `catch` handler that turns the error of a missing file into `value`. */
 export function ifMissing<T>(value: T): (error: unknown) => T {
   return (error) => {
     if (hasCode(error, 'ENOENT')) return value;

@@ -14,7 +14,7 @@ const EMPTY_FILE: DiskFile = {
   close: ignore,
 };
 
-/** The real disk, opened for reading alone. Every change succeeds and does nothing, so a recovery can be tried on it. */
+/** This disk reads the real files and ignores every change, so a recovery can run on it without touching the folder. */
 export const inspectionDisk: Disk = {
   async open(path, mode) {
     const opening = open(path, 'r');

@@ -15,11 +15,11 @@ const INLINE_BYTES = 256 * KIB;
 const QUICK_MS = 0.5;
 const MAX_CREDIT = 8;
 
-// Messages are nobody else's to read.
+// Users outside the broker's group must not be able to read messages.
 const FILE_MODE = 0o640;
 const FOLDER_MODE = 0o750;
 
-/** The real disk. */
+/** This disk uses the real file system. */
 export const nodeDisk: Disk = {
   async open(path, mode) {
     const isWriteThrough = mode === 'write-through';
@@ -49,12 +49,13 @@ export const nodeDisk: Disk = {
   },
 };
 
+/** Wraps an open file of the real disk. It makes small synced writes on the main thread while the disk is quick. */
 export class NodeFile implements DiskFile {
   readonly #handle: FileHandle;
   readonly #isWriteThrough: boolean;
   /**
-   * How many slow writes the main thread may still risk. Each quick one earns two. An average would not do: the
-   * thread pool's times include the waits of a busy event loop.
+   * Counts how many slow writes may still be made on the main thread. Each quick write adds two. An average of the
+   * times would not work, because the thread pool's times include the waits of a busy event loop.
    */
   #credit = 0;
 
@@ -86,7 +87,7 @@ export class NodeFile implements DiskFile {
     const isTimed = this.#isWriteThrough && parts.length === 1 && (parts[0] as Buffer).length <= INLINE_BYTES;
     const isInline = isTimed && HAS_WRITE_THROUGH && this.#credit > 0;
     const startMs = performance.now();
-    // A write that meets a full disk succeeds in part. Only the next one fails.
+    // A write that meets a full disk succeeds in part, and only the next write fails.
     for (let rest = parts as Buffer[], at = position; rest.length > 0; ) {
       const written = isInline
         ? writevSync(this.#handle.fd, rest, at)

@@ -1,21 +1,21 @@
 import { MetaqError } from '@metaq/common/protocol';
 import type { Disk, DiskFile } from './disk.ts';
 
-interface Entry {
+interface OpenFile {
   file: Promise<DiskFile>;
   mode: 'existing' | 'create';
   users: number;
 }
 
 /**
- * Keeps the most recently used files open, and never more than a limit. Whoever writes a file that
- * matters also syncs it within the same `use`, so closing an idle one cannot lose a write error.
+ * Keeps the most recently used files open, up to a limit. A caller whose write must be durable syncs the file within
+ * the same `use`, so closing an idle file cannot lose a write error.
  */
 export class OpenFiles {
   readonly #disk: Disk;
   readonly #limit: number;
-  /** The least recently used comes first. */
-  readonly #entries = new Map<string, Entry>();
+  /** The least recently used file comes first. */
+  readonly #entries = new Map<string, OpenFile>();
   readonly #onRelease: (() => void)[] = [];
   #isClosed = false;
 
@@ -24,7 +24,7 @@ export class OpenFiles {
     this.#limit = limit;
   }
 
-  /** `action` must not use another file, or it could wait for itself. */
+  /** Runs `action` on the open file. `action` must not use another file, or it could deadlock at the limit. */
   async use<T>(
     path: string,
     mode: 'existing' | 'create',
@@ -42,7 +42,7 @@ export class OpenFiles {
     } catch (error) {
       if (file) throw error;
       if (this.#entries.get(path) === entry) this.#entries.delete(path);
-      // The failed attempt may have been a reader's, who would not create the file.
+      // The failed attempt to open the file may have been a reader's, which does not create a missing file.
       if (mode === 'create' && entry.mode !== mode) return await this.use(path, mode, action);
       throw error;
     } finally {
@@ -62,7 +62,7 @@ export class OpenFiles {
     for (const path of [...this.#entries.keys()]) await this.forget(path);
   }
 
-  #acquire(path: string, mode: 'existing' | 'create'): Entry | undefined {
+  #acquire(path: string, mode: 'existing' | 'create'): OpenFile | undefined {
     if (this.#isClosed) throw new MetaqError('STORAGE_FAILED', 'The store is closed.');
     let entry = this.#entries.get(path);
     if (!entry) {

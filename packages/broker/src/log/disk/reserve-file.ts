@@ -4,7 +4,7 @@ import { type Disk, ifMissing, withFile } from './disk.ts';
 
 const CHUNK_BYTES = 256 * KIB;
 
-/** A file that only occupies space, so that other programs cannot take it. One call at a time. */
+/** A reserve file only occupies disk space, so that other programs cannot take that space. Calls must not overlap. */
 export class ReserveFile {
   bytes = 0;
   readonly #disk: Disk;
@@ -15,14 +15,14 @@ export class ReserveFile {
     this.#path = path;
   }
 
-  /** Finds what an earlier run has left. */
+  /** Reads the size of the file that an earlier run of the broker has left. */
   async load(): Promise<void> {
     this.bytes = await withFile(this.#disk, this.#path, 'existing', (file) => file.size()).catch(
       ifMissing(0),
     );
   }
 
-  /** It grows in whole chunks, and so may stay a little smaller. */
+  /** The file grows in whole chunks, and so may stay a little smaller than `bytes`. */
   async growTo(bytes: number): Promise<void> {
     if (this.bytes + CHUNK_BYTES > bytes) return;
     // Zeros would take no space on a file system that compresses.

@@ -7,24 +7,20 @@ import { promisify } from 'node:util';
 import { gzip } from 'node:zlib';
 import { MIB } from '@metaq/common/protocol';
 import { Batch, MIN_BATCH_BYTES, stampedLengthAt } from '@metaq/common/records';
-import { type Disk, type DiskFile, ifMissing, isDiskFull, withFile } from '../disk/disk.ts';
+import { type Disk, type DiskFile, isDiskFull, withFile } from '../disk/disk.ts';
 import type { FreeSpace } from '../free-space.ts';
-import { fileStemOf, type Segment } from '../segment.ts';
+import { fileStemOf } from '../segment.ts';
 
 const CHUNK_BYTES = 4 * MIB;
 const PIECE_BYTES = MIB;
 
-/** The bytes of an archive from `position` to its end, and the file that they are compressed into. */
-interface Piece {
+/** A piece is the part of an archive from `position` to its end. It is compressed into the file at `path`. */
+interface ArchivePiece {
   position: number;
   path: string;
 }
 
-export async function archiveSegment({ storage, path }: Segment): Promise<void> {
-  await storage.disk.rename(path, path.replace(/\.log$/, '.arc')).catch(ifMissing(undefined));
-}
-
-/** Also picks up what a crash or a full disk interrupted. */
+/** Compresses the archives in a partition's folder, including those that a crash or a full disk left half done. */
 export async function compressArchives(disk: Disk, folder: string, freeSpace: FreeSpace): Promise<void> {
   for (const name of (await disk.list(folder)) ?? []) {
     const path = join(folder, name);
@@ -36,7 +32,7 @@ export async function compressArchives(disk: Disk, folder: string, freeSpace: Fr
   }
 }
 
-/** Says whether there was room. */
+/** Compresses an archive into one file. Resolves to false if the disk has no room for that. */
 async function compressWhole(disk: Disk, path: string, freeSpace: FreeSpace): Promise<boolean> {
   await freeSpace.review();
   try {
@@ -53,7 +49,10 @@ async function compressWhole(disk: Disk, path: string, freeSpace: FreeSpace): Pr
   }
 }
 
-/** From the end, so that each piece makes room for the next. After a crash, the same piece is written again. */
+/**
+ * Works from the archive's end, so that each piece frees room for the next. After a crash, the same piece is written
+ * again.
+ */
 async function compressInPieces(disk: Disk, path: string, freeSpace: FreeSpace): Promise<void> {
   await withFile(disk, path, 'existing', async (source) => {
     if ((await source.size()) === 0) return;
@@ -71,8 +70,8 @@ async function compressInPieces(disk: Disk, path: string, freeSpace: FreeSpace):
   await disk.remove(path);
 }
 
-/** Each begins with a batch, and is named for that batch's offset. All that follows damage is one piece. */
-async function piecesOf(source: DiskFile, path: string): Promise<Piece[]> {
+/** Splits an archive into pieces that are named for their first batch's offset. Everything after damage is one piece. */
+async function piecesOf(source: DiskFile, path: string): Promise<ArchivePiece[]> {
   const pieces = [{ position: 0, path: path.replace(/\.split$/, '.gz') }];
   const chunk = Buffer.allocUnsafe(PIECE_BYTES);
   for (let position = 0; ; ) {
@@ -88,8 +87,8 @@ async function piecesOf(source: DiskFile, path: string): Promise<Piece[]> {
   }
 }
 
-/** The piece is durable once this resolves. A gzip file may have many members, so each chunk can be one. */
-async function compress(disk: Disk, source: DiskFile, piece: Piece): Promise<void> {
+/** The piece is durable once this resolves. A gzip file may have many members, so each chunk becomes one member. */
+async function compress(disk: Disk, source: DiskFile, piece: ArchivePiece): Promise<void> {
   const draft = `${piece.path}.part`;
   const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
   try {

@@ -3,7 +3,7 @@ import { OFFSETS_PER_LOSS } from '@metaq/common/protocol';
 import type { LogBatch, ReplicaLog, ReplicaLogs } from './environment.ts';
 import type { LogSummary } from './messages.ts';
 
-type LogEpochs = Pick<LogSummary, 'endOffset' | 'epochs'>;
+type LogEpochs = Pick<ReplicaLog, 'endOffset' | 'epochs'>;
 type EpochRange = { epoch: number; endOffset: number };
 
 export function summarize(log: ReplicaLog): LogSummary {

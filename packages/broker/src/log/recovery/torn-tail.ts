@@ -1,14 +1,13 @@
 /**
- * Tells damage from a torn write, for bad bytes that no end note covers. A torn write was never acknowledged, and is cut
- * without a gap. It may be followed by whole batches of its own round, so a later batch alone proves nothing.
+ * Tells damage from a torn write, for bad bytes beyond the log's recorded end. A torn write was never acknowledged, and
+ * is cut without a gap. Whole batches of the same round may follow it, so a later batch alone proves nothing.
  */
 import { Batch, MIN_BATCH_BYTES, stampedLengthAt } from '@metaq/common/records';
-import { sizeOf } from './file-cut.ts';
-import type { PartitionLog } from './partition-log.ts';
-import type { Segment } from './segment.ts';
-import { scan } from './segment-scan.ts';
+import type { LocalLog } from '../local-log.ts';
+import type { Segment } from '../segment.ts';
+import { scan } from '../segment-scan.ts';
 
-export interface Tail {
+export interface TailDiagnosis {
   isDamaged: boolean;
   /** The base offset of the first whole batch after the bad bytes. */
   nextOffset: number | undefined;
@@ -17,8 +16,8 @@ export interface Tail {
 const SECTOR_BYTES = 512;
 const EMPTY_SECTOR = Buffer.alloc(SECTOR_BYTES);
 
-/** Looks at what the active segment's file, and then the files of `later`, hold beyond the end of `log`. */
-export async function examineTail(log: PartitionLog, later: readonly Segment[]): Promise<Tail> {
+/** Examines the bytes beyond the log's end, in the active segment's file and then in the files of `later`. */
+export async function examineTail(log: LocalLog, later: readonly Segment[]): Promise<TailDiagnosis> {
   const { nextOffset, isAcknowledged } = await readLaterBatches(log, later);
   return { nextOffset, isDamaged: isAcknowledged || (await isAltered(log, nextOffset !== undefined)) };
 }
@@ -28,12 +27,12 @@ export async function examineTail(log: PartitionLog, later: readonly Segment[]):
  * the log's end, then the round with the bad bytes had been synced.
  */
 async function readLaterBatches(
-  log: PartitionLog,
+  log: LocalLog,
   later: readonly Segment[],
 ): Promise<{ nextOffset: number | undefined; isAcknowledged: boolean }> {
   let nextOffset: number | undefined;
   let isAcknowledged = false;
-  /** By producer id: its first sequence that the log lacks. */
+  /** Maps each producer id to the first of its sequence numbers that the log lacks. */
   const firstMissing = new Map<number, number>();
   const visit = ({ baseOffset, producerId, sequence, lowestAwaited, kind, extensions }: Batch): boolean => {
     if (baseOffset <= log.endOffset) return true;
@@ -45,8 +44,9 @@ async function readLaterBatches(
     isAcknowledged = lowestAwaited > missing;
     return !isAcknowledged;
   };
-  for (const segment of [log.active, ...later])
-    if (!isAcknowledged) await scan(segment, { start: segment.sizeBytes, end: await sizeOf(segment) }, visit);
+  for (const segment of [log.activeSegment, ...later])
+    if (!isAcknowledged)
+      await scan(segment, { start: segment.sizeBytes, end: await segment.fileBytes() }, visit);
   return { nextOffset, isAcknowledged };
 }
 
@@ -54,9 +54,12 @@ async function readLaterBatches(
  * Whether the batch at the log's end was written whole and has changed since. A power cut leaves each sector old or new,
  * and a segment's old bytes are zeros. So a torn batch is cut short by the end of the file, or has an empty sector.
  */
-async function isAltered({ active, endOffset }: PartitionLog, isFollowed: boolean): Promise<boolean> {
+async function isAltered(
+  { activeSegment: active, endOffset }: LocalLog,
+  isFollowed: boolean,
+): Promise<boolean> {
   const position = active.sizeBytes;
-  const tailBytes = (await sizeOf(active)) - position;
+  const tailBytes = (await active.fileBytes()) - position;
   if (tailBytes < MIN_BATCH_BYTES) return false;
   const header = Buffer.alloc(MIN_BATCH_BYTES);
   await active.read(header, position);
@@ -64,12 +67,12 @@ async function isAltered({ active, endOffset }: PartitionLog, isFollowed: boolea
   const isNext = new Batch(header).baseOffset === endOffset;
   if (length !== undefined)
     return isNext && length <= tailBytes && !(await hasEmptySector(active, position, length));
-  // Bytes that show no sign of the next batch are no evidence of its offsets.
+  // Bytes that do not look like the next batch are no evidence that its offsets were used.
   const isBatch = isFollowed || isNext || header.readUInt32LE(4) === tailBytes;
   return isBatch && !(await hasEmptySector(active, position, MIN_BATCH_BYTES));
 }
 
-/** Whether one of the sectors that hold these bytes has only zeros from `position` on. */
+/** Resolves to whether any of the sectors that hold these bytes has only zeros from `position` on. */
 async function hasEmptySector(segment: Segment, position: number, length: number): Promise<boolean> {
   const bytes = Buffer.alloc(Math.ceil((position + length) / SECTOR_BYTES) * SECTOR_BYTES - position);
   await segment.read(bytes, position);

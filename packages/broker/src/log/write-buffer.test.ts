@@ -2,10 +2,10 @@ import { randomBytes } from 'node:crypto';
 import { BufferPool } from '@metaq/common/protocol';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Extents } from './extents.ts';
+import { WriteBuffer } from './write-buffer.ts';
 import { WriteCache } from './write-cache.ts';
 
-test('extents hold exactly what was appended and not dropped, and give all their memory back', () => {
+test('a write buffer holds exactly what was appended and not dropped, and gives all its memory back', () => {
   const source = randomBytes(1 << 20);
   const step = fc.record({
     bytes: fc.oneof(fc.nat(200), fc.nat(10_000)),
@@ -14,7 +14,7 @@ test('extents hold exactly what was appended and not dropped, and give all their
   fc.assert(
     fc.property(fc.array(step, { maxLength: 100, size: 'max' }), fc.nat(), (steps, pick) => {
       const cache = new WriteCache(new BufferPool(4 << 20));
-      const extents = new Extents(cache);
+      const extents = new WriteBuffer(cache);
       let [start, end] = [0, 0];
       for (const { bytes, drop } of steps) {
         end += extents.append(source.subarray(end, end + bytes + 1), end).length;
@@ -34,7 +34,7 @@ test('extents hold exactly what was appended and not dropped, and give all their
 });
 
 test('a hundred thousand small batches take a few hundred extents', () => {
-  const extents = new Extents(new WriteCache(new BufferPool(0)));
+  const extents = new WriteBuffer(new WriteCache(new BufferPool(0)));
   const batch = Buffer.alloc(100);
   for (let count = 0; count < 100_000; count++) extents.append(batch, count * batch.length);
   expect(extents.within(0, extents.bytes).length).toBeLessThan(250);

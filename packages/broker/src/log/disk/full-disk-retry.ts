@@ -4,8 +4,8 @@ import { isDiskFull } from './disk.ts';
 
 const RETRY_MS = 200;
 
-/** Repeats writes that found the disk full, and knows whether any is waiting now. */
-export class SpaceWait {
+/** Retries writes that found the disk full until they succeed, and tracks whether any write is waiting for space. */
+export class FullDiskRetry {
   readonly #logger: Logger;
   readonly #onFull: () => void;
   readonly #makeRoom: () => Promise<boolean>;
@@ -23,7 +23,7 @@ export class SpaceWait {
   }
 
   /** `write` must be safe to repeat. */
-  async until(write: () => Promise<void>): Promise<void> {
+  async run(write: () => Promise<void>): Promise<void> {
     let isWaiting = false;
     try {
       for (;;) {
@@ -43,7 +43,7 @@ export class SpaceWait {
     }
   }
 
-  /** From now on a full disk is a failure. */
+  /** Stops the retries, so that from now on a write to a full disk fails. */
   giveUp(): void {
     this.#hasGivenUp = true;
   }

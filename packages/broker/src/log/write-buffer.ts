@@ -1,30 +1,30 @@
 import { KIB } from '@metaq/common/protocol';
-import type { Cached, WriteCache } from './write-cache.ts';
+import type { CacheAllocation, WriteCache } from './write-cache.ts';
 
-/** Bytes that belong at a position of a segment. */
-export interface Placed {
+/** These bytes belong at the given position of a segment. */
+export interface PositionedBytes {
   readonly bytes: Buffer;
   readonly position: number;
 }
 
-/** Its first `length` bytes are whole batches, and the rest is room for more. */
-interface Extent extends Cached {
+/** An extent is a block of the write cache. Its first `length` bytes are batches, and the rest is free. */
+interface Extent extends CacheAllocation {
   bytes: Buffer;
   position: number;
   length: number;
 }
 
 const MAX_SHARED_BYTES = 64 * KIB;
-/** A larger batch gets an extent of its own, or much of a shared one would stay empty. */
+/** A larger batch gets an extent of its own, or much of a shared extent would stay empty. */
 const SMALL_BATCH_BYTES = MAX_SHARED_BYTES / 8;
 
 /**
- * The batches that wait to be written to one segment. Small ones lie side by side, so that neither the
- * collector nor a checkpoint has work to do for each.
+ * Holds the batches that have not been written to one segment's file yet. Small batches share a block of memory, so
+ * that neither the garbage collector nor a checkpoint has work to do for each batch.
  */
-export class Extents {
+export class WriteBuffer {
   readonly #cache: WriteCache;
-  /** By position. Only after a recovery can there be written bytes between two of them. */
+  /** The extents are sorted by position. Only after a recovery can there be written bytes between two of them. */
   readonly #list: Extent[] = [];
   #bytes = 0;
 
@@ -36,7 +36,7 @@ export class Extents {
     return this.#bytes;
   }
 
-  /** Copies the batch that follows all the others, and gives the copy. */
+  /** Adds a copy of a batch after all the others, and returns the copy. */
   append(source: Buffer, position: number): Buffer {
     const extent = this.#withRoom(position, source.length);
     const copy = extent.bytes.subarray(extent.length, extent.length + source.length);
@@ -46,15 +46,15 @@ export class Extents {
     return copy;
   }
 
-  /** The same without a copy, for memory that nobody will change. */
-  adopt({ bytes, position }: Placed): void {
+  /** Adds a batch without copying it. Nobody may change the batch's memory afterwards. */
+  adopt({ bytes, position }: PositionedBytes): void {
     this.#list.push({ bytes, slab: undefined, position, length: bytes.length });
     this.#bytes += bytes.length;
   }
 
-  /** What waits between two positions. The memory is valid until it is dropped. */
-  within(start: number, end: number): Placed[] {
-    const parts: Placed[] = [];
+  /** Returns the buffered bytes between two positions. Their memory is valid until `dropBelow` releases it. */
+  within(start: number, end: number): PositionedBytes[] {
+    const parts: PositionedBytes[] = [];
     for (let index = this.#firstEndingAfter(start); index < this.#list.length; index++) {
       const { bytes, position, length } = this.#list[index] as Extent;
       if (position >= end) break;
@@ -85,7 +85,7 @@ export class Extents {
     const last = this.#list.at(-1);
     if (last && last.position + last.length === position && last.length + bytes <= last.bytes.length)
       return last;
-    // In proportion to what waits, so that thousands of quiet partitions do not fill the cache with room.
+    // Spare room is in proportion to the buffered bytes, so that thousands of quiet partitions do not fill the cache.
     const shared = bytes <= SMALL_BATCH_BYTES ? Math.min(this.#bytes >>> 2, MAX_SHARED_BYTES) : 0;
     const { bytes: memory, slab } = this.#cache.take(Math.max(bytes, shared));
     const extent = { bytes: memory, slab, position, length: 0 };

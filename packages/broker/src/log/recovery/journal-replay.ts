@@ -7,41 +7,41 @@
 import { MIB } from '@metaq/common/protocol';
 import { Batch, intactBatchAt, stampedLengthAt } from '@metaq/common/records';
 import { crc32 } from '@node-rs/crc32';
-import { type Disk, type DiskFile, ifMissing, readAll, withFile } from './disk/disk.ts';
-import type { Note } from './end-notes.ts';
-import type { Placed } from './extents.ts';
-import { ENTRY_HEADER_BYTES, halfPath, ROUND_HEADER_BYTES } from './journal.ts';
-import type { LostBatch } from './lost-offsets.ts';
-import { keyOf, type PartitionId } from './storage.ts';
+import type { LogBounds } from '../bounds-file.ts';
+import { type Disk, type DiskFile, ifMissing, readAll, withFile } from '../disk/disk.ts';
+import { ENTRY_HEADER_BYTES, halfPath, ROUND_HEADER_BYTES } from '../journal.ts';
+import type { LostBatch } from '../lost-offsets.ts';
+import { keyOf, type PartitionId } from '../partition-log.ts';
+import type { PositionedBytes } from '../write-buffer.ts';
 
-export interface JournalEntry extends PartitionId, Placed {
+export interface JournalEntry extends PartitionId, PositionedBytes {
   readonly segmentBase: number;
 }
 
-export interface Replay {
-  /** The batches of the whole rounds, in the order in which they were written. */
+export interface JournalReplay {
+  /** Lists the batches of the intact rounds, in the order in which they were written. */
   entries: JournalEntry[];
-  /** The batches that can still be made out in damaged rounds. */
+  /** Lists the batches that can still be identified in damaged rounds. */
   lost: (PartitionId & LostBatch)[];
-  /** Present if damage has taken batches of unknown partitions. It lists the batches that were written after those. */
+  /** Is set if damage destroyed batches of unknown partitions. It lists the batches that were written after those. */
   afterUnknownLoss: (PartitionId & LostBatch)[] | undefined;
-  /** The highest cycle found, or 0. */
+  /** This is the highest cycle in the journal, or 0 if the journal has no rounds. */
   lastCycle: number;
 }
 
-/** What the journal says about one partition. */
+/** This is the part of the journal's content that concerns one partition. */
 export interface PartitionReplay {
   entries: JournalEntry[];
   lost: LostBatch[];
-  /** Damage has taken batches that may have been this partition's last. */
+  /** Whether damage has destroyed batches that may have been this partition's last ones. */
   mayHaveLostTail: boolean;
 }
 
-/** How far a half whose first header is of no live cycle is searched for a round that is. */
+/** If the first header of a half names no current cycle, this many bytes are searched for a round that does. */
 const PROBE_BYTES = MIB;
 
 /** Reads every whole round of `firstCycle` or later, and makes sure that they are durable. */
-export async function replayJournal(disk: Disk, folder: string, firstCycle: number): Promise<Replay> {
+export async function replayJournal(disk: Disk, folder: string, firstCycle: number): Promise<JournalReplay> {
   const halves: { cycle: number; bytes: Buffer; file: string }[] = [];
   for (const expectedCycle of [firstCycle, firstCycle + 1]) {
     const file = halfPath(folder, expectedCycle);
@@ -50,7 +50,7 @@ export async function replayJournal(disk: Disk, folder: string, firstCycle: numb
     ).catch(ifMissing(undefined));
     if (half) halves.push({ ...half, file });
   }
-  const replay: Replay = { entries: [], lost: [], afterUnknownLoss: undefined, lastCycle: 0 };
+  const replay: JournalReplay = { entries: [], lost: [], afterUnknownLoss: undefined, lastCycle: 0 };
   for (const { cycle, bytes, file } of halves.sort((a, b) => a.cycle - b.cycle)) {
     const last = replayHalf(bytes, cycle, replay);
     if (!last) continue;
@@ -63,16 +63,16 @@ export async function replayJournal(disk: Disk, folder: string, firstCycle: numb
   return replay;
 }
 
-/** Sorts a replay by partition key. `notes` are the end notes, by the same keys. */
+/** Groups the journal's content by partition key. `bounds` has the logs' recorded bounds under the same keys. */
 export function byPartition(
-  { entries, lost, afterUnknownLoss }: Replay,
+  { entries, lost, afterUnknownLoss }: JournalReplay,
   partitions: readonly PartitionId[],
-  notes: ReadonlyMap<string, Note>,
+  bounds: ReadonlyMap<string, LogBounds>,
 ): Map<string, PartitionReplay> {
-  // Notes that cover a later batch were written after the damaged rounds, and so say what those held.
-  const isNoted = (batch: PartitionId & LostBatch): boolean =>
-    batch.baseOffset < (notes.get(keyOf(batch))?.endOffset ?? 0);
-  const isUnknown = afterUnknownLoss !== undefined && !afterUnknownLoss.some(isNoted);
+  // Bounds that cover a later batch were written after the damaged rounds, and so account for those rounds too.
+  const isWithinBounds = (batch: PartitionId & LostBatch): boolean =>
+    batch.baseOffset < (bounds.get(keyOf(batch))?.endOffset ?? 0);
+  const isUnknown = afterUnknownLoss !== undefined && !afterUnknownLoss.some(isWithinBounds);
   const continued = new Set(afterUnknownLoss?.map(keyOf));
   const sorted = new Map<string, PartitionReplay>();
   for (const key of partitions.map(keyOf))
@@ -99,14 +99,14 @@ async function readHalf(
   return { cycle: !isTrusted && hasExpected() ? expectedCycle : named, bytes };
 }
 
-/** Adds one half to `replay`, and gives its last whole round. */
-function replayHalf(bytes: Buffer, cycle: number, replay: Replay): Placed | undefined {
-  let last: Placed | undefined;
+/** Adds one half of the journal to `replay`, and returns that half's last intact round. */
+function replayHalf(bytes: Buffer, cycle: number, replay: JournalReplay): PositionedBytes | undefined {
+  let last: PositionedBytes | undefined;
   let wholeEnd = 0;
   let seed = 0;
   for (let position = 0, round = roundAt(bytes, 0, cycle); round; round = roundAt(bytes, position, cycle)) {
     if (isWhole(round, seed)) {
-      if (position > wholeEnd) noteDamage(bytes.subarray(wholeEnd, position), replay);
+      if (position > wholeEnd) recordDamage(bytes.subarray(wholeEnd, position), replay);
       decodeRound(round, replay);
       last = { bytes: round, position };
       wholeEnd = position + round.length;
@@ -114,11 +114,11 @@ function replayHalf(bytes: Buffer, cycle: number, replay: Replay): Placed | unde
     seed = round.readUInt32LE(0);
     position += round.length;
   }
-  // Rounds that only a search finds are evidence, and never data: they could be the content of a message.
+  // A round that only a search finds is evidence of a loss. It is never replayed, since it could be a message's content.
   const found = lastRoundAfter(bytes, wholeEnd, cycle);
   if (found !== undefined) {
-    noteDamage(bytes.subarray(wholeEnd, found), replay);
-    noteLostBatches(bytes.subarray(found, found + bytes.readUInt32LE(found + 4)), replay);
+    recordDamage(bytes.subarray(wholeEnd, found), replay);
+    recordLostBatches(bytes.subarray(found, found + bytes.readUInt32LE(found + 4)), replay);
   }
   if (last || found !== undefined) replay.lastCycle = cycle;
   return last;
@@ -128,7 +128,7 @@ function isWhole(round: Buffer, seed: number): boolean {
   return crc32(round.subarray(4), seed) === round.readUInt32LE(0);
 }
 
-/** The round of this cycle whose header lies at `position`. Its checksum is not verified. */
+/** Returns the round of this cycle whose header lies at `position`. It does not verify the checksum. */
 function roundAt(bytes: Buffer, position: number, cycle: number): Buffer | undefined {
   if (position + ROUND_HEADER_BYTES > bytes.length || bytes.readDoubleLE(position + 8) !== cycle)
     return undefined;
@@ -136,7 +136,7 @@ function roundAt(bytes: Buffer, position: number, cycle: number): Buffer | undef
   return round.length < ROUND_HEADER_BYTES ? undefined : round;
 }
 
-/** The position of the last header of this cycle that lies after `position` and has a stamped batch behind it. */
+/** Returns the position of this cycle's last round header after `position` that is followed by a batch header. */
 function lastRoundAfter(bytes: Buffer, position: number, cycle: number): number | undefined {
   const wanted = Buffer.alloc(8);
   wanted.writeDoubleLE(cycle);
@@ -148,33 +148,28 @@ function lastRoundAfter(bytes: Buffer, position: number, cycle: number): number 
   return found;
 }
 
-function decodeRound(round: Buffer, replay: Replay): void {
+function decodeRound(round: Buffer, replay: JournalReplay): void {
   for (let at = ROUND_HEADER_BYTES; at < round.length; ) {
     const batch = Batch.at(round, at + ENTRY_HEADER_BYTES) as Batch;
     const { topicId, index } = partitionAt(round, at);
     const { bytes } = batch;
-    replay.entries.push({
-      topicId,
-      index,
-      segmentBase: round.readDoubleLE(at + 8),
-      position: round.readDoubleLE(at + 16),
-      bytes,
-    });
+    const [segmentBase, position] = [round.readDoubleLE(at + 8), round.readDoubleLE(at + 16)];
+    replay.entries.push({ topicId, index, segmentBase, position, bytes });
     replay.afterUnknownLoss?.push({ topicId, index, baseOffset: batch.baseOffset });
     at += ENTRY_HEADER_BYTES + bytes.length;
   }
 }
 
-function noteDamage(rounds: Buffer, replay: Replay): void {
+function recordDamage(rounds: Buffer, replay: JournalReplay): void {
   const known = replay.lost.length;
-  const end = noteLostBatches(rounds, replay);
+  const end = recordLostBatches(rounds, replay);
   // If every batch is intact, the damage lies in the headers that name their partitions.
   const isExplained = replay.lost.slice(known).some(({ endOffset }) => endOffset === undefined);
   if (end < rounds.length || !isExplained) replay.afterUnknownLoss = [];
 }
 
-/** Notes each batch in these rounds whose stamp is intact, and gives the position at which the last one ends. */
-function noteLostBatches(rounds: Buffer, replay: Replay): number {
+/** Records as lost each batch in these rounds whose header is intact. Returns the position at which the last one ends. */
+function recordLostBatches(rounds: Buffer, replay: JournalReplay): number {
   let end = 0;
   for (let at = ENTRY_HEADER_BYTES; at < rounds.length; at++) {
     const length = stampedLengthAt(rounds, at);

@@ -10,7 +10,7 @@ async function writeToNewTopic({ store }, topicId: number) {
   await store.current.trim(store.current.log(topicId, 0), 1);
 }
 
-test('the slots of deleted topics are used again, and the notes of the others stay', async () => {
+test('the slots of deleted topics are used again, and the bounds of the other topics stay', async () => {
   const disk = new TestDisk();
   const rig = await openRig(disk);
   await rig.append(0, ['kept']);

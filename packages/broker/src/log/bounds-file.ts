@@ -1,20 +1,18 @@
 /**
- * Notes each partition's start, durable end and high watermark between checkpoints, in fixed slots of one file. A
- * note may be late or lost, but never early. So bad bytes below a noted end are damage, not a torn tail.
+ * The file `ends` has a slot of 32 bytes for each partition:
  *
- * A slot: 0  u32 checksum of the rest    4  u48 topic id    10  u16 partition index
- *        12  u32 one more than the distance from the high watermark to the end, or 0 if that is not known
- *        16  f64 start offset           24  f64 end offset
+ *      0  u32 checksum of the rest    4  u48 topic id    10  u16 partition index
+ *     12  u32 one more than the distance from the high watermark to the end, or 0 if that is not known
+ *     16  f64 start offset           24  f64 end offset
  */
-import { dirname } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { Mutex } from '@metaq/common/async';
+import { join } from 'node:path';
+import { CoalescedTask, Mutex, nextTurn, sleep } from '@metaq/common/async';
+import type { Logger } from '@metaq/common/protocol';
 import { crc32 } from '@node-rs/crc32';
-import { type DiskFile, readAll } from './disk/disk.ts';
-import type { PartitionLog } from './partition-log.ts';
-import { keyOf, type Storage } from './storage.ts';
+import { type Disk, type DiskFile, readAll } from './disk/disk.ts';
+import { keyOf, type PartitionId, type PartitionLog } from './partition-log.ts';
 
-export interface Note {
+export interface LogBounds {
   startOffset: number;
   endOffset: number;
   highWatermark: number;
@@ -22,39 +20,48 @@ export interface Note {
 
 const SLOT_BYTES = 32;
 const MAX_DISTANCE = 2 ** 32 - 2;
-/** Under load, rounds that end within this time share a write. */
+/** Under load, the updates that come within this time share one write. */
 const PAUSE_MS = 50;
 
-export class EndNotes {
-  /** What the file held when it was opened, by partition key. `keepOnly` empties it. */
-  readonly found = new Map<string, Note>();
-  readonly #storage: Storage;
+/**
+ * Records each log's start offset, durable end and high watermark between checkpoints. An update may be late or lost,
+ * but is never early. So bad bytes below a recorded end are damage, and not a torn write.
+ */
+export class BoundsFile {
+  /** Holds the bounds that the file had when it was opened, by partition key, until `keepOnly` ends the recovery. */
+  readonly stored = new Map<string, LogBounds>();
   readonly #file: DiskFile;
-  /** The position of each partition's slot, by partition key. */
+  /** Maps each partition key to the position of its slot. */
   readonly #slots = new Map<string, number>();
-  /** The positions of the slots below `#usedBytes` that no partition has. */
+  /** Lists the positions of the unused slots below `#usedBytes`. */
   readonly #freeSlots: number[] = [];
   readonly #changed = new Set<PartitionLog>();
   #image: Buffer;
   #usedBytes: number;
-  /** The part of the image that differs from the file. */
+  /** This range of the in-memory image differs from the file. */
   #dirty: { start: number; end: number } | undefined;
   readonly #writing = new Mutex();
-  #isDraining = false;
+  readonly #backgroundWrite: CoalescedTask;
 
-  static async open(storage: Storage, path: string): Promise<EndNotes> {
-    const file = await storage.disk.open(path, 'create');
+  static async open(disk: Disk, folder: string, logger: Logger): Promise<BoundsFile> {
+    const file = await disk.open(join(folder, 'ends'), 'create');
     try {
-      await storage.disk.syncFolder(dirname(path));
-      return new EndNotes(storage, file, await readAll(file));
+      await disk.syncFolder(folder);
+      return new BoundsFile(file, await readAll(file), logger);
     } catch (error) {
       await file.close();
       throw error;
     }
   }
 
-  private constructor(storage: Storage, file: DiskFile, image: Buffer) {
-    this.#storage = storage;
+  private constructor(file: DiskFile, image: Buffer, logger: Logger) {
+    this.#backgroundWrite = new CoalescedTask(async () => {
+      // The write waits for the other updates of the same group commit, and for that commit's replies.
+      await nextTurn();
+      // A lost update costs only evidence for a recovery, so a failure is not fatal.
+      await this.#write().catch((err) => logger.debug({ err }, "Could not write the logs' bounds"));
+      await sleep(PAUSE_MS, { ref: false });
+    });
     this.#file = file;
     this.#image = image;
     this.#usedBytes = image.length - (image.length % SLOT_BYTES);
@@ -70,22 +77,22 @@ export class EndNotes {
       this.#slots.set(key, at);
       const [distance, endOffset] = [slot.readUInt32LE(12) - 1, slot.readDoubleLE(24)];
       const highWatermark = distance < 0 ? 0 : endOffset - distance;
-      this.found.set(key, { startOffset: slot.readDoubleLE(16), endOffset, highWatermark });
+      this.stored.set(key, { startOffset: slot.readDoubleLE(16), endOffset, highWatermark });
     }
   }
 
-  /** Writes the log's bounds soon, and waits for nothing. */
-  note(log: PartitionLog): void {
+  /** Schedules a write of the log's bounds. The write is not synced. */
+  update(log: PartitionLog): void {
     if (log.isDiscarded) return;
     this.#changed.add(log);
-    if (!this.#isDraining) void this.#drain();
+    void this.#backgroundWrite.run();
   }
 
   /** Ends a recovery, and frees the slots of all partitions but these. */
-  keepOnly(logs: readonly PartitionLog[]): void {
-    const kept = new Set(logs.map(({ spec }) => keyOf(spec)));
+  keepOnly(partitions: readonly PartitionId[]): void {
+    const kept = new Set(partitions.map(keyOf));
     for (const key of this.#slots.keys()) if (!kept.has(key)) this.#free(key);
-    this.found.clear();
+    this.stored.clear();
   }
 
   /** Frees the slot of a partition whose topic has been deleted. */
@@ -94,7 +101,7 @@ export class EndNotes {
     this.#free(keyOf(log.spec));
   }
 
-  /** Writes and syncs every note. */
+  /** Writes and syncs all pending updates. */
   async flush(): Promise<void> {
     await this.#write();
     await this.#file.sync();
@@ -102,20 +109,6 @@ export class EndNotes {
 
   async close(): Promise<void> {
     await this.#write().finally(() => this.#file.close());
-  }
-
-  async #drain(): Promise<void> {
-    this.#isDraining = true;
-    // After the round's other notes, and after its replies.
-    await new Promise(setImmediate);
-    while (this.#changed.size > 0) {
-      // A note that is lost costs only evidence.
-      await this.#write().catch((err) =>
-        this.#storage.logger.debug({ err }, 'Could not write the end notes'),
-      );
-      await sleep(PAUSE_MS, undefined, { ref: false });
-    }
-    this.#isDraining = false;
   }
 
   #write(): Promise<void> {
@@ -141,7 +134,7 @@ export class EndNotes {
     const endOffset = Math.max(log.durableEnd, log.floorOffset);
     const distance = endOffset - log.highWatermark;
     slot.writeUInt32LE(distance <= MAX_DISTANCE ? distance + 1 : 0, 12);
-    slot.writeDoubleLE(log.firstSegment.baseOffset, 16);
+    slot.writeDoubleLE(log.segments[0]?.baseOffset ?? 0, 16);
     slot.writeDoubleLE(endOffset, 24);
     slot.writeUInt32LE(crc32(slot.subarray(4)), 0);
     this.#markDirty(at, at + SLOT_BYTES);

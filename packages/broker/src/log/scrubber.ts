@@ -1,21 +1,22 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { sleepUnlessAborted } from '@metaq/common/async';
 import { type Logger, MIB } from '@metaq/common/protocol';
-import type { ReadResult } from '../log-reader.ts';
-import type { LogStore } from '../log-store.ts';
-import type { PartitionLog } from '../partition-log.ts';
+import type { LogStore } from './log-store.ts';
+import type { PartitionLog } from './partition-log.ts';
 
 const READ_BYTES = MIB;
-/** A terabyte in three days. It comes in bursts, since waking costs an idle broker more than reading. */
+/**
+ * This rate reads a terabyte in three days. Reads come in bursts, since waking up costs an idle broker more than
+ * reading.
+ */
 const BURST_BYTES = 4 * MIB;
 const BURST_PAUSE_MS = 1000;
-/** What opening a small partition is taken to cost. */
+/** Every read counts as at least this many bytes, which stands for the cost of opening a small partition. */
 const MIN_CHARGE_BYTES = MIB / 8;
 const PASS_PAUSE_MS = 10_000;
 
-/** Reads all that is stored, slowly and again and again, so that damage is found while a replica can still repair it. */
+/** Reads all stored batches, slowly and repeatedly, so that damage is found while a replica can still repair it. */
 export async function scrub(store: LogStore, logger: Logger, signal: AbortSignal): Promise<void> {
-  const pause = (ms: number): Promise<unknown> =>
-    sleep(ms, undefined, { signal, ref: false }).catch(() => {});
+  const pause = (ms: number): Promise<void> => sleepUnlessAborted(ms, { signal, ref: false });
   let burstBytes = 0;
   const charge = async (bytes: number): Promise<void> => {
     burstBytes += Math.max(bytes, MIN_CHARGE_BYTES);
@@ -39,17 +40,10 @@ async function scrubLog(
 ): Promise<void> {
   const passEnd = log.durableEnd;
   for (let offset = log.startOffset; offset < Math.min(passEnd, log.durableEnd) && isCurrent(); ) {
-    const slice = await log.read(offset, log.durableEnd, READ_BYTES);
-    const { bytes, buffer, nextOffset } = slice;
-    noteEmptyOffsets(log, slice);
-    log.storage.pool.give(buffer);
-    offset = nextOffset;
-    await charge(bytes.length);
+    const result = await log.read(offset, log.durableEnd, READ_BYTES);
+    log.learnEmptyOffsets(result);
+    log.pool.give(result.buffer);
+    offset = result.nextOffset;
+    await charge(result.bytes.length);
   }
-}
-
-/** Only a log that version 0.1.0 wrote can have empty offsets that it does not know of yet. */
-function noteEmptyOffsets({ emptyOffsets }: PartitionLog, { batches, gap, hole }: ReadResult): void {
-  if (gap?.reason === 'damage' && !hole) emptyOffsets.add(gap.fromOffset, gap.toOffset);
-  for (const batch of batches) if (batch.kind === 'seal') emptyOffsets.add(batch.baseOffset, batch.endOffset);
 }
