@@ -95,8 +95,8 @@ test('a second protocol, with other framing and ordered replies, can be built fr
   const socket = connect(port, '127.0.0.1').on('error', () => {});
   const replies = createInterface(socket)[Symbol.asyncIterator]();
   // The first request can be answered only if the later ones are appended while it waits.
-  socket.write('get 1\nput a\nput b\n');
-  for (const expected of ['b', '0', '1']) expect((await replies.next()).value).toBe(expected);
+  socket.write('get 0\nput a\nput b\n');
+  for (const expected of ['a', '0', '1']) expect((await replies.next()).value).toBe(expected);
   expect([...valuesIn((await native.fetch([0])).body).values()]).toEqual(['a', 'b']);
   expect((await broker.vitals()).connections).toBe(2);
 
