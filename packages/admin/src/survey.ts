@@ -26,7 +26,7 @@ import { askLeader, orFailure } from './queries/requests.ts';
 
 export interface SurveyedBroker extends BrokerInfo {
   /** The statistics of the broker's leader, or a sentence that says why they are unavailable. */
-  vitals: ReplicaStats | string;
+  stats: ReplicaStats | string;
   /** The least amount by which the leader's clock is ahead of this process's clock. It is 0 if that is not known. */
   clockOffsetMs: number;
 }
@@ -64,7 +64,7 @@ export async function surveyBrokers(
   const [infos, topics] = await Promise.all([listBrokers(cluster), registry.children(paths.topics)]);
   const brokers = await Promise.all(infos.map((info) => surveyBroker(cluster, info, clock)));
   const silent = new Set(
-    brokers.filter(({ vitals }) => typeof vitals === 'string').map(({ brokerId }) => brokerId),
+    brokers.filter(({ stats }) => typeof stats === 'string').map(({ brokerId }) => brokerId),
   );
   const nodes = await readChildren(registry, paths.topics, codecs.topic, silent.size > 0 ? topics : []);
   const partial = [...nodes].filter(([, node]) =>
@@ -78,14 +78,14 @@ async function surveyBroker(
   info: BrokerInfo,
   clock: () => number,
 ): Promise<SurveyedBroker> {
-  if (!info.up) return { ...info, vitals: info.problem as string, clockOffsetMs: 0 };
+  if (!info.up) return { ...info, stats: info.problem as string, clockOffsetMs: 0 };
   const askedAtMs = clock();
   const answer = await orFailure(askLeader(cluster, info.brokerId, 'vitals', {}));
-  if (answer instanceof MetaqError) return { ...info, vitals: answer.message, clockOffsetMs: 0 };
+  if (answer instanceof MetaqError) return { ...info, stats: answer.message, clockOffsetMs: 0 };
   const { nowMs = askedAtMs } = answer.reply;
   // A broker's time that falls between the request and the reply is consistent with both clocks being equal.
   const clockOffsetMs = nowMs - Math.min(Math.max(nowMs, askedAtMs), clock());
-  return { ...info, vitals: answer.reply, clockOffsetMs };
+  return { ...info, stats: answer.reply, clockOffsetMs };
 }
 
 /** Takes a snapshot of the named groups, or of all groups, together with their members' reports. */

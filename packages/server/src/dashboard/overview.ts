@@ -11,7 +11,7 @@ import { TopicTrends, type WatchedTopic } from '../monitor/topic-trends.ts';
 import type { ClusterSample } from '../monitor/traffic-history.ts';
 import { type Viewer, viewerOf } from './viewer.ts';
 
-export interface BrokerView extends Omit<SurveyedBroker, 'vitals'> {
+export interface BrokerView extends Omit<SurveyedBroker, 'stats'> {
   /** These are the statistics of the broker's leader, or a text that says why they are missing. */
   stats: StatsView | string;
   consumedRate: number | null;
@@ -87,8 +87,8 @@ export async function overviewOf(
   const isAlone = own.hasZooKeeper === null;
   const { brokers, topics, traffic } = cluster.last?.value ?? clusterOf(own, !isAlone);
   const consumed = groups.last && consumedRatesOf(groups.last.value);
-  const isMissing = ({ vitals, state }: SurveyedBroker): boolean =>
-    typeof vitals === 'string' && state !== 'drained';
+  const isMissing = ({ stats, state }: SurveyedBroker): boolean =>
+    typeof stats === 'string' && state !== 'drained';
   return {
     atMs: own.nowMs as number,
     refreshMs: refreshMsAfter({ brokers, topics }),
@@ -97,9 +97,9 @@ export async function overviewOf(
     problem: cluster.problem ?? groups.problem ?? null,
     stale: (cluster.stale?.ageMs ?? 0) > (groups.stale?.ageMs ?? 0) ? cluster.stale : groups.stale,
     isPartial: cluster.last ? brokers.some(isMissing) : !isAlone,
-    brokers: brokers.map(({ vitals, ...broker }) => ({
+    brokers: brokers.map(({ stats, ...broker }) => ({
       ...broker,
-      stats: typeof vitals === 'string' ? vitals : viewOfStats(vitals),
+      stats: typeof stats === 'string' ? stats : viewOfStats(stats),
       consumedRate: consumed?.of(broker.brokerId) ?? null,
     })),
     traffic,

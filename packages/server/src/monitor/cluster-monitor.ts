@@ -54,7 +54,7 @@ function refreshMsFor(nodeCount: number): number {
 
 /** Returns the statistics of the leaders that answered the survey. */
 function leaderStatsOf(brokers: readonly SurveyedBroker[]): ReplicaStats[] {
-  return brokers.flatMap(({ vitals }) => (typeof vitals === 'string' ? [] : [vitals]));
+  return brokers.flatMap(({ stats }) => (typeof stats === 'string' ? [] : [stats]));
 }
 
 /** Estimates how many ZooKeeper nodes a survey of the groups reads. */

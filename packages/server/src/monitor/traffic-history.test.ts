@@ -9,7 +9,7 @@ const broker = (brokerId, samples, more = {}) => ({
     epoch: 1,
     state: 'serving',
     clockOffsetMs: 0,
-    vitals: samples ? { pulses: samples } : 'It is down.',
+    stats: samples ? { pulses: samples } : 'It is down.',
   },
   ...more,
 });

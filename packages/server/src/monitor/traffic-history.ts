@@ -29,12 +29,12 @@ export class TrafficHistory {
   /** Records a survey, and returns the cluster's samples of the last ten minutes, the oldest first. */
   add(brokers: readonly SurveyedBroker[], nowMs: number): ClusterSample[] {
     this.#brokers = new Map(brokers.map((broker) => [broker.brokerId, this.#historyOf(broker, nowMs)]));
-    const sources = brokers.map(({ brokerId, epoch, state, vitals }) => {
+    const sources = brokers.map(({ brokerId, epoch, state, stats }) => {
       const { samples, shiftMs } = this.#brokers.get(brokerId) as BrokerHistory;
       const firstMs = Math.min(...samples.keys());
-      const lastMs = typeof vitals === 'string' ? undefined : vitals.pulses.at(-1)?.atMs;
+      const lastMs = typeof stats === 'string' ? undefined : stats.pulses.at(-1)?.atMs;
       // A broker in its first epoch had no traffic before its first sample, and a drained one has none now.
-      const isNew = epoch <= 1 && (samples.size > 0 || typeof vitals !== 'string');
+      const isNew = epoch <= 1 && (samples.size > 0 || typeof stats !== 'string');
       const neededFromMs = state === 'drained' ? Number.POSITIVE_INFINITY : isNew ? firstMs : 0;
       return { samples, firstMs, neededFromMs, ends: lastMs === undefined ? [] : [lastMs + shiftMs] };
     });
@@ -51,15 +51,15 @@ export class TrafficHistory {
     return merged;
   }
 
-  #historyOf({ brokerId, vitals, clockOffsetMs }: SurveyedBroker, nowMs: number): BrokerHistory {
+  #historyOf({ brokerId, stats, clockOffsetMs }: SurveyedBroker, nowMs: number): BrokerHistory {
     const history = this.#brokers.get(brokerId) ?? { samples: new Map<number, TrafficSample>(), shiftMs: 0 };
     const { samples } = history;
-    if (typeof vitals !== 'string') {
+    if (typeof stats !== 'string') {
       // The shift changes only by a clear difference, or a clock that is off by half an interval would make it flap.
       if (Math.abs(history.shiftMs + clockOffsetMs) >= TRAFFIC_SAMPLE_MS)
         history.shiftMs = -TRAFFIC_SAMPLE_MS * Math.round(clockOffsetMs / TRAFFIC_SAMPLE_MS);
       // Known samples are kept: a leader of version 0.1.0 reports no traffic for the time in which it was a follower.
-      for (const sample of vitals.pulses)
+      for (const sample of stats.pulses)
         if (!samples.has(sample.atMs + history.shiftMs)) samples.set(sample.atMs + history.shiftMs, sample);
     }
     for (const atMs of samples.keys()) if (Math.abs(nowMs - atMs) > HISTORY_MS) samples.delete(atMs);
