@@ -36,7 +36,7 @@ export class Machine {
     if (rollback === 'registry' && sim.rollbackChecker)
       sim.count('restores of ZooKeeper that a replica noticed');
     else if (rollback) throw new Error(`${this.disk.name} takes the ${rollback} for restored, and it is not`);
-    if (!this.#kept) sim.registry.enrol(this.id, this.disk.name);
+    if (!this.#kept) sim.registry.register(this.id, this.disk.name);
     const epochs = this.disk.logs.map((log) => log.epochs.at(-1)?.[0] ?? 0);
     const session = this.#kept?.session.isExpired === false ? this.#kept.session : { isExpired: false };
     this.instance = new ReplicaInstance(sim, this, session, Math.max(this.#kept?.epoch ?? 0, ...epochs));

@@ -23,7 +23,7 @@ export class ModelRegistry {
   }
 
   /** As `Registration.enrol`. */
-  enrol(replicaId: number, storageId: string) {
+  register(replicaId: number, storageId: string) {
     const set = this.set ?? { epoch: 0, leader: storageId, inSync: [storageId], losses: 0, members: {} };
     const former = set.members[replicaId];
     // It writes even what has not changed, now and then.

@@ -6,7 +6,7 @@ import type { CommitTuning } from '../../packages/broker/src/log/group-commit.ts
 import { LogStore } from '../../packages/broker/src/log/log-store.ts';
 import type { OpenStore } from '../../packages/broker/src/log/open-store.ts';
 import type { PartitionLog } from '../../packages/broker/src/log/partition-log.ts';
-import { StoredLogs } from '../../packages/broker/src/replication/stored-logs.ts';
+import { LogStoreAdapter } from '../../packages/broker/src/replication/log-store-adapter.ts';
 import { batchOf, valuesIn } from './batches.ts';
 import type { TestDisk } from './test-disk.ts';
 
@@ -61,7 +61,7 @@ export async function openRig(disk: TestDisk, options: RigOptions = {}) {
     },
   );
   // As a leader does, when no replica has the tail that it lost.
-  const gaps = new StoredLogs(store.current, undefined, {});
+  const gaps = new LogStoreAdapter(store.current, undefined, {});
   for (const short of store.current.logs.filter((each) => each.endOffset < each.floorOffset)) {
     gaps.append(short, gaps.gap(short, short.endOffset, short.floorOffset, 1));
   }

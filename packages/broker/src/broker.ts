@@ -17,7 +17,7 @@ import { RequestErrors } from './api/request-errors.ts';
 import { StatsCollector } from './api/stats-collector.ts';
 import { SteadyClock } from './clock.ts';
 import { acceptLoss } from './cluster/accepted-loss.ts';
-import { admit, type Overrides } from './cluster/admission.ts';
+import { type AdmissionFlags, admit } from './cluster/admission.ts';
 import { Drain } from './cluster/drain.ts';
 import { groupPositions } from './cluster/keys/group-positions.ts';
 import { KeyMigrator } from './cluster/keys/key-migrator.ts';
@@ -32,7 +32,7 @@ import { Registration } from './cluster/registration.ts';
 import { repairRegistry } from './cluster/registry-repair.ts';
 import { RollbackCounter } from './cluster/rollback-counter.ts';
 import { TailLossDetector } from './cluster/tail-loss-detector.ts';
-import { TopicRegistrar } from './cluster/topic-registrar.ts';
+import { keepTopicsListed } from './cluster/topic-registrar.ts';
 import { type BrokerConfig, checkStartable } from './config/index.ts';
 import { Reloader } from './config/reload.ts';
 import { descriptorLimits } from './descriptor-limits.ts';
@@ -61,7 +61,7 @@ import { TopicListing } from './topics/topic-listing.ts';
 import { topicReload } from './topics/topic-reload.ts';
 import { SocketServer } from './transport/socket-server.ts';
 
-export interface BrokerOptions extends Overrides {
+export interface BrokerOptions extends AdmissionFlags {
   logger: Logger;
   /** The port of the HTTP API, which the broker publishes in ZooKeeper. */
   httpPort: number;
@@ -255,12 +255,12 @@ export class Broker {
     };
     security.checkHosts([node.host, member.host]);
     const registration = new Registration({ system, clusterId, node, member, registry, listing, logger });
-    await registration.enrol(admission, store.current);
+    await registration.register(admission, store.current);
     // The node has just been written, so it shows the time by ZooKeeper's clock.
     const registryMs = (await repeatIfLost(() => registry.read(paths.replicaSet(brokerId))))?.modifiedMs;
     if (registryMs !== undefined) clock.compareWithRegistry(registryMs, store.current.latestTimeMs);
 
-    const registrar = new TopicRegistrar(registry, replication, listing, logger);
+    const firstListing = keepTopicsListed(registry, replication, listing, logger);
     this.#shutdown.add(
       () => registry.close(),
       () => replication.stop(),
@@ -273,17 +273,12 @@ export class Broker {
     const migrator = new KeyMigrator(migration);
     const drain = new Drain(migration, listing, migrator);
     await repeatIfLost(() => Promise.all([migrator.load(), drain.load()]));
-    const backupReader = new MetadataBackupReader(registry, brokerId, topics);
-    await counter.start({
-      logger,
-      facts: () => backupReader.facts,
-      refreshFacts: () => backupReader.refresh(),
-      onFatal: onBug,
-    });
+    const backup = new MetadataBackupReader(registry, brokerId, topics);
+    await counter.start({ logger, backup, onFatal: onBug });
     this.#checkNotAborted();
     await replication.start({ store, topics, registration });
     // A replica with peers may have to wait for them, so its start does not. `readiness` tells when it is in sync.
-    if (!replication.hasPeers) await Promise.race([registrar.listed, this.closed, this.#joined(replication)]);
+    if (!replication.hasPeers) await Promise.race([firstListing, this.closed, this.#joined(replication)]);
     this.#checkNotAborted();
     this.#state = 'running';
     const addresses = { ...node, httpPort, zookeeper: registry.address, folder: folder.path };

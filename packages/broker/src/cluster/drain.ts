@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
+import { CoalescedTask, sleepUnlessAborted } from '@metaq/common/async';
 import { KeyHistory, parsePartition, partitionName, quote } from '@metaq/common/protocol';
 import { isDeadLetterTopic } from '@metaq/common/records';
 import {
@@ -12,93 +12,85 @@ import {
   type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
-import type { LeaderEpoch } from '../replication/leader-epoch.ts';
+
 import type { DrainState, HostedTopic } from '../topics/hosted-topic.ts';
 import type { TopicListing } from '../topics/topic-listing.ts';
 import { groupPositions } from './keys/group-positions.ts';
 import type { KeyMigrator, KeyMigratorOptions } from './keys/key-migrator.ts';
 
-/** Also how long producers have to notice that the partitions are not writable, before they are refused. */
+/** The pause between two checks. Producers also get this long to notice the drain before their sends are refused. */
 const ROUND_MS = 500;
 const MAX_REPORTED = 20;
 
-/** What one topic still has on this broker. */
-interface Remainder {
+/** What still remains of one topic on this broker. */
+interface TopicRemainder {
   topic: string;
-  /** A sentence for each thing that the drain must wait for. */
-  obstacles: string[];
+  /** Each blocker is a sentence that tells the operator what the drain is waiting for. */
+  blockers: string[];
   messages: number;
-  /** All of `messages` if the topic has no group, and otherwise 0. */
+  /** Equals `messages` if no group reads the topic, and is 0 otherwise. */
   unread: number;
 }
 
-/** Empties this broker for as long as the registry has a drain node for it, and reports there how far it is. */
+/**
+ * Takes this broker out of service while ZooKeeper has a drain node for it: it stops writes to its partitions, and
+ * waits until their keys have moved and the groups have read their messages. It reports its progress in that node.
+ */
 export class Drain {
-  readonly #parts: KeyMigratorOptions;
+  readonly #options: KeyMigratorOptions;
   readonly #listing: TopicListing;
   readonly #migrator: KeyMigrator;
   readonly #path: string;
   readonly #view: WatchedValue<ZNode | undefined>;
-  #leaderEpoch: LeaderEpoch | undefined;
+  readonly #task = new CoalescedTask(() => this.#run());
   #node: DrainNode | undefined;
-  /** Whether the registry's topics show the present stage. */
+  /** Whether the topics' nodes in ZooKeeper show the current stage of the drain. */
   #isListed = false;
-  #isRunning = false;
 
-  constructor(parts: KeyMigratorOptions, listing: TopicListing, migrator: KeyMigrator) {
-    this.#parts = parts;
+  constructor(options: KeyMigratorOptions, listing: TopicListing, migrator: KeyMigrator) {
+    this.#options = options;
     this.#listing = listing;
     this.#migrator = migrator;
-    this.#path = paths.drain(parts.brokerId);
-    this.#view = parts.registry.watchNode(this.#path, (stored) => {
-      this.#node = stored && codecs.drain.decode(stored.data, parts.registry.absolute(this.#path));
-      this.#wake();
+    this.#path = paths.drain(options.brokerId);
+    this.#view = options.registry.watchNode(this.#path, (stored) => {
+      this.#node = stored && codecs.drain.decode(stored.data, options.registry.absolute(this.#path));
+      void this.#task.run();
     });
-    parts.replication.on('leading', (leaderEpoch) => {
-      this.#leaderEpoch = leaderEpoch;
-      this.#wake();
-    });
+    options.replication.on('leading', () => void this.#task.run());
   }
 
-  /** Resolves once it knows whether the broker is being drained. Await it before the replica can lead. */
+  /** Resolves once the drain node has been read. Await it before the replica can lead. */
   async load(): Promise<void> {
     await this.#view.refresh();
+    await this.#task.idle();
   }
 
-  #wake(): void {
-    if (this.#isRunning) return;
-    const leaderEpoch = this.#leaderEpoch;
-    const { drain } = this.#parts.topics;
+  async #run(): Promise<void> {
+    const { replication, topics, logger, asFailure } = this.#options;
+    const { drain } = topics;
     const node = this.#node;
-    if (!leaderEpoch || leaderEpoch.signal.aborted) {
-      // A follower only keeps up, so that as a leader it never lists the partitions as writable again.
+    const signal = replication.activeEpoch?.signal;
+    if (!signal) {
+      // A follower only tracks the stage, so that it does not list the partitions as writable when it takes over.
       drain.stage = node?.isDone ? 'retired' : node ? 'closed' : 'open';
       return;
     }
     if (node ? node.isDone && drain.stage === 'retired' : drain.stage === 'open') return;
-    this.#isRunning = true;
-    void this.#run(leaderEpoch);
-  }
-
-  async #run(leaderEpoch: LeaderEpoch): Promise<void> {
-    const { logger, asFailure } = this.#parts;
-    for (let isSettled = false; !isSettled && !leaderEpoch.signal.aborted; ) {
+    while (!signal.aborted) {
       try {
-        isSettled = await this.#round(leaderEpoch);
+        if (await this.#round(signal)) return;
       } catch (error) {
-        if (!leaderEpoch.signal.aborted)
-          logger.warn({}, `The drain will try again. ${asFailure(error).message}`);
+        if (!signal.aborted) logger.warn({}, `The drain will try again. ${asFailure(error).message}`);
       }
-      if (!isSettled)
-        await sleep(ROUND_MS, undefined, { signal: leaderEpoch.signal, ref: false }).catch(() => {});
+      await sleepUnlessAborted(ROUND_MS, { signal, ref: false });
     }
-    this.#isRunning = false;
-    this.#wake();
+    // The replica has stopped leading, so the next run sets the stage as a follower does.
+    void this.#task.run();
   }
 
-  /** Resolves to whether there is nothing more to do. */
-  async #round(leaderEpoch: LeaderEpoch): Promise<boolean> {
-    const { registry, topics, logger } = this.#parts;
+  /** Checks the drain's progress once, and resolves to whether there is nothing more to do. */
+  async #round(signal: AbortSignal): Promise<boolean> {
+    const { registry, topics, logger } = this.#options;
     const stored = await this.#view.refresh();
     const node = this.#node;
     if (!stored || !node || node.isDone) {
@@ -112,12 +104,12 @@ export class Drain {
       return false;
     }
 
-    const remainders: Remainder[] = [];
+    const remainders: TopicRemainder[] = [];
     for (const topic of topics.all) remainders.push(await this.#remainderOf(topic, node));
-    if (leaderEpoch.signal.aborted) return false;
+    if (signal.aborted) return false;
     const next = progressOf(node, remainders);
     const { isDone } = next;
-    // First: whoever sees that the drain is done may stop the broker.
+    // The stage changes before the node does, because anyone who sees that the drain is done may stop the broker.
     if (isDone) await this.#enter('retired');
     if (isDeepStrictEqual(next, node)) return false;
     await registry.write(this.#path, codecs.drain.encode(next), stored.version);
@@ -127,7 +119,7 @@ export class Drain {
   }
 
   async #enter(stage: DrainState['stage']): Promise<void> {
-    const { drain } = this.#parts.topics;
+    const { drain } = this.#options.topics;
     if (stage === drain.stage && this.#isListed) return;
     drain.stage = stage;
     this.#isListed = false;
@@ -135,16 +127,19 @@ export class Drain {
     this.#isListed = true;
   }
 
-  /** Each obstacle is looked at only when those before it are gone, since until then the logs may still grow. */
-  async #remainderOf(topic: HostedTopic, { acceptsLoss }: DrainNode): Promise<Remainder> {
-    const { brokerId, registry, staging } = this.#parts;
+  /**
+   * Finds what blocks the drain of a topic. Messages are counted last, since the logs grow until keys and staging are
+   * done.
+   */
+  async #remainderOf(topic: HostedTopic, { acceptsLoss }: DrainNode): Promise<TopicRemainder> {
+    const { brokerId, registry, staging } = this.#options;
     const { name, partitions } = topic.stored;
     const node = await readNode(registry, paths.topic(name), codecs.topic);
     const uncounted = { topic: name, messages: 0, unread: 0 };
-    const keys = node && keyObstacle(node.value, brokerId);
-    if (keys !== undefined) return { ...uncounted, obstacles: [this.#migrator.obstacleOf(name) ?? keys] };
-    const postponed = [staging.drainBlocker(topic) ?? []].flat();
-    if (postponed.length > 0) return { ...uncounted, obstacles: postponed };
+    const keys = node && keyBlocker(node.value, brokerId);
+    if (keys !== undefined) return { ...uncounted, blockers: [this.#migrator.blockerOf(name) ?? keys] };
+    const staged = staging.drainBlocker(topic);
+    if (staged !== undefined) return { ...uncounted, blockers: [staged] };
 
     const logs = Array.from({ length: partitions }, (_, index) => topic.log(index));
     let messages = 0;
@@ -156,25 +151,23 @@ export class Drain {
       const letters =
         `It has dead letters here, ${messages} in all. Redrive them and delete the topic, read it with a group, or ` +
         'give them up with --accept-data-loss.';
-      const obstacles = isDeadLetterTopic(name) && !acceptsLoss ? [letters] : [];
-      return { topic: name, obstacles, messages, unread: messages };
+      const blockers = isDeadLetterTopic(name) && !acceptsLoss ? [letters] : [];
+      return { topic: name, blockers, messages, unread: messages };
     }
-    const obstacles = positions.flatMap(({ group, offsets }) => {
-      const lag = logs.reduce(
-        (sum, log, index) => sum + log.countMessages(offsets[index] ?? 0, log.endOffset),
-        0,
-      );
+    const blockers = positions.flatMap(({ group, offsets }) => {
+      let lag = 0;
+      for (const [at, log] of logs.entries()) lag += log.countMessages(offsets[at] ?? 0, log.endOffset);
       return lag > 0 ? `Group ${quote(group)} is ${lag} behind.` : [];
     });
-    return { topic: name, obstacles, messages, unread: 0 };
+    return { topic: name, blockers, messages, unread: 0 };
   }
 }
 
-/** The drain ends when nothing is in its way, and messages that no group has read have an operator's consent to leave. */
-function progressOf({ leaving: _, ...node }: DrainNode, remainders: readonly Remainder[]): DrainNode {
+/** The drain is done when nothing blocks it, and the operator has agreed to give up any messages that no group reads. */
+function progressOf({ leaving: _, ...node }: DrainNode, remainders: readonly TopicRemainder[]): DrainNode {
   const about = (topic: string, sentence: string): string => `Topic ${quote(topic)}: ${sentence}`;
-  const obstacles = remainders.flatMap(({ topic, obstacles }) => obstacles.map((each) => about(topic, each)));
-  if (obstacles.length > 0) return { ...node, isDone: false, waitingFor: obstacles.slice(0, MAX_REPORTED) };
+  const blockers = remainders.flatMap(({ topic, blockers }) => blockers.map((each) => about(topic, each)));
+  if (blockers.length > 0) return { ...node, isDone: false, waitingFor: blockers.slice(0, MAX_REPORTED) };
 
   const unreadTopics = remainders.filter(({ unread }) => unread > 0).sort((a, b) => b.unread - a.unread);
   const leaving: LeavingMessages = {
@@ -190,13 +183,13 @@ function progressOf({ leaving: _, ...node }: DrainNode, remainders: readonly Rem
   return { ...node, isDone: waitingFor.length === 0, waitingFor, leaving };
 }
 
-/** Why keyed messages may still come to the broker. */
-function keyObstacle({ brokers, keys }: TopicNode, brokerId: number): string | undefined {
+/** Returns the reason why keyed messages may still be sent to the broker, if there is one. */
+function keyBlocker({ brokers, keys }: TopicNode, brokerId: number): string | undefined {
   if (brokers[brokerId]?.writable) return 'Its partitions are still listed as writable.';
   if (!keys) return undefined;
   const { latest, unsealed } = KeyHistory.of(keys);
   const holders = [...unsealed, ...latest.runs.map(([owner]) => owner)];
   if (!holders.some((partition) => parsePartition(partition).brokerId === brokerId)) return undefined;
-  const [giver] = unsealed;
-  return giver ? `Partition ${giver} has not sealed.` : 'No other broker has taken its keys.';
+  const [source] = unsealed;
+  return source ? `Partition ${source} has not sealed.` : 'No other broker has taken its keys.';
 }

@@ -9,22 +9,28 @@ import {
   type WatchedValue,
 } from '@metaq/common/zookeeper';
 import type { HostedTopics } from '../topics/hosted-topics.ts';
-import type { MetadataBackup } from './rollback-counter.ts';
+
+/** Metadata that only ZooKeeper holds. Each data folder keeps a copy, to repair or report what a restore has lost. */
+export interface MetadataBackup {
+  isDraining: boolean;
+  groups: readonly string[];
+  prepared: [token: string, node: TransactionNode][];
+}
 
 const PARALLEL_REQUESTS = 32;
-/** The facts are written every second, so their lists are bounded. */
-const MAX_FACTS = 1000;
+/** The backup is written to disk up to once a second, so its lists are bounded. */
+const MAX_LIST_LENGTH = 1000;
 
 /**
- * Follows what a later repair should know of the registry. Followers do so as well as the leader, because after a
- * restore any of them may lead first, and a leader discards the batches of a transaction that has no node.
+ * Keeps an up-to-date `MetadataBackup` by reading ZooKeeper. Followers do so as well as the leader, because any of them
+ * may lead first after a restore, and a leader discards the batches of a transaction that has no node.
  */
 export class MetadataBackupReader {
   readonly #registry: Registry;
   readonly #brokerId: number;
   readonly #topics: HostedTopics;
   readonly #groups: WatchedValue<readonly string[]>;
-  /** By token, each transaction's node as it was last read. */
+  /** Each transaction's node as it was last read, by the transaction's token. */
   #transactions = new Map<string, TransactionNode | undefined>();
 
   constructor(registry: Registry, brokerId: number, topics: HostedTopics) {
@@ -34,32 +40,35 @@ export class MetadataBackupReader {
     this.#groups = registry.watchChildren(paths.groups, () => {});
   }
 
-  get facts(): MetadataBackup {
+  get current(): MetadataBackup {
     const prepared = [...this.#transactions].flatMap(([token, node]): MetadataBackup['prepared'] =>
       node?.state === 'prepared' && node.brokers.includes(this.#brokerId) ? [[token, node]] : [],
     );
     return {
       isDraining: this.#topics.drain.stage !== 'open',
-      groups: this.#groups.value.slice(0, MAX_FACTS),
-      prepared: prepared.slice(0, MAX_FACTS),
+      groups: this.#groups.value.slice(0, MAX_LIST_LENGTH),
+      prepared: prepared.slice(0, MAX_LIST_LENGTH),
     };
   }
 
-  /** Reads the transactions, which change too often to be watched. What cannot be read stays as it was. */
+  /**
+   * Reads the transactions' nodes, which change too often to be watched. A node that cannot be read keeps its last
+   * value.
+   */
   async refresh(): Promise<void> {
-    const tokens = await transactionTokens(this.#registry).catch(keeping(undefined));
+    const tokens = await transactionTokens(this.#registry).catch(orKeep(undefined));
     if (!tokens) return;
     const nodes = new Map(tokens.sort().map((token) => [token, this.#transactions.get(token)]));
     await inParallel(nodes, PARALLEL_REQUESTS, async ([token, known]) => {
       if (known?.state === 'committed') return;
       const reading = readTransaction(this.#registry, token).then((node) => node?.value);
-      nodes.set(token, await reading.catch(keeping(known)));
+      nodes.set(token, await reading.catch(orKeep(known)));
     });
     this.#transactions = nodes;
   }
 }
 
-function keeping<Value>(value: Value): (error: unknown) => Value {
+function orKeep<Value>(value: Value): (error: unknown) => Value {
   return (error) => {
     if (!(error instanceof MetaqError)) throw error;
     return value;

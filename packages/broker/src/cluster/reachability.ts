@@ -1,4 +1,4 @@
-/** The addresses that clients and other brokers are told, and the refusal to register one that they could not reach. */
+/** Chooses the addresses that clients and other brokers are told, and refuses to start on one that they could not reach. */
 import { createSocket } from 'node:dgram';
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
@@ -14,7 +14,7 @@ import {
 import { type BrokerConfig, bindHost, connectString, isLoopback } from '../config/index.ts';
 import { startRefused } from '../topics/data-folder.ts';
 
-/** Before connecting: a broker on loopback may only use a ZooKeeper, and a name, of its own machine. */
+/** Refuses to start a broker that listens on loopback if its ZooKeeper or its host name is on another machine. */
 export async function checkLocalSettings(config: BrokerConfig): Promise<void> {
   if (!isLoopback(bindHost(config))) return;
   for (const { host } of zooKeeperServers(config)) {
@@ -26,6 +26,7 @@ export async function checkLocalSettings(config: BrokerConfig): Promise<void> {
   if (!addresses.some(isLoopback)) throw unreachable(`clients would be told to find it at ${hostName}`);
 }
 
+/** Refuses to start a broker that listens on loopback if another broker of the cluster is on another machine. */
 export async function checkLocalPeers(config: BrokerConfig, registry: Registry): Promise<void> {
   if (!isLoopback(bindHost(config))) return;
   for (const id of await registry.children(paths.brokerIds)) {
@@ -35,12 +36,15 @@ export async function checkLocalPeers(config: BrokerConfig, registry: Registry):
   }
 }
 
-/** `hostName`, or the one address that it listens on, or else the address that reaches ZooKeeper. */
+/**
+ * Returns `hostName`, or else the one address that the broker listens on, or else the one from which it reaches
+ * ZooKeeper.
+ */
 export async function advertisedHost(config: BrokerConfig): Promise<string> {
   return config.system.hostName ?? (await listeningHost(config));
 }
 
-/** Where other brokers are told to reach this one, which listens on `port`. */
+/** Returns the address at which other brokers are told to reach this one, which listens on `port`. */
 export async function peerAddressOf(
   config: BrokerConfig,
   advertised: HostPort,
@@ -53,7 +57,7 @@ export async function peerAddressOf(
   // In a container that publishes its port on the host's loopback, that address leads to the container itself.
   const isPublishedOnLoopback =
     advertisedPort !== undefined && isLoopback(advertised.host) && !isLoopback(bindHost(config));
-  // A certificate would not name the container's address.
+  // With TLS the advertised name has to stay, since the certificate would not name the container's address.
   return isPublishedOnLoopback && !config.tls ? { host: await listeningHost(config), port } : advertised;
 }
 
@@ -94,7 +98,7 @@ function zooKeeperServers(config: BrokerConfig): HostPort[] {
   return config.zookeeper['zk.zkEnable'] ? parseConnectString(connectString(config)).servers : [];
 }
 
-/** A name that does not resolve is left for the attempt to connect to report. */
+/** Whether the host is another machine. A name that does not resolve is not, so that the connection reports the error. */
 async function isRemote(host: string): Promise<boolean> {
   const own = Object.values(networkInterfaces()).flatMap((list) => list?.map(({ address }) => address) ?? []);
   const addresses = await addressesOf(host);

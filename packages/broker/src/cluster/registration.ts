@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { sleep } from '@metaq/common/async';
 import { type Logger, messageOf } from '@metaq/common/protocol';
 import {
   type BrokerNode,
@@ -15,17 +15,18 @@ import {
 } from '@metaq/common/zookeeper';
 import type { SystemSettings } from '../config/index.ts';
 import type { OpenStore } from '../log/open-store.ts';
-import type { NodeOwner, SetView, SetWrite, WriteResult } from '../replication/core/environment.ts';
+import type { SetWrite, WriteResult } from '../replication/core/environment.ts';
+import { lastEpochIn } from '../replication/log-store-adapter.ts';
+import type { ReplicaSetNodes, SetSnapshot } from '../replication/replication.ts';
 import { startRefused } from '../topics/data-folder.ts';
 import type { TopicListing } from '../topics/topic-listing.ts';
 import { lossesIn } from './accepted-loss.ts';
 import { type Admission, alreadyRunning } from './admission.ts';
-import { firstEpochFor } from './adoption.ts';
 
 export interface RegistrationOptions {
   system: SystemSettings;
   clusterId: string;
-  /** Where clients reach this replica while it leads. */
+  /** The address at which clients reach this replica while it leads. */
   node: Pick<BrokerNode, 'host' | 'port'>;
   member: Omit<ReplicaNode, 'hasJoined' | 'broughtData'>;
   registry: Registry;
@@ -33,17 +34,17 @@ export interface RegistrationOptions {
   logger: Logger;
 }
 
-export interface Standing {
-  view: SetView;
-  nodeOwner: NodeOwner;
-}
-
-/** Well within what one ZooKeeper request can hold. */
+/** This many topics' nodes fit well within one ZooKeeper request. */
 const TOPICS_PER_TRANSACTION = 400;
 const RETRY_MS = 250;
+/** If ZooKeeper has lost the set, its epochs skip this far ahead, past any epoch that another replica's logs may have. */
+const EPOCHS_PER_ADOPTION = 100_000;
 
-/** This replica's nodes in ZooKeeper: its entry in the set, and the broker's ephemeral nodes while it leads. */
-export class Registration {
+/**
+ * Reads and writes this replica's nodes in ZooKeeper: its entry in the set, and the broker's ephemeral nodes if it
+ * leads.
+ */
+export class Registration implements ReplicaSetNodes {
   readonly #options: RegistrationOptions;
   readonly #setPath: string;
   readonly #idPath: string;
@@ -54,41 +55,33 @@ export class Registration {
     this.#idPath = paths.broker(options.system.brokerId);
   }
 
-  /** Enters this replica in its set. Of two new ones that race for one id, only one gets past this. */
-  async enrol({ found, seizes, broughtData }: Admission, store: OpenStore): Promise<void> {
+  /** Adds this replica to its set. If two new replicas race for the same id, only one of them succeeds. */
+  async register({ replicaSet, forcesLeadership, broughtData }: Admission, store: OpenStore): Promise<void> {
     const { registry, system, node, member } = this.#options;
     const { storageId } = member;
     const advertised = isSameAddress(node, member) ? undefined : node;
-    await updateNode(registry, this.#setPath, codecs.replicaSet, (standing) => {
-      const set = standing ?? {
-        epoch: registry.isLocal ? 0 : firstEpochFor(store),
+    const lastEpoch = registry.isLocal ? 0 : lastEpochIn(store);
+    await updateNode(registry, this.#setPath, codecs.replicaSet, (existing) => {
+      const set = existing ?? {
+        epoch: lastEpoch === 0 ? 0 : lastEpoch + EPOCHS_PER_ADOPTION,
         leader: storageId,
         inSync: [storageId],
         losses: 0,
         members: {},
       };
       const former = set.members[system.replicaId];
-      if (
-        former &&
-        former.storageId !== storageId &&
-        former.storageId !== found?.members[system.replicaId]?.storageId
-      ) {
-        throw alreadyRunning(system, former);
-      }
-      const takesOver = seizes && !set.inSync.includes(storageId);
-      if (takesOver && set.epoch !== found?.epoch)
+      const expectedIds = [storageId, replicaSet?.members[system.replicaId]?.storageId];
+      if (former && !expectedIds.includes(former.storageId)) throw alreadyRunning(system, former);
+      const takesOver = forcesLeadership && !set.inSync.includes(storageId);
+      if (takesOver && set.epoch !== replicaSet?.epoch)
         throw startRefused('Another replica has just begun to lead. Start this one again.');
       const inSync = takesOver ? [storageId] : set.inSync;
       const hasJoined = former?.hasJoined === true || inSync.includes(storageId);
       return {
         ...set,
         losses: Math.max(set.losses, lossesIn(store)),
-        // A new epoch, so that a leader that is only cut off stops when it hears of it.
-        ...(takesOver && {
-          epoch: set.epoch + 1,
-          leader: storageId,
-          inSync,
-        }),
+        // The epoch rises, so that a leader that is merely cut off stops as soon as it hears of the change.
+        ...(takesOver && { epoch: set.epoch + 1, leader: storageId, inSync }),
         members: {
           ...set.members,
           [system.replicaId]: { ...member, advertised, hasJoined, ...(broughtData && { broughtData }) },
@@ -97,16 +90,14 @@ export class Registration {
     });
   }
 
-  /** Calls `onChange` whenever what `read` gives may have changed. */
   watch(onChange: () => void): void {
     this.#options.registry.watchNode(this.#setPath, onChange);
     this.#options.registry.watchNode(this.#idPath, onChange);
   }
 
-  /** Nothing, if the registry is no longer this cluster's. Throws `START_REFUSED` if another has taken this one's place. */
-  async read(): Promise<Standing | undefined> {
+  async read(): Promise<SetSnapshot | undefined> {
     const { registry, system, member, clusterId, logger } = this.#options;
-    // In this order, so that a new leader is never seen without its node.
+    // The set is read before the ephemeral node, so that a new leader is never seen without its node.
     const [, set, node, cluster] = await Promise.all([
       registry.sync(),
       readNode(registry, this.#setPath, codecs.replicaSet),
@@ -114,44 +105,42 @@ export class Registration {
       readNode(registry, paths.cluster, codecs.cluster),
     ]);
     if (!set || cluster?.value.id !== clusterId) {
-      logger.error(
-        {},
-        `ZooKeeper at ${registry.address} has lost this broker. Restore its data, or restart with --adopt-registry`,
-      );
+      const remedy = 'Restore its data, or restart with --adopt-registry';
+      logger.error({}, `ZooKeeper at ${registry.address} has lost this broker. ${remedy}`);
       return undefined;
     }
     const own = set.value.members[system.replicaId];
     if (!own)
       throw startRefused(`Replica ${system.replicaId} has been removed from broker ${system.brokerId}.`);
-    // A broker on a copy of this folder has the same storage id.
+    // A broker that runs on a copy of this folder has the same storage id, so the address is compared too.
     if (own.storageId !== member.storageId || !isSameAddress(own, member)) throw alreadyRunning(system, own);
     const nodeOwner = node === undefined ? 'nobody' : node.owner === registry.session?.id ? 'us' : 'another';
     return { view: { set: set.value, version: set.version }, nodeOwner };
   }
 
-  /** Never rejects. */
+  /** Never rejects. A failure whose outcome is not certain resolves to `unknown`, and the core then repeats the write. */
   async write(write: SetWrite, isFirstTry = true): Promise<WriteResult> {
     const { registry, logger } = this.#options;
     try {
       if (registry.session) return await this.#write(registry.session, write);
     } catch (error) {
       if (isRefused(error, 'bad-version', 'node-exists')) return 'refused';
-      // The former leader's session has just ended, and taken along the nodes that this was to replace.
+      // The former leader's session has just expired, which removed the nodes that this write meant to replace.
       if (isRefused(error, 'no-node') && isFirstTry) return this.write(write, false);
       logger.debug({}, `Could not write the replica set's node. ${messageOf(error)}`);
     }
-    await sleep(RETRY_MS, undefined, { ref: false });
+    await sleep(RETRY_MS, { ref: false });
     return 'unknown';
   }
 
   async #write(session: Session, { set, version, takesNode }: SetWrite): Promise<WriteResult> {
     const { system, node, member, listing, clusterId } = this.#options;
     const path = this.#idPath;
-    const [standing, cluster] = await Promise.all([
+    const [existing, cluster] = await Promise.all([
       session.read(path),
       readNode(session, paths.cluster, codecs.cluster),
     ]);
-    if (cluster?.value.id !== clusterId) throw startRefused("The registry is another cluster's.");
+    if (cluster?.value.id !== clusterId) throw startRefused("ZooKeeper now holds another cluster's data.");
     const { storageId, httpPort } = member;
     const data = codecs.broker.encode({
       ...node,
@@ -168,18 +157,16 @@ export class Registration {
     ];
 
     if (takesNode) {
-      // The topics' nodes come with the broker's, or just before it where they are too many.
+      // The topics' nodes are created in the same transaction as the broker's, or just before it if they are too many.
       const topics = await listing.nodeOperations(session);
       while (topics.length > TOPICS_PER_TRANSACTION) {
-        await session.transact([
-          { type: 'check', path: this.#setPath, version },
-          ...topics.splice(0, TOPICS_PER_TRANSACTION).flat(),
-        ]);
+        const some = topics.splice(0, TOPICS_PER_TRANSACTION).flat();
+        await session.transact([{ type: 'check', path: this.#setPath, version }, ...some]);
       }
       operations.push(...topics.flat());
-      if (standing) operations.push({ type: 'remove', path });
+      if (existing) operations.push({ type: 'remove', path });
       operations.push({ type: 'create', path, data, ephemeral: true });
-    } else if (standing?.owner === session.id) {
+    } else if (existing?.owner === session.id) {
       operations.push({ type: 'write', path, data });
     }
     await session.transact(operations);

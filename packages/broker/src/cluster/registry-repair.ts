@@ -1,7 +1,6 @@
 /**
- * Brings a registry that was restored from an older copy, or replaced by an empty one, up to date with what one data
- * folder knows, and logs what was lost. Every replica does this as it starts, before it hosts a topic. Each step may be
- * repeated, after a crash or by another replica.
+ * Repairs ZooKeeper's data after it was restored from a snapshot or lost, from what one data folder knows, and logs
+ * what cannot be repaired. Each replica does so at startup, before it hosts a topic. Every step is safe to repeat.
  */
 
 import { inParallel } from '@metaq/common/async';
@@ -17,26 +16,25 @@ import {
   repeatIfLost,
   type TopicNode,
   updateNode,
-  type Versioned,
   withEpochsAbove,
 } from '@metaq/common/zookeeper';
 import type { DataFolder, StoredTopic } from '../topics/data-folder.ts';
 import type { Admission } from './admission.ts';
 import type { CounterState } from './rollback-counter.ts';
 
-export interface RepairParts {
+export interface RepairOptions {
   brokerId: number;
   registry: Registry;
   folder: DataFolder;
-  /** What the folder remembers of the registry. A folder that only version 0.1.0 has used remembers nothing. */
+  /** The folder's copy of ZooKeeper's metadata. A folder that only release 0.1.0 has used has none. */
   remembered: Readonly<CounterState> | undefined;
   logger: Logger;
 }
 
 const PARALLEL_REQUESTS = 32;
 
-export async function repairRegistry(parts: RepairParts, { stamp, restored }: Admission): Promise<void> {
-  const { registry, remembered, logger } = parts;
+export async function repairRegistry(options: RepairOptions, { stamp, restored }: Admission): Promise<void> {
+  const { registry, remembered, logger } = options;
   const asOf = restored?.timeMs === undefined ? undefined : new Date(restored.timeMs).toISOString();
   logger.error(
     { asOf },
@@ -46,43 +44,38 @@ export async function repairRegistry(parts: RepairParts, { stamp, restored }: Ad
           'groups repeat what they have read since',
   );
   await repeatIfLost(async () => {
-    await repeatDeletions(parts);
-    await inParallel(stamp.topics, PARALLEL_REQUESTS, (topic) => repairTopic(parts, topic));
-    await reportLostGroups(parts);
-    await repairDrain(parts);
-    await restorePrepared(parts);
+    await repeatDeletions(options);
+    await inParallel(stamp.topics, PARALLEL_REQUESTS, (topic) => repairTopic(options, topic));
+    await reportLostGroups(options);
+    await repairDrain(options);
+    await restorePrepared(options);
   });
-  // This write comes last, because brokers distrust exactly those transactions whose nodes are older than it.
-  await updateNode(
-    registry,
-    paths.cluster,
-    codecs.cluster,
-    (cluster) => cluster && withEpochsAbove(cluster, remembered?.claimEpoch ?? 0),
-  );
+  // This write comes last, because brokers treat exactly the transactions whose nodes are older than it as restored.
+  const epoch = remembered?.claimEpoch ?? 0;
+  await updateNode(registry, paths.cluster, codecs.cluster, (node) => node && withEpochsAbove(node, epoch));
 }
 
-/** Deletes again the topics that have come back, and brings back the tombstones of all deleted topics. */
-async function repeatDeletions(parts: RepairParts): Promise<void> {
-  const { registry, folder } = parts;
+/** Deletes the topics that the restore has brought back, and recreates the tombstones of all deleted topics. */
+async function repeatDeletions(options: RepairOptions): Promise<void> {
+  const { registry, folder } = options;
   if (folder.deletedTopicIds.size === 0) return;
   await registry.ensure(paths.deletedTopics);
-  await inParallel(await registry.children(paths.topics), PARALLEL_REQUESTS, (name) =>
-    deleteIfReturned(parts, name),
-  );
+  const names = await registry.children(paths.topics);
+  await inParallel(names, PARALLEL_REQUESTS, (name) => deleteIfReturned(options, name));
   const listed = new Set((await registry.children(paths.deletedTopics)).map(Number));
   const missing = [...folder.deletedTopicIds].filter((id) => !listed.has(id));
   await inParallel(missing, PARALLEL_REQUESTS, (id) => registry.ensure(paths.deletedTopic(id)));
 }
 
-async function deleteIfReturned({ registry, folder, logger }: RepairParts, name: string): Promise<void> {
+async function deleteIfReturned({ registry, folder, logger }: RepairOptions, name: string): Promise<void> {
   const forgetOffsets = async (): Promise<void> => {
     for (const group of await registry.children(paths.groups)) await forgetTopic(registry, group, name);
   };
   for (;;) {
-    const node = await readTopic(registry, name);
+    const node = await readNode(registry, paths.topic(name), codecs.topic);
     if (!node || !folder.deletedTopicIds.has(node.value.id)) return;
     try {
-      // The offsets go first, or a crash would leave them to a later topic of the same name.
+      // The offsets are deleted first, or a crash would leave them to a later topic of the same name.
       await forgetOffsets();
       await registry.ensure(paths.deletedTopic(node.value.id));
       await registry.remove(paths.topic(name), node.version);
@@ -98,10 +91,10 @@ async function deleteIfReturned({ registry, folder, logger }: RepairParts, name:
   }
 }
 
-/** A missing node is only logged here. Hosting the topic creates it again, under the id that the folder has. */
-async function repairTopic({ registry, logger }: RepairParts, stored: StoredTopic): Promise<void> {
+/** Restores a topic's settings. A missing node is only logged, since hosting the topic recreates it under its old id. */
+async function repairTopic({ registry, logger }: RepairOptions, stored: StoredTopic): Promise<void> {
   const { name, id, overrides } = stored;
-  if (!(await readTopic(registry, name))) {
+  if (!(await readNode(registry, paths.topic(name), codecs.topic))) {
     logger.warn(
       { topic: name },
       `ZooKeeper has lost topic ${quote(name)}. Its messages stay. Its groups have no offsets, and its keys may get other partitions`,
@@ -115,7 +108,7 @@ async function repairTopic({ registry, logger }: RepairParts, stored: StoredTopi
   );
 }
 
-async function reportLostGroups({ registry, remembered, logger }: RepairParts): Promise<void> {
+async function reportLostGroups({ registry, remembered, logger }: RepairOptions): Promise<void> {
   const listed = new Set(await registry.children(paths.groups));
   for (const group of remembered?.groups.filter((name) => !listed.has(name)) ?? []) {
     logger.warn(
@@ -125,8 +118,8 @@ async function reportLostGroups({ registry, remembered, logger }: RepairParts): 
   }
 }
 
-/** The operator decides about a drain. But one that has come back must not say that the broker can be stopped. */
-async function repairDrain({ brokerId, registry, remembered, logger }: RepairParts): Promise<void> {
+/** Warns of a drain that the restore has lost or brought back. One that is back must not claim to be finished. */
+async function repairDrain({ brokerId, registry, remembered, logger }: RepairOptions): Promise<void> {
   if (!remembered) return;
   const drain = await updateNode(registry, paths.drain(brokerId), codecs.drain, (node) =>
     node?.isDone && !remembered.isDraining ? { ...node, isDone: false } : undefined,
@@ -144,28 +137,24 @@ async function repairDrain({ brokerId, registry, remembered, logger }: RepairPar
   }
 }
 
-/** Without its node, a prepared transaction counts as aborted, and its messages would be discarded. */
-async function restorePrepared({ registry, remembered, logger }: RepairParts): Promise<void> {
+/** Recreates the nodes of prepared transactions. One without a node counts as aborted, and its messages are discarded. */
+async function restorePrepared({ registry, remembered, logger }: RepairOptions): Promise<void> {
   for (const [token, node] of remembered?.prepared ?? []) {
     const subject = `The prepared transaction ${quote(node.id)}`;
     const fields = { transaction: node.id, token };
-    const standing = await readNode(registry, paths.transaction(token), codecs.transaction);
-    if (standing && standing.value.state !== 'open') continue;
+    const existing = await readNode(registry, paths.transaction(token), codecs.transaction);
+    if (existing && existing.value.state !== 'open') continue;
     try {
-      if (standing)
-        await registry.write(paths.transaction(token), codecs.transaction.encode(node), standing.version);
+      if (existing)
+        await registry.write(paths.transaction(token), codecs.transaction.encode(node), existing.version);
       else await registry.transact(beginOperations(token, node));
     } catch (error) {
       if (!isRefused(error, 'node-exists', 'bad-version', 'no-node')) throw error;
-      // If the first operation was refused, another replica has just put it back.
+      // If it was the first operation that failed, another replica has just recreated the node.
       if (error.index > 0)
         logger.error(fields, `${subject} is lost, because ZooKeeper holds another transaction with that id`);
       continue;
     }
     logger.warn(fields, `${subject} was missing from ZooKeeper, and has been put back`);
   }
-}
-
-function readTopic(registry: Registry, name: string): Promise<Versioned<TopicNode> | undefined> {
-  return readNode(registry, paths.topic(name), codecs.topic);
 }

@@ -14,9 +14,9 @@ test('a power cut or a kill at any write is no rollback, and an older node or fo
   const registry = await openRegistry(context, { zookeeper });
   const clusterId = await ensureCluster(registry);
   const { system } = await loadConfig({ system: { brokerId: 0, dataPath: '/data' }, topics: { '*': {} } });
-  const host = {
+  const options = {
     logger: QUIET,
-    facts: () => ({ isDraining: false, groups: [], prepared: [] }),
+    backup: { current: { isDraining: false, groups: [], prepared: [] }, refresh: async () => {} },
     onFatal: expect.fail,
   };
   const open = async (disk: TestDisk) => {
@@ -26,7 +26,7 @@ test('a power cut or a kill at any write is no rollback, and an older node or fo
   };
   const rollbackOn = async (disk: TestDisk) => (await (await open(disk.kill())).compare()).rollback;
   const run = async (counter: RollbackCounter) => {
-    await counter.start(host);
+    await counter.start(options);
     await counter.stop();
     await counter.close();
   };

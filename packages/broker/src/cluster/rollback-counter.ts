@@ -1,7 +1,7 @@
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
+
 import { isDeepStrictEqual } from 'node:util';
-import { Mutex } from '@metaq/common/async';
+import { type Deferred, deferred, Mutex, sleepUnlessAborted, waitAtMost } from '@metaq/common/async';
 import { type Logger, MetaqError, messageOf } from '@metaq/common/protocol';
 import {
   type CounterNode,
@@ -12,56 +12,47 @@ import {
   type Registry,
   readNode,
   repeatIfLost,
-  type TransactionNode,
 } from '@metaq/common/zookeeper';
 import type { SystemSettings } from '../config/index.ts';
 import { isSystemError } from '../log/disk/disk.ts';
 import { StateFile } from '../log/disk/state-file.ts';
 import { type DataFolder, type FolderStamp, startRefused } from '../topics/data-folder.ts';
+import type { MetadataBackup, MetadataBackupReader } from './metadata-backup.ts';
 import { type FolderCount, findRollback, nextCount, type Rollback } from './rollback.ts';
-
-/** What only the registry holds, and a replica keeps a copy of so that it can tell what a restore took. */
-export interface MetadataBackup {
-  isDraining: boolean;
-  groups: readonly string[];
-  prepared: [token: string, node: TransactionNode][];
-}
 
 /** The contents of the folder's `counter` file. */
 export interface CounterState extends FolderCount, MetadataBackup {
   clusterId: string;
-  /** About the highest epoch that consumers had been given. */
+  /** Roughly the highest epoch that any consumer had been given with its claim on a partition. */
   claimEpoch: number;
-  /** The broker stopped cleanly. A snapshot of a running broker never has it. */
+  /** Is set when the broker has stopped cleanly, so a snapshot of a running broker never has it. */
   isClosed?: true;
 }
 
-export interface CounterHost {
+export interface CounterOptions {
   logger: Logger;
-  facts(): MetadataBackup;
-  /** Brings the facts up to date. It is called about once a second, and before the first and the last raise. */
-  refreshFacts?(): Promise<void>;
-  /** The registry has been restored under the running broker, or the counter has met a bug. */
+  backup: Pick<MetadataBackupReader, 'current' | 'refresh'>;
+  /** Is called if ZooKeeper has been restored while the broker was running, or if the counter has met a bug. */
   onFatal(error: unknown): void;
 }
 
-interface Reading {
+interface CounterReading {
   node: CounterNode | undefined;
   version: number | undefined;
   clusterId: string | undefined;
   claimEpoch: number;
 }
 
-/** The shortest time between two raises. */
+/** The counter is raised at most once in this long. */
 const BUSY_MS = 1000;
-/** An idle broker raises the counter too, since groups and operators change the registry without it. */
+/** An idle broker raises the counter this often, since groups and operators change ZooKeeper without it. */
 const IDLE_MS = 10_000;
-/** How long a stop waits for the last raise. */
+/** A broker that is stopping waits this long for the counter to be raised a last time. */
 const LAST_RAISE_MS = 1000;
 
 /**
- * Owns the folder's `counter` file and this replica's counter node, and raises both as `rollback.ts` describes.
- * No send waits for it, so sends go on while ZooKeeper is down.
+ * Makes restores from a snapshot detectable, by raising a counter as `rollback.ts` describes. It owns the folder's
+ * `counter` file and this replica's counter node. No send waits for it, so sends go on while ZooKeeper is down.
  */
 export class RollbackCounter {
   readonly #folder: DataFolder;
@@ -72,12 +63,12 @@ export class RollbackCounter {
   readonly #mutex = new Mutex();
   readonly #stopping = new AbortController();
   #state: CounterState | undefined;
-  #host: CounterHost | undefined;
-  /** The stamp at the last raise. A new one means that the topics have changed. */
+  #options: CounterOptions | undefined;
+  /** The folder's stamp when the counter was last raised. A different stamp means that the topics have changed. */
   #stamp: FolderStamp | undefined;
   #isDue = false;
   #raisedAtMs = 0;
-  #wake: (() => void) | undefined;
+  #nextChange: Deferred<void> | undefined;
 
   static async open(
     folder: DataFolder,
@@ -97,126 +88,117 @@ export class RollbackCounter {
     this.#path = paths.counter(system.brokerId, system.replicaId);
   }
 
-  /** What the folder holds. It is absent in a new folder, and in one that only version 0.1.0 has used. */
+  /** The contents of the `counter` file. A new folder has none, and nor has one that only release 0.1.0 has used. */
   get state(): Readonly<CounterState> | undefined {
     return this.#state;
   }
 
-  /** Compares the folder with the registry, before `start`. */
+  /** Compares the folder's count with ZooKeeper's. Call it before `start`. */
   async compare(): Promise<{ rollback: Rollback | undefined; node: CounterNode | undefined }> {
     if (this.#registry.isLocal) return { rollback: undefined, node: undefined };
     const { node, clusterId } = await repeatIfLost(() => this.#read());
     return { rollback: findRollback(this.#countIn(clusterId), node), node };
   }
 
-  /** Raises the counter now and from now on. It ends the evidence of a rollback, so call it after any repair. */
-  async start(host: CounterHost): Promise<void> {
+  /** Starts raising the counter. That erases the evidence of a restore, so call it only after any repair. */
+  async start(options: CounterOptions): Promise<void> {
     if (this.#registry.isLocal) return;
     await this.#registry.ensure(paths.counters(this.#system.brokerId));
-    await host.refreshFacts?.();
-    await repeatIfLost(async () => this.#raise(await this.#read(), host.facts())).catch((error) => {
-      // A broker must start on a full disk, and a write of its previous run may have landed late.
+    await options.backup.refresh();
+    await repeatIfLost(async () => this.#raise(await this.#read(), options.backup.current)).catch((error) => {
+      // The broker must start even if its disk is full, or if a write from its previous run has just changed the node.
       if (!isSystemError(error) && !isRefused(error, 'bad-version', 'node-exists')) throw error;
       this.#isDue = true;
     });
-    this.#host = host;
-    // At once, since the rest of the broker is already acting on what it reads. A failed check is repeated by the raise.
+    this.#options = options;
+    // Check at once after a reconnect, since the broker already acts on what it reads. The next raise checks again.
     this.#registry.on('connected', () => {
       this.checkRegistry().catch(() => {});
       this.noteChange();
     });
-    void this.#run(host);
+    void this.#run(options);
   }
 
-  /** The folder has changed, or the registry may have. The counter rises at once, or within a second. */
+  /** Notes that the folder or ZooKeeper may have changed, so that the counter is raised within a second. */
   noteChange(): void {
     this.#isDue = true;
-    this.#wake?.();
+    this.#nextChange?.resolve();
+    this.#nextChange = undefined;
   }
 
-  /** Rejects, and stops the broker, if the registry is older than one that this replica has written to. */
+  /** Rejects, and stops the broker, if ZooKeeper has lost a count that this replica wrote to it. */
   async checkRegistry(): Promise<void> {
-    if (this.#host) await this.#readChecked(this.#host);
+    if (this.#options) await this.#readChecked(this.#options);
   }
 
-  /** Raises the counter a last time, so that every earlier copy of the folder or the registry is behind. */
+  /** Raises the counter a last time, so that every earlier snapshot of the folder or of ZooKeeper is behind it. */
   async stop(): Promise<void> {
-    const host = this.#host;
-    if (!host || this.#stopping.signal.aborted) return;
+    const options = this.#options;
+    if (!options || this.#stopping.signal.aborted) return;
     this.#stopping.abort();
-    this.#wake?.();
-    await Promise.race([
-      this.#tryRaise(host, { isLast: true }),
-      sleep(LAST_RAISE_MS, undefined, { ref: false }),
-    ]);
+    this.noteChange();
+    await waitAtMost(LAST_RAISE_MS, this.#tryRaise(options, { isLast: true }), { ref: false });
   }
 
   /** Marks the folder as cleanly stopped. The store must be closed. */
   async close(): Promise<void> {
-    const host = this.#host;
-    if (!host) return;
+    const options = this.#options;
+    if (!options) return;
     this.#stopping.abort();
     await this.#mutex
       .run(async () => this.#state && this.#store({ ...this.#state, isClosed: true }))
-      .catch((err) => host.logger.warn({ err }, 'Could not mark the data folder as cleanly stopped'));
+      .catch((err) => options.logger.warn({ err }, 'Could not mark the data folder as cleanly stopped'));
   }
 
-  async #run(host: CounterHost): Promise<void> {
+  async #run(options: CounterOptions): Promise<void> {
     const { signal } = this.#stopping;
     while (!signal.aborted) {
-      if (this.#registry.connected) await host.refreshFacts?.().catch(host.onFatal);
-      // A stop has its own last raise, and none may follow the one that marks the folder as closed.
+      if (this.#registry.connected) await options.backup.refresh().catch(options.onFatal);
+      // `stop` raises the counter a last time itself, and a later raise would erase the mark of a clean stop.
       if (signal.aborted) return;
-      if (!this.#needsRaise(host)) {
-        await this.#untilChange();
-        continue;
+      if (this.#needsRaise(options)) {
+        await this.#tryRaise(options);
+        await sleepUnlessAborted(BUSY_MS, { signal, ref: false });
+      } else {
+        // Not every change calls `noteChange`, so the wait has a limit.
+        this.#nextChange = deferred();
+        await waitAtMost(BUSY_MS, this.#nextChange.promise, { ref: false });
       }
-      await this.#tryRaise(host);
-      await sleep(BUSY_MS, undefined, { signal, ref: false }).catch(() => {});
     }
   }
 
-  #needsRaise(host: CounterHost): boolean {
+  #needsRaise(options: CounterOptions): boolean {
     if (!this.#registry.connected) return false;
     const { isDraining, groups, prepared } = this.#state ?? {};
     return (
       this.#isDue ||
       this.#stamp !== this.#folder.stamp ||
       performance.now() - this.#raisedAtMs >= IDLE_MS ||
-      !isDeepStrictEqual({ isDraining, groups, prepared }, host.facts())
+      !isDeepStrictEqual({ isDraining, groups, prepared }, options.backup.current)
     );
   }
 
-  /** Waits for `noteChange`, or for the next look at the changes that do not call it. */
-  #untilChange(): Promise<void> {
-    return new Promise((resolve) => {
-      const timer = setTimeout(() => this.#wake?.(), BUSY_MS).unref();
-      this.#wake = () => {
-        this.#wake = undefined;
-        clearTimeout(timer);
-        resolve();
-      };
-    });
-  }
-
-  /** A raise that the disk or ZooKeeper fails is left to the next turn. */
-  async #tryRaise(host: CounterHost, { isLast } = { isLast: false }): Promise<void> {
+  /** Raises the counter. If the disk or ZooKeeper fails, the loop in `#run` tries again. */
+  async #tryRaise(options: CounterOptions, { isLast } = { isLast: false }): Promise<void> {
     try {
       await this.#mutex.run(async () => {
-        const reading = this.#registry.connected ? await this.#readChecked(host) : undefined;
+        const reading = this.#registry.connected ? await this.#readChecked(options) : undefined;
         if (!reading) return;
-        if (isLast) await host.refreshFacts?.();
-        await this.#raise(reading, host.facts());
+        if (isLast) await options.backup.refresh();
+        await this.#raise(reading, options.backup.current);
       });
     } catch (error) {
       this.#isDue = true;
       if (error instanceof MetaqError || isSystemError(error))
-        host.logger.debug({}, `Could not raise the rollback counter. ${messageOf(error)}`);
-      else host.onFatal(error);
+        options.logger.debug({}, `Could not raise the rollback counter. ${messageOf(error)}`);
+      else options.onFatal(error);
     }
   }
 
-  async #raise({ node, version, clusterId, claimEpoch }: Reading, facts: MetadataBackup): Promise<void> {
+  async #raise(
+    { node, version, clusterId, claimEpoch }: CounterReading,
+    backup: MetadataBackup,
+  ): Promise<void> {
     const stamp = this.#folder.stamp as FolderStamp;
     const { storageId } = stamp;
     const before = this.#countIn(clusterId);
@@ -225,7 +207,7 @@ export class RollbackCounter {
     this.#stamp = stamp;
     this.#raisedAtMs = performance.now();
     const state = {
-      ...facts,
+      ...backup,
       clusterId: stamp.clusterId,
       storageId,
       raised: count,
@@ -245,9 +227,9 @@ export class RollbackCounter {
     this.#state = state;
   }
 
-  /** Gives nothing if the registry is not this cluster's, or if another folder has taken this replica's place. */
-  async #readChecked(host: CounterHost): Promise<Reading | undefined> {
-    // Taken before the read, since a raise may be confirmed while the read is under way.
+  /** Resolves to `undefined` if ZooKeeper holds another cluster, or if another folder has replaced this one in the set. */
+  async #readChecked(options: CounterOptions): Promise<CounterReading | undefined> {
+    // The folder's count is taken before the read, since a raise may be confirmed while the read is in progress.
     const { clusterId, storageId } = this.#folder.stamp as FolderStamp;
     const known = this.#countIn(clusterId);
     const reading = await this.#read();
@@ -259,11 +241,11 @@ export class RollbackCounter {
       `ZooKeeper at ${this.#registry.address} has been restored from an older copy. Start this broker again: it then ` +
         'repairs what it can, and logs what was lost.',
     );
-    if (!this.#stopping.signal.aborted) host.onFatal(error);
+    if (!this.#stopping.signal.aborted) options.onFatal(error);
     throw error;
   }
 
-  async #read(): Promise<Reading> {
+  async #read(): Promise<CounterReading> {
     const registry = this.#registry;
     const [, stored, cluster] = await Promise.all([
       registry.sync(),
@@ -279,7 +261,7 @@ export class RollbackCounter {
     return { node, version: stored?.version, clusterId: cluster?.value.id, claimEpoch };
   }
 
-  /** Counts from another cluster say nothing about this one. */
+  /** Returns the folder's count only if it belongs to this cluster. */
   #countIn(clusterId: string | undefined): FolderCount | undefined {
     return this.#state?.clusterId === clusterId ? this.#state : undefined;
   }

@@ -1,16 +1,16 @@
 /**
- * Decides whether a data folder or the registry has gone back in time, by a counter that both hold.
+ * Decides whether a data folder or ZooKeeper has been restored from a snapshot, by a counter that both of them hold.
  *
  * A replica raises the counter in three steps: it stores `raised` in its folder, writes that value to its node in
- * the registry, and then stores it as `confirmed` in the folder. Wherever a crash or an outage of ZooKeeper
- * interrupts the steps, `confirmed <= count <= raised` holds. Only a restored copy breaks it.
+ * ZooKeeper, and then stores it as `confirmed` in the folder. Wherever a crash or an outage interrupts the steps,
+ * `confirmed <= count <= raised` holds. Only a restore breaks it.
  */
 
 export interface FolderCount {
   storageId: string;
-  /** The registry has never been given a higher count. */
+  /** This replica has never written a higher count to ZooKeeper. */
   raised: number;
-  /** The registry is known to have stored this count. */
+  /** ZooKeeper is known to have stored this count. */
   confirmed: number;
 }
 
@@ -19,7 +19,7 @@ export interface RegistryCount {
   count: number;
 }
 
-/** Which of the two is an older copy of itself. */
+/** Says whether it is the data folder or ZooKeeper's data that has been restored from a snapshot. */
 export type Rollback = 'folder' | 'registry';
 
 export function findRollback(
@@ -32,7 +32,7 @@ export function findRollback(
   return node?.storageId === folder.storageId && node.count > folder.raised ? 'folder' : undefined;
 }
 
-/** The count to raise next. It passes the counts of every folder that this replica has had. */
+/** Returns the next count, which is higher than the counts of every folder that this replica has had. */
 export function nextCount(folder: FolderCount | undefined, node: RegistryCount | undefined): number {
   return Math.max(folder?.raised ?? 0, node?.count ?? 0) + 1;
 }

@@ -1,32 +1,42 @@
 import { inParallel } from '@metaq/common/async';
 import { isPartition, type Logger, parsePartition } from '@metaq/common/protocol';
-import { codecs, paths, type Registry, readNode, repeatIfLost } from '@metaq/common/zookeeper';
+import {
+  codecs,
+  decodeFinishedRanges,
+  paths,
+  type Registry,
+  readNode,
+  repeatIfLost,
+} from '@metaq/common/zookeeper';
 import { offsetAfterLosses } from '../log/lost-offsets.ts';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { LeaderEpoch } from '../replication/leader-epoch.ts';
 import type { HostedTopics } from '../topics/hosted-topics.ts';
 
-/** Readers that were running come back within seconds. A later position past the end is more likely a mistake. */
+/** Running consumers reconnect within this long. A later fetch past the end of a log is more likely a mistake. */
 const READERS_RETURN_MS = 60_000;
 const PARALLEL_REQUESTS = 16;
 
 /**
- * Finds messages that a broker has lost although its folder shows no sign of them, by readers that have read
- * past the end of a log. That happens after damage together with a power cut, and after the restore of a
- * snapshot from the broker's last second. It exists only in a run that follows an unclean stop.
+ * Detects that a log has lost its tail although the files show no sign of it, from consumers that have read past its
+ * end. That happens when damage coincides with a power cut, or when a snapshot from the broker's last second is
+ * restored. The broker uses it only after an unclean stop.
  */
 export class TailLossDetector {
   readonly #logger: Logger;
   readonly #untilMs = performance.now() + READERS_RETURN_MS;
-  /** Each log is moved on by a reader once, so that no reader can use up its offsets. */
+  /** The logs to which a fetch has added a gap. That is allowed once for each, so that no client can use up the offsets. */
   readonly #moved = new WeakSet<PartitionLog>();
 
   constructor(logger: Logger) {
     this.#logger = logger;
   }
 
-  /** Makes each log that ends below a group's offset or a published seal owe a gap. Call it before the broker can lead. */
+  /**
+   * Raises the floor of each log that ends below a group's offset or a published seal. Call it before the replica can
+   * lead.
+   */
   async checkStoredOffsets(
     registry: Registry,
     brokerId: number,
@@ -34,28 +44,24 @@ export class TailLossDetector {
     topics: HostedTopics,
   ): Promise<void> {
     const highest = new Map<PartitionLog, number>();
-    const note = (name: string, partition: string, position: number): void => {
+    const note = (name: string, partition: string, readOffset: number): void => {
       const topic = topics.named(name);
-      const place = isPartition(partition) ? parsePartition(partition) : undefined;
-      if (place?.brokerId !== brokerId || !topic || place.index >= topic.stored.partitions) return;
-      const log = topic.log(place.index);
-      if (position > (highest.get(log) ?? 0)) highest.set(log, position);
+      const parsed = isPartition(partition) ? parsePartition(partition) : undefined;
+      if (parsed?.brokerId !== brokerId || !topic || parsed.index >= topic.stored.partitions) return;
+      const log = topic.log(parsed.index);
+      if (readOffset > (highest.get(log) ?? 0)) highest.set(log, readOffset);
     };
     await repeatIfLost(async () => {
       await inParallel(await registry.children(paths.groups), PARALLEL_REQUESTS, async (group) => {
-        const names = (await registry.children(paths.groupOffsets(group))).filter((name) =>
-          topics.named(name),
+        const names = await registry.children(paths.groupOffsets(group));
+        await inParallel(
+          names.filter((name) => topics.named(name)),
+          PARALLEL_REQUESTS,
+          async (name) => {
+            for (const [partition, offset] of await readProgress(registry, group, name, brokerId))
+              note(name, partition, offset);
+          },
         );
-        await inParallel(names, PARALLEL_REQUESTS, async (name) => {
-          const parent = paths.offsets(group, name);
-          const own = (await registry.children(parent)).filter((each) => each.startsWith(`${brokerId}-`));
-          // Clients write these nodes, so one that holds no number must not keep the broker from starting.
-          const nodes = await Promise.all(
-            own.map((partition) => registry.read(paths.child(parent, partition))),
-          );
-          for (const [at, partition] of own.entries())
-            note(name, partition, Number.parseInt(nodes[at]?.data ?? '', 10));
-        });
       });
       await inParallel(topics.catalog, PARALLEL_REQUESTS, async ({ name }) => {
         const keys = (await readNode(registry, paths.topic(name), codecs.topic))?.value.keys;
@@ -66,26 +72,50 @@ export class TailLossDetector {
     // A replica that has left the in-sync set meanwhile is merely behind its leader.
     const set = await repeatIfLost(() => readNode(registry, paths.replicaSet(brokerId), codecs.replicaSet));
     if (!set?.value.inSync.includes(storageId)) return;
-    for (const [log, position] of highest) log.raiseFloor(this.#offsetAfter(log, position) ?? 0);
+    for (const [log, readOffset] of highest) log.raiseFloor(this.#offsetAfter(log, readOffset) ?? 0);
   }
 
-  /** For a fetch at `position`, which lies past the end of `log`. It appends a gap, so it is only for a broker without replicas. */
-  onFetchPastEnd(leaderEpoch: LeaderEpoch, log: PartitionLog, position: number): void {
+  /** Appends a gap because a consumer has fetched past the end of `log`. Call it only on a broker without replicas. */
+  onFetchPastEnd(leaderEpoch: LeaderEpoch, log: PartitionLog, readOffset: number): void {
     if (performance.now() > this.#untilMs || this.#moved.has(log)) return;
-    const nextOffset = this.#offsetAfter(log, position);
+    const nextOffset = this.#offsetAfter(log, readOffset);
     if (nextOffset === undefined) return;
     leaderEpoch.append(log, markerBatch('gap', { span: nextOffset - log.endOffset, reason: 'damage' }));
     this.#moved.add(log);
   }
 
-  #offsetAfter(log: PartitionLog, position: number): number | undefined {
+  #offsetAfter(log: PartitionLog, readOffset: number): number | undefined {
     const knownEnd = Math.max(log.endOffset, log.floorOffset);
-    const nextOffset = offsetAfterLosses(knownEnd, [{ baseOffset: position - 1 }]);
+    const nextOffset = offsetAfterLosses(knownEnd, [{ baseOffset: readOffset - 1 }]);
     if (nextOffset === knownEnd) return undefined;
     this.#logger.error(
-      { partition: log.key, fromOffset: log.endOffset, toOffset: nextOffset, position },
+      { partition: log.key, fromOffset: log.endOffset, toOffset: nextOffset, position: readOffset },
       'A reader has read past the end of this log, so its last messages are lost. Consumers are told of a gap',
     );
     return nextOffset;
   }
+}
+
+/** Returns how far a group has read each of the broker's partitions of a topic, including ranges above its offset. */
+async function readProgress(
+  registry: Registry,
+  group: string,
+  topic: string,
+  brokerId: number,
+): Promise<[partition: string, offset: number][]> {
+  const parent = paths.offsets(group, topic);
+  const withRanges = await registry.children(paths.allFinishedRanges(group, topic));
+  const own = (await registry.children(parent)).filter((partition) => partition.startsWith(`${brokerId}-`));
+  return Promise.all(
+    own.filter(isPartition).map(async (partition) => {
+      const [node, ranges] = await Promise.all([
+        registry.read(paths.child(parent, partition)),
+        withRanges.includes(partition)
+          ? registry.read(paths.finishedRanges(group, topic, partition))
+          : undefined,
+      ]);
+      // Clients write these nodes, so one that holds no number must not keep the broker from starting.
+      return [partition, decodeFinishedRanges(node, ranges).at(-1) ?? Number.parseInt(node?.data ?? '', 10)];
+    }),
+  );
 }

@@ -9,20 +9,23 @@ export interface BatchLocation {
   readonly baseOffset: number;
 }
 
-interface Waiter {
-  places: readonly BatchLocation[];
+interface CommitWaiter {
+  locations: readonly BatchLocation[];
   done(problem?: MetaqError): void;
 }
 
-/** One spell of leading, from when the broker may serve until it may not. Every new batch goes in through it. */
+/**
+ * The broker's right to append during one leader epoch. Every new batch goes in through it, and it owns the callbacks
+ * that wait for batches to be committed. Once the replica has stopped leading, it refuses every append.
+ */
 export class LeaderEpoch {
   readonly epoch: number;
   readonly #brokerId: number;
   readonly #store: OpenStore;
   readonly #replica: Replica;
   readonly #ending = new AbortController();
-  #waiters: Waiter[] = [];
-  #isDraining = false;
+  #waiters: CommitWaiter[] = [];
+  #isFinishing = false;
   #hasEnded = false;
 
   constructor(brokerId: number, epoch: number, store: OpenStore, replica: Replica) {
@@ -32,7 +35,7 @@ export class LeaderEpoch {
     this.#replica = replica;
   }
 
-  /** Aborts when the leader epoch ends. Logs and whatever was learned from them must then be let go of. */
+  /** Aborts when the epoch ends. The logs may then be truncated, so any state derived from them must be dropped. */
   get signal(): AbortSignal {
     return this.#ending.signal;
   }
@@ -48,14 +51,14 @@ export class LeaderEpoch {
   }
 
   /**
-   * Copies a checked batch to the end of `log`, and gives its base offset. It throws if it has written nothing.
-   * A batch that moves messages which were accepted earlier may use the disk space that is kept for that.
+   * Appends a validated batch to `log`, and returns its base offset. If it throws, nothing was written. `isAccepted`
+   * marks a batch that moves messages which were acknowledged earlier, and may use the disk space reserved for that.
    */
   append(log: PartitionLog, batch: Batch, isAccepted = false): number {
     const outcome = isAccepted ? 'unknown' : 'not-written';
-    const problem = this.#isDraining ? this.#notLeader('not-written') : this.#problem(outcome);
+    const problem = this.#isFinishing ? this.#notLeader('not-written') : this.#problem(outcome);
     if (problem) throw problem;
-    // As if it had come just before its topic was deleted.
+    // The batch is dropped, as if it had arrived just before its topic was deleted.
     if (log.isDiscarded) return log.endOffset;
     log.producers.checkSequence(batch);
     const baseOffset = log.endOffset;
@@ -64,41 +67,41 @@ export class LeaderEpoch {
   }
 
   /**
-   * Calls back once the batches at these places are committed, or with a problem once that is in doubt. They
-   * then stay in the log, and a retry learns what became of them.
+   * Calls back once these batches are committed, or with an error once their commit is in doubt. In that case they stay
+   * in the log, and the producer's retry finds out whether they were committed.
    */
-  afterCommit(places: readonly BatchLocation[], done: Waiter['done']): void {
-    const isDone = places.every(isCommitted);
+  afterCommit(locations: readonly BatchLocation[], done: CommitWaiter['done']): void {
+    const isDone = locations.every(isCommitted);
     const problem = isDone ? undefined : this.#problem('unknown');
     if (isDone || problem) done(problem);
-    else this.#waiters.push({ places, done });
+    else this.#waiters.push({ locations, done });
   }
 
-  /** Answers the waiters that can be answered now. */
-  review(): void {
+  /** Calls back the waiters whose batches are committed, and all of them if commits cannot go on. */
+  answerWaiters(): void {
     if (this.#waiters.length === 0) return;
     const problem = this.#problem('unknown');
-    // They are committed much in the order in which they came, so the first that is not ends the search.
-    const waiting = problem ? -1 : this.#waiters.findIndex(({ places }) => !places.every(isCommitted));
+    // Batches are committed roughly in the order of their arrival, so the search stops at the first uncommitted one.
+    const waiting = problem ? -1 : this.#waiters.findIndex(({ locations }) => !locations.every(isCommitted));
     if (waiting === 0) return;
-    for (const { places, done } of this.#waiters.splice(0, waiting < 0 ? this.#waiters.length : waiting)) {
-      done(problem && !places.every(isCommitted) ? problem : undefined);
+    for (const { locations, done } of this.#waiters.splice(0, waiting < 0 ? this.#waiters.length : waiting)) {
+      done(problem && !locations.every(isCommitted) ? problem : undefined);
     }
   }
 
-  /** Refuses new batches, and resolves when those that it has accepted have their answers. */
-  drain(): Promise<void> {
-    this.#isDraining = true;
+  /** Refuses new batches, and resolves when every accepted batch has been answered. */
+  finishAppends(): Promise<void> {
+    this.#isFinishing = true;
     return new Promise((done) => {
-      if (this.#waiters.length > 0) this.#waiters.push({ places: [], done: () => done() });
+      if (this.#waiters.length > 0) this.#waiters.push({ locations: [], done: () => done() });
       else done();
     });
   }
 
   end(): void {
     this.#hasEnded = true;
-    // First: those who hear of the end tell clients that whatever is still unanswered did nothing.
-    this.review();
+    // The waiters are answered first, because the abort tells clients that their unanswered requests had no effect.
+    this.answerWaiters();
     this.#ending.abort();
   }
 
@@ -106,22 +109,20 @@ export class LeaderEpoch {
     const failure = this.#store.problem(outcome);
     if (failure) return failure;
     if (this.#hasEnded) return this.#notLeader(outcome);
-    const { stall } = this.#replica;
-    if (stall === undefined && !this.#replica.needsFullFollower) return undefined;
-    const refusal = `Broker ${this.#brokerId} takes no messages`;
-    // The follower's last space is for releases, without which nothing that is staged could be deleted there.
-    if (outcome === 'not-written' && this.#replica.needsFullFollower)
-      return new MetaqError('DISK_FULL', `${refusal}: the disk of a replica that it needs is full.`, {
-        outcome,
-      });
-    if (stall === undefined) return undefined;
-    return new MetaqError('NOT_ENOUGH_REPLICAS', `${refusal}: ${stall}.`, { outcome });
+    const { stall, needsFullFollower } = this.#replica;
+    // A follower's last space is kept for releasing staged messages, or it could never delete its staging logs.
+    if (outcome === 'not-written' && needsFullFollower)
+      return this.#refusal('DISK_FULL', 'the disk of a replica that it needs is full', outcome);
+    return stall === undefined ? undefined : this.#refusal('NOT_ENOUGH_REPLICAS', stall, outcome);
+  }
+
+  #refusal(code: MetaqError['code'], reason: string, outcome: Outcome): MetaqError {
+    return new MetaqError(code, `Broker ${this.#brokerId} takes no messages: ${reason}.`, { outcome });
   }
 
   #notLeader(outcome: Outcome): MetaqError {
-    return new MetaqError('NOT_LEADER', `This replica of broker ${this.#brokerId} has stopped leading.`, {
-      outcome,
-    });
+    const message = `This replica of broker ${this.#brokerId} has stopped leading.`;
+    return new MetaqError('NOT_LEADER', message, { outcome });
   }
 }
 

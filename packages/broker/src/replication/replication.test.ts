@@ -113,7 +113,7 @@ describe.concurrent('a replica set', () => {
     await until(() =>
       expect(set.replicas[0].broker.readiness()).toEqual({
         ready: false,
-        reason: 'It is waiting for its disk.',
+        reason: 'The replica is waiting for its disk.',
       }),
     );
     topic = await until(() =>

@@ -1,9 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { Mutex, nextTurn, sleep, waitAtMost } from '@metaq/common/async';
 import { hasCode, type Logger, MetaqError, messageOf, type ReplicaProblem } from '@metaq/common/protocol';
-import { lastEpochIn } from '../cluster/adoption.ts';
-import type { Registration, Standing } from '../cluster/registration.ts';
+
 import type { BrokerConfig } from '../config/index.ts';
 import { isSystemError } from '../log/disk/disk.ts';
 import type { LogStore } from '../log/log-store.ts';
@@ -11,92 +10,110 @@ import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { StoreObserver } from '../log/storage.ts';
 import type { HostedTopics } from '../topics/hosted-topics.ts';
-import type { ReplicaEnvironment } from './core/environment.ts';
+import type { NodeOwner, ReplicaEnvironment, SetView, SetWrite, WriteResult } from './core/environment.ts';
 import { Replica, type ReplicaStatus } from './core/replica.ts';
 import { TICK_MS } from './core/replica-set-state.ts';
-import { DiskWatch } from './disk-watch.ts';
+
 import { LeaderEpoch } from './leader-epoch.ts';
-import { type Identity, Peers } from './peers.ts';
-import { StoredLogs } from './stored-logs.ts';
+import { LogStoreAdapter, lastEpochIn } from './log-store-adapter.ts';
+import { PeerConnections, type ReplicaIdentity } from './peer-connections.ts';
 import { decodeMessage } from './wire.ts';
 
 export interface ReplicationOptions {
   config: BrokerConfig;
-  identity: Identity;
+  identity: ReplicaIdentity;
   acceptsLoss: boolean;
   logger: Logger;
-  /** The broker cannot go on: it has been replaced, or has met a bug. */
+  /** Is called when the broker has to stop, because another process has replaced it or it has met a bug. */
   onFatal(error: unknown): void;
 }
 
-export interface ReplicationParts {
+export interface SetSnapshot {
+  view: SetView;
+  nodeOwner: NodeOwner;
+}
+
+/** The replica set's node and the broker's ephemeral node in ZooKeeper. */
+export interface ReplicaSetNodes {
+  /** Calls `onChange` whenever the result of `read` may have changed. */
+  watch(onChange: () => void): void;
+  /** Resolves to `undefined` if ZooKeeper has lost the set. Rejects with `START_REFUSED` if this replica was replaced. */
+  read(): Promise<SetSnapshot | undefined>;
+  write(write: SetWrite): Promise<WriteResult>;
+}
+
+interface ReplicationDependencies {
   store: LogStore;
   topics: HostedTopics;
-  registration: Registration;
+  registration: ReplicaSetNodes;
 }
 
 interface Events {
-  /** It has begun to lead. The leader epoch's signal says when that ends. */
+  /** This replica has begun to lead. The epoch's signal aborts when that ends. */
   leading: [LeaderEpoch];
-  /** The set's nodes have been read anew. */
-  setRead: [Standing];
+  /** The replica set's nodes have been read from ZooKeeper again. */
+  setRead: [SetSnapshot];
 }
 
-interface Life {
+/** One instance of the core. It ends when the store fails, since the data that was not synced may then be gone. */
+interface ReplicaInstance {
   replica: Replica;
   store: OpenStore;
-  logs: StoredLogs;
-  diskWatch: DiskWatch;
+  logs: LogStoreAdapter;
+  /** How long the sync that tests the disk has taken so far. It counts ticks, so a paused process does not add to it. */
+  syncWaitMs?: number | undefined;
 }
 
 const RESTART_MS = 1000;
-/** A leader and its followers exchange messages several times in this long, even when they are idle. */
+/** A peer counts as up for this long after its last message. Even idle replicas send several in that time. */
 const JUST_HEARD_MS = 1000;
-/** Longer than any sync of a disk that is only busy, and soon enough for a producer's deadline. */
+/** A disk counts as hung after this many session timeouts: longer than a busy sync, but within a producer's deadline. */
 const HUNG_SESSION_TIMEOUTS = 2;
-/** A broker alone times nobody, and ticks would be most of what it costs while idle. */
+/** A broker without peers has no timeouts to check, and frequent ticks would be most of its idle CPU use. */
 const LONE_TICK_MS = 10 * TICK_MS;
 
-/** Runs the replication core on the real store, network, registry and clock. A broker alone is a set of one. */
+/**
+ * Drives the replication core with the real store, network, ZooKeeper and clock. It owns the current instance of the
+ * core, the connections to the peers and the current `LeaderEpoch`. A broker without replicas is a set of one.
+ */
 export class Replication extends EventEmitter<Events> implements StoreObserver {
-  /** What the set's nodes held when they were last read. */
-  setSnapshot: Standing | undefined;
+  /** What the replica set's nodes in ZooKeeper held when they were last read. */
+  setSnapshot: SetSnapshot | undefined;
   readonly #options: ReplicationOptions;
-  readonly #peers: Peers;
-  /** By storage id, when each peer's last message came. */
+  readonly #peers: PeerConnections;
+  /** The time at which each peer's last message arrived, by storage id. */
   readonly #heardMs = new Map<string, number>();
-  #parts: ReplicationParts | undefined;
-  /** One lasts until the store fails, since what it had not synced may then be gone. */
-  #life: Life | undefined;
-  /** No life begins on it until its disk has answered. */
+  #dependencies: ReplicationDependencies | undefined;
+  #instance: ReplicaInstance | undefined;
+  /** A store whose sync has hung. The core is not restarted on it until that sync returns. */
   #hungStore: OpenStore | undefined;
   #leaderEpoch: LeaderEpoch | undefined;
   #knownEpoch = 0;
   #ticker: NodeJS.Timeout | undefined;
-  #refreshing: Promise<unknown> = Promise.resolve();
+  readonly #refreshMutex = new Mutex();
   #isStopped = false;
   #hasClients = (): boolean => true;
 
   constructor(options: ReplicationOptions) {
     super();
     this.#options = options;
-    this.#peers = new Peers(options.identity, {
-      onRefused: (peer) => this.#drive((replica) => replica.onRefused(peer)),
-      onConnected: (peer) => this.#drive((replica) => replica.onConnected(peer)),
+    this.#peers = new PeerConnections(options.identity, {
+      onRefused: (peer) => this.#withReplica((replica) => replica.onRefused(peer)),
+      onConnected: (peer) => this.#withReplica((replica) => replica.onConnected(peer)),
       onDenied: ({ message }) => options.logger.error({}, `Cannot replicate. ${message}`),
     });
   }
 
   get status(): ReplicaStatus {
-    if (this.#life) return this.#life.replica.status;
+    if (this.#instance) return this.#instance.replica.status;
     const doing = this.#hungStore ? 'waiting for its disk' : 'starting';
-    return { role: 'waiting', reason: `It is ${this.#isStopped ? 'stopping' : doing}.` };
+    return { role: 'waiting', reason: `The replica is ${this.#isStopped ? 'stopping' : doing}.` };
   }
 
-  /** Why it takes no messages although it leads, or why it neither leads nor follows. */
+  /** The reason why this replica refuses messages although it leads, or why it neither leads nor follows. */
   get problem(): ReplicaProblem | null {
     const { status } = this;
-    const failure = this.#parts?.store.problem;
+    const failure = this.#dependencies?.store.problem;
     if (failure) return { code: failure.code, message: failure.message };
     if (status.role === 'waiting') return { code: 'NOT_LEADER', message: status.reason };
     if (status.role === 'follower' || status.stall === undefined) return null;
@@ -104,7 +121,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     return { code: 'NOT_ENOUGH_REPLICAS', message };
   }
 
-  /** The ids of the other replicas that it has just heard from. */
+  /** The ids of the peers that this replica has heard from within the last second. */
   get peersUp(): number[] {
     const sinceMs = performance.now() - JUST_HEARD_MS;
     return Object.entries(this.setSnapshot?.view.set.members ?? {})
@@ -116,7 +133,12 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     return this.#peers.count > 0;
   }
 
-  /** Throws unless this replica leads. */
+  /** The epoch in which this replica leads, or `undefined` if it does not. */
+  get activeEpoch(): LeaderEpoch | undefined {
+    return this.#leaderEpoch;
+  }
+
+  /** Throws `NOT_LEADER` unless this replica leads. */
   get leaderEpoch(): LeaderEpoch {
     this.checkLeading();
     return this.#leaderEpoch as LeaderEpoch;
@@ -126,10 +148,8 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     if (this.#leaderEpoch) return;
     const { status } = this;
     const why = status.role === 'waiting' ? status.reason : 'It is a follower.';
-    throw new MetaqError(
-      'NOT_LEADER',
-      `This replica of broker ${this.#options.identity.brokerId} does not lead. ${why}`,
-    );
+    const { brokerId } = this.#options.identity;
+    throw new MetaqError('NOT_LEADER', `This replica of broker ${brokerId} does not lead. ${why}`);
   }
 
   /** `hasClients` says whether a client is connected and has been heard from lately. */
@@ -137,120 +157,124 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     this.#hasClients = hasClients;
   }
 
-  /** A client has come here for the leader. If clients keep coming to a follower, they cannot reach the leader. */
+  /** Is called when a client connects in search of the leader. If that keeps happening, clients cannot reach the leader. */
   onClientCall(): void {
-    this.#life?.replica.onClientCall();
+    this.#instance?.replica.onClientCall();
   }
 
-  /** Whether it leads, and the log's high watermark includes all that any leader before it has shown. */
+  /** Whether this replica leads, and the log's high watermark has reached any that an earlier leader could have had. */
   isHighWatermarkCurrent(log: PartitionLog): boolean {
-    return this.#life?.replica.isHighWatermarkCurrent(log) ?? false;
+    return this.#instance?.replica.isHighWatermarkCurrent(log) ?? false;
   }
 
-  /** The replica must have been enrolled. */
-  async start(parts: ReplicationParts): Promise<void> {
-    this.#parts = parts;
-    parts.registration.watch(() => void this.refresh());
+  /** The replica must already be registered as a member of its set. */
+  async start(dependencies: ReplicationDependencies): Promise<void> {
+    this.#dependencies = dependencies;
+    dependencies.registration.watch(() => void this.refresh());
     await this.refresh();
   }
 
-  /** Reads the set's nodes, and begins a life if there is none. A read that fails is followed by a reconnect, and so by another. */
+  /** Reads the set's nodes, and starts the core if it is stopped. After a failed read, the reconnect triggers another. */
   refresh(): Promise<unknown> {
-    this.#refreshing = this.#refreshing.then(async () => {
-      if (!this.#parts || this.#isStopped) return;
-      const before = this.#life;
+    return this.#refreshMutex.run(async () => {
+      if (!this.#dependencies || this.#isStopped) return;
+      const before = this.#instance;
       try {
-        const standing = await this.#parts.registration.read();
-        // A new life needs a reading from after the old one ended.
-        if (standing && !this.#isStopped && before === this.#life) this.#onStanding(this.#parts, standing);
+        const snapshot = await this.#dependencies.registration.read();
+        // A new instance of the core must start from a read that began after the old instance had stopped.
+        if (snapshot && !this.#isStopped && before === this.#instance)
+          this.#onSetRead(this.#dependencies, snapshot);
       } catch (error) {
         if (!(error instanceof MetaqError) || hasCode(error, 'START_REFUSED')) this.#options.onFatal(error);
         else if (!hasCode(error, 'CLOSED'))
           this.#options.logger.warn({}, `Could not read the replica set. ${messageOf(error)}`);
       }
     });
-    return this.#refreshing;
   }
 
-  /** Throws if the frame is malformed. */
+  /** Passes a message from another replica to the core. Throws if the frame is malformed. */
   receive(from: string, fields: unknown, body: Buffer): void {
     const message = decodeMessage(fields, body);
     if (!this.#peers.has(from)) return;
     this.#heardMs.set(from, performance.now());
-    this.#drive((replica) => replica.onMessage(from, message));
+    this.#withReplica((replica) => replica.onMessage(from, message));
   }
 
   onAppended(logs: ReadonlySet<PartitionLog>): boolean {
-    this.#life?.replica.onAppended(logs);
+    this.#instance?.replica.onAppended(logs);
     return this.#leaderEpoch !== undefined && this.hasPeers;
   }
 
   onDurable(logs: ReadonlySet<PartitionLog>): void {
-    this.#life?.replica.onDurable(logs);
+    this.#instance?.replica.onDurable(logs);
   }
 
   onDamage(log: PartitionLog): void {
-    if (this.#life?.logs.get(log.key) === log) this.#drive((replica) => replica.onDamage(log));
+    if (this.#instance?.logs.get(log.key) === log) this.#withReplica((replica) => replica.onDamage(log));
   }
 
   onDiscarded(): void {
-    this.#leaderEpoch?.review();
+    this.#leaderEpoch?.answerWaiters();
   }
 
   onDiskFull(): void {
-    this.#leaderEpoch?.review();
+    this.#leaderEpoch?.answerWaiters();
   }
 
-  /** Ends the present life, so that another replica takes over at once. */
+  /** Stops the current instance of the core, so that another replica takes over at once. */
   suspend(): void {
-    const life = this.#life;
-    if (!life) return;
-    this.#knownEpoch = life.replica.epoch;
-    life.replica.stop();
-    this.#life = undefined;
+    const instance = this.#instance;
+    if (!instance) return;
+    this.#knownEpoch = instance.replica.epoch;
+    instance.replica.stop();
+    this.#instance = undefined;
   }
 
-  /** Refuses new batches, and waits a while for those that it has accepted. */
+  /** Refuses new batches, and waits up to `timeoutMs` for the accepted ones to be committed. */
   async finishAppends(timeoutMs: number): Promise<void> {
-    await Promise.race([this.#leaderEpoch?.drain(), sleep(timeoutMs, undefined, { ref: false })]);
+    await waitAtMost(timeoutMs, this.#leaderEpoch?.finishAppends(), { ref: false });
   }
 
   async stop(): Promise<void> {
     this.#isStopped = true;
     clearInterval(this.#ticker);
     this.suspend();
-    // The farewells leave at the end of this turn.
-    await new Promise(setImmediate);
+    // The `leaving` messages are written to the sockets at the end of this turn of the event loop.
+    await nextTurn();
     this.#peers.close();
   }
 
-  #onStanding(parts: ReplicationParts, standing: Standing): void {
-    const { view, nodeOwner } = standing;
-    this.setSnapshot = standing;
+  #onSetRead(dependencies: ReplicationDependencies, snapshot: SetSnapshot): void {
+    const { view, nodeOwner } = snapshot;
+    this.setSnapshot = snapshot;
     const hadPeers = this.hasPeers;
-    this.#peers.follow(Object.values(view.set.members));
+    this.#peers.connectTo(Object.values(view.set.members));
     if (!this.#ticker || this.hasPeers !== hadPeers) this.#startTicking();
-    if (!this.#life && parts.store.isOpen && parts.store.current !== this.#hungStore)
-      this.#beginLife(parts, standing);
-    this.#life?.replica.onSetRead(view, nodeOwner);
-    this.emit('setRead', standing);
+    if (!this.#instance && dependencies.store.isOpen && dependencies.store.current !== this.#hungStore)
+      this.#startInstance(dependencies, snapshot);
+    this.#instance?.replica.onSetRead(view, nodeOwner);
+    this.emit('setRead', snapshot);
   }
 
   #startTicking(): void {
     clearInterval(this.#ticker);
     const tick = (): void => {
-      this.#drive((replica) => replica.tick());
-      if (this.#life && this.hasPeers) this.#watchDisk(this.#life);
+      this.#withReplica((replica) => replica.tick());
+      if (this.#instance && this.hasPeers) this.#watchDisk(this.#instance);
     };
     this.#ticker = setInterval(tick, this.hasPeers ? TICK_MS : LONE_TICK_MS).unref();
   }
 
-  /** A leader whose disk hangs still has its session and its followers, so nobody else would replace it. */
-  #watchDisk({ replica, store, logs, diskWatch }: Life): void {
+  /** Gives up the leadership if the disk hangs. Such a leader still has its session, so no follower would replace it. */
+  #watchDisk(instance: ReplicaInstance): void {
+    const { replica, store, logs } = instance;
     const { config, identity, logger } = this.#options;
-    const waitedMs = diskWatch.tick();
+    if (instance.syncWaitMs === undefined) store.afterSync(() => (instance.syncWaitMs = undefined));
+    // A sync waits for a full disk on purpose, and reads are still served, so that does not count as a hang.
+    const waitedMs = store.problem('not-written') ? 0 : (instance.syncWaitMs ?? 0) + TICK_MS;
+    instance.syncWaitMs = waitedMs;
     if (waitedMs < HUNG_SESSION_TIMEOUTS * config.zookeeper['zk.zkSessionTimeoutMs']) return;
-    const { leader, inSync } = (this.setSnapshot as Standing).view.set;
+    const { leader, inSync } = (this.setSnapshot as SetSnapshot).view.set;
     if (leader !== identity.storageId || inSync.length === 1 || replica.stall !== undefined) return;
     logger.error({ waitedMs }, 'The disk does not answer, so another replica takes over');
     this.#hungStore = store;
@@ -263,20 +287,19 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     );
   }
 
-  #beginLife(
-    { store: { current: store }, topics, registration }: ReplicationParts,
-    { view, nodeOwner }: Standing,
-  ): void {
+  #startInstance(dependencies: ReplicationDependencies, { view, nodeOwner }: SetSnapshot): void {
     const { config, identity, acceptsLoss, logger } = this.#options;
+    const { topics, registration } = dependencies;
+    const store = dependencies.store.current;
     this.#hungStore = undefined;
-    const logs: StoredLogs = new StoredLogs(store, topics, (error) => {
-      if (this.#life?.logs === logs) this.#onStorageFailure(logs, error);
+    const logs: LogStoreAdapter = new LogStoreAdapter(store, topics, (error) => {
+      if (this.#instance?.logs === logs) this.#onStorageFailure(logs, error);
     });
     const env: ReplicaEnvironment = {
       settings: {
         storageId: identity.storageId,
         runId: randomUUID().slice(0, 13),
-        // A registry that was lost must not hand out an epoch that the logs have.
+        // If ZooKeeper's data was lost, the set must still not reuse an epoch that the logs already have.
         knownEpoch: Math.max(lastEpochIn(store), this.#knownEpoch),
         sessionTimeoutMs: config.zookeeper['zk.zkSessionTimeoutMs'],
         replicas: config.system.replicas,
@@ -290,46 +313,45 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
       hasClients: () => this.#hasClients(),
       warn: (text) => logger.warn({}, text),
       onCommitted: (committed) => {
-        this.#leaderEpoch?.review();
+        this.#leaderEpoch?.answerWaiters();
         for (const log of committed) (log as PartitionLog).wakeWatchers();
       },
-      onStatus: () => this.#matchTerm(),
+      onStatus: () => this.#updateLeaderEpoch(),
     };
-    this.#life = { replica: new Replica(env, view, nodeOwner), store, logs, diskWatch: new DiskWatch(store) };
+    this.#instance = { replica: new Replica(env, view, nodeOwner), store, logs };
   }
 
-  #matchTerm(): void {
-    const life = this.#life;
-    const epoch = life?.replica.leadingEpoch;
-    const leaderEpoch = this.#leaderEpoch;
-    if (leaderEpoch?.epoch === epoch) {
-      leaderEpoch?.review();
+  #updateLeaderEpoch(): void {
+    const instance = this.#instance;
+    const epoch = instance?.replica.leadingEpoch;
+    const previous = this.#leaderEpoch;
+    if (previous?.epoch === epoch) {
+      previous?.answerWaiters();
       return;
     }
+    const { brokerId } = this.#options.identity;
     this.#leaderEpoch =
-      life && epoch !== undefined
-        ? new LeaderEpoch(this.#options.identity.brokerId, epoch, life.store, life.replica)
+      instance && epoch !== undefined
+        ? new LeaderEpoch(brokerId, epoch, instance.store, instance.replica)
         : undefined;
-    leaderEpoch?.end();
+    previous?.end();
     if (this.#leaderEpoch) this.emit('leading', this.#leaderEpoch);
   }
 
-  #onStorageFailure(logs: StoredLogs, err: unknown): void {
+  #onStorageFailure(logs: LogStoreAdapter, err: unknown): void {
     if (hasCode(err, 'START_REFUSED') || (!isSystemError(err) && !(err instanceof MetaqError))) {
       this.#options.onFatal(err);
       return;
     }
     this.#options.logger.error({ err }, 'Replication could not use the disk, and starts over');
     this.suspend();
-    this.#refreshing = this.#refreshing.then(() =>
-      Promise.all([logs.idle, sleep(RESTART_MS, undefined, { ref: false })]),
-    );
+    void this.#refreshMutex.run(() => Promise.all([logs.idle, sleep(RESTART_MS, { ref: false })]));
     void this.refresh();
   }
 
-  #drive(step: (replica: Replica) => void): void {
+  #withReplica(step: (replica: Replica) => void): void {
     try {
-      if (this.#life) step(this.#life.replica);
+      if (this.#instance) step(this.#instance.replica);
     } catch (error) {
       this.#options.onFatal(error);
     }

@@ -4,8 +4,8 @@ import type { Replication } from './replication.ts';
 const CHECK_MS = 500;
 
 /**
- * Logs each change of role, of the in-sync set and of what the replica waits for. Gives a function that stops it.
- * Every start passes through waiting, for longer on a busy machine, so that is no warning while `isStarting`.
+ * Logs each change of the replica's role, of the in-sync set and of what the replica waits for. Returns a function that
+ * stops the logging. Every start involves some waiting, so a wait is not a warning while `isStarting` returns true.
  */
 export function logStatus(replication: Replication, logger: Logger, isStarting: () => boolean): () => void {
   let last = '';
@@ -17,10 +17,8 @@ export function logStatus(replication: Replication, logger: Logger, isStarting: 
   return () => clearInterval(timer);
 }
 
-function describe(
-  { status, setSnapshot, hasPeers }: Replication,
-  isStarting: boolean,
-): [level: 'info' | 'warn', text: string] {
+function describe(replication: Replication, isStarting: boolean): [level: 'info' | 'warn', text: string] {
+  const { status, setSnapshot, hasPeers } = replication;
   if (status.role === 'waiting')
     return [isStarting ? 'info' : 'warn', `This replica is not serving. ${status.reason}`];
   if (status.role === 'follower')

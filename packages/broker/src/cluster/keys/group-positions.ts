@@ -7,7 +7,7 @@ export interface GroupPosition {
   offsets: number[];
 }
 
-/** Where each group stands that has ever subscribed to a topic. */
+/** Returns the committed offsets, or else the starting offsets, of every group that has ever subscribed to the topic. */
 export async function groupPositions(
   tree: ZNodeTree,
   topic: string,

@@ -1,3 +1,4 @@
+import { CoalescedTask } from '@metaq/common/async';
 import {
   type KeyChange,
   KeyHistory,
@@ -21,11 +22,12 @@ import {
 import { markerBatch } from '../../log/marker-batch.ts';
 import type { LeaderEpoch } from '../../replication/leader-epoch.ts';
 import type { Replication } from '../../replication/replication.ts';
+import type { Staging } from '../../staging/staging.ts';
 import type { HostedTopic } from '../../topics/hosted-topic.ts';
 import type { HostedTopics } from '../../topics/hosted-topics.ts';
 import { groupPositions } from './group-positions.ts';
 import { isFull, withFolded, withGenerationsAfter, withNextGeneration, withSeals } from './layout-changes.ts';
-import type { Postponement } from './postponement.ts';
+
 import { nextSealStep } from './sealing.ts';
 
 export interface KeyMigratorOptions {
@@ -33,57 +35,53 @@ export interface KeyMigratorOptions {
   registry: Registry;
   topics: HostedTopics;
   replication: Replication;
-  staging: Postponement;
+  staging: Pick<Staging, 'sealBlocker' | 'drainBlocker'>;
   logger: Logger;
   asFailure(error: unknown): MetaqError;
+}
+
+/** The migrator's state for one topic. */
+interface TopicMigration {
+  readonly task: CoalescedTask;
+  /** The topic's node as it was at the last review. */
+  reviewed?: ZNode;
+  blocker?: string | undefined;
+  timer?: NodeJS.Timeout;
 }
 
 const RETRY_MS = 250;
 
 /**
- * While this replica leads: writes the generations that its topics call for, and seals its partitions that give
- * slots. Every leader tries the first, and compare-and-set lets one succeed. All that it knows is in the layout
- * and the logs, so a new leader goes on wherever the last one stopped.
+ * Moves keys between partitions when a topic's partitions change, while this replica leads. It adds a generation to the
+ * topic's key layout in ZooKeeper, and seals this broker's partitions that give up keys. Every leader tries to add the
+ * generation, and a compare-and-set lets one succeed. All progress is in the layout and the logs, so a new leader
+ * continues where the last one stopped.
  */
 export class KeyMigrator {
-  readonly #parts: KeyMigratorOptions;
+  readonly #options: KeyMigratorOptions;
   readonly #nodes: WatchedValue<ReadonlyMap<string, ZNode>>;
   readonly #brokerIds: WatchedValue<readonly string[]>;
-  /** The node that each topic was last reviewed for. */
-  readonly #reviewed = new Map<string, ZNode>();
-  /** Topics under review, and whether another must follow. */
-  readonly #busy = new Map<string, boolean>();
-  readonly #obstacles = new Map<string, string>();
-  readonly #timers = new Map<string, NodeJS.Timeout>();
-  #leaderEpoch: LeaderEpoch | undefined;
+  readonly #migrations = new Map<string, TopicMigration>();
 
-  constructor(parts: KeyMigratorOptions) {
-    this.#parts = parts;
-    this.#nodes = parts.registry.watchChildNodes(paths.topics, (nodes) => {
-      for (const name of this.#reviewed.keys()) if (!nodes.has(name)) this.#forget(name);
-      for (const [name, node] of nodes) if (node !== this.#reviewed.get(name)) this.#wake(name);
+  constructor(options: KeyMigratorOptions) {
+    this.#options = options;
+    this.#nodes = options.registry.watchChildNodes(paths.topics, (nodes) => {
+      for (const name of this.#migrations.keys()) if (!nodes.has(name)) this.#migrations.delete(name);
+      for (const [name, node] of nodes) if (node !== this.#migrations.get(name)?.reviewed) this.#wake(name);
     });
-    this.#brokerIds = parts.registry.watchChildren(paths.brokerIds, () => this.#wakeAll());
-    // In the same turn, so that a seal which damage took is back before any batch is accepted.
-    parts.replication.on('leading', (leaderEpoch) => {
-      this.#leaderEpoch = leaderEpoch;
-      this.#wakeAll();
-    });
+    this.#brokerIds = options.registry.watchChildren(paths.brokerIds, () => this.#wakeAll());
+    // The reviews start in this turn of the event loop, so a seal lost to damage is back before a client can send.
+    options.replication.on('leading', () => this.#wakeAll());
   }
 
-  /** Resolves once it knows the layouts. Await it before the replica can lead. */
+  /** Resolves once the key layouts have been read. Await it before the replica can lead. */
   async load(): Promise<void> {
     await Promise.all([this.#nodes.refresh(), this.#brokerIds.refresh()]);
   }
 
-  /** Why the topic's keys are not moving as they should, if this broker knows a reason. */
-  obstacleOf(topic: string): string | undefined {
-    return this.#obstacles.get(topic);
-  }
-
-  #forget(name: string): void {
-    this.#reviewed.delete(name);
-    this.#obstacles.delete(name);
+  /** Returns the reason why the topic's keys cannot move, if this broker knows of one. */
+  blockerOf(topic: string): string | undefined {
+    return this.#migrations.get(topic)?.blocker;
   }
 
   #wakeAll(): void {
@@ -91,55 +89,63 @@ export class KeyMigrator {
   }
 
   #wake(name: string): void {
-    const leaderEpoch = this.#leaderEpoch;
-    const stored = this.#nodes.value.get(name);
-    const topic = this.#parts.topics.named(name);
-    if (!leaderEpoch || leaderEpoch.signal.aborted || !stored || !topic) return;
-    const isBusy = this.#busy.has(name);
-    this.#busy.set(name, isBusy);
-    if (isBusy) return;
-    this.#reviewed.set(name, stored);
-    void this.#review(leaderEpoch, topic, stored)
-      .catch((error) => this.#parts.asFailure(error).message)
-      .then((obstacle) => {
-        const isDue = this.#busy.get(name);
-        this.#busy.delete(name);
-        if (!leaderEpoch.signal.aborted && this.#reviewed.has(name)) this.#report(name, obstacle);
-        if (isDue) this.#wake(name);
-        else if (obstacle !== undefined) this.#wakeLater(name, RETRY_MS);
-      });
+    if (!this.#options.replication.activeEpoch || !this.#nodes.value.has(name)) return;
+    const migration: TopicMigration = this.#migrations.get(name) ?? {
+      task: new CoalescedTask(() => this.#run(name, migration)),
+    };
+    this.#migrations.set(name, migration);
+    void migration.task.run();
   }
 
   #wakeLater(name: string, delayMs: number): void {
-    clearTimeout(this.#timers.get(name));
-    const wake = (): void => {
-      this.#timers.delete(name);
-      this.#wake(name);
-    };
-    this.#timers.set(name, setTimeout(wake, delayMs).unref());
+    const migration = this.#migrations.get(name);
+    clearTimeout(migration?.timer);
+    if (migration) migration.timer = setTimeout(() => this.#wake(name), delayMs).unref();
   }
 
-  /** Takes the next step, whose write wakes it for the one after. Resolves to what is in the way, if anything. */
+  async #run(name: string, migration: TopicMigration): Promise<void> {
+    const { replication, topics, logger, asFailure } = this.#options;
+    const [leaderEpoch, topic, stored] = [
+      replication.activeEpoch,
+      topics.named(name),
+      this.#nodes.value.get(name),
+    ];
+    if (!leaderEpoch || !topic || !stored) return;
+    migration.reviewed = stored;
+    const blocker = await this.#review(leaderEpoch, topic, stored).catch((error) => asFailure(error).message);
+    if (leaderEpoch.signal.aborted || this.#migrations.get(name) !== migration) return;
+    if (blocker !== undefined) {
+      if (blocker !== migration.blocker) logger.warn({ topic: name }, `Keys cannot move yet. ${blocker}`);
+      this.#wakeLater(name, RETRY_MS);
+    }
+    migration.blocker = blocker;
+  }
+
+  /**
+   * Takes a topic's next step, whose write to ZooKeeper triggers the next review. Resolves to what blocks it, if
+   * anything.
+   */
   async #review(leaderEpoch: LeaderEpoch, topic: HostedTopic, stored: ZNode): Promise<string | undefined> {
     const { name } = topic.stored;
-    const node = codecs.topic.decode(stored.data, this.#parts.registry.absolute(paths.topic(name)));
+    const node = codecs.topic.decode(stored.data, this.#options.registry.absolute(paths.topic(name)));
     if (node.id !== topic.stored.id) return undefined;
     const live = new Set(this.#brokerIds.value);
-    const logged = latestGenerationIn(topic);
-    // The node that it was woken for may just be old. Only a write can show that it is not.
+    const logs = Array.from({ length: topic.stored.partitions }, (_, index) => topic.log(index));
+    const logged = Math.max(...logs.map((log) => log.keyGeneration));
+    // The layout seems older than the logs, but the watched node may just be stale. The update reads it again.
     if (withGenerationsAfter(node, live, logged)) await this.#replaceLostLayout(name, live, logged);
     if (!node.keys) return undefined;
     const history = KeyHistory.of(node.keys);
-    const { committed, obstacle } = this.#seal(leaderEpoch, topic, history);
+    const { committed, blocker } = this.#seal(leaderEpoch, topic, history);
     if (committed.size > 0)
       await this.#change(name, ({ keys }) => keys && withSeals(keys, history.latest.generation, committed));
 
-    if (!withNextGeneration(node, live)) return obstacle;
+    if (!withNextGeneration(node, live)) return blocker;
     if (isFull(node.keys)) return this.#fold(name, node, history.changes[0] as KeyChange);
     await this.#change(name, (now) =>
       now.keys && isFull(now.keys) ? undefined : withNextGeneration(now, live),
     );
-    return obstacle;
+    return blocker;
   }
 
   async #replaceLostLayout(name: string, live: ReadonlySet<string>, logged: number): Promise<void> {
@@ -149,7 +155,7 @@ export class KeyMigrator {
       return replacement;
     });
     if (!replacement) return;
-    this.#parts.logger.warn(
+    this.#options.logger.warn(
       { topic: name },
       `ZooKeeper has lost the latest key layout of topic ${quote(name)}. Keys may get other partitions, and lose their order across that move`,
     );
@@ -159,10 +165,10 @@ export class KeyMigrator {
     leaderEpoch: LeaderEpoch,
     topic: HostedTopic,
     history: KeyHistory,
-  ): { committed: Map<Partition, number>; obstacle: string | undefined } {
-    const { brokerId, staging } = this.#parts;
+  ): { committed: Map<Partition, number>; blocker: string | undefined } {
+    const { brokerId, staging } = this.#options;
     const committed = new Map<Partition, number>();
-    let obstacle: string | undefined;
+    let blocker: string | undefined;
     for (let index = 0; index < topic.stored.partitions; index++) {
       const partition = partitionName(brokerId, index);
       const log = topic.log(index);
@@ -173,9 +179,9 @@ export class KeyMigrator {
         continue;
       }
       if (step.action === 'append' && !step.isLost) {
-        const reasons = [staging.sealBlocker(topic, index, step.generation) ?? []].flat();
-        obstacle ??= reasons[0];
-        if (reasons.length > 0) continue;
+        const reason = staging.sealBlocker(topic, index);
+        blocker ??= reason;
+        if (reason !== undefined) continue;
       }
       const baseOffset =
         step.action === 'append'
@@ -185,16 +191,16 @@ export class KeyMigrator {
         this.#wakeLater(topic.stored.name, problem ? RETRY_MS : 0),
       );
     }
-    return { committed, obstacle };
+    return { committed, blocker };
   }
 
-  /** Makes room in a full layout, but forgets no seal that a group has yet to reach. */
+  /** Makes room in a full layout by dropping its oldest generation, once every group has read past that one's seals. */
   async #fold(name: string, { brokers }: TopicNode, oldest: KeyChange): Promise<string | undefined> {
     const seals = Object.entries(oldest.seals).filter(
       ([partition]) => !brokers[parsePartition(partition).brokerId]?.retired,
     );
-    const givers = seals.map(([partition]) => partition);
-    const behind = (await groupPositions(this.#parts.registry, name, givers)).find(({ offsets }) =>
+    const sources = seals.map(([partition]) => partition);
+    const behind = (await groupPositions(this.#options.registry, name, sources)).find(({ offsets }) =>
       seals.some(([, seal], index) => (offsets[index] ?? 0) < seal),
     );
     if (behind) {
@@ -208,23 +214,10 @@ export class KeyMigrator {
   }
 
   async #change(name: string, change: (node: TopicNode) => KeyLayout | undefined): Promise<void> {
-    const id = this.#parts.topics.named(name)?.stored.id;
-    await updateNode(this.#parts.registry, paths.topic(name), codecs.topic, (node) => {
+    const id = this.#options.topics.named(name)?.stored.id;
+    await updateNode(this.#options.registry, paths.topic(name), codecs.topic, (node) => {
       const keys = node && node.id === id && change(node);
       return keys ? { ...node, keys } : undefined;
     });
   }
-
-  #report(topic: string, obstacle: string | undefined): void {
-    if (obstacle !== undefined && obstacle !== this.#obstacles.get(topic))
-      this.#parts.logger.warn({ topic }, `Keys cannot move yet. ${obstacle}`);
-    if (obstacle === undefined) this.#obstacles.delete(topic);
-    else this.#obstacles.set(topic, obstacle);
-  }
-}
-
-function latestGenerationIn(topic: HostedTopic): number {
-  return Math.max(
-    ...Array.from({ length: topic.stored.partitions }, (_, index) => topic.log(index).keyGeneration),
-  );
 }

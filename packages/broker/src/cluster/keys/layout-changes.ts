@@ -1,4 +1,4 @@
-/** Every way in which a key layout changes. Each function returns `undefined` to leave it as it is. */
+/** The changes to a topic's key layout, which maps keys to partitions. Each returns `undefined` if nothing should change. */
 import { isDeepStrictEqual } from 'node:util';
 import {
   comparePartitions,
@@ -12,11 +12,11 @@ import {
 } from '@metaq/common/protocol';
 import type { TopicNode } from '@metaq/common/zookeeper';
 
-/** A layout at either limit takes no further generation until its oldest have been folded. */
+/** A layout that has reached either limit gets no new generation until its oldest one has been dropped. */
 export const MAX_GENERATIONS = 64;
 const MAX_LAYOUT_BYTES = 384 * KIB;
 
-/** The writable partitions. One whose broker is down keeps the keys that it has, and is given none. */
+/** Returns the partitions that should own keys. One whose broker is down keeps its keys, but is not newly added. */
 function partitionsForKeys({ brokers, keys }: TopicNode, live: ReadonlySet<string>): Partition[] {
   const current = new Set(keys?.generations.at(-1)?.partitions);
   return Object.entries(brokers)
@@ -33,7 +33,7 @@ export function firstLayout(node: TopicNode, live: ReadonlySet<string>): KeyLayo
   return partitions.length > 0 ? { hash: KEY_HASH, generations: [{ partitions }] } : undefined;
 }
 
-/** Starts the change that the topic's partitions call for, once the one before has all of its seals. */
+/** Adds a generation if the topic's partitions have changed, but only once the previous generation has all its seals. */
 export function withNextGeneration(node: TopicNode, live: ReadonlySet<string>): KeyLayout | undefined {
   const { keys } = node;
   if (!keys || KeyHistory.of(keys).unsealed.size > 0) return undefined;
@@ -44,15 +44,15 @@ export function withNextGeneration(node: TopicNode, live: ReadonlySet<string>): 
 }
 
 /**
- * The logs have seen generation `stored`. If the layout has not, ZooKeeper's data was lost: consumers would wait for
- * that generation for ever, and its seals would refuse every key. So the layout goes on after it, as if it were folded.
+ * Moves the layout on to generation `stored`, which the logs have seen, if ZooKeeper has lost that generation.
+ * Otherwise consumers would wait for it for ever, and its seals would refuse every keyed message.
  */
 export function withGenerationsAfter(
   node: TopicNode,
   live: ReadonlySet<string>,
   stored: number,
 ): KeyLayout | undefined {
-  // Nothing waits for the first.
+  // The first generation has no seals and no consumer waits for it, so losing it does no harm.
   const keys = stored > 1 ? (node.keys ?? firstLayout(node, live)) : undefined;
   if (!keys) return undefined;
   const { generation, runs } = KeyHistory.of(keys).latest;
@@ -61,7 +61,7 @@ export function withGenerationsAfter(
   return { ...keys, base: { generation: stored, runs: [...runs] }, generations };
 }
 
-/** A seal that is in the layout never changes: consumers have acted on it. */
+/** Publishes the offsets of seals. A published offset never changes, because consumers may have acted on it. */
 export function withSeals(
   keys: KeyLayout,
   generation: number,
@@ -82,7 +82,7 @@ export function isFull(keys: KeyLayout): boolean {
   return length >= MAX_GENERATIONS || (length > 1 && JSON.stringify(keys).length >= MAX_LAYOUT_BYTES);
 }
 
-/** Keeps only the outcome of the oldest generation, which must be `generation`. Its seals are forgotten. */
+/** Drops the oldest generation, which must be `generation`. Its assignment of keys becomes the base, and its seals go. */
 export function withFolded(keys: KeyLayout, generation: number): KeyLayout | undefined {
   const oldest = KeyHistory.of(keys).changes[0] as KeyChange;
   if (oldest.generation !== generation || keys.generations.length === 1) return undefined;

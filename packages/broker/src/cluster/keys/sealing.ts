@@ -7,12 +7,16 @@ export interface SealedLog {
 }
 
 export type SealStep =
-  /** `isLost`: the layout has this seal and the log does not, after damage. It cannot be postponed. */
+  /** `isLost` means that the layout has this seal but damage has taken it from the log. It must then be appended at once. */
   | { action: 'append'; generation: number; isLost: boolean }
   | { action: 'await-commit'; offset: number }
   | { action: 'publish'; offset: number };
 
-/** What the leader of a partition has to do next about its seal, if anything. */
+/**
+ * Returns the next step, if any, for the leader of a partition that gives up keys. The leader appends a seal, which is
+ * a marker after which the log refuses batches routed by an older layout, and publishes its offset once it is
+ * committed.
+ */
 export function nextSealStep(
   history: KeyHistory,
   partition: Partition,
@@ -25,6 +29,6 @@ export function nextSealStep(
   if (generation < change.generation)
     return { action: 'append', generation: change.generation, isLost: isPublished };
   if (isPublished || generation > change.generation) return undefined;
-  // Until it is committed, the next leader may not have it, and would take older batches beyond this offset.
+  // The next leader may lack an uncommitted seal, and would then accept batches of the old layout past this offset.
   return { action: offset < log.highWatermark ? 'publish' : 'await-commit', offset };
 }

@@ -140,7 +140,7 @@ export class Follower {
     );
     if (!cut) return undefined;
     return (
-      `It holds messages that its leader lacks, as from offset ${cut.offset} of ${cut.log.key}, and ` +
+      `The replica holds messages that its leader lacks, as from offset ${cut.offset} of ${cut.log.key}, and ` +
       `${keepsAll ? 'ZooKeeper has no record of whether they were' : 'they were'} acknowledged. It keeps them, and does ` +
       `not follow ${this.#state.describe([this.leader])}. To serve them, stop all replicas and start this one first with ` +
       '--accept-data-loss, which gives up what only the others have. To drop them, start it on an empty folder.'

@@ -74,14 +74,14 @@ export class Replica {
     const state = this.#state;
     const leader = this.#leader;
     if (leader?.recovery)
-      return { role: 'waiting', reason: `It is about to lead, but ${leader.recovery.waitingFor}.` };
+      return { role: 'waiting', reason: `The replica is about to lead, but ${leader.recovery.waitingFor}.` };
     if (leader) return { role: 'leader', epoch: leader.epoch, stall: leader.stall };
     if (this.#refusal !== undefined) return { role: 'waiting', reason: this.#refusal };
     const isInSync = state.set.inSync.includes(this.#env.settings.storageId);
     if (state.nodeOwner === 'another' && this.#follower)
       return { role: 'follower', isInSync: isInSync && this.#hasCaughtUp };
     if (isInSync || state.nodeOwner !== 'nobody')
-      return { role: 'waiting', reason: 'It has not heard from a leader yet.' };
+      return { role: 'waiting', reason: 'The replica has not heard from a leader yet.' };
     return {
       role: 'waiting',
       reason:

@@ -6,7 +6,7 @@ import { until } from '../../../../test/support/registry.ts';
 import { openRig } from '../../../../test/support/store-rig.ts';
 import { TestDisk } from '../../../../test/support/test-disk.ts';
 import { Replica } from './core/replica.ts';
-import { StoredLogs } from './stored-logs.ts';
+import { LogStoreAdapter } from './log-store-adapter.ts';
 import { decodeMessage, encodeMessage } from './wire.ts';
 
 type Rig = Awaited<ReturnType<typeof openRig>>;
@@ -21,7 +21,7 @@ const THEIRS = { segmentBytes: 7 * BYTES };
 const fileAt = (baseOffset: number) => `/data/7/0/${String(baseOffset).padStart(20, '0')}.log`;
 const valuesOf = async (rig: Rig, from = 0) => [...(await rig.read(0, from)).values.values()];
 const logsOf = (rig: Rig) =>
-  new StoredLogs(rig.store.current, undefined, (error) => expect.fail(String(error)));
+  new LogStoreAdapter(rig.store.current, undefined, (error) => expect.fail(String(error)));
 
 /** A stopped store's disk. Epoch 2 begins at offset 8, and epoch 3 at offset 13. */
 async function filledDisk(options: object, seed = 1) {

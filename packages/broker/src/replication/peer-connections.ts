@@ -4,7 +4,7 @@ import type { ReplicaNode } from '@metaq/common/zookeeper';
 import type { ReplicaMessage } from './core/messages.ts';
 import { encodeMessage } from './wire.ts';
 
-export interface Identity {
+export interface ReplicaIdentity {
   clusterId: string;
   brokerId: number;
   storageId: string;
@@ -12,21 +12,21 @@ export interface Identity {
 }
 
 export interface PeerListener {
-  /** Its port refuses connections, or belongs to another. */
+  /** The peer's port refuses connections, or another process answers on it. */
   onRefused(peer: string): void;
   onConnected(peer: string): void;
-  /** The two will not have each other, for TLS or a login. It is told once, until they have. */
+  /** TLS or the login has failed between the two replicas. This is reported once, until a connection succeeds. */
   onDenied(reason: MetaqError): void;
 }
 
-/** A connection to each other replica, for what this one tells it. Their answers come over their own. */
-export class Peers {
-  readonly #identity: Identity;
+/** Owns one outgoing connection to each other replica. Messages travel one way, so replies arrive on the peer's own. */
+export class PeerConnections {
+  readonly #identity: ReplicaIdentity;
   readonly #listener: PeerListener;
   readonly #links = new Map<string, BrokerLink>();
   readonly #denied = new WeakSet<BrokerLink>();
 
-  constructor(identity: Identity, listener: PeerListener) {
+  constructor(identity: ReplicaIdentity, listener: PeerListener) {
     this.#identity = identity;
     this.#listener = listener;
   }
@@ -39,8 +39,8 @@ export class Peers {
     return this.#links.has(peer);
   }
 
-  /** Connects to these members, and to no others. */
-  follow(members: readonly ReplicaNode[]): void {
+  /** Opens connections to these members, and closes those to any others. */
+  connectTo(members: readonly ReplicaNode[]): void {
     const { storageId: from, brokerId, clusterId, access } = this.#identity;
     for (const [peer, link] of this.#links) {
       if (members.some(({ storageId }) => storageId === peer)) continue;
@@ -55,7 +55,7 @@ export class Peers {
     }
   }
 
-  /** Dropped if the link is down. */
+  /** Sends a message, or drops it if the connection is down. */
   send(to: string, message: ReplicaMessage): void {
     const state = this.#links.get(to)?.state;
     if (state?.status !== 'up') return;
@@ -64,7 +64,7 @@ export class Peers {
   }
 
   close(): void {
-    this.follow([]);
+    this.connectTo([]);
   }
 
   #onChange(peer: string): void {

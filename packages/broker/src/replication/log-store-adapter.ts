@@ -1,3 +1,4 @@
+import { Mutex } from '@metaq/common/async';
 import { type Gap, MIB, packPlain } from '@metaq/common/protocol';
 import { Batch } from '@metaq/common/records';
 import { markerBatch } from '../log/marker-batch.ts';
@@ -10,14 +11,21 @@ import { epochAt } from './core/history.ts';
 
 const MESSAGE_BYTES = MIB;
 
-/** The store and the hosted topics, as the replication core uses them. */
-export class StoredLogs implements ReplicaLogs {
+/** Returns the highest leader epoch that any log in the store has. */
+export function lastEpochIn(store: OpenStore): number {
+  return store.logs.reduce((highest, log) => Math.max(highest, log.epochs.at(-1)?.[0] ?? 0), 0);
+}
+
+/** Presents the log store and the hosted topics through the interface that the replication core uses. */
+export class LogStoreAdapter implements ReplicaLogs {
   readonly #store: OpenStore;
   readonly #topics: HostedTopics;
-  /** After it, a callback that is still owed never comes. */
+  /** Is called when the disk has failed. A callback that is outstanding at that point is never called. */
   readonly #onFailure: (error: unknown) => void;
-  /** While topics are being created or logs cut, and until those who came meanwhile have been passed on. */
-  #busy: Promise<void> | undefined;
+  /** Orders topic creations and truncations, and the `afterSync` calls that come while one of them is queued. */
+  readonly #mutex = new Mutex();
+  #queued = 0;
+  #hasFailed = false;
 
   constructor(store: OpenStore, topics: HostedTopics, onFailure: (error: unknown) => void) {
     this.#store = store;
@@ -25,9 +33,9 @@ export class StoredLogs implements ReplicaLogs {
     this.#onFailure = onFailure;
   }
 
-  /** Resolves when nothing that it began is still running. */
+  /** Resolves when no topic creation or truncation is running any more. */
   get idle(): Promise<unknown> {
-    return this.#busy?.catch(() => {}) ?? Promise.resolve();
+    return this.#mutex.idle();
   }
 
   get isFull(): boolean {
@@ -83,11 +91,12 @@ export class StoredLogs implements ReplicaLogs {
       reason === 'damage' ? log.segments.find(({ baseOffset }) => baseOffset > fromOffset) : undefined;
     const span = Math.min(toOffset, next?.baseOffset ?? toOffset) - fromOffset;
     const seal = log.seals.lastWithin(fromOffset, fromOffset + span);
-    // What was deleted is not sent again. What damage took may be, and a gap for that must fit in its place.
+    // A gap for retention keeps its producers' sequences, so that retries are still recognized. Messages lost to damage
+    // may be sent again, and their gap has to fit in the damaged bytes.
     const producers = reason === 'retention' ? log.producers.within(fromOffset, fromOffset + span) : [];
     const body = producers.length > 0 ? packPlain(producers) : undefined;
     const batch = markerBatch('gap', { span, reason, ...(seal && { generation: seal[0] }) }, body);
-    // In mid-log it must not seem later than the batches that follow it.
+    // A gap within the log gets no timestamp, since it must not seem later than the batches that follow it.
     const appendTimeMs = toOffset > log.endOffset ? log.clock.nowMs() : 0;
     batch.stamp({ baseOffset: fromOffset, epoch, appendTimeMs });
     return batch;
@@ -98,16 +107,22 @@ export class StoredLogs implements ReplicaLogs {
   }
 
   afterSync(done: () => void): void {
-    if (this.#busy) this.#enqueue(() => this.#store.afterSync(done));
+    if (this.#queued > 0) this.#enqueue(() => this.#store.afterSync(done));
     else this.#store.afterSync(done);
   }
 
   #enqueue(work: () => unknown): void {
-    const busy = (this.#busy ?? Promise.resolve()).then(work).then(() => {
-      if (this.#busy === busy) this.#busy = undefined;
+    this.#queued++;
+    void this.#mutex.run(async () => {
+      try {
+        if (this.#hasFailed) return;
+        await work();
+        this.#queued--;
+      } catch (error) {
+        this.#hasFailed = true;
+        this.#onFailure(error);
+      }
     });
-    busy.catch(this.#onFailure);
-    this.#busy = busy;
   }
 
   async #read(wanted: readonly Truncation[]): Promise<Chunk[]> {
@@ -125,17 +140,13 @@ export class StoredLogs implements ReplicaLogs {
     return chunks;
   }
 
-  /** One for each epoch, so that the copy has the same history. */
+  /** Splits a gap into one batch for each leader epoch, so that the follower's log gets the same epoch history. */
   #gapsFor(log: PartitionLog, { fromOffset, toOffset, reason }: Gap): Batch[] {
     const gaps: Batch[] = [];
-    for (
-      let from = fromOffset, stretch = epochAt(log, from);
-      stretch && from < toOffset;
-      stretch = epochAt(log, from)
-    ) {
-      const gap = this.createGap(log, from, Math.min(stretch.endOffset, toOffset), stretch.epoch, reason);
-      gaps.push(gap);
-      from = gap.endOffset;
+    for (let from = fromOffset; from < toOffset; from = (gaps.at(-1) as Batch).endOffset) {
+      const range = epochAt(log, from);
+      if (!range) break;
+      gaps.push(this.createGap(log, from, Math.min(range.endOffset, toOffset), range.epoch, reason));
     }
     return gaps;
   }
