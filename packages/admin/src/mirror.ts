@@ -135,7 +135,8 @@ export class Mirror implements AsyncDisposable {
     await this.#subscribe([...named, ...matching(await cluster.registry.children(paths.topics))]);
     cluster.registry.watchChildren(paths.topics, (names) => {
       this.#subscribe(matching(names)).catch((error) => {
-        if (!this.#closing) logger.error({}, `The mirror could not take up a new topic. ${messageOf(error)}`);
+        if (!this.#closing)
+          logger.error({}, `The mirror could not subscribe to a new topic. ${messageOf(error)}`);
       });
     });
   }

@@ -14,12 +14,7 @@ import {
 } from '@metaq/common/zookeeper';
 import { type BrokerInfo, listBrokers } from './brokers/describe.ts';
 import { describeLetterLogs } from './dead-letters/logs.ts';
-import {
-  type CountedGroup,
-  type CountedPartition,
-  describeGroups,
-  type GroupDescription,
-} from './groups/describe.ts';
+import { type CountedGroup, type CountedPartition, describeGroups } from './groups/describe.ts';
 import { totalOf } from './queries/log-states.ts';
 import { locationsOf, readChildren } from './queries/nodes.ts';
 import { askLeader, orFailure } from './queries/requests.ts';
@@ -49,17 +44,14 @@ export interface SurveyedPartition extends CountedPartition {
   retry: Pick<Retry, 'offset' | 'attempt'> | null;
 }
 
-export interface SurveyedGroup extends GroupDescription {
+export interface SurveyedGroup extends CountedGroup {
   partitions: SurveyedPartition[];
   deadLetterTopics: string[];
   /** How many letters the group's dead-letter topic has ever had. It is read only if an owner sends no reports. */
   letterCount: number | null;
 }
 
-export async function surveyBrokers(
-  cluster: Cluster,
-  clock: () => number = wallClockMs,
-): Promise<BrokerSurvey> {
+export async function surveyBrokers(cluster: Cluster, clock = wallClockMs): Promise<BrokerSurvey> {
   const { registry } = cluster;
   const [infos, topics] = await Promise.all([listBrokers(cluster), registry.children(paths.topics)]);
   const brokers = await Promise.all(infos.map((info) => surveyBroker(cluster, info, clock)));

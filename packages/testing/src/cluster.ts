@@ -16,8 +16,8 @@ import {
 import { hasCode, MetaqError } from '@metaq/common/protocol';
 import { formatEnsemble, parseConnectString } from '@metaq/common/zookeeper';
 import type { Ports } from './broker-process.ts';
-import { ClusterBroker, type LocalBroker } from './local-broker.ts';
-import { findLeader } from './replica-state.ts';
+import { ClusterBroker } from './cluster-broker.ts';
+import { findLeader, type LocalBroker } from './local-broker.ts';
 import { type SecuritySetup, secure } from './secured.ts';
 import { type Settings, withSettings } from './settings.ts';
 import { type LocalZooKeeper, startZooKeeper } from './zookeeper/index.ts';

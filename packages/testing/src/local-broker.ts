@@ -1,11 +1,13 @@
-import { writeFileSync } from 'node:fs';
-import { join } from 'node:path';
-import { type ConfigObject, formatIni, loadConfig } from '@metaq/broker/config';
-import { MetaqError, MIB } from '@metaq/common/protocol';
-import { BrokerProcess, type Ports } from './broker-process.ts';
-import { reservePort } from './ports.ts';
-import { untilInSync } from './replica-state.ts';
-import { type Settings, withSettings } from './settings.ts';
+import { once } from 'node:events';
+import { get as getPlain } from 'node:http';
+import { get as getSecure } from 'node:https';
+import { json } from 'node:stream/consumers';
+import { performance, sleep, timeoutSignal } from '@metaq/common/async';
+import { probe } from '@metaq/common/client';
+import { type Credentials, MetaqError, messageOf } from '@metaq/common/protocol';
+import { codecs, paths, Registry, readNode } from '@metaq/common/zookeeper';
+import { HOST } from './ports.ts';
+import type { Settings } from './settings.ts';
 
 /** Controls a broker, or one replica of a broker, that runs in a process of its own. */
 export interface LocalBroker {
@@ -35,104 +37,60 @@ export interface LocalBroker {
   inSync(): Promise<void>;
 }
 
-const KEPT_LOG_LENGTH = 4 * MIB;
+const WAIT_MS = 60_000;
+const ASK_AGAIN_MS = 25;
+/** Each request has this timeout, because a test may have paused the replica with SIGSTOP. */
+const ANSWER_MS = 1000;
+/** The peer is our own child on loopback, and a test may have given it any certificate. */
+const ANY_CERTIFICATE = { rejectUnauthorized: false };
 
-/** Keeps a local broker's settings, ports and log across the processes that its restarts create. */
-export class ClusterBroker implements LocalBroker {
-  readonly brokerId: number;
-  readonly replicaId: number;
-  readonly configFile: string;
-  dataFolder = '';
-  hasTls = false;
-  log = '';
-  readonly #onLogLine: ((line: string) => void) | undefined;
-  #settings: ConfigObject;
-  #ports: Ports | undefined;
-  #process: BrokerProcess | undefined;
-  #closed = false;
+export async function untilInSync(replica: LocalBroker): Promise<void> {
+  const name = `Replica ${replica.replicaId} of broker ${replica.brokerId}`;
+  await keepAsking(`${name} is not in sync.`, async () => {
+    if (replica.pid === undefined) throw new MetaqError('START_REFUSED', `${name} is not running.`);
+    const signal = timeoutSignal(ANSWER_MS);
+    const target = { host: HOST, port: replica.httpPort, path: '/readyz', signal, agent: false };
+    const request = replica.hasTls ? getSecure({ ...target, ...ANY_CERTIFICATE }) : getPlain(target);
+    request.on('error', () => {});
+    const [reply] = await once(request, 'response');
+    const { ready, reason } = (await json(reply)) as { ready: boolean; reason?: string };
+    if (!ready) throw new Error(reason);
+  });
+}
 
-  /** `ports` apply where the settings name no port. A port of 0 means any free one. */
-  constructor(
-    folder: string,
-    settings: ConfigObject,
-    ports: Ports | undefined,
-    onLogLine: (line: string) => void,
-  ) {
-    this.#ports = ports;
-    this.brokerId = Number(settings.system?.brokerId);
-    this.replicaId = Number(settings.system?.replicaId ?? 0);
-    this.configFile = join(folder, `server-${this.#suffix}.ini`);
-    this.#settings = settings;
-    this.#onLogLine = onLogLine;
+/** Asks both ZooKeeper, which may name a leader that has just died, and that replica, which may have been replaced. */
+export async function findLeader(
+  zookeeper: string,
+  brokerId: number,
+  replicas: readonly LocalBroker[],
+  auth?: Credentials,
+): Promise<LocalBroker> {
+  const registry = await Registry.connect({ zookeeper });
+  try {
+    return await keepAsking(`Broker ${brokerId} has no leader.`, async () => {
+      await registry.sync();
+      const node = (await readNode(registry, paths.broker(brokerId), codecs.broker))?.value;
+      const leader = replicas.find(({ replicaId }) => replicaId === node?.replicaId);
+      if (!leader) throw new Error('None of its replicas is registered.');
+      const tls = leader.hasTls && ANY_CERTIFICATE;
+      await probe({ host: HOST, port: leader.port, brokerId, tls, auth }, ANSWER_MS);
+      return leader;
+    });
+  } finally {
+    await registry.close();
   }
+}
 
-  get port(): number {
-    return this.#ports?.port ?? 0;
-  }
-
-  get httpPort(): number {
-    return this.#ports?.httpPort ?? 0;
-  }
-
-  get pid(): number | undefined {
-    return this.#process?.pid;
-  }
-
-  get exited(): Promise<number | null> {
-    return this.#process?.exited ?? Promise.resolve(null);
-  }
-
-  async kill(): Promise<void> {
-    await this.#process?.kill();
-  }
-
-  async stop(): Promise<void> {
-    if ((await this.#process?.stop()) === false) {
-      throw new MetaqError('TIMEOUT', `Broker ${this.brokerId} did not stop when asked, and was killed.`);
+async function keepAsking<T>(failure: string, ask: () => Promise<T>): Promise<T> {
+  const deadlineMs = performance.now() + WAIT_MS;
+  for (;;) {
+    try {
+      return await ask();
+    } catch (cause) {
+      if (cause instanceof MetaqError && !cause.retriable) throw cause;
+      if (performance.now() > deadlineMs)
+        throw new MetaqError('TIMEOUT', `${failure} ${messageOf(cause)}`, { cause });
+      await sleep(ASK_AGAIN_MS);
     }
-  }
-
-  async restart(changes?: Settings, flags: string[] = []): Promise<void> {
-    const settings = withSettings(this.#settings, changes);
-    const { system, tls } = await loadConfig(settings);
-    const port = system.serverPort || this.port || (await reservePort());
-    const httpPort = system.dashboardHttpPort || this.httpPort || (await reservePort());
-    await this.stop();
-    if (this.#closed) throw new MetaqError('CLOSED', 'The local cluster was closed.');
-    if (this.pid !== undefined) {
-      throw new MetaqError('START_REFUSED', `Broker ${this.brokerId} is being restarted already.`);
-    }
-    writeFileSync(this.configFile, formatIni(settings));
-    this.#settings = settings;
-    this.hasTls = tls !== undefined;
-    this.dataFolder = join(system.dataPath, `broker-${this.#suffix}`);
-
-    // The ports are passed as flags, so that another broker can be started from the same file without a clash.
-    const ports = [`--set=serverPort=${port}`, `--set=dashboardHttpPort=${httpPort}`];
-    const args = ['--config', this.configFile, ...ports, ...flags];
-    this.#process = new BrokerProcess(args, (line) => this.#record(line));
-    this.#ports = await this.#process.ready;
-  }
-
-  inSync(): Promise<void> {
-    return untilInSync(this);
-  }
-
-  /** Ends the broker for good. A restart that is in progress will not start a new process. */
-  close(how: 'stop' | 'kill'): Promise<void> {
-    this.#closed = true;
-    return this[how]();
-  }
-
-  get #suffix(): string {
-    return this.replicaId > 0 ? `${this.brokerId}-${this.replicaId}` : `${this.brokerId}`;
-  }
-
-  #record(line: string): void {
-    this.log += `${line}\n`;
-    if (this.log.length > 2 * KEPT_LOG_LENGTH) {
-      this.log = this.log.slice(this.log.indexOf('\n', KEPT_LOG_LENGTH) + 1);
-    }
-    this.#onLogLine?.(line);
   }
 }

@@ -213,7 +213,7 @@ function readCursor(text: string, topic: string, topicId: number, partition?: Pa
   const scope = cursor.partition === undefined ? 'all partitions' : `partition ${quote(cursor.partition)}`;
   const problem =
     cursor.topicId === topicId
-      ? `The cursor came from browsing ${scope}. Go on with the same.`
+      ? `The cursor came from browsing ${scope}. Use it with the same partition option.`
       : `The cursor belongs to another topic, or to one that was deleted before ${quote(topic)} was created.`;
   throw new MetaqError('INVALID_OPTION', problem);
 }

@@ -126,7 +126,7 @@ function lagOf(groupOffset: GroupOffset, states: LogStates): Omit<CountedPartiti
   const { topic, partition, offset = null } = groupOffset;
   const state = states.get(groupOffset) as LogState | string;
   if (typeof state === 'string' || offset === null) {
-    const problem = typeof state === 'string' ? state : 'No member has found where the group starts here.';
+    const problem = typeof state === 'string' ? state : 'No member has resolved the starting offset yet.';
     return { topic, partition, offset, ...UNKNOWN_FIGURES, problem };
   }
   const { endOffset, lag, ageMs, expired, messagesBefore } = state;

@@ -11,7 +11,7 @@ export interface GroupOffset extends PartitionLocation {
 /** Reads groups' committed offsets from ZooKeeper. It caches the topics' nodes, so use one reader for one call. */
 export class GroupOffsetReader {
   readonly #tree: ZNodeTree;
-  readonly #topics = new Map<string, Promise<TopicNode | undefined>>();
+  readonly #topics = new Map<string, Promise<{ value: TopicNode } | undefined>>();
 
   constructor(tree: ZNodeTree) {
     this.#tree = tree;
@@ -26,7 +26,9 @@ export class GroupOffsetReader {
   }
 
   async inTopic(group: string, topic: string): Promise<GroupOffset[]> {
-    const node = await this.#topic(topic);
+    if (!this.#topics.has(topic))
+      this.#topics.set(topic, readNode(this.#tree, paths.topic(topic), codecs.topic));
+    const node = (await this.#topics.get(topic))?.value;
     const locations = node ? locationsOf(node) : [];
     const names = locations.map(({ partition }) => partition);
     const offsets = await readChildren(this.#tree, paths.offsets(group, topic), codecs.offset, names);
@@ -40,13 +42,5 @@ export class GroupOffsetReader {
       // A partition that was added after the group started is read from offset 0.
       return { ...location, topic, offset: offset === null ? undefined : (offset ?? 0) };
     });
-  }
-
-  #topic(topic: string): Promise<TopicNode | undefined> {
-    const reading =
-      this.#topics.get(topic) ??
-      readNode(this.#tree, paths.topic(topic), codecs.topic).then((node) => node?.value);
-    this.#topics.set(topic, reading);
-    return reading;
   }
 }

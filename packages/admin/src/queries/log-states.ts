@@ -57,7 +57,7 @@ export async function describeLogs<Query extends LogQuery>(
       const found = answer instanceof MetaqError ? answer : answer.reply.logs[entry];
       const counts = answer instanceof MetaqError ? undefined : answer.reply.messagesBefore?.[entry];
       if (!Array.isArray(found))
-        states.set(query, found?.message ?? `Broker ${brokerId} left it out of its answer.`);
+        states.set(query, found?.message ?? `Broker ${brokerId} did not report this partition.`);
       else states.set(query, stateOf(found, counts ?? estimateCounts(found, query.offset)));
     }
   });

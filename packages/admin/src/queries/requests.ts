@@ -22,7 +22,7 @@ export async function askAnyLeader<Type extends RequestType>(
   type: Type,
   request: RequestOf<Type>,
 ): Promise<BrokerReply<Type>> {
-  let failure = new MetaqError('BROKER_UNAVAILABLE', 'No broker is running, and this takes one.');
+  let failure = new MetaqError('BROKER_UNAVAILABLE', 'No broker is running, and this call needs one.');
   for (const { id, registered } of cluster.routes.brokers.values()) {
     if (!registered) continue;
     const answer = await orFailure(askLeader(cluster, id, type, request));

@@ -85,14 +85,11 @@ async function countWaiting(
   cluster: Cluster,
   node: TopicNode,
 ): Promise<Pick<TopicDeletion, 'delayedMessages' | 'transactionMessages'>> {
-  const answers = await Promise.all(
-    brokersOf(node).map((id) => orFailure(askLeader(cluster, id, 'countWaiting', { topicId: node.id }))),
-  );
-  const counts = answers.map((answer) => (answer instanceof MetaqError ? undefined : answer.reply));
-  return {
-    delayedMessages: totalOf(counts.map((count) => count?.delayed ?? null)),
-    transactionMessages: totalOf(counts.map((count) => count?.inTransactions ?? null)),
-  };
+  const requests = brokersOf(node).map((id) => askLeader(cluster, id, 'countWaiting', { topicId: node.id }));
+  const answers = await Promise.all(requests.map(orFailure));
+  const total = (kind: 'delayed' | 'inTransactions'): number | null =>
+    totalOf(answers.map((answer) => (answer instanceof MetaqError ? null : answer.reply[kind])));
+  return { delayedMessages: total('delayed'), transactionMessages: total('inTransactions') };
 }
 
 /** Asks each broker to apply the topic's node in ZooKeeper now, and lists the brokers that did not. */

@@ -130,17 +130,13 @@ function showGroup(group: GroupDescription & GroupDiagnosis): string {
 function showReset({ group, executed, moves, replayed, skipped, offsetStoreTopics }: GroupReset): string {
   const isOnlyCopy =
     offsetStoreTopics.length > 0 && moves.every(({ topic }) => offsetStoreTopics.includes(topic));
+  const effect = isOnlyCopy
+    ? `only the copy of the offsets of group ${quote(group)}, which shows its lag`
+    : `group ${quote(group)}, to read ${counted(replayed, 'message')} again and skip ${skipped}`;
   return page(
     table(moves, { TOPIC: 'topic', PARTITION: 'partition', FROM: 'from', TO: 'to' }),
     showOffsetStore(offsetStoreTopics),
-    outcome(
-      executed,
-      'reset',
-      'Reset',
-      isOnlyCopy
-        ? `only the copy of the offsets of group ${quote(group)}, which shows its lag`
-        : `group ${quote(group)}, to read ${counted(replayed, 'message')} again and skip ${skipped}`,
-    ),
+    outcome(executed, 'reset', 'Reset', effect),
   );
 }
 

@@ -13,10 +13,8 @@ interface CommandOptions extends Pick<MirrorOptions, 'group' | 'from'> {
 
 const PROGRESS_MS = 5000;
 
-export async function mirror(
-  topics: string[],
-  { zookeeper, to, group, from, json }: CommandOptions,
-): Promise<void> {
+export async function mirror(topics: string[], options: CommandOptions): Promise<void> {
+  const { zookeeper, to, group, from, json } = options;
   const stop = stopRequested();
   const target = { zookeeper: to, ...accessFromEnvironment('METAQ_TO') };
   const starting = startMirror({ source: { zookeeper }, target, topics, group, from });

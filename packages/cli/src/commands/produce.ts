@@ -20,10 +20,8 @@ interface ProduceOptions {
 /** Input is read for this long after Ctrl-C, which also stops the pipe's writer, so that its last lines are sent. */
 const LAST_INPUT_MS = 1000;
 
-export async function produce(
-  topic: string,
-  { zookeeper, brokers, compression, json, raw, key, tag, header }: ProduceOptions,
-): Promise<void> {
+export async function produce(topic: string, options: ProduceOptions): Promise<void> {
+  const { zookeeper, brokers, compression, json, raw, key, tag, header } = options;
   checkName('topic', topic);
   const stop = stopRequested();
   const producer = await unlessStopped(createProducer({ zookeeper, brokers, compression }), stop);

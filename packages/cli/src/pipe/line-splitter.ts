@@ -17,54 +17,8 @@ export interface Splitter {
   end(): InputLine[];
 }
 
-/** Takes all the input as one value of bytes. */
+/** Collects all the input as one value of bytes. Past the limit, it discards the bytes and only counts them. */
 export class WholeInput implements Splitter {
-  readonly #input: PendingBytes;
-
-  constructor(maxBytes: number) {
-    this.#input = new PendingBytes(maxBytes);
-  }
-
-  push(chunk: Buffer): InputLine[] {
-    this.#input.add(chunk);
-    return [];
-  }
-
-  end(): InputLine[] {
-    return [this.#input.take()];
-  }
-}
-
-/** Cuts the input into lines that end in LF or CRLF. */
-export class LineSplitter implements Splitter {
-  readonly #begun: PendingBytes;
-
-  /** `maxBytes` limits the unfinished line that is kept from one chunk to the next. */
-  constructor(maxBytes: number) {
-    this.#begun = new PendingBytes(maxBytes);
-  }
-
-  push(chunk: Buffer): InputLine[] {
-    const first = chunk.indexOf(LF);
-    this.#begun.add(first < 0 ? chunk : chunk.subarray(0, first));
-    if (first < 0) return [];
-    const last = chunk.lastIndexOf(LF);
-    const bytes = this.#begun.take();
-    const ended = bytes === TOO_LONG ? bytes : lineOf(bytes);
-    this.#begun.add(chunk.subarray(last + 1));
-    return first < last ? [ended, ...split(chunk.subarray(first + 1, last))] : [ended];
-  }
-
-  /** No LF follows the last line, so a CR at its end is part of it. */
-  end(): InputLine[] {
-    const bytes = this.#begun.take();
-    if (bytes === TOO_LONG) return [bytes];
-    return bytes.length > 0 ? [textOrBytes(bytes)] : [];
-  }
-}
-
-/** Accumulates the bytes of an unfinished value. Past the limit, it discards them and only counts. */
-class PendingBytes {
   readonly #maxBytes: number;
   #chunks: Buffer[] = [];
   #length = 0;
@@ -73,17 +27,47 @@ class PendingBytes {
     this.#maxBytes = maxBytes;
   }
 
-  add(bytes: Buffer): void {
-    this.#length += bytes.length;
+  push(chunk: Buffer): InputLine[] {
+    this.#length += chunk.length;
     if (this.#length > this.#maxBytes) this.#chunks = [];
-    else this.#chunks.push(bytes);
+    else this.#chunks.push(chunk);
+    return [];
   }
 
-  take(): Buffer | typeof TOO_LONG {
+  /** Returns the value collected so far, and starts a new one. */
+  end(): [Buffer | typeof TOO_LONG] {
     const bytes = this.#length > this.#maxBytes ? TOO_LONG : Buffer.concat(this.#chunks);
     this.#chunks = [];
     this.#length = 0;
-    return bytes;
+    return [bytes];
+  }
+}
+
+/** Cuts the input into lines that end in LF or CRLF. */
+export class LineSplitter implements Splitter {
+  readonly #unfinishedLine: WholeInput;
+
+  /** `maxBytes` limits the unfinished line that is kept from one chunk to the next. */
+  constructor(maxBytes: number) {
+    this.#unfinishedLine = new WholeInput(maxBytes);
+  }
+
+  push(chunk: Buffer): InputLine[] {
+    const first = chunk.indexOf(LF);
+    this.#unfinishedLine.push(first < 0 ? chunk : chunk.subarray(0, first));
+    if (first < 0) return [];
+    const last = chunk.lastIndexOf(LF);
+    const [bytes] = this.#unfinishedLine.end();
+    const ended = bytes === TOO_LONG ? bytes : lineOf(bytes);
+    this.#unfinishedLine.push(chunk.subarray(last + 1));
+    return first < last ? [ended, ...split(chunk.subarray(first + 1, last))] : [ended];
+  }
+
+  /** No LF follows the last line, so a CR at its end is part of it. */
+  end(): InputLine[] {
+    const [bytes] = this.#unfinishedLine.end();
+    if (bytes === TOO_LONG) return [bytes];
+    return bytes.length > 0 ? [textOrBytes(bytes)] : [];
   }
 }
 

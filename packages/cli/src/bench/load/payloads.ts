@@ -26,19 +26,15 @@ export function sequenceOf(payload: Buffer): number {
 /** Makes a run's incompressible payloads, and numbers them. */
 export class Payloads {
   readonly run: LoadRun;
+  /** The next sequence number, which is also how many messages a reader should find. */
+  stamped: number;
   readonly #noise: Buffer;
   #position = 0;
-  #stamped: number;
 
   constructor(run: LoadRun, firstSequence = 0) {
     this.run = run;
     this.#noise = randomBytes(NOISE_BYTES + run.size);
-    this.#stamped = firstSequence;
-  }
-
-  /** The next sequence number, which is also how many messages a reader should find. */
-  get stamped(): number {
-    return this.#stamped;
+    this.stamped = firstSequence;
   }
 
   /** Allocates payloads that have no sequence number yet. */
@@ -53,7 +49,7 @@ export class Payloads {
 
   /** Writes the next sequence number into each payload, in place. */
   stamp(payloads: Buffer[]): Buffer[] {
-    for (const payload of payloads) payload.writeUInt32LE(this.#stamped++, 4);
+    for (const payload of payloads) payload.writeUInt32LE(this.stamped++, 4);
     return payloads;
   }
 }
