@@ -1,4 +1,4 @@
-/** The options by which a client trusts brokers and is let in. No refusal here repeats a value. */
+/** Reads a client's login and TLS options. No error in this file repeats a value, since it may be a secret. */
 
 import { readFileSync } from 'node:fs';
 import { type ConnectionOptions, createSecureContext } from 'node:tls';
@@ -15,19 +15,19 @@ import {
 import { authoritiesIn } from './authorities.ts';
 import { isEmpty } from './conversions.ts';
 
-/** Brokers log in to each other under this name, and so do their own clients. No section of server.ini may name it. */
+/** Brokers, and the clients that run inside them, log in under this name. No section of server.ini may use it. */
 export const BROKER_USER = 'metaq-broker';
 
 export interface AccessOptions {
-  /** By default `METAQ_USER` and `METAQ_PASSWORD`. */
+  /** The default login comes from `METAQ_USER` and `METAQ_PASSWORD`. */
   auth?: Credentials | undefined;
-  /** By default it is on if `METAQ_TLS_CA` names a file of authorities. Certificates and host names are verified. */
+  /** By default TLS is on if `METAQ_TLS_CA` names a file of CA certificates. Certificates and host names are verified. */
   tls?: boolean | ConnectionOptions | undefined;
 }
 
 export interface BrokerAccess {
   auth?: Credentials;
-  /** Read anew for each connection. */
+  /** Each new connection reads this field again. */
   tls?: ConnectionOptions | false;
 }
 
@@ -35,7 +35,7 @@ export function readAccess(owner: string, { auth, tls }: AccessOptions = {}): Br
   return { auth: readAuth(owner, auth), tls: readTls(owner, tls) };
 }
 
-/** What the variables `<prefix>_USER`, `_PASSWORD` and `_TLS_CA` set, for a client of a second cluster. */
+/** Reads the variables `<prefix>_USER`, `_PASSWORD` and `_TLS_CA`, which configure a client of a second cluster. */
 export function accessFromEnvironment(prefix: string): AccessOptions {
   const [user = '', password = '', caFile] = ['USER', 'PASSWORD', 'TLS_CA'].map(
     (name) => process.env[`${prefix}_${name}`],
@@ -48,13 +48,13 @@ export function accessFromEnvironment(prefix: string): AccessOptions {
   };
 }
 
-/** Whether a broker and this client will not have each other, which waiting does not cure. */
+/** Tells whether the login or the TLS handshake failed, which a retry does not cure. */
 export function isAccessFailure(error: unknown): boolean {
   return hasCode(error, 'UNAUTHENTICATED', 'TLS_FAILED');
 }
 
 function readAuth(owner: string, given: Credentials | undefined): Credentials | undefined {
-  // Two variables that are not set give this. It means no login, and never the environment's user.
+  // A user and a password that are both empty mean no login. They never fall back to the environment's user.
   if (isPlainObject(given) && Object.values(given).every(isEmpty)) return undefined;
   const { METAQ_USER, METAQ_PASSWORD } = process.env;
   if (given === undefined && !METAQ_USER && !METAQ_PASSWORD) return undefined;
@@ -72,7 +72,7 @@ function isText(value: unknown, maxBytes: number): value is string {
   return typeof value === 'string' && value !== '' && Buffer.byteLength(value) <= maxBytes;
 }
 
-/** The context is made once: a connection would parse the authorities again each time. */
+/** Builds the secure context once, because each connection would otherwise parse the CA certificates again. */
 function readTls(owner: string, given: AccessOptions['tls']): ConnectionOptions | false {
   const caFile = process.env.METAQ_TLS_CA;
   if (given === false || (given === undefined && !caFile)) return false;

@@ -1,16 +1,16 @@
 import { AsyncResource } from 'node:async_hooks';
 
 const RESOURCE_TYPE = 'metaq.callback';
-/** How Node 20 and 22 describe the key under which a storage keeps its store in each resource. */
+/** In Node 20 and 22, an `AsyncLocalStorage` keeps its store in each resource under a symbol with this description. */
 const STORE_SYMBOL = 'kResourceStore';
 const { runInAsyncScope } = AsyncResource.prototype;
 
 /**
- * The async context in which it was created, which is what every `AsyncLocalStorage` held then. Each call that it
- * makes starts with that context, so a store that one call enters reaches no other call.
+ * Captures what every `AsyncLocalStorage` holds at the moment of construction, and runs callbacks in that context. A
+ * store that one callback enters reaches no other callback.
  *
- * `AsyncLocalStorage.snapshot` is not enough. Before Node 24, a store is a property of the resource that is running,
- * so calls that share a resource share what `enterWith` has written. Each call therefore gets a new resource.
+ * `AsyncLocalStorage.snapshot` is not enough. Before Node 24, a store is a property of the resource that is running, so
+ * calls that share a resource share what `enterWith` has written. Each call therefore gets a new resource.
  */
 export class ContextSnapshot {
   readonly #origin = createResource();
@@ -26,7 +26,7 @@ export class ContextSnapshot {
   }
 
   /**
-   * Like `bind`, for a callback that runs for each message, where a new resource would add a third to the cost.
+   * Works like `bind`, for a callback that runs for each message, where a new resource would add a third to the cost.
    * Its calls share one resource for as long as no storage keeps a store in it, which from Node 24 on is for ever.
    */
   bindFrequent<First, Second, Result>(
@@ -60,7 +60,7 @@ function createResource(): AsyncResource {
 function watchForStores(resource: AsyncResource, onStore: () => void): void {
   if (Object.getOwnPropertySymbols(resource).some(({ description }) => description === STORE_SYMBOL))
     onStore();
-  // Setting a property that an object lacks asks its prototype. Reading those that it has stays fast.
+  // Setting a property that an object lacks goes through its prototype, so the proxy sees it. Reads stay fast.
   const prototype = new Proxy(AsyncResource.prototype, {
     set(...write) {
       onStore();

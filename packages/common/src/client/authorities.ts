@@ -1,6 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 
-/** The certificates of a PEM file. It throws unless each is whole: Node would drop a damaged one, and all behind it, in silence. */
+/** Splits a PEM file into certificates. Throws if one is damaged, since Node would silently drop it and all after it. */
 export function authoritiesIn(pem: string): string[] {
   const blocks = pem.split(/(?=-----BEGIN )/).filter((block) => /^-----BEGIN [\w ]*CERTIFICATE-/.test(block));
   if (blocks.length === 0) throw new Error('it has none');

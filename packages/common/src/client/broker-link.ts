@@ -3,7 +3,7 @@ import { backoffMs, MetaqError, type ReplyOf } from '../protocol/index.ts';
 import { type BrokerTarget, Connection } from './connection.ts';
 
 export type LinkState =
-  /** The first attempt has not ended yet. */
+  /** The first connection attempt has not ended yet. */
   | { status: 'connecting' }
   | { status: 'up'; connection: Connection; greeting: ReplyOf<'hello'> }
   | { status: 'down'; reason: MetaqError };
@@ -11,7 +11,10 @@ export type LinkState =
 const FIRST_RETRY_MS = 20;
 const MAX_RETRY_MS = 1000;
 
-/** Keeps a connection to one broker open, wherever that broker moves, and never gives up. */
+/**
+ * Keeps one connection to a broker's leader open. It reconnects with backoff until it is closed, and owns the link's
+ * state.
+ */
 export class BrokerLink {
   readonly #onChange: () => void;
   #target: BrokerTarget;
@@ -32,7 +35,7 @@ export class BrokerLink {
     return this.#state;
   }
 
-  /** Follows the broker to where it has just registered. A link that is down tries again at once. */
+  /** Switches to the address that the broker has just registered. A link that is down tries again at once. */
   retarget(target: BrokerTarget): void {
     const hasMoved = target.host !== this.#target.host || target.port !== this.#target.port;
     this.#target = target;

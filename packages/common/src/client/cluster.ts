@@ -11,20 +11,20 @@ import {
 import { BROKER_USER, type BrokerAccess } from './access.ts';
 import { BrokerLink, type LinkState } from './broker-link.ts';
 import { type BrokerTarget, Connection } from './connection.ts';
-import { FollowerCalls } from './follower-calls.ts';
+import { FollowerProber } from './follower-prober.ts';
 import type { HealthProblem } from './health.ts';
 import type { ClientSettings } from './options.ts';
 import { type BrokerRoute, Routes } from './routes.ts';
 
-/** A change of leader that takes no longer than this is not worth a warning. */
+/** A leader failover that takes no longer than this is not logged as a warning. */
 const TAKEOVER_MS = 5000;
 
 /**
- * What a client holds open: ZooKeeper, the routes that it watches there, and a link to each broker that it
- * has asked for.
+ * This is a client's access to the cluster. It owns the ZooKeeper connection, the routes that are watched there, and a
+ * link to each broker that the client has asked for.
  *
- * `change` names the topic whose route changed, or nothing when a broker or a link did. When a link breaks,
- * it comes before the requests under way are rejected.
+ * The event `change` names the topic whose route changed, or nothing when a broker or a link changed. When a link
+ * breaks, the event comes before the requests in flight are rejected.
  */
 export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] }> {
   readonly registry: Registry;
@@ -32,12 +32,12 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
   readonly #access: BrokerAccess;
   readonly #logger: Logger;
   readonly #links = new Map<number, BrokerLink>();
-  /** Brokers whose outage has been logged, each with the warning that is due if no replica takes over. */
+  /** Holds the brokers whose outage has been logged, each with the timer that warns if no replica takes over. */
   readonly #lost = new Map<number, NodeJS.Timeout | undefined>();
-  readonly #followerCalls = new Map<number, FollowerCalls>();
+  readonly #followerProbers = new Map<number, FollowerProber>();
   #closing: Promise<void> | undefined;
 
-  /** Resolves once ZooKeeper has said which brokers there are, if any. */
+  /** Resolves once the list of brokers, which may be empty, has been read from ZooKeeper. */
   static async open(
     { auth, tls, ...settings }: ClientSettings,
     scope: EphemeralScope = null,
@@ -69,7 +69,7 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
     return this.#access.auth !== undefined;
   }
 
-  /** The state of the link to a broker. The first call opens it, and it stays open from then on. */
+  /** Returns the state of the link to a broker. The first call opens the link, which stays open from then on. */
   link(brokerId: number): LinkState {
     const link = this.#links.get(brokerId);
     if (link) return link.state;
@@ -121,7 +121,7 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
       await prefetchHost(this.#targetOf(broker).host);
   }
 
-  /** Resolves at the next `change`, when it is closed, or after `timeoutMs`. */
+  /** Resolves at the next `change` event, when the cluster is closed, or after `timeoutMs`. */
   nextChange(timeoutMs: number): Promise<void> {
     return new Promise((resolve) => {
       const done = (): void => {
@@ -134,17 +134,17 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
     });
   }
 
-  /** Whether another replica could take over from this broker's leader, as far as the registry last said. */
+  /** Tells whether another replica could take over from this broker's leader, by what ZooKeeper last said. */
   hasStandby(brokerId: number): boolean {
     return (this.routes.brokers.get(brokerId)?.inSync ?? 1) > 1;
   }
 
-  /** Where this client reaches a replica. */
+  /** Returns the address at which this client reaches a replica. */
   addressOf({ host, port, advertised }: ReplicaNode): HostPort {
     return advertised && !this.#isInBroker ? advertised : { host, port };
   }
 
-  /** A connection to one replica, leader or not, which the caller closes. */
+  /** Opens a connection to one replica, whether it leads or not. The caller must close it. */
   connectTo(brokerId: number, replicaId: number, { host, port }: HostPort): Connection {
     const leader = this.routes.brokers.get(brokerId);
     // A replica of version 0.1.0 registers its address for clients only while it leads.
@@ -153,14 +153,14 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
     return new Connection({ ...this.#targetOf(route), replicaId });
   }
 
-  /** What is wrong with ZooKeeper or with what it holds. A broken link matters only to those who need it. */
+  /** Lists the problems with ZooKeeper and its nodes. Broken links are left to the callers that need those brokers. */
   problems(): HealthProblem[] {
     const reasons = this.routes.faults.map(({ message }) => message);
     if (!this.registry.connected) reasons.unshift(`ZooKeeper at ${this.registry.address} is not available.`);
     return reasons.map((reason) => ({ reason }));
   }
 
-  /** Rejects the requests under way and ends the session. No `change` follows, and it never rejects. */
+  /** Rejects the requests in flight and ends the ZooKeeper session. It never rejects, and no `change` event follows. */
   close(): Promise<void> {
     if (this.#closing) return this.#closing;
     this.emit('close');
@@ -169,7 +169,7 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
     this.#closing = this.registry.close();
     for (const link of this.#links.values()) link.close();
     for (const warning of this.#lost.values()) clearTimeout(warning);
-    for (const calls of this.#followerCalls.values()) calls.stop();
+    for (const prober of this.#followerProbers.values()) prober.stop();
     return this.#closing;
   }
 
@@ -181,7 +181,9 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
     }
   }
 
-  /** A broker's own clients dial as brokers do. What other clients are told may lead nowhere from inside a container. */
+  /**
+   * A client inside a broker uses the brokers' internal addresses, since advertised ones may not work from a container.
+   */
   get #isInBroker(): boolean {
     return this.#access.auth?.user === BROKER_USER;
   }
@@ -200,20 +202,20 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
       this.#lost.delete(brokerId);
       this.#logger.info({ brokerId }, `Broker ${brokerId} is available again.`);
     }
-    this.#matchFollowerCalls(brokerId, state);
+    this.#updateFollowerProber(brokerId, state);
     this.emit('change');
   }
 
-  #matchFollowerCalls(brokerId: number, { status }: LinkState): void {
-    const calls = this.#followerCalls.get(brokerId);
+  #updateFollowerProber(brokerId: number, { status }: LinkState): void {
+    const prober = this.#followerProbers.get(brokerId);
     const canHandOver = this.hasStandby(brokerId) && this.routes.brokers.get(brokerId)?.registered;
     if (status === 'up' || !canHandOver) {
-      calls?.stop();
-      this.#followerCalls.delete(brokerId);
-    } else if (!calls && !this.#isInBroker) {
+      prober?.stop();
+      this.#followerProbers.delete(brokerId);
+    } else if (!prober && !this.#isInBroker) {
       const dial = (replica: ReplicaNode): Connection =>
         new Connection(this.#targetOf({ id: brokerId, ...this.addressOf(replica) }));
-      this.#followerCalls.set(brokerId, new FollowerCalls(this.registry, brokerId, dial));
+      this.#followerProbers.set(brokerId, new FollowerProber(this.registry, brokerId, dial));
     }
   }
 

@@ -21,17 +21,17 @@ import { checkReply } from './reply-check.ts';
 export interface BrokerTarget extends BrokerAccess {
   host: string;
   port: number;
-  /** Whom to expect there. Another broker at that address refuses the connection. */
+  /** With these ids, any other broker that listens at the address refuses the connection. */
   brokerId?: number;
   clusterId?: string;
-  /** Reaches this replica even if it does not lead. */
+  /** With a replica id, that replica accepts the connection even if it does not lead. */
   replicaId?: number;
   replicas?: ReplicaPair;
 }
 
 export interface BrokerReply<Type extends RequestType> {
   reply: ReplyOf<Type>;
-  /** The caller's to keep. */
+  /** The caller may keep the body, since its memory is not reused. */
   body: Buffer;
 }
 
@@ -44,24 +44,24 @@ interface Pending {
 const HEARTBEAT_MS = 10_000;
 const SILENCE_MS = 6_000;
 
-/** One connection to one broker, with any number of requests under way. It never reconnects. */
+/** This is one connection to one broker, and matches replies to the requests in flight. It never reconnects. */
 export class Connection {
-  /** What the broker said of itself. It rejects if the connection closes first. */
+  /** Resolves to the broker's reply to the first `hello` request, and rejects if the connection closes first. */
   readonly greeting: Promise<ReplyOf<'hello'>>;
-  /** Why the broker takes no messages, if it has said so. The broker keeps this up to date. */
+  /** Says why the broker accepts no messages at the moment. The broker pushes each change to the client. */
   problem: ReplicaProblem | null = null;
   readonly #channel: Channel;
   readonly #name: string;
   readonly #hello: RequestOf<'hello'>;
   /**
-   * By id. Not a Map: each table that a Map outgrows keeps its entries until the next full collection, and with
-   * them every reply and all that waited for it.
+   * Holds the requests in flight by id. It is not a Map, because each table that a Map outgrows keeps its entries, and
+   * so every reply, alive until the next full garbage collection.
    */
   #pending: Record<number, Pending> = Object.create(null);
   #lastId = 0;
   #closedBy: MetaqError | undefined;
 
-  /** `onClose` is called once, before the requests under way are rejected. */
+  /** `onClose` is called once, before the requests in flight are rejected. */
   constructor(
     { host, port, tls, auth, ...expected }: BrokerTarget,
     onClose: (reason: MetaqError) => void = () => {},
@@ -101,7 +101,7 @@ export class Connection {
     return this.#closedBy !== undefined;
   }
 
-  /** Asks what the broker says of itself now. A refusal closes the connection. */
+  /** Sends a `hello` request, to learn the broker's current status. A refusal closes the connection. */
   greet(): Promise<ReplyOf<'hello'>> {
     return this.request('hello', this.#hello).then(
       ({ reply }) => reply,
@@ -129,12 +129,12 @@ export class Connection {
     });
   }
 
-  /** Writes the requests made so far now, and not when the caller's turn ends. */
+  /** Writes the buffered requests to the socket now, instead of at the end of the current tick. */
   flush(): void {
     this.#channel.socket.uncork();
   }
 
-  /** Sends what needs no reply. `body` must stay as it is until `onWritten`. */
+  /** Sends a frame that gets no reply. `body` must not change until `onWritten` is called. */
   notify(header: NoticeHeader, body: readonly Buffer[], onWritten?: () => void): void {
     this.#channel.send(header, body, onWritten);
   }
@@ -157,7 +157,7 @@ export class Connection {
     }
     if (!pending) throw new MetaqError('BAD_FRAME', 'A reply answers no request.');
     delete this.#pending[id];
-    // The first hello is read here and not where it is awaited, since news may follow it in the same read.
+    // The first hello's reply is read here, not where it is awaited, since a newer status may follow in the same read.
     if (!error && id === 1) this.problem = (reply as ReplyOf<'hello'>).status?.problem ?? null;
     if (error) pending.reject(fromWireError(error));
     else pending.resolve({ reply: reply as never, body });

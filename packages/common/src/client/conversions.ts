@@ -1,13 +1,13 @@
 /**
- * What an option means when it was computed, or read from the environment. Each function gives back as it is
- * whatever it cannot convert, for the option's own check to refuse.
+ * Converts option values that were computed or read from the environment, such as "10" for a number. Each function
+ * returns a value that it cannot convert unchanged, so that the option's own check refuses it.
  */
 import { isUtf8 } from 'node:buffer';
 import { types } from 'node:util';
 
 const DECIMAL = /^\s*[+-]?(\d+\.?\d*|\.\d+)\s*$/;
 
-/** An option with one of these values is not given. */
+/** An option with one of these values counts as not given. */
 export function isEmpty(value: unknown): value is undefined | null | '' {
   return value === undefined || value === null || value === '';
 }
@@ -22,7 +22,7 @@ export function toFlag(value: unknown): unknown {
   return value === 'true' || value === 'false' ? value === 'true' : value;
 }
 
-/** The one obvious text of a number, a flag, UTF-8 bytes, or an object such as a date or an ObjectId. */
+/** Converts a number, a boolean, UTF-8 bytes, or an object with `toJSON`, such as a date or an ObjectId, to text. */
 export function toText(value: unknown): unknown {
   if (typeof value === 'bigint' || typeof value === 'boolean' || Number.isFinite(value)) return String(value);
   if (types.isUint8Array(value)) return isUtf8(value) ? Buffer.from(value).toString() : value;
@@ -31,7 +31,7 @@ export function toText(value: unknown): unknown {
   return typeof json === 'string' ? json : value;
 }
 
-/** Under jsdom there are two classes of them: the window's, and Node's own. */
+/** Does not use `instanceof`, because under jsdom both the window and Node have an `AbortSignal` class. */
 export function isAbortSignal(value: unknown): value is AbortSignal {
   const { aborted, addEventListener } = Object(value);
   return typeof aborted === 'boolean' && typeof addEventListener === 'function';

@@ -4,19 +4,19 @@ import { hasCode, MetaqError } from '../protocol/index.ts';
 import { lookupHost } from '../zookeeper/index.ts';
 import type { BrokerAccess } from './access.ts';
 
-/** Under TLS, Node sends nothing that is written until it has verified the peer. */
+/** Opens a socket. Under TLS, Node holds back everything that is written until it has verified the peer. */
 export function dial(host: string, port: number, tls: BrokerAccess['tls'], onread: OnReadOpts): Socket {
   if (!tls) return connect({ host, port, onread, lookup: lookupHost });
   const servername = isIP(host) ? undefined : host;
   return connectTls({ servername, lookup: lookupHost, ...tls, host, port, onread } as ConnectionOptions);
 }
 
-/** Tells a failure that is in the settings of either end from one of the network. */
+/** Turns a connection failure that comes from the TLS settings of either end into a `TLS_FAILED` error with the fix. */
 export function explainLoss(socket: Socket, reason: MetaqError): MetaqError {
   const { cause } = reason;
   const failed = (text: string): MetaqError =>
     new MetaqError('TLS_FAILED', text, { outcome: 'not-written', cause });
-  // By OpenSSL's words: when a write meets the fault first, its code is only EPROTO.
+  // This matches OpenSSL's text, because the error's code is only EPROTO when a write meets the fault first.
   if (!(socket as TLSSocket).authorized && /wrong version number|packet length too long/.test(reason.message))
     return failed(
       'it does not speak TLS. Add [tls] to its server.ini, or drop the tls option and METAQ_TLS_CA',

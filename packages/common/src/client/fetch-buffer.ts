@@ -1,9 +1,12 @@
 import { performance } from '../async/index.ts';
 import type { Gap, MetaqError, PartitionAddress } from '../protocol/index.ts';
 import type { Batch } from '../records/index.ts';
-import type { FetchBudget, Holder, Loan } from './fetch-budget.ts';
+import type { EvictableBuffer, FetchBudget, Reservation } from './fetch-budget.ts';
 
-/** A run of offsets, up to `endOffset`: a batch of messages, a gap, or neither where there is nothing to deliver. */
+/**
+ * Covers the offsets up to `endOffset`. It holds a batch, or a gap, or neither if those offsets have nothing to
+ * deliver.
+ */
 export interface FetchedRange {
   endOffset: number;
   batch?: Batch;
@@ -12,62 +15,68 @@ export interface FetchedRange {
 
 export interface FetchSource extends PartitionAddress {
   topicId: number;
-  /** Asks the broker to leave out messages that have none of these. Some come all the same. */
+  /** Asks the broker to leave out messages that have none of these tags. The broker may still send some of them. */
   tags?: readonly string[];
-  /** For a redrive: the topic whose dead letters it reads. */
+  /** A redrive names here the source topic whose dead letters it reads. */
   lettersOf?: string;
 }
 
 export interface FetchBufferListener {
-  /** The feed was empty and is not any more. */
+  /** This is called when the buffer was empty and has received data. */
   onData(): void;
-  /** The feed has dropped all that it held, and the listener must let go of its head too. */
+  /** This is called when the buffer has dropped its data. The listener must drop its reference to the head range too. */
   onDrop(): void;
-  /** A fetch failed for another reason than the last did. The feed tries again by itself. */
+  /** This is called when a fetch fails with another code than the previous one. The fetch is retried automatically. */
   onError(error: MetaqError): void;
 }
 
-/** The side of a broker's fetch loop that its feeds use. */
-export interface FeedSupply {
-  want(feed: FetchBuffer): void;
-  remove(feed: FetchBuffer): void;
+/** This is the part of a `FetchLoop` that its buffers call. */
+export interface FetchScheduler {
+  enqueue(buffer: FetchBuffer): void;
+  remove(buffer: FetchBuffer): void;
 }
 
-/** What has been fetched of one partition and not yet read, in order. */
-export class FetchBuffer implements Holder {
+/**
+ * Holds the ranges of one partition that have been fetched and not yet read, in offset order. It owns the read offset
+ * and the fetch offset, and its `FetchLoop` keeps the state of the fetches in the public fields.
+ */
+export class FetchBuffer implements EvictableBuffer {
   readonly source: FetchSource;
-  /** Why the last fetch failed, until one succeeds. */
+  /** Holds the error of the last fetch, until a fetch succeeds. */
   error: MetaqError | undefined;
   failures = 0;
-  /** The fetch or the backoff that this feed waits for. A reply to any other is of no use to it. */
-  awaited: object | undefined;
+  /**
+   * Identifies the fetch request or the backoff timer that this buffer waits for. It ignores the reply to any other
+   * fetch.
+   */
+  pendingFetch: object | undefined;
   advancedAtMs = 0;
-  /** Whether the last reply left more of the partition to fetch. */
+  /** True if the last reply left more of the partition to fetch. */
   isBehind = true;
-  /** The end of the partition, as the last reply gave it. */
+  /** The partition ended at this offset, according to the last reply. */
   endOffset: number | undefined;
-  readonly #supply: FeedSupply;
+  readonly #scheduler: FetchScheduler;
   readonly #budget: FetchBudget;
   readonly #listener: FetchBufferListener;
-  /** Each entry is one reply's part, with its stretches last to first. */
-  #parts: { stretches: FetchedRange[]; bytes: number; loan: Loan }[] = [];
+  /** Each entry holds this partition's ranges from one reply, in reverse order. */
+  #parts: { ranges: FetchedRange[]; bytes: number; reservation: Reservation }[] = [];
   #bytes = 0;
   #readOffset: number;
   #fetchOffset: number;
-  /** A feed fetches only once it has been asked for its head, so a reader that is held up holds no memory. */
-  #isAskedFor = false;
+  /** A buffer fetches only after the first call of `head`, so a reader that is blocked holds no memory. */
+  #isActive = false;
 
   constructor(
     source: FetchSource,
     offset: number,
-    supply: FeedSupply,
+    scheduler: FetchScheduler,
     budget: FetchBudget,
     listener: FetchBufferListener,
   ) {
     this.source = source;
     this.#readOffset = offset;
     this.#fetchOffset = offset;
-    this.#supply = supply;
+    this.#scheduler = scheduler;
     this.#budget = budget;
     this.#listener = listener;
   }
@@ -80,42 +89,42 @@ export class FetchBuffer implements Holder {
     return this.#bytes === 0;
   }
 
-  get isHungry(): boolean {
-    return this.#isAskedFor && !this.awaited && (this.isEmpty || this.#budget.allowsLookAhead(this.#bytes));
+  get needsFetch(): boolean {
+    return this.#isActive && !this.pendingFetch && (this.isEmpty || this.#budget.allowsPrefetch(this.#bytes));
   }
 
-  /** The first stretch that has not been shifted. Its batch may start below the offset that was sought. */
+  /** Returns the first range that has not been shifted. Its batch may start below the offset that was sought. */
   head(): FetchedRange | undefined {
-    if (!this.#isAskedFor) {
-      this.#isAskedFor = true;
-      this.#supply.want(this);
+    if (!this.#isActive) {
+      this.#isActive = true;
+      this.#scheduler.enqueue(this);
     }
-    return this.#parts[0]?.stretches.at(-1);
+    return this.#parts[0]?.ranges.at(-1);
   }
 
   shift(): void {
     const part = this.#parts[0];
     if (!part) return;
-    this.#readOffset = (part.stretches.pop() as FetchedRange).endOffset;
-    if (part.stretches.length > 0) return;
+    this.#readOffset = (part.ranges.pop() as FetchedRange).endOffset;
+    if (part.ranges.length > 0) return;
     this.#parts.shift();
     this.#bytes -= part.bytes;
     this.advancedAtMs = performance.now();
-    if (this.isEmpty) this.#budget.holders.delete(this);
-    part.loan.release();
-    this.#supply.want(this);
+    if (this.isEmpty) this.#budget.nonEmptyBuffers.delete(this);
+    part.reservation.release();
+    this.#scheduler.enqueue(this);
   }
 
-  /** Drops what it holds, and goes on from `offset` when it is next asked for its head. */
+  /** Drops the buffered data. Fetching continues from `offset` at the next call of `head`. */
   seek(offset: number): void {
-    for (const { loan } of this.#parts) loan.release();
-    this.#budget.holders.delete(this);
+    for (const { reservation } of this.#parts) reservation.release();
+    this.#budget.nonEmptyBuffers.delete(this);
     this.#parts = [];
     this.#bytes = 0;
     this.#readOffset = offset;
     this.#fetchOffset = offset;
-    this.awaited = undefined;
-    this.#isAskedFor = false;
+    this.pendingFetch = undefined;
+    this.#isActive = false;
     this.#listener.onDrop();
   }
 
@@ -125,22 +134,25 @@ export class FetchBuffer implements Holder {
 
   close(): void {
     this.giveBack();
-    this.#supply.remove(this);
+    this.#scheduler.remove(this);
   }
 
-  /** Takes this partition's part of a reply: at least one stretch, which together keep `bytes` of `loan` alive. */
-  receive(stretches: FetchedRange[], bytes: number, loan: Loan): void {
+  /**
+   * Appends this partition's ranges from one reply. There is at least one, and they keep `bytes` of the reservation in
+   * use.
+   */
+  receive(ranges: FetchedRange[], bytes: number, reservation: Reservation): void {
     if (this.isEmpty) {
       this.advancedAtMs = performance.now();
-      this.#budget.holders.add(this);
+      this.#budget.nonEmptyBuffers.add(this);
     }
-    loan.retain();
-    this.#fetchOffset = (stretches.at(-1) as FetchedRange).endOffset;
-    this.#parts.push({ stretches: stretches.reverse(), bytes, loan });
+    reservation.retain();
+    this.#fetchOffset = (ranges.at(-1) as FetchedRange).endOffset;
+    this.#parts.push({ ranges: ranges.reverse(), bytes, reservation });
     this.#bytes += bytes;
   }
 
-  announce(): void {
+  notifyData(): void {
     this.#listener.onData();
   }
 

@@ -44,18 +44,18 @@ function rig(logs, maxBytes, alter = (answer) => answer) {
   const budget = new FetchBudget(maxBytes, () => loop.schedule());
   const loop = new FetchLoop(() => connection, budget, undefined);
   const errors = [];
-  const feeds = logs.map((_, index) => {
+  const buffers = logs.map((_, index) => {
     const listener = { onData() {}, onDrop() {}, onError: ({ code }) => errors.push(code) };
-    const feed = new FetchBuffer({ topicId: 1, brokerId: 0, index }, 0, loop, budget, listener);
-    loop.add(feed);
-    return feed;
+    const buffer = new FetchBuffer({ topicId: 1, brokerId: 0, index }, 0, loop, budget, listener);
+    loop.add(buffer);
+    return buffer;
   });
-  return { feeds, budget, errors, held };
+  return { buffers, budget, errors, held };
 }
 
-const headOf = (feed) => vi.waitUntil(() => feed.head(), { timeout: 20_000, interval: 2 });
+const headOf = (buffer) => vi.waitUntil(() => buffer.head(), { timeout: 20_000, interval: 2 });
 
-test('whatever is read or given back when, each feed has its batches once and in order, within the budget', async () => {
+test('whatever is read or given back when, each buffer has its batches once and in order, within the budget', async () => {
   const logs = fc.array(fc.array(fc.nat(8 * KIB), { maxLength: 12 }), {
     minLength: 1,
     maxLength: 40,
@@ -64,17 +64,17 @@ test('whatever is read or given back when, each feed has its batches once and in
   const steps = fc.infiniteStream(fc.tuple(fc.nat(), fc.nat(9)));
   await fc.assert(
     fc.asyncProperty(logs, steps, async (sizes, choices) => {
-      const { feeds, budget, held } = rig(sizes.map(logOf), 64 * KIB);
-      const counts = feeds.map(() => 0);
+      const { buffers, budget, held } = rig(sizes.map(logOf), 64 * KIB);
+      const counts = buffers.map(() => 0);
       while (counts.some((count, index) => count < sizes[index].length)) {
         const [pick, action] = choices.next().value;
-        const index = pick % feeds.length;
-        const head = feeds[index].head();
-        if (action === 0) feeds[index].giveBack();
+        const index = pick % buffers.length;
+        const head = buffers[index].head();
+        if (action === 0) buffers[index].giveBack();
         else if (action === 1) await setImmediate();
         else if (head) {
           expect(head.batch.baseOffset).toBe(counts[index]++);
-          feeds[index].shift();
+          buffers[index].shift();
         }
         // Eight replies may be under way, each up to one batch past its size.
         expect(budget.usedBytes).toBeLessThan((64 + 8 * (4 + 9)) * KIB);
@@ -86,27 +86,27 @@ test('whatever is read or given back when, each feed has its batches once and in
   );
 });
 
-test('stalled feeds that hold the whole budget give it back for another, and later go on where they were', async () => {
-  const { feeds, budget } = rig([logOf([70 * KIB, 1]), logOf([1])], 64 * KIB);
-  await headOf(feeds[0]);
+test('stalled buffers that hold the whole budget give it back for another, and later go on where they were', async () => {
+  const { buffers, budget } = rig([logOf([70 * KIB, 1]), logOf([1])], 64 * KIB);
+  await headOf(buffers[0]);
   expect(budget.hasRoom).toBe(false);
-  expect((await headOf(feeds[1])).endOffset).toBe(1);
+  expect((await headOf(buffers[1])).endOffset).toBe(1);
   expect(budget.usedBytes).toBeLessThan(KIB);
-  expect((await headOf(feeds[0])).endOffset).toBe(1);
+  expect((await headOf(buffers[0])).endOffset).toBe(1);
 });
 
 test('a backlog is fetched a few replies ahead of its readers, and readers that stand still hold up no other', async () => {
   vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
   onTestFinished(() => vi.useRealTimers());
-  const { feeds } = rig(Array(30).fill(logOf([1024 * KIB])), 64 * 1024 * KIB);
+  const { buffers } = rig(Array(30).fill(logOf([1024 * KIB])), 64 * 1024 * KIB);
   const served = async () => {
     for (let turn = 0; turn < 10; turn++) await setImmediate();
-    return feeds.flatMap((feed, index) => (feed.isEmpty ? [] : index));
+    return buffers.flatMap((buffer, index) => (buffer.isEmpty ? [] : index));
   };
-  for (const feed of feeds) feed.head();
+  for (const buffer of buffers) buffer.head();
   expect(await served()).toHaveLength(12);
   const [first] = await served();
-  feeds[first].shift();
+  buffers[first].shift();
   expect(await served()).toHaveLength(12);
   expect(await served()).not.toContain(first);
   vi.runOnlyPendingTimers();
@@ -115,39 +115,39 @@ test('a backlog is fetched a few replies ahead of its readers, and readers that 
 
 test('a batch that is damaged on its way is never handed out, and is fetched again', async () => {
   let damaged = 0;
-  const { feeds, errors } = rig([logOf([100])], 64 * KIB, (answer) => {
+  const { buffers, errors } = rig([logOf([100])], 64 * KIB, (answer) => {
     if (damaged++ < 2) answer.body[80] ^= 1;
     return answer;
   });
-  expect((await headOf(feeds[0])).batch.hasIntactContent).toBe(true);
-  expect([errors, feeds[0].error]).toEqual([['CORRUPT_BATCH'], undefined]);
+  expect((await headOf(buffers[0])).batch.hasIntactContent).toBe(true);
+  expect([errors, buffers[0].error]).toEqual([['CORRUPT_BATCH'], undefined]);
 });
 
 test('a batch that is not data is passed over, and its offsets with it', async () => {
   const seal = stampedBatch(0, [{ value: 'not for consumers' }], { kind: 'seal' });
-  const { feeds } = rig([[seal]], 64 * KIB);
-  expect(await headOf(feeds[0])).toEqual({ endOffset: 1 });
+  const { buffers } = rig([[seal]], 64 * KIB);
+  expect(await headOf(buffers[0])).toEqual({ endOffset: 1 });
 });
 
 test('a batch that cannot be unpacked is an error, not garbage', async () => {
-  const { feeds, errors } = rig([[stampedBatch(0, [{ value: 'packed' }], { codec: 'lz4' })]], 64 * KIB);
-  feeds[0].head();
+  const { buffers, errors } = rig([[stampedBatch(0, [{ value: 'packed' }], { codec: 'lz4' })]], 64 * KIB);
+  buffers[0].head();
   await vi.waitFor(() => expect(errors).toEqual(['MALFORMED_BATCH']), { timeout: 20_000 });
-  expect(feeds[0].head()).toBeUndefined();
-  feeds[0].close();
+  expect(buffers[0].head()).toBeUndefined();
+  buffers[0].close();
 });
 
-test('batches that unpack a thousandfold are counted unpacked, and each feed still gets all of its own', async () => {
+test('batches that unpack a thousandfold are counted unpacked, and each buffer still gets all of its own', async () => {
   const [batchBytes, maxBytes] = [256 * KIB, 8192 * KIB];
   const log = logOf(Array(30).fill(batchBytes)).map((batch) => compressed(batch, 'gzip'));
-  const { feeds, budget } = rig(Array(8).fill(log), maxBytes);
+  const { buffers, budget } = rig(Array(8).fill(log), maxBytes);
   for (const offset of log.keys()) {
-    for (const feed of feeds) {
-      const { batch } = feed.head() ?? (await headOf(feed));
+    for (const buffer of buffers) {
+      const { batch } = buffer.head() ?? (await headOf(buffer));
       expect([batch.baseOffset, batch.records.length]).toEqual([offset, batchBytes + 9]);
       expect(budget.usedBytes).toBeGreaterThan(batchBytes);
       expect(budget.usedBytes).toBeLessThan(1.25 * maxBytes);
-      feed.shift();
+      buffer.shift();
     }
   }
   expect(budget.usedBytes).toBe(0);

@@ -1,4 +1,4 @@
-import { nextTick, setTimeout } from '../async/index.ts';
+import { coalesce, nextTick, setTimeout } from '../async/index.ts';
 import {
   backoffMs,
   type Fetched,
@@ -11,35 +11,34 @@ import {
 import { type Batch, decodeBatches } from '../records/index.ts';
 import type { BrokerReply, Connection } from './connection.ts';
 import type { FetchBudget } from './fetch-budget.ts';
-import type { FeedSupply, FetchBuffer, FetchedRange } from './fetch-buffer.ts';
-import { type FetchObserver, REPLIES_UNDER_WAY, ReplyWindow } from './reply-window.ts';
-import { Unpacking } from './unpacking.ts';
+import type { FetchBuffer, FetchedRange, FetchScheduler } from './fetch-buffer.ts';
+import { ReplyDecompressor } from './reply-decompressor.ts';
+import { type FetchObserver, MAX_FETCHES_IN_FLIGHT, ReplyWindow } from './reply-window.ts';
 
 const WAIT_MS = 30_000;
 const MAX_POLLS = 4;
 const FIRST_RETRY_MS = 50;
 const MAX_RETRY_MS = 2000;
-/** What a stretch and its views cost beside their bytes. */
-const STRETCH_OVERHEAD_BYTES = 256;
+/** A range and its buffer views cost about this much memory beside their bytes. */
+const RANGE_OVERHEAD_BYTES = 256;
 
 /**
- * Keeps the feeds of one broker's partitions supplied: those that are behind in turns, and the others by long polls.
- * A feed is in at most one fetch at a time, and all have the same filter.
+ * Sends the fetch requests for the partitions that a client reads from one broker with one filter. Buffers that are
+ * behind take turns, and those that have caught up share long polls. A buffer is in at most one fetch at a time.
  */
-export class FetchLoop implements FeedSupply {
+export class FetchLoop implements FetchScheduler {
   readonly #connection: () => Connection | undefined;
   readonly #budget: FetchBudget;
   readonly #group: string | undefined;
-  readonly #feeds = new Set<FetchBuffer>();
-  /** Those that may be hungry, each longest unserved first. */
+  readonly #buffers = new Set<FetchBuffer>();
+  /** These two queues hold the buffers that may need a fetch. In each, the one that has waited longest comes first. */
   readonly #behind = new Set<FetchBuffer>();
   readonly #caughtUp = new Set<FetchBuffer>();
   readonly #window = new ReplyWindow(() => this.schedule());
   #polls = 0;
-  /** The memory that a stored byte took in the last reply. Compressed batches are asked for in smaller amounts. */
+  /** This is the ratio of decompressed to stored bytes in the last reply. Fetch sizes are divided by it. */
   #expansion = 1;
   #isWaking = false;
-  #isScheduled = false;
 
   constructor(connection: () => Connection | undefined, budget: FetchBudget, group: string | undefined) {
     this.#connection = connection;
@@ -47,75 +46,69 @@ export class FetchLoop implements FeedSupply {
     this.#group = group;
   }
 
-  add(feed: FetchBuffer): void {
-    this.#feeds.add(feed);
-    this.#budget.feedCount++;
+  add(buffer: FetchBuffer): void {
+    this.#buffers.add(buffer);
+    this.#budget.bufferCount++;
   }
 
-  remove(feed: FetchBuffer): void {
-    if (this.#feeds.delete(feed)) this.#budget.feedCount--;
-    this.#behind.delete(feed);
-    this.#caughtUp.delete(feed);
+  remove(buffer: FetchBuffer): void {
+    if (this.#buffers.delete(buffer)) this.#budget.bufferCount--;
+    this.#behind.delete(buffer);
+    this.#caughtUp.delete(buffer);
   }
 
-  want(feed: FetchBuffer): void {
-    if (!feed.isHungry || !this.#feeds.has(feed)) return;
-    (feed.isBehind ? this.#behind : this.#caughtUp).add(feed);
+  enqueue(buffer: FetchBuffer): void {
+    if (!buffer.needsFetch || !this.#buffers.has(buffer)) return;
+    (buffer.isBehind ? this.#behind : this.#caughtUp).add(buffer);
     this.schedule();
   }
 
-  /** Sends what can be sent, once the feeds that turn hungry together have all joined the line. */
-  schedule(): void {
-    if (this.#isScheduled) return;
-    this.#isScheduled = true;
-    nextTick(() => {
-      this.#isScheduled = false;
-      this.#send();
-    });
-  }
+  /** Sends fetches at the end of the tick, so that buffers that run low together share a request. */
+  readonly schedule = coalesce(nextTick, () => this.#send());
 
   #send(): void {
     const connection = this.#connection();
     if (!connection) return;
     const { replyBytes, backlogBytes } = this.#budget;
-    // No more than a reply has room for. Those that have caught up bring little each, and all fit in one.
-    const feedsPerReply = Math.ceil(
-      Math.min(replyBytes / backlogBytes, this.#feeds.size / REPLIES_UNDER_WAY),
+    // A fetch for a backlog names no more partitions than its reply has room for. One long poll names all the others.
+    const buffersPerReply = Math.ceil(
+      Math.min(replyBytes / backlogBytes, this.#buffers.size / MAX_FETCHES_IN_FLIGHT),
     );
     if (this.#caughtUp.size > 0 && this.#hasRoom()) this.#poll(connection);
     while (this.#behind.size > 0 && this.#window.hasRoom && this.#hasRoom()) {
-      const feeds = takeHungry(this.#behind, feedsPerReply);
-      if (feeds.length > 0)
-        this.#fetch(connection, feeds, { waitMs: 0, partBytes: backlogBytes }, this.#window.enter());
+      const buffers = takeNeedingFetch(this.#behind, buffersPerReply);
+      if (buffers.length > 0)
+        this.#fetch(connection, buffers, { waitMs: 0, partBytes: backlogBytes }, this.#window.enter());
     }
   }
 
-  /** If there is none, it sees to it that there soon is. */
+  /** When the budget is full, this also starts to reclaim memory from stalled buffers. */
   #hasRoom(): boolean {
-    if (!this.#budget.hasRoom) this.#budget.demandRoom();
+    if (!this.#budget.hasRoom) this.#budget.startReclaiming();
     return this.#budget.hasRoom;
   }
 
   #poll(connection: Connection): void {
-    // Feeds that caught up one by one each wait in a poll of their own. Called back, they share a few.
+    // Buffers that caught up one by one each wait in their own long poll. Ending those polls lets the buffers share
+    // one.
     if (this.#polls === MAX_POLLS) {
-      this.#callBack(connection);
+      this.#endPolls(connection);
       return;
     }
-    const feeds = takeHungry(this.#caughtUp, this.#caughtUp.size);
-    if (feeds.length === 0) return;
+    const buffers = takeNeedingFetch(this.#caughtUp, this.#caughtUp.size);
+    if (buffers.length === 0) return;
     this.#polls++;
-    // Only a reply shows that an error has passed, so a feed that has one does not wait for messages.
-    const waitMs = feeds.some((feed) => feed.error) ? 0 : WAIT_MS;
+    // Only a reply shows that an error has passed, so a fetch for a buffer with an error does not wait for messages.
+    const waitMs = buffers.some((buffer) => buffer.error) ? 0 : WAIT_MS;
     this.#fetch(
       connection,
-      feeds,
+      buffers,
       { waitMs, partBytes: this.#budget.shareBytes },
       { onEnd: () => this.#polls-- },
     );
   }
 
-  #callBack(connection: Connection): void {
+  #endPolls(connection: Connection): void {
     if (this.#isWaking) return;
     this.#isWaking = true;
     const woken = (): void => {
@@ -127,157 +120,160 @@ export class FetchLoop implements FeedSupply {
 
   #fetch(
     connection: Connection,
-    feeds: FetchBuffer[],
+    buffers: FetchBuffer[],
     { waitMs, partBytes }: { waitMs: number; partBytes: number },
     { onEnd, onRead }: FetchObserver,
   ): void {
     const request: FetchRequest = {
       group: this.#group,
-      tags: feeds[0]?.source.tags,
-      lettersOf: feeds[0]?.source.lettersOf,
-      partitions: feeds.map(({ source, fetchOffset }) => [source.topicId, source.index, fetchOffset]),
+      tags: buffers[0]?.source.tags,
+      lettersOf: buffers[0]?.source.lettersOf,
+      partitions: buffers.map(({ source, fetchOffset }) => [source.topicId, source.index, fetchOffset]),
       maxBytes: Math.ceil(this.#budget.replyBytes / this.#expansion),
       partitionMaxBytes: Math.ceil(partBytes / this.#expansion),
       waitMs,
     };
-    for (const feed of feeds) feed.awaited = request;
+    for (const buffer of buffers) buffer.pendingFetch = request;
     const settle = (outcome: BrokerReply<'fetch'> | MetaqError): void => {
       onEnd();
-      const waiting = feeds.map((feed) => (feed.awaited === request ? feed : undefined));
-      for (const feed of waiting) if (feed) feed.awaited = undefined;
+      const waiting = buffers.map((buffer) => (buffer.pendingFetch === request ? buffer : undefined));
+      for (const buffer of waiting) if (buffer) buffer.pendingFetch = undefined;
       if (outcome instanceof MetaqError) {
-        this.#refuse(waiting, outcome);
+        this.#onFetchFailed(waiting, outcome);
         onRead?.();
       } else this.#distribute(waiting, outcome, onRead);
     };
     connection.request('fetch', request).then(settle, settle);
   }
 
-  #refuse(feeds: (FetchBuffer | undefined)[], error: MetaqError): void {
-    for (const feed of feeds) {
+  #onFetchFailed(buffers: (FetchBuffer | undefined)[], error: MetaqError): void {
+    for (const buffer of buffers) {
       // The link reports its own loss, and has its own backoff.
-      if (feed && hasCode(error, 'CONNECTION_LOST')) this.want(feed);
-      else if (feed) this.#backOff(feed, error);
+      if (buffer && hasCode(error, 'CONNECTION_LOST')) this.enqueue(buffer);
+      else if (buffer) this.#backOff(buffer, error);
     }
     this.schedule();
   }
 
   #distribute(
-    feeds: (FetchBuffer | undefined)[],
+    buffers: (FetchBuffer | undefined)[],
     { reply, body }: BrokerReply<'fetch'>,
     onRead?: () => void,
   ): void {
     const refilled: FetchBuffer[] = [];
     if (body.length * this.#expansion < this.#budget.replyBytes / 2)
-      for (const feed of feeds) if (feed) feed.isBehind = false;
-    const unpacking = new Unpacking(this.#budget.unpackBytes);
-    const parts = this.#split(feeds, reply.partitions, body, unpacking);
-    this.#expansion = unpacking.expansion ?? this.#expansion;
-    const overhead = parts.reduce((sum, part) => sum + part.stretches.length * STRETCH_OVERHEAD_BYTES, 0);
-    const loan = this.#budget.lend(body.length + unpacking.bytes + overhead, onRead);
-    for (const { feed, stretches, bytes } of parts) {
-      if (feed.isEmpty) refilled.push(feed);
-      feed.receive(stretches, bytes + stretches.length * STRETCH_OVERHEAD_BYTES, loan);
+      for (const buffer of buffers) if (buffer) buffer.isBehind = false;
+    const decompressor = new ReplyDecompressor(this.#budget.unpackBytes);
+    const parts = this.#split(buffers, reply.partitions, body, decompressor);
+    this.#expansion = decompressor.expansion ?? this.#expansion;
+    const overhead = parts.reduce((sum, part) => sum + part.ranges.length * RANGE_OVERHEAD_BYTES, 0);
+    const reservation = this.#budget.reserve(body.length + decompressor.bytes + overhead, onRead);
+    for (const { buffer, ranges, bytes } of parts) {
+      if (buffer.isEmpty) refilled.push(buffer);
+      buffer.receive(ranges, bytes + ranges.length * RANGE_OVERHEAD_BYTES, reservation);
     }
-    loan.release();
+    reservation.release();
 
-    for (const feed of feeds) {
-      if (!feed || feed.awaited) continue;
-      feed.error = undefined;
-      feed.failures = 0;
-      this.want(feed);
+    for (const buffer of buffers) {
+      if (!buffer || buffer.pendingFetch) continue;
+      buffer.error = undefined;
+      buffer.failures = 0;
+      this.enqueue(buffer);
     }
-    // To the back of the line, behind those for which this reply had no room.
-    for (const { feed } of parts)
-      if (this.#behind.delete(feed) || this.#caughtUp.delete(feed)) this.want(feed);
+    // The buffers that got data move to the back of their queue, behind those for which this reply had no room.
+    for (const { buffer } of parts)
+      if (this.#behind.delete(buffer) || this.#caughtUp.delete(buffer)) this.enqueue(buffer);
     this.#send();
-    // After the next fetch has been written, so that the broker works while the handlers do.
+    // Readers are notified after the next fetch has been written, so that the broker works while the handlers do.
     nextTick(() => {
-      for (const feed of refilled) feed.announce();
+      for (const buffer of refilled) buffer.notifyData();
     });
   }
 
   #split(
-    feeds: (FetchBuffer | undefined)[],
+    buffers: (FetchBuffer | undefined)[],
     partitions: Fetched[],
     body: Buffer,
-    unpacking: Unpacking,
-  ): Part[] {
-    const parts: Part[] = [];
+    decompressor: ReplyDecompressor,
+  ): PartitionData[] {
+    const parts: PartitionData[] = [];
     let position = 0;
     for (const fetched of partitions) {
-      const feed = feeds[fetched[0]];
+      const buffer = buffers[fetched[0]];
       if (fetched.length === 2) {
-        if (feed) this.#backOff(feed, fromWireError(fetched[1]));
+        if (buffer) this.#backOff(buffer, fromWireError(fetched[1]));
         continue;
       }
       const [, bytes, nextOffset, , endOffset, gap] = fetched;
       position += bytes;
-      if (!feed) continue;
-      feed.isBehind = nextOffset < endOffset;
-      feed.endOffset = endOffset;
+      if (!buffer) continue;
+      buffer.isBehind = nextOffset < endOffset;
+      buffer.endOffset = endOffset;
       try {
         const batches = decodeBatches(body.subarray(position - bytes, position));
-        const takenBefore = unpacking.bytes;
-        const stretches = stretchesOf(feed.fetchOffset, gap, batches, nextOffset, unpacking);
-        feed.isBehind ||= (stretches.at(-1)?.endOffset ?? feed.fetchOffset) < nextOffset;
-        if (stretches.length > 0)
-          parts.push({ feed, stretches, bytes: bytes + unpacking.bytes - takenBefore });
+        const takenBefore = decompressor.bytes;
+        const ranges = rangesOf(buffer.fetchOffset, gap, batches, nextOffset, decompressor);
+        buffer.isBehind ||= (ranges.at(-1)?.endOffset ?? buffer.fetchOffset) < nextOffset;
+        if (ranges.length > 0)
+          parts.push({ buffer, ranges, bytes: bytes + decompressor.bytes - takenBefore });
       } catch (error) {
         if (!(error instanceof MetaqError)) throw error;
-        this.#backOff(feed, error);
+        this.#backOff(buffer, error);
       }
     }
     return parts;
   }
 
-  #backOff(feed: FetchBuffer, error: MetaqError): void {
-    const waitMs = backoffMs(feed.failures + 1, FIRST_RETRY_MS, MAX_RETRY_MS);
+  #backOff(buffer: FetchBuffer, error: MetaqError): void {
+    const waitMs = backoffMs(buffer.failures + 1, FIRST_RETRY_MS, MAX_RETRY_MS);
     const timer = setTimeout(() => {
-      if (feed.awaited !== timer) return;
-      feed.awaited = undefined;
-      this.want(feed);
+      if (buffer.pendingFetch !== timer) return;
+      buffer.pendingFetch = undefined;
+      this.enqueue(buffer);
     }, waitMs).unref();
-    feed.awaited = timer;
-    feed.fail(error);
+    buffer.pendingFetch = timer;
+    buffer.fail(error);
   }
 }
 
-/** Takes up to `count` hungry feeds from the front of `line`, and drops the others that it meets. */
-function takeHungry(line: Set<FetchBuffer>, count: number): FetchBuffer[] {
-  const feeds: FetchBuffer[] = [];
-  for (const feed of line) {
-    line.delete(feed);
-    if (feed.isHungry && feeds.push(feed) === count) break;
+/**
+ * Takes up to `count` buffers that need a fetch from the front of `queue`, and drops the other buffers that it passes.
+ */
+function takeNeedingFetch(queue: Set<FetchBuffer>, count: number): FetchBuffer[] {
+  const buffers: FetchBuffer[] = [];
+  for (const buffer of queue) {
+    queue.delete(buffer);
+    if (buffer.needsFetch && buffers.push(buffer) === count) break;
   }
-  return feeds;
+  return buffers;
 }
 
-interface Part {
-  feed: FetchBuffer;
-  stretches: FetchedRange[];
+interface PartitionData {
+  buffer: FetchBuffer;
+  ranges: FetchedRange[];
   bytes: number;
 }
 
-function stretchesOf(
+function rangesOf(
   offset: number,
   gap: Gap | undefined,
   batches: Batch[],
   nextOffset: number,
-  unpacking: Unpacking,
+  decompressor: ReplyDecompressor,
 ): FetchedRange[] {
-  const stretches: FetchedRange[] = gap ? [{ endOffset: gap.toOffset, gap }] : [];
+  const ranges: FetchedRange[] = gap ? [{ endOffset: gap.toOffset, gap }] : [];
   const passTo = (endOffset: number): void => {
-    if (endOffset > (stretches.at(-1)?.endOffset ?? offset)) stretches.push({ endOffset });
+    if (endOffset > (ranges.at(-1)?.endOffset ?? offset)) ranges.push({ endOffset });
   };
   for (const stored of batches) {
     if (stored.kind !== 'data') continue;
-    // A reader that has to wait at this batch must first get past the seals before it: others may be waiting for that.
+    // The offsets before the batch get their own range. They may hold seals, which a reader must pass even if it has to
+    // wait at the batch, because the readers of other partitions may wait for that.
     passTo(stored.baseOffset);
-    const batch = unpacking.take(stored);
-    if (!batch) return stretches;
-    stretches.push({ endOffset: batch.endOffset, batch });
+    const batch = decompressor.take(stored);
+    if (!batch) return ranges;
+    ranges.push({ endOffset: batch.endOffset, batch });
   }
   passTo(nextOffset);
-  return stretches;
+  return ranges;
 }

@@ -9,13 +9,13 @@ export interface FetcherOptions {
   maxBufferBytes: number;
 }
 
-/** Fetches any number of partitions ahead of their readers, within one budget of bytes. */
+/** Prefetches any number of partitions for their readers. It owns the client's memory budget and its fetch loops. */
 export class Fetcher {
   readonly #cluster: Cluster;
   readonly #group: string | undefined;
   readonly #budget: FetchBudget;
   readonly #maxBytes: number;
-  /** One for each broker and filter. */
+  /** There is one loop for each broker and filter. */
   readonly #loops = new Map<string, FetchLoop>();
 
   constructor(cluster: Cluster, { group, maxBufferBytes }: FetcherOptions) {
@@ -29,20 +29,22 @@ export class Fetcher {
     cluster.on('change', resume);
   }
 
-  /** Fetching ahead takes half of the budget. This is each reader's part of the rest, for what it has read and keeps. */
+  /**
+   * Prefetching takes half of the budget. This is each reader's part of the other half, for the messages that it keeps.
+   */
   get readerShareBytes(): number {
-    return this.#maxBytes / 2 / Math.max(1, this.#budget.feedCount);
+    return this.#maxBytes / 2 / Math.max(1, this.#budget.bufferCount);
   }
 
-  /** The caller closes the feed. */
+  /** Starts to read a partition at `offset`. The caller must close the buffer. */
   open(source: FetchSource, offset: number, listener: FetchBufferListener): FetchBuffer {
     const { brokerId, tags, lettersOf } = source;
     const key = JSON.stringify([brokerId, tags, lettersOf]);
     const connection = (): Connection | undefined => this.#cluster.connection(brokerId);
     const loop = this.#loops.get(key) ?? new FetchLoop(connection, this.#budget, this.#group);
     this.#loops.set(key, loop);
-    const feed = new FetchBuffer(source, offset, loop, this.#budget, listener);
-    loop.add(feed);
-    return feed;
+    const buffer = new FetchBuffer(source, offset, loop, this.#budget, listener);
+    loop.add(buffer);
+    return buffer;
   }
 }

@@ -6,7 +6,7 @@ export interface HealthProblem {
   reason: string;
 }
 
-/** What keeps a client from its work right now. */
+/** Lists the problems that keep a client from working right now. */
 export interface Health {
   ok: boolean;
   problems: HealthProblem[];

@@ -3,21 +3,23 @@ import { isDataObject } from '../records/index.ts';
 import { isAbortSignal, isEmpty, toFlag, toNumber, toText } from './conversions.ts';
 
 export interface OptionRule {
-  /** Completes "must be ...". */
+  /** This phrase completes the sentence "The option must be ...". */
   expected: string;
   accepts(value: unknown): boolean;
-  /** Turns another way of writing a value into the one that `accepts` knows, and leaves the rest as it is. */
+  /**
+   * Converts another way of writing a value into the form that `accepts` knows, and returns any other value unchanged.
+   */
   convert?(value: unknown): unknown;
-  /** The empty string goes to `accepts`, and does not count as an option that is not given. */
+  /** If this is true, `accepts` judges the empty string. Otherwise the empty string counts as not given. */
   readsEmptyString?: boolean;
 }
 
 export type OptionRules<Options> = { readonly [Name in keyof Options]-?: OptionRule };
 
-/** Node fires a longer timer at once. */
+/** Node fires a timer at once if its delay is longer than this. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;
 
-/** For a name whose absence would mean more, such as every topic. An empty one is probably a mistake. */
+/** Refuses the empty string, for an option whose absence has a wider meaning, such as "every topic". */
 export const A_STRING: OptionRule = {
   expected: 'a string that is not empty',
   accepts: (value) => typeof value === 'string' && value !== '',
@@ -25,7 +27,7 @@ export const A_STRING: OptionRule = {
   readsEmptyString: true,
 };
 
-/** For a setting with a default, which an empty one takes. */
+/** Accepts a string for an option with a default. The empty string selects the default. */
 export const A_STRING_OR_EMPTY: OptionRule = { ...A_STRING, expected: 'a string', readsEmptyString: false };
 
 export const A_SIGNAL: OptionRule = { expected: 'an AbortSignal', accepts: isAbortSignal };
@@ -43,14 +45,14 @@ export const A_FLAG: OptionRule = {
 
 export const AN_OBJECT: OptionRule = { expected: 'an object', accepts: isDataObject };
 
-/** A fraction, as from a division, is rounded up. */
+/** Accepts a whole number in a range. A positive fraction, as from a division, is rounded up. */
 export function wholeNumber(min: number, max = Number.MAX_SAFE_INTEGER): OptionRule {
   return {
     expected: `a whole number ${max === Number.MAX_SAFE_INTEGER ? `of at least ${min}` : `from ${min} to ${max}`}`,
     accepts: (value) => Number.isInteger(value) && (value as number) >= min && (value as number) <= max,
     convert(value) {
       const number = toNumber(value);
-      // Only a bound that is there for the machine's sake is as good as none.
+      // Infinity means the maximum only where that is a technical limit, such as the longest timer.
       if (number === Number.POSITIVE_INFINITY && max >= MAX_TIMER_MS) return max;
       return typeof number === 'number' && number > 0 ? Math.ceil(number) : number;
     },
@@ -65,8 +67,8 @@ export function oneOf(...choices: string[]): OptionRule {
 }
 
 /**
- * The options of the function named `owner`, converted by their rules, and without those that are `undefined`,
- * `null` or empty. Refuses an unknown or wrong one.
+ * Validates and converts the options of the function named `owner`, and leaves out those that are `undefined`, `null`
+ * or empty. Throws for an unknown or invalid option.
  */
 export function readOptions<Options>(
   owner: string,

@@ -14,11 +14,11 @@ import {
 import { stderrLogger } from './stderr-logger.ts';
 
 export interface ClientOptions extends AccessOptions {
-  /** `host:port,host:port/root`. By default `METAQ_ZOOKEEPER`, or else `127.0.0.1:2181`. */
+  /** The address has the form `host:port,host:port/root`. The default is `METAQ_ZOOKEEPER`, or else `127.0.0.1:2181`. */
   zookeeper?: string | undefined;
-  /** `user:password`, for a registry with ACLs. By default `METAQ_ZOOKEEPER_AUTH`. */
+  /** A ZooKeeper with ACLs needs these credentials, as `user:password`. The default is `METAQ_ZOOKEEPER_AUTH`. */
   zookeeperAuth?: string | undefined;
-  /** The ZooKeeper session timeout to ask for. 6,000 by default. */
+  /** The client asks ZooKeeper for this session timeout. The default is 6,000. */
   sessionTimeoutMs?: number | undefined;
   /** By default, warnings and errors go to stderr. */
   logger?: Logger | undefined;
@@ -32,7 +32,7 @@ export interface ClientSettings extends BrokerAccess {
 }
 
 export interface CloseOptions {
-  /** How long the work in hand may take. 10,000 by default. */
+  /** Closing waits this long for the work in progress. The default is 10,000. */
   timeoutMs?: number | undefined;
 }
 
@@ -43,7 +43,7 @@ export const A_LOGGER: OptionRule = {
   accepts: (logger) => LOG_LEVELS.every((level) => typeof (logger as Logger | null)?.[level] === 'function'),
 };
 
-/** A rule's refusal would repeat the value, so these are checked where they are read. */
+/** A rule's error would repeat the value, so secrets are validated later, where they are used. */
 const A_SECRET: OptionRule = { expected: 'a secret', accepts: () => true };
 
 const CLIENT_RULES: OptionRules<ClientOptions> = {
@@ -58,7 +58,7 @@ const CLIENT_RULES: OptionRules<ClientOptions> = {
   logger: A_LOGGER,
 };
 
-/** Reads all the options of the function named `owner`, and fills in those that every client has. */
+/** Validates the options of the function named `owner`, and fills in the defaults of those that every client has. */
 export function readClientOptions<Options extends ClientOptions>(
   owner: string,
   given: Options | undefined,
@@ -85,7 +85,7 @@ function inOwnContext(logger: Logger): Logger {
 
 export function readCloseOptions(given: CloseOptions | undefined): Required<CloseOptions> {
   const rule = wholeNumber(0, MAX_TIMER_MS);
-  // What is left of a deadline that has passed is no reason to stay open.
+  // A caller that passes the time left to a deadline may pass a negative number, which means no wait.
   const convert = (timeoutMs: unknown): unknown => (Number(timeoutMs) < 0 ? 0 : rule.convert?.(timeoutMs));
   const { timeoutMs = 10_000 } = readOptions('close', given, { timeoutMs: { ...rule, convert } });
   return { timeoutMs };

@@ -3,7 +3,7 @@ import { hasCode } from '../protocol/index.ts';
 import { prefetchHost } from '../zookeeper/index.ts';
 import { type BrokerTarget, Connection } from './connection.ts';
 
-/** Resolves if the broker that `target` means is there, whether or not it would let us in. */
+/** Resolves if the broker with the ids in `target` listens at its address, even if it refuses the login. */
 export async function probe(target: BrokerTarget, timeoutMs: number): Promise<void> {
   await prefetchHost(target.host);
   const connection = new Connection(target);
@@ -11,7 +11,7 @@ export async function probe(target: BrokerTarget, timeoutMs: number): Promise<vo
   try {
     await connection.greeting;
   } catch (error) {
-    // Only the one that was meant gets as far as asking who is there.
+    // A broker checks the ids before the login, so only the expected broker answers with this code.
     if (!hasCode(error, 'UNAUTHENTICATED')) throw error;
   } finally {
     clearTimeout(deadline);

@@ -1,4 +1,4 @@
-/** Rates of running counts, for what a group member reports and for those who watch a group. */
+/** Computes rates from counters, for a group member's reports and for the tools that monitor a group. */
 
 interface Sample {
   atMs: number;
@@ -6,31 +6,31 @@ interface Sample {
 }
 
 const WINDOW_MS = 10_000;
-/** After this long without a sample, the earlier ones say little of the present. */
+/** After this long without a sample, the earlier samples are discarded. */
 const MAX_SILENCE_MS = 120_000;
 /** Work that has yet to finish its first message has no rate for this long, and then a rate of 0. */
 const FIRST_STEP_MS = 30_000;
 
 /**
- * How fast a count rises, over the last ten seconds or so. While work is under way it measures from one rise to
- * another, so a handler that finishes a batch every 15 s has a steady rate, and not 0 and a peak in turn.
+ * Measures how fast a counter rises, from its samples of about the last ten seconds. While work is in progress it
+ * measures from one rise to the next, so a handler that finishes a batch every 15 s has a steady rate.
  */
 export class ProgressRate {
-  /** The oldest first. A sample that finds work under way and the count unchanged is not kept. */
+  /** The oldest sample comes first. A sample is not kept if work is in progress and the count has not changed. */
   #samples: Sample[] = [];
   #nowMs = Number.NEGATIVE_INFINITY;
 
-  /** When the time began that the rate is measured over. */
+  /** The rate is measured from this time on. */
   get sinceMs(): number {
     return this.#samples[0]?.atMs ?? this.#nowMs;
   }
 
-  /** For how long the count has stood while work was under way. */
+  /** The count has not changed for this long while work was in progress. */
   get stillMs(): number {
     return this.#nowMs - (this.#samples.at(-1)?.atMs ?? this.#nowMs);
   }
 
-  /** The longest that it took to rise lately, or 0. */
+  /** This is the longest interval between the kept samples, or 0. */
   get #stepMs(): number {
     return Math.max(
       0,
@@ -38,7 +38,7 @@ export class ProgressRate {
     );
   }
 
-  /** It is unknown at first, and after the count has gone back. */
+  /** The rate is unknown at first, and after the count has decreased. */
   get perSecond(): number | undefined {
     const [stillMs, stepMs] = [this.stillMs, this.#stepMs];
     const [first, last] = [this.#samples[0], this.#samples.at(-1)];
@@ -67,18 +67,21 @@ const BURST_LENGTH_MS = 3000;
 /** Bursts that are further apart than this are taken as one-offs. */
 const MAX_PERIOD_MS = 900_000;
 
-/** How fast messages arrive. Between two bursts that is 0, so it also gives their average over a whole period. */
+/**
+ * Measures how fast messages arrive. The rate is 0 between two bursts, so it also gives the average from burst to
+ * burst.
+ */
 export class ArrivalRate {
   readonly #recent = new ProgressRate();
   #last: (Sample & { perMs: number }) | undefined;
-  /** The samples just before the latest bursts, the oldest first. */
+  /** Holds the samples from just before the latest bursts, the oldest first. */
   #bursts: Sample[] = [];
 
   get perSecond(): number | undefined {
     return this.#recent.perSecond;
   }
 
-  /** It is unknown until a second burst has come, and again once the next one is long overdue. */
+  /** The average is unknown until a second burst has come, and again once the next burst is long overdue. */
   get perSecondOverBursts(): number | undefined {
     const [earlier, latest, now] = [this.#bursts[0], this.#bursts.at(-1), this.#last];
     if (!earlier || !latest || !now) return undefined;

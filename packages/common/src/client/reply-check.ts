@@ -1,4 +1,4 @@
-/** A reply of the wrong shape ends its connection, so that no reader of one has to doubt it. */
+/** Validates brokers' replies. A malformed reply closes its connection, so no other code has to check one. */
 import {
   among,
   either,
@@ -23,7 +23,7 @@ const isError = having({
 });
 const isCountOrNull = either(isCount, among(null));
 const isProblem = either(isError, among(null));
-const isNews = having({ problem: isProblem });
+const isStatusPush = having({ problem: isProblem });
 const areOffsets = listOf(either(isCount, isError));
 const isGap = having({ fromOffset: isCount, toOffset: isCount, reason: isText });
 const isFetched = either(
@@ -60,9 +60,9 @@ const REPLIES: { [Type in RequestType]?: Shape } = {
   }),
 };
 
-/** `type` is that of the request which it answers. */
+/** Throws `BAD_FRAME` for a malformed reply. `type` is the type of the request that the reply answers. */
 export function checkReply([id, error, reply]: ReplyHeader, type?: RequestType): void {
-  const shape = id === 0 ? isNews : type && REPLIES[type];
+  const shape = id === 0 ? isStatusPush : type && REPLIES[type];
   if (error ? isError(error) : (shape?.(reply) ?? true)) return;
   throw new MetaqError('BAD_FRAME', `The reply to ${type ?? 'a request'} is malformed.`);
 }

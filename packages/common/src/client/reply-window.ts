@@ -1,49 +1,55 @@
 import { clearTimeout, setTimeout } from '../async/index.ts';
 
-/** A few let the broker read one while another travels. The budget counts none of them yet. */
-export const REPLIES_UNDER_WAY = 4;
-/** Enough for the broker to read on while the client pauses. Many more would age in memory until a full garbage collection. */
+/** With a few fetches in flight, the broker reads one while another travels. The budget does not count them yet. */
+export const MAX_FETCHES_IN_FLIGHT = 4;
+/**
+ * This many unread replies keep the broker busy while the client pauses. Many more would stay in memory until a full
+ * garbage collection.
+ */
 const WINDOW_REPLIES = 12;
-/** A reply that takes longer than this to read leaves the window, so that slow handlers hold up no other feed. */
-const PATIENCE_MS = 25;
+/** A reply that takes longer than this to read leaves the window, so that slow handlers hold up no other partition. */
+const SLOW_READ_MS = 25;
 
-/** What a fetch tells whoever made room for it. */
+/** Receives the progress of one fetch request. */
 export interface FetchObserver {
-  /** It has a reply, or has failed. */
+  /** This is called when the fetch has a reply or has failed. */
   onEnd(): void;
-  /** Nothing that it brought is held any more. */
+  /** This is called when no buffer holds data from the reply any more. */
   onRead?(): void;
 }
 
-/** Paces the fetches of a backlog by its readers: each has a place from its request until its reply has been read. */
+/**
+ * Paces the fetches of a backlog to the speed of the readers. Each fetch takes a slot from its request until its reply
+ * is read.
+ */
 export class ReplyWindow {
-  readonly #places = new Set<FetchObserver>();
+  readonly #slots = new Set<FetchObserver>();
   readonly #onRoom: () => void;
-  #underWay = 0;
+  #inFlight = 0;
 
   constructor(onRoom: () => void) {
     this.#onRoom = onRoom;
   }
 
   get hasRoom(): boolean {
-    return this.#underWay < REPLIES_UNDER_WAY && this.#places.size < WINDOW_REPLIES;
+    return this.#inFlight < MAX_FETCHES_IN_FLIGHT && this.#slots.size < WINDOW_REPLIES;
   }
 
   enter(): FetchObserver {
-    let patience: NodeJS.Timeout | undefined;
+    let slowTimer: NodeJS.Timeout | undefined;
     const leave = (): void => {
-      clearTimeout(patience);
-      if (this.#places.delete(place)) this.#onRoom();
+      clearTimeout(slowTimer);
+      if (this.#slots.delete(slot)) this.#onRoom();
     };
-    const place: FetchObserver = {
+    const slot: FetchObserver = {
       onEnd: () => {
-        this.#underWay--;
-        patience = setTimeout(leave, PATIENCE_MS).unref();
+        this.#inFlight--;
+        slowTimer = setTimeout(leave, SLOW_READ_MS).unref();
       },
       onRead: leave,
     };
-    this.#places.add(place);
-    this.#underWay++;
-    return place;
+    this.#slots.add(slot);
+    this.#inFlight++;
+    return slot;
   }
 }

@@ -15,18 +15,18 @@ import {
 
 export interface BrokerRoute extends BrokerNode {
   id: number;
-  /** When false, the rest is what its node last said. */
+  /** If the broker is not registered now, the other fields come from its last registration. */
   registered: boolean;
 }
 
 /**
- * Partitions are sorted by broker id and then by index, and include those of brokers that are down. Retired ones
- * go with their broker, so that nobody waits for them.
+ * Lists a topic's partitions, sorted by broker id and then by index. Those of brokers that are down are included,
+ * except for a drained broker's, so that nobody waits for them.
  */
 export interface TopicRoute {
   name: string;
   id: number;
-  /** By broker id, in place of `id`. Brokers that share no ZooKeeper each have their own for a topic. */
+  /** Brokers that share no ZooKeeper each have their own id for a topic. These ids, by broker id, then replace `id`. */
   localIds?: ReadonlyMap<number, number>;
   readable: readonly Partition[];
   writable: readonly Partition[];
@@ -35,7 +35,7 @@ export interface TopicRoute {
 
 interface WatchedTopic {
   view: WatchedValue<ZNode | undefined>;
-  /** The topic is followed until each of these has called `unwatch`. */
+  /** The topic is watched until each of these holders has called `unwatch`. */
   holders: Set<object>;
   node?: ZNode;
   decoded?: TopicNode;
@@ -43,10 +43,11 @@ interface WatchedTopic {
 }
 
 /**
- * A client's picture of the cluster, kept up to date by watches. While ZooKeeper is away, or a node cannot be
- * decoded, it keeps what it last knew. A route is replaced when it changes and never altered.
+ * Caches a client's metadata about brokers and topics, and keeps it up to date with ZooKeeper watches. While ZooKeeper
+ * is unavailable, or a node cannot be decoded, it keeps the last known value. A route is replaced when it changes,
+ * never modified.
  *
- * `change` names the topic that changed, or nothing when the brokers or the cluster id did.
+ * The event `change` names the topic that changed, or nothing when the brokers or the cluster id changed.
  */
 export class Routes extends EventEmitter<{ change: [topic?: string] }> {
   readonly #registry: Registry;
@@ -81,43 +82,43 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
     this.#brokersView = registry.watchChildNodes(paths.brokerIds, (nodes) => this.#onBrokers(nodes));
   }
 
-  /** Absent until the first broker has started. */
+  /** The cluster has no id until its first broker has started. */
   get clusterId(): string | undefined {
     return this.#clusterId;
   }
 
-  /** Every broker that has been seen, by id. */
+  /** Holds every broker that has ever been seen, by id. */
   get brokers(): ReadonlyMap<number, BrokerRoute> {
     return this.#brokers;
   }
 
-  /** What is wrong with each node that cannot be decoded now. */
+  /** Lists an error for each ZooKeeper node that cannot be decoded now. */
   get faults(): MetaqError[] {
     return [...this.#faults.values()];
   }
 
-  /** What is known now of a watched topic. Absent if it does not exist, or has not been read yet. */
+  /** Returns a watched topic's cached route, or `undefined` if the topic does not exist or has not been read yet. */
   topic(name: string): TopicRoute | undefined {
     return this.#topics.get(name)?.route;
   }
 
   /**
-   * Follows a topic from now on, and resolves to its route, or to `undefined` while it does not exist. Only the
-   * first read waits for ZooKeeper. If that fails, the topic is still followed, and `change` tells when it is read.
-   * A part of a client that follows topics for its own purposes names itself as the `holder`.
+   * Watches a topic from now on, and resolves to its route, or to `undefined` while it does not exist. Only the
+   * first read waits for ZooKeeper. If that fails, the topic is still watched, and `change` tells when it is read.
+   * A part of a client that watches topics for its own purposes names itself as the `holder`.
    */
   async watch(name: string, holder: object = this): Promise<TopicRoute | undefined> {
     return this.#follow(name, holder).view.loaded ? this.#routeOf(name) : this.refresh(name, holder);
   }
 
-  /** Like {@link watch}, but the topic and the brokers then hold all that was written before this call. */
+  /** Works like {@link watch}, but the topic and the brokers then reflect every write made before this call. */
   async refresh(name: string, holder: object = this): Promise<TopicRoute | undefined> {
     const { view } = this.#follow(name, holder);
     await Promise.all([repeatIfLost(() => view.refresh()), this.refreshBrokers()]);
     return this.#routeOf(name);
   }
 
-  /** Like {@link refresh}, for a caller that does not go on following the topic. */
+  /** Works like {@link refresh}, for a caller that does not go on watching the topic. */
   read(name: string): Promise<TopicRoute | undefined> {
     const holder = {};
     return this.refresh(name, holder).finally(() => this.unwatch(name, holder));
@@ -131,7 +132,7 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
     this.#faults.delete(paths.topic(name));
   }
 
-  /** Leaves the registry open. */
+  /** Stops all watches, and leaves the registry open. */
   close(): void {
     this.#closed = true;
     this.#clusterView.close();
@@ -139,7 +140,7 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
     for (const { view } of this.#topics.values()) view.close();
   }
 
-  /** The brokers, and later reads of the registry, then hold all that was written before this call. */
+  /** Afterwards the brokers, and later reads from ZooKeeper, reflect every write made before this call. */
   async refreshBrokers(): Promise<void> {
     await repeatIfLost(() => Promise.all([this.#clusterView.refresh(), this.#brokersView.refresh()]));
   }

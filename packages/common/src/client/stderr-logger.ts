@@ -1,6 +1,6 @@
 import { escapeControls, type Logger } from '../protocol/index.ts';
 
-/** One line for each warning and error. The message says it all, so the fields are left out. */
+/** Prints one line for each warning and error. The message is complete by itself, so the fields are left out. */
 export const stderrLogger: Logger = {
   debug() {},
   info() {},

@@ -1,4 +1,4 @@
-/** What the spans of producers and consumers share. OpenTelemetry is loaded only where it is in use. */
+/** Creates the OpenTelemetry spans of producers and consumers. The library is loaded only if the program uses it. */
 
 import type { Attributes, Context, Link, Span, SpanKind, Tracer } from '@opentelemetry/api';
 import { isError, MetaqError, messageOf } from '../protocol/index.ts';
@@ -6,25 +6,28 @@ import { loadOpenTelemetry } from '../protocol/lazy-modules.ts';
 
 type Api = typeof import('@opentelemetry/api');
 
-/** Where every copy of the API's first major version keeps what has been registered. */
+/** Every copy of version 1 of the OpenTelemetry API keeps the registered providers under this global key. */
 const REGISTRATIONS = Symbol.for('opentelemetry.js.api.1');
 
-export interface SpanPlan {
+export interface SpanOptions {
   operation: 'send' | 'process';
   topic: string;
   kind: keyof typeof SpanKind;
   parent: Context;
-  /** The contexts in which the messages were made. */
+  /** The span links to these contexts, in which its messages were produced. */
   origins: Context[];
   attributes: Attributes;
 }
 
-/** @internal */
+/**
+ * Wraps the OpenTelemetry API and metaq's tracer, and runs work inside spans.
+ * @internal
+ */
 export class Tracing {
   readonly api: Api;
   readonly #tracer: Tracer;
 
-  /** Nothing, unless a tracer provider has been registered by now and the API can be found from here. */
+  /** Returns `undefined` unless a tracer provider has been registered by now and the OpenTelemetry API is installed. */
   static find(): Tracing | undefined {
     if (!Reflect.get(globalThis, REGISTRATIONS)?.trace) return undefined;
     const api = loadOpenTelemetry();
@@ -36,16 +39,16 @@ export class Tracing {
     this.#tracer = api.trace.getTracer('metaq');
   }
 
-  /** The context that these headers carry, if they name a span. */
+  /** Returns the trace context in a message's headers, if they name a span. */
   originOf(headers: unknown): Context | undefined {
     const { propagation, trace, ROOT_CONTEXT } = this.api;
     const origin = headers ? propagation.extract(ROOT_CONTEXT, headers) : undefined;
     return origin && trace.getSpanContext(origin) ? origin : undefined;
   }
 
-  /** Runs `work` in a new span, which ends when the work does. Work that returns no promise stays that way. */
+  /** Runs `work` in a new span, which ends when the work does. Synchronous work stays synchronous. */
   run<T>(
-    { operation, topic, kind, parent, origins, attributes }: SpanPlan,
+    { operation, topic, kind, parent, origins, attributes }: SpanOptions,
     work: (span: Span, inside: Context) => T,
   ): T {
     const { context, trace } = this.api;
@@ -86,19 +89,11 @@ export class Tracing {
   }
 }
 
-export function messageAttributes({
-  id,
-  partition,
-  offset,
-}: {
-  id: string;
-  partition: string;
-  offset?: number;
-}): Attributes {
+export function messageAttributes(message: { id: string; partition: string; offset?: number }): Attributes {
   return {
-    'messaging.message.id': id,
-    'messaging.destination.partition.id': partition,
-    'messaging.metaq.offset': offset,
+    'messaging.message.id': message.id,
+    'messaging.destination.partition.id': message.partition,
+    'messaging.metaq.offset': message.offset,
   };
 }
 

@@ -1,6 +1,6 @@
 /**
- * Who may write which node. Anyone may read. ZooKeeper's nodes inherit nothing, so whoever creates one must name
- * every writer, and clients learn those from the roster: the ACL of the node `/acl`.
+ * Decides who may write which ZooKeeper node. Anyone may read. Nodes inherit no ACLs, so whoever creates one must name
+ * every writer. Clients learn the writers from the roster, which is the ACL of the node `/acl`.
  */
 import { paths } from './paths.ts';
 
@@ -16,12 +16,12 @@ const OPEN_ACL: Acl = [{ perms: ALL, ...ANYONE }];
 /** The server replaces this entry with one for each id of the connection that sends it. */
 export const OWNERS_ACL: Acl = [{ perms: ALL, scheme: 'auth', id: '' }];
 
-/** The ids are digests, as ZooKeeper has made them. */
+/** Returns an ACL that gives these users every right. The ids are the digests that ZooKeeper has computed. */
 export function ownedBy(ids: readonly string[]): Acl {
   return ids.map((id) => ({ perms: ALL, scheme: 'digest', id }));
 }
 
-/** Without `ADMIN`, ZooKeeper would hide the digests from the clients. */
+/** Builds the roster. Clients get the `ADMIN` right, because ZooKeeper would otherwise hide the digests from them. */
 export function rosterOf(brokerId: string, clientIds: readonly string[]): Acl {
   return [
     { perms: READ, ...ANYONE },
@@ -30,10 +30,10 @@ export function rosterOf(brokerId: string, clientIds: readonly string[]): Acl {
   ];
 }
 
-/** Begins the name of an ephemeral node on which a broker tries out ACLs. */
+/** A broker tries out ACLs on an ephemeral node whose name starts with this prefix. */
 export const PROBE_PREFIX = 'metaq-acl-probe-';
 
-/** Whether clients write there. The path is relative to the root. */
+/** Tells whether clients write to this path, which is relative to the root. */
 export function isClientPath(path: string): boolean {
   return [paths.groups, paths.transactions, paths.storedOffsets, paths.allPastRedrives].some((top) =>
     isWithin(path, top),
@@ -44,9 +44,9 @@ function isWithin(path: string, top: string): boolean {
   return path === top || path.startsWith(`${top}/`);
 }
 
-/** The ACLs of one registry's nodes. */
-export class Acls {
-  /** Without one, nodes are open. */
+/** Derives the ACL of each node from the roster, which it holds. */
+export class AclPolicy {
+  /** Without a roster, anyone may write any node. */
   roster: Acl | undefined;
   readonly #prefix: string;
 
@@ -54,7 +54,7 @@ export class Acls {
     this.#prefix = root === '/' ? '' : root;
   }
 
-  /** What lies above the root may be shared with others, and is left open. */
+  /** Returns the ACL for a node. Nodes above the root may be shared with other systems, and are left open. */
   readonly of = (absolutePath: string): Acl => {
     if (!this.roster || !isWithin(absolutePath, this.#prefix)) return OPEN_ACL;
     const path = absolutePath.slice(this.#prefix.length);

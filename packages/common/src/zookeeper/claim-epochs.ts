@@ -4,7 +4,7 @@
  */
 import type { ClusterNode } from './nodes.ts';
 
-/** The high 32 bits of a transaction id count ZooKeeper's elections. This is above the ids of 65,536 of them. */
+/** The high 32 bits of a transaction id count ZooKeeper's elections. This base is above the ids of 65,536 elections. */
 const FIRST_BASE = 2 ** 48;
 /** This covers 256 elections that the broker did not see, and leaves room below 2^53 for 7,000 restores. */
 const MARGIN = 2 ** 40;
@@ -13,7 +13,7 @@ export function claimEpochAt(cluster: ClusterNode | undefined, zxid: bigint): nu
   return (cluster?.epochBase ?? 0) + Number(zxid);
 }
 
-/** The cluster's node, with a base that puts every new epoch above those around `lastEpoch`. */
+/** Returns the cluster's node with a base that puts every new epoch well above `lastEpoch`. */
 export function withEpochsAbove(cluster: ClusterNode, lastEpoch: number): ClusterNode {
   return { ...cluster, epochBase: Math.max(cluster.epochBase ?? 0, FIRST_BASE, lastEpoch + MARGIN) };
 }

@@ -7,9 +7,10 @@ import { paths } from './paths.ts';
 import { repeatIfLost } from './retries.ts';
 import type { ZNodeTree } from './tree.ts';
 
-/** The id of the cluster at this root, if a broker has made one. Refuses a root that another system uses. */
+/** Reads the cluster's id, if a broker has created one at this root. Throws if another system uses the root. */
 export async function readClusterId(tree: ZNodeTree): Promise<string | undefined> {
-  // In this order. We create the two together, so a /brokers with no /cluster after it is not ours.
+  // The order matters. metaq creates both nodes atomically, so if /cluster is missing after /brokers was seen, /brokers
+  // belongs to another system.
   const [, brokers, cluster] = await Promise.all([
     tree.sync(),
     tree.read(paths.brokers),
@@ -27,11 +28,11 @@ export async function readClusterId(tree: ZNodeTree): Promise<string | undefined
 }
 
 /**
- * Lays out the root and the registry's fixed nodes, under the cluster id `id`, unless that has been done.
- * Resolves to the id that stands there, which is another when another broker came first.
+ * Creates the root and the fixed nodes with the cluster id `id`, unless they exist. Resolves to the stored cluster id,
+ * which differs from `id` if another broker came first.
  */
 export async function ensureCluster(tree: ZNodeTree, id: string = randomUUID()): Promise<string> {
-  const standing = await repeatIfLost(async () => (await readClusterId(tree)) ?? createCluster(tree, id));
+  const stored = await repeatIfLost(async () => (await readClusterId(tree)) ?? createCluster(tree, id));
   const folders = [
     paths.brokerIds,
     paths.brokerTopics,
@@ -43,7 +44,7 @@ export async function ensureCluster(tree: ZNodeTree, id: string = randomUUID()):
     paths.allPastRedrives,
   ];
   await Promise.all(folders.map((path) => tree.ensure(path)));
-  return standing;
+  return stored;
 }
 
 async function createCluster(tree: ZNodeTree, id: string): Promise<string> {
@@ -55,8 +56,8 @@ async function createCluster(tree: ZNodeTree, id: string): Promise<string> {
     ]);
     return id;
   } catch (error) {
-    const standing = isRefused(error, 'node-exists') ? await readClusterId(tree) : undefined;
-    if (standing === undefined) throw error;
-    return standing;
+    const stored = isRefused(error, 'node-exists') ? await readClusterId(tree) : undefined;
+    if (stored === undefined) throw error;
+    return stored;
   }
 }

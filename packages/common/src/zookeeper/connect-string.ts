@@ -9,14 +9,14 @@ export interface HostPort {
 
 export interface Ensemble {
   servers: HostPort[];
-  /** `/`, or a path with no slash at its end. */
+  /** The root is `/`, or a path with no slash at its end. */
   root: string;
 }
 
 const DEFAULT_PORT = 2181;
 const SERVER = /^(?:\[(?<bracketed>[^\]]+)\]|(?<name>[\p{L}\p{N}._-]+))(?::(?<port>\d+))?$/u;
 
-/** Reads `host:port,host:port/root`. A second `root` lies under the one in the string. */
+/** Parses `host:port,host:port/root`. The argument `root` is appended to the root in the string. */
 export function parseConnectString(text: string, root = '/'): Ensemble {
   const refuse = (fault: string): never => {
     throw new MetaqError(

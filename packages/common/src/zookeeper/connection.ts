@@ -1,17 +1,17 @@
 import { randomInt } from 'node:crypto';
 import { allowManyListeners, clearTimeout, performance, setTimeout } from '../async/index.ts';
 import type { MetaqError } from '../protocol/index.ts';
-import type { Acls } from './acls.ts';
+import type { AclPolicy } from './acls.ts';
 import { type Ensemble, formatEnsemble, type HostPort } from './connect-string.ts';
-import { Ephemerals } from './ephemerals.ts';
+import { EphemeralTracker } from './ephemerals.ts';
 import { closed, unavailable } from './failures.ts';
 import { prefetchHost } from './host-lookup.ts';
-import { Link, type Ticket } from './link.ts';
 import { formatSessionId, type Request } from './requests.ts';
 import { Session, type SessionState } from './session.ts';
+import { type SessionCredentials, ZooKeeperSocket } from './socket.ts';
 
 export type RegistryEvent =
-  /** A new session has begun. It owns nothing. `connected` follows. */
+  /** A new session has begun, and owns no ephemeral nodes yet. The event `connected` follows. */
   | 'session'
   /** Requests flow again, in a new session or a resumed one. */
   | 'connected'
@@ -25,54 +25,60 @@ export type RegistryEvent =
 
 export interface ConnectionOptions {
   ensemble: Ensemble;
-  /** Each is `user:password`. */
+  /** Each credential has the form `user:password`. */
   auth: readonly string[];
-  acls: Acls;
+  acls: AclPolicy;
   sessionTimeoutMs: number;
   onEvent(event: RegistryEvent, session: Session): void;
   onWatch(path: string): void;
 }
 
-interface Tenure {
+interface ActiveSession {
   readonly session: Session;
   readonly state: SessionState;
-  readonly ticket: Ticket;
-  readonly ephemerals: Ephemerals;
-  /** The latest transaction seen in this session, whose reads must never go back before it. */
+  readonly credentials: SessionCredentials;
+  readonly ephemerals: EphemeralTracker;
+  /** This is the latest ZooKeeper transaction id that this session has seen. Its reads must never show an older state. */
   zxid: bigint;
   lapsed: boolean;
 }
 
 /** One of several clients that share a connection. Each tracks the ephemeral nodes that it has created. */
 export interface Sender {
-  ephemeralsIn(session: Session): Ephemerals;
+  ephemeralsIn(session: Session): EphemeralTracker;
 }
 
 interface HeldRequest {
   session: Session | undefined;
   sender: Sender | undefined;
   deadline: NodeJS.Timeout;
-  send(link: Link): void;
+  send(link: ZooKeeperSocket): void;
   reject(error: Error): void;
 }
 
-/** The rest of the timeout covers clocks that drift, and a follower's delay in telling its leader of us. */
+/**
+ * A session counts as alive for this share of its timeout. The rest covers clock drift, and the delay with which a
+ * ZooKeeper follower reports heartbeats to its leader.
+ */
 const LEASE_SHARE = 2 / 3;
 const MIN_HANDSHAKE_TIMEOUT_MS = 1000;
 const MAX_HANDSHAKE_TIMEOUT_MS = 4000;
 const MAX_RETRY_DELAY_MS = 500;
 
-/** Keeps a session going over one link after another, and begins a new one when it ends. It never gives up. */
-export class Connection {
-  /** Why the latest link ended. */
+/**
+ * Keeps a ZooKeeper session alive across sockets and servers, and begins a new session when one expires. It owns the
+ * session's lease and the requests that wait for a socket, and it reconnects until it is closed.
+ */
+export class ZooKeeperConnection {
+  /** Says why the latest socket ended. */
   lastFailure = 'it did not answer';
   readonly #options: ConnectionOptions;
   readonly #held = new Set<HeldRequest>();
-  #link: Link | undefined;
+  #link: ZooKeeperSocket | undefined;
   #connected = false;
-  #tenure: Tenure | undefined;
+  #active: ActiveSession | undefined;
   #serverIndex: number;
-  /** The session timeout as last granted, or else as asked for. */
+  /** This is the session timeout that a server last granted, or else the one that was asked for. */
   #timeoutMs: number;
   #failures = 0;
   #retry: NodeJS.Timeout | undefined;
@@ -93,14 +99,17 @@ export class Connection {
   }
 
   get session(): Session | undefined {
-    return this.#tenure?.session;
+    return this.#active?.session;
   }
 
   get hasRoomForEphemerals(): boolean {
-    return this.#tenure?.ephemerals.hasRoom ?? true;
+    return this.#active?.ephemerals.hasRoom ?? true;
   }
 
-  /** Sends in `session` only, if one is given. `sender` is for {@link withdraw}. */
+  /**
+   * Sends a request, or holds it until there is a socket. If `session` is given, it is sent in that session or not at
+   * all.
+   */
   send<T>(request: Request<T>, session?: Session, sender?: Sender): Promise<T> {
     if (this.#closing) return Promise.reject(closed());
     if (session?.ended) return Promise.reject(sessionEnded(session));
@@ -124,7 +133,7 @@ export class Connection {
 
   close(): Promise<void> {
     if (this.#closing) return this.#closing;
-    // Set before anything else: ending the link and the session calls back into this class.
+    // This is set first, because ending the socket and the session calls back into this class.
     this.#closing = Promise.resolve().then(() => this.#link?.close());
     this.#connected = false;
     clearTimeout(this.#retry);
@@ -133,10 +142,10 @@ export class Connection {
     return this.#closing;
   }
 
-  #forward<T>(link: Link, request: Request<T>, sender: Sender | undefined): Promise<T> {
+  #forward<T>(link: ZooKeeperSocket, request: Request<T>, sender: Sender | undefined): Promise<T> {
     const { intent } = request;
     if (intent.type !== 'transaction') return link.send(request);
-    const { session, ephemerals } = this.#tenure as Tenure;
+    const { session, ephemerals } = this.#active as ActiveSession;
     const send = (): Promise<T> => ephemerals.admit(intent.operations, () => link.send(request));
     return sender ? sender.ephemeralsIn(session).admit(intent.operations, send) : send();
   }
@@ -144,20 +153,20 @@ export class Connection {
   #dial(): void {
     const { ensemble, auth, sessionTimeoutMs, onWatch } = this.#options;
     const { servers } = ensemble;
-    const tenure = this.#tenure;
-    // Leaves time to try the others before the session expires.
+    const active = this.#active;
+    // The handshake gets only a share of the session timeout, which leaves time to try the other servers.
     const shareMs = this.#timeoutMs / Math.max(servers.length, 3);
-    const link: Link = new Link({
+    const link: ZooKeeperSocket = new ZooKeeperSocket({
       server: servers[this.#serverIndex++ % servers.length] as HostPort,
       auth,
       sessionTimeoutMs,
       handshakeTimeoutMs: Math.min(Math.max(shareMs, MIN_HANDSHAKE_TIMEOUT_MS), MAX_HANDSHAKE_TIMEOUT_MS),
-      resume: tenure?.ticket,
+      resume: active?.credentials,
       // A wiped server never reaches the old transaction id, and would hang up for ever. Once the lease is
       // over, ask for none: a wiped server then reports the session expired, and a restarted one resumes it.
-      isStrict: tenure?.session.alive === true,
-      seenZxid: tenure?.zxid ?? 0n,
-      onOpen: (ticket, askedAt) => this.#onOpen(link, ticket, askedAt),
+      isStrict: active?.session.alive === true,
+      seenZxid: active?.zxid ?? 0n,
+      onOpen: (credentials, askedAt) => this.#onOpen(link, credentials, askedAt),
       onHeartbeat: (sentAt) => link === this.#link && this.#connected && this.#extendLease(sentAt),
       onWatch,
       onEnd: (reason, expired) => this.#onEnd(link, reason, expired),
@@ -165,19 +174,19 @@ export class Connection {
     this.#link = link;
   }
 
-  #onOpen(link: Link, ticket: Ticket, askedAt: number): void {
+  #onOpen(link: ZooKeeperSocket, credentials: SessionCredentials, askedAt: number): void {
     if (this.#closing) return;
-    if (this.#tenure && link.zxid < this.#tenure.zxid) {
-      // Even after a sync it lacks what this session has seen, so it was restored from an older copy.
+    if (this.#active && link.zxid < this.#active.zxid) {
+      // Even after a sync the server lacks what this session has seen, so it was restored from an older copy.
       this.#endSession();
       void link.close();
       return;
     }
-    const isNew = this.#tenure === undefined;
-    this.#tenure ??= this.#beginSession(ticket);
-    const { session, state } = this.#tenure;
-    state.timeoutMs = ticket.timeoutMs;
-    this.#timeoutMs = ticket.timeoutMs;
+    const isNew = this.#active === undefined;
+    this.#active ??= this.#beginSession(credentials);
+    const { session, state } = this.#active;
+    state.timeoutMs = credentials.timeoutMs;
+    this.#timeoutMs = credentials.timeoutMs;
     this.#connected = true;
     this.#failures = 0;
     for (const held of this.#held) this.#release(held).send(link);
@@ -186,7 +195,7 @@ export class Connection {
     this.#emit('connected', session);
   }
 
-  #onEnd(link: Link, reason: string, expired: boolean): void {
+  #onEnd(link: ZooKeeperSocket, reason: string, expired: boolean): void {
     if (this.#closing) return;
     this.lastFailure = reason;
     this.#link = undefined;
@@ -197,31 +206,36 @@ export class Connection {
     const delayMs = Number.isInteger(rounds) && !expired ? longestMs * (0.5 + Math.random() / 2) : 0;
     this.#retry = setTimeout(() => this.#dial(), delayMs);
 
-    if (this.#connected && this.#tenure) {
+    if (this.#connected && this.#active) {
       this.#connected = false;
-      this.#tenure.zxid = link.zxid;
-      this.#emit('disconnected', this.#tenure.session);
+      this.#active.zxid = link.zxid;
+      this.#emit('disconnected', this.#active.session);
     }
     if (expired) this.#endSession();
   }
 
-  #beginSession(ticket: Ticket): Tenure {
+  #beginSession(credentials: SessionCredentials): ActiveSession {
     const ending = new AbortController();
     allowManyListeners(ending.signal);
-    const state = { id: formatSessionId(ticket.id), timeoutMs: ticket.timeoutMs, leaseEnd: 0, ending };
+    const state = {
+      id: formatSessionId(credentials.id),
+      timeoutMs: credentials.timeoutMs,
+      leaseEnd: 0,
+      ending,
+    };
     const session: Session = new Session(
       this.#options.ensemble.root,
       (request) => this.send(request, session),
       state,
       this.#options.acls,
     );
-    return { session, state, ticket, ephemerals: new Ephemerals(), zxid: 0n, lapsed: false };
+    return { session, state, credentials, ephemerals: new EphemeralTracker(), zxid: 0n, lapsed: false };
   }
 
   #endSession(): void {
-    if (this.#tenure === undefined) return;
-    const { session, state } = this.#tenure;
-    this.#tenure = undefined;
+    if (this.#active === undefined) return;
+    const { session, state } = this.#active;
+    this.#active = undefined;
     clearTimeout(this.#lapse);
     state.leaseEnd = 0;
     for (const held of this.#held) {
@@ -231,16 +245,18 @@ export class Connection {
     this.#emit('ended', session);
   }
 
-  /** The server heard from the session at `sentAt` or later, so it keeps it for a timeout from then. */
+  /**
+   * Extends the lease. The server heard from the session at `sentAt` or later, so it keeps it for a timeout from then.
+   */
   #extendLease(sentAt: number, isNew = false): void {
-    const tenure = this.#tenure as Tenure;
-    const { session, state } = tenure;
+    const active = this.#active as ActiveSession;
+    const { session, state } = active;
     const lapse = (): void => {
-      if (tenure.lapsed) return;
-      tenure.lapsed = true;
+      if (active.lapsed) return;
+      active.lapsed = true;
       this.#emit('lapsed', session);
     };
-    // Someone may have seen it lapse before the timer ran, and be waiting for `renewed`.
+    // A caller may have seen the lease lapse before the timer ran, and may be waiting for `renewed`.
     if (!isNew && !session.alive) lapse();
     if (session.ended) return;
 
@@ -254,8 +270,8 @@ export class Connection {
       );
     };
     awaitLapse();
-    if (tenure.lapsed && session.alive) {
-      tenure.lapsed = false;
+    if (active.lapsed && session.alive) {
+      active.lapsed = false;
       this.#emit('renewed', session);
     }
   }

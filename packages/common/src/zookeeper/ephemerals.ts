@@ -4,7 +4,7 @@ import type { Operation } from './operations.ts';
 
 /**
  * The end of a session is one transaction that lists its ephemeral nodes. ZooKeeper logs it whatever its size, and
- * cannot read one of over twice `jute.maxbuffer` back: its servers would fail, and never start again.
+ * cannot read it back if it is over twice `jute.maxbuffer`: its servers would fail, and never start again.
  */
 const MAX_EPHEMERAL_BYTES = 2_000_000;
 
@@ -15,21 +15,21 @@ interface TrackedNode {
 }
 
 /** Tracks the ephemeral nodes that one session has or may have, and keeps their paths within ZooKeeper's limit. */
-export class Ephemerals {
+export class EphemeralTracker {
   readonly #nodes = new Map<string, TrackedNode>();
   #bytes = 0;
 
-  /** The newest first. */
+  /** Lists the paths, the most recently created first. */
   get paths(): string[] {
     return [...this.#nodes.keys()].reverse();
   }
 
-  /** Whether most of what a session may have is still free. */
+  /** True while the session uses less than a tenth of the limit. */
   get hasRoom(): boolean {
     return this.#bytes < MAX_EPHEMERAL_BYTES / 10;
   }
 
-  /** Sends a transaction, unless it would give the session too many. */
+  /** Sends a transaction and tracks its nodes. Throws if it would give the session too many ephemeral nodes. */
   async admit<T>(operations: readonly Operation[], send: () => Promise<T>): Promise<T> {
     const created = operations.filter(createsEphemeral).map(({ path }) => path);
     const fresh = created.filter((path) => !this.#nodes.has(path));
@@ -65,7 +65,7 @@ function createsEphemeral(operation: Operation): boolean {
   return operation.type === 'create' && operation.ephemeral === true;
 }
 
-/** With its length before it. */
+/** ZooKeeper stores four bytes of length before each path. */
 function bytesOf(path: string): number {
   return 4 + Buffer.byteLength(path);
 }
@@ -74,7 +74,7 @@ function tooMany(path: string, bytes: number): MetaqError {
   return new MetaqError(
     'LIMIT_EXCEEDED',
     `With ${quote(path)}, the paths of this session's ephemeral nodes would take ${bytes} bytes, and ZooKeeper ` +
-      `can end a session with ${MAX_EPHEMERAL_BYTES}. Share the partitions among more consumers, or use shorter names.`,
+      `can end a session with ${MAX_EPHEMERAL_BYTES}. ClientSession the partitions among more consumers, or use shorter names.`,
     { outcome: 'not-written' },
   );
 }

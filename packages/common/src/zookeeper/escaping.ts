@@ -1,4 +1,4 @@
-/** What ZooKeeper refuses in a node's name. It sees UTF-16, so everything past U+FFFF is among it. */
+/** Matches what ZooKeeper refuses in a node's name. It sees UTF-16, so it refuses every character past U+FFFF. */
 const FORBIDDEN = /^\.\.?$|[/\p{Cc}\u{d800}-\u{f8ff}\u{fff0}-\u{10ffff}]/gu;
 
 export function isLegalSegment(segment: string): boolean {

@@ -15,11 +15,11 @@ const REFUSALS = {
 
 export type Refusal = keyof typeof REFUSALS | 'other';
 
-/** ZooKeeper answered no, and changed nothing. */
+/** Reports that ZooKeeper refused a request, and so changed nothing. */
 export class RefusedError extends MetaqError {
   readonly reason: Refusal;
   readonly path: string;
-  /** Which operation of a transaction was refused. */
+  /** This is the index of the refused operation within its transaction. */
   readonly index: number;
 
   constructor(code: number, path: string, index = 0) {
@@ -38,12 +38,12 @@ export function refusalFor(reason: keyof typeof REFUSALS, path: string, index: n
   return new RefusedError(REFUSALS[reason].code, path, index);
 }
 
-/** Whether ZooKeeper refused the request, for one of `reasons` if any are given. */
+/** Tells whether ZooKeeper refused the request, for one of `reasons` if any are given. */
 export function isRefused(error: unknown, ...reasons: Refusal[]): error is RefusedError {
   return error instanceof RefusedError && (reasons.length === 0 || reasons.includes(error.reason));
 }
 
-/** Whether the request left and its reply was lost: a write may have happened, or may still. */
+/** Tells whether the request was sent and its reply was lost. A write may then have been applied, or may still be. */
 export function isOutcomeUnknown(error: unknown): boolean {
   return error instanceof MetaqError && error.outcome === 'unknown';
 }

@@ -4,7 +4,7 @@ import { MetaqError } from '../protocol/index.ts';
 import type { ConnectionOptions } from './connection.ts';
 import { type Refusal, refusalFor } from './failures.ts';
 import type { Operation, ZNode } from './operations.ts';
-import type { Intent, Request } from './requests.ts';
+import type { Request, RequestIntent } from './requests.ts';
 import { Session } from './session.ts';
 
 const SESSION_ID = 'local';
@@ -19,7 +19,7 @@ export class LocalConnection {
   readonly #ending = new AbortController();
   readonly #onWatch: (path: string) => void;
   readonly #nodes = new Map<string, ZNode>();
-  /** The names under each path that has had any. */
+  /** Holds the names of the children of each path that has ever had any. */
   readonly #children = new Map<string, Set<string>>();
   #zxid = 0n;
 
@@ -49,7 +49,7 @@ export class LocalConnection {
     this.#ending.abort();
   }
 
-  #answer(intent: Intent): unknown {
+  #answer(intent: RequestIntent): unknown {
     if (intent.type === 'sync' || intent.type === 'acl' || intent.type === 'unwatch') return undefined;
     if (intent.type === 'transaction') return this.#transact(intent.operations);
     const node = this.#nodes.get(intent.path);

@@ -1,17 +1,20 @@
 export interface ZNode {
   data: string;
-  /** 0 when the node is created, and one more with each write. */
+  /** The version is 0 when the node is created, and rises by one with each write. */
   version: number;
-  /** For an ephemeral node, the `id` of its session. */
+  /** The owner of an ephemeral node is the `id` of its session. */
   owner: string | undefined;
-  /** The transaction that created the node. A node deleted and made again has a higher one. */
+  /**
+   * This is the id of the transaction that created the node. A node that is deleted and created again gets a higher
+   * one.
+   */
   createdZxid: bigint;
   modifiedZxid: bigint;
-  /** When it was last written, by the clock of ZooKeeper's leader. A registry without ZooKeeper has none. */
+  /** The node was last written at this time, by the clock of ZooKeeper's leader. An in-memory registry has no times. */
   modifiedMs?: number;
 }
 
-/** One step of a transaction. Where `version` is left out, any version will do. */
+/** This is one operation of a ZooKeeper transaction. An operation without a `version` accepts any version. */
 export type Operation =
   | { type: 'create'; path: string; data?: string; ephemeral?: boolean }
   | { type: 'write'; path: string; data: string; version?: number }

@@ -5,10 +5,10 @@ function pathOf(...names: (string | number)[]): string {
   return names.map((name) => `/${escapeName(String(name))}`).join('');
 }
 
-/** No token starts with it. */
+/** Marks the node of a caller's transaction id. No transaction token starts with this prefix. */
 export const TRANSACTION_ID_PREFIX = 'id=';
 
-/** Every node of the registry, relative to its root. */
+/** Gives the path of every ZooKeeper node that metaq uses, relative to the root. */
 export const paths = {
   child: (parent: string, name: string): string => parent + pathOf(name),
 

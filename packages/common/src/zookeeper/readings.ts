@@ -4,16 +4,16 @@ import { unescapeName } from './escaping.ts';
 import type { ZNode } from './operations.ts';
 import { aclRequest, childrenRequest, dataRequest, existsRequest, type Request } from './requests.ts';
 import type { Send } from './tree.ts';
-import type { Reading } from './watched-value.ts';
+import type { ReadContext } from './watched-value.ts';
 
-/** How each kind of view reads its value and leaves its watches. */
-type Read<T> = (reading: Reading<T>) => Promise<T>;
+/** Reads the current value for a `WatchedValue`, and sets the watches that report its next change. */
+type Read<T> = (reading: ReadContext<T>) => Promise<T>;
 
 export function nodeReading(path: string): Read<ZNode | undefined> {
   return ({ send }) => readOrAwait(send, path, dataRequest);
 }
 
-/** Only a write of the node's data wakes it. */
+/** Reads a node's ACL. A change of the ACL fires no watch, so it is read again only when the node's data is written. */
 export function aclReading(path: string): Read<Acl | undefined> {
   return async ({ send }) => (await readOrAwait(send, path, dataRequest)) && send(aclRequest(path));
 }
@@ -23,7 +23,7 @@ export function childrenReading(path: string): Read<readonly string[]> {
     ((await readOrAwait(send, path, childrenRequest)) ?? []).map(unescapeName).sort();
 }
 
-/** Reads only the children that are new or have changed. */
+/** Reads a node's children with their data. A later read fetches only the children that are new or have changed. */
 export function childNodesReading(path: string): Read<ReadonlyMap<string, ZNode>> {
   let children = new Map<string, string>();
 
@@ -37,7 +37,7 @@ export function childNodesReading(path: string): Read<ReadonlyMap<string, ZNode>
       for (const child of listed.keys()) if (!children.has(child)) follow(child);
       children = listed;
     }
-    // A child that is gone by now leaves no watch, but its parent's has fired.
+    // A child that has been removed meanwhile gets no watch, but its removal has fired the parent's watch.
     const entries = await Promise.all(
       Array.from(children, async ([child, name]) => {
         const known = isStale(child) ? undefined : previous.get(name);
@@ -48,7 +48,7 @@ export function childNodesReading(path: string): Read<ReadonlyMap<string, ZNode>
   };
 }
 
-/** Leaves a watch either way: on the node, or on its creation. */
+/** Reads a node and sets a watch on it. If the node is absent, the watch fires when it is created. */
 async function readOrAwait<T>(
   send: Send,
   path: string,

@@ -1,4 +1,4 @@
-/** Which dead letters have been delivered again. Brokers let those expire, and a redrive leaves them out. */
+/** Reads which dead letters have been delivered again. Brokers let those expire, and a later redrive skips them. */
 import type { Partition } from '../protocol/index.ts';
 import { codecs } from './codecs.ts';
 import { type RedriveRange, redriveKeyOf } from './nodes.ts';
@@ -6,49 +6,56 @@ import { paths } from './paths.ts';
 import type { ZNodeTree } from './tree.ts';
 import { readNode, updateNode } from './update.ts';
 
-/** The letters that one group has made of one topic's messages, in one dead-letter topic. */
+/** Selects the dead letters that one group has made of one topic's messages, within one dead-letter topic. */
 export interface LetterScope {
   letterTopicId: number;
   group: string;
   topic: string;
 }
 
-/** A run's letters below `next` have been delivered again, and those from there up to `end` have been asked for. */
+/** The range's letters below `next` have been delivered again, and those from there up to `end` are still to be. */
 export interface RedriveRangeProgress extends RedriveRange {
   origin: Partition;
   next: number;
-  /** The partition whose owner delivers them. A run that has outlived its group or its topic has none. */
+  /** The owner of this partition delivers the letters. A range that has outlived its group or its topic has no holder. */
   holder?: Partition;
 }
 
-/** Every run that has been asked for in a scope. */
+/** Reads every redrive range that has ever been requested for these dead letters. */
 export async function readRedriveRanges(
   tree: ZNodeTree,
   { letterTopicId, group, topic }: LetterScope,
 ): Promise<RedriveRangeProgress[]> {
-  const current = await readCurrentRuns(tree, group, topic);
-  // Second, since a deletion copies runs here before it removes them.
+  const current = await readCurrentRanges(tree, group, topic);
+  // The archive is read second, because a deletion copies ranges there before it removes them.
   const past = await readNode(tree, paths.pastRedrives(letterTopicId, group, topic), codecs.redrive);
   return [
     ...current.filter(({ topicId }) => topicId === letterTopicId),
-    ...(past?.value.runs ?? []).map((run) => ({ ...run, origin: run.origin as Partition, next: run.end })),
+    ...(past?.value.runs ?? []).map((range) => ({
+      ...range,
+      origin: range.origin as Partition,
+      next: range.end,
+    })),
   ];
 }
 
-/** A letter by the partition that its message came from, and by its own place in the dead-letter topic. */
+/**
+ * Locates a dead letter by its message's source partition, and by its own partition and offset in the dead-letter
+ * topic.
+ */
 export interface LetterLocation {
   origin: Partition;
   partition: Partition;
   offset: number;
 }
 
-/** The runs that take in a letter. */
 export function rangesContaining(
   runs: readonly RedriveRangeProgress[],
   { origin, partition, offset }: LetterLocation,
 ): RedriveRangeProgress[] {
   return runs.filter(
-    (run) => run.origin === origin && run.partition === partition && run.start <= offset && offset < run.end,
+    (range) =>
+      range.origin === origin && range.partition === partition && range.start <= offset && offset < range.end,
   );
 }
 
@@ -57,28 +64,29 @@ export function isRedriven(runs: readonly RedriveRangeProgress[], letter: Letter
 }
 
 /**
- * Call it before removing what a group keeps for a topic. Its letters outlive that, and without a record those that
- * it has delivered again would count as open: they would never expire, and a later redrive would repeat them.
+ * Archives a group's finished redrive ranges for a topic. Call it before removing the group's nodes for that topic. The
+ * dead letters outlive those nodes, and without a record the redriven ones would never expire, and a later redrive
+ * would repeat them.
  */
 export async function archiveRedrivenRanges(tree: ZNodeTree, group: string, topic: string): Promise<void> {
-  const runs = (await readCurrentRuns(tree, group, topic)).filter(({ start, next }) => start < next);
-  for (const [letterTopicId, letterTopic] of new Map(runs.map((run) => [run.topicId, run.topic]))) {
+  const runs = (await readCurrentRanges(tree, group, topic)).filter(({ start, next }) => start < next);
+  for (const [letterTopicId, letterTopic] of new Map(runs.map((range) => [range.topicId, range.topic]))) {
     if ((await readNode(tree, paths.topic(letterTopic), codecs.topic))?.value.id !== letterTopicId) continue;
     const finished = runs
       .filter(({ topicId }) => topicId === letterTopicId)
-      .map(({ holder: _, next, ...run }) => ({ ...run, end: next }));
+      .map(({ holder: _, next, ...range }) => ({ ...range, end: next }));
     await tree.ensure(paths.child(paths.pastRedrivesIn(letterTopicId), group));
     await updateNode(tree, paths.pastRedrives(letterTopicId, group, topic), codecs.redrive, (node) => {
       const all = [...(node?.runs ?? []), ...finished];
       return {
         ...node,
-        runs: [...new Map(all.map((run) => [`${redriveKeyOf(run)} ${run.start}`, run])).values()],
+        runs: [...new Map(all.map((range) => [`${redriveKeyOf(range)} ${range.start}`, range])).values()],
       };
     });
   }
 }
 
-async function readCurrentRuns(
+async function readCurrentRanges(
   tree: ZNodeTree,
   group: string,
   topic: string,
@@ -88,10 +96,10 @@ async function readCurrentRuns(
       readNode(tree, paths.redrive(group, topic, holder), codecs.redrive),
       readNode(tree, paths.redriven(group, topic, holder), codecs.redriven),
     ]);
-    return (asked?.value.runs ?? []).map((run) => {
-      const next = progress?.value[redriveKeyOf(run)] ?? run.start;
-      // The owner finishes the letters that it has in hand when a cancellation lowers the end.
-      return { ...run, origin: run.origin ?? holder, holder, next, end: Math.max(run.end, next) };
+    return (asked?.value.runs ?? []).map((range) => {
+      const next = progress?.value[redriveKeyOf(range)] ?? range.start;
+      // When a cancellation lowers the end, the owner still finishes the letters that it has begun.
+      return { ...range, origin: range.origin ?? holder, holder, next, end: Math.max(range.end, next) };
     });
   });
   return (await Promise.all(holders)).flat();

@@ -1,41 +1,41 @@
 import { clearTimeout, setTimeout } from '../async/index.ts';
 import { type Logger, MetaqError, messageOf } from '../protocol/index.ts';
-import { Acls } from './acls.ts';
+import { AclPolicy } from './acls.ts';
 import { type Ensemble, formatEnsemble, parseConnectString } from './connect-string.ts';
-import { Connection, type ConnectionOptions, type RegistryEvent } from './connection.ts';
+import { type ConnectionOptions, type RegistryEvent, ZooKeeperConnection } from './connection.ts';
+import { DigestResolver } from './digest-resolver.ts';
 import { unavailable } from './failures.ts';
-import { Identities } from './identities.ts';
 import { LocalConnection } from './local-connection.ts';
 import type { ZNode } from './operations.ts';
 import { paths } from './paths.ts';
 import { aclReading, childNodesReading, childrenReading, nodeReading } from './readings.ts';
 import { unwatchRequest } from './requests.ts';
 import { repeatIfLost } from './retries.ts';
-import { type Securing, secureTree } from './securing.ts';
+import { type AclUpdate, secureTree } from './securing.ts';
 import type { Session } from './session.ts';
 import { type EphemeralScope, SharedConnection } from './shared-connection.ts';
 import { type Send, ZNodeTree } from './tree.ts';
-import { type ViewHost, WatchedValue } from './watched-value.ts';
-import { Watches } from './watches.ts';
+import { type WatchContext, WatchedValue } from './watched-value.ts';
+import { WatchTable } from './watches.ts';
 
 export const DEFAULT_SESSION_TIMEOUT_MS = 6000;
 const DEFAULT_CONNECT_TIMEOUT_MS = 10_000;
 
 export interface RegistryOptions {
-  /** `host:port,host:port/root` */
+  /** The address has the form `host:port,host:port/root`. */
   zookeeper: string;
-  /** A further root, under the one in `zookeeper`. */
+  /** This root is appended to the one in `zookeeper`. */
   root?: string;
-  /** `user:password` */
+  /** The credentials have the form `user:password`. */
   zookeeperAuth?: string;
-  /** A broker's. It creates nodes for itself and these clients, whatever the registry says of them. */
+  /** A broker sets this. The ACLs of its new nodes then name it and these clients, whatever the stored roster says. */
   broker?: { clientAuths: readonly string[]; formerAuth: string | undefined };
   sessionTimeoutMs?: number;
-  /** With this, it shares a connection with others in this process whose scopes do not overlap its own. */
+  /** With a scope, the registry shares a connection with others in this process whose scopes do not overlap its own. */
   scope?: EphemeralScope;
-  /** How long the first connection may take. Later ones are tried for ever. */
+  /** The first connection must succeed within this time. Later reconnections are tried for ever. */
   connectTimeoutMs?: number;
-  /** Gives up the first connection. */
+  /** Aborts the wait for the first connection. */
   signal?: AbortSignal;
   logger?: Logger;
 }
@@ -43,21 +43,22 @@ export interface RegistryOptions {
 type Listener = (session: Session) => void;
 
 /**
- * The connection to ZooKeeper, which lasts until it is closed. Its own requests go out in whichever session
- * is current; those that belong to one session go through {@link Registry.session}.
+ * Gives a broker or a client access to metaq's nodes in ZooKeeper, and owns the connection and the watches. Its own
+ * requests go out in whichever session is current. Those that belong to one session go through {@link
+ * Registry.session}.
  *
- * A view's `onChange` runs after its first read, after each change, and after the reread that follows a
+ * The `onChange` of a watched value runs after the first read, after each change, and after the read that follows a
  * reconnect.
  */
 export class Registry extends ZNodeTree {
   readonly ensemble: Ensemble;
-  readonly #connection: Connection | LocalConnection | SharedConnection;
+  readonly #connection: ZooKeeperConnection | LocalConnection | SharedConnection;
   readonly #logger: Logger | undefined;
   readonly #listeners = new Map<RegistryEvent, Set<Listener>>();
-  readonly #host: ViewHost;
-  readonly #acls: Acls;
-  /** Only a broker with credentials has them. */
-  readonly #identities: Identities | undefined;
+  readonly #host: WatchContext;
+  readonly #acls: AclPolicy;
+  /** Only a broker with ZooKeeper credentials has a resolver. */
+  readonly #identities: DigestResolver | undefined;
 
   /** Resolves once the first session has begun. */
   static async connect(options: RegistryOptions): Promise<Registry> {
@@ -96,18 +97,18 @@ export class Registry extends ZNodeTree {
     }
   }
 
-  /** A registry in memory, for a broker that has no ZooKeeper. It starts empty. */
+  /** Creates an empty registry in memory, for a broker that has no ZooKeeper. */
   static local(logger?: Logger): Registry {
     return new Registry({ servers: [], root: '/' }, { logger });
   }
 
   private constructor(ensemble: Ensemble, options: Omit<RegistryOptions, 'zookeeper'>) {
     const send: Send = (request) => connection.send(request);
-    const acls = new Acls(ensemble.root);
+    const acls = new AclPolicy(ensemble.root);
     super(ensemble.root, send, acls);
     const { zookeeperAuth, broker } = options;
     this.#acls = acls;
-    const watches = new Watches();
+    const watches = new WatchTable();
     this.ensemble = ensemble;
     this.#logger = options.logger;
     this.#host = {
@@ -128,12 +129,12 @@ export class Registry extends ZNodeTree {
     };
     const connection =
       options.scope === undefined
-        ? new (this.isLocal ? LocalConnection : Connection)(settings)
+        ? new (this.isLocal ? LocalConnection : ZooKeeperConnection)(settings)
         : new SharedConnection(settings, watches, options.scope);
     this.#connection = connection;
     if (zookeeperAuth === undefined || !broker) return;
     const aclPath = this.absolute(paths.acl);
-    this.#identities = new Identities({
+    this.#identities = new DigestResolver({
       auth: zookeeperAuth,
       send,
       connection: settings,
@@ -146,7 +147,7 @@ export class Registry extends ZNodeTree {
     return this.ensemble.servers.length === 0;
   }
 
-  /** The servers and the root, for messages. */
+  /** Names the servers and the root, for use in messages. */
   get address(): string {
     return this.isLocal ? 'none' : formatEnsemble(this.ensemble);
   }
@@ -155,31 +156,33 @@ export class Registry extends ZNodeTree {
     return this.#connection.connected;
   }
 
-  /** Absent only between the end of one session and the start of the next, and after `close`. */
+  /** There is no session between the end of one and the start of the next, and after `close`. */
   get session(): Session | undefined {
     return this.#connection.session;
   }
 
-  /** Returns a function that removes the listener. The first session began before anyone could listen. */
+  /**
+   * Returns a function that removes the listener. No listener hears of the first session, which began during `connect`.
+   */
   on(event: RegistryEvent, listener: Listener): () => void {
     const listeners = this.#listeners.get(event) ?? new Set();
     this.#listeners.set(event, listeners.add(listener));
     return () => void listeners.delete(listener);
   }
 
-  /** A node, or its absence. */
+  /** Watches a node, which may be absent. */
   watchNode(path: string, onChange: (node: ZNode | undefined) => void): WatchedValue<ZNode | undefined> {
     const absolute = this.absolute(path);
     return new WatchedValue(this.#host, absolute, undefined, nodeReading(absolute), onChange);
   }
 
-  /** The names of a node's children, unescaped and sorted. An absent node has none. */
+  /** Watches the names of a node's children, unescaped and sorted. An absent node has no children. */
   watchChildren(path: string, onChange: (names: readonly string[]) => void): WatchedValue<readonly string[]> {
     const absolute = this.absolute(path);
     return new WatchedValue(this.#host, absolute, [], childrenReading(absolute), onChange);
   }
 
-  /** A node's children with their data, by unescaped name. It costs a watch for each child. */
+  /** Watches a node's children and their data, by unescaped name. It costs one watch for each child. */
   watchChildNodes(
     path: string,
     onChange: (nodes: ReadonlyMap<string, ZNode>) => void,
@@ -188,8 +191,11 @@ export class Registry extends ZNodeTree {
     return new WatchedValue(this.#host, absolute, new Map(), childNodesReading(absolute), onChange);
   }
 
-  /** A broker's: from now on only its own credentials, and where clients write these, may change any node. Without credentials, anyone may. */
-  async secure(clientAuths: readonly string[]): Promise<Securing> {
+  /**
+   * A broker calls this to set the ACLs of all nodes. Afterwards only its own credentials may change a node, and
+   * `clientAuths` the nodes that clients write. If the broker has no credentials, anyone may.
+   */
+  async secure(clientAuths: readonly string[]): Promise<AclUpdate> {
     await this.#setRoster(clientAuths);
     return repeatIfLost(() => secureTree(this, this.#host.send, this.#acls));
   }
@@ -211,7 +217,7 @@ export class Registry extends ZNodeTree {
     await repeatIfLost(() => view.refresh());
   }
 
-  /** A server's watches end with the socket, so a lost request leaves none behind. */
+  /** The reply is ignored. If the request is lost, the socket has ended, and the server's watches have ended with it. */
   #unwatch(path: string): void {
     const connection = this.#connection;
     if (connection instanceof SharedConnection) connection.unwatch(path);
@@ -221,7 +227,7 @@ export class Registry extends ZNodeTree {
 
   #onEvent(event: RegistryEvent, session: Session): void {
     const fields = { zookeeper: this.address, session: session.id };
-    // On a disconnect too, so that no view passes for current in the events that come before `connected`.
+    // Watches also fire on a disconnect, so that no watched value seems current in the events that precede `connected`.
     if (event === 'connected' || event === 'disconnected') this.#host.watches.fireAll();
     if (event === 'connected') {
       this.#logger?.debug(fields, 'Connected to ZooKeeper.');

@@ -8,7 +8,7 @@ import { repeatIfLost } from './retries.ts';
 import type { ZNodeTree } from './tree.ts';
 import { updateNode } from './update.ts';
 
-/** The branches of a group that have a child for each topic. */
+/** These nodes under a group have a child for each topic. */
 const TOPIC_BRANCHES = [
   'starts',
   'offsets',
@@ -20,7 +20,7 @@ const TOPIC_BRANCHES = [
   'offset-stores',
 ];
 
-/** Removes a node with all under it, if it is there. */
+/** Removes a node and all its descendants, if it exists. */
 export async function removeTree(tree: ZNodeTree, path: string): Promise<void> {
   const names = await repeatIfLost(() => tree.children(path));
   await Promise.all(names.map((name) => removeTree(tree, paths.child(path, name))));
@@ -29,7 +29,7 @@ export async function removeTree(tree: ZNodeTree, path: string): Promise<void> {
   });
 }
 
-/** Refuses to let a drained broker go with messages that no group has read. `leaving` is what its drain counted. */
+/** Throws if a drained broker still holds messages that no group has read. `leaving` is what its drain counted. */
 export function checkNothingUnread(brokerId: number, leaving: LeavingMessages | undefined): void {
   if (leaving?.unread === 0) return;
   const topics = leaving?.topics.map(({ topic, unread }) => `${unread} in ${quote(topic)}`) ?? [];
@@ -42,19 +42,22 @@ export function checkNothingUnread(brokerId: number, leaving: LeavingMessages | 
   throw new MetaqError('WOULD_LOSE_DATA', `${text} To give them up instead, add --accept-data-loss.`);
 }
 
-/** Removes all that a group keeps about a topic. */
+/** Removes everything that a group stores about a topic. */
 export async function forgetTopic(tree: ZNodeTree, group: string, topic: string): Promise<void> {
-  await updateNode(tree, paths.groupConfig(group), codecs.member, (terms) => {
-    if (!terms?.topics.includes(topic)) return undefined;
-    const topics = terms.topics.filter((name) => name !== topic);
-    return { ...terms, topics, tags: terms.tags?.filter(([name]) => name !== topic) };
+  await updateNode(tree, paths.groupConfig(group), codecs.member, (config) => {
+    if (!config?.topics.includes(topic)) return undefined;
+    const topics = config.topics.filter((name) => name !== topic);
+    return { ...config, topics, tags: config.tags?.filter(([name]) => name !== topic) };
   });
   await archiveRedrivenRanges(tree, group, topic);
   for (const branch of TOPIC_BRANCHES)
     await removeTree(tree, paths.child(paths.child(paths.group(group), branch), topic));
 }
 
-/** Refuses a replica that the set cannot do without. `isUp` says whether the broker has a leader. */
+/**
+ * Returns the set without a replica, and throws if the set needs that replica. `isUp` says whether the broker has a
+ * leader.
+ */
 export function withoutReplica(
   set: ReplicaSetNode,
   { brokerId, replicaId, isUp }: { brokerId: number; replicaId: number; isUp: boolean },

@@ -5,22 +5,25 @@ import type { Acl } from './acls.ts';
 import { RefusedError, unavailable } from './failures.ts';
 import type { Operation, ZNode } from './operations.ts';
 
-/** What a request asks, for whoever answers it without the wire. */
-export type Intent =
+/**
+ * Describes a request for the code that does not read its packet: the in-memory registry and the tracker of ephemeral
+ * nodes.
+ */
+export type RequestIntent =
   | { type: 'data' | 'children' | 'exists'; path: string }
   | { type: 'transaction'; operations: readonly Operation[] }
   | { type: 'acl' }
   | { type: 'sync' }
   | { type: 'unwatch' };
 
-/** A request as the library sends it, and what its reply means. */
+/** Holds a ZooKeeper request as the library's packet, with the function that decodes its reply. */
 export interface Request<T> {
-  intent: Intent;
+  intent: RequestIntent;
   packet: jute.Packet;
   decode(code: number, reply: jute.Reply): T;
 }
 
-/** A server hangs up on a request over 1 MiB less a byte, and needs some room to pass it to its peers. */
+/** A server closes the connection at a request of 1 MiB or more, and needs some room to pass a request to its peers. */
 const MAX_REQUEST_BYTES = 1_000_000;
 
 const READ_CODES = {
@@ -51,12 +54,12 @@ export function childrenRequest(path: string, watch: boolean): Request<string[] 
   return readRequest('children', path, watch, ({ children }) => children);
 }
 
-/** The only request that can leave a watch on an absent node. */
+/** This is the only request that can leave a watch on an absent node. */
 export function existsRequest(path: string, watch: boolean): Request<true | undefined> {
   return readRequest('exists', path, watch, () => true);
 }
 
-/** Decodes to the new version of each node that was created or written. */
+/** The reply decodes to the new version of each node that was created or written. */
 export function transactionRequest(
   operations: readonly Operation[],
   aclOf: (path: string) => Acl,
@@ -78,8 +81,9 @@ export function transactionRequest(
 }
 
 /**
- * Returns once the server has caught up with the ensemble's leader. That makes it the heartbeat: a follower
- * that has lost its leader still answers reads and pings for a while, though the leader may expire the session.
+ * The reply comes once the server has caught up with the ensemble's leader. It therefore serves as the heartbeat: a
+ * follower that has lost its leader still answers reads and pings for a while, though the leader may expire the
+ * session.
  */
 export function syncRequest(): Request<void> {
   return {
@@ -94,7 +98,7 @@ export function syncRequest(): Request<void> {
 
 /** Frees the server's watches on a path, which otherwise stay until they fire. It is no error if there are none. */
 export function unwatchRequest(path: string): Request<void> {
-  // Its body is a path and a number, as a delete's is.
+  // The body of this request is a path and a number, like that of a delete request.
   const payload = new jute.protocol.DeleteRequest(path, ANY_WATCH_TYPE);
   return { intent: { type: 'unwatch' }, packet: unsupportedPacketOf(REMOVE_WATCHES, payload), decode() {} };
 }
@@ -105,7 +109,7 @@ export function aclRequest(path: string): Request<Acl | undefined> {
     packet: packetOf(jute.OP_CODES.GET_ACL, new jute.protocol.GetACLRequest(path), path),
     decode(code, reply) {
       if (code === NO_NODE) return undefined;
-      // Who may not even read it learns only that it is not among the entries.
+      // A client that may not read the ACL is in none of its entries, so it gets an empty list.
       if (code === NO_AUTH) return [];
       if (code !== 0) throw new RefusedError(code, path);
       return reply.acl.map(({ perms, id: { scheme, id } }) => ({ perms, scheme, id }));
@@ -124,7 +128,7 @@ export function setAclRequest(path: string, acl: Acl): Request<void> {
   };
 }
 
-/** As ZooKeeper's own tools print it. */
+/** Formats a session id as ZooKeeper's own tools print it. */
 export function formatSessionId(id: Buffer): string {
   return `0x${id.readBigUInt64BE().toString(16)}`;
 }
@@ -166,7 +170,10 @@ function encodeEntry({ perms, scheme, id }: Acl[number]): jute.Payload {
   return new jute.data.ACL(perms, new jute.data.Id(scheme, id));
 }
 
-/** The library hangs up on the reply to a request that it does not know, and ignores the body of a delete's. So it is told of a delete. */
+/**
+ * The library closes the connection at the reply to a request type that it does not know. So the packet poses as a
+ * delete, whose reply body the library ignores.
+ */
 function unsupportedPacketOf(type: number, payload: jute.Payload): jute.Packet {
   const header = new jute.protocol.RequestHeader(0, jute.OP_CODES.DELETE);
   const toBuffer = (): Buffer =>

@@ -1,20 +1,20 @@
-/** Gives the nodes that exist the ACLs that new ones get. */
+/** Applies the current ACLs to the nodes that already exist. */
 import { posix } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
-import { type Acls, isClientPath, PROBE_PREFIX } from './acls.ts';
+import { type AclPolicy, isClientPath, PROBE_PREFIX } from './acls.ts';
 import { isRefused } from './failures.ts';
 import { paths } from './paths.ts';
 import { aclRequest, childrenRequest, setAclRequest } from './requests.ts';
 import type { Send, ZNodeTree } from './tree.ts';
 
-export interface Securing {
-  /** How many nodes got another ACL. */
+export interface AclUpdate {
+  /** Counts the nodes whose ACL was changed. */
   changed: number;
-  /** Nodes that somebody else's ACL guards, or that others share. */
+  /** Holds the paths that were left alone, because another user's ACL guards them or other systems share them. */
   skipped: Set<string>;
 }
 
-const TOPS = [
+const TOP_NODES = [
   paths.cluster,
   paths.brokers,
   paths.topics,
@@ -26,12 +26,15 @@ const TOPS = [
 ];
 const NODES_AT_ONCE = 500;
 
-/** Safe to repeat, also after a crash or beside another broker. When all is in order it reads one node. */
-export async function secureTree(tree: ZNodeTree, send: Send, acls: Acls): Promise<Securing> {
-  const result: Securing = { changed: 0, skipped: new Set() };
+/**
+ * This is safe to repeat, also after a crash or beside another broker. If the ACLs are up to date, it reads only one
+ * node.
+ */
+export async function secureTree(tree: ZNodeTree, send: Send, acls: AclPolicy): Promise<AclUpdate> {
+  const result: AclUpdate = { changed: 0, skipped: new Set() };
   const isRight = async (path: string): Promise<boolean> => {
-    const standing = await send(aclRequest(tree.absolute(path)));
-    return standing === undefined || isDeepStrictEqual(standing, acls.of(tree.absolute(path)));
+    const stored = await send(aclRequest(tree.absolute(path)));
+    return stored === undefined || isDeepStrictEqual(stored, acls.of(tree.absolute(path)));
   };
   const correct = async (path: string): Promise<void> => {
     if (await isRight(path)) return;
@@ -44,7 +47,7 @@ export async function secureTree(tree: ZNodeTree, send: Send, acls: Acls): Promi
       else if (!isRefused(error, 'no-node')) throw error;
     }
   };
-  // A parent comes first, so that no stranger adds a child behind the listing.
+  // A parent is secured before its children are listed, so that no stranger can add a child after the listing.
   const visit = async (path: string): Promise<string[]> => {
     await correct(path);
     const names = await send(childrenRequest(tree.absolute(path), false)).catch((error) =>
@@ -57,14 +60,14 @@ export async function secureTree(tree: ZNodeTree, send: Send, acls: Acls): Promi
   await tree.ensure(paths.acl);
   await tree.write(paths.acl, 'applying');
   await correct(paths.acl);
-  // A new ACL wakes no watch, and a write does.
+  // A new ACL fires no watch, so this write is what tells the clients.
   await tree.write(paths.acl, 'applying');
   if (await isShared(tree)) result.skipped.add('/');
   else await correct('/');
 
-  // Twice, for the nodes that clients made before they had heard of the roster.
+  // The second pass catches the nodes that clients created before they had read the new roster.
   for (let pass = 0; pass < 2; pass++) {
-    const waiting: string[] = [...TOPS];
+    const waiting: string[] = [...TOP_NODES];
     while (waiting.length > 0)
       for (const children of await Promise.all(waiting.splice(-NODES_AT_ONCE).map(visit)))
         for (const child of children) waiting.push(child);
@@ -73,9 +76,9 @@ export async function secureTree(tree: ZNodeTree, send: Send, acls: Acls): Promi
   return result;
 }
 
-/** Closing the top of an ensemble would lock out the other systems that use it. */
+/** Tells whether other systems use the ensemble's top node, in which case restricting it would lock them out. */
 async function isShared(tree: ZNodeTree): Promise<boolean> {
-  const own: string[] = [...TOPS, paths.acl, '/zookeeper'];
+  const own: string[] = [...TOP_NODES, paths.acl, '/zookeeper'];
   const isForeign = (name: string): boolean => !own.includes(`/${name}`) && !name.startsWith(PROBE_PREFIX);
   return (await tree.children('/')).some(isForeign) && tree.root === '/';
 }

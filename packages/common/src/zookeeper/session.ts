@@ -1,57 +1,57 @@
 import { performance } from '../async/index.ts';
-import type { Acls } from './acls.ts';
+import type { AclPolicy } from './acls.ts';
 import { type Send, ZNodeTree } from './tree.ts';
 
-/** What a {@link Session} shows. The connection is its only writer. */
+/** Holds the state that a {@link Session} exposes. Only the connection writes it. */
 export interface SessionState {
   readonly id: string;
   timeoutMs: number;
-  /** On the clock of `performance.now()`. */
+  /** The lease ends at this value of `performance.now()`. */
   leaseEnd: number;
   readonly ending: AbortController;
 }
 
 /**
- * One ZooKeeper session, which may outlast many sockets. A request made through it is sent in this session
- * or not at all, so work begun in it can never land in the next.
+ * This is one ZooKeeper session, which may outlast many sockets. A request made through it is sent in this session or
+ * not at all, so work that began in it is never applied in the next session.
  */
 export class Session extends ZNodeTree {
   readonly #state: SessionState;
 
-  constructor(root: string, send: Send, state: SessionState, acls?: Acls) {
+  constructor(root: string, send: Send, state: SessionState, acls?: AclPolicy) {
     super(root, send, acls);
     this.#state = state;
   }
 
-  /** Equal to the `owner` of the ephemeral nodes that it created. */
+  /** The id equals the `owner` of the ephemeral nodes that the session created. */
   get id(): string {
     return this.#state.id;
   }
 
-  /** As the server granted it. */
+  /** This is the session timeout that the server granted. */
   get timeoutMs(): number {
     return this.#state.timeoutMs;
   }
 
   /**
-   * Whether ZooKeeper cannot have expired the session yet. It reads the clock and waits for no timer, so it is
-   * also right just after a blocked event loop or a frozen process. It may turn true again until `ended`.
+   * True while ZooKeeper cannot have expired the session yet. It reads the clock and waits for no timer, so it is also
+   * right just after a blocked event loop or a frozen process. It may turn true again until the session has `ended`.
    */
   get alive(): boolean {
     return performance.now() < this.#state.leaseEnd;
   }
 
-  /** When `alive` turns false unless the lease is extended, for a caller that has just read the clock itself. */
+  /** `alive` turns false at this time unless the lease is extended. It serves a caller that has just read the clock. */
   get leaseEnd(): number {
     return this.#state.leaseEnd;
   }
 
-  /** Whether the session is known to be over, for good. */
+  /** True once the session is known to be over for good. */
   get ended(): boolean {
     return this.signal.aborted;
   }
 
-  /** Aborts when the session ends. */
+  /** This signal aborts when the session ends. */
   get signal(): AbortSignal {
     return this.#state.ending.signal;
   }

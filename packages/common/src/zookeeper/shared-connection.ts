@@ -7,21 +7,26 @@
  */
 import { allowManyListeners, sleep, waitAtMost } from '../async/index.ts';
 import { formatEnsemble } from './connect-string.ts';
-import { Connection, type ConnectionOptions, type RegistryEvent, type Sender } from './connection.ts';
-import { Ephemerals } from './ephemerals.ts';
+import {
+  type ConnectionOptions,
+  type RegistryEvent,
+  type Sender,
+  ZooKeeperConnection,
+} from './connection.ts';
+import { EphemeralTracker } from './ephemerals.ts';
 import { closed, isRefused } from './failures.ts';
 import { dataRequest, type Request, transactionRequest, unwatchRequest } from './requests.ts';
 import { Session } from './session.ts';
-import type { Watches } from './watches.ts';
+import type { WatchTable } from './watches.ts';
 
 /**
- * Which ephemeral nodes a client competes for: `[group]`, or `[group, topic]` if it reads no other topic and its id is
- * unique. It is `null` for a client that creates none.
+ * Names the ephemeral nodes that a client competes for: `[group]`, or `[group, topic]` if it reads no other topic and
+ * its id is unique. It is `null` for a client that creates none.
  */
 export type EphemeralScope = readonly string[] | null;
 
-/** One client's part of a ZooKeeper session. */
-interface Share {
+/** Pairs a real ZooKeeper session with the session that one client sees. */
+interface ClientSession {
   readonly shared: Session;
   readonly own: Session;
   readonly ending: AbortController;
@@ -30,28 +35,33 @@ interface Share {
 const CLOSE_TIMEOUT_MS = 1000;
 const CLEANUP_RETRY_MS = 250;
 
-/** A connection and its clients. It closes with the last of them. */
-class Pooled {
-  static readonly #all = new Set<Pooled>();
-  readonly connection: Connection;
+/**
+ * This is an entry of the process-wide pool: one ZooKeeper connection and the clients that share it. It closes with the
+ * last client.
+ */
+class PooledConnection {
+  static readonly #all = new Set<PooledConnection>();
+  readonly connection: ZooKeeperConnection;
   readonly clients = new Set<SharedConnection>();
-  /** Those of the open clients, and of closed ones whose nodes are still being removed. */
+  /** Holds the scopes of the open clients, and of closed clients whose nodes are still being removed. */
   readonly scopes = new Set<NonNullable<EphemeralScope>>();
   readonly #settings: string;
 
-  static find(options: ConnectionOptions, scope: EphemeralScope): Pooled {
+  static find(options: ConnectionOptions, scope: EphemeralScope): PooledConnection {
     const settings = JSON.stringify([
       formatEnsemble(options.ensemble),
       options.auth,
       options.sessionTimeoutMs,
     ]);
-    const fitting = [...Pooled.#all].find((pooled) => pooled.#settings === settings && pooled.#admits(scope));
-    return fitting ?? new Pooled(options, settings);
+    const fitting = [...PooledConnection.#all].find(
+      (pooled) => pooled.#settings === settings && pooled.#admits(scope),
+    );
+    return fitting ?? new PooledConnection(options, settings);
   }
 
   private constructor({ ensemble, auth, acls, sessionTimeoutMs }: ConnectionOptions, settings: string) {
     this.#settings = settings;
-    this.connection = new Connection({
+    this.connection = new ZooKeeperConnection({
       ...{ ensemble, auth, acls, sessionTimeoutMs },
       onEvent: (event, session) => {
         for (const client of [...this.clients]) client.onEvent(event, session);
@@ -60,11 +70,11 @@ class Pooled {
         for (const { watches } of this.clients) watches.fire(path);
       },
     });
-    Pooled.#all.add(this);
+    PooledConnection.#all.add(this);
   }
 
   close(): Promise<void> {
-    Pooled.#all.delete(this);
+    PooledConnection.#all.delete(this);
     return this.connection.close();
   }
 
@@ -76,21 +86,24 @@ class Pooled {
   }
 }
 
-/** One client's view of a pooled connection. It behaves as a {@link Connection} of its own would. */
+/**
+ * This is one client's handle on a pooled connection. It behaves like a {@link ZooKeeperConnection} that the client has
+ * to itself.
+ */
 export class SharedConnection implements Sender {
-  readonly watches: Watches;
+  readonly watches: WatchTable;
   readonly #options: ConnectionOptions;
   readonly #scope: EphemeralScope;
-  readonly #pooled: Pooled;
-  readonly #ephemerals = new WeakMap<Session, Ephemerals>();
-  #share: Share | undefined;
+  readonly #pooled: PooledConnection;
+  readonly #ephemerals = new WeakMap<Session, EphemeralTracker>();
+  #share: ClientSession | undefined;
   #closing: Promise<void> | undefined;
 
-  constructor(options: ConnectionOptions, watches: Watches, scope: EphemeralScope) {
+  constructor(options: ConnectionOptions, watches: WatchTable, scope: EphemeralScope) {
     this.watches = watches;
     this.#options = options;
     this.#scope = scope && [...scope];
-    this.#pooled = Pooled.find(options, scope);
+    this.#pooled = PooledConnection.find(options, scope);
     this.#pooled.clients.add(this);
     if (this.#scope) this.#pooled.scopes.add(this.#scope);
     const { session } = this.#pooled.connection;
@@ -113,8 +126,8 @@ export class SharedConnection implements Sender {
     return this.#isOpen ? this.#pooled.connection.send(request, shared, this) : Promise.reject(closed());
   }
 
-  ephemeralsIn(shared: Session): Ephemerals {
-    const ephemerals = this.#ephemerals.get(shared) ?? new Ephemerals();
+  ephemeralsIn(shared: Session): EphemeralTracker {
+    const ephemerals = this.#ephemerals.get(shared) ?? new EphemeralTracker();
     this.#ephemerals.set(shared, ephemerals);
     return ephemerals;
   }
@@ -126,7 +139,9 @@ export class SharedConnection implements Sender {
     connection.send(unwatchRequest(path)).catch(() => {});
   }
 
-  /** It takes a second at most. Nodes that are not removed by then go as soon as ZooKeeper answers again. */
+  /**
+   * Closing takes a second at most. Ephemeral nodes that remain by then are removed as soon as ZooKeeper answers again.
+   */
   close(): Promise<void> {
     if (!this.#isOpen) return this.#closing ?? Promise.resolve();
     const pooled = this.#pooled;
@@ -144,7 +159,7 @@ export class SharedConnection implements Sender {
     return this.#closing;
   }
 
-  /** For the pool. */
+  /** The pooled connection calls this with each of its events. */
   onEvent(event: RegistryEvent, session: Session): void {
     if (!this.#isOpen) return;
     if (event === 'session' && this.#share?.shared !== session) this.#share = this.#shareOf(session);
@@ -161,7 +176,7 @@ export class SharedConnection implements Sender {
     return this.#pooled.clients.has(this);
   }
 
-  #shareOf(shared: Session): Share {
+  #shareOf(shared: Session): ClientSession {
     const ending = new AbortController();
     allowManyListeners(ending.signal);
     const state = {
@@ -179,7 +194,7 @@ export class SharedConnection implements Sender {
     return { shared, own, ending };
   }
 
-  /** Removes the client's ephemeral nodes, after all that it has sent. Until then its scope stays taken. */
+  /** Removes the client's ephemeral nodes, behind all its earlier requests. Until then its scope stays reserved. */
   async #cleanUp(shared: Session | undefined): Promise<void> {
     while (shared && !shared.ended) {
       try {

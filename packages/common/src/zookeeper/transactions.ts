@@ -1,7 +1,7 @@
 /**
- * A transaction's node decides it. The node is named by a token that is never used again, so that a version
- * names one state of one transaction. To abort is to remove it: what has no node was not committed, or has
- * been applied everywhere.
+ * A ZooKeeper node holds the state of each producer transaction. The node is named by a token that is never used again,
+ * so a node version identifies one state of one transaction. An abort removes the node, so a transaction without a node
+ * either was not committed or has been applied on every broker.
  */
 
 import { MetaqError } from '../protocol/index.ts';
@@ -23,7 +23,7 @@ export function readTransaction(
   return readNode(tree, paths.transaction(token), codecs.transaction);
 }
 
-/** Every transaction that has a node, the oldest first. */
+/** Reads every transaction that has a node, the oldest first. */
 export async function readTransactions(
   tree: ZNodeTree,
 ): Promise<(Versioned<TransactionNode> & { token: string })[]> {

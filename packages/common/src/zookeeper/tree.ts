@@ -1,5 +1,5 @@
 import { posix } from 'node:path';
-import { Acls } from './acls.ts';
+import { AclPolicy } from './acls.ts';
 import { unescapeName } from './escaping.ts';
 import { isRefused } from './failures.ts';
 import type { Operation, ZNode } from './operations.ts';
@@ -9,8 +9,8 @@ import { repeatIfLost } from './retries.ts';
 export type Send = <T>(request: Request<T>) => Promise<T>;
 
 /**
- * Reads and writes of the nodes under a root. Requests are pipelined, and take effect in the order made.
- * One made while disconnected waits for the connection, for a session timeout at most.
+ * Reads and writes the ZooKeeper nodes under a root. Requests are pipelined, and take effect in the order made.
+ * A request made while disconnected waits for the connection, for a session timeout at most.
  *
  * A request fails in one of three ways:
  * - refused: a {@link RefusedError}, see {@link isRefused};
@@ -20,15 +20,15 @@ export type Send = <T>(request: Request<T>) => Promise<T>;
 export class ZNodeTree {
   readonly root: string;
   readonly #send: Send;
-  readonly #acls: Acls;
+  readonly #acls: AclPolicy;
 
-  constructor(root: string, send: Send, acls = new Acls(root)) {
+  constructor(root: string, send: Send, acls = new AclPolicy(root)) {
     this.root = root;
     this.#send = send;
     this.#acls = acls;
   }
 
-  /** The path as ZooKeeper's own tools show it. */
+  /** Returns the path with the root before it, as ZooKeeper's own tools show it. */
   absolute(path: string): string {
     if (path === '/') return this.root;
     return this.root === '/' ? path : this.root + path;
@@ -38,13 +38,13 @@ export class ZNodeTree {
     return this.#send(dataRequest(this.absolute(path), false));
   }
 
-  /** Their names, unescaped and sorted. An absent node has none. */
+  /** Reads the names of a node's children, unescaped and sorted. An absent node has no children. */
   async children(path: string): Promise<string[]> {
     const segments = await this.#send(childrenRequest(this.absolute(path), false));
     return (segments ?? []).map(unescapeName).sort();
   }
 
-  /** Later reads see all that anyone had written before this call, whichever server answers them. */
+  /** Makes later reads reflect every write made before this call, whichever server answers them. */
   sync(): Promise<void> {
     return this.#send(syncRequest());
   }
@@ -70,7 +70,7 @@ export class ZNodeTree {
     await this.transact([{ type: 'remove', path, version }]);
   }
 
-  /** Creates whichever are missing of the node and its parents, the root too: persistent and empty. */
+  /** Creates the node and its ancestors, the root included, where they are missing. They are persistent and empty. */
   ensure(path: string): Promise<void> {
     return repeatIfLost(() => this.#ensure(this.absolute(path)));
   }

@@ -18,11 +18,11 @@ export async function readNode<T>(
 }
 
 /**
- * Changes a persistent node by compare-and-set, or creates it under an existing parent. `change` gets the value
- * that stands and returns the next, or `undefined` to leave it. Resolves to what stands afterwards.
+ * Changes a persistent node by compare-and-set, or creates it under an existing parent. `change` gets the current value
+ * and returns the next, or `undefined` to leave it. Resolves to the node's value afterwards.
  *
- * `change` runs again after each conflict. It must know its own work when it sees it: if a reply is lost and
- * others write before the link is back, nothing else can tell whether the first attempt landed.
+ * `change` runs again after each conflict, and must recognise a value that already has its change. If a reply is lost
+ * and others write before the reconnect, nothing else can tell whether the first attempt was applied.
  */
 export async function updateNode<T>(
   tree: ZNodeTree,

@@ -1,29 +1,29 @@
 import { isDeepStrictEqual } from 'node:util';
-import { clearTimeout, setTimeout } from '../async/index.ts';
+import { CoalescedTask, clearTimeout, setTimeout } from '../async/index.ts';
 import { MetaqError } from '../protocol/index.ts';
 import { isRefused } from './failures.ts';
 import { syncRequest } from './requests.ts';
 import type { Send } from './tree.ts';
-import type { Watcher, Watches } from './watches.ts';
+import type { Watcher, WatchTable } from './watches.ts';
 
-/** What a view needs of its registry. */
-export interface ViewHost {
+/** This is the part of a registry that a watched value calls. */
+export interface WatchContext {
   send: Send;
-  watches: Watches;
+  watches: WatchTable;
   isConnected(): boolean;
-  /** Frees the server's watches on a path, unless another view follows it. */
+  /** Frees the server's watches on a path, unless another watched value needs them. */
   unwatch(path: string): void;
-  /** Runs a user's callback, and contains what it throws. */
+  /** Runs a listener, and logs any error that it throws. */
   guard(callback: () => void): void;
   warn(error: unknown): void;
 }
 
-export interface Reading<T> {
+export interface ReadContext<T> {
   send: Send;
   previous: T;
-  /** Whether the node may have changed since `previous` was read. */
+  /** Tells whether the node may have changed since `previous` was read. */
   isStale(path: string): boolean;
-  /** Asks for news of a further path, or for no more of it. */
+  /** `follow` adds a path whose changes cause a new read, and `unfollow` removes one. */
   follow(path: string): void;
   unfollow(path: string): void;
 }
@@ -31,29 +31,32 @@ export interface Reading<T> {
 const REFUSED_RETRY_MS = 1000;
 
 /**
- * A value that follows ZooKeeper by itself. It has one read under way at most, and all the events that come
- * meanwhile share the next. While ZooKeeper is away it keeps the last value.
+ * Caches a value from ZooKeeper, and reads it again whenever a watch fires. At most one read is in progress, and all
+ * events that arrive meanwhile share the next. While ZooKeeper is unavailable it keeps the last value.
  */
 export class WatchedValue<T> {
-  readonly #host: ViewHost;
-  readonly #read: (reading: Reading<T>) => Promise<T>;
+  readonly #host: WatchContext;
+  readonly #read: (reading: ReadContext<T>) => Promise<T>;
   readonly #onChange: (value: T) => void;
   readonly #followed = new Set<string>();
   #value: T;
   #loaded = false;
   #current = false;
   #stale: Set<string> | 'all' = 'all';
-  /** The read that has not begun yet, and the last one in line. */
-  #next: Promise<T> | undefined;
-  #last: Promise<unknown> = Promise.resolve();
+  readonly #reads = new CoalescedTask(() =>
+    this.#reread().catch((error) => {
+      this.#onFailure(error);
+      throw error;
+    }),
+  );
   #retry: NodeJS.Timeout | undefined;
   #closed = false;
 
   constructor(
-    host: ViewHost,
+    host: WatchContext,
     path: string,
     initial: T,
-    read: (reading: Reading<T>) => Promise<T>,
+    read: (reading: ReadContext<T>) => Promise<T>,
     onChange: (value: T) => void,
   ) {
     this.#host = host;
@@ -64,7 +67,7 @@ export class WatchedValue<T> {
     this.#wake();
   }
 
-  /** Empty until `loaded`. Each change makes a new value, and never alters an old one. */
+  /** The value is empty until `loaded`. Each change makes a new value, and never modifies an old one. */
   get value(): T {
     return this.#value;
   }
@@ -73,16 +76,16 @@ export class WatchedValue<T> {
     return this.#loaded;
   }
 
-  /** Whether it is following ZooKeeper now: connected, and read since the connection was made. */
+  /** True if ZooKeeper is connected, and the value has been read since that connection was made. */
   get current(): boolean {
     return this.#current && this.#host.isConnected();
   }
 
-  /** Resolves once `value` holds all that anyone had written before this call. */
+  /** Resolves once `value` reflects every write made before this call. */
   async refresh(): Promise<T> {
-    // The events for those writes come before the reply, and mark what has to be read.
+    // The watch events for those writes arrive before the sync's reply, and mark the paths that have to be read.
     await this.#host.send(syncRequest());
-    return this.#enqueueRead();
+    return this.#reads.run();
   }
 
   close(): void {
@@ -91,19 +94,16 @@ export class WatchedValue<T> {
     clearTimeout(this.#retry);
     const paths = [...this.#followed];
     for (const path of paths) this.#unfollow(path);
-    // A read that is under way may still set a watch.
-    void this.#last.then(() => this.#removeServerWatches(paths));
-  }
-
-  /** A view that follows one of these paths later sends its read after this, and so sets the watch again. */
-  #removeServerWatches(paths: readonly string[]): void {
-    for (const path of paths) this.#host.unwatch(path);
+    // A read in progress may still set a watch. Any later read by another value sets its own watch again.
+    void this.#reads.idle().then(() => {
+      for (const path of paths) this.#host.unwatch(path);
+    });
   }
 
   readonly #wake: Watcher = (path) => {
     if (path === undefined) this.#forget();
     else if (this.#stale !== 'all') this.#stale.add(path);
-    if (this.#host.isConnected()) this.#enqueueRead();
+    if (this.#host.isConnected()) this.#reads.run();
   };
 
   #forget(): void {
@@ -111,17 +111,8 @@ export class WatchedValue<T> {
     this.#current = false;
   }
 
-  #enqueueRead(): Promise<T> {
-    if (this.#next === undefined) {
-      this.#next = this.#last.then(() => this.#reread());
-      this.#last = this.#next.catch((error) => this.#onFailure(error));
-    }
-    return this.#next;
-  }
-
   async #reread(): Promise<T> {
-    this.#next = undefined;
-    if (this.#closed) throw new MetaqError('CLOSED', 'The view of ZooKeeper was closed.');
+    if (this.#closed) throw new MetaqError('CLOSED', 'The watch on ZooKeeper was closed.');
     const stale = this.#stale;
     if (stale !== 'all' && stale.size === 0) return this.#value;
     this.#stale = new Set();
@@ -143,7 +134,7 @@ export class WatchedValue<T> {
     return this.#value;
   }
 
-  /** A lost link wakes every view when it is back. After a refusal no watch is set, so only a timer can. */
+  /** A reconnect makes every watched value read again. A refused read sets no watch, so only a timer can repeat it. */
   #onFailure(error: unknown): void {
     this.#forget();
     if (this.#closed || !isRefused(error)) return;

@@ -1,8 +1,8 @@
-/** Told which of its paths has changed, or, with no path, that any of them may have. */
+/** This is called with the path that has changed, or with no path if any of its paths may have changed. */
 export type Watcher = (path?: string) => void;
 
-/** Who waits for news of each path. The server's watches fire once, and each reread sets them again. */
-export class Watches {
+/** Maps each watched path to its callbacks. ZooKeeper's watches fire only once, so each new read sets them again. */
+export class WatchTable {
   readonly #watchers = new Map<string, Set<Watcher>>();
 
   add(path: string, watcher: Watcher): void {
@@ -27,7 +27,7 @@ export class Watches {
     for (const watcher of this.#watchers.get(path) ?? []) watcher(path);
   }
 
-  /** A server's watches end with the socket, and nobody is told what changed in between. */
+  /** Calls every watcher. A server's watches end with the socket, so changes during a disconnect are never reported. */
   fireAll(): void {
     const everyone = new Set([...this.#watchers.values()].flatMap((watchers) => [...watchers]));
     for (const watcher of everyone) watcher();

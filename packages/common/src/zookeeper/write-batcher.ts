@@ -1,4 +1,4 @@
-import { setImmediate } from '../async/index.ts';
+import { coalesce, setImmediate } from '../async/index.ts';
 import { hasCode, KIB } from '../protocol/index.ts';
 import type { Operation } from './operations.ts';
 import type { ZNodeTree } from './tree.ts';
@@ -9,20 +9,21 @@ interface Write {
   reject(error: unknown): void;
 }
 
-/** Far below ZooKeeper's limit on a request. */
+/** This is far below ZooKeeper's limit on a request. */
 const FULL_BYTES = 64 * KIB;
-/** With the root's path, at a guess. A request that is refused as too large is split like any other. */
+/** Estimates an operation's overhead, the root's path included. A batch that still turns out too large is split. */
 const OPERATION_BYTES = 128;
 
 /**
- * Sends the transactions of one turn as one, which costs both ends a fraction as much. Each caller sees what it
- * would have seen alone: if ZooKeeper refuses the whole, nothing was applied, and each is then sent by itself.
+ * Merges the ZooKeeper transactions of one event-loop turn into one request, which costs both ends far less. Each
+ * caller sees the result that it would have had alone: if ZooKeeper refuses the merged request, each transaction is
+ * sent again by itself.
  */
 export class WriteBatcher {
   readonly #tree: Pick<ZNodeTree, 'transact'>;
   #writes: Write[] = [];
   #bytes = 0;
-  #isDue = false;
+  readonly #scheduleFlush = coalesce(setImmediate, () => this.#flush());
 
   constructor(tree: Pick<ZNodeTree, 'transact'>) {
     this.#tree = tree;
@@ -32,13 +33,7 @@ export class WriteBatcher {
     const bytes = operations.reduce((sum, operation) => sum + bytesOf(operation), 0);
     if (this.#bytes + bytes > FULL_BYTES) this.#flush();
     this.#bytes += bytes;
-    if (!this.#isDue) {
-      this.#isDue = true;
-      setImmediate(() => {
-        this.#isDue = false;
-        this.#flush();
-      });
-    }
+    this.#scheduleFlush();
     return new Promise((resolve, reject) => this.#writes.push({ operations, resolve, reject }));
   }
 

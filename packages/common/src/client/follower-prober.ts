@@ -2,20 +2,21 @@ import { clearInterval, setInterval } from '../async/index.ts';
 import { codecs, paths, type Registry, type ReplicaNode, readNode } from '../zookeeper/index.ts';
 import type { Connection } from './connection.ts';
 
-/** Most changes of leader are over before the first call. */
-const CALL_EVERY_MS = 2000;
+/** Most leader failovers are over before the first probe. */
+const PROBE_INTERVAL_MS = 2000;
 
 /**
- * Calls a broker's followers for as long as its leader cannot be reached. They refuse the calls, and report them to the
- * leader. A leader that hears from no client at all then hands over to a follower that clients do reach.
+ * Connects to a broker's in-sync followers at intervals while its leader cannot be reached. The followers refuse these
+ * connections and report them to the leader. A leader that hears from no client then hands over to a follower that
+ * clients can reach.
  */
-export class FollowerCalls {
+export class FollowerProber {
   readonly #registry: Registry;
   readonly #brokerId: number;
   readonly #dial: (replica: ReplicaNode) => Connection;
-  readonly #timer = setInterval(() => void this.#call(), CALL_EVERY_MS).unref();
-  /** By storage id, the calls that have had no answer yet. */
-  readonly #calls = new Map<string, Connection>();
+  readonly #timer = setInterval(() => void this.#probe(), PROBE_INTERVAL_MS).unref();
+  /** Holds the connections that have had no answer yet, by the follower's storage id. */
+  readonly #probes = new Map<string, Connection>();
   #isReading = false;
   #isStopped = false;
 
@@ -28,10 +29,10 @@ export class FollowerCalls {
   stop(): void {
     this.#isStopped = true;
     clearInterval(this.#timer);
-    for (const connection of this.#calls.values()) connection.close();
+    for (const connection of this.#probes.values()) connection.close();
   }
 
-  async #call(): Promise<void> {
+  async #probe(): Promise<void> {
     if (this.#isReading) return;
     this.#isReading = true;
     // Without ZooKeeper no follower could take over.
@@ -43,11 +44,11 @@ export class FollowerCalls {
     const { members, leader, inSync } = node.value;
     for (const replica of Object.values(members)) {
       const { storageId } = replica;
-      if (storageId === leader || !inSync.includes(storageId) || this.#calls.has(storageId)) continue;
+      if (storageId === leader || !inSync.includes(storageId) || this.#probes.has(storageId)) continue;
       const connection = this.#dial(replica);
-      this.#calls.set(storageId, connection);
+      this.#probes.set(storageId, connection);
       const end = (): void => {
-        this.#calls.delete(storageId);
+        this.#probes.delete(storageId);
         connection.close();
       };
       connection.greeting.then(end, end);

@@ -9,32 +9,32 @@ import { randomUUID } from 'node:crypto';
 import { posix } from 'node:path';
 import { type Logger, MetaqError, quote } from '../protocol/index.ts';
 import { type Acl, OWNERS_ACL, ownedBy, PROBE_PREFIX, rosterOf } from './acls.ts';
-import { Connection, type ConnectionOptions } from './connection.ts';
+import { type ConnectionOptions, ZooKeeperConnection } from './connection.ts';
 import { aclRequest, existsRequest, setAclRequest, transactionRequest } from './requests.ts';
 import { repeatIfLost } from './retries.ts';
 import type { Send } from './tree.ts';
 
-export interface IdentityOptions {
-  /** The broker's `user:password`. */
+export interface DigestResolverOptions {
+  /** These are the broker's credentials, as `user:password`. */
   auth: string;
-  /** Sends with the broker's credentials, and its former ones if it has any. */
+  /** Sends a request with the broker's credentials, and with its former ones if it has any. */
   send: Send;
-  /** For further connections, each of which lasts for a few requests. */
+  /** These options open the short-lived connections that try out other credentials. */
   connection: ConnectionOptions;
-  /** The absolute path of the node `/acl`. */
+  /** This is the absolute path of the node `/acl`. */
   aclPath: string;
   logger: Logger | undefined;
 }
 
 const NOT_ASCII = /\P{ASCII}/gu;
 
-/** The ids of a broker's credentials and of its clients'. Each is asked for once. */
-export class Identities {
-  readonly #options: IdentityOptions;
-  /** By `user:password`. */
+/** Finds and caches the digests by which ZooKeeper's ACLs name a broker and its clients. */
+export class DigestResolver {
+  readonly #options: DigestResolverOptions;
+  /** The keys have the form `user:password`. */
   readonly #ids = new Map<string, string>();
 
-  constructor(options: IdentityOptions) {
+  constructor(options: DigestResolverOptions) {
     this.#options = options;
   }
 
@@ -45,7 +45,7 @@ export class Identities {
     return rosterOf(brokerId as string, clientIds);
   }
 
-  /** The broker's credentials come first. */
+  /** Finds the digests that are not cached yet. `auths` must start with the broker's credentials. */
   async #learn(auths: readonly string[]): Promise<void> {
     const { send } = this.#options;
     const path = posix.join(await this.#nearestNode(), PROBE_PREFIX + randomUUID());
@@ -54,12 +54,12 @@ export class Identities {
       for (const auth of auths)
         if (!this.#ids.has(auth)) this.#ids.set(auth, await this.#identify(path, auth));
     } finally {
-      // If this fails, the node ends with the session.
+      // If the removal fails, the node is removed when the session ends.
       await send(transactionRequest([{ type: 'remove', path }], () => [])).catch(() => {});
     }
   }
 
-  /** A broker must be able to create a child there in any case. */
+  /** Finds `/acl` or its nearest existing ancestor, where a broker needs the right to create a child in any case. */
   async #nearestNode(): Promise<string> {
     let path = this.#options.aclPath;
     while (path !== '/' && !(await this.#options.send(existsRequest(path, false))))
@@ -87,16 +87,21 @@ export class Identities {
     return id;
   }
 
-  /** The id of `auth`, unless it is `knownId` or the broker's known one. */
+  /** Returns the digest of `auth`, or `undefined` if it equals `knownId` or the broker's own digest. */
   async #askFor(probe: string, auth: string, knownId?: string): Promise<string | undefined> {
     const { auth: brokerAuth, connection: settings } = this.#options;
     const brokerId = this.#ids.get(brokerAuth);
-    const connection = new Connection({ ...settings, auth: [brokerAuth, auth], onEvent() {}, onWatch() {} });
+    const connection = new ZooKeeperConnection({
+      ...settings,
+      auth: [brokerAuth, auth],
+      onEvent() {},
+      onWatch() {},
+    });
     try {
       await connection.send(setAclRequest(probe, OWNERS_ACL));
       const acl = (await connection.send(aclRequest(probe))) ?? [];
       const ids = acl.filter(({ scheme }) => scheme === 'digest').map(({ id }) => id);
-      // The ids must also work when we write them out, as we do for every other node.
+      // The digests must also work when an ACL spells them out, as the ACL of every other node does.
       await connection.send(setAclRequest(probe, ownedBy(ids)));
       await connection.send(transactionRequest([{ type: 'write', path: probe, data: '' }], () => []));
       return ids.find((id) => id !== brokerId && id !== knownId);

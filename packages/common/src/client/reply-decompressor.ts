@@ -1,11 +1,11 @@
 import { type Batch, unpackBatch, unpackedBytes } from '../records/index.ts';
 
 /**
- * Unpacks the batches of one fetch reply, for as long as there is room. A broker fills a reply by the stored
- * sizes, so the rest may be a thousand times as large: it is left to be fetched again.
+ * Decompresses the batches of one fetch reply within a memory limit. A broker fills a reply by stored sizes, so its
+ * batches may be a thousand times as large once decompressed. Those that do not fit are fetched again later.
  */
-export class Unpacking {
-  /** The memory that has been taken beside the reply's own. */
+export class ReplyDecompressor {
+  /** Counts the memory that the decompressed batches take beside the reply's own. */
   bytes = 0;
   readonly #roomBytes: number;
   #storedBytes = 0;
@@ -15,12 +15,12 @@ export class Unpacking {
     this.#roomBytes = roomBytes;
   }
 
-  /** The memory that each stored byte took, which is the best guess for the next reply. */
+  /** This is the ratio of memory taken to stored bytes, which is the best estimate for the next reply. */
   get expansion(): number | undefined {
     return this.#storedBytes === 0 ? undefined : 1 + this.#addedBytes / this.#storedBytes;
   }
 
-  /** The batch with readable records, or nothing if it has no room. The reply's first always has. */
+  /** Returns the batch with its records decompressed, or `undefined` if they do not fit. The first batch always fits. */
   take(batch: Batch): Batch | undefined {
     const bytes = batch.codec === 'none' || batch.codec === undefined ? 0 : unpackedBytes(batch);
     this.#storedBytes += batch.bytes.length;

@@ -9,32 +9,32 @@ import { isRefused, unavailable } from './failures.ts';
 import { lookupHost } from './host-lookup.ts';
 import { type Request, syncRequest, transactionRequest } from './requests.ts';
 
-/** What a server grants, and what resumes the session on another socket. */
-export interface Ticket {
+/** A server grants these with a session, and they resume the session on another socket. */
+export interface SessionCredentials {
   id: Buffer;
   password: Buffer;
   timeoutMs: number;
 }
 
-export interface LinkOptions {
+export interface ZooKeeperSocketOptions {
   server: HostPort;
   sessionTimeoutMs: number;
   handshakeTimeoutMs: number;
   auth: readonly string[];
-  resume: Ticket | undefined;
-  /** The latest transaction id that the session has been shown. */
+  resume: SessionCredentials | undefined;
+  /** This is the latest ZooKeeper transaction id that the session has seen. */
   seenZxid: bigint;
-  /** Asks a server that has not reached `seenZxid` to hang up. */
+  /** If this is true, a server that has not reached `seenZxid` closes the connection. */
   isStrict: boolean;
-  onOpen(ticket: Ticket, askedAt: number): void;
-  /** The session was alive at `sentAt` or later. */
+  onOpen(credentials: SessionCredentials, askedAt: number): void;
+  /** Reports that the session was alive at `sentAt` or later. */
   onHeartbeat(sentAt: number): void;
   onWatch(path: string): void;
   onEnd(reason: string, expired: boolean): void;
 }
 
 /** A server gives no reason when it refuses a connection, so this names the usual ones. */
-const TURNED_AWAY =
+const CLOSED_WITHOUT_ANSWER =
   'it closed the connection without an answer. ZooKeeper does that when this address already has maxClientCnxns ' +
   'connections (60 by default; raise it in zoo.cfg), and while it is starting or has no quorum';
 
@@ -47,17 +47,18 @@ const CLOSE_TIMEOUT_MS = 1000;
 const XID_POSITION = 4;
 const ERROR_POSITION = 16;
 const SYSTEM_ERROR = -1;
-/** Connection loss, timeout, session expired, session moved, throttled: answers that say nothing of the request. */
-const LINK_ERRORS = new Set([-4, -7, -112, -118, -127]);
+/** These codes say nothing about the request: connection loss, timeout, session expired, session moved and throttled. */
+const SOCKET_ERRORS = new Set([-4, -7, -112, -118, -127]);
 
 /**
- * One socket to one server, from the handshake to its end.
+ * This is one socket to one ZooKeeper server, from the handshake to its end. It owns the heartbeat and the requests in
+ * flight.
  *
- * The library's own reconnection carries half-read replies, queued requests and watches over to the next
- * socket. So each socket gets a client of its own, which is never allowed to reconnect.
+ * The library's own reconnection carries half-read replies, queued requests and watches over to the next socket. So
+ * each socket gets its own client of the library, which is never allowed to reconnect.
  */
-export class Link {
-  readonly #options: LinkOptions;
+export class ZooKeeperSocket {
+  readonly #options: ZooKeeperSocketOptions;
   readonly #client: ConnectionManager;
   readonly #awaited = new Set<(error: Error) => void>();
   readonly #closed: Promise<void>;
@@ -65,10 +66,10 @@ export class Link {
   #timer: NodeJS.Timeout;
   #silentBeats = 0;
   #unread: Buffer = Buffer.alloc(0);
-  /** The error code of the reply that is being delivered. */
+  /** Holds the error code of the reply that is being delivered. */
   #replyCode = 0;
 
-  constructor(options: LinkOptions) {
+  constructor(options: ZooKeeperSocketOptions) {
     this.#options = options;
     const { server, sessionTimeoutMs, handshakeTimeoutMs, auth, resume, seenZxid, isStrict } = options;
     const askedAt = performance.now();
@@ -94,7 +95,7 @@ export class Link {
     globalThis.clearTimeout(client.connectTimeoutHandler);
     let delay = isIP(server.host) ? 'it did not answer' : 'the lookup of its name is slow';
     this.#timer = setTimeout(() => this.destroy(delay), handshakeTimeoutMs);
-    // A lookup that outlasts the deadline goes on, and serves a later link.
+    // A lookup that outlasts the deadline goes on, and its result serves a later socket.
     client.socket.once('lookup', () => {
       delay = 'it did not answer';
       if (this.#state === 'handshake') this.#timer.refresh();
@@ -107,12 +108,12 @@ export class Link {
     });
   }
 
-  /** The latest transaction id that the server has shown. */
+  /** This is the latest transaction id in any reply from this server. */
   get zxid(): bigint {
     return this.#client.zxid.readBigInt64BE();
   }
 
-  /** Sends at once, behind all earlier requests. Rejects with an unknown outcome if the link ends first. */
+  /** Sends a request behind all earlier ones. Rejects with an unknown outcome if the socket ends before the reply. */
   send<T>(request: Request<T>): Promise<T> {
     return new Promise((resolve, reject) => {
       const client = this.#client;
@@ -125,7 +126,7 @@ export class Link {
       client.queue(request.packet, (_error, response) => {
         if (response === undefined) return;
         const code = this.#replyCode || response.payload?.results?.find(({ err }) => err)?.err || 0;
-        if (LINK_ERRORS.has(code)) return this.destroy(`it answered with the error code ${code}`);
+        if (SOCKET_ERRORS.has(code)) return this.destroy(`it answered with the error code ${code}`);
         this.#silentBeats = 0;
         this.#awaited.delete(reject);
         try {
@@ -162,7 +163,7 @@ export class Link {
   }
 
   #onHangUp(): void {
-    this.destroy(this.#state === 'handshake' ? TURNED_AWAY : 'it closed the connection');
+    this.destroy(this.#state === 'handshake' ? CLOSED_WITHOUT_ANSWER : 'it closed the connection');
   }
 
   #onState(state: number, askedAt: number): void {
@@ -181,7 +182,7 @@ export class Link {
     );
   }
 
-  /** After this, `zxid` shows how far the ensemble has come, and the credentials are in place. */
+  /** Afterwards `zxid` is the ensemble's latest transaction id, and the server has accepted the credentials. */
   async #catchUp(): Promise<void> {
     const { seenZxid } = this.#options;
     await this.send(syncRequest());
@@ -191,7 +192,10 @@ export class Link {
     await this.send(check).catch((error) => (isRefused(error) ? undefined : Promise.reject(error)));
   }
 
-  /** Silence is counted in beats, not by the clock, so that a blocked event loop is not taken for it. */
+  /**
+   * Silence is counted in heartbeats, not by the clock, so that a blocked event loop is not mistaken for a silent
+   * server.
+   */
   #beat(): void {
     if (++this.#silentBeats >= MAX_SILENT_BEATS) {
       this.destroy('it went silent');
@@ -204,7 +208,7 @@ export class Link {
     );
   }
 
-  /** Hands the library one whole frame at a time: it recurses, and copies all the rest, for each one. */
+  /** Hands the library one whole frame at a time. Given several, it recurses and copies the remaining bytes for each. */
   #receive(bytes: Buffer, deliver: (frame: Buffer) => void): void {
     let unread = this.#unread.length === 0 ? bytes : Buffer.concat([this.#unread, bytes]);
     try {
@@ -215,7 +219,8 @@ export class Link {
         const frame = unread.subarray(0, frameBytes);
         unread = unread.subarray(frameBytes);
         if (this.#state === 'open' && frame.readInt32BE(XID_POSITION) >= 0) {
-          // The library throws at a code that it does not know, so it is only ever shown this one.
+          // The library throws at an error code that it does not know, so every code is replaced with one that it
+          // knows.
           this.#replyCode = frame.readInt32BE(ERROR_POSITION);
           if (this.#replyCode !== 0) frame.writeInt32BE(SYSTEM_ERROR, ERROR_POSITION);
         }
