@@ -63,7 +63,7 @@ export async function openRig(disk: TestDisk, options: RigOptions = {}) {
   // As a leader does, when no replica has the tail that it lost.
   const gaps = new LogStoreAdapter(store.current, undefined, {});
   for (const short of store.current.logs.filter((each) => each.endOffset < each.floorOffset)) {
-    gaps.append(short, gaps.gap(short, short.endOffset, short.floorOffset, 1));
+    gaps.append(short, gaps.createGap(short, short.endOffset, short.floorOffset, 1));
   }
   const log = (index = 0) => store.current.log(7, index) as PartitionLog;
 
