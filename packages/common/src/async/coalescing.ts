@@ -1,4 +1,4 @@
-/** Two ways to let many requests for the same work share one run of it. */
+/** These are the two ways to let many requests for the same work share one run of it. */
 
 import { Mutex } from './mutex.ts';
 

@@ -1,4 +1,7 @@
-/** A lock for asynchronous work. Callers get it one at a time, in the order in which they asked. It is not reentrant. */
+/**
+ * This is a lock for asynchronous work. Callers get it one at a time, in the order in which they asked. It is not
+ * reentrant.
+ */
 export class Mutex {
   #released: Promise<unknown> = Promise.resolve();
 

@@ -6,7 +6,7 @@ export interface Deferred<T> {
   reject(error: unknown): void;
 }
 
-/** The same as `Promise.withResolvers`, which Node 20 lacks. */
+/** Works like `Promise.withResolvers`, which Node 20 lacks. */
 export function deferred<T = void>(): Deferred<T> {
   let settlers!: Omit<Deferred<T>, 'promise'>;
   const promise = new Promise<T>((resolve, reject) => {

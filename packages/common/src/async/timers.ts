@@ -1,5 +1,5 @@
 /**
- * The real timers and clocks, under their usual names.
+ * Exports the real timers and clocks under their usual names.
  *
  * Clients run inside their users' tests, where Jest or vitest may replace the global ones at any moment. Brokers and
  * ZooKeeper go on in real time, so a client's batches, heartbeats and leases must do so too. The linter keeps
@@ -28,15 +28,15 @@ export const setInterval: typeof timers.setInterval = realTimer('setInterval');
 export const clearInterval: typeof timers.clearInterval = realTimer('clearInterval');
 export const setImmediate: typeof timers.setImmediate = realTimer('setImmediate');
 
-/** The monotonic clock. Its method comes from the prototype, since a fake is put on the object itself. */
+/** This is the real monotonic clock. Its method comes from the prototype, since a fake is put on the object itself. */
 export const performance: { now(): number } = {
   now: Object.getPrototypeOf(perfHooks.performance).now.bind(perfHooks.performance),
 };
 
-/** How much of its time the event loop has worked, in all or between two earlier results. */
+/** Returns the share of time that the event loop has been busy, in all or between two earlier results. */
 export const { eventLoopUtilization } = perfHooks.performance;
 
-/** The real `Date.now`. A new context has a `Date` of its own, which no test has touched. */
+/** This is the real `Date.now`. A new context has a `Date` of its own, which no test has touched. */
 export const wallClockMs: () => number = runInNewContext('Date.now');
 
 /** Jest gives each test file a copy of `process`, and fakes `nextTick` on that copy only. */

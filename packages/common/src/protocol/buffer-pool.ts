@@ -2,20 +2,23 @@ const SMALLEST_CLASS = 12;
 /** Buffers too large to keep are made in multiples of this, so that similar sizes can share them. */
 const OVERSIZED_STEP_BYTES = 2 ** 22;
 
-/** Reuses large buffers. Fresh ones cost a page fault for every 4 KiB, and linger until a collection. */
+/** Keeps idle buffers for reuse, up to a total size. A fresh buffer costs a page fault for every 4 KiB. */
 export class BufferPool {
   readonly #maxIdleBytes: number;
-  /** By the power of two that is their size. */
+  /** The index is the power of two that is the buffers' size. */
   readonly #idle: Buffer[][] = Array.from({ length: 32 }, () => []);
   #idleBytes = 0;
-  /** Those too large to keep. They are used again until the collector takes them, so that they do not pile up. */
+  /**
+   * Buffers that are too large to keep are held weakly, and reused until they are collected, so that they do not pile
+   * up.
+   */
   #oversized: WeakRef<Buffer>[] = [];
 
   constructor(maxIdleBytes: number) {
     this.#maxIdleBytes = maxIdleBytes;
   }
 
-  /** A buffer of at least `bytes`, with whatever it held before. */
+  /** Returns a buffer of at least `bytes`, which is not cleared. */
   take(bytes: number): Buffer {
     const sizeClass = classOf(bytes);
     if (sizeClass < SMALLEST_CLASS) return Buffer.allocUnsafe(bytes);
@@ -35,7 +38,7 @@ export class BufferPool {
       return;
     }
     if (buffer.length !== sizeOf(sizeClass)) return;
-    // Sizes that are no longer asked for must not keep out those that are.
+    // Idle buffers of sizes that are no longer used must not crowd out the sizes that are.
     for (const others of this.#idle) {
       while (others.length > 0 && this.#idleBytes + buffer.length > this.#maxIdleBytes) {
         this.#idleBytes -= (others.pop() as Buffer).length;

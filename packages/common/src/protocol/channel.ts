@@ -6,28 +6,30 @@ import { FrameReader, type FrameReaderOptions } from './frame-reader.ts';
 import { toWireError } from './requests.ts';
 
 export interface ChannelOptions extends FrameReaderOptions {
-  /** Makes the socket, which must read as `onread` says. */
+  /** Creates the socket, which must be given `onread` as its option of that name. */
   open(onread: OnReadOpts): Socket;
-  /** How long this end stays quiet before it sends a heartbeat. */
+  /** This end sends a heartbeat after it has sent nothing for this long. */
   heartbeatMs: number;
-  /** How long the other end may stay quiet before the channel is closed. */
+  /** The channel is closed after the peer has sent nothing for this long. */
   silenceMs: number;
-  /** The stream makes no sense from here on, or `onFrame` threw. It must end or close the channel. */
+  /** This is called when a frame is malformed, or `onFrame` threw. It must end or close the channel. */
   onBadFrame(reason: MetaqError): void;
-  /** Called once, whoever closed it. */
+  /** This is called once, whichever end closed the channel. */
   onClose(reason: MetaqError): void;
 }
 
 const TICK_MS = 1000;
-const LAST_WORDS_MS = 1000;
+const LINGER_MS = 1000;
 
-/** Frames over a socket, for either end. It notices a peer that has gone silent. */
+/**
+ * Sends and receives frames over one socket, for a client or a broker. It owns the heartbeats and the silence timeout.
+ */
 export class Channel {
   readonly socket: Socket;
   readonly #options: ChannelOptions;
   readonly #reader: FrameReader;
   readonly #ticker: NodeJS.Timeout;
-  // Counted in ticks, not read from a clock: time that this process spent blocked is not the peer's silence.
+  // Silence is counted in ticks, not by the clock, so that a blocked event loop is not mistaken for a silent peer.
   #unheardMs = 0;
   #quietMs = 0;
   #isHeld = false;
@@ -61,7 +63,7 @@ export class Channel {
     this.#ticker = setInterval(() => this.#tick(), TICK_MS).unref();
   }
 
-  /** How long the peer has been silent, to the second. */
+  /** The peer has been silent for this long, in whole seconds. */
   get unheardMs(): number {
     return this.#unheardMs;
   }
@@ -83,7 +85,7 @@ export class Channel {
     this.socket.write(last, onWritten);
   }
 
-  /** Stops or starts reading. Starting also asks again for any memory that a frame is waiting for. */
+  /** Pauses or resumes reading. Resuming also asks again for any memory that a frame is waiting for. */
   hold(isHeld: boolean): void {
     this.#isHeld = isHeld;
     if (!isHeld && this.#reader.isStarved) this.#read(Buffer.alloc(0), 0);
@@ -91,15 +93,15 @@ export class Channel {
   }
 
   /**
-   * Tells the peer why the connection is ending, and ignores whatever else it sends. It keeps reading for a
-   * moment: closing with unread bytes resets the connection, and the peer would lose these last words.
+   * Tells the peer why the connection is ending, and ignores whatever else it sends. It keeps reading for a moment:
+   * closing with unread bytes resets the connection, and the peer would lose the reason.
    */
   end(reason: MetaqError): void {
     if (this.#isEnding || this.#isClosed) return;
     this.send([0, toWireError(reason)]);
     this.#isEnding = true;
     this.socket.end().resume();
-    const deadline = setTimeout(() => this.close(reason), LAST_WORDS_MS);
+    const deadline = setTimeout(() => this.close(reason), LINGER_MS);
     this.socket.once('close', () => clearTimeout(deadline));
   }
 
@@ -132,7 +134,7 @@ export class Channel {
 
   #tick(): void {
     const { heartbeatMs, silenceMs } = this.#options;
-    // A peer that is not being read is not silent, unless it is not reading either.
+    // While this end is not reading, the peer's silence counts only if the peer is not reading either.
     if (this.#isReading || this.socket.writableNeedDrain) this.#unheardMs += TICK_MS;
     if (this.#unheardMs > silenceMs) {
       this.close(lost(`the peer was silent for ${silenceMs} ms`));

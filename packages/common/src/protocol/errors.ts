@@ -1,6 +1,6 @@
 import { types } from 'node:util';
 
-/** Every error code, and whether the same call may succeed when it is made again. */
+/** Lists every error code, and whether the same call may succeed when it is made again. */
 const RETRIABLE = {
   // The caller's input
   INVALID_OPTION: false,
@@ -82,7 +82,7 @@ const RETRIABLE = {
 
 export type ErrorCode = keyof typeof RETRIABLE;
 
-/** What became of a message whose send failed. */
+/** Says whether a failed write is known not to have happened, or may have happened. */
 export type Outcome = 'not-written' | 'unknown';
 
 export interface ErrorDetails {
@@ -91,7 +91,7 @@ export interface ErrorDetails {
   cause?: unknown;
 }
 
-/** A failure, as opposed to a bug. Its message is a sentence that names the cause and, if any, the fix. */
+/** Reports an expected failure, as opposed to a bug. Its message names the cause and, if there is one, the fix. */
 export class MetaqError extends Error {
   override readonly name: string = 'MetaqError';
   readonly code: ErrorCode;
@@ -113,7 +113,7 @@ export function hasCode(error: unknown, ...codes: string[]): boolean {
   return codes.includes((error as { code?: string } | null | undefined)?.code as string);
 }
 
-/** Under Jest, Node's own errors are of another realm than `Error`. */
+/** Under Jest, Node's own errors come from another realm, so `instanceof Error` misses them. */
 export function isError(value: unknown): value is Error {
   return value instanceof Error || types.isNativeError(value);
 }

@@ -7,15 +7,15 @@ const HTTP_REPLY = Buffer.from('HTTP');
 
 /** Lends memory for frames that take more than one read. */
 export interface FrameMemory {
-  /** A buffer of at least `bytes`, or nothing for now, in which case the next `push` asks again. */
+  /** Returns a buffer of at least `bytes`, or `undefined` if memory is short. The next `push` then asks again. */
   take(bytes: number): Buffer | undefined;
   give(buffer: Buffer): void;
 }
 
 export interface FrameReaderOptions {
-  /** Read anew for each frame. */
+  /** The limits are read again for each frame, so the owner may change them. */
   limits: { maxHeaderBytes: number; maxHeaderItems?: number; maxBodyBytes: number };
-  /** With it, a body is valid only during `onFrame`. Without it, a body is the receiver's to keep. */
+  /** With `memory`, a body is valid only during `onFrame`. Without it, the receiver may keep the body. */
   memory?: FrameMemory;
   onFrame(header: unknown, body: Buffer): void;
 }
@@ -24,13 +24,13 @@ export interface FrameReaderOptions {
 const scratch = Buffer.allocUnsafeSlow(64 * KIB);
 const NOTHING = Buffer.alloc(0);
 
-/** Cuts a stream into frames. A large frame is read straight into the buffer that will hold it. */
+/** Splits a byte stream into frames, and holds the incomplete one. A large frame is read straight into its own buffer. */
 export class FrameReader {
   readonly #options: FrameReaderOptions;
-  /** The start of a frame that has no buffer yet. */
+  /** Holds the first bytes of a frame that has no buffer yet. */
   #stash: Buffer = NOTHING;
   #partial: { buffer: Buffer; filled: number; length: number } | undefined;
-  /** The unfilled end of the partial frame, as last handed out by `space`. */
+  /** This is the unfilled end of the partial frame, as `space` last returned it. */
   #offered: Buffer | undefined;
   #isFirst = true;
 
@@ -38,12 +38,12 @@ export class FrameReader {
     this.#options = options;
   }
 
-  /** Whether a frame is waiting for memory. Nothing more should be read until it has some. */
+  /** True while a frame waits for memory. Nothing more should be read from the socket until it has some. */
   get isStarved(): boolean {
     return this.#stash.length >= FRAME_PREFIX_BYTES;
   }
 
-  /** Where the next read should put its bytes. */
+  /** Returns the buffer into which the next socket read should put its bytes. */
   space(): Buffer {
     this.#offered = this.#partial?.buffer.subarray(this.#partial.filled, this.#partial.length);
     return this.#offered ?? scratch;

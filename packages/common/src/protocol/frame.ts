@@ -1,19 +1,19 @@
 /**
- * A frame: a u32 length of the header, a u32 length of the body, a msgpack header, and the body.
- * Little-endian. Eight zero bytes are a heartbeat.
+ * A frame is a u32 length of the header, a u32 length of the body, a msgpack header, and the body. The lengths are
+ * little-endian. Eight zero bytes are a heartbeat.
  */
 import { KIB } from './limits.ts';
 import { packPlain } from './msgpack.ts';
 
 export const FRAME_PREFIX_BYTES = 8;
 export const HEARTBEAT: Buffer = Buffer.alloc(FRAME_PREFIX_BYTES);
-/** How a TLS client begins. */
+/** A TLS client's first message starts with these bytes. */
 export const TLS_HANDSHAKE: Buffer = Buffer.from([0x16, 0x03, 0x01]);
 
 /** Below this, copying a part costs less than handing it to the socket by itself. */
 const COPIED_PART_BYTES = 4 * KIB;
 
-/** The buffers to write for one frame. They may share memory with `body`. */
+/** Returns the buffers to write for one frame. They may share memory with `body`. */
 export function encodeFrame(header: unknown, body: readonly Buffer[]): Buffer[] {
   const packed = packPlain(header);
   let bodyBytes = 0;

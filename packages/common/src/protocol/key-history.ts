@@ -1,30 +1,36 @@
-import { type KeyLayout, type SlotMove, type SlotRun, spread } from './key-slots.ts';
+import { type KeyLayout, type SlotMove, type SlotSpan, spread } from './key-slots.ts';
 import type { Partition } from './partition.ts';
 
-/** A generation, and how it came from the one before. */
+/** Describes one generation of a key layout, and which slots moved to it from the previous generation. */
 export interface KeyChange {
   generation: number;
-  runs: readonly SlotRun[];
+  runs: readonly SlotSpan[];
   moves: readonly SlotMove[];
   givers: ReadonlySet<Partition>;
   seals: Readonly<Record<Partition, number>>;
 }
 
-/** Slots that a partition gave away. `seal` is absent until the layout has it. */
+/** Names slots that a partition gave away. `seal` is the offset at which it stopped taking them, once that is known. */
 export interface SlotHandover extends SlotMove {
   seal: number | undefined;
 }
 
 const histories = new WeakMap<KeyLayout, KeyHistory>();
 
-/** What a layout means: where each slot is, and where it has been. */
+/**
+ * Computes from a topic's key layout which partition owns each key slot now, and which owned it before. It is
+ * immutable.
+ */
 export class KeyHistory {
-  /** Oldest first, and never empty. */
+  /** The oldest change comes first, and there is always at least one. */
   readonly changes: readonly KeyChange[];
   readonly latest: KeyChange;
-  /** The givers of the latest change whose seals are not in the layout. They still hold their slots. */
+  /**
+   * These partitions give slots away in the latest change, but have no seal in the layout yet. They still own those
+   * slots.
+   */
   readonly unsealed: ReadonlySet<Partition>;
-  /** The seals of this generation and earlier ones have left the layout. */
+  /** This generation and earlier ones have been folded into the layout's base, and their seals are gone. */
   readonly folded: number;
 
   static of(layout: KeyLayout): KeyHistory {
@@ -35,7 +41,7 @@ export class KeyHistory {
 
   private constructor({ base, generations }: KeyLayout) {
     this.folded = base?.generation ?? 0;
-    let former: readonly SlotRun[] = base?.runs ?? [];
+    let former: readonly SlotSpan[] = base?.runs ?? [];
     this.changes = generations.map(({ partitions, seals = {} }, index) => {
       const { runs, moves } = spread(former, partitions);
       former = runs;
@@ -50,7 +56,7 @@ export class KeyHistory {
     return (this.latest.generation - other.latest.generation || other.unsealed.size - this.unsealed.size) > 0;
   }
 
-  /** The partition that takes each slot's messages now. A slot moves as soon as its own giver has sealed. */
+  /** Returns the partition that takes each slot's messages now. A slot moves as soon as its former owner has sealed. */
   owners(): Partition[] {
     const owners = this.latest.runs.flatMap(([owner, slots]) => Array<Partition>(slots).fill(owner));
     for (const { from, start, end } of this.latest.moves) {
@@ -59,12 +65,15 @@ export class KeyHistory {
     return owners;
   }
 
-  /** What a keyed batch for `partition` must say of itself, when {@link owners} has routed it. */
+  /** Returns the generation that a keyed batch for `partition` must carry, when {@link owners} has routed it. */
   generationFor(partition: Partition): number {
     return this.latest.generation - (this.unsealed.has(partition) ? 1 : 0);
   }
 
-  /** Every time, up to `generation`, that another partition gave up a slot which `partition` holds in it. */
+  /**
+   * Lists each time, up to `generation`, that another partition gave up a slot which `partition` owns in that
+   * generation.
+   */
   handoversBefore(partition: Partition, generation: number): SlotHandover[] {
     const changes = this.changes.filter((change) => change.generation <= generation);
     const held: [start: number, end: number][] = [];

@@ -13,17 +13,17 @@ import {
 
 export const SLOT_COUNT = 16_384;
 
-/** The name under which a layout refers to {@link slotOf}. */
+/** A key layout names the hash function {@link slotOf} by this string. */
 export const KEY_HASH = 'fnv1a-utf16-mix';
 
 export interface KeyGeneration {
   partitions: Partition[];
-  /** For each partition that gave slots to this generation, the offset at which it stopped taking them. */
+  /** Gives the offset at which each partition stopped taking the slots that it gave to this generation. */
   seals?: Record<Partition, number>;
 }
 
-/** Neighbouring slots with one owner. A list of runs covers all slots, from 0. */
-export type SlotRun = [owner: Partition, slots: number];
+/** Counts consecutive slots that have one owner. A list of spans covers all slots, starting from 0. */
+export type SlotSpan = [owner: Partition, slots: number];
 
 /** The slots from `start` up to `end` leave a partition. */
 export interface SlotMove {
@@ -32,11 +32,11 @@ export interface SlotMove {
   end: number;
 }
 
-/** Which partition each key of a topic goes to. Generations count from 1, or on from the base's. */
+/** Determines the partition of each key of a topic. Generations count from 1, or on from the base's generation. */
 export interface KeyLayout {
   hash: string;
-  /** What is left of the oldest generations, once they have been folded: the last one's owners. */
-  base?: { generation: number; runs: SlotRun[] };
+  /** Old generations are folded into this base, which keeps only the slot owners of the last of them. */
+  base?: { generation: number; runs: SlotSpan[] };
   generations: KeyGeneration[];
 }
 
@@ -58,7 +58,7 @@ export const isKeyLayout: Shape<KeyLayout> = having({
   generations: refined(listOf(isGeneration), (list) => list.length > 0),
 });
 
-/** FNV-1a over the key's UTF-16 code units, then MurmurHash3's finalizer to even out the low bits. */
+/** Hashes a key to its slot: FNV-1a over the UTF-16 code units, then MurmurHash3's finalizer to even out the low bits. */
 export function slotOf(key: string): number {
   let hash = 0x811c9dc5;
   for (let i = 0; i < key.length; i++) hash = Math.imul(hash ^ key.charCodeAt(i), 0x01000193);
@@ -72,13 +72,13 @@ export function slotOf(key: string): number {
  * gives what it has above its share, or takes what it lacks of it, so none ever does both.
  */
 export function spread(
-  former: readonly SlotRun[],
+  former: readonly SlotSpan[],
   partitions: readonly Partition[],
-): { runs: SlotRun[]; moves: SlotMove[] } {
+): { runs: SlotSpan[]; moves: SlotMove[] } {
   const held = new Map<Partition, number>();
   for (const [owner, slots] of former) held.set(owner, (held.get(owner) ?? 0) + slots);
 
-  // The larger shares go to those that hold the most already.
+  // The larger shares go to the partitions that already own the most slots.
   const share = Math.floor(SLOT_COUNT / partitions.length);
   const extra = SLOT_COUNT % partitions.length;
   const ranked = partitions.toSorted((a, b) => (held.get(b) ?? 0) - (held.get(a) ?? 0));
@@ -90,7 +90,7 @@ export function spread(
   };
   const kept = former.map(([owner, slots]) => take(owner, slots));
 
-  const runs: SlotRun[] = [];
+  const runs: SlotSpan[] = [];
   const moves: SlotMove[] = [];
   let slot = 0;
   let taker = 0;

@@ -1,15 +1,15 @@
 /**
- * The libraries that a client loads only once it needs them, and then at once.
+ * Loads the libraries that a client needs only sometimes, synchronously and at their first use.
  *
- * The build keeps this file apart and in CommonJS. Bundlers and file tracers follow a plain `require`, but not one
- * made by `createRequire`, and `import()` would make its callers asynchronous.
+ * The build keeps this file apart and in CommonJS. Bundlers and file tracers follow a plain `require`, but not one made
+ * by `createRequire`, and `import()` would make its callers asynchronous.
  */
 
 export function loadLz4(): typeof import('lz4-napi') {
   return require('lz4-napi');
 }
 
-/** An optional peer. The `try` also lets a bundler go on without it. */
+/** OpenTelemetry is an optional peer dependency. The `try` also lets a bundler go on without it. */
 export function loadOpenTelemetry(): typeof import('@opentelemetry/api') | undefined {
   try {
     return require('@opentelemetry/api');
@@ -25,13 +25,13 @@ export interface FileLockBinding {
 }
 
 /**
- * The native part of fs-native-extensions, or nothing if that package is not installed.
+ * Loads the native part of fs-native-extensions, or returns `undefined` if that package is not installed.
  *
- * The package's own loader looks on Alpine for a musl build that it does not ship. Its Linux build needs only
- * plain functions of the C library, which musl has too, so it is loaded directly.
+ * The package's own loader looks on Alpine for a musl build that it does not ship. Its Linux build needs only plain
+ * functions of the C library, which musl has too, so it is loaded directly.
  */
 export function loadFileLock(): FileLockBinding | undefined {
-  // A file tracer can work the path out only from a plain `require`, which an import is not built into.
+  // A file tracer can evaluate `path.join` only if `path` comes from a plain `require`, and not from a compiled import.
   const path: typeof import('node:path') = require('node:path');
   try {
     const build = `../prebuilds/${process.platform}-${process.arch}/fs-native-extensions.node`;

@@ -5,7 +5,7 @@ export const MAX_NAME_BYTES = 200;
 export const MAX_PASSWORD_BYTES = KIB;
 export const MAX_KEY_BYTES = 4 * KIB;
 export const MAX_HEADERS_BYTES = 64 * KIB;
-/** In one subscription. */
+/** One subscription may filter by this many tags. */
 export const MAX_FILTER_TAGS = 256;
 
 /** A message's size is that of its value. Its key, tag, id and headers have limits of their own. */
@@ -18,11 +18,14 @@ export const FULL_BATCH_BYTES = MIB;
 export const MAX_PARTITIONS_PER_BROKER = 10_000;
 export const MAX_CONNECTIONS = 10_000;
 
-/** Each accepted loss moves offsets on to the next multiple of this, past any that the lost disk could have used. */
+/**
+ * After an operator accepts a loss of data, offsets jump to the next multiple of this, past any that the lost disk
+ * used.
+ */
 export const OFFSETS_PER_LOSS = 2 ** 46;
 
-/** How many batches a producer may have sent to one partition without knowing their outcome. */
+/** A producer may have this many batches in flight to one partition. */
 export const MAX_AWAITED_BATCHES = 16;
 
-/** A broker remembers a producer for twice this long, so that it knows every retry for what it is. */
+/** A broker remembers a producer for twice this long, so that it recognises every retry as a duplicate. */
 export const MAX_DELIVERY_TIMEOUT_MS = 3_600_000;

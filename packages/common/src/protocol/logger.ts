@@ -1,4 +1,4 @@
-/** The part of pino's and fastify's loggers that metaq calls. */
+/** This is the part of pino's and fastify's loggers that metaq calls. */
 export interface Logger {
   debug(fields: object, message: string): void;
   info(fields: object, message: string): void;

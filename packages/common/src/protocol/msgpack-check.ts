@@ -1,6 +1,7 @@
 /**
- * msgpackr always decodes its own extensions, and has no switch for them. With those, input can have code compiled, or
- * one long string decoded again for every six bytes. This walk, in one pass, keeps them from it.
+ * msgpackr always decodes its own extensions, and has no switch for them. With those, hostile input can have code
+ * compiled, or have one long string decoded again for every six bytes. This check finds them in one pass, before
+ * msgpackr sees the input.
  */
 
 export const UNDEFINED_EXTENSION = 0;
@@ -9,7 +10,7 @@ export const DATE_EXTENSION = 0xff;
 const STR_8 = 0xd9;
 export const STR_32 = 0xdb;
 
-/** For each marker from 0xc0 on: the width of its length, its further fixed bytes, and whether a type follows the length. */
+/** Gives for each marker from 0xc0 on the width of its length, its other fixed bytes, and whether it is an extension. */
 const FORMATS: readonly (readonly [lengthBytes: number, fixedBytes: number, isExtension?: true])[] = [
   ...[0, 0, 0, 0].map(fixed), // nil, unused, false, true
   ...[1, 2, 4].map(sized), // bin
@@ -20,7 +21,10 @@ const FORMATS: readonly (readonly [lengthBytes: number, fixedBytes: number, isEx
   ...[2, 4, 2, 4].map(fixed), // array, map: their items follow like any others
 ];
 
-/** Throws at an extension that is not `allowed`, and past `maxItems`: one byte can be an object of sixty. All other faults are left for the decoder to find. */
+/**
+ * Throws at an extension that is not `allowed`, and past `maxItems`, since one byte can decode to an object of sixty
+ * bytes. All other faults are left for the decoder to find.
+ */
 export function checkMsgpack(
   bytes: Buffer,
   allowed: readonly number[],

@@ -1,7 +1,7 @@
 import { Packr } from 'msgpackr';
 import { checkMsgpack, DATE_EXTENSION, UNDEFINED_EXTENSION } from './msgpack-check.ts';
 
-// Standard msgpack with no shared structures, so that every header and file can be read by itself.
+// This is standard msgpack with no shared structures, so that every header and file can be read by itself.
 const packr = new Packr({ useRecords: false, mapsAsObjects: true, structuredClone: false });
 const EXTENSIONS = [UNDEFINED_EXTENSION, DATE_EXTENSION];
 

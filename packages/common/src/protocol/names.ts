@@ -1,7 +1,7 @@
 import { MetaqError } from './errors.ts';
 import { MAX_NAME_BYTES } from './limits.ts';
 
-/** Refuses what cannot name a topic, a group, a consumer or a tag. `what` says which of them it is. */
+/** Throws unless `name` is a valid name for a topic, a group, a consumer or a tag. `what` says which of them it is. */
 export function checkName(what: string, name: unknown): asserts name is string {
   const fault = faultOf(name);
   if (fault !== undefined) throw new MetaqError('INVALID_NAME', `The ${what} name ${fault}.`);
@@ -30,7 +30,7 @@ export function escapeControls(text: string): string {
   );
 }
 
-/** Whether `name` fits `pattern`, in which a `*` stands for any text. */
+/** Tells whether `name` matches `pattern`, in which a `*` stands for any text. */
 export function matchesPattern(pattern: string, name: string): boolean {
   const [first = '', ...middle] = pattern.split('*');
   const last = middle.pop();

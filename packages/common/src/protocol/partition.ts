@@ -1,6 +1,6 @@
 import { isText, refined, type Shape } from './shapes.ts';
 
-/** `<brokerId>-<index>` */
+/** A partition's name has the form `<brokerId>-<index>`. */
 export type Partition = string;
 
 export const isPartition: Shape<Partition> = refined(isText, (text) => /^\d+-\d+$/.test(text));
@@ -19,7 +19,7 @@ export function parsePartition(partition: Partition): PartitionAddress {
   return { brokerId: Number(partition.slice(0, dash)), index: Number(partition.slice(dash + 1)) };
 }
 
-/** By broker id and then by index, as numbers: 2-0 comes before 10-0. */
+/** Orders partitions by broker id and then by index, as numbers: 2-0 comes before 10-0. */
 export function comparePartitions(a: Partition, b: Partition): number {
   const left = parsePartition(a);
   const right = parsePartition(b);

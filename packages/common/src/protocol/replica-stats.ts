@@ -1,7 +1,7 @@
-/** What a replica says of itself, for metrics and the dashboard. */
+/** Defines the statistics that a replica reports about itself, for metrics and the dashboard. */
 import type { ErrorCode } from './errors.ts';
 
-/** Counted since the process started, and only while it leads. Bytes are those of batches, as on the wire. */
+/** Counts a replica's traffic since its process started, while it was leader. Bytes are those of batches on the wire. */
 export interface Traffic {
   messagesIn: number;
   bytesIn: number;
@@ -16,34 +16,34 @@ export interface TopicStats extends Traffic {
   storedBytes: number;
 }
 
-/** The upper bounds of a histogram's buckets. One more takes the rest. */
+/** These are the upper bounds of a latency histogram's buckets. One more bucket takes the rest. */
 export const LATENCY_BOUNDS_MS: readonly number[] = [
   0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000,
 ];
 
 export interface LatencyHistogram {
-  /** For each bucket, without those before it. */
+  /** The counts are for each bucket, and are not cumulative. */
   counts: number[];
   sumMs: number;
 }
 
 export const TRAFFIC_SAMPLE_MS = 2000;
 
-/** The last `TRAFFIC_SAMPLE_MS` before `atMs`, which is a multiple of it. Traffic is per second. */
+/** Covers the `TRAFFIC_SAMPLE_MS` before `atMs`, which is a multiple of that interval. Traffic is given per second. */
 export interface TrafficSample extends Traffic {
   atMs: number;
-  /** `null` if nothing was acknowledged, or synced. */
+  /** A latency is `null` if nothing was acknowledged, or synced, in the interval. */
   acknowledgeP50Ms: number | null;
   acknowledgeP99Ms: number | null;
   syncP99Ms: number | null;
 }
 
-/** What a replica tells any client that greets it. */
+/** A replica gives this status to any client, in its reply to `hello`. */
 export interface ReplicaStatus {
   role: ReplicaStats['role'];
-  /** Why it takes no messages although it leads, or why it neither leads nor follows. */
+  /** Says why the replica accepts no messages although it leads, or why it neither leads nor follows. */
   problem: ReplicaProblem | null;
-  /** The ids of the other replicas that it has just heard from. */
+  /** Lists the ids of the other replicas that this one has just heard from. */
   peersUp: number[];
 }
 
@@ -56,32 +56,32 @@ export interface ReplicaStats {
   brokerId: number;
   replicaId: number;
   role: 'leader' | 'follower' | 'waiting';
-  /** Why it takes no messages although it should, or does not follow. */
+  /** Says why the replica accepts no messages although it should, or why it does not follow. */
   problem: string | null;
   epoch: number;
   isInSync: boolean;
-  /** The members of its set, and how many of them hold every acknowledged message. */
+  /** `replicas` counts the members of the replica set, and `copies` those that hold every acknowledged message. */
   replicas: number;
   copies: number;
-  /** `null` for a broker that runs without ZooKeeper. */
+  /** This is `null` for a broker that runs without ZooKeeper. */
   hasZooKeeper: boolean | null;
   connections: number;
   maxConnections: number;
   disk: {
     state: 'working' | 'full' | 'failed';
-    /** Of the file system that holds its data folder. `null` if that does not answer. */
+    /** Describes the file system of the data folder, and is `null` if that does not answer. */
     space: { sizeBytes: number; freeBytes: number } | null;
-    /** Offsets whose bytes are damaged here: those that a replica may yet supply, and those that none has. */
+    /** `damagedOffsets` may still be repaired from another replica, and `lostOffsets` are intact on none. */
     damagedOffsets: number;
     lostOffsets: number;
   };
-  /** Known only to a leader that has read what is staged. */
+  /** Only a leader that has loaded its staged messages knows these counts. */
   staging: { transactions: number; delayedMessages: number; overdueMs: number } | null;
   refusals: Partial<Record<ErrorCode, number>>;
   latencies: Record<'append' | 'sync' | 'acknowledge', LatencyHistogram>;
   topics: TopicStats[];
-  /** Those of the last ten minutes in which it led, the oldest first. */
+  /** Holds the traffic samples of the last ten minutes in which the replica led, the oldest first. */
   pulses: TrafficSample[];
-  /** By its own clock, which its pulses follow. Version 0.1.0 leaves it out. */
+  /** This is the time by the replica's own clock, which also dates its samples. Version 0.1.0 leaves it out. */
   nowMs?: number;
 }

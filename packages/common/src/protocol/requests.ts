@@ -1,4 +1,6 @@
-/** What clients ask of a broker. Requests are pipelined, and replies come back in any order. */
+/**
+ * Defines the requests of the native protocol and their replies. Requests are pipelined, and replies come in any order.
+ */
 import { type ErrorCode, MetaqError, type Outcome } from './errors.ts';
 import type { KeyLayout } from './key-slots.ts';
 import type { ReplicaStats, ReplicaStatus } from './replica-stats.ts';
@@ -7,19 +9,20 @@ export const WIRE_VERSION = 1;
 
 export type RequestHeader = [id: number, type: RequestType, request: unknown];
 
-/** What one replica tells another. It has no reply. */
+/** Carries a message from one replica to another, which gets no reply. */
 export type NoticeHeader = [id: 0, type: 'replicate', message: unknown];
 
 /**
- * With an error, id 0 says why the connection is about to close, and its outcome is that of every request still
- * unanswered. Without one, it carries `{ problem }` to a client that has asked for that in its hello.
+ * A reply has its request's id. The id 0 with an error says why the connection is about to close, and its outcome
+ * applies to every unanswered request. The id 0 without an error pushes `{ problem }` to a client that asked for it in
+ * its hello.
  */
 export type ReplyHeader = [id: number, error: WireError | null, reply?: unknown];
 
 export interface WireError {
   code: ErrorCode;
   message: string;
-  /** Of a batch. When it is absent, this attempt wrote nothing. */
+  /** If the outcome is absent, this attempt wrote nothing. */
   outcome?: Outcome;
 }
 
@@ -36,26 +39,32 @@ export interface FetchRequest {
   /** The reply may leave out any message that has none of these tags. `nextOffset` passes over it. */
   tags?: readonly string[];
   /**
-   * A redrive names the topic whose dead letters it wants. The reply may leave out other messages, and a user who may
-   * not read that topic is refused, so that a redrive never takes letters that were hidden from it for delivered.
+   * A redrive names the source topic whose dead letters it wants, and the reply may leave out other messages. A user
+   * who may not read that topic is refused, so that a redrive never counts letters that were hidden from it as
+   * delivered.
    */
   lettersOf?: string;
-  /** Served in this order until the reply is full, so a fair caller rotates them. */
+  /** The broker serves the partitions in this order until the reply is full, so a fair caller rotates them. */
   partitions: [...PartitionRef, offset: number][];
-  /** The broker's `maxTransferSize` caps it too. The reply's first batch comes whole whatever its size. */
+  /**
+   * Limits the reply's size, as the broker's `maxTransferSize` does too. The first batch comes whole whatever its size.
+   */
   maxBytes: number;
-  /** The same for each partition. */
+  /** Limits the bytes of each partition in the reply. */
   partitionMaxBytes: number;
-  /** How long to wait when no partition has anything to tell. */
+  /** The broker waits this long if no partition has data, a gap or an error. */
   waitMs: number;
 }
 
-/** A partition with nothing to tell is left out of the reply. `entry` is its place in the request. */
+/**
+ * This is one partition's result in a fetch reply, which omits partitions that have nothing. `entry` is its index in
+ * the request.
+ */
 export type Fetched =
   | [entry: number, error: WireError]
   | [entry: number, bytes: number, nextOffset: number, startOffset: number, endOffset: number, gap?: Gap];
 
-/** The storage ids of two replicas of one broker, when one connects to the other. */
+/** Holds the storage ids of two replicas of one broker, when one connects to the other. */
 export interface ReplicaPair {
   from: string;
   to: string;
@@ -66,61 +75,61 @@ export interface Credentials {
   password: string;
 }
 
-/** How long one broker keeps a topic's messages, whichever setting that comes from. */
+/** Says how long one broker keeps a topic's messages, whichever setting that comes from. */
 export interface Retention {
   action: 'delete' | 'archive';
-  /** `null` if messages never expire by age. */
+  /** The age is `null` if messages never expire by age. */
   ageMs: number | null;
-  /** For each partition. `null` if only the age counts. */
+  /** The size limit applies to each partition, and is `null` if only the age counts. */
   retentionBytes: number | null;
-  /** For a topic of dead letters, the age at which those that have been redriven go. Otherwise `null`. */
+  /** In a dead-letter topic, letters that have been redriven expire at this age. For other topics it is `null`. */
   redrivenAgeMs: number | null;
 }
 
-/** The messages for a topic that are staged, and so in none of its partitions yet. */
+/** Counts a topic's delayed and uncommitted messages, which are staged and in none of its partitions yet. */
 export interface WaitingMessages {
-  /** `null` if they could not be read. */
+  /** The count is `null` if the delayed messages could not be read. */
   delayed: number | null;
   inTransactions: number;
 }
 
 export interface Requests {
-  /** Comes first. The ids say whom the client means to reach, so that a reused port is not mistaken for it. */
+  /** Must be the first request. The ids name the expected broker, so that another process on a reused port refuses it. */
   hello: {
     request: {
       versions: number[];
       clusterId?: string;
       brokerId?: number;
-      /** Reaches this replica even if it does not lead. */
+      /** With a replica id, that replica answers even if it does not lead. */
       replicaId?: number;
       replicas?: ReplicaPair;
-      /** With it, nothing may follow until the reply. Only a connection's first hello says who it is. */
+      /** After a login, the client must send nothing until the reply. Only a connection's first hello logs in. */
       auth?: Credentials;
       /** Asks to be told whenever the `problem` of the replica's status changes. */
       watchesProblem?: boolean;
     };
-    /** `inSync` counts the broker's replicas that are, for a client that has no registry to read. */
+    /** `inSync` counts the broker's in-sync replicas, for a client that has no ZooKeeper to read it from. */
     reply: {
       version: number;
       clusterId: string;
       brokerId: number;
       maxMessageBytes: number;
       inSync?: number;
-      /** Version 0.1.0 leaves it out. */
+      /** Version 0.1.0 leaves the status out. */
       status?: ReplicaStatus;
     };
   };
-  /** Creates the topic if server.ini allows it. By the time of the reply, the registry lists it. */
+  /** Creates the topic if server.ini allows it. By the time of the reply, ZooKeeper lists the topic. */
   openTopic: {
     request: { topic: string };
     reply: { topicId: number; readable: number; writable: number };
   };
-  /** The topic's key layout, which the first such request creates. */
+  /** Returns the topic's key layout, and creates it if the topic has none yet. */
   pinKeys: {
     request: { topic: string };
     reply: { keys: KeyLayout };
   };
-  /** The body is one batch for each entry. A result is the batch's base offset, once it is on disk. */
+  /** Appends batches. The body has one for each partition, and a result is the batch's base offset once it is on disk. */
   produce: {
     request: { partitions: PartitionRef[] };
     reply: { results: (number | WireError)[] };
@@ -128,10 +137,15 @@ export interface Requests {
   /** Applies what ZooKeeper has decided. By the reply, the batches are in their partitions or discarded. */
   endTransaction: {
     request: { token: string; isCommitted: boolean; withdrawn: number[] };
-    /** The base offset of the transaction's last batch on this broker, unless that was released before the request. */
+    /**
+     * Gives the base offset of the transaction's last batch on this broker, unless that was released before the
+     * request.
+     */
     reply: { offset?: number };
   };
-  /** The body is each partition's batches in turn. A gap lies before them; the first may start below the offset. */
+  /**
+   * Reads batches. The body has each partition's batches in turn, behind any gap. The first may start below the offset.
+   */
   fetch: {
     request: FetchRequest;
     reply: { partitions: Fetched[] };
@@ -141,17 +155,17 @@ export interface Requests {
     request: Record<string, never>;
     reply: Record<string, never>;
   };
-  /** Does nothing, and only for an admin. It comes before what the admin client does in ZooKeeper by itself. */
+  /** Succeeds only for an admin, and does nothing. The admin client sends it before it writes to ZooKeeper itself. */
   administer: {
     request: Record<string, never>;
     reply: Record<string, never>;
   };
-  /** A time, in epoch milliseconds, finds the first message appended then or later, or else the end. */
+  /** Looks up offsets. A time, in epoch milliseconds, finds the first message appended then or later, or else the end. */
   offsets: {
     request: { partitions: PartitionRef[]; at: 'earliest' | 'latest' | number };
     reply: { offsets: (number | WireError)[] };
   };
-  /** Sets a topic's own settings, in the words of server.ini. A `null` unsets one. */
+  /** Sets a topic's own settings, with the keys and values of server.ini. A `null` unsets one. */
   configureTopic: {
     request: { topic: string; isNew: boolean; settings: Record<string, string | null> };
     reply: Record<string, never>;
@@ -160,7 +174,7 @@ export interface Requests {
     request: { topic: string; topicId: number };
     reply: Record<string, never>;
   };
-  /** By the reply, this broker has acted on what the registry says of the topic. */
+  /** Makes this broker apply what ZooKeeper says about the topic, before it replies. */
   syncTopic: {
     request: { topic: string };
     reply: Record<string, never>;
@@ -173,7 +187,7 @@ export interface Requests {
     request: { brokerId: number; isDraining: boolean; acceptsLoss?: boolean; wantsRecount?: boolean };
     reply: Record<string, never>;
   };
-  /** Of any broker that is down. Without `acceptsLoss`, it must have been drained, and hold nothing unread. */
+  /** Removes any broker that is down. Without `acceptsLoss`, it must have been drained, and hold no unread messages. */
   removeBroker: {
     request: { brokerId: number; acceptsLoss: boolean };
     reply: Record<string, never>;
@@ -182,7 +196,7 @@ export interface Requests {
     request: { brokerId: number; replicaId: number };
     reply: Record<string, never>;
   };
-  /** Has this replica, leader or not, read its server.ini again. */
+  /** Makes this replica, whether it leads or not, read its server.ini again. */
   reload: {
     request: Record<string, never>;
     reply: { changes: string[]; needsRestart: string[] };
@@ -199,16 +213,22 @@ export interface Requests {
     request: Record<string, never>;
     reply: ReplicaStats;
   };
-  /** The age is that of the first message from the offset on, or 0 if there is none. */
+  /** Describes partitions. The age is that of the first message from the given offset on, or 0 if there is none. */
   describeLogs: {
     request: {
       partitions: [...PartitionRef, offset: number][];
-      /** A leader that waits for its other replicas then gives the end that it knows, which may be lower than one shown before. */
+      /**
+       * With this, a leader that is still recovering answers with the end that it knows, which may be below an earlier
+       * answer.
+       */
       acceptsLowEnd?: boolean;
     };
     reply: {
       logs: ([startOffset: number, endOffset: number, bytes: number, ageMs: number] | WireError)[];
-      /** For each log, how many messages have ever lain before three of its offsets. Version 0.1.0 leaves it out. */
+      /**
+       * Counts the messages ever appended before each log's start, its end and the given offset. Version 0.1.0 leaves
+       * it out.
+       */
       messagesBefore?: ([start: number, end: number, offset: number] | null)[];
     };
   };

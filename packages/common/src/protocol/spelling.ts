@@ -2,7 +2,7 @@ import { distance } from 'fastest-levenshtein';
 
 const MAX_TYPOS = 3;
 
-/** The one of `known` that `written` was most likely meant to be, or nothing if all are other words. */
+/** Returns the known name of which `written` is most likely a misspelling, or `undefined` if none is close. */
 export function likelySpelling<Name extends string>(
   written: string,
   known: readonly Name[],
@@ -18,7 +18,7 @@ export function likelySpelling<Name extends string>(
   return best?.name;
 }
 
-/** So that `max_message_size` is taken for `maxMessageSize`. */
+/** Ignores case and separators, so that `max_message_size` is taken for `maxMessageSize`. */
 function lettersOf(name: string): string {
   return name.toLowerCase().replace(/[\s._-]/g, '');
 }

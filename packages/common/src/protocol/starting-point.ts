@@ -1,4 +1,4 @@
-/** Reads the places in a topic that people type. */
+/** Parses the starting points in a topic that people type: offsets, times and ages. */
 import { wallClockMs } from '../async/index.ts';
 import { parseTime } from './time-text.ts';
 
@@ -29,7 +29,7 @@ export function parseStartingPoint(given: string, nowMs = wallClockMs()): Parsed
 }
 
 /**
- * If a number reads as a time, this gives that time in a form that `parseTime` takes. Such a number is a date like
+ * If a number looks like a time, returns that time in a form that `parseTime` accepts. Such a number is a date like
  * 20300517, with or without a time of day, or the seconds, milliseconds or microseconds since 1970.
  */
 export function timeInNumber(value: number): string | undefined {
@@ -43,7 +43,10 @@ export function timeInNumber(value: number): string | undefined {
   return perSecond === undefined ? undefined : new Date((value * 1000) / perSecond).toISOString();
 }
 
-/** A sentence to add to the refusal of a point, if it is a time that was written as a number. */
+/**
+ * Returns a hint for an error message if the refused text is a time written as a number, and otherwise the empty
+ * string.
+ */
 export function timeHint(text: string): string {
   const time = timeInNumber(Number(text));
   return time === undefined ? '' : ` If you mean a time, write it as ${time}.`;

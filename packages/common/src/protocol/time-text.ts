@@ -1,4 +1,4 @@
-/** It imports nothing, so that the dashboard can read a time in the browser's zone by the same rules. */
+/** This file imports nothing, so that the dashboard can parse a time in the browser by the same rules. */
 const DAY_AND_TIME = /^(\d{4}-\d\d-\d\d)(?:(?:T|\s+)(\d\d?):(\d\d.*))?$/;
 
 /** Reads a day, with or without a time of day. It is local unless it has a zone. */

@@ -1,6 +1,8 @@
 import { types } from 'node:util';
 
-/** Whether `value` is an object literal or has no prototype. One from another realm, as under Jest, counts. */
+/**
+ * Tells whether `value` is an object literal or has no prototype. An object from another realm, as under Jest, counts.
+ */
 export function isPlainObject(value: unknown): value is Record<string, unknown> {
   if (typeof value !== 'object' || value === null) return false;
   const prototype = Object.getPrototypeOf(value);
@@ -8,7 +10,7 @@ export function isPlainObject(value: unknown): value is Record<string, unknown> 
   return Object.getPrototypeOf(prototype) === null && prototype.constructor?.name === 'Object';
 }
 
-/** Under jsdom, a Buffer is of another realm than `Uint8Array`. The last test is the slow one. */
+/** Under jsdom a Buffer fails `instanceof Uint8Array`. The test that catches it is slow, so it comes last. */
 export function isBytes(value: unknown): value is Uint8Array {
   return value instanceof Uint8Array || (ArrayBuffer.isView(value) && types.isUint8Array(value));
 }

@@ -1,5 +1,6 @@
 /**
- * The batch: what a producer encodes once, and a broker stamps, stores and serves. Little-endian.
+ * A producer encodes a batch once. A broker then writes the stamp, which is its first 26 bytes, and stores and serves
+ * it otherwise unchanged. Numbers are little-endian.
  *
  *      0  u32  stamp checksum, of bytes 4 to 30      30  u8   version
  *      4  u32  length of the whole batch             31  u8   kind, and codec in the high four bits
@@ -33,7 +34,7 @@ const AWAITED = 58;
 
 export const BATCH_VERSION = 1;
 export const MIN_BATCH_BYTES = 59;
-/** A record's own 32 bits are added to it, and the sum must fit in 48. */
+/** A record's 32-bit number is added to the batch's first number, and the sum must fit in 48 bits. */
 export const MAX_FIRST_NUMBER = 2 ** 48 - 2 ** 32;
 export const MAX_BATCH_BYTES = MAX_MESSAGE_BYTES + MIB;
 
@@ -54,27 +55,30 @@ export type TransactionLabel = [
   isSequenced?: true,
 ];
 
-/** What most batches lack, and so do not pay for. A reader passes over names that it does not know. */
+/** These optional header fields cost nothing in a batch that lacks them. A reader ignores names that it does not know. */
 export interface BatchExtensions {
-  /** How many offsets the batch takes up, where that is not its record count. */
+  /** The batch takes up this many offsets, if that differs from its record count. */
   span?: number;
-  /** Why the offsets of a gap hold no messages. */
+  /** Says why the offsets of a gap hold no messages. */
   reason?: 'retention' | 'damage';
-  /** The size of the records before compression. */
+  /** This is the size of the records before compression. */
   unpacked?: number;
-  /** The generation of the key layout that routed these records. */
+  /** This generation of the key layout routed the records. */
   generation?: number;
   /** Marks a batch that is to be staged until its transaction ends. */
   transaction?: TransactionLabel;
-  /** Of a batch to be staged: its records end in their due times. */
+  /** Marks a batch of delayed messages, in which each record ends in its due time. */
   delayed?: true;
-  /** The release that brought the batch out of staging. The sequence is then its place in that release. */
+  /**
+   * Identifies the release that moved the batch from staging to its partition. `sequence` is then its index in that
+   * release.
+   */
   release?: number;
-  /** What a batch in a broker's staging logs means there. */
+  /** In a broker's staging logs, this holds the staging code's own metadata about the batch. */
   staged?: unknown;
-  /** The ids of the clusters that mirrors have brought these records through, the first first. */
+  /** Lists the ids of the clusters that mirrors have copied these records from, in order. */
   via?: readonly string[];
-  /** Every tag among the records. Absent when there are none; `true` when they are too many to list. */
+  /** Lists every tag among the records. It is absent if there are none, and `true` if there are too many to list. */
   tags?: string[] | true;
 }
 
@@ -82,12 +86,12 @@ export interface BatchFields {
   kind?: BatchKind;
   codec?: Codec;
   recordCount: number;
-  /** A whole number below 2^53. */
+  /** The producer id is a whole number below 2^53. */
   producerId: number;
   /** Each record's number is counted from this one. With the producer id, it makes the message's id. */
   firstNumber: number;
   sequence: number;
-  /** The lowest sequence whose outcome the producer still waits for: at most 255 below `sequence`. */
+  /** This is the lowest sequence whose outcome the producer still waits for. It is at most 255 below `sequence`. */
   lowestAwaited: number;
   extensions?: BatchExtensions;
 }
@@ -100,7 +104,7 @@ export interface Stamp {
 
 const NO_EXTENSIONS: BatchExtensions = Object.freeze({});
 
-/** The header that makes `records` a batch. They stay apart so that a retry copies no records. */
+/** Encodes the batch header for `records`. The two are separate buffers, so that a retry copies no records. */
 export function encodeBatchHeader(fields: BatchFields, records: Buffer): Buffer {
   const extensions = fields.extensions && packPlain(fields.extensions);
   const header = Buffer.allocUnsafe(MIN_BATCH_BYTES + (extensions?.length ?? 0)).fill(0, 0, VERSION);
@@ -118,7 +122,9 @@ export function encodeBatchHeader(fields: BatchFields, records: Buffer): Buffer 
   return header;
 }
 
-/** A view of one batch's bytes. Nothing in it can be trusted before its checksums have been verified. */
+/**
+ * Reads the header fields of one record batch from its bytes. No field can be trusted until the checksums are verified.
+ */
 export class Batch {
   readonly bytes: Buffer;
   #extensions: BatchExtensions | undefined;
@@ -127,7 +133,7 @@ export class Batch {
     this.bytes = bytes;
   }
 
-  /** The batch that starts at `position`, unless its length is impossible or runs past the end. */
+  /** Returns the batch that starts at `position`, unless its length is impossible or runs past the end. */
   static at(bytes: Buffer, position: number): Batch | undefined {
     if (position + MIN_BATCH_BYTES > bytes.length) return undefined;
     const end = position + bytes.readUInt32LE(position + LENGTH);
@@ -189,6 +195,7 @@ export class Batch {
     return crc32(this.bytes.subarray(VERSION)) === this.bytes.readUInt32LE(CONTENT_CHECKSUM);
   }
 
+  /** Writes the header fields that a broker assigns when it appends the batch, and their checksum. */
   stamp({ baseOffset, epoch, appendTimeMs }: Stamp): void {
     writeUInt53(this.bytes, baseOffset, BASE_OFFSET);
     this.bytes.writeUInt32LE(epoch, EPOCH);
@@ -197,18 +204,18 @@ export class Batch {
   }
 }
 
-/** The length of the stamped batch at `position`, if an intact stamp starts there. The rest may be absent. */
+/** Returns the length of the batch at `position`, if its first 30 bytes match their checksum. The rest may be absent. */
 export function stampedLengthAt(bytes: Buffer, position: number): number | undefined {
   if (position + VERSION > bytes.length) return undefined;
   const length = bytes.readUInt32LE(position + LENGTH);
-  // A search through damage asks at every byte, so the checksum comes last.
+  // A scan of a damaged file calls this at every byte, so the costly checksum is tested last.
   if (length < MIN_BATCH_BYTES || length > MAX_BATCH_BYTES) return undefined;
   if (bytes[position + BASE_OFFSET + 7] !== 0) return undefined;
   const checksum = crc32(bytes.subarray(position + LENGTH, position + VERSION));
   return checksum === bytes.readUInt32LE(position) ? length : undefined;
 }
 
-/** The batch at `position`, if it is all there and both of its checksums hold. */
+/** Returns the batch at `position`, if it is complete and matches both of its checksums. */
 export function intactBatchAt(bytes: Buffer, position: number): Batch | undefined {
   const batch = stampedLengthAt(bytes, position) === undefined ? undefined : Batch.at(bytes, position);
   return batch?.hasIntactContent ? batch : undefined;

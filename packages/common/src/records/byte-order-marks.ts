@@ -12,7 +12,7 @@ const MAX_KEPT_BYTES = 64;
 const PROBE = '\ufeff'.repeat(MAX_KEPT_BYTES);
 const DROPS_MARKS = unpack(pack(PROBE)) !== PROBE;
 
-/** The bytes that msgpackr must be given, in this process, to read `packed` as it is. */
+/** Returns `packed` with a second mark before each string from which msgpackr would drop the first. */
 export function protectMarks(packed: Buffer, extensions: readonly number[]): Buffer {
   if (!DROPS_MARKS || packed.length <= MAX_KEPT_BYTES || !packed.includes(MARK)) return packed;
   const parts: Buffer[] = [];

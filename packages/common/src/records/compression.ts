@@ -1,4 +1,4 @@
-/** The compression of a batch's records. Its header stays readable, and says how large they are unpacked. */
+/** Compresses and decompresses a batch's records. The header stays uncompressed, and gives their decompressed size. */
 
 import { promisify } from 'node:util';
 import zlib from 'node:zlib';
@@ -31,7 +31,7 @@ const LOADERS: Record<Compression, () => Compressor> = {
   },
   gzip() {
     const gunzip = promisify(zlib.gunzip);
-    // One chunk with a byte to spare, so that nothing is joined and no second one is made.
+    // The output is one chunk with a byte to spare, so that zlib neither allocates a second chunk nor joins chunks.
     const within = (bytes: number): object => ({
       maxOutputLength: bytes,
       chunkSize: Math.max(bytes + 1, zlib.constants.Z_MIN_CHUNK),
@@ -46,7 +46,7 @@ const LOADERS: Record<Compression, () => Compressor> = {
 
 const loaded: Partial<Record<Compression, Compressor>> = {};
 
-/** Each is loaded when it is first needed. */
+/** Returns a codec's compressor, and loads its library at the first use. */
 export function compressorOf(codec: Compression): Compressor {
   try {
     loaded[codec] ??= LOADERS[codec]();
@@ -57,12 +57,13 @@ export function compressorOf(codec: Compression): Compressor {
   }
 }
 
-/** What the batch's records take when unpacked, by its header. Refuses a size above `limit`. */
+/** Returns the decompressed size of the batch's records, according to its header. Throws if that is above `limit`. */
 export function unpackedBytes(batch: Batch, limit = MAX_BATCH_BYTES): number {
   const packedBytes = batch.bytes.length - batch.headerBytes;
   if (batch.codec === 'none') return packedBytes;
   const { unpacked = 0 } = batch.extensions;
-  // Records that had to shrink also take no longer to unpack than their size suggests.
+  // Compressed records must be smaller than their output. The output's size then also bounds the time to decompress
+  // them.
   if (!Number.isInteger(unpacked) || unpacked <= packedBytes)
     throw new MetaqError('MALFORMED_BATCH', 'The batch is compressed, and no smaller for it.');
   if (unpacked <= limit) return unpacked;
@@ -72,7 +73,7 @@ export function unpackedBytes(batch: Batch, limit = MAX_BATCH_BYTES): number {
   );
 }
 
-/** The same batch, with `records` that can be read. */
+/** Returns the same batch with its `records` decompressed. */
 export function unpackBatch(batch: Batch): Batch {
   if (batch.codec === 'none') return batch;
   const [compressor, bytes] = planFor(batch);
@@ -83,7 +84,7 @@ export function unpackBatch(batch: Batch): Batch {
   }
 }
 
-/** Like {@link unpackBatch}, on a thread of Node's pool. The batch's bytes must stay as they are meanwhile. */
+/** Works like {@link unpackBatch}, on a thread of Node's pool. The batch's bytes must not change meanwhile. */
 export async function unpackBatchOffThread(batch: Batch): Promise<Batch> {
   if (batch.codec === 'none') return batch;
   const [compressor, bytes] = planFor(batch);
@@ -94,6 +95,7 @@ export async function unpackBatchOffThread(batch: Batch): Promise<Batch> {
   }
 }
 
+/** Pairs a compressed batch's bytes with its decompressed records. */
 class UnpackedBatch extends Batch {
   readonly #records: Buffer;
 

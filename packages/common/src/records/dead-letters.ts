@@ -6,7 +6,7 @@ import { readRecordHeaders, recordEnd } from './record-reader.ts';
 
 const SUFFIX = '.dead-letters';
 
-/** The headers that a dead letter has beside its message's own. */
+/** A dead letter has these headers, beside those of its original message. */
 export const DEAD_LETTER_HEADERS = {
   group: 'metaq-origin-group',
   topic: 'metaq-origin-topic',
@@ -15,12 +15,12 @@ export const DEAD_LETTER_HEADERS = {
   timestamp: 'metaq-origin-timestamp',
   attempts: 'metaq-attempts',
   error: 'metaq-error',
-  /** The value is the bytes of a packed one that could not be decoded. */
+  /** Marks a letter whose value is the raw msgpack of a message that could not be decoded. */
   undecodable: 'metaq-undecodable',
   droppedHeaders: 'metaq-dropped-headers',
 } as const;
 
-/** What brokers give a topic whose name has the suffix, as near as a topic's own settings can say it. */
+/** These topic settings come closest to the defaults that brokers give a dead-letter topic. */
 export const DEAD_LETTER_SETTINGS = {
   numPartitions: '1',
   deletePolicy: 'delete,365000d',
@@ -29,7 +29,7 @@ export const DEAD_LETTER_SETTINGS = {
   acceptSubscribe: 'true',
 };
 
-/** A group whose name leaves no room for the suffix is named by its hash. */
+/** Names a group's default dead-letter topic. If the group's name leaves no room for the suffix, its hash is used. */
 export function deadLetterTopicOf(group: string): string {
   const fits = Buffer.byteLength(group + SUFFIX) <= MAX_NAME_BYTES;
   return (fits ? group : createHash('sha256').update(group).digest('hex')) + SUFFIX;
@@ -39,12 +39,12 @@ export function isDeadLetterTopic(name: string): boolean {
   return name.endsWith(SUFFIX);
 }
 
-/** The group, or its hash, whose default dead-letter topic this is. */
+/** Returns the name, or the hash, of the group whose default dead-letter topic this is. */
 export function groupOfDeadLetterTopic(name: string): string | undefined {
   return isDeadLetterTopic(name) ? name.slice(0, -SUFFIX.length) : undefined;
 }
 
-/** Where a group's dead letter came from. */
+/** Says which message a dead letter was made from, and by which group. */
 export interface LetterOrigin {
   group: string;
   topic: string;
@@ -53,7 +53,7 @@ export interface LetterOrigin {
   timestamp: number;
 }
 
-/** Nothing, for a message that is no dead letter of a group. */
+/** Returns `undefined` for a message that is not a group's dead letter. */
 export function readLetterOrigin(headers: Record<string, string>): LetterOrigin | undefined {
   const group = headers[DEAD_LETTER_HEADERS.group];
   const topic = headers[DEAD_LETTER_HEADERS.topic];
@@ -64,7 +64,7 @@ export function readLetterOrigin(headers: Record<string, string>): LetterOrigin 
   return { group, topic, partition, offset, timestamp };
 }
 
-/** The origin of each message in a batch that has been unpacked. */
+/** Yields the origin of each message in a batch that has been decompressed. */
 export function* letterOriginsIn({
   records,
   baseOffset,

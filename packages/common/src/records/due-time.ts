@@ -6,6 +6,7 @@ import { RecordDraft, type RecordFields } from './record-writer.ts';
 export const DUE_BYTES = 8;
 export const MAX_DELAY_MS = 366 * 86_400_000;
 
+/** This is the draft of a delayed message's record, which writes the due time behind the value. */
 export class DelayedDraft extends RecordDraft {
   readonly #dueMs: number;
 
@@ -21,7 +22,7 @@ export class DelayedDraft extends RecordDraft {
   }
 }
 
-/** Nothing, if the record is too short to have one. */
+/** Returns `undefined` if the record is too short to hold a due time. */
 export function readDueMs(records: Buffer, position: number): number | undefined {
   const at = recordEnd(records, position) - DUE_BYTES;
   return at < fieldPosition(records, position) ? undefined : records.readDoubleLE(at);

@@ -1,10 +1,13 @@
-/** Whether an instance of a class is all in its fields, so that it can stand where plain data is wanted. */
+/** Decides whether a class instance has all its data in public fields, so that it can be sent as plain data. */
 import { types } from 'node:util';
 import { isError } from '../protocol/errors.ts';
 import { describeKind, isPlainObject } from '../protocol/value-kinds.ts';
 
-/** Why the fields are not enough. `problem` follows the name of the place, and `remedy` is a sentence of its own. */
-export interface Loss {
+/**
+ * Says why sending an instance would lose data. `problem` follows the value's path, and `remedy` is a sentence of its
+ * own.
+ */
+export interface DataLoss {
   problem: string;
   remedy: string;
 }
@@ -33,18 +36,18 @@ const READS_COMPILED_FIELD = /\.get\(this\)|private\w*\)?\((\w+, ?)?this[,)]/i;
 /** A getter may also read a symbol's property, a built-in object's internal slot, or a compiled field by an alias. */
 const READS_OTHER_STATE = /\bthis\[|\[native code\]|[pP]rivate(Field)?Get/;
 
-/** What the source of a class and of its base classes shows about the state of its instances. */
+/** Records what the source of a class and of its base classes shows about the state of its instances. */
 interface ClassAnalysis {
   hasPrivateState: boolean;
-  /** Every word in the getters, and in the methods that they name. */
+  /** Holds every word in the source of the getters, and of the methods that they name. */
   wordsInGetters: Set<string>;
 }
 
 /** Holds the analysis of each prototype, since a program sends many instances of few classes. */
 const analyses = new WeakMap<object, ClassAnalysis>();
 
-/** Nothing, if the instance's enumerable fields hold all of its data. */
-export function whyNotFields(instance: object): Loss | undefined {
+/** Returns `undefined` if the instance's enumerable fields hold all of its data. */
+export function whyNotFields(instance: object): DataLoss | undefined {
   const builtIn = BUILT_INS.find(([is]) => is(instance));
   if (builtIn) return { problem: `is ${describeKind(instance)}`, remedy: builtIn[1] };
   if (!hidesState(instance) && !isOpaque(instance)) return undefined;
@@ -57,7 +60,7 @@ export function whyNotFields(instance: object): Loss | undefined {
   };
 }
 
-/** Whether `value` is a plain object, or an instance whose own fields say as much as one. */
+/** Tells whether `value` is a plain object, or an instance with all its data in its own fields. */
 export function isDataObject(value: unknown): value is Record<string, unknown> {
   if (isPlainObject(value)) return true;
   if (typeof value !== 'object' || value === null) return false;
@@ -123,7 +126,10 @@ function membersOf(prototype: object): (PropertyDescriptor & { name: string; sou
   return [...own, ...membersOf(parent)];
 }
 
-/** It shows no data, and yet is more than an empty object: it is built in, or has closures or hidden properties. */
+/**
+ * Detects an instance that has no enumerable data, yet is not empty: it is built in, or has closures or hidden
+ * properties.
+ */
 function isOpaque(instance: object): boolean {
   for (const name in instance) if (typeof Reflect.get(instance, name) !== 'function') return false;
   return (

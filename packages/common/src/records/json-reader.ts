@@ -2,11 +2,11 @@ import { MetaqError, messageOf } from '../protocol/errors.ts';
 import { escapeControls } from '../protocol/names.ts';
 import { MAX_VALUE_DEPTH } from './value-check.ts';
 
-/** A value may be as deep as any other, inside the body, its list and its message. */
+/** A message's value may have its usual depth inside three more levels: the HTTP body, its list and the message. */
 export const MAX_DEPTH = MAX_VALUE_DEPTH + 3;
 const MAX_NUMBER_LENGTH = 400;
 
-/** A double keeps every number that is written in so many characters, and lies within so many powers of ten. */
+/** A double holds exactly every number of at most this many characters whose exponent is within `MAX_EXPONENT`. */
 const ALWAYS_EXACT_LENGTH = 15;
 const MAX_EXPONENT = 300;
 const NUMBER = /^-?(0|[1-9]\d*)(?:\.(\d+))?(?:e([+-]?\d+))?$/i;
@@ -23,21 +23,22 @@ const NINE = codeOf('9');
 const LETTER_E = codeOf('e');
 const OPENING = codeOf('{');
 const CLOSING = codeOf('}');
-/** Sets a letter in lower case, and turns a bracket into a brace. */
+/** Setting this bit turns a letter to lower case, and a bracket into a brace. */
 const FOLD = 0x20;
 
 /** From here on a double no longer holds every integer, but it holds every second one. */
 const FIRST_LARGE = 2 ** 53;
-/** Joined so soon, the short strings die young. */
+/** Joining this many pieces at a time lets the garbage collector free them while they are young, which is cheap. */
 const SWAPS_AT_ONCE = 1000;
 const INTEGER = /^-?[1-9]\d*$/;
 
 /**
  * Parses JSON and rounds no number: a large integer becomes a bigint, and any other that a double would change is
- * refused. `subject` is what errors call the text.
+ * refused. `subject` is what errors call the text. The exact parsers on npm take several times as long, and have no
+ * limits.
  */
 export function parseJson(text: string, subject: string, maxValues = Number.POSITIVE_INFINITY): unknown {
-  const largeStarts = survey(text, subject, maxValues);
+  const largeStarts = prescan(text, subject, maxValues);
   try {
     return largeStarts.length === 0 ? JSON.parse(text) : parseWithLarge(text, largeStarts);
   } catch (error) {
@@ -45,8 +46,10 @@ export function parseJson(text: string, subject: string, maxValues = Number.POSI
   }
 }
 
-/** Applies the limits before any memory is spent, and finds where the large numbers start. Syntax is left to the parser. */
-function survey(text: string, subject: string, maxValues: number): number[] {
+/**
+ * Applies the limits before any memory is spent, and finds where the large numbers start. Syntax is left to the parser.
+ */
+function prescan(text: string, subject: string, maxValues: number): number[] {
   const largeStarts: number[] = [];
   let depth = 0;
   let values = 1;
@@ -90,7 +93,7 @@ function isInNumber(code: number): boolean {
   return isDigit(code) || code === POINT || code === MINUS || code === PLUS || (code | FOLD) === LETTER_E;
 }
 
-/** Refuses a number that neither a double nor a bigint would keep. */
+/** Tells whether a number is 2^53 or more in size. Throws if neither a double nor a bigint can hold it exactly. */
 function isLarge(literal: string, subject: string): boolean {
   if (literal.length > MAX_NUMBER_LENGTH)
     throw overLimit(subject, `a number of more than ${MAX_NUMBER_LENGTH} characters`);
@@ -109,7 +112,7 @@ function isKept(literal: string, number: number): boolean {
   return nearest === literal || decimalOf(literal) === decimalOf(nearest);
 }
 
-/** One spelling for each magnitude: 1.50e3 and 1500 both give 15e2. */
+/** Normalises a number's text, without its sign: 1.50e3 and 1500 both give 15e2. */
 function decimalOf(literal: string): string | undefined {
   const [, whole, fraction = '', exponent = 0] = NUMBER.exec(literal) ?? [];
   if (whole === undefined) return undefined;
@@ -121,7 +124,10 @@ function decimalOf(literal: string): string | undefined {
     : `${digits.slice(0, end)}e${Number(exponent) - fraction.length + digits.length - end}`;
 }
 
-/** JSON.parse shows no number's text before Node 21, so each large one is swapped for one that tells where it stood. */
+/**
+ * Before Node 21 a reviver cannot see a number's text, so each large number is replaced by one that encodes its
+ * position.
+ */
 function parseWithLarge(text: string, starts: number[]): unknown {
   let end = 0;
   const swap = (start: number): string => {
@@ -142,13 +148,13 @@ function parseWithLarge(text: string, starts: number[]): unknown {
   try {
     parsed = JSON.parse(pieces.splice(0).join(''));
   } catch {
-    // It fails too, and quotes what was sent.
+    // The original text fails to parse too, and its error quotes what was really sent.
     return JSON.parse(text);
   }
   return revive(parsed, text);
 }
 
-/** In place, which takes a fraction of the time and memory that a reviver does. */
+/** Restores the large numbers in place, which takes a fraction of the time and memory that a reviver does. */
 function revive(item: unknown, text: string): unknown {
   if (typeof item === 'number' && item >= FIRST_LARGE) {
     const start = (item - FIRST_LARGE) / 2;

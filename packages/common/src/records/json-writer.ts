@@ -2,19 +2,19 @@ import { types } from 'node:util';
 import { isPlainObject } from '../protocol/value-kinds.ts';
 
 /**
- * Who reads the JSON. `exact` is a language that has integers of any size. `javascript` is a reader that would round
- * them, so it gets a bigint as a string.
+ * Says who will read the JSON. `exact` is a language that has integers of any size. `javascript` would round them, so
+ * it gets a bigint as a string.
  */
 export type JsonTarget = 'exact' | 'javascript';
 
-/** Writes any value as JSON, in which every finite number reads back as it is. */
+/** Writes any message value as JSON in which every finite number is exact, and records whether a type was lost. */
 export class JsonWriter {
-  /** Whether something was written that JSON has no kind for: dates are ISO 8601, and bytes base64. */
+  /** True once a value that JSON has no type for has been written, such as a date in ISO 8601 or bytes in base64. */
   isLossy = false;
-  readonly #reader: JsonTarget;
+  readonly #target: JsonTarget;
 
-  constructor(reader: JsonTarget) {
-    this.#reader = reader;
+  constructor(target: JsonTarget) {
+    this.#target = target;
   }
 
   write(value: unknown): string {
@@ -28,7 +28,7 @@ export class JsonWriter {
     if (Array.isArray(value)) return `[${value.map((item) => this.#spell(item)).join()}]`;
     if (isPlainObject(value)) return this.#spellObject(value);
     this.isLossy = true;
-    if (typeof value === 'bigint' && this.#reader === 'exact') return String(value);
+    if (typeof value === 'bigint' && this.#target === 'exact') return String(value);
     if (typeof value === 'bigint' || typeof value === 'number') return `"${value}"`;
     if (Buffer.isBuffer(value)) return `"${value.toString('base64')}"`;
     return types.isDate(value) ? JSON.stringify(value) : 'null';
@@ -36,8 +36,8 @@ export class JsonWriter {
 
   #spellNumber(value: number): string {
     if (isOrdinary(value)) return String(value);
-    // JavaScript reads it as it is, and changes it when it writes it again.
-    if (this.#reader === 'javascript') this.isLossy = true;
+    // JavaScript parses such a number exactly, but changes it when it writes JSON again.
+    if (this.#target === 'javascript') this.isLossy = true;
     return value === 0 ? '-0.0' : value.toExponential();
   }
 
@@ -52,7 +52,9 @@ export class JsonWriter {
   }
 }
 
-/** Whether `shown` is what was written for `exact`, also after a tool that sorts keys or respells numbers. */
+/**
+ * Tells whether `shown` is the JSON form of `exact`, even after a tool has sorted its keys or reformatted its numbers.
+ */
 export function isLossyFormOf(shown: unknown, exact: unknown): boolean {
   if (Array.isArray(exact)) {
     return (
@@ -79,7 +81,10 @@ export function isLossyFormOf(shown: unknown, exact: unknown): boolean {
   );
 }
 
-/** Whether JSON.stringify writes it as it is. That drops the sign of -0, and pads a large double into another integer. */
+/**
+ * Tells whether JSON.stringify is exact for the value. It drops the sign of -0, and writes a large double as another
+ * integer.
+ */
 function isOrdinary(value: unknown): boolean {
   if (typeof value === 'number') return Math.abs(value) <= Number.MAX_SAFE_INTEGER && !Object.is(value, -0);
   if (Array.isArray(value)) return value.every(isOrdinary);

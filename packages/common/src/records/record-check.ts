@@ -14,7 +14,7 @@ import {
 const TEXT_FIELDS = HAS_KEY | HAS_TAG | HAS_ID;
 const KNOWN_FLAGS = VALUE_KIND_MASK | TEXT_FIELDS | HAS_HEADERS;
 
-/** Walks every length in `records`, so that no reader of a stored batch can be led out of a record. */
+/** Checks every length in `records`, so that no reader of a stored batch can be made to read past a record's end. */
 export function checkRecords(records: Buffer, count: number, maxValueBytes: number): void {
   const view = new DataView(records.buffer, records.byteOffset, records.length);
   const total = records.length;

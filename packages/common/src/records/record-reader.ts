@@ -44,10 +44,10 @@ export function readRecordHeaders(records: Buffer, position: number): Record<str
 function headersAt(records: Buffer, start: number): Record<string, string> {
   const end = start + 4 + uint32At(records, start);
   const headers: Record<string, string> = {};
-  for (let at = start + 4, place = 0; at < end; place += 2) {
-    const name = repeatedTextAt(records, at, place);
+  for (let at = start + 4, index = 0; at < end; index += 2) {
+    const name = repeatedTextAt(records, at, index);
     at += 2 + uint16At(records, at);
-    const value = repeatedTextAt(records, at, place + 1);
+    const value = repeatedTextAt(records, at, index + 1);
     at += 2 + uint16At(records, at);
     // Assigning that one name would set the prototype instead.
     if (name !== '__proto__') headers[name] = value;
@@ -57,12 +57,12 @@ function headersAt(records: Buffer, start: number): Record<string, string> {
   return headers;
 }
 
-/** The value as it is stored. It shares memory with `records`. */
+/** Returns the value's stored bytes, which share memory with `records`. */
 export function readRecordBytes(records: Buffer, position: number): Buffer {
   return records.subarray(fieldPosition(records, position), recordEnd(records, position));
 }
 
-/** The value as it was sent. Throws if a packed value cannot be decoded. */
+/** Returns the value as it was sent. Throws if a msgpack value cannot be decoded. */
 export function readRecordValue(records: Buffer, position: number): unknown {
   const start = fieldPosition(records, position);
   const end = recordEnd(records, position);
@@ -99,13 +99,16 @@ function textAt(records: Buffer, position: number): string {
 
 const MAX_REPEATED_LENGTH = 64;
 
-/** A place among a record's headers. Most messages repeat the last one's names, and many its values. */
-class HeaderPlace {
+/**
+ * Caches the last header name or value at one index among a record's headers. Most messages repeat those of the
+ * previous one.
+ */
+class HeaderTextCache {
   readonly #bytes = new Uint8Array(MAX_REPEATED_LENGTH);
   #length = 0;
   #text = '';
 
-  /** Comparing costs less than decoding. */
+  /** Returns the cached text if the bytes are the same, since comparing costs less than decoding. */
   textAt(records: Buffer, position: number): string {
     const length = uint16At(records, position);
     if (length > MAX_REPEATED_LENGTH) return textAt(records, position);
@@ -121,8 +124,8 @@ class HeaderPlace {
   }
 }
 
-const headerPlaces = Array.from({ length: 32 }, () => new HeaderPlace());
+const headerTextCaches = Array.from({ length: 32 }, () => new HeaderTextCache());
 
-function repeatedTextAt(records: Buffer, position: number, place: number): string {
-  return (headerPlaces[place % headerPlaces.length] as HeaderPlace).textAt(records, position);
+function repeatedTextAt(records: Buffer, position: number, index: number): string {
+  return (headerTextCaches[index % headerTextCaches.length] as HeaderTextCache).textAt(records, position);
 }

@@ -33,9 +33,9 @@ const SHORT_TEXT = 48;
 const goodTags = new Set<string>();
 const MAX_GOOD_TAGS = 1024;
 
-/** A value as a record holds it, to be written again byte for byte. */
+/** Wraps a value's stored bytes, so that it is written to another record without being decoded. */
 export class StoredValue {
-  /** The part of a record's flags that says how to read the bytes. */
+  /** This is the part of a record's flags that says how to decode the bytes. */
   readonly kind: number;
   readonly bytes: Buffer;
 
@@ -47,17 +47,20 @@ export class StoredValue {
 
 let spareDraft: RecordDraft | undefined;
 
-/** A message that has been checked and measured. It shares a value's bytes until it is written. */
+/**
+ * Holds a message that has been validated and measured, until it is written into a batch. It shares the value's bytes
+ * with the caller.
+ */
 export class RecordDraft {
   key: string | undefined;
   tag: string | undefined;
   id: string | undefined;
   valueBytes = 0;
-  /** Of the whole record. */
+  /** This is the size of the whole record. */
   bytes = 0;
   #flags = 0;
   #value: Uint8Array | string = '';
-  /** Names and values in turn. */
+  /** Header names and values alternate in this list. */
   #headers: string[] | undefined;
   #isDetached = false;
 
@@ -66,17 +69,21 @@ export class RecordDraft {
     this.#fill(value, fields, maxValueBytes);
   }
 
-  /** Like the constructor, for a caller that will `giveBack`. New drafts would be a third of a send's garbage. */
+  /**
+   * Works like the constructor, but reuses a draft, which the caller must `giveBack`. New drafts would be a third of a
+   * send's garbage.
+   */
   static borrow(value: unknown, fields: RecordFields | undefined, maxValueBytes: number): RecordDraft {
     const draft = spareDraft;
     if (draft === undefined) return new RecordDraft(value, fields, maxValueBytes);
-    // First: a getter in the value, or a selector, may send too.
+    // The spare is taken before it is filled, because a getter in the value, or a partition selector, may send a
+    // message too.
     spareDraft = undefined;
     draft.#fill(value, fields, maxValueBytes);
     return draft;
   }
 
-  /** Only whoever has detached it may use it afterwards. */
+  /** Returns a borrowed draft for reuse. Afterwards it may be used only if it has been detached. */
   giveBack(): void {
     if (this.#isDetached) return;
     this.#value = '';
@@ -127,7 +134,7 @@ export class RecordDraft {
     }
   }
 
-  /** The draft that would write the record at `position` again. It shares the record's value. */
+  /** Returns a draft that would write the record at `position` again. It shares the record's value. */
   static of(records: Buffer, position: number): RecordDraft {
     const flags = records[position + RECORD_FLAGS] as number;
     const bytes = readRecordBytes(records, position);
@@ -137,26 +144,26 @@ export class RecordDraft {
       id: readRecordText(records, position, HAS_ID),
       headers: flags & HAS_HEADERS ? readRecordHeaders(records, position) : undefined,
     };
-    // Not decoded, even if it is text: a delayed message's due time follows it.
+    // The value is not decoded even if it is text, because a delayed message's due time follows it.
     const draft = new RecordDraft(bytes, fields, bytes.length);
     draft.#flags = flags;
     return draft;
   }
 
-  /** The value as a reader will get it. */
+  /** Returns the value as a consumer will get it. */
   get value(): unknown {
     const kind = this.#flags & VALUE_KIND_MASK;
     if (kind === PACKED_VALUE) return unpackValue(this.#value as Buffer);
     return kind === STRING_VALUE ? this.#value.toString().toWellFormed() : this.#value;
   }
 
-  /** Takes a copy of the bytes that it shares, for a draft that will be written in a later turn. */
+  /** Copies the value's bytes and keeps the draft from being reused, so that it can be written in a later turn. */
   detach(): void {
     this.#isDetached = true;
     if (typeof this.#value !== 'string') this.#value = Buffer.from(this.#value);
   }
 
-  /** Writes `bytes` bytes at `position`. `number` is counted from the batch's first. */
+  /** Writes the record at `position`. `number` is the message's number, counted from the batch's first. */
   write(records: Buffer, position: number, number: number): void {
     writeUInt32(records, position, this.bytes);
     records[position + RECORD_FLAGS] = this.#flags;
@@ -194,7 +201,7 @@ function measureField(what: string, text: unknown): number {
   return 2 + bytes;
 }
 
-/** Fills `texts`, and returns the room that they take. */
+/** Appends the headers' names and values to `texts`, and returns their encoded size. */
 function listHeaders(headers: unknown, texts: string[]): number {
   if (!isPlainObject(headers)) {
     throw invalid(`The headers must be a plain object of strings, not ${describeKind(headers)}.`);
@@ -211,7 +218,7 @@ function listHeaders(headers: unknown, texts: string[]): number {
   return bytes;
 }
 
-/** Undefined for anything but a string. Half a surrogate pair is counted, and written, as U+FFFD. */
+/** Returns `undefined` for anything but a string. Half a surrogate pair is counted, and written, as U+FFFD. */
 function utf8Length(text: unknown): number | undefined {
   if (typeof text !== 'string') return undefined;
   if (text.length <= SHORT_TEXT) {

@@ -1,5 +1,5 @@
 /**
- * A record: one message inside a batch. Little-endian.
+ * A record is one message inside a batch. Numbers are little-endian.
  *
  *     0  u32  length of the whole record
  *     4  u8   the value's kind in the low two bits, then a flag for each optional field
@@ -22,21 +22,21 @@ export const HAS_TAG = 1 << 3;
 export const HAS_ID = 1 << 4;
 export const HAS_HEADERS = 1 << 5;
 
-/** What these headers count for against their limit. */
+/** Returns the encoded size of these headers, which is what their limit applies to. */
 export function headersBytes(headers: Record<string, string>): number {
   return Object.entries(headers)
     .flat()
     .reduce((sum, text) => sum + 2 + Buffer.byteLength(text), 0);
 }
 
-/** The id of a message whose sender gave it none. */
+/** Generates the id of a message whose sender gave it none. */
 export function messageId(producerId: number, number: number): string {
   return `${producerId.toString(36)}-${number.toString(36)}`;
 }
 
 /**
- * Where the field flagged `field` starts in the record at `position`, or would if it were there.
- * Without `field`, where the value starts.
+ * Returns where the field with the flag `field` starts in the record at `position`, or would start if it were there.
+ * Without `field`, it returns where the value starts.
  */
 export function fieldPosition(records: Buffer, position: number, field = HAS_HEADERS << 1): number {
   const before = (records[position + RECORD_FLAGS] as number) & (field - 1);
@@ -48,7 +48,7 @@ export function fieldPosition(records: Buffer, position: number, field = HAS_HEA
   return at;
 }
 
-// Every message passes here, so these spare themselves the argument checks of Buffer's own.
+// These run for every message, so they skip the argument checks that Buffer's own methods make.
 export function uint16At(records: Buffer, position: number): number {
   return (records[position] as number) | ((records[position + 1] as number) << 8);
 }

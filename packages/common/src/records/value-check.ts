@@ -12,24 +12,27 @@ const SHOWN_STEPS = 12;
 const PackedDate = Date;
 
 export interface PlainValue {
-  /** It shares every part of the given value that was plain already. */
+  /** The result shares every part of the given value that was plain already. */
   plain: unknown;
-  /** Negative zeros are the caller's to look after. */
+  /** msgpackr writes -0 as 0, so the caller has to handle a value that contains one. */
   hasNegativeZero: boolean;
 }
 
-/** Takes what `JSON.stringify` would, and keeps dates, bigints, bytes and `undefined` as they are. */
+/** Accepts what `JSON.stringify` would, but keeps dates, bigints, bytes and `undefined` as they are. */
 export function toPlainValue(value: unknown, maxBytes: number): PlainValue {
-  const walk = new Walk(maxBytes);
-  walk.plain = walk.visit(value, '', 0);
-  if (walk.plain === undefined) walk.refuse('is undefined', 'Send null for an empty value');
-  if (walk.fault) throw refusal(walk.fault);
-  return walk;
+  const converter = new PlainValueConverter(maxBytes);
+  converter.plain = converter.visit(value, '', 0);
+  if (converter.plain === undefined) converter.refuse('is undefined', 'Send null for an empty value');
+  if (converter.fault) throw refusal(converter.fault);
+  return converter;
 }
 
 type Step = string | number;
 
-/** What is wrong, and the way to it, which is filled in from the inside out only when something is. */
+/**
+ * Says why a value cannot be sent. The path to the bad part is filled in as the recursion unwinds, so a good value pays
+ * nothing.
+ */
 interface Fault {
   problem: string;
   remedy: string;
@@ -41,15 +44,21 @@ interface WithToJson {
   toJSON?: unknown;
 }
 
-/** One pass over a value. Each visit returns the plain form of its part, or `undefined` once there is a `fault`. */
-class Walk implements PlainValue {
+/**
+ * Converts one value to plain data in one pass. Each visit returns the plain form of its part, or `undefined` after a
+ * `fault`.
+ */
+class PlainValueConverter implements PlainValue {
   plain: unknown;
   hasNegativeZero = false;
   fault: Fault | undefined;
   readonly #maxBytes: number;
-  /** No more than the packed size so far. It bounds the walk where a few shared parts stand for very many. */
+  /**
+   * This is a lower bound of the packed size so far. It ends the walk early if a few shared objects expand to a huge
+   * value.
+   */
   #bytes = 0;
-  /** The objects whose names have been compared, so that many broken names cost one comparison. */
+  /** Holds the objects whose property names have been compared, so that many malformed names cost one comparison. */
   #compared: Set<object> | undefined;
 
   constructor(maxBytes: number) {
@@ -133,7 +142,7 @@ class Walk implements PlainValue {
     for (const name in object) {
       this.#count(name.length);
       const item = object[name];
-      // It has been called, and gave an object that still has it.
+      // A `toJSON` method has been called already, and returned an object that still has it.
       const isToJson = typeof item === 'function' && name === 'toJSON';
       const plainItem = isToJson ? undefined : this.visit(item, name, depth);
       if (name === '__proto__' || !name.isWellFormed()) this.#checkName(object, name);
@@ -196,7 +205,7 @@ function isDateOrBytes(object: object): boolean {
   return isBytes(object) || isDate(object);
 }
 
-/** The enumerable fields of a class instance, inherited ones too. A field that holds a function is a method. */
+/** Collects the enumerable fields of a class instance, inherited ones too. A field that holds a function is left out. */
 function fieldsOf(instance: object): Record<string, unknown> {
   const fields: [string, unknown][] = [];
   for (const name in instance) {

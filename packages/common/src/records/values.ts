@@ -10,7 +10,7 @@ import { isPlainObject } from '../protocol/value-kinds.ts';
 import { protectMarks } from './byte-order-marks.ts';
 import { toPlainValue } from './value-check.ts';
 
-// Standard msgpack that any language can read, but for `undefined` and bigints beyond 64 bits.
+// This is standard msgpack that any language can read, except for `undefined` and bigints beyond 64 bits.
 const packr = new Packr({
   useRecords: false,
   mapsAsObjects: true,
@@ -27,7 +27,10 @@ const HARMLESS_BYTES = KIB;
 const scratch = Buffer.alloc(HARMLESS_BYTES);
 const scratchUnpackr = new Unpackr({ useRecords: false, mapsAsObjects: true, copyBuffers: true });
 
-/** Packs a value as plain data, or throws if that would lose some of it. It gives up early on what must pass `maxBytes`. */
+/**
+ * Packs a value as plain data, or throws if that would lose some of it. It throws early if the size must exceed
+ * `maxBytes`.
+ */
 export function packValue(value: unknown, maxBytes = MAX_MESSAGE_BYTES): Buffer {
   const { plain, hasNegativeZero } = toPlainValue(value, maxBytes);
   return hasNegativeZero ? packWithNegativeZeros(plain) : packr.pack(plain);
