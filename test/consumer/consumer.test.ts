@@ -234,17 +234,17 @@ describe.concurrent('closing', () => {
     const { consumer } = await openConsumer(context, { zookeeper });
     process.kill(brokers[0].pid, 'SIGSTOP');
     context.onTestFinished(() => brokers[0].kill());
-    let outcome: string | undefined;
+    const outcomes = [];
     consumer
       .subscribe('t', () => {})
       .then(
-        () => (outcome = 'gave up on the broker'),
-        ({ code }) => (outcome = code),
+        () => outcomes.push('subscribed'),
+        ({ code }) => outcomes.push(code),
       );
     await delay(200);
     await consumer.close();
     await delay(0);
-    expect(outcome).toBeDefined();
+    expect(outcomes).toEqual(['CLOSED']);
   });
 });
 

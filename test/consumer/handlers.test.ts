@@ -5,11 +5,11 @@ import { encodeBatchHeader, PACKED_VALUE, RECORD_FLAGS } from '@metaq/common/rec
 import { NonRetriableError } from '@metaq/consumer';
 import { type Cluster, startCluster } from '@metaq/testing';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { MAX_DEAD_LETTERS_IN_A_ROW } from '../../packages/consumer/src/failures/retry-policy.ts';
 import { batchOf } from '../support/batches.ts';
 import { topicScene } from '../support/consumers.ts';
 import { brokerSite, topicOn } from '../support/embedded-broker.ts';
 import { failAt, handlerScene, QUICK, reasons } from '../support/handler-scene.ts';
+import { Random } from '../support/random.ts';
 import { until } from '../support/registry.ts';
 
 let cluster: Cluster;
@@ -109,7 +109,7 @@ describe.concurrent('a bad message', () => {
     expect(await scene.offset()).toBe(4);
   });
 
-  test('NonRetriableError skips the retries and the brake', async (context) => {
+  test('NonRetriableError skips the retries and the circuit breaker', async (context) => {
     const scene = await sceneOf(context);
     await scene.send(20);
     const { events } = await scene.join({}, () => Promise.reject(new NonRetriableError('invalid')));
@@ -291,6 +291,8 @@ describe.concurrent('keys', () => {
       await scene.offset(),
       scene.handled().filter((offset) => offset > 307 && offset % 100 === 7),
     ]).toEqual([307, []]);
+    // The finished messages do not come again, so it takes new ones to fill the handlers.
+    await scene.send(200);
     let running = 0;
     let most = 0;
     const work = async () => {
@@ -299,7 +301,7 @@ describe.concurrent('keys', () => {
       running--;
     };
     await scene.join({}, work, subscribeOptions);
-    await Promise.all([scene.committed(1000), scene.judge()]);
+    await Promise.all([scene.committed(1200), scene.judge()]);
     expect(most).toBe(20);
   });
 
@@ -322,7 +324,7 @@ describe.concurrent('keys', () => {
 
 describe.concurrent('outages', () => {
   test.for([1, 20])(
-    'the brake keeps the topic from being drained, at concurrency %i',
+    'the circuit breaker keeps the topic from being drained, at concurrency %i',
     async (concurrency, context) => {
       const scene = await sceneOf(context);
       await scene.send(300);
@@ -343,16 +345,17 @@ describe.concurrent('outages', () => {
       await scene.send(300);
       await until(() => expect(events.retry.at(-1).attempt).toBeGreaterThan(10));
       await until(() =>
-        expect(reasons(consumer)).toEqual([expect.stringContaining('dead letters in a row')]),
+        expect(reasons(consumer)).toEqual([expect.stringContaining('circuit breaker is open')]),
       );
       expect(new Set(scene.handled()).size).toBeLessThan(450);
       recover();
       await Promise.all([scene.committed(600), scene.judge()]);
-      expect([events.deadLetter.length, reasons(consumer)]).toEqual([MAX_DEAD_LETTERS_IN_A_ROW, []]);
+      // Side by side, more than half of the window has failed before any message has used up its attempts.
+      expect([events.deadLetter.length, reasons(consumer)]).toEqual([concurrency === 1 ? 10 : 0, []]);
     },
   );
 
-  test('scattered bad messages that run out of attempts together do not set the brake off', async (context) => {
+  test('scattered bad messages that run out of attempts together do not open the circuit breaker', async (context) => {
     const scene = await sceneOf(context);
     await scene.send(97);
     const bad = Array.from({ length: 9 }, (_, index) => 10 * index);
@@ -362,6 +365,35 @@ describe.concurrent('outages', () => {
     });
     await scene.committed(97);
     expect(events.deadLetter).toHaveLength(9);
+  });
+
+  test.for([
+    [7, undefined],
+    [30, { window: 100 }],
+    [30, false],
+  ])(
+    '%i bad messages in a row do not block the good ones, with the breaker %o',
+    async ([count, circuitBreaker], context) => {
+      const scene = await sceneOf(context);
+      await scene.send(40);
+      const bad = Array.from({ length: count }, (_, index) => 3 + index);
+      const { events } = await scene.join({}, failAt(...bad), { retry: QUICK, circuitBreaker });
+      await scene.committed(40);
+      expect(events.deadLetter.map(({ offset }) => offset)).toEqual(bad);
+    },
+  );
+
+  test('an outage in which nine calls of ten fail makes few dead letters', async (context) => {
+    const scene = await sceneOf(context);
+    await scene.send(500, {});
+    const random = new Random(1);
+    const work = () => random.chance(0.9) && Promise.reject(new Error('overloaded'));
+    const retry = { attempts: 10, backoffMs: 0, maxBackoffMs: 0 };
+    const { events } = await scene.join({}, work, { concurrency: 20, retry });
+    await scene.committed(500);
+    // A third of the messages fail ten times in a row.
+    expect(events.retry.filter(({ attempt }) => attempt === 10).length).toBeGreaterThan(100);
+    expect(events.deadLetter.length).toBeLessThanOrEqual(10);
   });
 
   test('a handler that never ends shows in health()', async (context) => {
@@ -396,6 +428,9 @@ test('wrong delivery options are refused by name', async (context) => {
     [{ retry: { backoffMs: 9, maxBackoffMs: 8 } }, 'retry.maxBackoffMs'],
     [{ deadLetter: 't' }, 'deadLetter names "t"'],
     [{ deadLetter: true }, 'option deadLetter'],
+    [{ circuitBreaker: true }, 'option circuitBreaker'],
+    [{ circuitBreaker: { failureShare: 50 } }, 'option failureShare'],
+    [{ circuitBreaker: { windw: 5 } }, 'The nearest is window'],
     [{ handlerTimeoutMs: 2 ** 31 }, 'option handlerTimeoutMs'],
   ]) {
     await expect(consumer.subscribe('t', () => {}, options)).rejects.toThrow(text);

@@ -3,7 +3,6 @@ import { paths } from '@metaq/common/zookeeper';
 import { NonRetriableError } from '@metaq/consumer';
 import { type Cluster, startCluster } from '@metaq/testing';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { MAX_DEAD_LETTERS_IN_A_ROW } from '../../packages/consumer/src/failures/retry-policy.ts';
 import { startCommand } from '../support/command.ts';
 import { handlerScene, QUICK } from '../support/handler-scene.ts';
 import { openProducer } from '../support/producers.ts';
@@ -56,9 +55,9 @@ describe.concurrent('redrive', () => {
     await until(() => expect(scene.handled()).toEqual([0, 1, 0]));
   });
 
-  test('letters that all fail again do not set the brake off', async (context) => {
+  test('letters that all fail again do not open the circuit breaker', async (context) => {
     const scene = await sceneOf(context);
-    const count = MAX_DEAD_LETTERS_IN_A_ROW + 2;
+    const count = 12;
     await scene.send(count);
     const work = (_, { isRedriven }) => (isRedriven ? Promise.reject(new Error('still no good')) : refuse());
     const { events } = await scene.join({}, work, { retry: QUICK });

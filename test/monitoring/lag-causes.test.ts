@@ -121,10 +121,11 @@ describe.concurrent('the cause of lag', () => {
     await finds('paused', { cause: 'paused', offset: null });
   });
 
-  test('the brake is named', async () => {
+  test('an open circuit breaker is named', async () => {
     await site.producer.sendBatch('braked', numbered(10));
     await site.member('braked', 'braked', () => Promise.reject(new Error('down')), {
       retry: { attempts: 1 },
+      circuitBreaker: { window: 10 },
     });
     await finds('braked', {
       cause: 'retrying',

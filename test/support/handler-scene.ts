@@ -1,4 +1,5 @@
 import { createAdmin } from '@metaq/admin';
+import { paths } from '@metaq/common/zookeeper';
 import { expect } from 'vitest';
 import { topicScene } from './consumers.ts';
 import { until } from './registry.ts';
@@ -12,7 +13,15 @@ export async function handlerScene(context, zookeeper: string) {
   return {
     ...scene,
     offset,
-    committed: (expected) => until(async () => expect(await offset()).toBe(expected)),
+    /** A dead letter reaches its topic just after its commit, so this also waits for the transactions under way. */
+    async committed(expected) {
+      await until(async () => expect(await offset()).toBe(expected));
+      const transactions = () => scene.registry.children(paths.transactions);
+      const underWay = new Set(await transactions());
+      await until(async () =>
+        expect((await transactions()).filter((name) => underWay.has(name))).toEqual([]),
+      );
+    },
     handled: () => scene.history.handlings.map(({ offset }) => offset),
     async letters(count, topic = `${scene.topic}.dead-letters`) {
       const letters = [];

@@ -1,5 +1,5 @@
 import { EventEmitter, once } from 'node:events';
-import { clearTimeout, nextTurn, setTimeout, sleep } from '@metaq/common/async';
+import { allEnded, clearTimeout, nextTurn, setTimeout, sleep } from '@metaq/common/async';
 import {
   type CloseOptions,
   Cluster,
@@ -10,16 +10,15 @@ import {
   type TopicRoute,
 } from '@metaq/common/client';
 import { MetaqError, messageOf, type Partition, quote } from '@metaq/common/protocol';
-import { allEnded } from './all-ended.ts';
-import { checkAdmission, openTopic } from './brokers/requests.ts';
+import { checkAccess, openTopic } from './brokers/requests.ts';
 import { findTarget, notHeld, readSeekTarget, type SeekTarget } from './brokers/seek-target.ts';
 import { proposeStart, StartingPoint } from './brokers/starting-point.ts';
 import { readDeliveryOptions } from './delivery-options.ts';
-import { type EventArguments, Events } from './events.ts';
+import { type EventArguments, EventReporter } from './events.ts';
 import type { Tags } from './group/group-config.ts';
 import { checkConcurrency, readTags, type TagOptions } from './group/options.ts';
-import type { BatchHandler, Handler, Job } from './handlers/handler.ts';
-import { traceJob } from './handlers/tracing.ts';
+import type { BatchHandler, Handler, SubscriptionHandler } from './handlers/handler.ts';
+import { traceHandler } from './handlers/tracing.ts';
 import type { Message } from './messages/message.ts';
 import {
   type BatchOptions,
@@ -35,10 +34,9 @@ import {
 } from './options.ts';
 import { MessageIterator } from './partition/message-iterator.ts';
 import { checkPauseScope } from './pauses.ts';
-import { describeMissingTopic, Rebalancer } from './rebalancer.ts';
+import { type Delivery, describeMissingTopic, Rebalancer } from './rebalancer.ts';
 import { MemberReporter } from './reporting/member-reporter.ts';
-import { Dispatchers } from './runner-factory.ts';
-import type { Delivery } from './subscription.ts';
+import { RunnerFactory } from './runner-factory.ts';
 import type { TopicPartition } from './topic-partition.ts';
 
 type Topics = string | readonly string[];
@@ -48,21 +46,22 @@ const LOOP_GRACE_MS = 1000;
 /** Finished work still gets this long to be committed when `close` has run out of time. */
 const LAST_COMMIT_MS = 1000;
 
-/** Resolves once it is connected to ZooKeeper. It joins its group with the first subscription. */
+/** Resolves once the consumer is connected to ZooKeeper. It joins its group with its first subscription. */
 export async function createConsumer(options?: ConsumerOptions): Promise<Consumer> {
   const settings = readConsumerOptions(options);
   const scope = settings.group === undefined ? null : [settings.group, options?.onlyTopic ?? []].flat();
   return new Consumer(await Cluster.open(settings, scope), settings);
 }
 
+/** Reads topics, alone or as a member of a group. It owns the subscriptions, and opens and closes the other parts. */
 export class Consumer extends EventEmitter<EventArguments> implements AsyncDisposable {
   readonly #cluster: Cluster;
   readonly #settings: ConsumerSettings;
-  readonly #events: Events;
-  readonly #dispatchers: Dispatchers;
+  readonly #events: EventReporter;
+  readonly #runners: RunnerFactory;
   readonly #rebalancer: Rebalancer;
   readonly #reporter: MemberReporter | undefined;
-  /** Each topic that is subscribed or about to be. */
+  /** The delivery of each topic that is subscribed to, or is about to be. */
   readonly #deliveries = new Map<string, Delivery>();
   readonly #iterators = new Set<MessageIterator>();
   readonly #closeDeadline = new AbortController();
@@ -73,8 +72,8 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     super();
     this.#cluster = cluster;
     this.#settings = settings;
-    this.#events = new Events(this, settings.logger);
-    this.#dispatchers = new Dispatchers(cluster, settings, this.#events, () =>
+    this.#events = new EventReporter(this, settings.logger);
+    this.#runners = new RunnerFactory(cluster, settings, this.#events, () =>
       this.#rebalancer.ownership.commit(),
     );
     this.#rebalancer = new Rebalancer(cluster, settings, this.#events);
@@ -98,10 +97,13 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     options?: SubscribeOptions,
   ): Promise<void> {
     checkHandler(handler);
-    await this.#subscribeJob(topics, { handler: handler as Handler }, readSubscribeOptions(options));
+    await this.#subscribe(topics, { handle: handler as Handler }, readSubscribeOptions(options));
   }
 
-  /** Like `subscribe`, but each call gets what has been fetched of one partition. One that keeps failing is split. */
+  /**
+   * Works like `subscribe`, but each call gets the fetched messages of one partition. A batch that keeps failing is
+   * split.
+   */
   async subscribeBatches<T = unknown>(
     topics: Topics,
     handler: BatchHandler<T>,
@@ -109,19 +111,22 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
   ): Promise<void> {
     checkHandler(handler);
     const { maxMessages = 1000, ...others } = readBatchOptions(options);
-    await this.#subscribeJob(topics, { maxMessages, handler: handler as BatchHandler }, others);
+    await this.#subscribe(topics, { maxMessages, handle: handler as BatchHandler }, others);
   }
 
-  /** Asking for the next message finishes the last. Leaving the loop ends the subscription, and finishes nothing. */
+  /**
+   * Returns the messages for a `for await` loop. Asking for the next message finishes the last. Leaving the loop ends
+   * the subscription, and does not finish its last message.
+   */
   messages<T = unknown>(topics: Topics, options?: TagOptions): AsyncIterableIterator<Message<T>> {
     const tags = readTags(readIteratorOptions(options));
-    const delivery: Delivery = (reader) => () => iterator.offer(reader);
+    const delivery: Delivery = { clientFor: (reader) => iterator.clientFor(reader) };
     const names = this.#reserve(topics, delivery);
     const leave = (): void => {
       this.#iterators.delete(iterator);
       this.#unsubscribe(delivery);
     };
-    const iterator = new MessageIterator(this.#dispatchers.turns, leave);
+    const iterator = new MessageIterator(this.#runners.slicer, leave);
     this.#iterators.add(iterator);
     this.#join(names, tags, delivery).catch((error) => {
       iterator.end(error);
@@ -130,12 +135,12 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     return iterator as AsyncIterableIterator<Message<T>>;
   }
 
-  /** Finishes a message from `messages` without asking for the next. It does nothing to one that is not in hand. */
+  /** Finishes the message that a `messages` loop has now, without asking for the next. It ignores any other message. */
   ack(message: Message): void {
     for (const iterator of this.#iterators) iterator.ack(message);
   }
 
-  /** The partitions that it reads now, sorted. */
+  /** Returns the partitions that the consumer reads now, sorted. */
   assignment(): TopicPartition[] {
     return this.#rebalancer.assignment();
   }
@@ -151,15 +156,16 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     this.#rebalancer.setPaused(false, topic, partition);
   }
 
-  /** Goes on from another place in a partition that it reads now. Resolves once the new offset is committed. */
+  /** Continues from another offset in a partition that the consumer reads now. Resolves once that offset is committed. */
   async seek(topic: string, partition: Partition, to: SeekTarget): Promise<void> {
     const target = readSeekTarget(to);
     if (this.#closing) throw closedError();
-    const place = { topic, partition };
-    const reader = this.#rebalancer.readerOf(place);
-    if (!(await reader?.seek(() => findTarget(this.#cluster, place, target)))) throw notHeld(place);
+    const topicPartition = { topic, partition };
+    const reader = this.#rebalancer.readerOf(topicPartition);
+    if (!(await reader?.seek(() => findTarget(this.#cluster, topicPartition, target))))
+      throw notHeld(topicPartition);
     await this.#rebalancer.ownership.commit();
-    if (reader?.signal.aborted) throw notHeld(place);
+    if (reader?.signal.aborted) throw notHeld(topicPartition);
   }
 
   health(): Health {
@@ -180,18 +186,21 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     ];
     const closed = this.#closing.finally(() => timers.forEach(clearTimeout));
     await nextTurn();
-    await (this.#dispatchers.mark.isAwaitingCaller() ? this.#commit() : closed);
+    await (this.#runners.callers.isAwaitingCaller() ? this.#commit() : closed);
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }
 
-  #subscribeJob(topics: Topics, job: Job, options: SubscribeOptions): Promise<void> {
+  #subscribe(topics: Topics, handler: SubscriptionHandler, options: SubscribeOptions): Promise<void> {
     const settings = readDeliveryOptions(options, this.#settings.group, readTopics(topics));
-    checkConcurrency(this.#settings.sharing, settings.concurrency);
+    checkConcurrency(this.#settings.groupSettings, settings.concurrency);
     const tags = readTags(options);
-    const delivery = this.#dispatchers.deliveryOf(traceJob(job, this.#settings.group), settings);
+    const delivery = {
+      clientFor: this.#runners.forSubscription(traceHandler(handler, this.#settings.group), settings),
+      ackConflict: settings.concurrency > 1 ? 'concurrency above 1' : undefined,
+    };
     return this.#join(this.#reserve(topics, delivery), tags, delivery);
   }
 
@@ -209,18 +218,18 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     return names;
   }
 
-  /** All of the topics or none. */
+  /** Subscribes to all of the topics, or to none if one fails. */
   async #join(topics: string[], tags: Tags, delivery: Delivery): Promise<void> {
     try {
-      // In this order, a subscription that is refused leaves neither its terms nor its starting point behind.
-      const routes = await allEnded(topics.map((topic) => this.#survey(topic)));
+      // In this order, a subscription that is refused leaves neither a group config nor a starting point in ZooKeeper.
+      const routes = await allEnded(topics.map((topic) => this.#checkTopic(topic)));
       await this.#rebalancer.ownership.admit(new Map(topics.map((topic) => [topic, tags])));
       const subscriptions = await allEnded(
         topics.map(async (topic, index) => ({
           topic,
           tags,
           delivery,
-          start: await this.#fixStart(topic, routes[index]),
+          start: await this.#commitStart(topic, routes[index]),
         })),
       );
       if (this.#deliveries.get(topics[0] as string) !== delivery) throw closedError();
@@ -233,22 +242,25 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     }
   }
 
-  /** Resolves to the topic's route if it existed before this call. */
-  async #survey(topic: string): Promise<TopicRoute | undefined> {
+  /**
+   * Checks that the topic may be read, and creates it if it may be. Resolves to its route if it existed before this
+   * call.
+   */
+  async #checkTopic(topic: string): Promise<TopicRoute | undefined> {
     const cluster = this.#cluster;
     const { givenGroup, logger } = this.#settings;
     const existing = await cluster.routes.refresh(topic);
     const route = existing ?? (await openTopic(cluster, topic));
-    if (route) await checkAdmission(cluster, route, givenGroup);
+    if (route) await checkAccess(cluster, route, givenGroup);
     else logger.warn({ topic }, describeMissingTopic(cluster, topic));
     return existing;
   }
 
-  async #fixStart(topic: string, existing: TopicRoute | undefined): Promise<StartingPoint> {
+  async #commitStart(topic: string, existing: TopicRoute | undefined): Promise<StartingPoint> {
     const cluster = this.#cluster;
     const { from } = this.#settings;
-    // All that a topic gets after it was found missing is new, so even 'latest' reads it from its start.
-    const node = await this.#rebalancer.ownership.fixStart(topic, () =>
+    // Every message that reaches a topic after it was found missing is new, so even 'latest' reads it from its start.
+    const node = await this.#rebalancer.ownership.commitStart(topic, () =>
       proposeStart(cluster, existing, from),
     );
     return new StartingPoint(cluster, topic, node, () => this.#rebalancer.wake());
@@ -264,16 +276,16 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
   }
 
   async #shutDown(): Promise<void> {
-    // Leaving first lets the others take each partition as soon as its handler has ended.
+    // Leaving the group first lets the other members take each partition as soon as its handler has ended.
     for (const delivery of new Set(this.#deliveries.values())) this.#unsubscribe(delivery);
     for (const iterator of this.#iterators) iterator.end();
-    // Listeners run from here on, and one that calls `close` must find it under way.
+    // Event listeners may run from here on, and one that calls `close` must find `#closing` set.
     await Promise.resolve();
     await this.#rebalancer.drain(this.#closeDeadline.signal);
     await this.#commit();
     this.#reporter?.close();
     this.#rebalancer.close();
-    await Promise.all([this.#cluster.close(), this.#dispatchers.close()]);
+    await Promise.all([this.#cluster.close(), this.#runners.close()]);
   }
 
   #abandonLoops(): void {

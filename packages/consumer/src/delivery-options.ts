@@ -19,24 +19,40 @@ export interface RetryOptions {
   maxBackoffMs?: number | undefined;
 }
 
+export interface CircuitBreakerOptions {
+  /** How many of a topic's latest messages the circuit breaker looks at. 20 by default. */
+  window?: number | undefined;
+  /** The breaker is open while more than this share of the window failed on the first attempt. 0.5 by default. */
+  failureShare?: number | undefined;
+  /** After this long, an open breaker empties its window if some calls succeed. 60,000 by default. */
+  resetMs?: number | undefined;
+}
+
+export type CircuitBreakerSettings = Required<CircuitBreakerOptions>;
+
 export interface DeliveryOptions {
-  /** How many handlers may run at once in one partition. Two never have the same key. 1 by default. */
+  /** How many handlers may run at once in one partition. Two messages of one key never run at once. 1 by default. */
   concurrency?: number | undefined;
   retry?: RetryOptions | undefined;
   /** Where messages go that keep failing: `<group>.dead-letters` by default. With `false` they are tried for ever. */
   deadLetter?: string | false | undefined;
+  /** Stops dead letters while most messages fail, as they do in an outage. With `false` they never stop. */
+  circuitBreaker?: CircuitBreakerOptions | false | undefined;
   /** An attempt that takes longer has its signal aborted, and fails. There is no limit by default. */
   handlerTimeoutMs?: number | undefined;
   /** A handler that has run for longer shows in `health()`. 10,000 by default. */
   slowHandlerMs?: number | undefined;
-  /** @internal It needs a `concurrency` above 1. */
-  demand?: Demand | undefined;
+  /** @internal The HTTP API uses this option. It needs a `concurrency` above 1. */
+  demand?: ReceiverDemand | undefined;
 }
 
-/** For a handler that passes its message on: it is called only while somebody is there to take one. */
-export interface Demand {
+/**
+ * Tells whether an HTTP receiver is waiting for a message. A handler that passes messages on is called only while one
+ * is.
+ */
+export interface ReceiverDemand {
   exists(): boolean;
-  /** Calls `wake` once, when there may be some. */
+  /** Calls `wake` once, when a receiver may be waiting. */
   wait(wake: () => void): void;
 }
 
@@ -44,9 +60,10 @@ export interface DeliverySettings {
   concurrency: number;
   retry: Required<RetryOptions>;
   deadLetter: string | undefined;
+  circuitBreaker: CircuitBreakerSettings;
   handlerTimeoutMs: number | undefined;
   slowHandlerMs: number;
-  demand?: Demand;
+  demand?: ReceiverDemand;
 }
 
 export const DELIVERY_RULES: OptionRules<DeliveryOptions> = {
@@ -55,6 +72,11 @@ export const DELIVERY_RULES: OptionRules<DeliveryOptions> = {
   deadLetter: {
     expected: "a topic's name or false",
     accepts: (topic) => topic === false || typeof topic === 'string',
+    convert: toFlag,
+  },
+  circuitBreaker: {
+    expected: 'an object or false',
+    accepts: (breaker) => breaker === false || AN_OBJECT.accepts(breaker),
     convert: toFlag,
   },
   handlerTimeoutMs: wholeNumber(1, MAX_TIMER_MS),
@@ -68,21 +90,34 @@ export function readDeliveryOptions(
   group: string | undefined,
   topics: readonly string[],
 ): DeliverySettings {
-  const {
-    concurrency = 1,
-    retry,
-    deadLetter,
-    handlerTimeoutMs,
-    slowHandlerMs = DEFAULT_SLOW_CALL_MS,
-  } = options ?? {};
   return {
-    concurrency,
-    retry: readRetry(retry),
-    deadLetter: readDeadLetter(deadLetter, group, topics),
-    handlerTimeoutMs,
-    slowHandlerMs,
+    concurrency: options?.concurrency ?? 1,
+    retry: readRetry(options?.retry),
+    deadLetter: readDeadLetter(options?.deadLetter, group, topics),
+    circuitBreaker: readCircuitBreaker(options?.circuitBreaker),
+    handlerTimeoutMs: options?.handlerTimeoutMs,
+    slowHandlerMs: options?.slowHandlerMs ?? DEFAULT_SLOW_CALL_MS,
     demand: options?.demand,
   };
+}
+
+function readCircuitBreaker(given: DeliveryOptions['circuitBreaker']): CircuitBreakerSettings {
+  // No share of failures is above 1, so such a breaker never opens.
+  const options = readOptions<CircuitBreakerOptions>(
+    'circuitBreaker',
+    given === false ? { failureShare: 1 } : given,
+    {
+      window: wholeNumber(1, 10_000),
+      failureShare: {
+        expected: 'a number from 0 to 1',
+        accepts: (share) => typeof share === 'number' && share >= 0 && share <= 1,
+        convert: (share) => (typeof share === 'string' && share.trim() ? Number(share) : share),
+      },
+      resetMs: wholeNumber(0),
+    },
+  );
+  const { window = 20, failureShare = 0.5, resetMs = 60_000 } = options;
+  return { window, failureShare, resetMs };
 }
 
 function readRetry(given: RetryOptions | undefined): Required<RetryOptions> {

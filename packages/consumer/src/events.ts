@@ -2,15 +2,15 @@ import type { EventEmitter } from 'node:events';
 import { inspect } from 'node:util';
 import { ContextSnapshot } from '@metaq/common/client';
 import { type Gap, isError, type Logger, MetaqError, quote } from '@metaq/common/protocol';
-import { describePlace, type TopicPartition } from './topic-partition.ts';
+import { describePartition, type TopicPartition } from './topic-partition.ts';
 
 /** The offsets from `fromOffset` up to, but not including, `toOffset` will never be delivered. */
 export interface GapEvent extends TopicPartition, Gap {}
 
 export interface RetryEvent extends TopicPartition {
-  /** Of the message that failed, or of the first in the batch. */
+  /** The offset of the message that failed, or of the first message in the batch. */
   offset: number;
-  /** The attempt that failed. They count from 1. */
+  /** The number of the attempt that failed, counted from 1. */
   attempt: number;
   error: unknown;
   delayMs: number;
@@ -22,20 +22,20 @@ export interface DeadLetterEvent extends TopicPartition {
   attempts: number;
   /** What the last attempt threw. */
   error: unknown;
-  /** Where the dead letter is stored. */
-  deadLetter: TopicPartition & { offset: number };
+  /** Where the dead letter is stored. The offset is missing if the broker failed just as the letter was committed. */
+  deadLetter: TopicPartition & { offset: number | undefined };
 }
 
 export interface ConsumerEvents {
-  /** Comes before their first handler starts. */
+  /** The consumer has claimed these partitions, and has not started a handler for them yet. */
   assigned: TopicPartition[];
-  /** Their handlers have ended, and no other member has them yet. */
+  /** The handlers of these partitions have ended, and no other member has claimed them yet. */
   revoked: TopicPartition[];
-  /** Another member may have them already. Handlers still running have had their signals aborted. */
+  /** Another member may own these partitions already. The signals of their running handlers have been aborted. */
   lost: TopicPartition[];
   gap: GapEvent;
   retry: RetryEvent;
-  /** Comes once the dead letter is durable. */
+  /** A message has become a dead letter, which is durable. */
   deadLetter: DeadLetterEvent;
 }
 
@@ -52,22 +52,22 @@ const LOG_LINES: { [Name in keyof ConsumerEvents]: (event: ConsumerEvents[Name],
   gap: (gap, logger) =>
     logger.warn(
       gap,
-      `Offsets ${gap.fromOffset} to ${gap.toOffset - 1} of ${describePlace(gap)} were lost to ${gap.reason} before they were read.`,
+      `KnownOffsets ${gap.fromOffset} to ${gap.toOffset - 1} of ${describePartition(gap)} were lost to ${gap.reason} before they were read.`,
     ),
   deadLetter: ({ error, ...letter }, logger) =>
     logger.warn(
       { ...letter, err: error },
-      `Offset ${letter.offset} of ${describePlace(letter)} became a dead letter in ${quote(letter.deadLetter.topic)} after attempt ${letter.attempts}: ${describeFailure(error)}`,
+      `Offset ${letter.offset} of ${describePartition(letter)} became a dead letter in ${quote(letter.deadLetter.topic)} after attempt ${letter.attempts}: ${describeFailure(error)}`,
     ),
   retry: ({ error, ...retry }, logger) =>
     logger.warn(
       { ...retry, err: error },
-      `Attempt ${retry.attempt} failed at offset ${retry.offset} of ${describePlace(retry)}, and the next is in ${retry.delayMs} ms: ${describeFailure(error)}`,
+      `Attempt ${retry.attempt} failed at offset ${retry.offset} of ${describePartition(retry)}, and the next is in ${retry.delayMs} ms: ${describeFailure(error)}`,
     ),
 };
 
-/** Tells both the log and the application's listeners. A listener that fails harms nothing else. */
-export class Events {
+/** Reports each consumer event to the log and to the application's listeners. A listener that fails is only logged. */
+export class EventReporter {
   readonly #logger: Logger;
   readonly #emitter: EventEmitter;
   readonly #snapshot = new ContextSnapshot();
@@ -93,7 +93,7 @@ function checkEventName(name: string | symbol): void {
   throw new MetaqError('INVALID_OPTION', `A consumer has no event ${quote(String(name))}. It has ${known}.`);
 }
 
-/** The application's code may throw anything, also what cannot be made a string. */
+/** Describes whatever the application's code has thrown, even a value that cannot be converted to a string. */
 export function describeFailure(error: unknown): string {
   const told: unknown = isError(error) ? error.message : error;
   return typeof told === 'string' ? told : inspect(told);

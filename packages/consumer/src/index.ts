@@ -1,8 +1,9 @@
 export type { ClientOptions, CloseOptions, Health, HealthProblem } from '@metaq/common/client';
 export { type ErrorCode, type Logger, MetaqError, type Partition } from '@metaq/common/protocol';
 export type { SeekTarget } from './brokers/seek-target.ts';
+export type { From } from './brokers/starting-point.ts';
 export { type Consumer, createConsumer } from './consumer.ts';
-export type { RetryOptions } from './delivery-options.ts';
+export type { CircuitBreakerOptions, RetryOptions } from './delivery-options.ts';
 export type { ConsumerEvents, DeadLetterEvent, GapEvent, RetryEvent } from './events.ts';
 export { fileOffsetStore } from './group/file-offset-store.ts';
 export type { OffsetStore } from './group/offset-store.ts';
@@ -15,5 +16,5 @@ export {
   NonRetriableError,
 } from './handlers/handler.ts';
 export type { Message } from './messages/message.ts';
-export type { BatchOptions, ConsumerOptions, From, SubscribeOptions } from './options.ts';
+export type { BatchOptions, ConsumerOptions, SubscribeOptions } from './options.ts';
 export type { TopicPartition } from './topic-partition.ts';

@@ -12,6 +12,7 @@ import {
 } from '@metaq/common/client';
 import { checkName, describeKind, KIB, MetaqError, MIB } from '@metaq/common/protocol';
 import { LIST_THE_TOPICS } from './brokers/requests.ts';
+import type { From } from './brokers/starting-point.ts';
 import { DELIVERY_RULES, type DeliveryOptions } from './delivery-options.ts';
 import {
   GROUP_RULES,
@@ -22,18 +23,16 @@ import {
   type TagOptions,
 } from './group/options.ts';
 
-export type From = 'earliest' | 'latest' | Date;
-
 export interface ConsumerOptions extends ClientOptions, GroupOptions {
   /** Members of a group share the partitions. Without one, this consumer reads them all and commits nothing. */
   group?: string | undefined;
-  /** Unique among the group's live members. `<hostname>:<uuid>` by default. */
+  /** The id must be unique among the group's live members. `<hostname>:<uuid>` by default. */
   consumerId?: string | undefined;
   /** Where to begin a topic that the group has not read before. `'earliest'` by default. */
   from?: From | undefined;
   /** The bound on messages fetched and not yet handled, over all partitions. 64 MiB by default. */
   maxBufferBytes?: number | undefined;
-  /** @internal A promise that it reads no other topic, and that its id is unique. */
+  /** @internal The caller promises that the consumer reads no other topic, and that its id is unique. */
   onlyTopic?: string | undefined;
 }
 
@@ -45,11 +44,11 @@ export interface BatchOptions extends SubscribeOptions {
 }
 
 export interface ConsumerSettings extends ClientSettings {
-  /** The name that its offsets are kept under. For a broadcast consumer, that includes its id. */
+  /** The name under which the offsets are kept. For a broadcast consumer, it includes the consumer's id. */
   group: string | undefined;
-  /** The name that brokers judge it by. */
+  /** The group's name as the application gave it. Brokers check the user's rights against this name. */
   givenGroup: string | undefined;
-  sharing: GroupSettings | undefined;
+  groupSettings: GroupSettings | undefined;
   consumerId: string;
   from: From;
   maxBufferBytes: number;
@@ -76,8 +75,16 @@ export function readConsumerOptions(given: ConsumerOptions | undefined): Consume
   } = options;
   if (group !== undefined) checkName('group', group);
   checkName('consumer', consumerId);
-  const sharing = readGroupOptions(options);
-  return { ...options, group: sharing?.name, givenGroup: group, sharing, consumerId, from, maxBufferBytes };
+  const groupSettings = readGroupOptions(options);
+  return {
+    ...options,
+    group: groupSettings?.name,
+    givenGroup: group,
+    groupSettings,
+    consumerId,
+    from,
+    maxBufferBytes,
+  };
 }
 
 export function readSubscribeOptions(given: SubscribeOptions | undefined): SubscribeOptions {

@@ -8,8 +8,11 @@ export function checkPauseScope(call: 'pause' | 'resume', topic: unknown, partit
   throw wrongOption(call, 'partition', "a partition's name, such as '0-1'", partition);
 }
 
-/** What the application has paused. Of the calls that cover a partition, the last one counts. */
-export class Pauses {
+/**
+ * Remembers which topics and partitions the application has paused. Of the calls that cover a partition, the last
+ * counts.
+ */
+export class PauseState {
   #isAllPaused = false;
   readonly #topics = new Map<string, { isPaused: boolean; partitions: Map<Partition, boolean> }>();
 

@@ -1,46 +1,73 @@
 import { EventEmitter, once } from 'node:events';
-import { performance } from '@metaq/common/async';
+import { allEnded, performance } from '@metaq/common/async';
 import { type Cluster, Fetcher, type HealthProblem } from '@metaq/common/client';
 import { MetaqError, parsePartition, quote } from '@metaq/common/protocol';
-import { allEnded } from './all-ended.ts';
-import type { Events } from './events.ts';
+import type { StartingPoint } from './brokers/starting-point.ts';
+import type { EventReporter } from './events.ts';
 import { Group } from './group/group.ts';
-import { type Claim, type Ownership, type OwnershipListener, soleOwnership } from './group/ownership.ts';
-import { KeyOrder } from './keys/key-move-tracker.ts';
+import type { Tags } from './group/group-config.ts';
+import { type Ownership, type OwnershipListener, soleOwnership } from './group/ownership.ts';
+import { KeyMoveTracker } from './keys/key-move-tracker.ts';
 import type { ConsumerSettings } from './options.ts';
-import { PartitionReader, type ReaderHost } from './partition/reader.ts';
-import { Pauses } from './pauses.ts';
-import { ClaimKeeper } from './reading/claim-keeper.ts';
-import { Loop } from './retrying-task.ts';
-import type { Subscription } from './subscription.ts';
-import { comparePlaces, describePlace, keyOf, placeOf, type TopicPartition } from './topic-partition.ts';
+import type { Claim } from './partition/claim.ts';
+import { PartitionReader, type ReaderClient } from './partition/reader.ts';
+import { PauseState } from './pauses.ts';
+import { RetryingTask } from './retrying-task.ts';
+import {
+  compareTopicPartitions,
+  describePartition,
+  keyOf,
+  type TopicPartition,
+  topicPartitionOf,
+} from './topic-partition.ts';
 
-interface Held {
+/** How the messages of one call of `subscribe` or `messages` reach the application. */
+export interface Delivery {
+  clientFor(reader: PartitionReader): ReaderClient;
+  /** The option of that call that rules `tx.ack` out, if any does. */
+  ackConflict?: string | undefined;
+}
+
+/** One topic that a consumer reads. */
+export interface Subscription {
+  readonly topic: string;
+  readonly tags: Tags;
+  readonly start: StartingPoint;
+  readonly delivery: Delivery;
+}
+
+interface OpenPartition {
   reader: PartitionReader;
   subscription: Subscription;
   topicId: number;
 }
 
-/** A handover that takes longer than this is worth a mention in `health()`. */
+/** A handover that takes longer than this shows in `health()`. */
 const SLOW_HANDOVER_MS = 2000;
 
-/** Moves what a consumer reads toward what it should read. Partitions that stay are never touched. */
+/**
+ * Owns a consumer's partition readers, and keeps them in line with its assignment: it stops and releases the partitions
+ * that it should no longer read, and claims the missing ones. A partition that stays is never interrupted.
+ */
 export class Rebalancer {
   readonly ownership: Ownership;
   readonly #cluster: Cluster;
-  readonly #events: Events;
-  readonly #readerHost: ReaderHost;
-  readonly #loop: Loop;
-  readonly #progress = new EventEmitter();
+  readonly #events: EventReporter;
+  readonly #settings: ConsumerSettings;
+  readonly #fetcher: Fetcher;
+  readonly #keyMoves: KeyMoveTracker;
+  readonly #pauses = new PauseState();
+  readonly #task: RetryingTask;
+  readonly #readerEvents = new EventEmitter();
   readonly #subscriptions = new Map<string, Subscription>();
-  readonly #held = new Map<string, Held>();
-  /** Claims that are no longer read and not yet released. */
+  readonly #partitions = new Map<string, OpenPartition>();
+  /** The claims whose readers have ended, and which have not been released yet. */
   readonly #leaving = new Set<Claim>();
-  /** Partitions of its share that it does not hold, and since when. */
+  /** The assigned partitions that the consumer has not claimed yet, and since when. */
   #missing = new Map<string, TopicPartition & { sinceMs: number }>();
 
-  constructor(cluster: Cluster, settings: ConsumerSettings, events: Events) {
-    const { group, sharing, consumerId, logger } = settings;
+  constructor(cluster: Cluster, settings: ConsumerSettings, events: EventReporter) {
+    const { group, groupSettings, consumerId, logger } = settings;
     const listener: OwnershipListener = {
       onChange: () => void this.wake(),
       onClaimed: (claims) => this.#open(claims),
@@ -49,41 +76,35 @@ export class Rebalancer {
         for (const claim of claims) this.#leaving.add(claim);
         void this.wake();
       },
-      onBarred: (topic) => {
-        for (const { reader } of this.#held.values()) if (reader.claim.topic === topic) reader.stop();
+      onExcluded: (topic) => {
+        for (const { reader } of this.#partitions.values()) if (reader.claim.topic === topic) reader.stop();
       },
       onRenewed: () => {
-        for (const { reader } of [...this.#held.values()]) reader.onReadable();
+        for (const { reader } of [...this.#partitions.values()]) reader.wake();
       },
     };
-    const onDone = (): void => {
-      this.#progress.emit('done');
-      void this.wake();
-    };
-    const finishedOffset = (place: TopicPartition): number | undefined =>
-      this.#held.get(keyOf(place))?.reader.claim.finishedOffset;
+    const finishedOffset = (topicPartition: TopicPartition): number | undefined =>
+      this.#partitions.get(keyOf(topicPartition))?.reader.progress.finishedOffset;
     this.#cluster = cluster;
     this.#events = events;
-    this.#readerHost = {
-      fetcher: new Fetcher(cluster, { ...settings, group: settings.givenGroup }),
-      events,
+    this.#settings = settings;
+    this.#fetcher = new Fetcher(cluster, { ...settings, group: settings.givenGroup });
+    this.#keyMoves = new KeyMoveTracker(
+      cluster,
+      group === undefined ? { finishedOffset } : { group },
       logger,
-      pauses: new Pauses(),
-      keeperOf: (claim) => new ClaimKeeper(claim, cluster.routes.clusterId, sharing?.ackObstacle),
-      keyOrder: new KeyOrder(cluster, group === undefined ? { finishedOffset } : { group }, logger),
-      onDone,
-    };
-    this.#loop = new Loop(() => this.#pass(), logger);
+    );
+    this.#task = new RetryingTask(() => this.#rebalance(), logger);
     this.ownership =
-      sharing === undefined
+      groupSettings === undefined
         ? soleOwnership(listener)
-        : new Group(cluster, { group: sharing.name, consumerId }, sharing, listener, logger);
+        : new Group(cluster, { group: groupSettings.name, consumerId }, groupSettings, listener, logger);
     cluster.on('change', listener.onChange);
   }
 
-  /** Resolves once it has done what could be done without waiting for anyone. */
+  /** Rebalances, and resolves once all is done that needs no other member. */
   wake(): Promise<void> {
-    return this.#loop.wake();
+    return this.#task.run();
   }
 
   add(subscriptions: readonly Subscription[]): void {
@@ -94,69 +115,76 @@ export class Rebalancer {
   /** No handler for these topics starts after this call. */
   remove(topics: readonly string[]): void {
     for (const topic of topics) this.#subscriptions.delete(topic);
-    for (const { reader } of this.#held.values())
+    for (const { reader } of this.#partitions.values())
       if (!this.#subscriptions.has(reader.claim.topic)) reader.stop();
     this.#publishTopics();
     void this.wake();
   }
 
   assignment(): TopicPartition[] {
-    return Array.from(this.#held.values(), ({ reader }) => placeOf(reader.claim)).sort(comparePlaces);
+    return Array.from(this.#partitions.values(), ({ reader }) => topicPartitionOf(reader.claim)).sort(
+      compareTopicPartitions,
+    );
   }
 
   readers(): PartitionReader[] {
-    return Array.from(this.#held.values(), ({ reader }) => reader);
+    return Array.from(this.#partitions.values(), ({ reader }) => reader);
   }
 
-  readerOf(place: TopicPartition): PartitionReader | undefined {
-    return this.#held.get(keyOf(place))?.reader;
+  readerOf(topicPartition: TopicPartition): PartitionReader | undefined {
+    return this.#partitions.get(keyOf(topicPartition))?.reader;
   }
 
-  /** It holds for partitions that are claimed later too. */
+  /** The setting also applies to partitions that are claimed later. */
   setPaused(isPaused: boolean, topic?: string, partition?: string): void {
-    this.#readerHost.pauses.set(isPaused, topic, partition);
-    for (const { reader } of this.#held.values()) reader.reviewPause();
+    this.#pauses.set(isPaused, topic, partition);
+    for (const { reader } of this.#partitions.values()) reader.setPaused(this.#pauses.has(reader.claim));
   }
 
   problems(): HealthProblem[] {
-    const problems = [...this.ownership.problems(), ...this.#loop.problems()];
+    const problems = [...this.ownership.problems(), ...this.#task.problems()];
     for (const topic of this.#subscriptions.keys()) {
       if (!this.#cluster.routes.topic(topic))
         problems.push({ topic, reason: describeMissingTopic(this.#cluster, topic) });
     }
-    const note = (place: TopicPartition, reason: string | undefined): void => {
-      const link = this.#cluster.link(parsePartition(place.partition).brokerId);
+    const note = (topicPartition: TopicPartition, reason: string | undefined): void => {
+      const link = this.#cluster.link(parsePartition(topicPartition.partition).brokerId);
       const stall = link.status === 'up' ? link.connection.problem : null;
-      // A full disk holds back no message, and reading on is what an operator wants then.
+      // A broker with a full disk still serves fetches, so that is no problem for a consumer.
       const ofBroker = stall?.code === 'DISK_FULL' ? undefined : stall?.message;
       const worst = link.status === 'down' ? link.reason.message : (reason ?? ofBroker);
-      if (worst !== undefined) problems.push({ ...placeOf(place), reason: worst });
+      if (worst !== undefined) problems.push({ ...topicPartitionOf(topicPartition), reason: worst });
     };
-    for (const { reader } of this.#held.values()) note(reader.claim, reader.problem);
-    for (const [key, place] of this.#missing) {
-      const isSlow = performance.now() - place.sinceMs > SLOW_HANDOVER_MS;
-      if (!this.#held.has(key))
-        note(place, isSlow ? 'It is assigned here, and cannot be claimed yet.' : undefined);
+    for (const { reader } of this.#partitions.values()) note(reader.claim, reader.problem);
+    for (const [key, topicPartition] of this.#missing) {
+      const isSlow = performance.now() - topicPartition.sinceMs > SLOW_HANDOVER_MS;
+      if (!this.#partitions.has(key))
+        note(
+          topicPartition,
+          isSlow ? 'The partition is assigned to this consumer, and cannot be claimed yet.' : undefined,
+        );
     }
     return problems;
   }
 
-  /** Once every topic has been removed: waits for the work in hand, and abandons it when `deadline` aborts. */
+  /**
+   * Call this after removing every topic. It waits for the running handlers, and abandons them when `deadline` aborts.
+   */
   async drain(deadline: AbortSignal): Promise<void> {
-    const busy = (): Held[] => [...this.#held.values()].filter(({ reader }) => !reader.isDone);
+    const busy = (): OpenPartition[] => [...this.#partitions.values()].filter(({ reader }) => !reader.isDone);
     while (busy().length > 0 && !deadline.aborted) {
-      await once(this.#progress, 'done', { signal: deadline }).catch(() => {});
+      await once(this.#readerEvents, 'done', { signal: deadline }).catch(() => {});
     }
     for (const { reader } of busy()) {
-      const text = `A handler for ${describePlace(reader.claim)} had not ended when the consumer closed. Its work will be delivered again.`;
-      this.#readerHost.logger.warn(placeOf(reader.claim), text);
+      const text = `A handler for ${describePartition(reader.claim)} had not ended when the consumer closed. Its work will be delivered again.`;
+      this.#settings.logger.warn(topicPartitionOf(reader.claim), text);
       reader.abandon(new MetaqError('CLOSED', text));
     }
     this.#retireDone();
   }
 
   close(): void {
-    this.#loop.stop();
+    this.#task.stop();
     this.ownership.close();
   }
 
@@ -164,41 +192,45 @@ export class Rebalancer {
     this.ownership.setTopics(new Map(Array.from(this.#subscriptions, ([topic, { tags }]) => [topic, tags])));
   }
 
-  async #pass(): Promise<void> {
+  async #rebalance(): Promise<void> {
     this.#plan();
     this.#retireDone();
     const leaving = [...this.#leaving];
     if (leaving.length > 0) {
       await this.ownership.release(leaving);
       for (const claim of leaving) this.#leaving.delete(claim);
-      // The plan is old by now.
+      // The assignment may have changed during the release.
       return void this.wake();
     }
     const missing = [...this.#missing.values()];
     await allEnded(
       Array.from(this.#subscriptions.values(), ({ topic, start }) => {
-        const partitions = missing.filter((place) => place.topic === topic).map(({ partition }) => partition);
+        const partitions = missing
+          .filter((topicPartition) => topicPartition.topic === topic)
+          .map(({ partition }) => partition);
         return this.ownership.claim(topic, partitions, start);
       }),
     );
   }
 
-  /** Stops the readers that are outside its share, and lists the partitions that it lacks. */
+  /**
+   * Stops the readers of partitions that are no longer assigned, and lists the assigned partitions that have no reader.
+   */
   #plan(): void {
-    const kept = new Set<Held>();
+    const kept = new Set<OpenPartition>();
     const before = this.#missing;
     this.#missing = new Map();
     for (const [topic, subscription] of this.#subscriptions) {
       const route = this.#cluster.routes.topic(topic);
-      for (const partition of route ? this.ownership.shareOf(route) : []) {
+      for (const partition of route ? this.ownership.assignmentOf(route) : []) {
         const key = keyOf({ topic, partition });
-        const held = this.#held.get(key);
-        if (!held)
+        const open = this.#partitions.get(key);
+        if (!open)
           this.#missing.set(key, before.get(key) ?? { topic, partition, sinceMs: performance.now() });
-        else if (held.subscription === subscription && held.topicId === route?.id) kept.add(held);
+        else if (open.subscription === subscription && open.topicId === route?.id) kept.add(open);
       }
     }
-    for (const held of this.#held.values()) if (!kept.has(held)) held.reader.stop();
+    for (const open of this.#partitions.values()) if (!kept.has(open)) open.reader.stop();
   }
 
   #open(claims: Claim[]): void {
@@ -211,24 +243,48 @@ export class Rebalancer {
         void this.wake();
         continue;
       }
-      const reader = new PartitionReader(claim, { topicId, tags: subscription.tags }, this.#readerHost);
-      reader.onReadable = subscription.delivery(reader);
-      this.#held.set(keyOf(claim), { reader, subscription, topicId });
+      const reader = this.#newReader(claim, topicId, subscription);
+      this.#partitions.set(keyOf(claim), { reader, subscription, topicId });
       opened.push(reader);
     }
     this.#announce('assigned', opened);
-    for (const reader of opened) reader.onReadable();
+    for (const reader of opened) reader.wake();
+  }
+
+  #newReader(claim: Claim, topicId: number, { tags, delivery }: Subscription): PartitionReader {
+    const { logger, groupSettings } = this.#settings;
+    const partition = topicPartitionOf(claim);
+    const reader = new PartitionReader(claim, {
+      fetcher: this.#fetcher,
+      source: { topicId, tags },
+      tags,
+      keyMoves: this.#keyMoves,
+      clusterId: this.#cluster.routes.clusterId,
+      ackConflict: delivery.ackConflict ?? groupSettings?.ackConflict,
+      onGap: (gap) => this.#events.emit('gap', { ...partition, ...gap }),
+      onError({ code, message }) {
+        const text = `Fetching ${describePartition(claim)} failed, and will be tried again. ${message}`;
+        logger.warn({ ...partition, code }, text);
+      },
+      onDone: () => {
+        this.#readerEvents.emit('done');
+        void this.wake();
+      },
+    });
+    reader.setPaused(this.#pauses.has(claim));
+    reader.attach(delivery.clientFor(reader));
+    return reader;
   }
 
   #retireDone(): void {
-    const done = Array.from(this.#held.values(), ({ reader }) => reader).filter(({ isDone }) => isDone);
+    const done = Array.from(this.#partitions.values(), ({ reader }) => reader).filter(({ isDone }) => isDone);
     for (const reader of done) this.#retire(reader);
     this.#announce('revoked', done);
   }
 
   #lose(claims: Claim[]): void {
     const lost = claims.flatMap((claim) => {
-      const reader = this.#held.get(keyOf(claim))?.reader;
+      const reader = this.#partitions.get(keyOf(claim))?.reader;
       return reader?.claim === claim ? [reader] : [];
     });
     for (const reader of lost) this.#retire(reader);
@@ -238,7 +294,7 @@ export class Rebalancer {
   }
 
   #retire({ claim }: PartitionReader): void {
-    this.#held.delete(keyOf(claim));
+    this.#partitions.delete(keyOf(claim));
     this.#leaving.add(claim);
   }
 
@@ -246,7 +302,7 @@ export class Rebalancer {
     if (readers.length > 0)
       this.#events.emit(
         event,
-        readers.map(({ claim }) => placeOf(claim)),
+        readers.map(({ claim }) => topicPartitionOf(claim)),
       );
   }
 }

@@ -1,56 +1,77 @@
+import { Mutex } from '@metaq/common/async';
 import type { Cluster } from '@metaq/common/client';
-import { paths } from '@metaq/common/zookeeper';
-import type { Carryover } from './delivery/intake.ts';
+import { paths, type Session } from '@metaq/common/zookeeper';
 import type { DeliverySettings } from './delivery-options.ts';
-import type { Events } from './events.ts';
-import { NoteWriter } from './failures/attempts-writer.ts';
-import { DeadLetters } from './failures/dead-letter-writer.ts';
-import { CrashWatch, type CrashWatchHost } from './failures/poison-detector.ts';
+import type { EventReporter } from './events.ts';
+import { AttemptsWriter } from './failures/attempts-writer.ts';
+import { CircuitBreaker } from './failures/circuit-breaker.ts';
+import { DeadLetterWriter } from './failures/dead-letter-writer.ts';
+import { FailureHandler } from './failures/failure-handler.ts';
+import { PoisonDetector } from './failures/poison-detector.ts';
 import { Redrive } from './failures/redrive.ts';
-import { Redrives } from './failures/redrive-watcher.ts';
-import { Brake } from './failures/retry-policy.ts';
-import { HandlerMark } from './handlers/caller-detector.ts';
-import { isolateJob, type Job } from './handlers/handler.ts';
-import { Turns } from './handlers/time-slicer.ts';
+import { RedriveWatcher } from './failures/redrive-watcher.ts';
+import { CallerDetector } from './handlers/caller-detector.ts';
+import { isolateHandler, type SubscriptionHandler } from './handlers/handler.ts';
+import { TimeSlicer } from './handlers/time-slicer.ts';
 import type { ConsumerSettings } from './options.ts';
 import type { PartitionReader } from './partition/reader.ts';
-import { Dispatcher } from './partition/runner.ts';
-import type { Delivery } from './subscription.ts';
+import { PartitionRunner, type RunnerOptions } from './partition/runner.ts';
 
-/** Gives each partition that a handler reads its dispatcher, and holds what all of a consumer's share. */
-export class Dispatchers {
-  readonly turns = new Turns();
-  readonly mark = new HandlerMark();
+/** Builds the runner of each partition that a handler reads, and owns what all of a consumer's runners share. */
+export class RunnerFactory {
+  readonly slicer = new TimeSlicer();
+  readonly callers = new CallerDetector();
   readonly #cluster: Cluster;
   readonly #settings: ConsumerSettings;
-  readonly #events: Events;
-  readonly #deadLetters: DeadLetters;
-  readonly #redrives: Redrives;
-  readonly #watchHost: CrashWatchHost;
-  #noteWriter: NoteWriter | undefined;
-  #standIsFree: Promise<void> = Promise.resolve();
+  readonly #events: EventReporter;
+  readonly #commit: () => Promise<void>;
+  readonly #deadLetters: DeadLetterWriter;
+  readonly #suspectLock = new Mutex();
+  readonly #redriveWatchers = new Map<string, RedriveWatcher>();
+  #attemptsWriter: AttemptsWriter | undefined;
 
   /** `commit` commits all of the consumer's finished work. */
-  constructor(cluster: Cluster, settings: ConsumerSettings, events: Events, commit: () => Promise<void>) {
+  constructor(
+    cluster: Cluster,
+    settings: ConsumerSettings,
+    events: EventReporter,
+    commit: () => Promise<void>,
+  ) {
     this.#cluster = cluster;
     this.#settings = settings;
     this.#events = events;
-    this.#deadLetters = new DeadLetters(cluster, settings);
-    this.#redrives = new Redrives(cluster.registry, settings.logger);
-    this.#watchHost = { logger: settings.logger, commit, takeStand: () => this.#takeStand() };
+    this.#commit = commit;
+    this.#deadLetters = new DeadLetterWriter(cluster, settings);
   }
 
-  deliveryOf(job: Job, settings: DeliverySettings): Delivery {
+  /** Returns the function that builds the runners of one subscription. */
+  forSubscription(
+    given: SubscriptionHandler,
+    settings: DeliverySettings,
+  ): (reader: PartitionReader) => PartitionRunner {
     const { group, logger } = this.#settings;
-    const { turns, mark } = this;
-    const shared = { group, logger, turns, mark, events: this.#events, deadLetters: this.#deadLetters };
+    const { slicer, callers } = this;
+    const shared = { settings, group, logger, events: this.#events, deadLetters: this.#deadLetters };
+    const handler = isolateHandler(given);
+    const breakers = new Map<string, CircuitBreaker>();
     if (settings.deadLetter !== undefined) this.#deadLetters.reserve(settings.deadLetter);
-    const isolated = isolateJob(job);
-    const brakes = new Map<string, Brake>();
     return (reader) => {
-      const brake = brakes.get(reader.claim.topic) ?? new Brake();
-      brakes.set(reader.claim.topic, brake);
-      return new Dispatcher(reader, isolated, settings, { ...shared, brake }, this.#carryoverOf(reader)).wake;
+      const breaker = breakers.get(reader.claim.topic) ?? new CircuitBreaker(settings.circuitBreaker);
+      breakers.set(reader.claim.topic, breaker);
+      const failures = new FailureHandler(reader, { ...shared, breaker });
+      const { session } = this.#cluster.registry;
+      const { wrapper, redrive } =
+        group !== undefined && session ? this.#extensionsOf(reader, group, session) : {};
+      return new PartitionRunner(reader, {
+        handler,
+        settings,
+        slicer,
+        callers,
+        logger,
+        failures,
+        wrapper,
+        redrive,
+      });
     };
   }
 
@@ -58,31 +79,27 @@ export class Dispatchers {
     return this.#deadLetters.close();
   }
 
-  #carryoverOf(reader: PartitionReader): Carryover | undefined {
-    const { claim } = reader;
-    const { group, logger } = this.#settings;
-    const { session } = this.#cluster.registry;
-    if (group === undefined || !session) return undefined;
-    const names = [group, claim.topic, claim.partition] as const;
-    if (this.#noteWriter?.session !== session) this.#noteWriter = new NoteWriter(session);
-    const watch = new CrashWatch(this.#noteWriter, paths.attempts(...names), claim, this.#watchHost);
-    const redrive = new Redrive(session, paths.redriven(...names), {
-      group,
-      reader,
-      logger,
-      events: this.#events,
-    });
-    const unfollow = this.#redrives.follow(group, claim, redrive);
-    const close = (): void => {
-      unfollow();
-      redrive.close();
+  #extensionsOf(reader: PartitionReader, group: string, session: Session): Partial<RunnerOptions> {
+    const { topic, partition } = reader.claim;
+    const { logger } = this.#settings;
+    const watcher =
+      this.#redriveWatchers.get(topic) ?? new RedriveWatcher(this.#cluster.registry, group, topic, logger);
+    const onClose = (): void => {
+      watcher.remove(redrive);
+      if (watcher.isEmpty) this.#redriveWatchers.delete(topic);
     };
-    return { watch, redrive, close };
-  }
-
-  #takeStand(): Promise<() => void> {
-    return new Promise((onTaken) => {
-      this.#standIsFree = this.#standIsFree.then(() => new Promise((leave) => onTaken(leave)));
+    const redrive = new Redrive(reader, { group, session, logger, events: this.#events, onClose });
+    this.#redriveWatchers.set(topic, watcher);
+    watcher.add(redrive, partition);
+    if (this.#attemptsWriter?.session !== session) this.#attemptsWriter = new AttemptsWriter(session);
+    const wrapper = new PoisonDetector(reader, {
+      writer: this.#attemptsWriter,
+      path: paths.attempts(group, topic, partition),
+      logger,
+      suspectLock: this.#suspectLock,
+      commit: this.#commit,
+      isRedriveIdle: () => redrive.isIdle,
     });
+    return { wrapper, redrive };
   }
 }

@@ -1,19 +1,22 @@
-/** What a new subscription asks of the brokers. None of it waits long for one that is away. */
+/** The requests that a new subscription makes of the brokers. None of them waits long for a broker that is down. */
 
-import { once } from 'node:events';
-import { timeoutSignal } from '@metaq/common/async';
+import { waitAtMost } from '@metaq/common/async';
 import { type Cluster, type Connection, isAccessFailure, type TopicRoute } from '@metaq/common/client';
 import { fromWireError, hasCode, MetaqError, parsePartition, quote } from '@metaq/common/protocol';
 
-const PATIENCE_MS = 2000;
-/** Passwords are slow to check, and take turns. A broker gives a login this long. */
-const LOGIN_PATIENCE_MS = 10_000;
-/** The wildcards of other brokers: `*` anywhere, a whole part that is `#`, `>` or `+`, or a leading `^`. */
+const ANSWER_TIMEOUT_MS = 2000;
+/** A broker checks passwords slowly and one after another, and allows a login this long. */
+const LOGIN_TIMEOUT_MS = 10_000;
+/**
+ * Matches the wildcards of other message brokers: `*` anywhere, a whole part that is `#`, `>` or `+`, or a leading `^`.
+ */
 const WILDCARD = /\*|(^|[./])[#>+]($|[./])|^\^/;
 
 export const LIST_THE_TOPICS = 'Subscribe to a list of names, which the admin client can give with topics().';
 
-/** Resolves to the answer, or to nothing if the broker is down, slow or unable. Only its refusal rejects. */
+/**
+ * Resolves to the broker's answer, or to nothing if it is down, slow or failing. It rejects only if access is refused.
+ */
 export async function askBroker<T>(
   cluster: Cluster,
   brokerId: number,
@@ -21,18 +24,11 @@ export async function askBroker<T>(
 ): Promise<T | undefined> {
   await cluster.lookUp(brokerId);
   const isLoggingIn = cluster.hasLogin && cluster.link(brokerId).status === 'connecting';
-  const patienceMs = isLoggingIn ? LOGIN_PATIENCE_MS : PATIENCE_MS;
-  const signal = timeoutSignal(patienceMs);
-  const answer = async (): Promise<T | undefined> => {
-    while (cluster.link(brokerId).status === 'connecting' && !signal.aborted)
-      await cluster.nextChange(patienceMs);
-    if (signal.aborted) return undefined;
-    const link = cluster.link(brokerId);
-    if (link.status === 'down' && isAccessFailure(link.reason)) throw link.reason;
-    return link.status === 'up' ? ask(link.connection) : undefined;
-  };
+  const timeoutMs = isLoggingIn ? LOGIN_TIMEOUT_MS : ANSWER_TIMEOUT_MS;
   try {
-    return await Promise.race([answer(), once(signal, 'abort').then(() => undefined)]);
+    return await waitAtMost(timeoutMs, cluster.waitForConnection(brokerId, timeoutMs).then(ask), {
+      ref: false,
+    });
   } catch (error) {
     const isRefusal = hasCode(error, 'SUBSCRIBE_REFUSED', 'FORBIDDEN') || isAccessFailure(error);
     if (isRefusal || !(error instanceof MetaqError)) throw error;
@@ -41,8 +37,8 @@ export async function askBroker<T>(
 }
 
 /**
- * Has every broker whose server.ini allows it create the topic. Resolves to its route, if it now has one.
- * It refuses a name that looks like a pattern, whose subscriber would wait for ever on a new, empty topic.
+ * Asks every broker to create the topic, if its server.ini allows that, and resolves to the topic's route if there is
+ * one. It refuses a name that looks like a pattern, since the subscriber would wait for ever on a new, empty topic.
  */
 export async function openTopic(cluster: Cluster, topic: string): Promise<TopicRoute | undefined> {
   if (WILDCARD.test(topic)) {
@@ -61,13 +57,13 @@ export async function openTopic(cluster: Cluster, topic: string): Promise<TopicR
 }
 
 /** Rejects if a broker will not serve the topic to this group. */
-export async function checkAdmission(
+export async function checkAccess(
   cluster: Cluster,
   route: TopicRoute,
   group: string | undefined,
 ): Promise<void> {
   const probe = async (connection: Connection): Promise<void> => {
-    // Past every log's end, so that the answer carries no messages.
+    // The offset is past the end of every log, so that the answer carries no messages.
     const { reply } = await connection.request('fetch', {
       group,
       partitions: [[route.id, 0, Number.MAX_SAFE_INTEGER]],
@@ -81,7 +77,7 @@ export async function checkAdmission(
   await Promise.all(Array.from(partitionCounts(route).keys(), (id) => askBroker(cluster, id, probe)));
 }
 
-/** How many readable partitions the topic has on each broker. */
+/** Returns how many readable partitions the topic has on each broker. */
 export function partitionCounts({ readable }: TopicRoute): Map<number, number> {
   return new Map(readable.map(parsePartition).map(({ brokerId, index }) => [brokerId, index + 1]));
 }

@@ -7,7 +7,7 @@ import {
   parsePartition,
   type ReplyOf,
 } from '@metaq/common/protocol';
-import { describePlace, type TopicPartition } from '../topic-partition.ts';
+import { describePartition, type TopicPartition } from '../topic-partition.ts';
 import { askBroker } from './requests.ts';
 import { refuseTimeAsOffset } from './time-as-offset.ts';
 
@@ -21,42 +21,49 @@ export function readSeekTarget(given: unknown): SeekTarget {
   throw wrongOption('seek', 'to', "an offset, a valid Date, 'earliest' or 'latest'", given);
 }
 
-/** Asks the partition's broker where `to` is. It refuses an offset past the end, and one that can only be a time. */
-export async function findTarget(cluster: Cluster, place: TopicPartition, to: SeekTarget): Promise<number> {
-  const { brokerId, index } = parsePartition(place.partition);
-  const topicId = cluster.routes.topic(place.topic)?.id ?? 0;
+/**
+ * Asks the partition's broker for the offset of `to`. It refuses an offset past the end, and a number that can only be
+ * a time.
+ */
+export async function findTarget(
+  cluster: Cluster,
+  topicPartition: TopicPartition,
+  to: SeekTarget,
+): Promise<number> {
+  const { brokerId, index } = parsePartition(topicPartition.partition);
+  const topicId = cluster.routes.topic(topicPartition.topic)?.id ?? 0;
   const at = typeof to === 'number' ? 'latest' : typeof to === 'string' ? to : Math.max(0, to.getTime());
   const answer = await askBroker(cluster, brokerId, (connection) =>
     connection.request('offsets', { partitions: [[topicId, index]], at }),
   );
   const found = answer?.reply.offsets[0];
-  if (found === undefined) throw unanswered(place);
+  if (found === undefined) throw unanswered(topicPartition);
   if (typeof found !== 'number') throw fromWireError(found);
   if (typeof to !== 'number') return found;
   const fetch = async (request: FetchRequest): Promise<{ reply: ReplyOf<'fetch'> }> => {
     const fetched = await askBroker(cluster, brokerId, (connection) => connection.request('fetch', request));
-    if (fetched === undefined) throw unanswered(place);
+    if (fetched === undefined) throw unanswered(topicPartition);
     return fetched;
   };
   await refuseTimeAsOffset(to, [{ ref: [topicId, index], endOffset: found, fetch }]);
   if (to <= found) return to;
   throw new MetaqError(
     'OFFSET_OUT_OF_RANGE',
-    `Offset ${to} is past the end of ${describePlace(place)}, ${found}.`,
+    `Offset ${to} is past the end of ${describePartition(topicPartition)}, ${found}.`,
   );
 }
 
-function unanswered(place: TopicPartition): MetaqError {
+function unanswered(topicPartition: TopicPartition): MetaqError {
   return new MetaqError(
     'BROKER_UNAVAILABLE',
-    `Cannot seek in ${describePlace(place)}: its broker did not answer.`,
+    `Cannot seek in ${describePartition(topicPartition)}: its broker did not answer.`,
   );
 }
 
 export function notHeld({ topic, partition }: TopicPartition): MetaqError {
-  const place = describePlace({ topic: String(topic), partition });
+  const topicPartition = describePartition({ topic: String(topic), partition });
   return new MetaqError(
     'UNKNOWN_PARTITION',
-    `Cannot seek in ${place}: this consumer does not read it now. See assignment().`,
+    `Cannot seek in ${topicPartition}: this consumer does not read it now. See assignment().`,
   );
 }

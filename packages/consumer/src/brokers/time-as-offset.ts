@@ -16,7 +16,7 @@ export interface PartitionExtent {
 /** No partition has held this many messages, so a longer gap is the jump that offsets make after an accepted loss. */
 const MAX_REAL_GAP = 2 ** 42;
 
-/** Throws if `offset` reads as a time, and none of these partitions has ever come to it. */
+/** Throws if `offset` looks like a time, and none of these partitions has ever reached that offset. */
 export async function refuseTimeAsOffset(
   offset: number,
   partitions: Iterable<PartitionExtent>,

@@ -1,7 +1,7 @@
 import { paths } from '@metaq/common/zookeeper';
 import { expect, test, vi } from 'vitest';
 import { registryPair } from '../../../../test/support/registry.ts';
-import { NoteWriter } from './attempts-writer.ts';
+import { AttemptsWriter } from './attempts-writer.ts';
 
 const noteOf = (index, data, hasNode = false) => ({
   path: paths.attempts('g', 't', `0-${index}`),
@@ -9,9 +9,9 @@ const noteOf = (index, data, hasNode = false) => ({
   hasNode,
 });
 
-test('notes that come together share transactions, and one that is refused fails alone', async (context) => {
+test('writes that come together share transactions, and one that is refused fails alone', async (context) => {
   const { registry } = await registryPair(context);
-  const writer = new NoteWriter(registry.session);
+  const writer = new AttemptsWriter(registry.session);
   const transact = vi.spyOn(registry.session, 'transact');
   await Promise.all(Array.from({ length: 300 }, (_, index) => writer.write(noteOf(index, 'first'))));
   expect(transact.mock.calls.map(([operations]) => operations.length)).toEqual([300]);

@@ -1,15 +1,18 @@
 import { posix } from 'node:path';
 import { isRefused, type Session, WriteBatcher } from '@metaq/common/zookeeper';
 
-export interface Note {
+export interface AttemptsWrite {
   path: string;
   data: string;
-  /** As far as its writer knows. */
+  /** Whether the node exists, as far as the caller knows. */
   hasNode: boolean;
 }
 
-/** Writes one session's notes of attempts. Each partition's first handler waits for one, so many come at once. */
-export class NoteWriter {
+/**
+ * Writes the attempts nodes of one session's partitions. Each partition's first handler waits for such a write, so many
+ * come at once after a rebalance, and they are batched.
+ */
+export class AttemptsWriter {
   readonly session: Session;
   readonly #shared: WriteBatcher;
   readonly #folders = new Map<string, Promise<unknown>>();
@@ -19,8 +22,8 @@ export class NoteWriter {
     this.#shared = new WriteBatcher(session);
   }
 
-  /** Sends it during this call, ahead of whatever the session is asked next. */
-  async writeNow({ path, data, hasNode }: Note): Promise<void> {
+  /** Sends the write during this call, ahead of the session's next request. */
+  async writeNow({ path, data, hasNode }: AttemptsWrite): Promise<void> {
     const { session } = this;
     if (hasNode) return void (await session.write(path, data));
     await session.create(path, data).catch(async (error) => {
@@ -30,16 +33,19 @@ export class NoteWriter {
     });
   }
 
-  /** Sends it together with those of other partitions. */
-  async write(note: Note): Promise<void> {
-    const { path, data, hasNode } = note;
+  /** Sends the write in one request with those of other partitions. */
+  async write(write: AttemptsWrite): Promise<void> {
+    const { path, data, hasNode } = write;
     if (!hasNode) await this.#ensureOnce(posix.dirname(path));
     await this.#shared
       .transact([{ type: hasNode ? 'write' : 'create', path, data }])
-      .catch((error) => (isRefused(error) ? this.writeNow(note) : Promise.reject(error)));
+      .catch((error) => (isRefused(error) ? this.writeNow(write) : Promise.reject(error)));
   }
 
-  /** A missing folder would fail every note of a new group. If this fails too, each note makes it for itself. */
+  /**
+   * A missing parent node would fail every write of a new group. If creating it fails here, each write creates it
+   * itself.
+   */
   #ensureOnce(folder: string): Promise<unknown> {
     const ensuring = this.#folders.get(folder) ?? this.session.ensure(folder).catch(() => {});
     this.#folders.set(folder, ensuring);

@@ -1,17 +1,18 @@
-import type { ClientSettings, Cluster } from '@metaq/common/client';
-import { MetaqError } from '@metaq/common/protocol';
+import { type ClientSettings, type Cluster, TRANSACTIONAL_OFFSETS } from '@metaq/common/client';
+import { hasCode, MetaqError, type Partition } from '@metaq/common/protocol';
+import { DEAD_LETTER_SETTINGS, isDeadLetterTopic } from '@metaq/common/records';
 import { paths } from '@metaq/common/zookeeper';
-import { createProducer, type Producer, type SendResult } from '@metaq/producer';
-import { createDeadLetterTopic } from '../dead-letters/dead-letter-topic.ts';
+import { createProducer, type Producer } from '@metaq/producer';
+import { askBroker } from '../brokers/requests.ts';
 import type { Message } from '../messages/message.ts';
-import { deadLetterOf, type Obituary } from './dead-letter.ts';
+import { deadLetterOf, type FailureInfo } from './dead-letter.ts';
 
-/** Writes a consumer's dead letters, through a producer that it opens for the first. */
-export class DeadLetters {
+/** Writes a consumer's dead letters. It owns a producer, which it opens for the first of them. */
+export class DeadLetterWriter {
   readonly #cluster: Cluster;
   readonly #settings: ClientSettings;
   readonly #preparing = new Map<string, Promise<void>>();
-  /** The topics that the group is known to list. */
+  /** The dead-letter topics that are known to be listed in the group's nodes. */
   readonly #listed = new Set<string>();
   #producer: Promise<Producer> | undefined;
   #isClosed = false;
@@ -21,26 +22,48 @@ export class DeadLetters {
     this.#settings = settings;
   }
 
-  /** Creates a topic of the application's naming early, before a reader of it can make it an ordinary one. */
+  /** Creates a dead-letter topic early, before a subscriber can create it as an ordinary topic. */
   reserve(topic: string): void {
-    // The first letter tries again, and reports a failure.
-    createDeadLetterTopic(this.#cluster, topic).catch(() => {});
+    // The first dead letter tries again, and reports a failure.
+    this.#createTopic(topic).catch(() => {});
   }
 
-  /** Resolves once it is durable. */
-  async send(topic: string, message: Message, obituary: Obituary): Promise<SendResult> {
-    const { value, ...fields } = deadLetterOf(message, obituary);
-    const [producer] = await Promise.all([this.#open(), this.#prepareShared(topic, obituary.group)]);
-    return producer.send(topic, value, fields);
+  /**
+   * Resolves once the dead letter is durable. If a transaction can acknowledge `message`, one transaction commits the
+   * dead letter together with the progress past the message, so no crash can leave one without the other.
+   */
+  async write(
+    topic: string,
+    message: Message,
+    failure: FailureInfo,
+  ): Promise<{ partition: Partition; offset: number | undefined }> {
+    const { value, ...fields } = deadLetterOf(message, failure);
+    const [producer] = await Promise.all([this.#open(), this.#prepareShared(topic, failure.group)]);
+    if (Reflect.get(message, TRANSACTIONAL_OFFSETS)) {
+      await using transaction = await producer.begin();
+      transaction.ack(message);
+      try {
+        const { partition } = await transaction.send(topic, value, fields);
+        const location = await transaction.commitAndLocate().catch((error) => {
+          if (!hasCode(error, 'COMMIT_PENDING')) throw error;
+        });
+        return location ?? { partition, offset: undefined };
+      } catch (error) {
+        // A broker of version 0.1.0 refuses the transaction's batch, and can only take a plain send.
+        if (!hasCode(error, 'UNSUPPORTED_VERSION')) throw error;
+      }
+    }
+    const { partition, offset } = await producer.send(topic, value, fields);
+    return { partition, offset };
   }
 
-  /** A letter still under way belongs to work that was given up, and will be delivered again. */
+  /** A dead letter that is still being written belongs to abandoned work, whose message will be delivered again. */
   async close(): Promise<void> {
     this.#isClosed = true;
     await this.#producer?.then((producer) => producer.close({ timeoutMs: 0 })).catch(() => {});
   }
 
-  /** Letters that are written side by side share one look at the topic. Later ones look again: it may have been deleted. */
+  /** Concurrent writes share one check of the topic. Later ones check again, since it may have been deleted. */
   #prepareShared(topic: string, group: string | undefined): Promise<void> {
     const preparing =
       this.#preparing.get(topic) ?? this.#prepare(topic, group).finally(() => this.#preparing.delete(topic));
@@ -48,25 +71,44 @@ export class DeadLetters {
     return preparing;
   }
 
-  /** The group lists the topic before the first letter, so that a redrive knows where to look. */
+  /** The group lists the topic before its first dead letter there, so that a redrive knows where to look. */
   async #prepare(topic: string, group: string | undefined): Promise<void> {
-    await createDeadLetterTopic(this.#cluster, topic);
+    await this.#createTopic(topic);
     if (group === undefined || this.#listed.has(topic)) return;
     await this.#cluster.registry.ensure(paths.deadLetterTopic(group, topic));
     this.#listed.add(topic);
   }
 
+  /**
+   * Creates a dead-letter topic that brokers would not recognise as one by its name. A topic that exists is left as it
+   * is, so that a mistake in a consumer's options cannot turn off another topic's retention.
+   */
+  async #createTopic(topic: string): Promise<void> {
+    const cluster = this.#cluster;
+    const exists = async (): Promise<boolean> =>
+      (await cluster.registry.read(paths.topic(topic))) !== undefined;
+    if (isDeadLetterTopic(topic) || (await exists())) return;
+    let refusal: unknown;
+    for (const { id, registered } of cluster.routes.brokers.values()) {
+      if (!registered) continue;
+      await askBroker(cluster, id, (connection) =>
+        connection
+          .request('configureTopic', { topic, isNew: true, settings: DEAD_LETTER_SETTINGS })
+          .catch((error) => {
+            refusal = error;
+          }),
+      );
+      await cluster.registry.sync();
+      if (await exists()) return;
+    }
+    throw refusal ?? new MetaqError('BROKER_UNAVAILABLE', 'No broker is available to create the topic.');
+  }
+
   #open(): Promise<Producer> {
     if (this.#isClosed) throw new MetaqError('CLOSED', 'The consumer was closed.');
     const { zookeeper, zookeeperAuth, sessionTimeoutMs, auth, tls, logger } = this.#settings;
-    this.#producer ??= createProducer({
-      zookeeper,
-      zookeeperAuth,
-      sessionTimeoutMs,
-      auth,
-      tls,
-      logger,
-    }).catch((error) => {
+    const options = { zookeeper, zookeeperAuth, sessionTimeoutMs, auth, tls, logger };
+    this.#producer ??= createProducer(options).catch((error) => {
       this.#producer = undefined;
       throw error;
     });

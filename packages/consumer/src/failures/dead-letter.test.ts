@@ -1,13 +1,13 @@
 import { MAX_HEADERS_BYTES } from '@metaq/common/protocol';
-import { RecordDraft, readLetterOrigin } from '@metaq/common/records';
+import { RecordDraft } from '@metaq/common/records';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { stampedBatch } from '../../../../test/support/batches.ts';
-import { messageAt, originOf } from '../messages/message.ts';
-import { deadLetterOf, messageOfLetter } from './dead-letter.ts';
+import { batchContextOf, messageAt } from '../messages/message.ts';
+import { deadLetterOf, originalMessageOf } from './dead-letter.ts';
 
 const stored = (topic, offset, content) =>
-  messageAt(originOf({ topic, partition: '0-0' }, stampedBatch(offset, [content])), 0, offset);
+  messageAt(batchContextOf({ topic, partition: '0-0' }, stampedBatch(offset, [content])), 0, offset);
 
 test('a message comes back from its dead letter as it was', () => {
   const content = fc.record(
@@ -23,7 +23,7 @@ test('a message comes back from its dead letter as it was', () => {
     fc.property(content, fc.anything(), (content, error) => {
       const message = stored('orders', 7, content);
       const letter = stored('letters', 3, deadLetterOf(message, { group: 'g', attempts: 1, error }));
-      expect({ ...messageOfLetter(letter, readLetterOrigin(letter.headers)) }).toEqual({ ...message });
+      expect({ ...originalMessageOf(letter) }).toEqual({ ...message });
     }),
     { seed: 5 },
   );

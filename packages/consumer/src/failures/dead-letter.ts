@@ -6,16 +6,16 @@ import {
   PACKED_VALUE,
   RECORD_FLAGS,
   RecordDraft,
+  readLetterOrigin,
 } from '@metaq/common/records';
 import { describeFailure } from '../events.ts';
-import { type Message, messageAt, recordOf } from '../messages/message.ts';
-import { withRecords } from '../messages/message-copy.ts';
+import { batchContextOver, type Message, messageAt } from '../messages/message.ts';
 
 const MAX_ERROR_CHARACTERS = 1000;
-/** What a header costs beside its name and its text. */
+/** The bytes that a header takes in addition to its name and its value. */
 const HEADER_OVERHEAD_BYTES = 4;
 
-export interface Obituary {
+export interface FailureInfo {
   group: string | undefined;
   attempts: number;
   error: unknown;
@@ -23,11 +23,11 @@ export interface Obituary {
 
 export function deadLetterOf(
   message: Message,
-  { group, attempts, error }: Obituary,
+  { group, attempts, error }: FailureInfo,
 ): Pick<Message, 'id' | 'key' | 'tag' | 'headers' | 'value'> {
   const { id, key, tag } = message;
   const isSendable = canBeSent(message);
-  const notes = {
+  const added = {
     ...(group !== undefined && { [HEADERS.group]: group }),
     [HEADERS.topic]: message.topic,
     [HEADERS.partition]: message.partition,
@@ -41,16 +41,14 @@ export function deadLetterOf(
     id,
     key,
     tag,
-    headers: joinHeaders(message.headers, notes),
+    headers: joinHeaders(message.headers, added),
     value: isSendable ? message.value : message.bytes,
   };
 }
 
-/** The message as it was first delivered. */
-export function messageOfLetter(
-  letter: Message,
-  { topic, partition, offset, timestamp }: LetterOrigin,
-): Message {
+/** Returns the message of a dead letter as it was first delivered. */
+export function originalMessageOf(letter: Message): Message {
+  const { topic, partition, offset, timestamp } = readLetterOrigin(letter.headers) as LetterOrigin;
   const { id, key, tag, bytes } = letter;
   const headers = { ...letter.headers };
   for (const name of Object.values(HEADERS)) delete headers[name];
@@ -59,9 +57,8 @@ export function messageOfLetter(
   const records = Buffer.allocUnsafe(draft.bytes);
   draft.write(records, 0, 0);
   if (isRaw) records[RECORD_FLAGS] = (records[RECORD_FLAGS] as number) | PACKED_VALUE;
-  const { origin } = recordOf(letter);
   const batch = { producerId: 0, firstNumber: 0, appendTimeMs: timestamp, extensions: {} };
-  return messageAt(withRecords({ ...origin, topic, partition, batch }, records), 0, offset);
+  return messageAt(batchContextOver({ topic, partition }, batch, records), 0, offset);
 }
 
 function canBeSent(message: Message): boolean {
@@ -73,16 +70,19 @@ function canBeSent(message: Message): boolean {
   }
 }
 
-/** Where both do not fit, the largest of the message's own make room, and the letter says how many. */
-function joinHeaders(own: Record<string, string>, notes: Record<string, string>): Record<string, string> {
+/**
+ * Adds the dead-letter headers. If they do not fit, the message's largest headers are dropped, and a header says how
+ * many.
+ */
+function joinHeaders(own: Record<string, string>, added: Record<string, string>): Record<string, string> {
   const sizeOf = ([name, text]: [string, string]): number =>
     HEADER_OVERHEAD_BYTES + Buffer.byteLength(name) + Buffer.byteLength(text);
-  const entries = Object.entries(own).filter(([name]) => !Object.hasOwn(notes, name));
-  const reserved = Object.entries({ ...notes, [HEADERS.droppedHeaders]: String(entries.length) });
+  const entries = Object.entries(own).filter(([name]) => !Object.hasOwn(added, name));
+  const reserved = Object.entries({ ...added, [HEADERS.droppedHeaders]: String(entries.length) });
   let bytes = [...entries, ...reserved].reduce((sum, entry) => sum + sizeOf(entry), 0);
-  if (bytes <= MAX_HEADERS_BYTES) return { ...own, ...notes };
+  if (bytes <= MAX_HEADERS_BYTES) return { ...own, ...added };
   entries.sort((a, b) => sizeOf(a) - sizeOf(b));
   let dropped = 0;
   for (; bytes > MAX_HEADERS_BYTES; dropped++) bytes -= sizeOf(entries.pop() as [string, string]);
-  return { ...Object.fromEntries(entries), ...notes, [HEADERS.droppedHeaders]: String(dropped) };
+  return { ...Object.fromEntries(entries), ...added, [HEADERS.droppedHeaders]: String(dropped) };
 }

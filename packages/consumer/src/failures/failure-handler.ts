@@ -1,97 +1,111 @@
+import { performance } from '@metaq/common/async';
 import { hasCode, type Logger, messageOf, quote } from '@metaq/common/protocol';
 import type { DeliverySettings } from '../delivery-options.ts';
-import { describeFailure, type Events } from '../events.ts';
+import { describeFailure, type EventReporter } from '../events.ts';
 import { isNonRetriable } from '../handlers/handler.ts';
-import type { KeptMessage } from '../messages/message-copy.ts';
-import type { Errand, Part } from '../partition/delivery-task.ts';
-import type { WorkCounts } from '../reporting/activity.ts';
-import { describePlace, placeOf, type TopicPartition } from '../topic-partition.ts';
-import type { DeadLetters } from './dead-letter-writer.ts';
-import { type Brake, delayAfter, judge, MAX_DEAD_LETTERS_IN_A_ROW } from './retry-policy.ts';
+import type { MessageCopy } from '../messages/message-copy.ts';
+import type { Call, DeliveryTask } from '../partition/delivery-task.ts';
+import type { PartitionReader } from '../partition/reader.ts';
+import type { FailurePolicy } from '../partition/runner-extensions.ts';
+import { describePartition, type TopicPartition, topicPartitionOf } from '../topic-partition.ts';
+import type { CircuitBreaker } from './circuit-breaker.ts';
+import type { DeadLetterWriter } from './dead-letter-writer.ts';
+import { delayAfter, nextStepAfter } from './retry-policy.ts';
 
-export interface FailureHost {
+export interface FailureHandlerOptions {
+  settings: DeliverySettings;
   group: string | undefined;
-  events: Events;
+  events: EventReporter;
   logger: Logger;
-  deadLetters: DeadLetters;
-  brake: Brake;
+  deadLetters: DeadLetterWriter;
+  breaker: CircuitBreaker;
 }
 
-/** However short the handler's backoff is, a broker that refuses dead letters is asked at this pace. */
-const BURIAL_RETRY = { attempts: Number.POSITIVE_INFINITY, backoffMs: 200, maxBackoffMs: 5000 };
+/** However short the handler's backoff is, a dead letter that cannot be written is retried at this pace. */
+const DEAD_LETTER_RETRY = { attempts: Number.POSITIVE_INFINITY, backoffMs: 200, maxBackoffMs: 5000 };
 
-/** Acts on one partition's failed attempts. Each method gives the time to wait before the errand's next step. */
-export class Failures {
-  readonly #place: TopicPartition;
-  readonly #counts: WorkCounts;
-  readonly #settings: DeliverySettings;
-  readonly #host: FailureHost;
+/** Acts on one partition's failed calls: it has them retried, splits a batch, or writes a dead letter. */
+export class FailureHandler implements FailurePolicy {
+  readonly #reader: PartitionReader;
+  readonly #partition: TopicPartition;
+  readonly #options: FailureHandlerOptions;
 
-  constructor(place: TopicPartition, counts: WorkCounts, settings: DeliverySettings, host: FailureHost) {
-    this.#place = placeOf(place);
-    this.#counts = counts;
-    this.#settings = settings;
-    this.#host = host;
+  constructor(reader: PartitionReader, options: FailureHandlerOptions) {
+    this.#reader = reader;
+    this.#partition = topicPartitionOf(reader.claim);
+    this.#options = options;
   }
 
-  settle(errand: Errand, error: unknown): number {
-    const { part, offset } = errand;
-    const { brake, events } = this.#host;
-    const attempt = part.failures + 1;
-    const isFinal = isNonRetriable(error) || (hasCode(error, 'INVALID_VALUE') && isUndecodable(part));
-    const verdict = judge({ attempt, count: part.messages.length, isFinal }, this.#settings);
-    if (verdict === 'split') {
-      errand.split();
+  onSuccess(call?: Call): void {
+    this.#options.breaker.onSuccess(call);
+  }
+
+  async handle(task: DeliveryTask): Promise<number> {
+    const { call } = task;
+    const { uncountedFailure } = call;
+    call.uncountedFailure = undefined;
+    const delayMs = uncountedFailure ? this.#countFailure(task, uncountedFailure.error) : 0;
+    return call.pendingDeadLetter ? this.#writeDeadLetter(task, call.pendingDeadLetter) : delayMs;
+  }
+
+  /** Returns the wait before the next attempt. */
+  #countFailure(task: DeliveryTask, error: unknown): number {
+    const { settings, breaker, events, logger } = this.#options;
+    const { call, offset } = task;
+    const attempt = call.failedAttempts + 1;
+    const count = call.messages.length;
+    const isFinal = isNonRetriable(error) || (hasCode(error, 'INVALID_VALUE') && isUndecodable(call));
+    const nextStep = nextStepAfter({ attempt, count, isFinal }, settings);
+    if (nextStep === 'split') {
+      task.split();
       return 0;
     }
-    part.failures = attempt;
-    part.onset ??= brake.onsetOf(errand.startedAtMs);
-    // Letters are a run of bad messages by their nature, and the partition's own wait behind them.
-    if (verdict === 'dead-letter' && (isFinal || errand.redriven || brake.admits(part.onset))) {
-      part.burial = { error, failures: 0 };
+    call.failedAttempts = attempt;
+    // Redriven messages are all bad by their nature, so their failures are no sign of an outage.
+    const mayBeOutage = count === 1 && !isFinal && !task.isRedriven;
+    if (mayBeOutage) breaker.onFailure(call, performance.now());
+    call.isHeldByBreaker = nextStep === 'dead-letter' && mayBeOutage && breaker.isOpen;
+    if (nextStep === 'dead-letter' && !call.isHeldByBreaker) {
+      call.pendingDeadLetter = { error, failedWrites: 0 };
       return 0;
     }
-    errand.trouble = `Attempt ${attempt} failed at offset ${offset}: ${describeFailure(error)}`;
-    errand.isBraked = verdict === 'dead-letter';
-    if (errand.isBraked) errand.trouble = `${BRAKE_NOTICE} ${errand.trouble}`;
-    if (attempt === this.#settings.retry.attempts) this.#reportSpent(errand);
-    const delayMs = delayAfter(attempt, this.#settings.retry);
-    events.emit('retry', { ...this.#place, offset, attempt, error, delayMs });
+    const notice = call.isHeldByBreaker ? `${breaker.notice} ` : '';
+    call.problem = `${notice}Attempt ${attempt} failed at offset ${offset}: ${describeFailure(error)}`;
+    if (attempt === settings.retry.attempts) {
+      const text = `Offset ${offset} of ${describePartition(this.#partition)} has used up its attempts, and is still being tried. ${call.problem}`;
+      logger.error({ ...this.#partition, offset }, text);
+    }
+    const delayMs = delayAfter(attempt, settings.retry);
+    events.emit('retry', { ...this.#partition, offset, attempt, error, delayMs });
     return delayMs;
   }
 
-  /** Finishes a condemned part, but only once its dead letter is durable. */
-  async bury(errand: Errand, burial: NonNullable<Part['burial']>): Promise<number> {
-    const { group, deadLetters, events, logger } = this.#host;
-    const { offset, part } = errand;
-    const topic = this.#settings.deadLetter as string;
-    const message = (part.messages[0] as KeptMessage).open();
-    const obituary = { attempts: part.failures, error: burial.error };
+  /** Finishes the message once its dead letter is durable. Resolves to the wait before another try, if that failed. */
+  async #writeDeadLetter(
+    task: DeliveryTask,
+    pending: NonNullable<Call['pendingDeadLetter']>,
+  ): Promise<number> {
+    const { settings, group, deadLetters, events, logger } = this.#options;
+    const { call, offset } = task;
+    const topic = settings.deadLetter as string;
+    const message = (call.messages[0] as MessageCopy).open(task.offsetsForDeadLetter());
+    const failure = { attempts: call.failedAttempts, error: pending.error };
     try {
-      const { id, partition, offset: at } = await deadLetters.send(topic, message, { group, ...obituary });
-      errand.finishPart();
-      this.#counts.finished++;
-      this.#counts.deadLetters++;
-      const deadLetter = { topic, partition, offset: at };
-      events.emit('deadLetter', { ...this.#place, offset, id, ...obituary, deadLetter });
+      const deadLetter = { topic, ...(await deadLetters.write(topic, message, { group, ...failure })) };
+      task.finishCall();
+      this.#reader.count(1, 1);
+      events.emit('deadLetter', { ...this.#partition, offset, id: message.id, ...failure, deadLetter });
       return 0;
     } catch (error) {
-      if (hasCode(error, 'CLOSED')) return 0;
-      errand.trouble = `The dead letter for offset ${offset} cannot be written to ${quote(topic)} yet. ${messageOf(error)}`;
-      if (burial.failures === 0) logger.error({ ...this.#place, offset, err: error }, errand.trouble);
-      return delayAfter(++burial.failures, BURIAL_RETRY);
+      if (task.isObsolete || task.dropCommitted()) return 0;
+      call.problem = `The dead letter for offset ${offset} cannot be written to ${quote(topic)} yet. ${messageOf(error)}`;
+      if (pending.failedWrites === 0) logger.error({ ...this.#partition, offset, err: error }, call.problem);
+      return delayAfter(++pending.failedWrites, DEAD_LETTER_RETRY);
     }
-  }
-
-  #reportSpent({ offset, trouble }: Errand): void {
-    const text = `Offset ${offset} of ${describePlace(this.#place)} has had its attempts, and is still being tried. ${trouble}`;
-    this.#host.logger.error({ ...this.#place, offset }, text);
   }
 }
 
-const BRAKE_NOTICE = `After ${MAX_DEAD_LETTERS_IN_A_ROW} dead letters in a row, no more are written until a handler succeeds.`;
-
-function isUndecodable({ messages }: Part): boolean {
+function isUndecodable({ messages }: Call): boolean {
   try {
     for (const message of messages) void message.open().value;
     return false;

@@ -1,150 +1,176 @@
-import { clearTimeout, setTimeout } from '@metaq/common/async';
+import { clearTimeout, type Mutex, setTimeout } from '@metaq/common/async';
 import { type Logger, messageOf } from '@metaq/common/protocol';
 import { type AttemptsNode, codecs, readNode } from '@metaq/common/zookeeper';
-import type { Claim } from '../group/ownership.ts';
-import type { Errand } from '../partition/delivery-task.ts';
-import type { NoteWriter } from './attempts-writer.ts';
+import type { DeliveryTask } from '../partition/delivery-task.ts';
+import type { PartitionReader } from '../partition/reader.ts';
+import type { AttemptWrapper } from '../partition/runner-extensions.ts';
+import type { AttemptsWriter } from './attempts-writer.ts';
 
-/** After one death, progress is recorded every so many messages. After two, that many go one at a time. */
-export const STRETCH_MESSAGES = 1000;
-/** An owner that lives this long has committed again, so its death would not be one at the same offset. */
-const WATCH_MS = 3000;
+/** After one crash, the position is recorded every so many messages. After two, that many go one at a time. */
+const CHECKPOINT_MESSAGES = 1000;
+/** An owner that lives this long has committed again, so its crash would not be one at the same offset. */
+const CHECKPOINTING_MS = 3000;
 
-export interface CrashWatchHost {
+export interface PoisonDetectorOptions {
+  writer: AttemptsWriter;
+  /** The path of the partition's attempts node. */
+  path: string;
   logger: Logger;
+  /** A consumer tries only one suspect message at a time, or a crash could be blamed on the wrong one. */
+  suspectLock: Mutex;
   /** Commits the consumer's finished work. */
   commit(): Promise<void>;
-  /** Resolves when no other partition of this consumer is trying a suspect, to what lets the next one go. */
-  takeStand(): Promise<() => void>;
+  /** Whether it is known that no dead letter is waiting to be redriven. */
+  isRedriveIdle(): boolean;
 }
 
 /**
- * Finds a message that ends the process. Before its first handler, an owner notes the offset that it starts from,
- * and it removes the note when it leaves in good order. So a note at the committed offset means that an owner died
- * there. The next commits and notes its way stretch by stretch, and the one after that message by message.
+ * Finds a message that crashes the process, so that it can become a dead letter. It owns a partition's attempts node.
  *
- * The notes only steer how carefully messages are tried, so one that cannot be read or written stops nothing.
+ * Before its first handler, an owner records the offset that it starts from, and it removes the record when it leaves
+ * in good order. So a record at the committed offset means that an owner crashed there. The next owner commits and
+ * records its position at intervals, and the one after that records each attempt before it makes it.
+ *
+ * The records only decide how carefully messages are tried, so one that cannot be read or written stops nothing.
  */
-export class CrashWatch {
-  readonly loaded: Promise<void>;
-  readonly #writer: NoteWriter;
-  readonly #path: string;
-  readonly #host: CrashWatchHost;
+export class PoisonDetector implements AttemptWrapper {
+  readonly #reader: PartitionReader;
+  readonly #options: PoisonDetectorOptions;
   readonly #startOffset: number;
-  #pace: AttemptsNode['pace'] = 'free';
-  #singleUntil = 0;
-  /** Messages below it may start with no further note. */
-  #coveredUntil = 0;
-  /** What former owners had tried at the starting offset. */
+  #isLoaded = false;
+  #isCheckpointing = false;
+  /** The messages below this offset are suspects, which are tried one at a time. */
+  #suspectsEnd = 0;
+  /** The messages below this offset may start with no further record. */
+  #recordedEnd = 0;
+  /** The attempts that former owners had made at the starting offset. */
   #inherited: AttemptsNode | undefined;
   #hasNode = false;
-  #hasNoted = false;
-  #watchTimer: NodeJS.Timeout | undefined;
+  #hasRecorded = false;
+  #timer: NodeJS.Timeout | undefined;
 
-  constructor(writer: NoteWriter, path: string, { epoch, finishedOffset }: Claim, host: CrashWatchHost) {
-    this.#writer = writer;
-    this.#path = path;
-    this.#startOffset = finishedOffset;
-    this.#host = host;
-    // A partition's first owner has nothing to inherit.
-    this.loaded = epoch === 0 ? Promise.resolve() : this.#load().catch((error) => this.#report(error));
+  constructor(reader: PartitionReader, options: PoisonDetectorOptions) {
+    this.#reader = reader;
+    this.#options = options;
+    this.#startOffset = reader.progress.finishedOffset;
+    void this.#load()
+      .catch(this.#report)
+      .then(() => {
+        this.#isLoaded = true;
+        reader.wake();
+      });
   }
 
-  get isCalm(): boolean {
-    return this.#coveredUntil === Number.POSITIVE_INFINITY;
+  get isPassive(): boolean {
+    return this.#recordedEnd === Number.POSITIVE_INFINITY;
   }
 
-  get suspectsLetter(): boolean {
-    return this.#inherited?.redriven !== undefined;
+  get allowsReadAhead(): boolean {
+    return this.#reader.progress.readOffset < this.#recordedEnd;
   }
 
-  /** Whether the message at `offset` is a suspect, or has attempts that its neighbours in a batch must not share. */
-  singlesOut(offset: number): boolean {
-    return this.isSuspect(offset) || this.#inherited?.offset === offset;
+  limit(isRedriven: boolean): number | undefined {
+    const { readOffset } = this.#reader.progress;
+    // An attempt at one of the partition's own messages would overwrite the count of a redriven message's attempts.
+    const mustWaitForRedrive = this.#inherited?.redriven !== undefined && !this.#options.isRedriveIdle();
+    if (!this.#isLoaded || (mustWaitForRedrive && !isRedriven)) return 0;
+    // A message with inherited attempts must not share them with its neighbours in a batch.
+    return readOffset < this.#suspectsEnd || readOffset === this.#inherited?.offset ? 1 : undefined;
   }
 
-  /** Gives a new errand the attempts that it has had under former owners. */
-  bequeath(errand: Errand): void {
-    const { offset, redriven, attempts = 0, isRunning } = this.#inherited ?? {};
-    if (offset !== errand.floor || redriven !== redrivenOffsetOf(errand)) return;
-    this.#inherited = undefined;
-    errand.part.failures = isRunning ? attempts - 1 : attempts;
-    if (isRunning)
-      errand.part.unjudged = { error: new Error('The process ended while its handler had this message.') };
+  around(task: DeliveryTask, attempt: () => Promise<void>): Promise<void> {
+    const { offset } = this.#positionOf(task);
+    this.#inheritAttempts(task);
+    if (task.call.uncountedFailure) return Promise.resolve();
+    if (offset < this.#recordedEnd) return attempt();
+    return offset < this.#suspectsEnd ? this.#trySuspect(task, attempt) : this.#recordPosition(offset);
   }
 
-  covers(offset: number): boolean {
-    return offset < this.#coveredUntil;
+  onSeek(): void {
+    this.#becomePassive();
   }
 
-  isSuspect(offset: number): boolean {
-    return offset < this.#singleUntil;
-  }
-
-  /** Notes that handlers start from `offset`, below which all is finished. `onCalm` follows a watch that ends. */
-  async cover(offset: number, onCalm: () => void): Promise<void> {
-    if (this.#pace !== 'stretch') {
-      await this.#note({ offset: this.#hasNoted ? offset : this.#startOffset, pace: 'free' });
-      return this.calmDown();
-    }
-    await this.#commit();
-    await this.#note({ offset, pace: 'stretch' });
-    this.#coveredUntil = Math.max(this.#coveredUntil, offset + STRETCH_MESSAGES);
-    this.#watchTimer ??= setTimeout(() => {
-      this.calmDown();
-      onCalm();
-    }, WATCH_MS).unref();
-  }
-
-  /** Records an attempt, and makes it while no other suspect runs. What it finishes is committed before the next. */
-  async trySuspect(errand: Errand, attempt: () => Promise<void>): Promise<void> {
-    const leaveStand = await this.#host.takeStand();
-    const note = { ...attemptsOf(errand, 1), pace: 'single', until: this.#singleUntil } as const;
-    try {
-      await this.#commit();
-      await this.#note({ ...note, isRunning: true });
-      await attempt();
-      await this.#note(note);
-      await this.#commit();
-    } finally {
-      leaveStand();
-    }
-  }
-
-  calmDown(): void {
-    this.#coveredUntil = Number.POSITIVE_INFINITY;
-    this.#singleUntil = 0;
-  }
-
-  /** The owner leaves in good order. The session sends this before the release, so nothing need wait for it. */
-  close(oldest: Errand | undefined): void {
-    clearTimeout(this.#watchTimer);
-    if (!this.#hasNoted) return;
-    if (oldest?.failures && !oldest.redriven)
-      void this.#note({ ...attemptsOf(oldest, 0), pace: 'left' }, 'writeNow');
-    else this.#writer.session.remove(this.#path).catch((error) => this.#report(error));
+  /** The session sends this write before the partition's release, so nothing needs to wait for it. */
+  close(oldest: DeliveryTask | undefined): void {
+    const { writer, path } = this.#options;
+    clearTimeout(this.#timer);
+    // Losing a partition counts as a crash, because a handler that blocks the event loop for good ends that way.
+    if (!this.#hasRecorded || this.#reader.signal.aborted) return;
+    const attempts = oldest && !oldest.isRedriven ? oldest.call.failedAttempts : 0;
+    if (oldest && attempts > 0)
+      void this.#record({ offset: oldest.offset, attempts, pace: 'left' }, 'writeNow');
+    else writer.session.remove(path).catch(this.#report);
   }
 
   async #load(): Promise<void> {
-    const node = (await readNode(this.#writer.session, this.#path, codecs.attempts))?.value;
+    // A partition's first owner has nothing to inherit.
+    if (this.#reader.claim.epoch === 0) return;
+    const node = (await readNode(this.#options.writer.session, this.#options.path, codecs.attempts))?.value;
     const offset = this.#startOffset;
     this.#hasNode = node !== undefined;
-    if (!node || this.isCalm) return;
-    if (node.pace === 'single' && offset >= node.offset) this.#singleUntil = node.until ?? 0;
+    if (!node || this.isPassive) return;
+    if (node.pace === 'single' && offset >= node.offset) this.#suspectsEnd = node.until ?? 0;
     if (node.offset !== offset) return;
-    if (node.pace === 'free') this.#pace = 'stretch';
-    if (node.pace === 'stretch') this.#singleUntil = offset + STRETCH_MESSAGES;
+    if (node.pace === 'free') this.#isCheckpointing = true;
+    if (node.pace === 'stretch') this.#suspectsEnd = offset + CHECKPOINT_MESSAGES;
     if (node.attempts) this.#inherited = node;
   }
 
-  async #note(node: AttemptsNode, send: 'write' | 'writeNow' = 'write'): Promise<void> {
-    this.#hasNoted = true;
+  /** A redriven message lies behind the partition's reader, so it is recorded at the offset where that stands. */
+  #positionOf({ isRedriven, offset }: DeliveryTask): Pick<AttemptsNode, 'offset' | 'redriven'> {
+    return isRedriven ? { offset: this.#reader.progress.finishedOffset, redriven: offset } : { offset };
+  }
+
+  #inheritAttempts(task: DeliveryTask): void {
+    const { offset, redriven, attempts = 0, isRunning } = this.#inherited ?? {};
+    const position = this.#positionOf(task);
+    if (offset !== position.offset || redriven !== position.redriven) return;
+    this.#inherited = undefined;
+    task.call.failedAttempts = isRunning ? attempts - 1 : attempts;
+    if (isRunning)
+      task.call.uncountedFailure = {
+        error: new Error('The process ended while its handler had this message.'),
+      };
+  }
+
+  /** Records that handlers are about to start from `offset`. */
+  async #recordPosition(offset: number): Promise<void> {
+    if (!this.#isCheckpointing) {
+      await this.#record({ offset: this.#hasRecorded ? offset : this.#startOffset, pace: 'free' });
+      return this.#becomePassive();
+    }
+    await this.#commit();
+    await this.#record({ offset: this.#reader.progress.finishedOffset, pace: 'stretch' });
+    this.#recordedEnd = Math.max(this.#recordedEnd, offset + CHECKPOINT_MESSAGES);
+    this.#timer ??= setTimeout(() => {
+      this.#becomePassive();
+      this.#reader.wake();
+    }, CHECKPOINTING_MS).unref();
+  }
+
+  /** Records an attempt, and makes it while no other suspect runs. What it finishes is committed before the next. */
+  #trySuspect(task: DeliveryTask, attempt: () => Promise<void>): Promise<void> {
+    return this.#options.suspectLock.run(async () => {
+      const attempts = task.call.failedAttempts + 1;
+      const node = { ...this.#positionOf(task), attempts, pace: 'single', until: this.#suspectsEnd } as const;
+      await this.#commit();
+      await this.#record({ ...node, isRunning: true });
+      await attempt();
+      await this.#record(node);
+      await this.#commit();
+    });
+  }
+
+  #becomePassive(): void {
+    this.#recordedEnd = Number.POSITIVE_INFINITY;
+    this.#suspectsEnd = 0;
+  }
+
+  async #record(node: AttemptsNode, send: 'write' | 'writeNow' = 'write'): Promise<void> {
+    const { writer, path } = this.#options;
+    this.#hasRecorded = true;
     try {
-      await this.#writer[send]({
-        path: this.#path,
-        data: codecs.attempts.encode(node),
-        hasNode: this.#hasNode,
-      });
+      await writer[send]({ path, data: codecs.attempts.encode(node), hasNode: this.#hasNode });
       this.#hasNode = true;
     } catch (error) {
       this.#hasNode = false;
@@ -153,18 +179,11 @@ export class CrashWatch {
   }
 
   #commit(): Promise<void> {
-    return this.#host.commit().catch((error) => this.#report(error));
+    return this.#options.commit().catch(this.#report);
   }
 
-  #report(error: unknown): void {
-    this.#host.logger.debug({ path: this.#path }, `Attempts could not be tracked. ${messageOf(error)}`);
-  }
-}
-
-function attemptsOf(errand: Errand, underWay: number): Omit<AttemptsNode, 'pace'> {
-  return { offset: errand.floor, attempts: errand.failures + underWay, redriven: redrivenOffsetOf(errand) };
-}
-
-function redrivenOffsetOf({ redriven, offset }: Errand): number | undefined {
-  return redriven && offset;
+  readonly #report = (error: unknown): void => {
+    const { logger, path } = this.#options;
+    logger.debug({ path }, `The partition's attempts could not be tracked. ${messageOf(error)}`);
+  };
 }

@@ -1,51 +1,66 @@
+import { Mutex } from '@metaq/common/async';
 import type { TransactionOutcome } from '@metaq/common/client';
 import { type Logger, messageOf } from '@metaq/common/protocol';
-import { codecs, type Operation, type RedrivenNode, type Session, updateNode } from '@metaq/common/zookeeper';
-import { settle, untilAnswered } from '../group/requests.ts';
-import type { OffsetNode } from '../partition/transaction-commits.ts';
-import { Loop } from '../retrying-task.ts';
+import {
+  codecs,
+  fencedWrite,
+  type Operation,
+  paths,
+  type RedriveRange,
+  redriveKeyOf,
+  retryRequest,
+  type Session,
+  untilSessionEnds,
+  updateNode,
+} from '@metaq/common/zookeeper';
+import { notOwned } from '../group/requests.ts';
+import type { Claim, ProgressNode } from '../partition/claim.ts';
+import { OffsetSet } from '../partition/offset-set.ts';
+import { MAX_COMMITTED_RANGES, type Progress } from '../partition/progress.ts';
+import { RetryingTask } from '../retrying-task.ts';
 
-export interface ProgressHost {
+export interface RedriveCommitterOptions {
+  group: string;
+  session: Session;
   logger: Logger;
-  /** It has been loaded, or a transaction's turn has ended. */
+  /** The node has been loaded, or a transaction has ended its write. */
   onChange(): void;
-  /** Gives up the partition. */
-  lose(): void;
 }
 
 /**
- * How far a partition's redrive has come in each run of letters, and every write of the node that says so.
+ * Stores which of a partition's dead letters have been redriven, and makes every write of the node that says so.
  *
  * As with an offset, the node's version is the fence: an owner loads the node by rewriting it, and each write names
- * the version that it expects. A transaction that acknowledges letters writes in the owner's place.
+ * the version that it expects. A transaction that acknowledges redriven messages writes in the owner's place.
  */
-export class RedriveProgress {
-  readonly #session: Session;
+export class RedriveCommitter {
+  readonly #claim: Claim;
+  readonly #options: RedriveCommitterOptions;
   readonly #path: string;
-  readonly #host: ProgressHost;
-  readonly #sync: Loop;
-  #node: RedrivenNode | undefined;
-  /** What the node holds once the writes that were sent have landed. */
+  readonly #sync: RetryingTask;
+  readonly #transactionLock = new Mutex();
+  /** The finished offsets of each dead-letter partition, by `redriveKeyOf`. This is absent until the node is loaded. */
+  #finished: Map<string, OffsetSet> | undefined;
+  /** What the node holds once the writes that were sent have been applied. */
   #sent = { data: '', version: 0 };
-  /** Transactions that have, or wait for, their turn to write. Nothing else is written meanwhile. */
-  #turns = 0;
-  #lastTurn: Promise<unknown> = Promise.resolve();
+  /** How many transactions hold or await the lock. Nothing else is written meanwhile. */
+  #transactions = 0;
   #mayWrite = true;
 
-  constructor(session: Session, path: string, host: ProgressHost) {
-    this.#session = session;
-    this.#path = path;
-    this.#host = host;
-    this.#sync = new Loop(() => (this.#node ? this.#save() : this.#load()), host.logger);
+  constructor(claim: Claim, options: RedriveCommitterOptions) {
+    this.#claim = claim;
+    this.#options = options;
+    this.#path = paths.redriven(options.group, claim.topic, claim.partition);
+    this.#sync = new RetryingTask(() => (this.isLoaded ? this.#save() : this.#load()), options.logger);
   }
 
   get isLoaded(): boolean {
-    return this.#node !== undefined;
+    return this.#finished !== undefined;
   }
 
-  /** Whether a transaction may be about to move it. */
+  /** Whether a transaction may be about to change the node. */
   get isInDoubt(): boolean {
-    return this.#turns > 0;
+    return this.#transactions > 0;
   }
 
   get problem(): string | undefined {
@@ -53,33 +68,34 @@ export class RedriveProgress {
   }
 
   load(): void {
-    void this.#sync.wake();
+    void this.#sync.run();
   }
 
-  of(runKey: string): number {
-    return this.#node?.[runKey] ?? 0;
+  finishedIn(range: RedriveRange): OffsetSet {
+    return this.#union(range, new OffsetSet(range.start));
   }
 
-  advance(runKey: string, offset: number): void {
-    if (offset <= this.of(runKey)) return;
-    this.#node = { ...this.#node, [runKey]: offset };
-    void this.#sync.wake();
+  add(range: RedriveRange, offsets: OffsetSet): void {
+    this.#finished?.set(redriveKeyOf(range), this.#union(range, offsets));
+    void this.#sync.run();
   }
 
-  /** One run's place in the node, for transactions. */
-  nodeOf(runKey: string): OffsetNode {
+  /** Returns the part of the node that stores one range's progress, for transactions to write. */
+  nodeOf(range: RedriveRange, progress: Progress): ProgressNode {
     let offered = '';
     return {
-      enqueue: (until) => this.#takeTurn(until),
-      writeOf: (offset) => {
-        offered = codecs.redriven.encode({ ...this.#node, [runKey]: offset });
-        return this.#mayWrite ? this.#writeOf(offered) : undefined;
+      lock: () => this.#lock(),
+      operationsFor: async ({ offsets }) => {
+        if (!this.#mayWrite) throw notOwned(this.#claim);
+        offered = encode(new Map(this.#finished).set(redriveKeyOf(range), this.#union(range, offsets)));
+        return [this.#operationFor(offered)];
       },
-      onWritten: (offset) => {
+      onWritten: (commit) => {
         this.#noteSent(offered);
-        this.advance(runKey, offset);
+        this.add(range, commit.offsets);
+        progress.onCommitted(commit);
       },
-      resolve: () => this.#resolve(offered).catch(() => 'unknown'),
+      resolve: () => this.#resolve(offered),
       lose: () => this.#lose(),
     };
   }
@@ -87,66 +103,70 @@ export class RedriveProgress {
   /** The session sends the last progress before the partition's release, so the next owner finds it. */
   close(): void {
     this.#sync.stop();
-    this.#save().catch((error) =>
-      this.#host.logger.warn(
-        { path: this.#path },
-        `Some dead letters may come once more. ${messageOf(error)}`,
-      ),
-    );
+    this.#save().catch((error) => {
+      const text = `Some dead letters may be delivered once more. ${messageOf(error)}`;
+      this.#options.logger.warn({ path: this.#path }, text);
+    });
     this.#mayWrite = false;
   }
 
-  #takeTurn(until: Promise<unknown>): Promise<unknown> {
-    this.#turns++;
-    // The loop's pass writes nothing now. It ends after any save that was on its way.
-    const turn = Promise.all([this.#lastTurn, this.#sync.wake()]);
-    this.#lastTurn = Promise.all([turn, until]).then(() => {
-      this.#turns--;
-      void this.#sync.wake();
-      this.#host.onChange();
-    });
-    return turn;
+  #union(range: RedriveRange, offsets: OffsetSet): OffsetSet {
+    const union = this.#finished?.get(redriveKeyOf(range))?.copy() ?? new OffsetSet(0);
+    union.addAll(offsets);
+    return union.copy(MAX_COMMITTED_RANGES);
   }
 
-  /** Of the transaction's write and one that changes nothing, only one can land. */
+  async #lock(): Promise<() => void> {
+    this.#transactions++;
+    // This run writes nothing. It only ends after any save that was under way.
+    const [unlock] = await Promise.all([this.#transactionLock.acquire(), this.#sync.run()]);
+    return () => {
+      unlock();
+      this.#transactions--;
+      void this.#sync.run();
+      this.#options.onChange();
+    };
+  }
+
+  /** Races the transaction's write with one that changes nothing. Both expect one version, so only one is applied. */
   async #resolve(offered: string): Promise<TransactionOutcome> {
     const { data } = this.#sent;
-    const landed = await this.#write(data);
-    if (landed === offered) return 'committed';
-    if (landed !== data) return 'unknown';
+    const applied = await this.#write(data);
+    if (applied === offered) return 'committed';
+    if (applied !== data) return 'unknown';
     this.#noteSent(data);
     return 'aborted';
   }
 
   async #load(): Promise<void> {
-    const loaded = await updateNode(this.#session, this.#path, codecs.redriven, (node) => node ?? {});
-    const { value = {}, version = 0 } = loaded ?? {};
-    this.#node = value;
-    this.#sent = { data: codecs.redriven.encode(value), version };
-    this.#host.onChange();
+    const loaded = await updateNode(this.#options.session, this.#path, codecs.redriven, (node) => node ?? {});
+    this.#finished = decode(loaded?.value ?? {});
+    this.#sent = { data: encode(this.#finished), version: loaded?.version ?? 0 };
+    this.#options.onChange();
   }
 
   async #save(): Promise<void> {
-    const data = this.#node && codecs.redriven.encode(this.#node);
-    if (data === undefined || data === this.#sent.data || this.#turns > 0 || !this.#mayWrite) return;
-    const landing = this.#write(data);
+    if (!this.#finished || this.#transactions > 0 || !this.#mayWrite) return;
+    const data = encode(this.#finished);
+    if (data === this.#sent.data) return;
+    const writing = this.#write(data);
     this.#noteSent(data);
-    if ((await landing) !== data) this.#lose();
+    if ((await writing) !== data) this.#lose();
   }
 
-  /** Resolves to the data that took the next version, unless another owner has written. */
+  /** Resolves to the data that took the node's next version, or to nothing if another owner has written. */
   async #write(data: string): Promise<string | undefined> {
-    const session = this.#session;
+    const { session } = this.#options;
     const { version } = this.#sent;
-    const conflict = await settle(session, [this.#writeOf(data)]);
+    const conflict = await fencedWrite(session, [this.#operationFor(data)], untilSessionEnds(session));
     if (!conflict) return data;
-    const node = await untilAnswered(session, () => session.read(this.#path));
+    const node = await retryRequest(untilSessionEnds(session), () => session.read(this.#path));
     if (node?.version !== version + 1) return undefined;
     // A new owner rewrites the node unchanged. So the same data is this write's only if its reply was lost.
     return node.data === data && !conflict.isInDoubt ? undefined : node.data;
   }
 
-  #writeOf(data: string): Operation {
+  #operationFor(data: string): Operation {
     return { type: 'write', path: this.#path, data, version: this.#sent.version };
   }
 
@@ -157,6 +177,27 @@ export class RedriveProgress {
   #lose(): void {
     if (!this.#mayWrite) return;
     this.#mayWrite = false;
-    this.#host.lose();
+    this.#claim.node?.lose();
   }
+}
+
+function encode(finished: ReadonlyMap<string, OffsetSet>): string {
+  const node: Record<string, number> = {};
+  for (const [key, { offset, bounds }] of finished) {
+    node[key] = offset;
+    for (let index = 0; index < bounds.length; index += 2)
+      node[`${key}@${bounds[index]}`] = bounds[index + 1] as number;
+  }
+  return codecs.redriven.encode(node);
+}
+
+function decode(node: Record<string, number>): Map<string, OffsetSet> {
+  const finished = new Map<string, OffsetSet>();
+  for (const [name, end] of Object.entries(node)) {
+    const [key = name, start = 0] = name.split('@');
+    const offsets = finished.get(key) ?? new OffsetSet(0);
+    offsets.add(Number(start), end);
+    finished.set(key, offsets);
+  }
+  return finished;
 }

@@ -1,94 +1,154 @@
 import type { Logger } from '@metaq/common/protocol';
+import { readLetterOrigin } from '@metaq/common/records';
 import { type RedriveRange, redriveKeyOf, type Session } from '@metaq/common/zookeeper';
-import { type PassHost, RedrivePass } from '../dead-letters/redrive-pass.ts';
-import type { Errand } from '../partition/delivery-task.ts';
-import { RedriveProgress } from './redrive-committer.ts';
+import type { EventReporter } from '../events.ts';
+import type { Message } from '../messages/message.ts';
+import { MessageCopy } from '../messages/message-copy.ts';
+import { DeliveryTask } from '../partition/delivery-task.ts';
+import { Progress } from '../partition/progress.ts';
+import { PartitionReader } from '../partition/reader.ts';
+import type { TaskSource } from '../partition/runner-extensions.ts';
+import { describePartition, topicPartitionOf } from '../topic-partition.ts';
+import { originalMessageOf } from './dead-letter.ts';
+import { RedriveCommitter } from './redrive-committer.ts';
 
-export interface RedriveHost extends Pick<PassHost, 'group' | 'reader' | 'events'> {
+export interface RedriveOptions {
+  group: string;
+  session: Session;
+  events: EventReporter;
   logger: Logger;
+  onClose(): void;
 }
 
-/**
- * Reads a partition's dead letters back for its owner, as far as `metaq groups redrive` has asked. Nothing is
- * copied, so no other group sees them, and they take their turn with the partition's own keys.
- */
-export class Redrive {
-  /** Called when `take` may have something, or `isDue` may have changed. */
-  onChange: () => void = () => {};
-  readonly #progress: RedriveProgress;
-  readonly #passHost: PassHost;
-  #runs: readonly RedriveRange[] | undefined;
-  #pass: RedrivePass | undefined;
+/** The range of dead letters that is being read. Its reader has a progress of its own, in dead-letter offsets. */
+interface OpenRange {
+  range: RedriveRange;
+  reader: PartitionReader;
+  /** The messages whose dead letters were read last, oldest first. */
+  seen: Set<string>;
+}
 
-  /** `path` is that of the partition's progress. */
-  constructor(session: Session, path: string, { logger, ...host }: RedriveHost) {
-    const onChange = (): void => this.onChange();
-    const lose = (): void => host.reader.acknowledgements?.lose();
-    this.#progress = new RedriveProgress(session, path, { logger, onChange, lose });
-    this.#passHost = { ...host, progress: this.#progress, onData: onChange };
+const REMEMBERED_MESSAGES = 20_000;
+
+/**
+ * A second source of a partition's messages: it reads their dead letters back, in the ranges that `metaq groups
+ * redrive` has asked for. Nothing is copied to the topic, so no other group sees them again.
+ */
+export class Redrive implements TaskSource {
+  /** The reader of the partition that the dead letters came from. */
+  readonly #origin: PartitionReader;
+  readonly #options: RedriveOptions;
+  readonly #committer: RedriveCommitter;
+  #ranges: readonly RedriveRange[] | undefined;
+  #open: OpenRange | undefined;
+
+  constructor(origin: PartitionReader, options: RedriveOptions) {
+    this.#origin = origin;
+    this.#options = options;
+    this.#committer = new RedriveCommitter(origin.claim, { ...options, onChange: origin.wake });
   }
 
-  /** The one that is under way. */
-  get pass(): RedrivePass | undefined {
-    return this.#pass;
+  get reader(): PartitionReader | undefined {
+    return this.#open?.reader;
   }
 
   get isDue(): boolean {
-    return this.#pass !== undefined || this.#dueRun() !== undefined;
+    return this.#open !== undefined || this.#dueRange() !== undefined;
   }
 
-  /** Whether it is known that no letter is due. */
-  get isSettled(): boolean {
-    return this.#runs !== undefined && (this.#runs.length === 0 || (this.#progress.isLoaded && !this.isDue));
+  /** Whether it is known that no dead letter is due. */
+  get isIdle(): boolean {
+    return this.#ranges?.length === 0 || (this.#committer.isLoaded && !this.isDue);
   }
 
   get problem(): string | undefined {
-    const reason = this.#pass?.problem ?? this.#progress.problem;
+    const reason = this.reader?.problem ?? this.#committer.problem;
     return reason && `Its dead letters cannot be delivered again yet. ${reason}`;
   }
 
-  setRuns(runs: readonly RedriveRange[]): void {
-    this.#runs = runs;
-    this.#pass?.shorten(runs);
-    if (runs.length > 0 && !this.#progress.isLoaded) this.#progress.load();
-    else this.onChange();
+  setRanges(ranges: readonly RedriveRange[]): void {
+    this.#ranges = ranges;
+    if (this.#open) {
+      // A range that is cancelled ends with the dead letters that are in flight.
+      const { range, reader } = this.#open;
+      const end = ranges.find((other) => redriveKeyOf(other) === redriveKeyOf(range))?.end ?? range.end;
+      this.#open.range = { ...range, end: Math.min(range.end, Math.max(end, reader.progress.readOffset)) };
+    }
+    if (ranges.length > 0 && !this.#committer.isLoaded) this.#committer.load();
+    else this.#origin.wake();
   }
 
-  /** Up to `limit` letters, if any have been fetched. */
-  take(limit: number): Errand | undefined {
-    for (let pass = this.#pass ?? this.#begin(); pass; pass = this.#begin()) {
-      const errand = pass.take(limit);
-      if (errand || !pass.isDone) return errand;
-      pass.noteProgress();
+  read(limit: number): DeliveryTask | undefined {
+    for (let open = this.#open ?? this.#openNext(); open; open = this.#openNext()) {
+      const { range, reader } = open;
+      const letters = reader.readBatch(limit, range.end, (letter) => this.#isWanted(letter, open));
+      const messages = letters.map((letter) => new MessageCopy(originalMessageOf(letter), letter.offset));
+      if (messages.length > 0) return new DeliveryTask(reader, messages, true);
+      // The range stays open while a transaction that may still abort holds any of it.
+      if (reader.progress.commit().offsets.offset < range.end) return undefined;
       this.rewind();
     }
     return undefined;
   }
 
-  /** Forgets the letters that were taken and not finished, so that they come again. */
+  commit(): void {
+    if (this.#open) this.#committer.add(this.#open.range, this.#open.reader.progress.commit().offsets);
+  }
+
   rewind(): void {
-    this.#pass?.close();
-    this.#pass = undefined;
+    const { reader } = this;
+    this.commit();
+    this.#open = undefined;
+    // Another reader will deliver the unfinished messages, so no transaction may commit them from this one.
+    reader?.progress.seek(reader.progress.finishedOffset);
+    reader?.stop();
   }
 
   close(): void {
-    this.onChange = () => {};
     this.rewind();
-    this.#runs = [];
-    this.#progress.close();
+    this.#ranges = [];
+    this.#committer.close();
+    this.#options.onClose();
   }
 
-  #dueRun(): RedriveRange | undefined {
-    return this.#progress.isLoaded ? this.#runs?.find((run) => this.#nextOf(run) < run.end) : undefined;
+  #dueRange(): RedriveRange | undefined {
+    if (!this.#committer.isLoaded) return undefined;
+    return this.#ranges?.find((range) => this.#committer.finishedIn(range).offset < range.end);
   }
 
-  #nextOf(run: RedriveRange): number {
-    return Math.max(run.start, this.#progress.of(redriveKeyOf(run)));
+  #openNext(): OpenRange | undefined {
+    const range = this.#committer.isInDoubt ? undefined : this.#dueRange();
+    if (!range) return undefined;
+    const { claim, options } = this.#origin;
+    const letters = topicPartitionOf(range);
+    const progress = new Progress(describePartition(letters), this.#committer.finishedIn(range));
+    const node = claim.node && this.#committer.nodeOf(range, progress);
+    const reader = new PartitionReader(
+      { ...letters, epoch: claim.epoch, lease: claim.lease, progress, node },
+      {
+        fetcher: options.fetcher,
+        clusterId: options.clusterId,
+        ackConflict: options.ackConflict,
+        source: { topicId: range.topicId, lettersOf: claim.topic },
+        onGap: (gap) => this.#options.events.emit('gap', { ...letters, ...gap }),
+      },
+    );
+    reader.attach({ wake: this.#origin.wake });
+    this.#open = { range, reader, seen: new Set() };
+    return this.#open;
   }
 
-  #begin(): RedrivePass | undefined {
-    const run = this.#progress.isInDoubt ? undefined : this.#dueRun();
-    this.#pass = run && new RedrivePass(run, this.#nextOf(run), this.#passHost);
-    return this.#pass;
+  /** A dead letter that was written outside a transaction may have a duplicate close behind it, which is skipped. */
+  #isWanted(letter: Message, { range, seen }: OpenRange): boolean {
+    const { topic, partition } = this.#origin.claim;
+    const origin = readLetterOrigin(letter.headers);
+    if (origin?.group !== this.#options.group || origin.topic !== topic) return false;
+    // The timestamp tells apart the messages of a topic that was deleted and created again.
+    const identity = `${origin.offset}@${origin.timestamp}`;
+    if (origin.partition !== (range.origin ?? partition) || seen.has(identity)) return false;
+    if (seen.size === 2 * REMEMBERED_MESSAGES)
+      for (const old of [...seen].slice(0, REMEMBERED_MESSAGES)) seen.delete(old);
+    seen.add(identity);
+    return true;
   }
 }

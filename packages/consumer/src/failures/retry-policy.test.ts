@@ -1,6 +1,6 @@
 import { afterEach, expect, test, vi } from 'vitest';
 import { readDeliveryOptions } from '../delivery-options.ts';
-import { delayAfter, judge } from './retry-policy.ts';
+import { delayAfter, nextStepAfter } from './retry-policy.ts';
 
 const defaults = readDeliveryOptions(undefined, 'billing', ['orders']);
 
@@ -15,7 +15,7 @@ test.for([
     vi.spyOn(Math, 'random').mockReturnValue(random);
     let waitedMs = 0;
     let attempt = 1;
-    for (; judge({ attempt, count: 1, isFinal: false }, defaults) === 'retry'; attempt++) {
+    for (; nextStepAfter({ attempt, count: 1, isFinal: false }, defaults) === 'retry'; attempt++) {
       waitedMs += delayAfter(attempt, defaults.retry);
     }
     expect([attempt, waitedMs]).toEqual([20, expectedMs]);

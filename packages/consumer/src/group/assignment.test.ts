@@ -28,7 +28,7 @@ test('members sort by code unit, whatever the locale', () => {
   ]);
 });
 
-test('one who does not subscribe gets nothing', () => {
+test('a member that does not subscribe gets nothing', () => {
   expect([...assignRanges(['a'], ['0-0'])]).toEqual([['a', ['0-0']]]);
   expect([...assignRanges([], ['0-0'])]).toEqual([]);
 });
@@ -46,7 +46,7 @@ test('shares have the sizes that dealing the partitions out one by one gives', (
   fc.assert(
     fc.property(members, layouts.map(partitionsOf), (ids, partitions) => {
       const dealt = ids.map(
-        (_, place) => partitions.filter((_, index) => index % ids.length === place).length,
+        (_, topicPartition) => partitions.filter((_, index) => index % ids.length === topicPartition).length,
       );
       expect(sharesOf(ids, partitions).map(({ length }) => length)).toEqual(dealt);
     }),

@@ -4,9 +4,12 @@ import { type Logger, MetaqError, type Partition, quote } from '@metaq/common/pr
 import type { MemberName } from './membership.ts';
 import { type AssignmentStrategy, type Subscriber, spansTopics } from './strategies.ts';
 
-/** What the group's strategy gives to one member. It is worked out again only when its inputs have changed. */
-export class Share {
-  /** Why the strategy last gave no answer. The share that it gave before stands meanwhile. */
+/**
+ * Runs the group's strategy and keeps this member's assignment. It runs it again only when members or partitions
+ * change.
+ */
+export class Assignor {
+  /** Why the strategy's last run failed. The assignment from before stays in force meanwhile. */
   failure: MetaqError | undefined;
   readonly #strategy: AssignmentStrategy;
   readonly #routes: Routes;
@@ -68,7 +71,7 @@ export class Share {
 
   #routeOf(topic: string): TopicRoute | undefined {
     const route = this.#routes.topic(topic);
-    // It may be another member's. The routes report a change once it has been read, and their own failures.
+    // The topic may be one that only another member reads. The routes report a change once they have loaded it.
     if (!route) this.#routes.watch(topic, this).catch(() => {});
     return route;
   }

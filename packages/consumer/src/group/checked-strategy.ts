@@ -1,10 +1,10 @@
 import { ContextSnapshot } from '@metaq/common/client';
 import { describeKind, MetaqError, quote } from '@metaq/common/protocol';
 import { describeFailure } from '../events.ts';
-import { describePlace, keyOf, placeOf, type TopicPartition } from '../topic-partition.ts';
+import { describePartition, keyOf, type TopicPartition, topicPartitionOf } from '../topic-partition.ts';
 import type { Assignment, AssignmentStrategy, Subscriber } from './strategies.ts';
 
-/** Wraps the user's strategy, so that no mistake of its leaves a partition unread in silence. */
+/** Wraps the application's strategy in checks, so that no mistake in it silently leaves a partition unread. */
 export function checked(strategy: AssignmentStrategy): AssignmentStrategy {
   const { name } = strategy;
   const assign = new ContextSnapshot().bind(strategy.assign.bind(strategy));
@@ -12,7 +12,7 @@ export function checked(strategy: AssignmentStrategy): AssignmentStrategy {
     name,
     assign(members, partitions) {
       const run = (): Map<string, Assignment> =>
-        readResult(assign(members.map(copyOf), partitions.map(placeOf)), members, partitions);
+        readResult(assign(members.map(copyOf), partitions.map(topicPartitionOf)), members, partitions);
       try {
         const [first, second] = [run(), run()];
         if ([...first].some(([key, { consumerId }]) => second.get(key)?.consumerId !== consumerId)) {
@@ -46,14 +46,16 @@ function readResult(
       throw new Error('each entry must have the strings consumerId, topic and partition.');
     }
     const key = keyOf(entry);
-    if (!known.has(key)) throw new Error(`it assigned ${describePlace(entry)}, which it was not given.`);
-    if (assigned.has(key)) throw new Error(`it assigned ${describePlace(entry)} twice.`);
+    if (!known.has(key)) throw new Error(`it assigned ${describePartition(entry)}, which it was not given.`);
+    if (assigned.has(key)) throw new Error(`it assigned ${describePartition(entry)} twice.`);
     if (!topicsOf.get(consumerId)?.has(topic)) {
-      throw new Error(`it gave ${describePlace(entry)} to ${quote(consumerId)}, which is not a subscriber.`);
+      throw new Error(
+        `it gave ${describePartition(entry)} to ${quote(consumerId)}, which is not a subscriber.`,
+      );
     }
     assigned.set(key, { consumerId, topic, partition });
   }
-  const omitted = partitions.find((place) => !assigned.has(keyOf(place)));
-  if (omitted) throw new Error(`it left out ${describePlace(omitted)}.`);
+  const omitted = partitions.find((topicPartition) => !assigned.has(keyOf(topicPartition)));
+  if (omitted) throw new Error(`it left out ${describePartition(omitted)}.`);
   return assigned;
 }

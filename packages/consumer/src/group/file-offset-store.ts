@@ -1,6 +1,6 @@
 import { mkdir, open, readFile, rename, writeFile } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
-import { sleep } from '@metaq/common/async';
+import { CoalescedTask, sleep } from '@metaq/common/async';
 import { A_STRING, wrongOption } from '@metaq/common/client';
 import { tryLock } from '@metaq/common/locks';
 import {
@@ -16,7 +16,7 @@ import {
 } from '@metaq/common/protocol';
 import type { OffsetStore } from './offset-store.ts';
 
-interface Entry {
+interface StoredOffset {
   group: string;
   topic: string;
   partition: string;
@@ -24,17 +24,17 @@ interface Entry {
   offset?: number;
 }
 
-const isEntry = having({
+const isStoredOffset = having({
   group: isText,
   topic: isText,
   partition: isText,
   epoch: isCount,
   offset: optional(isCount),
 });
-const isContents = having({ version: among(1), offsets: listOf(isEntry) });
+const isContents = having({ version: among(1), offsets: listOf(isStoredOffset) });
 
 const LOCK_RETRY_MS = 10;
-const LOCK_PATIENCE_MS = 5000;
+const LOCK_TIMEOUT_MS = 5000;
 
 /** Keeps offsets in a JSON file, which the consumers of one machine may share. */
 export function fileOffsetStore(path: string): Required<OffsetStore> {
@@ -48,40 +48,35 @@ export function fileOffsetStore(path: string): Required<OffsetStore> {
   };
 }
 
-/** All the writes that come during one rewrite of the file share the next. */
+/** Owns one JSON file of offsets. All the writes that arrive during one rewrite of the file share the next rewrite. */
 class OffsetFile {
   readonly #path: string;
-  #next: { writes: Entry[]; results: Promise<Entry[]> } | undefined;
-  #last: Promise<unknown> = Promise.resolve();
+  /** The writes that the next rewrite will apply. */
+  #pending: StoredOffset[] = [];
+  readonly #rewrite = new CoalescedTask(() => {
+    const writes = this.#pending;
+    this.#pending = [];
+    return whileLocked(this.#path, () => this.#apply(writes));
+  });
 
   constructor(path: string) {
     this.#path = path;
   }
 
-  /** Resolves to the offset that stands afterwards. */
-  async write(entry: Entry): Promise<number | undefined> {
-    if (!this.#next) {
-      const writes: Entry[] = [];
-      const results = this.#last.then(() => {
-        this.#next = undefined;
-        return whileLocked(this.#path, () => this.#apply(writes));
-      });
-      this.#next = { writes, results };
-      this.#last = results.catch(() => {});
-    }
-    const { writes, results } = this.#next;
-    const place = writes.push(entry) - 1;
-    const standing = (await results)[place] as Entry;
-    if (standing.epoch === entry.epoch) return standing.offset;
+  /** Resolves to the partition's stored offset after the write. */
+  async write(entry: StoredOffset): Promise<number | undefined> {
+    const index = this.#pending.push(entry) - 1;
+    const current = (await this.#rewrite.run())[index] as StoredOffset;
+    if (current.epoch === entry.epoch) return current.offset;
     throw new MetaqError(
       'OFFSET_STORE_FAILED',
-      `${quote(this.#path)} has epoch ${standing.epoch} there, which is later than ${entry.epoch}. Another owner ` +
+      `${quote(this.#path)} has epoch ${current.epoch} there, which is later than ${entry.epoch}. Another owner ` +
         'has claimed it, or else the file belongs to another cluster.',
     );
   }
 
-  /** Resolves to what stood after each write. One from a former epoch changes nothing. */
-  async #apply(writes: Entry[]): Promise<Entry[]> {
+  /** Resolves to the stored entry after each write. A write from a former epoch changes nothing. */
+  async #apply(writes: StoredOffset[]): Promise<StoredOffset[]> {
     const entries = new Map((await this.#read()).map((entry) => [keyOf(entry), entry]));
     const results = writes.map((write) => {
       const before = entries.get(keyOf(write));
@@ -93,7 +88,7 @@ class OffsetFile {
     return results;
   }
 
-  async #read(): Promise<Entry[]> {
+  async #read(): Promise<StoredOffset[]> {
     try {
       const contents = JSON.parse(await readFile(this.#path, 'utf8'));
       if (!isContents(contents)) throw new Error('It has other fields or another version.');
@@ -107,17 +102,20 @@ class OffsetFile {
   }
 }
 
-function keyOf({ group, topic, partition }: Entry): string {
+function keyOf({ group, topic, partition }: StoredOffset): string {
   return JSON.stringify([group, topic, partition]);
 }
 
-/** The system frees the lock however its holder ends. It is on a file of its own, since the other is replaced. */
+/**
+ * The operating system frees the lock however its holder ends. It is on a separate file, since the offset file is
+ * replaced.
+ */
 async function whileLocked<T>(path: string, work: () => Promise<T>): Promise<T> {
   await mkdir(dirname(path), { recursive: true });
   const lock = await open(`${path}.lock`, 'a');
   try {
     for (let waitedMs = 0; !tryLock(lock.fd); waitedMs += LOCK_RETRY_MS) {
-      if (waitedMs >= LOCK_PATIENCE_MS)
+      if (waitedMs >= LOCK_TIMEOUT_MS)
         throw new MetaqError('OFFSET_STORE_FAILED', `Another process keeps ${quote(path)} locked.`);
       await sleep(LOCK_RETRY_MS);
     }
@@ -127,7 +125,7 @@ async function whileLocked<T>(path: string, work: () => Promise<T>): Promise<T> 
   }
 }
 
-/** After a crash the file is whole: the old one, or the new one if this had resolved. */
+/** Replaces the file atomically: after a crash it has the old contents, or the new ones if this had resolved. */
 async function replace(path: string, text: string): Promise<void> {
   await writeFile(`${path}.new`, text, { flush: true });
   await rename(`${path}.new`, path);

@@ -8,38 +8,38 @@ import {
   type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
-import { departure, firstDeparture, nodeOf, type Terms, termsOf } from './group-config.ts';
+import { configOf, differenceFor, firstDifference, type GroupConfig, nodeOf } from './group-config.ts';
 
 /**
- * A group's terms, which its first member sets. They outlive the members, as the offsets do: a newcomer with other
- * tags would commit past messages that the group is still to handle, whether or not anyone else is running.
+ * Keeps the group's config in ZooKeeper, where its first member sets it. The config outlives the members, as the
+ * offsets do: a new member with other tags would commit past messages that the group has yet to handle.
  */
-export class StandingTerms {
+export class GroupConfigNode {
   readonly #registry: Registry;
   readonly #group: string;
   readonly #logger: Logger;
   readonly #view: WatchedValue<ZNode | undefined>;
-  #terms: Terms | undefined;
+  #config: GroupConfig | undefined;
 
   constructor(registry: Registry, group: string, logger: Logger, onChange: () => void) {
     this.#registry = registry;
     this.#group = group;
     this.#logger = logger;
     this.#view = registry.watchNode(paths.groupConfig(group), (node) => {
-      this.#terms =
-        node && termsOf(codecs.member.decode(node.data, registry.absolute(paths.groupConfig(group))));
+      this.#config =
+        node && configOf(codecs.member.decode(node.data, registry.absolute(paths.groupConfig(group))));
       onChange();
     });
   }
 
-  /** Adds `own` to the terms. Where they differ it rejects, or with `takeOver` replaces them. */
-  async admit(own: Terms, takeOver: boolean): Promise<void> {
+  /** Adds this consumer's config to the group's. If they conflict it rejects, or with `takeOver` replaces the group's. */
+  async admit(own: GroupConfig, takeOver: boolean): Promise<void> {
     const group = this.#group;
     let replaced: string | undefined;
     await this.#registry.ensure(paths.group(group));
     await updateNode(this.#registry, paths.groupConfig(group), codecs.member, (node) => {
-      const standing = node && termsOf(node);
-      const difference = standing && firstDeparture(standing, own);
+      const current = node && configOf(node);
+      const difference = current && firstDifference(current, own);
       if (difference && !takeOver) {
         throw new MetaqError(
           'GROUP_MISMATCH',
@@ -47,8 +47,8 @@ export class StandingTerms {
         );
       }
       replaced ??= difference;
-      const topics = new Map([...(standing?.topics ?? []), ...own.topics]);
-      return !difference && topics.size === standing?.topics.size ? undefined : nodeOf({ ...own, topics });
+      const topics = new Map([...(current?.topics ?? []), ...own.topics]);
+      return !difference && topics.size === current?.topics.size ? undefined : nodeOf({ ...own, topics });
     });
     await repeatIfLost(() => this.#view.refresh());
     if (replaced === undefined) return;
@@ -58,9 +58,9 @@ export class StandingTerms {
     );
   }
 
-  /** Why a member with `own` terms may not read `topic` any more. */
-  objection(own: Terms, topic: string): string | undefined {
-    const difference = this.#terms && departure(this.#terms, own, topic);
+  /** Returns why a member with the config `own` may no longer read `topic`, if it may not. */
+  exclusionReason(own: GroupConfig, topic: string): string | undefined {
+    const difference = this.#config && differenceFor(this.#config, own, topic);
     return (
       difference &&
       `The group ${quote(this.#group)} was taken over. It ${difference}, so this consumer no longer reads ${quote(topic)}.`

@@ -12,32 +12,32 @@ import {
   type Versioned,
   type ZNodeTree,
 } from '@metaq/common/zookeeper';
-import { inTransactions } from './requests.ts';
+import { splitIntoRequests } from './requests.ts';
 
 /**
- * Commits where a group begins a topic. One node holds the whole decision, so of members that race exactly one
- * decides, and one that dies halfway leaves nothing that the next could decide differently.
+ * Stores where a group begins a topic. One node holds the whole decision, so if members race, exactly one decides, and
+ * one that dies halfway leaves nothing that the next could decide differently.
  */
-export async function fixGroupStart(
+export async function commitGroupStart(
   tree: ZNodeTree,
   group: string,
   topic: string,
   propose: () => Promise<StartNode>,
 ): Promise<StartNode> {
   const path = paths.start(group, topic);
-  let standing = await repeatIfLost(() => readNode(tree, path, codecs.start));
-  if (!standing) {
+  let current = await repeatIfLost(() => readNode(tree, path, codecs.start));
+  if (!current) {
     const [proposal] = await Promise.all([propose(), tree.ensure(paths.starts(group))]);
-    standing = (await updateNode(tree, path, codecs.start, (other) =>
+    current = (await updateNode(tree, path, codecs.start, (other) =>
       other ? undefined : proposal,
     )) as Versioned<StartNode>;
   }
-  const start = standing.value;
+  const start = current.value;
   await repeatIfLost(() => createOffsets(tree, group, topic, start));
   return start;
 }
 
-/** Tells administration whether the group's offsets in a topic are only a copy of those in an offset store. */
+/** Records for the admin client whether the group's offsets in a topic are only a copy of those in an offset store. */
 export async function noteOffsetStore(
   tree: ZNodeTree,
   group: string,
@@ -64,7 +64,7 @@ async function createOffsets(tree: ZNodeTree, group: string, topic: string, star
       }),
     );
     try {
-      for (const some of inTransactions(creations)) await tree.transact(some);
+      for (const some of splitIntoRequests(creations)) await tree.transact(some);
       return;
     } catch (error) {
       if (!isRefused(error, 'node-exists')) throw error;

@@ -5,6 +5,7 @@ import {
   type ClusterNode,
   claimEpochAt,
   codecs,
+  decodeFinishedRanges,
   paths,
   type Registry,
   readNode,
@@ -14,50 +15,56 @@ import {
   type ZNode,
 } from '@metaq/common/zookeeper';
 import type { StartingPoint } from '../brokers/starting-point.ts';
-import { Loop } from '../retrying-task.ts';
-import { Share } from './assignor.ts';
-import type { Tags, Terms } from './group-config.ts';
-import { StandingTerms } from './group-config-node.ts';
-import { fixGroupStart, noteOffsetStore } from './group-start.ts';
+import type { Claim } from '../partition/claim.ts';
+import { OffsetSet } from '../partition/offset-set.ts';
+import { RetryingTask } from '../retrying-task.ts';
+import type { TopicPartition } from '../topic-partition.ts';
+import { Assignor } from './assignor.ts';
+import type { GroupConfig, Tags } from './group-config.ts';
+import { GroupConfigNode } from './group-config-node.ts';
+import { commitGroupStart, noteOffsetStore } from './group-start.ts';
 import { type MemberName, Membership } from './membership.ts';
-import { Ledger, type Vacancy } from './offset-committer.ts';
-import { StoredOffsets } from './offset-store-sync.ts';
+import { OffsetCommitter, type UnownedPartition } from './offset-committer.ts';
+import { OffsetStoreSync } from './offset-store-sync.ts';
 import type { GroupSettings } from './options.ts';
-import type { Claim, Ownership, OwnershipListener } from './ownership.ts';
+import type { Ownership, OwnershipListener } from './ownership.ts';
 import { isStaleOffset } from './stale-offsets.ts';
 
 interface OffsetReading {
   partition: Partition;
-  offset: number;
-  /** Absent if the group has no offset there yet. */
+  committed: OffsetSet;
+  /** The offset node is absent if the group has no offset in the partition yet. */
   node: ZNode | undefined;
 }
 
 const COMMIT_INTERVAL_MS = 1000;
 
-/** Ownership that is shared with the other members of a group, through ZooKeeper. */
+/**
+ * This consumer's part in a consumer group, coordinated through ZooKeeper. It owns the membership, the assignment and
+ * the current session's committer, claims the assigned partitions, and commits their progress every second.
+ */
 export class Group implements Ownership {
   readonly #registry: Registry;
   readonly #name: MemberName;
   readonly #listener: OwnershipListener;
   readonly #settings: GroupSettings;
   readonly #logger: Logger;
-  readonly #standingTerms: StandingTerms;
+  readonly #configNode: GroupConfigNode;
   readonly #membership: Membership;
-  readonly #share: Share;
-  /** Absent when ZooKeeper's offsets are the only ones. */
-  readonly #stored: StoredOffsets | undefined;
-  readonly #commits: Loop;
+  readonly #assignor: Assignor;
+  /** This is absent unless the offsets are kept in an offset store. */
+  readonly #storeSync: OffsetStoreSync | undefined;
+  readonly #commits: RetryingTask;
   readonly #commitTimer: NodeJS.Timeout;
-  /** The owned partitions of each topic, watched only while this member waits for one of them. */
+  /** The partitions of each topic that have an owner. They are watched only while this member waits for one of them. */
   readonly #owners = new Map<string, WatchedValue<readonly string[]>>();
   readonly #clusterView: WatchedValue<ZNode | undefined>;
   readonly #starts = new Map<string, StartingPoint>();
   #topics: ReadonlyMap<string, Tags> = new Map();
-  /** The subscribed topics that it may not read since a takeover, and why. */
-  #barred = new Map<string, string>();
-  /** Absent between sessions. A new session owns nothing. */
-  #ledger: Ledger | undefined;
+  /** The subscribed topics that this member may not read since another took the group over, each with the reason. */
+  #excluded = new Map<string, string>();
+  /** Each ZooKeeper session has its own committer, since a new session owns nothing. There is none between sessions. */
+  #committer: OffsetCommitter | undefined;
   #expiry: NodeJS.Timeout | undefined;
 
   constructor(
@@ -73,15 +80,15 @@ export class Group implements Ownership {
     this.#listener = listener;
     this.#settings = settings;
     this.#logger = logger;
-    this.#standingTerms = new StandingTerms(registry, name.group, logger, () => this.#reviewTerms());
-    this.#share = new Share(strategy, routes, name, logger);
+    this.#configNode = new GroupConfigNode(registry, name.group, logger, () => this.#reviewConfig());
+    this.#assignor = new Assignor(strategy, routes, name, logger);
     this.#membership = new Membership(registry, name, logger).on('change', () => {
-      this.#share.setMembers(this.#membership.members);
+      this.#assignor.setMembers(this.#membership.members);
       listener.onChange();
     });
-    this.#stored =
+    this.#storeSync =
       store &&
-      new StoredOffsets({
+      new OffsetStoreSync({
         store,
         group: name.group,
         logger,
@@ -94,19 +101,21 @@ export class Group implements Ownership {
         },
         onOpen: (claim) => listener.onClaimed([claim]),
       });
-    // Neither of the two waits for the other, so an outage of one does not stop commits to the other.
-    this.#commits = new Loop(async () => this.#ledger?.commit(), logger);
+    // Commits to ZooKeeper and to the offset store do not wait for each other, so an outage of one does not stop the
+    // other.
+    this.#commits = new RetryingTask(async () => this.#committer?.commit(), logger);
     this.#commitTimer = setInterval(() => {
-      this.#stored?.commitSoon();
-      void this.#commits.wake();
+      this.#storeSync?.commitSoon();
+      void this.#commits.run();
     }, COMMIT_INTERVAL_MS).unref();
-    this.#ledger = registry.session && this.#openLedger(registry.session);
+    this.#committer = registry.session && this.#openCommitter(registry.session);
     this.#clusterView = registry.watchNode(paths.cluster, () => this.#loseOutdated());
 
     registry.on('session', (session) => {
-      this.#ledger = this.#openLedger(session);
+      this.#committer = this.#openCommitter(session);
     });
-    // Handlers have stopped by now. A member that is cut off never hears of its expiry, so it assumes it.
+    // No handler starts once the lease has lapsed. A member that is cut off never hears that its session has expired,
+    // so it assumes so.
     registry.on('lapsed', (session) => {
       this.#expiry = setTimeout(() => this.#loseAll(), session.timeoutMs / 3).unref();
     });
@@ -116,26 +125,26 @@ export class Group implements Ownership {
     });
     registry.on('ended', () => {
       this.#loseAll();
-      this.#ledger = undefined;
+      this.#committer = undefined;
     });
   }
 
   admit(topics: ReadonlyMap<string, Tags>): Promise<void> {
-    return this.#standingTerms.admit(this.#termsFor(topics), this.#settings.takeOver);
+    return this.#configNode.admit(this.#configFor(topics), this.#settings.takeOver);
   }
 
-  async fixStart(topic: string, propose: () => Promise<StartNode>): Promise<StartNode> {
+  async commitStart(topic: string, propose: () => Promise<StartNode>): Promise<StartNode> {
     const { group } = this.#name;
     const [start] = await Promise.all([
-      fixGroupStart(this.#registry, group, topic, propose),
-      noteOffsetStore(this.#registry, group, topic, this.#stored !== undefined),
+      commitGroupStart(this.#registry, group, topic, propose),
+      noteOffsetStore(this.#registry, group, topic, this.#storeSync !== undefined),
     ]);
     return start;
   }
 
   setTopics(topics: ReadonlyMap<string, Tags>): void {
     this.#topics = topics;
-    this.#reviewTerms();
+    this.#reviewConfig();
     for (const topic of this.#owners.keys()) if (!topics.has(topic)) this.#unwatchOwners(topic);
     for (const topic of this.#starts.keys()) if (!topics.has(topic)) this.#starts.delete(topic);
     this.#dropUnopened(({ topic }) => !topics.has(topic));
@@ -143,21 +152,21 @@ export class Group implements Ownership {
 
   async joined(): Promise<void> {
     await this.#membership.joined();
-    this.#share.update();
-    if (this.#share.failure) throw this.#share.failure;
+    this.#assignor.update();
+    if (this.#assignor.failure) throw this.#assignor.failure;
   }
 
-  shareOf(route: TopicRoute): readonly Partition[] {
-    if (this.#barred.has(route.name) || !this.#membership.isMember) return [];
-    return this.#share.of(route);
+  assignmentOf(route: TopicRoute): readonly Partition[] {
+    if (this.#excluded.has(route.name) || !this.#membership.isMember) return [];
+    return this.#assignor.of(route);
   }
 
   async claim(topic: string, partitions: readonly Partition[], start: StartingPoint): Promise<void> {
     this.#starts.set(topic, start);
     this.#dropUnopened((claim) => claim.topic === topic && !partitions.includes(claim.partition));
-    const ledger = this.#ledger;
-    if (!ledger || partitions.length === 0) return this.#unwatchOwners(topic);
-    const { session } = ledger;
+    const committer = this.#committer;
+    if (!committer || partitions.length === 0) return this.#unwatchOwners(topic);
+    const { session } = committer;
     const { group } = this.#name;
     const view =
       this.#owners.get(topic) ?? this.#registry.watchChildren(paths.owners(group, topic), this.#onOwners);
@@ -166,30 +175,33 @@ export class Group implements Ownership {
     const free = partitions.filter((partition) => !owned.has(partition));
     if (free.length === 0) return;
 
+    const withRanges = new Set(await session.children(paths.allFinishedRanges(group, topic)));
+    const read = (partition: Partition): Promise<OffsetReading | undefined> =>
+      this.#readOffset(session, { topic, partition }, start, withRanges.has(partition) && !this.#storeSync);
     // One offset that cannot be decoded must not keep the other partitions waiting.
     const [readings, cluster] = await Promise.all([
-      Promise.allSettled(free.map((partition) => this.#readOffset(session, topic, partition, start))),
+      Promise.allSettled(free.map(read)),
       readNode(session, paths.cluster, codecs.cluster),
       session.ensure(paths.owners(group, topic)),
       session.ensure(paths.offsets(group, topic)),
     ]);
     const offsets = readings.flatMap((reading) => (reading.status === 'fulfilled' && reading.value) || []);
-    const vacancies = await this.#withEpochs(session, topic, cluster?.value, offsets);
-    if (!(await ledger.claim(topic, vacancies))) this.#listener.onChange();
+    const unowned = await this.#withEpochs(session, topic, cluster?.value, offsets);
+    if (!(await committer.claim(topic, unowned))) this.#listener.onChange();
     this.#loseOutdated();
-    await this.#stored?.opened();
+    await this.#storeSync?.opened();
     for (const reading of readings) if (reading.status === 'rejected') throw reading.reason;
   }
 
   async commit(): Promise<void> {
-    const failure = this.#stored && (await this.#stored.commit());
-    await this.#ledger?.commit();
+    const failure = this.#storeSync && (await this.#storeSync.commit());
+    await this.#committer?.commit();
     if (failure) throw new MetaqError('OFFSET_STORE_FAILED', failure);
   }
 
   async release(claims: readonly Claim[]): Promise<void> {
-    if (this.#stored) await this.#stored.release(claims);
-    await this.#ledger?.release(claims);
+    if (this.#storeSync) await this.#storeSync.release(claims);
+    await this.#committer?.release(claims);
   }
 
   problems(): HealthProblem[] {
@@ -199,9 +211,9 @@ export class Group implements Ownership {
       ...lapse,
       ...this.#membership.problems(),
       ...this.#commits.problems(),
-      ...Array.from(this.#barred, ([topic, reason]) => ({ topic, reason })),
-      ...(this.#share.failure ? [{ reason: this.#share.failure.message }] : []),
-      ...(this.#stored?.problems() ?? []),
+      ...Array.from(this.#excluded, ([topic, reason]) => ({ topic, reason })),
+      ...(this.#assignor.failure ? [{ reason: this.#assignor.failure.message }] : []),
+      ...(this.#storeSync?.problems() ?? []),
     ];
   }
 
@@ -209,60 +221,70 @@ export class Group implements Ownership {
     clearInterval(this.#commitTimer);
     clearTimeout(this.#expiry);
     this.#commits.stop();
-    this.#stored?.forget();
+    this.#storeSync?.forget();
     this.#clusterView.close();
-    this.#standingTerms.close();
+    this.#configNode.close();
     this.#membership.close();
     for (const topic of this.#owners.keys()) this.#unwatchOwners(topic);
   }
 
-  #termsFor(topics: ReadonlyMap<string, Tags>): Terms {
+  #configFor(topics: ReadonlyMap<string, Tags>): GroupConfig {
     return { strategy: this.#settings.strategy.name, topics };
   }
 
-  /** Its readers stop before its node drops a topic, since that tells whoever took over that it is safe to go on. */
-  #reviewTerms(): void {
-    const own = this.#termsFor(this.#topics);
-    const before = this.#barred;
-    this.#barred = new Map();
+  /**
+   * The readers of an excluded topic stop before the member's node drops it, since that tells the member who took over
+   * to start.
+   */
+  #reviewConfig(): void {
+    const own = this.#configFor(this.#topics);
+    const before = this.#excluded;
+    this.#excluded = new Map();
     for (const topic of own.topics.keys()) {
-      const reason = this.#standingTerms.objection(own, topic);
+      const reason = this.#configNode.exclusionReason(own, topic);
       if (reason === undefined) continue;
-      this.#barred.set(topic, reason);
+      this.#excluded.set(topic, reason);
       if (before.has(topic)) continue;
       this.#logger.error({ ...this.#name, topic }, reason);
-      this.#listener.onBarred(topic);
+      this.#listener.onExcluded(topic);
     }
-    const allowed = [...own.topics].filter(([topic]) => !this.#barred.has(topic));
-    this.#membership.setTerms(this.#termsFor(new Map(allowed)));
+    const allowed = [...own.topics].filter(([topic]) => !this.#excluded.has(topic));
+    this.#membership.setConfig(this.#configFor(new Map(allowed)));
   }
 
-  #openLedger(session: Session): Ledger {
-    return new Ledger(session, this.#name, {
-      onClaimed: (claims) => (this.#stored ? this.#stored.add(claims) : this.#listener.onClaimed(claims)),
-      onLost: (claims) => this.#lose(claims),
-    });
+  #openCommitter(session: Session): OffsetCommitter {
+    const onClaimed = (claims: Claim[]): void =>
+      this.#storeSync ? this.#storeSync.add(claims) : this.#listener.onClaimed(claims);
+    const onLost = (claims: Claim[]): void => this.#lose(claims);
+    return new OffsetCommitter(session, this.#name, { onClaimed, onLost }, this.#storeSync !== undefined);
   }
 
-  /** Gives up claims that are still waiting for the offset store. No reader has them, so nobody else would. */
+  /**
+   * Gives up claims that are still waiting for the offset store. They have no reader, so nothing else would release
+   * them.
+   */
   #dropUnopened(isUnwanted: (claim: Claim) => boolean): void {
-    const claims = this.#stored?.unopened.filter(isUnwanted) ?? [];
+    const claims = this.#storeSync?.unopened.filter(isUnwanted) ?? [];
     if (claims.length === 0) return;
-    this.#stored?.forget(claims);
+    this.#storeSync?.forget(claims);
     this.#listener.onUnwanted(claims);
   }
 
   async #readOffset(
     session: Session,
-    topic: string,
-    partition: Partition,
+    { topic, partition }: TopicPartition,
     start: StartingPoint,
+    hasRanges: boolean,
   ): Promise<OffsetReading | undefined> {
-    const path = paths.offset(this.#name.group, topic, partition);
-    const node = await session.read(path);
+    const { group } = this.#name;
+    const path = paths.offset(group, topic, partition);
+    const [node, ranges] = await Promise.all([
+      session.read(path),
+      hasRanges ? session.read(paths.finishedRanges(group, topic, partition)) : undefined,
+    ]);
     const offset = node ? codecs.offset.decode(node.data, session.absolute(path)) : start.offsetOf(partition);
     if (offset === undefined) return undefined;
-    return { partition, offset, node };
+    return { partition, committed: new OffsetSet(offset, decodeFinishedRanges(node, ranges)), node };
   }
 
   /** A partition that has no offset node may have had one before, so its epoch comes from a write made now. */
@@ -271,24 +293,27 @@ export class Group implements Ownership {
     topic: string,
     cluster: ClusterNode | undefined,
     readings: readonly OffsetReading[],
-  ): Promise<Vacancy[]> {
+  ): Promise<UnownedPartition[]> {
     const path = paths.offsets(this.#name.group, topic);
     const [, parent] = readings.every(({ node }) => node)
       ? []
       : await Promise.all([session.write(path, ''), session.read(path)]);
-    return readings.map(({ partition, offset, node }) => ({
+    return readings.map(({ partition, committed, node }) => ({
       partition,
-      offset,
+      committed,
       version: node?.version,
       epoch: claimEpochAt(cluster, (node ?? parent)?.modifiedZxid ?? 0n),
     }));
   }
 
-  /** Claims that were made in a restored registry, before a broker raised its epochs, have to be made again. */
+  /**
+   * Gives up the claims that were made after a restore of ZooKeeper and before a broker raised the cluster's epoch
+   * base.
+   */
   #loseOutdated(): void {
     const node = this.#clusterView.value;
     const cluster = node && codecs.cluster.decode(node.data, this.#registry.absolute(paths.cluster));
-    const outdated = this.#ledger?.claims.filter(({ epoch }) => epoch < claimEpochAt(cluster, 0n)) ?? [];
+    const outdated = this.#committer?.claims.filter(({ epoch }) => epoch < claimEpochAt(cluster, 0n)) ?? [];
     if (outdated.length > 0) this.#lose(outdated);
   }
 
@@ -301,12 +326,12 @@ export class Group implements Ownership {
 
   #loseAll(): void {
     clearTimeout(this.#expiry);
-    this.#lose(this.#ledger?.claims ?? []);
+    this.#lose(this.#committer?.claims ?? []);
   }
 
   #lose(claims: Claim[]): void {
     this.#dropUnopened((claim) => claims.includes(claim));
-    this.#stored?.forget(claims);
+    this.#storeSync?.forget(claims);
     this.#listener.onLost(claims);
   }
 }

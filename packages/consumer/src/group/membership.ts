@@ -10,8 +10,8 @@ import {
   type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
-import { Loop } from '../retrying-task.ts';
-import { departure, nodeOf, type Terms, termsOf } from './group-config.ts';
+import { RetryingTask } from '../retrying-task.ts';
+import { configOf, differenceFor, type GroupConfig, nodeOf } from './group-config.ts';
 import type { Subscriber } from './strategies.ts';
 
 export interface MemberName {
@@ -23,23 +23,23 @@ export interface MemberName {
 const EXPIRY_DELAY_MS = 2000;
 
 /**
- * Keeps this consumer's node in the group, in one session after another, and watches the other members.
- * It is a member only while that node belongs to its own session, so of two with one id only one ever is.
+ * Keeps this consumer's ephemeral node in the group, in one session after another, and watches the other members. The
+ * consumer is a member only while that node belongs to its own session, so of two with one id only one ever is.
  */
 export class Membership extends EventEmitter<{ change: [] }> {
   readonly #registry: Registry;
   readonly #name: MemberName;
   readonly #logger: Logger;
   readonly #view: WatchedValue<ReadonlyMap<string, ZNode>>;
-  readonly #loop: Loop;
-  /** What this member's node should hold. Absent when it should have none. */
+  readonly #task: RetryingTask;
+  /** The data that this member's node should hold. It is absent when the member should have no node. */
   #data: string | undefined;
-  #terms: Terms | undefined;
-  /** Of every member, sorted by id. */
-  #memberTerms = new Map<string, Terms>();
-  #reportedRival: string | undefined;
+  #config: GroupConfig | undefined;
+  /** The config of every member, sorted by id. */
+  #memberConfigs = new Map<string, GroupConfig>();
+  #reportedDuplicate: string | undefined;
   #isClosed = false;
-  /** Why ZooKeeper would not let it write its node, since the terms were last set. */
+  /** The error with which ZooKeeper's ACLs refused this member's node, since the config was last set. */
   #denial: MetaqError | undefined;
 
   constructor(registry: Registry, name: MemberName, logger: Logger) {
@@ -48,9 +48,9 @@ export class Membership extends EventEmitter<{ change: [] }> {
     this.#registry = registry;
     this.#name = name;
     this.#logger = logger;
-    this.#loop = new Loop(() => this.#publish(), logger);
+    this.#task = new RetryingTask(() => this.#publish(), logger);
     this.#view = registry.watchChildNodes(paths.members(name.group), (nodes) => {
-      this.#memberTerms = termsByMember(nodes);
+      this.#memberConfigs = configsByMember(nodes);
       this.#review();
     });
   }
@@ -59,50 +59,55 @@ export class Membership extends EventEmitter<{ change: [] }> {
     return this.#ownNode !== undefined;
   }
 
-  /** Sorted by id. There are none while this consumer is not one of them. */
+  /** The group's members, sorted by id. The list is empty while this consumer is not one of them. */
   get members(): Subscriber[] {
     if (!this.isMember) return [];
-    return Array.from(this.#memberTerms, ([consumerId, { topics }]) => ({
+    return Array.from(this.#memberConfigs, ([consumerId, { topics }]) => ({
       consumerId,
       topics: [...topics.keys()],
     }));
   }
 
-  setTerms(terms: Terms): void {
-    this.#terms = terms;
+  setConfig(config: GroupConfig): void {
+    this.#config = config;
     this.#denial = undefined;
-    this.#data = terms.topics.size === 0 ? undefined : codecs.member.encode(nodeOf(terms));
+    this.#data = config.topics.size === 0 ? undefined : codecs.member.encode(nodeOf(config));
     this.#review();
   }
 
   /**
-   * Waits for long enough that the session of a dead consumer with this id must have ended. After a takeover it
-   * also waits for the members with the former terms to step back: until then, they pass over messages by those.
+   * Resolves once this member's node is in place. It waits long enough for the session of a dead consumer with this id
+   * to end. After a takeover it also waits for the members with the former config to stop, since they skip messages by
+   * it.
    */
   async joined(): Promise<void> {
-    const patienceMs = 2 * (this.#registry.session?.timeoutMs ?? 0) + EXPIRY_DELAY_MS;
-    const signal = timeoutSignal(Math.min(patienceMs, MAX_TIMER_MS));
-    while ((!this.#isPublished || this.#dissenter !== undefined) && !this.#isClosed && !signal.aborted) {
+    const timeoutMs = 2 * (this.#registry.session?.timeoutMs ?? 0) + EXPIRY_DELAY_MS;
+    const signal = timeoutSignal(Math.min(timeoutMs, MAX_TIMER_MS));
+    while (
+      (!this.#isPublished || this.#mismatchedMember !== undefined) &&
+      !this.#isClosed &&
+      !signal.aborted
+    ) {
       if (this.#denial && !this.#isPublished) throw this.#denial;
       await once(this, 'change', { signal }).catch(() => {});
     }
-    const dissenter = signal.aborted ? this.#dissenter : undefined;
-    if (dissenter !== undefined) {
+    const mismatchedMember = signal.aborted ? this.#mismatchedMember : undefined;
+    if (mismatchedMember !== undefined) {
       this.#logger.warn(
         this.#name,
-        `The member ${quote(dissenter)} still reads with other tags or another strategy.`,
+        `The member ${quote(mismatchedMember)} still reads with other tags or another strategy.`,
       );
     }
     if (this.#isPublished) return;
     if (this.#isClosed) throw new MetaqError('CLOSED', 'The consumer was closed.');
-    if (this.#rival) {
+    if (this.#duplicate) {
       throw new MetaqError(
         'CONSUMER_ID_IN_USE',
-        `${this.#describeRival()} Give each member its own consumerId, or none.`,
+        `${this.#describeDuplicate()} Give each member its own consumerId, or none.`,
       );
     }
     const reason =
-      this.#loop.problems()[0]?.reason ?? `ZooKeeper at ${this.#registry.address} did not answer.`;
+      this.#task.problems()[0]?.reason ?? `ZooKeeper at ${this.#registry.address} did not answer.`;
     throw new MetaqError(
       'ZOOKEEPER_UNAVAILABLE',
       `The group ${quote(this.#name.group)} was not joined. ${reason}`,
@@ -110,12 +115,12 @@ export class Membership extends EventEmitter<{ change: [] }> {
   }
 
   problems(): HealthProblem[] {
-    return this.#rival ? [{ reason: this.#describeRival() }] : this.#loop.problems();
+    return this.#duplicate ? [{ reason: this.#describeDuplicate() }] : this.#task.problems();
   }
 
   close(): void {
     this.#isClosed = true;
-    this.#loop.stop();
+    this.#task.stop();
     this.#view.close();
     this.emit('change');
   }
@@ -129,32 +134,32 @@ export class Membership extends EventEmitter<{ change: [] }> {
     return this.#ownNode?.data === this.#data;
   }
 
-  /** The node of another session under this id, while it is in the way. */
-  get #rival(): ZNode | undefined {
+  /** The node that another session holds under this consumer's id, while that keeps it from joining. */
+  get #duplicate(): ZNode | undefined {
     if (this.#data === undefined || this.#ownNode || !this.#view.current) return undefined;
     return this.#view.value.get(this.#name.consumerId);
   }
 
-  /** A member that reads one of this consumer's topics on other terms. */
-  get #dissenter(): string | undefined {
-    const own = this.#terms;
-    const differs = (terms: Terms): boolean =>
-      [...terms.topics.keys()].some((topic) => own?.topics.has(topic) && departure(terms, own, topic));
-    return [...this.#memberTerms].find(([, terms]) => differs(terms))?.[0];
+  /** The id of a member that reads one of this consumer's topics with another config. */
+  get #mismatchedMember(): string | undefined {
+    const own = this.#config;
+    const differs = (config: GroupConfig): boolean =>
+      [...config.topics.keys()].some((topic) => own?.topics.has(topic) && differenceFor(config, own, topic));
+    return [...this.#memberConfigs].find(([, config]) => differs(config))?.[0];
   }
 
-  #describeRival(): string {
+  #describeDuplicate(): string {
     const { group, consumerId } = this.#name;
     return `Another session holds the id ${quote(consumerId)} in the group ${quote(group)}.`;
   }
 
   #review(): void {
-    const rival = this.#rival?.owner;
-    if (rival !== undefined && rival !== this.#reportedRival) {
-      this.#reportedRival = rival;
-      this.#logger.warn(this.#name, `${this.#describeRival()} Waiting for it to end.`);
+    const duplicate = this.#duplicate?.owner;
+    if (duplicate !== undefined && duplicate !== this.#reportedDuplicate) {
+      this.#reportedDuplicate = duplicate;
+      this.#logger.warn(this.#name, `${this.#describeDuplicate()} Waiting for it to end.`);
     }
-    if (!this.#isPublished) void this.#loop.wake();
+    if (!this.#isPublished) void this.#task.run();
     this.emit('change');
   }
 
@@ -178,24 +183,24 @@ export class Membership extends EventEmitter<{ change: [] }> {
         this.#denial = error;
         this.emit('change');
       }
-      // Whatever came between the read and the write also wakes the view.
+      // A change that came between the read and the write also fires the watch, which runs this again.
       if (!isRefused(error, 'node-exists', 'bad-version')) throw error;
     }
-    // The topics may have changed back meanwhile, to what the view still shows.
-    if (data !== this.#data) void this.#loop.wake();
+    // The topics may have changed back meanwhile, to what the watch still shows.
+    if (data !== this.#data) void this.#task.run();
   }
 }
 
-/** A node that cannot be decoded subscribes to nothing, in the eyes of every member alike. */
-function termsByMember(nodes: ReadonlyMap<string, ZNode>): Map<string, Terms> {
-  const terms = new Map<string, Terms>();
-  // By code unit, which unlike a locale's order is the same on every machine.
+/** A member whose node cannot be decoded is left out, by every member alike. */
+function configsByMember(nodes: ReadonlyMap<string, ZNode>): Map<string, GroupConfig> {
+  const config = new Map<string, GroupConfig>();
+  // The sort is by code unit, which unlike a locale's order is the same on every machine.
   for (const id of [...nodes.keys()].sort()) {
     try {
-      terms.set(id, termsOf(codecs.member.decode((nodes.get(id) as ZNode).data, id)));
+      config.set(id, configOf(codecs.member.decode((nodes.get(id) as ZNode).data, id)));
     } catch (error) {
       if (!(error instanceof MetaqError)) throw error;
     }
   }
-  return terms;
+  return config;
 }

@@ -1,256 +1,316 @@
+import { allEnded, Mutex } from '@metaq/common/async';
 import type { TransactionOutcome } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
-import { codecs, type Operation, paths, type Session, type ZNode } from '@metaq/common/zookeeper';
-import { allEnded } from '../all-ended.ts';
-import { Acknowledgements, type OffsetNode } from '../partition/transaction-commits.ts';
+import {
+  codecs,
+  decodeFinishedRanges,
+  encodeFinishedRanges,
+  fencedWrite,
+  type Operation,
+  paths,
+  retryRequest,
+  type Session,
+  untilSessionEnds,
+  type WriteConflict,
+} from '@metaq/common/zookeeper';
+import type { Claim, ProgressNode } from '../partition/claim.ts';
+import { OffsetSet } from '../partition/offset-set.ts';
+import { type Commit, Progress } from '../partition/progress.ts';
+import { describePartition, type TopicPartition } from '../topic-partition.ts';
 import type { MemberName } from './membership.ts';
-import type { Claim, OwnershipListener } from './ownership.ts';
-import { inTransactions, settle, untilAnswered } from './requests.ts';
+import type { OwnershipListener } from './ownership.ts';
+import { notOwned, splitIntoRequests } from './requests.ts';
 
-/** A partition that was free when its offset node was read. Without `version`, it has no such node yet. */
-export interface Vacancy {
+/** A partition that had no owner when its offset node was read. Without `version`, it has no such node yet. */
+export interface UnownedPartition {
   partition: Partition;
-  offset: number;
+  committed: OffsetSet;
   version: number | undefined;
-  /** It comes from ZooKeeper's id of the node's last write. Every claim is a write, so it rises from one to the next. */
+  /** The epoch comes from the zxid of the node's last write. Every claim is a write, so it rises from one to the next. */
   epoch: number;
 }
 
 /**
- * A version is 32 bits and wraps, after which -1 would match any. Transactions can get a node there in weeks, so one
- * that is half way is given up, and the next claim replaces it.
+ * A node's version is 32 bits and wraps, after which -1 would match any version. Transactions can get a node there in
+ * weeks, so the owner gives up a node that is half way, and the next claim replaces it.
  */
-export const WORN_VERSION = 2 ** 30;
+export const MAX_NODE_VERSION = 2 ** 30;
 
-interface Entry extends Claim {
-  /** The fence: what the offset node's version is unless someone else has written it. */
+/** What the committer knows of a partition that it owns. */
+interface OwnedPartition {
+  readonly claim: Claim;
+  /** The fence: the offset node has this version unless someone else has written it. */
   version: number;
-  committedOffset: number;
-  /** Someone set the offset under this owner. Theirs stands, so this claim writes no more. */
+  /** Someone has set the offset under this owner. Their offset stands, so this claim writes no more. */
   isOverruled: boolean;
-  /** The end of this partition's queue of writes. */
-  lastWrite: Promise<unknown> | undefined;
+  /** Whether the node for finished ranges is known to exist. */
+  hasRangesNode: boolean;
+  readonly writeLock: Mutex;
 }
 
-/**
- * The partitions that one session owns, and every write to their nodes.
- *
- * Each claim raises the offset node's version, and each write names the version that it expects. So a
- * former owner can neither commit nor release, whatever it believes.
- */
-export class Ledger {
-  readonly session: Session;
-  readonly #name: MemberName;
-  readonly #listener: Pick<OwnershipListener, 'onClaimed' | 'onLost'>;
-  readonly #entries = new Map<Claim, Entry>();
-
-  constructor(session: Session, name: MemberName, listener: Pick<OwnershipListener, 'onClaimed' | 'onLost'>) {
-    this.session = session;
-    this.#name = name;
-    this.#listener = listener;
-  }
-
-  get claims(): Claim[] {
-    return [...this.#entries.keys()];
-  }
-
-  /** Resolves to whether it got them all. If not, something has changed since they were seen vacant. */
-  async claim(topic: string, vacancies: readonly Vacancy[]): Promise<boolean> {
-    return (await allEnded(inTransactions(vacancies).map((some) => this.#claim(topic, some)))).every(Boolean);
-  }
-
-  async commit(): Promise<void> {
-    await this.#enqueue([...this.#entries.values()].filter(isUncommitted), 'commit');
-    const worn = [...this.#entries.values()].filter(({ version }) => version >= WORN_VERSION);
-    if (worn.length > 0) this.#listener.onLost(worn);
-  }
-
-  async release(claims: readonly Claim[]): Promise<void> {
-    await this.#enqueue(
-      claims.flatMap((claim) => this.#entries.get(claim) ?? []),
-      'release',
-    );
-  }
-
-  async #claim(topic: string, vacancies: Vacancy[]): Promise<boolean> {
-    const { session } = this;
-    const { group, consumerId } = this.#name;
-    const operations = vacancies.flatMap(({ partition, offset, version }): Operation[] => {
-      const node = { path: paths.offset(group, topic, partition), data: codecs.offset.encode(offset) };
-      return [
-        { type: 'create', path: paths.owner(group, topic, partition), data: consumerId, ephemeral: true },
-        ...rewriteOf(node, version),
-      ];
-    });
-    const conflict = await settle(session, operations);
-    if (conflict) {
-      // A transaction lands whole, so one owner node tells for all.
-      const path = (operations[0] as Operation).path;
-      const owner = conflict.isInDoubt ? await untilAnswered(session, () => session.read(path)) : undefined;
-      if (owner?.owner !== session.id) return false;
-    }
-    if (session.ended) return false;
-
-    const entries = vacancies.map(
-      ({ partition, offset, version, epoch }): Entry => ({
-        topic,
-        partition,
-        epoch,
-        lease: session,
-        finishedOffset: offset,
-        version: version === undefined || version >= WORN_VERSION ? 0 : version + 1,
-        committedOffset: offset,
-        isOverruled: false,
-        lastWrite: undefined,
-      }),
-    );
-    for (const entry of entries) {
-      entry.acknowledgements = new Acknowledgements(entry, this.#nodeOf(entry));
-      this.#entries.set(entry, entry);
-    }
-    this.#listener.onClaimed(entries);
-    return true;
-  }
-
-  /** A producer's transaction writes the node in this ledger's place, under the same fence and in the same queue. */
-  #nodeOf(entry: Entry): OffsetNode {
-    return {
-      enqueue(until) {
-        const earlier = Promise.allSettled([entry.lastWrite]);
-        entry.lastWrite = earlier.then(() => until);
-        return earlier;
-      },
-      writeOf: (offset) =>
-        this.#entries.has(entry) && !entry.isOverruled
-          ? this.#operationsOf({ entry, offset }, 'commit')[0]
-          : undefined,
-      onWritten: (offset) => noteCommit({ entry, offset }),
-      resolve: (offset) => this.#resolve(entry, offset).catch(() => 'unknown'),
-      lose: () => this.#listener.onLost([entry]),
-    };
-  }
-
-  /** Of the transaction's write and one that changes nothing, only one can land. */
-  async #resolve(entry: Entry, offset: number): Promise<TransactionOutcome> {
-    const rival = { entry, offset: entry.committedOffset };
-    const conflict = await settle(this.session, this.#operationsOf(rival, 'commit'));
-    if (conflict) {
-      const [node, owner] = await this.#readNodes(entry);
-      if (owner?.owner !== this.session.id || node?.version !== entry.version + 1 || offset === rival.offset)
-        return 'unknown';
-      if (node.data === codecs.offset.encode(offset)) return 'committed';
-      if (node.data !== codecs.offset.encode(rival.offset)) return 'unknown';
-    }
-    noteCommit(rival);
-    return 'aborted';
-  }
-
-  /** Partitions share transactions, yet each sees its own writes one at a time. */
-  #enqueue(entries: Entry[], purpose: Purpose): Promise<unknown> {
-    return allEnded(
-      inTransactions(entries).map((some) => {
-        const earlier = Promise.allSettled(new Set(some.map(({ lastWrite }) => lastWrite)));
-        const write = earlier.then(() => this.#write(some, purpose));
-        for (const entry of some) entry.lastWrite = write;
-        return write;
-      }),
-    );
-  }
-
-  async #write(candidates: Entry[], purpose: Purpose): Promise<void> {
-    for (;;) {
-      const writes = candidates
-        .filter((entry) => this.#entries.has(entry) && (purpose === 'release' || isUncommitted(entry)))
-        .map((entry) => ({ entry, offset: committableOffset(entry) }));
-      if (writes.length === 0) return;
-      const conflict = await settle(
-        this.session,
-        writes.flatMap((write) => this.#operationsOf(write, purpose)),
-      );
-      if (conflict) {
-        await this.#review(writes, conflict.isInDoubt);
-        continue;
-      }
-      for (const write of writes) {
-        if (purpose === 'release') this.#entries.delete(write.entry);
-        else noteCommit(write);
-      }
-      return;
-    }
-  }
-
-  #operationsOf({ entry, offset }: Write, purpose: Purpose): Operation[] {
-    const { topic, partition, version, isOverruled } = entry;
-    const path = paths.offset(this.#name.group, topic, partition);
-    const commit: Operation = { type: 'write', path, data: codecs.offset.encode(offset), version };
-    if (purpose === 'commit') return [commit];
-    const remove: Operation = { type: 'remove', path: paths.owner(this.#name.group, topic, partition) };
-    // A node that is gone has no version to check.
-    if (isOverruled) return version < 0 ? [remove] : [{ type: 'check', path, version }, remove];
-    return [commit, remove];
-  }
-
-  /** Finds out why a transaction was refused, partition by partition. */
-  async #review(writes: Write[], isInDoubt: boolean): Promise<void> {
-    const readings = await Promise.all(writes.map(({ entry }) => this.#readNodes(entry)));
-    const lost: Entry[] = [];
-    for (const [index, write] of writes.entries()) {
-      const { entry, offset } = write;
-      const [node, owner] = readings[index] ?? [];
-      if (owner?.owner !== this.session.id) {
-        this.#entries.delete(entry);
-        lost.push(entry);
-      } else if (
-        isInDoubt &&
-        node?.version === entry.version + 1 &&
-        node.data === codecs.offset.encode(offset)
-      ) {
-        noteCommit(write);
-      } else if (node?.version !== entry.version) {
-        entry.version = node?.version ?? -1;
-        entry.isOverruled = true;
-        lost.push(entry);
-      }
-    }
-    if (lost.length > 0) this.#listener.onLost(lost);
-  }
-
-  /** In this order: if the owner node is still this session's afterwards, no other claim made that version. */
-  #readNodes({ topic, partition }: Entry): Promise<[offset: ZNode | undefined, owner: ZNode | undefined]> {
-    const { session } = this;
-    const { group } = this.#name;
-    return untilAnswered(session, () =>
-      Promise.all([
-        session.read(paths.offset(group, topic, partition)),
-        session.read(paths.owner(group, topic, partition)),
-      ]),
-    );
-  }
+interface PartitionWrite {
+  owned: OwnedPartition;
+  commit: Commit;
 }
 
 type Purpose = 'commit' | 'release';
 
-interface Write {
-  entry: Entry;
-  offset: number;
+/**
+ * Claims, commits and releases partitions in one ZooKeeper session, and makes every write to their offset nodes,
+ * owner nodes and finished ranges.
+ *
+ * Each claim raises the offset node's version, and each write names the version that it expects. So a former owner can
+ * neither commit nor release, whatever it believes.
+ */
+export class OffsetCommitter {
+  readonly session: Session;
+  readonly #name: MemberName;
+  readonly #listener: Pick<OwnershipListener, 'onClaimed' | 'onLost'>;
+  readonly #isCopy: boolean;
+  readonly #owned = new Map<Claim, OwnedPartition>();
+
+  /** With `isCopy`, an offset store has the real offsets, so there are no finished ranges and no transactions. */
+  constructor(
+    session: Session,
+    name: MemberName,
+    listener: Pick<OwnershipListener, 'onClaimed' | 'onLost'>,
+    isCopy = false,
+  ) {
+    this.session = session;
+    this.#name = name;
+    this.#listener = listener;
+    this.#isCopy = isCopy;
+  }
+
+  get claims(): Claim[] {
+    return [...this.#owned.keys()];
+  }
+
+  /** Resolves to whether it got them all. If not, something has changed since they were read. */
+  async claim(topic: string, partitions: readonly UnownedPartition[]): Promise<boolean> {
+    const requests = splitIntoRequests(partitions, ({ committed }) => rangeBytesOf(committed));
+    return (await allEnded(requests.map((some) => this.#claim(topic, some)))).every(Boolean);
+  }
+
+  async commit(): Promise<void> {
+    const changed = [...this.#owned.values()].filter((owned) => isChange(writeOf(owned)));
+    await this.#writeLocked(changed, 'commit');
+    const worn = [...this.#owned.values()].filter(({ version }) => version >= MAX_NODE_VERSION);
+    if (worn.length > 0) this.#listener.onLost(worn.map(({ claim }) => claim));
+  }
+
+  async release(claims: readonly Claim[]): Promise<void> {
+    await this.#writeLocked(
+      claims.flatMap((claim) => this.#owned.get(claim) ?? []),
+      'release',
+    );
+  }
+
+  async #claim(topic: string, partitions: UnownedPartition[]): Promise<boolean> {
+    const { session } = this;
+    const { group, consumerId } = this.#name;
+    const operations = partitions.flatMap(({ partition, committed, version }): Operation[] => [
+      { type: 'create', path: paths.owner(group, topic, partition), data: consumerId, ephemeral: true },
+      ...rewriteOf(paths.offset(group, topic, partition), codecs.offset.encode(committed.offset), version),
+      ...this.#rangesWriteOf({ topic, partition }, committed),
+    ]);
+    const conflict = await this.#send(operations);
+    if (conflict) {
+      // A transaction is applied whole, so one owner node tells for all.
+      const { path } = operations[0] as Operation;
+      const owner = conflict.isInDoubt ? await this.#retry(() => session.read(path)) : undefined;
+      if (owner?.owner !== session.id) return false;
+    }
+    if (session.ended) return false;
+    this.#listener.onClaimed(partitions.map((partition) => this.#own(topic, partition)));
+    return true;
+  }
+
+  #own(topic: string, { partition, committed, version, epoch }: UnownedPartition): Claim {
+    const name = describePartition({ topic, partition });
+    const progress = new Progress(name, committed, this.#isCopy ? 0 : undefined);
+    // A producer's transaction writes in this committer's place, under the same fence and the same lock.
+    const node: ProgressNode = {
+      lock: () => owned.writeLock.acquire(),
+      operationsFor: async (commit) => {
+        await this.#ensureRangesNode({ owned, commit });
+        if (!this.#owned.has(claim) || owned.isOverruled) throw notOwned(claim);
+        return this.#operationsOf({ owned, commit }, 'commit');
+      },
+      onWritten: (commit) => noteWritten({ owned, commit }),
+      resolve: (commit) => this.#resolve({ owned, commit }),
+      lose: () => this.#listener.onLost([claim]),
+    };
+    const claim: Claim = {
+      topic,
+      partition,
+      epoch,
+      lease: this.session,
+      progress,
+      node: this.#isCopy ? undefined : node,
+    };
+    const owned: OwnedPartition = {
+      claim,
+      version: version === undefined || version >= MAX_NODE_VERSION ? 0 : version + 1,
+      isOverruled: false,
+      hasRangesNode: committed.bounds.length > 0,
+      writeLock: new Mutex(),
+    };
+    this.#owned.set(claim, owned);
+    return claim;
+  }
+
+  /** Races a transaction's write with one that changes nothing. Both expect one version, so only one is applied. */
+  async #resolve({ owned, commit }: PartitionWrite): Promise<TransactionOutcome> {
+    const { progress } = owned.claim;
+    const unchanged = { owned, commit: progress.unchangedCommit() };
+    owned.hasRangesNode = false;
+    if (await this.#send(this.#operationsOf(unchanged, 'commit'))) {
+      const { isOwner, version, holds } = await this.#readNodes(owned);
+      if (!isOwner || version !== owned.version + 1 || progress.isStored(commit)) return 'unknown';
+      if (holds(commit)) return 'committed';
+      if (!holds(unchanged.commit)) return 'unknown';
+    }
+    noteWritten(unchanged);
+    return 'aborted';
+  }
+
+  /** Partitions share requests, yet each has one write at a time. All locks are asked for at once, so none deadlock. */
+  #writeLocked(partitions: OwnedPartition[], purpose: Purpose): Promise<unknown> {
+    return allEnded(
+      splitIntoRequests(partitions).map(async (some) => {
+        const unlocks = await Promise.all(some.map(({ writeLock }) => writeLock.acquire()));
+        try {
+          await this.#write(new Set(some), purpose);
+        } finally {
+          for (const unlock of unlocks) unlock();
+        }
+      }),
+    );
+  }
+
+  async #write(pending: Set<OwnedPartition>, purpose: Purpose): Promise<void> {
+    for (;;) {
+      const due = Array.from(pending, writeOf).filter(
+        (write) => this.#owned.has(write.owned.claim) && (purpose === 'release' || isChange(write)),
+      );
+      const [writes] = splitIntoRequests(due, ({ commit }) => rangeBytesOf(commit.offsets));
+      if (!writes) return;
+      await Promise.all(writes.map((write) => this.#ensureRangesNode(write)));
+      const conflict = await this.#send(writes.flatMap((write) => this.#operationsOf(write, purpose)));
+      if (conflict) {
+        await this.#findCause(writes, conflict);
+        continue;
+      }
+      for (const write of writes) {
+        pending.delete(write.owned);
+        if (purpose === 'release') this.#owned.delete(write.owned.claim);
+        else noteWritten(write);
+      }
+    }
+  }
+
+  async #ensureRangesNode({ owned, commit }: PartitionWrite): Promise<void> {
+    if (owned.hasRangesNode || owned.isOverruled || commit.offsets.bounds.length === 0) return;
+    const { topic, partition } = owned.claim;
+    await this.#retry(() => this.session.ensure(paths.finishedRanges(this.#name.group, topic, partition)));
+    owned.hasRangesNode = true;
+  }
+
+  #operationsOf({ owned, commit: { offsets } }: PartitionWrite, purpose: Purpose): Operation[] {
+    const { claim, version, isOverruled } = owned;
+    const path = paths.offset(this.#name.group, claim.topic, claim.partition);
+    const writes: Operation[] = [
+      { type: 'write', path, data: codecs.offset.encode(offsets.offset), version },
+      ...this.#rangesWriteOf(claim, offsets),
+    ];
+    if (purpose === 'commit') return writes;
+    const remove: Operation = {
+      type: 'remove',
+      path: paths.owner(this.#name.group, claim.topic, claim.partition),
+    };
+    // A node that is gone has no version to check.
+    if (isOverruled) return version < 0 ? [remove] : [{ type: 'check', path, version }, remove];
+    return [...writes, remove];
+  }
+
+  /** Ranges count only if they were written with the offset, so a commit that has none need not clear the old ones. */
+  #rangesWriteOf({ topic, partition }: TopicPartition, { offset, bounds }: OffsetSet): Operation[] {
+    if (bounds.length === 0) return [];
+    const path = paths.finishedRanges(this.#name.group, topic, partition);
+    return [{ type: 'write', path, data: encodeFinishedRanges(offset, bounds) }];
+  }
+
+  /** Finds out why a request was refused, partition by partition, and reports the partitions that are lost. */
+  async #findCause(writes: PartitionWrite[], { isInDoubt }: WriteConflict): Promise<void> {
+    const lost: Claim[] = [];
+    const review = async ({ owned, commit }: PartitionWrite): Promise<void> => {
+      const { isOwner, version, holds } = await this.#readNodes(owned);
+      owned.hasRangesNode = false;
+      if (isOwner && version === owned.version) return;
+      if (isOwner && isInDoubt && version === owned.version + 1 && holds(commit))
+        return noteWritten({ owned, commit });
+      if (!isOwner) this.#owned.delete(owned.claim);
+      owned.version = version;
+      owned.isOverruled = true;
+      lost.push(owned.claim);
+    };
+    try {
+      await allEnded(writes.map(review));
+    } finally {
+      if (lost.length > 0) this.#listener.onLost(lost);
+    }
+  }
+
+  /** The owner node is read last: if it is still this session's, no other claim made the offset node's version. */
+  async #readNodes({
+    claim: { topic, partition },
+  }: OwnedPartition): Promise<{ isOwner: boolean; version: number; holds(commit: Commit): boolean }> {
+    const [node, ranges, owner] = await this.#retry(() =>
+      Promise.all(
+        [paths.offset, paths.finishedRanges, paths.owner].map((pathOf) =>
+          this.session.read(pathOf(this.#name.group, topic, partition)),
+        ),
+      ),
+    );
+    const stored = new OffsetSet(Number(node?.data), decodeFinishedRanges(node, ranges));
+    return {
+      isOwner: owner?.owner === this.session.id,
+      version: node?.version ?? -1,
+      holds: ({ offsets }) => offsets.equals(stored),
+    };
+  }
+
+  #send(operations: readonly Operation[]): Promise<WriteConflict | undefined> {
+    return fencedWrite(this.session, operations, untilSessionEnds(this.session));
+  }
+
+  #retry<T>(request: () => Promise<T>): Promise<T> {
+    return retryRequest(untilSessionEnds(this.session), request);
+  }
 }
 
-function rewriteOf(node: { path: string; data: string }, version: number | undefined): Operation[] {
-  const create: Operation = { type: 'create', ...node };
+function rewriteOf(path: string, data: string, version: number | undefined): Operation[] {
+  const create: Operation = { type: 'create', path, data };
   if (version === undefined) return [create];
-  if (version >= WORN_VERSION) return [{ type: 'remove', path: node.path, version }, create];
-  return [{ type: 'write', ...node, version }];
+  if (version >= MAX_NODE_VERSION) return [{ type: 'remove', path, version }, create];
+  return [{ type: 'write', path, data, version }];
 }
 
-function committableOffset({ acknowledgements, finishedOffset }: Entry): number {
-  return acknowledgements?.committableOffset ?? finishedOffset;
+/** Returns at least the size of the ranges' write: a long path, and for each bound 16 digits and a comma. */
+function rangeBytesOf({ bounds }: OffsetSet): number {
+  return bounds.length === 0 ? 0 : 2000 + 17 * bounds.length;
 }
 
-function isUncommitted(entry: Entry): boolean {
-  return committableOffset(entry) !== entry.committedOffset && !entry.isOverruled;
+function writeOf(owned: OwnedPartition): PartitionWrite {
+  return { owned, commit: owned.claim.progress.commit() };
 }
 
-function noteCommit({ entry, offset }: Write): void {
-  entry.version++;
-  entry.committedOffset = offset;
+function isChange({ owned, commit }: PartitionWrite): boolean {
+  return !owned.isOverruled && !owned.claim.progress.isStored(commit);
+}
+
+function noteWritten({ owned, commit }: PartitionWrite): void {
+  owned.version++;
+  owned.claim.progress.onCommitted(commit);
 }

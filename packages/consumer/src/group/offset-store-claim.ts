@@ -3,40 +3,42 @@ import { performance } from '@metaq/common/async';
 import type { HealthProblem } from '@metaq/common/client';
 import { type Logger, MetaqError } from '@metaq/common/protocol';
 import { describeFailure } from '../events.ts';
-import { Loop } from '../retrying-task.ts';
-import { describePlace, placeOf } from '../topic-partition.ts';
+import type { Claim } from '../partition/claim.ts';
+import { RetryingTask } from '../retrying-task.ts';
+import { describePartition, topicPartitionOf } from '../topic-partition.ts';
 import type { OffsetStore } from './offset-store.ts';
-import type { Claim } from './ownership.ts';
 
-export interface StoreHost {
+export interface OffsetStoreContext {
   store: OffsetStore;
   group: string;
   logger: Logger;
-  /** Where a partition begins when the store has no offset for it. Unknown while its broker does not answer. */
+  /** Returns where a partition begins if the store has no offset for it, or nothing while its broker does not answer. */
   startOf(claim: Claim): number | undefined;
-  /** Whether what the store gave belongs to a deleted topic of the same name. */
+  /** Whether the store's offset belongs to a deleted topic of the same name. */
   isStale(claim: Claim, storedOffset: number | undefined): Promise<boolean>;
-  /** The claim's finished offset is now the store's, so it may be read. */
+  /** The claim's progress now starts at the store's offset, so the partition may be read. */
   onOpen(claim: Claim): void;
 }
 
-/** Nothing waits longer for a commit. After half of it, the call shows in `health()`. */
+/** A commit to the offset store is awaited for this long at most. After half of that, it shows in `health()`. */
 export const SLOW_STORE_MS = 5000;
 
-/** One claim's dealings with the offset store: a call at a time, first `claim` until it succeeds and then commits. */
-export class StoredClaim {
+/**
+ * Makes the offset store's calls for one claimed partition, one at a time: `claim` until it succeeds, and then commits.
+ */
+export class OffsetStoreClaim {
   readonly #claim: Claim;
-  readonly #host: StoreHost;
-  readonly #loop: Loop;
-  /** Absent until the store has been claimed. */
+  readonly #context: OffsetStoreContext;
+  readonly #task: RetryingTask;
+  /** The offset that the store holds. It is absent until the store's `claim` has succeeded. */
   #storedOffset: number | undefined;
   #callingSinceMs: number | undefined;
   #isClosed = false;
 
-  constructor(claim: Claim, host: StoreHost) {
+  constructor(claim: Claim, context: OffsetStoreContext) {
     this.#claim = claim;
-    this.#host = host;
-    this.#loop = new Loop(() => (this.isOpen ? this.#commit() : this.#open()), host.logger);
+    this.#context = context;
+    this.#task = new RetryingTask(() => (this.isOpen ? this.#commit() : this.#open()), context.logger);
   }
 
   get isOpen(): boolean {
@@ -44,50 +46,57 @@ export class StoredClaim {
   }
 
   get isBehind(): boolean {
-    const { store } = this.#host;
-    return this.isOpen && store.commit !== undefined && this.#storedOffset !== this.#claim.finishedOffset;
+    const { store } = this.#context;
+    return (
+      this.isOpen && store.commit !== undefined && this.#storedOffset !== this.#claim.progress.finishedOffset
+    );
   }
 
-  /** Resolves after the next call that is due, however that went. */
+  /** Makes the call that is due, and resolves after it whether it succeeded or not. */
   sync(): Promise<void> {
-    return this.#loop.wake();
+    return this.#task.run();
   }
 
   problems(): HealthProblem[] {
     const isSlow = performance.now() - (this.#callingSinceMs ?? Number.POSITIVE_INFINITY) > SLOW_STORE_MS / 2;
-    const problems = isSlow ? [{ reason: 'The offset store has not answered.' }] : this.#loop.problems();
-    return problems.map(({ reason }) => ({ ...placeOf(this.#claim), reason }));
+    const problems = isSlow ? [{ reason: 'The offset store has not answered.' }] : this.#task.problems();
+    return problems.map(({ reason }) => ({ ...topicPartitionOf(this.#claim), reason }));
   }
 
   close(): void {
     this.#isClosed = true;
-    this.#loop.stop();
+    this.#task.stop();
   }
 
   async #open(): Promise<void> {
     const claim = this.#claim;
-    const { store, group } = this.#host;
+    const { store, group } = this.#context;
     const offset = await this.#call('claim', async () => {
       const stored = await store.claim(group, claim.topic, claim.partition, claim.epoch);
       if (stored === undefined || (Number.isSafeInteger(stored) && stored >= 0)) return stored;
       throw new Error(`it gave ${inspect(stored)}, which is neither a whole number nor undefined.`);
     });
-    const isStale = !this.#isClosed && (await this.#host.isStale(claim, offset));
+    const isStale = !this.#isClosed && (await this.#context.isStale(claim, offset));
     if (this.#isClosed) return;
-    // In place of a stale offset, the claim keeps the one from ZooKeeper, which was deleted along with the topic.
-    const start = isStale ? claim.finishedOffset : (offset ?? this.#host.startOf(claim));
+    // The offset from ZooKeeper replaces a stale one. It cannot be stale itself, since it is deleted along with the
+    // topic.
+    const start = isStale ? claim.progress.finishedOffset : (offset ?? this.#context.startOf(claim));
     if (start === undefined) {
-      throw new MetaqError('BROKER_UNAVAILABLE', `The start of ${describePlace(claim)} is not known yet.`);
+      throw new MetaqError(
+        'BROKER_UNAVAILABLE',
+        `The start of ${describePartition(claim)} is not known yet.`,
+      );
     }
-    claim.finishedOffset = start;
+    claim.progress.seek(start);
     this.#storedOffset = offset ?? start;
-    this.#host.onOpen(claim);
+    this.#context.onOpen(claim);
   }
 
   async #commit(): Promise<void> {
     if (!this.isBehind) return;
-    const { store, group } = this.#host;
-    const { topic, partition, epoch, finishedOffset } = this.#claim;
+    const { store, group } = this.#context;
+    const { topic, partition, epoch, progress } = this.#claim;
+    const { finishedOffset } = progress;
     await this.#call('commit', async () => store.commit?.(group, topic, partition, epoch, finishedOffset));
     this.#storedOffset = finishedOffset;
   }
@@ -97,7 +106,7 @@ export class StoredClaim {
     try {
       return await call();
     } catch (cause) {
-      const text = `The offset store failed to ${verb} ${describePlace(this.#claim)}: ${describeFailure(cause)}`;
+      const text = `The offset store failed to ${verb} ${describePartition(this.#claim)}: ${describeFailure(cause)}`;
       throw new MetaqError('OFFSET_STORE_FAILED', text, { cause });
     } finally {
       this.#callingSinceMs = undefined;

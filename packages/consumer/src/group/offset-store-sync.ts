@@ -1,23 +1,23 @@
-import { sleep } from '@metaq/common/async';
+import { waitAtMost } from '@metaq/common/async';
 import type { HealthProblem } from '@metaq/common/client';
-import { describePlace, placeOf } from '../topic-partition.ts';
-import { SLOW_STORE_MS, StoredClaim, type StoreHost } from './offset-store-claim.ts';
-import type { Claim } from './ownership.ts';
+import type { Claim } from '../partition/claim.ts';
+import { describePartition, topicPartitionOf } from '../topic-partition.ts';
+import { OffsetStoreClaim, type OffsetStoreContext, SLOW_STORE_MS } from './offset-store-claim.ts';
 
-/** A claim that takes longer opens by itself later, and holds up no other partition. */
-const OPENING_PATIENCE_MS = 1000;
+/** A partition whose `claim` in the store takes longer than this opens later, and holds up no other partition. */
+const OPEN_TIMEOUT_MS = 1000;
 
 /**
- * Stands between the ledger and the readers when offsets are kept in a store. ZooKeeper still decides who owns a
- * partition and numbers the epochs, and what the ledger commits there is a copy.
+ * Keeps the progress of a consumer's claims in the application's offset store. ZooKeeper still decides who owns a
+ * partition and numbers the epochs, and the offsets that are committed there are a copy.
  */
-export class StoredOffsets {
-  readonly #host: StoreHost;
-  readonly #claims = new Map<Claim, StoredClaim>();
+export class OffsetStoreSync {
+  readonly #context: OffsetStoreContext;
+  readonly #claims = new Map<Claim, OffsetStoreClaim>();
   #openings: Promise<void>[] = [];
 
-  constructor(host: StoreHost) {
-    this.#host = host;
+  constructor(context: OffsetStoreContext) {
+    this.#context = context;
   }
 
   /** Claims that ZooKeeper has granted and no reader has yet. */
@@ -27,22 +27,22 @@ export class StoredOffsets {
 
   add(claims: readonly Claim[]): void {
     for (const claim of claims) {
-      const stored = new StoredClaim(claim, this.#host);
+      const stored = new OffsetStoreClaim(claim, this.#context);
       this.#claims.set(claim, stored);
       this.#openings.push(stored.sync());
     }
   }
 
-  /** Waits a little for the claims that were added since the last call. */
+  /** Waits a short time for the store to open the claims that were added since the last call. */
   opened(): Promise<void> {
-    return within(OPENING_PATIENCE_MS, this.#openings.splice(0));
+    return within(OPEN_TIMEOUT_MS, this.#openings.splice(0));
   }
 
   commitSoon(): void {
     for (const stored of this.#claims.values()) if (stored.isBehind) void stored.sync();
   }
 
-  /** Resolves to why some finished work was not stored, if any was not. */
+  /** Commits to the store. Resolves to the reason why some finished work was not stored, if any was not. */
   async commit(claims: Iterable<Claim> = this.#claims.keys()): Promise<string | undefined> {
     const behind = [...claims]
       .flatMap((claim) => this.#claims.get(claim) ?? [])
@@ -59,13 +59,13 @@ export class StoredOffsets {
     this.forget(claims.filter((claim) => !this.#claims.get(claim)?.isOpen));
     await this.commit(claims);
     for (const claim of claims.filter((claim) => this.#claims.get(claim)?.isBehind)) {
-      const text = `The offset store did not take the last finished work of ${describePlace(claim)}, which will be delivered again.`;
-      this.#host.logger.warn(placeOf(claim), text);
+      const text = `The offset store did not take the last finished work of ${describePartition(claim)}, which will be delivered again.`;
+      this.#context.logger.warn(topicPartitionOf(claim), text);
     }
     this.forget(claims);
   }
 
-  /** The store hears no more of these. */
+  /** Makes no more calls to the store for these claims. */
   forget(claims: Iterable<Claim> = this.#claims.keys()): void {
     for (const claim of claims) {
       this.#claims.get(claim)?.close();
@@ -78,6 +78,6 @@ export class StoredOffsets {
   }
 }
 
-async function within(patienceMs: number, calls: unknown[]): Promise<void> {
-  if (calls.length > 0) await Promise.race([Promise.all(calls), sleep(patienceMs, { ref: false })]);
+async function within(timeoutMs: number, calls: unknown[]): Promise<void> {
+  if (calls.length > 0) await waitAtMost(timeoutMs, Promise.all(calls), { ref: false });
 }

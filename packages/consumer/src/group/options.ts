@@ -29,7 +29,7 @@ export interface GroupSettings {
   offsetStore: OffsetStore | undefined;
   takeOver: boolean;
   /** The option that rules `tx.ack` out, if any does. */
-  ackObstacle: string | undefined;
+  ackConflict: string | undefined;
 }
 
 export const GROUP_RULES: OptionRules<GroupOptions> = {
@@ -57,12 +57,12 @@ export const TAG_RULES: OptionRules<TagOptions> = {
     expected: `an array of 1 to ${MAX_FILTER_TAGS} tags`,
     accepts: (tags) => Array.isArray(tags) && tags.length >= 1 && tags.length <= MAX_FILTER_TAGS,
     convert: (tags) => (Array.isArray(tags) || types.isSet(tags) ? Array.from(tags, toText) : tags),
-    // No filter at all would let every message through.
+    // An empty string must not count as a missing option, which would let every message through.
     readsEmptyString: true,
   },
 };
 
-/** No user's strategy can have this name, so a group of the same name is never mistaken for a broadcast consumer. */
+/** No application's strategy can have this prefix, so an ordinary group is never mistaken for a broadcast consumer. */
 const BROADCAST_PREFIX = 'broadcast to ';
 
 /** Fills in options that have passed `GROUP_RULES`, and refuses those that contradict each other. */
@@ -74,8 +74,8 @@ export function readGroupOptions(
     const given = Object.entries({ strategy, broadcast, offsetStore, takeOver }).find(([, value]) => value);
     return given && refuse(`The option ${given[0]} needs the option group.`);
   }
-  const ackObstacle = broadcast ? 'broadcast' : offsetStore && 'an offsetStore';
-  const shared = { offsetStore: offsetStore && inOwnContext(offsetStore), takeOver, ackObstacle };
+  const ackConflict = broadcast ? 'broadcast' : offsetStore && 'an offsetStore';
+  const shared = { offsetStore: offsetStore && inOwnContext(offsetStore), takeOver, ackConflict };
   if (!broadcast) return { ...shared, name: group, strategy: readStrategy(strategy) };
 
   if (strategy) refuse('The option strategy does not go with broadcast, which reads every partition.');
@@ -91,7 +91,7 @@ export function readGroupOptions(
   return { ...shared, name, strategy: { ...STRATEGIES.range, name: BROADCAST_PREFIX + consumerId } };
 }
 
-/** Takes tags that have passed `TAG_RULES`. */
+/** Checks and sorts tags that have passed `TAG_RULES`. */
 export function readTags({ tags }: TagOptions = {}): Tags {
   for (const tag of tags ?? []) checkName('tag', tag);
   return tags && [...new Set(tags)].sort();

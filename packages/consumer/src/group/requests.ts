@@ -1,50 +1,31 @@
-import { hasCode } from '@metaq/common/protocol';
-import { isOutcomeUnknown, isRefused, type Operation, type Session } from '@metaq/common/zookeeper';
+/** Helpers for the ZooKeeper transactions that write the nodes of many partitions at once. */
+import { MetaqError } from '@metaq/common/protocol';
+import { describePartition, type TopicPartition } from '../topic-partition.ts';
 
-/** With two nodes each and the longest names, this many stay below ZooKeeper's limit on a request. */
-const PARTITIONS_PER_TRANSACTION = 200;
+const MAX_REQUEST_BYTES = 900_000;
+/** This is enough for a partition's offset node and owner node with the longest names. */
+const PARTITION_BYTES = 4500;
 
-export function inTransactions<T>(partitions: readonly T[]): T[][] {
-  return Array.from({ length: Math.ceil(partitions.length / PARTITIONS_PER_TRANSACTION) }, (_, index) =>
-    partitions.slice(index * PARTITIONS_PER_TRANSACTION, (index + 1) * PARTITIONS_PER_TRANSACTION),
-  );
-}
-
-export interface Conflict {
-  /** A reply was lost, so what stood in the way may have been this same transaction's first attempt. */
-  isInDoubt: boolean;
-}
-
-/**
- * Sends a transaction that can succeed only once, until ZooKeeper answers or the session ends. No attempt
- * can land after that answer. Resolves to nothing if it went through.
- */
-export async function settle(
-  session: Session,
-  operations: readonly Operation[],
-): Promise<Conflict | undefined> {
-  let isInDoubt = false;
-  try {
-    await untilAnswered(session, () =>
-      session.transact(operations).catch((error) => {
-        isInDoubt ||= isOutcomeUnknown(error);
-        throw error;
-      }),
-    );
-    return undefined;
-  } catch (error) {
-    if (!isRefused(error, 'bad-version', 'no-node', 'node-exists')) throw error;
-    return { isInDoubt };
-  }
-}
-
-/** This does not spin: while there is no connection, a request waits for one before it fails. */
-export async function untilAnswered<T>(session: Session, request: () => Promise<T>): Promise<T> {
-  for (;;) {
-    try {
-      return await request();
-    } catch (error) {
-      if (session.ended || !hasCode(error, 'ZOOKEEPER_UNAVAILABLE')) throw error;
+/** Divides partitions among requests that stay below ZooKeeper's limit. `extraBytesOf` adds to a partition's size. */
+export function splitIntoRequests<T>(
+  partitions: readonly T[],
+  extraBytesOf?: (partition: T) => number,
+): T[][] {
+  const requests: T[][] = [];
+  let freeBytes = 0;
+  for (const partition of partitions) {
+    const bytes = PARTITION_BYTES + (extraBytesOf?.(partition) ?? 0);
+    if (bytes > freeBytes) {
+      requests.push([]);
+      freeBytes = MAX_REQUEST_BYTES;
     }
+    requests.at(-1)?.push(partition);
+    freeBytes -= bytes;
   }
+  return requests;
+}
+
+export function notOwned(partition: TopicPartition): MetaqError {
+  const text = `The transaction was aborted: ${describePartition(partition)} is no longer owned by the consumer.`;
+  return new MetaqError('TRANSACTION_ABORTED', text, { outcome: 'not-written' });
 }

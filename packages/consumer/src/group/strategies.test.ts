@@ -17,10 +17,10 @@ test.for(Object.values(STRATEGIES))('$name gives each partition to one of its su
   fc.assert(
     fc.property(ids, counts, fc.infiniteStream(fc.subarray(TOPICS)), (list, sizes, choices) => {
       const members = list.map((consumerId) => ({ consumerId, topics: choices.next().value }));
-      const places = placesOf(sizes).filter(({ topic }) =>
+      const topicPartitions = placesOf(sizes).filter(({ topic }) =>
         members.some(({ topics }) => topics.includes(topic)),
       );
-      expect(checked(strategy).assign(members, places)).toHaveLength(places.length);
+      expect(checked(strategy).assign(members, topicPartitions)).toHaveLength(topicPartitions.length);
     }),
     { seed: 1 },
   );
@@ -54,15 +54,16 @@ test("consistent hashing moves only a leaver's partitions, and spreads them", ()
 });
 
 let calls = 0;
-const to = (consumerId, places) => places.map((place) => ({ ...place, consumerId }));
+const to = (consumerId, topicPartitions) =>
+  topicPartitions.map((topicPartition) => ({ ...topicPartition, consumerId }));
 test.for([
-  ['left out partition 0-0', (_, places) => to('x', places.slice(1))],
-  ['twice', (_, places) => to('x', [...places, places[0]])],
-  ['not a subscriber', (_, places) => to('z', places)],
+  ['left out partition 0-0', (_, topicPartitions) => to('x', topicPartitions.slice(1))],
+  ['twice', (_, topicPartitions) => to('x', [...topicPartitions, topicPartitions[0]])],
+  ['not a subscriber', (_, topicPartitions) => to('z', topicPartitions)],
   ['not given', () => to('x', placesOf([3]))],
   ['not an array', async () => []],
   ['each entry', () => [null]],
-  ['two different answers', (_, places) => to('xy'[calls++ % 2], places)],
+  ['two different answers', (_, topicPartitions) => to('xy'[calls++ % 2], topicPartitions)],
 ])('a strategy is refused: %s', ([fault, assign]) => {
   expect(() => checked({ name: 'own', assign }).assign(readingAll(['x', 'y']), placesOf([2]))).toThrow(fault);
 });

@@ -13,7 +13,7 @@ export interface Assignment extends TopicPartition {
 }
 
 export interface AssignmentStrategy {
-  /** Members of a group must agree on it. Change it when `assign` changes. */
+  /** The members of a group must agree on this name. Change it when `assign` changes. */
   readonly name: string;
   /**
    * Gives each partition to one subscriber of its topic. Every member runs this alone, so the result must follow
@@ -24,7 +24,7 @@ export interface AssignmentStrategy {
 
 export type StrategyName = 'range' | 'balanced' | 'consistent-hash';
 
-interface Topic {
+interface SubscribedTopic {
   topic: string;
   subscribers: string[];
   partitions: Partition[];
@@ -32,21 +32,21 @@ interface Topic {
 
 const range: AssignmentStrategy = {
   name: 'range',
-  assign: (members, places) =>
-    topicsOf(members, places).flatMap(({ topic, subscribers, partitions }) =>
+  assign: (members, topicPartitions) =>
+    topicsOf(members, topicPartitions).flatMap(({ topic, subscribers, partitions }) =>
       [...assignRanges(subscribers, partitions)].flatMap(([consumerId, share]) =>
         share.map((partition) => ({ consumerId, topic, partition })),
       ),
     ),
 };
 
-/** Each partition goes to the subscriber that has the fewest so far. Topics that leave the least choice go first. */
+/** Gives each partition to the subscriber that has the fewest so far. The topics with the fewest subscribers go first. */
 const balanced: AssignmentStrategy = {
   name: 'balanced',
-  assign(members, places) {
+  assign(members, topicPartitions) {
     const loads = new Map<string, number>();
     const loadOf = (consumerId: string): number => loads.get(consumerId) ?? 0;
-    return topicsOf(members, places)
+    return topicsOf(members, topicPartitions)
       .sort((a, b) => a.subscribers.length - b.subscribers.length)
       .flatMap(({ topic, subscribers, partitions }) =>
         partitions.map((partition) => {
@@ -61,8 +61,8 @@ const balanced: AssignmentStrategy = {
 /** Rendezvous hashing: each partition ranks the members, and no member's coming or going reorders the others. */
 const consistentHash: AssignmentStrategy = {
   name: 'consistent-hash',
-  assign: (members, places) =>
-    topicsOf(members, places).flatMap(({ topic, subscribers, partitions }) => {
+  assign: (members, topicPartitions) =>
+    topicsOf(members, topicPartitions).flatMap(({ topic, subscribers, partitions }) => {
       const candidates = subscribers.map((consumerId) => ({ consumerId, hash: hashOf(consumerId) }));
       return partitions.map((partition) => {
         const hash = hashOf(keyOf({ topic, partition }));
@@ -78,14 +78,17 @@ export const STRATEGIES: Record<StrategyName, AssignmentStrategy> = {
   'consistent-hash': consistentHash,
 };
 
-/** Whether a member's share of a topic can depend on topics that it does not read. */
+/** Whether a member's partitions of one topic can depend on topics that it does not read. */
 export function spansTopics(strategy: AssignmentStrategy): boolean {
   return strategy !== range && strategy !== consistentHash;
 }
 
-function topicsOf(members: readonly Subscriber[], places: readonly TopicPartition[]): Topic[] {
-  const topics = new Map<string, Topic>();
-  for (const { topic, partition } of places) {
+function topicsOf(
+  members: readonly Subscriber[],
+  topicPartitions: readonly TopicPartition[],
+): SubscribedTopic[] {
+  const topics = new Map<string, SubscribedTopic>();
+  for (const { topic, partition } of topicPartitions) {
     if (!topics.has(topic)) topics.set(topic, { topic, subscribers: [], partitions: [] });
     topics.get(topic)?.partitions.push(partition);
   }
@@ -95,7 +98,7 @@ function topicsOf(members: readonly Subscriber[], places: readonly TopicPartitio
   return [...topics.values()];
 }
 
-/** The first of those with the lowest score. */
+/** Returns the first of the candidates with the lowest score. */
 function lowest<T>(candidates: readonly T[], scoreOf: (candidate: T) => number): T {
   return candidates.reduce((best, candidate) => (scoreOf(candidate) < scoreOf(best) ? candidate : best));
 }

@@ -1,22 +1,20 @@
 import { clearTimeout, setTimeout } from '@metaq/common/async';
 import { MetaqError } from '@metaq/common/protocol';
 import type { Message } from '../messages/message.ts';
-import type { PartitionReader } from '../partition/reader.ts';
-import type { HandlerMark } from './caller-detector.ts';
-import type { HandlerContext, Job } from './handler.ts';
+import type { CallerDetector } from './caller-detector.ts';
+import type { HandlerContext, SubscriptionHandler } from './handler.ts';
 
 /** Calls the handler once, and rejects if that fails or times out. */
 export type Attempt = (messages: Message[], attempt: number, isRedriven: boolean) => Promise<void>;
 
 export function attemptsOf(
-  job: Job,
-  { claim: { epoch }, signal }: PartitionReader,
-  mark: HandlerMark,
+  { handle, maxMessages }: SubscriptionHandler,
+  { epoch, signal }: Pick<HandlerContext, 'epoch' | 'signal'>,
+  callers: CallerDetector,
   timeoutMs: number | undefined,
 ): Attempt {
-  const call = mark.apply(async (messages: Message[], context: HandlerContext) => {
-    if (job.maxMessages === undefined) await job.handler(messages[0] as Message, context);
-    else await job.handler(messages, context);
+  const call = callers.mark(async (messages: Message[], context: HandlerContext) => {
+    await handle(maxMessages === undefined ? (messages[0] as Message) : messages, context);
   });
   if (timeoutMs === undefined)
     return (messages, attempt, isRedriven) => call(messages, { attempt, isRedriven, epoch, signal });
@@ -27,7 +25,7 @@ export function attemptsOf(
   });
   return (messages, attempt, isRedriven) =>
     new Promise((resolve, reject) => {
-      // Node makes a controller's signal only when it is asked for, and most handlers never ask.
+      // Node creates a controller's signal only when it is read, and most handlers never read it.
       const controller = new AbortController();
       const end = (): void => {
         clearTimeout(timer);

@@ -1,21 +1,21 @@
 let marks = 0;
 
 /**
- * Tells whether one of a consumer's handlers is waiting for the async function that asks. `close` must know,
- * or it would wait for a handler that waits for it.
+ * Tells whether one of a consumer's handlers is awaiting the async function that asks. `close` must know this, or it
+ * would wait for a handler that waits for it.
  *
- * V8's async stack trace lists exactly those who await the current function, and costs nothing until it is
- * taken. AsyncLocalStorage would slow down every promise in the process on Node 20.
+ * V8's async stack trace lists exactly the functions that await the current one, and costs nothing until it is taken.
+ * The only other way is AsyncLocalStorage, which on Node 20 would slow down every promise in the process.
  */
-export class HandlerMark {
+export class CallerDetector {
   readonly #name = `metaqHandlers${++marks}`;
 
-  /** Marks the async function that awaits handlers. */
-  apply<Awaiter extends (...parameters: never[]) => Promise<void>>(awaiter: Awaiter): Awaiter {
+  /** Marks an async function that awaits handlers, by giving it a name that shows in stack traces. */
+  mark<Awaiter extends (...parameters: never[]) => Promise<void>>(awaiter: Awaiter): Awaiter {
     return Object.defineProperty(awaiter, 'name', { value: this.#name });
   }
 
-  /** Call it after an `await`: before the first, nobody has the caller's promise yet. */
+  /** Call this after an `await`: before the first one, nobody has the caller's promise yet. */
   isAwaitingCaller(): boolean {
     const { prepareStackTrace, stackTraceLimit } = Error;
     const probe: { stack?: unknown } = {};

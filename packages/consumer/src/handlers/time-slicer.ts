@@ -3,10 +3,13 @@ import { performance, setImmediate } from '@metaq/common/async';
 /** How long handlers may run before sockets and timers get their turn. */
 export const SLICE_MS = 1;
 
-/** Shares the event loop between a consumer's partitions, and between them and everything else. */
-export class Turns {
-  #line: (() => void)[] = [];
-  /** Set from the first handler after a turn of the event loop until the next turn. */
+/**
+ * Gives a consumer's handlers short slices of time, so that no partition starves another, or the process's sockets and
+ * timers.
+ */
+export class TimeSlicer {
+  #waiting: (() => void)[] = [];
+  /** This is set from the first handler after a turn of the event loop until the next turn. */
   #isSliceOpen = false;
   #sliceEndsAtMs = 0;
 
@@ -19,7 +22,7 @@ export class Turns {
 
   /** Calls `resume` in a later turn, after those that waited before it. Call it only when `allows` has refused. */
   wait(resume: () => void): void {
-    this.#line.push(resume);
+    this.#waiting.push(resume);
   }
 
   #openSlice(nowMs: number): void {
@@ -30,13 +33,13 @@ export class Turns {
 
   readonly #nextTurn = (): void => {
     this.#isSliceOpen = false;
-    if (this.#line.length === 0) return;
+    if (this.#waiting.length === 0) return;
     this.#openSlice(performance.now());
-    const line = this.#line;
-    this.#line = [];
+    const waiting = this.#waiting;
+    this.#waiting = [];
     let served = 0;
-    do line[served++]?.();
-    while (served < line.length && performance.now() < this.#sliceEndsAtMs);
-    this.#line = line.slice(served).concat(this.#line);
+    do waiting[served++]?.();
+    while (served < waiting.length && performance.now() < this.#sliceEndsAtMs);
+    this.#waiting = waiting.slice(served).concat(this.#waiting);
   };
 }

@@ -4,38 +4,42 @@ import { KeyHistory, type Logger, type Partition, quote } from '@metaq/common/pr
 import { codecs, paths, type WatchedValue, type ZNode } from '@metaq/common/zookeeper';
 import type { TopicPartition } from '../topic-partition.ts';
 
-/** Whose progress counts: a group's committed offsets, or how far this consumer itself has come. */
-export type Progress = { group: string } | { finishedOffset(place: TopicPartition): number | undefined };
+/** Says whose progress counts: a group's committed offsets, or the finished offsets of a consumer without a group. */
+export type ProgressSource =
+  { group: string } | { finishedOffset(topicPartition: TopicPartition): number | undefined };
 
-interface Committed {
+interface WatchedOffset {
   offset: number;
-  /** Open until the offset has reached `wanted`. */
-  view: WatchedValue<ZNode | undefined> | undefined;
+  /** The watch on the offset node stays open until the offset has reached `wanted`. */
+  watch: WatchedValue<ZNode | undefined> | undefined;
   wanted: number;
 }
 
-/** A consumer's own progress is looked at, not announced, so that finishing a message costs nothing more. */
+/** A consumer's own progress is polled at this interval, so that finishing a message costs nothing more. */
 const OWN_PROGRESS_MS = 20;
 
-/** What the held partitions of one consumer go by: the layouts, and the progress in the partitions that gave keys. */
-export class KeyOrder {
+/**
+ * When keys move between partitions, this tells a consumer's readers whether a key's former partition has been consumed
+ * far enough. It owns the watches on the group's offsets there, and wakes the readers that wait.
+ */
+export class KeyMoveTracker {
   readonly #cluster: Cluster;
-  readonly #progress: Progress;
+  readonly #progress: ProgressSource;
   readonly #logger: Logger;
   readonly #waiters = new Set<() => void>();
-  /** By topic id and partition. */
-  readonly #committed = new Map<string, Committed>();
+  /** The committed offsets that readers have asked about, by topic id and partition. */
+  readonly #committed = new Map<string, WatchedOffset>();
   readonly #warnedTopics = new Set<string>();
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(cluster: Cluster, progress: Progress, logger: Logger) {
+  constructor(cluster: Cluster, progress: ProgressSource, logger: Logger) {
     this.#cluster = cluster;
     this.#progress = progress;
     this.#logger = logger;
     cluster.on('change', this.#wake);
   }
 
-  /** The topic's layout as last read. A watch brings a later one, and wakes the waiters. */
+  /** Returns the topic's key layout as it was last read. A watch brings a later one, and wakes the waiters. */
   historyFor(topic: string, generation: number): KeyHistory | undefined {
     const keys = this.#cluster.routes.topic(topic)?.keys;
     const history = keys && KeyHistory.of(keys);
@@ -56,11 +60,11 @@ export class KeyOrder {
     if ('finishedOffset' in progress) return (progress.finishedOffset({ topic, partition }) ?? 0) >= offset;
 
     const key = `${route.id} ${partition}`;
-    const committed = this.#committed.get(key) ?? { offset: 0, view: undefined, wanted: 0 };
+    const committed = this.#committed.get(key) ?? { offset: 0, watch: undefined, wanted: 0 };
     this.#committed.set(key, committed);
     if (committed.offset >= offset) return true;
     committed.wanted = Math.max(committed.wanted, offset);
-    committed.view ??= this.#follow(paths.offset(progress.group, topic, partition), committed);
+    committed.watch ??= this.#follow(paths.offset(progress.group, topic, partition), committed);
     return false;
   }
 
@@ -77,18 +81,18 @@ export class KeyOrder {
     this.#timer = undefined;
   }
 
-  /** For one that ends before its cluster does. */
+  /** Call this if the tracker ends before its cluster connection does. */
   close(): void {
     this.#cluster.off('change', this.#wake);
   }
 
-  #follow(path: string, committed: Committed): WatchedValue<ZNode | undefined> {
+  #follow(path: string, committed: WatchedOffset): WatchedValue<ZNode | undefined> {
     const { registry } = this.#cluster;
     return registry.watchNode(path, (node) => {
       committed.offset = node ? codecs.offset.decode(node.data, registry.absolute(path)) : 0;
       if (committed.offset >= committed.wanted) {
-        committed.view?.close();
-        committed.view = undefined;
+        committed.watch?.close();
+        committed.watch = undefined;
       }
       this.#wake();
     });

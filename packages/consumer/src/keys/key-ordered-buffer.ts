@@ -3,56 +3,61 @@ import type { FetchBuffer, FetchedRange } from '@metaq/common/client';
 import { type SlotHandover, slotOf } from '@metaq/common/protocol';
 import { type Batch, HAS_KEY, readRecordText, recordEnd } from '@metaq/common/records';
 import type { TopicPartition } from '../topic-partition.ts';
-import type { KeyOrder } from './key-move-tracker.ts';
+import type { KeyMoveTracker } from './key-move-tracker.ts';
 import { SlotGate } from './slot-gate.ts';
 
-interface Held {
+interface BlockedBatch {
   generation: number;
   slots: readonly number[];
   obstacle: SlotHandover | 'layout';
   sinceMs: number;
 }
 
-/** A hold that lasts longer than this is worth a mention in `health()`. */
-const LONG_HOLD_MS = 10_000;
+/** A wait for another partition that lasts longer than this shows in `health()`. */
+const LONG_WAIT_MS = 10_000;
 
-/** A partition's feed, which shows nothing while its next batch has keys with earlier messages elsewhere. */
-export class KeyHold {
+/**
+ * Wraps a partition's fetch buffer, and hides its next batch while any of that batch's keys has unfinished earlier
+ * messages in another partition. That happens after keys have moved between partitions.
+ */
+export class KeyOrderedBuffer {
   readonly #topic: string;
-  readonly #feed: FetchBuffer;
-  readonly #order: KeyOrder;
+  readonly #buffer: FetchBuffer;
+  readonly #order: KeyMoveTracker;
   readonly #gate: SlotGate;
   readonly #onRelease: () => void;
-  #held: Held | undefined;
+  #blocked: BlockedBatch | undefined;
 
   constructor(
     { topic, partition }: TopicPartition,
-    feed: FetchBuffer,
-    order: KeyOrder,
+    buffer: FetchBuffer,
+    order: KeyMoveTracker,
     onRelease: () => void,
   ) {
     this.#topic = topic;
-    this.#feed = feed;
+    this.#buffer = buffer;
     this.#order = order;
-    this.#gate = new SlotGate(partition, (giver, offset) => order.hasReached(topic, giver, offset));
+    this.#gate = new SlotGate(partition, (formerPartition, offset) =>
+      order.hasReached(topic, formerPartition, offset),
+    );
     this.#onRelease = onRelease;
   }
 
-  get isHeld(): boolean {
-    return this.#held !== undefined;
+  get isWaiting(): boolean {
+    return this.#blocked !== undefined;
   }
 
   get problem(): string | undefined {
-    if (!this.#held || performance.now() - this.#held.sinceMs < LONG_HOLD_MS) return undefined;
-    const { obstacle, generation } = this.#held;
+    if (!this.#blocked || performance.now() - this.#blocked.sinceMs < LONG_WAIT_MS) return undefined;
+    const { obstacle, generation } = this.#blocked;
     return obstacle === 'layout' || obstacle.seal === undefined
-      ? `It waits for ZooKeeper to tell of key generation ${generation}.`
-      : `Its keys came from partition ${obstacle.from}, which must first be consumed up to offset ${obstacle.seal}.`;
+      ? `The partition waits for ZooKeeper to announce key generation ${generation}.`
+      : `The partition's keys came from partition ${obstacle.from}, which must first be consumed up to offset ${obstacle.seal}.`;
   }
 
   head(): FetchedRange | undefined {
-    if (this.#held) return undefined;
-    const head = this.#feed.head();
+    if (this.#blocked) return undefined;
+    const head = this.#buffer.head();
     const generation = head?.batch?.extensions.generation ?? 1;
     if (generation === 1) return head;
 
@@ -60,35 +65,35 @@ export class KeyHold {
     const slotsOnce = (): number[] => (slots ??= slotsOf(head?.batch as Batch));
     const obstacle = this.#obstacle(generation, slotsOnce);
     if (!obstacle) return head;
-    this.#held = { generation, slots: slotsOnce(), obstacle, sinceMs: performance.now() };
+    this.#blocked = { generation, slots: slotsOnce(), obstacle, sinceMs: performance.now() };
     this.#order.addWaiter(this.#review);
-    // The partition that it waits for may need the memory.
-    this.#feed.giveBack();
+    // The partition that this one waits for may need the memory.
+    this.#buffer.giveBack();
     return undefined;
   }
 
   shift(): void {
-    this.#feed.shift();
+    this.#buffer.shift();
   }
 
-  /** The reader has stopped, or goes on from another offset. */
-  forget(): void {
-    this.#held = undefined;
+  /** Call this when the reader stops, or continues from another offset. */
+  stopWaiting(): void {
+    this.#blocked = undefined;
     this.#order.removeWaiter(this.#review);
   }
 
   readonly #review = (): void => {
-    const held = this.#held as Held;
-    const obstacle = this.#obstacle(held.generation, () => held.slots);
+    const blocked = this.#blocked as BlockedBatch;
+    const obstacle = this.#obstacle(blocked.generation, () => blocked.slots);
     if (obstacle) {
-      held.obstacle = obstacle;
+      blocked.obstacle = obstacle;
       return;
     }
-    this.forget();
+    this.stopWaiting();
     this.#onRelease();
   };
 
-  #obstacle(generation: number, slots: () => readonly number[]): Held['obstacle'] | undefined {
+  #obstacle(generation: number, slots: () => readonly number[]): BlockedBatch['obstacle'] | undefined {
     return this.#gate.obstacle(this.#order.historyFor(this.#topic, generation), generation, slots);
   }
 }

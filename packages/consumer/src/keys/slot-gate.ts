@@ -4,18 +4,18 @@ import type { KeyHistory, Partition, SlotHandover } from '@metaq/common/protocol
 export type HasReached = (partition: Partition, offset: number) => boolean;
 
 /**
- * Says whether a keyed batch of one partition may be delivered: once the group has reached the seal in every
- * other partition that held any of its slots before.
+ * Decides whether a keyed batch of one partition may be delivered. It may once the group has reached the seal in every
+ * other partition that held any of the batch's key slots before.
  *
- * Waits cannot form a circle. A producer routes a slot anew only after its giver's seal is committed, so a batch
- * waits only for what was stored before it. That is why it goes by the batch's own slots: another giver of the
- * same change may seal much later.
+ * Waits cannot form a cycle. A producer routes a slot to its new partition only after the former one's seal is
+ * committed, so a batch waits only for what was stored before it. That is why only the batch's own slots count: another
+ * partition in the same change may seal much later.
  */
 export class SlotGate {
   readonly #partition: Partition;
   readonly #hasReached: HasReached;
   #history: KeyHistory | undefined;
-  /** By generation, the handovers that had not been reached when last asked. */
+  /** For each key generation, the handovers whose seals the group had not reached when last asked. */
   readonly #open = new Map<number, readonly SlotHandover[]>();
 
   constructor(partition: Partition, hasReached: HasReached) {
@@ -23,7 +23,7 @@ export class SlotGate {
     this.#hasReached = hasReached;
   }
 
-  /** What a batch waits for: a handover, a layout that has its generation, or nothing. */
+  /** Returns what a batch waits for: a handover, a key layout that has its generation, or nothing. */
   obstacle(
     history: KeyHistory | undefined,
     generation: number,

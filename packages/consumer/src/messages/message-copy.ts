@@ -1,24 +1,27 @@
 import type { TransactionalOffsets } from '@metaq/common/client';
 import { recordEnd } from '@metaq/common/records';
-import { type Message, messageAt, type Origin, originOver, recordOf } from './message.ts';
+import { type BatchContext, batchContextOver, type Message, messageAt, recordOf } from './message.ts';
 
-/** What a kept message and its place in line cost beside the record. */
+/** The memory that a copy and its entry in the task queue take in addition to the record. */
 const OVERHEAD_BYTES = 512;
 
-/** A message that may have to wait, or be tried again. It keeps no reply alive, and no handler can alter it. */
-export class KeptMessage {
+/**
+ * A private copy of a message that may have to wait or be retried. It keeps no fetch reply alive, and no handler can
+ * alter it.
+ */
+export class MessageCopy {
   readonly offset: number;
-  /** Where it was read: at `offset`, unless that was from its dead letter. */
-  readonly storedOffset: number;
+  /** The offset at which it was read. That is `offset`, except for a redriven message, where it is the dead letter's. */
+  readonly logOffset: number;
   readonly key: string | undefined;
-  readonly #origin: Origin;
-  /** A character for each byte: a small buffer would hold on to the whole pool that it was cut from. */
+  readonly #origin: BatchContext;
+  /** The record has one character for each byte. A small Buffer would keep alive the whole pool that it was cut from. */
   readonly #record: string;
 
-  constructor(message: Message, storedOffset: number = message.offset) {
+  constructor(message: Message, logOffset: number = message.offset) {
     const { origin, position } = recordOf(message);
     this.offset = message.offset;
-    this.storedOffset = storedOffset;
+    this.logOffset = logOffset;
     this.key = message.key;
     this.#record = origin.records.toString('latin1', position, recordEnd(origin.records, position));
     this.#origin = detached(origin);
@@ -28,30 +31,23 @@ export class KeptMessage {
     return this.#record.length + OVERHEAD_BYTES;
   }
 
-  /** A copy of its own for each caller. */
-  open(keeper?: TransactionalOffsets): Message {
-    const origin = withRecords(this.#origin, Buffer.from(this.#record, 'latin1'));
-    origin.keeper = keeper;
+  /** Returns a new message with its own bytes. */
+  open(transactional?: TransactionalOffsets): Message {
+    const origin = batchContextOver(this.#origin, this.#origin.batch, Buffer.from(this.#record, 'latin1'));
+    origin.transactional = transactional;
     return messageAt(origin, 0, this.offset);
   }
 }
 
 const NO_RECORDS = Buffer.alloc(0);
-const detachedOrigins = new WeakMap<Origin, Origin>();
+const detachedOrigins = new WeakMap<BatchContext, BatchContext>();
 
-/** The origin without the memory of its batch. */
-function detached(origin: Origin): Origin {
+/** Returns the batch's context without the memory of its records. */
+function detached(origin: BatchContext): BatchContext {
   const known = detachedOrigins.get(origin);
   if (known) return known;
   const { producerId, firstNumber, appendTimeMs, extensions } = origin.batch;
-  const made = withRecords(
-    { ...origin, batch: { producerId, firstNumber, appendTimeMs, extensions } },
-    NO_RECORDS,
-  );
+  const made = batchContextOver(origin, { producerId, firstNumber, appendTimeMs, extensions }, NO_RECORDS);
   detachedOrigins.set(origin, made);
   return made;
-}
-
-export function withRecords(origin: Origin, records: Buffer): Origin {
-  return originOver(origin, origin.batch, records);
 }

@@ -1,16 +1,18 @@
-/** Messages in JSON's terms, for the command line, the admin client and HTTP. */
+/** Converts messages to JSON, for the command line, the admin client and HTTP. */
 import { type JsonTarget, JsonWriter } from '@metaq/common/records';
 import type { Message } from './message.ts';
 
 export interface PlainMessage extends Omit<Message, 'value' | 'bytes'> {
-  /** Absent for bytes. With `valuePacked`, it is only a likeness: dates are ISO 8601, and bigints digits. */
+  /**
+   * This is absent for bytes. If `valuePacked` is set, it is inexact: dates are ISO 8601 text, and bigints are digits.
+   */
   value?: unknown;
   valueBase64?: string;
   /** A value that JSON cannot hold exactly, as MessagePack in base64. */
   valuePacked?: string;
 }
 
-/** A {@link PlainMessage} as text, with any `extra` fields. */
+/** Returns a {@link PlainMessage} as JSON text, with any `extra` fields. */
 export function messageJson(message: Message, reader: JsonTarget, extra?: object): string {
   const { topic, partition, offset, timestamp, id, key, tag, headers } = message;
   // Spreading `extra` first would take six times as long.
@@ -42,7 +44,8 @@ function valueFields(message: Message, reader: JsonTarget): string {
     const json = writer.write(value);
     return writer.isLossy ? `"value":${json},"valuePacked":${stored()}` : `"value":${json}`;
   } catch {
-    // Deeper than the stack, which no producer of ours would send. It must hold up nothing behind it.
+    // The value is nested too deeply for the stack, which our producers refuse. It must not hold up the messages behind
+    // it.
     return `"valuePacked":${stored()}`;
   }
 }

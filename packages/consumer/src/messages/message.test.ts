@@ -3,11 +3,11 @@ import { PACKED_VALUE, RECORD_FLAGS } from '@metaq/common/records';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { stampedBatch } from '../../../../test/support/batches.ts';
-import { messageAt, originOf } from './message.ts';
+import { batchContextOf, messageAt } from './message.ts';
 
 function messageOf(sent) {
   const batch = stampedBatch(7, [sent]);
-  return messageAt(originOf({ topic: 't', partition: '0-1' }, batch), 0, 7);
+  return messageAt(batchContextOf({ topic: 't', partition: '0-1' }, batch), 0, 7);
 }
 
 const COMMON = { topic: 't', partition: '0-1', offset: 7, timestamp: 1_700_000_000_000 };
@@ -65,7 +65,7 @@ test('a value and its headers are decoded once, so changes to them stay', () => 
 test('a value that cannot be decoded throws when it is read, and the rest can still be read and logged', () => {
   const batch = stampedBatch(7, [{ value: Buffer.from([0x92, 1]), key: 'k' }]);
   batch.records[RECORD_FLAGS] |= PACKED_VALUE;
-  const message = messageAt(originOf({ topic: 't', partition: '0-1' }, batch), 0, 7);
+  const message = messageAt(batchContextOf({ topic: 't', partition: '0-1' }, batch), 0, 7);
   const fault = 'The value at offset 7 of partition 0-1 of "t" cannot be decoded.';
   expect(() => message.value).toThrow(fault);
   expect([message.key, [...message.bytes]]).toEqual(['k', [0x92, 1]]);

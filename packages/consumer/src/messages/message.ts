@@ -15,10 +15,10 @@ import {
   readRecordValue,
   recordEnd,
 } from '@metaq/common/records';
-import { describePlace, type TopicPartition } from '../topic-partition.ts';
+import { describePartition, type TopicPartition } from '../topic-partition.ts';
 
 export interface Message<T = unknown> {
-  /** The sender's own id, or else one that the producer made. A resend has the same. */
+  /** The sender's own id, or else one that the producer made. A message that is sent again keeps its id. */
   id: string;
   topic: string;
   partition: Partition;
@@ -28,40 +28,40 @@ export interface Message<T = unknown> {
   key?: string;
   tag?: string;
   headers: Record<string, string>;
-  /** As it was sent. Reading it throws if it cannot be decoded. */
+  /** The value as it was sent. Reading it throws if it cannot be decoded. */
   value: T;
   /** The value as it is stored. It shares memory with the messages around it, so copy it to keep it for long. */
   bytes: Buffer;
 }
 
 /** What the messages of one partition have in common. */
-export interface Source extends TopicPartition {
-  keeper?: TransactionalOffsets;
+export interface PartitionContext extends TopicPartition {
+  transactional?: TransactionalOffsets;
 }
 
 /** What the messages of one batch have in common. */
-export interface Origin extends Source {
+export interface BatchContext extends PartitionContext {
   batch: Pick<Batch, 'producerId' | 'firstNumber' | 'appendTimeMs' | 'extensions'>;
   records: Buffer;
-  /** Where `records` lie. Asking a buffer for these costs more than making a view does. */
+  /** The memory of `records` and their position in it. Reading these from a Buffer costs more than making a view does. */
   memory: ArrayBufferLike;
   recordsPosition: number;
 }
 
-export function originOf(source: Source, batch: Batch): Origin {
-  return originOver(source, batch, batch.records);
+export function batchContextOf(source: PartitionContext, batch: Batch): BatchContext {
+  return batchContextOver(source, batch, batch.records);
 }
 
-/** For records that are not the batch's own, such as a copy of one of them. */
-export function originOver(
-  { topic, partition, keeper }: Source,
-  batch: Origin['batch'],
+/** Returns a batch's context with other records than the batch's own, such as a copy of one of them. */
+export function batchContextOver(
+  { topic, partition, transactional }: PartitionContext,
+  batch: BatchContext['batch'],
   records: Buffer,
-): Origin {
+): BatchContext {
   return {
     topic,
     partition,
-    keeper,
+    transactional,
     batch,
     records,
     memory: records.buffer,
@@ -69,7 +69,7 @@ export function originOver(
   };
 }
 
-/** The constructor that the language makes a buffer's views with. Called directly, it takes half the time of `subarray`. */
+/** The constructor with which Node makes views of a Buffer. Calling it directly takes half the time of `subarray`. */
 const BufferView = Reflect.get(Buffer, Symbol.species) as new (
   memory: ArrayBufferLike,
   position: number,
@@ -80,20 +80,20 @@ const FIELDS = ['id', 'topic', 'partition', 'offset', 'timestamp', 'key', 'tag',
 const UNREAD = Symbol('unread');
 const RECORD = Symbol('record');
 
-export interface RecordPlace {
-  origin: Origin;
+export interface RecordLocation {
+  origin: BatchContext;
   position: number;
 }
 
-/** A record in a batch. Each field is decoded when it is asked for. */
+/** A message that is a view of one record in a batch. Each field is decoded when it is read. */
 class RecordView implements Message {
-  readonly #origin: Origin;
+  readonly #origin: BatchContext;
   readonly #position: number;
   readonly #offset: number;
   #value: unknown = UNREAD;
   #headers: Record<string, string> | undefined;
 
-  constructor(origin: Origin, position: number, offset: number) {
+  constructor(origin: BatchContext, position: number, offset: number) {
     this.#origin = origin;
     this.#position = position;
     this.#offset = offset;
@@ -139,10 +139,10 @@ class RecordView implements Message {
   }
 
   get [TRANSACTIONAL_OFFSETS](): TransactionalOffsets | undefined {
-    return this.#origin.keeper;
+    return this.#origin.transactional;
   }
 
-  get [RECORD](): RecordPlace {
+  get [RECORD](): RecordLocation {
     return { origin: this.#origin, position: this.#position };
   }
 
@@ -163,8 +163,8 @@ class RecordView implements Message {
     try {
       return readRecordValue(this.#origin.records, this.#position);
     } catch (cause) {
-      const place = `offset ${this.offset} of ${describePlace(this)}`;
-      throw new MetaqError('INVALID_VALUE', `The value at ${place} cannot be decoded.`, { cause });
+      const location = `offset ${this.offset} of ${describePartition(this)}`;
+      throw new MetaqError('INVALID_VALUE', `The value at ${location} cannot be decoded.`, { cause });
     }
   }
 }
@@ -174,7 +174,7 @@ class RecordView implements Message {
  * Defining them on each message would cost many times as much.
  */
 const AS_PLAIN_DATA: ProxyHandler<RecordView> = {
-  // A load by a fixed name is the quicker, so the fields that handlers read most have their own.
+  // V8 loads a property faster by a fixed name, so the fields that handlers read most have their own lines.
   get(view, field) {
     if (field === 'value') return view.value;
     if (field === 'key') return view.key;
@@ -203,11 +203,11 @@ function hasField(view: RecordView, field: string | symbol): boolean {
   return field === 'key' || field === 'tag' ? view[field] !== undefined : FIELDS.includes(field as string);
 }
 
-/** Where a message that `messageAt` made lies. */
-export function recordOf(message: Message): RecordPlace {
+/** Returns the location of the record behind a message that `messageAt` made. */
+export function recordOf(message: Message): RecordLocation {
   return (message as RecordView)[RECORD];
 }
 
-export function messageAt(origin: Origin, position: number, offset: number): Message {
+export function messageAt(origin: BatchContext, position: number, offset: number): Message {
   return new Proxy(new RecordView(origin, position, offset), AS_PLAIN_DATA);
 }

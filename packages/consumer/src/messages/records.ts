@@ -1,24 +1,24 @@
-/** Messages as they are stored, for the tools that show or copy them. */
+/** Gives access to messages as they are stored, for the tools that show or copy them. */
 import { type Batch, RECORD_FLAGS, recordEnd, StoredValue, VALUE_KIND_MASK } from '@metaq/common/records';
 import type { TopicPartition } from '../topic-partition.ts';
-import { type Message, messageAt, originOf, recordOf } from './message.ts';
+import { batchContextOf, type Message, messageAt, recordOf } from './message.ts';
 
 const NOWHERE: readonly string[] = [];
 
-/** `batch` must not be compressed. */
-export function* messagesOf(place: TopicPartition, batch: Batch): Generator<Message> {
-  const origin = originOf(place, batch);
+/** Yields the messages of a batch, which must not be compressed. */
+export function* messagesOf(topicPartition: TopicPartition, batch: Batch): Generator<Message> {
+  const origin = batchContextOf(topicPartition, batch);
   let offset = batch.baseOffset;
   for (let position = 0; position < origin.records.length; position = recordEnd(origin.records, position))
     yield messageAt(origin, position, offset++);
 }
 
-/** The ids of the clusters that mirrors have brought the message through. */
+/** Returns the ids of the clusters through which mirrors have copied the message. */
 export function clustersPassedBy(message: Message): readonly string[] {
   return recordOf(message).origin.batch.extensions.via ?? NOWHERE;
 }
 
-/** A producer sends this byte for byte. */
+/** Returns the message's value in a form that a producer sends byte for byte. */
 export function storedValueOf(message: Message): StoredValue {
   const { origin, position } = recordOf(message);
   return new StoredValue(

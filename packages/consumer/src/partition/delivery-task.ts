@@ -1,97 +1,111 @@
-import type { RedrivePass } from '../dead-letters/redrive-pass.ts';
-import type { Onset } from '../failures/retry-policy.ts';
-import type { KeptMessage } from '../messages/message-copy.ts';
+import type { TransactionalOffsets } from '@metaq/common/client';
+import type { Message } from '../messages/message.ts';
+import type { MessageCopy } from '../messages/message-copy.ts';
+import type { PartitionReader } from './reader.ts';
 
-/** Messages that are tried together. */
-export interface Part {
-  readonly messages: readonly KeptMessage[];
-  /** How many attempts have failed. */
-  failures: number;
-  onset?: Onset;
-  /** A failure from before the messages were taken, which has not been judged yet. */
-  unjudged?: { error: unknown };
-  /** Set once its one message is to be a dead letter. */
-  burial?: { error: unknown; failures: number };
+/** The messages that go into one handler call, and how their attempts have gone. */
+export interface Call {
+  messages: readonly MessageCopy[];
+  failedAttempts: number;
+  /** An attempt has failed, and the failure policy has not acted on it yet. */
+  uncountedFailure?: { error: unknown } | undefined;
+  /** This is set once the call's one message is to become a dead letter. */
+  pendingDeadLetter?: { error: unknown; failedWrites: number };
+  /** Why the call is waiting to be tried again, for `health()`. */
+  problem?: string;
+  /** The message has used up its attempts, and the circuit breaker keeps it from becoming a dead letter. */
+  isHeldByBreaker?: boolean;
 }
 
-/** Dead letters that come again lie behind the partition's reader, and take their place where it stood. */
-export interface Redriven {
-  floor: number;
-  pass: RedrivePass;
-}
+/**
+ * A range of messages in flight that were read together, and that may have to wait or be retried. It is one handler
+ * call until a failure splits it into several, which then run in order. It tells the progress what is finished.
+ */
+export class DeliveryTask {
+  /** The reader of the log that holds the messages. For a redrive, that is a dead-letter partition. */
+  readonly reader: PartitionReader;
+  readonly isRedriven: boolean;
+  readonly #endOffset: number;
+  readonly #generation: number;
+  /** The unfinished calls, last to first. */
+  readonly #calls: Call[];
+  #first: MessageCopy;
 
-/** What was taken for one call of the handler. It is one part until a failure splits it. */
-export class Errand {
-  /** Why it waits, for `health()`. */
-  trouble: string | undefined;
-  /** It has had its attempts, and the brake keeps it from becoming a dead letter. */
-  isBraked = false;
-  startedAtMs = 0;
-  readonly redriven: Redriven | undefined;
-  /** Its messages below this are finished. */
-  offset: number;
-  /** The unfinished ones, last to first. */
-  readonly #parts: Part[];
-
-  constructor(messages: readonly KeptMessage[], redriven?: Redriven) {
-    this.#parts = [{ messages, failures: 0 }];
-    this.offset = (messages[0] as KeptMessage).offset;
-    this.redriven = redriven;
+  /** `messages` are those that `reader` has just returned. */
+  constructor(reader: PartitionReader, messages: readonly MessageCopy[], isRedriven = false) {
+    this.reader = reader;
+    this.isRedriven = isRedriven;
+    this.#endOffset = reader.progress.readOffset;
+    this.#generation = reader.progress.generation;
+    this.#calls = [{ messages, failedAttempts: 0 }];
+    this.#first = messages[0] as MessageCopy;
   }
 
-  /** No commit may pass this while it is unfinished. */
-  get floor(): number {
-    return this.redriven?.floor ?? this.offset;
+  /** The offset of the first unfinished message, as its handler sees it. */
+  get offset(): number {
+    return this.#first.offset;
   }
 
   get isFinished(): boolean {
-    return this.#parts.length === 0;
+    return this.#calls.length === 0;
   }
 
-  get failures(): number {
-    return this.#parts.at(-1)?.failures ?? 0;
+  /** Whether a seek or the loss of the partition has made the task's outcome irrelevant. */
+  get isObsolete(): boolean {
+    const { generation, isLost } = this.reader.progress;
+    return isLost || generation !== this.#generation;
   }
 
-  get isInHandler(): boolean {
-    return !this.isFinished && !this.part.burial;
+  /** The next call to make. A finished task has none. */
+  get call(): Call {
+    return this.#calls.at(-1) as Call;
   }
 
-  get part(): Part {
-    return this.#parts.at(-1) as Part;
+  /** Returns new copies of the next call's messages, which a transaction can acknowledge. */
+  openMessages(): Message[] {
+    const { progress, transactions } = this.reader;
+    const { messages } = this.call;
+    if (messages.length > 1) progress.onBatch(messages.map(({ logOffset }) => logOffset));
+    const shared = this.isRedriven ? undefined : transactions.forMessages();
+    return messages.map((message) => message.open(shared ?? transactions.forMessages(message.logOffset)));
   }
 
-  /** That of its first unfinished message. */
-  get storedOffset(): number {
-    return (this.part.messages[0] as KeptMessage).storedOffset;
+  /** Returns the means for a dead letter's transaction to commit the next call's message, if it can. */
+  offsetsForDeadLetter(): TransactionalOffsets | undefined {
+    return this.reader.transactions.forDeadLetter(this.#first.logOffset, this.#callEnd, this.#generation);
   }
 
-  finishPart(): void {
-    const last = this.#parts.pop()?.messages.at(-1) as KeptMessage;
-    this.offset = this.#parts.at(-1)?.messages[0]?.offset ?? last.offset + 1;
-    this.trouble = undefined;
-    this.isBraked = false;
+  finishCall(): void {
+    this.reader.progress.finish(this.#first.logOffset, this.#callEnd, this.#generation);
+    this.#calls.pop();
+    this.#first = this.#calls.at(-1)?.messages[0] ?? this.#first;
   }
 
-  /** Lets go of the messages that are stored below `offset`, and says whether it had any. */
-  finishBelow(offset: number): boolean {
-    if (offset <= this.storedOffset) return false;
-    while (!this.isFinished && (this.part.messages.at(-1) as KeptMessage).storedOffset < offset)
-      this.finishPart();
+  /** Drops the messages that transactions have committed, and returns whether there were any. */
+  dropCommitted(): boolean {
+    const isCommitted = ({ logOffset }: MessageCopy): boolean => this.reader.progress.isFinished(logOffset);
+    if (!isCommitted(this.#first)) return false;
+    while (!this.isFinished && this.call.messages.every(isCommitted)) this.finishCall();
     if (this.isFinished) return true;
-    const part = this.#parts.pop() as Part;
-    const messages = part.messages.filter(({ storedOffset }) => storedOffset >= offset);
-    this.#parts.push({ ...part, messages });
-    this.offset = (messages[0] as KeptMessage).offset;
+    const { logOffset } = this.#first;
+    this.call.messages = this.call.messages.filter((message) => !isCommitted(message));
+    this.#first = this.call.messages[0] as MessageCopy;
+    this.reader.progress.finish(logOffset, this.#first.logOffset, this.#generation);
     return true;
   }
 
-  /** The failure that led here counts against neither half, since at most one of them may be to blame. */
+  /** Halves the next call. The failure that led here counts against neither half, since only one may be to blame. */
   split(): void {
-    const { messages, failures } = this.#parts.pop() as Part;
+    const { messages, failedAttempts } = this.#calls.pop() as Call;
     const half = Math.ceil(messages.length / 2);
-    this.#parts.push(
-      { messages: messages.slice(half), failures },
-      { messages: messages.slice(0, half), failures },
+    this.#calls.push(
+      { messages: messages.slice(half), failedAttempts },
+      { messages: messages.slice(0, half), failedAttempts },
     );
+  }
+
+  /** A call's range reaches to the next call, so it includes the offsets that were skipped in between. */
+  get #callEnd(): number {
+    return this.#calls.at(-2)?.messages[0]?.logOffset ?? this.#endOffset;
   }
 }

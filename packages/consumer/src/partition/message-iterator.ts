@@ -1,32 +1,40 @@
 import { performance } from '@metaq/common/async';
 import type { MetaqError } from '@metaq/common/protocol';
-import { SLICE_MS, type Turns } from '../handlers/time-slicer.ts';
+import { SLICE_MS, type TimeSlicer } from '../handlers/time-slicer.ts';
 import type { Message } from '../messages/message.ts';
-import type { PartitionReader } from './reader.ts';
+import type { PartitionReader, ReaderClient } from './reader.ts';
 
 type Result = IteratorResult<Message, undefined>;
 
+/** A message that the loop has been given and has not finished. */
+interface InFlight {
+  reader: PartitionReader;
+  offset: number;
+  generation: number;
+  sinceMs: number;
+}
+
 const DONE: Result = Object.freeze({ done: true, value: undefined });
 
-/** Lets a loop pull the messages of several partitions. A message is taken only when the loop asks for one. */
+/** The iterator behind `consumer.messages`. It reads a message, from any of its partitions, only when asked for one. */
 export class MessageIterator implements AsyncIterableIterator<Message> {
-  readonly #turns: Turns;
+  readonly #slicer: TimeSlicer;
   readonly #onReturn: () => void;
-  /** Readers that may have a message. The current one keeps its place for a slice of time. */
-  readonly #line = new Set<PartitionReader>();
+  /** The readers that may have a message, and wait for the current one's time slice to end. */
+  readonly #ready = new Set<PartitionReader>();
   #current: PartitionReader | undefined;
   #rotatesAtMs = 0;
-  /** More than one only when `next` was called again before it had resolved. */
-  #inHand: { reader: PartitionReader; message: Message }[] = [];
-  readonly #asks: { resolve(result: Result): void; reject(error: unknown): void }[] = [];
-  #isWaitingForTurn = false;
+  /** There is more than one only when `next` was called again before it had resolved. */
+  #inFlight: InFlight[] = [];
+  readonly #pendingCalls: { resolve(result: Result): void; reject(error: unknown): void }[] = [];
+  #isWaitingForSlice = false;
   #isEnded = false;
-  /** Why it ended, until someone has been told. */
+  /** The error that ended the iterator, until a call of `next` has thrown it. */
   #error: unknown;
 
   /** `onReturn` is called when the loop is left. */
-  constructor(turns: Turns, onReturn: () => void) {
-    this.#turns = turns;
+  constructor(slicer: TimeSlicer, onReturn: () => void) {
+    this.#slicer = slicer;
     this.#onReturn = onReturn;
   }
 
@@ -35,48 +43,59 @@ export class MessageIterator implements AsyncIterableIterator<Message> {
   }
 
   next(): Promise<Result> {
-    for (let last = this.#inHand.pop(); last; last = this.#inHand.pop()) last.reader.finishOrReread();
-    const message = this.#asks.length === 0 ? this.#take() : undefined;
+    for (let last = this.#inFlight.pop(); last; last = this.#inFlight.pop()) finish(last);
+    const message = this.#pendingCalls.length === 0 ? this.#read() : undefined;
     if (message) return Promise.resolve({ done: false, value: message });
     return new Promise((resolve, reject) => {
-      this.#asks.push({ resolve, reject });
+      this.#pendingCalls.push({ resolve, reject });
       if (this.#isEnded) this.end();
     });
   }
 
-  /** A `break` and a `throw` look the same from here, so the message in hand does not count as finished. */
+  /** A `break` and a `throw` look the same from here, so the loop's last message does not count as finished. */
   async return(): Promise<Result> {
     this.end();
-    for (const { reader } of this.#inHand.splice(0)) reader.putBack();
+    for (const { reader } of this.#inFlight.splice(0)) {
+      reader.rewind();
+      reader.endWork();
+    }
     this.#onReturn();
     return DONE;
   }
 
-  /** Starts to read from `reader`, or goes on after it had nothing. */
-  offer(reader: PartitionReader): void {
-    this.#line.add(reader);
-    this.#serve();
+  /** Returns the client through which the iterator takes a partition's messages. */
+  clientFor(reader: PartitionReader): ReaderClient {
+    return {
+      wake: () => {
+        this.#ready.add(reader);
+        this.#serve();
+      },
+      activity: (nowMs) => {
+        const oldest = this.#inFlight.find((message) => message.reader === reader);
+        return { oldestCall: oldest && { offset: oldest.offset, forMs: Math.round(nowMs - oldest.sinceMs) } };
+      },
+    };
   }
 
   ack({ topic, partition, offset }: Message): void {
-    const last = this.#inHand.findLast(
-      ({ reader: { claim } }) => claim.topic === topic && claim.partition === partition,
-    );
-    if (last?.message.offset !== offset) return;
-    this.#inHand = this.#inHand.filter(({ reader }) => reader !== last.reader);
-    last.reader.finishOrReread();
+    const isOfPartition = ({ reader: { claim } }: InFlight): boolean =>
+      claim.topic === topic && claim.partition === partition;
+    const finished = this.#inFlight.filter(isOfPartition);
+    if (finished.at(-1)?.offset !== offset) return;
+    this.#inFlight = this.#inFlight.filter((message) => !isOfPartition(message));
+    finished.forEach(finish);
   }
 
-  /** Stops waiting for the loop to finish what it has. */
+  /** Stops waiting for the loop to finish the messages that it has. */
   abandon(reason: MetaqError): void {
-    for (const { reader } of this.#inHand.splice(0)) reader.abandon(reason);
+    for (const { reader } of this.#inFlight.splice(0)) reader.abandon(reason);
   }
 
-  /** Ends the loop at its next turn: by throwing `error`, if there is one. */
+  /** Ends the loop when it next asks for a message, by throwing `error` if there is one. */
   end(error?: unknown): void {
     if (!this.#isEnded) this.#error = error;
     this.#isEnded = true;
-    for (const { resolve, reject } of this.#asks.splice(0)) {
+    for (const { resolve, reject } of this.#pendingCalls.splice(0)) {
       if (this.#error === undefined) resolve(DONE);
       else reject(this.#error);
       this.#error = undefined;
@@ -84,43 +103,57 @@ export class MessageIterator implements AsyncIterableIterator<Message> {
   }
 
   #serve(): void {
-    while (this.#asks.length > 0) {
-      const message = this.#take();
+    while (this.#pendingCalls.length > 0) {
+      const message = this.#read();
       if (!message) return;
-      this.#asks.shift()?.resolve({ done: false, value: message });
+      this.#pendingCalls.shift()?.resolve({ done: false, value: message });
     }
   }
 
-  #take(): Message | undefined {
-    if (this.#isEnded || this.#isWaitingForTurn) return undefined;
+  #read(): Message | undefined {
+    if (this.#isEnded || this.#isWaitingForSlice) return undefined;
     const nowMs = performance.now();
-    if (!this.#turns.allows(nowMs)) {
-      this.#isWaitingForTurn = true;
-      this.#turns.wait(this.#nextTurn);
+    if (!this.#slicer.allows(nowMs)) {
+      this.#isWaitingForSlice = true;
+      this.#slicer.wait(this.#onSlice);
       return undefined;
     }
     if (this.#current && nowMs > this.#rotatesAtMs) {
-      this.#line.add(this.#current);
+      this.#ready.add(this.#current);
       this.#current = undefined;
     }
     if (!this.#current) this.#rotatesAtMs = nowMs + SLICE_MS;
-    for (let reader = this.#current ?? this.#nextInLine(); reader; reader = this.#nextInLine()) {
-      const message = reader.take(nowMs);
+    for (let reader = this.#current ?? this.#nextReader(); reader; reader = this.#nextReader()) {
+      const message = reader.mayStart(nowMs) ? reader.read() : undefined;
       if (!message) continue;
-      this.#inHand.push({ reader, message });
+      const { readOffset, generation } = reader.progress;
+      reader.beginWork();
+      this.#inFlight.push({ reader, offset: readOffset - 1, generation, sinceMs: nowMs });
       return message;
     }
     return undefined;
   }
 
-  #nextInLine(): PartitionReader | undefined {
-    [this.#current] = this.#line;
-    if (this.#current) this.#line.delete(this.#current);
+  #nextReader(): PartitionReader | undefined {
+    [this.#current] = this.#ready;
+    if (this.#current) this.#ready.delete(this.#current);
     return this.#current;
   }
 
-  readonly #nextTurn = (): void => {
-    this.#isWaitingForTurn = false;
+  readonly #onSlice = (): void => {
+    this.#isWaitingForSlice = false;
     this.#serve();
   };
+}
+
+/** A loop has no retries, so if the message's transaction has aborted, the partition is given up and read again. */
+function finish({ reader, offset, generation }: InFlight): void {
+  const { progress } = reader;
+  if (progress.onReturn()) {
+    progress.lose();
+    reader.transactions.releaseIfLost();
+  }
+  progress.finish(offset, offset + 1, generation);
+  reader.count(1);
+  reader.endWork();
 }

@@ -1,101 +1,102 @@
-import { allowManyListeners, queueMicrotask } from '@metaq/common/async';
+import { allowManyListeners, Mutex, performance, queueMicrotask } from '@metaq/common/async';
 import type { FetchBuffer, Fetcher, FetchSource } from '@metaq/common/client';
-import { type Gap, type Logger, type MetaqError, parsePartition } from '@metaq/common/protocol';
-import type { Events } from '../events.ts';
-import type { Claim } from '../group/ownership.ts';
-import type { KeyOrder } from '../keys/key-move-tracker.ts';
-import { KeyHold } from '../keys/key-ordered-buffer.ts';
+import { type Gap, type MetaqError, parsePartition } from '@metaq/common/protocol';
+import type { KeyMoveTracker } from '../keys/key-move-tracker.ts';
+import { KeyOrderedBuffer } from '../keys/key-ordered-buffer.ts';
 import { Cursor } from '../messages/cursor.ts';
-import type { Message, Source } from '../messages/message.ts';
-import type { Pauses } from '../pauses.ts';
-import type { ClaimKeeper } from '../reading/claim-keeper.ts';
-import { type Activity, DEFAULT_SLOW_CALL_MS, type WorkCounts } from '../reporting/activity.ts';
-import { describePlace, placeOf } from '../topic-partition.ts';
-import type { Acknowledgements } from './transaction-commits.ts';
+import type { Message, PartitionContext } from '../messages/message.ts';
+import { DEFAULT_SLOW_CALL_MS, type MessageCounts, type PartitionActivity } from '../reporting/activity.ts';
+import { topicPartitionOf } from '../topic-partition.ts';
+import type { Claim } from './claim.ts';
+import type { Progress } from './progress.ts';
+import { TransactionCommits } from './transaction-commits.ts';
 
-/** What all of a consumer's readers share. */
-export interface ReaderHost {
+export interface ReaderOptions {
   fetcher: Fetcher;
-  events: Events;
-  logger: Logger;
-  pauses: Pauses;
-  keyOrder: KeyOrder;
-  keeperOf(claim: Claim): ClaimKeeper;
-  /** A reader that was stopped has nothing in hand any more. */
-  onDone(): void;
+  source: Pick<FetchSource, 'topicId' | 'tags' | 'lettersOf'>;
+  /** The reader skips the messages that have none of these tags. The tags of `source` only save bandwidth. */
+  tags?: readonly string[] | undefined;
+  /** With a tracker, a batch is held back until the earlier messages of its keys are finished in other partitions. */
+  keyMoves?: KeyMoveTracker;
+  clusterId?: string | undefined;
+  /** The option that rules `tx.ack` out, if any does. */
+  ackConflict?: string | undefined;
+  onGap(gap: Gap): void;
+  /** A fetch has failed, and will be tried again. */
+  onError?(error: MetaqError): void;
+  /** The reader has stopped, and no work on its messages is under way. */
+  onDone?(): void;
 }
 
-/** Whoever keeps messages of a reader for longer than they are in hand. */
-export interface ReaderObserver {
-  onSeek(): void;
-  /** The reader has stopped and has nothing in hand. Its claim has not been released yet. */
-  onDone(): void;
-  problem(): string | undefined;
-  /** What it knows better than the reader, which sees only the messages that are taken with `take`. */
-  activity(nowMs: number): Partial<Activity>;
+/** Whoever takes a reader's messages: a runner, a `messages` loop, a redrive or a tail. */
+export interface ReaderClient {
+  /** The reader may have a message again. */
+  wake(): void;
+  onSeek?(): void;
+  /** The reader has stopped, and no work on its messages is under way. Its claim has not been released yet. */
+  onDone?(): void;
+  problem?(): string | undefined;
+  activity?(nowMs: number): Partial<PartitionActivity>;
 }
 
-/** Hands out the messages of one claimed partition, and keeps the claim's finished offset behind what is in hand. */
+/** A finished range that is longer than this is skipped by a new fetch. A shorter one is read and dropped. */
+const MAX_DROPPED_MESSAGES = 10_000;
+
+/**
+ * Reads the unfinished messages of one claimed partition in order, and puts them in flight in the claim's progress.
+ * It owns the fetch buffer and the read position, and knows whether it is paused, seeking or stopped.
+ */
 export class PartitionReader {
   readonly claim: Claim;
-  /** Called when `take`, which had nothing, may have something. */
-  onReadable: () => void = () => {};
-  observer: ReaderObserver | undefined;
-  /** `finish` counts what `take` has handed out. Whoever uses `next` counts for itself. */
-  readonly counts: WorkCounts = { finished: 0, deadLetters: 0 };
-  readonly #host: ReaderHost;
-  readonly #source: Source & { keeper: ClaimKeeper };
-  readonly #feed: FetchBuffer;
-  readonly #hold: KeyHold;
+  readonly progress: Progress;
+  readonly transactions: TransactionCommits;
+  readonly options: ReaderOptions;
+  readonly #counts: MessageCounts = { finished: 0, deadLetters: 0 };
+  readonly #context: PartitionContext;
+  readonly #buffer: FetchBuffer;
+  readonly #ordered: KeyOrderedBuffer | undefined;
   readonly #cursor: Cursor;
   readonly #abandonment = new AbortController();
-  #state: 'reading' | 'stopped' | 'abandoned' = 'reading';
-  #hasWorkInHand = false;
-  /** How many messages `take` has put in hand, and when it took the first. */
-  #takenCount = 0;
-  #takenAtMs = 0;
-  #isPaused: boolean;
-  /** Seeks that are waiting for a broker's answer, and the last of them. */
-  #seeks = 0;
-  #lastSeek: Promise<unknown> = Promise.resolve();
+  readonly #seekLock = new Mutex();
+  #client: ReaderClient | undefined;
+  #state: 'reading' | 'stopping' | 'done' = 'reading';
+  /** How many handler calls and dead letters are under way. A reader that is stopping waits for them. */
+  #workCount = 0;
+  #isPaused = false;
+  #pendingSeeks = 0;
   /** A retry reads the same offsets again, and must not report their gaps twice. */
   #reportedOffset = 0;
-  /** The cursor has met a gap, and stands there until the listeners have been told. */
+  /** The cursor has met a gap, and stays there until the gap has been reported. */
   #isAtGap = false;
 
-  constructor(claim: Claim, { topicId, tags }: Pick<FetchSource, 'topicId' | 'tags'>, host: ReaderHost) {
+  constructor(claim: Claim, options: ReaderOptions) {
+    const { fetcher, source, keyMoves } = options;
+    const { readOffset } = claim.progress;
     this.claim = claim;
-    this.#host = host;
-    this.#source = { ...placeOf(claim), keeper: host.keeperOf(claim) };
-    this.#isPaused = host.pauses.has(claim);
-    this.#feed = host.fetcher.open(
-      { topicId, tags, ...parsePartition(claim.partition) },
-      claim.finishedOffset,
-      {
-        onData: () => this.onReadable(),
-        onDrop: () => this.#cursor.forgetBatch(),
-        onError: (error) => this.#reportError(error),
-      },
-    );
-    this.#hold = new KeyHold(claim, this.#feed, host.keyOrder, () => this.onReadable());
+    this.progress = claim.progress;
+    this.options = options;
+    this.transactions = new TransactionCommits(claim, options.clusterId, options.ackConflict);
+    this.#context = { ...topicPartitionOf(claim), transactional: this.transactions.forMessages() };
+    this.#buffer = fetcher.open({ ...source, ...parsePartition(claim.partition) }, readOffset, {
+      onData: this.wake,
+      onDrop: () => this.#cursor.forgetBatch(),
+      onError: (error) => options.onError?.(error),
+    });
+    this.#ordered = keyMoves && new KeyOrderedBuffer(claim, this.#buffer, keyMoves, this.wake);
+    const batches = this.#ordered ?? this.#buffer;
     this.#cursor = new Cursor(
-      this.#source,
-      { head: () => (this.#isAtGap ? undefined : this.#hold.head()), shift: () => this.#hold.shift() },
-      claim.finishedOffset,
+      this.#context,
+      { head: () => (this.#isAtGap ? undefined : batches.head()), shift: () => batches.shift() },
+      readOffset,
       (gap) => this.#reportGap(gap),
-      tags,
+      options.tags,
     );
     allowManyListeners(this.signal);
   }
 
-  /** Aborts when the work in hand no longer counts. */
+  /** Aborts when the work that is under way no longer counts. */
   get signal(): AbortSignal {
     return this.#abandonment.signal;
-  }
-
-  /** Of the messages that are handed out now. */
-  get keeper(): ClaimKeeper {
-    return this.#source.keeper;
   }
 
   get isStopped(): boolean {
@@ -103,202 +104,185 @@ export class PartitionReader {
   }
 
   get isDone(): boolean {
-    return this.#state === 'abandoned' || (this.#state === 'stopped' && !this.#hasWorkInHand);
+    return this.#state === 'done';
   }
 
   get problem(): string | undefined {
-    return this.observer?.problem() ?? this.#feed.error?.message ?? this.#hold.problem;
+    return this.#client?.problem?.() ?? this.#buffer.error?.message ?? this.#ordered?.problem;
   }
 
-  /** Everything below has been handed out. */
-  get offset(): number {
-    return this.#cursor.offset;
+  attach(client: ReaderClient): void {
+    this.#client = client;
   }
 
-  get fetcher(): Fetcher {
-    return this.#host.fetcher;
-  }
+  readonly wake = (): void => this.#client?.wake();
 
-  get acknowledgements(): Acknowledgements | undefined {
-    return this.claim.acknowledgements;
-  }
-
-  /** Transactions have committed all below it, so none of that is tried again. */
-  get acknowledgedOffset(): number {
-    return this.claim.acknowledgements?.offset ?? 0;
-  }
-
-  /** How much of what it has handed out may wait for a handler. */
-  get shareBytes(): number {
-    return this.#host.fetcher.readerShareBytes;
-  }
-
-  activity(nowMs: number): Activity {
-    const { finishedOffset } = this.claim;
-    const { source, endOffset } = this.#feed;
-    const forMs = Math.round(nowMs - this.#takenAtMs);
-    const observed = this.observer?.activity(nowMs);
-    return {
-      ...this.counts,
-      ...{ finishedOffset, endOffset, hasTags: source.tags !== undefined },
-      reader: 'loop',
-      slowCallMs: DEFAULT_SLOW_CALL_MS,
-      oldestCall: this.#takenCount > 0 ? { offset: finishedOffset, forMs } : undefined,
-      ...observed,
-      waitsFor: this.#waitsFor() ?? observed?.waitsFor,
-    };
-  }
-
+  /** Whether a message may be read and a handler started at `nowMs`. Ask just before each read. */
   mayStart(nowMs: number): boolean {
-    return (
-      this.#state === 'reading' && !this.#isPaused && this.#seeks === 0 && nowMs < this.claim.lease.leaseEnd
-    );
+    const isActive = this.#state === 'reading' && !this.#isPaused && this.#pendingSeeks === 0;
+    return isActive && nowMs < this.claim.lease.leaseEnd;
   }
 
-  /** Like `take`, for a caller that keeps track of its own work and tells of it by `report`. */
-  next(nowMs: number): Message | undefined {
-    return this.mayStart(nowMs) ? this.#cursor.next() : undefined;
-  }
-
-  report(finishedOffset: number, hasWorkInHand: boolean): void {
-    if (this.isDone) return;
-    this.claim.finishedOffset = finishedOffset;
-    if (hasWorkInHand) this.#hasWorkInHand = true;
-    else this.#letGo();
-  }
-
-  /** The next message, if there is one and a handler may start at `nowMs`. It is in hand from then on. */
-  take(nowMs: number): Message | undefined {
-    if (!this.mayStart(nowMs)) return undefined;
-    const isFirst = !this.#hasWorkInHand;
-    this.#hasWorkInHand = true;
-    const message = this.#cursor.next();
-    if (message) this.#takenCount++;
-    if (!isFirst) return message;
-    this.#takenAtMs = nowMs;
-    if (message) this.claim.finishedOffset = this.#cursor.offset - 1;
-    else this.finish();
+  /** Returns the next message, if it has been fetched. It is in flight from then on. */
+  read(): Message | undefined {
+    const message = this.#nextUnfinished();
+    const end = this.#cursor.offset;
+    this.progress.start(message ? end - 1 : end, end);
     return message;
   }
 
-  /** All that is in hand is finished. */
-  finish(): void {
-    // A handler whose signal was aborted may have returned without doing its work.
-    if (this.#state === 'abandoned') return;
-    this.claim.finishedOffset = this.#cursor.offset;
-    this.counts.finished += this.#takenCount;
-    this.#letGo();
+  /** Returns up to `limit` fetched messages below `endOffset`. They are in flight from then on, as one range. */
+  readBatch(
+    limit: number,
+    endOffset = Number.POSITIVE_INFINITY,
+    isWanted?: (message: Message) => boolean,
+  ): Message[] {
+    const messages: Message[] = [];
+    while (messages.length < limit && this.#cursor.offset < endOffset) {
+      const message = this.#nextUnfinished();
+      if (!message || this.#cursor.offset > endOffset) break;
+      if (!isWanted || isWanted(message)) messages.push(message);
+    }
+    const end = Math.min(this.#cursor.offset, endOffset);
+    this.progress.start(messages[0]?.offset ?? end, end);
+    return messages;
   }
 
-  /** Like `finish`, where no failure can be told of. If a transaction has let some of it down, it is read again. */
-  finishOrReread(): void {
-    const { acknowledgements } = this.claim;
-    if (acknowledgements?.onReturn()) acknowledgements.lose();
-    this.finish();
+  beginWork(): void {
+    this.#workCount++;
   }
 
-  /** A call has failed. Whatever still runs of it can no longer commit its messages. It may cost the partition. */
-  disown(): void {
-    this.#source.keeper = this.keeper.replace();
+  endWork(): void {
+    if (--this.#workCount === 0 && this.#state === 'stopping') this.#end();
+  }
+
+  /** Counts finished messages for the member's report. */
+  count(finished: number, deadLetters = 0): void {
+    this.#counts.finished += finished;
+    this.#counts.deadLetters += deadLetters;
+  }
+
+  /** A handler call has failed. Whatever still runs of it can no longer commit its messages. */
+  onFailure(): void {
+    this.progress.onFailure(performance.now());
+    this.#context.transactional = this.transactions.forMessages();
     this.#cursor.forgetBatch();
-    this.claim.acknowledgements?.onFailure();
+    this.transactions.releaseIfLost();
   }
 
-  /** What is in hand is not finished. It will be fetched anew, so the next attempt gets it untouched. */
-  putBack(): void {
-    this.claim.finishedOffset = Math.max(this.claim.finishedOffset, this.acknowledgedOffset);
-    this.#moveTo(this.claim.finishedOffset);
-    this.#letGo();
+  /** Fetches the messages in flight again, so that the next attempt gets them as they were sent. */
+  rewind(): void {
+    this.progress.rewind();
+    this.#moveTo(this.progress.readOffset);
   }
 
-  /** Follows what the application has paused. A paused partition gives back what it has fetched. */
-  reviewPause(): void {
-    const isPaused = this.#host.pauses.has(this.claim);
+  /** A paused partition drops what it has fetched. */
+  setPaused(isPaused: boolean): void {
     if (isPaused === this.#isPaused) return;
     this.#isPaused = isPaused;
-    if (isPaused) this.#feed.giveBack();
-    else queueMicrotask(this.onReadable);
+    if (isPaused) this.dropFetched();
+    else queueMicrotask(this.wake);
   }
 
-  /**
-   * Hands out nothing until `find` has settled, and goes on from the offset that it gives. Work that is in hand
-   * by then no longer moves the finished offset. Resolves to false if the reader has stopped meanwhile.
-   */
+  /** Frees the memory of what has been fetched ahead. The next read fetches it again. */
+  dropFetched(): void {
+    this.#buffer.giveBack();
+  }
+
+  /** Reads nothing until `find` has settled, and goes on from its offset. Resolves to false if the reader has stopped. */
   seek(find: () => Promise<number>): Promise<boolean> {
-    this.#seeks++;
-    const seek = async (): Promise<boolean> => {
+    this.#pendingSeeks++;
+    return this.#seekLock.run(async () => {
       try {
         const offset = await find();
         if (this.isStopped) return false;
-        this.claim.finishedOffset = offset;
-        this.claim.acknowledgements?.onSeek();
+        this.progress.seek(offset);
         this.#reportedOffset = 0;
         this.#moveTo(offset);
-        this.observer?.onSeek();
+        this.#client?.onSeek?.();
         return true;
       } finally {
-        this.#seeks--;
-        queueMicrotask(this.onReadable);
+        this.#pendingSeeks--;
+        queueMicrotask(this.wake);
       }
-    };
-    const done = this.#lastSeek.then(seek, seek);
-    this.#lastSeek = done;
-    return done;
+    });
   }
 
-  /** Hands out no more. The work in hand may still finish. */
+  /** Reads no more. The work that is under way may still finish its messages. */
   stop(): void {
-    if (this.#state !== 'reading') return;
-    this.#state = 'stopped';
-    this.#feed.close();
-    this.#hold.forget();
-    if (!this.#hasWorkInHand) this.observer?.onDone();
+    if (this.isStopped) return;
+    this.#stopReading();
+    if (this.#workCount === 0) this.#end();
   }
 
+  /** Stops at once. A handler whose signal is aborted may return without doing its work, so it finishes nothing. */
   abandon(reason: MetaqError): void {
-    this.#state = 'abandoned';
-    this.#feed.close();
-    this.#hold.forget();
+    this.progress.lose();
+    if (!this.isStopped) this.#stopReading();
     this.#abandonment.abort(reason);
-    this.observer?.onDone();
-    this.#host.onDone();
+    if (!this.isDone) this.#end();
+  }
+
+  activity(nowMs: number): PartitionActivity {
+    const { source, endOffset } = this.#buffer;
+    const ofClient = this.#client?.activity?.(nowMs);
+    return {
+      ...this.#counts,
+      finishedOffset: this.progress.finishedOffset,
+      endOffset,
+      hasTags: source.tags !== undefined,
+      reader: 'loop',
+      slowCallMs: DEFAULT_SLOW_CALL_MS,
+      ...ofClient,
+      waitsFor: this.#waitsFor() ?? ofClient?.waitsFor,
+    };
+  }
+
+  /** Skips the messages that a former owner has finished. */
+  #nextUnfinished(): Message | undefined {
+    const cursor = this.#cursor;
+    for (;;) {
+      const message = cursor.next();
+      if (!message || !this.progress.isFinished(cursor.offset - 1)) return message;
+      const next = this.progress.nextUnfinished(cursor.offset);
+      if (next - cursor.offset > MAX_DROPPED_MESSAGES) this.#moveTo(next);
+    }
   }
 
   #moveTo(offset: number): void {
-    this.#source.keeper = this.keeper.replace();
-    this.#cursor.offset = offset;
-    this.#feed.seek(offset);
-    this.#hold.forget();
+    this.#context.transactional = this.transactions.forMessages();
+    this.#cursor.moveTo(offset);
+    this.#buffer.seek(offset);
+    this.#ordered?.stopWaiting();
   }
 
-  #waitsFor(): Activity['waitsFor'] {
+  #stopReading(): void {
+    this.#state = 'stopping';
+    this.#buffer.close();
+    this.#ordered?.stopWaiting();
+  }
+
+  #end(): void {
+    this.#state = 'done';
+    this.#client?.onDone?.();
+    this.options.onDone?.();
+  }
+
+  #waitsFor(): PartitionActivity['waitsFor'] {
     if (this.#isPaused) return 'resume';
-    if (this.#hold.isHeld) return 'keys';
-    return this.#feed.error && this.#feed.isEmpty ? 'broker' : undefined;
+    if (this.#ordered?.isWaiting) return 'keys';
+    return this.#buffer.error && this.#buffer.isEmpty ? 'broker' : undefined;
   }
 
-  #letGo(): void {
-    this.#takenCount = 0;
-    this.#hasWorkInHand = false;
-    if (this.#state !== 'stopped') return;
-    this.observer?.onDone();
-    this.#host.onDone();
-  }
-
-  /** Listeners run outside `take`, since nothing slow may come between a look at the lease and a handler. */
+  /** Listeners run after the read, since nothing slow may come between the check of the lease and a handler. */
   #reportGap(gap: Gap): void {
     if (gap.toOffset <= this.#reportedOffset) return;
     this.#reportedOffset = gap.toOffset;
     this.#isAtGap = true;
     queueMicrotask(() => {
       this.#isAtGap = false;
-      this.#host.events.emit('gap', { ...placeOf(this.claim), ...gap });
-      this.onReadable();
+      this.options.onGap(gap);
+      this.wake();
     });
-  }
-
-  #reportError(error: MetaqError): void {
-    const text = `Fetching ${describePlace(this.claim)} failed, and will be tried again. ${error.message}`;
-    this.#host.logger.warn({ ...placeOf(this.claim), code: error.code }, text);
   }
 }

@@ -1,341 +1,373 @@
 import { clearTimeout, performance, setTimeout } from '@metaq/common/async';
-import { HandlerLoop, type LoopFailure } from '../delivery/handler-loop.ts';
-import { type Carryover, Intake } from '../delivery/intake.ts';
+import type { Logger } from '@metaq/common/protocol';
 import type { DeliverySettings } from '../delivery-options.ts';
 import { describeFailure } from '../events.ts';
-import { type FailureHost, Failures } from '../failures/failure-handler.ts';
 import { type Attempt, attemptsOf } from '../handlers/attempt.ts';
-import type { HandlerMark } from '../handlers/caller-detector.ts';
-import type { Job } from '../handlers/handler.ts';
-import type { Turns } from '../handlers/time-slicer.ts';
-import type { Activity } from '../reporting/activity.ts';
-import type { Errand } from './delivery-task.ts';
-import type { PartitionReader } from './reader.ts';
-import { type Task, TaskWindow } from './task-queue.ts';
+import type { CallerDetector } from '../handlers/caller-detector.ts';
+import { type HandlerContext, limitOf, type SubscriptionHandler } from '../handlers/handler.ts';
+import type { TimeSlicer } from '../handlers/time-slicer.ts';
+import type { Message } from '../messages/message.ts';
+import { MessageCopy } from '../messages/message-copy.ts';
+import type { PartitionActivity } from '../reporting/activity.ts';
+import { topicPartitionOf } from '../topic-partition.ts';
+import { DeliveryTask } from './delivery-task.ts';
+import type { Progress } from './progress.ts';
+import type { PartitionReader, ReaderClient } from './reader.ts';
+import type { AttemptWrapper, FailurePolicy, TaskSource } from './runner-extensions.ts';
+import { describeActivity, describeProblem, type RunnerState } from './runner-status.ts';
+import { type QueuedTask, TaskQueue } from './task-queue.ts';
 
-export interface DispatchHost extends FailureHost {
-  turns: Turns;
-  mark: HandlerMark;
+export interface RunnerOptions {
+  handler: SubscriptionHandler;
+  settings: DeliverySettings;
+  slicer: TimeSlicer;
+  callers: CallerDetector;
+  logger: Logger;
+  failures: FailurePolicy;
+  /** The wrapper and the redrive keep their state in ZooKeeper, so a consumer without a group has neither. */
+  wrapper?: AttemptWrapper;
+  redrive?: TaskSource;
 }
 
-/** A failure on the plain path costs a fetch, so this many messages must go well before it is taken again. */
-const PROBATION_MESSAGES = 1000;
-/** When this many calls have failed and none has succeeded since, more messages would only fail too. */
-const MAX_FAILING_ERRANDS = 100;
-/** A dead letter that has taken this long to write is reported as held up, though it has not failed yet. */
-const SLOW_DEAD_LETTER_MS = 3000;
-/** An HTTP receiver that extends its lease is not slow until it has had a message for this long. */
-const SLOW_RECEIVER_MS = 30_000;
+/** A failure on the fast path costs a fetch, so this many messages must succeed before that path is used again. */
+const MESSAGES_BEFORE_FAST_PATH = 1000;
+/** When this many tasks are failing and no call has succeeded since, more messages would only fail too. */
+const MAX_FAILING_TASKS = 100;
 
 /**
- * Runs one partition's handlers: side by side but for those of one key, and again after each failure. While
- * there is no need for any of that, it leaves the partition to a `HandlerLoop`.
+ * Calls the handler for one partition's messages. It decides what runs when, and owns the queue of unfinished tasks
+ * and their retry timers. Handlers run side by side up to the concurrency, except for messages of one key.
+ *
+ * While messages go one at a time and none fails, it takes a fast path: it calls the handler with messages straight
+ * from the fetch buffer, and makes no task, no copy and no promise.
  */
-export class Dispatcher {
+export class PartitionRunner implements ReaderClient {
   readonly #reader: PartitionReader;
-  readonly #settings: DeliverySettings;
-  readonly #host: DispatchHost;
-  readonly #carryover: Carryover | undefined;
-  readonly #intake: Intake;
-  readonly #loop: HandlerLoop;
+  readonly #progress: Progress;
+  readonly #options: RunnerOptions;
   readonly #attempt: Attempt;
-  readonly #failures: Failures;
-  /** A seek replaces it. What still runs of the old one then counts for nothing. */
-  #window = new TaskWindow<Errand>();
-  readonly #running = new Set<Errand>();
-  /** Errands that have failed and not finished since, each with its last backoff. */
-  readonly #troubled = new Map<Errand, NodeJS.Timeout>();
-  #state: 'loading' | 'dispatching' | 'waiting-for-turn' | 'plain' = 'dispatching';
-  #probation = 0;
-  #hasLastFailed = false;
-  #isAwaitingStragglers = false;
+  readonly #run: () => Promise<void>;
+  /** A seek replaces the queue. The tasks of the old one that still run then count for nothing. */
+  #queue = new TaskQueue<DeliveryTask>();
+  /** The tasks that are making a step, each with the time when the step began. */
+  readonly #running = new Map<DeliveryTask, number>();
+  /** The tasks that have failed and have not finished since, each with its last retry timer. */
+  readonly #failing = new Map<DeliveryTask, NodeJS.Timeout>();
+  /** Whether `#run` is executing, or waiting for a handler or a time slice. It then needs no waking. */
+  #isActive = false;
+  #hasLastCallFailed = false;
+  /** After a seek, the handlers that still run have keys that the new queue does not know, so nothing starts. */
+  #isDraining = false;
 
-  constructor(
-    reader: PartitionReader,
-    job: Job,
-    settings: DeliverySettings,
-    host: DispatchHost,
-    carryover?: Carryover,
-  ) {
+  #isOnFastPath = false;
+  #messagesUntilFastPath = 0;
+  readonly #fastContext: HandlerContext;
+  /** The call on the fast path. Its `count` of messages is 0 while there is none. */
+  readonly #fastCall = { count: 0, start: 0, generation: 0, startedAtMs: 0 };
+  /** A call has failed on the fast path. Its messages are being fetched again, since it may have altered them. */
+  #fastFailure: { error: unknown; start: number; count: number } | undefined;
+
+  constructor(reader: PartitionReader, options: RunnerOptions) {
+    const { handler, callers, settings } = options;
+    const context = { epoch: reader.claim.epoch, signal: reader.signal };
     this.#reader = reader;
-    this.#settings = settings;
-    this.#host = host;
-    this.#carryover = carryover;
-    this.#intake = new Intake(reader, job, host.logger, carryover);
-    this.#loop = new HandlerLoop(reader, job, { ...host, onExit: (failure) => this.#takeOver(failure) });
-    this.#attempt = attemptsOf(job, reader, host.mark, settings.handlerTimeoutMs);
-    this.#failures = new Failures(reader.claim, reader.counts, settings, host);
-    if (settings.concurrency > 1) reader.keeper.obstacle = 'concurrency above 1';
-    reader.observer = {
-      onSeek: () => this.#forget(),
-      onDone: () => this.#end(),
-      problem: () => this.#problem(),
-      activity: (nowMs) => this.#activity(nowMs),
-    };
-    if (!carryover) return;
-    this.#state = 'loading';
-    void carryover.watch.loaded.then(this.#resume);
-    carryover.redrive.onChange = () => {
-      if (this.#state === 'plain' && carryover.redrive.isDue) this.#loop.interrupt();
-      else this.wake();
-    };
+    this.#progress = reader.progress;
+    this.#options = options;
+    this.#attempt = attemptsOf(handler, context, callers, settings.handlerTimeoutMs);
+    this.#fastContext = Object.freeze({ attempt: 1, isRedriven: false, ...context });
+    this.#run = callers.mark(async () => {
+      for (let pending = this.#startWork(); pending; pending = this.#startWork()) {
+        try {
+          await pending;
+          this.#finishFastCall();
+        } catch (error) {
+          this.#failFastCall(error);
+        }
+      }
+    });
   }
 
   readonly wake = (): void => {
-    if (this.#state === 'plain') this.#loop.wake();
-    else this.#dispatch();
+    // Whatever woke the runner may rule the fast path out.
+    this.#isOnFastPath = false;
+    if (this.#isActive) return;
+    this.#isActive = true;
+    void this.#run();
   };
 
-  #dispatch(): void {
-    while (this.#state === 'dispatching' && this.#running.size < this.#settings.concurrency) {
-      const nowMs = performance.now();
-      if (this.#isAwaitingStragglers || !this.#mayStart(nowMs)) return;
-      if (!this.#host.turns.allows(nowMs)) {
-        this.#state = 'waiting-for-turn';
-        this.#host.turns.wait(this.#resume);
-        return;
-      }
-      const task = this.#window.start();
-      if (task) void this.#run(task, nowMs);
-      else if (this.#isPlain()) this.#goPlain();
-      else if (!this.#hasRoom() || !this.#take(nowMs)) return;
-    }
+  onSeek(): void {
+    this.#dropTasks();
+    this.#options.wrapper?.onSeek();
+    this.#isDraining = this.#running.size > 0;
   }
 
-  #mayStart(nowMs: number): boolean {
-    const { demand } = this.#settings;
-    if (!this.#reader.mayStart(nowMs)) return false;
+  onDone(): void {
+    this.#options.wrapper?.close(this.#queue.oldest);
+    this.#dropTasks();
+    this.#options.redrive?.close();
+  }
+
+  problem(): string | undefined {
+    return describeProblem(this.#state(), performance.now());
+  }
+
+  activity(nowMs: number): Partial<PartitionActivity> {
+    return describeActivity(this.#state(), nowMs);
+  }
+
+  /** Starts all that may start now. If a handler on the fast path returns a promise, it stops and returns that. */
+  #startWork(): PromiseLike<unknown> | undefined {
+    const { slicer, handler } = this.#options;
+    const { handle } = handler;
+    // One reading of the clock serves the time slice and the lease, since it is a good part of a message's cost.
+    for (let nowMs = performance.now(); this.#reader.mayStart(nowMs); nowMs = performance.now()) {
+      if (!slicer.allows(nowMs)) return void slicer.wait(this.#run);
+      this.#isOnFastPath ||= this.#allowsFastPath();
+      if (!this.#isOnFastPath) {
+        if (this.#startTask(nowMs)) continue;
+        break;
+      }
+      const input = this.#beginFastCall(nowMs);
+      if (input === undefined) break;
+      try {
+        const result = handle(input, this.#fastContext) as PromiseLike<unknown> | null | undefined;
+        if (typeof result?.then === 'function') return result;
+        this.#finishFastCall();
+      } catch (error) {
+        this.#failFastCall(error);
+      }
+    }
+    this.#isActive = false;
+    return undefined;
+  }
+
+  #allowsFastPath(): boolean {
+    const { settings, wrapper, redrive } = this.#options;
+    if (settings.concurrency > 1 || settings.handlerTimeoutMs !== undefined) return false;
+    if (this.#messagesUntilFastPath > 0 || this.#queue.oldest || this.#isDraining) return false;
+    return wrapper?.isPassive !== false && !redrive?.isDue;
+  }
+
+  #beginFastCall(nowMs: number): Message | Message[] | undefined {
+    const call = this.#fastCall;
+    let input: Message | Message[] | undefined;
+    if (this.#options.handler.maxMessages === undefined) {
+      input = this.#reader.read();
+      if (input === undefined) return undefined;
+      call.count = 1;
+      call.start = this.#progress.readOffset - 1;
+    } else {
+      input = this.#readMessages(this.#batchLimit());
+      if (input.length === 0) return undefined;
+      if (input.length > 1) this.#progress.onBatch(input.map(({ offset }) => offset));
+      call.count = input.length;
+      call.start = (input[0] as Message).offset;
+    }
+    call.generation = this.#progress.generation;
+    call.startedAtMs = nowMs;
+    this.#reader.beginWork();
+    return input;
+  }
+
+  #finishFastCall(): void {
+    const call = this.#fastCall;
+    const progress = this.#progress;
+    const failure = progress.onReturn();
+    if (failure) throw failure;
+    progress.finish(call.start, progress.readOffset, call.generation);
+    this.#options.failures.onSuccess();
+    this.#reader.count(call.count);
+    call.count = 0;
+    this.#reader.endWork();
+  }
+
+  #failFastCall(error: unknown): void {
+    const reader = this.#reader;
+    const { start, count, generation } = this.#fastCall;
+    this.#fastCall.count = 0;
+    this.#isOnFastPath = false;
+    this.#messagesUntilFastPath = MESSAGES_BEFORE_FAST_PATH;
+    reader.onFailure();
+    if (!reader.signal.aborted && generation === this.#progress.generation) {
+      this.#fastFailure = { error, start, count };
+      if (this.#progress.isFinished(start)) this.#logCommittedFailure(error);
+      else if (reader.isStopped)
+        this.#warn(`at offset ${start}, which the partition's next owner will try`, error);
+      reader.rewind();
+    }
+    reader.endWork();
+  }
+
+  /** Starts the next task that is ready, or else reads a new one. Returns false if it could do neither. */
+  #startTask(nowMs: number): boolean {
+    if (this.#isDraining || this.#running.size >= this.#options.settings.concurrency) return false;
+    if (!this.#hasReceiver()) return false;
+    const ready = this.#queue.start();
+    if (ready) {
+      void this.#step(ready, nowMs);
+      return true;
+    }
+    const task = this.#hasRoom() ? (this.#readRedriven() ?? this.#readTask()) : undefined;
+    if (task) this.#queue.add(task, task.call.messages);
+    return task !== undefined;
+  }
+
+  #hasReceiver(): boolean {
+    const { demand } = this.#options.settings;
     if (!demand || demand.exists()) return true;
     demand.wait(this.wake);
     return false;
   }
 
-  readonly #resume = (): void => {
-    this.#state = 'dispatching';
-    this.wake();
-  };
-
-  #isPlain(): boolean {
-    const { concurrency, handlerTimeoutMs } = this.#settings;
-    if (concurrency > 1 || handlerTimeoutMs !== undefined || this.#probation > 0) return false;
-    return !this.#window.oldest && this.#carryover?.watch.isCalm !== false && !this.#carryover?.redrive.isDue;
-  }
-
-  #goPlain(): void {
-    this.#state = 'plain';
-    this.#loop.wake();
-  }
-
-  #takeOver(failure: LoopFailure | undefined): void {
-    const reader = this.#reader;
-    if (failure) {
-      reader.disown();
-      if (reader.signal.aborted) return;
-      this.#probation = PROBATION_MESSAGES;
-      if (!this.#isAwaitingStragglers) this.#intake.handBack(failure);
-      if (reader.acknowledgedOffset > reader.claim.finishedOffset) this.#logLateFailure(failure.error);
-      else if (reader.isStopped) this.#logLastFailure(failure.error);
-      reader.putBack();
-    }
-    this.#isAwaitingStragglers = false;
-    this.#resume();
-  }
-
   #hasRoom(): boolean {
-    if (!this.#window.oldest) return true;
-    if (this.#settings.concurrency === 1 || this.#carryover?.watch.covers(this.#reader.offset) === false)
+    if (!this.#queue.oldest) return true;
+    if (this.#options.settings.concurrency === 1 || this.#options.wrapper?.allowsReadAhead === false)
       return false;
-    if (this.#hasLastFailed && this.#troubled.size >= MAX_FAILING_ERRANDS) return false;
-    return this.#window.waitingBytes < this.#reader.shareBytes;
+    if (this.#hasLastCallFailed && this.#failing.size >= MAX_FAILING_TASKS) return false;
+    return this.#queue.waitingBytes < this.#reader.options.fetcher.readerShareBytes;
   }
 
-  #take(nowMs: number): boolean {
-    const errand = this.#intake.take(nowMs);
-    if (errand) this.#window.add(errand, errand.part.messages);
-    this.#report();
-    return errand !== undefined;
+  #readRedriven(): DeliveryTask | undefined {
+    const { redrive } = this.#options;
+    return redrive?.isDue && !this.#fastFailure ? redrive.read(this.#taskLimit(true)) : undefined;
   }
 
-  async #run(task: Task<Errand>, nowMs: number): Promise<void> {
-    const window = this.#window;
-    const errand = task.work;
-    const watch = this.#carryover?.watch;
-    const { floor, part } = errand;
-    const { burial, unjudged } = part;
-    const source = errand.redriven?.pass ?? this.#reader;
-    const doubt = source.acknowledgements?.doubt;
-    errand.startedAtMs = nowMs;
-    this.#running.add(errand);
-    this.#report();
-    let delayMs = 0;
-    if (doubt) await doubt;
-    else if (errand.finishBelow(source.acknowledgedOffset)) delayMs = 0;
-    else if (unjudged) {
-      part.unjudged = undefined;
-      delayMs = await this.#failures.settle(errand, unjudged.error);
-    } else if (burial) delayMs = await this.#failures.bury(errand, burial);
-    else if (!watch || watch.covers(floor)) delayMs = await this.#try(errand, window);
-    else if (!watch.isSuspect(floor)) await watch.cover(floor, this.wake);
-    else {
-      await watch.trySuspect(errand, async () => {
-        if (window !== this.#window || !this.#mayStart(performance.now())) return;
-        delayMs = await this.#try(errand, window);
-        this.#report();
-      });
+  #readTask(): DeliveryTask | undefined {
+    const messages = this.#readMessages(this.#taskLimit(false));
+    if (messages.length === 0) return undefined;
+    const task = new DeliveryTask(
+      this.#reader,
+      messages.map((message) => new MessageCopy(message)),
+    );
+    const failure = this.#fastFailure;
+    this.#fastFailure = undefined;
+    // A batch's failure says nothing against its first message, if that alone has been fetched again so far.
+    if (failure?.start === task.offset && (messages.length > 1 || failure.count === 1))
+      task.call.uncountedFailure = failure;
+    return task;
+  }
+
+  /** The limit may come from the application's own function, which may have outlasted the lease. */
+  #readMessages(limit: number): Message[] {
+    const mayBeLate = typeof this.#options.handler.maxMessages === 'function';
+    return mayBeLate && !this.#reader.mayStart(performance.now()) ? [] : this.#reader.readBatch(limit);
+  }
+
+  #taskLimit(isRedriven: boolean): number {
+    return this.#options.wrapper?.limit(isRedriven) ?? this.#fastFailure?.count ?? this.#batchLimit();
+  }
+
+  #batchLimit(): number {
+    try {
+      return limitOf(this.#options.handler);
+    } catch (error) {
+      this.#options.logger.error(
+        { err: error },
+        `The maxMessages function failed: ${describeFailure(error)}`,
+      );
+      return 1;
     }
-    // A dead letter has no taker to wait for.
-    if (this.#settings.demand && !burial && part.burial && !this.#reader.signal.aborted)
-      delayMs = await this.#failures.bury(errand, part.burial);
-    this.#running.delete(errand);
-    if (window === this.#window) this.#file(task, delayMs);
-    if (this.#running.size === 0) this.#isAwaitingStragglers = false;
-    this.#report();
+  }
+
+  /** Makes one attempt at a task, acts on a failure, and then files the task as finished or waiting. */
+  async #step(queued: QueuedTask<DeliveryTask>, nowMs: number): Promise<void> {
+    const { failures, wrapper, redrive } = this.#options;
+    const { task } = queued;
+    const queue = this.#queue;
+    const commitInDoubt = task.reader.transactions.commitInDoubt;
+    this.#running.set(task, nowMs);
+    this.#reader.beginWork();
+    let delayMs = 0;
+    if (commitInDoubt) await commitInDoubt;
+    else if (!task.dropCommitted()) {
+      const { call } = task;
+      if (!call.uncountedFailure && !call.pendingDeadLetter)
+        await (wrapper?.isPassive === false
+          ? wrapper.around(task, () => this.#callLater(task))
+          : this.#call(task));
+      if (!task.isObsolete && (call.uncountedFailure || call.pendingDeadLetter))
+        delayMs = await failures.handle(task);
+    }
+    this.#running.delete(task);
+    this.#isDraining &&= this.#running.size > 0;
+    if (queue === this.#queue) this.#file(queued, delayMs);
+    if (task.isRedriven) redrive?.commit();
+    this.#reader.endWork();
     this.wake();
   }
 
-  /** Resolves to the time to wait before the errand's next step. */
-  async #try(errand: Errand, window: TaskWindow<Errand>): Promise<number> {
-    const { messages, failures } = errand.part;
-    const reader = this.#reader;
-    const pass = errand.redriven?.pass;
-    const source = pass ?? reader;
-    if (messages.length > 1)
-      source.acknowledgements?.onBatch(messages.map(({ storedOffset }) => ({ offset: storedOffset })));
+  /** The wrapper may have waited, so the conditions for starting a handler are checked again. */
+  async #callLater(task: DeliveryTask): Promise<void> {
+    if (!task.isObsolete && this.#reader.mayStart(performance.now()) && this.#hasReceiver())
+      await this.#call(task);
+  }
+
+  /** Calls the handler. A failure is left in the call's `uncountedFailure`. */
+  async #call(task: DeliveryTask): Promise<void> {
+    const { failures, redrive } = this.#options;
+    const { call } = task;
     try {
-      await this.#attempt(
-        messages.map((message) => message.open(pass?.keeperOf(message) ?? reader.keeper)),
-        failures + 1,
-        pass !== undefined,
-      );
-      const failure =
-        this.#carryover?.redrive.pass?.acknowledgements.onReturn() ?? reader.acknowledgements?.onReturn();
+      await this.#attempt(task.openMessages(), call.failedAttempts + 1, task.isRedriven);
+      const failure = redrive?.reader?.progress.onReturn() ?? this.#progress.onReturn();
       if (failure) throw failure;
     } catch (error) {
-      if (window === this.#window) {
-        // It may have sent to a transaction that holds letters, or the partition's own messages, whichever it had.
-        this.#carryover?.redrive.pass?.disown();
-        reader.disown();
-      }
-      if (window !== this.#window) return 0;
-      if (errand.finishBelow(source.acknowledgedOffset)) {
-        this.#logLateFailure(error);
-        return 0;
-      }
-      this.#hasLastFailed = true;
-      this.#probation = PROBATION_MESSAGES;
-      return this.#failures.settle(errand, error);
-    }
-    this.#hasLastFailed = false;
-    this.#probation -= messages.length;
-    reader.counts.finished += messages.length;
-    this.#host.brake.noteSuccess(errand.startedAtMs);
-    errand.finishPart();
-    // At once: a transaction that aborts from now on must not take these for messages in hand.
-    this.#report();
-    return 0;
-  }
-
-  /** Puts an errand that has made a step where it belongs now. */
-  #file(task: Task<Errand>, delayMs: number): void {
-    const window = this.#window;
-    const errand = task.work;
-    if (errand.trouble === undefined) this.#troubled.delete(errand);
-    if (errand.isFinished) {
-      window.finish(task);
-      errand.redriven?.pass.finish(errand);
+      if (task.isObsolete) return;
+      // The call may have sent to a transaction that holds redriven messages, or the partition's own, whichever it had.
+      redrive?.reader?.onFailure();
+      this.#reader.onFailure();
+      if (task.dropCommitted()) return this.#logCommittedFailure(error);
+      this.#hasLastCallFailed = true;
+      this.#messagesUntilFastPath = MESSAGES_BEFORE_FAST_PATH;
+      call.uncountedFailure = { error };
       return;
     }
-    errand.redriven?.pass.noteProgress();
-    window.setAside(task);
+    this.#hasLastCallFailed = false;
+    this.#messagesUntilFastPath -= call.messages.length;
+    this.#reader.count(call.messages.length);
+    failures.onSuccess(call);
+    task.finishCall();
+  }
+
+  #file(queued: QueuedTask<DeliveryTask>, delayMs: number): void {
+    const queue = this.#queue;
+    const { task } = queued;
+    const isFailing = !task.isFinished && task.call.problem !== undefined;
+    if (!isFailing) this.#failing.delete(task);
+    if (task.isFinished) return void queue.finish(queued);
+    queue.setAside(queued);
     const retry = (): void => {
-      window.makeReady(task);
+      queue.makeReady(queued);
       this.wake();
     };
-    if (errand.trouble === undefined) window.makeReady(task);
-    else this.#troubled.set(errand, setTimeout(retry, delayMs).unref());
+    if (isFailing) this.#failing.set(task, setTimeout(retry, delayMs).unref());
+    else queue.makeReady(queued);
   }
 
-  #report(): void {
-    this.#reader.report(this.#window.oldest?.floor ?? this.#reader.offset, this.#running.size > 0);
+  #dropTasks(): void {
+    for (const timer of this.#failing.values()) clearTimeout(timer);
+    this.#failing.clear();
+    this.#queue = new TaskQueue();
+    this.#fastFailure = undefined;
+    this.#options.redrive?.rewind();
   }
 
-  /** After a seek. The handlers that still run have keys that the new window knows nothing of, so it waits. */
-  #forget(): void {
-    this.#drop();
-    this.#carryover?.watch.calmDown();
-    this.#isAwaitingStragglers = this.#running.size > 0 || this.#state === 'plain';
-    if (this.#state === 'plain') this.#loop.interrupt();
-  }
-
-  #end(): void {
-    // Losing a partition counts as dying: a handler that blocks the event loop for good does just that.
-    if (!this.#reader.signal.aborted) this.#carryover?.watch.close(this.#window.oldest);
-    this.#carryover?.close();
-    this.#drop();
-  }
-
-  #drop(): void {
-    for (const timer of this.#troubled.values()) clearTimeout(timer);
-    this.#troubled.clear();
-    this.#window = new TaskWindow();
-    this.#intake.forget();
-  }
-
-  #logLastFailure(error: unknown): void {
-    const { topic, partition, finishedOffset: offset } = this.#reader.claim;
-    const text = `A handler failed at offset ${offset}, which the partition's next owner will try: ${describeFailure(error)}`;
-    this.#host.logger.warn({ topic, partition, offset, err: error }, text);
-  }
-
-  #logLateFailure(error: unknown): void {
-    const { topic, partition } = this.#reader.claim;
-    const text = `A handler failed after its transaction had committed, so what that acknowledged is not retried: ${describeFailure(error)}`;
-    this.#host.logger.warn({ topic, partition, err: error }, text);
-  }
-
-  #activity(nowMs: number): Partial<Activity> {
-    const { demand, slowHandlerMs } = this.#settings;
-    const running = [...this.#running].filter(({ isFinished }) => !isFinished);
-    const called = running.find(({ isInHandler }) => isInHandler);
-    const unwritten = running.filter(
-      ({ isInHandler, startedAtMs }) => !isInHandler && nowMs - startedAtMs > SLOW_DEAD_LETTER_MS,
-    );
+  #state(): RunnerState {
     return {
-      reader: demand ? 'http' : 'handler',
-      slowCallMs: demand ? SLOW_RECEIVER_MS : slowHandlerMs,
-      ...(called && { oldestCall: { offset: called.offset, forMs: Math.round(nowMs - called.startedAtMs) } }),
-      retry: oldestRetryOf([...this.#troubled.keys(), ...unwritten]),
-      waitsFor: this.#waitsFor(),
-      isRedriving: this.#carryover?.redrive.isDue || undefined,
+      settings: this.#options.settings,
+      redrive: this.#options.redrive,
+      fastCall: this.#fastCall.count > 0 ? this.#fastCall : undefined,
+      running: this.#running,
+      failing: [...this.#failing.keys()],
+      hasWaitingTasks: !this.#isActive && this.#queue.waitingBytes > 0,
     };
   }
 
-  #waitsFor(): Activity['waitsFor'] {
-    const { demand, concurrency } = this.#settings;
-    if (demand?.exists() === false) return 'receiver';
-    const hasFreeSlots =
-      this.#state === 'dispatching' && this.#running.size > 0 && this.#running.size < concurrency;
-    return hasFreeSlots && this.#window.waitingBytes > 0 ? 'key' : undefined;
+  #logCommittedFailure(error: unknown): void {
+    this.#warn('after its transaction had committed, so what that acknowledged is not retried', error);
   }
 
-  #problem(): string | undefined {
-    const [oldest] = this.#running;
-    const runsForMs = performance.now() - (this.#loop.awaitedSinceMs ?? oldest?.startedAtMs ?? Number.NaN);
-    if (runsForMs > this.#settings.slowHandlerMs && oldest?.isInHandler !== false) {
-      const offset = oldest?.offset ?? this.#reader.claim.finishedOffset;
-      return `The handler for offset ${offset} has been running for ${Math.round(runsForMs)} ms.`;
-    }
-    const [troubled] = this.#troubled.keys();
-    return troubled?.trouble ?? this.#carryover?.redrive.problem;
+  #warn(when: string, error: unknown): void {
+    const fields = { ...topicPartitionOf(this.#reader.claim), err: error };
+    this.#options.logger.warn(fields, `A handler failed ${when}: ${describeFailure(error)}`);
   }
-}
-
-function oldestRetryOf(failed: readonly Errand[]): Activity['retry'] {
-  const unfinished = failed.filter(({ isFinished }) => !isFinished);
-  if (unfinished.length === 0) return undefined;
-  const { offset, failures, isBraked, isInHandler } = unfinished.reduce((a, b) =>
-    b.offset < a.offset ? b : a,
-  );
-  const obstacle = isInHandler ? (isBraked ? 'brake' : undefined) : 'dead-letter-topic';
-  return { offset, attempt: failures, obstacle };
 }

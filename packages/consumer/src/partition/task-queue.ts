@@ -1,94 +1,89 @@
-/** What the window needs to know of a message. */
-export interface Queued {
-  readonly key: string | undefined;
-  readonly bytes: number;
-}
-
-/** Some work's place in a window. Only the window writes its fields. */
-export class Task<Work> {
-  readonly work: Work;
+/** A task with its links in the queue. Only the queue writes these fields. */
+export class QueuedTask<Task> {
+  readonly task: Task;
   readonly keys: string[] = [];
   bytes = 0;
-  /** How many earlier tasks it waits for, and the later ones that wait for it. */
+  /** How many earlier tasks this one waits for, because they share a key with it. */
   blockers = 0;
-  readonly blocked: Task<Work>[] = [];
-  earlier: Task<Work> | undefined;
-  later: Task<Work> | undefined;
-  nextReady: Task<Work> | undefined;
+  /** The later tasks that wait for this one. */
+  readonly blocked: QueuedTask<Task>[] = [];
+  earlier: QueuedTask<Task> | undefined;
+  later: QueuedTask<Task> | undefined;
+  nextReady: QueuedTask<Task> | undefined;
 
-  constructor(work: Work) {
-    this.work = work;
+  constructor(task: Task) {
+    this.task = task;
   }
 }
 
 /**
- * The unfinished work of a partition, oldest first. A task is ready once every earlier one that shares a key with
+ * The unfinished tasks of a partition, oldest first. A task is ready once every earlier one that shares a key with
  * it has finished. A finished task is forgotten at once, so a slow key costs only the memory of its own messages.
  */
-export class TaskWindow<Work> {
-  /** Of the tasks that are not running. */
+export class TaskQueue<Task> {
+  /** The size of the messages of all tasks that are not running. */
   waitingBytes = 0;
-  #oldest: Task<Work> | undefined;
-  #newest: Task<Work> | undefined;
-  #firstReady: Task<Work> | undefined;
-  #lastReady: Task<Work> | undefined;
-  readonly #newestOfKey = new Map<string, Task<Work>>();
+  #oldest: QueuedTask<Task> | undefined;
+  #newest: QueuedTask<Task> | undefined;
+  #firstReady: QueuedTask<Task> | undefined;
+  #lastReady: QueuedTask<Task> | undefined;
+  readonly #newestOfKey = new Map<string, QueuedTask<Task>>();
 
-  get oldest(): Work | undefined {
-    return this.#oldest?.work;
+  get oldest(): Task | undefined {
+    return this.#oldest?.task;
   }
 
-  add(work: Work, messages: readonly Queued[]): void {
-    const task = new Task(work);
+  add(task: Task, messages: readonly { key: string | undefined; bytes: number }[]): void {
+    const queued = new QueuedTask(task);
     for (const { key, bytes } of messages) {
-      task.bytes += bytes;
+      queued.bytes += bytes;
       if (key === undefined) continue;
       const before = this.#newestOfKey.get(key);
-      if (before === task) continue;
-      this.#newestOfKey.set(key, task);
-      task.keys.push(key);
-      if (!before || before.blocked.at(-1) === task) continue;
-      before.blocked.push(task);
-      task.blockers++;
+      if (before === queued) continue;
+      this.#newestOfKey.set(key, queued);
+      queued.keys.push(key);
+      if (!before || before.blocked.at(-1) === queued) continue;
+      before.blocked.push(queued);
+      queued.blockers++;
     }
-    task.earlier = this.#newest;
-    if (this.#newest) this.#newest.later = task;
-    else this.#oldest = task;
-    this.#newest = task;
-    this.waitingBytes += task.bytes;
-    if (task.blockers === 0) this.makeReady(task);
+    queued.earlier = this.#newest;
+    if (this.#newest) this.#newest.later = queued;
+    else this.#oldest = queued;
+    this.#newest = queued;
+    this.waitingBytes += queued.bytes;
+    if (queued.blockers === 0) this.makeReady(queued);
   }
 
-  /** The task that has been ready for longest. It is running until it is set aside or finished. */
-  start(): Task<Work> | undefined {
-    const task = this.#firstReady;
-    if (!task) return undefined;
-    this.#firstReady = task.nextReady;
-    if (!task.nextReady) this.#lastReady = undefined;
-    task.nextReady = undefined;
-    this.waitingBytes -= task.bytes;
-    return task;
+  /** Returns the task that has been ready for longest. It counts as running until it is set aside or finished. */
+  start(): QueuedTask<Task> | undefined {
+    const queued = this.#firstReady;
+    if (!queued) return undefined;
+    this.#firstReady = queued.nextReady;
+    if (!queued.nextReady) this.#lastReady = undefined;
+    queued.nextReady = undefined;
+    this.waitingBytes -= queued.bytes;
+    return queued;
   }
 
-  /** A running task stops, and keeps its keys. It starts again after `makeReady`. */
-  setAside(task: Task<Work>): void {
-    this.waitingBytes += task.bytes;
+  /** Stops a running task, which goes on blocking its keys. It starts again after `makeReady`. */
+  setAside(queued: QueuedTask<Task>): void {
+    this.waitingBytes += queued.bytes;
   }
 
-  makeReady(task: Task<Work>): void {
-    if (this.#lastReady) this.#lastReady.nextReady = task;
-    else this.#firstReady = task;
-    this.#lastReady = task;
+  makeReady(queued: QueuedTask<Task>): void {
+    if (this.#lastReady) this.#lastReady.nextReady = queued;
+    else this.#firstReady = queued;
+    this.#lastReady = queued;
   }
 
-  finish(task: Task<Work>): void {
-    const { earlier, later } = task;
+  finish(queued: QueuedTask<Task>): void {
+    const { earlier, later } = queued;
     if (earlier) earlier.later = later;
     else this.#oldest = later;
     if (later) later.earlier = earlier;
     else this.#newest = earlier;
-    task.earlier = task.later = undefined;
-    for (const key of task.keys) if (this.#newestOfKey.get(key) === task) this.#newestOfKey.delete(key);
-    for (const next of task.blocked.splice(0)) if (--next.blockers === 0) this.makeReady(next);
+    queued.earlier = queued.later = undefined;
+    for (const key of queued.keys) if (this.#newestOfKey.get(key) === queued) this.#newestOfKey.delete(key);
+    for (const next of queued.blocked.splice(0)) if (--next.blockers === 0) this.makeReady(next);
   }
 }

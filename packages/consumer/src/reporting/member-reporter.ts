@@ -9,42 +9,47 @@ import {
   type RetriesNode,
   type Session,
 } from '@metaq/common/zookeeper';
-import type { MemberName } from '../group/membership.ts';
-import { placeOf, type TopicPartition } from '../topic-partition.ts';
-import type { Activity } from './activity.ts';
+import { type TopicPartition, topicPartitionOf } from '../topic-partition.ts';
+import type { PartitionActivity } from './activity.ts';
 import { PartitionMeter } from './partition-meter.ts';
 
-/** A partition that a member holds. */
+/** A partition that a member reads, and whose activity can be sampled. */
 export interface ActivitySource {
   readonly claim: TopicPartition;
-  activity(nowMs: number): Activity;
+  activity(nowMs: number): PartitionActivity;
 }
 
 const SAMPLE_MS = 1000;
 const SAMPLES_PER_WRITE = 2;
 const MAX_PARTITIONS = 200;
-/** The share of its time that the event loop works, from which on a process counts as short of CPU. */
+/** A process counts as short of CPU when its event loop is busy for at least this share of the time. */
 const CPU_BOUND_SHARE = 0.8;
 
 /**
- * Tells those who watch a group what this member's handlers are doing, in one ephemeral node. It writes at most every
- * two seconds, with one write under way at a time, and only what has changed: an idle member writes nothing.
+ * Publishes what this member's handlers are doing in one ephemeral node, from which the admin client explains a group's
+ * lag. It writes at most every two seconds, one write at a time, and only after a change, so an idle member writes
+ * nothing.
  */
 export class MemberReporter {
   readonly #cluster: Cluster;
-  readonly #name: MemberName;
+  readonly #name: { group: string; consumerId: string };
   readonly #sources: () => readonly ActivitySource[];
   readonly #logger: Logger;
   readonly #meters = new WeakMap<ActivitySource, PartitionMeter>();
   readonly #timer: NodeJS.Timeout;
   #samples = 0;
   #utilization = eventLoopUtilization();
-  /** A moving average, so that one busy moment does not change the advice. */
+  /** This is a moving average, so that one busy moment does not change the advice to operators. */
   #busyShare = 0;
   #written: { session: Session; data: string } | undefined;
   #isWriting = false;
 
-  constructor(cluster: Cluster, name: MemberName, sources: () => readonly ActivitySource[], logger: Logger) {
+  constructor(
+    cluster: Cluster,
+    name: { group: string; consumerId: string },
+    sources: () => readonly ActivitySource[],
+    logger: Logger,
+  ) {
     this.#cluster = cluster;
     this.#name = name;
     this.#sources = sources;
@@ -65,7 +70,7 @@ export class MemberReporter {
     const { session, connected } = this.#cluster.registry;
     if (!session || !connected || this.#isWriting) return;
     const written = this.#written?.session === session ? this.#written.data : undefined;
-    // A member that holds nothing creates no node, which could bring back a group that has just been deleted.
+    // A member without partitions creates no node, since that could bring back a group that has just been deleted.
     if (data !== written && (sources.length > 0 || written !== undefined))
       void this.#write(session, data, sources.length > 0);
   }
@@ -77,7 +82,7 @@ export class MemberReporter {
     const isCutOff = this.#cluster.link(parsePartition(source.claim.partition).brokerId).status === 'down';
     if (isCutOff && !activity.oldestCall) activity.waitsFor ??= 'broker';
     const report = meter.sample(activity, nowMs);
-    return report && { ...placeOf(source.claim), ...report };
+    return report && { ...topicPartitionOf(source.claim), ...report };
   }
 
   #isCpuBound(): boolean {
@@ -107,7 +112,7 @@ export class MemberReporter {
   }
 }
 
-/** If there are too many partitions, those that are in trouble stay. */
+/** Builds the report. If there are too many partitions for it, those with problems are kept. */
 function nodeOf(all: PartitionReport[], isCpuBound: boolean): RetriesNode {
   const troubleOf = ({ retry, isHung, waitsFor, outcomes }: PartitionReport): number =>
     retry || isHung ? 2 : Number(Boolean(waitsFor ?? outcomes));

@@ -3,23 +3,23 @@ import type { Cluster, TopicRoute } from '@metaq/common/client';
 import { type Partition, parsePartition, partitionName } from '@metaq/common/protocol';
 import type { StartNode } from '@metaq/common/zookeeper';
 import { partitionCounts } from '../brokers/requests.ts';
-import { type Anchor, anchorOf, findOffsets } from '../brokers/starting-point.ts';
+import { anchorOf, findOffsets, type TimeAnchor } from '../brokers/starting-point.ts';
 
 /**
- * How far a tail has come. Another can go on from there, in any process. A partition goes on from its entry in
+ * The position of a tail, from which another tail can continue in any process. A partition continues from its entry in
  * `offsets`, or else from its broker's anchor, or else from `at`.
  */
 export interface Bookmark {
   topicId: number;
   at: StartNode['at'];
   offsets: ReadonlyMap<Partition, number>;
-  /** By broker id. */
-  anchors: ReadonlyMap<number, Anchor>;
+  /** The anchors are keyed by broker id. */
+  anchors: ReadonlyMap<number, TimeAnchor>;
 }
 
 /** The bookmark of a topic with up to this many partitions lists them all, and is exact. */
 const MAX_EXACT_PARTITIONS = 512;
-/** How many partitions of a larger topic it lists. */
+/** The bookmark of a larger topic lists at most this many partitions. */
 const MAX_LISTED = 128;
 /** An anchor lies this far back, so that the messages before it have usually been committed. */
 const SETTLING_MS = 1000;
@@ -27,18 +27,21 @@ const ROUND_MS = 1000;
 /** A broker searches every partition for an anchor's time, so the next search waits this many times as long as it took. */
 const PAUSE_FACTOR = 5;
 
-/** The offsets of one broker's partitions at a time. It can be an anchor once the tail has read that far. */
-interface Candidate {
+/**
+ * The offsets of one broker's partitions at one time. They can become the broker's anchor once the tail has read that
+ * far.
+ */
+interface AnchorCandidate {
   timeMs: number;
   offsets: number[];
 }
 
 /**
- * Keeps a tail's bookmark small, however many partitions there are.
+ * Owns a tail's bookmark, and keeps it small however many partitions there are.
  *
- * The bookmark is never ahead of the tail in any partition, so going on from it loses nothing. For a large topic, it
- * has an anchor for each broker, and lists the partitions that have been read beyond. While there are too many of
- * those to list, going on repeats some messages, and the anchors are moved forward in the background.
+ * The bookmark is never ahead of the tail in any partition, so continuing from it loses nothing. For a large topic, it
+ * has a time anchor for each broker, and lists the partitions that have been read beyond it. While those are too many
+ * to list, continuing repeats some messages, and the anchors are moved forward in the background.
  */
 export class Bookmarker {
   readonly bookmark: Bookmark;
@@ -46,10 +49,10 @@ export class Bookmarker {
   readonly #topic: string;
   readonly #positionOf: (partition: Partition) => number | undefined;
   readonly #offsets: Map<Partition, number>;
-  readonly #anchors: Map<number, Anchor>;
-  /** By broker id, the time of the message that was read last. */
+  readonly #anchors: Map<number, TimeAnchor>;
+  /** The timestamp of the message that was read last from each broker. */
   readonly #latestTimes = new Map<number, number>();
-  readonly #candidates = new Map<number, Candidate>();
+  readonly #candidates = new Map<number, AnchorCandidate>();
   /** The brokers with partitions that have been read beyond the anchor, and found no room in the list. */
   readonly #withUnlisted = new Set<number>();
   readonly #closed = new AbortController();
@@ -72,7 +75,7 @@ export class Bookmarker {
     this.bookmark = { ...from, offsets: this.#offsets, anchors: this.#anchors };
   }
 
-  /** For a tail that begins at the ends of the logs. `at` is by this machine's clock, and a broker's may be behind it. */
+  /** Sets the first anchors of a tail that begins at the ends of the logs. A broker's clock may be behind `atMs`. */
   async anchorStart(atMs: number): Promise<void> {
     if (this.#isExact) return;
     await this.#forEachBroker(async (brokerId, count) => {
@@ -124,7 +127,7 @@ export class Bookmarker {
     else this.#withUnlisted.add(parsePartition(partition).brokerId);
   }
 
-  /** Moves the anchors for as long as the tail moves, and once more when it has come to rest. */
+  /** Moves the anchors forward for as long as the tail reads, and once more when it has become idle. */
   async #advance(): Promise<void> {
     const { signal } = this.#closed;
     this.#isAdvancing = true;
@@ -143,7 +146,10 @@ export class Bookmarker {
     this.#isAdvancing = false;
   }
 
-  /** Finds a candidate for each broker that has none: where the tail is reading, or the present if it is at rest. */
+  /**
+   * Finds a candidate for each broker that has none: at the time that the tail is reading, or at the present if it is
+   * idle.
+   */
   async #searchAll(): Promise<void> {
     const startMs = performance.now();
     const isResting = !this.#hasMoved;
@@ -158,17 +164,15 @@ export class Bookmarker {
     this.#nextSearchMs = endMs + PAUSE_FACTOR * (endMs - startMs);
   }
 
-  async #search(brokerId: number, count: number, timeMs: number): Promise<Candidate | undefined> {
-    const link = this.#cluster.link(brokerId);
-    if (link.status !== 'up') return undefined;
-    const found = await findOffsets(link.connection, this.bookmark.topicId, count, timeMs).catch(() => [
-      null,
-    ]);
+  async #search(brokerId: number, count: number, timeMs: number): Promise<AnchorCandidate | undefined> {
+    const connection = this.#cluster.connection(brokerId);
+    if (!connection) return undefined;
+    const found = await findOffsets(connection, this.bookmark.topicId, count, timeMs).catch(() => [null]);
     return found.includes(null) ? undefined : { timeMs, offsets: found as number[] };
   }
 
   /** Makes the candidate the broker's anchor, if the tail has reached it in every partition. */
-  #adopt(brokerId: number, { timeMs, offsets }: Candidate): boolean {
+  #adopt(brokerId: number, { timeMs, offsets }: AnchorCandidate): boolean {
     const partitions = offsets.map((base, index) => {
       const partition = partitionName(brokerId, index);
       return { partition, base, position: this.#positionOf(partition) ?? -1 };

@@ -1,4 +1,4 @@
-import { type Cluster, type FetchBuffer, Fetcher, type TopicRoute } from '@metaq/common/client';
+import { type Cluster, Fetcher, type TopicRoute } from '@metaq/common/client';
 import {
   checkName,
   type Gap,
@@ -6,27 +6,26 @@ import {
   MAX_PARTITIONS_PER_BROKER,
   MetaqError,
   type Partition,
-  parsePartition,
   partitionName,
   quote,
 } from '@metaq/common/protocol';
 import type { StartNode } from '@metaq/common/zookeeper';
-import { checkAdmission, openTopic, partitionCounts } from '../brokers/requests.ts';
-import { proposeStart, StartingPoint } from '../brokers/starting-point.ts';
-import { KeyOrder } from '../keys/key-move-tracker.ts';
-import { KeyHold } from '../keys/key-ordered-buffer.ts';
-import { Cursor } from '../messages/cursor.ts';
+import { checkAccess, openTopic, partitionCounts } from '../brokers/requests.ts';
+import { type From, proposeStart, StartingPoint } from '../brokers/starting-point.ts';
+import { KeyMoveTracker } from '../keys/key-move-tracker.ts';
+
 import type { Message } from '../messages/message.ts';
-import type { From } from '../options.ts';
+import { claimWithoutGroup } from '../partition/claim.ts';
+import { PartitionReader } from '../partition/reader.ts';
 import { type Bookmark, Bookmarker } from './bookmark.ts';
 
 export type { Bookmark };
 
 export interface TailListener {
-  /** `next`, which had nothing, may have something. */
+  /** The tail's `next`, which returned nothing, may have a message now. */
   onReadable(): void;
   onGap(gap: Gap & { partition: Partition }): void;
-  /** It cannot go on. */
+  /** The tail has failed, and cannot continue. */
   onFailure(error: MetaqError): void;
 }
 
@@ -35,54 +34,47 @@ export interface TailOptions {
   tags?: readonly string[];
 }
 
-interface Place {
-  partition: Partition;
-  feed: FetchBuffer;
-  hold: KeyHold;
-  cursor: Cursor;
-}
-
 interface TailStart {
   start: StartNode;
-  /** The same place, as far as a bookmark can tell it. */
+  /** The same position as `start`, as precisely as a bookmark can tell it. */
   bookmark: Bookmark;
   tags: TailOptions['tags'];
 }
 
-interface TailHost {
+interface SharedByTails {
   cluster: Cluster;
   fetcher: Fetcher;
   logger: Logger;
 }
 
-/** Many readers with no group, which share one ZooKeeper session, their connections and one budget of bytes. */
+/** Opens tails, and owns what they share: one ZooKeeper session, the connections to the brokers and one fetch budget. */
 export class Tails {
-  readonly #host: TailHost;
-  /** By topic, those that are open or opening. */
+  readonly #shared: SharedByTails;
+  /** How many tails of each topic are open or opening. */
   readonly #counts = new Map<string, number>();
 
   constructor(cluster: Cluster, maxBufferBytes: number, logger: Logger) {
-    this.#host = { cluster, logger, fetcher: new Fetcher(cluster, { group: undefined, maxBufferBytes }) };
+    this.#shared = { cluster, logger, fetcher: new Fetcher(cluster, { group: undefined, maxBufferBytes }) };
   }
 
-  /** The caller closes the tail. */
+  /** The caller must close the tail. */
   async open(topic: string, { from, tags }: TailOptions): Promise<Tail> {
     checkName('topic', topic);
     for (const tag of tags ?? []) checkName('tag', tag);
-    const { cluster } = this.#host;
+    const { cluster } = this.#shared;
     this.#count(topic, 1);
     try {
       const existing = await cluster.routes.refresh(topic);
       const route = existing ?? (await openTopic(cluster, topic));
       if (!route) throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(topic)}.`);
       this.#checkRoom(route);
-      await checkAdmission(cluster, route, undefined);
+      await checkAccess(cluster, route, undefined);
       const isBookmark = typeof from === 'object' && 'topicId' in from;
       const start = isBookmark ? startAt(from, route) : await proposeStart(cluster, existing, from);
       const bookmark = isBookmark
         ? from
         : { topicId: route.id, at: start.at, offsets: new Map(), anchors: new Map() };
-      const tail = new Tail(this.#host, route, { start, bookmark, tags }, () => this.#count(topic, -1));
+      const tail = new Tail(this.#shared, route, { start, bookmark, tags }, () => this.#count(topic, -1));
       if (from === 'latest') await tail.anchorStart(start.at as number);
       return tail;
     } catch (error) {
@@ -92,14 +84,14 @@ export class Tails {
   }
 
   close(): Promise<void> {
-    return this.#host.cluster.close();
+    return this.#shared.cluster.close();
   }
 
   /** The tails share their fetches, and one fetch may name no more partitions than a broker can have. */
   #checkRoom(route: TopicRoute): void {
     const totals = new Map<number, number>();
     for (const [topic, tails] of this.#counts) {
-      const followed = this.#host.cluster.routes.topic(topic);
+      const followed = this.#shared.cluster.routes.topic(topic);
       for (const [brokerId, count] of followed ? partitionCounts(followed) : [])
         totals.set(brokerId, (totals.get(brokerId) ?? 0) + tails * count);
     }
@@ -115,7 +107,7 @@ export class Tails {
     this.#counts.set(topic, count);
     if (count > 0) return;
     this.#counts.delete(topic);
-    this.#host.cluster.routes.unwatch(topic);
+    this.#shared.cluster.routes.unwatch(topic);
   }
 }
 
@@ -131,86 +123,95 @@ function startAt({ topicId, at, offsets }: Bookmark, route: TopicRoute): StartNo
   return { at, offsets: Object.fromEntries(entries) };
 }
 
-/** Reads every partition of a topic, each in order and each key in order, no faster than it is asked. */
+/**
+ * Follows every partition of a topic without a group, for the HTTP event stream. It owns one reader for each partition
+ * and a bookmark, keeps each partition and each key in order, and reads only when it is asked for a message.
+ */
 export class Tail {
-  readonly #host: TailHost;
+  readonly #shared: SharedByTails;
   readonly #route: TopicRoute;
   readonly #bookmarker: Bookmarker;
   readonly #start: StartingPoint;
   readonly #tags: TailOptions['tags'];
-  readonly #keyOrder: KeyOrder;
+  readonly #keyMoves: KeyMoveTracker;
   readonly #onClose: () => void;
-  readonly #places = new Map<Partition, Place>();
-  /** Those that may have a message, longest unserved first. */
-  readonly #line = new Set<Place>();
+  readonly #readers = new Map<Partition, PartitionReader>();
+  /** The readers that may have a message, with the one that has waited longest first. */
+  readonly #ready = new Set<PartitionReader>();
   #listener: TailListener | undefined;
   #isClosed = false;
 
-  constructor(host: TailHost, route: TopicRoute, { start, bookmark, tags }: TailStart, onClose: () => void) {
-    const { cluster, logger } = host;
-    this.#host = host;
+  constructor(
+    shared: SharedByTails,
+    route: TopicRoute,
+    { start, bookmark, tags }: TailStart,
+    onClose: () => void,
+  ) {
+    const { cluster, logger } = shared;
+    this.#shared = shared;
     this.#route = route;
     this.#start = new StartingPoint(cluster, route.name, start, this.#review, bookmark.anchors);
     this.#bookmarker = new Bookmarker(
       cluster,
       route.name,
       bookmark,
-      (partition) => this.#places.get(partition)?.cursor.offset ?? this.#start.offsetOf(partition),
+      (partition) => this.#readers.get(partition)?.progress.readOffset ?? this.#start.offsetOf(partition),
     );
     this.#tags = tags;
     this.#onClose = onClose;
-    this.#keyOrder = new KeyOrder(
+    this.#keyMoves = new KeyMoveTracker(
       cluster,
-      { finishedOffset: ({ partition }) => this.#places.get(partition)?.cursor.offset },
+      { finishedOffset: ({ partition }) => this.#readers.get(partition)?.progress.readOffset },
       logger,
     );
   }
 
-  /** Never past what `next` has given. It changes as the tail goes on. */
+  /** The bookmark changes as the tail reads, and is never past the messages that `next` has returned. */
   get bookmark(): Bookmark {
     return this.#bookmarker.bookmark;
   }
 
-  /** Call it before `begin`, if the tail starts at the ends of the logs. */
+  /** Call this before `begin`, if the tail starts at the ends of the logs. */
   anchorStart(atMs: number): Promise<void> {
     return this.#bookmarker.anchorStart(atMs);
   }
 
   begin(listener: TailListener): void {
     this.#listener = listener;
-    this.#host.cluster.on('change', this.#review);
+    this.#shared.cluster.on('change', this.#review);
     this.#review();
   }
 
   next(): Message | undefined {
-    for (const place of this.#line) {
-      this.#line.delete(place);
-      const { partition, cursor } = place;
-      const before = cursor.offset;
-      const message = cursor.next();
-      if (cursor.offset !== before)
-        this.#bookmarker.noteProgress(partition, cursor.offset, message?.timestamp);
+    for (const reader of this.#ready) {
+      const { claim, progress } = reader;
+      const before = progress.readOffset;
+      const message = reader.read();
+      this.#ready.delete(reader);
+      if (progress.readOffset !== before)
+        this.#bookmarker.noteProgress(claim.partition, progress.readOffset, message?.timestamp);
       if (!message) continue;
-      this.#line.add(place);
+      progress.finish(before, progress.readOffset, progress.generation);
+      this.#ready.add(reader);
       return message;
     }
     return undefined;
   }
 
-  /** Leaves what it has fetched ahead to other tails. It fetches that anew when it is next asked. */
+  /** Frees the memory of what the tail has fetched ahead, for other tails. The next read fetches it again. */
   giveBack(): void {
-    for (const place of this.#places.values()) {
-      place.feed.giveBack();
-      this.#line.add(place);
+    for (const reader of this.#readers.values()) {
+      reader.dropFetched();
+      this.#ready.add(reader);
     }
   }
 
   close(): void {
     if (this.#isClosed) return;
     this.#isClosed = true;
-    this.#host.cluster.off('change', this.#review);
-    for (const partition of this.#places.keys()) this.#drop(partition);
-    this.#keyOrder.close();
+    this.#shared.cluster.off('change', this.#review);
+    for (const partition of this.#readers.keys()) this.#drop(partition);
+    this.#keyMoves.close();
     this.#bookmarker.close();
     this.#onClose();
   }
@@ -218,7 +219,7 @@ export class Tail {
   readonly #review = (changed?: string): void => {
     const { name, id } = this.#route;
     if (this.#isClosed || (changed !== undefined && changed !== name)) return;
-    const route = this.#host.cluster.routes.topic(name);
+    const route = this.#shared.cluster.routes.topic(name);
     if (route?.id !== id) {
       this.#listener?.onFailure(
         new MetaqError('UNKNOWN_TOPIC', `The topic ${quote(name)} has been deleted.`),
@@ -226,50 +227,43 @@ export class Tail {
       return;
     }
     const readable = new Set(route.readable);
-    for (const partition of this.#places.keys()) if (!readable.has(partition)) this.#drop(partition);
-    for (const partition of readable) if (!this.#places.has(partition)) this.#open(partition);
+    for (const partition of this.#readers.keys()) if (!readable.has(partition)) this.#drop(partition);
+    for (const partition of readable) if (!this.#readers.has(partition)) this.#open(partition);
     this.#listener?.onReadable();
   };
 
   #open(partition: Partition): void {
     const offset = this.#start.offsetOf(partition);
     if (offset === undefined) return;
-    const source = { topic: this.#route.name, partition };
-    const wake = (): void => {
-      this.#line.add(place);
-      this.#listener?.onReadable();
-    };
-    // With no tags: each set of them would have fetches of its own.
-    const feed = this.#host.fetcher.open({ topicId: this.#route.id, ...parsePartition(partition) }, offset, {
-      onData: wake,
-      onDrop: () => place.cursor.forgetBatch(),
+    const reader = new PartitionReader(claimWithoutGroup({ topic: this.#route.name, partition }, offset), {
+      fetcher: this.#shared.fetcher,
+      // The broker is given no tags, since each set of them would need fetches of its own.
+      source: { topicId: this.#route.id },
+      tags: this.#tags,
+      keyMoves: this.#keyMoves,
+      onGap: (gap) => !this.#isClosed && this.#listener?.onGap({ partition, ...gap }),
       onError: (error) => {
-        // Of a partition that has gone, the route will tell.
+        // A partition that has gone is dropped when the topic's route shows it.
         if (!error.retriable && error.code !== 'UNKNOWN_PARTITION') this.#listener?.onFailure(error);
       },
     });
-    const hold = new KeyHold(source, feed, this.#keyOrder, wake);
-    const onGap = (gap: Gap): void => {
-      this.#bookmarker.noteProgress(partition, place.cursor.offset);
-      this.#listener?.onGap({ partition, ...gap });
-    };
-    const place: Place = {
-      partition,
-      feed,
-      hold,
-      cursor: new Cursor(source, hold, offset, onGap, this.#tags),
-    };
-    this.#places.set(partition, place);
+    reader.attach({
+      wake: () => {
+        if (reader.isStopped) return;
+        this.#ready.add(reader);
+        this.#listener?.onReadable();
+      },
+    });
+    this.#readers.set(partition, reader);
     this.#bookmarker.noteStart(partition, offset);
-    this.#line.add(place);
+    this.#ready.add(reader);
   }
 
   #drop(partition: Partition): void {
-    const place = this.#places.get(partition) as Place;
-    place.feed.close();
-    place.hold.forget();
-    this.#line.delete(place);
-    this.#places.delete(partition);
+    const reader = this.#readers.get(partition) as PartitionReader;
+    reader.stop();
+    this.#ready.delete(reader);
+    this.#readers.delete(partition);
     this.#bookmarker.forget(partition);
   }
 }
