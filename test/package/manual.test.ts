@@ -1,4 +1,4 @@
-import { existsSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, writeFileSync } from 'node:fs';
 import { dirname, join, posix } from 'node:path';
 import { hashPassword } from '@metaq/broker';
 import { loadConfig } from '@metaq/broker/config';
@@ -128,4 +128,29 @@ test('every link within the project leads somewhere', () => {
   );
   expect(PAGES.flatMap(({ links }) => links).length).toBeGreaterThan(100);
   expect(broken).toEqual([]);
+});
+
+test('every source file and folder that a page names exists', () => {
+  const folders = ['packages', 'test', 'bench/src', 'deploy', 'examples', 'scripts', 'conf', 'client'];
+  const tree = folders
+    .flatMap((folder) => [
+      folder,
+      ...readdirSync(join(CHECKOUT, folder), { recursive: true }).map((path) => posix.join(folder, path)),
+    ])
+    .filter((path) => !path.includes('node_modules'))
+    .map((path) => `/${path}`);
+  // A path may be relative to a package or to the path before it, so any ending of a real path is accepted.
+  const exists = (path) => tree.some((real) => real.endsWith(`/${path.replace(/\/$/, '')}`));
+  const isSourcePath = (span, page) =>
+    /^[\w-][\w./-]*$/.test(span) &&
+    (/\.tsx?$/.test(span) ||
+      folders.some((folder) => span.startsWith(`${folder}/`)) ||
+      (page.endsWith('architecture.md') && span.endsWith('/') && span !== 'bench/'));
+  const named = [...PAGES, { path: 'planted', spans: ['log/planted.ts'] }]
+    .filter(({ path }) => path !== 'CHANGELOG.md')
+    .flatMap(({ path, spans }) =>
+      spans.filter((span) => isSourcePath(span, path)).map((span) => [path, span]),
+    );
+  expect(named.length).toBeGreaterThan(80);
+  expect(named.filter(([, span]) => !exists(span))).toEqual([['planted', 'log/planted.ts']]);
 });
