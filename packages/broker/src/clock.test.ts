@@ -30,23 +30,26 @@ function machine(errorMs = 0) {
   return { clock, state, run };
 }
 
-describe('the clock', () => {
-  test.for([1, 2, 3])('ignores any series of jumps that each last under a minute (seed %i)', (seed) => {
-    const random = new Random(seed);
-    const { run } = machine();
-    for (let n = 0; n < 200; n++) {
-      const jumpMs = random.pick([-1, 1]) * random.pick([1000, HOUR_MS, 8 * DAY_MS]);
-      expect(run(random.int(1, 59), jumpMs)).toEqual([0]);
-      expect(run(random.int(1, 3), 0)).toEqual([0]);
-    }
-  });
+describe('SteadyClock', () => {
+  test.for([1, 2, 3])(
+    'the clock ignores any series of jumps that each last under a minute (seed %i)',
+    (seed) => {
+      const random = new Random(seed);
+      const { run } = machine();
+      for (let n = 0; n < 200; n++) {
+        const jumpMs = random.pick([-1, 1]) * random.pick([1000, HOUR_MS, 8 * DAY_MS]);
+        expect(run(random.int(1, 59), jumpMs)).toEqual([0]);
+        expect(run(random.int(1, 3), 0)).toEqual([0]);
+      }
+    },
+  );
 
-  test.for([DAY_MS, -DAY_MS])('follows a step of %i ms after a minute', (stepMs) => {
+  test.for([DAY_MS, -DAY_MS])('the clock follows a step of %i ms after a minute', (stepMs) => {
     const { run } = machine();
     expect([run(60, stepMs), run(5)]).toEqual([[0], [stepMs]]);
   });
 
-  test('follows drift and the end of a sleep at once', () => {
+  test('the clock follows drift and the end of a sleep at once', () => {
     const { run, state } = machine();
     for (let driftMs = 100; driftMs < 2000; driftMs += 100) expect(run(1, driftMs)).toEqual([driftMs]);
     state.sleptMs += DAY_MS;
@@ -62,7 +65,7 @@ describe('the clock', () => {
     },
   );
 
-  test("is not led ahead, or before what is stored, by ZooKeeper's", () => {
+  test("ZooKeeper's time never moves the clock ahead, or before the stored timestamps", () => {
     for (const registryMs of [START_MS + 8 * DAY_MS, START_MS - 8 * DAY_MS]) {
       const { clock, run } = machine();
       clock.compareWithRegistry(registryMs, START_MS - HOUR_MS);
@@ -70,7 +73,7 @@ describe('the clock', () => {
     }
   });
 
-  test('is not confirmed while it goes by a jump that it started in', () => {
+  test('the clock is not confirmed while it goes by a jump that it started in', () => {
     const { clock, run } = machine(8 * DAY_MS);
     run(30);
     run(60, 0);

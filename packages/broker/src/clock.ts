@@ -19,7 +19,7 @@ export interface TimeSources {
 
 /** A step of the wall clock is followed once it has lasted this long. */
 export const CONFIRMATION_MS = 60_000;
-/** A smaller step is followed at once. */
+/** A step of the wall clock that is smaller than this is followed at once. */
 const MIN_STEP_MS = 250;
 /** Two different clocks agree if they are this close. */
 const AGREEMENT_MS = 5000;

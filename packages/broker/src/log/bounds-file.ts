@@ -72,7 +72,7 @@ export class BoundsFile {
         continue;
       }
       const key = keyOf({ topicId: slot.readUIntLE(4, 6), index: slot.readUInt16LE(10) });
-      // A power cut can bring back a slot that had been freed.
+      // A partition may have two slots, because a power cut can bring back a slot that had been freed.
       this.#free(key);
       this.#slots.set(key, at);
       const [distance, endOffset] = [slot.readUInt32LE(12) - 1, slot.readDoubleLE(24)];

@@ -106,7 +106,7 @@ test('damage to the journal is a gap, not a reuse of offsets', async () => {
   await expectServed(disk, [18]);
 });
 
-describe('damage together with a power cut that takes the end notes', () => {
+describe('damage together with a power cut that takes the bounds file', () => {
   const JOURNAL = { tuning: {} };
   const zeros = (start: number, end: number) => (bytes: Buffer) => bytes.fill(0, start, end);
   const sectorAt = (position: number) =>

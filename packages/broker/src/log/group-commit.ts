@@ -6,7 +6,7 @@ import { FullDiskRetry } from './disk/full-disk-retry.ts';
 import type { FreeSpace } from './free-space.ts';
 import { Journal } from './journal.ts';
 import type { AppendedBatch, LocalLog } from './local-log.ts';
-import type { Segment } from './segment.ts';
+import type { Segment } from './segment/segment.ts';
 import type { Storage } from './storage.ts';
 
 export interface CommitTuning {

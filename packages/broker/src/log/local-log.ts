@@ -7,9 +7,9 @@ import { LogReader } from './log-reader.ts';
 import type { EpochHistory, Hole, PartitionLog, PartitionSpec, ReadResult } from './partition-log.ts';
 import { type ProducerState, ProducerTable } from './producer-table.ts';
 import { type Seal, Seals } from './seals.ts';
-import { Segment, type SegmentState } from './segment.ts';
+import { Segment, type SegmentState } from './segment/segment.ts';
+import type { PositionedBytes } from './segment/write-buffer.ts';
 import type { Storage } from './storage.ts';
-import type { PositionedBytes } from './write-buffer.ts';
 
 /** A checkpoint stores this for each log. Version 0.1.0 did not store all of the optional fields. */
 export interface LogState {

@@ -2,9 +2,9 @@ import type { Gap } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
 import type { Admit } from './large-reads.ts';
 import type { Hole, PartitionLog, ReadResult } from './partition-log.ts';
-import type { Segment } from './segment.ts';
-import { type BatchChunk, readChunk } from './segment-scan.ts';
-import { findOffset, findTime } from './segment-search.ts';
+import type { Segment } from './segment/segment.ts';
+import { type BatchChunk, readChunk } from './segment/segment-scan.ts';
+import { findOffset, findTime } from './segment/segment-search.ts';
 import type { Storage } from './storage.ts';
 
 /** A reader needs these members of its log. It reports the damage that it finds, and the log records it. */

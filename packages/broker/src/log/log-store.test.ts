@@ -64,7 +64,7 @@ describe('group commit', () => {
       await Promise.all(upTo(100).map((index) => rig.append(index, [KILOBYTE.repeat(3)])));
     await rig.store.close();
     expect(peak.bytes).toBeLessThanOrEqual(2 * halfBytes + (2 << 20));
-    // Besides the segments: two halves of the journal, the end notes and a checkpoint.
+    // Besides the segments: two halves of the journal, the bounds file and a checkpoint.
     expect(peak.files).toBeLessThanOrEqual(5 + 4);
     expect(disk.openFiles).toBe(0);
   });

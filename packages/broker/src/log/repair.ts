@@ -1,8 +1,8 @@
 import type { Batch } from '@metaq/common/records';
 import type { LocalLog } from './local-log.ts';
 import type { Hole } from './partition-log.ts';
-import type { Segment } from './segment.ts';
-import { findOffset } from './segment-search.ts';
+import type { Segment } from './segment/segment.ts';
+import { findOffset } from './segment/segment-search.ts';
 
 /** Writes another replica's copy of batches over the start of a hole. Resolves to whether the hole has changed. */
 export async function patchHole(log: LocalLog, hole: Hole, offered: readonly Batch[]): Promise<boolean> {

@@ -1,8 +1,8 @@
 import { ifMissing } from './disk/disk.ts';
 import type { LocalLog } from './local-log.ts';
 import type { PartitionLog } from './partition-log.ts';
-import type { Segment } from './segment.ts';
-import { findOffset } from './segment-search.ts';
+import type { Segment } from './segment/segment.ts';
+import { findOffset } from './segment/segment-search.ts';
 import type { Storage } from './storage.ts';
 
 export interface Truncation<Log = PartitionLog> {

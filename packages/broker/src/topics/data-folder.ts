@@ -35,7 +35,7 @@ export interface FolderStamp {
   /** This is the `dataLogPath` that the broker last ran with, if any. */
   dataLogPath?: string;
   topics: StoredTopic[];
-  /** See `DataFolder.deletedTopicIds`. */
+  /** This is the stored copy of `DataFolder.deletedTopicIds`. */
   deletedTopicIds?: number[];
 }
 

@@ -72,7 +72,7 @@ export class RetentionSchedule {
       this.#store.current.freeSpace.compressesArchives = topics.some(({ retention }) =>
         compressesArchives(retention),
       );
-    // A full disk does not wait for the schedule.
+    // While the disk is full, retention runs for every topic, whatever its schedule says.
     const isFull = this.#store.problem?.code === 'DISK_FULL';
     for (const topic of topics.filter(({ settings }) => isFull || due.has(settings.deleteWhen))) {
       if (topic.redrivenRetention) this.#dueLetterTopics.add(topic.stored.id);

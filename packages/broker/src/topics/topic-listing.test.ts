@@ -4,8 +4,8 @@ import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts
 import { openRegistry, until } from '../../../../test/support/registry.ts';
 import { TestDisk } from '../../../../test/support/test-disk.ts';
 
-describe.concurrent('the registry', () => {
-  test('holds the broker and its topics until it stops, the id node no sooner than the others', async (context) => {
+describe.concurrent('topics in ZooKeeper', () => {
+  test('a broker and its topics are registered until it stops, and its id node appears no sooner than the others', async (context) => {
     const { start, zookeeper } = await brokerSite(context);
     const { broker } = await start(
       { system: { brokerId: 3 }, topics: { orders: { numPartitions: 4 } } },

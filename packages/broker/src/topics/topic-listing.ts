@@ -1,6 +1,6 @@
 import { randomInt } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import { inParallel, Mutex, sleep } from '@metaq/common/async';
+import { CoalescedTask, inParallel, Mutex, sleep } from '@metaq/common/async';
 import {
   checkName,
   hasCode,
@@ -49,8 +49,10 @@ export class TopicListing {
   /** While the replica leads, this holds its ZooKeeper session and the names of the topics announced in that session. */
   #leading: { session: Session; names: Set<string> } | undefined;
   readonly #mutex = new Mutex();
-  /** Holds the topics that clients asked for while the mutex was busy, and the promise of their shared announcement. */
-  #opening: { names: Set<string>; done: Promise<void> } | undefined;
+  /** Lists the topics that clients have asked to open, until their shared announcement begins. */
+  readonly #opening: string[] = [];
+  /** Each announcement rewrites the whole stamp, so one for each of many new topics would take quadratic time. */
+  readonly #listOpening = new CoalescedTask(() => this.#list(this.#opening.splice(0)));
 
   constructor(config: BrokerConfig, topics: HostedTopics, registry: Registry, logger: Logger) {
     this.#brokerId = config.system.brokerId;
@@ -204,39 +206,22 @@ export class TopicListing {
     });
   }
 
-  /**
-   * Each announcement rewrites the whole stamp, so topics that are opened together share one, or the time would be
-   * quadratic.
-   */
   async #listInBatch(name: string): Promise<void> {
-    if (!this.#opening) {
-      const names = new Set<string>();
-      const done = this.#mutex.run(() => {
-        this.#opening = undefined;
-        return this.#listNow([...names]);
+    this.#opening.push(name);
+    await this.#listOpening.run().catch((error) => {
+      // These errors may be caused by another topic in the batch, so this topic is tried again by itself.
+      if (!hasCode(error, 'LIMIT_EXCEEDED', 'BAD_REGISTRY')) throw error;
+      return this.#list([name]);
+    });
+  }
+
+  #list(names: readonly string[], { creates } = { creates: true }): Promise<void> {
+    return this.#mutex.run(async () => {
+      const leading = this.#leading;
+      if (!leading) throw new MetaqError('NOT_LEADER', 'The broker is not registered in ZooKeeper.');
+      await inParallel(await this.#host(names, { creates }), PARALLEL_REQUESTS, async (topic) => {
+        if (await this.#announce(leading.session, topic)) leading.names.add(topic.stored.name);
       });
-      this.#opening = { names, done };
-    }
-    const { names, done } = this.#opening;
-    names.add(name);
-    try {
-      await done;
-    } catch (error) {
-      // These errors are caused by one topic, and must not fail the others in the batch.
-      if (names.size === 1 || !hasCode(error, 'LIMIT_EXCEEDED', 'BAD_REGISTRY')) throw error;
-      await this.#list([name]);
-    }
-  }
-
-  #list(names: readonly string[], options = { creates: true }): Promise<void> {
-    return this.#mutex.run(() => this.#listNow(names, options));
-  }
-
-  async #listNow(names: readonly string[], options = { creates: true }): Promise<void> {
-    const leading = this.#leading;
-    if (!leading) throw new MetaqError('NOT_LEADER', 'The broker is not registered in ZooKeeper.');
-    await inParallel(await this.#host(names, options), PARALLEL_REQUESTS, async (topic) => {
-      if (await this.#announce(leading.session, topic)) leading.names.add(topic.stored.name);
     });
   }
 

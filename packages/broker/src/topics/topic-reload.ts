@@ -19,7 +19,7 @@ export function topicReload(topics: HostedTopics, listing: TopicListing): Reload
         changes: changesBetween(topics.config, config),
         async apply() {
           await topics.reconfigure(config);
-          // A follower gets new topics from its leader.
+          // A follower cannot announce topics, and need not: it learns of new ones from its leader.
           await listing.relist().catch((error) => hasCode(error, 'NOT_LEADER') || Promise.reject(error));
         },
       };

@@ -22,7 +22,7 @@ export class FullDiskRetry {
     return this.#waiting > 0;
   }
 
-  /** `write` must be safe to repeat. */
+  /** Resolves when `write` has succeeded. It may be called many times, and must be safe to repeat. */
   async run(write: () => Promise<void>): Promise<void> {
     let isWaiting = false;
     try {

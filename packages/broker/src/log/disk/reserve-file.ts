@@ -25,7 +25,7 @@ export class ReserveFile {
   /** The file grows in whole chunks, and so may stay a little smaller than `bytes`. */
   async growTo(bytes: number): Promise<void> {
     if (this.bytes + CHUNK_BYTES > bytes) return;
-    // Zeros would take no space on a file system that compresses.
+    // The content is random, because zeros would take no space on a file system that compresses.
     const chunk = randomBytes(CHUNK_BYTES);
     await withFile(this.#disk, this.#path, 'create', async (file) => {
       try {

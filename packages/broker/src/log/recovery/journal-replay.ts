@@ -12,7 +12,7 @@ import { type Disk, type DiskFile, ifMissing, readAll, withFile } from '../disk/
 import { ENTRY_HEADER_BYTES, halfPath, ROUND_HEADER_BYTES } from '../journal.ts';
 import type { LostBatch } from '../lost-offsets.ts';
 import { keyOf, type PartitionId } from '../partition-log.ts';
-import type { PositionedBytes } from '../write-buffer.ts';
+import type { PositionedBytes } from '../segment/write-buffer.ts';
 
 export interface JournalEntry extends PartitionId, PositionedBytes {
   readonly segmentBase: number;
@@ -54,7 +54,7 @@ export async function replayJournal(disk: Disk, folder: string, firstCycle: numb
   for (const { cycle, bytes, file } of halves.sort((a, b) => a.cycle - b.cycle)) {
     const last = replayHalf(bytes, cycle, replay);
     if (!last) continue;
-    // The last round may be readable and yet not on the disk.
+    // The last round is written again, because after a failed sync it may be readable and yet not on the disk.
     await withFile(disk, file, 'existing', async (open) => {
       await open.write([last.bytes], last.position);
       await open.sync();

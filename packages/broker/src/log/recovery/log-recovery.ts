@@ -4,11 +4,11 @@ import type { LogBounds } from '../bounds-file.ts';
 import { LocalLog, type LogState } from '../local-log.ts';
 import { type LostBatch, offsetAfterLosses } from '../lost-offsets.ts';
 import type { PartitionSpec } from '../partition-log.ts';
-import { baseOffsetOf, type Segment } from '../segment.ts';
-import { scan } from '../segment-scan.ts';
-import { findOffset } from '../segment-search.ts';
+import { baseOffsetOf, type Segment } from '../segment/segment.ts';
+import { scan } from '../segment/segment-scan.ts';
+import { findOffset } from '../segment/segment-search.ts';
+import type { PositionedBytes } from '../segment/write-buffer.ts';
 import type { Storage } from '../storage.ts';
-import type { PositionedBytes } from '../write-buffer.ts';
 import type { PartitionReplay } from './journal-replay.ts';
 import { examineTail } from './torn-tail.ts';
 
@@ -93,7 +93,7 @@ export class LogRecovery {
     const log = this.#log;
     for (const end of log.emptyOffsets.unknownJumps(log.endOffset)) {
       const gap = await findOffset(log.segmentAt(end - 1) as Segment, end - 1);
-      // If the gap's own batch is damaged, its repair adds the range.
+      // If the gap's batch is damaged, the repair of that batch will record the empty offsets.
       if (gap && gap.baseOffset < end) log.addEmptyOffsets(gap.baseOffset, gap.endOffset);
     }
   }

@@ -4,12 +4,12 @@
  */
 import { Batch, MIN_BATCH_BYTES, stampedLengthAt } from '@metaq/common/records';
 import type { LocalLog } from '../local-log.ts';
-import type { Segment } from '../segment.ts';
-import { scan } from '../segment-scan.ts';
+import type { Segment } from '../segment/segment.ts';
+import { scan } from '../segment/segment-scan.ts';
 
 export interface TailDiagnosis {
   isDamaged: boolean;
-  /** The base offset of the first whole batch after the bad bytes. */
+  /** This is the base offset of the first intact batch after the bad bytes, if there is one. */
   nextOffset: number | undefined;
 }
 

@@ -9,7 +9,7 @@ import { MIB } from '@metaq/common/protocol';
 import { Batch, MIN_BATCH_BYTES, stampedLengthAt } from '@metaq/common/records';
 import { type Disk, type DiskFile, isDiskFull, withFile } from '../disk/disk.ts';
 import type { FreeSpace } from '../free-space.ts';
-import { fileStemOf } from '../segment.ts';
+import { fileStemOf } from '../segment/segment.ts';
 
 const CHUNK_BYTES = 4 * MIB;
 const PIECE_BYTES = MIB;

@@ -1,7 +1,7 @@
 import { ignoreDiskFull } from '../disk/disk.ts';
 import type { LocalLog } from '../local-log.ts';
 import type { PartitionLog, SegmentInfo } from '../partition-log.ts';
-import type { Segment } from '../segment.ts';
+import type { Segment } from '../segment/segment.ts';
 
 export interface RetentionPolicy {
   action: 'delete' | 'archive';

@@ -2,11 +2,11 @@ import { join } from 'node:path';
 import { Mutex } from '@metaq/common/async';
 import { KIB, MIB } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
-import { isFarAhead } from '../clock.ts';
-import { type DiskFile, ifMissing, isSystemError, makeDurableFolder } from './disk/disk.ts';
-import type { PartitionSpec, SegmentInfo } from './partition-log.ts';
+import { isFarAhead } from '../../clock.ts';
+import { type DiskFile, ifMissing, isSystemError, makeDurableFolder } from '../disk/disk.ts';
+import type { PartitionSpec, SegmentInfo } from '../partition-log.ts';
+import type { Storage } from '../storage.ts';
 import { SegmentIndex } from './segment-index.ts';
-import type { Storage } from './storage.ts';
 import { type PositionedBytes, WriteBuffer } from './write-buffer.ts';
 
 export type SegmentState = [baseOffset: number, sizeBytes: number, firstTimeMs: number, lastTimeMs: number];

@@ -2,8 +2,8 @@ import { randomBytes } from 'node:crypto';
 import { BufferPool } from '@metaq/common/protocol';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { WriteCache } from '../write-cache.ts';
 import { WriteBuffer } from './write-buffer.ts';
-import { WriteCache } from './write-cache.ts';
 
 test('a write buffer holds exactly what was appended and not dropped, and gives all its memory back', () => {
   const source = randomBytes(1 << 20);

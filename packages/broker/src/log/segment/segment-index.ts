@@ -1,7 +1,7 @@
 import { KIB } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
-import { type DiskFile, ignoreDiskFull, isSystemError, readAll } from './disk/disk.ts';
-import type { Storage } from './storage.ts';
+import { type DiskFile, ignoreDiskFull, isSystemError, readAll } from '../disk/disk.ts';
+import type { Storage } from '../storage.ts';
 
 const SPACING_BYTES = 64 * KIB;
 const ENTRY_BYTES = 24;

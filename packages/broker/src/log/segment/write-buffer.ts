@@ -1,5 +1,5 @@
 import { KIB } from '@metaq/common/protocol';
-import type { CacheAllocation, WriteCache } from './write-cache.ts';
+import type { CacheAllocation, WriteCache } from '../write-cache.ts';
 
 /** These bytes belong at the given position of a segment. */
 export interface PositionedBytes {
