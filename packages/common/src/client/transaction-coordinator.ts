@@ -1,29 +1,32 @@
-import { clearTimeout, performance, setTimeout, sleep } from '../async/index.ts';
+import { performance, sleep, waitAtMost } from '../async/index.ts';
 import { backoffMs, hasCode, MetaqError, messageOf, quote, type ReplyOf } from '../protocol/index.ts';
 import {
   abortOperations,
   advanceOperations,
   beginOperations,
-  isOutcomeUnknown,
-  isRefused,
+  fencedWrite,
   type Operation,
   paths,
-  type RefusedError,
   readTransaction,
+  retryRequest,
   type TransactionNode,
+  untilTimeout,
   type Versioned,
   WriteBatcher,
+  type WriteConflict,
+  withOutcome,
 } from '../zookeeper/index.ts';
 import type { Cluster } from './cluster.ts';
 
-/** What a transaction has staged, which its node says from `prepare` or `commit` on. */
+/** Summarises what a transaction has staged on brokers. It is written to the node at prepare or commit. */
 export type StagedSummary = Pick<TransactionNode, 'brokers' | 'messages'>;
 
-const sharedWrites = new WeakMap<Cluster, WriteBatcher>();
+const writeBatchers = new WeakMap<Cluster, WriteBatcher>();
 
 /**
- * One transaction's node, and the brokers that must hear of its end. Each step is tried for `timeoutMs`.
- * A failure's outcome is `unknown` unless the step is known not to have been taken.
+ * Drives one transaction's two-phase commit. It records each state in the transaction's ZooKeeper node, and then tells
+ * the brokers the result. Each step is retried for `timeoutMs`. A failure has the outcome `unknown`, unless the step is
+ * known not to have happened.
  */
 export class TransactionCoordinator {
   readonly token: string;
@@ -34,8 +37,8 @@ export class TransactionCoordinator {
 
   constructor(cluster: Cluster, timeoutMs: number, token: string, node: Versioned<TransactionNode>) {
     this.#cluster = cluster;
-    this.#writes = sharedWrites.get(cluster) ?? new WriteBatcher(cluster.registry);
-    sharedWrites.set(cluster, this.#writes);
+    this.#writes = writeBatchers.get(cluster) ?? new WriteBatcher(cluster.registry);
+    writeBatchers.set(cluster, this.#writes);
     this.#timeoutMs = timeoutMs;
     this.token = token;
     this.#node = node;
@@ -62,7 +65,7 @@ export class TransactionCoordinator {
     );
   }
 
-  /** `offsets` are written along with it, or else nothing is. */
+  /** Moves the transaction to the next state. The consumer offsets in `offsets` are written atomically with it. */
   async advance(
     state: 'prepared' | 'committed',
     staged?: StagedSummary,
@@ -89,7 +92,7 @@ export class TransactionCoordinator {
       !node &&
       (!isInDoubt || performance.now() - startMs < value.keepMs)
     ) {
-      // Had it been committed, its node would still be there.
+      // If the transaction had been committed, its node would still exist.
       throw this.#error(
         'TRANSACTION_TIMED_OUT',
         'was aborted by a broker at its timeout, or by an operator.',
@@ -106,7 +109,9 @@ export class TransactionCoordinator {
     }
   }
 
-  /** Then tells these brokers, if they can be reached. The others find out by themselves. */
+  /**
+   * Aborts the transaction, and then tells those of `brokers` that can be reached. The others find out from ZooKeeper.
+   */
   async abort(brokers: readonly number[] = this.node.brokers): Promise<void> {
     const { refusal, isInDoubt } = await this.#write(abortOperations(this.token, this.#node));
     const node = refusal && (await this.#read(isInDoubt));
@@ -143,63 +148,41 @@ export class TransactionCoordinator {
     );
   }
 
-  /** After `deliver`. If this fails, the brokers remove the node. */
+  /** Removes the transaction's node after `deliver`. If this fails, the brokers remove the node. */
   async forget(): Promise<void> {
     await this.#writes.transact([{ type: 'remove', path: paths.transaction(this.token) }]).catch(() => {});
   }
 
-  #tell(
+  async #tell(
     brokerId: number,
     isCommitted: boolean,
     timeoutMs = this.#timeoutMs,
   ): Promise<ReplyOf<'endTransaction'>> {
-    return new Promise((resolve, reject) => {
-      const link = this.#cluster.link(brokerId);
-      if (link.status === 'down') throw link.reason;
-      const silence = (): MetaqError => new MetaqError('TIMEOUT', `Broker ${brokerId} has not answered.`);
-      if (link.status === 'connecting') throw silence();
-      const timer = setTimeout(() => reject(silence()), timeoutMs);
-      link.connection
-        .request('endTransaction', { token: this.token, isCommitted, withdrawn: this.node.withdrawn })
-        .finally(() => clearTimeout(timer))
-        .then(({ reply }) => resolve(reply), reject);
-    });
+    const link = this.#cluster.link(brokerId);
+    if (link.status === 'down') throw link.reason;
+    const request = { token: this.token, isCommitted, withdrawn: this.node.withdrawn };
+    const answer =
+      link.status === 'up' &&
+      (await waitAtMost(timeoutMs, link.connection.request('endTransaction', request)));
+    if (!answer) throw new MetaqError('TIMEOUT', `Broker ${brokerId} has not answered.`);
+    return answer.reply;
   }
 
-  /** Sends what can succeed only once until ZooKeeper answers, after which no attempt can land. */
-  async #write(operations: readonly Operation[]): Promise<{ refusal?: RefusedError; isInDoubt: boolean }> {
-    const deadlineMs = performance.now() + this.#timeoutMs;
-    for (let isInDoubt = false; ; ) {
-      try {
-        await this.#writes.transact(operations);
-        return { isInDoubt };
-      } catch (error) {
-        if (isRefused(error, 'bad-version', 'no-node', 'node-exists')) return { refusal: error, isInDoubt };
-        isInDoubt ||= isOutcomeUnknown(error);
-        this.#checkPatience(error, deadlineMs, isInDoubt);
-      }
-    }
+  async #write(operations: readonly Operation[]): Promise<Partial<WriteConflict>> {
+    return (await fencedWrite(this.#writes, operations, untilTimeout(this.#timeoutMs))) ?? {};
   }
 
-  async #read(isInDoubt: boolean): Promise<Versioned<TransactionNode> | undefined> {
+  /** Reads the node after a conflict. If the write is in doubt, a failed read leaves its outcome unknown. */
+  async #read(isInDoubt = false): Promise<Versioned<TransactionNode> | undefined> {
     const { registry } = this.#cluster;
-    for (const deadlineMs = performance.now() + this.#timeoutMs; ; ) {
-      try {
-        return (await Promise.all([registry.sync(), readTransaction(registry, this.token)]))[1];
-      } catch (error) {
-        this.#checkPatience(error, deadlineMs, isInDoubt);
-      }
+    try {
+      const [, node] = await retryRequest(untilTimeout(this.#timeoutMs), () =>
+        Promise.all([registry.sync(), readTransaction(registry, this.token)]),
+      );
+      return node;
+    } catch (error) {
+      throw withOutcome(error, isInDoubt ? 'unknown' : 'not-written');
     }
-  }
-
-  /** Trying again does not spin: while there is no connection, a request waits for one before it fails. */
-  #checkPatience(error: unknown, deadlineMs: number, isInDoubt: boolean): void {
-    if (hasCode(error, 'ZOOKEEPER_UNAVAILABLE') && performance.now() < deadlineMs) return;
-    if (!(error instanceof MetaqError)) throw error;
-    throw new MetaqError(error.code, error.message, {
-      outcome: isInDoubt ? 'unknown' : 'not-written',
-      cause: error,
-    });
   }
 
   #endedElsewhere(): MetaqError {
