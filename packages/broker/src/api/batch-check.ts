@@ -1,4 +1,15 @@
-import { isText, listOf, MetaqError } from '@metaq/common/protocol';
+import {
+  among,
+  either,
+  having,
+  isCount,
+  isText,
+  listOf,
+  MetaqError,
+  optional,
+  refined,
+  tupleOf,
+} from '@metaq/common/protocol';
 import {
   type Batch,
   checkBatchVersion,
@@ -7,30 +18,20 @@ import {
   MAX_FIRST_NUMBER,
   MIN_BATCH_BYTES,
 } from '@metaq/common/records';
-import { z } from 'zod';
 
-const texts = z.custom<string[]>(listOf(isText));
+const sharedFields = {
+  generation: optional(refined(isCount, (generation) => generation > 0 && generation < 2 ** 31)),
+  via: optional(listOf(isText)),
+  tags: optional(either(listOf(isText), among(true))),
+};
+const producerFields = { ...sharedFields, unpacked: optional(refined(isCount, (bytes) => bytes > 0)) };
+const isToken = refined(isText, (token) => token !== '' && token.length <= 64);
+const transaction = tupleOf(isToken, isCount, isCount, optional(isCount), optional(among(true)));
 
-const producerExtensions = z.strictObject({
-  unpacked: z.int().positive().optional(),
-  generation: z.int32().positive().optional(),
-  via: texts.optional(),
-  tags: z.union([texts, z.literal(true)]).optional(),
-});
-
+const producerExtensions = having(producerFields, 'refuse');
+const transactionExtensions = having({ ...producerFields, transaction }, 'refuse');
 /** Delayed messages are sorted one by one, and so are never compressed. */
-const delayedExtensions = producerExtensions.omit({ unpacked: true }).extend({ delayed: z.literal(true) });
-
-const count = z.int().nonnegative();
-const transactionExtensions = producerExtensions.extend({
-  transaction: z.tuple([
-    z.string().min(1).max(64),
-    count,
-    count,
-    count.optional(),
-    z.literal(true).optional(),
-  ]),
-});
+const delayedExtensions = having({ ...sharedFields, delayed: among(true) }, 'refuse');
 
 /** Refuses a batch that was corrupted on its way, or is of a later format. After this check, its header can be trusted. */
 export function checkIntact(batch: Batch): void {
@@ -69,7 +70,7 @@ export function hasKnownExtensions(batch: Batch): boolean {
   try {
     const { kind, extensions } = batch;
     const staged = extensions.delayed ? delayedExtensions : transactionExtensions;
-    return (kind === 'staging' ? staged : producerExtensions).safeParse(extensions).success;
+    return (kind === 'staging' ? staged : producerExtensions)(extensions);
   } catch {
     return false;
   }

@@ -1,36 +1,53 @@
 /** Encodes the messages between replicas as frames. The batches go in the body, and everything else in the header. */
-import { MAX_PARTITIONS_PER_BROKER, MetaqError } from '@metaq/common/protocol';
+import {
+  among,
+  type FieldShapes,
+  having,
+  isCount,
+  isFlag,
+  isNumber,
+  isText,
+  listOf,
+  MAX_PARTITIONS_PER_BROKER,
+  MetaqError,
+  optional,
+  refined,
+  tableOf,
+} from '@metaq/common/protocol';
 import { type Batch, decodeBatches } from '@metaq/common/records';
-import { z } from 'zod';
-import { type Chunk, count, messageSchemas, perLog, type ReplicaMessage } from './core/messages.ts';
+import { type Chunk, messageSchemas, perLog, type ReplicaMessage } from './core/messages.ts';
 
-const retention = z.object({
-  action: z.enum(['delete', 'archive']),
-  ageMs: z.number(),
-  compress: z.boolean().optional(),
-  retentionBytes: count.optional(),
-});
-const catalog = z.array(
-  z.object({
-    name: z.string(),
-    id: count,
-    storedId: count,
-    partitions: count.max(MAX_PARTITIONS_PER_BROKER),
-    retention: retention.optional(),
-    overrides: z
-      .object({ revision: count, isEverywhere: z.boolean(), values: z.record(z.string(), z.string()) })
-      .optional(),
-  }),
+const retention = {
+  action: among('delete', 'archive'),
+  ageMs: isNumber,
+  compress: optional(isFlag),
+  retentionBytes: optional(isCount),
+};
+const overrides = { revision: isCount, isEverywhere: isFlag, values: tableOf(isText, isText) };
+const topic = {
+  name: isText,
+  id: isCount,
+  storedId: isCount,
+  partitions: refined(isCount, (count) => count <= MAX_PARTITIONS_PER_BROKER),
+  retention: optional(having(retention, 'drop')),
+  overrides: optional(having(overrides, 'drop')),
+};
+const catalog = listOf(having(topic, 'drop'));
+const { report, prepare, append, batches } = messageSchemas;
+/** Gives the shape of a header by its type. In place of the chunks, it has the bytes that each log takes in the body. */
+const headerShapes = new Map(
+  Object.entries<FieldShapes>({
+    ...messageSchemas,
+    report: { ...report, catalog },
+    prepare: { ...prepare, catalog },
+    append: { ...append, chunks: perLog },
+    batches: { ...batches, chunks: perLog },
+  }).map(([type, fields]) => [type, having({ type: isText, ...fields }, 'drop')]),
 );
-const { report, prepare, append, batches, ...others } = messageSchemas;
-/** In place of the chunks, a header gives the number of bytes that each log has in the body. */
-const header = z.discriminatedUnion('type', [
-  report.extend({ catalog }),
-  prepare.extend({ catalog }),
-  append.extend({ chunks: perLog }),
-  batches.extend({ chunks: perLog }),
-  ...Object.values(others),
-]);
+
+type HeaderOf<Message> = Message extends { chunks: Chunk[] }
+  ? Omit<Message, 'chunks'> & { chunks: [key: string, bytes: number][] }
+  : Message;
 
 export function encodeMessage(message: ReplicaMessage): {
   fields: unknown;
@@ -52,8 +69,9 @@ export function encodeMessage(message: ReplicaMessage): {
 
 /** Throws `BAD_FRAME` if the message is malformed. The returned batches share their memory with `body`. */
 export function decodeMessage(fields: unknown, body: Buffer): ReplicaMessage {
-  const { data } = header.safeParse(fields);
-  if (!data) throw new MetaqError('BAD_FRAME', 'A message from another replica is malformed.');
+  const data = fields as HeaderOf<ReplicaMessage>;
+  if (!headerShapes.get(data?.type)?.(data))
+    throw new MetaqError('BAD_FRAME', 'A message from another replica is malformed.');
   if (!('chunks' in data)) return data;
   let position = 0;
   const chunks = data.chunks.map(([key, bytes]): Chunk => {
