@@ -1,4 +1,5 @@
 import { setImmediate } from 'node:timers/promises';
+import { Mutex } from '@metaq/common/async';
 import { FULL_BATCH_BYTES, KIB } from '@metaq/common/protocol';
 import {
   type Batch,
@@ -7,7 +8,6 @@ import {
   unpackBatchOffThread,
   unpackedBytes,
 } from '@metaq/common/records';
-import { Serial } from '../serial.ts';
 import { checkIntact, checkWellFormed } from './batch-check.ts';
 
 /** Up to this size, decompressing a batch costs less than handing it to a thread. */
@@ -20,7 +20,7 @@ const SLICE_MS = 2;
  * broker, which bounds the memory and leaves the other threads of Node's pool to the disk.
  */
 export class CompressedBatchChecker {
-  readonly #queue = new Serial();
+  readonly #queue = new Mutex();
   #workedMs = 0;
 
   /** Rejects with the reason to refuse the batch. */

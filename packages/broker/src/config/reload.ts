@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
+import { Mutex } from '@metaq/common/async';
 import { type Logger, MetaqError, messageOf, type ReplyOf } from '@metaq/common/protocol';
-import { Serial } from '../serial.ts';
 import { type BrokerConfig, checkStartable } from './index.ts';
 
 export type Reloaded = ReplyOf<'reload'>;
@@ -25,7 +25,7 @@ export class Reloader {
   readonly #read: (() => Promise<BrokerConfig>) | undefined;
   readonly #logger: Logger;
   readonly #parts: Reloadable[] = [];
-  readonly #serial = new Serial();
+  readonly #mutex = new Mutex();
 
   constructor(started: BrokerConfig, read: (() => Promise<BrokerConfig>) | undefined, logger: Logger) {
     this.#started = started;
@@ -39,7 +39,7 @@ export class Reloader {
 
   /** Reloads the settings, and logs the changes or the failure. */
   reload(): Promise<Reloaded> {
-    const done = this.#serial.run(() => this.#reload());
+    const done = this.#mutex.run(() => this.#reload());
     done.catch((error) => this.#logger.error({}, `Could not reload. ${messageOf(error)}`));
     return done;
   }
