@@ -95,7 +95,6 @@ export class BoundsFile {
     this.stored.clear();
   }
 
-  /** Frees the slot of a partition whose topic has been deleted. */
   forget(log: PartitionLog): void {
     this.#changed.delete(log);
     this.#free(keyOf(log.spec));

@@ -75,7 +75,6 @@ export class LogStore {
     return store.discard(topicId);
   }
 
-  /** Sets the segment size of each topic whose id is in the map. */
   resize(segmentBytes: ReadonlyMap<number, number>): void {
     for (const spec of this.#specs) spec.segmentBytes = segmentBytes.get(spec.topicId) ?? spec.segmentBytes;
   }

@@ -118,7 +118,6 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic]; tombs
     });
   }
 
-  /** Discards the topics that are known to have been deleted. */
   discardDeleted(): Promise<void> {
     return this.#mutex.run(() => this.#discard(({ id }) => this.isDeleted(id)));
   }
