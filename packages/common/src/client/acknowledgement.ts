@@ -29,7 +29,7 @@ export interface Acknowledgement {
    * Joins the partition's queue of commits at once, and resolves to the writes when its turn has come. It rejects
    * if the offset is no longer this transaction's to move. The queue then waits for `end`.
    */
-  takeTurn(): Promise<Operation | Operation[]>;
+  takeTurn(): Promise<Operation[]>;
   /** Resolves when the partition may go on, to the outcome that is known by then. It never rejects. */
   end(verdict: TransactionOutcome): Promise<TransactionOutcome>;
 }

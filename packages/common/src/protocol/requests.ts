@@ -93,6 +93,9 @@ export interface WaitingMessages {
   inTransactions: number;
 }
 
+type Empty = Record<string, never>;
+type Exchange<Request = Empty, Reply = Empty> = { request: Request; reply: Reply };
+
 export interface Requests {
   /** Must be the first request. The ids name the expected broker, so that another process on a reused port refuses it. */
   hello: {
@@ -120,20 +123,11 @@ export interface Requests {
     };
   };
   /** Creates the topic if server.ini allows it. By the time of the reply, ZooKeeper lists the topic. */
-  openTopic: {
-    request: { topic: string };
-    reply: { topicId: number; readable: number; writable: number };
-  };
+  openTopic: Exchange<{ topic: string }, { topicId: number; readable: number; writable: number }>;
   /** Returns the topic's key layout, and creates it if the topic has none yet. */
-  pinKeys: {
-    request: { topic: string };
-    reply: { keys: KeyLayout };
-  };
+  pinKeys: Exchange<{ topic: string }, { keys: KeyLayout }>;
   /** Appends batches. The body has one for each partition, and a result is the batch's base offset once it is on disk. */
-  produce: {
-    request: { partitions: PartitionRef[] };
-    reply: { results: (number | WireError)[] };
-  };
+  produce: Exchange<{ partitions: PartitionRef[] }, { results: (number | WireError)[] }>;
   /** Applies what ZooKeeper has decided. By the reply, the batches are in their partitions or discarded. */
   endTransaction: {
     request: { token: string; isCommitted: boolean; withdrawn: number[] };
@@ -146,73 +140,39 @@ export interface Requests {
   /**
    * Reads batches. The body has each partition's batches in turn, behind any gap. The first may start below the offset.
    */
-  fetch: {
-    request: FetchRequest;
-    reply: { partitions: Fetched[] };
-  };
+  fetch: Exchange<FetchRequest, { partitions: Fetched[] }>;
   /** Ends the wait of every fetch sent before it on this connection. */
-  wake: {
-    request: Record<string, never>;
-    reply: Record<string, never>;
-  };
+  wake: Exchange;
   /** Succeeds only for an admin, and does nothing. The admin client sends it before it writes to ZooKeeper itself. */
-  administer: {
-    request: Record<string, never>;
-    reply: Record<string, never>;
-  };
+  administer: Exchange;
   /** Looks up offsets. A time, in epoch milliseconds, finds the first message appended then or later, or else the end. */
-  offsets: {
-    request: { partitions: PartitionRef[]; at: 'earliest' | 'latest' | number };
-    reply: { offsets: (number | WireError)[] };
-  };
+  offsets: Exchange<
+    { partitions: PartitionRef[]; at: 'earliest' | 'latest' | number },
+    { offsets: (number | WireError)[] }
+  >;
   /** Sets a topic's own settings, with the keys and values of server.ini. A `null` unsets one. */
-  configureTopic: {
-    request: { topic: string; isNew: boolean; settings: Record<string, string | null> };
-    reply: Record<string, never>;
-  };
-  deleteTopic: {
-    request: { topic: string; topicId: number };
-    reply: Record<string, never>;
-  };
+  configureTopic: Exchange<{ topic: string; isNew: boolean; settings: Record<string, string | null> }>;
+  deleteTopic: Exchange<{ topic: string; topicId: number }>;
   /** Makes this broker apply what ZooKeeper says about the topic, before it replies. */
-  syncTopic: {
-    request: { topic: string };
-    reply: Record<string, never>;
-  };
+  syncTopic: Exchange<{ topic: string }>;
   /**
    * Begins the drain of any broker, or puts it back in service. `acceptsLoss` lets it end with messages that no group has
    * read, and `wantsRecount` has those counted again.
    */
-  setDrain: {
-    request: { brokerId: number; isDraining: boolean; acceptsLoss?: boolean; wantsRecount?: boolean };
-    reply: Record<string, never>;
-  };
+  setDrain: Exchange<{
+    brokerId: number;
+    isDraining: boolean;
+    acceptsLoss?: boolean;
+    wantsRecount?: boolean;
+  }>;
   /** Removes any broker that is down. Without `acceptsLoss`, it must have been drained, and hold no unread messages. */
-  removeBroker: {
-    request: { brokerId: number; acceptsLoss: boolean };
-    reply: Record<string, never>;
-  };
-  removeReplica: {
-    request: { brokerId: number; replicaId: number };
-    reply: Record<string, never>;
-  };
+  removeBroker: Exchange<{ brokerId: number; acceptsLoss: boolean }>;
+  removeReplica: Exchange<{ brokerId: number; replicaId: number }>;
   /** Makes this replica, whether it leads or not, read its server.ini again. */
-  reload: {
-    request: Record<string, never>;
-    reply: { changes: string[]; needsRestart: string[] };
-  };
-  describeRetention: {
-    request: { topicId: number };
-    reply: Retention;
-  };
-  countWaiting: {
-    request: { topicId: number };
-    reply: WaitingMessages;
-  };
-  vitals: {
-    request: Record<string, never>;
-    reply: ReplicaStats;
-  };
+  reload: Exchange<Empty, { changes: string[]; needsRestart: string[] }>;
+  describeRetention: Exchange<{ topicId: number }, Retention>;
+  countWaiting: Exchange<{ topicId: number }, WaitingMessages>;
+  vitals: Exchange<Empty, ReplicaStats>;
   /** Describes partitions. The age is that of the first message from the given offset on, or 0 if there is none. */
   describeLogs: {
     request: {
