@@ -139,7 +139,6 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
     return (this.routes.brokers.get(brokerId)?.inSync ?? 1) > 1;
   }
 
-  /** Returns the address at which this client reaches a replica. */
   addressOf({ host, port, advertised }: ReplicaNode): HostPort {
     return advertised && !this.#isInBroker ? advertised : { host, port };
   }

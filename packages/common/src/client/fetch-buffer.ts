@@ -30,7 +30,6 @@ export interface FetchBufferListener {
   onError(error: MetaqError): void;
 }
 
-/** This is the part of a `FetchLoop` that its buffers call. */
 export interface FetchScheduler {
   enqueue(buffer: FetchBuffer): void;
   remove(buffer: FetchBuffer): void;

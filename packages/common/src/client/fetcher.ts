@@ -15,7 +15,6 @@ export class Fetcher {
   readonly #group: string | undefined;
   readonly #budget: FetchBudget;
   readonly #maxBytes: number;
-  /** There is one loop for each broker and filter. */
   readonly #loops = new Map<string, FetchLoop>();
 
   constructor(cluster: Cluster, { group, maxBufferBytes }: FetcherOptions) {

@@ -6,7 +6,6 @@ export interface HealthProblem {
   reason: string;
 }
 
-/** Lists the problems that keep a client from working right now. */
 export interface Health {
   ok: boolean;
   problems: HealthProblem[];

@@ -92,7 +92,6 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
     return this.#brokers;
   }
 
-  /** Lists an error for each ZooKeeper node that cannot be decoded now. */
   get faults(): MetaqError[] {
     return [...this.#faults.values()];
   }

@@ -59,7 +59,6 @@ export type TransactionLabel = [
 export interface BatchExtensions {
   /** The batch takes up this many offsets, if that differs from its record count. */
   span?: number;
-  /** Says why the offsets of a gap hold no messages. */
   reason?: 'retention' | 'damage';
   /** This is the size of the records before compression. */
   unpacked?: number;

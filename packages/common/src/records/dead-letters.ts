@@ -44,7 +44,6 @@ export function groupOfDeadLetterTopic(name: string): string | undefined {
   return isDeadLetterTopic(name) ? name.slice(0, -SUFFIX.length) : undefined;
 }
 
-/** Says which message a dead letter was made from, and by which group. */
 export interface LetterOrigin {
   group: string;
   topic: string;

@@ -59,7 +59,7 @@ test('large integers and large doubles are told apart', () => {
   expect(() => read('[12345678901234567890,]')).toThrow('567890,]');
 });
 
-test('limits', () => {
+test('nesting, the number of values and the length of a number are limited', () => {
   const nested = (depth) => '['.repeat(depth) + ']'.repeat(depth);
   expect(read(nested(MAX_DEPTH)).flat(MAX_DEPTH)).toEqual([]);
   expect(() => read(nested(MAX_DEPTH + 1))).toThrow('nested deeper');

@@ -56,7 +56,6 @@ export class RecordDraft {
   tag: string | undefined;
   id: string | undefined;
   valueBytes = 0;
-  /** This is the size of the whole record. */
   bytes = 0;
   #flags = 0;
   #value: Uint8Array | string = '';

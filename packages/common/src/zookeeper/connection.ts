@@ -70,7 +70,6 @@ const MAX_RETRY_DELAY_MS = 500;
  * session's lease and the requests that wait for a socket, and it reconnects until it is closed.
  */
 export class ZooKeeperConnection {
-  /** Says why the latest socket ended. */
   lastFailure = 'it did not answer';
   readonly #options: ConnectionOptions;
   readonly #held = new Set<HeldRequest>();

@@ -21,7 +21,6 @@ export interface DigestResolverOptions {
   send: Send;
   /** These options open the short-lived connections that try out other credentials. */
   connection: ConnectionOptions;
-  /** This is the absolute path of the node `/acl`. */
   aclPath: string;
   logger: Logger | undefined;
 }
@@ -31,7 +30,6 @@ const NOT_ASCII = /\P{ASCII}/gu;
 /** Finds and caches the digests by which ZooKeeper's ACLs name a broker and its clients. */
 export class DigestResolver {
   readonly #options: DigestResolverOptions;
-  /** The keys have the form `user:password`. */
   readonly #ids = new Map<string, string>();
 
   constructor(options: DigestResolverOptions) {

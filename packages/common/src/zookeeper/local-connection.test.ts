@@ -30,7 +30,7 @@ test('the local registry answers any transactions as ZooKeeper does', async (con
   }
 });
 
-test('its views follow the nodes', async () => {
+test('the local registry keeps watched values up to date', async () => {
   const local = Registry.local();
   let seen: string[][] = [];
   local.watchChildNodes('/a', (nodes) => {

@@ -266,7 +266,6 @@ const REDRIVE_RANGE = {
 };
 
 /** Lists the dead letters of one source partition that are to be delivered again. */
-export type RedriveNode = ObjectOf<typeof REDRIVE>;
 export const REDRIVE = { runs: listOf(having(REDRIVE_RANGE)) };
 
 /**

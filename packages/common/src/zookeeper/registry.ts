@@ -35,7 +35,6 @@ export interface RegistryOptions {
   scope?: EphemeralScope;
   /** The first connection must succeed within this time. Later reconnections are tried for ever. */
   connectTimeoutMs?: number;
-  /** Aborts the wait for the first connection. */
   signal?: AbortSignal;
   logger?: Logger;
 }
@@ -170,7 +169,6 @@ export class Registry extends ZNodeTree {
     return () => void listeners.delete(listener);
   }
 
-  /** Watches a node, which may be absent. */
   watchNode(path: string, onChange: (node: ZNode | undefined) => void): WatchedValue<ZNode | undefined> {
     const absolute = this.absolute(path);
     return new WatchedValue(this.#host, absolute, undefined, nodeReading(absolute), onChange);

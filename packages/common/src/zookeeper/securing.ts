@@ -8,7 +8,6 @@ import { aclRequest, childrenRequest, setAclRequest } from './requests.ts';
 import type { Send, ZNodeTree } from './tree.ts';
 
 export interface AclUpdate {
-  /** Counts the nodes whose ACL was changed. */
   changed: number;
   /** Holds the paths that were left alone, because another user's ACL guards them or other systems share them. */
   skipped: Set<string>;

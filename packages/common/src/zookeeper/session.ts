@@ -51,7 +51,6 @@ export class Session extends ZNodeTree {
     return this.signal.aborted;
   }
 
-  /** This signal aborts when the session ends. */
   get signal(): AbortSignal {
     return this.#state.ending.signal;
   }

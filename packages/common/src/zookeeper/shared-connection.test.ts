@@ -55,7 +55,7 @@ test.concurrent('after a close during an outage, the nodes still go, and no succ
   await until(async () => expect(await other.children('/')).toEqual([]));
 });
 
-test.concurrent('a watch outlasts the views of other clients on its path', async (context) => {
+test.concurrent('a watch outlasts the watched values of other clients on its path', async (context) => {
   const { staying, leaving, other, open } = await sharingPair(context);
   const views = [staying, leaving, await open(null)].map((client) => client.watchNode('/node', () => {}));
   await Promise.all(views.map((view) => view.refresh()));

@@ -66,7 +66,6 @@ export class ZooKeeperSocket {
   #timer: NodeJS.Timeout;
   #silentBeats = 0;
   #unread: Buffer = Buffer.alloc(0);
-  /** Holds the error code of the reply that is being delivered. */
   #replyCode = 0;
 
   constructor(options: ZooKeeperSocketOptions) {

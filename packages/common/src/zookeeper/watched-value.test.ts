@@ -23,7 +23,7 @@ test.concurrent('a node is followed through its absence, life and removal', asyn
   expect(seen).toEqual([undefined, 'a', 'b', undefined, 'c']);
 });
 
-test.concurrent('a view keeps its value through an outage, and rereads in the next session', async (context) => {
+test.concurrent('a watched value keeps its value through an outage, and rereads in the next session', async (context) => {
   const { registry, other, proxy } = await registryPair(context, { sessionTimeoutMs: 2000 });
   await other.ensure('/folder');
   await registry.create('/folder/mine', '', { ephemeral: true });
@@ -70,7 +70,7 @@ test.concurrent('a burst of events shares its rereads', async (context) => {
   expect(onChange.mock.calls.length).toBeLessThan(10);
 });
 
-test.concurrent('a closed view is silent and asks for nothing, and a listener that throws stops nobody', async (context) => {
+test.concurrent('a closed watched value is silent and asks for nothing, and a listener that throws stops nobody', async (context) => {
   const logger = { debug() {}, info() {}, warn() {}, error: vi.fn() };
   const { registry, other, proxy } = await registryPair(context, { logger, sessionTimeoutMs: 600_000 });
   const onChange = vi.fn();
@@ -94,7 +94,7 @@ test.concurrent('a closed view is silent and asks for nothing, and a listener th
   expect(onChange).toHaveBeenCalledOnce();
 });
 
-test.concurrent('views settle on the truth after any writes and cuts', async (context) => {
+test.concurrent('watched values settle on the truth after any writes and cuts', async (context) => {
   const { registry, other, proxy } = await registryPair(context);
   const step = fc.tuple(
     fc.constantFrom('create', 'write', 'remove', 'remove', 'cut'),

@@ -6,7 +6,6 @@ import { syncRequest } from './requests.ts';
 import type { Send } from './tree.ts';
 import type { Watcher, WatchTable } from './watches.ts';
 
-/** This is the part of a registry that a watched value calls. */
 export interface WatchContext {
   send: Send;
   watches: WatchTable;

@@ -24,14 +24,14 @@ test('the transactions of one turn share a request', async (context) => {
   expect(await names()).toEqual(['a', 'b', 'c', 'taken']);
 });
 
-test('one that is refused fails as it would alone, and takes no other with it', async (context) => {
+test('a transaction that is refused fails as it would alone, and takes no other with it', async (context) => {
   const { all, names } = await scene(context);
   const outcomes = await all([create('/a')], [create('/b'), create('/taken')], [create('/c')]);
   expect(outcomes).toEqual([undefined, ['node-exists', 1], undefined]);
   expect(await names()).toEqual(['a', 'c', 'taken']);
 });
 
-test('large ones go apart', async (context) => {
+test('large transactions are sent in separate requests', async (context) => {
   const { sent, all } = await scene(context);
   const outcomes = await all(...['/a', '/b'].map((path) => [create(path, 'x'.repeat(600_000))]));
   expect(outcomes).toEqual([undefined, undefined]);
