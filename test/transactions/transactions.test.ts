@@ -130,6 +130,16 @@ describe.concurrent('a transaction', () => {
     expect(await watch.settled(producer)).toEqual([]);
   });
 
+  test('is aborted by the signal of a send that is not staged yet', async (context) => {
+    const { producer, watch } = await scene(context, 't-signal');
+    const [tx, controller] = [await producer.begin(), new AbortController()];
+    await fill(tx, 't-signal');
+    tx.send('t-signal', 8, { signal: controller.signal });
+    controller.abort();
+    expect(await outcomeOf(tx.commit())).toMatchObject({ code: 'ABORTED', outcome: 'not-written' });
+    expect(await watch.settled(producer)).toEqual([]);
+  });
+
   test('refuses use after its end or past its limits', async (context) => {
     const { producer, watch, nodes } = await scene(context, 't-ended');
     await expect(producer.transaction()).rejects.toThrow('takes a function');

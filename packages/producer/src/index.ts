@@ -6,7 +6,7 @@ export {
   type Outcome,
   type Partition,
 } from '@metaq/common/protocol';
-export { SendBatchError } from './batching/results/send-batch-results.ts';
+export { SendBatchError } from './batching/results/recipients.ts';
 export type {
   DelayedMessage,
   DelayedSendOptions,

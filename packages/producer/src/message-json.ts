@@ -2,8 +2,8 @@
 
 import { describeKind, fromBase64, isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
 import { isLossyFormOf, unpackValue } from '@metaq/common/records';
-import { parseZonedTime } from './delay.ts';
 import type { DelayedMessage } from './message.ts';
+import { parseZonedTime } from './send-options.ts';
 
 const OPTIONS = new Set(['key', 'tag', 'headers', 'id', 'partition', 'delayMs', 'deliverAt']);
 const VALUE_FIELDS = new Set(['value', 'valueBase64', 'valuePacked']);

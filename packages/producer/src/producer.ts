@@ -15,9 +15,12 @@ import { AbortListener } from './batching/results/abort-listener.ts';
 import { Deadlines } from './batching/results/deadlines.ts';
 import { MessageIds } from './batching/results/message-ids.ts';
 import { PendingSends } from './batching/results/pending-sends.ts';
-import { type ResultRecipient, SendBatchResults } from './batching/results/send-batch-results.ts';
-import { PromiseCallback, type SendCallback } from './batching/results/send-callback.ts';
-import { dueTimeOf, isDelayed } from './delay.ts';
+import {
+  PromiseCallback,
+  type ResultRecipient,
+  SendBatchResults,
+  type SendCallback,
+} from './batching/results/recipients.ts';
 import type {
   DelayedMessage,
   DelayedSendOptions,
@@ -34,7 +37,7 @@ import { zooKeeperView } from './routing/discovery/zookeeper-discovery.ts';
 import type { TopicRouter } from './routing/topic-router.ts';
 import { TopicRouters } from './routing/topic-routers.ts';
 import { aborted, closed, refusalOf } from './send-errors.ts';
-import { readSendOptions, type SendSettings } from './send-options.ts';
+import { dueTimeOf, isDelayed, readSendOptions, type SendSettings } from './send-options.ts';
 import { traceProducer } from './tracing.ts';
 import { OpenTransactions, type TransactionOptions } from './transactions/open-transactions.ts';
 import type { Transaction } from './transactions/transaction.ts';
@@ -193,8 +196,10 @@ export class Producer {
     const guarded = signal ? this.#aborts.guard(callback, signal) : callback;
     try {
       if (signal?.aborted) throw aborted(signal);
-      if (isDelayed(options)) this.#submitDelayed(topic, value, options, guarded);
-      else this.#submit(topic, value, options, guarded);
+      if (!isDelayed(options)) return void this.#submit(topic, value, options, guarded);
+      const dueMs = dueTimeOf(options);
+      const router = this.#routerOf(topic, 'delayed');
+      router.send(new DelayedDraft(dueMs, value, options, router.maxValueBytes), value, options, guarded);
     } catch (error) {
       guarded.settle(refusalOf(error, ownId(options)));
     }
@@ -211,12 +216,6 @@ export class Producer {
     const promise = router.send(draft, value, options, recipient);
     draft.giveBack();
     return promise;
-  }
-
-  #submitDelayed(topic: string, value: unknown, options: SendSettings, callback: SendCallback): void {
-    const dueMs = dueTimeOf(options);
-    const router = this.#routerOf(topic, 'delayed');
-    router.send(new DelayedDraft(dueMs, value, options, router.maxValueBytes), value, options, callback);
   }
 
   #routerOf(topic: string, kind: MessageKind = 'plain'): TopicRouter {

@@ -7,7 +7,7 @@ import { markerBatch } from '../log/marker-batch.ts';
 import type { OpenStore } from '../log/open-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { BatchLocation, LeaderEpoch } from '../replication/leader-epoch.ts';
-import { isStagingLog, stagingLog } from './logs.ts';
+import { stagingLog } from './logs.ts';
 
 export type BatchBytes = [header: Buffer, body: Buffer];
 
@@ -49,7 +49,7 @@ export class LeaderLogs {
   }
 
   get partitions(): PartitionLog[] {
-    return this.#store.logs.filter((log) => !isStagingLog(log));
+    return this.#store.logs.filter(({ spec }) => !spec.isStaging);
   }
 
   /** Returns the partition's log, or undefined if its topic has been deleted. */

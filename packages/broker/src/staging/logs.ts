@@ -42,10 +42,6 @@ export function stagingLog(store: OpenStore, tier: number): PartitionLog {
   return store.log(STAGING_ID, tier) as PartitionLog;
 }
 
-export function isStagingLog({ spec }: PartitionLog): boolean {
-  return spec.topicId === STAGING_ID;
-}
-
 /** Returns a copy of the batch that contains `offset`, or undefined if it cannot be read. */
 export async function batchAt(log: PartitionLog, offset: number): Promise<Batch | undefined> {
   const { batches, buffer } = await log.read(offset, offset + 1, 0);

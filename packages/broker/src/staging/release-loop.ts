@@ -1,3 +1,4 @@
+import { type Deferred, deferred } from '@metaq/common/async';
 import { KIB, MetaqError, MIB, type PartitionRef, type ReplyOf } from '@metaq/common/protocol';
 import type { Batch, TransactionLabel } from '@metaq/common/records';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
@@ -11,16 +12,16 @@ import { type QueuedEnd, StagedTransactions, type TransactionEnd } from './stage
 import type { StagingState } from './staging-state.ts';
 
 /** The interval between housekeeping runs. It also limits each sleep, so that a clock set forward is noticed. */
-const UPKEEP_MS = 1000;
+const HOUSEKEEPING_MS = 1000;
 /** When this many delayed messages are waiting to be merged, the broker delays its answers to producers. */
 const BACKPRESSURE_LIMITS = { runs: 8 * UNMERGED_LIMITS.runs, bytes: 2 * UNMERGED_LIMITS.bytes };
 /** The longest sleep while a release is waiting for disk space, or to retry a failed read. */
 const BLOCKED_MS = 50;
 /** On a full disk, releases leave this much space for the events and snapshots that aborts and trimming write. */
-const NOTES_BYTES = 256 * KIB;
+const RESERVED_BYTES = 256 * KIB;
 
 interface AwaitedEnd extends QueuedEnd {
-  waiters: { resolve(reply: ReplyOf<'endTransaction'>): void; reject(error: MetaqError): void }[];
+  reply: Deferred<ReplyOf<'endTransaction'>>;
 }
 
 /**
@@ -41,7 +42,7 @@ export class ReleaseLoop {
   readonly #merges = new Map<RunMerge, boolean>();
   readonly #awaitingRoom: (() => void)[] = [];
   #sleep: { untilMs: number; wake(): void } | undefined;
-  #upkeepAtMs = 0;
+  #housekeepingAtMs = 0;
   #failure: { error: unknown } | undefined;
 
   constructor(logs: LeaderLogs) {
@@ -73,7 +74,8 @@ export class ReleaseLoop {
 
   addDelayed(batch: Batch, records: Buffer, target: PartitionRef): BatchLocation {
     const { dueMs, ...location } = this.#schedule.add(batch, records, target);
-    if (this.#sleep && (dueMs < this.#sleep.untilMs || this.#holds(UNMERGED_LIMITS))) this.#sleep.wake();
+    if (this.#sleep && (dueMs < this.#sleep.untilMs || this.#hasUnmerged(UNMERGED_LIMITS)))
+      this.#sleep.wake();
     return location;
   }
 
@@ -94,18 +96,16 @@ export class ReleaseLoop {
    * because a deposed leader cannot commit one, and must not answer for batches that the new leader holds.
    */
   end(ending: TransactionEnd): Promise<ReplyOf<'endTransaction'>> {
-    return new Promise((resolve, reject) => {
-      if (this.#logs.leaderEpoch.signal.aborted) throw stoppedLeading();
-      this.startEnding(ending);
-      this.#endings.get(ending.token)?.waiters.push({ resolve, reject });
-    });
-  }
-
-  /** Queues the end of a transaction without waiting for it. */
-  startEnding(ending: TransactionEnd): void {
-    if (this.#endings.has(ending.token)) return;
-    this.#endings.set(ending.token, { ...ending, turn: performance.now(), retryAtMs: 0, waiters: [] });
+    if (this.#logs.leaderEpoch.signal.aborted) return Promise.reject(stoppedLeading());
+    const queued = this.#endings.get(ending.token) ?? {
+      ...ending,
+      turn: performance.now(),
+      retryAtMs: 0,
+      reply: deferred(),
+    };
+    this.#endings.set(ending.token, queued);
     this.#sleep?.wake();
+    return queued.reply.promise;
   }
 
   async #recover(): Promise<void> {
@@ -144,7 +144,7 @@ export class ReleaseLoop {
   async #releaseNext(): Promise<boolean> {
     const { freeSpace, isShortOfSpace } = this.#logs;
     if (isShortOfSpace) await freeSpace.review();
-    const roomBytes = isShortOfSpace ? freeSpace.availableBytes - NOTES_BYTES : Number.POSITIVE_INFINITY;
+    const roomBytes = isShortOfSpace ? freeSpace.availableBytes - RESERVED_BYTES : Number.POSITIVE_INFINITY;
     const chosen = await this.#transactions.choose([...this.#endings.values()], roomBytes);
     const { parts, discarded, tokens } = chosen;
     const due = await this.#schedule.due(this.#logs.nowMs, { maxBytes: roomBytes - chosen.bytes });
@@ -152,15 +152,14 @@ export class ReleaseLoop {
     for (const merge of this.#merges.keys()) merge.abandonIfAmong(due.unreadable);
     if (tokens.size + parts.length + discarded.length + takes.length === 0) return false;
 
-    const requests = [...tokens].map((token) => this.#endings.get(token) as AwaitedEnd);
     const batches = [...chosen.batches, ...due.batches];
     const appended = await release(this.#logs, this.#events, { parts, discarded, takes }, batches);
     const offsets = new Map(parts.map((part, index) => [part.transaction, appended.get(index)?.baseOffset]));
     this.#transactions.recycle();
-    for (const { token, waiters } of requests) {
-      this.#endings.delete(token);
+    for (const token of tokens) {
       const offset = offsets.get(token);
-      for (const { resolve } of waiters) resolve(offset === undefined ? {} : { offset });
+      this.#endings.get(token)?.reply.resolve(offset === undefined ? {} : { offset });
+      this.#endings.delete(token);
     }
     return true;
   }
@@ -176,18 +175,18 @@ export class ReleaseLoop {
     }
     if (!this.#awaitsMerge) for (const done of this.#awaitingRoom.splice(0)) done();
 
-    const isUpkeepDue = performance.now() >= this.#upkeepAtMs;
-    if (isUpkeepDue) {
-      this.#upkeepAtMs = performance.now() + UPKEEP_MS;
+    const isDue = performance.now() >= this.#housekeepingAtMs;
+    if (isDue) {
+      this.#housekeepingAtMs = performance.now() + HOUSEKEEPING_MS;
       if (this.#events.hasChanged || this.#logs.isShortOfSpace)
         await this.#transactions.copyOldPartsForward();
     }
     const freesSpace = this.#logs.isShortOfSpace && this.#events.wouldFree(MIB / 2);
-    if (freesSpace || this.#events.isSnapshotDue || (isUpkeepDue && this.#events.isSnapshotCheap))
+    if (freesSpace || this.#events.isSnapshotDue || (isDue && this.#events.isSnapshotCheap))
       await this.#events.snapshot((tier) => [...this.#merges.keys()].flatMap((merge) => merge.pinned(tier)));
     // Each replica needs a moment to delete the segments that the snapshot freed, before the next release uses the space.
     if (freesSpace) await this.#logs.pause();
-    if (isUpkeepDue || this.#holds(UNMERGED_LIMITS)) this.#startMerges();
+    if (isDue || this.#hasUnmerged(UNMERGED_LIMITS)) this.#startMerges();
   }
 
   #startMerges(): void {
@@ -213,22 +212,20 @@ export class ReleaseLoop {
 
   /** Whether answers to producers should wait for a merge. They do not on a full disk, where no merge can run. */
   get #awaitsMerge(): boolean {
-    const logs = this.#logs;
-    return (
-      this.#holds(BACKPRESSURE_LIMITS) &&
-      !logs.isShortOfSpace &&
-      hasRoomToCopy(logs, this.state.unmergedBytes)
-    );
+    if (!this.#hasUnmerged(BACKPRESSURE_LIMITS) || this.#logs.isShortOfSpace) return false;
+    return hasRoomToCopy(this.#logs, this.state.unmergedBytes);
   }
 
-  #holds({ runs, bytes }: typeof UNMERGED_LIMITS): boolean {
+  #hasUnmerged({ runs, bytes }: typeof UNMERGED_LIMITS): boolean {
     const { unmergedRuns, unmergedBytes } = this.state;
     return unmergedBytes >= bytes || unmergedRuns >= runs;
   }
 
   #idle(isBlocked: boolean): Promise<void> {
     const { nowMs } = this.#logs;
-    const untilMs = isBlocked ? nowMs + BLOCKED_MS : Math.min(this.state.nextDueMs + 1, nowMs + UPKEEP_MS);
+    const untilMs = isBlocked
+      ? nowMs + BLOCKED_MS
+      : Math.min(this.state.nextDueMs + 1, nowMs + HOUSEKEEPING_MS);
     return new Promise((resolve) => {
       const wake = (): void => {
         clearTimeout(timer);
@@ -241,8 +238,7 @@ export class ReleaseLoop {
   }
 
   #onEpochEnd(): void {
-    for (const { waiters } of this.#endings.values())
-      for (const { reject } of waiters) reject(stoppedLeading());
+    for (const { reply } of this.#endings.values()) reply.reject(stoppedLeading());
     for (const done of this.#awaitingRoom.splice(0)) done();
     this.#sleep?.wake();
   }

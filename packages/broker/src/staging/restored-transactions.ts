@@ -1,6 +1,5 @@
 import { type Logger, MetaqError, quote } from '@metaq/common/protocol';
 import { paths, type Registry, readTransaction } from '@metaq/common/zookeeper';
-import type { SystemSettings } from '../config/index.ts';
 import type { LogStore } from '../log/log-store.ts';
 import type { LeaderEpoch } from '../replication/leader-epoch.ts';
 import type { ReleaseLoop } from './release-loop.ts';
@@ -13,8 +12,9 @@ export interface RegistryHistory {
   check(): Promise<void>;
 }
 
+/** What the broker provides to the code that checks transactions against ZooKeeper. */
 export interface TransactionServices {
-  settings: SystemSettings;
+  settings: { readonly brokerId: number; readonly maxTxTimeoutInSeconds: number };
   store: LogStore;
   registry: Registry;
   history: RegistryHistory;

@@ -113,11 +113,8 @@ export class Staging {
     const loop = new ReleaseLoop(new LeaderLogs(leaderEpoch, store.current, logger));
     const restored = new RestoredTransactions(loop, leaderEpoch, this.#options);
     const sweeper = new TransactionSweeper(loop, restored, this.#options);
-    this.#current = {
-      loop,
-      restored,
-      blockers: new MigrationBlockers(loop.state, (token) => sweeper.preparedIdOf(token)),
-    };
+    const blockers = new MigrationBlockers(loop.state, (token) => sweeper.preparedIdOf(token));
+    this.#current = { loop, restored, blockers };
     leaderEpoch.signal.addEventListener('abort', () => {
       this.#current = undefined;
     });

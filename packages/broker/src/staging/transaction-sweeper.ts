@@ -1,17 +1,15 @@
 import { inParallel, sleep } from '@metaq/common/async';
-import { type Logger, MetaqError, messageOf } from '@metaq/common/protocol';
+import { MetaqError, messageOf } from '@metaq/common/protocol';
 import {
   abortOperations,
   codecs,
   isRefused,
   paths,
-  type Registry,
   readTransaction,
   type TransactionNode,
   transactionTokens,
   type Versioned,
 } from '@metaq/common/zookeeper';
-import type { SystemSettings } from '../config/index.ts';
 import type { ReleaseLoop } from './release-loop.ts';
 import type { RestoredTransactions, TransactionServices } from './restored-transactions.ts';
 
@@ -36,21 +34,13 @@ interface SeenTransaction {
 export class TransactionSweeper {
   readonly #loop: ReleaseLoop;
   readonly #restored: RestoredTransactions;
-  readonly #registry: Registry;
-  readonly #settings: SystemSettings;
-  readonly #logger: Logger;
+  readonly #services: TransactionServices;
   #seenByToken = new Map<string, SeenTransaction>();
 
-  constructor(
-    loop: ReleaseLoop,
-    restored: RestoredTransactions,
-    { registry, settings, logger }: TransactionServices,
-  ) {
+  constructor(loop: ReleaseLoop, restored: RestoredTransactions, services: TransactionServices) {
     this.#loop = loop;
     this.#restored = restored;
-    this.#registry = registry;
-    this.#settings = settings;
-    this.#logger = logger;
+    this.#services = services;
   }
 
   /** Returns the transaction's id if the last sweep found it prepared. */
@@ -61,16 +51,17 @@ export class TransactionSweeper {
   /** Sweeps periodically, and rejects when `signal` aborts. */
   async run(signal: AbortSignal): Promise<void> {
     // A broker that runs without ZooKeeper cannot learn outcomes, so its transactions stay staged.
-    for (let turn = 0; !this.#registry.isLocal; turn++) {
+    for (let turn = 0; !this.#services.registry.isLocal; turn++) {
       await sleep(SWEEP_MS, { signal, ref: false });
       const isQuiet = this.#seenByToken.size === 0 && this.#loop.state.transactions.size === 0;
       if (isQuiet && turn % QUIET_TURNS > 0) continue;
-      if (this.#loop.isReady && this.#registry.connected) await this.#sweep().catch(this.#leaveToNextSweep);
+      if (this.#loop.isReady && this.#services.registry.connected)
+        await this.#sweep().catch(this.#leaveToNextSweep);
     }
   }
 
   async #sweep(): Promise<void> {
-    const listed = await transactionTokens(this.#registry);
+    const listed = await transactionTokens(this.#services.registry);
     const tokens = new Set([...listed, ...this.#loop.state.transactions.keys()]);
     this.#restored.forgetAllBut(tokens);
     const before = this.#seenByToken;
@@ -84,9 +75,9 @@ export class TransactionSweeper {
   }
 
   async #review(token: string, seen: SeenTransaction): Promise<void> {
-    const node = await readTransaction(this.#registry, token);
+    const node = await readTransaction(this.#services.registry, token);
     seen.preparedId = node?.value.state === 'prepared' ? node.value.id : undefined;
-    if (node?.value.brokers.includes(this.#settings.brokerId))
+    if (node?.value.brokers.includes(this.#services.settings.brokerId))
       seen.hasReturned ??= await this.#hasReturned(token, node);
     if (!node) await this.#discardIfGone(token);
     else if (node.value.state === 'prepared' && seen.hasReturned) await this.#removeReturned(token, node);
@@ -96,7 +87,7 @@ export class TransactionSweeper {
 
   async #hasReturned(token: string, { value }: Versioned<TransactionNode>): Promise<boolean> {
     if (!(await this.#restored.hasReturned(token))) return false;
-    this.#logger.warn({ transaction: value.id, token }, this.#restored.describeReturned(value.id));
+    this.#services.logger.warn({ transaction: value.id, token }, this.#restored.describeReturned(value.id));
     return true;
   }
 
@@ -105,16 +96,16 @@ export class TransactionSweeper {
     if (node.value.brokers.length > 1) return;
     // Ending the transaction first proves that this replica still leads, and so knows that nothing is staged.
     await this.#loop.end({ token, isCommitted: false, withdrawn: [] });
-    await this.#registry.transact(abortOperations(token, node));
+    await this.#services.registry.transact(abortOperations(token, node));
   }
 
   /** Discards batches whose transaction has no node. A read may be stale, so a refused ZooKeeper write is the proof. */
   async #discardIfGone(token: string): Promise<void> {
     if (!this.#loop.state.transactions.has(token) || this.#restored.mayBePutBack) return;
     try {
-      await this.#registry.transact([
+      await this.#services.registry.transact([
         // If ZooKeeper has been wiped, the missing node proves nothing, so this broker's own node must exist.
-        { type: 'check', path: paths.replicaSet(this.#settings.brokerId) },
+        { type: 'check', path: paths.replicaSet(this.#services.settings.brokerId) },
         { type: 'check', path: paths.transaction(token) },
       ]);
     } catch (error) {
@@ -129,7 +120,7 @@ export class TransactionSweeper {
     { value, version }: Versioned<TransactionNode>,
     seen: SeenTransaction,
   ): Promise<void> {
-    const { brokerId } = this.#settings;
+    const { brokerId } = this.#services.settings;
     const path = paths.transaction(token);
     seen.committedMs ??= performance.now();
     const isKept = performance.now() - seen.committedMs <= value.keepMs;
@@ -137,14 +128,14 @@ export class TransactionSweeper {
     if (seen.hasReturned && isKept) return;
     if (value.brokers.includes(brokerId)) {
       const ending = { token, isCommitted: true, withdrawn: value.withdrawn };
-      // The release is not awaited, since a large or unreadable transaction would hold up the others. A later sweep
-      // continues.
-      if (this.#loop.state.transactions.has(token)) return this.#loop.startEnding(ending);
+      // A large or unreadable transaction would hold up the others, so a later sweep continues after the release.
+      if (this.#loop.state.transactions.has(token))
+        return void this.#loop.end(ending).catch(this.#leaveToNextSweep);
       await this.#loop.end(ending);
       const brokers = value.brokers.filter((id) => id !== brokerId);
-      await this.#registry.write(path, codecs.transaction.encode({ ...value, brokers }), version);
+      await this.#services.registry.write(path, codecs.transaction.encode({ ...value, brokers }), version);
     } else if (value.brokers.length === 0 && !isKept) {
-      await this.#registry.remove(path, version);
+      await this.#services.registry.remove(path, version);
     }
   }
 
@@ -153,16 +144,19 @@ export class TransactionSweeper {
     node: Versioned<TransactionNode>,
     { firstMs }: SeenTransaction,
   ): Promise<void> {
-    const timeoutMs = Math.min(node.value.timeoutMs, 1000 * this.#settings.maxTxTimeoutInSeconds);
+    const timeoutMs = Math.min(node.value.timeoutMs, 1000 * this.#services.settings.maxTxTimeoutInSeconds);
     if (performance.now() - firstMs < timeoutMs) return;
-    await this.#registry.transact(abortOperations(token, node));
-    this.#logger.warn({ transaction: node.value.id, timeoutMs }, 'Aborted a transaction at its timeout');
+    await this.#services.registry.transact(abortOperations(token, node));
+    this.#services.logger.warn(
+      { transaction: node.value.id, timeoutMs },
+      'Aborted a transaction at its timeout',
+    );
     await this.#discardIfGone(token);
   }
 
   /** Logs a failure and goes on, because the next sweep reads the transaction's node again. */
   readonly #leaveToNextSweep = (error: unknown): void => {
     if (!(error instanceof MetaqError)) throw error;
-    this.#logger.debug({}, `A transaction is left to the next sweep. ${messageOf(error)}`);
+    this.#services.logger.debug({}, `A transaction is left to the next sweep. ${messageOf(error)}`);
   };
 }

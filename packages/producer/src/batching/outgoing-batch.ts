@@ -17,8 +17,7 @@ import { CompressedRecords } from './compressed-records.ts';
 import type { BatchingContext, BatchTransaction } from './context.ts';
 import { BatchPromises, type SeparatedMessage } from './results/batch-promises.ts';
 import type { Deadline } from './results/deadlines.ts';
-import type { ResultRecipient } from './results/send-batch-results.ts';
-import type { SendCallback } from './results/send-callback.ts';
+import type { ResultRecipient, SendCallback } from './results/recipients.ts';
 
 /** The placement of messages that may go to any partition. */
 export const MOVABLE = 0;
@@ -75,8 +74,7 @@ export class OutgoingBatch {
   maybeStoredIn: readonly Partition[] = NOWHERE;
 
   readonly #context: BatchingContext;
-  readonly #generation: number | undefined;
-  readonly #firstNumber: number;
+  readonly #options: BatchOptions;
   /** The batch's number in its transaction. It never changes, so a broker keeps one copy even if the sequence does. */
   #part: number | undefined;
   #lastNumber: number;
@@ -87,15 +85,14 @@ export class OutgoingBatch {
   #largestValueBytes = 0;
   #hasSignals = false;
 
-  constructor(context: BatchingContext, plan: BatchOptions) {
+  constructor(context: BatchingContext, options: BatchOptions) {
     this.#context = context;
-    this.placement = plan.placement;
-    this.transaction = plan.transaction;
-    this.deadline = plan.deadline;
-    this.#generation = plan.generation;
-    this.#firstNumber = plan.firstNumber;
-    this.#lastNumber = plan.firstNumber;
-    this.#records = context.buffers.take(plan.capacityBytes);
+    this.placement = options.placement;
+    this.transaction = options.transaction;
+    this.deadline = options.deadline;
+    this.#options = options;
+    this.#lastNumber = options.firstNumber;
+    this.#records = context.buffers.take(options.capacityBytes);
     this.#promises = this.#newPromises();
     context.pending.charge(BATCH_OVERHEAD_BYTES);
   }
@@ -118,7 +115,7 @@ export class OutgoingBatch {
   ): Promise<SendResult> | undefined {
     const end = this.bytes + draft.bytes;
     if (end > this.#records.length) this.#grow(end);
-    draft.write(this.#records, this.bytes, number - this.#firstNumber);
+    draft.write(this.#records, this.bytes, number - this.#options.firstNumber);
     this.bytes = end;
     this.#lastNumber = number;
     if (draft.valueBytes > this.#largestValueBytes) this.#largestValueBytes = draft.valueBytes;
@@ -134,7 +131,7 @@ export class OutgoingBatch {
       kind: kind === 'plain' ? 'data' : 'staging',
       recordCount: this.#promises.numbers.length,
       producerId: this.#context.ids.producerId,
-      firstNumber: this.#firstNumber,
+      firstNumber: this.#options.firstNumber,
       sequence,
       lowestAwaited,
       extensions: this.#extensions(brokerId),
@@ -301,7 +298,7 @@ export class OutgoingBatch {
     const { kind, settings } = this.#context;
     const extensions: BatchExtensions = {};
     if (settings.via) extensions.via = settings.via;
-    if (this.#generation !== undefined) extensions.generation = this.#generation;
+    if (this.#options.generation !== undefined) extensions.generation = this.#options.generation;
     if (this.#tags) extensions.tags = this.#tags;
     if (kind === 'delayed') extensions.delayed = true;
     if (this.transaction) {

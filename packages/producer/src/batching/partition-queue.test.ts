@@ -12,9 +12,8 @@ function scene(kind = 'plain') {
   const owner = {
     ...{ id: 1, firstSequence: 0, takeBack: vi.fn(), onKeysMoved: vi.fn(), keyGenerationFor: () => 1 },
     ...{ onKeysExpired() {}, onSettled() {}, scheduleUpdate() {} },
-    senderFor: () => ({ wake() {}, noteBytes() {}, report() {} }),
   };
-  const queue = new PartitionQueue(context, owner, '0-0');
+  const queue = new PartitionQueue(context, owner, '0-0', { wake() {}, noteBytes() {}, report() {} });
   onTestFinished(() => queue.close(refusal('CLOSED')));
   const deadline = { atMs: 1000 };
   return {

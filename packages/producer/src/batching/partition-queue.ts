@@ -21,7 +21,7 @@ import {
   type UnbatchedSend,
 } from './outgoing-batch.ts';
 import type { Deadline } from './results/deadlines.ts';
-import type { ResultRecipient } from './results/send-batch-results.ts';
+import type { ResultRecipient } from './results/recipients.ts';
 
 /** What a partition queue needs of its topic's router. */
 export interface QueueOwner {
@@ -29,7 +29,6 @@ export interface QueueOwner {
   readonly localIds: ReadonlyMap<number, number> | undefined;
   /** The sequence number of a new queue's first batch. */
   readonly firstSequence: number;
-  senderFor(brokerId: number): BrokerSender;
   keyGenerationFor(partition: Partition): number | undefined;
   /** Takes a keyed message back, to route it again. */
   takeBack(send: UnbatchedSend): void;
@@ -80,7 +79,7 @@ export class PartitionQueue implements BatchSource {
   /** Whether a batch's outcome became unknown while the broker had a standby replica, which can say if it was stored. */
   #awaitsTakeover = false;
 
-  constructor(context: BatchingContext, topic: QueueOwner, partition: Partition) {
+  constructor(context: BatchingContext, topic: QueueOwner, partition: Partition, sender: BrokerSender) {
     const { brokerId, index } = parsePartition(partition);
     this.partition = partition;
     this.brokerId = brokerId;
@@ -88,7 +87,7 @@ export class PartitionQueue implements BatchSource {
     this.#context = context;
     this.#topic = topic;
     this.#nextSequence = topic.firstSequence;
-    this.#sender = topic.senderFor(brokerId);
+    this.#sender = sender;
   }
 
   get ref(): PartitionRef {

@@ -17,12 +17,13 @@ function scene(kind = 'plain', options = {}) {
   const base = batchingContext(kind, options);
   const [queues, down, onUnused] = [new Set(), new Set(), vi.fn()];
   let result = { status: 'waiting', reason: 'The topic is unknown.' };
-  const discovery = { isListed: true, isRegistered: () => true, check: () => result, close() {} };
+  const discovery = { isListed: true, check: () => result, close() {} };
   const context = {
     ...base,
     cluster: {
       ...base.cluster,
       discover: () => discovery,
+      isRegistered: () => true,
       link: () => ({ status: 'connecting' }),
       withZooKeeper() {},
     },

@@ -1,14 +1,20 @@
 import { coalesce, queueMicrotask } from '@metaq/common/async';
 import { type HealthProblem, isAccessFailure, type TopicRoute } from '@metaq/common/client';
-import { MAX_MESSAGE_BYTES, MetaqError, messageOf, type Partition, quote } from '@metaq/common/protocol';
+import {
+  MAX_MESSAGE_BYTES,
+  MetaqError,
+  messageOf,
+  type Partition,
+  parsePartition,
+  quote,
+} from '@metaq/common/protocol';
 import type { RecordDraft } from '@metaq/common/records';
 import type { BrokerSender } from '../batching/broker-sender.ts';
 import type { BatchingContext, BatchTransaction } from '../batching/context.ts';
 import { KEYED, MOVABLE, NAMED, type Placement, type UnbatchedSend } from '../batching/outgoing-batch.ts';
 import { PartitionQueue, type QueueOwner } from '../batching/partition-queue.ts';
 import type { Deadline } from '../batching/results/deadlines.ts';
-import { callbackOf, type ResultRecipient } from '../batching/results/send-batch-results.ts';
-import { PromiseCallback } from '../batching/results/send-callback.ts';
+import { callbackOf, PromiseCallback, type ResultRecipient } from '../batching/results/recipients.ts';
 import type { MessageFields, SendResult } from '../message.ts';
 import type { ProducerSettings } from '../options.ts';
 import { AvailablePartitions } from './available-partitions.ts';
@@ -106,7 +112,7 @@ export class TopicRouter implements QueueOwner {
     if (queue) return queue.append(placement, draft, number, deadline, recipient, transaction);
 
     if (this.#unrouted.isEmpty) this.scheduleUpdate();
-    if (placement === KEYED) this.#wantKeys();
+    if (placement === KEYED) this.#startKeyRouting();
     const own = recipient ? undefined : new PromiseCallback(transaction !== undefined);
     const callback = own ?? callbackOf(recipient as ResultRecipient);
     this.#unrouted.add({ draft, options, number, deadline, callback, transaction });
@@ -119,10 +125,6 @@ export class TopicRouter implements QueueOwner {
     return new Promise((resolve, reject) => {
       this.#partitionsCalls.push({ deadline: this.#context.deadlines.next(), resolve, reject });
     });
-  }
-
-  senderFor(brokerId: number): BrokerSender {
-    return this.#context.senderFor(brokerId);
   }
 
   keyGenerationFor(partition: Partition): number | undefined {
@@ -181,7 +183,7 @@ export class TopicRouter implements QueueOwner {
     this.#refuse(reason);
   }
 
-  #wantKeys(): void {
+  #startKeyRouting(): void {
     if (this.#keys) return;
     this.#keys = new KeyRouting(
       this.#context.cluster.withZooKeeper('A key'),
@@ -213,7 +215,7 @@ export class TopicRouter implements QueueOwner {
   #named({ readable, writable }: TopicRoute, partition: Partition): PartitionQueue | undefined {
     const queue = this.#writable.get(partition);
     // Behind a load balancer, the partition's broker may not have been found yet.
-    if (queue || this.#discovery.isExploring) return queue;
+    if (queue || this.#context.cluster.isExploring) return queue;
     const subject = `The topic ${quote(this.#name)}`;
     const shown = `${writable.slice(0, 8).join(', ')}${writable.length > 8 ? ', ...' : ''}`;
     throw readable.includes(partition)
@@ -241,18 +243,16 @@ export class TopicRouter implements QueueOwner {
         queue.moveBatches((batch) => this.#available.alternativeFor(batch, queue));
       queue.wake();
     }
-    if (this.#route) this.#release();
+    if (this.#route) this.#routeWaitingSends();
     this.#failIfDenied();
   }
 
   /** Fails the sends at once if every broker of the topic denies access, since a timeout would hide that cause. */
   #failIfDenied(): void {
-    if (
-      !isAccessFailure(this.#waitReason) ||
-      ![...this.#writable.values()].every(({ problem }) => isAccessFailure(problem))
-    )
-      return;
-    for (const queue of this.#writable.values()) queue.failAll(this.#waitReason as MetaqError);
+    if (!isAccessFailure(this.#waitReason)) return;
+    const queues = [...this.#writable.values()];
+    if (!queues.every(({ problem }) => isAccessFailure(problem))) return;
+    for (const queue of queues) queue.failAll(this.#waitReason as MetaqError);
     this.#refuse(this.#waitReason as MetaqError);
   }
 
@@ -263,7 +263,7 @@ export class TopicRouter implements QueueOwner {
       this.id = route.id;
       const hadKeys = this.#keys !== undefined;
       this.#keys = undefined;
-      if (hadKeys) this.#wantKeys();
+      if (hadKeys) this.#startKeyRouting();
     }
     if (route !== this.#route) {
       this.#route = route;
@@ -272,7 +272,7 @@ export class TopicRouter implements QueueOwner {
     }
     const writable = [...this.#writable.values()];
     const available = writable.filter((queue) => queue.isAvailable);
-    const registered = available.filter(({ brokerId }) => this.#discovery.isRegistered(brokerId));
+    const registered = available.filter(({ brokerId }) => cluster.isRegistered(brokerId));
     // A broker that has lost its ZooKeeper session still serves, so it is used when there is no other.
     this.#available.replace(registered.length > 0 ? registered : available);
     this.#waitReason = available.length > 0 ? '' : (writable[0]?.problem ?? '');
@@ -289,7 +289,7 @@ export class TopicRouter implements QueueOwner {
     } else this.#waitReason ||= keyWaitReason ?? '';
   }
 
-  #release(): void {
+  #routeWaitingSends(): void {
     const keyRefusal = this.#keyRefusal;
     this.#keyRefusal = undefined;
     this.#unrouted.release(({ draft, options, number, deadline, callback, transaction }) => {
@@ -310,7 +310,8 @@ export class TopicRouter implements QueueOwner {
   }
 
   #queueOf(partition: Partition): PartitionQueue {
-    const queue = this.#queues.get(partition) ?? new PartitionQueue(this.#context, this, partition);
+    const sender = this.#context.senderFor(parsePartition(partition).brokerId);
+    const queue = this.#queues.get(partition) ?? new PartitionQueue(this.#context, this, partition, sender);
     this.#queues.set(partition, queue);
     return queue;
   }

@@ -53,22 +53,20 @@ export class OpenTransactions {
     const cluster = this.#owner.cluster.withZooKeeper('A transaction');
     for (const { id, registered, maxTxTimeoutInSeconds } of cluster.routes.brokers.values())
       if (registered) checkTransactionTimeout(options.timeoutMs ?? 0, id, maxTxTimeoutInSeconds);
+    const { deliveryTimeoutMs, sessionTimeoutMs } = this.#settings;
     const token = randomUUID();
     const value: TransactionNode = {
       id: options.id ?? token,
       state: 'open',
       beganMs: wallClockMs(),
       timeoutMs: options.timeoutMs ?? DEFAULT_TIMEOUT_MS,
-      keepMs: 2 * this.#settings.sessionTimeoutMs,
+      keepMs: 2 * sessionTimeoutMs,
       brokers: [],
       // Brokers of version 0.1.0 require this field.
       withdrawn: [],
       messages: 0,
     };
-    const coordinator = new TransactionCoordinator(cluster, this.#settings.deliveryTimeoutMs, token, {
-      value,
-      version: 0,
-    });
+    const coordinator = new TransactionCoordinator(cluster, deliveryTimeoutMs, token, { value, version: 0 });
     return this.#track(
       coordinator.begin().then(() => {
         const transaction = new Transaction(this.#owner, coordinator, options.timeoutMs);
@@ -80,16 +78,12 @@ export class OpenTransactions {
 
   async prepared(): Promise<Transaction[]> {
     const cluster = this.#owner.cluster.withZooKeeper('A transaction');
+    const { deliveryTimeoutMs } = this.#settings;
     const all = await repeatIfLost(() => readTransactions(cluster.registry));
     return all
       .filter(({ value }) => value.state === 'prepared')
-      .map(
-        ({ token, ...node }) =>
-          new Transaction(
-            this.#owner,
-            new TransactionCoordinator(cluster, this.#settings.deliveryTimeoutMs, token, node),
-          ),
-      );
+      .map(({ token, ...node }) => new TransactionCoordinator(cluster, deliveryTimeoutMs, token, node))
+      .map((coordinator) => new Transaction(this.#owner, coordinator));
   }
 
   #track<T>(work: Promise<T>): Promise<T> {

@@ -4,19 +4,17 @@ import { MetaqError, MIB, type Partition, parsePartition } from '@metaq/common/p
 import { RecordDraft, type TransactionLabel } from '@metaq/common/records';
 import type { BatchTransaction } from '../batching/context.ts';
 import type { AbortListener } from '../batching/results/abort-listener.ts';
-import { PromiseCallback } from '../batching/results/send-callback.ts';
+import { PromiseCallback } from '../batching/results/recipients.ts';
 import type { MessageFields, StagedResult } from '../message.ts';
 import type { TopicRouters } from '../routing/topic-routers.ts';
 
-export interface TransactionSendsOptions {
-  routers: TopicRouters;
-  aborts: AbortListener;
-  token: string;
-  /** The timeout that the caller chose, or 0. A broker refuses the batches if it is above its limit. */
-  timeoutMs: number;
-  /** Is called when a message has failed, and should abort the transaction. */
-  onFailure(reason: MetaqError): void;
+/** The parts of the producer through which a transaction sends. */
+export interface SendPipeline {
+  readonly routers: TopicRouters;
+  readonly aborts: AbortListener;
 }
+
+type FailureListener = (reason: MetaqError) => void;
 
 const MAX_TRANSACTION_BYTES = 1024 * MIB;
 
@@ -30,15 +28,22 @@ export class TransactionSends implements BatchTransaction, TransactionActivity {
   hasKeys = false;
   messages = 0;
   firstSentMs = Number.POSITIVE_INFINITY;
-  readonly #options: TransactionSendsOptions;
+  readonly #pipeline: SendPipeline;
+  readonly #token: string;
+  readonly #timeoutMs: number;
+  readonly #onFailure: FailureListener;
   readonly #beganMs = performance.now();
   #stagedMessages = 0;
   #parts = 0;
   #bytes = 0;
   #drained: Deferred<void> | undefined;
 
-  constructor(options: TransactionSendsOptions) {
-    this.#options = options;
+  /** `timeoutMs` is the timeout that the caller chose, or 0. `onFailure` must abort the transaction. */
+  constructor(pipeline: SendPipeline, token: string, timeoutMs: number, onFailure: FailureListener) {
+    this.#pipeline = pipeline;
+    this.#token = token;
+    this.#timeoutMs = timeoutMs;
+    this.#onFailure = onFailure;
   }
 
   get staged(): StagedSummary {
@@ -48,7 +53,7 @@ export class TransactionSends implements BatchTransaction, TransactionActivity {
 
   /** If this throws, the message was not accepted, and the caller must abort the transaction. */
   add(topic: string, value: unknown, options: MessageFields | undefined): Promise<StagedResult> {
-    const router = this.#options.routers.get(topic, 'transactional');
+    const router = this.#pipeline.routers.get(topic, 'transactional');
     const draft = RecordDraft.borrow(value, options, router.maxValueBytes);
     this.#bytes += draft.bytes;
     if (this.#bytes > MAX_TRANSACTION_BYTES)
@@ -57,8 +62,8 @@ export class TransactionSends implements BatchTransaction, TransactionActivity {
     this.hasKeys ||= draft.key !== undefined;
     const own = options?.signal && new PromiseCallback();
     // A signal can fail a send whose batch is in flight, and that batch may still be acknowledged.
-    own?.promise.catch(this.#options.onFailure);
-    const guarded = own && this.#options.aborts.guard(own, options.signal as AbortSignal);
+    own?.promise.catch(this.#onFailure);
+    const guarded = own && this.#pipeline.aborts.guard(own, options.signal as AbortSignal);
     try {
       return router.send(draft, value, options, guarded, this) ?? (own as PromiseCallback).promise;
     } catch (error) {
@@ -80,7 +85,7 @@ export class TransactionSends implements BatchTransaction, TransactionActivity {
   abort(reason: MetaqError): void {
     this.failure = reason;
     this.#drained?.resolve();
-    if (this.#stagedMessages < this.messages) this.#options.aborts.notify();
+    if (this.#stagedMessages < this.messages) this.#pipeline.aborts.notify();
   }
 
   nextPart(): number {
@@ -88,9 +93,8 @@ export class TransactionSends implements BatchTransaction, TransactionActivity {
   }
 
   onSending(brokerId: number, part: number): TransactionLabel {
-    const { token, timeoutMs } = this.#options;
     this.contactedBrokers.add(brokerId);
-    return [token, part, Math.ceil(performance.now() - this.#beganMs), timeoutMs, true];
+    return [this.#token, part, Math.ceil(performance.now() - this.#beganMs), this.#timeoutMs, true];
   }
 
   onStaged(partition: Partition): void {
@@ -100,7 +104,7 @@ export class TransactionSends implements BatchTransaction, TransactionActivity {
   onSettled(messages: number, failure: MetaqError | undefined): void {
     if (!failure) this.#stagedMessages += messages;
     // The queue that reports the failure is in the middle of changing its lists, so the abort comes afterwards.
-    else if (!this.failure) queueMicrotask(() => this.#options.onFailure(failure));
+    else if (!this.failure) queueMicrotask(() => this.#onFailure(failure));
     if (this.#stagedMessages === this.messages) this.#drained?.resolve();
   }
 }

@@ -7,22 +7,17 @@ import {
   type TransactionOutcome,
 } from '@metaq/common/client';
 import { hasCode, MetaqError, type Partition, quote } from '@metaq/common/protocol';
-import type { AbortListener } from '../batching/results/abort-listener.ts';
 import type { PendingSends } from '../batching/results/pending-sends.ts';
-import { isDelayed } from '../delay.ts';
 import type { MessageFields, SendOptions, StagedResult } from '../message.ts';
 import type { ClusterView } from '../routing/discovery/discovery.ts';
-import type { TopicRouters } from '../routing/topic-routers.ts';
 import { aborted, failureOf, refusalOf } from '../send-errors.ts';
-import { readSendOptions } from '../send-options.ts';
-import { TransactionSends } from './transaction-sends.ts';
+import { isDelayed, readSendOptions } from '../send-options.ts';
+import { type SendPipeline, TransactionSends } from './transaction-sends.ts';
 
 /** What a transaction needs of its producer. */
-export interface TransactionOwner {
+export interface TransactionOwner extends SendPipeline {
   readonly cluster: ClusterView;
   readonly pending: PendingSends;
-  readonly routers: TopicRouters;
-  readonly aborts: AbortListener;
   /** Makes the producer's `close` wait for `work`. */
   track<T>(work: Promise<T>): Promise<T>;
   /** Reports that the transaction can no longer be aborted by closing the producer. */
@@ -55,13 +50,9 @@ export class Transaction {
     this.#owner = owner;
     this.#coordinator = coordinator;
     this.#state = state;
-    this.#sends = new TransactionSends({
-      routers: owner.routers,
-      aborts: owner.aborts,
-      token: coordinator.token,
-      timeoutMs: chosenTimeoutMs,
-      onFailure: (reason) => this.fail(reason),
-    });
+    this.#sends = new TransactionSends(owner, coordinator.token, chosenTimeoutMs, (error) =>
+      this.fail(error),
+    );
     if (state !== 'open') return;
     const text = `The transaction ${quote(id)} was aborted at its timeout of ${timeoutMs} ms.`;
     this.#timer = setTimeout(
@@ -107,7 +98,8 @@ export class Transaction {
   async prepare(): Promise<void> {
     this.#check('open');
     if (this.#acknowledgements.size > 0) {
-      const text = 'A transaction with tx.ack cannot be prepared: its partition would wait for as long.';
+      const text =
+        'A transaction with tx.ack cannot be prepared: it would block its partition until it ended.';
       throw new MetaqError('INVALID_OPTION', text, { outcome: 'not-written' });
     }
     this.#state = 'preparing';
@@ -203,15 +195,12 @@ export class Transaction {
       this.fail(error);
       return failureOf(error, 'not-written');
     }
-    const subject = `The transaction ${quote(this.id)}`;
-    const [code, text] =
-      outcome === 'committed'
-        ? ([
-            'COMMIT_PENDING',
-            `${subject} is committed, so do not send it again. The brokers finish it.`,
-          ] as const)
-        : (['COMMIT_UNKNOWN', `${subject} may be committed or aborted, and is whole either way.`] as const);
-    this.#state = outcome === 'committed' ? 'committed' : 'committing';
+    const isCommitted = outcome === 'committed';
+    const code = isCommitted ? 'COMMIT_PENDING' : 'COMMIT_UNKNOWN';
+    const text = isCommitted
+      ? `The transaction ${quote(this.id)} is committed, so do not send it again. The brokers finish it.`
+      : `The transaction ${quote(this.id)} may be committed or aborted, and is whole either way.`;
+    this.#state = isCommitted ? 'committed' : 'committing';
     if (hasCode(error, code)) return error;
     return new MetaqError(code, `${text} ${error.message}`, { outcome: 'unknown', cause: error });
   }

@@ -1,5 +1,5 @@
 import { coalesce, setImmediate } from '@metaq/common/async';
-import type { SendCallback } from './send-callback.ts';
+import type { SendCallback } from './recipients.ts';
 
 /** Listens to the abort signals of unsettled sends. It keeps one listener on each signal, however many sends share it. */
 export class AbortListener {

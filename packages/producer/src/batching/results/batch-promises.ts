@@ -4,8 +4,7 @@ import type { SendResult } from '../../message.ts';
 import { failureOf } from '../../send-errors.ts';
 import { lazyPromise } from './lazy-promise.ts';
 import type { MessageIds } from './message-ids.ts';
-import { type ResultRecipient, SendBatchResults } from './send-batch-results.ts';
-import { PromiseCallback, type SendCallback } from './send-callback.ts';
+import { PromiseCallback, type ResultRecipient, SendBatchResults, type SendCallback } from './recipients.ts';
 
 export interface SeparatedMessage {
   number: number;
@@ -137,7 +136,7 @@ export class BatchPromises {
     }
   }
 
-  /** Handlers range in the order of their `then` calls, so each call is for the next message that has a promise. */
+  /** Handlers run in the order of their `then` calls, so each call is for the next message that has a promise. */
   readonly #answerNext = (): SendResult | Promise<SendResult> => {
     const index = this.#callbacks || this.#ranges ? this.#promisedFrom(this.#answered) : this.#answered;
     this.#answered = index + 1;

@@ -40,6 +40,10 @@ export class DirectCluster
   extends EventEmitter<{ change: [topic?: string]; poll: []; call: [] }>
   implements ClusterView
 {
+  // Without ZooKeeper there are no registrations or watches, and a route can always be asked for again.
+  readonly isRegistered = (): boolean => true;
+  readonly canReadRoutes = (): boolean => true;
+  readonly unwatch = (): void => {};
   readonly #logger: Logger;
   readonly #brokers = new Map<number, KnownBroker>();
   readonly #dialers: AddressDialer[];
@@ -59,12 +63,8 @@ export class DirectCluster
     const reasons = cluster.#dialers.flatMap(({ lastFailure }) => lastFailure?.message ?? []);
     await cluster.close();
     if (cluster.#denial) throw cluster.#denial;
-    throw new MetaqError(
-      'BROKER_UNAVAILABLE',
-      [`No broker was reached within ${OPEN_TIMEOUT_MS} ms.`, ...reasons, 'Check the option brokers.'].join(
-        ' ',
-      ),
-    );
+    const text = `No broker was reached within ${OPEN_TIMEOUT_MS} ms.`;
+    throw new MetaqError('BROKER_UNAVAILABLE', [text, ...reasons, 'Check the option brokers.'].join(' '));
   }
 
   private constructor(addresses: readonly string[], { auth, tls, logger }: ClientSettings) {
@@ -117,12 +117,6 @@ export class DirectCluster
 
   discover(topic: string, onChange: () => void): Discovery {
     return new DirectDiscovery(this, topic, onChange);
-  }
-
-  unwatch(): void {}
-
-  canReadRoutes(): boolean {
-    return true;
   }
 
   withZooKeeper(feature: string): never {

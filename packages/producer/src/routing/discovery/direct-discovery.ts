@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import { clearTimeout, setTimeout } from '@metaq/common/async';
-import type { Connection, LinkState, TopicRoute } from '@metaq/common/client';
+import type { Connection, TopicRoute } from '@metaq/common/client';
 import { MetaqError, type Partition, partitionName, quote, type ReplyOf } from '@metaq/common/protocol';
 import {
   ASK_AGAIN_MS,
+  type ClusterView,
   type Discovery,
   type DiscoveryResult,
   mostInformative,
@@ -12,10 +13,8 @@ import {
 } from './discovery.ts';
 
 /** The brokers that a producer without ZooKeeper has found. `poll` means that it is time to ask them about topics again. */
-export interface DirectBrokers {
+export interface DirectBrokers extends Pick<ClusterView, 'isExploring' | 'link'> {
   readonly brokerIds: number[];
-  readonly isExploring: boolean;
-  link(brokerId: number): LinkState;
   on(event: 'poll', listener: () => void): unknown;
   off(event: 'poll', listener: () => void): unknown;
 }
@@ -50,14 +49,6 @@ export class DirectDiscovery implements Discovery {
       this.#waitsForSlowBrokers = false;
       onChange();
     }, SLOW_BROKER_WAIT_MS).unref();
-  }
-
-  get isExploring(): boolean {
-    return this.#cluster.isExploring;
-  }
-
-  isRegistered(): boolean {
-    return true;
   }
 
   check(): DiscoveryResult {

@@ -16,9 +16,6 @@ export type DiscoveryResult =
 export interface Discovery {
   /** This becomes false when the topic is known to have been deleted. */
   readonly isListed: boolean;
-  /** Whether more brokers may soon be found behind a load balancer. */
-  readonly isExploring: boolean;
-  isRegistered(brokerId: number): boolean;
   /** Returns what is known, and sends any requests that are due. After returning a refusal, the discovery starts over. */
   check(): DiscoveryResult;
   close(): void;
@@ -26,6 +23,9 @@ export interface Discovery {
 
 /** The cluster as a producer sees it, whether it reads ZooKeeper or was given only the addresses of brokers. */
 export interface ClusterView extends BrokerLinks {
+  /** Whether more brokers may soon be found behind a load balancer. */
+  readonly isExploring: boolean;
+  isRegistered(brokerId: number): boolean;
   /** Registers a listener for changes. It gets the topic whose route changed, or nothing if a broker or link did. */
   onChange(listener: (topic?: string) => void): void;
   /** Starts to look for a topic. `onChange` is called when the discovery's `check` may have a new result. */

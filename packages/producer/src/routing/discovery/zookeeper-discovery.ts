@@ -15,6 +15,8 @@ export function zooKeeperView(cluster: Cluster): ClusterView {
   return {
     link: (brokerId) => cluster.link(brokerId),
     hasStandby: (brokerId) => cluster.hasStandby(brokerId),
+    isExploring: false,
+    isRegistered: (brokerId) => cluster.routes.brokers.get(brokerId)?.registered === true,
     isSearchingFor: () => false,
     onChange: (listener) => cluster.on('change', listener),
     discover: (topic, onChange) => new ZooKeeperDiscovery(cluster, topic, onChange),
@@ -34,7 +36,6 @@ interface OpenTopicCall {
 
 /** Reads a topic's route from ZooKeeper, and asks each broker that has no partition of the topic to create some. */
 class ZooKeeperDiscovery implements Discovery {
-  readonly isExploring = false;
   readonly #cluster: Cluster;
   readonly #name: string;
   readonly #onChange: () => void;
@@ -53,10 +54,6 @@ class ZooKeeperDiscovery implements Discovery {
 
   get isListed(): boolean {
     return this.#cluster.routes.topic(this.#name) !== undefined;
-  }
-
-  isRegistered(brokerId: number): boolean {
-    return this.#cluster.routes.brokers.get(brokerId)?.registered === true;
   }
 
   check(): DiscoveryResult {
