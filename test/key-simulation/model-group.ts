@@ -1,7 +1,7 @@
 import { KeyHistory } from '@metaq/common/protocol';
 import { SlotGate } from '../../packages/consumer/src/keys/slot-gate.ts';
 import type { ModelPartition } from './model-partition.ts';
-import { type Message, StaleView, type World } from './world.ts';
+import { type Message, type SharedState, StaleView } from './shared-state.ts';
 
 /** The member that owns a partition. It knows the layout and the group's offsets only as it last heard them. */
 interface Owner {
@@ -18,13 +18,13 @@ export class ModelGroup {
   readonly delivered = new Set<Message>();
   /** What came before the group's start, or went to retention before it was read. */
   readonly excused = new Set<Message>();
-  readonly #world: World;
+  readonly #shared: SharedState;
   readonly #isAlone: boolean;
   readonly #committed = new Map<string, number>();
   readonly #owners = new Map<string, Owner>();
 
-  constructor(world: World, name: string, isAlone = false) {
-    this.#world = world;
+  constructor(shared: SharedState, name: string, isAlone = false) {
+    this.#shared = shared;
     this.name = name;
     this.#isAlone = isAlone;
   }
@@ -44,14 +44,14 @@ export class ModelGroup {
     if (owner.offset >= partition.highWatermark) return;
     const { generation, messages = [] } = partition.entries[owner.offset];
     if (owner.offset < partition.startOffset) {
-      this.#world.note('gaps');
+      this.#shared.note('gaps');
       for (const message of messages) this.excused.add(message);
     } else if (messages.length > 0) {
       const history = KeyHistory.of(owner.view.node.keys);
       const obstacle = owner.gate.obstacle(history, generation, () => messages.map(({ slot }) => slot));
       if (obstacle) {
         const kind = obstacle === 'layout' ? 'generation' : obstacle.seal === undefined ? 'seal' : 'giver';
-        this.#world.note(`holds for a ${kind}`, `${this.name} ${partition.name}@${owner.offset}`);
+        this.#shared.note(`holds for a ${kind}`, `${this.name} ${partition.name}@${owner.offset}`);
         return;
       }
       for (const message of messages) this.delivered.add(message);
@@ -70,7 +70,8 @@ export class ModelGroup {
   }
 
   loseOwner({ name }: ModelPartition): void {
-    if (!this.#isAlone && this.#owners.delete(name)) this.#world.note('members lost', `${this.name} ${name}`);
+    if (!this.#isAlone && this.#owners.delete(name))
+      this.#shared.note('members lost', `${this.name} ${name}`);
   }
 
   #ownerOf(partition: string): Owner {
@@ -80,7 +81,7 @@ export class ModelGroup {
       const owner: Owner = {
         offset: this.#committed.get(partition) ?? 0,
         gate: new SlotGate(partition, (giver, offset) => progressIn(giver) >= offset),
-        view: new StaleView(this.#world),
+        view: new StaleView(this.#shared),
         heard: new Map(),
       };
       this.#owners.set(partition, owner);

@@ -3,7 +3,7 @@ import { withSeals } from '../../packages/broker/src/cluster/keys/layout-changes
 import { nextSealStep } from '../../packages/broker/src/cluster/keys/sealing.ts';
 import { ProducerTable } from '../../packages/broker/src/log/producer-table.ts';
 import { Seals } from '../../packages/broker/src/log/seals.ts';
-import { type Message, StaleView, type World } from './world.ts';
+import { type Message, type SharedState, StaleView } from './shared-state.ts';
 
 /** A batch, which here always takes up one offset. A seal has no messages. */
 export interface Entry {
@@ -23,7 +23,7 @@ export class ModelPartition {
   seals = new Seals();
   highWatermark = 0;
   startOffset = 0;
-  readonly #world: World;
+  readonly #shared: SharedState;
   #view: StaleView;
   #producers = new ProducerTable([]);
   #waiters: { offset: number; answer: Answer; reply(answer: Answer): void }[] = [];
@@ -32,21 +32,21 @@ export class ModelPartition {
   /** Writes to the registry that are on their way, perhaps from a leader that is gone. */
   readonly #writes: (() => void)[] = [];
 
-  constructor(world: World, name: string) {
-    this.#world = world;
+  constructor(shared: SharedState, name: string) {
+    this.#shared = shared;
     this.name = name;
-    this.#view = new StaleView(world);
+    this.#view = new StaleView(shared);
   }
 
   get isUp(): boolean {
-    return this.#world.live.has(this.name.split('-')[0]);
+    return this.#shared.live.has(this.name.split('-')[0]);
   }
 
   produce(entry: Entry, reply: (answer: Answer) => void): void {
     const original = this.#producers.originalOf(entry);
     const seal = this.seals.against(entry.generation);
     if (original !== undefined) {
-      if (seal) this.#world.note('duplicates answered after a seal');
+      if (seal) this.#shared.note('duplicates answered after a seal');
       this.#waiters.push({ offset: original, answer: 'stored', reply });
     } else if (seal) this.#waiters.push({ offset: seal[1], answer: 'KEYS_MOVED', reply });
     else {
@@ -63,7 +63,7 @@ export class ModelPartition {
   }
 
   commit(): void {
-    const end = this.#world.random.int(this.highWatermark, this.entries.length);
+    const end = this.#shared.random.int(this.highWatermark, this.entries.length);
     if (end > this.highWatermark) this.#formerTail = undefined;
     this.highWatermark = end;
     this.#answer();
@@ -77,8 +77,8 @@ export class ModelPartition {
     if (step?.action !== 'publish' || this.#writes.length > 1) return;
     const offsets = new Map([[this.name, step.offset]]);
     this.#writes.push(() => {
-      if (this.#world.changeKeys(({ keys }) => withSeals(keys, history.latest.generation, offsets)))
-        this.#world.note('seals published', `${this.name}@${step.offset}`);
+      if (this.#shared.changeKeys(({ keys }) => withSeals(keys, history.latest.generation, offsets)))
+        this.#shared.note('seals published', `${this.name}@${step.offset}`);
     });
   }
 
@@ -87,14 +87,14 @@ export class ModelPartition {
   }
 
   changeLeader(): void {
-    const { random } = this.#world;
+    const { random } = this.#shared;
     for (const { reply } of this.#waiters.splice(0)) reply('unknown');
     const tail = this.entries.splice(this.highWatermark);
     const isReturn = this.#formerTail !== undefined && random.chance(0.7);
     const kept = isReturn ? this.#formerTail : tail.slice(0, random.int(0, tail.length));
     this.#formerTail = tail;
-    if (tail.some((entry) => !entry.messages && !kept.includes(entry))) this.#world.note('seals cut off');
-    this.#world.note(isReturn ? 'former leaders back' : 'changes of leader', this.name);
+    if (tail.some((entry) => !entry.messages && !kept.includes(entry))) this.#shared.note('seals cut off');
+    this.#shared.note(isReturn ? 'former leaders back' : 'changes of leader', this.name);
 
     this.seals.truncate(this.highWatermark);
     this.seals = new Seals(this.seals.snapshot());
@@ -104,7 +104,7 @@ export class ModelPartition {
   }
 
   expire(): void {
-    this.startOffset = this.#world.random.int(this.startOffset, this.highWatermark);
+    this.startOffset = this.#shared.random.int(this.startOffset, this.highWatermark);
   }
 
   #append(entry: Entry): number {

@@ -1,7 +1,7 @@
 import { KeyHistory, MAX_AWAITED_BATCHES, SLOT_COUNT } from '@metaq/common/protocol';
 import { SlotRoutes } from '../../packages/producer/src/routing/slot-routes.ts';
 import type { Answer, Entry, ModelPartition } from './model-partition.ts';
-import { type Message, StaleView, type World } from './world.ts';
+import { type Message, type SharedState, StaleView } from './shared-state.ts';
 
 interface Batch extends Entry {
   /** The attempt whose answer is awaited. */
@@ -20,7 +20,7 @@ interface Queue {
 
 /** A producer that pipelines its batches, and routes them by the real rules. */
 export class ModelProducer {
-  readonly #world: World;
+  readonly #shared: SharedState;
   readonly #id: number;
   readonly #view: StaleView;
   readonly #routes: SlotRoutes;
@@ -28,15 +28,15 @@ export class ModelProducer {
   #partitions: ReturnType<SlotRoutes['advance']>;
   #held: Message[] = [];
 
-  constructor(world: World, id: number) {
-    this.#world = world;
+  constructor(shared: SharedState, id: number) {
+    this.#shared = shared;
     this.#id = id;
-    this.#view = new StaleView(world);
+    this.#view = new StaleView(shared);
     this.#routes = new SlotRoutes(KeyHistory.of(this.#view.node.keys));
   }
 
   send(): void {
-    const { messages, random } = this.#world;
+    const { messages, random } = this.#shared;
     const message = { producerId: this.#id, number: messages.length, slot: random.int(0, SLOT_COUNT - 1) };
     messages.push(message);
     if (!this.#place(message)) this.#held.push(message);
@@ -74,8 +74,8 @@ export class ModelProducer {
 
   loseConnection({ name }: ModelPartition): void {
     const queue = this.#queueOf(name);
-    if (queue.replies.length > 0) this.#world.note('replies lost', name);
-    queue.requests.length = this.#world.random.int(0, queue.requests.length);
+    if (queue.replies.length > 0) this.#shared.note('replies lost', name);
+    queue.requests.length = this.#shared.random.int(0, queue.requests.length);
     for (const batch of queue.batches) batch.attempt = undefined;
   }
 
@@ -84,7 +84,7 @@ export class ModelProducer {
     if (!batch) return;
     batch.attempt = undefined;
     for (const message of batch.messages) message.outcome = 'unknown';
-    this.#world.note('sends timed out', name);
+    this.#shared.note('sends timed out', name);
     this.#update();
   }
 
@@ -97,7 +97,7 @@ export class ModelProducer {
     if (answer === 'stored') for (const message of batch.messages) message.outcome = 'acknowledged';
     else {
       const isNews = !this.#routes.isClosed(partition);
-      this.#world.note(isNews ? 'refusals before the layout' : 'refusals after the layout', partition);
+      this.#shared.note(isNews ? 'refusals before the layout' : 'refusals after the layout', partition);
       this.#held.push(...batch.messages);
       this.#routes.noteRefusal(partition);
     }

@@ -8,7 +8,7 @@ import {
 import { ModelGroup } from './model-group.ts';
 import { ModelPartition } from './model-partition.ts';
 import { ModelProducer } from './model-producer.ts';
-import { World } from './world.ts';
+import { SharedState } from './shared-state.ts';
 
 type Action = [weight: number, act: () => void];
 
@@ -16,30 +16,30 @@ const BROKERS = ['0', '1', '2'];
 const STORMY_STEPS = 6000;
 const MAX_CALM_STEPS = 300_000;
 
-class Run {
-  readonly #world: World;
+class KeySimulation {
+  readonly #shared: SharedState;
   readonly #partitions: ModelPartition[] = [];
   readonly #producers: ModelProducer[];
   readonly #groups: ModelGroup[];
 
-  constructor(world: World) {
-    this.#world = world;
+  constructor(shared: SharedState) {
+    this.#shared = shared;
     const node = { id: 1, brokers: { 0: { readable: 2, writable: 2 } } };
-    for (const id of BROKERS) world.live.add(id);
-    world.versions.push({ ...node, keys: firstLayout(node, world.live) });
+    for (const id of BROKERS) shared.live.add(id);
+    shared.versions.push({ ...node, keys: firstLayout(node, shared.live) });
     this.#host('0', 2);
-    this.#producers = [1, 2].map((id) => new ModelProducer(world, id));
-    this.#groups = [new ModelGroup(world, 'group'), new ModelGroup(world, 'alone', true)];
+    this.#producers = [1, 2].map((id) => new ModelProducer(shared, id));
+    this.#groups = [new ModelGroup(shared, 'group'), new ModelGroup(shared, 'alone', true)];
   }
 
   play(): void {
-    const { random } = this.#world;
+    const { random } = this.#shared;
     // Each run has a pace of its own for every action, so that some have backlogs, and some stale views.
     const stormy = [...this.#work(), ...this.#faults()].map(
       ([weight, act]): Action => [weight * random.pick([0.2, 1, 1, 3]), act],
     );
     this.#take(STORMY_STEPS, stormy);
-    for (const id of BROKERS) this.#world.live.add(id);
+    for (const id of BROKERS) this.#shared.live.add(id);
     const calm = this.#work();
     for (let steps = 0; steps < MAX_CALM_STEPS && this.#unfinished(); steps += 500) this.#take(500, calm);
     this.#judge();
@@ -48,7 +48,7 @@ class Run {
   #take(steps: number, actions: Action[]): void {
     const total = actions.reduce((sum, [weight]) => sum + weight, 0);
     for (let step = 0; step < steps; step++) {
-      let lot = this.#world.random.next() * total;
+      let lot = this.#shared.random.next() * total;
       actions.find(([weight]) => {
         lot -= weight;
         return lot < 0;
@@ -57,7 +57,7 @@ class Run {
   }
 
   #work(): Action[] {
-    const { random } = this.#world;
+    const { random } = this.#shared;
     const producer = () => random.pick(this.#producers);
     const group = () => random.pick(this.#groups);
     return [
@@ -76,16 +76,16 @@ class Run {
   }
 
   #faults(): Action[] {
-    const world = this.#world;
-    const { random } = world;
+    const shared = this.#shared;
+    const { random } = shared;
     return [
       [14, () => random.pick(this.#producers).send()],
       [0.6, () => this.#resize(random.pick(BROKERS), random.int(0, 2))],
       [3, this.#inPartition((partition) => partition.changeLeader())],
       [3, this.#inPartition((partition) => random.pick(this.#producers).loseConnection(partition))],
       [0.3, () => random.pick(this.#producers).timeOut(random.pick(this.#partitions))],
-      [0.2, () => world.live.delete(random.pick(BROKERS)) && world.note('outages')],
-      [1, () => world.live.add(random.pick(BROKERS))],
+      [0.2, () => shared.live.delete(random.pick(BROKERS)) && shared.note('outages')],
+      [1, () => shared.live.add(random.pick(BROKERS))],
       [1, () => random.pick(this.#groups).loseOwner(random.pick(this.#partitions))],
       [0.1, this.#inPartition((partition) => partition.expire())],
       [0.5, () => this.#fold()],
@@ -95,7 +95,7 @@ class Run {
 
   #inPartition(act: (partition: ModelPartition) => void): () => void {
     return () => {
-      const partition = this.#world.random.pick(this.#partitions);
+      const partition = this.#shared.random.pick(this.#partitions);
       if (partition.isUp) act(partition);
     };
   }
@@ -104,50 +104,50 @@ class Run {
     for (let index = 0; index < count; index++) {
       const name = `${brokerId}-${index}`;
       if (!this.#partitions.some((each) => each.name === name))
-        this.#partitions.push(new ModelPartition(this.#world, name));
+        this.#partitions.push(new ModelPartition(this.#shared, name));
     }
   }
 
   #resize(brokerId: string, writable: number): void {
-    const { node, versions, live } = this.#world;
+    const { node, versions, live } = this.#shared;
     if (!live.has(brokerId)) return;
     const readable = Math.max(writable, node.brokers[brokerId]?.readable ?? 0);
     versions.push({ ...node, brokers: { ...node.brokers, [brokerId]: { readable, writable } } });
     this.#host(brokerId, readable);
-    this.#world.note(writable === 0 ? 'drains' : 'new partition counts', `${brokerId}: ${writable}`);
+    this.#shared.note(writable === 0 ? 'drains' : 'new partition counts', `${brokerId}: ${writable}`);
   }
 
   #nextGeneration(): void {
-    const world = this.#world;
-    const before = world.node.keys.generations.at(-1).partitions;
-    if (!world.changeKeys((node) => withNextGeneration(node, world.live))) return;
-    const { partitions } = world.node.keys.generations.at(-1);
-    world.note('generations', partitions.join(' '));
+    const shared = this.#shared;
+    const before = shared.node.keys.generations.at(-1).partitions;
+    if (!shared.changeKeys((node) => withNextGeneration(node, shared.live))) return;
+    const { partitions } = shared.node.keys.generations.at(-1);
+    shared.note('generations', partitions.join(' '));
     for (const left of before.filter((partition) => !partitions.includes(partition))) {
       const [brokerId, index] = left.split('-');
-      if (Number(index) < world.node.brokers[brokerId].writable)
+      if (Number(index) < shared.node.brokers[brokerId].writable)
         throw new Error(`An outage took the keys of ${left}.`);
     }
   }
 
   #fold(): void {
-    const [{ generation, seals }] = KeyHistory.of(this.#world.node.keys).changes;
+    const [{ generation, seals }] = KeyHistory.of(this.#shared.node.keys).changes;
     const hasPassed = (group) =>
       Object.entries(seals).every(([giver, seal]) => group.progressIn(giver) >= seal);
-    if (this.#groups.every(hasPassed) && this.#world.changeKeys(({ keys }) => withFolded(keys, generation)))
-      this.#world.note('folds', String(generation));
+    if (this.#groups.every(hasPassed) && this.#shared.changeKeys(({ keys }) => withFolded(keys, generation)))
+      this.#shared.note('folds', String(generation));
   }
 
   #startLate(): void {
     if (this.#groups.length > 2) return;
-    const group = new ModelGroup(this.#world, 'late');
+    const group = new ModelGroup(this.#shared, 'late');
     for (const partition of this.#partitions) group.startAtEnd(partition);
     this.#groups.push(group);
-    this.#world.note('groups started at the end');
+    this.#shared.note('groups started at the end');
   }
 
   #unfinished(): string | undefined {
-    const { node, live, messages } = this.#world;
+    const { node, live, messages } = this.#shared;
     if (KeyHistory.of(node.keys).unsealed.size > 0 || withNextGeneration(node, live))
       return 'The layout never settled.';
     for (const message of messages) {
@@ -187,11 +187,11 @@ class Run {
 /** Gives the first failure, if there is one. `counts` gathers how often each kind of event happened. */
 export function simulate(firstSeed: number, seeds: number, counts: Record<string, number> = {}) {
   for (let seed = firstSeed; seed < firstSeed + seeds; seed++) {
-    const world = new World(seed, counts);
+    const shared = new SharedState(seed, counts);
     try {
-      new Run(world).play();
+      new KeySimulation(shared).play();
     } catch (error) {
-      return { seed, error, trace: world.trace.filter((line) => !line.startsWith('holds')) };
+      return { seed, error, trace: shared.trace.filter((line) => !line.startsWith('holds')) };
     }
   }
   return undefined;

@@ -5,7 +5,7 @@ import type { ModelLog } from './model-log.ts';
 import type { ModelDisk } from './model-store.ts';
 import type { Simulation } from './simulation.ts';
 
-/** Harms disks, as far as the first promise allows: an acknowledged batch keeps a copy on an in-sync replica. */
+/** Damages the model disks, but always leaves a copy of each acknowledged batch on an in-sync replica. */
 export class Damage {
   readonly #sim: Simulation;
 

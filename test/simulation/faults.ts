@@ -4,7 +4,7 @@ import type { Simulation } from './simulation.ts';
 
 const DAY_MS = 86_400_000;
 
-/** The things that go wrong. Each run draws its own mix, so that rare ones get to pile up. */
+/** Injects random faults. Each run draws its own mix of them, so that rare faults can pile up in some runs. */
 export class Faults {
   readonly #sim: Simulation;
   readonly #damage: Damage;
@@ -38,13 +38,13 @@ export class Faults {
     this.#mix = [sim.random.pick(kinds), ...kinds.filter(() => sim.random.chance(0.5))];
   }
 
-  /** The leader gets more than its share. */
+  /** Picks a machine for a fault, and the leader's more often than the others. */
   strike() {
     const { random, machines } = this.#sim;
     random.pick(this.#mix)(random.chance(0.3) ? this.#sim.leader : random.pick(machines));
   }
 
-  /** A disk that forgets what it synced, and cannot tell. That is survived only while the others answer in time. */
+  /** A disk silently forgets what it synced. The set survives that only while the other replicas answer in time. */
   rollBack() {
     const { random, machines } = this.#sim;
     const victim = random.pick(machines);

@@ -4,7 +4,7 @@ import type { ModelLog } from './model-log.ts';
 import type { ReplicaInstance } from './replica-instance.ts';
 import type { Simulation } from './simulation.ts';
 
-/** A producer's batch, and what has befallen it. */
+/** A producer's batch, and what has happened to it. */
 export interface Produced extends LogBatch {
   /** Its leader had a successor already. */
   readonly isFromDeposed: boolean;
@@ -14,7 +14,7 @@ export interface Produced extends LogBatch {
   mayBeGone?: boolean;
 }
 
-/** Holds the set to its promises. Whatever a leader commits counts as acknowledged and as read. */
+/** Checks the replica set's guarantees. Whatever a leader commits counts as acknowledged and as read. */
 export class InvariantChecker {
   readonly #sim: Simulation;
   /** By partition and offset. */

@@ -6,7 +6,7 @@ import type { Simulation } from './simulation.ts';
 
 export type Ending = 'crash' | 'power cut' | 'clean stop' | 'failed sync';
 
-/** One replica's place: a disk, and at times a process. */
+/** The machine of one replica. It has a disk, and a process while the replica runs. */
 export class Machine {
   readonly id: number;
   disk: ModelDisk;

@@ -22,7 +22,7 @@ export class ModelRegistry {
     this.#sim = sim;
   }
 
-  /** As `Registration.enrol`. */
+  /** Does what `ReplicaRegistration.register` does. */
   register(replicaId: number, storageId: string) {
     const set = this.set ?? { epoch: 0, leader: storageId, inSync: [storageId], losses: 0, members: {} };
     const former = set.members[replicaId];

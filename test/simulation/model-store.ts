@@ -17,7 +17,7 @@ const PARTITIONS = [['a0', 'a1'], ['b0'], ['c0']];
 /** A high watermark that is this old survives any crash. */
 export const NOTED_WITHIN_MS = 300;
 
-/** What outlives a process. */
+/** The model of a data folder, which outlives the replica's process. */
 export class ModelDisk {
   readonly name: string;
   logs: ModelLog[] = [];
@@ -62,7 +62,7 @@ export class ModelDisk {
   }
 }
 
-/** Stands for `StoredLogs` and the group commit, with their delays and their order of events. */
+/** Stands for `LogStoreAdapter` and the group commit, with their delays and their order of events. */
 export class ModelStore implements ReplicaLogs {
   readonly #sim: Simulation;
   readonly #instance: ReplicaInstance;

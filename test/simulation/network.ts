@@ -2,7 +2,7 @@ import type { ReplicaMessage } from '../../packages/broker/src/replication/core/
 import type { ReplicaInstance } from './replica-instance.ts';
 import type { Simulation } from './simulation.ts';
 
-/** Loses, delays, doubles and reorders. A late message may reach the receiver's next life. */
+/** A network that loses, delays, duplicates and reorders messages. A late one may reach a receiver that has restarted. */
 export class Network {
   /** One-way cuts, as the first letters of the sender's and the receiver's names. */
   readonly cuts = new Set<string>();

@@ -11,7 +11,7 @@ import type { Simulation } from './simulation.ts';
 
 const START_MS = Date.UTC(2030, 0, 1);
 
-/** One run of the real `Replica`, in a model world. It stands for `Replication`. */
+/** Runs one instance of the real `Replica` in a model environment. It stands for `Replication`. */
 export class ReplicaInstance {
   readonly name: string;
   readonly store: ModelStore;

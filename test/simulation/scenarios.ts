@@ -8,7 +8,7 @@ import type { Simulation } from './simulation.ts';
 const showsDamage = (log: ModelLog) =>
   log.damaged.size > 0 || log.holes.length > 0 || log.storedFloor > log.endOffset;
 
-/** Puts one fault into a healthy set, and checks how the set answers it. A storm can only check that nothing is lost. */
+/** Puts one fault into a healthy set, and checks how the set responds. Random faults can only show that nothing is lost. */
 export class Scenarios {
   readonly #sim: Simulation;
   readonly #faults: Faults;
@@ -60,7 +60,7 @@ export class Scenarios {
 
   #turnClientsAway() {
     const sim = this.#sim;
-    // Until the calls of the storm are forgotten.
+    // Wait until the followers have forgotten the clients' connections from the phase of random faults.
     sim.clock.advance(5000);
     const { leader, random } = sim;
     const { epoch } = sim.registry.set;
@@ -109,7 +109,7 @@ export class Scenarios {
     const { machines, random, clock, checker } = sim;
     const survivor = random.pick(machines);
     this.#rest();
-    // It takes in a last batch, which nobody will commit.
+    // The leader appends a last batch, which nobody will commit.
     sim.work(1);
     for (const machine of machines)
       if (machine !== survivor) machine.end(random.pick(['crash', 'power cut']));
@@ -174,7 +174,7 @@ export class Scenarios {
       return;
     }
     if (behind.includes(leader)) {
-      // It takes along a tail that no other replica has.
+      // The replica stops with a tail that no other replica has.
       for (const { disk } of machines) network.cuts.add(leader.disk.name[0] + disk.name[0]);
       sim.work(50);
       network.cuts.clear();

@@ -25,10 +25,10 @@ export class Simulation {
   readonly machines: Machine[];
   readonly settings: { sessionTimeoutMs: number; replicas?: number; minInSync?: number };
   readonly trace: ((line: string) => void) | undefined;
-  /** How likely each small mishap is. */
+  /** The probability of each minor fault, such as a lost message or a slow sync. */
   faultRates = CALM;
   runs = 0;
-  /** Takes the judge's place once ZooKeeper has been restored. */
+  /** Replaces the invariant checker once ZooKeeper has been restored. */
   rollbackChecker: RollbackChecker | undefined;
   /** Whether some machine's clock has ever been moved. */
   hasWrongClock = false;
@@ -58,7 +58,7 @@ export class Simulation {
     return this.rollbackChecker ?? this.checker;
   }
 
-  /** As ZooKeeper has it. */
+  /** The machine that ZooKeeper names as the leader. */
   get leader() {
     return this.machines.find(({ disk }) => disk.name === this.registry.set.leader) ?? this.machines[0];
   }
@@ -100,7 +100,7 @@ export class Simulation {
     }
     this.#heal();
     if (random.chance(0.7)) {
-      // Whatever the storm had set in motion must be over first.
+      // Whatever the random faults have set in motion must be over first.
       clock.advance(Math.max(0, STORM_MS + 3000 - clock.nowMs));
       this.#heal();
       this.work(100);
@@ -111,7 +111,7 @@ export class Simulation {
     this.#heal();
   }
 
-  /** Producers and readers use whoever believes that it leads. */
+  /** Producers and readers use any replica that believes that it leads. */
   work(ms: number) {
     for (let left = ms; left > 0; ) {
       for (const machine of this.machines)

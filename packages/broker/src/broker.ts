@@ -18,7 +18,7 @@ import { StatsCollector } from './api/stats-collector.ts';
 import { SteadyClock } from './clock.ts';
 import { acceptLoss } from './cluster/accepted-loss.ts';
 import { type AdmissionFlags, admit } from './cluster/admission.ts';
-import { Drain } from './cluster/drain.ts';
+import { BrokerDrain } from './cluster/drain.ts';
 import { groupPositions } from './cluster/keys/group-positions.ts';
 import { KeyMigrator } from './cluster/keys/key-migrator.ts';
 import { MetadataBackupReader } from './cluster/metadata-backup.ts';
@@ -28,7 +28,7 @@ import {
   checkLocalSettings,
   peerAddressOf,
 } from './cluster/reachability.ts';
-import { Registration } from './cluster/registration.ts';
+import { ReplicaRegistration } from './cluster/registration.ts';
 import { repairRegistry } from './cluster/registry-repair.ts';
 import { RollbackCounter } from './cluster/rollback-counter.ts';
 import { TailLossDetector } from './cluster/tail-loss-detector.ts';
@@ -166,7 +166,14 @@ export class Broker {
     await checkLocalPeers(config, registry);
     const counter = await RollbackCounter.open(folder, registry, system);
     this.#shutdown.add(() => counter.close());
-    const admission = await admit(config, folder, registry, counter, overrides, security.access.tls);
+    const admission = await admit({
+      ...overrides,
+      config,
+      folder,
+      registry,
+      counter,
+      tls: security.access.tls,
+    });
     security.followBrokerPasswords(registry);
     const aclReload = await applyAcls(registry, config, logger);
     if (admission.restored)
@@ -254,7 +261,15 @@ export class Broker {
       pass: security.brokerPasswords.ownDigest,
     };
     security.checkHosts([node.host, member.host]);
-    const registration = new Registration({ system, clusterId, node, member, registry, listing, logger });
+    const registration = new ReplicaRegistration({
+      system,
+      clusterId,
+      node,
+      member,
+      registry,
+      listing,
+      logger,
+    });
     await registration.register(admission, store.current);
     // The node has just been written, so it shows the time by ZooKeeper's clock.
     const registryMs = (await repeatIfLost(() => registry.read(paths.replicaSet(brokerId))))?.modifiedMs;
@@ -271,7 +286,7 @@ export class Broker {
     const asFailure = (error: unknown): MetaqError => errors.asFailure(error);
     const migration = { brokerId, registry, topics, replication, staging, logger, asFailure };
     const migrator = new KeyMigrator(migration);
-    const drain = new Drain(migration, listing, migrator);
+    const drain = new BrokerDrain(migration, listing, migrator);
     await repeatIfLost(() => Promise.all([migrator.load(), drain.load()]));
     const backup = new MetadataBackupReader(registry, brokerId, topics);
     await counter.start({ logger, backup, onFatal: onBug });

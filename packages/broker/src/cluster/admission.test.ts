@@ -36,7 +36,7 @@ describe.concurrent('a broker', () => {
     }
   });
 
-  test('of several that race for one id, one starts', async (context) => {
+  test('starts only once when several processes race for its id', async (context) => {
     const { start, dataPath } = await brokerSite(context);
     const results = await Promise.allSettled(
       ['a', 'b', 'c'].map((name) => start({ system: { dataPath: join(dataPath, name) } })),
@@ -124,7 +124,7 @@ describe.concurrent('a broker', () => {
     expect(await offsetAfterLoss(elsewhere)).toBe(2 * 2 ** 46);
   });
 
-  test('on loopback refuses a remote name or peer, and prints the lines to add', async (context) => {
+  test('that listens on loopback refuses a remote name or peer, and prints the lines to add', async (context) => {
     const { start, zookeeper } = await used(context);
     // Reserved for documentation. Each is refused by its address alone, before any connection.
     const remote = '192.0.2.1';

@@ -12,7 +12,6 @@ import {
   type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
-
 import type { DrainState, HostedTopic } from '../topics/hosted-topic.ts';
 import type { TopicListing } from '../topics/topic-listing.ts';
 import { groupPositions } from './keys/group-positions.ts';
@@ -36,7 +35,7 @@ interface TopicRemainder {
  * Takes this broker out of service while ZooKeeper has a drain node for it: it stops writes to its partitions, and
  * waits until their keys have moved and the groups have read their messages. It reports its progress in that node.
  */
-export class Drain {
+export class BrokerDrain {
   readonly #options: KeyMigratorOptions;
   readonly #listing: TopicListing;
   readonly #migrator: KeyMigrator;

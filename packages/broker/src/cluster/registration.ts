@@ -23,7 +23,7 @@ import type { TopicListing } from '../topics/topic-listing.ts';
 import { lossesIn } from './accepted-loss.ts';
 import { type Admission, alreadyRunning } from './admission.ts';
 
-export interface RegistrationOptions {
+export interface ReplicaRegistrationOptions {
   system: SystemSettings;
   clusterId: string;
   /** The address at which clients reach this replica while it leads. */
@@ -40,16 +40,13 @@ const RETRY_MS = 250;
 /** If ZooKeeper has lost the set, its epochs skip this far ahead, past any epoch that another replica's logs may have. */
 const EPOCHS_PER_ADOPTION = 100_000;
 
-/**
- * Reads and writes this replica's nodes in ZooKeeper: its entry in the set, and the broker's ephemeral nodes if it
- * leads.
- */
-export class Registration implements ReplicaSetNodes {
-  readonly #options: RegistrationOptions;
+/** Owns this replica's nodes in ZooKeeper: its entry in the set, and the broker's ephemeral nodes while it leads. */
+export class ReplicaRegistration implements ReplicaSetNodes {
+  readonly #options: ReplicaRegistrationOptions;
   readonly #setPath: string;
   readonly #idPath: string;
 
-  constructor(options: RegistrationOptions) {
+  constructor(options: ReplicaRegistrationOptions) {
     this.#options = options;
     this.#setPath = paths.replicaSet(options.system.brokerId);
     this.#idPath = paths.broker(options.system.brokerId);

@@ -9,7 +9,7 @@ import { freshRoot } from '../../../../test/support/zookeeper.ts';
 import { DataFolder } from '../topics/data-folder.ts';
 import { RollbackCounter } from './rollback-counter.ts';
 
-test('a power cut or a kill at any write is no rollback, and an older node or folder is', async (context) => {
+test('a restored node or folder counts as a rollback, and a power cut or a kill at any write does not', async (context) => {
   const zookeeper = freshRoot();
   const registry = await openRegistry(context, { zookeeper });
   const clusterId = await ensureCluster(registry);

@@ -1,5 +1,4 @@
 import { join } from 'node:path';
-
 import { isDeepStrictEqual } from 'node:util';
 import { type Deferred, deferred, Mutex, sleepUnlessAborted, waitAtMost } from '@metaq/common/async';
 import { type Logger, MetaqError, messageOf } from '@metaq/common/protocol';

@@ -33,10 +33,7 @@ export class TailLossDetector {
     this.#logger = logger;
   }
 
-  /**
-   * Raises the floor of each log that ends below a group's offset or a published seal. Call it before the replica can
-   * lead.
-   */
+  /** Raises the floor of each log that ends below a group's offset or a published seal. Call it before leading. */
   async checkStoredOffsets(
     registry: Registry,
     brokerId: number,
@@ -54,14 +51,10 @@ export class TailLossDetector {
     await repeatIfLost(async () => {
       await inParallel(await registry.children(paths.groups), PARALLEL_REQUESTS, async (group) => {
         const names = await registry.children(paths.groupOffsets(group));
-        await inParallel(
-          names.filter((name) => topics.named(name)),
-          PARALLEL_REQUESTS,
-          async (name) => {
-            for (const [partition, offset] of await readProgress(registry, group, name, brokerId))
-              note(name, partition, offset);
-          },
-        );
+        await inParallel(names, PARALLEL_REQUESTS, async (name) => {
+          const progress = topics.named(name) ? await readProgress(registry, group, name, brokerId) : [];
+          for (const [partition, offset] of progress) note(name, partition, offset);
+        });
       });
       await inParallel(topics.catalog, PARALLEL_REQUESTS, async ({ name }) => {
         const keys = (await readNode(registry, paths.topic(name), codecs.topic))?.value.keys;
@@ -106,16 +99,12 @@ async function readProgress(
   const parent = paths.offsets(group, topic);
   const withRanges = await registry.children(paths.allFinishedRanges(group, topic));
   const own = (await registry.children(parent)).filter((partition) => partition.startsWith(`${brokerId}-`));
-  return Promise.all(
-    own.filter(isPartition).map(async (partition) => {
-      const [node, ranges] = await Promise.all([
-        registry.read(paths.child(parent, partition)),
-        withRanges.includes(partition)
-          ? registry.read(paths.finishedRanges(group, topic, partition))
-          : undefined,
-      ]);
-      // Clients write these nodes, so one that holds no number must not keep the broker from starting.
-      return [partition, decodeFinishedRanges(node, ranges).at(-1) ?? Number.parseInt(node?.data ?? '', 10)];
-    }),
-  );
+  const progress = own.filter(isPartition).map(async (partition): Promise<[string, number]> => {
+    const node = await registry.read(paths.child(parent, partition));
+    const rangesPath = paths.finishedRanges(group, topic, partition);
+    const ranges = withRanges.includes(partition) ? await registry.read(rangesPath) : undefined;
+    // Clients write these nodes, so one that holds no number must not keep the broker from starting.
+    return [partition, decodeFinishedRanges(node, ranges).at(-1) ?? Number.parseInt(node?.data ?? '', 10)];
+  });
+  return Promise.all(progress);
 }

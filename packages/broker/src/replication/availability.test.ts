@@ -109,7 +109,7 @@ describe.concurrent('the one survivor of three serves what is committed', () => 
     });
   });
 
-  test('and nothing that it alone has', async (context) => {
+  test('and does not serve batches that only it has', async (context) => {
     const set = await setOfThree(context);
     const topic = await set.topicAt(0);
     await until(async () => expect(await topic.produce(batchOf(['committed']))).toBe(0));

@@ -2,7 +2,6 @@ import { randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import { Mutex, nextTurn, sleep, waitAtMost } from '@metaq/common/async';
 import { hasCode, type Logger, MetaqError, messageOf, type ReplicaProblem } from '@metaq/common/protocol';
-
 import type { BrokerConfig } from '../config/index.ts';
 import { isSystemError } from '../log/disk/disk.ts';
 import type { LogStore } from '../log/log-store.ts';
@@ -13,7 +12,6 @@ import type { HostedTopics } from '../topics/hosted-topics.ts';
 import type { NodeOwner, ReplicaEnvironment, SetView, SetWrite, WriteResult } from './core/environment.ts';
 import { Replica, type ReplicaStatus } from './core/replica.ts';
 import { TICK_MS } from './core/replica-set-state.ts';
-
 import { LeaderEpoch } from './leader-epoch.ts';
 import { LogStoreAdapter, lastEpochIn } from './log-store-adapter.ts';
 import { PeerConnections, type ReplicaIdentity } from './peer-connections.ts';

@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { logStatus } from './status-log.ts';
 
-test('a slow start is no warning, and a wait that outlasts the start is one', () => {
+test('waiting is logged as a warning only once the broker has started', () => {
   vi.useFakeTimers();
   onTestFinished(() => void vi.useRealTimers());
   const logger = { info: vi.fn(), warn: vi.fn() };

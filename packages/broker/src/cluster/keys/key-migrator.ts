@@ -27,7 +27,6 @@ import type { HostedTopic } from '../../topics/hosted-topic.ts';
 import type { HostedTopics } from '../../topics/hosted-topics.ts';
 import { groupPositions } from './group-positions.ts';
 import { isFull, withFolded, withGenerationsAfter, withNextGeneration, withSeals } from './layout-changes.ts';
-
 import { nextSealStep } from './sealing.ts';
 
 export interface KeyMigratorOptions {
@@ -40,7 +39,7 @@ export interface KeyMigratorOptions {
   asFailure(error: unknown): MetaqError;
 }
 
-/** The migrator's state for one topic. */
+/** The migrator's state for one topic. `task` runs the topic's reviews, one at a time. */
 interface TopicMigration {
   readonly task: CoalescedTask;
   /** The topic's node as it was at the last review. */
@@ -105,11 +104,9 @@ export class KeyMigrator {
 
   async #run(name: string, migration: TopicMigration): Promise<void> {
     const { replication, topics, logger, asFailure } = this.#options;
-    const [leaderEpoch, topic, stored] = [
-      replication.activeEpoch,
-      topics.named(name),
-      this.#nodes.value.get(name),
-    ];
+    const leaderEpoch = replication.activeEpoch;
+    const topic = topics.named(name);
+    const stored = this.#nodes.value.get(name);
     if (!leaderEpoch || !topic || !stored) return;
     migration.reviewed = stored;
     const blocker = await this.#review(leaderEpoch, topic, stored).catch((error) => asFailure(error).message);
@@ -121,10 +118,7 @@ export class KeyMigrator {
     migration.blocker = blocker;
   }
 
-  /**
-   * Takes a topic's next step, whose write to ZooKeeper triggers the next review. Resolves to what blocks it, if
-   * anything.
-   */
+  /** Takes a topic's next step, whose write to ZooKeeper triggers the next review. Resolves to any reason to wait. */
   async #review(leaderEpoch: LeaderEpoch, topic: HostedTopic, stored: ZNode): Promise<string | undefined> {
     const { name } = topic.stored;
     const node = codecs.topic.decode(stored.data, this.#options.registry.absolute(paths.topic(name)));

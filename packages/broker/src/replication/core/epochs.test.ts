@@ -3,7 +3,7 @@ import { nextEpoch } from './epochs.ts';
 
 const NOW_MS = Date.UTC(2030, 0, 1);
 
-test('an epoch that a restored registry has forgotten is passed, by the same replica too', () => {
+test('a new epoch is above those that a restored ZooKeeper has forgotten, whichever replica had them', () => {
   const forgotten = nextEpoch(nextEpoch(5, 1, NOW_MS), 0, NOW_MS);
   expect(nextEpoch(5, 0, NOW_MS + 60_000)).toBeGreaterThan(forgotten);
 });

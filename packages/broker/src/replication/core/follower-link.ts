@@ -9,6 +9,9 @@ export interface FollowerReport extends Omit<ReplicaMessage<'report'>, 'logs'> {
   logs: ReadonlyMap<string, LogSummary>;
 }
 
+/** The offsets of a log that the follower lacked when a read began. */
+type ReadRange = LogOffset & { end: number };
+
 interface SentMessage {
   number: number;
   sentMs: number;
@@ -53,7 +56,6 @@ export class FollowerLink {
   hasCaughtUp = false;
   /** Whether a stream has started in this epoch, which means that the follower's logs were compared with the leader's. */
   hasStarted = false;
-
   isSoughtByClients = false;
   /** The moving average of `waitMs`. */
   usualWaitMs = 0;
@@ -127,9 +129,14 @@ export class FollowerLink {
     const { logs, settings } = this.#state.env;
     this.report = undefined;
     this.hasStarted = true;
-    const sharedEnds = logs
-      .all()
-      .map((log) => [log, divergenceOffset(log, report.logs.get(log.key))] as const);
+    const sharedEnds = new Map<ReplicaLog, number>();
+    const knownWatermarks = new Map<ReplicaLog, number>();
+    for (const log of logs.all()) {
+      const theirs = report.logs.get(log.key);
+      const [sharedEnd, known] = [divergenceOffset(log, theirs), theirs?.highWatermark ?? 0];
+      sharedEnds.set(log, sharedEnd);
+      if (known < sharedEnd) knownWatermarks.set(log, known);
+    }
     this.#syncedEnds = new WeakMap(sharedEnds);
 
     const cuts: [string, number][] = [];
@@ -141,14 +148,11 @@ export class FollowerLink {
       cuts.push([key, offset]);
       if (settings.acceptsLoss || (log && hasAcceptedLossSince(log, theirs))) acceptedLosses.push(key);
     }
-    const knownWatermarks = sharedEnds.flatMap(([log, sharedEnd]) => {
-      const known = report.logs.get(log.key)?.highWatermark ?? 0;
-      return known < sharedEnd ? [[log, known] as const] : [];
-    });
+
     this.#stream = {
       ticket: report.ticket,
       sentEnds: new WeakMap(sharedEnds),
-      knownWatermarks: new Map(knownWatermarks),
+      knownWatermarks,
       behind: new Set(logs.all().filter((log) => log.endOffset > this.syncedEnd(log))),
       unacknowledged: [],
       lastNumber: 0,
@@ -199,7 +203,7 @@ export class FollowerLink {
     else this.#probe();
   }
 
-  /** High watermarks travel with the next batches. This sends those that no batch has come to carry. */
+  /** High watermarks normally travel with the next batches. This sends a heartbeat for those that are still unsent. */
   sendHighWatermarks(): void {
     const stream = this.#stream;
     if (stream && [...stream.knownWatermarks].some(([log, known]) => committedAndSent(stream, log) > known))
@@ -247,12 +251,7 @@ export class FollowerLink {
     }
   }
 
-  #onRead(
-    stream: AppendStream,
-    wanted: (LogOffset & { end: number })[],
-    read: Chunk[],
-    startedMs: number,
-  ): void {
+  #onRead(stream: AppendStream, wanted: ReadRange[], read: Chunk[], startedMs: number): void {
     if (stream !== this.#stream) return;
     stream.isReading = false;
     const byKey = new Map(read.map((chunk) => [chunk.key, chunk]));

@@ -96,7 +96,8 @@ export class Follower {
     const { isAll = false, highWatermarks = [] } = message.type === 'append' ? message : {};
     env.logs.afterSync(() => {
       if (this.#isStopped) return;
-      for (const { log, offset } of this.#resolve(highWatermarks)) env.logs.advanceHighWatermark(log, offset);
+      for (const { log, offset } of this.#state.resolve(highWatermarks))
+        env.logs.advanceHighWatermark(log, offset);
       env.send(this.leader, { type: 'ack', ticket, number, ...this.#health });
       if (isAll) this.#listener.onCaughtUp();
     });
@@ -117,7 +118,7 @@ export class Follower {
 
   #prepare({ catalog, cuts, acceptedLosses }: ReplicaMessage<'prepare'>): void {
     const { logs } = this.#state.env;
-    const wanted = this.#resolve(cuts);
+    const wanted = this.#state.resolve(cuts);
     const refusal = this.#refusalOf(wanted, new Set(acceptedLosses));
     this.#listener.onCompared(refusal);
     if (refusal !== undefined) {
@@ -145,13 +146,6 @@ export class Follower {
       `not follow ${this.#state.describe([this.leader])}. To serve them, stop all replicas and start this one first with ` +
       '--accept-data-loss, which gives up what only the others have. To drop them, start it on an empty folder.'
     );
-  }
-
-  #resolve(offsets: readonly [key: string, offset: number][]): LogOffset[] {
-    return offsets.flatMap(([key, offset]) => {
-      const log = this.#state.env.logs.get(key);
-      return log ? [{ log, offset }] : [];
-    });
   }
 
   #append({ chunks }: ReplicaMessage<'append'>): boolean {

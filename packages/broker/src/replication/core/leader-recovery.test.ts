@@ -61,8 +61,18 @@ function gather(inSync: string[], peers: Record<string, string | undefined>) {
 test.for<[string, string[], Record<string, string | undefined>, string]>([
   ["prefers an in-sync replica's tail to a longer one", ['a', 'b'], { b: '1133', c: '112222' }, '1133'],
   ['prefers a later epoch to a longer tail', ['a'], { b: '1133', c: '112222' }, '1133'],
-  ['takes no tail before it has heard enough', ['a', 'b'], { b: undefined, c: '112222' }, 'waits with 1'],
-  ['goes round a hole, and no further than two logs agree', ['a', 'b'], { b: '11_33', c: '112222' }, '1133'],
+  [
+    'copies no tail before enough replicas have reported',
+    ['a', 'b'],
+    { b: undefined, c: '112222' },
+    'waits with 1',
+  ],
+  [
+    'fills a hole from a second replica, as far as their logs agree',
+    ['a', 'b'],
+    { b: '11_33', c: '112222' },
+    '1133',
+  ],
   ['waits for a replica that may fill a hole', ['a', 'b'], { b: '113_3', c: undefined }, 'waits with 11'],
   ['keeps what lies behind a hole that all have', ['a', 'b'], { b: '113_3', c: '112222' }, '11_3'],
   ['does not reuse offsets that nobody has', ['a'], { b: '11' }, '11__'],

@@ -62,7 +62,7 @@ export class Leader {
 
   /** Whether the log's high watermark has reached the start of this epoch, and so any that an earlier leader had. */
   isHighWatermarkCurrent(log: ReplicaLog): boolean {
-    return !this.recovery && log.highWatermark >= (this.#epochStartOffsets.get(log) ?? 0);
+    return !this.recovery && log.highWatermark >= this.#startOf(log);
   }
 
   stop(): void {
@@ -77,16 +77,12 @@ export class Leader {
     const links = [...this.#links.values()];
     if (links.length === 0) return;
     for (const link of links) link.tick();
-    this.#detectSlowFollowers(
-      links.filter(({ peer, hasCaughtUp }) => hasCaughtUp && !this.#state.isGone(peer)),
-    );
-    const answering = links.filter(({ peer, report, hasCaughtUp }) =>
-      this.recovery ? report && !this.#state.isGone(peer) : hasCaughtUp && this.#keepsUp(peer, 1 / 4),
-    );
-    this.#handover.tick(
-      answering.filter(({ peer }) => this.#state.set.inSync.includes(peer)),
-      !this.recovery,
-    );
+    const reachable = links.filter(({ peer }) => !this.#state.isGone(peer));
+    this.#detectSlowFollowers(reachable.filter(({ hasCaughtUp }) => hasCaughtUp));
+    const successors = reachable
+      .filter(({ peer }) => this.#state.set.inSync.includes(peer))
+      .filter((link) => (this.recovery ? link.report : link.hasCaughtUp && this.#keepsUp(link.peer, 1 / 4)));
+    this.#handover.tick(successors, !this.recovery);
   }
 
   step(): void {
@@ -98,27 +94,10 @@ export class Leader {
   onMessage(from: StorageId, message: ReplicaMessage<'report' | 'ack' | 'reset' | 'batches'>): void {
     const link = this.#links.get(from);
     if (!link) return;
-    if (message.type === 'ack') {
-      this.#commit(link.onAck(message));
-    } else if (message.type === 'reset') {
-      link.onReset(message.ticket);
-    } else if (message.type === 'batches') {
-      this.recovery?.onReadReply(message);
-    } else {
-      link.onReport(message);
-      if (this.recovery || !link.report) return;
-      const lateReplica = link.hasStarted ? undefined : this.#asLateReplica(from, link.report);
-      if (lateReplica?.hasCommitted && !this.lateReplica) {
-        this.#state.env.warn(
-          `This replica lacks messages that ${this.#state.describe([from])} has acknowledged, and begins a new epoch to ` +
-            'copy them. ZooKeeper or this disk has gone back in time',
-        );
-      }
-      this.lateReplica ??= lateReplica;
-      if (lateReplica) return;
-      link.start();
-      this.#commit(this.#state.env.logs.all());
-    }
+    if (message.type === 'ack') this.#commit(link.onAck(message));
+    else if (message.type === 'reset') link.onReset(message.ticket);
+    else if (message.type === 'batches') this.recovery?.onReadReply(message);
+    else this.#onReport(link, message);
   }
 
   onAppended(logs: Iterable<ReplicaLog>): void {
@@ -131,6 +110,22 @@ export class Leader {
     this.#commit(logs);
   }
 
+  #onReport(link: FollowerLink, report: ReplicaMessage<'report'>): void {
+    link.onReport(report);
+    if (this.recovery || !link.report) return;
+    const lateReplica = link.hasStarted ? undefined : this.#asLateReplica(link.peer, link.report);
+    if (lateReplica?.hasCommitted && !this.lateReplica) {
+      this.#state.env.warn(
+        `This replica lacks messages that ${this.#state.describe([link.peer])} has acknowledged, and begins a new epoch to ` +
+          'copy them. ZooKeeper or this disk has gone back in time',
+      );
+    }
+    this.lateReplica ??= lateReplica;
+    if (lateReplica) return;
+    link.start();
+    this.#commit(this.#state.env.logs.all());
+  }
+
   /** Advances each log's high watermark to the lowest offset that the leader and the awaited followers have synced. */
   #commit(logs: Iterable<ReplicaLog>): void {
     if (this.recovery) return;
@@ -140,7 +135,7 @@ export class Leader {
       for (const peer of this.#maximalInSync) end = Math.min(end, this.#links.get(peer)?.syncedEnd(log) ?? 0);
       if (end <= log.highWatermark) continue;
       this.#state.env.logs.advanceHighWatermark(log, end);
-      this.#hasCommittedOwn ||= end > (this.#epochStartOffsets.get(log) ?? 0);
+      this.#hasCommittedOwn ||= end > this.#startOf(log);
       moved.push(log);
     }
     if (moved.length > 0) this.#state.env.onCommitted(moved);
@@ -161,10 +156,7 @@ export class Leader {
     return hasTail && !this.#hasCommittedOwn ? { peer, hasCommitted: false } : undefined;
   }
 
-  /**
-   * Compares each follower with the leader's own disk and the fastest other follower, so that load alone marks none as
-   * slow.
-   */
+  /** Times each follower against the leader's disk and the fastest other follower, so that load alone makes none slow. */
   #detectSlowFollowers(links: readonly FollowerLink[]): void {
     const state = this.#state;
     const syncWaitMs = state.nowMs - (this.#syncingSinceMs ?? state.nowMs);
@@ -228,7 +220,7 @@ export class Leader {
       if (isWanted && link.hasCaughtUp && this.#keepsUp(peer, 1 / 4)) this.#joining.add(peer);
       else if (!isWanted || !this.#keepsUp(peer, 1 / 2)) this.#joining.delete(peer);
     }
-    const ready = [...this.#joining].filter((peer) => this.#hasAll(peer));
+    const ready = [...this.#joining].filter((peer) => this.#hasAllCommitted(peer));
     const spare = keepingUp.length + ready.length - minInSync;
     const slow = keepingUp.filter((peer) => this.#links.get(peer)?.speed.isSlow).slice(0, Math.max(0, spare));
     const wanted = [...(spare >= 0 ? keepingUp.filter((peer) => !slow.includes(peer)) : inSync), ...ready];
@@ -264,13 +256,14 @@ export class Leader {
     return nowMs - link.caughtUpMs <= share * env.settings.sessionTimeoutMs;
   }
 
-  #hasAll(peer: StorageId): boolean {
+  #hasAllCommitted(peer: StorageId): boolean {
     const link = this.#links.get(peer) as FollowerLink;
-    return this.#state.env.logs
-      .all()
-      .every(
-        (log) => link.syncedEnd(log) >= Math.max(log.highWatermark, this.#epochStartOffsets.get(log) ?? 0),
-      );
+    const { logs } = this.#state.env;
+    return logs.all().every((log) => link.syncedEnd(log) >= Math.max(log.highWatermark, this.#startOf(log)));
+  }
+
+  #startOf(log: ReplicaLog): number {
+    return this.#epochStartOffsets.get(log) ?? 0;
   }
 }
 

@@ -1,5 +1,6 @@
 import type { ReplicaSetNode } from '@metaq/common/zookeeper';
 import type {
+  LogOffset,
   NodeOwner,
   ReplicaEnvironment,
   ReplicaSettings,
@@ -97,6 +98,14 @@ export class ReplicaSetState {
   /** Whether the peer has said that it is leaving, refuses connections, or has had its disk replaced. */
   isGone(peer: StorageId): boolean {
     return this.#gone.has(peer) || this.#idOf(peer) === undefined;
+  }
+
+  /** Looks up the logs that a message names by key, and skips those that this replica lacks. */
+  resolve(offsets: readonly [key: string, offset: number][]): LogOffset[] {
+    return offsets.flatMap(([key, offset]) => {
+      const log = this.env.logs.get(key);
+      return log ? [{ log, offset }] : [];
+    });
   }
 
   /** Names the peers for a log message, as in "replica 1 and replica 2". */

@@ -15,9 +15,8 @@ export type ReplicaStatus =
   | { role: 'waiting'; reason: string };
 
 /**
- * The state machine of one member of a replica set, and the entry to the replication core. It owns the highest known
- * epoch and the current role, claims leadership when the leader is gone, and routes events to its `Leader` or
- * `Follower`.
+ * The state machine of one member of a replica set. It owns the highest known epoch and the current role, claims the
+ * leadership when the leader is gone, and routes events to its `Leader` or its `Follower`.
  */
 export class Replica {
   readonly #env: ReplicaEnvironment;
@@ -35,7 +34,7 @@ export class Replica {
   #lateReplica: StorageId | undefined;
   /** The reason why this replica refused to follow the last leader, if it did. */
   #refusal: string | undefined;
-  /** Whether it has caught up with a leader since it started. Until then its disk may have lost data undetected. */
+  /** Whether this replica has caught up since it started. Until then its disk may have lost data undetected. */
   #hasCaughtUp = false;
   #isStopped = false;
 
@@ -259,9 +258,7 @@ export class Replica {
       this.#follower?.stop();
       this.#follower = new Follower(this.#state, from, probe, {
         onCaughtUp: () => this.#onCaughtUp(),
-        onCompared: (refusal) => {
-          this.#refusal = refusal;
-        },
+        onCompared: (refusal) => (this.#refusal = refusal),
       });
     }
     this.#follower.report();
@@ -277,12 +274,8 @@ export class Replica {
   }
 
   #onRead(from: StorageId, { id, wanted }: ReplicaMessage<'read'>): void {
-    const { logs } = this.#env;
-    const held = wanted.flatMap(([key, offset]) => {
-      const log = logs.get(key);
-      return log && offset < log.endOffset ? [{ log, offset }] : [];
-    });
-    logs.read(held, (chunks) => {
+    const held = this.#state.resolve(wanted).filter(({ log, offset }) => offset < log.endOffset);
+    this.#env.logs.read(held, (chunks) => {
       if (this.#isStopped) return;
       const summaries = held.map(({ log }) => summarize(log));
       this.#env.send(from, { type: 'batches', id, chunks, logs: summaries });

@@ -28,16 +28,16 @@ function claimsAfterMs(onTick: (replica: Replica) => void) {
 const otherMisses = (epoch: number) => (replica: Replica) =>
   replica.onMessage('c', { type: 'orphaned', epoch });
 
-test('two followers that miss their leader replace it after a session timeout', () => {
+test('two followers that do not hear from their leader replace it after a session timeout', () => {
   expect(claimsAfterMs(otherMisses(7))).toBe(6000 + TICK_MS);
 });
 
-test('a follower that could commit with nobody leaves the leader be', () => {
+test('a follower that could not commit alone does not replace a silent leader', () => {
   expect(claimsAfterMs(() => {})).toBeUndefined();
   expect(claimsAfterMs(otherMisses(6))).toBeUndefined();
 });
 
-test('a follower that hears the leader does not act on the word of another', () => {
+test('a follower that hears the leader ignores another follower that does not', () => {
   const hearsBoth = (replica: Replica) => {
     replica.onMessage('a', { type: 'probe', epoch: 7, link: 1 });
     otherMisses(7)(replica);

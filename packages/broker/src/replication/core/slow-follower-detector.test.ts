@@ -16,18 +16,21 @@ test.for([
   { waitMs: 940, periodMs: 1000 },
   { waitMs: 350, periodMs: 350 },
   { waitMs: 4000, periodMs: 5000 },
-])('a follower that is waited for $waitMs ms in every $periodMs is slow, and stays so', (pattern) => {
-  const speed = new SlowFollowerDetector(6000);
-  expect(changesAfterMs(speed, pattern)).toBeLessThan(15_000);
-  expect(changesAfterMs(speed, pattern)).toBeUndefined();
-});
+])(
+  'a follower that keeps the leader waiting $waitMs ms in every $periodMs is slow, and stays so',
+  (pattern) => {
+    const speed = new SlowFollowerDetector(6000);
+    expect(changesAfterMs(speed, pattern)).toBeLessThan(15_000);
+    expect(changesAfterMs(speed, pattern)).toBeUndefined();
+  },
+);
 
 test.for([
   { waitMs: 150, periodMs: 150 },
   { waitMs: 1000, periodMs: 3000 },
   { waitMs: 30_000, periodMs: 60_000 },
   { waitMs: 500, periodMs: 500, usualWaitMs: 250 },
-])('a follower that is waited for $waitMs ms in every $periodMs is not slow', (pattern) => {
+])('a follower that keeps the leader waiting $waitMs ms in every $periodMs is not slow', (pattern) => {
   expect(changesAfterMs(new SlowFollowerDetector(6000), pattern)).toBeUndefined();
 });
 

@@ -8,8 +8,8 @@ export interface Message {
   outcome?: 'acknowledged' | 'unknown';
 }
 
-/** What the actors of one run share: chance, the topic's node in all its versions, and the record of events. */
-export class World {
+/** The state that the models of one run share: the random source, every version of the topic's node, and the trace. */
+export class SharedState {
   readonly random: Random;
   readonly trace: string[] = [];
   readonly versions: TopicNode[] = [];
@@ -41,20 +41,20 @@ export class World {
 
 /** One actor's watch on the topic's node. It lags, and may skip versions. */
 export class StaleView {
-  readonly #world: World;
+  readonly #shared: SharedState;
   #version: number;
 
-  constructor(world: World) {
-    this.#world = world;
-    this.#version = world.versions.length - 1;
+  constructor(shared: SharedState) {
+    this.#shared = shared;
+    this.#version = shared.versions.length - 1;
   }
 
   get node(): TopicNode {
-    return this.#world.versions[this.#version];
+    return this.#shared.versions[this.#version];
   }
 
   catchUp(): void {
-    const { random, versions } = this.#world;
+    const { random, versions } = this.#shared;
     this.#version = random.int(this.#version, versions.length - 1);
   }
 }
