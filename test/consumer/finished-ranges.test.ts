@@ -186,6 +186,19 @@ describe.concurrent('a dead letter and the progress past its message', () => {
     expect([await scene.offset(), await scene.ranges()]).toEqual([0, '[1,1]']);
   });
 
+  test('many at once share transactions, and each event tells where its own dead letter is', async (context) => {
+    const scene = await sceneOf(context);
+    await Promise.all([scene.send(40), scene.send(40, {})]);
+    const { events } = await scene.join({}, refuse, { concurrency: 80 });
+    await until(() => expect(events.deadLetter).toHaveLength(80));
+    const letters = await scene.letters(80);
+    expect(events.deadLetter.map(({ deadLetter }) => letters[deadLetter.offset]?.id)).toEqual(
+      events.deadLetter.map(({ id }) => id),
+    );
+    const node = await scene.registry.read(paths.offset(scene.topic, scene.topic, '0-0'));
+    expect([node.data, node.version < 40]).toEqual(['80', true]);
+  });
+
   test.for(['first', 'redriven'])(
     'a pipeline gives one output if its owner is replaced just as a %s delivery fails',
     async (kind, context) => {
@@ -205,7 +218,10 @@ describe.concurrent('a dead letter and the progress past its message', () => {
           });
         }
         isReplaced = isRedriven || kind === 'first';
-        if (isReplaced) await scene.rewrite(isRedriven ? paths.redriven(topic, topic, '0-0') : undefined);
+        if (isReplaced) {
+          await scene.registry.remove(paths.owner(topic, topic, '0-0'));
+          await scene.rewrite(isRedriven ? paths.redriven(topic, topic, '0-0') : undefined);
+        }
         return refuse();
       });
       if (kind === 'redriven') {

@@ -49,7 +49,7 @@ test.for([
     'offsets.copy(0)',
     /handover repeats|without its progress/,
   ],
-  ['a dead letter without its progress', 'offsets.add(start, end);', '', REPEAT],
+  ['a dead letter without its progress', 'offsets.add(start, end);', ';', REPEAT],
   [
     'work from before a seek that still counts',
     'generation === this.#generation && !this.#isLost',
@@ -57,7 +57,7 @@ test.for([
     LOSS,
   ],
   ['a commit from before a seek that still counts', 'if (generation !== this.#generation) return;', '', LOSS],
-  ['a transaction that outlives a seek', 'this.#holds.clear();', '', /before a seek/],
+  ['a transaction that outlives a seek', 'this.#holds.clear();', '', /before a seek|passed offset/],
   [
     'a failed call that can still acknowledge',
     'if (ackGeneration !== this.#ackGeneration)',

@@ -146,7 +146,9 @@ class ModelLog {
   beginDeadLetter(call) {
     if (this.write || call.attempt || !this.onDeadLetter() || !this.dropCommitted(call)) return;
     const [offset, next = call.end] = call.offsets;
-    const commit = this.progress.deadLetterCommit(offset, next, call.generation);
+    const commit = this.progress.deadLetterCommit([
+      { start: offset, end: next, generation: call.generation },
+    ]);
     this.write = { commit, history: this.history, results: [offset], call };
   }
 

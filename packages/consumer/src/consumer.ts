@@ -7,6 +7,7 @@ import {
   healthOf,
   isEmpty,
   readCloseOptions,
+  readOptions,
   type TopicRoute,
 } from '@metaq/common/client';
 import { MetaqError, messageOf, type Partition, quote } from '@metaq/common/protocol';
@@ -16,7 +17,7 @@ import { proposeStart, StartingPoint } from './brokers/starting-point.ts';
 import { readDeliveryOptions } from './delivery-options.ts';
 import { type EventArguments, EventReporter } from './events.ts';
 import type { Tags } from './group/group-config.ts';
-import { checkConcurrency, readTags, type TagOptions } from './group/options.ts';
+import { checkConcurrency, readTags, TAG_RULES, type TagOptions } from './group/options.ts';
 import type { BatchHandler, Handler, SubscriptionHandler } from './handlers/handler.ts';
 import { traceHandler } from './handlers/tracing.ts';
 import type { Message } from './messages/message.ts';
@@ -27,7 +28,6 @@ import {
   checkHandler,
   readBatchOptions,
   readConsumerOptions,
-  readIteratorOptions,
   readSubscribeOptions,
   readTopics,
   type SubscribeOptions,
@@ -119,7 +119,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
    * the subscription, and does not finish its last message.
    */
   messages<T = unknown>(topics: Topics, options?: TagOptions): AsyncIterableIterator<Message<T>> {
-    const tags = readTags(readIteratorOptions(options));
+    const tags = readTags(readOptions('messages', options, TAG_RULES));
     const delivery: Delivery = { clientFor: (reader) => iterator.clientFor(reader) };
     const names = this.#reserve(topics, delivery);
     const leave = (): void => {

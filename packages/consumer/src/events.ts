@@ -22,7 +22,7 @@ export interface DeadLetterEvent extends TopicPartition {
   attempts: number;
   /** What the last attempt threw. */
   error: unknown;
-  /** Where the dead letter is stored. The offset is missing if the broker failed just as the letter was committed. */
+  /** Where the dead letter is stored. The offset is missing in the rare case that the broker could not report it. */
   deadLetter: TopicPartition & { offset: number | undefined };
 }
 

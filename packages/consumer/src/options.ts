@@ -104,10 +104,6 @@ export function readBatchOptions(given: BatchOptions | undefined): BatchOptions 
   });
 }
 
-export function readIteratorOptions(given: TagOptions | undefined): TagOptions {
-  return readOptions('messages', given, TAG_RULES);
-}
-
 export function readTopics(topics: string | readonly string[]): string[] {
   const names: unknown[] = Array.isArray(topics) || types.isSet(topics) ? [...topics] : [topics];
   if (names.some(types.isRegExp))

@@ -58,5 +58,5 @@ test('a transactional batch is delivered once, from this version of the producer
 
   const tx = await producer.begin();
   tx.send('t', 'located');
-  expect(await tx.commitAndLocate()).toEqual({ partition: '0-0', offset: 5 });
+  expect(await tx.commitAndLocate()).toEqual(new Map([['0-0', 5]]));
 });

@@ -25,45 +25,41 @@ export function readSeekTarget(given: unknown): SeekTarget {
  * Asks the partition's broker for the offset of `to`. It refuses an offset past the end, and a number that can only be
  * a time.
  */
-export async function findTarget(
-  cluster: Cluster,
-  topicPartition: TopicPartition,
-  to: SeekTarget,
-): Promise<number> {
-  const { brokerId, index } = parsePartition(topicPartition.partition);
-  const topicId = cluster.routes.topic(topicPartition.topic)?.id ?? 0;
+export async function findTarget(cluster: Cluster, target: TopicPartition, to: SeekTarget): Promise<number> {
+  const { brokerId, index } = parsePartition(target.partition);
+  const topicId = cluster.routes.topic(target.topic)?.id ?? 0;
   const at = typeof to === 'number' ? 'latest' : typeof to === 'string' ? to : Math.max(0, to.getTime());
   const answer = await askBroker(cluster, brokerId, (connection) =>
     connection.request('offsets', { partitions: [[topicId, index]], at }),
   );
   const found = answer?.reply.offsets[0];
-  if (found === undefined) throw unanswered(topicPartition);
+  if (found === undefined) throw unanswered(target);
   if (typeof found !== 'number') throw fromWireError(found);
   if (typeof to !== 'number') return found;
   const fetch = async (request: FetchRequest): Promise<{ reply: ReplyOf<'fetch'> }> => {
     const fetched = await askBroker(cluster, brokerId, (connection) => connection.request('fetch', request));
-    if (fetched === undefined) throw unanswered(topicPartition);
+    if (fetched === undefined) throw unanswered(target);
     return fetched;
   };
   await refuseTimeAsOffset(to, [{ ref: [topicId, index], endOffset: found, fetch }]);
   if (to <= found) return to;
   throw new MetaqError(
     'OFFSET_OUT_OF_RANGE',
-    `Offset ${to} is past the end of ${describePartition(topicPartition)}, ${found}.`,
+    `Offset ${to} is past the end of ${describePartition(target)}, ${found}.`,
   );
 }
 
-function unanswered(topicPartition: TopicPartition): MetaqError {
+function unanswered(target: TopicPartition): MetaqError {
   return new MetaqError(
     'BROKER_UNAVAILABLE',
-    `Cannot seek in ${describePartition(topicPartition)}: its broker did not answer.`,
+    `Cannot seek in ${describePartition(target)}: its broker did not answer.`,
   );
 }
 
 export function notHeld({ topic, partition }: TopicPartition): MetaqError {
-  const topicPartition = describePartition({ topic: String(topic), partition });
+  const name = describePartition({ topic: String(topic), partition });
   return new MetaqError(
     'UNKNOWN_PARTITION',
-    `Cannot seek in ${topicPartition}: this consumer does not read it now. See assignment().`,
+    `Cannot seek in ${name}: this consumer does not read it now. See assignment().`,
   );
 }

@@ -1,11 +1,21 @@
-import { type ClientSettings, type Cluster, TRANSACTIONAL_OFFSETS } from '@metaq/common/client';
-import { hasCode, MetaqError, type Partition } from '@metaq/common/protocol';
+import {
+  type ClientSettings,
+  type Cluster,
+  TRANSACTIONAL_OFFSETS,
+  type TransactionalOffsets,
+} from '@metaq/common/client';
+import { hasCode, MetaqError, type Partition, parsePartition } from '@metaq/common/protocol';
 import { DEAD_LETTER_SETTINGS, isDeadLetterTopic } from '@metaq/common/records';
 import { paths } from '@metaq/common/zookeeper';
 import { createProducer, type Producer } from '@metaq/producer';
 import { askBroker } from '../brokers/requests.ts';
 import type { Message } from '../messages/message.ts';
 import { deadLetterOf, type FailureInfo } from './dead-letter.ts';
+
+export interface DeadLetterLocation {
+  partition: Partition;
+  offset: number | undefined;
+}
 
 /** Writes a consumer's dead letters. It owns a producer, which it opens for the first of them. */
 export class DeadLetterWriter {
@@ -29,32 +39,52 @@ export class DeadLetterWriter {
   }
 
   /**
-   * Resolves once the dead letter is durable. If a transaction can acknowledge `message`, one transaction commits the
-   * dead letter together with the progress past the message, so no crash can leave one without the other.
+   * Resolves once the dead letters are durable. With `offsets`, one transaction commits them together with the progress
+   * past their messages, so that no crash can leave one without the other.
    */
   async write(
     topic: string,
-    message: Message,
-    failure: FailureInfo,
-  ): Promise<{ partition: Partition; offset: number | undefined }> {
-    const { value, ...fields } = deadLetterOf(message, failure);
-    const [producer] = await Promise.all([this.#open(), this.#prepareShared(topic, failure.group)]);
-    if (Reflect.get(message, TRANSACTIONAL_OFFSETS)) {
+    failed: { message: Message; failure: FailureInfo }[],
+    offsets: TransactionalOffsets | undefined,
+  ): Promise<DeadLetterLocation[]> {
+    const letters = failed.map(({ message, failure }) => deadLetterOf(message, failure));
+    const [producer] = await Promise.all([
+      this.#open(),
+      this.#prepareShared(topic, failed[0]?.failure.group),
+    ]);
+    if (offsets) {
       await using transaction = await producer.begin();
-      transaction.ack(message);
+      transaction.ack(Object.assign({ offset: 0 }, { [TRANSACTIONAL_OFFSETS]: offsets }));
       try {
-        const { partition } = await transaction.send(topic, value, fields);
-        const location = await transaction.commitAndLocate().catch((error) => {
+        const staged = await Promise.all(
+          letters.map(({ value, ...fields }) => transaction.send(topic, value, fields)),
+        );
+        const nextOffsets = await transaction.commitAndLocate().catch((error) => {
           if (!hasCode(error, 'COMMIT_PENDING')) throw error;
         });
-        return location ?? { partition, offset: undefined };
+        return staged.map(({ partition }) => {
+          const offset = nextOffsets?.get(partition);
+          if (offset !== undefined) nextOffsets?.set(partition, offset + 1);
+          return { partition, offset };
+        });
       } catch (error) {
         // A broker of version 0.1.0 refuses the transaction's batch, and can only take a plain send.
         if (!hasCode(error, 'UNSUPPORTED_VERSION')) throw error;
       }
     }
-    const { partition, offset } = await producer.send(topic, value, fields);
-    return { partition, offset };
+    const sent = await Promise.all(
+      letters.map(({ value, ...fields }) => producer.send(topic, value, fields)),
+    );
+    return sent.map(({ partition, offset }) => ({ partition, offset }));
+  }
+
+  /** A broker tells the offset of only one batch of a transaction, so the topic may have one partition on each. */
+  async canLocateSeveral(topic: string): Promise<boolean> {
+    // The topic must exist first, or the producer's question could create it as an ordinary topic.
+    const partitions = await this.#createTopic(topic)
+      .then(async () => (await this.#open()).partitions(topic))
+      .catch(() => undefined);
+    return partitions?.every((partition) => parsePartition(partition).index === 0) ?? false;
   }
 
   /** A dead letter that is still being written belongs to abandoned work, whose message will be delivered again. */

@@ -9,6 +9,7 @@ import type { PartitionReader } from '../partition/reader.ts';
 import type { FailurePolicy } from '../partition/runner-extensions.ts';
 import { describePartition, type TopicPartition, topicPartitionOf } from '../topic-partition.ts';
 import type { CircuitBreaker } from './circuit-breaker.ts';
+import { DeadLetterBatcher } from './dead-letter-batcher.ts';
 import type { DeadLetterWriter } from './dead-letter-writer.ts';
 import { delayAfter, nextStepAfter } from './retry-policy.ts';
 
@@ -29,6 +30,7 @@ export class FailureHandler implements FailurePolicy {
   readonly #reader: PartitionReader;
   readonly #partition: TopicPartition;
   readonly #options: FailureHandlerOptions;
+  #batcher: DeadLetterBatcher | undefined;
 
   constructor(reader: PartitionReader, options: FailureHandlerOptions) {
     this.#reader = reader;
@@ -88,13 +90,20 @@ export class FailureHandler implements FailurePolicy {
     const { settings, group, deadLetters, events, logger } = this.#options;
     const { call, offset } = task;
     const topic = settings.deadLetter as string;
-    const message = (call.messages[0] as MessageCopy).open(task.offsetsForDeadLetter());
+    const { id } = (call.messages[0] as MessageCopy).open();
+    this.#batcher ??= new DeadLetterBatcher(deadLetters, topic);
     const failure = { attempts: call.failedAttempts, error: pending.error };
     try {
-      const deadLetter = { topic, ...(await deadLetters.write(topic, message, { group, ...failure })) };
+      const location = await this.#batcher.write(task, { group, ...failure }, pending.failedWrites > 0);
       task.finishCall();
       this.#reader.count(1, 1);
-      events.emit('deadLetter', { ...this.#partition, offset, id: message.id, ...failure, deadLetter });
+      events.emit('deadLetter', {
+        ...this.#partition,
+        offset,
+        id,
+        ...failure,
+        deadLetter: { topic, ...location },
+      });
       return 0;
     } catch (error) {
       if (task.isObsolete || task.dropCommitted()) return 0;

@@ -169,7 +169,8 @@ export class Group implements Ownership {
     const { session } = committer;
     const { group } = this.#name;
     const view =
-      this.#owners.get(topic) ?? this.#registry.watchChildren(paths.owners(group, topic), this.#onOwners);
+      this.#owners.get(topic) ??
+      this.#registry.watchChildren(paths.owners(group, topic), this.#listener.onChange);
     this.#owners.set(topic, view);
     const owned = new Set(await view.refresh());
     const free = partitions.filter((partition) => !owned.has(partition));
@@ -316,8 +317,6 @@ export class Group implements Ownership {
     const outdated = this.#committer?.claims.filter(({ epoch }) => epoch < claimEpochAt(cluster, 0n)) ?? [];
     if (outdated.length > 0) this.#lose(outdated);
   }
-
-  readonly #onOwners = (): void => this.#listener.onChange();
 
   #unwatchOwners(topic: string): void {
     this.#owners.get(topic)?.close();

@@ -92,7 +92,7 @@ export function readGroupOptions(
 }
 
 /** Checks and sorts tags that have passed `TAG_RULES`. */
-export function readTags({ tags }: TagOptions = {}): Tags {
+export function readTags({ tags }: TagOptions): Tags {
   for (const tag of tags ?? []) checkName('tag', tag);
   return tags && [...new Set(tags)].sort();
 }

@@ -7,7 +7,7 @@ import type { Tags } from './group-config.ts';
 
 export interface OwnershipListener {
   /** The consumer's assignment may have changed, or a partition may have lost its owner. */
-  onChange(): void;
+  onChange: () => void;
   onClaimed(claims: Claim[]): void;
   /** Another member may own these partitions by now. Their claims must still be released. */
   onLost(claims: Claim[]): void;

@@ -1,6 +1,6 @@
-import type { TransactionalOffsets } from '@metaq/common/client';
 import type { Message } from '../messages/message.ts';
 import type { MessageCopy } from '../messages/message-copy.ts';
+import type { InFlightRange } from './progress.ts';
 import type { PartitionReader } from './reader.ts';
 
 /** The messages that go into one handler call, and how their attempts have gone. */
@@ -61,6 +61,12 @@ export class DeliveryTask {
     return this.#calls.at(-1) as Call;
   }
 
+  /** The next call's range reaches to the call after it, so it includes the offsets that were skipped in between. */
+  get callRange(): InFlightRange {
+    const end = this.#calls.at(-2)?.messages[0]?.logOffset ?? this.#endOffset;
+    return { start: this.#first.logOffset, end, generation: this.#generation };
+  }
+
   /** Returns new copies of the next call's messages, which a transaction can acknowledge. */
   openMessages(): Message[] {
     const { progress, transactions } = this.reader;
@@ -70,13 +76,9 @@ export class DeliveryTask {
     return messages.map((message) => message.open(shared ?? transactions.forMessages(message.logOffset)));
   }
 
-  /** Returns the means for a dead letter's transaction to commit the next call's message, if it can. */
-  offsetsForDeadLetter(): TransactionalOffsets | undefined {
-    return this.reader.transactions.forDeadLetter(this.#first.logOffset, this.#callEnd, this.#generation);
-  }
-
   finishCall(): void {
-    this.reader.progress.finish(this.#first.logOffset, this.#callEnd, this.#generation);
+    const { start, end, generation } = this.callRange;
+    this.reader.progress.finish(start, end, generation);
     this.#calls.pop();
     this.#first = this.#calls.at(-1)?.messages[0] ?? this.#first;
   }
@@ -102,10 +104,5 @@ export class DeliveryTask {
       { messages: messages.slice(half), failedAttempts },
       { messages: messages.slice(0, half), failedAttempts },
     );
-  }
-
-  /** A call's range reaches to the next call, so it includes the offsets that were skipped in between. */
-  get #callEnd(): number {
-    return this.#calls.at(-2)?.messages[0]?.logOffset ?? this.#endOffset;
   }
 }

@@ -62,7 +62,7 @@ test('a dead letter stays committed when an earlier transaction aborts', () => {
   const hold = ack(0);
   finish(0);
   progress.start(1, 2);
-  progress.onCommitted(progress.deadLetterCommit(1, 2, progress.generation));
+  progress.onCommitted(progress.deadLetterCommit([{ start: 1, end: 2, generation: 0 }]));
   progress.endTransaction(hold, 'aborted');
   expect([progress.isLost, shown(progress.commit())]).toEqual([true, [0, 1, 2]]);
 });
@@ -74,7 +74,9 @@ test('a message that a transaction has committed cannot become a dead letter', (
   progress.onFailure(1);
   expect(progress.isInDoubt).toBe(true);
   progress.onCommitted(commit);
-  expect(() => progress.deadLetterCommit(0, 1, progress.generation)).toThrow('no longer has offset 0');
+  expect(() => progress.deadLetterCommit([{ start: 0, end: 1, generation: 0 }])).toThrow(
+    'no longer has offset 0',
+  );
 });
 
 test('after its claim is lost, no handler finishes a message and no transaction commits', () => {

@@ -11,6 +11,13 @@ export interface Commit {
   readonly generation: number;
 }
 
+/** A range of offsets in flight, with the generation in which it was read. */
+export interface InFlightRange {
+  start: number;
+  end: number;
+  generation: number;
+}
+
 /** The messages of one partition that one transaction has acknowledged. Only `Progress` writes its fields. */
 export interface Hold {
   readonly transaction: TransactionActivity;
@@ -192,7 +199,7 @@ export class Progress {
 
   /** Returns what an ordinary commit may store now. */
   commit(): Commit {
-    return this.#commitWith(0, 0);
+    return this.#commitWith([]);
   }
 
   /** Returns a commit of the same offsets that ZooKeeper holds. */
@@ -204,11 +211,13 @@ export class Progress {
     return offsets.equals(this.#stored);
   }
 
-  /** Returns the commit that goes with a dead letter. It throws if the message no longer needs one. */
-  deadLetterCommit(start: number, end: number, generation: number): Commit {
-    if (this.#isLost || generation !== this.#generation || this.isFinished(start))
-      throw this.#refusal(`no longer has offset ${start} in flight`);
-    return this.#commitWith(start, end);
+  /** Returns the commit that goes with some dead letters. It throws if one of their messages no longer needs one. */
+  deadLetterCommit(ranges: readonly InFlightRange[]): Commit {
+    for (const { start, generation } of ranges) {
+      if (this.#isLost || generation !== this.#generation || this.isFinished(start))
+        throw this.#refusal(`no longer has offset ${start} in flight`);
+    }
+    return this.#commitWith(ranges);
   }
 
   /** Returns the commit that goes with a transaction. It throws if that would pass a message which is not its own. */
@@ -255,12 +264,12 @@ export class Progress {
     else this.#abort(hold);
   }
 
-  #commitWith(start: number, end: number): Commit {
+  #commitWith(deadLetters: readonly InFlightRange[]): Commit {
     let heldFrom = Number.POSITIVE_INFINITY;
     for (const hold of this.#holds) heldFrom = Math.min(heldFrom, hold.start);
     const offsets = this.#finished.below(heldFrom);
     if (this.#holds.size > 0) offsets.addAll(this.#committed);
-    offsets.add(start, end);
+    for (const { start, end } of deadLetters) offsets.add(start, end);
     return { offsets: offsets.copy(this.#maxRanges), generation: this.#generation };
   }
 

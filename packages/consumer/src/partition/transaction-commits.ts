@@ -2,7 +2,7 @@ import { deferred } from '@metaq/common/async';
 import type { Acknowledgement, TransactionalOffsets, TransactionOutcome } from '@metaq/common/client';
 import { MetaqError } from '@metaq/common/protocol';
 import type { Claim, ProgressNode } from './claim.ts';
-import type { Commit, Hold } from './progress.ts';
+import type { Commit, Hold, InFlightRange } from './progress.ts';
 
 /**
  * Lets producers' transactions commit one claim's progress. It is what `tx.ack` finds behind a message. `Progress`
@@ -44,12 +44,12 @@ export class TransactionCommits {
     };
   }
 
-  /** Serves the transaction that writes the dead letter of the message in this range, if the claim has a node. */
-  forDeadLetter(start: number, end: number, generation: number): TransactionalOffsets | undefined {
+  /** Serves the transaction that writes the dead letters of the messages in these ranges, if the claim has a node. */
+  forDeadLetters(ranges: readonly InFlightRange[]): TransactionalOffsets | undefined {
     const { progress, node } = this.#claim;
     const acknowledge = (): Acknowledgement =>
       this.#newAcknowledgement(
-        () => progress.deadLetterCommit(start, end, generation),
+        () => progress.deadLetterCommit(ranges),
         (outcome) => outcome === 'unknown' && progress.lose(),
       );
     return node && { clusterId: this.#clusterId, acknowledge, forfeit() {} };

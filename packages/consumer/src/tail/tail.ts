@@ -13,7 +13,6 @@ import type { StartNode } from '@metaq/common/zookeeper';
 import { checkAccess, openTopic, partitionCounts } from '../brokers/requests.ts';
 import { type From, proposeStart, StartingPoint } from '../brokers/starting-point.ts';
 import { KeyMoveTracker } from '../keys/key-move-tracker.ts';
-
 import type { Message } from '../messages/message.ts';
 import { claimWithoutGroup } from '../partition/claim.ts';
 import { PartitionReader } from '../partition/reader.ts';
@@ -32,13 +31,6 @@ export interface TailListener {
 export interface TailOptions {
   from: From | Bookmark;
   tags?: readonly string[];
-}
-
-interface TailStart {
-  start: StartNode;
-  /** The same position as `start`, as precisely as a bookmark can tell it. */
-  bookmark: Bookmark;
-  tags: TailOptions['tags'];
 }
 
 interface SharedByTails {
@@ -113,7 +105,7 @@ export class Tails {
 
 function startAt({ topicId, at, offsets }: Bookmark, route: TopicRoute): StartNode {
   if (topicId !== route.id) {
-    const text = `That place is in another topic, or in one that was deleted before ${quote(route.name)} was created.`;
+    const text = `That position is in another topic, or in one that was deleted before ${quote(route.name)} was created.`;
     throw new MetaqError('OFFSET_OUT_OF_RANGE', text);
   }
   const entries = Array.from(partitionCounts(route), ([brokerId, length]) => [
@@ -141,10 +133,11 @@ export class Tail {
   #listener: TailListener | undefined;
   #isClosed = false;
 
+  /** `bookmark` is the same position as `start`, as precisely as a bookmark can tell it. */
   constructor(
     shared: SharedByTails,
     route: TopicRoute,
-    { start, bookmark, tags }: TailStart,
+    { start, bookmark, tags }: { start: StartNode; bookmark: Bookmark; tags: TailOptions['tags'] },
     onClose: () => void,
   ) {
     const { cluster, logger } = shared;

@@ -22,8 +22,8 @@ const MAX_TRANSACTION_BYTES = 1024 * MIB;
 export class TransactionSends implements BatchTransaction, TransactionActivity {
   /** The brokers that were sent a batch. An abort tells them all, since one that did not answer may hold its batch. */
   readonly contactedBrokers = new Set<number>();
-  /** The partitions whose brokers have acknowledged a batch. A batch that any other may hold is never sent elsewhere. */
-  readonly partitions = new Set<Partition>();
+  /** The partition of each acknowledged batch. A batch that any other broker may hold is never sent elsewhere. */
+  readonly #stagedBatches: Partition[] = [];
   failure: MetaqError | undefined;
   hasKeys = false;
   messages = 0;
@@ -47,8 +47,14 @@ export class TransactionSends implements BatchTransaction, TransactionActivity {
   }
 
   get staged(): StagedSummary {
-    const brokers = new Set(Array.from(this.partitions, (partition) => parsePartition(partition).brokerId));
+    const brokers = new Set(this.#stagedBatches.map(brokerOf));
     return { brokers: [...brokers], messages: this.messages };
+  }
+
+  /** Returns the partition of the transaction's batch on this broker, if it has exactly one there. */
+  onlyBatchOn(brokerId: number): Partition | undefined {
+    const partitions = this.#stagedBatches.filter((partition) => brokerOf(partition) === brokerId);
+    return partitions.length === 1 ? partitions[0] : undefined;
   }
 
   /** If this throws, the message was not accepted, and the caller must abort the transaction. */
@@ -98,7 +104,7 @@ export class TransactionSends implements BatchTransaction, TransactionActivity {
   }
 
   onStaged(partition: Partition): void {
-    this.partitions.add(partition);
+    this.#stagedBatches.push(partition);
   }
 
   onSettled(messages: number, failure: MetaqError | undefined): void {
@@ -107,4 +113,8 @@ export class TransactionSends implements BatchTransaction, TransactionActivity {
     else if (!this.failure) queueMicrotask(() => this.#onFailure(failure));
     if (this.#stagedMessages === this.messages) this.#drained?.resolve();
   }
+}
+
+function brokerOf(partition: Partition): number {
+  return parsePartition(partition).brokerId;
 }

@@ -39,7 +39,8 @@ export class Transaction {
   readonly #acknowledgements = new Set<Acknowledgement>();
   readonly #timer: NodeJS.Timeout | undefined;
   #state: TransactionState;
-  #releasedOffset: number | undefined;
+  /** What each of the transaction's brokers answered to its commit. */
+  #releases: { offset?: number }[] = [];
   /** Why the transaction was aborted, unless the caller aborted it. */
   #failure: { reason: MetaqError; aborting: Promise<void> } | undefined;
 
@@ -114,11 +115,14 @@ export class Transaction {
     await this.#owner.track(this.#commit(wasPrepared));
   }
 
-  /** @internal Commits a transaction of one message, and resolves to where that is stored, if the broker said so. */
-  async commitAndLocate(): Promise<{ partition: Partition; offset: number } | undefined> {
+  /** @internal Commits, and resolves to the base offset in each partition that got its broker's only batch, if known. */
+  async commitAndLocate(): Promise<Map<Partition, number>> {
     await this.commit();
-    const [[partition], offset] = [this.#sends.partitions, this.#releasedOffset];
-    return partition === undefined || offset === undefined ? undefined : { partition, offset };
+    const offsets = this.#coordinator.node.brokers.flatMap((brokerId, index) => {
+      const [partition, offset] = [this.#sends.onlyBatchOn(brokerId), this.#releases[index]?.offset];
+      return partition === undefined || offset === undefined ? [] : [[partition, offset] as const];
+    });
+    return new Map(offsets);
   }
 
   /** Discards the transaction's messages. If a failure has aborted it already, this only waits for that abort. */
@@ -171,8 +175,7 @@ export class Transaction {
     if (wasPrepared) await this.#whilePrepared(this.#coordinator.advance('committed'));
     else await this.#decide();
     this.#state = 'committed';
-    const [reply] = await this.#coordinator.deliver();
-    this.#releasedOffset = reply?.offset;
+    this.#releases = await this.#coordinator.deliver();
     void this.#owner.track(this.#coordinator.forget());
   }
 
