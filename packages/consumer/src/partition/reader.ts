@@ -62,6 +62,8 @@ export class PartitionReader {
   #state: 'reading' | 'stopping' | 'done' = 'reading';
   /** How many handler calls and dead letters are under way. A reader that is stopping waits for them. */
   #workCount = 0;
+  /** A lease only grows until its session ends, which abandons the reader. So it is read again only when it runs out. */
+  #leaseEnd = Number.NEGATIVE_INFINITY;
   #isPaused = false;
   #pendingSeeks = 0;
   /** A retry reads the same offsets again, and must not report their gaps twice. */
@@ -120,7 +122,8 @@ export class PartitionReader {
   /** Whether a message may be read and a handler started at `nowMs`. Ask just before each read. */
   mayStart(nowMs: number): boolean {
     const isActive = this.#state === 'reading' && !this.#isPaused && this.#pendingSeeks === 0;
-    return isActive && nowMs < this.claim.lease.leaseEnd;
+    if (nowMs >= this.#leaseEnd) this.#leaseEnd = this.claim.lease.leaseEnd;
+    return isActive && nowMs < this.#leaseEnd;
   }
 
   /** Returns the next message, if it has been fetched. It is in flight from then on. */
