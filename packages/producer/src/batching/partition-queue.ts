@@ -143,7 +143,8 @@ export class PartitionQueue implements BatchSource {
       this.#sender.wake(this);
     }
     const promise = batch.add(draft, number, recipient);
-    this.#sender.noteBytes(draft.bytes);
+    // Sending early would split a transaction's batches, and a broker pays much more for each batch that it stages.
+    if (!transaction) this.#sender.noteBytes(draft.bytes);
     return promise;
   }
 
@@ -315,13 +316,11 @@ export class PartitionQueue implements BatchSource {
     if (this.#pause) return;
     this.#refusal = refusal;
     this.#sender.report(refusal);
-    this.#pause = setTimeout(
-      () => {
-        this.#pause = undefined;
-        this.#topic.scheduleUpdate();
-      },
-      backoffMs(++this.#pauses, FIRST_PAUSE_MS, MAX_PAUSE_MS),
-    );
+    const pauseMs = backoffMs(++this.#pauses, FIRST_PAUSE_MS, MAX_PAUSE_MS);
+    this.#pause = setTimeout(() => {
+      this.#pause = undefined;
+      this.#topic.scheduleUpdate();
+    }, pauseMs);
   }
 
   #mayMove(batch: OutgoingBatch): boolean {

@@ -16,7 +16,6 @@ import { PartitionQueue, type QueueOwner } from '../batching/partition-queue.ts'
 import type { Deadline } from '../batching/results/deadlines.ts';
 import { callbackOf, PromiseCallback, type ResultRecipient } from '../batching/results/recipients.ts';
 import type { MessageFields, SendResult } from '../message.ts';
-import type { ProducerSettings } from '../options.ts';
 import { AvailablePartitions } from './available-partitions.ts';
 import type { ClusterView, Discovery } from './discovery/discovery.ts';
 import { KeyRouting } from './key-routing.ts';
@@ -51,7 +50,7 @@ export class TopicRouter implements QueueOwner {
 
   readonly #context: RoutingContext;
   readonly #name: string;
-  readonly #selector: ProducerSettings['selector'];
+  readonly #selector: RoutingContext['settings']['selector'];
   readonly #onUnused: () => void;
   readonly #discovery: Discovery;
   readonly #unrouted: UnroutedSends;
