@@ -1,5 +1,5 @@
 import { startMirror } from '@metaq/admin';
-import { PACKED_VALUE, StoredValue } from '@metaq/common/records';
+import { EncodedValue, PACKED_VALUE } from '@metaq/common/records';
 import { describe, expect, test } from 'vitest';
 import { adminSite, numbered, valuesOf } from '../support/admin.ts';
 import { startCommand } from '../support/command.ts';
@@ -31,7 +31,7 @@ describe.concurrent('a mirror', () => {
       { value: Buffer.from([0, 255]), id: 'own' },
       { value: { at: new Date(5), big: 2n ** 70n } },
       // The float 1.0, as another language would pack it.
-      { value: new StoredValue(PACKED_VALUE, Buffer.from('cb3ff0000000000000', 'hex')) },
+      { value: new EncodedValue(PACKED_VALUE, Buffer.from('cb3ff0000000000000', 'hex')) },
     ]);
     const contents = async (site) =>
       (await site.read('app.a', 4))

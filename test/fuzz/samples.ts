@@ -4,7 +4,7 @@ import { packPlain } from '@metaq/common/protocol';
 import {
   type BatchFields,
   compressorOf,
-  DelayedDraft,
+  DelayedRecordDraft,
   encodeBatchHeader,
   MIN_BATCH_BYTES,
   RecordDraft,
@@ -40,7 +40,9 @@ export function sampleBatch(random: Random, { kind, producerId, mutated, dueMs =
       { key: 'é', headers: { h: 'v' } },
     ]);
     const draft =
-      kind === 'delayed' ? new DelayedDraft(dueMs, value, fields, Infinity) : new RecordDraft(value, fields);
+      kind === 'delayed'
+        ? new DelayedRecordDraft(dueMs, value, fields, Infinity)
+        : new RecordDraft(value, fields);
     const record = Buffer.alloc(draft.bytes);
     draft.write(record, 0, number);
     return record;

@@ -1,8 +1,8 @@
 import { KeyHistory } from '@metaq/common/protocol';
 import { withSeals } from '../../packages/broker/src/cluster/keys/layout-changes.ts';
 import { nextSealStep } from '../../packages/broker/src/cluster/keys/sealing.ts';
-import { ProducerTable } from '../../packages/broker/src/log/producer-table.ts';
-import { Seals } from '../../packages/broker/src/log/seals.ts';
+import { ProducerStateTable } from '../../packages/broker/src/log/producer-state-table.ts';
+import { KeyMoveSeals } from '../../packages/broker/src/log/seals.ts';
 import { type Message, type SharedState, StaleView } from './shared-state.ts';
 
 /** A batch, which here always takes up one offset. A seal has no messages. */
@@ -20,12 +20,12 @@ export type Answer = 'stored' | 'KEYS_MOVED' | 'OUT_OF_SEQUENCE' | 'unknown';
 export class ModelPartition {
   readonly name: string;
   readonly entries: Entry[] = [];
-  seals = new Seals();
+  seals = new KeyMoveSeals();
   highWatermark = 0;
   startOffset = 0;
   readonly #shared: SharedState;
   #view: StaleView;
-  #producers = new ProducerTable([]);
+  #producers = new ProducerStateTable([]);
   #waiters: { offset: number; answer: Answer; reply(answer: Answer): void }[] = [];
   /** The uncommitted tail of a former leader, which may lead again while nothing more is committed. */
   #formerTail: Entry[] | undefined;
@@ -97,9 +97,9 @@ export class ModelPartition {
     this.#shared.note(isReturn ? 'former leaders back' : 'changes of leader', this.name);
 
     this.seals.truncate(this.highWatermark);
-    this.seals = new Seals(this.seals.snapshot());
+    this.seals = new KeyMoveSeals(this.seals.snapshot());
     this.#producers.truncate(this.highWatermark);
-    this.#producers = new ProducerTable(this.#producers.snapshot(0));
+    this.#producers = new ProducerStateTable(this.#producers.snapshot(0));
     for (const entry of kept) this.#append(entry);
   }
 

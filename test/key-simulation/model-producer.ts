@@ -1,5 +1,5 @@
 import { KeyHistory, MAX_AWAITED_BATCHES, SLOT_COUNT } from '@metaq/common/protocol';
-import { SlotRoutes } from '../../packages/producer/src/routing/slot-routes.ts';
+import { KeyMoveOrderGuard } from '../../packages/producer/src/routing/key-move-order-guard.ts';
 import type { Answer, Entry, ModelPartition } from './model-partition.ts';
 import { type Message, type SharedState, StaleView } from './shared-state.ts';
 
@@ -23,16 +23,16 @@ export class ModelProducer {
   readonly #shared: SharedState;
   readonly #id: number;
   readonly #view: StaleView;
-  readonly #routes: SlotRoutes;
+  readonly #routes: KeyMoveOrderGuard;
   readonly #queues = new Map<string, Queue>();
-  #partitions: ReturnType<SlotRoutes['advance']>;
+  #partitions: ReturnType<KeyMoveOrderGuard['advance']>;
   #held: Message[] = [];
 
   constructor(shared: SharedState, id: number) {
     this.#shared = shared;
     this.#id = id;
     this.#view = new StaleView(shared);
-    this.#routes = new SlotRoutes(KeyHistory.of(this.#view.node.keys));
+    this.#routes = new KeyMoveOrderGuard(KeyHistory.of(this.#view.node.keys));
   }
 
   send(): void {

@@ -43,7 +43,7 @@ test.for([
   ],
   [
     'a producer that does not let earlier messages settle',
-    'slot-routes.ts',
+    'key-move-order-guard.ts',
     '|| !isSettled(partition)',
     '',
     DISORDER,

@@ -1,12 +1,12 @@
 /**
- * Drives the consumer's real `Progress` with seeded random events, and checks each write to a model of ZooKeeper.
+ * Drives the consumer's real `PartitionProgress` with seeded random events, and checks each write to a model of ZooKeeper.
  *
  * A run has two logs: a partition, and the dead letters that are redriven to it. In a pipeline, handlers produce their
  * output in transactions, and each message must give exactly one output or one dead letter. Otherwise handlers run side
  * by side, and no commit may pass a message that none of them has finished.
  */
 import { OffsetSet } from '../../packages/consumer/src/partition/offset-set.ts';
-import { type Commit, Progress } from '../../packages/consumer/src/partition/progress.ts';
+import { type Commit, PartitionProgress } from '../../packages/consumer/src/partition/progress.ts';
 import { Random } from '../support/random.ts';
 
 const PARTITION_LENGTH = 40;
@@ -32,7 +32,7 @@ class ModelLog {
   }
 
   claim() {
-    this.progress = new Progress('the log', this.node.offsets.copy());
+    this.progress = new PartitionProgress('the log', this.node.offsets.copy());
     this.history = this.node.history;
     this.calls = [];
     this.failedCalls = [];

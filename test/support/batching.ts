@@ -2,16 +2,16 @@
 import { BufferPool, MetaqError, MIB } from '@metaq/common/protocol';
 import { Batch, readRecordValue, recordEnd } from '@metaq/common/records';
 import { onTestFinished } from 'vitest';
-import { Deadlines } from '../../packages/producer/src/batching/results/deadlines.ts';
-import { MessageIds } from '../../packages/producer/src/batching/results/message-ids.ts';
+import { DeliveryTimeouts } from '../../packages/producer/src/batching/results/delivery-timeouts.ts';
+import { MessageIdGenerator } from '../../packages/producer/src/batching/results/message-id-generator.ts';
 import { PendingSends } from '../../packages/producer/src/batching/results/pending-sends.ts';
 import { readProducerOptions } from '../../packages/producer/src/options.ts';
 
 export function batchingContext(kind, options = {}) {
-  const deadlines = new Deadlines(30_000, () => true);
+  const deadlines = new DeliveryTimeouts(30_000, () => true);
   onTestFinished(() => deadlines.stop());
   return {
-    ...{ kind, deadlines, settings: readProducerOptions(options), ids: new MessageIds() },
+    ...{ kind, deadlines, settings: readProducerOptions(options), ids: new MessageIdGenerator() },
     ...{ pending: new PendingSends(MIB), buffers: new BufferPool(MIB) },
     cluster: { hasStandby: () => false, isSearchingFor: () => false },
   };

@@ -4,7 +4,7 @@ import type { Clock } from '../../packages/broker/src/clock.ts';
 import { makeDurableFolder } from '../../packages/broker/src/log/disk/disk.ts';
 import type { CommitTuning } from '../../packages/broker/src/log/group-commit.ts';
 import { LogStore } from '../../packages/broker/src/log/log-store.ts';
-import type { OpenStore } from '../../packages/broker/src/log/open-store.ts';
+import type { OpenLogStore } from '../../packages/broker/src/log/open-log-store.ts';
 import type { PartitionLog } from '../../packages/broker/src/log/partition-log.ts';
 import { LogStoreAdapter } from '../../packages/broker/src/replication/log-store-adapter.ts';
 import { batchOf, valuesIn } from './batches.ts';
@@ -36,7 +36,7 @@ export async function openRig(disk: TestDisk, options: RigOptions = {}) {
   const dismiss = () => {
     for (const waiter of waiters) waiter(opened?.problem('unknown'));
   };
-  let opened: OpenStore | undefined;
+  let opened: OpenLogStore | undefined;
   const store = await LogStore.open(
     {
       ...{ disk, folder: '/data', journalFolder, maxOpenFiles, pool },

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { createConnection, type Socket, type TcpNetConnectOpts } from 'node:net';
 import { crc32 } from '@node-rs/crc32';
 import type { Connect } from '../client/driver.ts';
-import type { Arrivals, Send } from '../load.ts';
+import type { ReceivedMessageTracker, SendValues } from '../load.ts';
 import { HEADER_BYTES, LENGTH_BYTES } from './wire.ts';
 
 const BATCH_BYTES = 256 * 1024;
@@ -15,7 +15,7 @@ interface Batch {
 }
 
 /** A promise for each call. A batch leaves for every server when it is full, or at the end of the turn. */
-function senderOn(sockets: Socket[]): Send {
+function senderOn(sockets: Socket[]): SendValues {
   const sent: Batch[] = [];
   const spare: Buffer[] = [];
   let open: Batch | undefined;
@@ -60,7 +60,7 @@ function senderOn(sockets: Socket[]): Send {
 }
 
 /** Hands over the messages of every whole batch, and returns where the rest begins. */
-function deliver(bytes: Buffer, arrivals: Arrivals): number {
+function deliver(bytes: Buffer, arrivals: ReceivedMessageTracker): number {
   let start = 0;
   while (start + HEADER_BYTES <= bytes.length) {
     const end = start + HEADER_BYTES + bytes.readUInt32LE(start);

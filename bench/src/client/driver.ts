@@ -1,11 +1,11 @@
-import type { Arrivals, Send, Tuning } from '../load.ts';
+import type { ReceivedMessageTracker, SendValues, Tuning } from '../load.ts';
 
 /** One system's usual Node client. It lives as long as its process, so it has no `close`. */
 export interface Driver {
   /** Creates the topic if need be. */
-  sender(topic: string, tuning: Tuning): Promise<Send>;
+  sender(topic: string, tuning: Tuning): Promise<SendValues>;
   /** Hands every message to `arrivals`, one handler call each. Resolves to the function that stops it. */
-  subscribe(topic: string, arrivals: Arrivals, options: ReadOptions): Promise<() => unknown>;
+  subscribe(topic: string, arrivals: ReceivedMessageTracker, options: ReadOptions): Promise<() => unknown>;
   /** How many messages the server says it has. Without this, they are read back and counted. */
   stored?(topic: string): Promise<number>;
 }

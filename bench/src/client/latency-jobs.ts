@@ -1,4 +1,4 @@
-import { LatencyRecorder, measureLatency, newRun, Payloads, Schedule, sequenceOf } from '../load.ts';
+import { FixedRateSender, LatencyRecorder, measureLatency, newRun, Payloads, sequenceOf } from '../load.ts';
 import { type JobContext, type Readings, WARM_UP_SHARE } from './context.ts';
 
 interface FixedRate {
@@ -31,7 +31,7 @@ export async function acknowledgementLatency(
   { size, perSecond }: FixedRate,
 ): Promise<Readings> {
   const send = await driver.sender(topic, tuning);
-  const schedule = new Schedule(perSecond);
+  const schedule = new FixedRateSender(perSecond);
   const recorder = new LatencyRecorder();
   const warmUpCount = Math.ceil(perSecond * seconds * WARM_UP_SHARE);
   const timedSend = async (values: Buffer[]): Promise<void> => {

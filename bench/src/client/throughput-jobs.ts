@@ -1,4 +1,4 @@
-import { Arrivals, flood, type LoadRun, newRun, Payloads } from '../load.ts';
+import { flood, type LoadRun, newRun, Payloads, ReceivedMessageTracker } from '../load.ts';
 import { type JobContext, type Readings, WARM_UP_SHARE } from './context.ts';
 
 /** A run's messages, as they lie in a topic. */
@@ -14,7 +14,7 @@ async function readRate(
   { groups = 1, since }: { groups?: number; since?: Date },
 ): Promise<number> {
   const read = async (wanted: number): Promise<{ startMs: number; endMs: number }> => {
-    const arrivals = new Arrivals(run, count);
+    const arrivals = new ReceivedMessageTracker(run, count);
     const unsubscribe = await driver.subscribe(topic, arrivals, { batch: tuning.batch, since });
     await arrivals.wait(wanted);
     await unsubscribe();
@@ -84,7 +84,7 @@ export async function keepReading(
   let handled = 0;
   let stopped: Promise<true> | undefined;
   for (;;) {
-    const arrivals = new Arrivals(run, count);
+    const arrivals = new ReceivedMessageTracker(run, count);
     const unsubscribe = await driver.subscribe(topic, arrivals, tuning);
     await arrivals.wait(1);
     stopped ??= untilStopped().then(() => true);

@@ -21,7 +21,7 @@ import {
 import { type BrokerInfo, listBrokers } from './brokers/describe.ts';
 import { cancelDrain, type DrainOptions, type DrainStatus, drainBroker } from './brokers/drain.ts';
 import { type Browsed, type BrowseOptions, browse } from './browse/browse.ts';
-import { type GroupLetters, LetterCounter } from './dead-letters/counter.ts';
+import { DeadLetterCounter, type GroupLetters } from './dead-letters/counter.ts';
 import {
   cancelRedrive,
   type RedriveCancellation,
@@ -64,7 +64,7 @@ export async function createAdmin(options?: ClientOptions): Promise<Admin> {
 /** Inspects and changes a cluster. Every result is plain JSON, with `null` for a value that cannot be known now. */
 export class Admin implements AsyncDisposable {
   readonly #cluster: Cluster;
-  readonly #letterCounter = new LetterCounter();
+  readonly #letterCounter = new DeadLetterCounter();
   readonly #calls = new Set<Promise<unknown>>();
   #closing: Promise<void> | undefined;
 

@@ -19,7 +19,7 @@ import {
   matchesPattern,
   messageOf,
 } from '@metaq/common/protocol';
-import type { StoredValue } from '@metaq/common/records';
+import type { EncodedValue } from '@metaq/common/records';
 import { paths } from '@metaq/common/zookeeper';
 import { type Consumer, createConsumer, type From, type HandlerContext, type Message } from '@metaq/consumer';
 import { clustersPassedBy, storedValueOf } from '@metaq/consumer/records';
@@ -239,7 +239,7 @@ export class Mirror implements AsyncDisposable {
   }
 }
 
-function outgoing(message: Message): OutgoingMessage & { value: StoredValue } {
+function outgoing(message: Message): OutgoingMessage & { value: EncodedValue } {
   const { id, key, tag } = message;
   const headers = Object.keys(message.headers).length > 0 ? message.headers : undefined;
   return { id, key, tag, headers, value: storedValueOf(message) };

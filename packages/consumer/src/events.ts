@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import { inspect } from 'node:util';
-import { ContextSnapshot } from '@metaq/common/client';
+import { AsyncContextSnapshot } from '@metaq/common/client';
 import { type Gap, isError, type Logger, MetaqError, quote } from '@metaq/common/protocol';
 import { describePartition, type TopicPartition } from './topic-partition.ts';
 
@@ -70,7 +70,7 @@ const LOG_LINES: { [Name in keyof ConsumerEvents]: (event: ConsumerEvents[Name],
 export class EventReporter {
   readonly #logger: Logger;
   readonly #emitter: EventEmitter;
-  readonly #snapshot = new ContextSnapshot();
+  readonly #snapshot = new AsyncContextSnapshot();
 
   constructor(emitter: EventEmitter, logger: Logger) {
     this.#logger = logger;

@@ -1,17 +1,17 @@
 import { Mutex } from '@metaq/common/async';
 import type { Cluster } from '@metaq/common/client';
-import { paths, type Session } from '@metaq/common/zookeeper';
+import { paths, type ZooKeeperSession } from '@metaq/common/zookeeper';
 import type { DeliverySettings } from './delivery-options.ts';
 import type { EventReporter } from './events.ts';
-import { AttemptsWriter } from './failures/attempts-writer.ts';
+import { DeliveryAttemptsWriter } from './failures/attempts-writer.ts';
 import { CircuitBreaker } from './failures/circuit-breaker.ts';
 import { DeadLetterWriter } from './failures/dead-letter-writer.ts';
 import { FailureHandler } from './failures/failure-handler.ts';
 import { PoisonDetector } from './failures/poison-detector.ts';
 import { Redrive } from './failures/redrive.ts';
 import { RedriveWatcher } from './failures/redrive-watcher.ts';
-import { CallerDetector } from './handlers/caller-detector.ts';
 import { isolateHandler, type SubscriptionHandler } from './handlers/handler.ts';
+import { HandlerReentryDetector } from './handlers/handler-reentry-detector.ts';
 import { TimeSlicer } from './handlers/time-slicer.ts';
 import type { ConsumerSettings } from './options.ts';
 import type { PartitionReader } from './partition/reader.ts';
@@ -20,7 +20,7 @@ import { PartitionRunner, type RunnerOptions } from './partition/runner.ts';
 /** Builds the runner of each partition that a handler reads, and owns what all of a consumer's runners share. */
 export class RunnerFactory {
   readonly slicer = new TimeSlicer();
-  readonly callers = new CallerDetector();
+  readonly callers = new HandlerReentryDetector();
   readonly #cluster: Cluster;
   readonly #settings: ConsumerSettings;
   readonly #events: EventReporter;
@@ -28,7 +28,7 @@ export class RunnerFactory {
   readonly #deadLetters: DeadLetterWriter;
   readonly #suspectLock = new Mutex();
   readonly #redriveWatchers = new Map<string, RedriveWatcher>();
-  #attemptsWriter: AttemptsWriter | undefined;
+  #attemptsWriter: DeliveryAttemptsWriter | undefined;
 
   /** `commit` commits all of the consumer's finished work. */
   constructor(
@@ -79,7 +79,7 @@ export class RunnerFactory {
     return this.#deadLetters.close();
   }
 
-  #extensionsOf(reader: PartitionReader, group: string, session: Session): Partial<RunnerOptions> {
+  #extensionsOf(reader: PartitionReader, group: string, session: ZooKeeperSession): Partial<RunnerOptions> {
     const { topic, partition } = reader.claim;
     const { logger } = this.#settings;
     const watcher =
@@ -91,7 +91,7 @@ export class RunnerFactory {
     const redrive = new Redrive(reader, { group, session, logger, events: this.#events, onClose });
     this.#redriveWatchers.set(topic, watcher);
     watcher.add(redrive, partition);
-    if (this.#attemptsWriter?.session !== session) this.#attemptsWriter = new AttemptsWriter(session);
+    if (this.#attemptsWriter?.session !== session) this.#attemptsWriter = new DeliveryAttemptsWriter(session);
     const wrapper = new PoisonDetector(reader, {
       writer: this.#attemptsWriter,
       path: paths.attempts(group, topic, partition),

@@ -8,12 +8,12 @@ import {
   Tracing,
 } from '@metaq/common/client';
 import { BufferPool, describeKind, MetaqError, MIB, type Partition } from '@metaq/common/protocol';
-import { DelayedDraft, RecordDraft } from '@metaq/common/records';
+import { DelayedRecordDraft, RecordDraft } from '@metaq/common/records';
 import { BrokerSender } from './batching/broker-sender.ts';
 import type { MessageKind } from './batching/context.ts';
 import { AbortListener } from './batching/results/abort-listener.ts';
-import { Deadlines } from './batching/results/deadlines.ts';
-import { MessageIds } from './batching/results/message-ids.ts';
+import { DeliveryTimeouts } from './batching/results/delivery-timeouts.ts';
+import { MessageIdGenerator } from './batching/results/message-id-generator.ts';
 import { PendingSends } from './batching/results/pending-sends.ts';
 import {
   PromiseCallback,
@@ -31,7 +31,7 @@ import type {
   StagedResult,
 } from './message.ts';
 import { type ProducerOptions, type ProducerSettings, readProducerOptions } from './options.ts';
-import { DirectCluster } from './routing/discovery/direct-cluster.ts';
+import { DirectBrokerConnections } from './routing/discovery/direct-broker-connections.ts';
 import type { ClusterView } from './routing/discovery/discovery.ts';
 import { zooKeeperView } from './routing/discovery/zookeeper-discovery.ts';
 import type { TopicRouter } from './routing/topic-router.ts';
@@ -50,7 +50,7 @@ export async function createProducer(options?: ProducerOptions): Promise<Produce
   const { brokers } = settings;
   const tracing = Tracing.find();
   const cluster = brokers
-    ? await DirectCluster.open(brokers, settings)
+    ? await DirectBrokerConnections.open(brokers, settings)
     : zooKeeperView(await Cluster.open(settings));
   const producer = new Producer(settings, cluster);
   return tracing ? traceProducer(producer, tracing) : producer;
@@ -60,7 +60,7 @@ export async function createProducer(options?: ProducerOptions): Promise<Produce
 export class Producer {
   readonly #cluster: ClusterView;
   readonly #pending: PendingSends;
-  readonly #deadlines: Deadlines;
+  readonly #deadlines: DeliveryTimeouts;
   readonly #routers: TopicRouters;
   readonly #transactions: OpenTransactions;
   readonly #aborts = new AbortListener(() => this.#routers.dropAborted());
@@ -72,13 +72,13 @@ export class Producer {
     const senders = new Map<number, BrokerSender>();
     this.#cluster = cluster;
     this.#pending = pending;
-    this.#deadlines = new Deadlines(settings.deliveryTimeoutMs, (nowMs) => this.#expire(nowMs));
+    this.#deadlines = new DeliveryTimeouts(settings.deliveryTimeoutMs, (nowMs) => this.#expire(nowMs));
     this.#routers = new TopicRouters({
       settings,
       cluster,
       pending,
       deadlines: this.#deadlines,
-      ids: new MessageIds(),
+      ids: new MessageIdGenerator(),
       buffers: new BufferPool(Math.min(MAX_IDLE_BUFFER_BYTES, settings.maxBufferBytes)),
       senderFor(brokerId) {
         const sender = senders.get(brokerId) ?? new BrokerSender(cluster, brokerId, settings.logger);
@@ -199,7 +199,12 @@ export class Producer {
       if (!isDelayed(options)) return void this.#submit(topic, value, options, guarded);
       const dueMs = dueTimeOf(options);
       const router = this.#routerOf(topic, 'delayed');
-      router.send(new DelayedDraft(dueMs, value, options, router.maxValueBytes), value, options, guarded);
+      router.send(
+        new DelayedRecordDraft(dueMs, value, options, router.maxValueBytes),
+        value,
+        options,
+        guarded,
+      );
     } catch (error) {
       guarded.settle(refusalOf(error, ownId(options)));
     }

@@ -10,7 +10,6 @@ import { leaseRoutes } from './api/leases/routes.ts';
 import { publishRoute } from './api/publish.ts';
 import { dashboardRoutes } from './dashboard/routes.ts';
 import { guardRoutes } from './http/access.ts';
-import type { Backend } from './http/backend.ts';
 import { readBodies } from './http/body.ts';
 import { HttpError, refuseConnection, sendFailure } from './http/failures.ts';
 import { MAX_BODY_BYTES } from './http/limits.ts';
@@ -18,12 +17,13 @@ import { createNodeServer } from './http/node-server.ts';
 import { describeRoutes } from './http/openapi.ts';
 import { limitPipelining } from './http/pipelining.ts';
 import { probes } from './http/probes.ts';
+import type { RouteServices } from './http/route-services.ts';
 import { SCHEMA_CONTROLLER } from './http/validation.ts';
 import { metricsRoutes } from './metrics/routes.ts';
 import { ClusterMonitor } from './monitor/cluster-monitor.ts';
 
 /** Creates the server on `dashboardHttpPort`, with its guards, the HTTP API, the metrics and the dashboard. */
-export function createHttpServer(backend: Backend): FastifyInstance {
+export function createHttpServer(backend: RouteServices): FastifyInstance {
   const http = fastify({
     serverFactory: (handler) => createNodeServer(backend.security.certificates, handler),
     bodyLimit: MAX_BODY_BYTES,

@@ -16,8 +16,8 @@ import {
 import { hasCode, MetaqError } from '@metaq/common/protocol';
 import { formatEnsemble, parseConnectString } from '@metaq/common/zookeeper';
 import type { Ports } from './broker-process.ts';
-import { ClusterBroker } from './cluster-broker.ts';
 import { findLeader, type LocalBroker } from './local-broker.ts';
+import { RestartableBroker } from './restartable-broker.ts';
 import { type SecuritySetup, secure } from './secured.ts';
 import { type Settings, withSettings } from './settings.ts';
 import { type LocalZooKeeper, startZooKeeper } from './zookeeper/index.ts';
@@ -87,7 +87,7 @@ export async function startCluster(given?: ClusterOptions): Promise<Cluster> {
 /** Owns the data folder, the ZooKeeper server and the broker processes of one local cluster. */
 class LocalCluster implements Cluster {
   zookeeper = '';
-  readonly brokers: ClusterBroker[] = [];
+  readonly brokers: RestartableBroker[] = [];
   readonly #options: ClusterOptions;
   #folder = '';
   #secured: SecuritySetup | undefined;
@@ -161,7 +161,7 @@ class LocalCluster implements Cluster {
     const layers = [this.#secured?.settings, this.#options.settings, own, { system: ids }];
     const settings = layers.reduce<ConfigObject>(withSettings, this.#defaults());
     const ports = this.#options.portsOf?.(ids.brokerId, ids.replicaId ?? 0);
-    const broker: ClusterBroker = new ClusterBroker(this.#folder, settings, ports, (line) =>
+    const broker: RestartableBroker = new RestartableBroker(this.#folder, settings, ports, (line) =>
       this.#options.onLog?.(broker.brokerId, line, broker.replicaId),
     );
     this.brokers.splice(this.#indexFor(broker), 0, broker);

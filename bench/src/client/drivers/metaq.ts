@@ -1,11 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import { createConsumer, createProducer, type Message, type Producer } from 'metaq';
-import { type Arrivals, runIdOf, type Send, sequenceOf } from '../../load.ts';
+import { type ReceivedMessageTracker, runIdOf, type SendValues, sequenceOf } from '../../load.ts';
 import type { Connect, Usage } from '../driver.ts';
 
 interface Shape {
   send(producer: Producer, topic: string, payload: Buffer): Promise<unknown>;
-  handler(arrivals: Arrivals): (message: Message) => unknown;
+  handler(arrivals: ReceivedMessageTracker): (message: Message) => unknown;
 }
 
 const KEYS = Array.from({ length: 10_000 }, (_, index) => `customer-${index}`);
@@ -72,7 +72,7 @@ export const connect: Connect = async (zookeeper, usage) => {
   if (tracing) await import('@opentelemetry/api');
   if (tracing === 'sdk') new (await import('@opentelemetry/sdk-trace-node')).NodeTracerProvider().register();
 
-  async function producerFor(topic: string, batch: number): Promise<Send> {
+  async function producerFor(topic: string, batch: number): Promise<SendValues> {
     const producer = await createProducer({
       ...(brokers ? { brokers } : { zookeeper }),
       ...usage.access,
@@ -94,12 +94,12 @@ export const connect: Connect = async (zookeeper, usage) => {
 
   return {
     async sender(topic, { batch }) {
-      const sends: Send[] = [];
+      const sends: SendValues[] = [];
       while (sends.length < (usage.producers ?? 1)) sends.push(await producerFor(topic, batch));
       let turn = 0;
       return sends.length === 1
-        ? (sends[0] as Send)
-        : (values) => (sends[turn++ % sends.length] as Send)(values);
+        ? (sends[0] as SendValues)
+        : (values) => (sends[turn++ % sends.length] as SendValues)(values);
     },
 
     async subscribe(topic, arrivals, { since }) {

@@ -28,7 +28,10 @@ export interface BrowseCursor {
   direction: Direction;
   /** The dividing offsets, by broker id and partition index. One is `null` if no page could read that partition. */
   offsets: Record<number, (number | null)[]>;
-  /** Where a partition with a `null` offset will be divided: at this offset, or at this time in epoch milliseconds. */
+  /**
+   * The offset, or the time in epoch milliseconds, at which browsing began. A partition that no page could read yet
+   * is browsed from there once it can be read.
+   */
   origin: number | { timeMs: number };
 }
 

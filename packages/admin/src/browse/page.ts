@@ -37,17 +37,17 @@ export interface PageCoverage {
   problem?: string;
 }
 
-export interface Page {
+export interface BrowsedPage {
   /** The messages are ordered oldest first. */
   messages: PlainMessage[];
   parts: Map<PageSource, PageCoverage>;
 }
 
 /** Reads one page. It scans one partition at a time, so that memory holds only the page and a few fetches. */
-export async function readPage(sources: readonly PageSource[], request: PageRequest): Promise<Page> {
+export async function readPage(sources: readonly PageSource[], request: PageRequest): Promise<BrowsedPage> {
   const isForwards = request.direction === 'newer';
-  const selection = new PageSelection(request);
-  const scans = sources.map((source) => new PartitionScan(source, request, selection));
+  const selection = new BrowsePageBuilder(request);
+  const scans = sources.map((source) => new BrowsePartitionScan(source, request, selection));
   // When timestamps are equal, the messages of the partition that is scanned first come first.
   for (const scan of isForwards ? scans : scans.toReversed()) await scan.run();
   const messages = selection.messages;
@@ -62,11 +62,11 @@ interface Candidate {
   rank: number;
   message: PlainMessage;
   bytes: number;
-  scan: PartitionScan;
+  scan: BrowsePartitionScan;
 }
 
 /** Holds the lowest-ranked messages seen so far, within the page's count and size limits. Earlier ones win ties. */
-class PageSelection {
+class BrowsePageBuilder {
   readonly #request: PageRequest;
   readonly #candidates: Candidate[] = [];
   #bytes = 0;
@@ -104,16 +104,16 @@ class PageSelection {
 }
 
 /** Scans one partition for messages to add to the page, and tracks the offset up to which the page covers it. */
-class PartitionScan {
+class BrowsePartitionScan {
   readonly source: PageSource;
   readonly #request: PageRequest;
-  readonly #selection: PageSelection;
+  readonly #selection: BrowsePageBuilder;
   readonly #isForwards: boolean;
   readonly #gaps: Gap[] = [];
   #reached: number;
   #problem: string | undefined;
 
-  constructor(source: PageSource, request: PageRequest, selection: PageSelection) {
+  constructor(source: PageSource, request: PageRequest, selection: BrowsePageBuilder) {
     this.source = source;
     this.#request = request;
     this.#selection = selection;

@@ -48,8 +48,8 @@ const MAX_LETTERS = 2_000_000;
  * Counts each group's dead letters by redrive state. Only a letter's headers name its group, so this reads every letter
  * once and remembers its offset. The redrive states are read from ZooKeeper again at each count.
  */
-export class LetterCounter {
-  #indexes = new Map<string, LogIndex>();
+export class DeadLetterCounter {
+  #indexes = new Map<string, DeadLetterIndex>();
 
   /** Calls must not overlap, because each one updates the indexes. */
   async count(cluster: Cluster): Promise<GroupLetters[]> {
@@ -63,12 +63,12 @@ export class LetterCounter {
     const logs = await describeLetterLogs(cluster, [...new Set(groups.flatMap(({ topics }) => topics))]);
     const before = this.#indexes;
     this.#indexes = new Map();
-    const byTopic = new Map<string, LogIndex[]>();
+    const byTopic = new Map<string, DeadLetterIndex[]>();
     const budget = { bytes: BYTES_PER_COUNT, letters: MAX_LETTERS };
     for (const { size } of before.values()) budget.letters -= size;
     for (const [log, state] of logs) {
       const key = `${log.topicId}/${log.partition}`;
-      const index = before.get(key) ?? new LogIndex(log);
+      const index = before.get(key) ?? new DeadLetterIndex(log);
       this.#indexes.set(key, index);
       byTopic.set(log.topic, [...(byTopic.get(log.topic) ?? []), index]);
       await index.update(cluster, state, budget);
@@ -100,7 +100,7 @@ interface SourceIndex {
 }
 
 /** Indexes one dead-letter partition by the group, topic and partition that each letter came from. */
-class LogIndex {
+class DeadLetterIndex {
   /** Why the index may be missing some of the partition's letters. */
   problem: string | undefined;
   size = 0;

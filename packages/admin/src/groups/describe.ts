@@ -1,6 +1,6 @@
 import type { Cluster } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
-import { type Codec, codecs, paths } from '@metaq/common/zookeeper';
+import { codecs, paths, type ZNodeCodec } from '@metaq/common/zookeeper';
 import { describeLogs, type LogState, type MessagesBefore, totalOf } from '../queries/log-states.ts';
 import { checkGroup, readChildren } from '../queries/nodes.ts';
 import { type GroupOffset, GroupOffsetReader } from './group-offsets.ts';
@@ -60,7 +60,7 @@ export interface CountedPartition extends GroupPartition {
 type LogStates = ReadonlyMap<GroupOffset, LogState | string>;
 
 const UNKNOWN_FIGURES = { endOffset: null, lag: null, lagMs: null, expired: null, messagesBefore: null };
-const TEXT: Codec<string> = { encode: String, decode: String };
+const TEXT: ZNodeCodec<string> = { encode: String, decode: String };
 
 export async function listGroups(cluster: Cluster): Promise<GroupInfo[]> {
   const { registry } = cluster;

@@ -2,7 +2,7 @@ import { performance, sleep } from '@metaq/common/async';
 import type { Cluster } from '@metaq/common/client';
 import { checkGroup } from '../queries/nodes.ts';
 import { surveyGroups } from '../survey.ts';
-import { explainLag, GroupTrends, type LagFinding, type WatchedGroup } from './index.ts';
+import { explainLag, GroupLagTrends, type LagFinding, type WatchedGroup } from './index.ts';
 
 export interface GroupDiagnosis {
   group: string;
@@ -20,7 +20,7 @@ export async function diagnoseGroup(
   isVisible: (topic: string) => boolean = () => true,
 ): Promise<GroupDiagnosis> {
   await checkGroup(cluster.registry, group);
-  const trends = new GroupTrends();
+  const trends = new GroupLagTrends();
   const look = async (): Promise<WatchedGroup> => {
     const [watched] = trends.add(await surveyGroups(cluster, [group]), performance.now()) as [WatchedGroup];
     const partitions = watched.partitions.filter(({ topic }) => isVisible(topic));

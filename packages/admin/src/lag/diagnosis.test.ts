@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { explainLag } from './findings.ts';
-import { GroupTrends } from './trends.ts';
+import { GroupLagTrends } from './trends.ts';
 
 const MEMBERS = [{ consumerId: 'a', topics: ['t'] }];
 
@@ -16,7 +16,7 @@ const countOf = (plan, second) => (typeof plan === 'function' ? plan(second) : p
  * and are finished, as a rate or as a function of the time. Without a `report`, its owner is of version 0.1.0.
  */
 function history(plans, { seconds = 20, members = MEMBERS, letters = undefined } = {}) {
-  const trends = new GroupTrends();
+  const trends = new GroupLagTrends();
   return Array.from({ length: seconds / 2 + 1 }, (_, survey) => {
     const second = 2 * survey;
     const partitions = plans.map(({ arriving, finishing, backlog = 0, report, ...more }, index) => {

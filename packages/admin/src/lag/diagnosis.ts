@@ -50,7 +50,7 @@ const SLOW_MEMBER_FACTOR = 2;
 const MIN_DEAD_LETTERS = 3;
 
 /** Holds a group's totals for one topic, against which a partition is judged to be hot or a member to be slow. */
-export class TopicComparison {
+export class TopicLagBaseline {
   /** Only the partitions whose brokers answered are included. */
   readonly partitions: readonly WatchedPartition[];
   readonly inRate: number;
@@ -92,17 +92,17 @@ export class TopicComparison {
   }
 }
 
-export function comparisonsByTopic(partitions: readonly WatchedPartition[]): Map<string, TopicComparison> {
+export function comparisonsByTopic(partitions: readonly WatchedPartition[]): Map<string, TopicLagBaseline> {
   const topics = new Map<string, WatchedPartition[]>();
   for (const partition of partitions) {
     if (!topics.get(partition.topic)?.push(partition)) topics.set(partition.topic, [partition]);
   }
-  return new Map(Array.from(topics, ([topic, some]) => [topic, new TopicComparison(some)]));
+  return new Map(Array.from(topics, ([topic, some]) => [topic, new TopicLagBaseline(some)]));
 }
 
 export function diagnose(
   group: DiagnosedGroup,
-  topics: ReadonlyMap<string, TopicComparison>,
+  topics: ReadonlyMap<string, TopicLagBaseline>,
 ): DiagnosedPartition[] {
   const { members, partitions, letterRate } = group;
   const subscribed = new Set(members.flatMap(({ topics }) => topics));
@@ -113,7 +113,7 @@ export function diagnose(
 
   const causeOf = (partition: WatchedPartition): LagCause | null => {
     const { topic, lag, lagMs, expired, owner, member, report, outRate } = partition;
-    const facts = topics.get(topic) as TopicComparison;
+    const facts = topics.get(topic) as TopicLagBaseline;
     if (lag === null) return 'unavailable';
     if (lag > 0 && members.length === 0) return 'no-members';
     if (lag > 0 && !subscribed.has(topic)) return 'unsubscribed';
@@ -151,7 +151,7 @@ function obstacleOf({ member, report, retry, stillMs, stepMs }: WatchedPartition
 }
 
 /** Classifies a partition that is behind but not blocked, by comparing its arrival and processing rates. */
-function paceOf(partition: WatchedPartition, topic: TopicComparison): LagCause {
+function paceOf(partition: WatchedPartition, topic: TopicLagBaseline): LagCause {
   const { owner, report, sustained } = partition;
   const { inRate, outRate } = sustained;
   if (report?.isRedriving) return 'redriving';
@@ -189,7 +189,7 @@ function isPilingUp(partition: WatchedPartition): boolean {
   return (lagMs ?? 0) >= BEHIND_MS && (lag ?? 0) > PILING_UP_FACTOR * Math.max(1, finishable);
 }
 
-function makesLetters({ outcomes: { finished, deadLetters } }: TopicComparison): boolean {
+function makesLetters({ outcomes: { finished, deadLetters } }: TopicLagBaseline): boolean {
   return deadLetters >= MIN_DEAD_LETTERS && 2 * deadLetters >= finished;
 }
 

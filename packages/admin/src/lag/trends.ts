@@ -32,18 +32,20 @@ export interface WatchedGroup extends Omit<SurveyedGroup, 'lag' | 'lagMs'>, Flow
 const HISTORY_MS = 600_000;
 
 /** Derives rates and lag history from successive samples of all groups. It drops a group once that is deleted. */
-export class GroupTrends {
-  #groups = new Map<string, GroupTrend>();
+export class GroupLagTrends {
+  #groups = new Map<string, GroupLagTrend>();
 
   add(groups: readonly SurveyedGroup[], atMs: number): WatchedGroup[] {
-    this.#groups = new Map(groups.map(({ group }) => [group, this.#groups.get(group) ?? new GroupTrend()]));
-    return groups.map((group) => (this.#groups.get(group.group) as GroupTrend).add(group, atMs));
+    this.#groups = new Map(
+      groups.map(({ group }) => [group, this.#groups.get(group) ?? new GroupLagTrend()]),
+    );
+    return groups.map((group) => (this.#groups.get(group.group) as GroupLagTrend).add(group, atMs));
   }
 }
 
 /** Keeps one group's lag history, its rate of dead letters, and the trend of each of its partitions. */
-class GroupTrend {
-  #partitions = new Map<string, PartitionTrend>();
+class GroupLagTrend {
+  #partitions = new Map<string, PartitionRateTracker>();
   #history: WatchedGroup['history'] = [];
   readonly #letters = new ProgressRate();
 
@@ -52,7 +54,7 @@ class GroupTrend {
     this.#partitions = new Map();
     const partitions = group.partitions.map((partition) => {
       const key = `${partition.partition}/${partition.topic}`;
-      const trend = before.get(key) ?? new PartitionTrend();
+      const trend = before.get(key) ?? new PartitionRateTracker();
       if (partition.messagesBefore) this.#partitions.set(key, trend);
       return trend.add(partition, atMs);
     });
@@ -70,7 +72,7 @@ const UNSEEN_MS = 2000;
 const UNKNOWN_FLOW: Flow = { inRate: null, outRate: null };
 
 /** Tracks one partition's rates. It uses those that the owner reports, or else derives them from committed offsets. */
-class PartitionTrend {
+class PartitionRateTracker {
   readonly #arrivals = new ArrivalRate();
   readonly #commits = new ProgressRate();
   #committed = 0;

@@ -7,7 +7,14 @@ import {
   partitionName,
   quote,
 } from '@metaq/common/protocol';
-import { type Codec, codecs, paths, readNode, type TopicNode, type ZNodeTree } from '@metaq/common/zookeeper';
+import {
+  codecs,
+  paths,
+  readNode,
+  type TopicNode,
+  type ZNodeCodec,
+  type ZNodeTree,
+} from '@metaq/common/zookeeper';
 
 /** Identifies a partition both by its public name and by the ids that its broker uses on the wire. */
 export interface PartitionLocation {
@@ -21,7 +28,7 @@ export interface PartitionLocation {
 export async function readChildren<T>(
   tree: ZNodeTree,
   parent: string,
-  codec: Codec<T>,
+  codec: ZNodeCodec<T>,
   only?: readonly string[],
 ): Promise<Map<string, T>> {
   const names = only ?? (await tree.children(parent));

@@ -1,15 +1,19 @@
 import { type Logger, OFFSETS_PER_LOSS } from '@metaq/common/protocol';
-import type { OpenStore } from '../log/open-store.ts';
+import type { OpenLogStore } from '../log/open-log-store.ts';
 import type { Admission } from './admission.ts';
 
 /** Counts the accepted data losses from the offsets, which jump at each one. ZooKeeper may have lost its own count. */
-export function lossesIn(store: OpenStore): number {
+export function lossesIn(store: OpenLogStore): number {
   const highest = store.logs.reduce((most, log) => Math.max(most, log.endOffset, log.floorOffset), 0);
   return Math.floor(highest / OFFSETS_PER_LOSS);
 }
 
 /** Logs what may be lost, and raises each log's floor so that the leader appends a gap. Call it before registering. */
-export async function acceptLoss(store: OpenStore, { replicaSet }: Admission, logger: Logger): Promise<void> {
+export async function acceptLoss(
+  store: OpenLogStore,
+  { replicaSet }: Admission,
+  logger: Logger,
+): Promise<void> {
   const nextOffset = (Math.max(replicaSet?.losses ?? 0, lossesIn(store)) + 1) * OFFSETS_PER_LOSS;
   for (const log of store.logs) {
     log.raiseFloor(nextOffset);

@@ -10,11 +10,11 @@ import {
   type Registry,
   type ReplicaNode,
   readNode,
-  type Session,
   updateNode,
+  type ZooKeeperSession,
 } from '@metaq/common/zookeeper';
 import type { SystemSettings } from '../config/index.ts';
-import type { OpenStore } from '../log/open-store.ts';
+import type { OpenLogStore } from '../log/open-log-store.ts';
 import type { SetWrite, WriteResult } from '../replication/core/environment.ts';
 import { lastEpochIn } from '../replication/log-store-adapter.ts';
 import type { ReplicaSetNodes, SetSnapshot } from '../replication/replication.ts';
@@ -53,7 +53,10 @@ export class ReplicaRegistration implements ReplicaSetNodes {
   }
 
   /** Adds this replica to its set. If two new replicas race for the same id, only one of them succeeds. */
-  async register({ replicaSet, forcesLeadership, broughtData }: Admission, store: OpenStore): Promise<void> {
+  async register(
+    { replicaSet, forcesLeadership, broughtData }: Admission,
+    store: OpenLogStore,
+  ): Promise<void> {
     const { registry, system, node, member } = this.#options;
     const { storageId } = member;
     const advertised = isSameAddress(node, member) ? undefined : node;
@@ -130,7 +133,7 @@ export class ReplicaRegistration implements ReplicaSetNodes {
     return 'unknown';
   }
 
-  async #write(session: Session, { set, version, takesNode }: SetWrite): Promise<WriteResult> {
+  async #write(session: ZooKeeperSession, { set, version, takesNode }: SetWrite): Promise<WriteResult> {
     const { system, node, member, listing, clusterId } = this.#options;
     const path = this.#idPath;
     const [existing, cluster] = await Promise.all([

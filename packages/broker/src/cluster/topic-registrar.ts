@@ -1,6 +1,6 @@
 import { deferred, sleepUnlessAborted } from '@metaq/common/async';
 import { backoffMs, type Logger, messageOf } from '@metaq/common/protocol';
-import type { Registry, Session } from '@metaq/common/zookeeper';
+import type { Registry, ZooKeeperSession } from '@metaq/common/zookeeper';
 import type { Replication } from '../replication/replication.ts';
 import type { TopicListing } from '../topics/topic-listing.ts';
 
@@ -15,7 +15,7 @@ export function keepTopicsListed(
   logger: Logger,
 ): Promise<void> {
   const firstListing = deferred();
-  let listedIn: Session | undefined;
+  let listedIn: ZooKeeperSession | undefined;
 
   async function listIfNeeded(): Promise<void> {
     const { session } = registry;

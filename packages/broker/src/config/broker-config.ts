@@ -19,7 +19,7 @@ export interface InheritedSettings {
   acceptSubscribe: boolean;
 }
 
-export interface TopicSettings extends InheritedSettings {
+export interface ResolvedTopicSettings extends InheritedSettings {
   /** The groups that may not subscribe, each with the Java class that was to filter for it. */
   refusedGroups: ReadonlyMap<string, string>;
 }
@@ -83,7 +83,7 @@ export interface BrokerConfig {
   system: SystemSettings;
   zookeeper: ZooKeeperSettings;
   /** The keys are topic names or patterns, in the file's order. */
-  topics: ReadonlyMap<string, TopicSettings>;
+  topics: ReadonlyMap<string, ResolvedTopicSettings>;
   tls: TlsSettings | undefined;
   users: ReadonlyMap<string, UserSettings>;
   /** These keys of the Java MetaQ were given, and have no effect. */
@@ -96,7 +96,7 @@ export interface BrokerConfig {
  * Returns the settings of the topic's own section, or else of the first matching pattern with the most fixed
  * text. Returns undefined if the file does not allow the topic. No pattern applies to dead letters.
  */
-export function topicSettings(config: BrokerConfig, name: string): TopicSettings | undefined {
+export function topicSettings(config: BrokerConfig, name: string): ResolvedTopicSettings | undefined {
   const exact = config.topics.get(name);
   if (exact) return exact;
   if (isDeadLetterTopic(name)) return deadLetterSettings(config);
@@ -108,7 +108,7 @@ export function topicSettings(config: BrokerConfig, name: string): TopicSettings
 }
 
 /** These settings apply to a topic that sets nothing, and to a stored topic that is no longer in the file. */
-export function defaultTopicSettings({ system }: Pick<BrokerConfig, 'system'>): TopicSettings {
+export function defaultTopicSettings({ system }: Pick<BrokerConfig, 'system'>): ResolvedTopicSettings {
   return {
     numPartitions: system.numPartitions,
     dataPath: system.dataPath,
@@ -122,7 +122,7 @@ export function defaultTopicSettings({ system }: Pick<BrokerConfig, 'system'>): 
 }
 
 /** Dead letters wait for a person to look at them, so they are always accepted and never expire. */
-function deadLetterSettings(config: Pick<BrokerConfig, 'system'>): TopicSettings {
+function deadLetterSettings(config: Pick<BrokerConfig, 'system'>): ResolvedTopicSettings {
   return {
     ...defaultTopicSettings(config),
     numPartitions: 1,

@@ -4,17 +4,17 @@ import {
   type BrokerConfig,
   declaredTopics,
   defaultTopicSettings,
+  type ResolvedTopicSettings,
   type SystemSettings,
-  type TopicSettings,
   type UserSettings,
   type ZooKeeperSettings,
 } from './broker-config.ts';
+import { ExplicitSettings } from './explicit-settings.ts';
 import { readIni } from './ini.ts';
 import { type ConfigObject, type Overrides, sectionsOfObject, sectionsOfOverrides } from './objects.ts';
 import { configError } from './sections.ts';
 import { readTextFile } from './text-file.ts';
 import { deletePolicy, path, zooKeeperAddress, zooKeeperRoot } from './values.ts';
-import { WrittenSettings } from './written-settings.ts';
 
 const MAX_FILE_MIB = 16;
 
@@ -26,7 +26,7 @@ export async function loadConfig(
   overrides: Overrides = {},
 ): Promise<BrokerConfig> {
   const source = typeof input === 'string' ? input : 'The broker settings';
-  const written = new WrittenSettings();
+  const written = new ExplicitSettings();
   if (typeof input !== 'string') written.add(sectionsOfObject(input, source));
   else written.add(readIni(await readTextFile(input, source, 'the file', MAX_FILE_MIB), source));
   written.add(sectionsOfOverrides(overrides));
@@ -45,7 +45,7 @@ export async function loadConfig(
   };
 }
 
-function systemOf(written: WrittenSettings, locationOf: LocationOf): SystemSettings {
+function systemOf(written: ExplicitSettings, locationOf: LocationOf): SystemSettings {
   const { brokerId, ...given } = written.values('system');
   const { slaveId = -1 } = written.values('slave');
   if (brokerId === undefined) {
@@ -102,7 +102,7 @@ function systemOf(written: WrittenSettings, locationOf: LocationOf): SystemSetti
   return system;
 }
 
-function zooKeeperOf(written: WrittenSettings): ZooKeeperSettings {
+function zooKeeperOf(written: ExplicitSettings): ZooKeeperSettings {
   const {
     'zk.zkConnect': address = zooKeeperAddress('localhost'),
     'zk.zkRoot': root = '/',
@@ -120,12 +120,12 @@ function zooKeeperOf(written: WrittenSettings): ZooKeeperSettings {
 }
 
 function topicsOf(
-  written: WrittenSettings,
+  written: ExplicitSettings,
   system: SystemSettings,
   source: string,
-): Map<string, TopicSettings> {
+): Map<string, ResolvedTopicSettings> {
   const defaults = defaultTopicSettings({ system });
-  const topics = new Map<string, TopicSettings>();
+  const topics = new Map<string, ResolvedTopicSettings>();
   for (const name of written.names('topic')) {
     topics.set(name, { ...defaults, ...written.values('topic', name), refusedGroups: written.filters(name) });
   }
@@ -142,7 +142,7 @@ function topicsOf(
   return topics;
 }
 
-function userOf(written: WrittenSettings, name: string, locationOf: LocationOf): UserSettings {
+function userOf(written: ExplicitSettings, name: string, locationOf: LocationOf): UserSettings {
   const given = written.values('user', name);
   if ((given.passwordHash === undefined) === (given.passwordFile === undefined)) {
     throw configError(

@@ -4,7 +4,7 @@ import type { TopicOverrides } from '@metaq/common/zookeeper';
 import {
   type BrokerConfig,
   defaultTopicSettings,
-  type TopicSettings,
+  type ResolvedTopicSettings,
   topicSettings,
 } from './broker-config.ts';
 import { KEYS, spellingOf } from './keys.ts';
@@ -19,7 +19,7 @@ export function settingsInEffect(
   config: BrokerConfig,
   name: string,
   overrides: TopicOverrides | undefined,
-): TopicSettings | undefined {
+): ResolvedTopicSettings | undefined {
   const base =
     topicSettings(config, name) ?? (overrides?.isEverywhere ? defaultTopicSettings(config) : undefined);
   return (

@@ -27,7 +27,7 @@ const PAUSE_MS = 50;
  * Records each log's start offset, durable end and high watermark between checkpoints. An update may be late or lost,
  * but is never early. So bad bytes below a recorded end are damage, and not a torn write.
  */
-export class BoundsFile {
+export class LogBoundsFile {
   /** Holds the bounds that the file had when it was opened, by partition key, until `keepOnly` ends the recovery. */
   readonly stored = new Map<string, LogBounds>();
   readonly #file: DiskFile;
@@ -43,11 +43,11 @@ export class BoundsFile {
   readonly #writing = new Mutex();
   readonly #backgroundWrite: CoalescedTask;
 
-  static async open(disk: Disk, folder: string, logger: Logger): Promise<BoundsFile> {
+  static async open(disk: Disk, folder: string, logger: Logger): Promise<LogBoundsFile> {
     const file = await disk.open(join(folder, 'ends'), 'create');
     try {
       await disk.syncFolder(folder);
-      return new BoundsFile(file, await readAll(file), logger);
+      return new LogBoundsFile(file, await readAll(file), logger);
     } catch (error) {
       await file.close();
       throw error;

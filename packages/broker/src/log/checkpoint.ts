@@ -3,7 +3,7 @@ import { inParallel } from '@metaq/common/async';
 import type { Disk } from './disk/disk.ts';
 import type { FullDiskRetry } from './disk/full-disk-retry.ts';
 import { StateFile } from './disk/state-file.ts';
-import type { LocalLog, LogState } from './local-log.ts';
+import type { CheckpointedLog, LocalLog } from './local-log.ts';
 import { keyOf } from './partition-log.ts';
 
 /** A checkpoint is the state of the logs at one moment. All batches before that moment are synced in their segments. */
@@ -12,7 +12,7 @@ export interface Checkpoint {
   cycle: number;
   /** The folder of the journal, if that is not the data folder. */
   journalFolder?: string;
-  partitions: [topicId: number, index: number, state: LogState][];
+  partitions: [topicId: number, index: number, state: CheckpointedLog][];
 }
 
 /** Writes a checkpoint that was captured earlier. Every batch that it covers must be durable by now. */

@@ -1,18 +1,18 @@
 import { type BufferPool, unpackPlain } from '@metaq/common/protocol';
 import { Batch } from '@metaq/common/records';
 import { type Clock, isFarAhead } from '../clock.ts';
-import { EmptyOffsets, type OffsetRange } from './empty-offsets.ts';
 import type { Admit } from './large-reads.ts';
 import { LogReader } from './log-reader.ts';
+import { OffsetGaps, type OffsetRange } from './offset-gaps.ts';
 import type { EpochHistory, Hole, PartitionLog, PartitionSpec, ReadResult } from './partition-log.ts';
-import { type ProducerState, ProducerTable } from './producer-table.ts';
-import { type Seal, Seals } from './seals.ts';
+import { type ProducerState, ProducerStateTable } from './producer-state-table.ts';
+import { KeyMoveSeals, type Seal } from './seals.ts';
 import { Segment, type SegmentState } from './segment/segment.ts';
 import type { PositionedBytes } from './segment/write-buffer.ts';
 import type { Storage } from './storage.ts';
 
 /** A checkpoint stores this for each log. Version 0.1.0 did not store all of the optional fields. */
-export interface LogState {
+export interface CheckpointedLog {
   endOffset: number;
   highWatermark?: number;
   floorOffset: number;
@@ -51,9 +51,9 @@ export class LocalLog implements PartitionLog {
   readonly producers: PartitionLog['producers'];
   readonly seals: PartitionLog['seals'];
   readonly emptyOffsets: PartitionLog['emptyOffsets'];
-  readonly #producers: ProducerTable;
-  readonly #seals: Seals;
-  readonly #emptyOffsets: EmptyOffsets;
+  readonly #producers: ProducerStateTable;
+  readonly #seals: KeyMoveSeals;
+  readonly #emptyOffsets: OffsetGaps;
   readonly #segments: Segment[];
   /** Retention has taken these segments out of the log, and their files are still to be deleted or archived. */
   readonly #expired = new Set<Segment>();
@@ -75,15 +75,15 @@ export class LocalLog implements PartitionLog {
   /** The segments that start below this offset have not changed since the last snapshot. */
   #unchangedBelow = 0;
 
-  constructor(storage: Storage, spec: PartitionSpec, state?: LogState) {
+  constructor(storage: Storage, spec: PartitionSpec, state?: CheckpointedLog) {
     this.storage = storage;
     this.spec = spec;
     this.key = spec.name;
     this.pool = storage.pool;
     this.clock = storage.clock;
-    this.producers = this.#producers = new ProducerTable(state?.producers ?? [], spec.maxProducers);
-    this.seals = this.#seals = new Seals(state?.seals);
-    this.emptyOffsets = this.#emptyOffsets = new EmptyOffsets(state?.emptyOffsets);
+    this.producers = this.#producers = new ProducerStateTable(state?.producers ?? [], spec.maxProducers);
+    this.seals = this.#seals = new KeyMoveSeals(state?.seals);
+    this.emptyOffsets = this.#emptyOffsets = new OffsetGaps(state?.emptyOffsets);
     this.#segments = (state?.segments ?? [[0, 0, 0, 0]]).map((each) => new Segment(storage, spec, each));
     this.#epochs = [...(state?.epochs ?? [])];
     this.#holes =
@@ -372,12 +372,12 @@ export class LocalLog implements PartitionLog {
   }
 
   /** Returns the state for a checkpoint, and the segments that it lists. Unless `isFull`, it omits unchanged segments. */
-  snapshot(isFull: boolean): { state: LogState; segments: Segment[] } {
+  snapshot(isFull: boolean): { state: CheckpointedLog; segments: Segment[] } {
     const lastUnchanged = this.#segments.findLastIndex(({ baseOffset }) => baseOffset < this.#unchangedBelow);
     const segments = this.#segments.slice(isFull ? 0 : lastUnchanged + 1);
     this.#unchangedBelow = this.activeSegment.baseOffset;
     this.#hasChanged = false;
-    const state: LogState = {
+    const state: CheckpointedLog = {
       endOffset: this.#endOffset,
       highWatermark: this.#highWatermark,
       floorOffset: this.#floorOffset,

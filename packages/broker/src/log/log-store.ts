@@ -2,7 +2,7 @@ import { sleepUnlessAborted } from '@metaq/common/async';
 import { backoffMs, type MetaqError, messageOf } from '@metaq/common/protocol';
 import { isSystemError } from './disk/disk.ts';
 import { type CommitOptions, storageFailed } from './group-commit.ts';
-import { OpenStore } from './open-store.ts';
+import { OpenLogStore } from './open-log-store.ts';
 import type { PartitionSpec } from './partition-log.ts';
 import { recoverStore } from './recovery/store-recovery.ts';
 import type { StorageOptions } from './storage.ts';
@@ -19,7 +19,7 @@ export interface StoreListener {
 }
 
 /**
- * Owns the list of the broker's partitions and the `OpenStore` that holds their logs. After a disk error it closes that
+ * Owns the list of the broker's partitions and the `OpenLogStore` that holds their logs. After a disk error it closes that
  * store and recovers a new one, retrying for as long as that takes.
  */
 export class LogStore {
@@ -27,7 +27,7 @@ export class LogStore {
   #specs: PartitionSpec[];
   readonly #listener: StoreListener;
   readonly #closing = new AbortController();
-  #store: OpenStore | undefined;
+  #store: OpenLogStore | undefined;
   #cause = 'it has not opened its files';
   #recovering: Promise<void> | undefined;
   #failures = 0;
@@ -50,7 +50,7 @@ export class LogStore {
   }
 
   /** Returns the open store, or throws during a recovery. Do not keep the store or its logs across an await. */
-  get current(): OpenStore {
+  get current(): OpenLogStore {
     if (!this.#store) throw storageFailed(this.#cause, 'not-written');
     return this.#store;
   }
@@ -91,7 +91,7 @@ export class LogStore {
   async #open(): Promise<void> {
     const known = this.#specs.length;
     const recovered = await recoverStore(this.#options, [...this.#specs]);
-    const store = new OpenStore(recovered, this.#options, (error) => this.#onFailure(error));
+    const store = new OpenLogStore(recovered, this.#options, (error) => this.#onFailure(error));
     for (const spec of this.#specs.slice(known)) store.create(spec);
     this.#store = store;
     this.#openedAtMs = performance.now();

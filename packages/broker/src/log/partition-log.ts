@@ -1,14 +1,14 @@
 import type { BufferPool, Gap } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
 import type { Clock } from '../clock.ts';
-import type { EmptyOffsets } from './empty-offsets.ts';
 import type { Admit } from './large-reads.ts';
-import type { ProducerTable } from './producer-table.ts';
-import type { Seals } from './seals.ts';
+import type { OffsetGaps } from './offset-gaps.ts';
+import type { ProducerStateTable } from './producer-state-table.ts';
+import type { KeyMoveSeals } from './seals.ts';
 
 /**
  * One partition's log, as the rest of the broker sees it. `LocalLog` implements it and owns the state. Appends,
- * truncations, repairs and retention go through `OpenStore`, which orders them and makes them durable.
+ * truncations, repairs and retention go through `OpenLogStore`, which orders them and makes them durable.
  */
 export interface PartitionLog {
   readonly spec: PartitionSpec;
@@ -39,9 +39,9 @@ export interface PartitionLog {
   readonly holes: readonly Hole[];
   /** The segments are sorted by base offset. There is always at least one, and only the last one grows. */
   readonly segments: readonly SegmentInfo[];
-  readonly producers: Pick<ProducerTable, 'originalOf' | 'lastSequenceOf' | 'checkSequence' | 'within'>;
-  readonly seals: Pick<Seals, 'last' | 'against' | 'lastWithin'>;
-  readonly emptyOffsets: Pick<EmptyOffsets, 'messagesBetween' | 'unknownJumps'>;
+  readonly producers: Pick<ProducerStateTable, 'originalOf' | 'lastSequenceOf' | 'checkSequence' | 'within'>;
+  readonly seals: Pick<KeyMoveSeals, 'last' | 'against' | 'lastWithin'>;
+  readonly emptyOffsets: Pick<OffsetGaps, 'messagesBetween' | 'unknownJumps'>;
 
   /** Reads from `offset` to at most `endOffset`. A first batch larger than `maxBytes` is read if `admit` allows it. */
   read(offset: number, endOffset: number, maxBytes: number, admit?: Admit): Promise<ReadResult>;

@@ -7,7 +7,7 @@ export type Seal = [generation: number, offset: number];
 const MAX_SEALS = 16;
 
 /** Holds the latest seals of one partition, oldest first. They are kept after retention has deleted their batches. */
-export class Seals {
+export class KeyMoveSeals {
   #seals: Seal[];
 
   constructor(state: readonly Seal[] = []) {

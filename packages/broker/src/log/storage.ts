@@ -1,11 +1,11 @@
 import type { BufferPool, Logger } from '@metaq/common/protocol';
 import type { Clock } from '../clock.ts';
-import type { BoundsFile } from './bounds-file.ts';
+import type { LogBoundsFile } from './bounds-file.ts';
 import type { Disk } from './disk/disk.ts';
-import type { OpenFiles } from './disk/open-files.ts';
+import type { FileHandleCache } from './disk/file-handle-cache.ts';
 import type { LargeReadLimiter } from './large-reads.ts';
 import type { PartitionLog } from './partition-log.ts';
-import type { WriteCache } from './write-cache.ts';
+import type { WriteCacheAllocator } from './write-cache.ts';
 
 /** Is notified of the events in a store, from the store's recovery until it is closed. Replication implements it. */
 export interface StoreObserver {
@@ -37,9 +37,9 @@ export interface StorageOptions {
 
 /** All the logs of a store share these resources. */
 export interface Storage extends StorageOptions {
-  readonly files: OpenFiles;
-  readonly cache: WriteCache;
-  readonly bounds: BoundsFile;
+  readonly files: FileHandleCache;
+  readonly cache: WriteCacheAllocator;
+  readonly bounds: LogBoundsFile;
   readonly scans: LargeReadLimiter;
   /** An inspection may need a scan to find its batch, so sharing one limiter with scans would deadlock. */
   readonly inspections: LargeReadLimiter;

@@ -18,7 +18,7 @@ export interface CacheAllocation {
 }
 
 /** Allocates the memory that holds batches from their append until they are in their segment's file. */
-export class WriteCache {
+export class WriteCacheAllocator {
   readonly #pool: BufferPool;
   #current: Slab | undefined;
   #bytes = 0;

@@ -1,6 +1,6 @@
 import { MetaqError, type Outcome } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
-import type { OpenStore } from '../log/open-store.ts';
+import type { OpenLogStore } from '../log/open-log-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Replica } from './core/replica.ts';
 
@@ -21,14 +21,14 @@ interface CommitWaiter {
 export class LeaderEpoch {
   readonly epoch: number;
   readonly #brokerId: number;
-  readonly #store: OpenStore;
+  readonly #store: OpenLogStore;
   readonly #replica: Replica;
   readonly #ending = new AbortController();
   #waiters: CommitWaiter[] = [];
   #isFinishing = false;
   #hasEnded = false;
 
-  constructor(brokerId: number, epoch: number, store: OpenStore, replica: Replica) {
+  constructor(brokerId: number, epoch: number, store: OpenLogStore, replica: Replica) {
     this.#brokerId = brokerId;
     this.epoch = epoch;
     this.#store = store;

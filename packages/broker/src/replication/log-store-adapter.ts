@@ -2,7 +2,7 @@ import { Mutex } from '@metaq/common/async';
 import { type Gap, MIB, packPlain } from '@metaq/common/protocol';
 import { Batch } from '@metaq/common/records';
 import { markerBatch } from '../log/marker-batch.ts';
-import type { OpenStore } from '../log/open-store.ts';
+import type { OpenLogStore } from '../log/open-log-store.ts';
 import type { Hole, PartitionLog } from '../log/partition-log.ts';
 import type { Truncation } from '../log/truncation.ts';
 import type { HostedTopics, KnownTopic } from '../topics/hosted-topics.ts';
@@ -12,13 +12,13 @@ import { epochAt } from './core/history.ts';
 const MESSAGE_BYTES = MIB;
 
 /** Returns the highest leader epoch that any log in the store has. */
-export function lastEpochIn(store: OpenStore): number {
+export function lastEpochIn(store: OpenLogStore): number {
   return store.logs.reduce((highest, log) => Math.max(highest, log.epochs.at(-1)?.[0] ?? 0), 0);
 }
 
 /** Presents the log store and the hosted topics through the interface that the replication core uses. */
 export class LogStoreAdapter implements ReplicaLogs {
-  readonly #store: OpenStore;
+  readonly #store: OpenLogStore;
   readonly #topics: HostedTopics;
   /** Is called when the disk has failed. A callback that is outstanding at that point is never called. */
   readonly #onFailure: (error: unknown) => void;
@@ -27,7 +27,7 @@ export class LogStoreAdapter implements ReplicaLogs {
   #queued = 0;
   #hasFailed = false;
 
-  constructor(store: OpenStore, topics: HostedTopics, onFailure: (error: unknown) => void) {
+  constructor(store: OpenLogStore, topics: HostedTopics, onFailure: (error: unknown) => void) {
     this.#store = store;
     this.#topics = topics;
     this.#onFailure = onFailure;

@@ -1,4 +1,4 @@
-import { type BrokerAccess, BrokerLink, isAccessFailure } from '@metaq/common/client';
+import { type BrokerAccess, isAccessFailure, ReconnectingBrokerLink } from '@metaq/common/client';
 import { hasCode, type MetaqError } from '@metaq/common/protocol';
 import type { ReplicaNode } from '@metaq/common/zookeeper';
 import type { ReplicaMessage } from './core/messages.ts';
@@ -23,8 +23,8 @@ export interface PeerListener {
 export class PeerConnections {
   readonly #identity: ReplicaIdentity;
   readonly #listener: PeerListener;
-  readonly #links = new Map<string, BrokerLink>();
-  readonly #denied = new WeakSet<BrokerLink>();
+  readonly #links = new Map<string, ReconnectingBrokerLink>();
+  readonly #denied = new WeakSet<ReconnectingBrokerLink>();
 
   constructor(identity: ReplicaIdentity, listener: PeerListener) {
     this.#identity = identity;
@@ -51,7 +51,7 @@ export class PeerConnections {
       const target = { host, port, brokerId, clusterId, replicas: { from, to }, ...access };
       const link = this.#links.get(to);
       if (link) link.retarget(target);
-      else this.#links.set(to, new BrokerLink(target, () => this.#onChange(to)));
+      else this.#links.set(to, new ReconnectingBrokerLink(target, () => this.#onChange(to)));
     }
   }
 

@@ -5,12 +5,12 @@ import { hasCode, type Logger, MetaqError, messageOf, type ReplicaProblem } from
 import type { BrokerConfig } from '../config/index.ts';
 import { isSystemError } from '../log/disk/disk.ts';
 import type { LogStore } from '../log/log-store.ts';
-import type { OpenStore } from '../log/open-store.ts';
+import type { OpenLogStore } from '../log/open-log-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { StoreObserver } from '../log/storage.ts';
 import type { HostedTopics } from '../topics/hosted-topics.ts';
 import type { NodeOwner, ReplicaEnvironment, SetView, SetWrite, WriteResult } from './core/environment.ts';
-import { Replica, type ReplicaStatus } from './core/replica.ts';
+import { Replica, type ReplicaRoleStatus } from './core/replica.ts';
 import { TICK_MS } from './core/replica-set-state.ts';
 import { LeaderEpoch } from './leader-epoch.ts';
 import { LogStoreAdapter, lastEpochIn } from './log-store-adapter.ts';
@@ -56,7 +56,7 @@ interface Events {
 /** One instance of the core. It ends when the store fails, since the data that was not synced may then be gone. */
 interface ReplicaInstance {
   replica: Replica;
-  store: OpenStore;
+  store: OpenLogStore;
   logs: LogStoreAdapter;
   /** How long the sync that tests the disk has taken so far. It counts ticks, so a paused process does not add to it. */
   syncWaitMs?: number | undefined;
@@ -84,7 +84,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   #dependencies: ReplicationDependencies | undefined;
   #instance: ReplicaInstance | undefined;
   /** A store whose sync has hung. The core is not restarted on it until that sync returns. */
-  #hungStore: OpenStore | undefined;
+  #hungStore: OpenLogStore | undefined;
   #leaderEpoch: LeaderEpoch | undefined;
   #knownEpoch = 0;
   #ticker: NodeJS.Timeout | undefined;
@@ -102,7 +102,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     });
   }
 
-  get status(): ReplicaStatus {
+  get status(): ReplicaRoleStatus {
     if (this.#instance) return this.#instance.replica.status;
     const doing = this.#hungStore ? 'waiting for its disk' : 'starting';
     return { role: 'waiting', reason: `The replica is ${this.#isStopped ? 'stopping' : doing}.` };

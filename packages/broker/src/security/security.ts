@@ -3,13 +3,13 @@ import type { Logger } from '@metaq/common/protocol';
 import type { Registry } from '@metaq/common/zookeeper';
 import { type BrokerConfig, connectString } from '../config/index.ts';
 import type { Reloadable } from '../config/reload.ts';
-import { BrokerPasswords } from './broker-passwords.ts';
 import { Certificates, certificateReload } from './certificates.ts';
+import { InterBrokerCredentials } from './inter-broker-credentials.ts';
 import { Users } from './users.ts';
 
 /** Holds the users and certificates that guard a broker's ports, and the credentials that it shows to other brokers. */
 export class Security {
-  readonly brokerPasswords = new BrokerPasswords();
+  readonly brokerPasswords = new InterBrokerCredentials();
   readonly users: Users;
   /** This is undefined if the broker does not use TLS. */
   readonly certificates: Certificates | undefined;

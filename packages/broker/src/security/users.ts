@@ -6,7 +6,7 @@ import type { BrokerConfig, UserSettings } from '../config/index.ts';
 import { differences, type PreparedReload, type Reloadable } from '../config/reload.ts';
 import { configError } from '../config/sections.ts';
 import { readTextFile } from '../config/text-file.ts';
-import type { BrokerPasswords } from './broker-passwords.ts';
+import type { InterBrokerCredentials } from './inter-broker-credentials.ts';
 import { PasswordCheckQueue } from './password-check-queue.ts';
 import { decoyHash, fitsHash, isPasswordHash, passwordIn } from './passwords.ts';
 import { ALL_RIGHTS, Principal, type Rights } from './principal.ts';
@@ -29,7 +29,7 @@ const WARNING_INTERVAL_MS = 1000;
  */
 export class Users extends EventEmitter<{ change: [] }> implements Reloadable {
   readonly covers = ['[user]'];
-  readonly #brokerPasswords: BrokerPasswords;
+  readonly #brokerPasswords: InterBrokerCredentials;
   readonly #logger: Logger;
   /** Every peer gets this principal for as long as no users are configured. */
   readonly #anyone = new Principal('anyone', ALL_RIGHTS, true);
@@ -45,7 +45,7 @@ export class Users extends EventEmitter<{ change: [] }> implements Reloadable {
   #warnedMs = Number.NEGATIVE_INFINITY;
   #refusals = 0;
 
-  constructor(brokerPasswords: BrokerPasswords, logger: Logger) {
+  constructor(brokerPasswords: InterBrokerCredentials, logger: Logger) {
     super();
     this.setMaxListeners(0);
     this.#brokerPasswords = brokerPasswords;

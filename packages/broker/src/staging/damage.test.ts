@@ -11,7 +11,7 @@ import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts
 import { openProducer } from '../../../../test/support/producers.ts';
 import { openRegistry, until } from '../../../../test/support/registry.ts';
 import { range, watchTopics } from '../../../../test/support/staging.ts';
-import { EventLog } from './event-log.ts';
+import { StagingEventLog } from './event-log.ts';
 import { TransactionSweeper } from './transaction-sweeper.ts';
 
 const VICTIM = 'the victim of damage';
@@ -122,10 +122,10 @@ test.for([1, 2])(
   async (starts, context) => {
     // So that the notes are all that says what is staged, and the commit is left for the broker to finish.
     const mocks = [
-      vi.spyOn(EventLog.prototype, 'isSnapshotCheap', 'get').mockReturnValue(false),
+      vi.spyOn(StagingEventLog.prototype, 'isSnapshotCheap', 'get').mockReturnValue(false),
       vi.spyOn(TransactionCoordinator.prototype, 'forget').mockResolvedValue(),
       vi.spyOn(TransactionSweeper.prototype, 'run').mockResolvedValueOnce(),
-      vi.spyOn(EventLog.prototype, 'snapshot'),
+      vi.spyOn(StagingEventLog.prototype, 'snapshot'),
     ];
     const [isSnapshotCheap, , sweep, snapshot] = mocks;
     context.onTestFinished(() => mocks.forEach((mock) => void mock.mockRestore()));

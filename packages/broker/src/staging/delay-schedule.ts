@@ -1,12 +1,12 @@
 import { MetaqError, MIB, type PartitionRef } from '@metaq/common/protocol';
 import { type Batch, messageId } from '@metaq/common/records';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
-import type { EventLog } from './event-log.ts';
-import type { LeaderLogs } from './leader-logs.ts';
+import type { StagingEventLog } from './event-log.ts';
 import { sequencingOf } from './logs.ts';
 import { entryKey, entryProducerId, pageOf } from './page.ts';
 import { DueBatchBuilder, type ReleasedBatch } from './released-batches.ts';
-import { inDueOrder, isCacheable, type Page, RunCursor } from './run-cursor.ts';
+import type { RetryingLogAccess } from './retrying-log-access.ts';
+import { inDueOrder, isCacheable, SortedRunCursor, type SortedRunPage } from './sorted-run-cursor.ts';
 import type { Release, SortedRun } from './staging-state.ts';
 
 /** The most bytes of delayed messages that one release takes. */
@@ -18,12 +18,12 @@ const MERGE_RETRY_MS = 60_000;
 
 /** Stores delayed messages as sorted runs on disk, and finds those that are due. It caches one page of each run at most. */
 export class DelaySchedule {
-  readonly #logs: LeaderLogs;
-  readonly #events: EventLog;
-  readonly #pages = new WeakMap<SortedRun, Page>();
+  readonly #logs: RetryingLogAccess;
+  readonly #events: StagingEventLog;
+  readonly #pages = new WeakMap<SortedRun, SortedRunPage>();
   readonly #failedAtMs = new WeakMap<SortedRun, number>();
 
-  constructor(logs: LeaderLogs, events: EventLog) {
+  constructor(logs: RetryingLogAccess, events: StagingEventLog) {
     this.#logs = logs;
     this.#events = events;
   }
@@ -38,7 +38,7 @@ export class DelaySchedule {
   }
 
   /** Marks the runs that these cursors could not read to be skipped for a while, and returns them. */
-  setAsideUnreadable(cursors: readonly RunCursor[]): SortedRun[] {
+  setAsideUnreadable(cursors: readonly SortedRunCursor[]): SortedRun[] {
     const runs = cursors.filter(({ isUnreadable }) => isUnreadable).map(({ run }) => run);
     for (const run of runs) this.#failedAtMs.set(run, performance.now());
     return runs;
@@ -81,8 +81,8 @@ export class DelaySchedule {
     }
   }
 
-  cursorAt(run: SortedRun): RunCursor {
-    return new RunCursor(this.#logs, run, this.#pages.get(run));
+  cursorAt(run: SortedRun): SortedRunCursor {
+    return new SortedRunCursor(this.#logs, run, this.#pages.get(run));
   }
 
   /** Reads the earliest messages that are due, up to `maxBytes`. A message is due once its millisecond has passed. */
@@ -124,7 +124,7 @@ export class DelaySchedule {
     return failedAtMs !== undefined && performance.now() - failedAtMs < withinMs;
   }
 
-  #keep(run: SortedRun, page: Page | undefined): void {
+  #keep(run: SortedRun, page: SortedRunPage | undefined): void {
     if (page && isCacheable(page)) this.#pages.set(run, page);
     else this.#pages.delete(run);
   }

@@ -4,8 +4,8 @@ import { isFarAhead } from '../clock.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import { endsAcceptedLoss } from '../replication/core/history.ts';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
-import type { BatchBytes, LeaderLogs } from './leader-logs.ts';
 import { batchAt, TIERS } from './logs.ts';
+import type { BatchBytes, RetryingLogAccess } from './retrying-log-access.ts';
 import { bytesOf, type Release, type StagingEvent, StagingState } from './staging-state.ts';
 
 /** The offset of the last committed snapshot, and for each tier the offset below which that snapshot needs no data. */
@@ -43,19 +43,19 @@ export async function snapshotPointerAt(
  * Appends to and replays the staging event log, and owns the state that follows from it. An event changes the state as
  * soon as it is appended. That is safe because nothing acts on it before a later event is committed.
  */
-export class EventLog {
+export class StagingEventLog {
   readonly state = new StagingState();
   readonly log: PartitionLog;
   /** Data has been copied forward or lost, so a new snapshot would let its old segments be deleted. */
   hasMoved = false;
-  readonly #logs: LeaderLogs;
+  readonly #logs: RetryingLogAccess;
   #snapshotPointer: SnapshotPointer = [0, []];
   #bytesSinceSnapshot = 0;
   #snapshotBytes = 0;
   /** The size of the messages that have been released or discarded since the last snapshot. */
   #releasedBytes = 0;
 
-  constructor(logs: LeaderLogs) {
+  constructor(logs: RetryingLogAccess) {
     this.#logs = logs;
     this.log = logs.tier(0);
   }

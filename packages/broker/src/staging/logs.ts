@@ -9,7 +9,7 @@ import { join } from 'node:path';
 import { MIB, type PartitionRef } from '@metaq/common/protocol';
 import { Batch, type BatchFields } from '@metaq/common/records';
 import { crc32 } from '@node-rs/crc32';
-import type { OpenStore } from '../log/open-store.ts';
+import type { OpenLogStore } from '../log/open-log-store.ts';
 import type { PartitionLog, PartitionSpec } from '../log/partition-log.ts';
 
 /** The topic id of the staging logs. No real topic has it. */
@@ -38,7 +38,7 @@ export function stagingSpecs(dataFolder: string): PartitionSpec[] {
   }));
 }
 
-export function stagingLog(store: OpenStore, tier: number): PartitionLog {
+export function stagingLog(store: OpenLogStore, tier: number): PartitionLog {
   return store.log(STAGING_ID, tier) as PartitionLog;
 }
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { MigrationBlockers } from './migration-blockers.ts';
+import { KeyMigrationBlockers } from './migration-blockers.ts';
 import { StagingState } from './staging-state.ts';
 
 test('a seal holds back new transactions, but never one that it waits for, however young that seems', () => {
@@ -8,7 +8,7 @@ test('a seal holds back new transactions, but never one that it waits for, howev
     state.apply({ type: 'part', part: { transaction, number: 0, target, bytes: 1 } }, 0);
   stage('inside', [7, 0]);
   stage('elsewhere', [7, 1]);
-  const blockers = new MigrationBlockers(state, () => undefined);
+  const blockers = new KeyMigrationBlockers(state, () => undefined);
   expect(blockers.sealBlocker([7, 0])).toBeDefined();
 
   for (const token of ['new', 'elsewhere'])
@@ -38,7 +38,7 @@ test("a drain waits for a topic's own delayed messages, also in a run that mixes
   const restored = new StagingState();
   restored.apply(state.snapshot(), 3);
   const waits = () =>
-    [7, 8, 9].map((id) => new MigrationBlockers(restored, () => undefined).drainBlocker(id)?.slice(-8));
+    [7, 8, 9].map((id) => new KeyMigrationBlockers(restored, () => undefined).drainBlocker(id)?.slice(-8));
   expect(waits()).toEqual(['01.000Z.', '02.000Z.', undefined]);
 
   const takes = [{ stretch: { ...output, id: 2, to: 1 }, next: { dueMs: 2000, number: 0 } }];

@@ -6,7 +6,7 @@ import type { StagingState, TransactionPart } from './staging-state.ts';
  * Says why staged messages prevent a partition's seal or a broker's drain, in sentences for the operator. It owns the
  * time at which each seal began to wait, and refuses newer transactions so that the wait ends.
  */
-export class MigrationBlockers {
+export class KeyMigrationBlockers {
   readonly #state: StagingState;
   readonly #preparedIdOf: (token: string) => string | undefined;
   /** By partition, the time at which its seal began to wait for open transactions. */

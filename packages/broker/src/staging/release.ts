@@ -5,15 +5,15 @@
 import { type Batch, messageId, readRecordNumber, recordEnd } from '@metaq/common/records';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
-import type { EventLog, LostEvents } from './event-log.ts';
-import type { LeaderLogs } from './leader-logs.ts';
+import type { LostEvents, StagingEventLog } from './event-log.ts';
 import { encodeReleased, type ReleasedBatch } from './released-batches.ts';
+import type { RetryingLogAccess } from './retrying-log-access.ts';
 import type { Release } from './staging-state.ts';
 
 /** Resolves once `batches` are committed in their partitions, to their locations by their index in `batches`. */
 export async function release(
-  logs: LeaderLogs,
-  events: EventLog,
+  logs: RetryingLogAccess,
+  events: StagingEventLog,
   choice: Omit<Release, 'type' | 'floors'>,
   batches: readonly ReleasedBatch[],
 ): Promise<Map<number, BatchLocation>> {
@@ -37,8 +37,8 @@ export interface RereadRelease {
 
 /** Finishes a release that an earlier leader began, by appending the batches that are not in their partitions yet. */
 export async function resume(
-  logs: LeaderLogs,
-  events: EventLog,
+  logs: RetryingLogAccess,
+  events: StagingEventLog,
   { id, release: { floors } }: { id: number; release: Release },
   { ofParts, dueExcept }: RereadRelease,
 ): Promise<void> {
@@ -71,7 +71,7 @@ export interface ReleasedMessages {
 }
 
 export async function findDelivered(
-  logs: LeaderLogs,
+  logs: RetryingLogAccess,
   { offsets, sinceMs }: LostEvents,
 ): Promise<ReleasedMessages> {
   const delivered = { ids: new Set<string>(), untilMs: 0 };
@@ -99,7 +99,7 @@ function collectIds({ producerId, firstNumber, codec, records }: Batch, ids: Set
 
 /** Appends the batches of release `id`, and resolves once they and the `earlier` ones are committed. */
 async function appendBatches(
-  logs: LeaderLogs,
+  logs: RetryingLogAccess,
   id: number,
   batches: Iterable<[sequence: number, batch: ReleasedBatch]>,
   earlier: readonly BatchLocation[],

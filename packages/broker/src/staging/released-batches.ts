@@ -8,8 +8,8 @@ import {
   RECORD_FLAGS,
   RECORD_NUMBER,
 } from '@metaq/common/records';
-import type { BatchBytes } from './leader-logs.ts';
 import { ENTRY_RECORD, entryEnd, entryKey, entryProducerId, entryTarget } from './page.ts';
+import type { BatchBytes } from './retrying-log-access.ts';
 
 /** A batch for a release to append. It keeps its producer id and message numbers, so the messages keep their ids. */
 export interface ReleasedBatch {

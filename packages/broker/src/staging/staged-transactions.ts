@@ -1,11 +1,11 @@
 import { MetaqError, MIB, type PartitionRef, type RequestOf } from '@metaq/common/protocol';
 import { Batch, messageId, type TransactionLabel } from '@metaq/common/records';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
-import type { EventLog } from './event-log.ts';
-import type { LeaderLogs } from './leader-logs.ts';
+import type { StagingEventLog } from './event-log.ts';
 import { sequencingOf } from './logs.ts';
 import { type ReleasedBatch, releasedGap, releasedPart } from './released-batches.ts';
-import { pinsTooMuch } from './run-merge.ts';
+import type { RetryingLogAccess } from './retrying-log-access.ts';
+import { pinsTooMuch } from './sorted-run-merge.ts';
 import type { TransactionPart } from './staging-state.ts';
 
 export type TransactionEnd = RequestOf<'endTransaction'>;
@@ -38,14 +38,14 @@ const RETRY_MS = 500;
 
 /** Stages transactional batches, and chooses those for each release. It owns a cache of the most recent ones. */
 export class StagedTransactions {
-  readonly #logs: LeaderLogs;
-  readonly #events: EventLog;
+  readonly #logs: RetryingLogAccess;
+  readonly #events: StagingEventLog;
   /** Copies of staged batches by their offset in the event log, the oldest first. */
   readonly #cache = new Map<number, Buffer>();
   #cachedBytes = 0;
   readonly #buffersInUse: Buffer[] = [];
 
-  constructor(logs: LeaderLogs, events: EventLog) {
+  constructor(logs: RetryingLogAccess, events: StagingEventLog) {
     this.#logs = logs;
     this.#events = events;
   }

@@ -11,12 +11,12 @@ import type { Clock } from '../clock.ts';
 import type { BatchLocation, LeaderEpoch } from '../replication/leader-epoch.ts';
 import type { Replication } from '../replication/replication.ts';
 import type { HostedTopic } from '../topics/hosted-topic.ts';
-import { LeaderLogs } from './leader-logs.ts';
 import { sequencingOf, stagingLog } from './logs.ts';
-import { MigrationBlockers } from './migration-blockers.ts';
-import { ReleaseLoop } from './release-loop.ts';
-import { RestoredTransactions, type TransactionServices } from './restored-transactions.ts';
+import { KeyMigrationBlockers } from './migration-blockers.ts';
+import { RetryingLogAccess } from './retrying-log-access.ts';
+import { StagedMessageReleaser } from './staged-message-releaser.ts';
 import type { TransactionEnd } from './staged-transactions.ts';
+import { TransactionRestoreDetector, type TransactionServices } from './transaction-restore-detector.ts';
 import { TransactionSweeper } from './transaction-sweeper.ts';
 import { countWaiting } from './waiting-messages.ts';
 
@@ -36,7 +36,9 @@ const STILL_READING = 'The broker is still reading its staged transactions and d
  */
 export class Staging {
   readonly #options: StagingOptions;
-  #current: { loop: ReleaseLoop; blockers: MigrationBlockers; restored: RestoredTransactions } | undefined;
+  #current:
+    | { loop: StagedMessageReleaser; blockers: KeyMigrationBlockers; restored: TransactionRestoreDetector }
+    | undefined;
 
   constructor(options: StagingOptions) {
     this.#options = options;
@@ -102,7 +104,7 @@ export class Staging {
     return this.#current?.loop.isReady ? this.#current.blockers.drainBlocker(stored.storedId) : STILL_READING;
   }
 
-  get #loop(): ReleaseLoop {
+  get #loop(): StagedMessageReleaser {
     this.#options.replication.checkLeading();
     if (this.#current?.loop.isReady) return this.#current.loop;
     throw new MetaqError('NOT_LEADER', STILL_READING);
@@ -110,10 +112,10 @@ export class Staging {
 
   #begin(leaderEpoch: LeaderEpoch): void {
     const { store, logger, onBug } = this.#options;
-    const loop = new ReleaseLoop(new LeaderLogs(leaderEpoch, store.current, logger));
-    const restored = new RestoredTransactions(loop, leaderEpoch, this.#options);
+    const loop = new StagedMessageReleaser(new RetryingLogAccess(leaderEpoch, store.current, logger));
+    const restored = new TransactionRestoreDetector(loop, leaderEpoch, this.#options);
     const sweeper = new TransactionSweeper(loop, restored, this.#options);
-    const blockers = new MigrationBlockers(loop.state, (token) => sweeper.preparedIdOf(token));
+    const blockers = new KeyMigrationBlockers(loop.state, (token) => sweeper.preparedIdOf(token));
     this.#current = { loop, restored, blockers };
     leaderEpoch.signal.addEventListener('abort', () => {
       this.#current = undefined;

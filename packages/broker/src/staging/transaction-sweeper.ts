@@ -10,8 +10,8 @@ import {
   transactionTokens,
   type Versioned,
 } from '@metaq/common/zookeeper';
-import type { ReleaseLoop } from './release-loop.ts';
-import type { RestoredTransactions, TransactionServices } from './restored-transactions.ts';
+import type { StagedMessageReleaser } from './staged-message-releaser.ts';
+import type { TransactionRestoreDetector, TransactionServices } from './transaction-restore-detector.ts';
 
 const SWEEP_MS = 400;
 /** While the sweeper knows of no transaction, it queries ZooKeeper only once in this many intervals. */
@@ -32,12 +32,16 @@ interface SeenTransaction {
  * committed ones and aborts overdue ones. It owns the time at which each was first seen in this leader epoch.
  */
 export class TransactionSweeper {
-  readonly #loop: ReleaseLoop;
-  readonly #restored: RestoredTransactions;
+  readonly #loop: StagedMessageReleaser;
+  readonly #restored: TransactionRestoreDetector;
   readonly #services: TransactionServices;
   #seenByToken = new Map<string, SeenTransaction>();
 
-  constructor(loop: ReleaseLoop, restored: RestoredTransactions, services: TransactionServices) {
+  constructor(
+    loop: StagedMessageReleaser,
+    restored: TransactionRestoreDetector,
+    services: TransactionServices,
+  ) {
     this.#loop = loop;
     this.#restored = restored;
     this.#services = services;
@@ -48,7 +52,7 @@ export class TransactionSweeper {
     return this.#seenByToken.get(token)?.preparedId;
   }
 
-  /** Sweeps periodically, and rejects when `signal` aborts. */
+  /** Looks for abandoned transactions at intervals, and ends them. It rejects when `signal` aborts. */
   async run(signal: AbortSignal): Promise<void> {
     // A broker that runs without ZooKeeper cannot learn outcomes, so its transactions stay staged.
     for (let turn = 0; !this.#services.registry.isLocal; turn++) {
@@ -60,6 +64,7 @@ export class TransactionSweeper {
     }
   }
 
+  /** Checks every transaction that has a node in ZooKeeper or batches staged here, and ends the abandoned ones. */
   async #sweep(): Promise<void> {
     const listed = await transactionTokens(this.#services.registry);
     const tokens = new Set([...listed, ...this.#loop.state.transactions.keys()]);

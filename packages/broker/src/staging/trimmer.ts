@@ -1,7 +1,7 @@
 import { sleepUnlessAborted } from '@metaq/common/async';
 import type { Logger } from '@metaq/common/protocol';
 import type { LogStore } from '../log/log-store.ts';
-import type { OpenStore } from '../log/open-store.ts';
+import type { OpenLogStore } from '../log/open-log-store.ts';
 import { snapshotPointerAt } from './event-log.ts';
 import { stagingLog } from './logs.ts';
 
@@ -28,7 +28,7 @@ export async function trimStagingLogs(store: LogStore, logger: Logger, signal: A
 }
 
 /** Returns false if the trim must be tried again later. */
-async function trim(store: OpenStore, durableEnd: number): Promise<boolean> {
+async function trim(store: OpenLogStore, durableEnd: number): Promise<boolean> {
   const log = stagingLog(store, 0);
   const [, [firstFloor, ...laterFloors] = []] = (await snapshotPointerAt(log, durableEnd)) ?? [];
   if (firstFloor === undefined) return true;

@@ -4,8 +4,8 @@ import { skipAhead } from '../../../../test/support/clock.ts';
 import { until } from '../../../../test/support/registry.ts';
 import { range, watchTopics } from '../../../../test/support/staging.ts';
 import { TestDisk } from '../../../../test/support/test-disk.ts';
-import { EventLog } from './event-log.ts';
-import { ReleaseLoop } from './release-loop.ts';
+import { StagingEventLog } from './event-log.ts';
+import { StagedMessageReleaser } from './staged-message-releaser.ts';
 
 const HOUR_MS = 3_600_000;
 const padded = (name: string) => name.padEnd(1_000_000);
@@ -20,16 +20,20 @@ async function scene(context, disk?: TestDisk) {
 
 /** Holds every release back until two transactions have asked to end. Gives a wait for the first. */
 function holdReleases({ onTestFinished }) {
-  const [{ note }, { end }] = [EventLog.prototype, ReleaseLoop.prototype];
+  const [{ note }, { end }] = [StagingEventLog.prototype, StagedMessageReleaser.prototype];
   onTestFinished(
-    () => void [Object.assign(EventLog.prototype, { note }), Object.assign(ReleaseLoop.prototype, { end })],
+    () =>
+      void [
+        Object.assign(StagingEventLog.prototype, { note }),
+        Object.assign(StagedMessageReleaser.prototype, { end }),
+      ],
   );
   const tokens = new Set();
-  ReleaseLoop.prototype.end = function (ending) {
+  StagedMessageReleaser.prototype.end = function (ending) {
     tokens.add(ending.token);
     return end.call(this, ending);
   };
-  EventLog.prototype.note = async function (event) {
+  StagingEventLog.prototype.note = async function (event) {
     if (event.type === 'release') await until(() => expect(tokens.size).toBe(2));
     return note.call(this, event);
   };

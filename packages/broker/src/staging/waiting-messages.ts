@@ -1,5 +1,5 @@
 import { MIB, type WaitingMessages } from '@metaq/common/protocol';
-import type { OpenStore } from '../log/open-store.ts';
+import type { OpenLogStore } from '../log/open-log-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import { stagingLog } from './logs.ts';
 import { entryEnd, entryTarget } from './page.ts';
@@ -9,7 +9,7 @@ const ATTEMPTS = 3;
 
 /** Counts a topic's staged messages. This may read all the broker's delayed messages, because runs mix topics. */
 export async function countWaiting(
-  store: OpenStore,
+  store: OpenLogStore,
   state: StagingState,
   topicId: number,
 ): Promise<WaitingMessages> {
@@ -22,7 +22,11 @@ export async function countWaiting(
 }
 
 /** Returns null if a run could not be read, as when a merge has moved it meanwhile. */
-async function countDelayed(store: OpenStore, state: StagingState, topicId: number): Promise<number | null> {
+async function countDelayed(
+  store: OpenLogStore,
+  state: StagingState,
+  topicId: number,
+): Promise<number | null> {
   if (state.lastDueOf(topicId) === undefined) return 0;
   let messages = 0;
   // The runs are copied, because a release changes them in place.

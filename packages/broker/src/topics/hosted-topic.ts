@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { MetaqError, MIB, partitionName, quote } from '@metaq/common/protocol';
 import { DEAD_LETTER_SETTINGS, isDeadLetterTopic } from '@metaq/common/records';
 import type { TopicNode } from '@metaq/common/zookeeper';
-import { type BrokerConfig, defaultTopicSettings, type TopicSettings } from '../config/index.ts';
+import { type BrokerConfig, defaultTopicSettings, type ResolvedTopicSettings } from '../config/index.ts';
 import { settingsInEffect } from '../config/topic-overrides.ts';
 import type { LogStore } from '../log/log-store.ts';
 import type { PartitionLog, PartitionSpec } from '../log/partition-log.ts';
@@ -20,7 +20,7 @@ export interface DrainState {
 /** Combines what this broker stores of one topic with the topic's settings. It is replaced when either changes. */
 export class HostedTopic {
   readonly stored: StoredTopic;
-  readonly settings: TopicSettings;
+  readonly settings: ResolvedTopicSettings;
   /** If the topic keeps dead letters for ever, this retention applies to those that have been redriven and read. */
   readonly redrivenRetention: RetentionPolicy | undefined;
   readonly #isAllowed: boolean;
@@ -99,7 +99,7 @@ export class HostedTopic {
   }
 }
 
-export function retentionOf({ deletePolicy, retentionBytes }: TopicSettings): RetentionPolicy {
+export function retentionOf({ deletePolicy, retentionBytes }: ResolvedTopicSettings): RetentionPolicy {
   return { ...deletePolicy, retentionBytes };
 }
 

@@ -19,12 +19,12 @@ import {
   readNode,
   removeTree,
   repeatIfLost,
-  type Session,
   type TopicNode,
   updateNode,
   type WatchedValue,
   type ZNode,
   type ZNodeTree,
+  type ZooKeeperSession,
 } from '@metaq/common/zookeeper';
 import { type BrokerConfig, declaredTopics } from '../config/index.ts';
 import { settingsInEffect } from '../config/topic-overrides.ts';
@@ -47,7 +47,7 @@ export class TopicListing {
   readonly #registry: Registry;
   readonly #logger: Logger;
   /** While the replica leads, this holds its ZooKeeper session and the names of the topics announced in that session. */
-  #leading: { session: Session; names: Set<string> } | undefined;
+  #leading: { session: ZooKeeperSession; names: Set<string> } | undefined;
   readonly #mutex = new Mutex();
   /** Lists the topics that clients have asked to open, until their shared announcement begins. */
   readonly #opening: string[] = [];
@@ -73,7 +73,7 @@ export class TopicListing {
   }
 
   /** Announces a new leader's topics in ZooKeeper, and keeps announcing changes until `withdraw` is called. */
-  async listAll(session: Session): Promise<void> {
+  async listAll(session: ZooKeeperSession): Promise<void> {
     this.#leading = { session, names: new Set() };
     await this.#topics.host(await listedTopics(session, this.#brokerId));
     await this.relist();
@@ -103,7 +103,7 @@ export class TopicListing {
   }
 
   /** Returns the operations that give this session the topics' ephemeral nodes, replacing those of a former leader. */
-  async nodeOperations(session: Session, topics = this.#topics.all): Promise<Operation[][]> {
+  async nodeOperations(session: ZooKeeperSession, topics = this.#topics.all): Promise<Operation[][]> {
     const operations: Operation[][] = [];
     await inParallel(topics, PARALLEL_REQUESTS, async ({ stored, counts }) => {
       const path = paths.topicBroker(stored.name, this.#brokerId);
@@ -265,7 +265,7 @@ export class TopicListing {
   /**
    * Writes the topic's partition counts and ephemeral node. Resolves to false if the topic has been deleted meanwhile.
    */
-  async #announce(session: Session, topic: HostedTopic): Promise<boolean> {
+  async #announce(session: ZooKeeperSession, topic: HostedTopic): Promise<boolean> {
     const brokerId = this.#brokerId;
     const { stored, counts } = topic;
     const existing = await updateNode(session, paths.topic(stored.name), codecs.topic, (node) => {

@@ -1,6 +1,6 @@
 import { KIB, MIB } from '@metaq/common/protocol';
 import { ByteBudget, transferAllowanceMs } from './byte-budget.ts';
-import type { SharedMemory } from './shared-memory.ts';
+import type { SharedMemoryBudgets } from './shared-memory-budgets.ts';
 
 /** One connection may reserve this much, so that a client that asks for much and reads nothing cannot take it all. */
 const OWN_BYTES = 4 * MIB;
@@ -8,20 +8,20 @@ const OWN_BYTES = 4 * MIB;
 const SLACK_BYTES = 64 * KIB;
 
 /** The memory reserved for one fetch reply. Only the `ReplyMemory` that made it changes it. */
-export interface Reservation {
+export interface ReplyReservation {
   bytes: number;
 }
 
 /** Reserves memory for one connection's fetch replies, from before they are read from the log until they are sent. */
 export class ReplyMemory {
-  readonly #shared: SharedMemory;
+  readonly #shared: SharedMemoryBudgets;
   readonly #own = new ByteBudget(OWN_BYTES);
   /** The replies that the socket has been given, oldest first. A delay before that is not the client's fault. */
-  readonly #sending = new Set<Reservation>();
+  readonly #sending = new Set<ReplyReservation>();
   /** The time at which the socket began to send the oldest of those replies. */
   #sinceMs = 0;
 
-  constructor(shared: SharedMemory) {
+  constructor(shared: SharedMemoryBudgets) {
     this.#shared = shared;
   }
 
@@ -32,14 +32,14 @@ export class ReplyMemory {
     return [...this.#sending].some(({ bytes }) => this.#shared.replies.isAwaited(bytes));
   }
 
-  async reserve(bytes: number): Promise<Reservation> {
+  async reserve(bytes: number): Promise<ReplyReservation> {
     await this.#own.take(bytes);
     await this.#shared.replies.take(bytes);
     return { bytes };
   }
 
   /** Grows the reservation to `bytes` if that needs no wait, and returns whether the reservation now covers them. */
-  tryToCover(reservation: Reservation, bytes: number): boolean {
+  tryToCover(reservation: ReplyReservation, bytes: number): boolean {
     if (bytes <= reservation.bytes + SLACK_BYTES) return true;
     const canGrow = [this.#own, this.#shared.replies].every((each) => each.canGrow(reservation.bytes, bytes));
     if (canGrow) this.#resize(reservation, bytes);
@@ -47,18 +47,18 @@ export class ReplyMemory {
   }
 
   /** Sets the reservation to the real size of its reply, which is now being handed to the socket. */
-  startSending(reservation: Reservation, bytes: number): void {
+  startSending(reservation: ReplyReservation, bytes: number): void {
     this.#resize(reservation, bytes);
     if (this.#sending.size === 0) this.#sinceMs = this.#shared.nowMs();
     this.#sending.add(reservation);
   }
 
-  release(reservation: Reservation): void {
+  release(reservation: ReplyReservation): void {
     this.#resize(reservation, 0);
     if (this.#sending.delete(reservation)) this.#sinceMs = this.#shared.nowMs();
   }
 
-  #resize(reservation: Reservation, bytes: number): void {
+  #resize(reservation: ReplyReservation, bytes: number): void {
     for (const budget of [this.#own, this.#shared.replies]) {
       budget.charge(bytes);
       budget.give(reservation.bytes);

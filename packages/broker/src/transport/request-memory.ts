@@ -1,6 +1,6 @@
 import { type FrameMemory, KIB } from '@metaq/common/protocol';
 import { transferAllowanceMs } from './byte-budget.ts';
-import type { SharedMemory } from './shared-memory.ts';
+import type { SharedMemoryBudgets } from './shared-memory-budgets.ts';
 
 /** A frame this small never waits for memory, so that many producers cannot hold up a fetch. */
 export const SMALL_FRAME_BYTES = 16 * KIB;
@@ -11,7 +11,7 @@ const MIN_BYTES_PER_MS = 128;
 
 /** Lends one connection the memory for its requests, out of the budget that all connections share. */
 export class RequestMemory implements FrameMemory {
-  readonly #shared: SharedMemory;
+  readonly #shared: SharedMemoryBudgets;
   readonly #bytesRead: () => number;
   readonly #onChange: () => void;
   /** The memory of the large frame that is now arriving, when it was granted, and how much the socket had read by then. */
@@ -22,7 +22,7 @@ export class RequestMemory implements FrameMemory {
   #isClosed = false;
 
   /** `onChange` is called when the connection may have to stop or resume reading. */
-  constructor(shared: SharedMemory, bytesRead: () => number, onChange: () => void) {
+  constructor(shared: SharedMemoryBudgets, bytesRead: () => number, onChange: () => void) {
     this.#shared = shared;
     this.#bytesRead = bytesRead;
     this.#onChange = onChange;

@@ -7,7 +7,7 @@ import type { Users } from '../security/users.ts';
 import type { PreAuthConnections } from './pre-auth-connections.ts';
 import { ReplyMemory } from './reply-memory.ts';
 import { RequestMemory } from './request-memory.ts';
-import type { SharedMemory } from './shared-memory.ts';
+import type { SharedMemoryBudgets } from './shared-memory-budgets.ts';
 import type { OpenSocket } from './sockets.ts';
 
 /** A wire protocol. Framing, the order of replies and any timeout for idle connections are up to the protocol. */
@@ -34,7 +34,7 @@ export interface ServerConnectionOptions {
   peer: HostPort;
   openSocket: OpenSocket;
   protocol: Protocol;
-  memory: SharedMemory;
+  memory: SharedMemoryBudgets;
   /** This is undefined if the broker has neither users nor TLS, so that anybody may connect. */
   preAuth: PreAuthConnections | undefined;
   users: Users;

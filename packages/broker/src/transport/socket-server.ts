@@ -7,7 +7,7 @@ import type { Counters } from '../stats/counters.ts';
 import { listenOn, type PortKey } from './listen.ts';
 import { PreAuthConnections } from './pre-auth-connections.ts';
 import { type Protocol, ServerConnection } from './server-connection.ts';
-import { SharedMemory, TICK_MS } from './shared-memory.ts';
+import { SharedMemoryBudgets, TICK_MS } from './shared-memory-budgets.ts';
 import { expectTls, type OpenSocket, plainSocket, tlsSocket } from './sockets.ts';
 
 /** This many connections beyond the limit may be open at once, so that they can be told of the limit. */
@@ -28,7 +28,7 @@ export interface SocketServerOptions {
  */
 export class SocketServer {
   readonly #options: SocketServerOptions;
-  readonly #memory: SharedMemory;
+  readonly #memory: SharedMemoryBudgets;
   readonly #preAuth: PreAuthConnections;
   readonly #servers = new Map<Server, Protocol>();
   readonly #connections = new Set<ServerConnection>();
@@ -37,7 +37,7 @@ export class SocketServer {
   constructor(options: SocketServerOptions) {
     const { maxConnections, pool, security } = options;
     this.#options = options;
-    this.#memory = new SharedMemory(pool);
+    this.#memory = new SharedMemoryBudgets(pool);
     this.#preAuth = new PreAuthConnections(Math.min(MAX_PRE_AUTH_CONNECTIONS, Math.ceil(maxConnections / 4)));
     security.users.on('change', () => {
       for (const connection of this.#connections) connection.onUsersChanged();

@@ -2,13 +2,13 @@ import { createConsumer, type Message } from '@metaq/consumer';
 import { createProducer, type Producer } from '@metaq/producer';
 import { withProgress } from '../terminal.ts';
 import {
-  Arrivals,
   flood,
   type Latency,
   measureLatency,
   newRun,
   Payloads,
-  type Send,
+  ReceivedMessageTracker,
+  type SendValues,
   STAMP_BYTES,
   type Throughput,
   throughput,
@@ -41,7 +41,7 @@ export interface Measurements {
 async function read(
   { zookeeper, topic }: BenchPlan,
   from: Date | 'latest',
-  arrivals: Arrivals,
+  arrivals: ReceivedMessageTracker,
   onArrival?: (message: Message) => void,
 ): Promise<() => Promise<void>> {
   const consumer = await createConsumer({ zookeeper, from });
@@ -63,7 +63,7 @@ async function read(
 async function findPresent(plan: BenchPlan, producer: Producer, partitions: string[]): Promise<Date> {
   const payloads = new Payloads(newRun(STAMP_BYTES));
   const probes = payloads.stamp(payloads.blanks(partitions.length));
-  const arrivals = new Arrivals(payloads.run, probes.length);
+  const arrivals = new ReceivedMessageTracker(payloads.run, probes.length);
   let earliestMs = Number.POSITIVE_INFINITY;
   const stop = await read(plan, 'latest', arrivals, (message) => {
     earliestMs = Math.min(earliestMs, message.timestamp);
@@ -80,7 +80,11 @@ async function findPresent(plan: BenchPlan, producer: Producer, partitions: stri
   return new Date(earliestMs);
 }
 
-async function measureConsuming(plan: BenchPlan, from: Date, arrivals: Arrivals): Promise<Throughput> {
+async function measureConsuming(
+  plan: BenchPlan,
+  from: Date,
+  arrivals: ReceivedMessageTracker,
+): Promise<Throughput> {
   const stop = await read(plan, from, arrivals);
   await arrivals.wait().finally(stop);
   const { startMs, endMs } = arrivals.span;
@@ -91,8 +95,8 @@ async function measureConsuming(plan: BenchPlan, from: Date, arrivals: Arrivals)
 export async function measureCluster(plan: BenchPlan): Promise<Measurements> {
   const { topic, size, count, window, batch, rate, seconds } = plan;
   const producer = await createProducer({ zookeeper: plan.zookeeper });
-  const send: Send = (values) => producer.send(topic, values[0]);
-  const sendBatch: Send = (values) =>
+  const send: SendValues = (values) => producer.send(topic, values[0]);
+  const sendBatch: SendValues = (values) =>
     producer.sendBatch(
       topic,
       values.map((value) => ({ value })),
@@ -108,7 +112,7 @@ export async function measureCluster(plan: BenchPlan): Promise<Measurements> {
       flood(batch > 1 ? sendBatch : send, flooded, { window, batch, count }),
     );
 
-    const arrivals = new Arrivals(flooded.run, count);
+    const arrivals = new ReceivedMessageTracker(flooded.run, count);
     const consume = await withProgress(
       `Consuming ${count} messages`,
       () => arrivals.count,

@@ -1,7 +1,7 @@
 import { checkName, MetaqError, quote } from '@metaq/common/protocol';
 import { createProducer, type Producer } from '@metaq/producer';
 import { LineSender, MAX_LINE_BYTES } from '../pipe/line-sender.ts';
-import { type InputLine, LineSplitter, type Splitter, WholeInput } from '../pipe/line-splitter.ts';
+import { type InputLine, LineSplitter, type Splitter, WholeInputCollector } from '../pipe/line-splitter.ts';
 import { stopRequested, unlessStopped } from '../stop-signal.ts';
 import { counted } from '../table.ts';
 import { tell } from '../terminal.ts';
@@ -32,7 +32,7 @@ export async function produce(topic: string, options: ProduceOptions): Promise<v
     // A wrong topic is refused before any input is taken.
     await unlessStopped(producer.partitions(topic), stop);
     if (process.stdin.isTTY) tell(`Type ${raw ? 'the message' : 'one message a line'}, and end with Ctrl-D.`);
-    const splitter = raw ? new WholeInput(MAX_LINE_BYTES) : new LineSplitter(MAX_LINE_BYTES);
+    const splitter = raw ? new WholeInputCollector(MAX_LINE_BYTES) : new LineSplitter(MAX_LINE_BYTES);
     isWhole = await sendInput(splitter, sender, producer, stop);
   } finally {
     await producer.close();

@@ -18,7 +18,7 @@ export interface Splitter {
 }
 
 /** Collects all the input as one value of bytes. Past the limit, it discards the bytes and only counts them. */
-export class WholeInput implements Splitter {
+export class WholeInputCollector implements Splitter {
   readonly #maxBytes: number;
   #chunks: Buffer[] = [];
   #length = 0;
@@ -45,11 +45,11 @@ export class WholeInput implements Splitter {
 
 /** Cuts the input into lines that end in LF or CRLF. */
 export class LineSplitter implements Splitter {
-  readonly #unfinishedLine: WholeInput;
+  readonly #unfinishedLine: WholeInputCollector;
 
   /** `maxBytes` limits the unfinished line that is kept from one chunk to the next. */
   constructor(maxBytes: number) {
-    this.#unfinishedLine = new WholeInput(maxBytes);
+    this.#unfinishedLine = new WholeInputCollector(maxBytes);
   }
 
   push(chunk: Buffer): InputLine[] {

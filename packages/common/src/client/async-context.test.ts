@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { expect, test } from 'vitest';
-import { ContextSnapshot } from './async-context.ts';
+import { AsyncContextSnapshot } from './async-context.ts';
 
 test.for([
   ['bind', undefined],
@@ -10,7 +10,7 @@ test.for([
 ])('each call through %s starts with the store %s', ([method, store], { onTestFinished }) => {
   const storage = new AsyncLocalStorage();
   onTestFinished(() => storage.disable());
-  const create = () => new ContextSnapshot();
+  const create = () => new AsyncContextSnapshot();
   const call = (store ? storage.run(store, create) : create())[method]((tenant) => {
     const found = storage.getStore();
     if (tenant) storage.enterWith(tenant);

@@ -12,7 +12,7 @@ const { runInAsyncScope } = AsyncResource.prototype;
  * `AsyncLocalStorage.snapshot` is not enough. Before Node 24, a store is a property of the resource that is running, so
  * calls that share a resource share what `enterWith` has written. Each call therefore gets a new resource.
  */
-export class ContextSnapshot {
+export class AsyncContextSnapshot {
   readonly #origin = createResource();
 
   run<Result>(callback: () => Result): Result {

@@ -15,7 +15,7 @@ const MAX_RETRY_MS = 1000;
  * Keeps one connection to a broker's leader open. It reconnects with backoff until it is closed, and owns the link's
  * state.
  */
-export class BrokerLink {
+export class ReconnectingBrokerLink {
   readonly #onChange: () => void;
   #target: BrokerTarget;
   #state: LinkState = { status: 'connecting' };

@@ -9,7 +9,7 @@ import {
   type ReplicaNode,
 } from '../zookeeper/index.ts';
 import { BROKER_USER, type BrokerAccess } from './access.ts';
-import { BrokerLink, type LinkState } from './broker-link.ts';
+import { type LinkState, ReconnectingBrokerLink } from './broker-link.ts';
 import { type BrokerTarget, Connection } from './connection.ts';
 import { FollowerProber } from './follower-prober.ts';
 import type { HealthProblem } from './health.ts';
@@ -31,7 +31,7 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
   readonly routes: Routes;
   readonly #access: BrokerAccess;
   readonly #logger: Logger;
-  readonly #links = new Map<number, BrokerLink>();
+  readonly #links = new Map<number, ReconnectingBrokerLink>();
   /** Holds the brokers whose outage has been logged, each with the timer that warns if no replica takes over. */
   readonly #lost = new Map<number, NodeJS.Timeout | undefined>();
   readonly #followerProbers = new Map<number, FollowerProber>();
@@ -82,7 +82,7 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
         reason: new MetaqError('BROKER_UNAVAILABLE', text, { outcome: 'not-written' }),
       };
     }
-    const opened = new BrokerLink(this.#targetOf(broker), () => this.#onLinkChange(brokerId));
+    const opened = new ReconnectingBrokerLink(this.#targetOf(broker), () => this.#onLinkChange(brokerId));
     this.#links.set(brokerId, opened);
     return opened.state;
   }

@@ -1,7 +1,7 @@
 import type { Logger } from '../protocol/index.ts';
 import { DEFAULT_SESSION_TIMEOUT_MS } from '../zookeeper/index.ts';
 import { type AccessOptions, type BrokerAccess, readAccess } from './access.ts';
-import { ContextSnapshot } from './async-context.ts';
+import { AsyncContextSnapshot } from './async-context.ts';
 import { toFlag } from './conversions.ts';
 import {
   A_STRING_OR_EMPTY,
@@ -77,7 +77,7 @@ export function readClientOptions<Options extends ClientOptions>(
 
 /** A logger that reads an `AsyncLocalStorage` must not attribute a client's lines to whichever caller came last. */
 function inOwnContext(logger: Logger): Logger {
-  const snapshot = new ContextSnapshot();
+  const snapshot = new AsyncContextSnapshot();
   const method = (level: keyof Logger): Logger[keyof Logger] =>
     snapshot.bind((fields, message) => logger[level](fields, message));
   return { debug: method('debug'), info: method('info'), warn: method('warn'), error: method('error') };

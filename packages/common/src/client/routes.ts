@@ -2,7 +2,6 @@ import { EventEmitter } from 'node:events';
 import { type KeyLayout, type Logger, MetaqError, type Partition, partitionName } from '../protocol/index.ts';
 import {
   type BrokerNode,
-  type Codec,
   codecs,
   paths,
   type Registry,
@@ -11,6 +10,7 @@ import {
   type TopicNode,
   type WatchedValue,
   type ZNode,
+  type ZNodeCodec,
 } from '../zookeeper/index.ts';
 
 export interface BrokerRoute extends BrokerNode {
@@ -204,7 +204,7 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
     topic.route = topic.decoded && routeOf(name, topic.decoded, this.#brokers);
   }
 
-  #decode<T>(path: string, codec: Codec<T>, node: ZNode | undefined): T | undefined {
+  #decode<T>(path: string, codec: ZNodeCodec<T>, node: ZNode | undefined): T | undefined {
     const reported = this.#faults.get(path);
     this.#faults.delete(path);
     try {

@@ -41,7 +41,7 @@ export const MAX_BATCH_BYTES = MAX_MESSAGE_BYTES + MIB;
 const KINDS = ['data', 'seal', 'gap', 'staging'] as const;
 const CODECS = ['none', 'lz4', 'gzip'] as const;
 export type BatchKind = (typeof KINDS)[number];
-export type Codec = (typeof CODECS)[number];
+export type CompressionCodec = (typeof CODECS)[number];
 
 /**
  * Names a batch's transaction, the batch's number within it, its age, and the timeout that was asked for, or 0.
@@ -83,7 +83,7 @@ export interface BatchExtensions {
 
 export interface BatchFields {
   kind?: BatchKind;
-  codec?: Codec;
+  codec?: CompressionCodec;
   recordCount: number;
   /** The producer id is a whole number below 2^53. */
   producerId: number;
@@ -158,7 +158,7 @@ export class Batch {
   get kind(): BatchKind | undefined {
     return KINDS[this.bytes.readUInt8(KIND) & 0xf];
   }
-  get codec(): Codec | undefined {
+  get codec(): CompressionCodec | undefined {
     return CODECS[this.bytes.readUInt8(KIND) >> 4];
   }
   get headerBytes(): number {

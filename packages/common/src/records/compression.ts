@@ -4,9 +4,9 @@ import { promisify } from 'node:util';
 import zlib from 'node:zlib';
 import { MetaqError, messageOf } from '../protocol/errors.ts';
 import { loadLz4 } from '../protocol/lazy-modules.ts';
-import { Batch, type Codec, MAX_BATCH_BYTES } from './batch.ts';
+import { Batch, type CompressionCodec, MAX_BATCH_BYTES } from './batch.ts';
 
-export type Compression = Exclude<Codec, 'none'>;
+export type Compression = Exclude<CompressionCodec, 'none'>;
 
 /** Unpacking never takes more memory than `bytes`, whatever the packed data claims. */
 interface Compressor {
@@ -78,7 +78,7 @@ export function unpackBatch(batch: Batch): Batch {
   if (batch.codec === 'none') return batch;
   const [compressor, bytes] = planFor(batch);
   try {
-    return new UnpackedBatch(batch, compressor.unpack(batch.records, bytes));
+    return new DecompressedBatch(batch, compressor.unpack(batch.records, bytes));
   } catch (cause) {
     throw undecodable(cause);
   }
@@ -89,14 +89,14 @@ export async function unpackBatchOffThread(batch: Batch): Promise<Batch> {
   if (batch.codec === 'none') return batch;
   const [compressor, bytes] = planFor(batch);
   try {
-    return new UnpackedBatch(batch, await compressor.unpackOffThread(batch.records, bytes));
+    return new DecompressedBatch(batch, await compressor.unpackOffThread(batch.records, bytes));
   } catch (cause) {
     throw undecodable(cause);
   }
 }
 
 /** Pairs a compressed batch's bytes with its decompressed records. */
-class UnpackedBatch extends Batch {
+class DecompressedBatch extends Batch {
   readonly #records: Buffer;
 
   constructor(packed: Batch, records: Buffer) {

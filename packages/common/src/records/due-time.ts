@@ -7,7 +7,7 @@ export const DUE_BYTES = 8;
 export const MAX_DELAY_MS = 366 * 86_400_000;
 
 /** This is the draft of a delayed message's record, which writes the due time behind the value. */
-export class DelayedDraft extends RecordDraft {
+export class DelayedRecordDraft extends RecordDraft {
   readonly #dueMs: number;
 
   constructor(dueMs: number, value: unknown, fields: RecordFields | undefined, maxValueBytes: number) {

@@ -34,7 +34,7 @@ const goodTags = new Set<string>();
 const MAX_GOOD_TAGS = 1024;
 
 /** Wraps a value's stored bytes, so that it is written to another record without being decoded. */
-export class StoredValue {
+export class EncodedValue {
   /** This is the part of a record's flags that says how to decode the bytes. */
   readonly kind: number;
   readonly bytes: Buffer;
@@ -100,7 +100,7 @@ export class RecordDraft {
       this.#value = value;
       this.valueBytes = value.length;
     } else {
-      const isStored = value instanceof StoredValue;
+      const isStored = value instanceof EncodedValue;
       this.#flags = isStored ? value.kind : PACKED_VALUE;
       this.#value = isStored ? value.bytes : packValue(value, maxValueBytes);
       this.valueBytes = this.#value.length;

@@ -10,7 +10,7 @@ import {
 import * as nodes from './nodes.ts';
 
 /** Converts a node's value to text and back. `decode` uses `path` only in its `BAD_REGISTRY` error. */
-export interface Codec<T> {
+export interface ZNodeCodec<T> {
   encode(value: T): string;
   decode(data: string, path: string): T;
 }
@@ -40,14 +40,14 @@ export const codecs = {
   offset: numberCodec('an offset'),
 } as const;
 
-function objectCodec<Fields extends FieldShapes>(what: string, fields: Fields): Codec<ObjectOf<Fields>> {
+function objectCodec<Fields extends FieldShapes>(what: string, fields: Fields): ZNodeCodec<ObjectOf<Fields>> {
   return jsonCodec(what, (node) => wrongFieldOf(fields, node));
 }
 
 function jsonCodec<T>(
   what: string,
   findWrongField: (node: Record<string, unknown>) => string | undefined,
-): Codec<T> {
+): ZNodeCodec<T> {
   return {
     encode: (value) => JSON.stringify(value),
     decode(data, path) {
@@ -65,7 +65,7 @@ function jsonCodec<T>(
   };
 }
 
-function numberCodec(what: string): Codec<number> {
+function numberCodec(what: string): ZNodeCodec<number> {
   return {
     encode: String,
     decode(data, path) {

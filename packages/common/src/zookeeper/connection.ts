@@ -7,7 +7,7 @@ import { EphemeralTracker } from './ephemerals.ts';
 import { closed, unavailable } from './failures.ts';
 import { prefetchHost } from './host-lookup.ts';
 import { formatSessionId, type Request } from './requests.ts';
-import { Session, type SessionState } from './session.ts';
+import { type SessionState, ZooKeeperSession } from './session.ts';
 import { type SessionCredentials, ZooKeeperSocket } from './socket.ts';
 
 export type RegistryEvent =
@@ -29,12 +29,12 @@ export interface ConnectionOptions {
   auth: readonly string[];
   acls: AclPolicy;
   sessionTimeoutMs: number;
-  onEvent(event: RegistryEvent, session: Session): void;
+  onEvent(event: RegistryEvent, session: ZooKeeperSession): void;
   onWatch(path: string): void;
 }
 
 interface ActiveSession {
-  readonly session: Session;
+  readonly session: ZooKeeperSession;
   readonly state: SessionState;
   readonly credentials: SessionCredentials;
   readonly ephemerals: EphemeralTracker;
@@ -45,11 +45,11 @@ interface ActiveSession {
 
 /** One of several clients that share a connection. Each tracks the ephemeral nodes that it has created. */
 export interface Sender {
-  ephemeralsIn(session: Session): EphemeralTracker;
+  ephemeralsIn(session: ZooKeeperSession): EphemeralTracker;
 }
 
 interface HeldRequest {
-  session: Session | undefined;
+  session: ZooKeeperSession | undefined;
   sender: Sender | undefined;
   deadline: NodeJS.Timeout;
   send(link: ZooKeeperSocket): void;
@@ -97,7 +97,7 @@ export class ZooKeeperConnection {
     return this.#connected;
   }
 
-  get session(): Session | undefined {
+  get session(): ZooKeeperSession | undefined {
     return this.#active?.session;
   }
 
@@ -109,7 +109,7 @@ export class ZooKeeperConnection {
    * Sends a request, or holds it until there is a socket. If `session` is given, it is sent in that session or not at
    * all.
    */
-  send<T>(request: Request<T>, session?: Session, sender?: Sender): Promise<T> {
+  send<T>(request: Request<T>, session?: ZooKeeperSession, sender?: Sender): Promise<T> {
     if (this.#closing) return Promise.reject(closed());
     if (session?.ended) return Promise.reject(sessionEnded(session));
     if (this.#connected && this.#link) return this.#forward(this.#link, request, sender);
@@ -222,7 +222,7 @@ export class ZooKeeperConnection {
       leaseEnd: 0,
       ending,
     };
-    const session: Session = new Session(
+    const session: ZooKeeperSession = new ZooKeeperSession(
       this.#options.ensemble.root,
       (request) => this.send(request, session),
       state,
@@ -275,7 +275,7 @@ export class ZooKeeperConnection {
     }
   }
 
-  #emit(event: RegistryEvent, session: Session): void {
+  #emit(event: RegistryEvent, session: ZooKeeperSession): void {
     if (!this.#closing) this.#options.onEvent(event, session);
   }
 
@@ -291,6 +291,6 @@ export class ZooKeeperConnection {
   }
 }
 
-function sessionEnded(session: Session): MetaqError {
+function sessionEnded(session: ZooKeeperSession): MetaqError {
   return unavailable(`The ZooKeeper session ${session.id} has ended.`, 'not-written');
 }

@@ -15,7 +15,7 @@ export * from './redriven-letters.ts';
 export * from './registry.ts';
 export * from './removals.ts';
 export * from './retries.ts';
-export type { Session } from './session.ts';
+export type { ZooKeeperSession } from './session.ts';
 export type { EphemeralScope } from './shared-connection.ts';
 export * from './transactions.ts';
 export type { ZNodeTree } from './tree.ts';

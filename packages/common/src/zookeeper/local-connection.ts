@@ -5,7 +5,7 @@ import type { ConnectionOptions } from './connection.ts';
 import { type Refusal, refusalFor } from './failures.ts';
 import type { Operation, ZNode } from './operations.ts';
 import type { Request, RequestIntent } from './requests.ts';
-import { Session } from './session.ts';
+import { ZooKeeperSession } from './session.ts';
 
 const SESSION_ID = 'local';
 
@@ -13,9 +13,9 @@ const SESSION_ID = 'local';
  * Stands in for ZooKeeper in a broker that runs without it: the same requests, answered from memory, in one
  * session that never lapses. Nobody else sees these nodes, and the broker writes them anew at each start.
  */
-export class LocalConnection {
+export class InMemoryZooKeeperConnection {
   readonly lastFailure = '';
-  session: Session | undefined;
+  session: ZooKeeperSession | undefined;
   readonly #ending = new AbortController();
   readonly #onWatch: (path: string) => void;
   readonly #nodes = new Map<string, ZNode>();
@@ -27,7 +27,7 @@ export class LocalConnection {
     this.#onWatch = onWatch;
     this.#put('/', { data: '', version: 0, owner: undefined, createdZxid: 0n, modifiedZxid: 0n });
     allowManyListeners(this.#ending.signal);
-    this.session = new Session('/', (request) => this.send(request), {
+    this.session = new ZooKeeperSession('/', (request) => this.send(request), {
       id: SESSION_ID,
       timeoutMs: sessionTimeoutMs,
       leaseEnd: Number.POSITIVE_INFINITY,

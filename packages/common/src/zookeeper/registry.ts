@@ -1,19 +1,19 @@
 import { clearTimeout, setTimeout } from '../async/index.ts';
 import { type Logger, MetaqError, messageOf } from '../protocol/index.ts';
+import { AclDigestResolver } from './acl-digest-resolver.ts';
 import { AclPolicy } from './acls.ts';
 import { type Ensemble, formatEnsemble, parseConnectString } from './connect-string.ts';
 import { type ConnectionOptions, type RegistryEvent, ZooKeeperConnection } from './connection.ts';
-import { DigestResolver } from './digest-resolver.ts';
 import { unavailable } from './failures.ts';
-import { LocalConnection } from './local-connection.ts';
+import { InMemoryZooKeeperConnection } from './local-connection.ts';
 import type { ZNode } from './operations.ts';
 import { paths } from './paths.ts';
 import { aclReading, childNodesReading, childrenReading, nodeReading } from './readings.ts';
 import { unwatchRequest } from './requests.ts';
 import { repeatIfLost } from './retries.ts';
 import { type AclUpdate, secureTree } from './securing.ts';
-import type { Session } from './session.ts';
-import { type EphemeralScope, SharedConnection } from './shared-connection.ts';
+import type { ZooKeeperSession } from './session.ts';
+import { type EphemeralScope, PooledZooKeeperHandle } from './shared-connection.ts';
 import { type Send, ZNodeTree } from './tree.ts';
 import { type WatchContext, WatchedValue } from './watched-value.ts';
 import { WatchTable } from './watches.ts';
@@ -39,7 +39,7 @@ export interface RegistryOptions {
   logger?: Logger;
 }
 
-type Listener = (session: Session) => void;
+type Listener = (session: ZooKeeperSession) => void;
 
 /**
  * Gives a broker or a client access to metaq's nodes in ZooKeeper, and owns the connection and the watches. Its own
@@ -51,13 +51,13 @@ type Listener = (session: Session) => void;
  */
 export class Registry extends ZNodeTree {
   readonly ensemble: Ensemble;
-  readonly #connection: ZooKeeperConnection | LocalConnection | SharedConnection;
+  readonly #connection: ZooKeeperConnection | InMemoryZooKeeperConnection | PooledZooKeeperHandle;
   readonly #logger: Logger | undefined;
   readonly #listeners = new Map<RegistryEvent, Set<Listener>>();
   readonly #host: WatchContext;
   readonly #acls: AclPolicy;
   /** Only a broker with ZooKeeper credentials has a resolver. */
-  readonly #identities: DigestResolver | undefined;
+  readonly #identities: AclDigestResolver | undefined;
 
   /** Resolves once the first session has begun. */
   static async connect(options: RegistryOptions): Promise<Registry> {
@@ -128,12 +128,12 @@ export class Registry extends ZNodeTree {
     };
     const connection =
       options.scope === undefined
-        ? new (this.isLocal ? LocalConnection : ZooKeeperConnection)(settings)
-        : new SharedConnection(settings, watches, options.scope);
+        ? new (this.isLocal ? InMemoryZooKeeperConnection : ZooKeeperConnection)(settings)
+        : new PooledZooKeeperHandle(settings, watches, options.scope);
     this.#connection = connection;
     if (zookeeperAuth === undefined || !broker) return;
     const aclPath = this.absolute(paths.acl);
-    this.#identities = new DigestResolver({
+    this.#identities = new AclDigestResolver({
       auth: zookeeperAuth,
       send,
       connection: settings,
@@ -156,7 +156,7 @@ export class Registry extends ZNodeTree {
   }
 
   /** There is no session between the end of one and the start of the next, and after `close`. */
-  get session(): Session | undefined {
+  get session(): ZooKeeperSession | undefined {
     return this.#connection.session;
   }
 
@@ -218,12 +218,12 @@ export class Registry extends ZNodeTree {
   /** The reply is ignored. If the request is lost, the socket has ended, and the server's watches have ended with it. */
   #unwatch(path: string): void {
     const connection = this.#connection;
-    if (connection instanceof SharedConnection) connection.unwatch(path);
+    if (connection instanceof PooledZooKeeperHandle) connection.unwatch(path);
     else if (this.connected && !this.#host.watches.has(path))
       connection.send(unwatchRequest(path)).catch(() => {});
   }
 
-  #onEvent(event: RegistryEvent, session: Session): void {
+  #onEvent(event: RegistryEvent, session: ZooKeeperSession): void {
     const fields = { zookeeper: this.address, session: session.id };
     // Watches also fire on a disconnect, so that no watched value seems current in the events that precede `connected`.
     if (event === 'connected' || event === 'disconnected') this.#host.watches.fireAll();

@@ -2,7 +2,7 @@ import { performance } from '../async/index.ts';
 import type { AclPolicy } from './acls.ts';
 import { type Send, ZNodeTree } from './tree.ts';
 
-/** Holds the state that a {@link Session} exposes. Only the connection writes it. */
+/** Holds the state that a {@link ZooKeeperSession} exposes. Only the connection writes it. */
 export interface SessionState {
   readonly id: string;
   timeoutMs: number;
@@ -15,7 +15,7 @@ export interface SessionState {
  * This is one ZooKeeper session, which may outlast many sockets. A request made through it is sent in this session or
  * not at all, so work that began in it is never applied in the next session.
  */
-export class Session extends ZNodeTree {
+export class ZooKeeperSession extends ZNodeTree {
   readonly #state: SessionState;
 
   constructor(root: string, send: Send, state: SessionState, acls?: AclPolicy) {

@@ -16,7 +16,7 @@ import {
 import { EphemeralTracker } from './ephemerals.ts';
 import { closed, isRefused } from './failures.ts';
 import { dataRequest, type Request, transactionRequest, unwatchRequest } from './requests.ts';
-import { Session } from './session.ts';
+import { ZooKeeperSession } from './session.ts';
 import type { WatchTable } from './watches.ts';
 
 /**
@@ -27,8 +27,8 @@ export type EphemeralScope = readonly string[] | null;
 
 /** Pairs a real ZooKeeper session with the session that one client sees. */
 interface ClientSession {
-  readonly shared: Session;
-  readonly own: Session;
+  readonly shared: ZooKeeperSession;
+  readonly own: ZooKeeperSession;
   readonly ending: AbortController;
 }
 
@@ -39,24 +39,24 @@ const CLEANUP_RETRY_MS = 250;
  * This is an entry of the process-wide pool: one ZooKeeper connection and the clients that share it. It closes with the
  * last client.
  */
-class PooledConnection {
-  static readonly #all = new Set<PooledConnection>();
+class PooledZooKeeperConnection {
+  static readonly #all = new Set<PooledZooKeeperConnection>();
   readonly connection: ZooKeeperConnection;
-  readonly clients = new Set<SharedConnection>();
+  readonly clients = new Set<PooledZooKeeperHandle>();
   /** Holds the scopes of the open clients, and of closed clients whose nodes are still being removed. */
   readonly scopes = new Set<NonNullable<EphemeralScope>>();
   readonly #settings: string;
 
-  static find(options: ConnectionOptions, scope: EphemeralScope): PooledConnection {
+  static find(options: ConnectionOptions, scope: EphemeralScope): PooledZooKeeperConnection {
     const settings = JSON.stringify([
       formatEnsemble(options.ensemble),
       options.auth,
       options.sessionTimeoutMs,
     ]);
-    const fitting = [...PooledConnection.#all].find(
+    const fitting = [...PooledZooKeeperConnection.#all].find(
       (pooled) => pooled.#settings === settings && pooled.#admits(scope),
     );
-    return fitting ?? new PooledConnection(options, settings);
+    return fitting ?? new PooledZooKeeperConnection(options, settings);
   }
 
   private constructor({ ensemble, auth, acls, sessionTimeoutMs }: ConnectionOptions, settings: string) {
@@ -70,11 +70,11 @@ class PooledConnection {
         for (const { watches } of this.clients) watches.fire(path);
       },
     });
-    PooledConnection.#all.add(this);
+    PooledZooKeeperConnection.#all.add(this);
   }
 
   close(): Promise<void> {
-    PooledConnection.#all.delete(this);
+    PooledZooKeeperConnection.#all.delete(this);
     return this.connection.close();
   }
 
@@ -90,12 +90,12 @@ class PooledConnection {
  * This is one client's handle on a pooled connection. It behaves like a {@link ZooKeeperConnection} that the client has
  * to itself.
  */
-export class SharedConnection implements Sender {
+export class PooledZooKeeperHandle implements Sender {
   readonly watches: WatchTable;
   readonly #options: ConnectionOptions;
   readonly #scope: EphemeralScope;
-  readonly #pooled: PooledConnection;
-  readonly #ephemerals = new WeakMap<Session, EphemeralTracker>();
+  readonly #pooled: PooledZooKeeperConnection;
+  readonly #ephemerals = new WeakMap<ZooKeeperSession, EphemeralTracker>();
   #share: ClientSession | undefined;
   #closing: Promise<void> | undefined;
 
@@ -103,7 +103,7 @@ export class SharedConnection implements Sender {
     this.watches = watches;
     this.#options = options;
     this.#scope = scope && [...scope];
-    this.#pooled = PooledConnection.find(options, scope);
+    this.#pooled = PooledZooKeeperConnection.find(options, scope);
     this.#pooled.clients.add(this);
     if (this.#scope) this.#pooled.scopes.add(this.#scope);
     const { session } = this.#pooled.connection;
@@ -118,15 +118,15 @@ export class SharedConnection implements Sender {
     return this.#isOpen && this.#pooled.connection.connected;
   }
 
-  get session(): Session | undefined {
+  get session(): ZooKeeperSession | undefined {
     return this.#share?.own;
   }
 
-  send<T>(request: Request<T>, shared?: Session): Promise<T> {
+  send<T>(request: Request<T>, shared?: ZooKeeperSession): Promise<T> {
     return this.#isOpen ? this.#pooled.connection.send(request, shared, this) : Promise.reject(closed());
   }
 
-  ephemeralsIn(shared: Session): EphemeralTracker {
+  ephemeralsIn(shared: ZooKeeperSession): EphemeralTracker {
     const ephemerals = this.#ephemerals.get(shared) ?? new EphemeralTracker();
     this.#ephemerals.set(shared, ephemerals);
     return ephemerals;
@@ -160,7 +160,7 @@ export class SharedConnection implements Sender {
   }
 
   /** The pooled connection calls this with each of its events. */
-  onEvent(event: RegistryEvent, session: Session): void {
+  onEvent(event: RegistryEvent, session: ZooKeeperSession): void {
     if (!this.#isOpen) return;
     if (event === 'session' && this.#share?.shared !== session) this.#share = this.#shareOf(session);
     const share = this.#share;
@@ -176,7 +176,7 @@ export class SharedConnection implements Sender {
     return this.#pooled.clients.has(this);
   }
 
-  #shareOf(shared: Session): ClientSession {
+  #shareOf(shared: ZooKeeperSession): ClientSession {
     const ending = new AbortController();
     allowManyListeners(ending.signal);
     const state = {
@@ -190,12 +190,12 @@ export class SharedConnection implements Sender {
       },
     };
     const { ensemble, acls } = this.#options;
-    const own = new Session(ensemble.root, (request) => this.send(request, shared), state, acls);
+    const own = new ZooKeeperSession(ensemble.root, (request) => this.send(request, shared), state, acls);
     return { shared, own, ending };
   }
 
   /** Removes the client's ephemeral nodes, behind all its earlier requests. Until then its scope stays reserved. */
-  async #cleanUp(shared: Session | undefined): Promise<void> {
+  async #cleanUp(shared: ZooKeeperSession | undefined): Promise<void> {
     while (shared && !shared.ended) {
       try {
         const { paths } = this.ephemeralsIn(shared);
@@ -208,7 +208,7 @@ export class SharedConnection implements Sender {
     if (this.#scope) this.#pooled.scopes.delete(this.#scope);
   }
 
-  async #remove(shared: Session, path: string): Promise<void> {
+  async #remove(shared: ZooKeeperSession, path: string): Promise<void> {
     const { connection } = this.#pooled;
     const node = await connection.send(dataRequest(path, false), shared);
     if (node?.owner !== shared.id) return;

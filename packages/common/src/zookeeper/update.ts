@@ -1,4 +1,4 @@
-import type { Codec } from './codecs.ts';
+import type { ZNodeCodec } from './codecs.ts';
 import type { Operation } from './operations.ts';
 import { fencedWrite, ifReplyLost, repeatIfLost, withOutcome } from './retries.ts';
 import type { ZNodeTree } from './tree.ts';
@@ -11,7 +11,7 @@ export interface Versioned<T> {
 export async function readNode<T>(
   tree: ZNodeTree,
   path: string,
-  codec: Codec<T>,
+  codec: ZNodeCodec<T>,
 ): Promise<Versioned<T> | undefined> {
   const node = await tree.read(path);
   return node && { value: codec.decode(node.data, tree.absolute(path)), version: node.version };
@@ -27,7 +27,7 @@ export async function readNode<T>(
 export async function updateNode<T>(
   tree: ZNodeTree,
   path: string,
-  codec: Codec<T>,
+  codec: ZNodeCodec<T>,
   change: (current: T | undefined) => T | undefined,
 ): Promise<Versioned<T> | undefined> {
   let doubted: { data: string; version: number } | undefined;

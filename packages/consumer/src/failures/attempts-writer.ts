@@ -1,5 +1,5 @@
 import { posix } from 'node:path';
-import { isRefused, type Session, WriteBatcher } from '@metaq/common/zookeeper';
+import { isRefused, WriteBatcher, type ZooKeeperSession } from '@metaq/common/zookeeper';
 
 export interface AttemptsWrite {
   path: string;
@@ -12,12 +12,12 @@ export interface AttemptsWrite {
  * Writes the attempts nodes of one session's partitions. Each partition's first handler waits for such a write, so many
  * come at once after a rebalance, and they are batched.
  */
-export class AttemptsWriter {
-  readonly session: Session;
+export class DeliveryAttemptsWriter {
+  readonly session: ZooKeeperSession;
   readonly #shared: WriteBatcher;
   readonly #folders = new Map<string, Promise<unknown>>();
 
-  constructor(session: Session) {
+  constructor(session: ZooKeeperSession) {
     this.session = session;
     this.#shared = new WriteBatcher(session);
   }

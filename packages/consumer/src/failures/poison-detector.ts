@@ -4,7 +4,7 @@ import { type AttemptsNode, codecs, readNode } from '@metaq/common/zookeeper';
 import type { DeliveryTask } from '../partition/delivery-task.ts';
 import type { PartitionReader } from '../partition/reader.ts';
 import type { AttemptWrapper } from '../partition/runner-extensions.ts';
-import type { AttemptsWriter } from './attempts-writer.ts';
+import type { DeliveryAttemptsWriter } from './attempts-writer.ts';
 
 /** After one crash, the position is recorded every so many messages. After two, that many go one at a time. */
 const CHECKPOINT_MESSAGES = 1000;
@@ -12,7 +12,7 @@ const CHECKPOINT_MESSAGES = 1000;
 const CHECKPOINTING_MS = 3000;
 
 export interface PoisonDetectorOptions {
-  writer: AttemptsWriter;
+  writer: DeliveryAttemptsWriter;
   /** The path of the partition's attempts node. */
   path: string;
   logger: Logger;

@@ -9,19 +9,19 @@ import {
   type RedriveRange,
   redriveKeyOf,
   retryRequest,
-  type Session,
   untilSessionEnds,
   updateNode,
+  type ZooKeeperSession,
 } from '@metaq/common/zookeeper';
 import { notOwned } from '../group/requests.ts';
 import type { Claim, ProgressNode } from '../partition/claim.ts';
 import { OffsetSet } from '../partition/offset-set.ts';
-import { MAX_COMMITTED_RANGES, type Progress } from '../partition/progress.ts';
+import { MAX_COMMITTED_RANGES, type PartitionProgress } from '../partition/progress.ts';
 import { RetryingTask } from '../retrying-task.ts';
 
 export interface RedriveCommitterOptions {
   group: string;
-  session: Session;
+  session: ZooKeeperSession;
   logger: Logger;
   /** The node has been loaded, or a transaction has ended its write. */
   onChange(): void;
@@ -81,7 +81,7 @@ export class RedriveCommitter {
   }
 
   /** Returns the part of the node that stores one range's progress, for transactions to write. */
-  nodeOf(range: RedriveRange, progress: Progress): ProgressNode {
+  nodeOf(range: RedriveRange, progress: PartitionProgress): ProgressNode {
     let offered = '';
     return {
       lock: () => this.#lock(),

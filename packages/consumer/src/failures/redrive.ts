@@ -1,20 +1,20 @@
 import type { Logger } from '@metaq/common/protocol';
 import { readLetterOrigin } from '@metaq/common/records';
-import { type RedriveRange, redriveKeyOf, type Session } from '@metaq/common/zookeeper';
+import { type RedriveRange, redriveKeyOf, type ZooKeeperSession } from '@metaq/common/zookeeper';
 import type { EventReporter } from '../events.ts';
 import type { Message } from '../messages/message.ts';
 import { MessageCopy } from '../messages/message-copy.ts';
 import { DeliveryTask } from '../partition/delivery-task.ts';
-import { Progress } from '../partition/progress.ts';
+import { PartitionProgress } from '../partition/progress.ts';
 import { PartitionReader } from '../partition/reader.ts';
 import type { TaskSource } from '../partition/runner-extensions.ts';
 import { describePartition, topicPartitionOf } from '../topic-partition.ts';
 import { originalMessageOf } from './dead-letter.ts';
 import { RedriveCommitter } from './redrive-committer.ts';
 
-export interface RedriveOptions {
+export interface PartitionRedriveOptions {
   group: string;
-  session: Session;
+  session: ZooKeeperSession;
   events: EventReporter;
   logger: Logger;
   onClose(): void;
@@ -37,12 +37,12 @@ const REMEMBERED_MESSAGES = 20_000;
 export class Redrive implements TaskSource {
   /** The reader of the partition that the dead letters came from. */
   readonly #origin: PartitionReader;
-  readonly #options: RedriveOptions;
+  readonly #options: PartitionRedriveOptions;
   readonly #committer: RedriveCommitter;
   #ranges: readonly RedriveRange[] | undefined;
   #open: OpenRange | undefined;
 
-  constructor(origin: PartitionReader, options: RedriveOptions) {
+  constructor(origin: PartitionReader, options: PartitionRedriveOptions) {
     this.#origin = origin;
     this.#options = options;
     this.#committer = new RedriveCommitter(origin.claim, { ...options, onChange: origin.wake });
@@ -121,7 +121,7 @@ export class Redrive implements TaskSource {
     if (!range) return undefined;
     const { claim, options } = this.#origin;
     const letters = topicPartitionOf(range);
-    const progress = new Progress(describePartition(letters), this.#committer.finishedIn(range));
+    const progress = new PartitionProgress(describePartition(letters), this.#committer.finishedIn(range));
     const node = claim.node && this.#committer.nodeOf(range, progress);
     const reader = new PartitionReader(
       { ...letters, epoch: claim.epoch, lease: claim.lease, progress, node },

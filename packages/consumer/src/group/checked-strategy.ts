@@ -1,4 +1,4 @@
-import { ContextSnapshot } from '@metaq/common/client';
+import { AsyncContextSnapshot } from '@metaq/common/client';
 import { describeKind, MetaqError, quote } from '@metaq/common/protocol';
 import { describeFailure } from '../events.ts';
 import { describePartition, keyOf, type TopicPartition, topicPartitionOf } from '../topic-partition.ts';
@@ -7,7 +7,7 @@ import type { Assignment, AssignmentStrategy, Subscriber } from './strategies.ts
 /** Wraps the application's strategy in checks, so that no mistake in it silently leaves a partition unread. */
 export function checked(strategy: AssignmentStrategy): AssignmentStrategy {
   const { name } = strategy;
-  const assign = new ContextSnapshot().bind(strategy.assign.bind(strategy));
+  const assign = new AsyncContextSnapshot().bind(strategy.assign.bind(strategy));
   return {
     name,
     assign(members, partitions) {

@@ -9,10 +9,10 @@ import {
   paths,
   type Registry,
   readNode,
-  type Session,
   type StartNode,
   type WatchedValue,
   type ZNode,
+  type ZooKeeperSession,
 } from '@metaq/common/zookeeper';
 import type { StartingPoint } from '../brokers/starting-point.ts';
 import type { Claim } from '../partition/claim.ts';
@@ -23,7 +23,7 @@ import { Assignor } from './assignor.ts';
 import type { GroupConfig, Tags } from './group-config.ts';
 import { GroupConfigNode } from './group-config-node.ts';
 import { commitGroupStart, noteOffsetStore } from './group-start.ts';
-import { type MemberName, Membership } from './membership.ts';
+import { GroupMembership, type MemberName } from './membership.ts';
 import { OffsetCommitter, type UnownedPartition } from './offset-committer.ts';
 import { OffsetStoreSync } from './offset-store-sync.ts';
 import type { GroupSettings } from './options.ts';
@@ -50,7 +50,7 @@ export class Group implements Ownership {
   readonly #settings: GroupSettings;
   readonly #logger: Logger;
   readonly #configNode: GroupConfigNode;
-  readonly #membership: Membership;
+  readonly #membership: GroupMembership;
   readonly #assignor: Assignor;
   /** This is absent unless the offsets are kept in an offset store. */
   readonly #storeSync: OffsetStoreSync | undefined;
@@ -82,7 +82,7 @@ export class Group implements Ownership {
     this.#logger = logger;
     this.#configNode = new GroupConfigNode(registry, name.group, logger, () => this.#reviewConfig());
     this.#assignor = new Assignor(strategy, routes, name, logger);
-    this.#membership = new Membership(registry, name, logger).on('change', () => {
+    this.#membership = new GroupMembership(registry, name, logger).on('change', () => {
       this.#assignor.setMembers(this.#membership.members);
       listener.onChange();
     });
@@ -253,7 +253,7 @@ export class Group implements Ownership {
     this.#membership.setConfig(this.#configFor(new Map(allowed)));
   }
 
-  #openCommitter(session: Session): OffsetCommitter {
+  #openCommitter(session: ZooKeeperSession): OffsetCommitter {
     const onClaimed = (claims: Claim[]): void =>
       this.#storeSync ? this.#storeSync.add(claims) : this.#listener.onClaimed(claims);
     const onLost = (claims: Claim[]): void => this.#lose(claims);
@@ -272,7 +272,7 @@ export class Group implements Ownership {
   }
 
   async #readOffset(
-    session: Session,
+    session: ZooKeeperSession,
     { topic, partition }: TopicPartition,
     start: StartingPoint,
     hasRanges: boolean,
@@ -290,7 +290,7 @@ export class Group implements Ownership {
 
   /** A partition that has no offset node may have had one before, so its epoch comes from a write made now. */
   async #withEpochs(
-    session: Session,
+    session: ZooKeeperSession,
     topic: string,
     cluster: ClusterNode | undefined,
     readings: readonly OffsetReading[],

@@ -26,7 +26,7 @@ const EXPIRY_DELAY_MS = 2000;
  * Keeps this consumer's ephemeral node in the group, in one session after another, and watches the other members. The
  * consumer is a member only while that node belongs to its own session, so of two with one id only one ever is.
  */
-export class Membership extends EventEmitter<{ change: [] }> {
+export class GroupMembership extends EventEmitter<{ change: [] }> {
   readonly #registry: Registry;
   readonly #name: MemberName;
   readonly #logger: Logger;

@@ -9,13 +9,13 @@ import {
   type Operation,
   paths,
   retryRequest,
-  type Session,
   untilSessionEnds,
   type WriteConflict,
+  type ZooKeeperSession,
 } from '@metaq/common/zookeeper';
 import type { Claim, ProgressNode } from '../partition/claim.ts';
 import { OffsetSet } from '../partition/offset-set.ts';
-import { type Commit, Progress } from '../partition/progress.ts';
+import { type Commit, PartitionProgress } from '../partition/progress.ts';
 import { describePartition, type TopicPartition } from '../topic-partition.ts';
 import type { MemberName } from './membership.ts';
 import type { OwnershipListener } from './ownership.ts';
@@ -63,7 +63,7 @@ type Purpose = 'commit' | 'release';
  * neither commit nor release, whatever it believes.
  */
 export class OffsetCommitter {
-  readonly session: Session;
+  readonly session: ZooKeeperSession;
   readonly #name: MemberName;
   readonly #listener: Pick<OwnershipListener, 'onClaimed' | 'onLost'>;
   readonly #isCopy: boolean;
@@ -71,7 +71,7 @@ export class OffsetCommitter {
 
   /** With `isCopy`, an offset store has the real offsets, so there are no finished ranges and no transactions. */
   constructor(
-    session: Session,
+    session: ZooKeeperSession,
     name: MemberName,
     listener: Pick<OwnershipListener, 'onClaimed' | 'onLost'>,
     isCopy = false,
@@ -128,7 +128,7 @@ export class OffsetCommitter {
 
   #own(topic: string, { partition, committed, version, epoch }: UnownedPartition): Claim {
     const name = describePartition({ topic, partition });
-    const progress = new Progress(name, committed, this.#isCopy ? 0 : undefined);
+    const progress = new PartitionProgress(name, committed, this.#isCopy ? 0 : undefined);
     // A producer's transaction writes in this committer's place, under the same fence and the same lock.
     const node: ProgressNode = {
       lock: () => owned.writeLock.acquire(),

@@ -2,7 +2,7 @@ import { waitAtMost } from '@metaq/common/async';
 import type { HealthProblem } from '@metaq/common/client';
 import type { Claim } from '../partition/claim.ts';
 import { describePartition, topicPartitionOf } from '../topic-partition.ts';
-import { OffsetStoreClaim, type OffsetStoreContext, SLOW_STORE_MS } from './offset-store-claim.ts';
+import { OffsetStoreCommitter, type OffsetStoreContext, SLOW_STORE_MS } from './offset-store-committer.ts';
 
 /** A partition whose `claim` in the store takes longer than this opens later, and holds up no other partition. */
 const OPEN_TIMEOUT_MS = 1000;
@@ -13,7 +13,7 @@ const OPEN_TIMEOUT_MS = 1000;
  */
 export class OffsetStoreSync {
   readonly #context: OffsetStoreContext;
-  readonly #claims = new Map<Claim, OffsetStoreClaim>();
+  readonly #claims = new Map<Claim, OffsetStoreCommitter>();
   #openings: Promise<void>[] = [];
 
   constructor(context: OffsetStoreContext) {
@@ -27,7 +27,7 @@ export class OffsetStoreSync {
 
   add(claims: readonly Claim[]): void {
     for (const claim of claims) {
-      const stored = new OffsetStoreClaim(claim, this.#context);
+      const stored = new OffsetStoreCommitter(claim, this.#context);
       this.#claims.set(claim, stored);
       this.#openings.push(stored.sync());
     }

@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { A_FLAG, ContextSnapshot, type OptionRules, toText } from '@metaq/common/client';
+import { A_FLAG, AsyncContextSnapshot, type OptionRules, toText } from '@metaq/common/client';
 import { checkName, MAX_FILTER_TAGS, MAX_NAME_BYTES, MetaqError, quote } from '@metaq/common/protocol';
 import { checked } from './checked-strategy.ts';
 import type { Tags } from './group-config.ts';
@@ -106,7 +106,7 @@ export function checkConcurrency(group: GroupSettings | undefined, concurrency: 
 }
 
 function inOwnContext(store: OffsetStore): OffsetStore {
-  const snapshot = new ContextSnapshot();
+  const snapshot = new AsyncContextSnapshot();
   return {
     claim: snapshot.bind(store.claim.bind(store)),
     ...(store.commit && { commit: snapshot.bind(store.commit.bind(store)) }),

@@ -1,8 +1,8 @@
 import { clearTimeout, setTimeout } from '@metaq/common/async';
 import { MetaqError } from '@metaq/common/protocol';
 import type { Message } from '../messages/message.ts';
-import type { CallerDetector } from './caller-detector.ts';
 import type { HandlerContext, SubscriptionHandler } from './handler.ts';
+import type { HandlerReentryDetector } from './handler-reentry-detector.ts';
 
 /** Calls the handler once, and rejects if that fails or times out. */
 export type Attempt = (messages: Message[], attempt: number, isRedriven: boolean) => Promise<void>;
@@ -10,7 +10,7 @@ export type Attempt = (messages: Message[], attempt: number, isRedriven: boolean
 export function attemptsOf(
   { handle, maxMessages }: SubscriptionHandler,
   { epoch, signal }: Pick<HandlerContext, 'epoch' | 'signal'>,
-  callers: CallerDetector,
+  callers: HandlerReentryDetector,
   timeoutMs: number | undefined,
 ): Attempt {
   const call = callers.mark(async (messages: Message[], context: HandlerContext) => {

@@ -1,4 +1,4 @@
-import { ContextSnapshot } from '@metaq/common/client';
+import { AsyncContextSnapshot } from '@metaq/common/client';
 import { isError } from '@metaq/common/protocol';
 import type { Message } from '../messages/message.ts';
 
@@ -24,7 +24,7 @@ export interface SubscriptionHandler {
 
 /** Returns a handler whose calls each start from the async context that is current now. */
 export function isolateHandler({ handle, maxMessages }: SubscriptionHandler): SubscriptionHandler {
-  const snapshot = new ContextSnapshot();
+  const snapshot = new AsyncContextSnapshot();
   return {
     maxMessages: typeof maxMessages === 'function' ? snapshot.bind(maxMessages) : maxMessages,
     handle: snapshot.bindFrequent((input: Message | Message[], context: HandlerContext) => {

@@ -4,7 +4,7 @@ import { type SlotHandover, slotOf } from '@metaq/common/protocol';
 import { type Batch, HAS_KEY, readRecordText, recordEnd } from '@metaq/common/records';
 import type { TopicPartition } from '../topic-partition.ts';
 import type { KeyMoveTracker } from './key-move-tracker.ts';
-import { SlotGate } from './slot-gate.ts';
+import { KeyOrderGate } from './key-order-gate.ts';
 
 interface BlockedBatch {
   generation: number;
@@ -24,7 +24,7 @@ export class KeyOrderedBuffer {
   readonly #topic: string;
   readonly #buffer: FetchBuffer;
   readonly #order: KeyMoveTracker;
-  readonly #gate: SlotGate;
+  readonly #gate: KeyOrderGate;
   readonly #onRelease: () => void;
   #blocked: BlockedBatch | undefined;
 
@@ -37,7 +37,7 @@ export class KeyOrderedBuffer {
     this.#topic = topic;
     this.#buffer = buffer;
     this.#order = order;
-    this.#gate = new SlotGate(partition, (formerPartition, offset) =>
+    this.#gate = new KeyOrderGate(partition, (formerPartition, offset) =>
       order.hasReached(topic, formerPartition, offset),
     );
     this.#onRelease = onRelease;

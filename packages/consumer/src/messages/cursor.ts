@@ -10,7 +10,7 @@ import {
 } from './message.ts';
 
 /** Walks through the batches of a fetch buffer message by message, and owns the read position. It skips unwanted tags. */
-export class Cursor {
+export class MessageCursor {
   #offset: number;
   readonly #partition: PartitionContext;
   readonly #buffer: Pick<FetchBuffer, 'head' | 'shift'>;

@@ -1,5 +1,5 @@
 /** Gives access to messages as they are stored, for the tools that show or copy them. */
-import { type Batch, RECORD_FLAGS, recordEnd, StoredValue, VALUE_KIND_MASK } from '@metaq/common/records';
+import { type Batch, EncodedValue, RECORD_FLAGS, recordEnd, VALUE_KIND_MASK } from '@metaq/common/records';
 import type { TopicPartition } from '../topic-partition.ts';
 import { batchContextOf, type Message, messageAt, recordOf } from './message.ts';
 
@@ -19,9 +19,9 @@ export function clustersPassedBy(message: Message): readonly string[] {
 }
 
 /** Returns the message's value in a form that a producer sends byte for byte. */
-export function storedValueOf(message: Message): StoredValue {
+export function storedValueOf(message: Message): EncodedValue {
   const { origin, position } = recordOf(message);
-  return new StoredValue(
+  return new EncodedValue(
     (origin.records[position + RECORD_FLAGS] as number) & VALUE_KIND_MASK,
     message.bytes,
   );

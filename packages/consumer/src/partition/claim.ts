@@ -2,7 +2,7 @@ import type { TransactionOutcome } from '@metaq/common/client';
 import type { Operation } from '@metaq/common/zookeeper';
 import { describePartition, type TopicPartition } from '../topic-partition.ts';
 import { OffsetSet } from './offset-set.ts';
-import { type Commit, Progress } from './progress.ts';
+import { type Commit, PartitionProgress } from './progress.ts';
 
 /** The right to read a partition, and how far its owner has come. */
 export interface Claim extends TopicPartition {
@@ -10,7 +10,7 @@ export interface Claim extends TopicPartition {
   readonly epoch: number;
   /** No handler may start at `leaseEnd` or later, on the monotonic clock. Each ZooKeeper heartbeat extends the lease. */
   readonly lease: { readonly leaseEnd: number };
-  readonly progress: Progress;
+  readonly progress: PartitionProgress;
   /** This is absent where transactions cannot commit the progress: without a group, or with an offset store. */
   readonly node?: ProgressNode | undefined;
 }
@@ -30,6 +30,6 @@ export interface ProgressNode {
 
 /** Returns a claim for a reader that shares the partition with nobody, and commits nothing. */
 export function claimWithoutGroup(partition: TopicPartition, offset: number): Claim {
-  const progress = new Progress(describePartition(partition), new OffsetSet(offset));
+  const progress = new PartitionProgress(describePartition(partition), new OffsetSet(offset));
   return { ...partition, epoch: 0, lease: { leaseEnd: Number.POSITIVE_INFINITY }, progress };
 }

@@ -1,12 +1,12 @@
 import { expect, test } from 'vitest';
 import { OffsetSet } from './offset-set.ts';
-import { Progress } from './progress.ts';
+import { PartitionProgress } from './progress.ts';
 
 const shown = ({ offsets }) => [offsets.offset, ...offsets.bounds];
 const newTransaction = () => ({ messages: 0, firstSentMs: Number.POSITIVE_INFINITY });
 
 function progressAt(offset, bounds = [], maxRanges = undefined) {
-  const progress = new Progress('the partition', new OffsetSet(offset, bounds), maxRanges);
+  const progress = new PartitionProgress('the partition', new OffsetSet(offset, bounds), maxRanges);
   return {
     progress,
     finish: (start, end = start + 1) => progress.finish(start, end, progress.generation),

@@ -18,7 +18,7 @@ export interface InFlightRange {
   generation: number;
 }
 
-/** The messages of one partition that one transaction has acknowledged. Only `Progress` writes its fields. */
+/** The messages of one partition that one transaction has acknowledged. Only `PartitionProgress` writes its fields. */
 export interface Hold {
   readonly transaction: TransactionActivity;
   /** The finished offset when the hold began. No ordinary commit passes it while the hold lasts. */
@@ -41,7 +41,7 @@ export interface Hold {
  * - A message that a transaction has acknowledged is committed only by a transaction that acknowledges it, or together
  *   with its dead letter.
  */
-export class Progress {
+export class PartitionProgress {
   /** Names the partition in error messages. */
   readonly #name: string;
   readonly #maxRanges: number;

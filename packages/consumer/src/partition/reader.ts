@@ -3,13 +3,13 @@ import type { FetchBuffer, Fetcher, FetchSource } from '@metaq/common/client';
 import { type Gap, type MetaqError, parsePartition } from '@metaq/common/protocol';
 import type { KeyMoveTracker } from '../keys/key-move-tracker.ts';
 import { KeyOrderedBuffer } from '../keys/key-ordered-buffer.ts';
-import { Cursor } from '../messages/cursor.ts';
+import { MessageCursor } from '../messages/cursor.ts';
 import type { Message, PartitionContext } from '../messages/message.ts';
 import { DEFAULT_SLOW_CALL_MS, type MessageCounts, type PartitionActivity } from '../reporting/activity.ts';
 import { topicPartitionOf } from '../topic-partition.ts';
 import type { Claim } from './claim.ts';
-import type { Progress } from './progress.ts';
-import { TransactionCommits } from './transaction-commits.ts';
+import type { PartitionProgress } from './progress.ts';
+import { TransactionalOffsetCommits } from './transactional-offset-commits.ts';
 
 export interface ReaderOptions {
   fetcher: Fetcher;
@@ -48,14 +48,14 @@ const MAX_DROPPED_MESSAGES = 10_000;
  */
 export class PartitionReader {
   readonly claim: Claim;
-  readonly progress: Progress;
-  readonly transactions: TransactionCommits;
+  readonly progress: PartitionProgress;
+  readonly transactions: TransactionalOffsetCommits;
   readonly options: ReaderOptions;
   readonly #counts: MessageCounts = { finished: 0, deadLetters: 0 };
   readonly #context: PartitionContext;
   readonly #buffer: FetchBuffer;
   readonly #ordered: KeyOrderedBuffer | undefined;
-  readonly #cursor: Cursor;
+  readonly #cursor: MessageCursor;
   readonly #abandonment = new AbortController();
   readonly #seekLock = new Mutex();
   #client: ReaderClient | undefined;
@@ -77,7 +77,7 @@ export class PartitionReader {
     this.claim = claim;
     this.progress = claim.progress;
     this.options = options;
-    this.transactions = new TransactionCommits(claim, options.clusterId, options.ackConflict);
+    this.transactions = new TransactionalOffsetCommits(claim, options.clusterId, options.ackConflict);
     this.#context = { ...topicPartitionOf(claim), transactional: this.transactions.forMessages() };
     this.#buffer = fetcher.open({ ...source, ...parsePartition(claim.partition) }, readOffset, {
       onData: this.wake,
@@ -86,7 +86,7 @@ export class PartitionReader {
     });
     this.#ordered = keyMoves && new KeyOrderedBuffer(claim, this.#buffer, keyMoves, this.wake);
     const batches = this.#ordered ?? this.#buffer;
-    this.#cursor = new Cursor(
+    this.#cursor = new MessageCursor(
       this.#context,
       { head: () => (this.#isAtGap ? undefined : batches.head()), shift: () => batches.shift() },
       readOffset,

@@ -3,15 +3,15 @@ import type { Logger } from '@metaq/common/protocol';
 import type { DeliverySettings } from '../delivery-options.ts';
 import { describeFailure } from '../events.ts';
 import { type Attempt, attemptsOf } from '../handlers/attempt.ts';
-import type { CallerDetector } from '../handlers/caller-detector.ts';
 import { type HandlerContext, limitOf, type SubscriptionHandler } from '../handlers/handler.ts';
+import type { HandlerReentryDetector } from '../handlers/handler-reentry-detector.ts';
 import type { TimeSlicer } from '../handlers/time-slicer.ts';
 import type { Message } from '../messages/message.ts';
 import { MessageCopy } from '../messages/message-copy.ts';
 import type { PartitionActivity } from '../reporting/activity.ts';
 import { topicPartitionOf } from '../topic-partition.ts';
 import { DeliveryTask } from './delivery-task.ts';
-import type { Progress } from './progress.ts';
+import type { PartitionProgress } from './progress.ts';
 import type { PartitionReader, ReaderClient } from './reader.ts';
 import type { AttemptWrapper, FailurePolicy, TaskSource } from './runner-extensions.ts';
 import { describeActivity, describeProblem, type RunnerState } from './runner-status.ts';
@@ -21,7 +21,7 @@ export interface RunnerOptions {
   handler: SubscriptionHandler;
   settings: DeliverySettings;
   slicer: TimeSlicer;
-  callers: CallerDetector;
+  callers: HandlerReentryDetector;
   logger: Logger;
   failures: FailurePolicy;
   /** The wrapper and the redrive keep their state in ZooKeeper, so a consumer without a group has neither. */
@@ -43,7 +43,7 @@ const MAX_FAILING_TASKS = 100;
  */
 export class PartitionRunner implements ReaderClient {
   readonly #reader: PartitionReader;
-  readonly #progress: Progress;
+  readonly #progress: PartitionProgress;
   readonly #options: RunnerOptions;
   readonly #attempt: Attempt;
   readonly #run: () => Promise<void>;

@@ -7,7 +7,7 @@ import {
   type PartitionReport,
   paths,
   type RetriesNode,
-  type Session,
+  type ZooKeeperSession,
 } from '@metaq/common/zookeeper';
 import { type TopicPartition, topicPartitionOf } from '../topic-partition.ts';
 import type { PartitionActivity } from './activity.ts';
@@ -41,7 +41,7 @@ export class MemberReporter {
   #utilization = eventLoopUtilization();
   /** This is a moving average, so that one busy moment does not change the advice to operators. */
   #busyShare = 0;
-  #written: { session: Session; data: string } | undefined;
+  #written: { session: ZooKeeperSession; data: string } | undefined;
   #isWriting = false;
 
   constructor(
@@ -92,7 +92,7 @@ export class MemberReporter {
     return this.#busyShare >= CPU_BOUND_SHARE;
   }
 
-  async #write(session: Session, data: string, mayCreate: boolean): Promise<void> {
+  async #write(session: ZooKeeperSession, data: string, mayCreate: boolean): Promise<void> {
     const { group, consumerId } = this.#name;
     const path = paths.child(paths.retries(group), consumerId);
     this.#isWriting = true;

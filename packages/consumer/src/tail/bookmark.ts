@@ -7,13 +7,13 @@ import { anchorOf, findOffsets, type TimeAnchor } from '../brokers/starting-poin
 
 /**
  * The position of a tail, from which another tail can continue in any process. A partition continues from its entry in
- * `offsets`, or else from its broker's anchor, or else from `at`.
+ * `offsets`. Without one, it continues from the time that `anchors` holds for its broker, or else from `at`.
  */
 export interface Bookmark {
   topicId: number;
   at: StartNode['at'];
   offsets: ReadonlyMap<Partition, number>;
-  /** The anchors are keyed by broker id. */
+  /** An anchor is a time from which a broker's partitions continue. The anchors are keyed by broker id. */
   anchors: ReadonlyMap<number, TimeAnchor>;
 }
 

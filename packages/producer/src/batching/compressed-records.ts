@@ -1,4 +1,9 @@
-import { type BatchFields, type Codec, compressorOf, encodeBatchHeader } from '@metaq/common/records';
+import {
+  type BatchFields,
+  type CompressionCodec,
+  compressorOf,
+  encodeBatchHeader,
+} from '@metaq/common/records';
 
 /** The most that recording the uncompressed size adds to a batch's header. */
 const EXTENSION_BYTES = 17;
@@ -8,10 +13,10 @@ const MIN_PACKED_BYTES = 128;
 /** Holds a batch's records in the form in which they are sent: compressed, if that makes the batch smaller. */
 export class CompressedRecords {
   readonly unpackedBytes: number;
-  readonly #codec: Codec = 'none';
+  readonly #codec: CompressionCodec = 'none';
   readonly #body: Buffer;
 
-  constructor(codec: Codec, records: Buffer) {
+  constructor(codec: CompressionCodec, records: Buffer) {
     this.unpackedBytes = records.length;
     this.#body = records;
     if (codec === 'none' || records.length < MIN_PACKED_BYTES) return;

@@ -2,8 +2,8 @@ import type { LinkState } from '@metaq/common/client';
 import type { BufferPool, MetaqError, Partition } from '@metaq/common/protocol';
 import type { TransactionLabel } from '@metaq/common/records';
 import type { ProducerSettings } from '../options.ts';
-import type { Deadlines } from './results/deadlines.ts';
-import type { MessageIds } from './results/message-ids.ts';
+import type { DeliveryTimeouts } from './results/delivery-timeouts.ts';
+import type { MessageIdGenerator } from './results/message-id-generator.ts';
 import type { PendingSends, SettledListener } from './results/pending-sends.ts';
 
 /** All kinds go through the same code, but each has its own routers and queues, and so its own sequence numbers. */
@@ -24,8 +24,8 @@ export interface BatchingContext {
   readonly settings: ProducerSettings;
   readonly cluster: BrokerLinks;
   readonly pending: PendingSends;
-  readonly deadlines: Deadlines;
-  readonly ids: MessageIds;
+  readonly deadlines: DeliveryTimeouts;
+  readonly ids: MessageIdGenerator;
   readonly buffers: BufferPool;
 }
 

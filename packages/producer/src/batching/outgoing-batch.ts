@@ -16,7 +16,7 @@ import { aborted, failureOf } from '../send-errors.ts';
 import { CompressedRecords } from './compressed-records.ts';
 import type { BatchingContext, BatchTransaction } from './context.ts';
 import { BatchPromises, type SeparatedMessage } from './results/batch-promises.ts';
-import type { Deadline } from './results/deadlines.ts';
+import type { Deadline } from './results/delivery-timeouts.ts';
 import type { ResultRecipient, SendCallback } from './results/recipients.ts';
 
 /** The placement of messages that may go to any partition. */
@@ -43,7 +43,7 @@ export interface UnbatchedSend {
   transaction: BatchTransaction | undefined;
 }
 
-export interface BatchOptions {
+export interface OutgoingBatchOptions {
   placement: Placement;
   transaction: BatchTransaction | undefined;
   /** For keyed messages, the generation of the key layout that chose the partition. */
@@ -74,7 +74,7 @@ export class OutgoingBatch {
   maybeStoredIn: readonly Partition[] = NOWHERE;
 
   readonly #context: BatchingContext;
-  readonly #options: BatchOptions;
+  readonly #options: OutgoingBatchOptions;
   /** The batch's number in its transaction. It never changes, so a broker keeps one copy even if the sequence does. */
   #part: number | undefined;
   #lastNumber: number;
@@ -85,7 +85,7 @@ export class OutgoingBatch {
   #largestValueBytes = 0;
   #hasSignals = false;
 
-  constructor(context: BatchingContext, options: BatchOptions) {
+  constructor(context: BatchingContext, options: OutgoingBatchOptions) {
     this.#context = context;
     this.placement = options.placement;
     this.transaction = options.transaction;

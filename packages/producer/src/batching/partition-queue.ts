@@ -20,7 +20,7 @@ import {
   type Placement,
   type UnbatchedSend,
 } from './outgoing-batch.ts';
-import type { Deadline } from './results/deadlines.ts';
+import type { Deadline } from './results/delivery-timeouts.ts';
 import type { ResultRecipient } from './results/recipients.ts';
 
 /** What a partition queue needs of its topic's router. */

@@ -12,16 +12,16 @@ import {
 } from '@metaq/common/protocol';
 import type { PartitionQueue } from '../batching/partition-queue.ts';
 import { ASK_AGAIN_MS } from './discovery/discovery.ts';
-import { SlotRoutes } from './slot-routes.ts';
-import type { SlotTable } from './slot-table.ts';
+import { KeyMoveOrderGuard } from './key-move-order-guard.ts';
+import type { KeySlotMap } from './key-slot-map.ts';
 
 /** Maps each key of one topic to a partition queue, and keeps that map current while keys move between partitions. */
 export class KeyRouting {
   /** This is undefined until the topic's key layout is known. */
-  slots: SlotRoutes | undefined;
+  slots: KeyMoveOrderGuard | undefined;
   readonly #layoutLookup: KeyLayoutLookup;
   readonly #queueOf: (partition: Partition) => PartitionQueue;
-  #queuesBySlot: SlotTable<PartitionQueue | undefined> | undefined;
+  #queuesBySlot: KeySlotMap<PartitionQueue | undefined> | undefined;
 
   /** `onChange` is called when `update` may make progress. */
   constructor(cluster: Cluster, queueOf: (partition: Partition) => PartitionQueue, onChange: () => void) {
@@ -39,7 +39,7 @@ export class KeyRouting {
     const layout = this.#layoutLookup.check(route);
     if (typeof layout === 'string' || layout instanceof MetaqError) return layout;
     const history = KeyHistory.of(layout);
-    const slots = this.slots ?? new SlotRoutes(history);
+    const slots = this.slots ?? new KeyMoveOrderGuard(history);
     this.slots = slots;
     slots.follow(history);
 

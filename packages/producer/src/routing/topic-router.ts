@@ -13,7 +13,7 @@ import type { BrokerSender } from '../batching/broker-sender.ts';
 import type { BatchingContext, BatchTransaction } from '../batching/context.ts';
 import { KEYED, MOVABLE, NAMED, type Placement, type UnbatchedSend } from '../batching/outgoing-batch.ts';
 import { PartitionQueue, type QueueOwner } from '../batching/partition-queue.ts';
-import type { Deadline } from '../batching/results/deadlines.ts';
+import type { Deadline } from '../batching/results/delivery-timeouts.ts';
 import { callbackOf, PromiseCallback, type ResultRecipient } from '../batching/results/recipients.ts';
 import type { MessageFields, SendResult } from '../message.ts';
 import { AvailablePartitions } from './available-partitions.ts';

@@ -1,4 +1,4 @@
-import { ContextSnapshot } from '@metaq/common/client';
+import { AsyncContextSnapshot } from '@metaq/common/client';
 import type { MetaqError } from '@metaq/common/protocol';
 import type { BatchingContext } from '../batching/context.ts';
 import type { UnbatchedSend } from '../batching/outgoing-batch.ts';
@@ -11,7 +11,7 @@ const UNROUTED_OVERHEAD_BYTES = 400;
 export interface UnroutedSend extends UnbatchedSend {
   options?: MessageFields | undefined;
   /** The async context of the `send` call, in which a selector function is later run for the message. */
-  sender?: ContextSnapshot;
+  sender?: AsyncContextSnapshot;
 }
 
 /** Owns the sends of one topic that have no partition yet, and keeps them in the order in which they were made. */
@@ -36,7 +36,7 @@ export class UnroutedSends {
       ...send.options,
       ...(send.options.headers && { headers: { ...send.options.headers } }),
     };
-    if (typeof this.#context.settings.selector === 'function') send.sender = new ContextSnapshot();
+    if (typeof this.#context.settings.selector === 'function') send.sender = new AsyncContextSnapshot();
     this.#context.pending.charge(UNROUTED_OVERHEAD_BYTES);
     if (send.number < (this.#sends.at(-1)?.number ?? 0)) this.#isSorted = false;
     this.#sends.push(send);

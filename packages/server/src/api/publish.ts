@@ -3,8 +3,8 @@ import { formatServer } from '@metaq/common/zookeeper';
 import type { DelayedMessage, Producer, SendBatchError, SendResult } from '@metaq/producer';
 import { messageOfJson } from '@metaq/producer/message-json';
 import type { FastifyInstance } from 'fastify';
-import type { Backend } from '../http/backend.ts';
 import { LazyClient } from '../http/lazy-client.ts';
+import type { RouteServices } from '../http/route-services.ts';
 import {
   COUNT,
   doc,
@@ -122,7 +122,7 @@ function resultsOf(error: SendBatchError): SendBatchError['results'] {
   return error.results;
 }
 
-async function openProducer(backend: Backend, maxBufferBytes: number): Promise<Producer> {
+async function openProducer(backend: RouteServices, maxBufferBytes: number): Promise<Producer> {
   const { createProducer } = await import('@metaq/producer');
   if (backend.hasZooKeeper) return createProducer({ ...backend.clientOptions(), maxBufferBytes });
   const { security, broker, logger } = backend;

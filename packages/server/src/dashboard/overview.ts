@@ -5,9 +5,9 @@ import type { Principal } from '@metaq/broker';
 import { MetaqError, quote, type ReplicaStats, type TrafficSample } from '@metaq/common/protocol';
 import { visibleWatchedGroup } from '../http/visibility.ts';
 import { type ClusterMonitor, refreshMsAfter, type WatchedCluster } from '../monitor/cluster-monitor.ts';
-import { ConsumedRates } from '../monitor/consumed-rates.ts';
+import { ConsumptionRates } from '../monitor/consumption-rates.ts';
 import type { QueryResult, Staleness } from '../monitor/throttled-query.ts';
-import { TopicTrends, type WatchedTopic } from '../monitor/topic-trends.ts';
+import { TopicRates, type WatchedTopic } from '../monitor/topic-rates.ts';
 import type { ClusterSample } from '../monitor/traffic-history.ts';
 import { type Viewer, viewerOf } from './viewer.ts';
 
@@ -131,7 +131,7 @@ export async function groupsIn(
 /** Describes the cluster from the statistics of this replica alone, for when there is no survey. */
 function clusterOf(own: ReplicaStats, isPartial: boolean): WatchedCluster {
   const names = own.topics.map(({ topic }) => topic).sort();
-  const topics = new TopicTrends().add({ topics: names, partialTopics: isPartial ? names : [] }, [own], 0);
+  const topics = new TopicRates().add({ topics: names, partialTopics: isPartial ? names : [] }, [own], 0);
   return { brokers: [], topics, traffic: own.pulses.map((sample) => ({ ...sample, isPartial })) };
 }
 
@@ -166,7 +166,7 @@ function memoize<Key extends object, Result>(compute: (key: Key) => Result): (ke
   return (key) => results.get(key) ?? (results.set(key, compute(key)).get(key) as Result);
 }
 
-const consumedRatesOf = memoize((groups: WatchedGroup[]) => new ConsumedRates(groups));
+const consumedRatesOf = memoize((groups: WatchedGroup[]) => new ConsumptionRates(groups));
 
 const viewOfGroup = memoize((group: WatchedGroup): GroupView => {
   const { partitions: _, members: __, history, ...summary } = detailOf(group);

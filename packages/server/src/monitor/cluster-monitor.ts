@@ -1,10 +1,10 @@
 import type { Admin } from '@metaq/admin';
-import { GroupTrends, type WatchedGroup } from '@metaq/admin/lag';
+import { GroupLagTrends, type WatchedGroup } from '@metaq/admin/lag';
 import type { GroupLetters } from '@metaq/admin/letter-counter';
 import type { SurveyedBroker } from '@metaq/admin/survey';
 import type { ReplicaStats } from '@metaq/common/protocol';
-import { ThrottledQuery } from './throttled-query.ts';
-import { TopicTrends, type WatchedTopic } from './topic-trends.ts';
+import { ThrottledQueryCache } from './throttled-query.ts';
+import { TopicRates, type WatchedTopic } from './topic-rates.ts';
 import { type ClusterSample, TrafficHistory } from './traffic-history.ts';
 
 export interface WatchedCluster {
@@ -20,15 +20,15 @@ const REFRESH_MS_PER_NODE = 7;
 
 /** Surveys the cluster's brokers, groups and dead letters on demand. Dashboards and scrapes share its results. */
 export class ClusterMonitor {
-  readonly cluster: ThrottledQuery<WatchedCluster>;
-  readonly groups: ThrottledQuery<WatchedGroup[]>;
-  readonly letters: ThrottledQuery<GroupLetters[]>;
+  readonly cluster: ThrottledQueryCache<WatchedCluster>;
+  readonly groups: ThrottledQueryCache<WatchedGroup[]>;
+  readonly letters: ThrottledQueryCache<GroupLetters[]>;
 
   /** `nowMs` reads the broker's steady clock, so that a brief jump of the system's clock wipes no history. */
   constructor(admin: () => Promise<Admin>, nowMs: () => number) {
-    const topicTrends = new TopicTrends();
+    const topicTrends = new TopicRates();
     const trafficHistory = new TrafficHistory();
-    const groupTrends = new GroupTrends();
+    const groupTrends = new GroupLagTrends();
     const surveyBrokers = async (): Promise<WatchedCluster> => {
       const survey = await (await admin()).surveyBrokers(nowMs);
       const { brokers } = survey;
@@ -38,9 +38,13 @@ export class ClusterMonitor {
     const surveyGroups = async (): Promise<WatchedGroup[]> =>
       groupTrends.add(await (await admin()).surveyGroups(), nowMs());
     const countLetters = async (): Promise<GroupLetters[]> => (await admin()).countLetters();
-    this.cluster = new ThrottledQuery(surveyBrokers, refreshMsAfter, nowMs);
-    this.groups = new ThrottledQuery(surveyGroups, (groups) => refreshMsFor(nodesOf(groups)), nowMs);
-    this.letters = new ThrottledQuery(countLetters, (groups) => refreshMsFor(letterNodesOf(groups)), nowMs);
+    this.cluster = new ThrottledQueryCache(surveyBrokers, refreshMsAfter, nowMs);
+    this.groups = new ThrottledQueryCache(surveyGroups, (groups) => refreshMsFor(nodesOf(groups)), nowMs);
+    this.letters = new ThrottledQueryCache(
+      countLetters,
+      (groups) => refreshMsFor(letterNodesOf(groups)),
+      nowMs,
+    );
   }
 }
 

@@ -1,12 +1,12 @@
 import { MetaqError } from '@metaq/common/protocol';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { ThrottledQuery } from './throttled-query.ts';
+import { ThrottledQueryCache } from './throttled-query.ts';
 
 const LONG_MS = 60_000;
 
 test('callers share one result until the pause after the query has passed', async () => {
   let asked = 0;
-  const query = new ThrottledQuery(
+  const query = new ThrottledQueryCache(
     async () => ++asked,
     (answer) => (answer === 1 ? 0 : LONG_MS),
     Date.now,
@@ -25,7 +25,7 @@ test('a query that fails or hangs keeps the last result, and reports the problem
     async () => 'second',
     () => new Promise(() => {}),
   ];
-  const query = new ThrottledQuery(
+  const query = new ThrottledQueryCache(
     () => answers.shift()(),
     () => 0,
     () => 7,

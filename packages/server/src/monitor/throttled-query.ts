@@ -20,7 +20,7 @@ export interface QueryResult<T> {
 const GRACE_MS = 4000;
 
 /** Caches the result of a costly query for all callers. It runs the query only on demand, with a pause between runs. */
-export class ThrottledQuery<T> {
+export class ThrottledQueryCache<T> {
   readonly #query: () => Promise<T>;
   readonly #refreshMsAfter: (value: T) => number;
   readonly #clockMs: () => number;

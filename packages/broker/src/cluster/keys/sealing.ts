@@ -1,8 +1,8 @@
 import type { KeyHistory, Partition } from '@metaq/common/protocol';
-import type { Seals } from '../../log/seals.ts';
+import type { KeyMoveSeals } from '../../log/seals.ts';
 
 export interface SealedLog {
-  readonly seals: Pick<Seals, 'last'>;
+  readonly seals: Pick<KeyMoveSeals, 'last'>;
   readonly highWatermark: number;
 }
 

@@ -1,7 +1,7 @@
 import { open } from 'node:fs/promises';
 import { tryLock } from '@metaq/common/locks';
 import { type Disk, type DiskFile, ifMissing } from './disk.ts';
-import { NodeFile, nodeDisk } from './node-disk.ts';
+import { NodeFsFile, nodeDisk } from './node-disk.ts';
 
 const ignore = async (): Promise<void> => {};
 const zero = async (): Promise<number> => 0;
@@ -20,7 +20,7 @@ export const inspectionDisk: Disk = {
     const opening = open(path, 'r');
     const handle = await (mode === 'existing' ? opening : opening.catch(ifMissing(undefined)));
     if (!handle) return EMPTY_FILE;
-    const file = new NodeFile(handle, false);
+    const file = new NodeFsFile(handle, false);
     return {
       ...EMPTY_FILE,
       size: () => file.size(),

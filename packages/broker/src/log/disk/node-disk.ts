@@ -25,7 +25,7 @@ export const nodeDisk: Disk = {
     const isWriteThrough = mode === 'write-through';
     const flags =
       O_RDWR | (mode === 'existing' ? 0 : O_CREAT) | (isWriteThrough && HAS_WRITE_THROUGH ? O_DSYNC : 0);
-    return new NodeFile(await open(path, flags, FILE_MODE), isWriteThrough);
+    return new NodeFsFile(await open(path, flags, FILE_MODE), isWriteThrough);
   },
   list: (folder) => readdir(folder).catch(ifMissing(undefined)),
   makeFolder: (path) => mkdir(path, FOLDER_MODE),
@@ -50,7 +50,7 @@ export const nodeDisk: Disk = {
 };
 
 /** Wraps an open file of the real disk. It makes small synced writes on the main thread while the disk is quick. */
-export class NodeFile implements DiskFile {
+export class NodeFsFile implements DiskFile {
   readonly #handle: FileHandle;
   readonly #isWriteThrough: boolean;
   /**

@@ -1,6 +1,9 @@
 /**
  * Reads the journal after a crash. `journal.ts` has the layout.
  *
+ * The journal has two files, called halves, which are overwritten in turn. A cycle is one numbered pass through a
+ * half, and a round is the batches that were written together and shared one sync.
+ *
  * Each round was synced before the next began. So a bad round that is the last one is a torn write, and any other is
  * damage to batches that may have been acknowledged.
  */
@@ -37,10 +40,16 @@ export interface PartitionReplay {
   mayHaveLostTail: boolean;
 }
 
-/** If the first header of a half names no current cycle, this many bytes are searched for a round that does. */
+/**
+ * A journal file whose first header is damaged or out of date may still hold writes that must be replayed. This many
+ * bytes at its start are searched for one.
+ */
 const PROBE_BYTES = MIB;
 
-/** Reads every whole round of `firstCycle` or later, and makes sure that they are durable. */
+/**
+ * Reads the intact writes in both journal files, and makes sure that they are durable. It skips passes through a file
+ * that are numbered below `firstCycle`, because a checkpoint already covers them.
+ */
 export async function replayJournal(disk: Disk, folder: string, firstCycle: number): Promise<JournalReplay> {
   const halves: { cycle: number; bytes: Buffer; file: string }[] = [];
   for (const expectedCycle of [firstCycle, firstCycle + 1]) {

@@ -1,7 +1,7 @@
 import { MIB } from '@metaq/common/protocol';
 import { Batch, checkBatchVersion } from '@metaq/common/records';
 import type { LogBounds } from '../bounds-file.ts';
-import { LocalLog, type LogState } from '../local-log.ts';
+import { type CheckpointedLog, LocalLog } from '../local-log.ts';
 import { type LostBatch, offsetAfterLosses } from '../lost-offsets.ts';
 import type { PartitionSpec } from '../partition-log.ts';
 import { baseOffsetOf, type Segment } from '../segment/segment.ts';
@@ -14,7 +14,7 @@ import { examineTail } from './torn-tail.ts';
 
 export interface RecoveryInput {
   /** The state is absent if the partition was empty at the time of the checkpoint. */
-  checkpoint: LogState | undefined;
+  checkpoint: CheckpointedLog | undefined;
   /** Without a checkpoint, no bytes can be shown to be a torn write, so every intact batch is kept. */
   isCheckpointLost: boolean;
   bounds: LogBounds | undefined;

@@ -1,12 +1,12 @@
 import { inParallel } from '@metaq/common/async';
-import { BoundsFile } from '../bounds-file.ts';
+import { LogBoundsFile } from '../bounds-file.ts';
 import { CheckpointFile } from '../checkpoint.ts';
-import { OpenFiles } from '../disk/open-files.ts';
+import { FileHandleCache } from '../disk/file-handle-cache.ts';
 import { LargeReadLimiter } from '../large-reads.ts';
 import type { LocalLog } from '../local-log.ts';
 import { keyOf, type PartitionSpec } from '../partition-log.ts';
 import type { Storage, StorageOptions } from '../storage.ts';
-import { WriteCache } from '../write-cache.ts';
+import { WriteCacheAllocator } from '../write-cache.ts';
 import { byPartition, type PartitionReplay, replayJournal } from './journal-replay.ts';
 import { LogRecovery } from './log-recovery.ts';
 
@@ -28,9 +28,9 @@ export async function recoverStore(
 ): Promise<RecoveredStore> {
   const storage: Storage = {
     ...options,
-    files: new OpenFiles(options.disk, options.maxOpenFiles),
-    cache: new WriteCache(options.pool),
-    bounds: await BoundsFile.open(options.disk, options.folder, options.logger),
+    files: new FileHandleCache(options.disk, options.maxOpenFiles),
+    cache: new WriteCacheAllocator(options.pool),
+    bounds: await LogBoundsFile.open(options.disk, options.folder, options.logger),
     scans: new LargeReadLimiter(),
     inspections: new LargeReadLimiter(),
   };

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { BufferPool } from '@metaq/common/protocol';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { WriteCache } from '../write-cache.ts';
+import { WriteCacheAllocator } from '../write-cache.ts';
 import { WriteBuffer } from './write-buffer.ts';
 
 test('a write buffer holds exactly what was appended and not dropped, and gives all its memory back', () => {
@@ -13,7 +13,7 @@ test('a write buffer holds exactly what was appended and not dropped, and gives 
   });
   fc.assert(
     fc.property(fc.array(step, { maxLength: 100, size: 'max' }), fc.nat(), (steps, pick) => {
-      const cache = new WriteCache(new BufferPool(4 << 20));
+      const cache = new WriteCacheAllocator(new BufferPool(4 << 20));
       const extents = new WriteBuffer(cache);
       let [start, end] = [0, 0];
       for (const { bytes, drop } of steps) {
@@ -34,7 +34,7 @@ test('a write buffer holds exactly what was appended and not dropped, and gives 
 });
 
 test('a hundred thousand small batches take a few hundred extents', () => {
-  const extents = new WriteBuffer(new WriteCache(new BufferPool(0)));
+  const extents = new WriteBuffer(new WriteCacheAllocator(new BufferPool(0)));
   const batch = Buffer.alloc(100);
   for (let count = 0; count < 100_000; count++) extents.append(batch, count * batch.length);
   expect(extents.within(0, extents.bytes).length).toBeLessThan(250);

@@ -1,5 +1,5 @@
 import { KIB } from '@metaq/common/protocol';
-import type { CacheAllocation, WriteCache } from '../write-cache.ts';
+import type { CacheAllocation, WriteCacheAllocator } from '../write-cache.ts';
 
 /** These bytes belong at the given position of a segment. */
 export interface PositionedBytes {
@@ -23,12 +23,12 @@ const SMALL_BATCH_BYTES = MAX_SHARED_BYTES / 8;
  * that neither the garbage collector nor a checkpoint has work to do for each batch.
  */
 export class WriteBuffer {
-  readonly #cache: WriteCache;
+  readonly #cache: WriteCacheAllocator;
   /** The extents are sorted by position. Only after a recovery can there be written bytes between two of them. */
   readonly #list: Extent[] = [];
   #bytes = 0;
 
-  constructor(cache: WriteCache) {
+  constructor(cache: WriteCacheAllocator) {
     this.#cache = cache;
   }
 

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { ModelLog } from '../../../../../test/simulation/model-log.ts';
-import { HoleRepairer } from './hole-repairer.ts';
+import { DamagedRangeRepairer } from './hole-repairer.ts';
 import { ReplicaSetState } from './replica-set-state.ts';
 
 test('a hole is given up only when every replica has said twice that it lacks the batch', () => {
@@ -15,7 +15,7 @@ test('a hole is given up only when every replica has said twice that it lacks th
     send: (peer, { id }) => asked.push({ peer, id }),
   };
   const members = { 0: { storageId: 'a' }, 1: { storageId: 'b' }, 2: { storageId: 'c' } };
-  const repairer = new HoleRepairer(
+  const repairer = new DamagedRangeRepairer(
     new ReplicaSetState(env, { set: { members }, version: 0 }, 'another', () => {}),
   );
 

@@ -23,7 +23,7 @@ const RECHECK_MS = 10_000;
  * Repairs holes, which are ranges of damaged batches in this replica's logs, by copying the batches from its peers. It
  * runs in every role, and marks a hole as lost only when all the peers lack its batches.
  */
-export class HoleRepairer {
+export class DamagedRangeRepairer {
   readonly #state: ReplicaSetState;
   readonly #damaged = new Set<ReplicaLog>();
   readonly #searchOf = new WeakMap<Hole, HoleSearch>();

@@ -2,13 +2,13 @@ import type { NodeOwner, ReplicaEnvironment, ReplicaLog, SetView, StorageId } fr
 import { nextEpoch } from './epochs.ts';
 import { Follower } from './follower.ts';
 import { summarize } from './history.ts';
-import { HoleRepairer } from './hole-repairer.ts';
+import { DamagedRangeRepairer } from './hole-repairer.ts';
 import { Leader } from './leader.ts';
 import type { ReplicaMessage } from './messages.ts';
 import { ReplicaSetState } from './replica-set-state.ts';
 import { SilentLeaderDetector } from './silent-leader-detector.ts';
 
-export type ReplicaStatus =
+export type ReplicaRoleStatus =
   /** `stall` is the reason why the leader cannot commit just now, if there is one. */
   | { role: 'leader'; epoch: number; stall: string | undefined }
   | { role: 'follower'; isInSync: boolean }
@@ -21,7 +21,7 @@ export type ReplicaStatus =
 export class Replica {
   readonly #env: ReplicaEnvironment;
   readonly #state: ReplicaSetState;
-  readonly #repairer: HoleRepairer;
+  readonly #repairer: DamagedRangeRepairer;
   readonly #silentLeader: SilentLeaderDetector;
   /** The highest epoch that this replica has seen. It rejects every leader of a lower epoch. */
   #epoch: number;
@@ -42,7 +42,7 @@ export class Replica {
   constructor(env: ReplicaEnvironment, view: SetView, nodeOwner: NodeOwner) {
     this.#env = env;
     this.#state = new ReplicaSetState(env, view, nodeOwner, () => this.#step());
-    this.#repairer = new HoleRepairer(this.#state);
+    this.#repairer = new DamagedRangeRepairer(this.#state);
     this.#silentLeader = new SilentLeaderDetector(this.#state);
     this.#epoch = Math.max(env.settings.knownEpoch, view.set.epoch);
   }
@@ -69,7 +69,7 @@ export class Replica {
     return this.#leader?.isHighWatermarkCurrent(log) ?? false;
   }
 
-  get status(): ReplicaStatus {
+  get status(): ReplicaRoleStatus {
     const state = this.#state;
     const leader = this.#leader;
     if (leader?.recovery)

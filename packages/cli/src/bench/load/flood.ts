@@ -1,7 +1,7 @@
 import type { Payloads } from './payloads.ts';
 
 /** Sends the values and resolves once all are acknowledged. The load does not modify the buffers until then. */
-export type Send = (values: Buffer[]) => Promise<unknown>;
+export type SendValues = (values: Buffer[]) => Promise<unknown>;
 
 export interface Tuning {
   /** The most messages that may be sent and not yet acknowledged. */
@@ -25,7 +25,7 @@ const LANES_PER_CALL = 2;
 
 /** Sends as fast as acknowledgements come, until `count` messages have gone or `seconds` have passed. */
 export function flood(
-  send: Send,
+  send: SendValues,
   payloads: Payloads,
   { window, batch, count, seconds }: Tuning & { count: number; seconds?: number },
 ): Promise<Throughput> {

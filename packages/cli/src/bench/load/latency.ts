@@ -1,8 +1,8 @@
 import { build } from 'hdr-histogram-js';
-import { Arrivals } from './arrivals.ts';
-import type { Send, Tuning } from './flood.ts';
+import { FixedRateSender } from './fixed-rate-sender.ts';
+import type { SendValues, Tuning } from './flood.ts';
 import type { Payloads } from './payloads.ts';
-import { Schedule } from './schedule.ts';
+import { ReceivedMessageTracker } from './received-message-tracker.ts';
 
 export interface Latency {
   count: number;
@@ -55,19 +55,19 @@ export interface LatencyPlan extends Tuning {
 }
 
 /** Starts a consumer that records its messages in `arrivals`, and resolves to a function that stops it. */
-export type Subscribe = (arrivals: Arrivals) => Promise<() => unknown>;
+export type Subscribe = (arrivals: ReceivedMessageTracker) => Promise<() => unknown>;
 
 /** Times each message of a fresh run from when it was due to be sent until a handler has it. */
 export async function measureLatency(
-  { send, subscribe }: { send: Send; subscribe: Subscribe },
+  { send, subscribe }: { send: SendValues; subscribe: Subscribe },
   payloads: Payloads,
   plan: LatencyPlan,
 ): Promise<Latency> {
   const warmUpCount = Math.ceil(plan.perSecond * plan.warmUpSeconds);
   const count = warmUpCount + Math.ceil(plan.perSecond * plan.seconds);
-  const schedule = new Schedule(plan.perSecond);
+  const schedule = new FixedRateSender(plan.perSecond);
   const recorder = new LatencyRecorder();
-  const arrivals = new Arrivals(payloads.run, count, (sequence) => {
+  const arrivals = new ReceivedMessageTracker(payloads.run, count, (sequence) => {
     if (sequence >= warmUpCount) recorder.record(schedule.msSinceDue(sequence));
   });
   const unsubscribe = await subscribe(arrivals);

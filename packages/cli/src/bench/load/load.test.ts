@@ -2,7 +2,15 @@ import { setImmediate } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Arrivals, flood, LatencyRecorder, measureLatency, newRun, Payloads, sequenceOf } from './index.ts';
+import {
+  flood,
+  LatencyRecorder,
+  measureLatency,
+  newRun,
+  Payloads,
+  ReceivedMessageTracker,
+  sequenceOf,
+} from './index.ts';
 
 test('payloads do not compress', () => {
   const payloads = new Payloads(newRun(1024));
@@ -45,7 +53,7 @@ test('duplicates and messages of other runs do not hide a lost message', async (
   const payloads = new Payloads({ id: 1, size: 12 });
   const [first, second, third] = payloads.stamp(payloads.blanks(3));
   const others = new Payloads({ id: 2, size: 12 });
-  const arrivals = new Arrivals(payloads.run, 3);
+  const arrivals = new ReceivedMessageTracker(payloads.run, 3);
   const strangers = [...others.stamp(others.blanks(3)), third.subarray(0, 9), 'text', Buffer.alloc(0)];
   for (const value of [first, second, second, ...strangers]) arrivals.take(value);
 
@@ -57,7 +65,7 @@ test('duplicates and messages of other runs do not hide a lost message', async (
 });
 
 test('a stall adds to the latency of the messages that it delayed', async () => {
-  let arrivals: Arrivals;
+  let arrivals: ReceivedMessageTracker;
   const subscribe = async (given) => {
     arrivals = given;
     return () => {};

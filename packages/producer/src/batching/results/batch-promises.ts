@@ -3,7 +3,7 @@ import type { MetaqError, Outcome, Partition } from '@metaq/common/protocol';
 import type { SendResult } from '../../message.ts';
 import { failureOf } from '../../send-errors.ts';
 import { lazyPromise } from './lazy-promise.ts';
-import type { MessageIds } from './message-ids.ts';
+import type { MessageIdGenerator } from './message-id-generator.ts';
 import { PromiseCallback, type ResultRecipient, SendBatchResults, type SendCallback } from './recipients.ts';
 
 export interface SeparatedMessage {
@@ -28,7 +28,7 @@ interface SendBatchRange {
  */
 export class BatchPromises {
   readonly numbers: number[] = [];
-  readonly #ids: MessageIds;
+  readonly #ids: MessageIdGenerator;
   #ownIds: (string | undefined)[] | undefined;
   #callbacks: (SendCallback | undefined)[] | undefined;
   /** The ranges in ascending order. Each message is in a range, has a callback or has a promise. */
@@ -45,7 +45,7 @@ export class BatchPromises {
   #failure: { reason: MetaqError; outcome: Outcome } | undefined;
   #forwards: Promise<SendResult>[] | undefined;
 
-  constructor(ids: MessageIds, hasOffsets: boolean, isInTransaction: boolean) {
+  constructor(ids: MessageIdGenerator, hasOffsets: boolean, isInTransaction: boolean) {
     this.#ids = ids;
     this.#hasOffsets = hasOffsets;
     this.#isInTransaction = isInTransaction;

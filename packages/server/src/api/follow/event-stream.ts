@@ -46,7 +46,7 @@ function failureEventOf(error: MetaqError): string {
 }
 
 /** Writes a topic's messages to one HTTP response as server-sent events, no faster than the client reads them. */
-export class EventStream {
+export class ServerSentEventStream {
   readonly #tail: Tail;
   readonly #response: ServerResponse;
   readonly #isAllowed: (message: Message) => boolean;

@@ -3,14 +3,14 @@ import { MIB } from '@metaq/common/protocol';
 import type { Tail, Tails } from '@metaq/consumer/tail';
 import type { FastifyInstance, FastifyReply } from 'fastify';
 import { abortSignalOf } from '../../http/abort-signal.ts';
-import type { Backend } from '../../http/backend.ts';
 import { ConcurrencyLimit } from '../../http/concurrency-limit.ts';
 import { LazyClient, stoppingError } from '../../http/lazy-client.ts';
 import { MAX_EVENT_STREAMS } from '../../http/limits.ts';
+import type { RouteServices } from '../../http/route-services.ts';
 import { doc, optionsOf, TEXT } from '../../http/schema.ts';
 import { FOR_READERS, readStart, START, TAGS, TOPIC_PARAMS, type TopicParams } from '../fields.ts';
 import { bookmarkOf } from './event-id.ts';
-import { EventStream, sendStreamFailure } from './event-stream.ts';
+import { ServerSentEventStream, sendStreamFailure } from './event-stream.ts';
 
 interface FollowRequest {
   Params: TopicParams;
@@ -27,7 +27,7 @@ const EVENTS =
 export function followRoute(http: FastifyInstance): void {
   const { backend } = http;
   const tails = new LazyClient(() => openTails(backend));
-  const streams = new Set<EventStream>();
+  const streams = new Set<ServerSentEventStream>();
   const limit = new ConcurrencyLimit(MAX_EVENT_STREAMS, 'followers');
 
   backend.beforeStop(() => {
@@ -40,7 +40,9 @@ export function followRoute(http: FastifyInstance): void {
     const { principal } = reply.request;
     const signal = abortSignalOf(reply, () => principal.checkSubscribe(topic));
     signal.throwIfAborted();
-    const events = new EventStream(tail, reply.hijack().raw, (message) => principal.mayRead(topic, message));
+    const events = new ServerSentEventStream(tail, reply.hijack().raw, (message) =>
+      principal.mayRead(topic, message),
+    );
     signal.addEventListener('abort', () => events.end(signal.reason));
     streams.add(events);
     events.begin();
@@ -76,7 +78,7 @@ export function followRoute(http: FastifyInstance): void {
   });
 }
 
-async function openTails(backend: Backend): Promise<Tails> {
+async function openTails(backend: RouteServices): Promise<Tails> {
   const { Tails } = await import('@metaq/consumer/tail');
   const cluster = await Cluster.open(readClientOptions('follow', backend.clientOptions(), {}));
   return new Tails(cluster, BUFFER_BYTES, backend.logger);

@@ -1,11 +1,11 @@
 import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { MetaqError, quote } from '@metaq/common/protocol';
-import type { Backend } from '../../http/backend.ts';
 import { stoppingError } from '../../http/lazy-client.ts';
 import { MAX_MEMBERS } from '../../http/limits.ts';
+import type { RouteServices } from '../../http/route-services.ts';
 import type { Lease } from './lease-table.ts';
-import { LeasingConsumer, type Subscription } from './leasing-consumer.ts';
+import { type LeaseSubscription, LeasingConsumer } from './leasing-consumer.ts';
 import type { ReceiveOptions } from './pending-receive.ts';
 
 /** A receipt consists of the broker id, the replica id, the id of this start of the broker, and the lease's token. */
@@ -19,7 +19,7 @@ export interface ReceiveResult {
 
 /** Owns the consumers that this broker runs for HTTP callers: one for each group and topic that is being read. */
 export class ConsumerPool {
-  readonly #backend: Backend;
+  readonly #backend: RouteServices;
   readonly #replica: string;
   readonly #instanceId = randomBytes(4).toString('hex');
   /** The least recently used consumer comes first. */
@@ -28,7 +28,7 @@ export class ConsumerPool {
   #joins = 0;
   #isClosed = false;
 
-  constructor(backend: Backend) {
+  constructor(backend: RouteServices) {
     const { brokerId, replicaId } = backend.config.system;
     this.#replica = `${brokerId}.${replicaId}`;
     this.#backend = backend;
@@ -36,7 +36,7 @@ export class ConsumerPool {
 
   /** Waits for messages and leases them to the caller. Aborting `cancelled` ends the wait. */
   async receive(
-    subscription: Subscription,
+    subscription: LeaseSubscription,
     options: ReceiveOptions,
     cancelled: AbortSignal,
   ): Promise<ReceiveResult> {
@@ -76,7 +76,7 @@ export class ConsumerPool {
   }
 
   /** Makes the chosen consumers leave their groups, and resolves to the topics that they were reading. */
-  async leave(isChosen: (subscription: Subscription) => boolean): Promise<string[]> {
+  async leave(isChosen: (subscription: LeaseSubscription) => boolean): Promise<string[]> {
     const chosen = [...this.#members].filter(({ subscription }) => isChosen(subscription));
     for (const member of chosen) this.#remove(member);
     await Promise.all(this.#leaving);
@@ -88,7 +88,7 @@ export class ConsumerPool {
     await this.leave(() => true);
   }
 
-  #memberFor(subscription: Subscription): LeasingConsumer {
+  #memberFor(subscription: LeaseSubscription): LeasingConsumer {
     if (this.#isClosed) throw stoppingError();
     const { group, topic, tags, strategy } = subscription;
     const member = [...this.#members].find(
@@ -104,7 +104,7 @@ export class ConsumerPool {
     return member;
   }
 
-  #add(subscription: Subscription): LeasingConsumer {
+  #add(subscription: LeaseSubscription): LeasingConsumer {
     if (this.#members.size === MAX_MEMBERS) {
       const idle = [...this.#members].find(({ isIdle }) => isIdle);
       const text = `The limit of ${MAX_MEMBERS} busy pairs of a group and a topic is reached. Try again, or ask another broker.`;

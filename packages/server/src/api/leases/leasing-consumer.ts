@@ -8,7 +8,7 @@ import { LEASES_ARE_FULL, LeaseTable } from './lease-table.ts';
 import { PendingReceive, type ReceiveOptions } from './pending-receive.ts';
 
 /** Describes what a consumer reads. The first receive request for a group and topic decides it. */
-export interface Subscription {
+export interface LeaseSubscription {
   group: string;
   topic: string;
   from: ConsumerOptions['from'];
@@ -35,7 +35,7 @@ const FIRST_FETCH_MS = 1000;
  * consumer. A handler starts only when a caller waits, since a message that no caller holds would delay a rebalance.
  */
 export class LeasingConsumer {
-  readonly subscription: Subscription;
+  readonly subscription: LeaseSubscription;
   readonly leases = new LeaseTable(() => this.#onActivityEnded());
   /** Resolves when the consumer has subscribed, and rejects if the group or a broker refuses it. */
   readonly joined: Promise<void>;
@@ -50,7 +50,7 @@ export class LeasingConsumer {
   #firstFetchDueMs = 0;
   #isLeaving = false;
 
-  constructor(subscription: Subscription, { consumerOptions, receiptPrefix, onIdle }: LeasingOptions) {
+  constructor(subscription: LeaseSubscription, { consumerOptions, receiptPrefix, onIdle }: LeasingOptions) {
     const { group, topic: onlyTopic, from, strategy } = subscription;
     const options = { ...consumerOptions, group, onlyTopic, from, strategy, maxBufferBytes: BUFFER_BYTES };
     this.subscription = subscription;

@@ -27,10 +27,10 @@ import {
 import { resultReplies, resultsBody } from '../results.ts';
 import { ConsumerPool } from './consumer-pool.ts';
 import type { Lease } from './lease-table.ts';
-import type { Subscription } from './leasing-consumer.ts';
+import type { LeaseSubscription } from './leasing-consumer.ts';
 import type { ReceiveOptions } from './pending-receive.ts';
 
-interface ReceiveBody extends Omit<Subscription, 'group' | 'from'>, Omit<ReceiveOptions, 'isAllowed'> {
+interface ReceiveBody extends Omit<LeaseSubscription, 'group' | 'from'>, Omit<ReceiveOptions, 'isAllowed'> {
   from: string;
 }
 
@@ -154,7 +154,7 @@ export function leaseRoutes(http: FastifyInstance): void {
       response: { 200: objectOf({ topics: doc('Those that it was reading.', listOf(TEXT)) }) },
     },
     async handler({ params, principal }) {
-      const isChosen = ({ group, topic }: Subscription): boolean =>
+      const isChosen = ({ group, topic }: LeaseSubscription): boolean =>
         group === params.group && principal.maySubscribe(topic);
       return { topics: await pool.leave(isChosen) };
     },
