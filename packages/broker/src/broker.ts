@@ -19,7 +19,6 @@ import { SteadyClock } from './clock.ts';
 import { acceptLoss } from './cluster/accepted-loss.ts';
 import { type AdmissionFlags, admit } from './cluster/admission.ts';
 import { BrokerDrain } from './cluster/drain.ts';
-import { groupPositions } from './cluster/keys/group-positions.ts';
 import { KeyMigrator } from './cluster/keys/key-migrator.ts';
 import { MetadataBackupReader } from './cluster/metadata-backup.ts';
 import {
@@ -83,7 +82,6 @@ export class Broker {
   readonly brokerId: number;
   /** The host name that clients are told. */
   host = '';
-  /** The port that the broker listens on. */
   port = 0;
   /** The address by which other brokers, and the clients inside this process, reach the broker. */
   peerAddress: HostPort = { host: '', port: 0 };
@@ -200,52 +198,32 @@ export class Broker {
     if (aclReload) reloader.add(aclReload);
     this.#startUpkeep(topics, store, registry);
 
+    const shared = { settings: system, clock, logger, counters, registry, topics, listing, replication };
     const history = { wasRestored: admission.restored !== undefined, check: () => counter.checkRegistry() };
-    const staging = new Staging({
-      history,
-      settings: system,
-      clock,
-      store,
-      replication,
-      registry,
-      logger,
-      onBug,
-    });
+    const staging = new Staging({ ...shared, history, store, onBug });
 
     // The port opens before the replica registers its address. Clients are refused until the replica leads.
-    const { maxMessageSize: maxMessageBytes, maxTransferSize: maxTransferBytes } = system;
     const errors = new RequestErrors({ brokerId, counters, logger, onBug });
     const { maxConnections } = this.#limits;
     const server = new SocketServer({ maxConnections, security, pool, counters, logger });
-    const diskSpace = new DiskSpace(folder.path);
-    const stats = new StatsCollector({
-      settings: system,
-      clock,
-      counters,
-      diskSpace,
-      registry,
-      store,
-      topics,
-      replication,
-      staging,
-      server,
-    });
+    const options = { ...shared, staging, errors };
+    const stats = new StatsCollector({ ...options, store, server, diskSpace: new DiskSpace(folder.path) });
     this.#stats = stats;
     this.#shutdown.add(
       () => stats.stop(),
       () => server.close(new MetaqError('NOT_LEADER', 'it is stopping')),
     );
     const api = {
-      produce: new ProduceApi({ maxMessageBytes, topics, replication, staging, counters, errors }),
-      fetch: { maxTransferBytes, topics, replication, tailLossDetector, pool, counters, errors },
-      offsets: new OffsetsApi({ brokerId, topics, replication, errors }),
-      metadata: new MetadataApi({ topics, listing, registry, replication, staging }),
-      topics: new TopicAdmin({ registry, topics, listing, replication, clock, logger }),
-      brokers: new BrokerAdmin({ registry, replication, reloader, stats, logger }),
+      produce: new ProduceApi(options),
+      fetch: { ...options, tailLossDetector, pool },
+      offsets: new OffsetsApi(options),
+      metadata: new MetadataApi(options),
+      topics: new TopicAdmin(options),
+      brokers: new BrokerAdmin({ ...options, reloader, stats }),
       errors,
     };
     const native = new NativeProtocol(
-      { api, settings: system, clusterId, storageId, replication, pool, logger },
+      { ...shared, api, clusterId, storageId, pool },
       () => this.#state === 'stopping',
     );
     this.port = await server.listen(config, 'serverPort', native);
@@ -261,15 +239,7 @@ export class Broker {
       pass: security.brokerPasswords.ownDigest,
     };
     security.checkHosts([node.host, member.host]);
-    const registration = new ReplicaRegistration({
-      system,
-      clusterId,
-      node,
-      member,
-      registry,
-      listing,
-      logger,
-    });
+    const registration = new ReplicaRegistration({ ...shared, system, clusterId, node, member });
     await registration.register(admission, store.current);
     // The node has just been written, so it shows the time by ZooKeeper's clock.
     const registryMs = (await repeatIfLost(() => registry.read(paths.replicaSet(brokerId))))?.modifiedMs;
@@ -284,7 +254,7 @@ export class Broker {
       logStatus(replication, logger, () => this.#state === 'starting'),
     );
     const asFailure = (error: unknown): MetaqError => errors.asFailure(error);
-    const migration = { brokerId, registry, topics, replication, staging, logger, asFailure };
+    const migration = { ...shared, brokerId, staging, asFailure };
     const migrator = new KeyMigrator(migration);
     const drain = new BrokerDrain(migration, listing, migrator);
     await repeatIfLost(() => Promise.all([migrator.load(), drain.load()]));
@@ -338,7 +308,7 @@ export class Broker {
   }
 
   #startUpkeep(topics: HostedTopics, store: LogStore, registry: Registry): void {
-    const letters = new DeadLetterRetention(registry, this.brokerId, groupPositions);
+    const letters = new DeadLetterRetention(registry, this.brokerId);
     const retention = new RetentionSchedule(topics, store, this.clock, letters, this.#logger);
     const stopping = new AbortController();
     void scrub(store, this.#logger, stopping.signal);

@@ -2,22 +2,14 @@ import { type BufferPool, type FetchRequest, type Gap, MetaqError } from '@metaq
 import type { TailLossDetector } from '../cluster/tail-loss-detector.ts';
 import { type Admit, NotAdmitted } from '../log/large-reads.ts';
 import type { Hole, PartitionLog, ReadResult } from '../log/partition-log.ts';
-import type { Replication } from '../replication/replication.ts';
 import type { HeaderFilter, Principal } from '../security/principal.ts';
-import type { Counters } from '../stats/counters.ts';
-import type { HostedTopics } from '../topics/hosted-topics.ts';
 import { FetchFilter, FILTER_CHUNK_BYTES } from './fetch-filter.ts';
-import type { RequestErrors } from './request-errors.ts';
+import type { ApiOptions } from './options.ts';
 
-export interface FetchOptions {
-  maxTransferBytes: number;
-  topics: HostedTopics;
-  replication: Replication;
+export interface FetchOptions extends ApiOptions {
   /** This is defined only after an unclean stop. */
   tailLossDetector: TailLossDetector | undefined;
   pool: BufferPool;
-  counters: Counters;
-  errors: RequestErrors;
 }
 
 /** What a fetch found in one partition. `entry` is the partition's index in the request. */
@@ -57,7 +49,7 @@ export class Fetch {
     this.#options = options;
     this.#principal = principal;
     this.#request = request;
-    this.#maxBytes = Math.floor(Math.min(request.maxBytes, options.maxTransferBytes));
+    this.#maxBytes = Math.floor(Math.min(request.maxBytes, options.settings.maxTransferSize));
     this.#filter = request.tags && new FetchFilter(request.tags, options.pool);
     this.#deadlineMs = performance.now() + Math.min(request.waitMs, MAX_WAIT_MS);
   }

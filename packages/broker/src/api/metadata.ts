@@ -1,29 +1,18 @@
 import { type KeyLayout, quote, type Retention, type WaitingMessages } from '@metaq/common/protocol';
-import type { Registry } from '@metaq/common/zookeeper';
 import { pinKeys } from '../cluster/keys/pin-keys.ts';
-import type { Replication } from '../replication/replication.ts';
 import type { Principal } from '../security/principal.ts';
-import type { Staging } from '../staging/staging.ts';
-import type { HostedTopics } from '../topics/hosted-topics.ts';
 import type { TopicListing } from '../topics/topic-listing.ts';
+import type { ApiOptions } from './options.ts';
 
 /** The settings have no word for "never", so those of dead-letter topics say it with figures of this size. */
 const FOR_EVER_MS = 365_000 * 86_400_000;
 const UNLIMITED_BYTES = 2 ** 50;
 
-export interface MetadataOptions {
-  topics: HostedTopics;
-  listing: TopicListing;
-  registry: Registry;
-  replication: Replication;
-  staging: Staging;
-}
-
 /** Answers questions about a topic as a whole, and creates a topic or its key layout on first use. */
 export class MetadataApi {
-  readonly #options: MetadataOptions;
+  readonly #options: ApiOptions;
 
-  constructor(options: MetadataOptions) {
+  constructor(options: ApiOptions) {
     this.#options = options;
   }
 

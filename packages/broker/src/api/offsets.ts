@@ -1,20 +1,11 @@
 import { inParallel } from '@metaq/common/async';
 import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
 import type { PartitionLog } from '../log/partition-log.ts';
-import type { Replication } from '../replication/replication.ts';
 import type { Principal } from '../security/principal.ts';
-import type { HostedTopics } from '../topics/hosted-topics.ts';
-import type { RequestErrors } from './request-errors.ts';
+import type { ApiOptions } from './options.ts';
 
 const PARALLEL_READS = 16;
 const CACHED_TIMES_PER_LOG = 16;
-
-export interface OffsetsOptions {
-  brokerId: number;
-  topics: HostedTopics;
-  replication: Replication;
-  errors: RequestErrors;
-}
 
 export interface LogDescription {
   startOffset: number;
@@ -28,11 +19,11 @@ export interface LogDescription {
 
 /** Answers questions about the offsets and sizes of logs, without returning any messages. */
 export class OffsetsApi {
-  readonly #options: OffsetsOptions;
+  readonly #options: ApiOptions;
   /** The append times that were last looked up, by offset. A group that lags asks for the same one repeatedly. */
   readonly #cachedTimes = new WeakMap<PartitionLog, Map<number, number>>();
 
-  constructor(options: OffsetsOptions) {
+  constructor(options: ApiOptions) {
     this.#options = options;
   }
 
@@ -96,7 +87,7 @@ export class OffsetsApi {
   }
 
   #waitingForReplicas(): MetaqError {
-    const text = `Broker ${this.#options.brokerId} is waiting for its other replicas.`;
+    const text = `Broker ${this.#options.settings.brokerId} is waiting for its other replicas.`;
     return new MetaqError('NOT_ENOUGH_REPLICAS', text);
   }
 

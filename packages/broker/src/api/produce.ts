@@ -2,15 +2,12 @@ import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
-import type { Replication } from '../replication/replication.ts';
 import type { Principal } from '../security/principal.ts';
 import type { Staging } from '../staging/staging.ts';
-import type { Counters } from '../stats/counters.ts';
-import type { HostedTopics } from '../topics/hosted-topics.ts';
 import { checkIntact, checkWellFormed } from './batch-check.ts';
 import { CompressedBatchChecker } from './compressed-batch-checker.ts';
 import { checkReadable, findOriginal } from './duplicates.ts';
-import type { RequestErrors } from './request-errors.ts';
+import type { ApiOptions } from './options.ts';
 
 /** One batch of a produce request, and what `ProduceApi.prepare` has found out about it. */
 export interface ProducedBatch {
@@ -30,21 +27,12 @@ interface PendingResult extends BatchLocation {
   refusal?: MetaqError;
 }
 
-export interface ProduceOptions {
-  maxMessageBytes: number;
-  topics: HostedTopics;
-  replication: Replication;
-  staging: Staging;
-  counters: Counters;
-  errors: RequestErrors;
-}
-
 /** Checks the batches that producers send, appends them to their logs, and answers once they are committed. */
 export class ProduceApi {
-  readonly #options: ProduceOptions;
+  readonly #options: ApiOptions;
   readonly #checker = new CompressedBatchChecker();
 
-  constructor(options: ProduceOptions) {
+  constructor(options: ApiOptions) {
     this.#options = options;
   }
 
@@ -57,7 +45,7 @@ export class ProduceApi {
   async prepare(batches: readonly ProducedBatch[], isCancelled: () => boolean): Promise<void> {
     for (const produced of batches) {
       if (produced.batch.codec === 'none' || isCancelled()) continue;
-      await this.#checker.check(produced.batch, this.#options.maxMessageBytes).catch((error) => {
+      await this.#checker.check(produced.batch, this.#options.settings.maxMessageSize).catch((error) => {
         produced.contentError = error;
       });
     }
@@ -108,7 +96,7 @@ export class ProduceApi {
   }
 
   #appendBatch(principal: Principal, produced: ProducedBatch): PendingResult {
-    const { replication, topics, staging, counters, maxMessageBytes } = this.#options;
+    const { replication, topics, staging, counters, settings } = this.#options;
     const { batch, partition, contentError, originalError } = produced;
     const [topicId, index] = partition;
     const { leaderEpoch } = replication;
@@ -123,7 +111,7 @@ export class ProduceApi {
     principal.checkPublish(topic.stored.name);
     topic.checkPublish();
     if (contentError) throw contentError;
-    checkWellFormed(batch, maxMessageBytes);
+    checkWellFormed(batch, settings.maxMessageSize);
     const { generation } = batch.extensions;
     // A draining broker takes keyed batches until the partition is sealed, since the seal tells producers where to go.
     if (generation === undefined) topic.checkNotDrained();

@@ -1,30 +1,17 @@
 import { waitAtMost } from '@metaq/common/async';
 import type { ReplicaStats, TopicStats } from '@metaq/common/protocol';
-import type { Registry } from '@metaq/common/zookeeper';
-import type { Clock } from '../clock.ts';
-import type { SystemSettings } from '../config/index.ts';
 import type { LogStore } from '../log/log-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
-import type { Replication } from '../replication/replication.ts';
-import type { Staging } from '../staging/staging.ts';
-import type { Counters } from '../stats/counters.ts';
 import type { DiskSpace } from '../stats/disk-space.ts';
 import { RateSamples } from '../stats/rate-samples.ts';
-import type { HostedTopics } from '../topics/hosted-topics.ts';
 import type { SocketServer } from '../transport/socket-server.ts';
+import type { ApiOptions } from './options.ts';
 
 const DISK_TIMEOUT_MS = 500;
 
-export interface StatsSources {
-  settings: SystemSettings;
-  clock: Clock;
-  counters: Counters;
+export interface StatsSources extends ApiOptions {
   diskSpace: DiskSpace;
-  registry: Registry;
   store: LogStore;
-  topics: HostedTopics;
-  replication: Replication;
-  staging: Staging;
   server: SocketServer;
 }
 

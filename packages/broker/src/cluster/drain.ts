@@ -12,9 +12,9 @@ import {
   type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
+import { groupPositions } from '../topics/group-positions.ts';
 import type { DrainState, HostedTopic } from '../topics/hosted-topic.ts';
 import type { TopicListing } from '../topics/topic-listing.ts';
-import { groupPositions } from './keys/group-positions.ts';
 import type { KeyMigrator, KeyMigratorOptions } from './keys/key-migrator.ts';
 
 /** The pause between two checks. Producers also get this long to notice the drain before their sends are refused. */

@@ -8,15 +8,9 @@ import {
 } from '@metaq/common/zookeeper';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { StoredTopic } from './data-folder.ts';
+import { groupPositions } from './group-positions.ts';
 
 const READ_BYTES = 256 * KIB;
-
-/** Reads the next offset of every group that subscribes to the topic, for each of the given partitions. */
-type ReadGroupOffsets = (
-  registry: Registry,
-  topic: string,
-  partitions: Partition[],
-) => Promise<{ offsets: number[] }[]>;
 
 /**
  * Finds how much of a dead-letter partition may expire: the dead letters before the first one that has not been
@@ -28,10 +22,8 @@ export class DeadLetterRetention {
   readonly #brokerId: number;
   /** Remembers for each log the offset below which all dead letters are redriven. A truncation invalidates it. */
   readonly #redrivenEnds = new WeakMap<PartitionLog, { offset: number; rewriteCount: number }>();
-  readonly #readGroupOffsets: ReadGroupOffsets;
 
-  constructor(registry: Registry, brokerId: number, readGroupOffsets: ReadGroupOffsets) {
-    this.#readGroupOffsets = readGroupOffsets;
+  constructor(registry: Registry, brokerId: number) {
     this.#registry = registry;
     this.#brokerId = brokerId;
   }
@@ -45,7 +37,7 @@ export class DeadLetterRetention {
     // Reading every group's offset is costly, and is of no use while the first segment has to stay.
     if (log.segmentAt(firstPending) === log.segments[0]) return 0;
     await registry.sync();
-    const readers = await this.#readGroupOffsets(registry, topic.name, [partition]);
+    const readers = await groupPositions(registry, topic.name, [partition]);
     return readers.reduce((first, { offsets }) => Math.min(first, ...offsets), firstPending);
   }
 

@@ -2,7 +2,6 @@ import { inParallel } from '@metaq/common/async';
 import {
   KeyHistory,
   type KeyLayout,
-  type Logger,
   MetaqError,
   parsePartition,
   quote,
@@ -24,18 +23,15 @@ import {
 } from '@metaq/common/zookeeper';
 import { withNextGeneration } from '../../cluster/keys/layout-changes.ts';
 import type { Reloaded, Reloader } from '../../config/reload.ts';
-import type { Replication } from '../../replication/replication.ts';
 import type { Principal } from '../../security/principal.ts';
+import type { ApiOptions } from '../options.ts';
 import type { StatsCollector } from '../stats-collector.ts';
 
 const PARALLEL_REQUESTS = 32;
 
-export interface BrokerAdminOptions {
-  registry: Registry;
-  replication: Replication;
+export interface BrokerAdminOptions extends ApiOptions {
   reloader: Reloader;
   stats: StatsCollector;
-  logger: Logger;
 }
 
 export interface DrainChange {

@@ -1,31 +1,11 @@
 import { randomInt } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import { checkName, type Logger, MetaqError, quote } from '@metaq/common/protocol';
+import { checkName, MetaqError, quote } from '@metaq/common/protocol';
 import { DEAD_LETTER_SETTINGS } from '@metaq/common/records';
-import {
-  codecs,
-  isRefused,
-  paths,
-  type Registry,
-  readNode,
-  repeatIfLost,
-  updateNode,
-} from '@metaq/common/zookeeper';
-import type { Clock } from '../../clock.ts';
+import { codecs, isRefused, paths, readNode, repeatIfLost, updateNode } from '@metaq/common/zookeeper';
 import { withChanges } from '../../config/topic-overrides.ts';
-import type { Replication } from '../../replication/replication.ts';
 import type { Principal } from '../../security/principal.ts';
-import type { HostedTopics } from '../../topics/hosted-topics.ts';
-import type { TopicListing } from '../../topics/topic-listing.ts';
-
-export interface TopicAdminOptions {
-  registry: Registry;
-  topics: HostedTopics;
-  listing: TopicListing;
-  replication: Replication;
-  clock: Clock;
-  logger: Logger;
-}
+import type { ApiOptions } from '../options.ts';
 
 export interface TopicChange {
   topic: string;
@@ -36,9 +16,9 @@ export interface TopicChange {
 
 /** Creates, alters and deletes topics. Any leader may write a topic's node in ZooKeeper, which every broker watches. */
 export class TopicAdmin {
-  readonly #options: TopicAdminOptions;
+  readonly #options: ApiOptions;
 
-  constructor(options: TopicAdminOptions) {
+  constructor(options: ApiOptions) {
     this.#options = options;
   }
 

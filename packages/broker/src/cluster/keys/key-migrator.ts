@@ -23,9 +23,9 @@ import { markerBatch } from '../../log/marker-batch.ts';
 import type { LeaderEpoch } from '../../replication/leader-epoch.ts';
 import type { Replication } from '../../replication/replication.ts';
 import type { Staging } from '../../staging/staging.ts';
+import { groupPositions } from '../../topics/group-positions.ts';
 import type { HostedTopic } from '../../topics/hosted-topic.ts';
 import type { HostedTopics } from '../../topics/hosted-topics.ts';
-import { groupPositions } from './group-positions.ts';
 import { isFull, withFolded, withGenerationsAfter, withNextGeneration, withSeals } from './layout-changes.ts';
 import { nextSealStep } from './sealing.ts';
 
