@@ -256,7 +256,7 @@ export class Broker {
     const asFailure = (error: unknown): MetaqError => errors.asFailure(error);
     const migration = { ...shared, brokerId, staging, asFailure };
     const migrator = new KeyMigrator(migration);
-    const drain = new BrokerDrain(migration, listing, migrator);
+    const drain = new BrokerDrain({ ...migration, migrator });
     await repeatIfLost(() => Promise.all([migrator.load(), drain.load()]));
     const backup = new MetadataBackupReader(registry, brokerId, topics);
     await counter.start({ logger, backup, onFatal: onBug });

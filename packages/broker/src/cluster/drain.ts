@@ -17,6 +17,8 @@ import type { DrainState, HostedTopic } from '../topics/hosted-topic.ts';
 import type { TopicListing } from '../topics/topic-listing.ts';
 import type { KeyMigrator, KeyMigratorOptions } from './keys/key-migrator.ts';
 
+type DrainOptions = KeyMigratorOptions & { listing: TopicListing; migrator: KeyMigrator };
+
 /** The pause between two checks. Producers also get this long to notice the drain before their sends are refused. */
 const ROUND_MS = 500;
 const MAX_REPORTED = 20;
@@ -36,9 +38,7 @@ interface TopicRemainder {
  * waits until their keys have moved and the groups have read their messages. It reports its progress in that node.
  */
 export class BrokerDrain {
-  readonly #options: KeyMigratorOptions;
-  readonly #listing: TopicListing;
-  readonly #migrator: KeyMigrator;
+  readonly #options: DrainOptions;
   readonly #path: string;
   readonly #view: WatchedValue<ZNode | undefined>;
   readonly #task = new CoalescedTask(() => this.#run());
@@ -46,10 +46,8 @@ export class BrokerDrain {
   /** Whether the topics' nodes in ZooKeeper show the current stage of the drain. */
   #isListed = false;
 
-  constructor(options: KeyMigratorOptions, listing: TopicListing, migrator: KeyMigrator) {
+  constructor(options: DrainOptions) {
     this.#options = options;
-    this.#listing = listing;
-    this.#migrator = migrator;
     this.#path = paths.drain(options.brokerId);
     this.#view = options.registry.watchNode(this.#path, (stored) => {
       this.#node = stored && codecs.drain.decode(stored.data, options.registry.absolute(this.#path));
@@ -122,7 +120,7 @@ export class BrokerDrain {
     if (stage === drain.stage && this.#isListed) return;
     drain.stage = stage;
     this.#isListed = false;
-    await this.#listing.relist();
+    await this.#options.listing.relist();
     this.#isListed = true;
   }
 
@@ -131,16 +129,16 @@ export class BrokerDrain {
    * done.
    */
   async #remainderOf(topic: HostedTopic, { acceptsLoss }: DrainNode): Promise<TopicRemainder> {
-    const { brokerId, registry, staging } = this.#options;
-    const { name, partitions } = topic.stored;
+    const { brokerId, registry, staging, migrator } = this.#options;
+    const { name } = topic.stored;
     const node = await readNode(registry, paths.topic(name), codecs.topic);
     const uncounted = { topic: name, messages: 0, unread: 0 };
     const keys = node && keyBlocker(node.value, brokerId);
-    if (keys !== undefined) return { ...uncounted, blockers: [this.#migrator.blockerOf(name) ?? keys] };
+    if (keys !== undefined) return { ...uncounted, blockers: [migrator.blockerOf(name) ?? keys] };
     const staged = staging.drainBlocker(topic);
     if (staged !== undefined) return { ...uncounted, blockers: [staged] };
 
-    const logs = Array.from({ length: partitions }, (_, index) => topic.log(index));
+    const { logs } = topic;
     let messages = 0;
     for (const log of logs) messages += log.countMessages(log.startOffset, log.endOffset);
     const partitionNames = logs.map((_, index) => partitionName(brokerId, index));

@@ -50,10 +50,12 @@ export class HostedTopic {
     };
   }
 
+  get logs(): PartitionLog[] {
+    return Array.from({ length: this.stored.partitions }, (_, index) => this.log(index));
+  }
+
   get isEmpty(): boolean {
-    return Array.from({ length: this.stored.partitions }, (_, index) => this.log(index)).every(
-      ({ endOffset }) => endOffset === 0,
-    );
+    return this.logs.every(({ endOffset }) => endOffset === 0);
   }
 
   get retention(): RetentionPolicy {

@@ -19,7 +19,7 @@ export class RetentionSchedule {
   readonly #clock: Clock;
   readonly #letters: DeadLetterRetention;
   readonly #logger: Logger;
-  readonly #ticker: NodeJS.Timeout;
+  readonly #ticker = setInterval(() => this.#tick(), TICK_MS).unref();
   /** Maps each `deleteWhen` value, which most topics share, to the time of its next run. */
   readonly #dueMs = new Map<string | undefined, number>();
   readonly #retention = new CoalescedTask(() => this.#run());
@@ -41,7 +41,6 @@ export class RetentionSchedule {
     this.#clock = clock;
     this.#topics = topics;
     this.#store = store;
-    this.#ticker = setInterval(() => this.#tick(), TICK_MS).unref();
   }
 
   async stop(): Promise<void> {

@@ -12,7 +12,7 @@ import {
 } from '@metaq/common/protocol';
 import {
   codecs,
-  isRefused,
+  ignoreRefusal,
   type Operation,
   paths,
   type Registry,
@@ -200,9 +200,7 @@ export class TopicListing {
       leading.names.delete(name);
       await removeTree(leading.session, paths.topicBroker(name, this.#brokerId));
       // The last broker to remove its node also removes the parent. For the others, ZooKeeper refuses.
-      await leading.session
-        .remove(paths.topicBrokers(name))
-        .catch((error) => isRefused(error) || Promise.reject(error));
+      await leading.session.remove(paths.topicBrokers(name)).catch(ignoreRefusal());
     });
   }
 

@@ -43,6 +43,13 @@ export function isRefused(error: unknown, ...reasons: Refusal[]): error is Refus
   return error instanceof RefusedError && (reasons.length === 0 || reasons.includes(error.reason));
 }
 
+/** Returns a `catch` handler that rethrows every error but the refusals that `isRefused` matches. */
+export function ignoreRefusal(...reasons: Refusal[]): (error: unknown) => void {
+  return (error) => {
+    if (!isRefused(error, ...reasons)) throw error;
+  };
+}
+
 /** Tells whether the request was sent and its reply was lost. A write may then have been applied, or may still be. */
 export function isOutcomeUnknown(error: unknown): boolean {
   return error instanceof MetaqError && error.outcome === 'unknown';

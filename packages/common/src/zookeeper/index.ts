@@ -4,7 +4,7 @@ export * from './codecs.ts';
 export * from './connect-string.ts';
 export type { RegistryEvent } from './connection.ts';
 export { escapeName, unescapeName } from './escaping.ts';
-export { isOutcomeUnknown, isRefused, type Refusal, RefusedError } from './failures.ts';
+export { ignoreRefusal, isOutcomeUnknown, isRefused, type Refusal, RefusedError } from './failures.ts';
 export * from './finished-ranges.ts';
 export * from './host-lookup.ts';
 export type * from './nodes.ts';

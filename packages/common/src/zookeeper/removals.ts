@@ -1,6 +1,6 @@
 import { MetaqError, quote } from '../protocol/index.ts';
 import { codecs } from './codecs.ts';
-import { isRefused } from './failures.ts';
+import { ignoreRefusal } from './failures.ts';
 import type { LeavingMessages, ReplicaSetNode } from './nodes.ts';
 import { paths } from './paths.ts';
 import { archiveRedrivenRanges } from './redriven-letters.ts';
@@ -24,9 +24,7 @@ const TOPIC_BRANCHES = [
 export async function removeTree(tree: ZNodeTree, path: string): Promise<void> {
   const names = await repeatIfLost(() => tree.children(path));
   await Promise.all(names.map((name) => removeTree(tree, paths.child(path, name))));
-  await repeatIfLost(() => tree.remove(path)).catch((error) => {
-    if (!isRefused(error, 'no-node')) throw error;
-  });
+  await repeatIfLost(() => tree.remove(path)).catch(ignoreRefusal('no-node'));
 }
 
 /** Throws if a drained broker still holds messages that no group has read. `leaving` is what its drain counted. */

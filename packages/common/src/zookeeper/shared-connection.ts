@@ -14,7 +14,7 @@ import {
   ZooKeeperConnection,
 } from './connection.ts';
 import { EphemeralTracker } from './ephemerals.ts';
-import { closed, isRefused } from './failures.ts';
+import { closed, ignoreRefusal } from './failures.ts';
 import { dataRequest, type Request, transactionRequest, unwatchRequest } from './requests.ts';
 import { ZooKeeperSession } from './session.ts';
 import type { WatchTable } from './watches.ts';
@@ -216,8 +216,6 @@ export class PooledZooKeeperHandle implements Sender {
       [{ type: 'remove', path, version: node.version }],
       this.#options.acls.of,
     );
-    await connection.send(removal, shared).catch((error) => {
-      if (!isRefused(error, 'no-node')) throw error;
-    });
+    await connection.send(removal, shared).catch(ignoreRefusal('no-node'));
   }
 }

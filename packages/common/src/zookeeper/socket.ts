@@ -5,7 +5,7 @@ import ConnectionManager from 'node-zookeeper-client/lib/ConnectionManager.js';
 import { clearTimeout, nextTick, performance, setInterval, setTimeout } from '../async/index.ts';
 import { MIB, messageOf } from '../protocol/index.ts';
 import { formatServer, type HostPort } from './connect-string.ts';
-import { isRefused, unavailable } from './failures.ts';
+import { ignoreRefusal, unavailable } from './failures.ts';
 import { lookupHost } from './host-lookup.ts';
 import { type Request, syncRequest, transactionRequest } from './requests.ts';
 
@@ -188,7 +188,7 @@ export class ZooKeeperSocket {
     if (this.zxid >= seenZxid || !isEpochStart(seenZxid) || this.#state !== 'open') return;
     // A check changes nothing, but is logged like any write, even if it is refused. It gets an id of the present epoch.
     const check = transactionRequest([{ type: 'check', path: '/' }], () => []);
-    await this.send(check).catch((error) => (isRefused(error) ? undefined : Promise.reject(error)));
+    await this.send(check).catch(ignoreRefusal());
   }
 
   /**

@@ -11,7 +11,7 @@ import {
   checkNothingUnread,
   codecs,
   type DrainNode,
-  isRefused,
+  ignoreRefusal,
   paths,
   type Registry,
   readNode,
@@ -67,11 +67,7 @@ export class BrokerAdmin {
     const { brokerId, isDraining, acceptsLoss, wantsRecount } = change;
     const registry = this.#registryFor(principal, 'drain brokers');
     const path = paths.drain(brokerId);
-    if (!isDraining) {
-      return repeatIfLost(() => registry.remove(path)).catch((error) => {
-        if (!isRefused(error, 'no-node')) throw error;
-      });
-    }
+    if (!isDraining) return repeatIfLost(() => registry.remove(path)).catch(ignoreRefusal('no-node'));
     const [, set, isUp] = await Promise.all([
       registry.sync(),
       registry.read(paths.replicaSet(brokerId)),

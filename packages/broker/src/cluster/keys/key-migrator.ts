@@ -124,8 +124,7 @@ export class KeyMigrator {
     const node = codecs.topic.decode(stored.data, this.#options.registry.absolute(paths.topic(name)));
     if (node.id !== topic.stored.id) return undefined;
     const live = new Set(this.#brokerIds.value);
-    const logs = Array.from({ length: topic.stored.partitions }, (_, index) => topic.log(index));
-    const logged = Math.max(...logs.map((log) => log.keyGeneration));
+    const logged = Math.max(...topic.logs.map((log) => log.keyGeneration));
     // The layout seems older than the logs, but the watched node may just be stale. The update reads it again.
     if (withGenerationsAfter(node, live, logged)) await this.#replaceLostLayout(name, live, logged);
     if (!node.keys) return undefined;

@@ -1,17 +1,14 @@
 /** Handles the hello request that opens a connection. The password is checked between the two steps in this file. */
 import { BROKER_USER } from '@metaq/common/client';
 import { MetaqError, type ReplyOf, type RequestOf, WIRE_VERSION } from '@metaq/common/protocol';
-import type { SystemSettings } from '../../config/index.ts';
-import type { Replication } from '../../replication/replication.ts';
+import type { ApiOptions } from '../../api/options.ts';
 import type { Principal } from '../../security/principal.ts';
 
 type Hello = RequestOf<'hello'>;
 
-export interface HelloOptions {
-  settings: Pick<SystemSettings, 'brokerId' | 'replicaId' | 'maxMessageSize'>;
+export interface HelloOptions extends Pick<ApiOptions, 'settings' | 'replication'> {
   clusterId: string;
   storageId: string;
-  replication: Replication;
 }
 
 /** Refuses a peer that means to reach another broker or replica. The errors reveal nothing that ZooKeeper does not. */
