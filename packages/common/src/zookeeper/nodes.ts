@@ -114,13 +114,14 @@ export const TOPIC = {
 };
 
 /** Counts the messages that leave the cluster with a drained broker. */
-export interface LeavingMessages {
-  messages: number;
+export type LeavingMessages = ObjectOf<typeof LEAVING_MESSAGES>;
+const LEAVING_MESSAGES = {
+  messages: isCount,
   /** Counts those of the messages that are in topics that no group reads. */
-  unread: number;
+  unread: isCount,
   /** Lists the topics with the most unread messages, 20 at most. */
-  topics: { topic: string; unread: number }[];
-}
+  topics: listOf(having({ topic: isText, unread: isCount })),
+};
 
 /** An operator creates this node to drain a broker, and that broker's leader reports its progress in it. */
 export type DrainNode = ObjectOf<typeof DRAIN>;
@@ -131,13 +132,7 @@ export const DRAIN = {
   /** True if the operator lets the drain end with messages that no group has read. */
   acceptsLoss: optional(isFlag),
   /** The leader counts its remaining messages once the drain waits for nothing else. */
-  leaving: optional<LeavingMessages>(
-    having({
-      messages: isCount,
-      unread: isCount,
-      topics: listOf(having({ topic: isText, unread: isCount })),
-    }),
-  ),
+  leaving: optional(having(LEAVING_MESSAGES)),
 };
 
 /** Describes a group member's subscription. The group's config, which all members must share, has the same form. */
