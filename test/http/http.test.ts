@@ -1,7 +1,10 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { MetaqError } from '@metaq/common/protocol';
 import { unpackValue } from '@metaq/common/records';
 import { createConsumer } from '@metaq/consumer';
 import { createProducer, type Producer } from '@metaq/producer';
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
+import { TopicListing } from '../../packages/broker/src/topics/topic-listing.ts';
 import { numbered, valuesOf } from '../support/admin.ts';
 import { type HttpBroker, httpBroker, receiptsOf, refusalOf } from '../support/http.ts';
 import { until } from '../support/registry.ts';
@@ -318,6 +321,22 @@ describe.concurrent('follow', () => {
       '400 OFFSET_OUT_OF_RANGE',
     );
     expect(refusalOf(await site.call('GET', path, undefined, after({ id: '7' })))).toBe('400 INVALID_OPTION');
+  });
+
+  test('a broker that is slow or failing is not taken for a missing topic', async (context) => {
+    const { open } = TopicListing.prototype;
+    const spy = vi.spyOn(TopicListing.prototype, 'open').mockImplementation(async function (topic) {
+      if (topic === 't-failing') throw new MetaqError('ZOOKEEPER_UNAVAILABLE', 'ZooKeeper is away.');
+      if (topic.endsWith('-slow')) await sleep(2500);
+      return open.call(this, topic);
+    });
+    context.onTestFinished(() => spy.mockRestore());
+    const follow = async (topic) => {
+      const response = await site.open('GET', `/v1/topics/${topic}/events`);
+      response.destroy();
+      return response.statusCode;
+    };
+    expect(await Promise.all(['t-slow', 'missing-slow', 't-failing'].map(follow))).toEqual([200, 404, 503]);
   });
 
   test('it takes tags and new partitions, and ends when its topic is deleted', async () => {

@@ -250,7 +250,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     const cluster = this.#cluster;
     const { givenGroup, logger } = this.#settings;
     const existing = await cluster.routes.refresh(topic);
-    const route = existing ?? (await openTopic(cluster, topic));
+    const route = existing ?? (await openTopic(cluster, topic)).route;
     if (route) await checkAccess(cluster, route, givenGroup);
     else logger.warn({ topic }, describeMissingTopic(cluster, topic));
     return existing;

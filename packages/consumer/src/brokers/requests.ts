@@ -21,10 +21,11 @@ export async function askBroker<T>(
   cluster: Cluster,
   brokerId: number,
   ask: (connection: Connection) => Promise<T>,
+  answerTimeoutMs = ANSWER_TIMEOUT_MS,
 ): Promise<T | undefined> {
   await cluster.lookUp(brokerId);
   const isLoggingIn = cluster.hasLogin && cluster.link(brokerId).status === 'connecting';
-  const timeoutMs = isLoggingIn ? LOGIN_TIMEOUT_MS : ANSWER_TIMEOUT_MS;
+  const timeoutMs = Math.max(answerTimeoutMs, isLoggingIn ? LOGIN_TIMEOUT_MS : 0);
   try {
     return await waitAtMost(timeoutMs, cluster.waitForConnection(brokerId, timeoutMs).then(ask), {
       ref: false,
@@ -36,24 +37,37 @@ export async function askBroker<T>(
   }
 }
 
+interface OpenedTopic {
+  route: TopicRoute | undefined;
+  /** Whether every broker has answered that it will not create the topic. A broker that is slow or down still might. */
+  isDeclined: boolean;
+}
+
 /**
- * Asks every broker to create the topic, if its server.ini allows that, and resolves to the topic's route if there is
- * one. It refuses a name that looks like a pattern, since the subscriber would wait for ever on a new, empty topic.
+ * Asks every broker to create the topic, if its server.ini allows that. It refuses a name that looks like a pattern,
+ * since the subscriber would wait for ever on a new, empty topic.
  */
-export async function openTopic(cluster: Cluster, topic: string): Promise<TopicRoute | undefined> {
+export async function openTopic(cluster: Cluster, topic: string, timeoutMs?: number): Promise<OpenedTopic> {
   if (WILDCARD.test(topic)) {
     throw new MetaqError(
       'INVALID_NAME',
       `No topic is named ${quote(topic)}, and a subscription takes no patterns. ${LIST_THE_TOPICS}`,
     );
   }
+  const open = (connection: Connection): Promise<boolean> =>
+    connection.request('openTopic', { topic }).then(
+      () => true,
+      (error) => {
+        if (hasCode(error, 'UNKNOWN_TOPIC', 'LIMIT_EXCEEDED')) return false;
+        throw error;
+      },
+    );
   const brokers = [...cluster.routes.brokers.values()].filter(({ registered }) => registered);
-  await Promise.all(
-    brokers.map(({ id }) =>
-      askBroker(cluster, id, (connection) => connection.request('openTopic', { topic })),
-    ),
-  );
-  return cluster.routes.refresh(topic);
+  const answers = await Promise.all(brokers.map(({ id }) => askBroker(cluster, id, open, timeoutMs)));
+  return {
+    route: await cluster.routes.refresh(topic),
+    isDeclined: answers.length > 0 && answers.every((isOpen) => isOpen === false),
+  };
 }
 
 /** Rejects if a broker will not serve the topic to this group. */

@@ -20,6 +20,9 @@ import { type Bookmark, Bookmarker } from './bookmark.ts';
 
 export type { Bookmark };
 
+/** A tail cannot start without its topic, so it waits longer for the brokers than a subscription does. */
+const CREATE_TIMEOUT_MS = 10_000;
+
 export interface TailListener {
   /** The tail's `next`, which returned nothing, may have a message now. */
   onReadable(): void;
@@ -57,8 +60,7 @@ export class Tails {
     this.#count(topic, 1);
     try {
       const existing = await cluster.routes.refresh(topic);
-      const route = existing ?? (await openTopic(cluster, topic));
-      if (!route) throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(topic)}.`);
+      const route = existing ?? (await this.#create(topic));
       this.#checkRoom(route);
       await checkAccess(cluster, route, undefined);
       const isBookmark = typeof from === 'object' && 'topicId' in from;
@@ -77,6 +79,17 @@ export class Tails {
 
   close(): Promise<void> {
     return this.#shared.cluster.close();
+  }
+
+  /** Has the brokers create a topic. Its error is retriable unless they have all declined. */
+  async #create(topic: string): Promise<TopicRoute> {
+    const { route, isDeclined } = await openTopic(this.#shared.cluster, topic, CREATE_TIMEOUT_MS);
+    if (route) return route;
+    if (isDeclined) throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(topic)}.`);
+    throw new MetaqError(
+      'BROKER_UNAVAILABLE',
+      `There is no topic ${quote(topic)} yet, and a broker that might create it is slow or down. Try again.`,
+    );
   }
 
   /** The tails share their fetches, and one fetch may name no more partitions than a broker can have. */
