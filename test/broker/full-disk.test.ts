@@ -56,19 +56,31 @@ async function scene(context, sizes: string[], topicSettings = {}) {
     await until(() => expect(numbers.filter((n) => !delivered().includes(n))).toEqual([]));
     expect(sorted(delivered())).toEqual(sorted([...new Set(delivered())]));
   };
-  /** Resolves once the broker has had its turn to reserve space, and another program has taken all the rest. */
-  const fillFromOutside = async () => {
+  const untilReserved = async () => {
     for (const [replicaId, disk] of disks.entries()) {
       const reserve = join(disk, replicaId === 0 ? 'broker-0' : `broker-0-${replicaId}`, 'reserve');
       await until(async () => expect((await readFile(reserve)).length).toBeGreaterThan(2_000_000));
-      await fillDisk(disk);
     }
+  };
+  /** Resolves once the broker has had its turn to reserve space, and another program has taken all the rest. */
+  const fillFromOutside = async () => {
+    await untilReserved();
+    for (const disk of disks) await fillDisk(disk);
   };
   const freeBytes = async () => {
     const { bavail, bsize } = await statfs(disks[0]);
     return bavail * bsize;
   };
-  return { ...site, disks, restart, sendUntilFull, expectDelivered, fillFromOutside, freeBytes };
+  return {
+    ...site,
+    disks,
+    restart,
+    sendUntilFull,
+    expectDelivered,
+    untilReserved,
+    fillFromOutside,
+    freeBytes,
+  };
 }
 
 describe('on a full disk', () => {
@@ -123,7 +135,9 @@ describe('on a full disk', () => {
 
   test('archives are compressed, with every message in them', async (context) => {
     const policy = { deletePolicy: 'archive,30s,true', deleteWhen: '* * * * * ?' };
-    const { producer, disks, fillFromOutside } = await scene(context, ['48m'], policy);
+    const { producer, disks, untilReserved, fillFromOutside } = await scene(context, ['48m'], policy);
+    // The disk then fills right after the sends, which are larger than the reserve, and before an idle checkpoint.
+    await untilReserved();
     for (const n of range(100)) await producer.send('t', `${n}`.padEnd(100_000));
     await fillFromOutside();
     context.onTestFinished(skipAhead(HOUR_MS));

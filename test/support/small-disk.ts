@@ -1,5 +1,6 @@
 import { execFileSync, spawnSync } from 'node:child_process';
-import { appendFile, mkdtemp, rm } from 'node:fs/promises';
+import { appendFileSync } from 'node:fs';
+import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { TestContext } from 'vitest';
@@ -22,11 +23,14 @@ export function unmount(folder: string) {
   execFileSync('umount', ['--lazy', folder]);
 }
 
-/** Takes all the free space of a small disk, as another program would. The function that it gives frees that space. */
+/**
+ * Takes all the free space of a small disk, as another program would. The function that it gives frees that space.
+ * It blocks, so that it does not also take what a broker in this process releases from its reserve meanwhile.
+ */
 export async function fillDisk(folder: string) {
   const chunk = Buffer.alloc(1 << 20);
   try {
-    for (;;) await appendFile(join(folder, 'ballast'), chunk);
+    for (;;) appendFileSync(join(folder, 'ballast'), chunk);
   } catch (error) {
     if (error.code !== 'ENOSPC') throw error;
   }

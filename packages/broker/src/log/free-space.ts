@@ -11,6 +11,8 @@ const MAX_MARGIN_BYTES = 8 * MIB;
 const MAX_RESERVE_BYTES = 64 * MIB;
 /** The reserve file is released in steps, so that another program that takes all free space gets little of it. */
 const STEP_BYTES = 2 * MIB;
+/** Compressing one piece of an archive needs this much space. */
+const COMPRESSION_BYTES = 2 * MIB;
 
 /**
  * Keeps disk space free for work that must write before it can delete: releasing staged messages and compressing
@@ -58,6 +60,20 @@ export class FreeSpace {
   /** Estimates the space left for producers. A batch counts twice, since it may also be staged or journalled. */
   get spareBytes(): number {
     return this.#measured.spareBytes - 2 * this.#appendedBytes;
+  }
+
+  /**
+   * Returns whether batches may be journalled, and so stay in the write cache until a checkpoint. An archive needs its
+   * segment's complete file, so the reserve must cover the cache, or a full disk could stop archiving for good.
+   */
+  allowsJournal(): boolean {
+    // The journal holds a second copy of each batch, for which a nearly full disk has no room.
+    if (this.isLow) return false;
+    if (!this.compressesArchives || this.#storage.cache.bytes + COMPRESSION_BYTES <= this.#reserve.bytes)
+      return true;
+    // The review enlarges the reserve for later rounds.
+    void this.review();
+    return false;
   }
 
   countAppend(log: PartitionLog, bytes: number): void {

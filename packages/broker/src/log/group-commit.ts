@@ -217,8 +217,7 @@ export class GroupCommit {
   }
 
   async #write(round: Round): Promise<void> {
-    // The journal holds a second copy of each batch, for which a nearly full disk has no room.
-    if (!this.#options.freeSpace.isLow && this.#suitsJournal(round)) {
+    if (this.#suitsJournal(round) && this.#options.freeSpace.allowsJournal()) {
       try {
         return await this.#journal.write(round.batches, round.bytes);
       } catch (error) {
