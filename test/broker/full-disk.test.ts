@@ -65,7 +65,7 @@ async function scene(context, sizes: string[], topicSettings = {}) {
   /** Resolves once the broker has had its turn to reserve space, and another program has taken all the rest. */
   const fillFromOutside = async () => {
     await untilReserved();
-    for (const disk of disks) await fillDisk(disk);
+    for (const disk of disks) await fillDisk(disk, { isBlocking: true });
   };
   const freeBytes = async () => {
     const { bavail, bsize } = await statfs(disks[0]);

@@ -1,6 +1,6 @@
 import { execFileSync, spawnSync } from 'node:child_process';
 import { appendFileSync } from 'node:fs';
-import { mkdtemp, rm } from 'node:fs/promises';
+import { appendFile, mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { TestContext } from 'vitest';
@@ -25,12 +25,13 @@ export function unmount(folder: string) {
 
 /**
  * Takes all the free space of a small disk, as another program would. The function that it gives frees that space.
- * It blocks, so that it does not also take what a broker in this process releases from its reserve meanwhile.
+ * With `isBlocking`, it cannot also take what a broker in this process releases from its reserve meanwhile.
  */
-export async function fillDisk(folder: string) {
+export async function fillDisk(folder: string, { isBlocking = false } = {}) {
+  const append = isBlocking ? appendFileSync : appendFile;
   const chunk = Buffer.alloc(1 << 20);
   try {
-    for (;;) appendFileSync(join(folder, 'ballast'), chunk);
+    for (;;) await append(join(folder, 'ballast'), chunk);
   } catch (error) {
     if (error.code !== 'ENOSPC') throw error;
   }
