@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { readdir, readFile, rm, truncate, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Connection } from '@metaq/common/client';
+import { BrokerConnection } from '@metaq/common/client';
 import { startBroker } from '@metaq/server';
 import { describe, expect, test } from 'vitest';
 import { findFaults } from '../support/checker.ts';
@@ -204,7 +204,7 @@ describe.concurrent('a broker', () => {
     const connections = [];
     const connectAll = async () => {
       while (connections.length < 200)
-        await connections[connections.push(new Connection({ host, port })) - 1].greeting;
+        await connections[connections.push(new BrokerConnection({ host, port })) - 1].greeting;
     };
     await expect(connectAll()).rejects.toMatchObject({ code: 'TOO_MANY_CONNECTIONS' });
     await send(800, {});

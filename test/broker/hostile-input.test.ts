@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { connect } from 'node:net';
-import { Connection } from '@metaq/common/client';
+import { BrokerConnection } from '@metaq/common/client';
 import { KIB, MIB, packPlain, WIRE_VERSION } from '@metaq/common/protocol';
 import { type Cluster, type LocalBroker, startCluster } from '@metaq/testing';
 import { afterAll, afterEach, beforeAll, expect, test, vi } from 'vitest';
@@ -24,7 +24,7 @@ beforeAll(async () => {
   cluster = await startCluster({ settings: { zookeeper: { 'zk.zkSessionTimeoutMs': 30_000 } } });
   vi.unstubAllEnvs();
   [broker] = cluster.brokers;
-  neighbour = await topicOn(new Connection({ host: '127.0.0.1', port: broker.port }));
+  neighbour = await topicOn(new BrokerConnection({ host: '127.0.0.1', port: broker.port }));
 });
 afterAll(() => cluster.close());
 
@@ -123,7 +123,7 @@ test.for(['gzip', 'lz4'] as const)(
     });
     const honest = compressed(swollen, codec);
     const lying = compressed(swollen, codec, { unpacked: 4 * MIB });
-    const connection = new Connection({ host: '127.0.0.1', port: broker.port });
+    const connection = new BrokerConnection({ host: '127.0.0.1', port: broker.port });
     const topic = await topicOn(connection);
     const sent = Array.from({ length: 16 }, () => Promise.all([topic.produce(honest), topic.produce(lying)]));
     for (const results of await besideNeighbour(Promise.all(sent)))
@@ -138,7 +138,7 @@ test('60 frames of 4 MiB that trickle hold up a large batch once, and small ones
   context.onTestFinished(() => [clearInterval(trickle), sockets.map((socket) => socket.destroy())]);
   await Promise.all(sockets.map((socket) => once(socket, 'data')));
 
-  const connection = new Connection({ host: '127.0.0.1', port: broker.port });
+  const connection = new BrokerConnection({ host: '127.0.0.1', port: broker.port });
   const large = (await topicOn(connection)).produce(batchOf([Buffer.alloc(MIB)], { producerId: 2e9 }));
   const startMs = performance.now();
   expect(await besideNeighbour(large)).toBeTypeOf('number');

@@ -1,6 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { createAdmin } from '@metaq/admin';
-import { Connection } from '@metaq/common/client';
+import { BrokerConnection } from '@metaq/common/client';
 import { encodeBatchHeader, PACKED_VALUE, RECORD_FLAGS } from '@metaq/common/records';
 import { NonRetriableError } from '@metaq/consumer';
 import { type Cluster, startCluster } from '@metaq/testing';
@@ -53,7 +53,7 @@ describe.concurrent('a bad message', () => {
     const scene = await sceneOf(context);
     await scene.send(1);
     const { port } = cluster.brokers[0];
-    const connection = new Connection({ host: '127.0.0.1', port });
+    const connection = new BrokerConnection({ host: '127.0.0.1', port });
     context.onTestFinished(() => connection.close());
     await connection.greeting;
     await (await topicOn(connection, scene.topic)).produce(undecodableBatch());

@@ -1,5 +1,5 @@
 import { networkInterfaces } from 'node:os';
-import { Connection } from '@metaq/common/client';
+import { BrokerConnection } from '@metaq/common/client';
 import { expect, test } from 'vitest';
 import { reservePort } from '../../packages/testing/src/ports.ts';
 import { runCommand, scratchFolder, startCommand } from '../support/command.ts';
@@ -37,7 +37,7 @@ test.runIf(hasIPv6)(
     await expect(httpBroker({ zookeeper: site.settings.zookeeper })).rejects.toThrow(
       `running at ${address}.`,
     );
-    await expect(new Connection({ host: '::1', port, brokerId: 7 }).greeting).rejects.toThrow(
+    await expect(new BrokerConnection({ host: '::1', port, brokerId: 7 }).greeting).rejects.toThrow(
       `at ${address} is`,
     );
   },

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { Broker, type ConfigObject, loadConfig } from '@metaq/broker';
-import { Connection } from '@metaq/common/client';
+import { BrokerConnection } from '@metaq/common/client';
 import { type Gap, MIB } from '@metaq/common/protocol';
 import {
   type Batch,
@@ -31,7 +31,7 @@ export async function startSubject(disk = new TestDisk(), { system, zookeeper }:
   const broker = await Broker.start(config, { logger: QUIET, httpPort: 0, disk });
   // A broker that meets a bug stops by itself. Left unhandled here, that ends the run as a crash does.
   void broker.closed.then();
-  const connection = new Connection({ host: '127.0.0.1', port: broker.port });
+  const connection = new BrokerConnection({ host: '127.0.0.1', port: broker.port });
   const { topicId } = (await connection.request('openTopic', { topic: 't' })).reply;
 
   return {

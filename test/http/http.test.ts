@@ -4,7 +4,7 @@ import { unpackValue } from '@metaq/common/records';
 import { createConsumer } from '@metaq/consumer';
 import { createProducer, type Producer } from '@metaq/producer';
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
-import { TopicListing } from '../../packages/broker/src/topics/topic-listing.ts';
+import { HostedTopicSync } from '../../packages/broker/src/topics/hosted-topic-sync.ts';
 import { numbered, valuesOf } from '../support/admin.ts';
 import { type HttpBroker, httpBroker, receiptsOf, refusalOf } from '../support/http.ts';
 import { until } from '../support/registry.ts';
@@ -324,8 +324,8 @@ describe.concurrent('follow', () => {
   });
 
   test('a broker that is slow or failing is not taken for a missing topic', async (context) => {
-    const { open } = TopicListing.prototype;
-    const spy = vi.spyOn(TopicListing.prototype, 'open').mockImplementation(async function (topic) {
+    const { open } = HostedTopicSync.prototype;
+    const spy = vi.spyOn(HostedTopicSync.prototype, 'open').mockImplementation(async function (topic) {
       if (topic === 't-failing') throw new MetaqError('ZOOKEEPER_UNAVAILABLE', 'ZooKeeper is away.');
       if (topic.endsWith('-slow')) await sleep(2500);
       return open.call(this, topic);

@@ -1,4 +1,4 @@
-import { KeyHistory } from '@metaq/common/protocol';
+import { KeyOwnershipHistory } from '@metaq/common/protocol';
 import { KeyOrderGate } from '../../packages/consumer/src/keys/key-order-gate.ts';
 import type { ModelPartition } from './model-partition.ts';
 import { type Message, type SharedState, StaleView } from './shared-state.ts';
@@ -47,7 +47,7 @@ export class ModelGroup {
       this.#shared.note('gaps');
       for (const message of messages) this.excused.add(message);
     } else if (messages.length > 0) {
-      const history = KeyHistory.of(owner.view.node.keys);
+      const history = KeyOwnershipHistory.of(owner.view.node.keys);
       const obstacle = owner.gate.obstacle(history, generation, () => messages.map(({ slot }) => slot));
       if (obstacle) {
         const kind = obstacle === 'layout' ? 'generation' : obstacle.seal === undefined ? 'seal' : 'giver';

@@ -1,4 +1,4 @@
-import { KeyHistory } from '@metaq/common/protocol';
+import { KeyOwnershipHistory } from '@metaq/common/protocol';
 import { withSeals } from '../../packages/broker/src/cluster/keys/layout-changes.ts';
 import { nextSealStep } from '../../packages/broker/src/cluster/keys/sealing.ts';
 import { ProducerStateTable } from '../../packages/broker/src/log/producer-state-table.ts';
@@ -71,7 +71,7 @@ export class ModelPartition {
 
   seal(): void {
     this.#view.catchUp();
-    const history = KeyHistory.of(this.#view.node.keys);
+    const history = KeyOwnershipHistory.of(this.#view.node.keys);
     const step = nextSealStep(history, this.name, this);
     if (step?.action === 'append') this.#append({ generation: step.generation });
     if (step?.action !== 'publish' || this.#writes.length > 1) return;

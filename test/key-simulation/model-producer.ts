@@ -1,4 +1,4 @@
-import { KeyHistory, MAX_AWAITED_BATCHES, SLOT_COUNT } from '@metaq/common/protocol';
+import { KeyOwnershipHistory, MAX_AWAITED_BATCHES, SLOT_COUNT } from '@metaq/common/protocol';
 import { KeyMoveOrderGuard } from '../../packages/producer/src/routing/key-move-order-guard.ts';
 import type { Answer, Entry, ModelPartition } from './model-partition.ts';
 import { type Message, type SharedState, StaleView } from './shared-state.ts';
@@ -32,7 +32,7 @@ export class ModelProducer {
     this.#shared = shared;
     this.#id = id;
     this.#view = new StaleView(shared);
-    this.#routes = new KeyMoveOrderGuard(KeyHistory.of(this.#view.node.keys));
+    this.#routes = new KeyMoveOrderGuard(KeyOwnershipHistory.of(this.#view.node.keys));
   }
 
   send(): void {
@@ -105,7 +105,7 @@ export class ModelProducer {
   }
 
   #update(): void {
-    this.#routes.follow(KeyHistory.of(this.#view.node.keys));
+    this.#routes.follow(KeyOwnershipHistory.of(this.#view.node.keys));
     for (const [partition, queue] of this.#queues) {
       if (!this.#routes.isClosed(partition)) continue;
       const unsent = queue.batches.filter(({ sequence }) => sequence === undefined);

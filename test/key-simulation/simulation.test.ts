@@ -22,21 +22,21 @@ const DISORDER = /Out of order/;
 test.for([
   [
     'a reader that waits only for the last change',
-    'key-history.ts',
+    'key-ownership-history.ts',
     'return changes.flatMap(',
     'return changes.slice(-1).flatMap(',
     DISORDER,
   ],
   [
     'a reader that waits for later generations',
-    'key-history.ts',
+    'key-ownership-history.ts',
     'change.generation <= generation',
     'true',
     /never reached|Out of order/,
   ],
   [
     'a slot that moves before its seal',
-    'key-history.ts',
+    'key-ownership-history.ts',
     'if (this.unsealed.has(from))',
     'if (false)',
     /never reached|Out of order/,
@@ -66,7 +66,7 @@ test.for([
   [
     'a change that does not wait for the last',
     'layout-changes.ts',
-    'KeyHistory.of(keys).unsealed.size > 0',
+    'KeyOwnershipHistory.of(keys).unsealed.size > 0',
     'false',
     /never|Out of order/,
   ],

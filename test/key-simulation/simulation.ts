@@ -1,5 +1,5 @@
 /** Runs the rules of key order among modelled brokers, producers and groups, with faults, from a seed. */
-import { KeyHistory } from '@metaq/common/protocol';
+import { KeyOwnershipHistory } from '@metaq/common/protocol';
 import {
   firstLayout,
   withFolded,
@@ -131,7 +131,7 @@ class KeySimulation {
   }
 
   #fold(): void {
-    const [{ generation, seals }] = KeyHistory.of(this.#shared.node.keys).changes;
+    const [{ generation, seals }] = KeyOwnershipHistory.of(this.#shared.node.keys).changes;
     const hasPassed = (group) =>
       Object.entries(seals).every(([giver, seal]) => group.progressIn(giver) >= seal);
     if (this.#groups.every(hasPassed) && this.#shared.changeKeys(({ keys }) => withFolded(keys, generation)))
@@ -148,7 +148,7 @@ class KeySimulation {
 
   #unfinished(): string | undefined {
     const { node, live, messages } = this.#shared;
-    if (KeyHistory.of(node.keys).unsealed.size > 0 || withNextGeneration(node, live))
+    if (KeyOwnershipHistory.of(node.keys).unsealed.size > 0 || withNextGeneration(node, live))
       return 'The layout never settled.';
     for (const message of messages) {
       if (!message.outcome) return `Message ${message.number} never settled.`;

@@ -1,5 +1,5 @@
 import { createAdmin } from '@metaq/admin';
-import { KeyHistory } from '@metaq/common/protocol';
+import { KeyOwnershipHistory } from '@metaq/common/protocol';
 import { codecs, paths, readNode } from '@metaq/common/zookeeper';
 import { createConsumer } from '@metaq/consumer';
 import { expect, test } from 'vitest';
@@ -18,7 +18,7 @@ async function keyedScene(context, options = {}) {
   const { history, registry } = scene;
   await scene.send(500);
   const layout = async () =>
-    KeyHistory.of((await readNode(registry, paths.topic('t'), codecs.topic)).value.keys);
+    KeyOwnershipHistory.of((await readNode(registry, paths.topic('t'), codecs.topic)).value.keys);
   const lastPartitions = () =>
     [...new Set(history.sends.slice(-97).map(({ place }) => place?.partition))].sort();
   const handled = (name) =>
@@ -219,7 +219,9 @@ test.concurrent.for([
   for (const [change, numPartitions] of [1, 2, 1, 2].entries()) {
     await site.admin.alterTopic('t', { numPartitions });
     await until(async () => {
-      const layout = KeyHistory.of((await readNode(registry, paths.topic('t'), codecs.topic)).value.keys);
+      const layout = KeyOwnershipHistory.of(
+        (await readNode(registry, paths.topic('t'), codecs.topic)).value.keys,
+      );
       expect([layout.latest.generation, layout.unsealed.size]).toEqual([change + 2, 0]);
     });
     if (change >= 2) await send(change - 1, 'wanted');

@@ -105,7 +105,7 @@ export class ReplicaInstance {
     return hole;
   }
 
-  /** As `RollbackCounter`: a crash may come between any two steps, and the registry's write may land after it. */
+  /** As `SnapshotRestoreCounter`: a crash may come between any two steps, and the registry's write may land after it. */
   #raiseCount(machine: Machine) {
     const { registry, random, clock } = this.#sim;
     const { disk, id } = machine;

@@ -2,7 +2,7 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Broker, type BrokerOptions, type ConfigObject, loadConfig } from '@metaq/broker';
-import { Connection } from '@metaq/common/client';
+import { BrokerConnection } from '@metaq/common/client';
 import type { TestContext } from 'vitest';
 import { freshRoot } from './zookeeper.ts';
 
@@ -27,7 +27,7 @@ export async function brokerSite({ onTestFinished }: TestContext) {
     });
     onTestFinished(() => broker.close());
     const connect = async () => {
-      const connection = new Connection({ host: '127.0.0.1', port: broker.port });
+      const connection = new BrokerConnection({ host: '127.0.0.1', port: broker.port });
       onTestFinished(() => connection.close());
       await connection.greeting;
       return connection;
@@ -38,7 +38,7 @@ export async function brokerSite({ onTestFinished }: TestContext) {
 }
 
 /** Opens a topic, and gives short ways to write and read its partitions over one connection. */
-export async function topicOn(connection: Connection, topic = 't') {
+export async function topicOn(connection: BrokerConnection, topic = 't') {
   const { reply: opened } = await connection.request('openTopic', { topic });
   const { topicId } = opened;
   return {

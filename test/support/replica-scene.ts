@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { Connection } from '@metaq/common/client';
+import { BrokerConnection } from '@metaq/common/client';
 import { codecs, paths, readNode } from '@metaq/common/zookeeper';
 import type { Settings } from '@metaq/testing';
 import { expect, type TestContext } from 'vitest';
@@ -39,7 +39,7 @@ export async function replicaScene(context: TestContext, size: number, settings:
     },
     /** A topic on a connection straight to this replica, which no client's retry comes between. */
     async topicAt({ process }: WiredReplica, topic: string) {
-      const connection = new Connection({ host: '127.0.0.1', port: process.port });
+      const connection = new BrokerConnection({ host: '127.0.0.1', port: process.port });
       context.onTestFinished(() => connection.close());
       await connection.greeting;
       return topicOn(connection, topic);

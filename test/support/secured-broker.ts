@@ -4,7 +4,7 @@ import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Broker, type ConfigObject, loadConfig } from '@metaq/broker';
-import { type BrokerTarget, Connection } from '@metaq/common/client';
+import { BrokerConnection, type BrokerTarget } from '@metaq/common/client';
 import { FrameReader, MIB, type ReplyHeader } from '@metaq/common/protocol';
 import { makeCertificate } from '@metaq/testing';
 import type { TestContext } from 'vitest';
@@ -56,7 +56,7 @@ export async function securedBroker(
     optionsOf: (user: string) => ({ zookeeper, tls, auth: { user, password: PASSWORD }, logger: QUIET }),
     async connect(user?: string, target: Partial<BrokerTarget> = {}, onClose?: (reason: Error) => void) {
       const auth = user === undefined ? undefined : { user, password: PASSWORD };
-      const connection = new Connection(
+      const connection = new BrokerConnection(
         { host: '127.0.0.1', port: site.broker.port, tls, auth, ...target },
         onClose,
       );

@@ -217,14 +217,14 @@ describe.concurrent('all or nothing', () => {
     const { producer, watch, nodes } = await scene(context, topic);
     const script = await startScript(
       context,
-      `import { Connection, TransactionCoordinator } from '@metaq/common/client';
+      `import { BrokerConnection, TransactionCoordinator } from '@metaq/common/client';
       import { createProducer } from '@metaq/producer';
       const die = () => process.kill(process.pid, 'SIGKILL');
       if ('${step}' in TransactionCoordinator.prototype) TransactionCoordinator.prototype['${step}'] = die;
       else {
-        const { request } = Connection.prototype;
+        const { request } = BrokerConnection.prototype;
         let told = 0;
-        Connection.prototype.request = function (type, ...rest) {
+        BrokerConnection.prototype.request = function (type, ...rest) {
           if (type !== 'endTransaction') return request.call(this, type, ...rest);
           return told++ ? new Promise(() => {}) : request.call(this, type, ...rest).then(die);
         };

@@ -2,7 +2,7 @@ import { waitAtMost } from '@metaq/common/async';
 import {
   type ClientOptions,
   type CloseOptions,
-  Cluster,
+  ClusterClient,
   type Health,
   healthOf,
   readClientOptions,
@@ -58,18 +58,18 @@ import {
 
 /** Creates an admin client, and resolves once it is connected to ZooKeeper. */
 export async function createAdmin(options?: ClientOptions): Promise<Admin> {
-  return new Admin(await Cluster.open(readClientOptions('createAdmin', options, {})));
+  return new Admin(await ClusterClient.open(readClientOptions('createAdmin', options, {})));
 }
 
 /** Inspects and changes a cluster. Every result is plain JSON, with `null` for a value that cannot be known now. */
 export class Admin implements AsyncDisposable {
-  readonly #cluster: Cluster;
+  readonly #cluster: ClusterClient;
   readonly #letterCounter = new DeadLetterCounter();
   readonly #calls = new Set<Promise<unknown>>();
   #closing: Promise<void> | undefined;
 
   /** @internal */
-  constructor(cluster: Cluster) {
+  constructor(cluster: ClusterClient) {
     this.#cluster = cluster;
   }
 
@@ -217,12 +217,12 @@ export class Admin implements AsyncDisposable {
   }
 
   /** Checks first that the user is an admin, for calls that read or write ZooKeeper before they ask any broker. */
-  #callAsAdmin<T>(work: (cluster: Cluster) => Promise<T>): Promise<T> {
+  #callAsAdmin<T>(work: (cluster: ClusterClient) => Promise<T>): Promise<T> {
     return this.#call((cluster) => checkAdmin(cluster).then(() => work(cluster)));
   }
 
   /** Syncs with ZooKeeper before `work`, so that each call sees everything that was written before it. */
-  async #call<T>(work: (cluster: Cluster) => Promise<T>): Promise<T> {
+  async #call<T>(work: (cluster: ClusterClient) => Promise<T>): Promise<T> {
     if (this.#closing) throw new MetaqError('CLOSED', 'The admin client is closed.');
     const call = this.#cluster.routes.refreshBrokers().then(() => work(this.#cluster));
     this.#calls.add(call);

@@ -4,7 +4,7 @@ import {
   AN_OBJECT,
   type ClientOptions,
   type CloseOptions,
-  Cluster,
+  ClusterClient,
   type Health,
   type HealthProblem,
   healthOf,
@@ -80,7 +80,7 @@ export async function startMirror(given: MirrorOptions): Promise<Mirror> {
 }
 
 interface ConnectedCluster {
-  cluster: Cluster;
+  cluster: ClusterClient;
   id: string;
   logger: Logger;
 }
@@ -94,7 +94,7 @@ interface MirrorContext extends ConnectedCluster {
 
 async function openCluster(options: ClientOptions | undefined): Promise<ConnectedCluster> {
   const settings = readClientOptions('startMirror', options, {});
-  const cluster = await Cluster.open(settings);
+  const cluster = await ClusterClient.open(settings);
   const id = cluster.routes.clusterId;
   if (id !== undefined) return { cluster, id, logger: settings.logger };
   await cluster.close();

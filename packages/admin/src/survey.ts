@@ -1,7 +1,7 @@
 /** Takes a snapshot of all brokers or all groups, for the dashboard and for metrics. */
 
 import { wallClockMs } from '@metaq/common/async';
-import type { Cluster } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import { MetaqError, type ReplicaStats } from '@metaq/common/protocol';
 import { deadLetterTopicOf } from '@metaq/common/records';
 import {
@@ -51,7 +51,7 @@ export interface SurveyedGroup extends CountedGroup {
   letterCount: number | null;
 }
 
-export async function surveyBrokers(cluster: Cluster, clock = wallClockMs): Promise<BrokerSurvey> {
+export async function surveyBrokers(cluster: ClusterClient, clock = wallClockMs): Promise<BrokerSurvey> {
   const { registry } = cluster;
   const [infos, topics] = await Promise.all([listBrokers(cluster), registry.children(paths.topics)]);
   const brokers = await Promise.all(infos.map((info) => surveyBroker(cluster, info, clock)));
@@ -66,7 +66,7 @@ export async function surveyBrokers(cluster: Cluster, clock = wallClockMs): Prom
 }
 
 async function surveyBroker(
-  cluster: Cluster,
+  cluster: ClusterClient,
   info: BrokerInfo,
   clock: () => number,
 ): Promise<SurveyedBroker> {
@@ -81,12 +81,15 @@ async function surveyBroker(
 }
 
 /** Takes a snapshot of the named groups, or of all groups, together with their members' reports. */
-export async function surveyGroups(cluster: Cluster, names?: readonly string[]): Promise<SurveyedGroup[]> {
+export async function surveyGroups(
+  cluster: ClusterClient,
+  names?: readonly string[],
+): Promise<SurveyedGroup[]> {
   const groups = await describeGroups(cluster, names ?? (await cluster.registry.children(paths.groups)));
   return Promise.all(groups.map((group) => withReports(cluster, group)));
 }
 
-async function withReports(cluster: Cluster, description: CountedGroup): Promise<SurveyedGroup> {
+async function withReports(cluster: ClusterClient, description: CountedGroup): Promise<SurveyedGroup> {
   const { registry } = cluster;
   const { group } = description;
   const [nodes, deadLetterTopics] = await Promise.all([
@@ -118,7 +121,7 @@ function withReport(counted: CountedPartition, node: RetriesNode | undefined): S
   };
 }
 
-async function countWritten(cluster: Cluster, topic: string): Promise<number | null> {
+async function countWritten(cluster: ClusterClient, topic: string): Promise<number | null> {
   const states = [...(await describeLetterLogs(cluster, [topic])).values()];
   return totalOf(states.map((state) => (typeof state === 'string' ? null : state.messagesBefore.end)));
 }

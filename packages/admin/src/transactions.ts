@@ -1,4 +1,4 @@
-import { type Cluster, TransactionCoordinator } from '@metaq/common/client';
+import { type ClusterClient, TransactionCoordinator } from '@metaq/common/client';
 import { checkName, MetaqError, quote } from '@metaq/common/protocol';
 import { readTransactions, repeatIfLost, type TransactionNode } from '@metaq/common/zookeeper';
 
@@ -16,7 +16,7 @@ export interface TransactionInfo {
 
 const TIMEOUT_MS = 30_000;
 
-export async function listTransactions({ registry }: Cluster): Promise<TransactionInfo[]> {
+export async function listTransactions({ registry }: ClusterClient): Promise<TransactionInfo[]> {
   const nodes = await repeatIfLost(() => readTransactions(registry));
   return nodes
     .filter(({ value }) => value.state !== 'committed' || value.brokers.length > 0)
@@ -28,19 +28,19 @@ export async function listTransactions({ registry }: Cluster): Promise<Transacti
     }));
 }
 
-export async function commitTransaction(cluster: Cluster, id: string): Promise<void> {
+export async function commitTransaction(cluster: ClusterClient, id: string): Promise<void> {
   const coordinator = await coordinatorOf(cluster, id, ['prepared']);
   await coordinator.advance('committed');
   await coordinator.deliver();
   await coordinator.forget();
 }
 
-export async function abortTransaction(cluster: Cluster, id: string): Promise<void> {
+export async function abortTransaction(cluster: ClusterClient, id: string): Promise<void> {
   await (await coordinatorOf(cluster, id, ['open', 'prepared'])).abort();
 }
 
 async function coordinatorOf(
-  cluster: Cluster,
+  cluster: ClusterClient,
   id: string,
   states: TransactionNode['state'][],
 ): Promise<TransactionCoordinator> {

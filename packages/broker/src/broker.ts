@@ -13,14 +13,14 @@ import { TopicAdmin } from './api/admin/topic-admin.ts';
 import { MetadataApi } from './api/metadata.ts';
 import { OffsetsApi } from './api/offsets.ts';
 import { ProduceApi } from './api/produce.ts';
-import { RequestErrors } from './api/request-errors.ts';
+import { RequestErrorMapper } from './api/request-error-mapper.ts';
 import { StatsCollector } from './api/stats-collector.ts';
 import { SteadyClock } from './clock.ts';
 import { acceptLoss } from './cluster/accepted-loss.ts';
 import { type AdmissionFlags, admit } from './cluster/admission.ts';
 import { BrokerDrain } from './cluster/drain.ts';
 import { KeyMigrator } from './cluster/keys/key-migrator.ts';
-import { MetadataBackupReader } from './cluster/metadata-backup.ts';
+import { MetadataBackupCollector } from './cluster/metadata-backup.ts';
 import {
   advertisedHost,
   checkLocalPeers,
@@ -29,11 +29,11 @@ import {
 } from './cluster/reachability.ts';
 import { ReplicaRegistration } from './cluster/registration.ts';
 import { repairRegistry } from './cluster/registry-repair.ts';
-import { RollbackCounter } from './cluster/rollback-counter.ts';
+import { SnapshotRestoreCounter } from './cluster/rollback-counter.ts';
 import { TailLossDetector } from './cluster/tail-loss-detector.ts';
 import { keepTopicsListed } from './cluster/topic-registrar.ts';
 import { type BrokerConfig, checkStartable } from './config/index.ts';
-import { Reloader } from './config/reload.ts';
+import { ConfigReloader } from './config/reload.ts';
 import { descriptorLimits } from './descriptor-limits.ts';
 import { type Disk, isSystemError } from './log/disk/disk.ts';
 import { nodeDisk } from './log/disk/node-disk.ts';
@@ -45,18 +45,18 @@ import { Replication } from './replication/replication.ts';
 import { logStatus } from './replication/status-log.ts';
 import { Security } from './security/security.ts';
 import { applyAcls, connectRegistry } from './security/zookeeper-access.ts';
-import { Shutdown } from './shutdown.ts';
+import { ShutdownSteps } from './shutdown.ts';
 import { stagingSpecs } from './staging/logs.ts';
 import { Staging } from './staging/staging.ts';
 import { trimStagingLogs } from './staging/trimmer.ts';
-import { Counters } from './stats/counters.ts';
-import { DiskSpace } from './stats/disk-space.ts';
+import { BrokerCounters } from './stats/counters.ts';
+import { DiskSpaceMeter } from './stats/disk-space.ts';
 import { DataFolder } from './topics/data-folder.ts';
 import { DeadLetterRetention } from './topics/dead-letter-retention.ts';
 import { partitionSpecs } from './topics/hosted-topic.ts';
+import { HostedTopicSync } from './topics/hosted-topic-sync.ts';
 import { HostedTopics } from './topics/hosted-topics.ts';
 import { RetentionSchedule } from './topics/retention-schedule.ts';
-import { TopicListing } from './topics/topic-listing.ts';
 import { topicReload } from './topics/topic-reload.ts';
 import { SocketServer } from './transport/socket-server.ts';
 
@@ -88,15 +88,15 @@ export class Broker {
   readonly #stopped = deferred();
   /** Settles when the broker has stopped. It rejects if the broker stopped by itself, or a part of it failed to stop. */
   readonly closed: Promise<void> = this.#stopped.promise;
-  readonly reloader: Reloader;
+  readonly reloader: ConfigReloader;
   readonly security: Security;
   readonly clock: SteadyClock;
   readonly #config: BrokerConfig;
   readonly #logger: Logger;
-  readonly #shutdown: Shutdown;
+  readonly #shutdown: ShutdownSteps;
   #state: 'starting' | 'running' | 'stopping' = 'starting';
   readonly #limits = descriptorLimits();
-  readonly #counters = new Counters();
+  readonly #counters = new BrokerCounters();
   #stats: StatsCollector | undefined;
   /** The error that makes the broker stop by itself. */
   #failure: unknown;
@@ -118,13 +118,13 @@ export class Broker {
 
   private constructor(config: BrokerConfig, { logger, readConfig }: BrokerOptions, security: Security) {
     this.security = security;
-    this.reloader = new Reloader(config, readConfig, logger);
+    this.reloader = new ConfigReloader(config, readConfig, logger);
     this.reloader.add(...security.reloadables);
     this.brokerId = config.system.brokerId;
     this.#config = config;
     this.#logger = logger;
     this.clock = new SteadyClock(logger);
-    this.#shutdown = new Shutdown(logger);
+    this.#shutdown = new ShutdownSteps(logger);
     // The failure has been logged, and an embedded broker must not end its host's process.
     this.closed.catch(() => {});
   }
@@ -162,7 +162,7 @@ export class Broker {
     const registry = await connectRegistry(config, logger);
     this.#shutdown.add(() => registry.close());
     await checkLocalPeers(config, registry);
-    const counter = await RollbackCounter.open(folder, registry, system);
+    const counter = await SnapshotRestoreCounter.open(folder, registry, system);
     this.#shutdown.add(() => counter.close());
     const admission = await admit({
       ...overrides,
@@ -190,7 +190,7 @@ export class Broker {
     const store = await this.#openStore(folder, pool, replication, counter);
     if (admission.losesData) await acceptLoss(store.current, admission, logger);
     const topics = new HostedTopics(config, folder, store, registry);
-    const listing = new TopicListing(config, topics, registry, logger);
+    const listing = new HostedTopicSync(config, topics, registry, logger);
     await listing.hostAll();
     const tailLossDetector = admission.mayLackTails ? new TailLossDetector(logger) : undefined;
     await tailLossDetector?.checkStoredOffsets(registry, brokerId, storageId, topics);
@@ -203,11 +203,16 @@ export class Broker {
     const staging = new Staging({ ...shared, history, store, onBug });
 
     // The port opens before the replica registers its address. Clients are refused until the replica leads.
-    const errors = new RequestErrors({ brokerId, counters, logger, onBug });
+    const errors = new RequestErrorMapper({ brokerId, counters, logger, onBug });
     const { maxConnections } = this.#limits;
     const server = new SocketServer({ maxConnections, security, pool, counters, logger });
     const options = { ...shared, staging, errors };
-    const stats = new StatsCollector({ ...options, store, server, diskSpace: new DiskSpace(folder.path) });
+    const stats = new StatsCollector({
+      ...options,
+      store,
+      server,
+      diskSpace: new DiskSpaceMeter(folder.path),
+    });
     this.#stats = stats;
     this.#shutdown.add(
       () => stats.stop(),
@@ -258,7 +263,7 @@ export class Broker {
     const migrator = new KeyMigrator(migration);
     const drain = new BrokerDrain({ ...migration, migrator });
     await repeatIfLost(() => Promise.all([migrator.load(), drain.load()]));
-    const backup = new MetadataBackupReader(registry, brokerId, topics);
+    const backup = new MetadataBackupCollector(registry, brokerId, topics);
     await counter.start({ logger, backup, onFatal: onBug });
     this.#checkNotAborted();
     await replication.start({ store, topics, registration });
@@ -274,7 +279,7 @@ export class Broker {
     folder: DataFolder,
     pool: BufferPool,
     replication: Replication,
-    counter: RollbackCounter,
+    counter: SnapshotRestoreCounter,
   ): Promise<LogStore> {
     const { dataLogPath } = this.#config.system;
     const store = await LogStore.open(

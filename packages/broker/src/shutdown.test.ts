@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Connection } from '@metaq/common/client';
+import { BrokerConnection } from '@metaq/common/client';
 import { expect, test, vi } from 'vitest';
 import { brokerSite } from '../../../test/support/embedded-broker.ts';
 import { TestDisk } from '../../../test/support/test-disk.ts';
@@ -55,7 +55,7 @@ test('a broker that has to stop while it starts leaves nothing running', async (
     const check = vi.spyOn(Replication.prototype, 'onClientCall').mockImplementation(() => {
       throw new Error('a bug');
     });
-    await expect(new Connection({ host: '127.0.0.1', port }).greeting).rejects.toMatchObject({
+    await expect(new BrokerConnection({ host: '127.0.0.1', port }).greeting).rejects.toMatchObject({
       code: 'INTERNAL',
     });
     check.mockRestore();

@@ -2,7 +2,7 @@ import { Mutex } from '@metaq/common/async';
 import { type Logger, messageOf } from '@metaq/common/protocol';
 
 /** Holds the steps that stop what a broker has started. Each runs once, in reverse order, even if another fails. */
-export class Shutdown {
+export class ShutdownSteps {
   /** The error of the first step that failed. */
   failure: unknown;
   readonly #logger: Logger;

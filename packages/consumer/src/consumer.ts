@@ -2,7 +2,7 @@ import { EventEmitter, once } from 'node:events';
 import { allEnded, clearTimeout, nextTurn, setTimeout, sleep } from '@metaq/common/async';
 import {
   type CloseOptions,
-  Cluster,
+  ClusterClient,
   type Health,
   healthOf,
   isEmpty,
@@ -13,7 +13,7 @@ import {
 import { MetaqError, messageOf, type Partition, quote } from '@metaq/common/protocol';
 import { checkAccess, openTopic } from './brokers/requests.ts';
 import { findTarget, notHeld, readSeekTarget, type SeekTarget } from './brokers/seek-target.ts';
-import { proposeStart, StartingPoint } from './brokers/starting-point.ts';
+import { proposeStart, StartOffsetResolver } from './brokers/start-offset-resolver.ts';
 import { readDeliveryOptions } from './delivery-options.ts';
 import { type EventArguments, EventReporter } from './events.ts';
 import type { Tags } from './group/group-config.ts';
@@ -33,10 +33,10 @@ import {
   type SubscribeOptions,
 } from './options.ts';
 import { MessageIterator } from './partition/message-iterator.ts';
+import { PartitionRunnerFactory } from './partition-runner-factory.ts';
 import { checkPauseScope } from './pauses.ts';
 import { type Delivery, describeMissingTopic, Rebalancer } from './rebalancer.ts';
-import { MemberReporter } from './reporting/member-reporter.ts';
-import { RunnerFactory } from './runner-factory.ts';
+import { MemberStatusReporter } from './reporting/member-reporter.ts';
 import type { TopicPartition } from './topic-partition.ts';
 
 type Topics = string | readonly string[];
@@ -50,17 +50,17 @@ const LAST_COMMIT_MS = 1000;
 export async function createConsumer(options?: ConsumerOptions): Promise<Consumer> {
   const settings = readConsumerOptions(options);
   const scope = settings.group === undefined ? null : [settings.group, options?.onlyTopic ?? []].flat();
-  return new Consumer(await Cluster.open(settings, scope), settings);
+  return new Consumer(await ClusterClient.open(settings, scope), settings);
 }
 
 /** Reads topics, alone or as a member of a group. It owns the subscriptions, and opens and closes the other parts. */
 export class Consumer extends EventEmitter<EventArguments> implements AsyncDisposable {
-  readonly #cluster: Cluster;
+  readonly #cluster: ClusterClient;
   readonly #settings: ConsumerSettings;
   readonly #events: EventReporter;
-  readonly #runners: RunnerFactory;
+  readonly #runners: PartitionRunnerFactory;
   readonly #rebalancer: Rebalancer;
-  readonly #reporter: MemberReporter | undefined;
+  readonly #reporter: MemberStatusReporter | undefined;
   /** The delivery of each topic that is subscribed to, or is about to be. */
   readonly #deliveries = new Map<string, Delivery>();
   readonly #iterators = new Set<MessageIterator>();
@@ -68,18 +68,18 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
   #closing: Promise<void> | undefined;
 
   /** @internal */
-  constructor(cluster: Cluster, settings: ConsumerSettings) {
+  constructor(cluster: ClusterClient, settings: ConsumerSettings) {
     super();
     this.#cluster = cluster;
     this.#settings = settings;
     this.#events = new EventReporter(this, settings.logger);
-    this.#runners = new RunnerFactory(cluster, settings, this.#events, () =>
+    this.#runners = new PartitionRunnerFactory(cluster, settings, this.#events, () =>
       this.#rebalancer.ownership.commit(),
     );
     this.#rebalancer = new Rebalancer(cluster, settings, this.#events);
     const { group, consumerId, logger } = settings;
     if (group === undefined) return;
-    this.#reporter = new MemberReporter(
+    this.#reporter = new MemberStatusReporter(
       cluster,
       { group, consumerId },
       () => this.#rebalancer.readers(),
@@ -256,14 +256,14 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     return existing;
   }
 
-  async #commitStart(topic: string, existing: TopicRoute | undefined): Promise<StartingPoint> {
+  async #commitStart(topic: string, existing: TopicRoute | undefined): Promise<StartOffsetResolver> {
     const cluster = this.#cluster;
     const { from } = this.#settings;
     // Every message that reaches a topic after it was found missing is new, so even 'latest' reads it from its start.
     const node = await this.#rebalancer.ownership.commitStart(topic, () =>
       proposeStart(cluster, existing, from),
     );
-    return new StartingPoint(cluster, topic, node, () => this.#rebalancer.wake());
+    return new StartOffsetResolver(cluster, topic, node, () => this.#rebalancer.wake());
   }
 
   #unsubscribe(delivery: Delivery): void {

@@ -1,7 +1,7 @@
 export type { ClientOptions, CloseOptions, Health, HealthProblem } from '@metaq/common/client';
 export { type ErrorCode, type Logger, MetaqError, type Partition } from '@metaq/common/protocol';
 export type { SeekTarget } from './brokers/seek-target.ts';
-export type { From } from './brokers/starting-point.ts';
+export type { From } from './brokers/start-offset-resolver.ts';
 export { type Consumer, createConsumer } from './consumer.ts';
 export type { CircuitBreakerOptions, RetryOptions } from './delivery-options.ts';
 export type { ConsumerEvents, DeadLetterEvent, GapEvent, RetryEvent } from './events.ts';

@@ -12,7 +12,7 @@ import {
 } from '@metaq/common/client';
 import { checkName, describeKind, KIB, MetaqError, MIB } from '@metaq/common/protocol';
 import { LIST_THE_TOPICS } from './brokers/requests.ts';
-import type { From } from './brokers/starting-point.ts';
+import type { From } from './brokers/start-offset-resolver.ts';
 import { DELIVERY_RULES, type DeliveryOptions } from './delivery-options.ts';
 import {
   GROUP_RULES,

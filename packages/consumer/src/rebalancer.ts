@@ -1,8 +1,8 @@
 import { EventEmitter, once } from 'node:events';
 import { allEnded, performance } from '@metaq/common/async';
-import { type Cluster, Fetcher, type HealthProblem } from '@metaq/common/client';
+import { type ClusterClient, Fetcher, type HealthProblem } from '@metaq/common/client';
 import { MetaqError, parsePartition, quote } from '@metaq/common/protocol';
-import type { StartingPoint } from './brokers/starting-point.ts';
+import type { StartOffsetResolver } from './brokers/start-offset-resolver.ts';
 import type { EventReporter } from './events.ts';
 import { Group } from './group/group.ts';
 import type { Tags } from './group/group-config.ts';
@@ -32,7 +32,7 @@ export interface Delivery {
 export interface Subscription {
   readonly topic: string;
   readonly tags: Tags;
-  readonly start: StartingPoint;
+  readonly start: StartOffsetResolver;
   readonly delivery: Delivery;
 }
 
@@ -51,7 +51,7 @@ const SLOW_HANDOVER_MS = 2000;
  */
 export class Rebalancer {
   readonly ownership: Ownership;
-  readonly #cluster: Cluster;
+  readonly #cluster: ClusterClient;
   readonly #events: EventReporter;
   readonly #settings: ConsumerSettings;
   readonly #fetcher: Fetcher;
@@ -66,7 +66,7 @@ export class Rebalancer {
   /** The assigned partitions that the consumer has not claimed yet, and since when. */
   #missing = new Map<string, TopicPartition & { sinceMs: number }>();
 
-  constructor(cluster: Cluster, settings: ConsumerSettings, events: EventReporter) {
+  constructor(cluster: ClusterClient, settings: ConsumerSettings, events: EventReporter) {
     const { group, groupSettings, consumerId, logger } = settings;
     const listener: OwnershipListener = {
       onChange: () => void this.wake(),
@@ -307,7 +307,7 @@ export class Rebalancer {
   }
 }
 
-export function describeMissingTopic({ routes, registry }: Cluster, topic: string): string {
+export function describeMissingTopic({ routes, registry }: ClusterClient, topic: string): string {
   const hasBroker = [...routes.brokers.values()].some(({ registered }) => registered);
   const cause = hasBroker ? '' : ` No broker is registered at ${registry.address}.`;
   return `The topic ${quote(topic)} does not exist.${cause} Waiting for a broker to create it.`;

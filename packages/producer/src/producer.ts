@@ -1,7 +1,7 @@
 import { clearTimeout, setTimeout } from '@metaq/common/async';
 import {
   type CloseOptions,
-  Cluster,
+  ClusterClient,
   type Health,
   healthOf,
   readCloseOptions,
@@ -51,7 +51,7 @@ export async function createProducer(options?: ProducerOptions): Promise<Produce
   const tracing = Tracing.find();
   const cluster = brokers
     ? await DirectBrokerConnections.open(brokers, settings)
-    : zooKeeperView(await Cluster.open(settings));
+    : zooKeeperView(await ClusterClient.open(settings));
   const producer = new Producer(settings, cluster);
   return tracing ? traceProducer(producer, tracing) : producer;
 }

@@ -1,4 +1,4 @@
-import { A_FLAG, type Cluster, readOptions, wholeNumber, wrongOption } from '@metaq/common/client';
+import { A_FLAG, type ClusterClient, readOptions, wholeNumber, wrongOption } from '@metaq/common/client';
 import { MetaqError, parsePartition } from '@metaq/common/protocol';
 import {
   checkNothingUnread,
@@ -10,7 +10,7 @@ import {
   removeTree,
   updateNode,
   withoutReplica,
-  type ZNodeTree,
+  type ZNodeClient,
 } from '@metaq/common/zookeeper';
 import { type Execution, readExecute } from '../execution.ts';
 import { GroupOffsetReader } from '../groups/group-offsets.ts';
@@ -61,7 +61,7 @@ export interface ReplicaReload {
 const AN_ID = wholeNumber(0, 2 ** 31 - 1);
 
 export async function removeBroker(
-  cluster: Cluster,
+  cluster: ClusterClient,
   brokerId: number,
   given?: RemoveBrokerOptions,
 ): Promise<BrokerRemoval> {
@@ -101,7 +101,7 @@ export async function removeBroker(
 }
 
 export async function removeReplica(
-  cluster: Cluster,
+  cluster: ClusterClient,
   brokerId: number,
   replicaId: number,
   given?: Execution,
@@ -117,7 +117,7 @@ export async function removeReplica(
 }
 
 /** Asks every replica of one broker, or of all brokers, to read its own server.ini again. */
-export async function reloadBrokers(cluster: Cluster, only?: number): Promise<ReplicaReload[]> {
+export async function reloadBrokers(cluster: ClusterClient, only?: number): Promise<ReplicaReload[]> {
   if (only !== undefined) await readSet(cluster.registry, 'reload', only);
   const brokers = (await listBrokers(cluster)).filter(({ brokerId }) => brokerId === (only ?? brokerId));
   const reloads = brokers.flatMap(({ brokerId, replicas }) =>
@@ -134,19 +134,19 @@ export async function reloadBrokers(cluster: Cluster, only?: number): Promise<Re
   return Promise.all(reloads);
 }
 
-async function readSet(tree: ZNodeTree, call: string, brokerId: number): Promise<ReplicaSetNode> {
+async function readSet(tree: ZNodeClient, call: string, brokerId: number): Promise<ReplicaSetNode> {
   if (!AN_ID.accepts(brokerId)) throw wrongOption(call, 'brokerId', AN_ID.expected, brokerId);
   const node = await readNode(tree, paths.replicaSet(brokerId), codecs.replicaSet);
   if (node) return node.value;
   throw new MetaqError('UNKNOWN_BROKER', `There is no broker ${brokerId}. "metaq brokers" lists them.`);
 }
 
-function isUp({ routes }: Cluster, brokerId: number): boolean {
+function isUp({ routes }: ClusterClient, brokerId: number): boolean {
   return routes.brokers.get(brokerId)?.registered === true;
 }
 
 async function unreadOn(
-  cluster: Cluster,
+  cluster: ClusterClient,
   brokerId: number,
   groups: readonly string[],
   topics: ReadonlySet<string>,
@@ -164,7 +164,7 @@ async function unreadOn(
   return (await Promise.all(groups.map(unreadBy))).flat();
 }
 
-async function forgetBroker(tree: ZNodeTree, group: string, brokerId: number): Promise<void> {
+async function forgetBroker(tree: ZNodeClient, group: string, brokerId: number): Promise<void> {
   const forget = async (topic: string): Promise<void> => {
     await updateNode(tree, paths.start(group, topic), codecs.start, (start) => {
       const { [brokerId]: own, ...offsets } = start?.offsets ?? {};

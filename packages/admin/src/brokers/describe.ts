@@ -1,4 +1,4 @@
-import type { Cluster } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import { codecs, paths, type ReplicaSetNode } from '@metaq/common/zookeeper';
 import { readChildren } from '../queries/nodes.ts';
 import { type DrainStatus, stateOf } from './drain.ts';
@@ -36,7 +36,7 @@ export interface BrokerInfo {
   replicas: ReplicaInfo[];
 }
 
-export async function listBrokers(cluster: Cluster): Promise<BrokerInfo[]> {
+export async function listBrokers(cluster: ClusterClient): Promise<BrokerInfo[]> {
   const sets = await readChildren(cluster.registry, paths.replicaSets, codecs.replicaSet);
   const drains = await readChildren(cluster.registry, paths.drains, codecs.drain);
   const brokers = Array.from(sets, ([id, set]) =>
@@ -47,7 +47,7 @@ export async function listBrokers(cluster: Cluster): Promise<BrokerInfo[]> {
 
 /** Combines what ZooKeeper says of a broker with what its replicas answer, since any of them may have died. */
 async function describeBroker(
-  cluster: Cluster,
+  cluster: ClusterClient,
   brokerId: number,
   set: ReplicaSetNode,
   drain: DrainStatus['state'],

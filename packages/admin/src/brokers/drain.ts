@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { sleep } from '@metaq/common/async';
-import { A_FLAG, A_FUNCTION, A_SIGNAL, type Cluster, readOptions } from '@metaq/common/client';
+import { A_FLAG, A_FUNCTION, A_SIGNAL, type ClusterClient, readOptions } from '@metaq/common/client';
 import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
 import {
   checkNothingUnread,
@@ -10,7 +10,7 @@ import {
   paths,
   readNode,
   repeatIfLost,
-  type ZNodeTree,
+  type ZNodeClient,
 } from '@metaq/common/zookeeper';
 import { readBrokerIds, readChildren } from '../queries/nodes.ts';
 import { askAnyLeader } from '../queries/requests.ts';
@@ -40,7 +40,7 @@ const POLL_MS = 250;
 
 /** Starts a drain and polls its status. The broker does the work, so the drain goes on if this client exits. */
 export async function drainBroker(
-  cluster: Cluster,
+  cluster: ClusterClient,
   brokerId: number,
   given?: DrainOptions,
 ): Promise<DrainStatus> {
@@ -73,7 +73,7 @@ export async function drainBroker(
 }
 
 /** Puts a broker back in service, whether or not its drain has ended. */
-export async function cancelDrain(cluster: Cluster, brokerId: number): Promise<DrainStatus> {
+export async function cancelDrain(cluster: ClusterClient, brokerId: number): Promise<DrainStatus> {
   await checkBrokerExists(cluster.registry, brokerId);
   await askAnyLeader(cluster, 'setDrain', { brokerId, isDraining: false });
   return { brokerId, state: 'serving', waitingFor: [], leaving: null };
@@ -84,7 +84,7 @@ export function stateOf(node: DrainNode | undefined): DrainStatus['state'] {
   return node.isDone ? 'drained' : 'draining';
 }
 
-async function readStatus({ registry, routes }: Cluster, brokerId: number): Promise<DrainStatus> {
+async function readStatus({ registry, routes }: ClusterClient, brokerId: number): Promise<DrainStatus> {
   const node = (await readNode(registry, paths.drain(brokerId), codecs.drain))?.value;
   const leaving = node?.leaving ?? null;
   if (!node || node.isDone) return { brokerId, state: stateOf(node), waitingFor: [], leaving };
@@ -93,7 +93,7 @@ async function readStatus({ registry, routes }: Cluster, brokerId: number): Prom
   return { brokerId, state: 'draining', waitingFor, leaving };
 }
 
-async function checkBrokerExists(tree: ZNodeTree, brokerId: number): Promise<void> {
+async function checkBrokerExists(tree: ZNodeClient, brokerId: number): Promise<void> {
   const known = await readBrokerIds(tree);
   if (known.includes(brokerId)) return;
   const hint = known.length > 0 ? ` The brokers are ${known.join(', ')}.` : '';
@@ -101,7 +101,7 @@ async function checkBrokerExists(tree: ZNodeTree, brokerId: number): Promise<voi
 }
 
 /** Refuses a drain that would leave a topic with no writable partition. */
-async function checkSuccessors(tree: ZNodeTree, brokerId: number): Promise<void> {
+async function checkSuccessors(tree: ZNodeClient, brokerId: number): Promise<void> {
   const leaving = new Set([String(brokerId), ...(await tree.children(paths.drains))]);
   for (const [topic, { brokers }] of await readChildren(tree, paths.topics, codecs.topic)) {
     const hasSuccessor = Object.entries(brokers).some(

@@ -1,7 +1,7 @@
 /** Asks replicas whether they are running. ZooKeeper cannot tell, since it still lists those that have died. */
 
 import { waitAtMost } from '@metaq/common/async';
-import type { Cluster, Connection } from '@metaq/common/client';
+import type { BrokerConnection, ClusterClient } from '@metaq/common/client';
 import { MetaqError, type ReplicaStatus } from '@metaq/common/protocol';
 import { formatServer } from '@metaq/common/zookeeper';
 import { connectionTo, orFailure } from '../queries/requests.ts';
@@ -36,7 +36,7 @@ const REFUSALS = new Set([
  * hears from. So a healthy broker costs one request, and its followers need not be reachable from this client.
  */
 export async function checkReplicas(
-  cluster: Cluster,
+  cluster: ClusterClient,
   brokerId: number,
   replicas: readonly ReplicaAddress[],
   leader: ReplicaAddress | null,
@@ -61,7 +61,7 @@ export async function checkReplicas(
 }
 
 /** Asks a leader for its status. A 0.1.0 leader reports it only in the `vitals` request, and only to an admin. */
-async function statusOfLeader(connection: Connection): Promise<ReplicaStatus | undefined> {
+async function statusOfLeader(connection: BrokerConnection): Promise<ReplicaStatus | undefined> {
   const { status } = await connection.greet();
   if (status) return status;
   const answer = await orFailure(connection.request('vitals', {}));

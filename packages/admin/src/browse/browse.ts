@@ -4,7 +4,7 @@ import {
   A_SIGNAL,
   A_STRING,
   A_STRING_OR_EMPTY,
-  type Cluster,
+  type ClusterClient,
   readOptions,
   toText,
   wholeNumber,
@@ -80,7 +80,7 @@ interface PageStart extends Omit<BrowseCursor, 'offsets'> {
 
 const MAX_PAGE_BYTES = 32 * MIB;
 
-export async function browse(cluster: Cluster, topic: string, given?: BrowseOptions): Promise<Browsed> {
+export async function browse(cluster: ClusterClient, topic: string, given?: BrowseOptions): Promise<Browsed> {
   const options = readOptions('browse', given, {
     partition: A_STRING,
     from: A_POINT,
@@ -109,7 +109,7 @@ export async function browse(cluster: Cluster, topic: string, given?: BrowseOpti
   });
 }
 
-async function search(cluster: Cluster, topic: string, options: BrowseOptions): Promise<Browsed> {
+async function search(cluster: ClusterClient, topic: string, options: BrowseOptions): Promise<Browsed> {
   const { partition, limit = 20, searchMs = Number.POSITIVE_INFINITY, signal, onProgress } = options;
   const deadlineMs = performance.now() + searchMs;
   const node = await readTopic(cluster.registry, topic);
@@ -173,7 +173,7 @@ async function search(cluster: Cluster, topic: string, options: BrowseOptions): 
 }
 
 async function startAtPoint(
-  cluster: Cluster,
+  cluster: ClusterClient,
   logs: Map<PartitionLocation, LogState>,
   topicId: number,
   { from = 'earliest', partition }: BrowseOptions,
@@ -189,7 +189,7 @@ async function startAtPoint(
 }
 
 async function startAtCursor(
-  cluster: Cluster,
+  cluster: ClusterClient,
   logs: Map<PartitionLocation, LogState>,
   locations: readonly PartitionLocation[],
   cursor: BrowseCursor,

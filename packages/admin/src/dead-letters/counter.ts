@@ -1,5 +1,5 @@
 import { performance } from '@metaq/common/async';
-import { type Cluster, ProgressRate } from '@metaq/common/client';
+import { type ClusterClient, ProgressRate } from '@metaq/common/client';
 import { MetaqError, MIB, type Partition, quote } from '@metaq/common/protocol';
 import type { LetterOrigin } from '@metaq/common/records';
 import { paths } from '@metaq/common/zookeeper';
@@ -52,7 +52,7 @@ export class DeadLetterCounter {
   #indexes = new Map<string, DeadLetterIndex>();
 
   /** Calls must not overlap, because each one updates the indexes. */
-  async count(cluster: Cluster): Promise<GroupLetters[]> {
+  async count(cluster: ClusterClient): Promise<GroupLetters[]> {
     const { registry } = cluster;
     const groups = await Promise.all(
       (await registry.children(paths.groups)).map(async (group) => ({
@@ -115,7 +115,7 @@ class DeadLetterIndex {
   }
 
   /** Indexes the letters written since the last update, and subtracts what it reads from the budget. */
-  async update(cluster: Cluster, state: LogState | string, budget: Budget): Promise<void> {
+  async update(cluster: ClusterClient, state: LogState | string, budget: Budget): Promise<void> {
     const subject = `partition ${this.#log.partition} of ${quote(this.#log.topic)}`;
     const failure = typeof state === 'string' ? state : await orFailure(this.#read(cluster, state, budget));
     if (typeof state === 'string' || failure instanceof MetaqError)
@@ -129,7 +129,7 @@ class DeadLetterIndex {
     for (const { rate, found } of this.#sources()) rate.add(performance.now(), found);
   }
 
-  sourcesOf(cluster: Cluster, group: string): Promise<LetterSource[]> {
+  sourcesOf(cluster: ClusterClient, group: string): Promise<LetterSource[]> {
     const { topicId: letterTopicId, topic: letterTopic, partition } = this.#log;
     const sources = Array.from(this.#groups.get(group) ?? [], async ([topic, { offsets, rate }]) => {
       const redrives = await RedriveState.read(cluster, { letterTopicId, group, topic });
@@ -150,7 +150,7 @@ class DeadLetterIndex {
     return Promise.all(sources);
   }
 
-  async #read(cluster: Cluster, { startOffset, endOffset }: LogState, budget: Budget): Promise<void> {
+  async #read(cluster: ClusterClient, { startOffset, endOffset }: LogState, budget: Budget): Promise<void> {
     if (startOffset > this.#startOffset) this.#forgetBelow(startOffset);
     if (budget.bytes <= 0 || budget.letters <= 0) return;
     for await (const chunk of readLetters(cluster, this.#log, this.#endOffset, endOffset)) {

@@ -1,5 +1,5 @@
 /** Finds and reads the partitions that hold dead letters. */
-import type { Cluster } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import { type LetterOrigin, letterOriginsIn, unpackBatch } from '@metaq/common/records';
 import { codecs, paths } from '@metaq/common/zookeeper';
 import { logReader, scanForwards } from '../queries/log-scan.ts';
@@ -19,7 +19,7 @@ export interface LetterChunk {
 
 /** Maps each partition of these topics to its state, or to the reason why it is unknown. Missing topics are skipped. */
 export async function describeLetterLogs(
-  cluster: Cluster,
+  cluster: ClusterClient,
   topics: readonly string[],
 ): Promise<Map<LetterLog, LogState | string>> {
   const nodes = await readChildren(cluster.registry, paths.topics, codecs.topic, topics);
@@ -31,7 +31,7 @@ export async function describeLetterLogs(
 
 /** Yields the offset and origin of each dead letter from `start` to `end`. The last chunk may go past `end`. */
 export async function* readLetters(
-  cluster: Cluster,
+  cluster: ClusterClient,
   log: LetterLog,
   start: number,
   end: number,

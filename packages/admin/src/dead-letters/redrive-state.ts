@@ -1,4 +1,4 @@
-import type { Cluster } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
 import {
   isRedriven,
@@ -23,7 +23,7 @@ export class RedriveState {
   /** The partitions of the topic that the letters came from. */
   readonly #readable: ReadonlySet<Partition>;
 
-  static async read({ registry, routes }: Cluster, scope: LetterScope): Promise<RedriveState> {
+  static async read({ registry, routes }: ClusterClient, scope: LetterScope): Promise<RedriveState> {
     const [route, ranges] = await Promise.all([routes.read(scope.topic), readRedriveRanges(registry, scope)]);
     return new RedriveState(ranges, route?.readable ?? []);
   }

@@ -1,4 +1,4 @@
-import { A_FLAG, A_FUNCTION, type Cluster, readOptions } from '@metaq/common/client';
+import { A_FLAG, A_FUNCTION, type ClusterClient, readOptions } from '@metaq/common/client';
 import { MetaqError, type Partition, quote } from '@metaq/common/protocol';
 import {
   codecs,
@@ -7,7 +7,7 @@ import {
   readNode,
   redriveKeyOf,
   updateNode,
-  type ZNodeTree,
+  type ZNodeClient,
 } from '@metaq/common/zookeeper';
 import type { Execution } from '../execution.ts';
 import type { LogState } from '../queries/log-states.ts';
@@ -65,7 +65,7 @@ interface OriginPlan extends RedrivePartition {
  * no message. It only extends offset ranges in ZooKeeper, so it can safely be repeated or interrupted.
  */
 export async function redriveGroup(
-  cluster: Cluster,
+  cluster: ClusterClient,
   group: string,
   given?: RedriveOptions,
 ): Promise<RedriveResult> {
@@ -113,11 +113,11 @@ class RedrivePlan {
   readonly origins = new Map<string, OriginPlan>();
   /** Counts the letters whose source topic has been deleted, by that topic. */
   readonly orphaned = new Map<string, number>();
-  readonly #cluster: Cluster;
+  readonly #cluster: ClusterClient;
   readonly #group: string;
   readonly #states = new Map<string, RedriveState>();
 
-  constructor(cluster: Cluster, group: string) {
+  constructor(cluster: ClusterClient, group: string) {
     this.#cluster = cluster;
     this.#group = group;
   }
@@ -159,7 +159,7 @@ function addToRange(plan: OriginPlan, { topic, topicId, partition }: LetterLog, 
   plan.wanted.set(key, { ...(plan.wanted.get(key) ?? letter), end: letter.end });
 }
 
-async function writeRanges({ registry }: Cluster, group: string, plan: OriginPlan): Promise<void> {
+async function writeRanges({ registry }: ClusterClient, group: string, plan: OriginPlan): Promise<void> {
   const { topic, partition: origin, deliveredBy: partition, wanted } = plan;
   if (wanted.size === 0) return;
   await Promise.all([
@@ -190,7 +190,10 @@ function unreadable({ topic, partition }: LetterLog, reason: string): MetaqError
 /**
  * Cuts each redrive range off at its progress so far, which leaves the rest for the next redrive. It needs no broker.
  */
-export async function cancelRedrive({ registry }: Cluster, group: string): Promise<RedriveCancellation> {
+export async function cancelRedrive(
+  { registry }: ClusterClient,
+  group: string,
+): Promise<RedriveCancellation> {
   await checkGroup(registry, group);
   const partitions: RedriveCancellation['partitions'] = [];
   for (const topic of await registry.children(paths.child(paths.group(group), 'redrives'))) {
@@ -205,7 +208,7 @@ export async function cancelRedrive({ registry }: Cluster, group: string): Promi
 
 /** Truncates the redrive ranges of one partition, and returns whether any of them was unfinished. */
 async function truncateRanges(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
   group: string,
   topic: string,
   partition: Partition,

@@ -1,4 +1,4 @@
-import { A_FLAG, A_STRING, type Cluster, readOptions, wrongOption } from '@metaq/common/client';
+import { A_FLAG, A_STRING, type ClusterClient, readOptions, wrongOption } from '@metaq/common/client';
 import { checkName, MetaqError, type Partition, quote } from '@metaq/common/protocol';
 import {
   archiveRedrivenRanges,
@@ -8,7 +8,7 @@ import {
   paths,
   removeTree,
   repeatIfLost,
-  type ZNodeTree,
+  type ZNodeClient,
 } from '@metaq/common/zookeeper';
 import { type Execution, readExecute } from '../execution.ts';
 import { describeLogs, type LogState } from '../queries/log-states.ts';
@@ -52,7 +52,11 @@ export interface GroupDeletion extends GroupInfo {
 /** This many offset writes fit easily in one ZooKeeper request, even with the longest names. */
 const MOVES_PER_TRANSACTION = 200;
 
-export async function resetGroup(cluster: Cluster, group: string, given: ResetOptions): Promise<GroupReset> {
+export async function resetGroup(
+  cluster: ClusterClient,
+  group: string,
+  given: ResetOptions,
+): Promise<GroupReset> {
   const rules = { to: A_POINT, topic: A_STRING, partition: A_STRING, execute: A_FLAG };
   const options = readOptions('resetGroup', given, rules);
   if (options.to === undefined) throw new MetaqError('INVALID_OPTION', 'resetGroup needs the option to.');
@@ -87,7 +91,7 @@ export async function resetGroup(cluster: Cluster, group: string, given: ResetOp
 }
 
 export async function deleteGroup(
-  cluster: Cluster,
+  cluster: ClusterClient,
   group: string,
   given?: Execution,
 ): Promise<GroupDeletion> {
@@ -110,7 +114,7 @@ export async function deleteGroup(
 }
 
 /** Throws GROUP_ACTIVE if the group has a member. With `topics`, only members that read one of them count. */
-export async function checkIdle(tree: ZNodeTree, group: string, topics?: readonly string[]): Promise<void> {
+export async function checkIdle(tree: ZNodeClient, group: string, topics?: readonly string[]): Promise<void> {
   for (const [consumerId, member] of await readChildren(tree, paths.members(group), codecs.member)) {
     if (!topics || member.topics.some((topic) => topics.includes(topic)))
       throw groupIsActive(group, consumerId);
@@ -130,7 +134,10 @@ function checkNotPastEnd(logs: ReadonlyMap<GroupOffset, LogState>, offset: numbe
   }
 }
 
-async function logsToReset(cluster: Cluster, offsets: GroupOffset[]): Promise<Map<GroupOffset, LogState>> {
+async function logsToReset(
+  cluster: ClusterClient,
+  offsets: GroupOffset[],
+): Promise<Map<GroupOffset, LogState>> {
   const logs = new Map<GroupOffset, LogState>();
   for (const [groupOffset, state] of await describeLogs(cluster, offsets)) {
     if (typeof state === 'string') throw new MetaqError('BROKER_UNAVAILABLE', `Nothing was reset. ${state}`);
@@ -140,7 +147,7 @@ async function logsToReset(cluster: Cluster, offsets: GroupOffset[]): Promise<Ma
 }
 
 async function offsetsToReset(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
   group: string,
   { topic, partition, to }: ResetOptions,
 ): Promise<GroupOffset[]> {
@@ -161,7 +168,7 @@ async function offsetsToReset(
   return selectPartitions([...topics.values()].flat(), only, partition);
 }
 
-async function move(tree: ZNodeTree, group: string, moves: readonly OffsetMove[]): Promise<void> {
+async function move(tree: ZNodeClient, group: string, moves: readonly OffsetMove[]): Promise<void> {
   for (const topic of new Set(moves.map(({ topic }) => topic)))
     await Promise.all([tree.ensure(paths.offsets(group, topic)), tree.ensure(paths.owners(group, topic))]);
   for (let first = 0; first < moves.length; first += MOVES_PER_TRANSACTION) {
@@ -177,7 +184,7 @@ async function move(tree: ZNodeTree, group: string, moves: readonly OffsetMove[]
 
 /** The move creates and removes the partition's owner node, so it fails if a member has claimed the partition. */
 async function operationsFor(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
   group: string,
   { topic, partition, to }: OffsetMove,
 ): Promise<Operation[]> {

@@ -1,4 +1,4 @@
-import type { Cluster } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
 import { codecs, paths, type ZNodeCodec } from '@metaq/common/zookeeper';
 import { describeLogs, type LogState, type MessagesBefore, totalOf } from '../queries/log-states.ts';
@@ -62,7 +62,7 @@ type LogStates = ReadonlyMap<GroupOffset, LogState | string>;
 const UNKNOWN_FIGURES = { endOffset: null, lag: null, lagMs: null, expired: null, messagesBefore: null };
 const TEXT: ZNodeCodec<string> = { encode: String, decode: String };
 
-export async function listGroups(cluster: Cluster): Promise<GroupInfo[]> {
+export async function listGroups(cluster: ClusterClient): Promise<GroupInfo[]> {
   const { registry } = cluster;
   const reader = new GroupOffsetReader(registry);
   // The groups are read independently, so brokers work on one group while ZooKeeper answers for the next.
@@ -76,13 +76,16 @@ export async function listGroups(cluster: Cluster): Promise<GroupInfo[]> {
   return Promise.all(groups);
 }
 
-export async function describeGroup(cluster: Cluster, group: string): Promise<GroupDescription> {
+export async function describeGroup(cluster: ClusterClient, group: string): Promise<GroupDescription> {
   await checkGroup(cluster.registry, group);
   const { partitions, ...info } = (await describeGroups(cluster, [group]))[0] as CountedGroup;
   return { ...info, partitions: partitions.map(({ messagesBefore: _, ...partition }) => partition) };
 }
 
-export async function describeGroups(cluster: Cluster, names: readonly string[]): Promise<CountedGroup[]> {
+export async function describeGroups(
+  cluster: ClusterClient,
+  names: readonly string[],
+): Promise<CountedGroup[]> {
   const { registry } = cluster;
   const reader = new GroupOffsetReader(registry);
   const groups = await Promise.all(

@@ -1,4 +1,4 @@
-import { codecs, paths, readNode, type TopicNode, type ZNodeTree } from '@metaq/common/zookeeper';
+import { codecs, paths, readNode, type TopicNode, type ZNodeClient } from '@metaq/common/zookeeper';
 import { locationsOf, type PartitionLocation, readChildren } from '../queries/nodes.ts';
 
 /** A group's committed offset in one partition. */
@@ -10,10 +10,10 @@ export interface GroupOffset extends PartitionLocation {
 
 /** Reads groups' committed offsets from ZooKeeper. It caches the topics' nodes, so use one reader for one call. */
 export class GroupOffsetReader {
-  readonly #tree: ZNodeTree;
+  readonly #tree: ZNodeClient;
   readonly #topics = new Map<string, Promise<{ value: TopicNode } | undefined>>();
 
-  constructor(tree: ZNodeTree) {
+  constructor(tree: ZNodeClient) {
     this.#tree = tree;
   }
 

@@ -1,5 +1,5 @@
 import { performance, sleep } from '@metaq/common/async';
-import type { Cluster } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import { checkGroup } from '../queries/nodes.ts';
 import { surveyGroups } from '../survey.ts';
 import { explainLag, GroupLagTrends, type LagFinding, type WatchedGroup } from './index.ts';
@@ -15,7 +15,7 @@ const MEASURING_MS = 3000;
 
 /** Samples the group once, and again after a wait if the cause depends on rates that its members do not report. */
 export async function diagnoseGroup(
-  cluster: Cluster,
+  cluster: ClusterClient,
   group: string,
   isVisible: (topic: string) => boolean = () => true,
 ): Promise<GroupDiagnosis> {

@@ -1,5 +1,5 @@
 /** Reads a range of one partition in either direction, with little in memory at a time. */
-import type { Cluster } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import { fromWireError, type Gap, KIB, MetaqError, MIB } from '@metaq/common/protocol';
 import { type Batch, intactBatchAt } from '@metaq/common/records';
 import type { PartitionLocation } from './nodes.ts';
@@ -24,7 +24,11 @@ const FIRST_FETCH_BYTES = 64 * KIB;
 const MAX_FETCH_BYTES = MIB;
 const MAX_WINDOW_BYTES = 8 * MIB;
 
-export function logReader(cluster: Cluster, location: PartitionLocation, signal?: AbortSignal): ReadLog {
+export function logReader(
+  cluster: ClusterClient,
+  location: PartitionLocation,
+  signal?: AbortSignal,
+): ReadLog {
   const { brokerId, topicId, index } = location;
   return async (offset, maxBytes) => {
     if (signal?.aborted) throw signal.reason;

@@ -1,4 +1,4 @@
-import type { Cluster } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import {
   MAX_PARTITIONS_PER_BROKER,
   MetaqError,
@@ -45,7 +45,7 @@ type WireCounts = [start: number, end: number, offset: number];
 
 /** Asks the brokers about these partitions. Each maps to its state, or to a sentence that says why it is unknown. */
 export async function describeLogs<Query extends LogQuery>(
-  cluster: Cluster,
+  cluster: ClusterClient,
   queries: readonly Query[],
   options: Pick<RequestOf<'describeLogs'>, 'acceptsLowEnd'> = {},
 ): Promise<Map<Query, LogState | string>> {
@@ -104,7 +104,7 @@ export function byBroker<Location extends PartitionLocation>(
 
 /** Adds up one figure of several logs. The result is `null` if any of them cannot be described. */
 export async function sumOfLogs(
-  cluster: Cluster,
+  cluster: ClusterClient,
   queries: readonly LogQuery[],
   figureOf: (state: LogState) => number,
 ): Promise<number | null> {

@@ -12,8 +12,8 @@ import {
   paths,
   readNode,
   type TopicNode,
+  type ZNodeClient,
   type ZNodeCodec,
-  type ZNodeTree,
 } from '@metaq/common/zookeeper';
 
 /** Identifies a partition both by its public name and by the ids that its broker uses on the wire. */
@@ -26,7 +26,7 @@ export interface PartitionLocation {
 
 /** Reads a node's children, or `only` the named ones, into a map by name. A missing child is left out. */
 export async function readChildren<T>(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
   parent: string,
   codec: ZNodeCodec<T>,
   only?: readonly string[],
@@ -37,7 +37,7 @@ export async function readChildren<T>(
 }
 
 /** Reads a topic's node, and throws UNKNOWN_TOPIC if there is none. */
-export async function readTopic(tree: ZNodeTree, topic: string): Promise<TopicNode> {
+export async function readTopic(tree: ZNodeClient, topic: string): Promise<TopicNode> {
   checkName('topic', topic);
   const node = await readNode(tree, paths.topic(topic), codecs.topic);
   if (node) return node.value;
@@ -45,14 +45,14 @@ export async function readTopic(tree: ZNodeTree, topic: string): Promise<TopicNo
 }
 
 /** Throws UNKNOWN_GROUP if the group does not exist. */
-export async function checkGroup(tree: ZNodeTree, group: string): Promise<void> {
+export async function checkGroup(tree: ZNodeClient, group: string): Promise<void> {
   checkName('group', group);
   if (await tree.read(paths.group(group))) return;
   throw new MetaqError('UNKNOWN_GROUP', noSuch('group', group, await tree.children(paths.groups)));
 }
 
 /** Lists the ids of all the brokers that have joined, running or not, in ascending order. */
-export async function readBrokerIds(tree: ZNodeTree): Promise<number[]> {
+export async function readBrokerIds(tree: ZNodeClient): Promise<number[]> {
   return (await tree.children(paths.replicaSets)).map(Number).sort((a, b) => a - b);
 }
 

@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { type Cluster, type OptionRule, toNumber } from '@metaq/common/client';
+import { type ClusterClient, type OptionRule, toNumber } from '@metaq/common/client';
 import { fromWireError, MetaqError, type PartitionRef, quote } from '@metaq/common/protocol';
 import { refuseTimeAsOffset } from '@metaq/consumer/time-as-offset';
 import { byBroker, type LogState } from './log-states.ts';
@@ -21,7 +21,7 @@ export const A_POINT: OptionRule = {
 
 /** Resolves `point` to an offset in each log. It rejects a number that is evidently a timestamp, not an offset. */
 export async function offsetsAt<Location extends PartitionLocation>(
-  cluster: Cluster,
+  cluster: ClusterClient,
   logs: ReadonlyMap<Location, LogState>,
   point: Point,
 ): Promise<Map<Location, number>> {

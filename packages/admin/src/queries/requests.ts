@@ -1,6 +1,6 @@
 /** Sends requests to brokers. A request fails quickly if its broker is down, so that reports can go on. */
 
-import type { BrokerReply, Cluster, Connection } from '@metaq/common/client';
+import type { BrokerConnection, BrokerReply, ClusterClient } from '@metaq/common/client';
 import { MetaqError, type RequestOf, type RequestType } from '@metaq/common/protocol';
 
 const CONNECT_TIMEOUT_MS = 3000;
@@ -8,7 +8,7 @@ const RECONNECT_MS = 500;
 
 /** Sends a request to the leader of a broker's replica set. */
 export function askLeader<Type extends RequestType>(
-  cluster: Cluster,
+  cluster: ClusterClient,
   brokerId: number,
   type: Type,
   request: RequestOf<Type>,
@@ -18,7 +18,7 @@ export function askLeader<Type extends RequestType>(
 
 /** Sends a request that any broker can serve. It tries the next broker only if the last one certainly did nothing. */
 export async function askAnyLeader<Type extends RequestType>(
-  cluster: Cluster,
+  cluster: ClusterClient,
   type: Type,
   request: RequestOf<Type>,
 ): Promise<BrokerReply<Type>> {
@@ -34,7 +34,7 @@ export async function askAnyLeader<Type extends RequestType>(
 }
 
 /** Asks a broker whether the user is an admin. If none answers, only ZooKeeper's ACLs limit a client with no login. */
-export async function checkAdmin(cluster: Cluster): Promise<void> {
+export async function checkAdmin(cluster: ClusterClient): Promise<void> {
   const answer = await orFailure(askAnyLeader(cluster, 'administer', {}));
   if (answer instanceof MetaqError && (cluster.hasLogin || !answer.retriable)) throw answer;
 }
@@ -44,6 +44,6 @@ export function orFailure<T>(work: Promise<T>): Promise<T | MetaqError> {
   return work.catch((error) => (error instanceof MetaqError ? error : Promise.reject(error)));
 }
 
-export function connectionTo(cluster: Cluster, brokerId: number): Promise<Connection> {
+export function connectionTo(cluster: ClusterClient, brokerId: number): Promise<BrokerConnection> {
   return cluster.waitForConnection(brokerId, CONNECT_TIMEOUT_MS, RECONNECT_MS);
 }

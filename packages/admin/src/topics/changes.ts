@@ -1,4 +1,4 @@
-import type { Cluster } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import { isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
 import { forgetTopic, paths, removeTree, type TopicNode } from '@metaq/common/zookeeper';
 import { type Execution, readExecute } from '../execution.ts';
@@ -32,7 +32,7 @@ export interface TopicDeletion extends TopicChange {
 }
 
 export async function configureTopic(
-  cluster: Cluster,
+  cluster: ClusterClient,
   topic: string,
   settings: TopicSettings,
   { isNew }: { isNew: boolean },
@@ -50,7 +50,7 @@ export async function configureTopic(
 }
 
 export async function deleteTopic(
-  cluster: Cluster,
+  cluster: ClusterClient,
   topic: string,
   given?: Execution,
 ): Promise<TopicDeletion> {
@@ -82,7 +82,7 @@ export async function deleteTopic(
 }
 
 async function countWaiting(
-  cluster: Cluster,
+  cluster: ClusterClient,
   node: TopicNode,
 ): Promise<Pick<TopicDeletion, 'delayedMessages' | 'transactionMessages'>> {
   const requests = brokersOf(node).map((id) => askLeader(cluster, id, 'countWaiting', { topicId: node.id }));
@@ -93,7 +93,7 @@ async function countWaiting(
 }
 
 /** Asks each broker to apply the topic's node in ZooKeeper now, and lists the brokers that did not. */
-async function syncBrokers(cluster: Cluster, topic: string): Promise<TopicChange['pending']> {
+async function syncBrokers(cluster: ClusterClient, topic: string): Promise<TopicChange['pending']> {
   const answers = (await readBrokerIds(cluster.registry)).map(async (brokerId) => {
     const answer = await orFailure(askLeader(cluster, brokerId, 'syncTopic', { topic }));
     return answer instanceof MetaqError ? [{ brokerId, problem: answer.message }] : [];

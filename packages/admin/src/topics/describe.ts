@@ -1,6 +1,6 @@
-import type { Cluster } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import { MetaqError, type Partition, type Retention } from '@metaq/common/protocol';
-import { codecs, paths, type TopicNode, type ZNodeTree } from '@metaq/common/zookeeper';
+import { codecs, paths, type TopicNode, type ZNodeClient } from '@metaq/common/zookeeper';
 import { describeLogs, type LogState, totalOf } from '../queries/log-states.ts';
 import { locationsOf, type PartitionLocation, readChildren, readTopic } from '../queries/nodes.ts';
 import { askLeader, orFailure } from '../queries/requests.ts';
@@ -49,7 +49,7 @@ export interface TopicDescription extends TopicInfo {
   groups: string[];
 }
 
-export async function listTopics(cluster: Cluster): Promise<TopicInfo[]> {
+export async function listTopics(cluster: ClusterClient): Promise<TopicInfo[]> {
   const nodes = await readChildren(cluster.registry, paths.topics, codecs.topic);
   const topics = Array.from(nodes, ([topic, node]) => ({ topic, node, locations: locationsOf(node) }));
   const all = topics.flatMap(({ locations }) => locations);
@@ -59,7 +59,7 @@ export async function listTopics(cluster: Cluster): Promise<TopicInfo[]> {
   );
 }
 
-export async function describeTopic(cluster: Cluster, topic: string): Promise<TopicDescription> {
+export async function describeTopic(cluster: ClusterClient, topic: string): Promise<TopicDescription> {
   const node = await readTopic(cluster.registry, topic);
   const locations = locationsOf(node);
   const [states, groups, retention] = await Promise.all([
@@ -77,7 +77,7 @@ export function brokersOf(node: TopicNode): number[] {
   return [...new Set(locationsOf(node).map(({ brokerId }) => brokerId))];
 }
 
-async function retentionOf(cluster: Cluster, node: TopicNode): Promise<BrokerRetention[]> {
+async function retentionOf(cluster: ClusterClient, node: TopicNode): Promise<BrokerRetention[]> {
   const answers = brokersOf(node).map(async (brokerId) => {
     const answer = await orFailure(askLeader(cluster, brokerId, 'describeRetention', { topicId: node.id }));
     return answer instanceof MetaqError ? [] : [{ brokerId, ...answer.reply }];
@@ -85,14 +85,14 @@ async function retentionOf(cluster: Cluster, node: TopicNode): Promise<BrokerRet
   return (await Promise.all(answers)).flat();
 }
 
-async function groupsOf(tree: ZNodeTree, topic: string): Promise<string[]> {
+async function groupsOf(tree: ZNodeClient, topic: string): Promise<string[]> {
   const groups = await tree.children(paths.groups);
   const nodes = await Promise.all(groups.map((group) => tree.read(paths.offsets(group, topic))));
   return groups.filter((_, at) => nodes[at]);
 }
 
 function describePartitions(
-  cluster: Cluster,
+  cluster: ClusterClient,
   { brokers }: TopicNode,
   locations: readonly PartitionLocation[],
   states: ReadonlyMap<PartitionLocation, LogState | string>,

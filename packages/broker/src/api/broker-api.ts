@@ -4,11 +4,11 @@ import type { FetchOptions } from './fetch.ts';
 import type { MetadataApi } from './metadata.ts';
 import type { OffsetsApi } from './offsets.ts';
 import type { ProduceApi } from './produce.ts';
-import type { RequestErrors } from './request-errors.ts';
+import type { RequestErrorMapper } from './request-error-mapper.ts';
 
 /**
  * These are all the operations that a protocol can ask of the broker. To produce and fetch, a protocol gives each connection its own
- * `ProduceQueue` and `PendingFetches`.
+ * `ConnectionProduceQueue` and `PendingFetches`.
  */
 export interface BrokerApi {
   produce: ProduceApi;
@@ -17,5 +17,5 @@ export interface BrokerApi {
   metadata: MetadataApi;
   topics: TopicAdmin;
   brokers: BrokerAdmin;
-  errors: RequestErrors;
+  errors: RequestErrorMapper;
 }

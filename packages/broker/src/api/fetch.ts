@@ -1,9 +1,9 @@
 import { type BufferPool, type FetchRequest, type Gap, MetaqError } from '@metaq/common/protocol';
 import type { TailLossDetector } from '../cluster/tail-loss-detector.ts';
-import { type Admit, NotAdmitted } from '../log/large-reads.ts';
+import { type Admit, ReadNotAdmittedError } from '../log/large-reads.ts';
 import type { Hole, PartitionLog, ReadResult } from '../log/partition-log.ts';
 import type { HeaderFilter, Principal } from '../security/principal.ts';
-import { FetchFilter, FILTER_CHUNK_BYTES } from './fetch-filter.ts';
+import { FILTER_CHUNK_BYTES, FilteredLogReader } from './filtered-log-reader.ts';
 import type { ApiOptions } from './options.ts';
 
 export interface FetchOptions extends ApiOptions {
@@ -30,12 +30,12 @@ const MAX_WAIT_MS = 60_000;
 const PROGRESS_MS = 1000;
 
 /** One fetch request, which waits for messages and then reads them. With a filter, it repeats both until one matches. */
-export class Fetch {
+export class FetchOperation {
   readonly #options: FetchOptions;
   readonly #principal: Principal;
   readonly #request: FetchRequest;
   readonly #maxBytes: number;
-  #filter: FetchFilter | undefined;
+  #filter: FilteredLogReader | undefined;
   /** For each entry of the request, this holds how far earlier reads came without finding a match. */
   #skipped: Map<number, FetchedPartition> | undefined;
   /** The pooled buffers that hold the batches of the last read. */
@@ -50,7 +50,7 @@ export class Fetch {
     this.#principal = principal;
     this.#request = request;
     this.#maxBytes = Math.floor(Math.min(request.maxBytes, options.settings.maxTransferSize));
-    this.#filter = request.tags && new FetchFilter(request.tags, options.pool);
+    this.#filter = request.tags && new FilteredLogReader(request.tags, options.pool);
     this.#deadlineMs = performance.now() + Math.min(request.waitMs, MAX_WAIT_MS);
   }
 
@@ -125,7 +125,7 @@ export class Fetch {
         // Another read would likely load a batch from the disk only to find that it does not fit.
         isFull = room <= bytes.length / 4;
       } catch (error) {
-        if (!(error instanceof NotAdmitted))
+        if (!(error instanceof ReadNotAdmittedError))
           partitions.push({ entry, error: this.#options.errors.refuse(error) });
         else if (hasBatches) isFull = true;
         else {
@@ -160,7 +160,7 @@ export class Fetch {
     isAllowed: HeaderFilter | undefined,
   ): Promise<Omit<ReadResult, 'batches'>> {
     if (!isAllowed && !this.#request.tags) return log.read(offset, log.highWatermark, maxBytes, admit);
-    this.#filter ??= new FetchFilter(undefined, this.#options.pool);
+    this.#filter ??= new FilteredLogReader(undefined, this.#options.pool);
     return this.#filter.read(log, offset, maxBytes, admit, isAllowed);
   }
 

@@ -1,7 +1,7 @@
 import { type KeyLayout, quote, type Retention, type WaitingMessages } from '@metaq/common/protocol';
 import { pinKeys } from '../cluster/keys/pin-keys.ts';
 import type { Principal } from '../security/principal.ts';
-import type { TopicListing } from '../topics/topic-listing.ts';
+import type { HostedTopicSync } from '../topics/hosted-topic-sync.ts';
 import type { ApiOptions } from './options.ts';
 
 /** The settings have no word for "never", so those of dead-letter topics say it with figures of this size. */
@@ -17,7 +17,7 @@ export class MetadataApi {
   }
 
   /** Returns the topic's id and partition counts. It creates the topic first, if server.ini allows that. */
-  openTopic(principal: Principal, topic: string): ReturnType<TopicListing['open']> {
+  openTopic(principal: Principal, topic: string): ReturnType<HostedTopicSync['open']> {
     if (!principal.mayPublish(topic) && !principal.maySubscribe(topic))
       throw principal.refusal(`use the topic ${quote(topic)}`, 'publish or subscribe');
     this.#options.replication.checkLeading();

@@ -4,21 +4,21 @@ import type { Clock } from '../clock.ts';
 import type { SystemSettings } from '../config/index.ts';
 import type { Replication } from '../replication/replication.ts';
 import type { Staging } from '../staging/staging.ts';
-import type { Counters } from '../stats/counters.ts';
+import type { BrokerCounters } from '../stats/counters.ts';
+import type { HostedTopicSync } from '../topics/hosted-topic-sync.ts';
 import type { HostedTopics } from '../topics/hosted-topics.ts';
-import type { TopicListing } from '../topics/topic-listing.ts';
-import type { RequestErrors } from './request-errors.ts';
+import type { RequestErrorMapper } from './request-error-mapper.ts';
 
 /** The classes of the API share these components of the broker, which creates and stops them. */
 export interface ApiOptions {
   settings: SystemSettings;
   clock: Clock;
   logger: Logger;
-  counters: Counters;
+  counters: BrokerCounters;
   registry: Registry;
   topics: HostedTopics;
-  listing: TopicListing;
+  listing: HostedTopicSync;
   replication: Replication;
   staging: Staging;
-  errors: RequestErrors;
+  errors: RequestErrorMapper;
 }

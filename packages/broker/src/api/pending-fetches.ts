@@ -1,8 +1,8 @@
 import { type FetchRequest, MAX_PARTITIONS_PER_BROKER, MetaqError } from '@metaq/common/protocol';
 import type { Principal } from '../security/principal.ts';
-import type { ReplyMemory } from '../transport/reply-memory.ts';
+import type { ConnectionReplyMemory } from '../transport/connection-reply-memory.ts';
 import type { ServerConnection } from '../transport/server-connection.ts';
-import { Fetch, type FetchedPartition, type FetchOptions } from './fetch.ts';
+import { type FetchedPartition, FetchOperation, type FetchOptions } from './fetch.ts';
 
 const MAX_PENDING_PARTITIONS = 4 * MAX_PARTITIONS_PER_BROKER;
 
@@ -15,8 +15,8 @@ export interface FetchResult {
 /** Runs one connection's fetches, and reserves the memory for their replies. It owns the fetches that are unanswered. */
 export class PendingFetches {
   readonly #options: FetchOptions;
-  readonly #memory: ReplyMemory;
-  readonly #fetches = new Set<Fetch>();
+  readonly #memory: ConnectionReplyMemory;
+  readonly #fetches = new Set<FetchOperation>();
   #partitionCount = 0;
 
   constructor(options: FetchOptions, connection: ServerConnection) {
@@ -36,7 +36,7 @@ export class PendingFetches {
       throw new MetaqError('LIMIT_EXCEEDED', text);
     }
     const memory = this.#memory;
-    const fetch = new Fetch(this.#options, principal, request);
+    const fetch = new FetchOperation(this.#options, principal, request);
     this.#fetches.add(fetch);
     this.#partitionCount += request.partitions.length;
     for (;;) {

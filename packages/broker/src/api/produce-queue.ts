@@ -3,17 +3,17 @@ import { Batch } from '@metaq/common/records';
 import type { Principal } from '../security/principal.ts';
 import type { ServerConnection } from '../transport/server-connection.ts';
 import type { ProduceApi, ProduceCallback, ProducedBatch } from './produce.ts';
-import type { RequestErrors } from './request-errors.ts';
+import type { RequestErrorMapper } from './request-error-mapper.ts';
 
 /**
  * Keeps one connection's produce requests in order, and counts their memory. A request is appended at once, unless it
  * or an earlier request has batches that need preparing. Each queue prepares one batch at a time, so that
  * connections take turns.
  */
-export class ProduceQueue {
+export class ConnectionProduceQueue {
   readonly #api: ProduceApi;
   readonly #connection: ServerConnection;
-  readonly #errors: RequestErrors;
+  readonly #errors: RequestErrorMapper;
   readonly #waiting: {
     principal: Principal;
     batches: ProducedBatch[];
@@ -21,7 +21,7 @@ export class ProduceQueue {
     done: ProduceCallback;
   }[] = [];
 
-  constructor(api: ProduceApi, connection: ServerConnection, errors: RequestErrors) {
+  constructor(api: ProduceApi, connection: ServerConnection, errors: RequestErrorMapper) {
     this.#api = api;
     this.#connection = connection;
     this.#errors = errors;

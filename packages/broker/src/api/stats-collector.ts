@@ -2,7 +2,7 @@ import { waitAtMost } from '@metaq/common/async';
 import type { ReplicaStats, TopicStats } from '@metaq/common/protocol';
 import type { LogStore } from '../log/log-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
-import type { DiskSpace } from '../stats/disk-space.ts';
+import type { DiskSpaceMeter } from '../stats/disk-space.ts';
 import { RateSamples } from '../stats/rate-samples.ts';
 import type { SocketServer } from '../transport/socket-server.ts';
 import type { ApiOptions } from './options.ts';
@@ -10,7 +10,7 @@ import type { ApiOptions } from './options.ts';
 const DISK_TIMEOUT_MS = 500;
 
 export interface StatsSources extends ApiOptions {
-  diskSpace: DiskSpace;
+  diskSpace: DiskSpaceMeter;
   store: LogStore;
   server: SocketServer;
 }

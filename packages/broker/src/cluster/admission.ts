@@ -18,9 +18,9 @@ import { stagingFolder } from '../staging/logs.ts';
 import { type DataFolder, type FolderStamp, startRefused } from '../topics/data-folder.ts';
 import { discardDeleted, lacksTombstones } from '../topics/deletions.ts';
 import { isEarlierCopy, storageIdOfCopy } from '../topics/folder-copies.ts';
+import { listedTopics } from '../topics/hosted-topic-sync.ts';
 import { storedAsConfigured } from '../topics/hosted-topics.ts';
-import { listedTopics } from '../topics/topic-listing.ts';
-import type { RollbackCounter } from './rollback-counter.ts';
+import type { SnapshotRestoreCounter } from './rollback-counter.ts';
 
 export interface AdmissionFlags {
   /** Lets the replica lead without the acknowledged messages that only a lost disk or an absent replica holds. */
@@ -33,7 +33,7 @@ export interface AdmissionOptions extends AdmissionFlags {
   config: BrokerConfig;
   folder: DataFolder;
   registry: Registry;
-  counter: RollbackCounter;
+  counter: SnapshotRestoreCounter;
   tls: BrokerAccess['tls'];
 }
 

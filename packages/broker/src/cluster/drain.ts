@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { CoalescedTask, sleepUnlessAborted } from '@metaq/common/async';
-import { KeyHistory, parsePartition, partitionName, quote } from '@metaq/common/protocol';
+import { KeyOwnershipHistory, parsePartition, partitionName, quote } from '@metaq/common/protocol';
 import { isDeadLetterTopic } from '@metaq/common/records';
 import {
   codecs,
@@ -14,10 +14,10 @@ import {
 } from '@metaq/common/zookeeper';
 import { groupPositions } from '../topics/group-positions.ts';
 import type { DrainState, HostedTopic } from '../topics/hosted-topic.ts';
-import type { TopicListing } from '../topics/topic-listing.ts';
+import type { HostedTopicSync } from '../topics/hosted-topic-sync.ts';
 import type { KeyMigrator, KeyMigratorOptions } from './keys/key-migrator.ts';
 
-type DrainOptions = KeyMigratorOptions & { listing: TopicListing; migrator: KeyMigrator };
+type DrainOptions = KeyMigratorOptions & { listing: HostedTopicSync; migrator: KeyMigrator };
 
 /** The pause between two checks. Producers also get this long to notice the drain before their sends are refused. */
 const ROUND_MS = 500;
@@ -184,7 +184,7 @@ function progressOf({ leaving: _, ...node }: DrainNode, remainders: readonly Top
 function keyBlocker({ brokers, keys }: TopicNode, brokerId: number): string | undefined {
   if (brokers[brokerId]?.writable) return 'Its partitions are still listed as writable.';
   if (!keys) return undefined;
-  const { latest, unsealed } = KeyHistory.of(keys);
+  const { latest, unsealed } = KeyOwnershipHistory.of(keys);
   const holders = [...unsealed, ...latest.runs.map(([owner]) => owner)];
   if (!holders.some((partition) => parsePartition(partition).brokerId === brokerId)) return undefined;
   const [source] = unsealed;

@@ -25,7 +25,7 @@ const MAX_LIST_LENGTH = 1000;
  * Keeps an up-to-date `MetadataBackup` by reading ZooKeeper. Followers do so as well as the leader, because any of them
  * may lead first after a restore, and a leader discards the batches of a transaction that has no node.
  */
-export class MetadataBackupReader {
+export class MetadataBackupCollector {
   readonly #registry: Registry;
   readonly #brokerId: number;
   readonly #topics: HostedTopics;

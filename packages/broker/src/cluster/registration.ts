@@ -19,7 +19,7 @@ import type { SetWrite, WriteResult } from '../replication/core/environment.ts';
 import { lastEpochIn } from '../replication/log-store-adapter.ts';
 import type { ReplicaSetNodes, SetSnapshot } from '../replication/replication.ts';
 import { startRefused } from '../topics/data-folder.ts';
-import type { TopicListing } from '../topics/topic-listing.ts';
+import type { HostedTopicSync } from '../topics/hosted-topic-sync.ts';
 import { lossesIn } from './accepted-loss.ts';
 import { type Admission, alreadyRunning } from './admission.ts';
 
@@ -30,7 +30,7 @@ export interface ReplicaRegistrationOptions {
   node: Pick<BrokerNode, 'host' | 'port'>;
   member: Omit<ReplicaNode, 'hasJoined' | 'broughtData'>;
   registry: Registry;
-  listing: TopicListing;
+  listing: HostedTopicSync;
   logger: Logger;
 }
 

@@ -7,7 +7,7 @@ import { openRegistry } from '../../../../test/support/registry.ts';
 import { TestDisk } from '../../../../test/support/test-disk.ts';
 import { freshRoot } from '../../../../test/support/zookeeper.ts';
 import { DataFolder } from '../topics/data-folder.ts';
-import { RollbackCounter } from './rollback-counter.ts';
+import { SnapshotRestoreCounter } from './rollback-counter.ts';
 
 test('a restored node or folder counts as a rollback, and a power cut or a kill at any write does not', async (context) => {
   const zookeeper = freshRoot();
@@ -22,10 +22,10 @@ test('a restored node or folder counts as a rollback, and a power cut or a kill 
   const open = async (disk: TestDisk) => {
     const folder = await DataFolder.open(disk, system);
     if (!folder.stamp) await folder.write({ clusterId, storageId: 's', topics: [] });
-    return RollbackCounter.open(folder, registry, system);
+    return SnapshotRestoreCounter.open(folder, registry, system);
   };
   const rollbackOn = async (disk: TestDisk) => (await (await open(disk.kill())).compare()).rollback;
-  const run = async (counter: RollbackCounter) => {
+  const run = async (counter: SnapshotRestoreCounter) => {
     await counter.start(options);
     await counter.stop();
     await counter.close();

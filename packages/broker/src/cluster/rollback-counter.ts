@@ -16,7 +16,7 @@ import type { SystemSettings } from '../config/index.ts';
 import { isSystemError } from '../log/disk/disk.ts';
 import { StateFile } from '../log/disk/state-file.ts';
 import { type DataFolder, type FolderStamp, startRefused } from '../topics/data-folder.ts';
-import type { MetadataBackup, MetadataBackupReader } from './metadata-backup.ts';
+import type { MetadataBackup, MetadataBackupCollector } from './metadata-backup.ts';
 import { type FolderCount, findRollback, nextCount, type Rollback } from './rollback.ts';
 
 /** The contents of the folder's `counter` file. */
@@ -30,7 +30,7 @@ export interface CounterState extends FolderCount, MetadataBackup {
 
 export interface CounterOptions {
   logger: Logger;
-  backup: Pick<MetadataBackupReader, 'current' | 'refresh'>;
+  backup: Pick<MetadataBackupCollector, 'current' | 'refresh'>;
   /** Is called if ZooKeeper has been restored while the broker was running, or if the counter has met a bug. */
   onFatal(error: unknown): void;
 }
@@ -53,7 +53,7 @@ const LAST_RAISE_MS = 1000;
  * Makes restores from a snapshot detectable, by raising a counter as `rollback.ts` describes. It owns the folder's
  * `counter` file and this replica's counter node. No send waits for it, so sends go on while ZooKeeper is down.
  */
-export class RollbackCounter {
+export class SnapshotRestoreCounter {
   readonly #folder: DataFolder;
   readonly #registry: Registry;
   readonly #file: StateFile<CounterState>;
@@ -73,8 +73,8 @@ export class RollbackCounter {
     folder: DataFolder,
     registry: Registry,
     system: SystemSettings,
-  ): Promise<RollbackCounter> {
-    const counter = new RollbackCounter(folder, registry, system);
+  ): Promise<SnapshotRestoreCounter> {
+    const counter = new SnapshotRestoreCounter(folder, registry, system);
     counter.#state = await counter.#file.read();
     return counter;
   }

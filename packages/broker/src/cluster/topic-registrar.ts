@@ -2,7 +2,7 @@ import { deferred, sleepUnlessAborted } from '@metaq/common/async';
 import { backoffMs, type Logger, messageOf } from '@metaq/common/protocol';
 import type { Registry, ZooKeeperSession } from '@metaq/common/zookeeper';
 import type { Replication } from '../replication/replication.ts';
-import type { TopicListing } from '../topics/topic-listing.ts';
+import type { HostedTopicSync } from '../topics/hosted-topic-sync.ts';
 
 /**
  * Lists the broker's topics in ZooKeeper whenever this replica leads, anew for each leader epoch and each ZooKeeper
@@ -11,7 +11,7 @@ import type { TopicListing } from '../topics/topic-listing.ts';
 export function keepTopicsListed(
   registry: Registry,
   replication: Replication,
-  listing: TopicListing,
+  listing: HostedTopicSync,
   logger: Logger,
 ): Promise<void> {
   const firstListing = deferred();

@@ -20,7 +20,7 @@ export interface PreparedReload {
 }
 
 /** Reads server.ini again. Every part accepts the file before any part takes it, so a bad one changes nothing. */
-export class Reloader {
+export class ConfigReloader {
   readonly #started: BrokerConfig;
   readonly #read: (() => Promise<BrokerConfig>) | undefined;
   readonly #logger: Logger;

@@ -3,7 +3,7 @@ import { KIB, MetaqError, MIB, messageOf, type Outcome } from '@metaq/common/pro
 import type { CheckpointFile, CheckpointWrite } from './checkpoint.ts';
 import { isDiskFull } from './disk/disk.ts';
 import { FullDiskRetry } from './disk/full-disk-retry.ts';
-import type { FreeSpace } from './free-space.ts';
+import type { DiskSpaceGuard } from './disk-space-guard.ts';
 import { Journal } from './journal.ts';
 import type { AppendedBatch, LocalLog } from './local-log.ts';
 import type { Segment } from './segment/segment.ts';
@@ -37,7 +37,7 @@ interface GroupCommitOptions extends CommitOptions {
   storage: Storage;
   logs(): readonly LocalLog[];
   lastCycle: number;
-  freeSpace: FreeSpace;
+  freeSpace: DiskSpaceGuard;
   checkpointFile: CheckpointFile;
   onFailure(error: unknown): void;
 }

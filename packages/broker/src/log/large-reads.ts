@@ -5,7 +5,7 @@ import { MIB } from '@metaq/common/protocol';
 export type Admit = (bytes: number) => boolean;
 
 /** A read rejects with this error when `Admit` has refused its batch. The read holds no memory, and may be retried. */
-export class NotAdmitted extends Error {
+export class ReadNotAdmittedError extends Error {
   readonly bytes: number;
 
   constructor(bytes: number) {
@@ -25,7 +25,7 @@ export class LargeReadLimiter {
     try {
       return await work((bytes) => bytes <= SMALL_BATCH_BYTES);
     } catch (error) {
-      if (!(error instanceof NotAdmitted)) throw error;
+      if (!(error instanceof ReadNotAdmittedError)) throw error;
       return this.#mutex.run(work);
     }
   }

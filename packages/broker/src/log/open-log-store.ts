@@ -3,7 +3,7 @@ import type { MetaqError, Outcome } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
 import type { CheckpointFile } from './checkpoint.ts';
 import { isDiskFull, isFailedSync } from './disk/disk.ts';
-import { FreeSpace } from './free-space.ts';
+import { DiskSpaceGuard } from './disk-space-guard.ts';
 import { type CommitOptions, GroupCommit } from './group-commit.ts';
 import { LocalLog } from './local-log.ts';
 import type { Hole, PartitionLog, PartitionSpec } from './partition-log.ts';
@@ -19,7 +19,7 @@ import { applyRetention, compressesArchives, type RetentionPolicy, trimLog } fro
  * logs' files goes through it. It hands its logs out as `PartitionLog`, and takes back only logs that it handed out.
  */
 export class OpenLogStore {
-  readonly freeSpace: FreeSpace;
+  readonly freeSpace: DiskSpaceGuard;
   readonly #storage: Storage;
   readonly #checkpointFile: CheckpointFile;
   readonly #commit: GroupCommit;
@@ -34,7 +34,7 @@ export class OpenLogStore {
     this.#checkpointFile = recovered.checkpointFile;
     for (const log of recovered.logs) this.#include(log);
     const logs = (): readonly LocalLog[] => this.logs as LocalLog[];
-    const freeSpace = new FreeSpace(this.#storage, logs);
+    const freeSpace = new DiskSpaceGuard(this.#storage, logs);
     this.freeSpace = freeSpace;
     this.#commit = new GroupCommit({ ...options, ...recovered, logs, freeSpace, onFailure });
   }

@@ -8,7 +8,7 @@ import { batchOf, valuesIn } from '../../../../test/support/batches.ts';
 import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts';
 import type { BrokerApi } from '../api/broker-api.ts';
 import { PendingFetches } from '../api/pending-fetches.ts';
-import { ProduceQueue } from '../api/produce-queue.ts';
+import { ConnectionProduceQueue } from '../api/produce-queue.ts';
 import type { Protocol } from '../transport/server-connection.ts';
 import { SocketServer } from '../transport/socket-server.ts';
 
@@ -31,7 +31,7 @@ function lineProtocol(api: BrokerApi, topicId: number): Protocol {
     tlsRequiredReply: Buffer.alloc(0),
     tick() {},
     serve(connection, openSocket) {
-      const produces = new ProduceQueue(api.produce, connection, api.errors);
+      const produces = new ConnectionProduceQueue(api.produce, connection, api.errors);
       const fetches = new PendingFetches(api.fetch, connection);
       const replies = new Mutex();
       const principal = connection.authenticate(undefined);
@@ -107,7 +107,7 @@ test('a second protocol, with other framing and ordered replies, can be built fr
 test.each(['api', 'transport'])('%s/ does not use the native wire format', (folder) => {
   const root = new URL(`../${folder}/`, import.meta.url);
   const files = readdirSync(root, { recursive: true }).filter((file) => /(?<!\.test)\.ts$/.test(file));
-  const wire = /\b(RequestOf|ReplyOf|WireError|toWireError|encodeFrame|Channel)\b|protocols\//;
+  const wire = /\b(RequestOf|ReplyOf|WireError|toWireError|encodeFrame|FrameChannel)\b|protocols\//;
   expect(files.length).toBeGreaterThan(5);
   expect(files.filter((file) => wire.test(readFileSync(new URL(file, root), 'utf8')))).toEqual([]);
 });

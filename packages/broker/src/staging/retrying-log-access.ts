@@ -2,7 +2,7 @@ import { sleep } from '@metaq/common/async';
 import { type Logger, MetaqError, messageOf, type PartitionRef } from '@metaq/common/protocol';
 import { Batch } from '@metaq/common/records';
 import { isSystemError } from '../log/disk/disk.ts';
-import type { FreeSpace } from '../log/free-space.ts';
+import type { DiskSpaceGuard } from '../log/disk-space-guard.ts';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { OpenLogStore } from '../log/open-log-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
@@ -35,7 +35,7 @@ export class RetryingLogAccess {
     return this.tier(0).clock.nowMs();
   }
 
-  get freeSpace(): FreeSpace {
+  get freeSpace(): DiskSpaceGuard {
     return this.#store.freeSpace;
   }
 

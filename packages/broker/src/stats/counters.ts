@@ -2,7 +2,7 @@ import type { MetaqError, ReplicaStats, Traffic } from '@metaq/common/protocol';
 import { Histogram } from './histogram.ts';
 
 /** Holds a broker's counters and latencies. They are updated for each batch, request or sync, never for each message. */
-export class Counters {
+export class BrokerCounters {
   /** This is the time taken to check a request's batches and copy them to their logs. */
   readonly append = new Histogram();
   readonly sync = new Histogram();

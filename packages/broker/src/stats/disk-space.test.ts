@@ -2,7 +2,7 @@ import { statfsSync } from 'node:fs';
 import { statfs } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { expect, test, vi } from 'vitest';
-import { DiskSpace } from './disk-space.ts';
+import { DiskSpaceMeter } from './disk-space.ts';
 
 vi.mock('node:fs/promises', { spy: true });
 
@@ -13,7 +13,7 @@ test.runIf(process.platform === 'linux')(
     const expected = { sizeBytes: real.blocks * real.bsize, freeBytes: real.bavail * real.bsize };
     for (const bsize of [real.bsize, 1024 * 1024]) {
       vi.mocked(statfs).mockResolvedValueOnce({ ...real, bsize });
-      expect(await new DiskSpace(tmpdir()).measure()).toEqual(expected);
+      expect(await new DiskSpaceMeter(tmpdir()).measure()).toEqual(expected);
     }
   },
 );

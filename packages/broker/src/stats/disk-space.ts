@@ -10,7 +10,7 @@ const USUAL_BLOCK_BYTES = 4096;
 const FUSE = 0x6573_5546;
 
 /** Measures the size and the free space of the file system that holds a folder. */
-export class DiskSpace {
+export class DiskSpaceMeter {
   readonly #folder: string;
   #blockBytes: number | undefined;
   #measuring: Promise<Space> | undefined;

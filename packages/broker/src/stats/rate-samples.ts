@@ -5,7 +5,7 @@ import {
   type TrafficSample,
 } from '@metaq/common/protocol';
 import type { Clock } from '../clock.ts';
-import type { Counters } from './counters.ts';
+import type { BrokerCounters } from './counters.ts';
 import { quantileMs } from './histogram.ts';
 
 interface CounterSnapshot extends Traffic {
@@ -22,13 +22,13 @@ const KEPT_MS = 600_000;
  */
 export class RateSamples {
   readonly recent: TrafficSample[] = [];
-  readonly #counters: Counters;
+  readonly #counters: BrokerCounters;
   readonly #clock: Clock;
   readonly #isLeading: () => boolean;
   #last: CounterSnapshot;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(counters: Counters, clock: Clock, isLeading: () => boolean) {
+  constructor(counters: BrokerCounters, clock: Clock, isLeading: () => boolean) {
     this.#isLeading = isLeading;
     this.#clock = clock;
     this.#counters = counters;

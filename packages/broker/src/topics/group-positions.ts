@@ -1,5 +1,5 @@
 import { type Partition, parsePartition } from '@metaq/common/protocol';
-import { codecs, paths, readNode, type ZNodeTree } from '@metaq/common/zookeeper';
+import { codecs, paths, readNode, type ZNodeClient } from '@metaq/common/zookeeper';
 
 export interface GroupPosition {
   group: string;
@@ -9,7 +9,7 @@ export interface GroupPosition {
 
 /** Returns the committed offsets, or else the starting offsets, of every group that has ever subscribed to the topic. */
 export async function groupPositions(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
   topic: string,
   partitions: readonly Partition[],
 ): Promise<GroupPosition[]> {

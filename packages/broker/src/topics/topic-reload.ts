@@ -1,11 +1,11 @@
 import { hasCode, quote } from '@metaq/common/protocol';
 import { type BrokerConfig, declaredTopics, defaultTopicSettings } from '../config/index.ts';
 import { differences, type Reloadable } from '../config/reload.ts';
+import type { HostedTopicSync } from './hosted-topic-sync.ts';
 import type { HostedTopics } from './hosted-topics.ts';
-import type { TopicListing } from './topic-listing.ts';
 
 /** Reloads the [topic] sections, and what topics inherit from [system]. */
-export function topicReload(topics: HostedTopics, listing: TopicListing): Reloadable {
+export function topicReload(topics: HostedTopics, listing: HostedTopicSync): Reloadable {
   return {
     covers: ['[topic]', ...Object.keys(inherited(topics.config))],
     prepare(read) {

@@ -6,7 +6,7 @@ import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts
 import { until } from '../../../../test/support/registry.ts';
 import { range } from '../../../../test/support/staging.ts';
 import { nodeDisk } from '../log/disk/node-disk.ts';
-import { RequestMemory } from './request-memory.ts';
+import { ConnectionRequestMemory } from './connection-request-memory.ts';
 
 const LARGE_BYTES = 17 * MIB;
 
@@ -52,10 +52,10 @@ describe('large messages', () => {
     const { open } = await scene(context);
     const [small, ...writers] = await Promise.all(range(7).map(open));
     const asking = new Set();
-    const { take } = RequestMemory.prototype;
-    context.onTestFinished(() => void Object.assign(RequestMemory.prototype, { take }));
+    const { take } = ConnectionRequestMemory.prototype;
+    context.onTestFinished(() => void Object.assign(ConnectionRequestMemory.prototype, { take }));
     const allHaveAsked = new Promise<void>((resolve) => {
-      RequestMemory.prototype.take = function (bytes) {
+      ConnectionRequestMemory.prototype.take = function (bytes) {
         if (bytes > LARGE_BYTES && asking.add(this).size === writers.length) resolve();
         return take.call(this, bytes);
       };

@@ -4,9 +4,9 @@ import { type Credentials, type Logger, MetaqError, MIB } from '@metaq/common/pr
 import { formatServer, type HostPort } from '@metaq/common/zookeeper';
 import type { Principal } from '../security/principal.ts';
 import type { Users } from '../security/users.ts';
+import { ConnectionReplyMemory } from './connection-reply-memory.ts';
+import { ConnectionRequestMemory } from './connection-request-memory.ts';
 import type { PreAuthConnections } from './pre-auth-connections.ts';
-import { ReplyMemory } from './reply-memory.ts';
-import { RequestMemory } from './request-memory.ts';
 import type { SharedMemoryBudgets } from './shared-memory-budgets.ts';
 import type { OpenSocket } from './sockets.ts';
 
@@ -53,8 +53,8 @@ const MAX_QUEUED_BYTES = MIB;
  */
 export class ServerConnection extends EventEmitter<{ end: []; close: []; rights: [] }> {
   readonly address: string;
-  readonly requestMemory: RequestMemory;
-  readonly replyMemory: ReplyMemory;
+  readonly requestMemory: ConnectionRequestMemory;
+  readonly replyMemory: ConnectionReplyMemory;
   /** If true, the protocol should accept only small frames until the peer has logged in. */
   readonly isRestricted: boolean;
   readonly #options: ServerConnectionOptions;
@@ -75,8 +75,8 @@ export class ServerConnection extends EventEmitter<{ end: []; close: []; rights:
       this.#framed.close(new MetaqError('UNAUTHENTICATED', 'The peer did not log in soon enough.')),
     );
     const bytesRead = (): number => this.#framed.socket.bytesRead;
-    this.requestMemory = new RequestMemory(memory, bytesRead, () => this.#updateReading());
-    this.replyMemory = new ReplyMemory(memory);
+    this.requestMemory = new ConnectionRequestMemory(memory, bytesRead, () => this.#updateReading());
+    this.replyMemory = new ConnectionReplyMemory(memory);
     this.#framed = protocol.serve(this, openSocket);
   }
 

@@ -3,7 +3,7 @@ import { type AddressInfo, createServer, type Server, type Socket } from 'node:n
 import { type BufferPool, type Logger, MetaqError } from '@metaq/common/protocol';
 import type { BrokerConfig } from '../config/index.ts';
 import type { Security } from '../security/security.ts';
-import type { Counters } from '../stats/counters.ts';
+import type { BrokerCounters } from '../stats/counters.ts';
 import { listenOn, type PortKey } from './listen.ts';
 import { PreAuthConnections } from './pre-auth-connections.ts';
 import { type Protocol, ServerConnection } from './server-connection.ts';
@@ -18,7 +18,7 @@ export interface SocketServerOptions {
   maxConnections: number;
   security: Security;
   pool: BufferPool;
-  counters: Counters;
+  counters: BrokerCounters;
   logger: Logger;
 }
 

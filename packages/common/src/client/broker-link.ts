@@ -1,11 +1,11 @@
 import { clearTimeout, setTimeout } from '../async/index.ts';
 import { backoffMs, MetaqError, type ReplyOf } from '../protocol/index.ts';
-import { type BrokerTarget, Connection } from './connection.ts';
+import { BrokerConnection, type BrokerTarget } from './connection.ts';
 
 export type LinkState =
   /** The first connection attempt has not ended yet. */
   | { status: 'connecting' }
-  | { status: 'up'; connection: Connection; greeting: ReplyOf<'hello'> }
+  | { status: 'up'; connection: BrokerConnection; greeting: ReplyOf<'hello'> }
   | { status: 'down'; reason: MetaqError };
 
 const FIRST_RETRY_MS = 20;
@@ -19,7 +19,7 @@ export class ReconnectingBrokerLink {
   readonly #onChange: () => void;
   #target: BrokerTarget;
   #state: LinkState = { status: 'connecting' };
-  #connection: Connection | undefined;
+  #connection: BrokerConnection | undefined;
   #retry: NodeJS.Timeout | undefined;
   #failures = 0;
   #isClosed = false;
@@ -54,7 +54,7 @@ export class ReconnectingBrokerLink {
   #connect(): void {
     if (this.#isClosed) return;
     clearTimeout(this.#retry);
-    const connection = new Connection(this.#target, (reason) => {
+    const connection = new BrokerConnection(this.#target, (reason) => {
       this.#connection = undefined;
       if (this.#isClosed) return;
       this.#retry = setTimeout(

@@ -10,7 +10,7 @@ import {
 } from '../zookeeper/index.ts';
 import { BROKER_USER, type BrokerAccess } from './access.ts';
 import { type LinkState, ReconnectingBrokerLink } from './broker-link.ts';
-import { type BrokerTarget, Connection } from './connection.ts';
+import { BrokerConnection, type BrokerTarget } from './connection.ts';
 import { FollowerProber } from './follower-prober.ts';
 import type { HealthProblem } from './health.ts';
 import type { ClientSettings } from './options.ts';
@@ -26,7 +26,7 @@ const TAKEOVER_MS = 5000;
  * The event `change` names the topic whose route changed, or nothing when a broker or a link changed. When a link
  * breaks, the event comes before the requests in flight are rejected.
  */
-export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] }> {
+export class ClusterClient extends EventEmitter<{ change: [topic?: string]; close: [] }> {
   readonly registry: Registry;
   readonly routes: Routes;
   readonly #access: BrokerAccess;
@@ -41,11 +41,11 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
   static async open(
     { auth, tls, ...settings }: ClientSettings,
     scope: EphemeralScope = null,
-  ): Promise<Cluster> {
+  ): Promise<ClusterClient> {
     const { zookeeper, zookeeperAuth, sessionTimeoutMs, logger } = settings;
     const registry = await Registry.connect({ zookeeper, zookeeperAuth, sessionTimeoutMs, logger, scope });
     try {
-      return new Cluster(registry, await Routes.open(registry, logger), { auth, tls }, logger);
+      return new ClusterClient(registry, await Routes.open(registry, logger), { auth, tls }, logger);
     } catch (error) {
       await registry.close();
       throw error;
@@ -88,7 +88,7 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
   }
 
   /** Returns the connection to a broker's leader, or `undefined` while the link is not up. */
-  connection(brokerId: number): Connection | undefined {
+  connection(brokerId: number): BrokerConnection | undefined {
     const link = this.link(brokerId);
     return link.status === 'up' ? link.connection : undefined;
   }
@@ -97,7 +97,7 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
    * Waits up to `timeoutMs` for a link's first connection attempt, and rejects with the reason if the link is down.
    * A link that is down may be about to follow a broker that has just registered, so it is given `reconnectMs`.
    */
-  async waitForConnection(brokerId: number, timeoutMs: number, reconnectMs = 0): Promise<Connection> {
+  async waitForConnection(brokerId: number, timeoutMs: number, reconnectMs = 0): Promise<BrokerConnection> {
     await this.lookUp(brokerId);
     for (const startMs = performance.now(); ; ) {
       const link = this.link(brokerId);
@@ -144,12 +144,12 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
   }
 
   /** Opens a connection to one replica, whether it leads or not. The caller must close it. */
-  connectTo(brokerId: number, replicaId: number, { host, port }: HostPort): Connection {
+  connectTo(brokerId: number, replicaId: number, { host, port }: HostPort): BrokerConnection {
     const leader = this.routes.brokers.get(brokerId);
     // A replica of version 0.1.0 registers its address for clients only while it leads.
     const route =
       leader?.registered && leader.replicaId === replicaId ? leader : { id: brokerId, host, port };
-    return new Connection({ ...this.#targetOf(route), replicaId });
+    return new BrokerConnection({ ...this.#targetOf(route), replicaId });
   }
 
   /** Lists the problems with ZooKeeper and its nodes. Broken links are left to the callers that need those brokers. */
@@ -212,8 +212,8 @@ export class Cluster extends EventEmitter<{ change: [topic?: string]; close: [] 
       prober?.stop();
       this.#followerProbers.delete(brokerId);
     } else if (!prober && !this.#isInBroker) {
-      const dial = (replica: ReplicaNode): Connection =>
-        new Connection(this.#targetOf({ id: brokerId, ...this.addressOf(replica) }));
+      const dial = (replica: ReplicaNode): BrokerConnection =>
+        new BrokerConnection(this.#targetOf({ id: brokerId, ...this.addressOf(replica) }));
       this.#followerProbers.set(brokerId, new FollowerProber(this.registry, brokerId, dial));
     }
   }

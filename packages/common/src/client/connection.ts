@@ -1,5 +1,5 @@
 import {
-  Channel,
+  FrameChannel,
   fromWireError,
   MetaqError,
   MIB,
@@ -45,12 +45,12 @@ const HEARTBEAT_MS = 10_000;
 const SILENCE_MS = 6_000;
 
 /** This is one connection to one broker, and matches replies to the requests in flight. It never reconnects. */
-export class Connection {
+export class BrokerConnection {
   /** Resolves to the broker's reply to the first `hello` request, and rejects if the connection closes first. */
   readonly greeting: Promise<ReplyOf<'hello'>>;
   /** Says why the broker accepts no messages at the moment. The broker pushes each change to the client. */
   problem: ReplicaProblem | null = null;
-  readonly #channel: Channel;
+  readonly #channel: FrameChannel;
   readonly #name: string;
   readonly #hello: RequestOf<'hello'>;
   /**
@@ -67,7 +67,7 @@ export class Connection {
     onClose: (reason: MetaqError) => void = () => {},
   ) {
     this.#name = `${expected.brokerId === undefined ? 'The broker' : `Broker ${expected.brokerId}`} at ${formatServer({ host, port })}`;
-    this.#channel = new Channel({
+    this.#channel = new FrameChannel({
       open: (onread) => dial(host, port, tls, onread),
       heartbeatMs: HEARTBEAT_MS,
       silenceMs: SILENCE_MS,

@@ -9,7 +9,7 @@ import {
   MetaqError,
 } from '../protocol/index.ts';
 import { type Batch, decodeBatches } from '../records/index.ts';
-import type { BrokerReply, Connection } from './connection.ts';
+import type { BrokerConnection, BrokerReply } from './connection.ts';
 import type { FetchBudget } from './fetch-budget.ts';
 import type { FetchBuffer, FetchedRange, FetchScheduler } from './fetch-buffer.ts';
 import { type FetchObserver, FetchPacer, MAX_FETCHES_IN_FLIGHT } from './fetch-pacer.ts';
@@ -27,7 +27,7 @@ const RANGE_OVERHEAD_BYTES = 256;
  * behind take turns, and those that have caught up share long polls. A buffer is in at most one fetch at a time.
  */
 export class FetchLoop implements FetchScheduler {
-  readonly #connection: () => Connection | undefined;
+  readonly #connection: () => BrokerConnection | undefined;
   readonly #budget: FetchBudget;
   readonly #group: string | undefined;
   readonly #buffers = new Set<FetchBuffer>();
@@ -40,7 +40,11 @@ export class FetchLoop implements FetchScheduler {
   #expansion = 1;
   #isWaking = false;
 
-  constructor(connection: () => Connection | undefined, budget: FetchBudget, group: string | undefined) {
+  constructor(
+    connection: () => BrokerConnection | undefined,
+    budget: FetchBudget,
+    group: string | undefined,
+  ) {
     this.#connection = connection;
     this.#budget = budget;
     this.#group = group;
@@ -88,7 +92,7 @@ export class FetchLoop implements FetchScheduler {
     return this.#budget.hasRoom;
   }
 
-  #poll(connection: Connection): void {
+  #poll(connection: BrokerConnection): void {
     // Buffers that caught up one by one each wait in their own long poll. Ending those polls lets the buffers share
     // one.
     if (this.#polls === MAX_POLLS) {
@@ -108,7 +112,7 @@ export class FetchLoop implements FetchScheduler {
     );
   }
 
-  #endPolls(connection: Connection): void {
+  #endPolls(connection: BrokerConnection): void {
     if (this.#isWaking) return;
     this.#isWaking = true;
     const woken = (): void => {
@@ -119,7 +123,7 @@ export class FetchLoop implements FetchScheduler {
   }
 
   #fetch(
-    connection: Connection,
+    connection: BrokerConnection,
     buffers: FetchBuffer[],
     { waitMs, partBytes }: { waitMs: number; partBytes: number },
     { onEnd, onRead }: FetchObserver,

@@ -1,5 +1,5 @@
-import type { Cluster } from './cluster.ts';
-import type { Connection } from './connection.ts';
+import type { ClusterClient } from './cluster.ts';
+import type { BrokerConnection } from './connection.ts';
 import { FetchBudget } from './fetch-budget.ts';
 import { FetchBuffer, type FetchBufferListener, type FetchSource } from './fetch-buffer.ts';
 import { FetchLoop } from './fetch-loop.ts';
@@ -11,13 +11,13 @@ export interface FetcherOptions {
 
 /** Prefetches any number of partitions for their readers. It owns the client's memory budget and its fetch loops. */
 export class Fetcher {
-  readonly #cluster: Cluster;
+  readonly #cluster: ClusterClient;
   readonly #group: string | undefined;
   readonly #budget: FetchBudget;
   readonly #maxBytes: number;
   readonly #loops = new Map<string, FetchLoop>();
 
-  constructor(cluster: Cluster, { group, maxBufferBytes }: FetcherOptions) {
+  constructor(cluster: ClusterClient, { group, maxBufferBytes }: FetcherOptions) {
     const resume = (): void => {
       for (const loop of this.#loops.values()) loop.schedule();
     };
@@ -39,7 +39,7 @@ export class Fetcher {
   open(source: FetchSource, offset: number, listener: FetchBufferListener): FetchBuffer {
     const { brokerId, tags, lettersOf } = source;
     const key = JSON.stringify([brokerId, tags, lettersOf]);
-    const connection = (): Connection | undefined => this.#cluster.connection(brokerId);
+    const connection = (): BrokerConnection | undefined => this.#cluster.connection(brokerId);
     const loop = this.#loops.get(key) ?? new FetchLoop(connection, this.#budget, this.#group);
     this.#loops.set(key, loop);
     const buffer = new FetchBuffer(source, offset, loop, this.#budget, listener);

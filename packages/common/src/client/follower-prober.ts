@@ -1,6 +1,6 @@
 import { clearInterval, setInterval } from '../async/index.ts';
 import { codecs, paths, type Registry, type ReplicaNode, readNode } from '../zookeeper/index.ts';
-import type { Connection } from './connection.ts';
+import type { BrokerConnection } from './connection.ts';
 
 /** Most leader failovers are over before the first probe. */
 const PROBE_INTERVAL_MS = 2000;
@@ -13,14 +13,14 @@ const PROBE_INTERVAL_MS = 2000;
 export class FollowerProber {
   readonly #registry: Registry;
   readonly #brokerId: number;
-  readonly #dial: (replica: ReplicaNode) => Connection;
+  readonly #dial: (replica: ReplicaNode) => BrokerConnection;
   readonly #timer = setInterval(() => void this.#probe(), PROBE_INTERVAL_MS).unref();
   /** Holds the connections that have had no answer yet, by the follower's storage id. */
-  readonly #probes = new Map<string, Connection>();
+  readonly #probes = new Map<string, BrokerConnection>();
   #isReading = false;
   #isStopped = false;
 
-  constructor(registry: Registry, brokerId: number, dial: (replica: ReplicaNode) => Connection) {
+  constructor(registry: Registry, brokerId: number, dial: (replica: ReplicaNode) => BrokerConnection) {
     this.#registry = registry;
     this.#brokerId = brokerId;
     this.#dial = dial;

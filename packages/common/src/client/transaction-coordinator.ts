@@ -16,12 +16,12 @@ import {
   type WriteConflict,
   withOutcome,
 } from '../zookeeper/index.ts';
-import type { Cluster } from './cluster.ts';
+import type { ClusterClient } from './cluster.ts';
 
 /** Summarises what a transaction has staged on brokers. It is written to the node at prepare or commit. */
 export type StagedSummary = Pick<TransactionNode, 'brokers' | 'messages'>;
 
-const writeBatchers = new WeakMap<Cluster, WriteBatcher>();
+const writeBatchers = new WeakMap<ClusterClient, WriteBatcher>();
 
 /**
  * Drives one transaction's two-phase commit. It records each state in the transaction's ZooKeeper node, and then tells
@@ -30,12 +30,12 @@ const writeBatchers = new WeakMap<Cluster, WriteBatcher>();
  */
 export class TransactionCoordinator {
   readonly token: string;
-  readonly #cluster: Cluster;
+  readonly #cluster: ClusterClient;
   readonly #writes: WriteBatcher;
   readonly #timeoutMs: number;
   #node: Versioned<TransactionNode>;
 
-  constructor(cluster: Cluster, timeoutMs: number, token: string, node: Versioned<TransactionNode>) {
+  constructor(cluster: ClusterClient, timeoutMs: number, token: string, node: Versioned<TransactionNode>) {
     this.#cluster = cluster;
     this.#writes = writeBatchers.get(cluster) ?? new WriteBatcher(cluster.registry);
     writeBatchers.set(cluster, this.#writes);

@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { KeyHistory } from './key-history.ts';
+import { KeyOwnershipHistory } from './key-ownership-history.ts';
 import { SLOT_COUNT, slotOf } from './key-slots.ts';
 
-const historyOf = (generations) => KeyHistory.of({ hash: '', generations });
+const historyOf = (generations) => KeyOwnershipHistory.of({ hash: '', generations });
 /** Where the slots are once every giver has sealed. */
 const slotOwners = (generations) =>
   historyOf(generations).latest.runs.flatMap(([owner, slots]) => Array(slots).fill(owner));

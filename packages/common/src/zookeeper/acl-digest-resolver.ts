@@ -12,7 +12,7 @@ import { type Acl, OWNERS_ACL, ownedBy, PROBE_PREFIX, rosterOf } from './acls.ts
 import { type ConnectionOptions, ZooKeeperConnection } from './connection.ts';
 import { aclRequest, existsRequest, setAclRequest, transactionRequest } from './requests.ts';
 import { repeatIfLost } from './retries.ts';
-import type { Send } from './tree.ts';
+import type { Send } from './znode-client.ts';
 
 export interface DigestResolverOptions {
   /** These are the broker's credentials, as `user:password`. */

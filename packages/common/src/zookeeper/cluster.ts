@@ -5,10 +5,10 @@ import { isRefused } from './failures.ts';
 import { REGISTRY_VERSION } from './nodes.ts';
 import { paths } from './paths.ts';
 import { repeatIfLost } from './retries.ts';
-import type { ZNodeTree } from './tree.ts';
+import type { ZNodeClient } from './znode-client.ts';
 
 /** Reads the cluster's id, if a broker has created one at this root. Throws if another system uses the root. */
-export async function readClusterId(tree: ZNodeTree): Promise<string | undefined> {
+export async function readClusterId(tree: ZNodeClient): Promise<string | undefined> {
   // The order matters. metaq creates both nodes atomically, so if /cluster is missing after /brokers was seen, /brokers
   // belongs to another system.
   const [, brokers, cluster] = await Promise.all([
@@ -31,7 +31,7 @@ export async function readClusterId(tree: ZNodeTree): Promise<string | undefined
  * Creates the root and the fixed nodes with the cluster id `id`, unless they exist. Resolves to the stored cluster id,
  * which differs from `id` if another broker came first.
  */
-export async function ensureCluster(tree: ZNodeTree, id: string = randomUUID()): Promise<string> {
+export async function ensureCluster(tree: ZNodeClient, id: string = randomUUID()): Promise<string> {
   const stored = await repeatIfLost(async () => (await readClusterId(tree)) ?? createCluster(tree, id));
   const folders = [
     paths.brokerIds,
@@ -47,7 +47,7 @@ export async function ensureCluster(tree: ZNodeTree, id: string = randomUUID()):
   return stored;
 }
 
-async function createCluster(tree: ZNodeTree, id: string): Promise<string> {
+async function createCluster(tree: ZNodeClient, id: string): Promise<string> {
   await tree.ensure('/');
   try {
     await tree.transact([

@@ -18,7 +18,7 @@ export * from './retries.ts';
 export type { ZooKeeperSession } from './session.ts';
 export type { EphemeralScope } from './shared-connection.ts';
 export * from './transactions.ts';
-export type { ZNodeTree } from './tree.ts';
 export * from './update.ts';
 export type { WatchedValue } from './watched-value.ts';
 export * from './write-batcher.ts';
+export type { ZNodeClient } from './znode-client.ts';

@@ -3,8 +3,8 @@ import type { Acl } from './acls.ts';
 import { unescapeName } from './escaping.ts';
 import type { ZNode } from './operations.ts';
 import { aclRequest, childrenRequest, dataRequest, existsRequest, type Request } from './requests.ts';
-import type { Send } from './tree.ts';
 import type { ReadContext } from './watched-value.ts';
+import type { Send } from './znode-client.ts';
 
 /** Reads the current value for a `WatchedValue`, and sets the watches that report its next change. */
 type Read<T> = (reading: ReadContext<T>) => Promise<T>;

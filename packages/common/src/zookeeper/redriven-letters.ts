@@ -3,8 +3,8 @@ import type { Partition } from '../protocol/index.ts';
 import { codecs } from './codecs.ts';
 import { type RedriveRange, redriveKeyOf } from './nodes.ts';
 import { paths } from './paths.ts';
-import type { ZNodeTree } from './tree.ts';
 import { readNode, updateNode } from './update.ts';
+import type { ZNodeClient } from './znode-client.ts';
 
 /** Selects the dead letters that one group has made of one topic's messages, within one dead-letter topic. */
 export interface LetterScope {
@@ -23,7 +23,7 @@ export interface RedriveRangeProgress extends RedriveRange {
 
 /** Reads every redrive range that has ever been requested for these dead letters. */
 export async function readRedriveRanges(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
   { letterTopicId, group, topic }: LetterScope,
 ): Promise<RedriveRangeProgress[]> {
   const current = await readCurrentRanges(tree, group, topic);
@@ -68,7 +68,7 @@ export function isRedriven(runs: readonly RedriveRangeProgress[], letter: Letter
  * dead letters outlive those nodes, and without a record the redriven ones would never expire, and a later redrive
  * would repeat them.
  */
-export async function archiveRedrivenRanges(tree: ZNodeTree, group: string, topic: string): Promise<void> {
+export async function archiveRedrivenRanges(tree: ZNodeClient, group: string, topic: string): Promise<void> {
   const runs = (await readCurrentRanges(tree, group, topic)).filter(({ start, next }) => start < next);
   for (const [letterTopicId, letterTopic] of new Map(runs.map((range) => [range.topicId, range.topic]))) {
     if ((await readNode(tree, paths.topic(letterTopic), codecs.topic))?.value.id !== letterTopicId) continue;
@@ -87,7 +87,7 @@ export async function archiveRedrivenRanges(tree: ZNodeTree, group: string, topi
 }
 
 async function readCurrentRanges(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
   group: string,
   topic: string,
 ): Promise<RedriveRangeProgress[]> {

@@ -14,9 +14,9 @@ import { repeatIfLost } from './retries.ts';
 import { type AclUpdate, secureTree } from './securing.ts';
 import type { ZooKeeperSession } from './session.ts';
 import { type EphemeralScope, PooledZooKeeperHandle } from './shared-connection.ts';
-import { type Send, ZNodeTree } from './tree.ts';
 import { type WatchContext, WatchedValue } from './watched-value.ts';
 import { WatchTable } from './watches.ts';
+import { type Send, ZNodeClient } from './znode-client.ts';
 
 export const DEFAULT_SESSION_TIMEOUT_MS = 6000;
 const DEFAULT_CONNECT_TIMEOUT_MS = 10_000;
@@ -49,7 +49,7 @@ type Listener = (session: ZooKeeperSession) => void;
  * The `onChange` of a watched value runs after the first read, after each change, and after the read that follows a
  * reconnect.
  */
-export class Registry extends ZNodeTree {
+export class Registry extends ZNodeClient {
   readonly ensemble: Ensemble;
   readonly #connection: ZooKeeperConnection | InMemoryZooKeeperConnection | PooledZooKeeperHandle;
   readonly #logger: Logger | undefined;

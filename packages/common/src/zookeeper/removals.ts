@@ -5,8 +5,8 @@ import type { LeavingMessages, ReplicaSetNode } from './nodes.ts';
 import { paths } from './paths.ts';
 import { archiveRedrivenRanges } from './redriven-letters.ts';
 import { repeatIfLost } from './retries.ts';
-import type { ZNodeTree } from './tree.ts';
 import { updateNode } from './update.ts';
+import type { ZNodeClient } from './znode-client.ts';
 
 /** These nodes under a group have a child for each topic. */
 const TOPIC_BRANCHES = [
@@ -21,7 +21,7 @@ const TOPIC_BRANCHES = [
 ];
 
 /** Removes a node and all its descendants, if it exists. */
-export async function removeTree(tree: ZNodeTree, path: string): Promise<void> {
+export async function removeTree(tree: ZNodeClient, path: string): Promise<void> {
   const names = await repeatIfLost(() => tree.children(path));
   await Promise.all(names.map((name) => removeTree(tree, paths.child(path, name))));
   await repeatIfLost(() => tree.remove(path)).catch(ignoreRefusal('no-node'));
@@ -41,7 +41,7 @@ export function checkNothingUnread(brokerId: number, leaving: LeavingMessages | 
 }
 
 /** Removes everything that a group stores about a topic. */
-export async function forgetTopic(tree: ZNodeTree, group: string, topic: string): Promise<void> {
+export async function forgetTopic(tree: ZNodeClient, group: string, topic: string): Promise<void> {
   await updateNode(tree, paths.groupConfig(group), codecs.member, (config) => {
     if (!config?.topics.includes(topic)) return undefined;
     const topics = config.topics.filter((name) => name !== topic);

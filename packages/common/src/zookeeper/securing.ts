@@ -5,7 +5,7 @@ import { type AclPolicy, isClientPath, PROBE_PREFIX } from './acls.ts';
 import { isRefused } from './failures.ts';
 import { paths } from './paths.ts';
 import { aclRequest, childrenRequest, setAclRequest } from './requests.ts';
-import type { Send, ZNodeTree } from './tree.ts';
+import type { Send, ZNodeClient } from './znode-client.ts';
 
 export interface AclUpdate {
   changed: number;
@@ -29,7 +29,7 @@ const NODES_AT_ONCE = 500;
  * This is safe to repeat, also after a crash or beside another broker. If the ACLs are up to date, it reads only one
  * node.
  */
-export async function secureTree(tree: ZNodeTree, send: Send, acls: AclPolicy): Promise<AclUpdate> {
+export async function secureTree(tree: ZNodeClient, send: Send, acls: AclPolicy): Promise<AclUpdate> {
   const result: AclUpdate = { changed: 0, skipped: new Set() };
   const isRight = async (path: string): Promise<boolean> => {
     const stored = await send(aclRequest(tree.absolute(path)));
@@ -76,7 +76,7 @@ export async function secureTree(tree: ZNodeTree, send: Send, acls: AclPolicy): 
 }
 
 /** Tells whether other systems use the ensemble's top node, in which case restricting it would lock them out. */
-async function isShared(tree: ZNodeTree): Promise<boolean> {
+async function isShared(tree: ZNodeClient): Promise<boolean> {
   const own: string[] = [...TOP_NODES, paths.acl, '/zookeeper'];
   const isForeign = (name: string): boolean => !own.includes(`/${name}`) && !name.startsWith(PROBE_PREFIX);
   return (await tree.children('/')).some(isForeign) && tree.root === '/';

@@ -1,6 +1,6 @@
 import { performance } from '../async/index.ts';
 import type { AclPolicy } from './acls.ts';
-import { type Send, ZNodeTree } from './tree.ts';
+import { type Send, ZNodeClient } from './znode-client.ts';
 
 /** Holds the state that a {@link ZooKeeperSession} exposes. Only the connection writes it. */
 export interface SessionState {
@@ -15,7 +15,7 @@ export interface SessionState {
  * This is one ZooKeeper session, which may outlast many sockets. A request made through it is sent in this session or
  * not at all, so work that began in it is never applied in the next session.
  */
-export class ZooKeeperSession extends ZNodeTree {
+export class ZooKeeperSession extends ZNodeClient {
   readonly #state: SessionState;
 
   constructor(root: string, send: Send, state: SessionState, acls?: AclPolicy) {

@@ -9,15 +9,15 @@ import { codecs } from './codecs.ts';
 import type { TransactionNode } from './nodes.ts';
 import type { Operation } from './operations.ts';
 import { paths, TRANSACTION_ID_PREFIX } from './paths.ts';
-import type { ZNodeTree } from './tree.ts';
 import { readNode, type Versioned } from './update.ts';
+import type { ZNodeClient } from './znode-client.ts';
 
-export async function transactionTokens(tree: ZNodeTree): Promise<string[]> {
+export async function transactionTokens(tree: ZNodeClient): Promise<string[]> {
   return (await tree.children(paths.transactions)).filter((name) => !name.startsWith(TRANSACTION_ID_PREFIX));
 }
 
 export function readTransaction(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
   token: string,
 ): Promise<Versioned<TransactionNode> | undefined> {
   return readNode(tree, paths.transaction(token), codecs.transaction);
@@ -25,7 +25,7 @@ export function readTransaction(
 
 /** Reads every transaction that has a node, the oldest first. */
 export async function readTransactions(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
 ): Promise<(Versioned<TransactionNode> & { token: string })[]> {
   await tree.sync();
   const tokens = await transactionTokens(tree);

@@ -1,7 +1,7 @@
 import type { ZNodeCodec } from './codecs.ts';
 import type { Operation } from './operations.ts';
 import { fencedWrite, ifReplyLost, repeatIfLost, withOutcome } from './retries.ts';
-import type { ZNodeTree } from './tree.ts';
+import type { ZNodeClient } from './znode-client.ts';
 
 export interface Versioned<T> {
   value: T;
@@ -9,7 +9,7 @@ export interface Versioned<T> {
 }
 
 export async function readNode<T>(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
   path: string,
   codec: ZNodeCodec<T>,
 ): Promise<Versioned<T> | undefined> {
@@ -25,7 +25,7 @@ export async function readNode<T>(
  * and others write before the reconnect, nothing else can tell whether the first attempt was applied.
  */
 export async function updateNode<T>(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
   path: string,
   codec: ZNodeCodec<T>,
   change: (current: T | undefined) => T | undefined,

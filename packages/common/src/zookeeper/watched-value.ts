@@ -3,8 +3,8 @@ import { CoalescedTask, clearTimeout, setTimeout } from '../async/index.ts';
 import { MetaqError } from '../protocol/index.ts';
 import { isRefused } from './failures.ts';
 import { syncRequest } from './requests.ts';
-import type { Send } from './tree.ts';
 import type { Watcher, WatchTable } from './watches.ts';
+import type { Send } from './znode-client.ts';
 
 export interface WatchContext {
   send: Send;

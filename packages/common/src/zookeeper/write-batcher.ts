@@ -1,7 +1,7 @@
 import { coalesce, setImmediate } from '../async/index.ts';
 import { hasCode, KIB } from '../protocol/index.ts';
 import type { Operation } from './operations.ts';
-import type { ZNodeTree } from './tree.ts';
+import type { ZNodeClient } from './znode-client.ts';
 
 interface Write {
   operations: readonly Operation[];
@@ -20,12 +20,12 @@ const OPERATION_BYTES = 128;
  * sent again by itself.
  */
 export class WriteBatcher {
-  readonly #tree: Pick<ZNodeTree, 'transact'>;
+  readonly #tree: Pick<ZNodeClient, 'transact'>;
   #writes: Write[] = [];
   #bytes = 0;
   readonly #scheduleFlush = coalesce(setImmediate, () => this.#flush());
 
-  constructor(tree: Pick<ZNodeTree, 'transact'>) {
+  constructor(tree: Pick<ZNodeClient, 'transact'>) {
     this.#tree = tree;
   }
 

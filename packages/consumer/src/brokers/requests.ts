@@ -1,7 +1,12 @@
 /** The requests that a new subscription makes of the brokers. None of them waits long for a broker that is down. */
 
 import { waitAtMost } from '@metaq/common/async';
-import { type Cluster, type Connection, isAccessFailure, type TopicRoute } from '@metaq/common/client';
+import {
+  type BrokerConnection,
+  type ClusterClient,
+  isAccessFailure,
+  type TopicRoute,
+} from '@metaq/common/client';
 import { fromWireError, hasCode, MetaqError, parsePartition, quote } from '@metaq/common/protocol';
 
 const ANSWER_TIMEOUT_MS = 2000;
@@ -18,9 +23,9 @@ export const LIST_THE_TOPICS = 'Subscribe to a list of names, which the admin cl
  * Resolves to the broker's answer, or to nothing if it is down, slow or failing. It rejects only if access is refused.
  */
 export async function askBroker<T>(
-  cluster: Cluster,
+  cluster: ClusterClient,
   brokerId: number,
-  ask: (connection: Connection) => Promise<T>,
+  ask: (connection: BrokerConnection) => Promise<T>,
   answerTimeoutMs = ANSWER_TIMEOUT_MS,
 ): Promise<T | undefined> {
   await cluster.lookUp(brokerId);
@@ -47,14 +52,18 @@ interface OpenedTopic {
  * Asks every broker to create the topic, if its server.ini allows that. It refuses a name that looks like a pattern,
  * since the subscriber would wait for ever on a new, empty topic.
  */
-export async function openTopic(cluster: Cluster, topic: string, timeoutMs?: number): Promise<OpenedTopic> {
+export async function openTopic(
+  cluster: ClusterClient,
+  topic: string,
+  timeoutMs?: number,
+): Promise<OpenedTopic> {
   if (WILDCARD.test(topic)) {
     throw new MetaqError(
       'INVALID_NAME',
       `No topic is named ${quote(topic)}, and a subscription takes no patterns. ${LIST_THE_TOPICS}`,
     );
   }
-  const open = (connection: Connection): Promise<boolean> =>
+  const open = (connection: BrokerConnection): Promise<boolean> =>
     connection.request('openTopic', { topic }).then(
       () => true,
       (error) => {
@@ -72,11 +81,11 @@ export async function openTopic(cluster: Cluster, topic: string, timeoutMs?: num
 
 /** Rejects if a broker will not serve the topic to this group. */
 export async function checkAccess(
-  cluster: Cluster,
+  cluster: ClusterClient,
   route: TopicRoute,
   group: string | undefined,
 ): Promise<void> {
-  const probe = async (connection: Connection): Promise<void> => {
+  const probe = async (connection: BrokerConnection): Promise<void> => {
     // The offset is past the end of every log, so that the answer carries no messages.
     const { reply } = await connection.request('fetch', {
       group,

@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { type Cluster, toNumber, wrongOption } from '@metaq/common/client';
+import { type ClusterClient, toNumber, wrongOption } from '@metaq/common/client';
 import {
   type FetchRequest,
   fromWireError,
@@ -25,7 +25,11 @@ export function readSeekTarget(given: unknown): SeekTarget {
  * Asks the partition's broker for the offset of `to`. It refuses an offset past the end, and a number that can only be
  * a time.
  */
-export async function findTarget(cluster: Cluster, target: TopicPartition, to: SeekTarget): Promise<number> {
+export async function findTarget(
+  cluster: ClusterClient,
+  target: TopicPartition,
+  to: SeekTarget,
+): Promise<number> {
   const { brokerId, index } = parsePartition(target.partition);
   const topicId = cluster.routes.topic(target.topic)?.id ?? 0;
   const at = typeof to === 'number' ? 'latest' : typeof to === 'string' ? to : Math.max(0, to.getTime());

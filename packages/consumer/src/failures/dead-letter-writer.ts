@@ -1,6 +1,6 @@
 import {
   type ClientSettings,
-  type Cluster,
+  type ClusterClient,
   TRANSACTIONAL_OFFSETS,
   type TransactionalOffsets,
 } from '@metaq/common/client';
@@ -19,7 +19,7 @@ export interface DeadLetterLocation {
 
 /** Writes a consumer's dead letters. It owns a producer, which it opens for the first of them. */
 export class DeadLetterWriter {
-  readonly #cluster: Cluster;
+  readonly #cluster: ClusterClient;
   readonly #settings: ClientSettings;
   readonly #preparing = new Map<string, Promise<void>>();
   /** The dead-letter topics that are known to be listed in the group's nodes. */
@@ -27,7 +27,7 @@ export class DeadLetterWriter {
   #producer: Promise<Producer> | undefined;
   #isClosed = false;
 
-  constructor(cluster: Cluster, settings: ClientSettings) {
+  constructor(cluster: ClusterClient, settings: ClientSettings) {
     this.#cluster = cluster;
     this.#settings = settings;
   }

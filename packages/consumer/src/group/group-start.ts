@@ -10,7 +10,7 @@ import {
   type StartNode,
   updateNode,
   type Versioned,
-  type ZNodeTree,
+  type ZNodeClient,
 } from '@metaq/common/zookeeper';
 import { splitIntoRequests } from './requests.ts';
 
@@ -19,7 +19,7 @@ import { splitIntoRequests } from './requests.ts';
  * one that dies halfway leaves nothing that the next could decide differently.
  */
 export async function commitGroupStart(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
   group: string,
   topic: string,
   propose: () => Promise<StartNode>,
@@ -39,7 +39,7 @@ export async function commitGroupStart(
 
 /** Records for the admin client whether the group's offsets in a topic are only a copy of those in an offset store. */
 export async function noteOffsetStore(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
   group: string,
   topic: string,
   hasStore: boolean,
@@ -50,7 +50,12 @@ export async function noteOffsetStore(
 }
 
 /** Gives an offset node to each partition whose start is known, so that its lag shows before anyone owns it. */
-async function createOffsets(tree: ZNodeTree, group: string, topic: string, start: StartNode): Promise<void> {
+async function createOffsets(
+  tree: ZNodeClient,
+  group: string,
+  topic: string,
+  start: StartNode,
+): Promise<void> {
   await tree.ensure(paths.offsets(group, topic));
   for (;;) {
     const existing = new Set(await tree.children(paths.offsets(group, topic)));

@@ -1,5 +1,5 @@
 import { clearInterval, clearTimeout, setInterval, setTimeout } from '@metaq/common/async';
-import type { Cluster, HealthProblem, TopicRoute } from '@metaq/common/client';
+import type { ClusterClient, HealthProblem, TopicRoute } from '@metaq/common/client';
 import { type Logger, MetaqError, type Partition, quote } from '@metaq/common/protocol';
 import {
   type ClusterNode,
@@ -14,7 +14,7 @@ import {
   type ZNode,
   type ZooKeeperSession,
 } from '@metaq/common/zookeeper';
-import type { StartingPoint } from '../brokers/starting-point.ts';
+import type { StartOffsetResolver } from '../brokers/start-offset-resolver.ts';
 import type { Claim } from '../partition/claim.ts';
 import { OffsetSet } from '../partition/offset-set.ts';
 import { RetryingTask } from '../retrying-task.ts';
@@ -59,7 +59,7 @@ export class Group implements Ownership {
   /** The partitions of each topic that have an owner. They are watched only while this member waits for one of them. */
   readonly #owners = new Map<string, WatchedValue<readonly string[]>>();
   readonly #clusterView: WatchedValue<ZNode | undefined>;
-  readonly #starts = new Map<string, StartingPoint>();
+  readonly #starts = new Map<string, StartOffsetResolver>();
   #topics: ReadonlyMap<string, Tags> = new Map();
   /** The subscribed topics that this member may not read since another took the group over, each with the reason. */
   #excluded = new Map<string, string>();
@@ -68,7 +68,7 @@ export class Group implements Ownership {
   #expiry: NodeJS.Timeout | undefined;
 
   constructor(
-    { registry, routes }: Cluster,
+    { registry, routes }: ClusterClient,
     name: MemberName,
     settings: GroupSettings,
     listener: OwnershipListener,
@@ -161,7 +161,7 @@ export class Group implements Ownership {
     return this.#assignor.of(route);
   }
 
-  async claim(topic: string, partitions: readonly Partition[], start: StartingPoint): Promise<void> {
+  async claim(topic: string, partitions: readonly Partition[], start: StartOffsetResolver): Promise<void> {
     this.#starts.set(topic, start);
     this.#dropUnopened((claim) => claim.topic === topic && !partitions.includes(claim.partition));
     const committer = this.#committer;
@@ -274,7 +274,7 @@ export class Group implements Ownership {
   async #readOffset(
     session: ZooKeeperSession,
     { topic, partition }: TopicPartition,
-    start: StartingPoint,
+    start: StartOffsetResolver,
     hasRanges: boolean,
   ): Promise<OffsetReading | undefined> {
     const { group } = this.#name;

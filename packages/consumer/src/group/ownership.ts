@@ -1,7 +1,7 @@
 import type { HealthProblem, TopicRoute } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
 import type { StartNode } from '@metaq/common/zookeeper';
-import type { StartingPoint } from '../brokers/starting-point.ts';
+import type { StartOffsetResolver } from '../brokers/start-offset-resolver.ts';
 import { type Claim, claimWithoutGroup } from '../partition/claim.ts';
 import type { Tags } from './group-config.ts';
 
@@ -31,7 +31,7 @@ export interface Ownership {
   joined(): Promise<void>;
   assignmentOf(route: TopicRoute): readonly Partition[];
   /** Claims those of `partitions` that are free now. The caller passes all assigned partitions that it lacks. */
-  claim(topic: string, partitions: readonly Partition[], start: StartingPoint): Promise<void>;
+  claim(topic: string, partitions: readonly Partition[], start: StartOffsetResolver): Promise<void>;
   /** Commits the finished work of every claim. */
   commit(): Promise<void>;
   /** Commits the finished work of these claims, and gives them up. */

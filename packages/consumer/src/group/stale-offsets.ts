@@ -4,7 +4,7 @@ import {
   paths,
   type StoredOffsetNode,
   updateNode,
-  type ZNodeTree,
+  type ZNodeClient,
 } from '@metaq/common/zookeeper';
 import type { TopicPartition } from '../topic-partition.ts';
 
@@ -15,7 +15,7 @@ import type { TopicPartition } from '../topic-partition.ts';
  * outside the group's own nodes, because the store's entry also outlasts the deletion of the group.
  */
 export async function isStaleOffset(
-  tree: ZNodeTree,
+  tree: ZNodeClient,
   group: string,
   { topic, partition, topicId }: TopicPartition & { topicId: number },
   storedOffset: number | undefined,

@@ -1,6 +1,6 @@
 import { clearInterval, setInterval } from '@metaq/common/async';
-import type { Cluster } from '@metaq/common/client';
-import { KeyHistory, type Logger, type Partition, quote } from '@metaq/common/protocol';
+import type { ClusterClient } from '@metaq/common/client';
+import { KeyOwnershipHistory, type Logger, type Partition, quote } from '@metaq/common/protocol';
 import { codecs, paths, type WatchedValue, type ZNode } from '@metaq/common/zookeeper';
 import type { TopicPartition } from '../topic-partition.ts';
 
@@ -23,7 +23,7 @@ const OWN_PROGRESS_MS = 20;
  * far enough. It owns the watches on the group's offsets there, and wakes the readers that wait.
  */
 export class KeyMoveTracker {
-  readonly #cluster: Cluster;
+  readonly #cluster: ClusterClient;
   readonly #progress: ProgressSource;
   readonly #logger: Logger;
   readonly #waiters = new Set<() => void>();
@@ -32,7 +32,7 @@ export class KeyMoveTracker {
   readonly #warnedTopics = new Set<string>();
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(cluster: Cluster, progress: ProgressSource, logger: Logger) {
+  constructor(cluster: ClusterClient, progress: ProgressSource, logger: Logger) {
     this.#cluster = cluster;
     this.#progress = progress;
     this.#logger = logger;
@@ -40,9 +40,9 @@ export class KeyMoveTracker {
   }
 
   /** Returns the topic's key layout as it was last read. A watch brings a later one, and wakes the waiters. */
-  historyFor(topic: string, generation: number): KeyHistory | undefined {
+  historyFor(topic: string, generation: number): KeyOwnershipHistory | undefined {
     const keys = this.#cluster.routes.topic(topic)?.keys;
-    const history = keys && KeyHistory.of(keys);
+    const history = keys && KeyOwnershipHistory.of(keys);
     if (history && generation <= history.folded && !this.#warnedTopics.has(topic)) {
       this.#warnedTopics.add(topic);
       const text = `Some messages of ${quote(topic)} are older than its key layout remembers. Their keys may come out of order.`;

@@ -1,4 +1,4 @@
-import type { KeyHistory, Partition, SlotHandover } from '@metaq/common/protocol';
+import type { KeyOwnershipHistory, Partition, SlotHandover } from '@metaq/common/protocol';
 
 /** Whether the reader's group has finished all of a partition below `offset`, or need not wait for it. */
 export type HasReached = (partition: Partition, offset: number) => boolean;
@@ -14,7 +14,7 @@ export type HasReached = (partition: Partition, offset: number) => boolean;
 export class KeyOrderGate {
   readonly #partition: Partition;
   readonly #hasReached: HasReached;
-  #history: KeyHistory | undefined;
+  #history: KeyOwnershipHistory | undefined;
   /** For each key generation, the handovers whose seals the group had not reached when last asked. */
   readonly #open = new Map<number, readonly SlotHandover[]>();
 
@@ -25,7 +25,7 @@ export class KeyOrderGate {
 
   /** Returns what a batch waits for: a handover, a key layout that has its generation, or nothing. */
   obstacle(
-    history: KeyHistory | undefined,
+    history: KeyOwnershipHistory | undefined,
     generation: number,
     slotsOf: () => readonly number[],
   ): SlotHandover | 'layout' | undefined {

@@ -1,5 +1,5 @@
 import { clearInterval, eventLoopUtilization, performance, setInterval } from '@metaq/common/async';
-import type { Cluster } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import { type Logger, messageOf, parsePartition } from '@metaq/common/protocol';
 import {
   codecs,
@@ -30,8 +30,8 @@ const CPU_BOUND_SHARE = 0.8;
  * lag. It writes at most every two seconds, one write at a time, and only after a change, so an idle member writes
  * nothing.
  */
-export class MemberReporter {
-  readonly #cluster: Cluster;
+export class MemberStatusReporter {
+  readonly #cluster: ClusterClient;
   readonly #name: { group: string; consumerId: string };
   readonly #sources: () => readonly ActivitySource[];
   readonly #logger: Logger;
@@ -45,7 +45,7 @@ export class MemberReporter {
   #isWriting = false;
 
   constructor(
-    cluster: Cluster,
+    cluster: ClusterClient,
     name: { group: string; consumerId: string },
     sources: () => readonly ActivitySource[],
     logger: Logger,

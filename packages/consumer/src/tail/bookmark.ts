@@ -1,9 +1,9 @@
 import { performance, sleep, wallClockMs } from '@metaq/common/async';
-import type { Cluster, TopicRoute } from '@metaq/common/client';
+import type { ClusterClient, TopicRoute } from '@metaq/common/client';
 import { type Partition, parsePartition, partitionName } from '@metaq/common/protocol';
 import type { StartNode } from '@metaq/common/zookeeper';
 import { partitionCounts } from '../brokers/requests.ts';
-import { anchorOf, findOffsets, type TimeAnchor } from '../brokers/starting-point.ts';
+import { anchorOf, findOffsets, type TimeAnchor } from '../brokers/start-offset-resolver.ts';
 
 /**
  * The position of a tail, from which another tail can continue in any process. A partition continues from its entry in
@@ -43,9 +43,9 @@ interface AnchorCandidate {
  * has a time anchor for each broker, and lists the partitions that have been read beyond it. While those are too many
  * to list, continuing repeats some messages, and the anchors are moved forward in the background.
  */
-export class Bookmarker {
+export class TailPositionTracker {
   readonly bookmark: Bookmark;
-  readonly #cluster: Cluster;
+  readonly #cluster: ClusterClient;
   readonly #topic: string;
   readonly #positionOf: (partition: Partition) => number | undefined;
   readonly #offsets: Map<Partition, number>;
@@ -62,7 +62,7 @@ export class Bookmarker {
 
   /** `positionOf` gives the next offset that the tail will read, if it knows that yet. */
   constructor(
-    cluster: Cluster,
+    cluster: ClusterClient,
     topic: string,
     from: Bookmark,
     positionOf: (partition: Partition) => number | undefined,

@@ -1,4 +1,4 @@
-import { type Cluster, Fetcher, type TopicRoute } from '@metaq/common/client';
+import { type ClusterClient, Fetcher, type TopicRoute } from '@metaq/common/client';
 import {
   checkName,
   type Gap,
@@ -11,12 +11,12 @@ import {
 } from '@metaq/common/protocol';
 import type { StartNode } from '@metaq/common/zookeeper';
 import { checkAccess, openTopic, partitionCounts } from '../brokers/requests.ts';
-import { type From, proposeStart, StartingPoint } from '../brokers/starting-point.ts';
+import { type From, proposeStart, StartOffsetResolver } from '../brokers/start-offset-resolver.ts';
 import { KeyMoveTracker } from '../keys/key-move-tracker.ts';
 import type { Message } from '../messages/message.ts';
 import { claimWithoutGroup } from '../partition/claim.ts';
 import { PartitionReader } from '../partition/reader.ts';
-import { type Bookmark, Bookmarker } from './bookmark.ts';
+import { type Bookmark, TailPositionTracker } from './bookmark.ts';
 
 export type { Bookmark };
 
@@ -37,23 +37,23 @@ export interface TailOptions {
 }
 
 interface SharedByTails {
-  cluster: Cluster;
+  cluster: ClusterClient;
   fetcher: Fetcher;
   logger: Logger;
 }
 
 /** Opens tails, and owns what they share: one ZooKeeper session, the connections to the brokers and one fetch budget. */
-export class Tails {
+export class TopicTailFactory {
   readonly #shared: SharedByTails;
   /** How many tails of each topic are open or opening. */
   readonly #counts = new Map<string, number>();
 
-  constructor(cluster: Cluster, maxBufferBytes: number, logger: Logger) {
+  constructor(cluster: ClusterClient, maxBufferBytes: number, logger: Logger) {
     this.#shared = { cluster, logger, fetcher: new Fetcher(cluster, { group: undefined, maxBufferBytes }) };
   }
 
   /** The caller must close the tail. */
-  async open(topic: string, { from, tags }: TailOptions): Promise<Tail> {
+  async open(topic: string, { from, tags }: TailOptions): Promise<TopicTail> {
     checkName('topic', topic);
     for (const tag of tags ?? []) checkName('tag', tag);
     const { cluster } = this.#shared;
@@ -68,7 +68,9 @@ export class Tails {
       const bookmark = isBookmark
         ? from
         : { topicId: route.id, at: start.at, offsets: new Map(), anchors: new Map() };
-      const tail = new Tail(this.#shared, route, { start, bookmark, tags }, () => this.#count(topic, -1));
+      const tail = new TopicTail(this.#shared, route, { start, bookmark, tags }, () =>
+        this.#count(topic, -1),
+      );
       if (from === 'latest') await tail.anchorStart(start.at as number);
       return tail;
     } catch (error) {
@@ -132,11 +134,11 @@ function startAt({ topicId, at, offsets }: Bookmark, route: TopicRoute): StartNo
  * Follows every partition of a topic without a group, for the HTTP event stream. It owns one reader for each partition
  * and a bookmark, keeps each partition and each key in order, and reads only when it is asked for a message.
  */
-export class Tail {
+export class TopicTail {
   readonly #shared: SharedByTails;
   readonly #route: TopicRoute;
-  readonly #bookmarker: Bookmarker;
-  readonly #start: StartingPoint;
+  readonly #bookmarker: TailPositionTracker;
+  readonly #start: StartOffsetResolver;
   readonly #tags: TailOptions['tags'];
   readonly #keyMoves: KeyMoveTracker;
   readonly #onClose: () => void;
@@ -156,8 +158,8 @@ export class Tail {
     const { cluster, logger } = shared;
     this.#shared = shared;
     this.#route = route;
-    this.#start = new StartingPoint(cluster, route.name, start, this.#review, bookmark.anchors);
-    this.#bookmarker = new Bookmarker(
+    this.#start = new StartOffsetResolver(cluster, route.name, start, this.#review, bookmark.anchors);
+    this.#bookmarker = new TailPositionTracker(
       cluster,
       route.name,
       bookmark,

@@ -1,5 +1,5 @@
 import { coalesce, performance, setImmediate } from '@metaq/common/async';
-import type { Connection } from '@metaq/common/client';
+import type { BrokerConnection } from '@metaq/common/client';
 import {
   FULL_BATCH_BYTES,
   fromWireError,
@@ -127,7 +127,7 @@ export class BrokerSender {
     return request;
   }
 
-  #send(connection: Connection, request: ProduceRequest): void {
+  #send(connection: BrokerConnection, request: ProduceRequest): void {
     this.#requests++;
     this.#freshBytes = 0;
     const { queues, batches } = request;

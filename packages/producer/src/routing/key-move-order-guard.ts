@@ -1,4 +1,4 @@
-import { type KeyHistory, type Partition, SLOT_COUNT } from '@metaq/common/protocol';
+import { type KeyOwnershipHistory, type Partition, SLOT_COUNT } from '@metaq/common/protocol';
 import { KeySlotMap } from './key-slot-map.ts';
 
 /**
@@ -9,7 +9,7 @@ import { KeySlotMap } from './key-slot-map.ts';
  * so no message overtakes an earlier one with the same key.
  */
 export class KeyMoveOrderGuard {
-  #history: KeyHistory;
+  #history: KeyOwnershipHistory;
   /** For each slot, the partition that the layout assigns to it. */
   #targets: KeySlotMap<Partition>;
   /** For each slot, the only partition that may have unsettled messages of that slot. */
@@ -18,14 +18,14 @@ export class KeyMoveOrderGuard {
   readonly #refused = new Set<Partition>();
   #hasChanged = true;
 
-  constructor(history: KeyHistory) {
+  constructor(history: KeyOwnershipHistory) {
     this.#history = history;
     this.#targets = KeySlotMap.from(history.owners());
     this.#current = this.#targets;
     this.#addNewTargets();
   }
 
-  follow(history: KeyHistory): void {
+  follow(history: KeyOwnershipHistory): void {
     if (!history.isLaterThan(this.#history)) return;
     this.#history = history;
     this.#targets = KeySlotMap.from(history.owners());

@@ -1,9 +1,9 @@
 import { setTimeout } from '@metaq/common/async';
-import type { Cluster, TopicRoute } from '@metaq/common/client';
+import type { ClusterClient, TopicRoute } from '@metaq/common/client';
 import {
   KEY_HASH,
-  KeyHistory,
   type KeyLayout,
+  KeyOwnershipHistory,
   MetaqError,
   type Partition,
   parsePartition,
@@ -24,7 +24,11 @@ export class KeyRouting {
   #queuesBySlot: KeySlotMap<PartitionQueue | undefined> | undefined;
 
   /** `onChange` is called when `update` may make progress. */
-  constructor(cluster: Cluster, queueOf: (partition: Partition) => PartitionQueue, onChange: () => void) {
+  constructor(
+    cluster: ClusterClient,
+    queueOf: (partition: Partition) => PartitionQueue,
+    onChange: () => void,
+  ) {
     this.#layoutLookup = new KeyLayoutLookup(cluster, onChange);
     this.#queueOf = queueOf;
   }
@@ -38,7 +42,7 @@ export class KeyRouting {
   update(route: TopicRoute, queues: Iterable<PartitionQueue>): MetaqError | string | undefined {
     const layout = this.#layoutLookup.check(route);
     if (typeof layout === 'string' || layout instanceof MetaqError) return layout;
-    const history = KeyHistory.of(layout);
+    const history = KeyOwnershipHistory.of(layout);
     const slots = this.slots ?? new KeyMoveOrderGuard(history);
     this.slots = slots;
     slots.follow(history);
@@ -59,14 +63,14 @@ export class KeyRouting {
 
 /** Finds a topic's key layout. If the topic has none yet, it asks the brokers in turn to create one. */
 class KeyLayoutLookup {
-  readonly #cluster: Cluster;
+  readonly #cluster: ClusterClient;
   readonly #onChange: () => void;
   #answer: KeyLayout | MetaqError | undefined;
   #isAsking = false;
   #tries = 0;
 
   /** `onChange` is called when `check` may have a new result. */
-  constructor(cluster: Cluster, onChange: () => void) {
+  constructor(cluster: ClusterClient, onChange: () => void) {
     this.#cluster = cluster;
     this.#onChange = onChange;
   }

@@ -1,7 +1,7 @@
 import { inParallel } from '@metaq/common/async';
 import {
-  KeyHistory,
   type KeyLayout,
+  KeyOwnershipHistory,
   MetaqError,
   parsePartition,
   quote,
@@ -22,7 +22,7 @@ import {
   withoutReplica,
 } from '@metaq/common/zookeeper';
 import { withNextGeneration } from '../../cluster/keys/layout-changes.ts';
-import type { Reloaded, Reloader } from '../../config/reload.ts';
+import type { ConfigReloader, Reloaded } from '../../config/reload.ts';
 import type { Principal } from '../../security/principal.ts';
 import type { ApiOptions } from '../options.ts';
 import type { StatsCollector } from '../stats-collector.ts';
@@ -30,7 +30,7 @@ import type { StatsCollector } from '../stats-collector.ts';
 const PARALLEL_REQUESTS = 32;
 
 export interface BrokerAdminOptions extends ApiOptions {
-  reloader: Reloader;
+  reloader: ConfigReloader;
   stats: StatsCollector;
 }
 
@@ -170,7 +170,7 @@ function withoutBroker(
 
 /** Marks the broker's partitions as sealed at offset 0. Every group has reached that, so no consumer waits for them. */
 function withSealsAtZero(keys: KeyLayout, brokerId: number): KeyLayout {
-  const { unsealed } = KeyHistory.of(keys);
+  const { unsealed } = KeyOwnershipHistory.of(keys);
   const generations = keys.generations.map((generation, index, all) => {
     const givers = [...Object.keys(generation.seals ?? {}), ...(index === all.length - 1 ? unsealed : [])];
     const zeros = givers.filter((giver) => isOn(brokerId, giver)).map((giver) => [giver, 0]);

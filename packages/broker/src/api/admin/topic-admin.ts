@@ -7,7 +7,7 @@ import { withChanges } from '../../config/topic-overrides.ts';
 import type { Principal } from '../../security/principal.ts';
 import type { ApiOptions } from '../options.ts';
 
-export interface TopicChange {
+export interface TopicChangeRequest {
   topic: string;
   isNew: boolean;
   /** The keys and values are those of server.ini. A `null` removes the topic's own value. */
@@ -23,7 +23,7 @@ export class TopicAdmin {
   }
 
   /** A member of a group needs no admin right to create a topic with exactly the settings of a dead-letter topic. */
-  async configure(principal: Principal, { topic, isNew, settings }: TopicChange): Promise<void> {
+  async configure(principal: Principal, { topic, isNew, settings }: TopicChangeRequest): Promise<void> {
     const { registry, topics, replication, clock } = this.#options;
     const isForDeadLetters = isNew && isDeepStrictEqual({ ...settings }, DEAD_LETTER_SETTINGS);
     if (isForDeadLetters && principal.hasGroups) principal.checkPublish(topic);

@@ -1,8 +1,8 @@
 import { CoalescedTask } from '@metaq/common/async';
 import {
   type KeyChange,
-  KeyHistory,
   type KeyLayout,
+  KeyOwnershipHistory,
   type Logger,
   type MetaqError,
   type Partition,
@@ -128,7 +128,7 @@ export class KeyMigrator {
     // The layout seems older than the logs, but the watched node may just be stale. The update reads it again.
     if (withGenerationsAfter(node, live, logged)) await this.#replaceLostLayout(name, live, logged);
     if (!node.keys) return undefined;
-    const history = KeyHistory.of(node.keys);
+    const history = KeyOwnershipHistory.of(node.keys);
     const { committed, blocker } = this.#seal(leaderEpoch, topic, history);
     if (committed.size > 0)
       await this.#change(name, ({ keys }) => keys && withSeals(keys, history.latest.generation, committed));
@@ -157,7 +157,7 @@ export class KeyMigrator {
   #seal(
     leaderEpoch: LeaderEpoch,
     topic: HostedTopic,
-    history: KeyHistory,
+    history: KeyOwnershipHistory,
   ): { committed: Map<Partition, number>; blocker: string | undefined } {
     const { brokerId, staging } = this.#options;
     const committed = new Map<Partition, number>();

@@ -4,8 +4,8 @@ import {
   comparePartitions,
   KEY_HASH,
   type KeyChange,
-  KeyHistory,
   type KeyLayout,
+  KeyOwnershipHistory,
   KIB,
   type Partition,
   partitionName,
@@ -36,7 +36,7 @@ export function firstLayout(node: TopicNode, live: ReadonlySet<string>): KeyLayo
 /** Adds a generation if the topic's partitions have changed, but only once the previous generation has all its seals. */
 export function withNextGeneration(node: TopicNode, live: ReadonlySet<string>): KeyLayout | undefined {
   const { keys } = node;
-  if (!keys || KeyHistory.of(keys).unsealed.size > 0) return undefined;
+  if (!keys || KeyOwnershipHistory.of(keys).unsealed.size > 0) return undefined;
   const partitions = partitionsForKeys(node, live);
   if (partitions.length === 0 || isDeepStrictEqual(partitions, keys.generations.at(-1)?.partitions))
     return undefined;
@@ -55,7 +55,7 @@ export function withGenerationsAfter(
   // The first generation has no seals and no consumer waits for it, so losing it does no harm.
   const keys = stored > 1 ? (node.keys ?? firstLayout(node, live)) : undefined;
   if (!keys) return undefined;
-  const { generation, runs } = KeyHistory.of(keys).latest;
+  const { generation, runs } = KeyOwnershipHistory.of(keys).latest;
   if (generation >= stored) return undefined;
   const generations = keys.generations.slice(-1).map(({ partitions }) => ({ partitions }));
   return { ...keys, base: { generation: stored, runs: [...runs] }, generations };
@@ -67,7 +67,7 @@ export function withSeals(
   generation: number,
   offsets: ReadonlyMap<Partition, number>,
 ): KeyLayout | undefined {
-  const { latest, unsealed } = KeyHistory.of(keys);
+  const { latest, unsealed } = KeyOwnershipHistory.of(keys);
   const fresh = [...offsets].filter(([partition]) => unsealed.has(partition));
   if (latest.generation !== generation || fresh.length === 0) return undefined;
   const seals = { ...latest.seals, ...Object.fromEntries(fresh) };
@@ -84,7 +84,7 @@ export function isFull(keys: KeyLayout): boolean {
 
 /** Drops the oldest generation, which must be `generation`. Its assignment of keys becomes the base, and its seals go. */
 export function withFolded(keys: KeyLayout, generation: number): KeyLayout | undefined {
-  const oldest = KeyHistory.of(keys).changes[0] as KeyChange;
+  const oldest = KeyOwnershipHistory.of(keys).changes[0] as KeyChange;
   if (oldest.generation !== generation || keys.generations.length === 1) return undefined;
   return { ...keys, base: { generation, runs: [...oldest.runs] }, generations: keys.generations.slice(1) };
 }

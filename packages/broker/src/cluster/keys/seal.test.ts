@@ -1,4 +1,4 @@
-import { KeyHistory } from '@metaq/common/protocol';
+import { KeyOwnershipHistory } from '@metaq/common/protocol';
 import { Batch, encodeBatchHeader, RecordDraft } from '@metaq/common/records';
 import { codecs, paths, readNode, updateNode } from '@metaq/common/zookeeper';
 import { expect, test } from 'vitest';
@@ -25,7 +25,8 @@ async function pinnedScene(context, settings = {}) {
   const registry = await openRegistry(context, { zookeeper: site.zookeeper });
   return {
     ...{ site, broker, topic, registry },
-    history: async () => KeyHistory.of((await readNode(registry, paths.topic('t'), codecs.topic)).value.keys),
+    history: async () =>
+      KeyOwnershipHistory.of((await readNode(registry, paths.topic('t'), codecs.topic)).value.keys),
     setKeys: (generations) =>
       updateNode(registry, paths.topic('t'), codecs.topic, (node) => ({
         ...node,

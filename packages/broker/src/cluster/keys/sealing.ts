@@ -1,4 +1,4 @@
-import type { KeyHistory, Partition } from '@metaq/common/protocol';
+import type { KeyOwnershipHistory, Partition } from '@metaq/common/protocol';
 import type { KeyMoveSeals } from '../../log/seals.ts';
 
 export interface SealedLog {
@@ -18,7 +18,7 @@ export type SealStep =
  * committed.
  */
 export function nextSealStep(
-  history: KeyHistory,
+  history: KeyOwnershipHistory,
   partition: Partition,
   log: SealedLog,
 ): SealStep | undefined {

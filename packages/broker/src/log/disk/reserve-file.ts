@@ -5,7 +5,7 @@ import { type Disk, ifMissing, withFile } from './disk.ts';
 const CHUNK_BYTES = 256 * KIB;
 
 /** A reserve file only occupies disk space, so that other programs cannot take that space. Calls must not overlap. */
-export class ReserveFile {
+export class DiskReserveFile {
   bytes = 0;
   readonly #disk: Disk;
   readonly #path: string;

@@ -1,7 +1,7 @@
 /** Reads whole, verified batches from a segment, and skips any bytes that are not such a batch. */
 import { KIB, MIB } from '@metaq/common/protocol';
 import { type Batch, intactBatchAt, MIN_BATCH_BYTES, stampedLengthAt } from '@metaq/common/records';
-import { type Admit, NotAdmitted } from '../large-reads.ts';
+import { type Admit, ReadNotAdmittedError } from '../large-reads.ts';
 import type { Segment } from './segment.ts';
 
 /** A chunk is a series of intact batches that are consecutive in both position and offset. */
@@ -42,7 +42,7 @@ export async function readChunk(
       wantedBytes = Math.max(maxBytes, SEARCH_BYTES);
     }
     pool.give(buffer);
-    if (isCutShort && admit?.(claimed) === false) throw new NotAdmitted(claimed);
+    if (isCutShort && admit?.(claimed) === false) throw new ReadNotAdmittedError(claimed);
   }
   return undefined;
 }

@@ -8,7 +8,7 @@ import { gzip } from 'node:zlib';
 import { MIB } from '@metaq/common/protocol';
 import { Batch, MIN_BATCH_BYTES, stampedLengthAt } from '@metaq/common/records';
 import { type Disk, type DiskFile, isDiskFull, withFile } from '../disk/disk.ts';
-import type { FreeSpace } from '../free-space.ts';
+import type { DiskSpaceGuard } from '../disk-space-guard.ts';
 import { fileStemOf } from '../segment/segment.ts';
 
 const CHUNK_BYTES = 4 * MIB;
@@ -21,7 +21,7 @@ interface ArchivePiece {
 }
 
 /** Compresses the archives in a partition's folder, including those that a crash or a full disk left half done. */
-export async function compressArchives(disk: Disk, folder: string, freeSpace: FreeSpace): Promise<void> {
+export async function compressArchives(disk: Disk, folder: string, freeSpace: DiskSpaceGuard): Promise<void> {
   for (const name of (await disk.list(folder)) ?? []) {
     const path = join(folder, name);
     if (name.endsWith('.arc.split')) await compressInPieces(disk, path, freeSpace);
@@ -33,7 +33,7 @@ export async function compressArchives(disk: Disk, folder: string, freeSpace: Fr
 }
 
 /** Compresses an archive into one file. Resolves to false if the disk has no room for that. */
-async function compressWhole(disk: Disk, path: string, freeSpace: FreeSpace): Promise<boolean> {
+async function compressWhole(disk: Disk, path: string, freeSpace: DiskSpaceGuard): Promise<boolean> {
   await freeSpace.review();
   try {
     const hasRoom = await withFile(disk, path, 'existing', async (source) => {
@@ -53,7 +53,7 @@ async function compressWhole(disk: Disk, path: string, freeSpace: FreeSpace): Pr
  * Works from the archive's end, so that each piece frees room for the next. After a crash, the same piece is written
  * again.
  */
-async function compressInPieces(disk: Disk, path: string, freeSpace: FreeSpace): Promise<void> {
+async function compressInPieces(disk: Disk, path: string, freeSpace: DiskSpaceGuard): Promise<void> {
   await withFile(disk, path, 'existing', async (source) => {
     if ((await source.size()) === 0) return;
     for (const piece of (await piecesOf(source, path)).reverse()) {

@@ -1,6 +1,6 @@
 import {
-  type Channel,
   type Fetched,
+  type FrameChannel,
   MetaqError,
   type PartitionRef,
   type ReplyOf,
@@ -15,27 +15,32 @@ import type { FetchedPartition } from '../../api/fetch.ts';
 import type { LogDescription } from '../../api/offsets.ts';
 import { PendingFetches } from '../../api/pending-fetches.ts';
 import type { ProducedBatch } from '../../api/produce.ts';
-import { ProduceQueue } from '../../api/produce-queue.ts';
+import { ConnectionProduceQueue } from '../../api/produce-queue.ts';
 import type { Principal } from '../../security/principal.ts';
 import type { ServerConnection } from '../../transport/server-connection.ts';
 import { checkAddressee, type HelloOptions, helloReply } from './hello.ts';
-import { parseRequest, type Request } from './request-schemas.ts';
+import { type ParsedRequest, parseRequest } from './request-schemas.ts';
 
 /** Decodes one connection's requests, calls the broker's API, and encodes the replies. The API checks the rights. */
 export class RequestHandler {
   readonly #api: BrokerApi;
   readonly #helloOptions: HelloOptions;
   readonly #connection: ServerConnection;
-  readonly #channel: Channel;
-  readonly #produces: ProduceQueue;
+  readonly #channel: FrameChannel;
+  readonly #produces: ConnectionProduceQueue;
   readonly #fetches: PendingFetches;
 
-  constructor(api: BrokerApi, helloOptions: HelloOptions, connection: ServerConnection, channel: Channel) {
+  constructor(
+    api: BrokerApi,
+    helloOptions: HelloOptions,
+    connection: ServerConnection,
+    channel: FrameChannel,
+  ) {
     this.#api = api;
     this.#helloOptions = helloOptions;
     this.#connection = connection;
     this.#channel = channel;
-    this.#produces = new ProduceQueue(api.produce, connection, api.errors);
+    this.#produces = new ConnectionProduceQueue(api.produce, connection, api.errors);
     this.#fetches = new PendingFetches(api.fetch, connection);
   }
 
@@ -54,7 +59,7 @@ export class RequestHandler {
   #dispatch(
     principal: Principal,
     id: number,
-    { type, request }: Request,
+    { type, request }: ParsedRequest,
     body: Buffer,
   ): Promise<void> | undefined {
     const { produce, offsets, metadata, topics, brokers } = this.#api;

@@ -105,13 +105,13 @@ const REQUEST_SHAPES = new Map(
 
 export const REQUEST_TYPES = Object.keys(SCHEMAS) as RequestType[];
 
-export type Request = { [Type in RequestType]: { type: Type; request: RequestOf<Type> } }[RequestType];
+export type ParsedRequest = { [Type in RequestType]: { type: Type; request: RequestOf<Type> } }[RequestType];
 
-export function parseRequest(type: string, fields: unknown): Request {
+export function parseRequest(type: string, fields: unknown): ParsedRequest {
   if (!Object.hasOwn(SCHEMAS, type)) {
     throw new MetaqError('BAD_FRAME', `This broker knows no request ${quote(type.slice(0, 40))}.`);
   }
-  if (REQUEST_SHAPES.get(type)?.(fields)) return { type, request: fields } as Request;
+  if (REQUEST_SHAPES.get(type)?.(fields)) return { type, request: fields } as ParsedRequest;
   const field = isPlainObject(fields) ? wrongFieldOf(SCHEMAS[type as RequestType], fields) : undefined;
   throw new MetaqError(
     'BAD_FRAME',

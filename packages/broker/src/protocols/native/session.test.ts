@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { connect as connectSocket } from 'node:net';
-import { Connection } from '@metaq/common/client';
+import { BrokerConnection } from '@metaq/common/client';
 import { encodeFrame, MIB } from '@metaq/common/protocol';
 import { Batch, encodeBatchHeader } from '@metaq/common/records';
 import { describe, expect, type TestContext, test } from 'vitest';
@@ -132,7 +132,7 @@ describe('bad input', () => {
 
   test('a client that expects another broker at this address is turned away', async (context) => {
     const { broker } = await started(context);
-    const { greeting } = new Connection({ host: '127.0.0.1', port: broker.port, brokerId: 5 });
+    const { greeting } = new BrokerConnection({ host: '127.0.0.1', port: broker.port, brokerId: 5 });
     await expect(greeting).rejects.toMatchObject({ code: 'WRONG_BROKER' });
   });
 });
@@ -149,7 +149,7 @@ describe.concurrent('backpressure', () => {
     const behind = connection.request('wake', {}).then(() => (isAnswered = true));
 
     // Others are served meanwhile. Each round trip gives the broker a turn to read more, if it would.
-    const other = new Connection({ host: '127.0.0.1', port: broker.port });
+    const other = new BrokerConnection({ host: '127.0.0.1', port: broker.port });
     for (let trips = 0; trips < 500; trips++) await other.request('wake', {});
     other.close();
     expect(isAnswered).toBe(false);

@@ -1,6 +1,6 @@
 import {
   type BufferPool,
-  Channel,
+  FrameChannel,
   type FrameReaderOptions,
   FULL_BATCH_BYTES,
   KIB,
@@ -14,7 +14,7 @@ import {
 import { MAX_BATCH_BYTES } from '@metaq/common/records';
 import type { BrokerApi } from '../../api/broker-api.ts';
 import type { Principal } from '../../security/principal.ts';
-import { SMALL_FRAME_BYTES } from '../../transport/request-memory.ts';
+import { SMALL_FRAME_BYTES } from '../../transport/connection-request-memory.ts';
 import type { ServerConnection } from '../../transport/server-connection.ts';
 import type { OpenSocket } from '../../transport/sockets.ts';
 import { checkAddressee, type HelloOptions, helloReply, isExternalClient } from './hello.ts';
@@ -44,7 +44,7 @@ const REPLICA_LIMITS: FrameLimits = { maxHeaderBytes: 32 * MIB, maxBodyBytes: MA
  * hello, it passes a client's requests to a `RequestHandler`, and another replica's messages to replication.
  */
 export class NativeSession {
-  readonly channel: Channel;
+  readonly channel: FrameChannel;
   readonly #options: SessionOptions;
   readonly #connection: ServerConnection;
   readonly #handler: RequestHandler;
@@ -65,7 +65,7 @@ export class NativeSession {
     this.#connection = connection;
     this.#announceProblem = announceProblem;
     this.#limits = connection.isRestricted ? { ...PRE_AUTH_LIMITS } : this.#clientLimits();
-    this.channel = new Channel({
+    this.channel = new FrameChannel({
       open,
       heartbeatMs: HEARTBEAT_MS,
       silenceMs: SILENCE_MS,

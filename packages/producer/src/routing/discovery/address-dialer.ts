@@ -1,13 +1,13 @@
 import { clearTimeout, setTimeout } from '@metaq/common/async';
-import { type BrokerTarget, Connection } from '@metaq/common/client';
+import { BrokerConnection, type BrokerTarget } from '@metaq/common/client';
 import { backoffMs, type MetaqError, type ReplyOf } from '@metaq/common/protocol';
 
 export interface DialerOwner {
   /** The current upper limit for the wait between two connection attempts. */
   readonly maxWaitMs: number;
   /** Returns whether the connection is kept. It is not kept if its broker has a connection already. */
-  offer(connection: Connection, greeting: ReplyOf<'hello'>, dialer: AddressDialer): boolean;
-  onClose(connection: Connection, reason: MetaqError): void;
+  offer(connection: BrokerConnection, greeting: ReplyOf<'hello'>, dialer: AddressDialer): boolean;
+  onClose(connection: BrokerConnection, reason: MetaqError): void;
   onCallEnd(dialer: AddressDialer): void;
 }
 
@@ -25,7 +25,7 @@ export class AddressDialer {
   hasCalled = false;
   readonly #address: BrokerTarget;
   readonly #owner: DialerOwner;
-  #calling: Connection | undefined;
+  #calling: BrokerConnection | undefined;
   #timer: NodeJS.Timeout | undefined;
   #callsWithoutNewBroker = 0;
   #hasAnswered = false;
@@ -49,7 +49,9 @@ export class AddressDialer {
   }
 
   #call(): void {
-    const connection = new Connection(this.#address, (reason) => this.#owner.onClose(connection, reason));
+    const connection = new BrokerConnection(this.#address, (reason) =>
+      this.#owner.onClose(connection, reason),
+    );
     this.#calling = connection;
     connection.greeting.then(
       (greeting) => {

@@ -1,9 +1,9 @@
 import { EventEmitter, once } from 'node:events';
 import { clearInterval, clearTimeout, setInterval, setTimeout, timeoutSignal } from '@metaq/common/async';
 import {
+  type BrokerConnection,
   type BrokerTarget,
   type ClientSettings,
-  type Connection,
   type HealthProblem,
   isAccessFailure,
   type LinkState,
@@ -153,7 +153,7 @@ export class DirectBrokerConnections
     return this.#brokers.size > 0 && (!this.isExploring || this.#dialers.every(({ hasCalled }) => hasCalled));
   }
 
-  #adopt(connection: Connection, greeting: ReplyOf<'hello'>, dialer: AddressDialer): boolean {
+  #adopt(connection: BrokerConnection, greeting: ReplyOf<'hello'>, dialer: AddressDialer): boolean {
     const { brokerId, clusterId } = greeting;
     const known = this.#brokers.get(brokerId);
     const isLinked = known?.link.status === 'up';
@@ -181,7 +181,7 @@ export class DirectBrokerConnections
     this.emit('call');
   }
 
-  #onClose(connection: Connection, reason: MetaqError): void {
+  #onClose(connection: BrokerConnection, reason: MetaqError): void {
     const broker = [...this.#brokers.values()].find(
       ({ link }) => link.status === 'up' && link.connection === connection,
     );

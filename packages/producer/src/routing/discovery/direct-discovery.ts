@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { clearTimeout, setTimeout } from '@metaq/common/async';
-import type { Connection, TopicRoute } from '@metaq/common/client';
+import type { BrokerConnection, TopicRoute } from '@metaq/common/client';
 import { MetaqError, type Partition, partitionName, quote, type ReplyOf } from '@metaq/common/protocol';
 import {
   ASK_AGAIN_MS,
@@ -21,7 +21,7 @@ export interface DirectBrokers extends Pick<ClusterView, 'isExploring' | 'link'>
 
 interface OpenTopicCall {
   /** The connection on which the broker was last asked. */
-  connection?: Connection;
+  connection?: BrokerConnection;
   isOpen: boolean;
   retry?: NodeJS.Timeout;
   /** The broker's last answer, which is kept while the broker is down. */
@@ -94,7 +94,7 @@ export class DirectDiscovery implements Discovery {
     }
   };
 
-  #ask(call: OpenTopicCall, connection: Connection): void {
+  #ask(call: OpenTopicCall, connection: BrokerConnection): void {
     clearTimeout(call.retry);
     call.connection = connection;
     call.isOpen = true;

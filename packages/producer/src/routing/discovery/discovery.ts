@@ -1,4 +1,4 @@
-import type { Cluster, HealthProblem, TopicRoute } from '@metaq/common/client';
+import type { ClusterClient, HealthProblem, TopicRoute } from '@metaq/common/client';
 import { MetaqError, quote } from '@metaq/common/protocol';
 import type { BrokerLinks } from '../../batching/context.ts';
 
@@ -35,7 +35,7 @@ export interface ClusterView extends BrokerLinks {
   /** Whether a route that is dropped now could be read again at once. */
   canReadRoutes(): boolean;
   /** Returns the connection to ZooKeeper, or throws an error that says that `feature` needs one. */
-  withZooKeeper(feature: string): Cluster;
+  withZooKeeper(feature: string): ClusterClient;
   problems(): HealthProblem[];
   close(): Promise<void>;
 }

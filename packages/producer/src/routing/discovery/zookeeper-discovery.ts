@@ -1,5 +1,5 @@
 import { clearTimeout, setTimeout } from '@metaq/common/async';
-import { type Cluster, type Connection, isAccessFailure } from '@metaq/common/client';
+import { type BrokerConnection, type ClusterClient, isAccessFailure } from '@metaq/common/client';
 import { MetaqError, parsePartition, quote, type ReplyOf } from '@metaq/common/protocol';
 import {
   ASK_AGAIN_MS,
@@ -11,7 +11,7 @@ import {
   SLOW_BROKER_WAIT_MS,
 } from './discovery.ts';
 
-export function zooKeeperView(cluster: Cluster): ClusterView {
+export function zooKeeperView(cluster: ClusterClient): ClusterView {
   return {
     link: (brokerId) => cluster.link(brokerId),
     hasStandby: (brokerId) => cluster.hasStandby(brokerId),
@@ -30,13 +30,13 @@ export function zooKeeperView(cluster: Cluster): ClusterView {
 
 interface OpenTopicCall {
   /** A restarted broker may have another server.ini, so the request is repeated on each new connection. */
-  connection: Connection;
+  connection: BrokerConnection;
   answer?: ReplyOf<'openTopic'> | MetaqError;
 }
 
 /** Reads a topic's route from ZooKeeper, and asks each broker that has no partition of the topic to create some. */
 class ZooKeeperDiscovery implements Discovery {
-  readonly #cluster: Cluster;
+  readonly #cluster: ClusterClient;
   readonly #name: string;
   readonly #onChange: () => void;
   readonly #calls = new Map<number, OpenTopicCall>();
@@ -46,7 +46,7 @@ class ZooKeeperDiscovery implements Discovery {
   /** This is false at first, since a route that lacks a broker may belong to a topic that is still being created. */
   #acceptsPartialRoute = false;
 
-  constructor(cluster: Cluster, name: string, onChange: () => void) {
+  constructor(cluster: ClusterClient, name: string, onChange: () => void) {
     this.#cluster = cluster;
     this.#name = name;
     this.#onChange = onChange;
@@ -120,7 +120,7 @@ class ZooKeeperDiscovery implements Discovery {
     return noBrokerTakes(this.#name);
   }
 
-  #ask(brokerId: number, connection: Connection): void {
+  #ask(brokerId: number, connection: BrokerConnection): void {
     const call: OpenTopicCall = { connection };
     this.#calls.set(brokerId, call);
     const note = (answer: OpenTopicCall['answer']): void => {

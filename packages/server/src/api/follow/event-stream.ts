@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http';
 import { KIB, MetaqError } from '@metaq/common/protocol';
 import type { Message } from '@metaq/consumer';
 import { messageJson } from '@metaq/consumer/message-json';
-import type { Tail } from '@metaq/consumer/tail';
+import type { TopicTail } from '@metaq/consumer/tail';
 import type { FastifyError, FastifyReply, FastifyRequest } from 'fastify';
 import { failureOf, sendFailure, statusOf } from '../../http/failures.ts';
 import { eventIdOf } from './event-id.ts';
@@ -47,7 +47,7 @@ function failureEventOf(error: MetaqError): string {
 
 /** Writes a topic's messages to one HTTP response as server-sent events, no faster than the client reads them. */
 export class ServerSentEventStream {
-  readonly #tail: Tail;
+  readonly #tail: TopicTail;
   readonly #response: ServerResponse;
   readonly #isAllowed: (message: Message) => boolean;
   readonly #heartbeat: NodeJS.Timeout;
@@ -56,7 +56,7 @@ export class ServerSentEventStream {
   #lastId = '';
   #state: 'idle' | 'due' | 'blocked' | 'ended' = 'idle';
 
-  constructor(tail: Tail, response: ServerResponse, isAllowed: (message: Message) => boolean) {
+  constructor(tail: TopicTail, response: ServerResponse, isAllowed: (message: Message) => boolean) {
     this.#isAllowed = isAllowed;
     this.#tail = tail;
     this.#response = response;

@@ -1,6 +1,6 @@
-import { Cluster, readClientOptions } from '@metaq/common/client';
+import { ClusterClient, readClientOptions } from '@metaq/common/client';
 import { MIB } from '@metaq/common/protocol';
-import type { Tail, Tails } from '@metaq/consumer/tail';
+import type { TopicTail, TopicTailFactory } from '@metaq/consumer/tail';
 import type { FastifyInstance, FastifyReply } from 'fastify';
 import { abortSignalOf } from '../../http/abort-signal.ts';
 import { ConcurrencyLimit } from '../../http/concurrency-limit.ts';
@@ -36,7 +36,7 @@ export function followRoute(http: FastifyInstance): void {
   });
 
   /** Resolves only when the connection has closed, so that a client that stops reading still counts to the limit. */
-  async function stream(topic: string, tail: Tail, reply: FastifyReply): Promise<void> {
+  async function stream(topic: string, tail: TopicTail, reply: FastifyReply): Promise<void> {
     const { principal } = reply.request;
     const signal = abortSignalOf(reply, () => principal.checkSubscribe(topic));
     signal.throwIfAborted();
@@ -78,8 +78,8 @@ export function followRoute(http: FastifyInstance): void {
   });
 }
 
-async function openTails(backend: RouteServices): Promise<Tails> {
-  const { Tails } = await import('@metaq/consumer/tail');
-  const cluster = await Cluster.open(readClientOptions('follow', backend.clientOptions(), {}));
-  return new Tails(cluster, BUFFER_BYTES, backend.logger);
+async function openTails(backend: RouteServices): Promise<TopicTailFactory> {
+  const { TopicTailFactory } = await import('@metaq/consumer/tail');
+  const cluster = await ClusterClient.open(readClientOptions('follow', backend.clientOptions(), {}));
+  return new TopicTailFactory(cluster, BUFFER_BYTES, backend.logger);
 }

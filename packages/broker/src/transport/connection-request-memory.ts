@@ -10,7 +10,7 @@ const PAUSE_MS = 100;
 const MIN_BYTES_PER_MS = 128;
 
 /** Lends one connection the memory for its requests, out of the budget that all connections share. */
-export class RequestMemory implements FrameMemory {
+export class ConnectionRequestMemory implements FrameMemory {
   readonly #shared: SharedMemoryBudgets;
   readonly #bytesRead: () => number;
   readonly #onChange: () => void;

@@ -7,13 +7,13 @@ const OWN_BYTES = 4 * MIB;
 /** A reply may exceed its reservation by this much, because a full batch is a little larger than a usual fetch. */
 const SLACK_BYTES = 64 * KIB;
 
-/** The memory reserved for one fetch reply. Only the `ReplyMemory` that made it changes it. */
+/** The memory reserved for one fetch reply. Only the `ConnectionReplyMemory` that made it changes it. */
 export interface ReplyReservation {
   bytes: number;
 }
 
 /** Reserves memory for one connection's fetch replies, from before they are read from the log until they are sent. */
-export class ReplyMemory {
+export class ConnectionReplyMemory {
   readonly #shared: SharedMemoryBudgets;
   readonly #own = new ByteBudget(OWN_BYTES);
   /** The replies that the socket has been given, oldest first. A delay before that is not the client's fault. */

@@ -15,13 +15,13 @@ export interface SlotHandover extends SlotMove {
   seal: number | undefined;
 }
 
-const histories = new WeakMap<KeyLayout, KeyHistory>();
+const histories = new WeakMap<KeyLayout, KeyOwnershipHistory>();
 
 /**
  * Computes from a topic's key layout which partition owns each key slot now, and which owned it before. It is
  * immutable.
  */
-export class KeyHistory {
+export class KeyOwnershipHistory {
   /** The oldest change comes first, and there is always at least one. */
   readonly changes: readonly KeyChange[];
   readonly latest: KeyChange;
@@ -33,8 +33,8 @@ export class KeyHistory {
   /** This generation and earlier ones have been folded into the layout's base, and their seals are gone. */
   readonly folded: number;
 
-  static of(layout: KeyLayout): KeyHistory {
-    const history = histories.get(layout) ?? new KeyHistory(layout);
+  static of(layout: KeyLayout): KeyOwnershipHistory {
+    const history = histories.get(layout) ?? new KeyOwnershipHistory(layout);
     histories.set(layout, history);
     return history;
   }
@@ -52,7 +52,7 @@ export class KeyHistory {
     this.unsealed = new Set([...this.latest.givers].filter((giver) => !(giver in this.latest.seals)));
   }
 
-  isLaterThan(other: KeyHistory): boolean {
+  isLaterThan(other: KeyOwnershipHistory): boolean {
     return (this.latest.generation - other.latest.generation || other.unsealed.size - this.unsealed.size) > 0;
   }
 

@@ -24,7 +24,7 @@ const LINGER_MS = 1000;
 /**
  * Sends and receives frames over one socket, for a client or a broker. It owns the heartbeats and the silence timeout.
  */
-export class Channel {
+export class FrameChannel {
   readonly socket: Socket;
   readonly #options: ChannelOptions;
   readonly #reader: FrameReader;

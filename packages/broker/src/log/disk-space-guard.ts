@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { CoalescedTask, Mutex } from '@metaq/common/async';
 import { MIB } from '@metaq/common/protocol';
 import { isDiskFull } from './disk/disk.ts';
-import { ReserveFile } from './disk/reserve-file.ts';
+import { DiskReserveFile } from './disk/reserve-file.ts';
 import type { PartitionLog } from './partition-log.ts';
 import type { Storage } from './storage.ts';
 
@@ -20,12 +20,12 @@ const COMPRESSION_BYTES = 2 * MIB;
  * they would use that room. A reserve file protects part of the room from other programs. A store without such work
  * keeps no room, since deleting needs none.
  */
-export class FreeSpace {
+export class DiskSpaceGuard {
   /** The retention schedule sets this while any topic compresses its archives. */
   compressesArchives = false;
   readonly #storage: Storage;
   readonly #logs: () => readonly PartitionLog[];
-  readonly #reserve: ReserveFile;
+  readonly #reserve: DiskReserveFile;
   readonly #mutex = new Mutex();
   readonly #timer: NodeJS.Timeout;
   /** Holds the values of `availableBytes` and `spareBytes` at the last measurement. */
@@ -41,7 +41,7 @@ export class FreeSpace {
   constructor(storage: Storage, logs: () => readonly PartitionLog[]) {
     this.#storage = storage;
     this.#logs = logs;
-    this.#reserve = new ReserveFile(storage.disk, join(storage.folder, 'reserve'));
+    this.#reserve = new DiskReserveFile(storage.disk, join(storage.folder, 'reserve'));
     this.#mutex.run(() => this.#reserve.load()).catch(this.#warn);
     this.#timer = setInterval(() => void this.review(), REVIEW_MS).unref();
     void this.review();

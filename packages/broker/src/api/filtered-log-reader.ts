@@ -1,6 +1,6 @@
 import { type BufferPool, KIB, MIB } from '@metaq/common/protocol';
 import { type Batch, unpackBatchOffThread } from '@metaq/common/records';
-import { type Admit, NotAdmitted } from '../log/large-reads.ts';
+import { type Admit, ReadNotAdmittedError } from '../log/large-reads.ts';
 import type { PartitionLog, ReadResult } from '../log/partition-log.ts';
 import type { HeaderFilter } from '../security/principal.ts';
 import { excerptsOf } from './excerpts.ts';
@@ -12,7 +12,7 @@ const MAX_SCANNED_BYTES = 8 * MIB;
 const NOTHING = Buffer.alloc(0);
 
 /** Reads logs for one fetch that names tags, or whose user may read only some of the messages. */
-export class FetchFilter {
+export class FilteredLogReader {
   readonly #tags: ReadonlySet<string | undefined> | undefined;
   readonly #pool: BufferPool;
   #scannedBytes = 0;
@@ -63,7 +63,7 @@ export class FetchFilter {
       }
     } catch (error) {
       // What has been found or skipped so far is worth a reply, and the next fetch waits for the memory.
-      if (!(error instanceof NotAdmitted) || nextOffset === offset) throw error;
+      if (!(error instanceof ReadNotAdmittedError) || nextOffset === offset) throw error;
     }
     return { bytes: buffer.subarray(0, length), buffer, nextOffset };
   }
@@ -82,7 +82,7 @@ export class FetchFilter {
   ): Promise<Buffer[]> {
     if (batch.kind !== 'data') return [batch.bytes];
     const { unpacked = 0 } = batch.extensions;
-    if (unpacked > FILTER_CHUNK_BYTES && !admit(unpacked)) throw new NotAdmitted(unpacked);
+    if (unpacked > FILTER_CHUNK_BYTES && !admit(unpacked)) throw new ReadNotAdmittedError(unpacked);
     this.#scannedBytes += unpacked;
     return excerptsOf(await unpackBatchOffThread(batch), offset, { tags: this.#tags, isAllowed });
   }

@@ -1,5 +1,5 @@
 import { Mutex } from '@metaq/common/async';
-import type { Cluster } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import { paths, type ZooKeeperSession } from '@metaq/common/zookeeper';
 import type { DeliverySettings } from './delivery-options.ts';
 import type { EventReporter } from './events.ts';
@@ -18,10 +18,10 @@ import type { PartitionReader } from './partition/reader.ts';
 import { PartitionRunner, type RunnerOptions } from './partition/runner.ts';
 
 /** Builds the runner of each partition that a handler reads, and owns what all of a consumer's runners share. */
-export class RunnerFactory {
+export class PartitionRunnerFactory {
   readonly slicer = new TimeSlicer();
   readonly callers = new HandlerReentryDetector();
-  readonly #cluster: Cluster;
+  readonly #cluster: ClusterClient;
   readonly #settings: ConsumerSettings;
   readonly #events: EventReporter;
   readonly #commit: () => Promise<void>;
@@ -32,7 +32,7 @@ export class RunnerFactory {
 
   /** `commit` commits all of the consumer's finished work. */
   constructor(
-    cluster: Cluster,
+    cluster: ClusterClient,
     settings: ConsumerSettings,
     events: EventReporter,
     commit: () => Promise<void>,

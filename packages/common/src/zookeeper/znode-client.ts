@@ -17,7 +17,7 @@ export type Send = <T>(request: Request<T>) => Promise<T>;
  * - never sent: `ZOOKEEPER_UNAVAILABLE` or `CLOSED`, with the outcome `not-written`;
  * - sent but not answered: `ZOOKEEPER_UNAVAILABLE` with the outcome `unknown`, see {@link isOutcomeUnknown}.
  */
-export class ZNodeTree {
+export class ZNodeClient {
   readonly root: string;
   readonly #send: Send;
   readonly #acls: AclPolicy;

@@ -1,16 +1,16 @@
 import { type Logger, MetaqError } from '@metaq/common/protocol';
 import { isDiskFull, isSystemError } from '../log/disk/disk.ts';
-import type { Counters } from '../stats/counters.ts';
+import type { BrokerCounters } from '../stats/counters.ts';
 
 export interface RequestErrorsOptions {
   brokerId: number;
-  counters: Counters;
+  counters: BrokerCounters;
   logger: Logger;
   onBug(error: unknown): void;
 }
 
 /** Decides what a client is told when its request throws, and reports a bug so that the broker stops. */
-export class RequestErrors {
+export class RequestErrorMapper {
   readonly #options: RequestErrorsOptions;
 
   constructor(options: RequestErrorsOptions) {

@@ -1,5 +1,5 @@
 import { setTimeout, wallClockMs } from '@metaq/common/async';
-import type { Cluster, Connection, TopicRoute } from '@metaq/common/client';
+import type { BrokerConnection, ClusterClient, TopicRoute } from '@metaq/common/client';
 import { type Partition, type PartitionRef, parsePartition } from '@metaq/common/protocol';
 import type { StartNode } from '@metaq/common/zookeeper';
 import { askBroker, partitionCounts } from './requests.ts';
@@ -23,7 +23,7 @@ const RETRY_MS = 1000;
 
 /** Turns `from` into an offset for each partition that the topic has now, as far as its brokers answer. */
 export async function proposeStart(
-  cluster: Cluster,
+  cluster: ClusterClient,
   route: TopicRoute | undefined,
   from: From,
 ): Promise<StartNode> {
@@ -43,8 +43,8 @@ export async function proposeStart(
  * Tells where each partition of a topic begins for a reader that has no offset in it. It owns the known start offsets,
  * and asks a broker that was down at the time of the subscription for the missing ones.
  */
-export class StartingPoint {
-  readonly #cluster: Cluster;
+export class StartOffsetResolver {
+  readonly #cluster: ClusterClient;
   readonly #topic: string;
   readonly #topicId: number | undefined;
   readonly #at: StartNode['at'];
@@ -59,7 +59,7 @@ export class StartingPoint {
    * over `at`.
    */
   constructor(
-    cluster: Cluster,
+    cluster: ClusterClient,
     topic: string,
     { at, offsets }: StartNode,
     onChange: () => void,
@@ -116,7 +116,7 @@ export function anchorOf(timeMs: number, offsets: readonly number[]): TimeAnchor
  * offset has risen by more than their sum has, so each is set back by that much.
  */
 async function findAnchor(
-  connection: Connection,
+  connection: BrokerConnection,
   topicId: number,
   length: number,
   anchor: TimeAnchor,
@@ -129,7 +129,7 @@ async function findAnchor(
 }
 
 export async function findOffsets(
-  connection: Connection,
+  connection: BrokerConnection,
   topicId: number,
   count: number,
   at: 'earliest' | 'latest' | number,

@@ -23,7 +23,7 @@ import {
   updateNode,
   type WatchedValue,
   type ZNode,
-  type ZNodeTree,
+  type ZNodeClient,
   type ZooKeeperSession,
 } from '@metaq/common/zookeeper';
 import { type BrokerConfig, declaredTopics } from '../config/index.ts';
@@ -38,7 +38,7 @@ const RETRY_MS = 1000;
  * Keeps this broker's topics in step with the topic nodes in ZooKeeper. It hosts the topics that ZooKeeper lists for
  * the broker and discards deleted ones. While the replica leads, it also announces each topic's partitions there.
  */
-export class TopicListing {
+export class HostedTopicSync {
   readonly #brokerId: number;
   readonly #nodes: WatchedValue<ReadonlyMap<string, ZNode>>;
   /** Holds the topic nodes that have been handled since all topics were last announced. */
@@ -277,7 +277,7 @@ export class TopicListing {
 }
 
 /** Reads the topics that ZooKeeper lists for this broker. */
-export async function listedTopics(tree: ZNodeTree, brokerId: number): Promise<KnownTopic[]> {
+export async function listedTopics(tree: ZNodeClient, brokerId: number): Promise<KnownTopic[]> {
   return repeatIfLost(async () => {
     const names = await tree.children(paths.topics);
     const nodes = await Promise.all(names.map((name) => readNode(tree, paths.topic(name), codecs.topic)));
