@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { batchOf } from '../../../../test/support/batches.ts';
 import { compressed } from '../../../../test/support/compressed.ts';
-import { MAX_BATCH_BYTES, unpackBatch, unpackBatchOffThread } from '../protocol/index.ts';
+import { MAX_BATCH_BYTES, unpackBatch, unpackBatchOffThread } from './index.ts';
 
 describe.each(['lz4', 'gzip'] as const)('%s', (codec) => {
   const plain = batchOf(Array.from({ length: 50 }, (_, index) => `order ${index} was paid in full`));

@@ -56,8 +56,8 @@ interface PartitionWrite {
 type Purpose = 'commit' | 'release';
 
 /**
- * Claims, commits and releases partitions in one ZooKeeper session, and makes every write to their offset nodes,
- * owner nodes and finished ranges.
+ * Commits a member's offsets in one ZooKeeper session. Only a partition's owner may commit, so it also claims and
+ * releases partitions. It makes every write to their offset nodes, owner nodes and finished ranges.
  *
  * Each claim raises the offset node's version, and each write names the version that it expects. So a former owner can
  * neither commit nor release, whatever it believes.
