@@ -327,7 +327,7 @@ describe.concurrent('follow', () => {
     const { open } = HostedTopicSync.prototype;
     const spy = vi.spyOn(HostedTopicSync.prototype, 'open').mockImplementation(async function (topic) {
       if (topic === 't-failing') throw new MetaqError('ZOOKEEPER_UNAVAILABLE', 'ZooKeeper is away.');
-      if (topic.endsWith('-slow')) await sleep(2500);
+      if (topic.endsWith('-slow')) await sleep(4000);
       return open.call(this, topic);
     });
     context.onTestFinished(() => spy.mockRestore());
@@ -336,6 +336,8 @@ describe.concurrent('follow', () => {
       response.destroy();
       return response.statusCode;
     };
+    // The first follower makes the server log in, which has a longer time limit of its own.
+    expect(await follow('t-prompt')).toBe(200);
     expect(await Promise.all(['t-slow', 'missing-slow', 't-failing'].map(follow))).toEqual([200, 404, 503]);
   });
 
