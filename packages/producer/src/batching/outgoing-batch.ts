@@ -72,6 +72,8 @@ export class OutgoingBatch {
   failures = 0;
   /** The partitions where an attempt with an unknown outcome may have stored the batch. */
   maybeStoredIn: readonly Partition[] = NOWHERE;
+  /** Its broker may have stored it while another replica stood by. That replica will know, so the batch stays there. */
+  awaitsTakeover = false;
 
   readonly #context: BatchingContext;
   readonly #options: OutgoingBatchOptions;

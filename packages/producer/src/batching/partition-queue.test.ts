@@ -99,6 +99,23 @@ test.for([
   expect([queue.isEmpty, other.take().length]).toEqual([moves, moves ? 1 : 0]);
 });
 
+test('a batch that a replica set may have stored stays there, also after another batch is acknowledged', async () => {
+  const { queue, send, take, context } = scene();
+  context.cluster.hasStandby = () => true;
+  const inDoubt = () => refusal('NOT_ENOUGH_REPLICAS', 'unknown');
+  for (const { answer } of ['a', 'b'].flatMap((value) => send(value) && take())) answer(inDoubt());
+  const [first, second] = await vi.waitFor(() => {
+    const retries = take();
+    expect(retries).toHaveLength(2);
+    return retries;
+  }, 20_000);
+  // The second is refused at once, and the first is committed when the followers are back.
+  second.answer(inDoubt());
+  first.answer(0);
+  queue.moveBatches(() => expect.unreachable());
+  expect(queue.isEmpty).toBe(false);
+});
+
 test('interleaved transactions get a batch each, and aborting one leaves the other', async () => {
   const { queue, send, take, context } = scene('transactional');
   const [a, b] = [transactionNamed('a'), transactionNamed('b')];

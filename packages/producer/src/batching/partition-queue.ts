@@ -76,8 +76,6 @@ export class PartitionQueue implements BatchSource {
   /** How many times the queue has paused since the last acknowledgement. */
   #pauses = 0;
   #refusal: MetaqError | undefined;
-  /** Whether a batch's outcome became unknown while the broker had a standby replica, which can say if it was stored. */
-  #awaitsTakeover = false;
 
   constructor(context: BatchingContext, topic: QueueOwner, partition: Partition, sender: BrokerSender) {
     const { brokerId, index } = parsePartition(partition);
@@ -210,7 +208,6 @@ export class PartitionQueue implements BatchSource {
     else {
       this.#pauses = 0;
       this.#refusal = undefined;
-      this.#awaitsTakeover = false;
       if (!batch.isSettled) batch.acknowledge(this.partition, result);
     }
     const index = batch.isSettled ? this.#awaited.indexOf(batch) : -1;
@@ -284,8 +281,8 @@ export class PartitionQueue implements BatchSource {
     if (error.outcome === 'unknown' && !batch.maybeStoredIn.includes(this.partition)) {
       batch.maybeStoredIn = [...batch.maybeStoredIn, this.partition];
     }
-    this.#awaitsTakeover ||=
-      batch.maybeStoredIn.length > 0 && this.#context.cluster.hasStandby(this.brokerId);
+    batch.awaitsTakeover ||=
+      batch.maybeStoredIn.includes(this.partition) && this.#context.cluster.hasStandby(this.brokerId);
     this.#topic.scheduleUpdate();
     // No pause is needed: reconnecting has its own backoff, and a batch behind a refused one is always out of sequence.
     if (error.code === 'CONNECTION_LOST' || (error.code === 'OUT_OF_SEQUENCE' && !batch.wasFirst)) return;
@@ -328,7 +325,7 @@ export class PartitionQueue implements BatchSource {
     if (!batch.maybeStoredIn.includes(this.partition)) return true;
     const { cluster, kind, settings } = this.#context;
     // A delayed or transactional message must be delivered once only, so it waits for the broker that may have it.
-    if (kind !== 'plain' || this.#awaitsTakeover || cluster.isSearchingFor(this.brokerId)) return false;
+    if (kind !== 'plain' || batch.awaitsTakeover || cluster.isSearchingFor(this.brokerId)) return false;
     // A broker that is still connected gets one more attempt, which tells whether it has the batch.
     const hasGivenUpAsking = this.#sender.outage !== undefined || batch.failures > 1;
     return settings.onUnknown === 'reroute' && hasGivenUpAsking;
