@@ -52,7 +52,7 @@ const LOG_LINES: { [Name in keyof ConsumerEvents]: (event: ConsumerEvents[Name],
   gap: (gap, logger) =>
     logger.warn(
       gap,
-      `KnownOffsets ${gap.fromOffset} to ${gap.toOffset - 1} of ${describePartition(gap)} were lost to ${gap.reason} before they were read.`,
+      `Offsets ${gap.fromOffset} to ${gap.toOffset - 1} of ${describePartition(gap)} were lost to ${gap.reason} before they were read.`,
     ),
   deadLetter: ({ error, ...letter }, logger) =>
     logger.warn(

@@ -77,7 +77,7 @@ export class TransactionRestoreDetector {
 
   describeReturned(id: string): string {
     return (
-      `The transaction ${quote(id)} had already chosen on broker ${this.#options.settings.brokerId} when ZooKeeper was restored from an ` +
+      `The transaction ${quote(id)} had already ended on broker ${this.#options.settings.brokerId} when ZooKeeper was restored from an ` +
       'older copy. That broker has none of its messages left to deliver.'
     );
   }

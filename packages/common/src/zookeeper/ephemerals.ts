@@ -74,7 +74,7 @@ function tooMany(path: string, bytes: number): MetaqError {
   return new MetaqError(
     'LIMIT_EXCEEDED',
     `With ${quote(path)}, the paths of this session's ephemeral nodes would take ${bytes} bytes, and ZooKeeper ` +
-      `can end a session with ${MAX_EPHEMERAL_BYTES}. ClientSession the partitions among more consumers, or use shorter names.`,
+      `can end a session with ${MAX_EPHEMERAL_BYTES}. Share the partitions among more consumers, or use shorter names.`,
     { outcome: 'not-written' },
   );
 }
