@@ -12,8 +12,8 @@ import { type Batch, decodeBatches } from '../records/index.ts';
 import type { BrokerConnection, BrokerReply } from './connection.ts';
 import type { FetchBudget } from './fetch-budget.ts';
 import type { FetchBuffer, FetchedRange, FetchScheduler } from './fetch-buffer.ts';
-import { type FetchObserver, FetchPacer, MAX_FETCHES_IN_FLIGHT } from './fetch-pacer.ts';
 import { ReplyDecompressor } from './reply-decompressor.ts';
+import { type FetchObserver, MAX_FETCHES_IN_FLIGHT, UnreadFetchLimiter } from './unread-fetch-limiter.ts';
 
 const WAIT_MS = 30_000;
 const MAX_POLLS = 4;
@@ -34,7 +34,7 @@ export class FetchLoop implements FetchScheduler {
   /** These two queues hold the buffers that may need a fetch. In each, the one that has waited longest comes first. */
   readonly #behind = new Set<FetchBuffer>();
   readonly #caughtUp = new Set<FetchBuffer>();
-  readonly #window = new FetchPacer(() => this.schedule());
+  readonly #window = new UnreadFetchLimiter(() => this.schedule());
   #polls = 0;
   /** This is the ratio of decompressed to stored bytes in the last reply. Fetch sizes are divided by it. */
   #expansion = 1;

@@ -12,16 +12,16 @@ import {
   type TransactionNode,
   untilTimeout,
   type Versioned,
-  WriteBatcher,
   type WriteConflict,
   withOutcome,
+  ZooKeeperWriteBatcher,
 } from '../zookeeper/index.ts';
 import type { ClusterClient } from './cluster.ts';
 
 /** Summarises what a transaction has staged on brokers. It is written to the node at prepare or commit. */
 export type StagedSummary = Pick<TransactionNode, 'brokers' | 'messages'>;
 
-const writeBatchers = new WeakMap<ClusterClient, WriteBatcher>();
+const writeBatchers = new WeakMap<ClusterClient, ZooKeeperWriteBatcher>();
 
 /**
  * Drives one transaction's two-phase commit. It records each state in the transaction's ZooKeeper node, and then tells
@@ -31,13 +31,13 @@ const writeBatchers = new WeakMap<ClusterClient, WriteBatcher>();
 export class TransactionCoordinator {
   readonly token: string;
   readonly #cluster: ClusterClient;
-  readonly #writes: WriteBatcher;
+  readonly #writes: ZooKeeperWriteBatcher;
   readonly #timeoutMs: number;
   #node: Versioned<TransactionNode>;
 
   constructor(cluster: ClusterClient, timeoutMs: number, token: string, node: Versioned<TransactionNode>) {
     this.#cluster = cluster;
-    this.#writes = writeBatchers.get(cluster) ?? new WriteBatcher(cluster.registry);
+    this.#writes = writeBatchers.get(cluster) ?? new ZooKeeperWriteBatcher(cluster.registry);
     writeBatchers.set(cluster, this.#writes);
     this.#timeoutMs = timeoutMs;
     this.token = token;

@@ -1,7 +1,7 @@
 import { expect, test, vi } from 'vitest';
 import { openRegistry } from '../../../../test/support/registry.ts';
 import { freshRoot } from '../../../../test/support/zookeeper.ts';
-import { WriteBatcher } from './write-batcher.ts';
+import { ZooKeeperWriteBatcher } from './write-batcher.ts';
 
 const create = (path: string, data = '') => ({ type: 'create', path, data });
 
@@ -9,7 +9,7 @@ async function scene(context) {
   const registry = await openRegistry(context, { zookeeper: freshRoot() });
   await registry.ensure('/taken');
   const sent = vi.spyOn(registry, 'transact');
-  const writes = new WriteBatcher(registry);
+  const writes = new ZooKeeperWriteBatcher(registry);
   const all = (...transactions) =>
     Promise.all(
       transactions.map((each) => writes.transact(each).catch(({ reason, index }) => [reason, index])),

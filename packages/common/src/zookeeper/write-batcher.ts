@@ -19,7 +19,7 @@ const OPERATION_BYTES = 128;
  * caller sees the result that it would have had alone: if ZooKeeper refuses the merged request, each transaction is
  * sent again by itself.
  */
-export class WriteBatcher {
+export class ZooKeeperWriteBatcher {
   readonly #tree: Pick<ZNodeClient, 'transact'>;
   #writes: Write[] = [];
   #bytes = 0;

@@ -1,5 +1,5 @@
 import { posix } from 'node:path';
-import { isRefused, WriteBatcher, type ZooKeeperSession } from '@metaq/common/zookeeper';
+import { isRefused, type ZooKeeperSession, ZooKeeperWriteBatcher } from '@metaq/common/zookeeper';
 
 export interface AttemptsWrite {
   path: string;
@@ -14,12 +14,12 @@ export interface AttemptsWrite {
  */
 export class DeliveryAttemptsWriter {
   readonly session: ZooKeeperSession;
-  readonly #shared: WriteBatcher;
+  readonly #shared: ZooKeeperWriteBatcher;
   readonly #folders = new Map<string, Promise<unknown>>();
 
   constructor(session: ZooKeeperSession) {
     this.session = session;
-    this.#shared = new WriteBatcher(session);
+    this.#shared = new ZooKeeperWriteBatcher(session);
   }
 
   /** Sends the write during this call, ahead of the session's next request. */

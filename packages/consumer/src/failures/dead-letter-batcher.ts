@@ -1,13 +1,13 @@
 import { CoalescedTask, type Deferred, deferred } from '@metaq/common/async';
 import { KIB } from '@metaq/common/protocol';
-import type { MessageCopy } from '../messages/message-copy.ts';
+import type { DetachedMessage } from '../messages/detached-message.ts';
 import type { DeliveryTask } from '../partition/delivery-task.ts';
 import type { FailureInfo } from './dead-letter.ts';
 import type { DeadLetterLocation, DeadLetterWriter } from './dead-letter-writer.ts';
 
 interface WaitingLetter {
   task: DeliveryTask;
-  message: MessageCopy;
+  message: DetachedMessage;
   failure: FailureInfo;
   isRetry: boolean;
   result: Deferred<DeadLetterLocation>;
@@ -34,7 +34,7 @@ export class DeadLetterBatcher {
   /** Writes the dead letter of the task's next call. A retry is written alone, so that it cannot fail others. */
   write(task: DeliveryTask, failure: FailureInfo, isRetry: boolean): Promise<DeadLetterLocation> {
     const result = deferred<DeadLetterLocation>();
-    this.#waiting.push({ task, message: task.call.messages[0] as MessageCopy, failure, isRetry, result });
+    this.#waiting.push({ task, message: task.call.messages[0] as DetachedMessage, failure, isRetry, result });
     void this.#round.run();
     return result.promise;
   }

@@ -3,7 +3,7 @@ import { hasCode, type Logger, messageOf, quote } from '@metaq/common/protocol';
 import type { DeliverySettings } from '../delivery-options.ts';
 import { describeFailure, type EventReporter } from '../events.ts';
 import { isNonRetriable } from '../handlers/handler.ts';
-import type { MessageCopy } from '../messages/message-copy.ts';
+import type { DetachedMessage } from '../messages/detached-message.ts';
 import type { Call, DeliveryTask } from '../partition/delivery-task.ts';
 import type { PartitionReader } from '../partition/reader.ts';
 import type { FailurePolicy } from '../partition/runner-extensions.ts';
@@ -90,7 +90,7 @@ export class FailureHandler implements FailurePolicy {
     const { settings, group, deadLetters, events, logger } = this.#options;
     const { call, offset } = task;
     const topic = settings.deadLetter as string;
-    const { id } = (call.messages[0] as MessageCopy).open();
+    const { id } = (call.messages[0] as DetachedMessage).open();
     this.#batcher ??= new DeadLetterBatcher(deadLetters, topic);
     const failure = { attempts: call.failedAttempts, error: pending.error };
     try {

@@ -2,8 +2,8 @@ import type { Logger } from '@metaq/common/protocol';
 import { readLetterOrigin } from '@metaq/common/records';
 import { type RedriveRange, redriveKeyOf, type ZooKeeperSession } from '@metaq/common/zookeeper';
 import type { EventReporter } from '../events.ts';
+import { DetachedMessage } from '../messages/detached-message.ts';
 import type { Message } from '../messages/message.ts';
-import { MessageCopy } from '../messages/message-copy.ts';
 import { DeliveryTask } from '../partition/delivery-task.ts';
 import { PartitionProgress } from '../partition/progress.ts';
 import { PartitionReader } from '../partition/reader.ts';
@@ -82,7 +82,7 @@ export class Redrive implements TaskSource {
     for (let open = this.#open ?? this.#openNext(); open; open = this.#openNext()) {
       const { range, reader } = open;
       const letters = reader.readBatch(limit, range.end, (letter) => this.#isWanted(letter, open));
-      const messages = letters.map((letter) => new MessageCopy(originalMessageOf(letter), letter.offset));
+      const messages = letters.map((letter) => new DetachedMessage(originalMessageOf(letter), letter.offset));
       if (messages.length > 0) return new DeliveryTask(reader, messages, true);
       // The range stays open while a transaction that may still abort holds any of it.
       if (reader.progress.commit().offsets.offset < range.end) return undefined;

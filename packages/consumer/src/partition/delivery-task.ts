@@ -1,11 +1,11 @@
+import type { DetachedMessage } from '../messages/detached-message.ts';
 import type { Message } from '../messages/message.ts';
-import type { MessageCopy } from '../messages/message-copy.ts';
 import type { InFlightRange } from './progress.ts';
 import type { PartitionReader } from './reader.ts';
 
 /** The messages that go into one handler call, and how their attempts have gone. */
 export interface Call {
-  messages: readonly MessageCopy[];
+  messages: readonly DetachedMessage[];
   failedAttempts: number;
   /** An attempt has failed, and the failure policy has not acted on it yet. */
   uncountedFailure?: { error: unknown } | undefined;
@@ -29,16 +29,16 @@ export class DeliveryTask {
   readonly #generation: number;
   /** The unfinished calls, last to first. */
   readonly #calls: Call[];
-  #first: MessageCopy;
+  #first: DetachedMessage;
 
   /** `messages` are those that `reader` has just returned. */
-  constructor(reader: PartitionReader, messages: readonly MessageCopy[], isRedriven = false) {
+  constructor(reader: PartitionReader, messages: readonly DetachedMessage[], isRedriven = false) {
     this.reader = reader;
     this.isRedriven = isRedriven;
     this.#endOffset = reader.progress.readOffset;
     this.#generation = reader.progress.generation;
     this.#calls = [{ messages, failedAttempts: 0 }];
-    this.#first = messages[0] as MessageCopy;
+    this.#first = messages[0] as DetachedMessage;
   }
 
   /** The offset of the first unfinished message, as its handler sees it. */
@@ -85,13 +85,14 @@ export class DeliveryTask {
 
   /** Drops the messages that transactions have committed, and returns whether there were any. */
   dropCommitted(): boolean {
-    const isCommitted = ({ logOffset }: MessageCopy): boolean => this.reader.progress.isFinished(logOffset);
+    const isCommitted = ({ logOffset }: DetachedMessage): boolean =>
+      this.reader.progress.isFinished(logOffset);
     if (!isCommitted(this.#first)) return false;
     while (!this.isFinished && this.call.messages.every(isCommitted)) this.finishCall();
     if (this.isFinished) return true;
     const { logOffset } = this.#first;
     this.call.messages = this.call.messages.filter((message) => !isCommitted(message));
-    this.#first = this.call.messages[0] as MessageCopy;
+    this.#first = this.call.messages[0] as DetachedMessage;
     this.reader.progress.finish(logOffset, this.#first.logOffset, this.#generation);
     return true;
   }

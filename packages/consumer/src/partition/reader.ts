@@ -1,8 +1,8 @@
 import { allowManyListeners, Mutex, performance, queueMicrotask } from '@metaq/common/async';
 import type { FetchBuffer, Fetcher, FetchSource } from '@metaq/common/client';
 import { type Gap, type MetaqError, parsePartition } from '@metaq/common/protocol';
+import { KeyMoveHoldbackBuffer } from '../keys/key-move-holdback-buffer.ts';
 import type { KeyMoveTracker } from '../keys/key-move-tracker.ts';
-import { KeyOrderedBuffer } from '../keys/key-ordered-buffer.ts';
 import { MessageCursor } from '../messages/cursor.ts';
 import type { Message, PartitionContext } from '../messages/message.ts';
 import { DEFAULT_SLOW_CALL_MS, type MessageCounts, type PartitionActivity } from '../reporting/activity.ts';
@@ -54,7 +54,7 @@ export class PartitionReader {
   readonly #counts: MessageCounts = { finished: 0, deadLetters: 0 };
   readonly #context: PartitionContext;
   readonly #buffer: FetchBuffer;
-  readonly #ordered: KeyOrderedBuffer | undefined;
+  readonly #ordered: KeyMoveHoldbackBuffer | undefined;
   readonly #cursor: MessageCursor;
   readonly #abandonment = new AbortController();
   readonly #seekLock = new Mutex();
@@ -84,7 +84,7 @@ export class PartitionReader {
       onDrop: () => this.#cursor.forgetBatch(),
       onError: (error) => options.onError?.(error),
     });
-    this.#ordered = keyMoves && new KeyOrderedBuffer(claim, this.#buffer, keyMoves, this.wake);
+    this.#ordered = keyMoves && new KeyMoveHoldbackBuffer(claim, this.#buffer, keyMoves, this.wake);
     const batches = this.#ordered ?? this.#buffer;
     this.#cursor = new MessageCursor(
       this.#context,

@@ -6,8 +6,8 @@ import { type Attempt, attemptsOf } from '../handlers/attempt.ts';
 import { type HandlerContext, limitOf, type SubscriptionHandler } from '../handlers/handler.ts';
 import type { HandlerReentryDetector } from '../handlers/handler-reentry-detector.ts';
 import type { TimeSlicer } from '../handlers/time-slicer.ts';
+import { DetachedMessage } from '../messages/detached-message.ts';
 import type { Message } from '../messages/message.ts';
-import { MessageCopy } from '../messages/message-copy.ts';
 import type { PartitionActivity } from '../reporting/activity.ts';
 import { topicPartitionOf } from '../topic-partition.ts';
 import { DeliveryTask } from './delivery-task.ts';
@@ -237,7 +237,7 @@ export class PartitionRunner implements ReaderClient {
     if (messages.length === 0) return undefined;
     const task = new DeliveryTask(
       this.#reader,
-      messages.map((message) => new MessageCopy(message)),
+      messages.map((message) => new DetachedMessage(message)),
     );
     const failure = this.#fastFailure;
     this.#fastFailure = undefined;

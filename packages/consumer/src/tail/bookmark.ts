@@ -19,7 +19,7 @@ export interface Bookmark {
 
 /** The bookmark of a topic with up to this many partitions lists them all, and is exact. */
 const MAX_EXACT_PARTITIONS = 512;
-/** The bookmark of a larger topic lists at most this many partitions. */
+/** Past `MAX_EXACT_PARTITIONS`, a bookmark holds at most this many offsets. The other partitions resume from a time. */
 const MAX_LISTED = 128;
 /** An anchor lies this far back, so that the messages before it have usually been committed. */
 const SETTLING_MS = 1000;

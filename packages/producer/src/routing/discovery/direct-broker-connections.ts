@@ -10,7 +10,7 @@ import {
 } from '@metaq/common/client';
 import { type Logger, MetaqError, type ReplyOf } from '@metaq/common/protocol';
 import { parseAddress } from '../../options.ts';
-import { AddressDialer, type DialerOwner } from './address-dialer.ts';
+import { BootstrapAddressProber, type DialerOwner } from './bootstrap-address-prober.ts';
 import { DirectDiscovery } from './direct-discovery.ts';
 import type { ClusterView, Discovery } from './discovery.ts';
 
@@ -46,11 +46,11 @@ export class DirectBrokerConnections
   readonly unwatch = (): void => {};
   readonly #logger: Logger;
   readonly #brokers = new Map<number, KnownBroker>();
-  readonly #dialers: AddressDialer[];
+  readonly #dialers: BootstrapAddressProber[];
   readonly #poller = setInterval(() => this.#poll(), POLL_MS);
   /** Broker ids under which two different brokers have answered. */
   readonly #duplicateIds = new Set<number>();
-  #exploration: { dialer: AddressDialer; callsLeft: number } | undefined;
+  #exploration: { dialer: BootstrapAddressProber; callsLeft: number } | undefined;
   #isClosed = false;
 
   /** Resolves once a broker has answered, and every address has been tried or the search for more brokers has ended. */
@@ -86,7 +86,7 @@ export class DirectBrokerConnections
       onCallEnd: (dialer) => this.#onCallEnd(dialer),
     };
     this.#dialers = [...new Set(addresses)].map(
-      (text) => new AddressDialer({ ...(parseAddress(text) as BrokerTarget), auth, tls }, owner),
+      (text) => new BootstrapAddressProber({ ...(parseAddress(text) as BrokerTarget), auth, tls }, owner),
     );
   }
 
@@ -153,7 +153,7 @@ export class DirectBrokerConnections
     return this.#brokers.size > 0 && (!this.isExploring || this.#dialers.every(({ hasCalled }) => hasCalled));
   }
 
-  #adopt(connection: BrokerConnection, greeting: ReplyOf<'hello'>, dialer: AddressDialer): boolean {
+  #adopt(connection: BrokerConnection, greeting: ReplyOf<'hello'>, dialer: BootstrapAddressProber): boolean {
     const { brokerId, clusterId } = greeting;
     const known = this.#brokers.get(brokerId);
     const isLinked = known?.link.status === 'up';
@@ -173,7 +173,7 @@ export class DirectBrokerConnections
     return true;
   }
 
-  #onCallEnd(dialer: AddressDialer): void {
+  #onCallEnd(dialer: BootstrapAddressProber): void {
     if (this.#exploration?.dialer === dialer && --this.#exploration.callsLeft === 0) {
       this.#exploration = undefined;
       this.emit('change');

@@ -20,7 +20,7 @@ const LONG_WAIT_MS = 10_000;
  * Wraps a partition's fetch buffer, and hides its next batch while any of that batch's keys has unfinished earlier
  * messages in another partition. That happens after keys have moved between partitions.
  */
-export class KeyOrderedBuffer {
+export class KeyMoveHoldbackBuffer {
   readonly #topic: string;
   readonly #buffer: FetchBuffer;
   readonly #order: KeyMoveTracker;

@@ -6,9 +6,9 @@ export interface DialerOwner {
   /** The current upper limit for the wait between two connection attempts. */
   readonly maxWaitMs: number;
   /** Returns whether the connection is kept. It is not kept if its broker has a connection already. */
-  offer(connection: BrokerConnection, greeting: ReplyOf<'hello'>, dialer: AddressDialer): boolean;
+  offer(connection: BrokerConnection, greeting: ReplyOf<'hello'>, dialer: BootstrapAddressProber): boolean;
   onClose(connection: BrokerConnection, reason: MetaqError): void;
-  onCallEnd(dialer: AddressDialer): void;
+  onCallEnd(dialer: BootstrapAddressProber): void;
 }
 
 const FIRST_WAIT_MS = 4;
@@ -17,7 +17,7 @@ const FIRST_WAIT_MS = 4;
  * Connects to one address repeatedly, backing off while it finds no new broker. The address may be that of a load
  * balancer, where each connection can reach any broker, a follower or nothing.
  */
-export class AddressDialer {
+export class BootstrapAddressProber {
   /** Why no broker has ever answered at this address. A follower's refusal counts as an answer. */
   fault: MetaqError | undefined;
   /** Why the last attempt reached no leader. */

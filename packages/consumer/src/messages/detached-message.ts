@@ -9,7 +9,7 @@ const OVERHEAD_BYTES = 512;
  * A private copy of a message that may have to wait or be retried. It keeps no fetch reply alive, and no handler can
  * alter it.
  */
-export class MessageCopy {
+export class DetachedMessage {
   readonly offset: number;
   /** The offset at which it was read. That is `offset`, except for a redriven message, where it is the dead letter's. */
   readonly logOffset: number;

@@ -22,7 +22,7 @@ export interface FetchObserver {
  * Paces the fetches of a backlog to the speed of the readers. Each fetch takes a slot from its request until its reply
  * is read.
  */
-export class FetchPacer {
+export class UnreadFetchLimiter {
   readonly #slots = new Set<FetchObserver>();
   readonly #onRoom: () => void;
   #inFlight = 0;
