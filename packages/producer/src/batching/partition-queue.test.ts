@@ -1,3 +1,4 @@
+import { sleep } from '@metaq/common/async';
 import { MAX_AWAITED_BATCHES, MIB } from '@metaq/common/protocol';
 import { RecordDraft } from '@metaq/common/records';
 import fc from 'fast-check';
@@ -152,6 +153,18 @@ test('a transaction that waits for a seal lets an older one pass, and keeps its 
       ]),
     20_000,
   );
+});
+
+test('an older transaction passes many that wait for a seal, even if each answer outlasts their postponement', async () => {
+  const { send, take } = scene('transactional');
+  for (let n = 0; n < 2 * MAX_AWAITED_BATCHES; n++)
+    send('a', { transaction: transactionNamed(`newer ${n}`) });
+  send('b', { transaction: transactionNamed('older') });
+  for (let round = 0; round < 2; round++) {
+    for (const { answer } of take()) answer(refusal('SEAL_PENDING'));
+    await sleep(150);
+  }
+  expect(take()[0]).toMatchObject({ token: 'older' });
 });
 
 test('a broker of version 0.1.0 fails a transactional batch with an error that says to upgrade it', async () => {

@@ -64,7 +64,7 @@ export class PartitionQueue implements BatchSource {
   /** The transactions whose batches are skipped until `#postponement` fires, because the partition is about to seal. */
   readonly #postponed = new Set<BatchTransaction | undefined>();
   #postponement: NodeJS.Timeout | undefined;
-  /** The batches that have no sequence number yet, the oldest first. */
+  /** The batches that have no sequence number yet, in the order in which they will be sent. */
   #waiting: OutgoingBatch[] = [];
   /** The batches that have been sent and are not acknowledged, by rising sequence number. */
   #awaited: OutgoingBatch[] = [];
@@ -295,13 +295,15 @@ export class PartitionQueue implements BatchSource {
 
   /**
    * A broker that is about to seal refuses new transactions until the older ones have ended, and those may have batches
-   * behind theirs in this queue. So the refused batches give up their sequence numbers, and keep their own order.
+   * behind theirs in this queue. So the refused batches give up their sequence numbers, and go to the back with the
+   * rest of their transactions. At the front, enough of them would take up every attempt, and the seal would never come.
    */
   #requeuePostponed(): void {
-    const refused = this.#awaited.filter(({ transaction }) => this.#postponed.has(transaction));
+    const isPostponed = ({ transaction }: OutgoingBatch): boolean => this.#postponed.has(transaction);
+    const refused = this.#batches().filter(isPostponed);
     for (const batch of refused) batch.sequence = undefined;
-    this.#awaited = this.#awaited.filter(({ sequence }) => sequence !== undefined);
-    this.#waiting.unshift(...refused);
+    this.#keepOnly((batch) => !isPostponed(batch));
+    this.#waiting = this.#waiting.concat(refused);
     this.#postponement ??= setTimeout(() => {
       this.#postponement = undefined;
       this.#postponed.clear();
