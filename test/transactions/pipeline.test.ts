@@ -429,3 +429,27 @@ describe.concurrent('tx.ack is refused', () => {
     expect(await watch.settled(producer)).toEqual([]);
   });
 });
+
+test('a redrive is delivered after a handler has committed the last message and then thrown', async (context) => {
+  const { zookeeper } = cluster;
+  const topic = 'thrown-last';
+  const { producer, consumer, pass, watch } = await scene(context, topic, 1);
+  const first = await openConsumer(context, { zookeeper, group: topic });
+  await first.consumer.subscribe(topic, () => Promise.reject(new NonRetriableError('not yet')));
+  await until(() => expect(first.events.deadLetter).toHaveLength(1));
+  await first.consumer.close();
+
+  await producer.sendBatch(topic, [{ value: 1 }, { value: 2 }]);
+  let hasThrown = false;
+  await consumer.subscribe(topic, async (message) => {
+    await producer.transaction((tx) => pass(tx, message));
+    if (message.value !== 2) return;
+    hasThrown = true;
+    throw new Error('after the commit');
+  });
+  await until(() => expect(hasThrown).toBe(true));
+  const admin = await createAdmin({ zookeeper });
+  await admin.redriveGroup(topic, { execute: true }).finally(() => admin.close());
+  await watch.reaches(3);
+  expect(await watch.settled(producer)).toEqual([1, 2, 0]);
+});

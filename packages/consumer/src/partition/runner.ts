@@ -229,7 +229,9 @@ export class PartitionRunner implements ReaderClient {
 
   #readRedriven(): DeliveryTask | undefined {
     const { redrive } = this.#options;
-    return redrive?.isDue && !this.#fastFailure ? redrive.read(this.#taskLimit(true)) : undefined;
+    // A failed call is retried first, unless a transaction or a gap has finished its message, which then never comes.
+    const isRetryDue = this.#fastFailure && !this.#progress.isFinished(this.#fastFailure.start);
+    return redrive?.isDue && !isRetryDue ? redrive.read(this.#taskLimit(true)) : undefined;
   }
 
   #readTask(): DeliveryTask | undefined {
