@@ -78,6 +78,23 @@ describe.concurrent('the fence', () => {
     expect([await stored(), a.lost.length]).toEqual(['7', 1]);
   });
 
+  test('a seek back to the stored offset is committed after a write that is under way', async (context) => {
+    const { a, stored } = await twoMembers(context);
+    await a.claim();
+    const [{ node, progress }] = a.claims;
+    finishUpTo(a.claims[0], 5);
+    const unlock = await node.lock();
+    const commit = progress.commit();
+    const operations = await node.operationsFor(commit);
+    progress.seek(0);
+    const seeking = a.committer.commit();
+    await a.committer.session.transact(operations);
+    node.onWritten(commit);
+    unlock();
+    await seeking;
+    expect(await stored()).toBe('0');
+  });
+
   test('of two members that claim at once, one wins', async (context) => {
     const { a, b } = await twoMembers(context);
     expect((await Promise.all([a.claim(), b.claim()])).sort()).toEqual([false, true]);

@@ -43,6 +43,8 @@ interface OwnedPartition {
   version: number;
   /** Someone has set the offset under this owner. Their offset stands, so this claim writes no more. */
   isOverruled: boolean;
+  /** The progress's generation at the latest write. */
+  writtenGeneration: number;
   /** Whether the node for finished ranges is known to exist. */
   hasRangesNode: boolean;
   readonly writeLock: Mutex;
@@ -153,6 +155,7 @@ export class OffsetCommitter {
       claim,
       version: version === undefined || version >= MAX_NODE_VERSION ? 0 : version + 1,
       isOverruled: false,
+      writtenGeneration: progress.generation,
       hasRangesNode: committed.bounds.length > 0,
       writeLock: new Mutex(),
     };
@@ -306,11 +309,14 @@ function writeOf(owned: OwnedPartition): PartitionWrite {
   return { owned, commit: owned.claim.progress.commit() };
 }
 
+/** A seek is written even if its offset is the stored one, since a write that is under way may be about to move that. */
 function isChange({ owned, commit }: PartitionWrite): boolean {
-  return !owned.isOverruled && !owned.claim.progress.isStored(commit);
+  if (owned.isOverruled) return false;
+  return commit.generation > owned.writtenGeneration || !owned.claim.progress.isStored(commit);
 }
 
 function noteWritten({ owned, commit }: PartitionWrite): void {
   owned.version++;
+  owned.writtenGeneration = Math.max(owned.writtenGeneration, commit.generation);
   owned.claim.progress.onCommitted(commit);
 }

@@ -46,10 +46,9 @@ export class OffsetStoreCommitter {
   }
 
   get isBehind(): boolean {
-    const { store } = this.#context;
-    return (
-      this.isOpen && store.commit !== undefined && this.#storedOffset !== this.#claim.progress.finishedOffset
-    );
+    if (!this.isOpen || this.#context.store.commit === undefined) return false;
+    // A commit that is under way may be about to overwrite the offset to which a seek has returned.
+    return this.#callingSinceMs !== undefined || this.#storedOffset !== this.#claim.progress.finishedOffset;
   }
 
   /** Makes the call that is due, and resolves after it whether it succeeded or not. */
