@@ -42,7 +42,9 @@ export const failing: Workload = async (world, topic) => {
       const letters = new Set(stored.map(({ value }) => value.id));
       const notRedriven = () => {
         const done = redriven();
-        return [...letters].filter((id) => !done.has(id));
+        // The witness has read the letters of a removed broker, so they left with it and cannot be redriven.
+        const kept = stored.filter(({ partition }) => !world.hasLeft(partition));
+        return kept.map(({ value }) => value.id).filter((id) => !done.has(id));
       };
       await redrive();
       const deadlineMs = performance.now() + MAX_STALL_MS;
