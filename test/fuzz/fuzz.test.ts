@@ -21,7 +21,7 @@ test.concurrent.for([
     'false',
     'A damaged batch',
   ],
-  ['a crash', 'requests', 'request-schemas.ts', '!Object.hasOwn(SCHEMAS, type)', 'false', 'met a bug'],
+  ['a crash', 'requests', 'request-schemas.ts', 'REQUEST_SHAPES.get(type)?.(fields)', 'true', 'met a bug'],
   ['an untyped error', 'lines', 'message-json.ts', '!isPlainObject(fields)', 'false', 'TypeError'],
   [
     'a hang',

@@ -53,9 +53,10 @@ export class DeadLetterWriter {
       this.#prepareShared(topic, failed[0]?.failure.group),
     ]);
     if (offsets) {
-      await using transaction = await producer.begin();
-      transaction.ack(Object.assign({ offset: 0 }, { [TRANSACTIONAL_OFFSETS]: offsets }));
+      // `await using` is avoided, because Node 20 has no `Symbol.asyncDispose` in the context of a jsdom test.
+      const transaction = await producer.begin();
       try {
+        transaction.ack(Object.assign({ offset: 0 }, { [TRANSACTIONAL_OFFSETS]: offsets }));
         const staged = await Promise.all(
           letters.map(({ value, ...fields }) => transaction.send(topic, value, fields)),
         );
@@ -70,6 +71,8 @@ export class DeadLetterWriter {
       } catch (error) {
         // A broker of version 0.1.0 refuses the transaction's batch, and can only take a plain send.
         if (!hasCode(error, 'UNSUPPORTED_VERSION')) throw error;
+      } finally {
+        await transaction[Symbol.asyncDispose]();
       }
     }
     const sent = await Promise.all(

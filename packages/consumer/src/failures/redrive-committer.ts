@@ -132,6 +132,8 @@ export class RedriveCommitter {
   async #resolve(offered: string): Promise<TransactionOutcome> {
     const { data } = this.#sent;
     const applied = await this.#write(data);
+    // If the transaction offered the same data, the node cannot show whose write was applied.
+    if (offered === data) return 'unknown';
     if (applied === offered) return 'committed';
     if (applied !== data) return 'unknown';
     this.#noteSent(data);

@@ -98,6 +98,14 @@ const SCHEMAS: {
   },
 };
 
+/** Says what a list or table may hold, for the error that refuses it. */
+const CONTENTS: Record<string, string> = {
+  partitions: `at most ${MAX_PARTITIONS_PER_BROKER} partitions`,
+  tags: `at most ${MAX_FILTER_TAGS} tags`,
+  settings: `at most ${MAX_SETTINGS} settings`,
+  withdrawn: 'whole numbers',
+};
+
 /** Unknown fields are dropped, so that a request that waits does not keep them in memory. */
 const REQUEST_SHAPES = new Map(
   Object.entries<FieldShapes>(SCHEMAS).map(([type, fields]) => [type, having(fields, 'drop')]),
@@ -113,8 +121,10 @@ export function parseRequest(type: string, fields: unknown): ParsedRequest {
   }
   if (REQUEST_SHAPES.get(type)?.(fields)) return { type, request: fields } as ParsedRequest;
   const field = isPlainObject(fields) ? wrongFieldOf(SCHEMAS[type as RequestType], fields) : undefined;
+  const contents = CONTENTS[field ?? ''];
+  const problem = contents ? `must hold ${contents}` : 'is missing, of a wrong type or over its limit';
   throw new MetaqError(
     'BAD_FRAME',
-    `The ${type} request is malformed at ${quote(field ?? '')}: the value is missing, of a wrong type or over its limit.`,
+    `The ${type} request is malformed at ${quote(field ?? '')}: the value ${problem}.`,
   );
 }
