@@ -144,3 +144,23 @@ test.for([
   });
   expect(faults.map(({ kind }) => kind)).toEqual(kinds);
 });
+
+test.each([
+  ['0-0', ['handlers-overlap']],
+  ['1-0', []],
+])('a redriven message of partition 0-0 that runs beside its key in %s gives %j', (partition, kinds) => {
+  const places = [
+    { partition: '0-0', offset: 0 },
+    { partition, offset: 1 },
+  ];
+  const sends = places.map((place, count) => ({
+    ...{ id: `p:${count}`, sender: 'p', key: 'k', count },
+    ...{ outcome: 'acknowledged', mayReroute: false, place },
+  }));
+  const handlings = [
+    { id: 'p:0', group: 'g', ...places[0], startUs: 0, endUs: 1 },
+    { id: 'p:0', group: 'g', ...places[0], startUs: 2, endUs: 5, isRedriven: true },
+    { id: 'p:1', group: 'g', ...places[1], startUs: 3, endUs: 4 },
+  ];
+  expect(findFaults({ sends, handlings }).map(({ kind }) => kind)).toEqual(kinds);
+});

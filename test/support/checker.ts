@@ -79,7 +79,13 @@ function* allFaults({ sends, transactions = [], handlings = [], stored }: Eviden
     handled.sort((a, b) => a.startUs - b.startUs);
     yield* missing(acknowledged, handled, logOf, `handled by group "${group}"`);
     yield* outOfOrder(handled, byId);
-    yield* overlaps(handled, byId);
+    yield* overlaps(
+      handled.filter(({ isRedriven }) => !isRedriven),
+      byId,
+    );
+    // A redriven message runs in the partition that it came from, which its key may have left since.
+    if (!handled.some(({ isRedriven }) => isRedriven)) continue;
+    for (const inPartition of groupBy(handled, logOf).values()) yield* overlaps(inPartition, byId);
   }
 }
 

@@ -43,6 +43,7 @@ export interface Handling extends Place {
   endUs?: number;
   /** It timed out or lost its partition, so the next handler of its key need not have waited. */
   isExcused?: boolean;
+  isRedriven?: boolean;
 }
 
 export interface SendDetails {
