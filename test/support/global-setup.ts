@@ -4,6 +4,7 @@ import { installCommand, tryInstall } from '../../packages/testing/src/zookeeper
 import { buildIfStale } from '../../scripts/build-if-stale.js';
 import { CHROMIUM } from './chromium.ts';
 import { IP } from './iproute.ts';
+import { KCAT } from './kcat.ts';
 import { NGINX } from './nginx.ts';
 import { POSTGRES } from './postgres.ts';
 import { PROMTOOL } from './promtool.ts';
@@ -11,7 +12,7 @@ import { PROMTOOL } from './promtool.ts';
 /** Builds the command that tests spawn, and starts the run's one shared ZooKeeper. The workers inherit its address. */
 export default async function setup() {
   await buildIfStale();
-  for (const program of [POSTGRES, CHROMIUM, PROMTOOL, NGINX]) await program.installIfMissing();
+  for (const program of [POSTGRES, CHROMIUM, PROMTOOL, NGINX, KCAT]) await program.installIfMissing();
   if (process.platform === 'linux') await IP.installIfMissing();
   const before = process.env.METAQ_LOCAL_ZOOKEEPER;
   // It is never restarted, and its syncs would wait behind the tests that fill the same disk.

@@ -9,7 +9,12 @@ import {
 export const QUIET_INSTALL = `env DEBIAN_FRONTEND=noninteractive ${APT_INSTALL}`;
 
 /** A program that some tests need. `folders` are searched before the PATH. Its `source` must start no service. */
-export function systemProgram(title: string, names: string[], source: SystemPackage, folders = () => []) {
+export function systemProgram(
+  title: string,
+  names: string[],
+  source: SystemPackage,
+  folders = (): string[] => [],
+) {
   const find = () => findProgram(names, [...folders(), ...searchPath(process.env)]);
   return {
     /** For the global setup, since two installs cannot run at once. If it fails, only the tests that need it do. */
