@@ -19,6 +19,9 @@ jobs:
         node: ["20.19", "lts/*"]
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The upgrade test builds the last release from the history.
+          fetch-depth: 0
       - uses: actions/setup-node@v4
         with:
           node-version: ${{ matrix.node }}
