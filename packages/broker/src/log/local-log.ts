@@ -96,6 +96,9 @@ export class LocalLog implements PartitionLog {
   }
 
   get startOffset(): number {
+    return Math.max(this.firstStoredOffset, Math.min(this.spec.deletedBefore ?? 0, this.#endOffset));
+  }
+  get firstStoredOffset(): number {
     return Math.max(this.firstSegment.baseOffset, this.#retainedFrom);
   }
   get endOffset(): number {
@@ -165,6 +168,10 @@ export class LocalLog implements PartitionLog {
 
   offsetAt(timeMs: number, endOffset: number): Promise<number> {
     return this.#reader.offsetAt(timeMs, endOffset);
+  }
+
+  bytesFrom(offset: number): number | undefined {
+    return this.#reader.bytesFrom(offset);
   }
 
   watch(watcher: () => void): void {
@@ -368,7 +375,7 @@ export class LocalLog implements PartitionLog {
     this.#highWatermark = Math.min(this.#endOffset, highWatermark);
     // A checkpoint of version 0.1.0 lists no empty offsets, and these ones are known without reading the log.
     for (const [, offset] of this.#seals.snapshot()) this.#emptyOffsets.add(offset, offset + 1);
-    this.#emptyOffsets.addExpiredJumps(this.startOffset);
+    this.#emptyOffsets.addExpiredJumps(this.firstStoredOffset);
   }
 
   /** Returns the state for a checkpoint, and the segments that it lists. Unless `isFull`, it omits unchanged segments. */

@@ -10,6 +10,8 @@ import type { Storage } from './storage.ts';
 /** A reader needs these members of its log. It reports the damage that it finds, and the log records it. */
 export interface ReadableLog extends PartitionLog {
   readonly storage: Storage;
+  /** Retention has removed the batches below this offset. */
+  readonly firstStoredOffset: number;
   readonly segments: readonly Segment[];
   segmentAt(offset: number): Segment | undefined;
   addHole(fromOffset: number, toOffset: number, isUnreadable: boolean): Hole;
@@ -40,7 +42,11 @@ export class LogReader {
     let chunk: BatchChunk | undefined;
     let isUnreadable = false;
     let segment = log.segmentAt(offset);
-    for (; segment && offset >= log.startOffset; segment = log.segments[log.segments.indexOf(segment) + 1]) {
+    for (
+      ;
+      segment && offset >= log.firstStoredOffset;
+      segment = log.segments[log.segments.indexOf(segment) + 1]
+    ) {
       const { failedPages } = segment;
       chunk = await this.#chunkFrom(segment, offset, maxBytes, admit);
       isUnreadable ||= segment.failedPages > failedPages;
@@ -49,7 +55,7 @@ export class LogReader {
     if (log.rewriteCount !== this.#rewriteCount)
       return { batches: [], bytes: NOTHING, buffer: NOTHING, nextOffset: offset };
     // Retention may have deleted the file during the read, which is not damage.
-    if (offset < log.startOffset) return gapResult(offset, log.startOffset, 'retention');
+    if (offset < log.firstStoredOffset) return gapResult(offset, log.firstStoredOffset, 'retention');
 
     const first = chunk?.batches[0];
     if (!segment || !chunk || !first || first.baseOffset > offset) {
@@ -81,15 +87,30 @@ export class LogReader {
     return endOffset;
   }
 
+  bytesFrom(offset: number): number | undefined {
+    const { segments, endOffset } = this.#log;
+    if (offset >= endOffset) return 0;
+    const first = this.#log.segmentAt(offset);
+    const position = first && this.#knownPosition(first, offset);
+    if (!first || position === undefined) return undefined;
+    return segments.slice(segments.lastIndexOf(first)).reduce((sum, each) => sum + each.sizeBytes, -position);
+  }
+
+  #knownPosition(segment: Segment, offset: number): number | undefined {
+    if (offset <= segment.baseOffset) return 0;
+    const cursor = this.#cursors.get(offset);
+    return cursor?.segment === segment ? cursor.position : undefined;
+  }
+
   async #chunkFrom(
     segment: Segment,
     offset: number,
     maxBytes: number,
     admit?: Admit,
   ): Promise<BatchChunk | undefined> {
-    const cursor = offset <= segment.baseOffset ? { segment, position: 0 } : this.#cursors.get(offset);
-    if (cursor?.segment === segment) {
-      const chunk = await readChunk(segment, cursor.position, segment.sizeBytes, maxBytes, admit);
+    const position = this.#knownPosition(segment, offset);
+    if (position !== undefined) {
+      const chunk = await readChunk(segment, position, segment.sizeBytes, maxBytes, admit);
       // After damage, the search for a batch header may have found an old batch inside a message's value.
       if (!chunk || chunk.batches[0].endOffset > offset) return chunk;
     }

@@ -75,8 +75,13 @@ export class LogStore {
     return store.discard(topicId);
   }
 
-  resize(segmentBytes: ReadonlyMap<number, number>): void {
-    for (const spec of this.#specs) spec.segmentBytes = segmentBytes.get(spec.topicId) ?? spec.segmentBytes;
+  /** Applies the fields that can change. `specs` holds, by topic id, the specs of all of a topic's partitions. */
+  reconfigure(specs: ReadonlyMap<number, readonly PartitionSpec[]>): void {
+    for (const spec of this.#specs) {
+      const { segmentBytes, deletedBefore } = specs.get(spec.topicId)?.[spec.index] ?? spec;
+      spec.segmentBytes = segmentBytes;
+      spec.deletedBefore = deletedBefore;
+    }
   }
 
   async close(): Promise<void> {

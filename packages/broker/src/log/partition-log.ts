@@ -16,7 +16,7 @@ export interface PartitionLog {
   readonly key: string;
   readonly pool: BufferPool;
   readonly clock: Clock;
-  /** The lowest offset that retention has not removed. */
+  /** The lowest offset that neither retention nor a request has deleted. It may lie inside a batch. */
   readonly startOffset: number;
   /** The offset that the next appended message will get. */
   readonly endOffset: number;
@@ -43,12 +43,17 @@ export interface PartitionLog {
   readonly seals: Pick<KeyMoveSeals, 'last' | 'against' | 'lastWithin'>;
   readonly emptyOffsets: Pick<OffsetGaps, 'messagesBetween' | 'unknownJumps'>;
 
-  /** Reads from `offset` to at most `endOffset`. A first batch larger than `maxBytes` is read if `admit` allows it. */
+  /**
+   * Reads from `offset` to at most `endOffset`. A first batch larger than `maxBytes` is read if `admit` allows it.
+   * Batches below `startOffset` are read for as long as they are stored, because replicas copy whole batches.
+   */
   read(offset: number, endOffset: number, maxBytes: number, admit?: Admit): Promise<ReadResult>;
   /** Passes the batch or gap at `offset` to `use`. The batch's memory is valid only during that call. */
   inspect<T>(offset: number, endOffset: number, use: (result: ReadResult) => T): Promise<T>;
   /** Returns the offset of the first message appended at `timeMs` or later, or `endOffset` if there is none. */
   offsetAt(timeMs: number, endOffset: number): Promise<number>;
+  /** Counts the bytes from `offset` to the log's end, if that is known without reading the disk. */
+  bytesFrom(offset: number): number | undefined;
   segmentAt(offset: number): SegmentInfo | undefined;
   /** Counts the stored messages in a range of offsets. Seals, gaps and expired messages do not count. */
   countMessages(fromOffset: number, toOffset: number): number;
@@ -80,6 +85,8 @@ export interface PartitionSpec extends PartitionId {
   readonly folder: string;
   /** A new segment starts at this size. The size changes with the topic's `retentionBytes`. */
   segmentBytes: number;
+  /** The messages below this offset were deleted on request, although their segment may still be stored. */
+  deletedBefore?: number | undefined;
   /** Overrides how many producers the log remembers for duplicate detection. */
   readonly maxProducers?: number;
   /** The batches of a staging log will be copied to other logs, so the disk must keep room for the copies. */

@@ -31,6 +31,7 @@ const topic = {
   partitions: refined(isCount, (count) => count <= MAX_PARTITIONS_PER_BROKER),
   retention: optional(having(retention, 'drop')),
   overrides: optional(having(overrides, 'drop')),
+  deletedBefore: optional(listOf(isCount)),
 };
 const catalog = listOf(having(topic, 'drop'));
 const { report, prepare, append, batches } = messageSchemas;

@@ -22,6 +22,8 @@ export interface StoredTopic {
   retention?: RetentionPolicy;
   /** These are the latest settings from ZooKeeper that this replica has seen. */
   overrides?: TopicOverrides;
+  /** By partition index, the offset below which messages were deleted on request. It only rises, on every replica. */
+  deletedBefore?: number[];
 }
 
 /** The stamp file says which cluster and replica a data folder belongs to, and which topics the folder holds. */

@@ -133,5 +133,6 @@ export function partitionSpecs(
     name: `${quote(name)} ${partitionName(system.brokerId, index)} (id ${storedId})`,
     folder: join(folder.topicFolder(topic), String(index)),
     segmentBytes,
+    deletedBefore: topic.deletedBefore?.[index],
   }));
 }

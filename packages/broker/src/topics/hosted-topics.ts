@@ -7,13 +7,14 @@ import type { BrokerConfig } from '../config/index.ts';
 import { settingsInEffect } from '../config/topic-overrides.ts';
 import { makeDurableFolder } from '../log/disk/disk.ts';
 import type { LogStore } from '../log/log-store.ts';
+import type { PartitionSpec } from '../log/partition-log.ts';
 import type { DataFolder, FolderStamp, StoredTopic } from './data-folder.ts';
 import { discardTopics } from './deletions.ts';
 import { type DrainState, HostedTopic, partitionSpecs, retentionOf } from './hosted-topic.ts';
 
 /** Describes a topic as ZooKeeper or another replica knows it. */
 export type KnownTopic = Pick<StoredTopic, 'name' | 'id' | 'partitions' | 'retention' | 'overrides'> &
-  Partial<Pick<StoredTopic, 'storedId'>>;
+  Partial<Pick<StoredTopic, 'storedId' | 'deletedBefore'>>;
 
 /**
  * Each topic has an ephemeral node, and a session's paths are limited in total size. Topic names may take half of that.
@@ -118,6 +119,14 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic]; tombs
     });
   }
 
+  /** Stores later start offsets for a topic's partitions, by index. Nothing happens if the topic has been deleted. */
+  deleteBefore(topicId: number, deletedBefore: number[]): Promise<void> {
+    return this.#mutex.run(async () => {
+      const topic = this.withId(topicId);
+      if (topic) await this.#host([{ ...topic.stored, deletedBefore }]);
+    });
+  }
+
   discardDeleted(): Promise<void> {
     return this.#mutex.run(() => this.#discard(({ id }) => this.isDeleted(id)));
   }
@@ -183,15 +192,15 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic]; tombs
     await inParallel(changed, 4, (stored) => makeDurableFolder(folder.disk, folder.topicFolder(stored)));
     const topics = new Map([...this.catalog, ...changed].map((stored) => [stored.storedId, stored]));
     await folder.write({ ...(folder.stamp as FolderStamp), topics: [...topics.values()] });
-    const segmentBytes = new Map<number, number>();
+    const specsById = new Map<number, PartitionSpec[]>();
     for (const stored of changed) {
       const had = this.named(stored.name)?.stored.partitions ?? 0;
       const specs = partitionSpecs(stored, this.#config, folder);
       for (const spec of specs.slice(had)) this.#store.create(spec);
-      if (specs[0]) segmentBytes.set(stored.storedId, specs[0].segmentBytes);
+      specsById.set(stored.storedId, specs);
       this.#include(stored);
     }
-    this.#store.resize(segmentBytes);
+    this.#store.reconfigure(specsById);
   }
 
   #include(stored: StoredTopic): void {
@@ -214,11 +223,18 @@ export function storedAsConfigured(
   const overrides = isLater ? known.overrides : former?.overrides;
   const settings = settingsInEffect(config, name, overrides);
   const dataPath = settings?.dataPath === config.system.dataPath ? undefined : settings?.dataPath;
+  // Offsets that another replica has stored under another id belong to other logs.
+  const deletedBefore = (former?.storedId ?? storedId) === storedId ? known.deletedBefore : undefined;
   return {
     ...(former ?? { name, storedId, dataPath }),
+    ...(deletedBefore && { deletedBefore: highestOf(deletedBefore, former?.deletedBefore ?? []) }),
     ...(overrides && { overrides }),
     id,
     partitions: Math.max(known.partitions, former?.partitions ?? 0, settings?.numPartitions ?? 0),
     retention: settings ? retentionOf(settings) : (former?.retention ?? known.retention),
   };
+}
+
+function highestOf(a: readonly number[], b: readonly number[]): number[] {
+  return Array.from({ length: Math.max(a.length, b.length) }, (_, at) => Math.max(a[at] ?? 0, b[at] ?? 0));
 }

@@ -3,15 +3,17 @@ import { hasCode, type Logger, messageOf } from '@metaq/common/protocol';
 import { type Clock, CONFIRMATION_MS } from '../clock.ts';
 import { nextRetentionRun } from '../config/index.ts';
 import type { LogStore } from '../log/log-store.ts';
+import type { PartitionLog } from '../log/partition-log.ts';
 import { compressesArchives, endOfExpired, type RetentionPolicy } from '../log/upkeep/retention.ts';
 import type { DeadLetterRetention } from './dead-letter-retention.ts';
+import type { HostedTopic } from './hosted-topic.ts';
 import type { HostedTopics } from './hosted-topics.ts';
 
 const TICK_MS = 1000;
 
 /**
  * Applies each topic's retention at the times that its `deleteWhen` setting gives, and every second while the disk is
- * full.
+ * full. It also deletes, within a second, the segments whose messages were all deleted on request.
  */
 export class RetentionSchedule {
   readonly #topics: HostedTopics;
@@ -71,6 +73,7 @@ export class RetentionSchedule {
       this.#store.current.freeSpace.compressesArchives = topics.some(({ retention }) =>
         compressesArchives(retention),
       );
+    await this.#trimDeleted(topics);
     // While the disk is full, retention runs for every topic, whatever its schedule says.
     const isFull = this.#store.problem?.code === 'DISK_FULL';
     for (const topic of topics.filter(({ settings }) => isFull || due.has(settings.deleteWhen))) {
@@ -82,6 +85,22 @@ export class RetentionSchedule {
         if (current)
           await this.#store.current.retain(current.log(index), this.#guardedByClock(current.retention));
       }
+    }
+  }
+
+  async #trimDeleted(topics: readonly HostedTopic[]): Promise<void> {
+    if (!this.#store.isOpen) return;
+    const store = this.#store.current;
+    const logs = topics
+      .flatMap(
+        ({ stored }) => stored.deletedBefore?.flatMap((_, at) => store.log(stored.storedId, at) ?? []) ?? [],
+      )
+      .filter(hasDeletedSegment);
+    // A recovery finds producers' sequence numbers in the checkpoint or in the segments, so a checkpoint comes first.
+    if (logs.length > 0) await store.checkpointUnlessFull();
+    for (const log of logs) {
+      if (this.#isStopped || !this.#store.isOpen || this.#store.current !== store) return;
+      if (!log.isDiscarded) await store.trim(log, log.startOffset);
     }
   }
 
@@ -128,4 +147,9 @@ export class RetentionSchedule {
     if (this.#clock.isConfirmed || policy.ageMs <= CONFIRMATION_MS) return policy;
     return { ...policy, ageMs: Number.POSITIVE_INFINITY };
   }
+}
+
+function hasDeletedSegment({ spec, segments: [first, second], endOffset }: PartitionLog): boolean {
+  const firstEnd = second?.baseOffset ?? endOffset;
+  return firstEnd > (first?.baseOffset ?? 0) && firstEnd <= (spec.deletedBefore ?? 0);
 }
