@@ -7,6 +7,7 @@ export { escapeName, unescapeName } from './escaping.ts';
 export { ignoreRefusal, isOutcomeUnknown, isRefused, type Refusal, RefusedError } from './failures.ts';
 export * from './finished-ranges.ts';
 export * from './host-lookup.ts';
+export * from './kafka-groups.ts';
 export type * from './nodes.ts';
 export { redriveKeyOf } from './nodes.ts';
 export * from './operations.ts';

@@ -145,6 +145,37 @@ export const MEMBER = {
   tags: optional(listOf(tupleOf(isText, listOf(isText)))),
 };
 
+/** Says which replica coordinates the cluster's Kafka groups, and where Kafka clients reach it. */
+export type CoordinatorNode = ObjectOf<typeof COORDINATOR>;
+export const COORDINATOR = { brokerId: isCount, replicaId: isCount, host: isName, port: isPort };
+
+/** Holds the latest stored generation of a group that Kafka clients use. See `kafka-groups.ts`. */
+export type GenerationNode = ObjectOf<typeof GENERATION>;
+export const GENERATION = {
+  generation: isCount,
+  /** The type is `consumer`, `connect` or any other. It is empty if clients only commit offsets, and never join. */
+  protocolType: isText,
+  /** The members have agreed on this assignor. */
+  protocol: either(isText, among(null)),
+  leaderId: either(isText, among(null)),
+  /** Names the nodes that together hold the members. */
+  parts: listOf(isText),
+};
+
+export type KafkaMember = ObjectOf<typeof KAFKA_MEMBER>;
+const KAFKA_MEMBER = {
+  memberId: isText,
+  instanceId: either(isText, among(null)),
+  clientId: isText,
+  clientHost: isText,
+  sessionTimeoutMs: isCount,
+  rebalanceTimeoutMs: isCount,
+  /** `bytes` holds what the client sent, in base64. The fields beside it are what could be read from a consumer's. */
+  protocols: listOf(having({ name: isText, bytes: isText, topics: optional(listOf(isText)) })),
+  assignment: having({ bytes: isText, partitions: listOf(tupleOf(isText, listOf(isPartition))) }),
+};
+export const KAFKA_MEMBERS = { members: listOf(having(KAFKA_MEMBER)) };
+
 /** Records where a group began to read a topic. It applies to each partition that has no committed offset yet. */
 export type StartNode = ObjectOf<typeof START>;
 export const START = {

@@ -23,6 +23,8 @@ export const paths = {
   counters: (brokerId: number): string => pathOf('brokers', 'counters', brokerId),
   counter: (brokerId: number, replicaId: number): string =>
     pathOf('brokers', 'counters', brokerId, replicaId),
+  coordinatorFence: '/brokers/coordinator',
+  coordinator: '/brokers/coordinator/elected',
   drains: '/brokers/drains',
   drain: (brokerId: number): string => pathOf('brokers', 'drains', brokerId),
   removedBroker: (brokerId: number): string => pathOf('brokers', 'removed', brokerId),
@@ -55,6 +57,8 @@ export const paths = {
   group: (group: string): string => pathOf('consumers', group),
   members: (group: string): string => pathOf('consumers', group, 'ids'),
   member: (group: string, consumerId: string): string => pathOf('consumers', group, 'ids', consumerId),
+  generation: (group: string): string => pathOf('consumers', group, 'generation'),
+  kafkaMembers: (group: string): string => pathOf('consumers', group, 'kafka-members'),
   owners: (group: string, topic: string): string => pathOf('consumers', group, 'owners', topic),
   owner: (group: string, topic: string, partition: Partition): string =>
     pathOf('consumers', group, 'owners', topic, partition),

@@ -1,7 +1,9 @@
 import { MetaqError, quote } from '../protocol/index.ts';
 import { codecs } from './codecs.ts';
-import { ignoreRefusal } from './failures.ts';
+import { ignoreRefusal, isRefused } from './failures.ts';
+import { requireNoKafkaMembers } from './kafka-groups.ts';
 import type { LeavingMessages, ReplicaSetNode } from './nodes.ts';
+import type { Operation } from './operations.ts';
 import { paths } from './paths.ts';
 import { archiveRedrivenRanges } from './redriven-letters.ts';
 import { repeatIfLost } from './retries.ts';
@@ -25,6 +27,34 @@ export async function removeTree(tree: ZNodeClient, path: string): Promise<void>
   const names = await repeatIfLost(() => tree.children(path));
   await Promise.all(names.map((name) => removeTree(tree, paths.child(path, name))));
   await repeatIfLost(() => tree.remove(path)).catch(ignoreRefusal('no-node'));
+}
+
+/** Removes a group with its offsets. Resolves to `false`, and removes nothing, if it has a member of either kind. */
+export async function removeGroup(
+  tree: ZNodeClient,
+  group: string,
+  conditions: readonly Operation[] = [],
+): Promise<boolean> {
+  const members = paths.members(group);
+  try {
+    await repeatIfLost(async () => {
+      await tree.ensure(members);
+      await tree.transact([
+        ...conditions,
+        ...requireNoKafkaMembers(group),
+        { type: 'remove', path: members },
+      ]);
+    });
+  } catch (error) {
+    if (isRefused(error, 'node-exists', 'not-empty')) return false;
+    throw error;
+  }
+  for (const topic of await tree.children(paths.child(paths.group(group), 'redrives')))
+    await archiveRedrivenRanges(tree, group, topic);
+  // The starting offsets go first. Otherwise an interrupted deletion would rewind the group to where it started.
+  await removeTree(tree, paths.starts(group));
+  await removeTree(tree, paths.group(group));
+  return true;
 }
 
 /** Throws if a drained broker still holds messages that no group has read. `leaving` is what its drain counted. */

@@ -13,7 +13,7 @@ import {
   updateNode,
   type ZooKeeperSession,
 } from '@metaq/common/zookeeper';
-import { notOwned } from '../group/requests.ts';
+import { notOwned } from '../group/offset-committer.ts';
 import type { Claim, ProgressNode } from '../partition/claim.ts';
 import { OffsetSet } from '../partition/offset-set.ts';
 import { MAX_COMMITTED_RANGES, type PartitionProgress } from '../partition/progress.ts';

@@ -1,6 +1,7 @@
 import { type Logger, MetaqError, quote } from '@metaq/common/protocol';
 import {
   codecs,
+  hasKafkaMembers,
   paths,
   type Registry,
   repeatIfLost,
@@ -37,6 +38,11 @@ export class GroupConfigNode {
     const group = this.#group;
     let replaced: string | undefined;
     await this.#registry.ensure(paths.group(group));
+    // Only the member's own node settles this. The early look keeps a refused consumer from storing anything.
+    const [, kafkaMembers] = await repeatIfLost(() =>
+      Promise.all([this.#registry.sync(), this.#registry.read(paths.kafkaMembers(group))]),
+    );
+    if (kafkaMembers) throw hasKafkaMembers(group);
     await updateNode(this.#registry, paths.groupConfig(group), codecs.member, (node) => {
       const current = node && configOf(node);
       const difference = current && firstDifference(current, own);

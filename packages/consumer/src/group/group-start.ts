@@ -8,11 +8,11 @@ import {
   removeTree,
   repeatIfLost,
   type StartNode,
+  splitIntoRequests,
   updateNode,
   type Versioned,
   type ZNodeClient,
 } from '@metaq/common/zookeeper';
-import { splitIntoRequests } from './requests.ts';
 
 /**
  * Stores where a group begins a topic. One node holds the whole decision, so if members race, exactly one decides, and

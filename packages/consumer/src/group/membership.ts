@@ -4,11 +4,14 @@ import { type HealthProblem, MAX_TIMER_MS } from '@metaq/common/client';
 import { type Logger, MetaqError, quote } from '@metaq/common/protocol';
 import {
   codecs,
+  hasKafkaMembers,
   isRefused,
   paths,
   type Registry,
+  requireNoKafkaMembers,
   type WatchedValue,
   type ZNode,
+  type ZNodeClient,
 } from '@metaq/common/zookeeper';
 import { RetryingTask } from '../retrying-task.ts';
 import { configOf, differenceFor, type GroupConfig, nodeOf } from './group-config.ts';
@@ -39,7 +42,7 @@ export class GroupMembership extends EventEmitter<{ change: [] }> {
   #memberConfigs = new Map<string, GroupConfig>();
   #reportedDuplicate: string | undefined;
   #isClosed = false;
-  /** The error with which ZooKeeper's ACLs refused this member's node, since the config was last set. */
+  /** Why ZooKeeper's ACLs or the group's Kafka members have kept this member out, since the config was last set. */
   #denial: MetaqError | undefined;
 
   constructor(registry: Registry, name: MemberName, logger: Logger) {
@@ -174,20 +177,34 @@ export class GroupMembership extends EventEmitter<{ change: [] }> {
     try {
       if (data === undefined) await session.remove(path, node?.version);
       else if (node) await session.write(path, data, node.version);
-      else
-        await session
-          .ensure(paths.members(group))
-          .then(() => session.create(path, data, { ephemeral: true }));
+      else await this.#enter(session, path, data);
     } catch (error) {
-      if (isRefused(error, 'no-auth')) {
-        this.#denial = error;
+      const isKafkaGroup = isRefused(error, 'node-exists') && error.index === 0;
+      if (isKafkaGroup || isRefused(error, 'no-auth')) {
+        this.#denial = isKafkaGroup ? hasKafkaMembers(group) : error;
         this.emit('change');
+        throw this.#denial;
       }
       // A change that came between the read and the write also fires the watch, which runs this again.
       if (!isRefused(error, 'node-exists', 'bad-version')) throw error;
     }
     // The topics may have changed back meanwhile, to what the watch still shows.
     if (data !== this.#data) void this.#task.run();
+  }
+
+  /** Creates the member's node, unless the group has Kafka members. A group that had some is native from now on. */
+  async #enter(session: ZNodeClient, path: string, data: string): Promise<void> {
+    const { group } = this.#name;
+    const generation = paths.generation(group);
+    const [wasKafkaGroup] = await Promise.all([
+      session.read(generation),
+      session.ensure(paths.members(group)),
+    ]);
+    await session.transact([
+      ...requireNoKafkaMembers(group),
+      ...(wasKafkaGroup ? [{ type: 'remove', path: generation } as const] : []),
+      { type: 'create', path, data, ephemeral: true },
+    ]);
   }
 }
 

@@ -1,6 +1,6 @@
 import { allEnded, Mutex } from '@metaq/common/async';
 import type { TransactionOutcome } from '@metaq/common/client';
-import type { Partition } from '@metaq/common/protocol';
+import { MetaqError, type Partition } from '@metaq/common/protocol';
 import {
   codecs,
   decodeFinishedRanges,
@@ -9,6 +9,7 @@ import {
   type Operation,
   paths,
   retryRequest,
+  splitIntoRequests,
   untilSessionEnds,
   type WriteConflict,
   type ZooKeeperSession,
@@ -19,7 +20,6 @@ import { type Commit, PartitionProgress } from '../partition/progress.ts';
 import { describePartition, type TopicPartition } from '../topic-partition.ts';
 import type { MemberName } from './membership.ts';
 import type { OwnershipListener } from './ownership.ts';
-import { notOwned, splitIntoRequests } from './requests.ts';
 
 /** A partition that had no owner when its offset node was read. Without `version`, it has no such node yet. */
 export interface UnownedPartition {
@@ -153,7 +153,7 @@ export class OffsetCommitter {
     };
     const owned: OwnedPartition = {
       claim,
-      version: version === undefined || version >= MAX_NODE_VERSION ? 0 : version + 1,
+      version: version === undefined || isWorn(version) ? 0 : version + 1,
       isOverruled: false,
       writtenGeneration: progress.generation,
       hasRangesNode: committed.bounds.length > 0,
@@ -293,10 +293,15 @@ export class OffsetCommitter {
   }
 }
 
+/** Kafka's commits name no version, so they may have taken a node past the wrap. */
+function isWorn(version: number): boolean {
+  return version >= MAX_NODE_VERSION || version < 0;
+}
+
 function rewriteOf(path: string, data: string, version: number | undefined): Operation[] {
   const create: Operation = { type: 'create', path, data };
   if (version === undefined) return [create];
-  if (version >= MAX_NODE_VERSION) return [{ type: 'remove', path, version }, create];
+  if (isWorn(version)) return [{ type: 'remove', path, version }, create];
   return [{ type: 'write', path, data, version }];
 }
 
@@ -319,4 +324,9 @@ function noteWritten({ owned, commit }: PartitionWrite): void {
   owned.version++;
   owned.writtenGeneration = Math.max(owned.writtenGeneration, commit.generation);
   owned.claim.progress.onCommitted(commit);
+}
+
+export function notOwned(partition: TopicPartition): MetaqError {
+  const text = `The transaction was aborted: ${describePartition(partition)} is no longer owned by the consumer.`;
+  return new MetaqError('TRANSACTION_ABORTED', text, { outcome: 'not-written' });
 }
