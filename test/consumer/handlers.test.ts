@@ -69,7 +69,8 @@ describe.concurrent('a bad message', () => {
   }, async (context) => {
     const scene = await sceneOf(context);
     await scene.send(100);
-    const subscribeOptions = { concurrency: 5, retry: { attempts: 2, backoffMs: 1 } };
+    const circuitBreaker = { failureShare: 0 };
+    const subscribeOptions = { concurrency: 5, retry: { attempts: 2, backoffMs: 1 }, circuitBreaker };
     const options = { sessionTimeoutMs: 1500, diesAt: 'p:60', subscribeOptions };
     const attempts = [];
     for (let isDone = false; !isDone; ) {
@@ -368,6 +369,7 @@ describe.concurrent('outages', () => {
   });
 
   test.for([
+    [1, { window: 2, failureShare: 0 }],
     [7, undefined],
     [30, { window: 100 }],
     [30, false],
@@ -429,6 +431,7 @@ test('wrong delivery options are refused by name', async (context) => {
     [{ deadLetter: 't' }, 'deadLetter names "t"'],
     [{ deadLetter: true }, 'option deadLetter'],
     [{ circuitBreaker: true }, 'option circuitBreaker'],
+    [{ circuitBreaker: { window: 1 } }, 'option window'],
     [{ circuitBreaker: { failureShare: 50 } }, 'option failureShare'],
     [{ circuitBreaker: { windw: 5 } }, 'The nearest is window'],
     [{ handlerTimeoutMs: 2 ** 31 }, 'option handlerTimeoutMs'],

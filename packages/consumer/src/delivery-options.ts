@@ -107,7 +107,7 @@ function readCircuitBreaker(given: DeliveryOptions['circuitBreaker']): CircuitBr
     'circuitBreaker',
     given === false ? { failureShare: 1 } : given,
     {
-      window: wholeNumber(1, 10_000),
+      window: wholeNumber(2, 10_000),
       failureShare: {
         expected: 'a number from 0 to 1',
         accepts: (share) => typeof share === 'number' && share >= 0 && share <= 1,

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { CircuitBreaker } from './circuit-breaker.ts';
+import { FailureHandler } from './failure-handler.ts';
 
 const newBreaker = () => new CircuitBreaker({ window: 4, failureShare: 0.5, resetMs: 1000 });
 
@@ -47,4 +48,40 @@ test('a bad message just after an outage waits only for the reset, and held mess
   expect(breaker.isOpen).toBe(false);
   for (const message of held) breaker.onFailure(message, 1000);
   expect(breaker.isOpen).toBe(true);
+});
+
+test('one bad message never opens it, also when it counts again after a reset', () => {
+  const breaker = new CircuitBreaker({ window: 4, failureShare: 0, resetMs: 1000 });
+  fail(breaker, 1);
+  expect(breaker.isOpen).toBe(false);
+  breaker.onSuccess();
+  const [second] = fail(breaker, 1);
+  expect(breaker.isOpen).toBe(true);
+  breaker.onFailure(second, 1000);
+  expect(breaker.isOpen).toBe(false);
+});
+
+test.for([
+  [true, 'deadLetter'],
+  [false, 'retry'],
+])('while it is open, a last attempt with isCrash %s leads to a %s', async ([isCrash, expected]) => {
+  const breaker = newBreaker();
+  fail(breaker, 4);
+  const emitted = [];
+  const reader = {
+    claim: { topic: 't', partition: '0-0' },
+    transactions: { forDeadLetters() {} },
+    count() {},
+  };
+  const handler = new FailureHandler(reader, {
+    breaker,
+    settings: { retry: { attempts: 1, backoffMs: 0, maxBackoffMs: 0 }, deadLetter: 'letters' },
+    events: { emit: (name) => emitted.push(name) },
+    logger: { error() {} },
+    deadLetters: { write: async () => [{ partition: '0-0', offset: 0 }] },
+  });
+  const uncountedFailure = { error: new Error('no good'), isCrash };
+  const call = { messages: [{ open: () => ({ id: 'a' }) }], failedAttempts: 0, uncountedFailure };
+  await handler.handle({ reader, call, offset: 0, finishCall() {} });
+  expect(emitted).toEqual([expected]);
 });

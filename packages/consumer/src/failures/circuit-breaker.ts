@@ -6,6 +6,7 @@ import type { CircuitBreakerSettings } from '../delivery-options.ts';
  *
  * It is open while more than `failureShare` of the last `window` messages have failed. A message counts once, by its
  * first attempt: retries would make a few bad messages look like an outage, and a partial outage look like health.
+ * One failure alone never opens it, or a bad message could hold itself back for ever.
  *
  * A bad message at the head of a partition keeps new results from coming. So a breaker that has been open for
  * `resetMs` empties its window, unless no call at all has succeeded since the first failure in it.
@@ -27,7 +28,7 @@ export class CircuitBreaker {
   get isOpen(): boolean {
     const { window, failureShare } = this.#settings;
     while (this.#results - (this.#failures[0] ?? this.#results) >= window) this.#failures.shift();
-    return this.#failures.length / window > failureShare;
+    return this.#failures.length > 1 && this.#failures.length / window > failureShare;
   }
 
   /** Says why no dead letters are written, while the breaker is open. */

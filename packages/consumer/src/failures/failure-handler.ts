@@ -46,12 +46,12 @@ export class FailureHandler implements FailurePolicy {
     const { call } = task;
     const { uncountedFailure } = call;
     call.uncountedFailure = undefined;
-    const delayMs = uncountedFailure ? this.#countFailure(task, uncountedFailure.error) : 0;
+    const delayMs = uncountedFailure ? this.#countFailure(task, uncountedFailure) : 0;
     return call.pendingDeadLetter ? this.#writeDeadLetter(task, call.pendingDeadLetter) : delayMs;
   }
 
   /** Returns the wait before the next attempt. */
-  #countFailure(task: DeliveryTask, error: unknown): number {
+  #countFailure(task: DeliveryTask, { error, isCrash }: NonNullable<Call['uncountedFailure']>): number {
     const { settings, breaker, events, logger } = this.#options;
     const { call, offset } = task;
     const attempt = call.failedAttempts + 1;
@@ -63,8 +63,9 @@ export class FailureHandler implements FailurePolicy {
       return 0;
     }
     call.failedAttempts = attempt;
-    // Redriven messages are all bad by their nature, so their failures are no sign of an outage.
-    const mayBeOutage = count === 1 && !isFinal && !task.isRedriven;
+    // Redriven messages are all bad by their nature, so their failures are no sign of an outage. A message that
+    // ends the process is not held back either, since each further attempt would end it again.
+    const mayBeOutage = count === 1 && !isFinal && !task.isRedriven && !isCrash;
     if (mayBeOutage) breaker.onFailure(call, performance.now());
     call.isHeldByBreaker = nextStep === 'dead-letter' && mayBeOutage && breaker.isOpen;
     if (nextStep === 'dead-letter' && !call.isHeldByBreaker) {

@@ -130,6 +130,7 @@ export class PoisonDetector implements AttemptWrapper {
     if (isRunning)
       task.call.uncountedFailure = {
         error: new Error('The process ended while its handler had this message.'),
+        isCrash: true,
       };
   }
 

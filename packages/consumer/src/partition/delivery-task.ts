@@ -8,7 +8,7 @@ export interface Call {
   messages: readonly DetachedMessage[];
   failedAttempts: number;
   /** An attempt has failed, and the failure policy has not acted on it yet. */
-  uncountedFailure?: { error: unknown } | undefined;
+  uncountedFailure?: { error: unknown; isCrash?: boolean } | undefined;
   /** This is set once the call's one message is to become a dead letter. */
   pendingDeadLetter?: { error: unknown; failedWrites: number };
   /** Why the call is waiting to be tried again, for `health()`. */
