@@ -69,7 +69,7 @@ export class BrokerDrain {
     const signal = replication.activeEpoch?.signal;
     if (!signal) {
       // A follower only tracks the stage, so that it does not list the partitions as writable when it takes over.
-      drain.stage = node?.isDone ? 'retired' : node ? 'closed' : 'open';
+      topics.setDrainStage(node?.isDone ? 'retired' : node ? 'closed' : 'open');
       return;
     }
     if (node ? node.isDone && drain.stage === 'retired' : drain.stage === 'open') return;
@@ -116,11 +116,11 @@ export class BrokerDrain {
   }
 
   async #enter(stage: DrainState['stage']): Promise<void> {
-    const { drain } = this.#options.topics;
-    if (stage === drain.stage && this.#isListed) return;
-    drain.stage = stage;
+    const { topics, listing } = this.#options;
+    if (stage === topics.drain.stage && this.#isListed) return;
+    topics.setDrainStage(stage);
     this.#isListed = false;
-    await this.#options.listing.relist();
+    await listing.relist();
     this.#isListed = true;
   }
 

@@ -26,9 +26,9 @@ export class HostedTopic {
   readonly #isAllowed: boolean;
   readonly #brokerId: number;
   readonly #store: LogStore;
-  readonly #drain: DrainState;
+  readonly #drain: Readonly<DrainState>;
 
-  constructor(stored: StoredTopic, config: BrokerConfig, store: LogStore, drain: DrainState) {
+  constructor(stored: StoredTopic, config: BrokerConfig, store: LogStore, drain: Readonly<DrainState>) {
     const settings = settingsInEffect(config, stored.name, stored.overrides);
     this.stored = stored;
     this.settings = settings ?? defaultTopicSettings(config);

@@ -25,7 +25,7 @@ const MAX_NAMES_BYTES = 1_000_000;
  * folder's stamp before it takes a message. It emits `tombstones` when ZooKeeper's list of deleted topics changes.
  */
 export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic]; tombstones: [] }> {
-  readonly drain: DrainState = { stage: 'open' };
+  readonly #drain: DrainState = { stage: 'open' };
   readonly #tombstones: WatchedValue<readonly string[]>;
   #config: BrokerConfig;
   readonly #folder: DataFolder;
@@ -56,6 +56,15 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic]; tombs
   /** Lists the topics in the folder's stamp. The array is replaced whenever it changes. */
   get catalog(): readonly StoredTopic[] {
     return (this.#folder.stamp as FolderStamp).topics;
+  }
+
+  get drain(): Readonly<DrainState> {
+    return this.#drain;
+  }
+
+  /** Every topic follows the new stage at once. The caller must then list the topics in ZooKeeper again. */
+  setDrainStage(stage: DrainState['stage']): void {
+    this.#drain.stage = stage;
   }
 
   get all(): HostedTopic[] {
@@ -195,7 +204,7 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic]; tombs
   }
 
   #include(stored: StoredTopic): void {
-    const topic = new HostedTopic(stored, this.#config, this.#store, this.drain);
+    const topic = new HostedTopic(stored, this.#config, this.#store, this.#drain);
     const former = this.#byName.get(stored.name);
     if (former) this.#byId.delete(former.stored.id);
     this.#byName.set(stored.name, topic);

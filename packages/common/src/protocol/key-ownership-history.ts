@@ -6,7 +6,8 @@ export interface KeyChange {
   generation: number;
   runs: readonly SlotSpan[];
   moves: readonly SlotMove[];
-  givers: ReadonlySet<Partition>;
+  /** These partitions give slots away in this generation. */
+  sources: ReadonlySet<Partition>;
   seals: Readonly<Record<Partition, number>>;
 }
 
@@ -45,11 +46,11 @@ export class KeyOwnershipHistory {
     this.changes = generations.map(({ partitions, seals = {} }, index) => {
       const { runs, moves } = spread(former, partitions);
       former = runs;
-      const givers = new Set(moves.map(({ from }) => from));
-      return { generation: this.folded + index + 1, runs, moves, givers, seals };
+      const sources = new Set(moves.map(({ from }) => from));
+      return { generation: this.folded + index + 1, runs, moves, sources, seals };
     });
     this.latest = this.changes.at(-1) as KeyChange;
-    this.unsealed = new Set([...this.latest.givers].filter((giver) => !(giver in this.latest.seals)));
+    this.unsealed = new Set([...this.latest.sources].filter((source) => !(source in this.latest.seals)));
   }
 
   isLaterThan(other: KeyOwnershipHistory): boolean {

@@ -93,7 +93,7 @@ export function spread(
   const runs: SlotSpan[] = [];
   const moves: SlotMove[] = [];
   let slot = 0;
-  let taker = 0;
+  let targetIndex = 0;
   const assign = (owner: Partition, slots: number): void => {
     const last = runs.at(-1);
     if (last?.[0] === owner) last[1] += slots;
@@ -102,9 +102,9 @@ export function spread(
   };
   const dealUpTo = (end: number): void => {
     while (slot < end) {
-      const partition = partitions[taker] as Partition;
+      const partition = partitions[targetIndex] as Partition;
       assign(partition, take(partition, end - slot));
-      if (slot < end) taker++;
+      if (slot < end) targetIndex++;
     }
   };
   for (const [index, [from, slots]] of former.entries()) {

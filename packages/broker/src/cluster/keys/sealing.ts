@@ -22,7 +22,7 @@ export function nextSealStep(
   partition: Partition,
   log: SealedLog,
 ): SealStep | undefined {
-  const change = history.changes.findLast(({ givers }) => givers.has(partition));
+  const change = history.changes.findLast(({ sources }) => sources.has(partition));
   if (!change) return undefined;
   const isPublished = partition in change.seals;
   const [generation, offset] = log.seals.last ?? [0, 0];
