@@ -38,10 +38,10 @@ async function scene(context, sizes: string[], topicSettings = {}) {
   });
 
   /** Sends until the disk is full, and gives the numbers that were acknowledged. */
-  async function sendUntilFull(topic: string, optionsOf = (_: number) => ({})) {
+  async function sendUntilFull(topic: string, optionsOf = (_: number) => ({}), atOnce = 10) {
     const acknowledged = [];
-    for (let start = 0; ; start += 10) {
-      const numbers = range(10).map((n) => start + n);
+    for (let start = 0; ; start += atOnce) {
+      const numbers = range(atOnce).map((n) => start + n);
       const sends = numbers.map((n) => hasty.send(topic, { n, PADDING }, optionsOf(n)));
       const results = await Promise.allSettled(sends);
       acknowledged.push(...numbers.filter((_, at) => results[at].status === 'fulfilled'));
@@ -63,9 +63,9 @@ async function scene(context, sizes: string[], topicSettings = {}) {
     }
   };
   /** Resolves once the broker has had its turn to reserve space, and another program has taken all the rest. */
-  const fillFromOutside = async () => {
+  const fillFromOutside = async (filled = disks) => {
     await untilReserved();
-    for (const disk of disks) await fillDisk(disk, { isBlocking: true });
+    for (const disk of filled) await fillDisk(disk, { isBlocking: true });
   };
   const freeBytes = async () => {
     const { bavail, bsize } = await statfs(disks[0]);
@@ -85,13 +85,14 @@ async function scene(context, sizes: string[], topicSettings = {}) {
 
 describe('on a full disk', () => {
   test.for([
-    ['alone', ['64m']],
-    ['with a follower that it needs, whose disk is smaller', ['256m', '64m']],
-  ] as const)('a broker releases all its delayed messages, %s', async ([, sizes], context) => {
+    ['alone', ['64m'], 10],
+    ['with a follower that it needs, whose disk is smaller', ['256m', '64m'], 10],
+    ['when a flood of them has filled that follower', ['256m', '64m'], 600],
+  ] as const)('a broker releases all its delayed messages, %s', async ([, sizes, atOnce], context) => {
     const { sendUntilFull, expectDelivered } = await scene(context, [...sizes]);
     // Every run has some of the earliest and some of the latest, so none can be deleted before the end.
     const startMs = Date.now() + HOUR_MS;
-    const numbers = await sendUntilFull('t', (n) => ({ deliverAt: startMs + (n % 10) }));
+    const numbers = await sendUntilFull('t', (n) => ({ deliverAt: startMs + (n % 10) }), atOnce);
     expect(numbers.length).toBeGreaterThan(100);
     context.onTestFinished(skipAhead(HOUR_MS + 1000));
     await expectDelivered(numbers);
@@ -112,6 +113,15 @@ describe('on a full disk', () => {
       await expectDelivered(numbers);
     },
   );
+
+  test('of a follower alone, a leader with plenty of space releases no more at a time than fits there', async (context) => {
+    const { producer, disks, expectDelivered, fillFromOutside } = await scene(context, ['512m', '96m']);
+    const numbers = range(200);
+    for (const n of numbers) await producer.send('t', { n, PADDING }, { delayMs: HOUR_MS });
+    await fillFromOutside(disks.slice(1));
+    context.onTestFinished(skipAhead(HOUR_MS));
+    await expectDelivered(numbers);
+  });
 
   test('transactions commit and abort, and their space comes back', async (context) => {
     const { producer, expectDelivered, fillFromOutside, freeBytes } = await scene(context, ['96m']);

@@ -2,6 +2,7 @@ import { MetaqError, type Outcome } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
 import type { OpenLogStore } from '../log/open-log-store.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
+import type { DiskRoom } from './core/messages.ts';
 import type { Replica } from './core/replica.ts';
 
 export interface BatchLocation {
@@ -11,6 +12,8 @@ export interface BatchLocation {
 
 interface CommitWaiter {
   locations: readonly BatchLocation[];
+  /** The bytes that were appended since the previous waiter. */
+  bytes: number;
   done(problem?: MetaqError): void;
 }
 
@@ -25,6 +28,10 @@ export class LeaderEpoch {
   readonly #replica: Replica;
   readonly #ending = new AbortController();
   #waiters: CommitWaiter[] = [];
+  /** The bytes that have been appended since the last waiter was added. */
+  #unawaitedBytes = 0;
+  /** The sum of the waiters' bytes. The room that followers have reported does not allow for them yet. */
+  #awaitedBytes = 0;
   #isFinishing = false;
   #hasEnded = false;
 
@@ -50,6 +57,16 @@ export class LeaderEpoch {
     return this.#problem('not-written')?.code === 'DISK_FULL';
   }
 
+  /** The room on this disk, or on that of a follower that commits depend on, whichever is less. */
+  get room(): DiskRoom {
+    const own = this.#store.freeSpace;
+    const { availableBytes, spareBytes } = this.#followerRoom ?? own;
+    return {
+      availableBytes: Math.min(own.availableBytes, availableBytes),
+      spareBytes: Math.min(own.spareBytes, spareBytes),
+    };
+  }
+
   /**
    * Appends a validated batch to `log`, and returns its base offset. If it throws, nothing was written. `isAccepted`
    * marks a batch that moves messages which were acknowledged earlier, and may use the disk space reserved for that.
@@ -63,6 +80,7 @@ export class LeaderEpoch {
     log.producers.checkSequence(batch);
     const baseOffset = log.endOffset;
     this.#store.append(log, batch, this.epoch);
+    this.#unawaitedBytes += batch.bytes.length;
     return baseOffset;
   }
 
@@ -74,7 +92,7 @@ export class LeaderEpoch {
     const isDone = locations.every(isCommitted);
     const problem = isDone ? undefined : this.#problem('unknown');
     if (isDone || problem) done(problem);
-    else this.#waiters.push({ locations, done });
+    else this.#addWaiter(locations, done);
   }
 
   /** Calls back the waiters whose batches are committed, and all of them if commits cannot go on. */
@@ -84,7 +102,9 @@ export class LeaderEpoch {
     // Batches are committed roughly in the order of their arrival, so the search stops at the first uncommitted one.
     const waiting = problem ? -1 : this.#waiters.findIndex(({ locations }) => !locations.every(isCommitted));
     if (waiting === 0) return;
-    for (const { locations, done } of this.#waiters.splice(0, waiting < 0 ? this.#waiters.length : waiting)) {
+    const answered = this.#waiters.splice(0, waiting < 0 ? this.#waiters.length : waiting);
+    for (const { locations, bytes, done } of answered) {
+      this.#awaitedBytes -= bytes;
       done(problem && !locations.every(isCommitted) ? problem : undefined);
     }
   }
@@ -93,7 +113,7 @@ export class LeaderEpoch {
   finishAppends(): Promise<void> {
     this.#isFinishing = true;
     return new Promise((done) => {
-      if (this.#waiters.length > 0) this.#waiters.push({ locations: [], done: () => done() });
+      if (this.#waiters.length > 0) this.#addWaiter([], () => done());
       else done();
     });
   }
@@ -105,13 +125,26 @@ export class LeaderEpoch {
     this.#ending.abort();
   }
 
+  #addWaiter(locations: readonly BatchLocation[], done: CommitWaiter['done']): void {
+    this.#waiters.push({ locations, bytes: this.#unawaitedBytes, done });
+    this.#awaitedBytes += this.#unawaitedBytes;
+    this.#unawaitedBytes = 0;
+  }
+
+  /** Batches that are still on their way to the follower count as they will in its `DiskSpaceGuard`. */
+  get #followerRoom(): DiskRoom | undefined {
+    const room = this.#replica.followerRoom;
+    const bytes = this.#awaitedBytes;
+    return room && { availableBytes: room.availableBytes - bytes, spareBytes: room.spareBytes - 2 * bytes };
+  }
+
   #problem(outcome: Outcome): MetaqError | undefined {
     const failure = this.#store.problem(outcome);
     if (failure) return failure;
     if (this.#hasEnded) return this.#notLeader(outcome);
     const { stall, needsFullFollower } = this.#replica;
     // A follower's last space is kept for releasing staged messages, or it could never delete its staging logs.
-    if (outcome === 'not-written' && needsFullFollower)
+    if (outcome === 'not-written' && (needsFullFollower || (this.#followerRoom?.spareBytes ?? 0) < 0))
       return this.#refusal('DISK_FULL', 'the disk of a replica that it needs is full', outcome);
     return stall === undefined ? undefined : this.#refusal('NOT_ENOUGH_REPLICAS', stall, outcome);
   }

@@ -8,6 +8,7 @@ import type { Truncation } from '../log/truncation.ts';
 import type { HostedTopics, KnownTopic } from '../topics/hosted-topics.ts';
 import type { Chunk, ReplicaLogs } from './core/environment.ts';
 import { epochAt } from './core/history.ts';
+import type { DiskRoom } from './core/messages.ts';
 
 const MESSAGE_BYTES = MIB;
 
@@ -40,6 +41,11 @@ export class LogStoreAdapter implements ReplicaLogs {
 
   get isFull(): boolean {
     return this.#store.problem('not-written')?.code === 'DISK_FULL';
+  }
+
+  get room(): DiskRoom | undefined {
+    const { availableBytes, spareBytes } = this.#store.freeSpace;
+    return Number.isFinite(availableBytes) ? { availableBytes, spareBytes } : undefined;
   }
 
   all(): readonly PartitionLog[] {

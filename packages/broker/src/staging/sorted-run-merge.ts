@@ -31,8 +31,13 @@ export function pinsTooMuch(
 }
 
 /** Whether the disk has room for a copy of `bytes`, with half of the available space left for releases. */
-export function hasRoomToCopy({ freeSpace }: RetryingLogAccess, bytes: number): boolean {
-  return 2 * bytes <= freeSpace.availableBytes;
+function hasRoomToCopy({ leaderEpoch }: RetryingLogAccess, bytes: number): boolean {
+  return 2 * bytes <= leaderEpoch.room.availableBytes;
+}
+
+/** Whether a merge of `bytes` leaves alone the room that is kept for releases. Its inputs may stay on disk long after it. */
+export function hasRoomToMerge(logs: RetryingLogAccess, bytes: number): boolean {
+  return !logs.isShortOfSpace && 2 * bytes <= logs.leaderEpoch.room.spareBytes;
 }
 
 /** Whether a tier's runs should be merged into one now. */
@@ -45,9 +50,7 @@ export function isDueToMerge(logs: RetryingLogAccess, tier: number, runs: readon
       ? runs.length >= UNMERGED_LIMITS.runs || bytes >= UNMERGED_LIMITS.bytes
       : runs.length >= RUNS_PER_TIER;
   const oldest = runs.reduce((lowest, { from }) => Math.min(lowest, from), log.endOffset);
-  // A merge of a later tier frees nothing, so it must not fill the disk to the point where producers are refused.
-  const hasRoom = tier === 0 ? hasRoomToCopy(logs, bytes) : 2 * bytes <= logs.freeSpace.spareBytes;
-  return (isFull && hasRoom && !logs.isShortOfSpace) || pinsTooMuch(logs, log, oldest, bytes);
+  return (isFull && hasRoomToMerge(logs, bytes)) || pinsTooMuch(logs, log, oldest, bytes);
 }
 
 export function tierAfter(tier: number): number {

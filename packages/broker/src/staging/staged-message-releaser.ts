@@ -8,7 +8,7 @@ import { TIERS } from './logs.ts';
 import { findDelivered, type ReleasedMessages, release, resume } from './release.ts';
 import type { RetryingLogAccess } from './retrying-log-access.ts';
 import {
-  hasRoomToCopy,
+  hasRoomToMerge,
   isDueToMerge,
   SortedRunMerge,
   tierAfter,
@@ -148,9 +148,11 @@ export class StagedMessageReleaser {
 
   /** Performs one release. Returns false if nothing could be released. */
   async #releaseNext(): Promise<boolean> {
-    const { freeSpace, isShortOfSpace } = this.#logs;
+    const { freeSpace, isShortOfSpace, leaderEpoch } = this.#logs;
     if (isShortOfSpace) await freeSpace.review();
-    const roomBytes = isShortOfSpace ? freeSpace.availableBytes - RESERVED_BYTES : Number.POSITIVE_INFINITY;
+    const roomBytes = isShortOfSpace
+      ? leaderEpoch.room.availableBytes - RESERVED_BYTES
+      : Number.POSITIVE_INFINITY;
     const chosen = await this.#transactions.choose([...this.#endings.values()], roomBytes);
     const { parts, discarded, tokens } = chosen;
     const due = await this.#schedule.due(this.#logs.nowMs, { maxBytes: roomBytes - chosen.bytes });
@@ -218,8 +220,7 @@ export class StagedMessageReleaser {
 
   /** Whether answers to producers should wait for a merge. They do not on a full disk, where no merge can run. */
   get #awaitsMerge(): boolean {
-    if (!this.#hasUnmerged(BACKPRESSURE_LIMITS) || this.#logs.isShortOfSpace) return false;
-    return hasRoomToCopy(this.#logs, this.state.unmergedBytes);
+    return this.#hasUnmerged(BACKPRESSURE_LIMITS) && hasRoomToMerge(this.#logs, this.state.unmergedBytes);
   }
 
   #hasUnmerged({ runs, bytes }: typeof UNMERGED_LIMITS): boolean {

@@ -5,7 +5,7 @@
  */
 import type { ReplicaSetNode } from '@metaq/common/zookeeper';
 import type { EpochHistory, Hole } from '../../log/partition-log.ts';
-import type { Chunk, LogBatch, ReplicaMessage } from './messages.ts';
+import type { Chunk, DiskRoom, LogBatch, ReplicaMessage } from './messages.ts';
 
 export type { Chunk, EpochHistory, Hole, LogBatch };
 
@@ -35,6 +35,8 @@ export interface LogOffset {
 export interface ReplicaLogs {
   /** Whether the disk is too full to accept producers' messages. */
   readonly isFull: boolean;
+  /** The disk's room is measured only while some must be kept for releases or archives. */
+  readonly room?: DiskRoom;
   all(): readonly ReplicaLog[];
   get(key: string): ReplicaLog | undefined;
   /** Describes the topics that the logs belong to. It returns a new object whenever the topics have changed. */

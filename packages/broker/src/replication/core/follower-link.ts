@@ -1,6 +1,6 @@
 import type { Chunk, LogOffset, ReplicaLog, StorageId } from './environment.ts';
 import { divergenceOffset, gapWithinEpoch, hasAcceptedLossSince } from './history.ts';
-import type { FollowerHealth, LogSummary, ReplicaMessage } from './messages.ts';
+import type { DiskRoom, FollowerHealth, LogSummary, ReplicaMessage } from './messages.ts';
 import type { ReplicaSetState } from './replica-set-state.ts';
 import { averageWaitMs, SlowFollowerDetector } from './slow-follower-detector.ts';
 
@@ -57,6 +57,8 @@ export class FollowerLink {
   /** Whether a stream has started in this epoch, which means that the follower's logs were compared with the leader's. */
   hasStarted = false;
   isSoughtByClients = false;
+  /** The room on the follower's disk, as of its last acknowledgement. */
+  room: DiskRoom | undefined;
   /** The moving average of `waitMs`. */
   usualWaitMs = 0;
   readonly speed: SlowFollowerDetector;
@@ -210,8 +212,9 @@ export class FollowerLink {
       this.#sendHeartbeat(stream);
   }
 
-  #recordHealth({ isFull, isSoughtByClients = false }: FollowerHealth): void {
+  #recordHealth({ isFull, room, isSoughtByClients = false }: FollowerHealth): void {
     if (isFull) this.#fullMs = this.#state.nowMs;
+    this.room = room;
     this.isSoughtByClients = isSoughtByClients;
   }
 

@@ -113,7 +113,8 @@ export class Follower {
     const { firstMs, lastMs } = this.#clientCalls;
     // A client that merely tries this address first, or hears late of an election, soon stops connecting here.
     const isSought = this.#hasRecentClientCall && lastMs - firstMs >= settings.sessionTimeoutMs / 2;
-    return { ...(logs.isFull && { isFull: true }), ...(isSought && { isSoughtByClients: true }) };
+    const { isFull, room } = logs;
+    return { ...(isFull && { isFull }), ...(room && { room }), ...(isSought && { isSoughtByClients: true }) };
   }
 
   #prepare({ catalog, cuts, acceptedLosses }: ReplicaMessage<'prepare'>): void {

@@ -4,7 +4,7 @@ import { FollowerLink, type FollowerReport } from './follower-link.ts';
 import { LeaderHandover } from './handover.ts';
 import { isContinuedBy, isOutdatedBy } from './history.ts';
 import { LeaderRecovery, type LeaderRecoveryOptions } from './leader-recovery.ts';
-import type { ReplicaMessage } from './messages.ts';
+import type { DiskRoom, ReplicaMessage } from './messages.ts';
 import { minInSyncOf, type ReplicaSetState } from './replica-set-state.ts';
 import { averageWaitMs } from './slow-follower-detector.ts';
 
@@ -58,6 +58,15 @@ export class Leader {
         options.onDone();
       },
     });
+  }
+
+  /** The room on the disk of the fullest follower that commits cannot do without, if that follower measures it. */
+  get followerRoom(): DiskRoom | undefined {
+    const rooms = this.#maximalInSync.flatMap((peer) => this.#links.get(peer)?.room ?? []);
+    if (rooms.length === 0) return undefined;
+    const dispensable =
+      this.#maximalInSync.length + 1 - minInSyncOf(this.#state.set, this.#state.env.settings);
+    return rooms.sort((a, b) => a.spareBytes - b.spareBytes)[Math.max(0, dispensable)];
   }
 
   /** Whether the log's high watermark has reached the start of this epoch, and so any that an earlier leader had. */

@@ -3,6 +3,7 @@ import {
   having,
   isCount,
   isFlag,
+  isNumber,
   isText,
   listOf,
   type ObjectOf,
@@ -47,9 +48,14 @@ const logSummary = {
 
 const logSummaries = listOf(having(logSummary, 'drop'));
 
-/** These fields tell a leader whether the follower would serve better. Release 0.1.0 sends neither. */
+/** The bytes that can still be written to a replica's disk, and how many of those producers may use. */
+const diskRoom = { availableBytes: isNumber, spareBytes: isNumber };
+export type DiskRoom = ObjectOf<typeof diskRoom>;
+
+/** These fields tell a leader how much the follower can take, and whether it would serve better. Release 0.1.0 sends none. */
 const health = {
   isFull: optional(isFlag),
+  room: optional(having(diskRoom, 'drop')),
   /** Clients keep connecting to the follower, because they cannot find or reach the leader. */
   isSoughtByClients: optional(isFlag),
 };

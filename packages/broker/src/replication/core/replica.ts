@@ -4,7 +4,7 @@ import { Follower } from './follower.ts';
 import { summarize } from './history.ts';
 import { DamagedRangeRepairer } from './hole-repairer.ts';
 import { Leader } from './leader.ts';
-import type { ReplicaMessage } from './messages.ts';
+import type { DiskRoom, ReplicaMessage } from './messages.ts';
 import { ReplicaSetState } from './replica-set-state.ts';
 import { SilentLeaderDetector } from './silent-leader-detector.ts';
 
@@ -58,6 +58,10 @@ export class Replica {
 
   get needsFullFollower(): boolean {
     return this.#leader?.needsFullFollower === true;
+  }
+
+  get followerRoom(): DiskRoom | undefined {
+    return this.#leader?.followerRoom;
   }
 
   get stall(): string | undefined {
