@@ -16,7 +16,7 @@ export async function brokerSite({ onTestFinished }: TestContext) {
 
   async function start(settings: Partial<ConfigObject> = {}, options: Partial<BrokerOptions> = {}) {
     const config = await loadConfig({
-      system: { brokerId: 0, serverPort: 0, dataPath, ...settings.system },
+      system: { brokerId: 0, serverPort: 0, kafkaPort: 0, dataPath, ...settings.system },
       zookeeper: { 'zk.zkConnect': zookeeper, ...settings.zookeeper },
       topics: settings.topics ?? { '*': {} },
     });

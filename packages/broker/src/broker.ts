@@ -40,6 +40,7 @@ import { nodeDisk } from './log/disk/node-disk.ts';
 import { DEFAULT_TUNING } from './log/group-commit.ts';
 import { LogStore } from './log/log-store.ts';
 import { scrub } from './log/scrubber.ts';
+import { KafkaProtocol } from './protocols/kafka/kafka-protocol.ts';
 import { NativeProtocol } from './protocols/native/native-protocol.ts';
 import { Replication } from './replication/replication.ts';
 import { logStatus } from './replication/status-log.ts';
@@ -83,6 +84,8 @@ export class Broker {
   /** The host name that clients are told. */
   host = '';
   port = 0;
+  /** This is undefined if the broker does not speak Kafka's protocol. */
+  kafkaPort: number | undefined;
   /** The address by which other brokers, and the clients inside this process, reach the broker. */
   peerAddress: HostPort = { host: '', port: 0 };
   readonly #stopped = deferred();
@@ -232,13 +235,18 @@ export class Broker {
       () => this.#state === 'stopping',
     );
     this.port = await server.listen(config, 'serverPort', native);
+    if (system.kafkaPort !== undefined)
+      this.kafkaPort = await server.listen(config, 'kafkaPort', new KafkaProtocol({ ...shared, api }));
     this.host = await advertisedHost(config);
 
     const node = { host: this.host, port: system.advertisedPort ?? this.port };
     this.peerAddress = await peerAddressOf(config, node, this.port);
+    const kafkaPort = system.advertisedKafkaPort ?? this.kafkaPort;
+    const kafka = kafkaPort === undefined ? undefined : { host: this.host, port: kafkaPort };
     const member = {
       ...this.peerAddress,
       httpPort,
+      kafka,
       storageId,
       starts,
       pass: security.brokerPasswords.ownDigest,
@@ -271,7 +279,7 @@ export class Broker {
     if (!replication.hasPeers) await Promise.race([firstListing, this.closed, this.#joined(replication)]);
     this.#checkNotAborted();
     this.#state = 'running';
-    const addresses = { ...node, httpPort, zookeeper: registry.address, folder: folder.path };
+    const addresses = { ...node, kafkaPort, httpPort, zookeeper: registry.address, folder: folder.path };
     logger.info({ brokerId, replicaId: system.replicaId, ...addresses }, 'The broker has started');
   }
 

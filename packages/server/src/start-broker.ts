@@ -34,6 +34,8 @@ export interface RunningBroker extends AsyncDisposable {
   /** This is the host name that clients are told to connect to. */
   readonly host: string;
   readonly port: number;
+  /** This is undefined unless the settings have a `kafkaPort`. */
+  readonly kafkaPort: number | undefined;
   readonly httpPort: number;
   /** Resolves when the broker has been closed, and rejects if it stopped because of an error. */
   readonly closed: Promise<void>;
@@ -91,11 +93,12 @@ function running(backend: RouteServices, httpPort: number, closed: Promise<void>
       await ended;
     }
   };
-  const { brokerId, host, port } = broker;
+  const { brokerId, host, port, kafkaPort } = broker;
   return {
     brokerId,
     host,
     port,
+    kafkaPort,
     httpPort,
     closed,
     reload: () => broker.reloader.reload(),

@@ -8,6 +8,7 @@ import { MetaqError } from '@metaq/common/protocol';
 /** `metaq broker --supervised` sends these ports to its parent process once it accepts clients. */
 export interface Ports {
   port: number;
+  kafkaPort?: number;
   httpPort: number;
 }
 

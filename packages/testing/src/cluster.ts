@@ -213,7 +213,7 @@ class LocalCluster implements Cluster {
 
   #defaults(): ConfigObject {
     return {
-      system: { serverPort: 0, dashboardHttpPort: 0, dataPath: this.#folder },
+      system: { serverPort: 0, kafkaPort: 0, dashboardHttpPort: 0, dataPath: this.#folder },
       zookeeper: { 'zk.zkConnect': this.zookeeper },
       topics: { '*': {} },
     };

@@ -14,8 +14,10 @@ export interface LocalBroker {
   readonly brokerId: number;
   readonly replicaId: number;
   readonly port: number;
+  /** Kafka's clients connect to this port. It is 0 if the settings have `kafkaPort: null`. */
+  readonly kafkaPort: number;
   readonly httpPort: number;
-  /** Whether both ports use TLS. */
+  /** Whether the ports use TLS. */
   readonly hasTls: boolean;
   /** The process id, or `undefined` while the broker is not running. */
   readonly pid: number | undefined;

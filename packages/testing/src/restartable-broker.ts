@@ -15,6 +15,7 @@ export class RestartableBroker implements LocalBroker {
   readonly replicaId: number;
   readonly configFile: string;
   port = 0;
+  kafkaPort = 0;
   httpPort = 0;
   dataFolder = '';
   hasTls = false;
@@ -62,6 +63,10 @@ export class RestartableBroker implements LocalBroker {
     const { system, tls } = await loadConfig(settings);
     const port = system.serverPort || this.port || (await reservePort());
     const httpPort = system.dashboardHttpPort || this.httpPort || (await reservePort());
+    const kafkaPort =
+      system.kafkaPort === undefined
+        ? 0
+        : Number(system.kafkaPort) || this.kafkaPort || (await reservePort());
     await this.stop();
     if (this.#closed) throw new MetaqError('CLOSED', 'The local cluster was closed.');
     if (this.pid !== undefined) {
@@ -74,9 +79,10 @@ export class RestartableBroker implements LocalBroker {
 
     // The ports are passed as flags, so that another broker can be started from the same file without a clash.
     const ports = [`--set=serverPort=${port}`, `--set=dashboardHttpPort=${httpPort}`];
+    if (kafkaPort) ports.push(`--set=kafkaPort=${kafkaPort}`);
     const args = ['--config', this.configFile, ...ports, ...flags];
     this.#process = new BrokerProcess(args, (line) => this.#record(line));
-    ({ port: this.port, httpPort: this.httpPort } = await this.#process.ready);
+    Object.assign(this, await this.#process.ready);
   }
 
   inSync(): Promise<void> {

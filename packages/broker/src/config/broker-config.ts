@@ -2,8 +2,8 @@ import { matchesPattern } from '@metaq/common/protocol';
 import { isDeadLetterTopic } from '@metaq/common/records';
 import type { DeletePolicy } from './values.ts';
 
-/** The ports that a broker tries when its file sets none. */
-export const DEFAULT_PORTS = { serverPort: 8123, dashboardHttpPort: 8120 } as const;
+/** The ports that a broker tries when its file sets none, or `auto`. */
+export const DEFAULT_PORTS = { serverPort: 8123, kafkaPort: 9092, dashboardHttpPort: 8120 } as const;
 
 /** A topic takes these settings from [system] unless its own section sets them. Paths are absolute. */
 export interface InheritedSettings {
@@ -34,6 +34,9 @@ export interface SystemSettings extends InheritedSettings {
   serverPort: number | undefined;
   /** Clients are told this port. If it is unset, they are told the one that the broker listens on. */
   advertisedPort: number | undefined;
+  /** If this is unset, the broker does not speak Kafka's protocol. */
+  kafkaPort: number | 'auto' | undefined;
+  advertisedKafkaPort: number | undefined;
   dashboardHttpPort: number | undefined;
   bindAddress: string | undefined;
   hostName: string | undefined;

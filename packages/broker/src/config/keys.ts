@@ -37,6 +37,8 @@ export const KEYS = {
     minInSync: integer(1, MAX_INT32),
     serverPort: integer(0, MAX_PORT),
     advertisedPort: integer(1, MAX_PORT),
+    kafkaPort: (text: string): number | 'auto' => (text === 'auto' ? text : integer(0, MAX_PORT)(text)),
+    advertisedKafkaPort: integer(1, MAX_PORT),
     dashboardHttpPort: integer(0, MAX_PORT),
     bindAddress: host,
     hostName: host,

@@ -62,6 +62,8 @@ function systemOf(written: ExplicitSettings, locationOf: LocationOf): SystemSett
     numPartitions: 1,
     serverPort: undefined,
     advertisedPort: undefined,
+    kafkaPort: undefined,
+    advertisedKafkaPort: undefined,
     dashboardHttpPort: undefined,
     bindAddress: undefined,
     hostName: undefined,
@@ -83,7 +85,7 @@ function systemOf(written: ExplicitSettings, locationOf: LocationOf): SystemSett
   };
 
   const conflict = (key: string, fault: string): Error => configError(locationOf('system', key), fault);
-  const { replicaId, replicas, minInSync, serverPort, dashboardHttpPort } = system;
+  const { replicaId, replicas, minInSync } = system;
   if (slaveId >= 0 && replicaId !== slaveId + 1) {
     throw conflict(
       'replicaId',
@@ -93,12 +95,14 @@ function systemOf(written: ExplicitSettings, locationOf: LocationOf): SystemSett
   if (minInSync !== undefined && replicas !== undefined && minInSync > replicas) {
     throw conflict('minInSync', `minInSync is ${minInSync}, which is more than the ${replicas} of replicas.`);
   }
-  if (serverPort && serverPort === dashboardHttpPort) {
-    throw conflict(
-      'dashboardHttpPort',
-      `serverPort and dashboardHttpPort are both ${serverPort}. Change one.`,
-    );
+  const portKeys = ['serverPort', 'kafkaPort', 'dashboardHttpPort'] as const;
+  for (const key of portKeys) {
+    const first = portKeys.find((other) => system[other] === system[key]);
+    if (system[key] && first !== key)
+      throw conflict(key, `${first} and ${key} are both ${system[key]}. Change one.`);
   }
+  if (system.advertisedKafkaPort !== undefined && system.kafkaPort === undefined)
+    throw conflict('advertisedKafkaPort', 'advertisedKafkaPort has no effect without kafkaPort. Add that.');
   return system;
 }
 

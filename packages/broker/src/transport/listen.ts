@@ -5,7 +5,7 @@ import { configError } from '../config/sections.ts';
 export type PortKey = keyof typeof DEFAULT_PORTS;
 
 /**
- * Calls `listen` with the host and port that the settings name. On loopback, if the port is not set and its default is
+ * Calls `listen` with the host and port that the settings name. On loopback, if the port is unset or `auto` and its default is
  * taken, any free port is used, so that several brokers can start on one machine from copies of one file.
  */
 export async function listenOn(
@@ -14,7 +14,8 @@ export async function listenOn(
   listen: (host: string, port: number) => Promise<unknown>,
 ): Promise<void> {
   const host = bindHost(config);
-  const port = config.system[key] ?? DEFAULT_PORTS[key];
+  const chosen = config.system[key] === 'auto' ? undefined : config.system[key];
+  const port = chosen ?? DEFAULT_PORTS[key];
   try {
     await listen(host, port);
   } catch (error) {
@@ -25,7 +26,7 @@ export async function listenOn(
         `cannot listen on port ${port} of ${host} (${messageOf(error)}). Check ${key} and bindAddress.`,
       );
     }
-    if (config.system[key] !== undefined || !isLoopback(host)) {
+    if (chosen !== undefined || !isLoopback(host)) {
       throw configError(
         config.locationOf('system', key),
         `port ${port} of ${host} is in use. Stop what uses it, or set another ${key}.`,

@@ -101,6 +101,12 @@ export class ServerConnection extends EventEmitter<{ end: []; close: []; rights:
     this.#leavePreAuth?.();
   }
 
+  /** Completes the login without credentials, if the broker has no users. */
+  admitIfOpen(): void {
+    const anyone = this.#principal ? undefined : this.#options.users.recognize(undefined);
+    if (anyone) this.admit(anyone);
+  }
+
   onUsersChanged(): void {
     const text = "The connection's user has been removed, or has another password.";
     if (this.#principal?.isRevoked) this.end(new MetaqError('UNAUTHENTICATED', text, { outcome: 'unknown' }));

@@ -18,7 +18,8 @@ export async function runBroker({ config, set, supervised, ...options }: BrokerO
   // The broker logs the result of a reload itself. A SIGHUP during startup is handled once the broker has started.
   process.on('SIGHUP', () => void starting.then((started) => started.reload()).catch(() => {}));
   const broker = await unlessStopped(starting, stop);
-  if (supervised) process.send?.({ port: broker.port, httpPort: broker.httpPort });
+  if (supervised)
+    process.send?.({ port: broker.port, kafkaPort: broker.kafkaPort ?? 0, httpPort: broker.httpPort });
   await Promise.race([stop, broker.closed]);
   await broker.close();
 }

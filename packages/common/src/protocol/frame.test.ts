@@ -1,7 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { encodeFrame, HEARTBEAT } from './frame.ts';
-import { type FrameMemory, FrameReader } from './frame-reader.ts';
+import { FrameReader } from './frame-reader.ts';
+import type { FrameMemory } from './frame-splitter.ts';
 
 const frames = fc.array(
   fc.record({

@@ -1,0 +1,133 @@
+import { MetaqError } from '@metaq/common/protocol';
+import type { BrokerApi } from '../../api/broker-api.ts';
+import { PendingFetches } from '../../api/pending-fetches.ts';
+import { ConnectionProduceQueue } from '../../api/produce-queue.ts';
+import type { ServerConnection } from '../../transport/server-connection.ts';
+import { ApiVersions, listApiVersions, UNSUPPORTED_API_VERSIONS } from './apis/api-versions.ts';
+import { HANDLERS } from './apis/index.ts';
+import { SaslAuthenticate, SaslHandshake } from './apis/sasl.ts';
+import {
+  type Decoded,
+  type Encodable,
+  type KafkaApi,
+  Reader,
+  type RequestHeader,
+  readRequestHeader,
+  type Table,
+} from './codec/index.ts';
+import type { Handler, RequestContext } from './handler.ts';
+import { SaslLogin } from './login.ts';
+import type { Reply } from './request-pipeline.ts';
+
+export const ADVERTISED_APIS = [
+  ApiVersions,
+  SaslHandshake,
+  SaslAuthenticate,
+  ...HANDLERS.map(({ api }) => api),
+];
+const HANDLERS_BY_KEY = new Map(HANDLERS.map((handler) => [handler.api.key, handler]));
+
+export function isPipelined(frame: Buffer): boolean {
+  return frame.length >= 2 && HANDLERS_BY_KEY.get(frame.readInt16BE(0))?.isPipelined === true;
+}
+
+/** Decodes one connection's requests, passes each to its API's handler or to the login, and encodes the responses. */
+export class RequestDispatcher {
+  readonly fetches: PendingFetches;
+  readonly #produces: ConnectionProduceQueue;
+  readonly #api: BrokerApi;
+  readonly #connection: ServerConnection;
+  readonly #login: SaslLogin;
+
+  constructor(api: BrokerApi, connection: ServerConnection) {
+    this.#api = api;
+    this.#connection = connection;
+    this.#login = new SaslLogin(connection, api.errors);
+    this.#produces = new ConnectionProduceQueue(api.produce, connection, api.errors);
+    this.fetches = new PendingFetches(api.fetch, connection);
+  }
+
+  /** Throws or rejects if the request cannot be answered, so that the connection must close. */
+  answer(frame: Buffer): Reply | Promise<Reply> {
+    const login = this.#login;
+    if (login.expectsBareToken) return login.answerBareToken(frame).then((parts) => ({ parts }));
+    const reader = new Reader(frame);
+    const header = readRequestHeader(reader);
+    const { key, version, correlationId } = header;
+    if (key === ApiVersions.key && !ApiVersions.supports(version))
+      return { parts: ApiVersions.encodeResponse(0, correlationId, UNSUPPORTED_API_VERSIONS) };
+    this.#connection.admitIfOpen();
+    switch (key) {
+      case ApiVersions.key:
+        return call(ApiVersions, header, reader, (request) =>
+          listApiVersions(request, version, ADVERTISED_APIS),
+        );
+      case SaslHandshake.key:
+        return call(SaslHandshake, header, reader, (request) => login.handshake(request, version));
+      case SaslAuthenticate.key:
+        return call(SaslAuthenticate, header, reader, (request) => login.authenticate(request));
+      default:
+        return this.#handle(header, reader);
+    }
+  }
+
+  #handle(header: RequestHeader, reader: Reader): Reply | Promise<Reply> {
+    const handler = HANDLERS_BY_KEY.get(header.key);
+    if (!handler) {
+      const text = `A Kafka client sent a request with the API key ${header.key}, which the broker does not advertise.`;
+      throw new MetaqError('UNSUPPORTED_VERSION', text);
+    }
+    const { principal } = this.#connection;
+    if (!principal) {
+      const text = `A Kafka client sent ${handler.api.name} without a login. Give it a user name and a password for SASL/PLAIN.`;
+      throw new MetaqError('UNAUTHENTICATED', text);
+    }
+    const context: RequestContext = {
+      api: this.#api,
+      principal,
+      version: header.version,
+      clientId: header.clientId ?? '',
+      connection: this.#connection,
+      produces: this.#produces,
+      fetches: this.fetches,
+      startSending: undefined,
+    };
+    return call(handler.api, header, reader, (request) => this.#run(handler, request, context), context);
+  }
+
+  #run(handler: Handler, request: Decoded<Table>, context: RequestContext): ReturnType<Handler['handle']> {
+    const refuse = (error: unknown): Encodable<Table> => {
+      const failure = this.#api.errors.asFailure(error);
+      const response = handler.refuse?.(request, failure, context);
+      if (!response) throw failure;
+      this.#api.errors.refuse(failure);
+      return response;
+    };
+    try {
+      const response = handler.handle(request, context);
+      return response instanceof Promise ? response.catch(refuse) : response;
+    } catch (error) {
+      return refuse(error);
+    }
+  }
+}
+
+/** Decodes a request, and encodes what `respond` makes of it. */
+function call<Request extends Table, Response extends Table>(
+  api: KafkaApi<Request, Response>,
+  { version, correlationId }: RequestHeader,
+  reader: Reader,
+  respond: NoInfer<(request: Decoded<Request>) => ReturnType<Handler<Request, Response>['handle']>>,
+  context?: RequestContext,
+): Reply | Promise<Reply> {
+  if (!api.supports(version)) {
+    const text = `A Kafka client sent version ${version} of ${api.name}, and the broker speaks ${api.versions.join(' to ')}.`;
+    throw new MetaqError('UNSUPPORTED_VERSION', text);
+  }
+  const encode = (response: Encodable<Response> | undefined): Reply => ({
+    parts: response ? api.encodeResponse(version, correlationId, response) : [],
+    startSending: context?.startSending,
+  });
+  const response = respond(api.readRequest(reader, version));
+  return response instanceof Promise ? response.then(encode) : encode(response);
+}
