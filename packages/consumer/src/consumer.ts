@@ -1,18 +1,20 @@
 import { EventEmitter, once } from 'node:events';
 import { allEnded, clearTimeout, nextTurn, setTimeout, sleep } from '@metaq/common/async';
 import {
+  A_POINT,
   type CloseOptions,
   ClusterClient,
   type Health,
   healthOf,
   isEmpty,
   readCloseOptions,
+  readOption,
   readOptions,
   type TopicRoute,
 } from '@metaq/common/client';
 import { MetaqError, messageOf, type Partition, quote } from '@metaq/common/protocol';
 import { checkAccess, openTopic } from './brokers/requests.ts';
-import { findTarget, notHeld, readSeekTarget, type SeekTarget } from './brokers/seek-target.ts';
+import { findTarget, notHeld, type SeekTarget } from './brokers/seek-target.ts';
 import { proposeStart, StartOffsetResolver } from './brokers/start-offset-resolver.ts';
 import { readDeliveryOptions } from './delivery-options.ts';
 import { type EventArguments, EventReporter } from './events.ts';
@@ -158,7 +160,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
 
   /** Continues from another offset in a partition that the consumer reads now. Resolves once that offset is committed. */
   async seek(topic: string, partition: Partition, to: SeekTarget): Promise<void> {
-    const target = readSeekTarget(to);
+    const target = readOption('seek', 'to', A_POINT, to) as SeekTarget;
     if (this.#closing) throw closedError();
     const topicPartition = { topic, partition };
     const reader = this.#rebalancer.readerOf(topicPartition);

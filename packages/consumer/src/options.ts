@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import { types } from 'node:util';
 import {
+  A_START,
   A_STRING,
   A_STRING_OR_EMPTY,
   type ClientOptions,
@@ -60,11 +61,7 @@ export function readConsumerOptions(given: ConsumerOptions | undefined): Consume
     group: A_STRING,
     consumerId: A_STRING_OR_EMPTY,
     onlyTopic: A_STRING,
-    from: {
-      expected: "'earliest', 'latest' or a valid Date",
-      accepts: (from) =>
-        from === 'earliest' || from === 'latest' || (types.isDate(from) && !Number.isNaN(+from)),
-    },
+    from: A_START,
     maxBufferBytes: wholeNumber(64 * KIB),
   });
   const {

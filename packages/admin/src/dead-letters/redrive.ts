@@ -1,5 +1,6 @@
 import { A_FLAG, A_FUNCTION, type ClusterClient, readOptions } from '@metaq/common/client';
 import { MetaqError, type Partition, quote } from '@metaq/common/protocol';
+import type { LetterOrigin } from '@metaq/common/records';
 import {
   codecs,
   paths,
@@ -13,7 +14,7 @@ import type { Execution } from '../execution.ts';
 import type { LogState } from '../queries/log-states.ts';
 import { checkGroup } from '../queries/nodes.ts';
 import { orFailure } from '../queries/requests.ts';
-import { describeLetterLogs, type LetterChunk, type LetterLog, readLetters } from './logs.ts';
+import { describeLetterLogs, type LetterLog, readLetters } from './logs.ts';
 import { RedriveState } from './redrive-state.ts';
 
 export interface RedriveOptions extends Execution {
@@ -79,11 +80,26 @@ export async function redriveGroup(
     logs.set(log, state);
   }
   const stored = [...logs.values()].reduce((sum, { messages }) => sum + messages, 0);
-  const plan = new RedrivePlan(cluster, group);
+  const plans = new Map<string, OriginPlan>();
+  /** Counts the letters whose source topic has been deleted, by that topic. */
+  const orphaned = new Map<string, number>();
+  const states = new Map<string, RedriveState>();
   let searched = 0;
   const search = async (log: LetterLog, { startOffset, endOffset }: LogState): Promise<void> => {
     for await (const { letters } of readLetters(cluster, log, startOffset, endOffset)) {
-      await plan.add(log, letters);
+      for (const [offset, origin] of letters.filter(([, origin]) => origin.group === group)) {
+        const { topic } = origin;
+        const scope = `${log.topicId}/${topic}`;
+        const redrives =
+          states.get(scope) ??
+          (await RedriveState.read(cluster, { letterTopicId: log.topicId, group, topic }));
+        states.set(scope, redrives);
+        const state = redrives.stateOf({ origin: origin.partition, partition: log.partition, offset });
+        if (state === 'orphaned') orphaned.set(topic, (orphaned.get(topic) ?? 0) + 1);
+        else if (state === 'pending') planFor(plans, origin, redrives).pending++;
+        else if (state === 'open') addToRange(planFor(plans, origin, redrives), log, offset);
+      }
+
       searched += letters.length;
       onProgress?.(searched, stored);
     }
@@ -93,7 +109,7 @@ export async function redriveGroup(
     if (failure instanceof MetaqError) throw unreadable(log, failure.message);
   }
 
-  const origins = [...plan.origins.values()];
+  const origins = [...plans.values()];
   if (execute) await Promise.all(origins.map((counts) => writeRanges(cluster, group, counts)));
   const total = (field: 'letters' | 'pending'): number =>
     origins.reduce((sum, counts) => sum + counts[field], 0);
@@ -103,53 +119,21 @@ export async function redriveGroup(
     letters: total('letters'),
     pending: total('pending'),
     partitions: origins.map(({ deliveredBy: _, wanted: __, ...counts }) => counts),
-    orphaned: Array.from(plan.orphaned, ([topic, letters]) => ({ topic, letters })),
+    orphaned: Array.from(orphaned, ([topic, letters]) => ({ topic, letters })),
   };
 }
 
-/** Collects a group's dead letters into the counts and offset ranges that one redrive needs. */
-class RedrivePlan {
-  /** The plans are keyed by the partition and topic that the letters came from. */
-  readonly origins = new Map<string, OriginPlan>();
-  /** Counts the letters whose source topic has been deleted, by that topic. */
-  readonly orphaned = new Map<string, number>();
-  readonly #cluster: ClusterClient;
-  readonly #group: string;
-  readonly #states = new Map<string, RedriveState>();
-
-  constructor(cluster: ClusterClient, group: string) {
-    this.#cluster = cluster;
-    this.#group = group;
-  }
-
-  async add(log: LetterLog, letters: LetterChunk['letters']): Promise<void> {
-    for (const [offset, { group, topic, partition: origin }] of letters) {
-      if (group !== this.#group) continue;
-      const scope = `${log.topicId}/${topic}`;
-      const redrives =
-        this.#states.get(scope) ??
-        (await RedriveState.read(this.#cluster, { letterTopicId: log.topicId, group, topic }));
-      this.#states.set(scope, redrives);
-      const state = redrives.stateOf({ origin, partition: log.partition, offset });
-      if (state === 'orphaned') this.orphaned.set(topic, (this.orphaned.get(topic) ?? 0) + 1);
-      else if (state === 'pending') this.#planFor(topic, origin, redrives).pending++;
-      else if (state === 'open') addToRange(this.#planFor(topic, origin, redrives), log, offset);
-    }
-  }
-
-  #planFor(topic: string, partition: Partition, state: RedriveState): OriginPlan {
-    const key = `${partition}/${topic}`;
-    const counts = this.origins.get(key) ?? {
-      topic,
-      partition,
-      letters: 0,
-      pending: 0,
-      deliveredBy: state.deliveringPartitionOf(partition),
-      wanted: new Map(),
-    };
-    this.origins.set(key, counts);
-    return counts;
-  }
+/** Returns the plan for the letters of one partition, and adds an empty one to `plans` if there is none yet. */
+function planFor(
+  plans: Map<string, OriginPlan>,
+  { topic, partition }: LetterOrigin,
+  state: RedriveState,
+): OriginPlan {
+  const key = `${partition}/${topic}`;
+  const deliveredBy = state.deliveringPartitionOf(partition);
+  const plan = plans.get(key) ?? { topic, partition, letters: 0, pending: 0, deliveredBy, wanted: new Map() };
+  plans.set(key, plan);
+  return plan;
 }
 
 function addToRange(plan: OriginPlan, { topic, topicId, partition }: LetterLog, offset: number): void {

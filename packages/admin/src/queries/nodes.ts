@@ -7,14 +7,9 @@ import {
   partitionName,
   quote,
 } from '@metaq/common/protocol';
-import {
-  codecs,
-  paths,
-  readNode,
-  type TopicNode,
-  type ZNodeClient,
-  type ZNodeCodec,
-} from '@metaq/common/zookeeper';
+import { codecs, paths, readNode, type TopicNode, type ZNodeClient } from '@metaq/common/zookeeper';
+
+export { readChildren } from '@metaq/common/zookeeper';
 
 /** Identifies a partition both by its public name and by the ids that its broker uses on the wire. */
 export interface PartitionLocation {
@@ -22,18 +17,6 @@ export interface PartitionLocation {
   brokerId: number;
   topicId: number;
   index: number;
-}
-
-/** Reads a node's children, or `only` the named ones, into a map by name. A missing child is left out. */
-export async function readChildren<T>(
-  tree: ZNodeClient,
-  parent: string,
-  codec: ZNodeCodec<T>,
-  only?: readonly string[],
-): Promise<Map<string, T>> {
-  const names = only ?? (await tree.children(parent));
-  const nodes = await Promise.all(names.map((name) => readNode(tree, paths.child(parent, name), codec)));
-  return new Map(names.flatMap((name, at) => (nodes[at] ? [[name, nodes[at].value] as const] : [])));
 }
 
 /** Reads a topic's node, and throws UNKNOWN_TOPIC if there is none. */

@@ -1,5 +1,4 @@
-import { types } from 'node:util';
-import { type ClusterClient, type OptionRule, toNumber } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import { fromWireError, MetaqError, type PartitionRef, quote } from '@metaq/common/protocol';
 import { refuseTimeAsOffset } from '@metaq/consumer/time-as-offset';
 import { byBroker, type LogState } from './log-states.ts';
@@ -9,15 +8,7 @@ import { askLeader } from './requests.ts';
 /** A point in a partition. A number is an offset, and a Date means the first message appended then or later. */
 export type Point = number | Date | 'earliest' | 'latest';
 
-export const A_POINT: OptionRule = {
-  expected: "an offset, a valid Date, 'earliest' or 'latest'",
-  accepts: (point) =>
-    point === 'earliest' ||
-    point === 'latest' ||
-    (Number.isSafeInteger(point) && (point as number) >= 0) ||
-    (types.isDate(point) && !Number.isNaN(+point)),
-  convert: toNumber,
-};
+export { A_POINT } from '@metaq/common/client';
 
 /** Resolves `point` to an offset in each log. It rejects a number that is evidently a timestamp, not an offset. */
 export async function offsetsAt<Location extends PartitionLocation>(

@@ -9,7 +9,7 @@ import {
   parseConnectString,
   paths,
   type Registry,
-  readNode,
+  readChildren,
 } from '@metaq/common/zookeeper';
 import { type BrokerConfig, bindHost, connectString, isLoopback } from '../config/index.ts';
 import { startRefused } from '../topics/data-folder.ts';
@@ -29,10 +29,8 @@ export async function checkLocalSettings(config: BrokerConfig): Promise<void> {
 /** Refuses to start a broker that listens on loopback if another broker of the cluster is on another machine. */
 export async function checkLocalPeers(config: BrokerConfig, registry: Registry): Promise<void> {
   if (!isLoopback(bindHost(config))) return;
-  for (const id of await registry.children(paths.brokerIds)) {
-    const host = (await readNode(registry, paths.broker(Number(id)), codecs.broker))?.value.host;
-    if (host !== undefined && (await isRemote(host)))
-      throw unreachable(`broker ${id} is on another machine (${host})`);
+  for (const [id, { host }] of await readChildren(registry, paths.brokerIds, codecs.broker)) {
+    if (await isRemote(host)) throw unreachable(`broker ${id} is on another machine (${host})`);
   }
 }
 

@@ -28,13 +28,11 @@ export class InterBrokerCredentials {
     return digest === this.ownDigest || this.#digests.has(digest);
   }
 
-  /** Asks ZooKeeper directly, because the watch may not yet have delivered the digest of a broker that has just started. */
+  /** Refreshes the digests first, because the watch may not yet have delivered the digest of a broker that has just started. */
   async lookUp(password: string): Promise<boolean> {
-    const registry = this.#registry;
-    if (!registry?.connected) return false;
-    const [, ids] = await Promise.all([registry.sync(), registry.children(paths.replicaSets)]);
-    const sets = await Promise.all(ids.map((id) => registry.read(paths.child(paths.replicaSets, id))));
-    return sets.some((set) => set && digestsIn(set).includes(digestOf(password)));
+    if (!this.#registry?.connected) return false;
+    await this.#sets?.refresh();
+    return this.has(password);
   }
 }
 

@@ -1,4 +1,5 @@
-import { describeKind, likelySpelling, MetaqError, quote } from '../protocol/index.ts';
+import { types } from 'node:util';
+import { describeKind, isCount, likelySpelling, MetaqError, quote } from '../protocol/index.ts';
 import { isDataObject } from '../records/index.ts';
 import { isAbortSignal, isEmpty, toFlag, toNumber, toText } from './conversions.ts';
 
@@ -44,6 +45,19 @@ export const A_FLAG: OptionRule = {
 };
 
 export const AN_OBJECT: OptionRule = { expected: 'an object', accepts: isDataObject };
+
+export const A_START: OptionRule = {
+  expected: "'earliest', 'latest' or a valid Date",
+  accepts: (start) =>
+    start === 'earliest' || start === 'latest' || (types.isDate(start) && !Number.isNaN(+start)),
+};
+
+/** An offset may be text or a bigint, which is how database drivers give one that was stored. */
+export const A_POINT: OptionRule = {
+  expected: "an offset, a valid Date, 'earliest' or 'latest'",
+  accepts: (point) => isCount(point) || A_START.accepts(point),
+  convert: toNumber,
+};
 
 /** Accepts a whole number in a range. A positive fraction, as from a division, is rounded up. */
 export function wholeNumber(min: number, max = Number.MAX_SAFE_INTEGER): OptionRule {

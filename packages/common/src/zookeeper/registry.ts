@@ -1,3 +1,4 @@
+import { EventEmitter } from 'node:events';
 import { clearTimeout, setTimeout } from '../async/index.ts';
 import { type Logger, MetaqError, messageOf } from '../protocol/index.ts';
 import { AclDigestResolver } from './acl-digest-resolver.ts';
@@ -14,8 +15,7 @@ import { repeatIfLost } from './retries.ts';
 import { type AclUpdate, secureTree } from './securing.ts';
 import type { ZooKeeperSession } from './session.ts';
 import { type EphemeralScope, PooledZooKeeperHandle } from './shared-connection.ts';
-import { type WatchContext, WatchedValue } from './watched-value.ts';
-import { WatchTable } from './watches.ts';
+import { type WatchContext, type WatchEvents, WatchedValue } from './watched-value.ts';
 import { type Send, ZNodeClient } from './znode-client.ts';
 
 export const DEFAULT_SESSION_TIMEOUT_MS = 6000;
@@ -24,8 +24,6 @@ const DEFAULT_CONNECT_TIMEOUT_MS = 10_000;
 export interface RegistryOptions {
   /** The address has the form `host:port,host:port/root`. */
   zookeeper: string;
-  /** This root is appended to the one in `zookeeper`. */
-  root?: string;
   /** The credentials have the form `user:password`. */
   zookeeperAuth?: string;
   /** A broker sets this. The ACLs of its new nodes then name it and these clients, whatever the stored roster says. */
@@ -71,7 +69,7 @@ export class Registry extends ZNodeClient {
     const aborted = (): Error => new MetaqError('ABORTED', 'Connecting to ZooKeeper was aborted.');
     if (signal?.aborted) throw aborted();
 
-    const registry = new Registry(parseConnectString(options.zookeeper, options.root), options);
+    const registry = new Registry(parseConnectString(options.zookeeper), options);
     const failure = await new Promise<Error | undefined>((resolve) => {
       const settle = (error?: Error): void => {
         clearTimeout(deadline);
@@ -107,7 +105,8 @@ export class Registry extends ZNodeClient {
     super(ensemble.root, send, acls);
     const { zookeeperAuth, broker } = options;
     this.#acls = acls;
-    const watches = new WatchTable();
+    const watches: WatchEvents = new EventEmitter();
+    watches.setMaxListeners(0);
     this.ensemble = ensemble;
     this.#logger = options.logger;
     this.#host = {
@@ -124,7 +123,7 @@ export class Registry extends ZNodeClient {
       acls,
       sessionTimeoutMs: options.sessionTimeoutMs ?? DEFAULT_SESSION_TIMEOUT_MS,
       onEvent: (event, session) => this.#onEvent(event, session),
-      onWatch: (path) => watches.fire(path),
+      onWatch: (path) => watches.emit(path, path),
     };
     const connection =
       options.scope === undefined
@@ -219,14 +218,14 @@ export class Registry extends ZNodeClient {
   #unwatch(path: string): void {
     const connection = this.#connection;
     if (connection instanceof PooledZooKeeperHandle) connection.unwatch(path);
-    else if (this.connected && !this.#host.watches.has(path))
+    else if (this.connected && this.#host.watches.listenerCount(path) === 0)
       connection.send(unwatchRequest(path)).catch(() => {});
   }
 
   #onEvent(event: RegistryEvent, session: ZooKeeperSession): void {
     const fields = { zookeeper: this.address, session: session.id };
     // Watches also fire on a disconnect, so that no watched value seems current in the events that precede `connected`.
-    if (event === 'connected' || event === 'disconnected') this.#host.watches.fireAll();
+    if (event === 'connected' || event === 'disconnected') this.#fireAllWatches();
     if (event === 'connected') {
       this.#logger?.debug(fields, 'Connected to ZooKeeper.');
     } else if (event === 'disconnected') {
@@ -235,6 +234,12 @@ export class Registry extends ZNodeClient {
       this.#logger?.warn(fields, 'The ZooKeeper session expired. Starting a new one.');
     }
     for (const listener of [...(this.#listeners.get(event) ?? [])]) this.#guard(() => listener(session));
+  }
+
+  /** A server's watches end with the socket, so changes during a disconnect are never reported. */
+  #fireAllWatches(): void {
+    const { watches } = this.#host;
+    for (const wake of new Set(watches.eventNames().flatMap((path) => watches.listeners(path)))) wake();
   }
 
   #guard(callback: () => void): void {

@@ -17,7 +17,7 @@ import { EphemeralTracker } from './ephemerals.ts';
 import { closed, ignoreRefusal } from './failures.ts';
 import { dataRequest, type Request, transactionRequest, unwatchRequest } from './requests.ts';
 import { ZooKeeperSession } from './session.ts';
-import type { WatchTable } from './watches.ts';
+import type { WatchEvents } from './watched-value.ts';
 
 /**
  * Names the ephemeral nodes that a client competes for: `[group]`, or `[group, topic]` if it reads no other topic and
@@ -67,7 +67,7 @@ class PooledZooKeeperConnection {
         for (const client of [...this.clients]) client.onEvent(event, session);
       },
       onWatch: (path) => {
-        for (const { watches } of this.clients) watches.fire(path);
+        for (const { watches } of this.clients) watches.emit(path, path);
       },
     });
     PooledZooKeeperConnection.#all.add(this);
@@ -91,7 +91,7 @@ class PooledZooKeeperConnection {
  * to itself.
  */
 export class PooledZooKeeperHandle implements Sender {
-  readonly watches: WatchTable;
+  readonly watches: WatchEvents;
   readonly #options: ConnectionOptions;
   readonly #scope: EphemeralScope;
   readonly #pooled: PooledZooKeeperConnection;
@@ -99,7 +99,7 @@ export class PooledZooKeeperHandle implements Sender {
   #share: ClientSession | undefined;
   #closing: Promise<void> | undefined;
 
-  constructor(options: ConnectionOptions, watches: WatchTable, scope: EphemeralScope) {
+  constructor(options: ConnectionOptions, watches: WatchEvents, scope: EphemeralScope) {
     this.watches = watches;
     this.#options = options;
     this.#scope = scope && [...scope];
@@ -135,7 +135,7 @@ export class PooledZooKeeperHandle implements Sender {
   /** Frees the server's watches on a path, unless one of the clients still needs them. */
   unwatch(path: string): void {
     const { connection, clients } = this.#pooled;
-    if (!connection.connected || [...clients].some(({ watches }) => watches.has(path))) return;
+    if (!connection.connected || [...clients].some(({ watches }) => watches.listenerCount(path) > 0)) return;
     connection.send(unwatchRequest(path)).catch(() => {});
   }
 
@@ -154,7 +154,7 @@ export class PooledZooKeeperHandle implements Sender {
       this.#closing = pooled.close();
       return this.#closing;
     }
-    for (const path of this.watches.paths) this.unwatch(path);
+    for (const path of this.watches.eventNames()) this.unwatch(path);
     this.#closing = waitAtMost(CLOSE_TIMEOUT_MS, this.#cleanUp(pooled.connection.session));
     return this.#closing;
   }

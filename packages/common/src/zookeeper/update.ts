@@ -1,5 +1,6 @@
 import type { ZNodeCodec } from './codecs.ts';
 import type { Operation } from './operations.ts';
+import { paths } from './paths.ts';
 import { fencedWrite, ifReplyLost, repeatIfLost, withOutcome } from './retries.ts';
 import type { ZNodeClient } from './znode-client.ts';
 
@@ -15,6 +16,18 @@ export async function readNode<T>(
 ): Promise<Versioned<T> | undefined> {
   const node = await tree.read(path);
   return node && { value: codec.decode(node.data, tree.absolute(path)), version: node.version };
+}
+
+/** Reads a node's children, or `only` the named ones, into a map by name. A missing child is left out. */
+export async function readChildren<T>(
+  tree: ZNodeClient,
+  parent: string,
+  codec: ZNodeCodec<T>,
+  only?: readonly string[],
+): Promise<Map<string, T>> {
+  const names = only ?? (await tree.children(parent));
+  const nodes = await Promise.all(names.map((name) => readNode(tree, paths.child(parent, name), codec)));
+  return new Map(names.flatMap((name, at) => (nodes[at] ? [[name, nodes[at].value] as const] : [])));
 }
 
 /**

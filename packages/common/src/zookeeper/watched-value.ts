@@ -1,14 +1,20 @@
+import type { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import { CoalescedTask, clearTimeout, setTimeout } from '../async/index.ts';
 import { MetaqError } from '../protocol/index.ts';
 import { isRefused } from './failures.ts';
 import { syncRequest } from './requests.ts';
-import type { Watcher, WatchTable } from './watches.ts';
 import type { Send } from './znode-client.ts';
+
+/**
+ * Emits each path that has changed, with that path as the argument, to the values that follow it. ZooKeeper's watches
+ * fire only once, so each new read sets them again.
+ */
+export type WatchEvents = EventEmitter<Record<string, [path?: string]>>;
 
 export interface WatchContext {
   send: Send;
-  watches: WatchTable;
+  watches: WatchEvents;
   isConnected(): boolean;
   /** Frees the server's watches on a path, unless another watched value needs them. */
   unwatch(path: string): void;
@@ -99,7 +105,8 @@ export class WatchedValue<T> {
     });
   }
 
-  readonly #wake: Watcher = (path) => {
+  /** Without a path, any of the followed paths may have changed. */
+  readonly #wake = (path?: string): void => {
     if (path === undefined) this.#forget();
     else if (this.#stale !== 'all') this.#stale.add(path);
     if (this.#host.isConnected()) this.#reads.run();
@@ -145,11 +152,11 @@ export class WatchedValue<T> {
   #follow(path: string): void {
     if (this.#closed) return;
     this.#followed.add(path);
-    this.#host.watches.add(path, this.#wake);
+    this.#host.watches.on(path, this.#wake);
   }
 
   #unfollow(path: string): void {
     this.#followed.delete(path);
-    this.#host.watches.delete(path, this.#wake);
+    this.#host.watches.off(path, this.#wake);
   }
 }

@@ -36,7 +36,7 @@ test.concurrent('each refusal has its reason', async (context) => {
 });
 
 test.concurrent('text is stored, and parents are empty and persistent, the root too', async (context) => {
-  const registry = await openRegistry(context, { zookeeper: freshRoot(), root: 'deeper/still/' });
+  const registry = await openRegistry(context, { zookeeper: `${freshRoot()}/deeper/still/` });
   await Promise.all([registry.ensure('/a/b'), registry.ensure('/a/b')]);
   await registry.create('/a/b/leaf', '订单 😀', { ephemeral: true });
   expect(registry.root).toMatch(/^\/test-.*\/deeper\/still$/);

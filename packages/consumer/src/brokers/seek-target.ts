@@ -1,5 +1,4 @@
-import { types } from 'node:util';
-import { type ClusterClient, toNumber, wrongOption } from '@metaq/common/client';
+import type { ClusterClient } from '@metaq/common/client';
 import {
   type FetchRequest,
   fromWireError,
@@ -12,14 +11,6 @@ import { askBroker } from './requests.ts';
 import { refuseTimeAsOffset } from './time-as-offset.ts';
 
 export type SeekTarget = number | Date | 'earliest' | 'latest';
-
-/** An offset may be text or a bigint, which is how database drivers give one that was stored. */
-export function readSeekTarget(given: unknown): SeekTarget {
-  const to = toNumber(given);
-  if (to === 'earliest' || to === 'latest' || (types.isDate(to) && !Number.isNaN(+to))) return to;
-  if (Number.isSafeInteger(to) && (to as number) >= 0) return to as number;
-  throw wrongOption('seek', 'to', "an offset, a valid Date, 'earliest' or 'latest'", given);
-}
 
 /**
  * Asks the partition's broker for the offset of `to`. It refuses an offset past the end, and a number that can only be

@@ -39,66 +39,54 @@ const LOCK_TIMEOUT_MS = 5000;
 /** Keeps offsets in a JSON file, which the consumers of one machine may share. */
 export function fileOffsetStore(path: string): Required<OffsetStore> {
   if (!A_STRING.accepts(path)) throw wrongOption('fileOffsetStore', 'path', A_STRING.expected, path);
-  const file = new OffsetFile(resolve(path));
+  const file = resolve(path);
+  // All the writes that arrive during one rewrite of the file share the next rewrite.
+  const pending: StoredOffset[] = [];
+  const rewrite = new CoalescedTask(() => {
+    const writes = pending.splice(0);
+    return whileLocked(file, () => applyWrites(file, writes));
+  });
+  const write = async (entry: StoredOffset): Promise<number | undefined> => {
+    const index = pending.push(entry) - 1;
+    const current = (await rewrite.run())[index] as StoredOffset;
+    if (current.epoch === entry.epoch) return current.offset;
+    throw new MetaqError(
+      'OFFSET_STORE_FAILED',
+      `${quote(file)} has epoch ${current.epoch} there, which is later than ${entry.epoch}. Another owner ` +
+        'has claimed it, or else the file belongs to another cluster.',
+    );
+  };
   return {
-    claim: (group, topic, partition, epoch) => file.write({ group, topic, partition, epoch }),
+    claim: (group, topic, partition, epoch) => write({ group, topic, partition, epoch }),
     async commit(group, topic, partition, epoch, offset) {
-      await file.write({ group, topic, partition, epoch, offset });
+      await write({ group, topic, partition, epoch, offset });
     },
   };
 }
 
-/** Owns one JSON file of offsets. All the writes that arrive during one rewrite of the file share the next rewrite. */
-class OffsetFile {
-  readonly #path: string;
-  /** The writes that the next rewrite will apply. */
-  #pending: StoredOffset[] = [];
-  readonly #rewrite = new CoalescedTask(() => {
-    const writes = this.#pending;
-    this.#pending = [];
-    return whileLocked(this.#path, () => this.#apply(writes));
+/** Resolves to the stored entry after each write. A write from a former epoch changes nothing. */
+async function applyWrites(path: string, writes: StoredOffset[]): Promise<StoredOffset[]> {
+  const entries = new Map((await readOffsets(path)).map((entry) => [keyOf(entry), entry]));
+  const results = writes.map((write) => {
+    const before = entries.get(keyOf(write));
+    const after = before && before.epoch > write.epoch ? before : { ...before, ...write };
+    entries.set(keyOf(write), after);
+    return after;
   });
+  await replace(path, `${JSON.stringify({ version: 1, offsets: [...entries.values()] }, null, 2)}\n`);
+  return results;
+}
 
-  constructor(path: string) {
-    this.#path = path;
-  }
-
-  /** Resolves to the partition's stored offset after the write. */
-  async write(entry: StoredOffset): Promise<number | undefined> {
-    const index = this.#pending.push(entry) - 1;
-    const current = (await this.#rewrite.run())[index] as StoredOffset;
-    if (current.epoch === entry.epoch) return current.offset;
-    throw new MetaqError(
-      'OFFSET_STORE_FAILED',
-      `${quote(this.#path)} has epoch ${current.epoch} there, which is later than ${entry.epoch}. Another owner ` +
-        'has claimed it, or else the file belongs to another cluster.',
-    );
-  }
-
-  /** Resolves to the stored entry after each write. A write from a former epoch changes nothing. */
-  async #apply(writes: StoredOffset[]): Promise<StoredOffset[]> {
-    const entries = new Map((await this.#read()).map((entry) => [keyOf(entry), entry]));
-    const results = writes.map((write) => {
-      const before = entries.get(keyOf(write));
-      const after = before && before.epoch > write.epoch ? before : { ...before, ...write };
-      entries.set(keyOf(write), after);
-      return after;
-    });
-    await replace(this.#path, `${JSON.stringify({ version: 1, offsets: [...entries.values()] }, null, 2)}\n`);
-    return results;
-  }
-
-  async #read(): Promise<StoredOffset[]> {
-    try {
-      const contents = JSON.parse(await readFile(this.#path, 'utf8'));
-      if (!isContents(contents)) throw new Error('It has other fields or another version.');
-      return contents.offsets;
-    } catch (cause) {
-      if (hasCode(cause, 'ENOENT')) return [];
-      if ((cause as NodeJS.ErrnoException).syscall !== undefined) throw cause;
-      const text = `${quote(this.#path)} is not a file of offsets that this metaq can read. Repair it, or remove it to start again.`;
-      throw new MetaqError('OFFSET_STORE_FAILED', text, { cause });
-    }
+async function readOffsets(path: string): Promise<StoredOffset[]> {
+  try {
+    const contents = JSON.parse(await readFile(path, 'utf8'));
+    if (!isContents(contents)) throw new Error('It has other fields or another version.');
+    return contents.offsets;
+  } catch (cause) {
+    if (hasCode(cause, 'ENOENT')) return [];
+    if ((cause as NodeJS.ErrnoException).syscall !== undefined) throw cause;
+    const text = `${quote(path)} is not a file of offsets that this metaq can read. Repair it, or remove it to start again.`;
+    throw new MetaqError('OFFSET_STORE_FAILED', text, { cause });
   }
 }
 

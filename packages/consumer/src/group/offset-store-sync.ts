@@ -34,8 +34,8 @@ export class OffsetStoreSync {
   }
 
   /** Waits a short time for the store to open the claims that were added since the last call. */
-  opened(): Promise<void> {
-    return within(OPEN_TIMEOUT_MS, this.#openings.splice(0));
+  opened(): Promise<unknown> {
+    return waitAtMost(OPEN_TIMEOUT_MS, Promise.all(this.#openings.splice(0)), { ref: false });
   }
 
   commitSoon(): void {
@@ -47,10 +47,7 @@ export class OffsetStoreSync {
     const behind = [...claims]
       .flatMap((claim) => this.#claims.get(claim) ?? [])
       .filter(({ isBehind }) => isBehind);
-    await within(
-      SLOW_STORE_MS,
-      behind.map((stored) => stored.sync()),
-    );
+    await waitAtMost(SLOW_STORE_MS, Promise.all(behind.map((stored) => stored.sync())), { ref: false });
     return behind.flatMap((stored) => stored.problems())[0]?.reason;
   }
 
@@ -76,8 +73,4 @@ export class OffsetStoreSync {
   problems(): HealthProblem[] {
     return [...this.#claims.values()].flatMap((stored) => stored.problems());
   }
-}
-
-async function within(timeoutMs: number, calls: unknown[]): Promise<void> {
-  if (calls.length > 0) await waitAtMost(timeoutMs, Promise.all(calls), { ref: false });
 }

@@ -4,14 +4,10 @@ import { parsePartition } from '@metaq/common/protocol';
 import { visibleWatchedGroup } from '../http/visibility.ts';
 import { gauge, type MetricFamily, type Sample } from './metric-family.ts';
 
-/** Sums one group's lag over the partitions of one topic on one broker. */
-interface GroupLag {
+/** The partitions that one sample covers: those of one group and topic on this broker, or all that have no labels. */
+interface LagSeries {
   labels?: { group: string; topic: string };
-  lag: number;
-  lagMs: number;
-  expired: number;
-  unowned: number;
-  retrying: number;
+  partitions: WatchedPartition[];
 }
 
 export const MAX_LABELLED_LAGS = 2000;
@@ -28,60 +24,47 @@ export function groupMetrics(
 
   const seen = groups?.filter(({ group }) => caller.mayUseGroup(group)) ?? [];
   const all = seen
-    .flatMap((group) => lagsOf(visibleWatchedGroup(group, caller), brokerId))
-    .sort((a, b) => b.lagMs - a.lagMs);
+    .flatMap((group) => seriesOf(visibleWatchedGroup(group, caller), brokerId))
+    .sort((a, b) => oldestMs(b) - oldestMs(a));
   const lags = all.slice(0, MAX_LABELLED_LAGS);
-  if (all.length > lags.length) lags.push(all.slice(MAX_LABELLED_LAGS).reduce(add, noLag()));
-
-  const each = (field: Exclude<keyof GroupLag, 'labels'>, divisor = 1): Sample[] =>
-    lags.map((entry) => ({ labels: entry.labels, value: entry[field] / divisor }));
+  const rest = all.slice(MAX_LABELLED_LAGS).flatMap(({ partitions }) => partitions);
+  if (rest.length > 0) lags.push({ partitions: rest });
+  const sums = (measure: (partition: WatchedPartition) => number | boolean | null): Sample[] =>
+    lags.map(({ labels, partitions }) => ({
+      labels,
+      value: partitions.reduce((sum, each) => sum + Number(measure(each) ?? 0), 0),
+    }));
   const named = new Set(lags.map(({ labels }) => labels?.group));
   const members = seen
     .filter(({ group }) => named.has(group))
     .map(({ group, memberCount }) => ({ labels: { group }, value: memberCount }));
-  const expired = each('expired');
+  const ages = lags.map((series) => ({ labels: series.labels, value: oldestMs(series) / 1000 }));
+  const [lag, expired] = [sums(({ lag }) => lag), sums(({ expired }) => expired)];
+  const [unowned, retrying] = [sums(({ owner }) => owner === null), sums(({ retry }) => retry !== null)];
   return [
     gauge('metaq_groups_known', '1 if this scrape could read the groups and all their lag here.', isComplete),
-    gauge('metaq_group_lag_messages', 'Stored messages past the committed offsets.', each('lag')),
-    gauge('metaq_group_lag_seconds', 'The age of the oldest of them.', each('lagMs', 1000)),
+    gauge('metaq_group_lag_messages', 'Stored messages past the committed offsets.', lag),
+    gauge('metaq_group_lag_seconds', 'The age of the oldest of them.', ages),
     gauge(
       'metaq_group_expired_messages',
       'Messages that retention took before the group read them.',
       expired,
     ),
-    gauge('metaq_group_unowned_partitions', 'Partitions that no member owns.', each('unowned')),
-    gauge('metaq_group_retrying_partitions', 'Partitions held up by a message that fails.', each('retrying')),
+    gauge('metaq_group_unowned_partitions', 'Partitions that no member owns.', unowned),
+    gauge('metaq_group_retrying_partitions', 'Partitions held up by a message that fails.', retrying),
     gauge('metaq_group_members', 'Members of the whole group.', members),
   ];
 }
 
-function lagsOf({ group, partitions }: WatchedGroup, brokerId: number): GroupLag[] {
-  const byTopic = new Map<string, GroupLag>();
-  for (const { topic, partition, lag, lagMs, expired, owner, retry } of partitions) {
-    if (lag === null || parsePartition(partition).brokerId !== brokerId) continue;
-    const part = {
-      lag,
-      lagMs: lagMs ?? 0,
-      expired: expired ?? 0,
-      unowned: Number(owner === null),
-      retrying: Number(retry !== null),
-    };
-    byTopic.set(topic, add(byTopic.get(topic) ?? { ...noLag(), labels: { group, topic } }, part));
+function seriesOf({ group, partitions }: WatchedGroup, brokerId: number): LagSeries[] {
+  const byTopic = new Map<string, WatchedPartition[]>();
+  for (const each of partitions) {
+    if (each.lag === null || parsePartition(each.partition).brokerId !== brokerId) continue;
+    if (!byTopic.get(each.topic)?.push(each)) byTopic.set(each.topic, [each]);
   }
-  return [...byTopic.values()];
+  return Array.from(byTopic, ([topic, partitions]) => ({ labels: { group, topic }, partitions }));
 }
 
-function noLag(): GroupLag {
-  return { lag: 0, lagMs: 0, expired: 0, unowned: 0, retrying: 0 };
-}
-
-function add(sum: GroupLag, part: GroupLag): GroupLag {
-  return {
-    labels: sum.labels,
-    lag: sum.lag + part.lag,
-    lagMs: Math.max(sum.lagMs, part.lagMs),
-    expired: sum.expired + part.expired,
-    unowned: sum.unowned + part.unowned,
-    retrying: sum.retrying + part.retrying,
-  };
+function oldestMs({ partitions }: LagSeries): number {
+  return partitions.reduce((oldest, { lagMs }) => Math.max(oldest, lagMs ?? 0), 0);
 }

@@ -1,5 +1,5 @@
 import type { SurveyedBroker } from '@metaq/admin/survey';
-import { TRAFFIC_SAMPLE_MS, type TrafficSample } from '@metaq/common/protocol';
+import { TRAFFIC_SAMPLE_MS, type Traffic, type TrafficSample } from '@metaq/common/protocol';
 
 /** In a sample of the whole cluster, the traffic is the sum of all leaders and the latency is that of the slowest. */
 export interface ClusterSample extends TrafficSample {
@@ -17,10 +17,6 @@ interface BrokerHistory {
 const HISTORY_MS = 600_000;
 /** The sum waits at most this long for a leader whose latest sample has not arrived. */
 const MAX_WAIT_MS = 2 * TRAFFIC_SAMPLE_MS;
-const NO_TRAFFIC: Omit<TrafficSample, 'atMs'> = {
-  ...{ messagesIn: 0, bytesIn: 0, messagesOut: 0, bytesOut: 0 },
-  ...{ acknowledgeP50Ms: null, acknowledgeP99Ms: null, syncP99Ms: null },
-};
 
 /** Keeps ten minutes of every broker's traffic samples for the charts, since a leader's own are lost when it dies. */
 export class TrafficHistory {
@@ -46,7 +42,7 @@ export class TrafficHistory {
     for (let atMs = startMs; atMs <= endMs; atMs += TRAFFIC_SAMPLE_MS) {
       const isPartial = sources.some((each) => atMs >= each.neededFromMs && !each.samples.has(atMs));
       const parts = sources.flatMap(({ samples }) => samples.get(atMs) ?? []);
-      merged.push({ ...parts.reduce(combine, NO_TRAFFIC), atMs, isPartial });
+      merged.push({ ...combine(parts), atMs, isPartial });
     }
     return merged;
   }
@@ -67,18 +63,19 @@ export class TrafficHistory {
   }
 }
 
-function combine(a: Omit<TrafficSample, 'atMs'>, b: TrafficSample): Omit<TrafficSample, 'atMs'> {
-  return {
-    messagesIn: a.messagesIn + b.messagesIn,
-    bytesIn: a.bytesIn + b.bytesIn,
-    messagesOut: a.messagesOut + b.messagesOut,
-    bytesOut: a.bytesOut + b.bytesOut,
-    acknowledgeP50Ms: slower(a.acknowledgeP50Ms, b.acknowledgeP50Ms),
-    acknowledgeP99Ms: slower(a.acknowledgeP99Ms, b.acknowledgeP99Ms),
-    syncP99Ms: slower(a.syncP99Ms, b.syncP99Ms),
+function combine(parts: readonly TrafficSample[]): Omit<TrafficSample, 'atMs'> {
+  const sum = (field: keyof Traffic): number => parts.reduce((total, part) => total + part[field], 0);
+  const slowest = (field: keyof TrafficSample): number | null => {
+    const known = parts.flatMap((part) => part[field] ?? []);
+    return known.length > 0 ? Math.max(...known) : null;
   };
-}
-
-function slower(aMs: number | null, bMs: number | null): number | null {
-  return aMs === null ? bMs : Math.max(aMs, bMs ?? 0);
+  return {
+    messagesIn: sum('messagesIn'),
+    bytesIn: sum('bytesIn'),
+    messagesOut: sum('messagesOut'),
+    bytesOut: sum('bytesOut'),
+    acknowledgeP50Ms: slowest('acknowledgeP50Ms'),
+    acknowledgeP99Ms: slowest('acknowledgeP99Ms'),
+    syncP99Ms: slowest('syncP99Ms'),
+  };
 }
