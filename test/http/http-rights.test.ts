@@ -7,7 +7,7 @@ import { finished } from 'node:stream/promises';
 import { loadConfig, Security } from '@metaq/broker';
 import { makeCertificate } from '@metaq/testing';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { RouteServices } from '../../packages/server/src/http/route-services.ts';
+import { HttpRouteServices } from '../../packages/server/src/http/route-services.ts';
 import { createHttpServer } from '../../packages/server/src/http-server.ts';
 import { type HttpBroker, httpBroker, receiptsOf, refusalOf } from '../support/http.ts';
 import { QUIET } from '../support/quiet.ts';
@@ -116,7 +116,7 @@ afterAll(async () => {
 
 test('every route has a row', async () => {
   const config = await loadConfig(site.settings);
-  const http = createHttpServer(new RouteServices(config, await Security.load(config, QUIET), QUIET));
+  const http = createHttpServer(new HttpRouteServices(config, await Security.load(config, QUIET), QUIET));
   await http.ready();
   await http.close();
   const routes = http.routes.map(({ method, url }) => `${method} ${url}`);

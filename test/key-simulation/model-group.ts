@@ -1,12 +1,12 @@
 import { KeyOwnershipHistory } from '@metaq/common/protocol';
-import { KeyOrderGate } from '../../packages/consumer/src/keys/key-order-gate.ts';
+import { KeyMoveDeliveryGate } from '../../packages/consumer/src/keys/key-order-gate.ts';
 import type { ModelPartition } from './model-partition.ts';
 import { type Message, type SharedState, StaleView } from './shared-state.ts';
 
 /** The member that owns a partition. It knows the layout and the group's offsets only as it last heard them. */
 interface Owner {
   offset: number;
-  gate: KeyOrderGate;
+  gate: KeyMoveDeliveryGate;
   view: StaleView;
   heard: Map<string, number>;
 }
@@ -80,7 +80,7 @@ export class ModelGroup {
         this.#isAlone ? this.progressIn(giver) : (owner.heard.get(giver) ?? 0);
       const owner: Owner = {
         offset: this.#committed.get(partition) ?? 0,
-        gate: new KeyOrderGate(partition, (giver, offset) => progressIn(giver) >= offset),
+        gate: new KeyMoveDeliveryGate(partition, (giver, offset) => progressIn(giver) >= offset),
         view: new StaleView(this.#shared),
         heard: new Map(),
       };

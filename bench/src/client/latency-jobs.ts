@@ -1,4 +1,11 @@
-import { FixedRateSender, LatencyRecorder, measureLatency, newRun, Payloads, sequenceOf } from '../load.ts';
+import {
+  BenchPayloads,
+  FixedRateSender,
+  LatencyRecorder,
+  measureLatency,
+  newRun,
+  sequenceOf,
+} from '../load.ts';
 import { type JobContext, type Readings, WARM_UP_SHARE } from './context.ts';
 
 interface FixedRate {
@@ -19,7 +26,7 @@ export async function deliveryLatency(
       send: await driver.sender(topic, tuning),
       subscribe: (arrivals) => driver.subscribe(topic, arrivals, { batch: READ_BATCH, since }),
     },
-    new Payloads(newRun(size)),
+    new BenchPayloads(newRun(size)),
     { ...tuning, perSecond, seconds, warmUpSeconds: Math.min(seconds / 2, 2) },
   );
   return { p50Ms, p99Ms };
@@ -41,7 +48,7 @@ export async function acknowledgementLatency(
     }
   };
   const count = warmUpCount + Math.ceil(perSecond * seconds);
-  await schedule.run(timedSend, new Payloads(newRun(size)), { ...tuning, count });
+  await schedule.run(timedSend, new BenchPayloads(newRun(size)), { ...tuning, count });
   return { p99Ms: recorder.summary().p99Ms };
 }
 
@@ -51,7 +58,7 @@ export async function fastestAcknowledgement(
   { size, calls }: { size: number; calls: number },
 ): Promise<Readings> {
   const send = await driver.sender(topic, tuning);
-  const payloads = new Payloads(newRun(size));
+  const payloads = new BenchPayloads(newRun(size));
   let fastestMs = Number.POSITIVE_INFINITY;
   for (let call = 0; call < calls; call++) {
     const values = payloads.stamp(payloads.blanks(tuning.batch));

@@ -1,4 +1,4 @@
-import { flood, type LoadRun, newRun, Payloads, ReceivedMessageTracker } from '../load.ts';
+import { BenchPayloads, flood, type LoadRun, newRun, ReceivedMessageTracker } from '../load.ts';
 import { type JobContext, type Readings, WARM_UP_SHARE } from './context.ts';
 
 /** A run's messages, as they lie in a topic. */
@@ -35,7 +35,7 @@ export async function produce(
   const { driver, topic, tuning, seconds } = context;
   const since = new Date();
   const send = await driver.sender(topic, tuning);
-  const payloads = new Payloads(newRun(size));
+  const payloads = new BenchPayloads(newRun(size));
   const sendFor = (share: number): ReturnType<typeof flood> =>
     flood(send, payloads, {
       ...tuning,
@@ -59,7 +59,7 @@ export async function fill(
   { driver, topic, tuning }: JobContext,
   { run, count, upTo, maxSeconds }: Backlog & { upTo: number; maxSeconds?: number },
 ): Promise<Readings> {
-  const payloads = new Payloads(run, count);
+  const payloads = new BenchPayloads(run, count);
   await flood(await driver.sender(topic, tuning), payloads, {
     ...tuning,
     count: upTo - count,
@@ -101,7 +101,7 @@ export async function keepSending(
   { size }: { size: number },
 ): Promise<Readings> {
   const send = await driver.sender(topic, tuning);
-  const payloads = new Payloads(newRun(size));
+  const payloads = new BenchPayloads(newRun(size));
   await flood(send, payloads, { ...tuning, count: tuning.window });
   await Promise.race([flood(send, payloads, { ...tuning, count: 2 ** 30 }), untilStopped()]);
   return {};

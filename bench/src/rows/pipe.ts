@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { checkValue } from '../lab/check.ts';
 import type { Contender } from '../lab/race.ts';
 import { profileFlags } from '../lab/settings.ts';
-import { newRun, Payloads } from '../load.ts';
+import { BenchPayloads, newRun } from '../load.ts';
 import { metaq, metaqScript } from '../systems/metaq.ts';
 import { GB, ONE_AT_A_TIME, type Row } from './row.ts';
 
@@ -12,7 +12,7 @@ const LINE_BYTES = 75;
 const LINES_A_WRITE = 10_000;
 
 function writeLines(path: string, count: number): void {
-  const payloads = new Payloads(newRun(LINE_BYTES));
+  const payloads = new BenchPayloads(newRun(LINE_BYTES));
   const file = openSync(path, 'w');
   while (payloads.stamped < count) {
     const values = payloads.stamp(payloads.blanks(Math.min(LINES_A_WRITE, count - payloads.stamped)));

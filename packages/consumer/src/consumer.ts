@@ -17,7 +17,7 @@ import { checkAccess, openTopic } from './brokers/requests.ts';
 import { findTarget, notHeld, type SeekTarget } from './brokers/seek-target.ts';
 import { proposeStart, StartOffsetResolver } from './brokers/start-offset-resolver.ts';
 import { readDeliveryOptions } from './delivery-options.ts';
-import { type EventArguments, EventReporter } from './events.ts';
+import { ConsumerEventReporter, type EventArguments } from './events.ts';
 import type { Tags } from './group/group-config.ts';
 import { checkConcurrency, readTags, TAG_RULES, type TagOptions } from './group/options.ts';
 import type { BatchHandler, Handler, SubscriptionHandler } from './handlers/handler.ts';
@@ -59,7 +59,7 @@ export async function createConsumer(options?: ConsumerOptions): Promise<Consume
 export class Consumer extends EventEmitter<EventArguments> implements AsyncDisposable {
   readonly #cluster: ClusterClient;
   readonly #settings: ConsumerSettings;
-  readonly #events: EventReporter;
+  readonly #events: ConsumerEventReporter;
   readonly #runners: PartitionRunnerFactory;
   readonly #rebalancer: Rebalancer;
   readonly #reporter: MemberStatusReporter | undefined;
@@ -74,7 +74,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     super();
     this.#cluster = cluster;
     this.#settings = settings;
-    this.#events = new EventReporter(this, settings.logger);
+    this.#events = new ConsumerEventReporter(this, settings.logger);
     this.#runners = new PartitionRunnerFactory(cluster, settings, this.#events, () =>
       this.#rebalancer.ownership.commit(),
     );

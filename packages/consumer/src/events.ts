@@ -67,7 +67,7 @@ const LOG_LINES: { [Name in keyof ConsumerEvents]: (event: ConsumerEvents[Name],
 };
 
 /** Reports each consumer event to the log and to the application's listeners. A listener that fails is only logged. */
-export class EventReporter {
+export class ConsumerEventReporter {
   readonly #logger: Logger;
   readonly #emitter: EventEmitter;
   readonly #snapshot = new AsyncContextSnapshot();

@@ -2,39 +2,39 @@ import { Mutex } from '@metaq/common/async';
 import type { ClusterClient } from '@metaq/common/client';
 import { paths, type ZooKeeperSession } from '@metaq/common/zookeeper';
 import type { DeliverySettings } from './delivery-options.ts';
-import type { EventReporter } from './events.ts';
-import { DeliveryAttemptsWriter } from './failures/attempts-writer.ts';
+import type { ConsumerEventReporter } from './events.ts';
+import { DeliveryAttemptCountWriter } from './failures/attempts-writer.ts';
 import { CircuitBreaker } from './failures/circuit-breaker.ts';
 import { DeadLetterWriter } from './failures/dead-letter-writer.ts';
-import { FailureHandler } from './failures/failure-handler.ts';
-import { PoisonDetector } from './failures/poison-detector.ts';
-import { Redrive } from './failures/redrive.ts';
-import { RedriveWatcher } from './failures/redrive-watcher.ts';
+import { RetryAndDeadLetterPolicy } from './failures/failure-handler.ts';
+import { PoisonMessageDetector } from './failures/poison-detector.ts';
+import { DeadLetterRedriveSource } from './failures/redrive.ts';
+import { RedriveRequestWatcher } from './failures/redrive-watcher.ts';
 import { isolateHandler, type SubscriptionHandler } from './handlers/handler.ts';
 import { HandlerReentryDetector } from './handlers/handler-reentry-detector.ts';
-import { TimeSlicer } from './handlers/time-slicer.ts';
+import { HandlerTimeSlicer } from './handlers/time-slicer.ts';
 import type { ConsumerSettings } from './options.ts';
 import type { PartitionReader } from './partition/reader.ts';
 import { PartitionRunner, type RunnerOptions } from './partition/runner.ts';
 
 /** Builds the runner of each partition that a handler reads, and owns what all of a consumer's runners share. */
 export class PartitionRunnerFactory {
-  readonly slicer = new TimeSlicer();
+  readonly slicer = new HandlerTimeSlicer();
   readonly callers = new HandlerReentryDetector();
   readonly #cluster: ClusterClient;
   readonly #settings: ConsumerSettings;
-  readonly #events: EventReporter;
+  readonly #events: ConsumerEventReporter;
   readonly #commit: () => Promise<void>;
   readonly #deadLetters: DeadLetterWriter;
   readonly #suspectLock = new Mutex();
-  readonly #redriveWatchers = new Map<string, RedriveWatcher>();
-  #attemptsWriter: DeliveryAttemptsWriter | undefined;
+  readonly #redriveWatchers = new Map<string, RedriveRequestWatcher>();
+  #attemptsWriter: DeliveryAttemptCountWriter | undefined;
 
   /** `commit` commits all of the consumer's finished work. */
   constructor(
     cluster: ClusterClient,
     settings: ConsumerSettings,
-    events: EventReporter,
+    events: ConsumerEventReporter,
     commit: () => Promise<void>,
   ) {
     this.#cluster = cluster;
@@ -58,7 +58,7 @@ export class PartitionRunnerFactory {
     return (reader) => {
       const breaker = breakers.get(reader.claim.topic) ?? new CircuitBreaker(settings.circuitBreaker);
       breakers.set(reader.claim.topic, breaker);
-      const failures = new FailureHandler(reader, { ...shared, breaker });
+      const failures = new RetryAndDeadLetterPolicy(reader, { ...shared, breaker });
       const { session } = this.#cluster.registry;
       const { wrapper, redrive } =
         group !== undefined && session ? this.#extensionsOf(reader, group, session) : {};
@@ -83,16 +83,24 @@ export class PartitionRunnerFactory {
     const { topic, partition } = reader.claim;
     const { logger } = this.#settings;
     const watcher =
-      this.#redriveWatchers.get(topic) ?? new RedriveWatcher(this.#cluster.registry, group, topic, logger);
+      this.#redriveWatchers.get(topic) ??
+      new RedriveRequestWatcher(this.#cluster.registry, group, topic, logger);
     const onClose = (): void => {
       watcher.remove(redrive);
       if (watcher.isEmpty) this.#redriveWatchers.delete(topic);
     };
-    const redrive = new Redrive(reader, { group, session, logger, events: this.#events, onClose });
+    const redrive = new DeadLetterRedriveSource(reader, {
+      group,
+      session,
+      logger,
+      events: this.#events,
+      onClose,
+    });
     this.#redriveWatchers.set(topic, watcher);
     watcher.add(redrive, partition);
-    if (this.#attemptsWriter?.session !== session) this.#attemptsWriter = new DeliveryAttemptsWriter(session);
-    const wrapper = new PoisonDetector(reader, {
+    if (this.#attemptsWriter?.session !== session)
+      this.#attemptsWriter = new DeliveryAttemptCountWriter(session);
+    const wrapper = new PoisonMessageDetector(reader, {
       writer: this.#attemptsWriter,
       path: paths.attempts(group, topic, partition),
       logger,

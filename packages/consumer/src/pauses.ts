@@ -12,7 +12,7 @@ export function checkPauseScope(call: 'pause' | 'resume', topic: unknown, partit
  * Remembers which topics and partitions the application has paused. Of the calls that cover a partition, the last
  * counts.
  */
-export class PauseState {
+export class PausedPartitions {
   #isAllPaused = false;
   readonly #topics = new Map<string, { isPaused: boolean; partitions: Map<Partition, boolean> }>();
 

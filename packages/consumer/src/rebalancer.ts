@@ -3,15 +3,15 @@ import { allEnded, performance } from '@metaq/common/async';
 import { type ClusterClient, Fetcher, type HealthProblem } from '@metaq/common/client';
 import { MetaqError, parsePartition, quote } from '@metaq/common/protocol';
 import type { StartOffsetResolver } from './brokers/start-offset-resolver.ts';
-import type { EventReporter } from './events.ts';
-import { Group } from './group/group.ts';
+import type { ConsumerEventReporter } from './events.ts';
+import { ZooKeeperConsumerCoordinator } from './group/group.ts';
 import type { Tags } from './group/group-config.ts';
 import { type Ownership, type OwnershipListener, soleOwnership } from './group/ownership.ts';
 import { KeyMoveTracker } from './keys/key-move-tracker.ts';
 import type { ConsumerSettings } from './options.ts';
 import type { Claim } from './partition/claim.ts';
 import { PartitionReader, type ReaderClient } from './partition/reader.ts';
-import { PauseState } from './pauses.ts';
+import { PausedPartitions } from './pauses.ts';
 import { RetryingTask } from './retrying-task.ts';
 import {
   compareTopicPartitions,
@@ -52,11 +52,11 @@ const SLOW_HANDOVER_MS = 2000;
 export class Rebalancer {
   readonly ownership: Ownership;
   readonly #cluster: ClusterClient;
-  readonly #events: EventReporter;
+  readonly #events: ConsumerEventReporter;
   readonly #settings: ConsumerSettings;
   readonly #fetcher: Fetcher;
   readonly #keyMoves: KeyMoveTracker;
-  readonly #pauses = new PauseState();
+  readonly #pauses = new PausedPartitions();
   readonly #task: RetryingTask;
   readonly #readerEvents = new EventEmitter();
   readonly #subscriptions = new Map<string, Subscription>();
@@ -66,7 +66,7 @@ export class Rebalancer {
   /** The assigned partitions that the consumer has not claimed yet, and since when. */
   #missing = new Map<string, TopicPartition & { sinceMs: number }>();
 
-  constructor(cluster: ClusterClient, settings: ConsumerSettings, events: EventReporter) {
+  constructor(cluster: ClusterClient, settings: ConsumerSettings, events: ConsumerEventReporter) {
     const { group, groupSettings, consumerId, logger } = settings;
     const listener: OwnershipListener = {
       onChange: () => void this.wake(),
@@ -98,7 +98,13 @@ export class Rebalancer {
     this.ownership =
       groupSettings === undefined
         ? soleOwnership(listener)
-        : new Group(cluster, { group: groupSettings.name, consumerId }, groupSettings, listener, logger);
+        : new ZooKeeperConsumerCoordinator(
+            cluster,
+            { group: groupSettings.name, consumerId },
+            groupSettings,
+            listener,
+            logger,
+          );
     cluster.on('change', listener.onChange);
   }
 

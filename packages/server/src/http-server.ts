@@ -17,13 +17,13 @@ import { createNodeServer } from './http/node-server.ts';
 import { describeRoutes } from './http/openapi.ts';
 import { limitPipelining } from './http/pipelining.ts';
 import { probes } from './http/probes.ts';
-import type { RouteServices } from './http/route-services.ts';
+import type { HttpRouteServices } from './http/route-services.ts';
 import { SCHEMA_CONTROLLER } from './http/validation.ts';
 import { metricsRoutes } from './metrics/routes.ts';
 import { ClusterMonitor } from './monitor/cluster-monitor.ts';
 
 /** Creates the server on `dashboardHttpPort`, with its guards, the HTTP API, the metrics and the dashboard. */
-export function createHttpServer(backend: RouteServices): FastifyInstance {
+export function createHttpServer(backend: HttpRouteServices): FastifyInstance {
   const http = fastify({
     serverFactory: (handler) => createNodeServer(backend.security.certificates, handler),
     bodyLimit: MAX_BODY_BYTES,

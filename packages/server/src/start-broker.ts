@@ -9,7 +9,7 @@ import {
 } from '@metaq/broker/config';
 import { A_FLAG, A_LOGGER, AN_OBJECT, type OptionRules, oneOf, readOptions } from '@metaq/common/client';
 import type { Logger } from '@metaq/common/protocol';
-import { RouteServices } from './http/route-services.ts';
+import { HttpRouteServices } from './http/route-services.ts';
 import { createHttpServer } from './http-server.ts';
 import { createLogger, type LogLevel } from './logger.ts';
 
@@ -64,7 +64,7 @@ export async function startBroker(
   const security = await Security.load(config, logger);
 
   // The HTTP port opens before the broker starts, so that the probes answer during a long recovery.
-  const backend = new RouteServices(config, security, logger);
+  const backend = new HttpRouteServices(config, security, logger);
   const http = createHttpServer(backend);
   try {
     await listenOn(config, 'dashboardHttpPort', (host, port) => http.listen({ host, port }));
@@ -79,7 +79,7 @@ export async function startBroker(
   }
 }
 
-function running(backend: RouteServices, httpPort: number, closed: Promise<void>): RunningBroker {
+function running(backend: HttpRouteServices, httpPort: number, closed: Promise<void>): RunningBroker {
   const { broker } = backend;
   // The broker has logged its failure, which must not end the embedding process as an unhandled rejection.
   const ended = closed.catch(() => {});

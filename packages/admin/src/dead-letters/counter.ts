@@ -1,12 +1,12 @@
 import { performance } from '@metaq/common/async';
-import { type ClusterClient, ProgressRate } from '@metaq/common/client';
+import { type ClusterClient, CounterRateMeter } from '@metaq/common/client';
 import { MetaqError, MIB, type Partition, quote } from '@metaq/common/protocol';
 import type { LetterOrigin } from '@metaq/common/records';
 import { paths } from '@metaq/common/zookeeper';
 import type { LogState } from '../queries/log-states.ts';
 import { orFailure } from '../queries/requests.ts';
 import { describeLetterLogs, type LetterLog, readLetters } from './logs.ts';
-import { type LetterState, RedriveState } from './redrive-state.ts';
+import { DeadLetterRedriveStatus, type LetterState } from './redrive-state.ts';
 
 export type { LetterState };
 export type LetterCounts = Record<LetterState, number>;
@@ -96,7 +96,7 @@ interface SourceIndex {
   offsets: Map<Partition, number[]>;
   /** How many letters were ever indexed, including those that retention has deleted since. */
   found: number;
-  rate: ProgressRate;
+  rate: CounterRateMeter;
 }
 
 /** Indexes one dead-letter partition by the group, topic and partition that each letter came from. */
@@ -132,7 +132,7 @@ class DeadLetterIndex {
   sourcesOf(cluster: ClusterClient, group: string): Promise<LetterSource[]> {
     const { topicId: letterTopicId, topic: letterTopic, partition } = this.#log;
     const sources = Array.from(this.#groups.get(group) ?? [], async ([topic, { offsets, rate }]) => {
-      const redrives = await RedriveState.read(cluster, { letterTopicId, group, topic });
+      const redrives = await DeadLetterRedriveStatus.read(cluster, { letterTopicId, group, topic });
       const counts: LetterCounts = { open: 0, pending: 0, redriven: 0, orphaned: 0 };
       const spans: LetterSpan[] = [];
       for (const [origin, stored] of offsets) {
@@ -165,7 +165,7 @@ class DeadLetterIndex {
   #add(offset: number, { group, topic, partition }: LetterOrigin): void {
     const topics = this.#groups.get(group) ?? new Map<string, SourceIndex>();
     this.#groups.set(group, topics);
-    const source = topics.get(topic) ?? { offsets: new Map(), found: 0, rate: new ProgressRate() };
+    const source = topics.get(topic) ?? { offsets: new Map(), found: 0, rate: new CounterRateMeter() };
     topics.set(topic, source);
     if (!source.offsets.get(partition)?.push(offset)) source.offsets.set(partition, [offset]);
     source.found++;

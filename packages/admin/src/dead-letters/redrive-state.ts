@@ -18,14 +18,17 @@ import {
 export type LetterState = 'open' | 'pending' | 'redriven' | 'orphaned';
 
 /** Tells which of a group's dead letters from one topic have been redriven, are pending, or are still open. */
-export class RedriveState {
+export class DeadLetterRedriveStatus {
   readonly #ranges: readonly RedriveRangeProgress[];
   /** The partitions of the topic that the letters came from. */
   readonly #readable: ReadonlySet<Partition>;
 
-  static async read({ registry, routes }: ClusterClient, scope: LetterScope): Promise<RedriveState> {
+  static async read(
+    { registry, routes }: ClusterClient,
+    scope: LetterScope,
+  ): Promise<DeadLetterRedriveStatus> {
     const [route, ranges] = await Promise.all([routes.read(scope.topic), readRedriveRanges(registry, scope)]);
-    return new RedriveState(ranges, route?.readable ?? []);
+    return new DeadLetterRedriveStatus(ranges, route?.readable ?? []);
   }
 
   constructor(ranges: readonly RedriveRangeProgress[], readable: readonly Partition[]) {

@@ -15,7 +15,7 @@ import type { LogState } from '../queries/log-states.ts';
 import { checkGroup } from '../queries/nodes.ts';
 import { orFailure } from '../queries/requests.ts';
 import { describeLetterLogs, type LetterLog, readLetters } from './logs.ts';
-import { RedriveState } from './redrive-state.ts';
+import { DeadLetterRedriveStatus } from './redrive-state.ts';
 
 export interface RedriveOptions extends Execution {
   /** Called with the number of dead letters read so far, and the number that are stored. */
@@ -83,7 +83,7 @@ export async function redriveGroup(
   const plans = new Map<string, OriginPlan>();
   /** Counts the letters whose source topic has been deleted, by that topic. */
   const orphaned = new Map<string, number>();
-  const states = new Map<string, RedriveState>();
+  const states = new Map<string, DeadLetterRedriveStatus>();
   let searched = 0;
   const search = async (log: LetterLog, { startOffset, endOffset }: LogState): Promise<void> => {
     for await (const { letters } of readLetters(cluster, log, startOffset, endOffset)) {
@@ -92,7 +92,7 @@ export async function redriveGroup(
         const scope = `${log.topicId}/${topic}`;
         const redrives =
           states.get(scope) ??
-          (await RedriveState.read(cluster, { letterTopicId: log.topicId, group, topic }));
+          (await DeadLetterRedriveStatus.read(cluster, { letterTopicId: log.topicId, group, topic }));
         states.set(scope, redrives);
         const state = redrives.stateOf({ origin: origin.partition, partition: log.partition, offset });
         if (state === 'orphaned') orphaned.set(topic, (orphaned.get(topic) ?? 0) + 1);
@@ -127,7 +127,7 @@ export async function redriveGroup(
 function planFor(
   plans: Map<string, OriginPlan>,
   { topic, partition }: LetterOrigin,
-  state: RedriveState,
+  state: DeadLetterRedriveStatus,
 ): OriginPlan {
   const key = `${partition}/${topic}`;
   const deliveredBy = state.deliveringPartitionOf(partition);

@@ -50,7 +50,7 @@ const SLOW_MEMBER_FACTOR = 2;
 const MIN_DEAD_LETTERS = 3;
 
 /** Holds a group's totals for one topic, against which a partition is judged to be hot or a member to be slow. */
-export class TopicLagBaseline {
+export class TopicLagTotals {
   /** Only the partitions whose brokers answered are included. */
   readonly partitions: readonly WatchedPartition[];
   readonly inRate: number;
@@ -92,17 +92,17 @@ export class TopicLagBaseline {
   }
 }
 
-export function comparisonsByTopic(partitions: readonly WatchedPartition[]): Map<string, TopicLagBaseline> {
+export function comparisonsByTopic(partitions: readonly WatchedPartition[]): Map<string, TopicLagTotals> {
   const topics = new Map<string, WatchedPartition[]>();
   for (const partition of partitions) {
     if (!topics.get(partition.topic)?.push(partition)) topics.set(partition.topic, [partition]);
   }
-  return new Map(Array.from(topics, ([topic, some]) => [topic, new TopicLagBaseline(some)]));
+  return new Map(Array.from(topics, ([topic, some]) => [topic, new TopicLagTotals(some)]));
 }
 
 export function diagnose(
   group: DiagnosedGroup,
-  topics: ReadonlyMap<string, TopicLagBaseline>,
+  topics: ReadonlyMap<string, TopicLagTotals>,
 ): DiagnosedPartition[] {
   const { members, partitions, letterRate } = group;
   const subscribed = new Set(members.flatMap(({ topics }) => topics));
@@ -113,7 +113,7 @@ export function diagnose(
 
   const causeOf = (partition: WatchedPartition): LagCause | null => {
     const { topic, lag, lagMs, expired, owner, member, report, outRate } = partition;
-    const facts = topics.get(topic) as TopicLagBaseline;
+    const facts = topics.get(topic) as TopicLagTotals;
     if (lag === null) return 'unavailable';
     if (lag > 0 && members.length === 0) return 'no-members';
     if (lag > 0 && !subscribed.has(topic)) return 'unsubscribed';
@@ -151,7 +151,7 @@ function obstacleOf({ member, report, retry, stillMs, stepMs }: WatchedPartition
 }
 
 /** Classifies a partition that is behind but not blocked, by comparing its arrival and processing rates. */
-function paceOf(partition: WatchedPartition, topic: TopicLagBaseline): LagCause {
+function paceOf(partition: WatchedPartition, topic: TopicLagTotals): LagCause {
   const { owner, report, sustained } = partition;
   const { inRate, outRate } = sustained;
   if (report?.isRedriving) return 'redriving';
@@ -189,7 +189,7 @@ function isPilingUp(partition: WatchedPartition): boolean {
   return (lagMs ?? 0) >= BEHIND_MS && (lag ?? 0) > PILING_UP_FACTOR * Math.max(1, finishable);
 }
 
-function makesLetters({ outcomes: { finished, deadLetters } }: TopicLagBaseline): boolean {
+function makesLetters({ outcomes: { finished, deadLetters } }: TopicLagTotals): boolean {
   return deadLetters >= MIN_DEAD_LETTERS && 2 * deadLetters >= finished;
 }
 

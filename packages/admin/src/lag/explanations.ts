@@ -1,5 +1,5 @@
 /** Holds the label, evidence and advice that users are shown for each cause of lag. */
-import { type DiagnosedGroup, isUnusuallyLong, type LagCause, type TopicLagBaseline } from './diagnosis.ts';
+import { type DiagnosedGroup, isUnusuallyLong, type LagCause, type TopicLagTotals } from './diagnosis.ts';
 import { flowOf, type WatchedPartition } from './trends.ts';
 
 /** Describes the partitions that lag for one cause. `topic` has the totals for the topic of the worst one. */
@@ -7,7 +7,7 @@ interface FindingContext {
   group: DiagnosedGroup;
   partitions: readonly WatchedPartition[];
   worst: WatchedPartition;
-  topic: TopicLagBaseline;
+  topic: TopicLagTotals;
   lag: number;
   lagMs: number;
 }

@@ -7,7 +7,7 @@ import {
   diagnose,
   LAG_CAUSES,
   type LagCause,
-  type TopicLagBaseline,
+  type TopicLagTotals,
 } from './diagnosis.ts';
 import { EXPLANATIONS } from './explanations.ts';
 import { totalsOf } from './trends.ts';
@@ -46,7 +46,7 @@ export function explainLag(group: DiagnosedGroup): Diagnosis {
     const worst = some.reduce((most, each) => (isWorse(each, most) ? each : most));
     const { topic, partition, owner } = worst;
     const { lag, lagMs } = totalsOf(some);
-    const statistics = topics.get(topic) as TopicLagBaseline;
+    const statistics = topics.get(topic) as TopicLagTotals;
     const facts = { group, partitions: some, worst, topic: statistics, lag: lag ?? 0, lagMs };
     const { label, evidence, advice, culprit } = EXPLANATIONS[cause];
     const text = { label, evidence: evidence(facts), advice: advice(facts) };

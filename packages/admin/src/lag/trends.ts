@@ -1,4 +1,4 @@
-import { ArrivalRate, ProgressRate } from '@metaq/common/client';
+import { ArrivalRateMeter, CounterRateMeter } from '@metaq/common/client';
 import type { SurveyedGroup, SurveyedPartition } from '../survey.ts';
 
 export interface Flow {
@@ -47,7 +47,7 @@ export class GroupLagTrends {
 class GroupLagTrend {
   #partitions = new Map<string, PartitionRateTracker>();
   #history: WatchedGroup['history'] = [];
-  readonly #letters = new ProgressRate();
+  readonly #letters = new CounterRateMeter();
 
   add(group: SurveyedGroup, atMs: number): WatchedGroup {
     const before = this.#partitions;
@@ -73,8 +73,8 @@ const UNKNOWN_FLOW: Flow = { inRate: null, outRate: null };
 
 /** Tracks one partition's rates. It uses those that the owner reports, or else derives them from committed offsets. */
 class PartitionRateTracker {
-  readonly #arrivals = new ArrivalRate();
-  readonly #commits = new ProgressRate();
+  readonly #arrivals = new ArrivalRateMeter();
+  readonly #commits = new CounterRateMeter();
   #committed = 0;
   #stepMs = 0;
   #last: SurveyedPartition | undefined;

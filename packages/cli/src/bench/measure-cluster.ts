@@ -2,11 +2,11 @@ import { createConsumer, type Message } from '@metaq/consumer';
 import { createProducer, type Producer } from '@metaq/producer';
 import { withProgress } from '../terminal.ts';
 import {
+  BenchPayloads,
   flood,
   type Latency,
   measureLatency,
   newRun,
-  Payloads,
   ReceivedMessageTracker,
   type SendValues,
   STAMP_BYTES,
@@ -61,7 +61,7 @@ async function read(
  * partition, because the brokers' clocks may differ from this machine's and from each other.
  */
 async function findPresent(plan: BenchPlan, producer: Producer, partitions: string[]): Promise<Date> {
-  const payloads = new Payloads(newRun(STAMP_BYTES));
+  const payloads = new BenchPayloads(newRun(STAMP_BYTES));
   const probes = payloads.stamp(payloads.blanks(partitions.length));
   const arrivals = new ReceivedMessageTracker(payloads.run, probes.length);
   let earliestMs = Number.POSITIVE_INFINITY;
@@ -105,7 +105,7 @@ export async function measureCluster(plan: BenchPlan): Promise<Measurements> {
     const partitions = await producer.partitions(topic);
     const present = await findPresent(plan, producer, partitions);
 
-    const flooded = new Payloads(newRun(size));
+    const flooded = new BenchPayloads(newRun(size));
     const produce = await withProgress(
       `Producing ${count} messages`,
       () => flooded.stamped,
@@ -119,7 +119,7 @@ export async function measureCluster(plan: BenchPlan): Promise<Measurements> {
       measureConsuming(plan, present, arrivals),
     );
 
-    const paced = new Payloads(newRun(size));
+    const paced = new BenchPayloads(newRun(size));
     const latencyPlan = {
       window,
       batch: 1,

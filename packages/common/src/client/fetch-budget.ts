@@ -23,7 +23,7 @@ const RECLAIM_INTERVAL_MS = 100;
  * Limits the bytes that all of a client's fetch buffers hold. Half of the budget is for prefetching, and the rest is
  * kept for empty buffers. When that is used up too, the buffers of the slowest readers are evicted.
  */
-export class FetchBudget {
+export class FetchMemoryBudget {
   readonly nonEmptyBuffers = new Set<EvictableBuffer>();
   bufferCount = 0;
   readonly #maxBytes: number;

@@ -1,7 +1,7 @@
 import { performance } from '../async/index.ts';
 import type { Gap, MetaqError, PartitionAddress } from '../protocol/index.ts';
 import type { Batch } from '../records/index.ts';
-import type { EvictableBuffer, FetchBudget, Reservation } from './fetch-budget.ts';
+import type { EvictableBuffer, FetchMemoryBudget, Reservation } from './fetch-budget.ts';
 
 /**
  * Covers the offsets up to `endOffset`. It holds a batch, or a gap, or neither if those offsets have nothing to
@@ -55,7 +55,7 @@ export class FetchBuffer implements EvictableBuffer {
   /** The partition ended at this offset, according to the last reply. */
   endOffset: number | undefined;
   readonly #scheduler: FetchScheduler;
-  readonly #budget: FetchBudget;
+  readonly #budget: FetchMemoryBudget;
   readonly #listener: FetchBufferListener;
   /** Each entry holds this partition's ranges from one reply, in reverse order. */
   #parts: { ranges: FetchedRange[]; bytes: number; reservation: Reservation }[] = [];
@@ -69,7 +69,7 @@ export class FetchBuffer implements EvictableBuffer {
     source: FetchSource,
     offset: number,
     scheduler: FetchScheduler,
-    budget: FetchBudget,
+    budget: FetchMemoryBudget,
     listener: FetchBufferListener,
   ) {
     this.source = source;

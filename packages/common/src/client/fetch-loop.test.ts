@@ -4,7 +4,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { stampedBatch } from '../../../../test/support/batches.ts';
 import { compressed } from '../../../../test/support/compressed.ts';
 import { KIB } from '../protocol/index.ts';
-import { FetchBudget } from './fetch-budget.ts';
+import { FetchMemoryBudget } from './fetch-budget.ts';
 import { FetchBuffer } from './fetch-buffer.ts';
 import { FetchLoop } from './fetch-loop.ts';
 
@@ -41,7 +41,7 @@ function rig(logs, maxBytes, alter = (answer) => answer) {
       return alter({ reply: { partitions }, body: Buffer.concat(body) });
     },
   };
-  const budget = new FetchBudget(maxBytes, () => loop.schedule());
+  const budget = new FetchMemoryBudget(maxBytes, () => loop.schedule());
   const loop = new FetchLoop(() => connection, budget, undefined);
   const errors = [];
   const buffers = logs.map((_, index) => {

@@ -10,7 +10,7 @@ import {
 } from '../protocol/index.ts';
 import { type Batch, decodeBatches } from '../records/index.ts';
 import type { BrokerConnection, BrokerReply } from './connection.ts';
-import type { FetchBudget } from './fetch-budget.ts';
+import type { FetchMemoryBudget } from './fetch-budget.ts';
 import type { FetchBuffer, FetchedRange, FetchScheduler } from './fetch-buffer.ts';
 import { ReplyDecompressor } from './reply-decompressor.ts';
 import { type FetchObserver, MAX_FETCHES_IN_FLIGHT, UnreadFetchLimiter } from './unread-fetch-limiter.ts';
@@ -28,7 +28,7 @@ const RANGE_OVERHEAD_BYTES = 256;
  */
 export class FetchLoop implements FetchScheduler {
   readonly #connection: () => BrokerConnection | undefined;
-  readonly #budget: FetchBudget;
+  readonly #budget: FetchMemoryBudget;
   readonly #group: string | undefined;
   readonly #buffers = new Set<FetchBuffer>();
   /** These two queues hold the buffers that may need a fetch. In each, the one that has waited longest comes first. */
@@ -42,7 +42,7 @@ export class FetchLoop implements FetchScheduler {
 
   constructor(
     connection: () => BrokerConnection | undefined,
-    budget: FetchBudget,
+    budget: FetchMemoryBudget,
     group: string | undefined,
   ) {
     this.#connection = connection;

@@ -1,6 +1,6 @@
 import type { ClusterClient } from './cluster.ts';
 import type { BrokerConnection } from './connection.ts';
-import { FetchBudget } from './fetch-budget.ts';
+import { FetchMemoryBudget } from './fetch-budget.ts';
 import { FetchBuffer, type FetchBufferListener, type FetchSource } from './fetch-buffer.ts';
 import { FetchLoop } from './fetch-loop.ts';
 
@@ -13,7 +13,7 @@ export interface FetcherOptions {
 export class Fetcher {
   readonly #cluster: ClusterClient;
   readonly #group: string | undefined;
-  readonly #budget: FetchBudget;
+  readonly #budget: FetchMemoryBudget;
   readonly #maxBytes: number;
   readonly #loops = new Map<string, FetchLoop>();
 
@@ -24,7 +24,7 @@ export class Fetcher {
     this.#cluster = cluster;
     this.#group = group;
     this.#maxBytes = maxBufferBytes;
-    this.#budget = new FetchBudget(maxBufferBytes, resume);
+    this.#budget = new FetchMemoryBudget(maxBufferBytes, resume);
     cluster.on('change', resume);
   }
 

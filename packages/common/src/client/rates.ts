@@ -15,7 +15,7 @@ const FIRST_STEP_MS = 30_000;
  * Measures how fast a counter rises, from its samples of about the last ten seconds. While work is in progress it
  * measures from one rise to the next, so a handler that finishes a batch every 15 s has a steady rate.
  */
-export class ProgressRate {
+export class CounterRateMeter {
   /** The oldest sample comes first. A sample is not kept if work is in progress and the count has not changed. */
   #samples: Sample[] = [];
   #nowMs = Number.NEGATIVE_INFINITY;
@@ -71,8 +71,8 @@ const MAX_PERIOD_MS = 900_000;
  * Measures how fast messages arrive. The rate is 0 between two bursts, so it also gives the average from burst to
  * burst.
  */
-export class ArrivalRate {
-  readonly #recent = new ProgressRate();
+export class ArrivalRateMeter {
+  readonly #recent = new CounterRateMeter();
   #last: (Sample & { perMs: number }) | undefined;
   /** Holds the samples from just before the latest bursts, the oldest first. */
   #bursts: Sample[] = [];

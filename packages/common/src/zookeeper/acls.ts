@@ -45,7 +45,7 @@ function isWithin(path: string, top: string): boolean {
 }
 
 /** Derives the ACL of each node from the roster, which it holds. */
-export class AclPolicy {
+export class ZooKeeperAclPolicy {
   /** Without a roster, anyone may write any node. */
   roster: Acl | undefined;
   readonly #prefix: string;

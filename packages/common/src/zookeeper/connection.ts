@@ -1,9 +1,9 @@
 import { randomInt } from 'node:crypto';
 import { allowManyListeners, clearTimeout, performance, setTimeout } from '../async/index.ts';
 import type { MetaqError } from '../protocol/index.ts';
-import type { AclPolicy } from './acls.ts';
+import type { ZooKeeperAclPolicy } from './acls.ts';
 import { type Ensemble, formatEnsemble, type HostPort } from './connect-string.ts';
-import { EphemeralTracker } from './ephemerals.ts';
+import { EphemeralNodeTracker } from './ephemerals.ts';
 import { closed, unavailable } from './failures.ts';
 import { prefetchHost } from './host-lookup.ts';
 import { formatSessionId, type Request } from './requests.ts';
@@ -27,7 +27,7 @@ export interface ConnectionOptions {
   ensemble: Ensemble;
   /** Each credential has the form `user:password`. */
   auth: readonly string[];
-  acls: AclPolicy;
+  acls: ZooKeeperAclPolicy;
   sessionTimeoutMs: number;
   onEvent(event: RegistryEvent, session: ZooKeeperSession): void;
   onWatch(path: string): void;
@@ -37,7 +37,7 @@ interface ActiveSession {
   readonly session: ZooKeeperSession;
   readonly state: SessionState;
   readonly credentials: SessionCredentials;
-  readonly ephemerals: EphemeralTracker;
+  readonly ephemerals: EphemeralNodeTracker;
   /** This is the latest ZooKeeper transaction id that this session has seen. Its reads must never show an older state. */
   zxid: bigint;
   lapsed: boolean;
@@ -45,7 +45,7 @@ interface ActiveSession {
 
 /** One of several clients that share a connection. Each tracks the ephemeral nodes that it has created. */
 export interface Sender {
-  ephemeralsIn(session: ZooKeeperSession): EphemeralTracker;
+  ephemeralsIn(session: ZooKeeperSession): EphemeralNodeTracker;
 }
 
 interface HeldRequest {
@@ -228,7 +228,7 @@ export class ZooKeeperConnection {
       state,
       this.#options.acls,
     );
-    return { session, state, credentials, ephemerals: new EphemeralTracker(), zxid: 0n, lapsed: false };
+    return { session, state, credentials, ephemerals: new EphemeralNodeTracker(), zxid: 0n, lapsed: false };
   }
 
   #endSession(): void {

@@ -2,11 +2,11 @@ import { expect, test } from 'vitest';
 import { openRegistry } from '../../../../test/support/registry.ts';
 import { ownZooKeeper } from '../../../../test/support/zookeeper.ts';
 import { deferred } from '../async/index.ts';
-import { EphemeralTracker } from './ephemerals.ts';
+import { EphemeralNodeTracker } from './ephemerals.ts';
 import { unavailable } from './failures.ts';
 
 test('a node that is created while its removal is in flight stays tracked, also if the reply is lost', async () => {
-  const ephemerals = new EphemeralTracker();
+  const ephemerals = new EphemeralNodeTracker();
   const create = [{ type: 'create', path: '/p', ephemeral: true }];
   const remove = () => ephemerals.admit([{ type: 'remove', path: '/p' }], async () => {});
   await ephemerals.admit(create, async () => {});

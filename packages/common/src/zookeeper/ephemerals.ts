@@ -15,7 +15,7 @@ interface TrackedNode {
 }
 
 /** Tracks the ephemeral nodes that one session has or may have, and keeps their paths within ZooKeeper's limit. */
-export class EphemeralTracker {
+export class EphemeralNodeTracker {
   readonly #nodes = new Map<string, TrackedNode>();
   #bytes = 0;
 

@@ -2,7 +2,7 @@ import { EventEmitter } from 'node:events';
 import { clearTimeout, setTimeout } from '../async/index.ts';
 import { type Logger, MetaqError, messageOf } from '../protocol/index.ts';
 import { AclDigestResolver } from './acl-digest-resolver.ts';
-import { AclPolicy } from './acls.ts';
+import { ZooKeeperAclPolicy } from './acls.ts';
 import { type Ensemble, formatEnsemble, parseConnectString } from './connect-string.ts';
 import { type ConnectionOptions, type RegistryEvent, ZooKeeperConnection } from './connection.ts';
 import { unavailable } from './failures.ts';
@@ -53,7 +53,7 @@ export class Registry extends ZNodeClient {
   readonly #logger: Logger | undefined;
   readonly #listeners = new Map<RegistryEvent, Set<Listener>>();
   readonly #host: WatchContext;
-  readonly #acls: AclPolicy;
+  readonly #acls: ZooKeeperAclPolicy;
   /** Only a broker with ZooKeeper credentials has a resolver. */
   readonly #identities: AclDigestResolver | undefined;
 
@@ -101,7 +101,7 @@ export class Registry extends ZNodeClient {
 
   private constructor(ensemble: Ensemble, options: Omit<RegistryOptions, 'zookeeper'>) {
     const send: Send = (request) => connection.send(request);
-    const acls = new AclPolicy(ensemble.root);
+    const acls = new ZooKeeperAclPolicy(ensemble.root);
     super(ensemble.root, send, acls);
     const { zookeeperAuth, broker } = options;
     this.#acls = acls;

@@ -1,7 +1,7 @@
 /** Applies the current ACLs to the nodes that already exist. */
 import { posix } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
-import { type AclPolicy, isClientPath, PROBE_PREFIX } from './acls.ts';
+import { isClientPath, PROBE_PREFIX, type ZooKeeperAclPolicy } from './acls.ts';
 import { isRefused } from './failures.ts';
 import { paths } from './paths.ts';
 import { aclRequest, childrenRequest, setAclRequest } from './requests.ts';
@@ -29,7 +29,11 @@ const NODES_AT_ONCE = 500;
  * This is safe to repeat, also after a crash or beside another broker. If the ACLs are up to date, it reads only one
  * node.
  */
-export async function secureTree(tree: ZNodeClient, send: Send, acls: AclPolicy): Promise<AclUpdate> {
+export async function secureTree(
+  tree: ZNodeClient,
+  send: Send,
+  acls: ZooKeeperAclPolicy,
+): Promise<AclUpdate> {
   const result: AclUpdate = { changed: 0, skipped: new Set() };
   const isRight = async (path: string): Promise<boolean> => {
     const stored = await send(aclRequest(tree.absolute(path)));

@@ -1,5 +1,5 @@
 import { performance } from '../async/index.ts';
-import type { AclPolicy } from './acls.ts';
+import type { ZooKeeperAclPolicy } from './acls.ts';
 import { type Send, ZNodeClient } from './znode-client.ts';
 
 /** Holds the state that a {@link ZooKeeperSession} exposes. Only the connection writes it. */
@@ -18,7 +18,7 @@ export interface SessionState {
 export class ZooKeeperSession extends ZNodeClient {
   readonly #state: SessionState;
 
-  constructor(root: string, send: Send, state: SessionState, acls?: AclPolicy) {
+  constructor(root: string, send: Send, state: SessionState, acls?: ZooKeeperAclPolicy) {
     super(root, send, acls);
     this.#state = state;
   }

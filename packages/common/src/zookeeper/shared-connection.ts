@@ -13,7 +13,7 @@ import {
   type Sender,
   ZooKeeperConnection,
 } from './connection.ts';
-import { EphemeralTracker } from './ephemerals.ts';
+import { EphemeralNodeTracker } from './ephemerals.ts';
 import { closed, ignoreRefusal } from './failures.ts';
 import { dataRequest, type Request, transactionRequest, unwatchRequest } from './requests.ts';
 import { ZooKeeperSession } from './session.ts';
@@ -95,7 +95,7 @@ export class PooledZooKeeperHandle implements Sender {
   readonly #options: ConnectionOptions;
   readonly #scope: EphemeralScope;
   readonly #pooled: PooledZooKeeperConnection;
-  readonly #ephemerals = new WeakMap<ZooKeeperSession, EphemeralTracker>();
+  readonly #ephemerals = new WeakMap<ZooKeeperSession, EphemeralNodeTracker>();
   #share: ClientSession | undefined;
   #closing: Promise<void> | undefined;
 
@@ -126,8 +126,8 @@ export class PooledZooKeeperHandle implements Sender {
     return this.#isOpen ? this.#pooled.connection.send(request, shared, this) : Promise.reject(closed());
   }
 
-  ephemeralsIn(shared: ZooKeeperSession): EphemeralTracker {
-    const ephemerals = this.#ephemerals.get(shared) ?? new EphemeralTracker();
+  ephemeralsIn(shared: ZooKeeperSession): EphemeralNodeTracker {
+    const ephemerals = this.#ephemerals.get(shared) ?? new EphemeralNodeTracker();
     this.#ephemerals.set(shared, ephemerals);
     return ephemerals;
   }

@@ -1,5 +1,5 @@
 import { posix } from 'node:path';
-import { AclPolicy } from './acls.ts';
+import { ZooKeeperAclPolicy } from './acls.ts';
 import { unescapeName } from './escaping.ts';
 import { isRefused } from './failures.ts';
 import type { Operation, ZNode } from './operations.ts';
@@ -20,9 +20,9 @@ export type Send = <T>(request: Request<T>) => Promise<T>;
 export class ZNodeClient {
   readonly root: string;
   readonly #send: Send;
-  readonly #acls: AclPolicy;
+  readonly #acls: ZooKeeperAclPolicy;
 
-  constructor(root: string, send: Send, acls = new AclPolicy(root)) {
+  constructor(root: string, send: Send, acls = new ZooKeeperAclPolicy(root)) {
     this.root = root;
     this.#send = send;
     this.#acls = acls;

@@ -1,7 +1,7 @@
 import { paths } from '@metaq/common/zookeeper';
 import { expect, test, vi } from 'vitest';
 import { registryPair } from '../../../../test/support/registry.ts';
-import { DeliveryAttemptsWriter } from './attempts-writer.ts';
+import { DeliveryAttemptCountWriter } from './attempts-writer.ts';
 
 const noteOf = (index, data, hasNode = false) => ({
   path: paths.attempts('g', 't', `0-${index}`),
@@ -11,7 +11,7 @@ const noteOf = (index, data, hasNode = false) => ({
 
 test('writes that come together share transactions, and one that is refused fails alone', async (context) => {
   const { registry } = await registryPair(context);
-  const writer = new DeliveryAttemptsWriter(registry.session);
+  const writer = new DeliveryAttemptCountWriter(registry.session);
   const transact = vi.spyOn(registry.session, 'transact');
   await Promise.all(Array.from({ length: 300 }, (_, index) => writer.write(noteOf(index, 'first'))));
   expect(transact.mock.calls.map(([operations]) => operations.length)).toEqual([300]);

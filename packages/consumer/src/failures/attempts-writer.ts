@@ -12,7 +12,7 @@ export interface AttemptsWrite {
  * Writes the attempts nodes of one session's partitions. Each partition's first handler waits for such a write, so many
  * come at once after a rebalance, and they are batched.
  */
-export class DeliveryAttemptsWriter {
+export class DeliveryAttemptCountWriter {
   readonly session: ZooKeeperSession;
   readonly #shared: ZooKeeperWriteBatcher;
   readonly #folders = new Map<string, Promise<unknown>>();

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { CircuitBreaker } from './circuit-breaker.ts';
-import { FailureHandler } from './failure-handler.ts';
+import { RetryAndDeadLetterPolicy } from './failure-handler.ts';
 
 const newBreaker = () => new CircuitBreaker({ window: 4, failureShare: 0.5, resetMs: 1000 });
 
@@ -73,7 +73,7 @@ test.for([
     transactions: { forDeadLetters() {} },
     count() {},
   };
-  const handler = new FailureHandler(reader, {
+  const handler = new RetryAndDeadLetterPolicy(reader, {
     breaker,
     settings: { retry: { attempts: 1, backoffMs: 0, maxBackoffMs: 0 }, deadLetter: 'letters' },
     events: { emit: (name) => emitted.push(name) },

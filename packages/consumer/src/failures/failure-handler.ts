@@ -1,7 +1,7 @@
 import { performance } from '@metaq/common/async';
 import { hasCode, type Logger, messageOf, quote } from '@metaq/common/protocol';
 import type { DeliverySettings } from '../delivery-options.ts';
-import { describeFailure, type EventReporter } from '../events.ts';
+import { type ConsumerEventReporter, describeFailure } from '../events.ts';
 import { isNonRetriable } from '../handlers/handler.ts';
 import type { DetachedMessage } from '../messages/detached-message.ts';
 import type { Call, DeliveryTask } from '../partition/delivery-task.ts';
@@ -13,10 +13,10 @@ import { DeadLetterBatcher } from './dead-letter-batcher.ts';
 import type { DeadLetterWriter } from './dead-letter-writer.ts';
 import { delayAfter, nextStepAfter } from './retry-policy.ts';
 
-export interface FailureHandlerOptions {
+export interface RetryAndDeadLetterPolicyOptions {
   settings: DeliverySettings;
   group: string | undefined;
-  events: EventReporter;
+  events: ConsumerEventReporter;
   logger: Logger;
   deadLetters: DeadLetterWriter;
   breaker: CircuitBreaker;
@@ -26,13 +26,13 @@ export interface FailureHandlerOptions {
 const DEAD_LETTER_RETRY = { attempts: Number.POSITIVE_INFINITY, backoffMs: 200, maxBackoffMs: 5000 };
 
 /** Acts on one partition's failed calls: it has them retried, splits a batch, or writes a dead letter. */
-export class FailureHandler implements FailurePolicy {
+export class RetryAndDeadLetterPolicy implements FailurePolicy {
   readonly #reader: PartitionReader;
   readonly #partition: TopicPartition;
-  readonly #options: FailureHandlerOptions;
+  readonly #options: RetryAndDeadLetterPolicyOptions;
   #batcher: DeadLetterBatcher | undefined;
 
-  constructor(reader: PartitionReader, options: FailureHandlerOptions) {
+  constructor(reader: PartitionReader, options: RetryAndDeadLetterPolicyOptions) {
     this.#reader = reader;
     this.#partition = topicPartitionOf(reader.claim);
     this.#options = options;

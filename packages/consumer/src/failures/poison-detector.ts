@@ -4,15 +4,15 @@ import { type AttemptsNode, codecs, readNode } from '@metaq/common/zookeeper';
 import type { DeliveryTask } from '../partition/delivery-task.ts';
 import type { PartitionReader } from '../partition/reader.ts';
 import type { AttemptWrapper } from '../partition/runner-extensions.ts';
-import type { DeliveryAttemptsWriter } from './attempts-writer.ts';
+import type { DeliveryAttemptCountWriter } from './attempts-writer.ts';
 
 /** After one crash, the position is recorded every so many messages. After two, that many go one at a time. */
 const CHECKPOINT_MESSAGES = 1000;
 /** An owner that lives this long has committed again, so its crash would not be one at the same offset. */
 const CHECKPOINTING_MS = 3000;
 
-export interface PoisonDetectorOptions {
-  writer: DeliveryAttemptsWriter;
+export interface PoisonMessageDetectorOptions {
+  writer: DeliveryAttemptCountWriter;
   /** The path of the partition's attempts node. */
   path: string;
   logger: Logger;
@@ -33,9 +33,9 @@ export interface PoisonDetectorOptions {
  *
  * The records only decide how carefully messages are tried, so one that cannot be read or written stops nothing.
  */
-export class PoisonDetector implements AttemptWrapper {
+export class PoisonMessageDetector implements AttemptWrapper {
   readonly #reader: PartitionReader;
-  readonly #options: PoisonDetectorOptions;
+  readonly #options: PoisonMessageDetectorOptions;
   readonly #startOffset: number;
   #isLoaded = false;
   #isCheckpointing = false;
@@ -49,7 +49,7 @@ export class PoisonDetector implements AttemptWrapper {
   #hasRecorded = false;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(reader: PartitionReader, options: PoisonDetectorOptions) {
+  constructor(reader: PartitionReader, options: PoisonMessageDetectorOptions) {
     this.#reader = reader;
     this.#options = options;
     this.#startOffset = reader.progress.finishedOffset;

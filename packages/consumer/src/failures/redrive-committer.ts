@@ -19,7 +19,7 @@ import { OffsetSet } from '../partition/offset-set.ts';
 import { MAX_COMMITTED_RANGES, type PartitionProgress } from '../partition/progress.ts';
 import { RetryingTask } from '../retrying-task.ts';
 
-export interface RedriveCommitterOptions {
+export interface RedriveProgressCommitterOptions {
   group: string;
   session: ZooKeeperSession;
   logger: Logger;
@@ -33,9 +33,9 @@ export interface RedriveCommitterOptions {
  * As with an offset, the node's version is the fence: an owner loads the node by rewriting it, and each write names
  * the version that it expects. A transaction that acknowledges redriven messages writes in the owner's place.
  */
-export class RedriveCommitter {
+export class RedriveProgressCommitter {
   readonly #claim: Claim;
-  readonly #options: RedriveCommitterOptions;
+  readonly #options: RedriveProgressCommitterOptions;
   readonly #path: string;
   readonly #sync: RetryingTask;
   readonly #transactionLock = new Mutex();
@@ -47,7 +47,7 @@ export class RedriveCommitter {
   #transactions = 0;
   #mayWrite = true;
 
-  constructor(claim: Claim, options: RedriveCommitterOptions) {
+  constructor(claim: Claim, options: RedriveProgressCommitterOptions) {
     this.#claim = claim;
     this.#options = options;
     this.#path = paths.redriven(options.group, claim.topic, claim.partition);

@@ -7,11 +7,11 @@ import {
   type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
-import type { Redrive } from './redrive.ts';
+import type { DeadLetterRedriveSource } from './redrive.ts';
 
 /** Watches which dead letters a group has been asked to redrive in one topic, and tells each partition's redrive. */
-export class RedriveWatcher {
-  readonly #redrives = new Map<Redrive, Partition>();
+export class RedriveRequestWatcher {
+  readonly #redrives = new Map<DeadLetterRedriveSource, Partition>();
   readonly #registry: Registry;
   readonly #path: string;
   readonly #logger: Logger;
@@ -29,13 +29,13 @@ export class RedriveWatcher {
     return this.#redrives.size === 0;
   }
 
-  add(redrive: Redrive, partition: Partition): void {
+  add(redrive: DeadLetterRedriveSource, partition: Partition): void {
     this.#redrives.set(redrive, partition);
     if (this.#requests.loaded) this.#tell(redrive, partition);
   }
 
   /** The watches end with the last redrive. */
-  remove(redrive: Redrive): void {
+  remove(redrive: DeadLetterRedriveSource): void {
     this.#redrives.delete(redrive);
     if (this.isEmpty) for (const watch of [this.#requests, ...this.#deadLetterTopics.values()]) watch.close();
   }
@@ -44,7 +44,7 @@ export class RedriveWatcher {
     for (const [redrive, partition] of this.#redrives) this.#tell(redrive, partition);
   }
 
-  #tell(redrive: Redrive, partition: Partition): void {
+  #tell(redrive: DeadLetterRedriveSource, partition: Partition): void {
     const path = paths.child(this.#path, partition);
     const node = this.#requests.value.get(partition);
     try {

@@ -1,7 +1,7 @@
 import type { Logger } from '@metaq/common/protocol';
 import { readLetterOrigin } from '@metaq/common/records';
 import { type RedriveRange, redriveKeyOf, type ZooKeeperSession } from '@metaq/common/zookeeper';
-import type { EventReporter } from '../events.ts';
+import type { ConsumerEventReporter } from '../events.ts';
 import { DetachedMessage } from '../messages/detached-message.ts';
 import type { Message } from '../messages/message.ts';
 import { DeliveryTask } from '../partition/delivery-task.ts';
@@ -10,12 +10,12 @@ import { PartitionReader } from '../partition/reader.ts';
 import type { TaskSource } from '../partition/runner-extensions.ts';
 import { describePartition, topicPartitionOf } from '../topic-partition.ts';
 import { originalMessageOf } from './dead-letter.ts';
-import { RedriveCommitter } from './redrive-committer.ts';
+import { RedriveProgressCommitter } from './redrive-committer.ts';
 
 export interface PartitionRedriveOptions {
   group: string;
   session: ZooKeeperSession;
-  events: EventReporter;
+  events: ConsumerEventReporter;
   logger: Logger;
   onClose(): void;
 }
@@ -34,18 +34,18 @@ const REMEMBERED_MESSAGES = 20_000;
  * A second source of a partition's messages: it reads their dead letters back, in the ranges that `metaq groups
  * redrive` has asked for. Nothing is copied to the topic, so no other group sees them again.
  */
-export class Redrive implements TaskSource {
+export class DeadLetterRedriveSource implements TaskSource {
   /** The reader of the partition that the dead letters came from. */
   readonly #origin: PartitionReader;
   readonly #options: PartitionRedriveOptions;
-  readonly #committer: RedriveCommitter;
+  readonly #committer: RedriveProgressCommitter;
   #ranges: readonly RedriveRange[] | undefined;
   #open: OpenRange | undefined;
 
   constructor(origin: PartitionReader, options: PartitionRedriveOptions) {
     this.#origin = origin;
     this.#options = options;
-    this.#committer = new RedriveCommitter(origin.claim, { ...options, onChange: origin.wake });
+    this.#committer = new RedriveProgressCommitter(origin.claim, { ...options, onChange: origin.wake });
   }
 
   get reader(): PartitionReader | undefined {

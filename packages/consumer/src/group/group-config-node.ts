@@ -14,7 +14,7 @@ import { configOf, differenceFor, firstDifference, type GroupConfig, nodeOf } fr
  * Keeps the group's config in ZooKeeper, where its first member sets it. The config outlives the members, as the
  * offsets do: a new member with other tags would commit past messages that the group has yet to handle.
  */
-export class GroupConfigNode {
+export class GroupConfigStore {
   readonly #registry: Registry;
   readonly #group: string;
   readonly #logger: Logger;

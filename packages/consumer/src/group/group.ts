@@ -21,11 +21,11 @@ import { RetryingTask } from '../retrying-task.ts';
 import type { TopicPartition } from '../topic-partition.ts';
 import { Assignor } from './assignor.ts';
 import type { GroupConfig, Tags } from './group-config.ts';
-import { GroupConfigNode } from './group-config-node.ts';
+import { GroupConfigStore } from './group-config-node.ts';
 import { commitGroupStart, noteOffsetStore } from './group-start.ts';
 import { GroupMembership, type MemberName } from './membership.ts';
 import { OffsetCommitter, type UnownedPartition } from './offset-committer.ts';
-import { OffsetStoreSync } from './offset-store-sync.ts';
+import { ExternalOffsetStoreSync } from './offset-store-sync.ts';
 import type { GroupSettings } from './options.ts';
 import type { Ownership, OwnershipListener } from './ownership.ts';
 import { isStaleOffset } from './stale-offsets.ts';
@@ -43,17 +43,17 @@ const COMMIT_INTERVAL_MS = 1000;
  * This consumer's part in a consumer group, coordinated through ZooKeeper. It owns the membership, the assignment and
  * the current session's committer, claims the assigned partitions, and commits their progress every second.
  */
-export class Group implements Ownership {
+export class ZooKeeperConsumerCoordinator implements Ownership {
   readonly #registry: Registry;
   readonly #name: MemberName;
   readonly #listener: OwnershipListener;
   readonly #settings: GroupSettings;
   readonly #logger: Logger;
-  readonly #configNode: GroupConfigNode;
+  readonly #configNode: GroupConfigStore;
   readonly #membership: GroupMembership;
   readonly #assignor: Assignor;
   /** This is absent unless the offsets are kept in an offset store. */
-  readonly #storeSync: OffsetStoreSync | undefined;
+  readonly #storeSync: ExternalOffsetStoreSync | undefined;
   readonly #commits: RetryingTask;
   readonly #commitTimer: NodeJS.Timeout;
   /** The partitions of each topic that have an owner. They are watched only while this member waits for one of them. */
@@ -80,7 +80,7 @@ export class Group implements Ownership {
     this.#listener = listener;
     this.#settings = settings;
     this.#logger = logger;
-    this.#configNode = new GroupConfigNode(registry, name.group, logger, () => this.#reviewConfig());
+    this.#configNode = new GroupConfigStore(registry, name.group, logger, () => this.#reviewConfig());
     this.#assignor = new Assignor(strategy, routes, name, logger);
     this.#membership = new GroupMembership(registry, name, logger).on('change', () => {
       this.#assignor.setMembers(this.#membership.members);
@@ -88,7 +88,7 @@ export class Group implements Ownership {
     });
     this.#storeSync =
       store &&
-      new OffsetStoreSync({
+      new ExternalOffsetStoreSync({
         store,
         group: name.group,
         logger,

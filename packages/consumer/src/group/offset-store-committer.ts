@@ -26,7 +26,7 @@ export const SLOW_STORE_MS = 5000;
 /**
  * Makes the offset store's calls for one claimed partition, one at a time: `claim` until it succeeds, and then commits.
  */
-export class OffsetStoreCommitter {
+export class ExternalOffsetStoreCommitter {
   readonly #claim: Claim;
   readonly #context: OffsetStoreContext;
   readonly #task: RetryingTask;

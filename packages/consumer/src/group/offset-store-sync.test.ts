@@ -1,7 +1,7 @@
 import { deferred } from '@metaq/common/async';
 import { expect, test } from 'vitest';
 import { claimWithoutGroup } from '../partition/claim.ts';
-import { OffsetStoreSync } from './offset-store-sync.ts';
+import { ExternalOffsetStoreSync } from './offset-store-sync.ts';
 
 test('a seek back to the stored offset is committed after a commit that is under way', async () => {
   const [called, answer] = [deferred(), deferred()];
@@ -14,7 +14,7 @@ test('a seek back to the stored offset is committed after a commit that is under
       stored.push(offset);
     },
   };
-  const sync = new OffsetStoreSync({
+  const sync = new ExternalOffsetStoreSync({
     store,
     group: 'g',
     logger: console,

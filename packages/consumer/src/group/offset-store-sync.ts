@@ -2,7 +2,11 @@ import { waitAtMost } from '@metaq/common/async';
 import type { HealthProblem } from '@metaq/common/client';
 import type { Claim } from '../partition/claim.ts';
 import { describePartition, topicPartitionOf } from '../topic-partition.ts';
-import { OffsetStoreCommitter, type OffsetStoreContext, SLOW_STORE_MS } from './offset-store-committer.ts';
+import {
+  ExternalOffsetStoreCommitter,
+  type OffsetStoreContext,
+  SLOW_STORE_MS,
+} from './offset-store-committer.ts';
 
 /** A partition whose `claim` in the store takes longer than this opens later, and holds up no other partition. */
 const OPEN_TIMEOUT_MS = 1000;
@@ -11,9 +15,9 @@ const OPEN_TIMEOUT_MS = 1000;
  * Keeps the progress of a consumer's claims in the application's offset store. ZooKeeper still decides who owns a
  * partition and numbers the epochs, and the offsets that are committed there are a copy.
  */
-export class OffsetStoreSync {
+export class ExternalOffsetStoreSync {
   readonly #context: OffsetStoreContext;
-  readonly #claims = new Map<Claim, OffsetStoreCommitter>();
+  readonly #claims = new Map<Claim, ExternalOffsetStoreCommitter>();
   #openings: Promise<void>[] = [];
 
   constructor(context: OffsetStoreContext) {
@@ -27,7 +31,7 @@ export class OffsetStoreSync {
 
   add(claims: readonly Claim[]): void {
     for (const claim of claims) {
-      const stored = new OffsetStoreCommitter(claim, this.#context);
+      const stored = new ExternalOffsetStoreCommitter(claim, this.#context);
       this.#claims.set(claim, stored);
       this.#openings.push(stored.sync());
     }

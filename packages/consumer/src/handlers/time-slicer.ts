@@ -7,7 +7,7 @@ export const SLICE_MS = 1;
  * Gives a consumer's handlers short slices of time, so that no partition starves another, or the process's sockets and
  * timers.
  */
-export class TimeSlicer {
+export class HandlerTimeSlicer {
   #waiting: (() => void)[] = [];
   /** This is set from the first handler after a turn of the event loop until the next turn. */
   #isSliceOpen = false;

@@ -4,7 +4,7 @@ import { type SlotHandover, slotOf } from '@metaq/common/protocol';
 import { type Batch, HAS_KEY, readRecordText, recordEnd } from '@metaq/common/records';
 import type { TopicPartition } from '../topic-partition.ts';
 import type { KeyMoveTracker } from './key-move-tracker.ts';
-import { KeyOrderGate } from './key-order-gate.ts';
+import { KeyMoveDeliveryGate } from './key-order-gate.ts';
 
 interface BlockedBatch {
   generation: number;
@@ -24,7 +24,7 @@ export class KeyMoveHoldbackBuffer {
   readonly #topic: string;
   readonly #buffer: FetchBuffer;
   readonly #order: KeyMoveTracker;
-  readonly #gate: KeyOrderGate;
+  readonly #gate: KeyMoveDeliveryGate;
   readonly #onRelease: () => void;
   #blocked: BlockedBatch | undefined;
 
@@ -37,7 +37,7 @@ export class KeyMoveHoldbackBuffer {
     this.#topic = topic;
     this.#buffer = buffer;
     this.#order = order;
-    this.#gate = new KeyOrderGate(partition, (formerPartition, offset) =>
+    this.#gate = new KeyMoveDeliveryGate(partition, (formerPartition, offset) =>
       order.hasReached(topic, formerPartition, offset),
     );
     this.#onRelease = onRelease;

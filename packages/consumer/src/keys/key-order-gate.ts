@@ -11,7 +11,7 @@ export type HasReached = (partition: Partition, offset: number) => boolean;
  * committed, so a batch waits only for what was stored before it. That is why only the batch's own slots count: another
  * partition in the same change may seal much later.
  */
-export class KeyOrderGate {
+export class KeyMoveDeliveryGate {
   readonly #partition: Partition;
   readonly #hasReached: HasReached;
   #history: KeyOwnershipHistory | undefined;

@@ -1,6 +1,6 @@
 import { performance } from '@metaq/common/async';
 import type { MetaqError } from '@metaq/common/protocol';
-import { SLICE_MS, type TimeSlicer } from '../handlers/time-slicer.ts';
+import { type HandlerTimeSlicer, SLICE_MS } from '../handlers/time-slicer.ts';
 import type { Message } from '../messages/message.ts';
 import type { PartitionReader, ReaderClient } from './reader.ts';
 
@@ -18,7 +18,7 @@ const DONE: Result = Object.freeze({ done: true, value: undefined });
 
 /** The iterator behind `consumer.messages`. It reads a message, from any of its partitions, only when asked for one. */
 export class MessageIterator implements AsyncIterableIterator<Message> {
-  readonly #slicer: TimeSlicer;
+  readonly #slicer: HandlerTimeSlicer;
   readonly #onReturn: () => void;
   /** The readers that may have a message, and wait for the current one's time slice to end. */
   readonly #ready = new Set<PartitionReader>();
@@ -33,7 +33,7 @@ export class MessageIterator implements AsyncIterableIterator<Message> {
   #error: unknown;
 
   /** `onReturn` is called when the loop is left. */
-  constructor(slicer: TimeSlicer, onReturn: () => void) {
+  constructor(slicer: HandlerTimeSlicer, onReturn: () => void) {
     this.#slicer = slicer;
     this.#onReturn = onReturn;
   }

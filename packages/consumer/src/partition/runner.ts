@@ -5,7 +5,7 @@ import { describeFailure } from '../events.ts';
 import { type Attempt, attemptsOf } from '../handlers/attempt.ts';
 import { type HandlerContext, limitOf, type SubscriptionHandler } from '../handlers/handler.ts';
 import type { HandlerReentryDetector } from '../handlers/handler-reentry-detector.ts';
-import type { TimeSlicer } from '../handlers/time-slicer.ts';
+import type { HandlerTimeSlicer } from '../handlers/time-slicer.ts';
 import { DetachedMessage } from '../messages/detached-message.ts';
 import type { Message } from '../messages/message.ts';
 import type { PartitionActivity } from '../reporting/activity.ts';
@@ -15,12 +15,12 @@ import type { PartitionProgress } from './progress.ts';
 import type { PartitionReader, ReaderClient } from './reader.ts';
 import type { AttemptWrapper, FailurePolicy, TaskSource } from './runner-extensions.ts';
 import { describeActivity, describeProblem, type RunnerState } from './runner-status.ts';
-import { type QueuedTask, TaskQueue } from './task-queue.ts';
+import { KeyOrderedTaskQueue, type QueuedTask } from './task-queue.ts';
 
 export interface RunnerOptions {
   handler: SubscriptionHandler;
   settings: DeliverySettings;
-  slicer: TimeSlicer;
+  slicer: HandlerTimeSlicer;
   callers: HandlerReentryDetector;
   logger: Logger;
   failures: FailurePolicy;
@@ -48,7 +48,7 @@ export class PartitionRunner implements ReaderClient {
   readonly #attempt: Attempt;
   readonly #run: () => Promise<void>;
   /** A seek replaces the queue. The tasks of the old one that still run then count for nothing. */
-  #queue = new TaskQueue<DeliveryTask>();
+  #queue = new KeyOrderedTaskQueue<DeliveryTask>();
   /** The tasks that are making a step, each with the time when the step began. */
   readonly #running = new Map<DeliveryTask, number>();
   /** The tasks that have failed and have not finished since, each with its last retry timer. */
@@ -348,7 +348,7 @@ export class PartitionRunner implements ReaderClient {
   #dropTasks(): void {
     for (const timer of this.#failing.values()) clearTimeout(timer);
     this.#failing.clear();
-    this.#queue = new TaskQueue();
+    this.#queue = new KeyOrderedTaskQueue();
     this.#fastFailure = undefined;
     this.#options.redrive?.rewind();
   }

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { TaskQueue } from './task-queue.ts';
+import { KeyOrderedTaskQueue } from './task-queue.ts';
 
 const keys = fc.array(fc.option(fc.constantFrom('a', 'b', 'c', 'd'), { nil: undefined }), {
   minLength: 1,
@@ -10,7 +10,7 @@ const keys = fc.array(fc.option(fc.constantFrom('a', 'b', 'c', 'd'), { nil: unde
 test('a task is ready exactly when no earlier one with a key of its own is unfinished', () => {
   fc.assert(
     fc.property(fc.array(fc.oneof(keys, fc.nat()), { size: 'medium' }), (steps) => {
-      const queue = new TaskQueue();
+      const queue = new KeyOrderedTaskQueue();
       const unfinished = [];
       const running = [];
       for (const step of steps) {

@@ -20,7 +20,7 @@ export class QueuedTask<Task> {
  * The unfinished tasks of a partition, oldest first. A task is ready once every earlier one that shares a key with
  * it has finished. A finished task is forgotten at once, so a slow key costs only the memory of its own messages.
  */
-export class TaskQueue<Task> {
+export class KeyOrderedTaskQueue<Task> {
   /** The size of the messages of all tasks that are not running. */
   waitingBytes = 0;
   #oldest: QueuedTask<Task> | undefined;

@@ -11,7 +11,7 @@ import {
 } from '@metaq/common/zookeeper';
 import { type TopicPartition, topicPartitionOf } from '../topic-partition.ts';
 import type { PartitionActivity } from './activity.ts';
-import { PartitionMeter } from './partition-meter.ts';
+import { PartitionActivitySampler } from './partition-meter.ts';
 
 /** A partition that a member reads, and whose activity can be sampled. */
 export interface ActivitySource {
@@ -35,7 +35,7 @@ export class MemberStatusReporter {
   readonly #name: { group: string; consumerId: string };
   readonly #sources: () => readonly ActivitySource[];
   readonly #logger: Logger;
-  readonly #meters = new WeakMap<ActivitySource, PartitionMeter>();
+  readonly #meters = new WeakMap<ActivitySource, PartitionActivitySampler>();
   readonly #timer: NodeJS.Timeout;
   #samples = 0;
   #utilization = eventLoopUtilization();
@@ -76,7 +76,7 @@ export class MemberStatusReporter {
   }
 
   #sample(source: ActivitySource, nowMs: number): PartitionReport | undefined {
-    const meter = this.#meters.get(source) ?? new PartitionMeter();
+    const meter = this.#meters.get(source) ?? new PartitionActivitySampler();
     this.#meters.set(source, meter);
     const activity = source.activity(nowMs);
     const isCutOff = this.#cluster.link(parsePartition(source.claim.partition).brokerId).status === 'down';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { PartitionMeter } from './partition-meter.ts';
+import { PartitionActivitySampler } from './partition-meter.ts';
 
 const IDLE = {
   reader: 'handler',
@@ -13,7 +13,7 @@ const IDLE = {
 
 /** The report of each second. */
 function reportsOf(seconds, activityAt) {
-  const meter = new PartitionMeter();
+  const meter = new PartitionActivitySampler();
   return Array.from({ length: seconds + 1 }, (_, second) =>
     meter.sample({ ...IDLE, ...activityAt(second) }, 1000 * second),
   );

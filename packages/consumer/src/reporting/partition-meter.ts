@@ -1,4 +1,4 @@
-import { ArrivalRate, ProgressRate } from '@metaq/common/client';
+import { ArrivalRateMeter, CounterRateMeter } from '@metaq/common/client';
 import type { PartitionReport } from '@metaq/common/zookeeper';
 import type { MessageCounts, PartitionActivity } from './activity.ts';
 
@@ -17,10 +17,10 @@ const OUTCOME_MS = 300_000;
  * Turns periodic samples of one partition into its rates and its report. It adds no cost to a message, since it only
  * samples.
  */
-export class PartitionMeter {
-  readonly #finished = new ProgressRate();
-  readonly #passed = new ProgressRate();
-  readonly #arrivals = new ArrivalRate();
+export class PartitionActivitySampler {
+  readonly #finished = new CounterRateMeter();
+  readonly #passed = new CounterRateMeter();
+  readonly #arrivals = new ArrivalRateMeter();
   #last: PartitionActivity | undefined;
   #outcomes: (MessageCounts & { atMs: number })[] = [];
   #longestCallMs: number | undefined;

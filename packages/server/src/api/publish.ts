@@ -4,7 +4,7 @@ import type { DelayedMessage, Producer, SendBatchError, SendResult } from '@meta
 import { messageOfJson } from '@metaq/producer/message-json';
 import type { FastifyInstance } from 'fastify';
 import { LazyClient } from '../http/lazy-client.ts';
-import type { RouteServices } from '../http/route-services.ts';
+import type { HttpRouteServices } from '../http/route-services.ts';
 import {
   COUNT,
   doc,
@@ -122,7 +122,7 @@ function resultsOf(error: SendBatchError): SendBatchError['results'] {
   return error.results;
 }
 
-async function openProducer(backend: RouteServices, maxBufferBytes: number): Promise<Producer> {
+async function openProducer(backend: HttpRouteServices, maxBufferBytes: number): Promise<Producer> {
   const { createProducer } = await import('@metaq/producer');
   if (backend.hasZooKeeper) return createProducer({ ...backend.clientOptions(), maxBufferBytes });
   const { security, broker, logger } = backend;

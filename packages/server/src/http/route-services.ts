@@ -7,12 +7,12 @@ import { LazyClient } from './lazy-client.ts';
 
 declare module 'fastify' {
   interface FastifyInstance {
-    backend: RouteServices;
+    backend: HttpRouteServices;
   }
 }
 
 /** Gives the routes access to the broker in this process and to the cluster. It owns the shared admin client. */
-export class RouteServices {
+export class HttpRouteServices {
   /** This is the configuration at the start. A reload does not change it. */
   readonly config: BrokerConfig;
   readonly security: Security;

@@ -41,7 +41,7 @@ export async function startZooKeeper(options: ZooKeeperOptions = {}): Promise<Lo
   const { dataPath } = options;
   const folder =
     dataPath === undefined ? await mkdtemp(join(tmpdir(), 'metaq-zookeeper-')) : resolve(dataPath);
-  const zookeeper = new LaunchedZooKeeper(source, folder, await lockFolder(folder), options);
+  const zookeeper = new LocalZooKeeperServer(source, folder, await lockFolder(folder), options);
   try {
     await source.removeOrphan?.(folder);
     await zookeeper.start();
@@ -65,7 +65,7 @@ async function lockFolder(folder: string): Promise<FileHandle> {
 }
 
 /** Owns a ZooKeeper server that this process started, and the lock on its folder. Starts and stops never overlap. */
-class LaunchedZooKeeper implements LocalZooKeeper {
+class LocalZooKeeperServer implements LocalZooKeeper {
   readonly #launcher: Launcher;
   readonly #folder: string;
   readonly #lock: FileHandle;

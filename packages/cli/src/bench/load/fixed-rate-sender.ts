@@ -1,6 +1,6 @@
 import { setImmediate, setTimeout } from 'node:timers/promises';
 import type { SendValues, Tuning } from './flood.ts';
-import type { Payloads } from './payloads.ts';
+import type { BenchPayloads } from './payloads.ts';
 
 /** A timer can be this late, so shorter waits poll the event loop instead. */
 const TIMER_SLACK_MS = 2;
@@ -22,7 +22,7 @@ export class FixedRateSender {
   /** Resolves once all `count` messages are acknowledged. */
   async run(
     send: SendValues,
-    payloads: Payloads,
+    payloads: BenchPayloads,
     { window, batch, count }: Tuning & { count: number },
   ): Promise<void> {
     let acknowledged = 0;

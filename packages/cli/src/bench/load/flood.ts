@@ -1,4 +1,4 @@
-import type { Payloads } from './payloads.ts';
+import type { BenchPayloads } from './payloads.ts';
 
 /** Sends the values and resolves once all are acknowledged. The load does not modify the buffers until then. */
 export type SendValues = (values: Buffer[]) => Promise<unknown>;
@@ -26,7 +26,7 @@ const LANES_PER_CALL = 2;
 /** Sends as fast as acknowledgements come, until `count` messages have gone or `seconds` have passed. */
 export function flood(
   send: SendValues,
-  payloads: Payloads,
+  payloads: BenchPayloads,
   { window, batch, count, seconds }: Tuning & { count: number; seconds?: number },
 ): Promise<Throughput> {
   // The buffers are reused so that the load makes no garbage. They are used in a fixed order: partitions acknowledge

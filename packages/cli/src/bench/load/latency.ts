@@ -1,7 +1,7 @@
 import { build } from 'hdr-histogram-js';
 import { FixedRateSender } from './fixed-rate-sender.ts';
 import type { SendValues, Tuning } from './flood.ts';
-import type { Payloads } from './payloads.ts';
+import type { BenchPayloads } from './payloads.ts';
 import { ReceivedMessageTracker } from './received-message-tracker.ts';
 
 export interface Latency {
@@ -60,7 +60,7 @@ export type Subscribe = (arrivals: ReceivedMessageTracker) => Promise<() => unkn
 /** Times each message of a fresh run from when it was due to be sent until a handler has it. */
 export async function measureLatency(
   { send, subscribe }: { send: SendValues; subscribe: Subscribe },
-  payloads: Payloads,
+  payloads: BenchPayloads,
   plan: LatencyPlan,
 ): Promise<Latency> {
   const warmUpCount = Math.ceil(plan.perSecond * plan.warmUpSeconds);

@@ -3,17 +3,17 @@ import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import {
+  BenchPayloads,
   flood,
   LatencyRecorder,
   measureLatency,
   newRun,
-  Payloads,
   ReceivedMessageTracker,
   sequenceOf,
 } from './index.ts';
 
 test('payloads do not compress', () => {
-  const payloads = new Payloads(newRun(1024));
+  const payloads = new BenchPayloads(newRun(1024));
   const bytes = Buffer.concat(payloads.stamp(payloads.blanks(200)));
   expect(gzipSync(bytes).length).toBeGreaterThan(0.98 * bytes.length);
 });
@@ -32,7 +32,7 @@ test('a flood sends each message once, within its window, and leaves it alone un
         sequences.push(...values.map(sequenceOf));
         inFlight -= values.length;
       };
-      const result = await flood(send, new Payloads(newRun(16)), { window, batch, count });
+      const result = await flood(send, new BenchPayloads(newRun(16)), { window, batch, count });
       expect(result.count).toBe(count);
       expect(sequences.sort((a, b) => a - b)).toEqual([...Array(count).keys()]);
     }),
@@ -43,16 +43,18 @@ test('a flood sends each message once, within its window, and leaves it alone un
 test('a failed send fails a flood and a latency run', async () => {
   const send = () => Promise.reject(new Error('refused'));
   const tuning = { window: 2, batch: 1 };
-  await expect(flood(send, new Payloads(newRun(8)), { ...tuning, count: 9 })).rejects.toThrow('refused');
+  await expect(flood(send, new BenchPayloads(newRun(8)), { ...tuning, count: 9 })).rejects.toThrow('refused');
   const plan = { ...tuning, perSecond: 1000, seconds: 1, warmUpSeconds: 0 };
   const subscribe = async () => () => {};
-  await expect(measureLatency({ send, subscribe }, new Payloads(newRun(8)), plan)).rejects.toThrow('refused');
+  await expect(measureLatency({ send, subscribe }, new BenchPayloads(newRun(8)), plan)).rejects.toThrow(
+    'refused',
+  );
 });
 
 test('duplicates and messages of other runs do not hide a lost message', async () => {
-  const payloads = new Payloads({ id: 1, size: 12 });
+  const payloads = new BenchPayloads({ id: 1, size: 12 });
   const [first, second, third] = payloads.stamp(payloads.blanks(3));
-  const others = new Payloads({ id: 2, size: 12 });
+  const others = new BenchPayloads({ id: 2, size: 12 });
   const arrivals = new ReceivedMessageTracker(payloads.run, 3);
   const strangers = [...others.stamp(others.blanks(3)), third.subarray(0, 9), 'text', Buffer.alloc(0)];
   for (const value of [first, second, second, ...strangers]) arrivals.take(value);
@@ -75,7 +77,7 @@ test('a stall adds to the latency of the messages that it delayed', async () => 
     arrivals.take(value);
   };
   const plan = { window: 1, batch: 1, perSecond: 1000, seconds: 0.1, warmUpSeconds: 0 };
-  const latency = await measureLatency({ send, subscribe }, new Payloads(newRun(8)), plan);
+  const latency = await measureLatency({ send, subscribe }, new BenchPayloads(newRun(8)), plan);
   expect(latency.count).toBe(100);
   expect(latency.p50Ms).toBeGreaterThan(140);
 });

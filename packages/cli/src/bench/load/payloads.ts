@@ -24,7 +24,7 @@ export function sequenceOf(payload: Buffer): number {
 }
 
 /** Makes a run's incompressible payloads, and numbers them. */
-export class Payloads {
+export class BenchPayloads {
   readonly run: LoadRun;
   /** The next sequence number, which is also how many messages a reader should find. */
   stamped: number;

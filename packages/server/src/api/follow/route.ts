@@ -6,7 +6,7 @@ import { abortSignalOf } from '../../http/abort-signal.ts';
 import { ConcurrencyLimit } from '../../http/concurrency-limit.ts';
 import { LazyClient, stoppingError } from '../../http/lazy-client.ts';
 import { MAX_EVENT_STREAMS } from '../../http/limits.ts';
-import type { RouteServices } from '../../http/route-services.ts';
+import type { HttpRouteServices } from '../../http/route-services.ts';
 import { doc, optionsOf, TEXT } from '../../http/schema.ts';
 import { FOR_READERS, readStart, START, TAGS, TOPIC_PARAMS, type TopicParams } from '../fields.ts';
 import { bookmarkOf } from './event-id.ts';
@@ -78,7 +78,7 @@ export function followRoute(http: FastifyInstance): void {
   });
 }
 
-async function openTails(backend: RouteServices): Promise<TopicTailFactory> {
+async function openTails(backend: HttpRouteServices): Promise<TopicTailFactory> {
   const { TopicTailFactory } = await import('@metaq/consumer/tail');
   const cluster = await ClusterClient.open(readClientOptions('follow', backend.clientOptions(), {}));
   return new TopicTailFactory(cluster, BUFFER_BYTES, backend.logger);

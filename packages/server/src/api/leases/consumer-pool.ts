@@ -3,9 +3,9 @@ import { isDeepStrictEqual } from 'node:util';
 import { MetaqError, quote } from '@metaq/common/protocol';
 import { stoppingError } from '../../http/lazy-client.ts';
 import { MAX_MEMBERS } from '../../http/limits.ts';
-import type { RouteServices } from '../../http/route-services.ts';
+import type { HttpRouteServices } from '../../http/route-services.ts';
 import type { Lease } from './lease-table.ts';
-import { type LeaseSubscription, LeasingConsumer } from './leasing-consumer.ts';
+import { HttpLeaseConsumer, type LeaseSubscription } from './leasing-consumer.ts';
 import type { ReceiveOptions } from './pending-receive.ts';
 
 /** A receipt consists of the broker id, the replica id, the id of this start of the broker, and the lease's token. */
@@ -18,17 +18,17 @@ export interface ReceiveResult {
 }
 
 /** Owns the consumers that this broker runs for HTTP callers: one for each group and topic that is being read. */
-export class ConsumerPool {
-  readonly #backend: RouteServices;
+export class HttpConsumerPool {
+  readonly #backend: HttpRouteServices;
   readonly #replica: string;
   readonly #instanceId = randomBytes(4).toString('hex');
   /** The least recently used consumer comes first. */
-  readonly #members = new Set<LeasingConsumer>();
+  readonly #members = new Set<HttpLeaseConsumer>();
   readonly #leaving = new Set<Promise<void>>();
   #joins = 0;
   #isClosed = false;
 
-  constructor(backend: RouteServices) {
+  constructor(backend: HttpRouteServices) {
     const { brokerId, replicaId } = backend.config.system;
     this.#replica = `${brokerId}.${replicaId}`;
     this.#backend = backend;
@@ -88,7 +88,7 @@ export class ConsumerPool {
     await this.leave(() => true);
   }
 
-  #memberFor(subscription: LeaseSubscription): LeasingConsumer {
+  #memberFor(subscription: LeaseSubscription): HttpLeaseConsumer {
     if (this.#isClosed) throw stoppingError();
     const { group, topic, tags, strategy } = subscription;
     const member = [...this.#members].find(
@@ -104,14 +104,14 @@ export class ConsumerPool {
     return member;
   }
 
-  #add(subscription: LeaseSubscription): LeasingConsumer {
+  #add(subscription: LeaseSubscription): HttpLeaseConsumer {
     if (this.#members.size === MAX_MEMBERS) {
       const idle = [...this.#members].find(({ isIdle }) => isIdle);
       const text = `The limit of ${MAX_MEMBERS} busy pairs of a group and a topic is reached. Try again, or ask another broker.`;
       if (!idle) throw new MetaqError('TOO_MANY_CONNECTIONS', text);
       this.#remove(idle);
     }
-    const member: LeasingConsumer = new LeasingConsumer(subscription, {
+    const member: HttpLeaseConsumer = new HttpLeaseConsumer(subscription, {
       consumerOptions: {
         ...this.#backend.clientOptions(),
         consumerId: `http@${this.#replica}:${this.#instanceId}-${++this.#joins}`,
@@ -124,7 +124,7 @@ export class ConsumerPool {
     return member;
   }
 
-  #remove(member: LeasingConsumer): void {
+  #remove(member: HttpLeaseConsumer): void {
     if (!this.#members.delete(member)) return;
     const left: Promise<void> = member.leave().then(() => void this.#leaving.delete(left));
     this.#leaving.add(left);

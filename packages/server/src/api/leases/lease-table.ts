@@ -21,7 +21,7 @@ const MAX_LEASED_BYTES = 8 * MIB;
 export const LEASES_ARE_FULL = `The limit of ${MAX_LEASES} leased messages or ${MAX_LEASED_BYTES} bytes is reached. Acknowledge some.`;
 
 /** Holds the open leases of one consumer by token. It expires them, and limits their number and bytes. */
-export class LeaseTable {
+export class MessageLeaseTable {
   readonly #leases = new Map<string, Lease & Pick<HandlerCall, 'signal'>>();
   readonly #onEnd: () => void;
   #bytes = 0;

@@ -4,8 +4,8 @@ import type { Consumer, ConsumerOptions, HandlerContext, Message } from '@metaq/
 import { messageJson } from '@metaq/consumer/message-json';
 import { LazyClient } from '../../http/lazy-client.ts';
 import { MEMBER_IDLE_MS } from '../../http/limits.ts';
-import { LEASES_ARE_FULL, LeaseTable } from './lease-table.ts';
-import { PendingReceive, type ReceiveOptions } from './pending-receive.ts';
+import { LEASES_ARE_FULL, MessageLeaseTable } from './lease-table.ts';
+import { PendingHttpReceive, type ReceiveOptions } from './pending-receive.ts';
 
 /** Describes what a consumer reads. The first receive request for a group and topic decides it. */
 export interface LeaseSubscription {
@@ -34,15 +34,15 @@ const FIRST_FETCH_MS = 1000;
  * lease is a running handler call, so key order, retries, dead letters, commits and rebalances work as for any
  * consumer. A handler starts only when a caller waits, since a message that no caller holds would delay a rebalance.
  */
-export class LeasingConsumer {
+export class HttpLeaseConsumer {
   readonly subscription: LeaseSubscription;
-  readonly leases = new LeaseTable(() => this.#onActivityEnded());
+  readonly leases = new MessageLeaseTable(() => this.#onActivityEnded());
   /** Resolves when the consumer has subscribed, and rejects if the group or a broker refuses it. */
   readonly joined: Promise<void>;
   readonly #receiptPrefix: string;
   readonly #client: LazyClient<Consumer>;
   /** The receive that has waited longest comes first. */
-  readonly #receives = new Set<PendingReceive>();
+  readonly #receives = new Set<PendingHttpReceive>();
   /** Each callback resumes a partition that has messages and waits for a receive request. They are called in order. */
   readonly #waiting = new Set<() => void>();
   readonly #idleTimer: NodeJS.Timeout;
@@ -74,9 +74,9 @@ export class LeasingConsumer {
   }
 
   /** Starts a receive. It may be called only after `joined` has resolved. */
-  receive(options: ReceiveOptions): PendingReceive {
+  receive(options: ReceiveOptions): PendingHttpReceive {
     const waitMs = Math.max(options.waitMs, this.#firstFetchDueMs - performance.now());
-    const receive = new PendingReceive({ ...options, waitMs }, () => {
+    const receive = new PendingHttpReceive({ ...options, waitMs }, () => {
       this.#receives.delete(receive);
       this.#onActivityEnded();
     });
@@ -125,7 +125,7 @@ export class LeasingConsumer {
   }
 
   #lease(message: Message, { attempt, signal }: HandlerContext): Promise<void> | undefined {
-    const receive = this.#receives.values().next().value as PendingReceive;
+    const receive = this.#receives.values().next().value as PendingHttpReceive;
     // The group skips a message that the caller may not read, as it would for a member with the caller's rights.
     if (!receive.options.isAllowed(message)) return undefined;
     // The token cannot be guessed, so only the caller that got the message can finish it.

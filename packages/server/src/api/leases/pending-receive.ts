@@ -14,7 +14,7 @@ export interface ReceiveOptions {
 const FULL_REPLY_BYTES = 4 * MIB;
 
 /** Collects the reply to one receive request. It waits for a first message, and then adds only those already fetched. */
-export class PendingReceive {
+export class PendingHttpReceive {
   readonly options: ReceiveOptions;
   readonly #result = deferred<string[]>();
   /** Resolves to the messages for the reply, each as JSON text. */

@@ -25,7 +25,7 @@ import {
   TAGS,
 } from '../fields.ts';
 import { resultReplies, resultsBody } from '../results.ts';
-import { ConsumerPool } from './consumer-pool.ts';
+import { HttpConsumerPool } from './consumer-pool.ts';
 import type { Lease } from './lease-table.ts';
 import type { LeaseSubscription } from './leasing-consumer.ts';
 import type { ReceiveOptions } from './pending-receive.ts';
@@ -62,7 +62,7 @@ const DONE = { ok: true };
 
 export function leaseRoutes(http: FastifyInstance): void {
   const { backend } = http;
-  const pool = new ConsumerPool(backend);
+  const pool = new HttpConsumerPool(backend);
   const receives = new ConcurrencyLimit(MAX_WAITING_RECEIVES, 'waiting receives');
   backend.beforeStop(() => pool.close());
 
