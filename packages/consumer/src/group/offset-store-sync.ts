@@ -2,7 +2,11 @@ import { waitAtMost } from '@metaq/common/async';
 import type { HealthProblem } from '@metaq/common/client';
 import type { Claim } from '../partition/claim.ts';
 import { describePartition, topicPartitionOf } from '../topic-partition.ts';
-import { OffsetStoreCommitter, type OffsetStoreContext, SLOW_STORE_MS } from './offset-store-committer.ts';
+import {
+  ExternalOffsetStoreCommitter,
+  type OffsetStoreContext,
+  SLOW_STORE_MS,
+} from './offset-store-committer.ts';
 
 /** A partition whose `claim` in the store takes longer than this opens later, and holds up no other partition. */
 const OPEN_TIMEOUT_MS = 1000;
@@ -11,9 +15,9 @@ const OPEN_TIMEOUT_MS = 1000;
  * Keeps the progress of a consumer's claims in the application's offset store. ZooKeeper still decides who owns a
  * partition and numbers the epochs, and the offsets that are committed there are a copy.
  */
-export class OffsetStoreSync {
+export class ExternalOffsetStoreSync {
   readonly #context: OffsetStoreContext;
-  readonly #claims = new Map<Claim, OffsetStoreCommitter>();
+  readonly #claims = new Map<Claim, ExternalOffsetStoreCommitter>();
   #openings: Promise<void>[] = [];
 
   constructor(context: OffsetStoreContext) {
@@ -27,15 +31,15 @@ export class OffsetStoreSync {
 
   add(claims: readonly Claim[]): void {
     for (const claim of claims) {
-      const stored = new OffsetStoreCommitter(claim, this.#context);
+      const stored = new ExternalOffsetStoreCommitter(claim, this.#context);
       this.#claims.set(claim, stored);
       this.#openings.push(stored.sync());
     }
   }
 
   /** Waits a short time for the store to open the claims that were added since the last call. */
-  opened(): Promise<void> {
-    return within(OPEN_TIMEOUT_MS, this.#openings.splice(0));
+  opened(): Promise<unknown> {
+    return waitAtMost(OPEN_TIMEOUT_MS, Promise.all(this.#openings.splice(0)), { ref: false });
   }
 
   commitSoon(): void {
@@ -47,10 +51,7 @@ export class OffsetStoreSync {
     const behind = [...claims]
       .flatMap((claim) => this.#claims.get(claim) ?? [])
       .filter(({ isBehind }) => isBehind);
-    await within(
-      SLOW_STORE_MS,
-      behind.map((stored) => stored.sync()),
-    );
+    await waitAtMost(SLOW_STORE_MS, Promise.all(behind.map((stored) => stored.sync())), { ref: false });
     return behind.flatMap((stored) => stored.problems())[0]?.reason;
   }
 
@@ -76,8 +77,4 @@ export class OffsetStoreSync {
   problems(): HealthProblem[] {
     return [...this.#claims.values()].flatMap((stored) => stored.problems());
   }
-}
-
-async function within(timeoutMs: number, calls: unknown[]): Promise<void> {
-  if (calls.length > 0) await waitAtMost(timeoutMs, Promise.all(calls), { ref: false });
 }
