@@ -18,6 +18,7 @@ import { StatsCollector } from './api/stats-collector.ts';
 import { SteadyClock } from './clock.ts';
 import { acceptLoss } from './cluster/accepted-loss.ts';
 import { type AdmissionFlags, admit } from './cluster/admission.ts';
+import { ClusterView } from './cluster/cluster-view.ts';
 import { BrokerDrain } from './cluster/drain.ts';
 import { KeyMigrator } from './cluster/keys/key-migrator.ts';
 import { MetadataBackupCollector } from './cluster/metadata-backup.ts';
@@ -209,7 +210,9 @@ export class Broker {
     const errors = new RequestErrorMapper({ brokerId, counters, logger, onBug });
     const { maxConnections } = this.#limits;
     const server = new SocketServer({ maxConnections, security, pool, counters, logger });
-    const options = { ...shared, staging, errors };
+    const cluster = new ClusterView(shared);
+    await cluster.refresh();
+    const options = { ...shared, cluster, staging, errors };
     const stats = new StatsCollector({
       ...options,
       store,
@@ -226,6 +229,7 @@ export class Broker {
       fetch: { ...options, tailLossDetector, pool },
       offsets: new OffsetsApi(options),
       metadata: new MetadataApi(options),
+      cluster,
       topics: new TopicAdmin(options),
       brokers: new BrokerAdmin({ ...options, reloader, stats }),
       errors,

@@ -1,3 +1,4 @@
+import type { ClusterView } from '../cluster/cluster-view.ts';
 import type { BrokerAdmin } from './admin/broker-admin.ts';
 import type { TopicAdmin } from './admin/topic-admin.ts';
 import type { FetchOptions } from './fetch.ts';
@@ -15,6 +16,7 @@ export interface BrokerApi {
   fetch: FetchOptions;
   offsets: OffsetsApi;
   metadata: MetadataApi;
+  cluster: ClusterView;
   topics: TopicAdmin;
   brokers: BrokerAdmin;
   errors: RequestErrorMapper;

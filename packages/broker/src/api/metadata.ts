@@ -1,7 +1,16 @@
-import { type KeyLayout, quote, type Retention, type WaitingMessages } from '@metaq/common/protocol';
+import {
+  type KeyLayout,
+  quote,
+  type Retention,
+  routesKeysByNumber,
+  type WaitingMessages,
+} from '@metaq/common/protocol';
+import { codecs, paths, updateNode } from '@metaq/common/zookeeper';
+import type { TopicView } from '../cluster/cluster-view.ts';
 import { pinKeys } from '../cluster/keys/pin-keys.ts';
 import type { Principal } from '../security/principal.ts';
 import type { HostedTopicSync } from '../topics/hosted-topic-sync.ts';
+import { withKafkaKeys } from '../topics/numbering-changes.ts';
 import type { ApiOptions } from './options.ts';
 
 /** The settings have no word for "never", so those of dead-letter topics say it with figures of this size. */
@@ -11,6 +20,8 @@ const UNLIMITED_BYTES = 2 ** 50;
 /** Answers questions about a topic as a whole, and creates a topic or its key layout on first use. */
 export class MetadataApi {
   readonly #options: ApiOptions;
+  /** Holds the topics for which `noteKafkaKey` is writing to ZooKeeper, or has written. */
+  readonly #notedTopics = new WeakSet<TopicView>();
 
   constructor(options: ApiOptions) {
     this.#options = options;
@@ -29,6 +40,27 @@ export class MetadataApi {
     principal.checkPublish(topic);
     this.#options.replication.checkLeading();
     return pinKeys(this.#options.registry, topic);
+  }
+
+  /** Returns whether `noteKafkaKey` has anything to do, so that most batches need not be searched for keys. */
+  awaitsKafkaKey(topic: TopicView): boolean {
+    return !routesKeysByNumber(topic.node.numbering) && !this.#notedTopics.has(topic);
+  }
+
+  /**
+   * Stops an elastic topic from growing onto new brokers, which would send a Kafka producer's keys to other partitions.
+   * No send waits for this, since sends go on while ZooKeeper is down. After a failure, the next key tries again.
+   */
+  noteKafkaKey(topic: TopicView): void {
+    if (!this.awaitsKafkaKey(topic)) return;
+    const { registry, errors } = this.#options;
+    this.#notedTopics.add(topic);
+    updateNode(registry, paths.topic(topic.name), codecs.topic, (node) =>
+      node?.id === topic.id && !routesKeysByNumber(node.numbering) ? withKafkaKeys(node) : undefined,
+    ).catch((error) => {
+      errors.asFailure(error);
+      this.#notedTopics.delete(topic);
+    });
   }
 
   describeRetention(principal: Principal, topicId: number): Retention {

@@ -1,6 +1,7 @@
 import type { Logger } from '@metaq/common/protocol';
 import type { Registry } from '@metaq/common/zookeeper';
 import type { Clock } from '../clock.ts';
+import type { ClusterView } from '../cluster/cluster-view.ts';
 import type { SystemSettings } from '../config/index.ts';
 import type { Replication } from '../replication/replication.ts';
 import type { Staging } from '../staging/staging.ts';
@@ -16,6 +17,7 @@ export interface ApiOptions {
   logger: Logger;
   counters: BrokerCounters;
   registry: Registry;
+  cluster: ClusterView;
   topics: HostedTopics;
   listing: HostedTopicSync;
   replication: Replication;

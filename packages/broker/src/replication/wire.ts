@@ -6,6 +6,7 @@ import {
   isCount,
   isFlag,
   isNumber,
+  isPartitionNumbering,
   isText,
   listOf,
   MAX_PARTITIONS_PER_BROKER,
@@ -31,6 +32,7 @@ const topic = {
   partitions: refined(isCount, (count) => count <= MAX_PARTITIONS_PER_BROKER),
   retention: optional(having(retention, 'drop')),
   overrides: optional(having(overrides, 'drop')),
+  numbering: optional(isPartitionNumbering),
   deletedBefore: optional(listOf(isCount)),
 };
 const catalog = listOf(having(topic, 'drop'));

@@ -1,5 +1,5 @@
 import { basename, join } from 'node:path';
-import { MetaqError, messageOf, quote } from '@metaq/common/protocol';
+import { MetaqError, messageOf, type PartitionNumbering, quote } from '@metaq/common/protocol';
 import type { TopicOverrides } from '@metaq/common/zookeeper';
 import type { SystemSettings } from '../config/index.ts';
 import { type Disk, type DiskFile, makeDurableFolder } from '../log/disk/disk.ts';
@@ -24,6 +24,8 @@ export interface StoredTopic {
   overrides?: TopicOverrides;
   /** By partition index, the offset below which messages were deleted on request. It only rises, on every replica. */
   deletedBefore?: number[];
+  /** This copy of the partitions' numbers puts them back after ZooKeeper has been restored or lost. */
+  numbering?: PartitionNumbering;
 }
 
 /** The stamp file says which cluster and replica a data folder belongs to, and which topics the folder holds. */

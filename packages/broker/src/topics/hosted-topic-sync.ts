@@ -27,9 +27,9 @@ import {
   type ZooKeeperSession,
 } from '@metaq/common/zookeeper';
 import { type BrokerConfig, declaredTopics } from '../config/index.ts';
-import { settingsInEffect } from '../config/topic-overrides.ts';
-import type { HostedTopic } from './hosted-topic.ts';
+import { type HostedTopic, wantedCountOf } from './hosted-topic.ts';
 import type { HostedTopics, KnownTopic } from './hosted-topics.ts';
+import { laterNumbering, withAllNumbered } from './numbering-changes.ts';
 
 const PARALLEL_REQUESTS = 64;
 const RETRY_MS = 1000;
@@ -152,7 +152,7 @@ export class HostedTopicSync {
       try {
         const value = codecs.topic.decode(node.data, this.#registry.absolute(paths.topic(name)));
         if (!this.#isBehind(name, value)) continue;
-        this.#topics.checkRoomFor([{ name, overrides: value.overrides }]);
+        this.#topics.checkRoomFor([{ ...value, name }]);
         behind.push(name);
       } catch (error) {
         warn(error);
@@ -165,10 +165,12 @@ export class HostedTopicSync {
     });
   }
 
-  #isBehind(name: string, { id, overrides, brokers }: TopicNode): boolean {
+  #isBehind(name: string, node: TopicNode): boolean {
+    const { id, overrides, brokers, numbering } = node;
     const stored = this.#topics.named(name)?.stored;
-    if (!stored) return settingsInEffect(this.#topics.config, name, overrides) !== undefined;
+    if (!stored) return wantedCountOf(this.#topics.config, { ...node, name }) > 0;
     if (stored.id !== id || !brokers[this.#brokerId] || !this.#leading?.names.has(name)) return true;
+    if (!isDeepStrictEqual(numbering, stored.numbering) || withAllNumbered(node) !== node) return true;
     return (overrides?.revision ?? 0) > (stored.overrides?.revision ?? 0);
   }
 
@@ -244,31 +246,40 @@ export class HostedTopicSync {
       const overrides = node?.overrides ?? stored?.overrides;
       // A pattern in server.ini does not bring back a topic that has just been deleted.
       const mayCreate = creates && (stored || !wasStored.has(name) || topics.config.topics.has(name));
-      const isAllowed = stored || settingsInEffect(topics.config, name, overrides);
-      return isAllowed && (node || mayCreate) ? [{ name, node, overrides }] : [];
+      const numbering = node ? node.numbering : stored?.numbering;
+      const isAllowed = stored || wantedCountOf(topics.config, { name, overrides, numbering }) > 0;
+      return isAllowed && (node || mayCreate) ? [{ name, node, overrides, numbering }] : [];
     });
     topics.checkRoomFor(chosen);
     const known: KnownTopic[] = [];
-    await inParallel(chosen, PARALLEL_REQUESTS, async ({ name, node, overrides }) => {
-      const fresh = { id: topics.named(name)?.stored.id ?? randomInt(1, 2 ** 48), brokers: {}, overrides };
+    await inParallel(chosen, PARALLEL_REQUESTS, async ({ name, node, overrides, numbering }) => {
+      const id = topics.named(name)?.stored.id ?? randomInt(1, 2 ** 48);
+      const fresh = { id, brokers: {}, overrides, numbering };
       const create = (existing?: TopicNode): TopicNode | undefined => (existing ? undefined : fresh);
       const settled = (node ??
         (await updateNode(this.#registry, paths.topic(name), codecs.topic, create))?.value) as TopicNode;
-      known.push({ name, id: settled.id, partitions: 0, overrides: settled.overrides });
+      const topic = knownTopicOf(name, settled, 0);
+      // Somebody else may just have created the node, for a fixed topic with no partition on this broker.
+      if (topics.named(name) || wantedCountOf(topics.config, topic) > 0) known.push(topic);
     });
     await topics.host(known);
     return known.flatMap(({ id }) => topics.withId(id) ?? []);
   }
 
   /**
-   * Writes the topic's partition counts and ephemeral node. Resolves to false if the topic has been deleted meanwhile.
+   * Writes the topic's partition counts, their numbers and its ephemeral node. Resolves to false if the topic has been deleted meanwhile.
    */
   async #announce(session: ZooKeeperSession, topic: HostedTopic): Promise<boolean> {
     const brokerId = this.#brokerId;
-    const { stored, counts } = topic;
+    const { stored } = topic;
     const existing = await updateNode(session, paths.topic(stored.name), codecs.topic, (node) => {
-      if (node?.id !== stored.id || isDeepStrictEqual(node.brokers[brokerId], counts)) return undefined;
-      return { ...node, brokers: { ...node.brokers, [brokerId]: counts } };
+      if (node?.id !== stored.id) return undefined;
+      const numbering = laterNumbering(node.numbering, stored.numbering);
+      // A Kafka producer may have sent its first key since this broker decided to host the topic.
+      const counts = topic.countsUnder(numbering);
+      const next = withAllNumbered({ ...node, brokers: { ...node.brokers, [brokerId]: counts }, numbering });
+      const isSame = next.numbering === node.numbering && isDeepStrictEqual(node.brokers[brokerId], counts);
+      return isSame ? undefined : next;
     });
     if (existing?.value.id !== stored.id) return false;
     await repeatIfLost(async () => session.transact((await this.nodeOperations(session, [topic])).flat()));
@@ -284,9 +295,11 @@ export async function listedTopics(tree: ZNodeClient, brokerId: number): Promise
     return names.flatMap((name, at) => {
       const node = nodes[at]?.value;
       const counts = node?.brokers[brokerId];
-      return node && counts
-        ? [{ name, id: node.id, partitions: counts.readable, overrides: node.overrides }]
-        : [];
+      return node && counts ? [knownTopicOf(name, node, counts.readable)] : [];
     });
   });
+}
+
+function knownTopicOf(name: string, { id, overrides, numbering }: TopicNode, partitions: number): KnownTopic {
+  return { name, id, partitions, overrides, numbering };
 }

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { MetaqError, MIB, partitionName, quote } from '@metaq/common/protocol';
+import { MetaqError, MIB, numberedCountOn, partitionName, quote } from '@metaq/common/protocol';
 import { DEAD_LETTER_SETTINGS, isDeadLetterTopic } from '@metaq/common/records';
 import type { TopicNode } from '@metaq/common/zookeeper';
 import { type BrokerConfig, defaultTopicSettings, type ResolvedTopicSettings } from '../config/index.ts';
@@ -41,11 +41,19 @@ export class HostedTopic {
 
   /** The number of readable partitions never falls, so that their messages can always be consumed. */
   get counts(): TopicNode['brokers'][string] {
+    return this.countsUnder(this.stored.numbering);
+  }
+
+  /** Works like `counts`, with a numbering that may be later than the stored one. */
+  countsUnder(numbering: StoredTopic['numbering']): TopicNode['brokers'][string] {
+    const readable = this.stored.partitions;
     const { stage } = this.#drain;
-    const { acceptPublish, numPartitions } = this.settings;
+    const isWritable = this.#isAllowed && this.settings.acceptPublish && stage === 'open';
     return {
-      readable: this.stored.partitions,
-      writable: this.#isAllowed && acceptPublish && stage === 'open' ? numPartitions : 0,
+      readable,
+      writable: isWritable
+        ? Math.min(readable, writableCountOf({ numbering }, this.settings, this.#brokerId))
+        : 0,
       ...(stage === 'retired' && { retired: true }),
     };
   }
@@ -99,6 +107,27 @@ export class HostedTopic {
   get #subject(): string {
     return `Topic ${quote(this.stored.name)} on broker ${this.#brokerId}`;
   }
+}
+
+/** Returns how many partitions of a topic should take messages on a broker. */
+export function writableCountOf(
+  { numbering }: Pick<StoredTopic, 'numbering'>,
+  settings: ResolvedTopicSettings | undefined,
+  brokerId: number,
+): number {
+  const numbered = numberedCountOn(numbering, brokerId);
+  if (numbering?.isFixed) return numbered;
+  return numbering?.hasKafkaKeys && numbered === 0 ? 0 : (settings?.numPartitions ?? 0);
+}
+
+/** Returns how many partitions of a topic a broker should have at least. With none, it does not host the topic. */
+export function wantedCountOf(
+  config: BrokerConfig,
+  topic: Pick<StoredTopic, 'name' | 'overrides' | 'numbering'>,
+): number {
+  const { brokerId } = config.system;
+  const settings = settingsInEffect(config, topic.name, topic.overrides);
+  return Math.max(writableCountOf(topic, settings, brokerId), numberedCountOn(topic.numbering, brokerId));
 }
 
 export function retentionOf({ deletePolicy, retentionBytes }: ResolvedTopicSettings): RetentionPolicy {

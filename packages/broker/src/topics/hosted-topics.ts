@@ -10,11 +10,12 @@ import type { LogStore } from '../log/log-store.ts';
 import type { PartitionSpec } from '../log/partition-log.ts';
 import type { DataFolder, FolderStamp, StoredTopic } from './data-folder.ts';
 import { discardTopics } from './deletions.ts';
-import { type DrainState, HostedTopic, partitionSpecs, retentionOf } from './hosted-topic.ts';
+import { type DrainState, HostedTopic, partitionSpecs, retentionOf, wantedCountOf } from './hosted-topic.ts';
+import { laterNumbering } from './numbering-changes.ts';
 
 /** Describes a topic as ZooKeeper or another replica knows it. */
 export type KnownTopic = Pick<StoredTopic, 'name' | 'id' | 'partitions' | 'retention' | 'overrides'> &
-  Partial<Pick<StoredTopic, 'storedId' | 'deletedBefore'>>;
+  Partial<Pick<StoredTopic, 'storedId' | 'deletedBefore' | 'numbering'>>;
 
 /**
  * Each topic has an ephemeral node, and a session's paths are limited in total size. Topic names may take half of that.
@@ -102,12 +103,18 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic]; tombs
   /**
    * Throws if hosting these topics, with the partitions that their settings ask for, would exceed the broker's limits.
    */
-  checkRoomFor(topics: readonly Pick<KnownTopic, 'name' | 'overrides'>[], config = this.#config): void {
+  checkRoomFor(
+    topics: readonly Pick<KnownTopic, 'name' | 'overrides' | 'numbering'>[],
+    config = this.#config,
+  ): void {
     const counts = new Map(this.all.map(({ stored }) => [stored.name, stored.partitions]));
     const totalOf = (): number => [...counts.values()].reduce((sum, count) => sum + count, 0);
     const held = totalOf();
-    for (const { name, overrides = this.named(name)?.stored.overrides } of topics) {
-      const wanted = settingsInEffect(config, name, overrides)?.numPartitions ?? 0;
+    for (const topic of topics) {
+      const { name } = topic;
+      const stored = this.named(name)?.stored;
+      const { overrides = stored?.overrides, numbering = stored?.numbering } = topic;
+      const wanted = wantedCountOf(config, { name, overrides, numbering });
       counts.set(name, Math.max(counts.get(name) ?? 0, wanted));
     }
     this.#checkNames([...counts.keys()]);
@@ -234,12 +241,16 @@ export function storedAsConfigured(
   const dataPath = settings?.dataPath === config.system.dataPath ? undefined : settings?.dataPath;
   // Offsets that another replica has stored under another id belong to other logs.
   const deletedBefore = (former?.storedId ?? storedId) === storedId ? known.deletedBefore : undefined;
+  // A topic that takes the id of another ZooKeeper's topic takes that one's numbers too.
+  const numbering = laterNumbering(known.numbering, former?.id === id ? former.numbering : undefined);
+  const wanted = wantedCountOf(config, { name, overrides, numbering });
   return {
     ...(former ?? { name, storedId, dataPath }),
     ...(deletedBefore && { deletedBefore: highestOf(deletedBefore, former?.deletedBefore ?? []) }),
     ...(overrides && { overrides }),
+    ...((numbering || former?.numbering) && { numbering }),
     id,
-    partitions: Math.max(known.partitions, former?.partitions ?? 0, settings?.numPartitions ?? 0),
+    partitions: Math.max(known.partitions, former?.partitions ?? 0, wanted),
     retention: settings ? retentionOf(settings) : (former?.retention ?? known.retention),
   };
 }

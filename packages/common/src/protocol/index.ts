@@ -13,6 +13,7 @@ export * from './logger.ts';
 export * from './msgpack.ts';
 export * from './names.ts';
 export * from './partition.ts';
+export * from './partition-numbering.ts';
 export * from './replica-stats.ts';
 export * from './requests.ts';
 export * from './shapes.ts';

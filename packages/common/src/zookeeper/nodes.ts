@@ -8,6 +8,7 @@ import {
   isKeyLayout,
   isNumber,
   isPartition,
+  isPartitionNumbering,
   isText,
   listOf,
   MAX_PARTITIONS_PER_BROKER,
@@ -58,6 +59,8 @@ const REPLICA = {
   port: isPort,
   /** Clients connect to this address, if it differs from the address for replicas. */
   advertised: optional(isAddress),
+  /** Kafka's clients connect to this address, if the replica has a Kafka port. */
+  kafka: optional(isAddress),
   httpPort: isPort,
   /** The replica's data folder had counted this many starts when the replica last started. */
   starts: optional(isCount),
@@ -110,6 +113,7 @@ export const TOPIC = {
     having({ readable: isPartitionCount, writable: isPartitionCount, retired: optional(isFlag) }),
   ),
   keys: optional(isKeyLayout),
+  numbering: optional(isPartitionNumbering),
   overrides: optional(having(TOPIC_OVERRIDES)),
 };
 
