@@ -1,7 +1,7 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { createAdmin } from '@metaq/admin';
 import { BrokerConnection } from '@metaq/common/client';
-import { encodeBatchHeader, PACKED_VALUE, RECORD_FLAGS } from '@metaq/common/records';
+import { EncodedValue, PACKED_VALUE } from '@metaq/common/records';
 import { NonRetriableError } from '@metaq/consumer';
 import { type Cluster, startCluster } from '@metaq/testing';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
@@ -446,8 +446,5 @@ test('wrong delivery options are refused by name', async (context) => {
 const UNDECODABLE = Buffer.from([0x93, 0x01]);
 
 function undecodableBatch() {
-  const records = Buffer.from(batchOf([UNDECODABLE]).records);
-  records[RECORD_FLAGS] = PACKED_VALUE;
-  const fields = { recordCount: 1, producerId: 1, firstNumber: 0, sequence: 0, lowestAwaited: 0 };
-  return { bytes: Buffer.concat([encodeBatchHeader(fields, records), records]) };
+  return batchOf([new EncodedValue(PACKED_VALUE, UNDECODABLE)]);
 }

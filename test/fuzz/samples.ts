@@ -3,12 +3,13 @@ import { crc32 } from 'node:zlib';
 import { packPlain } from '@metaq/common/protocol';
 import {
   type BatchFields,
-  compressorOf,
-  DelayedRecordDraft,
+  codecOf,
   encodeBatchHeader,
+  fieldsOf,
   MIN_BATCH_BYTES,
-  RecordDraft,
 } from '@metaq/common/records';
+import { crc32c } from '@node-rs/crc32';
+import { batchWith } from '../support/batches.ts';
 import type { Random } from '../support/random.ts';
 import { bytesOf, mutateBytes, mutateValue } from './mutate.ts';
 
@@ -32,24 +33,20 @@ export function sampleBatch(random: Random, { kind, producerId, mutated, dueMs =
   const at = (layer: Recipe['mutated'], bytes: Buffer) =>
     layer === mutated ? mutateBytes(random, bytes) : bytes;
   const { values = Array.from({ length: random.int(1, 5) }, () => sampleValue(random)) } = rest;
-  const records = values.map((value, number) => {
+  const step = random.pick([1, 3, 300]);
+  const messages = values.map((value, index) => {
     const fields = random.pick([
       {},
       { key: 'k' },
       { tag: 'a', id: 'own' },
       { key: 'é', headers: { h: 'v' } },
     ]);
-    const draft =
-      kind === 'delayed'
-        ? new DelayedRecordDraft(dueMs, value, fields, Infinity)
-        : new RecordDraft(value, fields);
-    const record = Buffer.alloc(draft.bytes);
-    draft.write(record, 0, number);
-    return record;
+    return { value, dueMs, number: index * step, ...fields };
   });
-  const plain = at('records', Buffer.concat(records));
+  const sound = batchWith(messages, kind === 'delayed' ? { extensions: { delayed: true } } : {});
+  const plain = at('records', sound.records);
   const codec = kind === 'lz4' || kind === 'gzip' ? kind : 'none';
-  const body = at('packed records', codec === 'none' ? plain : compressorOf(codec).pack(plain));
+  const body = at('packed records', codec === 'none' ? plain : codecOf(codec).pack(plain));
   const extensions = {
     tags: ['a'],
     ...(random.chance(0.2) && { generation: 1, via: ['elsewhere'] }),
@@ -58,17 +55,36 @@ export function sampleBatch(random: Random, { kind, producerId, mutated, dueMs =
     ...(kind === 'transaction' && { transaction: [`${producerId}`, 0, 0] }),
   };
   const fields: BatchFields = {
-    ...{ codec, producerId, recordCount: values.length, firstNumber: 0, sequence: 0, lowestAwaited: 0 },
+    ...fieldsOf(sound),
+    ...{ codec, producerId, extensions: undefined, kafkaHeader: undefined },
     kind: kind === 'delayed' || kind === 'transaction' ? 'staging' : 'data',
   };
-  const fixed = encodeBatchHeader(fields, body);
+  const header = encodeBatchHeader(fields, body);
   const packed = mutated === 'extensions' ? mutatePacked(random, extensions) : packPlain(extensions);
-  fixed.writeUInt16LE(MIN_BATCH_BYTES + packed.length, 32);
-  const content = at('bytes', Buffer.concat([fixed.subarray(CONTENT_START), packed, body]));
-  const batch = Buffer.concat([fixed.subarray(0, CONTENT_START), content]);
+  header.writeUInt16LE(MIN_BATCH_BYTES + packed.length, 32);
+  const parts = [
+    header.subarray(CONTENT_START, MIN_BATCH_BYTES),
+    packed,
+    header.subarray(MIN_BATCH_BYTES),
+    body,
+  ];
+  const batch = Buffer.concat([header.subarray(0, CONTENT_START), at('bytes', Buffer.concat(parts))]);
   batch.writeUInt32LE(batch.length, 4);
-  batch.writeUInt32LE(crc32(content), CONTENT_START - 4);
-  return batch;
+  return withChecksums(batch);
+}
+
+/** Returns a copy of a batch whose checksums match whatever it holds, worked out from the format's description. */
+export function withChecksums(batch: Buffer) {
+  const copy = Buffer.from(batch);
+  let end = copy.length;
+  const tableAt = end >= MIN_BATCH_BYTES && copy[CONTENT_START] === 2 ? copy.readUInt16LE(32) : end;
+  const kafkaAt = tableAt + 4 <= end ? tableAt + 4 + copy.readUInt32LE(tableAt) : end;
+  if (kafkaAt + 61 <= end) {
+    copy.writeUInt32BE(crc32c(copy.subarray(kafkaAt + 21)), kafkaAt + 17);
+    end = kafkaAt + 61;
+  }
+  copy.writeUInt32LE(crc32(copy.subarray(CONTENT_START, end)), CONTENT_START - 4);
+  return copy;
 }
 
 /** Msgpack that is changed as a structure, or as bytes. */

@@ -6,12 +6,13 @@ import {
   type Batch,
   checkRecords,
   decodeBatches,
-  HAS_ID,
-  HAS_KEY,
-  HAS_TAG,
+  readCreatedAt,
   readRecordBytes,
+  readRecordHeaderList,
   readRecordHeaders,
-  readRecordText,
+  readRecordId,
+  readRecordKey,
+  readRecordTag,
   recordEnd,
   unpackBatch,
 } from '@metaq/common/records';
@@ -74,12 +75,15 @@ export type Subject = Awaited<ReturnType<typeof startSubject>>;
 
 /** Reads every field of every record, as a consumer may, and gives the values' bytes. */
 export function readAsConsumer(stored: Batch) {
-  const { records, recordCount } = unpackBatch(stored);
+  const batch = unpackBatch(stored);
+  const { records, recordCount } = batch;
   checkRecords(records, recordCount, Infinity);
   const values: Buffer[] = [];
   for (let position = 0; position < records.length; position = recordEnd(records, position)) {
-    for (const field of [HAS_KEY, HAS_TAG, HAS_ID] as const) readRecordText(records, position, field);
-    readRecordHeaders(records, position);
+    for (const read of [readRecordKey, readRecordTag, readRecordId, readRecordHeaders, readRecordHeaderList])
+      read(records, position);
+    assert.ok(readCreatedAt(batch, records, position) >= 0);
+    assert.ok(Number.isSafeInteger(batch.numberAt(values.length)));
     values.push(readRecordBytes(records, position));
   }
   assert.equal(values.length, stored.endOffset - stored.baseOffset);

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { KIB, MIB } from '@metaq/common/protocol';
-import { compressorOf, decodeBatches } from '@metaq/common/records';
+import { codecOf, decodeBatches } from '@metaq/common/records';
 import { describe, expect, type TestContext, test, vi } from 'vitest';
 import { batchOf } from '../support/batches.ts';
 import { compressed } from '../support/compressed.ts';
@@ -91,7 +91,7 @@ test('a retry sends the bytes that were compressed the first time', async (conte
   await using proxy = await startProxy(broker.port);
   const { producer } = await openProducer(context, { brokers: [proxy.address], compression: 'lz4' });
   await producer.partitions('t');
-  using pack = vi.spyOn(compressorOf('lz4'), 'pack');
+  using pack = vi.spyOn(codecOf('lz4'), 'pack');
   proxy.drop('replies');
   const sent = producer.send('t', line(1));
   await until(async () => expect(await codecs()).toEqual(['lz4']));

@@ -1,19 +1,32 @@
 import {
-  Batch,
+  type Batch,
   type BatchFields,
   decodeBatches,
-  encodeBatchHeader,
+  encodeBatch,
+  encodeRecordTable,
+  messageId,
   RecordDraft,
   type RecordFields,
+  RecordWriter,
+  readCreatedAt,
+  readOffsetDelta,
+  readRecordHeaderList,
+  readRecordId,
+  readRecordKeyBytes,
+  readRecordTag,
   readRecordValue,
   recordEnd,
+  unpackBatch,
 } from '@metaq/common/records';
 
-type Content = RecordFields & { value: unknown };
+type Content = RecordFields & { value: unknown; number?: number; dueMs?: number };
+
+/** A fixed creation time makes the same messages the same bytes. */
+export const CREATED_AT = 1_600_000_000_000;
 
 /** A batch of these values, as a producer would send it. */
 export function batchOf(values: unknown[], fields: Partial<BatchFields> = {}) {
-  return encode(
+  return batchWith(
     values.map((value) => ({ value })),
     fields,
   );
@@ -21,19 +34,22 @@ export function batchOf(values: unknown[], fields: Partial<BatchFields> = {}) {
 
 /** A batch as a broker would serve it. */
 export function stampedBatch(baseOffset: number, messages: Content[], fields: Partial<BatchFields> = {}) {
-  const batch = encode(messages, { producerId: 35, firstNumber: 36, ...fields });
+  const batch = batchWith(messages, { producerId: 35, firstNumber: 36, ...fields });
   batch.stamp({ baseOffset, epoch: 1, appendTimeMs: 1_700_000_000_000 });
   return batch;
 }
 
-function encode(messages: Content[], fields: Partial<BatchFields>) {
-  const records = Buffer.concat(
-    messages.map(({ value, ...rest }, number) => {
-      const draft = new RecordDraft(value, rest);
-      const record = Buffer.alloc(draft.bytes);
-      draft.write(record, 0, number);
-      return record;
-    }),
+/** A batch of these messages, as a producer would send it. */
+export function batchWith(messages: Content[], fields: Partial<BatchFields> = {}): Batch {
+  const writer = new RecordWriter(0);
+  for (const { value, number, dueMs, ...rest } of messages)
+    writer.add(new RecordDraft(value, { createdAt: CREATED_AT, ...rest }));
+  const { records, baseTimestampMs, maxTimestampMs } = writer;
+  const numbers = messages.map(({ number }, index) => number ?? index);
+  const table = encodeRecordTable(
+    numbers,
+    0,
+    fields.extensions?.delayed && messages.map(({ dueMs }) => dueMs),
   );
   const sequence = fields.sequence ?? 0;
   const defaults = {
@@ -43,16 +59,36 @@ function encode(messages: Content[], fields: Partial<BatchFields>) {
     sequence,
     lowestAwaited: sequence,
   };
-  return new Batch(Buffer.concat([encodeBatchHeader({ ...defaults, ...fields }, records), records]));
+  return encodeBatch({ ...defaults, table, baseTimestampMs, maxTimestampMs, ...fields }, records);
 }
 
 /** Each message in stamped batches, by offset. */
 export function valuesIn(bytes: Buffer) {
   const values = new Map<number, unknown>();
-  for (const { baseOffset, recordCount, records } of decodeBatches(Buffer.from(bytes))) {
-    for (let index = 0, position = 0; index < recordCount; index++, position = recordEnd(records, position)) {
-      values.set(baseOffset + index, readRecordValue(records, position));
-    }
+  for (const stored of decodeBatches(Buffer.from(bytes)).filter(({ recordCount }) => recordCount > 0)) {
+    const { baseOffset, records } = unpackBatch(stored);
+    for (let position = 0; position < records.length; position = recordEnd(records, position))
+      values.set(baseOffset + readOffsetDelta(records, position), readRecordValue(records, position));
   }
   return values;
+}
+
+/** Every field of every message in a batch, as a native consumer reads it. */
+export function messagesIn(stored: Batch, readValue = readRecordValue) {
+  const batch = unpackBatch(stored);
+  const { records } = batch;
+  const messages = [];
+  for (let at = 0; at < records.length; at = recordEnd(records, at)) {
+    const offsetDelta = readOffsetDelta(records, at);
+    messages.push({
+      offset: batch.baseOffset + offsetDelta,
+      id: readRecordId(records, at) ?? messageId(batch.idOrigin, batch.numberAt(offsetDelta)),
+      createdAt: readCreatedAt(batch, records, at),
+      key: readRecordKeyBytes(records, at),
+      tag: readRecordTag(records, at),
+      headers: readRecordHeaderList(records, at),
+      value: readValue(records, at),
+    });
+  }
+  return messages;
 }

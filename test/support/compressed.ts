@@ -1,4 +1,4 @@
-import { Batch, type Compression, compressorOf, encodeBatchHeader } from '@metaq/common/records';
+import { type Batch, type Compression, codecOf, encodeBatch, fieldsOf } from '@metaq/common/records';
 
 /** `batch` with its records compressed. `unpacked` and `alter` make one that lies or is damaged. */
 export function compressed(
@@ -6,11 +6,10 @@ export function compressed(
   codec: Compression,
   { unpacked = batch.records.length, alter = (packed: Buffer) => packed } = {},
 ) {
-  const { recordCount, producerId, firstNumber, sequence, lowestAwaited } = batch;
-  const packed = alter(compressorOf(codec).pack(batch.records));
-  const fields = { recordCount, producerId, firstNumber, sequence, lowestAwaited };
-  const header = encodeBatchHeader({ ...fields, codec, extensions: { unpacked } }, packed);
-  const result = new Batch(Buffer.concat([header, packed]));
-  result.stamp(batch);
-  return result;
+  const { kafkaHeader, ...fields } = fieldsOf(batch);
+  return encodeBatch(
+    { ...fields, codec, extensions: { unpacked } },
+    alter(codecOf(codec).pack(batch.records)),
+    batch,
+  );
 }

@@ -187,8 +187,8 @@ export class Mirror implements AsyncDisposable {
       const copy = outgoing(message);
       batch.messages.push(copy);
       // The target may refuse a keyed message that is the largest so far, so no later one may be sent with it.
-      batch.isClosed = copy.key !== undefined && copy.value.bytes.length > knownBytes;
-      if (batch.isClosed) batch.largestBytes = copy.value.bytes.length;
+      batch.isClosed = copy.key !== undefined && (copy.value.bytes?.length ?? 0) > knownBytes;
+      if (batch.isClosed) batch.largestBytes = copy.value.bytes?.length ?? 0;
     }
     const { topic, partition } = messages[0] as Message;
     for (const batch of batches) {

@@ -8,7 +8,7 @@ import {
   wholeNumber,
 } from '@metaq/common/client';
 import { MAX_DELIVERY_TIMEOUT_MS, MetaqError, MIB } from '@metaq/common/protocol';
-import { compressorOf } from '@metaq/common/records';
+import { codecOf } from '@metaq/common/records';
 import type { PartitionSelector } from './message.ts';
 
 export interface ProducerOptions extends ClientOptions {
@@ -71,7 +71,7 @@ export function readProducerOptions(given: ProducerOptions | undefined): Produce
     );
   }
   // The codec is loaded now, so that a failure to load it rejects `createProducer` and not a later send.
-  if (compression !== 'none') compressorOf(compression);
+  if (compression !== 'none') codecOf(compression);
   return {
     ...options,
     compression,

@@ -8,7 +8,7 @@ import {
   Tracing,
 } from '@metaq/common/client';
 import { BufferPool, describeKind, MetaqError, MIB, type Partition } from '@metaq/common/protocol';
-import { DelayedRecordDraft, RecordDraft } from '@metaq/common/records';
+import { RecordDraft } from '@metaq/common/records';
 import { BrokerSender } from './batching/broker-sender.ts';
 import type { MessageKind } from './batching/context.ts';
 import { AbortListener } from './batching/results/abort-listener.ts';
@@ -199,12 +199,9 @@ export class Producer {
       if (!isDelayed(options)) return void this.#submit(topic, value, options, guarded);
       const dueMs = dueTimeOf(options);
       const router = this.#routerOf(topic, 'delayed');
-      router.send(
-        new DelayedRecordDraft(dueMs, value, options, router.maxValueBytes),
-        value,
-        options,
-        guarded,
-      );
+      const draft = new RecordDraft(value, options, router.maxValueBytes);
+      draft.dueMs = dueMs;
+      router.send(draft, value, options, guarded);
     } catch (error) {
       guarded.settle(refusalOf(error, ownId(options)));
     }

@@ -1,9 +1,8 @@
 /** Batches into a broker. What it acknowledges must come back whole and readable, and what it refuses never. */
 import assert from 'node:assert/strict';
-import { crc32 } from 'node:zlib';
-import { Batch, readDueMs, recordEnd } from '@metaq/common/records';
+import { Batch } from '@metaq/common/records';
 import { mutateBytes } from '../mutate.ts';
-import { CONTENT_START, KINDS, LAYERS, sampleBatch } from '../samples.ts';
+import { CONTENT_START, KINDS, LAYERS, sampleBatch, withChecksums } from '../samples.ts';
 import { readAsConsumer, type Subject, startSubject } from '../subject.ts';
 import { codeOf, eventually, outcomeOf, type Round } from '../target.ts';
 
@@ -33,7 +32,7 @@ export async function fuzzBatches({ random, count, defer }: Round) {
     if (typeof result !== 'number') continue;
 
     const content = bytes.subarray(CONTENT_START);
-    assert.equal(crc32(content), bytes.readUInt32LE(CONTENT_START - 4), 'A damaged batch was acknowledged.');
+    assert.ok(withChecksums(bytes).equals(bytes), 'A damaged batch was acknowledged.');
     if (isStaged) {
       dueCount += await release(subject, batch, `${producerId}`);
       continue;
@@ -51,14 +50,14 @@ export async function fuzzBatches({ random, count, defer }: Round) {
 }
 
 /** How many of an acknowledged batch's messages now have to reach their partition. */
-async function release({ connection }: Subject, { extensions, records, recordCount }: Batch, token: string) {
+async function release({ connection }: Subject, batch: Batch, token: string) {
+  const { extensions, recordCount } = batch;
   if (extensions.transaction) {
     const ending = { token, isCommitted: true, withdrawn: [] };
     const outcome = await outcomeOf(() => connection.request('endTransaction', ending));
     return outcome === 'accepted' && extensions.transaction[0] === token ? recordCount : 0;
   }
   let due = 0;
-  for (let position = 0; position < records.length; position = recordEnd(records, position))
-    if (readDueMs(records, position) < Date.now()) due++;
+  for (let index = 0; index < recordCount; index++) if (batch.table.dueMsAt(index) < Date.now()) due++;
   return due;
 }

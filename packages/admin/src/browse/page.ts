@@ -148,9 +148,8 @@ class BrowsePartitionScan {
           // Ranks never fall within a partition, even if timestamps do, so a page covers consecutive offsets.
           rank = Math.max(rank, isForwards ? batch.appendTimeMs : -batch.appendTimeMs);
           if (!this.#selection.admits(rank)) return;
-          const messages = [...messagesOf({ topic, partition }, unpackBatch(batch))].slice(
-            fromOffset - startOffset,
-            toOffset - startOffset,
+          const messages = [...messagesOf({ topic, partition }, unpackBatch(batch))].filter(
+            ({ offset }) => offset >= fromOffset && offset < toOffset,
           );
           for (const message of isForwards ? messages : messages.reverse()) {
             if (!this.#selection.admits(rank)) return this.#stopBefore(message.offset);

@@ -14,9 +14,12 @@ import {
   type Batch,
   checkBatchVersion,
   checkRecords,
-  DUE_BYTES,
+  encodeBatch,
+  fieldsOf,
+  KAFKA_MAGIC,
   MAX_FIRST_NUMBER,
   MIN_BATCH_BYTES,
+  version1,
 } from '@metaq/common/records';
 
 const sharedFields = {
@@ -40,11 +43,8 @@ export function checkIntact(batch: Batch): void {
   checkBatchVersion(batch);
 }
 
-/**
- * Refuses a batch that no consumer could read, so that one bad producer cannot block a partition. The records of a
- * compressed batch are left to `CompressedBatchChecker`.
- */
-export function checkWellFormed(batch: Batch, maxMessageBytes: number): void {
+/** Refuses a batch whose headers no consumer could read, so that one bad producer cannot block a partition. */
+export function checkWellFormed(batch: Batch): void {
   const { headerBytes } = batch;
   if (headerBytes < MIN_BATCH_BYTES || headerBytes > batch.bytes.length)
     throw malformed('has a header of an impossible length');
@@ -57,12 +57,48 @@ export function checkWellFormed(batch: Batch, maxMessageBytes: number): void {
     throw malformed('has a producer id or message numbers out of range');
   if ((headerBytes > MIN_BATCH_BYTES || batch.kind === 'staging') && !hasKnownExtensions(batch))
     throw malformed('has extensions that this broker does not know');
-  if (batch.codec !== 'none') return;
-  checkRecords(
-    batch.records,
-    batch.recordCount,
-    maxMessageBytes + (batch.extensions.delayed ? DUE_BYTES : 0),
-  );
+  if (batch.isFromKafka && (batch.version === 1 || batch.kind !== 'data'))
+    throw malformed('is of a kind that no Kafka producer writes');
+  if (batch.version !== 1) checkKafkaHeader(batch);
+}
+
+function checkKafkaHeader({ kafka, table, codec, recordCount, extensions }: Batch): void {
+  if (kafka.magic !== KAFKA_MAGIC || kafka.length !== kafka.bytes.length || kafka.codec !== codec)
+    throw malformed('does not hold the Kafka batch that its header describes');
+  if (kafka.recordCount !== recordCount || kafka.span !== recordCount)
+    throw malformed('does not take up one offset for each record');
+  if (kafka.isControl || kafka.isTransactional || kafka.hasAppendTimes)
+    throw malformed(
+      "is marked as a control batch, as part of a Kafka transaction, or as having a broker's times",
+    );
+  if (!table.fits(extensions.delayed === true)) throw malformed('has a record table of an impossible length');
+}
+
+export interface CheckedBatch {
+  /** The batch to store. */
+  batch: Batch;
+  /** For a Kafka producer's batch, whether any record has a key. */
+  hasKeys?: boolean;
+}
+
+/**
+ * Checks the decompressed `records` of a well-formed batch. A Kafka producer does not
+ * say how large its records are or whether they have tags, which readers want to know, so that is added here.
+ */
+export function checkContent(batch: Batch, records: Buffer, maxMessageBytes: number): CheckedBatch {
+  const { recordCount, extensions } = batch;
+  if (batch.version === 1) {
+    version1.checkRecords(records, recordCount, maxMessageBytes, extensions.delayed ? version1.DUE_BYTES : 0);
+    return { batch };
+  }
+  const { hasKeys, hasTags } = checkRecords(records, recordCount, maxMessageBytes);
+  const isPacked = batch.codec !== 'none';
+  if (!batch.isFromKafka || !(hasTags || isPacked)) return { batch, hasKeys };
+  const fields = fieldsOf(batch);
+  fields.extensions = { ...extensions };
+  if (hasTags) fields.extensions.tags = true;
+  if (isPacked) fields.extensions.unpacked = records.length;
+  return { batch: encodeBatch(fields, batch.records), hasKeys };
 }
 
 /** This never throws, so it may be called before the batch is known to be well formed. */

@@ -1,4 +1,4 @@
-import { decodeBatches, HAS_TAG, readRecordNumber, readRecordText, recordEnd } from '@metaq/common/records';
+import { decodeBatches, readOffsetDelta, readRecordTag, recordEnd } from '@metaq/common/records';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { batchOf, stampedBatch, valuesIn } from '../../../../test/support/batches.ts';
@@ -6,13 +6,14 @@ import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts
 import { excerptsOf } from './excerpts.ts';
 
 function recordsIn(bytes) {
-  return decodeBatches(bytes).flatMap(({ records, baseOffset, recordCount }) => {
+  return decodeBatches(bytes).flatMap((batch) => {
+    const { records, baseOffset, recordCount } = batch;
     const found = [];
     for (let position = 0; position < records.length; position = recordEnd(records, position)) {
       found.push({
-        offset: baseOffset + found.length,
-        tag: readRecordText(records, position, HAS_TAG),
-        number: readRecordNumber(records, position),
+        offset: baseOffset + readOffsetDelta(records, position),
+        tag: readRecordTag(records, position),
+        number: batch.numberAt(readOffsetDelta(records, position)),
         bytes: records.toString('hex', position, recordEnd(records, position)),
       });
     }
@@ -30,7 +31,7 @@ test('the excerpts of a batch hold every matching record unchanged at its offset
   fc.assert(
     fc.property(messages, fc.subarray(['a', 'b', 'é']), fc.nat(20), (contents, tags, skipped) => {
       const batch = stampedBatch(100, contents, { extensions: { tags: true, generation: 3 } });
-      const bytes = Buffer.concat(excerptsOf(batch, 100 + skipped, { tags: new Set(tags) }));
+      const bytes = Buffer.concat(excerptsOf(batch, batch.records, 100 + skipped, { tags: new Set(tags) }));
       const isWanted = ({ offset, tag }) => offset >= 100 + skipped && tags.includes(tag);
       expect(recordsIn(bytes).filter(isWanted)).toEqual(recordsIn(batch.bytes).filter(isWanted));
       expect(bytes.length).toBeLessThanOrEqual(batch.bytes.length);
@@ -51,7 +52,8 @@ test('the excerpts of a batch hold every record that the user may read, and not 
         headers: { kind: isSecret ? 'secret' : 'open' },
       }));
       const selection = { isAllowed: ({ kind }) => kind === 'open' };
-      const bytes = Buffer.concat(excerptsOf(stampedBatch(0, contents), skipped, selection));
+      const batch = stampedBatch(0, contents);
+      const bytes = Buffer.concat(excerptsOf(batch, batch.records, skipped, selection));
       const offsets = recordsIn(bytes).map(({ offset }) => offset);
       const allowed = [...secrets.keys()].filter((offset) => offset >= skipped && !secrets[offset]);
       expect(offsets.filter((offset) => offset >= skipped)).toEqual(allowed);

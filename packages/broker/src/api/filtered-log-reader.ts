@@ -1,5 +1,5 @@
 import { type BufferPool, KIB, MIB } from '@metaq/common/protocol';
-import { type Batch, unpackBatchOffThread } from '@metaq/common/records';
+import { type Batch, unpackRecordsOffThread } from '@metaq/common/records';
 import { type Admit, ReadNotAdmittedError } from '../log/large-reads.ts';
 import type { PartitionLog, ReadResult } from '../log/partition-log.ts';
 import type { HeaderFilter } from '../security/principal.ts';
@@ -84,6 +84,6 @@ export class FilteredLogReader {
     const { unpacked = 0 } = batch.extensions;
     if (unpacked > FILTER_CHUNK_BYTES && !admit(unpacked)) throw new ReadNotAdmittedError(unpacked);
     this.#scannedBytes += unpacked;
-    return excerptsOf(await unpackBatchOffThread(batch), offset, { tags: this.#tags, isAllowed });
+    return excerptsOf(batch, await unpackRecordsOffThread(batch), offset, { tags: this.#tags, isAllowed });
   }
 }

@@ -1,18 +1,16 @@
 import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
-import type { Batch } from '@metaq/common/records';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
 import type { Principal } from '../security/principal.ts';
 import type { Staging } from '../staging/staging.ts';
-import { checkIntact, checkWellFormed } from './batch-check.ts';
+import { type CheckedBatch, checkContent, checkIntact, checkWellFormed } from './batch-check.ts';
 import { CompressedBatchChecker } from './compressed-batch-checker.ts';
 import { checkReadable, findOriginal } from './duplicates.ts';
 import type { ApiOptions } from './options.ts';
 
-/** One batch of a produce request, and what `ProduceApi.prepare` has found out about it. */
-export interface ProducedBatch {
+/** One batch of a produce request, and what `ProduceApi` has found out about it. */
+export interface ProducedBatch extends CheckedBatch {
   partition: PartitionRef;
-  batch: Batch;
   /** The reason why the batch's compressed records are not valid. */
   contentError?: unknown;
   /** If the batch is a retry, the reason why its original cannot be read. */
@@ -45,9 +43,14 @@ export class ProduceApi {
   async prepare(batches: readonly ProducedBatch[], isCancelled: () => boolean): Promise<void> {
     for (const produced of batches) {
       if (produced.batch.codec === 'none' || isCancelled()) continue;
-      await this.#checker.check(produced.batch, this.#options.settings.maxMessageSize).catch((error) => {
+      try {
+        Object.assign(
+          produced,
+          await this.#checker.check(produced.batch, this.#options.settings.maxMessageSize),
+        );
+      } catch (error) {
         produced.contentError = error;
-      });
+      }
     }
     for (const produced of batches) {
       const original = this.#suspectedOriginal(produced);
@@ -111,7 +114,9 @@ export class ProduceApi {
     principal.checkPublish(topic.stored.name);
     topic.checkPublish();
     if (contentError) throw contentError;
-    checkWellFormed(batch, settings.maxMessageSize);
+    checkWellFormed(batch);
+    if (batch.codec === 'none')
+      Object.assign(produced, checkContent(batch, batch.records, settings.maxMessageSize));
     const { generation } = batch.extensions;
     // A draining broker takes keyed batches until the partition is sealed, since the seal tells producers where to go.
     if (generation === undefined) topic.checkNotDrained();
@@ -121,8 +126,8 @@ export class ProduceApi {
     const { storedId } = topic.stored;
     const appended =
       batch.kind === 'staging'
-        ? staging.add(batch, batch.records, [storedId, index])
-        : { log, baseOffset: leaderEpoch.append(log, batch) };
+        ? staging.add(batch, [storedId, index])
+        : { log, baseOffset: leaderEpoch.append(log, produced.batch) };
     counters.countIn(storedId, batch.recordCount, batch.bytes.length);
     return appended;
   }

@@ -1,4 +1,4 @@
-import { Batch, type BatchExtensions, encodeBatchHeader } from '@metaq/common/records';
+import { type Batch, type BatchExtensions, encodeBatch } from '@metaq/common/records';
 
 /** Builds a batch that takes up offsets and holds no messages. It is stored, replicated and committed like any other. */
 export function markerBatch(
@@ -7,5 +7,5 @@ export function markerBatch(
   body: Buffer = Buffer.alloc(0),
 ): Batch {
   const none = { recordCount: 0, producerId: 0, firstNumber: 0, sequence: 0, lowestAwaited: 0 };
-  return new Batch(Buffer.concat([encodeBatchHeader({ ...none, kind, extensions }, body), body]));
+  return encodeBatch({ ...none, version: 1, kind, extensions }, body);
 }

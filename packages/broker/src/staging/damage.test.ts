@@ -1,10 +1,9 @@
 import { readdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { TransactionCoordinator } from '@metaq/common/client';
-import { DUE_BYTES } from '@metaq/common/records';
 import { readTransaction, transactionTokens } from '@metaq/common/zookeeper';
 import { describe, expect, test, vi } from 'vitest';
-import { batchOf } from '../../../../test/support/batches.ts';
+import { batchOf, batchWith } from '../../../../test/support/batches.ts';
 import { skipAhead } from '../../../../test/support/clock.ts';
 import { openConsumer } from '../../../../test/support/consumers.ts';
 import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts';
@@ -18,8 +17,10 @@ const VICTIM = 'the victim of damage';
 
 /** A batch as a producer sends it with a due time long past. */
 function delayedBatchOf(text: string) {
-  const value = Buffer.concat([Buffer.from(text), Buffer.alloc(DUE_BYTES)]);
-  return batchOf([value], { kind: 'staging', extensions: { delayed: true } });
+  return batchWith([{ value: Buffer.from(text), dueMs: 0 }], {
+    kind: 'staging',
+    extensions: { delayed: true },
+  });
 }
 
 async function scene(context, settings = {}) {

@@ -45,14 +45,14 @@ export class DelaySchedule {
   }
 
   /** Sorts a producer's batch and appends it to the event log as a new run. */
-  add(batch: Batch, records: Buffer, target: PartitionRef): BatchLocation & { dueMs: number } {
-    const { recordCount } = batch;
-    const { bytes, lastDueMs } = pageOf(batch, records, target, this.#logs.nowMs);
+  add(batch: Batch, target: PartitionRef): BatchLocation & { dueMs: number } {
+    const { version, recordCount } = batch;
+    const { bytes, lastDueMs } = pageOf(batch, target, this.#logs.nowMs);
     const first = entryKey(bytes, 0);
     const { log, baseOffset } = this.#events.stage(
       { type: 'page', first, lastDueMs, count: recordCount, bytes: bytes.length, target },
       bytes,
-      { recordCount, ...sequencingOf(batch, target) },
+      { version, recordCount, ...sequencingOf(batch, target) },
     );
     const run = this.#events.state.runs.get(baseOffset) as SortedRun;
     this.#keep(run, { baseOffset, endOffset: run.to, bytes });

@@ -25,9 +25,12 @@ const BYTES_PER_SNAPSHOT = 4 * MIB;
 
 const UNSEQUENCED = { recordCount: 1, producerId: 0, firstNumber: 0, sequence: 0, lowestAwaited: 0 };
 
-/** Encodes a batch for a staging log. It is not checked for duplicates unless `fields` has a producer id. */
+/**
+ * Encodes a batch for a staging log. It is not checked for duplicates unless `fields` has a producer id. If it holds
+ * messages, it must have their version, so that a replica that could not release them does not take it.
+ */
 export function internalBatch(body: Buffer, fields: Partial<BatchFields>): BatchBytes {
-  return [encodeBatchHeader({ ...UNSEQUENCED, ...fields, kind: 'staging' }, body), body];
+  return [encodeBatchHeader({ ...UNSEQUENCED, version: 1, ...fields, kind: 'staging' }, body), body];
 }
 
 /** Reads the snapshot pointer from the batch that ends at `endOffset`. */

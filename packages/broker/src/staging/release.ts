@@ -2,11 +2,11 @@
  * A release moves messages from staging to their partitions. Its event is committed to the event log first, and each
  * batch that it then appends carries the event's offset. So the next leader can tell which batches are missing.
  */
-import { type Batch, messageId, readRecordNumber, recordEnd } from '@metaq/common/records';
+import { type Batch, messageId, upgradeBatch } from '@metaq/common/records';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
 import type { LostEvents, StagingEventLog } from './event-log.ts';
-import { encodeReleased, type ReleasedBatch } from './released-batches.ts';
+import { encodeReleased, partIdOf, type ReleasedBatch } from './released-batches.ts';
 import type { RetryingLogAccess } from './retrying-log-access.ts';
 import type { Release } from './staging-state.ts';
 
@@ -88,13 +88,13 @@ export async function findDelivered(
   return delivered;
 }
 
-/** Only a transactional batch can be compressed. It is released whole, so the id of its first message identifies it. */
-function collectIds({ producerId, firstNumber, codec, records }: Batch, ids: Set<string>): void {
-  if (codec !== 'none') ids.add(messageId(producerId, firstNumber));
-  else {
-    for (let position = 0; position < records.length; position = recordEnd(records, position))
-      ids.add(messageId(producerId, firstNumber + readRecordNumber(records, position)));
-  }
+/** Only a transaction's batch can be compressed, so the messages of a compressed batch need not be listed. */
+function collectIds(stored: Batch, ids: Set<string>): void {
+  if (stored.kind !== 'data') return;
+  if (stored.codec !== 'none') return void ids.add(partIdOf(stored));
+  const batch = upgradeBatch(stored);
+  for (let offsetDelta = 0; offsetDelta < batch.endOffset - batch.baseOffset; offsetDelta++)
+    ids.add(messageId(batch.producerId, batch.numberAt(offsetDelta)));
 }
 
 /** Appends the batches of release `id`, and resolves once they and the `earlier` ones are committed. */

@@ -3,7 +3,7 @@ import { MIB, type PartitionRef } from '@metaq/common/protocol';
 import type { PartitionLog } from '../log/partition-log.ts';
 import { internalBatch } from './event-log.ts';
 import { TIERS } from './logs.ts';
-import { entryEnd } from './page.ts';
+import { entryEnd, entryVersion } from './page.ts';
 import type { RetryingLogAccess } from './retrying-log-access.ts';
 import { inDueOrder, PAGE_BYTES, SortedRunCursor } from './sorted-run-cursor.ts';
 import { bytesOf, type SortedRun, type StagingEvent } from './staging-state.ts';
@@ -69,6 +69,8 @@ export class SortedRunMerge {
   #page = Buffer.allocUnsafe(PAGE_BYTES);
   #pageBytes = 0;
   #pageEntries = 0;
+  /** The highest batch version among the entries so far. */
+  #version = 1;
   #pages = 0;
   #bytes = 0;
   #isAbandoned = false;
@@ -133,6 +135,7 @@ export class SortedRunMerge {
     if (end - position > this.#page.length) this.#page = Buffer.allocUnsafe(end - position);
     this.#pageBytes += page.copy(this.#page, this.#pageBytes, position, end);
     this.#pageEntries++;
+    this.#version = Math.max(this.#version, entryVersion(page, position));
     return undefined;
   };
 
@@ -141,7 +144,10 @@ export class SortedRunMerge {
     if (this.#isAbandoned) this.#pageEntries = 0;
     if (this.#pageEntries === 0) return;
     const bytes = this.#pageBytes;
-    const batch = internalBatch(this.#page.subarray(0, bytes), { recordCount: this.#pageEntries });
+    const batch = internalBatch(this.#page.subarray(0, bytes), {
+      version: this.#version,
+      recordCount: this.#pageEntries,
+    });
     this.#bytes += bytes;
     this.#pageBytes = 0;
     this.#pageEntries = 0;

@@ -78,8 +78,8 @@ export class StagedMessageReleaser {
     }
   }
 
-  addDelayed(batch: Batch, records: Buffer, target: PartitionRef): BatchLocation {
-    const { dueMs, ...location } = this.#schedule.add(batch, records, target);
+  addDelayed(batch: Batch, target: PartitionRef): BatchLocation {
+    const { dueMs, ...location } = this.#schedule.add(batch, target);
     if (this.#sleep && (dueMs < this.#sleep.untilMs || this.#hasUnmerged(UNMERGED_LIMITS)))
       this.#sleep.wake();
     return location;

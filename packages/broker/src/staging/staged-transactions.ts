@@ -1,9 +1,9 @@
 import { MetaqError, MIB, type PartitionRef, type RequestOf } from '@metaq/common/protocol';
-import { Batch, messageId, type TransactionLabel } from '@metaq/common/records';
+import { Batch, type TransactionLabel } from '@metaq/common/records';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
 import type { StagingEventLog } from './event-log.ts';
 import { sequencingOf } from './logs.ts';
-import { type ReleasedBatch, releasedGap, releasedPart } from './released-batches.ts';
+import { partIdOf, type ReleasedBatch, releasedGap, releasedPart } from './released-batches.ts';
 import type { RetryingLogAccess } from './retrying-log-access.ts';
 import { pinsTooMuch } from './sorted-run-merge.ts';
 import type { TransactionPart } from './staging-state.ts';
@@ -66,7 +66,8 @@ export class StagedTransactions {
       messages: batch.recordCount,
       ...keyed,
     };
-    const location = this.#events.stage({ type: 'part', part }, batch.bytes, sequencingOf(batch, target));
+    const fields = { version: batch.version, ...sequencingOf(batch, target) };
+    const location = this.#events.stage({ type: 'part', part }, batch.bytes, fields);
     if (part.bytes > CACHE_BYTES / 2) return location;
     const copy = location.log.pool.take(part.bytes);
     batch.bytes.copy(copy);
@@ -106,13 +107,13 @@ export class StagedTransactions {
     return batches;
   }
 
-  /** Returns the parts whose first message has one of these ids. */
+  /** Returns the parts that have one of these ids. */
   async partsWithIds(ids: ReadonlySet<string>): Promise<TransactionPart[]> {
     const found: TransactionPart[] = [];
     for (const part of this.#events.state.parts) {
       const bytes = await this.#logs.retry(() => this.#take(part));
       const batch = bytes && new Batch(bytes);
-      if (batch && ids.has(messageId(batch.producerId, batch.firstNumber))) found.push(part);
+      if (batch && ids.has(partIdOf(batch))) found.push(part);
     }
     return found;
   }
@@ -131,8 +132,10 @@ export class StagedTransactions {
       } catch (error) {
         return this.#logs.reportFailedRead(error);
       }
-      if (bytes)
-        await this.#logs.retry(() => this.#events.stage({ type: 'part', part }, bytes, { isAccepted: true }));
+      if (bytes) {
+        const fields = { version: new Batch(bytes).version, isAccepted: true };
+        await this.#logs.retry(() => this.#events.stage({ type: 'part', part }, bytes, fields));
+      }
       this.#events.hasMoved = true;
       movedBytes += part.bytes;
       this.recycle();

@@ -60,10 +60,10 @@ export class Staging {
     return baseOffset === undefined ? undefined : { log, baseOffset };
   }
 
-  /** Stages a validated batch, whose `records` are uncompressed. If it throws, nothing was written. */
-  add(batch: Batch, records: Buffer, target: PartitionRef): BatchLocation {
+  /** Stages a validated batch. If it throws, nothing was written. */
+  add(batch: Batch, target: PartitionRef): BatchLocation {
     const { transaction } = batch.extensions;
-    if (!transaction) return this.#loop.addDelayed(batch, records, target);
+    if (!transaction) return this.#loop.addDelayed(batch, target);
     const [, , , timeoutMs = 0] = transaction;
     this.#current?.blockers.checkEntry(target, transaction);
     const { brokerId, maxTxTimeoutInSeconds } = this.#options.settings;

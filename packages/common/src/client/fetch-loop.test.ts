@@ -144,7 +144,7 @@ test('batches that unpack a thousandfold are counted unpacked, and each buffer s
   for (const offset of log.keys()) {
     for (const buffer of buffers) {
       const { batch } = buffer.head() ?? (await headOf(buffer));
-      expect([batch.baseOffset, batch.records.length]).toEqual([offset, batchBytes + 9]);
+      expect([batch.baseOffset, batch.records.length]).toEqual([offset, batchBytes + 11]);
       expect(budget.usedBytes).toBeGreaterThan(batchBytes);
       expect(budget.usedBytes).toBeLessThan(1.25 * maxBytes);
       buffer.shift();

@@ -22,7 +22,9 @@ export class ReplyDecompressor {
 
   /** Returns the batch with its records decompressed, or `undefined` if they do not fit. The first batch always fits. */
   take(batch: Batch): Batch | undefined {
-    const bytes = batch.codec === 'none' || batch.codec === undefined ? 0 : unpackedBytes(batch);
+    // A batch of version 1 is copied into version 2, even if it is not compressed.
+    const isCopied = batch.codec !== undefined && (batch.codec !== 'none' || batch.version === 1);
+    const bytes = isCopied ? unpackedBytes(batch) : 0;
     this.#storedBytes += batch.bytes.length;
     this.#addedBytes += bytes;
     if (bytes > 0 && this.bytes > 0 && this.bytes + bytes > this.#roomBytes) return undefined;

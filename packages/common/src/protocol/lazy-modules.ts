@@ -9,6 +9,18 @@ export function loadLz4(): typeof import('lz4-napi') {
   return require('lz4-napi');
 }
 
+/** Only a Kafka producer writes snappy. Bundlers leave a resolved path alone, so they need not be told of the library. */
+export function loadSnappy(): typeof import('snappy') {
+  return require(require.resolve('snappy'));
+}
+
+/** Reads zstd's C library, compiled to WebAssembly. Node has zstd only from version 22.15. */
+export function loadZstdProgram(): Buffer<ArrayBuffer> {
+  const fs: typeof import('node:fs') = require('node:fs');
+  const path: typeof import('node:path') = require('node:path');
+  return fs.readFileSync(path.join(require.resolve('@bokuweb/zstd-wasm'), '../zstd.wasm'));
+}
+
 /** OpenTelemetry is an optional peer dependency. The `try` also lets a bundler go on without it. */
 export function loadOpenTelemetry(): typeof import('@opentelemetry/api') | undefined {
   try {

@@ -6,8 +6,10 @@ const upTo = (bits) => fc.bigInt(0n, 2n ** BigInt(bits) - 1n).map(Number);
 const batchParts = fc.record({
   fields: fc
     .record({
+      version: fc.constantFrom(1, 2),
+      isFromKafka: fc.boolean(),
       kind: fc.constantFrom('data', 'seal', 'gap', 'staging'),
-      codec: fc.constantFrom('none', 'lz4', 'gzip'),
+      codec: fc.constantFrom('none', 'lz4', 'gzip', 'snappy', 'zstd'),
       recordCount: upTo(32),
       producerId: upTo(53),
       firstNumber: upTo(48),

@@ -3,20 +3,32 @@
  * it otherwise unchanged. Numbers are little-endian.
  *
  *      0  u32  stamp checksum, of bytes 4 to 30      30  u8   version
- *      4  u32  length of the whole batch             31  u8   kind, and codec in the high four bits
+ *      4  u32  length of the whole batch             31  u8   kind, codec in bits 4 to 6, and FROM_KAFKA
  *      8  u64  base offset                           32  u16  length of the header
  *     16  u32  epoch                                 34  u32  record count
  *     20  u48  append time, in milliseconds          38  u64  producer id
- *     26  u32  content checksum, of byte 30 onward   46  u48  first message number
+ *     26  u32  content checksum, from byte 30        46  u48  first message number
  *                                                    52  u48  sequence
  *     59  extensions, if any, as one msgpack map     58  u8   sequence minus the lowest awaited one
  *
- * The records follow the header.
+ * In version 2, the header is followed by a u32 length, a record table of that length, and an unchanged Kafka record
+ * batch. The content checksum ends where that batch's records start, since Kafka's own checksum covers them.
+ *
+ * In version 1, the body follows the header directly, and the content checksum covers it. metaq 0.1.0 wrote its records
+ * so. A batch that holds no records of version 2, such as a seal, still has version 1, so that 0.1.0 can read it.
  */
 import { crc32 } from '@node-rs/crc32';
 import { MetaqError } from '../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES, MIB } from '../protocol/limits.ts';
 import { packPlain, unpackPlain } from '../protocol/msgpack.ts';
+import {
+  type CompressionCodec,
+  encodeKafkaHeader,
+  isIntactKafkaBatch,
+  KAFKA_HEADER_BYTES,
+  KafkaBatch,
+} from './kafka-batch.ts';
+import { RecordTable } from './record-table.ts';
 
 const LENGTH = 4;
 const BASE_OFFSET = 8;
@@ -32,16 +44,18 @@ const FIRST_NUMBER = 46;
 const SEQUENCE = 52;
 const AWAITED = 58;
 
-export const BATCH_VERSION = 1;
+const TABLE_LENGTH_BYTES = 4;
+const FROM_KAFKA = 0x80;
+
+export const BATCH_VERSION = 2;
 export const MIN_BATCH_BYTES = 59;
 /** A record's 32-bit number is added to the batch's first number, and the sum must fit in 48 bits. */
 export const MAX_FIRST_NUMBER = 2 ** 48 - 2 ** 32;
 export const MAX_BATCH_BYTES = MAX_MESSAGE_BYTES + MIB;
 
 const KINDS = ['data', 'seal', 'gap', 'staging'] as const;
-const CODECS = ['none', 'lz4', 'gzip'] as const;
+const CODECS = ['none', 'lz4', 'gzip', 'snappy', 'zstd'] as const;
 export type BatchKind = (typeof KINDS)[number];
-export type CompressionCodec = (typeof CODECS)[number];
 
 /**
  * Names a batch's transaction, the batch's number within it, its age, and the timeout that was asked for, or 0.
@@ -66,7 +80,7 @@ export interface BatchExtensions {
   generation?: number;
   /** Marks a batch that is to be staged until its transaction ends. */
   transaction?: TransactionLabel;
-  /** Marks a batch of delayed messages, in which each record ends in its due time. */
+  /** Marks a batch of delayed messages, whose record table holds their due times. */
   delayed?: true;
   /**
    * Identifies the release that moved the batch from staging to its partition. `sequence` is then its index in that
@@ -77,11 +91,12 @@ export interface BatchExtensions {
   staged?: unknown;
   /** Lists the ids of the clusters that mirrors have copied these records from, in order. */
   via?: readonly string[];
-  /** Lists every tag among the records. It is absent if there are none, and `true` if there are too many to list. */
+  /** Lists every tag among the records. It is absent if there are none, and `true` if they are not listed. */
   tags?: string[] | true;
 }
 
 export interface BatchFields {
+  version?: number;
   kind?: BatchKind;
   codec?: CompressionCodec;
   recordCount: number;
@@ -93,6 +108,13 @@ export interface BatchFields {
   /** This is the lowest sequence whose outcome the producer still waits for. It is at most 255 below `sequence`. */
   lowestAwaited: number;
   extensions?: BatchExtensions;
+  isFromKafka?: boolean;
+  /** The record table, if the batch needs one. */
+  table?: Buffer;
+  baseTimestampMs?: number;
+  maxTimestampMs?: number;
+  /** The Kafka header of these very records, if they have one already. */
+  kafkaHeader?: Buffer;
 }
 
 export interface Stamp {
@@ -103,22 +125,69 @@ export interface Stamp {
 
 const NO_EXTENSIONS: BatchExtensions = Object.freeze({});
 
-/** Encodes the batch header for `records`. The two are separate buffers, so that a retry copies no records. */
+const NOTHING = Buffer.alloc(0);
+
+/** Encodes all of a batch that precedes `records`. The two are separate buffers, so that a retry copies no records. */
 export function encodeBatchHeader(fields: BatchFields, records: Buffer): Buffer {
-  const extensions = fields.extensions && packPlain(fields.extensions);
-  const header = Buffer.allocUnsafe(MIN_BATCH_BYTES + (extensions?.length ?? 0)).fill(0, 0, VERSION);
-  header.writeUInt32LE(header.length + records.length, LENGTH);
-  header[VERSION] = BATCH_VERSION;
-  header[KIND] = KINDS.indexOf(fields.kind ?? 'data') | (CODECS.indexOf(fields.codec ?? 'none') << 4);
-  header.writeUInt16LE(header.length, HEADER_LENGTH);
-  header.writeUInt32LE(fields.recordCount, RECORD_COUNT);
+  return encodeHeader(fields, records, 0);
+}
+
+/** Encodes a whole batch in one buffer, with a copy of `records`. */
+export function encodeBatch(fields: BatchFields, records: Buffer, stamp?: Stamp): Batch {
+  const batch = new Batch(encodeHeader(fields, records, records.length));
+  batch.bytes.set(records, batch.bytes.length - records.length);
+  if (stamp) batch.stamp(stamp);
+  return batch;
+}
+
+function encodeHeader(fields: BatchFields, records: Buffer, spareBytes: number): Buffer {
+  const { version = BATCH_VERSION, codec = 'none', recordCount, table = NOTHING } = fields;
+  const extensions = fields.extensions ? packPlain(fields.extensions) : NOTHING;
+  const headerBytes = MIN_BATCH_BYTES + extensions.length;
+  const end = headerBytes + (version === 1 ? 0 : TABLE_LENGTH_BYTES + table.length + KAFKA_HEADER_BYTES);
+  const header = Buffer.allocUnsafe(end + spareBytes).fill(0, 0, VERSION);
+  header.writeUInt32LE(end + records.length, LENGTH);
+  header[VERSION] = version;
+  header[KIND] =
+    KINDS.indexOf(fields.kind ?? 'data') |
+    (CODECS.indexOf(codec) << 4) |
+    (fields.isFromKafka ? FROM_KAFKA : 0);
+  header.writeUInt16LE(headerBytes, HEADER_LENGTH);
+  header.writeUInt32LE(recordCount, RECORD_COUNT);
   writeUInt53(header, fields.producerId, PRODUCER_ID);
   header.writeUIntLE(fields.firstNumber, FIRST_NUMBER, 6);
   header.writeUIntLE(fields.sequence, SEQUENCE, 6);
   header.writeUInt8(fields.sequence - fields.lowestAwaited, AWAITED);
-  if (extensions) header.set(extensions, MIN_BATCH_BYTES);
-  header.writeUInt32LE(crc32(records, crc32(header.subarray(VERSION))), CONTENT_CHECKSUM);
+  if (extensions.length > 0) header.set(extensions, MIN_BATCH_BYTES);
+  if (version !== 1) {
+    const { baseTimestampMs, maxTimestampMs } = fields;
+    const inner = { codec, recordCount, span: fields.extensions?.span, baseTimestampMs, maxTimestampMs };
+    header.writeUInt32LE(table.length, headerBytes);
+    if (table.length > 0) header.set(table, headerBytes + TABLE_LENGTH_BYTES);
+    header.set(fields.kafkaHeader ?? encodeKafkaHeader(inner, records), end - KAFKA_HEADER_BYTES);
+  }
+  const checksum = crc32(header.subarray(VERSION, end));
+  header.writeUInt32LE(version === 1 ? crc32(records, checksum) : checksum, CONTENT_CHECKSUM);
   return header;
+}
+
+/** Returns the fields that would encode the batch again. To encode other records with them, drop `kafkaHeader`. */
+export function fieldsOf(batch: Batch): BatchFields {
+  const { version, kind, codec, recordCount, producerId, firstNumber, sequence, lowestAwaited } = batch;
+  const fields = { version, kind, codec, recordCount, producerId, firstNumber, sequence, lowestAwaited };
+  const extensions = batch.headerBytes > MIN_BATCH_BYTES ? batch.extensions : undefined;
+  if (version === 1) return { ...fields, extensions };
+  const { baseTimestampMs, maxTimestampMs, header: kafkaHeader } = batch.kafka;
+  const { isFromKafka, table } = batch;
+  return {
+    ...fields,
+    extensions,
+    isFromKafka,
+    table: table.bytes,
+    baseTimestampMs,
+    maxTimestampMs,
+    kafkaHeader,
+  };
 }
 
 /**
@@ -127,6 +196,8 @@ export function encodeBatchHeader(fields: BatchFields, records: Buffer): Buffer 
 export class Batch {
   readonly bytes: Buffer;
   #extensions: BatchExtensions | undefined;
+  #kafka: KafkaBatch | undefined;
+  #table: RecordTable | undefined;
 
   constructor(bytes: Buffer) {
     this.bytes = bytes;
@@ -159,7 +230,11 @@ export class Batch {
     return KINDS[this.bytes.readUInt8(KIND) & 0xf];
   }
   get codec(): CompressionCodec | undefined {
-    return CODECS[this.bytes.readUInt8(KIND) >> 4];
+    return CODECS[(this.bytes.readUInt8(KIND) & ~FROM_KAFKA) >> 4];
+  }
+  /** Whether a Kafka producer wrote the Kafka batch, and a broker put this header before it. */
+  get isFromKafka(): boolean {
+    return (this.bytes.readUInt8(KIND) & FROM_KAFKA) !== 0;
   }
   get headerBytes(): number {
     return this.bytes.readUInt16LE(HEADER_LENGTH);
@@ -186,12 +261,54 @@ export class Batch {
     ) as BatchExtensions;
     return this.#extensions;
   }
+  get recordsPosition(): number {
+    const { bytes, headerBytes } = this;
+    if (this.version !== BATCH_VERSION) return headerBytes;
+    const tableBytes = headerBytes + TABLE_LENGTH_BYTES <= bytes.length ? bytes.readUInt32LE(headerBytes) : 0;
+    return headerBytes + TABLE_LENGTH_BYTES + tableBytes + KAFKA_HEADER_BYTES;
+  }
+  /** These are the records as they are stored. `unpackBatch` returns a batch whose records can be read. */
   get records(): Buffer {
-    return this.bytes.subarray(this.headerBytes);
+    return this.bytes.subarray(this.recordsPosition);
+  }
+  /** The latest creation time among the records, according to their producer. */
+  get maxTimestampMs(): number {
+    return this.version === 1 ? this.appendTimeMs : this.kafka.maxTimestampMs;
+  }
+
+  // Only a batch of version 2 has the following parts.
+  get kafka(): KafkaBatch {
+    this.#kafka ??= new KafkaBatch(this.bytes.subarray(this.recordsPosition - KAFKA_HEADER_BYTES));
+    return this.#kafka;
+  }
+  get table(): RecordTable {
+    this.#table ??= new RecordTable(
+      this.bytes.subarray(this.headerBytes + TABLE_LENGTH_BYTES, this.recordsPosition - KAFKA_HEADER_BYTES),
+      this.extensions.span ?? this.recordCount,
+    );
+    return this.#table;
+  }
+  get baseTimestampMs(): number {
+    return this.kafka.baseTimestampMs;
+  }
+  /** With a message's number, this makes its id. Kafka's producers need not have an id, so the append time stands in. */
+  get idOrigin(): number {
+    return this.isFromKafka ? this.appendTimeMs : this.producerId;
+  }
+  numberAt(offsetDelta: number): number {
+    return this.firstNumber + this.table.distanceAt(offsetDelta);
   }
 
   get hasIntactContent(): boolean {
-    return crc32(this.bytes.subarray(VERSION)) === this.bytes.readUInt32LE(CONTENT_CHECKSUM);
+    const { bytes } = this;
+    const checksum = bytes.readUInt32LE(CONTENT_CHECKSUM);
+    if (this.version !== BATCH_VERSION) return crc32(bytes.subarray(VERSION)) === checksum;
+    const end = this.recordsPosition;
+    return (
+      end <= bytes.length &&
+      crc32(bytes.subarray(VERSION, end)) === checksum &&
+      isIntactKafkaBatch(bytes, end - KAFKA_HEADER_BYTES)
+    );
   }
 
   /** Writes the header fields that a broker assigns when it appends the batch, and their checksum. */
@@ -234,10 +351,10 @@ export function decodeBatches(bytes: Buffer): Batch[] {
 }
 
 export function checkBatchVersion({ version }: Batch): void {
-  if (version === BATCH_VERSION) return;
+  if (version === 1 || version === BATCH_VERSION) return;
   throw new MetaqError(
     'UNSUPPORTED_VERSION',
-    `A batch has format version ${version}, and this metaq reads version ${BATCH_VERSION}. Upgrade metaq here.`,
+    `A batch has format version ${version}, and this metaq reads versions 1 and ${BATCH_VERSION}. Upgrade metaq here.`,
   );
 }
 

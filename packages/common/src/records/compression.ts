@@ -1,70 +1,19 @@
-/** Compresses and decompresses a batch's records. The header stays uncompressed, and gives their decompressed size. */
-
-import { promisify } from 'node:util';
-import zlib from 'node:zlib';
+/** Makes a stored batch readable: decompressed, and of version 2. Its header gives the size of its decompressed records. */
 import { MetaqError, messageOf } from '../protocol/errors.ts';
-import { loadLz4 } from '../protocol/lazy-modules.ts';
-import { Batch, type CompressionCodec, MAX_BATCH_BYTES } from './batch.ts';
+import { Batch, MAX_BATCH_BYTES } from './batch.ts';
+import { type Codec, codecOf, OutputTooLarge } from './codecs.ts';
+import { toVersion2 } from './version-1.ts';
 
-export type Compression = Exclude<CompressionCodec, 'none'>;
-
-/** Unpacking never takes more memory than `bytes`, whatever the packed data claims. */
-interface Compressor {
-  pack(records: Buffer): Buffer;
-  unpack(packed: Buffer, bytes: number): Buffer;
-  unpackOffThread(packed: Buffer, bytes: number): Promise<Buffer>;
-}
-
-const LOADERS: Record<Compression, () => Compressor> = {
-  lz4() {
-    const lz4 = loadLz4();
-    // The library allocates as much as the first four bytes say.
-    const sized = (packed: Buffer, bytes: number): Buffer => {
-      if (packed.readUInt32LE(0) !== bytes) throw new Error('they name another size than the header does');
-      return packed;
-    };
-    return {
-      pack: (records) => lz4.compressSync(records),
-      unpack: (packed, bytes) => lz4.uncompressSync(sized(packed, bytes)),
-      unpackOffThread: (packed, bytes) => lz4.uncompress(sized(packed, bytes)),
-    };
-  },
-  gzip() {
-    const gunzip = promisify(zlib.gunzip);
-    // The output is one chunk with a byte to spare, so that zlib neither allocates a second chunk nor joins chunks.
-    const within = (bytes: number): object => ({
-      maxOutputLength: bytes,
-      chunkSize: Math.max(bytes + 1, zlib.constants.Z_MIN_CHUNK),
-    });
-    return {
-      pack: (records) => zlib.gzipSync(records),
-      unpack: (packed, bytes) => zlib.gunzipSync(packed, within(bytes)),
-      unpackOffThread: (packed, bytes) => gunzip(packed, within(bytes)),
-    };
-  },
-};
-
-const loaded: Partial<Record<Compression, Compressor>> = {};
-
-/** Returns a codec's compressor, and loads its library at the first use. */
-export function compressorOf(codec: Compression): Compressor {
-  try {
-    loaded[codec] ??= LOADERS[codec]();
-    return loaded[codec];
-  } catch (cause) {
-    const text = `The ${codec} codec cannot be loaded (${messageOf(cause).split('\n')[0]}). Install lz4-napi on the system that runs this program, and keep it out of any bundle.`;
-    throw new MetaqError('UNSUPPORTED_VERSION', text, { cause });
-  }
-}
-
-/** Returns the decompressed size of the batch's records, according to its header. Throws if that is above `limit`. */
+/**
+ * Returns the decompressed size of the batch's records, according to its header, and throws if that is above `limit`.
+ * A Kafka producer does not give the size, so until a broker has added it to the header, it is taken to be `limit`.
+ */
 export function unpackedBytes(batch: Batch, limit = MAX_BATCH_BYTES): number {
-  const packedBytes = batch.bytes.length - batch.headerBytes;
+  const packedBytes = batch.bytes.length - batch.recordsPosition;
   if (batch.codec === 'none') return packedBytes;
-  const { unpacked = 0 } = batch.extensions;
-  // Compressed records must be smaller than their output. The output's size then also bounds the time to decompress
-  // them.
-  if (!Number.isInteger(unpacked) || unpacked <= packedBytes)
+  const { unpacked = batch.isFromKafka ? limit : 0 } = batch.extensions;
+  // Our producers compress only where it helps. The output's size then also bounds the time to decompress.
+  if (!Number.isInteger(unpacked) || unpacked <= (batch.isFromKafka ? 0 : packedBytes))
     throw new MetaqError('MALFORMED_BATCH', 'The batch is compressed, and no smaller for it.');
   if (unpacked <= limit) return unpacked;
   throw new MetaqError(
@@ -73,25 +22,45 @@ export function unpackedBytes(batch: Batch, limit = MAX_BATCH_BYTES): number {
   );
 }
 
-/** Returns the same batch with its `records` decompressed. */
+/** Returns a batch of messages in the form that every reader takes: of version 2, with its `records` decompressed. */
 export function unpackBatch(batch: Batch): Batch {
-  if (batch.codec === 'none') return batch;
-  const [compressor, bytes] = planFor(batch);
+  return readableBatch(batch, unpackRecords(batch));
+}
+
+/** Works like {@link unpackBatch}, and leaves slow work to Node's pool. The batch's bytes must not change meanwhile. */
+export async function unpackBatchOffThread(batch: Batch): Promise<Batch> {
+  return readableBatch(batch, await unpackRecordsOffThread(batch));
+}
+
+/** Returns a batch of messages in version 2. One that is of that version already stays compressed. */
+export function upgradeBatch(batch: Batch): Batch {
+  return batch.version === 1 ? unpackBatch(batch) : batch;
+}
+
+/** Returns the batch in its readable form, given its decompressed `records`. */
+export function readableBatch(batch: Batch, records: Buffer): Batch {
+  if (batch.version === 1) return toVersion2(batch, records);
+  return batch.codec === 'none' ? batch : new DecompressedBatch(batch, records);
+}
+
+/** Returns the batch's records decompressed, and still in its own version. */
+export function unpackRecords(batch: Batch, limit?: number): Buffer {
+  if (batch.codec === 'none') return batch.records;
+  const [codec, maxBytes] = planFor(batch, limit);
   try {
-    return new DecompressedBatch(batch, compressor.unpack(batch.records, bytes));
+    return checkSize(batch, codec.unpack(batch.records, maxBytes));
   } catch (cause) {
-    throw undecodable(cause);
+    throw undecodable(batch, maxBytes, cause);
   }
 }
 
-/** Works like {@link unpackBatch}, on a thread of Node's pool. The batch's bytes must not change meanwhile. */
-export async function unpackBatchOffThread(batch: Batch): Promise<Batch> {
-  if (batch.codec === 'none') return batch;
-  const [compressor, bytes] = planFor(batch);
+export async function unpackRecordsOffThread(batch: Batch, limit?: number): Promise<Buffer> {
+  if (batch.codec === 'none') return batch.records;
+  const [codec, maxBytes] = planFor(batch, limit);
   try {
-    return new DecompressedBatch(batch, await compressor.unpackOffThread(batch.records, bytes));
+    return checkSize(batch, await (codec.unpackOffThread ?? codec.unpack)(batch.records, maxBytes));
   } catch (cause) {
-    throw undecodable(cause);
+    throw undecodable(batch, maxBytes, cause);
   }
 }
 
@@ -100,8 +69,6 @@ class DecompressedBatch extends Batch {
   readonly #records: Buffer;
 
   constructor(packed: Batch, records: Buffer) {
-    if (records.length !== packed.extensions.unpacked)
-      throw new Error('they are shorter than the header says');
     super(packed.bytes);
     this.#records = records;
   }
@@ -111,16 +78,25 @@ class DecompressedBatch extends Batch {
   }
 }
 
-function planFor(batch: Batch): [Compressor, bytes: number] {
-  if (batch.codec !== undefined) return [compressorOf(batch.codec as Compression), unpackedBytes(batch)];
+function planFor(batch: Batch, limit: number | undefined): [Codec, maxBytes: number] {
+  const { codec, version } = batch;
+  if (codec !== undefined && codec !== 'none')
+    return [codecOf(version === 1 && codec === 'lz4' ? 'lz4 block' : codec), unpackedBytes(batch, limit)];
   throw new MetaqError(
     'UNSUPPORTED_VERSION',
     'A batch is compressed in a way that this metaq cannot read. Upgrade metaq here.',
   );
 }
 
-function undecodable(cause: unknown): MetaqError {
-  return new MetaqError('MALFORMED_BATCH', `The batch's records cannot be unpacked: ${messageOf(cause)}.`, {
-    cause,
-  });
+function checkSize({ extensions: { unpacked } }: Batch, records: Buffer): Buffer {
+  if (records.length === (unpacked ?? records.length)) return records;
+  throw new Error('they are shorter than the header says');
+}
+
+function undecodable({ extensions }: Batch, maxBytes: number, cause: unknown): MetaqError {
+  const isTooLarge = cause instanceof OutputTooLarge;
+  if (isTooLarge && extensions.unpacked === undefined)
+    return new MetaqError('LIMIT_EXCEEDED', `The batch unpacks to more than the limit of ${maxBytes} bytes.`);
+  const reason = isTooLarge ? 'they are longer than the header says' : messageOf(cause);
+  return new MetaqError('MALFORMED_BATCH', `The batch's records cannot be unpacked: ${reason}.`, { cause });
 }

@@ -2,7 +2,8 @@ import { createHash } from 'node:crypto';
 import { MAX_NAME_BYTES } from '../protocol/limits.ts';
 import type { Partition } from '../protocol/partition.ts';
 import type { Batch } from './batch.ts';
-import { readRecordHeaders, recordEnd } from './record-reader.ts';
+import { recordEnd } from './record.ts';
+import { readOffsetDelta, readRecordHeaders } from './record-reader.ts';
 
 const SUFFIX = '.dead-letters';
 
@@ -63,15 +64,14 @@ export function readLetterOrigin(headers: Record<string, string>): LetterOrigin 
   return { group, topic, partition, offset, timestamp };
 }
 
-/** Yields the origin of each message in a batch that has been decompressed. */
+/** Yields the origin of each message in a batch that has been unpacked. */
 export function* letterOriginsIn({
   records,
   baseOffset,
 }: Batch): Generator<[offset: number, origin: LetterOrigin | undefined]> {
-  for (
-    let position = 0, offset = baseOffset;
-    position < records.length;
-    position = recordEnd(records, position)
-  )
-    yield [offset++, readLetterOrigin(readRecordHeaders(records, position))];
+  for (let position = 0; position < records.length; position = recordEnd(records, position))
+    yield [
+      baseOffset + readOffsetDelta(records, position),
+      readLetterOrigin(readRecordHeaders(records, position)),
+    ];
 }

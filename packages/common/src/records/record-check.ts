@@ -1,35 +1,88 @@
 import { MetaqError } from '../protocol/errors.ts';
 import { MAX_HEADERS_BYTES, MAX_KEY_BYTES } from '../protocol/limits.ts';
-import {
-  HAS_HEADERS,
-  HAS_ID,
-  HAS_KEY,
-  HAS_TAG,
-  PACKED_VALUE,
-  RECORD_FIELDS,
-  RECORD_FLAGS,
-  VALUE_KIND_MASK,
-} from './record.ts';
+import { HEADER_OVERHEAD_BYTES, ID_HEADER, idPosition, TAG_HEADER, tagPosition } from './record.ts';
+import { MAX_VARLONG_BYTES, varintAt, varintEnd } from './varint.ts';
 
-const TEXT_FIELDS = HAS_KEY | HAS_TAG | HAS_ID;
-const KNOWN_FLAGS = VALUE_KIND_MASK | TEXT_FIELDS | HAS_HEADERS;
+/** Says what any of a batch's records have. */
+export interface RecordsSummary {
+  hasKeys: boolean;
+  hasTags: boolean;
+}
 
-/** Checks every length in `records`, so that no reader of a stored batch can be made to read past a record's end. */
-export function checkRecords(records: Buffer, count: number, maxValueBytes: number): void {
-  const view = new DataView(records.buffer, records.byteOffset, records.length);
+/**
+ * Checks that `records` are `count` records at consecutive offsets and within the limits, so that no reader of a stored
+ * batch, ours or Kafka's, can fail on it.
+ */
+export function checkRecords(records: Buffer, count: number, maxValueBytes: number): RecordsSummary {
   const total = records.length;
+  let hasKeys = false;
+  let hasTags = false;
   let position = 0;
   for (let index = 0; index < count; index++) {
-    if (position + RECORD_FIELDS > total) throw malformed(index, 'is missing');
-    const end = position + view.getUint32(position, true);
-    const flags = view.getUint8(position + RECORD_FLAGS);
-    let at = position + RECORD_FIELDS;
-    if (end < at || end > total) throw malformed(index, 'has an impossible length');
-    if (flags > PACKED_VALUE) at = skipFields(view, flags, at, end, index);
-    if (end - at > maxValueBytes) throw messageTooLarge(end - at, maxValueBytes);
+    if (position >= total) throw malformedRecord(index, 'is missing');
+    const attributesAt = varintEnd(records, position);
+    const end = attributesAt + varintAt(records, position);
+    if (end <= attributesAt || end > total) throw malformedRecord(index, 'has an impossible length');
+    let at = varintEnd(records, attributesAt + 1);
+    // Some of Kafka's clients read the attributes as a varint.
+    if ((records[attributesAt] as number) >= 0x80 || at - attributesAt > 1 + MAX_VARLONG_BYTES)
+      throw malformedRecord(index, 'has impossible attributes or an impossible time');
+    if (varintAt(records, at) !== index) throw malformedRecord(index, 'is not at the next offset');
+    at = varintEnd(records, at);
+
+    const keyBytes = varintAt(records, at);
+    at = varintEnd(records, at) + Math.max(keyBytes, 0);
+    if (keyBytes < -1 || at >= end) throw impossibleField(index);
+    const valueBytes = varintAt(records, at);
+    at = varintEnd(records, at) + Math.max(valueBytes, 0);
+    if (valueBytes < -1 || at >= end) throw impossibleField(index);
+    if (at + 1 !== end || records[at] !== 0) {
+      const mayHaveTag = checkHeaders(records, position, at, end, index);
+      hasTags ||= mayHaveTag && tagPosition(records, position) >= 0;
+    }
+    if (keyBytes > MAX_KEY_BYTES) throw tooLong('The key is', keyBytes, MAX_KEY_BYTES);
+    if (valueBytes > maxValueBytes) throw messageTooLarge(valueBytes, maxValueBytes);
+    if (keyBytes >= 0) hasKeys = true;
     position = end;
   }
-  if (position !== total) throw malformed(count, 'is more than its header counts');
+  if (position !== total) throw malformedRecord(count, 'is more than its header counts');
+  return { hasKeys, hasTags };
+}
+
+/** Checks the headers from `start` to `end` of the record at `position`, and returns whether one could be its tag. */
+function checkHeaders(records: Buffer, position: number, start: number, end: number, index: number): boolean {
+  let left = varintAt(records, start);
+  let at = varintEnd(records, start);
+  let bytes = 0;
+  let mayHaveTag = false;
+  for (; left > 0 && at < end; left--) {
+    const nameBytes = varintAt(records, at);
+    at = varintEnd(records, at) + nameBytes;
+    if (nameBytes < 0 || at >= end) throw impossibleField(index);
+    const valueBytes = varintAt(records, at);
+    if (valueBytes < -1) throw impossibleField(index);
+    at = varintEnd(records, at) + Math.max(valueBytes, 0);
+    bytes += HEADER_OVERHEAD_BYTES + nameBytes + Math.max(valueBytes, 0);
+    mayHaveTag ||= nameBytes === TAG_HEADER.length;
+  }
+  if (left !== 0 || at !== end) throw malformedRecord(index, 'has headers of an impossible length');
+  if (bytes > MAX_KEY_BYTES) checkHeaderLimits(records, position, bytes);
+  return mayHaveTag;
+}
+
+/** The tag and the id have limits of their own, and do not count as headers. */
+function checkHeaderLimits(records: Buffer, position: number, allBytes: number): void {
+  let bytes = allBytes;
+  for (const [name, at] of [
+    [TAG_HEADER, tagPosition(records, position)],
+    [ID_HEADER, idPosition(records, position)],
+  ] as const) {
+    if (at < 0) continue;
+    const length = varintAt(records, at);
+    if (length > MAX_KEY_BYTES) throw tooLong(`The header ${name} is`, length, MAX_KEY_BYTES);
+    bytes -= HEADER_OVERHEAD_BYTES + name.length + length;
+  }
+  if (bytes > MAX_HEADERS_BYTES) throw tooLong('The headers are', bytes, MAX_HEADERS_BYTES);
 }
 
 export function messageTooLarge(bytes: number, limit: number): MetaqError {
@@ -40,30 +93,15 @@ export function messageTooLarge(bytes: number, limit: number): MetaqError {
   );
 }
 
-function skipFields(view: DataView, flags: number, start: number, end: number, index: number): number {
-  if (flags & ~KNOWN_FLAGS || (flags & VALUE_KIND_MASK) > PACKED_VALUE)
-    throw malformed(index, 'has unknown flags');
-  let at = start;
-  for (let texts = flags & TEXT_FIELDS; texts !== 0; texts &= texts - 1) {
-    at = skipText(view, at, Math.min(end, at + 2 + MAX_KEY_BYTES), index);
-  }
-  if (!(flags & HAS_HEADERS)) return at;
-
-  const length = at + 4 <= end ? view.getUint32(at, true) : Number.POSITIVE_INFINITY;
-  const headersEnd = at + 4 + length;
-  if (length > MAX_HEADERS_BYTES || headersEnd > end)
-    throw malformed(index, 'has headers of an impossible length');
-  for (at += 4; at < headersEnd; )
-    at = skipText(view, skipText(view, at, headersEnd, index), headersEnd, index);
-  return at;
+export function tooLong(subject: string, bytes: number, limit: number): MetaqError {
+  const message = `${subject} ${bytes} bytes long, and the limit is ${limit}.`;
+  return new MetaqError('LIMIT_EXCEEDED', message, { outcome: 'not-written' });
 }
 
-function skipText(view: DataView, at: number, end: number, index: number): number {
-  const next = at + 2 <= end ? at + 2 + view.getUint16(at, true) : Number.POSITIVE_INFINITY;
-  if (next > end) throw malformed(index, 'has a field of an impossible length');
-  return next;
-}
-
-function malformed(index: number, fault: string): MetaqError {
+export function malformedRecord(index: number, fault: string): MetaqError {
   return new MetaqError('MALFORMED_BATCH', `Record ${index} of the batch ${fault}.`);
+}
+
+export function impossibleField(index: number): MetaqError {
+  return malformedRecord(index, 'has a field of an impossible length');
 }

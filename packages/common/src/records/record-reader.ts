@@ -1,80 +1,124 @@
 /** Reads single fields of the record at a position, so that a message pays only for those it is asked for. */
+import type { Batch } from './batch.ts';
+import { parseJson } from './json-reader.ts';
 import {
   BYTES_VALUE,
-  fieldPosition,
-  HAS_HEADERS,
-  type HAS_ID,
-  type HAS_KEY,
-  type HAS_TAG,
-  RECORD_FLAGS,
-  RECORD_NUMBER,
+  fieldEnd,
+  headersPosition,
+  idPosition,
+  keyPosition,
+  offsetPosition,
+  PACKED_VALUE,
+  readAttributes,
+  recordEnd,
   STRING_VALUE,
-  uint16At,
-  uint32At,
+  tagPosition,
+  timestampPosition,
   VALUE_KIND_MASK,
+  valuePosition,
 } from './record.ts';
 import { unpackValue } from './values.ts';
+import { varintAt, varintEnd, varlongAt } from './varint.ts';
 
-export function recordEnd(records: Buffer, position: number): number {
-  return position + uint32At(records, position);
+export function readValueKind(records: Buffer, position: number): number {
+  return readAttributes(records, position) & VALUE_KIND_MASK;
 }
 
-export function hasBytesValue(records: Buffer, position: number): boolean {
-  return (flagsOf(records, position) & VALUE_KIND_MASK) === BYTES_VALUE;
+export function readOffsetDelta(records: Buffer, position: number): number {
+  return varintAt(records, offsetPosition(records, position));
 }
 
-export function readRecordNumber(records: Buffer, position: number): number {
-  return uint32At(records, position + RECORD_NUMBER);
-}
-
-export function readRecordText(
+/** Returns when the message was made, in epoch milliseconds. If its producer gave no time, it is the append time. */
+export function readCreatedAt(
+  batch: Pick<Batch, 'baseTimestampMs' | 'appendTimeMs'>,
   records: Buffer,
   position: number,
-  field: typeof HAS_KEY | typeof HAS_TAG | typeof HAS_ID,
-): string | undefined {
-  if (!(flagsOf(records, position) & field)) return undefined;
-  return textAt(records, fieldPosition(records, position, field));
+): number {
+  const createdAtMs = batch.baseTimestampMs + varlongAt(records, timestampPosition(records, position));
+  return createdAtMs < 0 ? batch.appendTimeMs : createdAtMs;
 }
 
+/** Returns the key as text, in which bytes that are not UTF-8 become U+FFFD. */
+export function readRecordKey(records: Buffer, position: number): string | undefined {
+  const at = keyPosition(records, position);
+  return varintAt(records, at) < 0 ? undefined : textAt(records, at);
+}
+
+export function readRecordKeyBytes(records: Buffer, position: number): Buffer | undefined {
+  return bytesAt(records, keyPosition(records, position)) ?? undefined;
+}
+
+export function readRecordTag(records: Buffer, position: number): string | undefined {
+  const at = tagPosition(records, position);
+  return at < 0 ? undefined : textAt(records, at);
+}
+
+/** Returns the id that the sender gave the message, if any. */
+export function readRecordId(records: Buffer, position: number): string | undefined {
+  const at = idPosition(records, position);
+  return at < 0 ? undefined : textAt(records, at);
+}
+
+/** Returns the headers as text, without the tag and the id. A null value is empty, and a repeated name has its last. */
 export function readRecordHeaders(records: Buffer, position: number): Record<string, string> {
-  if (!(flagsOf(records, position) & HAS_HEADERS)) return {};
-  return headersAt(records, fieldPosition(records, position, HAS_HEADERS));
-}
-
-function headersAt(records: Buffer, start: number): Record<string, string> {
-  const end = start + 4 + uint32At(records, start);
   const headers: Record<string, string> = {};
-  for (let at = start + 4, index = 0; at < end; index += 2) {
-    const name = repeatedTextAt(records, at, index);
-    at += 2 + uint16At(records, at);
-    const value = repeatedTextAt(records, at, index + 1);
-    at += 2 + uint16At(records, at);
-    // Assigning that one name would set the prototype instead.
-    if (name !== '__proto__') headers[name] = value;
-    else
-      Object.defineProperty(headers, name, { value, writable: true, enumerable: true, configurable: true });
+  const end = Math.min(recordEnd(records, position), records.length);
+  const tagAt = tagPosition(records, position);
+  const idAt = idPosition(records, position);
+  for (let at = varintEnd(records, headersPosition(records, position)), index = 0; at < end; index += 2) {
+    const valueAt = fieldEnd(records, at);
+    if (valueAt !== tagAt && valueAt !== idAt) {
+      const name = repeatedTextAt(records, at, index);
+      const value = repeatedTextAt(records, valueAt, index + 1);
+      // Assigning that one name would set the prototype instead.
+      if (name !== '__proto__') headers[name] = value;
+      else
+        Object.defineProperty(headers, name, { value, writable: true, enumerable: true, configurable: true });
+    }
+    at = fieldEnd(records, valueAt);
   }
   return headers;
 }
 
-/** Returns the value's stored bytes, which share memory with `records`. */
-export function readRecordBytes(records: Buffer, position: number): Buffer {
-  return records.subarray(fieldPosition(records, position), recordEnd(records, position));
+/** Returns every header in its order, without the tag and the id. The values share memory with `records`. */
+export function readRecordHeaderList(records: Buffer, position: number): [string, Buffer | null][] {
+  const headers: [string, Buffer | null][] = [];
+  const end = Math.min(recordEnd(records, position), records.length);
+  const reserved = [tagPosition(records, position), idPosition(records, position)];
+  for (let at = varintEnd(records, headersPosition(records, position)); at < end; ) {
+    const valueAt = fieldEnd(records, at);
+    if (!reserved.includes(valueAt)) headers.push([textAt(records, at), bytesAt(records, valueAt)]);
+    at = fieldEnd(records, valueAt);
+  }
+  return headers;
 }
 
-/** Returns the value as it was sent. Throws if a msgpack value cannot be decoded. */
+/** Returns the value's stored bytes, which share memory with `records`, or null for a tombstone. */
+export function readRecordBytes(records: Buffer, position: number): Buffer | null {
+  return bytesAt(records, valuePosition(records, position));
+}
+
+/** Returns the value as it was sent. Throws if it is msgpack or JSON, and cannot be decoded. */
 export function readRecordValue(records: Buffer, position: number): unknown {
-  const start = fieldPosition(records, position);
-  const end = recordEnd(records, position);
-  const kind = flagsOf(records, position) & VALUE_KIND_MASK;
-  if (kind === BYTES_VALUE) return records.subarray(start, end);
-  return kind === STRING_VALUE
-    ? records.toString('utf8', start, end)
-    : unpackValue(records.subarray(start, end));
+  const at = valuePosition(records, position);
+  const length = varintAt(records, at);
+  if (length < 0) return null;
+  const start = varintEnd(records, at);
+  return decodeValue(readValueKind(records, position), records, start, start + length);
 }
 
-function flagsOf(records: Buffer, position: number): number {
-  return records[position + RECORD_FLAGS] as number;
+/** Decodes the value of this kind that takes up `bytes` from `start` to `end`. */
+export function decodeValue(kind: number, bytes: Buffer, start = 0, end = bytes.length): unknown {
+  if (kind === BYTES_VALUE) return bytes.subarray(start, end);
+  if (kind === PACKED_VALUE) return unpackValue(bytes.subarray(start, end));
+  const text = bytes.toString('utf8', start, end);
+  return kind === STRING_VALUE ? text : parseJson(text, 'The value');
+}
+
+function bytesAt(records: Buffer, position: number): Buffer | null {
+  const length = varintAt(records, position);
+  const start = varintEnd(records, position);
+  return length < 0 ? null : records.subarray(start, start + length);
 }
 
 /** Up to this length, a loop over ASCII text costs less than a call into Node. */
@@ -82,8 +126,9 @@ const SHORT_TEXT = 24;
 const codesByLength = Array.from({ length: SHORT_TEXT + 1 }, (_, length) => Array.from({ length }, () => 0));
 
 function textAt(records: Buffer, position: number): string {
-  const length = uint16At(records, position);
-  const start = position + 2;
+  const length = varintAt(records, position);
+  if (length <= 0) return '';
+  const start = varintEnd(records, position);
   if (length <= SHORT_TEXT) {
     const codes = codesByLength[length] as number[];
     let bits = 0;
@@ -110,10 +155,10 @@ class HeaderTextCache {
 
   /** Returns the cached text if the bytes are the same, since comparing costs less than decoding. */
   textAt(records: Buffer, position: number): string {
-    const length = uint16At(records, position);
+    const length = varintAt(records, position);
     if (length > MAX_REPEATED_LENGTH) return textAt(records, position);
     const bytes = this.#bytes;
-    const start = position + 2;
+    const start = varintEnd(records, position);
     let same = 0;
     while (same < length && bytes[same] === records[start + same]) same++;
     if (same === length && length === this.#length) return this.#text;

@@ -1,58 +1,106 @@
 /**
- * A record is one message inside a batch. Numbers are little-endian.
+ * A record is one message inside a batch, in Kafka's format. A field is a varint length, or -1 for null, and its bytes.
  *
- *     0  u32  length of the whole record
- *     4  u8   the value's kind in the low two bits, then a flag for each optional field
- *     5  u32  the message's number, counted from the batch's first
- *     9  key, tag and id, each if flagged: a u16 length and UTF-8
- *        headers, if flagged: a u32 length, then names and values in turn, each like a key
- *        the value, to the end of the record
+ *     varint   length of the rest
+ *     u8       attributes, which Kafka's clients write as 0 and do not read: the value's kind, NO_TAG and NO_ID
+ *     varlong  creation time, counted from the batch's base timestamp
+ *     varint   offset, counted from the batch's base offset. Offsets rise, and may leave gaps
+ *     field    key
+ *     field    value
+ *     varint   number of headers, and then two fields for each: its name and its value
+ *
+ * A message's tag is its first header named `metaq-tag` that has a value, and its own id is likewise `metaq-id`.
  */
-export const RECORD_FLAGS = 4;
-export const RECORD_NUMBER = 5;
-export const RECORD_FIELDS = 9;
+import { varintAt, varintEnd } from './varint.ts';
 
 export const VALUE_KIND_MASK = 0b11;
 export const BYTES_VALUE = 0;
 export const STRING_VALUE = 1;
 export const PACKED_VALUE = 2;
+export const JSON_VALUE = 3;
 
-export const HAS_KEY = 1 << 2;
-export const HAS_TAG = 1 << 3;
-export const HAS_ID = 1 << 4;
-export const HAS_HEADERS = 1 << 5;
+/** The message has no tag, so a reader need not look for one, and a header named `metaq-tag` is an ordinary header. */
+export const NO_TAG = 1 << 2;
+export const NO_ID = 1 << 3;
 
-/** Returns the encoded size of these headers, which is what their limit applies to. */
+export const TAG_HEADER = 'metaq-tag';
+export const ID_HEADER = 'metaq-id';
+
+/** For the limit on a message's headers, each counts as this many bytes beside its name and its value. */
+export const HEADER_OVERHEAD_BYTES = 4;
+
+/** Returns the size of these headers that their limit applies to. */
 export function headersBytes(headers: Record<string, string>): number {
-  return Object.entries(headers)
-    .flat()
-    .reduce((sum, text) => sum + 2 + Buffer.byteLength(text), 0);
+  return Object.entries(headers).reduce(
+    (sum, [name, text]) => sum + HEADER_OVERHEAD_BYTES + Buffer.byteLength(name) + Buffer.byteLength(text),
+    0,
+  );
 }
 
 /** Generates the id of a message whose sender gave it none. */
-export function messageId(producerId: number, number: number): string {
-  return `${producerId.toString(36)}-${number.toString(36)}`;
+export function messageId(origin: number, number: number): string {
+  return `${origin.toString(36)}-${number.toString(36)}`;
 }
 
-/**
- * Returns where the field with the flag `field` starts in the record at `position`, or would start if it were there.
- * Without `field`, it returns where the value starts.
- */
-export function fieldPosition(records: Buffer, position: number, field = HAS_HEADERS << 1): number {
-  const before = (records[position + RECORD_FLAGS] as number) & (field - 1);
-  let at = position + RECORD_FIELDS;
-  if (before & HAS_KEY) at += 2 + uint16At(records, at);
-  if (before & HAS_TAG) at += 2 + uint16At(records, at);
-  if (before & HAS_ID) at += 2 + uint16At(records, at);
-  if (before & HAS_HEADERS) at += 4 + uint32At(records, at);
-  return at;
+/** Returns the position after the field that starts at `position`. */
+export function fieldEnd(records: Buffer, position: number): number {
+  const length = varintAt(records, position);
+  return varintEnd(records, position) + Math.max(length, 0);
 }
 
-// These run for every message, so they skip the argument checks that Buffer's own methods make.
-export function uint16At(records: Buffer, position: number): number {
-  return (records[position] as number) | ((records[position + 1] as number) << 8);
+/** Returns the position after the record that starts at `position`. */
+export const recordEnd = fieldEnd;
+
+// Each of the following takes the position of a record, and returns the position of one of its parts.
+
+export function timestampPosition(records: Buffer, position: number): number {
+  return varintEnd(records, position) + 1;
 }
 
-export function uint32At(records: Buffer, position: number): number {
-  return (uint16At(records, position) | (uint16At(records, position + 2) << 16)) >>> 0;
+export function offsetPosition(records: Buffer, position: number): number {
+  return varintEnd(records, timestampPosition(records, position));
+}
+
+export function keyPosition(records: Buffer, position: number): number {
+  return varintEnd(records, offsetPosition(records, position));
+}
+
+export function valuePosition(records: Buffer, position: number): number {
+  return fieldEnd(records, keyPosition(records, position));
+}
+
+export function headersPosition(records: Buffer, position: number): number {
+  return fieldEnd(records, valuePosition(records, position));
+}
+
+/** Returns the position of the field that holds the tag, or -1. */
+export function tagPosition(records: Buffer, position: number): number {
+  return readAttributes(records, position) & NO_TAG ? -1 : findHeader(records, position, TAG_HEADER);
+}
+
+/** Returns the position of the field that holds the sender's own id, or -1. */
+export function idPosition(records: Buffer, position: number): number {
+  return readAttributes(records, position) & NO_ID ? -1 : findHeader(records, position, ID_HEADER);
+}
+
+export function readAttributes(records: Buffer, position: number): number {
+  return records[varintEnd(records, position)] as number;
+}
+
+function findHeader(records: Buffer, position: number, name: string): number {
+  const end = Math.min(recordEnd(records, position), records.length);
+  for (let at = varintEnd(records, headersPosition(records, position)); at < end; ) {
+    const valueAt = fieldEnd(records, at);
+    if (isNamed(records, at, name) && varintAt(records, valueAt) >= 0) return valueAt;
+    at = fieldEnd(records, valueAt);
+  }
+  return -1;
+}
+
+function isNamed(records: Buffer, position: number, name: string): boolean {
+  if (varintAt(records, position) !== name.length) return false;
+  const start = varintEnd(records, position);
+  for (let index = 0; index < name.length; index++)
+    if (records[start + index] !== name.charCodeAt(index)) return false;
+  return true;
 }

@@ -1,19 +1,19 @@
 /** Turns a message into its dead letter, and back. */
 import { MAX_HEADERS_BYTES } from '@metaq/common/protocol';
 import {
+  EncodedValue,
+  HEADER_OVERHEAD_BYTES,
   DEAD_LETTER_HEADERS as HEADERS,
   type LetterOrigin,
   PACKED_VALUE,
-  RECORD_FLAGS,
   RecordDraft,
+  RecordWriter,
   readLetterOrigin,
 } from '@metaq/common/records';
 import { describeFailure } from '../events.ts';
 import { batchContextOver, type Message, messageAt } from '../messages/message.ts';
 
 const MAX_ERROR_CHARACTERS = 1000;
-/** The bytes that a header takes in addition to its name and its value. */
-const HEADER_OVERHEAD_BYTES = 4;
 
 export interface FailureInfo {
   group: string | undefined;
@@ -53,11 +53,12 @@ export function originalMessageOf(letter: Message): Message {
   const headers = { ...letter.headers };
   for (const name of Object.values(HEADERS)) delete headers[name];
   const isRaw = HEADERS.undecodable in letter.headers || !canBeSent(letter);
-  const draft = new RecordDraft(isRaw ? bytes : letter.value, { id, key, tag, headers });
-  const records = Buffer.allocUnsafe(draft.bytes);
-  draft.write(records, 0, 0);
-  if (isRaw) records[RECORD_FLAGS] = (records[RECORD_FLAGS] as number) | PACKED_VALUE;
-  const batch = { producerId: 0, firstNumber: 0, appendTimeMs: timestamp, extensions: {} };
+  const value = isRaw ? new EncodedValue(PACKED_VALUE, bytes) : letter.value;
+  const draft = new RecordDraft(value, { id, key, tag, headers });
+  const writer = new RecordWriter(draft.bytes);
+  writer.add(draft);
+  const { records, baseTimestampMs } = writer;
+  const batch = { idOrigin: 0, numberAt: () => 0, appendTimeMs: timestamp, baseTimestampMs, extensions: {} };
   return messageAt(batchContextOver({ topic, partition }, batch, records), 0, offset);
 }
 

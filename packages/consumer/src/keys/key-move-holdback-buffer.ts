@@ -1,7 +1,7 @@
 import { performance } from '@metaq/common/async';
 import type { FetchBuffer, FetchedRange } from '@metaq/common/client';
 import { type SlotHandover, slotOf } from '@metaq/common/protocol';
-import { type Batch, HAS_KEY, readRecordText, recordEnd } from '@metaq/common/records';
+import { type Batch, readRecordKey, recordEnd } from '@metaq/common/records';
 import type { TopicPartition } from '../topic-partition.ts';
 import type { KeyMoveTracker } from './key-move-tracker.ts';
 import { KeyMoveDeliveryGate } from './key-order-gate.ts';
@@ -101,7 +101,7 @@ export class KeyMoveHoldbackBuffer {
 function slotsOf({ records }: Batch): number[] {
   const slots = new Set<number>();
   for (let position = 0; position < records.length; position = recordEnd(records, position)) {
-    const key = readRecordText(records, position, HAS_KEY);
+    const key = readRecordKey(records, position);
     if (key !== undefined) slots.add(slotOf(key));
   }
   return [...slots];

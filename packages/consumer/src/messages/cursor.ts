@@ -1,6 +1,6 @@
 import type { FetchBuffer } from '@metaq/common/client';
 import type { Gap } from '@metaq/common/protocol';
-import { HAS_TAG, readRecordText, recordEnd } from '@metaq/common/records';
+import { type Batch, readOffsetDelta, readRecordTag, recordEnd } from '@metaq/common/records';
 import {
   type BatchContext,
   batchContextOf,
@@ -19,6 +19,9 @@ export class MessageCursor {
   /** The batch at the head of the buffer, while it has messages left. */
   #context: BatchContext | undefined;
   #position = 0;
+  #endOffset = 0;
+  /** The base offset of that batch, if its records leave out some of its offsets. */
+  #sparseBaseOffset: number | undefined;
 
   constructor(
     partition: PartitionContext,
@@ -59,36 +62,46 @@ export class MessageCursor {
   }
 
   #step(context: BatchContext): void {
-    this.#offset++;
-    this.#position = recordEnd(context.records, this.#position);
-    if (this.#position === context.records.length) {
+    const { records } = context;
+    this.#position = recordEnd(records, this.#position);
+    if (this.#position >= records.length) {
+      this.#offset = this.#endOffset;
       this.#context = undefined;
       this.#buffer.shift();
-    }
+    } else if (this.#sparseBaseOffset === undefined) this.#offset++;
+    else this.#offset = this.#sparseBaseOffset + readOffsetDelta(records, this.#position);
   }
 
   #findTagged(tags: ReadonlySet<string | undefined>): BatchContext | undefined {
     for (;;) {
       const context = this.#context ?? this.#enterBatch();
-      if (!context || tags.has(readRecordText(context.records, this.#position, HAS_TAG))) return context;
+      if (!context || tags.has(readRecordTag(context.records, this.#position))) return context;
       this.#step(context);
     }
+  }
+
+  /** Moves to the batch's first message at or after the read offset, and returns false if it has none. */
+  #findOffsetIn(batch: Batch): boolean {
+    const { baseOffset, endOffset } = batch;
+    const context = batchContextOf(this.#partition, batch);
+    const { records } = context;
+    for (let position = 0; position < records.length; position = recordEnd(records, position)) {
+      const offset = baseOffset + readOffsetDelta(records, position);
+      if (offset < this.#offset) continue;
+      this.#context = context;
+      this.#position = position;
+      this.#offset = offset;
+      this.#endOffset = endOffset;
+      this.#sparseBaseOffset = endOffset - baseOffset === batch.recordCount ? undefined : baseOffset;
+      return true;
+    }
+    return false;
   }
 
   #enterBatch(): BatchContext | undefined {
     for (let head = this.#buffer.head(); head; head = this.#buffer.head()) {
       const { batch, gap, endOffset } = head;
-      if (batch && this.#offset < batch.baseOffset + batch.recordCount) {
-        const { baseOffset } = batch;
-        const context = batchContextOf(this.#partition, batch);
-        this.#position = 0;
-        for (let skipped = baseOffset; skipped < this.#offset; skipped++) {
-          this.#position = recordEnd(context.records, this.#position);
-        }
-        this.#offset = Math.max(this.#offset, baseOffset);
-        this.#context = context;
-        return context;
-      }
+      if (batch && this.#offset < endOffset && this.#findOffsetIn(batch)) return this.#context;
       const fromOffset = this.#offset;
       this.#offset = Math.max(fromOffset, endOffset);
       this.#buffer.shift();

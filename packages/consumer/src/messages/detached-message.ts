@@ -1,5 +1,5 @@
 import type { TransactionalOffsets } from '@metaq/common/client';
-import { recordEnd } from '@metaq/common/records';
+import { readOffsetDelta, recordEnd } from '@metaq/common/records';
 import { type BatchContext, batchContextOver, type Message, messageAt, recordOf } from './message.ts';
 
 /** The memory that a copy and its entry in the task queue take in addition to the record. */
@@ -17,6 +17,8 @@ export class DetachedMessage {
   readonly #origin: BatchContext;
   /** The record has one character for each byte. A small Buffer would keep alive the whole pool that it was cut from. */
   readonly #record: string;
+  /** The number behind its generated id, which is not in the record. */
+  readonly #number: number;
 
   constructor(message: Message, logOffset: number = message.offset) {
     const { origin, position } = recordOf(message);
@@ -24,6 +26,7 @@ export class DetachedMessage {
     this.logOffset = logOffset;
     this.key = message.key;
     this.#record = origin.records.toString('latin1', position, recordEnd(origin.records, position));
+    this.#number = origin.batch.numberAt(readOffsetDelta(origin.records, position));
     this.#origin = detached(origin);
   }
 
@@ -33,7 +36,9 @@ export class DetachedMessage {
 
   /** Returns a new message with its own bytes. */
   open(transactional?: TransactionalOffsets): Message {
-    const origin = batchContextOver(this.#origin, this.#origin.batch, Buffer.from(this.#record, 'latin1'));
+    const { idOrigin, appendTimeMs, baseTimestampMs, extensions } = this.#origin.batch;
+    const batch = { idOrigin, numberAt: () => this.#number, appendTimeMs, baseTimestampMs, extensions };
+    const origin = batchContextOver(this.#origin, batch, Buffer.from(this.#record, 'latin1'));
     origin.transactional = transactional;
     return messageAt(origin, 0, this.offset);
   }
@@ -46,8 +51,9 @@ const detachedOrigins = new WeakMap<BatchContext, BatchContext>();
 function detached(origin: BatchContext): BatchContext {
   const known = detachedOrigins.get(origin);
   if (known) return known;
-  const { producerId, firstNumber, appendTimeMs, extensions } = origin.batch;
-  const made = batchContextOver(origin, { producerId, firstNumber, appendTimeMs, extensions }, NO_RECORDS);
+  const { idOrigin, appendTimeMs, baseTimestampMs, extensions } = origin.batch;
+  const batch = { idOrigin, numberAt: () => 0, appendTimeMs, baseTimestampMs, extensions };
+  const made = batchContextOver(origin, batch, NO_RECORDS);
   detachedOrigins.set(origin, made);
   return made;
 }

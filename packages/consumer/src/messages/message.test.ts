@@ -1,5 +1,5 @@
 import { inspect } from 'node:util';
-import { PACKED_VALUE, RECORD_FLAGS } from '@metaq/common/records';
+import { EncodedValue, PACKED_VALUE } from '@metaq/common/records';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { stampedBatch } from '../../../../test/support/batches.ts';
@@ -63,8 +63,9 @@ test('a value and its headers are decoded once, so changes to them stay', () => 
 });
 
 test('a value that cannot be decoded throws when it is read, and the rest can still be read and logged', () => {
-  const batch = stampedBatch(7, [{ value: Buffer.from([0x92, 1]), key: 'k' }]);
-  batch.records[RECORD_FLAGS] |= PACKED_VALUE;
+  const batch = stampedBatch(7, [
+    { value: new EncodedValue(PACKED_VALUE, Buffer.from([0x92, 1])), key: 'k' },
+  ]);
   const message = messageAt(batchContextOf({ topic: 't', partition: '0-1' }, batch), 0, 7);
   const fault = 'The value at offset 7 of partition 0-1 of "t" cannot be decoded.';
   expect(() => message.value).toThrow(fault);

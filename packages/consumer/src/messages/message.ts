@@ -3,17 +3,18 @@ import { TRANSACTIONAL_OFFSETS, type TransactionalOffsets } from '@metaq/common/
 import { MetaqError, messageOf, type Partition } from '@metaq/common/protocol';
 import {
   type Batch,
-  fieldPosition,
-  HAS_ID,
-  HAS_KEY,
-  HAS_TAG,
-  hasBytesValue,
+  BYTES_VALUE,
   messageId,
+  readOffsetDelta,
   readRecordHeaders,
-  readRecordNumber,
-  readRecordText,
+  readRecordId,
+  readRecordKey,
+  readRecordTag,
   readRecordValue,
-  recordEnd,
+  readValueKind,
+  valuePosition,
+  varintAt,
+  varintEnd,
 } from '@metaq/common/records';
 import { describePartition, type TopicPartition } from '../topic-partition.ts';
 
@@ -41,7 +42,7 @@ export interface PartitionContext extends TopicPartition {
 
 /** What the messages of one batch have in common. */
 export interface BatchContext extends PartitionContext {
-  batch: Pick<Batch, 'producerId' | 'firstNumber' | 'appendTimeMs' | 'extensions'>;
+  batch: Pick<Batch, 'idOrigin' | 'numberAt' | 'appendTimeMs' | 'baseTimestampMs' | 'extensions'>;
   records: Buffer;
   /** The memory of `records` and their position in it. Reading these from a Buffer costs more than making a view does. */
   memory: ArrayBufferLike;
@@ -102,8 +103,8 @@ class RecordView implements Message {
   get id(): string {
     const { batch, records } = this.#origin;
     return (
-      readRecordText(records, this.#position, HAS_ID) ??
-      messageId(batch.producerId, batch.firstNumber + readRecordNumber(records, this.#position))
+      readRecordId(records, this.#position) ??
+      messageId(batch.idOrigin, batch.numberAt(readOffsetDelta(records, this.#position)))
     );
   }
   get topic(): string {
@@ -119,10 +120,10 @@ class RecordView implements Message {
     return this.#origin.batch.appendTimeMs;
   }
   get key(): string | undefined {
-    return readRecordText(this.#origin.records, this.#position, HAS_KEY);
+    return readRecordKey(this.#origin.records, this.#position);
   }
   get tag(): string | undefined {
-    return readRecordText(this.#origin.records, this.#position, HAS_TAG);
+    return readRecordTag(this.#origin.records, this.#position);
   }
   get headers(): Record<string, string> {
     this.#headers ??= readRecordHeaders(this.#origin.records, this.#position);
@@ -133,9 +134,7 @@ class RecordView implements Message {
     return this.#value;
   }
   get bytes(): Buffer {
-    const { records, memory, recordsPosition } = this.#origin;
-    const start = fieldPosition(records, this.#position);
-    return new BufferView(memory, recordsPosition + start, recordEnd(records, this.#position) - start);
+    return this.#storedValue() ?? Buffer.alloc(0);
   }
 
   get [TRANSACTIONAL_OFFSETS](): TransactionalOffsets | undefined {
@@ -158,8 +157,16 @@ class RecordView implements Message {
     return Object.fromEntries(entries);
   }
 
+  /** Returns the value's bytes, or null for a tombstone. */
+  #storedValue(): Buffer | null {
+    const { records, memory, recordsPosition } = this.#origin;
+    const at = valuePosition(records, this.#position);
+    const length = varintAt(records, at);
+    return length < 0 ? null : new BufferView(memory, recordsPosition + varintEnd(records, at), length);
+  }
+
   #decode(): unknown {
-    if (hasBytesValue(this.#origin.records, this.#position)) return this.bytes;
+    if (readValueKind(this.#origin.records, this.#position) === BYTES_VALUE) return this.#storedValue();
     try {
       return readRecordValue(this.#origin.records, this.#position);
     } catch (cause) {

@@ -1,9 +1,4 @@
-import {
-  type BatchFields,
-  type CompressionCodec,
-  compressorOf,
-  encodeBatchHeader,
-} from '@metaq/common/records';
+import { type BatchFields, type Compression, codecOf, encodeBatchHeader } from '@metaq/common/records';
 
 /** The most that recording the uncompressed size adds to a batch's header. */
 const EXTENSION_BYTES = 17;
@@ -13,14 +8,14 @@ const MIN_PACKED_BYTES = 128;
 /** Holds a batch's records in the form in which they are sent: compressed, if that makes the batch smaller. */
 export class CompressedRecords {
   readonly unpackedBytes: number;
-  readonly #codec: CompressionCodec = 'none';
+  readonly #codec: Compression | 'none' = 'none';
   readonly #body: Buffer;
 
-  constructor(codec: CompressionCodec, records: Buffer) {
+  constructor(codec: Compression | 'none', records: Buffer) {
     this.unpackedBytes = records.length;
     this.#body = records;
     if (codec === 'none' || records.length < MIN_PACKED_BYTES) return;
-    const packed = compressorOf(codec).pack(records);
+    const packed = codecOf(codec).pack(records);
     if (packed.length + EXTENSION_BYTES >= records.length) return;
     this.#codec = codec;
     this.#body = packed;

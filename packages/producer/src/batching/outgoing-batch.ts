@@ -2,13 +2,15 @@ import { FULL_BATCH_BYTES, type MetaqError, type Outcome, type Partition } from 
 import {
   type BatchExtensions,
   type BatchFields,
-  DUE_BYTES,
   encodeBatchHeader,
-  HAS_KEY,
+  encodeRecordTable,
+  maxTableBytes,
   messageTooLarge,
   RecordDraft,
+  RecordWriter,
+  readCreatedAt,
   readRecordBytes,
-  readRecordText,
+  readRecordKey,
   recordEnd,
 } from '@metaq/common/records';
 import type { SendResult } from '../message.ts';
@@ -30,6 +32,8 @@ export type Placement = typeof MOVABLE | typeof NAMED | typeof KEYED;
 
 /** The size of a full batch's records. Four such batches and their headers fit in one request. */
 export const FULL_RECORDS_BYTES = FULL_BATCH_BYTES / 4 - 128;
+/** A record's offset, its time and its row in the table add at most this to its draft's size. */
+const MAX_PLACE_BYTES = 24;
 const BATCH_OVERHEAD_BYTES = 768;
 const MAX_LISTED_TAGS = 16;
 const NOWHERE: readonly Partition[] = [];
@@ -58,8 +62,6 @@ export class OutgoingBatch {
   readonly placement: Placement;
   readonly transaction: BatchTransaction | undefined;
   readonly deadline: Deadline;
-  /** The size of the records. */
-  bytes = 0;
   isSettled = false;
 
   // The partition queue that holds the batch writes the following public fields.
@@ -80,7 +82,10 @@ export class OutgoingBatch {
   /** The batch's number in its transaction. It never changes, so a broker keeps one copy even if the sequence does. */
   #part: number | undefined;
   #lastNumber: number;
-  #records: Buffer;
+  #writer: RecordWriter;
+  /** What the messages' drafts were charged, which leaves out the few bytes that their places in the batch add. */
+  #chargedBytes = 0;
+  #dueTimesMs: number[] | undefined;
   #compressed: CompressedRecords | undefined;
   #promises: BatchPromises;
   #tags: string[] | true | undefined;
@@ -94,13 +99,19 @@ export class OutgoingBatch {
     this.deadline = options.deadline;
     this.#options = options;
     this.#lastNumber = options.firstNumber;
-    this.#records = context.buffers.take(options.capacityBytes);
+    this.#writer = new RecordWriter(options.capacityBytes, context.buffers);
     this.#promises = this.#newPromises();
     context.pending.charge(BATCH_OVERHEAD_BYTES);
   }
 
+  /** The size of the records, and the most that their table can take. */
+  get bytes(): number {
+    const { bytes, recordCount } = this.#writer;
+    return bytes + maxTableBytes(recordCount, this.#dueTimesMs !== undefined);
+  }
+
   hasRoomFor(draft: RecordDraft): boolean {
-    return this.bytes + draft.bytes <= FULL_RECORDS_BYTES;
+    return this.bytes + draft.bytes + MAX_PLACE_BYTES <= FULL_RECORDS_BYTES;
   }
 
   accepts(draft: RecordDraft, number: number, deadline: Deadline): boolean {
@@ -115,10 +126,12 @@ export class OutgoingBatch {
     number: number,
     recipient: ResultRecipient | undefined,
   ): Promise<SendResult> | undefined {
-    const end = this.bytes + draft.bytes;
-    if (end > this.#records.length) this.#grow(end);
-    draft.write(this.#records, this.bytes, number - this.#options.firstNumber);
-    this.bytes = end;
+    this.#writer.add(draft);
+    this.#chargedBytes += draft.bytes;
+    if (draft.dueMs !== undefined) {
+      this.#dueTimesMs ??= [];
+      this.#dueTimesMs.push(draft.dueMs);
+    }
     this.#lastNumber = number;
     if (draft.valueBytes > this.#largestValueBytes) this.#largestValueBytes = draft.valueBytes;
     if (draft.tag !== undefined) this.#noteTag(draft.tag);
@@ -127,16 +140,20 @@ export class OutgoingBatch {
   }
 
   encode(brokerId: number, sequence: number, lowestAwaited: number): [header: Buffer, records: Buffer] {
-    const records = this.#records.subarray(0, this.bytes);
+    const { records, recordCount, baseTimestampMs, maxTimestampMs } = this.#writer;
+    const { firstNumber } = this.#options;
     const { kind, settings } = this.#context;
     const fields: BatchFields = {
       kind: kind === 'plain' ? 'data' : 'staging',
-      recordCount: this.#promises.numbers.length,
+      recordCount,
       producerId: this.#context.ids.producerId,
-      firstNumber: this.#options.firstNumber,
+      firstNumber,
       sequence,
       lowestAwaited,
       extensions: this.#extensions(brokerId),
+      table: encodeRecordTable(this.#promises.numbers, firstNumber, this.#dueTimesMs),
+      baseTimestampMs,
+      maxTimestampMs,
     };
     if (kind === 'delayed' || settings.compression === 'none')
       return [encodeBatchHeader(fields, records), records];
@@ -157,7 +174,7 @@ export class OutgoingBatch {
   /** Records that the batch's request has ended, so the socket no longer uses its bytes. */
   onRequestEnded(): void {
     this.isInFlight = false;
-    if (this.isSettled) this.#context.buffers.give(this.#records);
+    if (this.isSettled) this.#writer.release();
   }
 
   /** Whether records may be removed, which is so only if `partition` has not stored the batch and cannot be storing it. */
@@ -166,28 +183,17 @@ export class OutgoingBatch {
   }
 
   collectKeys(keys: Set<string>): void {
-    for (let position = 0; position < this.bytes; position = recordEnd(this.#records, position)) {
-      const key = readRecordText(this.#records, position, HAS_KEY);
-      if (key !== undefined) keys.add(key);
-    }
+    for (const key of this.#mapRecords(readRecordKey)) if (key !== undefined) keys.add(key);
   }
 
   failKeys(keys: ReadonlySet<string | undefined>, reason: MetaqError): void {
-    this.#failMatching((position) =>
-      keys.has(readRecordText(this.#records, position, HAS_KEY)) ? reason : undefined,
-    );
+    this.#failEach(this.#mapRecords(readRecordKey).map((key) => (keys.has(key) ? reason : undefined)));
   }
 
   /** Dissolves a batch that no broker has stored, and passes each message to `take`, which must copy what it keeps. */
   recall(take: (send: UnbatchedSend) => void): void {
     const { deadline, transaction } = this;
-    let position = 0;
-    for (const { number, callback } of this.#promises.separate()) {
-      take({ draft: RecordDraft.of(this.#records, position), number, deadline, callback, transaction });
-      position = recordEnd(this.#records, position);
-    }
-    this.#promises = this.#newPromises();
-    this.bytes = 0;
+    this.#empty(({ number, callback }, draft) => take({ draft, number, deadline, callback, transaction }));
     this.#settle();
   }
 
@@ -195,11 +201,10 @@ export class OutgoingBatch {
   failLargerThan(maxValueBytes: number): void {
     if (this.#largestValueBytes <= maxValueBytes) return;
     this.#largestValueBytes = maxValueBytes;
-    this.#failMatching((position) => {
-      const length =
-        readRecordBytes(this.#records, position).length - (this.#context.kind === 'delayed' ? DUE_BYTES : 0);
-      return length > maxValueBytes ? messageTooLarge(length, maxValueBytes) : undefined;
-    });
+    const lengths = this.#mapRecords((records, position) => readRecordBytes(records, position)?.length ?? 0);
+    this.#failEach(
+      lengths.map((bytes) => (bytes > maxValueBytes ? messageTooLarge(bytes, maxValueBytes) : undefined)),
+    );
   }
 
   /** Fails the sends whose signal or transaction is aborted. A message that may be stored stays in the batch. */
@@ -212,7 +217,7 @@ export class OutgoingBatch {
       return signal?.aborted ? aborted(signal) : undefined;
     };
     if (this.isEditableFor(partition)) {
-      this.#failMatching((_, index) => reasonAt(index));
+      this.#failEach(promises.numbers.map((_, index) => reasonAt(index)));
       return;
     }
     for (const index of promises.numbers.keys()) {
@@ -221,32 +226,47 @@ export class OutgoingBatch {
     }
   }
 
-  /** Fails the records for which `decide` returns an error, and moves the others together. */
-  #failMatching(decide: (position: number, index: number) => MetaqError | undefined): void {
-    const reasons: (MetaqError | undefined)[] = [];
-    for (let position = 0; position < this.bytes; position = recordEnd(this.#records, position)) {
-      reasons.push(decide(position, reasons.length));
-    }
-    if (!reasons.some(Boolean)) return;
+  #mapRecords<T>(read: (records: Buffer, position: number) => T): T[] {
+    const { records } = this.#writer;
+    const results: T[] = [];
+    for (let position = 0; position < records.length; position = recordEnd(records, position))
+      results.push(read(records, position));
+    return results;
+  }
 
+  /** Fails each message that has a reason at its index, and writes the others again at consecutive offsets. */
+  #failEach(reasons: (MetaqError | undefined)[]): void {
+    if (!reasons.some(Boolean)) return;
     const { ids, pending } = this.#context;
-    const promises = this.#promises.separate();
-    this.#promises = this.#newPromises();
-    this.bytes = 0;
-    let position = 0;
-    for (const [index, reason] of reasons.entries()) {
-      const { number, id, callback } = promises[index] as SeparatedMessage;
-      const end = recordEnd(this.#records, position);
-      if (reason) {
-        callback.settle(failureOf(reason, this.#outcome, id ?? ids.of(number)));
-        pending.settle([number], end - position, reason, this.transaction);
-      } else {
-        this.bytes += this.#records.copy(this.#records, this.bytes, position, end);
-        this.#promises.add(number, id, callback);
-      }
-      position = end;
-    }
+    this.#empty(({ number, id, callback }, draft, index) => {
+      const reason = reasons[index];
+      if (!reason) return void this.add(draft, number, callback);
+      callback.settle(failureOf(reason, this.#outcome, id ?? ids.of(number)));
+      pending.settle([number], draft.bytes, reason, this.transaction);
+    });
     if (this.bytes === 0) this.#settle();
+  }
+
+  /** Takes all the messages out of the batch, and then passes each to `take`. A draft is valid only during its call. */
+  #empty(take: (message: SeparatedMessage, draft: RecordDraft, index: number) => void): void {
+    const writer = this.#writer;
+    const times = { baseTimestampMs: writer.baseTimestampMs, appendTimeMs: 0 };
+    const drafts = this.#mapRecords((records, position) =>
+      RecordDraft.of(records, position, readCreatedAt(times, records, position)),
+    );
+    const dueTimesMs = this.#dueTimesMs;
+    const messages = this.#promises.separate();
+    this.#promises = this.#newPromises();
+    this.#writer = new RecordWriter(0, this.#context.buffers);
+    this.#chargedBytes = 0;
+    this.#dueTimesMs = undefined;
+    this.#context.pending.charge(-(this.#compressed?.ownBytes ?? 0));
+    this.#compressed = undefined;
+    for (const [index, draft] of drafts.entries()) {
+      draft.dueMs = dueTimesMs?.[index];
+      take(messages[index] as SeparatedMessage, draft, index);
+    }
+    if (!this.isInFlight) writer.release();
   }
 
   #newPromises(): BatchPromises {
@@ -265,29 +285,20 @@ export class OutgoingBatch {
   }
 
   #settle(failure?: MetaqError): void {
-    const { buffers, pending } = this.#context;
+    const { pending } = this.#context;
     this.isSettled = true;
-    if (!this.isInFlight) buffers.give(this.#records);
+    if (!this.isInFlight) this.#writer.release();
     pending.charge(-BATCH_OVERHEAD_BYTES - (this.#compressed?.ownBytes ?? 0));
-    pending.settle(this.#promises.numbers, this.bytes, failure, this.transaction);
+    pending.settle(this.#promises.numbers, this.#chargedBytes, failure, this.transaction);
   }
 
-  /** Compresses the records once. After the first attempt they can only be removed, so an equal size means equal records. */
+  /** Compresses the records once. After the first attempt they change only through `#empty`. */
   #pack(records: Buffer): CompressedRecords {
-    if (this.#compressed?.unpackedBytes === records.length) return this.#compressed;
+    if (this.#compressed) return this.#compressed;
     const { pending, settings } = this.#context;
-    const compressed = new CompressedRecords(settings.compression, records);
-    pending.charge(compressed.ownBytes - (this.#compressed?.ownBytes ?? 0));
-    this.#compressed = compressed;
-    return compressed;
-  }
-
-  #grow(neededBytes: number): void {
-    const { buffers } = this.#context;
-    const larger = buffers.take(Math.max(neededBytes, 2 * this.#records.length));
-    this.#records.copy(larger, 0, 0, this.bytes);
-    buffers.give(this.#records);
-    this.#records = larger;
+    this.#compressed = new CompressedRecords(settings.compression, records);
+    pending.charge(this.#compressed.ownBytes);
+    return this.#compressed;
   }
 
   #noteTag(tag: string): void {

@@ -1,19 +1,18 @@
 import { KeyOwnershipHistory } from '@metaq/common/protocol';
-import { Batch, encodeBatchHeader, RecordDraft } from '@metaq/common/records';
 import { codecs, paths, readNode, updateNode } from '@metaq/common/zookeeper';
 import { expect, test } from 'vitest';
+import { batchWith } from '../../../../../test/support/batches.ts';
 import { brokerSite, topicOn } from '../../../../../test/support/embedded-broker.ts';
 import { openRegistry, until } from '../../../../../test/support/registry.ts';
 import { MAX_GENERATIONS } from './layout-changes.ts';
 
 function keyed(sequence, generation) {
-  const draft = new RecordDraft('value', { key: 'k' });
-  const records = Buffer.alloc(draft.bytes);
-  draft.write(records, 0, 0);
-  const fields = { recordCount: 1, producerId: 7, firstNumber: 0, sequence, lowestAwaited: 0 };
-  return new Batch(
-    Buffer.concat([encodeBatchHeader({ ...fields, extensions: { generation } }, records), records]),
-  );
+  return batchWith([{ value: 'value', key: 'k' }], {
+    producerId: 7,
+    sequence,
+    lowestAwaited: 0,
+    extensions: { generation },
+  });
 }
 
 async function pinnedScene(context, settings = {}) {
