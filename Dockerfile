@@ -14,6 +14,6 @@ USER node
 # The shipped server.ini keeps its data in ./data.
 WORKDIR /var/lib/metaq
 VOLUME /var/lib/metaq/data
-EXPOSE 8123 8120
+EXPOSE 8123 9092 8120
 ENTRYPOINT ["metaq"]
 CMD ["broker", "--config", "/etc/metaq/server.ini"]

@@ -3,8 +3,8 @@
 #   docker compose --file docker-compose.replicated.yml up --build --wait
 #   export METAQ_ZOOKEEPER=127.0.0.1:2181,127.0.0.1:2182,127.0.0.1:2183
 #
-# Clients reach the leader on its published port (hostName, advertisedPort), and replicas reach each other by their
-# services' names (peerHostName). Only loopback is published.
+# Clients reach the leader on its published ports (hostName, advertisedPort, advertisedKafkaPort), and replicas reach
+# each other by their services' names (peerHostName). Only loopback is published.
 
 x-zookeeper: &zookeeper
   image: zookeeper:3.9
@@ -34,6 +34,7 @@ x-replica: &replica
     - broker
     - --config=/etc/metaq/server.ini
     - --set=replicas=3
+    - --set=kafkaPort=9092
     - --set=hostName=127.0.0.1
     - --set=trustedNetwork=true
     - --set=zk.zkConnect=zookeeper-1,zookeeper-2,zookeeper-3
@@ -69,20 +70,38 @@ services:
 
   replica-0:
     <<: *replica
-    command: [--set=replicaId=0, --set=peerHostName=replica-0, --set=advertisedPort=8123]
-    ports: ["127.0.0.1:8123:8123", "127.0.0.1:8120:8120"]
+    command:
+      [
+        --set=replicaId=0,
+        --set=peerHostName=replica-0,
+        --set=advertisedPort=8123,
+        --set=advertisedKafkaPort=9092,
+      ]
+    ports: ["127.0.0.1:8123:8123", "127.0.0.1:9092:9092", "127.0.0.1:8120:8120"]
     volumes: ["replica-0-data:/var/lib/metaq/data"]
 
   replica-1:
     <<: *replica
-    command: [--set=replicaId=1, --set=peerHostName=replica-1, --set=advertisedPort=8124]
-    ports: ["127.0.0.1:8124:8123", "127.0.0.1:8121:8120"]
+    command:
+      [
+        --set=replicaId=1,
+        --set=peerHostName=replica-1,
+        --set=advertisedPort=8124,
+        --set=advertisedKafkaPort=9093,
+      ]
+    ports: ["127.0.0.1:8124:8123", "127.0.0.1:9093:9092", "127.0.0.1:8121:8120"]
     volumes: ["replica-1-data:/var/lib/metaq/data"]
 
   replica-2:
     <<: *replica
-    command: [--set=replicaId=2, --set=peerHostName=replica-2, --set=advertisedPort=8125]
-    ports: ["127.0.0.1:8125:8123", "127.0.0.1:8122:8120"]
+    command:
+      [
+        --set=replicaId=2,
+        --set=peerHostName=replica-2,
+        --set=advertisedPort=8125,
+        --set=advertisedKafkaPort=9094,
+      ]
+    ports: ["127.0.0.1:8125:8123", "127.0.0.1:9094:9092", "127.0.0.1:8122:8120"]
     volumes: ["replica-2-data:/var/lib/metaq/data"]
 
 volumes:

@@ -1,6 +1,6 @@
 # ZooKeeper and two brokers for clients on this machine: docker compose up --build --wait
 #
-# A client goes to the address that a broker registers, so each registers its published port on 127.0.0.1.
+# A client goes to the address that a broker registers, so each registers its published ports on 127.0.0.1.
 # The brokers reach each other by their services' names (peerHostName), for the HTTP API and the dashboard.
 # trustedNetwork lets it listen on the container's interface. Only loopback is published.
 
@@ -46,11 +46,14 @@ services:
       - --set=brokerId=0
       - --set=peerHostName=broker-0
       - --set=advertisedPort=8123
+      - --set=kafkaPort=9092
+      - --set=advertisedKafkaPort=9092
       - --set=hostName=127.0.0.1
       - --set=trustedNetwork=true
       - --set=zk.zkConnect=zookeeper:2181
     ports:
       - 127.0.0.1:8123:8123
+      - 127.0.0.1:9092:9092
       - 127.0.0.1:8120:8120
     volumes:
       - broker-0-data:/var/lib/metaq/data
@@ -63,11 +66,14 @@ services:
       - --set=brokerId=1
       - --set=peerHostName=broker-1
       - --set=advertisedPort=8124
+      - --set=kafkaPort=9092
+      - --set=advertisedKafkaPort=9093
       - --set=hostName=127.0.0.1
       - --set=trustedNetwork=true
       - --set=zk.zkConnect=zookeeper:2181
     ports:
       - 127.0.0.1:8124:8123
+      - 127.0.0.1:9093:9092
       - 127.0.0.1:8121:8120
     volumes:
       - broker-1-data:/var/lib/metaq/data

@@ -11,6 +11,7 @@ spec:
     app.kubernetes.io/name: metaq
   ports:
     - { name: broker, port: 8123 }
+    - { name: kafka, port: 9092 }
     - { name: http, port: 8120 }
 ---
 apiVersion: policy/v1
@@ -79,6 +80,7 @@ spec:
                 fieldRef: { fieldPath: metadata.namespace }
           ports:
             - { name: broker, containerPort: 8123 }
+            - { name: kafka, containerPort: 9092 }
             - { name: http, containerPort: 8120 }
           # It answers during recovery and while ZooKeeper is away, so neither gets a pod restarted.
           livenessProbe:

@@ -121,7 +121,7 @@ test.concurrent('dev shows its demo, prints commands that work, and keeps messag
   const hint = async (dev, name) =>
     (await dev.shows(new RegExp(`node .*cli\\.js'? (${name} .*)`)))[1].split(' ');
 
-  const anyPorts = ['--port', '0', '--broker-port', '0', '--http-port', '0'];
+  const anyPorts = ['--port', '0', '--broker-port', '0', '--kafka-port', '0', '--http-port', '0'];
   const first = startCommand(['dev', '--demo', ...anyPorts], { cwd, env });
   expect((await runCommand(await hint(first, 'produce'), { input: 'kept' })).status).toBe(0);
   const third = startCommand(await hint(first, 'broker'), { cwd });

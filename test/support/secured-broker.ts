@@ -29,7 +29,7 @@ export async function securedBroker(
   const files = hosts && (await makeCertificate(folder, hosts));
   const tls = files && { ca: await readFile(files.caFile, 'utf8') };
   const settings = {
-    system: { brokerId: 0, serverPort: 0, dataPath: folder, bindAddress: '127.0.0.1' },
+    system: { brokerId: 0, serverPort: 0, kafkaPort: 0, dataPath: folder, bindAddress: '127.0.0.1' },
     zookeeper: { 'zk.zkConnect': zookeeper, ...zooKeeperSettings },
     topics: { '*': {} },
     tls: files,

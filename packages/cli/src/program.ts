@@ -54,6 +54,7 @@ program
   .option('--replicas <count>', 'how many copies of each broker', wholeNumber(1, 9), 1)
   .option('--port <port>', "ZooKeeper's port (default: 2181 if it is free)", port)
   .option('--broker-port <port>', "the first broker's port (default: 8123 if it is free)", port)
+  .option('--kafka-port <port>', "its port for Kafka's clients (default: 9092 if it is free)", port)
   .option('--http-port <port>', 'its port for HTTP and the dashboard (default: 8120 if it is free)', port)
   .option('--demo', 'show a few messages going through a group of two')
   .examples(

@@ -32,7 +32,7 @@ export function createHttpServer(backend: HttpRouteServices): FastifyInstance {
     // The router allows far longer names than metaq does, so that a long name gets a clear error and not a 404.
     routerOptions: { maxParamLength: 100 * MAX_NAME_BYTES },
     schemaController: SCHEMA_CONTROLLER,
-    clientErrorHandler: refuseConnection,
+    clientErrorHandler: (error, socket) => refuseConnection(error, socket, backend.logger),
     frameworkErrors: sendFailure,
   });
   http.decorate('backend', backend);

@@ -55,6 +55,7 @@ export class StatsCollector {
       copies: inSync.length,
       hasZooKeeper: registry.isLocal ? null : registry.connected,
       ...server.usage,
+      kafka: structuredClone(counters.kafka),
       disk: {
         state: !store.problem ? 'working' : store.problem.code === 'DISK_FULL' ? 'full' : 'failed',
         space,

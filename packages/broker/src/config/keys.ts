@@ -17,6 +17,10 @@ const MAX_INT32 = 2 ** 31 - 1;
 const MAX_PORT = 65_535;
 const GIB = 1024 * MIB;
 
+function portOrAuto(text: string): number | 'auto' {
+  return text.toLowerCase() === 'auto' ? 'auto' : integer(0, MAX_PORT)(text);
+}
+
 /** A topic takes these keys from [system] unless its own section sets them. */
 const TOPIC_KEYS = {
   numPartitions: integer(1, MAX_PARTITIONS_PER_BROKER),
@@ -37,7 +41,7 @@ export const KEYS = {
     minInSync: integer(1, MAX_INT32),
     serverPort: integer(0, MAX_PORT),
     advertisedPort: integer(1, MAX_PORT),
-    kafkaPort: (text: string): number | 'auto' => (text === 'auto' ? text : integer(0, MAX_PORT)(text)),
+    kafkaPort: portOrAuto,
     advertisedKafkaPort: integer(1, MAX_PORT),
     dashboardHttpPort: integer(0, MAX_PORT),
     bindAddress: host,

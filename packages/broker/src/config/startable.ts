@@ -1,5 +1,6 @@
 import type { BrokerConfig } from './broker-config.ts';
 import { bindHost, isLoopback, lackingSecurity } from './exposure.ts';
+import { MAX_KAFKA_BROKER_ID, MAX_KAFKA_REPLICA_ID, nodeIdOf } from './node-id.ts';
 import { configError } from './sections.ts';
 
 /** Refuses well-formed settings that a broker could not honour, or that would expose it to the network unprotected. */
@@ -11,6 +12,12 @@ export function checkStartable(config: BrokerConfig): void {
       locationOf('zookeeper', 'zk.zkClientAuth'),
       'zk.zkClientAuth protects nothing without zk.zkAuth. Add that.',
     );
+  if (system.kafkaPort !== undefined && nodeIdOf(system.brokerId, system.replicaId) === undefined) {
+    throw configError(
+      locationOf('system', 'kafkaPort'),
+      `Kafka's protocol needs a brokerId up to ${MAX_KAFKA_BROKER_ID} and a replicaId up to ${MAX_KAFKA_REPLICA_ID}. Remove kafkaPort, or use smaller ids.`,
+    );
+  }
 
   const host = bindHost(config);
   const lacking = lackingSecurity(config);

@@ -90,7 +90,8 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   #ticker: NodeJS.Timeout | undefined;
   readonly #refreshMutex = new Mutex();
   #isStopped = false;
-  #hasClients = (): boolean => true;
+  /** Each protocol adds one check. */
+  readonly #clientChecks: (() => boolean)[] = [];
 
   constructor(options: ReplicationOptions) {
     super();
@@ -152,7 +153,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
 
   /** `hasClients` says whether a client is connected and has been heard from lately. */
   watchClients(hasClients: () => boolean): void {
-    this.#hasClients = hasClients;
+    this.#clientChecks.push(hasClients);
   }
 
   /** Is called when a client connects in search of the leader. If that keeps happening, clients cannot reach the leader. */
@@ -308,7 +309,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
       send: (to, message) => this.#peers.send(to, message),
       writeSet: (write, done) => void registration.write(write).then(done).catch(this.#options.onFatal),
       wallClockMs: Date.now,
-      hasClients: () => this.#hasClients(),
+      hasClients: () => this.#clientChecks.some((hasClients) => hasClients()),
       warn: (text) => logger.warn({}, text),
       onCommitted: (committed) => {
         this.#leaderEpoch?.answerWaiters();

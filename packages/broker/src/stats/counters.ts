@@ -9,6 +9,7 @@ export class BrokerCounters {
   /** This is the time from the start of an append until its batches are committed. */
   readonly acknowledge = new Histogram();
   readonly refusals: ReplicaStats['refusals'] = {};
+  readonly kafka: NonNullable<ReplicaStats['kafka']> = { connections: 0, requests: {} };
   readonly total = noTraffic();
   /** The keys are the ids under which the topics are stored. */
   readonly #byTopic = new Map<number, Traffic>();

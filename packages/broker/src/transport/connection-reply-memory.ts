@@ -53,6 +53,22 @@ export class ConnectionReplyMemory {
     this.#sending.add(reservation);
   }
 
+  /**
+   * Counts a reply that was made without a reservation, and is now being handed to the socket. Returns the function to
+   * call once it has been written.
+   */
+  charge(bytes: number): () => void {
+    const reservation = { bytes: 0 };
+    // A larger amount would count against the queue for large replies, which `room` does not wait for.
+    this.startSending(reservation, Math.min(bytes, 2 * OWN_BYTES));
+    return () => this.release(reservation);
+  }
+
+  /** Returns a promise while replies use more than the shared budget. Wait for it before making a reply for `charge`. */
+  room(): Promise<void> | undefined {
+    return this.#shared.replies.isOverdrawn ? this.#shared.replies.take(0) : undefined;
+  }
+
   release(reservation: ReplyReservation): void {
     this.#resize(reservation, 0);
     if (this.#sending.delete(reservation)) this.#sinceMs = this.#shared.nowMs();

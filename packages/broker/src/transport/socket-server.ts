@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
-import { type BufferPool, type Logger, MetaqError } from '@metaq/common/protocol';
+import { type BufferPool, type Logger, MetaqError, protocolOf } from '@metaq/common/protocol';
 import type { BrokerConfig } from '../config/index.ts';
 import type { Security } from '../security/security.ts';
 import type { BrokerCounters } from '../stats/counters.ts';
@@ -92,7 +92,14 @@ export class SocketServer {
     }
     const leavePreAuth = this.#preAuth.add(peer.host, () => socket.destroy());
     socket.once('close', leavePreAuth);
-    expectTls(socket, protocol.tlsRequiredReply, () => {
+    const refuse = (first: Buffer): Buffer => {
+      if (protocolOf(first) !== 'kafka') return protocol.tlsRequiredReply;
+      const text =
+        'A Kafka client came without TLS. It needs the kafkaPort, and security.protocol=SSL or SASL_SSL.';
+      logger.warn({ client: peer.host }, `Closing a connection. ${text}`);
+      return Buffer.alloc(0);
+    };
+    expectTls(socket, refuse, () => {
       leavePreAuth();
       open(tlsSocket(socket, certificates.context));
     });

@@ -31,14 +31,14 @@ export function tlsSocket(accepted: Socket, secureContext: SecureContext): OpenS
   };
 }
 
-/** Calls `onTls` if the peer begins with a TLS handshake. Any other peer is sent `refusal` and disconnected. */
-export function expectTls(accepted: Socket, refusal: Buffer, onTls: () => void): void {
+/** Calls `onTls` if the peer begins with a TLS handshake. Any other peer is sent what `refuse` returns, and disconnected. */
+export function expectTls(accepted: Socket, refuse: (first: Buffer) => Buffer, onTls: () => void): void {
   accepted.on('error', () => {});
   accepted.once('readable', () => {
     const first: Buffer | null = accepted.read();
     if (first?.[0] === TLS_HANDSHAKE[0]) {
       accepted.unshift(first);
       onTls();
-    } else accepted.end(refusal).resume();
+    } else accepted.end(first ? refuse(first) : '').resume();
   });
 }

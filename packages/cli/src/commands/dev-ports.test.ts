@@ -10,11 +10,12 @@ test.each([
   [{ httpPort: 8125 }, [8123, 8126, 8127, 8128], [8125, 8129, 8130, 8131]],
 ])('with %j, ports count up past those that are in use or given away', async (flags, ports, httpPorts) => {
   expect(await choosePorts(4, flags)).toEqual(
-    ports.map((port, index) => ({ port, httpPort: httpPorts[index] })),
+    ports.map((port, index) => ({ port, kafkaPort: 9092 + index, httpPort: httpPorts[index] })),
   );
 });
 
 test('a port that was asked for is not given up for another', async () => {
   await expect(choosePorts(1, { httpPort: 9000 })).rejects.toThrow('another --http-port');
+  await expect(choosePorts(1, { kafkaPort: 9000 })).rejects.toThrow('another --kafka-port');
   await expect(choosePorts(2, { brokerPort: 65_535 })).rejects.toThrow('a lower --broker-port');
 });

@@ -4,14 +4,18 @@ import { isFree, type Ports } from '@metaq/testing/ports';
 
 export interface FirstPorts {
   brokerPort?: number | undefined;
+  kafkaPort?: number | undefined;
   httpPort?: number | undefined;
 }
 
 const MAX_PORT = 65_535;
 
-/** Chooses both ports for `count` processes, counting up from each first port past any in use. 0 means any port. */
-export async function choosePorts(count: number, { brokerPort, httpPort }: FirstPorts): Promise<Ports[]> {
-  const taken = new Set([brokerPort, httpPort]);
+/** Chooses the ports for `count` processes, counting up from each first port past any in use. 0 means any port. */
+export async function choosePorts(
+  count: number,
+  { brokerPort, kafkaPort, httpPort }: FirstPorts,
+): Promise<Ports[]> {
+  const taken = new Set([brokerPort, kafkaPort, httpPort]);
   const countUp = async (flag: string, given: number | undefined, usual: number): Promise<number[]> => {
     if (given === 0) return Array(count).fill(0);
     if (given !== undefined && !(await isFree(given)))
@@ -30,5 +34,10 @@ export async function choosePorts(count: number, { brokerPort, httpPort }: First
   };
   const ports = await countUp('--broker-port', brokerPort, DEFAULT_PORTS.serverPort);
   const httpPorts = await countUp('--http-port', httpPort, DEFAULT_PORTS.dashboardHttpPort);
-  return ports.map((port, index) => ({ port, httpPort: httpPorts[index] as number }));
+  const kafkaPorts = await countUp('--kafka-port', kafkaPort, DEFAULT_PORTS.kafkaPort);
+  return ports.map((port, index) => ({
+    port,
+    kafkaPort: kafkaPorts[index] as number,
+    httpPort: httpPorts[index] as number,
+  }));
 }

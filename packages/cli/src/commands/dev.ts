@@ -23,9 +23,9 @@ export async function runDev(options: DevOptions): Promise<void> {
   try {
     print(`ZooKeeper  ${cluster.zookeeper}`);
     for (const broker of cluster.brokers) {
-      const { port, httpPort, pid } = broker;
+      const { port, kafkaPort, httpPort, pid } = broker;
       print(
-        `${nameOf(broker, options)}   127.0.0.1:${port}, http://127.0.0.1:${httpPort}/readyz, process ${pid}`,
+        `${nameOf(broker, options)}   127.0.0.1:${port}, Kafka 127.0.0.1:${kafkaPort}, http://127.0.0.1:${httpPort}/readyz, process ${pid}`,
       );
     }
     print(`Data       ${options.data}`);
@@ -59,7 +59,14 @@ async function start({ data, brokers, replicas, port, ...firstPorts }: DevOption
     replicas,
     dataPath: data,
     portsOf: (brokerId, replicaId) => ports[brokerId * replicas + replicaId],
-    settings: { system: { numPartitions: PARTITIONS_PER_BROKER, serverPort: null, dashboardHttpPort: null } },
+    settings: {
+      system: {
+        numPartitions: PARTITIONS_PER_BROKER,
+        serverPort: null,
+        kafkaPort: 'auto',
+        dashboardHttpPort: null,
+      },
+    },
     onLog: (brokerId, line, replicaId) => {
       if (!isQuiet) showWarning(nameOf({ brokerId, replicaId }, { replicas }), line);
     },
@@ -95,6 +102,7 @@ Ready. The dashboard is at http://127.0.0.1:${brokers[0]?.httpPort}/
 In another terminal, try:
   echo hello | ${commandName()} produce greetings${address}
   ${commandName()} consume greetings --group readers${address}
+  kcat -b 127.0.0.1:${brokers[0]?.kafkaPort} -C -t greetings
   ${startLine(brokers[0] as LocalBroker)} --set brokerId=${options.brokers}
 
 Ctrl-C stops the cluster and keeps its data.`;
@@ -105,7 +113,7 @@ function startLine({ configFile }: LocalBroker): string {
 }
 
 function restartLine(broker: LocalBroker): string {
-  return `${startLine(broker)} --set serverPort=${broker.port} --set dashboardHttpPort=${broker.httpPort}`;
+  return `${startLine(broker)} --set serverPort=${broker.port} --set kafkaPort=${broker.kafkaPort} --set dashboardHttpPort=${broker.httpPort}`;
 }
 
 /** Returns how to run this command in another terminal. Under npm, `metaq` is on the PATH of this process only. */

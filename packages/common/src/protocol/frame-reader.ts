@@ -1,9 +1,8 @@
 import { MetaqError, messageOf } from './errors.ts';
-import { FRAME_PREFIX_BYTES, TLS_HANDSHAKE } from './frame.ts';
+import { FRAME_PREFIX_BYTES, KAFKA_AT_WRONG_PORT, protocolOf, TLS_WITHOUT_SETTINGS } from './frame.ts';
 import { type FrameFormat, type FrameMemory, FrameSplitter } from './frame-splitter.ts';
 import { unpackPlain } from './msgpack.ts';
 
-const HTTP_REPLY = Buffer.from('HTTP');
 const NOTHING = Buffer.alloc(0);
 
 export interface FrameReaderOptions {
@@ -28,13 +27,7 @@ export class NativeFrameFormat implements FrameFormat {
     const headerBytes = bytes.readUInt32LE(position);
     const bodyBytes = bytes.readUInt32LE(position + 4);
     const { maxHeaderBytes, maxBodyBytes } = this.#options.limits;
-    if (this.#isFirst && TLS_HANDSHAKE.equals(bytes.subarray(position, position + TLS_HANDSHAKE.length)))
-      throw new MetaqError('TLS_FAILED', 'The peer speaks TLS, and this end has no [tls] section.');
-    if (this.#isFirst && HTTP_REPLY.equals(bytes.subarray(position, position + HTTP_REPLY.length)))
-      throw new MetaqError(
-        'BAD_FRAME',
-        "The peer speaks HTTP. Clients need a broker's serverPort, 8123 by default.",
-      );
+    if (this.#isFirst) checkProtocol(bytes.subarray(position, position + FRAME_PREFIX_BYTES));
     this.#isFirst = false;
     if (headerBytes > maxHeaderBytes) {
       throw badFrame(
@@ -67,6 +60,20 @@ export class NativeFrameFormat implements FrameFormat {
 export class FrameReader extends FrameSplitter {
   constructor(options: FrameReaderOptions) {
     super(new NativeFrameFormat(options), options.memory);
+  }
+}
+
+function checkProtocol(first: Buffer): void {
+  switch (protocolOf(first)) {
+    case 'tls':
+      throw new MetaqError('TLS_FAILED', TLS_WITHOUT_SETTINGS);
+    case 'kafka':
+      throw new MetaqError('BAD_FRAME', KAFKA_AT_WRONG_PORT);
+    case 'http':
+      throw new MetaqError(
+        'BAD_FRAME',
+        "The peer speaks HTTP. Clients need a broker's serverPort, 8123 by default, and HTTP needs its dashboardHttpPort.",
+      );
   }
 }
 

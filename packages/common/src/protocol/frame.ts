@@ -33,3 +33,23 @@ export function encodeFrame(header: unknown, body: readonly Buffer[]): Buffer[] 
   }
   return [head];
 }
+
+/** Kafka's clients start with ApiVersions, SaslHandshake or Metadata. */
+const FIRST_KAFKA_KEYS = [18, 17, 3];
+
+/** Tells from the first bytes of a connection what its peer speaks, so that a peer at the wrong port can be named. */
+export function protocolOf(first: Buffer): 'tls' | 'http' | 'kafka' | 'native' | undefined {
+  if (first.length < 4) return undefined;
+  if (TLS_HANDSHAKE.equals(first.subarray(0, TLS_HANDSHAKE.length))) return 'tls';
+  if (/^(HTTP|GET |HEAD|POST|PUT |PATC|DELE|OPTI)/.test(first.toString('latin1', 0, 4))) return 'http';
+  // Both protocols start with a small length, which is little-endian in ours and big-endian in Kafka's.
+  if (first[0] !== 0) return first.readUInt16BE(2) === 0 ? 'native' : undefined;
+  return first[1] === 0 && first[4] === 0 && FIRST_KAFKA_KEYS.includes(first[5] as number)
+    ? 'kafka'
+    : undefined;
+}
+
+/** This is never sent to the peer, which would take its first bytes for the length of a huge response. */
+export const KAFKA_AT_WRONG_PORT =
+  "The peer is a Kafka client. It needs the broker's kafkaPort, usually 9092.";
+export const TLS_WITHOUT_SETTINGS = 'The peer speaks TLS, and this end has no [tls] section.';

@@ -67,6 +67,8 @@ export interface ReplicaStats {
   hasZooKeeper: boolean | null;
   connections: number;
   maxConnections: number;
+  /** `connections` includes these. The requests are counted by the name of their API. Version 0.1.0 leaves this out. */
+  kafka?: { connections: number; requests: Record<string, number> };
   disk: {
     state: 'working' | 'full' | 'failed';
     /** Describes the file system of the data folder, and is `null` if that does not answer. */

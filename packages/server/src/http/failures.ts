@@ -1,7 +1,15 @@
 import { type IncomingMessage, STATUS_CODES } from 'node:http';
-import { type Duplex, Readable } from 'node:stream';
+import type { Socket } from 'node:net';
+import { Readable } from 'node:stream';
 import { finished } from 'node:stream/promises';
-import { type ErrorCode, hasCode, MetaqError } from '@metaq/common/protocol';
+import {
+  type ErrorCode,
+  hasCode,
+  KAFKA_AT_WRONG_PORT,
+  type Logger,
+  MetaqError,
+  protocolOf,
+} from '@metaq/common/protocol';
 import type { FastifyError, FastifyReply, FastifyRequest } from 'fastify';
 import { HEADERS_TIMEOUT_MS, LINGER_MS } from './limits.ts';
 
@@ -73,7 +81,16 @@ async function* replyThenDrain(body: string, request: IncomingMessage): AsyncGen
 }
 
 /** Sends an error on a connection whose bytes could not be read as an HTTP request, and closes it. */
-export function refuseConnection(cause: Error, socket: Duplex): void {
+export function refuseConnection(
+  cause: Error & { rawPacket?: unknown },
+  socket: Socket,
+  logger: Logger,
+): void {
+  if (Buffer.isBuffer(cause.rawPacket) && protocolOf(cause.rawPacket) === 'kafka') {
+    logger.warn({ client: socket.remoteAddress }, `Closing a connection. ${KAFKA_AT_WRONG_PORT}`);
+    socket.destroy();
+    return;
+  }
   const error = connectionErrorOf(cause);
   const body = JSON.stringify(failureOf(error));
   const headers = {

@@ -11,6 +11,7 @@ const COMMON_REFUSALS = { DISK_FULL: 0, NOT_ENOUGH_REPLICAS: 0, NOT_LEADER: 0, S
 export function replicaMetrics(stats: ReplicaStats, caller: Principal): MetricFamily[] {
   return [
     ...trafficMetrics(stats, caller),
+    ...kafkaMetrics(stats),
     ...replicationMetrics(stats),
     ...diskMetrics(stats),
     ...stagingMetrics(stats),
@@ -44,6 +45,14 @@ function trafficMetrics(stats: ReplicaStats, caller: Principal): MetricFamily[] 
     counter('metaq_refusals_total', 'Refused requests, batches and connections.', byCode),
     gauge('metaq_connections', 'Connections of clients and replicas.', stats.connections),
     gauge('metaq_max_connections', 'The limit on connections.', stats.maxConnections),
+  ];
+}
+
+function kafkaMetrics({ kafka }: ReplicaStats): MetricFamily[] {
+  const byApi = Object.entries(kafka?.requests ?? {}).map(([api, value]) => ({ labels: { api }, value }));
+  return [
+    gauge('metaq_kafka_connections', 'Connections of Kafka clients.', kafka?.connections ?? 0),
+    counter('metaq_kafka_requests_total', 'Requests of Kafka clients.', byApi),
   ];
 }
 

@@ -1,7 +1,8 @@
-import { MetaqError } from '@metaq/common/protocol';
+import { MetaqError, MIB } from '@metaq/common/protocol';
 import type { BrokerApi } from '../../api/broker-api.ts';
 import { PendingFetches } from '../../api/pending-fetches.ts';
 import { ConnectionProduceQueue } from '../../api/produce-queue.ts';
+import type { BrokerCounters } from '../../stats/counters.ts';
 import type { ServerConnection } from '../../transport/server-connection.ts';
 import { ApiVersions, listApiVersions, UNSUPPORTED_API_VERSIONS } from './apis/api-versions.ts';
 import { HANDLERS } from './apis/index.ts';
@@ -10,6 +11,7 @@ import {
   type Decoded,
   type Encodable,
   type KafkaApi,
+  malformed,
   Reader,
   type RequestHeader,
   readRequestHeader,
@@ -26,6 +28,11 @@ export const ADVERTISED_APIS = [
   ...HANDLERS.map(({ api }) => api),
 ];
 const HANDLERS_BY_KEY = new Map(HANDLERS.map((handler) => [handler.api.key, handler]));
+const NAMES_BY_KEY = new Map(ADVERTISED_APIS.map(({ key, name }) => [key, name]));
+
+/** Only Produce may be larger, because its records are not copied to the heap. */
+const MAX_DECODED_BYTES = 8 * MIB;
+const PRODUCE_KEY = 0;
 
 export function isPipelined(frame: Buffer): boolean {
   return frame.length >= 2 && HANDLERS_BY_KEY.get(frame.readInt16BE(0))?.isPipelined === true;
@@ -36,10 +43,12 @@ export class RequestDispatcher {
   readonly fetches: PendingFetches;
   readonly #produces: ConnectionProduceQueue;
   readonly #api: BrokerApi;
+  readonly #requestCounts: Record<string, number>;
   readonly #connection: ServerConnection;
   readonly #login: SaslLogin;
 
-  constructor(api: BrokerApi, connection: ServerConnection) {
+  constructor({ api, counters }: { api: BrokerApi; counters: BrokerCounters }, connection: ServerConnection) {
+    this.#requestCounts = counters.kafka.requests;
     this.#api = api;
     this.#connection = connection;
     this.#login = new SaslLogin(connection, api.errors);
@@ -54,6 +63,10 @@ export class RequestDispatcher {
     const reader = new Reader(frame);
     const header = readRequestHeader(reader);
     const { key, version, correlationId } = header;
+    const name = NAMES_BY_KEY.get(key);
+    if (name) this.#requestCounts[name] = (this.#requestCounts[name] ?? 0) + 1;
+    if (key !== PRODUCE_KEY && frame.length > MAX_DECODED_BYTES)
+      throw malformed(`has ${frame.length} bytes, and the limit for its API is ${MAX_DECODED_BYTES}`);
     if (key === ApiVersions.key && !ApiVersions.supports(version))
       return { parts: ApiVersions.encodeResponse(0, correlationId, UNSUPPORTED_API_VERSIONS) };
     this.#connection.admitIfOpen();
@@ -74,7 +87,7 @@ export class RequestDispatcher {
   #handle(header: RequestHeader, reader: Reader): Reply | Promise<Reply> {
     const handler = HANDLERS_BY_KEY.get(header.key);
     if (!handler) {
-      const text = `A Kafka client sent a request with the API key ${header.key}, which the broker does not advertise.`;
+      const text = `A Kafka client sent a request with the API key ${header.key}, which the broker does not advertise. Transactions, share groups and group.protocol=consumer are not supported.`;
       throw new MetaqError('UNSUPPORTED_VERSION', text);
     }
     const { principal } = this.#connection;

@@ -1,5 +1,9 @@
+import { KIB } from '@metaq/common/protocol';
+import { SMALL_FRAME_BYTES } from '../../transport/connection-request-memory.ts';
 import type { ServerConnection } from '../../transport/server-connection.ts';
 import { byteLengthOf } from './codec/index.ts';
+
+const SHORT_REQUEST_BYTES = KIB;
 
 /** The frame that answers a request. It has no parts if the client expects no response. */
 export interface Reply {
@@ -17,6 +21,8 @@ export interface PipelineOptions {
   /** Must not throw or reject. `frame` is valid only until it returns. */
   start(frame: Buffer): Reply | Promise<Reply>;
   write(parts: readonly Buffer[], onWritten: () => void): void;
+  /** This is called after a reply has been written, if `isBlocked` is false. */
+  onUnblocked(): void;
   /** This is called whenever every request that was started has been handed its reply. */
   onAllReplied(): void;
 }
@@ -42,6 +48,11 @@ export class RequestPipeline {
 
   get isRunning(): boolean {
     return this.#running.length > 0;
+  }
+
+  /** If this is true, even a pipelined request would have to wait. */
+  get isBlocked(): boolean {
+    return this.#waiting.length > 0 || (this.#unwritten > 0 && !this.#isRunPipelined);
   }
 
   /** `frame` is valid only until this returns. */
@@ -71,9 +82,23 @@ export class RequestPipeline {
     this.#isRunPipelined = this.#options.isPipelined(frame);
     this.#running.push(request);
     this.#unwritten++;
-    const reply = this.#options.start(frame);
+    const reply = this.#startWithRoom(frame);
     if (reply instanceof Promise) void reply.then(finish);
     else finish(reply);
+  }
+
+  /** The reply to a long list can be many times its size, so such a request waits while unread replies fill the memory. */
+  #startWithRoom(frame: Buffer): Reply | Promise<Reply> {
+    const { connection, start } = this.#options;
+    const mayGrow = !this.#isRunPipelined && frame.length > SHORT_REQUEST_BYTES;
+    const room = mayGrow ? connection.replyMemory.room() : undefined;
+    if (!room) return start(frame);
+    const copy = Buffer.from(frame);
+    connection.requestMemory.charge(copy.length);
+    return room.then(() => {
+      connection.requestMemory.refund(copy.length);
+      return connection.hasEnded ? { parts: [], isLast: true } : this.#startWithRoom(copy);
+    });
   }
 
   #sendReplies(): void {
@@ -88,8 +113,10 @@ export class RequestPipeline {
     const { connection, write } = this.#options;
     const parts = this.#hasSentLast ? [] : reply.parts;
     this.#hasSentLast ||= reply.isLast === true;
-    const release = reply.startSending?.();
     const bytes = byteLengthOf(parts);
+    const release =
+      reply.startSending?.() ??
+      (bytes > SMALL_FRAME_BYTES ? connection.replyMemory.charge(bytes) : undefined);
     connection.countQueued(bytes);
     // The rest waits for a microtask, because it may resume reading, and this may have been called from a read.
     write(parts, () =>
@@ -98,6 +125,7 @@ export class RequestPipeline {
         this.#unwritten--;
         connection.onAnswered();
         connection.countQueued(-bytes - this.#startWaiting());
+        if (!this.isBlocked) this.#options.onUnblocked();
       }),
     );
   }

@@ -118,7 +118,8 @@ describe('bad input', () => {
   test('a bad frame closes its own connection only, and says why', async (context) => {
     const { topic, raw } = await started(context);
     const cases: [Buffer[], string][] = [
-      [[Buffer.from('GET / HTTP/1.1\r\n\r\n')], 'Is the peer metaq?'],
+      [[Buffer.from('GET / HTTP/1.1\r\n\r\n')], 'The peer speaks HTTP.'],
+      [[Buffer.from('SSH-2.0-OpenSSH\r\n')], 'Is the peer metaq?'],
       [encodeFrame([1, 'wake', {}], []), 'must begin with a hello'],
       [encodeFrame([1, 'hello', { versions: [7] }], []), 'protocol version 1, and this client 7'],
       [[HELLO, ...encodeFrame('text', [])], 'not an id, a type and a request'],

@@ -3,6 +3,7 @@ import {
   FrameChannel,
   type FrameReaderOptions,
   FULL_BATCH_BYTES,
+  KAFKA_AT_WRONG_PORT,
   KIB,
   type Logger,
   MAX_PARTITIONS_PER_BROKER,
@@ -77,7 +78,9 @@ export class NativeSession {
       onFrame: (header, body) => this.#receive(header, body),
       onBadFrame: (reason) => {
         logger.warn({ client: connection.address }, `Closing a connection. ${reason.message}`);
-        connection.end(api.errors.refuse(reason));
+        api.errors.refuse(reason);
+        if (reason.message === KAFKA_AT_WRONG_PORT) this.channel.close(reason);
+        else connection.end(reason);
       },
       onClose: (reason) => connection.onClosed(reason),
     });
