@@ -82,8 +82,9 @@ export interface CheckedBatch {
 }
 
 /**
- * Checks the decompressed `records` of a well-formed batch. A Kafka producer does not
- * say how large its records are or whether they have tags, which readers want to know, so that is added here.
+ * Checks the decompressed `records` of a well-formed batch. A Kafka producer does not say how large its records are or
+ * whether they have tags, which readers want to know, so that is added here. Some also leave the batch's latest
+ * timestamp unset, which is then corrected, as Kafka does.
  */
 export function checkContent(batch: Batch, records: Buffer, maxMessageBytes: number): CheckedBatch {
   const { recordCount, extensions } = batch;
@@ -91,11 +92,14 @@ export function checkContent(batch: Batch, records: Buffer, maxMessageBytes: num
     version1.checkRecords(records, recordCount, maxMessageBytes, extensions.delayed ? version1.DUE_BYTES : 0);
     return { batch };
   }
-  const { hasKeys, hasTags } = checkRecords(records, recordCount, maxMessageBytes);
+  const { hasKeys, hasTags, maxTimeDeltaMs } = checkRecords(records, recordCount, maxMessageBytes);
   const isPacked = batch.codec !== 'none';
-  if (!batch.isFromKafka || !(hasTags || isPacked)) return { batch, hasKeys };
+  const maxTimestampMs = batch.baseTimestampMs + maxTimeDeltaMs;
+  const isMistimed = maxTimestampMs !== batch.maxTimestampMs;
+  if (!batch.isFromKafka || !(hasTags || isPacked || isMistimed)) return { batch, hasKeys };
   const fields = fieldsOf(batch);
   fields.extensions = { ...extensions };
+  if (isMistimed) fields.kafkaHeader = batch.kafka.headerWith(maxTimestampMs);
   if (hasTags) fields.extensions.tags = true;
   if (isPacked) fields.extensions.unpacked = records.length;
   return { batch: encodeBatch(fields, batch.records), hasKeys };

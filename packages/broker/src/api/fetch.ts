@@ -1,6 +1,8 @@
 import { type BufferPool, type FetchRequest, type Gap, MetaqError } from '@metaq/common/protocol';
+import { Batch } from '@metaq/common/records';
 import type { TailLossDetector } from '../cluster/tail-loss-detector.ts';
 import { type Admit, ReadNotAdmittedError } from '../log/large-reads.ts';
+import { gapResult } from '../log/log-reader.ts';
 import type { Hole, PartitionLog, ReadResult } from '../log/partition-log.ts';
 import type { HeaderFilter, Principal } from '../security/principal.ts';
 import { FILTER_CHUNK_BYTES, FilteredLogReader } from './filtered-log-reader.ts';
@@ -12,10 +14,24 @@ export interface FetchOptions extends ApiOptions {
   pool: BufferPool;
 }
 
+/** These variations of a fetch are for Kafka's clients. */
+export interface FetchMode {
+  /** The fetch waits until it can return this many bytes, or until its time is up. */
+  minBytes?: number;
+  /** Gives each entry of the request a limit of its own, in place of `partitionMaxBytes`. */
+  maxBytesByEntry?: readonly number[];
+  /** The fetch reads past seals and lost offsets to the next messages, and goes on waiting if there are none. */
+  skipsMarkers?: boolean;
+  /** The result also lists the partitions that have nothing to report. */
+  listsIdle?: boolean;
+}
+
+type LogSlice = Omit<ReadResult, 'batches'>;
+
 /** What a fetch found in one partition. `entry` is the partition's index in the request. */
 export type FetchedPartition = { entry: number; error: MetaqError } | FetchedBatches;
 
-interface FetchedBatches {
+export interface FetchedBatches {
   entry: number;
   bytes: Buffer;
   nextOffset: number;
@@ -25,19 +41,23 @@ interface FetchedBatches {
   gap: Gap | undefined;
 }
 
+const NOTHING = Buffer.alloc(0);
 const MAX_WAIT_MS = 60_000;
 /** A fetch that has skipped filtered messages answers within this time, so that its group's offsets keep up. */
 const PROGRESS_MS = 1000;
 
-/** One fetch request, which waits for messages and then reads them. With a filter, it repeats both until one matches. */
+/** One fetch request, which waits for messages and then reads them. It repeats both until it has found enough. */
 export class FetchOperation {
   readonly #options: FetchOptions;
   readonly #principal: Principal;
   readonly #request: FetchRequest;
+  readonly #mode: FetchMode;
   readonly #maxBytes: number;
   #filter: FilteredLogReader | undefined;
   /** For each entry of the request, this holds how far earlier reads came without finding a match. */
   #skipped: Map<number, FetchedPartition> | undefined;
+  /** By entry, the offsets at which the last read ended, if that read found fewer bytes than `minBytes`. */
+  #shortEnds: Map<number, number> | undefined;
   /** The pooled buffers that hold the batches of the last read. */
   #buffers: Buffer[] = [];
   #deadlineMs: number;
@@ -45,10 +65,11 @@ export class FetchOperation {
   #refusedBytes = 0;
   #endWait: (() => void) | undefined;
 
-  constructor(options: FetchOptions, principal: Principal, request: FetchRequest) {
+  constructor(options: FetchOptions, principal: Principal, request: FetchRequest, mode: FetchMode) {
     this.#options = options;
     this.#principal = principal;
     this.#request = request;
+    this.#mode = mode;
     this.#maxBytes = Math.floor(Math.min(request.maxBytes, options.settings.maxTransferSize));
     this.#filter = request.tags && new FilteredLogReader(request.tags, options.pool);
     this.#deadlineMs = performance.now() + Math.min(request.waitMs, MAX_WAIT_MS);
@@ -67,11 +88,12 @@ export class FetchOperation {
     return new Promise((resolve) => {
       const end = (): void => {
         clearTimeout(timer);
-        for (const log of logs) log.unwatch(end);
+        for (const log of logs) log.unwatch(onCommit);
         resolve();
       };
+      const onCommit = this.#minBytes > 1 ? (): void => void (this.#idleLogs() ?? end()) : end;
       const timer = setTimeout(end, waitMs);
-      for (const log of logs) log.watch(end);
+      for (const log of logs) log.watch(onCommit);
       this.#endWait = end;
     });
   }
@@ -82,11 +104,14 @@ export class FetchOperation {
   }
 
   /**
-   * Returns undefined if the caller should wait and read again: either no message matched the filter, or a batch needs
-   * more memory than `tryToCover` granted. Partitions with nothing to report are left out of the result.
+   * Returns undefined if the caller should wait and read again: it has found too little, or a batch needs more memory
+   * than `tryToCover` granted. Partitions with nothing to report are left out of the result, unless the mode lists them.
    */
   async read(tryToCover: (memoryBytes: number) => boolean): Promise<FetchedPartition[] | undefined> {
     const partitions: FetchedPartition[] = [];
+    const idle: FetchedBatches[] = [];
+    const reads: { log: PartitionLog; offset: number; fetched: FetchedBatches }[] = [];
+    let hasReadAll = true;
     let room = this.#maxBytes;
     let hasBatches = false;
     let isFull = false;
@@ -97,29 +122,26 @@ export class FetchOperation {
     for (const [entry, [topicId, index, offset]] of this.#request.partitions.entries()) {
       try {
         const { log, isAllowed } = this.#open(topicId, index, offset);
-        if (isFull || this.#filter?.isAtScanLimit || offset >= log.highWatermark) continue;
-        const maxBytes = Math.floor(Math.min(room, this.#request.partitionMaxBytes));
-        const { bytes, buffer, nextOffset, gap, hole } = await this.#readLog(
+        if (this.#mode.listsIdle) idle.push(fetchedFrom(log, entry, NOTHING, offset, undefined));
+        const { highWatermark } = log;
+        if (isFull || this.#filter?.isAtScanLimit || offset >= highWatermark) continue;
+        const ownMaxBytes = this.#mode.maxBytesByEntry?.[entry] ?? this.#request.partitionMaxBytes;
+        const maxBytes = Math.floor(Math.min(room, ownMaxBytes));
+        const { bytes, buffer, nextOffset, gap } = await this.#readLog(
           log,
           offset,
           maxBytes,
           admit,
           isAllowed,
         );
-        if (hole && !hole.isLost) throw beingRepaired(log, hole);
         this.#buffers.push(buffer);
+        hasReadAll &&= nextOffset >= highWatermark;
         if (bytes.length <= room || !hasBatches) {
-          if (bytes.length > 0) {
-            hasBatches = true;
-            this.#options.counters.countOut(
-              log.spec.topicId,
-              log.countMessages(offset, nextOffset),
-              bytes.length,
-            );
-          }
-          const { startOffset, highWatermark } = log;
+          hasBatches ||= bytes.length > 0;
           const reportedGap = gap && this.#isExpectedGap(topicId, gap) ? undefined : gap;
-          partitions.push({ entry, bytes, nextOffset, startOffset, highWatermark, gap: reportedGap });
+          const fetched = fetchedFrom(log, entry, bytes, nextOffset, reportedGap);
+          partitions.push(fetched);
+          reads.push({ log, offset, fetched });
         }
         room -= bytes.length;
         // Another read would likely load a batch from the disk only to find that it does not fit.
@@ -134,15 +156,32 @@ export class FetchOperation {
         }
       }
     }
-    if (this.#filter?.isAtScanLimit === false && this.#keepsWaiting(partitions)) return undefined;
-    if (!this.#skipped) return partitions;
-    for (const { entry } of partitions) this.#skipped.delete(entry);
-    return [...partitions, ...this.#skipped.values()];
+    const maySkip = this.#filter ? !this.#filter.isAtScanLimit : this.#mode.skipsMarkers;
+    if (
+      (maySkip && this.#keepsWaiting(partitions)) ||
+      (hasReadAll && !isFull && this.#wantsMore(partitions))
+    ) {
+      this.releaseBuffers();
+      return undefined;
+    }
+    for (const { log, offset, fetched } of reads) {
+      if (fetched.bytes.length === 0) continue;
+      const messages = log.countMessages(offset, fetched.nextOffset);
+      this.#options.counters.countOut(log.spec.topicId, messages, fetched.bytes.length);
+    }
+    const others = this.#mode.listsIdle ? idle : this.#skipped?.values();
+    if (!others) return partitions;
+    const reported = new Set(partitions.map(({ entry }) => entry));
+    return [...partitions, ...[...others].filter(({ entry }) => !reported.has(entry))];
   }
 
   /** Returns the memory of the batches to the pool. Call it when they have been sent. */
   releaseBuffers(): void {
     for (const buffer of this.#buffers) this.#options.pool.give(buffer);
+  }
+
+  get #minBytes(): number {
+    return Math.min(this.#mode.minBytes ?? 0, this.#maxBytes);
   }
 
   /** A filtered read holds both the batch that it scans and the copy of the records that match. */
@@ -152,16 +191,28 @@ export class FetchOperation {
     );
   }
 
-  #readLog(
+  async #readLog(
     log: PartitionLog,
-    offset: number,
+    fromOffset: number,
     maxBytes: number,
     admit: Admit,
     isAllowed: HeaderFilter | undefined,
-  ): Promise<Omit<ReadResult, 'batches'>> {
-    if (!isAllowed && !this.#request.tags) return log.read(offset, log.highWatermark, maxBytes, admit);
-    this.#filter ??= new FilteredLogReader(undefined, this.#options.pool);
-    return this.#filter.read(log, offset, maxBytes, admit, isAllowed);
+  ): Promise<LogSlice> {
+    const { pool } = this.#options;
+    if (fromOffset < log.startOffset) return gapResult(fromOffset, log.startOffset, 'retention');
+    if (isAllowed) this.#filter ??= new FilteredLogReader(undefined, pool);
+    const filter = isAllowed || this.#request.tags ? this.#filter : undefined;
+    for (let offset = fromOffset; ; ) {
+      const slice = await (filter?.read(log, offset, maxBytes, admit, isAllowed) ??
+        log.read(offset, log.highWatermark, maxBytes, admit));
+      const { bytes, buffer, nextOffset, gap, hole } = slice;
+      checkNotRepairing(log, hole);
+      if (!this.#mode.skipsMarkers || gap?.reason === 'retention' || hasMessages(bytes)) return slice;
+      pool.give(buffer);
+      if (nextOffset === offset || nextOffset >= log.highWatermark || filter?.isAtScanLimit)
+        return { bytes: NOTHING, buffer: NOTHING, nextOffset };
+      offset = nextOffset;
+    }
   }
 
   /** In a topic where dead letters expire only after they were redriven, a redrive loses nothing in a retention gap. */
@@ -183,20 +234,42 @@ export class FetchOperation {
     return true;
   }
 
-  /** Returns the requested logs if none of them has messages or an error to report. */
+  /** If a read has found fewer bytes than `minBytes` and there is time left, notes where it ended and returns true. */
+  #wantsMore(partitions: FetchedPartition[]): boolean {
+    if (this.#minBytes <= 1 || performance.now() >= this.#deadlineMs) return false;
+    const ends = new Map<number, number>();
+    let bytes = 0;
+    for (const fetched of partitions) {
+      if ('error' in fetched || fetched.gap) return false;
+      ends.set(fetched.entry, fetched.nextOffset);
+      bytes += fetched.bytes.length;
+    }
+    this.#shortEnds = ends;
+    return bytes < this.#minBytes;
+  }
+
+  /** Returns the requested logs if they have too few new messages for a read, and no error to report. */
   #idleLogs(): PartitionLog[] | undefined {
     const logs: PartitionLog[] = [];
+    const minBytes = this.#minBytes;
+    let hasNews = false;
+    let bytes = 0;
     try {
       for (const [topicId, index, offset] of this.#request.partitions) {
         const { log } = this.#open(topicId, index, offset);
-        if (offset < log.highWatermark) return undefined;
+        if (offset < log.highWatermark) {
+          if (minBytes <= 1) return undefined;
+          hasNews ||= log.highWatermark > (this.#shortEnds?.get(logs.length) ?? offset);
+          // The estimate includes uncommitted batches. If it is too high or unknown, the read finds that out.
+          bytes += log.bytesFrom(offset) ?? minBytes;
+        }
         logs.push(log);
       }
     } catch {
       // `read` meets the same error, and reports it.
       return undefined;
     }
-    return logs;
+    return hasNews && bytes >= minBytes ? undefined : logs;
   }
 
   /** Checks leadership, rights and the offset. `isAllowed` is set if the user may read only some of the messages. */
@@ -221,12 +294,33 @@ export class FetchOperation {
   }
 }
 
+function fetchedFrom(
+  { startOffset, highWatermark }: PartitionLog,
+  entry: number,
+  bytes: Buffer,
+  nextOffset: number,
+  gap: Gap | undefined,
+): FetchedBatches {
+  return { entry, bytes, nextOffset, startOffset, highWatermark, gap };
+}
+
+function hasMessages(bytes: Buffer): boolean {
+  let position = 0;
+  for (let batch = Batch.at(bytes, 0); batch; batch = Batch.at(bytes, position)) {
+    if (batch.kind === 'data') return true;
+    position += batch.bytes.length;
+  }
+  return false;
+}
+
 function isEmpty(fetched: FetchedPartition): fetched is FetchedBatches {
   return 'bytes' in fetched && fetched.bytes.length === 0 && !fetched.gap;
 }
 
-function beingRepaired({ key }: PartitionLog, { fromOffset, toOffset }: Hole): MetaqError {
-  return new MetaqError(
+export function checkNotRepairing({ key }: PartitionLog, hole: Hole | undefined): void {
+  if (!hole || hole.isLost) return;
+  const { fromOffset, toOffset } = hole;
+  throw new MetaqError(
     'REPAIRING',
     `Offsets ${fromOffset} to ${toOffset} of ${key} are damaged here, and another replica has yet to supply them.`,
   );

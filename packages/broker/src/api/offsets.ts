@@ -3,6 +3,7 @@ import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Principal } from '../security/principal.ts';
 import type { ApiOptions } from './options.ts';
+import { findFirstFrom, findHighestTimestamp, type TimestampedOffset } from './timestamps.ts';
 
 const PARALLEL_READS = 16;
 const CACHED_TIMES_PER_LOG = 16;
@@ -17,7 +18,7 @@ export interface LogDescription {
   messagesBefore: [startOffset: number, highWatermark: number, requestedOffset: number];
 }
 
-/** Answers questions about the offsets and sizes of logs, without returning any messages. */
+/** Answers questions about the offsets and sizes of logs, without returning any messages, and moves their start offsets. */
 export class OffsetsApi {
   readonly #options: ApiOptions;
   /** The append times that were last looked up, by offset. A group that lags asks for the same one repeatedly. */
@@ -36,9 +37,53 @@ export class OffsetsApi {
     const offsets: (number | MetaqError)[] = [];
     for (const partition of partitions)
       offsets.push(
-        await this.#offsetAt(principal, partition, at).catch((error) => this.#options.errors.refuse(error)),
+        await this.offsetAt(principal, partition, at).catch((error) => this.#options.errors.refuse(error)),
       );
     return offsets;
+  }
+
+  /** Finds the first record whose own timestamp is `at` or later, or the first of those with the highest timestamp. */
+  async findTimestamp(
+    principal: Principal,
+    partition: PartitionRef,
+    at: number | 'highest',
+  ): Promise<TimestampedOffset | undefined> {
+    const log = this.#readableLog(principal, partition);
+    const isCurrent = this.#options.replication.isHighWatermarkCurrent(log);
+    const found = await (at === 'highest' ? findHighestTimestamp(log) : findFirstFrom(log, at));
+    if (!isCurrent && (!found || at === 'highest')) throw this.#waitingForReplicas();
+    return found;
+  }
+
+  /**
+   * Deletes the messages below an offset in each partition, and resolves to the partitions' start offsets once every
+   * in-sync replica has stored them. Each replica then frees the disk space of whole segments by itself.
+   */
+  async deleteRecords(
+    principal: Principal,
+    partitions: readonly [...PartitionRef, before: number | 'latest'][],
+  ): Promise<(number | MetaqError)[]> {
+    const { replication, topics, errors, logger } = this.#options;
+    principal.checkAdmin('delete messages');
+    const { leaderEpoch } = replication;
+    const offsetsByTopic = new Map<number, number[]>();
+    const results = partitions.map(([topicId, index, before]) => {
+      try {
+        const log = this.#readableLog(principal, [topicId, index]);
+        const offset = this.#committedOffset(log, before);
+        if (offset <= (log.spec.deletedBefore ?? 0)) return log.startOffset;
+        const offsets = offsetsByTopic.get(topicId) ?? [];
+        offsets[index] = Math.max(offset, offsets[index] ?? 0);
+        offsetsByTopic.set(topicId, offsets);
+        logger.debug({ partition: log.key, offset, user: principal.name }, 'Deleting messages on request');
+        return Math.max(offset, log.startOffset);
+      } catch (error) {
+        return errors.refuse(error);
+      }
+    });
+    await topics.deleteBefore(offsetsByTopic);
+    await leaderEpoch.confirm();
+    return results;
   }
 
   /** With `acceptsLowEnd`, a new leader reports its high watermark even if an earlier leader may have shown a higher one. */
@@ -71,7 +116,7 @@ export class OffsetsApi {
     return logs;
   }
 
-  async #offsetAt(
+  async offsetAt(
     principal: Principal,
     partition: PartitionRef,
     at: 'earliest' | 'latest' | number,
@@ -84,6 +129,17 @@ export class OffsetsApi {
     // A new leader must not report its high watermark while an earlier leader may have shown a higher one.
     if (offset >= highWatermark && !isCurrent) throw this.#waitingForReplicas();
     return offset;
+  }
+
+  #committedOffset(log: PartitionLog, offset: number | 'latest'): number {
+    const { highWatermark } = log;
+    if (offset !== 'latest' && offset >= 0 && offset <= highWatermark) return offset;
+    if (!this.#options.replication.isHighWatermarkCurrent(log)) throw this.#waitingForReplicas();
+    if (offset === 'latest') return highWatermark;
+    throw new MetaqError(
+      'OFFSET_OUT_OF_RANGE',
+      `Offset ${offset} is outside ${log.key}, which ends at ${highWatermark}.`,
+    );
   }
 
   #waitingForReplicas(): MetaqError {

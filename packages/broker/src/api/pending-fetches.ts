@@ -2,7 +2,7 @@ import { type FetchRequest, MAX_PARTITIONS_PER_BROKER, MetaqError } from '@metaq
 import type { Principal } from '../security/principal.ts';
 import type { ConnectionReplyMemory } from '../transport/connection-reply-memory.ts';
 import type { ServerConnection } from '../transport/server-connection.ts';
-import { type FetchedPartition, FetchOperation, type FetchOptions } from './fetch.ts';
+import { type FetchedPartition, type FetchMode, FetchOperation, type FetchOptions } from './fetch.ts';
 
 const MAX_PENDING_PARTITIONS = 4 * MAX_PARTITIONS_PER_BROKER;
 
@@ -30,13 +30,13 @@ export class PendingFetches {
     for (const fetch of this.#fetches) fetch.wake();
   }
 
-  async fetch(principal: Principal, request: FetchRequest): Promise<FetchResult> {
+  async fetch(principal: Principal, request: FetchRequest, mode: FetchMode = {}): Promise<FetchResult> {
     if (this.#partitionCount + request.partitions.length > MAX_PENDING_PARTITIONS) {
       const text = `A connection's fetches may name ${MAX_PENDING_PARTITIONS} partitions at once.`;
       throw new MetaqError('LIMIT_EXCEEDED', text);
     }
     const memory = this.#memory;
-    const fetch = new FetchOperation(this.#options, principal, request);
+    const fetch = new FetchOperation(this.#options, principal, request, mode);
     this.#fetches.add(fetch);
     this.#partitionCount += request.partitions.length;
     for (;;) {

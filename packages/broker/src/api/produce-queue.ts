@@ -18,6 +18,7 @@ export class ConnectionProduceQueue {
     principal: Principal;
     batches: ProducedBatch[];
     bytes: number;
+    isAnswered: boolean;
     done: ProduceCallback;
   }[] = [];
 
@@ -27,8 +28,11 @@ export class ConnectionProduceQueue {
     this.#errors = errors;
   }
 
-  /** Calls `onResults` once, unless it throws. The memory of the batches may be reused when this returns. */
-  add(principal: Principal, batches: ProducedBatch[], onResults: ProduceCallback): void {
+  /**
+   * Calls `onResults` once, unless it throws. The memory of the batches may be reused when this returns. A request that
+   * is not `isAnswered` is appended even if its connection ends first, because its client will not send it again.
+   */
+  add(principal: Principal, batches: ProducedBatch[], onResults: ProduceCallback, isAnswered = true): void {
     const { requestMemory } = this.#connection;
     const bytes = batches.reduce((sum, { batch }) => sum + batch.bytes.length, 0);
     const done: ProduceCallback = (results) => {
@@ -39,11 +43,9 @@ export class ConnectionProduceQueue {
     if (this.#waiting.length === 0 && !batches.some((produced) => this.#api.needsPreparing(produced))) {
       this.#api.append(principal, batches, done);
     } else {
-      const copies = batches.map(({ partition, batch }) => ({
-        partition,
-        batch: new Batch(Buffer.from(batch.bytes)),
-      }));
-      this.#waiting.push({ principal, batches: copies, bytes, done });
+      for (const produced of batches)
+        if (!produced.isCopy) produced.batch = new Batch(Buffer.from(produced.batch.bytes));
+      this.#waiting.push({ principal, batches, bytes, isAnswered, done });
       this.#connection.countQueued(bytes);
       if (this.#waiting.length === 1) this.#drain().catch((error) => this.#errors.refuse(error));
     }
@@ -53,10 +55,11 @@ export class ConnectionProduceQueue {
   async #drain(): Promise<void> {
     const connection = this.#connection;
     for (let next = this.#waiting[0]; next; next = this.#waiting[0]) {
-      const { principal, batches, bytes, done } = next;
-      await this.#api.prepare(batches, () => connection.hasEnded);
+      const { principal, batches, bytes, isAnswered, done } = next;
+      const isCancelled = (): boolean => isAnswered && connection.hasEnded;
+      await this.#api.prepare(batches, isCancelled);
       // After the connection has ended, the client may have been told that its unanswered requests wrote nothing.
-      if (connection.hasEnded)
+      if (isCancelled())
         done(batches.map(() => new MetaqError('CONNECTION_LOST', 'The connection has closed.')));
       else this.#api.append(principal, batches, done);
       // This may resume reading at once, so the request stays in the queue until then, or a second drain would start.

@@ -7,14 +7,19 @@ import { type CheckedBatch, checkContent, checkIntact, checkWellFormed } from '.
 import { CompressedBatchChecker } from './compressed-batch-checker.ts';
 import { checkReadable, findOriginal } from './duplicates.ts';
 import type { ApiOptions } from './options.ts';
+import { ProducerIdAllocator } from './producer-ids.ts';
 
 /** One batch of a produce request, and what `ProduceApi` has found out about it. */
 export interface ProducedBatch extends CheckedBatch {
   partition: PartitionRef;
+  /** Whether the batch has memory of its own, and is not a view of its request. */
+  isCopy?: boolean;
   /** The reason why the batch's compressed records are not valid. */
   contentError?: unknown;
   /** If the batch is a retry, the reason why its original cannot be read. */
   originalError?: unknown;
+  /** The start offset of the batch's partition, when the batch arrived there. */
+  logStartOffset?: number;
 }
 
 /** Receives, for each batch of a request, its base offset or the reason why it was refused. */
@@ -27,11 +32,18 @@ interface PendingResult extends BatchLocation {
 
 /** Checks the batches that producers send, appends them to their logs, and answers once they are committed. */
 export class ProduceApi {
+  readonly producerIds: ProducerIdAllocator;
   readonly #options: ApiOptions;
   readonly #checker = new CompressedBatchChecker();
 
   constructor(options: ApiOptions) {
     this.#options = options;
+    this.producerIds = new ProducerIdAllocator(options);
+  }
+
+  /** Whether a drain has come so far that the broker takes no more batches. */
+  get isDrained(): boolean {
+    return ['closed', 'retired'].includes(this.#options.topics.drain.stage);
   }
 
   /** A compressed batch or a retry must go through `prepare` before `append`. Any other needs no asynchronous work. */
@@ -105,6 +117,7 @@ export class ProduceApi {
     const { leaderEpoch } = replication;
     const topic = topics.withPartition(topicId, index);
     const log = topic.log(index);
+    produced.logStartOffset = log.startOffset;
     checkIntact(batch);
     // A retry is recognized before any other refusal, because a producer takes a refusal to mean that nothing was written.
     const original = findOriginal(staging, topic, index, batch);

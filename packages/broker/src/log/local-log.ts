@@ -170,6 +170,14 @@ export class LocalLog implements PartitionLog {
     return this.#reader.offsetAt(timeMs, endOffset);
   }
 
+  findTimestamp(timestampMs: number, fromOffset: number): Promise<number | undefined> {
+    return this.#reader.findTimestamp(timestampMs, fromOffset);
+  }
+
+  maxTimestamp(fromOffset: number, endOffset: number): Promise<number> {
+    return this.#reader.maxTimestamp(fromOffset, endOffset);
+  }
+
   bytesFrom(offset: number): number | undefined {
     return this.#reader.bytesFrom(offset);
   }
@@ -324,6 +332,7 @@ export class LocalLog implements PartitionLog {
     segment.markDurable(endPosition);
     for (const batch of batches) {
       this.#correctEpochs(batch);
+      segment.coverTimestamps(batch);
       // A gap batch is shorter than the batches that it replaces, so remembered read positions are now wrong.
       if (batch.kind === 'gap') this.#invalidateReads();
       else this.#producers.record(batch);

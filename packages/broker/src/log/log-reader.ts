@@ -3,8 +3,9 @@ import type { Batch } from '@metaq/common/records';
 import type { Admit } from './large-reads.ts';
 import type { Hole, PartitionLog, ReadResult } from './partition-log.ts';
 import type { Segment } from './segment/segment.ts';
+import { NO_TIMESTAMP } from './segment/segment-index.ts';
 import { type BatchChunk, readChunk } from './segment/segment-scan.ts';
-import { findOffset, findTime } from './segment/segment-search.ts';
+import { findMaxTimestamp, findOffset, findTime, findTimestamp } from './segment/segment-search.ts';
 import type { Storage } from './storage.ts';
 
 /** A reader needs these members of its log. It reports the damage that it finds, and the log records it. */
@@ -87,13 +88,42 @@ export class LogReader {
     return endOffset;
   }
 
+  async findTimestamp(timestampMs: number, fromOffset: number): Promise<number | undefined> {
+    for (const segment of this.#segmentsFrom(fromOffset)) {
+      const found =
+        segment.maxTimestampMs >= timestampMs && (await findTimestamp(segment, timestampMs, fromOffset));
+      if (found) return found.baseOffset;
+    }
+    return undefined;
+  }
+
+  async maxTimestamp(fromOffset: number, endOffset: number): Promise<number> {
+    let highest = NO_TIMESTAMP;
+    for (const segment of this.#segmentsFrom(fromOffset).sort(
+      (a, b) => b.maxTimestampMs - a.maxTimestampMs,
+    )) {
+      if (segment.maxTimestampMs > highest && segment.baseOffset < endOffset)
+        highest = Math.max(highest, await findMaxTimestamp(segment, fromOffset, endOffset));
+    }
+    return highest;
+  }
+
   bytesFrom(offset: number): number | undefined {
-    const { segments, endOffset } = this.#log;
-    if (offset >= endOffset) return 0;
-    const first = this.#log.segmentAt(offset);
-    const position = first && this.#knownPosition(first, offset);
-    if (!first || position === undefined) return undefined;
-    return segments.slice(segments.lastIndexOf(first)).reduce((sum, each) => sum + each.sizeBytes, -position);
+    const segments = this.#segmentsFrom(offset);
+    const position = this.#knownPosition(segments[0] as Segment, offset);
+    return position === undefined
+      ? undefined
+      : segments.reduce((sum, each) => sum + each.sizeBytes, -position);
+  }
+
+  #segmentsFrom(offset: number): Segment[] {
+    const { segments } = this.#log;
+    return segments.slice(
+      Math.max(
+        0,
+        segments.findLastIndex(({ baseOffset }) => baseOffset <= offset),
+      ),
+    );
   }
 
   #knownPosition(segment: Segment, offset: number): number | undefined {
@@ -138,7 +168,7 @@ export class LogReader {
   }
 }
 
-function gapResult(fromOffset: number, toOffset: number, reason: Gap['reason']): ReadResult {
+export function gapResult(fromOffset: number, toOffset: number, reason: Gap['reason']): ReadResult {
   const gap = { fromOffset, toOffset, reason };
   return { batches: [], bytes: NOTHING, buffer: NOTHING, nextOffset: toOffset, gap };
 }

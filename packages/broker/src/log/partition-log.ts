@@ -52,6 +52,10 @@ export interface PartitionLog {
   inspect<T>(offset: number, endOffset: number, use: (result: ReadResult) => T): Promise<T>;
   /** Returns the offset of the first message appended at `timeMs` or later, or `endOffset` if there is none. */
   offsetAt(timeMs: number, endOffset: number): Promise<number>;
+  /** Returns the base offset of the first batch that ends after `fromOffset` and has a record of `timestampMs` or later. */
+  findTimestamp(timestampMs: number, fromOffset: number): Promise<number | undefined>;
+  /** Returns the highest record timestamp in the batches that overlap a range of offsets, or -1 if there is none. */
+  maxTimestamp(fromOffset: number, endOffset: number): Promise<number>;
   /** Counts the bytes from `offset` to the log's end, if that is known without reading the disk. */
   bytesFrom(offset: number): number | undefined;
   segmentAt(offset: number): SegmentInfo | undefined;

@@ -1,13 +1,22 @@
 import { MAX_AWAITED_BATCHES, MAX_DELIVERY_TIMEOUT_MS, MetaqError } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
+import {
+  checkKafkaSequence,
+  findKafkaOriginal,
+  KAFKA_ENTRIES,
+  type SequenceEntry,
+} from './kafka-sequences.ts';
 
 interface ProducerHistory {
   lastTimeMs: number;
   /** Lists the batches whose outcome the producer may not know yet, oldest first. The list is never empty. */
-  recent: [sequence: number, baseOffset: number][];
+  recent: SequenceEntry[];
 }
 
-export type ProducerState = [producerId: number, lastTimeMs: number, recent: ProducerHistory['recent']];
+/** The id of a Kafka producer is negated here, so that it can never be taken for that of a native producer. */
+export type ProducerState = [producerId: number, lastTimeMs: number, recent: SequenceEntry[]];
+
+type Sequenced = Pick<Batch, 'producerId' | 'sequence'> & Partial<Pick<Batch, 'isFromKafka' | 'recordCount'>>;
 
 const MEMORY_MS = 2 * MAX_DELIVERY_TIMEOUT_MS;
 const MAX_PRODUCERS = 10_000;
@@ -25,9 +34,11 @@ export class ProducerStateTable {
   }
 
   /** If this batch is a retry of a stored batch, returns the base offset of the stored one. */
-  originalOf({ producerId, sequence }: Pick<Batch, 'producerId' | 'sequence'>): number | undefined {
-    const recent = this.#producers.get(producerId)?.recent;
-    return recent?.find((entry) => entry[0] === sequence)?.[1];
+  originalOf({ producerId, sequence, isFromKafka, recordCount }: Sequenced): number | undefined {
+    if (!isFromKafka)
+      return this.#producers.get(producerId)?.recent.find((entry) => entry[0] === sequence)?.[1];
+    const recent = producerId === 0 ? undefined : this.#producers.get(-producerId)?.recent;
+    return recent && findKafkaOriginal(recent, sequence, recordCount);
   }
 
   lastSequenceOf(producerId: number): number | undefined {
@@ -38,6 +49,10 @@ export class ProducerStateTable {
   checkSequence(batch: Batch): void {
     if (!isSequenced(batch)) return;
     const { producerId, sequence, lowestAwaited } = batch;
+    if (batch.isFromKafka) {
+      checkKafkaSequence(this.#producers.get(-producerId)?.recent.at(-1), batch);
+      return;
+    }
     const last = this.lastSequenceOf(producerId);
     const expected = last === undefined ? lowestAwaited : Math.max(last + 1, lowestAwaited);
     if (sequence === expected) return;
@@ -51,6 +66,10 @@ export class ProducerStateTable {
   record(batch: Batch): void {
     if (!isSequenced(batch)) return;
     const { producerId, sequence, lowestAwaited, baseOffset, appendTimeMs } = batch;
+    if (batch.isFromKafka) {
+      this.#add(-producerId, appendTimeMs, [sequence, baseOffset, batch.recordCount]);
+      return;
+    }
     const { recent } = this.#add(producerId, appendTimeMs, [sequence, baseOffset]);
     while ((recent[0]?.[0] as number) < lowestAwaited) recent.shift();
   }
@@ -69,7 +88,7 @@ export class ProducerStateTable {
       for (const entry of recent) this.#add(id, lastTimeMs, entry);
   }
 
-  #add(producerId: number, timeMs: number, entry: ProducerHistory['recent'][number]): ProducerHistory {
+  #add(producerId: number, timeMs: number, entry: SequenceEntry): ProducerHistory {
     let producer = this.#producers.get(producerId);
     if (!producer) {
       producer = { lastTimeMs: timeMs, recent: [] };
@@ -77,9 +96,11 @@ export class ProducerStateTable {
     }
     const { recent } = producer;
     producer.lastTimeMs = Math.max(producer.lastTimeMs, timeMs);
-    const before = recent.findLastIndex(([sequence]) => sequence <= entry[0]);
-    if (recent[before]?.[0] !== entry[0]) recent.splice(before + 1, 0, entry);
-    if (recent.length > MAX_AWAITED_BATCHES) recent.shift();
+    // Kafka's sequence numbers wrap, so those entries are sorted by their offsets.
+    const [by, limit] = producerId < 0 ? ([1, KAFKA_ENTRIES] as const) : ([0, MAX_AWAITED_BATCHES] as const);
+    const before = recent.findLastIndex((other) => other[by] <= entry[by]);
+    if (recent[before]?.[by] !== entry[by]) recent.splice(before + 1, 0, entry);
+    if (recent.length > limit) recent.shift();
     return producer;
   }
 
@@ -109,8 +130,10 @@ export class ProducerStateTable {
 
 /**
  * The batches that staging writes itself have no sequence to check, although a released batch names its original
- * producer.
+ * producer. Nor has the batch of a Kafka producer that is not idempotent.
  */
 function isSequenced(batch: Batch): boolean {
-  return batch.kind === 'staging' ? batch.producerId !== 0 : batch.extensions.release === undefined;
+  return batch.kind === 'staging' || batch.isFromKafka
+    ? batch.producerId !== 0
+    : batch.extensions.release === undefined;
 }

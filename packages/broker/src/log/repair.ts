@@ -2,7 +2,7 @@ import type { Batch } from '@metaq/common/records';
 import type { LocalLog } from './local-log.ts';
 import type { Hole } from './partition-log.ts';
 import type { Segment } from './segment/segment.ts';
-import { findOffset } from './segment/segment-search.ts';
+import { dropOutdatedIndex, findOffset } from './segment/segment-search.ts';
 
 /** Writes another replica's copy of batches over the start of a hole. Resolves to whether the hole has changed. */
 export async function patchHole(log: LocalLog, hole: Hole, offered: readonly Batch[]): Promise<boolean> {
@@ -27,6 +27,7 @@ export async function patchHole(log: LocalLog, hole: Hole, offered: readonly Bat
 
   await segment.writeDurably([{ bytes, position }]);
   log.fillHole(hole, batches, segment, end);
+  await dropOutdatedIndex(segment, batches, position);
   const fields = { partition: log.key, fromOffset, toOffset: endOffset };
   if (offered[0]?.kind === 'gap') log.storage.logger.error(fields, 'No replica has these damaged messages');
   else log.storage.logger.info(fields, 'Repaired messages from another replica');

@@ -28,6 +28,8 @@ export class LeaderEpoch {
   readonly #replica: Replica;
   readonly #ending = new AbortController();
   #waiters: CommitWaiter[] = [];
+  /** Each of these settles a call of `confirm`, if it can. */
+  readonly #confirmations = new Set<() => void>();
   /** The bytes that have been appended since the last waiter was added. */
   #unawaitedBytes = 0;
   /** The sum of the waiters' bytes. The room that followers have reported does not allow for them yet. */
@@ -95,8 +97,25 @@ export class LeaderEpoch {
     else this.#addWaiter(locations, done);
   }
 
+  /** Resolves once the in-sync followers have stored the current catalog of topics, and still follow this leader. */
+  confirm(): Promise<void> {
+    const isConfirmed = this.#replica.confirmation();
+    return new Promise((resolve, reject) => {
+      const settle = (): void => {
+        const problem = this.#leadershipProblem('unknown');
+        if (problem) reject(problem);
+        else if (isConfirmed?.()) resolve();
+        else return;
+        this.#confirmations.delete(settle);
+      };
+      this.#confirmations.add(settle);
+      settle();
+    });
+  }
+
   /** Calls back the waiters whose batches are committed, and all of them if commits cannot go on. */
   answerWaiters(): void {
+    if (this.#confirmations.size > 0) for (const settle of this.#confirmations) settle();
     if (this.#waiters.length === 0) return;
     const problem = this.#problem('unknown');
     // Batches are committed roughly in the order of their arrival, so the search stops at the first uncommitted one.
@@ -141,11 +160,16 @@ export class LeaderEpoch {
   #problem(outcome: Outcome): MetaqError | undefined {
     const failure = this.#store.problem(outcome);
     if (failure) return failure;
-    if (this.#hasEnded) return this.#notLeader(outcome);
-    const { stall, needsFullFollower } = this.#replica;
+    const isFollowerFull = this.#replica.needsFullFollower || (this.#followerRoom?.spareBytes ?? 0) < 0;
     // A follower's last space is kept for releasing staged messages, or it could never delete its staging logs.
-    if (outcome === 'not-written' && (needsFullFollower || (this.#followerRoom?.spareBytes ?? 0) < 0))
+    if (outcome === 'not-written' && isFollowerFull && !this.#hasEnded)
       return this.#refusal('DISK_FULL', 'the disk of a replica that it needs is full', outcome);
+    return this.#leadershipProblem(outcome);
+  }
+
+  #leadershipProblem(outcome: Outcome): MetaqError | undefined {
+    if (this.#hasEnded) return this.#notLeader(outcome);
+    const { stall } = this.#replica;
     return stall === undefined ? undefined : this.#refusal('NOT_ENOUGH_REPLICAS', stall, outcome);
   }
 

@@ -135,12 +135,16 @@ export class HostedTopics extends EventEmitter<{ discarded: [StoredTopic]; tombs
     });
   }
 
-  /** Stores later start offsets for a topic's partitions, by index. Nothing happens if the topic has been deleted. */
-  deleteBefore(topicId: number, deletedBefore: number[]): Promise<void> {
-    return this.#mutex.run(async () => {
-      const topic = this.withId(topicId);
-      if (topic) await this.#host([{ ...topic.stored, deletedBefore }]);
-    });
+  /** Stores later start offsets for partitions, given by topic id and index. A topic that has been deleted is left out. */
+  deleteBefore(offsets: ReadonlyMap<number, number[]>): Promise<void> {
+    return this.#mutex.run(() =>
+      this.#host(
+        [...offsets].flatMap(([topicId, deletedBefore]) => {
+          const topic = this.withId(topicId);
+          return topic ? { ...topic.stored, deletedBefore } : [];
+        }),
+      ),
+    );
   }
 
   discardDeleted(): Promise<void> {

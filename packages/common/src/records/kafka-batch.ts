@@ -60,6 +60,10 @@ export function encodeKafkaHeader(fields: KafkaBatchFields, records: Buffer): Bu
   writeInt53(header, fields.maxTimestampMs ?? baseTimestampMs, MAX_TIMESTAMP);
   for (let at = PRODUCER_ID; at < RECORD_COUNT; at++) header[at] = 0xff;
   header.writeUInt32BE(recordCount, RECORD_COUNT);
+  return withChecksum(header, records);
+}
+
+function withChecksum(header: Buffer, records: Buffer): Buffer {
   header.writeUInt32BE(crc32c(records, crc32c(header.subarray(ATTRIBUTES))), CHECKSUM);
   return header;
 }
@@ -118,6 +122,13 @@ export class KafkaBatch {
   }
   get records(): Buffer {
     return this.bytes.subarray(KAFKA_HEADER_BYTES);
+  }
+
+  /** Returns a copy of the header with another latest timestamp, and with the checksum to match. */
+  headerWith(maxTimestampMs: number): Buffer {
+    const header = Buffer.from(this.header);
+    writeInt53(header, maxTimestampMs, MAX_TIMESTAMP);
+    return withChecksum(header, this.records);
   }
 
   get #attributes(): number {

@@ -1,12 +1,14 @@
 import { MetaqError } from '../protocol/errors.ts';
 import { MAX_HEADERS_BYTES, MAX_KEY_BYTES } from '../protocol/limits.ts';
 import { HEADER_OVERHEAD_BYTES, ID_HEADER, idPosition, TAG_HEADER, tagPosition } from './record.ts';
-import { MAX_VARLONG_BYTES, varintAt, varintEnd } from './varint.ts';
+import { MAX_VARLONG_BYTES, varintAt, varintEnd, varlongAt } from './varint.ts';
 
 /** Says what any of a batch's records have. */
 export interface RecordsSummary {
   hasKeys: boolean;
   hasTags: boolean;
+  /** The highest of the records' timestamps, counted from the batch's base timestamp. */
+  maxTimeDeltaMs: number;
 }
 
 /**
@@ -17,6 +19,7 @@ export function checkRecords(records: Buffer, count: number, maxValueBytes: numb
   const total = records.length;
   let hasKeys = false;
   let hasTags = false;
+  let maxTimeDeltaMs = Number.NEGATIVE_INFINITY;
   let position = 0;
   for (let index = 0; index < count; index++) {
     if (position >= total) throw malformedRecord(index, 'is missing');
@@ -27,6 +30,7 @@ export function checkRecords(records: Buffer, count: number, maxValueBytes: numb
     // Some of Kafka's clients read the attributes as a varint.
     if ((records[attributesAt] as number) >= 0x80 || at - attributesAt > 1 + MAX_VARLONG_BYTES)
       throw malformedRecord(index, 'has impossible attributes or an impossible time');
+    maxTimeDeltaMs = Math.max(maxTimeDeltaMs, varlongAt(records, attributesAt + 1));
     if (varintAt(records, at) !== index) throw malformedRecord(index, 'is not at the next offset');
     at = varintEnd(records, at);
 
@@ -46,7 +50,7 @@ export function checkRecords(records: Buffer, count: number, maxValueBytes: numb
     position = end;
   }
   if (position !== total) throw malformedRecord(count, 'is more than its header counts');
-  return { hasKeys, hasTags };
+  return { hasKeys, hasTags, maxTimeDeltaMs };
 }
 
 /** Checks the headers from `start` to `end` of the record at `position`, and returns whether one could be its tag. */

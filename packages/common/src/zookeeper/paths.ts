@@ -39,6 +39,8 @@ export const paths = {
   deletedTopics: '/deleted-topics',
   deletedTopic: (topicId: number): string => pathOf('deleted-topics', topicId),
 
+  producerIds: '/producer-ids',
+
   transactions: '/transactions',
   transaction: (token: string): string => pathOf('transactions', token),
   transactionId: (id: string): string => pathOf('transactions', TRANSACTION_ID_PREFIX + id),

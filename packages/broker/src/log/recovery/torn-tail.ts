@@ -34,10 +34,12 @@ async function readLaterBatches(
   let isAcknowledged = false;
   /** Maps each producer id to the first of its sequence numbers that the log lacks. */
   const firstMissing = new Map<number, number>();
-  const visit = ({ baseOffset, producerId, sequence, lowestAwaited, kind, extensions }: Batch): boolean => {
+  const visit = (batch: Batch): boolean => {
+    const { baseOffset, producerId, sequence, lowestAwaited, kind, extensions } = batch;
     if (baseOffset <= log.endOffset) return true;
     nextOffset ??= baseOffset;
-    if (kind !== 'data' || extensions.release !== undefined) return true;
+    // A Kafka producer does not say what it has had answered.
+    if (kind !== 'data' || batch.isFromKafka || extensions.release !== undefined) return true;
     const last = log.producers.lastSequenceOf(producerId);
     const missing = firstMissing.get(producerId) ?? (last === undefined ? sequence : last + 1);
     firstMissing.set(producerId, missing);

@@ -1,8 +1,8 @@
-/** Finds a batch in a segment by offset or by time, with the index as a hint. */
+/** Finds a batch in a segment by offset, by append time or by its records' timestamps, with the index as a hint. */
 import { KIB, MIB } from '@metaq/common/protocol';
 import type { Batch } from '@metaq/common/records';
 import type { Segment } from './segment.ts';
-import type { IndexEntry } from './segment-index.ts';
+import { type IndexEntry, maxTimestampOf, NO_TIMESTAMP } from './segment-index.ts';
 import { scan } from './segment-scan.ts';
 
 export interface BatchPosition {
@@ -36,6 +36,45 @@ export function findTime(segment: Segment, timeMs: number): Promise<BatchPositio
     isAtOrAfter: (entry) => timeMs > entry.timeMs,
     isReachedBy: (batch) => batch.appendTimeMs >= timeMs,
   });
+}
+
+/** Finds the first intact batch that ends after `fromOffset`, and has a record with `timestampMs` or a later timestamp. */
+export function findTimestamp(
+  segment: Segment,
+  timestampMs: number,
+  fromOffset: number,
+): Promise<BatchPosition | undefined> {
+  return find(segment, {
+    isAtOrAfter: (entry) => timestampMs > entry.maxTimestampMs || fromOffset >= entry.offset,
+    isReachedBy: (batch) => maxTimestampOf(batch) >= timestampMs && batch.endOffset > fromOffset,
+  });
+}
+
+/** Returns the highest timestamp in the batches that overlap a range of offsets. */
+export async function findMaxTimestamp(
+  segment: Segment,
+  fromOffset: number,
+  endOffset: number,
+): Promise<number> {
+  const highestFrom = async (start: number, highest: number): Promise<number> => {
+    await scan(segment, { start, end: segment.sizeBytes }, (batch) => {
+      if (batch.baseOffset >= endOffset) return false;
+      if (batch.endOffset > fromOffset) highest = Math.max(highest, maxTimestampOf(batch));
+      return true;
+    });
+    return highest;
+  };
+  const isInRange = async (timestampMs: number): Promise<boolean> =>
+    ((await findTimestamp(segment, timestampMs, fromOffset))?.baseOffset ?? endOffset) < endOffset;
+
+  // The segment and its index each give an upper bound, which is the answer unless its record lies outside the range.
+  const { maxTimestampMs } = segment;
+  if (await isInRange(maxTimestampMs)) return maxTimestampMs;
+  const hint = await segment.index.last(
+    (entry) => entry.offset <= endOffset && entry.maxTimestampMs <= maxTimestampMs,
+  );
+  const bound = await highestFrom(hint?.position ?? 0, hint?.maxTimestampMs ?? NO_TIMESTAMP);
+  return !hint || (await isInRange(bound)) ? bound : highestFrom(0, NO_TIMESTAMP);
 }
 
 async function find(segment: Segment, target: SearchTarget): Promise<BatchPosition | undefined> {
@@ -76,13 +115,28 @@ async function walk(
   return isConfirmed ? result : 'bad-index';
 }
 
+/** Removes the index if it lacks the timestamps of batches that a repair has put back at `position`. */
+export async function dropOutdatedIndex(
+  segment: Segment,
+  batches: readonly Batch[],
+  position: number,
+): Promise<void> {
+  const highest = batches.reduce((max, batch) => Math.max(max, maxTimestampOf(batch)), NO_TIMESTAMP);
+  if (!(await segment.index.last((entry) => entry.position > position && entry.maxTimestampMs < highest)))
+    return;
+  await segment.index.remove();
+  rebuilds.delete(segment);
+}
+
 async function rebuildIndex(segment: Segment): Promise<void> {
   const { index, durableBytes: end } = segment;
   segment.storage.logger.warn({ file: segment.path }, 'Rebuilding the index of a segment');
   try {
     await index.remove();
+    let maxTimestampMs = NO_TIMESTAMP;
     await scan(segment, { start: 0, end }, (batch, position) => {
-      index.add(batch, position);
+      index.add(batch, position, maxTimestampMs);
+      maxTimestampMs = Math.max(maxTimestampMs, maxTimestampOf(batch));
       return true;
     });
     await index.save(end);

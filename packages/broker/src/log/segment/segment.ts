@@ -6,10 +6,17 @@ import { isFarAhead } from '../../clock.ts';
 import { type DiskFile, ifMissing, isSystemError, makeDurableFolder } from '../disk/disk.ts';
 import type { PartitionSpec, SegmentInfo } from '../partition-log.ts';
 import type { Storage } from '../storage.ts';
-import { SegmentIndex } from './segment-index.ts';
+import { maxTimestampOf, NO_TIMESTAMP, SegmentIndex } from './segment-index.ts';
 import { type PositionedBytes, WriteBuffer } from './write-buffer.ts';
 
-export type SegmentState = [baseOffset: number, sizeBytes: number, firstTimeMs: number, lastTimeMs: number];
+/** Version 0.1.0 stored no `maxTimestampMs`. The timestamps of its records are their append times. */
+export type SegmentState = [
+  baseOffset: number,
+  sizeBytes: number,
+  firstTimeMs: number,
+  lastTimeMs: number,
+  maxTimestampMs?: number,
+];
 
 const NAME_DIGITS = 20;
 const PAGE_BYTES = 4 * KIB;
@@ -40,6 +47,8 @@ export class Segment implements SegmentInfo {
   durableBytes: number;
   firstTimeMs: number;
   lastTimeMs: number;
+  /** No record has a later timestamp. After a truncation, or damage, there may be none that has this one. */
+  maxTimestampMs: number;
   /** Counts how often a page that the disk could not read was returned as zeros. */
   failedPages = 0;
   readonly #folder: string;
@@ -57,6 +66,7 @@ export class Segment implements SegmentInfo {
     this.storage = storage;
     this.#folder = folder;
     [this.baseOffset, this.sizeBytes, this.firstTimeMs, this.lastTimeMs] = state;
+    this.maxTimestampMs = state[4] ?? (this.sizeBytes > 0 ? this.lastTimeMs : NO_TIMESTAMP);
     this.durableBytes = this.sizeBytes;
     this.unwritten = new WriteBuffer(storage.cache);
     const stem = fileStemOf(folder, this.baseOffset);
@@ -65,7 +75,7 @@ export class Segment implements SegmentInfo {
   }
 
   get state(): SegmentState {
-    return [this.baseOffset, this.sizeBytes, this.firstTimeMs, this.lastTimeMs];
+    return [this.baseOffset, this.sizeBytes, this.firstTimeMs, this.lastTimeMs, this.maxTimestampMs];
   }
 
   plausibleTimeMs(timeMs: number): number {
@@ -82,7 +92,12 @@ export class Segment implements SegmentInfo {
     if (this.sizeBytes === 0) this.firstTimeMs = this.lastTimeMs;
     this.#grownAtMs = performance.now();
     this.sizeBytes = position + batch.bytes.length;
-    this.index.add(batch, position);
+    this.index.add(batch, position, this.maxTimestampMs);
+    this.coverTimestamps(batch);
+  }
+
+  coverTimestamps(batch: Batch): void {
+    this.maxTimestampMs = Math.max(this.maxTimestampMs, maxTimestampOf(batch));
   }
 
   /** Records that the bytes below `endPosition` are synced. A repair may have written them beyond the known size. */

@@ -89,6 +89,16 @@ export class FollowerLink {
     return this.#state.nowMs - Math.max(oldest.sentMs, isFullMessage ? this.#ackedMs : 0);
   }
 
+  /** Whether the follower has stored the leader's current catalog of topics. */
+  get hasCatalog(): boolean {
+    const stream = this.#stream;
+    return (
+      stream !== undefined &&
+      stream.preparing === undefined &&
+      stream.catalog === this.#state.env.logs.catalog()
+    );
+  }
+
   /** Returns the offset up to which the follower has synced the leader's log. */
   syncedEnd(log: ReplicaLog): number {
     return this.#syncedEnds.get(log) ?? 0;

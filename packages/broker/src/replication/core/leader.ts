@@ -74,6 +74,19 @@ export class Leader {
     return !this.recovery && log.highWatermark >= this.#startOf(log);
   }
 
+  /**
+   * Returns a test that passes once every follower that commits wait for has the current catalog, and has acknowledged a
+   * message that was sent after this call. A leader that has been replaced never passes it.
+   */
+  confirmation(): () => boolean {
+    const sinceMs = this.#state.nowMs;
+    return () =>
+      this.#maximalInSync.every((peer) => {
+        const link = this.#links.get(peer);
+        return link?.hasCatalog === true && link.caughtUpMs > sinceMs;
+      });
+  }
+
   stop(): void {
     this.recovery?.stop();
     for (const link of this.#links.values()) {
@@ -268,7 +281,10 @@ export class Leader {
   #hasAllCommitted(peer: StorageId): boolean {
     const link = this.#links.get(peer) as FollowerLink;
     const { logs } = this.#state.env;
-    return logs.all().every((log) => link.syncedEnd(log) >= Math.max(log.highWatermark, this.#startOf(log)));
+    return (
+      link.hasCatalog &&
+      logs.all().every((log) => link.syncedEnd(log) >= Math.max(log.highWatermark, this.#startOf(log)))
+    );
   }
 
   #startOf(log: ReplicaLog): number {

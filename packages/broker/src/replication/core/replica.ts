@@ -73,6 +73,10 @@ export class Replica {
     return this.#leader?.isHighWatermarkCurrent(log) ?? false;
   }
 
+  confirmation(): (() => boolean) | undefined {
+    return this.#leader?.confirmation();
+  }
+
   get status(): ReplicaRoleStatus {
     const state = this.#state;
     const leader = this.#leader;
