@@ -210,7 +210,7 @@ export class Broker {
     const errors = new RequestErrorMapper({ brokerId, counters, logger, onBug });
     const { maxConnections } = this.#limits;
     const server = new SocketServer({ maxConnections, security, pool, counters, logger });
-    const cluster = new ClusterView(shared);
+    const cluster = new ClusterView({ ...shared, clusterId });
     await cluster.refresh();
     const options = { ...shared, cluster, staging, errors };
     const stats = new StatsCollector({
@@ -231,7 +231,7 @@ export class Broker {
       metadata: new MetadataApi(options),
       cluster,
       topics: new TopicAdmin(options),
-      brokers: new BrokerAdmin({ ...options, reloader, stats }),
+      brokers: new BrokerAdmin({ ...options, reloader, stats, folder: folder.path }),
       errors,
     };
     const native = new NativeProtocol(

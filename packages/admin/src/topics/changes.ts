@@ -1,6 +1,6 @@
 import type { ClusterClient } from '@metaq/common/client';
 import { isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
-import { forgetTopic, paths, removeTree, type TopicNode } from '@metaq/common/zookeeper';
+import { forgetTopicInGroups, paths, removeTree, type TopicNode } from '@metaq/common/zookeeper';
 import { type Execution, readExecute } from '../execution.ts';
 import { checkIdle } from '../groups/changes.ts';
 import { totalOf } from '../queries/log-states.ts';
@@ -8,10 +8,12 @@ import { readBrokerIds, readTopic } from '../queries/nodes.ts';
 import { askAnyLeader, askLeader, orFailure } from '../queries/requests.ts';
 import { brokersOf, describeTopic, type TopicDescription } from './describe.ts';
 
-/** These are the keys of a [topic] section, except `dataPath`. `null` makes a key follow server.ini again. */
+/** These are the keys of a [topic] section, except `dataPath`, and `totalPartitions`. `null` makes a key follow server.ini again. */
 export interface TopicSettings {
   /** The number of partitions on each broker. */
   numPartitions?: number | string | null;
+  /** Makes a new topic fixed, with this many partitions in all, or grows a fixed one. It excludes `numPartitions`. */
+  totalPartitions?: number | string;
   deletePolicy?: string | null;
   deleteWhen?: string | null;
   retentionBytes?: number | string | null;
@@ -70,7 +72,7 @@ export async function deleteTopic(
 
   // The offsets are deleted first. An interruption then makes groups reread this topic, never skip part of a new one.
   await askAnyLeader(cluster, 'syncTopic', { topic });
-  await Promise.all(groups.map((group) => forgetTopic(registry, group, topic)));
+  await forgetTopicInGroups(registry, topic);
   await askAnyLeader(cluster, 'deleteTopic', { topic, topicId }).catch((cause) => {
     const text = `The offsets in ${quote(topic)} are gone, but the topic may not be. Delete it again. ${cause.message}`;
     throw cause instanceof MetaqError

@@ -1,6 +1,5 @@
 import {
   type KeyLayout,
-  quote,
   type Retention,
   routesKeysByNumber,
   type WaitingMessages,
@@ -14,8 +13,8 @@ import { withKafkaKeys } from '../topics/numbering-changes.ts';
 import type { ApiOptions } from './options.ts';
 
 /** The settings have no word for "never", so those of dead-letter topics say it with figures of this size. */
-const FOR_EVER_MS = 365_000 * 86_400_000;
-const UNLIMITED_BYTES = 2 ** 50;
+export const FOR_EVER_MS = 365_000 * 86_400_000;
+export const UNLIMITED_BYTES = 2 ** 50;
 
 /** Answers questions about a topic as a whole, and creates a topic or its key layout on first use. */
 export class MetadataApi {
@@ -29,8 +28,7 @@ export class MetadataApi {
 
   /** Returns the topic's id and partition counts. It creates the topic first, if server.ini allows that. */
   openTopic(principal: Principal, topic: string): ReturnType<HostedTopicSync['open']> {
-    if (!principal.mayPublish(topic) && !principal.maySubscribe(topic))
-      throw principal.refusal(`use the topic ${quote(topic)}`, 'publish or subscribe');
+    principal.checkUse(topic);
     this.#options.replication.checkLeading();
     return this.#options.listing.open(topic);
   }

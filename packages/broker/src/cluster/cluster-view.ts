@@ -1,6 +1,12 @@
 import { EventEmitter } from 'node:events';
 import { CoalescedTask, deferred, waitAtMost } from '@metaq/common/async';
-import { numberedPartitions, type Partition, parsePartition } from '@metaq/common/protocol';
+import {
+  MetaqError,
+  numberedPartitions,
+  type Partition,
+  parsePartition,
+  quote,
+} from '@metaq/common/protocol';
 import {
   type BrokerNode,
   codecs,
@@ -35,6 +41,7 @@ export interface BrokerView {
   /** These are node ids. */
   readonly replicas: number[];
   readonly inSync: number[];
+  readonly offline: number[];
   /** Lists the replicas that a Kafka client can connect to. */
   readonly live: KafkaNode[];
 }
@@ -83,6 +90,7 @@ export class TopicView {
 
 export interface ClusterViewOptions {
   settings: Pick<SystemSettings, 'brokerId' | 'replicaId'>;
+  clusterId: string;
   registry: Registry;
   replication: Pick<Replication, 'activeEpoch'>;
 }
@@ -97,6 +105,9 @@ const CATCH_UP_MS = 500;
  * answering from the last values while ZooKeeper is down. A node that cannot be decoded is left out.
  */
 export class ClusterView extends EventEmitter<{ change: [] }> {
+  readonly clusterId: string;
+  /** It is -1 if this replica's ids are too large for it to have a Kafka port. */
+  readonly ownNodeId: number;
   readonly #options: ClusterViewOptions;
   readonly #topicNodes: WatchedNodes;
   readonly #setNodes: WatchedNodes;
@@ -116,7 +127,9 @@ export class ClusterView extends EventEmitter<{ change: [] }> {
     super();
     this.setMaxListeners(0);
     this.#options = options;
-    const { registry } = options;
+    const { registry, settings } = options;
+    this.clusterId = options.clusterId;
+    this.ownNodeId = nodeIdOf(settings.brokerId, settings.replicaId) ?? -1;
     const onChange = (): void => void this.emit('change');
     this.#topicNodes = registry.watchChildNodes(paths.topics, () => {
       this.#topicsById = undefined;
@@ -133,6 +146,12 @@ export class ClusterView extends EventEmitter<{ change: [] }> {
 
   topic(name: string): TopicView | undefined {
     return this.#decodeTopic(this.#topicNodes, name);
+  }
+
+  existingTopic(name: string): TopicView {
+    const topic = this.topic(name);
+    if (topic) return topic;
+    throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(name)}.`);
   }
 
   topicWithId(topicId: number): TopicView | undefined {
@@ -162,11 +181,14 @@ export class ClusterView extends EventEmitter<{ change: [] }> {
     return this.brokers.flatMap(({ live }) => live);
   }
 
-  /** Counts the partitions on each broker that runs and is not being drained. */
+  /** Counts the partitions on each broker that may be given more: it runs a release after 0.1.0, and is not being drained. */
   get loads(): BrokerLoads {
     const nodes = this.topics.map(({ node }) => node);
     const serving = this.brokers.filter(
-      ({ brokerId, isUp }) => isUp && !this.#drains.value.includes(String(brokerId)),
+      ({ brokerId, isUp, set }) =>
+        isUp &&
+        !this.#drains.value.includes(String(brokerId)) &&
+        Object.values(set.members).every((member) => member.followsNumbering),
     );
     return new Map(
       serving.map(({ brokerId }) => [
@@ -174,6 +196,13 @@ export class ClusterView extends EventEmitter<{ change: [] }> {
         nodes.reduce((sum, node) => sum + countOn(node, brokerId), 0),
       ]),
     );
+  }
+
+  /** A change checks this to fail at once, where it would otherwise wait a session timeout for ZooKeeper. */
+  checkConnected(): void {
+    if (this.#options.registry.connected) return;
+    const text = 'The broker has lost ZooKeeper, and cannot change topics until it is back.';
+    throw new MetaqError('ZOOKEEPER_UNAVAILABLE', text, { outcome: 'not-written' });
   }
 
   /** Resolves once the view shows every write made before this call. It rejects if ZooKeeper stays unavailable. */
@@ -186,15 +215,28 @@ export class ClusterView extends EventEmitter<{ change: [] }> {
     if (this.#options.registry.connected) await waitAtMost(CATCH_UP_MS, this.refresh()).catch(() => {});
   }
 
-  /** Resolves to whether the condition came to hold in time. */
-  async until(condition: () => boolean, timeoutMs: number): Promise<boolean> {
-    const met = deferred<true>();
-    const check = (): void => void (condition() && met.resolve(true));
+  /** Waits until the running brokers have created their partitions of these topics. Returns the topics that are late. */
+  async untilCreated(names: readonly string[], timeoutMs: number): Promise<Set<string>> {
+    const late = new Set(names);
+    if (late.size === 0) return late;
+    await this.catchUp();
+    const done = deferred();
+    const check = (): void => {
+      for (const name of late) if (this.#isCreated(name)) late.delete(name);
+      if (late.size === 0) done.resolve();
+    };
     this.on('change', check);
     check();
-    const isMet = await waitAtMost(timeoutMs, met.promise, { ref: false });
+    await waitAtMost(timeoutMs, done.promise, { ref: false });
     this.off('change', check);
-    return isMet === true;
+    return late;
+  }
+
+  #isCreated(name: string): boolean {
+    const topic = this.topic(name);
+    const isAwaited = (each: NumberedPartition): boolean =>
+      !topic?.isCreated(each) && this.#leaderNodes.value.has(String(each.brokerId));
+    return topic !== undefined && topic.partitions.length > 0 && !topic.partitions.some(isAwaited);
   }
 }
 
@@ -221,7 +263,8 @@ function viewOfBroker(
     live.push({ nodeId, brokerId, host: kafka.host, port: kafka.port });
     if (replicaId === leaderId) leader = live.at(-1);
   }
-  return { brokerId, isUp, set, leader, replicas, inSync, live };
+  const offline = replicas.filter((id) => !live.some(({ nodeId }) => nodeId === id));
+  return { brokerId, isUp, set, leader, replicas, inSync, offline, live };
 }
 
 /** Returns a function that decodes a watched child node, and remembers the result for as long as the node is unchanged. */

@@ -1,6 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
 import { CoalescedTask, sleepUnlessAborted } from '@metaq/common/async';
-import { KeyOwnershipHistory, parsePartition, partitionName, quote } from '@metaq/common/protocol';
+import {
+  KeyOwnershipHistory,
+  numberedCountOn,
+  parsePartition,
+  partitionName,
+  quote,
+} from '@metaq/common/protocol';
 import { isDeadLetterTopic } from '@metaq/common/records';
 import {
   codecs,
@@ -181,7 +187,9 @@ function progressOf({ leaving: _, ...node }: DrainNode, remainders: readonly Top
 }
 
 /** Returns the reason why keyed messages may still be sent to the broker, if there is one. */
-function keyBlocker({ brokers, keys }: TopicNode, brokerId: number): string | undefined {
+function keyBlocker({ brokers, keys, numbering }: TopicNode, brokerId: number): string | undefined {
+  if (numbering?.isFixed && numberedCountOn(numbering, brokerId) > 0)
+    return 'It is fixed, so its keys cannot leave. Delete it, or cancel the drain.';
   if (brokers[brokerId]?.writable) return 'Its partitions are still listed as writable.';
   if (!keys) return undefined;
   const { latest, unsealed } = KeyOwnershipHistory.of(keys);

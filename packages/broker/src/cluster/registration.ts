@@ -84,7 +84,13 @@ export class ReplicaRegistration implements ReplicaSetNodes {
         ...(takesOver && { epoch: set.epoch + 1, leader: storageId, inSync }),
         members: {
           ...set.members,
-          [system.replicaId]: { ...member, advertised, hasJoined, ...(broughtData && { broughtData }) },
+          [system.replicaId]: {
+            ...member,
+            advertised,
+            hasJoined,
+            followsNumbering: true,
+            ...(broughtData && { broughtData }),
+          },
         },
       };
     });

@@ -8,7 +8,7 @@ import { type Logger, quote } from '@metaq/common/protocol';
 import {
   beginOperations,
   codecs,
-  forgetTopic,
+  forgetTopicInGroups,
   isRefused,
   paths,
   type Registry,
@@ -68,9 +68,7 @@ async function repeatDeletions(options: RepairOptions): Promise<void> {
 }
 
 async function deleteIfReturned({ registry, folder, logger }: RepairOptions, name: string): Promise<void> {
-  const forgetOffsets = async (): Promise<void> => {
-    for (const group of await registry.children(paths.groups)) await forgetTopic(registry, group, name);
-  };
+  const forgetOffsets = (): Promise<void> => forgetTopicInGroups(registry, name);
   for (;;) {
     const node = await readNode(registry, paths.topic(name), codecs.topic);
     if (!node || !folder.deletedTopicIds.has(node.value.id)) return;

@@ -8,11 +8,15 @@ import {
   topicSettings,
 } from './broker-config.ts';
 import { KEYS, spellingOf } from './keys.ts';
+import { integer, type ValueParser } from './values.ts';
 
 /** `dataPath` cannot be overridden, because a path means something on one machine only. */
 const { dataPath: _, ...PARSERS } = KEYS.topic;
 type Key = keyof typeof PARSERS;
 const OVERRIDABLE = Object.keys(PARSERS) as Key[];
+/** This setting of a fixed topic is not in server.ini, and is stored as the list of the topic's partitions. */
+const TOTAL = 'totalPartitions';
+const SETTABLE = [...OVERRIDABLE, TOTAL];
 
 /** Returns a topic's settings on this broker, or undefined if the broker must not accept messages for the topic. */
 export function settingsInEffect(
@@ -27,6 +31,19 @@ export function settingsInEffect(
   );
 }
 
+/** Separates `totalPartitions` from the changes that `withChanges` takes. */
+export function takeTotalPartitions(settings: Readonly<Record<string, string | null>>): {
+  totalPartitions: number | undefined;
+  changes: Record<string, string | null>;
+} {
+  const written = spellingOf(TOTAL, Object.keys(settings)) ?? TOTAL;
+  const { [written]: text, ...changes } = settings;
+  if (text === null)
+    throw new MetaqError('INVALID_OPTION', `${TOTAL} cannot be unset: a fixed topic stays fixed.`);
+  const totalPartitions = text === undefined ? undefined : parse(TOTAL, integer(1, 2 ** 31 - 1), text);
+  return { totalPartitions, changes };
+}
+
 /** Returns `values` with each change made. A `null` removes its key, so that server.ini applies again. */
 export function withChanges(
   values: Readonly<Record<string, string>>,
@@ -36,23 +53,25 @@ export function withChanges(
   for (const [written, text] of Object.entries(changes)) {
     const key = spellingOf(written, OVERRIDABLE);
     if (!key) {
-      const likely = likelySpelling(written, OVERRIDABLE);
-      const hint = likely ? `The nearest is ${likely}.` : `Those are ${OVERRIDABLE.join(', ')}.`;
+      const likely = likelySpelling(written, SETTABLE);
+      const hint = likely ? `The nearest is ${likely}.` : `Those are ${SETTABLE.join(', ')}.`;
       throw new MetaqError(
         'INVALID_OPTION',
         `${quote(written)} is not a setting that can be made here. ${hint}`,
       );
     }
     if (text === null) delete changed[key];
-    else changed[key] = checked(key, text.trim());
+    else {
+      parse<unknown>(key, PARSERS[key], text.trim());
+      changed[key] = text.trim();
+    }
   }
   return changed;
 }
 
-function checked(key: Key, text: string): string {
+function parse<T>(key: string, parser: ValueParser<T>, text: string): T {
   try {
-    PARSERS[key](text);
-    return text;
+    return parser(text);
   } catch (error) {
     throw new MetaqError('INVALID_OPTION', `${key} ${messageOf(error)}`);
   }

@@ -87,6 +87,11 @@ export class Principal {
     return (headers) => headers[DEAD_LETTER_HEADERS.topic] === origin;
   }
 
+  /** Returns whether the user may know of the topic. */
+  mayUse(topic: string): boolean {
+    return this.mayPublish(topic) || this.maySubscribe(topic);
+  }
+
   mayUseGroup(group: string): boolean {
     return this.#fits(this.#rights.groups, group);
   }
@@ -97,6 +102,10 @@ export class Principal {
 
   checkSubscribe(topic: string): void {
     if (!this.maySubscribe(topic)) throw this.refusal(`read the topic ${quote(topic)}`, 'subscribe');
+  }
+
+  checkUse(topic: string): void {
+    if (!this.mayUse(topic)) throw this.refusal(`use the topic ${quote(topic)}`, 'publish or subscribe');
   }
 
   checkGroup(group: string): void {

@@ -146,15 +146,24 @@ function keepsDeadLetters({ name, retention, overrides }: StoredTopic): boolean 
   );
 }
 
+export function segmentBytesOf(
+  { maxSegmentSize }: BrokerConfig['system'],
+  retention: { retentionBytes?: number | undefined } | undefined,
+): number {
+  return Math.min(
+    maxSegmentSize,
+    (retention?.retentionBytes ?? Number.POSITIVE_INFINITY) / SEGMENTS_PER_RETENTION,
+  );
+}
+
 export function partitionSpecs(
   topic: StoredTopic,
   { system }: BrokerConfig,
   folder: DataFolder,
 ): PartitionSpec[] {
   const { name, storedId, retention } = topic;
-  const shareBytes = (retention?.retentionBytes ?? Number.POSITIVE_INFINITY) / SEGMENTS_PER_RETENTION;
-  const maxBytes = keepsDeadLetters(topic) ? DEAD_LETTER_SEGMENT_BYTES : shareBytes;
-  const segmentBytes = Math.min(system.maxSegmentSize, shareBytes, maxBytes);
+  const maxBytes = keepsDeadLetters(topic) ? DEAD_LETTER_SEGMENT_BYTES : Number.POSITIVE_INFINITY;
+  const segmentBytes = Math.min(segmentBytesOf(system, retention), maxBytes);
   return Array.from({ length: topic.partitions }, (_, index) => ({
     topicId: storedId,
     index,

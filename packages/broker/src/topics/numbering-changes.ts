@@ -43,7 +43,15 @@ export function withKafkaKeys(node: TopicNode): TopicNode {
 }
 
 /** Makes a new topic fixed, or grows a fixed one, with one more partition on each of these brokers. */
-export function withFixedPartitions(node: TopicNode, brokerIds: readonly number[]): TopicNode {
+export function withFixedPartitions(
+  node: TopicNode,
+  brokerIds: readonly number[],
+  loads: BrokerLoads,
+): TopicNode {
+  for (const [brokerId, load] of loads) {
+    const added = brokerIds.filter((id) => id === brokerId).length;
+    if (added > 0) checkRoom(added, [load]);
+  }
   const partitions = [...numberedPartitions(node.numbering), ...newPartitions(node, brokerIds)];
   return withPartitions(node, partitions, { isFixed: true });
 }
@@ -54,13 +62,16 @@ export function withFixedPartitions(node: TopicNode, brokerIds: readonly number[
  */
 export function withReplacements(
   node: TopicNode,
-  hasLeft: (brokerId: number) => boolean,
+  goneBrokers: ReadonlySet<number>,
   loads: BrokerLoads,
 ): TopicNode {
   const partitions = numberedPartitions(node.numbering);
-  const isGone = (partition: Partition): boolean => hasLeft(parsePartition(partition).brokerId);
-  const fresh = newPartitions(node, dealPartitions(node, partitions.filter(isGone).length, loads));
-  if (fresh.length === 0) return node;
+  const isGone = (partition: Partition): boolean => goneBrokers.has(parsePartition(partition).brokerId);
+  const count = partitions.filter(isGone).length;
+  if (count === 0) return node;
+  // Only a fixed topic may be put on a broker whose server.ini does not list it.
+  const takers = new Map([...loads].filter(([id]) => node.numbering?.isFixed || node.brokers[id]?.writable));
+  const fresh = newPartitions(node, dealPartitions(node, count, takers));
   return withPartitions(
     node,
     partitions.map((partition) => (isGone(partition) ? (fresh.shift() as Partition) : partition)),
@@ -73,15 +84,9 @@ export function withReplacements(
  */
 export function dealPartitions(node: TopicNode, count: number, loads: BrokerLoads): number[] {
   const brokers = Array.from(loads, ([brokerId, load]) => ({ brokerId, load, own: countOn(node, brokerId) }));
-  const room = brokers.reduce((sum, { load }) => sum + Math.max(0, MAX_PARTITIONS_PER_BROKER - load), 0);
-  if (count > 0 && brokers.length === 0)
+  if (brokers.length === 0)
     throw new MetaqError('BROKER_UNAVAILABLE', 'No broker that could take a new partition is running.');
-  if (count > room) {
-    throw new MetaqError(
-      'LIMIT_EXCEEDED',
-      `The brokers have room for ${room} more partitions, not ${count}. The limit is ${MAX_PARTITIONS_PER_BROKER} on each.`,
-    );
-  }
+  checkRoom(count, [...loads.values()]);
   return Array.from({ length: count }, () => {
     const chosen = brokers
       .filter(({ load }) => load < MAX_PARTITIONS_PER_BROKER)
@@ -95,6 +100,15 @@ export function dealPartitions(node: TopicNode, count: number, loads: BrokerLoad
 /** Counts the partitions of a topic that a broker has, or has been given and is about to create. */
 export function countOn({ brokers, numbering }: TopicNode, brokerId: number): number {
   return Math.max(brokers[brokerId]?.readable ?? 0, numberedCountOn(numbering, brokerId));
+}
+
+function checkRoom(count: number, loads: readonly number[]): void {
+  const room = loads.reduce((sum, load) => sum + Math.max(0, MAX_PARTITIONS_PER_BROKER - load), 0);
+  if (count <= room) return;
+  throw new MetaqError(
+    'LIMIT_EXCEEDED',
+    `There is room for ${room} more partitions, not ${count}. The limit is ${MAX_PARTITIONS_PER_BROKER} on each broker.`,
+  );
 }
 
 function newPartitions(node: TopicNode, brokerIds: readonly number[]): Partition[] {

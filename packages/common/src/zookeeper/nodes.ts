@@ -62,6 +62,8 @@ const REPLICA = {
   /** Kafka's clients connect to this address, if the replica has a Kafka port. */
   kafka: optional(isAddress),
   httpPort: isPort,
+  /** True if the replica hosts the partitions that a topic's numbering gives it, which release 0.1.0 does not. */
+  followsNumbering: optional(isFlag),
   /** The replica's data folder had counted this many starts when the replica last started. */
   starts: optional(isCount),
   /** True if the replica has ever been in sync. */

@@ -1,3 +1,4 @@
+import { allEnded } from '../async/index.ts';
 import { MetaqError, quote } from '../protocol/index.ts';
 import { codecs } from './codecs.ts';
 import { ignoreRefusal, isRefused } from './failures.ts';
@@ -7,7 +8,7 @@ import type { Operation } from './operations.ts';
 import { paths } from './paths.ts';
 import { archiveRedrivenRanges } from './redriven-letters.ts';
 import { repeatIfLost } from './retries.ts';
-import { updateNode } from './update.ts';
+import { readNode, updateNode } from './update.ts';
 import type { ZNodeClient } from './znode-client.ts';
 
 /** These nodes under a group have a child for each topic. */
@@ -70,8 +71,34 @@ export function checkNothingUnread(brokerId: number, leaving: LeavingMessages | 
   throw new MetaqError('WOULD_LOSE_DATA', `${text} To give them up instead, add --accept-data-loss.`);
 }
 
-/** Removes everything that a group stores about a topic. */
-export async function forgetTopic(tree: ZNodeClient, group: string, topic: string): Promise<void> {
+/** Throws `GROUP_ACTIVE` if the group has a native member. With `topics`, only members that read one of them count. */
+export async function checkNoNativeMembers(
+  tree: ZNodeClient,
+  group: string,
+  topics?: readonly string[],
+): Promise<void> {
+  const consumerIds = await tree.children(paths.members(group));
+  const members = await Promise.all(
+    consumerIds.map((id) => readNode(tree, paths.member(group, id), codecs.member)),
+  );
+  const at = members.findIndex(
+    (member) => member && (topics?.some((topic) => member.value.topics.includes(topic)) ?? true),
+  );
+  if (at >= 0) throw groupIsActive(group, consumerIds[at]);
+}
+
+export function groupIsActive(group: string, consumerId?: string): MetaqError {
+  const who = consumerId === undefined ? 'a member' : `the member ${quote(consumerId)}`;
+  return new MetaqError('GROUP_ACTIVE', `Group ${quote(group)} has ${who}. Stop its consumers first.`);
+}
+
+/** Removes everything that any group stores about a topic. */
+export async function forgetTopicInGroups(tree: ZNodeClient, topic: string): Promise<void> {
+  const groups = await repeatIfLost(() => tree.children(paths.groups));
+  await allEnded(groups.map((group) => forgetTopic(tree, group, topic)));
+}
+
+async function forgetTopic(tree: ZNodeClient, group: string, topic: string): Promise<void> {
   await updateNode(tree, paths.groupConfig(group), codecs.member, (config) => {
     if (!config?.topics.includes(topic)) return undefined;
     const topics = config.topics.filter((name) => name !== topic);

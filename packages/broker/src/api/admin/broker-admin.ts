@@ -3,7 +3,10 @@ import {
   type KeyLayout,
   KeyOwnershipHistory,
   MetaqError,
+  numberedCountOn,
+  type Partition,
   parsePartition,
+  partitionName,
   quote,
   type ReplicaStats,
 } from '@metaq/common/protocol';
@@ -21,9 +24,12 @@ import {
   updateNode,
   withoutReplica,
 } from '@metaq/common/zookeeper';
+import { checkDrainable } from '../../cluster/fixed-topics.ts';
 import { withNextGeneration } from '../../cluster/keys/layout-changes.ts';
 import type { ConfigReloader, Reloaded } from '../../config/reload.ts';
 import type { Principal } from '../../security/principal.ts';
+import type { HostedTopic } from '../../topics/hosted-topic.ts';
+import { withReplacements } from '../../topics/numbering-changes.ts';
 import type { ApiOptions } from '../options.ts';
 import type { StatsCollector } from '../stats-collector.ts';
 
@@ -32,6 +38,15 @@ const PARALLEL_REQUESTS = 32;
 export interface BrokerAdminOptions extends ApiOptions {
   reloader: ConfigReloader;
   stats: StatsCollector;
+  /** This is the path of the data folder. */
+  folder: string;
+}
+
+export interface StorageDescription {
+  folder: string;
+  space: ReplicaStats['disk']['space'];
+  /** Gives the bytes of each partition on this replica. */
+  topics: { name: string; sizes: Map<Partition, number> }[];
 }
 
 export interface DrainChange {
@@ -62,20 +77,34 @@ export class BrokerAdmin {
     return this.#options.stats.collect();
   }
 
+  async describeStorage(principal: Principal): Promise<StorageDescription> {
+    const { folder, topics, settings } = this.#options;
+    const { space } = (await this.stats(principal)).disk;
+    const sizesOf = ({ logs }: HostedTopic): Map<Partition, number> =>
+      new Map(logs.map(({ sizeBytes }, index) => [partitionName(settings.brokerId, index), sizeBytes]));
+    return {
+      folder,
+      space,
+      topics: topics.all.map((topic) => ({ name: topic.stored.name, sizes: sizesOf(topic) })),
+    };
+  }
+
   /** Starts or cancels a drain by writing its node, which only brokers may do. The drained broker does the work. */
   async setDrain(principal: Principal, change: DrainChange): Promise<void> {
     const { brokerId, isDraining, acceptsLoss, wantsRecount } = change;
     const registry = this.#registryFor(principal, 'drain brokers');
+    const { cluster } = this.#options;
     const path = paths.drain(brokerId);
     if (!isDraining) return repeatIfLost(() => registry.remove(path)).catch(ignoreRefusal('no-node'));
-    const [, set, isUp] = await Promise.all([
-      registry.sync(),
+    await cluster.refresh();
+    const [set, isUp] = await Promise.all([
       registry.read(paths.replicaSet(brokerId)),
       registry.read(paths.broker(brokerId)),
     ]);
     if (!set) throw new MetaqError('UNKNOWN_BROKER', `There is no broker ${brokerId}.`);
     await registry.ensure(paths.drains);
     await updateNode(registry, path, codecs.drain, (current) => {
+      if (!current) checkDrainable(cluster, brokerId);
       const fresh = { isDone: false, waitingFor: [], acceptsLoss: acceptsLoss || current?.acceptsLoss };
       if (!current || (acceptsLoss && !current.acceptsLoss && !current.isDone)) return fresh;
       return wantsRecount && isUp && mayCountFewer(current) ? fresh : undefined;
@@ -97,8 +126,9 @@ export class BrokerAdmin {
   /** The replica set's node is deleted last, so that a removal that was interrupted can be repeated. */
   async removeBroker(principal: Principal, brokerId: number, acceptsLoss: boolean): Promise<void> {
     const registry = this.#registryFor(principal, 'remove brokers');
-    const [, live, names] = await Promise.all([
-      registry.sync(),
+    const { cluster } = this.#options;
+    await cluster.refresh();
+    const [live, names] = await Promise.all([
       registry.children(paths.brokerIds).then((ids) => new Set(ids)),
       registry.children(paths.topics),
     ]);
@@ -109,8 +139,13 @@ export class BrokerAdmin {
       );
     const change = (name: string, node: TopicNode | undefined): TopicNode | undefined => {
       const share = node?.brokers[brokerId];
-      if (!share) return undefined;
-      if (share.retired || acceptsLoss) return withoutBroker(name, node, brokerId, live);
+      // The keys of a fixed topic cannot move, so new partitions must take the numbers of the lost ones at once.
+      const isReplaced = node?.numbering?.isFixed && numberedCountOn(node.numbering, brokerId) > 0;
+      if (!node || !(share || isReplaced)) return undefined;
+      if (!share || share.retired || acceptsLoss) {
+        const rest = withoutBroker(name, node, brokerId, live);
+        return isReplaced ? withReplacements(rest, new Set([brokerId]), cluster.loads) : rest;
+      }
       throw new MetaqError(
         'WOULD_LOSE_DATA',
         `Broker ${brokerId} has not been drained of topic ${quote(name)}.`,

@@ -8,6 +8,10 @@ export async function pinKeys(registry: Registry, name: string): Promise<KeyLayo
   const live = new Set(await repeatIfLost(() => registry.children(paths.brokerIds)));
   const pinned = await updateNode(registry, paths.topic(name), codecs.topic, (node) => {
     if (!node) throw new MetaqError('UNKNOWN_TOPIC', `There is no topic ${quote(name)}.`);
+    if (node.numbering?.isFixed) {
+      const text = `Topic ${quote(name)} is fixed, and this client cannot route its keys. Upgrade metaq in the producer.`;
+      throw new MetaqError('UNSUPPORTED_VERSION', text);
+    }
     if (node.keys) return undefined;
     const keys = firstLayout(node, live);
     if (keys) return { ...node, keys };

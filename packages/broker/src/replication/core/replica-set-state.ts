@@ -11,7 +11,10 @@ import type {
 
 export const TICK_MS = 50;
 
-export function minInSyncOf({ members }: ReplicaSetNode, { replicas, minInSync }: ReplicaSettings): number {
+export function minInSyncOf(
+  { members }: ReplicaSetNode,
+  { replicas, minInSync }: Pick<ReplicaSettings, 'replicas' | 'minInSync'>,
+): number {
   // A replica that is still making its first copy does not count, or adding one could stop the set from committing.
   const size = replicas ?? Object.values(members).filter((member) => member.hasJoined).length;
   return minInSync ?? (size >= 3 ? 2 : 1);

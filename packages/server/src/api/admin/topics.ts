@@ -76,6 +76,7 @@ const SETTINGS = doc(
   'As in server.ini. null leaves a setting to that file again.',
   optionsOf<TopicSettings>({
     numPartitions: { type: ['integer', 'string', 'null'] },
+    totalPartitions: { type: ['integer', 'string'] },
     deletePolicy: orNull(TEXT),
     deleteWhen: orNull(TEXT),
     retentionBytes: { type: ['integer', 'string', 'null'] },

@@ -1,8 +1,22 @@
 import type { Handler } from '../handler.ts';
+import { alterConfigs, describeConfigs, incrementalAlterConfigs } from './configs.ts';
+import { describeLogDirs, listPartitionReassignments } from './log-dirs.ts';
+import { describeCluster, metadata } from './metadata.ts';
+import { createPartitions, createTopics, deleteTopics } from './topics.ts';
 
 /** These are the APIs that a client may use once it has logged in. ApiVersions advertises exactly these and the login's. */
 export const HANDLERS: readonly Handler[] = [
   // Data
   // Topics and the cluster
+  metadata,
+  describeCluster,
+  createTopics,
+  createPartitions,
+  deleteTopics,
+  describeConfigs,
+  alterConfigs,
+  incrementalAlterConfigs,
+  describeLogDirs,
+  listPartitionReassignments,
   // Groups
 ];
