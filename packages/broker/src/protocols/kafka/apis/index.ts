@@ -1,12 +1,22 @@
 import type { Handler } from '../handler.ts';
 import { alterConfigs, describeConfigs, incrementalAlterConfigs } from './configs.ts';
+import { deleteRecords } from './delete-records.ts';
+import { fetch } from './fetch.ts';
+import { initProducerId } from './init-producer-id.ts';
+import { listOffsets } from './list-offsets.ts';
 import { describeLogDirs, listPartitionReassignments } from './log-dirs.ts';
 import { describeCluster, metadata } from './metadata.ts';
+import { produce } from './produce.ts';
 import { createPartitions, createTopics, deleteTopics } from './topics.ts';
 
 /** These are the APIs that a client may use once it has logged in. ApiVersions advertises exactly these and the login's. */
 export const HANDLERS: readonly Handler[] = [
   // Data
+  produce,
+  initProducerId,
+  fetch,
+  listOffsets,
+  deleteRecords,
   // Topics and the cluster
   metadata,
   describeCluster,
