@@ -5,9 +5,11 @@ import { createConsumer } from '@metaq/consumer';
 import { createProducer } from '@metaq/producer';
 import { expect, test, vi } from 'vitest';
 import { nodeDisk } from '../../packages/broker/src/log/disk/node-disk.ts';
+import { ApiVersions } from '../../packages/broker/src/protocols/kafka/apis/api-versions.ts';
 import { adminSite, numbered } from '../support/admin.ts';
 import { CHECKOUT } from '../support/command.ts';
 import { httpBroker } from '../support/http.ts';
+import { kafkaClient } from '../support/kafka-client.ts';
 import { promtool } from '../support/promtool.ts';
 import { freshRoot } from '../support/zookeeper.ts';
 
@@ -45,7 +47,8 @@ test.concurrent('the example alerts fire when they should, and not before', asyn
 
 test.concurrent('a scrape counts what happened, keeps names as text and passes promtool', async (context) => {
   const topics = { '*': { numPartitions: 1 }, closed: { acceptSubscribe: false } };
-  const { http, read, scrape, shows, closing } = await scraped(context, { topics });
+  const { http, read, scrape, shows, closing } = await scraped(context, { topics, system: { kafkaPort: 0 } });
+  await kafkaClient(context, http.broker.kafkaPort).request(ApiVersions, {}, 0);
   const topic = 'a"} 1 \\n é';
   const inTopic = 'topic="a\\"} 1 \\\\n é"';
   const inGroup = `{group="g,topic:\\"",${inTopic}}`;
@@ -70,6 +73,8 @@ test.concurrent('a scrape counts what happened, keeps names as text and passes p
     metaq_delayed_messages: 1,
     metaq_acknowledge_seconds_count: 2,
     'metaq_append_seconds_bucket{le="+Inf"}': 2,
+    metaq_kafka_connections: 1,
+    'metaq_kafka_requests_total{api="ApiVersions"}': 1,
     metaq_copies: 1,
     metaq_writable: 1,
     metaq_zookeeper_connected: 1,
