@@ -101,7 +101,7 @@ test('tracing refuses and accepts the same messages as no tracing', async (conte
       throw new Error('unreadable');
     },
   };
-  for (const options of ['key', { headers: 'a' }, { headers: { a: [1] } }, { headers: [] }, throwing]) {
+  for (const options of ['key', { headers: 'a' }, { headers: { a: [1] } }, { headers: [1] }, throwing]) {
     expect(await outcomeOf(producer.send('t', 'a', options))).toMatchObject({ outcome: 'not-written' });
   }
   const { results } = await outcomeOf(producer.sendBatch('t', [{ value: 'a' }, null]));

@@ -96,7 +96,11 @@ describe.concurrent.each(Object.entries(WAYS))('by %s', (topic, send) => {
     [new OrderDto(new Map()), {}, 'value.id is an instance of Map. Send Object.fromEntries(map)'],
     [1, { key: Number.NaN }, 'The key must be a string or a finite number, not NaN.'],
     [1, { key: { id: 1 } }, 'The key must be a string or a number, not an object. Pass JSON.stringify'],
-    [1, { key: Buffer.of(0xff) }, "need toString('hex')"],
+    [1, { id: Buffer.of(0xff) }, "need toString('hex')"],
+    [1, { headers: [['a']] }, 'must be [name, value]'],
+    [1, { createdAt: -1 }, 'createdAt must be a whole number of milliseconds since 1970'],
+    [1, { encoding: 'avro' }, "'msgpack' or 'json'"],
+    [1, { isTombstone: true }, 'A tombstone has no value.'],
     [1, { headers: new Headers() }, 'Pass Object.fromEntries(headers).'],
     [1, { headers: { cookies: ['a'] } }, 'The header "cookies" must be a string or a number'],
   ])('what has no obvious meaning is refused, case %#', async ([value, options, text], context) => {

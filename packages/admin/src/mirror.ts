@@ -19,10 +19,9 @@ import {
   matchesPattern,
   messageOf,
 } from '@metaq/common/protocol';
-import type { EncodedValue } from '@metaq/common/records';
 import { paths } from '@metaq/common/zookeeper';
 import { type Consumer, createConsumer, type From, type HandlerContext, type Message } from '@metaq/consumer';
-import { clustersPassedBy, storedValueOf } from '@metaq/consumer/records';
+import { clustersPassedBy, copyOf } from '@metaq/consumer/records';
 import { createProducer, type OutgoingMessage, type Producer, SendBatchError } from '@metaq/producer';
 
 export interface MirrorOptions {
@@ -184,7 +183,7 @@ export class Mirror implements AsyncDisposable {
       if (!last || last.isClosed || (last.passed !== passed && last.passed.join() !== passed.join()))
         batches.push({ passed, messages: [], largestBytes: knownBytes, isClosed: false });
       const batch = batches.at(-1) as MirrorBatch;
-      const copy = outgoing(message);
+      const copy = copyOf(message);
       batch.messages.push(copy);
       // The target may refuse a keyed message that is the largest so far, so no later one may be sent with it.
       batch.isClosed = copy.key !== undefined && (copy.value.bytes?.length ?? 0) > knownBytes;
@@ -237,10 +236,4 @@ export class Mirror implements AsyncDisposable {
     producer.catch(() => this.#producers.delete(key));
     return producer;
   }
-}
-
-function outgoing(message: Message): OutgoingMessage & { value: EncodedValue } {
-  const { id, key, tag } = message;
-  const headers = Object.keys(message.headers).length > 0 ? message.headers : undefined;
-  return { id, key, tag, headers, value: storedValueOf(message) };
 }

@@ -1,4 +1,4 @@
-import { Command } from 'commander';
+import { Command, Option } from 'commander';
 
 /** A commander command with shorthands for the options and the help that several `metaq` commands share. */
 export class MetaqCommand extends Command {
@@ -13,6 +13,12 @@ export class MetaqCommand extends Command {
   zooKeeperOption(): this {
     const description = 'host:port,host:port/root (default: METAQ_ZOOKEEPER, or 127.0.0.1:2181)';
     return this.option('-z, --zookeeper <address>', description);
+  }
+
+  encodingOption(description: string): this {
+    return this.addOption(
+      new Option('--encoding <encoding>', description).choices(['msgpack', 'json']).conflicts('raw'),
+    );
   }
 
   executeOption(): this {

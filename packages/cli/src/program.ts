@@ -71,6 +71,7 @@ program
   .zooKeeperOption()
   .option('--json', 'each line is an object with "value", and any of "key", "tag", "headers" and "id"')
   .addOption(new Option('--raw', 'send the whole input as one message of bytes').conflicts('json'))
+  .encodingOption('with json, store each value as JSON text, which any program can read')
   .option('-k, --key <key>', 'give the messages a key, which keeps them in order')
   .option('--tag <tag>', 'give the messages a tag')
   .option('-H, --header <name=value>', 'give the messages a header; may be repeated', pairs)
@@ -103,6 +104,7 @@ program
       'raw',
     ]),
   )
+  .encodingOption('with json, read text and bytes as JSON')
   .option('--tags <tags>', 'only messages with one of these tags, with commas between', commaList)
   .option('-g, --group <group>', 'share the partitions with this group, and commit what is printed')
   .option('--from <start>', FROM_HELP, startingPoint)

@@ -9,7 +9,6 @@ import {
   isEmpty,
   readCloseOptions,
   readOption,
-  readOptions,
   type TopicRoute,
 } from '@metaq/common/client';
 import { MetaqError, messageOf, type Partition, quote } from '@metaq/common/protocol';
@@ -19,7 +18,7 @@ import { proposeStart, StartOffsetResolver } from './brokers/start-offset-resolv
 import { readDeliveryOptions } from './delivery-options.ts';
 import { ConsumerEventReporter, type EventArguments } from './events.ts';
 import type { Tags } from './group/group-config.ts';
-import { checkConcurrency, readTags, TAG_RULES, type TagOptions } from './group/options.ts';
+import { checkConcurrency, readTags } from './group/options.ts';
 import type { BatchHandler, Handler, SubscriptionHandler } from './handlers/handler.ts';
 import { traceHandler } from './handlers/tracing.ts';
 import type { Message } from './messages/message.ts';
@@ -28,8 +27,10 @@ import {
   type ConsumerOptions,
   type ConsumerSettings,
   checkHandler,
+  type MessagesOptions,
   readBatchOptions,
   readConsumerOptions,
+  readMessagesOptions,
   readSubscribeOptions,
   readTopics,
   type SubscribeOptions,
@@ -120,9 +121,13 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
    * Returns the messages for a `for await` loop. Asking for the next message finishes the last. Leaving the loop ends
    * the subscription, and does not finish its last message.
    */
-  messages<T = unknown>(topics: Topics, options?: TagOptions): AsyncIterableIterator<Message<T>> {
-    const tags = readTags(readOptions('messages', options, TAG_RULES));
-    const delivery: Delivery = { clientFor: (reader) => iterator.clientFor(reader) };
+  messages<T = unknown>(topics: Topics, given?: MessagesOptions): AsyncIterableIterator<Message<T>> {
+    const options = readMessagesOptions(given);
+    const tags = readTags(options);
+    const delivery: Delivery = {
+      clientFor: (reader) => iterator.clientFor(reader),
+      encoding: options.encoding,
+    };
     const names = this.#reserve(topics, delivery);
     const leave = (): void => {
       this.#iterators.delete(iterator);
@@ -202,6 +207,7 @@ export class Consumer extends EventEmitter<EventArguments> implements AsyncDispo
     const delivery = {
       clientFor: this.#runners.forSubscription(traceHandler(handler, this.#settings.group), settings),
       ackConflict: settings.concurrency > 1 ? 'concurrency above 1' : undefined,
+      encoding: options.encoding,
     };
     return this.#join(this.#reserve(topics, delivery), tags, delivery);
   }

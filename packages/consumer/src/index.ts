@@ -1,5 +1,6 @@
 export type { ClientOptions, CloseOptions, Health, HealthProblem } from '@metaq/common/client';
 export { type ErrorCode, type Logger, MetaqError, type Partition } from '@metaq/common/protocol';
+export type { Encoding } from '@metaq/common/records';
 export type { SeekTarget } from './brokers/seek-target.ts';
 export type { From } from './brokers/start-offset-resolver.ts';
 export { type Consumer, createConsumer } from './consumer.ts';
@@ -16,5 +17,5 @@ export {
   NonRetriableError,
 } from './handlers/handler.ts';
 export type { Message } from './messages/message.ts';
-export type { BatchOptions, ConsumerOptions, SubscribeOptions } from './options.ts';
+export type { BatchOptions, ConsumerOptions, MessagesOptions, SubscribeOptions } from './options.ts';
 export type { TopicPartition } from './topic-partition.ts';

@@ -7,11 +7,14 @@ import {
   A_STRING_OR_EMPTY,
   type ClientOptions,
   type ClientSettings,
+  type OptionRules,
+  oneOf,
   readClientOptions,
   readOptions,
   wholeNumber,
 } from '@metaq/common/client';
 import { checkName, describeKind, KIB, MetaqError, MIB } from '@metaq/common/protocol';
+import { ENCODINGS, type Encoding } from '@metaq/common/records';
 import { LIST_THE_TOPICS } from './brokers/requests.ts';
 import type { From } from './brokers/start-offset-resolver.ts';
 import { DELIVERY_RULES, type DeliveryOptions } from './delivery-options.ts';
@@ -37,7 +40,12 @@ export interface ConsumerOptions extends ClientOptions, GroupOptions {
   onlyTopic?: string | undefined;
 }
 
-export type SubscribeOptions = DeliveryOptions & TagOptions;
+export interface MessagesOptions extends TagOptions {
+  /** With `'json'`, values that are stored as bytes or as a string are parsed, as other programs' values need. */
+  encoding?: Encoding | undefined;
+}
+
+export type SubscribeOptions = DeliveryOptions & MessagesOptions;
 
 export interface BatchOptions extends SubscribeOptions {
   /** The most messages in one call of the handler. 1,000 by default. A function is asked before each call. */
@@ -84,15 +92,21 @@ export function readConsumerOptions(given: ConsumerOptions | undefined): Consume
   };
 }
 
+const MESSAGES_RULES: OptionRules<MessagesOptions> = { ...TAG_RULES, encoding: oneOf(...ENCODINGS) };
+
+export function readMessagesOptions(given: MessagesOptions | undefined): MessagesOptions {
+  return readOptions('messages', given, MESSAGES_RULES);
+}
+
 export function readSubscribeOptions(given: SubscribeOptions | undefined): SubscribeOptions {
-  return readOptions('subscribe', given, { ...DELIVERY_RULES, ...TAG_RULES });
+  return readOptions('subscribe', given, { ...DELIVERY_RULES, ...MESSAGES_RULES });
 }
 
 export function readBatchOptions(given: BatchOptions | undefined): BatchOptions {
   const { expected, accepts, convert } = wholeNumber(1);
   return readOptions('subscribeBatches', given, {
     ...DELIVERY_RULES,
-    ...TAG_RULES,
+    ...MESSAGES_RULES,
     maxMessages: {
       expected: `${expected}, or a function`,
       accepts: (limit) => typeof limit === 'function' || accepts(limit),

@@ -2,6 +2,7 @@ import { EventEmitter, once } from 'node:events';
 import { allEnded, performance } from '@metaq/common/async';
 import { type ClusterClient, Fetcher, type HealthProblem } from '@metaq/common/client';
 import { MetaqError, parsePartition, quote } from '@metaq/common/protocol';
+import type { Encoding } from '@metaq/common/records';
 import type { StartOffsetResolver } from './brokers/start-offset-resolver.ts';
 import type { ConsumerEventReporter } from './events.ts';
 import { ZooKeeperConsumerCoordinator } from './group/group.ts';
@@ -26,6 +27,7 @@ export interface Delivery {
   clientFor(reader: PartitionReader): ReaderClient;
   /** The option of that call that rules `tx.ack` out, if any does. */
   ackConflict?: string | undefined;
+  encoding: Encoding | undefined;
 }
 
 /** One topic that a consumer reads. */
@@ -264,6 +266,7 @@ export class Rebalancer {
       fetcher: this.#fetcher,
       source: { topicId, tags },
       tags,
+      encoding: delivery.encoding,
       keyMoves: this.#keyMoves,
       clusterId: this.#cluster.routes.clusterId,
       ackConflict: delivery.ackConflict ?? groupSettings?.ackConflict,

@@ -6,10 +6,12 @@ export {
   type Outcome,
   type Partition,
 } from '@metaq/common/protocol';
+export type { Encoding } from '@metaq/common/records';
 export { SendBatchError } from './batching/results/recipients.ts';
 export type {
   DelayedMessage,
   DelayedSendOptions,
+  DeleteOptions,
   OutgoingMessage,
   PartitionSelector,
   SelectorMessage,

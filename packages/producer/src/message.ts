@@ -1,14 +1,29 @@
 import type { Partition } from '@metaq/common/protocol';
+import type { Encoding, RecordFields } from '@metaq/common/records';
 
 /** A string, or what has one obvious text: a number, a flag, UTF-8 bytes, or an object such as an ObjectId. */
 export type TextLike = string | number | bigint | boolean | Uint8Array | { toJSON(): string };
 
-/** An option or a header that is `undefined` or `null` counts as not given. */
+/** An option that is `undefined` or `null` counts as not given. */
 export interface SendOptions {
-  /** Messages with one key go to one partition, in the order sent. */
+  /** Messages with one key go to one partition, in the order sent. A key may be any bytes. */
   key?: TextLike | null | undefined;
   tag?: TextLike | null | undefined;
-  headers?: Record<string, TextLike | null | undefined> | null | undefined;
+  /**
+   * A value may be any bytes. In an object, one that is `undefined` or `null` is left out. A list may repeat a name, and
+   * stores `null` as a header with no value.
+   */
+  headers?:
+    | Record<string, TextLike | null | undefined>
+    | readonly (readonly [name: string, value: TextLike | null])[]
+    | null
+    | undefined;
+  /** When the event happened: a Date, epoch milliseconds, or an ISO 8601 time with its zone. By default it is now. */
+  createdAt?: Date | number | bigint | string | null | undefined;
+  /** Replaces the producer's `encoding`. */
+  encoding?: Encoding | null | undefined;
+  /** Sends the message with no value, which says that its key is deleted. The value must then be `null`. */
+  isTombstone?: boolean | null | undefined;
   /** Replaces the id that the producer would generate, so that consumers can recognise a message that is sent again. */
   id?: TextLike | null | undefined;
   /** Names the message's partition. It takes precedence over the key and the selector. */
@@ -19,6 +34,8 @@ export interface SendOptions {
   deliverAt?: null | undefined;
 }
 
+export type DeleteOptions = Omit<SendOptions, 'key' | 'isTombstone'>;
+
 export interface DelayedSendOptions extends Omit<SendOptions, 'delayMs' | 'deliverAt'> {
   /** Consumers get the message no sooner than this long from now. At most 366 days. */
   delayMs?: number | bigint | null | undefined;
@@ -26,12 +43,10 @@ export interface DelayedSendOptions extends Omit<SendOptions, 'delayMs' | 'deliv
   deliverAt?: Date | number | bigint | string | null | undefined;
 }
 
-/** A message's options after they have been validated and converted to text. */
-export interface MessageFields {
-  key?: string | undefined;
-  tag?: string | undefined;
-  headers?: Record<string, string> | undefined;
-  id?: string | undefined;
+/** A message's options after they have been validated and converted. */
+export interface MessageFields extends RecordFields {
+  encoding?: Encoding | undefined;
+  isTombstone?: boolean | undefined;
   partition?: Partition | undefined;
   signal?: AbortSignal | undefined;
 }
@@ -54,7 +69,10 @@ export interface SendResult extends StagedResult {
   offset: number;
 }
 
+/** The key and the headers are text, as a consumer will read them. */
 export interface SelectorMessage extends MessageFields {
+  key?: string | undefined;
+  headers?: Record<string, string> | undefined;
   value: unknown;
 }
 

@@ -8,7 +8,7 @@ import {
   wholeNumber,
 } from '@metaq/common/client';
 import { MAX_DELIVERY_TIMEOUT_MS, MetaqError, MIB } from '@metaq/common/protocol';
-import { codecOf } from '@metaq/common/records';
+import { codecOf, ENCODINGS, type Encoding } from '@metaq/common/records';
 import type { PartitionSelector } from './message.ts';
 
 export interface ProducerOptions extends ClientOptions {
@@ -28,6 +28,8 @@ export interface ProducerOptions extends ClientOptions {
   onUnknown?: 'reroute' | 'wait' | undefined;
   /** The codec for batches. A batch is compressed only if that makes it smaller. The default is `'none'`. */
   compression?: 'none' | 'lz4' | 'gzip' | undefined;
+  /** With `'json'`, every value but bytes is stored as JSON text, which any program can read. */
+  encoding?: Encoding | undefined;
   /** A topic's route is forgotten after this long without a send, and read again at the next. The default is 5 minutes. */
   topicIdleMs?: number | undefined;
   /** The `host:port` of brokers or of a TCP load balancer, used in place of ZooKeeper. Keys and transactions are refused. */
@@ -58,6 +60,7 @@ export function readProducerOptions(given: ProducerOptions | undefined): Produce
     maxBufferBytes: wholeNumber(1),
     onUnknown: oneOf('reroute', 'wait'),
     compression: oneOf('none', 'lz4', 'gzip'),
+    encoding: oneOf(...ENCODINGS),
     topicIdleMs: wholeNumber(10, 2 ** 31 - 1),
     brokers: SOME_ADDRESSES,
     via: { expected: 'a list of cluster ids', accepts: Array.isArray },
@@ -75,6 +78,7 @@ export function readProducerOptions(given: ProducerOptions | undefined): Produce
   return {
     ...options,
     compression,
+    encoding: options.encoding ?? 'msgpack',
     selector: options.selector ?? 'round-robin',
     deliveryTimeoutMs: options.deliveryTimeoutMs ?? 30_000,
     maxBufferBytes: options.maxBufferBytes ?? 256 * MIB,

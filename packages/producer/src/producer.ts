@@ -8,7 +8,7 @@ import {
   Tracing,
 } from '@metaq/common/client';
 import { BufferPool, describeKind, MetaqError, MIB, type Partition } from '@metaq/common/protocol';
-import { RecordDraft } from '@metaq/common/records';
+import { type Encoding, RecordDraft } from '@metaq/common/records';
 import { BrokerSender } from './batching/broker-sender.ts';
 import type { MessageKind } from './batching/context.ts';
 import { AbortListener } from './batching/results/abort-listener.ts';
@@ -24,12 +24,15 @@ import {
 import type {
   DelayedMessage,
   DelayedSendOptions,
+  DeleteOptions,
   MessageFields,
   OutgoingMessage,
   SendOptions,
   SendResult,
   StagedResult,
+  TextLike,
 } from './message.ts';
+import { valueToStore } from './message-forms.ts';
 import { type ProducerOptions, type ProducerSettings, readProducerOptions } from './options.ts';
 import { DirectBrokerConnections } from './routing/discovery/direct-broker-connections.ts';
 import type { ClusterView } from './routing/discovery/discovery.ts';
@@ -37,7 +40,13 @@ import { zooKeeperView } from './routing/discovery/zookeeper-discovery.ts';
 import type { TopicRouter } from './routing/topic-router.ts';
 import { TopicRouters } from './routing/topic-routers.ts';
 import { aborted, closed, refusalOf } from './send-errors.ts';
-import { dueTimeOf, isDelayed, readSendOptions, type SendSettings } from './send-options.ts';
+import {
+  dueTimeOf,
+  isDelayed,
+  readSendOptions,
+  type SendSettings,
+  tombstoneOptions,
+} from './send-options.ts';
 import { traceProducer } from './tracing.ts';
 import { OpenTransactions, type TransactionOptions } from './transactions/open-transactions.ts';
 import type { Transaction } from './transactions/transaction.ts';
@@ -59,6 +68,7 @@ export async function createProducer(options?: ProducerOptions): Promise<Produce
 /** Sends plain, delayed and transactional messages to any topic. It owns the connections and all unsettled messages. */
 export class Producer {
   readonly #cluster: ClusterView;
+  readonly #encoding: Encoding;
   readonly #pending: PendingSends;
   readonly #deadlines: DeliveryTimeouts;
   readonly #routers: TopicRouters;
@@ -71,6 +81,7 @@ export class Producer {
     const pending = new PendingSends(settings.maxBufferBytes);
     const senders = new Map<number, BrokerSender>();
     this.#cluster = cluster;
+    this.#encoding = settings.encoding;
     this.#pending = pending;
     this.#deadlines = new DeliveryTimeouts(settings.deliveryTimeoutMs, (nowMs) => this.#expire(nowMs));
     this.#routers = new TopicRouters({
@@ -91,6 +102,7 @@ export class Producer {
       pending,
       routers: this.#routers,
       aborts: this.#aborts,
+      encoding: settings.encoding,
     });
   }
 
@@ -137,6 +149,11 @@ export class Producer {
       }
     }
     return results.promise;
+  }
+
+  /** Sends a tombstone: a message with no value, which says that `key` is deleted. */
+  async delete(topic: string, key: TextLike, options?: DeleteOptions): Promise<SendResult> {
+    return this.send(topic, null, tombstoneOptions(key, options));
   }
 
   /** Runs `work` in a transaction, which commits when `work` returns and aborts when it throws. Resolves to its result. */
@@ -199,7 +216,8 @@ export class Producer {
       if (!isDelayed(options)) return void this.#submit(topic, value, options, guarded);
       const dueMs = dueTimeOf(options);
       const router = this.#routerOf(topic, 'delayed');
-      const draft = new RecordDraft(value, options, router.maxValueBytes);
+      const stored = valueToStore(value, options, this.#encoding, router.maxValueBytes);
+      const draft = new RecordDraft(stored, options, router.maxValueBytes);
       draft.dueMs = dueMs;
       router.send(draft, value, options, guarded);
     } catch (error) {
@@ -214,7 +232,8 @@ export class Producer {
     recipient: ResultRecipient | undefined,
   ): Promise<SendResult> | undefined {
     const router = this.#routerOf(topic);
-    const draft = RecordDraft.borrow(value, options, router.maxValueBytes);
+    const stored = valueToStore(value, options, this.#encoding, router.maxValueBytes);
+    const draft = RecordDraft.borrow(stored, options, router.maxValueBytes);
     const promise = router.send(draft, value, options, recipient);
     draft.giveBack();
     return promise;

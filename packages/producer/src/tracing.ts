@@ -3,6 +3,7 @@ import { MAX_HEADERS_BYTES } from '@metaq/common/protocol';
 import { headersBytes } from '@metaq/common/records';
 import type { Attributes, Context, Span } from '@opentelemetry/api';
 import type { OutgoingMessage, SendOptions, StagedResult } from './message.ts';
+import { headerListOf, headerTextsOf } from './message-forms.ts';
 import { readSendOptions, type SendCall, type SendSettings } from './send-options.ts';
 
 type Send = (topic: string, value: unknown, options?: SendOptions) => Promise<StagedResult>;
@@ -64,17 +65,21 @@ function inSendSpan<Fields, T>(
 ): Promise<T> {
   if (typeof topic !== 'string') return send(messages);
   const copies = Array.from(messages, (message) => copyOf(call, message));
-  const origins = copies.map((copy) => tracing.originOf(copy?.headers));
+  const origins = copies.map((copy) => tracing.originOf(copy?.headers && headerTextsOf(copy.headers)));
   const carried = origins.filter((origin) => origin !== undefined);
   const kind = carried.length === messages.length ? 'CLIENT' : 'PRODUCER';
   const parent = tracing.api.context.active();
   const work = (span: Span, inside: Context): Promise<T> => {
     const own: Record<string, string> = {};
     tracing.api.propagation.inject(inside, own);
-    const roomBytes = MAX_HEADERS_BYTES - headersBytes(own);
     for (const [index, copy] of copies.entries()) {
-      if (copy && !origins[index] && headersBytes(copy.headers ?? {}) <= roomBytes)
-        copy.headers = { ...own, ...copy.headers };
+      if (!copy || origins[index]) continue;
+      const given = headerListOf(copy.headers);
+      const headers = [
+        ...Object.entries(own).filter(([name]) => given.every(([other]) => other !== name)),
+        ...given,
+      ];
+      if (headersBytes(headers) <= MAX_HEADERS_BYTES) copy.headers = headers;
     }
     return send(
       messages.map((message, index) => (copies[index] as Fields | undefined) ?? message),

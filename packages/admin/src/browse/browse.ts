@@ -5,12 +5,14 @@ import {
   A_STRING,
   A_STRING_OR_EMPTY,
   type ClusterClient,
+  oneOf,
   readOptions,
   toText,
   wholeNumber,
 } from '@metaq/common/client';
 import {
   type Gap,
+  isBytes,
   isPlainObject,
   isText,
   MetaqError,
@@ -18,6 +20,7 @@ import {
   type Partition,
   quote,
 } from '@metaq/common/protocol';
+import { ENCODINGS, type Encoding } from '@metaq/common/records';
 import type { Message } from '@metaq/consumer';
 import type { PlainMessage } from '@metaq/consumer/message-json';
 import { logReader } from '../queries/log-scan.ts';
@@ -42,13 +45,15 @@ export interface BrowseOptions {
   /** The `older` or `newer` cursor of a page. It replaces `from`, and the other options must stay the same. */
   cursor?: string | undefined;
   /** Keeps only messages with this key. Keys have no index, so every message is read until the page is full. */
-  key?: string | undefined;
+  key?: string | Uint8Array | undefined;
   /** Keeps only messages with this id. */
   id?: string | undefined;
-  /** Keeps only messages that have all these headers, with these values. */
+  /** Keeps only messages that have all these headers, with these values. Any value of a repeated header counts. */
   headers?: Record<string, string> | undefined;
   /** Keeps only messages for which this function returns true. */
   filter?: ((message: Message) => boolean) | undefined;
+  /** With `'json'`, text and bytes that hold JSON are given as that value. */
+  encoding?: Encoding | undefined;
   /** The most messages on a page: 20 by default, and 1,000 at most. */
   limit?: number | undefined;
   /** Ends the page with what was found after about this long. The page's cursors continue the search. */
@@ -85,13 +90,19 @@ export async function browse(cluster: ClusterClient, topic: string, given?: Brow
     partition: A_STRING,
     from: A_POINT,
     cursor: A_STRING_OR_EMPTY,
-    key: { expected: 'a string', accepts: isText, convert: toText, readsEmptyString: true },
+    key: {
+      expected: 'a string or bytes',
+      accepts: (key) => isText(key) || isBytes(key),
+      convert: toText,
+      readsEmptyString: true,
+    },
     id: A_STRING,
     headers: {
       expected: 'an object of strings',
       accepts: (headers) => isPlainObject(headers) && Object.values(headers).every(isText),
     },
     filter: A_FUNCTION,
+    encoding: oneOf(...ENCODINGS),
     limit: wholeNumber(1, 1000),
     searchMs: wholeNumber(0),
     signal: A_SIGNAL,
@@ -140,6 +151,7 @@ async function search(cluster: ClusterClient, topic: string, options: BrowseOpti
   let searched = 0;
   const { messages, parts } = await readPage([...sources.values()], {
     topic,
+    encoding: options.encoding,
     direction: start.direction,
     limit,
     maxBytes: MAX_PAGE_BYTES,
@@ -220,9 +232,12 @@ function readCursor(text: string, topic: string, topicId: number, partition?: Pa
 
 function matcherOf({ key, id, headers = {}, filter }: BrowseOptions): (message: Message) => boolean {
   const wanted = Object.entries(headers);
+  const keyBytes = key === undefined ? undefined : Buffer.from(key);
+  const hasHeader = ({ headerList }: Message, name: string, value: string): boolean =>
+    headerList.some((header) => header[0] === name && (header[1]?.toString() ?? '') === value);
   return (message) =>
-    (key === undefined || message.key === key) &&
+    (keyBytes === undefined || message.keyBytes?.equals(keyBytes) === true) &&
     (id === undefined || message.id === id) &&
-    wanted.every(([name, value]) => message.headers[name] === value) &&
+    wanted.every(([name, value]) => hasHeader(message, name, value)) &&
     (filter === undefined || filter(message));
 }

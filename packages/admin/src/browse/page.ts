@@ -1,7 +1,7 @@
 /** Picks one page of messages out of several partitions, in the order of their timestamps. */
 import { type Gap, MetaqError, type Partition } from '@metaq/common/protocol';
 import { unpackBatch } from '@metaq/common/records';
-import type { Message } from '@metaq/consumer';
+import type { Encoding, Message } from '@metaq/consumer';
 import { type PlainMessage, plainMessage } from '@metaq/consumer/message-json';
 import { messagesOf } from '@metaq/consumer/records';
 import { type ReadLog, scanBackwards, scanForwards } from '../queries/log-scan.ts';
@@ -18,6 +18,7 @@ export interface PageSource {
 
 export interface PageRequest {
   topic: string;
+  encoding?: Encoding | undefined;
   direction: Direction;
   limit: number;
   maxBytes: number;
@@ -136,7 +137,7 @@ class BrowsePartitionScan {
 
   async #scan(): Promise<void> {
     const { read, start, end, partition } = this.source;
-    const { topic, matches, isOutOfTime, onSearched } = this.#request;
+    const { topic, encoding, matches, isOutOfTime, onSearched } = this.#request;
     const isForwards = this.#isForwards;
     let rank = Number.NEGATIVE_INFINITY;
     for await (const extents of (isForwards ? scanForwards : scanBackwards)(read, start, end)) {
@@ -148,7 +149,7 @@ class BrowsePartitionScan {
           // Ranks never fall within a partition, even if timestamps do, so a page covers consecutive offsets.
           rank = Math.max(rank, isForwards ? batch.appendTimeMs : -batch.appendTimeMs);
           if (!this.#selection.admits(rank)) return;
-          const messages = [...messagesOf({ topic, partition }, unpackBatch(batch))].filter(
+          const messages = [...messagesOf({ topic, partition, encoding }, unpackBatch(batch))].filter(
             ({ offset }) => offset >= fromOffset && offset < toOffset,
           );
           for (const message of isForwards ? messages : messages.reverse()) {

@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import type { Admin, Browsed, BrowseOptions, PlainMessage } from '@metaq/admin';
 import { POINT_HELP, pairs, point, wholeNumber } from '../arguments.ts';
 import type { MetaqCommand } from '../command.ts';
@@ -18,6 +19,7 @@ export function addBrowseCommand(topics: MetaqCommand): void {
     .option('-k, --key <key>', 'only messages with this key')
     .option('--id <id>', 'only messages with this id')
     .option('-H, --header <name=value>', 'only messages with this header; may be repeated', pairs)
+    .encodingOption('with json, read text and bytes as JSON')
     .option('--cursor <cursor>', 'the older or the newer page, as the last one named it')
     .option('-n, --limit <count>', 'how many (default: 20)', wholeNumber(1, 1000))
     .examples(
@@ -29,9 +31,9 @@ export function addBrowseCommand(topics: MetaqCommand): void {
 }
 
 function browse(admin: Admin, flags: BrowseFlags, topic: string): Promise<Browsed> {
-  const { partition, from, cursor, key, id, header: headers, limit } = flags;
+  const { partition, from, cursor, key, id, header: headers, encoding, limit } = flags;
   const onProgress = progressOf('Searching');
-  return admin.browse(topic, { partition, from, cursor, key, id, headers, limit, onProgress });
+  return admin.browse(topic, { partition, from, cursor, key, id, headers, encoding, limit, onProgress });
 }
 
 function showPage({ messages, gaps, unavailable, older, newer }: Browsed): string {
@@ -42,7 +44,7 @@ function showPage({ messages, gaps, unavailable, older, newer }: Browsed): strin
           PARTITION: 'partition',
           OFFSET: 'offset',
           TIME: ({ timestamp }) => new Date(timestamp).toISOString(),
-          KEY: ({ key }) => shortened(key ?? '-'),
+          KEY: ({ key, keyBase64 }) => shortened(keyBase64 ? `base64:${keyBase64}` : (key ?? '-')),
           VALUE: (message) => shortened(valueText(message)),
         }),
     uniqueLines(gaps.map(showGap)),
@@ -58,9 +60,17 @@ function showGap({ fromOffset, toOffset, partition, reason }: Browsed['gaps'][nu
   return `Offsets ${fromOffset} to ${toOffset - 1} of ${partition} were lost to ${reason}.`;
 }
 
-function valueText({ value, valueBase64 }: PlainMessage): string {
-  if (valueBase64 !== undefined) return `base64:${valueBase64}`;
+function valueText({ value, valueBase64, isTombstone }: PlainMessage): string {
+  if (isTombstone) return '(tombstone)';
+  if (valueBase64 !== undefined) return bytesText(valueBase64);
   return typeof value === 'string' ? value : String(JSON.stringify(value));
+}
+
+/** Every value from a Kafka producer is bytes, and most are text. */
+function bytesText(base64: string): string {
+  const bytes = Buffer.from(base64, 'base64');
+  const text = bytes.toString();
+  return isUtf8(bytes) && !/[^\P{Cc}\t\n\r]/u.test(text) ? text : `base64:${base64}`;
 }
 
 function shortened(text: string): string {

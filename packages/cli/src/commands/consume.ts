@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { deferred } from '@metaq/common/async';
 import { MAX_TIMER_MS, stderrLogger } from '@metaq/common/client';
 import { type Logger, MetaqError, quote } from '@metaq/common/protocol';
-import { createConsumer, type From, type HandlerContext, type Message } from '@metaq/consumer';
+import { createConsumer, type Encoding, type From, type HandlerContext, type Message } from '@metaq/consumer';
 import { lineOfMessage } from '../pipe/json-lines.ts';
 import {
   asReadableText,
@@ -17,6 +17,7 @@ import { escapeForTerminal } from '../terminal.ts';
 
 interface ConsumeOptions {
   zookeeper?: string;
+  encoding?: Encoding;
   json?: boolean;
   raw?: boolean;
   escape?: boolean;
@@ -35,7 +36,7 @@ interface BatchOutput {
 const MESSAGES_PER_WRITE = 1000;
 
 export async function consume(topics: string[], options: ConsumeOptions): Promise<void> {
-  const { zookeeper, group, from, tags, max = Number.POSITIVE_INFINITY } = options;
+  const { zookeeper, group, from, tags, encoding, max = Number.POSITIVE_INFINITY } = options;
   let isAbandoning = false;
   // After the output has failed, batches are left unfinished on purpose, so only warnings with an error are shown.
   const logger: Logger = {
@@ -87,6 +88,7 @@ export async function consume(topics: string[], options: ConsumeOptions): Promis
   try {
     await consumer.subscribeBatches(topics, printBatch, {
       tags,
+      encoding,
       maxMessages: () => Math.min(left, MESSAGES_PER_WRITE),
     });
   } catch (error) {
@@ -102,7 +104,8 @@ export async function consume(topics: string[], options: ConsumeOptions): Promis
 function outputOf(messages: Message[], options: ConsumeOptions): BatchOutput {
   if (options.json) return { output: joinLines(messages.map(lineOfMessage)) };
   const { isTTY } = process.stdout;
-  const lines = isTTY ? messages.map(lineOf).map(asReadableText) : messages.map(lineOf);
+  const values = messages.map((message) => (options.raw && message.isTombstone ? '' : lineOf(message)));
+  const lines = isTTY ? values.map(asReadableText) : values;
   if (options.raw) return { output: joinWithoutEndings(lines) };
   if (options.escape || isTTY) return { output: joinLines(lines.map(withEscapedLineFeeds)) };
   for (const [at, line] of lines.entries()) {

@@ -1,5 +1,5 @@
 import { checkName, MetaqError, quote } from '@metaq/common/protocol';
-import { createProducer, type Producer } from '@metaq/producer';
+import { createProducer, type Encoding, type Producer } from '@metaq/producer';
 import { LineSender, MAX_LINE_BYTES } from '../pipe/line-sender.ts';
 import { type InputLine, LineSplitter, type Splitter, WholeInputCollector } from '../pipe/line-splitter.ts';
 import { stopRequested, unlessStopped } from '../stop-signal.ts';
@@ -10,6 +10,7 @@ interface ProduceOptions {
   zookeeper?: string;
   brokers?: string[];
   compression?: 'none' | 'lz4' | 'gzip';
+  encoding?: Encoding;
   json?: boolean;
   raw?: boolean;
   key?: string;
@@ -21,11 +22,13 @@ interface ProduceOptions {
 const LAST_INPUT_MS = 1000;
 
 export async function produce(topic: string, options: ProduceOptions): Promise<void> {
-  const { zookeeper, brokers, compression, json, raw, key, tag, header } = options;
+  const { zookeeper, brokers, compression, encoding, json, raw, key, tag, header } = options;
   checkName('topic', topic);
   const stop = stopRequested();
   const producer = await unlessStopped(createProducer({ zookeeper, brokers, compression }), stop);
-  const given = Object.entries({ key, tag, headers: header }).filter(([, value]) => value !== undefined);
+  const given = Object.entries({ key, tag, headers: header, encoding }).filter(
+    ([, value]) => value !== undefined,
+  );
   const sender = new LineSender(producer, topic, { json, defaults: Object.fromEntries(given) });
   let isWhole: boolean;
   try {

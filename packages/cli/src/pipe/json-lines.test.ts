@@ -1,19 +1,15 @@
 import { isPlainObject } from '@metaq/common/protocol';
-import { packValue } from '@metaq/common/records';
 import { messageJson } from '@metaq/consumer/message-json';
+import { messagesOf } from '@metaq/consumer/records';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { stampedBatch } from '../../../../test/support/batches.ts';
 import { lineOfMessage, messageOfLine } from './json-lines.ts';
 
-const fields = { id: 'i', key: 'k', headers: { a: 'b' } };
-const place = { topic: 't', partition: '0-0', offset: 1 };
-const messageOf = (value) => ({
-  ...fields,
-  ...place,
-  value,
-  bytes: Buffer.isBuffer(value) ? value : packValue(value),
-});
-const lineOf = (value) => lineOfMessage(messageOf(value));
+const fields = { id: 'i', key: 'k', headers: { a: 'b' }, createdAt: 5 };
+const messageOf = (value, more = {}) =>
+  messagesOf({ topic: 't', partition: '0-0' }, stampedBatch(1, [{ ...fields, value, ...more }])).next().value;
+const lineOf = (value, more?) => lineOfMessage(messageOf(value, more));
 
 test('any value comes back equal through its line, also one that a filter has rewritten or HTTP has given', () => {
   const leaf = fc.oneof(
@@ -56,6 +52,13 @@ test.each([
   [lineOf({ at: new Date(0) }).replace('{"at"', '{"more":null,"at"'), 'no longer matches'],
   [lineOf([5n, 1]).replace('"5"', '"6"'), 'no longer matches'],
   [lineOf([5n, 1]).replace(',1]', ',"1"]'), 'no longer matches'],
+  [
+    lineOf(1, { key: Buffer.from([97, 255]) }).replace('"key":"a', '"key":"b'),
+    'no longer matches "keyBase64"',
+  ],
+  [lineOf(1, { headers: [['a', null]] }).replace('{"a":""}', '{"a":"b"}'), 'no longer matches "headerList"'],
+  ['{"value":1,"headerList":[["a","b"]]}', '"headerList" must be a list of objects'],
+  ['{"value":1,"headerList":[{"name":"a","value":"b","valueBase64":"AA=="}]}', '"headerList" must be'],
 ])('%s is refused', (line, message) => {
   expect(() => messageOfLine(line)).toThrow(message);
 });

@@ -1,4 +1,5 @@
 import { MAX_MESSAGE_BYTES, MetaqError, MIB, messageOf } from '@metaq/common/protocol';
+import { parseJson } from '@metaq/common/records';
 import { type DelayedMessage, type Producer, SendBatchError, type SendOptions } from '@metaq/producer';
 import { tell } from '../terminal.ts';
 import { messageOfLine } from './json-lines.ts';
@@ -84,10 +85,11 @@ export class LineSender {
         `It is longer than the limit of ${MAX_LINE_BYTES / MIB} MiB.`,
       );
     }
-    if (!json) return { value: line, ...defaults };
+    if (!json && defaults.encoding !== 'json') return { value: line, ...defaults };
     if (typeof line !== 'string')
       throw new MetaqError('INVALID_VALUE', 'It is not UTF-8, which JSON must be.');
-    return line.trim() === '' ? undefined : Object.assign({}, defaults, messageOfLine(line));
+    if (line.trim() === '') return undefined;
+    return Object.assign({}, defaults, json ? messageOfLine(line) : { value: parseJson(line, 'It') });
   }
 
   #fail(line: number, error: MetaqError): void {

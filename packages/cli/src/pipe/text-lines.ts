@@ -11,9 +11,10 @@ const LF = 0x0a;
 const CR = 0x0d;
 const NEWLINE = Buffer.from([LF]);
 
-/** Returns strings and bytes as they were sent, and any other value as JSON. */
+/** Returns strings and bytes as they were sent, and any other value as JSON. A tombstone is `null`. */
 export function lineOf(message: Message): OutputLine {
-  const value = readValue(message);
+  const { value, isJson } = readValue(message);
+  if (isJson) return new JsonWriter('exact').write(value);
   return typeof value === 'string' || Buffer.isBuffer(value)
     ? value
     : new JsonWriter('javascript').write(value);

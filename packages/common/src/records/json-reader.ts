@@ -38,7 +38,15 @@ const INTEGER = /^-?[1-9]\d*$/;
  * limits.
  */
 export function parseJson(text: string, subject: string, maxValues = Number.POSITIVE_INFINITY): unknown {
-  const largeStarts = prescan(text, subject, maxValues);
+  return parse(text, subject, prescan(text, subject, maxValues, false));
+}
+
+/** Works like `parseJson`, but gives a fraction as the nearest double, since a stored message cannot be corrected. */
+export function parseStoredJson(text: string): unknown {
+  return parse(text, 'It', prescan(text, 'It', Number.POSITIVE_INFINITY, true));
+}
+
+function parse(text: string, subject: string, largeStarts: number[]): unknown {
   try {
     return largeStarts.length === 0 ? JSON.parse(text) : parseWithLarge(text, largeStarts);
   } catch (error) {
@@ -49,7 +57,7 @@ export function parseJson(text: string, subject: string, maxValues = Number.POSI
 /**
  * Applies the limits before any memory is spent, and finds where the large numbers start. Syntax is left to the parser.
  */
-function prescan(text: string, subject: string, maxValues: number): number[] {
+function prescan(text: string, subject: string, maxValues: number, mayRound: boolean): number[] {
   const largeStarts: number[] = [];
   let depth = 0;
   let values = 1;
@@ -68,7 +76,7 @@ function prescan(text: string, subject: string, maxValues: number): number[] {
       for (let next = code; isInNumber(next); next = text.charCodeAt(++at))
         hasExponent ||= (next | FOLD) === LETTER_E;
       const isDoubtful = hasExponent || at - start > ALWAYS_EXACT_LENGTH;
-      if (isDoubtful && isLarge(text.slice(start, at), subject)) largeStarts.push(start);
+      if (isDoubtful && isLarge(text.slice(start, at), subject, mayRound)) largeStarts.push(start);
       at--;
     }
     if (values > maxValues) throw overLimit(subject, `more than ${maxValues} values`);
@@ -93,13 +101,13 @@ function isInNumber(code: number): boolean {
   return isDigit(code) || code === POINT || code === MINUS || code === PLUS || (code | FOLD) === LETTER_E;
 }
 
-/** Tells whether a number is 2^53 or more in size. Throws if neither a double nor a bigint can hold it exactly. */
-function isLarge(literal: string, subject: string): boolean {
+/** Tells whether a number is 2^53 or more in size. Unless it may round, it throws if the number would be rounded. */
+function isLarge(literal: string, subject: string, mayRound: boolean): boolean {
   if (literal.length > MAX_NUMBER_LENGTH)
     throw overLimit(subject, `a number of more than ${MAX_NUMBER_LENGTH} characters`);
   if (!NUMBER.test(literal)) return false;
   const number = Number(literal);
-  if (INTEGER.test(literal) || isKept(literal, number)) return Math.abs(number) >= FIRST_LARGE;
+  if (mayRound || INTEGER.test(literal) || isKept(literal, number)) return Math.abs(number) >= FIRST_LARGE;
   const advice = Number.isFinite(number) ? 'Write it so, or as a string' : 'Write it as a string';
   const text = `The number ${literal} would be rounded to ${number}. ${advice}.`;
   throw new MetaqError('INVALID_VALUE', text);

@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { isPlainObject } from '../protocol/value-kinds.ts';
+import { isBytes, isPlainObject } from '../protocol/value-kinds.ts';
 
 /**
  * Says who will read the JSON. `exact` is a language that has integers of any size. `javascript` would round them, so
@@ -25,12 +25,12 @@ export class JsonWriter {
     if (typeof value === 'string' || typeof value === 'boolean' || value === null)
       return JSON.stringify(value);
     if (typeof value === 'number' && Number.isFinite(value)) return this.#spellNumber(value);
-    if (Array.isArray(value)) return `[${value.map((item) => this.#spell(item)).join()}]`;
+    if (Array.isArray(value)) return `[${Array.from(value, (item) => this.#spell(item)).join()}]`;
     if (isPlainObject(value)) return this.#spellObject(value);
     this.isLossy = true;
     if (typeof value === 'bigint' && this.#target === 'exact') return String(value);
     if (typeof value === 'bigint' || typeof value === 'number') return `"${value}"`;
-    if (Buffer.isBuffer(value)) return `"${value.toString('base64')}"`;
+    if (isBytes(value)) return `"${Buffer.from(value).toString('base64')}"`;
     return types.isDate(value) ? JSON.stringify(value) : 'null';
   }
 

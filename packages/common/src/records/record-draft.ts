@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import { wallClockMs } from '../async/index.ts';
 import { MetaqError } from '../protocol/errors.ts';
 import { MAX_HEADERS_BYTES, MAX_KEY_BYTES, MAX_MESSAGE_BYTES } from '../protocol/limits.ts';
@@ -6,7 +7,10 @@ import { describeKind, isBytes, isPlainObject } from '../protocol/value-kinds.ts
 import {
   BYTES_VALUE,
   HEADER_OVERHEAD_BYTES,
+  type Header,
+  type HeaderValue,
   ID_HEADER,
+  MAX_TIME_MS,
   NO_ID,
   NO_TAG,
   PACKED_VALUE,
@@ -27,14 +31,12 @@ import {
 import { packValue } from './values.ts';
 import { varintBytes, writeVarint } from './varint.ts';
 
-export type HeaderValue = string | Uint8Array | null;
-
 export interface RecordFields {
   key?: string | Uint8Array;
   tag?: string;
   id?: string;
   /** A list of names and values may repeat a name. */
-  headers?: Record<string, HeaderValue> | readonly (readonly [name: string, value: HeaderValue])[];
+  headers?: Record<string, HeaderValue> | readonly Header[];
   /** The creation time in epoch milliseconds. It is the present time unless it is given. */
   createdAt?: number;
 }
@@ -43,8 +45,6 @@ export interface RecordFields {
 const SHORT_TEXT = 63;
 /** The attributes, the creation time and the offset take this much in a batch's first record. */
 const MIN_PREFIX_BYTES = 3;
-/** This is the latest time that a Date can hold. */
-const MAX_TIME_MS = 8.64e15;
 
 /** Tags are few and repeat, and checking a name costs more than the rest of a record. */
 const goodTags = new Set<string>();
@@ -77,7 +77,7 @@ let spareDraft: RecordDraft | undefined;
  * caller.
  */
 export class RecordDraft {
-  /** The key as a consumer reads it as text. Messages are routed and ordered by this. */
+  /** Messages are routed and ordered by this text. */
   key: string | undefined;
   tag: string | undefined;
   id: string | undefined;
@@ -211,7 +211,7 @@ export class RecordDraft {
       if (typeof key !== 'string' && !isBytes(key)) throw wrongKind('The key', 'a string or bytes', key);
       this.fieldsBytes += measureField('key', key) - 1;
       if (typeof key !== 'string') this.#binaryKey = key;
-      this.key = typeof key === 'string' ? key : Buffer.from(key).toString();
+      this.key = typeof key === 'string' ? key : distinctTextOf(Buffer.from(key));
     }
     if (tag !== undefined) {
       checkTag(tag);
@@ -251,6 +251,11 @@ export class RecordDraft {
     this.#headerCount += list.length >> 1;
     this.fieldsBytes += varintBytes(this.#headerCount) - 1;
   }
+}
+
+/** Returns a key as text. Bytes that are not UTF-8 are read as Latin-1, or most such keys would be the same text. */
+export function distinctTextOf(key: Buffer): string {
+  return key.toString(isUtf8(key) ? 'utf8' : 'latin1');
 }
 
 function checkTag(tag: string): void {

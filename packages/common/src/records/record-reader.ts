@@ -1,12 +1,12 @@
 /** Reads single fields of the record at a position, so that a message pays only for those it is asked for. */
 import type { Batch } from './batch.ts';
-import { parseJson } from './json-reader.ts';
 import {
   BYTES_VALUE,
   fieldEnd,
   headersPosition,
   idPosition,
   keyPosition,
+  MAX_TIME_MS,
   offsetPosition,
   PACKED_VALUE,
   readAttributes,
@@ -17,7 +17,7 @@ import {
   VALUE_KIND_MASK,
   valuePosition,
 } from './record.ts';
-import { unpackValue } from './values.ts';
+import { decodeJsonValue, unpackValue } from './values.ts';
 import { varintAt, varintEnd, varlongAt } from './varint.ts';
 
 export function readValueKind(records: Buffer, position: number): number {
@@ -28,14 +28,14 @@ export function readOffsetDelta(records: Buffer, position: number): number {
   return varintAt(records, offsetPosition(records, position));
 }
 
-/** Returns when the message was made, in epoch milliseconds. If its producer gave no time, it is the append time. */
+/** Returns when the message was made, in epoch milliseconds. If its producer gave no valid time, it is the append time. */
 export function readCreatedAt(
   batch: Pick<Batch, 'baseTimestampMs' | 'appendTimeMs'>,
   records: Buffer,
   position: number,
 ): number {
   const createdAtMs = batch.baseTimestampMs + varlongAt(records, timestampPosition(records, position));
-  return createdAtMs < 0 ? batch.appendTimeMs : createdAtMs;
+  return createdAtMs < 0 || createdAtMs > MAX_TIME_MS ? batch.appendTimeMs : createdAtMs;
 }
 
 /** Returns the key as text, in which bytes that are not UTF-8 become U+FFFD. */
@@ -111,8 +111,9 @@ export function readRecordValue(records: Buffer, position: number): unknown {
 export function decodeValue(kind: number, bytes: Buffer, start = 0, end = bytes.length): unknown {
   if (kind === BYTES_VALUE) return bytes.subarray(start, end);
   if (kind === PACKED_VALUE) return unpackValue(bytes.subarray(start, end));
-  const text = bytes.toString('utf8', start, end);
-  return kind === STRING_VALUE ? text : parseJson(text, 'The value');
+  return kind === STRING_VALUE
+    ? bytes.toString('utf8', start, end)
+    : decodeJsonValue(bytes.subarray(start, end));
 }
 
 function bytesAt(records: Buffer, position: number): Buffer | null {

@@ -29,10 +29,17 @@ export const ID_HEADER = 'metaq-id';
 /** For the limit on a message's headers, each counts as this many bytes beside its name and its value. */
 export const HEADER_OVERHEAD_BYTES = 4;
 
+/** This is the latest creation time, since a Date can hold no later one. */
+export const MAX_TIME_MS = 8.64e15;
+
+export type HeaderValue = string | Uint8Array | null;
+export type Header = readonly [name: string, value: HeaderValue];
+
 /** Returns the size of these headers that their limit applies to. */
-export function headersBytes(headers: Record<string, string>): number {
-  return Object.entries(headers).reduce(
-    (sum, [name, text]) => sum + HEADER_OVERHEAD_BYTES + Buffer.byteLength(name) + Buffer.byteLength(text),
+export function headersBytes(headers: readonly Header[]): number {
+  return headers.reduce(
+    (sum, [name, value]) =>
+      sum + HEADER_OVERHEAD_BYTES + Buffer.byteLength(name) + Buffer.byteLength(value ?? ''),
     0,
   );
 }

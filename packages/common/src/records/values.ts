@@ -1,3 +1,4 @@
+import { TextDecoder } from 'node:util';
 import { Packr, Unpackr } from 'msgpackr';
 import { KIB, MAX_MESSAGE_BYTES } from '../protocol/limits.ts';
 import {
@@ -8,7 +9,17 @@ import {
 } from '../protocol/msgpack-check.ts';
 import { isPlainObject } from '../protocol/value-kinds.ts';
 import { protectMarks } from './byte-order-marks.ts';
+import { parseStoredJson } from './json-reader.ts';
+import { JsonWriter } from './json-writer.ts';
 import { toPlainValue } from './value-check.ts';
+
+export const ENCODINGS = ['msgpack', 'json'] as const;
+
+/** How values other than bytes are stored. `msgpack`, the default, stores a string as its text. */
+export type Encoding = (typeof ENCODINGS)[number];
+
+/** It refuses bytes that are not UTF-8, and drops a leading byte order mark. */
+const decoder = new TextDecoder('utf-8', { fatal: true });
 
 // This is standard msgpack that any language can read, except for `undefined` and bigints beyond 64 bits.
 const packr = new Packr({
@@ -44,6 +55,15 @@ export function unpackValue(packed: Buffer): unknown {
   }
   checkMsgpack(bytes, EXTENSIONS);
   return packr.unpack(bytes);
+}
+
+/** Refuses the same values as `packValue`. It writes a bigint as a number, and other types beyond JSON as strings. */
+export function encodeJsonValue(value: unknown, maxBytes: number): Buffer {
+  return Buffer.from(new JsonWriter('exact').write(toPlainValue(value, maxBytes).plain));
+}
+
+export function decodeJsonValue(bytes: Uint8Array): unknown {
+  return parseStoredJson(decoder.decode(bytes));
 }
 
 /**

@@ -33,6 +33,9 @@ test('a dead letter can be sent whatever its headers and its error hold', () => 
   const headers = { small: 'kept', large: 'x'.repeat(MAX_HEADERS_BYTES - 30) };
   const error = new Error(`a${'😀'.repeat(100_000)}`);
   const letter = deadLetterOf(stored('orders', 7, { value: 1, headers }), { group: 'g', attempts: 1, error });
-  expect(letter.headers).toMatchObject({ small: 'kept', 'metaq-dropped-headers': '1' });
+  expect(Object.fromEntries(letter.headers)).toMatchObject({
+    small: Buffer.from('kept'),
+    'metaq-dropped-headers': '1',
+  });
   expect(() => new RecordDraft(letter.value, letter)).not.toThrow();
 });

@@ -1,9 +1,11 @@
 /** Turns a message into its dead letter, and back. */
 import { MAX_HEADERS_BYTES } from '@metaq/common/protocol';
 import {
+  BYTES_VALUE,
   EncodedValue,
-  HEADER_OVERHEAD_BYTES,
   DEAD_LETTER_HEADERS as HEADERS,
+  type Header,
+  headersBytes,
   type LetterOrigin,
   PACKED_VALUE,
   RecordDraft,
@@ -11,9 +13,11 @@ import {
   readLetterOrigin,
 } from '@metaq/common/records';
 import { describeFailure } from '../events.ts';
-import { batchContextOver, type Message, messageAt } from '../messages/message.ts';
+import { batchContextOver, type Message, messageAt, recordOf } from '../messages/message.ts';
+import { copyOf, type MessageCopy } from '../messages/records.ts';
 
 const MAX_ERROR_CHARACTERS = 1000;
+const LETTER_HEADERS: readonly string[] = Object.values(HEADERS);
 
 export interface FailureInfo {
   group: string | undefined;
@@ -21,12 +25,10 @@ export interface FailureInfo {
   error: unknown;
 }
 
-export function deadLetterOf(
-  message: Message,
-  { group, attempts, error }: FailureInfo,
-): Pick<Message, 'id' | 'key' | 'tag' | 'headers' | 'value'> {
-  const { id, key, tag } = message;
-  const isSendable = canBeSent(message);
+export function deadLetterOf(message: Message, { group, attempts, error }: FailureInfo): MessageCopy {
+  const copy = copyOf(message);
+  // Such a value becomes bytes, so that it does not fail the readers of the dead letters too.
+  const isUndecodable = copy.value.kind === PACKED_VALUE && !canBeDecoded(message);
   const added = {
     ...(group !== undefined && { [HEADERS.group]: group }),
     [HEADERS.topic]: message.topic,
@@ -35,36 +37,36 @@ export function deadLetterOf(
     [HEADERS.timestamp]: String(message.timestamp),
     [HEADERS.attempts]: String(attempts),
     [HEADERS.error]: describeFailure(error).slice(0, MAX_ERROR_CHARACTERS).toWellFormed(),
-    ...(!isSendable && { [HEADERS.undecodable]: 'true' }),
+    ...(isUndecodable && { [HEADERS.undecodable]: 'true' }),
   };
   return {
-    id,
-    key,
-    tag,
-    headers: joinHeaders(message.headers, added),
-    value: isSendable ? message.value : message.bytes,
+    ...copy,
+    headers: joinHeaders(copy.headers ?? [], added),
+    value: isUndecodable ? new EncodedValue(BYTES_VALUE, message.bytes) : copy.value,
   };
 }
 
 /** Returns the message of a dead letter as it was first delivered. */
 export function originalMessageOf(letter: Message): Message {
   const { topic, partition, offset, timestamp } = readLetterOrigin(letter.headers) as LetterOrigin;
-  const { id, key, tag, bytes } = letter;
-  const headers = { ...letter.headers };
-  for (const name of Object.values(HEADERS)) delete headers[name];
-  const isRaw = HEADERS.undecodable in letter.headers || !canBeSent(letter);
-  const value = isRaw ? new EncodedValue(PACKED_VALUE, bytes) : letter.value;
-  const draft = new RecordDraft(value, { id, key, tag, headers });
+  const { encoding } = recordOf(letter).origin;
+  const copy = copyOf(letter);
+  const value =
+    HEADERS.undecodable in letter.headers ? new EncodedValue(PACKED_VALUE, letter.bytes) : copy.value;
+  const headers = copy.headers?.filter(([name]) => !LETTER_HEADERS.includes(name));
+  // A letter that 0.1.0 wrote has no creation time, and neither had its message.
+  const createdAt = letter.createdAt === letter.timestamp ? timestamp : letter.createdAt;
+  const draft = new RecordDraft(value, { ...copy, headers, createdAt });
   const writer = new RecordWriter(draft.bytes);
   writer.add(draft);
   const { records, baseTimestampMs } = writer;
   const batch = { idOrigin: 0, numberAt: () => 0, appendTimeMs: timestamp, baseTimestampMs, extensions: {} };
-  return messageAt(batchContextOver({ topic, partition }, batch, records), 0, offset);
+  return messageAt(batchContextOver({ topic, partition, encoding }, batch, records), 0, offset);
 }
 
-function canBeSent(message: Message): boolean {
+function canBeDecoded(message: Message): boolean {
   try {
-    new RecordDraft(message.value);
+    void message.value;
     return true;
   } catch {
     return false;
@@ -75,15 +77,17 @@ function canBeSent(message: Message): boolean {
  * Adds the dead-letter headers. If they do not fit, the message's largest headers are dropped, and a header says how
  * many.
  */
-function joinHeaders(own: Record<string, string>, added: Record<string, string>): Record<string, string> {
-  const sizeOf = ([name, text]: [string, string]): number =>
-    HEADER_OVERHEAD_BYTES + Buffer.byteLength(name) + Buffer.byteLength(text);
-  const entries = Object.entries(own).filter(([name]) => !Object.hasOwn(added, name));
-  const reserved = Object.entries({ ...added, [HEADERS.droppedHeaders]: String(entries.length) });
-  let bytes = [...entries, ...reserved].reduce((sum, entry) => sum + sizeOf(entry), 0);
-  if (bytes <= MAX_HEADERS_BYTES) return { ...own, ...added };
-  entries.sort((a, b) => sizeOf(a) - sizeOf(b));
-  let dropped = 0;
-  for (; bytes > MAX_HEADERS_BYTES; dropped++) bytes -= sizeOf(entries.pop() as [string, string]);
-  return { ...Object.fromEntries(entries), ...added, [HEADERS.droppedHeaders]: String(dropped) };
+function joinHeaders(own: readonly Header[], added: Record<string, string>): Header[] {
+  const given = own.filter(([name]) => !Object.hasOwn(added, name));
+  const extra = Object.entries(added);
+  let bytes = headersBytes([...given, ...extra, [HEADERS.droppedHeaders, String(given.length)]]);
+  if (bytes <= MAX_HEADERS_BYTES) return [...given, ...extra];
+  const bySize = given.toSorted((a, b) => headersBytes([a]) - headersBytes([b]));
+  while (bytes > MAX_HEADERS_BYTES) bytes -= headersBytes(bySize.splice(-1));
+  const kept = new Set(bySize);
+  return [
+    ...given.filter((header) => kept.has(header)),
+    ...extra,
+    [HEADERS.droppedHeaders, String(given.length - kept.size)],
+  ];
 }

@@ -129,6 +129,7 @@ export class DeadLetterRedriveSource implements TaskSource {
         fetcher: options.fetcher,
         clusterId: options.clusterId,
         ackConflict: options.ackConflict,
+        encoding: options.encoding,
         source: { topicId: range.topicId, lettersOf: claim.topic },
         onGap: (gap) => this.#options.events.emit('gap', { ...letters, ...gap }),
       },

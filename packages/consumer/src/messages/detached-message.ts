@@ -1,5 +1,5 @@
 import type { TransactionalOffsets } from '@metaq/common/client';
-import { readOffsetDelta, recordEnd } from '@metaq/common/records';
+import { distinctTextOf, readOffsetDelta, recordEnd } from '@metaq/common/records';
 import { type BatchContext, batchContextOver, type Message, messageAt, recordOf } from './message.ts';
 
 /** The memory that a copy and its entry in the task queue take in addition to the record. */
@@ -13,6 +13,7 @@ export class DetachedMessage {
   readonly offset: number;
   /** The offset at which it was read. That is `offset`, except for a redriven message, where it is the dead letter's. */
   readonly logOffset: number;
+  /** Messages for which this text is the same are handled one at a time. */
   readonly key: string | undefined;
   readonly #origin: BatchContext;
   /** The record has one character for each byte. A small Buffer would keep alive the whole pool that it was cut from. */
@@ -24,7 +25,8 @@ export class DetachedMessage {
     const { origin, position } = recordOf(message);
     this.offset = message.offset;
     this.logOffset = logOffset;
-    this.key = message.key;
+    const { key } = message;
+    this.key = key?.includes('\uFFFD') ? distinctTextOf(message.keyBytes as Buffer) : key;
     this.#record = origin.records.toString('latin1', position, recordEnd(origin.records, position));
     this.#number = origin.batch.numberAt(readOffsetDelta(origin.records, position));
     this.#origin = detached(origin);

@@ -1,8 +1,29 @@
 /** Converts messages to JSON, for the command line, the admin client and HTTP. */
-import { type JsonTarget, JsonWriter } from '@metaq/common/records';
-import type { Message } from './message.ts';
+import { isUtf8 } from 'node:buffer';
+import { type JsonTarget, JsonWriter, packValue } from '@metaq/common/records';
+import { isReadAsJson, type Message, withEncoding } from './message.ts';
 
-export interface PlainMessage extends Omit<Message, 'value' | 'bytes'> {
+export { withEncoding };
+
+/** A header's value is text, or `null`, or else bytes that are not UTF-8. */
+export interface PlainHeader {
+  name: string;
+  value?: string | null;
+  valueBase64?: string;
+}
+
+/** The fields that JSON can hold as they are. */
+type CopiedField =
+  'id' | 'topic' | 'partition' | 'offset' | 'timestamp' | 'createdAt' | 'key' | 'tag' | 'headers';
+
+export interface PlainMessage extends Pick<Message, CopiedField> {
+  /** The exact key, if it is not UTF-8. */
+  keyBase64?: string;
+  /** The exact headers, if `headers` does not show them all, in their order and with their exact values. */
+  headerList?: PlainHeader[];
+  isTombstone?: true;
+  /** This is present if the value was read from JSON text. */
+  encoding?: 'json';
   /**
    * This is absent for bytes. If `valuePacked` is set, it is inexact: dates are ISO 8601 text, and bigints are digits.
    */
@@ -14,11 +35,24 @@ export interface PlainMessage extends Omit<Message, 'value' | 'bytes'> {
 
 /** Returns a {@link PlainMessage} as JSON text, with any `extra` fields. */
 export function messageJson(message: Message, reader: JsonTarget, extra?: object): string {
-  const { topic, partition, offset, timestamp, id, key, tag, headers } = message;
+  const { topic, partition, offset, timestamp, createdAt, id, key, tag, headers } = message;
+  const keyBase64 = key?.includes('\uFFFD') ? base64UnlessText(message.keyBytes as Buffer) : undefined;
+  const headerList = exactHeadersOf(message);
+  const own = {
+    topic,
+    partition,
+    offset,
+    timestamp,
+    createdAt,
+    id,
+    key,
+    keyBase64,
+    tag,
+    headers,
+    headerList,
+  };
   // Spreading `extra` first would take six times as long.
-  const fields = JSON.stringify(
-    Object.assign({ topic, partition, offset, timestamp, id, key, tag, headers }, extra),
-  );
+  const fields = JSON.stringify(Object.assign(own, extra));
   return `${fields.slice(0, -1)},${valueFields(message, reader)}}`;
 }
 
@@ -26,26 +60,45 @@ export function plainMessage(message: Message): PlainMessage {
   return JSON.parse(messageJson(message, 'javascript'));
 }
 
-/** A value that cannot be decoded is shown as its bytes, so that it holds up nothing behind it. */
-export function readValue(message: Message): unknown {
+/**
+ * Returns the value, and whether it was read from JSON text. A value that cannot be decoded holds up nothing behind it:
+ * it is given as if no encoding had been asked for, or else as its bytes.
+ */
+export function readValue(message: Message): { value: unknown; isJson: boolean } {
   try {
-    return message.value;
+    return { value: message.value, isJson: isReadAsJson(message) };
   } catch {
-    return message.bytes;
+    const asStored = withEncoding(message, undefined);
+    return asStored === message ? { value: message.bytes, isJson: false } : readValue(asStored);
   }
 }
 
 function valueFields(message: Message, reader: JsonTarget): string {
-  const value = readValue(message);
+  if (message.isTombstone) return '"isTombstone":true,"value":null';
+  const { value, isJson } = readValue(message);
   const stored = (): string => `"${message.bytes.toString('base64')}"`;
   if (Buffer.isBuffer(value)) return `"valueBase64":${stored()}`;
   const writer = new JsonWriter(reader);
   try {
-    const json = writer.write(value);
-    return writer.isLossy ? `"value":${json},"valuePacked":${stored()}` : `"value":${json}`;
+    const shown = `${isJson ? '"encoding":"json",' : ''}"value":${writer.write(value)}`;
+    if (!writer.isLossy) return shown;
+    return `${shown},"valuePacked":${isJson ? `"${packValue(value).toString('base64')}"` : stored()}`;
   } catch {
-    // The value is nested too deeply for the stack, which our producers refuse. It must not hold up the messages behind
-    // it.
-    return `"valuePacked":${stored()}`;
+    // Our producers refuse such a value, for example for its depth. It must not hold up the messages behind it.
+    return `"${isJson ? 'valueBase64' : 'valuePacked'}":${stored()}`;
   }
+}
+
+function exactHeadersOf({ headers, headerList }: Message): PlainHeader[] | undefined {
+  const names = Object.keys(headers);
+  if (headerList.every(([name, bytes], at) => name === names[at] && bytes !== null && isUtf8(bytes)))
+    return undefined;
+  return headerList.map(([name, bytes]) => {
+    const valueBase64 = bytes && base64UnlessText(bytes);
+    return valueBase64 ? { name, valueBase64 } : { name, value: bytes?.toString() ?? null };
+  });
+}
+
+function base64UnlessText(bytes: Buffer): string | undefined {
+  return isUtf8(bytes) ? undefined : bytes.toString('base64');
 }

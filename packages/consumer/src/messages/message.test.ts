@@ -2,7 +2,7 @@ import { inspect } from 'node:util';
 import { EncodedValue, PACKED_VALUE } from '@metaq/common/records';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { stampedBatch } from '../../../../test/support/batches.ts';
+import { CREATED_AT, stampedBatch } from '../../../../test/support/batches.ts';
 import { batchContextOf, messageAt } from './message.ts';
 
 function messageOf(sent) {
@@ -10,7 +10,13 @@ function messageOf(sent) {
   return messageAt(batchContextOf({ topic: 't', partition: '0-1' }, batch), 0, 7);
 }
 
-const COMMON = { topic: 't', partition: '0-1', offset: 7, timestamp: 1_700_000_000_000 };
+const COMMON = {
+  topic: 't',
+  partition: '0-1',
+  offset: 7,
+  timestamp: 1_700_000_000_000,
+  createdAt: CREATED_AT,
+};
 
 test('every field comes back as it was sent', () => {
   const text = fc.string({ unit: 'grapheme' });
@@ -26,8 +32,8 @@ test('every field comes back as it was sent', () => {
   );
   fc.assert(
     fc.property(sent, (fields) => {
-      const { bytes: _, ...rest } = messageOf(fields);
-      expect(rest).toStrictEqual({ ...COMMON, id: 'z-10', headers: {}, ...fields });
+      const { bytes, keyBytes, headerList, ...rest } = messageOf(fields);
+      expect(rest).toStrictEqual({ ...COMMON, id: 'z-10', headers: {}, isTombstone: false, ...fields });
     }),
     { seed: 1 },
   );
@@ -39,7 +45,10 @@ describe('a message is plain data to', () => {
     id: 'z-10',
     ...COMMON,
     key: 'k',
+    keyBytes: Buffer.from('k'),
     headers: { a: 'b' },
+    headerList: [['a', Buffer.from('b')]],
+    isTombstone: false,
     value: 'hi',
     bytes: Buffer.from('hi'),
   };

@@ -4,11 +4,18 @@ import { MetaqError, messageOf, type Partition } from '@metaq/common/protocol';
 import {
   type Batch,
   BYTES_VALUE,
+  decodeValue,
+  type Encoding,
+  JSON_VALUE,
   messageId,
+  PACKED_VALUE,
+  readCreatedAt,
   readOffsetDelta,
+  readRecordHeaderList,
   readRecordHeaders,
   readRecordId,
   readRecordKey,
+  readRecordKeyBytes,
   readRecordTag,
   readRecordValue,
   readValueKind,
@@ -26,9 +33,18 @@ export interface Message<T = unknown> {
   offset: number;
   /** When the broker appended it, in epoch milliseconds. */
   timestamp: number;
+  /** When its sender created it, in epoch milliseconds. */
+  createdAt: number;
+  /** The key as text. Bytes that are not UTF-8 become U+FFFD. */
   key?: string;
+  keyBytes?: Buffer;
   tag?: string;
+  /** The last value of each header, as text. A header with no value is the empty string. */
   headers: Record<string, string>;
+  /** Every header in its order, with its exact value. */
+  headerList: [name: string, value: Buffer | null][];
+  /** Whether the message has no value, which says that its key is deleted. Its `value` is then `null`. */
+  isTombstone: boolean;
   /** The value as it was sent. Reading it throws if it cannot be decoded. */
   value: T;
   /** The value as it is stored. It shares memory with the messages around it, so copy it to keep it for long. */
@@ -38,6 +54,8 @@ export interface Message<T = unknown> {
 /** What the messages of one partition have in common. */
 export interface PartitionContext extends TopicPartition {
   transactional?: TransactionalOffsets;
+  /** With `'json'`, values that are stored as bytes or as a string are parsed. */
+  encoding?: Encoding | undefined;
 }
 
 /** What the messages of one batch have in common. */
@@ -55,7 +73,7 @@ export function batchContextOf(source: PartitionContext, batch: Batch): BatchCon
 
 /** Returns a batch's context with other records than the batch's own, such as a copy of one of them. */
 export function batchContextOver(
-  { topic, partition, transactional }: PartitionContext,
+  { topic, partition, transactional, encoding }: PartitionContext,
   batch: BatchContext['batch'],
   records: Buffer,
 ): BatchContext {
@@ -63,6 +81,7 @@ export function batchContextOver(
     topic,
     partition,
     transactional,
+    encoding,
     batch,
     records,
     memory: records.buffer,
@@ -77,7 +96,23 @@ const BufferView = Reflect.get(Buffer, Symbol.species) as new (
   length: number,
 ) => Buffer;
 
-const FIELDS = ['id', 'topic', 'partition', 'offset', 'timestamp', 'key', 'tag', 'headers', 'value', 'bytes'];
+const FIELDS = [
+  'id',
+  'topic',
+  'partition',
+  'offset',
+  'timestamp',
+  'createdAt',
+  'key',
+  'keyBytes',
+  'tag',
+  'headers',
+  'headerList',
+  'isTombstone',
+  'value',
+  'bytes',
+];
+const OPTIONAL_FIELDS = ['key', 'keyBytes', 'tag'];
 const UNREAD = Symbol('unread');
 const RECORD = Symbol('record');
 
@@ -119,8 +154,14 @@ class RecordView implements Message {
   get timestamp(): number {
     return this.#origin.batch.appendTimeMs;
   }
+  get createdAt(): number {
+    return readCreatedAt(this.#origin.batch, this.#origin.records, this.#position);
+  }
   get key(): string | undefined {
     return readRecordKey(this.#origin.records, this.#position);
+  }
+  get keyBytes(): Buffer | undefined {
+    return readRecordKeyBytes(this.#origin.records, this.#position);
   }
   get tag(): string | undefined {
     return readRecordTag(this.#origin.records, this.#position);
@@ -128,6 +169,13 @@ class RecordView implements Message {
   get headers(): Record<string, string> {
     this.#headers ??= readRecordHeaders(this.#origin.records, this.#position);
     return this.#headers;
+  }
+  get headerList(): Message['headerList'] {
+    return readRecordHeaderList(this.#origin.records, this.#position);
+  }
+  get isTombstone(): boolean {
+    const { records } = this.#origin;
+    return varintAt(records, valuePosition(records, this.#position)) < 0;
   }
   get value(): unknown {
     if (this.#value === UNREAD) this.#value = this.#decode();
@@ -166,12 +214,18 @@ class RecordView implements Message {
   }
 
   #decode(): unknown {
-    if (readValueKind(this.#origin.records, this.#position) === BYTES_VALUE) return this.#storedValue();
+    const kind = kindToDecode(this.#origin, this.#position);
+    if (kind === BYTES_VALUE) return this.#storedValue();
     try {
-      return readRecordValue(this.#origin.records, this.#position);
+      if (kind !== JSON_VALUE || this.isTombstone)
+        return readRecordValue(this.#origin.records, this.#position);
+      return decodeValue(kind, this.bytes);
     } catch (cause) {
       const location = `offset ${this.offset} of ${describePartition(this)}`;
-      throw new MetaqError('INVALID_VALUE', `The value at ${location} cannot be decoded.`, { cause });
+      const detail = kind === JSON_VALUE ? ` ${messageOf(cause)}` : '';
+      throw new MetaqError('INVALID_VALUE', `The value at ${location} cannot be decoded.${detail}`, {
+        cause,
+      });
     }
   }
 }
@@ -207,7 +261,26 @@ const AS_PLAIN_DATA: ProxyHandler<RecordView> = {
 };
 
 function hasField(view: RecordView, field: string | symbol): boolean {
-  return field === 'key' || field === 'tag' ? view[field] !== undefined : FIELDS.includes(field as string);
+  if (OPTIONAL_FIELDS.includes(field as string)) return view[field as keyof Message] !== undefined;
+  return FIELDS.includes(field as string);
+}
+
+function kindToDecode({ records, encoding }: BatchContext, position: number): number {
+  const kind = readValueKind(records, position);
+  return encoding === 'json' && kind !== PACKED_VALUE ? JSON_VALUE : kind;
+}
+
+export function isReadAsJson(message: Message): boolean {
+  const { origin, position } = recordOf(message);
+  return kindToDecode(origin, position) === JSON_VALUE;
+}
+
+/** Returns the message as a subscription with this encoding would get it. */
+export function withEncoding(message: Message, encoding: Encoding | undefined): Message {
+  const { origin, position } = recordOf(message);
+  return origin.encoding === encoding
+    ? message
+    : messageAt({ ...origin, encoding }, position, message.offset);
 }
 
 /** Returns the location of the record behind a message that `messageAt` made. */

@@ -1,6 +1,7 @@
 import { allowManyListeners, Mutex, performance, queueMicrotask } from '@metaq/common/async';
 import type { FetchBuffer, Fetcher, FetchSource } from '@metaq/common/client';
 import { type Gap, type MetaqError, parsePartition } from '@metaq/common/protocol';
+import type { Encoding } from '@metaq/common/records';
 import { KeyMoveHoldbackBuffer } from '../keys/key-move-holdback-buffer.ts';
 import type { KeyMoveTracker } from '../keys/key-move-tracker.ts';
 import { MessageCursor } from '../messages/cursor.ts';
@@ -18,6 +19,7 @@ export interface ReaderOptions {
   tags?: readonly string[] | undefined;
   /** With a tracker, a batch is held back until the earlier messages of its keys are finished in other partitions. */
   keyMoves?: KeyMoveTracker;
+  encoding?: Encoding | undefined;
   clusterId?: string | undefined;
   /** The option that rules `tx.ack` out, if any does. */
   ackConflict?: string | undefined;
@@ -72,13 +74,13 @@ export class PartitionReader {
   #isAtGap = false;
 
   constructor(claim: Claim, options: ReaderOptions) {
-    const { fetcher, source, keyMoves } = options;
+    const { fetcher, source, keyMoves, encoding } = options;
     const { readOffset } = claim.progress;
     this.claim = claim;
     this.progress = claim.progress;
     this.options = options;
     this.transactions = new TransactionalOffsetCommits(claim, options.clusterId, options.ackConflict);
-    this.#context = { ...topicPartitionOf(claim), transactional: this.transactions.forMessages() };
+    this.#context = { ...topicPartitionOf(claim), transactional: this.transactions.forMessages(), encoding };
     this.#buffer = fetcher.open({ ...source, ...parsePartition(claim.partition) }, readOffset, {
       onData: this.wake,
       onDrop: () => this.#cursor.forgetBatch(),

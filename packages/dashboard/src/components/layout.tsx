@@ -38,8 +38,8 @@ export type Fact = [label: string, value: ComponentChildren, note?: ComponentChi
 export function Facts({ kind, facts }: { kind: 'tiles' | 'facts'; facts: Fact[] }): VNode {
   return (
     <dl class={kind}>
-      {facts.map(([label, value, note]) => (
-        <div key={label}>
+      {facts.map(([label, value, note], index) => (
+        <div key={`${index} ${label}`}>
           <dt>{label}</dt>
           <dd>
             {value}

@@ -23,8 +23,10 @@ const PART_BYTES = 16_384;
 const ROW_BYTES = 16;
 const PREVIEW_LENGTH = 200;
 
-export function storedValueOf(message: PlainMessage): DisplayedValue {
-  const { value, valueBase64, valuePacked } = message;
+/** Returns `undefined` for a tombstone, which has no value. */
+export function storedValueOf(message: PlainMessage): DisplayedValue | undefined {
+  const { value, valueBase64, valuePacked, encoding, isTombstone } = message;
+  if (isTombstone) return undefined;
   if (valueBase64 !== undefined) {
     const bytes = bytesOf(valueBase64);
     const text = textOf(bytes);
@@ -37,7 +39,7 @@ export function storedValueOf(message: PlainMessage): DisplayedValue {
       file: () => ({ content: new Blob([bytes]), extension: 'bin' }),
     };
   }
-  if (typeof value === 'string' && valuePacked === undefined) {
+  if (typeof value === 'string' && valuePacked === undefined && encoding === undefined) {
     return {
       kind: 'Text',
       formats: [textFormat('Text', value), hexFormat(new TextEncoder().encode(value))],
@@ -61,13 +63,32 @@ export function storedValueOf(message: PlainMessage): DisplayedValue {
 }
 
 /** Returns the start of a value, for display on a single line. */
-export function previewOf({ value, valueBase64 }: PlainMessage): string {
+export function previewOf({ value, valueBase64, isTombstone }: PlainMessage): string {
+  if (isTombstone) return '(tombstone)';
   if (typeof value === 'string') return value.slice(0, PREVIEW_LENGTH);
   if (valueBase64 === undefined) return (JSON.stringify(value) ?? 'undefined').slice(0, PREVIEW_LENGTH);
   const bytes = bytesOf(valueBase64.slice(0, PREVIEW_LENGTH));
   // In streaming mode, the decoder drops a last character that the cut has split.
   const text = new TextDecoder().decode(bytes, { stream: valueBase64.length > PREVIEW_LENGTH });
   return isReadable(text) ? text : hexOf(bytes, ' ');
+}
+
+/** Returns the key as text, or in hexadecimal if it is not UTF-8. */
+export function keyTextOf({ key, keyBase64 }: PlainMessage): string | undefined {
+  return keyBase64 === undefined ? key : hexLiteralOf(keyBase64);
+}
+
+/** Returns every header in its order, each with its value as text, or in hexadecimal if that is not UTF-8. */
+export function headerTextsOf({ headers, headerList }: PlainMessage): [name: string, text: string][] {
+  if (!headerList) return Object.entries(headers);
+  return headerList.map(({ name, value, valueBase64 }) => [
+    name,
+    valueBase64 === undefined ? (value ?? '(null)') : hexLiteralOf(valueBase64),
+  ]);
+}
+
+function hexLiteralOf(base64: string): string {
+  return `0x${hexOf(bytesOf(base64), '')}`;
 }
 
 function textFormat(label: string, text: string): ValueFormat {

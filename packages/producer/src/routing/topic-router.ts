@@ -16,6 +16,7 @@ import { PartitionQueue, type QueueOwner } from '../batching/partition-queue.ts'
 import type { Deadline } from '../batching/results/delivery-timeouts.ts';
 import { callbackOf, PromiseCallback, type ResultRecipient } from '../batching/results/recipients.ts';
 import type { MessageFields, SendResult } from '../message.ts';
+import { withTextFields } from '../message-forms.ts';
 import { AvailablePartitions } from './available-partitions.ts';
 import type { ClusterView, Discovery } from './discovery/discovery.ts';
 import { KeyRouting } from './key-routing.ts';
@@ -208,7 +209,7 @@ export class TopicRouter implements QueueOwner {
     if (placement === KEYED) return this.#route && this.#keys?.queueFor(draft.key as string);
     if (options?.partition !== undefined) return this.#route && this.#named(this.#route, options.partition);
     if (typeof this.#selector !== 'function' || this.#available.partitions.length === 0) return undefined;
-    return this.#available.select(this.#selector, this.#name, { ...options, value });
+    return this.#available.select(this.#selector, this.#name, { ...withTextFields(options), value });
   }
 
   #named({ readable, writable }: TopicRoute, partition: Partition): PartitionQueue | undefined {

@@ -3,6 +3,7 @@ import type { MetaqError } from '@metaq/common/protocol';
 import type { BatchingContext } from '../batching/context.ts';
 import type { UnbatchedSend } from '../batching/outgoing-batch.ts';
 import type { MessageFields } from '../message.ts';
+import { withTextFields } from '../message-forms.ts';
 import { aborted, failureOf, overtaken, refusalOf } from '../send-errors.ts';
 
 /** Roughly the memory that a waiting message takes beyond what it would take in a batch. */
@@ -32,10 +33,7 @@ export class UnroutedSends {
   /** Adds a send, and copies the value and options, which the caller may change after `send` returns. */
   add(send: UnroutedSend): void {
     send.draft.detach();
-    send.options &&= {
-      ...send.options,
-      ...(send.options.headers && { headers: { ...send.options.headers } }),
-    };
+    send.options &&= withTextFields(send.options);
     if (typeof this.#context.settings.selector === 'function') send.sender = new AsyncContextSnapshot();
     this.#context.pending.charge(UNROUTED_OVERHEAD_BYTES);
     if (send.number < (this.#sends.at(-1)?.number ?? 0)) this.#isSorted = false;

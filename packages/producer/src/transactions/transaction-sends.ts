@@ -1,17 +1,19 @@
 import { type Deferred, deferred, performance, queueMicrotask } from '@metaq/common/async';
 import type { StagedSummary, TransactionActivity } from '@metaq/common/client';
 import { MetaqError, MIB, type Partition, parsePartition } from '@metaq/common/protocol';
-import { RecordDraft, type TransactionLabel } from '@metaq/common/records';
+import { type Encoding, RecordDraft, type TransactionLabel } from '@metaq/common/records';
 import type { BatchTransaction } from '../batching/context.ts';
 import type { AbortListener } from '../batching/results/abort-listener.ts';
 import { PromiseCallback } from '../batching/results/recipients.ts';
 import type { MessageFields, StagedResult } from '../message.ts';
+import { valueToStore } from '../message-forms.ts';
 import type { TopicRouters } from '../routing/topic-routers.ts';
 
 /** The parts of the producer through which a transaction sends. */
 export interface SendPipeline {
   readonly routers: TopicRouters;
   readonly aborts: AbortListener;
+  readonly encoding: Encoding;
 }
 
 type FailureListener = (reason: MetaqError) => void;
@@ -60,7 +62,8 @@ export class TransactionSends implements BatchTransaction, TransactionActivity {
   /** If this throws, the message was not accepted, and the caller must abort the transaction. */
   add(topic: string, value: unknown, options: MessageFields | undefined): Promise<StagedResult> {
     const router = this.#pipeline.routers.get(topic, 'transactional');
-    const draft = RecordDraft.borrow(value, options, router.maxValueBytes);
+    const stored = valueToStore(value, options, this.#pipeline.encoding, router.maxValueBytes);
+    const draft = RecordDraft.borrow(stored, options, router.maxValueBytes);
     this.#bytes += draft.bytes;
     if (this.#bytes > MAX_TRANSACTION_BYTES)
       throw new MetaqError('LIMIT_EXCEEDED', `A transaction may hold ${MAX_TRANSACTION_BYTES} bytes.`);

@@ -8,10 +8,10 @@ import {
 } from '@metaq/common/client';
 import { hasCode, MetaqError, type Partition, quote } from '@metaq/common/protocol';
 import type { PendingSends } from '../batching/results/pending-sends.ts';
-import type { MessageFields, SendOptions, StagedResult } from '../message.ts';
+import type { DeleteOptions, MessageFields, SendOptions, StagedResult, TextLike } from '../message.ts';
 import type { ClusterView } from '../routing/discovery/discovery.ts';
 import { aborted, failureOf, refusalOf } from '../send-errors.ts';
-import { isDelayed, readSendOptions } from '../send-options.ts';
+import { isDelayed, readSendOptions, tombstoneOptions } from '../send-options.ts';
 import { type SendPipeline, TransactionSends } from './transaction-sends.ts';
 
 /** What a transaction needs of its producer. */
@@ -76,9 +76,16 @@ export class Transaction {
     try {
       return this.#sends.add(topic, value, options == null ? undefined : readTransactional(options));
     } catch (error) {
-      const reason = refusalOf(error);
-      this.fail(reason);
-      return reported(reason);
+      return this.#refuse(error);
+    }
+  }
+
+  /** Works like `send`, for a tombstone: a message with no value, which says that `key` is deleted. */
+  delete(topic: string, key: TextLike, options?: DeleteOptions): Promise<StagedResult> {
+    try {
+      return this.send(topic, null, tombstoneOptions(key, options));
+    } catch (error) {
+      return this.#refuse(error);
     }
   }
 
@@ -244,6 +251,13 @@ export class Transaction {
     const ending = Array.from(this.#acknowledgements, (ack) => ack.end(outcome));
     this.#acknowledgements.clear();
     return (await Promise.all(ending)).find((known) => known !== 'unknown') ?? outcome;
+  }
+
+  /** A message that is refused aborts the transaction, whose commit then reports the reason. */
+  #refuse(error: unknown): Promise<StagedResult> {
+    const reason = refusalOf(error);
+    this.fail(reason);
+    return reported(reason);
   }
 
   #check(...states: TransactionState[]): void {

@@ -12,8 +12,23 @@ import {
   quote,
   timeHint,
 } from '@metaq/common/protocol';
+import { ENCODINGS } from '@metaq/common/records';
+import type { PlainHeader } from '@metaq/consumer/message-json';
 import type { Access } from '../http/access.ts';
-import { COUNT, doc, type Fields, listOf, objectOf, recordOf, type Schema, TEXT } from '../http/schema.ts';
+import {
+  COUNT,
+  doc,
+  enumOf,
+  type Fields,
+  FLAG,
+  listOf,
+  objectOf,
+  optionsOf,
+  orNull,
+  recordOf,
+  type Schema,
+  TEXT,
+} from '../http/schema.ts';
 
 export type TopicParams = { topic: string };
 export type GroupParams = { group: string };
@@ -32,15 +47,32 @@ export const PARTITION = doc('<brokerId>-<index>', TEXT);
 export const START = doc(`It is ${POINT_FORMS}.`, TEXT);
 export const POINT = doc(`An offset, or ${POINT_FORMS}.`, { ...COUNT, type: ['string', 'integer'] });
 
+export const ENCODING = enumOf(...ENCODINGS);
+export const READ_ENCODING = doc(
+  'With json, text and bytes that hold JSON are given as that value.',
+  ENCODING,
+);
+export const HEADER_LIST = listOf(
+  optionsOf<PlainHeader>(
+    { name: TEXT, value: orNull(TEXT), valueBase64: doc('In place of value, for bytes.', TEXT) },
+    'name',
+  ),
+);
+
 const MESSAGE_FIELDS: Fields<PlainMessage> = {
   topic: TEXT,
   partition: PARTITION,
   offset: COUNT,
   timestamp: doc('When it was appended, in epoch milliseconds.', COUNT),
+  createdAt: doc('When its sender created it, in epoch milliseconds.', COUNT),
   id: TEXT,
   key: TEXT,
+  keyBase64: doc('The exact key, if it is not UTF-8.', TEXT),
   tag: TEXT,
-  headers: recordOf(TEXT),
+  headers: doc('The last value of each header, as text.', recordOf(TEXT)),
+  headerList: doc('The exact headers in their order, if headers does not show them so.', HEADER_LIST),
+  isTombstone: doc('Present if the message has no value, and so deletes its key.', FLAG),
+  encoding: doc('Present if the value is stored as JSON text.', enumOf('json')),
   value: doc('Any JSON. Beside valuePacked, it is a likeness.', {}),
   valueBase64: doc('In place of value, for bytes.', TEXT),
   valuePacked: doc(
@@ -49,9 +81,21 @@ const MESSAGE_FIELDS: Fields<PlainMessage> = {
   ),
 };
 
+const OPTIONAL_FIELDS = [
+  'key',
+  'keyBase64',
+  'tag',
+  'headerList',
+  'isTombstone',
+  'encoding',
+  'value',
+  'valueBase64',
+  'valuePacked',
+] as const;
+
 /** Returns the schema of a stored message, with `extraFields` before the message's own. */
 export function messageSchema(extraFields: Record<string, Schema> = {}): Schema {
-  return objectOf({ ...extraFields, ...MESSAGE_FIELDS }, 'key', 'tag', 'value', 'valueBase64', 'valuePacked');
+  return objectOf({ ...extraFields, ...MESSAGE_FIELDS }, ...OPTIONAL_FIELDS);
 }
 
 export function readStart(field: string, text: string, clock: Clock): ParsedStartingPoint {

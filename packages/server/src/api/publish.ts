@@ -1,3 +1,4 @@
+import type { PlainMessage } from '@metaq/admin';
 import { checkName, MetaqError, MIB } from '@metaq/common/protocol';
 import { formatServer } from '@metaq/common/zookeeper';
 import type { DelayedMessage, Producer, SendBatchError, SendResult } from '@metaq/producer';
@@ -9,6 +10,7 @@ import {
   COUNT,
   doc,
   type Fields,
+  FLAG,
   listOf,
   objectOf,
   optionsOf,
@@ -18,7 +20,7 @@ import {
   TEXT,
 } from '../http/schema.ts';
 import { compileLazily } from '../http/validation.ts';
-import { PARTITION, TOPIC_PARAMS, type TopicParams } from './fields.ts';
+import { ENCODING, HEADER_LIST, PARTITION, TOPIC_PARAMS, type TopicParams } from './fields.ts';
 import { IdempotencyCache } from './idempotency.ts';
 import { resultReplies, resultsBody } from './results.ts';
 
@@ -26,21 +28,29 @@ const MAX_MESSAGES = 10_000;
 const MIN_BODY_LIMIT = 8 * MIB;
 const BUFFER_BYTES = 64 * MIB;
 
-const MESSAGE_FIELDS: Fields<Omit<DelayedMessage, 'signal'> & { valueBase64: string; valuePacked: string }> =
-  {
-    value: doc('Any JSON. An integer past 2^53 is stored as a bigint.', {}),
-    valueBase64: doc('In place of value, for bytes.', TEXT),
-    valuePacked: doc('The exact value, as it was received. A value beside it must be its likeness.', TEXT),
-    key: doc('Messages with one key go to one partition, in order.', orNull(TEXT)),
-    tag: orNull(TEXT),
-    headers: orNull(recordOf(TEXT)),
-    id: doc('Lets consumers recognise a resend. The broker does not compare ids.', orNull(TEXT)),
-    partition: orNull(PARTITION),
-    delayMs: { type: ['number', 'null'], minimum: 0 },
-    deliverAt: doc('Epoch milliseconds, or an ISO 8601 time with its zone.', {
-      type: ['number', 'string', 'null'],
-    }),
-  };
+type ExactFields = Pick<PlainMessage, 'keyBase64' | 'headerList' | 'valueBase64' | 'valuePacked'>;
+
+const TIME: Schema = { type: ['number', 'string', 'null'] };
+const MESSAGE_FIELDS: Fields<Omit<DelayedMessage, 'signal'> & ExactFields> = {
+  value: doc('Any JSON. An integer past 2^53 is stored as a bigint.', {}),
+  valueBase64: doc('In place of value, for bytes.', TEXT),
+  valuePacked: doc('The exact value, as it was received. A value beside it must be its likeness.', TEXT),
+  key: doc('Messages with one key go to one partition, in order.', orNull(TEXT)),
+  keyBase64: doc('The key as bytes. A key beside it must be their text.', orNull(TEXT)),
+  tag: orNull(TEXT),
+  headers: orNull(recordOf(TEXT)),
+  headerList: doc(
+    'Headers that may repeat, or be bytes or null. Headers beside it must match.',
+    orNull(HEADER_LIST),
+  ),
+  isTombstone: doc('The message has no value, and so deletes its key.', orNull(FLAG)),
+  encoding: doc('With json, the value is stored as JSON text, which any program can read.', ENCODING),
+  createdAt: doc('Epoch milliseconds, or an ISO 8601 time with its zone. Now by default.', TIME),
+  id: doc('Lets consumers recognise a resend. The broker does not compare ids.', orNull(TEXT)),
+  partition: orNull(PARTITION),
+  delayMs: { type: ['number', 'null'], minimum: 0 },
+  deliverAt: doc('Epoch milliseconds, or an ISO 8601 time with its zone.', TIME),
+};
 const bodyOf = (message: Schema): Schema =>
   objectOf({ messages: listOf(message, { maxItems: MAX_MESSAGES }) });
 const RESULT = objectOf<SendResult>(

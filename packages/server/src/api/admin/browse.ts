@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import type { Browsed } from '@metaq/admin';
 import type { Gap } from '@metaq/common/protocol';
 import { JsonWriter } from '@metaq/common/records';
-import type { Message } from '@metaq/consumer';
+import type { Encoding, Message } from '@metaq/consumer';
 import type { FastifyInstance } from 'fastify';
 import { abortSignalOf } from '../../http/abort-signal.ts';
 import { ConcurrencyLimit } from '../../http/concurrency-limit.ts';
@@ -14,6 +14,7 @@ import {
   messageSchema,
   PARTITION,
   POINT,
+  READ_ENCODING,
   readPoint,
   TOPIC_PARAMS,
   type TopicParams,
@@ -26,6 +27,7 @@ interface BrowseQuery {
   key?: string;
   id?: string;
   header?: string[];
+  encoding?: Encoding;
   limit?: number;
   searchMs: number;
 }
@@ -43,6 +45,7 @@ const QUERY = optionsOf<BrowseQuery>({
   key: TEXT,
   id: TEXT,
   header: doc('As name=value. Only messages with all these headers.', listOf(TEXT)),
+  encoding: READ_ENCODING,
   limit: { ...integer(1, 1000), default: 20 },
   searchMs: doc('The page ends after this long, with what has been found.', {
     ...integer(0, MAX_SEARCH_MS),

@@ -1,7 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import { KIB, MetaqError } from '@metaq/common/protocol';
 import type { Message } from '@metaq/consumer';
-import { messageJson } from '@metaq/consumer/message-json';
 import type { TopicTail } from '@metaq/consumer/tail';
 import type { FastifyError, FastifyReply, FastifyRequest } from 'fastify';
 import { failureOf, sendFailure, statusOf } from '../../http/failures.ts';
@@ -45,19 +44,22 @@ function failureEventOf(error: MetaqError): string {
   return `event: failure\ndata: ${JSON.stringify(failureOf(error))}\n\n`;
 }
 
+/** Returns a message as JSON text, or `undefined` if the client may not read it. */
+type MessageFormatter = (message: Message) => string | undefined;
+
 /** Writes a topic's messages to one HTTP response as server-sent events, no faster than the client reads them. */
 export class ServerSentEventStream {
   readonly #tail: TopicTail;
   readonly #response: ServerResponse;
-  readonly #isAllowed: (message: Message) => boolean;
+  readonly #jsonOf: MessageFormatter;
   readonly #heartbeat: NodeJS.Timeout;
   #stall: NodeJS.Timeout | undefined;
   #unwritten = '';
   #lastId = '';
   #state: 'idle' | 'due' | 'blocked' | 'ended' = 'idle';
 
-  constructor(tail: TopicTail, response: ServerResponse, isAllowed: (message: Message) => boolean) {
-    this.#isAllowed = isAllowed;
+  constructor(tail: TopicTail, response: ServerResponse, jsonOf: MessageFormatter) {
+    this.#jsonOf = jsonOf;
     this.#tail = tail;
     this.#response = response;
     this.#heartbeat = setInterval(() => this.#sendHeartbeat(), HEARTBEAT_MS);
@@ -109,7 +111,8 @@ export class ServerSentEventStream {
     while (this.#unwritten.length < WRITE_BYTES) {
       const message = this.#tail.next();
       if (!message) break;
-      if (this.#isAllowed(message)) this.#add('', messageJson(message, 'exact'));
+      const json = this.#jsonOf(message);
+      if (json !== undefined) this.#add('', json);
     }
     const text = this.#unwritten;
     if (text === '') return;

@@ -1,5 +1,7 @@
 import { ClusterClient, readClientOptions } from '@metaq/common/client';
 import { MIB } from '@metaq/common/protocol';
+import type { Encoding } from '@metaq/consumer';
+import { messageJson, withEncoding } from '@metaq/consumer/message-json';
 import type { TopicTail, TopicTailFactory } from '@metaq/consumer/tail';
 import type { FastifyInstance, FastifyReply } from 'fastify';
 import { abortSignalOf } from '../../http/abort-signal.ts';
@@ -8,13 +10,21 @@ import { LazyClient, stoppingError } from '../../http/lazy-client.ts';
 import { MAX_EVENT_STREAMS } from '../../http/limits.ts';
 import type { HttpRouteServices } from '../../http/route-services.ts';
 import { doc, optionsOf, TEXT } from '../../http/schema.ts';
-import { FOR_READERS, readStart, START, TAGS, TOPIC_PARAMS, type TopicParams } from '../fields.ts';
+import {
+  FOR_READERS,
+  READ_ENCODING,
+  readStart,
+  START,
+  TAGS,
+  TOPIC_PARAMS,
+  type TopicParams,
+} from '../fields.ts';
 import { bookmarkOf } from './event-id.ts';
 import { ServerSentEventStream, sendStreamFailure } from './event-stream.ts';
 
 interface FollowRequest {
   Params: TopicParams;
-  Querystring: { from: string; tag?: string[]; lastEventId?: string };
+  Querystring: { from: string; tag?: string[]; encoding?: Encoding; lastEventId?: string };
   Headers: { 'last-event-id'?: string };
 }
 
@@ -36,12 +46,17 @@ export function followRoute(http: FastifyInstance): void {
   });
 
   /** Resolves only when the connection has closed, so that a client that stops reading still counts to the limit. */
-  async function stream(topic: string, tail: TopicTail, reply: FastifyReply): Promise<void> {
+  async function stream(
+    topic: string,
+    tail: TopicTail,
+    reply: FastifyReply,
+    encoding?: Encoding,
+  ): Promise<void> {
     const { principal } = reply.request;
     const signal = abortSignalOf(reply, () => principal.checkSubscribe(topic));
     signal.throwIfAborted();
     const events = new ServerSentEventStream(tail, reply.hijack().raw, (message) =>
-      principal.mayRead(topic, message),
+      principal.mayRead(topic, message) ? messageJson(withEncoding(message, encoding), 'exact') : undefined,
     );
     signal.addEventListener('abort', () => events.end(signal.reason));
     streams.add(events);
@@ -63,6 +78,7 @@ export function followRoute(http: FastifyInstance): void {
       querystring: optionsOf<FollowRequest['Querystring']>({
         from: { ...START, default: 'latest' },
         tag: TAGS,
+        encoding: READ_ENCODING,
         lastEventId: doc('For a client that cannot set the header.', TEXT),
       }),
       response: { 200: { description: EVENTS, content: { 'text/event-stream': { schema: TEXT } } } },
@@ -72,7 +88,7 @@ export function followRoute(http: FastifyInstance): void {
       const from = eventId ? bookmarkOf(eventId) : readStart('from', query.from, backend.broker.clock);
       await limit.run(async () => {
         const tail = await (await tails.get()).open(topic, { from, tags: query.tag });
-        await stream(topic, tail, reply).finally(() => tail.close());
+        await stream(topic, tail, reply, query.encoding).finally(() => tail.close());
       });
     },
   });

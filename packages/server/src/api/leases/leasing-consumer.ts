@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { MIB } from '@metaq/common/protocol';
 import type { Consumer, ConsumerOptions, HandlerContext, Message } from '@metaq/consumer';
-import { messageJson } from '@metaq/consumer/message-json';
+import { messageJson, withEncoding } from '@metaq/consumer/message-json';
 import { LazyClient } from '../../http/lazy-client.ts';
 import { MEMBER_IDLE_MS } from '../../http/limits.ts';
 import { LEASES_ARE_FULL, MessageLeaseTable } from './lease-table.ts';
@@ -130,7 +130,8 @@ export class HttpLeaseConsumer {
     if (!receive.options.isAllowed(message)) return undefined;
     // The token cannot be guessed, so only the caller that got the message can finish it.
     const token = randomUUID();
-    const json = messageJson(message, 'exact', { receipt: this.#receiptPrefix + token, attempt });
+    const lease = { receipt: this.#receiptPrefix + token, attempt };
+    const json = messageJson(withEncoding(message, receive.options.encoding), 'exact', lease);
     return new Promise((resolve, reject) => {
       this.leases.grant(token, json.length, receive.options.leaseMs, { resolve, reject, signal });
       receive.add(json);

@@ -1,11 +1,12 @@
 import { deferred } from '@metaq/common/async';
 import { MIB } from '@metaq/common/protocol';
-import type { Message } from '@metaq/consumer';
+import type { Encoding, Message } from '@metaq/consumer';
 
 export interface ReceiveOptions {
   maxMessages: number;
   leaseMs: number;
   waitMs: number;
+  encoding?: Encoding;
   /** Tells whether the caller has the right to read a message. */
   isAllowed(message: Message): boolean;
 }
