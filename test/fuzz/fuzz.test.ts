@@ -1,12 +1,13 @@
 import { expect, test } from 'vitest';
 import { fuzz } from './fuzzer.js';
+import { KINDS } from './samples.ts';
 
 const plan = () => ({ firstSeed: 1, minutes: 0, zookeeper: process.env.METAQ_LOCAL_ZOOKEEPER });
 
 test.concurrent('a round of every target finds no fault, and gets past the checksums', async () => {
   const { counts, error } = await fuzz(plan());
   expect(error).toBeUndefined();
-  for (const kind of ['plain', 'lz4', 'gzip', 'delayed', 'transaction'])
+  for (const kind of KINDS)
     expect(Object.keys(counts.batches)).toEqual(
       expect.arrayContaining([`${kind} accepted`, `${kind} MALFORMED_BATCH`]),
     );

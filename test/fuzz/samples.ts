@@ -1,20 +1,26 @@
 /** Sound batches of every kind that a producer sends, and unsound ones made from them. */
 import { crc32 } from 'node:zlib';
 import { packPlain } from '@metaq/common/protocol';
-import {
-  type BatchFields,
-  codecOf,
-  encodeBatchHeader,
-  fieldsOf,
-  MIN_BATCH_BYTES,
-} from '@metaq/common/records';
+import { type BatchFields, encodeBatchHeader, fieldsOf, MIN_BATCH_BYTES } from '@metaq/common/records';
 import { crc32c } from '@node-rs/crc32';
 import { batchWith } from '../support/batches.ts';
+import { PACKERS } from '../support/foreign-batches.ts';
 import type { Random } from '../support/random.ts';
+import { version1Batch } from '../support/version-1-batches.ts';
 import { bytesOf, mutateBytes, mutateValue } from './mutate.ts';
 
-export type Kind = 'plain' | 'lz4' | 'gzip' | 'delayed' | 'transaction';
-export const KINDS: Kind[] = ['plain', 'lz4', 'gzip', 'delayed', 'transaction'];
+const KAFKA_CODECS = {
+  'kafka gzip': 'gzip',
+  'kafka lz4': 'lz4',
+  snappy: 'snappy',
+  xerial: 'snappy',
+  zstd: 'zstd',
+} as const;
+export const KINDS = [
+  ...(['plain', 'lz4', 'gzip', 'delayed', 'transaction', 'version 1', 'version 1 delayed'] as const),
+  ...(Object.keys(KAFKA_CODECS) as (keyof typeof KAFKA_CODECS)[]),
+];
+export type Kind = (typeof KINDS)[number];
 export const LAYERS = ['records', 'packed records', 'extensions', 'bytes'] as const;
 
 export const CONTENT_START = 30;
@@ -33,6 +39,8 @@ export function sampleBatch(random: Random, { kind, producerId, mutated, dueMs =
   const at = (layer: Recipe['mutated'], bytes: Buffer) =>
     layer === mutated ? mutateBytes(random, bytes) : bytes;
   const { values = Array.from({ length: random.int(1, 5) }, () => sampleValue(random)) } = rest;
+  const isDelayed = kind.endsWith('delayed');
+  const isFromKafka = kind in KAFKA_CODECS;
   const step = random.pick([1, 3, 300]);
   const messages = values.map((value, index) => {
     const fields = random.pick([
@@ -41,23 +49,25 @@ export function sampleBatch(random: Random, { kind, producerId, mutated, dueMs =
       { tag: 'a', id: 'own' },
       { key: 'é', headers: { h: 'v' } },
     ]);
-    return { value, dueMs, number: index * step, ...fields };
+    return { value, dueMs: isDelayed ? dueMs : undefined, number: index * step, ...fields };
   });
-  const sound = batchWith(messages, kind === 'delayed' ? { extensions: { delayed: true } } : {});
+  const write = kind.startsWith('version 1') ? version1Batch : batchWith;
+  const sound = write(messages, isDelayed ? { extensions: { delayed: true } } : {});
   const plain = at('records', sound.records);
-  const codec = kind === 'lz4' || kind === 'gzip' ? kind : 'none';
-  const body = at('packed records', codec === 'none' ? plain : codecOf(codec).pack(plain));
+  const codec = KAFKA_CODECS[kind] ?? (kind === 'lz4' || kind === 'gzip' ? kind : 'none');
+  const [, pack] = PACKERS[kind] ?? PACKERS[codec];
+  const body = at('packed records', pack(plain));
   const extensions = {
     tags: ['a'],
     ...(random.chance(0.2) && { generation: 1, via: ['elsewhere'] }),
-    ...(codec !== 'none' && { unpacked: plain.length }),
-    ...(kind === 'delayed' && { delayed: true }),
+    ...(codec !== 'none' && !isFromKafka && { unpacked: plain.length }),
+    ...(isDelayed && { delayed: true }),
     ...(kind === 'transaction' && { transaction: [`${producerId}`, 0, 0] }),
   };
   const fields: BatchFields = {
     ...fieldsOf(sound),
-    ...{ codec, producerId, extensions: undefined, kafkaHeader: undefined },
-    kind: kind === 'delayed' || kind === 'transaction' ? 'staging' : 'data',
+    ...{ codec, producerId, isFromKafka, extensions: undefined, kafkaHeader: undefined },
+    kind: isDelayed || kind === 'transaction' ? 'staging' : 'data',
   };
   const header = encodeBatchHeader(fields, body);
   const packed = mutated === 'extensions' ? mutatePacked(random, extensions) : packPlain(extensions);

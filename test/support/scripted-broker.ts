@@ -13,7 +13,14 @@ import {
   toWireError,
   WIRE_VERSION,
 } from '@metaq/common/protocol';
-import { Batch, type BatchExtensions, checkRecords, readRecordValue, recordEnd } from '@metaq/common/records';
+import {
+  Batch,
+  type BatchExtensions,
+  checkRecords,
+  readRecordValue,
+  recordEnd,
+  upgradeBatch,
+} from '@metaq/common/records';
 import { codecs, ensureCluster, paths, updateNode } from '@metaq/common/zookeeper';
 import type { TestContext } from 'vitest';
 import { reservePort } from '../../packages/testing/src/ports.ts';
@@ -34,6 +41,8 @@ export class ScriptedBroker {
   readonly requests: number[] = [];
   cue: (batch: Batch) => Cue | undefined = () => undefined;
   maxMessageBytes = MIB;
+  /** A broker of 0.1.0 names none. */
+  batchVersion: number | undefined = 2;
   /** Answers wait for this. */
   held: Promise<unknown> | undefined;
 
@@ -69,6 +78,7 @@ export class ScriptedBroker {
       clusterId,
       brokerId: this.#id,
       maxMessageBytes: this.maxMessageBytes,
+      batchVersion: this.batchVersion,
     };
     return { reply, link: undefined };
   }
@@ -81,6 +91,7 @@ export class ScriptedBroker {
       const batch = Batch.at(body, position) as Batch;
       position += batch.bytes.length;
       if (!batch.hasIntactContent) throw new Error('A batch was changed after its checksum.');
+      if (batch.version > (this.batchVersion ?? 1)) throw new Error('A batch is of a later version.');
       if (batch.sequence - batch.lowestAwaited >= MAX_AWAITED_BATCHES)
         throw new Error('Too many are awaited.');
       const cue = this.cue(batch) ?? { stores: true };
@@ -101,7 +112,7 @@ export class ScriptedBroker {
     if (batch.sequence !== Math.max(log.next, batch.lowestAwaited)) {
       return { code: 'OUT_OF_SEQUENCE', message: 'Another batch comes next.' };
     }
-    const { records, extensions } = batch;
+    const { records, extensions } = upgradeBatch(batch);
     try {
       checkRecords(records, batch.recordCount, this.maxMessageBytes);
     } catch (refusal) {

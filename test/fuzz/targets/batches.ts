@@ -1,12 +1,12 @@
 /** Batches into a broker. What it acknowledges must come back whole and readable, and what it refuses never. */
 import assert from 'node:assert/strict';
-import { Batch } from '@metaq/common/records';
+import { Batch, version1 } from '@metaq/common/records';
 import { mutateBytes } from '../mutate.ts';
 import { CONTENT_START, KINDS, LAYERS, sampleBatch, withChecksums } from '../samples.ts';
 import { readAsConsumer, type Subject, startSubject } from '../subject.ts';
 import { codeOf, eventually, outcomeOf, type Round } from '../target.ts';
 
-const CASES = 300;
+const CASES = 500;
 /** Staged batches reach their partition later, so they have one to themselves. */
 const [DIRECT, STAGED] = [0, 1];
 
@@ -31,7 +31,6 @@ export async function fuzzBatches({ random, count, defer }: Round) {
     count(`${kind} ${typeof result === 'number' ? 'accepted' : (result.code ?? result)}`);
     if (typeof result !== 'number') continue;
 
-    const content = bytes.subarray(CONTENT_START);
     assert.ok(withChecksums(bytes).equals(bytes), 'A damaged batch was acknowledged.');
     if (isStaged) {
       dueCount += await release(subject, batch, `${producerId}`);
@@ -39,7 +38,10 @@ export async function fuzzBatches({ random, count, defer }: Round) {
     }
     assert.equal(result, endOffset, 'A batch that was refused has been stored.');
     const [stored] = (await subject.read(DIRECT, result)).batches;
-    assert.deepEqual(stored.bytes.subarray(CONTENT_START), content, 'Another batch came back.');
+    // The broker adds to the header that it has put before a Kafka producer's batch.
+    const contentOf = (each: Batch) =>
+      batch.isFromKafka ? each.kafka.bytes : each.bytes.subarray(CONTENT_START);
+    assert.deepEqual(contentOf(stored), contentOf(batch), 'Another batch came back.');
     readAsConsumer(stored);
     endOffset = stored.endOffset;
   }
@@ -57,7 +59,12 @@ async function release({ connection }: Subject, batch: Batch, token: string) {
     const outcome = await outcomeOf(() => connection.request('endTransaction', ending));
     return outcome === 'accepted' && extensions.transaction[0] === token ? recordCount : 0;
   }
-  let due = 0;
-  for (let index = 0; index < recordCount; index++) if (batch.table.dueMsAt(index) < Date.now()) due++;
-  return due;
+  const dueTimesMs =
+    batch.version === 1
+      ? version1
+          .positionsIn(batch.records)
+          .slice(1)
+          .map((end) => batch.records.readDoubleLE(end - version1.DUE_BYTES))
+      : Array.from({ length: recordCount }, (_, index) => batch.table.dueMsAt(index));
+  return dueTimesMs.filter((dueMs) => dueMs < Date.now()).length;
 }

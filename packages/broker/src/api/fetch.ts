@@ -14,7 +14,7 @@ export interface FetchOptions extends ApiOptions {
   pool: BufferPool;
 }
 
-/** These variations of a fetch are for Kafka's clients. */
+/** These variations of a fetch are for Kafka's clients, and for those of 0.1.0. */
 export interface FetchMode {
   /** The fetch waits until it can return this many bytes, or until its time is up. */
   minBytes?: number;
@@ -24,6 +24,8 @@ export interface FetchMode {
   skipsMarkers?: boolean;
   /** The result also lists the partitions that have nothing to report. */
   listsIdle?: boolean;
+  /** The client reads only batches of version 1. */
+  needsVersion1?: boolean;
 }
 
 type LogSlice = Omit<ReadResult, 'batches'>;
@@ -71,7 +73,8 @@ export class FetchOperation {
     this.#request = request;
     this.#mode = mode;
     this.#maxBytes = Math.floor(Math.min(request.maxBytes, options.settings.maxTransferSize));
-    this.#filter = request.tags && new FilteredLogReader(request.tags, options.pool);
+    if (this.#filtersAll)
+      this.#filter = new FilteredLogReader(request.tags, options.pool, mode.needsVersion1);
     this.#deadlineMs = performance.now() + Math.min(request.waitMs, MAX_WAIT_MS);
   }
 
@@ -180,6 +183,10 @@ export class FetchOperation {
     for (const buffer of this.#buffers) this.#options.pool.give(buffer);
   }
 
+  get #filtersAll(): boolean {
+    return this.#request.tags !== undefined || this.#mode.needsVersion1 === true;
+  }
+
   get #minBytes(): number {
     return Math.min(this.#mode.minBytes ?? 0, this.#maxBytes);
   }
@@ -201,7 +208,7 @@ export class FetchOperation {
     const { pool } = this.#options;
     if (fromOffset < log.startOffset) return gapResult(fromOffset, log.startOffset, 'retention');
     if (isAllowed) this.#filter ??= new FilteredLogReader(undefined, pool);
-    const filter = isAllowed || this.#request.tags ? this.#filter : undefined;
+    const filter = isAllowed || this.#filtersAll ? this.#filter : undefined;
     for (let offset = fromOffset; ; ) {
       const slice = await (filter?.read(log, offset, maxBytes, admit, isAllowed) ??
         log.read(offset, log.highWatermark, maxBytes, admit));

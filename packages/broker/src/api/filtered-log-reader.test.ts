@@ -1,8 +1,15 @@
-import { decodeBatches, readOffsetDelta, readRecordTag, recordEnd } from '@metaq/common/records';
+import {
+  decodeBatches,
+  readOffsetDelta,
+  readRecordTag,
+  recordEnd,
+  unpackRecords,
+} from '@metaq/common/records';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { batchOf, stampedBatch, valuesIn } from '../../../../test/support/batches.ts';
+import { batchOf, messagesIn, stampedBatch, valuesIn } from '../../../../test/support/batches.ts';
 import { brokerSite, topicOn } from '../../../../test/support/embedded-broker.ts';
+import { version1Batch } from '../../../../test/support/version-1-batches.ts';
 import { excerptsOf } from './excerpts.ts';
 
 function recordsIn(bytes) {
@@ -62,6 +69,26 @@ test('the excerpts of a batch hold every record that the user may read, and not 
     { seed: 6 },
   );
 });
+
+test.for(['none', 'lz4'] as const)(
+  'the excerpts of a batch of version 1 with %s stay in version 1',
+  (codec) => {
+    const messages = [...'abbaab'].map((tag, index) => ({
+      value: tag.repeat(500),
+      tag,
+      number: 3 * index,
+      headers: { tag },
+    }));
+    const batch = version1Batch(messages, { codec });
+    batch.stamp({ baseOffset: 10, epoch: 1, appendTimeMs: 5 });
+    const selection = { isAllowed: ({ tag }) => tag === 'a' };
+    const excerpts = decodeBatches(Buffer.concat(excerptsOf(batch, unpackRecords(batch), 0, selection)));
+    expect(excerpts.map(({ version }) => version)).toEqual([1, 1]);
+    expect(excerpts.flatMap((each) => messagesIn(each))).toEqual(
+      messagesIn(batch).filter(({ tag }) => tag === 'a'),
+    );
+  },
+);
 
 describe.concurrent('a fetch with tags', () => {
   async function open(context) {

@@ -1,5 +1,5 @@
-import { type BufferPool, KIB, MIB } from '@metaq/common/protocol';
-import { type Batch, unpackRecordsOffThread } from '@metaq/common/records';
+import { type BufferPool, hasCode, KIB, MIB } from '@metaq/common/protocol';
+import { Batch, readableBatch, toVersion1, unpackRecordsOffThread } from '@metaq/common/records';
 import { type Admit, ReadNotAdmittedError } from '../log/large-reads.ts';
 import type { PartitionLog, ReadResult } from '../log/partition-log.ts';
 import type { HeaderFilter } from '../security/principal.ts';
@@ -11,15 +11,17 @@ export const FILTER_CHUNK_BYTES = 256 * KIB;
 const MAX_SCANNED_BYTES = 8 * MIB;
 const NOTHING = Buffer.alloc(0);
 
-/** Reads logs for one fetch that names tags, or whose user may read only some of the messages. */
+/** Reads logs for one fetch that names tags, whose user may read only some of the messages, or that comes from 0.1.0. */
 export class FilteredLogReader {
   readonly #tags: ReadonlySet<string | undefined> | undefined;
   readonly #pool: BufferPool;
+  readonly #needsVersion1: boolean;
   #scannedBytes = 0;
 
-  constructor(tags: readonly string[] | undefined, pool: BufferPool) {
+  constructor(tags: readonly string[] | undefined, pool: BufferPool, needsVersion1 = false) {
     this.#tags = tags && new Set(tags);
     this.#pool = pool;
+    this.#needsVersion1 = needsVersion1;
   }
 
   get isAtScanLimit(): boolean {
@@ -62,8 +64,9 @@ export class FilteredLogReader {
         this.#pool.give(slice.buffer);
       }
     } catch (error) {
-      // What has been found or skipped so far is worth a reply, and the next fetch waits for the memory.
-      if (!(error instanceof ReadNotAdmittedError) || nextOffset === offset) throw error;
+      // What has been found or skipped so far is worth a reply, and the next fetch meets the same obstacle first.
+      const isObstacle = error instanceof ReadNotAdmittedError || hasCode(error, 'UNSUPPORTED_VERSION');
+      if (!isObstacle || nextOffset === offset) throw error;
     }
     return { bytes: buffer.subarray(0, length), buffer, nextOffset };
   }
@@ -80,10 +83,19 @@ export class FilteredLogReader {
     isAllowed: HeaderFilter | undefined,
     admit: Admit,
   ): Promise<Buffer[]> {
-    if (batch.kind !== 'data') return [batch.bytes];
+    const isFiltered = this.#tags !== undefined || isAllowed !== undefined;
+    const isTooNew = this.#needsVersion1 && batch.version > 1;
+    if (batch.kind !== 'data' || !(isFiltered || isTooNew)) return [batch.bytes];
     const { unpacked = 0 } = batch.extensions;
     if (unpacked > FILTER_CHUNK_BYTES && !admit(unpacked)) throw new ReadNotAdmittedError(unpacked);
     this.#scannedBytes += unpacked;
-    return excerptsOf(batch, await unpackRecordsOffThread(batch), offset, { tags: this.#tags, isAllowed });
+    const records = await unpackRecordsOffThread(batch);
+    const parts = isFiltered
+      ? excerptsOf(batch, records, offset, { tags: this.#tags, isAllowed })
+      : [batch.bytes];
+    if (!isTooNew) return parts;
+    return parts
+      .map((bytes) => (bytes === batch.bytes ? readableBatch(batch, records) : new Batch(bytes)))
+      .flatMap((part) => toVersion1(part, 'This client').map(({ bytes }) => bytes));
   }
 }

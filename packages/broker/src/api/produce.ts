@@ -1,4 +1,5 @@
 import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import { type Batch, needsUpgrade, toVersion1, unpackBatch } from '@metaq/common/records';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
 import type { Principal } from '../security/principal.ts';
@@ -137,10 +138,11 @@ export class ProduceApi {
     if (refused) return refused;
 
     const { storedId } = topic.stored;
+    const stored = replication.needsVersion1 ? forOldReplicas(batch) : produced.batch;
     const appended =
       batch.kind === 'staging'
-        ? staging.add(batch, [storedId, index])
-        : { log, baseOffset: leaderEpoch.append(log, produced.batch) };
+        ? staging.add(stored, [storedId, index])
+        : { log, baseOffset: leaderEpoch.append(log, stored) };
     counters.countIn(storedId, batch.recordCount, batch.bytes.length);
     return appended;
   }
@@ -154,6 +156,13 @@ export class ProduceApi {
       return undefined;
     }
   }
+}
+
+/** Returns a checked batch in version 1. A replica of 0.1.0 could not recognize the retries of a Kafka producer. */
+function forOldReplicas(batch: Batch): Batch {
+  const reader = 'A replica of this broker';
+  if (batch.isFromKafka) throw needsUpgrade("what Kafka's producers send", reader);
+  return batch.version === 1 ? batch : (toVersion1(unpackBatch(batch), reader)[0] as Batch);
 }
 
 /**

@@ -187,7 +187,7 @@ describe('damage together with a power cut that takes the bounds file', () => {
       const disk = withoutNotes(before.kill());
       disk.damage(journalOf(disk), (bytes) => {
         const position = bytes.indexOf('for 1');
-        return (isIdentified ? flip(position) : zeros(position - 70, position))(bytes);
+        return (isIdentified ? flip(position) : zeros(position - 132, position))(bytes);
       });
       expect([...(await expectAccountedFor(disk, 1, options, 1)).values()]).toEqual(['next']);
       const after = await openRig(disk.kill(), options);

@@ -132,6 +132,11 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     return this.#peers.count > 0;
   }
 
+  /** Whether another replica runs 0.1.0, and so could not copy a batch of version 2. */
+  get needsVersion1(): boolean {
+    return this.#peers.needVersion1;
+  }
+
   /** The epoch in which this replica leads, or `undefined` if it does not. */
   get activeEpoch(): LeaderEpoch | undefined {
     return this.#leaderEpoch;

@@ -12,7 +12,7 @@ import {
   type RequestType,
   WIRE_VERSION,
 } from '../protocol/index.ts';
-import { MAX_BATCH_BYTES } from '../records/index.ts';
+import { BATCH_VERSION, MAX_BATCH_BYTES } from '../records/index.ts';
 import { formatServer } from '../zookeeper/index.ts';
 import type { BrokerAccess } from './access.ts';
 import { dial, explainLoss } from './dial.ts';
@@ -93,6 +93,7 @@ export class BrokerConnection {
       replicas,
       auth,
       watchesProblem: !replicas,
+      batchVersion: BATCH_VERSION,
     };
     this.greeting = this.greet();
   }

@@ -38,6 +38,7 @@ const REPLIES: { [Type in RequestType]?: Shape } = {
     clusterId: isText,
     brokerId: isCount,
     maxMessageBytes: isCount,
+    batchVersion: optional(isCount),
     inSync: optional(isCount),
     status: optional(having({ role: isText, problem: isProblem, peersUp: listOf(isCount) })),
   }),

@@ -110,6 +110,8 @@ export interface Requests {
       auth?: Credentials;
       /** Asks to be told whenever the `problem` of the replica's status changes. */
       watchesProblem?: boolean;
+      /** The highest version of batches that the client reads. Version 0.1.0 leaves it out, and reads version 1. */
+      batchVersion?: number;
     };
     /** `inSync` counts the broker's in-sync replicas, for a client that has no ZooKeeper to read it from. */
     reply: {
@@ -118,8 +120,9 @@ export interface Requests {
       brokerId: number;
       maxMessageBytes: number;
       inSync?: number;
-      /** Version 0.1.0 leaves the status out. */
+      /** Version 0.1.0 leaves out the status, and the highest version of batches that it reads. */
       status?: ReplicaStatus;
+      batchVersion?: number;
     };
   };
   /** Creates the topic if server.ini allows it. By the time of the reply, ZooKeeper lists the topic. */

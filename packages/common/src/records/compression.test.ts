@@ -2,7 +2,16 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { batchOf } from '../../../../test/support/batches.ts';
 import { compressed } from '../../../../test/support/compressed.ts';
-import { MAX_BATCH_BYTES, unpackBatch, unpackBatchOffThread } from './index.ts';
+import { foreignBatch, PACKERS } from '../../../../test/support/foreign-batches.ts';
+import { MIB } from '../protocol/limits.ts';
+import {
+  MAX_BATCH_BYTES,
+  unpackBatch,
+  unpackBatchOffThread,
+  unpackRecords,
+  unpackRecordsOffThread,
+  wrapKafkaBatch,
+} from './index.ts';
 
 describe.each(['lz4', 'gzip'] as const)('%s', (codec) => {
   const plain = batchOf(Array.from({ length: 50 }, (_, index) => `order ${index} was paid in full`));
@@ -45,4 +54,55 @@ describe.each(['lz4', 'gzip'] as const)('%s', (codec) => {
       { numRuns: 300, seed: 1 },
     );
   });
+});
+
+const wrapped = async (packer: string, packed: Buffer) =>
+  wrapKafkaBatch(await foreignBatch([{ value: '' }], packer, () => packed), {
+    producerId: 0,
+    sequence: 0,
+    lowestAwaited: 0,
+  });
+
+describe.each(Object.keys(PACKERS).filter((packer) => packer !== 'none'))(
+  "a Kafka producer's %s",
+  (packer) => {
+    const [, pack] = PACKERS[packer];
+
+    test('is unpacked up to the limit, and not a byte further', async () => {
+      for (const bytes of [300, 200_000]) {
+        const records = Buffer.alloc(bytes, 'order 7 was paid');
+        const batch = await wrapped(packer, pack(records));
+        for (const unpack of [unpackRecords, unpackRecordsOffThread]) {
+          expect((await unpack(batch, bytes)).equals(records)).toBe(true);
+          await expect(async () => unpack(batch, bytes - 1)).rejects.toMatchObject({
+            code: 'LIMIT_EXCEEDED',
+          });
+        }
+      }
+    });
+
+    test('is refused before it takes the memory that it would unpack to', async () => {
+      const batch = await wrapped(packer, pack(Buffer.alloc(64 * MIB)));
+      const before = process.memoryUsage.rss();
+      expect(() => unpackRecords(batch, MIB)).toThrow('unpacks to more than the limit of 1048576 bytes');
+      expect(process.memoryUsage.rss() - before).toBeLessThan(32 * MIB);
+    });
+
+    test('is refused if it is cut short anywhere', async () => {
+      const packed = pack(Buffer.alloc(100, 'order 7 was paid'));
+      // A header with no blocks, or no frame at all, is sound. It unpacks to no records, which the next check refuses.
+      const isEmpty = (length) => ({ xerial: length >= 8 && length <= 16, zstd: length === 0 })[packer];
+      for (let length = 0; length < packed.length; length++) {
+        const batch = await wrapped(packer, packed.subarray(0, length));
+        if (isEmpty(length)) expect(unpackRecords(batch, MIB)).toHaveLength(0);
+        else expect(() => unpackRecords(batch, MIB), `${length}`).toThrow('cannot be unpacked');
+      }
+    });
+  },
+);
+
+test('gzip of several members is unpacked whole, though its trailer gives the size of the last', async () => {
+  const [, pack] = PACKERS.gzip;
+  const batch = await wrapped('gzip', Buffer.concat([pack(Buffer.alloc(100_000)), pack(Buffer.alloc(5))]));
+  expect(await unpackRecordsOffThread(batch, MIB)).toHaveLength(100_005);
 });

@@ -2,6 +2,7 @@ export * from './batch.ts';
 export { type Compression, codecOf } from './codecs.ts';
 export * from './compression.ts';
 export * from './dead-letters.ts';
+export * from './downgrade.ts';
 export { isDataObject } from './instances.ts';
 export { parseJson } from './json-reader.ts';
 export * from './json-writer.ts';

@@ -22,6 +22,8 @@ import {
   readRecordHeaders,
   readRecordKey,
   TOMBSTONE,
+  toVersion1,
+  unpackBatch,
   upgradeBatch,
   wrapKafkaBatch,
 } from './index.ts';
@@ -309,6 +311,51 @@ test.for(['none', 'gzip', 'lz4'] as const)(
     );
   },
 );
+
+test('for a reader of 0.1.0, messages are written exactly as 0.1.0 would have written them', () => {
+  const headers = fields.headers.filter((given) => !given || Object.keys(given).length > 0);
+  fc.assert(
+    fc.property(listOf({ ...fields, headers, dueMs: fc.nat() }), fc.boolean(), (all, isDelayed) => {
+      const list = all.map((each) => (isDelayed ? each : { ...each, dueMs: undefined }));
+      const header = isDelayed
+        ? { kind: 'staging', extensions: { delayed: true } }
+        : { extensions: { via: ['a'] } };
+      const old = toVersion1(stamped(batchWith(list, header)), 'It');
+      expect(old.map(({ bytes }) => bytes)).toEqual([stamped(version1Batch(list, header)).bytes]);
+    }),
+    { numRuns: 100, seed: 6 },
+  );
+});
+
+test("a Kafka producer's messages keep their ids for a reader of 0.1.0", async () => {
+  const batch = stamped(
+    wrapKafkaBatch(await foreignBatch([{ value: 'a' }, { value: 'b' }], 'zstd'), UNSEQUENCED),
+  );
+  const [old] = toVersion1(unpackBatch(batch), 'It');
+  expect(messagesIn(old)).toEqual(
+    messagesIn(batch).map((each) => ({ ...each, createdAt: STAMP.appendTimeMs })),
+  );
+});
+
+test.for([
+  [{ value: TOMBSTONE }, 'a tombstone'],
+  [{ value: new EncodedValue(JSON_VALUE, Buffer.from('1')) }, "a value that was sent with encoding: 'json'"],
+  [{ key: Buffer.of(0xff) }, 'a key that is not text'],
+  [{ headers: { a: Buffer.of(0xff) } }, 'headers that'],
+  [{ headers: { a: null } }, 'headers that'],
+  [
+    {
+      headers: [
+        ['a', '1'],
+        ['a', '2'],
+      ],
+    },
+    'headers that',
+  ],
+])('what 0.1.0 cannot hold is refused, and never changed to fit, case %#', ([message, feature]) => {
+  const batch = batchWith([{ value: 'fine' }, { value: 1, ...message }]);
+  expect(() => toVersion1(batch, 'It')).toThrow(`It runs metaq 0.1.0, which cannot read ${feature}`);
+});
 
 test('cut or flipped anywhere, records of version 1 are refused, or become sound records of version 2', () => {
   const verdicts = { passed: 0, refused: 0 };

@@ -21,13 +21,13 @@ import { varintBytes, writeVarint } from './varint.ts';
 
 export const FLAGS = 4;
 export const NUMBER = 5;
-const FIELDS = 9;
+export const FIELDS = 9;
 export const DUE_BYTES = 8;
 
-const HAS_KEY = 1 << 2;
+export const HAS_KEY = 1 << 2;
 export const HAS_TAG = 1 << 3;
-const HAS_ID = 1 << 4;
-const HAS_HEADERS = 1 << 5;
+export const HAS_ID = 1 << 4;
+export const HAS_HEADERS = 1 << 5;
 const KNOWN_FLAGS = VALUE_KIND_MASK | HAS_KEY | HAS_TAG | HAS_ID | HAS_HEADERS;
 
 const RESERVED = [

@@ -7,8 +7,10 @@ import {
   type Logger,
   MetaqError,
   type PartitionRef,
+  type ReplyOf,
   type WireError,
 } from '@metaq/common/protocol';
+import { Batch, toVersion1, unpackBatch } from '@metaq/common/records';
 import type { BrokerLinks } from './context.ts';
 import type { OutgoingBatch } from './outgoing-batch.ts';
 
@@ -102,12 +104,12 @@ export class BrokerSender {
     const link = this.#cluster.link(this.#brokerId);
     if (link.status !== 'up') return;
     while (this.#requests < maxRequests && this.#due.size > 0) {
-      const request = this.#buildRequest(link.greeting.maxMessageBytes);
+      const request = this.#buildRequest(link.greeting);
       if (request.batches.length > 0) this.#send(link.connection, request);
     }
   }
 
-  #buildRequest(maxValueBytes: number): ProduceRequest {
+  #buildRequest({ maxMessageBytes: maxValueBytes, batchVersion }: ReplyOf<'hello'>): ProduceRequest {
     const request: ProduceRequest = { queues: [], batches: [], partitions: [], body: [], bytes: 0 };
     for (const queue of this.#due) {
       this.#due.delete(queue);
@@ -116,15 +118,33 @@ export class BrokerSender {
           this.#due.add(queue);
           return request;
         }
-        const [header, records] = queue.startSending(batch);
+        const encoded = queue.startSending(batch);
+        const parts = batchVersion === undefined ? this.#inVersion1(encoded) : encoded;
+        if (parts instanceof MetaqError) {
+          queue.answer(batch, parts);
+          continue;
+        }
         request.queues.push(queue);
         request.batches.push(batch);
         request.partitions.push(queue.ref);
-        request.body.push(header, records);
-        request.bytes += header.length + records.length;
+        for (const part of parts) {
+          request.body.push(part);
+          request.bytes += part.length;
+        }
       }
     }
     return request;
+  }
+
+  /** Returns the batch for a broker of 0.1.0, or the reason why that broker cannot take it. */
+  #inVersion1(encoded: Buffer[]): Buffer[] | MetaqError {
+    try {
+      const batch = unpackBatch(new Batch(Buffer.concat(encoded)));
+      return toVersion1(batch, `Broker ${this.#brokerId}`).map(({ bytes }) => bytes);
+    } catch (error) {
+      if (error instanceof MetaqError) return error;
+      throw error;
+    }
   }
 
   #send(connection: BrokerConnection, request: ProduceRequest): void {

@@ -1,6 +1,7 @@
 /** Handles the hello request that opens a connection. The password is checked between the two steps in this file. */
 import { BROKER_USER } from '@metaq/common/client';
 import { MetaqError, type ReplyOf, type RequestOf, WIRE_VERSION } from '@metaq/common/protocol';
+import { BATCH_VERSION } from '@metaq/common/records';
 import type { ApiOptions } from '../../api/options.ts';
 import type { Principal } from '../../security/principal.ts';
 
@@ -44,7 +45,15 @@ export function helloReply(options: HelloOptions, hello: Hello, principal: Princ
     problem: replication.problem,
     peersUp: replication.peersUp,
   };
-  return { version: WIRE_VERSION, clusterId, brokerId, maxMessageBytes, inSync, status };
+  return {
+    version: WIRE_VERSION,
+    clusterId,
+    brokerId,
+    maxMessageBytes,
+    inSync,
+    status,
+    batchVersion: BATCH_VERSION,
+  };
 }
 
 function belongsTo(owner: string): MetaqError {

@@ -11,7 +11,7 @@ import {
 } from '@metaq/common/protocol';
 import { Batch } from '@metaq/common/records';
 import type { BrokerApi } from '../../api/broker-api.ts';
-import type { FetchedPartition } from '../../api/fetch.ts';
+import type { FetchedPartition, FetchMode } from '../../api/fetch.ts';
 import type { LogDescription } from '../../api/offsets.ts';
 import { PendingFetches } from '../../api/pending-fetches.ts';
 import type { ProducedBatch } from '../../api/produce.ts';
@@ -29,6 +29,7 @@ export class RequestHandler {
   readonly #channel: FrameChannel;
   readonly #produces: ConnectionProduceQueue;
   readonly #fetches: PendingFetches;
+  #fetchMode: FetchMode = {};
 
   constructor(
     api: BrokerApi,
@@ -69,6 +70,7 @@ export class RequestHandler {
     switch (type) {
       case 'hello':
         checkAddressee(this.#helloOptions, request);
+        this.#fetchMode = request.batchVersion === undefined ? { needsVersion1: true } : {};
         return answer(helloReply(this.#helloOptions, request, principal));
       case 'produce':
         return void this.#produces.add(principal, decodeBatches(request.partitions, body), (results) =>
@@ -122,7 +124,7 @@ export class RequestHandler {
   }
 
   async #fetch(principal: Principal, id: number, request: RequestOf<'fetch'>): Promise<void> {
-    const { partitions, startSending } = await this.#fetches.fetch(principal, request);
+    const { partitions, startSending } = await this.#fetches.fetch(principal, request, this.#fetchMode);
     const body: Buffer[] = [];
     for (const fetched of partitions)
       if ('bytes' in fetched && fetched.bytes.length > 0) body.push(fetched.bytes);

@@ -49,6 +49,7 @@ const SCHEMAS: {
     replicas: optional(having({ from: isText, to: isText }, 'drop')),
     auth: optional(having({ user: isText, password: isText }, 'drop')),
     watchesProblem: optional(isFlag),
+    batchVersion: optional(isCount),
   },
   openTopic: { topic: isText },
   pinKeys: { topic: isText },
