@@ -23,6 +23,7 @@ declare global {
 
   function charge(invoice: Invoice, options?: { signal: AbortSignal }): Promise<void>;
   function invoiceOf(order: unknown): Invoice;
+  const message: metaq.Message;
   function handler(message: metaq.Message): Promise<void>;
   function handleRefund(message: metaq.Message): Promise<void>;
   function isLast(message: metaq.Message): boolean;
