@@ -1,15 +1,20 @@
-// `npm run simulate -- [keys] [seeds] [first seed]`: replication, or with `keys` the order of keys.
+// `npm run simulate -- [keys|groups] [seeds] [first seed]`: replication, the order of keys, or Kafka's groups.
 
 const STRIDE = 5000;
 
-const isOfKeys = process.argv[2] === 'keys';
-const [count = 1000, firstSeed = 1] = process.argv.slice(isOfKeys ? 3 : 2).map(Number);
+const FOLDERS = new Map([
+  ['keys', 'key-simulation'],
+  ['groups', 'group-simulation'],
+]);
+
+const folder = FOLDERS.get(process.argv[2]);
+const [count = 1000, firstSeed = 1] = process.argv.slice(folder ? 3 : 2).map(Number);
 if (![count, firstSeed].every((number) => Number.isSafeInteger(number) && number > 0)) {
-  console.error('Usage: npm run simulate -- [keys] [seeds] [first seed]');
+  console.error('Usage: npm run simulate -- [keys|groups] [seeds] [first seed]');
   process.exit(2);
 }
 
-const { loadSimulator } = await import(`../test/${isOfKeys ? 'key-' : ''}simulation/load.js`);
+const { loadSimulator } = await import(`../test/${folder ?? 'simulation'}/load.js`);
 const { simulate } = await loadSimulator();
 const counts = {};
 let failure;
@@ -22,7 +27,7 @@ for (let done = 0; done < count && !failure; done += STRIDE) {
 if (failure) {
   console.log(`${failure.trace.join('\n')}\n\n${failure.error.stack}`);
   console.log(
-    `Seed ${failure.seed} failed. To run it again: npm run simulate -- ${isOfKeys ? 'keys ' : ''}1 ${failure.seed}`,
+    `Seed ${failure.seed} failed. To run it again: npm run simulate -- ${folder ? `${process.argv[2]} ` : ''}1 ${failure.seed}`,
   );
   process.exitCode = 1;
 } else {

@@ -19,10 +19,10 @@ export type { GroupDeletion, GroupReset, OffsetMove, ResetOptions } from './grou
 export type {
   GroupDescription,
   GroupInfo,
-  GroupMember,
   GroupPartition,
   GroupTopic,
 } from './groups/describe.ts';
+export type { GroupMember, GroupProtocol } from './groups/members.ts';
 export type { GroupDiagnosis } from './lag/diagnose-group.ts';
 export type { LagCause, LagFinding } from './lag/index.ts';
 export { type Mirror, type MirrorOptions, startMirror } from './mirror.ts';

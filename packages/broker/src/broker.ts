@@ -10,6 +10,7 @@ import {
 import { type HostPort, paths, type Registry, repeatIfLost } from '@metaq/common/zookeeper';
 import { BrokerAdmin } from './api/admin/broker-admin.ts';
 import { TopicAdmin } from './api/admin/topic-admin.ts';
+import { GroupsApi } from './api/groups.ts';
 import { MetadataApi } from './api/metadata.ts';
 import { OffsetsApi } from './api/offsets.ts';
 import { ProduceApi } from './api/produce.ts';
@@ -36,6 +37,7 @@ import { keepTopicsListed } from './cluster/topic-registrar.ts';
 import { type BrokerConfig, checkStartable } from './config/index.ts';
 import { ConfigReloader } from './config/reload.ts';
 import { descriptorLimits } from './descriptor-limits.ts';
+import { CoordinatorElection } from './groups/election.ts';
 import { type Disk, isSystemError } from './log/disk/disk.ts';
 import { nodeDisk } from './log/disk/node-disk.ts';
 import { DEFAULT_TUNING } from './log/group-commit.ts';
@@ -224,12 +226,14 @@ export class Broker {
       () => stats.stop(),
       () => server.close(new MetaqError('NOT_LEADER', 'it is stopping')),
     );
+    const election = new CoordinatorElection({ registry, settings: system, logger, onBug });
     const api = {
       produce: new ProduceApi(options),
       fetch: { ...options, tailLossDetector, pool },
       offsets: new OffsetsApi(options),
       metadata: new MetadataApi(options),
       cluster,
+      groups: new GroupsApi(options, election),
       topics: new TopicAdmin(options),
       brokers: new BrokerAdmin({ ...options, reloader, stats, folder: folder.path }),
       errors,
@@ -268,6 +272,7 @@ export class Broker {
       () => replication.stop(),
       () => this.#leave(registry, replication),
       () => counter.stop(),
+      () => election.stop(),
       logStatus(replication, logger, () => this.#state === 'starting'),
     );
     const asFailure = (error: unknown): MetaqError => errors.asFailure(error);
@@ -281,6 +286,7 @@ export class Broker {
     await replication.start({ store, topics, registration });
     // A replica with peers may have to wait for them, so its start does not. `readiness` tells when it is in sync.
     if (!replication.hasPeers) await Promise.race([firstListing, this.closed, this.#joined(replication)]);
+    await election.start(kafka);
     this.#checkNotAborted();
     this.#state = 'running';
     const addresses = { ...node, kafkaPort, httpPort, zookeeper: registry.address, folder: folder.path };

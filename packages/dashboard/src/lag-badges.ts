@@ -19,6 +19,7 @@ const TONES: Record<LagCause, Tone> = {
   'slow-member': 'warn',
   slow: 'warn',
   redriving: 'plain',
+  uncommitted: 'plain',
   measuring: 'plain',
   'catching-up': 'info',
   expired: 'bad',

@@ -1,21 +1,23 @@
 import { A_FLAG, A_STRING, type ClusterClient, readOptions, wrongOption } from '@metaq/common/client';
 import { checkName, MetaqError, type Partition, quote } from '@metaq/common/protocol';
 import {
-  archiveRedrivenRanges,
   codecs,
+  groupIsActive,
   isRefused,
   type Operation,
   paths,
-  removeTree,
+  removeGroup,
   repeatIfLost,
+  requireNoKafkaMembers,
   type ZNodeClient,
 } from '@metaq/common/zookeeper';
 import { type Execution, readExecute } from '../execution.ts';
 import { describeLogs, type LogState } from '../queries/log-states.ts';
-import { checkGroup, readChildren, readTopic } from '../queries/nodes.ts';
+import { checkGroup, readTopic } from '../queries/nodes.ts';
 import { A_POINT, offsetsAt, offsetWithin, type Point, selectPartitions } from '../queries/offsets.ts';
 import { describeGroup, type GroupInfo } from './describe.ts';
 import { type GroupOffset, GroupOffsetReader } from './group-offsets.ts';
+import { readMembership } from './members.ts';
 
 export interface ResetOptions extends Execution {
   to: Point;
@@ -67,6 +69,8 @@ export async function resetGroup(
   const groupOffsets = await offsetsToReset(registry, group, options);
   const topics = [...new Set(groupOffsets.map(({ topic }) => topic))];
   await checkIdle(registry, group, topics);
+  // A Kafka member may commit in any topic, whether it reads that topic or not.
+  if (await registry.read(paths.kafkaMembers(group))) throw groupIsActive(group);
   const stored = await registry.children(paths.offsetStores(group));
   const offsetStoreTopics = topics.filter((topic) => stored.includes(topic));
 
@@ -101,23 +105,15 @@ export async function deleteGroup(
   const info = { ...totals, offsetStoreTopics: await registry.children(paths.offsetStores(group)) };
   await checkIdle(registry, group);
   if (!execute) return { ...info, executed: false };
-  // ZooKeeper refuses this if a member has joined since the check.
-  await repeatIfLost(() => registry.remove(paths.members(group))).catch((error) => {
-    if (!isRefused(error, 'no-node')) throw isRefused(error, 'not-empty') ? groupIsActive(group) : error;
-  });
-  for (const topic of await registry.children(paths.child(paths.group(group), 'redrives')))
-    await archiveRedrivenRanges(registry, group, topic);
-  // The starting offsets go first. Otherwise an interrupted deletion would rewind the group to where it started.
-  await removeTree(registry, paths.starts(group));
-  await removeTree(registry, paths.group(group));
+  if (!(await removeGroup(registry, group))) throw groupIsActive(group);
   return { ...info, executed: true };
 }
 
 /** Throws GROUP_ACTIVE if the group has a member. With `topics`, only members that read one of them count. */
 export async function checkIdle(tree: ZNodeClient, group: string, topics?: readonly string[]): Promise<void> {
-  for (const [consumerId, member] of await readChildren(tree, paths.members(group), codecs.member)) {
+  for (const member of (await readMembership(tree, group)).members) {
     if (!topics || member.topics.some((topic) => topics.includes(topic)))
-      throw groupIsActive(group, consumerId);
+      throw groupIsActive(group, member.consumerId);
   }
 }
 
@@ -175,7 +171,7 @@ async function move(tree: ZNodeClient, group: string, moves: readonly OffsetMove
     const some = moves.slice(first, first + MOVES_PER_TRANSACTION);
     await repeatIfLost(async () => {
       const operations = await Promise.all(some.map((each) => operationsFor(tree, group, each)));
-      await tree.transact(operations.flat());
+      await tree.transact([...requireNoKafkaMembers(group), ...operations.flat()]);
     }).catch((error) => {
       throw isRefused(error, 'node-exists') ? groupIsActive(group) : error;
     });
@@ -198,9 +194,4 @@ async function operationsFor(
     ...(hasAttempts ? [{ type: 'remove', path: attempts } as const] : []),
     { type: 'remove', path: owner },
   ];
-}
-
-function groupIsActive(group: string, consumerId?: string): MetaqError {
-  const who = consumerId === undefined ? 'a member' : `the member ${quote(consumerId)}`;
-  return new MetaqError('GROUP_ACTIVE', `Group ${quote(group)} has ${who}. Stop its consumers first.`);
 }

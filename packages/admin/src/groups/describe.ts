@@ -1,9 +1,10 @@
 import type { ClusterClient } from '@metaq/common/client';
 import type { Partition } from '@metaq/common/protocol';
-import { codecs, paths, type ZNodeCodec } from '@metaq/common/zookeeper';
+import { paths } from '@metaq/common/zookeeper';
 import { describeLogs, type LogState, type MessagesBefore, totalOf } from '../queries/log-states.ts';
-import { checkGroup, readChildren } from '../queries/nodes.ts';
+import { checkGroup } from '../queries/nodes.ts';
 import { type GroupOffset, GroupOffsetReader } from './group-offsets.ts';
+import { type GroupMember, type GroupProtocol, type Membership, readMembership } from './members.ts';
 
 interface Lag {
   /** How many stored messages the group has not committed yet. */
@@ -20,13 +21,10 @@ export interface GroupTopic extends Lag {
 
 export interface GroupInfo extends Lag {
   group: string;
+  /** The kind of client that the group's members are, or that last used it. */
+  protocol: GroupProtocol;
   memberCount: number;
   topics: GroupTopic[];
-}
-
-export interface GroupMember {
-  consumerId: string;
-  topics: string[];
 }
 
 export interface GroupPartition extends Lag {
@@ -34,7 +32,7 @@ export interface GroupPartition extends Lag {
   partition: Partition;
   /** The id of the consumer that owns the partition. */
   owner: string | null;
-  /** The committed offset, which is the next one that the group will read. */
+  /** The committed offset, which is the next one that the group will read. A Kafka group may have none yet. */
   offset: number | null;
   endOffset: number | null;
   /** How many messages retention deleted before the group read them. */
@@ -57,21 +55,22 @@ export interface CountedPartition extends GroupPartition {
   messagesBefore: MessagesBefore | null;
 }
 
+interface StoredGroup extends Membership {
+  group: string;
+  offsets: Map<string, GroupOffset[]>;
+}
+
 type LogStates = ReadonlyMap<GroupOffset, LogState | string>;
 
 const UNKNOWN_FIGURES = { endOffset: null, lag: null, lagMs: null, expired: null, messagesBefore: null };
-const TEXT: ZNodeCodec<string> = { encode: String, decode: String };
 
 export async function listGroups(cluster: ClusterClient): Promise<GroupInfo[]> {
   const { registry } = cluster;
   const reader = new GroupOffsetReader(registry);
   // The groups are read independently, so brokers work on one group while ZooKeeper answers for the next.
-  const groups = (await registry.children(paths.groups)).map(async (group) => {
-    const [members, topics] = await Promise.all([
-      registry.children(paths.members(group)),
-      reader.ofGroup(group),
-    ]);
-    return summarize(group, members.length, topics, await describeLogs(cluster, [...topics.values()].flat()));
+  const groups = (await registry.children(paths.groups)).map(async (name) => {
+    const group = await readGroup(cluster, reader, name);
+    return summarize(group, await describeLogs(cluster, [...group.offsets.values()].flat()));
   });
   return Promise.all(groups);
 }
@@ -86,46 +85,51 @@ export async function describeGroups(
   cluster: ClusterClient,
   names: readonly string[],
 ): Promise<CountedGroup[]> {
-  const { registry } = cluster;
-  const reader = new GroupOffsetReader(registry);
+  const reader = new GroupOffsetReader(cluster.registry);
   const groups = await Promise.all(
-    names.map(async (group) => {
-      const [members, topics] = await Promise.all([
-        readChildren(registry, paths.members(group), codecs.member),
-        reader.ofGroup(group),
-      ]);
-      const owners = await Promise.all(
-        Array.from(topics.keys(), (topic) => readChildren(registry, paths.owners(group, topic), TEXT)),
-      );
-      return { group, members, topics, owners };
+    names.map(async (name) => {
+      const group = await readGroup(cluster, reader, name);
+      return { ...group, owners: await Promise.all(Array.from(group.offsets.keys(), group.ownersIn)) };
     }),
   );
-  const offsets = groups.flatMap(({ topics }) => [...topics.values()].flat());
+  const offsets = groups.flatMap(({ offsets }) => [...offsets.values()].flat());
   const states = await describeLogs(cluster, offsets);
-  return groups.map(({ group, members, topics, owners }) => ({
-    ...summarize(group, members.size, topics, states),
-    members: Array.from(members, ([consumerId, { topics }]) => ({ consumerId, topics })),
-    partitions: [...topics.values()].flatMap((some, at) =>
-      some.map((each) => ({ ...lagOf(each, states), owner: owners[at]?.get(each.partition) ?? null })),
+  return groups.map((group) => ({
+    ...summarize(group, states),
+    members: group.members,
+    partitions: [...group.offsets.values()].flatMap((some, at) =>
+      some.map((each) => ({
+        ...lagOf(each, group, states),
+        owner: group.owners[at]?.get(each.partition) ?? null,
+      })),
     ),
   }));
 }
 
-function summarize(
+async function readGroup(
+  { registry }: ClusterClient,
+  reader: GroupOffsetReader,
   group: string,
-  memberCount: number,
-  offsets: Map<string, GroupOffset[]>,
-  states: LogStates,
-): GroupInfo {
-  const topics = Array.from(offsets, ([topic, some]) => {
-    const partitions = some.map((each) => lagOf(each, states));
+): Promise<StoredGroup> {
+  const membership = await readMembership(registry, group);
+  return { ...membership, group, offsets: await reader.ofGroup(group, membership.assignedTopics) };
+}
+
+function summarize(stored: StoredGroup, states: LogStates): GroupInfo {
+  const topics = Array.from(stored.offsets, ([topic, some]) => {
+    const partitions = some.map((each) => lagOf(each, stored, states));
     const problems = [...new Set(partitions.flatMap(({ problem }) => problem ?? []))];
     return { topic, ...combined(partitions), problems };
   });
-  return { group, memberCount, ...combined(topics), topics };
+  const { group, protocol, members } = stored;
+  return { group, protocol, memberCount: members.length, ...combined(topics), topics };
 }
 
-function lagOf(groupOffset: GroupOffset, states: LogStates): Omit<CountedPartition, 'owner'> {
+function lagOf(
+  groupOffset: GroupOffset,
+  { protocol }: StoredGroup,
+  states: LogStates,
+): Omit<CountedPartition, 'owner'> {
   const { topic, partition, offset = null } = groupOffset;
   const state = states.get(groupOffset) as LogState | string;
   if (typeof state === 'string' || offset === null) {
@@ -133,7 +137,21 @@ function lagOf(groupOffset: GroupOffset, states: LogStates): Omit<CountedPartiti
     return { topic, partition, offset, ...UNKNOWN_FIGURES, problem };
   }
   const { endOffset, lag, ageMs, expired, messagesBefore } = state;
-  return { topic, partition, offset, endOffset, lag, lagMs: ageMs, expired, messagesBefore, problem: null };
+  const figures = {
+    topic,
+    partition,
+    offset,
+    endOffset,
+    lag,
+    lagMs: ageMs,
+    expired,
+    messagesBefore,
+    problem: null,
+  };
+  // Only a Kafka consumer knows where it began, so until it commits, all that is stored may still be unread.
+  return protocol === 'kafka' && groupOffset.isUncommitted
+    ? { ...figures, offset: null, expired: 0 }
+    : figures;
 }
 
 function combined(parts: readonly Lag[]): Lag {

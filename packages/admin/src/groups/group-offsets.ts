@@ -6,6 +6,8 @@ export interface GroupOffset extends PartitionLocation {
   topic: string;
   /** The next offset to read. It is absent until a member has resolved the group's starting point to an offset. */
   offset?: number;
+  /** The group has neither an offset here nor a starting point in the topic, so `offset` is 0 only by default. */
+  isUncommitted: boolean;
 }
 
 /** Reads groups' committed offsets from ZooKeeper. It caches the topics' nodes, so use one reader for one call. */
@@ -17,9 +19,10 @@ export class GroupOffsetReader {
     this.#tree = tree;
   }
 
-  /** Returns the group's offset in every partition of every topic that it has read, by topic. */
-  async ofGroup(group: string): Promise<Map<string, GroupOffset[]>> {
-    const topics = await this.#tree.children(paths.groupOffsets(group));
+  /** Returns the group's offset in every partition of every topic that it has read or is about to, by topic. */
+  async ofGroup(group: string, assignedTopics: readonly string[] = []): Promise<Map<string, GroupOffset[]>> {
+    const read = await this.#tree.children(paths.groupOffsets(group));
+    const topics = [...new Set([...read, ...assignedTopics])].sort();
     return new Map(
       await Promise.all(topics.map(async (topic) => [topic, await this.inTopic(group, topic)] as const)),
     );
@@ -39,8 +42,9 @@ export class GroupOffsetReader {
     return locations.map((location) => {
       const offset =
         offsets.get(location.partition) ?? start?.value.offsets[location.brokerId]?.[location.index];
+      const isUncommitted = !start && offset === undefined;
       // A partition that was added after the group started is read from offset 0.
-      return { ...location, topic, offset: offset === null ? undefined : (offset ?? 0) };
+      return { ...location, topic, offset: offset === null ? undefined : (offset ?? 0), isUncommitted };
     });
   }
 }

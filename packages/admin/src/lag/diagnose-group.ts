@@ -3,6 +3,7 @@ import type { ClusterClient } from '@metaq/common/client';
 import { checkGroup } from '../queries/nodes.ts';
 import { surveyGroups } from '../survey.ts';
 import { explainLag, GroupLagTrends, type LagFinding, type WatchedGroup } from './index.ts';
+import { KAFKA_COMMIT_INTERVAL_MS } from './trends.ts';
 
 export interface GroupDiagnosis {
   group: string;
@@ -32,6 +33,6 @@ export async function diagnoseGroup(
   const { findings } = explainLag(first);
   if (first.letterCount === null && findings.every(({ cause }) => cause !== 'measuring'))
     return { group, findings };
-  await sleep(MEASURING_MS);
+  await sleep(first.protocol === 'kafka' ? KAFKA_COMMIT_INTERVAL_MS + MEASURING_MS : MEASURING_MS);
   return { group, findings: explainLag(await look()).findings };
 }

@@ -15,7 +15,7 @@ const countOf = (plan, second) => (typeof plan === 'function' ? plan(second) : p
  * Surveys partitions every two seconds, and gives the findings of each survey. A plan says how many messages arrive
  * and are finished, as a rate or as a function of the time. Without a `report`, its owner is of version 0.1.0.
  */
-function history(plans, { seconds = 20, members = MEMBERS, letters = undefined } = {}) {
+function history(plans, { seconds = 20, members = MEMBERS, letters = undefined, protocol = 'native' } = {}) {
   const trends = new GroupLagTrends();
   return Array.from({ length: seconds / 2 + 1 }, (_, survey) => {
     const second = 2 * survey;
@@ -36,7 +36,7 @@ function history(plans, { seconds = 20, members = MEMBERS, letters = undefined }
       };
     });
     const letterCount = letters === undefined ? null : letters * second;
-    const [group] = trends.add([{ group: 'g', members, partitions, letterCount }], 1000 * second);
+    const [group] = trends.add([{ group: 'g', protocol, members, partitions, letterCount }], 1000 * second);
     return explainLag(group).findings;
   });
 }
@@ -208,4 +208,23 @@ test('a finding has the evidence of its own partitions alone', () => {
 test('an offset that stood with nothing to read has not stalled when a message comes', () => {
   const arriving = (second) => Number(second >= 60);
   expect(phasesOf([{ arriving, finishing: 0 }], { seconds: 80 })).toEqual(['none', 'measuring']);
+});
+
+describe('a group of Kafka clients', () => {
+  const kafka = { protocol: 'kafka', seconds: 60 };
+
+  test('keeps up though it commits only every five seconds', () => {
+    const committing = { arriving: 100, finishing: every(5, 500), backlog: 300 };
+    expect(phasesOf([committing], kafka)).toEqual(['none']);
+    expect(phasesOf([committing], { seconds: 60 })).not.toEqual(['none']);
+  });
+
+  test.for([
+    ['uncommitted', behind(0, 0, { offset: null }), /began at the end/],
+    ['stalled', behind(10, 0), /enable.auto.commit/],
+    ['slow', behind(100, every(5, 250)), /more partitions.*each record/],
+    ['unowned', behind(10, 0, { owner: null }), /metadata.max.age.ms/],
+  ])('gets advice that fits its clients when it is %s', ([cause, plan, advice]) => {
+    expect(watch([plan], kafka)).toMatchObject([{ cause, advice: expect.stringMatching(advice) }]);
+  });
 });

@@ -19,6 +19,7 @@ export const LAG_CAUSES = [
   'slow-member',
   'slow',
   'redriving',
+  'uncommitted',
   'measuring',
   'catching-up',
   'expired',
@@ -30,7 +31,7 @@ export interface DiagnosedPartition extends WatchedPartition {
   cause: LagCause | null;
 }
 
-export type DiagnosedGroup = Pick<WatchedGroup, 'members' | 'partitions' | 'letterRate'>;
+export type DiagnosedGroup = Pick<WatchedGroup, 'protocol' | 'members' | 'partitions' | 'letterRate'>;
 
 /** A message younger than this is not lag, because commits come once a second and a rebalance takes a moment. */
 const BEHIND_MS = 5000;
@@ -119,6 +120,7 @@ export function diagnose(
     if (lag > 0 && !subscribed.has(topic)) return 'unsubscribed';
     if ((lagMs ?? 0) >= BEHIND_MS) {
       if (owner === null) return 'unowned';
+      if (partition.offset === null) return isBehind(partition) ? 'uncommitted' : null;
       // A `messages()` loop takes one message at a time, so if it hangs it blocks all of its partitions.
       const obstacle =
         report?.reader === 'loop' && hungLoops.has(loopOf(partition)) ? 'stuck' : obstacleOf(partition);
@@ -127,7 +129,8 @@ export function diagnose(
     if (member ? report?.outcomes && makesLetters(facts) : outRate && isMostlyLetters)
       return 'dead-lettering';
     if (isBehind(partition)) return paceOf(partition, facts);
-    if (isPilingUp(partition)) return 'measuring';
+    // A Kafka client's commits are too far apart to give this early sign.
+    if (group.protocol !== 'kafka' && isPilingUp(partition)) return 'measuring';
     return expired ? 'expired' : null;
   };
   return partitions.map((partition) => ({ ...partition, cause: causeOf(partition) }));

@@ -16,6 +16,8 @@ interface Explanation {
   label: string;
   evidence(facts: FindingContext): string;
   advice(facts: FindingContext): string;
+  /** Replaces `advice` in a group of Kafka clients, which have other settings and send no reports. */
+  kafkaAdvice?(facts: FindingContext): string;
   /** Returns the offset of the message that blocks the partition. */
   culprit?(worst: WatchedPartition): number | null | undefined;
 }
@@ -32,6 +34,8 @@ export const EXPLANATIONS: Record<LagCause, Explanation> = {
     label: 'No members',
     evidence: (facts) => `No consumer of this group is running. ${waitingOf(facts)}`,
     advice: () => 'Start one. If the group has been retired, delete it with "metaq groups delete".',
+    kafkaAdvice: () =>
+      'Start one, unless its consumers assign themselves partitions and so never join. If the group has been retired, delete it with "metaq groups delete".',
   },
   unsubscribed: {
     label: 'Not subscribed',
@@ -43,6 +47,8 @@ export const EXPLANATIONS: Record<LagCause, Explanation> = {
     evidence: (facts) =>
       `${partitionsOf(facts)} ${facts.partitions.length === 1 ? 'has' : 'have'} no owner among ${counted(facts.group.members.length, 'member')}. ${waitingOf(facts)}`,
     advice: () => "Unless a rebalance is under way, look at the members' health() and at their strategy.",
+    kafkaAdvice: () =>
+      "Unless a rebalance is under way, the group's leader has not seen these partitions yet. It looks for new ones every metadata.max.age.ms.",
   },
   'cannot-fetch': {
     label: 'Cannot fetch',
@@ -87,6 +93,8 @@ export const EXPLANATIONS: Record<LagCause, Explanation> = {
     evidence: (facts) => `${standstillOf(facts.worst)}${othersOf(facts)}`,
     advice: ({ worst }) =>
       `${worst.owner} does not report on it, so a handler may be slow or hung, or the partition paused. Its health() tells more.`,
+    kafkaAdvice: ({ worst }) =>
+      `${worst.owner} is alive but commits nothing there. It may be stuck on that message, have paused the partition, or have enable.auto.commit off.`,
     culprit: ({ offset }) => offset,
   },
   'dead-lettering': {
@@ -124,6 +132,7 @@ export const EXPLANATIONS: Record<LagCause, Explanation> = {
     },
     advice: ({ worst: { report } }) =>
       `More members would not help, since a partition has one owner. Spread the keys${report?.waitsFor === 'key' || report?.reader === 'loop' ? '' : ', or raise concurrency'}.`,
+    kafkaAdvice: () => 'More members would not help, since a partition has one owner. Spread the keys.',
   },
   'slow-member': {
     label: 'Slow member',
@@ -152,12 +161,20 @@ export const EXPLANATIONS: Record<LagCause, Explanation> = {
       return `In ${partitionsOf(facts)}, ${rate(inRate)} ${arrive} and ${only}${rate(outRate)} are finished${who}.${calls}`;
     },
     advice: adviseOnSpeed,
+    kafkaAdvice: (facts) => `${adviseOnSpreading(facts)} Or make the work on each record faster.`,
   },
   redriving: {
     label: 'Redriving',
     evidence: (facts) =>
       `In ${partitionsOf(facts)}, dead letters are being delivered again, and go first. ${waitingOf(facts)}`,
     advice: () => 'To let those through now, run "metaq groups redrive --cancel".',
+  },
+  uncommitted: {
+    label: 'Nothing committed',
+    evidence: (facts) =>
+      `The group has committed no offset in ${partitionsOf(facts)}, so all that is stored there counts as lag: ${counted(facts.lag, 'message')}.`,
+    advice: () =>
+      'If its consumers began at the end, this passes with the next message there. Otherwise check that they commit.',
   },
   measuring: {
     label: 'Behind',
@@ -195,11 +212,10 @@ export const EXPLANATIONS: Record<LagCause, Explanation> = {
 };
 
 /** A member runs its partitions' handlers concurrently, so more members help only if the handlers compete for CPU. */
-function adviseOnSpeed({ worst: { owner, member, report }, topic }: FindingContext): string {
-  const canSplit = topic.countOf(owner) > 1;
-  const spread = canSplit
-    ? `Add members, up to ${count(topic.partitions.length)}.`
-    : 'Give the topic more partitions, and then the group more members.';
+function adviseOnSpeed(facts: FindingContext): string {
+  const { owner, member, report } = facts.worst;
+  const canSplit = facts.topic.countOf(owner) > 1;
+  const spread = adviseOnSpreading(facts);
   if (!report)
     return `Raise concurrency, or make the handler faster.${canSplit ? ' More members help only if the present ones are short of CPU.' : ''}`;
   if (report.waitsFor === 'key')
@@ -210,6 +226,12 @@ function adviseOnSpeed({ worst: { owner, member, report }, topic }: FindingConte
   if (member?.isCpuBound)
     return `The process of ${owner} is short of CPU, so concurrency would not help. ${spread}`;
   return 'The handlers spend their time waiting, and each partition has its own already. Raise concurrency, or give the topic more partitions.';
+}
+
+function adviseOnSpreading({ worst, topic }: FindingContext): string {
+  return topic.countOf(worst.owner) > 1
+    ? `Add members, up to ${count(topic.partitions.length)}.`
+    : 'Give the topic more partitions, and then the group more members.';
 }
 
 function callOf(partition: WatchedPartition): string {

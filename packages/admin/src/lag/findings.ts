@@ -48,8 +48,9 @@ export function explainLag(group: DiagnosedGroup): Diagnosis {
     const { lag, lagMs } = totalsOf(some);
     const statistics = topics.get(topic) as TopicLagTotals;
     const facts = { group, partitions: some, worst, topic: statistics, lag: lag ?? 0, lagMs };
-    const { label, evidence, advice, culprit } = EXPLANATIONS[cause];
-    const text = { label, evidence: evidence(facts), advice: advice(facts) };
+    const { label, evidence, advice, kafkaAdvice, culprit } = EXPLANATIONS[cause];
+    const advise = (group.protocol === 'kafka' && kafkaAdvice) || advice;
+    const text = { label, evidence: evidence(facts), advice: advise(facts) };
     const offset = culprit?.(worst) ?? null;
     return [{ cause, ...text, partitionCount: some.length, lag, topic, partition, owner, offset }];
   });

@@ -29,6 +29,8 @@ export interface WatchedGroup extends Omit<SurveyedGroup, 'lag' | 'lagMs'>, Flow
   history: [atMs: number, lag: number | null][];
 }
 
+/** Kafka's clients commit this often by default, so their offsets stand still for that long when all is well. */
+export const KAFKA_COMMIT_INTERVAL_MS = 5000;
 const HISTORY_MS = 600_000;
 
 /** Derives rates and lag history from successive samples of all groups. It drops a group once that is deleted. */
@@ -56,7 +58,9 @@ class GroupLagTrend {
       const key = `${partition.partition}/${partition.topic}`;
       const trend = before.get(key) ?? new PartitionRateTracker();
       if (partition.messagesBefore) this.#partitions.set(key, trend);
-      return trend.add(partition, atMs);
+      const watched = trend.add(partition, atMs);
+      if (group.protocol !== 'kafka') return watched;
+      return { ...watched, stepMs: Math.max(watched.stepMs, KAFKA_COMMIT_INTERVAL_MS) };
     });
     if (group.letterCount !== null) this.#letters.add(atMs, group.letterCount);
     const letterRate = group.letterCount === null ? null : (this.#letters.perSecond ?? null);

@@ -1,6 +1,12 @@
 import type { ClusterClient } from '@metaq/common/client';
 import { isPlainObject, MetaqError, quote } from '@metaq/common/protocol';
-import { forgetTopicInGroups, paths, removeTree, type TopicNode } from '@metaq/common/zookeeper';
+import {
+  forgetTopicInGroups,
+  ignoreRefusal,
+  paths,
+  removeTree,
+  type TopicNode,
+} from '@metaq/common/zookeeper';
 import { type Execution, readExecute } from '../execution.ts';
 import { checkIdle } from '../groups/changes.ts';
 import { totalOf } from '../queries/log-states.ts';
@@ -72,13 +78,15 @@ export async function deleteTopic(
 
   // The offsets are deleted first. An interruption then makes groups reread this topic, never skip part of a new one.
   await askAnyLeader(cluster, 'syncTopic', { topic });
-  await forgetTopicInGroups(registry, topic);
+  await forgetTopicInGroups(registry, topic).catch(ignoreRefusal('not-empty'));
   await askAnyLeader(cluster, 'deleteTopic', { topic, topicId }).catch((cause) => {
     const text = `The offsets in ${quote(topic)} are gone, but the topic may not be. Delete it again. ${cause.message}`;
     throw cause instanceof MetaqError
       ? new MetaqError(cause.code, text, { cause, outcome: cause.outcome })
       : cause;
   });
+  // A Kafka client that is no member may have committed meanwhile. Now that the topic is gone, it cannot.
+  await forgetTopicInGroups(registry, topic).catch(ignoreRefusal('not-empty'));
   await removeTree(registry, paths.pastRedrivesIn(topicId));
   return { ...description, pending: await syncBrokers(cluster, topic), executed: true };
 }

@@ -2,6 +2,7 @@ import type { ClusterView } from '../cluster/cluster-view.ts';
 import type { BrokerAdmin } from './admin/broker-admin.ts';
 import type { TopicAdmin } from './admin/topic-admin.ts';
 import type { FetchOptions } from './fetch.ts';
+import type { GroupsApi } from './groups.ts';
 import type { MetadataApi } from './metadata.ts';
 import type { OffsetsApi } from './offsets.ts';
 import type { ProduceApi } from './produce.ts';
@@ -17,6 +18,7 @@ export interface BrokerApi {
   offsets: OffsetsApi;
   metadata: MetadataApi;
   cluster: ClusterView;
+  groups: GroupsApi;
   topics: TopicAdmin;
   brokers: BrokerAdmin;
   errors: RequestErrorMapper;

@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import { basename } from 'node:path/posix';
 import { CoalescedTask, deferred, waitAtMost } from '@metaq/common/async';
 import {
   MetaqError,
@@ -113,13 +114,21 @@ export class ClusterView extends EventEmitter<{ change: [] }> {
   readonly #setNodes: WatchedNodes;
   readonly #leaderNodes: WatchedNodes;
   readonly #drains: WatchedValue<readonly string[]>;
+  readonly #coordinatorNodes: WatchedNodes;
+  readonly #decodeCoordinator = decoderOnce(codecs.coordinator, (node) => node);
   readonly #decodeTopic = decoderOnce(codecs.topic, (node, name) => new TopicView(name, node));
   readonly #decodeSet = decoderOnce(codecs.replicaSet, (set) => set);
   readonly #decodeLeader = decoderOnce(codecs.broker, (leader) => leader);
   /** This index is built when it is first needed after a change. */
   #topicsById: ReadonlyMap<number, TopicView> | undefined;
   readonly #refreshes = new CoalescedTask(() => {
-    const watched = [this.#topicNodes, this.#setNodes, this.#leaderNodes, this.#drains];
+    const watched = [
+      this.#topicNodes,
+      this.#setNodes,
+      this.#leaderNodes,
+      this.#coordinatorNodes,
+      this.#drains,
+    ];
     return repeatIfLost(() => Promise.all(watched.map((value) => value.refresh())));
   });
 
@@ -137,6 +146,7 @@ export class ClusterView extends EventEmitter<{ change: [] }> {
     });
     this.#setNodes = registry.watchChildNodes(paths.replicaSets, onChange);
     this.#leaderNodes = registry.watchChildNodes(paths.brokerIds, onChange);
+    this.#coordinatorNodes = registry.watchChildNodes(paths.coordinatorFence, onChange);
     this.#drains = registry.watchChildren(paths.drains, onChange);
   }
 
@@ -176,9 +186,22 @@ export class ClusterView extends EventEmitter<{ change: [] }> {
     return viewOfBroker(brokerId, set, leaderId, self);
   }
 
-  /** Lists the replicas that a Kafka client can connect to. */
+  /** The replica that coordinates Kafka's groups, if one is elected. */
+  get coordinator(): KafkaNode | undefined {
+    const node = this.#decodeCoordinator(this.#coordinatorNodes, basename(paths.coordinator));
+    const nodeId = node && nodeIdOf(node.brokerId, node.replicaId);
+    return node && nodeId !== undefined
+      ? { nodeId, brokerId: node.brokerId, host: node.host, port: node.port }
+      : undefined;
+  }
+
+  /** Lists the replicas that a Kafka client can connect to. Clients look the coordinator up here, in sync or not. */
   get liveNodes(): KafkaNode[] {
-    return this.brokers.flatMap(({ live }) => live);
+    const { coordinator } = this;
+    const nodes = this.brokers.flatMap(({ live }) => live);
+    return !coordinator || nodes.some(({ nodeId }) => nodeId === coordinator.nodeId)
+      ? nodes
+      : [...nodes, coordinator];
   }
 
   /** Counts the partitions on each broker that may be given more: it runs a release after 0.1.0, and is not being drained. */

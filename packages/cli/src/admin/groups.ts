@@ -88,6 +88,7 @@ function showGroups(groups: GroupInfo[]): string {
 function groupTable(groups: GroupInfo[]): string {
   return table(groups, {
     GROUP: 'group',
+    ...(groups.some(({ protocol }) => protocol === 'kafka') && { PROTOCOL: 'protocol' }),
     MEMBERS: 'memberCount',
     TOPICS: ({ topics }) => topics.length,
     LAG: 'lag',
@@ -115,7 +116,7 @@ function showGroup(group: GroupDescription & GroupDiagnosis): string {
     table(partitions, {
       TOPIC: 'topic',
       PARTITION: 'partition',
-      OFFSET: 'offset',
+      OFFSET: ({ offset, lag }) => (offset === null && lag !== null ? { figure: '-' } : offset),
       END: 'endOffset',
       LAG: 'lag',
       BEHIND: ({ lagMs }) => duration(lagMs),

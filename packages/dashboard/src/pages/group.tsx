@@ -43,7 +43,7 @@ export function GroupPage({ name, overview }: { name: string; overview: Overview
   return (
     <Freshness outdated={outdated}>
       <Heading title={title} aside={letters}>
-        <a href={linkTo('groups')}>Group</a>
+        <a href={linkTo('groups')}>{group?.protocol === 'kafka' ? 'Kafka group' : 'Group'}</a>
         {overview.groupsAtMs && `, as of ${clock(overview.groupsAtMs)}`}
       </Heading>
       {group ? <Details group={group} nowMs={overview.atMs} /> : <Pending error={error} />}

@@ -39,6 +39,12 @@ const ALL_COLUMNS: Column<GroupView>[] = [
   totalColumn('Arriving', ({ inRate }) => inRate, rate, 'extra'),
   totalColumn('Finished', ({ outRate }) => outRate, rate, 'extra'),
   numberColumn('Members', ({ memberCount }) => memberCount, count, 'extra'),
+  {
+    title: 'Protocol',
+    order: ({ protocol }) => protocol,
+    cell: ({ protocol }) => (protocol === 'kafka' ? 'Kafka' : 'Native'),
+    class: 'extra',
+  },
 ];
 
 export function GroupsPage({ overview: { groups, groupsAtMs } }: { overview: Overview }): VNode {

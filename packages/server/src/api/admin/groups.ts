@@ -43,6 +43,7 @@ const LAG = {
 };
 const INFO: Fields<GroupInfo> = {
   group: TEXT,
+  protocol: doc('The kind of client that its members are, or that last used it.', enumOf('native', 'kafka')),
   memberCount: COUNT,
   ...LAG,
   topics: listOf(objectOf<GroupTopic>({ topic: TEXT, ...LAG, problems: listOf(TEXT) })),

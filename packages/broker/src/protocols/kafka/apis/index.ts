@@ -2,6 +2,7 @@ import type { Handler } from '../handler.ts';
 import { alterConfigs, describeConfigs, incrementalAlterConfigs } from './configs.ts';
 import { deleteRecords } from './delete-records.ts';
 import { fetch } from './fetch.ts';
+import { GROUP_HANDLERS } from './groups/index.ts';
 import { initProducerId } from './init-producer-id.ts';
 import { listOffsets } from './list-offsets.ts';
 import { describeLogDirs, listPartitionReassignments } from './log-dirs.ts';
@@ -29,4 +30,5 @@ export const HANDLERS: readonly Handler[] = [
   describeLogDirs,
   listPartitionReassignments,
   // Groups
+  ...GROUP_HANDLERS,
 ];
