@@ -22,7 +22,7 @@ await build({
   entry: { main: 'main.ts', ...Object.fromEntries(clients) },
   deps: { neverBundle: [BUILT, /^(?![./]|@metaq\/|.?@oxc-project|clients\/|main\.ts)/] },
   outputOptions: { paths: (id) => id.replace(BUILT, 'metaq/$1') },
-  copy: '../support/movable-clock.js',
+  copy: ['../support/movable-clock.js', 'KafkaClient.java'],
   target: 'node20.19',
   dts: false,
   logLevel: 'warn',

@@ -10,8 +10,8 @@ const STOP_TIMEOUT_MS = 60_000;
 
 export interface ClientSpec {
   name: string;
-  /** A file in clients/, without its ending. */
-  program: string;
+  /** A file in clients/, without its ending. Any other program is a function from the name of a run to its command. */
+  program: string | ((name: string) => string[]);
   settings: object;
   /** Hears all that the program reports, but for its log. */
   onReport(report: { type: string }): void;
@@ -48,14 +48,11 @@ export class ClientProcess {
 
   /** Resolves once the program is at work, or has ended. */
   async start() {
-    const { program, settings, onReport } = this.#spec;
+    const { program, onReport } = this.#spec;
     const world = this.#world;
     const name = `${this.name}.${++this.#runs}`;
-    const options = { ...world.clientOptions, zookeeper: this.#zookeeper };
-    const file = fileURLToPath(new URL(`clients/${program}.mjs`, import.meta.url));
-    const child = spawn(process.execPath, [file, JSON.stringify({ name, options, ...settings })], {
-      detached: true,
-    });
+    const [file, ...args] = typeof program === 'string' ? this.#nodeCommand(program, name) : program(name);
+    const child = spawn(file, args, { detached: true });
     this.#child = child;
     createInterface(child.stderr).on('line', (line) => world.log(name, line));
     const reports = createInterface(child.stdout).on('line', (line) => onReport(JSON.parse(line)));
@@ -95,5 +92,11 @@ export class ClientProcess {
     await this.kill();
     await Promise.all(this.zooKeeperLinks.map((link) => link.close()));
     this.#world.clients.delete(this);
+  }
+
+  #nodeCommand(program: string, name: string) {
+    const options = { ...this.#world.clientOptions, zookeeper: this.#zookeeper };
+    const file = fileURLToPath(new URL(`clients/${program}.mjs`, import.meta.url));
+    return [process.execPath, file, JSON.stringify({ name, options, ...this.#spec.settings })];
   }
 }

@@ -14,6 +14,8 @@ const CATCH_UP_MS = 60_000;
 export class TopicRecord {
   readonly sends = new Map<string, Send>();
   readonly handlings: Handling[] = [];
+  /** Each generation that a member of a Kafka group has taken part in. */
+  readonly generations: { group: string; generation: number }[] = [];
   readonly #gaps: object[] = [];
   readonly #world: World;
   readonly #topic: string;
@@ -28,8 +30,8 @@ export class TopicRecord {
     this.#topic = topic;
   }
 
-  /** Its program reports `send` as a send begins and ends, `start` and `end` for a handler, and any `gap`. */
-  startClient(name: string, program: string, settings: object) {
+  /** Its program reports `send` as a send begins and ends, `start` and `end` for a handler, and any `gap` or `generation`. */
+  startClient(name: string, program: ClientSpec['program'], settings: object = {}) {
     const unsettled = new Map<string, Send>();
     const running = new Map<number, Handling>();
     const onReport: ClientSpec['onReport'] = ({ type, ...fields }) => {
@@ -47,6 +49,7 @@ export class TopicRecord {
         Object.assign(handling, { endUs, isExcused: isExcused || handling.isExcused });
         running.delete(startUs);
       } else if (type === 'gap') this.#gaps.push(fields);
+      else if (type === 'generation') this.generations.push(fields as TopicRecord['generations'][0]);
     };
     const onInterrupt: ClientSpec['onInterrupt'] = (how) => {
       for (const handling of running.values()) handling.isExcused = true;

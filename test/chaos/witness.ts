@@ -1,4 +1,5 @@
 import { type Consumer, createConsumer } from '@metaq/consumer';
+import { idOf } from '../support/history.ts';
 import type { Output } from './output.ts';
 import type { World } from './world.ts';
 
@@ -22,12 +23,9 @@ export class Witness {
   async follow(topic: string) {
     const seen = new Map<string, Output>();
     this.#seen.set(topic, seen);
-    await this.#consumer.subscribe<Output['value']>(
-      topic,
-      ({ value: { id }, partition, offset, timestamp }) => {
-        seen.set(`${partition} ${offset}`, { value: { id }, partition, offset, timestamp });
-      },
-    );
+    await this.#consumer.subscribe<Output['value']>(topic, ({ value, partition, offset, timestamp }) => {
+      seen.set(`${partition} ${offset}`, { value: { id: idOf(value) }, partition, offset, timestamp });
+    });
   }
 
   seenIn(topic: string) {

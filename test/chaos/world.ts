@@ -30,6 +30,8 @@ export class World {
   readonly clients = new Set<ClientProcess>();
   /** What has gone wrong outside any history, such as a process that ended by itself. */
   readonly complaints: string[] = [];
+  /** The names of the replicas that have been elected to coordinate Kafka groups, with the latest last. */
+  readonly coordinators: string[] = [];
   readonly #taken = new Set<unknown>();
   readonly #startMs = performance.now();
 
@@ -69,7 +71,11 @@ export class World {
         system: { replicas: REPLICAS, numPartitions: 3, maxSegmentSize: 256 * 1024 },
         zookeeper: { 'zk.zkSessionTimeoutMs': SESSION_TIMEOUT_MS },
       },
-      onLog: (brokerId, line, replicaId) => this.log(`broker-${brokerId}-${replicaId}`, line),
+      onLog: (brokerId, line, replicaId) => {
+        const name = `broker-${brokerId}-${replicaId}`;
+        if (line.includes('This replica now coordinates')) this.coordinators.push(name);
+        this.log(name, line);
+      },
     });
     await Promise.all(Array.from({ length: SETS }, () => this.addSet()));
   }

@@ -1,13 +1,12 @@
 /** The Kafka clients that are tested, and how the driver of each is installed. */
 import { readdirSync, readFileSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { findProgram, searchPath } from '../../packages/testing/src/zookeeper/installed.ts';
-import { JVM_FLAGS } from '../../packages/testing/src/zookeeper/launcher.ts';
 import { installIfStale } from '../../scripts/install-if-stale.js';
-import { KAFKA_VERSION, SLF4J } from '../support/apache-kafka.ts';
+import { compileWithClient, KAFKA_VERSION } from '../support/apache-kafka.ts';
 import { cachedFolder } from '../support/cache.ts';
-import { installJars, JDK, javaCommand } from '../support/java.ts';
+import { javaCommand } from '../support/java.ts';
 import { runProgram } from '../support/program.ts';
 import { QUIET_INSTALL, systemProgram } from '../support/system-program.ts';
 
@@ -51,15 +50,7 @@ export const CLIENTS: Client[] = [
 ];
 
 async function javaDriver(version: string) {
-  const jars = await installJars(`kafka-clients-${version}`, [
-    `org.apache.kafka:kafka-clients:${version}`,
-    SLF4J,
-  ]);
-  const classes = await cachedFolder(`java-driver-${version}`, sourcesOf('java'), (folder) => {
-    const flags = [...JVM_FLAGS.map((flag) => `-J${flag}`), '-Xlint:all', '-Werror', '--release', '17'];
-    return runProgram([JDK.path(), ...flags, '-cp', jars, '-d', folder, join(DRIVERS, 'java/Driver.java')]);
-  });
-  return javaCommand([classes, jars].join(delimiter), 'Driver');
+  return javaCommand(await compileWithClient(join(DRIVERS, 'java/Driver.java'), version), 'Driver');
 }
 
 async function goDriver(name: string) {

@@ -6,7 +6,7 @@ import { installJars, javaCommand } from '../support/java.ts';
 import { runProgram } from '../support/program.ts';
 import { DRIVERS, go, installPythonPackages } from './clients.ts';
 
-test('the Java driver is formatted', async () => {
+test('the Java programs are formatted', async () => {
   const jars = await installJars('java-format', ['com.google.googlejavaformat:google-java-format:1.28.0']);
   const compilerPackages = ['api', 'code', 'file', 'main', 'parser', 'tree', 'util'].map(
     (name) => `--add-exports=jdk.compiler/com.sun.tools.javac.${name}=ALL-UNNAMED`,
@@ -15,7 +15,8 @@ test('the Java driver is formatted', async () => {
     ...JVM_FLAGS,
     ...compilerPackages,
   ]);
-  expect(await runProgram([...format, '--dry-run', join(DRIVERS, 'java/Driver.java')])).toBe('');
+  const sources = [join(DRIVERS, 'java/Driver.java'), join(DRIVERS, '../../chaos/KafkaClient.java')];
+  expect(await runProgram([...format, '--dry-run', ...sources])).toBe('');
 });
 
 test('the Go drivers are formatted and pass go vet', async () => {

@@ -1,12 +1,13 @@
 /** Apache Kafka itself, as the reference in tests and as a peer in the benchmark: its broker and its tools. */
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { delimiter, join } from 'node:path';
 import { HOST, reservePort } from '../../packages/testing/src/ports.ts';
 import { JVM_FLAGS } from '../../packages/testing/src/zookeeper/launcher.ts';
-import { installJars, javaCommand } from './java.ts';
+import { cachedFolder } from './cache.ts';
+import { installJars, JDK, javaCommand } from './java.ts';
 import { type RunOptions, runProgram, startProgram } from './program.ts';
 
 export const KAFKA_VERSION = '4.4.0';
@@ -137,4 +138,17 @@ async function startNode(file: string, jvmFlags: string[]) {
     await exited;
   };
   return { pid: child.pid as number, started, kill };
+}
+
+/** Compiles one Java file against Kafka's client, with warnings as errors, and returns the class path that runs it. */
+export async function compileWithClient(source: string, version = KAFKA_VERSION) {
+  const jars = await installJars(`kafka-clients-${version}`, [
+    `org.apache.kafka:kafka-clients:${version}`,
+    SLF4J,
+  ]);
+  const classes = await cachedFolder(`java-classes-${version}`, await readFile(source, 'utf8'), (folder) => {
+    const flags = [...JVM_FLAGS.map((flag) => `-J${flag}`), '-Xlint:all', '-Werror', '--release', '17'];
+    return runProgram([JDK.path(), ...flags, '-cp', jars, '-d', folder, source]);
+  });
+  return [classes, jars].join(delimiter);
 }

@@ -8,6 +8,11 @@ export interface Probe {
   count: number;
 }
 
+/** A program that knows no MessagePack sends only the id of a probe, as text. */
+export function idOf(value: Pick<Probe, 'id'> | Buffer | string) {
+  return typeof value === 'string' || Buffer.isBuffer(value) ? String(value) : value.id;
+}
+
 export interface Place {
   topic?: string;
   partition: string;

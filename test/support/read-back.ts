@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type ConsumerOptions, createConsumer, type GapEvent } from '@metaq/consumer';
-import type { Found, Probe } from './history.ts';
+import { type Found, idOf, type Probe } from './history.ts';
 
 const PATIENCE_MS = 30_000;
 
@@ -13,7 +13,8 @@ export async function readBack(options: ConsumerOptions, topic: string, ids: Ite
   try {
     consumer.on('gap', (gap) => gaps.push(gap));
     let heardMs = performance.now();
-    await consumer.subscribe<Probe>(topic, ({ value: { id }, partition, offset }) => {
+    await consumer.subscribe<Probe>(topic, ({ value, partition, offset }) => {
+      const id = idOf(value);
       stored.push({ value: { id }, topic, partition, offset });
       awaited.delete(id);
       heardMs = performance.now();

@@ -26,11 +26,16 @@ export class WiredReplica {
   readonly replicaId: number;
   readonly name: string;
   readonly clientLink = new FaultProxy(0);
+  readonly kafkaLink = new FaultProxy(0);
   zooKeeperLinks: FaultProxy[] = [];
   /** False from when it is told to end until it has started again. */
   isMeantToRun = false;
   readonly #wired: WiredCluster;
   readonly #front = new Switchboard((first, socket) => this.#route(first, socket));
+  readonly #kafkaFront = new Switchboard(() => {
+    this.kafkaLink.retarget(this.process?.kafkaPort ?? 0);
+    return this.kafkaLink;
+  });
   /** By the caller's storage id, or under TLS by its name. */
   readonly #peerLinks = new Map<string, FaultProxy>();
   /** As its peers last called it. */
@@ -49,6 +54,14 @@ export class WiredReplica {
     ) as LocalBroker;
   }
 
+  get clientLinks() {
+    return [this.clientLink, this.kafkaLink];
+  }
+
+  get kafkaAddress() {
+    return `127.0.0.1:${this.#kafkaFront.port}`;
+  }
+
   get peers() {
     return this.#wired.setOf(this.brokerId).filter((other) => other !== this);
   }
@@ -60,11 +73,17 @@ export class WiredReplica {
 
   async join(system: Settings['system']) {
     const { cluster } = this.#wired;
-    const [{ links, address }] = await Promise.all([wireZooKeeper(cluster.zookeeper), this.#front.open()]);
+    const [{ links, address }] = await Promise.all([wireZooKeeper(cluster.zookeeper), this.#openFronts()]);
     this.zooKeeperLinks = links;
     const { brokerId, replicaId } = this;
     const settings = {
-      system: { ...system, brokerId, replicaId, advertisedPort: this.#front.port },
+      system: {
+        ...system,
+        brokerId,
+        replicaId,
+        advertisedPort: this.#front.port,
+        advertisedKafkaPort: this.#kafkaFront.port,
+      },
       zookeeper: { 'zk.zkConnect': address },
     };
     await (replicaId === 0 ? cluster.addBroker(settings) : cluster.addReplica(brokerId, settings));
@@ -75,10 +94,11 @@ export class WiredReplica {
     this.isMeantToRun = false;
     await this.process[how]();
     this.#front.shut();
+    this.#kafkaFront.shut();
   }
 
   async start(flags?: string[]) {
-    await this.#front.open();
+    await this.#openFronts();
     await this.process.restart({}, flags);
     this.isMeantToRun = true;
   }
@@ -89,8 +109,13 @@ export class WiredReplica {
 
   async close() {
     this.#front.close();
-    const links = [this.clientLink, ...this.#peerLinks.values(), ...this.zooKeeperLinks];
+    this.#kafkaFront.close();
+    const links = [...this.clientLinks, ...this.#peerLinks.values(), ...this.zooKeeperLinks];
     await Promise.all(links.map((link) => link.close()));
+  }
+
+  #openFronts() {
+    return Promise.all([this.#front.open(), this.#kafkaFront.open()]);
   }
 
   /** TLS hides who is calling, so then the caller's process has to tell. */

@@ -73,8 +73,8 @@ export const removeBroker: Fault = {
 function drain(world: World, brokerId: number, acceptDataLoss = false) {
   return administer(world, (admin) => admin.drainBroker(brokerId, { wait: false, acceptDataLoss })).catch(
     (error) => {
-      // A topic that was made while the other brokers were away has nowhere to go yet.
-      if (!/^Only broker/.test(error.message)) throw error;
+      // A topic that was made while the other brokers were away has nowhere to go yet, and a fixed topic cannot leave.
+      if (!/^Only broker|which is fixed/.test(error.message)) throw error;
     },
   );
 }

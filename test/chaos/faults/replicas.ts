@@ -23,7 +23,7 @@ export const stopReplica = onReplica(2, 'stop', async (replica, world) => {
 export const freezeReplica = onReplica(4, 'freeze', (replica) => freeze(replica.process.pid));
 
 export const isolateReplica = onReplica(3, 'isolate', (replica, _, random) =>
-  cut([replica.clientLink, ...replica.zooKeeperLinks, ...replica.linksWith(...replica.peers)], random),
+  cut([...replica.clientLinks, ...replica.zooKeeperLinks, ...replica.linksWith(...replica.peers)], random),
 );
 
 /** A leader keeps its clients while the others replace it. */
@@ -44,7 +44,7 @@ export const cutFromZooKeeper = onReplica(2, 'cut from ZooKeeper:', (replica, _,
 );
 
 export const cutFromClients = onReplica(1, 'cut from its clients:', (replica, _, random) =>
-  cut([replica.clientLink], random),
+  cut(replica.clientLinks, random),
 );
 
 /** One disk of a set at a time: the next may go once this one has been copied. */
@@ -163,9 +163,10 @@ function running(world: World) {
   return world.wired.replicas.filter(({ isMeantToRun }) => isMeantToRun);
 }
 
-/** Mostly a leader. Otherwise any replica, without waiting, so that some faults land inside a failover. */
+/** Mostly a leader or the group coordinator. Otherwise any replica, without waiting, so that some faults land inside a failover. */
 async function choose(world: World, random: Random) {
   const any = random.pick(running(world));
+  if (random.chance(0.2)) return running(world).find(({ name }) => name === world.coordinators.at(-1)) ?? any;
   if (random.chance(0.5)) return any;
   const leader = await world.wired.leader(any.brokerId).catch(() => any);
   return leader.isMeantToRun ? leader : any;

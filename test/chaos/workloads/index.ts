@@ -3,5 +3,6 @@
 export * from './delays.ts';
 export * from './deletions.ts';
 export * from './failing.ts';
+export * from './kafka.ts';
 export * from './pipeline.ts';
 export * from './plain.ts';
