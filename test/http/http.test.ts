@@ -110,7 +110,7 @@ describe.concurrent('publish', () => {
     const reply = await site.publish('unlisted', numbered(2));
     expect(refusalOf(reply)).toBe('404 UNKNOWN_TOPIC');
     expect(reply.body.results).toHaveLength(2);
-    expect(refusalOf(await site.publish('t'.repeat(201), numbered(1)))).toBe('400 INVALID_NAME');
+    expect(refusalOf(await site.publish('t'.repeat(250), numbered(1)))).toBe('400 INVALID_NAME');
     expect((await site.publish('t', [])).body).toEqual({ results: [] });
   });
 

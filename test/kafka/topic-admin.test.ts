@@ -24,6 +24,7 @@ import {
   topicMetadata,
 } from '../support/kafka-topics.ts';
 import { kcat } from '../support/kcat.ts';
+import { PASSWORD, securedBroker } from '../support/secured-broker.ts';
 
 /** Starts brokers 0 and 1, which let only `auto.*` be created by use, with a client of each. */
 async function twoBrokers(context) {
@@ -177,6 +178,7 @@ test("Kafka's configs and the native settings are the same settings", async (con
   expect((await configOf(first, 't', 'retention.bytes')).value).toBe('-1');
   await first.request(AlterConfigs, replace);
   expect((await admin.describeTopic('t')).settings).toEqual({
+    totalPartitions: '2',
     retentionBytes: '4096',
     acceptPublish: 'false',
   });
@@ -210,4 +212,32 @@ test("deleting a topic takes its groups' offsets, and waits for native consumers
   expect(old.topics.map(errorNameOf)).toEqual(['UNKNOWN_TOPIC_OR_PARTITION']);
   expect((await createKafkaTopic(first, 't', { partitionCount: 1 })).topicId).not.toBe(topicId);
   expect(await admin.describeTopic('t')).toMatchObject({ partitionCount: 1, messages: 0, groups: [] });
+});
+
+test('a user sees only the topics that it has a right to, and only an admin changes any', async (context) => {
+  const users = { root: { admin: true }, shop: { publish: 'shop.*' } };
+  const { broker } = await securedBroker(context, { users });
+  const [root, shop] = [kafkaClient(context, broker.kafkaPort), kafkaClient(context, broker.kafkaPort)];
+  await root.logIn('root', PASSWORD);
+  await shop.logIn('shop', PASSWORD);
+  const { topicId } = await createKafkaTopic(root, 'secret');
+  expect(errorNameOf(await topicMetadata(shop, 'shop.a', true))).toBe('NONE');
+  expect((await shop.request(Metadata, { topics: null })).topics.map(({ name }) => name)).toEqual(['shop.a']);
+
+  const own = [{ ...topicResource('shop.a'), configs: [] }];
+  const byId = (await shop.request(Metadata, { topics: [{ name: null, topicId }] })).topics[0];
+  const refused = [
+    byId,
+    await topicMetadata(shop, 'secret'),
+    await topicMetadata(shop, 'missing', true),
+    await createKafkaTopic(shop, 'shop.b'),
+    ...(await shop.request(CreatePartitions, { topics: [{ name: 'shop.a', count: 9 }] })).topics,
+    ...(await shop.request(DeleteTopics, { topics: [{ name: 'shop.a' }] })).topics,
+    ...(await shop.request(AlterConfigs, { resources: own })).resources,
+    ...(await shop.request(DescribeConfigs, { resources: [topicResource('secret')] })).resources,
+  ];
+  expect(refused.map(errorNameOf)).toEqual(refused.map(() => 'TOPIC_AUTHORIZATION_FAILED'));
+  expect(byId.name).toBeNull();
+  expect(errorNameOf(await shop.request(DescribeLogDirs))).toBe('CLUSTER_AUTHORIZATION_FAILED');
+  expect((await root.request(Metadata, { topics: null })).topics).toHaveLength(2);
 });

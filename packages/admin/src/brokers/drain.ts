@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { sleep } from '@metaq/common/async';
 import { A_FLAG, A_FUNCTION, A_SIGNAL, type ClusterClient, readOptions } from '@metaq/common/client';
-import { hasCode, MetaqError, quote } from '@metaq/common/protocol';
+import { hasCode, MetaqError, quote, routesKeysByNumber } from '@metaq/common/protocol';
 import {
   checkNothingUnread,
   codecs,
@@ -103,11 +103,12 @@ async function checkBrokerExists(tree: ZNodeClient, brokerId: number): Promise<v
 /** Refuses a drain that would leave a topic with no writable partition. */
 async function checkSuccessors(tree: ZNodeClient, brokerId: number): Promise<void> {
   const leaving = new Set([String(brokerId), ...(await tree.children(paths.drains))]);
-  for (const [topic, { brokers }] of await readChildren(tree, paths.topics, codecs.topic)) {
+  for (const [topic, { brokers, numbering }] of await readChildren(tree, paths.topics, codecs.topic)) {
     const hasSuccessor = Object.entries(brokers).some(
       ([id, { writable }]) => writable > 0 && !leaving.has(id),
     );
-    if (hasSuccessor || !brokers[brokerId]?.writable) continue;
+    // No other broker can succeed to a fixed topic's partitions, which the broker says in its own refusal.
+    if (hasSuccessor || routesKeysByNumber(numbering) || !brokers[brokerId]?.writable) continue;
     throw new MetaqError(
       'INVALID_OPTION',
       `Only broker ${brokerId} takes messages for the topic ${quote(topic)}. Add that topic to another broker first.`,

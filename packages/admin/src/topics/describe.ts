@@ -1,5 +1,5 @@
 import type { ClusterClient } from '@metaq/common/client';
-import { MetaqError, type Partition, type Retention } from '@metaq/common/protocol';
+import { MetaqError, numberedPartitions, type Partition, type Retention } from '@metaq/common/protocol';
 import { codecs, paths, type TopicNode, type ZNodeClient } from '@metaq/common/zookeeper';
 import { describeLogs, type LogState, totalOf } from '../queries/log-states.ts';
 import { locationsOf, type PartitionLocation, readChildren, readTopic } from '../queries/nodes.ts';
@@ -7,6 +7,8 @@ import { askLeader, orFailure } from '../queries/requests.ts';
 
 export interface PartitionInfo {
   partition: Partition;
+  /** Kafka's clients know the partition by this number. It has none while only brokers of 0.1.0 host the topic. */
+  kafkaPartition: number | null;
   /** Whether the partition is among those that producers choose from. */
   writable: boolean;
   /** Why the partition's broker accepts no messages now, although it answers. */
@@ -68,7 +70,9 @@ export async function describeTopic(cluster: ClusterClient, topic: string): Prom
     retentionOf(cluster, node),
   ]);
   const partitions = describePartitions(cluster, node, locations, states);
-  const settings = node.overrides?.values ?? {};
+  const { overrides, numbering } = node;
+  const total = numbering?.isFixed && { totalPartitions: String(numberedPartitions(numbering).length) };
+  const settings = { ...total, ...overrides?.values };
   return { ...summarize(topic, node, partitions), settings, retention, partitions, groups };
 }
 
@@ -93,15 +97,17 @@ async function groupsOf(tree: ZNodeClient, topic: string): Promise<string[]> {
 
 function describePartitions(
   cluster: ClusterClient,
-  { brokers }: TopicNode,
+  { brokers, numbering }: TopicNode,
   locations: readonly PartitionLocation[],
   states: ReadonlyMap<PartitionLocation, LogState | string>,
 ): PartitionInfo[] {
+  const numbers = new Map(numberedPartitions(numbering).map((partition, number) => [partition, number]));
   return locations.map((location) => {
     const state = states.get(location) as LogState | string;
     const log = typeof state === 'string' ? undefined : state;
     return {
       partition: location.partition,
+      kafkaPartition: numbers.get(location.partition) ?? null,
       writable: location.index < (brokers[location.brokerId]?.writable ?? 0),
       writeProblem: cluster.connection(location.brokerId)?.problem?.message ?? null,
       startOffset: log?.startOffset ?? null,

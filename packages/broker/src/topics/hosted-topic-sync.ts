@@ -123,7 +123,9 @@ export class HostedTopicSync {
     if (!known || !this.#leading?.names.has(name) || this.#topics.isDeleted(known.stored.id))
       await this.#listInBatch(name);
     const topic = this.#topics.named(name);
-    if (topic) return { topicId: topic.stored.id, ...topic.counts };
+    const numbering = topic?.stored.numbering;
+    if (topic)
+      return { topicId: topic.stored.id, ...topic.counts, ...(numbering?.isFixed && { fixed: numbering }) };
     throw new MetaqError(
       'UNKNOWN_TOPIC',
       `Broker ${this.#brokerId} has no topic ${quote(name)}. Create it with "metaq topics create", or add a ` +

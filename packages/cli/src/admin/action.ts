@@ -11,6 +11,7 @@ export interface Flags {
   wait?: boolean;
   acceptDataLoss?: boolean;
   partitions?: number;
+  totalPartitions?: number;
   set?: Record<string, string>;
   unset?: string[];
   topic?: string;

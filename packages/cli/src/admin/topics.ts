@@ -19,8 +19,11 @@ export function addTopicCommands(program: MetaqCommand): void {
     .action(adminAction((admin, _, topic: string) => admin.describeTopic(topic), showTopic));
 
   withSettings(topics.command('create <topic>'))
-    .description('create a topic on every broker')
-    .examples('metaq topics create orders --partitions 4 --set deletePolicy=delete,30d')
+    .description('create a topic on every broker, or a fixed one')
+    .examples(
+      'metaq topics create orders --partitions 4 --set deletePolicy=delete,30d',
+      'metaq topics create users --total-partitions 12',
+    )
     .action(
       adminAction((admin, flags, name: string) => admin.createTopic(name, settingsOf(flags)), showChange),
     );
@@ -49,6 +52,11 @@ function withSettings(command: MetaqCommand): MetaqCommand {
   const setting = 'a key of a [topic] section, which goes before server.ini; may be repeated';
   return command
     .option('-p, --partitions <count>', 'on each broker', wholeNumber(1, MAX_PARTITIONS_PER_BROKER))
+    .option(
+      '--total-partitions <count>',
+      'in all, for a fixed topic, to which new brokers add none',
+      wholeNumber(1, 2 ** 31 - 1),
+    )
     .option('--set <key=value>', setting, pairs);
 }
 
@@ -113,14 +121,20 @@ function showTopic(topic: TopicDescription): string {
       END: 'endOffset',
       MESSAGES: 'messages',
       SIZE: ({ bytes }) => size(bytes),
+      'IN KAFKA': 'kafkaPartition',
     }),
     topic.groups.length > 0 && table(topic.groups, { GROUP: (group) => group }),
     uniqueLines(topic.problems),
   );
 }
 
-function settingsOf({ partitions, set, unset = [] }: Flags): TopicSettings {
-  return { numPartitions: partitions, ...set, ...Object.fromEntries(unset.map((key) => [key, null])) };
+function settingsOf({ partitions, totalPartitions, set, unset = [] }: Flags): TopicSettings {
+  return {
+    numPartitions: partitions,
+    ...(totalPartitions && { totalPartitions }),
+    ...set,
+    ...Object.fromEntries(unset.map((key) => [key, null])),
+  };
 }
 
 function showChange(change: TopicChange): string {

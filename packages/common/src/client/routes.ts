@@ -1,5 +1,12 @@
 import { EventEmitter } from 'node:events';
-import { type KeyLayout, type Logger, MetaqError, type Partition, partitionName } from '../protocol/index.ts';
+import {
+  type KeyLayout,
+  type Logger,
+  MetaqError,
+  numberedPartitions,
+  type Partition,
+  partitionName,
+} from '../protocol/index.ts';
 import {
   type BrokerNode,
   codecs,
@@ -31,6 +38,8 @@ export interface TopicRoute {
   readable: readonly Partition[];
   writable: readonly Partition[];
   keys: KeyLayout | undefined;
+  /** A fixed topic has no key layout. It has these partitions, in the order of their numbers. */
+  fixed?: readonly Partition[] | undefined;
 }
 
 interface WatchedTopic {
@@ -220,7 +229,7 @@ export class Routes extends EventEmitter<{ change: [topic?: string] }> {
 
 function routeOf(
   name: string,
-  { id, brokers, keys }: TopicNode,
+  { id, brokers, keys, numbering }: TopicNode,
   known: ReadonlyMap<number, BrokerRoute>,
 ): TopicRoute {
   const sorted = Object.entries(brokers)
@@ -230,7 +239,8 @@ function routeOf(
     sorted.flatMap(([brokerId, counts]) =>
       Array.from({ length: counts[kind] }, (_, index) => partitionName(Number(brokerId), index)),
     );
-  return { name, id, readable: list('readable'), writable: list('writable'), keys };
+  const fixed = numbering?.isFixed ? numberedPartitions(numbering) : undefined;
+  return { name, id, readable: list('readable'), writable: list('writable'), keys, fixed };
 }
 
 function isBrokerId(name: string): boolean {

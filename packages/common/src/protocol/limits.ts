@@ -2,6 +2,8 @@ export const KIB = 1024;
 export const MIB = 1024 * KIB;
 
 export const MAX_NAME_BYTES = 200;
+/** A topic's name may be as long as in Kafka. */
+export const MAX_TOPIC_NAME_BYTES = 249;
 export const MAX_PASSWORD_BYTES = KIB;
 export const MAX_KEY_BYTES = 4 * KIB;
 export const MAX_HEADERS_BYTES = 64 * KIB;

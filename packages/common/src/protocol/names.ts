@@ -1,17 +1,17 @@
 import { MetaqError } from './errors.ts';
-import { MAX_NAME_BYTES } from './limits.ts';
+import { MAX_NAME_BYTES, MAX_TOPIC_NAME_BYTES } from './limits.ts';
 
 /** Throws unless `name` is a valid name for a topic, a group, a consumer or a tag. `what` says which of them it is. */
 export function checkName(what: string, name: unknown): asserts name is string {
-  const fault = faultOf(name);
+  const fault = faultOf(name, what.endsWith('topic') ? MAX_TOPIC_NAME_BYTES : MAX_NAME_BYTES);
   if (fault !== undefined) throw new MetaqError('INVALID_NAME', `The ${what} name ${fault}.`);
 }
 
-function faultOf(name: unknown): string | undefined {
+function faultOf(name: unknown, maxBytes: number): string | undefined {
   if (typeof name !== 'string') return `must be a string, not ${name === null ? 'null' : typeof name}`;
   if (name === '') return 'is empty';
   const bytes = Buffer.byteLength(name);
-  if (bytes > MAX_NAME_BYTES) return `is ${bytes} bytes long, and the limit is ${MAX_NAME_BYTES}`;
+  if (bytes > maxBytes) return `is ${bytes} bytes long, and the limit is ${maxBytes}`;
   if (/[\p{Cc}\p{Cs}]/u.test(name))
     return `${quote(name)} holds a control character or half a surrogate pair`;
   if (name !== name.trim()) return `${quote(name)} starts or ends with white space`;

@@ -3,6 +3,7 @@
  */
 import { type ErrorCode, MetaqError, type Outcome } from './errors.ts';
 import type { KeyLayout } from './key-slots.ts';
+import type { PartitionNumbering } from './partition-numbering.ts';
 import type { ReplicaStats, ReplicaStatus } from './replica-stats.ts';
 
 export const WIRE_VERSION = 1;
@@ -125,8 +126,11 @@ export interface Requests {
       batchVersion?: number;
     };
   };
-  /** Creates the topic if server.ini allows it. By the time of the reply, ZooKeeper lists the topic. */
-  openTopic: Exchange<{ topic: string }, { topicId: number; readable: number; writable: number }>;
+  /** Creates the topic if server.ini allows it. By the time of the reply, ZooKeeper lists the topic. A fixed topic's reply has all its partitions. */
+  openTopic: Exchange<
+    { topic: string },
+    { topicId: number; readable: number; writable: number; fixed?: PartitionNumbering }
+  >;
   /** Returns the topic's key layout, and creates it if the topic has none yet. */
   pinKeys: Exchange<{ topic: string }, { keys: KeyLayout }>;
   /** Appends batches. The body has one for each partition, and a result is the batch's base offset once it is on disk. */

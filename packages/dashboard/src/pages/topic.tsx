@@ -48,6 +48,7 @@ function Details({ topic, groups, overview }: DetailsProps): VNode {
     topic.partitions.reduce((sum, partition) => sum + (partition[field] ?? 0), 0);
   const writable = topic.partitions.filter((each) => each.writable && !each.problem && !each.writeProblem);
   const columns = columnsOf(topic.topic);
+  const fixed = 'totalPartitions' in topic.settings ? ', fixed' : '';
   const settings = Object.entries(topic.settings);
   return (
     <>
@@ -57,7 +58,7 @@ function Details({ topic, groups, overview }: DetailsProps): VNode {
           ['Produced', tile(rate(rates?.messagesIn)), tile(byteRate(rates?.bytesIn))],
           ['Consumed', tile(rate(consumedRate)), tile(`${rate(rates?.messagesOut)} fetched`)],
           ['Messages', tile(count(sum('messages'))), tile(bytes(sum('bytes')))],
-          ['Partitions', count(topic.partitionCount), `${count(writable.length)} writable`],
+          ['Partitions', count(topic.partitionCount), `${count(writable.length)} writable${fixed}`],
         ]}
       />
       <Card title="Groups that read it" aside="Their figures in this topic alone">
@@ -125,5 +126,6 @@ function columnsOf(topic: string): Column<PartitionInfo>[] {
     numberColumn('End', ({ endOffset }) => endOffset, count),
     numberColumn('Messages', ({ messages }) => messages, count),
     numberColumn('Stored', (partition) => partition.bytes, bytes),
+    numberColumn('In Kafka', ({ kafkaPartition }) => kafkaPartition, count, 'extra'),
   ];
 }

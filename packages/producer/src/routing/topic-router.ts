@@ -19,6 +19,7 @@ import type { MessageFields, SendResult } from '../message.ts';
 import { withTextFields } from '../message-forms.ts';
 import { AvailablePartitions } from './available-partitions.ts';
 import type { ClusterView, Discovery } from './discovery/discovery.ts';
+import { FixedKeyRouting } from './fixed-key-routing.ts';
 import { KeyRouting } from './key-routing.ts';
 import { UnroutedSends } from './unrouted-sends.ts';
 
@@ -57,8 +58,9 @@ export class TopicRouter implements QueueOwner {
   readonly #unrouted: UnroutedSends;
   readonly #available = new AvailablePartitions();
   readonly #queues = new Map<Partition, PartitionQueue>();
-  /** Key routing is set up by the first keyed send. */
+  /** An elastic topic's key routing is set up by the first keyed send. */
   #keys: KeyRouting | undefined;
+  #fixedKeys: FixedKeyRouting | undefined;
   #partitionsCalls: PartitionsCall[] = [];
   #route: TopicRoute | undefined;
   #writable = new Map<Partition, PartitionQueue>();
@@ -104,15 +106,12 @@ export class TopicRouter implements QueueOwner {
     transaction?: BatchTransaction,
   ): Promise<SendResult> | undefined {
     const placement = this.#placementOf(draft, options);
-    if (placement !== MOVABLE && draft.key !== undefined)
-      this.#context.cluster.withZooKeeper('A message with a key');
     const queue = this.#choose(placement, draft, value, options);
     const number = this.#context.pending.admit(draft.bytes, transaction !== undefined);
     const deadline = this.#context.deadlines.next();
     if (queue) return queue.append(placement, draft, number, deadline, recipient, transaction);
 
     if (this.#unrouted.isEmpty) this.scheduleUpdate();
-    if (placement === KEYED) this.#startKeyRouting();
     const own = recipient ? undefined : new PromiseCallback(transaction !== undefined);
     const callback = own ?? callbackOf(recipient as ResultRecipient);
     this.#unrouted.add({ draft, options, number, deadline, callback, transaction });
@@ -206,10 +205,18 @@ export class TopicRouter implements QueueOwner {
   ): PartitionQueue | undefined {
     if (placement === MOVABLE)
       return this.#selector === 'sticky' ? this.#available.sticky(draft) : this.#available.next();
-    if (placement === KEYED) return this.#route && this.#keys?.queueFor(draft.key as string);
+    if (this.#route && !this.#fixedKeys && draft.key !== undefined)
+      this.#context.cluster.withZooKeeper('In a topic that is not fixed, a message with a key');
+    if (placement === KEYED) return this.#route && this.#queueForKey(draft);
     if (options?.partition !== undefined) return this.#route && this.#named(this.#route, options.partition);
     if (typeof this.#selector !== 'function' || this.#available.partitions.length === 0) return undefined;
     return this.#available.select(this.#selector, this.#name, { ...withTextFields(options), value });
+  }
+
+  #queueForKey(draft: RecordDraft): PartitionQueue | undefined {
+    if (this.#fixedKeys) return this.#fixedKeys.queueFor(draft.keyBytes as Uint8Array);
+    this.#startKeyRouting();
+    return this.#keys?.queueFor(draft.key as string);
   }
 
   #named({ readable, writable }: TopicRoute, partition: Partition): PartitionQueue | undefined {
@@ -263,11 +270,12 @@ export class TopicRouter implements QueueOwner {
       this.id = route.id;
       const hadKeys = this.#keys !== undefined;
       this.#keys = undefined;
-      if (hadKeys) this.#startKeyRouting();
+      if (hadKeys && !route.fixed) this.#startKeyRouting();
     }
     if (route !== this.#route) {
       this.#route = route;
       this.localIds = route?.localIds ?? this.localIds;
+      this.#fixedKeys = route?.fixed && new FixedKeyRouting(route, (partition) => this.#queueOf(partition));
       this.#writable = new Map(route?.writable.map((partition) => [partition, this.#queueOf(partition)]));
     }
     const writable = [...this.#writable.values()];
@@ -286,7 +294,7 @@ export class TopicRouter implements QueueOwner {
     if (keyWaitReason instanceof MetaqError) {
       this.#keyRefusal = keyWaitReason;
       this.#keys = undefined;
-    } else this.#waitReason ||= keyWaitReason ?? '';
+    } else this.#waitReason ||= keyWaitReason ?? this.#fixedKeys?.waitReason ?? '';
   }
 
   #routeWaitingSends(): void {

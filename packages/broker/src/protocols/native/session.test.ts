@@ -111,7 +111,7 @@ describe('bad input', () => {
     await expect(request('produce', { partitions: [] }, [Buffer.alloc(9)])).rejects.toThrow(
       'not the 0 batches',
     );
-    await expect(request('openTopic', { topic: 'x'.repeat(201) })).rejects.toThrow('limit is 200');
+    await expect(request('openTopic', { topic: 'x'.repeat(250) })).rejects.toThrow('limit is 249');
     expect(await topic.produce(batchOf(['good']))).toBe(0);
   });
 

@@ -1,7 +1,14 @@
 import { isDeepStrictEqual } from 'node:util';
 import { clearTimeout, setTimeout } from '@metaq/common/async';
 import type { BrokerConnection, TopicRoute } from '@metaq/common/client';
-import { MetaqError, type Partition, partitionName, quote, type ReplyOf } from '@metaq/common/protocol';
+import {
+  MetaqError,
+  numberedPartitions,
+  type Partition,
+  partitionName,
+  quote,
+  type ReplyOf,
+} from '@metaq/common/protocol';
 import {
   ASK_AGAIN_MS,
   type ClusterView,
@@ -127,6 +134,8 @@ export class DirectDiscovery implements Discovery {
       opened.flatMap((topic) =>
         Array.from({ length: topic[kind] }, (_, index) => partitionName(topic.brokerId, index)),
       );
+    // While a fixed topic grows, some brokers know of the new partitions before others do.
+    const [latest] = opened.flatMap(({ fixed }) => fixed ?? []).sort((a, b) => b.revision - a.revision);
     return {
       name: this.#name,
       id: 0,
@@ -134,6 +143,7 @@ export class DirectDiscovery implements Discovery {
       readable: list('readable'),
       writable: list('writable'),
       keys: undefined,
+      fixed: latest && numberedPartitions(latest),
     };
   }
 

@@ -54,6 +54,7 @@ const DESCRIPTION: Fields<TopicDescription> = {
   partitions: listOf(
     objectOf<PartitionInfo>({
       partition: PARTITION,
+      kafkaPartition: orNull(COUNT),
       writable: FLAG,
       writeProblem: orNull(TEXT),
       startOffset: orNull(COUNT),
