@@ -112,5 +112,7 @@ export async function planChanges(
     if (offsets.has(partition)) remove(paths.offset(group, topic, partition));
   }
   if (isEmptied) remove(paths.offsets(group, topic));
+  if (isEmptied && siblings.size > 0 && [...siblings].every((name) => requested.has(name)))
+    remove(paths.allFinishedRanges(group, topic));
   return steps;
 }
