@@ -2,7 +2,7 @@ import { createHash, type Hash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createProducer } from '@metaq/producer';
 import { findFaults } from '../support/checker.ts';
-import { type Found, type Handling, History, type Send } from '../support/history.ts';
+import { type Found, type Handling, History, type Probe, type Send } from '../support/history.ts';
 import { readBack } from '../support/read-back.ts';
 import { ClientProcess, type ClientSpec } from './client-process.ts';
 import type { Verdict } from './workload.ts';
@@ -16,6 +16,8 @@ export class TopicRecord {
   readonly handlings: Handling[] = [];
   /** Each generation that a member of a Kafka group has taken part in. */
   readonly generations: { group: string; generation: number }[] = [];
+  /** Gives the value that stands for a probe in this topic. */
+  encode = (probe: Probe): unknown => probe;
   readonly #gaps: object[] = [];
   readonly #world: World;
   readonly #topic: string;
@@ -104,7 +106,10 @@ export class TopicRecord {
     try {
       for (const partition of await producer.partitions(topic)) {
         const details = { topic, mayReroute: false };
-        const send = await history.send((probe) => producer.send(topic, probe, { partition }), details);
+        const send = await history.send(
+          (probe) => producer.send(topic, this.encode(probe), { partition }),
+          details,
+        );
         if (send.error) this.#world.complaints.push(`${topic} ${partition} takes no message: ${send.error}`);
         this.sends.set(send.id, send);
       }

@@ -26,8 +26,11 @@ export const kafka: Workload = async (world, topic) => {
   // A third broker holds none of it, and so can still be drained.
   await administer(world, (admin) => admin.createTopic(topic, { totalPartitions: 2 }));
   const { partitions } = await administer(world, (admin) => admin.describeTopic(topic));
-  const names = partitions.toSorted((a, b) => a.number - b.number).map(({ partition }) => partition);
+  const names = partitions
+    .toSorted((a, b) => a.kafkaPartition - b.kafkaPartition)
+    .map(({ partition }) => partition);
   const record = await TopicRecord.open(world, topic);
+  record.encode = ({ id }) => id;
   const start = (name: string, role: string, properties: object) => {
     const command = (runName: string) => {
       const lines = Object.entries({ ...connectionTo(world), ...properties }).map((pair) => pair.join('='));
