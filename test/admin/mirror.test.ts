@@ -41,6 +41,15 @@ describe.concurrent('a mirror', () => {
     expect((await west.admin.topics()).map(({ topic }) => topic)).toEqual(['app.a']);
   });
 
+  test('routes keys into a fixed topic as any producer does', async (context) => {
+    const [east, west] = await Promise.all([cluster(context), cluster(context)]);
+    await west.admin.createTopic('t', { totalPartitions: 5 });
+    const { partition } = await west.producer.send('t', 'own', { key: 'foobar' });
+    await east.producer.send('t', 'copied', { key: 'foobar' });
+    await mirror(east, west);
+    expect(await west.read('t', 2)).toMatchObject([{ partition }, { partition }]);
+  });
+
   test('lets no message overtake one of its key that the target finds too large', async (context) => {
     const [east, west] = await Promise.all([cluster(context), adminSite(context)]);
     const { broker } = await west.start({ system: { maxMessageSize: 2048 } });

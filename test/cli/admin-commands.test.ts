@@ -32,6 +32,12 @@ async function fingerprint(folder) {
 }
 
 describe.concurrent('the admin commands', () => {
+  test("create a fixed topic, and show its partitions' numbers", async (context) => {
+    const { metaq } = await start(context);
+    const { stdout } = await metaq('topics', 'create', 't', '--total-partitions', '3');
+    expect(stdout).toMatch(/totalPartitions +3\n.*IN KAFKA\n.* 2\n/s);
+  });
+
   test("print tables and JSON, keep users' text inert, and discard nothing without --execute", async (context) => {
     const { producer, metaq } = await start(context);
     expect((await metaq('topics', 'create', 't', '-p', '1', '--set', 'retentionBytes=1GB')).stdout).toMatch(

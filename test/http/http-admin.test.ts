@@ -17,6 +17,14 @@ afterAll(async () => {
 });
 
 describe.concurrent('administration', () => {
+  test("a fixed topic is created, and takes a key in the partition that Java's producer chooses", async () => {
+    const { body } = await site.call('PUT', '/v1/topics/fixed', { totalPartitions: 5 });
+    expect(body.partitions.map(({ kafkaPartition }) => kafkaPartition)).toEqual([0, 1, 2, 3, 4]);
+    await site.publish('fixed', [{ key: 'foobar', value: 1 }]);
+    const { messages } = (await site.call('GET', '/v1/topics/fixed/messages')).body;
+    expect(messages).toMatchObject([{ partition: '0-1' }]);
+  });
+
   test('what discards or replays data only shows its effect until told to execute', async () => {
     const read = async (path) => (await site.call('GET', path)).body;
     expect((await site.call('PUT', '/v1/topics/kept', { numPartitions: 1 })).status).toBe(201);

@@ -3,10 +3,12 @@ import { codecs, paths, Registry, readNode, updateNode } from '@metaq/common/zoo
 import { Partitioners } from 'kafkajs';
 import { expect, test } from 'vitest';
 import { DescribeConfigs } from '../../packages/broker/src/protocols/kafka/apis/configs.ts';
+import { FindCoordinator } from '../../packages/broker/src/protocols/kafka/apis/groups/find-coordinator.ts';
 import { Metadata } from '../../packages/broker/src/protocols/kafka/apis/metadata.ts';
 import { brokerSite } from '../support/embedded-broker.ts';
 import { replicaSet } from '../support/embedded-set.ts';
 import { kafkaClient } from '../support/kafka-client.ts';
+import { assignmentOf, RawGroupClient } from '../support/kafka-groups.ts';
 import { createKafkaTopic, errorNameOf, leadersOf, topicMetadata } from '../support/kafka-topics.ts';
 import { kcat } from '../support/kcat.ts';
 import { openProducer } from '../support/producers.ts';
@@ -112,6 +114,22 @@ test('the numbers of a removed or drained broker go to new partitions, and no ot
   expect(await leadersOf(client, 'elastic')).toEqual([5, 5, 0, 5, 0, 0]);
 
   await admin.deleteTopic('fixed', { execute: true });
+  // A running Kafka consumer would take its offsets along to the new partitions.
+  await producer.send('elastic', 'v', { partition: '0-0' });
+  const port = await until(async () => {
+    const { coordinators } = await client.request(FindCoordinator, { keys: ['g'] });
+    expect(coordinators[0].errorCode).toBe(0);
+    return coordinators[0].port;
+  });
+  const member = await new RawGroupClient(context, port).lead(assignmentOf('elastic', [4]));
+  expect(await member.commit(1, { topic: 'elastic', partition: 4 })).toBe('NONE');
+  await admin.drainBroker(0, { wait: false });
+  await until(async () =>
+    expect((await admin.drainBroker(0, { wait: false })).waitingFor).toEqual([
+      expect.stringContaining('Stop its Kafka consumers'),
+    ]),
+  );
+  await member.leave();
   await admin.drainBroker(0);
   expect(await leadersOf(client, 'elastic')).toEqual([5, 5, 5, 5, 5, 5]);
 });

@@ -18,7 +18,7 @@ import {
   type WatchedValue,
   type ZNode,
 } from '@metaq/common/zookeeper';
-import { groupPositions } from '../topics/group-positions.ts';
+import { groupPositions, kafkaGroupsReading } from '../topics/group-positions.ts';
 import type { DrainState, HostedTopic } from '../topics/hosted-topic.ts';
 import type { HostedTopicSync } from '../topics/hosted-topic-sync.ts';
 import type { KeyMigrator, KeyMigratorOptions } from './keys/key-migrator.ts';
@@ -157,12 +157,17 @@ export class BrokerDrain {
       const blockers = isDeadLetterTopic(name) && !acceptsLoss ? [letters] : [];
       return { topic: name, blockers, messages, unread: messages };
     }
-    const blockers = positions.flatMap(({ group, offsets }) => {
+    const lags = positions.flatMap(({ group, offsets }) => {
       let lag = 0;
       for (const [at, log] of logs.entries()) lag += log.countMessages(offsets[at] ?? 0, log.endOffset);
       return lag > 0 ? `Group ${quote(group)} is ${lag} behind.` : [];
     });
-    return { topic: name, blockers, messages, unread: 0 };
+    // New partitions will take the numbers of these, and a running Kafka consumer would skip to its old offsets in them.
+    const running = lags.length > 0 || topic.isEmpty ? [] : await kafkaGroupsReading(registry, name);
+    const stops = running.map(
+      (group) => `Group ${quote(group)} has caught up. Stop its Kafka consumers until the drain has ended.`,
+    );
+    return { topic: name, blockers: [...lags, ...stops], messages, unread: 0 };
   }
 }
 

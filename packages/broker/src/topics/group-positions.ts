@@ -1,5 +1,5 @@
 import { type Partition, parsePartition } from '@metaq/common/protocol';
-import { codecs, paths, readNode, type ZNodeClient } from '@metaq/common/zookeeper';
+import { codecs, paths, readKafkaGroup, readNode, type ZNodeClient } from '@metaq/common/zookeeper';
 
 export interface GroupPosition {
   group: string;
@@ -24,4 +24,13 @@ export async function groupPositions(
     return [{ group, offsets: await Promise.all(offsets) }];
   });
   return (await Promise.all(groups)).flat();
+}
+
+/** Lists the groups in which a Kafka client has been assigned partitions of the topic. */
+export async function kafkaGroupsReading(tree: ZNodeClient, topic: string): Promise<string[]> {
+  const names = await tree.children(paths.groups);
+  const groups = await Promise.all(names.map((group) => readKafkaGroup(tree, group)));
+  return names.filter((_, at) =>
+    groups[at]?.members.some(({ assignment }) => assignment.partitions.some(([name]) => name === topic)),
+  );
 }

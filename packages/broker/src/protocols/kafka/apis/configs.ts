@@ -104,8 +104,10 @@ interface ConfigChange {
 export const describeConfigs = handlerOf(DescribeConfigs, {
   async handle({ resources, includeSynonyms }, context) {
     await context.api.cluster.catchUp();
+    // Each resource is described once, so that a small request cannot ask for a huge response.
+    const distinct = new Map(resources.map((resource) => [keyOf(resource), resource]));
     return {
-      resources: resources.map(({ names, ...resource }) => {
+      resources: Array.from(distinct.values(), ({ names, ...resource }) => {
         try {
           const configs = configsOf(resource, context)
             .filter(({ name }) => !names?.length || names.includes(name))
@@ -127,6 +129,10 @@ export const alterConfigs = handlerOf(AlterConfigs, {
 export const incrementalAlterConfigs = handlerOf(IncrementalAlterConfigs, {
   handle: (request, context) => alterResources(request, context, resolveOperation, {}),
 });
+
+function keyOf({ resourceType, resourceName }: Resource): string {
+  return `${resourceType} ${resourceName}`;
+}
 
 function configsOf(resource: Resource, context: RequestContext): DescribedConfig[] {
   const { principal, api } = context;
@@ -157,7 +163,6 @@ async function alterResources<Change extends ConfigChange>(
   otherwise: SettingChanges,
 ): Promise<ResponseOf<typeof AlterConfigs>> {
   const { principal, api } = context;
-  const keyOf = ({ resourceType, resourceName }: Resource): string => `${resourceType} ${resourceName}`;
   const results = await changeEach(resources, keyOf, context, async (resource) => {
     const { resourceName: topic, configs } = resource;
     if (resource.resourceType !== TOPIC) {

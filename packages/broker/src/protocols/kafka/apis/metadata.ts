@@ -91,7 +91,7 @@ export const DescribeCluster = new KafkaApi({
 type WantedTopic = NonNullable<RequestOf<typeof Metadata>['topics']>[number];
 type TopicMetadata = ResponseOf<typeof Metadata>['topics'][number];
 
-/** After this wait for new partitions, they are reported as having no leader yet, and the client asks again. */
+/** A request spends this long on creating topics, and as long on waiting for them. The client asks again for the rest. */
 const NEW_PARTITIONS_WAIT_MS = 5000;
 
 export const metadata = handlerOf(Metadata, {
@@ -150,6 +150,7 @@ async function findTopics(
 ): Promise<(TopicView | TopicMetadata)[]> {
   const { cluster } = api;
   const changed: string[] = [];
+  const deadlineMs = performance.now() + NEW_PARTITIONS_WAIT_MS;
   const find = async ({ name, topicId }: WantedTopic): Promise<TopicView> => {
     if (name !== null) principal.checkUse(name);
     const topic = name === null ? topicWithUuid(cluster, topicId) : cluster.topic(name);
@@ -158,7 +159,9 @@ async function findTopics(
     const topicName = topic?.name ?? (name as string);
     const isChanged = topic
       ? await api.topics.replaceLostPartitions(topic)
-      : mayCreate && (await api.topics.createOnFirstUse(principal, topicName));
+      : mayCreate &&
+        performance.now() < deadlineMs &&
+        (await api.topics.createOnFirstUse(principal, topicName));
     if (isChanged) changed.push(topicName);
     return cluster.existingTopic(topicName);
   };
