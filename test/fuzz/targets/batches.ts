@@ -38,9 +38,9 @@ export async function fuzzBatches({ random, count, defer }: Round) {
     }
     assert.equal(result, endOffset, 'A batch that was refused has been stored.');
     const [stored] = (await subject.read(DIRECT, result)).batches;
-    // The broker adds to the header that it has put before a Kafka producer's batch.
+    // The broker completes the headers of a Kafka producer's batch.
     const contentOf = (each: Batch) =>
-      batch.isFromKafka ? each.kafka.bytes : each.bytes.subarray(CONTENT_START);
+      batch.isFromKafka ? each.records : each.bytes.subarray(CONTENT_START);
     assert.deepEqual(contentOf(stored), contentOf(batch), 'Another batch came back.');
     readAsConsumer(stored);
     endOffset = stored.endOffset;

@@ -1,7 +1,7 @@
 import { MetaqError } from '../protocol/errors.ts';
 import { MAX_HEADERS_BYTES, MAX_KEY_BYTES } from '../protocol/limits.ts';
 import { HEADER_OVERHEAD_BYTES, ID_HEADER, idPosition, TAG_HEADER, tagPosition } from './record.ts';
-import { MAX_VARLONG_BYTES, varintAt, varintEnd, varlongAt } from './varint.ts';
+import { MAX_VARLONG_BYTES, VarintReader, varintAt, varintEnd, varlongAt } from './varint.ts';
 
 /** Says what any of a batch's records have. */
 export interface RecordsSummary {
@@ -20,56 +20,69 @@ export function checkRecords(records: Buffer, count: number, maxValueBytes: numb
   let hasKeys = false;
   let hasTags = false;
   let maxTimeDeltaMs = Number.NEGATIVE_INFINITY;
-  let position = 0;
+  const reader = new VarintReader(records, 0);
   for (let index = 0; index < count; index++) {
+    const { position } = reader;
     if (position >= total) throw malformedRecord(index, 'is missing');
-    const attributesAt = varintEnd(records, position);
-    const end = attributesAt + varintAt(records, position);
-    if (end <= attributesAt || end > total) throw malformedRecord(index, 'has an impossible length');
-    let at = varintEnd(records, attributesAt + 1);
+    const end = reader.next() + reader.position;
+    if (end <= reader.position || end > total) throw malformedRecord(index, 'has an impossible length');
     // Some of Kafka's clients read the attributes as a varint.
-    if ((records[attributesAt] as number) >= 0x80 || at - attributesAt > 1 + MAX_VARLONG_BYTES)
-      throw malformedRecord(index, 'has impossible attributes or an impossible time');
-    maxTimeDeltaMs = Math.max(maxTimeDeltaMs, varlongAt(records, attributesAt + 1));
-    if (varintAt(records, at) !== index) throw malformedRecord(index, 'is not at the next offset');
-    at = varintEnd(records, at);
+    if ((records[reader.position++] as number) >= 0x80)
+      throw malformedRecord(index, 'has impossible attributes');
+    const timeDeltaMs =
+      (records[reader.position] as number) < 0x80 ? reader.next() : readLongTime(records, reader, index);
+    if (timeDeltaMs > maxTimeDeltaMs) maxTimeDeltaMs = timeDeltaMs;
+    if (reader.next() !== index) throw malformedRecord(index, 'is not at the next offset');
 
-    const keyBytes = varintAt(records, at);
-    at = varintEnd(records, at) + Math.max(keyBytes, 0);
-    if (keyBytes < -1 || at >= end) throw impossibleField(index);
-    const valueBytes = varintAt(records, at);
-    at = varintEnd(records, at) + Math.max(valueBytes, 0);
-    if (valueBytes < -1 || at >= end) throw impossibleField(index);
-    if (at + 1 !== end || records[at] !== 0) {
-      const mayHaveTag = checkHeaders(records, position, at, end, index);
+    const keyBytes = reader.next();
+    if (keyBytes > 0) reader.position += keyBytes;
+    if (keyBytes < -1 || reader.position >= end) throw impossibleField(index);
+    const valueBytes = reader.next();
+    if (valueBytes > 0) reader.position += valueBytes;
+    if (valueBytes < -1 || reader.position >= end) throw impossibleField(index);
+    if (reader.position + 1 !== end || records[reader.position] !== 0) {
+      const mayHaveTag = checkHeaders(records, position, reader, end, index);
       hasTags ||= mayHaveTag && tagPosition(records, position) >= 0;
     }
     if (keyBytes > MAX_KEY_BYTES) throw tooLong('The key is', keyBytes, MAX_KEY_BYTES);
     if (valueBytes > maxValueBytes) throw messageTooLarge(valueBytes, maxValueBytes);
     if (keyBytes >= 0) hasKeys = true;
-    position = end;
+    reader.position = end;
   }
-  if (position !== total) throw malformedRecord(count, 'is more than its header counts');
+  if (reader.position !== total) throw malformedRecord(count, 'is more than its header counts');
   return { hasKeys, hasTags, maxTimeDeltaMs };
 }
 
-/** Checks the headers from `start` to `end` of the record at `position`, and returns whether one could be its tag. */
-function checkHeaders(records: Buffer, position: number, start: number, end: number, index: number): boolean {
-  let left = varintAt(records, start);
-  let at = varintEnd(records, start);
+function readLongTime(records: Buffer, reader: VarintReader, index: number): number {
+  const start = reader.position;
+  reader.position = varintEnd(records, start);
+  if (reader.position - start > MAX_VARLONG_BYTES) throw malformedRecord(index, 'has an impossible time');
+  return varlongAt(records, start);
+}
+
+/** Checks the headers of the record from `position` to `end`, and returns whether one could be its tag. */
+function checkHeaders(
+  records: Buffer,
+  position: number,
+  reader: VarintReader,
+  end: number,
+  index: number,
+): boolean {
+  let left = reader.next();
   let bytes = 0;
   let mayHaveTag = false;
-  for (; left > 0 && at < end; left--) {
-    const nameBytes = varintAt(records, at);
-    at = varintEnd(records, at) + nameBytes;
-    if (nameBytes < 0 || at >= end) throw impossibleField(index);
-    const valueBytes = varintAt(records, at);
+  for (; left > 0 && reader.position < end; left--) {
+    const nameBytes = reader.next();
+    reader.position += nameBytes;
+    if (nameBytes < 0 || reader.position >= end) throw impossibleField(index);
+    const valueBytes = reader.next();
     if (valueBytes < -1) throw impossibleField(index);
-    at = varintEnd(records, at) + Math.max(valueBytes, 0);
+    reader.position += Math.max(valueBytes, 0);
     bytes += HEADER_OVERHEAD_BYTES + nameBytes + Math.max(valueBytes, 0);
     mayHaveTag ||= nameBytes === TAG_HEADER.length;
   }
-  if (left !== 0 || at !== end) throw malformedRecord(index, 'has headers of an impossible length');
+  if (left !== 0 || reader.position !== end)
+    throw malformedRecord(index, 'has headers of an impossible length');
   if (bytes > MAX_KEY_BYTES) checkHeaderLimits(records, position, bytes);
   return mayHaveTag;
 }

@@ -45,6 +45,8 @@ export interface RecordFields {
 const SHORT_TEXT = 63;
 /** The attributes, the creation time and the offset take this much in a batch's first record. */
 const MIN_PREFIX_BYTES = 3;
+/** This is the varint -1. */
+const NULL_FIELD = 1;
 
 /** Tags are few and repeat, and checking a name costs more than the rest of a record. */
 const goodTags = new Set<string>();
@@ -88,6 +90,8 @@ export class RecordDraft {
   valueBytes = 0;
   /** The encoded size of the key, the value and the headers. */
   fieldsBytes = 0;
+  /** The record's size as the first of a batch. Later in a batch, its offset and its time may take a few bytes more. */
+  bytes = 0;
   #binaryKey: Uint8Array | undefined;
   #value: HeaderValue = null;
   /** Header names and values alternate in this list. */
@@ -126,11 +130,6 @@ export class RecordDraft {
     });
   }
 
-  /** The record's size as the first of a batch. Later in a batch, its offset and its time may take a few bytes more. */
-  get bytes(): number {
-    return lengthAndBytes(MIN_PREFIX_BYTES + this.fieldsBytes);
-  }
-
   get keyBytes(): Uint8Array | undefined {
     return this.#binaryKey ?? (this.key === undefined ? undefined : Buffer.from(this.key));
   }
@@ -166,18 +165,21 @@ export class RecordDraft {
 
   /** Writes the key, the value and the headers at `position`. */
   writeFields(records: Buffer, position: number): void {
-    let at = writeField(records, position, this.#binaryKey ?? this.key ?? null);
+    let at = position;
+    if (this.key === undefined) records[at++] = NULL_FIELD;
+    else at = writeField(records, at, this.#binaryKey ?? this.key);
     const value = this.#value;
     at = writeVarint(records, at, value === null ? -1 : this.valueBytes);
     if (typeof value === 'string') {
       if (value.length > SHORT_TEXT || !writeAscii(records, at, value)) records.write(value, at);
     } else if (value !== null) records.set(value, at);
-    at = writeVarint(records, at + this.valueBytes, this.#headerCount);
-    if (this.#headerCount > 0) this.#writeHeaders(records, at);
+    at += this.valueBytes;
+    if (this.#headerCount === 0) records[at] = 0;
+    else this.#writeHeaders(records, at);
   }
 
   #writeHeaders(records: Buffer, position: number): void {
-    let at = position;
+    let at = writeVarint(records, position, this.#headerCount);
     if (this.tag !== undefined) at = writeField(records, writeField(records, at, TAG_HEADER), this.tag);
     if (this.id !== undefined) at = writeField(records, writeField(records, at, ID_HEADER), this.id);
     if (this.#headers !== undefined) for (const field of this.#headers) at = writeField(records, at, field);
@@ -203,6 +205,7 @@ export class RecordDraft {
     // A missing key takes one byte, and so does a count of no headers.
     this.fieldsBytes = lengthAndBytes(this.valueBytes) + 2;
     if (fields !== undefined) this.#addFields(fields);
+    this.bytes = lengthAndBytes(MIN_PREFIX_BYTES + this.fieldsBytes);
   }
 
   #addFields({ key, tag, id, headers, createdAt }: RecordFields): void {
@@ -311,9 +314,14 @@ function byteLength(field: string | Uint8Array): number {
 
 /** Writes a length and its bytes, and returns the position after them. */
 function writeField(records: Buffer, position: number, field: HeaderValue): number {
+  if (typeof field !== 'string' || field.length > SHORT_TEXT || !writeAscii(records, position + 1, field))
+    return writeAnyField(records, position, field);
+  records[position] = field.length << 1;
+  return position + 1 + field.length;
+}
+
+function writeAnyField(records: Buffer, position: number, field: HeaderValue): number {
   if (field === null) return writeVarint(records, position, -1);
-  if (typeof field === 'string' && field.length <= SHORT_TEXT && writeAscii(records, position + 1, field))
-    return writeVarint(records, position, field.length) + field.length;
   const bytes = byteLength(field);
   const start = writeVarint(records, position, bytes);
   if (typeof field === 'string') records.write(field, start);

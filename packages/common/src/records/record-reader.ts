@@ -7,6 +7,8 @@ import {
   idPosition,
   keyPosition,
   MAX_TIME_MS,
+  NO_ID,
+  NO_TAG,
   offsetPosition,
   PACKED_VALUE,
   readAttributes,
@@ -18,7 +20,7 @@ import {
   valuePosition,
 } from './record.ts';
 import { decodeJsonValue, unpackValue } from './values.ts';
-import { varintAt, varintEnd, varlongAt } from './varint.ts';
+import { VarintReader, varintAt, varintEnd, varlongAt } from './varint.ts';
 
 export function readValueKind(records: Buffer, position: number): number {
   return readAttributes(records, position) & VALUE_KIND_MASK;
@@ -41,7 +43,8 @@ export function readCreatedAt(
 /** Returns the key as text, in which bytes that are not UTF-8 become U+FFFD. */
 export function readRecordKey(records: Buffer, position: number): string | undefined {
   const at = keyPosition(records, position);
-  return varintAt(records, at) < 0 ? undefined : textAt(records, at);
+  const length = varintAt(records, at);
+  return length < 0 ? undefined : decodeText(records, varintEnd(records, at), length);
 }
 
 export function readRecordKeyBytes(records: Buffer, position: number): Buffer | undefined {
@@ -62,20 +65,20 @@ export function readRecordId(records: Buffer, position: number): string | undefi
 /** Returns the headers as text, without the tag and the id. A null value is empty, and a repeated name has its last. */
 export function readRecordHeaders(records: Buffer, position: number): Record<string, string> {
   const headers: Record<string, string> = {};
-  const end = Math.min(recordEnd(records, position), records.length);
-  const tagAt = tagPosition(records, position);
-  const idAt = idPosition(records, position);
-  for (let at = varintEnd(records, headersPosition(records, position)), index = 0; at < end; index += 2) {
-    const valueAt = fieldEnd(records, at);
-    if (valueAt !== tagAt && valueAt !== idAt) {
-      const name = repeatedTextAt(records, at, index);
-      const value = repeatedTextAt(records, valueAt, index + 1);
-      // Assigning that one name would set the prototype instead.
-      if (name !== '__proto__') headers[name] = value;
-      else
-        Object.defineProperty(headers, name, { value, writable: true, enumerable: true, configurable: true });
-    }
-    at = fieldEnd(records, valueAt);
+  const mayHaveReserved = (~readAttributes(records, position) & (NO_TAG | NO_ID)) !== 0;
+  const tagAt = mayHaveReserved ? tagPosition(records, position) : -1;
+  const idAt = mayHaveReserved ? idPosition(records, position) : -1;
+  const reader = new VarintReader(records, headersPosition(records, position));
+  const fields = 2 * reader.next();
+  for (let index = 0; index < fields && reader.position < records.length; index += 2) {
+    const name = nextHeaderText(records, reader, index);
+    const isReserved = reader.position === tagAt || reader.position === idAt;
+    const value = nextHeaderText(records, reader, index + 1);
+    if (isReserved) continue;
+    // Assigning that one name would set the prototype instead.
+    if (name !== '__proto__') headers[name] = value;
+    else
+      Object.defineProperty(headers, name, { value, writable: true, enumerable: true, configurable: true });
   }
   return headers;
 }
@@ -127,9 +130,10 @@ const SHORT_TEXT = 24;
 const codesByLength = Array.from({ length: SHORT_TEXT + 1 }, (_, length) => Array.from({ length }, () => 0));
 
 function textAt(records: Buffer, position: number): string {
-  const length = varintAt(records, position);
-  if (length <= 0) return '';
-  const start = varintEnd(records, position);
+  return decodeText(records, varintEnd(records, position), Math.max(varintAt(records, position), 0));
+}
+
+function decodeText(records: Buffer, start: number, length: number): string {
   if (length <= SHORT_TEXT) {
     const codes = codesByLength[length] as number[];
     let bits = 0;
@@ -155,23 +159,25 @@ class HeaderTextCache {
   #text = '';
 
   /** Returns the cached text if the bytes are the same, since comparing costs less than decoding. */
-  textAt(records: Buffer, position: number): string {
-    const length = varintAt(records, position);
-    if (length > MAX_REPEATED_LENGTH) return textAt(records, position);
+  decode(records: Buffer, start: number, length: number): string {
+    if (length > MAX_REPEATED_LENGTH) return decodeText(records, start, length);
     const bytes = this.#bytes;
-    const start = varintEnd(records, position);
     let same = 0;
     while (same < length && bytes[same] === records[start + same]) same++;
     if (same === length && length === this.#length) return this.#text;
     for (; same < length; same++) bytes[same] = records[start + same] as number;
     this.#length = length;
-    this.#text = textAt(records, position);
+    this.#text = decodeText(records, start, length);
     return this.#text;
   }
 }
 
-const headerTextCaches = Array.from({ length: 32 }, () => new HeaderTextCache());
+const CACHED_HEADER_TEXTS = 32;
+const headerTextCaches = Array.from({ length: CACHED_HEADER_TEXTS }, () => new HeaderTextCache());
 
-function repeatedTextAt(records: Buffer, position: number, index: number): string {
-  return (headerTextCaches[index % headerTextCaches.length] as HeaderTextCache).textAt(records, position);
+function nextHeaderText(records: Buffer, reader: VarintReader, index: number): string {
+  const length = Math.max(reader.next(), 0);
+  const start = reader.position;
+  reader.position += length;
+  return (headerTextCaches[index % CACHED_HEADER_TEXTS] as HeaderTextCache).decode(records, start, length);
 }

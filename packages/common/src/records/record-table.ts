@@ -23,7 +23,10 @@ export function encodeRecordTable(
   const table = Buffer.allocUnsafe(numbers.length * rowBytes);
   for (let row = 0, at = 0; row < numbers.length; row++) {
     const distance = (numbers[row] as number) - firstNumber;
-    for (let byte = 0; byte < numberBytes; byte++) table[at++] = distance >>> (8 * byte);
+    if (numberBytes > 0) table[at] = distance;
+    if (numberBytes > 1) table[at + 1] = distance >>> 8;
+    if (numberBytes > 2) table.writeUInt16LE(distance >>> 16, at + 2);
+    at += numberBytes;
     if (dueTimesMs) at = table.writeDoubleLE(dueTimesMs[row] as number, at);
   }
   return table;

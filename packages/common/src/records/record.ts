@@ -51,8 +51,15 @@ export function messageId(origin: number, number: number): string {
 
 /** Returns the position after the field that starts at `position`. */
 export function fieldEnd(records: Buffer, position: number): number {
-  const length = varintAt(records, position);
-  return varintEnd(records, position) + Math.max(length, 0);
+  const first = records[position] as number;
+  if (first < 0x80) return position + 1 + (first & 1 ? 0 : first >> 1);
+  const second = records[position + 1] as number;
+  if (second < 0x80 && !(first & 1)) return position + 2 + (((first & 0x7f) >> 1) | (second << 6));
+  return longFieldEnd(records, position);
+}
+
+function longFieldEnd(records: Buffer, position: number): number {
+  return varintEnd(records, position) + Math.max(varintAt(records, position), 0);
 }
 
 /** Returns the position after the record that starts at `position`. */
@@ -69,7 +76,12 @@ export function offsetPosition(records: Buffer, position: number): number {
 }
 
 export function keyPosition(records: Buffer, position: number): number {
-  return varintEnd(records, offsetPosition(records, position));
+  // This is on every message's path, where three calls of `varintEnd` would use up V8's budget for inlining.
+  let at = position;
+  while ((records[at++] as number) >= 0x80);
+  while ((records[++at] as number) >= 0x80);
+  while ((records[++at] as number) >= 0x80);
+  return at + 1;
 }
 
 export function valuePosition(records: Buffer, position: number): number {

@@ -62,6 +62,8 @@ export class OutgoingBatch {
   readonly placement: Placement;
   readonly transaction: BatchTransaction | undefined;
   readonly deadline: Deadline;
+  /** The size of the records, and the most that their table can take. */
+  bytes = 0;
   isSettled = false;
 
   // The partition queue that holds the batch writes the following public fields.
@@ -104,12 +106,6 @@ export class OutgoingBatch {
     context.pending.charge(BATCH_OVERHEAD_BYTES);
   }
 
-  /** The size of the records, and the most that their table can take. */
-  get bytes(): number {
-    const { bytes, recordCount } = this.#writer;
-    return bytes + maxTableBytes(recordCount, this.#dueTimesMs !== undefined);
-  }
-
   hasRoomFor(draft: RecordDraft): boolean {
     return this.bytes + draft.bytes + MAX_PLACE_BYTES <= FULL_RECORDS_BYTES;
   }
@@ -126,7 +122,9 @@ export class OutgoingBatch {
     number: number,
     recipient: ResultRecipient | undefined,
   ): Promise<SendResult> | undefined {
-    this.#writer.add(draft);
+    const writer = this.#writer;
+    writer.add(draft);
+    this.bytes = writer.bytes + maxTableBytes(writer.recordCount, draft.dueMs !== undefined);
     this.#chargedBytes += draft.bytes;
     if (draft.dueMs !== undefined) {
       this.#dueTimesMs ??= [];
@@ -258,6 +256,7 @@ export class OutgoingBatch {
     const messages = this.#promises.separate();
     this.#promises = this.#newPromises();
     this.#writer = new RecordWriter(0, this.#context.buffers);
+    this.bytes = 0;
     this.#chargedBytes = 0;
     this.#dueTimesMs = undefined;
     this.#context.pending.charge(-(this.#compressed?.ownBytes ?? 0));
