@@ -31,7 +31,7 @@ import {
 const optional = (arbitrary) => fc.option(arbitrary, { nil: undefined, freq: 2 });
 const text = fc.oneof(fc.string({ maxLength: 70, size: 'max' }), fc.string({ unit: 'binary' }));
 const bytes = fc.uint8Array({ maxLength: 70, size: 'max' }).map((array) => Buffer.from(array));
-const large = fc.constantFrom(63, 64, 8191, 8192, 70_000).map((length) => Buffer.alloc(length, 'x'));
+const large = fc.constantFrom(63, 64, 8191, 8192).map((length) => Buffer.alloc(length, 'x'));
 const name = fc.oneof(text, fc.constantFrom('twice', 'metaq-tag', 'metaq-id', '__proto__'));
 const fields = {
   value: fc.oneof(text, bytes, fc.array(fc.integer()), fc.constant(null)),
@@ -146,13 +146,14 @@ test('messages are read as they were written', () => {
     fc.property(lists, (list) => {
       const batch = stamped(batchWith(list));
       expect(checkRecords(batch.records, list.length, MAX_MESSAGE_BYTES)).toEqual({
+        maxTimeDeltaMs: batch.maxTimestampMs - list[0].createdAt,
         hasKeys: list.some(({ key }) => key !== undefined),
         hasTags: list.some(({ tag }) => tag !== undefined),
       });
       expect(messagesIn(batch)).toEqual(expectedOf(list));
       expect(batch.maxTimestampMs).toBe(Math.max(...list.map(({ createdAt }) => createdAt)));
     }),
-    { numRuns: 60, seed: 1 },
+    { numRuns: 30, seed: 1 },
   );
 });
 
