@@ -45,6 +45,11 @@ export class RequestHandler {
     this.#fetches = new PendingFetches(api.fetch, connection);
   }
 
+  /** Notes which batches the client can read. One of 0.1.0 names no version. */
+  onHello({ batchVersion }: RequestOf<'hello'>): void {
+    this.#fetchMode = { needsVersion1: batchVersion === undefined };
+  }
+
   /** Answers the request exactly once. `body` is valid only until this returns. */
   handle(principal: Principal, id: number, type: string, fields: unknown, body: Buffer): void {
     this.#connection.onRequest();
@@ -70,7 +75,7 @@ export class RequestHandler {
     switch (type) {
       case 'hello':
         checkAddressee(this.#helloOptions, request);
-        this.#fetchMode = request.batchVersion === undefined ? { needsVersion1: true } : {};
+        this.onHello(request);
         return answer(helloReply(this.#helloOptions, request, principal));
       case 'produce':
         return void this.#produces.add(principal, decodeBatches(request.partitions, body), (results) =>

@@ -139,6 +139,7 @@ export class NativeSession {
     // Other clients are brought up to date first, so that any later announcement is a change from what this reply says.
     this.#announceProblem();
     this.#hello = hello;
+    this.#handler.onHello(hello);
     Object.assign(this.#limits, hello.replicas ? REPLICA_LIMITS : this.#clientLimits());
     this.#connection.admit(principal);
     this.channel.send([id, null, reply]);
