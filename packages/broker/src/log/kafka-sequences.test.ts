@@ -1,6 +1,11 @@
+import { deferred } from '@metaq/common/async';
 import { packPlain, unpackPlain } from '@metaq/common/protocol';
+import { wrapKafkaBatch } from '@metaq/common/records';
 import { expect, test } from 'vitest';
+import { kafkaBatch } from '../../../../test/support/kafka-data.ts';
 import { Random } from '../../../../test/support/random.ts';
+import { openRig } from '../../../../test/support/store-rig.ts';
+import { TestDisk } from '../../../../test/support/test-disk.ts';
 import { kafkaSequenceOf, StaleProducerEpochError } from './kafka-sequences.ts';
 import { ProducerStateTable } from './producer-state-table.ts';
 
@@ -113,3 +118,30 @@ test('a native producer and a Kafka producer with the same id do not meet', () =
   table.record(native);
   expect([verdictOf(table, kafka), verdictOf(table, native)]).toEqual([0, 1]);
 });
+
+test.for([1, 2, 3, 4, 5, 6, 7, 8])(
+  'retries after a power cut are stored once, and leave no gap (seed %i)',
+  async (seed) => {
+    const random = new Random(seed);
+    let disk = new TestDisk(random);
+    const options = { tuning: { directBytes: random.pick([1, 1 << 17]) } };
+    const values = Array.from({ length: 20 }, (_, n) => `${n}`.padEnd(2000));
+    const send = (rig, sequence) => {
+      const bytes = kafkaBatch([values[sequence]], { id: 1, sequence });
+      return rig.append(0, wrapKafkaBatch(bytes, { producerId: 2, sequence, lowestAwaited: sequence }));
+    };
+    let rig = await openRig(disk, options);
+    for (let first = 0; first < values.length; first += 5) {
+      const sequences = [0, 1, 2, 3, 4].map((n) => first + n);
+      const syncing = deferred();
+      disk.onChange = (kind) => kind === 'sync' && (syncing.resolve() ?? new Promise(() => {}));
+      for (const sequence of sequences) void send(rig, sequence);
+      await syncing.promise;
+      disk = disk.cutPower();
+      rig = await openRig(disk, options);
+      expect(await Promise.all(sequences.map((sequence) => send(rig, sequence)))).toEqual(sequences);
+    }
+    const { values: stored, gaps } = await rig.read();
+    expect([[...stored.values()].map(String), gaps]).toEqual([values, []]);
+  },
+);
