@@ -95,6 +95,9 @@ export const COUNTER = {
   timeMs: isCount,
 };
 
+/** Brokers have reserved the ids below `end`. The token lets a writer whose reply was lost recognize its own write. */
+export const PRODUCER_IDS = { end: isCount, token: isText };
+
 /** Holds the settings that an operator has given a topic. */
 export type TopicOverrides = ObjectOf<typeof TOPIC_OVERRIDES>;
 const TOPIC_OVERRIDES = {
