@@ -72,6 +72,8 @@ export class EncodedValue {
 /** A message with this value has none, and is read as null. The value `null` itself is stored as msgpack. */
 export const TOMBSTONE = new EncodedValue(BYTES_VALUE, null);
 
+/** With this test, V8 runs a for-in loop faster than one over `Object.keys`. */
+const isOwn = Object.prototype.hasOwnProperty;
 let spareDraft: RecordDraft | undefined;
 
 /**
@@ -278,7 +280,7 @@ function checkTime(timeMs: number): number {
 function listHeaders(headers: unknown): unknown[] {
   const list: unknown[] = [];
   if (isPlainObject(headers)) {
-    for (const name of Object.keys(headers)) list.push(name, headers[name]);
+    for (const name in headers) if (isOwn.call(headers, name)) list.push(name, headers[name]);
     return list;
   }
   if (!Array.isArray(headers))
@@ -303,13 +305,7 @@ function lengthAndBytes(bytes: number): number {
 
 /** Half a surrogate pair is counted, and written, as U+FFFD. */
 function byteLength(field: string | Uint8Array): number {
-  if (typeof field !== 'string') return field.length;
-  if (field.length <= SHORT_TEXT) {
-    let bits = 0;
-    for (let index = 0; index < field.length; index++) bits |= field.charCodeAt(index);
-    if (bits < 0x80) return field.length;
-  }
-  return Buffer.byteLength(field);
+  return typeof field === 'string' ? Buffer.byteLength(field) : field.length;
 }
 
 /** Writes a length and its bytes, and returns the position after them. */
