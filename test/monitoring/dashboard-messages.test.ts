@@ -16,6 +16,28 @@ const storedIn = async (topic) => valuesOf((await dashboard.admin.browse(topic))
 const isPublish = (route) => route.request().method() === 'POST';
 
 describe.concurrent('browsing', () => {
+  test('a tombstone, a key of bytes, repeated headers and the creation time are shown', async (context) => {
+    const headers = [
+      ['trace', 'a'],
+      ['trace', Buffer.of(0xfe)],
+      ['flag', null],
+    ];
+    await dashboard.producer.delete('state', Buffer.of(0, 255), { headers, createdAt: 86_400_000 });
+    const { page, see } = await dashboard.visit(context, 'messages?topic=state');
+    await see('summary', '0x00ff', '(tombstone)');
+    await page.locator('summary').click();
+    await see('.facts', '1970-01-02T00:00:00.000Z', 'The message is a tombstone');
+    expect(await page.locator('.facts').last().locator('dt, dd').allTextContents()).toEqual([
+      'trace',
+      'a',
+      'trace',
+      '0xfe',
+      'flag',
+      '(null)',
+    ]);
+    expect(await page.getByRole('button', { name: 'Download' }).count()).toBe(0);
+  });
+
   test('pages reach every message, and Back returns to the page before', async (context) => {
     await dashboard.producer.sendBatch('many', numbered(1600));
     const { page, see } = await dashboard.visit(context, 'messages?topic=many');

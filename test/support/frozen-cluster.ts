@@ -6,15 +6,21 @@ import { promisify } from 'node:util';
 import { createAdmin } from '@metaq/admin';
 import { escapeName, paths } from '@metaq/common/zookeeper';
 import { createConsumer, NonRetriableError } from '@metaq/consumer';
+import { plainMessage } from '@metaq/consumer/message-json';
 import { createProducer } from '@metaq/producer';
 import { startCluster } from '@metaq/testing';
 import { expect, type TestContext } from 'vitest';
 import { scratchFolder } from './command.ts';
+import { foreignBatch } from './foreign-batches.ts';
+import { kafkaClient } from './kafka-client.ts';
+import { kafkaBatch, partitionOn } from './kafka-data.ts';
+import { assignmentOf, RawGroupClient } from './kafka-groups.ts';
 import { QUIET } from './quiet.ts';
 import { openRegistry, until } from './registry.ts';
 import { freshRoot } from './zookeeper.ts';
 
 const KEYS = 8;
+export const IDEMPOTENT_BATCH = kafkaBatch(['once'], { id: 7 });
 const tar = (...args: string[]) => promisify(execFile)('tar', args);
 const writeJson = (path: string, value: unknown) => writeFile(path, `${JSON.stringify(value, null, 2)}\n`);
 const readJson = async (path: string) => JSON.parse(await readFile(path, 'utf8'));
@@ -27,15 +33,23 @@ async function start(context: TestContext, zookeeper: string, dataPath: string) 
   return cluster;
 }
 
-/** Waits for `count` messages, and gives them as JSON can hold them. A gap fails the test. */
+/**
+ * Waits for `count` messages, and gives them as JSON can hold them. A field is left out if it has the only value that
+ * format 1 could give it. A gap fails the test.
+ */
 export async function readRecords(zookeeper: string, topic: string, count: number, group?: string) {
   await using consumer = await createConsumer({ zookeeper, group, logger: QUIET });
   const records = [];
   const gaps = [];
   consumer.on('gap', (gap) => gaps.push(gap));
-  await consumer.subscribe(topic, ({ id, partition, offset, timestamp, key, tag, headers, value }) => {
-    const text = JSON.stringify({ id, partition, offset, timestamp, key, tag, headers, value }, (_, part) =>
-      typeof part === 'bigint' ? `${part}n` : part,
+  await consumer.subscribe(topic, (message) => {
+    const { id, partition, offset, timestamp, key, tag, headers, value } = message;
+    const { keyBase64, headerList, isTombstone, encoding } = plainMessage(message);
+    const createdAt = message.createdAt === timestamp ? undefined : message.createdAt;
+    const added = { createdAt, keyBase64, headerList, isTombstone, encoding };
+    const text = JSON.stringify(
+      { id, partition, offset, timestamp, key, tag, headers, value, ...added },
+      (_, part) => (typeof part === 'bigint' ? `${part}n` : part),
     );
     records.push(JSON.parse(text));
   });
@@ -91,13 +105,38 @@ export async function freeze(context: TestContext, folder: string) {
   const invoice = await producer.begin({ id: 'invoice-7' });
   invoice.send('staged', 'prepared');
   await invoice.prepare();
+  await admin.createTopic('fixed', { totalPartitions: 3 });
+  await producer.sendBatch('fixed', [
+    { value: { total: 2n ** 60n }, key: Buffer.of(0, 255), encoding: 'json', createdAt: 5 },
+    { value: null, key: 'gone', isTombstone: true },
+    {
+      value: 'listed',
+      key: 'kept',
+      headers: [
+        ['a', '1'],
+        ['a', Buffer.of(255)],
+        ['b', null],
+      ],
+    },
+  ]);
   await broker.restart();
+
+  const fixed = partitionOn(kafkaClient(context, broker.kafkaPort), 'fixed', 2);
+  await fixed.ready();
+  const foreign = [{ key: 'k', value: 'from Kafka', headers: { 'metaq-tag': 'own', h: ['1', '2'] } }];
+  for (const packer of ['none', 'gzip', 'lz4']) await fixed.produce(await foreignBatch(foreign, packer));
+  const idempotentOffset = await fixed.produce(IDEMPOTENT_BATCH);
+  const member = new RawGroupClient(context, broker.kafkaPort, 'auditors');
+  await until(() => member.lead(assignmentOf('fixed', [2])));
+  expect(await member.commit(2, { topic: 'fixed', partition: 2, metadata: 'note' })).toBe('NONE');
+  const kafka = { idempotentOffset, memberId: member.memberId, generation: member.generation };
 
   await sendStep(2);
   const topics = {
     orders: await readRecords(zookeeper, 'orders', 3 * KEYS),
     'a/b 😀': await readRecords(zookeeper, 'a/b 😀', 16),
     'billing.dead-letters': letters,
+    fixed: await readRecords(zookeeper, 'fixed', 7),
   };
   await producer.send('staged', 'delayed', { delayMs: 1000 });
   await broker.kill();
@@ -115,6 +154,8 @@ export async function freeze(context: TestContext, folder: string) {
     '--owner=0',
     '--group=0',
     '--numeric-owner',
+    // The reserve is megabytes of random bytes, which a broker writes again.
+    '--exclude=broker-0/reserve',
     '-C',
     dirname(broker.dataFolder),
     '-czf',
@@ -122,7 +163,7 @@ export async function freeze(context: TestContext, folder: string) {
     'broker-0',
   );
   await writeJson(join(folder, 'registry.json'), nodes);
-  await writeJson(join(folder, 'contents.json'), { topics, deadLetterId });
+  await writeJson(join(folder, 'contents.json'), { topics, deadLetterId, kafka });
 }
 
 export async function thaw(context: TestContext, folder: string) {
