@@ -23,7 +23,7 @@ async function measureRow(row: Row, settings: Settings): Promise<RowResult> {
 }
 
 async function measure(options: Options): Promise<Results> {
-  const { rows, systems, kafka, kafkaNode, install, out } = options;
+  const { rows, systems, kafkaNode, install, out } = options;
   if (install !== false) installPeers(systems, { maySudo: install === true });
   const results: Results = {
     command: options.command,
@@ -37,7 +37,7 @@ async function measure(options: Options): Promise<Results> {
     const profiles = options.profile ? resolve(out, 'profiles', row.name) : undefined;
     const plan = options.quick ? QUICK : FULL;
     results.rows.push(
-      await measureRow(row, { ...plan, systems, kafka, kafkaNode, profiles, data: resolve(options.data) }),
+      await measureRow(row, { ...plan, systems, kafkaNode, profiles, data: resolve(options.data) }),
     );
     saveResults(results, out);
   }

@@ -17,7 +17,6 @@ export interface Options {
   docs?: boolean;
   json?: boolean;
   from?: string;
-  kafka?: string;
   kafkaNode?: string;
   data: string;
   out: string;
@@ -25,7 +24,7 @@ export interface Options {
 
 const HELP = `
 Rows:
-${ROWS.map(({ name, title, onRequest }) => `  ${name.padEnd(15)}${title}${onRequest ? ' (only when named)' : ''}`).join('\n')}
+${ROWS.map(({ name, title, onRequest }) => `  ${name.padEnd(22)}${title}${onRequest ? ' (only when named)' : ''}`).join('\n')}
 
 Systems: ${SYSTEM_NAMES.join(', ')}
 
@@ -47,7 +46,6 @@ export function parseOptions(): Options {
     .option('--profile', "write CPU profiles of metaq's brokers and clients")
     .option('--install', 'install missing peers through sudo (root needs no asking)')
     .option('--no-install', 'install no system package')
-    .option('--kafka <host:port>', 'a real Kafka that creates topics on first use, in place of the stand-in')
     .option('--kafka-node <path>', 'another Node for @platformatic/kafka, which prefers 22.19 or later')
     .option('--data <folder>', 'where the systems keep their data: a real disk', tmpdir())
     .option('--out <folder>', 'where results and profiles go', join(BENCH, 'results'))

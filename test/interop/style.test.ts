@@ -6,6 +6,8 @@ import { installJars, javaCommand } from '../support/java.ts';
 import { runProgram } from '../support/program.ts';
 import { DRIVERS, go, installPythonPackages } from './clients.ts';
 
+const BENCH = join(DRIVERS, '../../../bench/kafka-load');
+
 test('the Java programs are formatted', async () => {
   const jars = await installJars('java-format', ['com.google.googlejavaformat:google-java-format:1.28.0']);
   const compilerPackages = ['api', 'code', 'file', 'main', 'parser', 'tree', 'util'].map(
@@ -15,14 +17,19 @@ test('the Java programs are formatted', async () => {
     ...JVM_FLAGS,
     ...compilerPackages,
   ]);
-  const sources = [join(DRIVERS, 'java/Driver.java'), join(DRIVERS, '../../chaos/KafkaClient.java')];
+  const sources = [
+    join(DRIVERS, 'java/Driver.java'),
+    join(DRIVERS, '../../chaos/KafkaClient.java'),
+    join(BENCH, 'PerformanceTools.java'),
+  ];
   expect(await runProgram([...format, '--dry-run', ...sources])).toBe('');
 });
 
-test('the Go drivers are formatted and pass go vet', async () => {
+test('the Go programs are formatted and pass go vet', async () => {
   const gofmt = join((await go('env', 'GOROOT')).trim(), 'bin/gofmt');
-  expect(await runProgram([gofmt, '-d', join(DRIVERS, 'go')])).toBe('');
+  expect(await runProgram([gofmt, '-d', join(DRIVERS, 'go'), BENCH])).toBe('');
   await go('vet', './...');
+  await go('-C', join(BENCH, 'franz-go'), 'vet');
 });
 
 test('the Python drivers are formatted and pass ruff', async () => {

@@ -169,7 +169,7 @@ export class WiredCluster {
   /** Forgets a broker whose replicas have been stopped for good. */
   async dropSet(brokerId: number) {
     const set = this.setOf(brokerId);
-    this.replicas.splice(this.replicas.indexOf(set[0]), set.length);
+    this.replicas.splice(this.replicas.indexOf(set[0] as WiredReplica), set.length);
     await Promise.all(set.map((replica) => replica.close()));
   }
 

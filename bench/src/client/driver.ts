@@ -17,9 +17,10 @@ export interface ReadOptions {
   since?: Date;
 }
 
-/** How metaq is used, where that is not one producer sending plain bytes. */
+/** How a client is used, where that is not one producer sending plain bytes. */
 export interface Usage {
-  shape?: 'keys' | 'headers' | 'objects' | 'async-handler';
+  /** A document is an object with a key. The peers' drivers know no other shape, and send it as JSON. */
+  shape?: 'keys' | 'headers' | 'objects' | 'documents' | 'async-handler';
   producers?: number;
   /** Each call's messages are one transaction. */
   transactional?: boolean;
@@ -32,6 +33,8 @@ export interface Usage {
   tracing?: 'api' | 'sdk';
   /** For a peer whose client says, or can check, how many copies a topic has. */
   replicas?: number;
+  /** Calls that overlap are joined: into a pipeline by Redis's client, and into one request for Kafka's. */
+  coalesce?: boolean;
 }
 
 export type Connect = (address: string, usage: Usage) => Promise<Driver>;

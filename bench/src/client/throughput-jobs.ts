@@ -1,4 +1,5 @@
 import { BenchPayloads, flood, type LoadRun, newRun, ReceivedMessageTracker } from '../load.ts';
+import { startCpuMeter } from '../systems/process-usage.ts';
 import { type JobContext, type Readings, WARM_UP_SHARE } from './context.ts';
 
 /** A run's messages, as they lie in a topic. */
@@ -7,12 +8,17 @@ export interface Backlog {
   count: number;
 }
 
-/** Reads a part to warm up, and then everything, by each group at once. Returns the total rate. */
+interface Metered {
+  /** With these, the job also gives the `cpuMsPerMillion` of those processes while it measures. */
+  serverPids?: number[];
+}
+
+/** Reads a part to warm up, and then everything, by each group at once. Gives the total rate as `consumed`. */
 async function readRate(
   { driver, topic, tuning }: JobContext,
   { run, count }: Backlog,
-  { groups = 1, since }: { groups?: number; since?: Date },
-): Promise<number> {
+  { groups = 1, since, serverPids }: Metered & { groups?: number; since?: Date },
+): Promise<Readings> {
   const read = async (wanted: number): Promise<{ startMs: number; endMs: number }> => {
     const arrivals = new ReceivedMessageTracker(run, count);
     const unsubscribe = await driver.subscribe(topic, arrivals, { batch: tuning.batch, since });
@@ -21,16 +27,17 @@ async function readRate(
     return arrivals.span;
   };
   await read(Math.ceil(count * WARM_UP_SHARE));
+  const serverCpu = startCpuMeter(serverPids);
   const spans = await Promise.all(Array.from({ length: groups }, () => read(count)));
   const elapsedMs =
     Math.max(...spans.map(({ endMs }) => endMs)) - Math.min(...spans.map(({ startMs }) => startMs));
-  return (groups * count * 1000) / elapsedMs;
+  return { consumed: (groups * count * 1000) / elapsedMs, ...serverCpu(groups * count) };
 }
 
 /** Gives `produced`, and `consumed` too where the check that all arrived reads them back. */
 export async function produce(
   context: JobContext,
-  { size, maxBytes }: { size: number; maxBytes: number },
+  { size, maxBytes, serverPids }: Metered & { size: number; maxBytes: number },
 ): Promise<Readings> {
   const { driver, topic, tuning, seconds } = context;
   const since = new Date();
@@ -43,15 +50,17 @@ export async function produce(
       seconds: seconds * share,
     });
   await sendFor(WARM_UP_SHARE);
-  const { perSecond: produced } = await sendFor(1);
+  const serverCpu = startCpuMeter(serverPids);
+  const sent = await sendFor(1);
+  const readings = { produced: sent.perSecond, ...serverCpu(sent.count) };
 
   const count = payloads.stamped;
   if (!driver.stored) {
-    return { produced, consumed: await readRate(context, { run: payloads.run, count }, { since }) };
+    return { ...readings, ...(await readRate(context, { run: payloads.run, count }, { since })) };
   }
   const stored = await driver.stored(topic);
   if (stored !== count) throw new Error(`${count} messages were acknowledged, but ${stored} are stored.`);
-  return { produced };
+  return readings;
 }
 
 /** Grows a backlog to `upTo` messages, or for `maxSeconds`. Gives the new `count`. */
@@ -70,9 +79,9 @@ export async function fill(
 
 export async function consume(
   context: JobContext,
-  backlog: Backlog & { groups?: number },
+  backlog: Backlog & Metered & { groups?: number },
 ): Promise<Readings> {
-  return { consumed: await readRate(context, backlog, backlog) };
+  return readRate(context, backlog, backlog);
 }
 
 /** In the background: reads a backlog from its start, over and over. Gives `consumed`. */

@@ -41,7 +41,7 @@ export class Child {
   }
 
   failure(): Error {
-    const cause = /^\w*Error\b.*/m.exec(this.#output)?.[0] ?? `${this.name} ended early.`;
+    const cause = /^[\w.]*(Error|Exception)\b.*/m.exec(this.#output)?.[0] ?? `${this.name} ended early.`;
     return new Error(`${cause}\n${this.#output.trim()}`);
   }
 

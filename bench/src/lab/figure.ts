@@ -1,4 +1,4 @@
-export type Unit = 'msg/s' | 'lines/s' | 'ms' | 'MB' | '%' | 'files';
+export type Unit = 'msg/s' | 'lines/s' | 'ms' | 'ms per million' | 'MB' | '%' | 'files';
 
 export interface Measured {
   label: string;
@@ -31,7 +31,8 @@ export function measured(label: string, unit: Unit, samples: number[], note?: st
   return { label, unit, median: medianOf(samples), samples, note };
 }
 
-/** The highest of the figures that could be measured. */
+/** The best of the figures that could be measured: the shortest time, or else the highest. */
 export function best(figures: Figure[]): Measured | undefined {
-  return figures.filter(isMeasured).toSorted((a, b) => b.median - a.median)[0];
+  const ascending = figures.filter(isMeasured).toSorted((a, b) => a.median - b.median);
+  return ascending.at(ascending[0]?.unit === 'ms' ? 0 : -1);
 }

@@ -41,10 +41,15 @@ export class Lab {
 
   /** Starts the system on first use. It runs until the row ends. */
   async server<S extends Server>(system: System<S>): Promise<S> {
-    if (!this.settings.systems.includes(system.name)) throw new LeftOut();
-    const server = this.#servers.get(system) ?? system.start(this.workspace, this.settings);
+    const server = this.#servers.get(system) ?? this.start(system, this.workspace);
     this.#servers.set(system, server);
     return server as Promise<S>;
+  }
+
+  /** Starts the system afresh, in a workspace that the caller closes. */
+  async start<S extends Server>(system: System<S>, workspace: Workspace): Promise<S> {
+    if (!this.settings.systems.includes(system.name)) throw new LeftOut();
+    return system.start(workspace, this.settings);
   }
 
   /** Runs a job in a fresh process. */
@@ -81,8 +86,9 @@ export class Lab {
 
   /** Starts a job in a fresh process, for a caller that watches the process itself. */
   async launch(system: System, trial: Trial): Promise<Child> {
-    const { driver, address, node = process.execPath, sharedTopic } = await this.server(system);
+    const { driver, address, node = process.execPath, sharedTopic, ensureTopic } = await this.server(system);
     const topic = trial.topic ?? sharedTopic ?? `bench-${process.pid}-${Date.now()}-${++this.#topics}`;
+    await ensureTopic?.(topic);
     const order: Order = { driver, address, usage: {}, seconds: this.settings.seconds, ...trial, topic };
     const name = `client-${system.label}-${order.job.name}-${order.usage.shape ?? 'plain'}-${order.tuning.batch}`;
     const flags = driver === 'metaq' ? profileFlags(this.settings, name) : [];

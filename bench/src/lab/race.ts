@@ -6,11 +6,16 @@ import { type Absent, type Figure, measured, type Unit } from './figure.ts';
 import type { Settings } from './settings.ts';
 import { LeftOut, Unavailable } from './workspace.ts';
 
+export interface ClientTuning extends Tuning {
+  /** How long a batch may wait to fill, for a client that has such a setting. */
+  lingerMs?: number;
+}
+
 export interface Contender {
   label: string;
   /** Settings to try. The best is kept for the repeats. */
-  tunings: Tuning[];
-  trial(tuning: Tuning, seconds: number): Promise<Readings>;
+  tunings: ClientTuning[];
+  trial(tuning: ClientTuning, seconds: number): Promise<Readings>;
 }
 
 export interface Metric {
@@ -30,8 +35,8 @@ export function absence(label: string, error: unknown): Absent {
   return { label, absent: error instanceof Unavailable ? 'missing' : 'failed', reason };
 }
 
-function describe({ window, batch }: Tuning): string {
-  return `window ${window}, batch ${batch}`;
+function describe({ window, batch, lingerMs }: ClientTuning): string {
+  return `window ${window}, batch ${batch}${lingerMs === undefined ? '' : `, linger ${lingerMs} ms`}`;
 }
 
 async function attempt(contender: Contender, tuning: Tuning, seconds: number): Promise<Readings> {

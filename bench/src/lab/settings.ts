@@ -8,8 +8,6 @@ export interface Settings {
   scale: number;
   /** The systems to run, by name. */
   systems: string[];
-  /** The address of a real Kafka, in place of the stand-in. */
-  kafka?: string;
   /** Another Node for @platformatic/kafka. */
   kafkaNode?: string;
   /** Where the systems keep their data. */

@@ -17,6 +17,7 @@ export class Workspace {
   readonly #root: string;
   readonly #undo: (() => unknown)[] = [];
   readonly #remove = (): void => rmSync(this.#root, { recursive: true, force: true, maxRetries: 5 });
+  readonly #shared = new Map<string, unknown>();
   #folders = 0;
 
   constructor(parent: string) {
@@ -50,6 +51,12 @@ export class Workspace {
     const child = new Child(...args);
     this.defer(() => child.stop('SIGKILL'));
     return child;
+  }
+
+  /** Makes a thing on first use, and gives the same one to all who ask for that name during the row. */
+  shared<T>(name: string, make: () => T): T {
+    if (!this.#shared.has(name)) this.#shared.set(name, make());
+    return this.#shared.get(name) as T;
   }
 
   defer(undo: () => unknown): void {

@@ -34,7 +34,8 @@ export function chartOf({ rows }: Results): string {
   const marks: string[] = [];
   let y = MARGIN;
   for (const { title, figures = [] } of rows) {
-    const shown = figures.filter(isMeasured);
+    // One scale can show only one unit.
+    const shown = figures.filter(isMeasured).filter(({ unit }, _, [first]) => unit === first?.unit);
     if (shown.length === 0) continue;
     y += LINE_HEIGHT;
     marks.push(

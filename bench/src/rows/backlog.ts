@@ -3,7 +3,7 @@ import type { Lab } from '../lab/lab.ts';
 import { type System, tuningsFor } from '../systems/system.ts';
 import { ONE_AT_A_TIME } from './row.ts';
 
-/** The topic that holds a row's backlog. A real Kafka keeps it after the run, so no name comes twice. */
+/** The topic that holds a row's backlog. */
 export function topicOf({ run }: Backlog): string {
   return `backlog-${run.id}`;
 }

@@ -5,8 +5,11 @@ import type { Lab } from '../lab/lab.ts';
 import type { Contender } from '../lab/race.ts';
 import { newRun } from '../load.ts';
 import { ceiling } from '../systems/ceiling.ts';
+import { kafkaWithNodeClients } from '../systems/kafka.ts';
 import { metaq } from '../systems/metaq.ts';
-import { peersOf } from '../systems/peers.ts';
+import { nats } from '../systems/nats.ts';
+import { rabbitmq } from '../systems/rabbitmq.ts';
+import { redis } from '../systems/redis.ts';
 import type { System } from '../systems/system.ts';
 import { grow, topicOf } from './backlog.ts';
 import { CONSUMED, GB, KIB, type Row } from './row.ts';
@@ -14,7 +17,13 @@ import { CONSUMED, GB, KIB, type Row } from './row.ts';
 const FILL_SECONDS = 10;
 
 /** Fills a topic before its first trial. Every trial reads all of it. */
-function reader(lab: Lab, system: System, size: number, count: number): Contender {
+export function reader(
+  lab: Lab,
+  system: System,
+  size: number,
+  count: number,
+  serverPids?: number[],
+): Contender {
   let filled: Backlog | undefined;
   return {
     label: system.label,
@@ -22,7 +31,11 @@ function reader(lab: Lab, system: System, size: number, count: number): Contende
     async trial(tuning) {
       const upTo = lab.scaled(count);
       filled ??= await grow(lab, system, { run: newRun(size), count: 0, upTo, maxSeconds: FILL_SECONDS });
-      return lab.run(system, { job: { name: 'consume', ...filled }, tuning, topic: topicOf(filled) });
+      return lab.run(system, {
+        job: { name: 'consume', ...filled, serverPids },
+        tuning,
+        topic: topicOf(filled),
+      });
     },
   };
 }
@@ -40,10 +53,9 @@ function consumeRow(
     diskBytes: 4 * GB,
     async measure(lab) {
       const ours = reader(lab, metaq(), size, count);
-      // The stand-in for Kafka keeps only a few megabytes, which is too little to time.
-      const peers = peersOf(lab.settings)
-        .filter(({ hasDisk }) => hasDisk)
-        .map((peer) => reader(lab, peer, size, count / atLeast));
+      const peers = [rabbitmq, ...kafkaWithNodeClients('defaults'), redis, nats].map((peer) =>
+        reader(lab, peer, size, count / atLeast),
+      );
       const contenders = [ours, reader(lab, ceiling, size, count), ...peers];
       const figureOf = await lab.race(contenders, CONSUMED);
       return {

@@ -1,4 +1,5 @@
 import { administrationRow } from './administration.ts';
+import { callerRows } from './callers.ts';
 import { clientOptionRows } from './client-options.ts';
 import { consumeRows } from './consume.ts';
 import { deliveryRows } from './delivery.ts';
@@ -7,6 +8,7 @@ import { footprintRows } from './footprint.ts';
 import { groupOptionsRow } from './group-options.ts';
 import { growthRow } from './growth.ts';
 import { httpRow } from './http.ts';
+import { kafkaRows } from './kafka.ts';
 import { latencyRows } from './latency.ts';
 import { monitoringRows } from './monitoring.ts';
 import { pipeRow } from './pipe.ts';
@@ -16,14 +18,18 @@ import { recoveryRows } from './recovery.ts';
 import { replicatedRows } from './replicated.ts';
 import type { Row } from './row.ts';
 import { stagingRows } from './staging.ts';
+import { startUpRow } from './start-up.ts';
 import { tlsRow } from './tls.ts';
 import { variantRows } from './variants.ts';
 
 /** Every row, in the order of the table. */
 export const ROWS: Row[] = [
   ...produceRows,
+  ...callerRows,
   ...consumeRows,
   ...latencyRows,
+  ...kafkaRows,
+  startUpRow,
   ...variantRows,
   ...clientOptionRows,
   tlsRow,

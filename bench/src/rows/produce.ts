@@ -5,8 +5,10 @@ import type { Lab } from '../lab/lab.ts';
 import type { Contender } from '../lab/race.ts';
 import type { Tuning } from '../load.ts';
 import { ceiling } from '../systems/ceiling.ts';
+import { kafkaWithNodeClients } from '../systems/kafka.ts';
 import { BATCH_TUNINGS, metaq } from '../systems/metaq.ts';
-import { peersOf } from '../systems/peers.ts';
+import { nats } from '../systems/nats.ts';
+import { rabbitmq } from '../systems/rabbitmq.ts';
 import { redis } from '../systems/redis.ts';
 import { type System, tuningsFor } from '../systems/system.ts';
 import { GB, KIB, ONE_AT_A_TIME, PRODUCED, type Row } from './row.ts';
@@ -35,13 +37,14 @@ function produceRow(name: string, title: string, size: number): Row {
       const broker = metaq();
       const send = enter(broker);
       const top = enter(ceiling);
-      const peers = peersOf(lab.settings).map((peer) => ({ ...enter(peer), hasDisk: peer.hasDisk }));
+      const kafkas = [...kafkaWithNodeClients('defaults'), ...kafkaWithNodeClients('synced')];
+      const peers = [rabbitmq, ...kafkas, redis, nats].map((peer) => enter(peer));
 
       const isSmall = size < KIB;
       const batches = isSmall ? [enter(broker, 'metaq, sendBatch', BATCH_TUNINGS)] : [];
       const contenders = [send, ...batches, top, ...peers];
       const figureOf = await lab.race(contenders, PRODUCED);
-      const bestPeer = best(peers.filter(({ hasDisk }) => hasDisk || isSmall).map((peer) => figureOf(peer)));
+      const bestPeer = best(peers.map((peer) => figureOf(peer)));
 
       return {
         figures: contenders.map((contender) => figureOf(contender)),

@@ -1,32 +1,14 @@
 import { type Check, checkRatio } from '../lab/check.ts';
 import type { Contender } from '../lab/race.ts';
 import { ceilingWith } from '../systems/ceiling.ts';
-import { BATCH_TUNINGS, SEND_TUNINGS } from '../systems/metaq.ts';
+import { BATCH_TUNINGS, metaqCluster } from '../systems/metaq.ts';
 import { natsCluster } from '../systems/nats.ts';
 import { rabbitmqCluster } from '../systems/rabbitmq.ts';
-import type { System } from '../systems/system.ts';
 import { producers } from './produce.ts';
 import { GB, KIB, PRODUCED, type Row } from './row.ts';
 
 const REPLICAS = 3;
 const TRIAL_BYTES = 0.25 * GB;
-
-const replicaSet: System = {
-  name: 'metaq',
-  label: 'metaq',
-  sendTunings: SEND_TUNINGS,
-  async start(workspace) {
-    const { startCluster } = await import('metaq/testing');
-    const cluster = await startCluster({
-      replicas: REPLICAS,
-      dataPath: workspace.folder('metaq'),
-      // No trial may go on with fewer copies than the peers keep.
-      settings: { system: { numPartitions: 4, minInSync: REPLICAS } },
-    });
-    workspace.defer(() => cluster.close());
-    return { driver: 'metaq', address: cluster.zookeeper, sharedTopic: 'bench' };
-  },
-};
 
 function replicatedRow(name: string, title: string, size: number): Row {
   return {
@@ -35,6 +17,7 @@ function replicatedRow(name: string, title: string, size: number): Row {
     diskBytes: 20 * GB,
     async measure(lab) {
       const enter = producers(lab, size, TRIAL_BYTES, { replicas: REPLICAS });
+      const replicaSet = metaqCluster(REPLICAS);
       const send = enter(replicaSet);
       const batches = size < KIB ? [enter(replicaSet, 'metaq, sendBatch', BATCH_TUNINGS)] : [];
       const peers = [natsCluster(REPLICAS), rabbitmqCluster(REPLICAS)].map((peer) => enter(peer));

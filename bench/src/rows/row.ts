@@ -26,6 +26,7 @@ export const KIB = 1024;
 
 export const PRODUCED: Metric = { reading: 'produced', unit: 'msg/s' };
 export const CONSUMED: Metric = { reading: 'consumed', unit: 'msg/s' };
+export const P50: Metric = { reading: 'p50Ms', unit: 'ms' };
 export const P99: Metric = { reading: 'p99Ms', unit: 'ms' };
 
 /** For jobs that have no use for a tuning. */

@@ -2,12 +2,13 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { get } from 'node:https';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
+import { startZooKeeper } from '../../../packages/testing/src/zookeeper/index.ts';
 import type { Usage } from '../client/driver.ts';
 import type { Child } from '../lab/child.ts';
 import { BUILT, CHECKOUT, profileFlags } from '../lab/settings.ts';
 import { LOOPBACK } from '../lab/workspace.ts';
 import type { Tuning } from '../load.ts';
-import type { Server, System } from './system.ts';
+import type { KafkaProtocolServer, Server, System } from './system.ts';
 
 export interface MetaqServer extends Server {
   /** Where the broker keeps its data. */
@@ -30,6 +31,8 @@ export interface MetaqOptions {
   secure?: boolean;
 }
 
+export const PARTITIONS = 4;
+
 export const SEND_TUNINGS: Tuning[] = [6000, 10_000, 20_000].map((window) => ({ window, batch: 1 }));
 export const BATCH_TUNINGS: Tuning[] = [
   { window: 8000, batch: 500 },
@@ -46,7 +49,7 @@ export function metaqScript(): string {
 /** One broker process with default settings, on a ZooKeeper of its own. */
 export function metaq({
   label = 'metaq',
-  partitions = 4,
+  partitions = PARTITIONS,
   slowSyncs,
   secure,
 }: MetaqOptions = {}): System<MetaqServer> {
@@ -109,6 +112,41 @@ export function metaq({
         pid: () => broker.process.pid as number,
         kill: () => broker.stop('SIGKILL'),
         restart,
+      };
+    },
+  };
+}
+
+/** One broker with this many replicas and Kafka's port open, on a ZooKeeper of its own. */
+export function metaqCluster(replicas: number): System<KafkaProtocolServer> {
+  return {
+    name: 'metaq',
+    label: 'metaq',
+    sendTunings: SEND_TUNINGS,
+
+    async start(workspace) {
+      const { startCluster } = await import('metaq/testing');
+      const zookeeper = await startZooKeeper({ dataPath: workspace.folder('zookeeper') });
+      workspace.defer(() => zookeeper.close());
+      const cluster = await startCluster({
+        replicas,
+        // On a shared ZooKeeper, the cluster must choose a root path of its own.
+        zookeeper: zookeeper.source === 'shared' ? undefined : zookeeper.address,
+        dataPath: workspace.folder('metaq'),
+        // No trial may go on with fewer copies than the peers keep.
+        settings: { system: { numPartitions: PARTITIONS, minInSync: replicas } },
+      });
+      workspace.defer(() => cluster.close());
+      const brokerPids = cluster.brokers.map(({ pid }) => pid as number);
+      return {
+        driver: 'metaq',
+        address: cluster.zookeeper,
+        sharedTopic: 'bench',
+        bootstrap: cluster.brokers.map(({ kafkaPort }) => `${LOOPBACK}:${kafkaPort}`).join(),
+        replicas,
+        topicSettings: {},
+        brokerPids,
+        pids: brokerPids.concat(zookeeper.pid ?? []),
       };
     },
   };

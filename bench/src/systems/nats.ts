@@ -2,12 +2,11 @@ import type { Child } from '../lab/child.ts';
 import { until } from '../lab/until.ts';
 import { LOOPBACK, type Workspace } from '../lab/workspace.ts';
 import { locate } from './programs.ts';
-import type { Peer } from './system.ts';
+import type { System } from './system.ts';
 
-export const nats: Peer = {
+export const nats: System = {
   name: 'nats',
   label: 'NATS JetStream',
-  hasDisk: true,
   sendTunings: [100, 500, 2000].map((window) => ({ window, batch: 1 })),
   readBatches: [500, 2000, 10_000],
 
@@ -18,7 +17,7 @@ export const nats: Peer = {
   },
 };
 
-export function natsCluster(size: number): Peer {
+export function natsCluster(size: number): System {
   return {
     ...nats,
     async start(workspace) {

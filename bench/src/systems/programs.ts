@@ -4,12 +4,12 @@ import { delimiter, join } from 'node:path';
 import { BENCH } from '../lab/settings.ts';
 import { Unavailable } from '../lab/workspace.ts';
 
-/** Debian's package for each peer. Each holds a program of the same name. */
-const PACKAGES: Record<string, string> = {
-  rabbitmq: 'rabbitmq-server',
-  kafka: 'kcat',
-  redis: 'redis-server',
-  nats: 'nats-server',
+/** The programs that each peer needs, with Debian's package for each. */
+const PROGRAMS: Record<string, Record<string, string>> = {
+  rabbitmq: { 'rabbitmq-server': 'rabbitmq-server' },
+  kafka: { javac: 'default-jdk-headless', mvn: 'maven', go: 'golang-go' },
+  redis: { 'redis-server': 'redis-server' },
+  nats: { 'nats-server': 'nats-server' },
 };
 
 // RabbitMQ's own script comes first: the one that Debian puts on the PATH changes user and folders.
@@ -27,7 +27,9 @@ export function locate(program: string): string {
 
 /** Installs what these systems lack: as root by itself, and otherwise through sudo if `maySudo`. */
 export function installPeers(systems: string[], { maySudo }: { maySudo: boolean }): void {
-  const lacking = systems.flatMap((system) => PACKAGES[system] ?? []).filter((program) => !find(program));
+  const lacking = systems
+    .flatMap((system) => Object.entries(PROGRAMS[system] ?? {}))
+    .flatMap(([program, debianPackage]) => (find(program) ? [] : debianPackage));
   const isRoot = process.getuid?.() === 0;
   if (lacking.length === 0 || !find('apt-get') || !(isRoot || maySudo)) return;
   const [command = '', ...args] = [

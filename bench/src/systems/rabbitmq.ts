@@ -3,17 +3,16 @@ import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { LOOPBACK, type Workspace } from '../lab/workspace.ts';
 import { locate } from './programs.ts';
-import type { Peer, Server } from './system.ts';
+import type { Server, System } from './system.ts';
 
 const JOIN_FIRST = [
   'cluster_formation.peer_discovery_backend = classic_config',
   'cluster_formation.classic_config.nodes.1 = bench0@localhost',
 ];
 
-export const rabbitmq: Peer = {
+export const rabbitmq: System = {
   name: 'rabbitmq',
   label: 'RabbitMQ Streams',
-  hasDisk: true,
   sendTunings: [
     { window: 2000, batch: 1 },
     { window: 2000, batch: 100 },
@@ -28,7 +27,7 @@ export const rabbitmq: Peer = {
 };
 
 /** A stream has a copy on every node. Each copy listens on every interface until its leader has connected. */
-export function rabbitmqCluster(size: number): Peer {
+export function rabbitmqCluster(size: number): System {
   return { ...rabbitmq, start: (workspace) => startNodes(workspace, size) };
 }
 

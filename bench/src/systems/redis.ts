@@ -1,11 +1,10 @@
 import { LOOPBACK } from '../lab/workspace.ts';
 import { locate } from './programs.ts';
-import type { Peer } from './system.ts';
+import type { System } from './system.ts';
 
-export const redis: Peer = {
+export const redis: System = {
   name: 'redis',
   label: 'Redis Streams',
-  hasDisk: true,
   sendTunings: [
     { window: 400, batch: 100 },
     { window: 2000, batch: 500 },

@@ -10,6 +10,20 @@ export interface Server {
   node?: string;
   /** The topic that trials share. Absent: each gets a new one. */
   sharedTopic?: string;
+  /** Creates a topic unless it exists. Absent: the driver does that. */
+  ensureTopic?(topic: string): Promise<void>;
+}
+
+/** A server that Kafka's clients can use, and whose processes can be watched. */
+export interface KafkaProtocolServer extends Server {
+  /** The `host:port` of each broker, with commas between. */
+  bootstrap: string;
+  replicas: number;
+  /** The settings that each of its topics gets. */
+  topicSettings: Record<string, string>;
+  brokerPids: number[];
+  /** The brokers, and the ZooKeeper that they need, if any. */
+  pids: number[];
 }
 
 export const SYSTEM_NAMES = ['metaq', 'ceiling', 'rabbitmq', 'kafka', 'redis', 'nats'];
@@ -26,10 +40,6 @@ export interface System<S extends Server = Server> {
   fillTuning?: Tuning;
   /** Numbers of messages worth asking for at a time. Absent: its client has no such setting. */
   readBatches?: number[];
-}
-
-export interface Peer extends System {
-  hasDisk: boolean;
 }
 
 /** Below the 1 MiB that RabbitMQ and Kafka allow a batch by default. */

@@ -1,25 +1,19 @@
 import { randomUUID } from 'node:crypto';
-import { Kafka, logLevel, Partitioners } from 'kafkajs';
+import { type Message, Partitioners } from 'kafkajs';
+import { kafkaAt, storedInKafka } from '../../kafka-load/topics.ts';
+import type { SendValues } from '../../load.ts';
+import { coalescing } from '../coalesce.ts';
+import { keyedJsonOf } from '../documents.ts';
 import type { Connect } from '../driver.ts';
 
-function kafkaAt(address: string): Kafka {
-  return new Kafka({ brokers: [address], logLevel: logLevel.NOTHING });
-}
-
-/** The sum of the topic's end offsets. */
-export async function storedInKafka(address: string, topic: string): Promise<number> {
-  const admin = kafkaAt(address).admin();
-  await admin.connect();
-  const partitions = await admin.fetchTopicOffsets(topic);
-  return partitions.reduce((sum, { high }) => sum + Number(high), 0);
-}
-
-export const connect: Connect = async (address) => ({
+export const connect: Connect = async (address, { shape, coalesce }) => ({
   async sender(topic) {
     const producer = kafkaAt(address).producer({ createPartitioner: Partitioners.DefaultPartitioner });
     await producer.connect();
-    return (values) =>
-      producer.send({ topic, acks: -1, messages: values.map((value) => ({ value, partition: 0 })) });
+    const messageOf = (value: Buffer): Message =>
+      shape === 'documents' ? { ...keyedJsonOf(value), partition: 0 } : { value, partition: 0 };
+    const send: SendValues = (values) => producer.send({ topic, acks: -1, messages: values.map(messageOf) });
+    return coalesce ? coalescing(send) : send;
   },
 
   async subscribe(topic, arrivals) {

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { createConsumer, createProducer, type Message, type Producer } from 'metaq';
-import { type ReceivedMessageTracker, runIdOf, type SendValues, sequenceOf } from '../../load.ts';
+import { type ReceivedMessageTracker, type SendValues, sequenceOf } from '../../load.ts';
+import { KEYS, type Order, orderOf } from '../documents.ts';
 import type { Connect, Usage } from '../driver.ts';
 
 interface Shape {
@@ -8,12 +9,19 @@ interface Shape {
   handler(arrivals: ReceivedMessageTracker): (message: Message) => unknown;
 }
 
-const KEYS = Array.from({ length: 10_000 }, (_, index) => `customer-${index}`);
 const HEADERS = { 'content-type': 'application/octet-stream', source: 'checkout' };
 
 const PLAIN: Shape = {
   send: (producer, topic, payload) => producer.send(topic, payload),
   handler: (arrivals) => (message) => void arrivals.take(message.value),
+};
+
+const OBJECTS: Shape = {
+  send: (producer, topic, payload) => producer.send(topic, orderOf(payload)),
+  handler: (arrivals) => (message) => {
+    const { run, sequence } = message.value as Order;
+    arrivals.tick(run, sequence);
+  },
 };
 
 /** Each handler reads the field in question: fields are decoded only when they are asked for. */
@@ -28,43 +36,19 @@ const SHAPES: Record<NonNullable<Usage['shape']>, Shape> = {
     handler: (arrivals) => (message) =>
       void (message.headers.source === HEADERS.source && arrivals.take(message.value)),
   },
-  objects: {
-    send: (producer, topic, payload) => producer.send(topic, orderOf(payload)),
-    handler: (arrivals) => (message) => {
-      const { run, sequence } = message.value as Order;
-      arrivals.tick(run, sequence);
+  objects: OBJECTS,
+  documents: {
+    send(producer, topic, payload) {
+      const order = orderOf(payload);
+      return producer.send(topic, order, { key: order.customer });
     },
+    handler: OBJECTS.handler,
   },
   'async-handler': {
     send: PLAIN.send,
     handler: (arrivals) => async (message) => void arrivals.take(message.value),
   },
 };
-
-/** About 100 bytes when packed. */
-interface Order {
-  run: number;
-  sequence: number;
-  customer: string | undefined;
-  total: number;
-  currency: string;
-  paid: boolean;
-  items: number[];
-}
-
-function orderOf(payload: Buffer): Order {
-  const sequence = sequenceOf(payload);
-  const customer = KEYS[sequence % KEYS.length];
-  return {
-    run: runIdOf(payload),
-    sequence,
-    customer,
-    total: 19.5,
-    currency: 'EUR',
-    paid: true,
-    items: [7, 42],
-  };
-}
 
 export const connect: Connect = async (zookeeper, usage) => {
   const shape = usage.shape ? SHAPES[usage.shape] : PLAIN;

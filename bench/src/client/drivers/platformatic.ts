@@ -1,7 +1,10 @@
 import { randomUUID } from 'node:crypto';
-import { Consumer, Producer } from '@platformatic/kafka';
+import { Consumer, type MessageToProduce, Producer } from '@platformatic/kafka';
+import { storedInKafka } from '../../kafka-load/topics.ts';
+import type { SendValues } from '../../load.ts';
+import { coalescing } from '../coalesce.ts';
+import { keyedJsonOf } from '../documents.ts';
 import type { Connect } from '../driver.ts';
-import { storedInKafka } from './kafkajs.ts';
 
 // The client asks for Node 22. Of what is used here, this is all that Node 20 lacks.
 if (!('withResolvers' in Promise)) {
@@ -13,15 +16,20 @@ if (!('withResolvers' in Promise)) {
   Object.assign(Promise, { withResolvers });
 }
 
-export const connect: Connect = async (address) => {
-  const options = { clientId: 'bench', bootstrapBrokers: [address], autocreateTopics: true };
+export const connect: Connect = async (address, { shape, coalesce }) => {
+  const options = { clientId: 'bench', bootstrapBrokers: [address] };
 
   return {
     async sender(topic) {
       const producer = new Producer(options);
       await producer.metadata({ topics: [topic] });
-      return (values) =>
-        producer.send({ acks: -1, messages: values.map((value) => ({ topic, value, partition: 0 })) });
+      const messageOf = (payload: Buffer): MessageToProduce => {
+        if (shape !== 'documents') return { topic, value: payload, partition: 0 };
+        const { key, value } = keyedJsonOf(payload);
+        return { topic, key: Buffer.from(key), value: Buffer.from(value), partition: 0 };
+      };
+      const send: SendValues = (values) => producer.send({ acks: -1, messages: values.map(messageOf) });
+      return coalesce ? coalescing(send) : send;
     },
 
     async subscribe(topic, arrivals) {

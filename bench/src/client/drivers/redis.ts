@@ -1,11 +1,18 @@
 import { Redis } from 'ioredis';
+import { keyedJsonOf } from '../documents.ts';
 import type { Connect } from '../driver.ts';
 
-export const connect: Connect = async (address) => {
-  const redis = new Redis(`redis://${address}`);
+export const connect: Connect = async (address, { shape, coalesce = false }) => {
+  const redis = new Redis(`redis://${address}`, { enableAutoPipelining: coalesce });
 
   return {
     async sender(stream) {
+      if (shape === 'documents') {
+        return ([payload]) => {
+          const { key, value } = keyedJsonOf(payload as Buffer);
+          return redis.xadd(stream, '*', 'k', key, 'v', value);
+        };
+      }
       return async (values) => {
         if (values.length === 1) return redis.xadd(stream, '*', 'v', values[0] as Buffer);
         const pipeline = redis.pipeline();
