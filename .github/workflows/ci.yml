@@ -12,7 +12,7 @@ jobs:
   installed-zookeeper:
     name: Node ${{ matrix.node }}
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 40
     strategy:
       fail-fast: false
       matrix:
@@ -26,13 +26,15 @@ jobs:
         with:
           node-version: ${{ matrix.node }}
           cache: npm
+      # One of the Kafka clients needs a newer Node than 20, which the tests install with micromamba.
+      - uses: mamba-org/setup-micromamba@v2
       # The runner has Docker, which the tests would otherwise use.
       - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends libzookeeper-java
       - run: .ci/run
 
   testcontainers:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 40
     env:
       METAQ_LOCAL_ZOOKEEPER: docker
     steps:

@@ -44,7 +44,7 @@ export class Driver {
 
   constructor([file, ...args]: string[], settings: DriverSettings, test: TestContext) {
     const { PATH, HOME, JAVA_HOME } = process.env;
-    this.#child = spawn(file, args, { env: { PATH, HOME, JAVA_HOME, ...settings } });
+    this.#child = spawn(file, args, { env: { PATH, HOME, JAVA_HOME, LC_ALL: 'C.UTF-8', ...settings } });
     this.ended = once(this.#child, 'close').then(([status]) => status);
     this.#child.stdin.on('error', () => {});
     this.#child.stderr.setEncoding('utf8').on('data', (text) => {

@@ -108,7 +108,9 @@ public final class Driver {
   private static void share() {
     try (var consumer = new KafkaShareConsumer<String, String>(groupMember())) {
       consumer.subscribe(List.of(TOPIC));
-      consumer.poll(Duration.ofMinutes(1));
+      while (true) {
+        consumer.poll(POLL);
+      }
     }
   }
 

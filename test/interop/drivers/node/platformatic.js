@@ -40,12 +40,13 @@ async function consume() {
     ...(env.GROUP_PROTOCOL && { groupProtocol: env.GROUP_PROTOCOL }),
     ...(env.COOPERATIVE && { protocols: [{ name: 'cooperative-sticky', version: 3 }] }),
   });
-  // This client has no event for a revocation, so each assignment is compared with the one before.
+  // This client has no event for a revocation, so they are worked out at each join.
   let owned = new Set();
   consumer.on('consumer:group:join', () => {
     const assigned = new Set(consumer.assignments?.flatMap(({ partitions }) => partitions));
-    for (const partition of owned.difference(assigned)) console.log(`revoked ${partition}`);
-    for (const partition of assigned.difference(owned)) console.log(`assigned ${partition}`);
+    const kept = env.COOPERATIVE ? owned.intersection(assigned) : new Set();
+    for (const partition of owned.difference(kept)) console.log(`revoked ${partition}`);
+    for (const partition of assigned.difference(kept)) console.log(`assigned ${partition}`);
     owned = assigned;
   });
   const stream = await consumer.consume({ topics: [topic], mode: 'committed', fallbackMode: 'earliest' });
@@ -54,6 +55,8 @@ async function consume() {
   );
   await process.stdin.toArray();
   await stream.close();
+  // Unlike other clients, this one would leave the group even as a static member.
+  if (env.INSTANCE_ID) process.exit();
   await consumer.close();
 }
 
