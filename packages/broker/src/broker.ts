@@ -276,7 +276,7 @@ export class Broker {
       logStatus(replication, logger, () => this.#state === 'starting'),
     );
     const asFailure = (error: unknown): MetaqError => errors.asFailure(error);
-    const migration = { ...shared, brokerId, staging, asFailure };
+    const migration = { ...shared, brokerId, cluster, staging, asFailure };
     const migrator = new KeyMigrator(migration);
     const drain = new BrokerDrain({ ...migration, migrator });
     await repeatIfLost(() => Promise.all([migrator.load(), drain.load()]));

@@ -105,7 +105,7 @@ const CATCH_UP_MS = 500;
  * Knows the cluster's topics and brokers, on a follower as on a leader. It owns watches on their nodes, and so keeps
  * answering from the last values while ZooKeeper is down. A node that cannot be decoded is left out.
  */
-export class ClusterView extends EventEmitter<{ change: [] }> {
+export class ClusterView extends EventEmitter<{ change: []; topicsChange: [] }> {
   readonly clusterId: string;
   /** It is -1 if this replica's ids are too large for it to have a Kafka port. */
   readonly ownNodeId: number;
@@ -142,12 +142,18 @@ export class ClusterView extends EventEmitter<{ change: [] }> {
     const onChange = (): void => void this.emit('change');
     this.#topicNodes = registry.watchChildNodes(paths.topics, () => {
       this.#topicsById = undefined;
+      this.emit('topicsChange');
       onChange();
     });
     this.#setNodes = registry.watchChildNodes(paths.replicaSets, onChange);
     this.#leaderNodes = registry.watchChildNodes(paths.brokerIds, onChange);
     this.#coordinatorNodes = registry.watchChildNodes(paths.coordinatorFence, onChange);
     this.#drains = registry.watchChildren(paths.drains, onChange);
+  }
+
+  /** Gives each topic's node as it is stored. A node stays the same object until it changes. */
+  get topicNodes(): ReadonlyMap<string, ZNode> {
+    return this.#topicNodes.value;
   }
 
   get topics(): TopicView[] {

@@ -7,6 +7,7 @@ import {
   type Logger,
   MetaqError,
   messageOf,
+  numberedCountOn,
   quote,
   type ReplyOf,
 } from '@metaq/common/protocol';
@@ -33,6 +34,7 @@ import { laterNumbering, withAllNumbered } from './numbering-changes.ts';
 
 const PARALLEL_REQUESTS = 64;
 const RETRY_MS = 1000;
+const COPY_DELAY_MS = 1000;
 
 /**
  * Keeps this broker's topics in step with the topic nodes in ZooKeeper. It hosts the topics that ZooKeeper lists for
@@ -53,6 +55,8 @@ export class HostedTopicSync {
   readonly #opening: string[] = [];
   /** Each announcement rewrites the whole stamp, so one for each of many new topics would take quadratic time. */
   readonly #listOpening = new CoalescedTask(() => this.#list(this.#opening.splice(0)));
+  /** Lists the topics whose numbering in the stamp is only an outdated copy. They share one delayed write of the stamp. */
+  readonly #outdated = new Set<string>();
 
   constructor(config: BrokerConfig, topics: HostedTopics, registry: Registry, logger: Logger) {
     this.#brokerId = config.system.brokerId;
@@ -153,7 +157,10 @@ export class HostedTopicSync {
       this.#seen.add(node);
       try {
         const value = codecs.topic.decode(node.data, this.#registry.absolute(paths.topic(name)));
-        if (!this.#isBehind(name, value)) continue;
+        if (!this.#isBehind(name, value)) {
+          this.#copyNumberingLater(name, value);
+          continue;
+        }
         this.#topics.checkRoomFor([{ ...value, name }]);
         behind.push(name);
       } catch (error) {
@@ -172,8 +179,26 @@ export class HostedTopicSync {
     const stored = this.#topics.named(name)?.stored;
     if (!stored) return wantedCountOf(this.#topics.config, { ...node, name }) > 0;
     if (stored.id !== id || !brokers[this.#brokerId] || !this.#leading?.names.has(name)) return true;
-    if (!isDeepStrictEqual(numbering, stored.numbering) || withAllNumbered(node) !== node) return true;
+    const isRestored = laterNumbering(numbering, stored.numbering) !== numbering;
+    if (isRestored || withAllNumbered(node) !== node) return true;
+    if (numbering?.isFixed && !isDeepStrictEqual(numbering, stored.numbering)) return true;
+    if (numberedCountOn(numbering, this.#brokerId) > stored.partitions) return true;
     return (overrides?.revision ?? 0) > (stored.overrides?.revision ?? 0);
+  }
+
+  /** A copy that fails is made when the topic is next listed, which is at the latest by the next leader. */
+  #copyNumberingLater(name: string, { numbering }: TopicNode): void {
+    const stored = this.#topics.named(name)?.stored;
+    if (!stored || isDeepStrictEqual(numbering, stored.numbering)) return;
+    const copy = (): void => {
+      const names = [...this.#outdated];
+      this.#outdated.clear();
+      this.#list(names, { creates: false }).catch((error) =>
+        this.#logger.debug({}, `Could not store the numbers of partitions. ${messageOf(error)}`),
+      );
+    };
+    if (this.#outdated.size === 0) setTimeout(copy, COPY_DELAY_MS).unref();
+    this.#outdated.add(name);
   }
 
   async #followDeletions(): Promise<void> {

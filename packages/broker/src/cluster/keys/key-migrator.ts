@@ -26,12 +26,14 @@ import type { Staging } from '../../staging/staging.ts';
 import { groupPositions } from '../../topics/group-positions.ts';
 import type { HostedTopic } from '../../topics/hosted-topic.ts';
 import type { HostedTopics } from '../../topics/hosted-topics.ts';
+import type { ClusterView } from '../cluster-view.ts';
 import { isFull, withFolded, withGenerationsAfter, withNextGeneration, withSeals } from './layout-changes.ts';
 import { nextSealStep } from './sealing.ts';
 
 export interface KeyMigratorOptions {
   brokerId: number;
   registry: Registry;
+  cluster: ClusterView;
   topics: HostedTopics;
   replication: Replication;
   staging: Pick<Staging, 'sealBlocker' | 'drainBlocker'>;
@@ -58,13 +60,13 @@ const RETRY_MS = 250;
  */
 export class KeyMigrator {
   readonly #options: KeyMigratorOptions;
-  readonly #nodes: WatchedValue<ReadonlyMap<string, ZNode>>;
   readonly #brokerIds: WatchedValue<readonly string[]>;
   readonly #migrations = new Map<string, TopicMigration>();
 
   constructor(options: KeyMigratorOptions) {
     this.#options = options;
-    this.#nodes = options.registry.watchChildNodes(paths.topics, (nodes) => {
+    options.cluster.on('topicsChange', () => {
+      const nodes = options.cluster.topicNodes;
       for (const name of this.#migrations.keys()) if (!nodes.has(name)) this.#migrations.delete(name);
       for (const [name, node] of nodes) if (node !== this.#migrations.get(name)?.reviewed) this.#wake(name);
     });
@@ -75,7 +77,7 @@ export class KeyMigrator {
 
   /** Resolves once the key layouts have been read. Await it before the replica can lead. */
   async load(): Promise<void> {
-    await Promise.all([this.#nodes.refresh(), this.#brokerIds.refresh()]);
+    await Promise.all([this.#options.cluster.refresh(), this.#brokerIds.refresh()]);
   }
 
   /** Returns the reason why the topic's keys cannot move, if this broker knows of one. */
@@ -84,11 +86,11 @@ export class KeyMigrator {
   }
 
   #wakeAll(): void {
-    for (const name of this.#nodes.value.keys()) this.#wake(name);
+    for (const name of this.#options.cluster.topicNodes.keys()) this.#wake(name);
   }
 
   #wake(name: string): void {
-    if (!this.#options.replication.activeEpoch || !this.#nodes.value.has(name)) return;
+    if (!this.#options.replication.activeEpoch || !this.#options.cluster.topicNodes.has(name)) return;
     const migration: TopicMigration = this.#migrations.get(name) ?? {
       task: new CoalescedTask(() => this.#run(name, migration)),
     };
@@ -106,7 +108,7 @@ export class KeyMigrator {
     const { replication, topics, logger, asFailure } = this.#options;
     const leaderEpoch = replication.activeEpoch;
     const topic = topics.named(name);
-    const stored = this.#nodes.value.get(name);
+    const stored = this.#options.cluster.topicNodes.get(name);
     if (!leaderEpoch || !topic || !stored) return;
     migration.reviewed = stored;
     const blocker = await this.#review(leaderEpoch, topic, stored).catch((error) => asFailure(error).message);
