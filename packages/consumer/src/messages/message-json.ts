@@ -89,8 +89,10 @@ function valueFields(message: Message, reader: JsonTarget): string {
   }
 }
 
-function exactHeadersOf({ headers, headerList }: Message): PlainHeader[] | undefined {
-  const names = Object.keys(headers);
+function exactHeadersOf(message: Message): PlainHeader[] | undefined {
+  const names = Object.keys(message.headers);
+  if (names.length === 0) return undefined;
+  const { headerList } = message;
   if (headerList.every(([name, bytes], at) => name === names[at] && bytes !== null && isUtf8(bytes)))
     return undefined;
   return headerList.map(([name, bytes]) => {
