@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { ADVERTISED_APIS } from '../../packages/broker/src/protocols/kafka/request-dispatcher.ts';
 import { fuzz } from './fuzzer.js';
 import { KINDS } from './samples.ts';
 
@@ -11,6 +12,10 @@ test.concurrent('a round of every target finds no fault, and gets past the check
     expect(Object.keys(counts.batches)).toEqual(
       expect.arrayContaining([`${kind} accepted`, `${kind} MALFORMED_BATCH`]),
     );
+  for (const packer of ['none', 'gzip', 'snappy', 'xerial', 'lz4', 'zstd'])
+    expect(Object.keys(counts['kafka-batches'])).toContain(`${packer} INVALID_RECORD`);
+  for (const { name } of ADVERTISED_APIS)
+    expect(Object.keys(counts['kafka-requests']).join()).toContain(`${name} answered`);
 });
 
 test.concurrent.for([

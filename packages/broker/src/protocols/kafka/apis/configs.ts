@@ -21,6 +21,7 @@ import {
 } from '../configs.ts';
 import { errorFieldsOf, KafkaError } from '../errors.ts';
 import { handlerOf, type RequestContext } from '../handler.ts';
+import { checkKafkaTopicName } from '../topic-names.ts';
 
 const RESOURCE = { resourceType: int8, resourceName: string };
 const ALTERED = { throttleTimeMs, resources: arrayOf({ errorCode, errorMessage, ...RESOURCE }) };
@@ -123,7 +124,7 @@ export const describeConfigs = handlerOf(DescribeConfigs, {
 
 /** This request replaces all of a topic's configs, so those that it leaves out are reset. */
 export const alterConfigs = handlerOf(AlterConfigs, {
-  handle: (request, context) => alterResources(request, context, (change) => change, resettingChanges()),
+  handle: (request, context) => alterResources(request, context, withValue, resettingChanges()),
 });
 
 export const incrementalAlterConfigs = handlerOf(IncrementalAlterConfigs, {
@@ -139,6 +140,7 @@ function configsOf(resource: Resource, context: RequestContext): DescribedConfig
   const { resourceName: name } = resource;
   if (resource.resourceType === TOPIC) {
     principal.checkUse(name);
+    if (!api.cluster.topic(name)) checkKafkaTopicName(name);
     return describeTopicConfigs(api.topics.settingsOf(principal, name, api.cluster.existingTopic(name).node));
   }
   checkBrokerResource(resource, context);
@@ -184,19 +186,24 @@ async function alterResources<Change extends ConfigChange>(
   return { resources: results.map(([resource, result]) => ({ ...resource, ...result })) };
 }
 
+function withValue({ name, value }: ConfigChange): { name: string; value: string } {
+  if (value === null) throw new KafkaError('INVALID_REQUEST', `The config ${quote(name)} has no value.`);
+  return { name, value };
+}
+
 /** Returns the value that an operation leaves a config with, which is null if it resets the config. */
 function resolveOperation(
   { name, operation, value }: ConfigChange & { operation: number },
   current: readonly DescribedConfig[],
 ): ConfigChange {
   if (operation === DELETE) return { name, value: null };
-  if (value === null) throw new KafkaError('INVALID_REQUEST', `The config ${quote(name)} has no value.`);
-  if (operation === SET) return { name, value };
+  const change = withValue({ name, value });
+  if (operation === SET) return change;
   if (operation !== APPEND && operation !== SUBTRACT)
     throw new KafkaError('INVALID_REQUEST', `There is no config operation ${operation}.`);
   const config = current.find((each) => each.name === name);
   if (!config?.isList) throw new KafkaError('INVALID_CONFIG', `The config ${quote(name)} is not a list.`);
   const items = new Set(config.value.split(','));
-  for (const item of value.split(',')) items[operation === APPEND ? 'add' : 'delete'](item.trim());
+  for (const item of change.value.split(',')) items[operation === APPEND ? 'add' : 'delete'](item.trim());
   return { name, value: [...items].join(',') };
 }
