@@ -2,7 +2,7 @@ import { Kafka, logLevel } from 'kafkajs';
 import { describe, expect, test } from 'vitest';
 import { adminSite, numbered } from '../support/admin.ts';
 import { KCAT, kcat } from '../support/kcat.ts';
-import { startProgram } from '../support/program.ts';
+import { startWithWatchdog } from '../support/program.ts';
 import { until } from '../support/registry.ts';
 
 const PARTITIONS = 4;
@@ -90,7 +90,7 @@ describe.concurrent('a group of unmodified clients', () => {
       ].flatMap((setting) => ['-X', setting]);
       let output = '';
       const consume = () => {
-        const child = startProgram([KCAT.path(), '-b', bootstrap, '-u', ...settings, '-G', 'g', 't']);
+        const child = startWithWatchdog([KCAT.path(), '-b', bootstrap, '-u', ...settings, '-G', 'g', 't']);
         context.onTestFinished(() => void child.stdin.end());
         child.stdout.on('data', (chunk) => (output += chunk));
       };

@@ -8,7 +8,7 @@ import { HOST, reservePort } from '../../packages/testing/src/ports.ts';
 import { JVM_FLAGS } from '../../packages/testing/src/zookeeper/launcher.ts';
 import { cachedFolder } from './cache.ts';
 import { installJars, JDK, javaCommand } from './java.ts';
-import { type RunOptions, runProgram, startProgram } from './program.ts';
+import { type RunOptions, runProgram, startWithWatchdog } from './program.ts';
 
 export const KAFKA_VERSION = '4.4.0';
 export const SLF4J = 'org.slf4j:slf4j-simple:1.7.36';
@@ -117,7 +117,7 @@ export async function startKafka(options: KafkaOptions = {}) {
 
 async function startNode(file: string, jvmFlags: string[]) {
   const announcesStart = '-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info';
-  const child = startProgram([
+  const child = startWithWatchdog([
     ...(await kafkaToolCommand('server-start', [announcesStart, ...jvmFlags])),
     file,
   ]);

@@ -32,8 +32,8 @@ export async function runProgram(command: string[], options?: RunOptions) {
   return stdout;
 }
 
-/** Starts a program that is killed when its standard input is closed, so that it never outlives this process. */
-export function startProgram(command: string[], { cwd, env }: RunOptions = {}) {
+/** Starts a program that is killed when `stdin` of the returned child is closed, so that it never outlives this process. */
+export function startWithWatchdog(command: string[], { cwd, env }: RunOptions = {}) {
   const args = ['-c', watchdog('KILL'), 'sh', ...command];
   return spawn('/bin/sh', args, { cwd, env: { ...process.env, ...env }, detached: true });
 }
