@@ -43,8 +43,7 @@ export class ConnectionProduceQueue {
     if (this.#waiting.length === 0 && !batches.some((produced) => this.#api.needsPreparing(produced))) {
       this.#api.append(principal, batches, done);
     } else {
-      for (const produced of batches)
-        if (!produced.isCopy) produced.batch = new Batch(Buffer.from(produced.batch.bytes));
+      for (const produced of batches) produced.batch = new Batch(Buffer.from(produced.batch.bytes));
       this.#waiting.push({ principal, batches, bytes, isAnswered, done });
       this.#connection.countQueued(bytes);
       if (this.#waiting.length === 1) this.#drain().catch((error) => this.#errors.refuse(error));

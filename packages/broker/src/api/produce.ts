@@ -13,8 +13,6 @@ import { ProducerIdAllocator } from './producer-ids.ts';
 /** One batch of a produce request, and what `ProduceApi` has found out about it. */
 export interface ProducedBatch extends CheckedBatch {
   partition: PartitionRef;
-  /** Whether the batch has memory of its own, and is not a view of its request. */
-  isCopy?: boolean;
   /** The reason why the batch's compressed records are not valid. */
   contentError?: unknown;
   /** If the batch is a retry, the reason why its original cannot be read. */

@@ -132,20 +132,28 @@ export function encodeBatchHeader(fields: BatchFields, records: Buffer): Buffer 
   return encodeHeader(fields, records, 0);
 }
 
+/** Returns a buffer of exactly this size, which need not be cleared. */
+export type Allocate = (bytes: number) => Buffer;
+
 /** Encodes a whole batch in one buffer, with a copy of `records`. */
-export function encodeBatch(fields: BatchFields, records: Buffer, stamp?: Stamp): Batch {
-  const batch = new Batch(encodeHeader(fields, records, records.length));
+export function encodeBatch(fields: BatchFields, records: Buffer, stamp?: Stamp, allocate?: Allocate): Batch {
+  const batch = new Batch(encodeHeader(fields, records, records.length, allocate));
   batch.bytes.set(records, batch.bytes.length - records.length);
   if (stamp) batch.stamp(stamp);
   return batch;
 }
 
-function encodeHeader(fields: BatchFields, records: Buffer, spareBytes: number): Buffer {
+function encodeHeader(
+  fields: BatchFields,
+  records: Buffer,
+  spareBytes: number,
+  allocate: Allocate = Buffer.allocUnsafe,
+): Buffer {
   const { version = BATCH_VERSION, codec = 'none', recordCount, table = NOTHING } = fields;
   const extensions = fields.extensions ? packPlain(fields.extensions) : NOTHING;
   const headerBytes = MIN_BATCH_BYTES + extensions.length;
   const end = headerBytes + (version === 1 ? 0 : TABLE_LENGTH_BYTES + table.length + KAFKA_HEADER_BYTES);
-  const header = Buffer.allocUnsafe(end + spareBytes).fill(0, 0, VERSION);
+  const header = allocate(end + spareBytes).fill(0, 0, VERSION);
   header.writeUInt32LE(end + records.length, LENGTH);
   header[VERSION] = version;
   header[KIND] =

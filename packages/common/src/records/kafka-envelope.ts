@@ -1,7 +1,7 @@
 /** Puts a Kafka producer's batch behind our header, and takes a Kafka batch out again. Neither reads the records. */
 import { randomInt } from 'node:crypto';
 import { MetaqError } from '../protocol/errors.ts';
-import { type Batch, type BatchFields, encodeBatch, MAX_FIRST_NUMBER } from './batch.ts';
+import { type Allocate, type Batch, type BatchFields, encodeBatch, MAX_FIRST_NUMBER } from './batch.ts';
 import { KAFKA_HEADER_BYTES, KAFKA_MAGIC, KafkaBatch, writeKafkaOffset } from './kafka-batch.ts';
 
 /**
@@ -16,6 +16,7 @@ const MAX_RECORDS = 2 ** 24;
 export function wrapKafkaBatch(
   bytes: Buffer,
   fields: Pick<BatchFields, 'producerId' | 'sequence' | 'lowestAwaited' | 'extensions'>,
+  allocate?: Allocate,
 ): Batch {
   const kafka = new KafkaBatch(bytes);
   const { magic = KAFKA_MAGIC } = kafka;
@@ -43,6 +44,8 @@ export function wrapKafkaBatch(
       isFromKafka: true,
     },
     records,
+    undefined,
+    allocate,
   );
 }
 

@@ -1,5 +1,11 @@
 import { FULL_BATCH_BYTES, hasCode, KIB, MetaqError } from '@metaq/common/protocol';
-import { KAFKA_HEADER_BYTES, KAFKA_MAGIC, KafkaBatch, wrapKafkaBatch } from '@metaq/common/records';
+import {
+  type Allocate,
+  KAFKA_HEADER_BYTES,
+  KAFKA_MAGIC,
+  KafkaBatch,
+  wrapKafkaBatch,
+} from '@metaq/common/records';
 import { AwaitedBatches } from '../../../api/awaited-batches.ts';
 import type { ProducedBatch } from '../../../api/produce.ts';
 import type { TopicView } from '../../../cluster/cluster-view.ts';
@@ -91,13 +97,20 @@ export const produce = handlerOf(Produce, {
     const awaited = awaitedByConnection.get(connection) ?? new AwaitedBatches();
     awaitedByConnection.set(connection, awaited);
 
+    // A new buffer for each batch would cost more in garbage collections than all the checks of its records.
+    const borrowed: Buffer[] = [];
+    const allocate: Allocate = (bytes) => {
+      const buffer = api.fetch.pool.take(bytes);
+      borrowed.push(buffer);
+      return buffer.subarray(0, bytes);
+    };
     const entries: Entry[] = [];
     const batches: ProducedBatch[] = [];
     for (const { name, partitionData } of request.topicData) {
       const topic = api.cluster.topic(name);
       for (const { index: number, records } of partitionData) {
         const entry: Entry = { number, topic, awaited: undefined, produced: undefined, result: undefined };
-        const produced = orRefusal(api, () => decodeBatch(context, awaited, entry, name, records));
+        const produced = orRefusal(api, () => decodeBatch(context, awaited, entry, name, records, allocate));
         if (produced instanceof MetaqError) settle(context, awaited, entry, produced);
         else entry.produced = produced;
         if (entry.produced) batches.push(entry.produced);
@@ -112,6 +125,7 @@ export const produce = handlerOf(Produce, {
         resolve();
       };
       produces.add(principal, batches, onResults, request.acks !== 0);
+      for (const buffer of borrowed) api.fetch.pool.give(buffer);
     });
 
     let next = 0;
@@ -142,6 +156,7 @@ function decodeBatch(
   entry: Entry,
   name: string,
   bytes: Buffer | null,
+  allocate: Allocate,
 ): ProducedBatch {
   principal.checkPublish(name);
   const kafka = bytes && bytes.length >= KAFKA_HEADER_BYTES ? new KafkaBatch(bytes) : undefined;
@@ -158,10 +173,10 @@ function decodeBatch(
       'MESSAGE_TOO_LARGE',
       `The batch is ${bytes.length} bytes long, and the limit is ${maxBytes}.`,
     );
-  const batch = wrapKafkaBatch(bytes ?? Buffer.alloc(0), fields);
+  const batch = wrapKafkaBatch(bytes ?? Buffer.alloc(0), fields, allocate);
   if (batch.codec === 'zstd' && version < 7)
     throw new KafkaError('UNSUPPORTED_COMPRESSION_TYPE', 'zstd takes version 7 of Produce, or a later one.');
-  return { partition, batch, isCopy: true };
+  return { partition, batch };
 }
 
 /** In our header, the producer id 0 stands for Kafka's -1, which marks a producer that is not idempotent. */
