@@ -49,9 +49,8 @@ export function wrapKafkaBatch(
   );
 }
 
-/** Copies the Kafka batch inside a batch of version 2 to `position`, with its offset. Returns the position after it. */
-export function copyAsKafkaBatch(batch: Batch, target: Buffer, position: number): number {
-  const bytes = batch.kafka.bytes.copy(target, position);
-  writeKafkaOffset(target, position, batch.baseOffset);
-  return position + bytes;
+/** Returns the Kafka batch inside a batch of version 2, after writing the base offset into it. Nothing is copied. */
+export function unwrapKafkaBatch({ kafka: { bytes }, baseOffset }: Batch): Buffer {
+  writeKafkaOffset(bytes, 0, baseOffset);
+  return bytes;
 }

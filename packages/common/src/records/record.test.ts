@@ -8,7 +8,6 @@ import { MAX_HEADERS_BYTES, MAX_KEY_BYTES, MAX_MESSAGE_BYTES } from '../protocol
 import {
   type Batch,
   checkRecords,
-  copyAsKafkaBatch,
   decodeBatches,
   EncodedValue,
   encodeBatch,
@@ -24,6 +23,7 @@ import {
   TOMBSTONE,
   toVersion1,
   unpackBatch,
+  unwrapKafkaBatch,
   upgradeBatch,
   wrapKafkaBatch,
 } from './index.ts';
@@ -70,12 +70,6 @@ function expectedOf(list) {
     ...{ offset: STAMP.baseOffset + index, id: id ?? messageId(1, number ?? index), createdAt, tag },
     ...{ key: asBytes(key), headers: pairsOf(headers), value: value === TOMBSTONE ? null : value },
   }));
-}
-
-function asKafkaBatch(batch: Batch) {
-  const copy = Buffer.alloc(batch.kafka.bytes.length);
-  copyAsKafkaBatch(batch, copy, 0);
-  return copy;
 }
 
 /** The format read in the plainest way, with every part cut out of the one around it. */
@@ -236,7 +230,9 @@ test.for(['none', 'gzip', 'lz4'] as const)(
     await fc.assert(
       fc.asyncProperty(listOf({ ...kafkaFields, number: fields.number }), async (list) => {
         const plain = stamped(batchWith(list.map((each) => ({ ...each, value: each.value ?? TOMBSTONE }))));
-        expect(await readForeign(asKafkaBatch(codec === 'none' ? plain : compressed(plain, codec)))).toEqual(
+        expect(
+          await readForeign(unwrapKafkaBatch(codec === 'none' ? plain : compressed(plain, codec))),
+        ).toEqual(
           list.map((each, index) => ({
             ...{ offset: STAMP.baseOffset + index, createdAt: each.createdAt, key: each.key ?? null },
             ...{ value: each.value, headers: kafkaHeadersOf(each) },

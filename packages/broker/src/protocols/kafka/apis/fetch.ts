@@ -1,5 +1,11 @@
 import { hasCode, MetaqError, type PartitionRef } from '@metaq/common/protocol';
-import { Batch, encodeKafkaHeader, upgradeBatch, writeKafkaOffset } from '@metaq/common/records';
+import {
+  Batch,
+  encodeKafkaHeader,
+  unwrapKafkaBatch,
+  upgradeBatch,
+  writeKafkaOffset,
+} from '@metaq/common/records';
 import type { FetchedBatches, FetchedPartition } from '../../../api/fetch.ts';
 import type { NumberedPartition, TopicView } from '../../../cluster/cluster-view.ts';
 import type { ServerConnection } from '../../../transport/server-connection.ts';
@@ -238,10 +244,9 @@ function recordsOf({ bytes, nextOffset }: FetchedBatches, fetchOffset: number, m
   for (let stored = Batch.at(bytes, 0); stored; stored = Batch.at(bytes, position)) {
     position += stored.bytes.length;
     if (stored.kind !== 'data') continue;
-    const part = upgradeBatch(stored).kafka.bytes;
+    const part = unwrapKafkaBatch(upgradeBatch(stored));
     length += part.length;
     if (length > maxBytes && parts.length > 0) break;
-    writeKafkaOffset(part, 0, stored.baseOffset);
     parts.push(part);
   }
   return parts;
