@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { paths } from '@metaq/common/zookeeper';
+import { paths, removeTree } from '@metaq/common/zookeeper';
 import { createConsumer } from '@metaq/consumer';
 import { describe, expect, test } from 'vitest';
 import {
@@ -187,6 +187,19 @@ describe.concurrent("Kafka's groups", () => {
     expect(await client.fetch()).toBe('UNKNOWN_SERVER_ERROR');
     const { topics } = await client.request(OffsetFetch, { topics: [{ name: 't', partitions: [0] }] }, 1);
     expect(errorOf(topics[0].partitions[0])).toBe('UNKNOWN_SERVER_ERROR');
+  });
+
+  test('make their members join again when ZooKeeper has lost their nodes', async (context) => {
+    const { clientOf, registry } = await groupSite(context);
+    const member = await clientOf().lead();
+    await removeTree(registry, paths.group('g'));
+    expect([await member.commit(1), await member.heartbeat()]).toEqual([
+      'UNKNOWN_MEMBER_ID',
+      'UNKNOWN_MEMBER_ID',
+    ]);
+    member.memberId = '';
+    await member.lead();
+    expect([await member.commit(2), await member.fetch()]).toEqual(['NONE', [2]]);
   });
 
   test("obey the user's rights, in a ZooKeeper with ACLs", async (context) => {
@@ -384,6 +397,23 @@ describe.concurrent("a Kafka group in metaq's own tools", () => {
     expect(await member.fetch([0, 1])).toEqual([-1, -1]);
     expect((await member.request(DescribeGroups, { groupIds: ['g'] })).groups[0].state).toBe('Dead');
     await member.lead();
+  });
+
+  test('holds up a drain until it has read the broker to its end and left', async (context) => {
+    const { clientOf, admin, producer, start } = await groupSite(context, adminSite);
+    await start({ topics: TOPICS, system: { brokerId: 1 } });
+    await producer.sendBatch(
+      't',
+      numbered(3, () => ({ partition: '0-0' })),
+    );
+    const member = await clientOf().lead();
+    await member.commit(1);
+    const drain = () => admin.drainBroker(0, { wait: false });
+    await until(async () =>
+      expect((await drain()).waitingFor).toEqual(['Topic "t": Group "g" is 2 behind.']),
+    );
+    expect([await member.commit(3), await member.leave()]).toEqual(['NONE', 'NONE']);
+    await until(async () => expect(await drain()).toMatchObject({ state: 'drained', waitingFor: [] }));
   });
 
   test('appears over HTTP and in the metrics', async (context) => {
