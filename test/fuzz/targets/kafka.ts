@@ -3,6 +3,7 @@ import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MIB } from '@metaq/common/protocol';
 import { ApiVersions } from '../../../packages/broker/src/protocols/kafka/apis/api-versions.ts';
+import { FindCoordinator } from '../../../packages/broker/src/protocols/kafka/apis/groups/find-coordinator.ts';
 import { Metadata } from '../../../packages/broker/src/protocols/kafka/apis/metadata.ts';
 import { Produce } from '../../../packages/broker/src/protocols/kafka/apis/produce.ts';
 import { Reader } from '../../../packages/broker/src/protocols/kafka/codec/index.ts';
@@ -15,18 +16,18 @@ import type { Random } from '../../support/random.ts';
 import { RequestSamples } from '../kafka-samples.ts';
 import { bytesOf, mutateBytes } from '../mutate.ts';
 import { readAsConsumer, startSubject } from '../subject.ts';
-import type { Round } from '../target.ts';
+import { eventually, type Round } from '../target.ts';
 
 const REQUEST_CASES = 400;
 const BATCH_CASES = 200;
 /** These may rightly wait for long, so the round goes on without their answers. */
 const WAITING_APIS = ['Fetch', 'JoinGroup', 'SyncGroup'];
-const PATIENCE_MS = 20;
+const PATIENCE_MS = 50;
 /** The worker's own limit covers only the heap, and decompressed records are outside it. */
 const MAX_EXTERNAL_BYTES = 512 * MIB;
 
-async function startKafkaSubject(defer: Round['defer']) {
-  const subject = await startSubject(undefined, { system: { kafkaPort: 0 } });
+async function startKafkaSubject(defer: Round['defer'], zookeeper?: object) {
+  const subject = await startSubject(undefined, { system: { kafkaPort: 0 }, zookeeper });
   defer(subject.close);
   const connect = () => {
     const client = new RawKafkaClient(subject.broker.kafkaPort);
@@ -42,12 +43,14 @@ async function startKafkaSubject(defer: Round['defer']) {
   return { subject, connect, produce, open };
 }
 
-export async function fuzzKafkaRequests({ random, count, defer }: Round) {
-  const { connect, produce, open } = await startKafkaSubject(defer);
+export async function fuzzKafkaRequests({ random, zookeeper, count, defer }: Round) {
+  // Groups need a ZooKeeper.
+  const { connect, produce, open } = await startKafkaSubject(defer, { 'zk.zkConnect': zookeeper });
   const records = await foreignBatch([{ value: 'value' }]);
   const samples = new RequestSamples(random, records);
   samples.learn(await open('t'));
   let client = connect();
+  await eventually(async () => !hasError(await client.request(FindCoordinator, { key: 'g' }, 0)));
 
   for (let left = REQUEST_CASES; left > 0; left--) {
     const api = random.pick(ADVERTISED_APIS);
