@@ -7,7 +7,9 @@ export default defineConfig({
     include: ['test/interop/*.test.ts'],
     exclude: [],
     globalSetup: ['test/interop/global-setup.ts'],
-    // Group members spend most of their time waiting for their next heartbeat.
-    maxConcurrency: 7,
+    // A test may run three JVMs, and starting one takes a second or more of a core. Too many at once starve each other.
+    maxWorkers: 1,
+    maxConcurrency: 4,
+    testTimeout: 300_000,
   },
 });
