@@ -21,9 +21,13 @@ const REFUSALS: Record<Unsupported, [string, DriverSettings, RegExp]> = {
   'KIP-848 groups': [
     'consume',
     { GROUP_PROTOCOL: 'consumer' },
-    /does not support CONSUMER_GROUP_HEARTBEAT|Unsupported API ConsumerGroupHeartbeat/,
+    /does not support CONSUMER_GROUP_HEARTBEAT|Unsupported API ConsumerGroupHeartbeat|API version not supported/,
   ],
-  'share groups': ['share', {}, /does not support the share group protocol|broker is too old/],
+  'share groups': [
+    'share',
+    {},
+    /does not support the share group protocol|broker is too old|API version not supported/,
+  ],
 };
 
 const open = useCluster({ brokers: 2, replicas: 2 });

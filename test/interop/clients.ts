@@ -40,10 +40,9 @@ export const CLIENTS: Client[] = [
   // Where KIP-848 is not advertised, franz-go uses the classic protocol.
   { name: 'franz-go', asksFor: ['transactions', 'share groups'], install: () => goDriver('franz') },
   { name: 'sarama', asksFor: ['transactions'], install: () => goDriver('sarama') },
-  // Where KIP-848 or share groups are not advertised, librdkafka keeps looking for a coordinator, and reports nothing.
   {
     name: 'confluent-kafka',
-    asksFor: ['transactions'],
+    asksFor: ['transactions', 'KIP-848 groups', 'share groups'],
     install: () => pythonDriver('confluent_driver.py'),
   },
   { name: 'kafka-python', asksFor: ['transactions'], install: () => pythonDriver('kafka_python_driver.py') },

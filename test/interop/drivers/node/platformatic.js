@@ -36,6 +36,8 @@ async function consume() {
     ...connection,
     groupId: topic,
     deserializers: stringDeserializers,
+    // At a close, its automatic commit leaves out what was fetched during the commit before, so those messages repeat.
+    autocommit: false,
     ...(env.INSTANCE_ID && { groupInstanceId: env.INSTANCE_ID }),
     ...(env.GROUP_PROTOCOL && { groupProtocol: env.GROUP_PROTOCOL }),
     ...(env.COOPERATIVE && { protocols: [{ name: 'cooperative-sticky', version: 3 }] }),
@@ -50,9 +52,11 @@ async function consume() {
     owned = assigned;
   });
   const stream = await consumer.consume({ topics: [topic], mode: 'committed', fallbackMode: 'earliest' });
-  stream.on('data', ({ partition, offset, key, value, headers }) =>
-    console.log(`message ${partition} ${offset} ${key},${value},${headers.get('trace')}`),
-  );
+  stream.on('data', async (message) => {
+    const { partition, offset, key, value, headers } = message;
+    await message.commit();
+    console.log(`message ${partition} ${offset} ${key},${value},${headers.get('trace')}`);
+  });
   await process.stdin.toArray();
   await stream.close();
   // Unlike other clients, this one would leave the group even as a static member.

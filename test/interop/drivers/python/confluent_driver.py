@@ -2,7 +2,7 @@
 
 from os import environ
 
-from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaException, Producer, ShareConsumer
 from confluent_kafka.admin import AdminClient, NewTopic
 
 import driver
@@ -27,7 +27,7 @@ def produce():
 
 def consume():
     config = connection() | {"group.id": TOPIC, "auto.offset.reset": "earliest"}
-    config |= driver.from_environment(INSTANCE_ID="group.instance.id")
+    config |= driver.from_environment(INSTANCE_ID="group.instance.id", GROUP_PROTOCOL="group.protocol")
     if "COOPERATIVE" in environ:
         config["partition.assignment.strategy"] = "cooperative-sticky"
     consumer = Consumer(config)
@@ -53,6 +53,14 @@ def transact():
     producer.commit_transaction()
 
 
+def share():
+    consumer = ShareConsumer(connection() | {"group.id": TOPIC})
+    consumer.subscribe([TOPIC])
+    for _ in driver.until_input_ends():
+        for message in consumer.poll(0.1):
+            check(message.error())
+
+
 def check(error):
     if error is not None:
         raise KafkaException(error)
@@ -71,4 +79,4 @@ def connection():
 
 
 if __name__ == "__main__":
-    driver.run(create, produce, consume, transact)
+    driver.run(create, produce, consume, transact, share)

@@ -5,6 +5,7 @@ import { ConnectionProduceQueue } from '../../api/produce-queue.ts';
 import type { BrokerCounters } from '../../stats/counters.ts';
 import type { ServerConnection } from '../../transport/server-connection.ts';
 import { ApiVersions, listApiVersions, UNSUPPORTED_API_VERSIONS } from './apis/api-versions.ts';
+import { isLibrdkafka, REFUSING_HANDLERS } from './apis/groups/unsupported-protocols.ts';
 import { HANDLERS } from './apis/index.ts';
 import { SaslAuthenticate, SaslHandshake } from './apis/sasl.ts';
 import {
@@ -27,7 +28,10 @@ export const ADVERTISED_APIS = [
   SaslAuthenticate,
   ...HANDLERS.map(({ api }) => api),
 ];
-const HANDLERS_BY_KEY = new Map(HANDLERS.map((handler) => [handler.api.key, handler]));
+const LIBRDKAFKA_APIS = [...ADVERTISED_APIS, ...REFUSING_HANDLERS.map(({ api }) => api)];
+const HANDLERS_BY_KEY = new Map(
+  [...HANDLERS, ...REFUSING_HANDLERS].map((handler) => [handler.api.key, handler]),
+);
 const NAMES_BY_KEY = new Map(ADVERTISED_APIS.map(({ key, name }) => [key, name]));
 
 /** Only Produce may be larger, because its records are not copied to the heap. */
@@ -73,7 +77,11 @@ export class RequestDispatcher {
     switch (key) {
       case ApiVersions.key:
         return call(ApiVersions, header, reader, (request) =>
-          listApiVersions(request, version, ADVERTISED_APIS),
+          listApiVersions(
+            request,
+            version,
+            isLibrdkafka(request.clientSoftwareName) ? LIBRDKAFKA_APIS : ADVERTISED_APIS,
+          ),
         );
       case SaslHandshake.key:
         return call(SaslHandshake, header, reader, (request) => login.handshake(request, version));

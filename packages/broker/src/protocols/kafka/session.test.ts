@@ -174,7 +174,7 @@ test('a bad request closes its own connection, after the replies to the earlier 
     [frameOf(Buffer.alloc(0), 100 * MIB + 1), 'the limit is 104857600'],
     [encoded(Serial, { ...AT_ONCE, records: Buffer.alloc(8 * MIB) }), 'the limit for its API'],
     [encoded(Serial, AT_ONCE, 2), 'version 2 of Serial'],
-    [frameOf(Buffer.from('00440000000000010000', 'hex')), 'API key 68'],
+    [frameOf(Buffer.from('001a0000000000010000', 'hex')), 'API key 26'],
     [encoded(Pipelined, refused), 'It has no response.'],
   ]) {
     const client = open();

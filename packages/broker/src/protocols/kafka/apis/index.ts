@@ -10,7 +10,7 @@ import { describeCluster, metadata } from './metadata.ts';
 import { produce } from './produce.ts';
 import { createPartitions, createTopics, deleteTopics } from './topics.ts';
 
-/** These are the APIs that a client may use once it has logged in. ApiVersions advertises exactly these and the login's. */
+/** These are the APIs that a client may use once it has logged in. ApiVersions advertises these and the login's to every client. */
 export const HANDLERS: readonly Handler[] = [
   // Data
   produce,
