@@ -4,17 +4,40 @@ import { describe, expect, test } from 'vitest';
 import { Fetch } from '../../packages/broker/src/protocols/kafka/apis/fetch.ts';
 import { ListOffsets } from '../../packages/broker/src/protocols/kafka/apis/list-offsets.ts';
 import { topicUuidOf } from '../../packages/broker/src/protocols/kafka/topic-ids.ts';
-import { batchOf, valuesIn } from '../support/batches.ts';
+import { batchOf, batchWith, valuesIn } from '../support/batches.ts';
 import { brokerSite, topicOn } from '../support/embedded-broker.ts';
 import { replicaSet } from '../support/embedded-set.ts';
 import { kafkaClient } from '../support/kafka-client.ts';
 import { batchesIn, errorName, kafkaBatch, openPartition, partitionOn } from '../support/kafka-data.ts';
 import { until } from '../support/registry.ts';
+import { PASSWORD, securedBroker } from '../support/secured-broker.ts';
 import { TestDisk } from '../support/test-disk.ts';
+import { version1Batch } from '../support/version-1-batches.ts';
 
 const LONG_WAIT = { maxWaitMs: 50_000 };
 
 describe.concurrent('Fetch', () => {
+  test('gives a user only the dead letters of topics that it may read', async (context) => {
+    const name = 'own.dead-letters';
+    const site = await securedBroker(context, {
+      users: { reader: { subscribe: 'own*' }, root: { admin: true } },
+    });
+    const topic = await topicOn(await site.connect('root'), name);
+    const letters = (...origins) =>
+      origins.map((origin) => ({ value: origin, headers: { 'metaq-origin-topic': origin } }));
+    await topic.produce(batchWith(letters('secret', 'own1', 'secret', 'own2', 'secret')));
+    await topic.produce(version1Batch(letters('own3', 'secret', 'own4'), { producerId: 2 }));
+    await topic.produce(batchWith(letters('secret'), { producerId: 3 }));
+    const client = kafkaClient(context, site.broker.kafkaPort);
+    await client.logIn('reader', PASSWORD);
+    const partition = partitionOn(client, name);
+    await partition.ready();
+    const { batches, records } = await partition.fetch(0);
+    expect(batches.flatMap((batch) => batch.records.map(({ offset }) => offset))).toEqual([1, 3, 5, 7]);
+    expect(records.includes('secret')).toBe(false);
+    expect(await partition.readAll()).toEqual(['own1', 'own2', 'own3', 'own4']);
+  });
+
   test('waits for minBytes, keeps to its limits, and names what is wrong', async (context) => {
     const started = await (await brokerSite(context)).start();
     const writer = await openPartition(context, started);

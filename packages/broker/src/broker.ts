@@ -34,7 +34,7 @@ import { repairRegistry } from './cluster/registry-repair.ts';
 import { SnapshotRestoreCounter } from './cluster/rollback-counter.ts';
 import { TailLossDetector } from './cluster/tail-loss-detector.ts';
 import { keepTopicsListed } from './cluster/topic-registrar.ts';
-import { type BrokerConfig, checkStartable } from './config/index.ts';
+import { type BrokerConfig, checkStartable, publishRulesOf } from './config/index.ts';
 import { ConfigReloader } from './config/reload.ts';
 import { descriptorLimits } from './descriptor-limits.ts';
 import { CoordinatorElection } from './groups/election.ts';
@@ -200,7 +200,7 @@ export class Broker {
     await listing.hostAll();
     const tailLossDetector = admission.mayLackTails ? new TailLossDetector(logger) : undefined;
     await tailLossDetector?.checkStoredOffsets(registry, brokerId, storageId, topics);
-    reloader.add(topicReload(topics, listing));
+    reloader.add(topicReload(topics, listing, registry));
     if (aclReload) reloader.add(aclReload);
     this.#startUpkeep(topics, store, registry);
 
@@ -255,6 +255,7 @@ export class Broker {
       ...this.peerAddress,
       httpPort,
       kafka,
+      acceptPublish: publishRulesOf(topics.config),
       storageId,
       starts,
       pass: security.brokerPasswords.ownDigest,
@@ -280,7 +281,7 @@ export class Broker {
     const migrator = new KeyMigrator(migration);
     const drain = new BrokerDrain({ ...migration, migrator });
     await repeatIfLost(() => Promise.all([migrator.load(), drain.load()]));
-    const backup = new MetadataBackupCollector(registry, brokerId, topics);
+    const backup = new MetadataBackupCollector(registry, brokerId, topics, cluster);
     await counter.start({ logger, backup, onFatal: onBug });
     this.#checkNotAborted();
     await replication.start({ store, topics, registration });

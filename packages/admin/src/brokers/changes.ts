@@ -96,7 +96,7 @@ export async function removeBroker(
   // The client checks this too, because a 0.1.0 broker does not.
   if (!up && shared.length > 0 && !acceptDataLoss) checkNothingUnread(brokerId, drain?.value.leaving);
   await askAnyLeader(cluster, 'removeBroker', { brokerId, acceptsLoss: acceptDataLoss });
-  for (const group of groups) await forgetBroker(registry, group, brokerId);
+  for (const group of groups) await forgetBroker(registry, group, brokerId, undrained);
   return { ...removal, executed: true };
 }
 
@@ -164,12 +164,20 @@ async function unreadOn(
   return (await Promise.all(groups.map(unreadBy))).flat();
 }
 
-async function forgetBroker(tree: ZNodeClient, group: string, brokerId: number): Promise<void> {
+/** A Kafka group keeps its offsets in the `lostTopics`, because it goes on from them in the replacement partitions. */
+async function forgetBroker(
+  tree: ZNodeClient,
+  group: string,
+  brokerId: number,
+  lostTopics: readonly string[],
+): Promise<void> {
+  const isKafkaGroup = (await tree.read(paths.generation(group))) !== undefined;
   const forget = async (topic: string): Promise<void> => {
     await updateNode(tree, paths.start(group, topic), codecs.start, (start) => {
       const { [brokerId]: own, ...offsets } = start?.offsets ?? {};
       return start && own && { ...start, offsets };
     });
+    if (isKafkaGroup && lostTopics.includes(topic)) return;
     const partitions = await tree.children(paths.offsets(group, topic));
     const nodes = partitions
       .filter((partition) => parsePartition(partition).brokerId === brokerId)

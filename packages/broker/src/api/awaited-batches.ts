@@ -10,14 +10,14 @@ export class AwaitedBatches {
   /** The key names a producer and a partition. */
   readonly #sequences = new Map<string, number>();
 
-  /** Notes a batch that has arrived, and returns whether an earlier one is still awaited. */
-  add(key: string, sequence: number): boolean {
+  /** Notes a batch that has arrived, and says whether it is awaited already, or comes behind one that is. */
+  add(key: string, sequence: number): 'new' | 'repeated' | 'behind' {
     const first = this.#sequences.get(key);
-    if (first !== undefined && followsInEpoch(sequence, first)) return true;
+    if (first !== undefined && followsInEpoch(sequence, first)) return 'behind';
     this.#sequences.set(key, sequence);
     if (this.#sequences.size > MAX_PARTITIONS_PER_BROKER)
       this.#sequences.delete(this.#sequences.keys().next().value as string);
-    return false;
+    return first === sequence ? 'repeated' : 'new';
   }
 
   /** Notes that a batch has been stored, or refused for good. */

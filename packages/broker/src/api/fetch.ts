@@ -292,8 +292,8 @@ export class FetchOperation {
     if (group !== undefined) principal.checkGroup(group);
     topic.checkSubscribe(group);
     const log = topic.log(index);
-    if (offset > log.endOffset && !replication.hasPeers)
-      tailLossDetector?.onFetchPastEnd(replication.leaderEpoch, log, offset);
+    if (offset <= log.endOffset || offset <= topic.firstOffsetOf(index)) return { log, isAllowed };
+    if (!replication.hasPeers) tailLossDetector?.onFetchPastEnd(replication.leaderEpoch, log, offset);
     // A consumer tests its rights by fetching from the highest possible offset, so that offset is not refused.
     if (offset <= log.endOffset || (offset === Number.MAX_SAFE_INTEGER && !waitMs)) return { log, isAllowed };
     const text = `Offset ${offset} is past the end of ${log.key}, which is ${log.highWatermark}.`;

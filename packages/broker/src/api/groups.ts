@@ -1,4 +1,4 @@
-import { checkName, messageOf, type Partition } from '@metaq/common/protocol';
+import { checkName, lostUnder, messageOf, type Partition } from '@metaq/common/protocol';
 import { paths } from '@metaq/common/zookeeper';
 import type { KafkaNode, TopicView } from '../cluster/cluster-view.ts';
 import { nodeIdOf } from '../config/node-id.ts';
@@ -66,6 +66,7 @@ export class GroupsApi {
       const message = 'Groups keep their offsets in ZooKeeper, and this broker runs without it.';
       throw new GroupError('UNSUPPORTED_VERSION', { message });
     }
+    this.#election.noteSearch();
     return this.#locate();
   }
 
@@ -109,7 +110,7 @@ export class GroupsApi {
     let refusals: (PartitionRefusal | undefined)[] = [];
     try {
       principal.checkGroup(group);
-      const sorted = await this.#sort(principal, commits);
+      const sorted = await this.#sort(principal, commits, member.generation >= 0);
       ({ refusals } = sorted);
       if (sorted.topics.length === 0) return { refusals };
       const deleted = await this.#coordinatorFor(principal, group).commit(group, member, sorted.topics);
@@ -142,11 +143,15 @@ export class GroupsApi {
       await cluster.refresh();
       const read = async (topic: string, numbers: readonly number[]): Promise<TopicOffsets> => {
         const isForbidden = !principal.maySubscribe(topic);
-        const all = namesOf(isForbidden ? undefined : cluster.topic(topic));
+        const view = isForbidden ? undefined : cluster.topic(topic);
+        const all = namesOf(view);
         const known = [...new Set(numbers)].filter((number) => all[number]);
-        const names = known.map((number) => all[number] as Partition);
-        const found = known.length > 0 ? await readOffsets(tree, group, topic, names) : [];
-        const byNumber = new Map(known.map((number, at) => [number, found[at]]));
+        // Where a partition has replaced a lost one, the group goes on from its offset in that.
+        const names = known.map((number) => [all[number] as Partition, ...lostNamesOf(view, number)]);
+        const found = known.length > 0 ? await readOffsets(tree, group, topic, names.flat()) : [];
+        const byNumber = new Map(
+          known.map((number, at) => [number, found.splice(0, names[at]?.length).find(Boolean)]),
+        );
         return { topic, isForbidden, offsets: numbers.map((number) => [number, byNumber.get(number)]) };
       };
       if (wanted) return Promise.all(wanted.map(({ topic, partitions }) => read(topic, partitions)));
@@ -191,6 +196,7 @@ export class GroupsApi {
     } catch (error) {
       throw new GroupError('INVALID_GROUP_ID', { message: messageOf(error) });
     }
+    this.#election.noteRequest();
     const { coordinator } = this.#election;
     if (!coordinator) throw new GroupError('NOT_COORDINATOR');
     return coordinator;
@@ -211,6 +217,7 @@ export class GroupsApi {
   async #sort(
     principal: Principal,
     commits: readonly PartitionCommit[],
+    isFromMember = false,
   ): Promise<{ refusals: (PartitionRefusal | undefined)[]; topics: TopicCommit[] }> {
     const { cluster } = this.#options;
     const nameOf = ({ topic, partition }: PartitionCommit): Partition | undefined =>
@@ -225,7 +232,11 @@ export class GroupsApi {
       if (committed && committed.metadata.length > MAX_COMMIT_METADATA_LENGTH)
         return 'OFFSET_METADATA_TOO_LARGE';
       if (committed && !Number.isSafeInteger(committed.offset)) return 'OFFSET_OUT_OF_RANGE';
-      topics.set(topic, (topics.get(topic) ?? new Map()).set(name, committed));
+      const changes = topics.get(topic) ?? new Map<Partition, CommittedOffset | undefined>();
+      topics.set(topic, changes.set(name, committed && { ...committed, mayBeUnread: !isFromMember }));
+      // A deleted offset would otherwise fall back to the one in a lost partition.
+      for (const lost of committed ? [] : lostNamesOf(cluster.topic(topic), commit.partition))
+        changes.set(lost, undefined);
       return undefined;
     });
     return {
@@ -241,6 +252,11 @@ export class GroupsApi {
 
 function namesOf(topic: TopicView | undefined): Partition[] {
   return topic?.partitions.map(({ partition }) => partition) ?? [];
+}
+
+/** Lists the partitions that have had this number and were lost, the latest first. */
+function lostNamesOf(topic: TopicView | undefined, number: number): Partition[] {
+  return lostUnder(topic?.node.numbering, number).map(({ partition }) => partition);
 }
 
 function withRefusal(

@@ -1,5 +1,6 @@
 import {
   type KeyLayout,
+  numberedCountOn,
   type Retention,
   routesKeysByNumber,
   type WaitingMessages,
@@ -16,11 +17,17 @@ import type { ApiOptions } from './options.ts';
 export const FOR_EVER_MS = 365_000 * 86_400_000;
 export const UNLIMITED_BYTES = 2 ** 50;
 
+/** A Kafka client asks again when a connection to a leader has failed, which takes up to 30 s, and otherwise in minutes. */
+const LEADER_SEARCH_MS = 40_000;
+
 /** Answers questions about a topic as a whole, and creates a topic or its key layout on first use. */
 export class MetadataApi {
   readonly #options: ApiOptions;
   /** Holds the topics for which `noteKafkaKey` is writing to ZooKeeper, or has written. */
   readonly #notedTopics = new WeakSet<TopicView>();
+
+  /** For each connection, this holds when it last asked who leads this broker's partitions. */
+  readonly #askedMs = new WeakMap<object, number>();
 
   constructor(options: ApiOptions) {
     this.#options = options;
@@ -40,9 +47,14 @@ export class MetadataApi {
     return pinKeys(this.#options.registry, topic);
   }
 
-  /** Returns whether `noteKafkaKey` has anything to do, so that most batches need not be searched for keys. */
-  awaitsKafkaKey(topic: TopicView): boolean {
-    return !routesKeysByNumber(topic.node.numbering) && !this.#notedTopics.has(topic);
+  /** A Kafka client never connects to a follower to find the leader. It keeps asking who leads, and that counts instead. */
+  noteLeaderQuery(connection: object, topics: readonly TopicView[]): void {
+    const { replication, settings } = this.#options;
+    if (!topics.some(({ node }) => numberedCountOn(node.numbering, settings.brokerId) > 0)) return;
+    const nowMs = performance.now();
+    const searchedMs = nowMs - (this.#askedMs.get(connection) ?? Number.NEGATIVE_INFINITY);
+    this.#askedMs.set(connection, nowMs);
+    if (searchedMs <= LEADER_SEARCH_MS) replication.onClientCall();
   }
 
   /**
@@ -50,7 +62,7 @@ export class MetadataApi {
    * No send waits for this, since sends go on while ZooKeeper is down. After a failure, the next key tries again.
    */
   noteKafkaKey(topic: TopicView): void {
-    if (!this.awaitsKafkaKey(topic)) return;
+    if (routesKeysByNumber(topic.node.numbering) || this.#notedTopics.has(topic)) return;
     const { registry, errors } = this.#options;
     this.#notedTopics.add(topic);
     updateNode(registry, paths.topic(topic.name), codecs.topic, (node) =>

@@ -1,5 +1,6 @@
 import { inParallel } from '@metaq/common/async';
 import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import { needsUpgrade } from '@metaq/common/records';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { Principal } from '../security/principal.ts';
 import type { ApiOptions } from './options.ts';
@@ -66,6 +67,7 @@ export class OffsetsApi {
     const { replication, topics, errors, logger } = this.#options;
     principal.checkAdmin('delete messages');
     const { leaderEpoch } = replication;
+    if (replication.needsVersion1) throw needsUpgrade('a deletion of messages', 'A replica of this broker');
     const offsetsByTopic = new Map<number, number[]>();
     const results = partitions.map(([topicId, index, before]) => {
       try {

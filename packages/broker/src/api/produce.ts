@@ -1,5 +1,6 @@
 import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
 import { type Batch, needsUpgrade, toVersion1, unpackBatch } from '@metaq/common/records';
+import { markerBatch } from '../log/marker-batch.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
 import type { BatchLocation } from '../replication/leader-epoch.ts';
 import type { Principal } from '../security/principal.ts';
@@ -13,6 +14,8 @@ import { ProducerIdAllocator } from './producer-ids.ts';
 /** One batch of a produce request, and what `ProduceApi` has found out about it. */
 export interface ProducedBatch extends CheckedBatch {
   partition: PartitionRef;
+  /** For a Kafka producer's batch, whether an earlier one could still be on its way to a former leader. */
+  mayOvertake?: boolean;
   /** The reason why the batch's compressed records are not valid. */
   contentError?: unknown;
   /** If the batch is a retry, the reason why its original cannot be read. */
@@ -135,8 +138,11 @@ export class ProduceApi {
     const refused = refusalBySeal(log, generation);
     if (refused) return refused;
 
+    if (produced.mayOvertake && replication.hasPeers) checkKnownProducer(log, batch);
     const { storedId } = topic.stored;
     const stored = replication.needsVersion1 ? forOldReplicas(batch) : produced.batch;
+    const span = topic.firstOffsetOf(index) - log.endOffset;
+    if (span > 0) leaderEpoch.append(log, markerBatch('gap', { span, reason: 'damage' }));
     const appended =
       batch.kind === 'staging'
         ? staging.add(stored, [storedId, index])
@@ -154,6 +160,16 @@ export class ProduceApi {
       return undefined;
     }
   }
+}
+
+/**
+ * A Kafka producer may send its second batch to a new leader while its first is on its way to the former one, and it
+ * then looks like a producer that has been forgotten. After a refusal, either kind sends its batches again in order.
+ */
+function checkKnownProducer(log: PartitionLog, batch: Batch): void {
+  if (log.producers.lastSequenceOf(-batch.producerId) !== undefined) return;
+  const text = `Partition ${log.key} lacks this producer's earlier batches, which another replica may have been sent.`;
+  throw new MetaqError('NOT_ENOUGH_REPLICAS', text);
 }
 
 /** Returns a checked batch in version 1. A replica of 0.1.0 could not recognize the retries of a Kafka producer. */

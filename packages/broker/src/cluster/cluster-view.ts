@@ -21,7 +21,7 @@ import {
   type ZNode,
   type ZNodeCodec,
 } from '@metaq/common/zookeeper';
-import type { SystemSettings } from '../config/index.ts';
+import { acceptsPublish, type SystemSettings } from '../config/index.ts';
 import { nodeIdOf } from '../config/node-id.ts';
 import type { Replication } from '../replication/replication.ts';
 import { type BrokerLoads, countOn } from '../topics/numbering-changes.ts';
@@ -189,7 +189,9 @@ export class ClusterView extends EventEmitter<{ change: []; topicsChange: [] }> 
     const registered: BrokerNode | undefined = this.#decodeLeader(this.#leaderNodes, String(brokerId));
     // A leader that has lost its ZooKeeper session still serves.
     const leaderId = self !== undefined && replication.activeEpoch ? self : registered?.replicaId;
-    return viewOfBroker(brokerId, set, leaderId, self);
+    const isRunning = (replicaId: number): boolean =>
+      this.#coordinatorNodes.value.has(basename(paths.candidate(brokerId, replicaId)));
+    return viewOfBroker(brokerId, set, { leaderId, self, isRunning });
   }
 
   /** The replica that coordinates Kafka's groups, if one is elected. */
@@ -225,6 +227,18 @@ export class ClusterView extends EventEmitter<{ change: []; topicsChange: [] }> 
         nodes.reduce((sum, node) => sum + countOn(node, brokerId), 0),
       ]),
     );
+  }
+
+  /** Works like `loads`, but leaves out the brokers whose server.ini refuses the topic's messages, unless all do. */
+  loadsFor(topic: string, node?: TopicNode): BrokerLoads {
+    const { loads } = this;
+    if (node?.overrides?.values.acceptPublish !== undefined) return loads;
+    const accepting = [...loads].filter(([brokerId]) =>
+      Object.values(this.broker(brokerId)?.set.members ?? {}).every(({ acceptPublish }) =>
+        acceptsPublish(acceptPublish, topic),
+      ),
+    );
+    return accepting.length > 0 ? new Map(accepting) : loads;
   }
 
   /** A change checks this to fail at once, where it would otherwise wait a session timeout for ZooKeeper. */
@@ -269,12 +283,15 @@ export class ClusterView extends EventEmitter<{ change: []; topicsChange: [] }> 
   }
 }
 
-/** Followers have no ephemeral node. One counts as live while it is in sync with a leader, or is this very replica. */
+/** A follower counts as live while it runs and is in sync with a leader, or if it is this very replica. */
 function viewOfBroker(
   brokerId: number,
   set: ReplicaSetNode,
-  leaderId: number | undefined,
-  self: number | undefined,
+  {
+    leaderId,
+    self,
+    isRunning,
+  }: { leaderId: number | undefined; self: number | undefined; isRunning(replicaId: number): boolean },
 ): BrokerView {
   const isUp = leaderId !== undefined;
   const replicas: number[] = [];
@@ -288,7 +305,9 @@ function viewOfBroker(
     const isInSync = set.inSync.includes(storageId);
     replicas.push(nodeId);
     if (isInSync) inSync.push(nodeId);
-    if (!kafka || !((isUp && isInSync) || replicaId === self)) continue;
+    const isLive =
+      replicaId === self || (isUp && isInSync && (replicaId === leaderId || isRunning(replicaId)));
+    if (!kafka || !isLive) continue;
     live.push({ nodeId, brokerId, host: kafka.host, port: kafka.port });
     if (replicaId === leaderId) leader = live.at(-1);
   }

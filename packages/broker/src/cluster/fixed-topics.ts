@@ -44,7 +44,7 @@ export function withTotalPartitions(node: TopicNode, change: TotalChange, cluste
 
   checkAllUpgraded(cluster);
   const loads = new Map(
-    [...cluster.loads].filter(
+    [...(brokerIds ? cluster.loads : cluster.loadsFor(topic, node))].filter(
       ([id]) => Object.keys(cluster.broker(id)?.set.members ?? {}).length >= minReplicas,
     ),
   );

@@ -1,4 +1,4 @@
-import { parsePartition } from '@metaq/common/protocol';
+import { OFFSETS_PER_LOSS, parsePartition } from '@metaq/common/protocol';
 import { codecs, paths, type Registry, updateNode } from '@metaq/common/zookeeper';
 import { withReplacements } from '../topics/numbering-changes.ts';
 import type { ClusterView, TopicView } from './cluster-view.ts';
@@ -20,11 +20,26 @@ export async function replaceLostPartitions(
     if (isRemoved || known.brokers[brokerId]?.retired) gone.add(brokerId);
   }
   if (gone.size === 0) return false;
+  const endOffset = Math.max(0, ...(known.numbering?.lost ?? []).map(([, , end]) => end));
+  await countLossOn(registry, cluster.loads.keys(), endOffset);
   await updateNode(registry, paths.topic(name), codecs.topic, (node) => {
     if (node?.id !== id) return undefined;
-    const replaced = withReplacements(node, gone, cluster.loads);
+    const replaced = withReplacements(node, gone, cluster.loadsFor(name, node));
     return replaced === node ? undefined : replaced;
   });
   await cluster.refresh();
   return true;
+}
+
+/** Call this before brokers get partitions that start at `endOffset`, so that their own next loss jumps beyond that. */
+export async function countLossOn(
+  registry: Registry,
+  brokerIds: Iterable<number>,
+  endOffset: number,
+): Promise<void> {
+  const losses = endOffset / OFFSETS_PER_LOSS;
+  for (const brokerId of losses > 0 ? brokerIds : [])
+    await updateNode(registry, paths.replicaSet(brokerId), codecs.replicaSet, (set) =>
+      set && set.losses < losses ? { ...set, losses } : undefined,
+    );
 }

@@ -1,20 +1,24 @@
 import { inParallel } from '@metaq/common/async';
-import { MetaqError } from '@metaq/common/protocol';
+import { MetaqError, routesKeysByNumber } from '@metaq/common/protocol';
 import {
   paths,
   type Registry,
   readTransaction,
+  type TopicNode,
   type TransactionNode,
   transactionTokens,
   type WatchedValue,
 } from '@metaq/common/zookeeper';
 import type { HostedTopics } from '../topics/hosted-topics.ts';
+import type { ClusterView } from './cluster-view.ts';
 
 /** Metadata that only ZooKeeper holds. Each data folder keeps a copy, to repair or report what a restore has lost. */
 export interface MetadataBackup {
   isDraining: boolean;
   groups: readonly string[];
   prepared: [token: string, node: TransactionNode][];
+  /** These topics leave this broker out. If it found one of their names free, it would create another topic under it. */
+  otherTopics?: [name: string, node: TopicNode][];
 }
 
 const PARALLEL_REQUESTS = 32;
@@ -29,14 +33,16 @@ export class MetadataBackupCollector {
   readonly #registry: Registry;
   readonly #brokerId: number;
   readonly #topics: HostedTopics;
+  readonly #cluster: ClusterView;
   readonly #groups: WatchedValue<readonly string[]>;
   /** Each transaction's node as it was last read, by the transaction's token. */
   #transactions = new Map<string, TransactionNode | undefined>();
 
-  constructor(registry: Registry, brokerId: number, topics: HostedTopics) {
+  constructor(registry: Registry, brokerId: number, topics: HostedTopics, cluster: ClusterView) {
     this.#registry = registry;
     this.#brokerId = brokerId;
     this.#topics = topics;
+    this.#cluster = cluster;
     this.#groups = registry.watchChildren(paths.groups, () => {});
   }
 
@@ -48,6 +54,10 @@ export class MetadataBackupCollector {
       isDraining: this.#topics.drain.stage !== 'open',
       groups: this.#groups.value.slice(0, MAX_LIST_LENGTH),
       prepared: prepared.slice(0, MAX_LIST_LENGTH),
+      otherTopics: this.#cluster.topics
+        .filter(({ name, node }) => routesKeysByNumber(node.numbering) && !this.#topics.named(name))
+        .slice(0, MAX_LIST_LENGTH)
+        .map(({ name, node: { keys: _, ...node } }) => [name, { ...node, brokers: {} }]),
     };
   }
 

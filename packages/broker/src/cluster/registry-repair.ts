@@ -46,6 +46,7 @@ export async function repairRegistry(options: RepairOptions, { stamp, restored }
   await repeatIfLost(async () => {
     await repeatDeletions(options);
     await inParallel(stamp.topics, PARALLEL_REQUESTS, (topic) => repairTopic(options, topic));
+    if (remembered?.clusterId === stamp.clusterId) await restoreOtherTopics(options);
     await reportLostGroups(options);
     await repairDrain(options);
     await restorePrepared(options);
@@ -104,6 +105,14 @@ async function repairTopic({ registry, logger }: RepairOptions, stored: StoredTo
   await updateNode(registry, paths.topic(name), codecs.topic, (node) =>
     lacksSettings(node) ? { ...node, overrides } : undefined,
   );
+}
+
+/** Recreates the nodes of the topics that leave this broker out. Their own brokers list their partitions there again. */
+async function restoreOtherTopics({ registry, folder, remembered }: RepairOptions): Promise<void> {
+  await inParallel(remembered?.otherTopics ?? [], PARALLEL_REQUESTS, async ([name, node]) => {
+    if (folder.deletedTopicIds.has(node.id) || (await registry.read(paths.deletedTopic(node.id)))) return;
+    await updateNode(registry, paths.topic(name), codecs.topic, (existing) => (existing ? undefined : node));
+  });
 }
 
 async function reportLostGroups({ registry, remembered, logger }: RepairOptions): Promise<void> {

@@ -168,12 +168,12 @@ export class SnapshotRestoreCounter {
 
   #needsRaise(options: CounterOptions): boolean {
     if (!this.#registry.connected) return false;
-    const { isDraining, groups, prepared } = this.#state ?? {};
+    const { isDraining, groups, prepared, otherTopics } = this.#state ?? {};
     return (
       this.#isDue ||
       this.#stamp !== this.#folder.stamp ||
       performance.now() - this.#raisedAtMs >= IDLE_MS ||
-      !isDeepStrictEqual({ isDraining, groups, prepared }, options.backup.current)
+      !isDeepStrictEqual({ isDraining, groups, prepared, otherTopics }, options.backup.current)
     );
   }
 

@@ -2,7 +2,7 @@ import { inParallel } from '@metaq/common/async';
 import { isPartition, type Logger, parsePartition } from '@metaq/common/protocol';
 import {
   codecs,
-  decodeFinishedRanges,
+  decodeReadOffset,
   paths,
   type Registry,
   readNode,
@@ -104,7 +104,7 @@ async function readProgress(
     const rangesPath = paths.finishedRanges(group, topic, partition);
     const ranges = withRanges.includes(partition) ? await registry.read(rangesPath) : undefined;
     // Clients write these nodes, so one that holds no number must not keep the broker from starting.
-    return [partition, decodeFinishedRanges(node, ranges).at(-1) ?? Number.parseInt(node?.data ?? '', 10)];
+    return [partition, decodeReadOffset(node, ranges)];
   });
   return Promise.all(progress);
 }

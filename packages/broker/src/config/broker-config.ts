@@ -103,11 +103,26 @@ export function topicSettings(config: BrokerConfig, name: string): ResolvedTopic
   const exact = config.topics.get(name);
   if (exact) return exact;
   if (isDeadLetterTopic(name)) return deadLetterSettings(config);
-  const fixedLength = (pattern: string): number => pattern.replaceAll('*', '').length;
-  const [best] = [...config.topics.keys()]
-    .filter((pattern) => matchesPattern(pattern, name))
-    .sort((a, b) => fixedLength(b) - fixedLength(a));
+  const best = bestPattern([...config.topics.keys()], name);
   return best === undefined ? undefined : config.topics.get(best);
+}
+
+/** Tells other brokers which new topics this one would refuse messages for, if there are any. */
+export function publishRulesOf({ system, topics }: BrokerConfig): Record<string, boolean> | undefined {
+  const patterns = [...topics].filter(([name]) => name.includes('*'));
+  const rules = [['', system] as const, ...patterns].map(([name, each]) => [name, each.acceptPublish]);
+  return rules.every(([, accepts]) => accepts) ? undefined : Object.fromEntries(rules);
+}
+
+export function acceptsPublish(rules: Readonly<Record<string, boolean>> | undefined, name: string): boolean {
+  return !rules || isDeadLetterTopic(name) || rules[bestPattern(Object.keys(rules), name) ?? ''] !== false;
+}
+
+function bestPattern(patterns: readonly string[], name: string): string | undefined {
+  const fixedLength = (pattern: string): number => pattern.replaceAll('*', '').length;
+  return patterns
+    .filter((pattern) => matchesPattern(pattern, name))
+    .sort((a, b) => fixedLength(b) - fixedLength(a))[0];
 }
 
 /** These settings apply to a topic that sets nothing, and to a stored topic that is no longer in the file. */

@@ -208,14 +208,19 @@ export class GroupCoordinator {
   }
 
   async #readGroup(group: string): Promise<void> {
-    const [stored = NEW_KAFKA_GROUP, nativeIds] = await this.read((tree) =>
-      Promise.all([readKafkaGroup(tree, group), tree.children(paths.members(group))]),
+    const [stored = NEW_KAFKA_GROUP, nativeIds, isRestored] = await this.read((tree) =>
+      Promise.all([
+        readKafkaGroup(tree, group),
+        tree.children(paths.members(group)),
+        predatesRestore(tree, group),
+      ]),
     );
     if (this.#isClosed) return;
     const writer = new GroupWriter(this.#access, group);
-    // A consumer of release 0.1.0 joins without looking for Kafka members, so they give way to it.
+    // A consumer of release 0.1.0 joins without looking for Kafka members, so they give way to it. A snapshot
+    // may hold a static member's former id, which would fence the member and so end its client.
     const machine: ClassicGroup = new ClassicGroup(
-      nativeIds.length > 0 ? { ...stored, members: [] } : stored,
+      nativeIds.length > 0 || isRestored ? { ...stored, members: [] } : stored,
       {
         store: (state) => void this.#store(group, writer, state, () => machine),
         reserve: (bytes) => this.#reserve(bytes),
@@ -339,4 +344,13 @@ export class GroupCoordinator {
   #noteIfFenced(error: unknown): void {
     if (this.isActive && hasCode(error, 'NOT_COORDINATOR')) this.#options.onFenced();
   }
+}
+
+/** Brokers rewrite the cluster's node when they find that ZooKeeper was restored, and at no other time. */
+async function predatesRestore(tree: ZNodeClient, group: string): Promise<boolean> {
+  const [cluster, generation] = await Promise.all([
+    tree.read(paths.cluster),
+    tree.read(paths.generation(group)),
+  ]);
+  return cluster !== undefined && generation !== undefined && generation.modifiedZxid < cluster.modifiedZxid;
 }

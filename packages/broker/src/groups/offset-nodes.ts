@@ -15,6 +15,8 @@ export interface CommittedOffset {
   offset: number;
   /** The client's own note on the offset. Kafka Streams keeps its stream time there. */
   metadata: string;
+  /** A client that is no member may set any offset, so its commit does not show that a partition has reached that. */
+  mayBeUnread?: boolean;
 }
 
 /** Gives the new offset of some partitions of one topic. `undefined` deletes the offset. */
@@ -57,17 +59,21 @@ export function offsetWriteOf(
   group: string,
   topic: string,
   partition: Partition,
-  { offset, metadata }: CommittedOffset,
+  { offset, metadata, mayBeUnread }: CommittedOffset,
   { hasOffset = true, hasSibling = true } = {},
 ): Operation[] {
   const path = paths.offset(group, topic, partition);
   const write: Operation = { type: hasOffset ? 'write' : 'create', path, data: codecs.offset.encode(offset) };
   // The sibling counts only if it was written with the offset, so a commit without metadata need not clear it.
-  if (metadata === '') return [write];
+  if (metadata === '' && !mayBeUnread) return [write];
   const sibling = paths.finishedRanges(group, topic, partition);
   return [
     write,
-    { type: hasSibling ? 'write' : 'create', path: sibling, data: encodeCommitMetadata(metadata) },
+    {
+      type: hasSibling ? 'write' : 'create',
+      path: sibling,
+      data: encodeCommitMetadata(metadata, mayBeUnread),
+    },
   ];
 }
 

@@ -1,6 +1,7 @@
+import { Batch } from '@metaq/common/records';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { batchOf } from '../../../../test/support/batches.ts';
+import { batchOf, batchWith } from '../../../../test/support/batches.ts';
 import { until } from '../../../../test/support/registry.ts';
 import { openRig, type RigOptions } from '../../../../test/support/store-rig.ts';
 import { TestDisk } from '../../../../test/support/test-disk.ts';
@@ -22,6 +23,26 @@ async function written(ending: 'stop' | 'kill', options: RigOptions = {}) {
   else await until(() => expect(disk.contents('/data/ends').readDoubleLE(24)).toBe(COUNT));
   return disk.kill();
 }
+
+test('a repaired batch is found by its timestamp, although the index was rebuilt without it', async () => {
+  const disk = new TestDisk();
+  const before = await openRig(disk, { tuning: { directBytes: 1 } });
+  for (const offset of upTo(8)) {
+    const message = { value: 'x'.repeat(70_000), createdAt: offset === 2 ? 9000 : 1000 + offset };
+    await before.append(0, batchWith([message], { producerId: offset + 1 }));
+  }
+  const copy = await before.log().inspect(2, 3, ({ batches }) => new Batch(Buffer.from(batches[0].bytes)));
+  await before.store.close();
+  disk.damage(SEGMENT, flip(2.5 * 70_000));
+  disk.damage(SEGMENT.replace('.log', '.index'), (bytes) => bytes.fill(0));
+
+  const { store, log, read } = await openRig(disk.kill());
+  expect((await read(0, 7)).values.size).toBe(1);
+  await read();
+  await until(async () => expect(await log().findTimestamp(9000, 0)).toBeUndefined());
+  expect(await store.current.patch(log(), log().holes[0], [copy])).toBe(true);
+  expect(await log().findTimestamp(9000, 0)).toBe(2);
+});
 
 /** Checks what is served, and that the next message neither reuses an offset nor is lost to a later restart. */
 async function expectServed(disk: TestDisk, missing: number[], options: RigOptions = {}) {

@@ -24,8 +24,6 @@ export class PeerConnections {
   readonly #identity: ReplicaIdentity;
   readonly #listener: PeerListener;
   readonly #links = new Map<string, ReconnectingBrokerLink>();
-  /** The links whose peer ran 0.1.0 when it last answered. */
-  readonly #outdated = new WeakSet<ReconnectingBrokerLink>();
   readonly #denied = new WeakSet<ReconnectingBrokerLink>();
 
   constructor(identity: ReplicaIdentity, listener: PeerListener) {
@@ -35,12 +33,6 @@ export class PeerConnections {
 
   get count(): number {
     return this.#links.size;
-  }
-
-  /** Whether any peer can read only batches of version 1, as far as is known. */
-  get needVersion1(): boolean {
-    for (const link of this.#links.values()) if (this.#outdated.has(link)) return true;
-    return false;
   }
 
   has(peer: string): boolean {
@@ -81,8 +73,6 @@ export class PeerConnections {
     const { state } = link;
     if (state.status === 'up') {
       this.#denied.delete(link);
-      if (state.greeting.batchVersion === undefined) this.#outdated.add(link);
-      else this.#outdated.delete(link);
       this.#listener.onConnected(peer);
     }
     if (state.status !== 'down') return;

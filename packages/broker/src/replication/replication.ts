@@ -90,6 +90,7 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   #ticker: NodeJS.Timeout | undefined;
   readonly #refreshMutex = new Mutex();
   #isStopped = false;
+  #needsVersion1 = false;
   /** Each protocol adds one check. */
   readonly #clientChecks: (() => boolean)[] = [];
 
@@ -132,9 +133,9 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     return this.#peers.count > 0;
   }
 
-  /** Whether another replica runs 0.1.0, and so could not copy a batch of version 2. */
+  /** Whether a replica, running or not, last started with 0.1.0, and so could not copy a batch of version 2. */
   get needsVersion1(): boolean {
-    return this.#peers.needVersion1;
+    return this.#needsVersion1;
   }
 
   /** The epoch in which this replica leads, or `undefined` if it does not. */
@@ -252,7 +253,9 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
     const { view, nodeOwner } = snapshot;
     this.setSnapshot = snapshot;
     const hadPeers = this.hasPeers;
-    this.#peers.connectTo(Object.values(view.set.members));
+    const members = Object.values(view.set.members);
+    this.#needsVersion1 = members.some(({ followsNumbering }) => !followsNumbering);
+    this.#peers.connectTo(members);
     if (!this.#ticker || this.hasPeers !== hadPeers) this.#startTicking();
     if (!this.#instance && dependencies.store.isOpen && dependencies.store.current !== this.#hungStore)
       this.#startInstance(dependencies, snapshot);

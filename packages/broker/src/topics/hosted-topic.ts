@@ -1,5 +1,14 @@
 import { join } from 'node:path';
-import { MetaqError, MIB, numberedCountOn, partitionName, quote } from '@metaq/common/protocol';
+import {
+  lostUnder,
+  MetaqError,
+  MIB,
+  numberedCountOn,
+  numberedPartitions,
+  parsePartition,
+  partitionName,
+  quote,
+} from '@metaq/common/protocol';
 import { DEAD_LETTER_SETTINGS, isDeadLetterTopic } from '@metaq/common/records';
 import type { TopicNode } from '@metaq/common/zookeeper';
 import { type BrokerConfig, defaultTopicSettings, type ResolvedTopicSettings } from '../config/index.ts';
@@ -27,6 +36,7 @@ export class HostedTopic {
   readonly #brokerId: number;
   readonly #store: LogStore;
   readonly #drain: Readonly<DrainState>;
+  readonly #firstOffsets = new Map<number, number>();
 
   constructor(stored: StoredTopic, config: BrokerConfig, store: LogStore, drain: Readonly<DrainState>) {
     const settings = settingsInEffect(config, stored.name, stored.overrides);
@@ -37,6 +47,13 @@ export class HostedTopic {
     this.#brokerId = config.system.brokerId;
     this.#store = store;
     this.#drain = drain;
+    const { numbering } = stored;
+    for (const [number, partition] of numbering?.lost ? numberedPartitions(numbering).entries() : []) {
+      const { brokerId, index } = parsePartition(partition);
+      const [lost] = lostUnder(numbering, number);
+      if (brokerId === this.#brokerId && lost && lost.partition !== partition)
+        this.#firstOffsets.set(index, lost.endOffset);
+    }
   }
 
   /** The number of readable partitions never falls, so that their messages can always be consumed. */
@@ -68,6 +85,11 @@ export class HostedTopic {
 
   get retention(): RetentionPolicy {
     return this.stored.retention ?? retentionOf(this.settings);
+  }
+
+  /** Returns the offset of a partition's first message, which is above 0 if the partition replaces a lost one. */
+  firstOffsetOf(index: number): number {
+    return this.#firstOffsets.get(index) ?? 0;
   }
 
   log(index: number): PartitionLog {

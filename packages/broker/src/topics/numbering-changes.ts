@@ -1,5 +1,6 @@
 /** The changes to the numbers that Kafka's clients know a topic's partitions by. None of them does any I/O. */
 import {
+  type LostSpan,
   MAX_PARTITIONS_PER_BROKER,
   MetaqError,
   numberedCountOn,
@@ -54,6 +55,19 @@ export function withFixedPartitions(
   }
   const partitions = [...numberedPartitions(node.numbering), ...newPartitions(node, brokerIds)];
   return withPartitions(node, partitions, { isFixed: true });
+}
+
+/** Records that a broker's partitions are lost, and that all their offsets were below `endOffset`. */
+export function withLostBroker(node: TopicNode, brokerId: number, endOffset: number): TopicNode {
+  const { numbering } = node;
+  if (!numbering) return node;
+  const lost: LostSpan[] = [...(numbering.lost ?? [])];
+  let number = 0;
+  for (const span of numbering.spans) {
+    if (parsePartition(span[0]).brokerId === brokerId) lost.push([number, span, endOffset]);
+    number += span[1];
+  }
+  return { ...node, numbering: { ...numbering, revision: numbering.revision + 1, lost } };
 }
 
 /**

@@ -1,11 +1,13 @@
+import { isDeepStrictEqual } from 'node:util';
 import { hasCode, quote } from '@metaq/common/protocol';
-import { type BrokerConfig, declaredTopics, defaultTopicSettings } from '../config/index.ts';
+import { codecs, paths, type Registry, updateNode } from '@metaq/common/zookeeper';
+import { type BrokerConfig, declaredTopics, defaultTopicSettings, publishRulesOf } from '../config/index.ts';
 import { differences, type Reloadable } from '../config/reload.ts';
 import type { HostedTopicSync } from './hosted-topic-sync.ts';
 import type { HostedTopics } from './hosted-topics.ts';
 
 /** Reloads the [topic] sections, and what topics inherit from [system]. */
-export function topicReload(topics: HostedTopics, listing: HostedTopicSync): Reloadable {
+export function topicReload(topics: HostedTopics, listing: HostedTopicSync, registry: Registry): Reloadable {
   return {
     covers: ['[topic]', ...Object.keys(inherited(topics.config))],
     prepare(read) {
@@ -18,6 +20,8 @@ export function topicReload(topics: HostedTopics, listing: HostedTopicSync): Rel
       return {
         changes: changesBetween(topics.config, config),
         async apply() {
+          if (!isDeepStrictEqual(publishRulesOf(config), publishRulesOf(topics.config)))
+            await announcePublishRules(registry, config);
           await topics.reconfigure(config);
           // A follower cannot announce topics, and need not: it learns of new ones from its leader.
           await listing.relist().catch((error) => hasCode(error, 'NOT_LEADER') || Promise.reject(error));
@@ -25,6 +29,15 @@ export function topicReload(topics: HostedTopics, listing: HostedTopicSync): Rel
       };
     },
   };
+}
+
+async function announcePublishRules(registry: Registry, config: BrokerConfig): Promise<void> {
+  const { brokerId, replicaId } = config.system;
+  const acceptPublish = publishRulesOf(config);
+  await updateNode(registry, paths.replicaSet(brokerId), codecs.replicaSet, (set) => {
+    const member = set?.members[replicaId];
+    return member && { ...set, members: { ...set.members, [replicaId]: { ...member, acceptPublish } } };
+  });
 }
 
 function inherited(config: BrokerConfig): object {

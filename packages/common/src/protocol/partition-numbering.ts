@@ -5,6 +5,9 @@ import { having, isCount, isFlag, listOf, optional, refined, type Shape, tupleOf
 /** Stands for `count` partitions of one broker, whose indexes run on from that of `first`. */
 export type PartitionSpan = [first: Partition, count: number];
 
+/** These partitions had the numbers from `number` on, and were lost. All their offsets were below `endOffset`. */
+export type LostSpan = [number: number, span: PartitionSpan, endOffset: number];
+
 /**
  * Gives a topic's partitions the numbers from 0 that Kafka's clients use. Partitions are only ever appended, so a number
  * stays with its partition for as long as that partition is in the cluster.
@@ -17,6 +20,8 @@ export interface PartitionNumbering {
   isFixed?: boolean | undefined;
   /** Is set once a Kafka producer has sent a key to an elastic topic. A new broker then adds no partitions to it. */
   hasKafkaKeys?: boolean | undefined;
+  /** Kafka's consumers take their offsets along to the partitions that replace these, which therefore start above them. */
+  lost?: LostSpan[] | undefined;
 }
 
 const isSpan = refined(
@@ -29,6 +34,7 @@ export const isPartitionNumbering: Shape<PartitionNumbering> = having({
   spans: listOf(isSpan),
   isFixed: optional(isFlag),
   hasKafkaKeys: optional(isFlag),
+  lost: optional(listOf(tupleOf(isCount, isSpan, isCount))),
 });
 
 /** Lists the partitions in the order of their numbers. */
@@ -37,6 +43,20 @@ export function numberedPartitions(numbering: PartitionNumbering | undefined): P
     const { brokerId, index } = parsePartition(first);
     return Array.from({ length: count }, (_, step) => partitionName(brokerId, index + step));
   });
+}
+
+/** Lists the lost partitions that have had this number, the latest first. */
+export function lostUnder(
+  numbering: PartitionNumbering | undefined,
+  number: number,
+): { partition: Partition; endOffset: number }[] {
+  return (numbering?.lost ?? [])
+    .filter(([first, [, count]]) => first <= number && number < first + count)
+    .map(([first, [name], endOffset]) => {
+      const { brokerId, index } = parsePartition(name);
+      return { partition: partitionName(brokerId, index + number - first), endOffset };
+    })
+    .reverse();
 }
 
 /** Returns how many partitions a broker must have for all its numbered ones to exist. */

@@ -22,8 +22,15 @@ export function decodeFinishedRanges(offsetNode: ZNode | undefined, rangesNode: 
   return bounds.length % 2 === 0 && Number.isSafeInteger(bound) ? bounds : [];
 }
 
-export function encodeCommitMetadata(metadata: string): string {
-  return JSON.stringify({ metadata });
+export function encodeCommitMetadata(metadata: string, mayBeUnread = false): string {
+  return JSON.stringify({ metadata, ...(mayBeUnread && { mayBeUnread }) });
+}
+
+/** Returns the offset up to which the nodes show that a partition has been read, or `NaN` if they show nothing. */
+export function decodeReadOffset(offsetNode: ZNode | undefined, sibling: ZNode | undefined): number {
+  const value = parseSibling(offsetNode, sibling);
+  if (isPlainObject(value) && value.mayBeUnread) return Number.NaN;
+  return decodeFinishedRanges(offsetNode, sibling).at(-1) ?? Number.parseInt(offsetNode?.data ?? '', 10);
 }
 
 export function decodeCommitMetadata(offsetNode: ZNode, sibling: ZNode | undefined): string {

@@ -62,8 +62,10 @@ const REPLICA = {
   /** Kafka's clients connect to this address, if the replica has a Kafka port. */
   kafka: optional(isAddress),
   httpPort: isPort,
-  /** True if the replica hosts the partitions that a topic's numbering gives it, which release 0.1.0 does not. */
+  /** True if the replica follows topics' numberings and reads batches of version 2. Release 0.1.0 does neither. */
   followsNumbering: optional(isFlag),
+  /** If server.ini refuses any messages, this gives its `acceptPublish` by pattern, and under '' for the other topics. */
+  acceptPublish: optional(tableOf(isText, isFlag)),
   /** The replica's data folder had counted this many starts when the replica last started. */
   starts: optional(isCount),
   /** True if the replica has ever been in sync. */
@@ -156,7 +158,14 @@ export const MEMBER = {
 
 /** Says which replica coordinates the cluster's Kafka groups, and where Kafka clients reach it. */
 export type CoordinatorNode = ObjectOf<typeof COORDINATOR>;
-export const COORDINATOR = { brokerId: isCount, replicaId: isCount, host: isName, port: isPort };
+export const COORDINATOR = {
+  brokerId: isCount,
+  replicaId: isCount,
+  host: isName,
+  port: isPort,
+  /** True while no client has asked the coordinator about a group for two session timeouts. */
+  isIdle: optional(isFlag),
+};
 
 /** Holds the latest stored generation of a group that Kafka clients use. See `kafka-groups.ts`. */
 export type GenerationNode = ObjectOf<typeof GENERATION>;

@@ -25,6 +25,8 @@ export const paths = {
     pathOf('brokers', 'counters', brokerId, replicaId),
   coordinatorFence: '/brokers/coordinator',
   coordinator: '/brokers/coordinator/elected',
+  candidate: (brokerId: number, replicaId: number): string =>
+    pathOf('brokers', 'coordinator', `${brokerId}-${replicaId}`),
   drains: '/brokers/drains',
   drain: (brokerId: number): string => pathOf('brokers', 'drains', brokerId),
   removedBroker: (brokerId: number): string => pathOf('brokers', 'removed', brokerId),

@@ -4,6 +4,7 @@ import {
   KeyOwnershipHistory,
   MetaqError,
   numberedCountOn,
+  OFFSETS_PER_LOSS,
   type Partition,
   parsePartition,
   partitionName,
@@ -26,10 +27,11 @@ import {
 } from '@metaq/common/zookeeper';
 import { checkDrainable } from '../../cluster/fixed-topics.ts';
 import { withNextGeneration } from '../../cluster/keys/layout-changes.ts';
+import { countLossOn } from '../../cluster/lost-partitions.ts';
 import type { ConfigReloader, Reloaded } from '../../config/reload.ts';
 import type { Principal } from '../../security/principal.ts';
 import type { HostedTopic } from '../../topics/hosted-topic.ts';
-import { withReplacements } from '../../topics/numbering-changes.ts';
+import { withLostBroker, withReplacements } from '../../topics/numbering-changes.ts';
 import type { ApiOptions } from '../options.ts';
 import type { StatsCollector } from '../stats-collector.ts';
 
@@ -137,14 +139,22 @@ export class BrokerAdmin {
         'BROKER_RUNNING',
         `Broker ${brokerId} is running. Stop all of its replicas first.`,
       );
+    const set = await readNode(registry, paths.replicaSet(brokerId), codecs.replicaSet);
+    const endOffset = ((set?.value.losses ?? 0) + 1) * OFFSETS_PER_LOSS;
     const change = (name: string, node: TopicNode | undefined): TopicNode | undefined => {
       const share = node?.brokers[brokerId];
       // The keys of a fixed topic cannot move, so new partitions must take the numbers of the lost ones at once.
       const isReplaced = node?.numbering?.isFixed && numberedCountOn(node.numbering, brokerId) > 0;
       if (!node || !(share || isReplaced)) return undefined;
       if (!share || share.retired || acceptsLoss) {
-        const rest = withoutBroker(name, node, brokerId, live);
-        return isReplaced ? withReplacements(rest, new Set([brokerId]), cluster.loads) : rest;
+        const isLost = share !== undefined && !share.retired;
+        const rest = withoutBroker(
+          name,
+          isLost ? withLostBroker(node, brokerId, endOffset) : node,
+          brokerId,
+          live,
+        );
+        return isReplaced ? withReplacements(rest, new Set([brokerId]), cluster.loadsFor(name, node)) : rest;
       }
       throw new MetaqError(
         'WOULD_LOSE_DATA',
@@ -153,15 +163,17 @@ export class BrokerAdmin {
     };
     // All topics are checked before the first write, so that a refused removal changes nothing.
     let hadPartitions = false;
+    let replacesLost = false;
     await inParallel(names, PARALLEL_REQUESTS, async (name) => {
-      if (change(name, (await readNode(registry, paths.topic(name), codecs.topic))?.value))
-        hadPartitions = true;
+      const changed = change(name, (await readNode(registry, paths.topic(name), codecs.topic))?.value);
+      hadPartitions ||= changed !== undefined;
+      replacesLost ||= changed?.numbering?.isFixed === true;
     });
     const drain = await readNode(registry, paths.drain(brokerId), codecs.drain);
     if (hadPartitions && !acceptsLoss) checkNothingUnread(brokerId, drain?.value.leaving);
-    const set = await readNode(registry, paths.replicaSet(brokerId), codecs.replicaSet);
     for (const { storageId } of hadPartitions ? Object.values(set?.value.members ?? {}) : [])
       await registry.ensure(paths.removedReplica(brokerId, storageId));
+    if (replacesLost) await countLossOn(registry, cluster.loads.keys(), endOffset);
     await inParallel(names, PARALLEL_REQUESTS, (name) =>
       updateNode(registry, paths.topic(name), codecs.topic, (node) => change(name, node)),
     );

@@ -96,7 +96,7 @@ export class TopicAdmin {
   defaultTotalOf(topic: string | undefined): number {
     const { topics, cluster } = this.#options;
     const { numPartitions } = (topic && topicSettings(topics.config, topic)) || topics.config.system;
-    return numPartitions * Math.max(1, cluster.loads.size);
+    return numPartitions * Math.max(1, cluster.loadsFor(topic ?? '').size);
   }
 
   /** Resolves to whether the topic had partitions on a broker that has left, which new ones have now replaced. */

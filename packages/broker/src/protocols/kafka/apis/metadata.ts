@@ -104,6 +104,8 @@ export const metadata = handlerOf(Metadata, {
     const results = wanted
       ? await findTopics(wanted, request.allowAutoTopicCreation, context)
       : cluster.topics.filter(({ name }) => principal.mayUse(name));
+    const found = results.filter((result): result is TopicView => !('errorCode' in result));
+    if (wanted) context.api.metadata.noteLeaderQuery(context.connection, found);
     const brokers = new Map(cluster.brokers.map((broker) => [broker.brokerId, broker]));
     const topics = results.map((result): TopicMetadata => {
       if ('errorCode' in result) return result as TopicMetadata;

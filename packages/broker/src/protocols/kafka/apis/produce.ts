@@ -161,9 +161,12 @@ function decodeBatch(
   principal.checkPublish(name);
   const kafka = bytes && bytes.length >= KAFKA_HEADER_BYTES ? new KafkaBatch(bytes) : undefined;
   const fields = kafka?.magic === KAFKA_MAGIC ? sequencingOf(kafka) : UNSEQUENCED;
+  let mayOvertake = false;
   if (fields !== UNSEQUENCED && name.length <= MAX_TOPIC_LENGTH) {
     entry.awaited = [`${fields.producerId} ${entry.number} ${name}`, fields.sequence];
-    if (awaited.add(...entry.awaited)) fields.lowestAwaited = Math.max(0, fields.sequence - 1);
+    const arrival = awaited.add(...entry.awaited);
+    if (arrival === 'behind') fields.lowestAwaited = Math.max(0, fields.sequence - 1);
+    mayOvertake = arrival === 'new' && kafka?.baseSequence !== 0;
   }
   const partition = hostedPartition(api, entry.topic, entry.number);
   // Our header must still fit, with what the check of the records may add to it.
@@ -176,7 +179,7 @@ function decodeBatch(
   const batch = wrapKafkaBatch(bytes ?? Buffer.alloc(0), fields, allocate);
   if (batch.codec === 'zstd' && version < 7)
     throw new KafkaError('UNSUPPORTED_COMPRESSION_TYPE', 'zstd takes version 7 of Produce, or a later one.');
-  return { partition, batch };
+  return { partition, batch, mayOvertake };
 }
 
 /** In our header, the producer id 0 stands for Kafka's -1, which marks a producer that is not idempotent. */
