@@ -1,12 +1,13 @@
-import { isUtf8 } from 'node:buffer';
+import { Buffer, isUtf8 } from 'node:buffer';
 import { wallClockMs } from '../async/index.ts';
 import { MetaqError } from '../protocol/errors.ts';
-import { MAX_HEADERS_BYTES, MAX_KEY_BYTES, MAX_MESSAGE_BYTES } from '../protocol/limits.ts';
+import { MAX_KEY_BYTES, MAX_MESSAGE_BYTES } from '../protocol/limits.ts';
 import { checkName, quote } from '../protocol/names.ts';
 import { describeKind, isBytes, isPlainObject } from '../protocol/value-kinds.ts';
+import { byteLength, SHORT_TEXT, writeAscii, writeField } from './field-writer.ts';
+import { HeaderEncoder } from './header-encoder.ts';
 import {
   BYTES_VALUE,
-  HEADER_OVERHEAD_BYTES,
   type Header,
   type HeaderValue,
   ID_HEADER,
@@ -41,8 +42,6 @@ export interface RecordFields {
   createdAt?: number;
 }
 
-/** Up to this length, a loop over ASCII text costs less than a call into Node, and the length takes one byte. */
-const SHORT_TEXT = 63;
 /** The attributes, the creation time and the offset take this much in a batch's first record. */
 const MIN_PREFIX_BYTES = 3;
 /** This is the varint -1. */
@@ -96,8 +95,9 @@ export class RecordDraft {
   bytes = 0;
   #binaryKey: Uint8Array | undefined;
   #value: HeaderValue = null;
-  /** Header names and values alternate in this list. */
-  #headers: HeaderValue[] | undefined;
+  #headerEncoder: HeaderEncoder | undefined;
+  /** The encoded headers, apart from the tag and the id. */
+  #headers: Buffer | undefined;
   #headerCount = 0;
   #hasFields = false;
   #isDetached = false;
@@ -162,7 +162,6 @@ export class RecordDraft {
     this.createdAtMs ??= wallClockMs();
     this.#value = ownCopyOf(this.#value);
     this.#binaryKey &&= Buffer.from(this.#binaryKey);
-    this.#headers = this.#headers?.map(ownCopyOf);
   }
 
   /** Writes the key, the value and the headers at `position`. */
@@ -184,7 +183,7 @@ export class RecordDraft {
     let at = writeVarint(records, position, this.#headerCount);
     if (this.tag !== undefined) at = writeField(records, writeField(records, at, TAG_HEADER), this.tag);
     if (this.id !== undefined) at = writeField(records, writeField(records, at, ID_HEADER), this.id);
-    if (this.#headers !== undefined) for (const field of this.#headers) at = writeField(records, at, field);
+    if (this.#headers !== undefined) records.set(this.#headers, at);
   }
 
   #fill(value: unknown, fields: RecordFields | undefined, maxValueBytes: number): void {
@@ -239,22 +238,10 @@ export class RecordDraft {
   }
 
   #addHeaders(headers: unknown): void {
-    const list = listHeaders(headers);
-    let countedBytes = 0;
-    for (let index = 0; index < list.length; index += 2) {
-      const name = list[index] as string;
-      const value = list[index + 1];
-      if (typeof value !== 'string' && value !== null && !isBytes(value))
-        throw wrongKind(`The header ${quote(name.slice(0, 100))}`, 'a string, bytes or null', value);
-      const nameBytes = byteLength(name);
-      const valueBytes = value === null ? 0 : byteLength(value);
-      countedBytes += HEADER_OVERHEAD_BYTES + nameBytes + valueBytes;
-      this.fieldsBytes += lengthAndBytes(nameBytes) + lengthAndBytes(valueBytes);
-    }
-    if (countedBytes > MAX_HEADERS_BYTES) throw tooLong('The headers are', countedBytes, MAX_HEADERS_BYTES);
-    this.#headers = list as HeaderValue[];
-    this.#headerCount += list.length >> 1;
-    this.fieldsBytes += varintBytes(this.#headerCount) - 1;
+    this.#headerEncoder ??= new HeaderEncoder();
+    this.#headers = encodeHeaders(this.#headerEncoder, headers);
+    this.#headerCount += this.#headerEncoder.count;
+    this.fieldsBytes += varintBytes(this.#headerCount) - 1 + this.#headers.length;
   }
 }
 
@@ -276,21 +263,26 @@ function checkTime(timeMs: number): number {
   throw invalid(`The option createdAt must be a whole number of milliseconds since 1970, not ${given}.`);
 }
 
-/** Returns the headers' names and values in turn. Only the names have been checked. */
-function listHeaders(headers: unknown): unknown[] {
-  const list: unknown[] = [];
+function encodeHeaders(encoder: HeaderEncoder, headers: unknown): Buffer {
+  encoder.begin();
   if (isPlainObject(headers)) {
-    for (const name in headers) if (isOwn.call(headers, name)) list.push(name, headers[name]);
-    return list;
+    for (const name in headers)
+      if (isOwn.call(headers, name)) encoder.add(name, checkHeader(name, headers[name]));
+    return encoder.finish();
   }
   if (!Array.isArray(headers))
     throw wrongKind('The headers', 'a plain object or a list of [name, value] pairs', headers);
   for (const pair of headers) {
     if (!Array.isArray(pair) || pair.length !== 2 || typeof pair[0] !== 'string')
       throw invalid('Each header in a list must be a pair of a name, which is a string, and a value.');
-    list.push(pair[0], pair[1]);
+    encoder.add(pair[0], checkHeader(pair[0], pair[1]));
   }
-  return list;
+  return encoder.finish();
+}
+
+function checkHeader(name: string, value: unknown): HeaderValue {
+  if (typeof value === 'string' || value === null || isBytes(value)) return value;
+  throw wrongKind(`The header ${quote(name.slice(0, 100))}`, 'a string, bytes or null', value);
 }
 
 function measureField(what: string, field: string | Uint8Array): number {
@@ -301,38 +293,6 @@ function measureField(what: string, field: string | Uint8Array): number {
 
 function lengthAndBytes(bytes: number): number {
   return varintBytes(bytes) + bytes;
-}
-
-/** Half a surrogate pair is counted, and written, as U+FFFD. */
-function byteLength(field: string | Uint8Array): number {
-  return typeof field === 'string' ? Buffer.byteLength(field) : field.length;
-}
-
-/** Writes a length and its bytes, and returns the position after them. */
-function writeField(records: Buffer, position: number, field: HeaderValue): number {
-  if (typeof field !== 'string' || field.length > SHORT_TEXT || !writeAscii(records, position + 1, field))
-    return writeAnyField(records, position, field);
-  records[position] = field.length << 1;
-  return position + 1 + field.length;
-}
-
-function writeAnyField(records: Buffer, position: number, field: HeaderValue): number {
-  if (field === null) return writeVarint(records, position, -1);
-  const bytes = byteLength(field);
-  const start = writeVarint(records, position, bytes);
-  if (typeof field === 'string') records.write(field, start);
-  else records.set(field, start);
-  return start + bytes;
-}
-
-/** Returns false, after writing only a part of it, if `text` is not ASCII. */
-function writeAscii(records: Buffer, position: number, text: string): boolean {
-  for (let index = 0; index < text.length; index++) {
-    const code = text.charCodeAt(index);
-    if (code >= 0x80) return false;
-    records[position + index] = code;
-  }
-  return true;
 }
 
 function ownCopyOf(field: HeaderValue): HeaderValue {

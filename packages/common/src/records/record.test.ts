@@ -168,6 +168,37 @@ test('a draft knows its size, and the draft of a record writes that record again
   );
 });
 
+test('a borrowed draft writes what a new one would, whatever headers the messages before it had', () => {
+  const shared = Buffer.alloc(2);
+  const field = fc.constantFrom('', 'a', 'b', 'ab', 'é', 'x'.repeat(200));
+  const value = fc.oneof(field, fc.constantFrom(null, shared, 5, 'x'.repeat(MAX_HEADERS_BYTES - 4)));
+  const outcomeOf = (write) => {
+    try {
+      const writer = new RecordWriter(0);
+      write(writer);
+      return writer.records.toString('latin1');
+    } catch (error) {
+      return error.message;
+    }
+  };
+  fc.assert(
+    fc.property(fc.array(fc.array(fc.tuple(field, value), { maxLength: 3 })), (messages) => {
+      for (const headers of messages) {
+        shared[0]++;
+        const borrowed = outcomeOf((writer) => {
+          const draft = RecordDraft.borrow('', { headers, createdAt: 0 }, 0);
+          writer.add(draft);
+          draft.giveBack();
+        });
+        expect(borrowed).toBe(
+          outcomeOf((writer) => writer.add(new RecordDraft('', { headers, createdAt: 0 }))),
+        );
+      }
+    }),
+    { numRuns: 500, seed: 1 },
+  );
+});
+
 test('keys and headers can be read as text, whatever they hold', () => {
   const headers = [
     ['a', '1'],

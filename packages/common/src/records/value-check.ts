@@ -9,7 +9,7 @@ export const MAX_VALUE_DEPTH = 256;
 
 const SHOWN_STEPS = 12;
 /** msgpackr knows a date by the class that it finds when it loads, which a test runner may replace later. */
-const PackedDate = Date;
+export const PackedDate: DateConstructor = Date;
 
 export interface PlainValue {
   /** The result shares every part of the given value that was plain already. */

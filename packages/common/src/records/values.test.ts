@@ -2,8 +2,10 @@ import { spawnSync } from 'node:child_process';
 import { runInNewContext } from 'node:vm';
 import { build } from 'esbuild';
 import fc from 'fast-check';
+import { Packr } from 'msgpackr';
 import { describe, expect, test } from 'vitest';
 import { isPlainObject } from '../protocol/value-kinds.ts';
+import { PlainPacker } from './plain-packer.ts';
 import { MAX_VALUE_DEPTH } from './value-check.ts';
 import { packValue, unpackValue } from './values.ts';
 
@@ -68,6 +70,57 @@ describe('a value comes back equal', () => {
       Uint8Array.of(3),
     ];
     expect(roundTrip(value)).toStrictEqual([{ a: [1] }, { b: 2 }, Buffer.of(3)]);
+  });
+});
+
+describe('plain data is packed in one pass', () => {
+  const packr = new Packr({ useRecords: false, variableMapSize: true, useBigIntExtension: true });
+  const packer = new PlainPacker((leaf) => packr.pack(leaf));
+  const hasNegativeZero = (value) =>
+    Object.is(value, -0) ||
+    ((Array.isArray(value) || isPlainObject(value)) && Object.values(value).some(hasNegativeZero));
+  const expectSameBytes = (value) =>
+    void expect(packer.pack(value, 2 ** 24)?.toString('hex')).toBe(packr.pack(value).toString('hex'));
+
+  test('to the bytes that msgpackr would write', () => {
+    const values = plainData.filter((value) => !hasNegativeZero(value));
+    fc.assert(fc.property(values, expectSameBytes), { numRuns: 1000, seed: 2 });
+  });
+
+  test('on both sides of each limit of a form', () => {
+    const around = (...limits) => limits.flatMap((limit) => [limit - 1, limit, limit + 1]);
+    for (const number of around(32, 2 ** 7, 2 ** 8, 2 ** 15, 2 ** 16, 2 ** 31, 2 ** 32))
+      expectSameBytes([number, -number]);
+    for (const timeMs of around(0, 1000, 2 ** 31 * 1000, 2 ** 32 * 1000)) expectSameBytes(new Date(timeMs));
+    for (const code of around(0x80, 0x800, 0xd800, 0xdfff)) expectSameBytes(String.fromCharCode(code));
+    for (const length of around(11, 16, 21, 32, 64, 2 ** 8, 2 ** 16)) {
+      const items = Array.from({ length }, (_, index) => index);
+      expectSameBytes([items, { ...items }, ...['a', 'é', '杭', '🎉'].map((unit) => unit.repeat(length))]);
+    }
+  });
+
+  test('and stays as it is while later values are packed, even from one of its getters', () => {
+    const packed = Array.from({ length: 300 }, (_, index) =>
+      packValue({
+        text: 'x'.repeat(7 * index),
+        get inner() {
+          return roundTrip([index]);
+        },
+      }),
+    );
+    expect(packed.map(unpackValue)).toEqual(
+      packed.map((_, index) => ({ text: 'x'.repeat(7 * index), inner: [index] })),
+    );
+  });
+
+  test('unless a getter removes a property meanwhile', () => {
+    const value = {
+      get a() {
+        return delete this.b;
+      },
+      b: 1,
+    };
+    expect(roundTrip(value)).toEqual({ a: true });
   });
 });
 

@@ -11,6 +11,7 @@ import { isPlainObject } from '../protocol/value-kinds.ts';
 import { protectMarks } from './byte-order-marks.ts';
 import { parseStoredJson } from './json-reader.ts';
 import { JsonWriter } from './json-writer.ts';
+import { PlainPacker } from './plain-packer.ts';
 import { toPlainValue } from './value-check.ts';
 
 export const ENCODINGS = ['msgpack', 'json'] as const;
@@ -30,6 +31,7 @@ const packr = new Packr({
   useToJSON: false,
   structuredClone: false,
 });
+const plainPacker = new PlainPacker((leaf) => packr.pack(leaf));
 const EXTENSIONS = [UNDEFINED_EXTENSION, BIGINT_EXTENSION, DATE_EXTENSION];
 /** No extension can make a value this short costly, so it is spared the check. */
 const HARMLESS_BYTES = KIB;
@@ -43,6 +45,10 @@ const scratchUnpackr = new Unpackr({ useRecords: false, mapsAsObjects: true, cop
  * `maxBytes`.
  */
 export function packValue(value: unknown, maxBytes = MAX_MESSAGE_BYTES): Buffer {
+  return plainPacker.pack(value, maxBytes) ?? convertAndPack(value, maxBytes);
+}
+
+function convertAndPack(value: unknown, maxBytes: number): Buffer {
   const { plain, hasNegativeZero } = toPlainValue(value, maxBytes);
   return hasNegativeZero ? packWithNegativeZeros(plain) : packr.pack(plain);
 }
