@@ -17,10 +17,12 @@ test.concurrent('a cluster takes any topic, grows, and leaves nothing behind', a
   await using cluster = await startCluster({ brokers: 2, settings: { system: { numPartitions: 2 } } });
   await using producer = await createProducer({ zookeeper: cluster.zookeeper });
   await producer.send('anything', 'one');
-  await cluster.addBroker({ system: { brokerId: 10, numPartitions: 1 } });
+  await cluster.addBroker({ system: { brokerId: 1_000_000, numPartitions: 1 } });
   await expect
     .poll(() => producer.partitions('anything'), { timeout: 30_000 })
-    .toEqual(['0-0', '0-1', '1-0', '1-1', '10-0']);
+    .toEqual(['0-0', '0-1', '1-0', '1-1', '1000000-0']);
+  // Kafka's protocol has no node id for the last broker.
+  expect(cluster.brokers.map(({ kafkaPort }) => kafkaPort > 0)).toEqual([true, true, false]);
   await producer.close();
 
   const [first] = cluster.brokers;

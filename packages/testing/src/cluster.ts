@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { mkdir, mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
-import type { ConfigObject } from '@metaq/broker/config';
+import { type ConfigObject, nodeIdOf } from '@metaq/broker/config';
 import {
   A_FLAG,
   A_FUNCTION,
@@ -159,7 +159,7 @@ class LocalCluster implements Cluster {
   ): Promise<LocalBroker> {
     if (this.#closing) throw new MetaqError('CLOSED', 'The local cluster was closed.');
     const layers = [this.#secured?.settings, this.#options.settings, own, { system: ids }];
-    const settings = layers.reduce<ConfigObject>(withSettings, this.#defaults());
+    const settings = withKafkaPort(layers.reduce<ConfigObject>(withSettings, this.#defaults()));
     const ports = this.#options.portsOf?.(ids.brokerId, ids.replicaId ?? 0);
     const broker: RestartableBroker = new RestartableBroker(this.#folder, settings, ports, (line) =>
       this.#options.onLog?.(broker.brokerId, line, broker.replicaId),
@@ -213,11 +213,18 @@ class LocalCluster implements Cluster {
 
   #defaults(): ConfigObject {
     return {
-      system: { serverPort: 0, kafkaPort: 0, dashboardHttpPort: 0, dataPath: this.#folder },
+      system: { serverPort: 0, dashboardHttpPort: 0, dataPath: this.#folder },
       zookeeper: { 'zk.zkConnect': this.zookeeper },
       topics: { '*': {} },
     };
   }
+}
+
+/** Turns the Kafka port on, unless the settings say otherwise or the replica's ids are too large for Kafka's protocol. */
+function withKafkaPort(settings: ConfigObject): ConfigObject {
+  const { system } = settings;
+  if (nodeIdOf(Number(system?.brokerId), Number(system?.replicaId ?? 0)) === undefined) return settings;
+  return { ...settings, system: { kafkaPort: 0, ...system } };
 }
 
 function nextId(brokers: readonly LocalBroker[], kind: 'brokerId' | 'replicaId'): number {

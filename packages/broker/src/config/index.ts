@@ -3,6 +3,7 @@ export { describeConfig } from './describe.ts';
 export { bindHost, isLoopback } from './exposure.ts';
 export { formatIni } from './format-ini.ts';
 export { loadConfig } from './load.ts';
+export { nodeIdOf } from './node-id.ts';
 export type { ConfigObject, Overrides, SectionObject, SettingValue } from './objects.ts';
 export { nextRetentionRun } from './schedule.ts';
 export { checkStartable } from './startable.ts';
