@@ -148,3 +148,20 @@ describe.concurrent("the encoding 'json'", () => {
     expect(table).toMatch(/\[.+1.+\]\n.*base64:\/w== +\(tombstone\)/);
   });
 });
+
+test('a tombstone in a transaction is stored with the commit, and one without a key fails the transaction', async () => {
+  const key = Buffer.of(0, 255);
+  const aborted = producer.transaction(async (tx) => {
+    await tx.delete('deleted', 'aborted');
+    await tx.delete('deleted', undefined).catch(() => {});
+  });
+  await expect(aborted).rejects.toThrow('key');
+  await producer.transaction(async (tx) => {
+    await tx.send('deleted', null, { key });
+    await tx.delete('deleted', key, { headers: { by: 'ann' }, createdAt: 5 });
+  });
+  expect(await read('deleted', 2)).toMatchObject([
+    { offset: 0, keyBytes: key, value: null, isTombstone: false },
+    { offset: 1, keyBytes: key, value: null, isTombstone: true, headers: { by: 'ann' }, createdAt: 5 },
+  ]);
+});
