@@ -96,6 +96,18 @@ describe.concurrent('on one broker', () => {
     );
     expect(await readWithKcat(cluster, 'native', '%s', '-o', 's@1001')).toEqual(expected.slice(1));
   });
+
+  test('kcat reads the creation time of each message in a batch, whatever else the message has', async (context) => {
+    const { producer } = await openProducer(context, { zookeeper: cluster.zookeeper });
+    const values = [{ value: Buffer.of(65) }, { value: 'a' }, { value: 1 }, { value: 1, encoding: 'json' }];
+    const messages = [{}, { tag: 't' }, { id: 'i' }, { tag: 't', id: 'i' }]
+      .flatMap((fields) => values.map((value) => ({ ...value, ...fields })))
+      .map((message, n) => ({ ...message, createdAt: 1000 + ((n * 7) % 16) }));
+    await producer.sendBatch('times', messages);
+    expect(await readWithKcat(cluster, 'times', '%T')).toEqual(
+      messages.map(({ createdAt }) => `${createdAt}`),
+    );
+  });
 });
 
 test.concurrent('kcat reads what version 0.1.0 stored, to the end of partitions that have seals', async (context) => {

@@ -2,7 +2,7 @@
  * A record is one message inside a batch, in Kafka's format. A field is a varint length, or -1 for null, and its bytes.
  *
  *     varint   length of the rest
- *     u8       attributes, which Kafka's clients write as 0 and do not read: the value's kind, NO_TAG and NO_ID
+ *     u8       attributes, which Kafka's clients write as 0: the value's kind, NO_TAG and NO_ID
  *     varlong  creation time, counted from the batch's base timestamp
  *     varint   offset, counted from the batch's base offset. Offsets rise, and may leave gaps
  *     field    key
@@ -21,7 +21,8 @@ export const JSON_VALUE = 3;
 
 /** The message has no tag, so a reader need not look for one, and a header named `metaq-tag` is an ordinary header. */
 export const NO_TAG = 1 << 2;
-export const NO_ID = 1 << 3;
+/** Bit 3 must stay clear. If it is set, librdkafka gives the record the batch's highest timestamp, as an append time. */
+export const NO_ID = 1 << 4;
 
 export const TAG_HEADER = 'metaq-tag';
 export const ID_HEADER = 'metaq-id';
