@@ -47,6 +47,7 @@ describe.concurrent('topics', () => {
     for (const [settings, text] of [
       [{ numPartitions: 5, deletePolicy: 'never' }, 'deletePolicy must be'],
       [{ dataPath: '/tmp' }, 'not a setting'],
+      [{ 'retention.ms': '1000' }, 'corresponds to deletePolicy'],
       [{ numPartitions: 0 }, 'from 1 to 10000'],
       [{}, 'No setting'],
     ]) {
@@ -189,6 +190,7 @@ describe.concurrent('topics', () => {
     expect(await values({ key: 'k3' })).toEqual([3, 13, 23, 'last']);
     expect(await values({ key: 'k3', from: 'latest', limit: 2 })).toEqual([23, 'last']);
     await expect(values({ partition: '0-2' })).rejects.toMatchObject({ code: 'UNKNOWN_PARTITION' });
+    await expect(values({ partition: '1' })).rejects.toThrow('with their numbers in Kafka');
 
     await producer.sendBatch('kinds', [{ value: Buffer.from('hi') }, { value: { big: 2n ** 60n } }]);
     expect((await admin.browse('kinds')).messages).toMatchObject([

@@ -39,7 +39,7 @@ describe.concurrent('the admin commands', () => {
   });
 
   test("print tables and JSON, keep users' text inert, and discard nothing without --execute", async (context) => {
-    const { producer, metaq } = await start(context);
+    const { cluster, producer, metaq } = await start(context);
     expect((await metaq('topics', 'create', 't', '-p', '1', '--set', 'retentionBytes=1GB')).stdout).toMatch(
       /retentionBytes +1GB/,
     );
@@ -63,6 +63,7 @@ describe.concurrent('the admin commands', () => {
     const [groups, brokers] = await Promise.all([metaq('groups', '--json'), metaq('brokers')]);
     expect(JSON.parse(groups.stdout)).toMatchObject([{ group: 'g', lag: 1 }]);
     expect(brokers.stdout).toMatch(/leader +yes +1 of 1/);
+    expect(brokers.stdout).toContain(` 127.0.0.1:${cluster.brokers[0].kafkaPort} `);
   });
 
   test('reload takes topics at once, names what needs a restart, and ignores a bad file', async (context) => {

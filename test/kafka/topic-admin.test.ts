@@ -112,6 +112,8 @@ test('a creation that cannot be honoured is refused, and leaves nothing behind',
   ];
   for (const [name, fields, error] of refusals)
     expect([fields, errorNameOf(await createKafkaTopic(first, name, fields))]).toEqual([fields, error]);
+  const tooSmall = await createKafkaTopic(first, 't', { configs: { 'max.message.bytes': '100' } });
+  expect(tooSmall.errorMessage).toContain('maxMessageSize in server.ini');
   const twice = { name: 't', partitionCount: 1, replicationFactor: 1, assignments: [], configs: [] };
   const { topics } = await first.request(CreateTopics, { topics: [twice, twice] });
   expect(topics.map(errorNameOf)).toEqual(['INVALID_REQUEST']);

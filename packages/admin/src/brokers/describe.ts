@@ -9,6 +9,8 @@ export interface ReplicaInfo {
   host: string;
   port: number;
   httpPort: number;
+  /** The address that Kafka's clients are told to connect to. It is `null` if the replica has no Kafka port. */
+  kafka: { host: string; port: number } | null;
   /** Whether the replica answers, either to this client or to its leader. */
   up: boolean;
   leads: boolean;
@@ -64,6 +66,7 @@ async function describeBroker(
     replicaId: Number(replicaId),
     ...cluster.addressOf(member),
     httpPort: member.httpPort,
+    kafka: member.kafka ?? null,
     leads: node?.storageId === member.storageId,
     inSync: set.inSync.includes(member.storageId),
   }));

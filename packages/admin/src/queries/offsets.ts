@@ -58,5 +58,9 @@ export function selectPartitions<Location extends PartitionLocation>(
   if (partition === undefined) return locations;
   const found = locations.filter((location) => location.partition === partition);
   if (found.length > 0) return found;
-  throw new MetaqError('UNKNOWN_PARTITION', `Topic ${quote(topic)} has no partition ${quote(partition)}.`);
+  const hint = `A partition has a name such as "0-1". "metaq topics describe" lists them, with their numbers in Kafka.`;
+  throw new MetaqError(
+    'UNKNOWN_PARTITION',
+    `Topic ${quote(topic)} has no partition ${quote(partition)}. ${hint}`,
+  );
 }

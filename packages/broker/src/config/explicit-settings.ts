@@ -2,6 +2,7 @@ import { checkName, likelySpelling, MetaqError, messageOf, quote } from '@metaq/
 import {
   FILTER_PREFIX,
   headingOf,
+  hintForKafkaKey,
   IGNORED_KEYS,
   KEYS,
   NAMED_KINDS,
@@ -115,7 +116,7 @@ function keyOf(kind: SectionKind, { key: written, text, location }: WrittenSetti
   const home = sectionKindOf(written);
   const likely = likelySpelling(written, known);
   const otherwise = likely ? `Did you mean ${likely}?` : 'docs/configuration.md lists the keys.';
-  const hint = home ? `It belongs in ${headingOf(home)}.` : otherwise;
+  const hint = home ? `It belongs in ${headingOf(home)}.` : (hintForKafkaKey(written) ?? otherwise);
   // If a line with a secret lacks its own "=", it is split at one inside the secret, so the key must not be printed.
   const mayBeSecret = !home && (/[^\w.-]/.test(written) || /^=?$/.test(text));
   const named = mayBeSecret ? 'such key' : `key ${quote(written)}`;

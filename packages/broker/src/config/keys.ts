@@ -17,8 +17,10 @@ const MAX_INT32 = 2 ** 31 - 1;
 const MAX_PORT = 65_535;
 const GIB = 1024 * MIB;
 
-function portOrAuto(text: string): number | 'auto' {
-  return text.toLowerCase() === 'auto' ? 'auto' : integer(0, MAX_PORT)(text);
+function optionalPort(text: string): number | 'auto' | undefined {
+  const word = text.toLowerCase();
+  if (word === 'off') return undefined;
+  return word === 'auto' ? 'auto' : integer(0, MAX_PORT)(text);
 }
 
 /** A topic takes these keys from [system] unless its own section sets them. */
@@ -41,7 +43,7 @@ export const KEYS = {
     minInSync: integer(1, MAX_INT32),
     serverPort: integer(0, MAX_PORT),
     advertisedPort: integer(1, MAX_PORT),
-    kafkaPort: portOrAuto,
+    kafkaPort: optionalPort,
     advertisedKafkaPort: integer(1, MAX_PORT),
     dashboardHttpPort: integer(0, MAX_PORT),
     bindAddress: host,
@@ -109,6 +111,36 @@ export const IGNORED_KEYS = [
   'diamondZKGroup',
   'slaveGroup',
 ];
+
+/** Each of Kafka's names for a setting of a broker or a topic, with the keys that do its job here. */
+const KAFKA_KEYS = new Map(
+  Object.entries({
+    'broker.id': 'brokerId',
+    'node.id': 'brokerId',
+    listeners: 'kafkaPort and bindAddress',
+    'advertised.listeners': 'hostName and advertisedKafkaPort',
+    'zookeeper.connect': 'zk.zkConnect',
+    'log.dir': 'dataPath',
+    'log.dirs': 'dataPath',
+    'num.partitions': 'numPartitions',
+    'min.insync.replicas': 'minInSync',
+    'message.max.bytes': 'maxMessageSize',
+    'max.message.bytes': 'maxMessageSize',
+    'log.segment.bytes': 'maxSegmentSize',
+    'segment.bytes': 'maxSegmentSize',
+    'log.retention.hours': 'deletePolicy',
+    'log.retention.ms': 'deletePolicy',
+    'retention.ms': 'deletePolicy',
+    'log.retention.bytes': 'retentionBytes',
+    'retention.bytes': 'retentionBytes',
+  }),
+);
+
+/** Returns a sentence that names the key of server.ini for one of Kafka's settings, or undefined if it has none. */
+export function hintForKafkaKey(name: string): string | undefined {
+  const keys = KAFKA_KEYS.get(name);
+  return keys && `Kafka's ${name} corresponds to ${keys} in server.ini.`;
+}
 
 /** Returns the name in `known` that equals `written`, ignoring letter case. */
 export function spellingOf<T extends string>(written: string, known: readonly T[]): T | undefined {

@@ -109,6 +109,7 @@ describe('a server.ini', () => {
     ['deletePolicy=archive,7*24', { action: 'archive', ageMs: 604_800_000, compress: false }],
     ['trustedNetwork=yes', true],
     ['serverPort=0', 0],
+    ['kafkaPort=Off', undefined],
     ['hostName=[::1]', '::1'],
     ['dataPath="/disk #2"', '/disk #2'],
     ['dataPath=~/mq', join(homedir(), 'mq')],
@@ -119,6 +120,16 @@ describe('a server.ini', () => {
   test.each([
     ['serverPrt=1', 3, '[system] has no key "serverPrt". Did you mean serverPort?'],
     ['zk.zkRoot=/a', 3, '[system] has no key "zk.zkRoot". It belongs in [zookeeper].'],
+    [
+      'advertised.listeners=PLAINTEXT://mq:9092',
+      3,
+      `[system] has no key "advertised.listeners". Kafka's advertised.listeners corresponds to hostName and advertisedKafkaPort`,
+    ],
+    [
+      '[topic=a]\nretention.ms=1000',
+      4,
+      `[topic=NAME] has no key "retention.ms". Kafka's retention.ms corresponds to deletePolicy`,
+    ],
     ['__proto__=1', 3, '[system] has no key "__proto__"'],
     ['BROKERID=2', 3, `"brokerId" is given twice. The first is at ${file}, line 2.`],
     ['[topic=a]\nacceptPublish=\n[topic=a]\nacceptPublish=true', 6, '"acceptPublish" is given twice'],

@@ -7,7 +7,7 @@ import {
   type ResolvedTopicSettings,
   topicSettings,
 } from './broker-config.ts';
-import { KEYS, spellingOf } from './keys.ts';
+import { hintForKafkaKey, KEYS, spellingOf } from './keys.ts';
 import { integer, type ValueParser } from './values.ts';
 
 /** `dataPath` cannot be overridden, because a path means something on one machine only. */
@@ -57,7 +57,7 @@ export function withChanges(
       const hint = likely ? `The nearest is ${likely}.` : `Those are ${SETTABLE.join(', ')}.`;
       throw new MetaqError(
         'INVALID_OPTION',
-        `${quote(written)} is not a setting that can be made here. ${hint}`,
+        `${quote(written)} is not a setting that can be made here. ${hintForKafkaKey(written) ?? hint}`,
       );
     }
     if (text === null) delete changed[key];

@@ -112,6 +112,7 @@ async function showBrokers(brokers: BrokerInfo[]): Promise<string> {
       BROKER: ({ broker }) => broker.brokerId,
       REPLICA: 'replicaId',
       ADDRESS: formatServer,
+      KAFKA: ({ kafka }) => kafka && formatServer(kafka),
       HTTP: 'httpPort',
       ROLE: ({ broker, up, leads }) => (!up ? 'down' : leads ? 'leader' : broker.up ? 'follower' : 'waiting'),
       'IN SYNC': ({ inSync }) => yesOrNo(inSync),

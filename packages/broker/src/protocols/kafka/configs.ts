@@ -2,6 +2,7 @@
 import { MetaqError, quote } from '@metaq/common/protocol';
 import type { SettingChanges, TopicDefaults, TopicSettingsInEffect } from '../../api/admin/topic-admin.ts';
 import { FOR_EVER_MS, UNLIMITED_BYTES } from '../../api/metadata.ts';
+import { hintForKafkaKey } from '../../config/keys.ts';
 import { type DeletePolicy, deletePolicyText } from '../../config/values.ts';
 
 /** These are Kafka's numbers for the types of values, and for where a value comes from. */
@@ -168,7 +169,9 @@ function checkHonoured(name: string, text: string, settings: TopicSettingsInEffe
   const actual = String(config.read(settings));
   const isSame = (config.type === 'boolean' ? text.toLowerCase() : text) === actual;
   if (isSame || config.accepts?.(text, settings)) return;
-  throw invalidConfig(`${name} is ${actual} here, and cannot be ${shown(text)}. ${changeable}`);
+  throw invalidConfig(
+    `${name} is ${actual} here, and cannot be ${shown(text)}. ${hintForKafkaKey(name) ?? changeable}`,
+  );
 }
 
 function shown(text: string): string {

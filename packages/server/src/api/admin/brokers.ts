@@ -28,7 +28,14 @@ const BROKER = objectOf<BrokerInfo>({
   epoch: COUNT,
   state: enumOf('serving', 'read-only', 'down', 'unknown', 'draining', 'drained'),
   replicas: listOf(
-    objectOf<ReplicaInfo>({ ...ADDRESS, up: FLAG, leads: FLAG, inSync: FLAG, problem: orNull(TEXT) }),
+    objectOf<ReplicaInfo>({
+      ...ADDRESS,
+      kafka: orNull(objectOf({ host: TEXT, port: COUNT })),
+      up: FLAG,
+      leads: FLAG,
+      inSync: FLAG,
+      problem: orNull(TEXT),
+    }),
   ),
 });
 const LEAVING = orNull(
