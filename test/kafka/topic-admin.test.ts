@@ -104,7 +104,7 @@ test('a creation that cannot be honoured is refused, and leaves nothing behind',
     ['t', { assignments: [{ partition: 0, nodeIds: [0] }], partitionCount: 1 }, 'INVALID_REQUEST'],
     ['t', { configs: { 'cleanup.policy': 'compact' } }, 'INVALID_CONFIG'],
     ['t', { configs: { 'min.insync.replicas': '2' } }, 'INVALID_CONFIG'],
-    ['t', { configs: { 'max.message.bytes': '100' } }, 'INVALID_CONFIG'],
+    ['t', { configs: { 'max.message.bytes': '67108865' } }, 'INVALID_CONFIG'],
     ['t', { configs: { 'retention.ms': 'soon' } }, 'INVALID_CONFIG'],
     ['t', { configs: { 'retention.bytes': '5' } }, 'INVALID_CONFIG'],
     ['t', { configs: { constructor: '1' } }, 'INVALID_CONFIG'],
@@ -112,8 +112,8 @@ test('a creation that cannot be honoured is refused, and leaves nothing behind',
   ];
   for (const [name, fields, error] of refusals)
     expect([fields, errorNameOf(await createKafkaTopic(first, name, fields))]).toEqual([fields, error]);
-  const tooSmall = await createKafkaTopic(first, 't', { configs: { 'max.message.bytes': '100' } });
-  expect(tooSmall.errorMessage).toContain('maxMessageSize in server.ini');
+  const tooSmall = await createKafkaTopic(first, 't', { configs: { 'segment.bytes': '100' } });
+  expect(tooSmall.errorMessage).toContain('maxSegmentSize in server.ini');
   const twice = { name: 't', partitionCount: 1, replicationFactor: 1, assignments: [], configs: [] };
   const { topics } = await first.request(CreateTopics, { topics: [twice, twice] });
   expect(topics.map(errorNameOf)).toEqual(['INVALID_REQUEST']);

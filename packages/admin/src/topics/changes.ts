@@ -23,6 +23,8 @@ export interface TopicSettings {
   deletePolicy?: string | null;
   deleteWhen?: string | null;
   retentionBytes?: number | string | null;
+  /** The largest value that the topic takes, up to 64 MiB. It may be above or below the broker's limit. */
+  maxMessageSize?: number | string | null;
   acceptPublish?: boolean | string | null;
   acceptSubscribe?: boolean | string | null;
 }

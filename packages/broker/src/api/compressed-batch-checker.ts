@@ -1,11 +1,15 @@
 import { setImmediate } from 'node:timers/promises';
 import { Mutex } from '@metaq/common/async';
-import { FULL_BATCH_BYTES } from '@metaq/common/protocol';
 import { type Batch, unpackRecordsOffThread } from '@metaq/common/records';
 import { type CheckedBatch, checkContent, checkIntact, checkWellFormed } from './batch-check.ts';
 
 /** After checking batches for this long, the checker yields to the event loop. */
 const SLICE_MS = 2;
+
+interface ContentLimits {
+  maxMessageBytes: number;
+  maxUnpackedBytes: number;
+}
 
 /**
  * Decompresses batches to validate their records, and keeps nothing of them. It takes one batch at a time for the whole
@@ -16,11 +20,11 @@ export class CompressedBatchChecker {
   #workedMs = 0;
 
   /** Rejects with the reason to refuse the batch. */
-  check(batch: Batch, maxMessageBytes: number): Promise<CheckedBatch> {
-    return this.#queue.run(() => this.#check(batch, maxMessageBytes));
+  check(batch: Batch, limits: ContentLimits): Promise<CheckedBatch> {
+    return this.#queue.run(() => this.#check(batch, limits));
   }
 
-  async #check(batch: Batch, maxMessageBytes: number): Promise<CheckedBatch> {
+  async #check(batch: Batch, { maxMessageBytes, maxUnpackedBytes }: ContentLimits): Promise<CheckedBatch> {
     if (this.#workedMs >= SLICE_MS) {
       this.#workedMs = 0;
       await setImmediate();
@@ -29,7 +33,7 @@ export class CompressedBatchChecker {
     try {
       checkIntact(batch);
       checkWellFormed(batch);
-      const records = await unpackRecordsOffThread(batch, maxMessageBytes + FULL_BATCH_BYTES);
+      const records = await unpackRecordsOffThread(batch, maxUnpackedBytes);
       return checkContent(batch, records, maxMessageBytes);
     } finally {
       this.#workedMs += performance.now() - startMs;

@@ -1,4 +1,4 @@
-import { MetaqError, type PartitionRef } from '@metaq/common/protocol';
+import { FULL_BATCH_BYTES, MetaqError, type PartitionRef } from '@metaq/common/protocol';
 import { type Batch, needsUpgrade, toVersion1, unpackBatch } from '@metaq/common/records';
 import { markerBatch } from '../log/marker-batch.ts';
 import type { PartitionLog } from '../log/partition-log.ts';
@@ -48,6 +48,11 @@ export class ProduceApi {
     return ['closed', 'retired'].includes(this.#options.topics.drain.stage);
   }
 
+  /** Throws if this broker does not host the partition. */
+  maxMessageBytesIn(partition: PartitionRef): number {
+    return this.#options.topics.withPartition(...partition).maxMessageBytes;
+  }
+
   /** A compressed batch or a retry must go through `prepare` before `append`. Any other needs no asynchronous work. */
   needsPreparing(produced: ProducedBatch): boolean {
     return produced.batch.codec !== 'none' || this.#suspectedOriginal(produced) !== undefined;
@@ -55,13 +60,15 @@ export class ProduceApi {
 
   /** Makes the checks that take time, and records their errors for `append` to report. */
   async prepare(batches: readonly ProducedBatch[], isCancelled: () => boolean): Promise<void> {
+    const { settings } = this.#options;
     for (const produced of batches) {
       if (produced.batch.codec === 'none' || isCancelled()) continue;
       try {
-        Object.assign(
-          produced,
-          await this.#checker.check(produced.batch, this.#options.settings.maxMessageSize),
-        );
+        const maxMessageBytes = this.maxMessageBytesIn(produced.partition);
+        // A low limit on a topic's messages does not limit how many of them a batch may hold.
+        const maxUnpackedBytes = Math.max(maxMessageBytes, settings.maxMessageSize) + FULL_BATCH_BYTES;
+        const limits = { maxMessageBytes, maxUnpackedBytes };
+        Object.assign(produced, await this.#checker.check(produced.batch, limits));
       } catch (error) {
         produced.contentError = error;
       }
@@ -113,7 +120,7 @@ export class ProduceApi {
   }
 
   #appendBatch(principal: Principal, produced: ProducedBatch): PendingResult {
-    const { replication, topics, staging, counters, settings } = this.#options;
+    const { replication, topics, staging, counters } = this.#options;
     const { batch, partition, contentError, originalError } = produced;
     const [topicId, index] = partition;
     const { leaderEpoch } = replication;
@@ -131,7 +138,7 @@ export class ProduceApi {
     if (contentError) throw contentError;
     checkWellFormed(batch);
     if (batch.codec === 'none')
-      Object.assign(produced, checkContent(batch, batch.records, settings.maxMessageSize));
+      Object.assign(produced, checkContent(batch, batch.records, topic.maxMessageBytes));
     const { generation } = batch.extensions;
     // A draining broker takes keyed batches until the partition is sealed, since the seal tells producers where to go.
     if (generation === undefined) topic.checkNotDrained();

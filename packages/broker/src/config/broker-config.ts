@@ -20,6 +20,8 @@ export interface InheritedSettings {
 }
 
 export interface ResolvedTopicSettings extends InheritedSettings {
+  /** This is unset unless the topic has a limit of its own. `maxMessageBytesOf` gives the limit in effect. */
+  maxMessageSize?: number;
   /** The groups that may not subscribe, each with the Java class that was to filter for it. */
   refusedGroups: ReadonlyMap<string, string>;
 }

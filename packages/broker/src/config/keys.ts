@@ -34,6 +34,8 @@ const TOPIC_KEYS = {
   acceptSubscribe: flag,
 };
 
+const maxMessageSize = size(1, MAX_MESSAGE_BYTES);
+
 /** This table lists every kind of section, its keys, and the parser of each key. */
 export const KEYS = {
   system: {
@@ -54,7 +56,7 @@ export const KEYS = {
     dataLogPath: path,
     maxSegmentSize: size(4 * KIB, 16 * GIB),
     maxTransferSize: size(KIB, MAX_MESSAGE_BYTES),
-    maxMessageSize: size(1, MAX_MESSAGE_BYTES),
+    maxMessageSize,
     maxTxTimeoutInSeconds: integer(1, MAX_INT32),
     ...TOPIC_KEYS,
   },
@@ -68,7 +70,7 @@ export const KEYS = {
     'zk.zkClientAuth': (text: string): string[] => list(text).map(credentials),
     'zk.zkFormerAuth': credentials,
   },
-  topic: TOPIC_KEYS,
+  topic: { ...TOPIC_KEYS, maxMessageSize },
   tls: { certFile: path, keyFile: path, caFile: path },
   user: {
     passwordHash: String,

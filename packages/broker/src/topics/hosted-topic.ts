@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import {
   lostUnder,
+  MAX_MESSAGE_BYTES,
   MetaqError,
   MIB,
   numberedCountOn,
@@ -32,6 +33,8 @@ export class HostedTopic {
   readonly settings: ResolvedTopicSettings;
   /** If the topic keeps dead letters for ever, this retention applies to those that have been redriven and read. */
   readonly redrivenRetention: RetentionPolicy | undefined;
+  readonly maxMessageBytes: number;
+  readonly #isBrokersLimit: boolean;
   readonly #isAllowed: boolean;
   readonly #brokerId: number;
   readonly #store: LogStore;
@@ -43,6 +46,8 @@ export class HostedTopic {
     this.stored = stored;
     this.settings = settings ?? defaultTopicSettings(config);
     this.redrivenRetention = keepsDeadLetters(stored) ? retentionOf(defaultTopicSettings(config)) : undefined;
+    this.maxMessageBytes = maxMessageBytesOf(config, stored);
+    this.#isBrokersLimit = this.maxMessageBytes === config.system.maxMessageSize;
     this.#isAllowed = settings !== undefined;
     this.#brokerId = config.system.brokerId;
     this.#store = store;
@@ -72,6 +77,8 @@ export class HostedTopic {
         ? Math.min(readable, writableCountOf({ numbering }, this.settings, this.#brokerId))
         : 0,
       ...(stage === 'retired' && { retired: true }),
+      // Producers know the broker's own limit from its reply to their hello.
+      ...(!this.#isBrokersLimit && { maxMessageBytes: this.maxMessageBytes }),
     };
   }
 
@@ -152,6 +159,19 @@ export function wantedCountOf(
   return Math.max(writableCountOf(topic, settings, brokerId), numberedCountOn(topic.numbering, brokerId));
 }
 
+/**
+ * Returns the size of the largest value that a topic takes on this broker. A dead letter may come from any topic on any
+ * broker, so a dead-letter topic takes the largest that there can be, unless it has a limit of its own.
+ */
+export function maxMessageBytesOf(
+  config: BrokerConfig,
+  { name, overrides }: Pick<StoredTopic, 'name' | 'overrides'>,
+): number {
+  const isForDeadLetters = isDeadLetterTopic(name) || hasDeadLetterRetention(overrides);
+  const defaultBytes = isForDeadLetters ? MAX_MESSAGE_BYTES : config.system.maxMessageSize;
+  return settingsInEffect(config, name, overrides)?.maxMessageSize ?? defaultBytes;
+}
+
 export function retentionOf({ deletePolicy, retentionBytes }: ResolvedTopicSettings): RetentionPolicy {
   return { ...deletePolicy, retentionBytes };
 }
@@ -161,6 +181,11 @@ export function retentionOf({ deletePolicy, retentionBytes }: ResolvedTopicSetti
  */
 function keepsDeadLetters({ name, retention, overrides }: StoredTopic): boolean {
   if (isDeadLetterTopic(name)) return retention?.ageMs === Number.MAX_SAFE_INTEGER;
+  return hasDeadLetterRetention(overrides);
+}
+
+/** A consumer gives these settings to a dead-letter topic that cannot be recognised by its name. */
+function hasDeadLetterRetention(overrides: StoredTopic['overrides']): boolean {
   const { deletePolicy, retentionBytes } = overrides?.values ?? {};
   return (
     deletePolicy === DEAD_LETTER_SETTINGS.deletePolicy &&

@@ -42,7 +42,12 @@ const REPLIES: { [Type in RequestType]?: Shape } = {
     inSync: optional(isCount),
     status: optional(having({ role: isText, problem: isProblem, peersUp: listOf(isCount) })),
   }),
-  openTopic: having({ topicId: isCount, readable: isCount, writable: isCount }),
+  openTopic: having({
+    topicId: isCount,
+    readable: isCount,
+    writable: isCount,
+    maxMessageBytes: optional(isCount),
+  }),
   pinKeys: having({ keys: isKeyLayout }),
   produce: having({ results: areOffsets }),
   fetch: having({ partitions: listOf(isFetched) }),

@@ -129,7 +129,13 @@ export interface Requests {
   /** Creates the topic if server.ini allows it. By the time of the reply, ZooKeeper lists the topic. A fixed topic's reply has all its partitions. */
   openTopic: Exchange<
     { topic: string },
-    { topicId: number; readable: number; writable: number; fixed?: PartitionNumbering }
+    {
+      topicId: number;
+      readable: number;
+      writable: number;
+      maxMessageBytes?: number;
+      fixed?: PartitionNumbering;
+    }
   >;
   /** Returns the topic's key layout, and creates it if the topic has none yet. */
   pinKeys: Exchange<{ topic: string }, { keys: KeyLayout }>;

@@ -117,7 +117,13 @@ export const TOPIC = {
   /** Gives the number of partitions by broker id. A broker's partitions are retired once it has been drained. */
   brokers: tableOf(
     isDecimal,
-    having({ readable: isPartitionCount, writable: isPartitionCount, retired: optional(isFlag) }),
+    having({
+      readable: isPartitionCount,
+      writable: isPartitionCount,
+      retired: optional(isFlag),
+      /** This is the topic's limit on that broker, if it differs from the broker's own. */
+      maxMessageBytes: optional(isCount),
+    }),
   ),
   keys: optional(isKeyLayout),
   numbering: optional(isPartitionNumbering),

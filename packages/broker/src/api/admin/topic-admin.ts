@@ -28,7 +28,7 @@ import {
 import { settingsInEffect, takeTotalPartitions, withChanges } from '../../config/topic-overrides.ts';
 import { minInSyncOf } from '../../replication/core/replica-set-state.ts';
 import type { Principal } from '../../security/principal.ts';
-import { segmentBytesOf } from '../../topics/hosted-topic.ts';
+import { maxMessageBytesOf, segmentBytesOf } from '../../topics/hosted-topic.ts';
 import type { ApiOptions } from '../options.ts';
 
 /** The keys and values are those of server.ini, and `totalPartitions`. A `null` removes the topic's own value. */
@@ -115,8 +115,12 @@ export class TopicAdmin {
     principal.checkUse(topic);
     const values = node?.overrides?.values ?? {};
     // The topic's own settings are shown even if this broker does not host it.
-    const settings = settingsInEffect(config, topic, { revision: 0, isEverywhere: true, values });
-    return this.#describe(settings as ResolvedTopicSettings, Object.keys(values));
+    const overrides = { revision: 0, isEverywhere: true, values };
+    const settings = settingsInEffect(config, topic, overrides) as ResolvedTopicSettings;
+    return {
+      ...this.#describe(settings, Object.keys(values)),
+      maxMessageBytes: maxMessageBytesOf(config, { name: topic, overrides }),
+    };
   }
 
   defaults(principal: Principal): TopicDefaults {

@@ -1,5 +1,5 @@
 /** Translates between Kafka's configs and our settings. */
-import { MetaqError, quote } from '@metaq/common/protocol';
+import { MAX_MESSAGE_BYTES, MetaqError, quote } from '@metaq/common/protocol';
 import type { SettingChanges, TopicDefaults, TopicSettingsInEffect } from '../../api/admin/topic-admin.ts';
 import { FOR_EVER_MS, UNLIMITED_BYTES } from '../../api/metadata.ts';
 import { hintForKafkaKey } from '../../config/keys.ts';
@@ -16,7 +16,7 @@ interface Config<Settings> {
 
 interface TopicConfig extends Config<TopicSettingsInEffect> {
   /** A config that can be changed names the setting that holds it, and converts its values. */
-  stored?: { key: string; write(value: number, settings: TopicSettingsInEffect): string };
+  stored?: { key: string; max?: number; write(value: number, settings: TopicSettingsInEffect): string };
   /** Any other is accepted only if it asks for what we do anyway. By default, that is the value that `read` gives. */
   accepts?(text: string, settings: TopicSettingsInEffect): boolean;
 }
@@ -52,7 +52,11 @@ const TOPIC_CONFIGS = new Map(
     'compression.type': always('string', 'producer'),
     'flush.messages': always('long', 1),
     'flush.ms': always('long', 0),
-    'max.message.bytes': { type: 'int', read: ({ maxMessageBytes }) => maxMessageBytes },
+    'max.message.bytes': {
+      type: 'int',
+      read: ({ maxMessageBytes }) => maxMessageBytes,
+      stored: { key: 'maxMessageSize', max: MAX_MESSAGE_BYTES, write: String },
+    },
     'message.timestamp.after.max.ms': always('long', MAX_INT64),
     'message.timestamp.before.max.ms': always('long', MAX_INT64),
     'message.timestamp.type': always('string', 'CreateTime'),
@@ -149,22 +153,23 @@ export function settingChangesOf(
     const config = TOPIC_CONFIGS.get(name);
     const text = value?.trim();
     if (config?.stored) {
-      const { key, write } = config.stored;
-      changes[key] = text === undefined ? null : write(readLimit(name, text), settings);
+      const { key, max, write } = config.stored;
+      changes[key] = text === undefined ? null : write(readLimit(name, text, max), settings);
     } else if (text !== undefined) checkHonoured(name, text, settings);
   }
   return changes;
 }
 
-function readLimit(name: string, text: string): number {
-  if (text === '-1') return Number.POSITIVE_INFINITY;
-  if (/^[1-9]\d{0,18}$/.test(text)) return Number(text);
-  throw invalidConfig(`${name} must be a whole number above 0, or -1 for no limit, not ${shown(text)}.`);
+function readLimit(name: string, text: string, max = Number.POSITIVE_INFINITY): number {
+  const limit = text === '-1' ? Number.POSITIVE_INFINITY : Number(text);
+  if (/^(-1|[1-9]\d{0,18})$/.test(text) && limit <= max) return limit;
+  const range = Number.isFinite(max) ? `from 1 to ${max}` : 'above 0, or -1 for no limit';
+  throw invalidConfig(`${name} must be a whole number ${range}, not ${shown(text)}.`);
 }
 
 function checkHonoured(name: string, text: string, settings: TopicSettingsInEffect): void {
   const config = TOPIC_CONFIGS.get(name);
-  const changeable = `A topic can set ${CHANGEABLE_TOPIC_CONFIGS.join(' and ')}.`;
+  const changeable = `A topic can set ${CHANGEABLE_TOPIC_CONFIGS.join(', ')}.`;
   if (!config) throw invalidConfig(`The topic config ${shown(name)} is not supported. ${changeable}`);
   const actual = String(config.read(settings));
   const isSame = (config.type === 'boolean' ? text.toLowerCase() : text) === actual;

@@ -2,7 +2,6 @@ import {
   type BufferPool,
   FrameChannel,
   type FrameReaderOptions,
-  FULL_BATCH_BYTES,
   KAFKA_AT_WRONG_PORT,
   KIB,
   type Logger,
@@ -37,8 +36,16 @@ const ACTIVE_MS = 12_000;
 type FrameLimits = FrameReaderOptions['limits'];
 /** Before the login, a frame may be only as large as a hello request needs. */
 const PRE_AUTH_LIMITS: FrameLimits = { maxHeaderBytes: 4 * KIB, maxBodyBytes: 0 };
-/** A replica's report lists every partition, and the other replica's `maxMessageSize` may differ from this one's. */
-const REPLICA_LIMITS: FrameLimits = { maxHeaderBytes: 32 * MIB, maxBodyBytes: MAX_BATCH_BYTES + MIB };
+/** Any topic may allow the largest message, and a frame's topics are not known before it has been read. */
+const MAX_BODY_BYTES = MAX_BATCH_BYTES + MIB;
+const CLIENT_LIMITS: FrameLimits = {
+  maxHeaderBytes: MIB,
+  // This is twice the number of items in a fetch of every partition.
+  maxHeaderItems: 8 * MAX_PARTITIONS_PER_BROKER,
+  maxBodyBytes: MAX_BODY_BYTES,
+};
+/** A replica's report lists every partition. */
+const REPLICA_LIMITS: FrameLimits = { maxHeaderBytes: 32 * MIB, maxBodyBytes: MAX_BODY_BYTES };
 
 /**
  * The native protocol on one connection. It owns the framing and the state of the opening hello request. After the
@@ -65,7 +72,7 @@ export class NativeSession {
     this.#options = options;
     this.#connection = connection;
     this.#announceProblem = announceProblem;
-    this.#limits = connection.isRestricted ? { ...PRE_AUTH_LIMITS } : this.#clientLimits();
+    this.#limits = { ...(connection.isRestricted ? PRE_AUTH_LIMITS : CLIENT_LIMITS) };
     this.channel = new FrameChannel({
       open,
       heartbeatMs: HEARTBEAT_MS,
@@ -140,18 +147,9 @@ export class NativeSession {
     this.#announceProblem();
     this.#hello = hello;
     this.#handler.onHello(hello);
-    Object.assign(this.#limits, hello.replicas ? REPLICA_LIMITS : this.#clientLimits());
+    Object.assign(this.#limits, hello.replicas ? REPLICA_LIMITS : CLIENT_LIMITS);
     this.#connection.admit(principal);
     this.channel.send([id, null, reply]);
-  }
-
-  #clientLimits(): FrameLimits {
-    return {
-      maxHeaderBytes: MIB,
-      // This is twice the number of items in a fetch of every partition.
-      maxHeaderItems: 8 * MAX_PARTITIONS_PER_BROKER,
-      maxBodyBytes: this.#options.settings.maxMessageSize + 2 * FULL_BATCH_BYTES,
-    };
   }
 }
 

@@ -81,6 +81,7 @@ const SETTINGS = doc(
     deletePolicy: orNull(TEXT),
     deleteWhen: orNull(TEXT),
     retentionBytes: { type: ['integer', 'string', 'null'] },
+    maxMessageSize: { type: ['integer', 'string', 'null'] },
     acceptPublish: orNull(FLAG),
     acceptSubscribe: orNull(FLAG),
   }),

@@ -1,4 +1,4 @@
-import { FULL_BATCH_BYTES, hasCode, KIB, MetaqError } from '@metaq/common/protocol';
+import { hasCode, MetaqError } from '@metaq/common/protocol';
 import {
   type Allocate,
   KAFKA_HEADER_BYTES,
@@ -169,12 +169,12 @@ function decodeBatch(
     mayOvertake = arrival === 'new' && kafka?.baseSequence !== 0;
   }
   const partition = hostedPartition(api, entry.topic, entry.number);
-  // Our header must still fit, with what the check of the records may add to it.
-  const maxBytes = api.fetch.settings.maxMessageSize + FULL_BATCH_BYTES - KIB;
+  // Kafka measures the whole batch as it was sent, compressed or not. The size of each value is checked later.
+  const maxBytes = api.produce.maxMessageBytesIn(partition);
   if (bytes && bytes.length > maxBytes)
     throw new MetaqError(
       'MESSAGE_TOO_LARGE',
-      `The batch is ${bytes.length} bytes long, and the limit is ${maxBytes}.`,
+      `The batch is ${bytes.length} bytes long, and the limit (max.message.bytes) is ${maxBytes}.`,
     );
   const batch = wrapKafkaBatch(bytes ?? Buffer.alloc(0), fields, allocate);
   if (batch.codec === 'zstd' && version < 7)
