@@ -2,6 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { numbered, valuesOf } from '../support/admin.ts';
 import { type Dashboard, startDashboard } from '../support/dashboard.ts';
+import { kcat } from '../support/kcat.ts';
 import { until } from '../support/registry.ts';
 
 let dashboard: Dashboard;
@@ -16,6 +17,17 @@ const storedIn = async (topic) => valuesOf((await dashboard.admin.browse(topic))
 const isPublish = (route) => route.request().method() === 'POST';
 
 describe.concurrent('browsing', () => {
+  test("a Kafka producer's messages are shown, and so is the Kafka group that has read some", async (context) => {
+    const address = `127.0.0.1:${dashboard.cluster.brokers[0].kafkaPort}`;
+    await kcat(address, ['-P', '-t', 'from-kcat', '-k', 'acme'], { input: 'one\ntwo\nthree' });
+    await kcat(address, ['-G', 'kcat-readers', '-X', 'auto.offset.reset=earliest', '-c', '1', 'from-kcat']);
+    const { page, origin, see } = await dashboard.visit(context, 'messages?topic=from-kcat');
+    await see('summary', 'acme', 'three');
+    await page.goto(`${origin}/#/groups`);
+    await page.getByRole('link', { name: 'kcat-readers' }).click();
+    await see('main', 'Kafka group', '2 messages wait');
+  });
+
   test('a tombstone, a key of bytes, repeated headers and the creation time are shown', async (context) => {
     const headers = [
       ['trace', 'a'],
