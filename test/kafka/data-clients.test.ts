@@ -1,6 +1,8 @@
 /** kcat and kafkajs produce and fetch, and each side reads what the other wrote. */
 import { join } from 'node:path';
 import { createAdmin } from '@metaq/admin';
+import { Registry } from '@metaq/common/zookeeper';
+import { createProducer } from '@metaq/producer';
 import { startCluster } from '@metaq/testing';
 import kafkajs from 'kafkajs';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
@@ -95,6 +97,16 @@ describe.concurrent('on one broker', () => {
       /^k 1000 .*metaq-tag=red/,
     );
     expect(await readWithKcat(cluster, 'native', '%s', '-o', 's@1001')).toEqual(expected.slice(1));
+  });
+
+  test("metaq's own clients name the mistake when they are given the Kafka port", async () => {
+    const address = addressOf(cluster);
+    await Promise.all([
+      expect(createProducer({ brokers: [address], logger: QUIET })).rejects.toThrow('not its kafkaPort'),
+      expect(Registry.connect({ zookeeper: address, connectTimeoutMs: 5000 })).rejects.toThrow(
+        "So does a broker's port",
+      ),
+    ]);
   });
 
   test('kcat reads the creation time of each message in a batch, whatever else the message has', async (context) => {

@@ -69,7 +69,10 @@ program
   .description('send each line of standard input')
   .showHelpAfterError('Messages come from standard input. Add --help to see the options and some examples.')
   .zooKeeperOption()
-  .option('--json', 'each line is an object with "value", and any of "key", "tag", "headers" and "id"')
+  .option(
+    '--json',
+    'each line is an object with "value", and any of "key", "headers", "isTombstone" and the other fields of consume --json',
+  )
   .addOption(new Option('--raw', 'send the whole input as one message of bytes').conflicts('json'))
   .encodingOption('with json, store each value as JSON text, which any program can read')
   .option('-k, --key <key>', 'give the messages a key, which keeps them in order')

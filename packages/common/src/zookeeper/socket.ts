@@ -36,7 +36,8 @@ export interface ZooKeeperSocketOptions {
 /** A server gives no reason when it refuses a connection, so this names the usual ones. */
 const CLOSED_WITHOUT_ANSWER =
   'it closed the connection without an answer. ZooKeeper does that when this address already has maxClientCnxns ' +
-  'connections (60 by default; raise it in zoo.cfg), and while it is starting or has no quorum';
+  'connections (60 by default; raise it in zoo.cfg), and while it is starting or has no quorum. ' +
+  "So does a broker's port, such as 9092, if it is given in place of ZooKeeper's";
 
 const BEATS_PER_TIMEOUT = 6;
 const MAX_SILENT_BEATS = 4;

@@ -67,7 +67,9 @@ export class DirectBrokerConnections
     await cluster.close();
     if (cluster.#denial) throw cluster.#denial;
     const text = `No broker was reached within ${OPEN_TIMEOUT_MS} ms.`;
-    throw new MetaqError('BROKER_UNAVAILABLE', [text, ...reasons, 'Check the option brokers.'].join(' '));
+    const advice =
+      "Check the option brokers. It takes a broker's serverPort, usually 8123, and not its kafkaPort.";
+    throw new MetaqError('BROKER_UNAVAILABLE', [text, ...reasons, advice].join(' '));
   }
 
   private constructor(addresses: readonly string[], { auth, tls, logger }: ClientSettings) {
