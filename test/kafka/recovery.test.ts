@@ -119,6 +119,22 @@ describe.concurrent('a fixed topic', () => {
 });
 
 describe.concurrent('a Kafka group', () => {
+  test('reads from the start of a partition that a new broker has added, whatever its auto.offset.reset', async (context) => {
+    const site = await brokerSite(context);
+    const topics = { t: { numPartitions: 2 } };
+    const { broker } = await site.start({ topics });
+    await using admin = await createAdmin({ zookeeper: site.zookeeper, logger: QUIET });
+    await admin.resetGroup('reset', { topic: 't', partition: '0-0', to: 'earliest', execute: true });
+    const members = await Promise.all(
+      ['g', 'reset'].map((group) => new RawGroupClient(context, broker.kafkaPort, group).lead()),
+    );
+    for (const member of members) expect(await member.commit(5)).toBe('NONE');
+    await site.start({ topics, system: { brokerId: 1 } });
+    for (const member of members) expect(await member.fetch([0, 1, 2, 3])).toEqual([5, -1, 0, 0]);
+    await members[0].commit(-1, { partition: 2 });
+    expect(await members[0].fetch([0, 1, 2, 3])).toEqual([5, -1, -1, 0]);
+  });
+
   test('whose offset was set past the end causes no gap after a crash, unless a member committed it', async (context) => {
     const site = await brokerSite(context);
     const topics = { t: { numPartitions: 2 } };

@@ -20,7 +20,7 @@ import {
   MIN_SESSION_TIMEOUT_MS,
 } from '../groups/limits.ts';
 import type { MemberIdentity } from '../groups/members.ts';
-import { type CommittedOffset, readOffsets } from '../groups/offset-nodes.ts';
+import { type CommittedOffset, readInitialCount, readOffsets } from '../groups/offset-nodes.ts';
 import type { Principal } from '../security/principal.ts';
 import type { ApiOptions } from './options.ts';
 
@@ -148,9 +148,18 @@ export class GroupsApi {
         const known = [...new Set(numbers)].filter((number) => all[number]);
         // Where a partition has replaced a lost one, the group goes on from its offset in that.
         const names = known.map((number) => [all[number] as Partition, ...lostNamesOf(view, number)]);
-        const found = known.length > 0 ? await readOffsets(tree, group, topic, names.flat()) : [];
+        const [found = [], initialCount = all.length] =
+          known.length > 0
+            ? await Promise.all([
+                readOffsets(tree, group, topic, names.flat()),
+                readInitialCount(tree, group, topic),
+              ])
+            : [];
         const byNumber = new Map(
-          known.map((number, at) => [number, found.splice(0, names[at]?.length).find(Boolean)]),
+          known.map((number, at) => {
+            const committed = found.splice(0, names[at]?.length).find(Boolean);
+            return [number, committed ?? (number < initialCount ? undefined : { offset: 0, metadata: '' })];
+          }),
         );
         return { topic, isForbidden, offsets: numbers.map((number) => [number, byNumber.get(number)]) };
       };

@@ -58,6 +58,8 @@ export class GroupWriter {
   /** This commit is last in the queue and has not begun, so later ones can join it. */
   #queuedCommit: QueuedCommit | undefined;
   #pendingCount = 0;
+  /** The members' first commit in a topic is always planned, since a plan also notes the topic's count of partitions. */
+  readonly #plannedTopics = new Set<string>();
   /** Once the members in memory are not those in ZooKeeper, nothing that was accepted from them may be written. */
   #failure: unknown;
 
@@ -152,13 +154,15 @@ export class GroupWriter {
     let missing: string | undefined;
     await this.#withNodes(async (isFirstAttempt) => {
       // Nearly every commit only overwrites nodes that exist, and needs no read.
-      const isPlain = isFirstAttempt && writes.length === changes.size;
+      const isKnown = !isActive || this.#plannedTopics.has(topic);
+      const isPlain = isFirstAttempt && isKnown && writes.length === changes.size;
       const steps = isPlain ? writes : await planChanges(tree, group, topic, partitions, changes);
       await this.#apply(conditions, steps).catch((error) => {
         missing = required.find((path) => isRefused(error, 'no-node') && error.path === tree.absolute(path));
         if (missing === undefined) throw error;
       });
     });
+    if (missing === undefined) this.#plannedTopics.add(topic);
     if (missing === paths.kafkaMembers(group))
       throw new GroupError('UNKNOWN_MEMBER_ID', { message: 'The group was deleted under its members.' });
     return missing === undefined ? [] : [topic];

@@ -46,6 +46,18 @@ export async function readOffsets(
   return Promise.all(partitions.map(read));
 }
 
+/**
+ * Resolves to how many partitions the topic had at the group's first commit. The group must read later ones from their
+ * start. Told that it has no offset there, a client would by default skip what was sent before it found them.
+ */
+export async function readInitialCount(
+  tree: ZNodeClient,
+  group: string,
+  topic: string,
+): Promise<number | undefined> {
+  return Number((await tree.read(paths.offsets(group, topic)))?.data) || undefined;
+}
+
 /** Where native members began the topic. A start that was never resolved to an offset is 0, which skips nothing. */
 function startOf({ offsets }: StartNode, partition: Partition): CommittedOffset {
   const { brokerId, index } = parsePartition(partition);
@@ -88,7 +100,8 @@ export async function planChanges(
   partitions: readonly Partition[],
   requested: TopicChanges,
 ): Promise<Operation[][]> {
-  const [offsets, siblings, start] = await Promise.all([
+  const [initialCount, offsets, siblings, start] = await Promise.all([
+    readInitialCount(tree, group, topic),
     tree.children(paths.offsets(group, topic)).then((names) => new Set(names)),
     tree.children(paths.allFinishedRanges(group, topic)).then((names) => new Set(names)),
     readNode(tree, paths.start(group, topic), codecs.start),
@@ -112,6 +125,13 @@ export async function planChanges(
   // Drains and retention wait for every group that has this topic's node, so it goes with the last offset.
   const isEmptied =
     steps.length === 0 && offsets.size > 0 && [...offsets].every((name) => requested.has(name));
+  // A deleted offset would also fall back to 0, if its partition counted as a later one.
+  const count = deleted.reduce(
+    (most, partition) => Math.max(most, partitions.indexOf(partition) + 1),
+    initialCount ?? partitions.length,
+  );
+  if (count !== initialCount && (initialCount !== undefined || steps.length > 0))
+    steps.push([{ type: 'write', path: paths.offsets(group, topic), data: String(count) }]);
   if (dropsStart) remove(paths.start(group, topic));
   for (const partition of deleted) {
     if (siblings.has(partition)) remove(paths.finishedRanges(group, topic, partition));

@@ -163,8 +163,8 @@ export class Replication extends EventEmitter<Events> implements StoreObserver {
   }
 
   /** Is called when a client connects in search of the leader. If that keeps happening, clients cannot reach the leader. */
-  onClientCall(): void {
-    this.#instance?.replica.onClientCall();
+  onClientCall(searchedMs = 0): void {
+    this.#instance?.replica.onClientCall(searchedMs);
   }
 
   /** Whether this replica leads, and the log's high watermark has reached any that an earlier leader could have had. */

@@ -49,11 +49,11 @@ export class Follower {
     this.#isStopped = true;
   }
 
-  /** Is called when a client connects here in search of the leader, and is refused. */
-  onClientCall(): void {
+  /** Is called when a client connects here in search of the leader, which it has looked for since `searchedMs` ago. */
+  onClientCall(searchedMs: number): void {
     const { nowMs } = this.#state;
     this.#clientCalls = {
-      firstMs: this.#hasRecentClientCall ? this.#clientCalls.firstMs : nowMs,
+      firstMs: Math.min(this.#hasRecentClientCall ? this.#clientCalls.firstMs : nowMs, nowMs - searchedMs),
       lastMs: nowMs,
     };
   }

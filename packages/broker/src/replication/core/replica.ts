@@ -122,8 +122,8 @@ export class Replica {
   }
 
   /** Is called when a client connects to this replica in search of the leader. */
-  onClientCall(): void {
-    this.#follower?.onClientCall();
+  onClientCall(searchedMs = 0): void {
+    this.#follower?.onClientCall(searchedMs);
   }
 
   /** Is called when these logs have new batches, which are not durable yet. */
