@@ -8,11 +8,10 @@ import {
   SyncGroup,
 } from '../../packages/broker/src/protocols/kafka/apis/groups/membership.ts';
 import { OffsetCommit, OffsetFetch } from '../../packages/broker/src/protocols/kafka/apis/groups/offsets.ts';
-import { KAFKA_ERRORS } from '../../packages/broker/src/protocols/kafka/errors.ts';
 import { kafkaClient } from './kafka-client.ts';
+import { errorNameOf as errorOf } from './kafka-topics.ts';
 
-export const errorOf = ({ errorCode }) =>
-  Object.keys(KAFKA_ERRORS).find((name) => KAFKA_ERRORS[name] === errorCode);
+export { errorOf };
 
 /** A consumer's assignment of some partitions of one topic. */
 export function assignmentOf(topic: string, partitions: number[]) {

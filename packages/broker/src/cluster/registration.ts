@@ -10,6 +10,7 @@ import {
   type Registry,
   type ReplicaNode,
   readNode,
+  replaceEphemeral,
   updateNode,
   type ZooKeeperSession,
 } from '@metaq/common/zookeeper';
@@ -170,8 +171,7 @@ export class ReplicaRegistration implements ReplicaSetNodes {
         await session.transact([{ type: 'check', path: this.#setPath, version }, ...some]);
       }
       operations.push(...topics.flat());
-      if (existing) operations.push({ type: 'remove', path });
-      operations.push({ type: 'create', path, data, ephemeral: true });
+      operations.push(...replaceEphemeral(path, data, existing));
     } else if (existing?.owner === session.id) {
       operations.push({ type: 'write', path, data });
     }

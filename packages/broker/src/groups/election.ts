@@ -8,6 +8,7 @@ import {
   type Operation,
   paths,
   type Registry,
+  replaceEphemeral,
   type WatchedValue,
   type ZNode,
   type ZooKeeperSession,
@@ -135,7 +136,7 @@ export class CoordinatorElection {
     const path = paths.coordinator;
     const claim: Operation[] = isOwn
       ? [{ type: 'check', path }]
-      : replacing(path, node, codecs.coordinator.encode(self));
+      : replaceEphemeral(path, codecs.coordinator.encode(self), node);
     const [fenceVersion] = await session.transact([
       { type: 'write', path: paths.coordinatorFence, data: '' },
       ...claim,
@@ -161,7 +162,7 @@ export class CoordinatorElection {
   async #becomeCandidate(session: ZooKeeperSession, { brokerId, replicaId }: CoordinatorNode): Promise<void> {
     const path = paths.candidate(brokerId, replicaId);
     const [former] = await Promise.all([session.read(path), session.ensure(paths.coordinatorFence)]);
-    await session.transact(replacing(path, former, ''));
+    await session.transact(replaceEphemeral(path, '', former));
     this.#candidateIn = session;
   }
 
@@ -199,10 +200,4 @@ export class CoordinatorElection {
     clearTimeout(this.#retry);
     this.#retry = setTimeout(() => this.#task.run(), RETRY_MS).unref();
   }
-}
-
-/** Returns the operations that create an ephemeral node, in place of `former` if there is one. */
-function replacing(path: string, former: ZNode | undefined, data: string): Operation[] {
-  const create: Operation = { type: 'create', path, data, ephemeral: true };
-  return former ? [{ type: 'remove', path, version: former.version }, create] : [create];
 }

@@ -43,3 +43,9 @@ export function splitIntoRequests<T>(
   }
   return requests;
 }
+
+/** Returns the operations that create an ephemeral node, in place of `former` if there is one. */
+export function replaceEphemeral(path: string, data: string, former: ZNode | undefined): Operation[] {
+  const create: Operation = { type: 'create', path, data, ephemeral: true };
+  return former ? [{ type: 'remove', path }, create] : [create];
+}
