@@ -9,6 +9,7 @@ import { codecs, paths, updateNode } from '@metaq/common/zookeeper';
 import type { TopicView } from '../cluster/cluster-view.ts';
 import { pinKeys } from '../cluster/keys/pin-keys.ts';
 import type { Principal } from '../security/principal.ts';
+import { maxMessageBytesOf } from '../topics/hosted-topic.ts';
 import type { HostedTopicSync } from '../topics/hosted-topic-sync.ts';
 import { withKafkaKeys } from '../topics/numbering-changes.ts';
 import type { ApiOptions } from './options.ts';
@@ -71,6 +72,14 @@ export class MetadataApi {
       errors.asFailure(error);
       this.#notedTopics.delete(topic);
     });
+  }
+
+  /** Returns the highest limit on a message that the topic is known to have, on this broker or on another. */
+  highestMessageLimit(name: string): number {
+    const { cluster, topics } = this.#options;
+    const node = cluster.topic(name)?.node;
+    const listed = Object.values(node?.brokers ?? {}).map(({ maxMessageBytes = 0 }) => maxMessageBytes);
+    return Math.max(maxMessageBytesOf(topics.config, { name, overrides: node?.overrides }), ...listed);
   }
 
   describeRetention(principal: Principal, topicId: number): Retention {

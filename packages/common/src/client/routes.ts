@@ -37,6 +37,8 @@ export interface TopicRoute {
   localIds?: ReadonlyMap<number, number>;
   readable: readonly Partition[];
   writable: readonly Partition[];
+  /** Gives the topic's limit on a message by broker id, where it differs from the broker's own limit. */
+  messageLimits?: ReadonlyMap<number, number | undefined>;
   keys: KeyLayout | undefined;
   /** A fixed topic has no key layout. It has these partitions, in the order of their numbers. */
   fixed?: readonly Partition[] | undefined;
@@ -240,7 +242,8 @@ function routeOf(
       Array.from({ length: counts[kind] }, (_, index) => partitionName(Number(brokerId), index)),
     );
   const fixed = numbering?.isFixed ? numberedPartitions(numbering) : undefined;
-  return { name, id, readable: list('readable'), writable: list('writable'), keys, fixed };
+  const messageLimits = new Map(sorted.map(([brokerId, share]) => [Number(brokerId), share.maxMessageBytes]));
+  return { name, id, readable: list('readable'), writable: list('writable'), messageLimits, keys, fixed };
 }
 
 function isBrokerId(name: string): boolean {

@@ -27,6 +27,8 @@ import type { ResultRecipient } from './results/recipients.ts';
 export interface QueueOwner {
   readonly id: number;
   readonly localIds: ReadonlyMap<number, number> | undefined;
+  /** The topic's own limits on a message, by broker id. They take the place of the brokers' limits. */
+  readonly messageLimits: ReadonlyMap<number, number | undefined> | undefined;
   /** The sequence number of a new queue's first batch. */
   readonly firstSequence: number;
   keyGenerationFor(partition: Partition): number | undefined;
@@ -180,7 +182,7 @@ export class PartitionQueue implements BatchSource {
           ? this.#waiting.find(({ transaction }) => !this.#postponed.has(transaction))
           : undefined);
       if (!batch?.isEditableFor(this.partition)) return batch;
-      batch.failLargerThan(maxValueBytes);
+      batch.failLargerThan(this.#topic.messageLimits?.get(this.brokerId) ?? maxValueBytes);
       batch.dropAborted(this.partition);
       if (!batch.isSettled) return batch;
       this.#dropSettled();

@@ -44,6 +44,7 @@ interface PartitionsCall {
 export class TopicRouter implements QueueOwner {
   id = 0;
   localIds: TopicRoute['localIds'];
+  messageLimits: TopicRoute['messageLimits'];
   /** No broker of the topic takes a larger value. */
   maxValueBytes = MAX_MESSAGE_BYTES;
   readonly firstSequence: number;
@@ -275,6 +276,7 @@ export class TopicRouter implements QueueOwner {
     if (route !== this.#route) {
       this.#route = route;
       this.localIds = route?.localIds ?? this.localIds;
+      this.messageLimits = route?.messageLimits ?? this.messageLimits;
       this.#fixedKeys = route?.fixed && new FixedKeyRouting(route, (partition) => this.#queueOf(partition));
       this.#writable = new Map(route?.writable.map((partition) => [partition, this.#queueOf(partition)]));
     }
@@ -287,7 +289,8 @@ export class TopicRouter implements QueueOwner {
 
     const limits = [...new Set(writable.map(({ brokerId }) => brokerId))].map((brokerId) => {
       const link = cluster.link(brokerId);
-      return link.status === 'up' ? link.greeting.maxMessageBytes : MAX_MESSAGE_BYTES;
+      if (link.status !== 'up') return MAX_MESSAGE_BYTES;
+      return this.messageLimits?.get(brokerId) ?? link.greeting.maxMessageBytes;
     });
     this.maxValueBytes = route ? Math.max(...limits) : MAX_MESSAGE_BYTES;
     const keyWaitReason = route && this.#keys?.update(route, this.#queues.values());

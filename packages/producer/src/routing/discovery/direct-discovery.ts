@@ -142,6 +142,7 @@ export class DirectDiscovery implements Discovery {
       localIds: new Map(opened.map(({ brokerId, topicId }) => [brokerId, topicId])),
       readable: list('readable'),
       writable: list('writable'),
+      messageLimits: new Map(opened.map(({ brokerId, maxMessageBytes }) => [brokerId, maxMessageBytes])),
       keys: undefined,
       fixed: latest && numberedPartitions(latest),
     };
