@@ -71,6 +71,7 @@ test.concurrent.for(['fixed', 'elastic'])(
     expect(await replacement.fetch(2)).toMatchObject({ error: undefined, values: [] });
     expect(await replacement.produce(kafkaBatch(['c', 'd', 'e']))).toBe(OFFSETS_PER_LOSS);
     expect((await replacement.fetch(2)).values).toEqual(['c', 'd', 'e']);
+    expect((await admin.describeTopic('t')).messages).toBe(3);
     expect(await group.fetch([0, 1])).toEqual([-1, 2]);
     await group.commit(-1, { partition: 1 });
     expect(await group.fetch([0, 1])).toEqual([-1, -1]);
