@@ -104,6 +104,7 @@ export class Broker {
   readonly #limits = descriptorLimits();
   readonly #counters = new BrokerCounters();
   #stats: StatsCollector | undefined;
+  #metadata: MetadataApi | undefined;
   /** The error that makes the broker stop by itself. */
   #failure: unknown;
 
@@ -142,6 +143,10 @@ export class Broker {
 
   vitals(): Promise<ReplicaStats> {
     return (this.#stats as StatsCollector).collect();
+  }
+
+  highestMessageLimit(topic: string): number {
+    return (this.#metadata as MetadataApi).highestMessageLimit(topic);
   }
 
   /** Leaves ZooKeeper, answers every batch that the broker has accepted, and writes a checkpoint. */
@@ -227,11 +232,12 @@ export class Broker {
       () => server.close(new MetaqError('NOT_LEADER', 'it is stopping')),
     );
     const election = new CoordinatorElection({ registry, settings: system, logger, onBug });
+    this.#metadata = new MetadataApi(options);
     const api = {
       produce: new ProduceApi(options),
       fetch: { ...options, tailLossDetector, pool },
       offsets: new OffsetsApi(options),
-      metadata: new MetadataApi(options),
+      metadata: this.#metadata,
       cluster,
       groups: new GroupsApi(options, election),
       topics: new TopicAdmin(options),

@@ -70,8 +70,10 @@ const HEADERS = {
 export function publishRoute(http: FastifyInstance): void {
   const { backend } = http;
   // Base64 and JSON escapes make a message larger in the request than in the log.
-  const bodyLimit = Math.max(MIN_BODY_LIMIT, 2 * backend.config.system.maxMessageSize);
-  const producer = new LazyClient(() => openProducer(backend, BUFFER_BYTES + bodyLimit));
+  const usualBodyLimit = Math.max(MIN_BODY_LIMIT, 2 * backend.config.system.maxMessageSize);
+  const bodyLimitOf = ({ topic }: TopicParams): number =>
+    Math.max(usualBodyLimit, 2 * (backend.started?.highestMessageLimit(topic) ?? 0));
+  const producer = new LazyClient(() => openProducer(backend, BUFFER_BYTES + usualBodyLimit));
   backend.beforeStop(() => producer.close());
   const cache = new IdempotencyCache();
 
@@ -87,8 +89,7 @@ export function publishRoute(http: FastifyInstance): void {
   }
 
   http.post<{ Params: TopicParams; Body: { messages: unknown[] } }>('/v1/topics/:topic/messages', {
-    config: { access: (principal, { topic }) => principal.checkPublish(topic) },
-    bodyLimit,
+    config: { access: (principal, { topic }) => principal.checkPublish(topic), bodyLimitOf },
     schema: {
       operationId: 'publish',
       summary: 'Stores messages, and answers once they are on disk',

@@ -6,6 +6,13 @@ import type { FastifyInstance, FastifyRequest } from 'fastify';
 import { HttpError } from './failures.ts';
 import { BODY_BUDGET_BYTES, BODY_PACE, SMALL_BODY_BYTES } from './limits.ts';
 
+declare module 'fastify' {
+  interface FastifyContextConfig {
+    /** A route sets this in place of `bodyLimit` if the limit depends on its path's parameters. */
+    bodyLimitOf?(params: unknown): number;
+  }
+}
+
 /** Limits the JSON values in a body, since two or three bytes of text make a value that takes far more memory. */
 const MAX_VALUES = 1_000_000;
 const UTF_8 = new TextDecoder();
@@ -19,7 +26,8 @@ export function readBodies(http: FastifyInstance): void {
   http.removeAllContentTypeParsers();
   http.addContentTypeParser('application/json', (request, stream, done) => {
     const { 'content-encoding': encoding = 'identity', 'content-length': length } = request.headers;
-    const { bodyLimit } = request.routeOptions;
+    const { routeOptions, params } = request;
+    const bodyLimit = routeOptions.config.bodyLimitOf?.(params) ?? routeOptions.bodyLimit;
     const check: SizeCheck = (bytes) =>
       bytes > bodyLimit ? tooLarge(bodyLimit) : budget.take(request, bytes);
     if (encoding !== 'identity') done(new HttpError(415, 'INVALID_OPTION', 'Send the body uncompressed.'));
