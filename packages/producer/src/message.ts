@@ -70,7 +70,7 @@ export interface SendResult extends StagedResult {
 }
 
 /** The key and the headers are text, as a consumer will read them. */
-export interface SelectorMessage extends MessageFields {
+export interface SelectorMessage extends Omit<MessageFields, 'key' | 'headers'> {
   key?: string | undefined;
   headers?: Record<string, string> | undefined;
   value: unknown;

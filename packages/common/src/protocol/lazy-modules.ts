@@ -9,16 +9,27 @@ export function loadLz4(): typeof import('lz4-napi') {
   return require('lz4-napi');
 }
 
-/** Only a Kafka producer writes snappy. Bundlers leave a resolved path alone, so they need not be told of the library. */
+/**
+ * Only a Kafka producer writes snappy or zstd. Bundlers leave a path that is resolved inside a `try` alone, and give no
+ * warning, so they need not be told of these two libraries.
+ */
 export function loadSnappy(): typeof import('snappy') {
-  return require(require.resolve('snappy'));
+  try {
+    return require(require.resolve('snappy'));
+  } catch (cause) {
+    throw new Error('its library or its binary is missing', { cause });
+  }
 }
 
 /** Reads zstd's C library, compiled to WebAssembly. Node has zstd only from version 22.15. */
 export function loadZstdProgram(): Buffer<ArrayBuffer> {
   const fs: typeof import('node:fs') = require('node:fs');
   const path: typeof import('node:path') = require('node:path');
-  return fs.readFileSync(path.join(require.resolve('@bokuweb/zstd-wasm'), '../zstd.wasm'));
+  try {
+    return fs.readFileSync(path.join(require.resolve('@bokuweb/zstd-wasm'), '../zstd.wasm'));
+  } catch (cause) {
+    throw new Error('its library is missing', { cause });
+  }
 }
 
 /** OpenTelemetry is an optional peer dependency. The `try` also lets a bundler go on without it. */
