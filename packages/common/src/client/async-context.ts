@@ -3,7 +3,6 @@ import { AsyncResource } from 'node:async_hooks';
 const RESOURCE_TYPE = 'metaq.callback';
 /** In Node 20 and 22, an `AsyncLocalStorage` keeps its store in each resource under a symbol with this description. */
 const STORE_SYMBOL = 'kResourceStore';
-const { runInAsyncScope } = AsyncResource.prototype;
 
 /**
  * Captures what every `AsyncLocalStorage` holds at the moment of construction, and runs callbacks in that context. A
@@ -36,14 +35,7 @@ export class AsyncContextSnapshot {
     watchForStores(shared, () => {
       shared = undefined;
     });
-    return (first, second) =>
-      runInAsyncScope.call(
-        shared ?? this.#copy(),
-        callback as () => Result,
-        undefined,
-        first,
-        second,
-      ) as Result;
+    return (first, second) => (shared ?? this.#copy()).runInAsyncScope(callback, undefined, first, second);
   }
 
   #copy(): AsyncResource {
@@ -60,7 +52,9 @@ function createResource(): AsyncResource {
 function watchForStores(resource: AsyncResource, onStore: () => void): void {
   if (Object.getOwnPropertySymbols(resource).some(({ description }) => description === STORE_SYMBOL))
     onStore();
-  // Setting a property that an object lacks goes through its prototype, so the proxy sees it. Reads stay fast.
+  // Setting a property that an object lacks goes through its prototype, so the proxy sees it. Reading the object's own
+  // properties stays fast, so the one method that is called for each message becomes one of them.
+  Object.defineProperty(resource, 'runInAsyncScope', { value: resource.runInAsyncScope });
   const prototype = new Proxy(AsyncResource.prototype, {
     set(...write) {
       onStore();

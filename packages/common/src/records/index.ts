@@ -1,4 +1,5 @@
 export * from './batch.ts';
+export { BufferView } from './buffer-view.ts';
 export { type Compression, codecOf } from './codecs.ts';
 export * from './compression.ts';
 export * from './dead-letters.ts';

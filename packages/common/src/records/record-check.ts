@@ -20,54 +20,49 @@ export function checkRecords(records: Buffer, count: number, maxValueBytes: numb
   let hasKeys = false;
   let hasTags = false;
   let maxTimeDeltaMs = Number.NEGATIVE_INFINITY;
-  const reader = new VarintReader(records, 0);
+  let position = 0;
   for (let index = 0; index < count; index++) {
-    const { position } = reader;
     if (position >= total) throw malformedRecord(index, 'is missing');
-    const end = reader.next() + reader.position;
-    if (end <= reader.position || end > total) throw malformedRecord(index, 'has an impossible length');
+    let at = varintEnd(records, position);
+    const end = at + varintAt(records, position);
+    if (end <= at || end > total) throw malformedRecord(index, 'has an impossible length');
     // Some of Kafka's clients read the attributes as a varint.
-    if ((records[reader.position++] as number) >= 0x80)
-      throw malformedRecord(index, 'has impossible attributes');
+    if ((records[at++] as number) >= 0x80) throw malformedRecord(index, 'has impossible attributes');
     const timeDeltaMs =
-      (records[reader.position] as number) < 0x80 ? reader.next() : readLongTime(records, reader, index);
+      (records[at] as number) < 0x80 ? varintAt(records, at) : readLongTime(records, at, index);
     if (timeDeltaMs > maxTimeDeltaMs) maxTimeDeltaMs = timeDeltaMs;
-    if (reader.next() !== index) throw malformedRecord(index, 'is not at the next offset');
+    at = varintEnd(records, at);
+    if (varintAt(records, at) !== index) throw malformedRecord(index, 'is not at the next offset');
+    at = varintEnd(records, at);
 
-    const keyBytes = reader.next();
-    if (keyBytes > 0) reader.position += keyBytes;
-    if (keyBytes < -1 || reader.position >= end) throw impossibleField(index);
-    const valueBytes = reader.next();
-    if (valueBytes > 0) reader.position += valueBytes;
-    if (valueBytes < -1 || reader.position >= end) throw impossibleField(index);
-    if (reader.position + 1 !== end || records[reader.position] !== 0) {
-      const mayHaveTag = checkHeaders(records, position, reader, end, index);
+    const keyBytes = varintAt(records, at);
+    at = varintEnd(records, at) + Math.max(keyBytes, 0);
+    if (keyBytes < -1 || at >= end) throw impossibleField(index);
+    const valueBytes = varintAt(records, at);
+    at = varintEnd(records, at) + Math.max(valueBytes, 0);
+    if (valueBytes < -1 || at >= end) throw impossibleField(index);
+    if (at + 1 !== end || records[at] !== 0) {
+      const mayHaveTag = checkHeaders(records, position, at, end, index);
       hasTags ||= mayHaveTag && tagPosition(records, position) >= 0;
     }
     if (keyBytes > MAX_KEY_BYTES) throw tooLong('The key is', keyBytes, MAX_KEY_BYTES);
     if (valueBytes > maxValueBytes) throw messageTooLarge(valueBytes, maxValueBytes);
     if (keyBytes >= 0) hasKeys = true;
-    reader.position = end;
+    position = end;
   }
-  if (reader.position !== total) throw malformedRecord(count, 'is more than its header counts');
+  if (position !== total) throw malformedRecord(count, 'is more than its header counts');
   return { hasKeys, hasTags, maxTimeDeltaMs };
 }
 
-function readLongTime(records: Buffer, reader: VarintReader, index: number): number {
-  const start = reader.position;
-  reader.position = varintEnd(records, start);
-  if (reader.position - start > MAX_VARLONG_BYTES) throw malformedRecord(index, 'has an impossible time');
+function readLongTime(records: Buffer, start: number, index: number): number {
+  if (varintEnd(records, start) - start > MAX_VARLONG_BYTES)
+    throw malformedRecord(index, 'has an impossible time');
   return varlongAt(records, start);
 }
 
 /** Checks the headers of the record from `position` to `end`, and returns whether one could be its tag. */
-function checkHeaders(
-  records: Buffer,
-  position: number,
-  reader: VarintReader,
-  end: number,
-  index: number,
-): boolean {
+function checkHeaders(records: Buffer, position: number, start: number, end: number, index: number): boolean {
+  const reader = new VarintReader(records, start);
   let left = reader.next();
   let bytes = 0;
   let mayHaveTag = false;

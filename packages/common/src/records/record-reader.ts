@@ -107,16 +107,15 @@ export function readRecordValue(records: Buffer, position: number): unknown {
   const length = varintAt(records, at);
   if (length < 0) return null;
   const start = varintEnd(records, at);
-  return decodeValue(readValueKind(records, position), records, start, start + length);
+  const kind = readValueKind(records, position);
+  if (kind === STRING_VALUE) return records.toString('utf8', start, start + length);
+  return decodeValue(kind, records.subarray(start, start + length));
 }
 
-/** Decodes the value of this kind that takes up `bytes` from `start` to `end`. */
-export function decodeValue(kind: number, bytes: Buffer, start = 0, end = bytes.length): unknown {
-  if (kind === BYTES_VALUE) return bytes.subarray(start, end);
-  if (kind === PACKED_VALUE) return unpackValue(bytes.subarray(start, end));
-  return kind === STRING_VALUE
-    ? bytes.toString('utf8', start, end)
-    : decodeJsonValue(bytes.subarray(start, end));
+export function decodeValue(kind: number, bytes: Buffer): unknown {
+  if (kind === BYTES_VALUE) return bytes;
+  if (kind === PACKED_VALUE) return unpackValue(bytes);
+  return kind === STRING_VALUE ? bytes.toString() : decodeJsonValue(bytes);
 }
 
 function bytesAt(records: Buffer, position: number): Buffer | null {

@@ -76,8 +76,19 @@ export function varintBytes(value: number): number {
 
 /** Writes a length or a count, which is at least -1 and below 2^30, and returns the position after it. */
 export function writeVarint(bytes: Buffer, position: number, value: number): number {
+  if (value >= 0x2000) return writeLongerVarint(bytes, position, value);
+  if (value < 0x40) {
+    bytes[position] = (value << 1) ^ (value >> 31);
+    return position + 1;
+  }
+  bytes[position] = (value << 1) | 0x80;
+  bytes[position + 1] = value >> 6;
+  return position + 2;
+}
+
+function writeLongerVarint(bytes: Buffer, position: number, value: number): number {
   let at = position;
-  let zigzag = value < 0 ? 1 : value << 1;
+  let zigzag = value << 1;
   for (; zigzag >= 0x80; zigzag >>= 7) bytes[at++] = zigzag | 0x80;
   bytes[at] = zigzag;
   return at + 1;

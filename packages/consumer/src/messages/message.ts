@@ -3,6 +3,7 @@ import { TRANSACTIONAL_OFFSETS, type TransactionalOffsets } from '@metaq/common/
 import { MetaqError, messageOf, type Partition } from '@metaq/common/protocol';
 import {
   type Batch,
+  BufferView,
   BYTES_VALUE,
   decodeValue,
   type Encoding,
@@ -19,6 +20,7 @@ import {
   readRecordTag,
   readRecordValue,
   readValueKind,
+  STRING_VALUE,
   valuePosition,
   varintAt,
   varintEnd,
@@ -88,13 +90,6 @@ export function batchContextOver(
     recordsPosition: records.byteOffset,
   };
 }
-
-/** The constructor with which Node makes views of a Buffer. Calling it directly takes half the time of `subarray`. */
-const BufferView = Reflect.get(Buffer, Symbol.species) as new (
-  memory: ArrayBufferLike,
-  position: number,
-  length: number,
-) => Buffer;
 
 const FIELDS = [
   'id',
@@ -217,9 +212,9 @@ class RecordView implements Message {
     const kind = kindToDecode(this.#origin, this.#position);
     if (kind === BYTES_VALUE) return this.#storedValue();
     try {
-      if (kind !== JSON_VALUE || this.isTombstone)
-        return readRecordValue(this.#origin.records, this.#position);
-      return decodeValue(kind, this.bytes);
+      if (kind === STRING_VALUE) return readRecordValue(this.#origin.records, this.#position);
+      const bytes = this.#storedValue();
+      return bytes && decodeValue(kind, bytes);
     } catch (cause) {
       const location = `offset ${this.offset} of ${describePartition(this)}`;
       const detail = kind === JSON_VALUE ? ` ${messageOf(cause)}` : '';
