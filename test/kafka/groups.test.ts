@@ -381,6 +381,8 @@ describe.concurrent("a Kafka group in metaq's own tools", () => {
       ],
     });
     expect((await runCommand(['groups', '-z', zookeeper])).stdout).toMatch(/^g +kafka +1 +1 +5 /m);
+    const { stdout } = await runCommand(['groups', 'describe', 'g', '-z', zookeeper]);
+    expect(stdout).toMatch(/PARTITION +IN KAFKA +OFFSET.*\nt +0-0 +0 +3 .*\nt +0-1 +1 +- /);
     const execute = true;
     const changes = [
       admin.resetGroup('g', { to: 0, topic: 'other', execute }),

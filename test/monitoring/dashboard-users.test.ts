@@ -80,12 +80,15 @@ describe.concurrent('over TLS', () => {
     expect(await page.locator('body').textContent()).not.toMatch(/No topics yet|Send/);
   });
 
-  test('a redrive is offered only to an admin', async (context) => {
+  test('a redrive and a reset are offered only to an admin', async (context) => {
     await dashboard.producer.send('mail', 'hello');
     await dashboard.member('mailer', 'mail', () => Promise.reject(new NonRetriableError('No such address.')));
     const { page, see } = await dashboard.visit(context, 'dead-letters?name=mailer', as('mailer'));
     await see('summary', 'No such address.');
     expect(await page.getByRole('button', { name: 'Redrive' }).count()).toBe(0);
+    await page.getByRole('link', { name: 'mailer', exact: true }).click();
+    await see('a.button', 'Dead letters');
+    expect(await page.getByRole('button', { name: 'Reset' }).count()).toBe(0);
     await (await dashboard.visit(context, 'dead-letters', as('newcomer'))).see(
       'main',
       'No dead letters that you may see',

@@ -1,5 +1,5 @@
 /** Calls the HTTP routes of the broker that served the page. */
-import type { Browsed, RedriveResult, TopicDescription } from '@metaq/admin';
+import type { Browsed, GroupReset, RedriveResult, TopicDescription } from '@metaq/admin';
 import type { Outcome } from '@metaq/common/protocol';
 import type {
   Destination,
@@ -26,6 +26,12 @@ export interface MessageSearch {
   searchMs?: number;
 }
 
+export interface ResetRequest {
+  to: string;
+  topic: string | undefined;
+  partition: string | undefined;
+}
+
 /** This is longer than the broker keeps trying to store a message. */
 const SEND_TIMEOUT_MS = 60_000;
 const POLL_TIMEOUT_MS = 15_000;
@@ -44,6 +50,8 @@ export const api = {
     call(`v1/topics/${encodeURIComponent(topic)}/messages?${queryOf({ ...search })}`, { signal }),
   redrive: (group: string, execute: boolean): Promise<RedriveResult> =>
     call(`v1/groups/${encodeURIComponent(group)}/redrive`, post(JSON.stringify({ execute }))),
+  reset: (group: string, request: ResetRequest, execute: boolean): Promise<GroupReset> =>
+    call(`v1/groups/${encodeURIComponent(group)}/reset`, post(JSON.stringify({ ...request, execute }))),
   destination: (topic: string): Promise<Destination> =>
     call(`dashboard/destination?${queryOf({ topic })}`, { signal: AbortSignal.timeout(POLL_TIMEOUT_MS) }),
   /** `message` is JSON already, since parsing it here would round large numbers. */

@@ -1,4 +1,6 @@
 /** The functions in this file format numbers for people, and return a dash for a value that is not known. */
+import { parseTime } from '@metaq/common/protocol/time-text';
+
 type MaybeNumber = number | null | undefined;
 
 const UNKNOWN = '–';
@@ -65,4 +67,9 @@ function scaled(value: MaybeNumber, units: [size: number, name: string][]): stri
   if (typeof value !== 'number') return UNKNOWN;
   const [size, name] = units.find(([size]) => value >= size || size === 1) as [number, string];
   return `${(value / size < 10 ? ROUGH : EXACT).format(value / size)}\u00a0${name}`;
+}
+
+/** Adds the browser's time zone to a typed time, since the broker would otherwise read it in its own zone. */
+export function withZone(point: string): string {
+  return parseTime(point)?.toISOString() ?? point;
 }

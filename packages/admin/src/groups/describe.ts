@@ -30,6 +30,8 @@ export interface GroupInfo extends Lag {
 export interface GroupPartition extends Lag {
   topic: string;
   partition: Partition;
+  /** Kafka's clients know the partition by this number. It is given for a Kafka group only. */
+  kafkaPartition?: number | null;
   /** The id of the consumer that owns the partition. */
   owner: string | null;
   /** The committed offset, which is the next one that the group will read. A Kafka group may have none yet. */
@@ -100,6 +102,7 @@ export async function describeGroups(
     partitions: [...group.offsets.values()].flatMap((some, at) =>
       some.map((each) => ({
         ...lagOf(each, group, states),
+        ...(group.protocol === 'kafka' && { kafkaPartition: each.kafkaPartition }),
         owner: group.owners[at]?.get(each.partition) ?? null,
       })),
     ),

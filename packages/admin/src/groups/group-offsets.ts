@@ -1,9 +1,11 @@
+import { numberedPartitions } from '@metaq/common/protocol';
 import { codecs, paths, readNode, type TopicNode, type ZNodeClient } from '@metaq/common/zookeeper';
 import { locationsOf, type PartitionLocation, readChildren } from '../queries/nodes.ts';
 
 /** A group's committed offset in one partition. */
 export interface GroupOffset extends PartitionLocation {
   topic: string;
+  kafkaPartition: number | null;
   /** The next offset to read. It is absent until a member has resolved the group's starting point to an offset. */
   offset?: number;
   /** The group has neither an offset here nor a starting point in the topic, so `offset` is 0 only by default. */
@@ -39,12 +41,20 @@ export class GroupOffsetReader {
       offsets.size < locations.length
         ? await readNode(this.#tree, paths.start(group, topic), codecs.start)
         : undefined;
+    const numbers = new Map(numberedPartitions(node?.numbering).map((name, number) => [name, number]));
     return locations.map((location) => {
+      const kafkaPartition = numbers.get(location.partition) ?? null;
       const offset =
         offsets.get(location.partition) ?? start?.value.offsets[location.brokerId]?.[location.index];
       const isUncommitted = !start && offset === undefined;
       // A partition that was added after the group started is read from offset 0.
-      return { ...location, topic, offset: offset === null ? undefined : (offset ?? 0), isUncommitted };
+      return {
+        ...location,
+        topic,
+        kafkaPartition,
+        offset: offset === null ? undefined : (offset ?? 0),
+        isUncommitted,
+      };
     });
   }
 }

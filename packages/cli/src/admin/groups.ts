@@ -116,6 +116,7 @@ function showGroup(group: GroupDescription & GroupDiagnosis): string {
     table(partitions, {
       TOPIC: 'topic',
       PARTITION: 'partition',
+      ...(group.protocol === 'kafka' && { 'IN KAFKA': ({ kafkaPartition }) => kafkaPartition ?? null }),
       OFFSET: ({ offset, lag }) => (offset === null && lag !== null ? { figure: '-' } : offset),
       END: 'endOffset',
       LAG: 'lag',

@@ -1,5 +1,6 @@
 import type { DiagnosedPartition, GroupDetail, LagFinding, Overview } from '@metaq/server/dashboard';
 import type { VNode } from 'preact';
+import { useState } from 'preact/hooks';
 import { api } from '../api.ts';
 import { Chart } from '../components/chart.tsx';
 import { ClippedId } from '../components/clipped.tsx';
@@ -11,6 +12,8 @@ import { clock, count, counted, duration, rate, short } from '../format.ts';
 import { badgeOfFinding, badgeOfGroup } from '../lag-badges.ts';
 import { useLoaded } from '../loading.ts';
 import { linkTo } from '../route.ts';
+import { useViewer } from '../viewer.tsx';
+import { ResetDialog } from './reset-dialog.tsx';
 
 interface MemberTotals {
   consumerId: string;
@@ -30,11 +33,6 @@ const MEMBER_COLUMNS: Column<MemberTotals>[] = [
 
 export function GroupPage({ name, overview }: { name: string; overview: Overview }): VNode {
   const { value: group, error, outdated } = useLoaded(name, (signal) => api.group(name, signal));
-  const letters = group?.deadLetterTopics.length ? (
-    <a class="button" href={linkTo('dead-letters', { name })}>
-      Dead letters
-    </a>
-  ) : undefined;
   const title = (
     <>
       <bdi>{name}</bdi> {group && <Badge {...badgeOfGroup(group)} />}
@@ -42,12 +40,31 @@ export function GroupPage({ name, overview }: { name: string; overview: Overview
   );
   return (
     <Freshness outdated={outdated}>
-      <Heading title={title} aside={letters}>
+      <Heading title={title} aside={group && <Actions key={name} group={group} />}>
         <a href={linkTo('groups')}>{group?.protocol === 'kafka' ? 'Kafka group' : 'Group'}</a>
         {overview.groupsAtMs && `, as of ${clock(overview.groupsAtMs)}`}
       </Heading>
       {group ? <Details group={group} nowMs={overview.atMs} /> : <Pending error={error} />}
     </Freshness>
+  );
+}
+
+function Actions({ group }: { group: GroupDetail }): VNode {
+  const [isResetting, setResetting] = useState(false);
+  return (
+    <div class="row">
+      {group.deadLetterTopics.length > 0 && (
+        <a class="button" href={linkTo('dead-letters', { name: group.group })}>
+          Dead letters
+        </a>
+      )}
+      {useViewer().isAdmin && (
+        <button type="button" onClick={() => setResetting(true)}>
+          Reset…
+        </button>
+      )}
+      {isResetting && <ResetDialog group={group} onClose={() => setResetting(false)} />}
+    </div>
   );
 }
 

@@ -52,16 +52,23 @@ const DESCRIPTION = objectOf<GroupDescription>({
   ...INFO,
   members: listOf(objectOf<GroupMember>({ consumerId: TEXT, topics: listOf(TEXT) })),
   partitions: listOf(
-    objectOf<GroupPartition>({
-      topic: TEXT,
-      partition: PARTITION,
-      owner: orNull(TEXT),
-      offset: orNull(COUNT),
-      endOffset: orNull(COUNT),
-      ...LAG,
-      expired: orNull(COUNT),
-      problem: orNull(TEXT),
-    }),
+    objectOf<GroupPartition>(
+      {
+        topic: TEXT,
+        partition: PARTITION,
+        kafkaPartition: doc(
+          'In a Kafka group, the number by which its clients know the partition.',
+          orNull(COUNT),
+        ),
+        owner: orNull(TEXT),
+        offset: orNull(COUNT),
+        endOffset: orNull(COUNT),
+        ...LAG,
+        expired: orNull(COUNT),
+        problem: orNull(TEXT),
+      },
+      'kafkaPartition',
+    ),
   ),
 });
 const OFFSET_STORE_TOPICS = doc(
