@@ -1,6 +1,7 @@
 /** Kafka's clients in a cluster whose brokers fail, are removed or restored, or are not all alike. */
 import { cp, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import { createAdmin } from '@metaq/admin';
 import { loadConfig } from '@metaq/broker';
 import { OFFSETS_PER_LOSS } from '@metaq/common/protocol';
@@ -193,9 +194,14 @@ describe.concurrent('a replica that Kafka clients cannot reach', () => {
   });
 
   test('hands its partitions to the follower that they keep asking', async (context) => {
-    const client = clientOf(context, (await replicaSet(context, 2)).replicas[1]);
+    const set = await replicaSet(context, 2);
+    const client = clientOf(context, set.replicas[1]);
     await createKafkaTopic(client, 't');
-    await until(async () => expect(await leadersOf(client, 't')).toEqual([1_000_000]));
+    // A client whose connections to the leader time out asks less often than one of ours would connect.
+    expect(await leadersOf(client, 't')).toEqual([0]);
+    await setTimeout(6500);
+    await leadersOf(client, 't');
+    await until(async () => expect((await set.standing()).leader).toBe(1));
   });
 
   test('hands the groups to the replica that they keep asking, with no rebalance', async (context) => {

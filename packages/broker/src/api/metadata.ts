@@ -55,7 +55,7 @@ export class MetadataApi {
     const nowMs = performance.now();
     const searchedMs = nowMs - (this.#askedMs.get(connection) ?? Number.NEGATIVE_INFINITY);
     this.#askedMs.set(connection, nowMs);
-    if (searchedMs <= LEADER_SEARCH_MS) replication.onClientCall();
+    if (searchedMs <= LEADER_SEARCH_MS) replication.onClientCall(searchedMs);
   }
 
   /**

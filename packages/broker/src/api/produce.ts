@@ -174,7 +174,7 @@ export class ProduceApi {
  * then looks like a producer that has been forgotten. After a refusal, either kind sends its batches again in order.
  */
 function checkKnownProducer(log: PartitionLog, batch: Batch): void {
-  if (log.producers.lastSequenceOf(-batch.producerId) !== undefined) return;
+  if (log.producers.knowsKafkaProducer(batch.producerId)) return;
   const text = `Partition ${log.key} lacks this producer's earlier batches, which another replica may have been sent.`;
   throw new MetaqError('NOT_ENOUGH_REPLICAS', text);
 }

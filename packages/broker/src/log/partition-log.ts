@@ -39,7 +39,10 @@ export interface PartitionLog {
   readonly holes: readonly Hole[];
   /** The segments are sorted by base offset. There is always at least one, and only the last one grows. */
   readonly segments: readonly SegmentInfo[];
-  readonly producers: Pick<ProducerStateTable, 'originalOf' | 'lastSequenceOf' | 'checkSequence' | 'within'>;
+  readonly producers: Pick<
+    ProducerStateTable,
+    'originalOf' | 'knowsKafkaProducer' | 'lastSequenceOf' | 'checkSequence' | 'within'
+  >;
   readonly seals: Pick<KeyMoveSeals, 'last' | 'against' | 'lastWithin'>;
   readonly emptyOffsets: Pick<OffsetGaps, 'messagesBetween' | 'unknownJumps'>;
 

@@ -41,6 +41,10 @@ export class ProducerStateTable {
     return recent && findKafkaOriginal(recent, sequence, recordCount);
   }
 
+  knowsKafkaProducer(producerId: number): boolean {
+    return this.#producers.has(-producerId);
+  }
+
   lastSequenceOf(producerId: number): number | undefined {
     return this.#producers.get(producerId)?.recent.at(-1)?.[0];
   }

@@ -20,6 +20,7 @@ import {
   readNode,
   removeTree,
   repeatIfLost,
+  replaceEphemeral,
   type TopicNode,
   updateNode,
   type WatchedValue,
@@ -115,8 +116,7 @@ export class HostedTopicSync {
       if (!existing) await session.ensure(paths.topicBrokers(stored.name));
       const data = codecs.partitionCount.encode(counts.readable);
       if (existing?.owner === session.id && existing.data === data) return;
-      const create: Operation = { type: 'create', path, data, ephemeral: true };
-      operations.push(existing ? [{ type: 'remove', path }, create] : [create]);
+      operations.push(replaceEphemeral(path, data, existing));
     });
     return operations;
   }
