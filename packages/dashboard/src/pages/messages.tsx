@@ -1,9 +1,9 @@
-import { parseTime } from '@metaq/common/protocol/time-text';
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import { Field, fieldsOf } from '../components/form.tsx';
 import { Heading } from '../components/layout.tsx';
 import { Empty } from '../components/status.tsx';
+import { withZone } from '../format.ts';
 import { MessageList } from '../messages/message-list.tsx';
 import { linkTo, linkWith, type Route } from '../route.ts';
 
@@ -43,9 +43,4 @@ export function MessagesPage({ fields }: Pick<Route, 'fields'>): VNode {
       )}
     </>
   );
-}
-
-/** Adds the browser's time zone to a typed time, since the broker would otherwise read it in its own zone. */
-function withZone(from: string): string {
-  return parseTime(from)?.toISOString() ?? from;
 }
