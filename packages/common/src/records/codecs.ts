@@ -3,7 +3,7 @@ import { promisify } from 'node:util';
 import zlib from 'node:zlib';
 import { MetaqError, messageOf } from '../protocol/errors.ts';
 import { loadLz4, loadSnappy, loadZstdProgram } from '../protocol/lazy-modules.ts';
-import { KIB } from '../protocol/limits.ts';
+import { KIB, MIB } from '../protocol/limits.ts';
 import type { CompressionCodec } from './kafka-batch.ts';
 
 /** These are the codecs that our own producers offer. */
@@ -126,12 +126,27 @@ function xerialBlocks(packed: Buffer, maxBlocks: number): Buffer[] {
 }
 
 function lz4(): Codec {
-  const { compressFrameSync, decompressFrameSync } = loadLz4();
+  const { compressFrameSync, decompressFrameSync, uncompressSync } = loadLz4();
+  // The library's frame decoder grows its output step by step, which takes three times as long and twice the memory.
+  const unpackAsBlock = (packed: Buffer, maxBytes: number): Buffer | undefined => {
+    const blockBytes = PLAIN_LZ4_HEADERS.get(packed.readUIntBE(4, 3)) ?? 0;
+    const length = packed.readUInt32LE(PLAIN_LZ4_HEADER_BYTES);
+    const end = PLAIN_LZ4_HEADER_BYTES + 4 + length;
+    if (end + 4 !== packed.length || length > maxBytes || maxBytes > blockBytes) return undefined;
+    const block = Buffer.from(packed.subarray(PLAIN_LZ4_HEADER_BYTES, end));
+    block.writeUInt32LE(maxBytes);
+    try {
+      return uncompressSync(block);
+    } catch {
+      // Only the frame decoder tells a block that is too large from one that is damaged.
+      return undefined;
+    }
+  };
   return {
     pack: (records) => compressFrameSync(records),
     unpack(packed, maxBytes) {
       checkLz4Frame(packed, maxBytes);
-      const records = decompressFrameSync(packed);
+      const records = unpackAsBlock(packed, maxBytes) ?? decompressFrameSync(packed);
       checkFits(records.length, maxBytes);
       return records;
     },
@@ -142,6 +157,13 @@ const LZ4_MAGIC = 0x184d2204;
 const LZ4_FLAGS = { independent: 0x20, blockChecksums: 0x10, contentSize: 0x08, contentChecksum: 0x04 };
 const LZ4_UNCOMPRESSED_BLOCK = 2 ** 31;
 const MAX_LZ4_RATIO = 255;
+/** Maps the three bytes after the magic, in a frame with no size and no checksums, to its largest block. */
+const PLAIN_LZ4_HEADERS = new Map([
+  [0x604082, 64 * KIB],
+  [0x6050fb, 256 * KIB],
+  [0x607073, 4 * MIB],
+]);
+const PLAIN_LZ4_HEADER_BYTES = 7;
 
 /**
  * A frame need not say its size, and the library takes no limit. But each block has a largest size, and encoders fill all
@@ -152,7 +174,7 @@ function checkLz4Frame(packed: Buffer, maxBytes: number): void {
   const flags = packed.readUInt8(4);
   if (!(flags & LZ4_FLAGS.independent)) throw new Error("Kafka's clients cannot read linked lz4 blocks");
   const blockBytes = 2 ** (8 + 2 * ((packed.readUInt8(5) >> 4) & 7));
-  let at = flags & LZ4_FLAGS.contentSize ? 15 : 7;
+  let at = flags & LZ4_FLAGS.contentSize ? PLAIN_LZ4_HEADER_BYTES + 8 : PLAIN_LZ4_HEADER_BYTES;
   let mostBytes = 0;
   for (let word = packed.readUInt32LE(at); word !== 0; word = packed.readUInt32LE(at)) {
     const length = word % LZ4_UNCOMPRESSED_BLOCK;

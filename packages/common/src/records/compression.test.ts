@@ -1,10 +1,12 @@
 import fc from 'fast-check';
+import { decompressFrameSync } from 'lz4-napi';
 import { describe, expect, test } from 'vitest';
 import { batchOf } from '../../../../test/support/batches.ts';
 import { compressed } from '../../../../test/support/compressed.ts';
 import { foreignBatch, PACKERS } from '../../../../test/support/foreign-batches.ts';
 import { MIB } from '../protocol/limits.ts';
 import {
+  codecOf,
   MAX_BATCH_BYTES,
   unpackBatch,
   unpackBatchOffThread,
@@ -100,6 +102,29 @@ describe.each(Object.keys(PACKERS).filter((packer) => packer !== 'none'))(
     });
   },
 );
+
+test('an lz4 frame with any bit flipped is unpacked only if the frame decoder agrees', () => {
+  const { pack, unpack } = codecOf('lz4');
+  const records = Buffer.alloc(300, 'order 7 was paid');
+  const attempt = (decode) => {
+    try {
+      return decode().toString('hex');
+    } catch {
+      return undefined;
+    }
+  };
+  expect(unpack(pack(records), records.length)).toEqual(records);
+  for (let bit = 0; bit < 8 * pack(records).length; bit++) {
+    const packed = pack(records);
+    packed[bit >> 3] ^= 1 << (bit & 7);
+    const unpacked = attempt(() => unpack(packed, records.length));
+    if (unpacked !== undefined)
+      expect(
+        attempt(() => decompressFrameSync(packed)),
+        `${bit}`,
+      ).toBe(unpacked);
+  }
+});
 
 test('gzip of several members is unpacked whole, though its trailer gives the size of the last', async () => {
   const [, pack] = PACKERS.gzip;
