@@ -13,10 +13,10 @@ import type { Replication } from '../replication/replication.ts';
 import type { HostedTopic } from '../topics/hosted-topic.ts';
 import { sequencingOf, stagingLog } from './logs.ts';
 import { KeyMigrationBlockers } from './migration-blockers.ts';
+import { RestoreAffectedTransactions, type TransactionServices } from './restore-affected-transactions.ts';
 import { RetryingLogAccess } from './retrying-log-access.ts';
 import { StagedMessageReleaser } from './staged-message-releaser.ts';
 import type { TransactionEnd } from './staged-transactions.ts';
-import { TransactionRestoreDetector, type TransactionServices } from './transaction-restore-detector.ts';
 import { TransactionSweeper } from './transaction-sweeper.ts';
 import { countWaiting } from './waiting-messages.ts';
 
@@ -37,7 +37,7 @@ const STILL_READING = 'The broker is still reading its staged transactions and d
 export class Staging {
   readonly #options: StagingOptions;
   #current:
-    | { loop: StagedMessageReleaser; blockers: KeyMigrationBlockers; restored: TransactionRestoreDetector }
+    | { loop: StagedMessageReleaser; blockers: KeyMigrationBlockers; restored: RestoreAffectedTransactions }
     | undefined;
 
   constructor(options: StagingOptions) {
@@ -113,7 +113,7 @@ export class Staging {
   #begin(leaderEpoch: LeaderEpoch): void {
     const { store, logger, onBug } = this.#options;
     const loop = new StagedMessageReleaser(new RetryingLogAccess(leaderEpoch, store.current, logger));
-    const restored = new TransactionRestoreDetector(loop, leaderEpoch, this.#options);
+    const restored = new RestoreAffectedTransactions(loop, leaderEpoch, this.#options);
     const sweeper = new TransactionSweeper(loop, restored, this.#options);
     const blockers = new KeyMigrationBlockers(loop.state, (token) => sweeper.preparedIdOf(token));
     this.#current = { loop, restored, blockers };

@@ -10,8 +10,8 @@ import {
   transactionTokens,
   type Versioned,
 } from '@metaq/common/zookeeper';
+import type { RestoreAffectedTransactions, TransactionServices } from './restore-affected-transactions.ts';
 import type { StagedMessageReleaser } from './staged-message-releaser.ts';
-import type { TransactionRestoreDetector, TransactionServices } from './transaction-restore-detector.ts';
 
 const SWEEP_MS = 400;
 /** While the sweeper knows of no transaction, it queries ZooKeeper only once in this many intervals. */
@@ -33,13 +33,13 @@ interface SeenTransaction {
  */
 export class TransactionSweeper {
   readonly #loop: StagedMessageReleaser;
-  readonly #restored: TransactionRestoreDetector;
+  readonly #restored: RestoreAffectedTransactions;
   readonly #services: TransactionServices;
   #seenByToken = new Map<string, SeenTransaction>();
 
   constructor(
     loop: StagedMessageReleaser,
-    restored: TransactionRestoreDetector,
+    restored: RestoreAffectedTransactions,
     services: TransactionServices,
   ) {
     this.#loop = loop;

@@ -39,24 +39,24 @@ const CLEANUP_RETRY_MS = 250;
  * This is an entry of the process-wide pool: one ZooKeeper connection and the clients that share it. It closes with the
  * last client.
  */
-class PooledZooKeeperConnection {
-  static readonly #all = new Set<PooledZooKeeperConnection>();
+class ZooKeeperPoolEntry {
+  static readonly #all = new Set<ZooKeeperPoolEntry>();
   readonly connection: ZooKeeperConnection;
   readonly clients = new Set<PooledZooKeeperHandle>();
   /** Holds the scopes of the open clients, and of closed clients whose nodes are still being removed. */
   readonly scopes = new Set<NonNullable<EphemeralScope>>();
   readonly #settings: string;
 
-  static find(options: ConnectionOptions, scope: EphemeralScope): PooledZooKeeperConnection {
+  static find(options: ConnectionOptions, scope: EphemeralScope): ZooKeeperPoolEntry {
     const settings = JSON.stringify([
       formatEnsemble(options.ensemble),
       options.auth,
       options.sessionTimeoutMs,
     ]);
-    const fitting = [...PooledZooKeeperConnection.#all].find(
+    const fitting = [...ZooKeeperPoolEntry.#all].find(
       (pooled) => pooled.#settings === settings && pooled.#admits(scope),
     );
-    return fitting ?? new PooledZooKeeperConnection(options, settings);
+    return fitting ?? new ZooKeeperPoolEntry(options, settings);
   }
 
   private constructor({ ensemble, auth, acls, sessionTimeoutMs }: ConnectionOptions, settings: string) {
@@ -70,11 +70,11 @@ class PooledZooKeeperConnection {
         for (const { watches } of this.clients) watches.emit(path, path);
       },
     });
-    PooledZooKeeperConnection.#all.add(this);
+    ZooKeeperPoolEntry.#all.add(this);
   }
 
   close(): Promise<void> {
-    PooledZooKeeperConnection.#all.delete(this);
+    ZooKeeperPoolEntry.#all.delete(this);
     return this.connection.close();
   }
 
@@ -94,7 +94,7 @@ export class PooledZooKeeperHandle implements Sender {
   readonly watches: WatchEvents;
   readonly #options: ConnectionOptions;
   readonly #scope: EphemeralScope;
-  readonly #pooled: PooledZooKeeperConnection;
+  readonly #pooled: ZooKeeperPoolEntry;
   readonly #ephemerals = new WeakMap<ZooKeeperSession, EphemeralNodeTracker>();
   #share: ClientSession | undefined;
   #closing: Promise<void> | undefined;
@@ -103,7 +103,7 @@ export class PooledZooKeeperHandle implements Sender {
     this.watches = watches;
     this.#options = options;
     this.#scope = scope && [...scope];
-    this.#pooled = PooledZooKeeperConnection.find(options, scope);
+    this.#pooled = ZooKeeperPoolEntry.find(options, scope);
     this.#pooled.clients.add(this);
     if (this.#scope) this.#pooled.scopes.add(this.#scope);
     const { session } = this.#pooled.connection;

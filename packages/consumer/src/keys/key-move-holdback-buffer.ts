@@ -76,7 +76,7 @@ export class KeyMoveHoldbackBuffer {
     this.#buffer.shift();
   }
 
-  /** Call this when the reader stops, or continues from another offset. */
+  /** Stops waiting for the keys of the held batch to finish in their former partition, as when the reader stops or seeks. */
   stopWaiting(): void {
     this.#blocked = undefined;
     this.#order.removeWaiter(this.#review);

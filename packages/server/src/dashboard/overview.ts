@@ -5,7 +5,7 @@ import type { Principal } from '@metaq/broker';
 import { MetaqError, quote, type ReplicaStats, type TrafficSample } from '@metaq/common/protocol';
 import { visibleWatchedGroup } from '../http/visibility.ts';
 import { type ClusterMonitor, refreshMsAfter, type WatchedCluster } from '../monitor/cluster-monitor.ts';
-import { ConsumptionRates } from '../monitor/consumption-rates.ts';
+import { ConsumptionRateTotals } from '../monitor/consumption-rates.ts';
 import type { QueryResult, Staleness } from '../monitor/throttled-query.ts';
 import { TopicRates, type WatchedTopic } from '../monitor/topic-rates.ts';
 import type { ClusterSample } from '../monitor/traffic-history.ts';
@@ -166,7 +166,7 @@ function memoize<Key extends object, Result>(compute: (key: Key) => Result): (ke
   return (key) => results.get(key) ?? (results.set(key, compute(key)).get(key) as Result);
 }
 
-const consumedRatesOf = memoize((groups: WatchedGroup[]) => new ConsumptionRates(groups));
+const consumedRatesOf = memoize((groups: WatchedGroup[]) => new ConsumptionRateTotals(groups));
 
 const viewOfGroup = memoize((group: WatchedGroup): GroupView => {
   const { partitions: _, members: __, history, ...summary } = detailOf(group);

@@ -5,7 +5,7 @@ import { parsePartition } from '@metaq/common/protocol';
  * Sums how many messages all groups finish each second, for each topic and each broker. Fetch rates would not do,
  * since consumers fetch far ahead of their handlers. A rate is `null` until the groups have been surveyed twice.
  */
-export class ConsumptionRates {
+export class ConsumptionRateTotals {
   /** The keys are topic names, broker ids, and `undefined` for the whole cluster. */
   readonly #rates = new Map<string | number | undefined, number | null>();
 

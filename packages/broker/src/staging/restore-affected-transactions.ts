@@ -28,7 +28,7 @@ export interface TransactionServices {
  * A broker keeps no record of an ended transaction, so a commit that finds nothing staged normally counts as a retry of
  * one that was delivered. That is not true if the transaction's node comes from a backup.
  */
-export class TransactionRestoreDetector {
+export class RestoreAffectedTransactions {
   readonly #loop: StagedMessageReleaser;
   readonly #leaderEpoch: LeaderEpoch;
   readonly #options: TransactionServices;
